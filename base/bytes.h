@@ -1,0 +1,63 @@
+/* Unaligned loads and stores. */
+#ifndef RCAP_BASE_BYTES_H
+#define RCAP_BASE_BYTES_H
+
+#include <endian.h>
+#include <stdint.h>
+#include <string.h>
+
+static inline uint16_t load16(const void *at)
+{
+	uint16_t value;
+
+	memcpy(&value, at, sizeof(value));
+	return value;
+}
+
+static inline uint32_t load32(const void *at)
+{
+	uint32_t value;
+
+	memcpy(&value, at, sizeof(value));
+	return value;
+}
+
+static inline uint64_t load64(const void *at)
+{
+	uint64_t value;
+
+	memcpy(&value, at, sizeof(value));
+	return value;
+}
+
+static inline uint16_t load_be16(const void *at)
+{
+	return be16toh(load16(at));
+}
+
+static inline uint32_t load_be32(const void *at)
+{
+	return be32toh(load32(at));
+}
+
+static inline void store16(void *at, uint16_t value)
+{
+	memcpy(at, &value, sizeof(value));
+}
+
+static inline void store32(void *at, uint32_t value)
+{
+	memcpy(at, &value, sizeof(value));
+}
+
+static inline void store_be16(void *at, uint16_t value)
+{
+	store16(at, htobe16(value));
+}
+
+static inline void store_be32(void *at, uint32_t value)
+{
+	store32(at, htobe32(value));
+}
+
+#endif

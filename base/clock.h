@@ -1,0 +1,38 @@
+/* The host's clocks, in nanoseconds. Neither read makes a system call. */
+#ifndef RCAP_BASE_CLOCK_H
+#define RCAP_BASE_CLOCK_H
+
+#include <stdint.h>
+#include <time.h>
+
+#define NS_PER_US UINT64_C(1000)
+#define NS_PER_MS UINT64_C(1000000)
+#define NS_PER_S UINT64_C(1000000000)
+#define TIME_NEVER UINT64_MAX
+
+static inline uint64_t clock_read_ns(clockid_t clock)
+{
+	struct timespec now;
+
+	clock_gettime(clock, &now);
+	return (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec;
+}
+
+/* Since the Unix epoch: the scale of packet stamps. It can step. */
+static inline uint64_t clock_utc_ns(void)
+{
+	return clock_read_ns(CLOCK_REALTIME);
+}
+
+/* For waits and deadlines. */
+static inline uint64_t clock_steady_ns(void)
+{
+	return clock_read_ns(CLOCK_MONOTONIC);
+}
+
+static inline struct timespec timespec_from_ns(uint64_t ns)
+{
+	return (struct timespec){ (time_t)(ns / NS_PER_S), (long)(ns % NS_PER_S) };
+}
+
+#endif

@@ -1,0 +1,29 @@
+/* Errors and notices. The layer that knows the cause words it once; only cli/ prints. */
+#ifndef RCAP_BASE_ERROR_H
+#define RCAP_BASE_ERROR_H
+
+#include "base/macros.h"
+
+struct error {
+	int code;	    /* errno value, or 0; its text is not part of `what` */
+	char what[1024];    /* one line, with no full stop */
+	const char *remedy; /* static text, or NULL */
+};
+
+/* Fills in err and returns -1. */
+int fail(struct error *err, int code, const char *remedy, const char *fmt, ...) PRINTF_LIKE(4, 5);
+
+/* Writes "what: text of code" into text, and returns text. */
+enum { ERROR_TEXT_MAX = 1200 };
+const char *error_text(const struct error *err, char text[ERROR_TEXT_MAX]);
+
+/* Where one-line notices go: fallbacks, warnings, link changes. Any thread may call say(). */
+struct notifier {
+	void (*say)(void *context, const char *line);
+	void *context;
+};
+
+/* A NULL notifier discards the line. */
+void notify(const struct notifier *notifier, const char *fmt, ...) PRINTF_LIKE(2, 3);
+
+#endif

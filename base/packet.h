@@ -1,0 +1,47 @@
+/* Packets as every source lends them. */
+#ifndef RCAP_BASE_PACKET_H
+#define RCAP_BASE_PACKET_H
+
+#include <stdint.h>
+
+enum {
+	BATCH_MAX = 64, /* so that a uint64_t picks packets out of a batch */
+	SNAPLEN_MAX = 262144,
+	/* Sources keep this many bytes readable past the end of a packet, whatever they hold, so
+	 * that filters and copies can work in whole vectors. */
+	PACKET_SLACK = 64,
+};
+
+/* Link types are the numbers that files hold (LINKTYPE_), not libpcap's DLT_ values. */
+enum {
+	LINK_ETHERNET = 1,
+	LINK_RAW = 101,
+	LINK_SLL = 113,
+	LINK_SLL2 = 276,
+};
+
+/* The values are those of pcapng's packet flags. */
+enum direction { DIRECTION_ANY, DIRECTION_IN, DIRECTION_OUT };
+
+struct packet {
+	const uint8_t *data; /* as on the wire, VLAN tags in place */
+	uint64_t time_ns;    /* since the Unix epoch */
+	uint32_t caplen, wirelen;
+	uint16_t link;	   /* which interface: an index into the capture's link table */
+	uint8_t direction; /* enum direction; DIRECTION_ANY if unknown */
+};
+
+struct batch {
+	unsigned count;
+	uint32_t linktype;   /* of all its packets */
+	uint64_t horizon_ns; /* later batches should hold nothing older */
+	struct packet packets[BATCH_MAX];
+};
+
+/* The mask that picks a batch's first `count` packets. */
+static inline uint64_t batch_mask(unsigned count)
+{
+	return count < BATCH_MAX ? (UINT64_C(1) << count) - 1 : UINT64_MAX;
+}
+
+#endif

@@ -1,0 +1,16 @@
+/* The ConnectX source: flow rules steer frames into one striding receive queue for each worker. */
+#ifndef RCAP_CAPTURE_MLX5_MLX5_H
+#define RCAP_CAPTURE_MLX5_MLX5_H
+
+#include "capture/source.h"
+
+/* Whether the interface belongs to an RDMA device at all. Opens nothing; needs no privilege. */
+bool mlx5_source_possible(const struct interface *interface);
+
+/*
+ * Opens the mirror tap. Needs CAP_NET_RAW, and CAP_IPC_LOCK or enough locked memory, which
+ * steer() does not. Starts no thread. On failure the error says why this adapter cannot be used.
+ */
+struct source *mlx5_source_open(const struct live_config *config, struct error *err);
+
+#endif

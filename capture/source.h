@@ -1,0 +1,68 @@
+/*
+ * A source of packets: an adapter, a kernel interface or files. It owns its queues and lends them
+ * to the workers. Everything here is for the control thread, which alone holds CAP_NET_RAW.
+ *
+ * Life cycle: open (no packet flows yet), steer, service..., stop, the workers drain every queue
+ * to RECEIVE_ENDED, losses, close. Closing is legal at any step once no worker runs.
+ */
+#ifndef RCAP_CAPTURE_SOURCE_H
+#define RCAP_CAPTURE_SOURCE_H
+
+#include <linux/filter.h>
+
+#include "base/match.h"
+#include "capture/interface.h"
+#include "capture/queue.h"
+
+enum {
+	WORKERS_MAX = 64,
+	SOURCE_QUEUES_MAX = 2, /* for each worker: the mirror tap has a ring and a socket */
+	SERVICE_PERIOD_MS = 100,
+};
+
+/* What a live source is opened with. It keeps no pointer but the notifier. */
+struct live_config {
+	struct interface interface;
+	uint16_t link; /* for struct packet */
+	unsigned workers;
+	size_t buffer_bytes; /* all its rings together; 0 for the default */
+	enum direction direction;
+	bool promiscuous;
+	bool immediate; /* deliver each packet soon, at a cost in CPU */
+	const struct notifier *notifier;
+};
+
+/* What to deliver. Both parts may err only by delivering too much. The source copies them. */
+struct steering {
+	const struct match *rules; /* adapters only */
+	size_t rule_count;
+	struct sock_fprog socket_filter; /* on an adapter, for what the rules cannot see */
+};
+
+#define LOSS_UNKNOWN UINT64_MAX
+
+/* Totals since the source was opened. */
+struct losses {
+	uint64_t adapter; /* steered to us and dropped by the card, or LOSS_UNKNOWN */
+	uint64_t kernel;  /* passed the socket filter and found the ring full */
+};
+
+struct source {
+	const struct source_ops *ops;
+	const char *backend;				      /* "mlx5", "kernel" or "file" */
+	struct queue *queues[WORKERS_MAX][SOURCE_QUEUES_MAX]; /* by worker; unused ones are NULL */
+};
+
+struct source_ops {
+	/* Starts delivery. On failure nothing is delivered. */
+	int (*steer)(struct source *source, const struct steering *steering, struct error *err);
+	/* Clocks, events and link state; called every SERVICE_PERIOD_MS. -1: the source is gone. */
+	int (*service)(struct source *source, struct error *err);
+	/* Ends delivery. What has arrived stays in the queues, which end once it has been read. */
+	void (*stop)(struct source *source);
+	/* Exact once the queues have ended; before that, never more than the truth. */
+	void (*losses)(struct source *source, struct losses *losses);
+	void (*close)(struct source *source);
+};
+
+#endif

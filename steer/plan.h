@@ -1,0 +1,32 @@
+/* What to ask of an adapter and of the kernel so that every packet a filter accepts arrives. */
+#ifndef RCAP_STEER_PLAN_H
+#define RCAP_STEER_PLAN_H
+
+#include <linux/filter.h>
+
+#include "base/match.h"
+#include "steer/filter.h"
+
+struct plan_options {
+	/* True: flow rules, and a socket filter for just what they cannot see. False: no rules. */
+	bool mirror;
+	enum direction direction; /* the socket filter passes only this one, exactly */
+	bool loopback_once;	  /* drop the sent copy of what crosses a loopback device */
+	uint32_t snaplen;	  /* the kernel may cut packets to this or the filter's reach */
+};
+
+struct plan {
+	struct match *rules;
+	size_t rule_count;
+	struct sock_fprog socket_filter;
+};
+
+/*
+ * The socket filter is for a SOCK_RAW packet socket if the link type is Ethernet, and for a
+ * SOCK_DGRAM one if not. The caller frees the plan, which keeps no pointer to the filter.
+ */
+int plan_build(struct plan *plan, const struct filter *filter, const struct plan_options *options,
+	       struct error *err);
+void plan_free(struct plan *plan);
+
+#endif
