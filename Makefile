@@ -3,7 +3,7 @@ CFLAGS ?= -O2 -g
 # The build directory.
 B ?= build
 
-override CPPFLAGS += -I. -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64
+override CPPFLAGS += -I. -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -DRCAP_VERSION='"0.1.0"'
 override CFLAGS += -std=gnu11 -pthread -Wall -Wextra -Wshadow -Wstrict-prototypes \
 	-Wmissing-prototypes -Wformat=2
 LDLIBS = -lpcap -lmlx5 -libverbs -lcap-ng -ljansson -lzstd -lz
@@ -35,9 +35,9 @@ $(UNIT_TESTS): $B/%: $B/obj/%.o $(call objects,tests/unit/support) $B/librcap.a
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LDLIBS) -lcmocka
 
-$(TEST_TOOLS): $B/%: $B/obj/%.o
+$(TEST_TOOLS): $B/%: $B/obj/%.o $(call objects,tests/tools/support)
 	@mkdir -p $(@D)
-	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -lmlx5 -libverbs
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -lpcap -lmlx5 -libverbs
 
 clean:
 	rm -rf $B
