@@ -1,0 +1,69 @@
+"""Fixtures of the system tests. The programs come from $RCAP_BUILD, or else build/."""
+
+import contextlib
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("capture", "net")
+
+import capture  # noqa: E402
+import modellink  # noqa: E402
+import net  # noqa: E402
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "pipeline: a quick subset for sanitizer builds")
+
+
+@pytest.fixture
+def workdir():
+    """A directory that any user may write, since rcap gives up root; tmp_path is private."""
+    path = Path(tempfile.mkdtemp(prefix="rcap-test-"))
+    path.chmod(0o777)
+    yield path
+    shutil.rmtree(path)
+
+
+@pytest.fixture
+def host():
+    """Runs commands that need no network."""
+    with contextlib.closing(net.Host()) as machine:
+        yield machine
+
+
+@pytest.fixture
+def near():
+    with contextlib.closing(net.Namespace()) as namespace:
+        yield namespace
+
+
+@pytest.fixture
+def far():
+    with contextlib.closing(net.Namespace()) as namespace:
+        yield namespace
+
+
+@pytest.fixture
+def veth(near, far):
+    return net.Link(near, far)
+
+
+@pytest.fixture
+def model(near, far):
+    with contextlib.closing(modellink.ModelLink(near, far)) as link:
+        yield link
+
+
+@pytest.fixture(params=["veth", "model"])
+def link(request):
+    """Each live back end in turn."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def rcap(host, workdir):
+    with contextlib.closing(capture.Rcap(host, workdir)) as starter:
+        yield starter
