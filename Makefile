@@ -1,12 +1,24 @@
+# docs/development.md describes the targets and their variables.
+
+VERSION = 0.1.0
+
 PREFIX ?= /usr/local
+BINDIR ?= $(PREFIX)/bin
+MANDIR ?= $(PREFIX)/share/man
 CFLAGS ?= -O2 -g
 # The build directory.
 B ?= build
+# The distribution's Python, which has its pytest; another may be first on PATH.
+PYTHON = /usr/bin/python3
 
-override CPPFLAGS += -I. -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -DRCAP_VERSION='"0.1.0"'
-override CFLAGS += -std=gnu11 -pthread -Wall -Wextra -Wshadow -Wstrict-prototypes \
-	-Wmissing-prototypes -Wformat=2
+WARNINGS = -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2
+override CPPFLAGS += -I. -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -DRCAP_VERSION='"$(VERSION)"'
+override CFLAGS += -std=gnu11 -pthread $(WARNINGS)
+ifdef SANITIZE
+override CFLAGS += -fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer
+endif
 LDLIBS = -lpcap -lmlx5 -libverbs -lcap-ng -ljansson -lzstd -lz
+LIBRARY_HEADERS = pcap/pcap.h infiniband/mlx5dv.h cap-ng.h jansson.h zstd.h zlib.h
 
 LAYERS = base steer format capture capture/mlx5 writer decode engine
 objects = $(patsubst %.c,$B/obj/%.o,$(wildcard $(addsuffix /*.c,$1)))
@@ -15,11 +27,31 @@ programs = $(patsubst %.c,$B/%,$(wildcard $1))
 UNIT_TESTS = $(call programs,tests/unit/test_*.c)
 TEST_TOOLS = $(call programs,tests/tools/*.c tests/nicsim/clients/*.c)
 
+INSTALL_DEPS = packaging/install-deps.sh
+SUDO = $(if $(filter 0,$(shell id -u)),,sudo)
+# A second make, so that packages are installed before anything compiles, even under -j.
+SUBMAKE = $(MAKE) --no-print-directory --silent --output-sync=target -j$(shell nproc)
+
+# Building
+
 all: $B/rcap $B/nicsim
 
-$B/obj/%.o: %.c
+$B/obj/libraries-found:
+	@mkdir -p $(@D)
+	@for header in stdio.h $(LIBRARY_HEADERS); do \
+		$(CC) $(CPPFLAGS) $(CFLAGS) -E -include $$header -x c /dev/null >/dev/null || { \
+			echo "$(CC) cannot include <$$header>: run '$(INSTALL_DEPS) build'" >&2; \
+			exit 1; \
+		}; \
+	done
+	@touch $@
+
+$B/obj/%.o: %.c | $B/obj/libraries-found
 	@mkdir -p $(@D)
 	$(CC) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
+
+# For VERSION.
+$(call objects,cli): Makefile
 
 $B/librcap.a: $(call objects,$(LAYERS))
 	rm -f $@
@@ -39,9 +71,87 @@ $(TEST_TOOLS): $B/%: $B/obj/%.o $(call objects,tests/tools/support)
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -lpcap -lmlx5 -libverbs
 
+-include $(shell find $B/obj -name '*.d' 2>/dev/null)
+
+install: $B/rcap
+	install -D -m 755 $B/rcap "$(DESTDIR)$(BINDIR)/rcap"
+	for page in $(wildcard docs/*.5 docs/*.8); do \
+		install -D -m 644 -t "$(DESTDIR)$(MANDIR)/man$${page##*.}" $$page || exit; \
+	done
+
 clean:
 	rm -rf $B
 
--include $(shell find $B/obj -name '*.d' 2>/dev/null)
+# Running
 
-.PHONY: all clean
+demo:
+	@$(INSTALL_DEPS) build demo
+	@echo "Building in $B"
+	@$(SUBMAKE) all
+	@mkdir -p $B/demo
+	@$(SUDO) tests/demo.sh $B $B/demo
+
+bench:
+	@$(INSTALL_DEPS) build bench
+	@$(SUBMAKE) all tools
+	@$(SUDO) $(PYTHON) -B -m tests.bench --build $B $(ARGS)
+
+# A failed build still ends in the total, where it counts as a failure.
+test:
+	@$(INSTALL_DEPS) build demo test
+	@echo "Building in $B"
+	@$(SUBMAKE) --keep-going $(TEST_BUILDS) || failed=--build-failed; \
+		$(SUDO) $(PYTHON) -B -m tests.run --build $B $$failed $(SUITES)
+
+TEST_BUILDS = all tools unit-tests \
+	$(foreach kind,asan tsan,$(if $(filter %-$(kind),$(or $(SUITES),-$(kind))),$(kind)))
+
+tools: $(TEST_TOOLS)
+unit-tests: $(UNIT_TESTS)
+
+# A sanitizer build holds an instrumented rcap, and borrows the plain model and tools.
+asan: SANITIZED = SANITIZE=address,undefined unit-tests
+tsan: SANITIZED = SANITIZE=thread
+asan tsan: $B/nicsim tools
+	@mkdir -p $B/$@/tests
+	@ln -sfn ../nicsim $B/$@/nicsim
+	@ln -sfn ../../tests/tools $B/$@/tests/tools
+	@ln -sfn ../../tests/nicsim $B/$@/tests/nicsim
+	$(MAKE) B=$B/$@ $B/$@/rcap $(SANITIZED)
+
+# Linting
+
+FILES = $(wildcard .ci $(LAYERS) cli packaging tests)
+lint_files = $(sort $(filter $1,$(shell find $(FILES) -type f)))
+LINT_FLAGS = $(CPPFLAGS) -std=gnu11 -pthread -O2 $(WARNINGS) -Werror
+if_any = $(if $2,$1 $2)
+
+lint:
+	@$(INSTALL_DEPS) build lint
+	@ls -d $(FILES) >/dev/null
+	@$(SUBMAKE) --keep-going lint-all
+	@echo "lint: no findings"
+
+lint-all: lint-format lint-layers lint-shell lint-python \
+	$(foreach tool,gcc clang tidy,$(addprefix lint-$(tool)/,$(call lint_files,%.c)))
+
+lint-format:
+	$(call if_any,clang-format --dry-run --Werror,$(call lint_files,%.c %.h))
+lint-layers:
+	$(call if_any,$(PYTHON) -B -m tests.layers,$(call lint_files,%.c %.h))
+lint-shell:
+	$(call if_any,shellcheck,$(call lint_files,%.sh .ci/%))
+lint-python:
+	$(call if_any,$(PYTHON) -m flake8,$(call lint_files,%.py))
+# gcc finds some faults only while it optimises, so it compiles in full.
+lint-gcc/%:
+	gcc $(LINT_FLAGS) -S -o /dev/null $*
+lint-clang/%:
+	clang $(LINT_FLAGS) -fsyntax-only $*
+# -fno-caret-diagnostics silences the count of warnings hidden in system headers.
+lint-tidy/%:
+	clang-tidy --quiet $* -- $(LINT_FLAGS) -fno-caret-diagnostics
+
+.DELETE_ON_ERROR:
+.PHONY: all install clean demo bench test tools unit-tests asan tsan
+.PHONY: lint lint-all lint-format lint-layers lint-shell lint-python

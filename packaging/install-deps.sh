@@ -1,0 +1,101 @@
+#!/bin/bash
+# Installs whichever packages are missing for the given purposes, with apt or dnf.
+set -euo pipefail
+
+usage() {
+	echo "usage: $0 build|demo|test|lint|bench..." >&2
+	exit 2
+}
+
+apt_packages() {
+	case $1 in
+	build) echo make gcc libc6-dev libibverbs-dev libpcap0.8-dev libcap-ng-dev libjansson-dev \
+		libzstd-dev zlib1g-dev ;;
+	demo) echo iproute2 ethtool iperf3 tcpdump ;;
+	test) echo libcmocka-dev python3-pytest python3-pytest-xdist iproute2 ethtool procps \
+		iperf3 tcpdump tshark ibverbs-utils perftest ;;
+	lint) echo clang clang-format clang-tidy shellcheck python3-flake8 libcmocka-dev ;;
+	bench) echo python3 iproute2 tcpdump netsniff-ng ;;
+	esac
+}
+
+dnf_packages() {
+	case $1 in
+	build) echo make gcc glibc-devel findutils rdma-core-devel libpcap-devel libcap-ng-devel \
+		jansson-devel libzstd-devel zlib-devel ;;
+	demo) echo util-linux iproute ethtool iperf3 tcpdump ;;
+	test) echo libcmocka-devel libasan libubsan libtsan python3-pytest python3-pytest-xdist \
+		util-linux iproute ethtool procps-ng iperf3 tcpdump wireshark-cli \
+		libibverbs-utils perftest ;;
+	lint) echo clang clang-tools-extra ShellCheck python3-flake8 libcmocka-devel ;;
+	bench) echo python3 util-linux iproute tcpdump netsniff-ng ;;
+	esac
+}
+
+apt_has() {
+	[[ $(dpkg-query --show --showformat '${db:Status-Status} ' "$1" 2>/dev/null) =~ (^| )installed ]]
+}
+
+dnf_has() {
+	rpm --quiet --query --whatprovides "$1"
+}
+
+as_root() {
+	if ((EUID == 0)); then
+		"$@"
+	elif command -v sudo >/dev/null; then
+		sudo "$@"
+	else
+		echo "Installing them needs root, and there is no sudo: run this as root." >&2
+		exit 1
+	fi
+}
+
+apt_install() {
+	# Debian's iperf3 can start a server that listens on every interface.
+	if [[ " $* " == *" iperf3 "* ]]; then
+		as_root debconf-set-selections <<<"iperf3 iperf3/start_daemon boolean false"
+	fi
+	# One unreachable repository need not be the one that holds these packages.
+	as_root apt-get -qq update || echo "Going on with the package lists at hand." >&2
+	as_root env DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 apt-get -qq install \
+		--no-install-recommends -o DPkg::Lock::Timeout=300 "$@" </dev/null >/dev/null
+}
+
+dnf_install() {
+	as_root dnf --assumeyes --quiet --setopt=install_weak_deps=False install "$@" || {
+		echo "On RHEL and its rebuilds, enable the CRB (PowerTools) and EPEL repositories." >&2
+		exit 1
+	}
+}
+
+(($#)) || usage
+if command -v apt-get >/dev/null; then
+	manager=apt
+elif command -v dnf >/dev/null; then
+	manager=dnf
+else
+	manager=
+fi
+
+wanted=()
+for purpose; do
+	read -ra packages <<<"$("${manager:-apt}_packages" "$purpose")"
+	((${#packages[@]})) || usage
+	for package in "${packages[@]}"; do
+		[[ " ${wanted[*]} " == *" $package "* ]] || wanted+=("$package")
+	done
+done
+if [[ -z $manager ]]; then
+	echo "Neither apt nor dnf is here. Going on as if you had the equivalents of: ${wanted[*]}" >&2
+	exit 0
+fi
+
+missing=()
+for package in "${wanted[@]}"; do
+	"${manager}_has" "$package" || missing+=("$package")
+done
+if ((${#missing[@]})); then
+	echo "Installing missing packages with $manager: ${missing[*]}"
+	"${manager}_install" "${missing[@]}"
+fi
