@@ -15,7 +15,7 @@ apt_packages() {
 	test) echo libcmocka-dev python3-pytest python3-pytest-xdist iproute2 ethtool procps \
 		iperf3 tcpdump tshark ibverbs-utils perftest ;;
 	lint) echo clang clang-format clang-tidy shellcheck python3-flake8 libcmocka-dev ;;
-	bench) echo python3 iproute2 tcpdump netsniff-ng ;;
+	bench) echo python3 iproute2 procps tcpdump netsniff-ng ;;
 	esac
 }
 
@@ -28,7 +28,7 @@ dnf_packages() {
 		util-linux iproute ethtool procps-ng iperf3 tcpdump wireshark-cli \
 		libibverbs-utils perftest ;;
 	lint) echo clang clang-tools-extra ShellCheck python3-flake8 libcmocka-devel ;;
-	bench) echo python3 util-linux iproute tcpdump netsniff-ng ;;
+	bench) echo python3 util-linux iproute procps-ng tcpdump netsniff-ng ;;
 	esac
 }
 

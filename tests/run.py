@@ -1,0 +1,176 @@
+"""Runs the test suites of a finished build, and prints their total as the last line."""
+import argparse
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from xml.etree import ElementTree
+
+ROOT = Path(__file__).resolve().parent.parent
+CORES = len(os.sched_getaffinity(0))
+PROGRAM_LIMIT_S = 300
+PYTEST_LIMIT_S = 1200
+# Not 1 or 2, which tests expect of rcap.
+SANITIZER_STATUS = 66
+
+
+def limited(limit_s, *command):
+    """Interrupts a command that runs too long, which lets it clean up."""
+    return ["timeout", "--foreground", "--verbose", "--signal=INT", "--kill-after=30",
+            str(limit_s), *map(str, command)]
+
+
+def failure(reason):
+    print(f"FAILED: {reason}")
+    return Counter(failed=1)
+
+
+def count_tap(output, status):
+    """Counts a cmocka program's results. A crash, a leak or an early exit is a failure too."""
+    counts = Counter()
+    for line in re.findall(r"^(?:not )?ok \d+.*", output, re.MULTILINE):
+        if "# SKIP" in line:
+            counts["skipped"] += 1
+        else:
+            counts["passed" if line.startswith("ok") else "failed"] += 1
+    planned = sum(map(int, re.findall(r"^1\.\.(\d+)$", output, re.MULTILINE)))
+    if not counts["failed"] and (status != 0 or not planned or planned != sum(counts.values())):
+        counts["failed"] = 1
+    return counts
+
+
+def count_junit(path, status):
+    """Counts pytest's results. A run that broke off or found no test is a failure too."""
+    counts = Counter()
+    try:
+        cases = ElementTree.parse(path).iter("testcase")
+    except (OSError, ElementTree.ParseError):
+        return failure(f"pytest ended with status {status} and left no results")
+    for case in cases:
+        marks = {child.tag for child in case}
+        if marks & {"failure", "error"}:
+            counts["failed"] += 1
+        else:
+            counts["skipped" if "skipped" in marks else "passed"] += 1
+    if status != 0 and not counts["failed"]:
+        counts += failure(f"pytest ended with status {status}")
+    return counts
+
+
+def summary(counts):
+    return ", ".join(f"{counts[kind]} {kind}" for kind in ("passed", "failed", "skipped"))
+
+
+def run_unit(build, launcher=()):
+    def run_program(name):
+        return subprocess.run(
+            limited(PROGRAM_LIMIT_S, *launcher, build / "tests/unit" / name),
+            env={**os.environ, "CMOCKA_MESSAGE_OUTPUT": "TAP"}, stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8", errors="replace")
+
+    # Sources say what must run, so a program that was not built is missed.
+    names = sorted(source.stem for source in ROOT.glob("tests/unit/test_*.c"))
+    total = Counter()
+    with ThreadPoolExecutor(CORES) as pool:
+        for name, result in zip(names, pool.map(run_program, names)):
+            counts = count_tap(result.stdout, result.returncode)
+            if counts["failed"] or counts["skipped"]:
+                print(f"{result.stdout}{name} ended with status {result.returncode}")
+            print(f"  {name:<28}{summary(counts)}")
+            total += counts
+    return total
+
+
+def run_pytest(build, *arguments, launcher=()):
+    with tempfile.TemporaryDirectory() as directory:
+        results = Path(directory, "results.xml")
+        status = subprocess.call(
+            limited(PYTEST_LIMIT_S, *launcher, sys.executable, "-m", "pytest", "--quiet",
+                    f"--numprocesses={CORES}", f"--junitxml={results}", *arguments),
+            env={**os.environ, "RCAP_BUILD": str(build)}, stdin=subprocess.DEVNULL)
+        return count_junit(results, status)
+
+
+def run_sanitized(run, build, *arguments):
+    """Any report fails the suite, even from a process whose exit status no test looks at."""
+    with tempfile.TemporaryDirectory() as reports:
+        os.chmod(reports, 0o1777)  # rcap is no longer root when it reports
+        options = f"exitcode={SANITIZER_STATUS}:log_path={reports}/report"
+        launcher = [
+            # These sanitizer runtimes cannot start under the widest address randomisation.
+            "setarch", os.uname().machine, "--addr-no-randomize",
+            "env", f"ASAN_OPTIONS={options}", f"UBSAN_OPTIONS={options}:print_stacktrace=1",
+            f"TSAN_OPTIONS={options}:halt_on_error=1"]
+        counts = run(build, *arguments, launcher=launcher)
+        texts = [report.read_text(errors="replace") for report in Path(reports).iterdir()]
+    print(*texts, sep="\n", end="")
+    if texts and not counts["failed"]:
+        counts += failure("a sanitizer reported the above")
+    return counts
+
+
+def run_demo(build):
+    with tempfile.TemporaryDirectory() as directory:
+        status = subprocess.call([ROOT / "tests/demo.sh", build, directory],
+                                 stdin=subprocess.DEVNULL)
+    return Counter(passed=1) if status == 0 else failure(f"the demo ended with status {status}")
+
+
+PIPELINE = ("tests/system", "-m", "pipeline")
+# The Makefile makes a sanitizer build for the suites whose names end in -asan or -tsan.
+SUITES = {
+    "unit": run_unit,
+    "unit-asan": lambda build: run_sanitized(run_unit, build / "asan"),
+    "harness": lambda build: run_pytest(build, "tests/harness"),
+    "system": lambda build: run_pytest(build, "tests/system"),
+    "pipeline-asan": lambda build: run_sanitized(run_pytest, build / "asan", *PIPELINE),
+    "pipeline-tsan": lambda build: run_sanitized(run_pytest, build / "tsan", *PIPELINE),
+    "demo": run_demo,
+}
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(prog="tests.run", description=__doc__)
+    parser.add_argument("--build", type=Path, default=ROOT / "build")
+    parser.add_argument("--build-failed", action="store_true",
+                        help="count the build as a failure: its programs may be stale")
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=", ".join(SUITES))
+    arguments = parser.parse_args()
+    for name in arguments.suites:
+        if name not in SUITES:
+            parser.error(f"no suite is called {name}: choose from {', '.join(SUITES)}")
+    return arguments
+
+
+def main():
+    arguments = parse_arguments()
+    build = arguments.build.resolve()
+    os.chdir(ROOT)
+    # Under sudo, root must leave nothing in the tree, and rcap must behave as it does for root.
+    os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
+    for name in ("SUDO_UID", "SUDO_GID", "SUDO_USER"):
+        os.environ.pop(name, None)
+    sys.stdout = open(sys.stdout.fileno(), "w", buffering=1, encoding="utf-8", closefd=False)
+
+    results = {"build": (Counter(failed=1), 0)} if arguments.build_failed else {}
+    for name in arguments.suites or SUITES:
+        print(f"\n== {name}")
+        start = time.monotonic()
+        counts = SUITES[name](build) or failure(f"{name} ran no test")
+        results[name] = counts, time.monotonic() - start
+
+    print("\n== total")
+    for name, (counts, seconds) in results.items():
+        print(f"  {name:<16}{summary(counts)} in {seconds:.0f} s")
+    total = sum((counts for counts, _ in results.values()), Counter())
+    print(summary(total))
+    return 1 if total["failed"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
