@@ -27,6 +27,9 @@ struct match {
 	struct match_fields value, mask;
 };
 
+/* Whether `outer` matches every frame that `inner` does. */
+bool match_contains(const struct match *outer, const struct match *inner);
+
 /*
  * Whether an adapter delivers this Ethernet frame for any of the rules. It looks through two VLAN
  * tags and past IPv6 extension headers, and a rule with ports misses every IP fragment.

@@ -10,12 +10,19 @@
 #include "base/error.h"
 #include "base/packet.h"
 
+enum {
+	FILTER_BYTES_MAX = 65536,
+	FILTER_TERMS_MAX = 1024, /* tests joined by `and` and `or` */
+	FILTER_REACH_TAGS = 8,
+};
+
 struct filter;
 struct bpf_program;
 
 struct filter_options {
 	uint32_t linktype;
 	bool literal_vlan; /* judge the wire bytes even if the text says nothing about tags */
+	bool swapped;	   /* the packets come from a file in the other byte order */
 };
 
 /* Empty text accepts everything. Not thread-safe. */
@@ -23,11 +30,22 @@ struct filter *filter_compile(const char *text, const struct filter_options *opt
 			      struct error *err);
 void filter_free(struct filter *filter);
 
-/* Bit i is set if packet i matches. */
+/* One line of static text if the filter is unlikely to mean what its author thinks, or NULL. */
+const char *filter_warning(const struct filter *filter);
+
+/* Bit i is set if packet i matches. May use filter_reach() bytes of stack. */
 uint64_t filter_select(const struct filter *filter, const struct batch *batch);
 
-/* How many bytes of a packet the verdict can depend on, tags included; at most SNAPLEN_MAX. */
+/*
+ * How many bytes of a packet the verdict can depend on, with up to FILTER_REACH_TAGS tags; at most
+ * SNAPLEN_MAX. A plan's socket filter never cuts a frame that has more.
+ */
 uint32_t filter_reach(const struct filter *filter);
+
+uint32_t filter_linktype(const struct filter *filter);
+
+/* Whether packets are judged as if their VLAN tags were not there. */
+bool filter_skips_tags(const struct filter *filter);
 
 /* libpcap's program, owned by the filter. */
 const struct bpf_program *filter_program(const struct filter *filter);

@@ -1,0 +1,124 @@
+#include "base/match.h"
+
+#include <linux/if_ether.h>
+#include <netinet/in.h>
+#include <string.h>
+
+#include "base/bytes.h"
+
+enum { TAGS_SEEN_THROUGH = 2, IPV4_BYTES = 20, IPV6_BYTES = 40, EXTENSION_BYTES = 8 };
+
+static void parse_transport(struct match *frame, uint8_t protocol, const uint8_t *header,
+			    size_t bytes)
+{
+	frame->value.protocol = protocol;
+	frame->mask.protocol = UINT8_MAX;
+	if ((protocol != IPPROTO_TCP && protocol != IPPROTO_UDP) || bytes < 4)
+		return;
+	frame->value.src_port = load_be16(header);
+	frame->value.dst_port = load_be16(header + 2);
+	frame->mask.src_port = frame->mask.dst_port = UINT16_MAX;
+}
+
+static void parse_addresses(struct match *frame, const uint8_t *pair, size_t bytes)
+{
+	memcpy(frame->value.src_ip, pair, bytes);
+	memcpy(frame->value.dst_ip, pair + bytes, bytes);
+	memset(frame->mask.src_ip, 0xff, bytes);
+	memset(frame->mask.dst_ip, 0xff, bytes);
+}
+
+static void parse_ipv4(struct match *frame, const uint8_t *ip, size_t bytes)
+{
+	size_t header;
+	bool fragment;
+
+	if (bytes < IPV4_BYTES || ip[0] >> 4 != 4)
+		return;
+	header = (size_t)(ip[0] & 0xf) * 4;
+	if (header < IPV4_BYTES || header > bytes)
+		return;
+	fragment = load_be16(ip + 6) & 0x3fff;
+	parse_addresses(frame, ip + 12, 4);
+	parse_transport(frame, ip[9], ip + header, fragment ? 0 : bytes - header);
+}
+
+static bool is_extension(uint8_t protocol)
+{
+	return protocol == IPPROTO_HOPOPTS || protocol == IPPROTO_ROUTING ||
+	       protocol == IPPROTO_FRAGMENT || protocol == IPPROTO_DSTOPTS;
+}
+
+static void parse_ipv6(struct match *frame, const uint8_t *ip, size_t bytes)
+{
+	size_t at = IPV6_BYTES;
+	uint8_t protocol;
+
+	if (bytes < IPV6_BYTES || ip[0] >> 4 != 6)
+		return;
+	parse_addresses(frame, ip + 8, 16);
+	for (protocol = ip[6]; is_extension(protocol);) {
+		if (at + EXTENSION_BYTES > bytes)
+			return;
+		if (protocol == IPPROTO_FRAGMENT) {
+			parse_transport(frame, ip[at], ip, 0);
+			return;
+		}
+		protocol = ip[at];
+		at += (size_t)(ip[at + 1] + 1) * EXTENSION_BYTES;
+	}
+	if (at <= bytes)
+		parse_transport(frame, protocol, ip + at, bytes - at);
+}
+
+/* Makes the narrowest rule that delivers the frame: it masks each field that an adapter finds. */
+static void parse_frame(struct match *frame, const uint8_t *data, size_t bytes)
+{
+	size_t at = ETH_HLEN;
+	uint16_t type;
+
+	if (bytes < ETH_HLEN)
+		return;
+	memcpy(frame->value.dst_mac, data, ETH_ALEN);
+	memcpy(frame->value.src_mac, data + ETH_ALEN, ETH_ALEN);
+	memset(frame->mask.dst_mac, 0xff, ETH_ALEN);
+	memset(frame->mask.src_mac, 0xff, ETH_ALEN);
+
+	type = load_be16(data + at - 2);
+	for (int tags = 0; tags < TAGS_SEEN_THROUGH && at + 4 <= bytes; tags++) {
+		if (type != ETH_P_8021Q && type != ETH_P_8021AD)
+			break;
+		at += 4;
+		type = load_be16(data + at - 2);
+	}
+	frame->value.ethertype = type;
+	frame->mask.ethertype = UINT16_MAX;
+	if (type == ETH_P_IP)
+		parse_ipv4(frame, data + at, bytes - at);
+	else if (type == ETH_P_IPV6)
+		parse_ipv6(frame, data + at, bytes - at);
+}
+
+bool match_contains(const struct match *outer, const struct match *inner)
+{
+	const uint8_t *value = (const uint8_t *)&outer->value;
+	const uint8_t *mask = (const uint8_t *)&outer->mask;
+	const uint8_t *inner_value = (const uint8_t *)&inner->value;
+	const uint8_t *inner_mask = (const uint8_t *)&inner->mask;
+	uint8_t differs = 0;
+
+	for (size_t i = 0; i < sizeof(struct match_fields); i++)
+		differs |= mask[i] & (~inner_mask[i] | (value[i] ^ inner_value[i]));
+	return !differs;
+}
+
+bool match_any_delivers(const struct match *rules, size_t count, const struct packet *packet)
+{
+	struct match frame = { 0 };
+
+	parse_frame(&frame, packet->data, packet->caplen);
+	for (size_t i = 0; i < count; i++)
+		if (match_contains(&rules[i], &frame))
+			return true;
+	return false;
+}

@@ -1,0 +1,141 @@
+#include "steer/wording.h"
+
+#include <ctype.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/macros.h"
+#include "steer/layout.h"
+
+#define BLANKS " \t\r\n"
+
+struct token {
+	const char *text;
+	size_t length;
+};
+
+struct scanner {
+	struct wording found;
+	unsigned type_offset;
+	bool after_link; /* the last token was `ether` or a synonym */
+	bool after_not;
+	/* Bit 0: a bare number here inherits `ether proto`. Higher bits: the same outside each
+	 * open parenthesis. */
+	uint64_t ethertype_scopes;
+	unsigned depth;
+	bool vlan_seen, vlan_negated;
+	unsigned vlan_depth; /* the shallowest nesting since the last `vlan` */
+};
+
+/* Splits as libpcap does, so that the host name `vlan-gw` is not the keyword. */
+static struct token token_at(const char *text)
+{
+	size_t length = 1;
+
+	text += strspn(text, BLANKS);
+	if (!*text)
+		return (struct token){ text, 0 };
+	if (*text == '\\') {
+		length = strcspn(text, BLANKS "!()");
+	} else if (isalnum((unsigned char)*text)) {
+		while (isalnum((unsigned char)text[length]) ||
+		       (text[length] && strchr("-_.", text[length])))
+			length++;
+	} else if (strchr("&|", *text) && text[1] == *text) {
+		length = 2;
+	}
+	return (struct token){ text, length };
+}
+
+static bool token_is(struct token token, const char *word)
+{
+	return strlen(word) == token.length && !memcmp(token.text, word, token.length);
+}
+
+static bool token_names_link(struct token token)
+{
+	static const char *const names[] = { "ether", "link", "fddi", "tr", "wlan", "ppp", "slip" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
+		if (token_is(token, names[i]))
+			return true;
+	return false;
+}
+
+/* `text` follows the bracket of `ether[`. A computed index could be anywhere. */
+static bool index_reaches(const char *text, unsigned offset)
+{
+	char *end;
+	unsigned long first = strtoul(text, &end, 0), size = 1;
+
+	if (end == text)
+		return true;
+	end += strspn(end, BLANKS);
+	if (*end == ':') {
+		size = strtoul(end + 1, &end, 0);
+		end += strspn(end, BLANKS);
+	}
+	return *end != ']' || first >= offset || first + size > offset;
+}
+
+static void scan_connective(struct scanner *scanner, bool is_or)
+{
+	scanner->found.terms++;
+	if (scanner->vlan_seen && scanner->depth <= scanner->vlan_depth &&
+	    (is_or || scanner->vlan_negated))
+		scanner->found.shift_trap = true;
+}
+
+static void scan_operand(struct scanner *scanner, struct token token)
+{
+	if (token_is(token, "vlan")) {
+		scanner->found.names_tags = scanner->vlan_seen = true;
+		scanner->vlan_negated = scanner->after_not;
+		scanner->vlan_depth = scanner->depth;
+	}
+	if (scanner->after_link && token_is(token, "["))
+		scanner->found.names_tags |= index_reaches(token.text + 1, scanner->type_offset);
+
+	if (scanner->after_link && token_is(token, "proto")) {
+		scanner->ethertype_scopes |= 1;
+	} else if (isdigit((unsigned char)*token.text)) {
+		if (scanner->ethertype_scopes & 1 && tag_kind(strtoul(token.text, NULL, 0)) >= 0)
+			scanner->found.names_tags = true;
+	} else if (*token.text != '\\') {
+		scanner->ethertype_scopes &= ~UINT64_C(1);
+	}
+	scanner->after_not = false;
+}
+
+static void scan_token(struct scanner *scanner, struct token token)
+{
+	if (token_is(token, "or") || token_is(token, "||")) {
+		scan_connective(scanner, true);
+	} else if (token_is(token, "and") || token_is(token, "&&")) {
+		scan_connective(scanner, false);
+	} else if (token_is(token, "not") || token_is(token, "!")) {
+		scanner->after_not = !scanner->after_not;
+	} else if (token_is(token, "(")) {
+		scanner->depth++;
+		scanner->ethertype_scopes =
+			scanner->ethertype_scopes << 1 | (scanner->ethertype_scopes & 1);
+	} else if (token_is(token, ")")) {
+		scanner->depth -= scanner->depth > 0;
+		scanner->vlan_depth = MIN(scanner->vlan_depth, scanner->depth);
+		scanner->ethertype_scopes >>= 1;
+	} else {
+		scan_operand(scanner, token);
+	}
+	scanner->after_link = token_names_link(token);
+}
+
+struct wording wording_scan(const char *text, unsigned type_offset)
+{
+	struct scanner scanner = { .found.terms = 1, .type_offset = type_offset };
+
+	for (struct token token = token_at(text); token.length;
+	     token = token_at(token.text + token.length))
+		scan_token(&scanner, token);
+	return scanner.found;
+}
