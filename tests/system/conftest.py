@@ -10,12 +10,10 @@ import pytest
 pytest.register_assert_rewrite("capture", "net")
 
 import capture  # noqa: E402
+import frames  # noqa: E402
 import modellink  # noqa: E402
 import net  # noqa: E402
-
-
-def pytest_configure(config):
-    config.addinivalue_line("markers", "pipeline: a quick subset for sanitizer builds")
+import pcapfile  # noqa: E402
 
 
 @pytest.fixture
@@ -25,6 +23,14 @@ def workdir():
     path.chmod(0o777)
     yield path
     shutil.rmtree(path)
+
+
+@pytest.fixture
+def small_capture(workdir):
+    """A file of ten frames that any user may read."""
+    path = pcapfile.write(workdir / "small.pcap", frames.stream(10))
+    path.chmod(0o644)
+    return path
 
 
 @pytest.fixture

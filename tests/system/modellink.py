@@ -20,13 +20,11 @@ class ModelLink(net.Link):
         near.ip("link", "set", self.interface, "mtu", mtu, "address", frames.NEAR_MAC, "up")
         env.wait_until(self.is_up, "the model's link to come up")
 
-    def count_received(self):
-        return self.near.describe(self.interface)["stats64"]["rx"]["packets"]
-
     def send(self, packets):
         """Waits for the host to get them, so it is not for frames that the adapter keeps."""
-        goal = self.count_received() + self.far.send(self.far_interface, packets)
-        env.wait_until(lambda: self.count_received() >= goal, "the frames to cross the model")
+        packets = list(packets)
+        with self.delivering(len(packets)):
+            super().send(packets)
 
     def close(self):
         assert self.host.close() == 0, "nicsim found a fault"

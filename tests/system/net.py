@@ -1,6 +1,7 @@
 """Private networks. A Host runs commands, a Namespace is a Host, and a Link joins two."""
 
 import concurrent.futures
+import contextlib
 import ctypes
 import json
 import os
@@ -125,6 +126,20 @@ class Link:
 
     def ends(self):
         return (self.near, self.interface), (self.far, self.far_interface)
+
+    def set_mtu(self, mtu):
+        for end, name in self.ends():
+            end.ip("link", "set", name, "mtu", mtu)
+
+    def count_received(self):
+        return self.near.describe(self.interface)["stats64"]["rx"]["packets"]
+
+    @contextlib.contextmanager
+    def delivering(self, count):
+        """Waits, after the block, until the near host has had `count` more frames."""
+        goal = self.count_received() + count
+        yield
+        env.wait_until(lambda: self.count_received() >= goal, "the frames to cross the link")
 
     def send(self, packets):
         """From the far end. On return they have reached the near one."""

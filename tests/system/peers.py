@@ -1,0 +1,77 @@
+"""The other programs that make traffic or judge it."""
+
+import contextlib
+import signal
+import subprocess
+
+import env
+import frames
+import pcapfile
+
+
+def tcpdump_select(expression, packets, directory, ignore_tags=False):
+    """The frames that `tcpdump -r` selects, or None if it finds that nothing can match."""
+    env.need_tools("tcpdump")
+    shown = map(frames.untagged, packets) if ignore_tags else packets
+    # A record's stamp is its index, and its wire length counts the tags.
+    source = pcapfile.write(directory / "judged.pcap", (
+        pcapfile.Record(i * 10**9, data, len(packets[i])) for i, data in enumerate(shown)))
+    selected = directory / "selected.pcap"
+    with open(source) as stdin, open(selected, "w") as stdout:
+        run = subprocess.run(["tcpdump", "-r", "-", "-w", "-", expression], stdin=stdin,
+                             stdout=stdout, stderr=subprocess.PIPE, text=True)
+    if "rejects all packets" in run.stderr:
+        return None
+    assert run.returncode == 0, f"{expression}: {run.stderr}"
+    return [packets[time_ns // 10**9] for time_ns in pcapfile.read(selected).times_ns]
+
+
+class Tcpdump:
+    """A live capture, listening once it has been made."""
+
+    def __init__(self, namespace, interface, expression, directory):
+        env.need_tools("tcpdump")
+        self.path, self.log = directory / "tcpdump.pcap", directory / "tcpdump.log"
+        with open(self.path, "w") as stdout, open(self.log, "w") as stderr:
+            self.process = namespace.spawn("tcpdump", "-i", interface, "-B", 32768, "-U", "-w", "-",
+                                           expression, stdout=stdout, stderr=stderr)
+        env.wait_until(lambda: "listening on" in self.log.read_text(), "tcpdump to listen")
+
+    def stop_after(self, *last_frames):
+        """All its frames. tcpdump drops what it has not read when it is stopped, hence the wait."""
+        env.wait_until(lambda: all(frame in self.path.read_bytes() for frame in last_frames),
+                       "tcpdump to write the last frames")
+        self.process.send_signal(signal.SIGINT)
+        assert self.process.wait(env.PATIENCE_S) == 0
+        assert "\n0 packets dropped by kernel" in self.log.read_text()
+        return pcapfile.read(self.path).frames
+
+
+def iperf3(link, *options, version=4):
+    """Runs a test from the far end to the near one, until every connection has closed."""
+    env.need_tools("iperf3", "ss")
+    server = link.near.spawn("iperf3", "--server", "--one-off", stdout=subprocess.DEVNULL)
+    env.wait_until(lambda: link.near.run("ss", "-Htln"), "iperf3 to listen")
+    link.far.run("iperf3", "--client", frames.NEAR_IP[version], *options)
+    assert server.wait(env.PATIENCE_S) == 0
+    env.wait_until(lambda: not any(end.run("ss", "-Htn", "exclude", "time-wait")
+                                   for end, _ in link.ends()), "the connections to close")
+
+
+def disable_offloads(link):
+    """Makes both ends handle frames as they are on a wire."""
+    env.need_tools("ethtool")
+    for end, name in link.ends():
+        end.run("ethtool", "-K", name, "tx", "off", "tso", "off", "gso", "off", "gro", "off")
+
+
+@contextlib.contextmanager
+def background_traffic(link, rate_pps=20000):
+    """Keeps frames to port 5201 coming from the far end, for a minute at most."""
+    sender = link.far.spawn(env.built("tests/tools/pktblast"), "-i", link.far_interface,
+                            "-m", "packet", "-f", 16, "-r", rate_pps, "-n", 60 * rate_pps,
+                            stdout=subprocess.DEVNULL)
+    yield
+    assert sender.poll() is None, "the traffic ended early"
+    sender.kill()
+    sender.wait()
