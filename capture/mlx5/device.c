@@ -1,0 +1,132 @@
+#include "capture/mlx5/device.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+
+#define LOAD_VERBS "load the ib_uverbs module and install the libibverbs providers"
+#define ALLOW_NODE "let the capturing user open /dev/infiniband/uverbs*"
+#define GRANT_NET_RAW "run as root or grant CAP_NET_RAW, outside any user namespace"
+#define SEE_DMESG "see the kernel log for the cause, then start the capture again"
+
+int mlx5_device_fail(const struct mlx5_device *device, int code, const char *action,
+		     struct error *err)
+{
+	if (code == EPERM)
+		return fail(err, code, GRANT_NET_RAW, "cannot %s on %s without CAP_NET_RAW", action,
+			    device->port.device);
+	return fail(err, code, MLX5_USE_KERNEL, "cannot %s on %s", action, device->port.device);
+}
+
+int mlx5_device_unblock(const struct mlx5_device *device, int fd, struct error *err)
+{
+	int flags = fcntl(fd, F_GETFL);
+
+	if (flags < 0 || fcntl(fd, F_SETFL, flags | O_NONBLOCK) < 0)
+		return mlx5_device_fail(device, errno, "set up events", err);
+	return 0;
+}
+
+static int open_context(struct mlx5_device *device, struct error *err)
+{
+	const char *name = device->port.device;
+	struct ibv_device **list = ibv_get_device_list(NULL), **entry = list;
+
+	if (!list)
+		return fail(err, errno, LOAD_VERBS, "cannot list the RDMA devices");
+	while (*entry && strcmp(ibv_get_device_name(*entry), name) != 0)
+		entry++;
+	if (!*entry) {
+		fail(err, 0, LOAD_VERBS, "libibverbs does not list %s", name);
+	} else if (!mlx5dv_is_supported(*entry)) {
+		fail(err, 0, MLX5_USE_KERNEL, "%s is not an mlx5 device", name);
+	} else {
+		device->context = ibv_open_device(*entry);
+		if (!device->context)
+			fail(err, errno, ALLOW_NODE, "cannot open %s", name);
+	}
+	ibv_free_device_list(list);
+	return device->context ? 0 : -1;
+}
+
+static int check_abilities(struct mlx5_device *device, struct error *err)
+{
+	struct mlx5dv_context direct = { .comp_mask = MLX5DV_CONTEXT_MASK_STRIDING_RQ };
+	const char *name = device->port.device;
+	struct ibv_port_attr port;
+	int code = ibv_query_port(device->context, device->port.number, &port);
+
+	if (!code)
+		code = ibv_query_device_ex(device->context, NULL, &device->attr);
+	if (!code)
+		code = mlx5dv_query_device(device->context, &direct);
+	if (code)
+		return mlx5_device_fail(device, code, "query the port", err);
+	device->striding = direct.striding_rq_caps;
+
+	if (port.link_layer != IBV_LINK_LAYER_ETHERNET)
+		return fail(err, 0, MLX5_USE_KERNEL, "port %u of %s is not an Ethernet port",
+			    device->port.number, name);
+	/* comp_mask is echoed even by a card with no striding RQ. */
+	if (!ibv_is_qpt_supported(device->striding.supported_qpts, IBV_QPT_RAW_PACKET))
+		return fail(err, 0, MLX5_USE_KERNEL, "%s has no striding RQ for raw packets", name);
+	if (!device->attr.rss_caps.max_rwq_indirection_table_size)
+		return fail(err, 0, MLX5_USE_KERNEL, "%s has no RSS for raw packets", name);
+	return 0;
+}
+
+int mlx5_device_open(struct mlx5_device *device, const struct interface *interface,
+		     struct error *err)
+{
+	if (rdma_port_find(&device->port, interface, err) || open_context(device, err) ||
+	    check_abilities(device, err) ||
+	    mlx5_device_unblock(device, device->context->async_fd, err))
+		return -1;
+	device->pd = ibv_alloc_pd(device->context);
+	if (!device->pd)
+		return mlx5_device_fail(device, errno, "allocate a protection domain", err);
+	return 0;
+}
+
+void mlx5_device_close(struct mlx5_device *device)
+{
+	if (device->pd)
+		ibv_dealloc_pd(device->pd);
+	if (device->context)
+		ibv_close_device(device->context);
+}
+
+/* Link changes are not among these: queues and rules survive them. */
+static bool event_is_fatal(enum ibv_event_type type)
+{
+	return type == IBV_EVENT_DEVICE_FATAL || type == IBV_EVENT_CQ_ERR ||
+	       type == IBV_EVENT_WQ_FATAL || type == IBV_EVENT_QP_FATAL;
+}
+
+int mlx5_device_check(struct mlx5_device *device, struct error *err)
+{
+	struct ibv_async_event event;
+
+	while (ibv_get_async_event(device->context, &event) == 0) {
+		enum ibv_event_type type = event.event_type;
+
+		ibv_ack_async_event(&event);
+		if (event_is_fatal(type))
+			return fail(err, 0, SEE_DMESG, "%s has stopped delivering: %s",
+				    device->port.device, ibv_event_type_str(type));
+	}
+	if (errno != EAGAIN && errno != EINTR)
+		return fail(err, errno, SEE_DMESG, "%s is gone", device->port.device);
+	return 0;
+}
+
+bool mlx5_device_read_ticks(const struct mlx5_device *device, uint64_t *ticks)
+{
+	struct ibv_values_ex values = { .comp_mask = IBV_VALUES_MASK_RAW_CLOCK };
+
+	if (ibv_query_rt_values_ex(device->context, &values))
+		return false;
+	/* libmlx5 leaves the whole count here, unconverted (verbs.c:mlx5_query_rt_values). */
+	*ticks = (uint64_t)values.raw_clock.tv_nsec;
+	return true;
+}

@@ -1,0 +1,37 @@
+/* An open mlx5 device that is known to suit us. For the control thread. */
+#ifndef RCAP_CAPTURE_MLX5_DEVICE_H
+#define RCAP_CAPTURE_MLX5_DEVICE_H
+
+#include <infiniband/mlx5dv.h>
+
+#include "capture/mlx5/discover.h"
+
+#define MLX5_USE_KERNEL "use --backend kernel"
+
+struct mlx5_device {
+	struct rdma_port port;
+	struct ibv_context *context;
+	struct ibv_pd *pd;
+	struct ibv_device_attr_ex attr;
+	struct mlx5dv_striding_rq_caps striding;
+};
+
+/* The device starts zeroed, and is closed whether or not this succeeds. */
+int mlx5_device_open(struct mlx5_device *device, const struct interface *interface,
+		     struct error *err);
+void mlx5_device_close(struct mlx5_device *device);
+
+/* Takes the waiting events. Fails on one that ends delivery, which the rings do not show. */
+int mlx5_device_check(struct mlx5_device *device, struct error *err);
+
+/* Reads the card's free-running clock. False if it cannot be read. */
+bool mlx5_device_read_ticks(const struct mlx5_device *device, uint64_t *ticks);
+
+/* Words a failed verb as "cannot ACTION on DEVICE", with a remedy for the code. Returns -1. */
+int mlx5_device_fail(const struct mlx5_device *device, int code, const char *action,
+		     struct error *err);
+
+/* For the descriptors that verbs opens, which block. */
+int mlx5_device_unblock(const struct mlx5_device *device, int fd, struct error *err);
+
+#endif

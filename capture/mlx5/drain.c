@@ -1,0 +1,188 @@
+/*
+ * mlx5dv.h gives the layout of a CQE, but not what its fields mean on a striding RQ. For that the
+ * sources are Linux (mlx5/device.h; en_rx.c:mlx5e_handle_rx_cqe_mpwrq) and DPDK (mlx5_prm.h;
+ * mlx5_rx.c:mlx5_rx_burst_mprq). Every field is big-endian.
+ */
+#include "capture/mlx5/drain.h"
+
+#include <endian.h>
+#include <inttypes.h>
+
+#include "capture/mlx5/barrier.h"
+
+/* byte_cnt (DPDK mlx5_prm.h, MLX5_MPRQ_*). */
+#define COUNT_FILLER UINT32_C(0x80000000)
+#define COUNT_STRIDES(word) ((word) >> 16 & 0x3fff)
+#define COUNT_LENGTH(word) ((word)&0xffff)
+
+/* op_own: the opcode in bits 7:4, the format in 3:2, the owner in 0 (mlx5dv_get_cqe_*()). */
+enum { OPCODE_SHIFT = 4, OPCODE_AND_FORMAT = 0xfc };
+enum { PLAIN_RECEIVE = MLX5_CQE_RESP_SEND << OPCODE_SHIFT };
+
+/* The widths of the two counters (libmlx5 cq.c:update_cons_index, qp.c:mlx5_post_wq_recv). */
+enum { CQ_COUNTER_MASK = 0xffffff, RQ_COUNTER_MASK = 0xffff };
+
+#define RESTART "start the capture again; if it recurs, use --backend kernel and report this line"
+
+static inline const struct mlx5_cqe64 *cqe_at(const struct drain *drain, uint64_t index)
+{
+	return &drain->cqes[index & (ring_shape_strides(&drain->shape) - 1)];
+}
+
+/* The owner bit flips with each lap, and a new ring is all invalid (libmlx5 cq.c:get_sw_cqe). */
+static inline bool cqe_is_ours(const struct drain *drain, uint64_t index)
+{
+	uint8_t op_own = __atomic_load_n(&cqe_at(drain, index)->op_own, __ATOMIC_ACQUIRE);
+	bool odd_lap = index & ring_shape_strides(&drain->shape);
+
+	return op_own >> OPCODE_SHIFT != MLX5_CQE_INVALID &&
+	       (op_own & MLX5_CQE_OWNER_MASK) == odd_lap;
+}
+
+bool drain_ready(const struct drain *drain)
+{
+	return cqe_is_ours(drain, drain->cqes_read);
+}
+
+/* Whether the CQE describes just the strides that come next, `position` being the first. */
+static inline bool cqe_is_sound(const struct ring_shape *shape, const struct mlx5_cqe64 *cqe,
+				uint32_t count, uint32_t position)
+{
+	uint32_t per_wqe = UINT32_C(1) << shape->log_strides;
+	uint32_t wqe = position >> shape->log_strides, stride = position & (per_wqe - 1);
+	uint32_t strides = COUNT_STRIDES(count), length = COUNT_LENGTH(count);
+
+	if ((cqe->op_own & OPCODE_AND_FORMAT) != PLAIN_RECEIVE || !strides ||
+	    strides > per_wqe - stride)
+		return false;
+	/* Neither Linux nor DPDK trusts anything in a filler but its strides. */
+	if (count & COUNT_FILLER)
+		return true;
+	/* wqe_counter is the first stride (Linux mpwrq_get_cqe_stride_index). Of wqe_id only the
+	 * bits that index the ring are known to be right (DPDK). */
+	return length && length <= strides << shape->log_stride_bytes &&
+	       be16toh(cqe->wqe_counter) == stride &&
+	       (be16toh(cqe->wqe_id) & ((UINT32_C(1) << shape->log_wqes) - 1)) == wqe;
+}
+
+static __attribute__((cold)) int reject_cqe(const struct drain *drain, struct error *err)
+{
+	const struct mlx5_cqe64 *cqe = cqe_at(drain, drain->cqes_read);
+	const struct mlx5_err_cqe *error = (const void *)cqe;
+
+	if (cqe->op_own >> OPCODE_SHIFT == MLX5_CQE_RESP_ERR)
+		return fail(
+			err, 0, RESTART,
+			"the adapter reports a receive error: syndrome %#x, vendor syndrome %#x",
+			error->syndrome, error->vendor_err_synd);
+	return fail(err, 0, RESTART,
+		    "the adapter's completion makes no sense after %" PRIu64
+		    " strides: op_own %#x, byte_cnt %#x, wqe_id %u, wqe_counter %u",
+		    drain->strides_read, cqe->op_own, be32toh(cqe->byte_cnt), be16toh(cqe->wqe_id),
+		    be16toh(cqe->wqe_counter));
+}
+
+/* A new scale may put a tick a little before the old one did. That must not reorder packets. */
+static inline uint64_t stamp(struct drain *drain, const struct tick_scale *scale, uint64_t ticks)
+{
+	uint64_t time_ns = tick_scale_apply(scale, ticks);
+
+	if (UNLIKELY(time_ns < drain->last_time_ns) && scale->steps == drain->last_steps &&
+	    tick_scale_span(scale, drain->last_ticks, ticks) >= 0)
+		time_ns = drain->last_time_ns;
+	drain->last_ticks = ticks;
+	drain->last_time_ns = time_ns;
+	drain->last_steps = scale->steps;
+	return time_ns;
+}
+
+int drain_read(struct drain *restrict drain, const struct tick_scale *restrict scale,
+	       struct batch *restrict batch, struct error *err)
+{
+	const struct ring_shape *shape = &drain->shape;
+	unsigned ready = 0, taken, packets = 0;
+
+	/* Ownership of the whole batch first, so that one barrier serves it. */
+	while (ready < BATCH_MAX && cqe_is_ours(drain, drain->cqes_read + ready))
+		ready++;
+	barrier_after_ownership();
+
+	for (taken = 0; taken < ready; taken++) {
+		const struct mlx5_cqe64 *cqe = cqe_at(drain, drain->cqes_read + taken);
+		/* WQEs lie end to end and fill in order, so strides alone tell the place. */
+		uint32_t position = drain->strides_read & (ring_shape_strides(shape) - 1);
+		const uint8_t *data = drain->buffer + ((size_t)position << shape->log_stride_bytes);
+		uint32_t count = be32toh(cqe->byte_cnt);
+
+		if (UNLIKELY(!cqe_is_sound(shape, cqe, count, position)))
+			break;
+		drain->strides_read += COUNT_STRIDES(count);
+		/* A filler uses up the tail of a WQE that the next frame did not fit. */
+		if (UNLIKELY(count & COUNT_FILLER)) {
+			drain->fillers_read++;
+			continue;
+		}
+
+		/* The headers, for the filter; and after a full batch more is surely waiting. */
+		__builtin_prefetch(data);
+		if (ready == BATCH_MAX)
+			__builtin_prefetch(cqe_at(drain, drain->cqes_read + taken + BATCH_MAX));
+		batch->packets[packets++] = (struct packet){
+			.data = data,
+			/* Free-running ticks, as the CQ asked (Linux qp.c:get_ts_format). */
+			.time_ns = stamp(drain, scale, be64toh(cqe->timestamp)),
+			.caplen = COUNT_LENGTH(count),
+			.wirelen = COUNT_LENGTH(count),
+			.link = drain->link,
+			.direction = DIRECTION_IN,
+		};
+	}
+	drain->cqes_read += taken;
+	batch->count = packets;
+	return ready && !taken ? reject_cqe(drain, err) : (int)taken;
+}
+
+void drain_release(struct drain *drain)
+{
+	uint64_t wqes_finished = drain->strides_read >> drain->shape.log_strides;
+	uint64_t wqes_posted = wqes_finished + (UINT64_C(1) << drain->shape.log_wqes);
+
+	/* Before the card can reuse a CQE, which drain_count_delivered() relies on. */
+	atomic_store_explicit(&drain->cqes_released, drain->cqes_read, memory_order_release);
+	atomic_store_explicit(&drain->fillers_released, drain->fillers_read, memory_order_release);
+
+	/* The CQ first: strides that came back before their CQEs could overrun it. */
+	barrier_before_record();
+	__atomic_store_n(drain->cq_record, htobe32(drain->cqes_read & CQ_COUNTER_MASK),
+			 __ATOMIC_RELEASE);
+	/* A WQE never changes, so counting it again posts it again. */
+	barrier_before_record();
+	__atomic_store_n(drain->rq_record, htobe32(wqes_posted & RQ_COUNTER_MASK),
+			 __ATOMIC_RELEASE);
+}
+
+uint64_t drain_count_released(const struct drain *drain)
+{
+	uint64_t fillers = atomic_load(&drain->fillers_released);
+
+	return atomic_load(&drain->cqes_released) - fillers;
+}
+
+/* Bisects the lap ahead of the reader for the first CQE that the card has yet to write. */
+uint64_t drain_count_delivered(const struct drain *drain)
+{
+	uint64_t fillers = atomic_load(&drain->fillers_released);
+	uint64_t low = atomic_load(&drain->cqes_released);
+	uint64_t high = low + ring_shape_strides(&drain->shape);
+
+	while (low < high) {
+		uint64_t middle = low + (high - low) / 2;
+
+		/* The reader may have passed it meanwhile, and the card written over it. */
+		if (cqe_is_ours(drain, middle) || middle < atomic_load(&drain->cqes_released))
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low - fillers;
+}

@@ -1,0 +1,66 @@
+/*
+ * Reads a striding receive queue. It calls no library and knows only the memory that it shares
+ * with the card, so it runs as well over rings that software fills.
+ */
+#ifndef RCAP_CAPTURE_MLX5_DRAIN_H
+#define RCAP_CAPTURE_MLX5_DRAIN_H
+
+#include <infiniband/mlx5dv.h>
+
+#include "base/error.h"
+#include "base/packet.h"
+#include "capture/mlx5/clock.h"
+
+/* A buffer of 2^log_wqes WQEs, each 2^log_strides strides of 2^log_stride_bytes bytes. */
+struct ring_shape {
+	unsigned log_wqes, log_strides, log_stride_bytes;
+};
+
+/* Also the size of the CQ: every CQE uses a stride, so that many cannot be overrun. */
+static inline uint32_t ring_shape_strides(const struct ring_shape *shape)
+{
+	return UINT32_C(1) << (shape->log_wqes + shape->log_strides);
+}
+
+static inline size_t ring_shape_bytes(const struct ring_shape *shape)
+{
+	return (size_t)ring_shape_strides(shape) << shape->log_stride_bytes;
+}
+
+/* Zero all but the first group to start on a new queue. One thread uses it, except as noted. */
+struct drain {
+	struct ring_shape shape;
+	const uint8_t *buffer; /* with PACKET_SLACK readable bytes after it */
+	const struct mlx5_cqe64 *cqes;
+	__be32 *cq_record, *rq_record; /* the doorbell records */
+	uint16_t link;
+
+	/* Counted since the start, and never reduced to a ring's size. */
+	uint64_t cqes_read, strides_read, fillers_read;
+	uint64_t last_ticks, last_time_ns, last_steps;
+
+	/* As of the last release, for other threads. */
+	_Atomic uint64_t cqes_released, fillers_released;
+};
+
+/* Whether the card has written the next CQE. */
+bool drain_ready(const struct drain *drain);
+
+/*
+ * Fills the batch's packets and count, and returns how many CQEs that took: 0 if none is waiting.
+ * A CQE that reports an error or makes no sense ends the batch before it, and gives -1 from then
+ * on.
+ */
+int drain_read(struct drain *drain, const struct tick_scale *scale, struct batch *batch,
+	       struct error *err);
+
+/* Gives the card all that has been read. The first call, before any read, posts the whole ring. */
+void drain_release(struct drain *drain);
+
+/* For any thread: how many packets have been read and released. Exact while the reader rests. */
+uint64_t drain_count_released(const struct drain *drain);
+
+/* For any thread: at least as many packets as the card had delivered before this call. */
+uint64_t drain_count_delivered(const struct drain *drain);
+
+#endif

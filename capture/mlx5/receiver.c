@@ -1,0 +1,113 @@
+#include "capture/mlx5/receiver.h"
+
+#include <endian.h>
+
+#include "base/clock.h"
+#include "capture/mlx5/barrier.h"
+
+enum {
+	/* A 100 Gb/s link can use a stride every 6.7 ns, so a nap fills under a third of a ring. */
+	NAP_NS_PER_STRIDE = 2,
+	NAP_MIN_NS = 20000,
+	NAP_MAX_NS = 1000000,
+};
+
+/* The second word of a CQ's doorbell record (libmlx5 cq.c:mlx5_arm_cq). */
+enum { ARM_RECORD = 1, ARM_SEQUENCE_MASK = 3, ARM_SEQUENCE_SHIFT = 28, ARM_INDEX_MASK = 0xffffff };
+
+static struct mlx5_receiver *receiver_of(struct queue *queue)
+{
+	return CONTAINER_OF(queue, struct mlx5_receiver, queue);
+}
+
+static void refresh_scale(struct mlx5_receiver *receiver)
+{
+	if (receiver->clock) {
+		card_clock_refresh(receiver->clock, &receiver->scale, &receiver->scale_version);
+		return;
+	}
+	/* With no slope every tick is now, and each reading stands by itself. */
+	receiver->scale.time_ns = clock_utc_ns();
+	receiver->scale.steps++;
+}
+
+static enum receive_result receiver_end(struct mlx5_receiver *receiver, enum receive_result result)
+{
+	atomic_store(&receiver->ended, true);
+	return result;
+}
+
+static enum receive_result receiver_receive(struct queue *queue, struct batch *batch,
+					    struct error *err)
+{
+	struct mlx5_receiver *receiver = receiver_of(queue);
+
+	batch->count = 0;
+	batch->linktype = LINK_ETHERNET;
+	batch->horizon_ns = receiver->horizon_ns;
+	if (!drain_ready(&receiver->drain)) {
+		/* Both must be known before the look that finds the ring empty. */
+		bool stopped = atomic_load(&receiver->stopped);
+		uint64_t now_ns = clock_utc_ns();
+
+		if (!drain_ready(&receiver->drain)) {
+			batch->horizon_ns = receiver->horizon_ns = now_ns;
+			return stopped ? receiver_end(receiver, RECEIVE_ENDED) : RECEIVE_IDLE;
+		}
+	}
+	refresh_scale(receiver);
+	if (drain_read(&receiver->drain, &receiver->scale, batch, err) < 0)
+		return receiver_end(receiver, RECEIVE_FAILED);
+	if (batch->count)
+		batch->horizon_ns = receiver->horizon_ns = batch->packets[batch->count - 1].time_ns;
+	return RECEIVE_MORE;
+}
+
+static void receiver_release(struct queue *queue)
+{
+	drain_release(&receiver_of(queue)->drain);
+}
+
+/* ibv_req_notify_cq() would arm at the library's consumer index, which we never move. */
+static void request_event(struct mlx5_receiver *receiver)
+{
+	uint32_t request = (receiver->events & ARM_SEQUENCE_MASK) << ARM_SEQUENCE_SHIFT |
+			   MLX5_CQ_DB_REQ_NOT | (receiver->drain.cqes_read & ARM_INDEX_MASK);
+	uint64_t *doorbell = (uint64_t *)((uint8_t *)receiver->cq.cq_uar + MLX5_CQ_DOORBELL);
+
+	__atomic_store_n(&receiver->cq.dbrec[ARM_RECORD], htobe32(request), __ATOMIC_RELAXED);
+	barrier_around_register();
+	/* All CQs share the register, so this has to be a single store. */
+	__atomic_store_n(doorbell, htobe64((uint64_t)request << 32 | receiver->cq.cqn),
+			 __ATOMIC_RELAXED);
+	barrier_around_register();
+}
+
+static int receiver_arm(struct queue *queue)
+{
+	struct mlx5_receiver *receiver = receiver_of(queue);
+	struct ibv_cq *cq;
+	void *context;
+
+	/* One request brings at most one event. */
+	if (ibv_get_cq_event(receiver->channel, &cq, &context) == 0) {
+		ibv_ack_cq_events(cq, 1);
+		receiver->events++;
+	}
+	request_event(receiver);
+	if (drain_ready(&receiver->drain) || atomic_load(&receiver->stopped))
+		return -1;
+	return receiver->channel->fd;
+}
+
+void mlx5_receiver_start(struct mlx5_receiver *receiver)
+{
+	static const struct queue_ops ops = { receiver_receive, receiver_release, receiver_arm };
+	uint64_t nap_ns = (uint64_t)ring_shape_strides(&receiver->drain.shape) * NAP_NS_PER_STRIDE;
+
+	receiver->queue.ops = &ops;
+	receiver->queue.nap_ns = MIN(MAX(nap_ns, NAP_MIN_NS), NAP_MAX_NS);
+	/* A worker's refresh may meet a change in progress, and must have a scale to keep. */
+	refresh_scale(receiver);
+	drain_release(&receiver->drain);
+}

@@ -1,0 +1,27 @@
+/* A worker's side of one striding ring: struct queue over the drain loop, with sleep and ending. */
+#ifndef RCAP_CAPTURE_MLX5_RECEIVER_H
+#define RCAP_CAPTURE_MLX5_RECEIVER_H
+
+#include "capture/mlx5/drain.h"
+#include "capture/queue.h"
+
+struct mlx5_receiver {
+	_Alignas(CACHE_LINE) struct queue queue; /* neighbours belong to other workers */
+	struct drain drain;
+
+	const struct card_clock *clock; /* NULL stamps packets when they are read */
+	struct tick_scale scale;
+	uint64_t scale_version, horizon_ns;
+
+	struct ibv_comp_channel *channel; /* does not block */
+	struct mlx5dv_cq cq;
+	uint32_t events;
+
+	atomic_bool stopped; /* set by the control thread once nothing more can arrive */
+	atomic_bool ended;   /* set by the worker once it will read no more */
+};
+
+/* Sets up `queue` and posts the ring. The caller has filled in drain, clock, channel and cq. */
+void mlx5_receiver_start(struct mlx5_receiver *receiver);
+
+#endif

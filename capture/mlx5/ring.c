@@ -1,0 +1,239 @@
+#include "capture/mlx5/ring.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+
+#include "base/memory.h"
+#include "capture/mlx5/receiver.h"
+#include "capture/mlx5/shape.h"
+
+#define RAISE_MEMLOCK \
+	"raise the limit (ulimit -l, or LimitMEMLOCK= in a unit), grant CAP_IPC_LOCK, or lower -B"
+#define SMALLER_BUFFER "use a smaller buffer (-B)"
+
+struct ring {
+	struct mlx5_receiver receiver;
+	struct ibv_cq *cq;
+	struct ibv_wq *wq;
+};
+
+struct mlx5_rings {
+	struct mlx5_device *device;
+	struct mlx5_rings_config config;
+	uint8_t *buffer;
+	size_t buffer_bytes; /* without the slack */
+	struct ibv_mr *mr;
+	struct ring each[];
+};
+
+size_t locked_memory_allowed(void)
+{
+	struct rlimit limit;
+
+	return getrlimit(RLIMIT_MEMLOCK, &limit) ? 0 : (size_t)limit.rlim_cur;
+}
+
+/* For the verbs that pin memory. They need no CAP_NET_RAW: their EPERM means a limit of 0. */
+static int fail_pinning(const struct mlx5_rings *rings, int code, const char *action,
+			struct error *err)
+{
+	size_t needed = rings->config.count * ring_shape_locked_bytes(&rings->config.shape);
+	size_t allowed = locked_memory_allowed();
+	const char *name = rings->device->port.device;
+
+	if (code != ENOMEM && code != EPERM)
+		return mlx5_device_fail(rings->device, code, action, err);
+	if (needed <= allowed)
+		return fail(err, code, SMALLER_BUFFER, "cannot %s on %s", action, name);
+	return fail(
+		err, ENOMEM, RAISE_MEMLOCK,
+		"the rings of %s need %zu bytes of locked memory, and RLIMIT_MEMLOCK allows %zu",
+		name, needed, allowed);
+}
+
+static int pin_buffer(struct mlx5_rings *rings, struct error *err)
+{
+	rings->buffer_bytes = rings->config.count * ring_shape_bytes(&rings->config.shape);
+	rings->buffer = memory_map(rings->buffer_bytes + PACKET_SLACK, rings->config.numa_node);
+	if (!rings->buffer)
+		return fail(err, errno, SMALLER_BUFFER, "cannot allocate %zu KiB for the rings",
+			    rings->buffer_bytes / KIB);
+	rings->mr = ibv_reg_mr(rings->device->pd, rings->buffer, rings->buffer_bytes,
+			       IBV_ACCESS_LOCAL_WRITE);
+	return rings->mr ? 0 : fail_pinning(rings, errno, "register the buffer", err);
+}
+
+static int create_cq(struct mlx5_rings *rings, unsigned index, struct error *err)
+{
+	struct ibv_context *context = rings->device->context;
+	struct ring *ring = &rings->each[index];
+	struct ibv_cq_init_attr_ex attr = {
+		.cqe = ring_shape_strides(&rings->config.shape) - 1, /* libmlx5 adds one */
+		.comp_vector = index % (unsigned)MAX(context->num_comp_vectors, 1),
+		.wc_flags = rings->config.clock ? IBV_WC_EX_WITH_COMPLETION_TIMESTAMP : 0,
+	};
+	/* Stated, or MLX5_CQE_SIZE in the environment would decide. */
+	struct mlx5dv_cq_init_attr direct = {
+		.comp_mask = MLX5DV_CQ_INIT_ATTR_MASK_CQE_SIZE,
+		.cqe_size = sizeof(struct mlx5_cqe64),
+	};
+	struct ibv_cq_ex *cq;
+
+	attr.channel = ring->receiver.channel = ibv_create_comp_channel(context);
+	if (!attr.channel)
+		return mlx5_device_fail(rings->device, errno, "create a completion channel", err);
+	if (mlx5_device_unblock(rings->device, attr.channel->fd, err))
+		return -1;
+	cq = mlx5dv_create_cq(context, &attr, &direct);
+	if (!cq)
+		return fail_pinning(rings, errno, "create a completion queue", err);
+	ring->cq = ibv_cq_ex_to_cq(cq);
+	return 0;
+}
+
+static int create_wq(struct mlx5_rings *rings, unsigned index, struct error *err)
+{
+	const struct ring_shape *shape = &rings->config.shape;
+	struct ring *ring = &rings->each[index];
+	struct ibv_wq_init_attr attr = {
+		.wq_type = IBV_WQT_RQ,
+		.max_wr = UINT32_C(1) << shape->log_wqes,
+		.max_sge = 1,
+		.pd = rings->device->pd,
+		.cq = ring->cq,
+	};
+	struct mlx5dv_wq_init_attr direct = {
+		.comp_mask = MLX5DV_WQ_INIT_ATTR_MASK_STRIDING_RQ,
+		.striding_rq_attrs.single_stride_log_num_of_bytes = shape->log_stride_bytes,
+		.striding_rq_attrs.single_wqe_log_num_of_strides = shape->log_strides,
+	};
+	struct ibv_wq_attr ready = { .attr_mask = IBV_WQ_ATTR_STATE, .wq_state = IBV_WQS_RDY };
+	int code;
+
+	ring->wq = mlx5dv_create_wq(rings->device->context, &attr, &direct);
+	if (!ring->wq)
+		return fail_pinning(rings, errno, "create a striding receive queue", err);
+	/* This zeroes the doorbell record, so it comes before posting. */
+	code = ibv_modify_wq(ring->wq, &ready);
+	return code ? mlx5_device_fail(rings->device, code, "start a receive queue", err) : 0;
+}
+
+/* ibv_post_wq_recv() puts the data segment where a striding WQE has its unused link. */
+static void write_wqes(struct mlx5_mprq_wqe *wqes, const struct drain *drain, uint32_t lkey)
+{
+	uint32_t wqe_bytes = UINT32_C(1)
+			     << (drain->shape.log_strides + drain->shape.log_stride_bytes);
+
+	for (size_t i = 0; i < (size_t)1 << drain->shape.log_wqes; i++) {
+		memset(&wqes[i].nseg, 0, sizeof(wqes[i].nseg));
+		mlx5dv_set_data_seg(&wqes[i].dseg, wqe_bytes, lkey,
+				    (uintptr_t)(drain->buffer + i * wqe_bytes));
+	}
+}
+
+/* From here on the rings' memory is ours, and the library must not poll or post. */
+static int take_over(struct mlx5_rings *rings, unsigned index, struct error *err)
+{
+	const struct ring_shape *shape = &rings->config.shape;
+	struct ring *ring = &rings->each[index];
+	struct mlx5_receiver *receiver = &ring->receiver;
+	struct mlx5dv_rwq rwq = { 0 };
+	struct mlx5dv_obj objects = { .cq = { ring->cq, &receiver->cq },
+				      .rwq = { ring->wq, &rwq } };
+	int code = mlx5dv_init_obj(&objects, MLX5DV_OBJ_CQ | MLX5DV_OBJ_RWQ);
+
+	if (code)
+		return mlx5_device_fail(rings->device, code, "map a receive queue", err);
+	if (rwq.stride != sizeof(struct mlx5_mprq_wqe) || rwq.wqe_cnt != 1U << shape->log_wqes ||
+	    receiver->cq.cqe_cnt != ring_shape_strides(shape))
+		return fail(
+			err, 0, "unset MLX5_RWQ_SIGNATURE, or " MLX5_USE_KERNEL,
+			"libmlx5 made another ring than was asked: %u WQEs of %u bytes, %u CQEs",
+			rwq.wqe_cnt, rwq.stride, receiver->cq.cqe_cnt);
+
+	receiver->clock = rings->config.clock;
+	receiver->drain.shape = *shape;
+	receiver->drain.buffer = rings->buffer + index * ring_shape_bytes(shape);
+	receiver->drain.cqes = receiver->cq.buf;
+	receiver->drain.cq_record = receiver->cq.dbrec;
+	receiver->drain.rq_record = &rwq.dbrec[MLX5_RCV_DBR];
+	receiver->drain.link = rings->config.link;
+	write_wqes(rwq.buf, &receiver->drain, rings->mr->lkey);
+	mlx5_receiver_start(receiver);
+	return 0;
+}
+
+struct mlx5_rings *mlx5_rings_open(struct mlx5_device *device,
+				   const struct mlx5_rings_config *config, struct error *err)
+{
+	size_t bytes = sizeof(struct mlx5_rings) + config->count * sizeof(struct ring);
+	struct mlx5_rings *rings = aligned_alloc(CACHE_LINE, bytes);
+
+	if (!rings) {
+		fail(err, errno, NULL, "cannot allocate the rings");
+		return NULL;
+	}
+	memset(rings, 0, bytes);
+	rings->device = device;
+	rings->config = *config;
+	if (pin_buffer(rings, err))
+		goto undo;
+	for (unsigned i = 0; i < config->count; i++)
+		if (create_cq(rings, i, err) || create_wq(rings, i, err) ||
+		    take_over(rings, i, err))
+			goto undo;
+	return rings;
+undo:
+	mlx5_rings_close(rings);
+	return NULL;
+}
+
+void mlx5_rings_close(struct mlx5_rings *rings)
+{
+	if (!rings)
+		return;
+	for (struct ring *ring = rings->each; ring < rings->each + rings->config.count; ring++) {
+		if (ring->wq)
+			ibv_destroy_wq(ring->wq);
+		if (ring->cq)
+			ibv_destroy_cq(ring->cq);
+		if (ring->receiver.channel)
+			ibv_destroy_comp_channel(ring->receiver.channel);
+	}
+	/* Last, when the card has no way left to write to it. */
+	if (rings->mr)
+		ibv_dereg_mr(rings->mr);
+	memory_unmap(rings->buffer, rings->buffer_bytes + PACKET_SLACK);
+	free(rings);
+}
+
+struct queue *mlx5_rings_queue(struct mlx5_rings *rings, unsigned index)
+{
+	return &rings->each[index].receiver.queue;
+}
+
+struct ibv_wq *mlx5_rings_wq(const struct mlx5_rings *rings, unsigned index)
+{
+	return rings->each[index].wq;
+}
+
+void mlx5_rings_stop(struct mlx5_rings *rings)
+{
+	for (unsigned i = 0; i < rings->config.count; i++)
+		atomic_store(&rings->each[i].receiver.stopped, true);
+}
+
+uint64_t mlx5_rings_count_received(const struct mlx5_rings *rings)
+{
+	uint64_t packets = 0;
+
+	for (unsigned i = 0; i < rings->config.count; i++) {
+		const struct mlx5_receiver *receiver = &rings->each[i].receiver;
+
+		packets += atomic_load(&receiver->ended) ? drain_count_released(&receiver->drain)
+							 : drain_count_delivered(&receiver->drain);
+	}
+	return packets;
+}

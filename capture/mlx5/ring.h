@@ -1,0 +1,41 @@
+/* The striding receive queues, one for each worker, over one pinned buffer. */
+#ifndef RCAP_CAPTURE_MLX5_RING_H
+#define RCAP_CAPTURE_MLX5_RING_H
+
+#include "capture/mlx5/device.h"
+#include "capture/mlx5/drain.h"
+#include "capture/queue.h"
+
+/* All of these are for the control thread; a worker uses only its struct queue. */
+struct mlx5_rings;
+
+struct mlx5_rings_config {
+	unsigned count;
+	struct ring_shape shape;
+	int numa_node;
+	uint16_t link;
+	const struct card_clock *clock; /* borrowed; NULL stamps packets when they are read */
+};
+
+/* Every WQE is posted on return. The code is ENOMEM if memory, or locked memory, ran short. */
+struct mlx5_rings *mlx5_rings_open(struct mlx5_device *device,
+				   const struct mlx5_rings_config *config, struct error *err);
+/* Once no table refers to them. Accepts NULL. */
+void mlx5_rings_close(struct mlx5_rings *rings);
+
+struct queue *mlx5_rings_queue(struct mlx5_rings *rings, unsigned index);
+struct ibv_wq *mlx5_rings_wq(const struct mlx5_rings *rings, unsigned index);
+
+/* Once nothing more can arrive: each queue ends when it is next empty. */
+void mlx5_rings_stop(struct mlx5_rings *rings);
+
+/*
+ * The packets that reached the rings before this call. It may be too high while a queue is in use;
+ * once they have all ended it is just what the workers got.
+ */
+uint64_t mlx5_rings_count_received(const struct mlx5_rings *rings);
+
+/* RLIMIT_MEMLOCK, which binds a process without CAP_IPC_LOCK. */
+size_t locked_memory_allowed(void);
+
+#endif

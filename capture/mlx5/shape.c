@@ -1,0 +1,53 @@
+#include "capture/mlx5/shape.h"
+
+#include <unistd.h>
+
+enum {
+	/* Smaller strides waste less of the buffer, but each costs 64 bytes of CQ. */
+	LOG_STRIDE_BYTES = 8,
+	/* The card gets nothing back until a whole WQE is read, so there should be many. */
+	LOG_WQES = 5,
+	LOG_WQES_MIN = 2,
+	LOG_WQES_MAX = 13,
+	LOG_WQE_BYTES_MIN = 14, /* holds the largest frame */
+	LOG_STRIDES_MAX = 12,
+};
+
+static int log2_floor(uint64_t value)
+{
+	return 63 - __builtin_clzll(value | 1);
+}
+
+static int clamp(int value, int low, int high)
+{
+	return MAX(low, MIN(value, high));
+}
+
+struct ring_shape ring_shape_choose(size_t bytes, const struct mlx5dv_striding_rq_caps *caps,
+				    uint32_t max_cqe)
+{
+	int strides_min = (int)caps->min_single_wqe_log_num_of_strides;
+	int strides_max = MIN((int)caps->max_single_wqe_log_num_of_strides, LOG_STRIDES_MAX);
+	int ring = log2_floor(bytes), cq_max = log2_floor((uint64_t)max_cqe + 1);
+	int stride_bytes, strides, wqes;
+
+	/* A tiny ring needs small strides to make enough WQEs; a huge one, large to fit its CQ. */
+	stride_bytes = clamp(LOG_STRIDE_BYTES, ring - cq_max, ring - LOG_WQES_MIN - strides_min);
+	stride_bytes = clamp(stride_bytes, (int)caps->min_single_stride_log_num_of_bytes,
+			     (int)caps->max_single_stride_log_num_of_bytes);
+	strides = MAX(ring - LOG_WQES, LOG_WQE_BYTES_MIN) - stride_bytes;
+	strides = clamp(strides, strides_min, strides_max);
+	wqes = clamp(ring - strides - stride_bytes, LOG_WQES_MIN,
+		     MIN(LOG_WQES_MAX, cq_max - strides));
+	return (struct ring_shape){ (unsigned)wqes, (unsigned)strides, (unsigned)stride_bytes };
+}
+
+size_t ring_shape_locked_bytes(const struct ring_shape *shape)
+{
+	size_t page = (size_t)sysconf(_SC_PAGESIZE);
+	size_t cq = ring_shape_strides(shape) * sizeof(struct mlx5_cqe64);
+	size_t wqes = sizeof(struct mlx5_mprq_wqe) << shape->log_wqes;
+
+	/* The last page holds the doorbell records. */
+	return ring_shape_bytes(shape) + ROUND_UP(cq, page) + ROUND_UP(wqes, page) + page;
+}

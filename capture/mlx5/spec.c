@@ -1,0 +1,101 @@
+#include "capture/mlx5/spec.h"
+
+#include <net/ethernet.h>
+#include <netinet/in.h>
+
+#include "base/bytes.h"
+
+static void append(struct flow_request *request, const void *spec, uint16_t size)
+{
+	memcpy(request->specs + (request->attr.size - sizeof(request->attr)), spec, size);
+	request->attr.size += size;
+	request->attr.num_of_specs++;
+}
+
+/* vlan_tag stays unmasked, which matches tagged and untagged frames alike. */
+static void fill_ethernet(struct ibv_flow_eth_filter *filter, const struct match_fields *fields)
+{
+	memcpy(filter->dst_mac, fields->dst_mac, sizeof(filter->dst_mac));
+	memcpy(filter->src_mac, fields->src_mac, sizeof(filter->src_mac));
+	filter->ether_type = htobe16(fields->ethertype);
+}
+
+static void fill_ipv4(struct ibv_flow_ipv4_ext_filter *filter, const struct match_fields *fields)
+{
+	filter->src_ip = load32(fields->src_ip);
+	filter->dst_ip = load32(fields->dst_ip);
+	filter->proto = fields->protocol;
+}
+
+static void fill_ipv6(struct ibv_flow_ipv6_filter *filter, const struct match_fields *fields)
+{
+	memcpy(filter->src_ip, fields->src_ip, sizeof(filter->src_ip));
+	memcpy(filter->dst_ip, fields->dst_ip, sizeof(filter->dst_ip));
+	filter->next_hdr = fields->protocol;
+}
+
+static void fill_ports(struct ibv_flow_tcp_udp_filter *filter, const struct match_fields *fields)
+{
+	filter->src_port = htobe16(fields->src_port);
+	filter->dst_port = htobe16(fields->dst_port);
+}
+
+/* Padding is zeroed too, since the kernel takes any bit that it does not know for a request. */
+static void begin(struct ibv_flow_spec *spec, enum ibv_flow_spec_type type, uint16_t size)
+{
+	memset(spec, 0, sizeof(*spec));
+	spec->hdr.type = type;
+	spec->hdr.size = size;
+}
+
+static void append_headers(struct flow_request *request, const struct match *rule)
+{
+	struct ibv_flow_spec spec;
+
+	begin(&spec, IBV_FLOW_SPEC_ETH, sizeof(spec.eth));
+	fill_ethernet(&spec.eth.val, &rule->value);
+	fill_ethernet(&spec.eth.mask, &rule->mask);
+	append(request, &spec, spec.hdr.size);
+
+	if (rule->value.ethertype == ETHERTYPE_IP) {
+		begin(&spec, IBV_FLOW_SPEC_IPV4_EXT, sizeof(spec.ipv4_ext));
+		fill_ipv4(&spec.ipv4_ext.val, &rule->value);
+		fill_ipv4(&spec.ipv4_ext.mask, &rule->mask);
+		append(request, &spec, spec.hdr.size);
+	} else if (rule->value.ethertype == ETHERTYPE_IPV6) {
+		begin(&spec, IBV_FLOW_SPEC_IPV6, sizeof(spec.ipv6));
+		fill_ipv6(&spec.ipv6.val, &rule->value);
+		fill_ipv6(&spec.ipv6.mask, &rule->mask);
+		append(request, &spec, spec.hdr.size);
+	}
+
+	/* Only where it is needed, since a rule with this spec misses fragments. */
+	if (rule->mask.src_port || rule->mask.dst_port) {
+		begin(&spec,
+		      rule->value.protocol == IPPROTO_TCP ? IBV_FLOW_SPEC_TCP : IBV_FLOW_SPEC_UDP,
+		      sizeof(spec.tcp_udp));
+		fill_ports(&spec.tcp_udp.val, &rule->value);
+		fill_ports(&spec.tcp_udp.mask, &rule->mask);
+		append(request, &spec, spec.hdr.size);
+	}
+}
+
+void flow_request_build(struct flow_request *request, const struct match *rule, uint8_t port,
+			uint16_t priority, struct ibv_counters *counters)
+{
+	memset(request, 0, sizeof(*request));
+	request->attr.type = IBV_FLOW_ATTR_NORMAL;
+	request->attr.size = sizeof(request->attr);
+	request->attr.priority = priority;
+	request->attr.port = port;
+	request->attr.flags = IBV_FLOW_ATTR_FLAGS_DONT_TRAP;
+	append_headers(request, rule);
+
+	if (counters) {
+		struct ibv_flow_spec spec;
+
+		begin(&spec, IBV_FLOW_SPEC_ACTION_COUNT, sizeof(spec.flow_count));
+		spec.flow_count.counters = counters;
+		append(request, &spec, spec.hdr.size);
+	}
+}
