@@ -1,0 +1,153 @@
+/* The parts of the mlx5 source that need no device: ring shapes, rules, priorities, the socket. */
+#include <net/ethernet.h>
+#include <netinet/in.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/bytes.h"
+#include "capture/mlx5/priority.h"
+#include "capture/mlx5/remainder.h"
+#include "capture/mlx5/shape.h"
+#include "capture/mlx5/spec.h"
+
+/* Last, because it has a macro named fail. */
+#include <cmocka.h>
+
+enum { MAX_CQE = (1 << 22) - 1 };
+
+static struct match udp_to_5201 = {
+	.value = { .ethertype = ETHERTYPE_IP, .protocol = IPPROTO_UDP, .dst_port = 5201 },
+	.mask = { .ethertype = 0xffff, .protocol = 0xff, .dst_port = 0xffff },
+};
+
+static void test_every_size_gets_a_shape_that_the_card_allows(void **state)
+{
+	static const struct mlx5dv_striding_rq_caps cards[] = { { 6, 13, 9, 16, 0 },
+								{ 6, 13, 3, 16, 0 } };
+
+	(void)state;
+	for (size_t i = 0; i < ARRAY_SIZE(cards); i++) {
+		for (size_t bytes = 1; bytes < 4096 * MIB; bytes += bytes / 3 + 1) {
+			struct ring_shape shape = ring_shape_choose(bytes, &cards[i], MAX_CQE);
+
+			assert_in_range(shape.log_stride_bytes, 6, 13);
+			/* A filler's strides must fit their 14 bits. */
+			assert_in_range(shape.log_strides,
+					cards[i].min_single_wqe_log_num_of_strides, 13);
+			assert_true(shape.log_strides + shape.log_stride_bytes >= 14);
+			assert_in_range(shape.log_wqes, 2, 15);
+			assert_true(ring_shape_strides(&shape) - 1 <= MAX_CQE);
+			assert_in_range(ring_shape_bytes(&shape), bytes / 2 + 1,
+					MAX(bytes, 128 * KIB));
+		}
+	}
+}
+
+static void test_port_rule_copies_and_is_laid_out_unpadded(void **state)
+{
+	struct flow_request request;
+	struct ibv_counters counters;
+	const uint8_t *ip = request.specs + 40, *udp = ip + 32, *count = udp + 16;
+
+	(void)state;
+	flow_request_build(&request, &udp_to_5201, 2, 5, &counters);
+	assert_int_equal(request.specs - (uint8_t *)&request, 20);
+	assert_int_equal(request.attr.flags, IBV_FLOW_ATTR_FLAGS_DONT_TRAP);
+	assert_int_equal(request.attr.port, 2);
+	assert_int_equal(request.attr.priority, 5);
+	assert_int_equal(request.attr.num_of_specs, 4);
+	assert_int_equal(load32(ip), IBV_FLOW_SPEC_IPV4_EXT);
+	assert_int_equal(load32(udp), IBV_FLOW_SPEC_UDP);
+	assert_int_equal(load_be16(udp + offsetof(struct ibv_flow_spec_tcp_udp, val.dst_port)),
+			 5201);
+	assert_int_equal(load32(count), IBV_FLOW_SPEC_ACTION_COUNT);
+	assert_int_equal(load64(count + 8), (uintptr_t)&counters);
+}
+
+static void test_rule_without_ports_has_no_transport_spec(void **state)
+{
+	struct match any_udp = udp_to_5201;
+	struct flow_request request;
+
+	(void)state;
+	any_udp.value.dst_port = any_udp.mask.dst_port = 0;
+	flow_request_build(&request, &any_udp, 1, 0, NULL);
+	assert_int_equal(request.attr.num_of_specs, 2);
+	assert_int_equal(request.specs[40 + offsetof(struct ibv_flow_spec_ipv4_ext, val.proto)],
+			 IPPROTO_UDP);
+}
+
+static void test_priorities_are_exclusive_until_closed(void **state)
+{
+	int claims[FLOW_PRIORITIES];
+	uint16_t priority;
+	struct error err;
+	char device[32];
+
+	(void)state;
+	snprintf(device, sizeof(device), "test_%d", getpid());
+	for (int i = 0; i < FLOW_PRIORITIES; i++) {
+		claims[i] = priority_claim(device, &priority, &err);
+		assert_true(claims[i] >= 0);
+		assert_int_equal(priority, i);
+	}
+	assert_int_equal(priority_claim(device, &priority, &err), -1);
+	assert_non_null(strstr(err.what, "all 16 flow priorities"));
+	close(claims[3]);
+	claims[3] = priority_claim(device, &priority, &err);
+	assert_int_equal(priority, 3);
+	for (int i = 0; i < FLOW_PRIORITIES; i++)
+		close(claims[i]);
+}
+
+/* A datagram received, the same one sent, and its first fragment received; stamped 0, 1 and 2. */
+static enum receive_result receive_three(struct queue *queue, struct batch *batch,
+					 struct error *err)
+{
+	static const uint8_t whole[60 + PACKET_SLACK] = {
+		[12] = 0x08, [14] = 0x45, [17] = 46, [23] = IPPROTO_UDP, [36] = 0x14, [37] = 0x51
+	};
+	static uint8_t fragment[sizeof(whole)];
+
+	(void)queue;
+	(void)err;
+	memcpy(fragment, whole, sizeof(whole));
+	fragment[20] = 0x20;
+	batch->count = 3;
+	batch->packets[0] = (struct packet){ whole, 0, 60, 60, 0, DIRECTION_IN };
+	batch->packets[1] = (struct packet){ whole, 1, 60, 60, 0, DIRECTION_OUT };
+	batch->packets[2] = (struct packet){ fragment, 2, 60, 60, 0, DIRECTION_IN };
+	return RECEIVE_MORE;
+}
+
+static void test_socket_keeps_only_what_no_rule_delivers(void **state)
+{
+	struct queue socket = { .ops = &(struct queue_ops){ .receive = receive_three } };
+	struct installed_rules installed = { &udp_to_5201, 1 };
+	struct remainder_queue remainder;
+	struct batch batch;
+	struct error err;
+
+	(void)state;
+	remainder_queue_init(&remainder, &socket, &installed);
+	assert_int_equal(remainder.queue.ops->receive(&remainder.queue, &batch, &err),
+			 RECEIVE_MORE);
+	assert_int_equal(batch.count, 2);
+	assert_int_equal(batch.packets[0].time_ns, 1);
+	assert_int_equal(batch.packets[1].time_ns, 2);
+}
+
+int main(void)
+{
+	static const struct CMUnitTest tests[] = {
+		cmocka_unit_test(test_every_size_gets_a_shape_that_the_card_allows),
+		cmocka_unit_test(test_port_rule_copies_and_is_laid_out_unpadded),
+		cmocka_unit_test(test_rule_without_ports_has_no_transport_spec),
+		cmocka_unit_test(test_priorities_are_exclusive_until_closed),
+		cmocka_unit_test(test_socket_keeps_only_what_no_rule_delivers),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
