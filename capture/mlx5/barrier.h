@@ -6,9 +6,13 @@
 #define RCAP_CAPTURE_MLX5_BARRIER_H
 
 #if defined(__x86_64__)
-#define DMA_BARRIER(x86_64, aarch64) __asm__ volatile(x86_64 ::: "memory")
+#define FENCE_READS "lfence"
+#define FENCE_MEMORY "" /* x86-64 never moves a store before an earlier access */
+#define FENCE_WRITES "sfence"
 #elif defined(__aarch64__)
-#define DMA_BARRIER(x86_64, aarch64) __asm__ volatile(aarch64 ::: "memory")
+#define FENCE_READS "dmb oshld"
+#define FENCE_MEMORY "dmb osh"
+#define FENCE_WRITES "dsb st"
 #else
 #error "the mlx5 source has DMA barriers for x86-64 and aarch64 only"
 #endif
@@ -16,19 +20,19 @@
 /* Between seeing that a CQE is ours and reading the rest of it, or its packet. */
 static inline void barrier_after_ownership(void)
 {
-	DMA_BARRIER("lfence", "dmb oshld");
+	__asm__ volatile(FENCE_READS ::: "memory");
 }
 
 /* Between our reads and writes of the rings and the doorbell record that hands them over. */
 static inline void barrier_before_record(void)
 {
-	DMA_BARRIER("", "dmb osh");
+	__asm__ volatile(FENCE_MEMORY ::: "memory");
 }
 
 /* On each side of a store to the card's registers, which may be write-combining. */
 static inline void barrier_around_register(void)
 {
-	DMA_BARRIER("sfence", "dsb st");
+	__asm__ volatile(FENCE_WRITES ::: "memory");
 }
 
 #endif

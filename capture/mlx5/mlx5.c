@@ -169,18 +169,18 @@ static void mlx5_close(struct source *source)
 	free(mlx5);
 }
 
-static size_t buffer_bytes(const struct live_config *config)
+static size_t bytes_per_worker(const struct live_config *config)
 {
 	if (config->buffer_bytes)
-		return config->buffer_bytes;
-	return MIN(config->workers * DEFAULT_BYTES_PER_WORKER, DEFAULT_BYTES_MAX);
+		return config->buffer_bytes / config->workers;
+	return MIN(DEFAULT_BYTES_PER_WORKER, DEFAULT_BYTES_MAX / config->workers);
 }
 
 static int open_sockets(struct mlx5_source *mlx5, struct error *err)
 {
 	struct live_config config = mlx5->config;
 
-	config.buffer_bytes = buffer_bytes(&config);
+	config.buffer_bytes = config.workers * bytes_per_worker(&config);
 	if (config.direction != DIRECTION_OUT)
 		config.buffer_bytes = MAX(config.buffer_bytes / 3, 1);
 	mlx5->sockets = kernel_source_open(&config, err);
@@ -241,10 +241,10 @@ static void open_rings_within_limit(struct mlx5_source *mlx5, struct mlx5_rings_
 static int open_rings(struct mlx5_source *mlx5, struct error *err)
 {
 	const struct live_config *config = &mlx5->config;
-	size_t bytes = buffer_bytes(config);
+	size_t share = bytes_per_worker(config);
 	struct mlx5_rings_config rings = {
 		.count = config->workers,
-		.shape = choose_shape(&mlx5->device, (bytes - bytes / 3) / config->workers),
+		.shape = choose_shape(&mlx5->device, share - share / 3),
 		.numa_node = config->interface.numa_node,
 		.link = config->link,
 	};

@@ -191,7 +191,7 @@ static int twin_read(const struct card *card, struct batch *batch)
 
 static int read_beside_twin(struct card *card, struct batch *batch)
 {
-	struct batch expected;
+	struct batch expected = { 0 };
 	struct error err;
 	int taken = twin_read(card, &expected);
 
