@@ -110,14 +110,15 @@ tools: $(TEST_TOOLS)
 unit-tests: $(UNIT_TESTS)
 
 # A sanitizer build holds an instrumented rcap, and borrows the plain model and tools.
-asan: SANITIZED = SANITIZE=address,undefined unit-tests
-tsan: SANITIZED = SANITIZE=thread
-asan tsan: $B/nicsim tools
+asan tsan: %: instrument-% $B/nicsim tools
 	@mkdir -p $B/$@/tests
 	@ln -sfn ../nicsim $B/$@/nicsim
 	@ln -sfn ../../tests/tools $B/$@/tests/tools
 	@ln -sfn ../../tests/nicsim $B/$@/tests/nicsim
-	$(MAKE) B=$B/$@ $B/$@/rcap $(SANITIZED)
+instrument-asan:
+	$(MAKE) B=$B/asan SANITIZE=address,undefined $B/asan/rcap unit-tests
+instrument-tsan:
+	$(MAKE) B=$B/tsan SANITIZE=thread $B/tsan/rcap
 
 # Linting
 
@@ -153,5 +154,6 @@ lint-tidy/%:
 	clang-tidy --quiet $* -- $(LINT_FLAGS) -fno-caret-diagnostics
 
 .DELETE_ON_ERROR:
-.PHONY: all install clean demo bench test tools unit-tests asan tsan
+.PHONY: all install clean demo bench test tools unit-tests
+.PHONY: asan tsan instrument-asan instrument-tsan
 .PHONY: lint lint-all lint-format lint-layers lint-shell lint-python

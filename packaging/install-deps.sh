@@ -12,8 +12,12 @@ apt_packages() {
 	build) echo make gcc libc6-dev libibverbs-dev libpcap0.8-dev libcap-ng-dev libjansson-dev \
 		libzstd-dev zlib1g-dev ;;
 	demo) echo iproute2 ethtool iperf3 tcpdump ;;
-	test) echo libcmocka-dev python3-pytest python3-pytest-xdist iproute2 ethtool procps \
-		iperf3 tcpdump tshark ibverbs-utils perftest ;;
+	test)
+		echo libcmocka-dev python3-pytest python3-pytest-xdist iproute2 ethtool procps \
+			iperf3 tcpdump tshark ibverbs-utils perftest
+		# Before Debian 12, fincore is in util-linux and this package does not exist.
+		command -v fincore >/dev/null || echo util-linux-extra
+		;;
 	lint) echo clang clang-format clang-tidy shellcheck python3-flake8 libcmocka-dev ;;
 	bench) echo python3 iproute2 procps tcpdump netsniff-ng ;;
 	esac
@@ -80,7 +84,7 @@ fi
 
 wanted=()
 for purpose; do
-	read -ra packages <<<"$("${manager:-apt}_packages" "$purpose")"
+	read -ra packages <<<"$("${manager:-apt}_packages" "$purpose" | tr '\n' ' ')"
 	((${#packages[@]})) || usage
 	for package in "${packages[@]}"; do
 		[[ " ${wanted[*]} " == *" $package "* ]] || wanted+=("$package")
