@@ -5,7 +5,6 @@
  */
 #include "capture/mlx5/clock.h"
 
-#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -55,9 +54,7 @@ bool clock_pair_measure(struct clock_pair *pair, bool (*read_ticks)(void *, uint
 			return false;
 		ended_ns = clock_steady_ns();
 		/* Only a change proves that a value is fresh: it came since the last read began. */
-		if (ticks == previous)
-			sched_yield();
-		else if (ended_ns - previous_began_ns < pair->doubt_ns)
+		if (ticks != previous && ended_ns - previous_began_ns < pair->doubt_ns)
 			*pair = (struct clock_pair){ ticks, ended_ns, ended_ns - previous_began_ns,
 						     0 };
 		if (readings >= READINGS_MIN &&

@@ -22,7 +22,7 @@ enum {
 	SETTLE_NS = 1000000,
 	/* How long a pairing may wait for a good reading of the card's clock. */
 	FIRST_PAIRING_NS = 100000000,
-	PAIRING_NS = 100000,
+	PAIRING_NS = 250000,
 };
 
 struct mlx5_source {
