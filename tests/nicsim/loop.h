@@ -1,0 +1,10 @@
+/* The model's life: it moves frames and serves commands until COMMAND ends. */
+#ifndef NICSIM_LOOP_H
+#define NICSIM_LOOP_H
+
+#include "control.h"
+
+/* Passes the signals of signal_fd on to the child. Returns the child's wait status. */
+int loop_run(struct control *control, int signal_fd, pid_t child);
+
+#endif

@@ -1,0 +1,33 @@
+/* The host's interface: a TAP device, which goes away with this process. */
+#ifndef NICSIM_NETDEV_H
+#define NICSIM_NETDEV_H
+
+#include <linux/if_ether.h>
+#include <net/if.h>
+
+#include "frames.h"
+
+struct netdev {
+	int fd;
+	int changes_fd; /* readable when netdev_refresh() is due */
+	int flags_fd;
+	uint64_t lost; /* by the model itself, in either direction */
+	bool is_up, is_promiscuous;
+	unsigned mtu;
+	uint8_t mac[ETH_ALEN];
+};
+
+/* With tso, the host leaves segmenting and checksums to the model. */
+void netdev_create(struct netdev *netdev, const char *name, bool tso);
+
+/* Starts following its settings. Needs this network namespace's sysfs. */
+void netdev_watch(struct netdev *netdev, const char *name);
+void netdev_refresh(struct netdev *netdev);
+
+/* Adds some of the frames that the host has sent, if there are any. */
+void netdev_collect(struct netdev *netdev, struct frames *out);
+
+/* Gives all of them to the host, and removes them. */
+void netdev_deliver(struct netdev *netdev, struct frames *frames);
+
+#endif

@@ -1,0 +1,225 @@
+#include "nic.h"
+
+#include <string.h>
+#include <sys/param.h>
+
+/* The port's limit leaves room for one tag, whether or not a frame has it. */
+enum { BATCH_FRAMES = 128, FRAME_OVERHEAD_BYTES = ETH_HLEN + 4 };
+
+void nic_init(struct nic *nic)
+{
+	steering_init(&nic->steering);
+	TAILQ_INIT(&nic->contexts);
+	TAILQ_INIT(&nic->cqs);
+	TAILQ_INIT(&nic->rqs);
+}
+
+/* Flows that share an entry give each QP one copy, and each counter one count. */
+static bool qp_comes_again(const struct flow *flow)
+{
+	for (const struct flow *other = flow->sibling; other; other = other->sibling)
+		if (other->rule.qp == flow->rule.qp)
+			return true;
+	return false;
+}
+
+static bool counters_come_again(const struct flow *flow)
+{
+	for (const struct flow *other = flow->sibling; other; other = other->sibling)
+		if (other->rule.counters == flow->rule.counters)
+			return true;
+	return false;
+}
+
+static size_t deliveries_plan(struct nic *nic, const struct verdict *verdict,
+			      const struct frame *frame, const struct fields *fields)
+{
+	size_t count = 0;
+
+	for (unsigned i = 0; i < verdict->count; i++) {
+		for (struct flow *flow = verdict->entries[i]->flows; flow; flow = flow->sibling) {
+			struct delivery *delivery;
+
+			if (flow->rule.drops || qp_comes_again(flow))
+				continue;
+			nic->deliveries = grow(nic->deliveries, &nic->delivery_capacity, count + 1,
+					       sizeof(*delivery));
+			delivery = &nic->deliveries[count++];
+			delivery->arrival = (struct arrival){ .data = frame->data,
+							      .length = frame->length,
+							      .fields = fields,
+							      .tag = flow->rule.tag };
+			delivery->rq = qp_choose_queue(flow->rule.qp, &delivery->arrival);
+		}
+	}
+	return count;
+}
+
+static bool deliveries_fit(const struct delivery *deliveries, size_t count)
+{
+	for (size_t i = 0; i < count; i++) {
+		unsigned copies = 0;
+
+		for (size_t other = 0; other < count; other++)
+			copies += deliveries[other].rq == deliveries[i].rq;
+		if (!rq_has_room(deliveries[i].rq, deliveries[i].arrival.length, copies))
+			return false;
+	}
+	return true;
+}
+
+static void hits_count(const struct verdict *verdict, unsigned length)
+{
+	for (unsigned i = 0; i < verdict->count; i++) {
+		for (struct flow *flow = verdict->entries[i]->flows; flow; flow = flow->sibling) {
+			flow->hits++;
+			if (!flow->rule.counters || counters_come_again(flow))
+				continue;
+			flow->rule.counters->values[0]++;
+			flow->rule.counters->values[1] += length;
+		}
+	}
+}
+
+/* False, with nothing done, if the frame has to wait for a WQE. */
+static bool frame_steer(struct nic *nic, const struct frame *frame, bool is_sent, enum fate *fate)
+{
+	struct headers headers;
+	struct verdict verdict;
+	size_t count;
+
+	headers_parse(&headers, frame->data, frame->length);
+	steering_judge(&nic->steering, &headers.fields, is_sent, &verdict);
+	count = deliveries_plan(nic, &verdict, frame, &headers.fields);
+	if (nic->is_lossless && !deliveries_fit(nic->deliveries, count))
+		return false;
+	hits_count(&verdict, frame->length);
+	for (size_t i = 0; i < count; i++)
+		rq_receive(nic->deliveries[i].rq, &nic->deliveries[i].arrival);
+	nic->batch_frames++;
+	*fate = verdict.fate;
+	return true;
+}
+
+static void frame_pass(const struct frame *frame, struct frames *to)
+{
+	memcpy(frames_add(to, frame->length), frame->data, frame->length);
+}
+
+/* The driver's own tables come after all users' rules. */
+static bool host_wants(const struct netdev *netdev, const struct frame *frame)
+{
+	return netdev->is_promiscuous || frame->data[0] & 1 ||
+	       !memcmp(frame->data, netdev->mac, ETH_ALEN);
+}
+
+static bool frame_receive(struct nic *nic, const struct frame *frame)
+{
+	struct port_counters *port = &nic->port;
+	enum fate fate;
+
+	if (!nic->netdev.is_up) {
+		port->down++;
+	} else if (frame->length > nic->netdev.mtu + FRAME_OVERHEAD_BYTES) {
+		port->oversize++;
+	} else if (!frame_steer(nic, frame, false, &fate)) {
+		return false;
+	} else if (fate == FATE_TRAPPED) {
+		port->trapped++;
+	} else if (fate == FATE_DROPPED) {
+		port->dropped++;
+	} else if (!host_wants(&nic->netdev, frame)) {
+		port->foreign++;
+	} else {
+		port->to_host++;
+		frame_pass(frame, &nic->to_host);
+	}
+	port->received++;
+	return true;
+}
+
+static bool frame_send(struct nic *nic, const struct frame *frame)
+{
+	enum fate fate;
+
+	if (!frame_steer(nic, frame, true, &fate))
+		return false;
+	nic->port.sent++;
+	frame_pass(frame, &nic->to_wire);
+	return true;
+}
+
+static uint64_t frames_move(struct nic *nic, struct frames *frames, uint64_t limit,
+			    bool (*move)(struct nic *nic, const struct frame *frame))
+{
+	const struct frame *frame;
+	uint64_t count = 0;
+
+	for (; count < limit && (frame = frames_first(frames)) && move(nic, frame); count++)
+		frames_remove_first(frames);
+	return count;
+}
+
+/* Frames are stamped a tick apart, the last one now, so the CQEs follow their stamps closely. */
+static void completions_publish(struct nic *nic)
+{
+	uint64_t now = clock_read_ticks(&nic->clock);
+	uint64_t first = now - MIN(nic->batch_frames, now - nic->last_stamp_ticks);
+	struct cq *cq;
+
+	TAILQ_FOREACH(cq, &nic->cqs, link)
+	if (cq->pending_count)
+		cq_publish(cq, first, now);
+	nic->last_stamp_ticks = now;
+	nic->batch_frames = 0;
+}
+
+void nic_flush(struct nic *nic)
+{
+	struct rq *rq;
+	struct cq *cq;
+
+	TAILQ_FOREACH(rq, &nic->rqs, link)
+	rq_flush(rq);
+	if (nic->shown_out_of_buffer != nic->out_of_buffer)
+		view_show_out_of_buffer(&nic->view, nic->out_of_buffer);
+	nic->shown_out_of_buffer = nic->out_of_buffer;
+	completions_publish(nic);
+	TAILQ_FOREACH(cq, &nic->cqs, link)
+	cq_notify(cq);
+	wire_send(&nic->wire, &nic->to_wire);
+	netdev_deliver(&nic->netdev, &nic->to_host);
+}
+
+bool nic_fetch(struct nic *nic)
+{
+	if (!frames_first(&nic->from_host))
+		netdev_collect(&nic->netdev, &nic->from_host);
+	if (!nic->is_held && !frames_first(&nic->from_wire))
+		wire_receive(&nic->wire, &nic->from_wire);
+	return frames_first(&nic->from_host) || (!nic->is_held && frames_first(&nic->from_wire));
+}
+
+bool nic_move(struct nic *nic)
+{
+	uint64_t count = frames_move(nic, &nic->from_host, BATCH_FRAMES, frame_send);
+
+	if (!nic->is_held)
+		count += frames_move(nic, &nic->from_wire, BATCH_FRAMES, frame_receive);
+	nic_flush(nic);
+	return count;
+}
+
+uint64_t nic_move_burst(struct nic *nic, uint64_t limit)
+{
+	uint64_t count = 0, moved;
+
+	do {
+		if (!frames_first(&nic->from_wire))
+			wire_receive(&nic->wire, &nic->from_wire);
+		moved = frames_move(nic, &nic->from_wire, limit - count, frame_receive);
+		count += moved;
+	} while (moved);
+	nic_flush(nic);
+	return count;
+}
