@@ -8,11 +8,14 @@
 #include <string.h>
 
 #include "base/bytes.h"
-#include "steer/layout.h"
+#include "steer/derive.h"
+#include "steer/sieve.h"
 #include "steer/wording.h"
 
-/* libpcap's optimizer takes cubic time: seconds at this many terms, a minute at a thousand. */
-enum { OPTIMIZED_TERMS_MAX = 200 };
+/* libpcap's optimizer takes cubic time: seconds at this many terms, far more beyond. */
+enum { OPTIMIZED_TERMS_MAX = 256 };
+
+enum { COVER_CUBES_MAX = 2048 };
 
 #define SHORTEN "shorten it: `net` and `portrange` cover many addresses or ports in one term"
 
@@ -20,6 +23,8 @@ struct filter {
 	struct bpf_program program;
 	uint32_t linktype;
 	struct layout layout;
+	struct cover cover;
+	struct sieve *sieve;
 	uint32_t reach; /* of the program, so without skipped tags */
 	bool accepts_all, skips_tags, shift_trap;
 };
@@ -88,6 +93,26 @@ static int compile_program(struct bpf_program *program, const char *text, bool o
 	return result;
 }
 
+static int analyse_program(struct filter *filter)
+{
+	struct derive_options options = {
+		.layout = filter->layout,
+		.skips_tags = filter->skips_tags,
+		.cubes_max = COVER_CUBES_MAX,
+	};
+	struct cover rejected = { 0 };
+
+	if (derive_reach(&filter->reach, &filter->program) ||
+	    derive_cover(&filter->cover, &filter->program, &options))
+		return -1;
+	options.rejected = true;
+	options.cubes_max = SIEVE_CUBES_MAX;
+	if (!derive_cover(&rejected, &filter->program, &options))
+		filter->sieve = sieve_new(filter->layout, &filter->cover, &rejected);
+	cover_free(&rejected);
+	return filter->sieve ? 0 : -1;
+}
+
 static int filter_init(struct filter *filter, const char *text,
 		       const struct filter_options *options, struct error *err)
 {
@@ -112,7 +137,8 @@ static int filter_init(struct filter *filter, const char *text,
 	filter->skips_tags =
 		filter->layout.has_type && !options->literal_vlan && !wording.names_tags;
 	filter->shift_trap = wording.shift_trap;
-	filter->reach = SNAPLEN_MAX;
+	if (analyse_program(filter))
+		return fail(err, ENOMEM, NULL, "cannot compile the filter");
 	return 0;
 }
 
@@ -137,6 +163,8 @@ void filter_free(struct filter *filter)
 	if (!filter)
 		return;
 	pcap_freecode(&filter->program);
+	cover_free(&filter->cover);
+	free(filter->sieve);
 	free(filter);
 }
 
@@ -191,13 +219,17 @@ static bool judge(const struct filter *filter, const struct packet *packet)
 
 uint64_t filter_select(const struct filter *filter, const struct batch *batch)
 {
-	uint64_t selected = 0;
+	struct sieved sieved;
 
 	if (filter->accepts_all)
 		return batch_mask(batch->count);
-	for (unsigned i = 0; i < batch->count; i++)
-		selected |= (uint64_t)judge(filter, &batch->packets[i]) << i;
-	return selected;
+	sieved = sieve_run(filter->sieve, batch);
+	for (; sieved.undecided; sieved.undecided &= sieved.undecided - 1) {
+		int i = __builtin_ctzll(sieved.undecided);
+
+		sieved.accepted |= (uint64_t)judge(filter, &batch->packets[i]) << i;
+	}
+	return sieved.accepted;
 }
 
 uint32_t filter_reach(const struct filter *filter)
@@ -211,6 +243,11 @@ uint32_t filter_reach(const struct filter *filter)
 uint32_t filter_linktype(const struct filter *filter)
 {
 	return filter->linktype;
+}
+
+const struct cover *filter_cover(const struct filter *filter)
+{
+	return &filter->cover;
 }
 
 bool filter_skips_tags(const struct filter *filter)

@@ -12,12 +12,13 @@
 
 enum {
 	FILTER_BYTES_MAX = 65536,
-	FILTER_TERMS_MAX = 1024, /* tests joined by `and` and `or` */
+	FILTER_TERMS_MAX = 512, /* tests joined by `and` and `or` */
 	FILTER_REACH_TAGS = 8,
 };
 
 struct filter;
 struct bpf_program;
+struct cover;
 
 struct filter_options {
 	uint32_t linktype;
@@ -43,6 +44,9 @@ uint64_t filter_select(const struct filter *filter, const struct batch *batch);
 uint32_t filter_reach(const struct filter *filter);
 
 uint32_t filter_linktype(const struct filter *filter);
+
+/* Holds every packet that the filter accepts. Owned by the filter. */
+const struct cover *filter_cover(const struct filter *filter);
 
 /* Whether packets are judged as if their VLAN tags were not there. */
 bool filter_skips_tags(const struct filter *filter);

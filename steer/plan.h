@@ -7,12 +7,21 @@
 #include "base/match.h"
 #include "steer/filter.h"
 
+enum {
+	PLAN_RULES_MAX = 1024,
+	PLAN_MASKS_MAX = 48,
+	/* net.core.optmem_max is 20 KiB before Linux 6.9. The filter being replaced counts too. */
+	PLAN_SOCKET_MEMORY_BYTES = 19 * 1024,
+};
+
 struct plan_options {
 	/* True: flow rules, and a socket filter for just what they cannot see. False: no rules. */
 	bool mirror;
 	enum direction direction; /* the socket filter passes only this one, exactly */
 	bool loopback_once;	  /* drop the sent copy of what crosses a loopback device */
 	uint32_t snaplen;	  /* the kernel may cut packets to this or the filter's reach */
+	/* What the plan is widened to fit; 0 for the PLAN_ default. */
+	size_t rules_max, masks_max, socket_memory_bytes;
 };
 
 struct plan {
@@ -23,7 +32,9 @@ struct plan {
 
 /*
  * The socket filter is for a SOCK_RAW packet socket if the link type is Ethernet, and for a
- * SOCK_DGRAM one if not. The caller frees the plan, which keeps no pointer to the filter.
+ * SOCK_DGRAM one if not. With `mirror`, the received frames that it passes are whole, and
+ * match_any_delivers() tells which of them the rules deliver too.
+ * The caller frees the plan, which keeps no pointer to the filter.
  */
 int plan_build(struct plan *plan, const struct filter *filter, const struct plan_options *options,
 	       struct error *err);

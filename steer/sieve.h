@@ -1,0 +1,32 @@
+/*
+ * Decides most packets without running the filter's program. It looks at plain IPv4 and IPv6 with
+ * up to two tags: one in an exact cube is accepted, one in no cube is rejected. Every other packet
+ * is left undecided. Immutable once built.
+ */
+#ifndef RCAP_STEER_SIEVE_H
+#define RCAP_STEER_SIEVE_H
+
+#include "base/packet.h"
+#include "steer/cover.h"
+#include "steer/layout.h"
+
+enum { SIEVE_CUBES_MAX = 64 }; /* for each family and depth of tags */
+
+struct sieve;
+
+/* Bit i stands for packet i. No packet is in both. */
+struct sieved {
+	uint64_t accepted, undecided;
+};
+
+/*
+ * Takes the covers of what the filter accepts and of what it rejects, since `not host A` is exact
+ * only in the second. Keeps no pointer. NULL if memory is short. Release it with free().
+ */
+struct sieve *sieve_new(struct layout layout, const struct cover *accepted,
+			const struct cover *rejected);
+
+/* Reads up to PACKET_SLACK bytes past a packet's end. */
+struct sieved sieve_run(const struct sieve *sieve, const struct batch *batch);
+
+#endif
