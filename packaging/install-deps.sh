@@ -11,7 +11,7 @@ apt_packages() {
 	case $1 in
 	build) echo make gcc libc6-dev libibverbs-dev libpcap0.8-dev libcap-ng-dev libjansson-dev \
 		libzstd-dev zlib1g-dev ;;
-	demo) echo iproute2 ethtool iperf3 tcpdump ;;
+	demo) echo iproute2 iperf3 tcpdump ;;
 	test)
 		echo libcmocka-dev python3-pytest python3-pytest-xdist iproute2 ethtool procps \
 			iperf3 tcpdump tshark ibverbs-utils perftest
@@ -27,7 +27,7 @@ dnf_packages() {
 	case $1 in
 	build) echo make gcc glibc-devel findutils rdma-core-devel libpcap-devel libcap-ng-devel \
 		jansson-devel libzstd-devel zlib-devel ;;
-	demo) echo util-linux iproute ethtool iperf3 tcpdump ;;
+	demo) echo util-linux iproute iperf3 tcpdump ;;
 	test) echo libcmocka-devel libasan libubsan libtsan python3-pytest python3-pytest-xdist \
 		util-linux iproute ethtool procps-ng iperf3 tcpdump wireshark-cli \
 		libibverbs-utils perftest ;;

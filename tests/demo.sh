@@ -33,8 +33,6 @@ make_network() {
 	ip netns add near
 	ip netns add far
 	ip -n near link add wire0 type veth peer name far0 netns far
-	# A cable carries whole frames with finished checksums.
-	ip netns exec far ethtool -K far0 tx off tso off gso off >/dev/null
 	ip -n far address add "$FAR/24" dev far0
 	ip -n far link set far0 up
 	ip -n near link set wire0 up
