@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/bytes.h"
+#include "base/macros.h"
 
 enum { TAGS_SEEN_THROUGH = 2, IPV4_BYTES = 20, IPV6_BYTES = 40, EXTENSION_BYTES = 8 };
 
@@ -33,11 +34,9 @@ static void parse_ipv4(struct match *frame, const uint8_t *ip, size_t bytes)
 	size_t header;
 	bool fragment;
 
-	if (bytes < IPV4_BYTES || ip[0] >> 4 != 4)
+	if (bytes < IPV4_BYTES)
 		return;
-	header = (size_t)(ip[0] & 0xf) * 4;
-	if (header < IPV4_BYTES || header > bytes)
-		return;
+	header = MIN((size_t)(ip[0] & 0xf) * 4, bytes);
 	fragment = load_be16(ip + 6) & 0x3fff;
 	parse_addresses(frame, ip + 12, 4);
 	parse_transport(frame, ip[9], ip + header, fragment ? 0 : bytes - header);
@@ -52,23 +51,23 @@ static bool is_extension(uint8_t protocol)
 static void parse_ipv6(struct match *frame, const uint8_t *ip, size_t bytes)
 {
 	size_t at = IPV6_BYTES;
+	bool fragment = false;
 	uint8_t protocol;
 
-	if (bytes < IPV6_BYTES || ip[0] >> 4 != 6)
+	if (bytes < IPV6_BYTES)
 		return;
 	parse_addresses(frame, ip + 8, 16);
-	for (protocol = ip[6]; is_extension(protocol);) {
-		if (at + EXTENSION_BYTES > bytes)
-			return;
-		if (protocol == IPPROTO_FRAGMENT) {
-			parse_transport(frame, ip[at], ip, 0);
-			return;
-		}
-		protocol = ip[at];
-		at += (size_t)(ip[at + 1] + 1) * EXTENSION_BYTES;
+	for (protocol = ip[6]; is_extension(protocol) && at + EXTENSION_BYTES <= bytes;) {
+		const uint8_t *extension = ip + at;
+		bool fragments = protocol == IPPROTO_FRAGMENT;
+
+		protocol = extension[0];
+		fragment |= fragments;
+		if (fragments && load_be16(extension + 2) >> 3)
+			break; /* a later fragment has no more headers */
+		at = MIN(at + (size_t)(fragments ? 1 : extension[1] + 1) * EXTENSION_BYTES, bytes);
 	}
-	if (at <= bytes)
-		parse_transport(frame, protocol, ip + at, bytes - at);
+	parse_transport(frame, protocol, ip + at, fragment ? 0 : bytes - at);
 }
 
 /* Makes the narrowest rule that delivers the frame: it masks each field that an adapter finds. */

@@ -33,6 +33,7 @@ bool match_contains(const struct match *outer, const struct match *inner);
 /*
  * Whether an adapter delivers this Ethernet frame for any of the rules. It looks through two VLAN
  * tags and past IPv6 extension headers, and a rule with ports misses every IP fragment.
+ * It is assumed to go by the EtherType alone, and to check neither IP version nor header length.
  */
 bool match_any_delivers(const struct match *rules, size_t count, const struct packet *packet);
 

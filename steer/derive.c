@@ -13,9 +13,11 @@
 #include "steer/trace.h"
 
 enum {
-	/* Comparisons of two cubes, for one program. Past half of them, covers are kept small. */
-	WORK_MAX = 1 << 25,
-	WORK_TO_WIDEN = 200, /* for each cube */
+	/* Work is counted in comparisons of two cubes. Each step of it halves the size of covers.
+	 */
+	WORK_STEP = 1 << 22,
+	WORK_MAX = 16 * WORK_STEP, /* past this the cover is everything */
+	WORK_TO_WIDEN = 50,	   /* for each cube */
 	THRIFTY_CUBES = 16,
 	LIVE_CUBES_MAX = 1 << 16,
 	CUBES_INSERTED_MAX = 32, /* the larger edge's cubes are compared with this many at most */
@@ -143,9 +145,10 @@ static void release(struct walk *walk, uint32_t pc)
 static void keep_within_bounds(struct walk *walk, struct cover *cover)
 {
 	size_t limit = walk->options->cubes_max;
+	size_t earned =
+		walk->live_cubes > LIVE_CUBES_MAX ? 0 : limit >> MIN(walk->work / WORK_STEP, 16);
 
-	if (walk->work > WORK_MAX / 2 || walk->live_cubes > LIVE_CUBES_MAX)
-		limit = MIN(limit, THRIFTY_CUBES);
+	limit = MIN(limit, MAX(earned, THRIFTY_CUBES));
 	if (cover->count <= limit)
 		return;
 	/* Going well below the limit spares the next branches from widening again. */
@@ -154,14 +157,24 @@ static void keep_within_bounds(struct walk *walk, struct cover *cover)
 	while (cover_widen(cover) && cover->count > limit / 2);
 }
 
+/* The limit may have fallen since the cover was made. */
+static const struct cover *cover_at(struct walk *walk, uint32_t pc)
+{
+	size_t before = walk->covers[pc].count;
+
+	keep_within_bounds(walk, &walk->covers[pc]);
+	walk->live_cubes -= before - walk->covers[pc].count;
+	return &walk->covers[pc];
+}
+
 static int walk_branch(struct walk *walk, const struct step *step, struct cover *result)
 {
-	const struct cover *covers[2] = { &walk->covers[step->next[0]],
-					  &walk->covers[step->next[1]] };
+	const struct cover *covers[2] = { cover_at(walk, step->next[0]),
+					  cover_at(walk, step->next[1]) };
 	int larger = covers[1]->count > covers[0]->count;
 	struct edge edges[2];
 
-	walk->work += (covers[larger]->count + 1) * (covers[!larger]->count + 1) * 2;
+	walk->work += (covers[larger]->count + 1) * (covers[!larger]->count + 1);
 	split(edges, &step->test, walk->family);
 	if (follow_edge(result, edges, covers, larger, true) ||
 	    follow_edge(result, edges, covers, !larger, false))
@@ -180,11 +193,10 @@ static int walk_on(struct walk *walk, uint32_t next, struct cover *result)
 		walk->live_cubes -= result->count;
 		return 0;
 	}
-	walk->work += walk->covers[next].count;
-	if (cover_union(result, &walk->covers[next]))
+	if (cover_union(result, cover_at(walk, next)))
 		return -ENOMEM;
+	walk->work += result->count;
 	release(walk, next);
-	keep_within_bounds(walk, result);
 	return 0;
 }
 

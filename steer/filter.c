@@ -9,18 +9,21 @@
 
 #include "base/bytes.h"
 #include "steer/derive.h"
+#include "steer/loops.h"
 #include "steer/sieve.h"
 #include "steer/wording.h"
 
-/* libpcap's optimizer takes cubic time: seconds at this many terms, far more beyond. */
-enum { OPTIMIZED_TERMS_MAX = 256 };
+/* libpcap's optimizer takes cubic time: seconds at these sizes, and minutes beyond. */
+enum { OPTIMIZED_TERMS_MAX = 256, OPTIMIZED_BYTES_MAX = 16384 };
 
-enum { COVER_CUBES_MAX = 2048 };
+/* What is rejected is only of use to the sieve, and only while it is short and exact. */
+enum { COVER_CUBES_MAX = 2048, REJECTED_CUBES_MAX = 256 };
 
 #define SHORTEN "shorten it: `net` and `portrange` cover many addresses or ports in one term"
 
 struct filter {
 	struct bpf_program program;
+	struct bpf_insn *code; /* the program as it is run */
 	uint32_t linktype;
 	struct layout layout;
 	struct cover cover;
@@ -71,6 +74,8 @@ static int explain_refusal(const char *message, struct error *err)
 			    "ifindex not supported: this link type records no interface");
 	if (strstr(message, "rejects all packets"))
 		return fail(err, 0, "look for an `and` that should be an `or`", "%s", message);
+	if (strstr(message, "memory exhausted"))
+		return fail(err, 0, SHORTEN, "the filter is nested too deeply");
 	/* Before 1.10 libpcap worded this differently. */
 	if (strstr(message, "syntax error"))
 		message = "can't parse filter expression: syntax error";
@@ -106,7 +111,7 @@ static int analyse_program(struct filter *filter)
 	    derive_cover(&filter->cover, &filter->program, &options))
 		return -1;
 	options.rejected = true;
-	options.cubes_max = SIEVE_CUBES_MAX;
+	options.cubes_max = REJECTED_CUBES_MAX;
 	if (!derive_cover(&rejected, &filter->program, &options))
 		filter->sieve = sieve_new(filter->layout, &filter->cover, &rejected);
 	cover_free(&rejected);
@@ -116,10 +121,12 @@ static int analyse_program(struct filter *filter)
 static int filter_init(struct filter *filter, const char *text,
 		       const struct filter_options *options, struct error *err)
 {
+	size_t bytes = strnlen(text, FILTER_BYTES_MAX + 1);
 	const struct bpf_insn *first;
 	struct wording wording;
+	bool optimize;
 
-	if (strnlen(text, FILTER_BYTES_MAX + 1) > FILTER_BYTES_MAX)
+	if (bytes > FILTER_BYTES_MAX)
 		return fail(err, 0, SHORTEN, "the filter is longer than %d bytes",
 			    FILTER_BYTES_MAX);
 	filter->linktype = options->linktype;
@@ -128,8 +135,11 @@ static int filter_init(struct filter *filter, const char *text,
 	if (wording.terms > FILTER_TERMS_MAX)
 		return fail(err, 0, SHORTEN, "the filter has %u terms, and the limit is %d",
 			    wording.terms, FILTER_TERMS_MAX);
-	if (compile_program(&filter->program, text, wording.terms <= OPTIMIZED_TERMS_MAX, options,
-			    err))
+	optimize = wording.terms <= OPTIMIZED_TERMS_MAX && bytes <= OPTIMIZED_BYTES_MAX;
+	if (compile_program(&filter->program, text, optimize, options, err))
+		return -1;
+	filter->code = loops_bound(&filter->program, err);
+	if (!filter->code)
 		return -1;
 
 	first = filter->program.bf_insns;
@@ -163,6 +173,7 @@ void filter_free(struct filter *filter)
 	if (!filter)
 		return;
 	pcap_freecode(&filter->program);
+	free(filter->code);
 	cover_free(&filter->cover);
 	free(filter->sieve);
 	free(filter);
@@ -180,7 +191,7 @@ const char *filter_warning(const struct filter *filter)
 static bool interpret(const struct filter *filter, const uint8_t *data, uint32_t caplen,
 		      uint32_t wirelen)
 {
-	return bpf_filter(filter->program.bf_insns, data, wirelen, caplen);
+	return bpf_filter(filter->code, data, wirelen, caplen);
 }
 
 /* Sources lend read-only memory, so the part that the program can read is copied. */

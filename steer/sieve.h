@@ -10,8 +10,6 @@
 #include "steer/cover.h"
 #include "steer/layout.h"
 
-enum { SIEVE_CUBES_MAX = 64 }; /* for each family and depth of tags */
-
 struct sieve;
 
 /* Bit i stands for packet i. No packet is in both. */
@@ -28,5 +26,8 @@ struct sieve *sieve_new(struct layout layout, const struct cover *accepted,
 
 /* Reads up to PACKET_SLACK bytes past a packet's end. */
 struct sieved sieve_run(const struct sieve *sieve, const struct batch *batch);
+
+/* The same without the vector instructions that only some processors have. */
+struct sieved sieve_run_portable(const struct sieve *sieve, const struct batch *batch);
 
 #endif

@@ -169,6 +169,49 @@ static void test_exploding_filter_is_widened(void **state)
 	filter_free(trial.filter);
 }
 
+static struct sieve *sieve_of(const struct filter *filter)
+{
+	struct derive_options options = {
+		.layout = layout_of(LINK_ETHERNET),
+		.skips_tags = filter_skips_tags(filter),
+		.rejected = true,
+		.cubes_max = 64,
+	};
+	struct cover rejected = { 0 };
+	struct sieve *sieve;
+
+	assert_int_equal(derive_cover(&rejected, filter_program(filter), &options), 0);
+	sieve = sieve_new(options.layout, filter_cover(filter), &rejected);
+	cover_free(&rejected);
+	return sieve;
+}
+
+static void test_sieve_is_the_same_on_every_processor(void **state)
+{
+	struct random random = random_seeded(11);
+	struct frame frames[BATCH_MAX];
+
+	(void)state;
+	for (int round = 0; round < 500; round++) {
+		struct batch batch = { .count = 1 + round % BATCH_MAX };
+		struct sieved best, portable;
+		struct sieve *sieve;
+		struct trial trial;
+
+		trial_start_random(&trial, &random, LINK_ETHERNET);
+		for (unsigned i = 0; i < batch.count; i++) {
+			frames[i] = frame_random(&random, LINK_ETHERNET);
+			batch.packets[i] = frame_packet(&frames[i]);
+		}
+		sieve = sieve_of(trial.filter);
+		best = sieve_run(sieve, &batch);
+		portable = sieve_run_portable(sieve, &batch);
+		assert_memory_equal(&best, &portable, sizeof(best));
+		free(sieve);
+		trial_end(&trial);
+	}
+}
+
 static void test_sieve_decides_everyday_filters(void **state)
 {
 	static const char *const texts[] = {
@@ -192,18 +235,11 @@ static void test_sieve_decides_everyday_filters(void **state)
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(texts); i++) {
 		struct filter *filter = must_compile(texts[i], LINK_ETHERNET);
-		struct derive_options options = { layout_of(LINK_ETHERNET),
-						  filter_skips_tags(filter), true,
-						  SIEVE_CUBES_MAX };
-		struct cover rejected = { 0 };
-		struct sieve *sieve;
+		struct sieve *sieve = sieve_of(filter);
 
-		assert_int_equal(derive_cover(&rejected, filter_program(filter), &options), 0);
-		sieve = sieve_new(options.layout, filter_cover(filter), &rejected);
 		if (sieve_run(sieve, &batch).undecided)
 			fail_msg("%s needs the interpreter", texts[i]);
 		free(sieve);
-		cover_free(&rejected);
 		filter_free(filter);
 	}
 }
@@ -214,6 +250,7 @@ int main(void)
 		cmocka_unit_test(test_cover_is_sound_however_it_is_widened),
 		cmocka_unit_test(test_common_filters_have_small_covers),
 		cmocka_unit_test(test_exploding_filter_is_widened),
+		cmocka_unit_test(test_sieve_is_the_same_on_every_processor),
 		cmocka_unit_test(test_sieve_decides_everyday_filters),
 	};
 

@@ -188,6 +188,22 @@ static void test_loopback_header_follows_the_byte_order_of_the_file(void **state
 	}
 }
 
+static void test_header_chain_that_loops_is_rejected(void **state)
+{
+	enum { AUTHENTICATION = 51, OPTIONS = 60 };
+	struct filter *filter = must_compile("ip6 protochain 17", LINK_ETHERNET);
+	struct frame frame = frame_make(&(struct frame_recipe){
+		.ethertype = 0x86dd, .extended = true, .extension = OPTIONS });
+
+	(void)state;
+	assert_true(selects(filter, &frame));
+	/* libpcap takes this header's length, 40 bytes, for the offset of the next: its own. */
+	frame.data[14 + 6] = frame.data[14 + 40] = AUTHENTICATION;
+	frame.data[14 + 41] = 8;
+	assert_false(selects(filter, &frame));
+	filter_free(filter);
+}
+
 static void expect_refusal(const char *text, const char *what, const char *remedy)
 {
 	struct error err;
@@ -235,6 +251,7 @@ int main(void)
 		cmocka_unit_test(test_bytes_past_the_reach_change_nothing),
 		cmocka_unit_test(test_text_decides_whether_tags_are_seen),
 		cmocka_unit_test(test_loopback_header_follows_the_byte_order_of_the_file),
+		cmocka_unit_test(test_header_chain_that_loops_is_rejected),
 		cmocka_unit_test(test_refusals_name_cause_and_remedy),
 		cmocka_unit_test(test_length_is_limited),
 	};

@@ -62,8 +62,7 @@ static bool ipv4_matches(const struct match *rule, const uint8_t *ip, const uint
 {
 	const uint8_t *transport = ip + (size_t)(ip[0] & 0xf) * 4;
 
-	return ip[0] >= 0x45 && ip[0] <= 0x4f && transport <= end &&
-	       bytes_match(ip + 12, rule->value.src_ip, rule->mask.src_ip, 4) &&
+	return end - ip >= 20 && bytes_match(ip + 12, rule->value.src_ip, rule->mask.src_ip, 4) &&
 	       bytes_match(ip + 16, rule->value.dst_ip, rule->mask.dst_ip, 4) &&
 	       transport_matches(rule, ip[9], load_be16(ip + 6) & 0x3fff, transport, end);
 }
@@ -71,23 +70,28 @@ static bool ipv4_matches(const struct match *rule, const uint8_t *ip, const uint
 static bool ipv6_matches(const struct match *rule, const uint8_t *ip, const uint8_t *end)
 {
 	size_t at = 40, bytes = end - ip;
+	bool fragment = false;
 	uint8_t next = ip[6];
 
-	if (bytes < 40 || ip[0] >> 4 != 6 ||
-	    !bytes_match(ip + 8, rule->value.src_ip, rule->mask.src_ip, 16) ||
+	if (bytes < 40 || !bytes_match(ip + 8, rule->value.src_ip, rule->mask.src_ip, 16) ||
 	    !bytes_match(ip + 24, rule->value.dst_ip, rule->mask.dst_ip, 16))
 		return false;
 	if (!rule->mask.protocol)
 		return true;
-	while (next == 0 || next == 43 || next == 60) {
+	while (next == 0 || next == 43 || next == 44 || next == 60) {
+		size_t length = 8;
+
 		if (at + 8 > bytes)
 			return false;
+		if (next != 44)
+			length += (size_t)ip[at + 1] * 8;
+		else if (load_be16(ip + at + 2) & 0xfff8)
+			return transport_matches(rule, ip[at], true, end, end);
+		fragment |= next == 44;
 		next = ip[at];
-		at += 8 + (size_t)ip[at + 1] * 8;
+		at += length;
 	}
-	if (next == 44)
-		return at + 8 <= bytes && transport_matches(rule, ip[at], true, end, end);
-	return at <= bytes && transport_matches(rule, next, false, ip + at, end);
+	return transport_matches(rule, next, fragment, ip + MIN(at, bytes), end);
 }
 
 static bool rule_matches(const struct match *rule, const struct frame *frame)
