@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-int fail(struct error *err, int code, const char *remedy, const char *fmt, ...)
+void error_set(struct error *err, int code, const char *remedy, const char *fmt, ...)
 {
 	va_list args;
 
@@ -13,7 +13,6 @@ int fail(struct error *err, int code, const char *remedy, const char *fmt, ...)
 	va_end(args);
 	err->code = code;
 	err->remedy = remedy;
-	return -1;
 }
 
 const char *error_text(const struct error *err, char text[ERROR_TEXT_MAX])

@@ -10,8 +10,15 @@ struct error {
 	const char *remedy; /* static text, or NULL */
 };
 
-/* Fills in err and returns -1. */
-int fail(struct error *err, int code, const char *remedy, const char *fmt, ...) PRINTF_LIKE(4, 5);
+void error_set(struct error *err, int code, const char *remedy, const char *fmt, ...)
+	PRINTF_LIKE(4, 5);
+
+/* error_set() with the value -1. A macro, so that compilers and analysers can see that value. */
+#define fail(...) \
+	({ \
+		error_set(__VA_ARGS__); \
+		-1; \
+	})
 
 /* Writes "what: text of code" into text, and returns text. */
 enum { ERROR_TEXT_MAX = 1200 };

@@ -1,0 +1,36 @@
+/*
+ * The interfaces that a capture's packets came from, as pcapng describes them. The table only
+ * grows: one thread adds, and any thread may read the entries below the count.
+ */
+#ifndef RCAP_BASE_LINK_H
+#define RCAP_BASE_LINK_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/counter.h"
+#include "base/error.h"
+
+enum { LINKS_MAX = 1024, LINK_NAME_MAX = 64 };
+
+struct link {
+	uint32_t linktype;
+	uint32_t pcap_flags; /* the high bits of a pcap header's link type: the FCS length */
+	uint32_t snaplen;
+	bool swapped; /* read from a file in the other byte order */
+	char name[LINK_NAME_MAX];
+
+	/* Live links only; the control thread keeps the losses current. */
+	const char *clock; /* static text: where the stamps come from; NULL if not live */
+	struct counter lost_in_adapter, lost_in_kernel;
+};
+
+struct link_table {
+	_Atomic unsigned count;
+	struct link links[LINKS_MAX];
+};
+
+/* Returns the index of the entry that equals link, adding one if need be; -1 if full. */
+int link_table_add(struct link_table *table, const struct link *link, struct error *err);
+
+#endif

@@ -1,0 +1,125 @@
+#include "base/units.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/clock.h"
+
+struct unit {
+	const char *name;
+	uint64_t factor;
+};
+
+struct dimension {
+	const char *noun, *remedy;
+	const struct unit *units; /* the first is that of a bare number; ends with a NULL name */
+};
+
+static const struct dimension size_dimension = {
+	"size",
+	"give a unit: B, kB, MB, GB, TB (powers of 1,000) or KiB, MiB, GiB, TiB (of 1,024)",
+	(const struct unit[]){ { "B", 1 },
+			       { "kB", 1000 },
+			       { "MB", 1000000 },
+			       { "GB", 1000000000 },
+			       { "TB", UINT64_C(1000000000000) },
+			       { "KiB", UINT64_C(1) << 10 },
+			       { "MiB", UINT64_C(1) << 20 },
+			       { "GiB", UINT64_C(1) << 30 },
+			       { "TiB", UINT64_C(1) << 40 },
+			       { NULL, 0 } },
+};
+
+static const struct dimension time_dimension = {
+	"time",
+	"give a unit: ms, s, m, h or d",
+	(const struct unit[]){ { "s", NS_PER_S },
+			       { "ms", NS_PER_MS },
+			       { "m", 60 * NS_PER_S },
+			       { "min", 60 * NS_PER_S },
+			       { "h", 3600 * NS_PER_S },
+			       { "d", 86400 * NS_PER_S },
+			       { NULL, 0 } },
+};
+
+/* Reads digits, and returns what follows them; NULL if there are none or they overflow. */
+static const char *read_digits(const char *text, uint64_t *value)
+{
+	if (!isdigit((unsigned char)*text))
+		return NULL;
+	for (*value = 0; isdigit((unsigned char)*text); text++)
+		if (__builtin_mul_overflow(*value, 10, value) ||
+		    __builtin_add_overflow(*value, *text - '0', value))
+			return NULL;
+	return text;
+}
+
+bool parse_count(const char *text, uint64_t least, uint64_t most, uint64_t *value)
+{
+	text = read_digits(text, value);
+	return text && !*text && *value >= least && *value <= most;
+}
+
+static const struct unit *find_unit(const struct dimension *dimension, const char *name)
+{
+	for (const struct unit *unit = dimension->units; unit->name; unit++)
+		if (!strcasecmp(unit->name, name))
+			return unit;
+	return NULL;
+}
+
+static int parse_quantity(const struct dimension *dimension, const char *text,
+			  enum bare_number bare, uint64_t *value, struct error *err)
+{
+	uint64_t whole, fraction = 0, divisor = 1;
+	const char *rest = read_digits(text, &whole);
+	const struct unit *unit;
+	__uint128_t exact;
+
+	if (rest && *rest == '.')
+		for (rest++; isdigit((unsigned char)*rest) && divisor < NS_PER_S; rest++) {
+			fraction = fraction * 10 + (uint64_t)(*rest - '0');
+			divisor *= 10;
+		}
+	if (!rest)
+		return fail(err, 0, NULL, "'%s' is not a %s", text, dimension->noun);
+	rest += strspn(rest, " \t");
+	/* A lone M could be minutes, months, megabytes or mebibytes. */
+	if (!strcmp(rest, "M") || (!*rest && bare == BARE_REFUSED))
+		return fail(err, 0, dimension->remedy, "the %s '%s' is ambiguous", dimension->noun,
+			    text);
+	unit = *rest ? find_unit(dimension, rest) : dimension->units;
+	if (!unit)
+		return fail(err, 0, dimension->remedy, "'%s' is not a %s", text, dimension->noun);
+	exact = (__uint128_t)whole * unit->factor + (__uint128_t)fraction * unit->factor / divisor;
+	if (!exact || exact > INT64_MAX)
+		return fail(err, 0, NULL, "the %s '%s' is too %s", dimension->noun, text,
+			    exact ? "large" : "small");
+	*value = (uint64_t)exact;
+	return 0;
+}
+
+int parse_size(const char *text, enum bare_number bare, uint64_t *bytes, struct error *err)
+{
+	return parse_quantity(&size_dimension, text, bare, bytes, err);
+}
+
+int parse_duration(const char *text, enum bare_number bare, uint64_t *ns, struct error *err)
+{
+	return parse_quantity(&time_dimension, text, bare, ns, err);
+}
+
+const char *format_quantity(double value, char text[QUANTITY_TEXT_MAX])
+{
+	static const char *const prefixes[] = { "", "k", "M", "G", "T", "P", "E" };
+	size_t step = 0;
+	int decimals;
+
+	for (; value >= 999.5 && step + 1 < ARRAY_SIZE(prefixes); step++)
+		value /= 1000;
+	decimals = step ? (value < 99.95) + (value < 9.995) : 0;
+	snprintf(text, QUANTITY_TEXT_MAX, "%.*f %s", decimals, value, prefixes[step]);
+	return text;
+}
