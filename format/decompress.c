@@ -1,0 +1,101 @@
+#include "format/decompress.h"
+
+#include <stdlib.h>
+#include <zlib.h>
+#include <zstd.h>
+
+#include "base/bytes.h"
+
+enum { GZIP_MAGIC = 0x1f8b, GZIP_ONLY_WINDOW = 16 + MAX_WBITS };
+
+enum compression compression_of(const uint8_t magic[COMPRESSION_MAGIC_BYTES])
+{
+	uint32_t word = le32toh(load32(magic));
+
+	if (load_be16(magic) == GZIP_MAGIC)
+		return COMPRESSION_GZIP;
+	if (word == ZSTD_MAGICNUMBER || (word & ~0xfU) == ZSTD_MAGIC_SKIPPABLE_START)
+		return COMPRESSION_ZSTD;
+	return COMPRESSION_NONE;
+}
+
+static void *gzip_new(void)
+{
+	z_stream *stream = calloc(1, sizeof(*stream));
+
+	if (stream && inflateInit2(stream, GZIP_ONLY_WINDOW) == Z_OK)
+		return stream;
+	free(stream);
+	return NULL;
+}
+
+struct decompressor *decompressor_new(enum compression compression)
+{
+	struct decompressor *decompressor = calloc(1, sizeof(*decompressor));
+
+	if (!decompressor)
+		return NULL;
+	decompressor->compression = compression;
+	decompressor->state = compression == COMPRESSION_GZIP ? gzip_new() : ZSTD_createDStream();
+	if (decompressor->state)
+		return decompressor;
+	free(decompressor);
+	return NULL;
+}
+
+void decompressor_free(struct decompressor *decompressor)
+{
+	if (!decompressor)
+		return;
+	if (decompressor->compression == COMPRESSION_GZIP) {
+		inflateEnd(decompressor->state);
+		free(decompressor->state);
+	} else {
+		ZSTD_freeDStream(decompressor->state);
+	}
+	free(decompressor);
+}
+
+static const char *run_gzip(struct decompressor *decompressor, uint8_t *to, size_t *bytes)
+{
+	z_stream *stream = decompressor->state;
+	int result;
+
+	stream->next_in = decompressor->input + decompressor->input_used;
+	stream->avail_in = (uInt)(decompressor->input_bytes - decompressor->input_used);
+	stream->next_out = to;
+	stream->avail_out = (uInt)*bytes;
+	result = inflate(stream, Z_NO_FLUSH);
+	decompressor->input_used = decompressor->input_bytes - stream->avail_in;
+	decompressor->inside_member = result != Z_STREAM_END;
+	*bytes -= stream->avail_out;
+	if (result == Z_STREAM_END)
+		result = inflateReset(stream);
+	if (result == Z_OK || result == Z_BUF_ERROR)
+		return NULL;
+	return stream->msg ? stream->msg : zError(result);
+}
+
+static const char *run_zstd(struct decompressor *decompressor, uint8_t *to, size_t *bytes)
+{
+	ZSTD_inBuffer in = { decompressor->input, decompressor->input_bytes,
+			     decompressor->input_used };
+	ZSTD_outBuffer out = { to, *bytes, 0 };
+	size_t result = ZSTD_decompressStream(decompressor->state, &out, &in);
+
+	decompressor->input_used = in.pos;
+	decompressor->inside_member = result != 0;
+	*bytes = out.pos;
+	return ZSTD_isError(result) ? ZSTD_getErrorName(result) : NULL;
+}
+
+const char *decompressor_run(struct decompressor *decompressor, uint8_t *to, size_t *bytes)
+{
+	if (!decompressor->inside_member && decompressor->input_used == decompressor->input_bytes) {
+		*bytes = 0;
+		return NULL;
+	}
+	if (decompressor->compression == COMPRESSION_GZIP)
+		return run_gzip(decompressor, to, bytes);
+	return run_zstd(decompressor, to, bytes);
+}

@@ -1,0 +1,34 @@
+/* Streaming gzip and zstd decompression, of any number of members. For one thread at a time. */
+#ifndef RCAP_FORMAT_DECOMPRESS_H
+#define RCAP_FORMAT_DECOMPRESS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/macros.h"
+
+enum { COMPRESSION_MAGIC_BYTES = 4 };
+
+#define DECOMPRESSOR_INPUT_BYTES (256 * KIB)
+
+enum compression { COMPRESSION_NONE, COMPRESSION_GZIP, COMPRESSION_ZSTD };
+
+struct decompressor {
+	uint8_t input[DECOMPRESSOR_INPUT_BYTES]; /* the caller refills it when it is used up */
+	size_t input_used, input_bytes;
+	bool inside_member; /* so the end of the input here would be a tear */
+
+	enum compression compression;
+	void *state;
+};
+
+enum compression compression_of(const uint8_t magic[COMPRESSION_MAGIC_BYTES]);
+
+/* NULL if there is no memory. */
+struct decompressor *decompressor_new(enum compression compression);
+void decompressor_free(struct decompressor *decompressor);
+
+/* Sets *bytes, the room at `to`, to what it produced. Returns NULL, or what is wrong. */
+const char *decompressor_run(struct decompressor *decompressor, uint8_t *to, size_t *bytes);
+
+#endif

@@ -1,0 +1,51 @@
+/* A window on a file's bytes, with gzip and zstd undone by content. For one thread at a time. */
+#ifndef RCAP_FORMAT_INPUT_H
+#define RCAP_FORMAT_INPUT_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+/* The most that may be left in the window when it is filled, and so the largest record. */
+#define INPUT_KEEP_MAX (512 * KIB)
+
+enum read_result {
+	READ_FAILED = -1,
+	READ_ENDED,
+	READ_WAIT, /* a pipe has nothing yet: poll the descriptor */
+	READ_MORE,
+};
+
+struct input {
+	const uint8_t *at, *end; /* the window; PACKET_SLACK more bytes are readable */
+	const char *name;	 /* borrowed */
+	int fd;
+	bool regular;
+	uint64_t file_bytes; /* read from the descriptor so far */
+	uint64_t end_offset; /* of the window's end, in the decompressed stream */
+
+	uint8_t *buffer;
+	struct decompressor *decompressor;
+};
+
+/* "-" is standard input. Blocks until the first bytes have come. Close it even after a failure. */
+int input_open(struct input *input, const char *path, struct error *err);
+void input_close(struct input *input);
+
+/* Adds to the window, which moves: pointers into it die. */
+enum read_result input_fill(struct input *input, struct error *err);
+/* Blocks until input_fill() has something to do. */
+void input_wait(const struct input *input);
+
+static inline size_t input_bytes(const struct input *input)
+{
+	return (size_t)(input->end - input->at);
+}
+
+static inline uint64_t input_offset(const struct input *input)
+{
+	return input->end_offset - input_bytes(input);
+}
+
+#endif

@@ -1,0 +1,91 @@
+/* Classic pcap, read as libpcap reads it. */
+#include "format/parser.h"
+#include "format/pcap.h"
+#include "format/record.h"
+
+/* Some old Linux distributions wrote eight more bytes in each record's header. */
+#define PCAP_MAGIC_LONG_RECORDS 0xa1b2cd34U
+
+static bool is_magic(uint32_t word)
+{
+	return word == PCAP_MAGIC_MICRO || word == PCAP_MAGIC_NANO ||
+	       word == PCAP_MAGIC_LONG_RECORDS;
+}
+
+bool pcap_has_magic(const uint8_t *start)
+{
+	return is_magic(file32(false, start)) || is_magic(file32(true, start));
+}
+
+static int parse_head(struct reader *reader, struct error *err)
+{
+	const uint8_t *head = reader->input.at;
+	bool swapped = !is_magic(load32(head));
+	uint32_t magic = file32(swapped, head);
+	uint32_t linktype = file32(swapped, head + offsetof(struct pcap_head, linktype));
+	uint16_t major = file16(swapped, head + offsetof(struct pcap_head, major));
+	struct link link = {
+		.linktype = linktype & PCAP_LINKTYPE_MASK,
+		.pcap_flags = linktype & ~PCAP_LINKTYPE_MASK,
+		.snaplen = file32(swapped, head + offsetof(struct pcap_head, snaplen)),
+	};
+
+	if (major != 2)
+		return reader_damaged(reader, err, "unsupported pcap version %u", major);
+	reader->swapped = swapped;
+	reader->nano = magic == PCAP_MAGIC_NANO;
+	reader->record_head_bytes = PCAP_RECORD_HEAD + (magic == PCAP_MAGIC_LONG_RECORDS ? 8 : 0);
+	if (!reader_add_link(reader, &link, err))
+		return -1;
+	reader->input.at += sizeof(struct pcap_head);
+	return 0;
+}
+
+/* Returns the captured length of a record that is too long, or 0. */
+static ALWAYS_INLINE uint32_t parse_records(struct reader *reader, bool swapped,
+					    struct batch *batch, unsigned most)
+{
+	const struct file_link link = reader->file_links[0];
+	const uint8_t *at = reader->input.at, *end = reader->input.end;
+	uint64_t tick_ns = reader->nano ? 1 : NS_PER_US;
+	size_t head_bytes = reader->record_head_bytes;
+	uint32_t caplen = 0;
+	unsigned count = 0;
+
+	for (; count < most && (size_t)(end - at) >= head_bytes; at += head_bytes + caplen) {
+		caplen = file32(swapped, at + 8);
+		if (caplen > MIN((size_t)(end - at) - head_bytes, SNAPLEN_MAX))
+			break;
+		batch->packets[count++] = (struct packet){
+			.data = at + head_bytes,
+			.time_ns =
+				file32(swapped, at) * NS_PER_S + file32(swapped, at + 4) * tick_ns,
+			.caplen = MIN(caplen, link.snaplen),
+			.wirelen = file32(swapped, at + 12),
+			.link = link.link,
+		};
+	}
+	reader->input.at = at;
+	batch->count = count;
+	batch->linktype = link.linktype;
+	return caplen > SNAPLEN_MAX ? caplen : 0;
+}
+
+int pcap_parse(struct reader *reader, struct batch *batch, unsigned most, struct error *err)
+{
+	uint32_t too_long;
+
+	if (!reader->file_link_count) {
+		if (input_bytes(&reader->input) < sizeof(struct pcap_head))
+			return 0;
+		if (parse_head(reader, err))
+			return -1;
+	}
+	too_long = reader->swapped ? parse_records(reader, true, batch, most)
+				   : parse_records(reader, false, batch, most);
+	if (too_long)
+		return reader_damaged(reader, err,
+				      "invalid packet capture length %u, bigger than maximum of %d",
+				      too_long, SNAPLEN_MAX);
+	return 0;
+}

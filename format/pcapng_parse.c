@@ -1,0 +1,206 @@
+/* pcapng: sections, interfaces and the three kinds of packet block. Other blocks are skipped. */
+#include "format/parser.h"
+#include "format/pcapng.h"
+#include "format/record.h"
+
+enum {
+	OBSOLETE_PACKET = 2,
+	SIMPLE_PACKET = 3,
+	IF_TSOFFSET = 14,
+	BLOCK_MIN = 12, /* type, size and size again */
+	SECTION_MIN = 28,
+	INTERFACE_MIN = 20,
+	SIMPLE_HEAD = 12,
+	RESOLUTION_IS_BINARY = 0x80,
+};
+
+/* What came of one block. */
+enum step { STEP_FAILED = -1, STEP_TAKEN, STEP_LEFT };
+
+struct block {
+	const uint8_t *start;
+	uint32_t type, size;
+};
+
+/* The value of the first option with this code between `at` and the block's end, or NULL. */
+static const uint8_t *find_option(bool swapped, const struct block *block, size_t at, uint16_t code,
+				  size_t *bytes)
+{
+	for (size_t end = block->size - 4; at + 4 <= end; at += 4 + ROUND_UP(*bytes, 4)) {
+		uint16_t found = file16(swapped, block->start + at);
+
+		*bytes = file16(swapped, block->start + at + 2);
+		if (!found || at + 4 + *bytes > end)
+			break;
+		if (found == code)
+			return block->start + at + 4;
+	}
+	return NULL;
+}
+
+static enum step parse_section(struct reader *reader, const struct block *block, struct error *err)
+{
+	if (block->size < SECTION_MIN || file16(reader->swapped, block->start + 12) != 1)
+		return reader_damaged(reader, err, "unsupported pcapng version");
+	reader->file_link_count = 0;
+	return STEP_TAKEN;
+}
+
+/* 0 if the resolution is finer than 64 bits can count. */
+static uint64_t ticks_per_s(uint8_t resolution)
+{
+	uint64_t ticks = 1, base = resolution & RESOLUTION_IS_BINARY ? 2 : 10;
+
+	for (unsigned i = resolution & ~RESOLUTION_IS_BINARY; i; i--)
+		if (__builtin_mul_overflow(ticks, base, &ticks))
+			return 0;
+	return ticks;
+}
+
+static enum step parse_interface(struct reader *reader, const struct block *block,
+				 struct error *err)
+{
+	enum { OPTIONS = 16 };
+	bool swapped = reader->swapped;
+	struct link link = { 0 };
+	struct file_link *added;
+	const uint8_t *value;
+	uint64_t ticks;
+	size_t bytes;
+
+	if (block->size < INTERFACE_MIN)
+		return reader_damaged(reader, err, "an interface block is too short");
+	link.linktype = file16(swapped, block->start + 8);
+	link.snaplen = file32(swapped, block->start + 12);
+	if ((value = find_option(swapped, block, OPTIONS, PCAPNG_IF_NAME, &bytes)))
+		memcpy(link.name, value, MIN(bytes, sizeof(link.name) - 1));
+	value = find_option(swapped, block, OPTIONS, PCAPNG_IF_TSRESOL, &bytes);
+	ticks = ticks_per_s(value && bytes ? *value : 6);
+	if (!ticks)
+		return reader_damaged(reader, err, "an interface's time resolution is too fine");
+	if (!(added = reader_add_link(reader, &link, err)))
+		return STEP_FAILED;
+	added->ticks_per_s = ticks;
+	reader->nano |= ticks > NS_PER_S / NS_PER_US;
+	if ((value = find_option(swapped, block, OPTIONS, IF_TSOFFSET, &bytes)) && bytes == 8)
+		added->offset_s =
+			(int64_t)(swapped ? __builtin_bswap64(load64(value)) : load64(value));
+	return STEP_TAKEN;
+}
+
+static uint64_t time_ns_of(const struct file_link *link, uint64_t ticks)
+{
+	uint64_t offset_ns = (uint64_t)link->offset_s * NS_PER_S;
+
+	if (link->ticks_per_s == NS_PER_S)
+		return offset_ns + ticks;
+	if (link->ticks_per_s == NS_PER_S / NS_PER_US)
+		return offset_ns + ticks * NS_PER_US;
+	return offset_ns + (uint64_t)((__uint128_t)ticks * NS_PER_S / link->ticks_per_s);
+}
+
+static uint8_t direction_of(bool swapped, const struct block *block, size_t options)
+{
+	size_t bytes;
+	const uint8_t *flags = find_option(swapped, block, options, PCAPNG_OPTION_FLAGS, &bytes);
+	uint32_t direction = flags && bytes == 4 ? file32(swapped, flags) & 3 : DIRECTION_ANY;
+
+	return direction <= DIRECTION_OUT ? (uint8_t)direction : DIRECTION_ANY;
+}
+
+static enum step parse_packet(struct reader *reader, const struct block *block, struct batch *batch,
+			      unsigned most, struct error *err)
+{
+	bool swapped = reader->swapped, simple = block->type == SIMPLE_PACKET;
+	size_t head = simple ? SIMPLE_HEAD : PCAPNG_RECORD_HEAD;
+	const uint8_t *at = block->start;
+	const struct file_link *link;
+	struct packet packet = { .data = at + head };
+	uint32_t number = 0;
+
+	if (block->size < head + 4)
+		return reader_damaged(reader, err, "a packet block is too short");
+	if (!simple)
+		number = block->type == OBSOLETE_PACKET ? file16(swapped, at + 8)
+							: file32(swapped, at + 8);
+	if (number >= reader->file_link_count)
+		return reader_damaged(
+			reader, err, "a packet names interface %u, which is not described", number);
+	link = &reader->file_links[number];
+	if (batch->count == most || (batch->count && batch->linktype != link->linktype))
+		return STEP_LEFT;
+	packet.wirelen = file32(swapped, at + head - 4);
+	packet.caplen = simple ? MIN(packet.wirelen, link->snaplen) : file32(swapped, at + 20);
+	if (packet.caplen > MIN(block->size - head - 4, SNAPLEN_MAX))
+		return reader_damaged(reader, err, "invalid packet capture length %u",
+				      packet.caplen);
+	if (!simple) {
+		packet.time_ns = time_ns_of(link, (uint64_t)file32(swapped, at + 12) << 32 |
+							  file32(swapped, at + 16));
+		packet.direction = direction_of(swapped, block, head + ROUND_UP(packet.caplen, 4));
+	}
+	packet.caplen = MIN(packet.caplen, link->snaplen);
+	packet.link = link->link;
+	batch->linktype = link->linktype;
+	batch->packets[batch->count++] = packet;
+	return STEP_TAKEN;
+}
+
+static bool is_of_interest(uint32_t type)
+{
+	return type == PCAPNG_ENHANCED_PACKET || type == PCAPNG_SECTION ||
+	       type == PCAPNG_INTERFACE || type == SIMPLE_PACKET || type == OBSOLETE_PACKET;
+}
+
+static enum step parse_block(struct reader *reader, struct batch *batch, unsigned most,
+			     struct error *err)
+{
+	struct block block = { .start = reader->input.at };
+	enum step step;
+
+	if (load32(block.start) == PCAPNG_SECTION) {
+		reader->swapped = load32(block.start + 8) != PCAPNG_BYTE_ORDER;
+		if (file32(reader->swapped, block.start + 8) != PCAPNG_BYTE_ORDER)
+			return reader_damaged(reader, err, "unknown file format");
+	}
+	block.type = file32(reader->swapped, block.start);
+	block.size = file32(reader->swapped, block.start + 4);
+	if (block.size < BLOCK_MIN || block.size % 4 ||
+	    (is_of_interest(block.type) && block.size > INPUT_KEEP_MAX))
+		return reader_damaged(reader, err, "invalid block length %u", block.size);
+	if (!is_of_interest(block.type)) {
+		reader->skip_bytes = block.size;
+		return STEP_TAKEN;
+	}
+	if (block.size > input_bytes(&reader->input))
+		return STEP_LEFT;
+	if (file32(reader->swapped, block.start + block.size - 4) != block.size)
+		return reader_damaged(reader, err, "a block's two lengths differ");
+	if (block.type == PCAPNG_SECTION) /* not yet while opening, which needs the interfaces */
+		step = !most && reader->file_link_count ? STEP_LEFT
+							: parse_section(reader, &block, err);
+	else if (block.type == PCAPNG_INTERFACE)
+		step = parse_interface(reader, &block, err);
+	else
+		step = parse_packet(reader, &block, batch, most, err);
+	if (step == STEP_TAKEN)
+		reader->input.at += block.size;
+	return step;
+}
+
+int pcapng_parse(struct reader *reader, struct batch *batch, unsigned most, struct error *err)
+{
+	struct input *input = &reader->input;
+	enum step step = STEP_TAKEN;
+
+	while (step == STEP_TAKEN) {
+		size_t skipped = MIN(reader->skip_bytes, input_bytes(input));
+
+		input->at += skipped;
+		reader->skip_bytes -= skipped;
+		if (input_bytes(input) < BLOCK_MIN)
+			break;
+		step = parse_block(reader, batch, most, err);
+	}
+	return step == STEP_FAILED ? -1 : 0;
+}

@@ -1,0 +1,135 @@
+/*
+ * One packet as rcap writes it: a pcap record or a pcapng Enhanced Packet Block, in host byte
+ * order. Workers build records in their final form, so that a file is little more than their
+ * concatenation. Everything here inlines, for loops that are specialised by encoding.
+ */
+#ifndef RCAP_FORMAT_RECORD_H
+#define RCAP_FORMAT_RECORD_H
+
+#include <stdbool.h>
+
+#include "base/bytes.h"
+#include "base/clock.h"
+#include "base/macros.h"
+#include "base/packet.h"
+
+enum encoding { PCAP_MICRO, PCAP_NANO, PCAPNG_MICRO, PCAPNG_NANO };
+
+enum {
+	PCAP_RECORD_HEAD = 16,	 /* seconds, fraction, captured length, wire length */
+	PCAPNG_RECORD_HEAD = 28, /* type, size, interface, time high and low, the two lengths */
+	PCAPNG_FLAGS_BYTES = 12, /* the epb_flags option, and the end of options */
+	PCAPNG_ENHANCED_PACKET = 6,
+	PCAPNG_OPTION_FLAGS = 2,
+	RECORD_MAX = PCAPNG_RECORD_HEAD + SNAPLEN_MAX + PCAPNG_FLAGS_BYTES + 4,
+	RECORD_SLACK = PACKET_SLACK, /* record_write() may scribble on this much past its record */
+};
+
+static inline enum encoding encoding_for(bool pcapng, bool nano)
+{
+	if (pcapng)
+		return nano ? PCAPNG_NANO : PCAPNG_MICRO;
+	return nano ? PCAP_NANO : PCAP_MICRO;
+}
+
+static ALWAYS_INLINE bool encoding_is_pcapng(enum encoding encoding)
+{
+	return encoding == PCAPNG_MICRO || encoding == PCAPNG_NANO;
+}
+
+static ALWAYS_INLINE uint64_t encoding_tick_ns(enum encoding encoding)
+{
+	return encoding == PCAP_NANO || encoding == PCAPNG_NANO ? 1 : NS_PER_US;
+}
+
+static ALWAYS_INLINE uint32_t record_size_for(enum encoding encoding, const struct packet *packet,
+					      uint32_t caplen)
+{
+	if (!encoding_is_pcapng(encoding))
+		return PCAP_RECORD_HEAD + caplen;
+	return PCAPNG_RECORD_HEAD + ROUND_UP(caplen, 4) +
+	       (packet->direction ? PCAPNG_FLAGS_BYTES : 0) + 4;
+}
+
+/* Small packets move in whole blocks, which is what both slacks are for. */
+static ALWAYS_INLINE void record_copy_data(uint8_t *to, const uint8_t *from, uint32_t bytes)
+{
+	if (bytes > 2 * PACKET_SLACK) {
+		memcpy(to, from, bytes);
+		return;
+	}
+	memcpy(to, from, PACKET_SLACK);
+	if (bytes > PACKET_SLACK)
+		memcpy(to + PACKET_SLACK, from + PACKET_SLACK, PACKET_SLACK);
+}
+
+/* Writes record_size_for() bytes. */
+static ALWAYS_INLINE void record_write(enum encoding encoding, uint8_t *at,
+				       const struct packet *packet, uint32_t caplen)
+{
+	uint64_t ticks = packet->time_ns / encoding_tick_ns(encoding);
+	uint64_t ticks_per_s = NS_PER_S / encoding_tick_ns(encoding);
+	uint32_t size = record_size_for(encoding, packet, caplen);
+
+	if (!encoding_is_pcapng(encoding)) {
+		store32(at, (uint32_t)(ticks / ticks_per_s));
+		store32(at + 4, (uint32_t)(ticks % ticks_per_s));
+		store32(at + 8, caplen);
+		store32(at + 12, packet->wirelen);
+		record_copy_data(at + PCAP_RECORD_HEAD, packet->data, caplen);
+		return;
+	}
+	store32(at, PCAPNG_ENHANCED_PACKET);
+	store32(at + 4, size);
+	store32(at + 8, packet->link);
+	store32(at + 12, (uint32_t)(ticks >> 32));
+	store32(at + 16, (uint32_t)ticks);
+	store32(at + 20, caplen);
+	store32(at + 24, packet->wirelen);
+	record_copy_data(at + PCAPNG_RECORD_HEAD, packet->data, caplen);
+	store32(at + PCAPNG_RECORD_HEAD + caplen, 0);
+	if (packet->direction) {
+		uint8_t *option = at + size - 4 - PCAPNG_FLAGS_BYTES;
+
+		store16(option, PCAPNG_OPTION_FLAGS);
+		store16(option + 2, 4);
+		store32(option + 4, packet->direction);
+		store32(option + 8, 0);
+	}
+	store32(at + size - 4, size);
+}
+
+/* The readers below trust the record: they are for those that record_write() made. */
+
+static ALWAYS_INLINE uint32_t record_size(enum encoding encoding, const uint8_t *at)
+{
+	return encoding_is_pcapng(encoding) ? load32(at + 4) : PCAP_RECORD_HEAD + load32(at + 8);
+}
+
+static ALWAYS_INLINE uint64_t record_time_ns(enum encoding encoding, const uint8_t *at)
+{
+	if (encoding_is_pcapng(encoding))
+		return ((uint64_t)load32(at + 12) << 32 | load32(at + 16)) *
+		       encoding_tick_ns(encoding);
+	return load32(at) * NS_PER_S + load32(at + 4) * encoding_tick_ns(encoding);
+}
+
+static inline struct packet record_packet(enum encoding encoding, const uint8_t *at)
+{
+	struct packet packet = { .time_ns = record_time_ns(encoding, at) };
+	size_t head = encoding_is_pcapng(encoding) ? PCAPNG_RECORD_HEAD : PCAP_RECORD_HEAD;
+
+	packet.data = at + head;
+	packet.caplen = load32(packet.data - 8);
+	packet.wirelen = load32(packet.data - 4);
+	if (encoding_is_pcapng(encoding)) {
+		uint32_t size = record_size(encoding, at);
+
+		packet.link = (uint16_t)load32(at + 8);
+		if (size > record_size_for(encoding, &packet, packet.caplen))
+			packet.direction = (uint8_t)load32(at + size - PCAPNG_FLAGS_BYTES);
+	}
+	return packet;
+}
+
+#endif
