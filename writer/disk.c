@@ -1,0 +1,163 @@
+#include "writer/disk.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum {
+	PIPE_BYTES = 1024 * 1024,
+	PIPE_WRITE_MAX = 64 * 1024, /* so that a slow reader still shows as progress */
+};
+
+int disk_start(struct disk *disk, int fd, bool ours, struct sink *sink)
+{
+	struct stat status;
+
+	*disk = (struct disk){ .fd = fd, .sink = sink };
+	if (fstat(fd, &status))
+		return -errno;
+	disk->regular = S_ISREG(status.st_mode);
+	disk->pipe = S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode);
+	disk->ours = disk->may_be_direct = ours && disk->regular;
+	if (disk->ours)
+		return status.st_size && ftruncate(fd, 0) ? -errno : 0;
+	if (disk->regular)
+		disk->origin = (uint64_t)(fcntl(fd, F_GETFL) & O_APPEND ? status.st_size
+									: lseek(fd, 0, SEEK_CUR));
+	if (disk->pipe)
+		fcntl(fd, F_SETPIPE_SZ, PIPE_BYTES); /* fewer wake-ups, if it is allowed */
+	return 0;
+}
+
+static int set_direct(struct disk *disk, bool direct)
+{
+	if (direct != disk->is_direct && fcntl(disk->fd, F_SETFL, direct ? O_DIRECT : 0))
+		return -errno;
+	disk->is_direct = direct;
+	return 0;
+}
+
+static void note_stored(struct disk *disk, uint64_t stored)
+{
+	if (stored <= disk->stored)
+		return;
+	counter_add(&disk->sink->bytes, stored - disk->stored);
+	disk->stored = stored;
+}
+
+/* The data belongs at `stored`. */
+static int write_buffered(struct disk *disk, const uint8_t *data, size_t bytes)
+{
+	int result = set_direct(disk, false);
+
+	while (bytes && !result) {
+		ssize_t done;
+
+		if (!disk->regular && atomic_load(&disk->sink->abandoned))
+			return -EINTR;
+		done = disk->ours ? pwrite(disk->fd, data, bytes, (off_t)disk->stored)
+				  : write(disk->fd, data,
+					  disk->pipe ? MIN(bytes, PIPE_WRITE_MAX) : bytes);
+		if (done > 0) {
+			note_stored(disk, disk->stored + (size_t)done);
+			data += done;
+			bytes -= (size_t)done;
+		} else if (done < 0 && errno == EAGAIN) { /* inherited in non-blocking mode */
+			poll(&(struct pollfd){ .fd = disk->fd, .events = POLLOUT }, 1, -1);
+		} else if (!done || errno != EINTR) {
+			result = done ? -errno : -EIO;
+		}
+	}
+	return result;
+}
+
+int disk_flush(struct disk *disk)
+{
+	if (disk->stored == disk->size)
+		return 0;
+	return write_buffered(disk, disk->last_block + disk->stored % DISK_BLOCK,
+			      disk->size - disk->stored);
+}
+
+/* Accepts bytes that are stored up to their last whole block at least. */
+static void accept_bytes(struct disk *disk, const uint8_t *data, size_t bytes)
+{
+	size_t keep;
+
+	disk->size += bytes;
+	keep = MIN(bytes, disk->size % DISK_BLOCK);
+	if (disk->may_be_direct)
+		memcpy(disk->last_block + disk->size % DISK_BLOCK - keep, data + bytes - keep,
+		       keep);
+}
+
+/*
+ * Writes the span's whole blocks, led by the partial one before it. Returns false if that fell
+ * short for any reason, which a buffered write of the rest will then find or get round.
+ */
+static bool write_direct(struct disk *disk, struct span *span)
+{
+	size_t lead = disk->size % DISK_BLOCK;
+	size_t shift = ((uintptr_t)span->data - lead) % DISK_BLOCK;
+	size_t bytes = (lead + span->bytes) / DISK_BLOCK * DISK_BLOCK;
+	ssize_t done;
+
+	if (span->headroom < shift + lead)
+		return false;
+	if (set_direct(disk, true)) {
+		disk->may_be_direct = false;
+		return false;
+	}
+	if (shift) {
+		span->data = memmove(span->data - shift, span->data, span->bytes);
+		span->headroom -= shift;
+	}
+	memcpy(span->data - lead, disk->last_block, lead);
+	done = pwrite(disk->fd, span->data - lead, bytes, (off_t)(disk->size - lead));
+	if (done > 0)
+		note_stored(disk, disk->size - lead + (size_t)done);
+	else if (errno == EINVAL)
+		disk->may_be_direct = false;
+	return done == (ssize_t)bytes;
+}
+
+int disk_write(struct disk *disk, struct span *span)
+{
+	if (!disk->may_be_direct || span->bytes < DIRECT_WRITE_MIN || !write_direct(disk, span)) {
+		int result = disk->stored < disk->size ? disk_flush(disk) : 0;
+
+		if (!result) {
+			size_t done = disk->stored - disk->size;
+
+			result = write_buffered(disk, span->data + done, span->bytes - done);
+		}
+		if (result)
+			return result;
+	}
+	accept_bytes(disk, span->data, span->bytes);
+	return 0;
+}
+
+int disk_cut(struct disk *disk, uint64_t size)
+{
+	counter_add(&disk->sink->bytes, size - disk->stored);
+	disk->size = disk->stored = size;
+	disk->may_be_direct = false; /* last_block is stale */
+	return disk->regular && ftruncate(disk->fd, (off_t)(disk->origin + size)) ? -errno : 0;
+}
+
+bool disk_lacks_reader(const struct disk *disk)
+{
+	struct pollfd probe = { .fd = disk->fd };
+
+	return disk->pipe && poll(&probe, 1, 0) > 0 && probe.revents & (POLLERR | POLLHUP);
+}
+
+bool disk_was_deleted(const struct disk *disk)
+{
+	struct stat status;
+
+	return disk->ours && !fstat(disk->fd, &status) && !status.st_nlink;
+}

@@ -1,0 +1,36 @@
+/*
+ * Appends bytes to a descriptor: large spans with O_DIRECT from where they lie, and everything
+ * else, or everything where the target refuses O_DIRECT, through the page cache. For one thread.
+ */
+#ifndef RCAP_WRITER_DISK_H
+#define RCAP_WRITER_DISK_H
+
+#include "writer/sink.h"
+
+struct disk {
+	int fd;
+	bool regular, pipe;
+	bool ours; /* we started it empty, and nobody else moves its offset */
+	bool may_be_direct, is_direct;
+	uint64_t origin;   /* where a file that is not ours stood */
+	uint64_t size;	   /* bytes accepted */
+	uint64_t stored;   /* bytes in the file; less than size by at most the last partial block */
+	struct sink *sink; /* whose progress this is, and which may be abandoned */
+	uint8_t last_block[DISK_BLOCK];
+};
+
+/* Borrows the descriptor. With `ours`, a regular file is emptied. All return 0 or -errno. */
+int disk_start(struct disk *disk, int fd, bool ours, struct sink *sink);
+
+/* May move the span's bytes within its headroom. -EINTR: the sink was abandoned. */
+int disk_write(struct disk *disk, struct span *span);
+/* Stores the last partial block, if a direct write left one over. */
+int disk_flush(struct disk *disk);
+/* After a failure: drops everything past a size of at most `stored`, where the target allows. */
+int disk_cut(struct disk *disk, uint64_t size);
+
+/* Whether the target is a pipe that nobody has open for reading. */
+bool disk_lacks_reader(const struct disk *disk);
+bool disk_was_deleted(const struct disk *disk);
+
+#endif

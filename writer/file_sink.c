@@ -1,0 +1,328 @@
+#include "writer/file_sink.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "writer/loss_report.h"
+#include "writer/quota.h"
+
+/* A direct write leaves a partial block over. It is stored once no other write has come for it. */
+#define FLUSH_AFTER_NS (150 * NS_PER_MS)
+#define CLOCK_STEP_NS ((int64_t)NS_PER_S)
+/* After the clock is set back, records with stamps from before still come for about this long. */
+#define STEP_SETTLES_NS (2 * NS_PER_S)
+
+struct file_sink {
+	struct sink sink;
+	struct file_sink_config config;
+	struct names names;
+	struct period period;
+	struct loss_report losses;
+	bool is_open, broken;
+	unsigned files_opened;
+	uint64_t lost_before_file; /* the sink's count when the file was opened */
+	uint64_t wrote_ns, checked_ns;
+	int64_t clock_offset_ns;
+	uint64_t unsettled_until_ns;
+	struct capture_file file;
+};
+
+static struct file_sink *files_of(struct sink *sink)
+{
+	return CONTAINER_OF(sink, struct file_sink, sink);
+}
+
+/* Turns the result of a file operation into the sink's state. */
+static enum sink_state judge(struct file_sink *files, int result, struct error *err)
+{
+	if (!result)
+		return SINK_OPEN;
+	files->broken = true;
+	if (result == -EPIPE || result == -ECONNRESET || result == -EINTR)
+		return SINK_READER_GONE;
+	fail(err, -result, NULL, "cannot write %s", files->names.path);
+	if (result == -ENOSPC || result == -EDQUOT)
+		err->remedy = "the file ends on a whole packet; free some space, or set a limit";
+	return SINK_FAILED;
+}
+
+static enum sink_state check_not_deleted(struct file_sink *files, struct error *err)
+{
+	if (files->broken || !disk_was_deleted(&files->file.disk))
+		return SINK_OPEN;
+	capture_file_disown(&files->file);
+	files->broken = true;
+	fail(err, 0, NULL, "%s was deleted while it was being written", files->names.path);
+	return SINK_FAILED;
+}
+
+/* A FIFO gets its header when somebody has opened it. */
+static bool awaits_reader(const struct file_sink *files)
+{
+	return !files->file.has_header && files->file.disk.fd != STDOUT_FILENO &&
+	       disk_lacks_reader(&files->file.disk);
+}
+
+static enum sink_state describe(struct file_sink *files, struct error *err)
+{
+	while (awaits_reader(files)) {
+		if (atomic_load(&files->sink.abandoned))
+			return judge(files, -EINTR, err);
+		poll(NULL, 0, 20);
+	}
+	return judge(files, capture_file_describe(&files->file), err);
+}
+
+static enum sink_state close_file(struct file_sink *files, struct error *err)
+{
+	struct capture_file *file = &files->file;
+	struct closed_file closed = { .path = files->names.path };
+	enum sink_state state;
+	bool announce;
+	int result;
+
+	if (!files->is_open)
+		return SINK_OPEN;
+	state = check_not_deleted(files, err);
+	if (!files->broken)
+		state = describe(files, err);
+	result = loss_report_close(&files->losses, file, !files->broken, &closed.lost);
+	if (!files->broken)
+		state = judge(files, result ? result : capture_file_flush(file), err);
+	announce = files->config.closed && file->disk.ours && !disk_was_deleted(&file->disk);
+	files->is_open = false;
+	if (close(file->disk.fd) && state == SINK_OPEN) /* where NFS reports a failed write */
+		state = judge(files, -errno, err);
+	closed.packets = file->whole.packets;
+	closed.bytes = file->whole.bytes;
+	closed.lost += counter_read(&files->sink.lost) - files->lost_before_file;
+	if (announce)
+		files->config.closed(files->config.context, &closed);
+	return state;
+}
+
+static enum sink_state open_file(struct file_sink *files, struct error *err)
+{
+	const struct file_sink_config *config = &files->config;
+	size_t overhead = file_format_header_bytes(&config->format) +
+			  loss_report_bytes(&files->losses, &config->format);
+	int fd = config->fd;
+
+	if (quota_claim(config->bytes_left, overhead) < overhead)
+		return SINK_COMPLETE;
+	if (fd < 0 && (fd = names_open_next(&files->names, files->period.start_ns, err)) < 0)
+		return SINK_FAILED;
+	files->config.fd = -1;
+	files->is_open = true;
+	files->files_opened++;
+	files->lost_before_file = counter_read(&files->sink.lost);
+	if (judge(files, capture_file_start(&files->file, fd, fd != STDOUT_FILENO, &files->sink),
+		  err))
+		return SINK_FAILED;
+	return files->file.disk.regular ? describe(files, err) : SINK_OPEN;
+}
+
+static enum sink_state rotate(struct file_sink *files, struct error *err)
+{
+	const struct rotation *rotation = &files->config.rotation;
+	enum sink_state state = close_file(files, err);
+
+	if (state != SINK_OPEN)
+		return state;
+	if (!rotation->bytes && rotation->files && files->files_opened == rotation->files) {
+		notify(files->config.notifier, "Maximum file limit reached: %u", rotation->files);
+		return SINK_COMPLETE;
+	}
+	return open_file(files, err);
+}
+
+static uint64_t period_end_ns(const struct file_sink *files)
+{
+	return clock_steady_ns() < files->unsettled_until_ns ? TIME_NEVER : files->period.end_ns;
+}
+
+/* Opens the file in which a record of this time belongs, if that is not the open one. */
+static enum sink_state choose_file(struct file_sink *files, uint64_t time_ns, struct error *err)
+{
+	uint64_t full_bytes = files->config.rotation.bytes;
+
+	if (!files->files_opened) {
+		period_begin(&files->period, time_ns);
+		return open_file(files, err);
+	}
+	if (time_ns >= period_end_ns(files))
+		period_move_to(&files->period, time_ns);
+	else if (!full_bytes || files->file.taken.bytes <= full_bytes || !files->file.taken.packets)
+		return SINK_OPEN;
+	return rotate(files, err);
+}
+
+/* Writes as much of the span as belongs in the open file and fits the budget. */
+static enum sink_state write_part(struct file_sink *files, struct span *span, struct error *err)
+{
+	const struct file_sink_config *config = &files->config;
+	struct span_limit limit = { UINT64_MAX, span->bytes, period_end_ns(files) };
+	uint64_t first_bytes = record_size(config->format.encoding, span->data);
+	uint64_t before = files->file.taken.bytes, budget;
+	bool compress = config->format.compress;
+	struct span part;
+	int result = 0;
+
+	if (config->rotation.bytes) {
+		uint64_t room = config->rotation.bytes - MIN(before, config->rotation.bytes);
+
+		limit.bytes = MIN(limit.bytes, MAX(room, first_bytes));
+	}
+	budget = quota_claim(config->bytes_left,
+			     compress ? frame_bytes_max(limit.bytes) : limit.bytes);
+	if (!compress || budget < frame_bytes_max(limit.bytes) || limit.bytes > FRAME_INPUT_MAX)
+		limit.bytes = compress ? frame_input_max(budget) : budget;
+	part = span_take(span, config->format.encoding, limit);
+	if (part.packets)
+		result = capture_file_write(&files->file, part);
+	if (result)
+		return judge(files, result, err);
+	quota_refund(config->bytes_left, budget - (files->file.taken.bytes - before));
+	return first_bytes > limit.bytes ? SINK_COMPLETE : SINK_OPEN;
+}
+
+static enum sink_state files_write(struct sink *sink, struct span *span, struct error *err)
+{
+	struct file_sink *files = files_of(sink);
+	enum sink_state state = SINK_OPEN;
+
+	while (span->packets && state == SINK_OPEN) {
+		state = choose_file(files,
+				    record_time_ns(files->config.format.encoding, span->data), err);
+		if (state == SINK_OPEN)
+			state = describe(files, err);
+		if (state == SINK_OPEN)
+			state = write_part(files, span, err);
+	}
+	files->wrote_ns = clock_steady_ns();
+	if (state == SINK_OPEN && files->config.eager)
+		state = judge(files, capture_file_flush(&files->file), err);
+	return state;
+}
+
+static int64_t clock_offset_ns(void)
+{
+	uint64_t steady_ns = clock_steady_ns();
+
+	return (int64_t)(clock_utc_ns() - steady_ns);
+}
+
+/* A step forward ends the period by itself. After one back, it would not end for that long. */
+static bool clock_was_set_back(struct file_sink *files)
+{
+	int64_t before_ns = files->clock_offset_ns;
+
+	files->clock_offset_ns = clock_offset_ns();
+	return files->clock_offset_ns < before_ns - CLOCK_STEP_NS &&
+	       clock_utc_ns() < files->period.start_ns;
+}
+
+static enum sink_state follow_clock(struct file_sink *files, uint64_t complete_ns,
+				    struct error *err)
+{
+	if (files->config.replay || !files->period.length_ns)
+		return SINK_OPEN;
+	if (clock_was_set_back(files)) {
+		files->unsettled_until_ns = clock_steady_ns() + STEP_SETTLES_NS;
+		complete_ns = clock_utc_ns();
+	} else if (complete_ns < period_end_ns(files)) {
+		return SINK_OPEN;
+	}
+	period_move_to(&files->period, complete_ns);
+	return rotate(files, err);
+}
+
+static enum sink_state files_tick(struct sink *sink, uint64_t complete_ns, struct error *err)
+{
+	struct file_sink *files = files_of(sink);
+	enum sink_state state = follow_clock(files, complete_ns, err);
+	uint64_t now_ns = clock_steady_ns();
+
+	if (state != SINK_OPEN || !files->is_open || awaits_reader(files))
+		return state;
+	state = describe(files, err);
+	if (state == SINK_OPEN && now_ns - files->wrote_ns >= FLUSH_AFTER_NS)
+		state = judge(files, capture_file_flush(&files->file), err);
+	if (state != SINK_OPEN || now_ns - files->checked_ns < SINK_TICK_MS * NS_PER_MS)
+		return state;
+	files->checked_ns = now_ns;
+	if (disk_lacks_reader(&files->file.disk))
+		return judge(files, -EPIPE, err);
+	return check_not_deleted(files, err);
+}
+
+static enum sink_state files_finish(struct sink *sink, struct error *err)
+{
+	struct file_sink *files = files_of(sink);
+
+	/* A replay with no packets still leaves a file. */
+	if (!files->files_opened && choose_file(files, clock_utc_ns(), err) == SINK_FAILED)
+		return SINK_FAILED;
+	return close_file(files, err);
+}
+
+static void files_free(struct sink *sink)
+{
+	struct file_sink *files = files_of(sink);
+
+	if (files->is_open)
+		close(files->file.disk.fd);
+	if (files->config.fd >= 0)
+		close(files->config.fd);
+	compressor_free(files->file.compressor);
+	loss_report_destroy(&files->losses);
+	free(files);
+}
+
+static const struct sink_ops file_sink_ops = { files_write, files_tick, files_finish, files_free };
+
+static void set_naming(struct names *names, const struct file_sink_config *config)
+{
+	const struct rotation *rotation = &config->rotation;
+
+	if (rotation_is_on(rotation))
+		names->naming = rotation->bytes && rotation->files ? NAMING_RING : NAMING_NUMBERED;
+	names->dated = rotation->period_ns;
+	names->ring_files = rotation->files;
+	memcpy(names->pattern, config->path, strnlen(config->path, PATH_MAX - 1));
+	memcpy(names->path, names->pattern, PATH_MAX);
+}
+
+struct sink *file_sink_open(const struct file_sink_config *config, struct error *err)
+{
+	struct file_sink *files = calloc(1, sizeof(*files));
+	enum sink_state state;
+
+	if (!files) {
+		fail(err, errno, NULL, "cannot allocate an output");
+		return NULL;
+	}
+	files->sink.ops = &file_sink_ops;
+	files->config = *config;
+	files->file.format = &files->config.format;
+	files->period.length_ns = config->rotation.period_ns;
+	files->period.alignment = config->rotation.alignment;
+	files->clock_offset_ns = clock_offset_ns();
+	set_naming(&files->names, config);
+	if (loss_report_init(&files->losses, config->format.links, err) ||
+	    (config->format.compress && !(files->file.compressor = compressor_new(err))))
+		goto undo;
+	if (config->replay && config->rotation.period_ns)
+		return &files->sink; /* the first packet names the first file */
+	state = choose_file(files, clock_utc_ns(), err);
+	if (state == SINK_OPEN)
+		return &files->sink;
+	if (state == SINK_COMPLETE)
+		fail(err, 0, NULL, "the size limit is too small for the header of %s",
+		     config->path);
+undo:
+	files_free(&files->sink);
+	return NULL;
+}

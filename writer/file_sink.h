@@ -1,0 +1,44 @@
+/* The sink that writes capture files: one, or a series that rotates by size and by time. */
+#ifndef RCAP_WRITER_FILE_SINK_H
+#define RCAP_WRITER_FILE_SINK_H
+
+#include "writer/capture_file.h"
+#include "writer/names.h"
+#include "writer/period.h"
+
+struct rotation {
+	uint64_t bytes;	    /* a file ends with the record that takes it past this; 0: never */
+	uint64_t period_ns; /* 0: never */
+	enum alignment alignment;
+	unsigned files; /* by size, a ring of this many; by time, stop after them; 0: no limit */
+};
+
+static inline bool rotation_is_on(const struct rotation *rotation)
+{
+	return rotation->bytes || rotation->period_ns;
+}
+
+struct closed_file {
+	const char *path;
+	uint64_t packets, bytes;
+	uint64_t lost; /* anywhere on the way to it, while it was open */
+};
+
+struct file_sink_config {
+	const char *path;
+	int fd; /* if not -1, the one file, already open; the sink closes it */
+	struct file_format format;
+	struct rotation rotation;
+	_Atomic uint64_t *bytes_left; /* a budget for all files, which sinks may share; or NULL */
+	bool replay;		      /* periods follow the packets' stamps, not the clock */
+	bool eager;		      /* store every span at once */
+	const struct notifier *notifier;
+	/* Called on the writer's thread for every regular file; must not block. May be NULL. */
+	void (*closed)(void *context, const struct closed_file *file);
+	void *context;
+};
+
+/* Opens the first file. The path is copied; every other pointer must outlive the sink. */
+struct sink *file_sink_open(const struct file_sink_config *config, struct error *err);
+
+#endif

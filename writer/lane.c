@@ -1,0 +1,189 @@
+#include "writer/lane.h"
+
+#include <sys/eventfd.h>
+
+/* Workers leave this much in the pool, for the writers to merge into. */
+#define MERGE_RESERVE (2 * POOL_BUFFER_MAX)
+/* A replay's chunks should still be in the cache when they are written and used again. */
+#define REPLAY_CHUNK_MAX (2 * MIB)
+
+void lane_init(struct lane *lane, struct inbox *inbox, struct feed *feed)
+{
+	*lane = (struct lane){ .inbox = inbox, .feed = feed, .open_oldest_ns = TIME_NEVER };
+}
+
+static void lane_seal(struct lane *lane)
+{
+	struct chunk *chunk = lane->chunk;
+	struct inbox *inbox = lane->inbox;
+	size_t used = (size_t)(chunk->end - chunk->start);
+
+	lane->filled_bytes += used;
+	/* A full chunk is followed by a larger one; a lane that has gone quiet shrinks again. */
+	lane->next_chunk_bytes = MIN(3 * used, inbox->waits ? REPLAY_CHUNK_MAX : POOL_BUFFER_MAX);
+	lane->chunk = NULL;
+	LIST_REMOVE(lane, open_link);
+
+	chunk->next = atomic_load(&inbox->newest);
+	while (!atomic_compare_exchange_weak(&inbox->newest, &chunk->next, chunk))
+		;
+	/* Only now: a writer that sees no open chunk must find these records in its inbox. */
+	atomic_store(&lane->open_oldest_ns, TIME_NEVER);
+	wakeup_signal(&inbox->wakeup);
+}
+
+/* An output may hold as much as is still free, so stalled ones always leave some to the rest. */
+static struct chunk *take_chunk(struct lane *lane, size_t record_bytes)
+{
+	struct inbox *inbox = lane->inbox;
+	size_t available = pool_available_bytes(inbox->pool);
+
+	if (available <= MERGE_RESERVE ||
+	    (inbox->shares_pool && inbox->pool_bytes > available - MERGE_RESERVE))
+		return NULL;
+	return chunk_new(inbox->pool, lane->next_chunk_bytes, record_bytes,
+			 lane->filled_bytes + lane->file_skew);
+}
+
+static struct chunk *lane_renew(struct lane *lane, size_t record_bytes, uint64_t time_ns)
+{
+	struct chunk *chunk;
+
+	if (lane->chunk)
+		lane_seal(lane);
+	while (!(chunk = take_chunk(lane, record_bytes))) {
+		if (!lane->inbox->waits)
+			return NULL;
+		/* The worker's other lanes may hold what is missing. */
+		feed_seal(lane->feed, TIME_NEVER);
+		wakeup_wait(&lane->feed->refilled, 100 * NS_PER_MS);
+	}
+	lane->inbox->pool_bytes += chunk->buffer_bytes;
+	chunk->lane = lane;
+	chunk->lane_offset = lane->filled_bytes;
+	chunk->oldest_ns = chunk->newest_ns = time_ns;
+	lane->chunk = chunk;
+	lane->opened_ns = clock_steady_ns();
+	LIST_INSERT_HEAD(&lane->feed->open_lanes, lane, open_link);
+	atomic_store(&lane->open_oldest_ns, time_ns);
+	return chunk;
+}
+
+static void note_straggler(struct lane *lane, uint64_t time_ns)
+{
+	lane->chunk->unsorted = true;
+	if (time_ns < lane->chunk->oldest_ns) {
+		lane->chunk->oldest_ns = time_ns;
+		atomic_store(&lane->open_oldest_ns, time_ns);
+	}
+}
+
+/* Copies packets until the open chunk is full, and returns those that are left. */
+static ALWAYS_INLINE uint64_t fill_chunk(struct lane *lane, enum encoding encoding,
+					 const struct batch *batch, uint64_t mask)
+{
+	struct chunk *chunk = lane->chunk;
+	uint8_t *end = chunk->end, *limit = chunk->limit;
+	uint64_t newest_ns = chunk->newest_ns, packets = 0;
+	uint32_t snaplen = lane->inbox->snaplen;
+
+	for (; mask; mask &= mask - 1) {
+		const struct packet packet = batch->packets[__builtin_ctzll(mask)];
+		uint32_t caplen = MIN(packet.caplen, snaplen);
+		uint32_t size = record_size_for(encoding, &packet, caplen);
+
+		if (UNLIKELY(size > (size_t)(limit - end)))
+			break;
+		if (UNLIKELY(packet.time_ns < newest_ns))
+			note_straggler(lane, packet.time_ns);
+		else
+			newest_ns = packet.time_ns;
+		record_write(encoding, end, &packet, caplen);
+		end += size;
+		packets++;
+	}
+	chunk->end = end;
+	chunk->newest_ns = newest_ns;
+	chunk->packets += packets;
+	return mask;
+}
+
+static uint64_t fill_chunk_encoded(struct lane *lane, const struct batch *batch, uint64_t mask)
+{
+	switch (lane->inbox->encoding) {
+	case PCAP_MICRO:
+		return fill_chunk(lane, PCAP_MICRO, batch, mask);
+	case PCAP_NANO:
+		return fill_chunk(lane, PCAP_NANO, batch, mask);
+	case PCAPNG_MICRO:
+		return fill_chunk(lane, PCAPNG_MICRO, batch, mask);
+	default:
+		return fill_chunk(lane, PCAPNG_NANO, batch, mask);
+	}
+}
+
+void lane_append(struct lane *lane, const struct batch *batch, uint64_t mask)
+{
+	const struct inbox *inbox = lane->inbox;
+
+	counter_add(&lane->matched, (uint64_t)__builtin_popcountll(mask));
+	while ((mask = lane->chunk ? fill_chunk_encoded(lane, batch, mask) : mask)) {
+		const struct packet *next = &batch->packets[__builtin_ctzll(mask)];
+		uint32_t caplen = MIN(next->caplen, inbox->snaplen);
+
+		if (!lane_renew(lane, record_size_for(inbox->encoding, next, caplen),
+				next->time_ns)) {
+			counter_add(&lane->lost, (uint64_t)__builtin_popcountll(mask));
+			return;
+		}
+	}
+}
+
+void feed_seal(struct feed *feed, uint64_t opened_before_ns)
+{
+	struct lane *lane, *next;
+
+	atomic_store(&feed->hurried, false);
+	for (lane = LIST_FIRST(&feed->open_lanes); lane; lane = next) {
+		next = LIST_NEXT(lane, open_link);
+		if (atomic_exchange(&lane->hurried, false) || lane->opened_ns < opened_before_ns)
+			lane_seal(lane);
+	}
+}
+
+void feed_wake(struct feed *feed)
+{
+	eventfd_write(feed->wake_fd, 1);
+}
+
+void lane_hurry(struct lane *lane)
+{
+	if (atomic_load(&lane->open_oldest_ns) != TIME_NEVER)
+		atomic_store(&lane->hurried, true);
+	if (!atomic_exchange(&lane->feed->hurried, true))
+		feed_wake(lane->feed);
+}
+
+struct chunk *inbox_take(struct inbox *inbox)
+{
+	struct chunk *chunk = atomic_exchange(&inbox->newest, NULL), *oldest = NULL;
+
+	while (chunk) {
+		struct chunk *older = chunk->next;
+
+		chunk->next = oldest;
+		oldest = chunk;
+		chunk = older;
+	}
+	return oldest;
+}
+
+void inbox_recycle(struct inbox *inbox, struct chunk *chunk)
+{
+	struct feed *feed = chunk->lane->feed;
+
+	inbox->pool_bytes -= chunk->buffer_bytes;
+	chunk_free(inbox->pool, chunk);
+	if (inbox->waits)
+		wakeup_signal(&feed->refilled);
+}

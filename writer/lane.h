@@ -1,0 +1,75 @@
+/*
+ * The workers' side of a writer. A lane carries one worker's records to one writer: the worker
+ * copies packets into the lane's open chunk, and seals it into the writer's inbox when it is full
+ * or old. The functions here are for the worker's thread unless they say otherwise.
+ */
+#ifndef RCAP_WRITER_LANE_H
+#define RCAP_WRITER_LANE_H
+
+#include "base/counter.h"
+#include "base/wakeup.h"
+#include "writer/chunk.h"
+
+/* What the lanes of one writer share with it. */
+struct inbox {
+	struct pool *pool;
+	enum encoding encoding;
+	uint32_t snaplen;
+	bool shares_pool; /* with other writers, so it may not take all of it */
+	bool waits;	  /* for buffers, as a replay does; a live capture drops and counts */
+
+	_Atomic(struct chunk *) newest; /* a stack of sealed chunks */
+	_Atomic size_t pool_bytes;	/* held by its chunks, open or sealed */
+	struct wakeup wakeup;		/* the writer's */
+};
+
+/* What the lanes of one worker share. */
+struct feed {
+	/* Nothing older than this should be appended to any of its lanes. */
+	_Atomic uint64_t horizon_ns;
+	atomic_bool hurried;
+	int wake_fd;		/* an eventfd that ends the worker's sleep */
+	struct wakeup refilled; /* a writer has freed one of its chunks */
+	LIST_HEAD(, lane) open_lanes;
+};
+
+struct lane {
+	_Alignas(CACHE_LINE) struct chunk *chunk; /* the open one, or NULL */
+	struct counter matched, lost;
+	struct inbox *inbox;
+	struct feed *feed;
+	LIST_ENTRY(lane) open_link;
+	uint64_t opened_ns, filled_bytes;
+	size_t next_chunk_bytes;
+
+	/* Shared with the writer. */
+	_Alignas(CACHE_LINE) _Atomic uint64_t open_oldest_ns; /* TIME_NEVER with no open chunk */
+	_Atomic uint64_t file_skew; /* the writer's guess at file offset minus filled_bytes */
+	atomic_bool hurried;
+};
+
+/* Before the worker uses it, from any thread. */
+void lane_init(struct lane *lane, struct inbox *inbox, struct feed *feed);
+
+/* Copies the packets that mask picks. */
+void lane_append(struct lane *lane, const struct batch *batch, uint64_t mask);
+
+/* Seals the chunks that were opened before a steady time, and those that a writer waits for. */
+void feed_seal(struct feed *feed, uint64_t opened_before_ns);
+
+static inline void feed_publish_horizon(struct feed *feed, uint64_t horizon_ns)
+{
+	atomic_store_explicit(&feed->horizon_ns, horizon_ns, memory_order_release);
+}
+
+/* From any thread. */
+void feed_wake(struct feed *feed);
+
+/* For the writer: asks the worker to seal the lane and to publish its horizon. */
+void lane_hurry(struct lane *lane);
+/* For the writer: the sealed chunks, oldest first, linked by `next`. */
+struct chunk *inbox_take(struct inbox *inbox);
+/* For the writer: frees a chunk that a lane filled. */
+void inbox_recycle(struct inbox *inbox, struct chunk *chunk);
+
+#endif

@@ -1,0 +1,146 @@
+#include "writer/names.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+
+enum { FILE_MODE = 0666, DIRECTORY_MODE = 0777 }; /* the umask has the last word */
+
+/* Holding the other end open for a moment gets a write end while there is no reader. */
+static int open_unread_fifo(const char *path)
+{
+	int both = open(path, O_RDWR | O_CLOEXEC), fd = open(path, O_WRONLY | O_CLOEXEC);
+
+	if (both >= 0)
+		close(both);
+	return fd;
+}
+
+int open_for_writing(const char *path)
+{
+	int fd = open(path, O_WRONLY | O_CREAT | O_NONBLOCK | O_NOCTTY | O_CLOEXEC, FILE_MODE);
+
+	if (fd < 0)
+		return errno == ENXIO ? open_unread_fifo(path) : -1;
+	fcntl(fd, F_SETFL, 0);
+	return fd;
+}
+
+int name_for_queue(char name[PATH_MAX], const char *path, unsigned queue, struct error *err)
+{
+	const char *slash = strrchr(path, '/'), *base = slash ? slash + 1 : path;
+	const char *suffix = strstr(base, ".pcap");
+
+	if (!suffix)
+		suffix = strrchr(base, '.');
+	if (!suffix || suffix == base)
+		suffix = base + strlen(base);
+	if (snprintf(name, PATH_MAX, "%.*s-q%u%s", (int)(suffix - path), path, queue, suffix) >=
+	    PATH_MAX)
+		return fail(err, ENAMETOOLONG, NULL, "%s", path);
+	return 0;
+}
+
+static void make_parents(char *path)
+{
+	for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+		*slash = '\0';
+		mkdir(path, DIRECTORY_MODE); /* opening the file reports what went wrong */
+		*slash = '/';
+	}
+}
+
+static int expand_stem(struct names *names, uint64_t start_ns, struct error *err)
+{
+	time_t seconds = (time_t)(start_ns / NS_PER_S);
+	char stem[PATH_MAX];
+	struct tm local;
+
+	memcpy(stem, names->pattern, sizeof(stem));
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wformat-nonliteral" /* the user's format is the point */
+	if (names->dated &&
+	    (!localtime_r(&seconds, &local) || !strftime(stem, PATH_MAX, names->pattern, &local)))
+		return fail(err, 0, NULL, "%s: the name is empty or too long", names->pattern);
+#pragma GCC diagnostic pop
+	if (names->dated)
+		make_parents(stem);
+	if (strcmp(stem, names->stem) != 0)
+		names->number = 0;
+	memcpy(names->stem, stem, sizeof(stem));
+	return 0;
+}
+
+/* As tcpdump does, a ring pads its numbers to one width, and other series leave out the zero. */
+bool name_in_series(char name[PATH_MAX], const char *stem, uint64_t number, unsigned ring_files)
+{
+	int digits = 0;
+
+	for (unsigned last = ring_files ? ring_files - 1 : 0; last; last /= 10)
+		digits++;
+	return snprintf(name, PATH_MAX, "%s%.*" PRIu64, stem, digits, number) < PATH_MAX;
+}
+
+static bool set_path(struct names *names, uint64_t number)
+{
+	errno = ENAMETOOLONG;
+	return name_in_series(names->path, names->stem, number,
+			      names->naming == NAMING_RING ? names->ring_files : 0);
+}
+
+/* A restarted ring goes on where the last run stopped. */
+static uint64_t oldest_in_ring(struct names *names)
+{
+	uint64_t oldest = 0, oldest_ns = TIME_NEVER;
+	struct stat status;
+
+	for (unsigned number = 0; number < names->ring_files; number++) {
+		uint64_t time_ns;
+
+		if (!set_path(names, number) || stat(names->path, &status))
+			return number;
+		time_ns = (uint64_t)status.st_mtim.tv_sec * NS_PER_S +
+			  (uint64_t)status.st_mtim.tv_nsec;
+		if (time_ns < oldest_ns) {
+			oldest = number;
+			oldest_ns = time_ns;
+		}
+	}
+	return oldest;
+}
+
+static int open_unused(struct names *names)
+{
+	int fd = -1;
+
+	do {
+		if (set_path(names, names->number++))
+			fd = open(names->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, FILE_MODE);
+	} while (fd < 0 && errno == EEXIST);
+	return fd;
+}
+
+int names_open_next(struct names *names, uint64_t start_ns, struct error *err)
+{
+	uint64_t number = 0;
+	int fd;
+
+	if (expand_stem(names, start_ns, err))
+		return -1;
+	if (names->naming == NAMING_RING) {
+		if (!names->number)
+			names->number = oldest_in_ring(names);
+		number = names->number++ % names->ring_files;
+	}
+	if (names->naming == NAMING_NUMBERED)
+		fd = open_unused(names);
+	else
+		fd = set_path(names, number) ? open_for_writing(names->path) : -1;
+	return fd >= 0 ? fd : fail(err, errno, NULL, "%s", names->path);
+}

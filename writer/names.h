@@ -1,0 +1,40 @@
+/* Chooses the names of an output's files, and creates them. For one thread. */
+#ifndef RCAP_WRITER_NAMES_H
+#define RCAP_WRITER_NAMES_H
+
+#include <limits.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+enum naming {
+	NAMING_SINGLE,	 /* the name as given, emptied if it exists */
+	NAMING_NUMBERED, /* NAME, NAME1, NAME2...: the next that does not exist */
+	NAMING_RING,	 /* NAME0 to NAMEn, overwriting the oldest */
+};
+
+struct names {
+	enum naming naming;
+	char pattern[PATH_MAX];
+	bool dated; /* the pattern goes through strftime(), and its directories are made */
+	unsigned ring_files;
+
+	char stem[PATH_MAX]; /* the pattern, expanded */
+	uint64_t number;     /* of the next file with this stem */
+	char path[PATH_MAX]; /* of the last file opened */
+};
+
+/* Returns a descriptor for the next file, which begins at a time, or -1. It may need emptying. */
+int names_open_next(struct names *names, uint64_t start_ns, struct error *err);
+
+/* Opens for writing without emptying, and without waiting for a FIFO's reader. -1 with errno. */
+int open_for_writing(const char *path);
+
+/* ring_files is 0 for a series without end. False if the name is too long. */
+bool name_in_series(char name[PATH_MAX], const char *stem, uint64_t number, unsigned ring_files);
+
+/* "out.pcap.zst" and 2 give "out-q2.pcap.zst". */
+int name_for_queue(char name[PATH_MAX], const char *path, unsigned queue, struct error *err);
+
+#endif

@@ -1,0 +1,43 @@
+/* Where a writer's ordered records end up. Only the writer's thread calls the operations. */
+#ifndef RCAP_WRITER_SINK_H
+#define RCAP_WRITER_SINK_H
+
+#include "base/counter.h"
+#include "base/error.h"
+#include "writer/span.h"
+
+/* After any state but SINK_OPEN, only finish() and free() are called. */
+enum sink_state {
+	SINK_OPEN,
+	SINK_COMPLETE,	  /* it has reached a limit that the user set */
+	SINK_READER_GONE, /* a pipe was closed, or given up on */
+	SINK_FAILED,	  /* the error says why */
+};
+
+struct sink {
+	const struct sink_ops *ops;
+	uint64_t file_offset;	  /* where the next record will land, if that matters to it */
+	uint64_t lost_in_buffers; /* the writer's count, for a sink that reports losses */
+
+	/* Any thread may read these. A packet that it took ends up written or lost. */
+	struct counter written, lost;
+	struct counter bytes; /* moves whenever the sink makes progress */
+	/* Any thread may set this, and then interrupt the writer's thread with a signal. */
+	atomic_bool abandoned;
+};
+
+struct sink_ops {
+	/* Takes records off the front of the span: all, unless its state changes. May block. */
+	enum sink_state (*write)(struct sink *sink, struct span *span, struct error *err);
+	/* Called between writes and at least every SINK_TICK_MS. No record from before
+	 * complete_ns is still to come. */
+	enum sink_state (*tick)(struct sink *sink, uint64_t complete_ns, struct error *err);
+	/* Completes and closes what is open. */
+	enum sink_state (*finish)(struct sink *sink, struct error *err);
+	/* From any thread, once the writer has ended or if it never ran. */
+	void (*free)(struct sink *sink);
+};
+
+enum { SINK_TICK_MS = 200 };
+
+#endif

@@ -1,0 +1,299 @@
+#include "writer/writer.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+
+#include "writer/merge.h"
+#include "writer/quota.h"
+
+/* No chunk waits longer for a worker that has gone silent, or for a clock that was set back. */
+#define HOLD_MAX_NS (500 * NS_PER_MS)
+
+struct writer {
+	struct inbox inbox;
+	struct writer_config config;
+	struct merge merge;
+	struct sink *sink;
+	atomic_bool finishing, ended;
+	_Atomic enum sink_state state;
+	struct error error;
+	struct counter counted, refused, surplus;
+	unsigned lane_count;
+	struct lane lanes[];
+};
+
+/* What the lanes may still bring. */
+struct bounds {
+	uint64_t likely_ns;  /* nothing older, if every packet comes in the order of its stamp */
+	uint64_t certain_ns; /* nothing older, if none trails its stamp by more than the window */
+};
+
+/* The first end stands, except that a failure is never hidden. */
+static void set_state(struct writer *writer, enum sink_state state, const struct error *err)
+{
+	if (state == SINK_OPEN || writer->state == SINK_FAILED ||
+	    (writer->state != SINK_OPEN && state != SINK_FAILED))
+		return;
+	if (state == SINK_FAILED)
+		writer->error = *err;
+	writer->state = state;
+	eventfd_write(writer->config.event_fd, 1);
+}
+
+/* Cuts the span down to the quota, and returns whether that is now used up. */
+static bool apply_quota(struct writer *writer, struct span *span)
+{
+	_Atomic uint64_t *quota = writer->config.packets_left;
+	struct span_limit limit = { quota_claim(quota, span->packets), UINT64_MAX, TIME_NEVER };
+	struct span allowed = span_take(span, writer->config.encoding, limit);
+
+	counter_add(&writer->surplus, span->packets);
+	*span = allowed;
+	return quota && !atomic_load(quota);
+}
+
+static void update_sink_losses(struct writer *writer)
+{
+	writer->sink->lost_in_buffers = 0;
+	for (unsigned i = 0; i < writer->lane_count; i++)
+		writer->sink->lost_in_buffers += counter_read(&writer->lanes[i].lost);
+}
+
+static void write_span(void *context, struct span *span, const struct chunk *whole)
+{
+	struct writer *writer = context;
+	struct sink *sink = writer->sink;
+	struct error err;
+
+	if (writer->state == SINK_OPEN) {
+		bool last = apply_quota(writer, span);
+
+		if (!sink) {
+			counter_add(&writer->counted, span->packets);
+			span->packets = 0;
+		} else if (span->packets) {
+			/* Tells the lane where to start its next chunks, so that none is moved. */
+			if (whole)
+				whole->lane->file_skew = sink->file_offset - whole->lane_offset;
+			update_sink_losses(writer);
+			set_state(writer, sink->ops->write(sink, span, &err), &err);
+		}
+		if (last)
+			set_state(writer, SINK_COMPLETE, NULL);
+	}
+	counter_add(writer->state == SINK_COMPLETE ? &writer->surplus : &writer->refused,
+		    span->packets);
+}
+
+static uint64_t file_offset(void *context)
+{
+	const struct writer *writer = context;
+
+	return writer->sink ? writer->sink->file_offset : 0;
+}
+
+struct writer *writer_new(const struct writer_config *config, struct feed *const *feeds,
+			  unsigned count, struct error *err)
+{
+	size_t bytes = sizeof(struct writer) + count * sizeof(struct lane);
+	struct writer *writer = aligned_alloc(CACHE_LINE, bytes);
+
+	if (!writer) {
+		fail(err, errno, NULL, "cannot allocate a writer");
+		return NULL;
+	}
+	*writer = (struct writer){
+		.inbox = { .pool = config->pool,
+			   .encoding = config->encoding,
+			   .snaplen = config->snaplen,
+			   .shares_pool = config->shares_pool,
+			   .waits = config->replay },
+		.config = *config,
+		.lane_count = count,
+	};
+	merge_init(&writer->merge, &writer->inbox,
+		   (struct merge_target){ write_span, file_offset, writer });
+	for (unsigned i = 0; i < count; i++)
+		lane_init(&writer->lanes[i], &writer->inbox, feeds[i]);
+	return writer;
+}
+
+void writer_free(struct writer *writer)
+{
+	if (!writer)
+		return;
+	if (writer->sink)
+		writer->sink->ops->free(writer->sink);
+	merge_destroy(&writer->merge);
+	free(writer);
+}
+
+struct lane *writer_lane(struct writer *writer, unsigned index)
+{
+	return &writer->lanes[index];
+}
+
+void writer_attach(struct writer *writer, struct sink *sink)
+{
+	writer->sink = sink;
+}
+
+/* Read the horizon first and the inbox last: records move the other way. */
+static struct bounds lane_bounds(const struct lane *lane, uint64_t window_ns)
+{
+	uint64_t horizon_ns = atomic_load(&lane->feed->horizon_ns);
+	uint64_t open_ns = atomic_load(&lane->open_oldest_ns);
+
+	return (struct bounds){ MIN(horizon_ns, open_ns),
+				MIN(horizon_ns - MIN(window_ns, horizon_ns), open_ns) };
+}
+
+static struct bounds collect_chunks(struct writer *writer, uint64_t now_ns)
+{
+	struct bounds all = { TIME_NEVER, TIME_NEVER };
+	struct chunk *chunk, *next;
+
+	for (unsigned i = 0; i < writer->lane_count; i++) {
+		struct bounds one = lane_bounds(&writer->lanes[i], writer->config.window_ns);
+
+		all.likely_ns = MIN(all.likely_ns, one.likely_ns);
+		all.certain_ns = MIN(all.certain_ns, one.certain_ns);
+	}
+	for (chunk = inbox_take(&writer->inbox); chunk; chunk = next) {
+		next = chunk->next;
+		merge_add(&writer->merge, chunk, now_ns);
+	}
+	return all;
+}
+
+/* Holding records back uses the buffers that should ride out a slow disk, so patience shrinks. */
+static bool first_is_due(struct writer *writer, struct bounds bounds, uint64_t now_ns)
+{
+	const struct merge *merge = &writer->merge;
+	const struct pool *pool = writer->config.pool;
+	size_t share_bytes = merge->held_bytes + pool_available_bytes(pool);
+	uint64_t newest_ns = merge_first(merge)->newest_ns;
+	const struct chunk *chunk;
+
+	if (writer->config.shares_pool)
+		share_bytes /= 2;
+	if (newest_ns <= bounds.certain_ns || merge->held_bytes > share_bytes / 4 * 3)
+		return true;
+	if (merge->held_bytes > share_bytes / 6) {
+		if (newest_ns <= bounds.likely_ns)
+			return true;
+		for (unsigned i = 0; i < writer->lane_count; i++)
+			if (lane_bounds(&writer->lanes[i], 0).likely_ns < newest_ns)
+				lane_hurry(&writer->lanes[i]);
+	}
+	TAILQ_FOREACH(chunk, &merge->held, held)
+	if (now_ns - chunk->arrival_ns > HOLD_MAX_NS)
+		return true;
+	return false;
+}
+
+/* Writes what is due, and returns the time before which nothing is left or still to come. */
+static uint64_t write_in_time_order(struct writer *writer, bool finishing)
+{
+	const struct chunk *chunk;
+	struct bounds bounds;
+
+	for (;;) {
+		uint64_t now_ns = clock_steady_ns();
+
+		bounds = collect_chunks(writer, now_ns);
+		if (!merge_first(&writer->merge) ||
+		    (!finishing && !first_is_due(writer, bounds, now_ns)))
+			break;
+		merge_retire_first(&writer->merge);
+	}
+	merge_flush(&writer->merge);
+	TAILQ_FOREACH(chunk, &writer->merge.held, held)
+	bounds.certain_ns = MIN(bounds.certain_ns, chunk->oldest_ns);
+	return bounds.certain_ns;
+}
+
+static void write_as_they_came(struct writer *writer)
+{
+	struct chunk *chunk, *next;
+
+	for (chunk = inbox_take(&writer->inbox); chunk; chunk = next) {
+		struct span span = chunk_span(chunk);
+
+		next = chunk->next;
+		write_span(writer, &span, chunk);
+		inbox_recycle(&writer->inbox, chunk);
+	}
+}
+
+void writer_run(struct writer *writer)
+{
+	struct sink *sink = writer->sink;
+	struct error err;
+
+	for (;;) {
+		bool finishing = atomic_load(&writer->finishing);
+		uint64_t complete_ns = 0;
+
+		if (writer->config.replay)
+			write_as_they_came(writer);
+		else
+			complete_ns = write_in_time_order(writer, finishing);
+		if (sink)
+			update_sink_losses(writer);
+		if (finishing)
+			break;
+		if (sink && writer->state == SINK_OPEN)
+			set_state(writer, sink->ops->tick(sink, complete_ns, &err), &err);
+		wakeup_wait(&writer->inbox.wakeup, merge_first(&writer->merge)
+							   ? writer->config.window_ns
+							   : SINK_TICK_MS * NS_PER_MS);
+	}
+	if (sink)
+		set_state(writer, sink->ops->finish(sink, &err), &err);
+	atomic_store(&writer->ended, true);
+	eventfd_write(writer->config.event_fd, 1);
+}
+
+void writer_finish(struct writer *writer)
+{
+	atomic_store(&writer->finishing, true);
+	wakeup_signal(&writer->inbox.wakeup);
+}
+
+bool writer_has_ended(const struct writer *writer)
+{
+	return atomic_load(&writer->ended);
+}
+
+void writer_abandon(struct writer *writer)
+{
+	if (writer->sink)
+		atomic_store(&writer->sink->abandoned, true);
+}
+
+enum sink_state writer_state(const struct writer *writer, struct error *err)
+{
+	enum sink_state state = writer->state;
+
+	if (state == SINK_FAILED)
+		*err = writer->error;
+	return state;
+}
+
+void writer_add_counts(const struct writer *writer, struct writer_counts *sum)
+{
+	const struct sink *sink = writer->sink;
+	uint64_t written = counter_read(sink ? &sink->written : &writer->counted);
+
+	sum->written += written;
+	sum->late += MIN(counter_read(&writer->merge.late), written);
+	sum->surplus += counter_read(&writer->surplus);
+	sum->lost_disk += counter_read(&writer->refused) + (sink ? counter_read(&sink->lost) : 0);
+	sum->bytes += sink ? counter_read(&sink->bytes) : 0;
+	for (unsigned i = 0; i < writer->lane_count; i++) {
+		sum->matched += counter_read(&writer->lanes[i].matched);
+		sum->lost_buffer += counter_read(&writer->lanes[i].lost);
+	}
+}
