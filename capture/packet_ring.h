@@ -1,0 +1,34 @@
+/* One packet socket and its TPACKET_V3 ring, as a queue. */
+#ifndef RCAP_CAPTURE_PACKET_RING_H
+#define RCAP_CAPTURE_PACKET_RING_H
+
+#include <stdatomic.h>
+
+#include "capture/source.h"
+
+struct packet_ring {
+	_Alignas(CACHE_LINE) struct queue queue;
+	int fd;
+
+	/* Shared between the worker and the control thread. */
+	atomic_bool stopping;		 /* nothing more will arrive */
+	_Atomic uint32_t oversize_bytes; /* a frame longer than the link carries, or 0 */
+
+	/* The worker's. */
+	uint8_t *memory;
+	unsigned block_count, block;
+	uint8_t *frame; /* the next one in the block */
+	uint32_t frames_left;
+	uint32_t linktype, wire_max_bytes;
+	uint16_t link;
+};
+
+/* Bound to the interface, with a filter that passes nothing. Close it even after a failure. */
+int packet_ring_open(struct packet_ring *ring, const struct live_config *config, size_t bytes,
+		     struct error *err);
+void packet_ring_close(struct packet_ring *ring);
+
+/* NULL passes nothing. Returns 0, or -1 with errno. */
+int packet_ring_filter(struct packet_ring *ring, const struct sock_fprog *program);
+
+#endif
