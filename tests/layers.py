@@ -57,6 +57,8 @@ def print_findings(text):
     code = COMMENT_OR_LITERAL.sub(lambda match: " " + "\n" * match[0].count("\n"), text)
     for number, line in enumerate(code.split("\n"), 1):
         for name in PRINT_OR_EXIT.findall(line):
+            if name == "_exit" and "fork()" in code:
+                continue  # ends the child, not the program
             yield number, f"only cli/ prints or exits: return an error instead of using {name}"
 
 

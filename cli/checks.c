@@ -1,0 +1,139 @@
+#include "cli/checks.h"
+
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "cli/console.h"
+
+static bool is_dash(const char *path)
+{
+	return path && !strcmp(path, "-");
+}
+
+/* "-" stands for the descriptor. */
+static bool find_file(const char *path, int fd, struct stat *status)
+{
+	return path && !(is_dash(path) ? fstat(fd, status) : stat(path, status));
+}
+
+static bool is_same_regular_file(const struct stat *a, const struct stat *b)
+{
+	return S_ISREG(a->st_mode) && a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
+static int check_not_an_input(const struct options *options, const char *path, struct error *err)
+{
+	struct stat output, input;
+
+	if (!find_file(path, STDOUT_FILENO, &output))
+		return 0;
+	for (unsigned i = 0; i < options->files.count; i++)
+		if (find_file(options->files.items[i], STDIN_FILENO, &input) &&
+		    is_same_regular_file(&output, &input))
+			return fail(err, 0, "write to another name",
+				    "the input %s and the output %s are the same file",
+				    options->files.items[i], path);
+	return 0;
+}
+
+/* Every name that will be overwritten: other series only ever create. */
+static int check_inputs_survive(const struct options *options, struct error *err)
+{
+	const struct output_config *output = &options->capture.output;
+	char path[PATH_MAX], slot[PATH_MAX];
+
+	if (!options->files.count)
+		return 0;
+	if (check_not_an_input(options, options->stats_path, err))
+		return -1;
+	if (!output->path)
+		return 0;
+	snprintf(path, sizeof(path), "%s", output->path);
+	if (output->per_queue && name_for_queue(path, output->path, 0, err))
+		return -1;
+	if (!rotation_is_on(&output->rotation))
+		return check_not_an_input(options, path, err);
+	for (unsigned i = 0; output->rotation.bytes && i < output->rotation.files; i++)
+		if (name_in_series(slot, path, i, output->rotation.files) &&
+		    check_not_an_input(options, slot, err))
+			return -1;
+	return 0;
+}
+
+static int check_output(const struct options *options, struct error *err)
+{
+	const struct output_config *output = &options->capture.output;
+	const struct rotation *rotation = &output->rotation;
+	bool several = rotation_is_on(rotation) || output->per_queue;
+	struct stat status;
+
+	if (!output->path && (output->per_queue || output->bytes_max || options->announce))
+		return fail(err, 0, "name the output with -w",
+			    "--per-queue, --max-size and --announce are about files");
+	if (!output->path)
+		return 0;
+	if (strlen(output->path) >= PATH_MAX || !*output->path)
+		return fail(err, 0, NULL, "the name after -w is empty or too long");
+	if (several &&
+	    (is_dash(output->path) || (!stat(output->path, &status) && !S_ISREG(status.st_mode))))
+		return fail(err, 0, "give -w the name of a file",
+			    "-C, -G and --per-queue make several files, which %s cannot be",
+			    is_dash(output->path) ? "standard output" : output->path);
+	if (rotation->bytes && rotation->period_ns && rotation->files)
+		return fail(err, 0,
+			    "use -C with -W for a ring, or -G with -W to stop after some files",
+			    "-C, -G and -W together would limit neither the files nor what is "
+			    "overwritten");
+	if (rotation->alignment && !rotation->period_ns)
+		return fail(err, 0, "give the period with -G", "--align needs rotation by time");
+	if (is_dash(output->path) && isatty(STDOUT_FILENO))
+		return fail(err, 0, "pipe it to a program, or leave out -w to list the packets",
+			    "will not write a binary capture to a terminal");
+	if (is_dash(output->path) && (is_dash(options->stats_path) || options->count_only))
+		return fail(err, 0, NULL, "the capture already takes standard output");
+	if (options->stats_path && !strcmp(options->stats_path, output->path))
+		return fail(err, 0, NULL, "-w and --stats name the same file");
+	return 0;
+}
+
+static void warn_of_ignored(const struct options *options)
+{
+	const struct output_config *output = &options->capture.output;
+
+	if (options->ignored_filter)
+		console_say(
+			"warning: the filter comes from %s; the one on the command line is ignored",
+			options->filter_path);
+	if (options->files.count && options->interfaces.count)
+		console_say("warning: -i has no effect with -r");
+	if (options->files.count && options->gave_snaplen)
+		console_say("warning: -s has no effect with -r");
+	if (options->files.count && options->interface.direction)
+		console_say("warning: -Q has no effect with -r");
+	if (output->rotation.files && !rotation_is_on(&output->rotation))
+		console_say("warning: -W has no effect without -C or -G");
+	if (!output->path && (rotation_is_on(&output->rotation) || output->hook))
+		console_say("warning: -C, -G and -z have no effect without -w");
+}
+
+int check_options(const struct options *options, struct error *err)
+{
+	const char *flag = options->dissection_flag;
+
+	if (*flag) {
+		fail(err, 0, NULL,
+		     "%s is for dissecting packets, which rcap leaves to tcpdump and tshark:\n"
+		     "      rcap ... -U -w - | tcpdump -r - %s\n"
+		     "      rcap ... -U -w - | tshark -r -",
+		     flag, flag);
+		/* Beside -w, tcpdump ignores most of these, and so scripts have them. */
+		if (!options->capture.output.path || !strcmp(flag, "--print"))
+			return -1;
+		console_say("warning: %s", err->what);
+	}
+	if (check_output(options, err) || check_inputs_survive(options, err))
+		return -1;
+	warn_of_ignored(options);
+	return 0;
+}

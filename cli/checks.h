@@ -1,0 +1,10 @@
+/* Flags that are each valid, and together wrong or without effect. */
+#ifndef RCAP_CLI_CHECKS_H
+#define RCAP_CLI_CHECKS_H
+
+#include "cli/options.h"
+
+/* Refuses what would go wrong or lose data, and warns of what will be ignored. */
+int check_options(const struct options *options, struct error *err);
+
+#endif

@@ -1,0 +1,19 @@
+/* Standard error: messages, and beneath them one line that is redrawn in place. Thread-safe. */
+#ifndef RCAP_CLI_CONSOLE_H
+#define RCAP_CLI_CONSOLE_H
+
+#include "base/error.h"
+
+enum { EXIT_LOSS = 2 };
+
+/* Prints "rcap: LINE". */
+extern const struct notifier console_notifier;
+
+void console_say(const char *fmt, ...) PRINTF_LIKE(1, 2);
+/* Prints the cause and its remedy, and returns EXIT_FAILURE. */
+int console_error(const struct error *err);
+
+/* Draws the line, cut to the terminal's width. An empty one erases it. Only for a terminal. */
+void console_status(const char *line);
+
+#endif

@@ -1,0 +1,86 @@
+/* -d, -dd and -ddd: the program that libpcap compiles a filter to. */
+#include <errno.h>
+#include <pcap/pcap.h>
+#include <stdlib.h>
+
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/interfaces.h"
+#include "format/reader.h"
+
+static int link_of_file(struct link *link, const char *path, struct error *err)
+{
+	struct link_table *links = calloc(1, sizeof(*links));
+	struct reader reader;
+	int result;
+
+	if (!links)
+		return fail(err, errno, NULL, "%s", path);
+	result = reader_open(&reader, path, links, err);
+	*link = links->links[0];
+	reader_close(&reader);
+	free(links);
+	return result;
+}
+
+static int choose_link(struct link *link, const struct options *options, struct error *err)
+{
+	struct interface interface;
+
+	if (options->files.count)
+		return link_of_file(link, options->files.items[0], err);
+	*link = (struct link){ .linktype = LINK_ETHERNET,
+			       .snaplen = options->capture.sources.snaplen };
+	if (options->link_type) {
+		int linktype = link_type_by_name(options->link_type, err);
+
+		link->linktype = (uint32_t)linktype;
+		return linktype < 0 ? -1 : 0;
+	}
+	if (!options->interfaces.count) {
+		fputs("Warning: assuming Ethernet\n", stderr);
+		return 0;
+	}
+	if (interface_find(&interface, options->interfaces.items[0], err))
+		return -1;
+	link->linktype = interface.linktype;
+	return 0;
+}
+
+/* tcpdump's programs return the snap length. */
+static int dump(const struct bpf_program *program, uint32_t snaplen, unsigned level,
+		struct error *err)
+{
+	struct bpf_program copy = { program->bf_len,
+				    calloc(program->bf_len, sizeof(struct bpf_insn)) };
+
+	if (!copy.bf_insns)
+		return fail(err, errno, NULL, "cannot print the filter");
+	for (unsigned i = 0; i < copy.bf_len; i++) {
+		copy.bf_insns[i] = program->bf_insns[i];
+		if (copy.bf_insns[i].code == (BPF_RET | BPF_K) && copy.bf_insns[i].k)
+			copy.bf_insns[i].k = snaplen;
+	}
+	bpf_dump(&copy, (int)level);
+	free(copy.bf_insns);
+	return 0;
+}
+
+int command_dump_filter(const struct options *options)
+{
+	struct filter *filter = NULL;
+	struct link link;
+	struct error err;
+	int result = choose_link(&link, options, &err);
+
+	if (!result)
+		filter = filter_compile(
+			options->capture.filter,
+			&(struct filter_options){ link.linktype, true, link.swapped }, &err);
+	if (filter && filter_warning(filter))
+		console_say("warning: %s", filter_warning(filter));
+	result =
+		filter ? dump(filter_program(filter), link.snaplen, options->dump_level, &err) : -1;
+	filter_free(filter);
+	return result ? console_error(&err) : EXIT_SUCCESS;
+}

@@ -1,0 +1,40 @@
+#include <pcap/pcap.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "cli/commands.h"
+
+/* It fits 80 columns by 24 lines, with the prompt. */
+static const char help[] =
+	"rcap -i ens1 'tcp port 5201' -w out.pcap        record one flow, both directions\n"
+	"rcap -i ens1 -C 1000 -W 20 -w ring.pcap         keep the newest 20 GB\n"
+	"rcap -i ens1 -G 1h --align -w %F-%H.pcapng.zst  a compressed file for each hour\n"
+	"rcap -r a.pcap -r b.pcap.gz 'host 192.0.2.7'    merge, filter and list packets\n"
+	"\n"
+	"Usage: rcap [-i IF | -r FILE]... [-w FILE] [FLAG]... [FILTER]\n"
+	"  -i IF      name, number or any; -D lists   -w FILE    - is standard output\n"
+	"  -r FILE    pcap or pcapng; -V reads a list -c N       stop after N packets\n"
+	"  -F FILE    read the filter from a file     -s BYTES   keep this much of each\n"
+	"  -Q DIR     in, out or inout                -C MB      rotate by size\n"
+	"  -p         no promiscuous mode             -G SECONDS rotate by time\n"
+	"  -B KIB     size of the receive rings       -W N       limit the files to N\n"
+	"  -Z USER    run as this user                -z PROGRAM run on each closed file\n"
+	"  -d         print the compiled filter       -U         write without delay\n"
+	"  --backend auto|mlx5|kernel                 --duration TIME, --max-size SIZE\n"
+	"  --queues N, --cpus LIST, --per-queue       --micro, --nano, --format FORMAT\n"
+	"  --literal-vlan  do not look past tags      --stats FILE  the accounts, in JSON\n"
+	"  --fail-on-loss  exit 2 on any loss         --announce    name each closed file\n"
+	"\n"
+	"The filter is tcpdump's: man pcap-filter. Every flag is in: man rcap\n";
+
+int command_help(void)
+{
+	fputs(help, stdout);
+	return EXIT_SUCCESS;
+}
+
+int command_version(void)
+{
+	printf("rcap %s\n%s\n", RCAP_VERSION, pcap_lib_version());
+	return EXIT_SUCCESS;
+}

@@ -1,0 +1,72 @@
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/interfaces.h"
+
+/* With one of the three closed, a capture file could take its place and collect messages. */
+static void fill_standard_descriptors(void)
+{
+	int fd;
+
+	while ((fd = open("/dev/null", O_RDONLY)) >= 0 && fd <= STDERR_FILENO)
+		;
+	if (fd >= 0)
+		close(fd);
+}
+
+static int list(const struct options *options, struct error *err)
+{
+	if (options->action == ACTION_LIST_INTERFACES)
+		return list_interfaces(err);
+	for (unsigned i = 0; i < options->interfaces.count; i++) {
+		const char *name = options->interfaces.items[i];
+
+		if (options->action == ACTION_LIST_CLOCKS ? list_clocks(name, err)
+							  : list_link_types(name, err))
+			return -1;
+	}
+	return 0;
+}
+
+static int run_action(struct options *options)
+{
+	bool defaults_to_first = options->action == ACTION_LIST_LINK_TYPES ||
+				 options->action == ACTION_LIST_CLOCKS ||
+				 (options->action == ACTION_CAPTURE && !options->files.count);
+	struct error err;
+
+	if (options->action == ACTION_HELP)
+		return command_help();
+	if (options->action == ACTION_VERSION)
+		return command_version();
+	if ((defaults_to_first || (options->interfaces.count && !options->files.count)) &&
+	    interfaces_resolve(&options->interfaces, &err))
+		return console_error(&err);
+	if (options->action == ACTION_CAPTURE)
+		return command_capture(options);
+	if (options->action == ACTION_DUMP_FILTER)
+		return command_dump_filter(options);
+	return list(options, &err) ? console_error(&err) : EXIT_SUCCESS;
+}
+
+int main(int argc, char **argv)
+{
+	struct options options;
+	struct error err;
+	int status;
+
+	fill_standard_descriptors();
+	status = options_parse(&options, argc, argv, &err) ? console_error(&err)
+							   : run_action(&options);
+	options_free(&options);
+	if (fflush(stdout) && errno != EPIPE) {
+		fail(&err, errno, NULL, "cannot write standard output");
+		return console_error(&err);
+	}
+	return status;
+}

@@ -1,0 +1,358 @@
+#include "cli/options.h"
+
+#include <errno.h>
+#include <getopt.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <strings.h>
+
+#include "base/units.h"
+#include "cli/text_files.h"
+
+#define SEE_HELP "rcap --help lists the flags"
+#define DISSECTION_FLAGS "AbeE:fHKm:M:NStT:uxX#"
+
+/* The leading '-' keeps the filter's words in order, wherever they stand. */
+static const char short_flags[] =
+	"-:B:c:C:dDF:G:hi:Ij:JlLnOpqQ:r:s:UvV:w:W:y:z:Z:" DISSECTION_FLAGS;
+
+enum {
+	FILTER_WORD = 1,
+	FLAG_ALIGN = 256,
+	FLAG_ANNOUNCE,
+	FLAG_BACKEND,
+	FLAG_COUNT,
+	FLAG_CPUS,
+	FLAG_DISSECTION,
+	FLAG_DURATION,
+	FLAG_FAIL_ON_LOSS,
+	FLAG_FORMAT,
+	FLAG_IMMEDIATE,
+	FLAG_LITERAL_VLAN,
+	FLAG_MAX_SIZE,
+	FLAG_MICRO,
+	FLAG_NANO,
+	FLAG_PER_QUEUE,
+	FLAG_PRECISION,
+	FLAG_QUEUES,
+	FLAG_STATS,
+	FLAG_VERSION,
+};
+
+static const struct option long_flags[] = {
+	{ "absolute-tcp-sequence-numbers", no_argument, NULL, FLAG_DISSECTION },
+	{ "align", no_argument, NULL, FLAG_ALIGN },
+	{ "announce", no_argument, NULL, FLAG_ANNOUNCE },
+	{ "backend", required_argument, NULL, FLAG_BACKEND },
+	{ "buffer-size", required_argument, NULL, 'B' },
+	{ "count", no_argument, NULL, FLAG_COUNT },
+	{ "cpus", required_argument, NULL, FLAG_CPUS },
+	{ "direction", required_argument, NULL, 'Q' },
+	{ "dont-verify-checksums", no_argument, NULL, FLAG_DISSECTION },
+	{ "duration", required_argument, NULL, FLAG_DURATION },
+	{ "fail-on-loss", no_argument, NULL, FLAG_FAIL_ON_LOSS },
+	{ "format", required_argument, NULL, FLAG_FORMAT },
+	{ "help", no_argument, NULL, 'h' },
+	{ "immediate-mode", no_argument, NULL, FLAG_IMMEDIATE },
+	{ "interface", required_argument, NULL, 'i' },
+	{ "linktype", required_argument, NULL, 'y' },
+	{ "list-data-link-types", no_argument, NULL, 'L' },
+	{ "list-interfaces", no_argument, NULL, 'D' },
+	{ "list-time-stamp-types", no_argument, NULL, 'J' },
+	{ "literal-vlan", no_argument, NULL, FLAG_LITERAL_VLAN },
+	{ "max-size", required_argument, NULL, FLAG_MAX_SIZE },
+	{ "micro", no_argument, NULL, FLAG_MICRO },
+	{ "monitor-mode", no_argument, NULL, 'I' },
+	{ "nano", no_argument, NULL, FLAG_NANO },
+	{ "no-optimize", no_argument, NULL, 'O' },
+	{ "no-promiscuous-mode", no_argument, NULL, 'p' },
+	{ "number", no_argument, NULL, FLAG_DISSECTION },
+	{ "packet-buffered", no_argument, NULL, 'U' },
+	{ "per-queue", no_argument, NULL, FLAG_PER_QUEUE },
+	{ "print", no_argument, NULL, FLAG_DISSECTION },
+	{ "queues", required_argument, NULL, FLAG_QUEUES },
+	{ "relinquish-privileges", required_argument, NULL, 'Z' },
+	{ "snapshot-length", required_argument, NULL, 's' },
+	{ "stats", required_argument, NULL, FLAG_STATS },
+	{ "time-stamp-precision", required_argument, NULL, FLAG_PRECISION },
+	{ "time-stamp-type", required_argument, NULL, 'j' },
+	{ "version", no_argument, NULL, FLAG_VERSION },
+	{ 0 },
+};
+
+/* Returns the index of the word among the names, which end with NULL; or -1. */
+static int choose(const char *word, const char *const *names)
+{
+	for (int i = 0; names[i]; i++)
+		if (!strcasecmp(word, names[i]))
+			return i;
+	return -1;
+}
+
+#define CHOOSE(word, ...) choose(word, (const char *const[]){ __VA_ARGS__, NULL })
+
+static int add_filter_word(struct options *options, const char *word, struct error *err)
+{
+	char *joined;
+
+	if (asprintf(&joined, "%s%s%s", options->filter ? options->filter : "",
+		     options->filter ? " " : "", word) < 0)
+		return fail(err, errno, NULL, "cannot hold the filter");
+	free(options->filter);
+	options->filter = joined;
+	return strlen(joined) > FILTER_BYTES_MAX
+		       ? fail(err, 0, NULL, "the filter is longer than %d bytes", FILTER_BYTES_MAX)
+		       : 0;
+}
+
+/* Millions of bytes, as in tcpdump, whose later releases take k, m and g as powers of 1,024. */
+static int parse_file_size(const char *text, uint64_t *bytes, struct error *err)
+{
+	size_t digits = strspn(text, "0123456789");
+	int power = CHOOSE(text + digits, "k", "m", "g");
+	char number[16];
+
+	snprintf(number, sizeof(number), "%.*s", (int)digits, text);
+	if ((power >= 0 || !text[digits]) && parse_count(number, 1, INT32_MAX, bytes)) {
+		*bytes *= power < 0 ? 1000000 : KIB << 10 * power;
+		return 0;
+	}
+	if (!parse_size(text, BARE_REFUSED, bytes, err))
+		return 0;
+	return fail(err, 0, "give whole millions of bytes, or a size such as 512MiB",
+		    "invalid file size %s", text);
+}
+
+/* The group functions return 1 for a flag that is not theirs. */
+
+static int parse_source_flag(struct options *options, int flag, const char *value,
+			     struct error *err)
+{
+	struct capture_config *capture = &options->capture;
+	uint64_t number;
+	int choice;
+
+	switch (flag) {
+	case 'i':
+		return string_list_add(&options->interfaces, value, err);
+	case 'r':
+		return string_list_add(&options->files, value, err);
+	case 'V':
+		return read_name_list(&options->files, value, err);
+	case 'B':
+		if (!parse_count(value, 1, INT32_MAX, &number))
+			return fail(err, 0, "give it in KiB", "invalid packet buffer size %s",
+				    value);
+		options->interface.buffer_bytes = number * KIB;
+		return 0;
+	case 's':
+		if (!parse_count(value, 0, SNAPLEN_MAX, &number))
+			return fail(err, 0, NULL, "invalid snaplen %s (must be >= 0 and <= %d)",
+				    value, SNAPLEN_MAX);
+		capture->sources.snaplen = number ? (uint32_t)number : SNAPLEN_MAX;
+		options->gave_snaplen = capture->sources.snaplen < SNAPLEN_MAX;
+		return 0;
+	case 'Q':
+		if ((choice = CHOOSE(value, "inout", "in", "out")) < 0)
+			return fail(err, 0, "use in, out or inout",
+				    "unknown capture direction '%s'", value);
+		options->interface.direction = (enum direction)choice;
+		return 0;
+	case FLAG_BACKEND:
+		if ((choice = CHOOSE(value, "auto", "mlx5", "kernel")) < 0)
+			return fail(err, 0, "use auto, mlx5 or kernel", "unknown back end '%s'",
+				    value);
+		options->interface.backend = (enum backend)choice;
+		return 0;
+	case FLAG_QUEUES:
+		if (!parse_count(value, 1, WORKERS_MAX, &number))
+			return fail(err, 0, NULL, "invalid number of queues %s (must be 1 to %d)",
+				    value, WORKERS_MAX);
+		capture->workers = (unsigned)number;
+		return 0;
+	case FLAG_CPUS:
+		return cpu_list_parse(&capture->cpus, value, err);
+	case 'I':
+		return fail(err, 0, "put the interface in monitor mode with iw, and use tcpdump",
+			    "rcap does not capture 802.11 frames in monitor mode");
+	default:
+		return 1;
+	}
+}
+
+static int parse_output_flag(struct options *options, int flag, const char *value,
+			     struct error *err)
+{
+	struct capture_config *capture = &options->capture;
+	struct output_config *output = &capture->output;
+	uint64_t number;
+	int choice;
+
+	switch (flag) {
+	case 'c':
+		if (!parse_count(value, 1, INT64_MAX, &output->packets_max))
+			return fail(err, 0, NULL, "invalid packet count %s", value);
+		return 0;
+	case 'C':
+		return parse_file_size(value, &output->rotation.bytes, err);
+	case 'G':
+		if (parse_count(value, 0, INT32_MAX, &number))
+			output->rotation.period_ns = number * NS_PER_S;
+		else if (parse_duration(value, BARE_REFUSED, &output->rotation.period_ns, err) ||
+			 output->rotation.period_ns < NS_PER_S)
+			return fail(err, 0, "give whole seconds, or a time such as 15m",
+				    "invalid number of seconds %s", value);
+		return 0;
+	case 'W':
+		if (!parse_count(value, 1, INT32_MAX, &number))
+			return fail(err, 0, NULL, "invalid number of output files %s", value);
+		output->rotation.files = (unsigned)number;
+		return 0;
+	case FLAG_PRECISION:
+		if ((choice = CHOOSE(value, "micro", "nano")) < 0)
+			return fail(err, 0, "use micro or nano",
+				    "unsupported time stamp precision");
+		capture->precision = choice ? PRECISION_NANO : PRECISION_MICRO;
+		return 0;
+	case FLAG_FORMAT:
+		if ((choice = CHOOSE(value, "pcap", "pcapng", "pcap.zst", "pcapng.zst")) < 0)
+			return fail(err, 0, "use pcap, pcapng, pcap.zst or pcapng.zst",
+				    "unknown format '%s'", value);
+		capture->pcapng = choice % 2;
+		output->format.compress = choice / 2;
+		options->gave_format = true;
+		return 0;
+	case FLAG_DURATION:
+		return parse_duration(value, BARE_ALLOWED, &capture->duration_ns, err);
+	case FLAG_MAX_SIZE:
+		return parse_size(value, BARE_ALLOWED, &output->bytes_max, err);
+	default:
+		return 1;
+	}
+}
+
+static int parse_action_flag(struct options *options, int flag)
+{
+	static const int flags[] = {
+		[ACTION_HELP] = 'h',
+		[ACTION_VERSION] = FLAG_VERSION,
+		[ACTION_LIST_INTERFACES] = 'D',
+		[ACTION_LIST_LINK_TYPES] = 'L',
+		[ACTION_LIST_CLOCKS] = 'J',
+		[ACTION_DUMP_FILTER] = 'd',
+	};
+
+	options->dump_level += flag == 'd';
+	for (unsigned action = ACTION_HELP; action < ARRAY_SIZE(flags); action++) {
+		if (flags[action] != flag)
+			continue;
+		if (!options->action || action < options->action)
+			options->action = (enum action)action;
+		return 0;
+	}
+	return 1;
+}
+
+/* The flags that cannot be wrong. */
+static int parse_plain_flag(struct options *options, int flag, const char *value)
+{
+	struct capture_config *capture = &options->capture;
+	const struct {
+		int flag;
+		const char **text;
+		bool *on;
+	} plain[] = {
+		{ 'w', .text = &capture->output.path },
+		{ 'z', .text = &capture->output.hook },
+		{ 'Z', .text = &capture->user },
+		{ 'F', .text = &options->filter_path },
+		{ 'j', .text = &options->clock },
+		{ 'y', .text = &options->link_type },
+		{ FLAG_STATS, .text = &options->stats_path },
+		{ 'v', .on = &options->verbose },
+		{ FLAG_ANNOUNCE, .on = &options->announce },
+		{ FLAG_COUNT, .on = &options->count_only },
+		{ FLAG_FAIL_ON_LOSS, .on = &options->fail_on_loss },
+		{ FLAG_LITERAL_VLAN, .on = &capture->literal_vlan },
+		{ FLAG_PER_QUEUE, .on = &capture->output.per_queue },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(plain); i++) {
+		if (plain[i].flag != flag)
+			continue;
+		if (plain[i].text)
+			*plain[i].text = value;
+		else
+			*plain[i].on = true;
+		return 0;
+	}
+	if (flag == 'p')
+		options->interface.promiscuous = false;
+	else if (flag == 'U' || flag == FLAG_IMMEDIATE)
+		capture->pace = MAX(capture->pace, flag == 'U' ? PACE_PROMPT : PACE_IMMEDIATE);
+	else if (flag == FLAG_MICRO || flag == FLAG_NANO)
+		capture->precision = flag == FLAG_NANO ? PRECISION_NANO : PRECISION_MICRO;
+	else if (flag == FLAG_ALIGN)
+		capture->output.rotation.alignment = ALIGN_LOCAL;
+	else if (flag != 'l' && flag != 'n' && flag != 'O' && flag != 'q')
+		return 1;
+	return 0;
+}
+
+static int parse_flag(struct options *options, int flag, const char *typed, struct error *err)
+{
+	bool is_long = !strncmp(typed, "--", 2);
+	int result;
+
+	if (flag == FILTER_WORD)
+		return add_filter_word(options, optarg, err);
+	if (flag == ':')
+		return fail(err, 0, SEE_HELP, "%s needs a value", typed);
+	if (flag == '?' && is_long && (!optopt || optopt >= FLAG_ALIGN))
+		return fail(err, 0, SEE_HELP, "unknown or ambiguous flag %s", typed);
+	if (flag == '?')
+		return fail(err, 0, SEE_HELP, "unknown flag -%c", optopt);
+	if ((result = parse_source_flag(options, flag, optarg, err)) <= 0 ||
+	    (result = parse_output_flag(options, flag, optarg, err)) <= 0 ||
+	    (result = parse_action_flag(options, flag)) <= 0 ||
+	    (result = parse_plain_flag(options, flag, optarg)) <= 0)
+		return result;
+	if (*options->dissection_flag)
+		return 0;
+	if (flag == FLAG_DISSECTION)
+		snprintf(options->dissection_flag, sizeof(options->dissection_flag), "%s", typed);
+	else
+		snprintf(options->dissection_flag, sizeof(options->dissection_flag), "-%c", flag);
+	return 0;
+}
+
+int options_parse(struct options *options, int argc, char **argv, struct error *err)
+{
+	int flag;
+
+	*options = (struct options){
+		.capture = { .sources.snaplen = SNAPLEN_MAX, .output.name = "main" },
+		.interface.promiscuous = true,
+	};
+	while ((flag = getopt_long(argc, argv, short_flags, long_flags, NULL)) != -1)
+		if (parse_flag(options, flag, argv[optind - 1], err))
+			return -1;
+	while (optind < argc)
+		if (add_filter_word(options, argv[optind++], err))
+			return -1;
+	if (options->filter_path) {
+		options->ignored_filter = options->filter;
+		free(options->filter);
+		if (!(options->filter = read_filter_file(options->filter_path, err)))
+			return -1;
+	}
+	options->capture.filter = options->filter ? options->filter : "";
+	return 0;
+}
+
+void options_free(struct options *options)
+{
+	string_list_free(&options->interfaces);
+	string_list_free(&options->files);
+	free(options->filter);
+}

@@ -1,0 +1,41 @@
+/* The capture command's flags, as plain data. */
+#ifndef RCAP_CLI_OPTIONS_H
+#define RCAP_CLI_OPTIONS_H
+
+#include "engine/capture.h"
+
+enum action {
+	ACTION_CAPTURE,
+	ACTION_HELP,
+	ACTION_VERSION,
+	ACTION_LIST_INTERFACES,
+	ACTION_LIST_LINK_TYPES,
+	ACTION_LIST_CLOCKS,
+	ACTION_DUMP_FILTER,
+};
+
+/* It owns the strings. */
+struct string_list {
+	char **items;
+	unsigned count;
+};
+
+struct options {
+	enum action action;
+	struct capture_config capture; /* without its sources */
+	struct string_list interfaces, files;
+	struct interface_config interface; /* for every interface, without the name */
+	const char *link_type, *clock;	   /* as typed, or NULL */
+	const char *filter_path, *stats_path;
+	char *filter;
+	char dissection_flag[32]; /* the first flag that is only for printing, as typed */
+	unsigned dump_level;
+	bool verbose, count_only, fail_on_loss, announce;
+	bool gave_snaplen, gave_format, ignored_filter;
+};
+
+/* Reads the files that -V and -F name. Free it even after a failure. */
+int options_parse(struct options *options, int argc, char **argv, struct error *err);
+void options_free(struct options *options);
+
+#endif

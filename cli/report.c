@@ -1,0 +1,161 @@
+#include "cli/report.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/units.h"
+#include "cli/console.h"
+
+enum { BAR_WIDTH = 24, LINE_MAX_BYTES = 200 };
+
+static void explain_losses(const struct accounts *accounts, const struct writer_counts *total)
+{
+	uint64_t adapter = accounts_lost_at_sources(accounts) - accounts->lost.kernel;
+
+	if (adapter)
+		console_say("%" PRIu64 " of the dropped found the adapter's queue full: try more "
+			    "--queues or a larger -B",
+			    adapter);
+	if (total->lost_buffer)
+		console_say("%" PRIu64
+			    " of the dropped found rcap's buffers full: the output was too slow",
+			    total->lost_buffer);
+	if (total->lost_disk)
+		console_say("%" PRIu64 " of the dropped could not be written", total->lost_disk);
+	if (accounts->lost.adapter == LOSS_UNKNOWN)
+		console_say("the adapter does not count its drops, so there may have been more");
+}
+
+void report_summary(const struct accounts *accounts, bool one_line)
+{
+	struct writer_counts total = accounts_output_total(accounts);
+	uint64_t received = accounts->matched + accounts_lost_at_sources(accounts);
+	/* Scripts look for loss on tcpdump's third line, so all of it is there. */
+	uint64_t dropped = accounts_lost(accounts), by_interface = 0;
+	const char *between = one_line ? ", " : "\n";
+	char text[4 * LINE_MAX_BYTES];
+	int used;
+
+	for (unsigned i = 0; i < accounts->source_count; i++)
+		by_interface += accounts->sources[i].interface_drops.total;
+	used = snprintf(text, sizeof(text),
+			"%" PRIu64 " packet%s captured%s%" PRIu64 " packet%s received by filter%s"
+			"%" PRIu64 " packet%s dropped by kernel",
+			total.written, plural(total.written), between, received, plural(received),
+			between, dropped, plural(dropped));
+	if (by_interface)
+		snprintf(text + used, sizeof(text) - (size_t)used,
+			 "%s%" PRIu64 " packet%s dropped by interface", between, by_interface,
+			 plural(by_interface));
+	if (one_line)
+		console_say("%s", text);
+	else
+		fprintf(stderr, "%s\n", text);
+	explain_losses(accounts, &total);
+	if (total.late && !one_line)
+		console_say("%" PRIu64 " packet%s came too late to be put in time order",
+			    total.late, plural(total.late));
+}
+
+int report_json(const struct accounts *accounts, int fd, const char *path, struct error *err)
+{
+	char *json = accounts_json(accounts);
+	struct stat status;
+	bool failed = !json || fstat(fd, &status) ||
+		      (fd != STDOUT_FILENO && S_ISREG(status.st_mode) && ftruncate(fd, 0)) ||
+		      dprintf(fd, "%s\n", json) < 0;
+	int code = errno;
+
+	free(json);
+	if (close(fd) && !failed)
+		return fail(err, errno, NULL, "cannot write %s", path);
+	return failed ? fail(err, code, NULL, "cannot write %s", path) : 0;
+}
+
+void meter_start(struct meter *meter, enum meter_kind kind)
+{
+	*meter = (struct meter){ .kind = kind, .started_ns = clock_steady_ns() };
+	meter->drawn_ns = meter->started_ns;
+}
+
+bool meter_is_due(const struct meter *meter)
+{
+	uint64_t period_ms = meter->kind == METER_COUNT	 ? 1000
+			     : meter->kind == METER_LIVE ? 500
+							 : 200;
+
+	return meter->kind && clock_steady_ns() - meter->drawn_ns >= period_ms * NS_PER_MS;
+}
+
+static void word_live(char *line, const struct meter *meter, const struct accounts *accounts,
+		      const struct writer_counts *total, uint64_t now_ns)
+{
+	double seconds = (double)(now_ns - meter->drawn_ns) / NS_PER_S;
+	uint64_t elapsed_s = (now_ns - meter->started_ns) / NS_PER_S;
+	char text[4][QUANTITY_TEXT_MAX];
+
+	snprintf(line, LINE_MAX_BYTES,
+		 "%" PRIu64 ":%02" PRIu64 "  %spackets  %sB  %spkt/s  %sbit/s  %" PRIu64 " lost",
+		 elapsed_s / 60, elapsed_s % 60, format_quantity((double)total->written, text[0]),
+		 format_quantity((double)total->bytes, text[1]),
+		 format_quantity(
+			 (double)(accounts->matched - MIN(meter->packets, accounts->matched)) /
+				 seconds,
+			 text[2]),
+		 format_quantity(8 * (double)(total->bytes - MIN(meter->bytes, total->bytes)) /
+					 seconds,
+				 text[3]),
+		 accounts_lost(accounts));
+}
+
+static void word_progress(char *line, const struct meter *meter, const struct accounts *accounts,
+			  uint64_t now_ns)
+{
+	double rate =
+		(double)accounts->read_bytes * NS_PER_S / (double)(now_ns - meter->started_ns);
+	char text[3][QUANTITY_TEXT_MAX], bar[BAR_WIDTH + 16] = "";
+
+	if (accounts->total_bytes) {
+		double done = MIN((double)accounts->read_bytes / (double)accounts->total_bytes, 1);
+		int filled = (int)(done * BAR_WIDTH);
+
+		snprintf(bar, sizeof(bar), "[%.*s%*s] %3d%%  ", filled, "########################",
+			 BAR_WIDTH - filled, "", (int)(done * 100));
+	}
+	snprintf(line, LINE_MAX_BYTES, "%s%sB read  %sB/s  %smatched", bar,
+		 format_quantity((double)accounts->read_bytes, text[0]),
+		 format_quantity(rate, text[1]),
+		 format_quantity((double)accounts->matched, text[2]));
+}
+
+void meter_draw(struct meter *meter, const struct accounts *accounts)
+{
+	struct writer_counts total = accounts_output_total(accounts);
+	uint64_t now_ns = clock_steady_ns();
+	char line[LINE_MAX_BYTES];
+
+	if (meter->kind == METER_COUNT) {
+		fprintf(stderr, "Got %" PRIu64 "\r", accounts->matched);
+	} else {
+		if (meter->kind == METER_LIVE)
+			word_live(line, meter, accounts, &total, now_ns);
+		else
+			word_progress(line, meter, accounts, now_ns);
+		console_status(line);
+	}
+	meter->drawn_ns = now_ns;
+	meter->packets = accounts->matched;
+	meter->bytes = total.bytes;
+}
+
+void meter_erase(const struct meter *meter)
+{
+	if (meter->kind == METER_COUNT && meter->drawn_ns != meter->started_ns)
+		fputc('\n', stderr);
+	else
+		console_status("");
+}

@@ -1,0 +1,16 @@
+/* The text files that flags name: tcpdump's -F and -V. "-" is standard input. */
+#ifndef RCAP_CLI_TEXT_FILES_H
+#define RCAP_CLI_TEXT_FILES_H
+
+#include "cli/options.h"
+
+/* Adds a copy. */
+int string_list_add(struct string_list *list, const char *text, struct error *err);
+void string_list_free(struct string_list *list);
+
+/* The filter without its comments, for the caller to free; or NULL. */
+char *read_filter_file(const char *path, struct error *err);
+/* Adds a name for each line that is not empty. */
+int read_name_list(struct string_list *list, const char *path, struct error *err);
+
+#endif

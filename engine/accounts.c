@@ -1,0 +1,110 @@
+#include "engine/accounts.h"
+
+#include <jansson.h>
+#include <stdlib.h>
+
+uint64_t accounts_lost_at_sources(const struct accounts *accounts)
+{
+	const struct losses *lost = &accounts->lost;
+
+	return lost->kernel + (lost->adapter == LOSS_UNKNOWN ? 0 : lost->adapter);
+}
+
+struct writer_counts accounts_output_total(const struct accounts *accounts)
+{
+	struct writer_counts total = { 0 };
+
+	for (unsigned i = 0; i < accounts->output_count; i++) {
+		const struct writer_counts *counts = &accounts->outputs[i].counts;
+
+		total.matched += counts->matched;
+		total.written += counts->written;
+		total.late += counts->late;
+		total.lost_buffer += counts->lost_buffer;
+		total.lost_disk += counts->lost_disk;
+		total.bytes += counts->bytes;
+		total.surplus += counts->surplus;
+	}
+	return total;
+}
+
+uint64_t accounts_lost(const struct accounts *accounts)
+{
+	struct writer_counts total = accounts_output_total(accounts);
+
+	return accounts_lost_at_sources(accounts) + total.lost_buffer + total.lost_disk;
+}
+
+static json_t *count_json(uint64_t count)
+{
+	return count == LOSS_UNKNOWN ? json_null() : json_integer((json_int_t)count);
+}
+
+/* JSON holds only UTF-8. A name that is not is read as Latin-1, which keeps every byte. */
+static json_t *name_json(const char *name)
+{
+	json_t *json = json_string(name);
+	char *recoded, *to;
+
+	if (json || !(to = recoded = malloc(2 * strlen(name) + 1)))
+		return json;
+	for (const unsigned char *from = (const unsigned char *)name; *from; from++) {
+		if (*from >= 0x80)
+			*to++ = (char)(0xc0 | *from >> 6);
+		*to++ = (char)(*from & (*from >= 0x80 ? 0xbf : 0x7f));
+	}
+	json = json_stringn(recoded, (size_t)(to - recoded));
+	free(recoded);
+	return json;
+}
+
+static json_t *losses_json(const struct losses *lost)
+{
+	return json_pack("{so so}", "adapter", count_json(lost->adapter), "kernel",
+			 count_json(lost->kernel));
+}
+
+static json_t *source_json(const struct source_account *source)
+{
+	json_t *json =
+		json_pack("{so ss}", "name", name_json(source->name), "backend", source->backend);
+	const struct link_drops *drops = &source->interface_drops;
+
+	if (source->clock) {
+		json_object_set_new(json, "clock", json_string(source->clock));
+		json_object_set_new(json, "lost", losses_json(&source->lost));
+		json_object_set_new(json, "interface_dropped",
+				    count_json(drops->known ? drops->total : LOSS_UNKNOWN));
+	}
+	return json;
+}
+
+static json_t *output_json(const struct writer_counts *counts)
+{
+	return json_pack("{so so so s{so so} so so}", "matched", count_json(counts->matched),
+			 "written", count_json(counts->written), "late", count_json(counts->late),
+			 "lost", "buffer", count_json(counts->lost_buffer), "disk",
+			 count_json(counts->lost_disk), "bytes", count_json(counts->bytes),
+			 "after_limit", count_json(counts->surplus));
+}
+
+char *accounts_json(const struct accounts *accounts)
+{
+	uint64_t seen =
+		accounts->matched + accounts->unmatched + accounts_lost_at_sources(accounts);
+	json_t *sources = json_array(), *outputs = json_object(), *json;
+	char *text;
+
+	for (unsigned i = 0; i < accounts->source_count; i++)
+		json_array_append_new(sources, source_json(&accounts->sources[i]));
+	for (unsigned i = 0; i < accounts->output_count; i++)
+		json_object_set_new(outputs, accounts->outputs[i].name,
+				    output_json(&accounts->outputs[i].counts));
+	json = json_pack("{so so so so so so so}", "sources", sources, "seen", count_json(seen),
+			 "matched", count_json(accounts->matched), "unmatched",
+			 count_json(accounts->unmatched), "lost", losses_json(&accounts->lost),
+			 "outputs", outputs, "hook_failures", count_json(accounts->hook_failures));
+	text = json_dumps(json, JSON_PRESERVE_ORDER);
+	json_decref(json);
+	return text;
+}

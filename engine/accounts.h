@@ -1,0 +1,42 @@
+/* Where every packet went. Plain data: a snapshot, exact once the capture has ended. */
+#ifndef RCAP_ENGINE_ACCOUNTS_H
+#define RCAP_ENGINE_ACCOUNTS_H
+
+#include "capture/link_drops.h"
+#include "capture/source.h"
+#include "writer/writer.h"
+
+struct source_account {
+	const char *name, *backend;
+	const char *clock; /* NULL for a file */
+	struct losses lost;
+	struct link_drops interface_drops;
+};
+
+struct output_account {
+	const char *name;
+	struct writer_counts counts; /* `matched` is without the surplus */
+};
+
+/* It borrows its strings and arrays from the capture, until that is next called. */
+struct accounts {
+	uint64_t matched, unmatched;
+	struct losses lost; /* of all sources; the adapters' is unknown if any one's is */
+	uint64_t hook_failures;
+	uint64_t read_bytes, total_bytes; /* a replay's progress; the total may be 0 */
+	const struct source_account *sources;
+	const struct output_account *outputs;
+	unsigned source_count, output_count;
+};
+
+/* The known losses before the filter. */
+uint64_t accounts_lost_at_sources(const struct accounts *accounts);
+/* The counts of all outputs, added up. */
+struct writer_counts accounts_output_total(const struct accounts *accounts);
+/* Every known loss. */
+uint64_t accounts_lost(const struct accounts *accounts);
+
+/* One line of JSON for the caller to free, or NULL if there is no memory. */
+char *accounts_json(const struct accounts *accounts);
+
+#endif

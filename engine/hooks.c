@@ -1,0 +1,123 @@
+#include "engine/hooks.h"
+
+#include <errno.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "engine/launcher.h"
+#include "engine/privilege.h"
+
+enum { LOWEST_PRIORITY = 19, SOCKET_BYTES = 4 * 1024 * 1024 };
+
+struct hooks {
+	int fd;
+	pid_t launcher;
+	bool launcher_gone;
+	const struct notifier *notifier;
+	_Atomic uint64_t pending, failures;
+};
+
+static _Noreturn void become_launcher(int fd, const cpu_set_t *cpus)
+{
+	struct error err;
+
+	/* Its own session, so that Ctrl-C stops the capture and not a half-done compression. */
+	setsid();
+	prctl(PR_SET_NAME, "rcap-hooks", 0, 0, 0);
+	setpriority(PRIO_PROCESS, 0, LOWEST_PRIORITY);
+	if (cpus)
+		sched_setaffinity(0, sizeof(*cpus), cpus);
+	if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || privilege_keep(KEEP_NOTHING, &err))
+		_exit(1);
+	launcher_run(fd);
+	_exit(0);
+}
+
+struct hooks *hooks_start(const cpu_set_t *cpus, const struct notifier *notifier, struct error *err)
+{
+	struct hooks *hooks = calloc(1, sizeof(*hooks));
+	int fds[2];
+
+	if (!hooks || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, fds)) {
+		fail(err, errno, NULL, "cannot prepare to run programs");
+		free(hooks);
+		return NULL;
+	}
+	setsockopt(fds[0], SOL_SOCKET, SO_SNDBUF, &(int){ SOCKET_BYTES }, sizeof(int));
+	hooks->fd = fds[0];
+	hooks->notifier = notifier;
+	hooks->launcher = fork();
+	if (!hooks->launcher) {
+		close(fds[0]);
+		become_launcher(fds[1], cpus);
+	}
+	if (hooks->launcher < 0) {
+		fail(err, errno, NULL, "cannot prepare to run programs");
+		hooks_free(hooks);
+		hooks = NULL;
+	}
+	close(fds[1]);
+	return hooks;
+}
+
+void hooks_free(struct hooks *hooks)
+{
+	if (!hooks)
+		return;
+	close(hooks->fd);
+	if (hooks->launcher > 0 && !hooks->pending)
+		waitpid(hooks->launcher, NULL, 0);
+	free(hooks);
+}
+
+void hooks_submit(struct hooks *hooks, const char *program, const char *path)
+{
+	char request[LAUNCHER_MESSAGE_MAX];
+	/* No program should take a file's name for an option. */
+	int bytes = snprintf(request, sizeof(request), "%.*s%c%s%s", PATH_MAX, program, '\0',
+			     *path == '-' ? "./" : "", path);
+
+	hooks->pending++;
+	if (send(hooks->fd, request, (size_t)bytes + 1, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0)
+		return;
+	hooks->pending--;
+	hooks->failures++;
+	notify(hooks->notifier, "%s %s: not run: the launcher is %s", program, path,
+	       errno == EAGAIN ? "too far behind" : "gone");
+}
+
+int hooks_fd(const struct hooks *hooks)
+{
+	return hooks->launcher_gone ? -1 : hooks->fd;
+}
+
+bool hooks_service(struct hooks *hooks)
+{
+	char line[LAUNCHER_MESSAGE_MAX];
+	ssize_t bytes;
+
+	while ((bytes = recv(hooks->fd, line, sizeof(line) - 1, MSG_DONTWAIT)) > 0) {
+		line[bytes] = '\0';
+		hooks->pending--;
+		if (*line) {
+			hooks->failures++;
+			notify(hooks->notifier, "%s", line);
+		}
+	}
+	if (!bytes || errno != EAGAIN) {
+		hooks->launcher_gone = true;
+		hooks->failures += atomic_exchange(&hooks->pending, 0);
+	}
+	return !hooks->pending;
+}
+
+uint64_t hooks_failures(const struct hooks *hooks)
+{
+	return hooks->failures;
+}

@@ -1,0 +1,33 @@
+/*
+ * Runs programs on closed files. A launcher process, forked before any device is open, starts them
+ * with no shell and no capability, at low priority and off the capture cores.
+ */
+#ifndef RCAP_ENGINE_HOOKS_H
+#define RCAP_ENGINE_HOOKS_H
+
+#include <sched.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+struct hooks;
+
+/* Only while the process has one thread. `cpus` may be NULL. */
+struct hooks *hooks_start(const cpu_set_t *cpus, const struct notifier *notifier,
+			  struct error *err);
+/* Does not wait: what has been submitted still runs. */
+void hooks_free(struct hooks *hooks);
+
+/* Queues `program path`. From any thread; never blocks. */
+void hooks_submit(struct hooks *hooks, const char *program, const char *path);
+
+/* The rest is for the control thread. */
+
+/* Readable when hooks_service() has something to do. */
+int hooks_fd(const struct hooks *hooks);
+/* Reports the runs that failed. Returns whether all that were submitted have ended. */
+bool hooks_service(struct hooks *hooks);
+uint64_t hooks_failures(const struct hooks *hooks);
+
+#endif

@@ -1,0 +1,143 @@
+#include "engine/worker.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+/* An idle worker still moves its horizon this often, or the other queues' records would wait. */
+#define IDLE_SLEEP_NS (50 * NS_PER_MS)
+
+int worker_init(struct worker *worker, unsigned number, struct error *err)
+{
+	*worker = (struct worker){ .number = number };
+	worker->feed.wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	if (worker->feed.wake_fd < 0)
+		return fail(err, errno, NULL, "cannot make worker %u", number);
+	return 0;
+}
+
+void worker_destroy(struct worker *worker)
+{
+	if (worker->feed.wake_fd >= 0)
+		close(worker->feed.wake_fd);
+}
+
+void worker_add_source(struct worker *worker, const struct source *source)
+{
+	for (unsigned i = 0; i < SOURCE_QUEUES_MAX; i++)
+		if (source->queues[worker->number][i])
+			worker->queues[worker->queue_count++] = source->queues[worker->number][i];
+}
+
+static void report_failure(struct worker *worker, const struct error *err)
+{
+	if (atomic_load(&worker->failed))
+		return;
+	worker->error = *err;
+	atomic_store(&worker->failed, true);
+	eventfd_write(worker->event_fd, 1);
+}
+
+/* Moves one batch from a queue to the lanes. */
+static enum receive_result serve_queue(struct worker *worker, struct queue *queue,
+				       struct batch *batch, struct error *err)
+{
+	enum receive_result result = queue->ops->receive(queue, batch, err);
+	enum route_result routed = ROUTE_MORE;
+	uint64_t matched = 0;
+
+	if (result != RECEIVE_MORE)
+		return result;
+	if (batch->count)
+		routed =
+			worker->router->route(worker->router, worker->number, batch, &matched, err);
+	queue->ops->release(queue);
+	if (routed == ROUTE_FAILED)
+		return RECEIVE_FAILED;
+	counter_add(&worker->matched, (uint64_t)__builtin_popcountll(matched));
+	counter_add(&worker->unmatched, batch->count - (uint64_t)__builtin_popcountll(matched));
+	return routed == ROUTE_COMPLETE ? RECEIVE_ENDED : RECEIVE_MORE;
+}
+
+/* One batch from each queue. Returns whether any has more, and sets how long they can wait. */
+static bool serve_queues(struct worker *worker, uint64_t *nap_ns)
+{
+	uint64_t horizon_ns = TIME_NEVER;
+	bool busy = false;
+	struct batch batch;
+	struct error err;
+
+	for (unsigned i = worker->queue_count; i--;) {
+		struct queue *queue = worker->queues[i];
+		enum receive_result result = serve_queue(worker, queue, &batch, &err);
+
+		if (result == RECEIVE_FAILED)
+			report_failure(worker, &err);
+		if (result == RECEIVE_FAILED || result == RECEIVE_ENDED) {
+			worker->queues[i] = worker->queues[--worker->queue_count];
+			continue;
+		}
+		horizon_ns = MIN(horizon_ns, batch.horizon_ns);
+		if (result == RECEIVE_MORE) {
+			busy = true;
+			if (queue->nap_ns)
+				*nap_ns = MIN(*nap_ns, queue->nap_ns);
+		}
+	}
+	if (worker->queue_count)
+		feed_publish_horizon(&worker->feed, horizon_ns);
+	return busy;
+}
+
+static void sleep_until_traffic(struct worker *worker, uint64_t most_ns)
+{
+	struct pollfd waits[WORKER_QUEUES_MAX + 1] = { { worker->feed.wake_fd, POLLIN, 0 } };
+	struct timespec timeout = timespec_from_ns(most_ns);
+	eventfd_t wakes;
+
+	for (unsigned i = 0; i < worker->queue_count; i++) {
+		waits[i + 1] = (struct pollfd){ worker->queues[i]->ops->arm(worker->queues[i]),
+						POLLIN, 0 };
+		if (waits[i + 1].fd < 0)
+			return;
+	}
+	if (ppoll(waits, worker->queue_count + 1, &timeout, NULL) > 0 && waits[0].revents)
+		eventfd_read(worker->feed.wake_fd, &wakes);
+}
+
+void worker_run(void *argument)
+{
+	struct worker *worker = argument;
+	struct feed *feed = &worker->feed;
+	uint64_t nap_ns = TIME_NEVER, sealed_ns = 0, check_ns = worker->seal_after_ns / 2;
+
+	prctl(PR_SET_TIMERSLACK, 1000, 0, 0, 0); /* the default would double a short nap */
+	while (worker->queue_count) {
+		bool busy = serve_queues(worker, &nap_ns);
+		uint64_t now_ns = clock_steady_ns();
+
+		if (now_ns - sealed_ns >= check_ns ||
+		    atomic_load_explicit(&feed->hurried, memory_order_relaxed)) {
+			feed_seal(feed, now_ns - worker->seal_after_ns);
+			sealed_ns = now_ns;
+		}
+		if (busy || !worker->queue_count)
+			continue;
+		if (nap_ns != TIME_NEVER) {
+			struct timespec nap = timespec_from_ns(nap_ns);
+
+			nanosleep(&nap, NULL);
+			nap_ns = TIME_NEVER;
+		} else {
+			sleep_until_traffic(worker, LIST_EMPTY(&feed->open_lanes)
+							    ? IDLE_SLEEP_NS
+							    : MIN(check_ns, IDLE_SLEEP_NS));
+		}
+	}
+	feed_seal(feed, TIME_NEVER);
+	feed_publish_horizon(feed, TIME_NEVER);
+	atomic_store(&worker->ended, true);
+	eventfd_write(worker->event_fd, 1);
+}
