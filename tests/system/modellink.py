@@ -2,12 +2,12 @@
 
 import env
 import frames
-import launcher
 import net
+import nicsim
 
 
 class ModelLink(net.Link):
-    """far0, a veth pair to `wire`, then nicsim and ens1. `options` are nicsim's."""
+    """far0, a veth pair to `wire`, then nicsim and ens1. `host` is the NicSim, run with options."""
 
     backend = "mlx5"
     wire = "wire0"
@@ -15,16 +15,12 @@ class ModelLink(net.Link):
     def __init__(self, near, far, options=(), mtu=9004):
         super().__init__(near, far, self.wire, mtu)
         self.interface = "ens1"
-        self.host = launcher.Launcher(near, [env.built("nicsim"), "--netdev", self.interface,
-                                             "--wire", self.wire, *options, "--"])
+        self.host = nicsim.NicSim(near, self.wire, self.interface, options)
         near.ip("link", "set", self.interface, "mtu", mtu, "address", frames.NEAR_MAC, "up")
         env.wait_until(self.is_up, "the model's link to come up")
 
-    def send(self, packets):
-        """Waits for the host to get them, so it is not for frames that the adapter keeps."""
-        packets = list(packets)
-        with self.delivering(len(packets)):
-            super().send(packets)
+    def settle(self):
+        self.host.settle()
 
     def close(self):
-        assert self.host.close() == 0, "nicsim found a fault"
+        self.host.close()

@@ -1,7 +1,6 @@
 """Private networks. A Host runs commands, a Namespace is a Host, and a Link joins two."""
 
 import concurrent.futures
-import contextlib
 import ctypes
 import json
 import os
@@ -134,16 +133,13 @@ class Link:
     def count_received(self):
         return self.near.describe(self.interface)["stats64"]["rx"]["packets"]
 
-    @contextlib.contextmanager
-    def delivering(self, count):
-        """Waits, after the block, until the near host has had `count` more frames."""
-        goal = self.count_received() + count
-        yield
-        env.wait_until(lambda: self.count_received() >= goal, "the frames to cross the link")
+    def settle(self):
+        """Waits for the frames sent so far to arrive. On a veth, the sender delivers them."""
 
     def send(self, packets):
         """From the far end. On return they have reached the near one."""
         self.far.send(self.far_interface, packets)
+        self.settle()
 
     def send_out(self, packets):
         """From the near end, as its host would."""
