@@ -8,8 +8,12 @@
 
 /* Many more entries than rings, so that any number of rings gets about even shares. */
 enum { LOG_TABLE_MAX = 8 };
-/* With a key that repeats every 16 bits, swapping source and destination keeps the hash. */
-enum { KEY_BYTES = 40, KEY_WORD = 0x6d5a };
+/*
+ * With a key that repeats every 16 bits, swapping source and destination keeps the hash. This word
+ * also maps a port's low 1 to 5 bits onto the hash's one to one, with or without bit 0. So a
+ * client's neighbouring connections land on different rings, which the usual 0x6d5a does not give.
+ */
+enum { KEY_BYTES = 40, KEY_WORD = 0x1117 };
 
 static int create_table(struct mlx5_rss *rss, struct mlx5_device *device,
 			const struct mlx5_rings *rings, unsigned ring_count, struct error *err)
