@@ -28,10 +28,11 @@ LIBRARIES = {"pcap": "libpcap", "pcap.h": "libpcap", "infiniband": "rdma-core",
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)')
 COMMENT_OR_LITERAL = re.compile(r'''/\*.*?\*/|//[^\n]*|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*\'''',
                                 re.DOTALL)
+# _exit is allowed: it is how a forked child ends.
 PRINT_OR_EXIT = re.compile(
     r"(?<![\w.])(?<!->)(?:"
     r"(?:v?printf|puts|putchar|perror|v?errx?|v?warnx?|error|v?syslog"
-    r"|exit|_exit|_Exit|quick_exit|abort)(?=\s*\()"
+    r"|exit|_Exit|quick_exit|abort)(?=\s*\()"
     r"|(?:stdout|stderr|STDERR_FILENO)\b)")
 
 
