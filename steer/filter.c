@@ -13,8 +13,8 @@
 #include "steer/sieve.h"
 #include "steer/wording.h"
 
-/* libpcap's optimizer takes cubic time: seconds at these sizes, and minutes beyond. */
-enum { OPTIMIZED_TERMS_MAX = 256, OPTIMIZED_BYTES_MAX = 16384 };
+/* libpcap's optimizer takes cubic time: seconds at this many terms, and minutes beyond. */
+enum { OPTIMIZED_TERMS_MAX = 256 };
 
 /* What is rejected is only of use to the sieve, and only while it is short and exact. */
 enum { COVER_CUBES_MAX = 2048, REJECTED_CUBES_MAX = 256 };
@@ -135,11 +135,8 @@ static int filter_init(struct filter *filter, const char *text,
 	if (wording.terms > FILTER_TERMS_MAX)
 		return fail(err, 0, SHORTEN, "the filter has %u terms, and the limit is %d",
 			    wording.terms, FILTER_TERMS_MAX);
-	optimize = wording.terms <= OPTIMIZED_TERMS_MAX && bytes <= OPTIMIZED_BYTES_MAX;
+	optimize = wording.terms <= OPTIMIZED_TERMS_MAX;
 	if (compile_program(&filter->program, text, optimize, options, err))
-		return -1;
-	filter->code = loops_bound(&filter->program, err);
-	if (!filter->code)
 		return -1;
 
 	first = filter->program.bf_insns;
@@ -147,7 +144,8 @@ static int filter_init(struct filter *filter, const char *text,
 	filter->skips_tags =
 		filter->layout.has_type && !options->literal_vlan && !wording.names_tags;
 	filter->shift_trap = wording.shift_trap;
-	if (analyse_program(filter))
+	filter->code = loops_unroll(&filter->program);
+	if (!filter->code || analyse_program(filter))
 		return fail(err, ENOMEM, NULL, "cannot compile the filter");
 	return 0;
 }

@@ -12,7 +12,7 @@
 
 enum {
 	FILTER_BYTES_MAX = 65536,
-	FILTER_TERMS_MAX = 512, /* tests joined by `and` and `or` */
+	FILTER_TERMS_MAX = 512, /* joined by `and`, `or` or arithmetic */
 	FILTER_REACH_TAGS = 8,
 };
 

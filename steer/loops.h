@@ -5,14 +5,12 @@
 #ifndef RCAP_STEER_LOOPS_H
 #define RCAP_STEER_LOOPS_H
 
-#include "base/error.h"
-
-enum { LOOP_TURNS_MAX = 256 };
+enum { LOOP_TURNS_MAX = 64 };
 
 struct bpf_insn;
 struct bpf_program;
 
-/* A copy that rejects a packet after LOOP_TURNS_MAX jumps back, to free(); or NULL. */
-struct bpf_insn *loops_bound(const struct bpf_program *program, struct error *err);
+/* A copy that rejects a packet after LOOP_TURNS_MAX jumps back, to free(). NULL: no memory. */
+struct bpf_insn *loops_unroll(const struct bpf_program *program);
 
 #endif

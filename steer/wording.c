@@ -53,6 +53,15 @@ static bool token_is(struct token token, const char *word)
 	return strlen(word) == token.length && !memcmp(token.text, word, token.length);
 }
 
+/* A `/` before a number is most likely a prefix length. */
+static bool token_calculates(struct token token)
+{
+	if (*token.text == '/')
+		return !isdigit((unsigned char)token.text[1]);
+	return strchr("+-*%&|^", *token.text) ||
+	       (strchr("<>", *token.text) && token.text[1] == *token.text);
+}
+
 static bool token_names_link(struct token token)
 {
 	static const char *const names[] = { "ether", "link", "fddi", "tr", "wlan", "ppp", "slip" };
@@ -94,6 +103,8 @@ static void scan_operand(struct scanner *scanner, struct token token)
 		scanner->vlan_negated = scanner->after_not;
 		scanner->vlan_depth = scanner->depth;
 	}
+	if (token_calculates(token))
+		scanner->found.terms++;
 	if (scanner->after_link && token_is(token, "["))
 		scanner->found.names_tags |= index_reaches(token.text + 1, scanner->type_offset);
 

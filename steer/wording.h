@@ -5,7 +5,7 @@
 #include <stdbool.h>
 
 struct wording {
-	unsigned terms;	 /* the tests that `and` and `or` join */
+	unsigned terms;	 /* operands of `and`, `or` and the arithmetic operators */
 	bool names_tags; /* `vlan`, a tag's EtherType, or link bytes from the EtherType on */
 	bool shift_trap; /* a `vlan` that need not hold moves the offsets of what follows */
 };

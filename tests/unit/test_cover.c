@@ -19,7 +19,7 @@ static void pin(struct cube *point, enum field field, unsigned value)
 /* The cube that holds this Ethernet frame alone, as steer/cube.h defines it; exact if plain. */
 static struct cube point_of(const struct frame *frame)
 {
-	uint8_t data[FRAME_BYTES_MAX + 128] = { 0 }, *ip = data + 14, *ports = ip;
+	uint8_t data[FRAME_BYTES_MAX + 128] = { 0 }, *ip = data + 14, *ports;
 	struct cube point = { .family = FAMILY_OTHER };
 	unsigned tags = 0;
 

@@ -235,6 +235,9 @@ static void test_length_is_limited(void **state)
 	(void)state;
 	assert_int_equal(count_in_vlan_mix(filter), 15);
 	expect_refusal(more, "513 terms, and the limit is 512", "shorten");
+	for (size_t i = 0; i < FILTER_TERMS_MAX; i++)
+		snprintf(blanks + 6 * i, 7, "ip[1]+");
+	expect_refusal(blanks, "513 terms", "shorten");
 	filter_free(must_compile(memset(blanks, ' ', FILTER_BYTES_MAX), LINK_ETHERNET));
 	expect_refusal(memset(blanks, ' ', FILTER_BYTES_MAX + 1), "65536 bytes", "shorten");
 	filter_free(filter);

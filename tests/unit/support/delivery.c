@@ -137,7 +137,7 @@ static uint32_t link_header_bytes(uint32_t linktype)
 static uint32_t run(const struct sock_fprog *program, const uint32_t metadata[SKF_AD_MAX],
 		    const uint8_t *data, uint32_t length)
 {
-	struct bpf_insn code[BPF_MAXINSNS];
+	struct bpf_insn code[program->len];
 
 	memcpy(code, program->filter, program->len * sizeof(*code));
 	for (size_t i = 0; i < program->len; i++) {
