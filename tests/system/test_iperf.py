@@ -1,0 +1,76 @@
+"""The main command, on real TCP traffic."""
+
+import re
+from collections import Counter
+
+import pytest
+
+import env
+import frames
+import peers
+
+
+def as_on_a_wire(packets):
+    return Counter(packet.ljust(60, b"\0") for packet in packets)
+
+
+@pytest.mark.parametrize("version", [pytest.param(4, marks=pytest.mark.pipeline), 6])
+def test_file_holds_what_tcpdump_sees_at_the_far_end(rcap, link, host, workdir, version):
+    env.need_tools("tshark")
+    link.set_mtu(1500)
+    peers.disable_offloads(link)
+    link.add_addresses()
+    witness = peers.Tcpdump(link.far, link.far_interface, "tcp port 5201", workdir)
+    capture = rcap.listen(link, "--backend", "auto", "tcp port 5201")
+
+    link.send(frames.stream(5) + frames.stream(5, protocol=frames.TCP, dport=5202))
+    peers.iperf3(link, "--bytes", "4M", "--parallel", 4, "--length", "32K", version=version)
+    # Between addresses that neither end has, so that nothing answers.
+    last_in, last_out = (frames.numbered(0, protocol=frames.TCP, src="198.51.100.1",
+                                         dst="198.51.100.2", outgoing=out) for out in (False, True))
+    link.send([last_in])
+    link.send_out([last_out])
+    expected = witness.stop_after(last_in, last_out)
+    result = capture.stop()
+
+    assert result.stats["sources"][0]["name"] == link.interface
+    assert result.stats["sources"][0]["backend"] == link.backend
+    assert as_on_a_wire(result.frames) == as_on_a_wire(expected)
+    senders = Counter(frame[6:12] for frame in result.frames)
+    assert senders[frames.mac(frames.FAR_MAC)] > 100 and senders[frames.mac(frames.NEAR_MAC)] > 20
+    assert result.output["late"] == 0
+
+    rows = host.run("tshark", "-n", "-r", capture.path, "-T", "fields", "-e", "frame.len",
+                    "-e", "frame.time_delta", "-e", "tcp.port").splitlines()
+    assert len(rows) == len(result.frames)
+    for row, frame in zip(rows, result.frames):
+        length, delta, ports = row.split()
+        assert int(length) == len(frame) and float(delta) >= 0 and "5201" in ports.split(",")
+
+
+def test_offload_frames_are_kept_whole_with_one_warning(rcap, veth):
+    env.need_tools("ethtool")
+    veth.set_mtu(1500)
+    veth.add_addresses()
+    settings = veth.near.run("ethtool", "-k", veth.interface)
+    capture = rcap.listen(veth, "tcp port 5201")
+    peers.iperf3(veth, "--bytes", "8M")
+    assert veth.near.run("ethtool", "-k", veth.interface) == settings
+    result = capture.stop()
+
+    large = [record for record in result.records if record.wirelen > 1514]
+    assert max(record.wirelen for record in large) > 20000
+    for record in large:
+        assert len(record.data) == record.wirelen == 14 + int.from_bytes(record.data[16:18], "big")
+    warnings = [line for line in result.stderr.splitlines() if "offload" in line]
+    assert len(warnings) == 1 and re.search("GRO|GSO|TSO", warnings[0], re.I), result.stderr
+    assert veth.near.run("ethtool", "-k", veth.interface) == settings
+
+
+def test_full_sized_tagged_frames_are_not_taken_for_offload_frames(rcap, veth):
+    veth.set_mtu(1500)
+    capture = rcap.listen(veth)
+    veth.send([frames.numbered(0, 1514), frames.numbered(1, 1514, tags=[100])])
+    result = capture.stop()
+    assert len(result.frames) == 2
+    assert "offload" not in result.stderr

@@ -1,0 +1,147 @@
+"""Who rcap becomes, and what it keeps."""
+
+import os
+import shutil
+
+import pytest
+
+import env
+import frames
+
+NET_RAW = 1 << 13
+ROOT, NOBODY, SUDOER, RCAP, OWNER = 0, 65534, 61001, 61002, 61003
+USERS = {"root": ROOT, "nobody": NOBODY, "sudoer": SUDOER, "rcap": RCAP, "owner": OWNER}
+SUDO = ["SUDO_USER=sudoer", f"SUDO_UID={SUDOER}", f"SUDO_GID={SUDOER}"]
+AS_NOBODY = ["setpriv", "--reuid", NOBODY, "--regid", NOBODY, "--clear-groups"]
+WITH_NET_RAW = ["--inh-caps", "+net_raw", "--ambient-caps", "+net_raw"]
+
+
+@pytest.fixture
+def program(workdir):
+    """A copy of rcap that any user can reach."""
+    env.need_root()
+    env.need_tools("setpriv")
+    return shutil.copy(env.built("rcap"), workdir)
+
+
+def with_users(workdir, without=None):
+    """A prefix that shows its command a user database of our own, and no trace of sudo."""
+    env.need_tools("unshare", "mount")
+    passwd = workdir / "passwd"
+    passwd.write_text("".join(f"{name}:x:{uid}:{uid}::/:/bin/false\n"
+                              for name, uid in USERS.items() if name != without))
+    passwd.chmod(0o644)
+    return ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /etc/passwd && exec "$@"', passwd,
+            "env", "-u", "SUDO_USER", "-u", "SUDO_UID", "-u", "SUDO_GID"]
+
+
+def make_directory(workdir, owner, mode):
+    path = workdir / "captures"
+    path.mkdir()
+    os.chown(path, owner, owner)
+    path.chmod(mode)
+    return path
+
+
+def assert_runs_as(run, uid):
+    for thread in run.threads():
+        assert thread["Uid"].split() == thread["Gid"].split() == [str(uid)] * 4, thread["Name"]
+        assert set(thread["Groups"].split()) <= {str(uid)}, thread["Name"]
+
+
+def assert_holds_little(run):
+    threads = run.threads()
+    assert any(thread["Name"].startswith("rcap-worker-") for thread in threads)
+    for thread in threads:
+        # A sanitizer's thread starts before rcap's own, and inherits from the control thread.
+        allowed = 0 if thread["Name"].startswith("rcap-") else NET_RAW
+        for field in "CapPrm", "CapEff", "CapInh", "CapAmb":
+            assert int(thread[field], 16) & ~allowed == 0, (thread["Name"], field, thread[field])
+        assert thread["NoNewPrivs"] == "1", thread["Name"]
+    assert sum(int(thread["CapPrm"], 16) != 0 for thread in threads) <= 1
+
+
+def assert_records(capture, link):
+    sent = frames.stream(10)
+    link.send(sent)
+    assert capture.stop().frames == sent
+
+
+@pytest.mark.parametrize("user", [None, "root"])
+def test_started_by_root_no_thread_keeps_more_than_net_raw(rcap, link, user):
+    env.need_tools("setpriv")
+    capture = rcap.listen(link, "--queues", 2, *(["-Z", user] if user else []), "udp",
+                          prefix=["setpriv", "--groups", "4,6"])
+    assert_holds_little(capture)
+    for thread in capture.threads():
+        assert int(thread["CapBnd"], 16) & ~NET_RAW == 0, thread["Name"]
+        assert not {"4", "6"} & set(thread["Groups"].split())
+        assert ("0" in thread["Uid"].split()) == (user == "root")
+    assert_records(capture, link)
+
+
+def test_ordinary_user_with_net_raw_alone_can_capture(rcap, link, program):
+    capture = rcap.listen(link, "--queues", 2, "udp", program=program,
+                          prefix=AS_NOBODY + WITH_NET_RAW)
+    assert_runs_as(capture, NOBODY)
+    assert_holds_little(capture)
+    assert_records(capture, link)
+
+
+@pytest.mark.parametrize("prefix", [AS_NOBODY, ["setpriv", "--bounding-set", "-net_raw"]],
+                         ids=["nobody", "root"])
+def test_missing_net_raw_is_named(rcap, link, program, workdir, prefix):
+    run = rcap.spawn("-i", link.interface, "-w", "out.pcap", "udp", host=link.host,
+                     program=program, prefix=prefix)
+    assert "CAP_NET_RAW" in run.wait(1)
+    assert not (workdir / "out.pcap").exists()
+
+
+@pytest.mark.parametrize("options, variables, without, owner, mode, expected", [
+    pytest.param(["-Z", "owner"], SUDO, None, ROOT, 0o777, OWNER, id="the one asked for"),
+    pytest.param([], SUDO, None, OWNER, 0o777, SUDOER, id="who ran sudo"),
+    pytest.param([], [], None, OWNER, 0o777, RCAP, id="rcap"),
+    pytest.param([], SUDO, None, RCAP, 0o755, RCAP, id="rcap, where the sudoer may not write"),
+    pytest.param([], [], "rcap", OWNER, 0o777, OWNER, id="the owner"),
+    pytest.param([], SUDO, None, OWNER, 0o700, OWNER, id="the owner, where no other may write"),
+    pytest.param([], [], "owner", OWNER, 0o700, OWNER, id="an owner with no name"),
+    pytest.param([], [], "rcap", ROOT, 0o777, NOBODY, id="nobody"),
+])
+def test_root_becomes_the_first_user_who_may_write(rcap, veth, workdir, options, variables,
+                                                   without, owner, mode, expected):
+    path = make_directory(workdir, owner, mode) / "out.pcap"
+    capture = rcap.listen(veth, *options, path=path,
+                          prefix=with_users(workdir, without) + variables)
+    assert_runs_as(capture, expected)
+    assert_records(capture, veth)
+    assert path.stat().st_uid == expected
+
+
+@pytest.mark.parametrize("options", [[], ["-Z", "nobody"], ["--queues", 2, "--per-queue"]], ids=str)
+def test_file_in_a_root_only_directory_is_opened_before_the_drop(rcap, veth, workdir, options):
+    path = make_directory(workdir, ROOT, 0o700) / "out.pcap"
+    capture = rcap.listen(veth, *options, path=path, prefix=with_users(workdir, "rcap"))
+    assert_runs_as(capture, NOBODY)
+    assert_holds_little(capture)
+    assert_records(capture, veth)
+
+
+def test_file_that_root_left_earlier_is_replaced(rcap, veth, workdir):
+    path = workdir / "out.pcap"
+    for earlier in path, path.with_suffix(".json"):
+        earlier.write_bytes(b"x" * 100000)
+        earlier.chmod(0o644)
+    capture = rcap.listen(veth, path=path)
+    assert_holds_little(capture)
+    assert_records(capture, veth)
+
+
+def test_reading_needs_no_privilege(rcap, program, small_capture):
+    assert len(rcap.read(small_capture, program=program, prefix=AS_NOBODY).frames) == 10
+
+
+@pytest.mark.parametrize("options, expected", [([], ROOT), (["-Z", "owner"], OWNER)], ids=str)
+def test_reading_changes_user_only_on_request(rcap, workdir, small_capture, options, expected):
+    env.need_root()
+    result = rcap.read(small_capture, *options, prefix=with_users(workdir) + SUDO)
+    assert result.paths[0].stat().st_uid == expected
