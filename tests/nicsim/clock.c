@@ -7,7 +7,7 @@
 
 #include "support.h"
 
-enum { REFRESH_NS = 100000, SECOND_TICKS = CLOCK_KHZ * 1000, INFO_SHIFT = 23, INFO_BITS = 41 };
+enum { REFRESH_NS = 200000, SECOND_TICKS = CLOCK_KHZ * 1000, INFO_SHIFT = 23, INFO_BITS = 41 };
 enum { OVERFLOW_JIFFIES = 1099 * 250 };
 
 static uint64_t time_read_ns(clockid_t id)

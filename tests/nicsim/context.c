@@ -107,6 +107,8 @@ static void context_destroy(struct context *context)
 				continue;
 			left += kind != CHANNEL; /* those end by close(), with no command */
 			object_destroy(object);
+			context->objects[i] =
+				NULL; /* again, where the static analyser can see it */
 		}
 	}
 	fprintf(journal_next(&nic->commands), "{\"pid\":%d,\"name\":\"close\",\"left\":%u}",

@@ -4,12 +4,16 @@
 #include <signal.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "verbs.h"
 
 /* Doorbells and closes wake nobody, so the model looks for them: sooner if a frame is waiting. */
 enum { STALLED_NS = 50000, IDLE_NS = 1000000, LAST_BATCHES = 64 };
+
+/* Waking for each frame would cost more than its work, so after a small batch some may gather. */
+enum { SMALL_BATCH_FRAMES = 32, GATHER_NS = 100000 };
 
 enum slot { SIGNALS, CHANGES, CONTROL, WAITING, WIRE, HOST, FIRST_LISTENER };
 
@@ -95,13 +99,26 @@ static void events_serve(struct loop *loop)
 		signal_take(loop);
 }
 
+/* Returns whether it got anywhere. */
+static bool work_do(const struct loop *loop)
+{
+	uint64_t frames;
+
+	if (loop->control->is_forwarding)
+		return control_step_forward(loop->control);
+	frames = nic_move(loop->nic);
+	if (frames && frames < SMALL_BATCH_FRAMES)
+		nanosleep(&(struct timespec){ .tv_nsec = GATHER_NS }, NULL);
+	return frames;
+}
+
 int loop_run(struct control *control, int signal_fd, pid_t child)
 {
 	struct nic *nic = control->nic;
 	struct loop loop = {
 		.control = control, .nic = nic, .signal_fd = signal_fd, .child = child
 	};
-	bool has_moved = false, is_stalled = false;
+	bool is_stalled = false;
 
 	while (loop.child) {
 		/* Frames are read first, so that they meet every change made before they were sent.
@@ -115,8 +132,7 @@ int loop_run(struct control *control, int signal_fd, pid_t child)
 			control_note_settled(control);
 		events_wait(&loop, has_work || !TAILQ_EMPTY(&nic->contexts) ? &timeout : NULL);
 		events_serve(&loop);
-		has_moved = control->is_forwarding ? control_step_forward(control) : nic_move(nic);
-		is_stalled = has_work && !has_moved;
+		is_stalled = !work_do(&loop) && has_work;
 	}
 	/* What COMMAND sent last still belongs on the wire. */
 	contexts_reap(nic);

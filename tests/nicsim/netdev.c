@@ -89,17 +89,21 @@ void netdev_collect(struct netdev *netdev, struct frames *out)
 	}
 }
 
-void netdev_deliver(struct netdev *netdev, struct frames *frames)
+void netdev_queue(struct netdev *netdev, const struct frame *frame)
 {
-	struct virtio_net_hdr no_work = { 0 };
-	struct frame *frame;
+	const size_t header_bytes = sizeof(struct virtio_net_hdr);
+	uint8_t *copy = frames_add(&netdev->queued, header_bytes + frame->length);
 
-	for (; (frame = frames_first(frames)); frames_remove_first(frames)) {
-		struct iovec parts[] = { { &no_work, sizeof(no_work) },
-					 { frame->data, frame->length } };
+	memset(copy, 0, header_bytes);
+	memcpy(copy + header_bytes, frame->data, frame->length);
+}
 
-		/* EIO: the interface has just gone down. */
-		if (writev(netdev->fd, parts, COUNT_OF(parts)) < 0 && errno != EIO)
+void netdev_deliver(struct netdev *netdev)
+{
+	const struct frame *frame;
+
+	/* EIO means that the interface has just gone down. */
+	for (; (frame = frames_first(&netdev->queued)); frames_remove_first(&netdev->queued))
+		if (write(netdev->fd, frame->data, frame->length) < 0 && errno != EIO)
 			netdev->lost++;
-	}
 }

@@ -15,6 +15,7 @@ struct netdev {
 	bool is_up, is_promiscuous;
 	unsigned mtu;
 	uint8_t mac[ETH_ALEN];
+	struct frames queued;
 };
 
 /* With tso, the host leaves segmenting and checksums to the model. */
@@ -27,7 +28,8 @@ void netdev_refresh(struct netdev *netdev);
 /* Adds some of the frames that the host has sent, if there are any. */
 void netdev_collect(struct netdev *netdev, struct frames *out);
 
-/* Gives all of them to the host, and removes them. */
-void netdev_deliver(struct netdev *netdev, struct frames *frames);
+/* The host gets the queued frames only when they are delivered. */
+void netdev_queue(struct netdev *netdev, const struct frame *frame);
+void netdev_deliver(struct netdev *netdev);
 
 #endif

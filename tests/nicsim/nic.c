@@ -4,7 +4,7 @@
 #include <sys/param.h>
 
 /* The port's limit leaves room for one tag, whether or not a frame has it. */
-enum { BATCH_FRAMES = 128, FRAME_OVERHEAD_BYTES = ETH_HLEN + 4 };
+enum { BATCH_FRAMES = 256, FRAME_OVERHEAD_BYTES = ETH_HLEN + 4 };
 
 void nic_init(struct nic *nic)
 {
@@ -101,11 +101,6 @@ static bool frame_steer(struct nic *nic, const struct frame *frame, bool is_sent
 	return true;
 }
 
-static void frame_pass(const struct frame *frame, struct frames *to)
-{
-	memcpy(frames_add(to, frame->length), frame->data, frame->length);
-}
-
 /* The driver's own tables come after all users' rules. */
 static bool host_wants(const struct netdev *netdev, const struct frame *frame)
 {
@@ -132,7 +127,7 @@ static bool frame_receive(struct nic *nic, const struct frame *frame)
 		port->foreign++;
 	} else {
 		port->to_host++;
-		frame_pass(frame, &nic->to_host);
+		netdev_queue(&nic->netdev, frame);
 	}
 	port->received++;
 	return true;
@@ -145,7 +140,7 @@ static bool frame_send(struct nic *nic, const struct frame *frame)
 	if (!frame_steer(nic, frame, true, &fate))
 		return false;
 	nic->port.sent++;
-	frame_pass(frame, &nic->to_wire);
+	memcpy(frames_add(&nic->to_wire, frame->length), frame->data, frame->length);
 	return true;
 }
 
@@ -188,7 +183,7 @@ void nic_flush(struct nic *nic)
 	TAILQ_FOREACH(cq, &nic->cqs, link)
 	cq_notify(cq);
 	wire_send(&nic->wire, &nic->to_wire);
-	netdev_deliver(&nic->netdev, &nic->to_host);
+	netdev_deliver(&nic->netdev);
 }
 
 bool nic_fetch(struct nic *nic)
@@ -200,7 +195,7 @@ bool nic_fetch(struct nic *nic)
 	return frames_first(&nic->from_host) || (!nic->is_held && frames_first(&nic->from_wire));
 }
 
-bool nic_move(struct nic *nic)
+uint64_t nic_move(struct nic *nic)
 {
 	uint64_t count = frames_move(nic, &nic->from_host, BATCH_FRAMES, frame_send);
 

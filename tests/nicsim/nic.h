@@ -39,7 +39,7 @@ struct nic {
 	bool is_lossless; /* a frame waits for a WQE instead of being dropped */
 	bool is_traced;
 
-	struct frames from_wire, from_host, to_wire, to_host;
+	struct frames from_wire, from_host, to_wire;
 	struct delivery *deliveries;
 	size_t delivery_capacity;
 	uint64_t batch_frames, last_stamp_ticks;
@@ -55,8 +55,8 @@ void nic_init(struct nic *nic);
 /* Reads frames in from both sides. Returns whether any are waiting to move. */
 bool nic_fetch(struct nic *nic);
 
-/* Moves one batch of the frames fetched. Returns whether any moved. */
-bool nic_move(struct nic *nic);
+/* Moves one batch of the frames fetched. Returns how many moved. */
+uint64_t nic_move(struct nic *nic);
 
 /* Moves up to that many frames from the wire as one batch. Returns how many there were. */
 uint64_t nic_move_burst(struct nic *nic, uint64_t limit);

@@ -14,7 +14,7 @@
 #include "offload.h"
 #include "support.h"
 
-enum { BATCH = 64, BUFFER_BYTES = 66 << 10, WIRE_MTU = 9216, OPTION_IGNORE_OUTGOING = 23 };
+enum { BATCH = 256, BUFFER_BYTES = 66 << 10, WIRE_MTU = 9216, OPTION_IGNORE_OUTGOING = 23 };
 
 /* The kernel doubles this. Frames wait here while they are held, or while the model is behind. */
 enum { SOCKET_BYTES = 1000 << 20 };

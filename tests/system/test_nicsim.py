@@ -73,9 +73,13 @@ class Probe:
         print(*words, file=self.process.stdin)
         return json.loads(read_line(self.process))
 
-    def flow(self, *specs, qp=0, kind=NORMAL, priority=0, flags=DONT_TRAP, counted=False):
-        return self.ask("flow", qp, kind, priority, flags, int(counted), len(specs),
-                        b"".join(specs).hex())
+    def order_flow(self, *specs, kind=NORMAL, priority=0, flags=DONT_TRAP, counted=False):
+        print("flow", 0, kind, priority, flags, int(counted), len(specs), b"".join(specs).hex(),
+              file=self.process.stdin)
+
+    def flow(self, *specs, **attributes):
+        self.order_flow(*specs, **attributes)
+        return json.loads(read_line(self.process))
 
     def frames(self):
         return [bytes.fromhex(entry["data"]) for entry in self.ask("poll")]
@@ -376,7 +380,9 @@ def test_bad_rules_get_the_kernels_errno(rig):
 def test_a_table_runs_out_of_room_for_new_masks(rig):
     probe = rig.probe()
     room = 6 + (65536 - 6 * 9362)
-    assert not any(probe.flow(ports(dst=(0, mask))) for mask in range(1, room + 1))
+    for mask in range(1, room + 1):
+        probe.order_flow(ports(dst=(0, mask)))
+    assert not any(json.loads(probe.process.stdout.readline()) for _ in range(room))
     assert probe.flow(ports(dst=(0, room + 1))) == errno.ENOSPC
     assert probe.flow(ports(dst=(1, 1))) == 0
     assert probe.flow(ports(dst=(0, room + 1)), priority=1) == 0
