@@ -13,6 +13,7 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/interfaces.h"
+#include "cli/printer.h"
 #include "cli/report.h"
 #include "engine/early_file.h"
 
@@ -54,6 +55,9 @@ static void configure_output(struct options *options)
 		config->pcapng = true; /* its records keep the interface and the direction */
 		output->rotation = (struct rotation){ 0 };
 		output->hook = NULL;
+		output->open_sink = options->count_only ? NULL : printer_open;
+		if (output->open_sink && (options->line_buffered || isatty(STDOUT_FILENO)))
+			config->pace = MAX(config->pace, PACE_PROMPT);
 		return;
 	}
 	if (!options->gave_format) {

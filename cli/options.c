@@ -269,6 +269,7 @@ static int parse_plain_flag(struct options *options, int flag, const char *value
 		{ 'j', .text = &options->clock },
 		{ 'y', .text = &options->link_type },
 		{ FLAG_STATS, .text = &options->stats_path },
+		{ 'l', .on = &options->line_buffered },
 		{ 'v', .on = &options->verbose },
 		{ FLAG_ANNOUNCE, .on = &options->announce },
 		{ FLAG_COUNT, .on = &options->count_only },
@@ -294,7 +295,7 @@ static int parse_plain_flag(struct options *options, int flag, const char *value
 		capture->precision = flag == FLAG_NANO ? PRECISION_NANO : PRECISION_MICRO;
 	else if (flag == FLAG_ALIGN)
 		capture->output.rotation.alignment = ALIGN_LOCAL;
-	else if (flag != 'l' && flag != 'n' && flag != 'O' && flag != 'q')
+	else if (flag != 'n' && flag != 'O' && flag != 'q')
 		return 1;
 	return 0;
 }

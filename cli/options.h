@@ -30,7 +30,7 @@ struct options {
 	char *filter;
 	char dissection_flag[32]; /* the first flag that is only for printing, as typed */
 	unsigned dump_level;
-	bool verbose, count_only, fail_on_loss, announce;
+	bool verbose, line_buffered, count_only, fail_on_loss, announce;
 	bool gave_snaplen, gave_format, ignored_filter;
 };
 
