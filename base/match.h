@@ -18,6 +18,12 @@ struct match_fields {
 	uint16_t src_port, dst_port;
 };
 
+enum match_action {
+	MATCH_COPY, /* the host gets the frame too */
+	MATCH_TAKE, /* only rcap gets it */
+	MATCH_DROP, /* nobody does */
+};
+
 /*
  * No value bit lies outside its mask. The EtherType and the protocol are masked wholly or not at
  * all. Addresses and the protocol need the EtherType of IPv4 or IPv6, and ports need TCP or UDP.
@@ -25,6 +31,8 @@ struct match_fields {
  */
 struct match {
 	struct match_fields value, mask;
+	uint8_t action; /* enum match_action */
+	uint8_t group;	/* of the workers that should get the frame; 0 is the common one */
 };
 
 /* Whether `outer` matches every frame that `inner` does. */

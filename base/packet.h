@@ -29,6 +29,7 @@ struct packet {
 	uint32_t caplen, wirelen;
 	uint16_t link;	   /* which interface: an index into the capture's link table */
 	uint8_t direction; /* enum direction; DIRECTION_ANY if unknown */
+	uint8_t trapped;   /* a flow rule has kept it from the host, so it must be recorded */
 };
 
 struct batch {

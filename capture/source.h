@@ -20,11 +20,16 @@ enum {
 	SERVICE_PERIOD_MS = 100,
 };
 
+/* How an adapter delivers. */
+enum tap { TAP_DEFAULT, TAP_MIRROR, TAP_SNIFF, TAP_TAKE };
+
 /* What a live source is opened with. It keeps no pointer but the notifier. */
 struct live_config {
 	struct interface interface;
 	uint16_t link; /* for struct packet */
 	unsigned workers;
+	uint8_t worker_groups[WORKERS_MAX]; /* see struct match; adapters only */
+	enum tap tap;
 	size_t buffer_bytes; /* all its rings together; 0 for the default */
 	enum direction direction;
 	bool promiscuous;

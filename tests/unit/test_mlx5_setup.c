@@ -116,9 +116,9 @@ static enum receive_result receive_three(struct queue *queue, struct batch *batc
 	memcpy(fragment, whole, sizeof(whole));
 	fragment[20] = 0x20;
 	batch->count = 3;
-	batch->packets[0] = (struct packet){ whole, 0, 60, 60, 0, DIRECTION_IN };
-	batch->packets[1] = (struct packet){ whole, 1, 60, 60, 0, DIRECTION_OUT };
-	batch->packets[2] = (struct packet){ fragment, 2, 60, 60, 0, DIRECTION_IN };
+	batch->packets[0] = (struct packet){ whole, 0, 60, 60, 0, DIRECTION_IN, 0 };
+	batch->packets[1] = (struct packet){ whole, 1, 60, 60, 0, DIRECTION_OUT, 0 };
+	batch->packets[2] = (struct packet){ fragment, 2, 60, 60, 0, DIRECTION_IN, 0 };
 	return RECEIVE_MORE;
 }
 

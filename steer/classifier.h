@@ -1,0 +1,46 @@
+/*
+ * Finds the rules that act on each packet, at a cost that hardly grows with their number. A
+ * classifier is immutable, so workers share one; each has a scratch of its own.
+ */
+#ifndef RCAP_STEER_CLASSIFIER_H
+#define RCAP_STEER_CLASSIFIER_H
+
+#include "steer/plan.h"
+#include "steer/rules.h"
+
+struct classifier;
+struct classifier_scratch;
+
+/*
+ * Borrows the rules. Reports every mistake in their filters, take and drop rules that an adapter
+ * cannot carry out exactly, and rules that can never match. NULL if any was an error.
+ */
+struct classifier *classifier_build(const struct rules *rules, const struct filter_options *options,
+				    struct diagnostics *diagnostics);
+void classifier_free(struct classifier *classifier);
+
+/* NULL if there is no memory. */
+struct classifier_scratch *classifier_scratch_new(const struct classifier *classifier);
+void classifier_scratch_free(struct classifier_scratch *scratch);
+
+struct rule_hit {
+	uint32_t rule;	  /* an index into the rules */
+	uint64_t packets; /* of the batch: those that match, and that no earlier rule has stopped */
+};
+
+/*
+ * Returns the number of hits, one for each rule that acts, in no order; they live in the scratch
+ * until its next use. A trapped packet also hits the take rule whose flow rule trapped it.
+ */
+size_t classifier_run(const struct classifier *classifier, struct classifier_scratch *scratch,
+		      const struct batch *batch, const struct rule_hit **hits);
+
+/*
+ * As plan_build(), for the union of the rules, with each flow rule's action and group. Where they
+ * overlap, a take rule wins over a drop rule, and both over a copy. Without `mirror`, take and
+ * drop rules are an error.
+ */
+int classifier_plan(struct plan *plan, const struct classifier *classifier,
+		    const struct plan_options *options, struct error *err);
+
+#endif

@@ -1,0 +1,106 @@
+/* A steering-rules file as plain data. It owns all its strings, and is immutable once read. */
+#ifndef RCAP_STEER_RULES_H
+#define RCAP_STEER_RULES_H
+
+#include <stdint.h>
+
+#include "steer/diagnostic.h"
+
+enum {
+	RULES_MAX = 100000,
+	RULES_OUTPUTS_MAX = 1000,
+	SET_MEMBERS_MAX = 100000,
+	RULE_GROUPS_MAX = 15, /* rules with queues of their own */
+};
+
+/* `queues N` and `cpus LIST`. */
+struct worker_request {
+	unsigned queues;  /* 0 if not given */
+	const char *cpus; /* as cpu_list_parse() takes it; NULL if not given */
+};
+
+struct interface_statement {
+	struct place place;
+	const char *name;
+	struct worker_request workers;
+	const char *backend, *tap; /* checked and in lower case; NULL if not given */
+	bool promiscuous;
+	uint64_t buffer_bytes; /* 0 if not given */
+};
+
+/* `join GROUP [from SOURCE] [on INTERFACE]`. Addresses are in network order. */
+struct join_statement {
+	struct place place;
+	int family; /* AF_INET or AF_INET6 */
+	uint8_t group[16], source[16];
+	bool has_source;
+	const char *interface; /* NULL: every one */
+};
+
+struct set_member {
+	const char *text;
+	struct place place;
+};
+
+struct set {
+	struct place place;
+	const char *name;
+	const struct set_member *members;
+	size_t member_count;
+};
+
+enum output_kind { OUTPUT_FILES, OUTPUT_FIFO, OUTPUT_INTERFACE };
+
+/* Numbers are 0 and strings NULL where nothing was given. */
+struct output_statement {
+	struct place place;
+	const char *name; /* safe as a file name and in JSON */
+	enum output_kind kind;
+	const char *target; /* the FIFO's absolute path, or the interface */
+	uint64_t rotate_bytes, rotate_ns;
+	uint64_t keep_bytes, keep_ns, keep_files;
+	uint32_t snaplen;
+	bool pcapng, compress, per_queue, index;
+	const char *on_close; /* absolute if it was typed with a slash */
+};
+
+enum rule_action { RULE_CAPTURE, RULE_TAKE, RULE_COUNT, RULE_IGNORE, RULE_DROP };
+
+struct rule {
+	struct place place;
+	enum rule_action action;
+	bool stop;	  /* also set for ignore and drop */
+	const char *name; /* of its output or counter; NULL for ignore and drop */
+	unsigned output;  /* capture and take: an index into the outputs */
+	struct worker_request workers;
+	unsigned group; /* from 1, in file order, if it has workers of its own; or 0 */
+	/* On one line, without comments, and empty for `any`. Sets are still $name. */
+	const char *filter;
+};
+
+struct rules {
+	const char *path;
+	const char *directory, *metrics_path; /* absolute, or NULL */
+	uint64_t free_floor_bytes;	      /* `directory DIR free SIZE`, or 0 */
+	const struct interface_statement *interfaces;
+	const struct join_statement *joins;
+	const struct set *sets;
+	const struct output_statement *outputs; /* every one that a rule names, declared or not */
+	const struct rule *rules;
+	size_t interface_count, join_count, set_count, output_count, rule_count;
+};
+
+/*
+ * Reads the file and its set files, and reports every mistake but those inside filters. Statements
+ * with a mistake are left out, so the result is fit to run only if there were no errors. NULL if
+ * nothing could be read.
+ */
+struct rules *rules_read(const char *path, struct diagnostics *diagnostics);
+void rules_free(struct rules *rules);
+
+/* Every $name in a rule's filter is found. */
+const struct set *rules_find_set(const struct rules *rules, const char *name, size_t name_bytes);
+/* Where a byte of a rule's filter was typed. */
+struct place rules_filter_place(const struct rules *rules, const struct rule *rule, size_t offset);
+
+#endif
