@@ -19,6 +19,7 @@ struct link {
 	uint32_t snaplen;
 	bool swapped; /* read from a file in the other byte order */
 	char name[LINK_NAME_MAX];
+	unsigned twin; /* how many before it in its file look the same */
 
 	/* Live links only; the control thread keeps the losses current. */
 	const char *clock; /* static text: where the stamps come from; NULL if not live */
@@ -29,6 +30,9 @@ struct link_table {
 	_Atomic unsigned count;
 	struct link links[LINKS_MAX];
 };
+
+/* Whether they are described alike, though they may be twins. */
+bool link_is_like(const struct link *a, const struct link *b);
 
 /* Returns the index of the entry that equals link, adding one if need be; -1 if full. */
 int link_table_add(struct link_table *table, const struct link *link, struct error *err);

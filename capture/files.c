@@ -3,9 +3,13 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include "format/reader.h"
+
+/* Past this many files open at once, the others are read frugally. */
+enum { FAST_FILES_MAX = 64 };
 
 struct open_file {
 	struct reader reader;
@@ -26,12 +30,14 @@ struct file_source {
 	struct queue queue;
 	struct link_table *links;
 	atomic_bool stopping;
-	bool nano, damaged;
+	bool nano;
+	unsigned damaged_count;
 	struct error damage; /* the first */
 	struct counter read_bytes;
 	uint64_t total_bytes;
 	struct file **heap; /* the unfinished files, by time and then by their place in the list */
 	unsigned heap_count, file_count;
+	unsigned open_count, fast_count_max;
 	struct file files[];
 };
 
@@ -59,23 +65,27 @@ static void sift_down(struct file_source *files, unsigned at)
 	heap[at] = file;
 }
 
-static void file_close(struct file *file)
+static void file_close(struct file_source *files, struct file *file)
 {
-	if (file->open)
-		reader_close(&file->open->reader);
+	if (!file->open)
+		return;
+	reader_close(&file->open->reader);
 	free(file->open);
 	file->open = NULL;
+	files->open_count--;
 }
 
-static int file_open(struct file *file, struct link_table *links, struct error *err)
+static int file_open(struct file_source *files, struct file *file, enum input_manner manner,
+		     struct error *err)
 {
 	file->open = calloc(1, sizeof(*file->open));
 	if (!file->open)
 		return fail(err, errno, NULL, "%s", file->path);
-	if (!reader_open(&file->open->reader, file->path, links, err))
+	files->open_count++;
+	if (!reader_open(&file->open->reader, file->path, manner, files->links, err))
 		return 0;
 	if (err->code == EMFILE)
-		err->remedy = "too many files overlap in time: raise the limit (ulimit -n)";
+		err->remedy = "raise the limit on open files (ulimit -n)";
 	return -1;
 }
 
@@ -84,9 +94,11 @@ static enum read_result read_first(struct file_source *files, struct batch *batc
 {
 	struct file *file = files->heap[0];
 	enum read_result result = READ_FAILED;
+	enum input_manner manner =
+		files->open_count < files->fast_count_max ? INPUT_FAST : INPUT_FRUGAL;
 	struct error err;
 
-	if (file->open || !file_open(file, files->links, &err)) {
+	if (file->open || !file_open(files, file, manner, &err)) {
 		struct open_file *open = file->open;
 
 		result = reader_read(&open->reader, batch ? batch : &open->batch, &err);
@@ -95,12 +107,10 @@ static enum read_result read_first(struct file_source *files, struct batch *batc
 			    open->reader.input.file_bytes - open->bytes_reported);
 		open->bytes_reported = open->reader.input.file_bytes;
 	}
-	if (result == READ_FAILED && !files->damaged) {
-		files->damaged = true;
+	if (result == READ_FAILED && !files->damaged_count++)
 		files->damage = err;
-	}
 	if (result <= READ_ENDED) {
-		file_close(file);
+		file_close(files, file);
 		files->heap[0] = files->heap[--files->heap_count];
 		sift_down(files, 0);
 	}
@@ -112,15 +122,24 @@ static bool has_packet(const struct file *file)
 	return file->open && file->open->next < file->open->batch.count;
 }
 
+static const struct link *next_link(const struct file_source *files, const struct open_file *open)
+{
+	return &files->links->links[open->batch.packets[open->next].link];
+}
+
 /* Stops at a file that has to be read again, since that would end the loan of its packets. */
 static void merge_packets(struct file_source *files, struct batch *batch)
 {
-	batch->linktype = files->heap[0]->open->batch.linktype;
+	const struct link *first = next_link(files, files->heap[0]->open);
+
+	batch->linktype = first->linktype;
 	while (batch->count < BATCH_MAX && has_packet(files->heap[0])) {
 		struct file *file = files->heap[0];
 		struct open_file *open = file->open;
 
-		if (open->batch.linktype != batch->linktype)
+		/* One filter program judges the batch, and the byte order can be part of it. */
+		if (open->batch.linktype != first->linktype ||
+		    next_link(files, open)->swapped != first->swapped)
 			break;
 		batch->packets[batch->count++] = open->batch.packets[open->next++];
 		if (!has_packet(file))
@@ -128,6 +147,18 @@ static void merge_packets(struct file_source *files, struct batch *batch)
 		file->time_ns = open->batch.packets[open->next].time_ns;
 		sift_down(files, 0);
 	}
+}
+
+static enum receive_result report_damage(const struct file_source *files, struct error *err)
+{
+	const struct error *first = &files->damage;
+
+	*err = *first;
+	if (files->damaged_count > 1)
+		fail(err, first->code, first->remedy,
+		     "%u files could not be read to their end; the first was %s",
+		     files->damaged_count, first->what);
+	return RECEIVE_FAILED;
 }
 
 static enum receive_result files_receive(struct queue *queue, struct batch *batch,
@@ -139,10 +170,8 @@ static enum receive_result files_receive(struct queue *queue, struct batch *batc
 
 	batch->count = 0;
 	batch->horizon_ns = 0;
-	if (!files->heap_count && files->damaged) {
-		*err = files->damage;
-		return RECEIVE_FAILED;
-	}
+	if (!files->heap_count && files->damaged_count)
+		return report_damage(files, err);
 	if (!files->heap_count || atomic_load(&files->stopping))
 		return RECEIVE_ENDED;
 	if (has_packet(files->heap[0])) {
@@ -197,7 +226,7 @@ static void files_close(struct source *source)
 	struct file_source *files = files_of(source);
 
 	for (unsigned i = 0; i < files->file_count; i++)
-		file_close(&files->files[i]);
+		file_close(files, &files->files[i]);
 	free(files->heap);
 	free(files);
 }
@@ -210,37 +239,62 @@ static const struct source_ops file_source_ops = {
 	.close = files_close,
 };
 
+static bool can_reopen(const char *path)
+{
+	struct stat status;
+
+	return strcmp(path, "-") != 0 && !stat(path, &status) && S_ISREG(status.st_mode);
+}
+
 /* Learns what the file holds and when it begins. One that can be opened again is then closed. */
 static int survey(struct file_source *files, struct file *file, bool *size_known, struct error *err)
 {
+	bool reopens = files->file_count > 1 && can_reopen(file->path);
 	struct open_file *open;
-	struct stat status;
 	struct error later;
 
-	if (file_open(file, files->links, err))
+	if (file_open(files, file, reopens ? INPUT_FRUGAL : INPUT_FAST, err))
 		return -1;
 	open = file->open;
 	file->link = open->reader.file_links[0].link;
 	files->nano |= open->reader.nano;
-	if (!open->reader.input.regular || fstat(open->reader.input.fd, &status)) {
-		*size_known = false;
-		return 0;
-	}
-	files->total_bytes += (uint64_t)status.st_size;
-	if (files->file_count == 1 || !strcmp(file->path, "-"))
+	*size_known &= open->reader.input.regular;
+	files->total_bytes += open->reader.input.size_bytes;
+	if (!reopens)
 		return 0;
 	if (reader_read(&open->reader, &open->batch, &later) == READ_MORE)
 		file->time_ns = open->batch.packets[0].time_ns;
-	file_close(file);
+	file_close(files, file);
 	return 0;
+}
+
+/* Most descriptors are left for the outputs. */
+static unsigned choose_fast_count(void)
+{
+	struct rlimit limit;
+
+	return getrlimit(RLIMIT_NOFILE, &limit) ? 1
+						: (unsigned)MIN(limit.rlim_cur / 4, FAST_FILES_MAX);
+}
+
+static int check_standard_input_once(const char *const *paths, unsigned count, struct error *err)
+{
+	unsigned uses = 0;
+
+	for (unsigned i = 0; i < count; i++)
+		uses += !strcmp(paths[i], "-");
+	return uses > 1 ? fail(err, 0, "name - once", "standard input cannot be read twice") : 0;
 }
 
 struct source *file_source_open(const char *const *paths, unsigned count, struct link_table *links,
 				struct error *err)
 {
-	struct file_source *files = calloc(1, sizeof(*files) + count * sizeof(struct file));
+	struct file_source *files;
 	bool size_known = true;
 
+	if (check_standard_input_once(paths, count, err))
+		return NULL;
+	files = calloc(1, sizeof(*files) + count * sizeof(struct file));
 	if (!files || !(files->heap = calloc(count, sizeof(struct file *)))) {
 		fail(err, errno, NULL, "cannot allocate a source");
 		free(files);
@@ -251,6 +305,7 @@ struct source *file_source_open(const char *const *paths, unsigned count, struct
 	files->source.queues[0][0] = &files->queue;
 	files->queue.ops = &file_queue_ops;
 	files->links = links;
+	files->fast_count_max = choose_fast_count();
 	files->heap_count = files->file_count = count;
 	for (unsigned i = 0; i < count; i++) {
 		files->files[i].path = paths[i];

@@ -1,6 +1,7 @@
 /*
  * The file source. One file keeps its own order; several are merged by time, and each is open only
- * while the merge is within its span. It has one queue, for worker 0.
+ * while the merge is within its span. Any number may overlap, whatever the limit on descriptors. It
+ * has one queue, for worker 0.
  */
 #ifndef RCAP_CAPTURE_FILES_H
 #define RCAP_CAPTURE_FILES_H

@@ -16,7 +16,7 @@ static int link_of_file(struct link *link, const char *path, struct error *err)
 
 	if (!links)
 		return fail(err, errno, NULL, "%s", path);
-	result = reader_open(&reader, path, links, err);
+	result = reader_open(&reader, path, INPUT_FRUGAL, links, err);
 	*link = links->links[0];
 	reader_close(&reader);
 	free(links);

@@ -12,9 +12,34 @@
 
 /* Small enough to stay in a core's own cache between the read and the filter. */
 #define READ_BYTES (256 * KIB)
+#define FRUGAL_READ_BYTES (16 * KIB)
 #define PAGE_BYTES (4 * KIB)
 
 _Static_assert(READ_BYTES <= DECOMPRESSOR_INPUT_BYTES, "the first read fits the decompressor");
+
+static int open_named(const char *path, int flags)
+{
+	return open(path, O_RDONLY | O_NOCTTY | O_CLOEXEC | flags);
+}
+
+/* As read(). A file that was replaced is stale. */
+static ssize_t reopen_and_read(const struct input *input, uint8_t *to, size_t bytes)
+{
+	int fd = open_named(input->name, O_NONBLOCK), code = ESTALE;
+	struct stat status;
+	ssize_t got = -1;
+
+	if (fd < 0)
+		return -1;
+	if (!fstat(fd, &status) && status.st_dev == input->device &&
+	    status.st_ino == input->inode) {
+		got = pread(fd, to, bytes, (off_t)input->file_bytes);
+		code = errno;
+	}
+	close(fd);
+	errno = code;
+	return got;
+}
 
 static enum read_result read_file(struct input *input, uint8_t *to, size_t *bytes,
 				  struct error *err)
@@ -24,8 +49,8 @@ static enum read_result read_file(struct input *input, uint8_t *to, size_t *byte
 
 	if (!input->regular && poll(&ready, 1, 0) <= 0)
 		return READ_WAIT;
-	got = read(input->fd, to, *bytes);
-	if (got < 0 && (errno == EINTR || errno == EAGAIN))
+	got = input->reopens ? reopen_and_read(input, to, *bytes) : read(input->fd, to, *bytes);
+	if (got < 0 && !input->regular && (errno == EINTR || errno == EAGAIN))
 		return READ_WAIT;
 	if (got < 0)
 		return fail(err, errno, NULL, "%s", input->name);
@@ -41,7 +66,7 @@ static enum read_result read_compressed(struct input *input, uint8_t *to, size_t
 
 	for (size_t room = *bytes;; *bytes = room) {
 		const char *damage = decompressor_run(decompressor, to, bytes);
-		size_t got = sizeof(decompressor->input);
+		size_t got = input->read_bytes;
 		enum read_result result;
 
 		if (*bytes) /* any damage will show again, after what came before it */
@@ -66,7 +91,7 @@ static enum read_result read_compressed(struct input *input, uint8_t *to, size_t
 enum read_result input_fill(struct input *input, struct error *err)
 {
 	uint8_t *area = input->buffer + INPUT_KEEP_MAX;
-	size_t kept = input_bytes(input), bytes = READ_BYTES;
+	size_t kept = input_bytes(input), bytes = input->read_bytes;
 	enum read_result result;
 
 	input->at = memmove(area - kept, input->at, kept);
@@ -93,7 +118,7 @@ static int detect_compression(struct input *input, struct error *err)
 	size_t have = 0;
 
 	while (have < COMPRESSION_MAGIC_BYTES && result > READ_ENDED) {
-		size_t bytes = READ_BYTES - have;
+		size_t bytes = input->read_bytes - have;
 
 		input_wait(input);
 		result = read_file(input, area + have, &bytes, err);
@@ -116,19 +141,34 @@ static int detect_compression(struct input *input, struct error *err)
 	return 0;
 }
 
-int input_open(struct input *input, const char *path, struct error *err)
+int input_open(struct input *input, const char *path, enum input_manner manner, struct error *err)
 {
+	bool named = strcmp(path, "-") != 0;
 	struct stat status;
 
 	*input = (struct input){ .name = path };
-	input->fd = strcmp(path, "-") ? open(path, O_RDONLY | O_NOCTTY | O_CLOEXEC)
-				      : fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0);
+	input->read_bytes = manner == INPUT_FRUGAL ? FRUGAL_READ_BYTES : READ_BYTES;
+	input->fd = named ? open_named(path, 0) : fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0);
 	if (input->fd < 0 || fstat(input->fd, &status) ||
-	    !(input->buffer = aligned_alloc(PAGE_BYTES, INPUT_KEEP_MAX + READ_BYTES + PAGE_BYTES)))
+	    !(input->buffer =
+		      aligned_alloc(PAGE_BYTES, INPUT_KEEP_MAX + input->read_bytes + PAGE_BYTES)))
 		return fail(err, errno, NULL, "%s", path);
+	if (!named && isatty(input->fd))
+		return fail(err, 0, "pipe a capture to rcap, or name a file",
+			    "will not read a binary capture from a terminal");
 	input->regular = S_ISREG(status.st_mode);
+	input->size_bytes = (uint64_t)status.st_size;
+	input->device = status.st_dev;
+	input->inode = status.st_ino;
 	posix_fadvise(input->fd, 0, 0, POSIX_FADV_SEQUENTIAL);
-	return detect_compression(input, err);
+	if (detect_compression(input, err))
+		return -1;
+	input->reopens = manner == INPUT_FRUGAL && named && input->regular;
+	if (input->reopens) {
+		close(input->fd);
+		input->fd = -1;
+	}
+	return 0;
 }
 
 void input_close(struct input *input)

@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 #include "base/error.h"
 
@@ -17,20 +18,31 @@ enum read_result {
 	READ_MORE,
 };
 
+enum input_manner {
+	INPUT_FAST,
+	/* For one of very many: small reads, and a named file's descriptor only during them. */
+	INPUT_FRUGAL,
+};
+
 struct input {
 	const uint8_t *at, *end; /* the window; PACKET_SLACK more bytes are readable */
 	const char *name;	 /* borrowed */
 	int fd;
 	bool regular;
+	uint64_t size_bytes; /* of a regular file, when it was opened */
 	uint64_t file_bytes; /* read from the descriptor so far */
 	uint64_t end_offset; /* of the window's end, in the decompressed stream */
 
+	size_t read_bytes;
+	bool reopens; /* then fd is -1, and the name must keep to this file: */
+	dev_t device;
+	ino_t inode;
 	uint8_t *buffer;
 	struct decompressor *decompressor;
 };
 
 /* "-" is standard input. Blocks until the first bytes have come. Close it even after a failure. */
-int input_open(struct input *input, const char *path, struct error *err);
+int input_open(struct input *input, const char *path, enum input_manner manner, struct error *err);
 void input_close(struct input *input);
 
 /* Adds to the window, which moves: pointers into it die. */

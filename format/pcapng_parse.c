@@ -156,7 +156,7 @@ static enum step parse_block(struct reader *reader, struct batch *batch, unsigne
 			     struct error *err)
 {
 	struct block block = { .start = reader->input.at };
-	enum step step;
+	enum step step = STEP_TAKEN;
 
 	if (load32(block.start) == PCAPNG_SECTION) {
 		reader->swapped = load32(block.start + 8) != PCAPNG_BYTE_ORDER;
@@ -168,7 +168,7 @@ static enum step parse_block(struct reader *reader, struct batch *batch, unsigne
 	if (block.size < BLOCK_MIN || block.size % 4 ||
 	    (is_of_interest(block.type) && block.size > INPUT_KEEP_MAX))
 		return reader_damaged(reader, err, "invalid block length %u", block.size);
-	if (!is_of_interest(block.type)) {
+	if (block.size > INPUT_KEEP_MAX) {
 		reader->skip_bytes = block.size;
 		return STEP_TAKEN;
 	}
@@ -176,12 +176,14 @@ static enum step parse_block(struct reader *reader, struct batch *batch, unsigne
 		return STEP_LEFT;
 	if (file32(reader->swapped, block.start + block.size - 4) != block.size)
 		return reader_damaged(reader, err, "a block's two lengths differ");
-	if (block.type == PCAPNG_SECTION) /* not yet while opening, which needs the interfaces */
-		step = !most && reader->file_link_count ? STEP_LEFT
-							: parse_section(reader, &block, err);
+	/* A batch has one byte order, and opening needs the first section's interfaces. */
+	if (block.type == PCAPNG_SECTION && (batch->count || (!most && reader->file_link_count)))
+		return STEP_LEFT;
+	if (block.type == PCAPNG_SECTION)
+		step = parse_section(reader, &block, err);
 	else if (block.type == PCAPNG_INTERFACE)
 		step = parse_interface(reader, &block, err);
-	else
+	else if (is_of_interest(block.type))
 		step = parse_packet(reader, &block, batch, most, err);
 	if (step == STEP_TAKEN)
 		reader->input.at += block.size;

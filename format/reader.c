@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "format/host_order.h"
 #include "format/parser.h"
 #include "format/pcapng.h"
 
@@ -21,6 +22,8 @@ struct file_link *reader_add_link(struct reader *reader, struct link *link, stru
 	if (!link->snaplen || link->snaplen > SNAPLEN_MAX)
 		link->snaplen = SNAPLEN_MAX;
 	link->swapped = reader->swapped;
+	for (unsigned i = 0; i < reader->file_link_count; i++)
+		link->twin += link_is_like(&reader->links->links[reader->file_links[i].link], link);
 	index = link_table_add(reader->links, link, err);
 	if (index < 0)
 		return NULL;
@@ -72,13 +75,13 @@ static enum read_result refill(struct reader *reader, struct error *err)
 	return result;
 }
 
-int reader_open(struct reader *reader, const char *path, struct link_table *links,
-		struct error *err)
+int reader_open(struct reader *reader, const char *path, enum input_manner manner,
+		struct link_table *links, struct error *err)
 {
 	struct batch none = { 0 };
 
 	*reader = (struct reader){ .links = links, .parse = parse_magic };
-	if (input_open(&reader->input, path, err))
+	if (input_open(&reader->input, path, manner, err))
 		return -1;
 	for (;;) {
 		int result = reader->parse(reader, &none, 0, err);
@@ -114,5 +117,7 @@ enum read_result reader_read(struct reader *reader, struct batch *batch, struct 
 			break;
 		result = damaged ? READ_FAILED : refill(reader, err);
 	}
+	if (batch->count && reader->links->links[batch->packets[0].link].swapped)
+		batch_to_host_order(batch);
 	return result;
 }

@@ -25,17 +25,17 @@ struct reader {
 	int (*parse)(struct reader *reader, struct batch *batch, unsigned most, struct error *err);
 	bool swapped;
 	uint32_t record_head_bytes;
-	uint64_t skip_bytes; /* the rest of a block that is of no interest */
+	uint64_t skip_bytes; /* the rest of a huge block that is of no interest */
 };
 
 /* Blocks until it has read the header. The path is borrowed. Close it even after a failure. */
-int reader_open(struct reader *reader, const char *path, struct link_table *links,
-		struct error *err);
+int reader_open(struct reader *reader, const char *path, enum input_manner manner,
+		struct link_table *links, struct error *err);
 void reader_close(struct reader *reader);
 
 /*
- * With READ_MORE, lends at least one packet until the next call. A damaged or torn file gives all
- * its whole records first, and then fails. Does not set the horizon.
+ * With READ_MORE, lends at least one packet until the next call, all from one section. A damaged
+ * or torn file gives all its whole records first, and then fails. Does not set the horizon.
  */
 enum read_result reader_read(struct reader *reader, struct batch *batch, struct error *err);
 
