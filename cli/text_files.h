@@ -10,7 +10,7 @@ void string_list_free(struct string_list *list);
 
 /* The filter without its comments, for the caller to free; or NULL. */
 char *read_filter_file(const char *path, struct error *err);
-/* Adds a name for each line that is not empty. */
+/* Adds a name for each line that is not blank. */
 int read_name_list(struct string_list *list, const char *path, struct error *err);
 
 #endif
