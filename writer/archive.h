@@ -1,0 +1,36 @@
+/*
+ * The files of a rules-file output: DIRECTORY/NAME/NAME-<UTC start>-<sequence>.pcap, which sort by
+ * name into time order and never collide. The open one ends in .part.
+ */
+#ifndef RCAP_WRITER_ARCHIVE_H
+#define RCAP_WRITER_ARCHIVE_H
+
+#include "writer/file_sink.h"
+
+/* 0 is no limit. */
+struct retention {
+	uint64_t bytes, age_ns, files;
+	uint64_t free_bytes; /* to leave on the file system */
+};
+
+/* One output's directory. The sinks of its queues share it, from their own threads. */
+struct archive;
+
+/* Makes the directory and checks that files can be made there, but changes nothing in it. */
+struct archive *archive_new(const char *directory, const char *name,
+			    const struct retention *retention, const struct notifier *notifier,
+			    struct error *err);
+/* After its sinks. */
+void archive_free(struct archive *archive);
+
+enum { QUEUE_ALL = -1 };
+
+/*
+ * Ignores the configuration's path and descriptor. No sink of an earlier archive of this name is
+ * open. Unless it is a replay, a failing disk never fails the sink: it counts the loss, says so,
+ * and resumes when it can.
+ */
+struct sink *archive_sink_open(struct archive *archive, int queue,
+			       const struct file_sink_config *config, struct error *err);
+
+#endif
