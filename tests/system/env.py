@@ -9,6 +9,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / os.environ.get("RCAP_BUILD", "build")
+CAPTURES = ROOT.parent / "shared" / "captures"
 
 # Only a failing test waits this long.
 PATIENCE_S = 30
@@ -33,9 +34,17 @@ def need_tools(*names):
             pytest.skip(f"{name} is not installed")
 
 
+def public_captures():
+    """All the sample captures, read in place."""
+    paths = sorted(CAPTURES.glob("*/*.pcap*"))
+    if not paths:
+        pytest.skip("the public captures are not on this machine")
+    return paths
+
+
 def public_capture(name):
     """Another project's test file, read in place."""
-    path = ROOT.parent / "shared" / "captures" / name
+    path = CAPTURES / name
     if not path.is_file():
         pytest.skip(f"the public capture {name} is not on this machine")
     return path
