@@ -24,6 +24,9 @@ struct sink {
 	struct counter bytes; /* moves whenever the sink makes progress */
 	/* Any thread may set this, and then interrupt the writer's thread with a signal. */
 	atomic_bool abandoned;
+	/* Any thread may set this. A sink with files starts a new one at its next tick; every sink
+	 * then clears it. */
+	atomic_bool rotate_requested;
 };
 
 struct sink_ops {
