@@ -17,6 +17,7 @@ enum {
 	GUARD_BYTES = 64 * 1024, /* keeps PACKET_SLACK readable, whatever the page size */
 	MAC_PAIR_BYTES = 2 * ETH_ALEN,
 	TAG_BYTES = 4,
+	IPV6_BYTES = 40,
 	SLL_BYTES = 16,
 	SLL2_BYTES = 20,
 	SLL_ADDRESS_BYTES = 8,
@@ -64,20 +65,65 @@ static void restore_tag(struct packet *packet, const struct tpacket3_hdr *frame)
 	store_be16(start + MAC_PAIR_BYTES + 2, (uint16_t)frame->hv1.tp_vlan_tci);
 }
 
-/* The layouts are LINKTYPE_LINUX_SLL and LINKTYPE_LINUX_SLL2. */
-static void add_cooked_header(struct packet *packet, const struct sockaddr_ll *from,
-			      uint32_t linktype)
+static bool is_tag_type(uint16_t type)
 {
-	uint8_t *head = prepend(packet, linktype == LINK_SLL ? SLL_BYTES : SLL2_BYTES), *address;
+	return type == ETH_P_8021Q || type == ETH_P_8021AD;
+}
 
+static bool is_whole_ip_packet(const struct packet *packet, uint16_t type)
+{
+	const uint8_t *data = packet->data;
+
+	if (type == ETH_P_IP)
+		return data[0] >> 4 == 4 && load_be16(data + 2) == packet->wirelen;
+	return type == ETH_P_IPV6 && data[0] >> 4 == 6 &&
+	       load_be16(data + 4) + (uint32_t)IPV6_BYTES == packet->wirelen;
+}
+
+/*
+ * Recent kernels give a cooked socket the innermost EtherType, yet leave a received frame's inner
+ * tags in front of the payload. Only the bytes tell: they are tags that lead to that EtherType.
+ */
+static bool starts_with_inner_tags(const struct packet *packet, uint16_t type)
+{
+	if (is_tag_type(type) || is_whole_ip_packet(packet, type))
+		return false;
+	for (uint32_t end = TAG_BYTES; end <= packet->caplen; end += TAG_BYTES)
+		if (!is_tag_type(load_be16(packet->data + end - 2)))
+			return load_be16(packet->data + end - 2) == type;
+	return false;
+}
+
+/* Puts the tag in front of the payload, and returns the EtherType for the cooked header. */
+static uint16_t restore_cooked_tag(struct packet *packet, const struct tpacket3_hdr *frame,
+				   uint16_t type)
+{
+	uint16_t next_type = starts_with_inner_tags(packet, type) ? ETH_P_8021Q : type;
+	uint8_t *tag = prepend(packet, TAG_BYTES);
+
+	store_be16(tag, (uint16_t)frame->hv1.tp_vlan_tci);
+	store_be16(tag + 2, next_type);
+	return tag_type(frame);
+}
+
+/* The layouts are LINKTYPE_LINUX_SLL and LINKTYPE_LINUX_SLL2. */
+static void add_cooked_header(struct packet *packet, const struct tpacket3_hdr *frame,
+			      const struct sockaddr_ll *from, uint32_t linktype)
+{
+	uint16_t type = be16toh(from->sll_protocol);
+	uint8_t *head, *address;
+
+	if (UNLIKELY(frame->tp_status & TP_STATUS_VLAN_VALID))
+		type = restore_cooked_tag(packet, frame, type);
+	head = prepend(packet, linktype == LINK_SLL ? SLL_BYTES : SLL2_BYTES);
 	if (linktype == LINK_SLL) {
 		store_be16(head, from->sll_pkttype);
 		store_be16(head + 2, from->sll_hatype);
 		store_be16(head + 4, from->sll_halen);
-		store16(head + 14, from->sll_protocol);
+		store_be16(head + 14, type);
 		address = head + 6;
 	} else {
-		store16(head, from->sll_protocol);
+		store_be16(head, type);
 		store16(head + 2, 0);
 		store_be32(head + 4, (uint32_t)from->sll_ifindex);
 		store_be16(head + 8, from->sll_hatype);
@@ -119,7 +165,7 @@ static void read_frames(struct packet_ring *ring, struct batch *batch)
 			if (UNLIKELY(frame->tp_status & TP_STATUS_VLAN_VALID))
 				restore_tag(packet, frame);
 		} else if (ring->linktype != LINK_RAW) {
-			add_cooked_header(packet, from, ring->linktype);
+			add_cooked_header(packet, frame, from, ring->linktype);
 		}
 		at += frame->tp_next_offset;
 	}
