@@ -1,10 +1,13 @@
 #include "engine/hooks.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/prctl.h>
+#include <sys/queue.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -13,7 +16,13 @@
 #include "engine/launcher.h"
 #include "engine/privilege.h"
 
-enum { LOWEST_PRIORITY = 19, SOCKET_BYTES = 4 * 1024 * 1024 };
+enum { LOWEST_PRIORITY = 19, PENDING_MAX = 100000 };
+
+struct request {
+	STAILQ_ENTRY(request) link;
+	size_t bytes;
+	char text[];
+};
 
 struct hooks {
 	int fd;
@@ -21,6 +30,8 @@ struct hooks {
 	bool launcher_gone;
 	const struct notifier *notifier;
 	_Atomic uint64_t pending, failures;
+	pthread_mutex_t lock;
+	STAILQ_HEAD(, request) unsent; /* the socket holds only a few hundred */
 };
 
 static _Noreturn void become_launcher(int fd, const cpu_set_t *cpus)
@@ -49,7 +60,8 @@ struct hooks *hooks_start(const cpu_set_t *cpus, const struct notifier *notifier
 		free(hooks);
 		return NULL;
 	}
-	setsockopt(fds[0], SOL_SOCKET, SO_SNDBUF, &(int){ SOCKET_BYTES }, sizeof(int));
+	pthread_mutex_init(&hooks->lock, NULL);
+	STAILQ_INIT(&hooks->unsent);
 	hooks->fd = fds[0];
 	hooks->notifier = notifier;
 	hooks->launcher = fork();
@@ -66,10 +78,33 @@ struct hooks *hooks_start(const cpu_set_t *cpus, const struct notifier *notifier
 	return hooks;
 }
 
+/* Stops at a full socket, unless `last_try`. What a dead launcher is sent counts as failed. */
+static void send_requests(struct hooks *hooks, bool last_try)
+{
+	struct request *request;
+
+	pthread_mutex_lock(&hooks->lock);
+	while ((request = STAILQ_FIRST(&hooks->unsent))) {
+		if (send(hooks->fd, request->text, request->bytes, MSG_DONTWAIT | MSG_NOSIGNAL) <
+		    0) {
+			if (errno == EAGAIN && !last_try)
+				break;
+			notify(hooks->notifier, "%s %s: not run: the launcher is %s", request->text,
+			       strchr(request->text, '\0') + 1,
+			       errno == EAGAIN ? "too far behind" : "gone");
+		}
+		STAILQ_REMOVE_HEAD(&hooks->unsent, link);
+		free(request);
+	}
+	pthread_mutex_unlock(&hooks->lock);
+}
+
 void hooks_free(struct hooks *hooks)
 {
 	if (!hooks)
 		return;
+	send_requests(hooks, true);
+	pthread_mutex_destroy(&hooks->lock);
 	close(hooks->fd);
 	if (hooks->launcher > 0 && !hooks->pending)
 		waitpid(hooks->launcher, NULL, 0);
@@ -78,18 +113,25 @@ void hooks_free(struct hooks *hooks)
 
 void hooks_submit(struct hooks *hooks, const char *program, const char *path)
 {
-	char request[LAUNCHER_MESSAGE_MAX];
+	char text[LAUNCHER_MESSAGE_MAX];
 	/* No program should take a file's name for an option. */
-	int bytes = snprintf(request, sizeof(request), "%.*s%c%s%s", PATH_MAX, program, '\0',
-			     *path == '-' ? "./" : "", path);
+	size_t bytes = 1 + (size_t)snprintf(text, sizeof(text), "%.*s%c%s%s", PATH_MAX, program,
+					    '\0', *path == '-' ? "./" : "", path);
+	struct request *request =
+		hooks->pending < PENDING_MAX ? malloc(sizeof(*request) + bytes) : NULL;
 
-	hooks->pending++;
-	if (send(hooks->fd, request, (size_t)bytes + 1, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0)
+	if (!request) {
+		hooks->failures++;
+		notify(hooks->notifier, "%s %s: not run: too many are waiting", program, path);
 		return;
-	hooks->pending--;
-	hooks->failures++;
-	notify(hooks->notifier, "%s %s: not run: the launcher is %s", program, path,
-	       errno == EAGAIN ? "too far behind" : "gone");
+	}
+	request->bytes = bytes;
+	memcpy(request->text, text, bytes);
+	hooks->pending++;
+	pthread_mutex_lock(&hooks->lock);
+	STAILQ_INSERT_TAIL(&hooks->unsent, request, link);
+	pthread_mutex_unlock(&hooks->lock);
+	send_requests(hooks, false);
 }
 
 int hooks_fd(const struct hooks *hooks)
@@ -102,6 +144,7 @@ bool hooks_service(struct hooks *hooks)
 	char line[LAUNCHER_MESSAGE_MAX];
 	ssize_t bytes;
 
+	send_requests(hooks, false);
 	while ((bytes = recv(hooks->fd, line, sizeof(line) - 1, MSG_DONTWAIT)) > 0) {
 		line[bytes] = '\0';
 		hooks->pending--;

@@ -16,7 +16,7 @@ struct hooks;
 /* Only while the process has one thread. `cpus` may be NULL. */
 struct hooks *hooks_start(const cpu_set_t *cpus, const struct notifier *notifier,
 			  struct error *err);
-/* Does not wait: what has been submitted still runs. */
+/* Does not wait: what the launcher has taken still runs, and the rest is reported. */
 void hooks_free(struct hooks *hooks);
 
 /* Queues `program path`. From any thread; never blocks. */

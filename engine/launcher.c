@@ -15,7 +15,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { RUNNING_MAX = 8, WAITING_MAX = 100000 };
+enum { RUNNING_MAX = 8 };
 
 struct job {
 	TAILQ_ENTRY(job) link;
@@ -27,7 +27,7 @@ struct job {
 struct launcher {
 	int fd;
 	TAILQ_HEAD(, job) waiting, running;
-	unsigned waiting_count, running_count;
+	unsigned running_count;
 };
 
 /* `trouble` is NULL for success. */
@@ -50,17 +50,14 @@ static bool accept_job(struct launcher *launcher)
 
 	if (bytes <= 0)
 		return bytes < 0 && errno == ECONNRESET; /* requests may still follow that report */
-	job = launcher->waiting_count < WAITING_MAX ? malloc(sizeof(*job) + (size_t)bytes + 2)
-						    : NULL;
+	job = malloc(sizeof(*job) + (size_t)bytes + 2);
 	if (!job) {
-		reply(launcher, request, strchr(request, '\0') + 1,
-		      "not run: too many are waiting");
+		reply(launcher, request, strchr(request, '\0') + 1, "not run: out of memory");
 		return true;
 	}
 	memcpy(job->program, request, (size_t)bytes + 2);
 	job->path = strchr(job->program, '\0') + 1;
 	TAILQ_INSERT_TAIL(&launcher->waiting, job, link);
-	launcher->waiting_count++;
 	return true;
 }
 
@@ -96,7 +93,6 @@ static void start_jobs(struct launcher *launcher)
 
 		next = TAILQ_NEXT(job, link);
 		TAILQ_REMOVE(&launcher->waiting, job, link);
-		launcher->waiting_count--;
 		if (code) {
 			reply(launcher, job->program, job->path, strerror(code));
 			free(job);
