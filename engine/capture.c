@@ -57,7 +57,13 @@ static int check_capability(const struct capture *capture, struct error *err)
 static int choose_identity(struct capture *capture, struct error *err)
 {
 	const struct output_config *output = &capture->config.output;
-	struct destination destination = { output->path, rotation_is_on(&output->rotation) };
+	struct destination destination = {
+		.path = output->path,
+		/* A hook such as gzip makes files beside its own. */
+		.series = rotation_is_on(&output->rotation) ||
+			  (output->hook && !capture->config.user),
+		.ring_files = output->rotation.bytes ? output->rotation.files : 0,
+	};
 
 	if (!changes_identity(capture))
 		return 0;

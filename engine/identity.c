@@ -12,10 +12,11 @@
 
 #include "base/units.h"
 #include "engine/privilege.h"
+#include "writer/names.h"
 
-enum { NOBODY = 65534 };
+enum { NOBODY = 65534, CANDIDATES_MAX = 5 };
 
-enum verdict { MAY_WRITE, MAY_NOT_WRITE, CANNOT_BECOME };
+enum verdict { MAY_WRITE, MAY_NOT_WRITE, MAY_NOT_OVERWRITE, CANNOT_BECOME };
 
 /* The nearest directory above the path that exists: a dated series makes the ones below it. */
 static const char *directory_of(const char *path, char directory[PATH_MAX], struct stat *status)
@@ -37,6 +38,18 @@ static const char *directory_of(const char *path, char directory[PATH_MAX], stru
 	}
 }
 
+/* Another user's earlier ring would otherwise end the capture when it comes to their files. */
+static bool may_overwrite_ring(struct destination destination)
+{
+	char slot[PATH_MAX];
+
+	for (unsigned i = 0; destination.path && i < destination.ring_files; i++)
+		if (name_in_series(slot, destination.path, i, destination.ring_files) &&
+		    access(slot, W_OK) && errno != ENOENT)
+			return false;
+	return true;
+}
+
 /* Asks the kernel, in a child, so that ACLs, mounts and security modules all have their say. */
 static enum verdict try_as(const struct identity *identity, struct destination destination)
 {
@@ -55,7 +68,9 @@ static enum verdict try_as(const struct identity *identity, struct destination d
 	if (!child) {
 		if (privilege_drop(identity, KEEP_NOTHING, &err))
 			_exit(CANNOT_BECOME);
-		_exit(target && access(target, mode) ? MAY_NOT_WRITE : MAY_WRITE);
+		if (target && access(target, mode))
+			_exit(MAY_NOT_WRITE);
+		_exit(may_overwrite_ring(destination) ? MAY_WRITE : MAY_NOT_OVERWRITE);
 	}
 	if (child < 0 || waitpid(child, &status, 0) < 0 || !WIFEXITED(status))
 		return CANNOT_BECOME;
@@ -96,6 +111,14 @@ static bool find_by_name(struct identity *identity, const char *name)
 	return entry;
 }
 
+static bool find_owner(struct identity *identity, const struct stat *status)
+{
+	if (status->st_uid)
+		*identity =
+			identity_for_uid(status->st_uid, status->st_gid ? status->st_gid : NOBODY);
+	return status->st_uid;
+}
+
 static bool read_id(const char *variable, uint64_t *id)
 {
 	const char *text = getenv(variable);
@@ -103,9 +126,10 @@ static bool read_id(const char *variable, uint64_t *id)
 	return text && parse_count(text, 1, UINT32_MAX - 1, id);
 }
 
-static unsigned list_candidates(struct identity candidates[4], struct destination destination)
+static unsigned list_candidates(struct identity candidates[CANDIDATES_MAX],
+				struct destination destination)
 {
-	char directory[PATH_MAX];
+	char directory[PATH_MAX], slot[PATH_MAX];
 	uint64_t uid, gid;
 	struct stat status;
 	unsigned count = 0;
@@ -117,15 +141,18 @@ static unsigned list_candidates(struct identity candidates[4], struct destinatio
 	count += find_by_name(&candidates[count], "rcap");
 	if (destination.path) {
 		directory_of(destination.path, directory, &status);
-		if (status.st_uid)
-			candidates[count++] = identity_for_uid(
-				status.st_uid, status.st_gid ? status.st_gid : NOBODY);
+		count += find_owner(&candidates[count], &status);
+		if (destination.ring_files &&
+		    name_in_series(slot, destination.path, 0, destination.ring_files) &&
+		    !stat(slot, &status))
+			count += find_owner(&candidates[count], &status);
 	}
 	if (!find_by_name(&candidates[count], "nobody"))
 		candidates[count] = identity_of(NOBODY, NOBODY);
 	return count + 1;
 }
 
+/* Returns 1 if the user is root, and cannot write the series. */
 static int choose_named(struct identity *identity, const char *user, struct destination destination,
 			struct error *err)
 {
@@ -139,6 +166,12 @@ static int choose_named(struct identity *identity, const char *user, struct dest
 	if (verdict == CANNOT_BECOME)
 		return fail(err, 0, "only root can change user; leave out -Z",
 			    "cannot become user %s", user);
+	if (verdict != MAY_WRITE && destination.series && !identity->uid)
+		return 1;
+	if (verdict == MAY_NOT_OVERWRITE)
+		return fail(err, 0, "give that user the files, or remove them",
+			    "user %s may not overwrite the ring's earlier files in %s", user,
+			    directory_of(destination.path, directory, &status));
 	if (verdict == MAY_NOT_WRITE && destination.series)
 		return fail(err, 0, "give that user the directory, or choose another",
 			    "user %s may not create files in %s", user,
@@ -146,29 +179,27 @@ static int choose_named(struct identity *identity, const char *user, struct dest
 	return 0;
 }
 
-int identity_choose(struct identity *identity, const char *user, struct destination destination,
-		    const struct notifier *notifier, struct error *err)
+static void choose_default(struct identity *identity, struct destination destination,
+			   const struct notifier *notifier)
 {
 	const struct identity *possible = NULL;
-	struct identity candidates[4];
+	struct identity candidates[CANDIDATES_MAX];
 	char directory[PATH_MAX];
 	struct stat status;
 	unsigned count;
 
-	if (user)
-		return choose_named(identity, user, destination, err);
 	*identity = identity_of(getuid(), getgid());
 	if (identity->uid)
-		return 0;
+		return;
 	count = list_candidates(candidates, destination);
 	for (unsigned i = 0; i < count; i++) {
 		enum verdict verdict = try_as(&candidates[i], destination);
 
 		if (verdict == MAY_WRITE) {
 			*identity = candidates[i];
-			return 0;
+			return;
 		}
-		if (verdict == MAY_NOT_WRITE && !possible)
+		if (verdict != CANNOT_BECOME && !possible)
 			possible = &candidates[i];
 	}
 	if (!possible)
@@ -181,5 +212,19 @@ int identity_choose(struct identity *identity, const char *user, struct destinat
 		       directory_of(destination.path, directory, &status));
 	else
 		*identity = *possible;
+}
+
+int identity_choose(struct identity *identity, const char *user, struct destination destination,
+		    const struct notifier *notifier, struct error *err)
+{
+	int result = user ? choose_named(identity, user, destination, err) : 1;
+
+	if (result <= 0)
+		return result;
+	choose_default(identity, destination, notifier);
+	/* Scripts give -Z root to make rotation work, so it should not be what breaks it. */
+	if (user && identity->uid)
+		notify(notifier, "running as %s: without its capabilities, root may not write %s",
+		       identity->name, destination.path);
 	return 0;
 }
