@@ -6,6 +6,9 @@
 
 #include "cli/console.h"
 
+/* Each is looked at before the capture starts. */
+enum { RING_FILES_MAX = 1000000 };
+
 static bool is_dash(const char *path)
 {
 	return path && !strcmp(path, "-");
@@ -61,11 +64,30 @@ static int check_inputs_survive(const struct options *options, struct error *err
 	return 0;
 }
 
+static int check_rotation(const struct output_config *output, struct error *err)
+{
+	const struct rotation *rotation = &output->rotation;
+
+	if (rotation->bytes && rotation->period_ns && rotation->files)
+		return fail(err, 0,
+			    "use -C with -W for a ring, or -G with -W to stop after some files",
+			    "-C, -G and -W together would limit neither the files nor what is "
+			    "overwritten");
+	if (rotation->bytes && rotation->files > RING_FILES_MAX)
+		return fail(err, 0, "use larger files, or leave out -W",
+			    "a ring can have at most %d files", RING_FILES_MAX);
+	if (rotation->bytes && rotation->files == 1 && output->hook)
+		return fail(err, 0, "use -W 2 or more",
+			    "a ring of one file would be overwritten before -z could read it");
+	if (rotation->alignment && !rotation->period_ns)
+		return fail(err, 0, "give the period with -G", "--align needs rotation by time");
+	return 0;
+}
+
 static int check_output(const struct options *options, struct error *err)
 {
 	const struct output_config *output = &options->capture.output;
-	const struct rotation *rotation = &output->rotation;
-	bool several = rotation_is_on(rotation) || output->per_queue;
+	bool several = rotation_is_on(&output->rotation) || output->per_queue;
 	struct stat status;
 
 	if (!output->path && (output->per_queue || output->bytes_max || options->announce))
@@ -80,17 +102,13 @@ static int check_output(const struct options *options, struct error *err)
 		return fail(err, 0, "give -w the name of a file",
 			    "-C, -G and --per-queue make several files, which %s cannot be",
 			    is_dash(output->path) ? "standard output" : output->path);
-	if (rotation->bytes && rotation->period_ns && rotation->files)
-		return fail(err, 0,
-			    "use -C with -W for a ring, or -G with -W to stop after some files",
-			    "-C, -G and -W together would limit neither the files nor what is "
-			    "overwritten");
-	if (rotation->alignment && !rotation->period_ns)
-		return fail(err, 0, "give the period with -G", "--align needs rotation by time");
+	if (check_rotation(output, err))
+		return -1;
 	if (is_dash(output->path) && isatty(STDOUT_FILENO))
 		return fail(err, 0, "pipe it to a program, or leave out -w to list the packets",
 			    "will not write a binary capture to a terminal");
-	if (is_dash(output->path) && (is_dash(options->stats_path) || options->count_only))
+	if (is_dash(output->path) &&
+	    (is_dash(options->stats_path) || options->count_only || options->announce))
 		return fail(err, 0, NULL, "the capture already takes standard output");
 	if (options->stats_path && !strcmp(options->stats_path, output->path))
 		return fail(err, 0, NULL, "-w and --stats name the same file");
@@ -113,6 +131,8 @@ static void warn_of_ignored(const struct options *options)
 		console_say("warning: -Q has no effect with -r");
 	if (output->rotation.files && !rotation_is_on(&output->rotation))
 		console_say("warning: -W has no effect without -C or -G");
+	if (is_dash(output->path) && output->hook)
+		console_say("warning: -z has no effect on standard output");
 	if (!output->path && (rotation_is_on(&output->rotation) || output->hook))
 		console_say("warning: -C, -G and -z have no effect without -w");
 }

@@ -96,12 +96,13 @@ int link_type_by_name(const char *name, struct error *err)
 			: fail(err, 0, "rcap -L lists them", "invalid data link type %s", name);
 }
 
-/* The default comes first. */
 static unsigned link_types_of(const struct interface *interface, uint32_t linktypes[2])
 {
-	linktypes[0] = interface->linktype;
-	linktypes[1] = interface->linktype == LINK_SLL ? LINK_SLL2 : LINK_SLL;
-	return interface->linktype == LINK_SLL || interface->linktype == LINK_SLL2 ? 2 : 1;
+	bool cooked = interface->linktype == LINK_SLL || interface->linktype == LINK_SLL2;
+
+	linktypes[0] = cooked ? LINK_SLL : interface->linktype;
+	linktypes[1] = LINK_SLL2;
+	return cooked ? 2 : 1;
 }
 
 static int choose_link_type(struct interface_config *config, const struct interface *interface,
