@@ -7,9 +7,12 @@
 /* Higher levels gain little on packets and fall behind a fast link sooner. */
 enum { LEVEL = 1 };
 
+/* An empty block, stored raw and marked as the last (RFC 8878, 3.1.1.2). */
+const uint8_t frame_end[FRAME_END_BYTES] = { 1, 0, 0 };
+
 struct compressor {
 	ZSTD_CCtx *context;
-	uint8_t frame[ZSTD_COMPRESSBOUND(FRAME_INPUT_MAX)];
+	uint8_t piece[ZSTD_COMPRESSBOUND(FRAME_INPUT_MAX)];
 };
 
 struct compressor *compressor_new(struct error *err)
@@ -22,7 +25,6 @@ struct compressor *compressor_new(struct error *err)
 		return NULL;
 	}
 	ZSTD_CCtx_setParameter(compressor->context, ZSTD_c_compressionLevel, LEVEL);
-	ZSTD_CCtx_setParameter(compressor->context, ZSTD_c_checksumFlag, 1);
 	return compressor;
 }
 
@@ -47,9 +49,17 @@ size_t frame_input_max(size_t frame_bytes)
 	return input;
 }
 
-uint8_t *compressor_frame(struct compressor *compressor, const void *data, size_t *bytes)
+void compressor_restart(struct compressor *compressor)
 {
-	*bytes = ZSTD_compress2(compressor->context, compressor->frame, sizeof(compressor->frame),
-				data, *bytes);
-	return ZSTD_isError(*bytes) ? NULL : compressor->frame;
+	ZSTD_CCtx_reset(compressor->context, ZSTD_reset_session_only);
+}
+
+uint8_t *compressor_piece(struct compressor *compressor, const void *data, size_t *bytes)
+{
+	ZSTD_outBuffer out = { compressor->piece, sizeof(compressor->piece), 0 };
+	ZSTD_inBuffer in = { data, *bytes, 0 };
+	size_t unflushed = ZSTD_compressStream2(compressor->context, &out, &in, ZSTD_e_flush);
+
+	*bytes = out.pos;
+	return unflushed ? NULL : compressor->piece;
 }

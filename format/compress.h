@@ -1,4 +1,8 @@
-/* zstd, in independent frames: a file of them is valid after any one. For one thread at a time. */
+/*
+ * zstd, as one frame that is built piece by piece. Wireshark takes a large file of several frames
+ * for a damaged one. The frame has no checksum, so that frame_end can follow any piece and make a
+ * valid file of it. For one thread at a time.
+ */
 #ifndef RCAP_FORMAT_COMPRESS_H
 #define RCAP_FORMAT_COMPRESS_H
 
@@ -8,17 +12,23 @@
 
 #define FRAME_INPUT_MAX MIB
 
+enum { FRAME_END_BYTES = 3 };
+
+extern const uint8_t frame_end[FRAME_END_BYTES];
+
 struct compressor;
 
 struct compressor *compressor_new(struct error *err);
 void compressor_free(struct compressor *compressor);
 
-/* The most that a frame of this much input can take. */
+/* The most that a piece of this much input can take, with the frame's header and end. */
 size_t frame_bytes_max(size_t input_bytes);
-/* The most input whose frame is sure to fit. */
+/* The most input whose piece is sure to fit. */
 size_t frame_input_max(size_t frame_bytes);
 
-/* Returns one frame, valid until the next call, and sets *bytes to its size. NULL: no memory. */
-uint8_t *compressor_frame(struct compressor *compressor, const void *data, size_t *bytes);
+/* The next piece will begin a new frame. */
+void compressor_restart(struct compressor *compressor);
+/* Returns one piece, valid until the next call, and sets *bytes to its size. NULL: no memory. */
+uint8_t *compressor_piece(struct compressor *compressor, const void *data, size_t *bytes);
 
 #endif

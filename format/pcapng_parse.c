@@ -134,7 +134,9 @@ static enum step parse_packet(struct reader *reader, const struct block *block, 
 	if (packet.caplen > MIN(block->size - head - 4, SNAPLEN_MAX))
 		return reader_damaged(reader, err, "invalid packet capture length %u",
 				      packet.caplen);
-	if (!simple) {
+	if (simple) { /* it has no stamp */
+		packet.time_ns = time_ns_of(link, 0);
+	} else {
 		packet.time_ns = time_ns_of(link, (uint64_t)file32(swapped, at + 12) << 32 |
 							  file32(swapped, at + 16));
 		packet.direction = direction_of(swapped, block, head + ROUND_UP(packet.caplen, 4));

@@ -10,6 +10,8 @@ int capture_file_start(struct capture_file *file, int fd, bool ours, struct sink
 	file->taken = file->whole = (struct file_mark){ 0 };
 	file->has_header = false;
 	file->links_described = 0;
+	if (file->compressor)
+		compressor_restart(file->compressor);
 	return disk_start(&file->disk, fd, ours, sink);
 }
 
@@ -21,6 +23,16 @@ static void reach_mark(struct capture_file *file, struct file_mark mark)
 	file->whole = mark;
 }
 
+static int end_frame(struct capture_file *file)
+{
+	uint8_t end[FRAME_END_BYTES];
+	struct span span = { .data = memcpy(end, frame_end, sizeof(end)), .bytes = sizeof(end) };
+	int result = disk_write(&file->disk, &span);
+
+	file->taken.bytes += result ? 0 : sizeof(end);
+	return result;
+}
+
 /* Brings the counts up to date after a disk operation, and passes its result on. */
 static int settle(struct capture_file *file, int result)
 {
@@ -30,6 +42,8 @@ static int settle(struct capture_file *file, int result)
 		disk_cut(&file->disk, file->whole.bytes);
 		counter_add(&file->disk.sink->lost, file->taken.packets - file->whole.packets);
 		file->taken = file->whole;
+		if (file->compressor && file->disk.ours && file->whole.bytes && !end_frame(file))
+			file->whole = file->taken;
 	}
 	file->disk.sink->file_offset = file->disk.size;
 	return result;
@@ -41,10 +55,13 @@ int capture_file_write(struct capture_file *file, struct span span)
 	int result;
 
 	if (file->compressor) {
-		span.data = compressor_frame(file->compressor, span.data, &span.bytes);
+		span.data = compressor_piece(file->compressor, span.data, &span.bytes);
 		span.headroom = 0;
 	}
 	result = span.data ? disk_write(&file->disk, &span) : -ENOMEM;
+	/* So that the file is valid while it grows, and after a crash. */
+	if (!result && file->compressor && file->disk.ours)
+		result = disk_write_ahead(&file->disk, frame_end, FRAME_END_BYTES);
 	file->taken =
 		(struct file_mark){ before.bytes + span.bytes, before.packets + span.packets };
 	reach_mark(file, before);
@@ -67,6 +84,13 @@ int capture_file_write_block(struct capture_file *file, void *block, size_t byte
 int capture_file_flush(struct capture_file *file)
 {
 	return settle(file, disk_flush(&file->disk));
+}
+
+int capture_file_finish(struct capture_file *file)
+{
+	int result = file->compressor ? end_frame(file) : 0;
+
+	return settle(file, result ? result : disk_flush(&file->disk));
 }
 
 void capture_file_disown(struct capture_file *file)

@@ -45,6 +45,8 @@ int capture_file_write(struct capture_file *file, struct span span);
 /* Writes a block that holds no packet. */
 int capture_file_write_block(struct capture_file *file, void *block, size_t bytes);
 int capture_file_flush(struct capture_file *file);
+/* The last write: it completes the file and flushes it. */
+int capture_file_finish(struct capture_file *file);
 
 /* Moves the file's packets from written to lost. */
 void capture_file_disown(struct capture_file *file);

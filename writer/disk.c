@@ -140,6 +140,19 @@ int disk_write(struct disk *disk, struct span *span)
 	return 0;
 }
 
+int disk_write_ahead(struct disk *disk, const uint8_t *data, size_t bytes)
+{
+	int result = disk_flush(disk);
+
+	if (!result)
+		result = write_buffered(disk, data, bytes);
+	if (disk->stored > disk->size) {
+		counter_add(&disk->sink->bytes, disk->size - disk->stored);
+		disk->stored = disk->size;
+	}
+	return result;
+}
+
 int disk_cut(struct disk *disk, uint64_t size)
 {
 	counter_add(&disk->sink->bytes, size - disk->stored);

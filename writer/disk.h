@@ -26,6 +26,8 @@ int disk_start(struct disk *disk, int fd, bool ours, struct sink *sink);
 int disk_write(struct disk *disk, struct span *span);
 /* Stores the last partial block, if a direct write left one over. */
 int disk_flush(struct disk *disk);
+/* Stores bytes past the end of a file that is ours, until the next write replaces them. */
+int disk_write_ahead(struct disk *disk, const uint8_t *data, size_t bytes);
 /* After a failure: drops everything past a size of at most `stored`, where the target allows. */
 int disk_cut(struct disk *disk, uint64_t size);
 

@@ -90,7 +90,7 @@ static enum sink_state close_file(struct file_sink *files, struct error *err)
 		state = describe(files, err);
 	result = loss_report_close(&files->losses, file, !files->broken, &closed.lost);
 	if (!files->broken)
-		state = judge(files, result ? result : capture_file_flush(file), err);
+		state = judge(files, result ? result : capture_file_finish(file), err);
 	announce = files->config.closed && file->disk.ours && !disk_was_deleted(&file->disk);
 	files->is_open = false;
 	if (close(file->disk.fd) && state == SINK_OPEN) /* where NFS reports a failed write */
