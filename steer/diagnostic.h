@@ -6,7 +6,13 @@
 
 #include "base/macros.h"
 
-/* The strings belong to the rules that were read. Lines and columns count from 1. */
+/* Of each severity. Further ones are counted, but not shown. */
+enum { DIAGNOSTICS_SHOWN_MAX = 100 };
+
+/*
+ * The strings belong to the rules that were read. Lines and columns count from 1, columns in
+ * characters. Line 0 stands for the whole file.
+ */
 struct place {
 	const char *file;
 	unsigned line, column;
@@ -19,6 +25,8 @@ struct diagnostics {
 	unsigned errors, warnings;
 	char *text; /* ready to print, ending in a newline; NULL if there is nothing */
 	size_t text_bytes;
+	struct report *reports; /* keeps the text in the order of the rules file */
+	unsigned report_count;
 };
 
 enum severity { SEVERITY_WARNING, SEVERITY_ERROR };

@@ -11,6 +11,16 @@ enum {
 	RULES_OUTPUTS_MAX = 1000,
 	SET_MEMBERS_MAX = 100000,
 	RULE_GROUPS_MAX = 15, /* rules with queues of their own */
+	RULES_INTERFACES_MAX = 32,
+	RULES_QUEUES_MAX = 64,
+	RULES_JOINS_MAX = 10000,
+	RULES_SETS_MAX = 10000,
+	RULES_MEMBERS_MAX = 1000000, /* of all sets together */
+	RULES_NAME_BYTES_MAX = 64,
+	RULES_NESTING_MAX = 32,	   /* of parentheses and brackets in a filter */
+	RULES_FILE_MIB_MAX = 32,   /* of a rules file or a set file */
+	RULES_TOTAL_MIB_MAX = 128, /* of all of them together */
+	RULES_LINE_MIB_MAX = 4,
 };
 
 /* `queues N` and `cpus LIST`. */
@@ -76,6 +86,7 @@ struct rule {
 	unsigned group; /* from 1, in file order, if it has workers of its own; or 0 */
 	/* On one line, without comments, and empty for `any`. Sets are still $name. */
 	const char *filter;
+	struct place filter_place;
 };
 
 struct rules {
@@ -93,11 +104,13 @@ struct rules {
 /*
  * Reads the file and its set files, and reports every mistake but those inside filters. Statements
  * with a mistake are left out, so the result is fit to run only if there were no errors. NULL if
- * nothing could be read.
+ * nothing could be read, or if a limit or too many errors ended the reading.
  */
 struct rules *rules_read(const char *path, struct diagnostics *diagnostics);
 void rules_free(struct rules *rules);
 
+/* How much of the text after a `$` is the name: letters, digits and `_`, with `-` between them. */
+size_t set_name_bytes(const char *text);
 /* Every $name in a rule's filter is found. */
 const struct set *rules_find_set(const struct rules *rules, const char *name, size_t name_bytes);
 /* Where a byte of a rule's filter was typed. */

@@ -1,0 +1,151 @@
+/* Sizes, times and numbers of files: "1GiB", "1 GiB or 1 hour", "30d, 100 files". */
+#include <ctype.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/units.h"
+#include "steer/rules_parser.h"
+
+enum { AMOUNT_TEXT_MAX = 192 };
+
+struct amount {
+	enum dimension dimension;
+	uint64_t value;
+};
+
+static const char *const dimension_names[] = { "size", "time", "number of files" };
+
+static bool starts_with_digit(const struct word *word)
+{
+	return word->bytes && isdigit((unsigned char)*word->text);
+}
+
+/* The short form of a unit that is spelled out, in the singular or the plural; or NULL. */
+static const char *abbreviate(const struct word *unit)
+{
+	static const char *const units[][2] = {
+		{ "byte", "B" },   { "second", "s" }, { "sec", "s" },
+		{ "minute", "m" }, { "min", "m" },    { "hour", "h" },
+		{ "hr", "h" },	   { "day", "d" },    { "file", "files" },
+	};
+	struct word singular = *unit;
+
+	singular.bytes -= unit->bytes && tolower((unsigned char)unit->text[unit->bytes - 1]) == 's';
+	for (size_t i = 0; i < ARRAY_SIZE(units); i++)
+		if (word_is(&singular, units[i][0]))
+			return units[i][1];
+	return NULL;
+}
+
+static bool is_conjunction(const struct word *word)
+{
+	return word_is(word, "or") || word_is(word, "and");
+}
+
+/* Splits the unit off the number, or takes it from the next word. No option is as short as one. */
+static struct word take_unit(struct parser *parser, struct word *number)
+{
+	struct word unit = *number, next = scanner_peek(&parser->scanner, &statement_syntax);
+
+	number->bytes = MIN(strspn(number->text, "0123456789."), number->bytes);
+	unit.text += number->bytes;
+	unit.bytes -= number->bytes;
+	if (unit.bytes || next.kind != WORD_PLAIN || !isalpha((unsigned char)*next.text) ||
+	    is_conjunction(&next) || word_is(&next, "tap") ||
+	    (next.bytes > 3 && !abbreviate(&next)))
+		return unit;
+	return scanner_next(&parser->scanner, &statement_syntax);
+}
+
+static const char *advise(uint64_t *const amounts[DIMENSION_COUNT])
+{
+	if (amounts[DIMENSION_FILES])
+		return "give a size (500MB, 4GiB), a time (90s, 15m, 12h, 30d) or a count (10 "
+		       "files)";
+	if (amounts[DIMENSION_TIME])
+		return "give a size (500MB, 4GiB) or a time (90s, 15m, 12h, 30d)";
+	return "give a size with its unit: kB, MB, GB, TB, KiB, MiB, GiB or TiB";
+}
+
+static bool parse_amount(const char *number, const char *unit, struct amount *amount,
+			 struct error *err)
+{
+	char text[AMOUNT_TEXT_MAX];
+	size_t bytes = strlen(unit);
+
+	snprintf(text, sizeof(text), "%s%s", number, unit);
+	if (!bytes || (bytes == 1 && strchr("kKMgGtT", *unit)))
+		return !fail(err, 0, NULL, "'%s' is ambiguous%s", text,
+			     bytes ? "" : " without a unit");
+	if (!strcmp(unit, "files")) {
+		amount->dimension = DIMENSION_FILES;
+		return parse_count(number, 1, UINT32_MAX, &amount->value) ||
+		       !fail(err, 0, NULL, "'%s' is not a number of files", number);
+	}
+	if (tolower((unsigned char)unit[bytes - 1]) == 'b') {
+		amount->dimension = DIMENSION_SIZE;
+		return !parse_size(text, BARE_REFUSED, &amount->value, err);
+	}
+	amount->dimension = DIMENSION_TIME;
+	if (!parse_duration(text, BARE_REFUSED, &amount->value, err))
+		return true;
+	/* Only a bad unit comes with a remedy, and it need not have been meant as a time. */
+	return err->remedy && !fail(err, 0, NULL, "unknown unit '%s'", unit);
+}
+
+static bool read_amount(struct parser *parser, const struct word *keyword,
+			uint64_t *const amounts[DIMENSION_COUNT])
+{
+	char number_text[AMOUNT_TEXT_MAX / 2], unit_text[AMOUNT_TEXT_MAX / 2];
+	struct word number, unit;
+	struct amount amount;
+	struct error err;
+
+	if (!read_word(parser, &statement_syntax, keyword, "an amount with its unit", &number))
+		return false;
+	if (!starts_with_digit(&number))
+		return mistake(parser, &number.place, advise(amounts), "'%.*s' cannot be '%.*s'",
+			       WORD_SHOWN(keyword), WORD_SHOWN(&number));
+	if (number.text[number.bytes] == ',' &&
+	    isdigit((unsigned char)number.text[number.bytes - 1]))
+		return mistake(parser, &number.place, "write it like 1500MB or 1.5GB",
+			       "a comma in a number is ambiguous");
+	unit = take_unit(parser, &number);
+	snprintf(number_text, sizeof(number_text), "%.*s", WORD_SHOWN(&number));
+	snprintf(unit_text, sizeof(unit_text), "%.*s", WORD_SHOWN(&unit));
+	if (!parse_amount(number_text, abbreviate(&unit) ?: unit_text + strspn(unit_text, " "),
+			  &amount, &err))
+		return mistake(parser, &number.place, advise(amounts), "%s", err.what);
+	if (!amounts[amount.dimension])
+		return mistake(parser, &number.place, advise(amounts), "'%.*s' takes no %s",
+			       WORD_SHOWN(keyword), dimension_names[amount.dimension]);
+	if (*amounts[amount.dimension])
+		return mistake(parser, &number.place, "give one, as in 90m or 1.5GB",
+			       "'%.*s' already has a %s", WORD_SHOWN(keyword),
+			       dimension_names[amount.dimension]);
+	*amounts[amount.dimension] = amount.value;
+	return true;
+}
+
+bool read_amounts(struct parser *parser, const struct word *keyword,
+		  uint64_t *const amounts[DIMENSION_COUNT])
+{
+	struct word next = scanner_peek(&parser->scanner, &statement_syntax);
+
+	if (word_is(&next, "every"))
+		scanner_next(&parser->scanner, &statement_syntax);
+	do {
+		if (!read_amount(parser, keyword, amounts))
+			return false;
+		next = scanner_peek(&parser->scanner, &statement_syntax);
+		if (is_conjunction(&next))
+			scanner_next(&parser->scanner, &statement_syntax);
+	} while (is_conjunction(&next) || starts_with_digit(&next));
+	return true;
+}
+
+bool read_size(struct parser *parser, const struct word *keyword, uint64_t *bytes)
+{
+	return read_amount(parser, keyword,
+			   (uint64_t *[DIMENSION_COUNT]){ [DIMENSION_SIZE] = bytes });
+}

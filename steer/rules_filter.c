@@ -1,0 +1,185 @@
+/* A rule's filter: from the words as typed to one line for libpcap, and back to their places. */
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "steer/filter.h"
+#include "steer/rules_parser.h"
+#include "steer/unicode.h"
+
+static const struct syntax filter_syntax = { "", "", false };
+
+/* Those of pcap-filter(7), in the order of strcmp(). */
+static const char *const keywords[] = {
+	"aarp",	    "addr1",	"addr2",   "addr3",    "addr4",	     "address1",  "address2",
+	"address3", "address4", "ah",	   "and",      "arp",	     "atalk",	  "broadcast",
+	"byte",	    "carp",	"clnp",	   "csnp",     "decnet",     "dir",	  "direction",
+	"dst",	    "es-is",	"esis",	   "esp",      "ether",	     "fddi",	  "gateway",
+	"geneve",   "greater",	"host",	   "icmp",     "icmp6",	     "icmp6code", "icmp6type",
+	"icmpcode", "icmptype", "ifindex", "igmp",     "igrp",	     "iih",	  "inbound",
+	"ip",	    "ip6",	"ipx",	   "is-is",    "isis",	     "iso",	  "l1",
+	"l2",	    "lat",	"len",	   "length",   "less",	     "link",	  "llc",
+	"lsp",	    "mask",	"mopdl",   "moprc",    "mpls",	     "multicast", "net",
+	"netbeui",  "not",	"or",	   "outbound", "pim",	     "port",	  "portrange",
+	"ppp",	    "pppoed",	"pppoes",  "proto",    "protochain", "psnp",	  "ra",
+	"radio",    "rarp",	"sca",	   "sctp",     "slip",	     "snp",	  "src",
+	"stp",	    "subtype",	"ta",	   "tcp",      "tcpflags",   "tr",	  "type",
+	"udp",	    "vlan",	"vrrp",	   "vxlan",    "wlan",
+};
+
+/* Named constants, such as tcp-syn and icmp-echo. */
+static bool is_constant(const char *text, size_t bytes)
+{
+	static const char *const families[] = { "tcp-", "icmp-", "icmp6-" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(families); i++)
+		if (bytes > strlen(families[i]) &&
+		    !strncasecmp(text, families[i], strlen(families[i])))
+			return true;
+	return false;
+}
+
+static int keyword_compare(const void *key, const void *entry)
+{
+	const struct word *word = key;
+	const char *keyword = *(const char *const *)entry;
+
+	return strncasecmp(word->text, keyword, word->bytes) ?: -(keyword[word->bytes] != '\0');
+}
+
+bool is_filter_keyword(const char *text, size_t bytes)
+{
+	struct word key = { .text = text, .bytes = bytes };
+
+	return isalpha((unsigned char)*text) &&
+	       bsearch(&key, keywords, ARRAY_SIZE(keywords), sizeof(*keywords), keyword_compare);
+}
+
+size_t set_name_bytes(const char *text)
+{
+	size_t bytes = 0;
+
+	for (size_t i = 0; isalnum((unsigned char)text[i]) || text[i] == '_' || text[i] == '-'; i++)
+		if (text[i] != '-')
+			bytes = i + 1;
+	return bytes;
+}
+
+/*
+ * libpcap knows its keywords in lower case only. Where a name is due, capitals are how one writes
+ * a host called "GATEWAY", so they stay.
+ */
+static void lower_keywords(char *text)
+{
+	static const char *const before_names[] = { "host",  "net",	   "gateway",
+						    "proto", "protochain", NULL };
+	struct word previous = { .text = "" };
+
+	for (char *at = text; *at;) {
+		struct word word = { .kind = WORD_PLAIN, .text = at };
+		char before = at > text ? at[-1] : ' ';
+		bool stays;
+
+		if (!isalnum((unsigned char)*at) && *at != '_') {
+			at++;
+			continue;
+		}
+		while (isalnum((unsigned char)at[word.bytes]) ||
+		       (at[word.bytes] && strchr("-_.", at[word.bytes])))
+			word.bytes++;
+		stays = before == '$' ||
+			(before != '\\' && choice_find(&previous, before_names) >= 0);
+		if (!stays && (is_filter_keyword(at, word.bytes) || is_constant(at, word.bytes) ||
+			       word_is(&previous, "port")))
+			for (size_t i = 0; i < word.bytes; i++)
+				at[i] = (char)tolower((unsigned char)at[i]);
+		previous = before == '$' ? (struct word){ .text = "" } : word;
+		at += word.bytes;
+	}
+}
+
+static bool check_characters(struct parser *parser, const struct word *word, unsigned *depth)
+{
+	for (size_t i = 0; i < word->bytes; i++) {
+		unsigned char byte = (unsigned char)word->text[i];
+		struct place place;
+
+		*depth += byte == '(' || byte == '[';
+		*depth -= *depth && (byte == ')' || byte == ']');
+		if (byte > ' ' && byte < 0x7f && *depth <= RULES_NESTING_MAX)
+			continue;
+		place = word_place(word, i);
+		if (*depth > RULES_NESTING_MAX)
+			return mistake(parser, &place, "split it into several rules with one name",
+				       "the filter nests deeper than the limit of %d levels",
+				       RULES_NESTING_MAX);
+		return mistake(parser, &place, "retype it: pasted dashes and quotes often differ",
+			       "a filter can hold only printable ASCII characters");
+	}
+	return true;
+}
+
+/* Returns the bytes of the words with a blank or NUL after each, or 0. */
+static size_t measure_filter(struct parser *parser, const struct place *start)
+{
+	struct scanner scanner = parser->scanner;
+	unsigned depth = 0;
+	size_t bytes = 0;
+	struct word word;
+
+	while ((word = scanner_next(&scanner, &filter_syntax)).kind != WORD_END) {
+		bytes += word.bytes + 1;
+		if (bytes > FILTER_BYTES_MAX + 1)
+			return mistake(parser, start, "put long lists in a set",
+				       "the filter is longer than the limit of %d bytes",
+				       FILTER_BYTES_MAX);
+		if (!check_characters(parser, &word, &depth))
+			return 0;
+	}
+	if (!bytes)
+		return mistake(parser, start, "write 'any' to match every packet",
+			       "the rule has no filter");
+	return bytes;
+}
+
+bool read_filter(struct parser *parser, struct rule *rule)
+{
+	struct word word = scanner_peek(&parser->scanner, &filter_syntax);
+	size_t bytes = measure_filter(parser, &word.place);
+	char *text = bytes ? parser_own(parser, malloc(bytes)) : NULL, *end = text;
+	bool has_capitals = false;
+
+	if (!text)
+		return false;
+	rule->filter_place = word.place;
+	while ((word = scanner_next(&parser->scanner, &filter_syntax)).kind != WORD_END) {
+		for (size_t i = 0; i < word.bytes; i++)
+			has_capitals |= isupper((unsigned char)word.text[i]) != 0;
+		end = mempcpy(end, word.text, word.bytes);
+		*end++ = ' ';
+	}
+	text[bytes - 1] = '\0';
+	if (has_capitals)
+		lower_keywords(text);
+	rule->filter = strcasecmp(text, "any") ? text : "";
+	return true;
+}
+
+struct place rules_filter_place(const struct rules *rules, const struct rule *rule, size_t offset)
+{
+	const struct parser *parser = CONTAINER_OF(rules, struct parser, result);
+	struct scanner scanner = {
+		.at = unicode_skip(rule->filter_place.line_text, rule->filter_place.column - 1),
+		.end = parser->scanner.end,
+		.place = rule->filter_place,
+	};
+	struct word word = scanner_next(&scanner, &filter_syntax), next;
+
+	while (offset > word.bytes &&
+	       (next = scanner_next(&scanner, &filter_syntax)).kind != WORD_END) {
+		offset -= word.bytes + 1;
+		word = next;
+	}
+	return word_place(&word, MIN(offset, word.bytes));
+}
