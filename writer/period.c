@@ -19,6 +19,55 @@ static uint64_t boundary_before(uint64_t time_ns, int64_t anchor_ns, uint64_t le
 	return back < time_ns ? time_ns - back : 0;
 }
 
+static uint64_t local_boundary_before(uint64_t time_ns, uint64_t length_ns)
+{
+	return boundary_before(time_ns, -local_offset_ns(time_ns), length_ns);
+}
+
+/* The moment after early_ns, and at most late_ns, at which the clocks change; 0 if they do not. */
+static uint64_t find_clock_change(uint64_t early_ns, uint64_t late_ns)
+{
+	int64_t offset_ns = local_offset_ns(early_ns);
+
+	if (local_offset_ns(late_ns) == offset_ns)
+		return 0;
+	while (late_ns - early_ns > 1) {
+		uint64_t middle_ns = early_ns + (late_ns - early_ns) / 2;
+
+		if (local_offset_ns(middle_ns) == offset_ns)
+			early_ns = middle_ns;
+		else
+			late_ns = middle_ns;
+	}
+	return late_ns;
+}
+
+/* Whether the local clock jumps onto a boundary, or over one. */
+static bool change_ends_period(uint64_t change_ns, uint64_t length_ns)
+{
+	uint64_t before_ns = change_ns - 1 + (uint64_t)local_offset_ns(change_ns - 1);
+	uint64_t after_ns = change_ns + (uint64_t)local_offset_ns(change_ns);
+
+	return !(after_ns % length_ns) || before_ns / length_ns != after_ns / length_ns;
+}
+
+/* A day on which the clocks change is longer or shorter, and still one period. */
+static void move_by_local_clock(struct period *period, uint64_t time_ns)
+{
+	uint64_t length_ns = period->length_ns, change_ns;
+
+	period->start_ns = local_boundary_before(time_ns, length_ns);
+	period->end_ns = period->start_ns + length_ns;
+	if ((change_ns = find_clock_change(period->start_ns, time_ns)))
+		period->start_ns = change_ends_period(change_ns, length_ns)
+					   ? change_ns
+					   : local_boundary_before(change_ns - 1, length_ns);
+	if ((change_ns = find_clock_change(time_ns, period->end_ns)))
+		period->end_ns = change_ends_period(change_ns, length_ns)
+					 ? change_ns
+					 : local_boundary_before(change_ns, length_ns) + length_ns;
+}
+
 void period_begin(struct period *period, uint64_t time_ns)
 {
 	period->start_ns = time_ns;
@@ -32,17 +81,10 @@ void period_move_to(struct period *period, uint64_t time_ns)
 	if (!period->length_ns) {
 		period->start_ns = time_ns;
 		period->end_ns = TIME_NEVER;
-		return;
-	}
-	if (period->alignment == ALIGN_LOCAL)
-		anchor_ns = -local_offset_ns(time_ns);
-	period->start_ns = boundary_before(time_ns, anchor_ns, period->length_ns);
-	period->end_ns = period->start_ns + period->length_ns;
-	if (period->alignment == ALIGN_LOCAL) {
-		/* A day on which the clocks change is longer or shorter, and still one period. */
-		int64_t change_ns = local_offset_ns(period->end_ns) + anchor_ns;
-
-		if (change_ns % (int64_t)period->length_ns && period->end_ns - change_ns > time_ns)
-			period->end_ns -= (uint64_t)change_ns;
+	} else if (period->alignment == ALIGN_LOCAL) {
+		move_by_local_clock(period, time_ns);
+	} else {
+		period->start_ns = boundary_before(time_ns, anchor_ns, period->length_ns);
+		period->end_ns = period->start_ns + period->length_ns;
 	}
 }
