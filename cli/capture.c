@@ -65,7 +65,13 @@ static void configure_output(struct options *options)
 
 		output->format.compress = strip_suffix(output->path, &length, ".zst");
 		config->pcapng = strip_suffix(output->path, &length, ".pcapng");
+		if (!output->format.compress && strip_suffix(output->path, &length, ".gz"))
+			console_say("warning: %s will not be compressed: end the name in .zst, or "
+				    "use -z gzip",
+				    output->path);
 	}
+	if (output_is_stream(output->path))
+		output->hook = NULL;
 	if (options->announce)
 		output->closed = announce_file;
 }
@@ -180,8 +186,7 @@ static void handle_signals(struct run *run)
 			capture_accounts(run->capture, &accounts);
 			report_summary(&accounts, true);
 		} else if (info.ssi_signo == SIGUSR2) {
-			continue; /* tcpdump's "flush", which is never more than half a second away
-				   */
+			continue; /* tcpdump's "flush": one is at most half a second away */
 		} else if (!run->interrupted_ns ||
 			   clock_steady_ns() - run->interrupted_ns > SAME_REQUEST_NS) {
 			run->interrupted_ns = clock_steady_ns();

@@ -40,6 +40,37 @@ static int check_not_an_input(const struct options *options, const char *path, s
 	return 0;
 }
 
+/* Returns the last part of the path, or NULL if its directory does not exist. */
+static const char *find_directory(const char *path, struct stat *status)
+{
+	const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+	char directory[PATH_MAX];
+
+	snprintf(directory, sizeof(directory), "%.*s.", (int)(name - path), path);
+	return stat(directory, status) ? NULL : name;
+}
+
+/* Whether they lead to one regular file, or will once it has been created. */
+static bool name_same_file(const char *first, const char *second)
+{
+	const char *first_name, *second_name;
+	struct stat a, b;
+
+	if (find_file(first, STDOUT_FILENO, &a))
+		return find_file(second, STDOUT_FILENO, &b) && is_same_regular_file(&a, &b);
+	first_name = find_directory(first, &a);
+	second_name = find_directory(second, &b);
+	return first_name && second_name && !strcmp(first_name, second_name) &&
+	       a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
+bool output_is_stream(const char *path)
+{
+	struct stat status;
+
+	return is_dash(path) || (!stat(path, &status) && !S_ISREG(status.st_mode));
+}
+
 /* Every name that will be overwritten: other series only ever create. */
 static int check_inputs_survive(const struct options *options, struct error *err)
 {
@@ -88,7 +119,6 @@ static int check_output(const struct options *options, struct error *err)
 {
 	const struct output_config *output = &options->capture.output;
 	bool several = rotation_is_on(&output->rotation) || output->per_queue;
-	struct stat status;
 
 	if (!output->path && (output->per_queue || output->bytes_max || options->announce))
 		return fail(err, 0, "name the output with -w",
@@ -97,8 +127,7 @@ static int check_output(const struct options *options, struct error *err)
 		return 0;
 	if (strlen(output->path) >= PATH_MAX || !*output->path)
 		return fail(err, 0, NULL, "the name after -w is empty or too long");
-	if (several &&
-	    (is_dash(output->path) || (!stat(output->path, &status) && !S_ISREG(status.st_mode))))
+	if (several && output_is_stream(output->path))
 		return fail(err, 0, "give -w the name of a file",
 			    "-C, -G and --per-queue make several files, which %s cannot be",
 			    is_dash(output->path) ? "standard output" : output->path);
@@ -110,7 +139,7 @@ static int check_output(const struct options *options, struct error *err)
 	if (is_dash(output->path) &&
 	    (is_dash(options->stats_path) || options->count_only || options->announce))
 		return fail(err, 0, NULL, "the capture already takes standard output");
-	if (options->stats_path && !strcmp(options->stats_path, output->path))
+	if (options->stats_path && name_same_file(output->path, options->stats_path))
 		return fail(err, 0, NULL, "-w and --stats name the same file");
 	return 0;
 }
@@ -131,8 +160,8 @@ static void warn_of_ignored(const struct options *options)
 		console_say("warning: -Q has no effect with -r");
 	if (output->rotation.files && !rotation_is_on(&output->rotation))
 		console_say("warning: -W has no effect without -C or -G");
-	if (is_dash(output->path) && output->hook)
-		console_say("warning: -z has no effect on standard output");
+	if (output->path && output->hook && output_is_stream(output->path))
+		console_say("warning: -z has no effect on a pipe or a device");
 	if (!output->path && (rotation_is_on(&output->rotation) || output->hook))
 		console_say("warning: -C, -G and -z have no effect without -w");
 }

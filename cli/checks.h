@@ -7,4 +7,7 @@
 /* Refuses what would go wrong or lose data, and warns of what will be ignored. */
 int check_options(const struct options *options, struct error *err);
 
+/* Whether it is standard output, a FIFO, a device, or anything else that is no plain file. */
+bool output_is_stream(const char *path);
+
 #endif

@@ -309,7 +309,11 @@ static int parse_flag(struct options *options, int flag, const char *typed, stru
 		return add_filter_word(options, optarg, err);
 	if (flag == ':')
 		return fail(err, 0, SEE_HELP, "%s needs a value", typed);
-	if (flag == '?' && is_long && (!optopt || optopt >= FLAG_ALIGN))
+	if (flag == '?' && is_long && optopt && strchr(typed, '=') &&
+	    (optopt >= FLAG_ALIGN || strchr(short_flags, optopt)))
+		return fail(err, 0, SEE_HELP, "%.*s takes no value", (int)strcspn(typed, "="),
+			    typed);
+	if (flag == '?' && !optopt)
 		return fail(err, 0, SEE_HELP, "unknown or ambiguous flag %s", typed);
 	if (flag == '?')
 		return fail(err, 0, SEE_HELP, "unknown flag -%c", optopt);
