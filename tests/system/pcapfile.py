@@ -37,7 +37,10 @@ class Pcap(NamedTuple):
 
 def read(path, growing=False):
     """With growing, the file may end anywhere, and its whole records are returned."""
-    blob = Path(path).read_bytes()
+    return parse(Path(path).read_bytes(), path, growing)
+
+
+def parse(blob, path, growing=False):
     if len(blob) < 24:
         if growing:
             return Pcap(False, 0, 0, [])

@@ -1,0 +1,58 @@
+/* The count of an interface's own drops, over counters that reset. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+
+#include "base/macros.h"
+#include "capture/link_drops.h"
+
+#include <cmocka.h>
+
+static void test_total_never_wraps_or_falls(void **state)
+{
+	static const struct {
+		const char *why;
+		uint64_t readings[4], total;
+	} cases[] = {
+		{ "earlier drops are not this capture's", { 900, 900, 900, 900 }, 0 },
+		{ "a steady rise", { 900, 901, 905, 905 }, 5 },
+		{ "a reset just before the stop", { 900, 900, 900, 0 }, 0 },
+		{ "drops on both sides of a reset", { 900, 910, 3, 7 }, 17 },
+		{ "a 32-bit counter that wraps", { UINT32_MAX - 1, UINT32_MAX, 2, 2 }, 3 },
+	};
+
+	(void)state;
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		struct link_drops drops = { 0 };
+
+		for (size_t j = 0; j < ARRAY_SIZE(cases[i].readings); j++)
+			link_drops_note(&drops, cases[i].readings[j]);
+		if (!drops.known || drops.total != cases[i].total)
+			print_error("%s\n", cases[i].why);
+		assert_true(drops.known);
+		assert_int_equal(drops.total, cases[i].total);
+	}
+}
+
+static void test_kernel_knows_loopback_and_not_a_missing_interface(void **state)
+{
+	enum { LOOPBACK_INDEX = 1 };
+	struct link_drops drops = { 0 };
+
+	(void)state;
+	link_drops_update(&drops, INT32_MAX);
+	assert_false(drops.known);
+	link_drops_update(&drops, LOOPBACK_INDEX);
+	assert_true(drops.known);
+	assert_int_equal(drops.last_reading, 0);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(test_total_never_wraps_or_falls),
+		cmocka_unit_test(test_kernel_knows_loopback_and_not_a_missing_interface),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
