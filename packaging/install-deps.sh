@@ -31,7 +31,7 @@ dnf_packages() {
 	demo) echo util-linux iproute iperf3 tcpdump ;;
 	test) echo libcmocka-devel libasan libubsan libtsan python3-pytest python3-pytest-xdist \
 		util-linux iproute ethtool procps-ng iperf3 tcpdump wireshark-cli \
-		libibverbs-utils perftest libfaketime man-db e2fsprogs zstd ;;
+		libibverbs-utils perftest libfaketime man-db e2fsprogs tmux zstd zstd ;;
 	lint) echo clang clang-tools-extra ShellCheck python3-flake8 libcmocka-devel ;;
 	bench) echo python3 util-linux iproute procps-ng tcpdump netsniff-ng ;;
 	esac
