@@ -134,6 +134,11 @@ void hooks_submit(struct hooks *hooks, const char *program, const char *path)
 	send_requests(hooks, false);
 }
 
+uint64_t hooks_pending(const struct hooks *hooks)
+{
+	return hooks->pending;
+}
+
 int hooks_fd(const struct hooks *hooks)
 {
 	return hooks->launcher_gone ? -1 : hooks->fd;

@@ -21,6 +21,8 @@ void hooks_free(struct hooks *hooks);
 
 /* Queues `program path`. From any thread; never blocks. */
 void hooks_submit(struct hooks *hooks, const char *program, const char *path);
+/* The runs that have been submitted and have not ended. From any thread. */
+uint64_t hooks_pending(const struct hooks *hooks);
 
 /* The rest is for the control thread. */
 

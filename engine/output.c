@@ -18,6 +18,7 @@ struct output {
 	struct crew *crew;
 	const struct notifier *notifier;
 	struct hooks *hooks;
+	atomic_bool told_of_slow_hook;
 	_Atomic uint64_t packets_left, bytes_left;
 	unsigned stream_count;
 	struct stream streams[];
@@ -127,14 +128,29 @@ int output_open_early(struct output *output, const struct identity *identity, bo
 	return 0;
 }
 
+/* The capture does not wait for a hook, so a ring can catch up with it. */
+static void submit_hook(struct output *output, const char *path)
+{
+	const struct output_config *config = &output->config;
+	uint64_t ring_files = config->rotation.bytes ? config->rotation.files : 0;
+
+	if (ring_files && hooks_pending(output->hooks) + 1 >= ring_files * output->stream_count &&
+	    !atomic_exchange(&output->told_of_slow_hook, true))
+		notify(output->notifier,
+		       "warning: %s is a whole ring behind, and may find its files overwritten; "
+		       "raise -W",
+		       config->hook);
+	hooks_submit(output->hooks, config->hook, path);
+}
+
 static void file_closed(void *context, const struct closed_file *file)
 {
-	const struct output *output = context;
+	struct output *output = context;
 
 	if (output->config.closed)
 		output->config.closed(output->config.context, file);
 	if (output->config.hook)
-		hooks_submit(output->hooks, output->config.hook, file->path);
+		submit_hook(output, file->path);
 }
 
 static struct sink *open_files(struct output *output, unsigned stream, struct error *err)

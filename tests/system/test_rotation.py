@@ -226,6 +226,26 @@ def test_hook_outlasts_a_signal_to_the_whole_group(rcap, veth, workdir):
     assert len(list(workdir.glob("*.seen"))) == 2
 
 
+@pytest.mark.parametrize("files, warnings", [(3, 1), (6, 0)])
+def test_ring_that_catches_up_with_its_hook_gets_a_warning(rcap, veth, workdir, files, warnings):
+    hook = script(workdir, "for i in $(seq 600); do test -e go && break; sleep 0.05; done")
+    run = series.listen(rcap, veth, "-C", "1kB", "-W", files, "-c", 5, "-z", hook, "-w", "o.pcap")
+    veth.send(frames.stream(5, 1000))
+    run.wait_for_packets(5)
+    (workdir / "go").touch()
+    assert run.finish().stderr.count("a whole ring behind") == warnings
+
+
+def test_second_signal_does_not_wait_for_the_hook(rcap, veth, workdir):
+    hook = script(workdir, "for i in $(seq 600); do test -e go && break; sleep 0.05; done; rm go")
+    run = series.listen(rcap, veth, "-z", hook, "-w", "o.pcap")
+    env.wait_until(lambda: run.run.signal(signal.SIGINT) or run.run.process.poll() is not None,
+                   "rcap to exit", timeout_s=20)
+    assert run.finish().frames() == []
+    (workdir / "go").touch()
+    env.wait_until(lambda: not (workdir / "go").exists(), "the hook to finish all the same")
+
+
 def test_hook_keeps_up_with_a_flood_of_files(rcap, host, workdir):
     source = pcapfile.write(workdir / "in", frames.stream(1500))
     run = series.Series(rcap, host, "-r", source, "-C", "1B", "-z", "rm", "-w", "o.pcap").finish()
@@ -284,6 +304,15 @@ def test_count_is_exact_over_several_queues(rcap, veth, flags):
     kept = run.finish().frames()
     assert len(set(kept)) == len(kept) == 333
     assert kept == sent[:333] or "--per-queue" in flags
+
+
+def test_hangup_is_ignored_under_nohup(rcap, veth):
+    run = series.listen(rcap, veth, "-c", 1, "-w", "o.pcap", prefix=["nohup"])
+    run.run.signal(signal.SIGHUP)
+    run.run.signal(signal.SIGUSR1)
+    run.run.wait_for_text("0 packets captured, ")
+    veth.send(frames.stream(1))
+    assert len(run.finish().frames()) == 1
 
 
 def test_duration_ends_the_capture(rcap, veth):
