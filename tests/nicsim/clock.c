@@ -7,7 +7,7 @@
 
 #include "support.h"
 
-enum { REFRESH_NS = 200000, SECOND_TICKS = CLOCK_KHZ * 1000, INFO_SHIFT = 23, INFO_BITS = 41 };
+enum { REFRESH_NS = 200000, INFO_SHIFT = 23, INFO_BITS = 41 };
 enum { OVERFLOW_JIFFIES = 1099 * 250 };
 
 static uint64_t time_read_ns(clockid_t id)
@@ -18,29 +18,50 @@ static uint64_t time_read_ns(clockid_t id)
 	return now.tv_sec * 1000000000ull + now.tv_nsec;
 }
 
-static uint64_t ticks_now(const struct clock *clock)
+static int64_t drift_at(const struct clock *clock, uint64_t monotonic_ns)
 {
-	uint64_t elapsed_ns = time_read_ns(CLOCK_MONOTONIC) - clock->origin_ns;
-
-	return clock->origin_ticks + (uint64_t)((__uint128_t)elapsed_ns * CLOCK_KHZ / 1000000);
+	return clock->drifted_ns + (int64_t)((__int128_t)(monotonic_ns - clock->drift_since_ns) *
+					     clock->drift_ppm / 1000000);
 }
 
-/* The card's time of day is that of a clock kept on UTC. */
-static void info_update(const struct clock *clock, struct mlx5_ib_clock_info *info)
+static uint64_t ticks_now(const struct clock *clock)
 {
-	uint64_t ticks, utc_ns;
+	uint64_t now_ns = time_read_ns(CLOCK_MONOTONIC);
+	uint64_t elapsed_ns = now_ns - clock->origin_ns + drift_at(clock, now_ns);
+
+	return clock->origin_ticks + (uint64_t)((__uint128_t)elapsed_ns * clock->khz / 1000000);
+}
+
+/* The card's time of day, and the ticks that go with it. */
+static uint64_t day_read_ns(const struct clock *clock, uint64_t *ticks)
+{
+	uint64_t utc_ns;
 
 	do { /* until nothing came between the two readings */
-		ticks = ticks_now(clock);
+		*ticks = ticks_now(clock);
 		utc_ns = time_read_ns(CLOCK_REALTIME);
-	} while (ticks_now(clock) - ticks > CLOCK_KHZ / 100);
+	} while (ticks_now(clock) - *ticks > clock->khz / 100);
+	return utc_ns + clock->offset_ns + drift_at(clock, time_read_ns(CLOCK_MONOTONIC));
+}
+
+uint64_t clock_ticks_to_ns(const struct clock *clock, uint64_t ticks)
+{
+	uint64_t now_ticks, now_ns = day_read_ns(clock, &now_ticks);
+
+	return now_ns - (now_ticks - ticks) * 1000000 / clock->khz;
+}
+
+static void info_update(const struct clock *clock, struct mlx5_ib_clock_info *info)
+{
+	uint64_t ticks, day_ns = day_read_ns(clock, &ticks);
+
 	__atomic_add_fetch(&info->sign, 1, __ATOMIC_SEQ_CST); /* odd while it changes */
 	info->mask = (1ull << INFO_BITS) - 1;
 	info->shift = INFO_SHIFT;
-	info->mult = ((1000000ull << INFO_SHIFT) + CLOCK_KHZ / 2) / CLOCK_KHZ;
+	info->mult = ((1000000ull << INFO_SHIFT) + clock->khz / 2) / clock->khz;
 	info->overflow_period = OVERFLOW_JIFFIES; /* as Linux does, though the manual says ns */
 	info->cycles = ticks & info->mask;
-	info->nsec = utc_ns;
+	info->nsec = day_ns;
 	__atomic_add_fetch(&info->sign, 1, __ATOMIC_SEQ_CST);
 }
 
@@ -55,7 +76,7 @@ static uint64_t pages_update(struct clock *clock)
 			info_update(clock, pages->info);
 	}
 	if (ticks >= clock->info_due_ticks)
-		clock->info_due_ticks = ticks + SECOND_TICKS;
+		clock->info_due_ticks = ticks + clock->khz * 1000;
 	return ticks;
 }
 
@@ -87,13 +108,31 @@ static void *clock_run(void *argument)
 	return NULL;
 }
 
-void clock_start(struct clock *clock, uint64_t ticks)
+void clock_tune(struct clock *clock, int64_t offset_ns, int64_t drift_ppm)
+{
+	uint64_t now_ns;
+
+	if (offset_ns == clock->offset_ns && drift_ppm == clock->drift_ppm)
+		return;
+	pthread_mutex_lock(&clock->lock);
+	now_ns = time_read_ns(CLOCK_MONOTONIC);
+	clock->drifted_ns = drift_at(clock, now_ns);
+	clock->drift_since_ns = now_ns;
+	clock->drift_ppm = drift_ppm;
+	clock->offset_ns = offset_ns;
+	clock->info_due_ticks = 0;
+	pages_update(clock);
+	pthread_mutex_unlock(&clock->lock);
+}
+
+void clock_start(struct clock *clock, uint64_t ticks, uint64_t khz)
 {
 	pthread_mutexattr_t attributes;
 	pthread_t thread;
 
 	clock->origin_ns = time_read_ns(CLOCK_MONOTONIC);
 	clock->origin_ticks = ticks;
+	clock->khz = khz;
 	pthread_mutexattr_init(&attributes);
 	pthread_mutexattr_setprotocol(&attributes, PTHREAD_PRIO_INHERIT);
 	pthread_mutex_init(&clock->lock, &attributes);

@@ -45,7 +45,7 @@ static bool file_substitute(int fd, const struct caller *caller)
 	return result >= 0;
 }
 
-static struct context *context_new(struct nic *nic, const struct caller *caller)
+static struct context *context_new(struct nic *nic, const struct caller *caller, bool is_idle)
 {
 	int fd =
 		(int)must(memfd_create("uverbs0", MFD_CLOEXEC | MFD_ALLOW_SEALING), "memfd_create");
@@ -60,6 +60,7 @@ static struct context *context_new(struct nic *nic, const struct caller *caller)
 	context = allocate(sizeof(*context));
 	context->nic = nic;
 	context->pid = (int)proc_number(caller->tid, "status", "Tgid:");
+	context->is_idle = is_idle;
 	context->fd = fd;
 	context->async_fd = -1;
 	fstat(fd, &context->status);
@@ -71,6 +72,8 @@ static struct context *context_new(struct nic *nic, const struct caller *caller)
 		(void *)(context->pages + command_offset(MLX5_IB_MMAP_CLOCK_INFO));
 	clock_add_pages(&nic->clock, &context->clock_pages);
 	TAILQ_INSERT_TAIL(&nic->contexts, context, link);
+	if (!nic->device.has_rdma)
+		context_disassociate(context);
 	return context;
 }
 
@@ -81,8 +84,9 @@ struct context *context_get(struct nic *nic, const struct caller *caller)
 
 	if (!caller_stat_fd(caller, caller->fd, &status))
 		return NULL;
-	if (S_ISCHR(status.st_mode) && status.st_rdev == NODE_NUMBER)
-		return context_new(nic, caller);
+	if (S_ISCHR(status.st_mode) &&
+	    (status.st_rdev == NODE_NUMBER || status.st_rdev == IDLE_NODE_NUMBER))
+		return context_new(nic, caller, status.st_rdev == IDLE_NODE_NUMBER);
 	TAILQ_FOREACH(context, &nic->contexts, link)
 	if (context->status.st_ino == status.st_ino && context->status.st_dev == status.st_dev)
 		return context;
@@ -94,9 +98,9 @@ static bool context_is_closed(const struct context *context)
 	return !flock(context->fd, LOCK_EX | LOCK_NB);
 }
 
-static void context_destroy(struct context *context)
+/* Returns how many there were. */
+static unsigned objects_destroy(struct context *context)
 {
-	struct nic *nic = context->nic;
 	unsigned left = 0;
 
 	for (enum kind kind = 0; kind < KINDS; kind++) {
@@ -111,14 +115,32 @@ static void context_destroy(struct context *context)
 				NULL; /* again, where the static analyser can see it */
 		}
 	}
-	fprintf(journal_next(&nic->commands), "{\"pid\":%d,\"name\":\"close\",\"left\":%u}",
-		context->pid, left);
-	TAILQ_REMOVE(&nic->contexts, context, link);
-	clock_remove_pages(&nic->clock, &context->clock_pages);
-	munmap(context->pages, file_bytes());
-	close(context->fd);
+	return left;
+}
+
+void context_disassociate(struct context *context)
+{
+	if (context->is_disassociated)
+		return;
+	context->is_disassociated = true;
+	objects_destroy(context);
+	clock_remove_pages(&context->nic->clock, &context->clock_pages);
+	__atomic_store_n(context->clock_pages.core_clock, 0, __ATOMIC_RELAXED);
 	if (context->async_fd >= 0)
 		close(context->async_fd);
+	context->async_fd = -1;
+}
+
+static void context_destroy(struct context *context)
+{
+	struct nic *nic = context->nic;
+
+	fprintf(journal_next(&nic->commands), "{\"pid\":%d,\"name\":\"close\",\"left\":%u}",
+		context->pid, objects_destroy(context));
+	context_disassociate(context);
+	TAILQ_REMOVE(&nic->contexts, context, link);
+	munmap(context->pages, file_bytes());
+	close(context->fd);
 	free(context->objects);
 	free(context);
 }

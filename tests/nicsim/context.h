@@ -38,7 +38,9 @@ struct context {
 	struct nic *nic;
 	int pid;
 	bool owner_is_gone;
-	int fd; /* our own opening of the file that the owner maps */
+	bool is_idle;	       /* of the sibling's device, which has no cable */
+	bool is_disassociated; /* its device was removed */
+	int fd;		       /* our own opening of the file that the owner maps */
 	struct stat status;
 	uint8_t *pages;
 	struct clock_pages clock_pages;
@@ -49,6 +51,9 @@ struct context {
 
 /* The context behind the caller's descriptor, made on first use. NULL if that is no device. */
 struct context *context_get(struct nic *nic, const struct caller *caller);
+
+/* What the device's removal does: no objects, no events and a dummy register page are left. */
+void context_disassociate(struct context *context);
 
 /* Destroys the contexts that were closed for the last time, and all that they held. */
 void contexts_reap(struct nic *nic);

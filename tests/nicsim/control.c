@@ -9,13 +9,15 @@
 #include <unistd.h>
 
 #include "state.h"
+#include "view.h"
 
-enum { LINE_BYTES = 128, NUMBERS_MAX = 2, PATIENCE_S = 10, BURST_FRAMES_MAX = 1 << 22 };
+enum { LINE_BYTES = 4096, NUMBERS_MAX = 2, PATIENCE_S = 10, BURST_FRAMES_MAX = 1 << 22 };
 
 struct request {
 	int fd;
 	int given_fd; /* or -1 */
 	FILE *reply;
+	const char *word;
 	uint64_t numbers[NUMBERS_MAX];
 	unsigned count;
 };
@@ -187,36 +189,153 @@ static const char *do_join(struct control *control, struct request *request)
 	return NULL;
 }
 
-static const struct {
+static const char *do_set(struct control *control, struct request *request)
+{
+	struct nic *nic = control->nic;
+	const char *error = switches_set(nic->switches, request->word,
+					 nic->device.has_rdma ? STAGE_RUNNING : STAGE_UNPLUGGED);
+
+	nic_tune_clock(nic);
+	return error;
+}
+
+static const char *do_fail(struct control *control, struct request *request)
+{
+	return faults_order_failure(&control->nic->faults, request->word);
+}
+
+static const char *do_error_cqe(struct control *control, struct request *request)
+{
+	if (!request->numbers[0] || request->numbers[0] > UINT8_MAX)
+		return "a syndrome is from 1 to 255";
+	control->nic->faults.syndrome = request->numbers[0];
+	return NULL;
+}
+
+static const char *do_bad_cqe(struct control *control, struct request *request)
+{
+	return faults_order_nonsense(&control->nic->faults, request->word) ? NULL : "no such kind";
+}
+
+/* The working queue with the request's number, or else the first. */
+static struct rq *queue_find(const struct control *control, const struct request *request)
+{
+	struct rq *rq;
+
+	TAILQ_FOREACH(rq, &control->nic->rqs, link)
+	if (rq_is_working(rq) && (!request->count || rq->number == request->numbers[0]))
+		break;
+	return rq;
+}
+
+static const char *do_cq_error(struct control *control, struct request *request)
+{
+	struct rq *rq = queue_find(control, request);
+
+	if (!rq)
+		return "no such working queue";
+	cq_fail(rq->cq);
+	return NULL;
+}
+
+static const char *do_wq_fatal(struct control *control, struct request *request)
+{
+	struct rq *rq = queue_find(control, request);
+
+	if (!rq || !rq->cookie)
+		return "no such working WQ";
+	rq_fail(rq);
+	return NULL;
+}
+
+static const char *do_link(struct control *control, struct request *request)
+{
+	device_set_link(control->nic, request->numbers[0]);
+	return NULL;
+}
+
+static const char *do_device(struct control *control, struct request *request)
+{
+	static const struct {
+		const char *name;
+		void (*take)(struct nic *nic);
+	} steps[] = {
+		{ "fail", device_fail_firmware },
+		{ "unplug-rdma", device_unplug_rdma },
+		{ "unplug", device_unplug },
+		{ "plug", device_plug },
+	};
+
+	for (size_t i = 0; i < COUNT_OF(steps); i++) {
+		if (!strcmp(request->word, steps[i].name)) {
+			steps[i].take(control->nic);
+			return NULL;
+		}
+	}
+	return "the steps are fail, unplug-rdma, unplug and plug";
+}
+
+static const char *do_transmit(struct control *control, struct request *request)
+{
+	const char *hex = request->word;
+	size_t digits = strspn(hex, "0123456789abcdef");
+	uint8_t *frame;
+
+	if (hex[digits] || digits % 2 || digits / 2 < ETH_HLEN)
+		return "give a whole frame in lower-case hexadecimal";
+	frame = frames_add(&control->nic->from_host, digits / 2);
+	for (; *hex; hex += 2)
+		*frame++ = strtoul((char[]){ hex[0], hex[1], 0 }, NULL, 16);
+	return NULL;
+}
+
+static const struct command {
 	const char *name;
+	bool takes_word;
 	unsigned numbers_min, numbers_max;
 	const char *(*run)(struct control *control, struct request *request);
 } commands[] = {
-	{ "state", 0, 0, do_state },	   { "commands", 0, 0, do_commands },
-	{ "hold", 0, 0, do_hold },	   { "release", 0, 1, do_release },
-	{ "lossless", 1, 1, do_lossless }, { "out-of-buffer", 1, 1, do_out_of_buffer },
-	{ "settle", 0, 0, do_settle },	   { "fast-forward", 2, 2, do_fast_forward },
-	{ "join", 0, 0, do_join },
+	{ "state", false, 0, 0, do_state },
+	{ "commands", false, 0, 0, do_commands },
+	{ "hold", false, 0, 0, do_hold },
+	{ "release", false, 0, 1, do_release },
+	{ "lossless", false, 1, 1, do_lossless },
+	{ "out-of-buffer", false, 1, 1, do_out_of_buffer },
+	{ "settle", false, 0, 0, do_settle },
+	{ "fast-forward", false, 2, 2, do_fast_forward },
+	{ "join", false, 0, 0, do_join },
+	{ "set", true, 0, 0, do_set },
+	{ "fail", true, 0, 0, do_fail },
+	{ "error-cqe", false, 1, 1, do_error_cqe },
+	{ "bad-cqe", true, 0, 0, do_bad_cqe },
+	{ "cq-error", false, 0, 1, do_cq_error },
+	{ "wq-fatal", false, 0, 1, do_wq_fatal },
+	{ "link", false, 1, 1, do_link },
+	{ "device", true, 0, 0, do_device },
+	{ "transmit", true, 0, 0, do_transmit },
 };
 
 static const char *line_run(struct control *control, struct request *request, char *line)
 {
 	char *rest;
 	const char *name = strtok_r(line, " \r\n", &rest), *word;
+	const struct command *command = NULL;
 
-	while (name && (word = strtok_r(NULL, " \r\n", &rest)))
+	for (size_t i = 0; name && i < COUNT_OF(commands); i++)
+		if (!strcmp(name, commands[i].name))
+			command = &commands[i];
+	if (!command)
+		return "no such command";
+	if (command->takes_word)
+		request->word = strtok_r(NULL, " \r\n", &rest);
+	while ((word = strtok_r(NULL, " \r\n", &rest)))
 		if (request->count == NUMBERS_MAX ||
 		    !number_parse(word, &request->numbers[request->count++]))
 			return "arguments are at most two whole numbers";
-	for (size_t i = 0; name && i < COUNT_OF(commands); i++) {
-		if (strcmp(name, commands[i].name) != 0)
-			continue;
-		if (request->count < commands[i].numbers_min ||
-		    request->count > commands[i].numbers_max)
-			return "wrong number of arguments";
-		return commands[i].run(control, request);
-	}
-	return "no such command";
+	if (request->count < command->numbers_min || request->count > command->numbers_max ||
+	    (command->takes_word && !request->word))
+		return "wrong number of arguments";
+	return command->run(control, request);
 }
 
 void control_serve(struct control *control)
@@ -235,11 +354,12 @@ void control_serve(struct control *control)
 	fds_receive(request.fd, line, &request.given_fd, 1);
 	/* Whatever the sender did before it asked must show in the answer. */
 	contexts_reap(control->nic);
-	netdev_refresh(&control->nic->netdev);
+	device_refresh(control->nic);
 	request.reply = open_memstream(&text, &bytes);
 	if (!request.reply)
 		err(EXIT_OWN_FAILURE, "cannot start a reply");
-	error = line_run(control, &request, line);
+	error = strlen(line) == LINE_BYTES - 1 ? "the line is too long"
+					       : line_run(control, &request, line);
 	if (error)
 		fprintf(request.reply, "{\"error\":\"%s\"}", error);
 	fclose(request.reply);

@@ -34,7 +34,7 @@ void cq_start(struct cq *cq)
 		  sizeof(never_armed), "a doorbell");
 }
 
-static void cq_fail(struct cq *cq)
+void cq_fail(struct cq *cq)
 {
 	cq->has_failed = true;
 	cq->async_events +=
@@ -115,13 +115,36 @@ static bool entries_write(struct cq *cq, uint64_t index, const struct cqe *entri
 			 "a CQ");
 }
 
-void cq_publish(struct cq *cq, uint64_t first_ticks, uint64_t last_ticks)
+static void entries_stamp(struct cq *cq, const struct stamping *stamping)
+{
+	const struct nic *nic = cq->object.context->nic;
+	bool is_real_time = cq->wants_real_time || nic->switches[SW_NO_FREE_RUNNING] ||
+			    nic->switches[SW_REAL_TIME_STAMPS];
+	uint64_t first_ns =
+		is_real_time ? clock_ticks_to_ns(&nic->clock, stamping->first_ticks) : 0;
+
+	for (struct cqe *cqe = cq->pending; cqe < cq->pending + cq->pending_count; cqe++) {
+		uint64_t ticks, stamp;
+
+		if (cqe->op_own >> 4 == CQE_RECEIVE_ERROR)
+			continue;
+		ticks = MIN(cqe->timestamp * stamping->gap_microticks / 1000000,
+			    stamping->last_ticks - stamping->first_ticks);
+		stamp = stamping->first_ticks + ticks;
+		if (is_real_time) {
+			uint64_t time_ns = first_ns + ticks * 1000000 / nic->clock.khz;
+
+			stamp = time_ns / 1000000000 << 32 | time_ns % 1000000000;
+		}
+		cqe->timestamp = htobe64(stamp);
+	}
+}
+
+void cq_publish(struct cq *cq, const struct stamping *stamping)
 {
 	size_t count = cq->pending_count;
 
-	for (struct cqe *cqe = cq->pending; cqe < cq->pending + count; cqe++)
-		if (cqe->op_own >> 4 == CQE_RECEIVE)
-			cqe->timestamp = htobe64(MIN(first_ticks + cqe->timestamp, last_ticks));
+	entries_stamp(cq, stamping);
 	for (size_t at = 0; at < count; at += cq->size)
 		if (!entries_write(cq, cq->produced - count + at, cq->pending + at,
 				   MIN(count - at, cq->size)))
@@ -148,7 +171,8 @@ void cq_notify(struct cq *cq)
 {
 	uint32_t record;
 
-	if (!cq->channel || cq->is_caught_up || cq->has_failed || !cq->produced)
+	if (!cq->channel || cq->is_caught_up || cq->has_failed || !cq->produced ||
+	    cq->object.context->nic->switches[SW_ARMING_IGNORED])
 		return;
 	__atomic_thread_fence(__ATOMIC_SEQ_CST);
 	if (!dma_read_doorbell(cq->object.context, cq->object.doorbell + ARM_RECORD_OFFSET,

@@ -31,12 +31,19 @@ struct channel {
 	ino_t inode;
 };
 
+/* The batch's nth frame is stamped n gaps after first_ticks, but not after last_ticks. */
+struct stamping {
+	uint64_t first_ticks, last_ticks;
+	uint64_t gap_microticks;
+};
+
 struct cq {
 	struct object object;
 	TAILQ_ENTRY(cq) link;
 	struct channel *channel; /* or NULL */
 	uint64_t buffer, cookie;
 	uint32_t number, size;
+	bool wants_ticks, wants_real_time;
 	bool ignores_overrun, has_overrun, has_failed;
 	bool is_caught_up; /* armed, with nothing to tell of until the next entry */
 	uint64_t produced, consumed;
@@ -54,8 +61,10 @@ void cq_start(struct cq *cq);
  */
 struct cqe *cq_add(struct cq *cq, unsigned opcode);
 
-/* Shows the pending entries. The batch's nth frame is stamped first_ticks + n, up to last_ticks. */
-void cq_publish(struct cq *cq, uint64_t first_ticks, uint64_t last_ticks);
+void cq_publish(struct cq *cq, const struct stamping *stamping);
+
+/* Stops the CQ for good, and sends IBV_EVENT_CQ_ERR. */
+void cq_fail(struct cq *cq);
 
 /* Sends an event if the CQ is armed and holds entries past the armed index. */
 void cq_notify(struct cq *cq);

@@ -22,7 +22,9 @@ static bool ipv4_parse(struct headers *headers, const uint8_t *frame, unsigned l
 	memcpy(fields->src_ip, ip + 12, 4);
 	memcpy(fields->dst_ip, ip + 16, 4);
 	headers->l4_offset = headers->l3_offset + (ip[0] & 15) * 4;
-	return !(load_be16(ip + 6) & 0x3fff);
+	headers->is_fragment = load_be16(ip + 6) & 0x3fff;
+	headers->is_continuation = load_be16(ip + 6) & 0x1fff;
+	return !headers->is_fragment;
 }
 
 static bool is_extension(uint8_t protocol)
@@ -36,7 +38,6 @@ static bool ipv6_parse(struct headers *headers, const uint8_t *frame, unsigned l
 	const uint8_t *ip = frame + headers->l3_offset;
 	struct fields *fields = &headers->fields;
 	unsigned at = headers->l3_offset + IPV6_BYTES;
-	bool whole = true;
 
 	fields->ip_version = 6;
 	if (length < at)
@@ -52,13 +53,15 @@ static bool ipv6_parse(struct headers *headers, const uint8_t *frame, unsigned l
 		bool is_fragment = fields->protocol == IPPROTO_FRAGMENT;
 
 		fields->protocol = extension[0];
-		if (is_fragment && load_be16(extension + 2) >> 3)
+		headers->has_extensions = true;
+		headers->is_fragment |= is_fragment;
+		headers->is_continuation = is_fragment && load_be16(extension + 2) >> 3;
+		if (headers->is_continuation)
 			return false; /* only payload follows */
-		whole &= !is_fragment;
 		at += EXTENSION_UNIT * (is_fragment ? 1 : extension[1] + 1);
 	}
 	headers->l4_offset = at;
-	return whole;
+	return !headers->is_fragment;
 }
 
 void headers_parse(struct headers *headers, const uint8_t *frame, unsigned length)
@@ -86,7 +89,15 @@ void headers_parse(struct headers *headers, const uint8_t *frame, unsigned lengt
 		whole = ipv4_parse(headers, frame, length);
 	else if (type == ETH_P_IPV6)
 		whole = ipv6_parse(headers, frame, length);
-	if (whole && headers->l4_offset + PORTS_BYTES <= length &&
+	if (whole)
+		headers_read_ports(headers, frame, length);
+}
+
+void headers_read_ports(struct headers *headers, const uint8_t *frame, unsigned length)
+{
+	struct fields *fields = &headers->fields;
+
+	if (headers->l4_offset + PORTS_BYTES <= length &&
 	    (fields->protocol == IPPROTO_TCP || fields->protocol == IPPROTO_UDP)) {
 		fields->has_ports = 1;
 		memcpy(fields->src_port, frame + headers->l4_offset, 2);

@@ -21,9 +21,14 @@ struct fields {
 struct headers {
 	struct fields fields;
 	unsigned l3_offset, l4_offset;
+	bool is_fragment, is_continuation; /* the second: a fragment other than the first */
+	bool has_extensions;
 };
 
 /* The frame holds at least an Ethernet header. */
 void headers_parse(struct headers *headers, const uint8_t *frame, unsigned length);
+
+/* Its last step, which it leaves out for fragments. */
+void headers_read_ports(struct headers *headers, const uint8_t *frame, unsigned length);
 
 #endif

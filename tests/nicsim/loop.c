@@ -89,7 +89,7 @@ static void events_serve(struct loop *loop)
 {
 	contexts_reap(loop->nic);
 	if (loop->fds[CHANGES].revents)
-		netdev_refresh(&loop->nic->netdev);
+		device_refresh(loop->nic);
 	listeners_serve(loop);
 	if (loop->fds[WAITING].revents)
 		control_end_wait(loop->control);

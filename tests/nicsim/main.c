@@ -26,12 +26,16 @@ static const char usage[] =
 	"  --lossless         make frames wait for a WQE instead of dropping them\n"
 	"  --tso              let the host leave segmenting and checksums to the adapter\n"
 	"  --clock-ticks N    start the adapter's clock at N\n"
+	"  --set NAME[=N]     change the card, its clock, or an assumption (docs/nicsim.md)\n"
+	"  --fail COMMAND:ERRNO[:NTH[:TIMES]]\n"
+	"                     fail a verbs command, or `any`; 0 TIMES means always\n"
+	"  --sibling NAME     also make the interface of the card's first function\n"
 	"  --trace            print every verbs command\n"
 	"  --join SOCKET      run COMMAND under the model that has this control socket\n";
 
 struct options {
-	const char *netdev, *wire, *control, *join;
-	bool is_lossless, has_tso, is_traced;
+	struct nic *nic;
+	const char *netdev, *sibling, *wire, *control, *join;
 	uint64_t clock_ticks;
 	char **command;
 };
@@ -42,13 +46,35 @@ static _Noreturn void usage_fail(void)
 	exit(EXIT_OWN_FAILURE);
 }
 
+static const char *interface_name(const char *option)
+{
+	if (!*optarg || strlen(optarg) >= IFNAMSIZ || strchr(optarg, '%'))
+		errx(EXIT_OWN_FAILURE, "%s needs an interface name of 1 to 15 bytes", option);
+	return optarg;
+}
+
+static void option_check(const char *option, const char *error)
+{
+	if (error)
+		errx(EXIT_OWN_FAILURE, "%s %s: %s", option, optarg, error);
+}
+
 static void option_take(struct options *options, int letter)
 {
+	struct nic *nic = options->nic;
+
 	switch (letter) {
 	case 'n':
-		if (!*optarg || strlen(optarg) >= IFNAMSIZ || strchr(optarg, '%'))
-			errx(EXIT_OWN_FAILURE, "--netdev needs an interface name of 1 to 15 bytes");
-		options->netdev = optarg;
+		options->netdev = interface_name("--netdev");
+		break;
+	case 'b':
+		options->sibling = interface_name("--sibling");
+		break;
+	case 'S':
+		option_check("--set", switches_set(nic->switches, optarg, STAGE_START));
+		break;
+	case 'f':
+		option_check("--fail", faults_order_failure(&nic->faults, optarg));
 		break;
 	case 'w':
 		options->wire = optarg;
@@ -60,13 +86,13 @@ static void option_take(struct options *options, int letter)
 		options->join = optarg;
 		break;
 	case 'l':
-		options->is_lossless = true;
+		nic->is_lossless = true;
 		break;
 	case 's':
-		options->has_tso = true;
+		nic->device.has_tso = true;
 		break;
 	case 't':
-		options->is_traced = true;
+		nic->is_traced = true;
 		break;
 	case 'k':
 		if (!number_parse(optarg, &options->clock_ticks) || options->clock_ticks >> 62)
@@ -91,6 +117,9 @@ static void options_parse(struct options *options, int argc, char **argv)
 		{ "tso", no_argument, NULL, 's' },
 		{ "trace", no_argument, NULL, 't' },
 		{ "clock-ticks", required_argument, NULL, 'k' },
+		{ "set", required_argument, NULL, 'S' },
+		{ "fail", required_argument, NULL, 'f' },
+		{ "sibling", required_argument, NULL, 'b' },
 		{ "help", no_argument, NULL, 'h' },
 		{ 0 },
 	};
@@ -139,32 +168,30 @@ static pid_t command_start(char **command, const sigset_t *mask)
 int main(int argc, char **argv)
 {
 	static struct nic nic; /* large, and the clock's thread uses it to the very end */
-	struct options options = { .clock_ticks = 1ull << 36 };
+	struct options options = { .nic = &nic, .clock_ticks = 1ull << 36 };
 	struct control control;
 	int signal_fd, listener, status;
 	sigset_t mask;
 	pid_t child;
 
+	nic_init(&nic);
 	options_parse(&options, argc, argv);
 	if (options.join) {
 		control_join(options.join);
 		command_exec(options.command);
 	}
 	signal_fd = signals_open(&mask);
-	nic_init(&nic);
-	nic.is_lossless = options.is_lossless;
-	nic.is_traced = options.is_traced;
 	wire_open(&nic.wire, options.wire);
-	netdev_create(&nic.netdev, options.netdev, options.has_tso);
-	view_build(&nic.view, options.netdev);
-	netdev_watch(&nic.netdev, options.netdev);
+	nic.device.netdev_name = options.netdev;
+	device_start(&nic, options.sibling);
 	listener = seam_install();
 	control_open(&control, &nic, options.control);
 	control.listeners[control.listener_count++] = listener;
 	wire_claim(&nic.wire);
 	child = command_start(options.command, &mask);
 	setpriority(PRIO_PROCESS, 0, MODEL_NICENESS);
-	clock_start(&nic.clock, options.clock_ticks);
+	clock_start(&nic.clock, options.clock_ticks, nic.switches[SW_CLOCK_KHZ]);
+	nic_tune_clock(&nic);
 
 	status = loop_run(&control, signal_fd, child);
 

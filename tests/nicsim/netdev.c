@@ -18,35 +18,66 @@
 /* The queue is long, so that a burst from the host outlasts the model's wait for a CPU. */
 enum { BATCH = 64, BUFFER_BYTES = 66 << 10, QUEUE_FRAMES = 1 << 18 };
 
-void netdev_create(struct netdev *netdev, const char *name, bool tso)
+/* TUNSETCARRIER, of Linux 5.0. */
+#define SET_CARRIER _IOW('T', 226, int)
+
+void netdev_init(struct netdev *netdev)
 {
-	struct ifreq request = { .ifr_flags = (short)(IFF_TAP | IFF_NO_PI | IFF_VNET_HDR |
-						      IFF_TUN_EXCL) };
 	struct sockaddr_nl links = { .nl_family = AF_NETLINK, .nl_groups = RTMGRP_LINK };
 
-	snprintf(request.ifr_name, IFNAMSIZ, "%s", name);
-	netdev->fd = (int)must(open("/dev/net/tun", O_RDWR | O_NONBLOCK | O_CLOEXEC),
-			       "cannot open /dev/net/tun");
-	must(ioctl(netdev->fd, TUNSETIFF, &request), "cannot make the interface %s", name);
-	if (tso)
-		must(ioctl(netdev->fd, TUNSETOFFLOAD, TUN_F_CSUM | TUN_F_TSO4 | TUN_F_TSO6),
-		     "cannot turn on the offloads of %s", name);
+	netdev->fd = netdev->flags_fd = -1;
 	netdev->changes_fd = (int)must(
 		socket(AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_ROUTE),
 		"cannot open a netlink socket");
 	must(bind(netdev->changes_fd, (struct sockaddr *)&links, sizeof(links)), "cannot bind");
-	request.ifr_qlen = QUEUE_FRAMES;
-	ioctl(netdev->changes_fd, SIOCSIFTXQLEN, &request); /* refused in a user namespace */
 }
 
-void netdev_watch(struct netdev *netdev, const char *name)
+static int tap_open(const char *name)
 {
+	struct ifreq request = { .ifr_flags = (short)(IFF_TAP | IFF_NO_PI | IFF_VNET_HDR |
+						      IFF_TUN_EXCL) };
+	int fd = (int)must(open("/dev/net/tun", O_RDWR | O_NONBLOCK | O_CLOEXEC),
+			   "cannot open /dev/net/tun");
+
+	snprintf(request.ifr_name, IFNAMSIZ, "%s", name);
+	must(ioctl(fd, TUNSETIFF, &request), "cannot make the interface %s", name);
+	return fd;
+}
+
+void netdev_create(struct netdev *netdev, const char *name, bool tso)
+{
+	struct ifreq request = { .ifr_qlen = QUEUE_FRAMES };
 	char path[64];
 
+	netdev->fd = tap_open(name);
+	if (tso)
+		must(ioctl(netdev->fd, TUNSETOFFLOAD, TUN_F_CSUM | TUN_F_TSO4 | TUN_F_TSO6),
+		     "cannot turn on the offloads of %s", name);
+	snprintf(request.ifr_name, IFNAMSIZ, "%s", name);
+	ioctl(netdev->changes_fd, SIOCSIFTXQLEN, &request); /* refused in a user namespace */
 	/* SIOCGIFFLAGS would hide the promiscuous mode that a packet socket asks for. */
 	snprintf(path, sizeof(path), "/sys/class/net/%s/flags", name);
 	netdev->flags_fd = (int)must(open(path, O_RDONLY | O_CLOEXEC), "cannot open %s", path);
-	netdev_refresh(netdev);
+}
+
+void netdev_destroy(struct netdev *netdev)
+{
+	if (netdev->fd >= 0) {
+		close(netdev->fd);
+		close(netdev->flags_fd);
+	}
+	netdev->fd = netdev->flags_fd = -1;
+	netdev->is_up = false;
+}
+
+void netdev_create_idle(const char *name)
+{
+	ioctl(tap_open(name), SET_CARRIER, &(int){ 0 });
+}
+
+void netdev_set_carrier(const struct netdev *netdev, bool has_carrier)
+{
+	ioctl(netdev->fd, SET_CARRIER, &(int){ has_carrier });
 }
 
 void netdev_refresh(struct netdev *netdev)
@@ -62,9 +93,7 @@ void netdev_refresh(struct netdev *netdev)
 	netdev->is_up = flags & IFF_UP;
 	netdev->is_promiscuous = flags & IFF_PROMISC;
 	if (ioctl(netdev->fd, TUNGETIFF, &request)) { /* deleted */
-		close(netdev->fd);
-		netdev->fd = -1;
-		netdev->is_up = false;
+		netdev_destroy(netdev);
 		return;
 	}
 	if (!ioctl(netdev->changes_fd, SIOCGIFMTU, &request))

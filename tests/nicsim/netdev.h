@@ -18,11 +18,18 @@ struct netdev {
 	struct frames queued;
 };
 
-/* With tso, the host leaves segmenting and checksums to the model. */
-void netdev_create(struct netdev *netdev, const char *name, bool tso);
+/* Starts listening for changes. There is no interface yet, and `fd` is -1 whenever there is none.
+ */
+void netdev_init(struct netdev *netdev);
 
-/* Starts following its settings. Needs this network namespace's sysfs. */
-void netdev_watch(struct netdev *netdev, const char *name);
+/* With tso, the host leaves segmenting and checksums to the model. Needs this namespace's sysfs. */
+void netdev_create(struct netdev *netdev, const char *name, bool tso);
+void netdev_destroy(struct netdev *netdev);
+
+/* An interface with no carrier, which lasts as long as this process. */
+void netdev_create_idle(const char *name);
+
+void netdev_set_carrier(const struct netdev *netdev, bool has_carrier);
 void netdev_refresh(struct netdev *netdev);
 
 /* Adds some of the frames that the host has sent, if there are any. */

@@ -1,17 +1,30 @@
 #include "nic.h"
 
+#include <netinet/in.h>
 #include <string.h>
 #include <sys/param.h>
 
+#include "quirks.h"
+
 /* The port's limit leaves room for one tag, whether or not a frame has it. */
 enum { BATCH_FRAMES = 256, FRAME_OVERHEAD_BYTES = ETH_HLEN + 4 };
+enum { ROCE_V1_TYPE = 0x8915, ROCE_V2_PORT = 4791, TAI_AHEAD_MS = 37000 };
 
 void nic_init(struct nic *nic)
 {
-	steering_init(&nic->steering);
+	switches_init(nic->switches);
+	steering_init(&nic->steering, nic->switches);
 	TAILQ_INIT(&nic->contexts);
 	TAILQ_INIT(&nic->cqs);
 	TAILQ_INIT(&nic->rqs);
+}
+
+void nic_tune_clock(struct nic *nic)
+{
+	int64_t offset_ms =
+		nic->switches[SW_CLOCK_OFFSET_MS] + nic->switches[SW_TAI] * TAI_AHEAD_MS;
+
+	clock_tune(&nic->clock, offset_ms * 1000000, nic->switches[SW_DRIFT_PPM]);
 }
 
 /* Flows that share an entry give each QP one copy, and each counter one count. */
@@ -68,12 +81,13 @@ static bool deliveries_fit(const struct delivery *deliveries, size_t count)
 	return true;
 }
 
-static void hits_count(const struct verdict *verdict, unsigned length)
+static void hits_count(const struct nic *nic, const struct verdict *verdict, unsigned length)
 {
 	for (unsigned i = 0; i < verdict->count; i++) {
 		for (struct flow *flow = verdict->entries[i]->flows; flow; flow = flow->sibling) {
 			flow->hits++;
-			if (!flow->rule.counters || counters_come_again(flow))
+			if (!flow->rule.counters || counters_come_again(flow) ||
+			    nic->switches[SW_COUNTERS_STUCK])
 				continue;
 			flow->rule.counters->values[0]++;
 			flow->rule.counters->values[1] += length;
@@ -81,63 +95,116 @@ static void hits_count(const struct verdict *verdict, unsigned length)
 	}
 }
 
-/* False, with nothing done, if the frame has to wait for a WQE. */
-static bool frame_steer(struct nic *nic, const struct frame *frame, bool is_sent, enum fate *fate)
+static bool copy_is_lost(struct nic *nic)
 {
-	struct headers headers;
+	return nic->switches[SW_LOSES_EVERY] && !(++nic->copies % nic->switches[SW_LOSES_EVERY]);
+}
+
+/* False, with nothing done, if the frame has to wait for a WQE. */
+static bool frame_steer(struct nic *nic, const struct frame *frame, struct headers *headers,
+			enum way way, enum fate *fate)
+{
 	struct verdict verdict;
 	size_t count;
 
-	headers_parse(&headers, frame->data, frame->length);
-	steering_judge(&nic->steering, &headers.fields, is_sent, &verdict);
-	count = deliveries_plan(nic, &verdict, frame, &headers.fields);
+	quirks_misread(nic->switches, frame, headers);
+	steering_judge(&nic->steering, &headers->fields, way, &verdict);
+	count = deliveries_plan(nic, &verdict,
+				quirks_alter(nic->switches, frame, headers, &nic->scratch),
+				&headers->fields);
 	if (nic->is_lossless && !deliveries_fit(nic->deliveries, count))
 		return false;
-	hits_count(&verdict, frame->length);
+	hits_count(nic, &verdict, frame->length);
 	for (size_t i = 0; i < count; i++)
-		rq_receive(nic->deliveries[i].rq, &nic->deliveries[i].arrival);
+		if (!copy_is_lost(nic))
+			rq_receive(nic->deliveries[i].rq, &nic->deliveries[i].arrival);
 	nic->batch_frames++;
 	*fate = verdict.fate;
 	return true;
 }
 
-/* The driver's own tables come after all users' rules. */
-static bool host_wants(const struct netdev *netdev, const struct frame *frame)
+static bool is_own_unicast(const struct nic *nic, const struct frame *frame)
 {
-	return netdev->is_promiscuous || frame->data[0] & 1 ||
-	       !memcmp(frame->data, netdev->mac, ETH_ALEN);
+	return !memcmp(frame->data, nic->netdev.mac, ETH_ALEN);
 }
 
-static bool frame_receive(struct nic *nic, const struct frame *frame)
+/* The driver's own tables come after all users' rules. */
+static bool host_wants(const struct nic *nic, const struct frame *frame)
+{
+	return nic->netdev.is_promiscuous || frame->data[0] & 1 || is_own_unicast(nic, frame);
+}
+
+/* The embedded switch comes before a virtual function's tables, the sniffers' too. */
+static bool vport_gets(const struct nic *nic, const struct frame *frame)
+{
+	return !nic->switches[SW_VF] || frame->data[0] & 1 || is_own_unicast(nic, frame) ||
+	       (nic->switches[SW_TRUSTED] && nic->netdev.is_promiscuous);
+}
+
+static enum way way_in(const struct nic *nic, const struct frame *frame,
+		       const struct fields *fields)
+{
+	bool is_roce =
+		load_be16(fields->ether_type) == ROCE_V1_TYPE ||
+		(fields->protocol == IPPROTO_UDP && load_be16(fields->dst_port) == ROCE_V2_PORT);
+
+	if (!is_roce || !nic->device.has_rdma || nic->switches[SW_ROCE_OFF] ||
+	    nic->switches[SW_INFINIBAND])
+		return WAY_RECEIVED;
+	return is_own_unicast(nic, frame) ? WAY_ROCE : WAY_RECEIVED;
+}
+
+static bool frame_admit(struct nic *nic, const struct frame *frame)
 {
 	struct port_counters *port = &nic->port;
+	struct headers headers;
 	enum fate fate;
+	enum way way;
 
-	if (!nic->netdev.is_up) {
-		port->down++;
-	} else if (frame->length > nic->netdev.mtu + FRAME_OVERHEAD_BYTES) {
-		port->oversize++;
-	} else if (!frame_steer(nic, frame, false, &fate)) {
+	headers_parse(&headers, frame->data, frame->length);
+	way = way_in(nic, frame, &headers.fields);
+	if (!frame_steer(nic, frame, &headers, way, &fate))
 		return false;
+	if (way == WAY_ROCE) {
+		port->roce++;
 	} else if (fate == FATE_TRAPPED) {
 		port->trapped++;
 	} else if (fate == FATE_DROPPED) {
 		port->dropped++;
-	} else if (!host_wants(&nic->netdev, frame)) {
+	} else if (!host_wants(nic, frame)) {
 		port->foreign++;
 	} else {
 		port->to_host++;
 		netdev_queue(&nic->netdev, frame);
 	}
+	return true;
+}
+
+static bool frame_receive(struct nic *nic, const struct frame *frame)
+{
+	struct port_counters *port = &nic->port;
+
+	if (!nic->device.is_active)
+		port->down++;
+	else if (frame->length > nic->netdev.mtu + FRAME_OVERHEAD_BYTES)
+		port->oversize++;
+	else if (!vport_gets(nic, frame))
+		port->foreign++;
+	else if (!frame_admit(nic, frame))
+		return false;
 	port->received++;
 	return true;
 }
 
 static bool frame_send(struct nic *nic, const struct frame *frame)
 {
+	struct headers headers;
 	enum fate fate;
 
-	if (!frame_steer(nic, frame, true, &fate))
+	if (nic->device.is_cable_out || nic->device.has_failed)
+		return true;
+	headers_parse(&headers, frame->data, frame->length);
+	if (!frame_steer(nic, frame, &headers, WAY_SENT, &fate))
 		return false;
 	nic->port.sent++;
 	memcpy(frames_add(&nic->to_wire, frame->length), frame->data, frame->length);
@@ -155,16 +222,18 @@ static uint64_t frames_move(struct nic *nic, struct frames *frames, uint64_t lim
 	return count;
 }
 
-/* Frames are stamped a tick apart, the last one now, so the CQEs follow their stamps closely. */
+/* Frames are stamped a gap apart, the last one now, so the CQEs follow their stamps closely. */
 static void completions_publish(struct nic *nic)
 {
 	uint64_t now = clock_read_ticks(&nic->clock);
-	uint64_t first = now - MIN(nic->batch_frames, now - nic->last_stamp_ticks);
+	uint64_t gap = MAX(nic->switches[SW_STAMP_GAP_NS] * nic->clock.khz, 1000000);
+	uint64_t span = MIN(nic->batch_frames * gap / 1000000, now - nic->last_stamp_ticks);
+	struct stamping stamping = { now - span, now, gap };
 	struct cq *cq;
 
 	TAILQ_FOREACH(cq, &nic->cqs, link)
 	if (cq->pending_count)
-		cq_publish(cq, first, now);
+		cq_publish(cq, &stamping);
 	nic->last_stamp_ticks = now;
 	nic->batch_frames = 0;
 }
@@ -177,7 +246,7 @@ void nic_flush(struct nic *nic)
 	TAILQ_FOREACH(rq, &nic->rqs, link)
 	rq_flush(rq);
 	if (nic->shown_out_of_buffer != nic->out_of_buffer)
-		view_show_out_of_buffer(&nic->view, nic->out_of_buffer);
+		sysfs_show_out_of_buffer(&nic->sysfs, nic->out_of_buffer);
 	nic->shown_out_of_buffer = nic->out_of_buffer;
 	completions_publish(nic);
 	TAILQ_FOREACH(cq, &nic->cqs, link)

@@ -7,15 +7,17 @@
 #ifndef NICSIM_NIC_H
 #define NICSIM_NIC_H
 
+#include "device.h"
+#include "faults.h"
 #include "journal.h"
 #include "netdev.h"
 #include "steering.h"
-#include "view.h"
+#include "sysfs.h"
 #include "wire.h"
 
 struct port_counters {
-	uint64_t received; /* the sum of the next six */
-	uint64_t down, oversize, trapped, dropped, foreign, to_host;
+	uint64_t received; /* the sum of the next seven */
+	uint64_t down, oversize, trapped, dropped, foreign, roce, to_host;
 	uint64_t sent;
 };
 
@@ -27,7 +29,8 @@ struct delivery {
 struct nic {
 	struct wire wire;
 	struct netdev netdev;
-	struct view view;
+	struct sysfs sysfs;
+	struct device device;
 	struct clock clock;
 	struct steering steering;
 	TAILQ_HEAD(, context) contexts;
@@ -38,11 +41,13 @@ struct nic {
 	bool is_held;	  /* frames stay on the wire */
 	bool is_lossless; /* a frame waits for a WQE instead of being dropped */
 	bool is_traced;
+	int64_t switches[SWITCHES];
+	struct faults faults;
 
-	struct frames from_wire, from_host, to_wire;
+	struct frames from_wire, from_host, to_wire, scratch;
 	struct delivery *deliveries;
 	size_t delivery_capacity;
-	uint64_t batch_frames, last_stamp_ticks;
+	uint64_t batch_frames, last_stamp_ticks, copies;
 
 	struct port_counters port;
 	uint32_t out_of_buffer, shown_out_of_buffer;
@@ -51,6 +56,9 @@ struct nic {
 
 /* Sets up the lists of a zeroed nic. */
 void nic_init(struct nic *nic);
+
+/* Brings the clock into line with the switches. */
+void nic_tune_clock(struct nic *nic);
 
 /* Reads frames in from both sides. Returns whether any are waiting to move. */
 bool nic_fetch(struct nic *nic);

@@ -3,6 +3,8 @@
 #include <netinet/in.h>
 #include <string.h>
 
+#include "nic.h"
+
 /* CQE_RSS_HTYPE_* in Linux's mlx5/device.h. */
 enum { TYPE_IPV4 = 1 << 2, TYPE_IPV6 = 2 << 2, TYPE_TCP = 1 << 6, TYPE_UDP = 2 << 6 };
 
@@ -50,6 +52,8 @@ struct rq *qp_choose_queue(struct qp *qp, struct arrival *arrival)
 
 	if (!qp->table)
 		return &qp->rq;
+	if (qp->object.context->nic->switches[SW_ASYMMETRIC_RSS])
+		selected &= ~(HASH_DST_IP | HASH_DST_PORT);
 	if (selected & HASH_SRC_IP)
 		end = mempcpy(end, fields->src_ip, address_bytes);
 	if (selected & HASH_DST_IP)

@@ -1,15 +1,17 @@
 #include "rq.h"
 
 #include <endian.h>
+#include <infiniband/verbs.h>
 #include <netinet/in.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 
+#include "events.h"
 #include "nic.h"
 #include "state.h"
 
-enum { SYNDROME_LENGTH = 1, SYNDROME_PROTECTION = 4, SYNDROME_FLUSHED = 5 };
+enum { SYNDROME_LENGTH = 1, SYNDROME_OPERATION = 2, SYNDROME_PROTECTION = 4, SYNDROME_FLUSHED = 5 };
 enum { NEXT_SEGMENT_BYTES = 16, STAGED_BYTES_MAX = 256 << 10 };
 enum { L2_OK = 1, L3_OK = 2, L4_OK = 4, L3_IPV6 = 1 << 2, L3_IPV4 = 2 << 2 };
 enum { L4_TCP = 1 << 4, L4_UDP = 2 << 4 };
@@ -82,16 +84,30 @@ static uint64_t wqes_posted(struct rq *rq)
 	return ahead;
 }
 
+static void wqes_flush(struct rq *rq)
+{
+	for (; wqes_posted(rq); rq->wqe++)
+		complete_in_error(rq, SYNDROME_FLUSHED);
+	rq->state = RQ_ERROR;
+}
+
+void rq_fail(struct rq *rq)
+{
+	rq->state = RQ_ERROR;
+	rq->async_events +=
+		events_send_async(rq->context->async_fd, rq->cookie, IBV_EVENT_WQ_FATAL);
+}
+
 bool rq_set_state(struct rq *rq, enum rq_state state)
 {
 	if ((state == RQ_READY && rq->state == RQ_ERROR) ||
 	    (state == RQ_ERROR && rq->state == RQ_RESET))
 		return false;
+	rq->resets += state == RQ_RESET && rq->state != RQ_RESET;
 	if (state == RQ_RESET)
 		rq->posted = rq->wqe = rq->stride = 0;
 	if (state == RQ_ERROR && rq->state == RQ_READY)
-		for (; wqes_posted(rq); rq->wqe++)
-			complete_in_error(rq, SYNDROME_FLUSHED);
+		wqes_flush(rq);
 	rq->state = state;
 	return true;
 }
@@ -190,22 +206,28 @@ void rq_stage(struct rq *rq, uint32_t stride, const uint8_t *data, unsigned leng
 	rq->staged_bytes += room;
 }
 
+static void wqe_finish(struct rq *rq)
+{
+	rq->stride = 0;
+	rq->wqe++;
+	rq->knows_wqe = false;
+}
+
 struct cqe *rq_complete(struct rq *rq, unsigned strides, unsigned length)
 {
+	const int64_t *switches = rq->context->nic->switches;
 	struct cqe *cqe = cq_add(rq->cq, CQE_RECEIVE);
+	bool counts_strides = rq->strides && !switches[SW_WRONG_WQE_COUNTER];
 
 	if (cqe) {
 		cqe->srqn_uidx = htobe32(rq->user_index);
 		cqe->byte_cnt = htobe32(strides << 16 | length);
-		cqe->wqe_id = htobe16(rq->strides ? rq->wqe : 0);
-		cqe->wqe_counter = htobe16(rq->strides ? rq->stride : rq->wqe);
+		cqe->wqe_id = htobe16(rq->strides ? rq->wqe + switches[SW_WRONG_WQE_ID] : 0);
+		cqe->wqe_counter = htobe16(counts_strides ? rq->stride : rq->wqe);
 	}
 	rq->stride += strides;
-	if (rq->stride == rq->strides) {
-		rq->stride = 0;
-		rq->wqe++;
-		rq->knows_wqe = false;
-	}
+	if (rq->stride == rq->strides)
+		wqe_finish(rq);
 	return cqe;
 }
 
@@ -233,19 +255,22 @@ bool rq_has_room(struct rq *rq, unsigned length, unsigned copies)
 	return wqes_posted(rq) >= MIN(wqes, rq->wqe_count) || !rq_is_working(rq);
 }
 
-/* An empty queue only drops. But WQEs that were written and never posted are a mistake. */
+/*
+ * An empty queue only drops. But WQEs that were written and never posted are a mistake, except
+ * after a reset, when frames can come between the move to RDY and the doorbell.
+ */
 static void drop(struct rq *rq)
 {
 	struct data_segment segment;
 
-	if (!rq->drops && !rq->posted && rq->strides && segment_read(rq, 0, &segment) &&
-	    segment.byte_count)
+	if (!rq->drops && !rq->resets && !rq->posted && rq->strides &&
+	    segment_read(rq, 0, &segment) && segment.byte_count)
 		violation(rq->context, "no_doorbell",
 			  "RQ %u has WQEs but its doorbell is 0; post after the move to RDY, which "
 			  "clears it",
 			  rq->number);
 	rq->drops++;
-	rq->context->nic->out_of_buffer++;
+	rq->context->nic->out_of_buffer += !rq->context->nic->switches[SW_OUT_OF_BUFFER_STUCK];
 }
 
 static void cqe_describe(struct cqe *cqe, const struct arrival *arrival)
@@ -266,21 +291,25 @@ static void cqe_describe(struct cqe *cqe, const struct arrival *arrival)
 	}
 }
 
-static bool frame_place(struct rq *rq, const struct arrival *arrival)
+/* The frame's CQE, or NULL. */
+static struct cqe *frame_place(struct rq *rq, const struct arrival *arrival)
 {
 	unsigned need = strides_needed(rq, arrival->length);
 	struct cqe *cqe;
 
 	if (!rq_is_working(rq) || !rq_load_wqe(rq))
-		return false;
+		return NULL;
 	if (arrival->length > rq->wqe_bytes) {
 		wqe_refuse(rq, SYNDROME_LENGTH, "a frame is longer than its whole buffer");
-		return false;
+		return NULL;
 	}
 	if (need > rq->strides - rq->stride) {
-		rq_complete_filler(rq);
+		if (rq->context->nic->switches[SW_NO_FILLERS])
+			wqe_finish(rq);
+		else
+			rq_complete_filler(rq);
 		if (!rq_load_wqe(rq))
-			return false;
+			return NULL;
 	}
 	rq_stage(rq, rq->stride, arrival->data, arrival->length);
 	cqe = rq_complete(rq, need, arrival->length);
@@ -289,9 +318,35 @@ static bool frame_place(struct rq *rq, const struct arrival *arrival)
 	return cqe;
 }
 
+/* Returns whether an error was on order that stops the queue, and has now done so. */
+static bool fatal_error_strike(struct rq *rq, struct faults *faults)
+{
+	uint8_t syndrome = faults->syndrome;
+
+	if ((syndrome != SYNDROME_OPERATION && syndrome != SYNDROME_PROTECTION &&
+	     syndrome != SYNDROME_FLUSHED) ||
+	    !rq_is_working(rq) || !wqes_posted(rq))
+		return false;
+	faults->syndrome = 0;
+	complete_in_error(rq, syndrome);
+	wqe_finish(rq);
+	wqes_flush(rq);
+	return true;
+}
+
 void rq_receive(struct rq *rq, const struct arrival *arrival)
 {
-	if (frame_place(rq, arrival))
+	struct faults *faults = &rq->context->nic->faults;
+	struct cqe *cqe;
+
+	if (fatal_error_strike(rq, faults)) {
+		rq->spoiled++;
+		return;
+	}
+	cqe = frame_place(rq, arrival);
+	if (cqe && faults_spoil(faults, cqe))
+		rq->spoiled++;
+	else if (cqe)
 		rq->packets++;
 	else if (rq_is_working(rq))
 		drop(rq);

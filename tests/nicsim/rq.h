@@ -24,6 +24,8 @@ struct rq {
 	const struct object *pd;
 	struct cq *cq;
 	uint64_t buffer, doorbell;
+	uint64_t cookie; /* of a WQ; 0 for a QP's queue */
+	unsigned async_events;
 	uint32_t number, user_index, wqe_count, log_wqe_bytes;
 	uint32_t log_stride_bytes, strides; /* no strides: one frame for each WQE */
 
@@ -41,7 +43,7 @@ struct rq {
 	size_t staged_bytes, staged_capacity;
 	uint64_t staged_address;
 
-	uint64_t packets, fillers, drops, discards;
+	uint64_t packets, fillers, drops, discards, spoiled, resets;
 };
 
 struct wq {
@@ -55,6 +57,9 @@ void rq_stop(struct rq *rq);
 
 /* False if firmware would refuse the transition. */
 bool rq_set_state(struct rq *rq, enum rq_state state);
+
+/* Stops a WQ's queue with IBV_EVENT_WQ_FATAL, and no completion. */
+void rq_fail(struct rq *rq);
 
 bool rq_is_working(const struct rq *rq);
 

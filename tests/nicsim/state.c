@@ -30,6 +30,8 @@ void state_print_queue(FILE *out, struct rq *rq, bool is_live)
 	number_print(out, "fillers", rq->fillers);
 	number_print(out, "drops", rq->drops);
 	number_print(out, "discards", rq->discards);
+	number_print(out, "spoiled", rq->spoiled);
+	number_print(out, "resets", rq->resets);
 	number_print(out, "wqes_done", rq->wqe);
 	number_print(out, "laps", rq->wqe / rq->wqe_count);
 	number_print(out, "cqes", rq->cq->produced);
@@ -130,7 +132,7 @@ static void port_print(FILE *out, struct nic *nic)
 {
 	const struct port_counters *port = &nic->port;
 
-	fprintf(out, "{\"up\":%s,\"promiscuous\":%s", truth(nic->netdev.is_up),
+	fprintf(out, "{\"up\":%s,\"promiscuous\":%s", truth(nic->device.is_active),
 		truth(nic->netdev.is_promiscuous));
 	number_print(out, "received", port->received);
 	number_print(out, "down", port->down);
@@ -138,6 +140,7 @@ static void port_print(FILE *out, struct nic *nic)
 	number_print(out, "trapped", port->trapped);
 	number_print(out, "dropped", port->dropped);
 	number_print(out, "foreign", port->foreign);
+	number_print(out, "roce", port->roce);
 	number_print(out, "to_host", port->to_host);
 	number_print(out, "sent", port->sent);
 	number_print(out, "lost", wire_count_lost(&nic->wire) + nic->netdev.lost);

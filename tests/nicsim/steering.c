@@ -18,8 +18,9 @@ enum { WORDS = sizeof(struct fields) / sizeof(uint64_t) };
 
 _Static_assert(sizeof(struct fields) % sizeof(uint64_t) == 0, "fields are masked in words");
 
-void steering_init(struct steering *steering)
+void steering_init(struct steering *steering, const int64_t switches[SWITCHES])
 {
+	steering->switches = switches;
 	for (int i = 0; i < TABLES; i++)
 		TAILQ_INIT(&steering->tables[i].groups);
 	TAILQ_INIT(&steering->flows);
@@ -74,7 +75,8 @@ static struct entry *entry_new(struct steering *steering, struct group *group,
 	struct bucket *bucket;
 	struct entry *entry;
 
-	if (is_alone && table->lone_entries == LONE_ENTRIES)
+	if ((is_alone && table->lone_entries == LONE_ENTRIES) ||
+	    table->entries >= steering->switches[SW_TABLE_ENTRIES])
 		return NULL;
 	if (!group) {
 		group = allocate(sizeof(*group));
@@ -88,6 +90,7 @@ static struct entry *entry_new(struct steering *steering, struct group *group,
 	table->lone_entries += is_alone;
 	group->large_entries += !is_alone;
 	group->entries++;
+	table->entries++;
 	entry = allocate(sizeof(*entry));
 	entry->group = group;
 	entry->is_alone = is_alone;
@@ -100,6 +103,7 @@ static void entry_free(struct table *table, struct entry *entry)
 {
 	struct group *group = entry->group;
 
+	table->entries--;
 	table->lone_entries -= entry->is_alone;
 	group->large_entries -= !entry->is_alone;
 	if (!group->large_entries) {
@@ -117,9 +121,9 @@ static void entry_free(struct table *table, struct entry *entry)
 int steering_add(struct steering *steering, struct flow *flow)
 {
 	const struct rule *rule = &flow->rule;
-	struct entry *entry = &steering->sniffers;
+	struct entry *entry = rule->is_elsewhere ? &steering->elsewhere : &steering->sniffers;
 
-	if (!rule->is_sniffer) {
+	if (!rule->is_sniffer && !rule->is_elsewhere) {
 		struct group *group = group_find(&steering->tables[rule->table], &rule->mask);
 
 		entry = group ? group_lookup(steering, group, &rule->value) : NULL;
@@ -151,39 +155,49 @@ void steering_remove(struct steering *steering, struct flow *flow)
 }
 
 /* One entry wins. On a card nothing says which; here it is the one with the oldest mask. */
-static const struct entry *table_lookup(const struct steering *steering, const struct table *table,
-					const struct fields *fields)
+static void table_judge(const struct steering *steering, const struct table *table,
+			const struct fields *fields, struct verdict *verdict)
 {
-	const struct group *group;
+	int64_t winners = 1 + steering->switches[SW_OVERLAP_DUPLICATES];
 
-	TAILQ_FOREACH(group, &table->groups, link)
-	{
+	for (const struct group *group = TAILQ_FIRST(&table->groups); group && winners;
+	     group = TAILQ_NEXT(group, link)) {
 		const struct entry *entry = group_lookup(steering, group, fields);
-
-		if (entry)
-			return entry;
-	}
-	return NULL;
-}
-
-void steering_judge(const struct steering *steering, const struct fields *fields, bool is_sent,
-		    struct verdict *verdict)
-{
-	verdict->count = 0;
-	verdict->fate = FATE_PASSED;
-	if (steering->sniffers.flows)
-		verdict->entries[verdict->count++] = &steering->sniffers;
-	for (int i = 0; i < TABLES && !is_sent && verdict->fate == FATE_PASSED; i++) {
-		const struct entry *entry = table_lookup(steering, &steering->tables[i], fields);
 
 		if (!entry)
 			continue;
+		winners--;
 		verdict->entries[verdict->count++] = entry;
 		if (entry->flows->rule.drops) /* which overrides DONT_TRAP */
 			verdict->fate = FATE_DROPPED;
-		else if (!entry->flows->rule.dont_trap)
+		else if (!entry->flows->rule.dont_trap || steering->switches[SW_DONT_TRAP_TRAPS])
 			verdict->fate = FATE_TRAPPED;
 	}
+}
+
+static unsigned sniffer_copies(const int64_t switches[SWITCHES], enum way way)
+{
+	if ((way == WAY_SENT && switches[SW_SNIFFER_MISSES_SENT]) ||
+	    (way == WAY_ROCE && switches[SW_SNIFFER_MISSES_ROCE]))
+		return 0;
+	return 1 + switches[SW_SNIFFER_DUPLICATES];
+}
+
+void steering_judge(const struct steering *steering, const struct fields *fields, enum way way,
+		    struct verdict *verdict)
+{
+	const int64_t *switches = steering->switches;
+
+	verdict->count = 0;
+	verdict->fate = FATE_PASSED;
+	while (steering->sniffers.flows && verdict->count < sniffer_copies(switches, way))
+		verdict->entries[verdict->count++] = &steering->sniffers;
+	if ((way == WAY_SENT && !switches[SW_RULES_SEE_SENT]) ||
+	    (way == WAY_ROCE && !switches[SW_RULES_SEE_ROCE]))
+		return;
+	for (int i = 0; i < TABLES && verdict->fate == FATE_PASSED; i++)
+		if (!TAILQ_EMPTY(&steering->tables[i].groups))
+			table_judge(steering, &steering->tables[i], fields, verdict);
 }
 
 struct flow *steering_find_feeder(const struct steering *steering, const struct rq *rq)
@@ -191,7 +205,7 @@ struct flow *steering_find_feeder(const struct steering *steering, const struct 
 	struct flow *flow;
 
 	TAILQ_FOREACH(flow, &steering->flows, link)
-	if (!flow->rule.drops && qp_leads_to(flow->rule.qp, rq))
+	if (!flow->rule.drops && !flow->rule.is_elsewhere && qp_leads_to(flow->rule.qp, rq))
 		return flow;
 	return NULL;
 }

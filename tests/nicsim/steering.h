@@ -3,6 +3,7 @@
 #define NICSIM_STEERING_H
 
 #include "qp.h"
+#include "switches.h"
 
 /* Priority p has table 2p for DONT_TRAP rules and 2p + 1 for the rest. */
 enum { PRIORITY_MAX = 15, MULTICAST_TABLE = 32, TABLES, STEERING_BUCKETS = 1 << 16 };
@@ -19,6 +20,7 @@ struct counters {
 struct rule {
 	struct fields value, mask;
 	bool is_sniffer, dont_trap, drops;
+	bool is_elsewhere; /* on a port with no cable */
 	unsigned priority, table;
 	uint32_t tag;
 	struct qp *qp;
@@ -37,7 +39,7 @@ struct flow {
 /* The flows with one mask and value in one table. */
 struct entry {
 	LIST_ENTRY(entry) link;
-	struct group *group; /* NULL for the sniffers' */
+	struct group *group; /* NULL outside the tables */
 	struct flow *flows;
 	bool is_alone; /* in a hardware group of one entry */
 };
@@ -50,31 +52,35 @@ struct group {
 };
 
 struct steering {
+	const int64_t *switches;
 	struct table {
 		TAILQ_HEAD(, group) groups;
-		unsigned large_groups, lone_entries;
+		unsigned entries, large_groups, lone_entries;
 	} tables[TABLES];
 	LIST_HEAD(bucket, entry) buckets[STEERING_BUCKETS];
-	struct entry sniffers;
+	struct entry sniffers, elsewhere;
 	TAILQ_HEAD(, flow) flows;
 };
+
+/* The RDMA tables come before the users', and take the RoCE frames that are for this host. */
+enum way { WAY_RECEIVED, WAY_ROCE, WAY_SENT };
 
 enum fate { FATE_PASSED, FATE_TRAPPED, FATE_DROPPED };
 
 /* The entries that a frame met, and whether it goes on to the host or the wire. */
 struct verdict {
-	const struct entry *entries[TABLES + 1];
+	const struct entry *entries[2 * (TABLES + 1)];
 	unsigned count;
 	enum fate fate;
 };
 
-void steering_init(struct steering *steering);
+void steering_init(struct steering *steering, const int64_t switches[SWITCHES]);
 
 /* Returns 0, -EEXIST or -ENOSPC. */
 int steering_add(struct steering *steering, struct flow *flow);
 void steering_remove(struct steering *steering, struct flow *flow);
 
-void steering_judge(const struct steering *steering, const struct fields *fields, bool is_sent,
+void steering_judge(const struct steering *steering, const struct fields *fields, enum way way,
 		    struct verdict *verdict);
 
 /* A flow that delivers into the queue, or NULL. */

@@ -92,6 +92,17 @@ static const struct command *command_find(const struct command *commands, size_t
 	return NULL;
 }
 
+const char *verbs_find_name(const char *name)
+{
+	for (size_t i = 0; i < COUNT_OF(write_commands); i++)
+		if (!strcmp(write_commands[i].name, name))
+			return write_commands[i].name;
+	for (size_t i = 0; i < COUNT_OF(counters_methods); i++)
+		if (!strcmp(counters_methods[i].name, name))
+			return counters_methods[i].name;
+	return NULL;
+}
+
 static void command_record(const struct command *command, const struct call *call, int result)
 {
 	struct journal *journal = &call->nic->commands;
@@ -102,8 +113,7 @@ static void command_record(const struct command *command, const struct call *cal
 		      strerror(-result));
 	else if (call->nic->is_traced)
 		warnx("%s of process %d: %s", command->name, pid, strerror(-result));
-	if ((result && !call->refusal) || (!result && command->serve == read_counters) ||
-	    journal->count >= COMMANDS_RECORDED_MAX)
+	if ((!result && command->serve == read_counters) || journal->count >= COMMANDS_RECORDED_MAX)
 		return;
 	fprintf(journal_next(journal), "{\"pid\":%d,\"name\":\"%s\"", pid, command->name);
 	if (result)
@@ -116,17 +126,34 @@ static int part_store(const struct call *call, const struct part *part)
 	return memory_write(call->caller->tid, part->address, part->data, part->bytes);
 }
 
+static int command_admit(const struct command *command, struct call *call)
+{
+	bool destroys = !strncmp(command->name, "de", 2); /* destroy, dealloc and dereg */
+	int ordered;
+
+	if (call->context->is_disassociated)
+		return refuse(call, EIO, "the device was removed");
+	if (call->nic->device.has_failed && !destroys)
+		return refuse(call, EIO, "the firmware has failed");
+	if (call->out.bytes > PART_BYTES || call->driver_out.bytes > PART_BYTES)
+		return refuse(call, EINVAL, "the reply buffer is too long for the model");
+	if (call->context->async_fd < 0 && command->serve != get_context)
+		return refuse(call, EINVAL, "the device has no context yet");
+	ordered = faults_judge_command(&call->nic->faults, command->name,
+				       command->serve != read_counters);
+	return ordered ? refuse(call, ordered, "failed on demand") : 0;
+}
+
 static int command_run(const struct command *command, struct call *call)
 {
 	int result;
 
 	if (call->in.bytes < command->in_bytes) /* how libibverbs probes for this transport */
 		return -ENOSPC;
-	if (call->out.bytes > PART_BYTES || call->driver_out.bytes > PART_BYTES)
-		result = refuse(call, EINVAL, "the reply buffer is too long for the model");
-	else if (call->context->async_fd < 0 && command->serve != get_context)
-		result = refuse(call, EINVAL, "the device has no context yet");
-	else
+	if (command->serve == get_context && asks_for_devx(call))
+		return -EINVAL; /* libmlx5 asks for it first, and then does without */
+	result = command_admit(command, call);
+	if (!result)
 		result = command->serve(call);
 	command_record(command, call, result);
 	if (!result)
@@ -184,6 +211,55 @@ static int write_serve(struct call *call, const struct ib_uverbs_attr *attribute
 	return command_run(command, call);
 }
 
+/* Where the caller keeps that attribute's data, which is how a new handle goes back. */
+static uint64_t attribute_address(const struct call *call, size_t index)
+{
+	return call->caller->argument + sizeof(struct ib_uverbs_ioctl_hdr) +
+	       index * sizeof(struct ib_uverbs_attr) + offsetof(struct ib_uverbs_attr, data);
+}
+
+/* Served as a method, because libmlx5's wrapped command would leave out the timestamp flag. */
+static int cq_create_serve(struct call *call, const struct ib_uverbs_attr *attributes,
+			   unsigned count)
+{
+	static const struct command command = ROW(UVERBS_METHOD_CQ_CREATE, create_cq, 0);
+	VIEW(in, ib_uverbs_ex_create_cq, in);
+	VIEW(out, ib_uverbs_ex_create_cq_resp, out);
+	uint64_t handle_address = 0, size_address = 0;
+	int result = 0;
+
+	in->comp_channel = -1;
+	for (const struct ib_uverbs_attr *at = attributes; at < attributes + count; at++) {
+		if (at->attr_id == UVERBS_ATTR_CREATE_CQ_HANDLE)
+			handle_address = attribute_address(call, at - attributes);
+		else if (at->attr_id == UVERBS_ATTR_CREATE_CQ_RESP_CQE)
+			size_address = at->data;
+		else if (at->attr_id == UVERBS_ATTR_CREATE_CQ_CQE)
+			in->cqe = at->data;
+		else if (at->attr_id == UVERBS_ATTR_CREATE_CQ_USER_HANDLE)
+			in->user_handle = at->data;
+		else if (at->attr_id == UVERBS_ATTR_CREATE_CQ_COMP_CHANNEL)
+			in->comp_channel = (int)at->data;
+		else if (at->attr_id == UVERBS_ATTR_CREATE_CQ_COMP_VECTOR)
+			in->comp_vector = at->data;
+		else if (at->attr_id == UVERBS_ATTR_CREATE_CQ_FLAGS)
+			in->flags = at->data;
+		else if (at->attr_id == UVERBS_ATTR_UHW_IN)
+			result = part_load(call, &call->driver_in, at);
+		else if (at->attr_id == UVERBS_ATTR_UHW_OUT)
+			part_aim(&call->driver_out, at->data, at->len);
+	}
+	call->is_extended = true;
+	if (!result)
+		result = command_run(&command, call);
+	if (!result)
+		result = memory_write(call->caller->tid, size_address, &out->base.cqe,
+				      sizeof(out->base.cqe));
+	return result ? result
+		      : memory_write(call->caller->tid, handle_address,
+				     &(uint64_t){ out->base.cq_handle }, sizeof(uint64_t));
+}
+
 static int counters_serve(struct call *call, unsigned method,
 			  const struct ib_uverbs_attr *attributes, unsigned count)
 {
@@ -194,8 +270,6 @@ static int counters_serve(struct call *call, unsigned method,
 		return -EPROTONOSUPPORT;
 	for (unsigned i = 0; i < count; i++) {
 		const struct ib_uverbs_attr *at = &attributes[i];
-		uint64_t their_data = call->caller->argument + sizeof(struct ib_uverbs_ioctl_hdr) +
-				      i * sizeof(*at) + offsetof(struct ib_uverbs_attr, data);
 
 		/* Each method gives its handle the same attribute number. */
 		if (at->attr_id == UVERBS_ATTR_READ_COUNTERS_BUFF)
@@ -203,7 +277,7 @@ static int counters_serve(struct call *call, unsigned method,
 		else if (at->attr_id != UVERBS_ATTR_READ_COUNTERS_HANDLE)
 			continue;
 		else if (method == UVERBS_METHOD_COUNTERS_CREATE)
-			part_aim(&call->out, their_data, sizeof(at->data));
+			part_aim(&call->out, attribute_address(call, i), sizeof(at->data));
 		else
 			memcpy(call->in.data, &at->data, sizeof(at->data));
 	}
@@ -228,6 +302,8 @@ int verbs_serve(struct nic *nic, const struct caller *caller)
 	if (header.object_id == UVERBS_OBJECT_DEVICE &&
 	    header.method_id == UVERBS_METHOD_INVOKE_WRITE)
 		return write_serve(&call, attributes, header.num_attrs);
+	if (header.object_id == UVERBS_OBJECT_CQ && header.method_id == UVERBS_METHOD_CQ_CREATE)
+		return cq_create_serve(&call, attributes, header.num_attrs);
 	if (header.object_id == UVERBS_OBJECT_COUNTERS)
 		return counters_serve(&call, header.method_id, attributes, header.num_attrs);
 	/* libibverbs then sends the same request as a wrapped command, if there is one. */

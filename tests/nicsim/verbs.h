@@ -33,6 +33,9 @@ struct call {
 /* Serves the caller's ioctl. Returns 0 or -errno. */
 int verbs_serve(struct nic *nic, const struct caller *caller);
 
+/* The lasting name of the command so called, or NULL. */
+const char *verbs_find_name(const char *name);
+
 /* Notes why, and returns -code. */
 static inline int refuse(struct call *call, int code, const char *why)
 {
@@ -59,6 +62,7 @@ int pin_ring(struct call *call, struct object *object, uint64_t address, uint64_
 uint64_t context_pinned_bytes(const struct context *context);
 
 /* verbs_device.c */
+bool asks_for_devx(const struct call *call);
 int get_context(struct call *call);
 int query_device(struct call *call);
 int query_port(struct call *call);

@@ -76,7 +76,10 @@ static int ipv6_add(struct call *call, struct rule *rule, const struct spec *spe
 	return protocol_set(call, rule, spec->value.ipv6.next_hdr, spec->mask.ipv6.next_hdr);
 }
 
-/* With no port masked, the driver gives the card nothing but the protocol to match. */
+/*
+ * With no port masked, the driver's parse_flow_attr() gives the card nothing but the IP header's
+ * protocol to match, and fragments have that.
+ */
 static int ports_add(struct call *call, struct rule *rule, const struct spec *spec,
 		     uint8_t protocol)
 {
@@ -198,6 +201,19 @@ static int counters_describe(struct call *call, struct counters *counters)
 	return 0;
 }
 
+static int firmware_check(struct call *call, const struct rule *rule)
+{
+	const int64_t *switches = call->nic->switches;
+
+	if (rule->is_sniffer && switches[SW_NO_SNIFFER])
+		return refuse(call, EOPNOTSUPP, "the firmware has no sniffer tables");
+	if (rule->dont_trap && switches[SW_NO_DONT_TRAP])
+		return refuse(call, EOPNOTSUPP, "the firmware lacks nic_rx_multi_path_tirs");
+	if (rule->dont_trap && rule->counters && switches[SW_NO_COUNTED_COPIES])
+		return refuse(call, EOPNOTSUPP, "the firmware cannot count a DONT_TRAP rule");
+	return 0;
+}
+
 static int rule_read(struct call *call, struct rule *rule)
 {
 	VIEW(in, ib_uverbs_create_flow, in);
@@ -208,7 +224,8 @@ static int rule_read(struct call *call, struct rule *rule)
 	rule->priority = attr->priority;
 	rule->dont_trap = attr->flags & IBV_FLOW_ATTR_FLAGS_DONT_TRAP;
 	rule->is_sniffer = attr->type == IBV_FLOW_ATTR_SNIFFER;
-	if (!rule->qp || attr->port != 1)
+	rule->is_elsewhere = call->context->is_idle || attr->port != device_port(call->nic);
+	if (!rule->qp || !attr->port || attr->port > device_port(call->nic))
 		return refuse(call, EINVAL, "no such QP or port");
 	if (attr->num_of_specs > SPECS_MAX)
 		return refuse(call, EINVAL, "a rule has 10 specs at most");
@@ -219,9 +236,10 @@ static int rule_read(struct call *call, struct rule *rule)
 		return refuse(call, EOPNOTSUPP, "no flag but DONT_TRAP is modelled");
 	if (rule->priority > PRIORITY_MAX)
 		return refuse(call, ENOMEM, "priorities end at 15");
-	if (rule->is_sniffer) /* its specs and actions are silently ignored */
-		return 0;
-	result = specs_read(call, rule, attr->num_of_specs);
+	/* A sniffer's specs and actions are silently ignored. */
+	result = rule->is_sniffer ? 0 : specs_read(call, rule, attr->num_of_specs);
+	if (!result)
+		result = firmware_check(call, rule);
 	return result || !rule->counters ? result : counters_describe(call, rule->counters);
 }
 
@@ -284,9 +302,13 @@ static uint32_t counters_handle(const struct call *call)
 
 int create_counters(struct call *call)
 {
-	const struct counters *counters = object_new(call->context, COUNTERS, sizeof(*counters));
-	uint64_t handle = counters->object.handle;
+	const struct object *counters;
+	uint64_t handle;
 
+	if (call->nic->switches[SW_NO_COUNTERS])
+		return refuse(call, EOPNOTSUPP, "the device has no flow counters");
+	counters = object_new(call->context, COUNTERS, sizeof(struct counters));
+	handle = counters->handle;
 	memcpy(call->out.data, &handle, sizeof(handle));
 	return 0;
 }

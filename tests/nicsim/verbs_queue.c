@@ -8,6 +8,9 @@
 
 enum { LOG_STRIDING_WQE_BYTES = 5, LOG_WQE_BYTES_MIN = 4, LOG_WQE_BYTES_MAX = 9 };
 
+/* MLX5_IB_CREATE_CQ_FLAGS_REAL_TIME_TS, of Linux 5.14. */
+enum { CQ_REAL_TIME = 1 << 2 };
+
 /* The plain create_cq and create_qp are the extended ones behind a response pointer. */
 static void *extended_request(struct call *call)
 {
@@ -61,7 +64,8 @@ int create_cq(struct call *call)
 	struct cq *cq;
 	int result;
 
-	if (request->cqe_size != sizeof(struct cqe) || request->cqe_comp_en || request->flags)
+	if (request->cqe_size != sizeof(struct cqe) || request->cqe_comp_en ||
+	    request->flags & ~CQ_REAL_TIME)
 		return refuse(call, EOPNOTSUPP, "only plain 64-byte CQEs are modelled");
 	if (in->cqe >= CQES_MAX || !powerof2(size))
 		return refuse(call, EINVAL, "the size is above max_cqe");
@@ -79,6 +83,9 @@ int create_cq(struct call *call)
 	cq->cookie = in->user_handle;
 	cq->size = size;
 	cq->ignores_overrun = call->is_extended && in->flags & IB_UVERBS_CQ_FLAGS_IGNORE_OVERRUN;
+	cq->wants_real_time = request->flags & CQ_REAL_TIME;
+	cq->wants_ticks = !cq->wants_real_time && call->is_extended &&
+			  in->flags & IB_UVERBS_CQ_FLAGS_TIMESTAMP_COMPLETION;
 	cq_start(cq);
 	driver->cqn = cq->number;
 	out->base.cq_handle = cq->object.handle;
@@ -112,6 +119,8 @@ static int ring_check(struct call *call, const struct rq *rq)
 {
 	if (!rq->pd || !rq->cq)
 		return refuse(call, EINVAL, "no such PD or CQ");
+	if (rq->cq->wants_ticks && call->nic->switches[SW_NO_FREE_RUNNING])
+		return refuse(call, EOPNOTSUPP, "the card has no free-running timestamps");
 	if (!rq->wqe_count || !powerof2(rq->wqe_count) || rq->wqe_count > WQES_MAX)
 		return refuse(call, EINVAL, "the number of WQEs is 0 or above max_qp_wr");
 	if (rq->log_wqe_bytes < LOG_WQE_BYTES_MIN || rq->log_wqe_bytes > LOG_WQE_BYTES_MAX)
@@ -142,6 +151,8 @@ static int strides_read(struct call *call, struct rq *rq)
 
 	if (!(request->comp_mask & MLX5_IB_CREATE_WQ_STRIDING_RQ))
 		return 0;
+	if (call->nic->switches[SW_NO_STRIDING])
+		return refuse(call, EOPNOTSUPP, "the card has no striding RQ");
 	if (log_bytes < LOG_STRIDE_BYTES_MIN || log_bytes > LOG_STRIDE_BYTES_MAX ||
 	    log_strides < LOG_STRIDES_MIN || log_strides > LOG_STRIDES_MAX)
 		return refuse(call, EINVAL, "the size or number of strides is out of range");
@@ -166,6 +177,7 @@ int create_wq(struct call *call)
 			 .cq = object_find(call->context, in->cq_handle, CQ),
 			 .buffer = request->buf_addr,
 			 .doorbell = request->db_addr,
+			 .cookie = in->user_handle,
 			 .user_index = request->user_index,
 			 .wqe_count = request->rq_wqe_count,
 			 .log_wqe_bytes = request->rq_wqe_shift };
@@ -219,8 +231,18 @@ int modify_wq(struct call *call)
 int destroy_wq(struct call *call)
 {
 	VIEW(in, ib_uverbs_ex_destroy_wq, in);
+	VIEW(out, ib_uverbs_ex_destroy_wq_resp, out);
+	struct wq *wq = object_find(call->context, in->wq_handle, WQ);
+	int result = destroy_check(call, in->wq_handle, WQ);
 
-	return destroy(call, in->wq_handle, WQ);
+	if (result)
+		return result;
+	out->events_reported =
+		wq->rq.async_events - events_withdraw(call->context->async_fd, wq->rq.cookie,
+						      sizeof(struct ib_uverbs_async_event_desc));
+	out->response_length = sizeof(*out);
+	object_destroy(&wq->object);
+	return 0;
 }
 
 int create_rwq_ind_table(struct call *call)
@@ -329,6 +351,11 @@ int create_qp(struct call *call)
 	result = require_net_raw(call);
 	if (result)
 		return result;
+	if (call->nic->switches[SW_NO_RAW_QP])
+		return refuse(call, EOPNOTSUPP, "the device has no raw packet QPs");
+	if (call->nic->switches[SW_INFINIBAND])
+		return refuse(call, EINVAL,
+			      "firmware refuses a raw packet QP on an InfiniBand port");
 	if (in->is_srq || in->create_flags)
 		return refuse(call, EOPNOTSUPP, "SRQs and QP flags are not modelled");
 	if (in->comp_mask & IB_UVERBS_CREATE_QP_MASK_IND_TABLE)

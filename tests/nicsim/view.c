@@ -1,10 +1,12 @@
 #include "view.h"
 
-#include <dirent.h>
+#include <err.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <ftw.h>
 #include <limits.h>
 #include <sched.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mount.h>
@@ -12,51 +14,11 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "support.h"
-
-/* Nothing can be added to sysfs itself, so the adapter's files lie in the copy of /sys/class. */
-#define HIDDEN "/sys/class/.nicsim"
-#define PCI HIDDEN "/0000:03:00.0"
-#define IBDEV PCI "/infiniband/mlx5_0"
-#define UVERBS PCI "/infiniband_verbs/uverbs0"
-#define OUT_OF_BUFFER IBDEV "/ports/1/hw_counters/out_of_buffer"
-
 /* The mount API of Linux 5.2, which glibc 2.28 does not know. */
 enum { CALL_OPEN_TREE = 428, CALL_MOVE_MOUNT = 429 };
 enum { TREE_CLONE = 1, TREE_RECURSIVE = 0x8000, MOVE_FROM_FD = 4 };
 
 static const char *const trees[] = { "/sys", "/dev" };
-
-static const struct entry {
-	const char *path, *text;
-} files[] = {
-	{ "/sys/class/infiniband_verbs/abi_version", "6" },
-	{ PCI "/vendor", "0x15b3" },
-	{ PCI "/device", "0x1017" },
-	{ PCI "/numa_node", "0" },
-	{ PCI "/modalias", "pci:v000015B3d00001017sv000015B3sd00000000bc02sc00i00" },
-	{ UVERBS "/abi_version", "1" },
-	{ UVERBS "/dev", "1:3" },
-	{ UVERBS "/ibdev", "mlx5_0" },
-	{ IBDEV "/node_type", "1: CA" },
-	{ IBDEV "/node_guid", "0200:00ff:fe00:0001" },
-	{ IBDEV "/board_id", "MODEL" },
-	{ IBDEV "/fw_ver", "16.35.0" },
-	{ IBDEV "/ports/1/link_layer", "Ethernet" },
-	{ IBDEV "/ports/1/gids/0", "fe80:0000:0000:0000:0000:00ff:fe00:0001" },
-	{ IBDEV "/ports/1/gid_attrs/types/0", "RoCE v2" },
-	{ IBDEV "/ports/1/pkeys/0", "0xffff" },
-	{ OUT_OF_BUFFER, "0" },
-};
-
-static const struct entry links[] = {
-	{ "/sys/class/infiniband/mlx5_0", IBDEV },
-	{ "/sys/class/infiniband_verbs/uverbs0", UVERBS },
-	{ IBDEV "/device", PCI },
-	{ UVERBS "/device", PCI },
-	{ PCI "/driver", HIDDEN "/mlx5_core" },
-	{ PCI "/local_cpulist", "/sys/devices/system/cpu/online" },
-};
 
 static void parents_make(const char *path)
 {
@@ -74,20 +36,61 @@ static void file_make(const char *path, const char *text)
 	int fd;
 
 	parents_make(path);
-	fd = (int)must(open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0444), "cannot make %s", path);
+	fd = (int)must(open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0444), "cannot make %s",
+		       path);
 	must(dprintf(fd, "%s\n", text), "cannot write %s", path);
 	close(fd);
 }
 
+void view_write(const char *directory, const char *name, const char *format, ...)
+{
+	char path[PATH_MAX], text[128];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(text, sizeof(text), format, arguments);
+	va_end(arguments);
+	snprintf(path, sizeof(path), "%s/%s", directory, name);
+	file_make(path, text);
+}
+
 static void link_make(const char *path, const char *target)
 {
+	char old[PATH_MAX] = "";
+
+	if (readlink(path, old, sizeof(old) - 1) > 0 && !strcmp(old, target))
+		return;
 	parents_make(path);
+	unlink(path);
 	must(symlink(target, path), "cannot make %s", path);
+}
+
+void view_link(const char *directory, const char *name, const char *target)
+{
+	char path[PATH_MAX];
+
+	snprintf(path, sizeof(path), "%s/%s", directory, name);
+	link_make(path, target);
+}
+
+static int entry_remove(const char *path, const struct stat *status, int type, struct FTW *place)
+{
+	(void)status;
+	(void)type;
+	return place->level ? remove(path) : 0;
+}
+
+void view_empty(const char *directory)
+{
+	if (nftw(directory, entry_remove, 8, FTW_DEPTH | FTW_PHYS | FTW_MOUNT) && errno != ENOENT)
+		must(-1, "cannot empty %s", directory);
 }
 
 static void bind_mount(const char *source, const char *target)
 {
-	must(mount(source, target, NULL, MS_BIND | MS_REC, NULL), "cannot mount on %s", target);
+	/* An interface's entries can go at any time. */
+	if (mount(source, target, NULL, MS_BIND | MS_REC, NULL) && errno != ENOENT)
+		must(-1, "cannot mount on %s", target);
 }
 
 /* Makes source, which may be of any type, appear at target too. */
@@ -99,8 +102,10 @@ static void entry_mirror(const char *source, const char *target)
 	if (lstat(source, &status))
 		return;
 	if (S_ISLNK(status.st_mode)) {
-		must(readlink(source, text, sizeof(text) - 1), "cannot read %s", source);
-		link_make(target, text);
+		if (readlink(source, text, sizeof(text) - 1) > 0)
+			link_make(target, text);
+	} else if (!access(target, F_OK)) {
+		return;
 	} else if (S_ISDIR(status.st_mode)) {
 		must(mkdir(target, 0755), "cannot make %s", target);
 		bind_mount(source, target);
@@ -113,27 +118,47 @@ static void entry_mirror(const char *source, const char *target)
 	}
 }
 
-/* Covers a directory with a writable one that has the same entries, less any real RDMA ones. */
-static void directory_cover(const char *path)
+void view_mirror(DIR *real, const char *directory, const char *name)
 {
 	char source[PATH_MAX], target[PATH_MAX];
-	DIR *directory = opendir(path);
+
+	snprintf(source, sizeof(source), "/proc/self/fd/%d/%s", dirfd(real), name);
+	snprintf(target, sizeof(target), "%s/%s", directory, name);
+	entry_mirror(source, target);
+}
+
+void view_unmirror(const char *directory, const char *name)
+{
+	char path[PATH_MAX];
+
+	snprintf(path, sizeof(path), "%s/%s", directory, name);
+	umount2(path, MNT_DETACH | UMOUNT_NOFOLLOW);
+	remove(path);
+}
+
+void view_add_node(const char *name, const char *like)
+{
+	char path[PATH_MAX];
+
+	snprintf(path, sizeof(path), "/dev/infiniband/%s", name);
+	parents_make(path);
+	entry_mirror(like, path);
+}
+
+/* Any real RDMA entries are left out. */
+DIR *view_cover(const char *directory)
+{
+	DIR *real = opendir(directory);
 	const struct dirent *entry;
 
-	if (!directory) {
-		must(-1, "cannot read %s", path);
-		return;
-	}
-	must(mount("nicsim", path, "tmpfs", MS_NOSUID, "mode=755"), "cannot mount on %s", path);
-	while ((entry = readdir(directory))) {
-		if (entry->d_name[0] == '.' || strstr(entry->d_name, "infiniband"))
-			continue;
-		snprintf(source, sizeof(source), "/proc/self/fd/%d/%s", dirfd(directory),
-			 entry->d_name);
-		snprintf(target, sizeof(target), "%s/%s", path, entry->d_name);
-		entry_mirror(source, target);
-	}
-	closedir(directory);
+	if (!real)
+		err(EXIT_OWN_FAILURE, "cannot read %s", directory);
+	must(mount("nicsim", directory, "tmpfs", MS_NOSUID, "mode=755"), "cannot mount on %s",
+	     directory);
+	while ((entry = readdir(real)))
+		if (entry->d_name[0] != '.' && !strstr(entry->d_name, "infiniband"))
+			view_mirror(real, directory, entry->d_name);
+	return real;
 }
 
 static void mounts_unshare(void)
@@ -156,47 +181,19 @@ static void sysfs_remount(void)
 	close(old);
 }
 
-static void netdev_attach(const char *netdev)
+static void trees_propagate(unsigned long how)
 {
-	char directory[64], path[PATH_MAX];
-
-	snprintf(directory, sizeof(directory), "/sys/devices/virtual/net/%s", netdev);
-	directory_cover(directory);
-	snprintf(path, sizeof(path), "%s/device", directory);
-	link_make(path, PCI);
-	snprintf(path, sizeof(path), PCI "/net/%s", netdev);
-	link_make(path, directory);
+	for (size_t i = 0; i < COUNT_OF(trees); i++)
+		must(mount(NULL, trees[i], NULL, MS_REC | how, NULL), "cannot set up %s", trees[i]);
 }
 
-void view_build(struct view *view, const char *netdev)
+void view_build(void)
 {
-	mode_t mask = umask(0);
-
 	mounts_unshare();
 	sysfs_remount();
-	directory_cover("/sys/class");
-	for (size_t i = 0; i < COUNT_OF(files); i++)
-		file_make(files[i].path, files[i].text);
-	for (size_t i = 0; i < COUNT_OF(links); i++)
-		link_make(links[i].path, links[i].text);
-	parents_make(HIDDEN "/mlx5_core/");
-	netdev_attach(netdev);
-	directory_cover("/dev");
-	parents_make("/dev/infiniband/");
-	entry_mirror("/dev/null", "/dev/infiniband/uverbs0");
-	view->out_of_buffer_fd =
-		(int)must(open(OUT_OF_BUFFER, O_WRONLY | O_CLOEXEC), "cannot open " OUT_OF_BUFFER);
-	umask(mask);
-}
-
-/* In place, since a reader of sysfs may keep the file open. */
-void view_show_out_of_buffer(const struct view *view, uint32_t count)
-{
-	char text[16] = "";
-	int length = snprintf(text, sizeof(text), "%u\n", count);
-
-	must(pwrite(view->out_of_buffer_fd, text, length, 0), "cannot write " OUT_OF_BUFFER);
-	must(ftruncate(view->out_of_buffer_fd, length), "cannot write " OUT_OF_BUFFER);
+	closedir(view_cover("/sys/class"));
+	closedir(view_cover("/dev"));
+	trees_propagate(MS_SHARED);
 }
 
 void view_export(int fds[VIEW_FDS])
@@ -215,5 +212,6 @@ void view_import(const int fds[VIEW_FDS])
 	for (size_t i = 0; i < COUNT_OF(trees); i++)
 		must(syscall(CALL_MOVE_MOUNT, fds[i], "", AT_FDCWD, trees[i], MOVE_FROM_FD),
 		     "cannot mount on %s", trees[i]);
+	trees_propagate(MS_SLAVE);
 	must(setns(fds[COUNT_OF(trees)], CLONE_NEWNET), "cannot enter the network namespace");
 }

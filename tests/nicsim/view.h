@@ -1,24 +1,35 @@
-/* What programs find under /sys and /dev. All of it lives in a private mount namespace. */
+/*
+ * A private mount namespace in which /sys/class and /dev can be added to. What is added later
+ * shows in the processes that have joined, too. Making files needs a umask of 0.
+ */
 #ifndef NICSIM_VIEW_H
 #define NICSIM_VIEW_H
 
-#include <stdint.h>
-#include <sys/sysmacros.h>
+#include <dirent.h>
 
-/* The device node has /dev/null's number; its first command turns it into a context. */
-#define NODE_NUMBER makedev(1, 3)
-#define NODE_GUID 0x020000fffe000001ull
+#include "support.h"
 
 enum { VIEW_FDS = 3 };
 
-struct view {
-	int out_of_buffer_fd;
-};
+/* Moves this process, which must have one thread, into the view. */
+void view_build(void);
 
-/* Moves this process, which must have one thread, into the view. The netdev must exist. */
-void view_build(struct view *view, const char *netdev);
+/* Both make any missing parents, and replace what was there. */
+void view_write(const char *directory, const char *name, const char *format, ...) PRINTF(3);
+void view_link(const char *directory, const char *name, const char *target);
 
-void view_show_out_of_buffer(const struct view *view, uint32_t count);
+/* Makes /dev/infiniband/NAME the same device as `like`. */
+void view_add_node(const char *name, const char *like);
+
+/* Removes all that is in a directory of the view's own, if it exists. */
+void view_empty(const char *directory);
+
+/* Covers a directory with a writable one that has the same entries. Returns the real one. */
+DIR *view_cover(const char *directory);
+
+/* Brings one entry of a cover up to date, or takes it away. */
+void view_mirror(DIR *real, const char *directory, const char *name);
+void view_unmirror(const char *directory, const char *name);
 
 /* Descriptors that let another process enter the view and this network namespace. */
 void view_export(int fds[VIEW_FDS]);

@@ -16,8 +16,18 @@ class ModelLink(net.Link):
         super().__init__(near, far, self.wire, mtu)
         self.interface = "ens1"
         self.host = nicsim.NicSim(near, self.wire, self.interface, options)
-        near.ip("link", "set", self.interface, "mtu", mtu, "address", frames.NEAR_MAC, "up")
+        self.mtu = mtu
+        self.bring_up()
+
+    def bring_up(self):
+        self.near.ip("link", "set", self.interface, "mtu", self.mtu, "address", frames.NEAR_MAC,
+                     "up")
         env.wait_until(self.is_up, "the model's link to come up")
+
+    def plug(self):
+        """Brings the adapter back, and sets its interface up as a network manager would."""
+        self.host.plug()
+        self.bring_up()
 
     def settle(self):
         self.host.settle()

@@ -11,6 +11,17 @@ import net
 
 WQE_COUNTER_WRAP, CQ_INDEX_WRAP = 1 << 16, 1 << 24
 
+# After one of these, a queue flushes and stops until it is reset. It goes on after any other.
+FATAL_SYNDROMES = (0x02, 0x04, 0x05)
+BAD_CQES = ("index", "count", "zero-count", "length", "zero-length", "wqe-id", "opcode",
+            "compressed")
+ALWAYS = 0
+
+
+def switches(*settings):
+    """The start options for settings such as "vf" and "drift-ppm=50"."""
+    return [word for setting in settings for word in ("--set", setting)]
+
 
 class ControlError(Exception):
     pass
@@ -109,6 +120,57 @@ class NicSim(net.Host):
         """
         return self.ask("fast-forward", wqes_short, cqes_short,
                         timeout_s=4 * env.PATIENCE_S)["frames"]
+
+    def set(self, *settings):
+        """Changes switches on the running model: "no-sniffer", "no-sniffer=0", "drift-ppm=50"."""
+        for setting in settings:
+            self.ask("set", setting)
+
+    def fail(self, command, code, nth=1, times=1):
+        """Fails the nth such verbs command from now, or the nth of "any". times may be ALWAYS."""
+        self.ask("fail", f"{command}:{code}:{nth}:{times}")
+
+    def stop_failing(self):
+        self.ask("fail", "none")
+
+    def error_cqe(self, syndrome):
+        """The next frame to reach a queue is lost, and completes with this error."""
+        self.ask("error-cqe", syndrome)
+
+    def bad_cqe(self, kind):
+        """The next frame to reach a queue completes with one of BAD_CQES."""
+        self.ask("bad-cqe", kind)
+
+    def cq_error(self, *queue_number):
+        self.ask("cq-error", *queue_number)
+
+    def wq_fatal(self, *queue_number):
+        self.ask("wq-fatal", *queue_number)
+
+    def set_link(self, up):
+        """Pulls the cable, or puts it back."""
+        self.ask("link", int(up))
+
+    def fail_firmware(self):
+        """The device stays listed, but is dead until plug()."""
+        self.ask("device", "fail")
+
+    def reset_firmware(self):
+        """The RDMA device fails, goes and returns. The interface stays."""
+        self.fail_firmware()
+        self.plug()
+
+    def unplug(self, rdma_only=False):
+        self.ask("device", "unplug-rdma" if rdma_only else "unplug")
+
+    def plug(self):
+        """An interface that was gone returns down; ModelLink.plug() also sets it up."""
+        self.ask("device", "plug")
+
+    def transmit(self, packets):
+        """Sends as offloaded RDMA does: the wire and sniffers see it, and the host does not."""
+        for packet in packets:
+            self.ask("transmit", packet.hex())
 
     def close(self):
         super().close()
