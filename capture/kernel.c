@@ -10,6 +10,7 @@
 
 #include "capture/offload.h"
 #include "capture/packet_ring.h"
+#include "capture/socket_program.h"
 
 #define DEFAULT_RING_BYTES (32 * MIB)
 #define DEFAULT_TOTAL_MIN_BYTES (64 * MIB)
@@ -17,6 +18,7 @@
 struct kernel_source {
 	struct source source;
 	struct live_config config;
+	struct sock_fprog program; /* the one in force; empty at first */
 	uint64_t dropped;
 	int link_events_fd; /* -1 if there are none to be had */
 	bool link_is_down, told_of_offload;
@@ -38,16 +40,24 @@ static void pass_nothing(struct kernel_source *kernel)
 static int kernel_steer(struct source *source, const struct steering *steering, struct error *err)
 {
 	struct kernel_source *kernel = kernel_of(source);
+	struct sock_fprog program;
 
+	if (socket_program_copy(&program, &steering->socket_filter, err))
+		return -1;
 	for (unsigned i = 0; i < kernel->ring_count; i++) {
-		if (packet_ring_filter(&kernel->rings[i], &steering->socket_filter)) {
+		if (packet_ring_filter(&kernel->rings[i], &program)) {
 			fail(err, errno, errno == ENOMEM ? "raise net.core.optmem_max" : NULL,
 			     "%s: the kernel refuses the socket filter",
 			     kernel->config.interface.name);
-			pass_nothing(kernel);
+			while (i--)
+				packet_ring_filter(&kernel->rings[i],
+						   kernel->program.len ? &kernel->program : NULL);
+			free(program.filter);
 			return -1;
 		}
 	}
+	free(kernel->program.filter);
+	kernel->program = program;
 	return 0;
 }
 
@@ -168,6 +178,7 @@ static void kernel_close(struct source *source)
 		packet_ring_close(&kernel->rings[i]);
 	if (kernel->link_events_fd >= 0)
 		close(kernel->link_events_fd);
+	free(kernel->program.filter);
 	free(kernel);
 }
 
