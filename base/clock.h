@@ -2,6 +2,7 @@
 #ifndef RCAP_BASE_CLOCK_H
 #define RCAP_BASE_CLOCK_H
 
+#include <errno.h>
 #include <stdint.h>
 #include <time.h>
 
@@ -33,6 +34,15 @@ static inline uint64_t clock_steady_ns(void)
 static inline struct timespec timespec_from_ns(uint64_t ns)
 {
 	return (struct timespec){ (time_t)(ns / NS_PER_S), (long)(ns % NS_PER_S) };
+}
+
+/* Signals do not cut it short. */
+static inline void clock_sleep(uint64_t ns)
+{
+	struct timespec left = timespec_from_ns(ns);
+
+	while (nanosleep(&left, &left) && errno == EINTR)
+		;
 }
 
 #endif

@@ -70,7 +70,6 @@ static void parse_ipv6(struct match *frame, const uint8_t *ip, size_t bytes)
 	parse_transport(frame, protocol, ip + at, fragment ? 0 : bytes - at);
 }
 
-/* Makes the narrowest rule that delivers the frame: it masks each field that an adapter finds. */
 static void parse_frame(struct match *frame, const uint8_t *data, size_t bytes)
 {
 	size_t at = ETH_HLEN;
@@ -98,6 +97,14 @@ static void parse_frame(struct match *frame, const uint8_t *data, size_t bytes)
 		parse_ipv6(frame, data + at, bytes - at);
 }
 
+bool match_any_traps(const struct match *rules, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		if (rules[i].action != MATCH_COPY)
+			return true;
+	return false;
+}
+
 bool match_contains(const struct match *outer, const struct match *inner)
 {
 	const uint8_t *value = (const uint8_t *)&outer->value;
@@ -111,11 +118,18 @@ bool match_contains(const struct match *outer, const struct match *inner)
 	return !differs;
 }
 
-bool match_any_delivers(const struct match *rules, size_t count, const struct packet *packet)
+struct match match_of_frame(const struct packet *packet)
 {
 	struct match frame = { 0 };
 
 	parse_frame(&frame, packet->data, packet->caplen);
+	return frame;
+}
+
+bool match_any_delivers(const struct match *rules, size_t count, const struct packet *packet)
+{
+	struct match frame = match_of_frame(packet);
+
 	for (size_t i = 0; i < count; i++)
 		if (match_contains(&rules[i], &frame))
 			return true;

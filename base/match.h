@@ -35,8 +35,15 @@ struct match {
 	uint8_t group;	/* of the workers that should get the frame; 0 is the common one */
 };
 
+/* Whether any of the rules keeps frames from the host. */
+bool match_any_traps(const struct match *rules, size_t count);
+
 /* Whether `outer` matches every frame that `inner` does. */
 bool match_contains(const struct match *outer, const struct match *inner);
+
+/* The narrowest rule that delivers this Ethernet frame: it masks each field that an adapter finds.
+ */
+struct match match_of_frame(const struct packet *packet);
 
 /*
  * Whether an adapter delivers this Ethernet frame for any of the rules. It looks through two VLAN

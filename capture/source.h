@@ -23,6 +23,9 @@ enum {
 /* How an adapter delivers. */
 enum tap { TAP_DEFAULT, TAP_MIRROR, TAP_SNIFF, TAP_TAKE };
 
+/* NULL for TAP_DEFAULT. */
+const char *tap_name(enum tap tap);
+
 /* What a live source is opened with. It keeps no pointer but the notifier. */
 struct live_config {
 	struct interface interface;
@@ -50,7 +53,14 @@ struct steering {
 struct losses {
 	uint64_t adapter; /* steered to us and dropped by the card, or LOSS_UNKNOWN */
 	uint64_t kernel;  /* passed the socket filter and found the ring full */
+
+	/* These stand outside the sums. Either may be LOSS_UNKNOWN. */
+	uint64_t discarded;	/* by drop rules */
+	uint64_t out_of_buffer; /* found a full queue of any verbs program on the adapter */
 };
+
+/* A sum is unknown if a part of it is. */
+void losses_add(struct losses *total, const struct losses *more);
 
 struct source {
 	const struct source_ops *ops;
@@ -59,7 +69,11 @@ struct source {
 };
 
 struct source_ops {
-	/* Starts delivery. On failure nothing is delivered. */
+	/*
+	 * Starts delivery, or changes it under traffic, which may take a tenth of a second. A
+	 * packet that both steerings want is delivered once throughout. On failure nothing has
+	 * changed.
+	 */
 	int (*steer)(struct source *source, const struct steering *steering, struct error *err);
 	/* Clocks, events and link state; called every SERVICE_PERIOD_MS. -1: the source is gone. */
 	int (*service)(struct source *source, struct error *err);

@@ -1,16 +1,43 @@
 #include "engine/live.h"
 
+#include <net/ethernet.h>
+#include <netinet/in.h>
+#include <stdio.h>
+#include <stdlib.h>
+
 #include "base/clock.h"
 #include "capture/kernel.h"
 #include "capture/mlx5/mlx5.h"
 
+enum { ROCE_V1_ETHERTYPE = 0x8915, ROCE_V2_PORT = 4791 };
+/* Where a network namespace does not show net.core.optmem_max, this is its likely value. */
+enum { OPTMEM_DEFAULT_BYTES = 20480, OPTMEM_SPARE_BYTES = 1024 };
+
 bool live_may_use_adapter(const struct live *live)
 {
-	return live->backend == BACKEND_MLX5 ||
-	       (live->backend == BACKEND_AUTO && mlx5_source_possible(&live->config.interface));
+	if (live->backend_name)
+		return live->on_adapter;
+	if (live->backend != BACKEND_AUTO)
+		return live->backend == BACKEND_MLX5;
+	return live->config.tap != TAP_DEFAULT || mlx5_source_possible(&live->config.interface);
 }
 
-static int open_backend(struct live *live, bool adapter, struct planner planner, struct error *err)
+/* At a change of steering, a socket is charged for the old filter and for both joined. */
+static size_t socket_filter_budget(void)
+{
+	FILE *file = fopen("/proc/sys/net/core/optmem_max", "re");
+	size_t bytes = OPTMEM_DEFAULT_BYTES;
+	char text[32];
+
+	if (file && fgets(text, sizeof(text), file))
+		bytes = strtoul(text, NULL, 10);
+	if (file)
+		fclose(file);
+	return MIN(PLAN_SOCKET_MEMORY_BYTES, (MAX(bytes, 2 * KIB) - OPTMEM_SPARE_BYTES) / 3);
+}
+
+static int build_plan(const struct live *live, bool adapter, struct planner planner,
+		      struct plan *plan, struct error *err)
 {
 	const struct live_config *config = &live->config;
 	struct plan_options options = {
@@ -18,42 +45,175 @@ static int open_backend(struct live *live, bool adapter, struct planner planner,
 		.direction = config->direction,
 		.loopback_once = !config->interface.index || config->interface.flags & IFF_LOOPBACK,
 		.snaplen = live->link->snaplen,
+		.socket_memory_bytes = socket_filter_budget(),
 	};
-	struct plan plan;
-	int result = -1;
 
-	if (planner.build(planner.context, config, &options, &plan, err))
+	*plan = (struct plan){ 0 };
+	if (planner.build(planner.context, config, &options, plan, err))
 		return -1;
-	live->source = adapter ? mlx5_source_open(config, err) : kernel_source_open(config, err);
-	if (live->source)
-		result = live->source->ops->steer(
-			live->source,
-			&(struct steering){ plan.rules, plan.rule_count, plan.socket_filter }, err);
-	plan_free(&plan);
-	if (result)
-		live_close(live);
-	live->on_adapter = adapter;
-	live->link->clock = adapter ? "the adapter's, converted to UTC; the host's for sent frames"
+	if (adapter || (config->tap != TAP_TAKE && !match_any_traps(plan->rules, plan->rule_count)))
+		return 0;
+	plan_free(plan);
+	return fail(err, 0, "use the mlx5 back end, or only copy packets",
+		    "%s: the kernel path cannot keep packets from the host",
+		    config->interface.name);
+}
+
+static int steer(struct source *source, const struct plan *plan, struct error *err)
+{
+	struct steering steering = { plan->rules, plan->rule_count, plan->socket_filter };
+
+	return source->ops->steer(source, &steering, err);
+}
+
+static bool names_roce(const struct match *rule)
+{
+	const struct match_fields *value = &rule->value, *mask = &rule->mask;
+
+	return value->ethertype == ROCE_V1_ETHERTYPE ||
+	       (value->protocol == IPPROTO_UDP &&
+		((mask->dst_port == UINT16_MAX && value->dst_port == ROCE_V2_PORT) ||
+		 (mask->src_port == UINT16_MAX && value->src_port == ROCE_V2_PORT)));
+}
+
+/* Only flow rules keep packets from the host, or put them on chosen queues. */
+static bool needs_traps(const struct live *live, const struct plan *plan)
+{
+	return live->config.tap == TAP_TAKE || match_any_traps(plan->rules, plan->rule_count);
+}
+
+static bool can_sniff(const struct live *live, const struct plan *plan)
+{
+	return !needs_traps(live, plan) && live->config.direction == DIRECTION_ANY;
+}
+
+static enum tap first_tap(const struct live *live, const struct plan *plan)
+{
+	bool roce = false, groups = false;
+
+	if (live->config.tap != TAP_DEFAULT)
+		return live->config.tap;
+	for (size_t i = 0; i < plan->rule_count; i++) {
+		roce |= names_roce(&plan->rules[i]);
+		groups |= plan->rules[i].group != 0;
+	}
+	return (live->unfiltered || roce) && !groups && can_sniff(live, plan) ? TAP_SNIFF
+									      : TAP_MIRROR;
+}
+
+/* The other copying tap, or TAP_DEFAULT if that cannot carry out the plan. */
+static enum tap second_tap(const struct live *live, const struct plan *plan, enum tap first)
+{
+	if (first == TAP_SNIFF)
+		return TAP_MIRROR;
+	return can_sniff(live, plan) ? TAP_SNIFF : TAP_DEFAULT;
+}
+
+enum attempt { STARTED, TAP_REFUSED, DEVICE_REFUSED };
+
+/* TAP_DEFAULT stands for the kernel path. */
+static enum attempt try_tap(struct live *live, enum tap tap, const struct plan *plan,
+			    struct error *err)
+{
+	struct live_config config = live->config;
+	struct source *source;
+
+	config.tap = tap;
+	source = tap == TAP_DEFAULT ? kernel_source_open(&config, err)
+				    : mlx5_source_open(&config, err);
+	if (!source)
+		return DEVICE_REFUSED;
+	if (steer(source, plan, err)) {
+		source->ops->close(source);
+		return TAP_REFUSED;
+	}
+	live->source = source;
+	live->backend_name = source->backend;
+	live->on_adapter = tap != TAP_DEFAULT;
+	live->tap = tap;
+	live->link->clock = live->on_adapter
+				    ? "the adapter's, converted to UTC; the host's for sent frames"
 				    : "the host's, UTC";
+	return STARTED;
+}
+
+static void tell_of_fallback(const struct live *live, const struct error *why)
+{
+	char text[ERROR_TEXT_MAX];
+
+	if (live->on_adapter)
+		notify(live->config.notifier, "using the %s tap: %s", tap_name(live->tap),
+		       error_text(why, text));
+	else
+		notify(live->config.notifier, "using the kernel path: %s%s%s",
+		       error_text(why, text), why->remedy ? "; " : "",
+		       why->remedy ? why->remedy : "");
+}
+
+/* The error is that of the first tap. */
+static int open_adapter(struct live *live, const struct plan *plan, struct error *err)
+{
+	enum tap first = first_tap(live, plan), second = second_tap(live, plan, first);
+	enum attempt attempt = try_tap(live, first, plan, err);
+	struct error ignored;
+
+	if (attempt == STARTED)
+		return 0;
+	if (attempt == DEVICE_REFUSED || second == TAP_DEFAULT ||
+	    try_tap(live, second, plan, &ignored) != STARTED)
+		return -1;
+	tell_of_fallback(live, err);
+	return 0;
+}
+
+static int open_kernel(struct live *live, struct planner planner, struct error *err)
+{
+	struct plan plan;
+	int result;
+
+	if (build_plan(live, false, planner, &plan, err))
+		return -1;
+	result = try_tap(live, TAP_DEFAULT, &plan, err) == STARTED ? 0 : -1;
+	plan_free(&plan);
 	return result;
+}
+
+/* A device that comes back has a new index. */
+static int find_again(struct interface *interface, struct error *err)
+{
+	struct interface found;
+
+	if (interface_find(&found, interface->name, err))
+		return -1;
+	found.linktype = interface->linktype;
+	*interface = found;
+	return 0;
 }
 
 int live_open(struct live *live, struct planner planner, struct error *err)
 {
-	char text[ERROR_TEXT_MAX];
+	bool may_fall_back = live->backend == BACKEND_AUTO && !live->backend_name;
+	struct error why;
+	struct plan plan;
+	int result;
 
+	if (live->backend_name && find_again(&live->config.interface, err))
+		return -1;
 	if (live->config.interface.index)
 		link_drops_update(&live->drops, live->config.interface.index);
-	if (live_may_use_adapter(live)) {
-		if (!open_backend(live, true, planner, err))
-			return 0;
-		if (live->backend == BACKEND_MLX5)
-			return -1;
-		notify(live->config.notifier, "using the kernel path: %s%s%s",
-		       error_text(err, text), err->remedy ? "; " : "",
-		       err->remedy ? err->remedy : "");
-	}
-	return open_backend(live, false, planner, err);
+	if (!live_may_use_adapter(live))
+		return open_kernel(live, planner, err);
+
+	result = build_plan(live, true, planner, &plan, err) ? -1 : open_adapter(live, &plan, err);
+	may_fall_back &= !needs_traps(live, &plan);
+	plan_free(&plan);
+	if (!result || !may_fall_back)
+		return result;
+	why = *err;
+	if (open_kernel(live, planner, err))
+		return -1;
+	tell_of_fallback(live, &why);
+	return 0;
 }
 
 void live_close(struct live *live)
@@ -61,6 +221,19 @@ void live_close(struct live *live)
 	if (live->source)
 		live->source->ops->close(live->source);
 	live->source = NULL;
+	live->earlier = live->losses;
+}
+
+int live_steer(struct live *live, struct planner planner, struct error *err)
+{
+	struct plan plan;
+	int result;
+
+	if (build_plan(live, live->on_adapter, planner, &plan, err))
+		return -1;
+	result = steer(live->source, &plan, err);
+	plan_free(&plan);
+	return result;
 }
 
 void live_read_losses(struct live *live, bool final)
@@ -68,6 +241,7 @@ void live_read_losses(struct live *live, bool final)
 	uint64_t now_ns = clock_steady_ns();
 
 	live->source->ops->losses(live->source, &live->losses);
+	losses_add(&live->losses, &live->earlier);
 	counter_set(&live->link->lost_in_adapter, live->losses.adapter);
 	counter_set(&live->link->lost_in_kernel, live->losses.kernel);
 	if (live->config.interface.index && (final || now_ns - live->drops_read_ns >= NS_PER_S)) {

@@ -1,5 +1,5 @@
-/* One interface being captured: picks its back end, steers it and follows its losses. For the
- * control thread. */
+/* One interface being captured: picks its back end and tap, steers it and follows its losses. For
+ * the control thread. */
 #ifndef RCAP_ENGINE_LIVE_H
 #define RCAP_ENGINE_LIVE_H
 
@@ -21,23 +21,41 @@ struct live {
 	/* Set before live_open(). */
 	struct live_config config;
 	enum backend backend;
+	bool unfiltered;   /* every packet is wanted, and always will be */
 	struct link *link; /* its entry in the link table, which it keeps current */
 
-	struct source *source;
+	struct source *source; /* NULL while closed */
+
+	/* For the accounts. They outlast live_close(), and the counts go on across it. */
+	const char *backend_name; /* NULL until it has been open */
 	bool on_adapter;
+	enum tap tap; /* TAP_DEFAULT on the kernel path */
 	struct losses losses;
 	struct link_drops drops;
+
+	struct losses earlier; /* of the sources that have been closed */
 	uint64_t drops_read_ns;
 };
 
 /* Whether live_open() will try an adapter, and so may want to lock memory. */
 bool live_may_use_adapter(const struct live *live);
 
-/* Opens a source and starts its traffic. With BACKEND_AUTO it falls back, and says why. */
+/*
+ * Opens a source and starts its traffic. It falls back as far as the back end and the plan allow,
+ * and says why. After live_close() it finds the interface afresh by its name, and fails until the
+ * back end that it had is there again.
+ */
 int live_open(struct live *live, struct planner planner, struct error *err);
+/* Once no worker reads its queues, and after the final live_read_losses(). May be repeated. */
 void live_close(struct live *live);
 
-/* Brings the losses up to date. `final`: the queues have ended. */
+/*
+ * Steers the open source by a new plan, under traffic. On failure the old one stays in force. On an
+ * adapter it blocks for about a tenth of a second if the flow rules change.
+ */
+int live_steer(struct live *live, struct planner planner, struct error *err);
+
+/* Brings the losses of an open source up to date. `final`: the queues have ended. */
 void live_read_losses(struct live *live, bool final);
 
 #endif

@@ -22,6 +22,9 @@ enum { PLAIN_RECEIVE = MLX5_CQE_RESP_SEND << OPCODE_SHIFT };
 /* The widths of the two counters (libmlx5 cq.c:update_cons_index, qp.c:mlx5_post_wq_recv). */
 enum { CQ_COUNTER_MASK = 0xffffff, RQ_COUNTER_MASK = 0xffff };
 
+/* In sop_drop_qpn (libmlx5 cq.c:mlx5_cq_read_flow_tag). */
+enum { FLOW_TAG_MASK = 0xffffff };
+
 #define RESTART "start the capture again; if it recurs, use --backend kernel and report this line"
 
 static inline const struct mlx5_cqe64 *cqe_at(const struct drain *drain, uint64_t index)
@@ -134,7 +137,8 @@ int drain_read(struct drain *restrict drain, const struct tick_scale *restrict s
 			.caplen = COUNT_LENGTH(count),
 			.wirelen = COUNT_LENGTH(count),
 			.link = drain->link,
-			.direction = DIRECTION_IN,
+			.direction = drain->direction,
+			.trapped = (be32toh(cqe->sop_drop_qpn) & FLOW_TAG_MASK) == FLOW_TAG_TRAPPED,
 		};
 	}
 	drain->cqes_read += taken;

@@ -11,6 +11,9 @@
 #include "base/packet.h"
 #include "capture/mlx5/clock.h"
 
+/* The flow tag of the rules that take a packet from the host. */
+enum { FLOW_TAG_TRAPPED = 1 };
+
 /* A buffer of 2^log_wqes WQEs, each 2^log_strides strides of 2^log_stride_bytes bytes. */
 struct ring_shape {
 	unsigned log_wqes, log_strides, log_stride_bytes;
@@ -34,6 +37,7 @@ struct drain {
 	const struct mlx5_cqe64 *cqes;
 	__be32 *cq_record, *rq_record; /* the doorbell records */
 	uint16_t link;
+	uint8_t direction; /* of every packet */
 
 	/* Counted since the start, and never reduced to a ring's size. */
 	uint64_t cqes_read, strides_read, fillers_read;

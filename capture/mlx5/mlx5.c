@@ -1,4 +1,3 @@
-/* The mirror tap: the adapter copies received frames, and a packet socket brings the remainder. */
 #include "capture/mlx5/mlx5.h"
 
 #include <errno.h>
@@ -7,9 +6,8 @@
 
 #include "base/clock.h"
 #include "capture/kernel.h"
-#include "capture/mlx5/flows.h"
-#include "capture/mlx5/remainder.h"
 #include "capture/mlx5/shape.h"
+#include "capture/mlx5/steerer.h"
 
 /* A third of the buffer goes to the sockets, the rest to the rings. CQs add a quarter to those. */
 #define DEFAULT_BYTES_PER_WORKER (48 * MIB)
@@ -32,27 +30,21 @@ struct mlx5_source {
 	struct card_clock clock;
 	bool has_clock;
 
-	struct mlx5_rings *rings; /* NULL if only sent frames are wanted */
+	/* These three are unused if only sent frames are wanted. */
+	struct mlx5_rings *rings;
 	struct mlx5_rss rss;
-	struct mlx5_flows *flows; /* NULL until there are rules */
+	struct mlx5_flows *flows;
 	uint64_t lost;
 
-	struct source *sockets;
-	struct installed_rules installed;
-	struct remainder_queue remainders[WORKERS_MAX];
+	struct source *sockets; /* under a sniffer they pass nothing, and only watch the link */
+	struct steerer steerer;
+	struct arbiter arbiter;
+	bool told_of_fragments;
 };
 
 static struct mlx5_source *mlx5_of(struct source *source)
 {
 	return CONTAINER_OF(source, struct mlx5_source, source);
-}
-
-static void settle(void)
-{
-	struct timespec left = timespec_from_ns(SETTLE_NS);
-
-	while (nanosleep(&left, &left) && errno == EINTR)
-		;
 }
 
 static bool read_ticks(void *device, uint64_t *ticks)
@@ -68,35 +60,43 @@ static bool any_has_ports(const struct match *rules, size_t count)
 	return false;
 }
 
-static int install_rules(struct mlx5_source *mlx5, const struct match *rules, size_t count,
-			 struct error *err)
+static void tell_of_fragments(struct mlx5_source *mlx5, const struct steering *steering)
 {
-	mlx5->installed.rules = calloc(count, sizeof(*rules));
-	if (!mlx5->installed.rules)
-		return fail(err, errno, NULL, "cannot allocate %zu flow rules", count);
-	memcpy(mlx5->installed.rules, rules, count * sizeof(*rules));
-	atomic_store(&mlx5->installed.count, count);
-	mlx5->flows = mlx5_flows_install(&mlx5->device, &mlx5->rss, rules, count, err);
-	return mlx5->flows ? 0 : -1;
+	if (mlx5->config.promiscuous || mlx5->told_of_fragments ||
+	    !any_has_ports(steering->rules, steering->rule_count))
+		return;
+	mlx5->told_of_fragments = true;
+	notify(mlx5->config.notifier,
+	       "%s: without promiscuous mode, a port filter cannot see the IP fragments of other "
+	       "hosts",
+	       mlx5->config.interface.name);
+}
+
+static int sniff(struct mlx5_source *mlx5, const struct steering *steering, struct error *err)
+{
+	static const struct match anything;
+
+	if (match_any_traps(steering->rules, steering->rule_count))
+		return fail(err, 0, "start again with the mirror tap",
+			    "%s: the sniff tap only copies, so it cannot take or drop packets",
+			    mlx5->config.interface.name);
+	return mlx5_flows_sniff(mlx5->flows, steering->rule_count ? steering->rules : &anything,
+				err);
 }
 
 static int mlx5_steer(struct source *source, const struct steering *steering, struct error *err)
 {
 	struct mlx5_source *mlx5 = mlx5_of(source);
-	size_t count = mlx5->rings ? steering->rule_count : 0;
+	enum tap tap = mlx5->config.tap;
 
-	if (count && install_rules(mlx5, steering->rules, count, err))
+	if (tap == TAP_SNIFF)
+		return sniff(mlx5, steering, err);
+	if (!mlx5->rings)
+		return mlx5->sockets->ops->steer(mlx5->sockets, steering, err);
+	if (mlx5_flows_prepare(mlx5->flows, tap == TAP_TAKE ? MATCH_TAKE : MATCH_COPY, err) ||
+	    steerer_steer(&mlx5->steerer, steering, err))
 		return -1;
-	if (mlx5->sockets->ops->steer(mlx5->sockets, steering, err)) {
-		mlx5_flows_close(mlx5->flows);
-		mlx5->flows = NULL;
-		return -1;
-	}
-	if (!mlx5->config.promiscuous && any_has_ports(steering->rules, count))
-		notify(mlx5->config.notifier,
-		       "%s: without promiscuous mode, a port filter cannot see the IP fragments of "
-		       "other hosts",
-		       mlx5->config.interface.name);
+	tell_of_fragments(mlx5, steering);
 	return 0;
 }
 
@@ -106,8 +106,10 @@ static int mlx5_service(struct source *source, struct error *err)
 	struct mlx5_source *mlx5 = mlx5_of(source);
 	struct clock_pair pair;
 
-	if (mlx5_device_check(&mlx5->device, err))
+	if (mlx5_device_check(&mlx5->device, err) ||
+	    (mlx5->flows && mlx5_flows_check(mlx5->flows, err)))
 		return -1;
+	arbiter_collect(&mlx5->arbiter);
 	if (mlx5->has_clock && clock_pair_measure(&pair, read_ticks, &mlx5->device, PAIRING_NS))
 		card_clock_update(&mlx5->clock, &pair);
 	return mlx5->sockets->ops->service(mlx5->sockets, err);
@@ -121,7 +123,7 @@ static void mlx5_stop(struct source *source)
 		mlx5_flows_stop(mlx5->flows);
 	mlx5->sockets->ops->stop(mlx5->sockets);
 	if (mlx5->rings) {
-		settle();
+		clock_sleep(SETTLE_NS);
 		mlx5_rings_stop(mlx5->rings);
 	}
 }
@@ -133,12 +135,13 @@ static uint64_t count_lost(struct mlx5_source *mlx5)
 
 	if (!mlx5->flows)
 		return 0;
-	if (!mlx5_flows_count_matched(mlx5->flows, &matched))
+	matched = mlx5_flows_count_steered(mlx5->flows);
+	if (matched == LOSS_UNKNOWN)
 		return LOSS_UNKNOWN;
 	received = mlx5_rings_count_received(mlx5->rings);
 	/* What looks newly lost may only be on its way. */
 	if (matched > received + mlx5->lost) {
-		settle();
+		clock_sleep(SETTLE_NS);
 		received = mlx5_rings_count_received(mlx5->rings);
 	}
 	if (matched > received + mlx5->lost)
@@ -152,6 +155,7 @@ static void mlx5_losses(struct source *source, struct losses *losses)
 
 	mlx5->sockets->ops->losses(mlx5->sockets, losses);
 	losses->adapter = count_lost(mlx5);
+	losses->discarded = mlx5->flows ? mlx5_flows_count_discarded(mlx5->flows) : 0;
 }
 
 /* Rules, then queues, then memory: the card must never have a way to memory that is gone. */
@@ -165,7 +169,8 @@ static void mlx5_close(struct source *source)
 	mlx5_device_close(&mlx5->device);
 	if (mlx5->sockets)
 		mlx5->sockets->ops->close(mlx5->sockets);
-	free(mlx5->installed.rules);
+	steerer_destroy(&mlx5->steerer);
+	arbiter_destroy(&mlx5->arbiter);
 	free(mlx5);
 }
 
@@ -183,15 +188,12 @@ static int open_sockets(struct mlx5_source *mlx5, struct error *err)
 	config.buffer_bytes = config.workers * bytes_per_worker(&config);
 	if (config.direction != DIRECTION_OUT)
 		config.buffer_bytes = MAX(config.buffer_bytes / 3, 1);
-	mlx5->sockets = kernel_source_open(&config, err);
-	if (!mlx5->sockets)
-		return -1;
-	for (unsigned i = 0; i < config.workers; i++) {
-		remainder_queue_init(&mlx5->remainders[i], mlx5->sockets->queues[i][0],
-				     &mlx5->installed);
-		mlx5->source.queues[i][0] = &mlx5->remainders[i].queue;
+	if (config.tap == TAP_SNIFF) {
+		config.workers = 1;
+		config.buffer_bytes = 1;
 	}
-	return 0;
+	mlx5->sockets = kernel_source_open(&config, err);
+	return mlx5->sockets ? 0 : -1;
 }
 
 static void start_clock(struct mlx5_source *mlx5)
@@ -247,6 +249,8 @@ static int open_rings(struct mlx5_source *mlx5, struct error *err)
 		.shape = choose_shape(&mlx5->device, share - share / 3),
 		.numa_node = config->interface.numa_node,
 		.link = config->link,
+		/* No field of a CQE is known to tell a sniffer's two directions apart. */
+		.direction = config->tap == TAP_SNIFF ? DIRECTION_ANY : DIRECTION_IN,
 	};
 
 	start_clock(mlx5);
@@ -254,11 +258,46 @@ static int open_rings(struct mlx5_source *mlx5, struct error *err)
 	mlx5->rings = mlx5_rings_open(&mlx5->device, &rings, err);
 	if (!mlx5->rings && err->code == ENOMEM && !config->buffer_bytes)
 		open_rings_within_limit(mlx5, &rings, err);
-	if (!mlx5->rings)
+	if (!mlx5->rings || mlx5_rss_open(&mlx5->rss, &mlx5->device, mlx5->rings,
+					  config->worker_groups, config->workers, err))
 		return -1;
-	for (unsigned i = 0; i < config->workers; i++)
-		mlx5->source.queues[i][1] = mlx5_rings_queue(mlx5->rings, i);
-	return mlx5_rss_open(&mlx5->rss, &mlx5->device, mlx5->rings, config->workers, err);
+	mlx5->flows = mlx5_flows_new(&mlx5->device, &mlx5->rss, err);
+	return mlx5->flows ? 0 : -1;
+}
+
+static void connect_queues(struct mlx5_source *mlx5)
+{
+	for (unsigned i = 0; i < mlx5->config.workers; i++) {
+		enum way way = mlx5->config.worker_groups[i] ? WAY_GROUP_RING : WAY_COMMON_RING;
+		struct queue **queues = mlx5->source.queues[i];
+
+		if (mlx5->config.tap == TAP_SNIFF) {
+			queues[0] = mlx5_rings_queue(mlx5->rings, i);
+			continue;
+		}
+		queues[0] = arbiter_wrap(&mlx5->arbiter, mlx5->sockets->queues[i][0], WAY_SOCKET);
+		if (mlx5->rings)
+			queues[1] =
+				arbiter_wrap(&mlx5->arbiter, mlx5_rings_queue(mlx5->rings, i), way);
+	}
+	mlx5->steerer = (struct steerer){ .flows = mlx5->flows,
+					  .rss = &mlx5->rss,
+					  .arbiter = &mlx5->arbiter,
+					  .sockets = mlx5->sockets };
+}
+
+static int configure(struct mlx5_source *mlx5, const struct live_config *config, struct error *err)
+{
+	mlx5->config = *config;
+	/* The adapter's rules come before its address filter, so only the sockets ever need it. */
+	mlx5->config.promiscuous &= config->tap == TAP_MIRROR;
+	if (config->tap != TAP_SNIFF)
+		return 0;
+	memset(mlx5->config.worker_groups, 0, sizeof(mlx5->config.worker_groups));
+	if (config->direction != DIRECTION_ANY)
+		return fail(err, 0, "leave out -Q, or use --tap mirror",
+			    "the sniff tap cannot tell sent frames from received ones");
+	return 0;
 }
 
 bool mlx5_source_possible(const struct interface *interface)
@@ -274,20 +313,22 @@ struct source *mlx5_source_open(const struct live_config *config, struct error *
 	static const struct source_ops ops = {
 		mlx5_steer, mlx5_service, mlx5_stop, mlx5_losses, mlx5_close,
 	};
-	struct mlx5_source *mlx5 = calloc(1, sizeof(*mlx5));
+	struct mlx5_source *mlx5 = aligned_alloc(CACHE_LINE, sizeof(*mlx5));
 
 	if (!mlx5) {
 		fail(err, errno, NULL, "cannot allocate the mlx5 source");
 		return NULL;
 	}
+	memset(mlx5, 0, sizeof(*mlx5));
 	mlx5->source.ops = &ops;
 	mlx5->source.backend = "mlx5";
-	mlx5->config = *config;
 	/* Sockets before rings, so that a lack of CAP_NET_RAW is named before one of memory. */
-	if (mlx5_device_open(&mlx5->device, &config->interface, err) || open_sockets(mlx5, err) ||
+	if (configure(mlx5, config, err) || arbiter_init(&mlx5->arbiter, err) ||
+	    mlx5_device_open(&mlx5->device, &config->interface, err) || open_sockets(mlx5, err) ||
 	    (config->direction != DIRECTION_OUT && open_rings(mlx5, err))) {
 		mlx5_close(&mlx5->source);
 		return NULL;
 	}
+	connect_queues(mlx5);
 	return &mlx5->source;
 }

@@ -8,8 +8,9 @@
 bool mlx5_source_possible(const struct interface *interface);
 
 /*
- * Opens the mirror tap. Needs CAP_NET_RAW, and CAP_IPC_LOCK or enough locked memory, which
- * steer() does not. Starts no thread. On failure the error says why this adapter cannot be used.
+ * Opens config->tap, which is not TAP_DEFAULT. Needs CAP_NET_RAW, and CAP_IPC_LOCK or enough locked
+ * memory, which steer() does not. Starts no thread. On failure the error says why this adapter
+ * cannot be used.
  */
 struct source *mlx5_source_open(const struct live_config *config, struct error *err);
 

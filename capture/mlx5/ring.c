@@ -160,6 +160,7 @@ static int take_over(struct mlx5_rings *rings, unsigned index, struct error *err
 	receiver->drain.cq_record = receiver->cq.dbrec;
 	receiver->drain.rq_record = &rwq.dbrec[MLX5_RCV_DBR];
 	receiver->drain.link = rings->config.link;
+	receiver->drain.direction = rings->config.direction;
 	write_wqes(rwq.buf, &receiver->drain, rings->mr->lkey);
 	mlx5_receiver_start(receiver);
 	return 0;

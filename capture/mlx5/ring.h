@@ -14,6 +14,7 @@ struct mlx5_rings_config {
 	struct ring_shape shape;
 	int numa_node;
 	uint16_t link;
+	enum direction direction;
 	const struct card_clock *clock; /* borrowed; NULL stamps packets when they are read */
 };
 

@@ -4,20 +4,29 @@
 
 #include "base/match.h"
 #include "capture/mlx5/ring.h"
+#include "capture/source.h"
 
 /* One QP hashes one IP version and one kind of port, so there is a QP for each pair. */
-struct mlx5_rss {
+struct rss_group {
+	uint8_t number;
 	struct ibv_rwq_ind_table *table;
 	struct ibv_qp *qps[2][2]; /* [is IPv6][is UDP] */
 };
 
+struct mlx5_rss {
+	unsigned count;
+	struct rss_group groups[WORKERS_MAX];
+};
+
 /* Needs CAP_NET_RAW. `rss` starts zeroed, and is closed whether or not this succeeds. */
 int mlx5_rss_open(struct mlx5_rss *rss, struct mlx5_device *device, const struct mlx5_rings *rings,
-		  unsigned ring_count, struct error *err);
+		  const uint8_t *ring_groups, unsigned ring_count, struct error *err);
 /* Once no flow refers to it. */
 void mlx5_rss_close(struct mlx5_rss *rss);
 
-/* The QP that spreads the rule's packets best. Any of them delivers them all. */
+bool mlx5_rss_has_group(const struct mlx5_rss *rss, uint8_t group);
+
+/* The QP of the rule's group that spreads its packets best. Any of them delivers them all. */
 struct ibv_qp *mlx5_rss_choose(const struct mlx5_rss *rss, const struct match *rule);
 
 #endif

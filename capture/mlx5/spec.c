@@ -4,6 +4,7 @@
 #include <netinet/in.h>
 
 #include "base/bytes.h"
+#include "capture/mlx5/drain.h"
 
 static void append(struct flow_request *request, const void *spec, uint16_t size)
 {
@@ -53,6 +54,10 @@ static void append_headers(struct flow_request *request, const struct match *rul
 	struct ibv_flow_spec spec;
 
 	begin(&spec, IBV_FLOW_SPEC_ETH, sizeof(spec.eth));
+	/* A trap whose first spec names a multicast address would lose its priority (Linux
+	 * fs.c:flow_is_multicast_only). So the first is empty, and the second overwrites it. */
+	if (rule->action != MATCH_COPY && rule->value.dst_mac[0] & 1)
+		append(request, &spec, spec.hdr.size);
 	fill_ethernet(&spec.eth.val, &rule->value);
 	fill_ethernet(&spec.eth.mask, &rule->mask);
 	append(request, &spec, spec.hdr.size);
@@ -83,17 +88,27 @@ static void append_headers(struct flow_request *request, const struct match *rul
 void flow_request_build(struct flow_request *request, const struct match *rule, uint8_t port,
 			uint16_t priority, struct ibv_counters *counters)
 {
+	struct ibv_flow_spec spec;
+
 	memset(request, 0, sizeof(*request));
 	request->attr.type = IBV_FLOW_ATTR_NORMAL;
 	request->attr.size = sizeof(request->attr);
 	request->attr.priority = priority;
 	request->attr.port = port;
-	request->attr.flags = IBV_FLOW_ATTR_FLAGS_DONT_TRAP;
 	append_headers(request, rule);
 
+	/* A copy has no tag: the host would find it in skb->mark. */
+	if (rule->action == MATCH_COPY) {
+		request->attr.flags = IBV_FLOW_ATTR_FLAGS_DONT_TRAP;
+	} else if (rule->action == MATCH_TAKE) {
+		begin(&spec, IBV_FLOW_SPEC_ACTION_TAG, sizeof(spec.flow_tag));
+		spec.flow_tag.tag_id = FLOW_TAG_TRAPPED;
+		append(request, &spec, spec.hdr.size);
+	} else {
+		begin(&spec, IBV_FLOW_SPEC_ACTION_DROP, sizeof(spec.drop));
+		append(request, &spec, spec.hdr.size);
+	}
 	if (counters) {
-		struct ibv_flow_spec spec;
-
 		begin(&spec, IBV_FLOW_SPEC_ACTION_COUNT, sizeof(spec.flow_count));
 		spec.flow_count.counters = counters;
 		append(request, &spec, spec.hdr.size);

@@ -9,12 +9,13 @@
 /* The specs follow the header with no padding, so they may be misaligned. */
 struct flow_request {
 	struct ibv_flow_attr attr;
-	uint8_t specs[sizeof(struct ibv_flow_spec_eth) + sizeof(struct ibv_flow_spec_ipv6) +
+	uint8_t specs[2 * sizeof(struct ibv_flow_spec_eth) +
+		      sizeof(struct ibv_flow_spec_action_tag) + sizeof(struct ibv_flow_spec_ipv6) +
 		      sizeof(struct ibv_flow_spec_tcp_udp) +
 		      sizeof(struct ibv_flow_spec_counter_action)];
 };
 
-/* A rule that copies: the host keeps the packet. `counters` may be NULL. */
+/* `counters` may be NULL. */
 void flow_request_build(struct flow_request *request, const struct match *rule, uint8_t port,
 			uint16_t priority, struct ibv_counters *counters);
 

@@ -64,6 +64,7 @@ static void card_open(struct card *card, struct ring_shape shape, uint64_t wqe, 
 		.cq_record = &card->cq_record,
 		.rq_record = &card->rq_record,
 		.link = LINK,
+		.direction = DIRECTION_IN,
 		.cqes_read = cqe,
 		.strides_read = wqe * card->strides,
 	};

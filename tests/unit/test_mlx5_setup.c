@@ -1,4 +1,4 @@
-/* The parts of the mlx5 source that need no device: ring shapes, rules, priorities, the socket. */
+/* The parts of the mlx5 source that need no device: ring shapes, rules, priorities. */
 #include <net/ethernet.h>
 #include <netinet/in.h>
 #include <setjmp.h>
@@ -8,7 +8,6 @@
 
 #include "base/bytes.h"
 #include "capture/mlx5/priority.h"
-#include "capture/mlx5/remainder.h"
 #include "capture/mlx5/shape.h"
 #include "capture/mlx5/spec.h"
 
@@ -102,43 +101,6 @@ static void test_priorities_are_exclusive_until_closed(void **state)
 		close(claims[i]);
 }
 
-/* A datagram received, the same one sent, and its first fragment received; stamped 0, 1 and 2. */
-static enum receive_result receive_three(struct queue *queue, struct batch *batch,
-					 struct error *err)
-{
-	static const uint8_t whole[60 + PACKET_SLACK] = {
-		[12] = 0x08, [14] = 0x45, [17] = 46, [23] = IPPROTO_UDP, [36] = 0x14, [37] = 0x51
-	};
-	static uint8_t fragment[sizeof(whole)];
-
-	(void)queue;
-	(void)err;
-	memcpy(fragment, whole, sizeof(whole));
-	fragment[20] = 0x20;
-	batch->count = 3;
-	batch->packets[0] = (struct packet){ whole, 0, 60, 60, 0, DIRECTION_IN, 0 };
-	batch->packets[1] = (struct packet){ whole, 1, 60, 60, 0, DIRECTION_OUT, 0 };
-	batch->packets[2] = (struct packet){ fragment, 2, 60, 60, 0, DIRECTION_IN, 0 };
-	return RECEIVE_MORE;
-}
-
-static void test_socket_keeps_only_what_no_rule_delivers(void **state)
-{
-	struct queue socket = { .ops = &(struct queue_ops){ .receive = receive_three } };
-	struct installed_rules installed = { &udp_to_5201, 1 };
-	struct remainder_queue remainder;
-	struct batch batch;
-	struct error err;
-
-	(void)state;
-	remainder_queue_init(&remainder, &socket, &installed);
-	assert_int_equal(remainder.queue.ops->receive(&remainder.queue, &batch, &err),
-			 RECEIVE_MORE);
-	assert_int_equal(batch.count, 2);
-	assert_int_equal(batch.packets[0].time_ns, 1);
-	assert_int_equal(batch.packets[1].time_ns, 2);
-}
-
 int main(void)
 {
 	static const struct CMUnitTest tests[] = {
@@ -146,7 +108,6 @@ int main(void)
 		cmocka_unit_test(test_port_rule_copies_and_is_laid_out_unpadded),
 		cmocka_unit_test(test_rule_without_ports_has_no_transport_spec),
 		cmocka_unit_test(test_priorities_are_exclusive_until_closed),
-		cmocka_unit_test(test_socket_keeps_only_what_no_rule_delivers),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
