@@ -229,6 +229,8 @@ static enum sink_state follow_clock(struct file_sink *files, uint64_t complete_n
 {
 	if (files->config.replay || !files->period.length_ns)
 		return SINK_OPEN;
+	/* Workers that have ended promise all of the future, which is no time for a file. */
+	complete_ns = MIN(complete_ns, clock_utc_ns());
 	if (clock_was_set_back(files)) {
 		files->unsettled_until_ns = clock_steady_ns() + STEP_SETTLES_NS;
 		complete_ns = clock_utc_ns();

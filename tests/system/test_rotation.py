@@ -53,7 +53,7 @@ def test_aligned_files_begin_on_the_clock_and_hold_their_own_packets(rcap, veth)
         time.sleep(0.03)
     assert run.stop().frames() == sent
     starts = [int(file.path.stem) for file in run.closed]
-    assert starts[0] % 2 == 0 and starts == list(range(starts[0], starts[-1] + 1, 2))
+    assert starts[0] % 2 == 0 and starts == [starts[0] + 2 * i for i in range(len(starts))]
     for start, file in zip(starts, run.files()):
         assert all(start <= time_ns // 10**9 < start + 2 for time_ns in file.times_ns)
 
