@@ -13,16 +13,22 @@
 #define CLOCK_STEP_NS ((int64_t)NS_PER_S)
 /* After the clock is set back, records with stamps from before still come for about this long. */
 #define STEP_SETTLES_NS (2 * NS_PER_S)
+/* For a sink that endures: its wait after a failure, and how long after the last it has resumed. */
+#define RETRY_AFTER_NS (250 * NS_PER_MS)
+#define RESUMED_AFTER_NS NS_PER_S
 
 struct file_sink {
 	struct sink sink;
 	struct file_sink_config config;
-	struct names names;
+	struct series *series;
 	struct period period;
 	struct loss_report losses;
 	bool is_open, broken;
 	unsigned files_opened;
-	uint64_t lost_before_file; /* the sink's count when the file was opened */
+	uint64_t lost_before_file;    /* the sink's count when the last file was closed */
+	uint64_t first_ns, last_ns;   /* of the open file's packets */
+	uint64_t overhead_bytes;      /* the most that it holds besides them */
+	uint64_t failed_ns, retry_ns; /* 0 unless it is enduring a failure */
 	uint64_t wrote_ns, checked_ns;
 	int64_t clock_offset_ns;
 	uint64_t unsettled_until_ns;
@@ -42,7 +48,7 @@ static enum sink_state judge(struct file_sink *files, int result, struct error *
 	files->broken = true;
 	if (result == -EPIPE || result == -ECONNRESET || result == -EINTR)
 		return SINK_READER_GONE;
-	fail(err, -result, NULL, "cannot write %s", files->names.path);
+	fail(err, -result, NULL, "cannot write %s", files->series->path);
 	if (result == -ENOSPC || result == -EDQUOT)
 		err->remedy = "the file ends on a whole packet; free some space, or set a limit";
 	return SINK_FAILED;
@@ -54,7 +60,7 @@ static enum sink_state check_not_deleted(struct file_sink *files, struct error *
 		return SINK_OPEN;
 	capture_file_disown(&files->file);
 	files->broken = true;
-	fail(err, 0, NULL, "%s was deleted while it was being written", files->names.path);
+	fail(err, 0, NULL, "%s was deleted while it was being written", files->series->path);
 	return SINK_FAILED;
 }
 
@@ -78,7 +84,7 @@ static enum sink_state describe(struct file_sink *files, struct error *err)
 static enum sink_state close_file(struct file_sink *files, struct error *err)
 {
 	struct capture_file *file = &files->file;
-	struct closed_file closed = { .path = files->names.path };
+	struct closed_file closed = { .first_ns = files->first_ns, .last_ns = files->last_ns };
 	enum sink_state state;
 	bool announce;
 	int result;
@@ -93,17 +99,29 @@ static enum sink_state close_file(struct file_sink *files, struct error *err)
 		state = judge(files, result ? result : capture_file_finish(file), err);
 	announce = files->config.closed && file->disk.ours && !disk_was_deleted(&file->disk);
 	files->is_open = false;
-	if (close(file->disk.fd) && state == SINK_OPEN) /* where NFS reports a failed write */
-		state = judge(files, -errno, err);
 	closed.packets = file->whole.packets;
 	closed.bytes = file->whole.bytes;
 	closed.lost += counter_read(&files->sink.lost) - files->lost_before_file;
-	if (announce)
+	files->lost_before_file = counter_read(&files->sink.lost);
+	result = files->series->ops->close(files->series, file->disk.fd, &closed);
+	if (state == SINK_OPEN)
+		state = judge(files, result, err);
+	if (announce && closed.path)
 		files->config.closed(files->config.context, &closed);
 	return state;
 }
 
-static enum sink_state open_file(struct file_sink *files, struct error *err)
+static enum sink_state make_room(struct file_sink *files, uint64_t more_bytes, struct error *err)
+{
+	struct series *series = files->series;
+	uint64_t bytes = files->file.taken.bytes + more_bytes + files->overhead_bytes;
+
+	if (series->ops->make_room && series->ops->make_room(series, bytes, files->first_ns, err))
+		return SINK_FAILED;
+	return SINK_OPEN;
+}
+
+static enum sink_state open_file(struct file_sink *files, uint64_t time_ns, struct error *err)
 {
 	const struct file_sink_config *config = &files->config;
 	size_t overhead = file_format_header_bytes(&config->format) +
@@ -112,19 +130,24 @@ static enum sink_state open_file(struct file_sink *files, struct error *err)
 
 	if (quota_claim(config->bytes_left, overhead) < overhead)
 		return SINK_COMPLETE;
-	if (fd < 0 && (fd = names_open_next(&files->names, files->period.start_ns, err)) < 0)
+	if (fd < 0)
+		fd = files->series->ops->open(files->series, files->period.start_ns, time_ns, err);
+	if (fd < 0)
 		return SINK_FAILED;
 	files->config.fd = -1;
 	files->is_open = true;
+	files->broken = false;
 	files->files_opened++;
-	files->lost_before_file = counter_read(&files->sink.lost);
+	files->first_ns = files->last_ns = 0;
+	files->overhead_bytes = overhead;
 	if (judge(files, capture_file_start(&files->file, fd, fd != STDOUT_FILENO, &files->sink),
-		  err))
+		  err) ||
+	    make_room(files, 0, err))
 		return SINK_FAILED;
 	return files->file.disk.regular ? describe(files, err) : SINK_OPEN;
 }
 
-static enum sink_state rotate(struct file_sink *files, struct error *err)
+static enum sink_state rotate(struct file_sink *files, uint64_t time_ns, struct error *err)
 {
 	const struct rotation *rotation = &files->config.rotation;
 	enum sink_state state = close_file(files, err);
@@ -135,7 +158,15 @@ static enum sink_state rotate(struct file_sink *files, struct error *err)
 		notify(files->config.notifier, "Maximum file limit reached: %u", rotation->files);
 		return SINK_COMPLETE;
 	}
-	return open_file(files, err);
+	return open_file(files, time_ns, err);
+}
+
+static uint64_t full_bytes(const struct file_sink *files)
+{
+	struct series *series = files->series;
+
+	return series->ops->full_bytes ? series->ops->full_bytes(series)
+				       : files->config.rotation.bytes;
 }
 
 static uint64_t period_end_ns(const struct file_sink *files)
@@ -146,17 +177,31 @@ static uint64_t period_end_ns(const struct file_sink *files)
 /* Opens the file in which a record of this time belongs, if that is not the open one. */
 static enum sink_state choose_file(struct file_sink *files, uint64_t time_ns, struct error *err)
 {
-	uint64_t full_bytes = files->config.rotation.bytes;
+	uint64_t full = full_bytes(files);
 
-	if (!files->files_opened) {
+	if (!files->is_open) {
 		period_begin(&files->period, time_ns);
-		return open_file(files, err);
+		return open_file(files, time_ns, err);
 	}
 	if (time_ns >= period_end_ns(files))
 		period_move_to(&files->period, time_ns);
-	else if (!full_bytes || files->file.taken.bytes <= full_bytes || !files->file.taken.packets)
+	else if (!full || files->file.taken.bytes <= full || !files->file.taken.packets)
 		return SINK_OPEN;
-	return rotate(files, err);
+	return rotate(files, time_ns, err);
+}
+
+static enum sink_state store_part(struct file_sink *files, struct span part, struct error *err)
+{
+	const struct file_format *format = &files->config.format;
+
+	if (!files->file.taken.packets)
+		files->first_ns = record_time_ns(format->encoding, part.data);
+	if (make_room(files, format->compress ? frame_bytes_max(part.bytes) : part.bytes, err)) {
+		counter_add(&files->sink.lost, part.packets);
+		return SINK_FAILED;
+	}
+	files->last_ns = MAX(files->last_ns, part.newest_ns);
+	return judge(files, capture_file_write(&files->file, part), err);
 }
 
 /* Writes as much of the span as belongs in the open file and fits the budget. */
@@ -165,27 +210,39 @@ static enum sink_state write_part(struct file_sink *files, struct span *span, st
 	const struct file_sink_config *config = &files->config;
 	struct span_limit limit = { UINT64_MAX, span->bytes, period_end_ns(files) };
 	uint64_t first_bytes = record_size(config->format.encoding, span->data);
-	uint64_t before = files->file.taken.bytes, budget;
+	uint64_t before = files->file.taken.bytes, full = full_bytes(files), budget;
 	bool compress = config->format.compress;
 	struct span part;
-	int result = 0;
+	enum sink_state state;
 
-	if (config->rotation.bytes) {
-		uint64_t room = config->rotation.bytes - MIN(before, config->rotation.bytes);
-
-		limit.bytes = MIN(limit.bytes, MAX(room, first_bytes));
-	}
+	if (full)
+		limit.bytes = MIN(limit.bytes, MAX(full - MIN(before, full), first_bytes));
 	budget = quota_claim(config->bytes_left,
 			     compress ? frame_bytes_max(limit.bytes) : limit.bytes);
 	if (!compress || budget < frame_bytes_max(limit.bytes) || limit.bytes > FRAME_INPUT_MAX)
 		limit.bytes = compress ? frame_input_max(budget) : budget;
 	part = span_take(span, config->format.encoding, limit);
-	if (part.packets)
-		result = capture_file_write(&files->file, part);
-	if (result)
-		return judge(files, result, err);
+	if (part.packets && (state = store_part(files, part, err)) != SINK_OPEN)
+		return state;
 	quota_refund(config->bytes_left, budget - (files->file.taken.bytes - before));
 	return first_bytes > limit.bytes ? SINK_COMPLETE : SINK_OPEN;
+}
+
+/* Turns a failure into a pause, if the sink endures. A file that took packets earns no wait. */
+static enum sink_state endure(struct file_sink *files, enum sink_state state, struct error *err)
+{
+	bool took_packets = files->is_open && files->file.whole.bytes > files->overhead_bytes;
+	char text[ERROR_TEXT_MAX];
+
+	if (state == SINK_OPEN || !files->config.endures)
+		return state;
+	if (!files->failed_ns)
+		notify(files->config.notifier, "%s; packets are counted as lost until it resumes",
+		       error_text(err, text));
+	close_file(files, err);
+	files->failed_ns = clock_steady_ns();
+	files->retry_ns = took_packets ? 0 : files->failed_ns + RETRY_AFTER_NS;
+	return SINK_OPEN;
 }
 
 static enum sink_state files_write(struct sink *sink, struct span *span, struct error *err)
@@ -194,17 +251,23 @@ static enum sink_state files_write(struct sink *sink, struct span *span, struct 
 	enum sink_state state = SINK_OPEN;
 
 	while (span->packets && state == SINK_OPEN) {
+		if (files->retry_ns && clock_steady_ns() < files->retry_ns) {
+			counter_add(&sink->lost, span->packets);
+			span->packets = 0;
+			break;
+		}
 		state = choose_file(files,
 				    record_time_ns(files->config.format.encoding, span->data), err);
 		if (state == SINK_OPEN)
 			state = describe(files, err);
 		if (state == SINK_OPEN)
 			state = write_part(files, span, err);
+		state = endure(files, state, err);
 	}
 	files->wrote_ns = clock_steady_ns();
-	if (state == SINK_OPEN && files->config.eager)
+	if (state == SINK_OPEN && files->is_open && files->config.eager)
 		state = judge(files, capture_file_flush(&files->file), err);
-	return state;
+	return endure(files, state, err);
 }
 
 static int64_t clock_offset_ns(void)
@@ -227,7 +290,7 @@ static bool clock_was_set_back(struct file_sink *files)
 static enum sink_state follow_clock(struct file_sink *files, uint64_t complete_ns,
 				    struct error *err)
 {
-	if (files->config.replay || !files->period.length_ns)
+	if (files->config.replay || !files->period.length_ns || !files->is_open)
 		return SINK_OPEN;
 	/* Workers that have ended promise all of the future, which is no time for a file. */
 	complete_ns = MIN(complete_ns, clock_utc_ns());
@@ -238,17 +301,28 @@ static enum sink_state follow_clock(struct file_sink *files, uint64_t complete_n
 		return SINK_OPEN;
 	}
 	period_move_to(&files->period, complete_ns);
-	return rotate(files, err);
+	return rotate(files, complete_ns, err);
 }
 
-static enum sink_state files_tick(struct sink *sink, uint64_t complete_ns, struct error *err)
+static enum sink_state follow_request(struct file_sink *files, struct error *err)
 {
-	struct file_sink *files = files_of(sink);
-	enum sink_state state = follow_clock(files, complete_ns, err);
+	enum sink_state state = SINK_OPEN;
+
+	if (!atomic_load(&files->sink.rotate_requested))
+		return SINK_OPEN;
+	if (files->is_open && files->file.taken.packets)
+		state = rotate(files, files->last_ns, err);
+	atomic_store(&files->sink.rotate_requested, false);
+	return state;
+}
+
+static enum sink_state tend_file(struct file_sink *files, struct error *err)
+{
+	enum sink_state state;
 	uint64_t now_ns = clock_steady_ns();
 
-	if (state != SINK_OPEN || !files->is_open || awaits_reader(files))
-		return state;
+	if (!files->is_open || awaits_reader(files))
+		return SINK_OPEN;
 	state = describe(files, err);
 	if (state == SINK_OPEN && now_ns - files->wrote_ns >= FLUSH_AFTER_NS)
 		state = judge(files, capture_file_flush(&files->file), err);
@@ -260,14 +334,39 @@ static enum sink_state files_tick(struct sink *sink, uint64_t complete_ns, struc
 	return check_not_deleted(files, err);
 }
 
+static enum sink_state files_tick(struct sink *sink, uint64_t complete_ns, struct error *err)
+{
+	struct file_sink *files = files_of(sink);
+	enum sink_state state = follow_clock(files, complete_ns, err);
+
+	if (state == SINK_OPEN)
+		state = follow_request(files, err);
+	if (state == SINK_OPEN)
+		state = tend_file(files, err);
+	state = endure(files, state, err);
+	if (files->failed_ns && files->is_open && files->file.whole.packets &&
+	    clock_steady_ns() - files->failed_ns > RESUMED_AFTER_NS) {
+		notify(files->config.notifier, "resumed in %s", files->series->path);
+		files->failed_ns = files->retry_ns = 0;
+	}
+	if (files->series->ops->tick)
+		files->series->ops->tick(files->series);
+	return state;
+}
+
 static enum sink_state files_finish(struct sink *sink, struct error *err)
 {
 	struct file_sink *files = files_of(sink);
+	enum sink_state state = SINK_OPEN;
 
 	/* A replay with no packets still leaves a file. */
-	if (!files->files_opened && choose_file(files, clock_utc_ns(), err) == SINK_FAILED)
-		return SINK_FAILED;
-	return close_file(files, err);
+	if (!files->files_opened && files->config.replay)
+		state = choose_file(files, clock_utc_ns(), err);
+	if (state != SINK_FAILED)
+		state = close_file(files, err);
+	if (files->series->ops->finish)
+		files->series->ops->finish(files->series);
+	return endure(files, state, err);
 }
 
 static void files_free(struct sink *sink)
@@ -279,31 +378,22 @@ static void files_free(struct sink *sink)
 	if (files->config.fd >= 0)
 		close(files->config.fd);
 	compressor_free(files->file.compressor);
+	files->series->ops->free(files->series);
 	loss_report_destroy(&files->losses);
 	free(files);
 }
 
 static const struct sink_ops file_sink_ops = { files_write, files_tick, files_finish, files_free };
 
-static void set_naming(struct names *names, const struct file_sink_config *config)
-{
-	const struct rotation *rotation = &config->rotation;
-
-	if (rotation_is_on(rotation))
-		names->naming = rotation->bytes && rotation->files ? NAMING_RING : NAMING_NUMBERED;
-	names->dated = rotation->period_ns;
-	names->ring_files = rotation->files;
-	memcpy(names->pattern, config->path, strnlen(config->path, PATH_MAX - 1));
-	memcpy(names->path, names->pattern, PATH_MAX);
-}
-
-struct sink *file_sink_open(const struct file_sink_config *config, struct error *err)
+struct sink *file_sink_open_series(const struct file_sink_config *config, struct series *series,
+				   struct error *err)
 {
 	struct file_sink *files = calloc(1, sizeof(*files));
 	enum sink_state state;
 
 	if (!files) {
 		fail(err, errno, NULL, "cannot allocate an output");
+		series->ops->free(series);
 		return NULL;
 	}
 	files->sink.ops = &file_sink_ops;
@@ -312,19 +402,31 @@ struct sink *file_sink_open(const struct file_sink_config *config, struct error 
 	files->period.length_ns = config->rotation.period_ns;
 	files->period.alignment = config->rotation.alignment;
 	files->clock_offset_ns = clock_offset_ns();
-	set_naming(&files->names, config);
+	files->series = series;
 	if (loss_report_init(&files->losses, config->format.links, err) ||
 	    (config->format.compress && !(files->file.compressor = compressor_new(err))))
 		goto undo;
-	if (config->replay && config->rotation.period_ns)
+	if (config->replay && (config->rotation.period_ns || !config->path))
 		return &files->sink; /* the first packet names the first file */
-	state = choose_file(files, clock_utc_ns(), err);
+	state = endure(files, choose_file(files, clock_utc_ns(), err), err);
 	if (state == SINK_OPEN)
 		return &files->sink;
 	if (state == SINK_COMPLETE)
 		fail(err, 0, NULL, "the size limit is too small for the header of %s",
-		     config->path);
+		     series->path);
 undo:
 	files_free(&files->sink);
 	return NULL;
+}
+
+struct sink *file_sink_open(const struct file_sink_config *config, struct error *err)
+{
+	const struct rotation *rotation = &config->rotation;
+	enum naming naming = NAMING_SINGLE;
+	struct series *names;
+
+	if (rotation_is_on(rotation))
+		naming = rotation->bytes && rotation->files ? NAMING_RING : NAMING_NUMBERED;
+	names = names_new(config->path, naming, rotation->period_ns, rotation->files, err);
+	return names ? file_sink_open_series(config, names, err) : NULL;
 }

@@ -18,12 +18,6 @@ static inline bool rotation_is_on(const struct rotation *rotation)
 	return rotation->bytes || rotation->period_ns;
 }
 
-struct closed_file {
-	const char *path;
-	uint64_t packets, bytes;
-	uint64_t lost; /* anywhere on the way to it, while it was open */
-};
-
 struct file_sink_config {
 	const char *path;
 	int fd; /* if not -1, the one file, already open; the sink closes it */
@@ -32,6 +26,7 @@ struct file_sink_config {
 	_Atomic uint64_t *bytes_left; /* a budget for all files, which sinks may share; or NULL */
 	bool replay;		      /* periods follow the packets' stamps, not the clock */
 	bool eager;		      /* store every span at once */
+	bool endures; /* after a failure: say so, count the loss, and try a new file */
 	const struct notifier *notifier;
 	/* Called on the writer's thread for every regular file; must not block. May be NULL. */
 	void (*closed)(void *context, const struct closed_file *file);
@@ -40,5 +35,8 @@ struct file_sink_config {
 
 /* Opens the first file. The path is copied; every other pointer must outlive the sink. */
 struct sink *file_sink_open(const struct file_sink_config *config, struct error *err);
+/* The same, with files from a series in place of the path. It takes the series over, always. */
+struct sink *file_sink_open_series(const struct file_sink_config *config, struct series *series,
+				   struct error *err);
 
 #endif

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -11,6 +12,18 @@
 #include "base/clock.h"
 
 enum { FILE_MODE = 0666, DIRECTORY_MODE = 0777 }; /* the umask has the last word */
+
+struct names {
+	struct series series;
+	enum naming naming;
+	char pattern[PATH_MAX];
+	bool dated;
+	unsigned ring_files;
+
+	char stem[PATH_MAX]; /* the pattern, expanded */
+	uint64_t number;     /* of the next file with this stem */
+	char path[PATH_MAX];
+};
 
 /* Holding the other end open for a moment gets a write end while there is no reader. */
 static int open_unread_fifo(const char *path)
@@ -126,12 +139,15 @@ static int open_unused(struct names *names)
 	return fd;
 }
 
-int names_open_next(struct names *names, uint64_t start_ns, struct error *err)
+static int names_open(struct series *series, uint64_t period_ns, uint64_t time_ns,
+		      struct error *err)
 {
+	struct names *names = CONTAINER_OF(series, struct names, series);
 	uint64_t number = 0;
 	int fd;
 
-	if (expand_stem(names, start_ns, err))
+	(void)time_ns;
+	if (expand_stem(names, period_ns, err))
 		return -1;
 	if (names->naming == NAMING_RING) {
 		if (!names->number)
@@ -143,4 +159,36 @@ int names_open_next(struct names *names, uint64_t start_ns, struct error *err)
 	else
 		fd = set_path(names, number) ? open_for_writing(names->path) : -1;
 	return fd >= 0 ? fd : fail(err, errno, NULL, "%s", names->path);
+}
+
+static int names_close(struct series *series, int fd, struct closed_file *file)
+{
+	file->path = series->path;
+	return close(fd) ? -errno : 0; /* where NFS reports a failed write */
+}
+
+static void names_free(struct series *series)
+{
+	free(CONTAINER_OF(series, struct names, series));
+}
+
+struct series *names_new(const char *pattern, enum naming naming, bool dated, unsigned ring_files,
+			 struct error *err)
+{
+	static const struct series_ops ops = { .open = names_open,
+					       .close = names_close,
+					       .free = names_free };
+	struct names *names = calloc(1, sizeof(*names));
+
+	if (!names) {
+		fail(err, errno, NULL, "cannot allocate an output");
+		return NULL;
+	}
+	names->series = (struct series){ &ops, names->path };
+	names->naming = naming;
+	names->dated = dated;
+	names->ring_files = ring_files;
+	memcpy(names->pattern, pattern, strnlen(pattern, PATH_MAX - 1));
+	memcpy(names->path, names->pattern, PATH_MAX);
+	return &names->series;
 }

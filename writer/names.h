@@ -4,9 +4,8 @@
 
 #include <limits.h>
 #include <stdbool.h>
-#include <stdint.h>
 
-#include "base/error.h"
+#include "writer/series.h"
 
 enum naming {
 	NAMING_SINGLE,	 /* the name as given, emptied if it exists */
@@ -14,19 +13,9 @@ enum naming {
 	NAMING_RING,	 /* NAME0 to NAMEn, overwriting the oldest */
 };
 
-struct names {
-	enum naming naming;
-	char pattern[PATH_MAX];
-	bool dated; /* the pattern goes through strftime(), and its directories are made */
-	unsigned ring_files;
-
-	char stem[PATH_MAX]; /* the pattern, expanded */
-	uint64_t number;     /* of the next file with this stem */
-	char path[PATH_MAX]; /* of the last file opened */
-};
-
-/* Returns a descriptor for the next file, which begins at a time, or -1. It may need emptying. */
-int names_open_next(struct names *names, uint64_t start_ns, struct error *err);
+/* With `dated`, the pattern goes through strftime(), and its directories are made. */
+struct series *names_new(const char *pattern, enum naming naming, bool dated, unsigned ring_files,
+			 struct error *err);
 
 /* Opens for writing without emptying, and without waiting for a FIFO's reader. -1 with errno. */
 int open_for_writing(const char *path);
