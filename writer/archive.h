@@ -6,12 +6,7 @@
 #define RCAP_WRITER_ARCHIVE_H
 
 #include "writer/file_sink.h"
-
-/* 0 is no limit. */
-struct retention {
-	uint64_t bytes, age_ns, files;
-	uint64_t free_bytes; /* to leave on the file system */
-};
+#include "writer/store.h"
 
 /* One output's directory. The sinks of its queues share it, from their own threads. */
 struct archive;
@@ -23,7 +18,8 @@ struct archive *archive_new(const char *directory, const char *name,
 /* After its sinks. */
 void archive_free(struct archive *archive);
 
-enum { QUEUE_ALL = -1 };
+/* From any thread; never waits. */
+struct shelf_figures archive_figures(const struct archive *archive);
 
 /*
  * Ignores the configuration's path and descriptor. No sink of an earlier archive of this name is

@@ -118,9 +118,13 @@ static enum sink_state fifo_tick(struct sink *sink, uint64_t complete_ns, struct
 
 static enum sink_state fifo_finish(struct sink *sink, struct error *err)
 {
+	struct fifo_sink *fifo = fifo_of(sink);
+
 	(void)err;
-	follow_reader(fifo_of(sink)); /* one that waits in open() gets an empty capture */
-	detach(fifo_of(sink));
+	follow_reader(fifo); /* one that waits in open() gets an empty capture */
+	if (fifo->has_reader)
+		check_result(fifo, capture_file_finish(&fifo->file));
+	detach(fifo);
 	return SINK_OPEN;
 }
 

@@ -1,0 +1,108 @@
+#include "writer/recovery.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/units.h"
+#include "format/salvage.h"
+
+static void announce(const struct recovery *recovery, const struct archive_name *name,
+		     const struct file_record *record)
+{
+	char path[PATH_MAX];
+	struct closed_file closed = {
+		.path = shelf_path(recovery->shelf, name, ROLE_CAPTURE, path),
+		.packets = record->packets,
+		.bytes = record->bytes,
+		.first_ns = record->first_ns,
+		.last_ns = record->last_ns,
+	};
+
+	notify(recovery->notifier, "recovered %s: %" PRIu64 " packet%s", path, record->packets,
+	       plural(record->packets));
+	if (recovery->closed)
+		recovery->closed(recovery->context, &closed);
+}
+
+/* Returns 0 or -errno. */
+static int recover_file(const struct recovery *recovery, const struct archive_name *name, int fd)
+{
+	struct file_record record;
+	struct salvage whole;
+	struct stat status;
+	int result = fstat(fd, &status) ? -errno : salvage_trim(fd, recovery->stop, &whole);
+
+	if (result)
+		return result;
+	if (!whole.packets) {
+		shelf_discard(recovery->shelf, name);
+		return 0;
+	}
+	futimens(fd, (struct timespec[]){ status.st_atim, status.st_mtim }); /* it keeps its age */
+	if (fdatasync(fd)) /* now, while the shelf is not locked */
+		return -errno;
+	record = (struct file_record){ .packets = whole.packets,
+				       .bytes = whole.bytes,
+				       .first_ns = whole.first_ns,
+				       .last_ns = whole.last_ns,
+				       .lost = LOST_UNKNOWN,
+				       .recovered = true };
+	result = shelf_finish(recovery->shelf, NULL, name, fd, &record);
+	if (!result)
+		announce(recovery, name, &record);
+	return result;
+}
+
+static bool find_next(const struct recovery *recovery, struct archive_name *name)
+{
+	return shelf_next_unfinished(recovery->shelf, name) &&
+	       name->sequence <= recovery->last_sequence;
+}
+
+static void *recover_all(void *argument)
+{
+	const struct recovery *recovery = argument;
+	char path[PATH_MAX], text[ERROR_TEXT_MAX];
+	struct error err;
+
+	store_begin_recovery(recovery->store);
+	for (struct archive_name name = { 0 }; find_next(recovery, &name); name.sequence++) {
+		int fd = open(shelf_path(recovery->shelf, &name, ROLE_PART, path),
+			      O_RDWR | O_NOFOLLOW | O_CLOEXEC);
+		int result = fd < 0 ? -errno : recover_file(recovery, &name, fd);
+
+		if (fd >= 0)
+			close(fd);
+		if (!result || result == -ENOENT) /* a budget may have removed it */
+			continue;
+		fail(&err, -result, NULL, "cannot recover %s", path);
+		notify(recovery->notifier, "%s; the next start tries again",
+		       error_text(&err, text));
+	}
+	store_end_recovery(recovery->store);
+	return NULL;
+}
+
+void recovery_start(struct recovery *recovery)
+{
+	struct archive_name first = { 0 };
+
+	if (recovery->tried)
+		return;
+	recovery->tried = true;
+	if (!find_next(recovery, &first))
+		return;
+	recovery->running = !pthread_create(&recovery->thread, NULL, recover_all, recovery);
+	if (!recovery->running)
+		recover_all(recovery);
+}
+
+void recovery_wait(struct recovery *recovery)
+{
+	if (recovery->running)
+		pthread_join(recovery->thread, NULL);
+	recovery->running = false;
+}

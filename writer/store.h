@@ -1,0 +1,39 @@
+/* The directory of a rules file: what the archives in it share. Any thread may call. */
+#ifndef RCAP_WRITER_STORE_H
+#define RCAP_WRITER_STORE_H
+
+#include "writer/shelf.h"
+
+struct store;
+
+/* An archive's place in the store. The fields are the store's. */
+struct store_member {
+	LIST_ENTRY(store_member) link;
+	struct shelf *shelf;
+};
+
+/* Makes the directory. With `exclusive`, fails if another process has it so. */
+struct store *store_open(const char *directory, bool exclusive, struct error *err);
+/* After its archives. */
+void store_close(struct store *store);
+
+const char *store_directory(const struct store *store);
+/* Makes a directory and its parents, and checks that files can be made in it. */
+int store_make_directory(const char *path, struct error *err);
+
+void store_join(struct store *store, struct store_member *member, struct shelf *shelf);
+void store_leave(struct store *store, struct store_member *member);
+
+/*
+ * Removes the oldest files of all members until this many bytes can be written and leave the floor
+ * free. Fails if that is not enough.
+ */
+int store_keep_floor(struct store *store, uint64_t floor_bytes, uint64_t bytes, struct error *err);
+/* The size of its file system; UINT64_MAX if unknown. */
+uint64_t store_capacity_bytes(const struct store *store);
+
+/* Recovery reads whole files, so archives take turns at it. */
+void store_begin_recovery(struct store *store);
+void store_end_recovery(struct store *store);
+
+#endif
