@@ -16,6 +16,7 @@
 /* For a sink that endures: its wait after a failure, and how long after the last it has resumed. */
 #define RETRY_AFTER_NS (250 * NS_PER_MS)
 #define RESUMED_AFTER_NS NS_PER_S
+#define REQUEST_WAITS_NS NS_PER_S
 
 struct file_sink {
 	struct sink sink;
@@ -29,7 +30,7 @@ struct file_sink {
 	uint64_t first_ns, last_ns;   /* of the open file's packets */
 	uint64_t overhead_bytes;      /* the most that it holds besides them */
 	uint64_t failed_ns, retry_ns; /* 0 unless it is enduring a failure */
-	uint64_t wrote_ns, checked_ns;
+	uint64_t wrote_ns, checked_ns, requested_ns;
 	int64_t clock_offset_ns;
 	uint64_t unsettled_until_ns;
 	struct capture_file file;
@@ -193,6 +194,7 @@ static enum sink_state choose_file(struct file_sink *files, uint64_t time_ns, st
 static enum sink_state store_part(struct file_sink *files, struct span part, struct error *err)
 {
 	const struct file_format *format = &files->config.format;
+	enum sink_state state;
 
 	if (!files->file.taken.packets)
 		files->first_ns = record_time_ns(format->encoding, part.data);
@@ -201,7 +203,9 @@ static enum sink_state store_part(struct file_sink *files, struct span part, str
 		return SINK_FAILED;
 	}
 	files->last_ns = MAX(files->last_ns, part.newest_ns);
-	return judge(files, capture_file_write(&files->file, part), err);
+	state = judge(files, capture_file_write(&files->file, part), err);
+	/* Gives back the room that compression saved. */
+	return state == SINK_OPEN && format->compress ? make_room(files, 0, err) : state;
 }
 
 /* Writes as much of the span as belongs in the open file and fits the budget. */
@@ -304,14 +308,26 @@ static enum sink_state follow_clock(struct file_sink *files, uint64_t complete_n
 	return rotate(files, complete_ns, err);
 }
 
-static enum sink_state follow_request(struct file_sink *files, struct error *err)
+/* The packets that were on their way when it was asked to rotate still belong in the old file. */
+static enum sink_state follow_request(struct file_sink *files, uint64_t complete_ns,
+				      struct error *err)
 {
 	enum sink_state state = SINK_OPEN;
+	uint64_t now_ns;
 
 	if (!atomic_load(&files->sink.rotate_requested))
 		return SINK_OPEN;
+	now_ns = clock_utc_ns();
+	if (!files->requested_ns)
+		files->requested_ns = now_ns;
+	if (!files->config.replay && complete_ns < files->requested_ns &&
+	    now_ns - files->requested_ns < REQUEST_WAITS_NS)
+		return SINK_OPEN;
 	if (files->is_open && files->file.taken.packets)
-		state = rotate(files, files->last_ns, err);
+		state = rotate(files,
+			       files->config.replay ? files->last_ns : MIN(complete_ns, now_ns),
+			       err);
+	files->requested_ns = 0;
 	atomic_store(&files->sink.rotate_requested, false);
 	return state;
 }
@@ -340,7 +356,7 @@ static enum sink_state files_tick(struct sink *sink, uint64_t complete_ns, struc
 	enum sink_state state = follow_clock(files, complete_ns, err);
 
 	if (state == SINK_OPEN)
-		state = follow_request(files, err);
+		state = follow_request(files, complete_ns, err);
 	if (state == SINK_OPEN)
 		state = tend_file(files, err);
 	state = endure(files, state, err);

@@ -12,7 +12,16 @@ int loss_report_init(struct loss_report *report, const struct link_table *links,
 		return 0;
 	report->link_count = links->count;
 	report->links = calloc(report->link_count, sizeof(*report->links));
-	return report->links ? 0 : fail(err, errno, NULL, "cannot allocate an output");
+	if (!report->links)
+		return fail(err, errno, NULL, "cannot allocate an output");
+	/* An output that a reload adds has no share in earlier losses. */
+	for (unsigned i = 0; i < report->link_count; i++) {
+		uint64_t adapter = counter_read(&links->links[i].lost_in_adapter);
+
+		report->links[i].adapter = adapter == UINT64_MAX ? 0 : adapter;
+		report->links[i].kernel = counter_read(&links->links[i].lost_in_kernel);
+	}
+	return 0;
 }
 
 void loss_report_destroy(struct loss_report *report)

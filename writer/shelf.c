@@ -11,8 +11,9 @@
 #include "writer/shelved_file.h"
 
 /* An audit looks at a few files at a time, so that a long shelf never stalls a writer. */
-#define AUDIT_EVERY_NS NS_PER_S
-enum { AUDIT_FILES = 100 };
+#define AUDIT_EVERY_NS (10 * NS_PER_S)
+#define TEND_EVERY_NS NS_PER_S
+enum { AUDIT_FILES = 100, OVERLAPPING_FILES = 64 };
 
 struct shelf {
 	struct retention retention;
@@ -22,7 +23,8 @@ struct shelf {
 	struct shelved_files files;
 	LIST_HEAD(, claim) claims;
 	struct shelved_file *next_to_audit; /* NULL: the first */
-	_Atomic uint64_t audit_ns;
+	uint64_t audit_ns;
+	_Atomic uint64_t tend_ns;
 
 	/* Changed under the lock. */
 	struct counter closed, recovered, removed, file_count, bytes, oldest_ns;
@@ -164,11 +166,10 @@ static void find_oldest_packet(struct shelf *shelf)
 	     claim = LIST_NEXT(claim, link))
 		oldest_ns = MIN(oldest_ns, claim->first_ns ?: TIME_NEVER);
 	/* The files of several queues overlap in time. */
-	for (; file && file->name.start_s * NS_PER_S <= oldest_ns; file = TAILQ_NEXT(file, link)) {
-		uint64_t first_ns = shelved_file_first_ns(file, shelf->prefix);
-
-		oldest_ns = MIN(oldest_ns, first_ns ?: TIME_NEVER);
-	}
+	for (unsigned i = 0; file && i < OVERLAPPING_FILES; i++, file = TAILQ_NEXT(file, link))
+		if (file->name.start_s * NS_PER_S <= oldest_ns)
+			oldest_ns = MIN(oldest_ns,
+					shelved_file_first_ns(file, shelf->prefix) ?: TIME_NEVER);
 	counter_set(&shelf->oldest_ns, oldest_ns == TIME_NEVER ? 0 : oldest_ns);
 }
 
@@ -317,11 +318,13 @@ void shelf_tend(struct shelf *shelf)
 {
 	uint64_t now_ns = clock_steady_ns();
 
-	if (now_ns < shelf->audit_ns || pthread_mutex_trylock(&shelf->lock))
+	if (now_ns < shelf->tend_ns || pthread_mutex_trylock(&shelf->lock))
 		return;
-	shelf->audit_ns = now_ns + AUDIT_EVERY_NS;
-	if (shelf->in_charge)
+	shelf->tend_ns = now_ns + TEND_EVERY_NS;
+	if (shelf->in_charge && now_ns >= shelf->audit_ns) {
+		shelf->audit_ns = now_ns + AUDIT_EVERY_NS;
 		audit(shelf);
+	}
 	settle_and_unlock(shelf);
 }
 

@@ -25,6 +25,7 @@ static bool find(const char *prefix, const struct archive_name *name, enum archi
 {
 	char path[PATH_MAX];
 
+	errno = ENOENT; /* for what is no regular file */
 	return !lstat(archive_name_format(path, prefix, name, role), status) &&
 	       S_ISREG(status->st_mode);
 }

@@ -21,7 +21,7 @@ TAILQ_HEAD(shelved_files, shelved_file);
 
 /* The prefix is DIRECTORY/NAME/NAME throughout. */
 
-/* Brings its sizes and time up to date. False if the capture is gone, or is no regular file. */
+/* Brings its sizes and time up to date. False with errno: ENOENT if the capture is gone. */
 bool shelved_file_measure(struct shelved_file *file, const char *prefix);
 /* The stamp of its first packet, or failing that the time in its name; 0 if it is empty. */
 uint64_t shelved_file_first_ns(struct shelved_file *file, const char *prefix);
