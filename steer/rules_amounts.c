@@ -2,7 +2,9 @@
 #include <ctype.h>
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 
+#include "base/clock.h"
 #include "base/units.h"
 #include "steer/rules_parser.h"
 
@@ -24,9 +26,9 @@ static bool starts_with_digit(const struct word *word)
 static const char *abbreviate(const struct word *unit)
 {
 	static const char *const units[][2] = {
-		{ "byte", "B" },   { "second", "s" }, { "sec", "s" },
-		{ "minute", "m" }, { "min", "m" },    { "hour", "h" },
-		{ "hr", "h" },	   { "day", "d" },    { "file", "files" },
+		{ "byte", "B" }, { "second", "s" },   { "sec", "s" }, { "minute", "m" },
+		{ "min", "m" },	 { "hour", "h" },     { "hr", "h" },  { "day", "d" },
+		{ "week", "w" }, { "file", "files" },
 	};
 	struct word singular = *unit;
 
@@ -42,7 +44,7 @@ static bool is_conjunction(const struct word *word)
 	return word_is(word, "or") || word_is(word, "and");
 }
 
-/* Splits the unit off the number, or takes it from the next word. No option is as short as one. */
+/* Splits the unit off the number, or takes the next word if that looks like one. */
 static struct word take_unit(struct parser *parser, struct word *number)
 {
 	struct word unit = *number, next = scanner_peek(&parser->scanner, &statement_syntax);
@@ -67,6 +69,16 @@ static const char *advise(uint64_t *const amounts[DIMENSION_COUNT])
 	return "give a size with its unit: kB, MB, GB, TB, KiB, MiB, GiB or TiB";
 }
 
+static bool parse_weeks(const char *number, uint64_t *ns, struct error *err)
+{
+	uint64_t week_ns = NS_PER_S * 7 * 86400, weeks;
+
+	if (!parse_count(number, 1, INT64_MAX / week_ns, &weeks))
+		return !fail(err, 0, NULL, "'%s' is not a usable number of whole weeks", number);
+	*ns = weeks * week_ns;
+	return true;
+}
+
 static bool parse_amount(const char *number, const char *unit, struct amount *amount,
 			 struct error *err)
 {
@@ -87,6 +99,8 @@ static bool parse_amount(const char *number, const char *unit, struct amount *am
 		return !parse_size(text, BARE_REFUSED, &amount->value, err);
 	}
 	amount->dimension = DIMENSION_TIME;
+	if (!strcasecmp(unit, "w"))
+		return parse_weeks(number, &amount->value, err);
 	if (!parse_duration(text, BARE_REFUSED, &amount->value, err))
 		return true;
 	/* Only a bad unit comes with a remedy, and it need not have been meant as a time. */

@@ -88,13 +88,13 @@ static void lower_keywords(char *text)
 		while (isalnum((unsigned char)at[word.bytes]) ||
 		       (at[word.bytes] && strchr("-_.", at[word.bytes])))
 			word.bytes++;
-		stays = before == '$' ||
-			(before != '\\' && choice_find(&previous, before_names) >= 0);
+		stays = before == '$' || (before != '\\' && !word_is(&word, "not") &&
+					  choice_find(&previous, before_names) >= 0);
 		if (!stays && (is_filter_keyword(at, word.bytes) || is_constant(at, word.bytes) ||
 			       word_is(&previous, "port")))
 			for (size_t i = 0; i < word.bytes; i++)
 				at[i] = (char)tolower((unsigned char)at[i]);
-		previous = before == '$' ? (struct word){ .text = "" } : word;
+		previous = stays ? (struct word){ .text = "" } : word;
 		at += word.bytes;
 	}
 }
@@ -120,50 +120,43 @@ static bool check_characters(struct parser *parser, const struct word *word, uns
 	return true;
 }
 
-/* Returns the bytes of the words with a blank or NUL after each, or 0. */
-static size_t measure_filter(struct parser *parser, const struct place *start)
+/* Returns the bytes of the words, with a blank after each; or 0. */
+static size_t join_words(struct parser *parser, char text[FILTER_BYTES_MAX + 1],
+			 struct place *start)
 {
-	struct scanner scanner = parser->scanner;
+	struct word word = scanner_next(&parser->scanner, &filter_syntax);
 	unsigned depth = 0;
 	size_t bytes = 0;
-	struct word word;
 
-	while ((word = scanner_next(&scanner, &filter_syntax)).kind != WORD_END) {
-		bytes += word.bytes + 1;
-		if (bytes > FILTER_BYTES_MAX + 1)
+	*start = word.place;
+	if (word.kind == WORD_END)
+		return mistake(parser, start, "write 'any' to match every packet",
+			       "the rule has no filter");
+	for (; word.kind != WORD_END; word = scanner_next(&parser->scanner, &filter_syntax)) {
+		if (bytes + word.bytes > FILTER_BYTES_MAX)
 			return mistake(parser, start, "put long lists in a set",
 				       "the filter is longer than the limit of %d bytes",
 				       FILTER_BYTES_MAX);
 		if (!check_characters(parser, &word, &depth))
 			return 0;
+		memcpy(text + bytes, word.text, word.bytes);
+		bytes += word.bytes;
+		text[bytes++] = ' ';
 	}
-	if (!bytes)
-		return mistake(parser, start, "write 'any' to match every packet",
-			       "the rule has no filter");
 	return bytes;
 }
 
 bool read_filter(struct parser *parser, struct rule *rule)
 {
-	struct word word = scanner_peek(&parser->scanner, &filter_syntax);
-	size_t bytes = measure_filter(parser, &word.place);
-	char *text = bytes ? parser_own(parser, malloc(bytes)) : NULL, *end = text;
-	bool has_capitals = false;
+	char text[FILTER_BYTES_MAX + 1];
+	size_t bytes = join_words(parser, text, &rule->filter_place);
 
-	if (!text)
+	if (!bytes)
 		return false;
-	rule->filter_place = word.place;
-	while ((word = scanner_next(&parser->scanner, &filter_syntax)).kind != WORD_END) {
-		for (size_t i = 0; i < word.bytes; i++)
-			has_capitals |= isupper((unsigned char)word.text[i]) != 0;
-		end = mempcpy(end, word.text, word.bytes);
-		*end++ = ' ';
-	}
 	text[bytes - 1] = '\0';
-	if (has_capitals)
+	if (strpbrk(text, "ABCDEFGHIJKLMNOPQRSTUVWXYZ"))
 		lower_keywords(text);
-	rule->filter = strcasecmp(text, "any") ? text : "";
-	return true;
+	return (rule->filter = strcasecmp(text, "any") ? parser_own(parser, strdup(text)) : "");
 }
 
 struct place rules_filter_place(const struct rules *rules, const struct rule *rule, size_t offset)

@@ -20,11 +20,14 @@ static const char *read_setting(struct parser *parser, const struct word *keywor
 	return choice < 0 ? NULL : choices[choice];
 }
 
+/* The keyword alone means on. */
 static bool read_switch(struct parser *parser, const struct word *keyword, bool *on)
 {
 	static const char *const states[] = { "on", "off", "yes", "no", "true", "false", NULL };
-	int choice = read_choice(parser, keyword, states);
+	int choice = 0;
 
+	if (value_follows(parser, interface_options))
+		choice = read_choice(parser, keyword, states);
 	*on = choice % 2 == 0;
 	return choice >= 0;
 }

@@ -42,10 +42,8 @@ static bool read_either(struct parser *parser, const struct word *keyword, const
 /* `compress` alone means zstd. */
 static bool read_compression(struct parser *parser, const struct word *keyword, bool *compress)
 {
-	struct word next = scanner_peek(&parser->scanner, &statement_syntax);
-
 	*compress = true;
-	return next.kind == WORD_END || choice_find(&next, options) >= 0 ||
+	return !value_follows(parser, options) ||
 	       read_either(parser, keyword, "none", "zstd", compress);
 }
 
@@ -98,7 +96,7 @@ static void check_options(struct parser *parser, const struct output_statement *
 				"remove it, or add a second output with a rule of its own",
 				"'%s' does not apply to an output to %s", options[option],
 				kinds[output->kind].noun);
-	if ((output->keep_bytes && output->keep_bytes < output->rotate_bytes))
+	if (output->keep_bytes && output->keep_bytes < output->rotate_bytes)
 		diagnose(parser->diagnostics, SEVERITY_WARNING, &seen[KEEP].place,
 			 "keep more, or rotate sooner", "'keep' has no room for one whole file");
 }

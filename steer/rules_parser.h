@@ -92,6 +92,7 @@ bool read_end(struct parser *parser);
  */
 int read_option(struct parser *parser, const char *const *options, unsigned once,
 		struct word *seen);
+bool value_follows(const struct parser *parser, const char *const *options);
 /* After a mistake, so that the next one is a new one. */
 void skip_to_option(struct parser *parser, const char *const *options);
 

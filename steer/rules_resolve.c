@@ -83,6 +83,19 @@ static bool resolve_name(struct parser *parser, struct rule *rule)
 	return true;
 }
 
+/* Only a warning, since the command line may name another interface. */
+static void warn_of_kernel_path(struct parser *parser, const struct rule *rule)
+{
+	const struct interface_statement *interfaces = parser->interfaces.items;
+
+	for (size_t i = 0; i < parser->interfaces.count; i++)
+		if (interfaces[i].backend && !strcmp(interfaces[i].backend, "kernel"))
+			diagnose(parser->diagnostics, SEVERITY_WARNING, &rule->place,
+				 "use 'capture' or 'ignore', or another back end",
+				 "this rule needs an adapter, but line %u forces the kernel path",
+				 interfaces[i].place.line);
+}
+
 static void resolve_rules(struct parser *parser)
 {
 	struct rule *rules = parser->rules.items;
@@ -95,6 +108,8 @@ static void resolve_rules(struct parser *parser)
 
 		if (!resolve_sets(parser, &rule) || !named)
 			continue;
+		if (rule.action == RULE_TAKE || rule.action == RULE_DROP)
+			warn_of_kernel_path(parser, &rule);
 		if (rule.workers.queues || rule.workers.cpus)
 			rule.group = ++groups;
 		rules[kept++] = rule;

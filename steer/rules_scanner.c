@@ -8,15 +8,17 @@
 
 static uint32_t character(const struct scanner *scanner)
 {
-	uint32_t code;
+	uint32_t code = (unsigned char)*scanner->at;
 
-	unicode_decode(scanner->at, &code);
+	if (code >= 0x80)
+		unicode_decode(scanner->at, &code);
 	return code;
 }
 
 static void advance(struct scanner *scanner)
 {
-	scanner->at = unicode_skip(scanner->at, 1);
+	scanner->at =
+		(unsigned char)*scanner->at < 0x80 ? scanner->at + 1 : unicode_skip(scanner->at, 1);
 	scanner->place.column++;
 }
 
@@ -27,7 +29,9 @@ static bool at_line_end(const struct scanner *scanner)
 
 static bool at_one_of(const struct scanner *scanner, const char *characters)
 {
-	return *scanner->at && strchr(characters, *scanner->at);
+	while (*characters && *characters != *scanner->at)
+		characters++;
+	return *characters;
 }
 
 static void skip_blanks(struct scanner *scanner, const char *separators)

@@ -74,38 +74,49 @@ static void add_member(struct parser *parser, struct list *members, const struct
 	parser_append(parser, members, &member, sizeof(member));
 }
 
-/* False at the end of the file, or before a statement: that shows where the brace is missing. */
-static bool continue_set(struct parser *parser)
+static bool closing_brace_follows(struct scanner scanner)
 {
-	struct scanner ahead = parser->scanner;
-	struct word first;
+	for (;;) {
+		struct word word = scanner_next(&scanner, &member_syntax);
 
-	if (!scanner_next_line(&ahead))
-		return false;
-	first = scanner_peek(&ahead, &rule_head_syntax);
-	if (word_starts_statement(&first))
-		return false;
-	parser->scanner = ahead;
-	return true;
+		if (word.kind == WORD_MARK)
+			return word_is(&word, "}");
+		if (word.kind == WORD_END && !scanner_next_line(&scanner))
+			return false;
+	}
 }
 
+static bool statement_follows(struct scanner scanner)
+{
+	struct word first;
+
+	if (!scanner_next_line(&scanner))
+		return false;
+	first = scanner_peek(&scanner, &rule_head_syntax);
+	return word_starts_statement(&first);
+}
+
+/* A set that is never closed ends before the next statement, so that the rest is still checked. */
 static void read_inline_members(struct parser *parser, const struct word *brace,
 				struct list *members)
 {
+	bool closed = closing_brace_follows(parser->scanner);
+
+	if (!closed)
+		mistake(parser, &brace->place, "add '}' after the last member",
+			"this '{' is never closed");
 	while (parser_goes_on(parser)) {
 		struct word word = scanner_next(&parser->scanner, &member_syntax);
 
-		if (word_is(&word, "}")) {
+		if (word.kind == WORD_MARK && word_is(&word, "}")) {
 			read_end(parser);
 			return;
 		}
-		if (word.kind != WORD_END) {
+		if (word.kind != WORD_END)
 			add_member(parser, members, &word);
-		} else if (!continue_set(parser)) {
-			mistake(parser, &brace->place, "add '}' after the last member",
-				"this '{' is never closed");
+		else if ((!closed && statement_follows(parser->scanner)) ||
+			 !scanner_next_line(&parser->scanner))
 			return;
-		}
 	}
 }
 
@@ -183,6 +194,10 @@ void parse_set(struct parser *parser, const struct word *keyword)
 	/* With the good members, the filters that use the set can still be checked. */
 	if (!members.count && errors != parser->diagnostics->errors)
 		return;
+	if (!members.count)
+		diagnose(parser->diagnostics, SEVERITY_WARNING, &symbol->place,
+			 "a test against it matches nothing, and under 'not' everything",
+			 "set '%s' is empty", symbol->name);
 	set = (struct set){ symbol->place, symbol->name, members.items, members.count };
 	if (parser_append(parser, &parser->sets, &set, sizeof(set)))
 		symbol->index = parser->sets.count - 1;

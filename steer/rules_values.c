@@ -214,7 +214,7 @@ int read_choice(struct parser *parser, const struct word *keyword, const char *c
 
 	if (!read_word(parser, &statement_syntax, keyword, "a value", &word))
 		return -1;
-	snprintf(what, sizeof(what), "value for '%.*s':", WORD_SHOWN(keyword));
+	snprintf(what, sizeof(what), "%.*s setting", WORD_SHOWN(keyword));
 	return choose(parser, &word, what, choices);
 }
 
@@ -287,15 +287,17 @@ bool read_end(struct parser *parser)
 		       "unexpected '%.*s'", WORD_SHOWN(&word));
 }
 
+bool value_follows(const struct parser *parser, const char *const *options)
+{
+	struct word word = scanner_peek(&parser->scanner, &statement_syntax);
+
+	return word.kind != WORD_END && choice_find(&word, options) < 0;
+}
+
 void skip_to_option(struct parser *parser, const char *const *options)
 {
-	for (;;) {
-		struct word word = scanner_peek(&parser->scanner, &statement_syntax);
-
-		if (word.kind == WORD_END || choice_find(&word, options) >= 0)
-			return;
+	while (value_follows(parser, options))
 		scanner_next(&parser->scanner, &statement_syntax);
-	}
 }
 
 int read_option(struct parser *parser, const char *const *options, unsigned once, struct word *seen)

@@ -52,14 +52,6 @@ const char *unicode_skip(const char *text, size_t characters)
 	return text;
 }
 
-bool unicode_is_blank(uint32_t code)
-{
-	if (code < 0x80) /* 0x1a ends the files of old DOS programs */
-		return code == ' ' || code == '\t' || code == '\f' || code == '\v' || code == 0x1a;
-	return code == 0xa0 || (code >= 0x2000 && code <= 0x200f) || code == 0x202f ||
-	       code == 0x2060 || code == 0x3000 || code == 0xfeff;
-}
-
 bool unicode_is_printable(uint32_t code)
 {
 	return code >= ' ' && (code < 0x7f || code >= 0xa0) && code != UNICODE_INVALID;

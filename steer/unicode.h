@@ -16,7 +16,14 @@ unsigned unicode_encode(uint32_t code, char *text);
 const char *unicode_skip(const char *text, size_t characters);
 
 /* Includes what comes with text pasted from a document: no-break and zero-width spaces. */
-bool unicode_is_blank(uint32_t code);
+static inline bool unicode_is_blank(uint32_t code)
+{
+	if (code < 0x80) /* 0x1a ends the files of old DOS programs */
+		return code == ' ' || code == '\t' || code == '\f' || code == '\v' || code == 0x1a;
+	return code == 0xa0 || (code >= 0x2000 && code <= 0x200f) || code == 0x202f ||
+	       code == 0x2060 || code == 0x3000 || code == 0xfeff;
+}
+
 /* Valid, and no control character. */
 bool unicode_is_printable(uint32_t code);
 
