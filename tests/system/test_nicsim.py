@@ -5,7 +5,6 @@ import errno
 import json
 import os
 import re
-import select
 import signal
 import struct
 import subprocess
@@ -15,118 +14,17 @@ import pytest
 
 import env
 import frames
-import net
 import nicsim
+from nicsimrig import (DROP, HASH_IPV4, HASH_IPV6, HASH_TCP, HASH_UDP, OTHER_MAC, OUT_OF_BUFFER,
+                       PIPES, SNIFFER, Probe, Rig, eth, ipv4, ipv6, ports, read_line, tag, totals)
 
-PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
-OUT_OF_BUFFER = "/sys/class/infiniband/mlx5_0/ports/1/hw_counters/out_of_buffer"
 PROBE_KEY = 0x6D5A56DA255B0EC24167253D43A38FB0D0CA2BCBAE7B30B477CB2DA38030F20C6A42B73BBEAC01FA
-OTHER_MAC = "02:00:00:00:00:99"
-
-# From infiniband/verbs.h.
-NORMAL, SNIFFER, DONT_TRAP = 0, 3, 2
-HASH_IPV4, HASH_IPV6, HASH_TCP, HASH_UDP = 0x03, 0x0C, 0x30, 0xC0
-
-
-def spec(kind, body=b""):
-    return struct.pack("=IH2x", kind, 8 + len(body)) + body
-
-
-def eth(ether_type=(0, 0), vlan=(0, 0)):
-    """Each field is a value and a mask. This spec alone has its padding at the end."""
-    filters = (bytes(12) + struct.pack("!HH", *pair) for pair in zip(ether_type, vlan))
-    return struct.pack("=IH", 0x20, 40) + b"".join(filters) + bytes(2)
-
-
-def ipv4(protocol=(0, 0), ttl=(0, 0)):
-    return spec(0x32, b"".join(struct.pack("8xBxBx", *pair) for pair in zip(protocol, ttl)))
-
-
-def ipv6():
-    return spec(0x31, bytes(80))
-
-
-def ports(protocol=frames.UDP, dst=(frames.PORT, 0xFFFF)):
-    kind = 0x40 if protocol == frames.TCP else 0x41
-    return struct.pack("=IH", kind, 16) + struct.pack("!H2xH4x", *dst)
-
-
-def tag(number):
-    return spec(0x1000, struct.pack("=I", number))
-
-
-DROP = spec(0x1001)
-
-
-def read_line(process):
-    assert select.select([process.stdout], [], [], env.PATIENCE_S)[0], "the client said nothing"
-    return process.stdout.readline().strip()
-
-
-class Probe:
-    """The client that makes verbs calls to order."""
-
-    def __init__(self, sim, *prefix):
-        self.process = sim.spawn(*prefix, env.built("tests/nicsim/clients/probe"), **PIPES)
-
-    def ask(self, *words):
-        print(*words, file=self.process.stdin)
-        return json.loads(read_line(self.process))
-
-    def order_flow(self, *specs, kind=NORMAL, priority=0, flags=DONT_TRAP, counted=False):
-        print("flow", 0, kind, priority, flags, int(counted), len(specs), b"".join(specs).hex(),
-              file=self.process.stdin)
-
-    def flow(self, *specs, **attributes):
-        self.order_flow(*specs, **attributes)
-        return json.loads(read_line(self.process))
-
-    def frames(self):
-        return [bytes.fromhex(entry["data"]) for entry in self.ask("poll")]
-
-
-class Rig(net.Link):
-    """far0, a veth pair, the model and ens1."""
-
-    def __init__(self, near, far, options=()):
-        super().__init__(near, far, "wire0")
-        self.interface = "ens1"
-        self.sim = nicsim.NicSim(near, "wire0", options=options)
-        near.ip("link", "set", "ens1", "mtu", 9000, "address", frames.NEAR_MAC, "up")
-        env.wait_until(self.is_up, "the model's link to come up")
-
-    def send(self, packets):
-        super().send(packets)
-        self.sim.settle()
-
-    def probe(self, *prefix, hash_fields=0):
-        probe = Probe(self.sim, *prefix)
-        assert probe.ask("qp", hash_fields) == 0
-        return probe
-
-    def client(self, *args):
-        client = self.sim.spawn(env.built("tests/nicsim/clients/client"), *args, **PIPES)
-        assert read_line(client) == "ready"
-        return client
-
-    def blast(self, *args):
-        self.far.run(env.built("tests/tools/pktblast"), "-m", "packet", *args, "-i",
-                     self.far_interface)
-
-    def close(self):
-        self.sim.close()
 
 
 @pytest.fixture
 def rig(near, far, request):
     with contextlib.closing(Rig(near, far, getattr(request, "param", ()))) as made:
         yield made
-
-
-def totals(client):
-    line = read_line(client)
-    assert client.wait(env.PATIENCE_S) == 0
-    return json.loads(line)
 
 
 def nicsim_command(*command):
@@ -161,6 +59,8 @@ def test_signals_reach_the_command(veth, number):
 @pytest.mark.parametrize("args, status, text", [
     (["--netdev", "ens1", "--", "true"], 125, "usage"),
     (["--netdev", "ens1", "--wire", "absent0", "--", "true"], 125, "absent0"),
+    (["--set", "bogus"], 125, "--set bogus: no such switch"),
+    (["--fail", "any:EIO"], 125, "COMMAND:ERRNO"),
     (["--netdev", "lo", "--wire", "near0", "--", "true"], 125, "cannot make the interface lo"),
     (["--netdev", "ens1", "--wire", "near0", "--", "/absent"], 127, "cannot run /absent"),
 ])
@@ -324,6 +224,14 @@ def test_rules_see_through_tags_and_extension_headers_but_not_into_fragments(rig
     assert rig.count_received() == len(matching + others)
     assert [probe.ask("unflow", 0), probe.ask("unflow", 1)] == [0, 0]
     assert probe.ask("count") == errno.EINVAL
+
+
+def test_a_transport_spec_that_masks_no_port_matches_fragments(rig):
+    probe = rig.probe()
+    assert probe.flow(ports(dst=(0, 0))) == 0
+    pieces = frames.fragments(0) + frames.fragments(3, version=6)
+    rig.send(pieces + frames.fragments(6, protocol=frames.TCP))
+    assert probe.frames() == pieces
 
 
 def test_a_vlan_mask_needs_a_c_tag(rig):
@@ -492,6 +400,9 @@ def test_iperf3_runs_with_the_offloads_on(rig, version, flags):
 
 def test_bad_control_commands_are_refused(rig):
     for words in (["bogus"], [], ["hold", 1], ["release", "x"], ["out-of-buffer", 2**32], ["join"],
-                  ["fast-forward", 0, 0], ["fast-forward", 1, 1]):
+                  ["fast-forward", 0, 0], ["fast-forward", 1, 1], ["set"], ["set", "no"],
+                  ["set", "vf"], ["set", "lag"], ["set", "tai=2"], ["set", "drift-ppm"],
+                  ["fail", "reg_mr"], ["fail", "bogus:5"], ["fail", "any:5:0"], ["error-cqe", 0],
+                  ["bad-cqe", "x"], ["cq-error"], ["wq-fatal"], ["device", "x"], ["transmit", 12]):
         with pytest.raises(nicsim.ControlError):
             rig.sim.ask(*words)

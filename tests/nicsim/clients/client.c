@@ -1,6 +1,7 @@
 /*
  * A striding RQ receiver that knows nothing of the model or of rcap, and so can check a card too.
  * It prints "ready", takes pktblast's UDP stream, checks every byte, and prints its totals.
+ * It prints each error CQE's syndrome, and recovers as DPDK does.
  *
  *	-d		become user 65534, with no capability, after the set-up
  *	-T		take the frames from the host instead of copying them
@@ -202,27 +203,82 @@ static void packet_check(struct client *client, struct queue *queue, const struc
 	client->packets++;
 }
 
-/* Handles one CQE, if there is one. */
-static bool queue_poll(struct client *client, struct queue *queue)
+static struct mlx5_cqe64 *cqe_peek(const struct queue *queue)
 {
 	struct mlx5_cqe64 *cqe =
 		(struct mlx5_cqe64 *)queue->ring.buf + (queue->cqes & (queue->ring.cqe_cnt - 1));
 	uint8_t op_own = __atomic_load_n(&cqe->op_own, __ATOMIC_ACQUIRE);
-	uint32_t count;
 
 	if (op_own >> 4 == MLX5_CQE_INVALID ||
 	    (op_own & 1) != !!(queue->cqes & queue->ring.cqe_cnt))
-		return false;
-	CHECK(op_own >> 4 == MLX5_CQE_RESP_SEND);
+		return NULL;
+	return cqe;
+}
+
+/* Returns whether it has stopped the queue. */
+static bool error_print(const struct mlx5_cqe64 *cqe)
+{
+	uint8_t syndrome = ((const struct mlx5_err_cqe *)cqe)->syndrome;
+
+	CHECK(cqe->op_own >> 4 == MLX5_CQE_RESP_ERR);
+	printf("syndrome %u\n", syndrome);
+	return syndrome == MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR ||
+	       syndrome == MLX5_CQE_SYNDROME_LOCAL_PROT_ERR ||
+	       syndrome == MLX5_CQE_SYNDROME_WR_FLUSH_ERR;
+}
+
+static void queue_recover(struct queue *queue)
+{
+	struct ibv_wq_attr state = { .attr_mask = IBV_WQ_ATTR_STATE, .wq_state = IBV_WQS_RESET };
+	const struct mlx5_cqe64 *cqe;
+
+	CHECK(!ibv_modify_wq(queue->wq, &state));
+	for (queue->cqes++; (cqe = cqe_peek(queue)); queue->cqes++)
+		error_print(cqe);
+	doorbell_store(queue->ring.dbrec, queue->cqes & 0xffffff);
+	state.wq_state = IBV_WQS_RDY;
+	CHECK(!ibv_modify_wq(queue->wq, &state));
+	queue->posted = queue->done = queue->stride = 0;
+	while (queue->posted < WQES)
+		wqe_post(queue);
+	puts("recovered");
+}
+
+static void completion_check(struct client *client, struct queue *queue,
+			     const struct mlx5_cqe64 *cqe)
+{
+	uint32_t count = be32toh(cqe->byte_cnt), strides = count >> 16 & 0x3fff,
+		 length = count & 0xffff;
+
+	CHECK(!(cqe->op_own & 0x0c));
 	CHECK(be16toh(cqe->wqe_counter) == queue->stride);
 	CHECK(be16toh(cqe->wqe_id) % WQES == queue->done % WQES);
 	CHECK(be64toh(cqe->timestamp) >= queue->last_ticks);
 	queue->last_ticks = be64toh(cqe->timestamp);
-	count = be32toh(cqe->byte_cnt);
-	if (count >> 31)
+	if (count >> 31) {
 		client->fillers++;
-	else
-		packet_check(client, queue, cqe);
+		return;
+	}
+	CHECK(strides && strides <= STRIDES);
+	CHECK(length && length <= strides << LOG_STRIDE);
+	packet_check(client, queue, cqe);
+}
+
+/* Handles one CQE, if there is one. */
+static bool queue_poll(struct client *client, struct queue *queue)
+{
+	const struct mlx5_cqe64 *cqe = cqe_peek(queue);
+	uint32_t count;
+
+	if (!cqe)
+		return false;
+	if (cqe->op_own >> 4 == MLX5_CQE_RESP_SEND) {
+		completion_check(client, queue, cqe);
+	} else if (error_print(cqe)) {
+		queue_recover(queue);
+		return true;
+	}
+	count = be32toh(cqe->byte_cnt);
 	doorbell_store(queue->ring.dbrec, ++queue->cqes & 0xffffff);
 	queue->stride += count >> 16 & 0x3fff;
 	CHECK(count >> 31 ? queue->stride == STRIDES : queue->stride <= STRIDES);

@@ -2,6 +2,8 @@
  * Makes the verbs calls that a test asks for, a line each, and answers with a line of JSON. It
  * posts, arms and polls through libmlx5, so the library itself judges the model's CQEs.
  *
+ *	probe [-d DEVICE] [-p PORT] [-w]	-w asks for wall-clock stamps instead of ticks
+ *
  *	qp FIELDS			an RSS QP over one new WQ; FIELDS are IBV_RX_HASH_ bits
  *	flow QP TYPE PRIORITY FLAGS COUNTED SPECS HEX
  *	unflow FLOW			QPs and flows are numbered as they are made
@@ -11,6 +13,10 @@
  *	poll				the frames received since the last poll
  *	arm, event			arms the CQ; waits for its event
  *	clock				the adapter's time of day
+ *	port N				its state, link layer and number of GIDs
+ *	async				the events since the last such command
+ *	restart QP			takes its WQ through RESET to RDY, and posts again
+ *	unwq QP				destroys its table and WQ, after unqp
  *	close
  *
  * The answer is 0 or an errno unless the command has a result.
@@ -19,20 +25,27 @@
 #include <errno.h>
 #include <infiniband/mlx5dv.h>
 #include <inttypes.h>
+#include <poll.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 enum { QPS_MAX = 8, FLOWS_MAX = 16384, WQES = 64, WQE_BYTES = 9216, SPEC_BYTES_MAX = 1024 };
 enum { NUMBERS_MAX = 6, CQE_RSS_HASH = 12, CQE_BYTES = 64 };
 
 struct probe {
+	const char *device_name; /* NULL for the first */
+	unsigned port;
+	uint64_t stamp_flag;
 	struct ibv_context *context;
 	struct ibv_comp_channel *channel;
 	struct ibv_pd *pd;
 	struct ibv_cq_ex *cq;
 	struct ibv_counters *counters;
 	struct ibv_qp *qps[QPS_MAX];
+	struct ibv_rwq_ind_table *tables[QPS_MAX];
+	struct ibv_wq *wqs[QPS_MAX];
 	struct ibv_mr *mrs[QPS_MAX];
 	struct ibv_flow *flows[FLOWS_MAX];
 	unsigned qp_count, flow_count, cqes;
@@ -57,9 +70,13 @@ static void probe_open(struct probe *probe)
 	struct ibv_cq_init_attr_ex attr = { .cqe = QPS_MAX * WQES,
 					    .wc_flags = IBV_WC_EX_WITH_BYTE_LEN |
 							IBV_WC_EX_WITH_FLOW_TAG |
-							IBV_WC_EX_WITH_COMPLETION_TIMESTAMP };
+							probe->stamp_flag };
+	struct ibv_device **at = list;
 
-	probe->context = need(ibv_open_device(need(list[0], "find a device")), "open the device");
+	while (*at && probe->device_name &&
+	       strcmp(ibv_get_device_name(*at), probe->device_name) != 0)
+		at++;
+	probe->context = need(ibv_open_device(need(*at, "find a device")), "open the device");
 	ibv_free_device_list(list);
 	probe->pd = need(ibv_alloc_pd(probe->context), "make a PD");
 	attr.channel = probe->channel = need(ibv_create_comp_channel(probe->context), "get events");
@@ -85,25 +102,54 @@ static struct ibv_mr *memory_register(const struct probe *probe, size_t bytes)
 	return ibv_reg_mr(probe->pd, memory, bytes, IBV_ACCESS_LOCAL_WRITE);
 }
 
+static int wq_move(struct ibv_wq *wq, enum ibv_wq_state state)
+{
+	return ibv_modify_wq(
+		wq, &(struct ibv_wq_attr){ .attr_mask = IBV_WQ_ATTR_STATE, .wq_state = state });
+}
+
+static int wq_start(const struct probe *probe, unsigned number)
+{
+	const struct ibv_mr *mr = probe->mrs[number];
+	int code = wq_move(probe->wqs[number], IBV_WQS_RDY);
+
+	for (unsigned i = 0; i < WQES && !code; i++) {
+		struct ibv_sge part = { (uintptr_t)mr->addr + i * WQE_BYTES, WQE_BYTES, mr->lkey };
+		struct ibv_recv_wr request = { number * WQES + i, NULL, &part, 1 }, *bad;
+
+		code = ibv_post_wq_recv(probe->wqs[number], &request, &bad);
+	}
+	return code;
+}
+
+static int wq_restart(const struct probe *probe, unsigned number)
+{
+	int code = wq_move(probe->wqs[number], IBV_WQS_RESET);
+
+	return code ? code : wq_start(probe, number);
+}
+
+static int wq_destroy(const struct probe *probe, unsigned number)
+{
+	int code = ibv_destroy_rwq_ind_table(probe->tables[number]);
+
+	return code ? code : ibv_destroy_wq(probe->wqs[number]);
+}
+
 static struct ibv_wq *wq_create(struct probe *probe)
 {
 	struct ibv_wq_init_attr attr = {
 		.max_wr = WQES, .max_sge = 1, .pd = probe->pd, .cq = ibv_cq_ex_to_cq(probe->cq)
 	};
-	struct ibv_wq_attr ready = { .attr_mask = IBV_WQ_ATTR_STATE, .wq_state = IBV_WQS_RDY };
-	struct ibv_wq *wq = need(ibv_create_wq(probe->context, &attr), "make a WQ");
-	struct ibv_mr *mr = need(memory_register(probe, WQES * WQE_BYTES), "register memory");
+	struct ibv_wq *wq = ibv_create_wq(probe->context, &attr);
 
-	probe->mrs[probe->qp_count] = mr;
-	if (ibv_modify_wq(wq, &ready))
+	if (!wq)
+		return NULL;
+	probe->wqs[probe->qp_count] = wq;
+	probe->mrs[probe->qp_count] =
+		need(memory_register(probe, WQES * WQE_BYTES), "register memory");
+	if (wq_start(probe, probe->qp_count))
 		errx(1, "cannot start a WQ");
-	for (unsigned i = 0; i < WQES; i++) {
-		struct ibv_sge part = { (uintptr_t)mr->addr + i * WQE_BYTES, WQE_BYTES, mr->lkey };
-		struct ibv_recv_wr request = { probe->qp_count * WQES + i, NULL, &part, 1 }, *bad;
-
-		if (ibv_post_wq_recv(wq, &request, &bad))
-			errx(1, "cannot post");
-	}
 	return wq;
 }
 
@@ -113,11 +159,14 @@ static int qp_add(struct probe *probe, uint64_t fields)
 	struct ibv_rwq_ind_table_init_attr table = { .ind_tbl = &wq };
 	struct ibv_qp_init_attr_ex attr = { .qp_type = IBV_QPT_RAW_PACKET, .pd = probe->pd };
 
+	if (!wq)
+		return errno;
 	attr.comp_mask =
 		IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_IND_TABLE | IBV_QP_INIT_ATTR_RX_HASH;
 	attr.rx_hash_conf =
 		(struct ibv_rx_hash_conf){ IBV_RX_HASH_FUNC_TOEPLITZ, sizeof(key), key, fields };
 	attr.rwq_ind_tbl = need(ibv_create_rwq_ind_table(probe->context, &table), "make a table");
+	probe->tables[probe->qp_count] = attr.rwq_ind_tbl;
 	probe->qps[probe->qp_count] = ibv_create_qp_ex(probe->context, &attr);
 	if (!probe->qps[probe->qp_count])
 		return errno;
@@ -136,7 +185,7 @@ static int flow_add(struct probe *probe, const uint64_t *numbers, const char *he
 			     .priority = numbers[2],
 			     .flags = numbers[3],
 			     .num_of_specs = numbers[4] + numbers[5],
-			     .port = 1 } };
+			     .port = probe->port } };
 	size_t bytes = 0;
 
 	for (; bytes < SPEC_BYTES_MAX && hex[0] && hex[1]; hex += 2)
@@ -178,13 +227,16 @@ static void frames_print(struct probe *probe)
 	putchar('[');
 	for (; !ibv_start_poll(cq, &(struct ibv_poll_cq_attr){ 0 }); probe->cqes++) {
 		const uint8_t *data = probe->mrs[cq->wr_id / WQES]->addr;
+		uint64_t stamp = probe->stamp_flag == IBV_WC_EX_WITH_COMPLETION_TIMESTAMP
+					 ? ibv_wc_read_completion_ts(cq)
+					 : ibv_wc_read_completion_wallclock_ns(cq);
 
 		if (cq->status)
 			errx(1, "%s", ibv_wc_status_str(cq->status));
 		printf("%s{\"qp\": %" PRIu64 ", \"tag\": %u, \"hash\": %u, \"time_ns\": %" PRIu64
-		       ", \"data\": \"",
+		       ", \"stamp\": %" PRIu64 ", \"data\": \"",
 		       comma, cq->wr_id / WQES, ibv_wc_read_flow_tag(cq), hash_read(probe, &ring),
-		       ticks_to_ns(probe, ibv_wc_read_completion_ts(cq)));
+		       ticks_to_ns(probe, stamp), stamp);
 		for (uint32_t i = 0; i < ibv_wc_read_byte_len(cq); i++)
 			printf("%02x", data[cq->wr_id % WQES * WQE_BYTES + i]);
 		printf("\"}");
@@ -214,6 +266,32 @@ static void clock_print(const struct probe *probe)
 	printf("%" PRIu64 "\n", ticks_to_ns(probe, values.raw_clock.tv_nsec));
 }
 
+static void port_print(const struct probe *probe, unsigned number)
+{
+	struct ibv_port_attr port = { 0 };
+	int code = ibv_query_port(probe->context, number, &port);
+
+	if (code)
+		printf("%d\n", code);
+	else
+		printf("[%d, %d, %d]\n", port.state, port.link_layer, port.gid_tbl_len);
+}
+
+static void async_events_print(const struct probe *probe)
+{
+	struct pollfd source = { .fd = probe->context->async_fd, .events = POLLIN };
+	struct ibv_async_event event;
+	const char *comma = "";
+
+	putchar('[');
+	while (poll(&source, 1, 0) > 0 && !ibv_get_async_event(probe->context, &event)) {
+		printf("%s\"%s\"", comma, ibv_event_type_str(event.event_type));
+		ibv_ack_async_event(&event);
+		comma = ", ";
+	}
+	puts("]");
+}
+
 static int event_take(const struct probe *probe)
 {
 	struct ibv_cq *cq;
@@ -236,6 +314,10 @@ static int call_make(struct probe *probe, const char *name, const uint64_t *numb
 		return ibv_destroy_flow(probe->flows[numbers[0]]);
 	if (!strcmp(name, "unqp") && numbers[0] < probe->qp_count)
 		return ibv_destroy_qp(probe->qps[numbers[0]]);
+	if (!strcmp(name, "unwq") && numbers[0] < probe->qp_count)
+		return wq_destroy(probe, numbers[0]);
+	if (!strcmp(name, "restart") && numbers[0] < probe->qp_count)
+		return wq_restart(probe, numbers[0]);
 	if (!strcmp(name, "pin"))
 		return memory_register(probe, numbers[0]) ? 0 : errno;
 	if (!strcmp(name, "arm"))
@@ -247,11 +329,30 @@ static int call_make(struct probe *probe, const char *name, const uint64_t *numb
 	errx(2, "bad command: %s", name);
 }
 
-int main(void)
+static void options_parse(struct probe *probe, int argc, char **argv)
+{
+	int option;
+
+	probe->port = 1;
+	probe->stamp_flag = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP;
+	while ((option = getopt(argc, argv, "d:p:w")) != -1) {
+		if (option == 'd')
+			probe->device_name = optarg;
+		else if (option == 'p')
+			probe->port = strtoul(optarg, NULL, 10);
+		else if (option == 'w')
+			probe->stamp_flag = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
+		else
+			errx(2, "usage: probe [-d DEVICE] [-p PORT] [-w]");
+	}
+}
+
+int main(int argc, char **argv)
 {
 	static struct probe probe;
 	char line[4 * SPEC_BYTES_MAX];
 
+	options_parse(&probe, argc, argv);
 	setlinebuf(stdout);
 	probe_open(&probe);
 	while (fgets(line, sizeof(line), stdin)) {
@@ -266,6 +367,10 @@ int main(void)
 			counters_print(&probe);
 		else if (!strcmp(name, "clock"))
 			clock_print(&probe);
+		else if (!strcmp(name, "port"))
+			port_print(&probe, numbers[0]);
+		else if (!strcmp(name, "async"))
+			async_events_print(&probe);
 		else
 			printf("%d\n", call_make(&probe, name, numbers, strtok(NULL, " \n")));
 	}
