@@ -13,7 +13,7 @@ enum {
 	RULE_GROUPS_MAX = 15, /* rules with queues of their own */
 	RULES_INTERFACES_MAX = 32,
 	RULES_QUEUES_MAX = 64,
-	RULES_JOINS_MAX = 10000,
+	RULES_JOINS_MAX = 4096,
 	RULES_SETS_MAX = 10000,
 	RULES_MEMBERS_MAX = 1000000, /* of all sets together */
 	RULES_NAME_BYTES_MAX = 64,

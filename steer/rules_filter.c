@@ -148,15 +148,15 @@ static size_t join_words(struct parser *parser, char text[FILTER_BYTES_MAX + 1],
 
 bool read_filter(struct parser *parser, struct rule *rule)
 {
-	char text[FILTER_BYTES_MAX + 1];
+	char text[FILTER_BYTES_MAX + 1], *filter;
 	size_t bytes = join_words(parser, text, &rule->filter_place);
 
-	if (!bytes)
+	if (!bytes || !(filter = parser_own(parser, strndup(text, bytes - 1))))
 		return false;
-	text[bytes - 1] = '\0';
-	if (strpbrk(text, "ABCDEFGHIJKLMNOPQRSTUVWXYZ"))
-		lower_keywords(text);
-	return (rule->filter = strcasecmp(text, "any") ? parser_own(parser, strdup(text)) : "");
+	if (strpbrk(filter, "ABCDEFGHIJKLMNOPQRSTUVWXYZ"))
+		lower_keywords(filter);
+	rule->filter = strcasecmp(filter, "any") ? filter : "";
+	return true;
 }
 
 struct place rules_filter_place(const struct rules *rules, const struct rule *rule, size_t offset)

@@ -159,8 +159,9 @@ static void warn_of_unused_output(struct parser *parser, const struct output_sta
 	struct spelling spelling = { .typed = unused->name, .typed_bytes = strlen(unused->name) };
 	const struct output_statement *outputs = parser->outputs.items;
 	char advice[3 * RULES_NAME_BYTES_MAX + 32];
+	bool shown = parser->diagnostics->warnings < DIAGNOSTICS_SHOWN_MAX;
 
-	for (size_t i = 0; i < parser->outputs.count; i++) {
+	for (size_t i = 0; shown && i < parser->outputs.count; i++) {
 		const char *name = outputs[i].name;
 
 		if (symbol_find(&parser->rule_names, name, strlen(name))->index == SYMBOL_NO_INDEX)

@@ -205,6 +205,7 @@ static void test_limits_are_exact(void **state)
 		{ "", "capture o queues 1: ip\n", "", RULE_GROUPS_MAX },
 		{ "", "interface e@\n", "ignore: ip", RULES_INTERFACES_MAX },
 		{ "", "set s@ { 1 }\n", "ignore: ip", RULES_SETS_MAX },
+		{ "", "join ff3e::@\n", "ignore: ip", RULES_JOINS_MAX },
 		{ "set s {", " @", "}\nignore: port $s", SET_MEMBERS_MAX },
 		{ "count ", "c", ": ip", RULES_NAME_BYTES_MAX },
 		{ "ignore: ", "(", "ip", RULES_NESTING_MAX },
