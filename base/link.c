@@ -21,3 +21,12 @@ int link_table_add(struct link_table *table, const struct link *link, struct err
 	table->count = count + 1;
 	return (int)count;
 }
+
+unsigned link_table_first_alike(const struct link_table *table, unsigned index)
+{
+	const struct link *link = &table->links[index], *first = table->links;
+
+	while (first->linktype != link->linktype || first->swapped != link->swapped)
+		first++;
+	return (unsigned)(first - table->links);
+}

@@ -37,4 +37,7 @@ bool link_is_like(const struct link *a, const struct link *b);
 /* Returns the index of the entry that equals link, adding one if need be; -1 if full. */
 int link_table_add(struct link_table *table, const struct link *link, struct error *err);
 
+/* The first entry whose packets a filter reads in the same way; perhaps this one. */
+unsigned link_table_first_alike(const struct link_table *table, unsigned index);
+
 #endif

@@ -45,4 +45,14 @@ static inline uint64_t batch_mask(unsigned count)
 	return count < BATCH_MAX ? (UINT64_C(1) << count) - 1 : UINT64_MAX;
 }
 
+static inline unsigned batch_highest_link(const struct batch *batch)
+{
+	unsigned highest = 0;
+
+	for (unsigned i = 0; i < batch->count; i++)
+		if (batch->packets[i].link > highest)
+			highest = batch->packets[i].link;
+	return highest;
+}
+
 #endif

@@ -1,10 +1,14 @@
-/* Each command returns its exit status. */
+/* Each command returns its exit status. With argc and argv, argv[0] is its name. */
 #ifndef RCAP_CLI_COMMANDS_H
 #define RCAP_CLI_COMMANDS_H
 
 #include "cli/options.h"
 
 int command_capture(struct options *options);
+int command_run(int argc, char **argv);
+int command_status(int argc, char **argv);
+int command_reload(int argc, char **argv);
+int command_rotate(int argc, char **argv);
 int command_dump_filter(const struct options *options);
 int command_help(void);
 int command_version(void);

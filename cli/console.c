@@ -36,6 +36,14 @@ void console_say(const char *fmt, ...)
 	say_line(NULL, line);
 }
 
+void console_text(const char *text)
+{
+	if (!text)
+		return;
+	console_status("");
+	fputs(text, stderr);
+}
+
 int console_error(const struct error *err)
 {
 	char text[ERROR_TEXT_MAX];

@@ -10,6 +10,8 @@ enum { EXIT_LOSS = 2 };
 extern const struct notifier console_notifier;
 
 void console_say(const char *fmt, ...) PRINTF_LIKE(1, 2);
+/* Prints whole lines as they are. Accepts NULL. */
+void console_text(const char *text);
 /* Prints the cause and its remedy, and returns EXIT_FAILURE. */
 int console_error(const struct error *err);
 

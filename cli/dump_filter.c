@@ -30,7 +30,7 @@ static int choose_link(struct link *link, const struct options *options, struct 
 	if (options->files.count)
 		return link_of_file(link, options->files.items[0], err);
 	*link = (struct link){ .linktype = LINK_ETHERNET,
-			       .snaplen = options->capture.sources.snaplen };
+			       .snaplen = options->capture.session.sources.snaplen };
 	if (options->link_type) {
 		int linktype = link_type_by_name(options->link_type, err);
 

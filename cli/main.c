@@ -54,16 +54,42 @@ static int run_action(struct options *options)
 	return list(options, &err) ? console_error(&err) : EXIT_SUCCESS;
 }
 
-int main(int argc, char **argv)
+static int run_flags(int argc, char **argv)
 {
 	struct options options;
+	struct error err;
+	int status = options_parse(&options, COMMAND_CAPTURE, argc, argv, &err)
+			     ? console_error(&err)
+			     : run_action(&options);
+
+	options_free(&options);
+	return status;
+}
+
+static int run_command(int argc, char **argv)
+{
+	static const struct {
+		const char *name;
+		int (*run)(int argc, char **argv);
+	} commands[] = {
+		{ "reload", command_reload },
+		{ "rotate", command_rotate },
+		{ "status", command_status },
+	};
+
+	for (size_t i = 0; argc > 1 && i < ARRAY_SIZE(commands); i++)
+		if (!strcmp(argv[1], commands[i].name))
+			return commands[i].run(argc - 1, argv + 1);
+	return run_flags(argc, argv);
+}
+
+int main(int argc, char **argv)
+{
 	struct error err;
 	int status;
 
 	fill_standard_descriptors();
-	status = options_parse(&options, argc, argv, &err) ? console_error(&err)
-							   : run_action(&options);
-	options_free(&options);
+	status = run_command(argc, argv);
 	if (fflush(stdout) && errno != EPIPE) {
 		fail(&err, errno, NULL, "cannot write standard output");
 		return console_error(&err);

@@ -17,12 +17,14 @@ static const char short_flags[] =
 	"-:B:c:C:dDF:G:hi:Ij:JlLnOpqQ:r:s:UvV:w:W:y:z:Z:" DISSECTION_FLAGS;
 
 enum {
-	FILTER_WORD = 1,
+	WORD = 1,
 	FLAG_ALIGN = 256,
 	FLAG_ANNOUNCE,
 	FLAG_BACKEND,
+	FLAG_CONTROL,
 	FLAG_COUNT,
 	FLAG_CPUS,
+	FLAG_DIRECTORY,
 	FLAG_DISSECTION,
 	FLAG_DURATION,
 	FLAG_FAIL_ON_LOSS,
@@ -37,6 +39,7 @@ enum {
 	FLAG_QUEUES,
 	FLAG_STATS,
 	FLAG_VERSION,
+	FLAG_WAIT,
 };
 
 static const struct option long_flags[] = {
@@ -45,9 +48,11 @@ static const struct option long_flags[] = {
 	{ "announce", no_argument, NULL, FLAG_ANNOUNCE },
 	{ "backend", required_argument, NULL, FLAG_BACKEND },
 	{ "buffer-size", required_argument, NULL, 'B' },
+	{ "control", required_argument, NULL, FLAG_CONTROL },
 	{ "count", no_argument, NULL, FLAG_COUNT },
 	{ "cpus", required_argument, NULL, FLAG_CPUS },
 	{ "direction", required_argument, NULL, 'Q' },
+	{ "directory", required_argument, NULL, FLAG_DIRECTORY },
 	{ "dont-verify-checksums", no_argument, NULL, FLAG_DISSECTION },
 	{ "duration", required_argument, NULL, FLAG_DURATION },
 	{ "fail-on-loss", no_argument, NULL, FLAG_FAIL_ON_LOSS },
@@ -77,6 +82,7 @@ static const struct option long_flags[] = {
 	{ "time-stamp-precision", required_argument, NULL, FLAG_PRECISION },
 	{ "time-stamp-type", required_argument, NULL, 'j' },
 	{ "version", no_argument, NULL, FLAG_VERSION },
+	{ "wait", no_argument, NULL, FLAG_WAIT },
 	{ 0 },
 };
 
@@ -149,8 +155,8 @@ static int parse_source_flag(struct options *options, int flag, const char *valu
 		if (!parse_count(value, 0, SNAPLEN_MAX, &number))
 			return fail(err, 0, NULL, "invalid snaplen %s (must be >= 0 and <= %d)",
 				    value, SNAPLEN_MAX);
-		capture->sources.snaplen = number ? (uint32_t)number : SNAPLEN_MAX;
-		options->gave_snaplen = capture->sources.snaplen < SNAPLEN_MAX;
+		capture->session.sources.snaplen = number ? (uint32_t)number : SNAPLEN_MAX;
+		options->gave_snaplen = capture->session.sources.snaplen < SNAPLEN_MAX;
 		return 0;
 	case 'Q':
 		if ((choice = CHOOSE(value, "inout", "in", "out")) < 0)
@@ -168,10 +174,10 @@ static int parse_source_flag(struct options *options, int flag, const char *valu
 		if (!parse_count(value, 1, WORKERS_MAX, &number))
 			return fail(err, 0, NULL, "invalid number of queues %s (must be 1 to %d)",
 				    value, WORKERS_MAX);
-		capture->workers = (unsigned)number;
+		capture->session.sources.team.workers = (unsigned)number;
 		return 0;
 	case FLAG_CPUS:
-		return cpu_list_parse(&capture->cpus, value, err);
+		return cpu_list_parse(&capture->session.sources.team.cpus, value, err);
 	case 'I':
 		return fail(err, 0, "put the interface in monitor mode with iw, and use tcpdump",
 			    "rcap does not capture 802.11 frames in monitor mode");
@@ -212,7 +218,7 @@ static int parse_output_flag(struct options *options, int flag, const char *valu
 		if ((choice = CHOOSE(value, "micro", "nano")) < 0)
 			return fail(err, 0, "use micro or nano",
 				    "unsupported time stamp precision");
-		capture->precision = choice ? PRECISION_NANO : PRECISION_MICRO;
+		capture->session.precision = choice ? PRECISION_NANO : PRECISION_MICRO;
 		return 0;
 	case FLAG_FORMAT:
 		if ((choice = CHOOSE(value, "pcap", "pcapng", "pcap.zst", "pcapng.zst")) < 0)
@@ -223,7 +229,7 @@ static int parse_output_flag(struct options *options, int flag, const char *valu
 		options->gave_format = true;
 		return 0;
 	case FLAG_DURATION:
-		return parse_duration(value, BARE_ALLOWED, &capture->duration_ns, err);
+		return parse_duration(value, BARE_ALLOWED, &capture->session.duration_ns, err);
 	case FLAG_MAX_SIZE:
 		return parse_size(value, BARE_ALLOWED, &output->bytes_max, err);
 	default:
@@ -264,12 +270,15 @@ static int parse_plain_flag(struct options *options, int flag, const char *value
 	} plain[] = {
 		{ 'w', .text = &capture->output.path },
 		{ 'z', .text = &capture->output.hook },
-		{ 'Z', .text = &capture->user },
+		{ 'Z', .text = &capture->session.user },
 		{ 'F', .text = &options->filter_path },
 		{ 'j', .text = &options->clock },
 		{ 'y', .text = &options->link_type },
 		{ FLAG_STATS, .text = &options->stats_path },
 		{ 'l', .on = &options->line_buffered },
+		{ FLAG_CONTROL, .text = &options->control_path },
+		{ FLAG_DIRECTORY, .text = &options->directory },
+		{ FLAG_WAIT, .on = &capture->session.sources.may_be_late },
 		{ 'v', .on = &options->verbose },
 		{ FLAG_ANNOUNCE, .on = &options->announce },
 		{ FLAG_COUNT, .on = &options->count_only },
@@ -290,9 +299,10 @@ static int parse_plain_flag(struct options *options, int flag, const char *value
 	if (flag == 'p')
 		options->interface.promiscuous = false;
 	else if (flag == 'U' || flag == FLAG_IMMEDIATE)
-		capture->pace = MAX(capture->pace, flag == 'U' ? PACE_PROMPT : PACE_IMMEDIATE);
+		capture->session.pace =
+			MAX(capture->session.pace, flag == 'U' ? PACE_PROMPT : PACE_IMMEDIATE);
 	else if (flag == FLAG_MICRO || flag == FLAG_NANO)
-		capture->precision = flag == FLAG_NANO ? PRECISION_NANO : PRECISION_MICRO;
+		capture->session.precision = flag == FLAG_NANO ? PRECISION_NANO : PRECISION_MICRO;
 	else if (flag == FLAG_ALIGN)
 		capture->output.rotation.alignment = ALIGN_LOCAL;
 	else if (flag != 'n' && flag != 'O' && flag != 'q')
@@ -305,8 +315,6 @@ static int parse_flag(struct options *options, int flag, const char *typed, stru
 	bool is_long = !strncmp(typed, "--", 2);
 	int result;
 
-	if (flag == FILTER_WORD)
-		return add_filter_word(options, optarg, err);
 	if (flag == ':')
 		return fail(err, 0, SEE_HELP, "%s needs a value", typed);
 	if (flag == '?' && is_long && optopt && strchr(typed, '=') &&
@@ -331,19 +339,65 @@ static int parse_flag(struct options *options, int flag, const char *typed, stru
 	return 0;
 }
 
-int options_parse(struct options *options, int argc, char **argv, struct error *err)
+static bool is_for_run_alone(int flag)
+{
+	return flag == FLAG_CONTROL || flag == FLAG_DIRECTORY || flag == FLAG_WAIT;
+}
+
+/* The rules file has the filters and the outputs. */
+static bool is_for_capture_alone(int flag)
+{
+	if (flag < FLAG_ALIGN)
+		return !strchr(":?BhijnpqQrUVZ", flag);
+	return flag == FLAG_ALIGN || flag == FLAG_ANNOUNCE || flag == FLAG_COUNT ||
+	       flag == FLAG_DISSECTION || flag == FLAG_FORMAT || flag == FLAG_MAX_SIZE ||
+	       flag == FLAG_PER_QUEUE;
+}
+
+static int check_suits(enum command command, int flag, struct error *err)
+{
+	char name[40] = { '-', (char)flag };
+
+	if (command == COMMAND_RUN ? !is_for_capture_alone(flag) : !is_for_run_alone(flag))
+		return 0;
+	for (const struct option *entry = long_flags; flag >= FLAG_ALIGN && entry->name; entry++)
+		if (entry->val == flag)
+			snprintf(name, sizeof(name), "--%s", entry->name);
+	if (command == COMMAND_RUN)
+		return fail(err, 0,
+			    "the rules file has the filters and the outputs: man rcap.rules",
+			    "%s does not apply to rcap run", name);
+	return fail(err, 0, SEE_HELP, "%s is for rcap run", name);
+}
+
+static int add_word(struct options *options, enum command command, const char *word,
+		    struct error *err)
+{
+	if (command == COMMAND_CAPTURE)
+		return add_filter_word(options, word, err);
+	if (options->rules_path)
+		return fail(err, 0, "filters belong in the rules file",
+			    "rcap run takes one rules file, and not '%s' as well", word);
+	options->rules_path = word;
+	return 0;
+}
+
+int options_parse(struct options *options, enum command command, int argc, char **argv,
+		  struct error *err)
 {
 	int flag;
 
 	*options = (struct options){
-		.capture = { .sources.snaplen = SNAPLEN_MAX, .output.name = "main" },
+		.capture = { .session.sources.snaplen = SNAPLEN_MAX, .output.name = "main" },
 		.interface.promiscuous = true,
 	};
 	while ((flag = getopt_long(argc, argv, short_flags, long_flags, NULL)) != -1)
-		if (parse_flag(options, flag, argv[optind - 1], err))
+		if (flag == WORD ? add_word(options, command, optarg, err)
+				 : check_suits(command, flag, err) ||
+					   parse_flag(options, flag, argv[optind - 1], err))
 			return -1;
 	while (optind < argc)
-		if (add_filter_word(options, argv[optind++], err))
+		if (add_word(options, command, argv[optind++], err))
 			return -1;
 	if (options->filter_path) {
 		options->ignored_filter = options->filter;

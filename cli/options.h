@@ -1,4 +1,4 @@
-/* The capture command's flags, as plain data. */
+/* The flags of the commands that capture, as plain data. */
 #ifndef RCAP_CLI_OPTIONS_H
 #define RCAP_CLI_OPTIONS_H
 
@@ -27,6 +27,7 @@ struct options {
 	struct interface_config interface; /* for every interface, without the name */
 	const char *link_type, *clock;	   /* as typed, or NULL */
 	const char *filter_path, *stats_path;
+	const char *rules_path, *directory, *control_path; /* for `rcap run` */
 	char *filter;
 	char dissection_flag[32]; /* the first flag that is only for printing, as typed */
 	unsigned dump_level;
@@ -34,8 +35,11 @@ struct options {
 	bool gave_snaplen, gave_format, ignored_filter;
 };
 
+enum command { COMMAND_CAPTURE, COMMAND_RUN };
+
 /* Reads the files that -V and -F name. Free it even after a failure. */
-int options_parse(struct options *options, int argc, char **argv, struct error *err);
+int options_parse(struct options *options, enum command command, int argc, char **argv,
+		  struct error *err);
 void options_free(struct options *options);
 
 #endif

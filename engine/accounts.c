@@ -14,17 +14,8 @@ struct writer_counts accounts_output_total(const struct accounts *accounts)
 {
 	struct writer_counts total = { 0 };
 
-	for (unsigned i = 0; i < accounts->output_count; i++) {
-		const struct writer_counts *counts = &accounts->outputs[i].counts;
-
-		total.matched += counts->matched;
-		total.written += counts->written;
-		total.late += counts->late;
-		total.lost_buffer += counts->lost_buffer;
-		total.lost_disk += counts->lost_disk;
-		total.bytes += counts->bytes;
-		total.surplus += counts->surplus;
-	}
+	for (unsigned i = 0; i < accounts->output_count; i++)
+		writer_counts_add(&total, &accounts->outputs[i].counts);
 	return total;
 }
 
@@ -72,6 +63,7 @@ static json_t *source_json(const struct source_account *source)
 
 	if (source->clock) {
 		json_object_set_new(json, "clock", json_string(source->clock));
+		json_object_set_new(json, "attached", json_boolean(!source->waiting));
 		json_object_set_new(json, "lost", losses_json(&source->lost));
 		json_object_set_new(json, "interface_dropped",
 				    count_json(drops->known ? drops->total : LOSS_UNKNOWN));
@@ -86,6 +78,46 @@ static json_t *output_json(const struct writer_counts *counts)
 			 "lost", "buffer", count_json(counts->lost_buffer), "disk",
 			 count_json(counts->lost_disk), "bytes", count_json(counts->bytes),
 			 "after_limit", count_json(counts->surplus));
+}
+
+static json_t *queues_json(const struct accounts *accounts)
+{
+	json_t *queues = json_array();
+
+	for (unsigned i = 0; i < accounts->queue_count; i++) {
+		const struct queue_account *queue = &accounts->queues[i];
+
+		json_array_append_new(
+			queues, json_pack("{so so so s{so}}", "cpu",
+					  queue->cpu < 0 ? json_null() : json_integer(queue->cpu),
+					  "matched", count_json(queue->matched), "unmatched",
+					  count_json(queue->unmatched), "lost", "buffer",
+					  count_json(queue->lost_buffer)));
+	}
+	return queues;
+}
+
+static void add_rules_json(json_t *json, const struct rules_account *account)
+{
+	json_t *rules = json_array(), *counters = json_object();
+
+	for (size_t i = 0; i < account->rule_count; i++) {
+		const struct rule_account *rule = &account->rules[i];
+
+		json_array_append_new(
+			rules, json_pack("{sI ss ss? so so}", "line", (json_int_t)rule->line,
+					 "action", rule->action, "name", rule->name, "filter",
+					 name_json(rule->filter), "hits", count_json(rule->hits)));
+	}
+	for (size_t i = 0; i < account->counter_count; i++)
+		json_object_set_new(counters, account->counters[i].name,
+				    count_json(account->counters[i].packets));
+	json_object_set_new(json, "rules_file", name_json(account->path));
+	json_object_set_new(json, "reloads",
+			    json_pack("{so so}", "succeeded", count_json(account->reloads),
+				      "failed", count_json(account->failed_reloads)));
+	json_object_set_new(json, "counters", counters);
+	json_object_set_new(json, "rules", rules);
 }
 
 char *accounts_json(const struct accounts *accounts)
@@ -104,7 +136,11 @@ char *accounts_json(const struct accounts *accounts)
 			 "matched", count_json(accounts->matched), "unmatched",
 			 count_json(accounts->unmatched), "lost", losses_json(&accounts->lost),
 			 "outputs", outputs, "hook_failures", count_json(accounts->hook_failures));
-	text = json_dumps(json, JSON_PRESERVE_ORDER);
+	json_object_set_new(json, "elapsed_ms", count_json(accounts->elapsed_ns / NS_PER_MS));
+	json_object_set_new(json, "queues", queues_json(accounts));
+	if (accounts->rules)
+		add_rules_json(json, accounts->rules);
+	text = json_dumps(json, JSON_INDENT(2) | JSON_PRESERVE_ORDER);
 	json_decref(json);
 	return text;
 }

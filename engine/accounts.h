@@ -9,6 +9,7 @@
 struct source_account {
 	const char *name, *backend;
 	const char *clock; /* NULL for a file */
+	bool waiting;	   /* for its interface */
 	struct losses lost;
 	struct link_drops interface_drops;
 };
@@ -16,6 +17,31 @@ struct source_account {
 struct output_account {
 	const char *name;
 	struct writer_counts counts; /* `matched` is without the surplus */
+};
+
+struct queue_account {
+	int cpu; /* -1 if it is not pinned */
+	uint64_t matched, unmatched, lost_buffer;
+};
+
+struct rule_account {
+	unsigned line;
+	const char *action, *name, *filter; /* the name may be NULL */
+	uint64_t hits;
+};
+
+struct counter_account {
+	const char *name;
+	uint64_t packets;
+};
+
+/* Only `rcap run` has one. */
+struct rules_account {
+	const char *path;
+	uint64_t reloads, failed_reloads;
+	const struct rule_account *rules;
+	const struct counter_account *counters;
+	size_t rule_count, counter_count;
 };
 
 /* It borrows its strings and arrays from the capture, until that is next called. */
@@ -26,7 +52,10 @@ struct accounts {
 	uint64_t read_bytes, total_bytes; /* a replay's progress; the total may be 0 */
 	const struct source_account *sources;
 	const struct output_account *outputs;
-	unsigned source_count, output_count;
+	const struct queue_account *queues;
+	const struct rules_account *rules; /* or NULL */
+	unsigned source_count, output_count, queue_count;
+	uint64_t elapsed_ns;
 };
 
 /* The known losses before the filter. */
@@ -36,7 +65,7 @@ struct writer_counts accounts_output_total(const struct accounts *accounts);
 /* Every known loss. */
 uint64_t accounts_lost(const struct accounts *accounts);
 
-/* One line of JSON for the caller to free, or NULL if there is no memory. */
+/* JSON for the caller to free, or NULL if there is no memory. */
 char *accounts_json(const struct accounts *accounts);
 
 #endif

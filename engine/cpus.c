@@ -107,31 +107,38 @@ static int check_usable(const struct cpu_list *list, const cpu_set_t *allowed, s
 	return result;
 }
 
-int placement_choose(struct placement *placement, unsigned workers, const struct cpu_list *wanted,
-		     int numa_node, struct error *err)
+int placement_init(struct placement *placement, struct error *err)
 {
-	struct cpu_list choice = *wanted;
-	cpu_set_t allowed;
-
-	if (sched_getaffinity(0, sizeof(allowed), &allowed))
+	placement->workers.count = 0;
+	if (sched_getaffinity(0, sizeof(placement->allowed), &placement->allowed))
 		return fail(err, errno, NULL, "cannot read the affinity mask");
-	if (check_usable(wanted, &allowed, err))
+	placement->others = placement->allowed;
+	return 0;
+}
+
+int placement_add(struct placement *placement, const struct team_request *request, int numa_node,
+		  struct team *team, struct error *err)
+{
+	struct cpu_list *workers = &placement->workers, choice = request->cpus;
+
+	if (check_usable(&choice, &placement->allowed, err))
 		return -1;
-	if (!workers)
-		workers = wanted->count;
-	if (!workers) /* half, so that the writer and the kernel's receive path have cores too */
-		workers = MIN(MAX((unsigned)CPU_COUNT(&allowed) / 2, 1), DEFAULT_WORKERS_MAX);
+	*team = (struct team){ workers->count, request->workers ? request->workers : choice.count };
+	if (!team->count) /* half, so that writers and the kernel's receive path have cores too */
+		team->count = MIN(MAX((unsigned)CPU_COUNT(&placement->others) / 2, 1),
+				  DEFAULT_WORKERS_MAX);
+	if (team->first + team->count > WORKERS_MAX)
+		return fail(err, 0, NULL, "more than %d queues in all", WORKERS_MAX);
 	if (!choice.count)
-		rank_cpus(&choice, allowed, numa_node);
+		rank_cpus(&choice, placement->others, numa_node);
 	if (!choice.count)
 		return fail(err, 0, NULL, "this process may use no core");
-	placement->workers.count = workers;
-	placement->others = allowed;
-	for (unsigned i = 0; i < workers; i++) {
-		placement->workers.cpus[i] = choice.cpus[i % choice.count];
-		CPU_CLR(placement->workers.cpus[i], &placement->others);
-	}
+	for (unsigned i = 0; i < team->count; i++)
+		workers->cpus[workers->count++] = choice.cpus[i % choice.count];
+	placement->others = placement->allowed;
+	for (unsigned i = 0; i < workers->count; i++)
+		CPU_CLR(workers->cpus[i], &placement->others);
 	if (!CPU_COUNT(&placement->others))
-		placement->others = allowed;
+		placement->others = placement->allowed;
 	return 0;
 }

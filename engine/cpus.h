@@ -14,13 +14,32 @@ struct cpu_list {
 /* "2,4-7", in the order given. */
 int cpu_list_parse(struct cpu_list *list, const char *text, struct error *err);
 
-struct placement {
-	struct cpu_list workers;
-	cpu_set_t others; /* writers and hooks; all allowed cores if the workers leave none */
+/* Either part may be left to the default: 0 workers, or no cores. */
+struct team_request {
+	unsigned workers;
+	struct cpu_list cpus;
 };
 
-/* `workers` may be 0 and `wanted` empty, for the default. Cores are shared if they run out. */
-int placement_choose(struct placement *placement, unsigned workers, const struct cpu_list *wanted,
-		     int numa_node, struct error *err);
+static inline bool team_is_requested(const struct team_request *request)
+{
+	return request->workers || request->cpus.count;
+}
+
+/* Workers with consecutive numbers. */
+struct team {
+	unsigned first, count;
+};
+
+struct placement {
+	struct cpu_list workers; /* each one's core */
+	cpu_set_t allowed;
+	cpu_set_t
+		others; /* for writers and hooks; all that are allowed if the workers leave none */
+};
+
+int placement_init(struct placement *placement, struct error *err);
+/* By default it avoids the cores of earlier teams. Cores are shared if they run out. */
+int placement_add(struct placement *placement, const struct team_request *request, int numa_node,
+		  struct team *team, struct error *err);
 
 #endif

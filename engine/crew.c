@@ -7,6 +7,7 @@
 
 /* What a capture at full rate cycles through. The rest of the pool waits for a slow disk. */
 #define WARM_BYTES (48 * MIB)
+#define CATCH_UP_MAX_NS (500 * NS_PER_MS)
 
 static const struct {
 	uint64_t seal_after_ns, window_ns;
@@ -52,10 +53,32 @@ void crew_destroy(struct crew *crew)
 		close(crew->event_fd);
 }
 
-void crew_add_source(struct crew *crew, const struct source *source)
+void crew_assign(struct crew *crew, unsigned worker, const struct source *source, unsigned local,
+		 struct attachment *attachment)
+{
+	struct orders *orders = &crew->workers[worker].orders;
+
+	for (unsigned i = 0; i < SOURCE_QUEUES_MAX; i++) {
+		if (!source->queues[local][i])
+			continue;
+		orders->queues[orders->queue_count++] =
+			(struct held_queue){ source->queues[local][i], attachment };
+		attachment->open_queues++;
+	}
+}
+
+static void pause_briefly(void)
+{
+	struct timespec pause = timespec_from_ns(NS_PER_MS);
+
+	nanosleep(&pause, NULL);
+}
+
+static void await_orders_taken(const struct crew *crew)
 {
 	for (unsigned i = 0; i < crew->count; i++)
-		worker_add_source(&crew->workers[i], source);
+		while (atomic_load(&crew->workers[i].has_orders))
+			pause_briefly();
 }
 
 int crew_start(struct crew *crew, struct router *router, struct error *err)
@@ -74,11 +97,44 @@ int crew_start(struct crew *crew, struct router *router, struct error *err)
 
 		CPU_ZERO(&core);
 		CPU_SET(crew->placement.workers.cpus[i], &core);
-		worker->router = router;
+		worker->orders.router = router;
+		worker->has_orders = true;
 		if (thread_start(&worker->thread, &config, err))
 			return -1;
 	}
+	await_orders_taken(crew);
 	return 0;
+}
+
+void crew_order(struct crew *crew, struct router *router)
+{
+	for (unsigned i = 0; i < crew->count; i++) {
+		crew->workers[i].orders.router = router;
+		atomic_store(&crew->workers[i].has_orders, true);
+	}
+	crew_wake(crew);
+	await_orders_taken(crew);
+}
+
+void crew_catch_up(struct crew *crew)
+{
+	uint64_t now_ns = clock_utc_ns(), deadline_ns = clock_steady_ns() + CATCH_UP_MAX_NS;
+
+	for (unsigned i = 0; i < crew->count; i++) {
+		struct feed *feed = &crew->workers[i].feed;
+
+		while (atomic_load(&feed->horizon_ns) < now_ns && clock_steady_ns() < deadline_ns) {
+			feed_wake(feed);
+			pause_briefly();
+		}
+	}
+}
+
+void crew_dismiss(struct crew *crew)
+{
+	for (unsigned i = 0; i < crew->count; i++)
+		atomic_store(&crew->workers[i].dismissed, true);
+	crew_wake(crew);
 }
 
 void crew_wake(struct crew *crew)
@@ -93,14 +149,6 @@ bool crew_has_ended(const struct crew *crew)
 		if (crew->workers[i].thread.started && !atomic_load(&crew->workers[i].ended))
 			return false;
 	return true;
-}
-
-const struct error *crew_failure(const struct crew *crew)
-{
-	for (unsigned i = 0; i < crew->count; i++)
-		if (atomic_load(&crew->workers[i].failed))
-			return &crew->workers[i].error;
-	return NULL;
 }
 
 uint64_t crew_window_ns(const struct crew *crew)

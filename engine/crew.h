@@ -29,14 +29,20 @@ int crew_init(struct crew *crew, size_t pool_bytes, int numa_node, struct error 
 /* Joins the workers, which must have ended or be about to. */
 void crew_destroy(struct crew *crew);
 
-void crew_add_source(struct crew *crew, const struct source *source);
+/* Adds to a worker's orders: the queues that a source has for its worker `local`. */
+void crew_assign(struct crew *crew, unsigned worker, const struct source *source, unsigned local,
+		 struct attachment *attachment);
 int crew_start(struct crew *crew, struct router *router, struct error *err);
+/* Returns once the running workers have their orders, and have let go of their old router if
+ * there is a new one. Not for a replay, whose worker can block. */
+void crew_order(struct crew *crew, struct router *router);
+/* Waits, briefly, until the workers have routed what has arrived so far. */
+void crew_catch_up(struct crew *crew);
 /* Makes sleeping workers look at their queues. */
 void crew_wake(struct crew *crew);
-
+/* Each worker ends when its queues have. */
+void crew_dismiss(struct crew *crew);
 bool crew_has_ended(const struct crew *crew);
-/* The error of a worker whose queue has failed, or NULL. */
-const struct error *crew_failure(const struct crew *crew);
 
 /* How long a packet may trail its stamp and still be put in order. */
 uint64_t crew_window_ns(const struct crew *crew);

@@ -11,6 +11,7 @@ struct filter_router {
 	/* Set before filter_router_init(). The pointers are borrowed. */
 	const char *text;
 	bool literal_vlan;
+	bool takes; /* some packets may be trapped */
 	const struct link_table *links;
 	const struct notifier *notifier;
 	uint64_t packets_left; /* for a replay, which can stop on the very packet; 0: no limit */
@@ -21,7 +22,7 @@ struct filter_router {
 	struct filter *compiled[LINKS_MAX];
 	unsigned link_count, compiled_count;
 
-	const struct file_format *format;
+	const struct output *output;
 	struct lane *lanes[WORKERS_MAX];
 };
 

@@ -6,6 +6,8 @@
 #include <unistd.h>
 
 #include "engine/early_file.h"
+#include "engine/forward_sink.h"
+#include "writer/fifo_sink.h"
 
 struct stream {
 	struct writer *writer;
@@ -19,6 +21,7 @@ struct output {
 	const struct notifier *notifier;
 	struct hooks *hooks;
 	atomic_bool told_of_slow_hook;
+	struct archive *archive;
 	_Atomic uint64_t packets_left, bytes_left;
 	unsigned stream_count;
 	struct stream streams[];
@@ -32,7 +35,7 @@ static int add_stream(struct output *output, struct error *err)
 		.pool = crew->pool,
 		.encoding = config->format.encoding,
 		.snaplen = config->format.snaplen,
-		.shares_pool = config->per_queue && crew->count > 1,
+		.shares_pool = config->shares_pool || (config->per_queue && crew->count > 1),
 		.replay = crew->replay,
 		.window_ns = crew_window_ns(crew),
 		.packets_left = config->packets_max ? &output->packets_left : NULL,
@@ -49,17 +52,37 @@ static int add_stream(struct output *output, struct error *err)
 	return stream->writer ? 0 : -1;
 }
 
+static size_t text_bytes(const char *text)
+{
+	return text ? strlen(text) + 1 : 0;
+}
+
+static const char *copy_text(char **space, const char *text)
+{
+	char *copy = *space;
+
+	*space += text_bytes(text);
+	return text ? memcpy(copy, text, text_bytes(text)) : NULL;
+}
+
 struct output *output_new(const struct output_config *config, struct crew *crew,
 			  const struct notifier *notifier, struct error *err)
 {
 	unsigned count = config->per_queue ? crew->count : 1;
-	struct output *output = calloc(1, sizeof(*output) + count * sizeof(struct stream));
+	struct output *output = calloc(
+		1, sizeof(*output) + count * sizeof(struct stream) + text_bytes(config->name) +
+			   text_bytes(config->path) + text_bytes(config->hook));
+	char *space;
 
 	if (!output) {
 		fail(err, errno, NULL, "cannot allocate an output");
 		return NULL;
 	}
+	space = (char *)&output->streams[count];
 	output->config = *config;
+	output->config.name = copy_text(&space, config->name);
+	output->config.path = copy_text(&space, config->path);
+	output->config.hook = copy_text(&space, config->hook);
 	output->crew = crew;
 	output->notifier = notifier;
 	output->packets_left = config->packets_max;
@@ -83,12 +106,52 @@ void output_free(struct output *output)
 		if (output->streams[i].early_fd >= 0)
 			close(output->streams[i].early_fd);
 	}
+	archive_free(output->archive);
 	free(output);
 }
 
 const struct output_config *output_config(const struct output *output)
 {
 	return &output->config;
+}
+
+static bool same_text(const char *a, const char *b)
+{
+	return a && b ? !strcmp(a, b) : a == b;
+}
+
+bool output_has_config(const struct output *output, const struct output_config *config)
+{
+	const struct output_config *own = &output->config;
+
+	return same_text(own->name, config->name) && own->target == config->target &&
+	       same_text(own->path, config->path) && same_text(own->hook, config->hook) &&
+	       own->format.encoding == config->format.encoding &&
+	       own->format.compress == config->format.compress &&
+	       own->format.snaplen == config->format.snaplen &&
+	       own->rotation.bytes == config->rotation.bytes &&
+	       own->rotation.period_ns == config->rotation.period_ns &&
+	       !memcmp(&own->retention, &config->retention, sizeof(own->retention)) &&
+	       own->per_queue == config->per_queue;
+}
+
+/* A pcap file has one link type and one snap length, fixed by its header. */
+int output_check_link(const struct output *output, const struct link *link, struct error *err)
+{
+	const struct output_config *config = &output->config;
+	const char *remedy = config->target == TARGET_PATH
+				     ? "write pcapng instead: give -w a name that ends in .pcapng"
+				     : "give the output `format pcapng`";
+	const struct link *first = &config->format.links->links[0];
+
+	if (!encoding_is_pcapng(config->format.encoding) && link->linktype != first->linktype)
+		return fail(err, 0, remedy, "one pcap file cannot hold link types %u and %u",
+			    first->linktype, link->linktype);
+	if (!config->cuts && link->snaplen > config->format.snaplen)
+		return fail(err, 0, remedy,
+			    "a later interface has a snapshot length of %u, above the output's %u",
+			    link->snaplen, config->format.snaplen);
+	return 0;
 }
 
 struct lane *output_lane(struct output *output, unsigned worker)
@@ -119,7 +182,8 @@ int output_open_early(struct output *output, const struct identity *identity, bo
 	const struct output_config *config = &output->config;
 	char path[PATH_MAX];
 
-	if (!config->path || is_standard_output(config->path) || rotation_is_on(&config->rotation))
+	if (config->target != TARGET_PATH || is_standard_output(config->path) ||
+	    rotation_is_on(&config->rotation))
 		return 0;
 	for (unsigned i = 0; i < output->stream_count; i++)
 		if (stream_path(output, i, path, err) ||
@@ -143,6 +207,21 @@ static void submit_hook(struct output *output, const char *path)
 	hooks_submit(output->hooks, config->hook, path);
 }
 
+int output_prepare(struct output *output, struct error *err)
+{
+	const struct output_config *config = &output->config;
+
+	if (config->target == TARGET_FIFO)
+		return fifo_prepare(config->path, err);
+	if (config->target == TARGET_INTERFACE)
+		return forward_check(config->path, config->format.links, err);
+	if (config->target != TARGET_ARCHIVE)
+		return 0;
+	output->archive =
+		archive_new(config->path, config->name, &config->retention, output->notifier, err);
+	return output->archive ? 0 : -1;
+}
+
 static void file_closed(void *context, const struct closed_file *file)
 {
 	struct output *output = context;
@@ -156,7 +235,7 @@ static void file_closed(void *context, const struct closed_file *file)
 static struct sink *open_files(struct output *output, unsigned stream, struct error *err)
 {
 	const struct output_config *config = &output->config;
-	char path[PATH_MAX];
+	char path[PATH_MAX] = "";
 	struct file_sink_config files = {
 		.path = path,
 		.fd = output->streams[stream].early_fd,
@@ -170,6 +249,9 @@ static struct sink *open_files(struct output *output, unsigned stream, struct er
 		.context = output,
 	};
 
+	if (output->archive)
+		return archive_sink_open(output->archive,
+					 config->per_queue ? (int)stream : QUEUE_ALL, &files, err);
 	if (stream_path(output, stream, path, err))
 		return NULL;
 	if (is_standard_output(path)) {
@@ -178,6 +260,22 @@ static struct sink *open_files(struct output *output, unsigned stream, struct er
 	}
 	output->streams[stream].early_fd = -1;
 	return file_sink_open(&files, err);
+}
+
+static struct sink *open_sink(struct output *output, unsigned stream, struct error *err)
+{
+	const struct output_config *config = &output->config;
+
+	switch (config->target) {
+	case TARGET_CUSTOM:
+		return config->open_sink(config->context, &config->format, err);
+	case TARGET_FIFO:
+		return fifo_sink_open(config->path, &config->format, output->notifier, err);
+	case TARGET_INTERFACE:
+		return forward_sink_open(config->path, &config->format, output->notifier, err);
+	default:
+		return open_files(output, stream, err);
+	}
 }
 
 static void run_writer(void *writer)
@@ -202,10 +300,8 @@ int output_start(struct output *output, struct hooks *hooks, struct error *err)
 			.argument = stream->writer,
 		};
 
-		if (config->path || config->open_sink) {
-			struct sink *sink = config->path ? open_files(output, i, err)
-							 : config->open_sink(config->context,
-									     &config->format, err);
+		if (config->target != TARGET_NONE) {
+			struct sink *sink = open_sink(output, i, err);
 
 			if (!sink)
 				return -1;
@@ -215,6 +311,20 @@ int output_start(struct output *output, struct hooks *hooks, struct error *err)
 			return -1;
 	}
 	return 0;
+}
+
+void output_rotate(struct output *output)
+{
+	for (unsigned i = 0; output->archive && i < output->stream_count; i++)
+		writer_rotate(output->streams[i].writer);
+}
+
+bool output_is_rotating(const struct output *output)
+{
+	for (unsigned i = 0; i < output->stream_count; i++)
+		if (writer_is_rotating(output->streams[i].writer))
+			return true;
+	return false;
 }
 
 void output_finish(struct output *output)

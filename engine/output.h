@@ -5,13 +5,23 @@
 #include "engine/crew.h"
 #include "engine/hooks.h"
 #include "engine/identity.h"
-#include "writer/file_sink.h"
+#include "writer/archive.h"
 #include "writer/writer.h"
 
-/* The strings and the contexts must outlive the output. */
+enum target {
+	TARGET_NONE,	  /* packets are only counted */
+	TARGET_CUSTOM,	  /* open_sink() */
+	TARGET_PATH,	  /* as -w names it; "-" is standard output */
+	TARGET_ARCHIVE,	  /* `path` is the directory above the output's own */
+	TARGET_FIFO,	  /* for readers that come and go */
+	TARGET_INTERFACE, /* `path` is its name */
+};
+
+/* The output copies the name, the path and the hook. Other pointers must outlive it. */
 struct output_config {
 	const char *name;
-	const char *path; /* "-" is standard output; NULL means open_sink, or else only counting */
+	enum target target;
+	const char *path;
 	struct sink *(*open_sink)(void *context, const struct file_format *format,
 				  struct error *err);
 	/* Told of each closed file, on a writer's thread. May be NULL. */
@@ -21,7 +31,10 @@ struct output_config {
 
 	struct file_format format;
 	struct rotation rotation;
+	struct retention retention;
 	bool per_queue;
+	bool shares_pool;		 /* with other outputs */
+	bool cuts;			 /* the snap length is meant to cut packets */
 	uint64_t packets_max, bytes_max; /* the capture ends at these; 0 for no limit */
 };
 
@@ -34,13 +47,23 @@ struct output *output_new(const struct output_config *config, struct crew *crew,
 void output_free(struct output *output);
 
 const struct output_config *output_config(const struct output *output);
+/* Whether it can go on in place of a new output of that configuration. */
+bool output_has_config(const struct output *output, const struct output_config *config);
+/* Fails if its format cannot hold the link's packets. Any thread may ask. */
+int output_check_link(const struct output *output, const struct link *link, struct error *err);
 struct lane *output_lane(struct output *output, unsigned worker);
 
 /* Opens now, without emptying them, those of its single files that `identity` could not open. */
 int output_open_early(struct output *output, const struct identity *identity, bool give_away,
 		      struct error *err);
+/* Checks that it could start, as who the process now is. Changes no file. */
+int output_prepare(struct output *output, struct error *err);
 /* Opens its files and starts its writers. On failure output_finish() is still due. */
 int output_start(struct output *output, struct hooks *hooks, struct error *err);
+
+/* Asks an archive to begin new files. */
+void output_rotate(struct output *output);
+bool output_is_rotating(const struct output *output);
 
 /* The workers have sealed its lanes for the last time. */
 void output_finish(struct output *output);

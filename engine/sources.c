@@ -1,50 +1,30 @@
 #include "engine/sources.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
 
+#include "base/memory.h"
 #include "capture/files.h"
 
 #define POOL_MIN_BYTES (192 * MIB)
 #define POOL_BYTES_PER_WORKER (32 * MIB)
 #define REPLAY_POOL_BYTES (20 * MIB)
 
-static int find_interface(struct sources *sources, unsigned index, const struct notifier *notifier,
+#define FOR_EACH_PORT(port, sources) \
+	for (__auto_type port = &(sources)->ports[0]; \
+	     port < (sources)->ports + (sources)->config.interface_count; port++)
+
+static int check_distinct(const struct interface_config *a, const struct interface_config *b,
 			  struct error *err)
 {
-	const struct interface_config *config = &sources->config.interfaces[index];
-	struct live *live = &sources->lives[index];
-	struct interface *interface = &live->config.interface;
-	struct link link = { .snaplen = sources->config.snaplen };
+	unsigned index = if_nametoindex(a->name);
 
-	live->config = (struct live_config){
-		.link = (uint16_t)index,
-		.buffer_bytes = config->buffer_bytes,
-		.direction = config->direction,
-		.promiscuous = config->promiscuous,
-		.notifier = notifier,
-	};
-	live->backend = config->backend;
-	if (interface_find(interface, config->name, err))
-		return -1;
-	if (!(interface->flags & IFF_UP))
-		return fail(err, 0, "bring it up with: ip link set dev NAME up",
-			    "%s: That device is not up", interface->name);
-	for (unsigned i = 0; i < index; i++) {
-		const struct interface *other = &sources->lives[i].config.interface;
-
-		if (other->index == interface->index || !other->index || !interface->index)
-			return fail(err, 0, "name each interface once",
-				    "capturing on both %s and %s would record packets twice",
-				    other->name, interface->name);
-	}
-	if (config->linktype)
-		interface->linktype = config->linktype;
-	link.linktype = interface->linktype;
-	snprintf(link.name, sizeof(link.name), "%s", interface->name);
-	live->link = &sources->links.links[index];
-	return link_table_add(&sources->links, &link, err) < 0 ? -1 : 0;
+	if (!strcmp(a->name, b->name) || !strcmp(a->name, "any") || !strcmp(b->name, "any") ||
+	    (index && index == if_nametoindex(b->name)))
+		return fail(err, 0, "name each interface once",
+			    "capturing on both %s and %s would record packets twice", a->name,
+			    b->name);
+	return 0;
 }
 
 int sources_init(struct sources *sources, const struct sources_config *config,
@@ -57,9 +37,15 @@ int sources_init(struct sources *sources, const struct sources_config *config,
 		calloc(config->interface_count + config->file_count, sizeof(*sources->accounts));
 	if (!sources->accounts)
 		return fail(err, errno, NULL, "cannot allocate the sources");
-	for (unsigned i = 0; i < config->interface_count; i++)
-		if (find_interface(sources, i, notifier, err))
+	for (unsigned i = 0; i < config->interface_count; i++) {
+		for (unsigned earlier = 0; earlier < i; earlier++)
+			if (check_distinct(&config->interfaces[earlier], &config->interfaces[i],
+					   err))
+				return -1;
+		if (port_init(&sources->ports[i], &config->interfaces[i], &sources->links,
+			      config->snaplen, config->may_be_late, notifier, err))
 			return -1;
+	}
 	if (!config->file_count)
 		return 0;
 	sources->files = file_source_open(config->files, config->file_count, &sources->links, err);
@@ -68,25 +54,70 @@ int sources_init(struct sources *sources, const struct sources_config *config,
 
 void sources_destroy(struct sources *sources)
 {
-	for (unsigned i = 0; i < sources->config.interface_count; i++)
-		live_close(&sources->lives[i]);
+	FOR_EACH_PORT(port, sources)
+		live_close(&port->live);
 	if (sources->files)
 		sources->files->ops->close(sources->files);
 	free(sources->accounts);
 }
 
+int sources_numa_node(const struct sources *sources)
+{
+	return sources->files ? NODE_ANY : sources->ports[0].live.config.interface.numa_node;
+}
+
+/* Those who name their cores go first, so that the defaults keep off them. */
+static int place_teams(struct sources *sources, struct placement *placement, bool named,
+		       struct team *common, struct error *err)
+{
+	const struct sources_config *config = &sources->config;
+	struct team team;
+
+	for (unsigned i = 0; i < config->group_count; i++) {
+		if (named != !!config->groups[i].cpus.count)
+			continue;
+		if (placement_add(placement, &config->groups[i], sources_numa_node(sources), &team,
+				  err))
+			return -1;
+		FOR_EACH_PORT(port, sources)
+			port_add_team(port, team, i + 1);
+	}
+	FOR_EACH_PORT(port, sources) {
+		bool own = team_is_requested(&port->config->team);
+		const struct team_request *request = own ? &port->config->team : &config->team;
+
+		if (named != !!request->cpus.count)
+			continue;
+		if ((own || !common->count) &&
+		    placement_add(placement, request, port->live.config.interface.numa_node,
+				  own ? &team : common, err))
+			return -1;
+		port_add_team(port, own ? team : *common, 0);
+	}
+	return 0;
+}
+
+int sources_place(struct sources *sources, struct placement *placement, struct error *err)
+{
+	struct team common = { 0 };
+
+	if (placement_init(placement, err) || place_teams(sources, placement, true, &common, err))
+		return -1;
+	return place_teams(sources, placement, false, &common, err);
+}
+
 bool sources_may_use_adapter(const struct sources *sources)
 {
-	for (unsigned i = 0; i < sources->config.interface_count; i++)
-		if (live_may_use_adapter(&sources->lives[i]))
+	FOR_EACH_PORT(port, sources)
+		if (sources->config.persistent || live_may_use_adapter(&port->live))
 			return true;
 	return false;
 }
 
 bool sources_use_adapter(const struct sources *sources)
 {
-	for (unsigned i = 0; i < sources->config.interface_count; i++)
-		if (sources->lives[i].on_adapter)
+	FOR_EACH_PORT(port, sources)
+		if (port->live.on_adapter)
 			return true;
 	return false;
 }
@@ -97,50 +128,86 @@ size_t sources_pool_bytes(const struct sources *sources, unsigned workers)
 
 	if (sources->files)
 		return REPLAY_POOL_BYTES;
-	for (unsigned i = 0; i < sources->config.interface_count; i++)
-		ring_bytes += sources->config.interfaces[i].buffer_bytes;
+	FOR_EACH_PORT(port, sources)
+		ring_bytes += port->config->buffer_bytes;
 	return MAX(MAX(POOL_MIN_BYTES, workers * POOL_BYTES_PER_WORKER), ring_bytes / 4 * 5);
+}
+
+static bool is_late(const struct sources *sources, const struct port *port)
+{
+	return sources->config.may_be_late && !(port->live.config.interface.flags & IFF_UP);
 }
 
 int sources_open(struct sources *sources, struct crew *crew, struct planner planner,
 		 struct error *err)
 {
+	sources->crew = crew;
+	sources->planner = planner;
 	if (sources->files)
-		crew_add_source(crew, sources->files);
-	for (unsigned i = 0; i < sources->config.interface_count; i++) {
-		struct live *live = &sources->lives[i];
-
-		live->config.workers = crew->count;
-		live->config.immediate = crew->pace == PACE_IMMEDIATE;
-		if (live_open(live, planner, err))
+		crew_assign(crew, 0, sources->files, 0, &sources->files_attachment);
+	FOR_EACH_PORT(port, sources) {
+		if (!port_attach(port, crew, planner, err))
+			continue;
+		if (!is_late(sources, port))
 			return -1;
-		crew_add_source(crew, live->source);
+		port_tell_waiting(port, err);
 	}
 	return 0;
 }
 
-int sources_service(struct sources *sources, struct error *err)
+int sources_steer(struct sources *sources, struct planner planner, struct error *err)
 {
-	for (unsigned i = 0; i < sources->config.interface_count; i++)
-		if (sources->lives[i].source->ops->service(sources->lives[i].source, err))
+	FOR_EACH_PORT(port, sources)
+		if (port->state == PORT_ATTACHED && live_steer(&port->live, planner, err))
 			return -1;
 	return 0;
 }
 
+static enum sources_state check_files(const struct attachment *attachment, struct error *err)
+{
+	if (atomic_load(&attachment->open_queues))
+		return SOURCES_RUNNING;
+	if (!atomic_load(&attachment->failed))
+		return SOURCES_ENDED;
+	*err = attachment->error;
+	return SOURCES_FAILED;
+}
+
+enum sources_state sources_service(struct sources *sources, struct error *err)
+{
+	if (sources->files)
+		return check_files(&sources->files_attachment, err);
+	FOR_EACH_PORT(port, sources) {
+		bool was_attached = port->state == PORT_ATTACHED;
+
+		if (port_check(port, err)) {
+			if (!sources->config.persistent)
+				return SOURCES_FAILED;
+			if (was_attached)
+				port_tell_waiting(port, err);
+			port_stop(port);
+			crew_wake(sources->crew);
+		}
+		if (sources->config.persistent && !sources->stopped)
+			port_recover(port, sources->crew, sources->planner);
+	}
+	return SOURCES_RUNNING;
+}
+
 void sources_stop(struct sources *sources)
 {
-	for (unsigned i = 0; i < sources->config.interface_count; i++)
-		if (sources->lives[i].source)
-			sources->lives[i].source->ops->stop(sources->lives[i].source);
+	sources->stopped = true;
+	FOR_EACH_PORT(port, sources)
+		port_stop(port);
 	if (sources->files)
 		sources->files->ops->stop(sources->files);
 }
 
 void sources_read_losses(struct sources *sources, bool final)
 {
-	for (unsigned i = 0; i < sources->config.interface_count; i++)
-		if (sources->lives[i].source)
-			live_read_losses(&sources->lives[i], final);
+	FOR_EACH_PORT(port, sources)
+		if (port->live.source)
+			live_read_losses(&port->live, final);
 }
 
 void sources_account(struct sources *sources, struct accounts *accounts)
@@ -149,20 +216,14 @@ void sources_account(struct sources *sources, struct accounts *accounts)
 	struct losses *total = &accounts->lost;
 
 	for (unsigned i = 0; i < config->interface_count; i++) {
-		const struct live *live = &sources->lives[i];
+		const struct losses *lost = &sources->ports[i].live.losses;
 
-		sources->accounts[i] = (struct source_account){
-			.name = live->link->name,
-			.backend = live->source->backend,
-			.clock = live->link->clock,
-			.lost = live->losses,
-			.interface_drops = live->drops,
-		};
-		total->kernel += live->losses.kernel;
-		if (total->adapter == LOSS_UNKNOWN || live->losses.adapter == LOSS_UNKNOWN)
+		sources->accounts[i] = port_account(&sources->ports[i]);
+		total->kernel += lost->kernel;
+		if (total->adapter == LOSS_UNKNOWN || lost->adapter == LOSS_UNKNOWN)
 			total->adapter = LOSS_UNKNOWN;
 		else
-			total->adapter += live->losses.adapter;
+			total->adapter += lost->adapter;
 	}
 	for (unsigned i = 0; i < config->file_count && !sources->accounts[i].name; i++)
 		sources->accounts[i] =

@@ -1,33 +1,33 @@
-/* All the sources of one capture: interfaces, or files. For the control thread. */
+/* All the sources of one session: interfaces, or files. For the control thread. */
 #ifndef RCAP_ENGINE_SOURCES_H
 #define RCAP_ENGINE_SOURCES_H
 
-#include "engine/accounts.h"
-#include "engine/crew.h"
-#include "engine/live.h"
+#include "engine/port.h"
 
-/* The strings must outlive the capture. */
-struct interface_config {
-	const char *name;
-	enum backend backend;
-	uint32_t linktype; /* one of the interface's own; 0 for its default */
-	size_t buffer_bytes;
-	enum direction direction;
-	bool promiscuous;
-};
-
+/* What it points to must outlive the session. */
 struct sources_config {
 	const struct interface_config *interfaces;
 	const char *const *files;
 	unsigned interface_count, file_count; /* one of them is 0 */
-	uint32_t snaplen;		      /* for interfaces */
+
+	/* The rest is for interfaces. */
+	uint32_t snaplen;
+	struct team_request team;	   /* shared by those with no team of their own */
+	const struct team_request *groups; /* for the flow rules of group 1, 2... */
+	unsigned group_count;
+	bool persistent;  /* one that fails is awaited, and attached again */
+	bool may_be_late; /* so is one that is missing or down at the start */
 };
 
 struct sources {
 	struct sources_config config;
 	struct link_table links;
 	struct source *files;
-	struct live lives[SOURCES_MAX];
+	struct attachment files_attachment;
+	struct port ports[SOURCES_MAX];
+	struct crew *crew;
+	struct planner planner;
+	bool stopped;
 	struct source_account *accounts;
 };
 
@@ -39,18 +39,34 @@ int sources_init(struct sources *sources, const struct sources_config *config,
 		 const struct notifier *notifier, struct error *err);
 void sources_destroy(struct sources *sources);
 
+/* Decides how many workers there are, where they run and what they serve. */
+int sources_place(struct sources *sources, struct placement *placement, struct error *err);
+int sources_numa_node(const struct sources *sources);
 bool sources_may_use_adapter(const struct sources *sources);
 bool sources_use_adapter(const struct sources *sources);
 /* What the pool should hold to take a full ring's worth, and ride out a slow disk as well. */
 size_t sources_pool_bytes(const struct sources *sources, unsigned workers);
 
-/* Starts the traffic, and hands the queues to the crew. */
+/* Starts the traffic, and hands the queues to the crew. Keeps the crew and the planner. */
 int sources_open(struct sources *sources, struct crew *crew, struct planner planner,
 		 struct error *err);
-int sources_service(struct sources *sources, struct error *err);
+/* Steers the attached interfaces anew. After a failure, some may have the new steering. */
+int sources_steer(struct sources *sources, struct planner planner, struct error *err);
+
+enum sources_state { SOURCES_FAILED = -1, SOURCES_RUNNING, SOURCES_ENDED };
+
+enum sources_state sources_service(struct sources *sources, struct error *err);
 void sources_stop(struct sources *sources);
 /* `final`: the queues have ended. */
 void sources_read_losses(struct sources *sources, bool final);
 void sources_account(struct sources *sources, struct accounts *accounts);
+
+/* Changes whenever the interface is attached; 0 while it is not. */
+static inline unsigned sources_attachment(const struct sources *sources, unsigned interface)
+{
+	const struct port *port = &sources->ports[interface];
+
+	return port->state == PORT_ATTACHED ? port->attachments : 0;
+}
 
 #endif

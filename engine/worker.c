@@ -24,19 +24,34 @@ void worker_destroy(struct worker *worker)
 		close(worker->feed.wake_fd);
 }
 
-void worker_add_source(struct worker *worker, const struct source *source)
+static void follow_orders(struct worker *worker)
 {
-	for (unsigned i = 0; i < SOURCE_QUEUES_MAX; i++)
-		if (source->queues[worker->number][i])
-			worker->queues[worker->queue_count++] = source->queues[worker->number][i];
+	struct orders *orders = &worker->orders;
+
+	if (LIKELY(!atomic_load_explicit(&worker->has_orders, memory_order_acquire)))
+		return;
+	if (orders->router) {
+		feed_seal(&worker->feed, TIME_NEVER);
+		worker->router = orders->router;
+	}
+	for (unsigned i = 0; i < orders->queue_count; i++)
+		worker->queues[worker->queue_count++] = orders->queues[i];
+	orders->router = NULL;
+	orders->queue_count = 0;
+	atomic_store(&worker->has_orders, false);
 }
 
-static void report_failure(struct worker *worker, const struct error *err)
+/* `failure` may be NULL. */
+static void let_go(struct worker *worker, unsigned index, const struct error *failure)
 {
-	if (atomic_load(&worker->failed))
-		return;
-	worker->error = *err;
-	atomic_store(&worker->failed, true);
+	struct attachment *attachment = worker->queues[index].attachment;
+
+	if (failure && !atomic_exchange(&attachment->failure_claimed, true)) {
+		attachment->error = *failure;
+		atomic_store(&attachment->failed, true);
+	}
+	worker->queues[index] = worker->queues[--worker->queue_count];
+	attachment->open_queues--;
 	eventfd_write(worker->event_fd, 1);
 }
 
@@ -70,13 +85,11 @@ static bool serve_queues(struct worker *worker, uint64_t *nap_ns)
 	struct error err;
 
 	for (unsigned i = worker->queue_count; i--;) {
-		struct queue *queue = worker->queues[i];
+		struct queue *queue = worker->queues[i].queue;
 		enum receive_result result = serve_queue(worker, queue, &batch, &err);
 
-		if (result == RECEIVE_FAILED)
-			report_failure(worker, &err);
 		if (result == RECEIVE_FAILED || result == RECEIVE_ENDED) {
-			worker->queues[i] = worker->queues[--worker->queue_count];
+			let_go(worker, i, result == RECEIVE_FAILED ? &err : NULL);
 			continue;
 		}
 		horizon_ns = MIN(horizon_ns, batch.horizon_ns);
@@ -86,8 +99,7 @@ static bool serve_queues(struct worker *worker, uint64_t *nap_ns)
 				*nap_ns = MIN(*nap_ns, queue->nap_ns);
 		}
 	}
-	if (worker->queue_count)
-		feed_publish_horizon(&worker->feed, horizon_ns);
+	feed_publish_horizon(&worker->feed, worker->queue_count ? horizon_ns : clock_utc_ns());
 	return busy;
 }
 
@@ -98,8 +110,9 @@ static void sleep_until_traffic(struct worker *worker, uint64_t most_ns)
 	eventfd_t wakes;
 
 	for (unsigned i = 0; i < worker->queue_count; i++) {
-		waits[i + 1] = (struct pollfd){ worker->queues[i]->ops->arm(worker->queues[i]),
-						POLLIN, 0 };
+		struct queue *queue = worker->queues[i].queue;
+
+		waits[i + 1] = (struct pollfd){ queue->ops->arm(queue), POLLIN, 0 };
 		if (waits[i + 1].fd < 0)
 			return;
 	}
@@ -114,16 +127,22 @@ void worker_run(void *argument)
 	uint64_t nap_ns = TIME_NEVER, sealed_ns = 0, check_ns = worker->seal_after_ns / 2;
 
 	prctl(PR_SET_TIMERSLACK, 1000, 0, 0, 0); /* the default would double a short nap */
-	while (worker->queue_count) {
-		bool busy = serve_queues(worker, &nap_ns);
-		uint64_t now_ns = clock_steady_ns();
+	for (;;) {
+		uint64_t now_ns;
+		bool busy;
 
+		follow_orders(worker);
+		busy = serve_queues(worker, &nap_ns);
+		if (!worker->queue_count && atomic_load(&worker->dismissed))
+			break;
+		counter_add(&worker->rounds, 1);
+		now_ns = clock_steady_ns();
 		if (now_ns - sealed_ns >= check_ns ||
 		    atomic_load_explicit(&feed->hurried, memory_order_relaxed)) {
 			feed_seal(feed, now_ns - worker->seal_after_ns);
 			sealed_ns = now_ns;
 		}
-		if (busy || !worker->queue_count)
+		if (busy)
 			continue;
 		if (nap_ns != TIME_NEVER) {
 			struct timespec nap = timespec_from_ns(nap_ns);

@@ -9,20 +9,46 @@
 
 enum { SOURCES_MAX = 32, WORKER_QUEUES_MAX = SOURCES_MAX * SOURCE_QUEUES_MAX };
 
+/* What the control thread knows of one source's queues while workers hold them. */
+struct attachment {
+	_Atomic unsigned open_queues; /* at 0 the source may be closed */
+	atomic_bool failure_claimed;
+	atomic_bool failed; /* `error` is set, and stays */
+	struct error error;
+};
+
+struct held_queue {
+	struct queue *queue;
+	struct attachment *attachment;
+};
+
+/* Changes that a worker makes between two batches. */
+struct orders {
+	struct router *router; /* replaces its own, whose lanes it then seals; or NULL */
+	struct held_queue queues[WORKER_QUEUES_MAX];
+	unsigned queue_count;
+};
+
 struct worker {
 	/* Set before it starts. */
 	_Alignas(CACHE_LINE) unsigned number;
-	struct router *router;
 	uint64_t seal_after_ns; /* how long a record may wait in an open chunk */
-	int event_fd;		/* an eventfd, written when it fails and when it ends */
-	struct queue *queues[WORKER_QUEUES_MAX];
+	int event_fd;		/* an eventfd, written when a queue ends and when it does */
+
+	/* Its own. */
+	struct router *router;
+	struct held_queue queues[WORKER_QUEUES_MAX];
 	unsigned queue_count;
 
 	/* Any thread may read these. */
 	struct counter matched, unmatched;
-	atomic_bool ended;  /* every queue has, and every lane is sealed */
-	atomic_bool failed; /* `error` is set, and never changes again */
-	struct error error;
+	struct counter rounds; /* it is alive for as long as this moves */
+	atomic_bool ended;     /* every queue has, and every lane is sealed */
+
+	/* The control thread owns the orders while has_orders is false. */
+	_Alignas(CACHE_LINE) atomic_bool has_orders;
+	atomic_bool dismissed; /* it ends when it has no queue left */
+	struct orders orders;
 
 	struct thread thread;
 	_Alignas(CACHE_LINE) struct feed feed;
@@ -30,9 +56,6 @@ struct worker {
 
 int worker_init(struct worker *worker, unsigned number, struct error *err);
 void worker_destroy(struct worker *worker);
-
-/* Takes the source's queues for this worker. */
-void worker_add_source(struct worker *worker, const struct source *source);
 
 /* The thread's body; the argument is the worker. */
 void worker_run(void *argument);

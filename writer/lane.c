@@ -134,6 +134,7 @@ void lane_append(struct lane *lane, const struct batch *batch, uint64_t mask)
 		if (!lane_renew(lane, record_size_for(inbox->encoding, next, caplen),
 				next->time_ns)) {
 			counter_add(&lane->lost, (uint64_t)__builtin_popcountll(mask));
+			counter_add(&lane->feed->lost, (uint64_t)__builtin_popcountll(mask));
 			return;
 		}
 	}

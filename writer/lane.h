@@ -30,6 +30,7 @@ struct feed {
 	atomic_bool hurried;
 	int wake_fd;		/* an eventfd that ends the worker's sleep */
 	struct wakeup refilled; /* a writer has freed one of its chunks */
+	struct counter lost;	/* by all its lanes */
 	LIST_HEAD(, lane) open_lanes;
 };
 

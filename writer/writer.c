@@ -273,6 +273,18 @@ void writer_abandon(struct writer *writer)
 		atomic_store(&writer->sink->abandoned, true);
 }
 
+void writer_rotate(struct writer *writer)
+{
+	if (writer->sink)
+		atomic_store(&writer->sink->rotate_requested, true);
+	wakeup_signal(&writer->inbox.wakeup);
+}
+
+bool writer_is_rotating(const struct writer *writer)
+{
+	return writer->sink && atomic_load(&writer->sink->rotate_requested);
+}
+
 enum sink_state writer_state(const struct writer *writer, struct error *err)
 {
 	enum sink_state state = writer->state;
@@ -280,6 +292,17 @@ enum sink_state writer_state(const struct writer *writer, struct error *err)
 	if (state == SINK_FAILED)
 		*err = writer->error;
 	return state;
+}
+
+void writer_counts_add(struct writer_counts *sum, const struct writer_counts *more)
+{
+	sum->matched += more->matched;
+	sum->written += more->written;
+	sum->late += more->late;
+	sum->lost_buffer += more->lost_buffer;
+	sum->lost_disk += more->lost_disk;
+	sum->bytes += more->bytes;
+	sum->surplus += more->surplus;
 }
 
 void writer_add_counts(const struct writer *writer, struct writer_counts *sum)

@@ -24,6 +24,8 @@ struct writer_counts {
 	uint64_t surplus; /* matched, but past a limit that ends the capture */
 };
 
+void writer_counts_add(struct writer_counts *sum, const struct writer_counts *more);
+
 struct writer;
 
 /* It has one lane for each feed. Workers may fill them before the writer runs. */
@@ -45,6 +47,10 @@ void writer_finish(struct writer *writer);
 bool writer_has_ended(const struct writer *writer);
 /* Makes a blocked sink give up at its next interruption. */
 void writer_abandon(struct writer *writer);
+/* Asks the sink to begin a new file. */
+void writer_rotate(struct writer *writer);
+/* Whether the sink has yet to do so. */
+bool writer_is_rotating(const struct writer *writer);
 /* With SINK_FAILED, err is filled in. */
 enum sink_state writer_state(const struct writer *writer, struct error *err);
 void writer_add_counts(const struct writer *writer, struct writer_counts *sum);

@@ -1,0 +1,197 @@
+#include "cli/watch.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include "base/units.h"
+#include "cli/console.h"
+#include "cli/interfaces.h"
+#include "engine/early_file.h"
+
+/* `timeout` signals a command and then its group, which is one request to stop and not two. */
+#define SAME_REQUEST_NS (500 * NS_PER_MS)
+
+int configure_session(struct options *options, struct interface_config interfaces[SOURCES_MAX],
+		      struct error *err)
+{
+	struct sources_config *sources = &options->capture.session.sources;
+	struct rlimit limit;
+
+	options->capture.session.notifier = &console_notifier;
+	tzset();
+	if (!getrlimit(RLIMIT_NOFILE, &limit)) { /* for many inputs, or many outputs */
+		limit.rlim_cur = limit.rlim_max;
+		setrlimit(RLIMIT_NOFILE, &limit);
+	}
+	if (options->files.count) {
+		sources->files = (const char *const *)options->files.items;
+		sources->file_count = options->files.count;
+		return 0;
+	}
+	if (options->interfaces.count > SOURCES_MAX)
+		return fail(err, 0, NULL, "more than %d interfaces", SOURCES_MAX);
+	sources->interfaces = interfaces;
+	sources->interface_count = options->interfaces.count;
+	for (unsigned i = 0; i < sources->interface_count; i++) {
+		interfaces[i] = options->interface;
+		interfaces[i].name = options->interfaces.items[i];
+		if (!sources->may_be_late && interface_configure(&interfaces[i], options, err))
+			return -1;
+	}
+	return 0;
+}
+
+static int catch_signals(struct watch *watch, struct error *err)
+{
+	struct sigaction hangup;
+	sigset_t signals;
+
+	sigemptyset(&signals);
+	sigaddset(&signals, SIGINT);
+	sigaddset(&signals, SIGTERM);
+	sigaddset(&signals, SIGUSR1);
+	sigaddset(&signals, SIGUSR2);
+	/* Under nohup it stays ignored, unless it means "reload". */
+	if (watch->hangup || (!sigaction(SIGHUP, NULL, &hangup) && hangup.sa_handler != SIG_IGN))
+		sigaddset(&signals, SIGHUP);
+	/* These two come back as errors from the write that caused them. */
+	signal(SIGPIPE, SIG_IGN);
+	signal(SIGXFSZ, SIG_IGN);
+	signal(SIGCHLD, SIG_DFL);
+	sigprocmask(SIG_BLOCK, &signals, NULL);
+	watch->signal_fd = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
+	return watch->signal_fd < 0 ? fail(err, errno, NULL, "cannot catch signals") : 0;
+}
+
+int watch_begin(struct watch *watch, struct error *err)
+{
+	const struct identity *identity = session_identity(watch->session);
+	const char *path = watch->options->stats_path;
+
+	watch->stats_fd = -1;
+	if (path && !strcmp(path, "-"))
+		watch->stats_fd = STDOUT_FILENO;
+	else if (path && identity &&
+		 early_file_open(path, identity, watch->session->config.user, &watch->stats_fd,
+				 err))
+		return -1;
+	return catch_signals(watch, err);
+}
+
+static void say_ready(const struct session *session)
+{
+	const struct sources_config *sources = &session->config.sources;
+	char text[LINK_TYPE_TEXT_MAX];
+
+	for (unsigned i = 0; i < sources->interface_count; i++) {
+		const struct link *link = session_link(session, i);
+
+		if (sources_attachment(&session->sources, i))
+			console_say("listening on %s, link-type %s, snapshot length %u bytes",
+				    link->name, link_type_text(link->linktype, text),
+				    link->snaplen);
+	}
+	for (unsigned i = 0; i < sources->file_count; i++) {
+		const struct link *link = session_link(session, i);
+
+		fprintf(stderr, "reading from file %s, link-type %s, snapshot length %u\n",
+			sources->files[i], link_type_text(link->linktype, text), link->snaplen);
+	}
+}
+
+int watch_started(struct watch *watch, struct error *err)
+{
+	const char *path = watch->options->stats_path;
+
+	if (path && watch->stats_fd < 0 && (watch->stats_fd = open_for_writing(path)) < 0)
+		return fail(err, errno, NULL, "%s", path);
+	say_ready(watch->session);
+	return 0;
+}
+
+static void take_accounts(struct watch *watch, struct accounts *accounts)
+{
+	if (watch->account)
+		watch->account(watch->context, accounts);
+	else
+		session_accounts(watch->session, accounts);
+}
+
+static enum meter_kind choose_meter(const struct options *options, bool has_terminal)
+{
+	pid_t foreground = tcgetpgrp(STDERR_FILENO);
+
+	if (has_terminal && isatty(STDERR_FILENO) && (foreground < 0 || foreground == getpgrp()))
+		return options->files.count ? METER_PROGRESS : METER_LIVE;
+	return options->verbose && options->capture.output.path && !options->files.count
+		       ? METER_COUNT
+		       : METER_NONE;
+}
+
+static void handle_signals(struct watch *watch)
+{
+	struct signalfd_siginfo info;
+	struct accounts accounts;
+
+	while (read(watch->signal_fd, &info, sizeof(info)) > 0) {
+		if (info.ssi_signo == SIGUSR1) {
+			take_accounts(watch, &accounts);
+			report_summary(&accounts, true);
+		} else if (info.ssi_signo == SIGHUP && watch->hangup) {
+			watch->hangup(watch->context);
+		} else if (info.ssi_signo == SIGUSR2) {
+			continue; /* tcpdump's "flush": one is at most half a second away */
+		} else if (!watch->interrupted_ns ||
+			   clock_steady_ns() - watch->interrupted_ns > SAME_REQUEST_NS) {
+			watch->interrupted_ns = clock_steady_ns();
+			session_interrupt(watch->session);
+		}
+	}
+}
+
+static int conclude(struct watch *watch)
+{
+	const struct options *options = watch->options;
+	int status =
+		watch->session->failed ? console_error(&watch->session->failure) : EXIT_SUCCESS;
+	struct accounts accounts;
+	struct error err;
+
+	take_accounts(watch, &accounts);
+	if (options->count_only) {
+		printf("%" PRIu64 " packet%s\n", accounts.matched, plural(accounts.matched));
+		fflush(stdout);
+	}
+	if (!options->files.count)
+		report_summary(&accounts, false);
+	if (watch->stats_fd >= 0 &&
+	    report_json(&accounts, watch->stats_fd, options->stats_path, &err))
+		status = console_error(&err);
+	if (!status && options->fail_on_loss && accounts_lost(&accounts))
+		status = EXIT_LOSS;
+	return status;
+}
+
+int watch_until_end(struct watch *watch, int fd, bool has_terminal)
+{
+	const int fds[] = { watch->signal_fd, fd };
+	struct accounts accounts;
+
+	meter_start(&watch->meter, choose_meter(watch->options, has_terminal));
+	while (watch->service ? watch->service(watch->context) : session_service(watch->session)) {
+		if (meter_is_due(&watch->meter)) {
+			session_accounts(watch->session, &accounts);
+			meter_draw(&watch->meter, &accounts);
+		}
+		session_wait(watch->session, fds, ARRAY_SIZE(fds));
+		handle_signals(watch);
+	}
+	meter_erase(&watch->meter);
+	return conclude(watch);
+}

@@ -1,0 +1,37 @@
+/* What the commands that run a session have in common: signals, the live line and the ending. */
+#ifndef RCAP_CLI_WATCH_H
+#define RCAP_CLI_WATCH_H
+
+#include "cli/options.h"
+#include "cli/report.h"
+
+struct watch {
+	/* Set before watch_begin(). */
+	const struct options *options;
+	struct session *session;
+	/* These stand in for the session's own, and for stopping on SIGHUP. Each may be NULL. */
+	bool (*service)(void *context);
+	void (*account)(void *context, struct accounts *accounts);
+	void (*hangup)(void *context);
+	void *context;
+
+	int signal_fd, stats_fd;
+	uint64_t interrupted_ns;
+	struct meter meter;
+};
+
+/* Fills in options->capture.session from the flags. `interfaces` must outlive the session. */
+int configure_session(struct options *options, struct interface_config interfaces[SOURCES_MAX],
+		      struct error *err);
+
+/* Just before the session starts, and just after. */
+int watch_begin(struct watch *watch, struct error *err);
+int watch_started(struct watch *watch, struct error *err);
+
+/*
+ * Services the session until it ends, also when `fd`, which may be -1, is readable. Reports on it,
+ * and returns the exit status. `has_terminal`: nothing else of this command writes to one.
+ */
+int watch_until_end(struct watch *watch, int fd, bool has_terminal);
+
+#endif

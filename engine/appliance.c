@@ -1,0 +1,374 @@
+#include "engine/appliance.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "capture/multicast.h"
+#include "engine/rules_router.h"
+
+/* Pages are taken only as they are needed, and a reload may bring many more outputs. */
+#define POOL_MIN_BYTES (384 * MIB)
+#define REPLAY_POOL_BYTES (96 * MIB)
+/* A quiet lane has a few of the smallest buffers on their way at any time. */
+#define POOL_BYTES_PER_LANE (8 * POOL_BUFFER_MIN)
+
+struct appliance {
+	struct appliance_config config;
+	struct rules_setup setup;
+	struct session session;
+	struct rules_router *router;
+	struct memberships memberships;
+	unsigned joined_on[SOURCES_MAX]; /* each interface's attachment, when groups were joined */
+	struct rules_account account;
+};
+
+static struct rules *read_rules(const struct appliance *appliance, struct diagnostics *diagnostics)
+{
+	return rules_read(appliance->config.rules_path, diagnostics);
+}
+
+static struct rules_router *compile(struct appliance *appliance, struct rules *rules,
+				    struct diagnostics *diagnostics, struct error *err)
+{
+	return rules_router_new(rules, &appliance->session.sources.links,
+				appliance->config.literal_vlan, diagnostics, err);
+}
+
+static struct output *find_output(const struct rules_router *router,
+				  const struct output_config *config)
+{
+	for (size_t i = 0; router && i < router->rules->output_count; i++)
+		if (output_has_config(router->outputs[i], config))
+			return router->outputs[i];
+	return NULL;
+}
+
+/* Outputs that have not changed are those of the router in force. */
+static int connect_outputs(struct appliance *appliance, struct rules_router *router,
+			   const struct rules_router *in_force, struct error *err)
+{
+	const char *directory = rules_directory(router->rules, &appliance->config, err);
+	struct session *session = &appliance->session;
+
+	if (!directory)
+		return -1;
+	for (size_t i = 0; i < router->rules->output_count; i++) {
+		struct output_config config =
+			rules_output_config(router->rules, i, directory, session);
+
+		router->outputs[i] = find_output(in_force, &config);
+		if (!router->outputs[i] &&
+		    !(router->outputs[i] = session_add_output(session, &config, err)))
+			return -1;
+	}
+	return rules_router_connect(router, session->crew.count, err);
+}
+
+static int init_session(struct appliance *appliance, const struct rules *rules, struct error *err)
+{
+	struct session_config config = appliance->config.session;
+	struct rules_setup *setup = &appliance->setup;
+
+	if (rules_setup_read(setup, rules, &appliance->config, err))
+		return -1;
+	config.sources.interfaces = setup->interfaces;
+	config.sources.interface_count = setup->interface_count;
+	config.sources.groups = setup->groups;
+	config.sources.group_count = setup->group_count;
+	config.sources.persistent = !config.sources.file_count;
+	return session_init(&appliance->session, &config, err);
+}
+
+static int prepare_session(struct appliance *appliance, struct error *err)
+{
+	const struct rules *rules = appliance->router->rules;
+	const char *directory = rules_directory(rules, &appliance->config, err);
+	bool replay = session_is_replay(&appliance->session);
+	char inside[PATH_MAX];
+	struct session_needs needs = {
+		.destination = { .path = directory && *directory ? inside : NULL,
+				 .series = directory && *directory },
+		.pool_bytes = replay ? REPLAY_POOL_BYTES : POOL_MIN_BYTES,
+		.pool_bytes_per_worker = rules->output_count * POOL_BYTES_PER_LANE,
+		.hooks = !replay, /* a reload may bring one */
+	};
+
+	if (!directory)
+		return -1;
+	snprintf(inside, sizeof(inside), "%s/output", directory);
+	for (size_t i = 0; i < rules->output_count; i++)
+		needs.hooks |= rules->outputs[i].on_close != NULL;
+	return session_prepare(&appliance->session, &needs, err);
+}
+
+struct appliance *appliance_prepare(const struct appliance_config *config,
+				    struct diagnostics *diagnostics, struct error *err)
+{
+	struct appliance *appliance = calloc(1, sizeof(*appliance));
+	struct rules *rules;
+
+	if (!appliance) {
+		fail(err, errno, NULL, "cannot allocate the appliance");
+		return NULL;
+	}
+	appliance->config = *config;
+	appliance->session.crew.event_fd = -1;
+	if (!(rules = read_rules(appliance, diagnostics)))
+		goto undo;
+	if (init_session(appliance, rules, err)) {
+		rules_free(rules);
+		goto undo;
+	}
+	appliance->router = compile(appliance, rules, diagnostics, err);
+	if (appliance->router && !prepare_session(appliance, err) &&
+	    !connect_outputs(appliance, appliance->router, NULL, err))
+		return appliance;
+undo:
+	appliance_free(appliance);
+	return NULL;
+}
+
+void appliance_free(struct appliance *appliance)
+{
+	if (!appliance)
+		return;
+	session_destroy(&appliance->session);
+	rules_router_free(appliance->router);
+	memberships_clear(&appliance->memberships);
+	free(appliance);
+}
+
+struct session *appliance_session(struct appliance *appliance)
+{
+	return &appliance->session;
+}
+
+const struct rules *appliance_rules(const struct appliance *appliance)
+{
+	return appliance->router->rules;
+}
+
+static int join_on(const struct appliance *appliance, const struct join_statement *join,
+		   struct memberships *memberships, struct error *err)
+{
+	const struct sources *sources = &appliance->session.sources;
+	bool found = !sources->config.interface_count;
+
+	for (unsigned i = 0; i < sources->config.interface_count; i++) {
+		const struct interface *interface = &sources->ports[i].live.config.interface;
+
+		if (join->interface && strcmp(join->interface, appliance->setup.names[i]) != 0)
+			continue;
+		found = true;
+		if (sources_attachment(sources, i) &&
+		    memberships_join(memberships, interface->index, join->family, join->group,
+				     join->has_source ? join->source : NULL, err))
+			return -1;
+	}
+	return found ? 0
+		     : fail(err, 0, NULL, "%s:%u: %s is not being captured", join->place.file,
+			    join->place.line, join->interface);
+}
+
+static int join_groups(const struct appliance *appliance, const struct rules *rules,
+		       struct memberships *memberships, struct error *err)
+{
+	for (size_t i = 0; i < rules->join_count; i++) {
+		if (join_on(appliance, &rules->joins[i], memberships, err)) {
+			memberships_clear(memberships);
+			return -1;
+		}
+	}
+	return 0;
+}
+
+/* The new ones were joined first, so a group that stays is never left. */
+static void replace_memberships(struct appliance *appliance, struct memberships memberships)
+{
+	memberships_clear(&appliance->memberships);
+	appliance->memberships = memberships;
+}
+
+/* An interface that has come back has lost its memberships. */
+static int join_if_attached_anew(struct appliance *appliance, struct error *err)
+{
+	const struct sources *sources = &appliance->session.sources;
+	struct memberships memberships = { 0 };
+	bool changed = false;
+
+	for (unsigned i = 0; i < sources->config.interface_count; i++) {
+		unsigned attachment = sources_attachment(sources, i);
+
+		changed |= attachment && attachment != appliance->joined_on[i];
+		appliance->joined_on[i] = attachment;
+	}
+	if (!changed)
+		return 0;
+	if (join_groups(appliance, appliance->router->rules, &memberships, err))
+		return -1;
+	replace_memberships(appliance, memberships);
+	return 0;
+}
+
+static int plan_router(void *router, const struct live_config *config, struct plan_options *options,
+		       struct plan *plan, struct error *err)
+{
+	return classifier_plan(plan, rules_router_classifier(router, config->link), options, err);
+}
+
+static int plan_in_force(void *appliance, const struct live_config *config,
+			 struct plan_options *options, struct plan *plan, struct error *err)
+{
+	return plan_router(((struct appliance *)appliance)->router, config, options, plan, err);
+}
+
+int appliance_start(struct appliance *appliance, struct error *err)
+{
+	if (session_start(&appliance->session, &appliance->router->router,
+			  (struct planner){ plan_in_force, appliance }, err))
+		return -1;
+	return join_if_attached_anew(appliance, err);
+}
+
+bool appliance_service(struct appliance *appliance)
+{
+	bool running = session_service(&appliance->session);
+	char text[ERROR_TEXT_MAX];
+	struct error err;
+
+	if (join_if_attached_anew(appliance, &err))
+		notify(appliance->config.session.notifier, "%s", error_text(&err, text));
+	return running;
+}
+
+void appliance_accounts(struct appliance *appliance, struct accounts *accounts)
+{
+	session_accounts(&appliance->session, accounts);
+	rules_router_account(appliance->router, &appliance->account);
+	appliance->account.path = appliance->config.rules_path;
+	accounts->rules = &appliance->account;
+}
+
+/* The steering between two readings of the rules. */
+struct handover {
+	struct rules_router *from, *to;
+	bool deferred; /* some flow rule has yet to take or drop */
+};
+
+static bool plan_has(const struct plan *plan, const struct match *rule)
+{
+	for (size_t i = 0; i < plan->rule_count; i++)
+		if (!memcmp(&plan->rules[i], rule, sizeof(*rule)))
+			return true;
+	return false;
+}
+
+/* The new plan, in which a rule only copies until there is a router to record what it takes. */
+static int plan_handover(void *context, const struct live_config *config,
+			 struct plan_options *options, struct plan *plan, struct error *err)
+{
+	struct handover *handover = context;
+	struct plan old = { 0 };
+	bool have_old = false;
+
+	if (plan_router(handover->to, config, options, plan, err))
+		return -1;
+	for (struct match *rule = plan->rules; rule < plan->rules + plan->rule_count; rule++) {
+		if (rule->action == MATCH_COPY)
+			continue;
+		if (!have_old && plan_router(handover->from, config, options, &old, err)) {
+			plan_free(plan);
+			return -1;
+		}
+		have_old = true;
+		if (!plan_has(&old, rule)) {
+			rule->action = MATCH_COPY;
+			handover->deferred = true;
+		}
+	}
+	plan_free(&old);
+	return 0;
+}
+
+/* Nothing here can fail the reload: the workers are about to follow the new rules. */
+static void put_in_force(struct appliance *appliance, const struct handover *handover)
+{
+	struct session *session = &appliance->session;
+	struct rules_router *old = handover->from;
+	char text[ERROR_TEXT_MAX];
+	struct error err;
+
+	/* What the old rules steered is judged by the old rules. */
+	crew_catch_up(&session->crew);
+	crew_order(&session->crew, &handover->to->router);
+	appliance->router = handover->to;
+	if (handover->deferred && sources_steer(&session->sources, session->sources.planner, &err))
+		notify(session->config.notifier, "the new take and drop rules only copy: %s",
+		       error_text(&err, text));
+	for (size_t i = 0; i < old->rules->output_count; i++)
+		if (find_output(appliance->router, output_config(old->outputs[i])) !=
+		    old->outputs[i])
+			output_set_retire(&session->outputs, old->outputs[i]);
+	rules_router_inherit(appliance->router, old);
+	rules_router_free(old);
+}
+
+static int check_same_setup(const struct appliance *appliance, const struct rules *rules,
+			    struct error *err)
+{
+	struct rules_setup setup;
+
+	if (rules_setup_read(&setup, rules, &appliance->config, err))
+		return -1;
+	if (!rules_setup_equal(&setup, &appliance->setup))
+		return fail(err, 0, "restart rcap to change those",
+			    "a reload cannot change the interfaces, their settings, or any queues "
+			    "and cores");
+	return 0;
+}
+
+static int reload(struct appliance *appliance, struct diagnostics *diagnostics, struct error *err)
+{
+	struct session *session = &appliance->session;
+	struct handover handover = { .from = appliance->router };
+	unsigned old_outputs = session->outputs.slot_count;
+	struct memberships memberships = { 0 };
+	struct rules *rules;
+	struct error ignored;
+
+	if (session_is_replay(session) || session->phase != PHASE_RUNNING)
+		return fail(err, 0, NULL, "only a live capture that is running can reload");
+	if (!(rules = read_rules(appliance, diagnostics)) ||
+	    !(handover.to = compile(appliance, rules, diagnostics, err)))
+		return -1;
+	if (check_same_setup(appliance, rules, err) ||
+	    connect_outputs(appliance, handover.to, handover.from, err) ||
+	    output_set_prepare(&session->outputs, err) ||
+	    join_groups(appliance, rules, &memberships, err))
+		goto undo;
+	if (sources_steer(&session->sources, (struct planner){ plan_handover, &handover }, err)) {
+		sources_steer(&session->sources, session->sources.planner, &ignored);
+		goto undo;
+	}
+	put_in_force(appliance, &handover);
+	replace_memberships(appliance, memberships);
+	return 0;
+undo:
+	memberships_clear(&memberships);
+	output_set_undo(&session->outputs, old_outputs);
+	rules_router_free(handover.to);
+	return -1;
+}
+
+int appliance_reload(struct appliance *appliance, struct diagnostics *diagnostics,
+		     struct error *err)
+{
+	if (reload(appliance, diagnostics, err)) {
+		appliance->account.failed_reloads++;
+		return -1;
+	}
+	appliance->account.reloads++;
+	session_service(&appliance->session); /* starts the new outputs */
+	return 0;
+}

@@ -1,0 +1,32 @@
+/*
+ * `rcap run`: a session that a rules file steers, and that can read the file again without a gap.
+ * For the control thread.
+ *
+ * Where these fail, the reason is in the diagnostics if those hold an error, and otherwise in err.
+ */
+#ifndef RCAP_ENGINE_APPLIANCE_H
+#define RCAP_ENGINE_APPLIANCE_H
+
+#include "engine/rules_setup.h"
+
+struct appliance;
+
+/* Checks all that can be checked, and touches no output. */
+struct appliance *appliance_prepare(const struct appliance_config *config,
+				    struct diagnostics *diagnostics, struct error *err);
+void appliance_free(struct appliance *appliance);
+
+struct session *appliance_session(struct appliance *appliance);
+/* Those in force, until the next reload. */
+const struct rules *appliance_rules(const struct appliance *appliance);
+
+/* As session_start(), session_service() and session_accounts(). */
+int appliance_start(struct appliance *appliance, struct error *err);
+bool appliance_service(struct appliance *appliance);
+void appliance_accounts(struct appliance *appliance, struct accounts *accounts);
+
+/* A failure leaves everything as it was. */
+int appliance_reload(struct appliance *appliance, struct diagnostics *diagnostics,
+		     struct error *err);
+
+#endif

@@ -1,0 +1,222 @@
+#include "engine/output_set.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+/* How long to wait for a reader that takes nothing. */
+#define PATIENCE_NS (2 * NS_PER_S)
+
+struct output_slot {
+	struct output *output;
+	unsigned name; /* an index into the totals */
+	bool prepared, started, retired;
+	uint64_t progress_bytes, progress_ns;
+};
+
+#define FOR_EACH_SLOT(slot, set) \
+	for (struct output_slot *slot = (set)->slots; slot < (set)->slots + (set)->slot_count; \
+	     slot++)
+
+void output_set_destroy(struct output_set *set)
+{
+	FOR_EACH_SLOT(slot, set)
+		output_free(slot->output);
+	for (unsigned i = 0; i < set->name_count; i++)
+		free((char *)set->closed[i].name);
+	free(set->slots);
+	free(set->closed);
+	free(set->accounts);
+}
+
+static bool grow(void *array, size_t count, size_t size)
+{
+	void *larger = realloc(*(void **)array, (count + 1) * size);
+
+	if (larger)
+		*(void **)array = larger;
+	return larger;
+}
+
+static int find_or_add_name(struct output_set *set, const char *name)
+{
+	char *copy;
+
+	for (unsigned i = 0; i < set->name_count; i++)
+		if (!strcmp(set->closed[i].name, name))
+			return (int)i;
+	if (!grow(&set->closed, set->name_count, sizeof(*set->closed)) ||
+	    !grow(&set->accounts, set->name_count, sizeof(*set->accounts)) ||
+	    !(copy = strdup(name)))
+		return -1;
+	set->closed[set->name_count] = (struct output_account){ .name = copy };
+	set->accounts[set->name_count] = set->closed[set->name_count];
+	return (int)set->name_count++;
+}
+
+int output_set_add(struct output_set *set, struct output *output, struct error *err)
+{
+	struct output_slot slot = { .output = output, .name = UINT_MAX };
+
+	if (!grow(&set->slots, set->slot_count, sizeof(slot))) {
+		output_free(output);
+		return fail(err, ENOMEM, NULL, "cannot allocate an output");
+	}
+	set->slots[set->slot_count++] = slot;
+	return 0;
+}
+
+void output_set_undo(struct output_set *set, unsigned slot_count)
+{
+	while (set->slot_count > slot_count)
+		output_free(set->slots[--set->slot_count].output);
+}
+
+void output_set_retire(struct output_set *set, const struct output *output)
+{
+	FOR_EACH_SLOT(slot, set) {
+		if (slot->output != output)
+			continue;
+		slot->retired = true;
+		output_finish(slot->output);
+	}
+}
+
+int output_set_open_early(struct output_set *set, const struct identity *identity, bool give_away,
+			  struct error *err)
+{
+	FOR_EACH_SLOT(slot, set)
+		if (output_open_early(slot->output, identity, give_away, err))
+			return -1;
+	return 0;
+}
+
+int output_set_prepare(struct output_set *set, struct error *err)
+{
+	FOR_EACH_SLOT(slot, set) {
+		if (!slot->prepared && output_prepare(slot->output, err))
+			return -1;
+		slot->prepared = true;
+	}
+	return 0;
+}
+
+static bool must_wait(const struct output_set *set, const struct output_slot *slot)
+{
+	const struct output_config *config = output_config(slot->output);
+
+	for (const struct output_slot *older = set->slots; older < slot; older++) {
+		const struct output_config *other = output_config(older->output);
+
+		if (older->retired &&
+		    (older->name == slot->name ||
+		     (other->target == TARGET_FIFO && !strcmp(other->path, config->path))))
+			return true;
+	}
+	return false;
+}
+
+/* A name enters the accounts here, so that a reload that fails leaves none behind. */
+int output_set_start(struct output_set *set, struct hooks *hooks, struct error *err)
+{
+	int result = 0;
+
+	FOR_EACH_SLOT(slot, set) {
+		if (slot->name == UINT_MAX)
+			slot->name =
+				(unsigned)find_or_add_name(set, output_config(slot->output)->name);
+		if (slot->started || must_wait(set, slot))
+			continue;
+		slot->started = true;
+		if (!result && slot->name == UINT_MAX)
+			result = fail(err, ENOMEM, NULL, "cannot allocate an output");
+		if (!result)
+			result = output_start(slot->output, hooks, err);
+	}
+	return result;
+}
+
+static void give_up_if_stalled(struct output_slot *slot, enum impatience impatience)
+{
+	uint64_t bytes = output_counts(slot->output).bytes, now_ns = clock_steady_ns();
+
+	if (bytes != slot->progress_bytes || !slot->progress_ns) {
+		slot->progress_bytes = bytes;
+		slot->progress_ns = now_ns;
+	}
+	if (impatience == GIVE_UP_NOW || now_ns - slot->progress_ns > PATIENCE_NS)
+		output_abandon(slot->output);
+}
+
+static void add_counts(struct output_account *accounts, const struct output_slot *slot)
+{
+	struct writer_counts counts = output_counts(slot->output);
+
+	/* What came after a limit was reached is no part of the capture. */
+	counts.matched -= counts.surplus;
+	if (slot->name != UINT_MAX)
+		writer_counts_add(&accounts[slot->name].counts, &counts);
+}
+
+enum sink_state output_set_service(struct output_set *set, enum impatience impatience,
+				   struct error *err)
+{
+	enum sink_state gravest = SINK_OPEN;
+	unsigned kept = 0;
+
+	FOR_EACH_SLOT(slot, set) {
+		if (slot->started && (impatience || slot->retired))
+			give_up_if_stalled(slot, impatience);
+		if (slot->retired && slot->started && output_has_ended(slot->output)) {
+			add_counts(set->closed, slot);
+			output_free(slot->output);
+			continue;
+		}
+		if (!slot->retired && gravest != SINK_FAILED) {
+			enum sink_state state = output_state(slot->output, err);
+
+			gravest = MAX(gravest, state);
+		}
+		set->slots[kept++] = *slot;
+	}
+	set->slot_count = kept;
+	return gravest;
+}
+
+void output_set_rotate(struct output_set *set)
+{
+	FOR_EACH_SLOT(slot, set)
+		if (!slot->retired)
+			output_rotate(slot->output);
+}
+
+bool output_set_is_rotating(const struct output_set *set)
+{
+	FOR_EACH_SLOT(slot, set)
+		if (!slot->retired && output_is_rotating(slot->output))
+			return true;
+	return false;
+}
+
+void output_set_finish(struct output_set *set)
+{
+	FOR_EACH_SLOT(slot, set)
+		output_finish(slot->output);
+}
+
+bool output_set_has_ended(const struct output_set *set, bool will_start)
+{
+	FOR_EACH_SLOT(slot, set)
+		if ((will_start && !slot->started) || !output_has_ended(slot->output))
+			return false;
+	return true;
+}
+
+void output_set_account(struct output_set *set, struct accounts *accounts)
+{
+	for (unsigned i = 0; i < set->name_count; i++)
+		set->accounts[i] = set->closed[i];
+	FOR_EACH_SLOT(slot, set)
+		add_counts(set->accounts, slot);
+	accounts->outputs = set->accounts;
+	accounts->output_count = set->name_count;
+}

@@ -1,0 +1,145 @@
+#include "engine/port.h"
+
+#include <stdio.h>
+
+#include "base/memory.h"
+
+#define RETRY_NS (250 * NS_PER_MS)
+
+static int find_interface(struct port *port, struct error *err)
+{
+	struct interface found;
+
+	if (interface_find(&found, port->config->name, err))
+		return -1;
+	if (port->config->linktype)
+		found.linktype = port->config->linktype;
+	port->live.config.interface = found;
+	if (!(found.flags & IFF_UP))
+		return fail(err, 0, "bring it up with: ip link set dev NAME up",
+			    "%s: That device is not up", found.name);
+	return 0;
+}
+
+int port_init(struct port *port, const struct interface_config *config, struct link_table *links,
+	      uint32_t snaplen, bool may_be_late, const struct notifier *notifier,
+	      struct error *err)
+{
+	struct link link = { .snaplen = snaplen, .clock = "none yet" };
+	struct live *live = &port->live;
+	unsigned index = links->count;
+
+	port->config = config;
+	live->backend = config->backend;
+	live->config = (struct live_config){
+		.interface = { .linktype = LINK_ETHERNET, .numa_node = NODE_ANY },
+		.link = (uint16_t)index,
+		.tap = config->tap,
+		.buffer_bytes = config->buffer_bytes,
+		.direction = config->direction,
+		.promiscuous = config->promiscuous,
+		.notifier = notifier,
+	};
+	if (find_interface(port, err) && !may_be_late)
+		return -1;
+	link.linktype = live->config.interface.linktype;
+	snprintf(link.name, sizeof(link.name), "%s", config->name);
+	live->link = &links->links[index];
+	return link_table_add(links, &link, err) < 0 ? -1 : 0;
+}
+
+void port_add_team(struct port *port, struct team team, unsigned group)
+{
+	struct live_config *config = &port->live.config;
+
+	for (unsigned i = 0; i < team.count; i++) {
+		port->workers[config->workers] = (uint8_t)(team.first + i);
+		config->worker_groups[config->workers++] = (uint8_t)group;
+	}
+}
+
+int port_attach(struct port *port, struct crew *crew, struct planner planner, struct error *err)
+{
+	struct live *live = &port->live;
+
+	if (find_interface(port, err))
+		return -1;
+	if (live->config.interface.linktype != live->link->linktype)
+		return fail(err, 0, "restart rcap",
+			    "%s has link type %u, and the capture began with %u", live->link->name,
+			    live->config.interface.linktype, live->link->linktype);
+	live->config.immediate = crew->pace == PACE_IMMEDIATE;
+	if (live_open(live, planner, err))
+		return -1;
+	port->attachment = (struct attachment){ 0 };
+	for (unsigned i = 0; i < live->config.workers; i++)
+		crew_assign(crew, port->workers[i], live->source, i, &port->attachment);
+	port->state = PORT_ATTACHED;
+	port->attachments++;
+	return 0;
+}
+
+void port_stop(struct port *port)
+{
+	if (port->state != PORT_ATTACHED)
+		return;
+	port->live.source->ops->stop(port->live.source);
+	port->state = PORT_LEAVING;
+}
+
+int port_check(struct port *port, struct error *err)
+{
+	struct source *source = port->live.source;
+
+	if (port->state == PORT_ATTACHED && source->ops->service(source, err))
+		return -1;
+	if (port->state == PORT_AWAITED || !atomic_load(&port->attachment.failed))
+		return 0;
+	*err = port->attachment.error;
+	return -1;
+}
+
+void port_tell_waiting(struct port *port, const struct error *reason)
+{
+	char text[ERROR_TEXT_MAX];
+
+	if (!strcmp(error_text(reason, text), port->told))
+		return;
+	memcpy(port->told, text, sizeof(text));
+	notify(port->live.config.notifier, "%s; waiting for it", text);
+}
+
+void port_recover(struct port *port, struct crew *crew, struct planner planner)
+{
+	uint64_t now_ns = clock_steady_ns();
+	struct error err;
+
+	if (port->state == PORT_LEAVING && !atomic_load(&port->attachment.open_queues)) {
+		live_read_losses(&port->live, true);
+		live_close(&port->live);
+		port->state = PORT_AWAITED;
+	}
+	if (port->state != PORT_AWAITED || now_ns < port->retry_ns)
+		return;
+	port->retry_ns = now_ns + RETRY_NS;
+	if (port_attach(port, crew, planner, &err)) {
+		port_tell_waiting(port, &err);
+		return;
+	}
+	crew_order(crew, NULL);
+	*port->told = '\0';
+}
+
+struct source_account port_account(const struct port *port)
+{
+	const struct live *live = &port->live;
+
+	return (struct source_account){
+		.name = live->link->name,
+		.backend = live->on_adapter ? "mlx5" : "kernel",
+		.clock = live->link->clock,
+		.waiting = port->state == PORT_AWAITED,
+		.lost = live->losses,
+		.interface_drops = live->drops,
+	};
+}

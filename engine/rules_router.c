@@ -1,0 +1,313 @@
+#include "engine/rules_router.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#define NO_TARGET UINT32_MAX
+
+/* One worker's. */
+struct route_state {
+	struct classifier_scratch *scratches[LINKS_MAX];
+	struct lane **lanes;	 /* by output */
+	uint64_t *masks;	 /* by target; all zero between batches */
+	uint32_t *touched;	 /* the targets whose masks are not */
+	struct counter *hits;	 /* by rule */
+	struct counter *counted; /* by counter */
+};
+
+/* On cache lines of its own, and never NULL for want of elements. */
+static void *new_array(size_t count, size_t size)
+{
+	size_t bytes = ROUND_UP(count * size + 1, CACHE_LINE);
+	void *array = aligned_alloc(CACHE_LINE, bytes);
+
+	return array ? memset(array, 0, bytes) : NULL;
+}
+
+static int out_of_memory(struct error *err)
+{
+	return fail(err, ENOMEM, NULL, "cannot hold the rules");
+}
+
+const struct classifier *rules_router_classifier(const struct rules_router *router, unsigned link)
+{
+	return router->classifiers[router->first_alike[link]];
+}
+
+static bool compile_link(struct rules_router *router, unsigned index,
+			 struct diagnostics *diagnostics)
+{
+	const struct link *link = &router->links->links[index];
+	struct filter_options options = { link->linktype, router->literal_vlan, link->swapped };
+
+	router->first_alike[index] = (uint16_t)link_table_first_alike(router->links, index);
+	if (router->first_alike[index] == index)
+		router->classifiers[index] = classifier_build(router->rules, &options, diagnostics);
+	return rules_router_classifier(router, index);
+}
+
+static int connect_link(struct rules_router *router, unsigned index, struct error *err)
+{
+	for (size_t i = 0; i < router->rules->output_count; i++)
+		if (output_check_link(router->outputs[i], &router->links->links[index], err))
+			return -1;
+	for (unsigned i = 0; router->classifiers[index] && i < router->worker_count; i++)
+		if (!(router->states[i].scratches[index] =
+			      classifier_scratch_new(router->classifiers[index])))
+			return out_of_memory(err);
+	return 0;
+}
+
+static int learn_late_links(struct rules_router *router, unsigned count, struct error *err)
+{
+	for (; router->link_count < count; router->link_count++) {
+		struct diagnostics diagnostics = { 0 };
+		bool compiled = compile_link(router, router->link_count, &diagnostics);
+
+		if (!compiled)
+			fail(err, 0, NULL,
+			     "the rules do not suit a later interface, of link type %u:\n%s",
+			     router->links->links[router->link_count].linktype,
+			     diagnostics.text ? diagnostics.text : "");
+		diagnostics_free(&diagnostics);
+		if (!compiled || connect_link(router, router->link_count, err))
+			return -1;
+	}
+	return 0;
+}
+
+static enum route_result route(struct router *base, unsigned worker, struct batch *batch,
+			       uint64_t *matched, struct error *err)
+{
+	struct rules_router *router = CONTAINER_OF(base, struct rules_router, router);
+	struct route_state *state = &router->states[worker];
+	size_t hit_count, touched = 0, output_count = router->rules->output_count;
+	const struct rule_hit *hits;
+	unsigned link;
+
+	if (UNLIKELY(router->link_count < router->links->count) &&
+	    learn_late_links(router, batch_highest_link(batch) + 1, err))
+		return ROUTE_FAILED;
+	link = router->first_alike[batch->packets[0].link];
+	hit_count = classifier_run(router->classifiers[link], state->scratches[link], batch, &hits);
+	for (const struct rule_hit *hit = hits; hit < hits + hit_count; hit++) {
+		uint32_t target = router->targets[hit->rule];
+
+		counter_add(&state->hits[hit->rule], (uint64_t)__builtin_popcountll(hit->packets));
+		if (target == NO_TARGET || !hit->packets)
+			continue;
+		if (!state->masks[target])
+			state->touched[touched++] = target;
+		state->masks[target] |= hit->packets;
+	}
+	while (touched) {
+		uint32_t target = state->touched[--touched];
+		uint64_t mask = state->masks[target];
+
+		state->masks[target] = 0;
+		if (target < output_count) {
+			lane_append(state->lanes[target], batch, mask);
+			*matched |= mask;
+		} else {
+			counter_add(&state->counted[target - output_count],
+				    (uint64_t)__builtin_popcountll(mask));
+		}
+	}
+	return ROUTE_MORE;
+}
+
+static int by_name(const void *a, const void *b)
+{
+	return strcmp(((const struct counter_account *)a)->name,
+		      ((const struct counter_account *)b)->name);
+}
+
+static struct counter_account *find_counter(const struct rules_router *router, const char *name)
+{
+	return bsearch(&(struct counter_account){ .name = name }, router->counter_accounts,
+		       router->counter_count, sizeof(struct counter_account), by_name);
+}
+
+static void list_counters(struct rules_router *router)
+{
+	const struct rules *rules = router->rules;
+	struct counter_account *counters = router->counter_accounts;
+	size_t count = 0;
+
+	for (size_t i = 0; i < rules->rule_count; i++)
+		if (rules->rules[i].action == RULE_COUNT)
+			counters[count++].name = rules->rules[i].name;
+	qsort(counters, count, sizeof(*counters), by_name);
+	for (size_t i = 0; i < count; i++)
+		if (!i || by_name(&counters[i], &counters[router->counter_count - 1]))
+			counters[router->counter_count++] = counters[i];
+}
+
+static void list_rules(struct rules_router *router)
+{
+	static const char *const actions[] = {
+		[RULE_CAPTURE] = "capture", [RULE_TAKE] = "take", [RULE_COUNT] = "count",
+		[RULE_IGNORE] = "ignore",   [RULE_DROP] = "drop",
+	};
+	const struct rules *rules = router->rules;
+
+	for (size_t i = 0; i < rules->rule_count; i++) {
+		const struct rule *rule = &rules->rules[i];
+
+		router->rule_accounts[i] =
+			(struct rule_account){ rule->place.line, actions[rule->action], rule->name,
+					       rule->filter, 0 };
+		if (rule->action == RULE_COUNT)
+			router->targets[i] = (uint32_t)rules->output_count +
+					     (uint32_t)(find_counter(router, rule->name) -
+							router->counter_accounts);
+		else
+			router->targets[i] = rule->name ? rule->output : NO_TARGET;
+	}
+}
+
+struct rules_router *rules_router_new(struct rules *rules, const struct link_table *links,
+				      bool literal_vlan, struct diagnostics *diagnostics,
+				      struct error *err)
+{
+	struct rules_router *router = calloc(1, sizeof(*router));
+	size_t count = rules->rule_count;
+
+	if (!router) {
+		rules_free(rules);
+		out_of_memory(err);
+		return NULL;
+	}
+	router->router.route = route;
+	router->rules = rules;
+	router->links = links;
+	router->literal_vlan = literal_vlan;
+	while (router->link_count < links->count)
+		if (!compile_link(router, router->link_count++, diagnostics))
+			break;
+	if (diagnostics->errors)
+		goto undo;
+	if (!(router->outputs = new_array(rules->output_count, sizeof(struct output *))) ||
+	    !(router->targets = new_array(count, sizeof(*router->targets))) ||
+	    !(router->earlier_hits = new_array(count, sizeof(*router->earlier_hits))) ||
+	    !(router->earlier_packets = new_array(count, sizeof(*router->earlier_packets))) ||
+	    !(router->rule_accounts = new_array(count, sizeof(*router->rule_accounts))) ||
+	    !(router->counter_accounts = new_array(count, sizeof(*router->counter_accounts)))) {
+		out_of_memory(err);
+		goto undo;
+	}
+	list_counters(router);
+	list_rules(router);
+	return router;
+undo:
+	rules_router_free(router);
+	return NULL;
+}
+
+void rules_router_free(struct rules_router *router)
+{
+	if (!router)
+		return;
+	for (struct route_state *state = router->states; router->worker_count--; state++) {
+		for (unsigned i = 0; i < LINKS_MAX; i++)
+			if (state->scratches[i])
+				classifier_scratch_free(state->scratches[i]);
+		free(state->lanes);
+		free(state->masks);
+		free(state->touched);
+		free(state->hits);
+		free(state->counted);
+	}
+	for (unsigned i = 0; i < LINKS_MAX; i++)
+		if (router->classifiers[i])
+			classifier_free(router->classifiers[i]);
+	free(router->states);
+	free(router->outputs);
+	free(router->targets);
+	free(router->earlier_hits);
+	free(router->earlier_packets);
+	free(router->rule_accounts);
+	free(router->counter_accounts);
+	rules_free(router->rules);
+	free(router);
+}
+
+int rules_router_connect(struct rules_router *router, unsigned workers, struct error *err)
+{
+	const struct rules *rules = router->rules;
+	size_t targets = rules->output_count + router->counter_count;
+
+	if (!(router->states = new_array(workers, sizeof(*router->states))))
+		return out_of_memory(err);
+	router->worker_count = workers;
+	for (unsigned worker = 0; worker < workers; worker++) {
+		struct route_state *state = &router->states[worker];
+
+		if (!(state->lanes = new_array(rules->output_count, sizeof(struct lane *))) ||
+		    !(state->masks = new_array(targets, sizeof(*state->masks))) ||
+		    !(state->touched = new_array(targets, sizeof(*state->touched))) ||
+		    !(state->hits = new_array(rules->rule_count, sizeof(*state->hits))) ||
+		    !(state->counted = new_array(router->counter_count, sizeof(*state->counted))))
+			return out_of_memory(err);
+		for (size_t i = 0; i < rules->output_count; i++)
+			state->lanes[i] = output_lane(router->outputs[i], worker);
+	}
+	for (unsigned i = 0; i < router->link_count; i++)
+		if (connect_link(router, i, err))
+			return -1;
+	return 0;
+}
+
+void rules_router_account(struct rules_router *router, struct rules_account *account)
+{
+	size_t rule_count = router->rules->rule_count;
+
+	for (size_t i = 0; i < rule_count; i++) {
+		router->rule_accounts[i].hits = router->earlier_hits[i];
+		for (unsigned worker = 0; worker < router->worker_count; worker++)
+			router->rule_accounts[i].hits +=
+				counter_read(&router->states[worker].hits[i]);
+	}
+	for (size_t i = 0; i < router->counter_count; i++) {
+		router->counter_accounts[i].packets = router->earlier_packets[i];
+		for (unsigned worker = 0; worker < router->worker_count; worker++)
+			router->counter_accounts[i].packets +=
+				counter_read(&router->states[worker].counted[i]);
+	}
+	account->rules = router->rule_accounts;
+	account->rule_count = rule_count;
+	account->counters = router->counter_accounts;
+	account->counter_count = router->counter_count;
+}
+
+/* A rule is the same one wherever its line has moved. */
+static int by_content(const void *left, const void *right)
+{
+	const struct rule_account *a = left, *b = right;
+	int order = strcmp(a->filter, b->filter);
+
+	if (!order)
+		order = strcmp(a->action, b->action);
+	return order || !a->name ? order : strcmp(a->name, b->name);
+}
+
+void rules_router_inherit(struct rules_router *router, struct rules_router *earlier)
+{
+	struct rules_account old;
+
+	rules_router_account(earlier, &old);
+	qsort(earlier->rule_accounts, old.rule_count, sizeof(*old.rules), by_content);
+	for (size_t i = 0; i < router->rules->rule_count; i++) {
+		const struct rule_account *same =
+			bsearch(&router->rule_accounts[i], old.rules, old.rule_count, sizeof(*same),
+				by_content);
+
+		router->earlier_hits[i] = same ? same->hits : 0;
+	}
+	for (size_t i = 0; i < router->counter_count; i++) {
+		const struct counter_account *same =
+			find_counter(earlier, router->counter_accounts[i].name);
+
+		router->earlier_packets[i] = same ? same->packets : 0;
+	}
+}

@@ -1,0 +1,53 @@
+/*
+ * The router of one reading of a rules file. A reload builds another, and frees this one when the
+ * workers have let go of it. Apart from routing, for the control thread.
+ */
+#ifndef RCAP_ENGINE_RULES_ROUTER_H
+#define RCAP_ENGINE_RULES_ROUTER_H
+
+#include "engine/accounts.h"
+#include "engine/output.h"
+#include "steer/classifier.h"
+
+struct rules_router {
+	struct router router;
+	struct rules *rules;
+	struct output **outputs; /* as the rules number them; borrowed */
+
+	const struct link_table *links;
+	bool literal_vlan;
+	/* Only for the first of links that are alike. A replay's worker adds those that come late.
+	 */
+	struct classifier *classifiers[LINKS_MAX];
+	uint16_t first_alike[LINKS_MAX];
+	unsigned link_count;
+
+	/* Where each rule's packets go: the outputs, then the counters; or NO_TARGET. */
+	uint32_t *targets;
+	struct route_state *states; /* by worker */
+	unsigned worker_count;
+
+	/* What earlier readings counted, and room for the accounts. */
+	uint64_t *earlier_hits, *earlier_packets;
+	struct rule_account *rule_accounts;
+	struct counter_account *counter_accounts; /* sorted by name */
+	size_t counter_count;
+};
+
+/* Takes over the rules, even on failure. NULL if `diagnostics` has errors, or else with err set. */
+struct rules_router *rules_router_new(struct rules *rules, const struct link_table *links,
+				      bool literal_vlan, struct diagnostics *diagnostics,
+				      struct error *err);
+void rules_router_free(struct rules_router *router);
+
+/* Once `outputs` is filled in. Fails if one of them cannot hold the links' packets. */
+int rules_router_connect(struct rules_router *router, unsigned workers, struct error *err);
+
+const struct classifier *rules_router_classifier(const struct rules_router *router, unsigned link);
+
+/* Fills in the rules and the counters. */
+void rules_router_account(struct rules_router *router, struct rules_account *account);
+/* Goes on from the counts that an earlier router has for the same rules. It is then only freed. */
+void rules_router_inherit(struct rules_router *router, struct rules_router *earlier);
+
+#endif

@@ -1,0 +1,262 @@
+#include "engine/session.h"
+
+#include <poll.h>
+#include <sys/eventfd.h>
+
+#include "capture/files.h"
+#include "engine/privilege.h"
+
+int session_init(struct session *session, const struct session_config *config, struct error *err)
+{
+	session->config = *config;
+	session->crew.event_fd = -1;
+	return sources_init(&session->sources, &config->sources, config->notifier, err);
+}
+
+void session_destroy(struct session *session)
+{
+	while (session->phase != PHASE_PREPARING && session->phase != PHASE_ENDED) {
+		session_interrupt(session);
+		if (session_service(session))
+			session_wait(session, NULL, 0);
+	}
+	output_set_destroy(&session->outputs);
+	crew_destroy(&session->crew);
+	sources_destroy(&session->sources);
+	hooks_free(session->hooks);
+}
+
+const struct identity *session_identity(const struct session *session)
+{
+	return !session_is_replay(session) || session->config.user ? &session->identity : NULL;
+}
+
+const struct link *session_link(const struct session *session, unsigned source)
+{
+	struct source *files = session->sources.files;
+
+	return &session->sources.links.links[files ? file_source_link(files, source) : source];
+}
+
+int session_prepare(struct session *session, const struct session_needs *needs, struct error *err)
+{
+	const struct session_config *config = &session->config;
+	struct crew *crew = &session->crew;
+	unsigned workers;
+
+	if (!session_is_replay(session) && !privilege_can_capture())
+		return fail(err, 0,
+			    "run it with sudo, or grant that once: "
+			    "sudo setcap cap_net_raw=ep $(command -v rcap)",
+			    "%s: You don't have permission to capture on that device: it needs "
+			    "CAP_NET_RAW",
+			    session->sources.links.links[0].name);
+	if (session_identity(session) && identity_choose(&session->identity, config->user,
+							 needs->destination, config->notifier, err))
+		return -1;
+	session->needs_hooks = needs->hooks;
+	crew->pace = config->pace;
+	crew->replay = session_is_replay(session);
+	if (sources_place(&session->sources, &crew->placement, err))
+		return -1;
+	workers = crew->placement.workers.count;
+	return crew_init(crew,
+			 MAX(MAX(needs->pool_bytes, needs->pool_bytes_per_worker * workers),
+			     sources_pool_bytes(&session->sources, workers)),
+			 sources_numa_node(&session->sources), err);
+}
+
+void session_complete_format(const struct session *session, struct output_config *config,
+			     bool pcapng)
+{
+	const struct link_table *links = &session->sources.links;
+	struct file_format *format = &config->format;
+	bool nano = session->config.precision == PRECISION_NANO;
+
+	if (session->config.precision == PRECISION_DEFAULT)
+		nano = !session_is_replay(session) || file_source_is_nano(session->sources.files);
+	format->encoding = encoding_for(pcapng, nano);
+	format->links = links;
+	if (config->cuts)
+		return;
+	format->snaplen = pcapng && session_is_replay(session) ? SNAPLEN_MAX : 0;
+	for (unsigned i = 0; i < links->count; i++)
+		format->snaplen = MAX(format->snaplen, links->links[i].snaplen);
+}
+
+struct output *session_add_output(struct session *session, const struct output_config *config,
+				  struct error *err)
+{
+	struct output *output = output_new(config, &session->crew, session->config.notifier, err);
+
+	return output && !output_set_add(&session->outputs, output, err) ? output : NULL;
+}
+
+/* Verbs may refuse a descriptor opened under other credentials, so the drop comes first. */
+static int drop_privileges(struct session *session, struct error *err)
+{
+	unsigned keep = session_is_replay(session) ? KEEP_NOTHING : KEEP_NET_RAW;
+
+	if (!session_identity(session))
+		return 0;
+	if (sources_may_use_adapter(&session->sources)) {
+		privilege_raise_locked_memory();
+		keep |= KEEP_IPC_LOCK;
+	}
+	if (output_set_open_early(&session->outputs, &session->identity, session->config.user, err))
+		return -1;
+	return privilege_drop(&session->identity, keep, err);
+}
+
+static int start_threads(struct session *session, struct router *router, struct error *err)
+{
+	bool opens_more =
+		session->config.sources.persistent || sources_use_adapter(&session->sources);
+	struct output_set *outputs = &session->outputs;
+
+	/* A replay waits for buffers, so its writers come first. Live traffic is already flowing,
+	 * and emptying a large old file takes time, so there the workers do. */
+	if (session_is_replay(session))
+		return output_set_start(outputs, session->hooks, err) ||
+		       crew_start(&session->crew, router, err);
+	return privilege_keep(opens_more ? KEEP_NET_RAW : KEEP_NOTHING, err) ||
+	       crew_start(&session->crew, router, err) ||
+	       output_set_start(outputs, session->hooks, err);
+}
+
+int session_start(struct session *session, struct router *router, struct planner planner,
+		  struct error *err)
+{
+	const struct session_config *config = &session->config;
+	const cpu_set_t *hook_cpus =
+		session_is_replay(session) ? NULL : &session->crew.placement.others;
+
+	if (drop_privileges(session, err) ||
+	    (session->needs_hooks &&
+	     !(session->hooks = hooks_start(hook_cpus, config->notifier, err))) ||
+	    output_set_prepare(&session->outputs, err) ||
+	    sources_open(&session->sources, &session->crew, planner, err))
+		return -1;
+	session->phase = PHASE_RUNNING;
+	if (start_threads(session, router, err))
+		return -1;
+	session->started_ns = clock_steady_ns();
+	session->stop_at_ns =
+		config->duration_ns ? session->started_ns + config->duration_ns : TIME_NEVER;
+	return 0;
+}
+
+void session_wait(struct session *session, const int *fds, unsigned count)
+{
+	struct pollfd waits[2 + SESSION_WAIT_FDS_MAX] = {
+		{ session->crew.event_fd, POLLIN, 0 },
+		{ session->hooks ? hooks_fd(session->hooks) : -1, POLLIN, 0 },
+	};
+	uint64_t now_ns = clock_steady_ns(), until_ns = now_ns + SERVICE_PERIOD_MS * NS_PER_MS;
+	struct timespec timeout;
+	eventfd_t events;
+
+	for (unsigned i = 0; i < count; i++)
+		waits[2 + i] = (struct pollfd){ fds[i], POLLIN, 0 };
+	if (session->phase == PHASE_RUNNING)
+		until_ns = MIN(until_ns, MAX(session->stop_at_ns, now_ns));
+	timeout = timespec_from_ns(until_ns - now_ns);
+	if (ppoll(waits, 2 + count, &timeout, NULL) > 0 && waits[0].revents)
+		eventfd_read(session->crew.event_fd, &events);
+}
+
+static void stop(struct session *session)
+{
+	if (session->phase != PHASE_RUNNING)
+		return;
+	session->phase = PHASE_DRAINING;
+	sources_stop(&session->sources);
+	crew_dismiss(&session->crew);
+}
+
+static void stop_for(struct session *session, const struct error *failure)
+{
+	if (!session->failed)
+		session->failure = *failure;
+	session->failed = true;
+	stop(session);
+}
+
+void session_interrupt(struct session *session)
+{
+	session->interruptions++;
+	stop(session);
+}
+
+static void service_outputs(struct session *session)
+{
+	enum impatience impatience = (enum impatience)MIN(session->interruptions, GIVE_UP_NOW);
+	struct error err;
+	enum sink_state state;
+
+	/* An appliance's FIFOs are side outputs: no reader of one may hold up its end. */
+	if (session->config.sources.persistent && session->phase != PHASE_RUNNING)
+		impatience = MAX(impatience, GIVE_UP_IF_STALLED);
+	state = output_set_service(&session->outputs, impatience, &err);
+	if (state == SINK_FAILED)
+		stop_for(session, &err);
+	else if (state != SINK_OPEN)
+		stop(session);
+	if (session->started_ns && output_set_start(&session->outputs, session->hooks, &err))
+		stop_for(session, &err);
+}
+
+bool session_service(struct session *session)
+{
+	/* Read first, so that whatever these threads reported before they ended is seen below. */
+	bool drained = crew_has_ended(&session->crew);
+	bool written = output_set_has_ended(&session->outputs, session->started_ns);
+	bool hooks_done = !session->hooks || hooks_service(session->hooks);
+	struct error err;
+
+	service_outputs(session);
+	if (session->phase <= PHASE_DRAINING) {
+		enum sources_state state = sources_service(&session->sources, &err);
+
+		if (state == SOURCES_FAILED)
+			stop_for(session, &err);
+		if (state == SOURCES_ENDED || clock_steady_ns() >= session->stop_at_ns)
+			stop(session);
+		sources_read_losses(&session->sources, drained);
+	}
+	if (session->phase == PHASE_DRAINING && drained) {
+		session->phase = PHASE_FINISHING;
+		output_set_finish(&session->outputs);
+	}
+	if (session->phase == PHASE_FINISHING && written &&
+	    (hooks_done || session->interruptions > 1))
+		session->phase = PHASE_ENDED;
+	return session->phase != PHASE_ENDED;
+}
+
+void session_accounts(struct session *session, struct accounts *accounts)
+{
+	const struct crew *crew = &session->crew;
+
+	*accounts = (struct accounts){
+		.hook_failures = session->hooks ? hooks_failures(session->hooks) : 0,
+		.queues = session->queue_accounts,
+		.queue_count = crew->count,
+		.elapsed_ns = clock_steady_ns() - session->started_ns,
+	};
+	sources_account(&session->sources, accounts);
+	output_set_account(&session->outputs, accounts);
+	for (unsigned i = 0; i < crew->count; i++) {
+		struct queue_account *queue = &session->queue_accounts[i];
+
+		*queue = (struct queue_account){
+			.cpu = crew->replay ? -1 : crew->placement.workers.cpus[i],
+			.matched = counter_read(&crew->workers[i].matched),
+			.unmatched = counter_read(&crew->workers[i].unmatched),
+			.lost_buffer = counter_read(&crew->workers[i].feed.lost),
+		};
+		accounts->matched += queue->matched;
+		accounts->unmatched += queue->unmatched;
+	}
+	accounts->matched -= MIN(accounts_output_total(accounts).surplus, accounts->matched);
+}

@@ -1,0 +1,99 @@
+/*
+ * Sources, workers and outputs, from start-up to the final accounts: all of a capture but the
+ * choice of which packet goes where. For the control thread, which is the main one.
+ *
+ * Life cycle: init, prepare, add outputs, start, then wait and service until it has ended.
+ */
+#ifndef RCAP_ENGINE_SESSION_H
+#define RCAP_ENGINE_SESSION_H
+
+#include "engine/output_set.h"
+#include "engine/sources.h"
+
+enum precision { PRECISION_DEFAULT, PRECISION_MICRO, PRECISION_NANO };
+
+/* Everything it points to must outlive the session. */
+struct session_config {
+	struct sources_config sources;
+	enum pace pace;
+	enum precision precision;
+	const char *user;     /* NULL for the default */
+	uint64_t duration_ns; /* 0 for no limit */
+	const struct notifier *notifier;
+};
+
+/* What its outputs, now and later, will ask of a session. */
+struct session_needs {
+	struct destination destination;
+	size_t pool_bytes, pool_bytes_per_worker; /* at least */
+	bool hooks;
+};
+
+enum phase { PHASE_PREPARING, PHASE_RUNNING, PHASE_DRAINING, PHASE_FINISHING, PHASE_ENDED };
+
+struct session {
+	struct session_config config;
+	struct sources sources;
+	struct crew crew;
+	struct output_set outputs;
+	bool needs_hooks;
+	struct hooks *hooks;
+	struct identity identity;
+	struct queue_account queue_accounts[WORKERS_MAX];
+
+	enum phase phase;
+	uint64_t started_ns, stop_at_ns;
+	unsigned interruptions;
+	bool failed;
+	struct error failure; /* the first */
+};
+
+/* Finds the sources; may block on an input pipe. The session starts as all zeroes, and is to be
+ * destroyed even after a failure. */
+int session_init(struct session *session, const struct session_config *config, struct error *err);
+/* Stops it first if need be. */
+void session_destroy(struct session *session);
+
+/* Checks privileges, chooses the user and makes the workers. Touches no file. */
+int session_prepare(struct session *session, const struct session_needs *needs, struct error *err);
+
+static inline bool session_is_replay(const struct session *session)
+{
+	return session->config.sources.file_count;
+}
+
+/* Who it will run as, or NULL if that does not change. */
+const struct identity *session_identity(const struct session *session);
+/* The link of an interface or a file, by its place in the configuration. */
+const struct link *session_link(const struct session *session, unsigned source);
+
+/* Sets the encoding and the links, and the snap length unless the output cuts packets. */
+void session_complete_format(const struct session *session, struct output_config *config,
+			     bool pcapng);
+/* The session owns it, and starts it at its own start or next service. */
+struct output *session_add_output(struct session *session, const struct output_config *config,
+				  struct error *err);
+
+/*
+ * Drops privileges, opens the sources and the outputs, and starts the threads, which inherit the
+ * signal mask. Every queue is live when it returns. The planner is kept.
+ */
+int session_start(struct session *session, struct router *router, struct planner planner,
+		  struct error *err);
+
+enum { SESSION_WAIT_FDS_MAX = 2 };
+
+/* Sleeps until session_service() is due or one of the descriptors, which may be -1, is readable. */
+void session_wait(struct session *session, const int *fds, unsigned count);
+/* Returns false once the session has ended: files closed, hooks run. */
+bool session_service(struct session *session);
+
+/*
+ * Ends the session after draining it. An output whose reader takes nothing for a few seconds is
+ * given up. A second call gives it up at once, and does not wait for hooks.
+ */
+void session_interrupt(struct session *session);
+
+void session_accounts(struct session *session, struct accounts *accounts);
+
+#endif
