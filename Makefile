@@ -20,7 +20,7 @@ endif
 LDLIBS = -lpcap -lmlx5 -libverbs -lcap-ng -ljansson -lzstd -lz
 LIBRARY_HEADERS = pcap/pcap.h infiniband/mlx5dv.h cap-ng.h jansson.h zstd.h zlib.h
 
-LAYERS = base steer format capture capture/mlx5 writer decode engine
+LAYERS = base steer steer/classify format capture capture/mlx5 writer decode engine
 objects = $(patsubst %.c,$B/obj/%.o,$(wildcard $(addsuffix /*.c,$1)))
 programs = $(patsubst %.c,$B/%,$(wildcard $1))
 

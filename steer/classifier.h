@@ -10,6 +10,7 @@
 
 struct classifier;
 struct classifier_scratch;
+struct trap;
 
 /*
  * Borrows the rules. Reports every mistake in their filters, take and drop rules that an adapter
@@ -42,5 +43,18 @@ size_t classifier_run(const struct classifier *classifier, struct classifier_scr
  */
 int classifier_plan(struct plan *plan, const struct classifier *classifier,
 		    const struct plan_options *options, struct error *err);
+
+/* As filter_reach(), for all the rules. */
+uint32_t classifier_reach(const struct classifier *classifier);
+
+/* For explaining a rule. The pointers are the classifier's. */
+struct rule_facts {
+	const struct cover *cover; /* has the addresses of ARP; widened if its sets are large */
+	const struct trap *trap;   /* NULL but for take and drop */
+	bool skips_tags;
+	bool has_key; /* an address, port or VLAN ID spares most packets from running it */
+};
+
+struct rule_facts classifier_rule_facts(const struct classifier *classifier, size_t rule);
 
 #endif

@@ -121,7 +121,7 @@ bool protocol_extends_ipv6(unsigned protocol)
 	       protocol == PROTOCOL_SHIM6;
 }
 
-static bool holds_only_fragments_or_extensions(const struct cube *cube)
+bool cube_holds_only_fragments_or_extensions(const struct cube *cube)
 {
 	struct range protocol = cube->ranges[FIELD_PROTOCOL];
 
@@ -133,7 +133,21 @@ static bool holds_only_fragments_or_extensions(const struct cube *cube)
 bool cover_is_exact(const struct cover *cover)
 {
 	for (size_t i = 0; i < cover->count; i++)
-		if (!cover->cubes[i].exact && !holds_only_fragments_or_extensions(&cover->cubes[i]))
+		if (!cover->cubes[i].exact &&
+		    !cube_holds_only_fragments_or_extensions(&cover->cubes[i]))
 			return false;
 	return true;
+}
+
+void cover_forget_arp(struct cover *cover)
+{
+	for (size_t i = 0; i < cover->count; i++) {
+		struct cube *cube = &cover->cubes[i];
+
+		if (!cube_limits_arp(cube))
+			continue;
+		memset(cube->value.bytes, 0, ADDRESS_DST_MAC);
+		memset(cube->mask.bytes, 0, ADDRESS_DST_MAC);
+		cube->exact = false;
+	}
 }

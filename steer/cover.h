@@ -45,6 +45,17 @@ bool cover_is_exact(const struct cover *cover);
  */
 bool cover_widen(struct cover *cover);
 
+/* Widens it until it has at most `cubes_max` cubes, or one for each family. */
+int cover_shrink(struct cover *cover, size_t cubes_max);
+
+/* Narrows it to what `other` holds too. Either is widened first if there are too many pairs. */
+int cover_intersect(struct cover *cover, struct cover *other, size_t cubes_max);
+
+/* Releases the addresses of ARP, which neither flow rules nor socket filters test. */
+void cover_forget_arp(struct cover *cover);
+
+bool cube_holds_only_fragments_or_extensions(const struct cube *cube);
+
 /* Whether an IPv6 header can follow one of this protocol, as an adapter might see it. */
 bool protocol_extends_ipv6(unsigned protocol);
 

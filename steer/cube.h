@@ -30,6 +30,9 @@ enum field {
 
 enum { TAGS_DEEP = 3 };
 
+/* Where libpcap looks for the IPv4 addresses of ARP and RARP. */
+enum { ARP_SENDER_OFFSET = 14, ARP_TARGET_OFFSET = 24, ARP_BYTES = 28 };
+
 /* Offsets into union addresses. IPv4 uses the first four bytes of each IP address. */
 enum {
 	ADDRESS_SRC_IP = 0,
@@ -86,6 +89,12 @@ struct cube cube_whole(enum family family, bool exact);
 
 bool cube_limits(const struct cube *cube, enum field field);
 bool cube_limits_addresses(const struct cube *cube, unsigned first, unsigned bytes);
+
+/* See derive_options.arp_addresses. */
+static inline bool cube_limits_arp(const struct cube *cube)
+{
+	return cube->family == FAMILY_OTHER && cube_limits_addresses(cube, 0, ADDRESS_DST_MAC);
+}
 
 /* Stops limiting a field. The cube is no longer exact if it did. */
 void cube_release(struct cube *cube, enum field field);

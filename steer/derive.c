@@ -252,12 +252,27 @@ static int walk_shape(struct walk *walk, const struct shape *shape)
 	return 0;
 }
 
+static uint32_t aborting_shapes(const struct trace *trace, const struct shape *shape, bool any_tags)
+{
+	uint32_t shapes = 0;
+	bool aborts = false;
+
+	for (uint32_t pc = 0; pc < trace->count; pc++)
+		aborts |= trace->steps[pc].may_abort || trace->steps[pc].kind == STEP_UNDECIDED;
+	for (unsigned tags = 0; aborts && tags <= TAGS_DEEP; tags++)
+		if (any_tags || tags == shape->tags)
+			shapes |= shape_bit(tags, shape->family);
+	return shapes;
+}
+
 static int add_shape(struct walk *walk, struct cover *cover, const struct shape *shape,
 		     bool any_tags)
 {
 	int result = walk_shape(walk, shape);
 	struct cover *found = &walk->covers[0];
 
+	if (walk->options->aborting_shapes)
+		*walk->options->aborting_shapes |= aborting_shapes(&walk->trace, shape, any_tags);
 	for (size_t i = 0; i < found->count && !any_tags; i++)
 		found->cubes[i].ranges[FIELD_TAGS] = (struct range){ shape->tags, shape->tags };
 	if (!result)
@@ -273,7 +288,7 @@ int derive_cover(struct cover *cover, const struct bpf_program *program,
 		 const struct derive_options *options)
 {
 	bool any_tags = options->skips_tags || !options->layout.has_type;
-	struct shape shape = { .layout = options->layout };
+	struct shape shape = { .layout = options->layout, .arp_addresses = options->arp_addresses };
 	struct walk walk = { .options = options };
 	int result = trace_init(&walk.trace, program);
 

@@ -12,8 +12,24 @@ struct derive_options {
 	bool skips_tags; /* the program is run on frames with their tags taken out */
 	/* Cover the plain packets that it rejects instead. An exact cube then holds only those. */
 	bool rejected;
+	/* In FAMILY_OTHER, the IP addresses are ARP's, and a plain packet has ARP_BYTES. */
+	bool arp_addresses;
 	size_t cubes_max; /* for each family and depth of tags; at least 2 */
+	/* If not NULL, gains the shape_bit() of each shape whose plain packets may be too short. */
+	uint32_t *aborting_shapes;
 };
+
+enum { SHAPE_COUNT = (TAGS_DEEP + 1) * FAMILY_COUNT };
+
+static inline unsigned shape_number(unsigned tags, enum family family)
+{
+	return tags * FAMILY_COUNT + family;
+}
+
+static inline uint32_t shape_bit(unsigned tags, enum family family)
+{
+	return UINT32_C(1) << shape_number(tags, family);
+}
 
 /*
  * Fills an empty cover, which the caller frees even on failure. Time and memory are bounded for any

@@ -1,25 +1,15 @@
 #include "steer/filter.h"
 
-#include <byteswap.h>
 #include <errno.h>
-#include <pcap/pcap.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "base/bytes.h"
 #include "steer/derive.h"
 #include "steer/loops.h"
+#include "steer/program.h"
 #include "steer/sieve.h"
-#include "steer/wording.h"
-
-/* libpcap's optimizer takes cubic time: seconds at this many terms, and minutes beyond. */
-enum { OPTIMIZED_TERMS_MAX = 256 };
 
 /* What is rejected is only of use to the sieve, and only while it is short and exact. */
 enum { COVER_CUBES_MAX = 2048, REJECTED_CUBES_MAX = 256 };
-
-#define SHORTEN "shorten it: `net` and `portrange` cover many addresses or ports in one term"
 
 struct filter {
 	struct bpf_program program;
@@ -29,74 +19,9 @@ struct filter {
 	struct cover cover;
 	struct sieve *sieve;
 	uint32_t reach; /* of the program, so without skipped tags */
-	bool accepts_all, skips_tags, shift_trap;
+	bool accepts_all, skips_tags;
+	const char *warning;
 };
-
-/*
- * libpcap compiles differently for a file than for a dead handle or an interface, and only its
- * file reader maps link types to DLT_ values. So it is given a file, of a header alone.
- */
-static pcap_t *open_empty_file(struct pcap_file_header *header,
-			       const struct filter_options *options, struct error *err)
-{
-	char message[PCAP_ERRBUF_SIZE];
-	bool swap = options->swapped;
-	pcap_t *pcap;
-	FILE *file;
-
-	*header = (struct pcap_file_header){
-		.magic = swap ? bswap_32(0xa1b2c3d4) : 0xa1b2c3d4,
-		.version_major = swap ? bswap_16(PCAP_VERSION_MAJOR) : PCAP_VERSION_MAJOR,
-		.version_minor = swap ? bswap_16(PCAP_VERSION_MINOR) : PCAP_VERSION_MINOR,
-		.snaplen = swap ? bswap_32(SNAPLEN_MAX) : SNAPLEN_MAX,
-		.linktype = swap ? bswap_32(options->linktype) : options->linktype,
-	};
-	file = fmemopen(header, sizeof(*header), "r");
-	if (!file) {
-		fail(err, errno, NULL, "cannot compile the filter");
-		return NULL;
-	}
-	pcap = pcap_fopen_offline(file, message);
-	if (!pcap) {
-		fail(err, 0, NULL, "cannot compile the filter: %s", message);
-		fclose(file);
-	}
-	return pcap;
-}
-
-static int explain_refusal(const char *message, struct error *err)
-{
-	if (strstr(message, "inbound/outbound not supported"))
-		return fail(err, 0, "choose a direction with -Q in or -Q out",
-			    "inbound/outbound not supported: this link type records no direction");
-	if (strstr(message, "ifindex not supported"))
-		return fail(err, 0, "choose an interface with -i, and a direction with -Q",
-			    "ifindex not supported: this link type records no interface");
-	if (strstr(message, "rejects all packets"))
-		return fail(err, 0, "look for an `and` that should be an `or`", "%s", message);
-	if (strstr(message, "memory exhausted"))
-		return fail(err, 0, SHORTEN, "the filter is nested too deeply");
-	/* Before 1.10 libpcap worded this differently. */
-	if (strstr(message, "syntax error"))
-		message = "can't parse filter expression: syntax error";
-	return fail(err, 0, "pcap-filter(7) describes the language", "%s", message);
-}
-
-static int compile_program(struct bpf_program *program, const char *text, bool optimize,
-			   const struct filter_options *options, struct error *err)
-{
-	struct pcap_file_header header;
-	pcap_t *pcap = open_empty_file(&header, options, err);
-	int result = 0;
-
-	if (!pcap)
-		return -1;
-	/* The netmask is 0, as in tcpdump -r. */
-	if (pcap_compile(pcap, program, text, optimize, 0))
-		result = explain_refusal(pcap_geterr(pcap), err);
-	pcap_close(pcap);
-	return result;
-}
 
 static int analyse_program(struct filter *filter)
 {
@@ -118,36 +43,38 @@ static int analyse_program(struct filter *filter)
 	return filter->sieve ? 0 : -1;
 }
 
-static int filter_init(struct filter *filter, const char *text,
-		       const struct filter_options *options, struct error *err)
+static int compile(struct filter *filter, struct compiler *compiler, const char *text,
+		   struct error *err)
 {
-	size_t bytes = strnlen(text, FILTER_BYTES_MAX + 1);
 	const struct bpf_insn *first;
 	struct wording wording;
-	bool optimize;
 
-	if (bytes > FILTER_BYTES_MAX)
-		return fail(err, 0, SHORTEN, "the filter is longer than %d bytes",
-			    FILTER_BYTES_MAX);
-	filter->linktype = options->linktype;
-	filter->layout = layout_of(options->linktype);
-	wording = wording_scan(text, filter->layout.type_offset);
-	if (wording.terms > FILTER_TERMS_MAX)
-		return fail(err, 0, SHORTEN, "the filter has %u terms, and the limit is %d",
-			    wording.terms, FILTER_TERMS_MAX);
-	optimize = wording.terms <= OPTIMIZED_TERMS_MAX;
-	if (compile_program(&filter->program, text, optimize, options, err))
+	if (compiler_scan(compiler, text, &wording, err) ||
+	    compiler_run(compiler, &filter->program, text, wording.terms, err) != COMPILED)
 		return -1;
-
+	filter->linktype = compiler->options.linktype;
+	filter->layout = compiler->layout;
 	first = filter->program.bf_insns;
 	filter->accepts_all = first->code == (BPF_RET | BPF_K) && first->k;
-	filter->skips_tags =
-		filter->layout.has_type && !options->literal_vlan && !wording.names_tags;
-	filter->shift_trap = wording.shift_trap;
+	filter->skips_tags = compiler_skips_tags(compiler, &wording);
+	filter->warning = wording_warning(&wording);
 	filter->code = loops_unroll(&filter->program);
 	if (!filter->code || analyse_program(filter))
 		return fail(err, ENOMEM, NULL, "cannot compile the filter");
 	return 0;
+}
+
+static int filter_init(struct filter *filter, const char *text,
+		       const struct filter_options *options, struct error *err)
+{
+	struct compiler compiler;
+	int result;
+
+	if (compiler_open(&compiler, options, err))
+		return -1;
+	result = compile(filter, &compiler, text, err);
+	compiler_close(&compiler);
+	return result;
 }
 
 struct filter *filter_compile(const char *text, const struct filter_options *options,
@@ -179,51 +106,17 @@ void filter_free(struct filter *filter)
 
 const char *filter_warning(const struct filter *filter)
 {
-	if (!filter->shift_trap)
-		return NULL;
-	return "each `vlan` moves the rest of the filter 4 bytes on, even across `or` and `not`; "
-	       "for several IDs write `vlan and (ether[14:2] & 0xfff = 100 or "
-	       "ether[14:2] & 0xfff = 200)`, and put tests of untagged frames first";
-}
-
-static bool interpret(const struct filter *filter, const uint8_t *data, uint32_t caplen,
-		      uint32_t wirelen)
-{
-	return bpf_filter(filter->code, data, wirelen, caplen);
-}
-
-/* Sources lend read-only memory, so the part that the program can read is copied. */
-static bool interpret_without_tags(const struct filter *filter, const struct packet *packet,
-				   uint32_t tags)
-{
-	const struct layout *layout = &filter->layout;
-	uint32_t header = layout->header_bytes, network = header + tags * TAG_BYTES;
-	uint32_t payload = MIN(packet->caplen - network, filter->reach);
-	uint8_t copy[header + payload];
-
-	memcpy(copy, packet->data, header);
-	memcpy(copy + layout->type_offset, packet->data + network - 2, 2);
-	memcpy(copy + header, packet->data + network, payload);
-	return interpret(filter, copy, header + payload, packet->wirelen);
+	return filter->warning;
 }
 
 static bool judge(const struct filter *filter, const struct packet *packet)
 {
-	const struct layout *layout = &filter->layout;
-	uint32_t tags = 0;
+	uint8_t copy[untagged_bytes(&filter->layout, packet, filter->reach)];
+	struct packet seen = *packet;
 
-	if (!filter->skips_tags || packet->caplen < layout->type_offset + 2u)
-		return interpret(filter, packet->data, packet->caplen, packet->wirelen);
-	while (tag_kind(load_be16(packet->data + layout_type_offset(layout, tags))) >= 0) {
-		tags++;
-		/* Cut inside a tag: the real EtherType was not captured. */
-		if (packet->caplen < layout->header_bytes + tags * TAG_BYTES)
-			return interpret(filter, packet->data, layout->type_offset,
-					 packet->wirelen);
-	}
-	if (tags)
-		return interpret_without_tags(filter, packet, tags);
-	return interpret(filter, packet->data, packet->caplen, packet->wirelen);
+	if (filter->skips_tags)
+		seen = packet_without_tags(&filter->layout, packet, filter->reach, copy);
+	return bpf_filter(filter->code, seen.data, seen.wirelen, seen.caplen);
 }
 
 uint64_t filter_select(const struct filter *filter, const struct batch *batch)
@@ -245,8 +138,7 @@ uint32_t filter_reach(const struct filter *filter)
 {
 	if (filter->accepts_all || !filter->skips_tags)
 		return filter->reach;
-	return MIN(MAX(filter->reach, filter->layout.header_bytes) + FILTER_REACH_TAGS * TAG_BYTES,
-		   SNAPLEN_MAX);
+	return reach_with_tags(&filter->layout, filter->reach);
 }
 
 uint32_t filter_linktype(const struct filter *filter)

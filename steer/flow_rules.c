@@ -138,6 +138,13 @@ static bool expand(struct rule_list *list, const struct cover *projected)
 	return true;
 }
 
+int flow_rules_expand(struct match *rules, const struct cover *cover, size_t rules_max)
+{
+	struct rule_list list = { .rules = rules, .capacity = rules_max };
+
+	return expand(&list, cover) ? (int)list.count : -ENOSPC;
+}
+
 /* The adapter has separate fields for the addresses of each IP version and each kind of port. */
 static bool share_group(const struct match *left, const struct match *right)
 {
@@ -176,7 +183,8 @@ static int project(struct cover *projected, const struct cover *cover)
 	return 0;
 }
 
-static int fit(struct rule_list *list, size_t masks, struct cover *wide, struct cover *projected)
+static int fit(struct rule_list *list, size_t masks, struct cover *wide, struct cover *projected,
+	       bool *widened)
 {
 	do {
 		if (project(projected, wide))
@@ -184,12 +192,14 @@ static int fit(struct rule_list *list, size_t masks, struct cover *wide, struct 
 		if (expand(list, projected) &&
 		    flow_rules_count_masks(list->rules, list->count) <= masks)
 			return (int)list->count;
+		*widened = true;
 	} while (cover_widen(wide));
 	list->rules[0] = (struct match){ 0 };
 	return 1;
 }
 
-int flow_rules_build(struct match *rules, const struct cover *cover, struct flow_budget budget)
+int flow_rules_build(struct match *rules, const struct cover *cover, struct flow_budget budget,
+		     bool *widened)
 {
 	struct rule_list list = { .rules = rules, .capacity = budget.rules };
 	struct cover wide = { 0 }, projected = { 0 };
@@ -199,8 +209,12 @@ int flow_rules_build(struct match *rules, const struct cover *cover, struct flow
 	for (size_t i = 0; i < wide.count; i++)
 		wide.cubes[i].exact = false;
 	cover_tidy(&wide);
+	if (!result && wide.count > EXPANSION_SLACK * budget.rules) {
+		*widened = true;
+		result = cover_shrink(&wide, EXPANSION_SLACK * budget.rules);
+	}
 	if (!result)
-		result = fit(&list, budget.masks, &wide, &projected);
+		result = fit(&list, budget.masks, &wide, &projected, widened);
 	cover_free(&wide);
 	cover_free(&projected);
 	return result;

@@ -13,8 +13,16 @@ struct flow_budget {
  * Fills `rules`, which has room for the budget, and returns their number or -ENOMEM. They deliver
  * every frame of the cover, except perhaps: IPv4 fragments, frames with a 0x9100 tag or more than
  * two tags, and IP packets with a wrong version or header length or cut inside their headers.
+ * Sets `widened` if the budget made it give up precision.
  */
-int flow_rules_build(struct match *rules, const struct cover *cover, struct flow_budget budget);
+int flow_rules_build(struct match *rules, const struct cover *cover, struct flow_budget budget,
+		     bool *widened);
+
+/*
+ * The same with no widening, for cubes that each have at most one protocol and one EtherType.
+ * Returns -ENOSPC if they need more than `rules_max`.
+ */
+int flow_rules_expand(struct match *rules, const struct cover *cover, size_t rules_max);
 
 /* How many groups an adapter needs for the rules: one for each combination of masked bits. */
 size_t flow_rules_count_masks(const struct match *rules, size_t count);

@@ -17,13 +17,18 @@ static bool has_loop(const struct bpf_program *program)
 	return false;
 }
 
+unsigned loops_unrolled_length(const struct bpf_program *program)
+{
+	return program->bf_len * (has_loop(program) ? LOOP_TURNS_MAX + 1 : 1);
+}
+
 /* No scratch word is sure to be free for a counter, so each jump back goes on to the next copy. */
 struct bpf_insn *loops_unroll(const struct bpf_program *program)
 {
-	size_t length = program->bf_len, copies = has_loop(program) ? LOOP_TURNS_MAX + 1 : 1;
-	struct bpf_insn *code = reallocarray(NULL, copies * length, sizeof(*code));
+	size_t length = program->bf_len, total = loops_unrolled_length(program);
+	struct bpf_insn *code = reallocarray(NULL, total, sizeof(*code));
 
-	for (size_t at = 0; code && at < copies * length; at++) {
+	for (size_t at = 0; code && at < total; at++) {
 		code[at] = program->bf_insns[at % length];
 		if (!jumps_back(&code[at]))
 			continue;

@@ -13,4 +13,7 @@ struct bpf_program;
 /* A copy that rejects a packet after LOOP_TURNS_MAX jumps back, to free(). NULL: no memory. */
 struct bpf_insn *loops_unroll(const struct bpf_program *program);
 
+/* How many instructions that copy has. */
+unsigned loops_unrolled_length(const struct bpf_program *program);
+
 #endif

@@ -5,6 +5,7 @@
 #include <linux/filter.h>
 
 #include "base/match.h"
+#include "steer/cover.h"
 #include "steer/filter.h"
 
 enum {
@@ -17,6 +18,8 @@ enum {
 struct plan_options {
 	/* True: flow rules, and a socket filter for just what they cannot see. False: no rules. */
 	bool mirror;
+	/* For plan_build(), with `mirror`: the rules keep the filter's packets from the host. */
+	bool take;
 	enum direction direction; /* the socket filter passes only this one, exactly */
 	bool loopback_once;	  /* drop the sent copy of what crosses a loopback device */
 	uint32_t snaplen;	  /* the kernel may cut packets to this or the filter's reach */
@@ -28,6 +31,7 @@ struct plan {
 	struct match *rules;
 	size_t rule_count;
 	struct sock_fprog socket_filter;
+	bool widened; /* the copying rules did not fit the budget as they were */
 };
 
 /*
@@ -39,5 +43,20 @@ struct plan {
 int plan_build(struct plan *plan, const struct filter *filter, const struct plan_options *options,
 	       struct error *err);
 void plan_free(struct plan *plan);
+
+/* What a plan is made from. Its covers have no ARP addresses. */
+struct plan_needs {
+	uint32_t linktype;
+	uint32_t reach;		    /* as filter_reach() */
+	const struct cover *wanted; /* every packet that must arrive */
+	const struct match *traps;  /* go in as they are */
+	size_t trap_count;
+	const struct cover *copies; /* for each group, what the traps do not deliver of it */
+	unsigned group_count;
+};
+
+/* Takes come first, then drops, the copies of groups 1 and up, and the common copies. */
+int plan_compose(struct plan *plan, const struct plan_needs *needs,
+		 const struct plan_options *options, struct error *err);
 
 #endif

@@ -19,6 +19,8 @@ bool shape_holds(const struct shape *shape, const struct load *load)
 		end += PORTS_BYTES;
 	else if (shape_has_family(shape) && shape->family != FAMILY_OTHER)
 		end += (shape->family == FAMILY_IPV4 ? IPV4_BYTES : IPV6_BYTES) + PORTS_BYTES;
+	else if (shape_has_family(shape) && shape->arp_addresses)
+		end += ARP_BYTES;
 	return (uint64_t)load->offset + load->bytes <= end;
 }
 
@@ -152,6 +154,15 @@ static struct test test_small_field(const struct shape *shape, const struct load
 	return load_is(load, ip + 6, 2) ? test_field(FIELD_FRAGMENT, load, bounds) : unknown;
 }
 
+static int arp_address_of(const struct shape *shape, const struct load *load)
+{
+	if (load_is(load, shape_network_offset(shape) + ARP_SENDER_OFFSET, 4))
+		return ADDRESS_SRC_IP;
+	if (load_is(load, shape_network_offset(shape) + ARP_TARGET_OFFSET, 4))
+		return ADDRESS_DST_IP;
+	return -1;
+}
+
 /* Where the loaded bytes are in union addresses, or -1. */
 static int address_of(const struct shape *shape, const struct load *load)
 {
@@ -162,8 +173,10 @@ static int address_of(const struct shape *shape, const struct load *load)
 		return -1;
 	if (shape->layout.has_macs && load_within(load, 0, 2 * ETH_ALEN))
 		return ADDRESS_DST_MAC + (int)load->offset;
-	if (!shape_has_family(shape) || shape->family == FAMILY_OTHER)
+	if (!shape_has_family(shape))
 		return -1;
+	if (shape->family == FAMILY_OTHER)
+		return shape->arp_addresses ? arp_address_of(shape, load) : -1;
 	if (load_within(load, source, bytes))
 		return ADDRESS_SRC_IP + (int)(load->offset - source);
 	if (load_within(load, source + bytes, bytes))

@@ -10,6 +10,7 @@ struct shape {
 	struct layout layout;
 	unsigned tags; /* that the program sees */
 	enum family family;
+	bool arp_addresses; /* as in struct derive_options */
 };
 
 /* A big-endian load, and the bits of it that are kept. */

@@ -1,10 +1,12 @@
-/* cover_widen(): trades precision for size in the field where that buys most. */
+/* Widening trades precision for size in the field where that buys most. */
+#include <errno.h>
 #include <string.h>
 
 #include "base/macros.h"
 #include "steer/cover.h"
 
 enum { RANGE_STEP_BITS = 2, PREFIX_STEP_BITS = 4, SEEN_WORDS_MAX = 1024 };
+enum { SAMPLE_FACTOR = 2, PAIRS_PER_CUBE = 64 };
 
 /* A run of address bytes that is shortened as one prefix. */
 struct prefix {
@@ -16,6 +18,7 @@ static const struct prefix prefixes[] = {
 	{ FAMILY_COUNT, ADDRESS_DST_MAC, 6 }, { FAMILY_COUNT, ADDRESS_SRC_MAC, 6 },
 	{ FAMILY_IPV6, ADDRESS_SRC_IP, 16 },  { FAMILY_IPV6, ADDRESS_DST_IP, 16 },
 	{ FAMILY_IPV4, ADDRESS_SRC_IP, 4 },   { FAMILY_IPV4, ADDRESS_DST_IP, 4 },
+	{ FAMILY_OTHER, ADDRESS_SRC_IP, 4 },  { FAMILY_OTHER, ADDRESS_DST_IP, 4 },
 };
 
 /* Tells new values from old ones, well enough to rank fields: a collision only undercounts. */
@@ -112,25 +115,37 @@ static size_t prefix_variety(const struct cover *cover, const struct prefix *pre
 	return variety;
 }
 
-/* Shortens the longest prefixes. */
-static void coarsen_prefix(struct cover *cover, const struct prefix *prefix)
+static unsigned longest_prefix(const struct cover *cover, const struct prefix *prefix)
 {
-	unsigned longest = 0, kept;
+	unsigned longest = 0;
 
 	for (size_t i = 0; i < cover->count; i++)
 		longest = MAX(longest, prefix_bits(&cover->cubes[i], prefix));
-	kept = (longest - 1) / PREFIX_STEP_BITS * PREFIX_STEP_BITS;
+	return longest;
+}
+
+static void clip_prefix(struct cover *cover, const struct prefix *prefix, unsigned kept)
+{
 	for (size_t i = 0; i < cover->count; i++) {
 		struct cube *cube = &cover->cubes[i];
 
 		if (prefix_bits(cube, prefix) <= kept)
 			continue;
-		for (unsigned bit = kept; bit < longest; bit++) {
-			cube->mask.bytes[prefix->first + bit / 8] &= ~(0x80 >> bit % 8);
-			cube->value.bytes[prefix->first + bit / 8] &= ~(0x80 >> bit % 8);
+		for (unsigned byte = kept / 8; byte < prefix->bytes; byte++) {
+			uint8_t mask = byte == kept / 8 ? 0xff00 >> kept % 8 : 0;
+
+			cube->mask.bytes[prefix->first + byte] &= mask;
+			cube->value.bytes[prefix->first + byte] &= mask;
 		}
 		cube->exact = false;
 	}
+}
+
+/* Shortens the longest prefixes. */
+static void coarsen_prefix(struct cover *cover, const struct prefix *prefix)
+{
+	clip_prefix(cover, prefix,
+		    (longest_prefix(cover, prefix) - 1) / PREFIX_STEP_BITS * PREFIX_STEP_BITS);
 }
 
 bool cover_widen(struct cover *cover)
@@ -160,4 +175,88 @@ bool cover_widen(struct cover *cover)
 		coarsen_range(cover, field);
 	cover_tidy(cover);
 	return most;
+}
+
+static void widen_to(struct cover *cover, size_t cubes_max)
+{
+	cover_tidy(cover);
+	while (cover->count > cubes_max && cover_widen(cover))
+		;
+}
+
+/* What is too long for a part of the cover is too long for all, and the part is quicker to try. */
+static int clip_by_sample(struct cover *cover, size_t cubes_max)
+{
+	unsigned before[ARRAY_SIZE(prefixes)];
+	struct cover sample = { 0 };
+
+	for (size_t i = 0; i < SAMPLE_FACTOR * cubes_max; i++) {
+		/* A fixed stride could keep meeting the same one of each member's cubes. */
+		size_t chosen = (i * UINT64_C(0x9e3779b97f4a7c15) >> 32) % cover->count;
+
+		if (cover_append(&sample, &cover->cubes[chosen])) {
+			cover_free(&sample);
+			return -ENOMEM;
+		}
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++)
+		before[i] = longest_prefix(&sample, &prefixes[i]);
+	widen_to(&sample, cubes_max);
+	for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++) {
+		unsigned after = longest_prefix(&sample, &prefixes[i]);
+
+		if (after && after < before[i])
+			clip_prefix(cover, &prefixes[i], after);
+	}
+	cover_free(&sample);
+	return 0;
+}
+
+int cover_shrink(struct cover *cover, size_t cubes_max)
+{
+	if (cover->count > cubes_max * SAMPLE_FACTOR * 2 && clip_by_sample(cover, cubes_max))
+		return -ENOMEM;
+	widen_to(cover, cubes_max);
+	return 0;
+}
+
+/* How many pairs of cubes meet, counting no further than just past `limit`. */
+static size_t count_meetings(const struct cover *one, const struct cover *other, size_t limit)
+{
+	size_t count = 0;
+
+	for (size_t i = 0; i < one->count && count <= limit; i++) {
+		for (size_t j = 0; j < other->count; j++) {
+			struct cube shared = one->cubes[i];
+
+			count += cube_intersect(&shared, &other->cubes[j]);
+		}
+	}
+	return count;
+}
+
+int cover_intersect(struct cover *cover, struct cover *other, size_t cubes_max)
+{
+	struct cover product = { 0 };
+
+	while (cover->count * other->count > PAIRS_PER_CUBE * cubes_max ||
+	       count_meetings(cover, other, 2 * cubes_max) > 2 * cubes_max) {
+		struct cover *larger = cover->count > other->count ? cover : other;
+
+		if (larger->count <= FAMILY_COUNT)
+			break;
+		widen_to(larger, larger->count * 3 / 4);
+	}
+	for (size_t i = 0; i < cover->count * other->count; i++) {
+		struct cube shared = cover->cubes[i / other->count];
+
+		if (cube_intersect(&shared, &other->cubes[i % other->count]) &&
+		    cover_append(&product, &shared)) {
+			cover_free(&product);
+			return -ENOMEM;
+		}
+	}
+	cover_free(cover);
+	*cover = product;
+	return cover_shrink(cover, cubes_max);
 }

@@ -10,11 +10,6 @@
 
 #define BLANKS " \t\r\n"
 
-struct token {
-	const char *text;
-	size_t length;
-};
-
 struct scanner {
 	struct wording found;
 	unsigned type_offset;
@@ -28,8 +23,8 @@ struct scanner {
 	unsigned vlan_depth; /* the shallowest nesting since the last `vlan` */
 };
 
-/* Splits as libpcap does, so that the host name `vlan-gw` is not the keyword. */
-static struct token token_at(const char *text)
+/* The host name `vlan-gw` is not the keyword. */
+struct token token_at(const char *text)
 {
 	size_t length = 1;
 
@@ -42,13 +37,17 @@ static struct token token_at(const char *text)
 		while (isalnum((unsigned char)text[length]) ||
 		       (text[length] && strchr("-_.", text[length])))
 			length++;
+	} else if (*text == '$') {
+		while (isalnum((unsigned char)text[length]) || text[length] == '_' ||
+		       text[length] == '-')
+			length++;
 	} else if (strchr("&|", *text) && text[1] == *text) {
 		length = 2;
 	}
 	return (struct token){ text, length };
 }
 
-static bool token_is(struct token token, const char *word)
+bool token_is(struct token token, const char *word)
 {
 	return strlen(word) == token.length && !memcmp(token.text, word, token.length);
 }
@@ -149,4 +148,13 @@ struct wording wording_scan(const char *text, unsigned type_offset)
 	     token = token_at(token.text + token.length))
 		scan_token(&scanner, token);
 	return scanner.found;
+}
+
+const char *wording_warning(const struct wording *wording)
+{
+	if (!wording->shift_trap)
+		return NULL;
+	return "each `vlan` moves the rest of the filter 4 bytes on, even across `or` and `not`; "
+	       "for several IDs write `vlan and (ether[14:2] & 0xfff = 100 or "
+	       "ether[14:2] & 0xfff = 200)`, and put tests of untagged frames first";
 }

@@ -3,6 +3,7 @@
 #define RCAP_STEER_WORDING_H
 
 #include <stdbool.h>
+#include <stddef.h>
 
 struct wording {
 	unsigned terms;	 /* operands of `and`, `or` and the arithmetic operators */
@@ -12,5 +13,17 @@ struct wording {
 
 /* Takes any text, valid or not. */
 struct wording wording_scan(const char *text, unsigned type_offset);
+
+/* One line of static text if the filter is unlikely to mean what its author thinks, or NULL. */
+const char *wording_warning(const struct wording *wording);
+
+struct token {
+	const char *text;
+	size_t length; /* 0 at the end */
+};
+
+/* The first token of the text, split as by libpcap. A `$name` is one token. */
+struct token token_at(const char *text);
+bool token_is(struct token token, const char *word);
 
 #endif

@@ -1,0 +1,132 @@
+#include "steer/classify/blame.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+static enum compile_result try_text(struct compiler *compiler, const char *text, struct error *err)
+{
+	struct bpf_program program;
+	enum compile_result result = compiler_run(compiler, &program, text, 1, err);
+
+	if (result == COMPILED)
+		pcap_freecode(&program);
+	return result;
+}
+
+static bool is_word_byte(char byte)
+{
+	return isalnum((unsigned char)byte) || byte == '.' || byte == '-' || byte == '_';
+}
+
+static bool mentions(const char *message, struct token token)
+{
+	for (const char *at = message; (at = memmem(at, strlen(at), token.text, token.length));
+	     at++)
+		if ((at == message || !is_word_byte(at[-1])) && !is_word_byte(at[token.length]))
+			return true;
+	return false;
+}
+
+/* libpcap's messages mostly quote the value, which comes after the keywords that they use too. */
+const char *blame_word(const struct phrase_node *test, struct error *err)
+{
+	const char *end = test->words.text + test->words.length, *where = test->words.text;
+
+	if (strstr(err->what, "syntax error")) {
+		error_set(err, 0,
+			  "pcap-filter(7) describes the language; join tests with `and` or `or`",
+			  "syntax error in `%.*s`", (int)MIN(test->words.length, 200), where);
+		return where;
+	}
+	for (const char *at = where; at < end;) {
+		struct token word = { at + strspn(at, " \t()"), 0 };
+
+		word.length = MIN(strcspn(word.text, " \t()"), (size_t)MAX(end - word.text, 0));
+		if (word.length && mentions(err->what, word))
+			where = word.text;
+		at = word.text + word.length;
+	}
+	return where;
+}
+
+static const char *blame_test(struct compiler *compiler, const struct phrase *phrase,
+			      struct error *err)
+{
+	for (unsigned i = 0; i < phrase->count; i++) {
+		char *text =
+			phrase->nodes[i].kind == NODE_TEST ? phrase_test_text(phrase, i) : NULL;
+		struct error alone;
+		enum compile_result result = text ? try_text(compiler, text, &alone) : COMPILED;
+
+		free(text);
+		if (result != COMPILED && result != COMPILE_CONTRADICTION) {
+			*err = alone;
+			return blame_word(&phrase->nodes[i], err);
+		}
+	}
+	return NULL;
+}
+
+const char *blame_filter(struct compiler *compiler, const char *filter, struct error *err)
+{
+	struct phrase phrase;
+	struct error structural;
+	const char *where;
+
+	if (phrase_parse(&phrase, filter, compiler, &where, &structural))
+		*err = structural;
+	else
+		where = blame_test(compiler, &phrase, err);
+	phrase_free(&phrase);
+	return where ? where : filter;
+}
+
+static bool is_one_value(const char *member)
+{
+	for (const char *at = member; *at; at++)
+		if (!is_word_byte(*at) && !strchr(":/\\", *at))
+			return false;
+	return true;
+}
+
+char *blame_with_member(const char *test, const char *member, struct error *err)
+{
+	struct token name = token_at(strchr(test, '$'));
+	size_t before = name.text - test;
+	char *text;
+
+	if (!is_one_value(member)) {
+		error_set(err, 0, NULL, "a member is one address, name or number");
+		return NULL;
+	}
+	text = malloc(strlen(test) + strlen(member) + 2);
+	if (!text) {
+		error_set(err, ENOMEM, NULL, "cannot compile the filter");
+		return NULL;
+	}
+	/* The space keeps `port$p` from becoming one word. */
+	memcpy(text, test, before);
+	text[before] = ' ';
+	stpcpy(stpcpy(text + before + 1, member), name.text + name.length);
+	return text;
+}
+
+bool blame_takes_members(struct compiler *compiler, const char *test, struct error *err)
+{
+	/* None is a name, so none is looked up. */
+	static const char *const samples[] = { "1", "192.0.2.0", "2:0:0:0:0:1", "2001:db8::" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(samples); i++) {
+		char *text = blame_with_member(test, samples[i], err);
+		enum compile_result result = text ? try_text(compiler, text, err) : COMPILED;
+
+		free(text);
+		if (result != COMPILE_BAD_SYNTAX)
+			return true;
+	}
+	error_set(err, 0, "a set stands for one value, as in `host $servers` or `tcp port $ports`",
+		  "syntax error in the test that uses this set");
+	return false;
+}

@@ -1,0 +1,199 @@
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "steer/classify/state.h"
+
+enum {
+	ALL_SCANNED_RULES_MAX = 4,
+	/* The covers of rules with sets share this many cubes, but each gets a few. */
+	SET_CUBES_TOTAL = 1 << 17,
+	SET_CUBES_MIN = 32,
+};
+
+static size_t set_cubes_max(const struct rules *rules)
+{
+	size_t users = 1;
+
+	for (size_t i = 0; i < rules->rule_count; i++)
+		users += strchr(rules->rules[i].filter, '$') != NULL;
+	return MAX(MIN(SET_CUBES_TOTAL / users, FORMULA_CUBES_MAX), SET_CUBES_MIN);
+}
+
+/* These steps report the mistakes that they find. They fail only for want of memory. */
+static int translate_rules(struct classifier *classifier, struct diagnostics *diagnostics)
+{
+	const struct rules *rules = classifier->rules;
+	struct translator translator = {
+		.rules = rules,
+		.diagnostics = diagnostics,
+		.store = &classifier->terms,
+		.set_cubes_max = set_cubes_max(rules),
+	};
+	struct error err;
+
+	classifier->compiled = calloc(rules->rule_count + 1, sizeof(*classifier->compiled));
+	classifier->traits = calloc(rules->rule_count + 1, sizeof(*classifier->traits));
+	if (!classifier->compiled || !classifier->traits ||
+	    compiler_open(&translator.compiler, &classifier->options, &err))
+		return -ENOMEM;
+	for (size_t i = 0; i < rules->rule_count; i++) {
+		const struct rule *rule = &rules->rules[i];
+		struct formula *formula = &classifier->compiled[i].formula;
+
+		if (translate_rule(&translator, rule, formula))
+			formula->cover = NULL;
+		classifier->traits[i] =
+			(rule->stop ? TRAIT_STOPS : 0) | (rule_traps(rule) ? TRAIT_TRAPS : 0);
+		if (rule_traps(rule) && !classifier->first_trapping)
+			classifier->first_trapping = rule;
+	}
+	compiler_close(&translator.compiler);
+	return 0;
+}
+
+/* Frames that are not IP, fragments and deep tags are too rare to decide this. */
+static bool has_key(const struct cover *cover)
+{
+	for (size_t i = 0; i < cover->count; i++) {
+		const struct cube *cube = &cover->cubes[i];
+
+		if (cube->family != FAMILY_OTHER && cube->ranges[FIELD_TAGS].low < TAGS_DEEP &&
+		    !cube_holds_only_fragments_or_extensions(cube) && !cube_is_selective(cube))
+			return false;
+	}
+	return true;
+}
+
+static int choose_scanned(struct classifier *classifier)
+{
+	const struct rules *rules = classifier->rules;
+	struct error err;
+
+	for (size_t i = 0; i < rules->rule_count && classifier->scanned_count < SCANNED_RULES_MAX;
+	     i++) {
+		struct compiled_rule *compiled = &classifier->compiled[i];
+		const struct cover *cover = compiled->formula.cover;
+
+		if (!cover->count || (rules->rule_count > ALL_SCANNED_RULES_MAX && has_key(cover)))
+			continue;
+		classifier->traits[i] |= TRAIT_SCANNED;
+		classifier->scanned[classifier->scanned_count++] = i;
+		if (compiled->formula.has_sets) {
+			classifier->needs_keys = true;
+			continue;
+		}
+		compiled->filter =
+			filter_compile(rules->rules[i].filter, &classifier->options, &err);
+		if (!compiled->filter)
+			return -ENOMEM;
+	}
+	return 0;
+}
+
+/* Only counts them if `items` is NULL. */
+static size_t list_indexed_cubes(const struct classifier *classifier, struct index_item *items)
+{
+	size_t count = 0;
+
+	for (size_t i = 0; i < classifier->rules->rule_count; i++) {
+		const struct cover *cover = classifier->compiled[i].formula.cover;
+
+		if (classifier->traits[i] & TRAIT_SCANNED)
+			continue;
+		for (size_t j = 0; items && j < cover->count; j++)
+			items[count + j] = (struct index_item){ &cover->cubes[j], i };
+		count += cover->count;
+	}
+	return count;
+}
+
+static int build_index(struct classifier *classifier)
+{
+	size_t count = list_indexed_cubes(classifier, NULL);
+	struct index_item *items;
+
+	if (!count)
+		return 0;
+	items = calloc(count, sizeof(*items));
+	if (!items)
+		return -ENOMEM;
+	list_indexed_cubes(classifier, items);
+	classifier->index = index_build(items, count);
+	classifier->needs_keys = true;
+	free(items);
+	return classifier->index ? 0 : -ENOMEM;
+}
+
+static int build(struct classifier *classifier, struct diagnostics *diagnostics)
+{
+	unsigned errors = diagnostics->errors;
+
+	if (translate_rules(classifier, diagnostics) ||
+	    classifier_build_traps(classifier, diagnostics) ||
+	    classifier_warn_of_idle_rules(classifier, diagnostics))
+		return -ENOMEM;
+	if (diagnostics->errors > errors)
+		return -EINVAL;
+	return choose_scanned(classifier) ? -ENOMEM : build_index(classifier);
+}
+
+struct classifier *classifier_build(const struct rules *rules, const struct filter_options *options,
+				    struct diagnostics *diagnostics)
+{
+	struct classifier *classifier = calloc(1, sizeof(*classifier));
+	int result = -ENOMEM;
+
+	if (classifier) {
+		classifier->rules = rules;
+		classifier->options = *options;
+		classifier->layout = layout_of(options->linktype);
+		result = build(classifier, diagnostics);
+	}
+	if (!result)
+		return classifier;
+	if (result == -ENOMEM)
+		diagnose(diagnostics, SEVERITY_ERROR, &(struct place){ .file = rules->path }, NULL,
+			 "cannot compile the rules: %s", strerror(ENOMEM));
+	classifier_free(classifier);
+	return NULL;
+}
+
+void classifier_free(struct classifier *classifier)
+{
+	if (!classifier)
+		return;
+	for (size_t i = 0; classifier->compiled && i < classifier->rules->rule_count; i++) {
+		formula_free(&classifier->compiled[i].formula);
+		filter_free(classifier->compiled[i].filter);
+		trap_free(&classifier->compiled[i].trap);
+	}
+	term_store_free(&classifier->terms);
+	index_free(classifier->index);
+	free(classifier->compiled);
+	free(classifier->traits);
+	free(classifier->traps);
+	free(classifier->trap_owners);
+	free(classifier);
+}
+
+uint32_t classifier_reach(const struct classifier *classifier)
+{
+	uint32_t reach = 0;
+
+	for (size_t i = 0; i < classifier->rules->rule_count; i++)
+		reach = MAX(reach, classifier->compiled[i].formula.reach);
+	return reach;
+}
+
+struct rule_facts classifier_rule_facts(const struct classifier *classifier, size_t rule)
+{
+	const struct compiled_rule *compiled = &classifier->compiled[rule];
+
+	return (struct rule_facts){
+		.cover = compiled->formula.cover,
+		.trap = classifier->traits[rule] & TRAIT_TRAPS ? &compiled->trap : NULL,
+		.skips_tags = compiled->formula.skips_tags,
+		.has_key = has_key(compiled->formula.cover),
+	};
+}

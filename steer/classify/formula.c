@@ -1,0 +1,110 @@
+#include "steer/classify/formula.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+static uint32_t shapes_of(const struct cube *cube)
+{
+	struct range tags = cube->ranges[FIELD_TAGS];
+	uint32_t shapes = 0;
+
+	for (unsigned depth = tags.low; depth <= tags.high; depth++)
+		shapes |= shape_bit(depth, cube->family);
+	return shapes;
+}
+
+/* A packet that aborts the left side never reaches the right, so the right is not exact for it. */
+static int unite(struct cover *left, uint32_t aborting_shapes, struct cover *right)
+{
+	for (size_t i = 0; i < right->count; i++)
+		if (shapes_of(&right->cubes[i]) & aborting_shapes)
+			right->cubes[i].exact = false;
+	return cover_union(left, right);
+}
+
+/* Fills an empty cover, and adds the shapes on which the node may abort. */
+static int cover_node(const struct formula *formula, unsigned number, size_t cubes_max,
+		      struct cover *cover, uint32_t *aborting_shapes)
+{
+	const struct formula_node *node = &formula->nodes[number];
+	uint32_t left_shapes = 0;
+	struct cover right = { 0 };
+	int result;
+
+	if (node->kind == NODE_TEST) {
+		*aborting_shapes |= node->term->aborting_shapes;
+		return cover_union(cover, &node->term->cover);
+	}
+	result = cover_node(formula, node->left, cubes_max, cover, &left_shapes);
+	*aborting_shapes |= left_shapes;
+	if (!result)
+		result = cover_node(formula, node->right, cubes_max, &right, aborting_shapes);
+	if (!result && node->kind == NODE_AND)
+		result = cover_intersect(cover, &right, cubes_max);
+	else if (!result)
+		result = unite(cover, left_shapes, &right);
+	cover_free(&right);
+	return result ? result : cover_shrink(cover, cubes_max);
+}
+
+int formula_finish(struct formula *formula, size_t cubes_max)
+{
+	uint32_t aborting_shapes = 0;
+
+	for (unsigned i = 0; i < formula->count; i++) {
+		const struct term *term = formula->nodes[i].term;
+		uint32_t reach = term ? term->reach : 0;
+
+		if (reach && formula->skips_tags)
+			reach = reach_with_tags(&term->options.layout, reach);
+		formula->reach = MAX(formula->reach, reach);
+	}
+	if (formula->count == 1) {
+		formula->cover = &formula->nodes[0].term->cover;
+		return 0;
+	}
+	formula->cover = &formula->combined;
+	return cover_node(formula, formula->count - 1, cubes_max, &formula->combined,
+			  &aborting_shapes);
+}
+
+void formula_free(struct formula *formula)
+{
+	free(formula->nodes);
+	cover_free(&formula->combined);
+}
+
+static struct outcome select_node(const struct formula *formula, unsigned number,
+				  const struct batch *batch, const struct keys *keys,
+				  uint64_t packets)
+{
+	const struct formula_node *node = &formula->nodes[number];
+	struct outcome left, right;
+
+	if (!packets)
+		return (struct outcome){ 0 };
+	if (node->kind == NODE_TEST) {
+		left = term_select(node->term, batch, keys, packets);
+		if (node->term->options.negated)
+			left.accepted = packets & ~left.accepted & ~left.aborted;
+		return left;
+	}
+	left = select_node(formula, node->left, batch, keys, packets);
+	if (node->kind == NODE_AND) {
+		right = select_node(formula, node->right, batch, keys, left.accepted);
+	} else {
+		right = select_node(formula, node->right, batch, keys,
+				    packets & ~left.accepted & ~left.aborted);
+		right.accepted |= left.accepted;
+	}
+	right.aborted |= left.aborted;
+	return right;
+}
+
+uint64_t formula_select(const struct formula *formula, const struct batch *batch,
+			const struct keys *keys, uint64_t packets)
+{
+	if (!formula->has_sets)
+		return term_judge(formula->nodes[0].term, batch, packets).accepted;
+	return select_node(formula, formula->count - 1, batch, keys, packets).accepted;
+}

@@ -1,0 +1,144 @@
+/*
+ * Warns of rules that can never match: contradictions, and rules each of whose cubes lies inside
+ * an exact cube of an earlier rule that stops. It may miss some, but it raises no false alarm about
+ * whole, unfragmented packets.
+ */
+#include <errno.h>
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "steer/classify/state.h"
+
+struct survey {
+	const struct classifier *classifier;
+	struct diagnostics *diagnostics;
+	/* The cubes of the rules that stop, in the file's order. An item's id is its own number. */
+	struct index_item *items;
+	uint32_t *owners;
+	size_t count;
+	struct index *index;
+	void *stops_by_text; /* a search tree of the rules that stop, so far */
+};
+
+struct question {
+	const struct survey *survey;
+	struct cube cube;
+	uint32_t rule;
+	uint32_t first, last; /* of the rules that shadow its cubes */
+};
+
+/* `tcp` is not exact for IPv6 fragments, and yet it hides `tcp and ip6`. */
+static bool can_shadow(const struct cube *cube)
+{
+	return cube->exact || cube_holds_only_fragments_or_extensions(cube);
+}
+
+/* Only counts them if there is no room yet. */
+static void list_stopping_cubes(struct survey *survey)
+{
+	const struct classifier *classifier = survey->classifier;
+
+	survey->count = 0;
+	for (size_t i = 0; i < classifier->rules->rule_count; i++) {
+		const struct cover *cover = classifier->compiled[i].formula.cover;
+
+		for (size_t j = 0; cover && classifier->rules->rules[i].stop && j < cover->count;
+		     j++) {
+			const struct cube *cube = &cover->cubes[j];
+
+			if (can_shadow(cube) && survey->items) {
+				survey->items[survey->count] =
+					(struct index_item){ cube, survey->count };
+				survey->owners[survey->count] = i;
+			}
+			survey->count += can_shadow(cube);
+		}
+	}
+}
+
+static bool shadows(void *context, uint32_t item)
+{
+	struct question *question = context;
+	uint32_t owner = question->survey->owners[item];
+
+	if (owner >= question->rule ||
+	    !cube_absorbs(question->survey->items[item].cube, &question->cube))
+		return false;
+	question->first = MIN(question->first, owner);
+	question->last = MAX(question->last, owner);
+	return true;
+}
+
+static bool is_shadowed(struct question *question, const struct cover *cover)
+{
+	for (size_t i = 0; i < cover->count; i++) {
+		question->cube = cover->cubes[i];
+		if (!index_probe(question->survey->index, &question->cube, shadows, question))
+			return false;
+	}
+	return trap_has_work(cover);
+}
+
+static int compare_filters(const void *left, const void *right)
+{
+	return strcmp(((const struct rule *)left)->filter, ((const struct rule *)right)->filter);
+}
+
+static void warn_shadowed(const struct survey *survey, const struct rule *rule,
+			  const struct rule *first, bool alone)
+{
+	diagnose(survey->diagnostics, SEVERITY_WARNING, &rule->place,
+		 "move this rule up, or remove it",
+		 "this rule can never match: the rule at %s:%u%s its packets", first->place.file,
+		 first->place.line, alone ? " stops all" : " and others after it stop all");
+}
+
+static int survey_rule(struct survey *survey, uint32_t number)
+{
+	const struct rule *rules = survey->classifier->rules->rules, *rule = &rules[number];
+	const struct cover *cover = survey->classifier->compiled[number].formula.cover;
+	const struct rule *const *same = tfind(rule, &survey->stops_by_text, compare_filters);
+	struct question question = { .survey = survey, .rule = number, .first = number };
+
+	if (!cover)
+		return 0;
+	if (!cover->count)
+		diagnose(survey->diagnostics, SEVERITY_WARNING, &rule->place,
+			 "look for an `and` that should be an `or`, or for an empty set",
+			 "this rule can never match: no packet passes its filter");
+	else if (same)
+		warn_shadowed(survey, rule, *same, true);
+	else if (survey->count && is_shadowed(&question, cover))
+		warn_shadowed(survey, rule, &rules[question.first],
+			      question.first == question.last);
+	return !rule->stop || tsearch(rule, &survey->stops_by_text, compare_filters) ? 0 : -ENOMEM;
+}
+
+static void keep_rule(void *rule)
+{
+	(void)rule;
+}
+
+int classifier_warn_of_idle_rules(const struct classifier *classifier,
+				  struct diagnostics *diagnostics)
+{
+	struct survey survey = { .classifier = classifier, .diagnostics = diagnostics };
+	int result;
+
+	list_stopping_cubes(&survey);
+	survey.items = calloc(survey.count + 1, sizeof(*survey.items));
+	survey.owners = calloc(survey.count + 1, sizeof(*survey.owners));
+	if (survey.items && survey.owners) {
+		list_stopping_cubes(&survey);
+		survey.index = index_build(survey.items, survey.count);
+	}
+	result = survey.index ? 0 : -ENOMEM;
+	for (size_t i = 0; i < classifier->rules->rule_count && !result; i++)
+		result = survey_rule(&survey, i);
+	tdestroy(survey.stops_by_text, keep_rule);
+	index_free(survey.index);
+	free(survey.items);
+	free(survey.owners);
+	return result;
+}

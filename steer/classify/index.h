@@ -1,0 +1,56 @@
+/*
+ * Finds the cubes that hold each packet, by merged tuple-space search. A table hashes some bits of
+ * the key, and holds cubes that fix at least those. Few tables serve many kinds of cube, and a
+ * packet visits each table of its family once. Immutable once built.
+ */
+#ifndef RCAP_STEER_CLASSIFY_INDEX_H
+#define RCAP_STEER_CLASSIFY_INDEX_H
+
+#include "steer/classify/keys.h"
+
+struct index;
+
+struct index_item {
+	const struct cube *cube;
+	uint32_t id; /* below 2^31; several cubes may share one */
+};
+
+/* Keeps no pointer. NULL if memory is short. */
+struct index *index_build(const struct index_item *items, size_t count);
+void index_free(struct index *index);
+
+/* How many tables a packet of this family visits. */
+unsigned index_table_count(const struct index *index, enum family family);
+
+/* Whether the cube fixes enough of an address, port or VLAN ID for few packets to reach it. */
+bool cube_is_selective(const struct cube *cube);
+
+/* Packets of a batch: those in an id's exact cubes, and those in its others. */
+struct find {
+	uint64_t inexact, exact;
+};
+
+/* The caller clears what it has read. */
+struct finds {
+	struct find *by_id;
+	uint64_t *marks;   /* a bit for each id that found something */
+	uint64_t *summary; /* a bit for each word of marks that has one */
+};
+
+static inline void finds_mark(const struct finds *finds, uint32_t id)
+{
+	finds->marks[id / 64] |= KEY_BIT(id % 64);
+	finds->summary[id / 4096] |= KEY_BIT(id / 64 % 64);
+}
+
+void index_search(const struct index *index, const struct keys *keys, uint64_t packets,
+		  const struct finds *finds);
+
+/*
+ * Offers the ids of cubes that hold the lowest corner of `cube` until `accept` takes one, and
+ * returns whether it did. It tries only the first few hundred of each bucket, in the items' order.
+ */
+bool index_probe(const struct index *index, const struct cube *cube,
+		 bool (*accept)(void *context, uint32_t id), void *context);
+
+#endif

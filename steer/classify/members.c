@@ -1,0 +1,389 @@
+#include "steer/classify/members.h"
+
+#include <errno.h>
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/bytes.h"
+#include "base/macros.h"
+#include "steer/loops.h"
+
+enum {
+	COMPARE = BPF_JMP | BPF_JEQ | BPF_K,
+	RETURN = BPF_RET | BPF_K,
+	/* libpcap's interpreter returns 0 when it aborts, so programs here return these. */
+	RETURNED_REJECT = 1,
+	RETURNED_ACCEPT = 2,
+	LOOKUP_COLUMNS_MAX = 8,
+	LOOKUP_STEPS_MAX = 1024,
+};
+
+struct pattern {
+	struct pattern *next;
+	struct bpf_insn *code; /* of the first member */
+	uint32_t length;
+	/*
+	 * A row for each member. At first it has a constant for each COMPARE. Once finished, it has
+	 * one for each column, and the rows are sorted.
+	 */
+	uint32_t *rows;
+	size_t row_count, row_capacity, width;
+	/* For each instruction, the column that holds its constant, from 1; or 0. */
+	uint32_t *columns;
+};
+
+static int compare_patterns(const void *left, const void *right)
+{
+	const struct pattern *one = left, *other = right;
+
+	if (one->length != other->length)
+		return one->length < other->length ? -1 : 1;
+	for (uint32_t pc = 0; pc < one->length; pc++) {
+		size_t bytes = one->code[pc].code == COMPARE ? offsetof(struct bpf_insn, k)
+							     : sizeof(struct bpf_insn);
+		int order = memcmp(&one->code[pc], &other->code[pc], bytes);
+
+		if (order)
+			return order;
+	}
+	return 0;
+}
+
+static struct bpf_insn *code_of(const struct bpf_program *program, uint32_t *length)
+{
+	struct bpf_insn *code = loops_unroll(program);
+
+	*length = loops_unrolled_length(program);
+	/* A return that the unrolling has added stays 0. */
+	for (uint32_t pc = 0; code && pc < *length; pc++)
+		if (program->bf_insns[pc % program->bf_len].code == RETURN)
+			code[pc].k = code[pc].k ? RETURNED_ACCEPT : RETURNED_REJECT;
+	return code;
+}
+
+/* Takes the code if it succeeds. */
+static struct pattern *start_pattern(struct members *members, const struct pattern *like)
+{
+	struct pattern *pattern = malloc(sizeof(*pattern));
+
+	if (!pattern)
+		return NULL;
+	*pattern = *like;
+	for (uint32_t pc = 0; pc < pattern->length; pc++)
+		pattern->width += pattern->code[pc].code == COMPARE;
+	pattern->columns = calloc(pattern->length, sizeof(*pattern->columns));
+	if (!pattern->columns || !tsearch(pattern, &members->by_code, compare_patterns)) {
+		free(pattern->columns);
+		free(pattern);
+		return NULL;
+	}
+	pattern->next = members->patterns;
+	members->patterns = pattern;
+	return pattern;
+}
+
+static int add_row(struct pattern *pattern, const struct bpf_insn *code)
+{
+	uint32_t *row;
+
+	if (pattern->row_count == pattern->row_capacity) {
+		size_t capacity = 2 * pattern->row_capacity + 1;
+
+		row = reallocarray(pattern->rows, capacity * pattern->width + 1, sizeof(*row));
+		if (!row)
+			return -ENOMEM;
+		pattern->rows = row;
+		pattern->row_capacity = capacity;
+	}
+	row = pattern->rows + pattern->row_count++ * pattern->width;
+	for (uint32_t pc = 0; pc < pattern->length; pc++)
+		if (code[pc].code == COMPARE)
+			*row++ = code[pc].k;
+	return 0;
+}
+
+int members_add(struct members *members, const struct bpf_program *program)
+{
+	struct pattern like = { 0 }, *pattern, **found;
+	int result;
+
+	like.code = code_of(program, &like.length);
+	if (!like.code)
+		return -ENOMEM;
+	found = tfind(&like, &members->by_code, compare_patterns);
+	pattern = found ? *found : start_pattern(members, &like);
+	result = pattern ? add_row(pattern, like.code) : -ENOMEM;
+	if (found || !pattern)
+		free(like.code);
+	return result;
+}
+
+static bool cells_agree(const struct pattern *pattern, size_t one, size_t other, size_t stride)
+{
+	for (size_t row = 0; row < pattern->row_count; row++)
+		if (pattern->rows[row * pattern->width + one] !=
+		    pattern->rows[row * stride + other])
+			return false;
+	return true;
+}
+
+/* Moves the constants that vary to the front of each row, each once. Returns how many there are. */
+static size_t find_columns(struct pattern *pattern)
+{
+	size_t width = pattern->width, count = 0, cell = 0;
+
+	for (uint32_t pc = 0; pc < pattern->length; pc++) {
+		size_t column = 0;
+
+		if (pattern->code[pc].code != COMPARE)
+			continue;
+		if (!cells_agree(pattern, cell, cell, 0)) {
+			while (column < count && !cells_agree(pattern, cell, column, width))
+				column++;
+			for (size_t row = 0; column == count && row < pattern->row_count; row++)
+				pattern->rows[row * width + column] =
+					pattern->rows[row * width + cell];
+			count += column == count;
+			pattern->columns[pc] = column + 1;
+		}
+		cell++;
+	}
+	return count;
+}
+
+static int compare_rows(const void *left, const void *right, void *width)
+{
+	return memcmp(left, right, *(const size_t *)width * sizeof(uint32_t));
+}
+
+static void finish_pattern(struct pattern *pattern)
+{
+	size_t width = find_columns(pattern);
+	uint32_t *smaller;
+
+	for (size_t row = 0; row < pattern->row_count; row++)
+		memmove(pattern->rows + row * width, pattern->rows + row * pattern->width,
+			width * sizeof(*pattern->rows));
+	pattern->width = width;
+	if (width)
+		qsort_r(pattern->rows, pattern->row_count, width * sizeof(*pattern->rows),
+			compare_rows, &width);
+	smaller = reallocarray(pattern->rows, pattern->row_count * width + 1, sizeof(*smaller));
+	if (smaller)
+		pattern->rows = smaller;
+}
+
+static void keep_pattern(void *pattern)
+{
+	(void)pattern;
+}
+
+void members_finish(struct members *members)
+{
+	tdestroy(members->by_code, keep_pattern);
+	members->by_code = NULL;
+	for (struct pattern *pattern = members->patterns; pattern; pattern = pattern->next)
+		finish_pattern(pattern);
+}
+
+void members_free(struct members *members)
+{
+	tdestroy(members->by_code, keep_pattern);
+	for (struct pattern *pattern = members->patterns, *next; pattern; pattern = next) {
+		next = pattern->next;
+		free(pattern->code);
+		free(pattern->rows);
+		free(pattern->columns);
+		free(pattern);
+	}
+	*members = (struct members){ 0 };
+}
+
+static enum verdict interpret(const struct bpf_insn *code, const struct packet *packet)
+{
+	unsigned returned = bpf_filter(code, packet->data, packet->wirelen, packet->caplen);
+
+	if (!returned)
+		return VERDICT_ABORT;
+	return returned == RETURNED_ACCEPT ? VERDICT_ACCEPT : VERDICT_REJECT;
+}
+
+/* Runs each row's program, until one gives at least the verdict `enough`. */
+static enum verdict run_rows(const struct pattern *pattern, const uint32_t *rows, size_t count,
+			     const struct packet *packet, enum verdict enough)
+{
+	struct bpf_insn code[pattern->length];
+	enum verdict best = VERDICT_REJECT;
+
+	memcpy(code, pattern->code, sizeof(code));
+	for (size_t row = 0; row < count && best < enough; row++) {
+		enum verdict verdict;
+
+		for (uint32_t pc = 0; pc < pattern->length; pc++)
+			if (pattern->columns[pc])
+				code[pc].k = rows[row * pattern->width + pattern->columns[pc] - 1];
+		verdict = interpret(code, packet);
+		best = MAX(best, verdict);
+	}
+	return best;
+}
+
+static bool has_row(const struct pattern *pattern, const uint32_t *row)
+{
+	size_t low = 0, high = pattern->row_count;
+
+	while (low < high) {
+		size_t middle = (low + high) / 2;
+		int order = memcmp(row, pattern->rows + middle * pattern->width,
+				   pattern->width * sizeof(*row));
+
+		if (!order)
+			return true;
+		if (order < 0)
+			high = middle;
+		else
+			low = middle + 1;
+	}
+	return false;
+}
+
+/*
+ * A lookup runs the pattern on the packet with its columns unknown. Where one is compared it goes
+ * both ways, and the way that finds them equal learns the column. A way that is accepted has
+ * learnt the row of the one member that could take it.
+ */
+struct lookup {
+	const struct pattern *pattern;
+	const struct packet *packet;
+	unsigned steps;
+	bool accepted, aborted;
+	bool failed; /* the pattern is not of a kind that can be looked up */
+};
+
+struct way {
+	uint32_t pc, a, x;
+	uint32_t learnt; /* a bit for each column */
+	uint32_t row[LOOKUP_COLUMNS_MAX];
+};
+
+static bool load(struct lookup *lookup, uint32_t *value, uint64_t offset, unsigned size)
+{
+	unsigned bytes = size == BPF_W ? 4 : size == BPF_H ? 2 : 1;
+
+	if (offset + bytes > lookup->packet->caplen) {
+		lookup->aborted = true;
+		return false;
+	}
+	*value = 0;
+	for (unsigned i = 0; i < bytes; i++)
+		*value = *value << 8 | lookup->packet->data[offset + i];
+	return true;
+}
+
+static void arrive(struct lookup *lookup, const struct way *way)
+{
+	const struct pattern *pattern = lookup->pattern;
+
+	if (way->learnt != (1u << pattern->width) - 1)
+		lookup->failed = true;
+	else if (has_row(pattern, way->row))
+		lookup->accepted |= run_rows(pattern, way->row, 1, lookup->packet,
+					     VERDICT_ACCEPT) == VERDICT_ACCEPT;
+}
+
+static void follow(struct lookup *lookup, struct way way);
+
+static bool is_equal(struct lookup *lookup, const struct way *way, const struct bpf_insn *insn)
+{
+	uint32_t column = lookup->pattern->columns[way->pc - 1];
+	struct way equal;
+
+	if (!column--)
+		return way->a == insn->k;
+	if (way->learnt & 1u << column)
+		return way->a == way->row[column];
+	equal = *way;
+	equal.pc += insn->jt;
+	equal.learnt |= 1u << column;
+	equal.row[column] = way->a;
+	follow(lookup, equal);
+	return false;
+}
+
+/* Knows the instructions of tests of addresses and numbers. False at the end of the way. */
+static bool take_step(struct lookup *lookup, struct way *way)
+{
+	const struct bpf_insn *insn = &lookup->pattern->code[way->pc++];
+
+	switch (insn->code) {
+	case BPF_LD | BPF_ABS | BPF_W:
+	case BPF_LD | BPF_ABS | BPF_H:
+	case BPF_LD | BPF_ABS | BPF_B:
+		return load(lookup, &way->a, insn->k, BPF_SIZE(insn->code));
+	case BPF_LD | BPF_IND | BPF_W:
+	case BPF_LD | BPF_IND | BPF_H:
+	case BPF_LD | BPF_IND | BPF_B:
+		return load(lookup, &way->a, (uint64_t)way->x + insn->k, BPF_SIZE(insn->code));
+	case BPF_LDX | BPF_MSH | BPF_B:
+		if (!load(lookup, &way->x, insn->k, BPF_B))
+			return false;
+		way->x = (way->x & 0xf) * 4;
+		return true;
+	case BPF_ALU | BPF_AND | BPF_K:
+		way->a &= insn->k;
+		return true;
+	case BPF_JMP | BPF_JSET | BPF_K:
+		way->pc += way->a & insn->k ? insn->jt : insn->jf;
+		return true;
+	case COMPARE:
+		way->pc += is_equal(lookup, way, insn) ? insn->jt : insn->jf;
+		return true;
+	case RETURN:
+		if (insn->k == RETURNED_ACCEPT)
+			arrive(lookup, way);
+		return false;
+	default:
+		lookup->failed = true;
+		return false;
+	}
+}
+
+static void follow(struct lookup *lookup, struct way way)
+{
+	while (!lookup->accepted && !lookup->failed && take_step(lookup, &way))
+		lookup->failed |= ++lookup->steps > LOOKUP_STEPS_MAX;
+}
+
+static enum verdict judge_pattern(const struct pattern *pattern, const struct packet *packet)
+{
+	struct lookup lookup = {
+		.pattern = pattern,
+		.packet = packet,
+		.failed = pattern->width > LOOKUP_COLUMNS_MAX,
+	};
+
+	if (!pattern->width)
+		return interpret(pattern->code, packet);
+	follow(&lookup, (struct way){ 0 });
+	if (lookup.accepted)
+		return VERDICT_ACCEPT;
+	if (!lookup.failed && !lookup.aborted)
+		return VERDICT_REJECT;
+	/* After a lookup no member accepts, so the first to abort decides. */
+	return run_rows(pattern, pattern->rows, pattern->row_count, packet,
+			lookup.failed ? VERDICT_ACCEPT : VERDICT_ABORT);
+}
+
+enum verdict members_judge(const struct members *members, const struct packet *packet)
+{
+	enum verdict best = VERDICT_REJECT;
+
+	for (const struct pattern *pattern = members->patterns; pattern && best != VERDICT_ACCEPT;
+	     pattern = pattern->next) {
+		enum verdict verdict = judge_pattern(pattern, packet);
+
+		best = MAX(best, verdict);
+	}
+	return best;
+}

@@ -1,0 +1,37 @@
+/*
+ * The programs of one test, compiled for each member of a set, and their verdict together. Programs
+ * that differ only in the constants that they compare for equality are kept as one, with a table
+ * of those constants. So the members that might accept a packet are looked up, not tried in turn.
+ */
+#ifndef RCAP_STEER_CLASSIFY_MEMBERS_H
+#define RCAP_STEER_CLASSIFY_MEMBERS_H
+
+#include <pcap/pcap.h>
+#include <stdbool.h>
+
+#include "base/packet.h"
+
+/* Of several programs, the verdict that is last here. */
+enum verdict {
+	VERDICT_REJECT,
+	VERDICT_ABORT, /* it read past the end, which rejects a packet even under `not` */
+	VERDICT_ACCEPT,
+};
+
+struct pattern;
+
+/* All zeroes is empty, and rejects everything. Immutable once finished. */
+struct members {
+	struct pattern *patterns; /* a list */
+	void *by_code;		  /* a search tree of the same, until finished */
+};
+
+/* Keeps no pointer to the program. Returns 0 or -ENOMEM. */
+int members_add(struct members *members, const struct bpf_program *program);
+void members_finish(struct members *members);
+void members_free(struct members *members);
+
+/* The programs see the packet's bytes as they are. */
+enum verdict members_judge(const struct members *members, const struct packet *packet);
+
+#endif

@@ -1,0 +1,44 @@
+/* The inside of a classifier, shared by the files that build, check, run and plan it. */
+#ifndef RCAP_STEER_CLASSIFY_STATE_H
+#define RCAP_STEER_CLASSIFY_STATE_H
+
+#include "steer/classifier.h"
+#include "steer/classify/translate.h"
+#include "steer/trap.h"
+
+/* A few rules are quicker tried on every batch than indexed, and so are a few with no key. */
+enum { SCANNED_RULES_MAX = 16 };
+
+/* What the loop over a batch's candidates reads of each, kept apart so that it stays in cache. */
+enum { TRAIT_STOPS = 1, TRAIT_SCANNED = 2, TRAIT_TRAPS = 4 };
+
+struct compiled_rule {
+	struct formula formula; /* its cover is NULL if it had a mistake */
+	struct filter *filter;	/* of a scanned rule with no sets */
+	struct trap trap;	/* of take and drop, on Ethernet */
+};
+
+struct classifier {
+	const struct rules *rules;
+	struct filter_options options;
+	struct layout layout;
+	struct term_store terms;
+	struct compiled_rule *compiled; /* these two: one for each rule */
+	uint8_t *traits;
+	struct index *index; /* of the rules that are not scanned; NULL if there are none */
+	uint32_t scanned[SCANNED_RULES_MAX];
+	unsigned scanned_count;
+	bool needs_keys;
+	const struct rule *first_trapping;
+	/* The flow rules of all traps, in the file's order, and the rule that each is for. */
+	struct match *traps;
+	uint32_t *trap_owners;
+	size_t trap_count;
+};
+
+/* Each reports what it finds, and returns 0 or -ENOMEM. */
+int classifier_build_traps(struct classifier *classifier, struct diagnostics *diagnostics);
+int classifier_warn_of_idle_rules(const struct classifier *classifier,
+				  struct diagnostics *diagnostics);
+
+#endif

@@ -1,0 +1,175 @@
+#include "steer/classify/term.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "steer/program.h"
+
+enum {
+	DERIVED_CUBES_MAX = 2048,
+	/* Past this, cubes for ARP would triple the index, and what is left of the rest is dust. */
+	SMALL_SET_MEMBERS = 64,
+};
+
+static bool is_small(const struct term *term)
+{
+	return term->options.member_count <= SMALL_SET_MEMBERS;
+}
+
+int term_init(struct term *term, const struct term_options *options)
+{
+	*term = (struct term){ .options = *options };
+	for (int family = 0; options->negated && family < FAMILY_COUNT; family++) {
+		struct cube whole = cube_whole(family, is_small(term));
+
+		if (cover_append(&term->cover, &whole))
+			return -ENOMEM;
+	}
+	return 0;
+}
+
+static int derive(struct term *term, struct cover *cover, const struct bpf_program *program)
+{
+	struct derive_options options = {
+		.layout = term->options.layout,
+		.skips_tags = term->options.skips_tags,
+		.arp_addresses = is_small(term),
+		.cubes_max = DERIVED_CUBES_MAX,
+		.aborting_shapes = &term->aborting_shapes,
+	};
+
+	return derive_cover(cover, program, &options);
+}
+
+/* The members of a large set all give the same cubes for ARP, which need to be kept only once. */
+static bool repeats_a_first_cube(const struct cover *cover, const struct cube *cube)
+{
+	enum { FIRST_CUBES = 16 };
+
+	for (size_t i = 0; !cube->exact && i < MIN(cover->count, FIRST_CUBES); i++)
+		if (!memcmp(&cover->cubes[i], cube, sizeof(*cube)))
+			return true;
+	return false;
+}
+
+static int add_accepted(struct term *term, const struct bpf_program *program)
+{
+	struct cover cover = { 0 };
+	int result = derive(term, &cover, program);
+
+	for (size_t i = 0; i < cover.count && !result; i++)
+		if (!repeats_a_first_cube(&term->accepted, &cover.cubes[i]))
+			result = cover_append(&term->accepted, &cover.cubes[i]);
+	cover_free(&cover);
+	return result;
+}
+
+static int keep_rejected(struct term *term, const struct bpf_program *program)
+{
+	struct bpf_insn *code = reallocarray(NULL, program->bf_len, sizeof(*code));
+	struct bpf_program inverse = { .bf_len = program->bf_len, .bf_insns = code };
+	struct cover rejected = { 0 };
+	int result;
+
+	if (!code)
+		return -ENOMEM;
+	for (size_t pc = 0; pc < program->bf_len; pc++) {
+		code[pc] = program->bf_insns[pc];
+		if (code[pc].code == (BPF_RET | BPF_K))
+			code[pc].k = !code[pc].k;
+	}
+	result = derive(term, &rejected, &inverse);
+	if (!result)
+		result = cover_intersect(&term->cover, &rejected, term->options.cubes_max);
+	cover_free(&rejected);
+	free(code);
+	return result;
+}
+
+int term_add(struct term *term, const struct bpf_program *program)
+{
+	uint32_t reach;
+
+	if (derive_reach(&reach, program) || members_add(&term->members, program) ||
+	    add_accepted(term, program))
+		return -ENOMEM;
+	term->reach = MAX(term->reach, reach);
+	return term->options.negated && is_small(term) ? keep_rejected(term, program) : 0;
+}
+
+static int build_index(struct term *term)
+{
+	struct index_item *items = calloc(term->accepted.count + 1, sizeof(*items));
+
+	if (!items)
+		return -ENOMEM;
+	for (size_t i = 0; i < term->accepted.count; i++)
+		items[i].cube = &term->accepted.cubes[i];
+	term->index = index_build(items, term->accepted.count);
+	free(items);
+	return term->index ? 0 : -ENOMEM;
+}
+
+int term_finish(struct term *term)
+{
+	members_finish(&term->members);
+	if (term->options.member_count > 1)
+		cover_tidy(&term->accepted);
+	if (term->options.indexed && build_index(term))
+		return -ENOMEM;
+	/* The copy gives back the memory of a cover that was huge. */
+	if (!term->options.negated && (cover_shrink(&term->accepted, term->options.cubes_max) ||
+				       cover_union(&term->cover, &term->accepted)))
+		return -ENOMEM;
+	cover_free(&term->accepted);
+	return 0;
+}
+
+void term_free(struct term *term)
+{
+	members_free(&term->members);
+	cover_free(&term->cover);
+	cover_free(&term->accepted);
+	index_free(term->index);
+}
+
+static enum verdict judge(const struct term *term, const struct packet *packet)
+{
+	const struct layout *layout = &term->options.layout;
+	uint8_t copy[untagged_bytes(layout, packet, term->reach)];
+	struct packet seen = *packet;
+
+	if (term->options.skips_tags)
+		seen = packet_without_tags(layout, packet, term->reach, copy);
+	return members_judge(&term->members, &seen);
+}
+
+struct outcome term_judge(const struct term *term, const struct batch *batch, uint64_t packets)
+{
+	struct outcome outcome = { 0 };
+
+	for (; packets; packets &= packets - 1) {
+		int row = __builtin_ctzll(packets);
+		enum verdict verdict = judge(term, &batch->packets[row]);
+
+		outcome.accepted |= (uint64_t)(verdict == VERDICT_ACCEPT) << row;
+		outcome.aborted |= (uint64_t)(verdict == VERDICT_ABORT) << row;
+	}
+	return outcome;
+}
+
+struct outcome term_select(const struct term *term, const struct batch *batch,
+			   const struct keys *keys, uint64_t packets)
+{
+	uint64_t mark = 0, summary = 0, doubtful;
+	struct find find = { 0 };
+	struct outcome outcome;
+
+	index_search(term->index, keys, packets & keys->plain,
+		     &(struct finds){ &find, &mark, &summary });
+	doubtful = ~keys->plain | find.inexact | keys_of_shapes(keys, term->aborting_shapes);
+	outcome = term_judge(term, batch, packets & doubtful & ~find.exact);
+	outcome.accepted |= find.exact;
+	return outcome;
+}

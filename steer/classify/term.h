@@ -1,0 +1,49 @@
+/*
+ * A term is what libpcap compiles in one piece: a whole filter with no set, or one test of a filter
+ * that has sets. A test of a set has a program for each member, and holds if any of them accepts.
+ * Immutable once finished.
+ */
+#ifndef RCAP_STEER_CLASSIFY_TERM_H
+#define RCAP_STEER_CLASSIFY_TERM_H
+
+#include "steer/classify/index.h"
+#include "steer/classify/members.h"
+
+struct term_options {
+	struct layout layout;
+	bool skips_tags;
+	bool negated; /* its cover holds what every member rejects without aborting */
+	bool indexed; /* for term_select() */
+	size_t member_count;
+	size_t cubes_max; /* of its cover */
+};
+
+struct term {
+	struct term_options options;
+	struct members members;
+	struct cover cover;
+	struct cover accepted; /* by some member; only until it is finished */
+	struct index *index;   /* of those cubes */
+	uint32_t aborting_shapes;
+	uint32_t reach; /* without skipped tags */
+};
+
+/* Each that returns int gives 0 or -ENOMEM. Free the term even after a failure. */
+int term_init(struct term *term, const struct term_options *options);
+int term_add(struct term *term, const struct bpf_program *program);
+int term_finish(struct term *term);
+void term_free(struct term *term);
+
+/* Packets of a batch. None is in both. */
+struct outcome {
+	uint64_t accepted, aborted;
+};
+
+/* Runs the programs on the chosen packets. Neither of these two looks at `negated`. */
+struct outcome term_judge(const struct term *term, const struct batch *batch, uint64_t packets);
+
+/* The same, but runs them only where the index leaves a doubt. */
+struct outcome term_select(const struct term *term, const struct batch *batch,
+			   const struct keys *keys, uint64_t packets);
+
+#endif

@@ -1,0 +1,317 @@
+#include "steer/classify/translate.h"
+
+#include <errno.h>
+#include <search.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "steer/classify/blame.h"
+
+enum { BAD_MEMBERS_MAX = 10 }; /* reported for one test */
+
+struct stored_term {
+	char *text;
+	bool failed; /* and that has been reported */
+	struct term term;
+};
+
+/* One rule, on its way. */
+struct translation {
+	struct translator *translator;
+	const struct rule *rule;
+	struct wording wording;
+	struct term_options options;
+};
+
+static int compare_terms(const void *left, const void *right)
+{
+	const struct stored_term *one = left, *other = right;
+	const struct term_options *these = &one->term.options, *those = &other->term.options;
+	int order = strcmp(one->text, other->text);
+
+	if (!order)
+		order = these->skips_tags - those->skips_tags;
+	if (!order)
+		order = these->negated - those->negated;
+	if (!order)
+		order = these->indexed - those->indexed;
+	return order ? order : (int)these->cubes_max - (int)those->cubes_max;
+}
+
+static void free_stored_term(void *node)
+{
+	struct stored_term *stored = node;
+
+	term_free(&stored->term);
+	free(stored->text);
+	free(stored);
+}
+
+void term_store_free(struct term_store *store)
+{
+	tdestroy(store->by_text, free_stored_term);
+	store->by_text = NULL;
+}
+
+/* `where` points into the rule's filter. Returns -1. */
+static int report(const struct translation *translation, const char *where, const struct error *err)
+{
+	const struct translator *translator = translation->translator;
+	struct place place = rules_filter_place(translator->rules, translation->rule,
+						where - translation->rule->filter);
+	char text[ERROR_TEXT_MAX];
+
+	diagnose(translator->diagnostics, SEVERITY_ERROR, &place, err->remedy, "%s",
+		 error_text(err, text));
+	return -1;
+}
+
+static int report_no_memory(const struct translation *translation)
+{
+	struct error err;
+
+	error_set(&err, ENOMEM, NULL, "cannot compile the filter");
+	return report(translation, translation->rule->filter, &err);
+}
+
+/* A contradiction is no mistake here: it adds nothing to the term. */
+static int add_program(struct translator *translator, struct term *term, const char *text,
+		       unsigned terms, struct error *err)
+{
+	struct bpf_program program;
+	enum compile_result result =
+		compiler_run(&translator->compiler, &program, text, terms, err);
+	int added;
+
+	if (result != COMPILED)
+		return result == COMPILE_CONTRADICTION ? 0 : -1;
+	added = term_add(term, &program);
+	pcap_freecode(&program);
+	return added ? fail(err, ENOMEM, NULL, "cannot compile the filter") : 0;
+}
+
+static int add_member(struct translator *translator, struct term *term, const char *test,
+		      const char *member, struct error *err)
+{
+	char *text = blame_with_member(test, member, err);
+	int result = text ? add_program(translator, term, text, 1, err) : -1;
+
+	free(text);
+	return result;
+}
+
+static void report_member(const struct translation *translation, const struct phrase_node *test,
+			  const struct set_member *member, const struct error *err)
+{
+	const char *remedy = "correct the member, or move it to a set of its own";
+
+	if (strstr(err->what, "Mask syntax for networks only"))
+		remedy = "write `net` in place of `host`: it takes single addresses too";
+	diagnose(translation->translator->diagnostics, SEVERITY_ERROR, &member->place, remedy,
+		 "'%s' does not fit `%.*s%s%.*s` (%s:%u): %s", member->text, (int)test->head.length,
+		 test->head.length ? test->head.text : "", test->head.length ? " " : "",
+		 (int)test->words.length, test->words.text, translation->rule->place.file,
+		 translation->rule->place.line, err->what);
+}
+
+static int add_members(const struct translation *translation, struct stored_term *stored,
+		       const struct phrase_node *test, const struct set *set)
+{
+	struct translator *translator = translation->translator;
+	unsigned bad = 0;
+	struct error err;
+
+	if (!blame_takes_members(&translator->compiler, stored->text, &err))
+		return report(translation, test->words.text, &err);
+	for (size_t i = 0; i < set->member_count && bad < BAD_MEMBERS_MAX; i++) {
+		if (!add_member(translator, &stored->term, stored->text, set->members[i].text,
+				&err))
+			continue;
+		if (err.code)
+			return report(translation, test->words.text, &err);
+		report_member(translation, test, &set->members[i], &err);
+		bad++;
+	}
+	return bad ? -1 : 0;
+}
+
+static const struct set *set_of(const struct translation *translation,
+				const struct phrase_node *test)
+{
+	if (!test || !test->set.length)
+		return NULL;
+	return rules_find_set(translation->translator->rules, test->set.text + 1,
+			      test->set.length - 1);
+}
+
+/* `test` is NULL for a whole filter. */
+static int fill_term(const struct translation *translation, struct stored_term *stored,
+		     const struct phrase_node *test)
+{
+	struct translator *translator = translation->translator;
+	const struct set *set = set_of(translation, test);
+	struct term_options options = stored->term.options;
+	struct error err;
+
+	options.member_count = set ? set->member_count : 1;
+	if (term_init(&stored->term, &options))
+		return report_no_memory(translation);
+	if (set && add_members(translation, stored, test, set))
+		return -1;
+	if (!set && add_program(translator, &stored->term, stored->text,
+				test ? 1 : translation->wording.terms, &err)) {
+		struct compiler *compiler = &translator->compiler;
+
+		return report(translation,
+			      test ? blame_word(test, &err)
+				   : blame_filter(compiler, translation->rule->filter, &err),
+			      &err);
+	}
+	return term_finish(&stored->term) ? report_no_memory(translation) : 0;
+}
+
+/* Takes the text. NULL after a report. */
+static const struct term *term_of(const struct translation *translation, char *text,
+				  const struct phrase_node *test)
+{
+	struct stored_term *stored = text ? calloc(1, sizeof(*stored)) : NULL, **found = NULL;
+	void **tree = &translation->translator->store->by_text;
+
+	if (stored) {
+		stored->text = text;
+		stored->term.options = translation->options;
+		stored->term.options.negated = test && test->negated;
+		found = tsearch(stored, tree, compare_terms);
+	}
+	if (!found || *found != stored) {
+		free(stored);
+		free(text);
+		if (!found)
+			report_no_memory(translation);
+		return found && !(*found)->failed ? &(*found)->term : NULL;
+	}
+	if (!fill_term(translation, stored, test))
+		return &stored->term;
+	/* A set's mistakes are reported once, and those of a filter wherever it is repeated. */
+	stored->failed = true;
+	if (!set_of(translation, test)) {
+		tdelete(stored, tree, compare_terms);
+		free_stored_term(stored);
+	}
+	return NULL;
+}
+
+/* `ether proto $types` names a tag if a member does. */
+static bool members_name_tags(const struct translation *translation, const struct phrase *phrase)
+{
+	for (unsigned i = 0; i < phrase->count; i++) {
+		const struct phrase_node *test = &phrase->nodes[i];
+		const struct set *set = set_of(translation, test);
+		struct token first = test->head.length ? test->head : test->words;
+		char text[64];
+
+		for (size_t j = 0; set && j < set->member_count; j++) {
+			struct token link = token_at(first.text);
+
+			if (!token_is(token_at(link.text + link.length), "proto"))
+				break;
+			snprintf(text, sizeof(text), "%.*s proto %s", (int)link.length, link.text,
+				 set->members[j].text);
+			if (wording_scan(text, 0).names_tags)
+				return true;
+		}
+	}
+	return false;
+}
+
+static int translate_tests(struct translation *translation, const struct phrase *phrase,
+			   struct formula *formula)
+{
+	int result = 0;
+
+	formula->nodes = calloc(phrase->count, sizeof(*formula->nodes));
+	if (!formula->nodes)
+		return report_no_memory(translation);
+	formula->count = phrase->count;
+	translation->options.indexed = true;
+	translation->options.skips_tags &= !members_name_tags(translation, phrase);
+	for (unsigned i = 0; i < phrase->count; i++) {
+		const struct phrase_node *node = &phrase->nodes[i];
+
+		formula->nodes[i] =
+			(struct formula_node){ node->kind, node->left, node->right, NULL };
+		if (node->kind != NODE_TEST)
+			continue;
+		formula->nodes[i].term = term_of(translation, phrase_test_text(phrase, i), node);
+		if (!formula->nodes[i].term)
+			result = -1;
+	}
+	return result;
+}
+
+static int translate_with_sets(struct translation *translation, struct formula *formula)
+{
+	struct translator *translator = translation->translator;
+	struct phrase phrase;
+	const char *where;
+	struct error err;
+	int result;
+
+	if (!rule_traps(translation->rule))
+		translation->options.cubes_max = translator->set_cubes_max;
+	if (phrase_parse(&phrase, translation->rule->filter, &translator->compiler, &where, &err))
+		result = report(translation, where, &err);
+	else
+		result = translate_tests(translation, &phrase, formula);
+	phrase_free(&phrase);
+	return result;
+}
+
+static int translate_whole(const struct translation *translation, struct formula *formula)
+{
+	formula->nodes = calloc(1, sizeof(*formula->nodes));
+	if (!formula->nodes)
+		return report_no_memory(translation);
+	formula->count = 1;
+	formula->nodes[0].term = term_of(translation, strdup(translation->rule->filter), NULL);
+	return formula->nodes[0].term ? 0 : -1;
+}
+
+static void warn_of_wording(const struct translation *translation)
+{
+	const struct translator *translator = translation->translator;
+	const char *warning = wording_warning(&translation->wording);
+	struct place place;
+
+	if (!warning)
+		return;
+	place = rules_filter_place(translator->rules, translation->rule, 0);
+	diagnose(translator->diagnostics, SEVERITY_WARNING, &place,
+		 "in a rules file, put the IDs in a set and write `vlan $ids`", "%s", warning);
+}
+
+int translate_rule(struct translator *translator, const struct rule *rule, struct formula *formula)
+{
+	struct translation translation = {
+		.translator = translator,
+		.rule = rule,
+		.options = { .layout = translator->compiler.layout,
+			     .cubes_max = FORMULA_CUBES_MAX },
+	};
+	struct error err;
+
+	*formula = (struct formula){ .has_sets = strchr(rule->filter, '$') };
+	if (compiler_scan(&translator->compiler, rule->filter, &translation.wording, &err))
+		return report(&translation, rule->filter, &err);
+	translation.options.skips_tags =
+		compiler_skips_tags(&translator->compiler, &translation.wording);
+	if (formula->has_sets ? translate_with_sets(&translation, formula)
+			      : translate_whole(&translation, formula))
+		return -1;
+	formula->skips_tags = translation.options.skips_tags;
+	if (formula_finish(formula, translation.options.cubes_max))
+		return report_no_memory(&translation);
+	warn_of_wording(&translation);
+	return 0;
+}

@@ -1,0 +1,33 @@
+/* Compiles the rules' filters into formulas, and reports their mistakes where they were typed. */
+#ifndef RCAP_STEER_CLASSIFY_TRANSLATE_H
+#define RCAP_STEER_CLASSIFY_TRANSLATE_H
+
+#include "steer/classify/formula.h"
+#include "steer/rules.h"
+
+/* Owns terms. Rules that make the same test share one, so a set is compiled once for it. */
+struct term_store {
+	void *by_text; /* a search tree */
+};
+
+void term_store_free(struct term_store *store);
+
+struct translator {
+	const struct rules *rules;
+	struct diagnostics *diagnostics;
+	struct term_store *store;
+	struct compiler compiler;
+	size_t set_cubes_max; /* for the cover of a rule with sets, unless it traps */
+};
+
+/* Returns 0, or -1 after reporting why not. Free the formula even then. */
+int translate_rule(struct translator *translator, const struct rule *rule, struct formula *formula);
+
+static inline bool rule_traps(const struct rule *rule)
+{
+	return rule->action == RULE_TAKE || rule->action == RULE_DROP;
+}
+
+enum { FORMULA_CUBES_MAX = 4096 };
+
+#endif
