@@ -275,6 +275,12 @@ static const char *do_device(struct control *control, struct request *request)
 	return "the steps are fail, unplug-rdma, unplug and plug";
 }
 
+static const char *do_bond(struct control *control, struct request *request)
+{
+	(void)control;
+	return sysfs_show_as_bond(request->word) ? NULL : "no such interface with members";
+}
+
 static const char *do_transmit(struct control *control, struct request *request)
 {
 	const char *hex = request->word;
@@ -312,6 +318,7 @@ static const struct command {
 	{ "wq-fatal", false, 0, 1, do_wq_fatal },
 	{ "link", false, 1, 1, do_link },
 	{ "device", true, 0, 0, do_device },
+	{ "bond", true, 0, 0, do_bond },
 	{ "transmit", true, 0, 0, do_transmit },
 };
 

@@ -1,7 +1,8 @@
 #include "sysfs.h"
 
 #include <fcntl.h>
-#include <limits.h>
+#include <glob.h>
+#include <net/if.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mount.h>
@@ -124,6 +125,30 @@ void sysfs_follow_uppers(const struct sysfs *sysfs)
 {
 	uppers_follow(&sysfs->netdev);
 	uppers_follow(&sysfs->sibling);
+}
+
+bool sysfs_show_as_bond(const char *name)
+{
+	char path[PATH_BYTES], pattern[2 * PATH_BYTES], members[PATH_BYTES] = "";
+	glob_t lowers;
+	mode_t mask;
+
+	if (strlen(name) >= IFNAMSIZ || !if_nametoindex(name))
+		return false;
+	snprintf(path, sizeof(path), "/sys/devices/virtual/net/%s", name);
+	snprintf(pattern, sizeof(pattern), "%s/lower_*", path);
+	if (glob(pattern, 0, NULL, &lowers))
+		return false;
+	for (size_t i = 0; i < lowers.gl_pathc; i++)
+		snprintf(members + strlen(members), sizeof(members) - strlen(members), "%s%s",
+			 i ? " " : "", lowers.gl_pathv[i] + strlen(path) + strlen("/lower_"));
+	globfree(&lowers);
+	mask = umask(0);
+	closedir(view_cover(path));
+	view_write(path, "bonding/slaves", "%s", members);
+	view_write(path, "bonding/mode", "active-backup 1");
+	umask(mask);
+	return true;
 }
 
 static void port_add(const struct sysfs *sysfs, const char *device, int number)

@@ -35,6 +35,9 @@ void sysfs_remove_netdev(struct sysfs *sysfs);
 /* Copies the links to bonds, bridges and VLAN devices that have come or gone. */
 void sysfs_follow_uppers(const struct sysfs *sysfs);
 
+/* Gives an interface a bond's files, naming its present lower ones. False if it has none. */
+bool sysfs_show_as_bond(const char *name);
+
 void sysfs_add_rdma(struct sysfs *sysfs);
 void sysfs_remove_rdma(struct sysfs *sysfs);
 

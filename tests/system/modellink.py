@@ -29,6 +29,14 @@ class ModelLink(net.Link):
         self.host.plug()
         self.bring_up()
 
+    def add_bond(self, name, *other_members):
+        """A bridge over ens1, which sysfs shows as a bond. It needs no bonding driver."""
+        self.near.ip("link", "add", name, "address", frames.NEAR_MAC, "up", "type", "bridge",
+                     "mcast_snooping", 0)
+        for member in self.interface, *other_members:
+            self.near.ip("link", "set", member, "master", name)
+        self.host.ask("bond", name)
+
     def settle(self):
         self.host.settle()
 

@@ -403,6 +403,7 @@ def test_bad_control_commands_are_refused(rig):
                   ["fast-forward", 0, 0], ["fast-forward", 1, 1], ["set"], ["set", "no"],
                   ["set", "vf"], ["set", "lag"], ["set", "tai=2"], ["set", "drift-ppm"],
                   ["fail", "reg_mr"], ["fail", "bogus:5"], ["fail", "any:5:0"], ["error-cqe", 0],
-                  ["bad-cqe", "x"], ["cq-error"], ["wq-fatal"], ["device", "x"], ["transmit", 12]):
+                  ["bad-cqe", "x"], ["cq-error"], ["wq-fatal"], ["device", "x"],
+                  ["bond", "lo"], ["transmit", 12]):
         with pytest.raises(nicsim.ControlError):
             rig.sim.ask(*words)

@@ -100,6 +100,17 @@ def test_interfaces_stacked_on_the_port_show_their_real_links(rig):
     assert not {"master", "upper_over0", "brport"} & set(listing(rig, f"{NET}/ens1/"))
 
 
+@started_with("--sibling", "ens0", *switches("lag"))
+def test_a_bridge_can_stand_in_for_a_bond(rig):
+    rig.add_bond("bond0", "ens0")
+    assert rig.sim.run("cat", f"{NET}/bond0/bonding/slaves") == "ens0 ens1\n"
+    assert listing(rig, f"{NET}/bond0/lower_ens0/device/infiniband") == ["mlx5_bond_0"]
+    assert "bonding" in listing(rig, f"{NET}/ens1/master/")
+    probe = rig.watch()
+    rig.send([PLAIN])
+    assert probe.frames() == [PLAIN]
+
+
 def test_only_sniffers_see_this_hosts_roce(rig):
     sniffer, rule = rig.watch(**SNIFF), rig.watch()
     passing = frames.mac(OTHER_MAC) + ROCE[6:]
