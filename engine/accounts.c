@@ -71,13 +71,27 @@ static json_t *source_json(const struct source_account *source)
 	return json;
 }
 
-static json_t *output_json(const struct writer_counts *counts)
+static json_t *files_json(const struct shelf_figures *files)
 {
-	return json_pack("{so so so s{so so} so so}", "matched", count_json(counts->matched),
-			 "written", count_json(counts->written), "late", count_json(counts->late),
-			 "lost", "buffer", count_json(counts->lost_buffer), "disk",
-			 count_json(counts->lost_disk), "bytes", count_json(counts->bytes),
-			 "after_limit", count_json(counts->surplus));
+	return json_pack("{so so so so so so}", "closed", count_json(files->files_closed),
+			 "recovered", count_json(files->files_recovered), "removed",
+			 count_json(files->files_removed), "held", count_json(files->files_held),
+			 "bytes", count_json(files->bytes_held), "oldest_ns",
+			 files->oldest_ns ? count_json(files->oldest_ns) : json_null());
+}
+
+static json_t *output_json(const struct output_account *output)
+{
+	const struct writer_counts *counts = &output->counts;
+	json_t *json = json_pack(
+		"{so so so s{so so} so so}", "matched", count_json(counts->matched), "written",
+		count_json(counts->written), "late", count_json(counts->late), "lost", "buffer",
+		count_json(counts->lost_buffer), "disk", count_json(counts->lost_disk), "bytes",
+		count_json(counts->bytes), "after_limit", count_json(counts->surplus));
+
+	if (output->has_files)
+		json_object_set_new(json, "files", files_json(&output->files));
+	return json;
 }
 
 static json_t *queues_json(const struct accounts *accounts)
@@ -131,7 +145,7 @@ char *accounts_json(const struct accounts *accounts)
 		json_array_append_new(sources, source_json(&accounts->sources[i]));
 	for (unsigned i = 0; i < accounts->output_count; i++)
 		json_object_set_new(outputs, accounts->outputs[i].name,
-				    output_json(&accounts->outputs[i].counts));
+				    output_json(&accounts->outputs[i]));
 	json = json_pack("{so so so so so so so}", "sources", sources, "seen", count_json(seen),
 			 "matched", count_json(accounts->matched), "unmatched",
 			 count_json(accounts->unmatched), "lost", losses_json(&accounts->lost),

@@ -4,6 +4,7 @@
 
 #include "capture/link_drops.h"
 #include "capture/source.h"
+#include "writer/shelf.h"
 #include "writer/writer.h"
 
 struct source_account {
@@ -17,6 +18,8 @@ struct source_account {
 struct output_account {
 	const char *name;
 	struct writer_counts counts; /* `matched` is without the surplus */
+	bool has_files;
+	struct shelf_figures files;
 };
 
 struct queue_account {

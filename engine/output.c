@@ -207,7 +207,7 @@ static void submit_hook(struct output *output, const char *path)
 	hooks_submit(output->hooks, config->hook, path);
 }
 
-int output_prepare(struct output *output, struct error *err)
+int output_prepare(struct output *output, struct store *store, struct error *err)
 {
 	const struct output_config *config = &output->config;
 
@@ -217,8 +217,12 @@ int output_prepare(struct output *output, struct error *err)
 		return forward_check(config->path, config->format.links, err);
 	if (config->target != TARGET_ARCHIVE)
 		return 0;
+	store = store ? store_share(store) : store_open(config->path, !output->crew->replay, err);
+	if (!store)
+		return -1;
 	output->archive =
-		archive_new(config->path, config->name, &config->retention, output->notifier, err);
+		archive_new(store, config->name, &config->retention, output->notifier, err);
+	store_close(store);
 	return output->archive ? 0 : -1;
 }
 
@@ -311,6 +315,11 @@ int output_start(struct output *output, struct hooks *hooks, struct error *err)
 			return -1;
 	}
 	return 0;
+}
+
+const struct archive *output_archive(const struct output *output)
+{
+	return output->archive;
 }
 
 void output_rotate(struct output *output)

@@ -56,11 +56,14 @@ struct lane *output_lane(struct output *output, unsigned worker);
 /* Opens now, without emptying them, those of its single files that `identity` could not open. */
 int output_open_early(struct output *output, const struct identity *identity, bool give_away,
 		      struct error *err);
-/* Checks that it could start, as who the process now is. Changes no file. */
-int output_prepare(struct output *output, struct error *err);
+/* Checks that it could start, as who the process now is. Changes no file. An archive goes in the
+ * store given, or with NULL opens its own. */
+int output_prepare(struct output *output, struct store *store, struct error *err);
 /* Opens its files and starts its writers. On failure output_finish() is still due. */
 int output_start(struct output *output, struct hooks *hooks, struct error *err);
 
+/* NULL unless it has one, and is prepared. */
+const struct archive *output_archive(const struct output *output);
 /* Asks an archive to begin new files. */
 void output_rotate(struct output *output);
 bool output_is_rotating(const struct output *output);

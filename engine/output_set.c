@@ -90,10 +90,26 @@ int output_set_open_early(struct output_set *set, const struct identity *identit
 	return 0;
 }
 
+/* The archives in one directory share its lock and its floor of free space. */
+static struct store *find_store(const struct output_set *set, const struct output *output)
+{
+	const struct output_config *config = output_config(output);
+
+	FOR_EACH_SLOT(slot, set) {
+		const struct archive *archive = output_archive(slot->output);
+
+		if (archive && config->target == TARGET_ARCHIVE &&
+		    store_is_at(archive_store(archive), config->path))
+			return archive_store(archive);
+	}
+	return NULL;
+}
+
 int output_set_prepare(struct output_set *set, struct error *err)
 {
 	FOR_EACH_SLOT(slot, set) {
-		if (!slot->prepared && output_prepare(slot->output, err))
+		if (!slot->prepared &&
+		    output_prepare(slot->output, find_store(set, slot->output), err))
 			return -1;
 		slot->prepared = true;
 	}
@@ -147,14 +163,32 @@ static void give_up_if_stalled(struct output_slot *slot, enum impatience impatie
 		output_abandon(slot->output);
 }
 
+/* An archive that waits for its forerunner has yet to look at its directory. */
+static void add_files(struct output_account *account, const struct output_slot *slot)
+{
+	const struct archive *archive = output_archive(slot->output);
+	struct shelf_figures figures;
+
+	if (!archive || !slot->started)
+		return;
+	figures = archive_figures(archive);
+	figures.files_closed += account->files.files_closed;
+	figures.files_recovered += account->files.files_recovered;
+	figures.files_removed += account->files.files_removed;
+	account->files = figures;
+	account->has_files = true;
+}
+
 static void add_counts(struct output_account *accounts, const struct output_slot *slot)
 {
 	struct writer_counts counts = output_counts(slot->output);
 
 	/* What came after a limit was reached is no part of the capture. */
 	counts.matched -= counts.surplus;
-	if (slot->name != UINT_MAX)
-		writer_counts_add(&accounts[slot->name].counts, &counts);
+	if (slot->name == UINT_MAX)
+		return;
+	writer_counts_add(&accounts[slot->name].counts, &counts);
+	add_files(&accounts[slot->name], slot);
 }
 
 enum sink_state output_set_service(struct output_set *set, enum impatience impatience,

@@ -47,16 +47,13 @@ struct archive_series {
 	char path[PATH_MAX], finished_path[PATH_MAX];
 };
 
-struct archive *archive_new(const char *directory, const char *name,
+struct archive *archive_new(struct store *store, const char *name,
 			    const struct retention *retention, const struct notifier *notifier,
 			    struct error *err)
 {
-	struct store *store = store_open(directory, false, err);
-	size_t bytes = store ? strlen(store_directory(store)) + strlen(name) + 2 : 0;
+	size_t bytes = strlen(store_directory(store)) + strlen(name) + 2;
 	struct archive *archive;
 
-	if (!store)
-		return NULL;
 	if (strlen(name) + ARCHIVE_NAME_EXTRA > NAME_MAX || bytes + NAME_MAX >= PATH_MAX) {
 		fail(err, ENAMETOOLONG, NULL, "output %s in %s", name, store_directory(store));
 		return NULL;
@@ -66,7 +63,6 @@ struct archive *archive_new(const char *directory, const char *name,
 		fail(err, errno, NULL, "cannot allocate an output");
 		return NULL;
 	}
-	archive->store = store;
 	archive->retention = *retention;
 	archive->notifier = notifier;
 	archive->budget_bytes = retention->bytes ?: UINT64_MAX;
@@ -82,6 +78,7 @@ struct archive *archive_new(const char *directory, const char *name,
 		free(archive);
 		return NULL;
 	}
+	archive->store = store_share(store);
 	store_join(store, &archive->member, archive->shelf);
 	return archive;
 }
@@ -94,6 +91,11 @@ void archive_free(struct archive *archive)
 	shelf_free(archive->shelf);
 	store_close(archive->store);
 	free(archive);
+}
+
+struct store *archive_store(const struct archive *archive)
+{
+	return archive->store;
 }
 
 struct shelf_figures archive_figures(const struct archive *archive)

@@ -11,20 +11,24 @@
 /* One output's directory. The sinks of its queues share it, from their own threads. */
 struct archive;
 
-/* Makes the directory and checks that files can be made there, but changes nothing in it. */
-struct archive *archive_new(const char *directory, const char *name,
+/*
+ * Makes the directory and checks that files can be made there, but changes nothing in it. Takes a
+ * reference to the store.
+ */
+struct archive *archive_new(struct store *store, const char *name,
 			    const struct retention *retention, const struct notifier *notifier,
 			    struct error *err);
 /* After its sinks. */
 void archive_free(struct archive *archive);
 
+struct store *archive_store(const struct archive *archive);
 /* From any thread; never waits. */
 struct shelf_figures archive_figures(const struct archive *archive);
 
 /*
  * Ignores the configuration's path and descriptor. No sink of an earlier archive of this name is
  * open. Unless it is a replay, a failing disk never fails the sink: it counts the loss, says so,
- * and resumes when it can.
+ * and resumes when it can. Recovered files reach `closed` on another thread.
  */
 struct sink *archive_sink_open(struct archive *archive, int queue,
 			       const struct file_sink_config *config, struct error *err);

@@ -31,10 +31,13 @@ static void announce(const struct recovery *recovery, const struct archive_name 
 static int recover_file(const struct recovery *recovery, const struct archive_name *name, int fd)
 {
 	struct file_record record;
-	struct salvage whole;
+	struct salvage whole = { 0 };
 	struct stat status;
-	int result = fstat(fd, &status) ? -errno : salvage_trim(fd, recovery->stop, &whole);
+	int result;
 
+	if (fstat(fd, &status))
+		return -errno;
+	result = salvage_trim(fd, recovery->stop, &whole);
 	if (result)
 		return result;
 	if (!whole.packets) {
@@ -68,7 +71,9 @@ static void *recover_all(void *argument)
 	char path[PATH_MAX], text[ERROR_TEXT_MAX];
 	struct error err;
 
-	store_begin_recovery(recovery->store);
+	while (!store_begin_recovery(recovery->store))
+		if (atomic_load(recovery->stop))
+			return NULL;
 	for (struct archive_name name = { 0 }; find_next(recovery, &name); name.sequence++) {
 		int fd = open(shelf_path(recovery->shelf, &name, ROLE_PART, path),
 			      O_RDWR | O_NOFOLLOW | O_CLOEXEC);

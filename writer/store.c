@@ -17,11 +17,13 @@
 #define GIVE_DIRECTORY "give the directory to the user that rcap runs as"
 /* Some file systems, such as XFS, show the space of a removed file only a little later. */
 #define FREED_SHOWS_NS NS_PER_S
+#define TURN_WAIT_NS (200 * NS_PER_MS)
 
 enum { DIRECTORY_MODE = 0750 };
 
 struct store {
 	int fd;
+	_Atomic unsigned references;
 	pthread_mutex_t recovery;
 	pthread_mutex_t lock; /* taken before a shelf's */
 	LIST_HEAD(, store_member) members;
@@ -73,6 +75,7 @@ struct store *store_open(const char *directory, bool exclusive, struct error *er
 		return NULL;
 	}
 	store->fd = -1;
+	store->references = 1;
 	pthread_mutex_init(&store->recovery, NULL);
 	pthread_mutex_init(&store->lock, NULL);
 	memcpy(store->directory, directory, bytes);
@@ -82,13 +85,27 @@ struct store *store_open(const char *directory, bool exclusive, struct error *er
 	return NULL;
 }
 
+struct store *store_share(struct store *store)
+{
+	store->references++;
+	return store;
+}
+
 void store_close(struct store *store)
 {
-	if (!store)
+	if (!store || --store->references)
 		return;
 	if (store->fd >= 0)
 		close(store->fd);
 	free(store);
+}
+
+bool store_is_at(const struct store *store, const char *directory)
+{
+	struct stat ours, theirs;
+
+	return !fstat(store->fd, &ours) && !stat(directory, &theirs) &&
+	       ours.st_dev == theirs.st_dev && ours.st_ino == theirs.st_ino;
 }
 
 const char *store_directory(const struct store *store)
@@ -181,9 +198,11 @@ int store_keep_floor(struct store *store, uint64_t floor_bytes, uint64_t bytes, 
 		    store->directory, floor_bytes);
 }
 
-void store_begin_recovery(struct store *store)
+bool store_begin_recovery(struct store *store)
 {
-	pthread_mutex_lock(&store->recovery);
+	struct timespec deadline = timespec_from_ns(clock_utc_ns() + TURN_WAIT_NS);
+
+	return !pthread_mutex_timedlock(&store->recovery, &deadline);
 }
 
 void store_end_recovery(struct store *store)

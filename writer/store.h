@@ -14,9 +14,11 @@ struct store_member {
 
 /* Makes the directory. With `exclusive`, fails if another process has it so. */
 struct store *store_open(const char *directory, bool exclusive, struct error *err);
-/* After its archives. */
+/* Adds a reference, which store_close() drops. */
+struct store *store_share(struct store *store);
 void store_close(struct store *store);
 
+bool store_is_at(const struct store *store, const char *directory);
 const char *store_directory(const struct store *store);
 /* Makes a directory and its parents, and checks that files can be made in it. */
 int store_make_directory(const char *path, struct error *err);
@@ -32,8 +34,8 @@ int store_keep_floor(struct store *store, uint64_t floor_bytes, uint64_t bytes, 
 /* The size of its file system; UINT64_MAX if unknown. */
 uint64_t store_capacity_bytes(const struct store *store);
 
-/* Recovery reads whole files, so archives take turns at it. */
-void store_begin_recovery(struct store *store);
+/* Recovery reads whole files, so archives take turns at it. False after a short wait. */
+bool store_begin_recovery(struct store *store);
 void store_end_recovery(struct store *store);
 
 #endif
