@@ -1,6 +1,5 @@
 """An output that fails is noticed. It ends on a whole record, and the counts match it."""
 
-import contextlib
 import json
 import os
 import re
@@ -12,6 +11,7 @@ import pytest
 import capture
 import env
 import frames
+import mounts
 import pcapfile
 import series
 
@@ -19,21 +19,9 @@ FORMATS = ["pcap", "pcapng", "pcap.zst"]
 COUNTS = re.compile(r"(\d+) packets? captured, (\d+) packets? received by filter, (\d+) packet")
 
 
-@contextlib.contextmanager
-def mounted(host, path, *arguments):
-    env.need_root()
-    path.mkdir()
-    mount = host.spawn("mount", *arguments, path, stderr=subprocess.PIPE, text=True)
-    if mount.wait():
-        pytest.skip(f"cannot mount a file system: {mount.stderr.read()}")
-    path.chmod(0o777)
-    yield path
-    host.run("umount", "--lazy", path)
-
-
 @pytest.fixture
 def tmpfs(host, workdir):
-    with mounted(host, workdir / "small", "-t", "tmpfs", "-o", "size=1m", "none") as path:
+    with mounts.tmpfs(host, workdir / "small", "1m") as path:
         yield path
 
 
@@ -42,7 +30,7 @@ def ext4(host, workdir):
     """About 2 MB, on a block device, so that O_DIRECT is what it says."""
     env.need_tools("mkfs.ext4")
     host.run("mkfs.ext4", "-q", "-b", 4096, "-O", "^has_journal", workdir / "image", "2200k")
-    with mounted(host, workdir / "small", "-o", "loop", workdir / "image") as path:
+    with mounts.mounted(host, workdir / "small", "-o", "loop", workdir / "image") as path:
         yield path
 
 

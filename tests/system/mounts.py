@@ -1,0 +1,24 @@
+"""Small file systems, for tests that fill them."""
+
+import contextlib
+import subprocess
+
+import pytest
+
+import env
+
+
+@contextlib.contextmanager
+def mounted(host, path, *arguments):
+    env.need_root()
+    path.mkdir()
+    mount = host.spawn("mount", *arguments, path, stderr=subprocess.PIPE, text=True)
+    if mount.wait():
+        pytest.skip(f"cannot mount a file system: {mount.stderr.read()}")
+    path.chmod(0o777)
+    yield path
+    host.run("umount", "--lazy", path)
+
+
+def tmpfs(host, path, size):
+    return mounted(host, path, "-t", "tmpfs", "-o", f"size={size}", "none")
