@@ -22,7 +22,8 @@ struct link {
 	unsigned twin; /* how many before it in its file look the same */
 
 	/* Live links only; the control thread keeps the losses current. */
-	const char *clock; /* static text: where the stamps come from; NULL if not live */
+	const char *_Atomic clock;     /* where the stamps come from; NULL if not live */
+	_Atomic int64_t clock_lead_ns; /* how far that clock is ahead of UTC */
 	struct counter lost_in_adapter, lost_in_kernel;
 };
 

@@ -36,7 +36,8 @@ struct live_config {
 	size_t buffer_bytes; /* all its rings together; 0 for the default */
 	enum direction direction;
 	bool promiscuous;
-	bool immediate; /* deliver each packet soon, at a cost in CPU */
+	bool adapter_time; /* stamp by the adapter's own time of day, and not by UTC */
+	bool immediate;	   /* deliver each packet soon, at a cost in CPU */
 	const struct notifier *notifier;
 };
 
@@ -61,6 +62,18 @@ struct losses {
 
 /* A sum is unknown if a part of it is. */
 void losses_add(struct losses *total, const struct losses *more);
+
+/* What the accounts say of an adapter. */
+struct adapter_facts {
+	char device[64]; /* the RDMA device */
+	unsigned port;
+	bool is_virtual;
+	bool stamps_packets; /* or else they are stamped as rcap reads them */
+	bool keeps_own_time; /* see adapter_time */
+	bool knows_clock_offset;
+	int64_t clock_offset_ns;    /* its time of day less UTC */
+	size_t locked_bytes_wanted; /* by this many rings of the default size */
+};
 
 struct source {
 	const struct source_ops *ops;

@@ -8,6 +8,10 @@
 #include "base/clock.h"
 #include "capture/kernel.h"
 #include "capture/mlx5/mlx5.h"
+#include "capture/socket_program.h"
+
+/* For each worker: the least that a default buffer shrinks to before rcap falls back. */
+#define PROBE_BUFFER_BYTES (3 * MIB / 2)
 
 enum { ROCE_V1_ETHERTYPE = 0x8915, ROCE_V2_PORT = 4791 };
 /* Where a network namespace does not show net.core.optmem_max, this is its likely value. */
@@ -19,7 +23,7 @@ bool live_may_use_adapter(const struct live *live)
 		return live->on_adapter;
 	if (live->backend != BACKEND_AUTO)
 		return live->backend == BACKEND_MLX5;
-	return live->config.tap != TAP_DEFAULT || mlx5_source_possible(&live->config.interface);
+	return live->config.tap != TAP_DEFAULT || mlx5_source_expected(&live->config.interface);
 }
 
 /* At a change of steering, a socket is charged for the old filter and for both joined. */
@@ -42,6 +46,7 @@ static int build_plan(const struct live *live, bool adapter, struct planner plan
 	const struct live_config *config = &live->config;
 	struct plan_options options = {
 		.mirror = adapter,
+		.take = adapter && config->tap == TAP_TAKE,
 		.direction = config->direction,
 		.loopback_once = !config->interface.index || config->interface.flags & IFF_LOOPBACK,
 		.snaplen = live->link->snaplen,
@@ -66,7 +71,7 @@ static int steer(struct source *source, const struct plan *plan, struct error *e
 	return source->ops->steer(source, &steering, err);
 }
 
-static bool names_roce(const struct match *rule)
+static bool rule_names_roce(const struct match *rule)
 {
 	const struct match_fields *value = &rule->value, *mask = &rule->mask;
 
@@ -76,7 +81,14 @@ static bool names_roce(const struct match *rule)
 		 (mask->src_port == UINT16_MAX && value->src_port == ROCE_V2_PORT)));
 }
 
-/* Only flow rules keep packets from the host, or put them on chosen queues. */
+static bool names_roce(const struct plan *plan)
+{
+	for (size_t i = 0; i < plan->rule_count; i++)
+		if (rule_names_roce(&plan->rules[i]))
+			return true;
+	return false;
+}
+
 static bool needs_traps(const struct live *live, const struct plan *plan)
 {
 	return live->config.tap == TAP_TAKE || match_any_traps(plan->rules, plan->rule_count);
@@ -89,16 +101,14 @@ static bool can_sniff(const struct live *live, const struct plan *plan)
 
 static enum tap first_tap(const struct live *live, const struct plan *plan)
 {
-	bool roce = false, groups = false;
-
 	if (live->config.tap != TAP_DEFAULT)
 		return live->config.tap;
-	for (size_t i = 0; i < plan->rule_count; i++) {
-		roce |= names_roce(&plan->rules[i]);
-		groups |= plan->rules[i].group != 0;
-	}
-	return (live->unfiltered || roce) && !groups && can_sniff(live, plan) ? TAP_SNIFF
-									      : TAP_MIRROR;
+	/* A sniffer cannot put packets on chosen queues. */
+	for (size_t i = 0; i < plan->rule_count; i++)
+		if (plan->rules[i].group)
+			return TAP_MIRROR;
+	return (live->unfiltered || names_roce(plan)) && can_sniff(live, plan) ? TAP_SNIFF
+									       : TAP_MIRROR;
 }
 
 /* The other copying tap, or TAP_DEFAULT if that cannot carry out the plan. */
@@ -107,6 +117,34 @@ static enum tap second_tap(const struct live *live, const struct plan *plan, enu
 	if (first == TAP_SNIFF)
 		return TAP_MIRROR;
 	return can_sniff(live, plan) ? TAP_SNIFF : TAP_DEFAULT;
+}
+
+static void word_clock(struct live *live)
+{
+	const struct adapter_facts *adapter = &live->adapter;
+	const char *stamps = "the host's, UTC";
+	char offset[64] = "";
+
+	if (adapter->keeps_own_time)
+		stamps = "the adapter's own time of day";
+	else if (adapter->stamps_packets)
+		stamps = "the adapter's, converted to UTC";
+	if (adapter->knows_clock_offset)
+		snprintf(offset, sizeof(offset), "; adapter minus UTC at the start: %+.6f s",
+			 (double)adapter->clock_offset_ns / NS_PER_S);
+	snprintf(live->clock_text, sizeof(live->clock_text), "%s%s%s", stamps,
+		 adapter->stamps_packets && live->tap != TAP_SNIFF ? "; the host's for sent frames"
+								   : "",
+		 offset);
+	live->link->clock = live->clock_text;
+}
+
+static void read_facts(struct live *live)
+{
+	if (live->on_adapter)
+		mlx5_source_describe(live->source, &live->adapter);
+	if (live->adapter.keeps_own_time)
+		atomic_store(&live->link->clock_lead_ns, live->adapter.clock_offset_ns);
 }
 
 enum attempt { STARTED, TAP_REFUSED, DEVICE_REFUSED };
@@ -131,23 +169,28 @@ static enum attempt try_tap(struct live *live, enum tap tap, const struct plan *
 	live->backend_name = source->backend;
 	live->on_adapter = tap != TAP_DEFAULT;
 	live->tap = tap;
-	live->link->clock = live->on_adapter
-				    ? "the adapter's, converted to UTC; the host's for sent frames"
-				    : "the host's, UTC";
+	read_facts(live);
+	if (!*live->clock_text)
+		word_clock(live);
 	return STARTED;
 }
 
-static void tell_of_fallback(const struct live *live, const struct error *why)
+/* One line, whatever the number of steps. */
+static void tell_of_outcome(const struct live *live, bool misses_roce)
 {
-	char text[ERROR_TEXT_MAX];
+	static const char roce[] = "only the sniff tap sees RoCE that the adapter handles";
+	const struct error *why = &live->fallback;
+	const char *advice = live->on_adapter ? NULL : why->remedy;
+	char text[ERROR_TEXT_MAX], taken[32] = "kernel path";
 
 	if (live->on_adapter)
-		notify(live->config.notifier, "using the %s tap: %s", tap_name(live->tap),
-		       error_text(why, text));
-	else
-		notify(live->config.notifier, "using the kernel path: %s%s%s",
-		       error_text(why, text), why->remedy ? "; " : "",
-		       why->remedy ? why->remedy : "");
+		snprintf(taken, sizeof(taken), "%s tap", tap_name(live->tap));
+	if (*why->what)
+		notify(live->config.notifier, "using the %s: %s%s%s%s%s", taken,
+		       error_text(why, text), advice ? "; " : "", advice ? advice : "",
+		       misses_roce ? "; " : "", misses_roce ? roce : "");
+	else if (misses_roce)
+		notify(live->config.notifier, "%s: %s", live->config.interface.name, roce);
 }
 
 /* The error is that of the first tap. */
@@ -162,7 +205,7 @@ static int open_adapter(struct live *live, const struct plan *plan, struct error
 	if (attempt == DEVICE_REFUSED || second == TAP_DEFAULT ||
 	    try_tap(live, second, plan, &ignored) != STARTED)
 		return -1;
-	tell_of_fallback(live, err);
+	live->fallback = *err;
 	return 0;
 }
 
@@ -193,10 +236,11 @@ static int find_again(struct interface *interface, struct error *err)
 int live_open(struct live *live, struct planner planner, struct error *err)
 {
 	bool may_fall_back = live->backend == BACKEND_AUTO && !live->backend_name;
-	struct error why;
 	struct plan plan;
+	bool roce;
 	int result;
 
+	live->fallback = (struct error){ 0 };
 	if (live->backend_name && find_again(&live->config.interface, err))
 		return -1;
 	if (live->config.interface.index)
@@ -206,14 +250,15 @@ int live_open(struct live *live, struct planner planner, struct error *err)
 
 	result = build_plan(live, true, planner, &plan, err) ? -1 : open_adapter(live, &plan, err);
 	may_fall_back &= !needs_traps(live, &plan);
+	roce = names_roce(&plan) && mlx5_source_possible(&live->config.interface);
 	plan_free(&plan);
-	if (!result || !may_fall_back)
-		return result;
-	why = *err;
-	if (open_kernel(live, planner, err))
-		return -1;
-	tell_of_fallback(live, &why);
-	return 0;
+	if (result && may_fall_back) {
+		live->fallback = *err;
+		result = open_kernel(live, planner, err);
+	}
+	if (!result)
+		tell_of_outcome(live, roce && live->tap != TAP_SNIFF);
+	return result;
 }
 
 void live_close(struct live *live)
@@ -236,11 +281,42 @@ int live_steer(struct live *live, struct planner planner, struct error *err)
 	return result;
 }
 
+static int plan_nothing(void *context, const struct live_config *config,
+			struct plan_options *options, struct plan *plan, struct error *err)
+{
+	struct sock_filter refuse = BPF_STMT(BPF_RET | BPF_K, 0);
+
+	(void)context;
+	if (options->mirror && config->interface.linktype != LINK_ETHERNET)
+		return fail(err, 0, NULL, "flow rules need an Ethernet link");
+	return socket_program_copy(&plan->socket_filter, &(struct sock_fprog){ 1, &refuse }, err);
+}
+
+int live_probe(struct live *live, struct error *err)
+{
+	struct live probe = { .config = live->config,
+			      .backend = live->backend,
+			      .unfiltered = live->unfiltered,
+			      .link = &(struct link){ 0 } };
+	int result;
+
+	probe.config.workers = MAX(live->config.workers, 1);
+	probe.config.buffer_bytes = probe.config.workers * PROBE_BUFFER_BYTES;
+	probe.config.promiscuous = false;
+	result = live_open(&probe, (struct planner){ .build = plan_nothing }, err);
+	live_close(&probe);
+	probe.config = live->config;
+	probe.link = live->link;
+	*live = probe;
+	return result;
+}
+
 void live_read_losses(struct live *live, bool final)
 {
 	uint64_t now_ns = clock_steady_ns();
 
 	live->source->ops->losses(live->source, &live->losses);
+	read_facts(live);
 	losses_add(&live->losses, &live->earlier);
 	counter_set(&live->link->lost_in_adapter, live->losses.adapter);
 	counter_set(&live->link->lost_in_kernel, live->losses.kernel);

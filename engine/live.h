@@ -29,12 +29,15 @@ struct live {
 	/* For the accounts. They outlast live_close(), and the counts go on across it. */
 	const char *backend_name; /* NULL until it has been open */
 	bool on_adapter;
-	enum tap tap; /* TAP_DEFAULT on the kernel path */
+	enum tap tap;		      /* TAP_DEFAULT on the kernel path */
+	struct adapter_facts adapter; /* zero on the kernel path */
+	struct error fallback;	      /* why it did not get its first choice; empty if it did */
 	struct losses losses;
 	struct link_drops drops;
 
 	struct losses earlier; /* of the sources that have been closed */
 	uint64_t drops_read_ns;
+	char clock_text[160]; /* for the link; it never changes, since writers read it */
 };
 
 /* Whether live_open() will try an adapter, and so may want to lock memory. */
@@ -55,7 +58,15 @@ void live_close(struct live *live);
  */
 int live_steer(struct live *live, struct planner planner, struct error *err);
 
-/* Brings the losses of an open source up to date. `final`: the queues have ended. */
+/*
+ * Finds out what live_open() would get, and leaves that in the fields for the accounts. It opens
+ * the smallest source, with no rule that matches a frame and no promiscuous mode, and closes it at
+ * once. Needs CAP_NET_RAW, no link and no planner. Fails as live_open() would. The
+ * struct cannot be opened afterwards.
+ */
+int live_probe(struct live *live, struct error *err);
+
+/* Brings the losses and facts of an open source up to date. `final`: the queues have ended. */
 void live_read_losses(struct live *live, bool final);
 
 #endif

@@ -18,11 +18,6 @@ struct epoch {
 	struct twins *twins;
 };
 
-static struct arbiter_queue *arbiter_queue_of(struct queue *queue)
-{
-	return CONTAINER_OF(queue, struct arbiter_queue, queue);
-}
-
 /* The tables whose rules keep this way from owning a frame. */
 static unsigned rivals_of(enum way way)
 {
@@ -92,8 +87,9 @@ static bool keeps(struct epoch *epoch, enum way way, const struct packet *packet
 static enum receive_result arbiter_receive(struct queue *queue, struct batch *batch,
 					   struct error *err)
 {
-	struct arbiter_queue *self = arbiter_queue_of(queue);
-	enum receive_result result = self->inner->ops->receive(self->inner, batch, err);
+	struct arbiter_queue *self = CONTAINER_OF(queue, struct arbiter_queue, relay.queue);
+	struct queue *inner = self->relay.inner;
+	enum receive_result result = inner->ops->receive(inner, batch, err);
 	struct epoch *epoch = atomic_load_explicit(&self->epoch, memory_order_relaxed);
 	/* Read after the frames, so that it shows every rule that can have steered them. */
 	bool changing = atomic_load(&epoch->next);
@@ -111,30 +107,15 @@ static enum receive_result arbiter_receive(struct queue *queue, struct batch *ba
 	return result;
 }
 
-static void arbiter_release(struct queue *queue)
-{
-	struct queue *inner = arbiter_queue_of(queue)->inner;
-
-	inner->ops->release(inner);
-}
-
-static int arbiter_arm(struct queue *queue)
-{
-	struct queue *inner = arbiter_queue_of(queue)->inner;
-
-	return inner->ops->arm(inner);
-}
-
 struct queue *arbiter_wrap(struct arbiter *arbiter, struct queue *inner, enum way way)
 {
-	static const struct queue_ops ops = { arbiter_receive, arbiter_release, arbiter_arm };
+	static const struct queue_ops ops = { arbiter_receive, relay_release, relay_arm };
 	struct arbiter_queue *self = &arbiter->queues[arbiter->queue_count++];
 
-	self->queue = (struct queue){ .ops = &ops, .nap_ns = inner->nap_ns };
-	self->inner = inner;
+	self->relay = (struct relay){ { &ops, inner->nap_ns }, inner };
 	self->way = way;
 	atomic_init(&self->epoch, arbiter->current);
-	return &self->queue;
+	return &self->relay.queue;
 }
 
 static struct epoch *epoch_new(struct rule_set *rules, struct error *err)

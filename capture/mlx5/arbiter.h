@@ -12,6 +12,7 @@
 
 #include <stdatomic.h>
 
+#include "capture/mlx5/relay.h"
 #include "capture/mlx5/rule_set.h"
 #include "capture/source.h"
 
@@ -21,8 +22,7 @@ enum { ARBITER_DOUBT_NS = 40000000 };
 enum way { WAY_SOCKET, WAY_COMMON_RING, WAY_GROUP_RING };
 
 struct arbiter_queue {
-	_Alignas(CACHE_LINE) struct queue queue;
-	struct queue *inner;
+	_Alignas(CACHE_LINE) struct relay relay;
 	enum way way;
 	struct epoch *_Atomic epoch; /* the oldest that the worker still needs */
 };

@@ -93,6 +93,18 @@ void card_clock_refresh(const struct card_clock *clock, struct tick_scale *scale
 	*version = latest;
 }
 
+void card_clock_set(struct card_clock *clock, const struct tick_scale *scale, int64_t lead_ns)
+{
+	clock->scale = *scale;
+	atomic_store(&clock->lead_ns, lead_ns);
+	publish(clock);
+}
+
+uint64_t card_clock_now_ns(const struct card_clock *clock)
+{
+	return clock_utc_ns() + (clock ? (uint64_t)atomic_load(&clock->lead_ns) : 0);
+}
+
 /* Forgets the past, all but the rate, and takes the pair at its word. */
 static void restart(struct card_clock *clock, const struct clock_pair *pair)
 {

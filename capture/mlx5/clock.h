@@ -54,6 +54,7 @@ struct card_clock {
 	/* Shared, as a sequence lock: the version is odd during a change. */
 	_Atomic uint64_t version;
 	_Atomic uint64_t words[sizeof(struct tick_scale) / sizeof(uint64_t)];
+	_Atomic int64_t lead_ns; /* how far the scale is ahead of UTC; 0 unless it is set */
 
 	/* The control thread's own. */
 	struct tick_scale scale;
@@ -75,6 +76,12 @@ void card_clock_init(struct card_clock *clock, uint64_t rate_khz, uint64_t tick_
 
 /* To be called about ten times a second. */
 void card_clock_update(struct card_clock *clock, const struct clock_pair *pair);
+
+/* For a clock that follows a given scale, in place of the two calls above. It starts zeroed. */
+void card_clock_set(struct card_clock *clock, const struct tick_scale *scale, int64_t lead_ns);
+
+/* For any thread: the present on the clock's scale. With no clock, that is UTC. */
+uint64_t card_clock_now_ns(const struct card_clock *clock);
 
 /* For any thread. Copies the scale if it is not that of *version (first 0) nor being changed. */
 void card_clock_refresh(const struct card_clock *clock, struct tick_scale *scale,

@@ -2,12 +2,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define LOAD_VERBS "load the ib_uverbs module and install the libibverbs providers"
 #define ALLOW_NODE "let the capturing user open /dev/infiniband/uverbs*"
 #define GRANT_NET_RAW "run as root or grant CAP_NET_RAW, outside any user namespace"
-#define SEE_DMESG "see the kernel log for the cause, then start the capture again"
 
 int mlx5_device_fail(const struct mlx5_device *device, int code, const char *action,
 		     struct error *err)
@@ -30,8 +30,11 @@ int mlx5_device_unblock(const struct mlx5_device *device, int fd, struct error *
 static int open_context(struct mlx5_device *device, struct error *err)
 {
 	const char *name = device->port.device;
-	struct ibv_device **list = ibv_get_device_list(NULL), **entry = list;
+	struct ibv_device **list, **entry;
 
+	/* Or libibverbs would keep the objects of a removed device, which the kernel has freed. */
+	setenv("RDMAV_ALLOW_DISASSOC_DESTROY", "1", 0);
+	entry = list = ibv_get_device_list(NULL);
 	if (!list)
 		return fail(err, errno, LOAD_VERBS, "cannot list the RDMA devices");
 	while (*entry && strcmp(ibv_get_device_name(*entry), name) != 0)
@@ -63,9 +66,11 @@ static int check_abilities(struct mlx5_device *device, struct error *err)
 	if (code)
 		return mlx5_device_fail(device, code, "query the port", err);
 	device->striding = direct.striding_rq_caps;
+	device->has_time_of_day_stamps = direct.flags & MLX5DV_CONTEXT_FLAGS_REAL_TIME_TS;
 
 	if (port.link_layer != IBV_LINK_LAYER_ETHERNET)
-		return fail(err, 0, MLX5_USE_KERNEL, "port %u of %s is not an Ethernet port",
+		return fail(err, 0, MLX5_USE_KERNEL,
+			    "port %u of %s has an InfiniBand link, and flow rules need Ethernet",
 			    device->port.number, name);
 	/* comp_mask is echoed even by a card with no striding RQ. */
 	if (!ibv_is_qpt_supported(device->striding.supported_qpts, IBV_QPT_RAW_PACKET))
@@ -100,24 +105,33 @@ void mlx5_device_close(struct mlx5_device *device)
 static bool event_is_fatal(enum ibv_event_type type)
 {
 	return type == IBV_EVENT_DEVICE_FATAL || type == IBV_EVENT_CQ_ERR ||
-	       type == IBV_EVENT_WQ_FATAL || type == IBV_EVENT_QP_FATAL;
+	       type == IBV_EVENT_QP_FATAL;
 }
 
-int mlx5_device_check(struct mlx5_device *device, struct error *err)
+const struct ibv_wq *mlx5_device_take_events(struct mlx5_device *device)
 {
 	struct ibv_async_event event;
 
 	while (ibv_get_async_event(device->context, &event) == 0) {
-		enum ibv_event_type type = event.event_type;
-
 		ibv_ack_async_event(&event);
-		if (event_is_fatal(type))
-			return fail(err, 0, SEE_DMESG, "%s has stopped delivering: %s",
-				    device->port.device, ibv_event_type_str(type));
+		if (event.event_type == IBV_EVENT_WQ_FATAL)
+			return event.element.wq;
+		device->is_gone |= event.event_type == IBV_EVENT_DEVICE_FATAL;
+		if (!event_is_fatal(event.event_type) || device->has_failed)
+			continue;
+		device->has_failed = true;
+		error_set(&device->failure, 0, MLX5_SEE_DMESG, "%s has stopped delivering: %s",
+			  device->port.device,
+			  device->is_gone ? "its firmware failed, or it was removed"
+					  : ibv_event_type_str(event.event_type));
 	}
-	if (errno != EAGAIN && errno != EINTR)
-		return fail(err, errno, SEE_DMESG, "%s is gone", device->port.device);
-	return 0;
+	if (errno == EAGAIN || errno == EINTR)
+		return NULL;
+	if (!device->has_failed)
+		error_set(&device->failure, errno, MLX5_SEE_DMESG, "%s is gone",
+			  device->port.device);
+	device->has_failed = device->is_gone = true;
+	return NULL;
 }
 
 bool mlx5_device_read_ticks(const struct mlx5_device *device, uint64_t *ticks)

@@ -6,7 +6,7 @@
 
 #include "capture/mlx5/discover.h"
 
-#define MLX5_USE_KERNEL "use --backend kernel"
+#define MLX5_SEE_DMESG "see the kernel log for the cause, then start the capture again"
 
 struct mlx5_device {
 	struct rdma_port port;
@@ -14,6 +14,10 @@ struct mlx5_device {
 	struct ibv_pd *pd;
 	struct ibv_device_attr_ex attr;
 	struct mlx5dv_striding_rq_caps striding;
+	bool has_time_of_day_stamps;
+
+	bool has_failed, is_gone; /* the second: and its counters mean nothing any more */
+	struct error failure;
 };
 
 /* The device starts zeroed, and is closed whether or not this succeeds. */
@@ -21,8 +25,11 @@ int mlx5_device_open(struct mlx5_device *device, const struct interface *interfa
 		     struct error *err);
 void mlx5_device_close(struct mlx5_device *device);
 
-/* Takes the waiting events. Fails on one that ends delivery, which the rings do not show. */
-int mlx5_device_check(struct mlx5_device *device, struct error *err);
+/*
+ * Takes waiting events, up to one that says that a WQ has failed, which it returns; else NULL. Any
+ * event that ends delivery for good, which the rings do not show, sets `failure`.
+ */
+const struct ibv_wq *mlx5_device_take_events(struct mlx5_device *device);
 
 /* Reads the card's free-running clock. False if it cannot be read. */
 bool mlx5_device_read_ticks(const struct mlx5_device *device, uint64_t *ticks);

@@ -1,57 +1,143 @@
 #include "capture/mlx5/discover.h"
 
-#include <dirent.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* A physical or virtual function is the parent of both its interface and its RDMA device. */
-static bool find_device(struct rdma_port *port, const char *interface)
+#include "capture/mlx5/sysfs.h"
+#include "capture/mlx5/vlan.h"
+
+#define SYSFS "/sys"
+#define NO_DEVICE MLX5_USE_KERNEL ", or for a ConnectX load the mlx5_ib module"
+
+/* A function is the parent of both its interface and its RDMA device. */
+static bool find_on_function(const char *root, struct rdma_port *port, const char *name)
 {
-	char path[PATH_MAX];
-	const struct dirent *entry;
+	DIR *directory = sysfs_list("%s/class/net/%s/device/infiniband", root, name);
+	char text[SYSFS_TEXT_MAX];
+	const char *device;
 	bool found = false;
-	DIR *directory;
 
-	snprintf(path, sizeof(path), "/sys/class/net/%s/device/infiniband", interface);
-	directory = opendir(path);
-	if (!directory)
+	/* Some kernels hang a software device here too. Only those have a `parent` file. */
+	while (!found && (device = sysfs_next(directory, "")))
+		found = !sysfs_exists("%s/class/infiniband/%s/parent", root, device) &&
+			snprintf(port->device, sizeof(port->device), "%s", device) > 0;
+	sysfs_end(directory);
+	if (!found)
 		return false;
-	while (!found && (entry = readdir(directory))) {
-		size_t size = strlen(entry->d_name) + 1;
+	port->is_virtual = sysfs_exists("%s/class/net/%s/device/physfn", root, name);
+	port->number = 1;
+	if (sysfs_read(text, "%s/class/net/%s/dev_port", root, name))
+		port->number += (uint8_t)strtoul(text, NULL, 10);
+	/* A card that gives each port a function and a device may still number them on. */
+	if (!sysfs_exists("%s/class/infiniband/%s/ports/%u", root, port->device, port->number))
+		port->number = 1;
+	return true;
+}
 
-		found = entry->d_name[0] != '.' && size <= sizeof(port->device);
+/* Soft-RoCE and SoftiWARP name their interface in their first GID. */
+static bool find_in_software(const char *root, struct rdma_port *port, const char *name)
+{
+	DIR *directory = sysfs_list("%s/class/infiniband", root);
+	char text[SYSFS_TEXT_MAX];
+	const char *device;
+	bool found = false;
+
+	while (!found && (device = sysfs_next(directory, ""))) {
+		found = (sysfs_read(text, "%s/class/infiniband/%s/parent", root, device) ||
+			 sysfs_read(text, "%s/class/infiniband/%s/ports/1/gid_attrs/ndevs/0", root,
+				    device)) &&
+			!strcmp(text, name);
 		if (found)
-			memcpy(port->device, entry->d_name, size);
+			snprintf(port->device, sizeof(port->device), "%s", device);
 	}
-	closedir(directory);
+	sysfs_end(directory);
 	return found;
 }
 
-/* Counts from 0, which is also right for a function that does not say. */
-static unsigned long read_dev_port(const char *interface)
+/* Hardware LAG puts one device, mlx5_bond_N, in place of the members' own. */
+static bool is_lag(const struct rdma_port *port)
 {
-	char path[PATH_MAX], text[16];
-	unsigned long number = 0;
-	FILE *file;
+	return strstr(port->device, "bond");
+}
 
-	snprintf(path, sizeof(path), "/sys/class/net/%s/dev_port", interface);
-	file = fopen(path, "re");
-	if (!file)
+static int find_under_bond(const char *root, struct rdma_port *port, const char *name,
+			   struct error *err)
+{
+	DIR *directory = sysfs_list("%s/class/net/%s", root, name);
+	const char *member;
+
+	while (!is_lag(port) && (member = sysfs_next(directory, "lower_")))
+		find_on_function(root, port, member);
+	sysfs_end(directory);
+	if (is_lag(port))
 		return 0;
-	if (fgets(text, sizeof(text), file))
-		number = strtoul(text, NULL, 10);
-	fclose(file);
-	return number;
+	if (!*port->device)
+		return fail(err, 0, NO_DEVICE, "no member of %s has an RDMA device", name);
+	return fail(err, 0, "to use the adapters, name each member with an -i of its own",
+		    "%s is a bond without hardware LAG, so no one RDMA device sees all of it",
+		    name);
+}
+
+/* In switchdev mode, such an interface shares the uplink's function but not its frames. */
+static bool is_representor(const char *root, const char *name)
+{
+	char text[SYSFS_TEXT_MAX];
+
+	return sysfs_read(text, "%s/class/net/%s/phys_port_name", root, name) && strstr(text, "pf");
+}
+
+int rdma_port_find_under(const char *root, struct rdma_port *port, const char *name,
+			 struct error *err)
+{
+	*port = (struct rdma_port){ 0 };
+	if (sysfs_exists("%s/class/net/%s/bonding", root, name))
+		return find_under_bond(root, port, name, err);
+	if (!find_on_function(root, port, name)) {
+		if (find_in_software(root, port, name))
+			return fail(err, 0, NULL,
+				    "%s on %s does RDMA in software and has no raw packet queues",
+				    port->device, name);
+		return fail(err, 0, NO_DEVICE, "%s has no RDMA device", name);
+	}
+	if (is_representor(root, name))
+		return fail(err, 0,
+			    "to use the adapter, capture on the function that it stands for",
+			    "%s is a representor, whose port on %s rcap cannot find", name,
+			    port->device);
+	if (is_lag(port) && sysfs_exists("%s/class/net/%s/master", root, name))
+		return fail(
+			err, 0, "to use the adapter, capture on the bond",
+			"%s cannot tell the frames of %s from those of the bond's other members",
+			port->device, name);
+	return 0;
 }
 
 int rdma_port_find(struct rdma_port *port, const struct interface *interface, struct error *err)
 {
-	if (!find_device(port, interface->name))
-		return fail(err, 0,
-			    "use --backend kernel, or for a ConnectX load the mlx5_ib module",
-			    "%s has no RDMA device", interface->name);
-	port->number = (uint8_t)(read_dev_port(interface->name) + 1);
+	struct vlan_device vlan;
+
+	if (!vlan_device_find(&vlan, interface->index))
+		return rdma_port_find_under(SYSFS, port, interface->name, err);
+	if (rdma_port_find_under(SYSFS, port, vlan.lower, err))
+		return *port->device ? -1 : rdma_port_find_under(SYSFS, port, interface->name, err);
+	if (!vlan.is_plain)
+		return fail(err, 0, "to use the adapter, capture on the interface under it",
+			    "flow rules can pick only an 802.1Q VLAN with an id, which %s is not",
+			    interface->name);
+	port->vlan_id = vlan.id;
 	return 0;
+}
+
+/* Receive queues count on the first port, or in switchdev mode on the device. */
+bool rdma_port_read_out_of_buffer(const struct rdma_port *port, uint32_t *count)
+{
+	char text[SYSFS_TEXT_MAX], *end;
+
+	if (!sysfs_read(text, SYSFS "/class/infiniband/%s/ports/1/hw_counters/out_of_buffer",
+			port->device) &&
+	    !sysfs_read(text, SYSFS "/class/infiniband/%s/hw_counters/out_of_buffer", port->device))
+		return false;
+	*count = (uint32_t)strtoull(text, &end, 10);
+	return end != text;
 }

@@ -1,4 +1,4 @@
-/* From a network interface to its RDMA device, through sysfs. Needs no privilege. */
+/* From a network interface to its RDMA device. Opens no device, and needs no privilege. */
 #ifndef RCAP_CAPTURE_MLX5_DISCOVER_H
 #define RCAP_CAPTURE_MLX5_DISCOVER_H
 
@@ -6,11 +6,28 @@
 
 #include "capture/interface.h"
 
+#define MLX5_USE_KERNEL "use --backend kernel"
+
+enum { VLAN_ID_MASK = 0xfff };
+
 struct rdma_port {
 	char device[IBV_SYSFS_NAME_MAX];
-	uint8_t number; /* from 1 */
+	uint8_t number;	  /* from 1 */
+	bool is_virtual;  /* a virtual function */
+	uint16_t vlan_id; /* if the interface is a VLAN device on the port; or 0 */
 };
 
+/*
+ * Finds the adapter's port that carries just this interface's frames. If there is none, `device`
+ * still names any RDMA device that has to do with the interface, and is empty otherwise.
+ */
 int rdma_port_find(struct rdma_port *port, const struct interface *interface, struct error *err);
+
+/* The same for an interface that is not a VLAN device, with sysfs at `root`. */
+int rdma_port_find_under(const char *root, struct rdma_port *port, const char *name,
+			 struct error *err);
+
+/* Frames that found a full queue of any verbs program on the device. The count wraps. */
+bool rdma_port_read_out_of_buffer(const struct rdma_port *port, uint32_t *count);
 
 #endif

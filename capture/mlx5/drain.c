@@ -8,6 +8,7 @@
 #include <endian.h>
 #include <inttypes.h>
 
+#include "base/clock.h"
 #include "capture/mlx5/barrier.h"
 
 /* byte_cnt (DPDK mlx5_prm.h, MLX5_MPRQ_*). */
@@ -68,21 +69,56 @@ static inline bool cqe_is_sound(const struct ring_shape *shape, const struct mlx
 	       (be16toh(cqe->wqe_id) & ((UINT32_C(1) << shape->log_wqes) - 1)) == wqe;
 }
 
-static __attribute__((cold)) int reject_cqe(const struct drain *drain, struct error *err)
+/* After these the queue has stopped (DPDK mlx5_rx.c:mlx5_rx_err_handle). */
+static bool syndrome_stops_queue(uint8_t syndrome)
 {
-	const struct mlx5_cqe64 *cqe = cqe_at(drain, drain->cqes_read);
-	const struct mlx5_err_cqe *error = (const void *)cqe;
+	return syndrome == MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR ||
+	       syndrome == MLX5_CQE_SYNDROME_LOCAL_PROT_ERR ||
+	       syndrome == MLX5_CQE_SYNDROME_WR_FLUSH_ERR;
+}
 
-	if (cqe->op_own >> OPCODE_SHIFT == MLX5_CQE_RESP_ERR)
+/* Linux takes an error's strides as it takes a packet's (en_rx.c:mlx5e_handle_rx_cqe_mpwrq). */
+static int pass_error(struct drain *drain, const struct mlx5_cqe64 *cqe, struct error *err)
+{
+	const struct mlx5_err_cqe *error = (const void *)cqe;
+	uint32_t per_wqe = UINT32_C(1) << drain->shape.log_strides;
+	uint32_t strides = COUNT_STRIDES(be32toh(cqe->byte_cnt));
+
+	if (syndrome_stops_queue(error->syndrome) ||
+	    strides > per_wqe - (drain->strides_read & (per_wqe - 1))) {
+		drain->needs_reset = true;
 		return fail(
 			err, 0, RESTART,
 			"the adapter reports a receive error: syndrome %#x, vendor syndrome %#x",
 			error->syndrome, error->vendor_err_synd);
+	}
+	drain->strides_read += strides;
+	drain->fillers_read++;
+	drain->after_error = ++drain->cqes_read;
+	return 1;
+}
+
+static __attribute__((cold)) int read_odd_cqe(struct drain *drain, struct error *err)
+{
+	const struct mlx5_cqe64 *cqe = cqe_at(drain, drain->cqes_read);
+
+	if (cqe->op_own >> OPCODE_SHIFT == MLX5_CQE_RESP_ERR)
+		return pass_error(drain, cqe, err);
+	/* Then it was the error's stride count that could not be trusted. */
+	drain->needs_reset = drain->after_error && drain->after_error == drain->cqes_read;
 	return fail(err, 0, RESTART,
 		    "the adapter's completion makes no sense after %" PRIu64
 		    " strides: op_own %#x, byte_cnt %#x, wqe_id %u, wqe_counter %u",
 		    drain->strides_read, cqe->op_own, be32toh(cqe->byte_cnt), be16toh(cqe->wqe_id),
 		    be16toh(cqe->wqe_counter));
+}
+
+/* In the format that the CQ asked for (Linux qp.c:get_ts_format, lib/clock.h). */
+static inline uint64_t cqe_ticks(const struct drain *drain, const struct mlx5_cqe64 *cqe)
+{
+	uint64_t word = be64toh(cqe->timestamp);
+
+	return UNLIKELY(drain->stamps_are_split) ? (word >> 32) * NS_PER_S + (uint32_t)word : word;
 }
 
 /* A new scale may put a tick a little before the old one did. That must not reorder packets. */
@@ -132,8 +168,7 @@ int drain_read(struct drain *restrict drain, const struct tick_scale *restrict s
 			__builtin_prefetch(cqe_at(drain, drain->cqes_read + taken + BATCH_MAX));
 		batch->packets[packets++] = (struct packet){
 			.data = data,
-			/* Free-running ticks, as the CQ asked (Linux qp.c:get_ts_format). */
-			.time_ns = stamp(drain, scale, be64toh(cqe->timestamp)),
+			.time_ns = stamp(drain, scale, cqe_ticks(drain, cqe)),
 			.caplen = COUNT_LENGTH(count),
 			.wirelen = COUNT_LENGTH(count),
 			.link = drain->link,
@@ -143,7 +178,7 @@ int drain_read(struct drain *restrict drain, const struct tick_scale *restrict s
 	}
 	drain->cqes_read += taken;
 	batch->count = packets;
-	return ready && !taken ? reject_cqe(drain, err) : (int)taken;
+	return ready && !taken ? read_odd_cqe(drain, err) : (int)taken;
 }
 
 void drain_release(struct drain *drain)
@@ -163,6 +198,14 @@ void drain_release(struct drain *drain)
 	barrier_before_record();
 	__atomic_store_n(drain->rq_record, htobe32(wqes_posted & RQ_COUNTER_MASK),
 			 __ATOMIC_RELEASE);
+}
+
+void drain_restart(struct drain *drain)
+{
+	for (; drain_ready(drain); drain->cqes_read++)
+		drain->fillers_read++;
+	drain->strides_read = 0;
+	drain->needs_reset = false;
 }
 
 uint64_t drain_count_released(const struct drain *drain)

@@ -37,11 +37,15 @@ struct drain {
 	const struct mlx5_cqe64 *cqes;
 	__be32 *cq_record, *rq_record; /* the doorbell records */
 	uint16_t link;
-	uint8_t direction; /* of every packet */
+	uint8_t direction;     /* of every packet */
+	bool stamps_are_split; /* into seconds and nanoseconds; the scale then takes nanoseconds */
 
 	/* Counted since the start, and never reduced to a ring's size. */
-	uint64_t cqes_read, strides_read, fillers_read;
+	uint64_t cqes_read, strides_read;
+	uint64_t fillers_read; /* and all other CQEs that brought no packet */
+	uint64_t after_error;  /* the CQE after the last error that was passed over, or 0 */
 	uint64_t last_ticks, last_time_ns, last_steps;
+	bool needs_reset;
 
 	/* As of the last release, for other threads. */
 	_Atomic uint64_t cqes_released, fillers_released;
@@ -52,14 +56,18 @@ bool drain_ready(const struct drain *drain);
 
 /*
  * Fills the batch's packets and count, and returns how many CQEs that took: 0 if none is waiting.
- * A CQE that reports an error or makes no sense ends the batch before it, and gives -1 from then
- * on.
+ * A CQE that reports an error or makes no sense ends the batch before it. An error that concerns
+ * one frame is then passed over. Any other gives -1 from then on, with needs_reset if a reset of
+ * the WQ may mend it.
  */
 int drain_read(struct drain *drain, const struct tick_scale *scale, struct batch *batch,
 	       struct error *err);
 
 /* Gives the card all that has been read. The first call, before any read, posts the whole ring. */
 void drain_release(struct drain *drain);
+
+/* Once the WQ has gone through RESET: forgets the waiting CQEs, and begins at the first WQE. */
+void drain_restart(struct drain *drain);
 
 /* For any thread: how many packets have been read and released. Exact while the reader rests. */
 uint64_t drain_count_released(const struct drain *drain);

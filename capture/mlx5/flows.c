@@ -96,7 +96,7 @@ static struct ibv_flow *create_flow(struct mlx5_flows *flows, const struct match
 		if (flows->claim_fds[table] < 0)
 			return NULL;
 	}
-	flow_request_build(&request, rule, port->number, flows->priorities[table],
+	flow_request_build(&request, rule, port, flows->priorities[table],
 			   tally_of(flows, rule->action)->counters);
 	handle = ibv_create_flow(mlx5_rss_choose(flows->rss, rule), &request.attr);
 	if (!handle)

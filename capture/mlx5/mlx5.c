@@ -1,55 +1,49 @@
 #include "capture/mlx5/mlx5.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/clock.h"
 #include "capture/kernel.h"
-#include "capture/mlx5/shape.h"
+#include "capture/mlx5/sizing.h"
 #include "capture/mlx5/steerer.h"
-
-/* A third of the buffer goes to the sockets, the rest to the rings. CQs add a quarter to those. */
-#define DEFAULT_BYTES_PER_WORKER (48 * MIB)
-#define DEFAULT_BYTES_MAX (4 * DEFAULT_BYTES_PER_WORKER)
-/* To fit a locked-memory limit, a default ring shrinks as far as this. */
-#define FITTED_RING_BYTES_MIN MIB
 
 enum {
 	/* Far longer than a packet takes from its rule to its CQE. */
 	SETTLE_NS = 1000000,
-	/* How long a pairing may wait for a good reading of the card's clock. */
-	FIRST_PAIRING_NS = 100000000,
-	PAIRING_NS = 250000,
+	NOTABLE_OFFSET_NS = 100000000,
+	/* Linux answers from a copy of the port's counters for this long, or a jiffy more. */
+	COUNTER_CACHE_NS = 20000000,
 };
 
 struct mlx5_source {
 	struct source source;
 	struct live_config config;
 	struct mlx5_device device;
-	struct card_clock clock;
-	bool has_clock;
+	struct timebase timebase;
 
 	/* These three are unused if only sent frames are wanted. */
 	struct mlx5_rings *rings;
 	struct mlx5_rss rss;
 	struct mlx5_flows *flows;
-	uint64_t lost;
+	size_t shrunk_ring_bytes; /* 0 if they have the size that was wanted */
+
+	uint64_t lost, out_of_buffer, stopped_ns;
+	uint32_t out_of_buffer_reading;
 
 	struct source *sockets; /* under a sniffer they pass nothing, and only watch the link */
 	struct steerer steerer;
 	struct arbiter arbiter;
-	bool told_of_fragments;
+	struct shift_relay shifts[WORKERS_MAX];
+	struct vlan_relay vlans[WORKERS_MAX];
+	bool has_started, told_of_fragments;
 };
 
 static struct mlx5_source *mlx5_of(struct source *source)
 {
 	return CONTAINER_OF(source, struct mlx5_source, source);
-}
-
-static bool read_ticks(void *device, uint64_t *ticks)
-{
-	return mlx5_device_read_ticks(device, ticks);
 }
 
 static bool any_has_ports(const struct match *rules, size_t count)
@@ -72,6 +66,38 @@ static void tell_of_fragments(struct mlx5_source *mlx5, const struct steering *s
 	       mlx5->config.interface.name);
 }
 
+/* Not before a tap has been accepted, or a fallback would say it all twice. */
+static void tell_of_start(const struct mlx5_source *mlx5)
+{
+	const struct notifier *notifier = mlx5->config.notifier;
+	const char *name = mlx5->config.interface.name, *device = mlx5->device.port.device;
+	const struct timebase *timebase = &mlx5->timebase;
+
+	if (mlx5->device.port.is_virtual)
+		notify(notifier,
+		       "%s is a virtual function: it sees its own traffic and multicast, and more "
+		       "only if it is trusted and promiscuous (ip link set PF vf N trust on)",
+		       name);
+	if (mlx5->shrunk_ring_bytes)
+		notify(notifier,
+		       "%s: memory is short (ulimit -l), so each ring has only %zu MiB; bursts may "
+		       "be lost",
+		       name, mlx5->shrunk_ring_bytes / MIB);
+	if (timebase->stamps == STAMPS_NONE)
+		notify(notifier,
+		       "%s: the clock of %s cannot be read, so packets are stamped as rcap gets "
+		       "them",
+		       name, device);
+	else if (mlx5->config.adapter_time && !timebase->keeps_own)
+		notify(notifier, "%s: %s does not give its time of day, so stamps are on UTC", name,
+		       device);
+	else if (llabs(timebase->offset_ns) >= NOTABLE_OFFSET_NS)
+		notify(notifier, "%s: the clock of %s is %.3f s %s UTC; stamps are %s", name,
+		       device, (double)llabs(timebase->offset_ns) / NS_PER_S,
+		       timebase->offset_ns > 0 ? "ahead of" : "behind",
+		       timebase->keeps_own ? "on its time" : "converted to UTC");
+}
+
 static int sniff(struct mlx5_source *mlx5, const struct steering *steering, struct error *err)
 {
 	static const struct match anything;
@@ -84,34 +110,58 @@ static int sniff(struct mlx5_source *mlx5, const struct steering *steering, stru
 				err);
 }
 
-static int mlx5_steer(struct source *source, const struct steering *steering, struct error *err)
+static int steer_by_rules(struct mlx5_source *mlx5, const struct steering *steering,
+			  struct error *err)
 {
-	struct mlx5_source *mlx5 = mlx5_of(source);
-	enum tap tap = mlx5->config.tap;
+	enum match_action action = mlx5->config.tap == TAP_TAKE ? MATCH_TAKE : MATCH_COPY;
 
-	if (tap == TAP_SNIFF)
-		return sniff(mlx5, steering, err);
-	if (!mlx5->rings)
-		return mlx5->sockets->ops->steer(mlx5->sockets, steering, err);
-	if (mlx5_flows_prepare(mlx5->flows, tap == TAP_TAKE ? MATCH_TAKE : MATCH_COPY, err) ||
+	if (mlx5_flows_prepare(mlx5->flows, action, err) ||
 	    steerer_steer(&mlx5->steerer, steering, err))
 		return -1;
 	tell_of_fragments(mlx5, steering);
 	return 0;
 }
 
+static int mlx5_steer(struct source *source, const struct steering *steering, struct error *err)
+{
+	struct mlx5_source *mlx5 = mlx5_of(source);
+
+	if (!mlx5->rings)
+		return mlx5->sockets->ops->steer(mlx5->sockets, steering, err);
+	if (mlx5->config.tap == TAP_SNIFF ? sniff(mlx5, steering, err)
+					  : steer_by_rules(mlx5, steering, err))
+		return -1;
+	if (!mlx5->has_started)
+		tell_of_start(mlx5);
+	mlx5->has_started = true;
+	return 0;
+}
+
+static void take_events(struct mlx5_source *mlx5)
+{
+	const struct ibv_wq *failed;
+
+	while ((failed = mlx5_device_take_events(&mlx5->device)))
+		mlx5_rings_note_failed(mlx5->rings, failed);
+}
+
 /* Link changes are left to the kernel source, which reports them. */
 static int mlx5_service(struct source *source, struct error *err)
 {
 	struct mlx5_source *mlx5 = mlx5_of(source);
-	struct clock_pair pair;
+	const struct live_config *config = &mlx5->config;
 
-	if (mlx5_device_check(&mlx5->device, err) ||
-	    (mlx5->flows && mlx5_flows_check(mlx5->flows, err)))
+	take_events(mlx5);
+	if (mlx5->device.has_failed) {
+		*err = mlx5->device.failure;
+		return -1;
+	}
+	if (mlx5->rings &&
+	    (mlx5_flows_check(mlx5->flows, err) ||
+	     mlx5_rings_mend(mlx5->rings, config->interface.name, config->notifier, err)))
 		return -1;
 	arbiter_collect(&mlx5->arbiter);
-	if (mlx5->has_clock && clock_pair_measure(&pair, read_ticks, &mlx5->device, PAIRING_NS))
-		card_clock_update(&mlx5->clock, &pair);
+	timebase_update(&mlx5->timebase);
 	return mlx5->sockets->ops->service(mlx5->sockets, err);
 }
 
@@ -126,6 +176,7 @@ static void mlx5_stop(struct source *source)
 		clock_sleep(SETTLE_NS);
 		mlx5_rings_stop(mlx5->rings);
 	}
+	mlx5->stopped_ns = clock_steady_ns();
 }
 
 /* The card leaves no trace of a drop in the rings, so loss is what matched and never came. */
@@ -149,6 +200,25 @@ static uint64_t count_lost(struct mlx5_source *mlx5)
 	return mlx5->lost;
 }
 
+static uint64_t count_out_of_buffer(struct mlx5_source *mlx5)
+{
+	uint64_t stopped_for_ns = clock_steady_ns() - mlx5->stopped_ns;
+	uint32_t reading;
+
+	if (mlx5->out_of_buffer == LOSS_UNKNOWN || !mlx5->rings)
+		return mlx5->out_of_buffer;
+	if (mlx5->stopped_ns && stopped_for_ns < COUNTER_CACHE_NS)
+		clock_sleep(COUNTER_CACHE_NS - stopped_for_ns);
+	if (!rdma_port_read_out_of_buffer(&mlx5->device.port, &reading))
+		return mlx5->out_of_buffer;
+	/* A device that has come back counts from 0, which would look like a wrap. */
+	take_events(mlx5);
+	if (!mlx5->device.is_gone)
+		mlx5->out_of_buffer += (uint32_t)(reading - mlx5->out_of_buffer_reading);
+	mlx5->out_of_buffer_reading = reading;
+	return mlx5->out_of_buffer;
+}
+
 static void mlx5_losses(struct source *source, struct losses *losses)
 {
 	struct mlx5_source *mlx5 = mlx5_of(source);
@@ -156,6 +226,7 @@ static void mlx5_losses(struct source *source, struct losses *losses)
 	mlx5->sockets->ops->losses(mlx5->sockets, losses);
 	losses->adapter = count_lost(mlx5);
 	losses->discarded = mlx5->flows ? mlx5_flows_count_discarded(mlx5->flows) : 0;
+	losses->out_of_buffer = count_out_of_buffer(mlx5);
 }
 
 /* Rules, then queues, then memory: the card must never have a way to memory that is gone. */
@@ -174,95 +245,61 @@ static void mlx5_close(struct source *source)
 	free(mlx5);
 }
 
-static size_t bytes_per_worker(const struct live_config *config)
-{
-	if (config->buffer_bytes)
-		return config->buffer_bytes / config->workers;
-	return MIN(DEFAULT_BYTES_PER_WORKER, DEFAULT_BYTES_MAX / config->workers);
-}
-
 static int open_sockets(struct mlx5_source *mlx5, struct error *err)
 {
 	struct live_config config = mlx5->config;
 
-	config.buffer_bytes = config.workers * bytes_per_worker(&config);
-	if (config.direction != DIRECTION_OUT)
-		config.buffer_bytes = MAX(config.buffer_bytes / 3, 1);
-	if (config.tap == TAP_SNIFF) {
+	config.buffer_bytes = sizing_socket_bytes(&config);
+	/* Flow rules come before a port's address filter, but not before its switch. */
+	config.promiscuous &= config.tap == TAP_MIRROR || mlx5->device.port.is_virtual;
+	mlx5->config.promiscuous = config.promiscuous;
+	if (config.tap == TAP_SNIFF)
 		config.workers = 1;
-		config.buffer_bytes = 1;
-	}
 	mlx5->sockets = kernel_source_open(&config, err);
 	return mlx5->sockets ? 0 : -1;
 }
 
-static void start_clock(struct mlx5_source *mlx5)
+static int open_stamped_rings(struct mlx5_source *mlx5, enum stamps stamps, struct error *err)
 {
-	const struct ibv_device_attr_ex *attr = &mlx5->device.attr;
-	struct clock_pair pair;
-
-	mlx5->has_clock = attr->hca_core_clock && attr->completion_timestamp_mask &&
-			  clock_pair_measure(&pair, read_ticks, &mlx5->device, FIRST_PAIRING_NS);
-	if (mlx5->has_clock)
-		card_clock_init(&mlx5->clock, attr->hca_core_clock, attr->completion_timestamp_mask,
-				&pair);
-	else
-		notify(mlx5->config.notifier,
-		       "%s: the clock of %s cannot be read, so packets are stamped as rcap gets "
-		       "them",
-		       mlx5->config.interface.name, mlx5->device.port.device);
-}
-
-static struct ring_shape choose_shape(const struct mlx5_device *device, size_t bytes)
-{
-	return ring_shape_choose(bytes, &device->striding,
-				 (uint32_t)device->attr.orig_attr.max_cqe);
-}
-
-/* A user who asked for no size is better served by smaller rings than by an error. */
-static void open_rings_within_limit(struct mlx5_source *mlx5, struct mlx5_rings_config *rings,
-				    struct error *err)
-{
-	size_t allowed = locked_memory_allowed(), bytes = ring_shape_bytes(&rings->shape);
-
-	do {
-		bytes /= 2;
-		if (bytes < FITTED_RING_BYTES_MIN)
-			return;
-		rings->shape = choose_shape(&mlx5->device, bytes);
-	} while (rings->count * ring_shape_locked_bytes(&rings->shape) > allowed);
-
-	mlx5->rings = mlx5_rings_open(&mlx5->device, rings, err);
-	if (mlx5->rings)
-		notify(mlx5->config.notifier,
-		       "%s: memory is short (ulimit -l), so each ring has only %zu MiB; bursts may "
-		       "be lost",
-		       mlx5->config.interface.name, bytes / MIB);
+	timebase_start(&mlx5->timebase, &mlx5->device, stamps, mlx5->config.adapter_time);
+	mlx5->rings = sizing_open_rings(&mlx5->device, &mlx5->config, &mlx5->timebase,
+					&mlx5->shrunk_ring_bytes, err);
+	return mlx5->rings ? 0 : -1;
 }
 
 static int open_rings(struct mlx5_source *mlx5, struct error *err)
 {
 	const struct live_config *config = &mlx5->config;
-	size_t share = bytes_per_worker(config);
-	struct mlx5_rings_config rings = {
-		.count = config->workers,
-		.shape = choose_shape(&mlx5->device, share - share / 3),
-		.numa_node = config->interface.numa_node,
-		.link = config->link,
-		/* No field of a CQE is known to tell a sniffer's two directions apart. */
-		.direction = config->tap == TAP_SNIFF ? DIRECTION_ANY : DIRECTION_IN,
-	};
+	enum stamps other = mlx5->device.has_time_of_day_stamps ? STAMPS_TIME_OF_DAY : STAMPS_NONE;
 
-	start_clock(mlx5);
-	rings.clock = mlx5->has_clock ? &mlx5->clock : NULL;
-	mlx5->rings = mlx5_rings_open(&mlx5->device, &rings, err);
-	if (!mlx5->rings && err->code == ENOMEM && !config->buffer_bytes)
-		open_rings_within_limit(mlx5, &rings, err);
-	if (!mlx5->rings || mlx5_rss_open(&mlx5->rss, &mlx5->device, mlx5->rings,
-					  config->worker_groups, config->workers, err))
+	/* A card that cannot stamp with ticks says so only when a queue asks for them. */
+	if (open_stamped_rings(mlx5, STAMPS_TICKS, err) &&
+	    (err->code != EOPNOTSUPP || open_stamped_rings(mlx5, other, err)))
+		return -1;
+	if (!rdma_port_read_out_of_buffer(&mlx5->device.port, &mlx5->out_of_buffer_reading))
+		mlx5->out_of_buffer = LOSS_UNKNOWN;
+	if (mlx5_rss_open(&mlx5->rss, &mlx5->device, mlx5->rings, config->worker_groups,
+			  config->workers, err))
 		return -1;
 	mlx5->flows = mlx5_flows_new(&mlx5->device, &mlx5->rss, err);
 	return mlx5->flows ? 0 : -1;
+}
+
+static struct queue *ring_queue(struct mlx5_source *mlx5, unsigned worker)
+{
+	struct queue *queue = mlx5_rings_queue(mlx5->rings, worker);
+	uint16_t vlan_id = mlx5->device.port.vlan_id;
+
+	return vlan_id ? vlan_relay_init(&mlx5->vlans[worker], queue, vlan_id) : queue;
+}
+
+static struct queue *socket_queue(struct mlx5_source *mlx5, unsigned worker)
+{
+	struct queue *queue = mlx5->sockets->queues[worker][0];
+
+	if (!mlx5->timebase.keeps_own)
+		return queue;
+	return shift_relay_init(&mlx5->shifts[worker], queue, timebase_clock(&mlx5->timebase));
 }
 
 static void connect_queues(struct mlx5_source *mlx5)
@@ -272,25 +309,23 @@ static void connect_queues(struct mlx5_source *mlx5)
 		struct queue **queues = mlx5->source.queues[i];
 
 		if (mlx5->config.tap == TAP_SNIFF) {
-			queues[0] = mlx5_rings_queue(mlx5->rings, i);
+			queues[0] = ring_queue(mlx5, i);
 			continue;
 		}
-		queues[0] = arbiter_wrap(&mlx5->arbiter, mlx5->sockets->queues[i][0], WAY_SOCKET);
+		queues[0] = arbiter_wrap(&mlx5->arbiter, socket_queue(mlx5, i), WAY_SOCKET);
 		if (mlx5->rings)
-			queues[1] =
-				arbiter_wrap(&mlx5->arbiter, mlx5_rings_queue(mlx5->rings, i), way);
+			queues[1] = arbiter_wrap(&mlx5->arbiter, ring_queue(mlx5, i), way);
 	}
 	mlx5->steerer = (struct steerer){ .flows = mlx5->flows,
 					  .rss = &mlx5->rss,
 					  .arbiter = &mlx5->arbiter,
-					  .sockets = mlx5->sockets };
+					  .sockets = mlx5->sockets,
+					  .clock = timebase_clock(&mlx5->timebase) };
 }
 
 static int configure(struct mlx5_source *mlx5, const struct live_config *config, struct error *err)
 {
 	mlx5->config = *config;
-	/* The adapter's rules come before its address filter, so only the sockets ever need it. */
-	mlx5->config.promiscuous &= config->tap == TAP_MIRROR;
 	if (config->tap != TAP_SNIFF)
 		return 0;
 	memset(mlx5->config.worker_groups, 0, sizeof(mlx5->config.worker_groups));
@@ -306,6 +341,31 @@ bool mlx5_source_possible(const struct interface *interface)
 	struct error ignored;
 
 	return rdma_port_find(&port, interface, &ignored) == 0;
+}
+
+bool mlx5_source_expected(const struct interface *interface)
+{
+	struct rdma_port port;
+	struct error ignored;
+
+	rdma_port_find(&port, interface, &ignored);
+	return *port.device;
+}
+
+void mlx5_source_describe(struct source *source, struct adapter_facts *facts)
+{
+	const struct mlx5_source *mlx5 = mlx5_of(source);
+
+	*facts = (struct adapter_facts){
+		.port = mlx5->device.port.number,
+		.is_virtual = mlx5->device.port.is_virtual,
+		.stamps_packets = mlx5->timebase.stamps != STAMPS_NONE,
+		.keeps_own_time = mlx5->timebase.keeps_own,
+		.knows_clock_offset = mlx5->timebase.knows_offset,
+		.clock_offset_ns = mlx5->timebase.offset_ns,
+		.locked_bytes_wanted = sizing_default_locked_bytes(&mlx5->device, &mlx5->config),
+	};
+	snprintf(facts->device, sizeof(facts->device), "%s", mlx5->device.port.device);
 }
 
 struct source *mlx5_source_open(const struct live_config *config, struct error *err)
@@ -329,6 +389,8 @@ struct source *mlx5_source_open(const struct live_config *config, struct error *
 		mlx5_close(&mlx5->source);
 		return NULL;
 	}
+	if (!mlx5->rings && config->adapter_time)
+		timebase_start(&mlx5->timebase, &mlx5->device, STAMPS_TICKS, true);
 	connect_queues(mlx5);
 	return &mlx5->source;
 }

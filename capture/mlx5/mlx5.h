@@ -4,8 +4,10 @@
 
 #include "capture/source.h"
 
-/* Whether the interface belongs to an RDMA device at all. Opens nothing; needs no privilege. */
+/* Whether the interface has an adapter's RDMA device. Opens nothing; needs no privilege. */
 bool mlx5_source_possible(const struct interface *interface);
+/* Likewise, whether it has to do with any RDMA device, so that the kernel path needs a reason. */
+bool mlx5_source_expected(const struct interface *interface);
 
 /*
  * Opens config->tap, which is not TAP_DEFAULT. Needs CAP_NET_RAW, and CAP_IPC_LOCK or enough locked
@@ -13,5 +15,8 @@ bool mlx5_source_possible(const struct interface *interface);
  * cannot be used.
  */
 struct source *mlx5_source_open(const struct live_config *config, struct error *err);
+
+/* Brings the facts up to date. The source must be one of ours. */
+void mlx5_source_describe(struct source *source, struct adapter_facts *facts);
 
 #endif

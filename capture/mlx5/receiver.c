@@ -37,27 +37,51 @@ static enum receive_result receiver_end(struct mlx5_receiver *receiver, enum rec
 	return result;
 }
 
+/* False if a CQE has come meanwhile. */
+static bool report_idle(struct mlx5_receiver *receiver, enum ring_state state, struct batch *batch,
+			enum receive_result *result)
+{
+	/* Both must be known before the look that finds the ring empty. */
+	bool stopped = atomic_load(&receiver->stopped);
+	uint64_t now_ns = card_clock_now_ns(receiver->clock);
+
+	if (state != RING_PARKED && drain_ready(&receiver->drain))
+		return false;
+	if (state == RING_ASKED_TO_PARK) {
+		error_set(&receiver->fault, 0, NULL,
+			  "the adapter reports that a receive queue failed");
+		atomic_store(&receiver->state, RING_PARKED);
+	}
+	batch->horizon_ns = receiver->horizon_ns = now_ns;
+	*result = stopped ? receiver_end(receiver, RECEIVE_ENDED) : RECEIVE_IDLE;
+	return true;
+}
+
+static enum receive_result receiver_fail(struct mlx5_receiver *receiver, const struct error *err)
+{
+	if (!receiver->drain.needs_reset)
+		return receiver_end(receiver, RECEIVE_FAILED);
+	receiver->fault = *err;
+	atomic_store(&receiver->state, RING_PARKED);
+	return RECEIVE_IDLE;
+}
+
 static enum receive_result receiver_receive(struct queue *queue, struct batch *batch,
 					    struct error *err)
 {
 	struct mlx5_receiver *receiver = receiver_of(queue);
+	enum ring_state state = atomic_load(&receiver->state);
+	enum receive_result result;
 
 	batch->count = 0;
 	batch->linktype = LINK_ETHERNET;
 	batch->horizon_ns = receiver->horizon_ns;
-	if (!drain_ready(&receiver->drain)) {
-		/* Both must be known before the look that finds the ring empty. */
-		bool stopped = atomic_load(&receiver->stopped);
-		uint64_t now_ns = clock_utc_ns();
-
-		if (!drain_ready(&receiver->drain)) {
-			batch->horizon_ns = receiver->horizon_ns = now_ns;
-			return stopped ? receiver_end(receiver, RECEIVE_ENDED) : RECEIVE_IDLE;
-		}
-	}
+	if ((state == RING_PARKED || !drain_ready(&receiver->drain)) &&
+	    report_idle(receiver, state, batch, &result))
+		return result;
 	refresh_scale(receiver);
 	if (drain_read(&receiver->drain, &receiver->scale, batch, err) < 0)
-		return receiver_end(receiver, RECEIVE_FAILED);
+		return receiver_fail(receiver, err);
 	if (batch->count)
 		batch->horizon_ns = receiver->horizon_ns = batch->packets[batch->count - 1].time_ns;
 	return RECEIVE_MORE;
@@ -94,6 +118,8 @@ static int receiver_arm(struct queue *queue)
 		ibv_ack_cq_events(cq, 1);
 		receiver->events++;
 	}
+	if (atomic_load(&receiver->state) == RING_PARKED)
+		return atomic_load(&receiver->stopped) ? -1 : receiver->channel->fd;
 	request_event(receiver);
 	if (drain_ready(&receiver->drain) || atomic_load(&receiver->stopped))
 		return -1;

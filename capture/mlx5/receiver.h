@@ -5,6 +5,9 @@
 #include "capture/mlx5/drain.h"
 #include "capture/queue.h"
 
+/* Only the worker parks a ring. The control thread then owns its drain, until it sets it going. */
+enum ring_state { RING_GOING, RING_ASKED_TO_PARK, RING_PARKED };
+
 struct mlx5_receiver {
 	_Alignas(CACHE_LINE) struct queue queue; /* neighbours belong to other workers */
 	struct drain drain;
@@ -16,6 +19,9 @@ struct mlx5_receiver {
 	struct ibv_comp_channel *channel; /* does not block */
 	struct mlx5dv_cq cq;
 	uint32_t events;
+
+	_Atomic enum ring_state state;
+	struct error fault; /* why it is parked */
 
 	atomic_bool stopped; /* set by the control thread once nothing more can arrive */
 	atomic_bool ended;   /* set by the worker once it will read no more */

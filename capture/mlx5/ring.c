@@ -13,10 +13,14 @@
 	"raise the limit (ulimit -l, or LimitMEMLOCK= in a unit), grant CAP_IPC_LOCK, or lower -B"
 #define SMALLER_BUFFER "use a smaller buffer (-B)"
 
+enum { VAIN_RESETS_MAX = 3 };
+
 struct ring {
 	struct mlx5_receiver receiver;
 	struct ibv_cq *cq;
 	struct ibv_wq *wq;
+	uint64_t packets_at_reset;
+	unsigned vain_resets; /* in a row, with no packet after them */
 };
 
 struct mlx5_rings {
@@ -67,12 +71,16 @@ static int pin_buffer(struct mlx5_rings *rings, struct error *err)
 
 static int create_cq(struct mlx5_rings *rings, unsigned index, struct error *err)
 {
+	static const uint64_t stamp_flags[] = {
+		[STAMPS_TICKS] = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP,
+		[STAMPS_TIME_OF_DAY] = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK,
+	};
 	struct ibv_context *context = rings->device->context;
 	struct ring *ring = &rings->each[index];
 	struct ibv_cq_init_attr_ex attr = {
 		.cqe = ring_shape_strides(&rings->config.shape) - 1, /* libmlx5 adds one */
 		.comp_vector = index % (unsigned)MAX(context->num_comp_vectors, 1),
-		.wc_flags = rings->config.clock ? IBV_WC_EX_WITH_COMPLETION_TIMESTAMP : 0,
+		.wc_flags = stamp_flags[rings->config.timebase->stamps],
 	};
 	/* Stated, or MLX5_CQE_SIZE in the environment would decide. */
 	struct mlx5dv_cq_init_attr direct = {
@@ -93,6 +101,13 @@ static int create_cq(struct mlx5_rings *rings, unsigned index, struct error *err
 	return 0;
 }
 
+static int set_state(const struct ring *ring, enum ibv_wq_state state)
+{
+	struct ibv_wq_attr attr = { .attr_mask = IBV_WQ_ATTR_STATE, .wq_state = state };
+
+	return ibv_modify_wq(ring->wq, &attr);
+}
+
 static int create_wq(struct mlx5_rings *rings, unsigned index, struct error *err)
 {
 	const struct ring_shape *shape = &rings->config.shape;
@@ -109,14 +124,13 @@ static int create_wq(struct mlx5_rings *rings, unsigned index, struct error *err
 		.striding_rq_attrs.single_stride_log_num_of_bytes = shape->log_stride_bytes,
 		.striding_rq_attrs.single_wqe_log_num_of_strides = shape->log_strides,
 	};
-	struct ibv_wq_attr ready = { .attr_mask = IBV_WQ_ATTR_STATE, .wq_state = IBV_WQS_RDY };
 	int code;
 
 	ring->wq = mlx5dv_create_wq(rings->device->context, &attr, &direct);
 	if (!ring->wq)
 		return fail_pinning(rings, errno, "create a striding receive queue", err);
 	/* This zeroes the doorbell record, so it comes before posting. */
-	code = ibv_modify_wq(ring->wq, &ready);
+	code = set_state(ring, IBV_WQS_RDY);
 	return code ? mlx5_device_fail(rings->device, code, "start a receive queue", err) : 0;
 }
 
@@ -153,7 +167,8 @@ static int take_over(struct mlx5_rings *rings, unsigned index, struct error *err
 			"libmlx5 made another ring than was asked: %u WQEs of %u bytes, %u CQEs",
 			rwq.wqe_cnt, rwq.stride, receiver->cq.cqe_cnt);
 
-	receiver->clock = rings->config.clock;
+	receiver->clock = timebase_clock(rings->config.timebase);
+	receiver->drain.stamps_are_split = rings->config.timebase->stamps == STAMPS_TIME_OF_DAY;
 	receiver->drain.shape = *shape;
 	receiver->drain.buffer = rings->buffer + index * ring_shape_bytes(shape);
 	receiver->drain.cqes = receiver->cq.buf;
@@ -218,6 +233,58 @@ struct queue *mlx5_rings_queue(struct mlx5_rings *rings, unsigned index)
 struct ibv_wq *mlx5_rings_wq(const struct mlx5_rings *rings, unsigned index)
 {
 	return rings->each[index].wq;
+}
+
+void mlx5_rings_note_failed(struct mlx5_rings *rings, const struct ibv_wq *wq)
+{
+	for (unsigned i = 0; i < rings->config.count; i++) {
+		enum ring_state going = RING_GOING;
+
+		if (rings->each[i].wq == wq)
+			atomic_compare_exchange_strong(&rings->each[i].receiver.state, &going,
+						       RING_ASKED_TO_PARK);
+	}
+}
+
+/* The steps are DPDK's (mlx5_rx.c:mlx5_rx_err_handle). */
+static int mend(struct mlx5_rings *rings, struct ring *ring, struct error *err)
+{
+	struct drain *drain = &ring->receiver.drain;
+	uint64_t packets = drain_count_released(drain);
+	int code;
+
+	ring->vain_resets = packets == ring->packets_at_reset ? ring->vain_resets + 1 : 0;
+	ring->packets_at_reset = packets;
+	if (ring->vain_resets > VAIN_RESETS_MAX)
+		return fail(err, 0, MLX5_SEE_DMESG, "resets do not mend a queue of %s: %s",
+			    rings->device->port.device, ring->receiver.fault.what);
+	code = set_state(ring, IBV_WQS_RESET);
+	if (!code) {
+		drain_restart(drain);
+		code = set_state(ring, IBV_WQS_RDY);
+	}
+	if (code)
+		return fail(err, code, MLX5_SEE_DMESG, "%s, and %s cannot reset the queue",
+			    ring->receiver.fault.what, rings->device->port.device);
+	drain_release(drain);
+	return 0;
+}
+
+int mlx5_rings_mend(struct mlx5_rings *rings, const char *interface,
+		    const struct notifier *notifier, struct error *err)
+{
+	for (unsigned i = 0; i < rings->config.count; i++) {
+		struct mlx5_receiver *receiver = &rings->each[i].receiver;
+
+		if (atomic_load(&receiver->state) != RING_PARKED || atomic_load(&receiver->stopped))
+			continue;
+		if (mend(rings, &rings->each[i], err))
+			return -1;
+		notify(notifier, "%s: %s; queue %u has been reset", interface, receiver->fault.what,
+		       i);
+		atomic_store(&receiver->state, RING_GOING);
+	}
+	return 0;
 }
 
 void mlx5_rings_stop(struct mlx5_rings *rings)

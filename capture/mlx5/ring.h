@@ -4,6 +4,7 @@
 
 #include "capture/mlx5/device.h"
 #include "capture/mlx5/drain.h"
+#include "capture/mlx5/timebase.h"
 #include "capture/queue.h"
 
 /* All of these are for the control thread; a worker uses only its struct queue. */
@@ -15,7 +16,7 @@ struct mlx5_rings_config {
 	int numa_node;
 	uint16_t link;
 	enum direction direction;
-	const struct card_clock *clock; /* borrowed; NULL stamps packets when they are read */
+	const struct timebase *timebase; /* borrowed */
 };
 
 /* Every WQE is posted on return. The code is ENOMEM if memory, or locked memory, ran short. */
@@ -26,6 +27,12 @@ void mlx5_rings_close(struct mlx5_rings *rings);
 
 struct queue *mlx5_rings_queue(struct mlx5_rings *rings, unsigned index);
 struct ibv_wq *mlx5_rings_wq(const struct mlx5_rings *rings, unsigned index);
+
+/* After IBV_EVENT_WQ_FATAL: its worker gives the queue up for mending once it has read it. */
+void mlx5_rings_note_failed(struct mlx5_rings *rings, const struct ibv_wq *wq);
+/* Resets the queues that have been given up, and says so. Fails if that does not help. */
+int mlx5_rings_mend(struct mlx5_rings *rings, const char *interface,
+		    const struct notifier *notifier, struct error *err);
 
 /* Once nothing more can arrive: each queue ends when it is next empty. */
 void mlx5_rings_stop(struct mlx5_rings *rings);

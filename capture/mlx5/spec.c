@@ -13,7 +13,6 @@ static void append(struct flow_request *request, const void *spec, uint16_t size
 	request->attr.num_of_specs++;
 }
 
-/* vlan_tag stays unmasked, which matches tagged and untagged frames alike. */
 static void fill_ethernet(struct ibv_flow_eth_filter *filter, const struct match_fields *fields)
 {
 	memcpy(filter->dst_mac, fields->dst_mac, sizeof(filter->dst_mac));
@@ -49,7 +48,7 @@ static void begin(struct ibv_flow_spec *spec, enum ibv_flow_spec_type type, uint
 	spec->hdr.size = size;
 }
 
-static void append_headers(struct flow_request *request, const struct match *rule)
+static void append_headers(struct flow_request *request, const struct match *rule, uint16_t vlan_id)
 {
 	struct ibv_flow_spec spec;
 
@@ -60,6 +59,9 @@ static void append_headers(struct flow_request *request, const struct match *rul
 		append(request, &spec, spec.hdr.size);
 	fill_ethernet(&spec.eth.val, &rule->value);
 	fill_ethernet(&spec.eth.mask, &rule->mask);
+	/* Unmasked, it matches tagged and untagged frames alike. */
+	spec.eth.val.vlan_tag = htobe16(vlan_id);
+	spec.eth.mask.vlan_tag = htobe16(vlan_id ? VLAN_ID_MASK : 0);
 	append(request, &spec, spec.hdr.size);
 
 	if (rule->value.ethertype == ETHERTYPE_IP) {
@@ -85,8 +87,9 @@ static void append_headers(struct flow_request *request, const struct match *rul
 	}
 }
 
-void flow_request_build(struct flow_request *request, const struct match *rule, uint8_t port,
-			uint16_t priority, struct ibv_counters *counters)
+void flow_request_build(struct flow_request *request, const struct match *rule,
+			const struct rdma_port *port, uint16_t priority,
+			struct ibv_counters *counters)
 {
 	struct ibv_flow_spec spec;
 
@@ -94,8 +97,8 @@ void flow_request_build(struct flow_request *request, const struct match *rule, 
 	request->attr.type = IBV_FLOW_ATTR_NORMAL;
 	request->attr.size = sizeof(request->attr);
 	request->attr.priority = priority;
-	request->attr.port = port;
-	append_headers(request, rule);
+	request->attr.port = port->number;
+	append_headers(request, rule, port->vlan_id);
 
 	/* A copy has no tag: the host would find it in skb->mark. */
 	if (rule->action == MATCH_COPY) {

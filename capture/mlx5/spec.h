@@ -5,6 +5,7 @@
 #include <infiniband/verbs.h>
 
 #include "base/match.h"
+#include "capture/mlx5/discover.h"
 
 /* The specs follow the header with no padding, so they may be misaligned. */
 struct flow_request {
@@ -16,7 +17,8 @@ struct flow_request {
 };
 
 /* `counters` may be NULL. */
-void flow_request_build(struct flow_request *request, const struct match *rule, uint8_t port,
-			uint16_t priority, struct ibv_counters *counters);
+void flow_request_build(struct flow_request *request, const struct match *rule,
+			const struct rdma_port *port, uint16_t priority,
+			struct ibv_counters *counters);
 
 #endif

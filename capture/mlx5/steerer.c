@@ -46,7 +46,7 @@ static int hand_over(struct steerer *steerer, struct rule_set *rules,
 	if (mlx5_flows_add(steerer->flows, rules, err) ||
 	    filter_sockets_for_both(steerer, program, err)) {
 		mlx5_flows_keep(steerer->flows, old);
-		arbiter_end(arbiter, clock_utc_ns() + STRAY_NS);
+		arbiter_end(arbiter, card_clock_now_ns(steerer->clock) + STRAY_NS);
 		return -1;
 	}
 	if (first) {
@@ -54,10 +54,10 @@ static int hand_over(struct steerer *steerer, struct rule_set *rules,
 		arbiter_end(arbiter, 0);
 		return 0;
 	}
-	arbiter_cut(arbiter, clock_utc_ns() + ARBITER_DOUBT_NS);
+	arbiter_cut(arbiter, card_clock_now_ns(steerer->clock) + ARBITER_DOUBT_NS);
 	clock_sleep(2 * (uint64_t)ARBITER_DOUBT_NS);
 	mlx5_flows_keep(steerer->flows, rules);
-	arbiter_end(arbiter, clock_utc_ns() + STRAY_NS);
+	arbiter_end(arbiter, card_clock_now_ns(steerer->clock) + STRAY_NS);
 	return 0;
 }
 

@@ -11,6 +11,7 @@ struct steerer {
 	const struct mlx5_rss *rss;
 	struct arbiter *arbiter;
 	struct source *sockets;
+	const struct card_clock *clock; /* of the stamps; may be NULL */
 
 	struct sock_fprog program; /* the socket filter in force; empty before the first steering */
 };

@@ -331,7 +331,7 @@ static void test_damaged_cqe_never_leads_outside_the_buffer(void **state)
 	assert_in_range(refused, 200, 599);
 }
 
-static void test_error_cqe_fails_the_queue_after_the_packets_before_it(void **state)
+static void test_error_cqe_parks_the_queue_after_the_packets_before_it(void **state)
 {
 	struct card card;
 	struct queue *queue = &card.receiver.queue;
@@ -347,9 +347,36 @@ static void test_error_cqe_fails_the_queue_after_the_packets_before_it(void **st
 	assert_int_equal(queue->ops->receive(queue, &batch, &err), RECEIVE_MORE);
 	assert_int_equal(batch.count, 2);
 	queue->ops->release(queue);
-	assert_int_equal(queue->ops->receive(queue, &batch, &err), RECEIVE_FAILED);
-	assert_non_null(strstr(err.what, "syndrome 0x4"));
+	for (int i = 0; i < 2; i++)
+		assert_int_equal(queue->ops->receive(queue, &batch, &err), RECEIVE_IDLE);
+	assert_int_equal(card.receiver.state, RING_PARKED);
+	assert_non_null(strstr(card.receiver.fault.what, "syndrome 0x4"));
 	card_close(&card);
+}
+
+/* A card may not say how many strides the lost frame took. Then the next CQE is out of place. */
+static void test_lost_frame_is_passed_over_if_its_strides_add_up(void **state)
+{
+	struct card card;
+	struct batch batch;
+	struct error err;
+
+	(void)state;
+	for (int counted = 0; counted < 2; counted++) {
+		card_open(&card, small, 0, 0);
+		card_send(&card, FRAME_MIN);
+		card_send(&card, FRAME_MIN);
+		card_cqe(&card, 0)[AT_OP] = 0xe0;
+		card_cqe(&card, 0)[AT_SYNDROME] = 0x01;
+		store_be32(card_cqe(&card, 0) + AT_COUNT, (uint32_t)counted << 16);
+		assert_int_equal(drain_read(card.drain, &tick_is_ns, &batch, &err), 1);
+		assert_int_equal(batch.count, 0);
+		assert_int_equal(drain_read(card.drain, &tick_is_ns, &batch, &err),
+				 counted ? 1 : -1);
+		assert_int_equal(batch.count, counted);
+		assert_int_equal(card.drain->needs_reset, !counted);
+		card_close(&card);
+	}
 }
 
 static uint64_t stamp_next(struct card *card, const struct tick_scale *scale)
@@ -453,7 +480,8 @@ int main(void)
 		cmocka_unit_test(test_burst_fills_every_stride_and_every_cqe),
 		cmocka_unit_test(test_every_frame_length_arrives),
 		cmocka_unit_test(test_damaged_cqe_never_leads_outside_the_buffer),
-		cmocka_unit_test(test_error_cqe_fails_the_queue_after_the_packets_before_it),
+		cmocka_unit_test(test_lost_frame_is_passed_over_if_its_strides_add_up),
+		cmocka_unit_test(test_error_cqe_parks_the_queue_after_the_packets_before_it),
 		cmocka_unit_test(test_only_a_step_moves_stamps_backwards),
 		cmocka_unit_test(test_idle_queue_advances_its_horizon_and_ends_once_drained),
 		cmocka_unit_test(test_two_workers_run_beside_the_card_for_many_laps),

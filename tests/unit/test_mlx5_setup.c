@@ -51,7 +51,8 @@ static void test_port_rule_copies_and_is_laid_out_unpadded(void **state)
 	const uint8_t *ip = request.specs + 40, *udp = ip + 32, *count = udp + 16;
 
 	(void)state;
-	flow_request_build(&request, &udp_to_5201, 2, 5, &counters);
+	flow_request_build(&request, &udp_to_5201, &(struct rdma_port){ .number = 2 }, 5,
+			   &counters);
 	assert_int_equal(request.specs - (uint8_t *)&request, 20);
 	assert_int_equal(request.attr.flags, IBV_FLOW_ATTR_FLAGS_DONT_TRAP);
 	assert_int_equal(request.attr.port, 2);
@@ -72,7 +73,7 @@ static void test_rule_without_ports_has_no_transport_spec(void **state)
 
 	(void)state;
 	any_udp.value.dst_port = any_udp.mask.dst_port = 0;
-	flow_request_build(&request, &any_udp, 1, 0, NULL);
+	flow_request_build(&request, &any_udp, &(struct rdma_port){ .number = 1 }, 0, NULL);
 	assert_int_equal(request.attr.num_of_specs, 2);
 	assert_int_equal(request.specs[40 + offsetof(struct ibv_flow_spec_ipv4_ext, val.proto)],
 			 IPPROTO_UDP);

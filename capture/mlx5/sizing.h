@@ -1,0 +1,20 @@
+/* How a source's buffer is shared out between its rings and its packet sockets. */
+#ifndef RCAP_CAPTURE_MLX5_SIZING_H
+#define RCAP_CAPTURE_MLX5_SIZING_H
+
+#include "capture/mlx5/ring.h"
+#include "capture/source.h"
+
+/* For all the sockets together. */
+size_t sizing_socket_bytes(const struct live_config *config);
+
+/* What the rings would lock if no size had been given. */
+size_t sizing_default_locked_bytes(const struct mlx5_device *device,
+				   const struct live_config *config);
+
+/* If rings of the default size have to shrink to the locked-memory limit, it says to what. */
+struct mlx5_rings *sizing_open_rings(struct mlx5_device *device, const struct live_config *config,
+				     const struct timebase *timebase, size_t *shrunk_bytes,
+				     struct error *err);
+
+#endif

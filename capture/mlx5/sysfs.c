@@ -1,0 +1,65 @@
+#include "capture/mlx5/sysfs.h"
+
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+/* For a function whose arguments end with `format, ...`. */
+#define FORMAT_PATH(buffer, format) \
+	do { \
+		va_list arguments; \
+		va_start(arguments, format); \
+		vsnprintf(buffer, sizeof(buffer), format, arguments); \
+		va_end(arguments); \
+	} while (0)
+
+bool sysfs_exists(const char *path, ...)
+{
+	char full[PATH_MAX];
+
+	FORMAT_PATH(full, path);
+	return !access(full, F_OK);
+}
+
+bool sysfs_read(char text[SYSFS_TEXT_MAX], const char *path, ...)
+{
+	char full[PATH_MAX];
+	FILE *file;
+	bool got;
+
+	FORMAT_PATH(full, path);
+	file = fopen(full, "re");
+	if (!file)
+		return false;
+	got = fgets(text, SYSFS_TEXT_MAX, file);
+	fclose(file);
+	if (got)
+		text[strcspn(text, "\n")] = '\0';
+	return got;
+}
+
+DIR *sysfs_list(const char *path, ...)
+{
+	char full[PATH_MAX];
+
+	FORMAT_PATH(full, path);
+	return opendir(full);
+}
+
+const char *sysfs_next(DIR *directory, const char *prefix)
+{
+	const struct dirent *entry;
+
+	while (directory && (entry = readdir(directory)))
+		if (entry->d_name[0] != '.' && !strncmp(entry->d_name, prefix, strlen(prefix)))
+			return entry->d_name + strlen(prefix);
+	return NULL;
+}
+
+void sysfs_end(DIR *directory)
+{
+	if (directory)
+		closedir(directory);
+}

@@ -1,0 +1,22 @@
+/* Small reads of sysfs. Each path is a printf format. */
+#ifndef RCAP_CAPTURE_MLX5_SYSFS_H
+#define RCAP_CAPTURE_MLX5_SYSFS_H
+
+#include <dirent.h>
+#include <stdbool.h>
+
+#include "base/macros.h"
+
+enum { SYSFS_TEXT_MAX = 64 };
+
+bool sysfs_exists(const char *path, ...) PRINTF_LIKE(1, 2);
+/* The first line, without its end. */
+bool sysfs_read(char text[SYSFS_TEXT_MAX], const char *path, ...) PRINTF_LIKE(2, 3);
+
+/* NULL if there is no such directory, which the other two accept. */
+DIR *sysfs_list(const char *path, ...) PRINTF_LIKE(1, 2);
+/* What follows the prefix in the next name that has it; valid until the next call. Or NULL. */
+const char *sysfs_next(DIR *directory, const char *prefix);
+void sysfs_end(DIR *directory);
+
+#endif

@@ -1,0 +1,109 @@
+#include "capture/mlx5/timebase.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+
+enum {
+	/* How long a pairing may wait for a good reading of the card's clock. */
+	FIRST_PAIRING_NS = 100000000,
+	PAIRING_NS = 250000,
+	BUSY_TRIES = 100,
+	NANOSECOND_KHZ = 1000000,
+	/* A time of day that moves this far from its own course has been set. */
+	OWN_STEP_MIN_NS = 1000000,
+};
+
+/* From ticks to the card's time of day, as the driver publishes it (mlx5dv.h:mlx5dv_ts_to_ns). */
+static bool read_own_scale(const struct timebase *timebase, struct tick_scale *scale)
+{
+	struct mlx5dv_clock_info info;
+	int code = EBUSY;
+
+	for (int tries = 0; tries < BUSY_TRIES && code == EBUSY; tries++)
+		code = mlx5dv_get_clock_info(timebase->device->context, &info);
+	if (code || !info.mask || !info.mult || info.shift >= 64)
+		return false;
+	*scale = (struct tick_scale){
+		.ticks = info.last_cycles,
+		.time_ns = info.nsec + (info.frac >> info.shift),
+		.slope = (int64_t)(((uint64_t)info.mult << TICK_FRACTION_BITS) >> info.shift),
+		.spare_bits = (uint64_t)__builtin_clzll(info.mask),
+	};
+	return true;
+}
+
+/* Reads the clock that CQEs are stamped by. A time of day counts as ticks of a nanosecond. */
+static bool read_stamp(void *context, uint64_t *stamp)
+{
+	const struct timebase *timebase = context;
+	struct tick_scale own;
+
+	if (!mlx5_device_read_ticks(timebase->device, stamp))
+		return false;
+	if (timebase->stamps == STAMPS_TICKS)
+		return true;
+	if (!read_own_scale(timebase, &own))
+		return false;
+	*stamp = tick_scale_apply(&own, *stamp);
+	return true;
+}
+
+static void follow_own_clock(struct timebase *timebase, uint64_t stamp)
+{
+	struct tick_scale own = { .slope = INT64_C(1) << TICK_FRACTION_BITS };
+	const struct tick_scale *before = &timebase->own.scale;
+	uint64_t own_ns;
+
+	if (timebase->stamps == STAMPS_TIME_OF_DAY)
+		own.ticks = own.time_ns = stamp;
+	else if (!read_own_scale(timebase, &own))
+		return;
+	own_ns = tick_scale_apply(&own, stamp);
+	timebase->offset_ns = (int64_t)(own_ns - tick_scale_apply(&timebase->utc.scale, stamp));
+	timebase->knows_offset = true;
+	own.steps = before->steps +
+		    (llabs((int64_t)(own_ns - tick_scale_apply(before, stamp))) >= OWN_STEP_MIN_NS);
+	card_clock_set(&timebase->own, &own, timebase->offset_ns);
+}
+
+void timebase_start(struct timebase *timebase, const struct mlx5_device *device, enum stamps stamps,
+		    bool keep_own)
+{
+	uint64_t rate_khz = stamps == STAMPS_TICKS ? device->attr.hca_core_clock : NANOSECOND_KHZ;
+	uint64_t mask =
+		stamps == STAMPS_TICKS ? device->attr.completion_timestamp_mask : UINT64_MAX;
+	struct clock_pair pair;
+
+	*timebase = (struct timebase){ .device = device, .stamps = stamps };
+	if (stamps == STAMPS_NONE || !rate_khz || !mask ||
+	    !clock_pair_measure(&pair, read_stamp, timebase, FIRST_PAIRING_NS)) {
+		timebase->stamps = STAMPS_NONE;
+		return;
+	}
+	card_clock_init(&timebase->utc, rate_khz, mask, &pair);
+	follow_own_clock(timebase, pair.ticks);
+	timebase->keeps_own = keep_own && timebase->knows_offset;
+}
+
+void timebase_update(struct timebase *timebase)
+{
+	struct clock_pair pair;
+
+	if (timebase->stamps == STAMPS_NONE ||
+	    !clock_pair_measure(&pair, read_stamp, timebase, PAIRING_NS))
+		return;
+	/* The registers of a removed device read 0. */
+	if (!pair.ticks)
+		return;
+	card_clock_update(&timebase->utc, &pair);
+	follow_own_clock(timebase, pair.ticks);
+}
+
+const struct card_clock *timebase_clock(const struct timebase *timebase)
+{
+	if (timebase->stamps == STAMPS_NONE)
+		return NULL;
+	return timebase->keeps_own ? &timebase->own : &timebase->utc;
+}
