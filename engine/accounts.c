@@ -26,6 +26,18 @@ uint64_t accounts_lost(const struct accounts *accounts)
 	return accounts_lost_at_sources(accounts) + total.lost_buffer + total.lost_disk;
 }
 
+bool accounts_suggest_loss(const struct accounts *accounts)
+{
+	for (unsigned i = 0; i < accounts->source_count; i++) {
+		const struct losses *lost = &accounts->sources[i].lost;
+
+		if (lost->adapter == LOSS_UNKNOWN && lost->out_of_buffer &&
+		    lost->out_of_buffer != LOSS_UNKNOWN)
+			return true;
+	}
+	return false;
+}
+
 static json_t *count_json(uint64_t count)
 {
 	return count == LOSS_UNKNOWN ? json_null() : json_integer((json_int_t)count);
@@ -55,6 +67,20 @@ static json_t *losses_json(const struct losses *lost)
 			 count_json(lost->kernel));
 }
 
+static void add_adapter_json(json_t *json, const struct source_account *source)
+{
+	const struct adapter_facts *adapter = &source->adapter;
+
+	json_object_set_new(json, "tap", json_string(tap_name(source->tap)));
+	json_object_set_new(json, "rdma_device", name_json(adapter->device));
+	json_object_set_new(json, "rdma_port", json_integer(adapter->port));
+	json_object_set_new(json, "clock_offset_ns",
+			    adapter->knows_clock_offset ? json_integer(adapter->clock_offset_ns)
+							: json_null());
+	json_object_set_new(json, "out_of_buffer", count_json(source->lost.out_of_buffer));
+	json_object_set_new(json, "discarded", count_json(source->lost.discarded));
+}
+
 static json_t *source_json(const struct source_account *source)
 {
 	json_t *json =
@@ -68,6 +94,8 @@ static json_t *source_json(const struct source_account *source)
 		json_object_set_new(json, "interface_dropped",
 				    count_json(drops->known ? drops->total : LOSS_UNKNOWN));
 	}
+	if (source->tap != TAP_DEFAULT)
+		add_adapter_json(json, source);
 	return json;
 }
 
@@ -150,6 +178,7 @@ char *accounts_json(const struct accounts *accounts)
 			 "matched", count_json(accounts->matched), "unmatched",
 			 count_json(accounts->unmatched), "lost", losses_json(&accounts->lost),
 			 "outputs", outputs, "hook_failures", count_json(accounts->hook_failures));
+	json_object_set_new(json, "discarded", count_json(accounts->lost.discarded));
 	json_object_set_new(json, "elapsed_ms", count_json(accounts->elapsed_ns / NS_PER_MS));
 	json_object_set_new(json, "queues", queues_json(accounts));
 	if (accounts->rules)

@@ -11,6 +11,8 @@ struct source_account {
 	const char *name, *backend;
 	const char *clock; /* NULL for a file */
 	bool waiting;	   /* for its interface */
+	enum tap tap;	   /* TAP_DEFAULT if it is not an adapter */
+	struct adapter_facts adapter;
 	struct losses lost;
 	struct link_drops interface_drops;
 };
@@ -67,6 +69,8 @@ uint64_t accounts_lost_at_sources(const struct accounts *accounts);
 struct writer_counts accounts_output_total(const struct accounts *accounts);
 /* Every known loss. */
 uint64_t accounts_lost(const struct accounts *accounts);
+/* Whether an adapter that cannot count our losses has dropped frames of some verbs program. */
+bool accounts_suggest_loss(const struct accounts *accounts);
 
 /* JSON for the caller to free, or NULL if there is no memory. */
 char *accounts_json(const struct accounts *accounts);

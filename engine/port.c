@@ -31,6 +31,7 @@ int port_init(struct port *port, const struct interface_config *config, struct l
 
 	port->config = config;
 	live->backend = config->backend;
+	live->unfiltered = config->unfiltered;
 	live->config = (struct live_config){
 		.interface = { .linktype = LINK_ETHERNET, .numa_node = NODE_ANY },
 		.link = (uint16_t)index,
@@ -38,6 +39,7 @@ int port_init(struct port *port, const struct interface_config *config, struct l
 		.buffer_bytes = config->buffer_bytes,
 		.direction = config->direction,
 		.promiscuous = config->promiscuous,
+		.adapter_time = config->adapter_time,
 		.notifier = notifier,
 	};
 	if (find_interface(port, err) && !may_be_late)
@@ -139,6 +141,8 @@ struct source_account port_account(const struct port *port)
 		.backend = live->on_adapter ? "mlx5" : "kernel",
 		.clock = live->link->clock,
 		.waiting = port->state == PORT_AWAITED,
+		.tap = live->tap,
+		.adapter = live->adapter,
 		.lost = live->losses,
 		.interface_drops = live->drops,
 	};

@@ -18,6 +18,8 @@ struct interface_config {
 	size_t buffer_bytes;
 	enum direction direction;
 	bool promiscuous;
+	bool adapter_time;	  /* as in struct live_config */
+	bool unfiltered;	  /* as in struct live */
 	struct team_request team; /* if requested, it has workers of its own */
 };
 

@@ -213,17 +213,10 @@ void sources_read_losses(struct sources *sources, bool final)
 void sources_account(struct sources *sources, struct accounts *accounts)
 {
 	const struct sources_config *config = &sources->config;
-	struct losses *total = &accounts->lost;
 
 	for (unsigned i = 0; i < config->interface_count; i++) {
-		const struct losses *lost = &sources->ports[i].live.losses;
-
 		sources->accounts[i] = port_account(&sources->ports[i]);
-		total->kernel += lost->kernel;
-		if (total->adapter == LOSS_UNKNOWN || lost->adapter == LOSS_UNKNOWN)
-			total->adapter = LOSS_UNKNOWN;
-		else
-			total->adapter += lost->adapter;
+		losses_add(&accounts->lost, &sources->accounts[i].lost);
 	}
 	for (unsigned i = 0; i < config->file_count && !sources->accounts[i].name; i++)
 		sources->accounts[i] =
