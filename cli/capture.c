@@ -73,10 +73,12 @@ int command_capture(struct options *options)
 {
 	struct interface_config interfaces[SOURCES_MAX];
 	struct watch watch = { .options = options };
+	const char *filter = options->capture.filter;
 	struct capture *capture;
 	struct error err;
 	int status;
 
+	options->interface.unfiltered = !filter[strspn(filter, " \t\r\n")];
 	if (check_options(options, &err) || configure_session(options, interfaces, &err))
 		return console_error(&err);
 	configure_output(options);

@@ -20,7 +20,7 @@ static const char help[] =
 	"  -B KIB     size of the receive rings       -W N       limit the files to N\n"
 	"  -Z USER    run as this user                -z PROGRAM run on each closed file\n"
 	"  -d         print the compiled filter       -U         write without delay\n"
-	"  --backend auto|mlx5|kernel                 --duration TIME, --max-size SIZE\n"
+	"  --backend auto|mlx5|kernel, --tap TAP      --duration TIME, --max-size SIZE\n"
 	"  --queues N, --cpus LIST, --per-queue       --micro, --nano, --format FORMAT\n"
 	"  --literal-vlan  do not look past tags      --stats FILE  the accounts, in JSON\n"
 	"  --fail-on-loss  exit 2 on any loss         --announce    name each closed file\n"

@@ -131,8 +131,11 @@ static int choose_clock(struct interface_config *config, const struct interface 
 
 	if (clock < 0)
 		return fail(err, 0, "rcap -J lists them", "invalid time stamp type %s", name);
+	config->adapter_time = clock == PCAP_TSTAMP_ADAPTER_UNSYNCED && adapter;
+	if (config->adapter_time)
+		return 0;
 	if (clock == PCAP_TSTAMP_HOST && adapter) {
-		if (config->backend == BACKEND_MLX5)
+		if (config->backend == BACKEND_MLX5 || config->tap != TAP_DEFAULT)
 			return fail(err, 0, "leave out -j host, or use --backend kernel",
 				    "the mlx5 back end stamps packets in the adapter");
 		console_say("using the kernel path: -j host asks for the host's stamps");
@@ -150,10 +153,23 @@ int interface_configure(struct interface_config *config, const struct options *o
 {
 	struct interface interface;
 
+	if (config->tap != TAP_DEFAULT && config->backend == BACKEND_KERNEL)
+		return fail(err, 0, "leave out one of the two",
+			    "a tap is for an adapter, and the kernel back end uses none");
+	if (config->tap == TAP_SNIFF && config->direction != DIRECTION_ANY)
+		return fail(err, 0, "leave out -Q, or use --tap mirror",
+			    "the sniff tap cannot tell sent frames from received ones");
 	if (interface_find(&interface, config->name, err) ||
 	    (options->link_type && choose_link_type(config, &interface, options->link_type, err)))
 		return -1;
-	return options->clock ? choose_clock(config, &interface, options->clock, err) : 0;
+	if (options->clock && choose_clock(config, &interface, options->clock, err))
+		return -1;
+	if (config->adapter_time && options->interfaces.count > 1)
+		return fail(
+			err, 0, "leave out -j, or run one capture for each interface",
+			"packets of several interfaces cannot be put in order by %s's own clock",
+			config->name);
+	return 0;
 }
 
 static void print_flags(unsigned flags)
@@ -222,6 +238,7 @@ int list_clocks(const char *name, struct error *err)
 		return -1;
 	printf("Time stamp types for %s (use option -j to set):\n  host (Host)\n", name);
 	if (mlx5_source_possible(&interface))
-		printf("  adapter (Adapter)\n");
+		printf("  adapter (Adapter)\n  adapter_unsynced (Adapter, not synced with system "
+		       "time)\n");
 	return 0;
 }

@@ -38,6 +38,7 @@ enum {
 	FLAG_PRECISION,
 	FLAG_QUEUES,
 	FLAG_STATS,
+	FLAG_TAP,
 	FLAG_VERSION,
 	FLAG_WAIT,
 };
@@ -79,6 +80,7 @@ static const struct option long_flags[] = {
 	{ "relinquish-privileges", required_argument, NULL, 'Z' },
 	{ "snapshot-length", required_argument, NULL, 's' },
 	{ "stats", required_argument, NULL, FLAG_STATS },
+	{ "tap", required_argument, NULL, FLAG_TAP },
 	{ "time-stamp-precision", required_argument, NULL, FLAG_PRECISION },
 	{ "time-stamp-type", required_argument, NULL, 'j' },
 	{ "version", no_argument, NULL, FLAG_VERSION },
@@ -169,6 +171,11 @@ static int parse_source_flag(struct options *options, int flag, const char *valu
 			return fail(err, 0, "use auto, mlx5 or kernel", "unknown back end '%s'",
 				    value);
 		options->interface.backend = (enum backend)choice;
+		return 0;
+	case FLAG_TAP:
+		if ((choice = CHOOSE(value, "mirror", "sniff", "take")) < 0)
+			return fail(err, 0, "use mirror, sniff or take", "unknown tap '%s'", value);
+		options->interface.tap = (enum tap)(TAP_MIRROR + choice);
 		return 0;
 	case FLAG_QUEUES:
 		if (!parse_count(value, 1, WORKERS_MAX, &number))

@@ -26,8 +26,17 @@ static void explain_losses(const struct accounts *accounts, const struct writer_
 			    total->lost_buffer);
 	if (total->lost_disk)
 		console_say("%" PRIu64 " of the dropped could not be written", total->lost_disk);
-	if (accounts->lost.adapter == LOSS_UNKNOWN)
-		console_say("the adapter does not count its drops, so there may have been more");
+	if (accounts_suggest_loss(accounts))
+		console_say(
+			"the adapter's out_of_buffer, which all its verbs programs share, rose by "
+			"%" PRIu64
+			": those packets may be missing; try more --queues or a larger -B",
+			accounts->lost.out_of_buffer);
+	else if (accounts->lost.adapter == LOSS_UNKNOWN)
+		console_say("the adapter did not count this capture's drops%s",
+			    accounts->lost.out_of_buffer
+				    ? ", so there may have been more"
+				    : "; its shared out_of_buffer did not rise");
 }
 
 void report_summary(const struct accounts *accounts, bool one_line)

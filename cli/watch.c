@@ -173,7 +173,8 @@ static int conclude(struct watch *watch)
 	if (watch->stats_fd >= 0 &&
 	    report_json(&accounts, watch->stats_fd, options->stats_path, &err))
 		status = console_error(&err);
-	if (!status && options->fail_on_loss && accounts_lost(&accounts))
+	if (!status && options->fail_on_loss &&
+	    (accounts_lost(&accounts) || accounts_suggest_loss(&accounts)))
 		status = EXIT_LOSS;
 	return status;
 }
