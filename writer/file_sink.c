@@ -274,11 +274,17 @@ static enum sink_state files_write(struct sink *sink, struct span *span, struct 
 	return endure(files, state, err);
 }
 
-static int64_t clock_offset_ns(void)
+/* The present as packets are stamped: UTC, unless an adapter keeps its own time. */
+static uint64_t stamp_clock_ns(const struct file_sink *files)
+{
+	return clock_utc_ns() + (uint64_t)files->config.format.links->links[0].clock_lead_ns;
+}
+
+static int64_t clock_offset_ns(const struct file_sink *files)
 {
 	uint64_t steady_ns = clock_steady_ns();
 
-	return (int64_t)(clock_utc_ns() - steady_ns);
+	return (int64_t)(stamp_clock_ns(files) - steady_ns);
 }
 
 /* A step forward ends the period by itself. After one back, it would not end for that long. */
@@ -286,9 +292,9 @@ static bool clock_was_set_back(struct file_sink *files)
 {
 	int64_t before_ns = files->clock_offset_ns;
 
-	files->clock_offset_ns = clock_offset_ns();
+	files->clock_offset_ns = clock_offset_ns(files);
 	return files->clock_offset_ns < before_ns - CLOCK_STEP_NS &&
-	       clock_utc_ns() < files->period.start_ns;
+	       stamp_clock_ns(files) < files->period.start_ns;
 }
 
 static enum sink_state follow_clock(struct file_sink *files, uint64_t complete_ns,
@@ -297,10 +303,10 @@ static enum sink_state follow_clock(struct file_sink *files, uint64_t complete_n
 	if (files->config.replay || !files->period.length_ns || !files->is_open)
 		return SINK_OPEN;
 	/* Workers that have ended promise all of the future, which is no time for a file. */
-	complete_ns = MIN(complete_ns, clock_utc_ns());
+	complete_ns = MIN(complete_ns, stamp_clock_ns(files));
 	if (clock_was_set_back(files)) {
 		files->unsettled_until_ns = clock_steady_ns() + STEP_SETTLES_NS;
-		complete_ns = clock_utc_ns();
+		complete_ns = stamp_clock_ns(files);
 	} else if (complete_ns < period_end_ns(files)) {
 		return SINK_OPEN;
 	}
@@ -317,7 +323,7 @@ static enum sink_state follow_request(struct file_sink *files, uint64_t complete
 
 	if (!atomic_load(&files->sink.rotate_requested))
 		return SINK_OPEN;
-	now_ns = clock_utc_ns();
+	now_ns = stamp_clock_ns(files);
 	if (!files->requested_ns)
 		files->requested_ns = now_ns;
 	if (!files->config.replay && complete_ns < files->requested_ns &&
@@ -377,7 +383,7 @@ static enum sink_state files_finish(struct sink *sink, struct error *err)
 
 	/* A replay with no packets still leaves a file. */
 	if (!files->files_opened && files->config.replay)
-		state = choose_file(files, clock_utc_ns(), err);
+		state = choose_file(files, stamp_clock_ns(files), err);
 	if (state != SINK_FAILED)
 		state = close_file(files, err);
 	if (files->series->ops->finish)
@@ -417,14 +423,14 @@ struct sink *file_sink_open_series(const struct file_sink_config *config, struct
 	files->file.format = &files->config.format;
 	files->period.length_ns = config->rotation.period_ns;
 	files->period.alignment = config->rotation.alignment;
-	files->clock_offset_ns = clock_offset_ns();
+	files->clock_offset_ns = clock_offset_ns(files);
 	files->series = series;
 	if (loss_report_init(&files->losses, config->format.links, err) ||
 	    (config->format.compress && !(files->file.compressor = compressor_new(err))))
 		goto undo;
 	if (config->replay && (config->rotation.period_ns || !config->path))
 		return &files->sink; /* the first packet names the first file */
-	state = endure(files, choose_file(files, clock_utc_ns(), err), err);
+	state = endure(files, choose_file(files, stamp_clock_ns(files), err), err);
 	if (state == SINK_OPEN)
 		return &files->sink;
 	if (state == SINK_COMPLETE)
