@@ -13,6 +13,7 @@ import capture  # noqa: E402
 import frames  # noqa: E402
 import modellink  # noqa: E402
 import net  # noqa: E402
+import nicsim  # noqa: E402
 import pcapfile  # noqa: E402
 
 
@@ -61,6 +62,14 @@ def veth(near, far):
 def model(near, far):
     with contextlib.closing(modellink.ModelLink(near, far)) as link:
         yield link
+
+
+@pytest.fixture
+def model_with(near, far):
+    """Makes the one model of a test, with switches that have to be set at its start."""
+    with contextlib.ExitStack() as stack:
+        yield lambda *switches, options=(): stack.enter_context(contextlib.closing(
+            modellink.ModelLink(near, far, [*nicsim.switches(*switches), *options])))
 
 
 @pytest.fixture(params=["veth", "model"])
