@@ -19,7 +19,7 @@ struct kernel_source {
 	struct source source;
 	struct live_config config;
 	struct sock_fprog program; /* the one in force; empty at first */
-	uint64_t dropped;
+	uint64_t dropped[WORKERS_MAX];
 	int link_events_fd; /* -1 if there are none to be had */
 	bool link_is_down, told_of_offload;
 	unsigned ring_count;
@@ -159,14 +159,15 @@ static void kernel_losses(struct source *source, struct losses *losses)
 {
 	struct kernel_source *kernel = kernel_of(source);
 
+	*losses = (struct losses){ 0 };
 	for (unsigned i = 0; i < kernel->ring_count; i++) {
 		struct tpacket_stats_v3 stats; /* reading resets the kernel's counts */
 
 		if (!getsockopt(kernel->rings[i].fd, SOL_PACKET, PACKET_STATISTICS, &stats,
 				&(socklen_t){ sizeof(stats) }))
-			kernel->dropped += stats.tp_drops;
+			kernel->dropped[i] += stats.tp_drops;
+		losses->kernel += kernel->dropped[i];
 	}
-	*losses = (struct losses){ .kernel = kernel->dropped };
 }
 
 static void kernel_close(struct source *source)
@@ -234,7 +235,9 @@ struct source *kernel_source_open(const struct live_config *config, struct error
 		return NULL;
 	}
 	*kernel = (struct kernel_source){
-		.source = { .ops = &kernel_ops, .backend = "kernel" },
+		.source = { .ops = &kernel_ops,
+			    .backend = "kernel",
+			    .socket_drops = kernel->dropped },
 		.config = *config,
 		.link_events_fd = config->interface.index ? open_link_events() : -1,
 	};

@@ -61,6 +61,7 @@ struct losses {
 };
 
 /* A sum is unknown if a part of it is. */
+void loss_add(uint64_t *total, uint64_t count);
 void losses_add(struct losses *total, const struct losses *more);
 
 /* What the accounts say of an adapter. */
@@ -79,6 +80,7 @@ struct source {
 	const struct source_ops *ops;
 	const char *backend;				      /* "mlx5", "kernel" or "file" */
 	struct queue *queues[WORKERS_MAX][SOURCE_QUEUES_MAX]; /* by worker; unused ones are NULL */
+	const uint64_t *socket_drops; /* losses.kernel by worker, as last read; NULL for files */
 };
 
 struct source_ops {

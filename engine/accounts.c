@@ -3,6 +3,16 @@
 #include <jansson.h>
 #include <stdlib.h>
 
+int rule_account_compare(const void *left, const void *right)
+{
+	const struct rule_account *a = left, *b = right;
+	int order = strcmp(a->filter, b->filter);
+
+	if (!order)
+		order = strcmp(a->action, b->action);
+	return order || !a->name ? order : strcmp(a->name, b->name);
+}
+
 uint64_t accounts_lost_at_sources(const struct accounts *accounts)
 {
 	const struct losses *lost = &accounts->lost;
@@ -130,10 +140,12 @@ static json_t *queues_json(const struct accounts *accounts)
 		const struct queue_account *queue = &accounts->queues[i];
 
 		json_array_append_new(
-			queues, json_pack("{so so so s{so}}", "cpu",
+			queues, json_pack("{so so so s{so so so}}", "cpu",
 					  queue->cpu < 0 ? json_null() : json_integer(queue->cpu),
 					  "matched", count_json(queue->matched), "unmatched",
-					  count_json(queue->unmatched), "lost", "buffer",
+					  count_json(queue->unmatched), "lost", "adapter",
+					  count_json(queue->lost_adapter), "kernel",
+					  count_json(queue->lost_kernel), "buffer",
 					  count_json(queue->lost_buffer)));
 	}
 	return queues;
@@ -156,8 +168,9 @@ static void add_rules_json(json_t *json, const struct rules_account *account)
 				    count_json(account->counters[i].packets));
 	json_object_set_new(json, "rules_file", name_json(account->path));
 	json_object_set_new(json, "reloads",
-			    json_pack("{so so}", "succeeded", count_json(account->reloads),
-				      "failed", count_json(account->failed_reloads)));
+			    json_pack("{so so sb}", "succeeded", count_json(account->reloads),
+				      "failed", count_json(account->failed_reloads), "last_failed",
+				      account->last_reload_failed));
 	json_object_set_new(json, "counters", counters);
 	json_object_set_new(json, "rules", rules);
 }
@@ -179,6 +192,7 @@ char *accounts_json(const struct accounts *accounts)
 			 count_json(accounts->unmatched), "lost", losses_json(&accounts->lost),
 			 "outputs", outputs, "hook_failures", count_json(accounts->hook_failures));
 	json_object_set_new(json, "discarded", count_json(accounts->lost.discarded));
+	json_object_set_new(json, "started_ns", count_json(accounts->started_ns));
 	json_object_set_new(json, "elapsed_ms", count_json(accounts->elapsed_ns / NS_PER_MS));
 	json_object_set_new(json, "queues", queues_json(accounts));
 	if (accounts->rules)

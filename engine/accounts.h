@@ -20,13 +20,16 @@ struct source_account {
 struct output_account {
 	const char *name;
 	struct writer_counts counts; /* `matched` is without the surplus */
+	bool in_use;		     /* or else a reload has removed it */
 	bool has_files;
 	struct shelf_figures files;
+	uint64_t keep_ns; /* 0 if its files have no age limit */
 };
 
 struct queue_account {
 	int cpu; /* -1 if it is not pinned */
 	uint64_t matched, unmatched, lost_buffer;
+	uint64_t lost_adapter, lost_kernel; /* in its rings; the first may be LOSS_UNKNOWN */
 };
 
 struct rule_account {
@@ -44,6 +47,7 @@ struct counter_account {
 struct rules_account {
 	const char *path;
 	uint64_t reloads, failed_reloads;
+	bool last_reload_failed;
 	const struct rule_account *rules;
 	const struct counter_account *counters;
 	size_t rule_count, counter_count;
@@ -60,8 +64,12 @@ struct accounts {
 	const struct queue_account *queues;
 	const struct rules_account *rules; /* or NULL */
 	unsigned source_count, output_count, queue_count;
-	uint64_t elapsed_ns;
+	uint64_t started_ns, elapsed_ns; /* the first since the Unix epoch */
+	bool ended;
 };
+
+/* Orders two struct rule_account by what they say: a rule is the same wherever its line moves. */
+int rule_account_compare(const void *left, const void *right);
 
 /* The known losses before the filter. */
 uint64_t accounts_lost_at_sources(const struct accounts *accounts);

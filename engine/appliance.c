@@ -5,6 +5,8 @@
 #include <stdlib.h>
 
 #include "capture/multicast.h"
+#include "engine/metrics.h"
+#include "engine/metrics_file.h"
 #include "engine/rules_router.h"
 
 /* Pages are taken only as they are needed, and a reload may bring many more outputs. */
@@ -12,6 +14,7 @@
 #define REPLAY_POOL_BYTES (96 * MIB)
 /* A quiet lane has a few of the smallest buffers on their way at any time. */
 #define POOL_BYTES_PER_LANE (8 * POOL_BUFFER_MIN)
+#define METRICS_PERIOD_NS (2 * NS_PER_S)
 
 struct appliance {
 	struct appliance_config config;
@@ -21,6 +24,8 @@ struct appliance {
 	struct memberships memberships;
 	unsigned joined_on[SOURCES_MAX]; /* each interface's attachment, when groups were joined */
 	struct rules_account account;
+	struct metrics_file metrics;
+	uint64_t metrics_due_ns;
 };
 
 static struct rules *read_rules(const struct appliance *appliance, struct diagnostics *diagnostics)
@@ -114,6 +119,8 @@ struct appliance *appliance_prepare(const struct appliance_config *config,
 	}
 	appliance->config = *config;
 	appliance->session.crew.event_fd = -1;
+	appliance->metrics.notifier = config->session.notifier;
+	appliance->metrics.cpus = &appliance->session.crew.placement.others;
 	if (!(rules = read_rules(appliance, diagnostics)))
 		goto undo;
 	if (init_session(appliance, rules, err)) {
@@ -133,6 +140,7 @@ void appliance_free(struct appliance *appliance)
 {
 	if (!appliance)
 		return;
+	metrics_file_finish(&appliance->metrics);
 	session_destroy(&appliance->session);
 	rules_router_free(appliance->router);
 	memberships_clear(&appliance->memberships);
@@ -231,6 +239,25 @@ int appliance_start(struct appliance *appliance, struct error *err)
 	return join_if_attached_anew(appliance, err);
 }
 
+char *appliance_metrics(struct appliance *appliance)
+{
+	struct accounts accounts;
+
+	appliance_accounts(appliance, &accounts);
+	return metrics_text(&accounts);
+}
+
+/* Not for a replay, whose rules may be those of a service that is running. */
+static void post_metrics(struct appliance *appliance)
+{
+	const char *path = appliance->router->rules->metrics_path;
+
+	appliance->metrics_due_ns = clock_steady_ns() + METRICS_PERIOD_NS;
+	if (!session_is_replay(&appliance->session))
+		metrics_file_post(&appliance->metrics, path,
+				  path ? appliance_metrics(appliance) : NULL);
+}
+
 bool appliance_service(struct appliance *appliance)
 {
 	bool running = session_service(&appliance->session);
@@ -239,6 +266,8 @@ bool appliance_service(struct appliance *appliance)
 
 	if (join_if_attached_anew(appliance, &err))
 		notify(appliance->config.session.notifier, "%s", error_text(&err, text));
+	if (!running || clock_steady_ns() >= appliance->metrics_due_ns)
+		post_metrics(appliance);
 	return running;
 }
 
@@ -364,7 +393,9 @@ undo:
 int appliance_reload(struct appliance *appliance, struct diagnostics *diagnostics,
 		     struct error *err)
 {
-	if (reload(appliance, diagnostics, err)) {
+	appliance->metrics_due_ns = 0;
+	appliance->account.last_reload_failed = reload(appliance, diagnostics, err);
+	if (appliance->account.last_reload_failed) {
 		appliance->account.failed_reloads++;
 		return -1;
 	}

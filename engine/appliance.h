@@ -24,6 +24,8 @@ const struct rules *appliance_rules(const struct appliance *appliance);
 int appliance_start(struct appliance *appliance, struct error *err);
 bool appliance_service(struct appliance *appliance);
 void appliance_accounts(struct appliance *appliance, struct accounts *accounts);
+/* As metrics_text(). */
+char *appliance_metrics(struct appliance *appliance);
 
 /* A failure leaves everything as it was. */
 int appliance_reload(struct appliance *appliance, struct diagnostics *diagnostics,

@@ -267,6 +267,7 @@ void live_close(struct live *live)
 		live->source->ops->close(live->source);
 	live->source = NULL;
 	live->earlier = live->losses;
+	memcpy(live->earlier_socket_drops, live->socket_drops, sizeof(live->socket_drops));
 }
 
 int live_steer(struct live *live, struct planner planner, struct error *err)
@@ -318,6 +319,9 @@ void live_read_losses(struct live *live, bool final)
 	live->source->ops->losses(live->source, &live->losses);
 	read_facts(live);
 	losses_add(&live->losses, &live->earlier);
+	for (unsigned i = 0; i < live->config.workers; i++)
+		live->socket_drops[i] =
+			live->earlier_socket_drops[i] + live->source->socket_drops[i];
 	counter_set(&live->link->lost_in_adapter, live->losses.adapter);
 	counter_set(&live->link->lost_in_kernel, live->losses.kernel);
 	if (live->config.interface.index && (final || now_ns - live->drops_read_ns >= NS_PER_S)) {

@@ -33,9 +33,11 @@ struct live {
 	struct adapter_facts adapter; /* zero on the kernel path */
 	struct error fallback;	      /* why it did not get its first choice; empty if it did */
 	struct losses losses;
+	uint64_t socket_drops[WORKERS_MAX]; /* losses.kernel, by worker */
 	struct link_drops drops;
 
 	struct losses earlier; /* of the sources that have been closed */
+	uint64_t earlier_socket_drops[WORKERS_MAX];
 	uint64_t drops_read_ns;
 	char clock_text[160]; /* for the link; it never changes, since writers read it */
 };

@@ -189,6 +189,8 @@ static void add_counts(struct output_account *accounts, const struct output_slot
 		return;
 	writer_counts_add(&accounts[slot->name].counts, &counts);
 	add_files(&accounts[slot->name], slot);
+	accounts[slot->name].in_use = !slot->retired;
+	accounts[slot->name].keep_ns = output_config(slot->output)->retention.age_ns;
 }
 
 enum sink_state output_set_service(struct output_set *set, enum impatience impatience,

@@ -147,3 +147,17 @@ struct source_account port_account(const struct port *port)
 		.interface_drops = live->drops,
 	};
 }
+
+/* An adapter counts by flow rule, so its losses are a queue's only if it has no other. */
+void port_account_queues(const struct port *port, struct queue_account *queues)
+{
+	const struct live *live = &port->live;
+	bool shared = live->on_adapter && live->config.workers > 1;
+
+	for (unsigned i = 0; i < live->config.workers; i++) {
+		struct queue_account *queue = &queues[port->workers[i]];
+
+		queue->lost_kernel += live->socket_drops[i];
+		loss_add(&queue->lost_adapter, shared ? LOSS_UNKNOWN : live->losses.adapter);
+	}
+}

@@ -57,5 +57,6 @@ void port_tell_waiting(struct port *port, const struct error *reason);
 void port_recover(struct port *port, struct crew *crew, struct planner planner);
 
 struct source_account port_account(const struct port *port);
+void port_account_queues(const struct port *port, struct queue_account *queues);
 
 #endif

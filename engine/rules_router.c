@@ -280,15 +280,32 @@ void rules_router_account(struct rules_router *router, struct rules_account *acc
 	account->counter_count = router->counter_count;
 }
 
-/* A rule is the same one wherever its line has moved. */
-static int by_content(const void *left, const void *right)
+static int by_content_and_line(const void *left, const void *right)
 {
 	const struct rule_account *a = left, *b = right;
-	int order = strcmp(a->filter, b->filter);
+	int order = rule_account_compare(a, b);
 
-	if (!order)
-		order = strcmp(a->action, b->action);
-	return order || !a->name ? order : strcmp(a->name, b->name);
+	return order ? order : (a->line > b->line) - (a->line < b->line);
+}
+
+/* Of rules that say the same, each heir gets the first that is left. Line 0 marks those taken. */
+static uint64_t take_hits(struct rule_account *sorted, size_t count, struct rule_account heir)
+{
+	size_t low = 0, high = count;
+
+	heir.line = 1;
+	while (low < high) {
+		size_t middle = (low + high) / 2;
+
+		if (by_content_and_line(&sorted[middle], &heir) < 0)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	if (low == count || rule_account_compare(&sorted[low], &heir))
+		return 0;
+	sorted[low].line = 0;
+	return sorted[low].hits;
 }
 
 void rules_router_inherit(struct rules_router *router, struct rules_router *earlier)
@@ -296,14 +313,10 @@ void rules_router_inherit(struct rules_router *router, struct rules_router *earl
 	struct rules_account old;
 
 	rules_router_account(earlier, &old);
-	qsort(earlier->rule_accounts, old.rule_count, sizeof(*old.rules), by_content);
-	for (size_t i = 0; i < router->rules->rule_count; i++) {
-		const struct rule_account *same =
-			bsearch(&router->rule_accounts[i], old.rules, old.rule_count, sizeof(*same),
-				by_content);
-
-		router->earlier_hits[i] = same ? same->hits : 0;
-	}
+	qsort(earlier->rule_accounts, old.rule_count, sizeof(*old.rules), by_content_and_line);
+	for (size_t i = 0; i < router->rules->rule_count; i++)
+		router->earlier_hits[i] =
+			take_hits(earlier->rule_accounts, old.rule_count, router->rule_accounts[i]);
 	for (size_t i = 0; i < router->counter_count; i++) {
 		const struct counter_account *same =
 			find_counter(earlier, router->counter_accounts[i].name);

@@ -141,6 +141,7 @@ int session_start(struct session *session, struct router *router, struct planner
 	if (start_threads(session, router, err))
 		return -1;
 	session->started_ns = clock_steady_ns();
+	session->started_utc_ns = clock_utc_ns();
 	session->stop_at_ns =
 		config->duration_ns ? session->started_ns + config->duration_ns : TIME_NEVER;
 	return 0;
@@ -242,6 +243,8 @@ void session_accounts(struct session *session, struct accounts *accounts)
 		.hook_failures = session->hooks ? hooks_failures(session->hooks) : 0,
 		.queues = session->queue_accounts,
 		.queue_count = crew->count,
+		.started_ns = session->started_utc_ns,
+		.ended = session->phase == PHASE_ENDED,
 		.elapsed_ns = clock_steady_ns() - session->started_ns,
 	};
 	sources_account(&session->sources, accounts);
@@ -258,5 +261,6 @@ void session_accounts(struct session *session, struct accounts *accounts)
 		accounts->matched += queue->matched;
 		accounts->unmatched += queue->unmatched;
 	}
+	sources_account_queues(&session->sources, session->queue_accounts);
 	accounts->matched -= MIN(accounts_output_total(accounts).surplus, accounts->matched);
 }

@@ -42,7 +42,7 @@ struct session {
 	struct queue_account queue_accounts[WORKERS_MAX];
 
 	enum phase phase;
-	uint64_t started_ns, stop_at_ns;
+	uint64_t started_ns, stop_at_ns, started_utc_ns;
 	unsigned interruptions;
 	bool failed;
 	struct error failure; /* the first */

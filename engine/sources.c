@@ -210,6 +210,12 @@ void sources_read_losses(struct sources *sources, bool final)
 			live_read_losses(&port->live, final);
 }
 
+void sources_account_queues(const struct sources *sources, struct queue_account *queues)
+{
+	FOR_EACH_PORT(port, sources)
+		port_account_queues(port, queues);
+}
+
 void sources_account(struct sources *sources, struct accounts *accounts)
 {
 	const struct sources_config *config = &sources->config;

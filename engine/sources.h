@@ -60,6 +60,8 @@ void sources_stop(struct sources *sources);
 /* `final`: the queues have ended. */
 void sources_read_losses(struct sources *sources, bool final);
 void sources_account(struct sources *sources, struct accounts *accounts);
+/* Adds the losses of their rings to the accounts of the crew's workers. */
+void sources_account_queues(const struct sources *sources, struct queue_account *queues);
 
 /* Changes whenever the interface is attached; 0 while it is not. */
 static inline unsigned sources_attachment(const struct sources *sources, unsigned interface)

@@ -304,6 +304,7 @@ static struct queue *socket_queue(struct mlx5_source *mlx5, unsigned worker)
 
 static void connect_queues(struct mlx5_source *mlx5)
 {
+	mlx5->source.socket_drops = mlx5->sockets->socket_drops;
 	for (unsigned i = 0; i < mlx5->config.workers; i++) {
 		enum way way = mlx5->config.worker_groups[i] ? WAY_GROUP_RING : WAY_COMMON_RING;
 		struct queue **queues = mlx5->source.queues[i];

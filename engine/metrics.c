@@ -1,0 +1,289 @@
+#include "engine/metrics.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "steer/unicode.h"
+
+/* Every series costs the monitoring system memory, and a generated file may have 100,000 rules. */
+enum { RULE_SERIES_MAX = 1000 };
+
+struct page {
+	FILE *stream;
+	char rules_name[NAME_MAX + 1]; /* tells apart the instances that share a collector */
+	const char *name, *help;       /* of the current family; no help once it is written */
+};
+
+/* Pairs of a name and a value. */
+#define LABELS(...) ((const char *const[]){ __VA_ARGS__, NULL })
+#define NO_LABELS LABELS(NULL)
+
+/* Only UTF-8 will do. As in the JSON, a byte that is not is read as Latin-1. */
+static void put_label(FILE *stream, const char *name, const char *value)
+{
+	fprintf(stream, "%s=\"", name);
+	while (*value) {
+		char encoded[UNICODE_BYTES_MAX];
+		uint32_t code;
+		unsigned bytes = unicode_decode(value, &code);
+
+		if (bytes == 1)
+			code = (unsigned char)*value;
+		if (code == '\\' || code == '"' || code == '\n')
+			fputc('\\', stream);
+		fwrite(encoded, 1, unicode_encode(code == '\n' ? 'n' : code, encoded), stream);
+		value += bytes;
+	}
+	fputc('"', stream);
+}
+
+/* A name that ends in _total is a counter's, and any other a gauge's. */
+static void begin_family(struct page *page, const char *name, const char *help)
+{
+	page->name = name;
+	page->help = help;
+}
+
+static void begin_sample(struct page *page, const char *const *labels)
+{
+	const char *suffix = strrchr(page->name, '_');
+
+	if (page->help)
+		fprintf(page->stream, "# HELP rcap_%s %s\n# TYPE rcap_%s %s\n", page->name,
+			page->help, page->name,
+			suffix && !strcmp(suffix, "_total") ? "counter" : "gauge");
+	page->help = NULL;
+	fprintf(page->stream, "rcap_%s{", page->name);
+	put_label(page->stream, "rules", page->rules_name);
+	for (; *labels; labels += 2) {
+		fputc(',', page->stream);
+		put_label(page->stream, labels[0], labels[1]);
+	}
+	fputs("} ", page->stream);
+}
+
+static void put_count(struct page *page, const char *const *labels, uint64_t count)
+{
+	if (count == LOSS_UNKNOWN)
+		return;
+	begin_sample(page, labels);
+	fprintf(page->stream, "%" PRIu64 "\n", count);
+}
+
+/* 0 stands for none. */
+static void put_seconds(struct page *page, const char *const *labels, uint64_t ns)
+{
+	if (!ns)
+		return;
+	begin_sample(page, labels);
+	fprintf(page->stream, "%.3f\n", (double)ns / NS_PER_S);
+}
+
+static void put_single(struct page *page, const char *name, const char *help, uint64_t count)
+{
+	begin_family(page, name, help);
+	put_count(page, NO_LABELS, count);
+}
+
+static void put_process(struct page *page, const struct accounts *accounts)
+{
+	const struct rules_account *rules = accounts->rules;
+
+	begin_family(page, "build_info", "Always 1; the label has the version of rcap.");
+	put_count(page, LABELS("version", RCAP_VERSION), 1);
+	put_single(page, "running", "0 once rcap has stopped.", !accounts->ended);
+	begin_family(page, "start_time_seconds", "When the capture began, since the Unix epoch.");
+	put_seconds(page, NO_LABELS, accounts->started_ns);
+	put_single(page, "rules", "Rules in force.", rules->rule_count);
+	begin_family(page, "reloads_total", "Attempts to reload the rules.");
+	put_count(page, LABELS("result", "succeeded"), rules->reloads);
+	put_count(page, LABELS("result", "failed"), rules->failed_reloads);
+	put_single(page, "last_reload_successful", "0 if the latest reload failed.",
+		   !rules->last_reload_failed);
+	put_single(page, "hook_failures_total", "Runs of on-close programs that failed.",
+		   accounts->hook_failures);
+	put_single(page, "matched_packets_total", "Packets bound for at least one output.",
+		   accounts->matched);
+	put_single(page, "unmatched_packets_total", "Packets received and bound for no output.",
+		   accounts->unmatched);
+}
+
+#define FOR_EACH_INTERFACE(source, accounts) \
+	for (const struct source_account *source = (accounts)->sources; \
+	     source < (accounts)->sources + (accounts)->source_count && source->clock; source++)
+
+static void put_interfaces(struct page *page, const struct accounts *accounts)
+{
+	begin_family(page, "interface_attached", "0 while rcap waits for the interface.");
+	FOR_EACH_INTERFACE(source, accounts)
+		put_count(page, LABELS("interface", source->name), !source->waiting);
+	begin_family(page, "interface_info", "Always 1; the label has the back end in use.");
+	FOR_EACH_INTERFACE(source, accounts)
+		if (!source->waiting)
+			put_count(page,
+				  LABELS("interface", source->name, "backend", source->backend), 1);
+	begin_family(page, "interface_lost_packets_total",
+		     "Packets that found a receive ring of rcap's full.");
+	FOR_EACH_INTERFACE(source, accounts) {
+		put_count(page, LABELS("interface", source->name, "reason", "adapter"),
+			  source->lost.adapter);
+		put_count(page, LABELS("interface", source->name, "reason", "kernel"),
+			  source->lost.kernel);
+	}
+	begin_family(page, "interface_discarded_packets_total",
+		     "Packets that drop rules discarded in the adapter.");
+	FOR_EACH_INTERFACE(source, accounts)
+		put_count(page, LABELS("interface", source->name), source->lost.discarded);
+	begin_family(page, "interface_dropped_packets_total",
+		     "Drops that the interface itself counted, of any traffic.");
+	FOR_EACH_INTERFACE(source, accounts)
+		if (source->interface_drops.known)
+			put_count(page, LABELS("interface", source->name),
+				  source->interface_drops.total);
+}
+
+static void put_queues(struct page *page, const struct accounts *accounts)
+{
+	const struct queue_account *queues = accounts->queues;
+	char numbers[WORKERS_MAX][12];
+
+	begin_family(page, "queue_received_packets_total", "Packets that the queue delivered.");
+	for (unsigned i = 0; i < accounts->queue_count; i++) {
+		snprintf(numbers[i], sizeof(numbers[i]), "%u", i);
+		put_count(page, LABELS("queue", numbers[i]),
+			  queues[i].matched + queues[i].unmatched);
+	}
+	begin_family(page, "queue_lost_packets_total",
+		     "The losses of interfaces and outputs again, by queue.");
+	for (unsigned i = 0; i < accounts->queue_count; i++) {
+		put_count(page, LABELS("queue", numbers[i], "reason", "adapter"),
+			  queues[i].lost_adapter);
+		put_count(page, LABELS("queue", numbers[i], "reason", "kernel"),
+			  queues[i].lost_kernel);
+		put_count(page, LABELS("queue", numbers[i], "reason", "buffer"),
+			  queues[i].lost_buffer);
+	}
+}
+
+/* One that the rules no longer have would look stalled for ever. */
+#define FOR_EACH_OUTPUT(output, accounts) \
+	for (const struct output_account *output = (accounts)->outputs; \
+	     output < (accounts)->outputs + (accounts)->output_count; output++) \
+		if (output->in_use)
+
+static uint64_t count_pending(const struct writer_counts *counts)
+{
+	uint64_t settled = counts->written + counts->lost_buffer + counts->lost_disk;
+
+	return counts->matched - MIN(settled, counts->matched);
+}
+
+static void put_outputs(struct page *page, const struct accounts *accounts)
+{
+	begin_family(page, "output_matched_packets_total", "Packets bound for the output.");
+	FOR_EACH_OUTPUT(output, accounts)
+		put_count(page, LABELS("output", output->name), output->counts.matched);
+	begin_family(page, "output_written_packets_total", "Packets written.");
+	FOR_EACH_OUTPUT(output, accounts)
+		put_count(page, LABELS("output", output->name), output->counts.written);
+	begin_family(page, "output_written_bytes_total", "Bytes written, after any compression.");
+	FOR_EACH_OUTPUT(output, accounts)
+		put_count(page, LABELS("output", output->name), output->counts.bytes);
+	begin_family(page, "output_late_packets_total", "Packets written out of time order.");
+	FOR_EACH_OUTPUT(output, accounts)
+		put_count(page, LABELS("output", output->name), output->counts.late);
+	begin_family(page, "output_pending_packets", "Packets that wait to be written.");
+	FOR_EACH_OUTPUT(output, accounts)
+		put_count(page, LABELS("output", output->name), count_pending(&output->counts));
+	begin_family(page, "output_lost_packets_total",
+		     "Packets lost because the output was too slow (buffer) or failed (disk).");
+	FOR_EACH_OUTPUT(output, accounts) {
+		put_count(page, LABELS("output", output->name, "reason", "buffer"),
+			  output->counts.lost_buffer);
+		put_count(page, LABELS("output", output->name, "reason", "disk"),
+			  output->counts.lost_disk);
+	}
+}
+
+#define FOR_EACH_ARCHIVE(output, accounts) \
+	FOR_EACH_OUTPUT(output, accounts) \
+		if (output->has_files)
+
+static void put_files(struct page *page, const struct accounts *accounts)
+{
+	begin_family(page, "output_closed_files_total", "Files finished.");
+	FOR_EACH_ARCHIVE(output, accounts)
+		put_count(page, LABELS("output", output->name), output->files.files_closed);
+	begin_family(page, "output_recovered_files_total",
+		     "Files that were left unfinished, and have been mended.");
+	FOR_EACH_ARCHIVE(output, accounts)
+		put_count(page, LABELS("output", output->name), output->files.files_recovered);
+	begin_family(page, "output_removed_files_total", "Files that retention removed.");
+	FOR_EACH_ARCHIVE(output, accounts)
+		put_count(page, LABELS("output", output->name), output->files.files_removed);
+	begin_family(page, "output_held_files", "Files on the disk, the open ones included.");
+	FOR_EACH_ARCHIVE(output, accounts)
+		put_count(page, LABELS("output", output->name), output->files.files_held);
+	begin_family(page, "output_held_bytes", "The size of the files on the disk.");
+	FOR_EACH_ARCHIVE(output, accounts)
+		put_count(page, LABELS("output", output->name), output->files.bytes_held);
+	begin_family(page, "output_oldest_packet_timestamp_seconds",
+		     "The time of the oldest packet on the disk, since the Unix epoch.");
+	FOR_EACH_ARCHIVE(output, accounts)
+		put_seconds(page, LABELS("output", output->name), output->files.oldest_ns);
+	begin_family(page, "output_keep_seconds", "How long the rules ask to keep packets.");
+	FOR_EACH_ARCHIVE(output, accounts)
+		put_seconds(page, LABELS("output", output->name), output->keep_ns);
+}
+
+/* Line numbers move, so a rule goes by what it says. Rules that say the same are one series. */
+static void put_rules(struct page *page, const struct rules_account *account)
+{
+	size_t count = MIN(account->rule_count, RULE_SERIES_MAX);
+	struct rule_account rules[RULE_SERIES_MAX];
+
+	memcpy(rules, account->rules, count * sizeof(*rules));
+	qsort(rules, count, sizeof(*rules), rule_account_compare);
+	begin_family(page, "rule_hits_total", "Packets that the rule acted on.");
+	for (struct rule_account *rule = rules; rule < rules + count; rule++) {
+		if (rule + 1 < rules + count && !rule_account_compare(rule, rule + 1))
+			rule[1].hits += rule->hits;
+		else
+			put_count(page,
+				  LABELS("action", rule->action, "name",
+					 rule->name ? rule->name : "", "filter",
+					 *rule->filter ? rule->filter : "any"),
+				  rule->hits);
+	}
+	begin_family(page, "counted_packets_total", "Packets that count rules of this name met.");
+	for (size_t i = 0; i < account->counter_count; i++)
+		put_count(page, LABELS("name", account->counters[i].name),
+			  account->counters[i].packets);
+}
+
+char *metrics_text(const struct accounts *accounts)
+{
+	const char *path = accounts->rules->path, *slash = strrchr(path, '/');
+	char *text = NULL, *suffix;
+	size_t bytes;
+	struct page page = { .stream = open_memstream(&text, &bytes) };
+	bool failed;
+
+	if (!page.stream)
+		return NULL;
+	snprintf(page.rules_name, sizeof(page.rules_name), "%s", slash ? slash + 1 : path);
+	if ((suffix = strrchr(page.rules_name, '.')) && !strcmp(suffix, ".rules"))
+		*suffix = '\0';
+	put_process(&page, accounts);
+	put_interfaces(&page, accounts);
+	put_queues(&page, accounts);
+	put_outputs(&page, accounts);
+	put_files(&page, accounts);
+	put_rules(&page, accounts->rules);
+	failed = ferror(page.stream);
+	if (!fclose(page.stream) && !failed)
+		return text;
+	free(text);
+	return NULL;
+}
