@@ -1,0 +1,69 @@
+/* `rcap check RULES`: finds the mistakes in a rules file, with no privilege and no interface. */
+#include <getopt.h>
+#include <pcap/dlt.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/units.h"
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "steer/classifier.h"
+
+#define USAGE "usage: rcap check [--literal-vlan] RULES"
+
+static void print_summary(const struct rules *rules, unsigned warnings)
+{
+	printf("%s: ok: %zu rule%s, %zu output%s, %zu set%s", rules->path, rules->rule_count,
+	       plural(rules->rule_count), rules->output_count, plural(rules->output_count),
+	       rules->set_count, plural(rules->set_count));
+	if (warnings)
+		printf("; %u warning%s", warnings, plural(warnings));
+	putchar('\n');
+}
+
+static int check_file(const char *path, const struct filter_options *options)
+{
+	struct diagnostics diagnostics = { 0 };
+	struct rules *rules = rules_read(path, &diagnostics);
+	bool sound;
+
+	if (rules)
+		classifier_free(classifier_build(rules, options, &diagnostics));
+	sound = rules && !diagnostics.errors;
+	if (diagnostics.text)
+		fputs(diagnostics.text, stderr);
+	if (sound)
+		print_summary(rules, diagnostics.warnings);
+	rules_free(rules);
+	diagnostics_free(&diagnostics);
+	return sound ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+int command_check(int argc, char **argv)
+{
+	static const struct option flags[] = {
+		{ "help", no_argument, NULL, 'h' },
+		{ "literal-vlan", no_argument, NULL, 'l' },
+		{ 0 },
+	};
+	struct filter_options options = { .linktype = DLT_EN10MB };
+	struct error err;
+	int flag;
+
+	opterr = 0;
+	while ((flag = getopt_long(argc, argv, "h", flags, NULL)) == 'l')
+		options.literal_vlan = true;
+	if (flag == 'h') {
+		puts(USAGE "\nReports every mistake in a rules file. See rcap.rules(5).");
+		return EXIT_SUCCESS;
+	}
+	if (flag == -1 && optind == argc - 1)
+		return check_file(argv[optind], &options);
+	if (flag == -1)
+		fail(&err, 0, USAGE, "check needs one rules file");
+	else if (optopt && optopt != 'l' && optopt != 'h')
+		fail(&err, 0, USAGE, "unknown option -%c", optopt);
+	else
+		fail(&err, 0, USAGE, "unknown option %s", argv[optind - 1]);
+	return console_error(&err);
+}
