@@ -8,6 +8,7 @@
 
 #include "base/bytes.h"
 #include "capture/mlx5/priority.h"
+#include "capture/mlx5/relay.h"
 #include "capture/mlx5/shape.h"
 #include "capture/mlx5/spec.h"
 
@@ -79,6 +80,62 @@ static void test_rule_without_ports_has_no_transport_spec(void **state)
 			 IPPROTO_UDP);
 }
 
+static void test_take_is_tagged_and_keeps_its_priority_for_multicast(void **state)
+{
+	struct match take = { .value.dst_mac = { 1 }, .mask.dst_mac = { 1 }, .action = MATCH_TAKE };
+	struct rdma_port vlan = { .number = 1, .vlan_id = 7 };
+	struct ibv_flow_spec_eth first, second;
+	struct flow_request request;
+
+	(void)state;
+	flow_request_build(&request, &take, &vlan, 14, NULL);
+	memcpy(&first, request.specs, sizeof(first));
+	memcpy(&second, request.specs + sizeof(first), sizeof(second));
+	assert_int_equal(request.attr.flags, 0);
+	assert_int_equal(request.attr.num_of_specs, 3);
+	assert_int_equal(first.mask.dst_mac[0], 0);
+	assert_int_equal(second.val.dst_mac[0], 1);
+	assert_int_equal(be16toh(second.val.vlan_tag), 7);
+	assert_int_equal(be16toh(second.mask.vlan_tag), 0xfff);
+	assert_int_equal(load32(request.specs + 2 * sizeof(first)), IBV_FLOW_SPEC_ACTION_TAG);
+}
+
+/* Untagged, in VLAN 8, and in VLAN 7 with a priority. */
+static enum receive_result receive_three(struct queue *queue, struct batch *batch,
+					 struct error *err)
+{
+	static uint8_t frames[3][64 + PACKET_SLACK] = {
+		{ [12] = 0x08 },
+		{ [12] = 0x81, [15] = 8, [16] = 0x08 },
+		{ 0xaa, [11] = 0xbb, 0x81, 0x00, 0xa0, 7, 0x08, 0x06 },
+	};
+
+	(void)queue;
+	(void)err;
+	for (batch->count = 0; batch->count < ARRAY_SIZE(frames); batch->count++)
+		batch->packets[batch->count] = (struct packet){ .data = frames[batch->count],
+								.caplen = 64,
+								.wirelen = 64 };
+	return RECEIVE_MORE;
+}
+
+static void test_vlan_device_gets_its_frames_without_the_tag(void **state)
+{
+	static const uint8_t untagged[14] = { 0xaa, [11] = 0xbb, 0x08, 0x06 };
+	struct queue port = { .ops = &(struct queue_ops){ .receive = receive_three } };
+	struct vlan_relay relay;
+	struct queue *queue = vlan_relay_init(&relay, &port, 7);
+	struct batch batch;
+	struct error err;
+
+	(void)state;
+	assert_int_equal(queue->ops->receive(queue, &batch, &err), RECEIVE_MORE);
+	assert_int_equal(batch.count, 1);
+	assert_int_equal(batch.packets[0].caplen, 60);
+	assert_int_equal(batch.packets[0].wirelen, 60);
+	assert_memory_equal(batch.packets[0].data, untagged, sizeof(untagged));
+}
+
 static void test_priorities_are_exclusive_until_closed(void **state)
 {
 	int claims[FLOW_PRIORITIES];
@@ -108,6 +165,8 @@ int main(void)
 		cmocka_unit_test(test_every_size_gets_a_shape_that_the_card_allows),
 		cmocka_unit_test(test_port_rule_copies_and_is_laid_out_unpadded),
 		cmocka_unit_test(test_rule_without_ports_has_no_transport_spec),
+		cmocka_unit_test(test_take_is_tagged_and_keeps_its_priority_for_multicast),
+		cmocka_unit_test(test_vlan_device_gets_its_frames_without_the_tag),
 		cmocka_unit_test(test_priorities_are_exclusive_until_closed),
 	};
 
