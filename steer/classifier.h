@@ -39,7 +39,7 @@ size_t classifier_run(const struct classifier *classifier, struct classifier_scr
 /*
  * As plan_build(), for the union of the rules, with each flow rule's action and group. Where they
  * overlap, a take rule wins over a drop rule, and both over a copy. Without `mirror`, take and
- * drop rules are an error.
+ * drop rules are an error. With `take`, every capture rule acts as a take rule, or the plan fails.
  */
 int classifier_plan(struct plan *plan, const struct classifier *classifier,
 		    const struct plan_options *options, struct error *err);
@@ -47,14 +47,17 @@ int classifier_plan(struct plan *plan, const struct classifier *classifier,
 /* As filter_reach(), for all the rules. */
 uint32_t classifier_reach(const struct classifier *classifier);
 
+/* Whether an interface line says `tap take`. */
+bool rules_ask_for_take_tap(const struct rules *rules);
+
 /* For explaining a rule. The pointers are the classifier's. */
 struct rule_facts {
 	const struct cover *cover; /* has the addresses of ARP; widened if its sets are large */
-	const struct trap *trap;   /* NULL but for take and drop */
+	const struct trap *trap;   /* NULL unless it keeps packets from the host */
 	bool skips_tags;
-	bool has_key; /* an address, port or VLAN ID spares most packets from running it */
 };
 
-struct rule_facts classifier_rule_facts(const struct classifier *classifier, size_t rule);
+struct rule_facts classifier_rule_facts(const struct classifier *classifier, size_t rule,
+					bool take_tap);
 
 #endif

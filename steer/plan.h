@@ -18,7 +18,7 @@ enum {
 struct plan_options {
 	/* True: flow rules, and a socket filter for just what they cannot see. False: no rules. */
 	bool mirror;
-	/* For plan_build(), with `mirror`: the rules keep the filter's packets from the host. */
+	/* With `mirror`: the rules keep what is recorded from the host, and must be exact. */
 	bool take;
 	enum direction direction; /* the socket filter passes only this one, exactly */
 	bool loopback_once;	  /* drop the sent copy of what crosses a loopback device */

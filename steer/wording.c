@@ -41,6 +41,8 @@ struct token token_at(const char *text)
 		while (isalnum((unsigned char)text[length]) || text[length] == '_' ||
 		       text[length] == '-')
 			length++;
+		while (text[length - 1] == '-')
+			length--;
 	} else if (strchr("&|", *text) && text[1] == *text) {
 		length = 2;
 	}

@@ -43,26 +43,14 @@ static int translate_rules(struct classifier *classifier, struct diagnostics *di
 
 		if (translate_rule(&translator, rule, formula))
 			formula->cover = NULL;
-		classifier->traits[i] =
-			(rule->stop ? TRAIT_STOPS : 0) | (rule_traps(rule) ? TRAIT_TRAPS : 0);
+		classifier->traits[i] = (rule->stop ? TRAIT_STOPS : 0) |
+					(rule_traps(rule) ? TRAIT_TRAPS : 0) |
+					(rule->action == RULE_CAPTURE ? TRAIT_CAPTURES : 0);
 		if (rule_traps(rule) && !classifier->first_trapping)
 			classifier->first_trapping = rule;
 	}
 	compiler_close(&translator.compiler);
 	return 0;
-}
-
-/* Frames that are not IP, fragments and deep tags are too rare to decide this. */
-static bool has_key(const struct cover *cover)
-{
-	for (size_t i = 0; i < cover->count; i++) {
-		const struct cube *cube = &cover->cubes[i];
-
-		if (cube->family != FAMILY_OTHER && cube->ranges[FIELD_TAGS].low < TAGS_DEEP &&
-		    !cube_holds_only_fragments_or_extensions(cube) && !cube_is_selective(cube))
-			return false;
-	}
-	return true;
 }
 
 static int choose_scanned(struct classifier *classifier)
@@ -75,7 +63,8 @@ static int choose_scanned(struct classifier *classifier)
 		struct compiled_rule *compiled = &classifier->compiled[i];
 		const struct cover *cover = compiled->formula.cover;
 
-		if (!cover->count || (rules->rule_count > ALL_SCANNED_RULES_MAX && has_key(cover)))
+		if (!cover->count ||
+		    (rules->rule_count > ALL_SCANNED_RULES_MAX && cover_has_key(cover)))
 			continue;
 		classifier->traits[i] |= TRAIT_SCANNED;
 		classifier->scanned[classifier->scanned_count++] = i;
@@ -166,14 +155,13 @@ void classifier_free(struct classifier *classifier)
 	for (size_t i = 0; classifier->compiled && i < classifier->rules->rule_count; i++) {
 		formula_free(&classifier->compiled[i].formula);
 		filter_free(classifier->compiled[i].filter);
-		trap_free(&classifier->compiled[i].trap);
 	}
 	term_store_free(&classifier->terms);
 	index_free(classifier->index);
 	free(classifier->compiled);
 	free(classifier->traits);
-	free(classifier->traps);
-	free(classifier->trap_owners);
+	trap_set_free(&classifier->as_written, classifier->rules->rule_count);
+	trap_set_free(&classifier->on_take_tap, classifier->rules->rule_count);
 	free(classifier);
 }
 
@@ -186,14 +174,16 @@ uint32_t classifier_reach(const struct classifier *classifier)
 	return reach;
 }
 
-struct rule_facts classifier_rule_facts(const struct classifier *classifier, size_t rule)
+struct rule_facts classifier_rule_facts(const struct classifier *classifier, size_t rule,
+					bool take_tap)
 {
 	const struct compiled_rule *compiled = &classifier->compiled[rule];
+	const struct trap_set *set = take_tap ? &classifier->on_take_tap : &classifier->as_written;
 
 	return (struct rule_facts){
 		.cover = compiled->formula.cover,
-		.trap = classifier->traits[rule] & TRAIT_TRAPS ? &compiled->trap : NULL,
+		.trap = set->traps && classifier->traits[rule] & set->traits ? &set->traps[rule]
+									     : NULL,
 		.skips_tags = compiled->formula.skips_tags,
-		.has_key = has_key(compiled->formula.cover),
 	};
 }

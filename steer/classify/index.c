@@ -108,8 +108,3 @@ bool index_probe(const struct index *index, const struct cube *cube,
 	}
 	return false;
 }
-
-unsigned index_table_count(const struct index *index, enum family family)
-{
-	return index->table_counts[family];
-}

@@ -19,11 +19,8 @@ struct index_item {
 struct index *index_build(const struct index_item *items, size_t count);
 void index_free(struct index *index);
 
-/* How many tables a packet of this family visits. */
-unsigned index_table_count(const struct index *index, enum family family);
-
-/* Whether the cube fixes enough of an address, port or VLAN ID for few packets to reach it. */
-bool cube_is_selective(const struct cube *cube);
+/* Whether it fixes enough of an address, port or VLAN ID for few packets to reach it. */
+bool cover_has_key(const struct cover *cover);
 
 /* Packets of a batch: those in an id's exact cubes, and those in its others. */
 struct find {

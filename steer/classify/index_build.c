@@ -112,12 +112,25 @@ static struct choices choices_of(const struct key *fixed, enum family family)
 	return choices;
 }
 
-bool cube_is_selective(const struct cube *cube)
+static bool cube_is_selective(const struct cube *cube)
 {
 	struct key_box box = key_box_of(cube);
 	struct choices choices = choices_of(&box.fixed, cube->family);
 
 	return key_bit_count(&choices.single) >= SELECTIVE_BITS;
+}
+
+/* Frames that are not IP, fragments and deep tags are too rare to decide this. */
+bool cover_has_key(const struct cover *cover)
+{
+	for (size_t i = 0; i < cover->count; i++) {
+		const struct cube *cube = &cover->cubes[i];
+
+		if (cube->family != FAMILY_OTHER && cube->ranges[FIELD_TAGS].low < TAGS_DEEP &&
+		    !cube_holds_only_fragments_or_extensions(cube) && !cube_is_selective(cube))
+			return false;
+	}
+	return true;
 }
 
 static uint8_t *load_of(const struct builder *builder, const struct table *table,

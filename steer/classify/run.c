@@ -110,27 +110,43 @@ static void add_hit(struct classifier_scratch *scratch, uint32_t rule, uint64_t 
 	scratch->hits[i].packets |= packets;
 }
 
+/* Gives each packet to the first rule that traps it in this set, and returns the others. */
+static uint64_t claim(const struct classifier *classifier, const struct trap_set *set,
+		      struct classifier_scratch *scratch, const struct batch *batch,
+		      uint64_t packets)
+{
+	uint64_t unclaimed = 0;
+
+	if (!set->count)
+		return packets;
+	for (size_t i = 0; packets && i < scratch->hit_count; i++)
+		if (classifier->traits[scratch->hits[i].rule] & set->traits)
+			packets &= ~scratch->hits[i].packets;
+	for (; packets; packets &= packets - 1) {
+		int row = __builtin_ctzll(packets);
+		struct match frame = match_of_frame(&batch->packets[row]);
+		size_t i = 0;
+
+		while (i < set->count && !match_contains(&set->flows[i], &frame))
+			i++;
+		if (i < set->count)
+			add_hit(scratch, set->owners[i], KEY_BIT(row));
+		else
+			unclaimed |= KEY_BIT(row);
+	}
+	return unclaimed;
+}
+
 /* An adapter also traps some packets that the filter rejects, such as those with IPv6 options. */
 static void claim_trapped(const struct classifier *classifier, struct classifier_scratch *scratch,
 			  const struct batch *batch)
 {
-	uint64_t unclaimed = 0;
+	uint64_t trapped = 0;
 
-	for (unsigned row = 0; row < batch->count; row++)
-		unclaimed |= (uint64_t)(batch->packets[row].trapped != 0) << row;
-	for (size_t i = 0; unclaimed && i < scratch->hit_count; i++)
-		if (classifier->traits[scratch->hits[i].rule] & TRAIT_TRAPS)
-			unclaimed &= ~scratch->hits[i].packets;
-	for (; unclaimed; unclaimed &= unclaimed - 1) {
-		int row = __builtin_ctzll(unclaimed);
-		struct match frame = match_of_frame(&batch->packets[row]);
-		size_t i = 0;
-
-		while (i < classifier->trap_count && !match_contains(&classifier->traps[i], &frame))
-			i++;
-		if (i < classifier->trap_count)
-			add_hit(scratch, classifier->trap_owners[i], KEY_BIT(row));
-	}
+	for (unsigned row = batch->count; row--;)
+		trapped = trapped << 1 | (batch->packets[row].trapped != 0);
+	trapped = claim(classifier, &classifier->as_written, scratch, batch, trapped);
+	claim(classifier, &classifier->on_take_tap, scratch, batch, trapped);
 }
 
 size_t classifier_run(const struct classifier *classifier, struct classifier_scratch *scratch,
@@ -148,7 +164,7 @@ size_t classifier_run(const struct classifier *classifier, struct classifier_scr
 	}
 	scratch->hit_count = 0;
 	visit_marked(classifier, scratch, batch);
-	if (classifier->trap_count)
+	if (classifier->as_written.count || classifier->on_take_tap.count)
 		claim_trapped(classifier, scratch, batch);
 	*hits = scratch->hits;
 	return scratch->hit_count;

@@ -10,12 +10,20 @@
 enum { SCANNED_RULES_MAX = 16 };
 
 /* What the loop over a batch's candidates reads of each, kept apart so that it stays in cache. */
-enum { TRAIT_STOPS = 1, TRAIT_SCANNED = 2, TRAIT_TRAPS = 4 };
+enum { TRAIT_STOPS = 1, TRAIT_SCANNED = 2, TRAIT_TRAPS = 4, TRAIT_CAPTURES = 8 };
 
 struct compiled_rule {
 	struct formula formula; /* its cover is NULL if it had a mistake */
 	struct filter *filter;	/* of a scanned rule with no sets */
-	struct trap trap;	/* of take and drop, on Ethernet */
+};
+
+/* The flow rules that keep packets from the host. Empty unless the link is Ethernet. */
+struct trap_set {
+	unsigned traits;     /* a rule with one of these traps */
+	struct trap *traps;  /* one for each rule */
+	struct match *flows; /* those of all the traps, in the file's order */
+	uint32_t *owners;    /* the rule that each is for */
+	size_t count;
 };
 
 struct classifier {
@@ -30,15 +38,16 @@ struct classifier {
 	unsigned scanned_count;
 	bool needs_keys;
 	const struct rule *first_trapping;
-	/* The flow rules of all traps, in the file's order, and the rule that each is for. */
-	struct match *traps;
-	uint32_t *trap_owners;
-	size_t trap_count;
+	struct trap_set as_written;
+	/* For `tap take`, under which every capture rule takes. Empty if that has a refusal. */
+	struct trap_set on_take_tap;
+	struct error take_tap_refusal;
 };
 
 /* Each reports what it finds, and returns 0 or -ENOMEM. */
 int classifier_build_traps(struct classifier *classifier, struct diagnostics *diagnostics);
 int classifier_warn_of_idle_rules(const struct classifier *classifier,
 				  struct diagnostics *diagnostics);
+void trap_set_free(struct trap_set *set, size_t rule_count);
 
 #endif

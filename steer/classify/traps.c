@@ -4,22 +4,26 @@
  */
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "steer/classify/state.h"
 #include "steer/flow_rules.h"
 
-/* One take or drop rule, on its way. */
+/* One rule that traps, on its way. A step that refuses it fills in `err`. */
 struct attempt {
-	struct classifier *classifier;
-	struct diagnostics *diagnostics;
+	const struct classifier *classifier;
+	struct trap_set *set;
 	size_t number;
 	const struct rule *rule;
 	struct trap *trap;
 	enum match_action action;
+	struct error *err;
 };
 
 static const char *verb_of(const struct attempt *attempt)
 {
+	if (attempt->rule->action == RULE_CAPTURE)
+		return "capture under `tap take`";
 	return attempt->rule->action == RULE_TAKE ? "take" : "drop";
 }
 
@@ -32,9 +36,11 @@ static const struct cover *cover_of(const struct attempt *attempt, size_t rule)
 }
 
 /* What an earlier take or drop stops has left the host anyway, and software sorts it out. */
-static bool keeps_for_the_host(const struct rule *rule)
+static bool keeps_for_the_host(const struct attempt *attempt, size_t rule)
 {
-	return rule->stop && !rule_traps(rule);
+	unsigned traits = attempt->classifier->traits[rule];
+
+	return traits & TRAIT_STOPS && !(traits & attempt->set->traits);
 }
 
 static int refuse_overlap(const struct attempt *attempt, size_t earlier, const char *reason,
@@ -42,10 +48,9 @@ static int refuse_overlap(const struct attempt *attempt, size_t earlier, const c
 {
 	const struct place *place = &attempt->classifier->rules->rules[earlier].place;
 
-	diagnose(attempt->diagnostics, SEVERITY_ERROR, &attempt->rule->place,
-		 "move this rule above that one, or make their filters disjoint",
-		 "cannot %s these packets and leave out those that the rule at %s:%u stops: %s%s",
-		 verb_of(attempt), place->file, place->line, reason, detail);
+	error_set(attempt->err, 0, "move this rule above that one, or make their filters disjoint",
+		  "%s cannot leave out the packets that the rule at %s:%u stops: %s%s",
+		  verb_of(attempt), place->file, place->line, reason, detail);
 	return -EINVAL;
 }
 
@@ -79,13 +84,12 @@ static int rebuild(const struct attempt *attempt, const struct cover *rest, size
 
 static int leave_out_stopped(const struct attempt *attempt)
 {
-	const struct rule *rules = attempt->classifier->rules->rules;
 	struct cover rest = { 0 };
 	int result = cover_union(&rest, cover_of(attempt, attempt->number));
 	size_t last_cut = attempt->number;
 
 	for (size_t i = 0; i < attempt->number && result >= 0; i++) {
-		result = keeps_for_the_host(&rules[i]) ? subtract_rule(attempt, &rest, i) : 0;
+		result = keeps_for_the_host(attempt, i) ? subtract_rule(attempt, &rest, i) : 0;
 		if (result > 0)
 			last_cut = i;
 	}
@@ -109,14 +113,16 @@ static int check_unjudged_packets(const struct attempt *attempt)
 	for (size_t i = 0; i < attempt->number; i++) {
 		const struct cover *cover = cover_of(attempt, i);
 
-		if (!keeps_for_the_host(&attempt->classifier->rules->rules[i]))
+		if (!keeps_for_the_host(attempt, i))
 			continue;
-		for (const struct cube *cube = cover->cubes; cube < cover->cubes + cover->count;
-		     cube++)
+		for (size_t j = 0; j < cover->count; j++) {
+			const struct cube *cube = &cover->cubes[j];
+
 			if (cube->exact && cube_holds_only_fragments_or_extensions(cube) &&
 			    trap_may_catch_cube(attempt->trap, cube))
 				return refuse_overlap(attempt, i, "flow rules cannot test ",
 						      "fragments or IPv6 extension headers");
+		}
 	}
 	return 0;
 }
@@ -138,8 +144,8 @@ static bool is_wanted_earlier(const struct attempt *attempt, const struct match 
 
 static int add_flows(const struct attempt *attempt)
 {
-	struct classifier *classifier = attempt->classifier;
-	size_t count = classifier->trap_count;
+	struct trap_set *set = attempt->set;
+	size_t count = set->count;
 	bool fits = count + attempt->trap->count <= PLAN_RULES_MAX;
 
 	for (size_t i = 0; fits && i < attempt->trap->count; i++) {
@@ -149,37 +155,32 @@ static int add_flows(const struct attempt *attempt)
 		if (flow->action == MATCH_DROP && is_wanted_earlier(attempt, flow))
 			flow->action = MATCH_TAKE;
 		flow->group = attempt->rule->group;
-		classifier->traps[count] = *flow;
-		classifier->trap_owners[count++] = attempt->number;
+		set->flows[count] = *flow;
+		set->owners[count++] = attempt->number;
 	}
-	if (fits && flow_rules_count_masks(classifier->traps, count) <= PLAN_MASKS_MAX) {
-		classifier->trap_count = count;
+	if (fits && flow_rules_count_masks(set->flows, count) <= PLAN_MASKS_MAX) {
+		set->count = count;
 		return 0;
 	}
-	diagnose(attempt->diagnostics, SEVERITY_ERROR, &attempt->rule->place,
-		 "take or drop less: these rules are never widened",
-		 "with this rule, take and drop need more than the adapter's %d flow rules or %d "
-		 "masks",
-		 PLAN_RULES_MAX, PLAN_MASKS_MAX);
+	error_set(attempt->err, 0, "take or drop less: these rules are never widened",
+		  "with this rule, keeping packets from the host needs more than the adapter's "
+		  "%d flow rules or %d masks",
+		  PLAN_RULES_MAX, PLAN_MASKS_MAX);
 	return -E2BIG;
 }
 
-/* -EINVAL and -E2BIG have been reported. */
+/* Returns 0, -ENOMEM, -EINVAL for a refusal, or -E2BIG for one that later rules would share. */
 static int attempt_trap(const struct attempt *attempt)
 {
-	struct error err;
+	struct error cause;
 	int result;
 
-	if (trap_build(attempt->trap, cover_of(attempt, attempt->number), attempt->action, &err)) {
-		struct place place =
-			rules_filter_place(attempt->classifier->rules, attempt->rule, 0);
-
-		if (err.code)
-			return -ENOMEM;
-		diagnose(attempt->diagnostics, SEVERITY_ERROR, &place, err.remedy,
-			 "%s needs a filter that the adapter can match exactly, but %s",
-			 verb_of(attempt), err.what);
-		return -EINVAL;
+	if (trap_build(attempt->trap, cover_of(attempt, attempt->number), attempt->action,
+		       &cause)) {
+		error_set(attempt->err, 0, cause.remedy,
+			  "%s needs a filter that the adapter can match exactly, but %s",
+			  verb_of(attempt), cause.what);
+		return cause.code ? -ENOMEM : -EINVAL;
 	}
 	result = leave_out_stopped(attempt);
 	if (!result)
@@ -187,59 +188,104 @@ static int attempt_trap(const struct attempt *attempt)
 	return result ? result : add_flows(attempt);
 }
 
-/* Rules that copy can be widened, but not to nothing. */
-static int check_room_for_copies(const struct classifier *classifier,
-				 struct diagnostics *diagnostics)
+void trap_set_free(struct trap_set *set, size_t rule_count)
 {
-	struct plan plan;
-	struct error err;
+	for (size_t i = 0; set->traps && i < rule_count; i++)
+		trap_free(&set->traps[i]);
+	free(set->traps);
+	free(set->flows);
+	free(set->owners);
+	*set = (struct trap_set){ 0 };
+}
 
-	if (!classifier_plan(&plan, classifier, &(struct plan_options){ .mirror = true }, &err)) {
-		plan_free(&plan);
-		return 0;
-	}
-	if (err.code)
+/* With no diagnostics it stops at the first refusal, and keeps that for a plan that needs the set.
+ */
+static int fill_set(struct classifier *classifier, struct trap_set *set, unsigned traits,
+		    struct diagnostics *diagnostics)
+{
+	const struct rules *rules = classifier->rules;
+	struct error err;
+	int result = 0;
+
+	*set = (struct trap_set){
+		.traits = traits,
+		.traps = calloc(rules->rule_count + 1, sizeof(*set->traps)),
+		.flows = calloc(PLAN_RULES_MAX, sizeof(*set->flows)),
+		.owners = calloc(PLAN_RULES_MAX, sizeof(*set->owners)),
+	};
+	if (!set->traps || !set->flows || !set->owners)
 		return -ENOMEM;
-	diagnose(diagnostics, SEVERITY_ERROR, &classifier->first_trapping->place, err.remedy, "%s",
-		 err.what);
+	for (size_t i = 0; i < rules->rule_count && result != -E2BIG; i++) {
+		const struct rule *rule = &rules->rules[i];
+		enum match_action action = rule->action == RULE_DROP ? MATCH_DROP : MATCH_TAKE;
+		struct attempt attempt = { classifier, set, i, rule, &set->traps[i], action, &err };
+
+		result = classifier->traits[i] & traits ? attempt_trap(&attempt) : 0;
+		if (result == -ENOMEM)
+			return result;
+		if (result && !diagnostics) {
+			error_set(&classifier->take_tap_refusal, 0, err.remedy, "%s:%u: %s",
+				  rule->place.file, rule->place.line, err.what);
+			trap_set_free(set, rules->rule_count);
+			break;
+		}
+		if (result)
+			diagnose(diagnostics, SEVERITY_ERROR, &rule->place, err.remedy, "%s",
+				 err.what);
+	}
 	return 0;
 }
 
-static bool may_crowd_out_copies(const struct classifier *classifier)
+/* Rules that copy can be widened, but each group needs room for one. */
+static int check_room_for_copies(const struct classifier *classifier, const struct trap_set *set,
+				 struct diagnostics *diagnostics)
 {
 	enum { GROUPS = RULE_GROUPS_MAX + 1 };
+	struct plan_options options = { .mirror = true, .take = set == &classifier->on_take_tap };
+	struct plan plan;
+	struct error err;
 
-	return classifier->trap_count + GROUPS > PLAN_RULES_MAX ||
-	       flow_rules_count_masks(classifier->traps, classifier->trap_count) + GROUPS >
-		       PLAN_MASKS_MAX;
+	if (set->count + GROUPS <= PLAN_RULES_MAX &&
+	    flow_rules_count_masks(set->flows, set->count) + GROUPS <= PLAN_MASKS_MAX)
+		return 0;
+	if (!classifier_plan(&plan, classifier, &options, &err))
+		plan_free(&plan);
+	else if (err.code)
+		return -ENOMEM;
+	else
+		diagnose(diagnostics, SEVERITY_ERROR,
+			 &classifier->rules->rules[set->owners[set->count - 1]].place, err.remedy,
+			 "%s", err.what);
+	return 0;
+}
+
+static int check_set(struct classifier *classifier, struct trap_set *set, unsigned traits,
+		     struct diagnostics *diagnostics)
+{
+	if (fill_set(classifier, set, traits, diagnostics))
+		return -ENOMEM;
+	return diagnostics->errors ? 0 : check_room_for_copies(classifier, set, diagnostics);
+}
+
+bool rules_ask_for_take_tap(const struct rules *rules)
+{
+	for (size_t i = 0; i < rules->interface_count; i++)
+		if (rules->interfaces[i].tap && !strcmp(rules->interfaces[i].tap, "take"))
+			return true;
+	return false;
 }
 
 int classifier_build_traps(struct classifier *classifier, struct diagnostics *diagnostics)
 {
-	const struct rules *rules = classifier->rules;
-	int result = 0;
+	const unsigned on_take_tap = TRAIT_TRAPS | TRAIT_CAPTURES;
+	unsigned errors = diagnostics->errors;
 
-	if (!classifier->first_trapping || classifier->options.linktype != LINK_ETHERNET)
+	if (classifier->options.linktype != LINK_ETHERNET)
 		return 0;
-	classifier->traps = calloc(PLAN_RULES_MAX, sizeof(*classifier->traps));
-	classifier->trap_owners = calloc(PLAN_RULES_MAX, sizeof(*classifier->trap_owners));
-	if (!classifier->traps || !classifier->trap_owners)
+	if (check_set(classifier, &classifier->as_written, TRAIT_TRAPS, diagnostics))
 		return -ENOMEM;
-	for (size_t i = 0; i < rules->rule_count && result != -E2BIG; i++) {
-		struct attempt attempt = {
-			.classifier = classifier,
-			.diagnostics = diagnostics,
-			.number = i,
-			.rule = &rules->rules[i],
-			.trap = &classifier->compiled[i].trap,
-			.action = rules->rules[i].action == RULE_TAKE ? MATCH_TAKE : MATCH_DROP,
-		};
-
-		result = rule_traps(attempt.rule) ? attempt_trap(&attempt) : 0;
-		if (result == -ENOMEM)
-			return result;
-	}
-	if (diagnostics->errors || !may_crowd_out_copies(classifier))
-		return 0;
-	return check_room_for_copies(classifier, diagnostics);
+	/* The command line can ask for that tap too. And no refusal should be reported twice. */
+	if (!rules_ask_for_take_tap(classifier->rules) || diagnostics->errors > errors)
+		return fill_set(classifier, &classifier->on_take_tap, on_take_tap, NULL);
+	return check_set(classifier, &classifier->on_take_tap, on_take_tap, diagnostics);
 }

@@ -11,28 +11,30 @@ struct covers {
 	struct cover copies[RULE_GROUPS_MAX + 1];
 };
 
-static int gather_rule(struct covers *covers, const struct rule *rule,
-		       const struct compiled_rule *compiled, bool mirror)
+/* `trap` is NULL for a rule that copies. */
+static int gather_rule(struct covers *covers, const struct rule *rule, const struct cover *cover,
+		       const struct trap *trap, bool mirror)
 {
-	const struct cover *cover = compiled->formula.cover;
-
 	if (rule->action == RULE_IGNORE || rule->action == RULE_DROP)
 		return 0;
 	if (cover_union(&covers->wanted, cover))
 		return -ENOMEM;
 	if (!mirror)
 		return 0;
-	return cover_union(&covers->copies[rule->group],
-			   rule->action == RULE_TAKE ? &compiled->trap.leftover : cover);
+	return cover_union(&covers->copies[rule->group], trap ? &trap->leftover : cover);
 }
 
-static int gather(struct covers *covers, const struct classifier *classifier, bool mirror)
+static int gather(struct covers *covers, const struct classifier *classifier,
+		  const struct plan_options *options)
 {
 	const struct rules *rules = classifier->rules;
 
-	for (size_t i = 0; i < rules->rule_count; i++)
-		if (gather_rule(covers, &rules->rules[i], &classifier->compiled[i], mirror))
+	for (size_t i = 0; i < rules->rule_count; i++) {
+		struct rule_facts facts = classifier_rule_facts(classifier, i, options->take);
+
+		if (gather_rule(covers, &rules->rules[i], facts.cover, facts.trap, options->mirror))
 			return -ENOMEM;
+	}
 	for (size_t group = 0; group < ARRAY_SIZE(covers->copies); group++)
 		cover_forget_arp(&covers->copies[group]);
 	cover_forget_arp(&covers->wanted);
@@ -43,13 +45,15 @@ int classifier_plan(struct plan *plan, const struct classifier *classifier,
 		    const struct plan_options *options, struct error *err)
 {
 	const struct rule *trapping = classifier->first_trapping;
+	const struct trap_set *set =
+		options->take ? &classifier->on_take_tap : &classifier->as_written;
 	struct covers covers = { 0 };
 	struct plan_needs needs = {
 		.linktype = classifier->options.linktype,
 		.reach = classifier_reach(classifier),
 		.wanted = &covers.wanted,
-		.traps = classifier->traps,
-		.trap_count = classifier->trap_count,
+		.traps = set->flows,
+		.trap_count = set->count,
 		.copies = covers.copies,
 		.group_count = ARRAY_SIZE(covers.copies),
 	};
@@ -61,7 +65,13 @@ int classifier_plan(struct plan *plan, const struct classifier *classifier,
 			    "%s:%u: %s needs an adapter's flow rules, which the kernel path lacks",
 			    trapping->place.file, trapping->place.line,
 			    trapping->action == RULE_TAKE ? "take" : "drop");
-	if (gather(&covers, classifier, options->mirror))
+	if (options->take && !options->mirror)
+		return fail(err, 0, "use the mirror tap", "only an adapter can take packets");
+	if (options->take && *classifier->take_tap_refusal.what) {
+		*err = classifier->take_tap_refusal;
+		return -1;
+	}
+	if (gather(&covers, classifier, options))
 		result = fail(err, ENOMEM, NULL, "cannot plan the steering");
 	else
 		result = plan_compose(plan, &needs, options, err);

@@ -172,6 +172,7 @@ void trial_start_random(struct trial *trial, struct random *random, uint32_t lin
 	} while (pcap_compile(pcap, &trial->judge, trial->text, 1, 0));
 	pcap_close(pcap);
 
+	trial->names_tags = author.named_tags;
 	options.literal_vlan = random_one_in(random, 8);
 	trial->strips_tags = linktype != LINK_RAW && !options.literal_vlan && !author.named_tags;
 	trial->filter = filter_compile(trial->text, &options, &err);
@@ -185,7 +186,7 @@ void trial_end(struct trial *trial)
 	filter_free(trial->filter);
 }
 
-static void strip_tags(struct frame *frame)
+void frame_strip_tags(struct frame *frame)
 {
 	uint32_t type = frame->linktype == LINK_ETHERNET ? 12
 			: frame->linktype == LINK_SLL	 ? 14
@@ -208,7 +209,7 @@ bool trial_accepts(const struct trial *trial, const struct frame *frame)
 	struct frame seen = *frame;
 
 	if (trial->strips_tags)
-		strip_tags(&seen);
+		frame_strip_tags(&seen);
 	return bpf_filter(trial->judge.bf_insns, seen.data, seen.wirelen, seen.caplen);
 }
 

@@ -11,6 +11,7 @@ struct trial {
 	char text[2048];
 	struct filter *filter;
 	struct bpf_program judge;
+	bool names_tags;
 	bool strips_tags; /* known from how the text was made, not from reading it */
 };
 
@@ -22,6 +23,8 @@ bool selects(const struct filter *filter, const struct frame *frame);
 
 void trial_start_random(struct trial *trial, struct random *random, uint32_t linktype);
 void trial_end(struct trial *trial);
+
+void frame_strip_tags(struct frame *frame);
 
 /* libpcap's verdict, under the VLAN rule. */
 bool trial_accepts(const struct trial *trial, const struct frame *frame);

@@ -1,0 +1,363 @@
+/* rcap explain: what an adapter does for a filter or a rules file, and what is left to software. */
+#include <errno.h>
+#include <getopt.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "capture/mlx5/mlx5.h"
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/flow_text.h"
+#include "cli/interfaces.h"
+#include "cli/text_files.h"
+#include "steer/classifier.h"
+#include "steer/classify/index.h"
+#include "steer/flow_rules.h"
+#include "steer/trap.h"
+
+#define USAGE "rcap explain [-i IF] [--literal-vlan] [--all] FILTER | --rules RULES"
+
+enum { SHOWN_FOR_A_RULE = 16, SHOWN_FOR_A_PLAN = 48 };
+
+struct request {
+	struct string_list interfaces;
+	const char *rules_path;
+	char *filter;
+	bool help, all;
+	struct filter_options filter_options;
+	struct interface interface; /* its name is empty without -i */
+};
+
+static int join_words(struct request *request, char **words, int count, struct error *err)
+{
+	size_t bytes = 1;
+	char *end;
+
+	for (int i = 0; i < count; i++)
+		bytes += strlen(words[i]) + 1;
+	end = request->filter = calloc(1, bytes);
+	if (!end)
+		return fail(err, errno, NULL, "cannot read the filter");
+	for (int i = 0; i < count; i++)
+		end = stpcpy(stpcpy(end, i ? " " : ""), words[i]);
+	return 0;
+}
+
+static int parse_arguments(struct request *request, int argc, char **argv, struct error *err)
+{
+	static const struct option flags[] = {
+		{ "interface", required_argument, NULL, 'i' },
+		{ "rules", required_argument, NULL, 'R' },
+		{ "literal-vlan", no_argument, NULL, 'L' },
+		{ "all", no_argument, NULL, 'A' },
+		{ "help", no_argument, NULL, 'h' },
+		{ 0 },
+	};
+
+	for (int flag; (flag = getopt_long(argc, argv, ":i:h", flags, NULL)) != -1;) {
+		if (flag == '?' || flag == ':')
+			return fail(err, 0, USAGE,
+				    flag == ':' ? "%s needs a value" : "unknown flag %s",
+				    argv[optind - 1]);
+		if (flag == 'i' && string_list_add(&request->interfaces, optarg, err))
+			return -1;
+		if (flag == 'R')
+			request->rules_path = optarg;
+		request->filter_options.literal_vlan |= flag == 'L';
+		request->all |= flag == 'A';
+		request->help |= flag == 'h';
+	}
+	if (request->help)
+		return 0;
+	if (request->interfaces.count > 1)
+		return fail(err, 0, USAGE, "explain takes one interface");
+	if (!request->rules_path == (optind == argc))
+		return fail(err, 0, USAGE, "explain needs either a filter or a rules file");
+	return join_words(request, argv + optind, argc - optind, err);
+}
+
+static int find_interface(struct request *request, struct error *err)
+{
+	request->filter_options.linktype = LINK_ETHERNET;
+	if (!request->interfaces.count)
+		return 0;
+	if (interfaces_resolve(&request->interfaces, err) ||
+	    interface_find(&request->interface, request->interfaces.items[0], err))
+		return -1;
+	request->filter_options.linktype = request->interface.linktype;
+	return 0;
+}
+
+static bool has_flow_rules(const struct request *request)
+{
+	return request->filter_options.linktype == LINK_ETHERNET;
+}
+
+static size_t shown(const struct request *request, size_t usually)
+{
+	return request->all ? SIZE_MAX : usually;
+}
+
+/* `backend` is what the rules file asks for, or NULL. */
+static void print_interface(const struct request *request, const char *backend)
+{
+	char link[LINK_TYPE_TEXT_MAX];
+
+	if (!*request->interface.name)
+		return;
+	printf("Interface %s, link-type %s\n  Back end:   ", request->interface.name,
+	       link_type_text(request->interface.linktype, link));
+	if (backend && !strcmp(backend, "kernel"))
+		puts("kernel, as the rules file asks; no flow rule is installed");
+	else if (has_flow_rules(request) && mlx5_source_possible(&request->interface))
+		puts("mlx5 is tried first; rcap doctor tells whether it will work");
+	else if (backend && !strcmp(backend, "mlx5"))
+		puts("none: the rules file asks for mlx5, and there is no such adapter");
+	else
+		puts("kernel, since there is no ConnectX behind it; no flow rule is installed");
+	putchar('\n');
+}
+
+static void print_tags(const struct request *request, bool skips_tags)
+{
+	fputs("  VLAN tags:  ", stdout);
+	if (!layout_of(request->filter_options.linktype).has_type)
+		puts("not looked for on this link type");
+	else if (skips_tags)
+		puts("looked past, so tagged and untagged frames match alike");
+	else
+		printf("literal, as in tcpdump -r, since %s\n",
+		       request->filter_options.literal_vlan ? "--literal-vlan is given"
+							    : "the filter mentions them");
+}
+
+/* A cover's flow rules if it were alone in the adapter. */
+struct copies {
+	struct match rules[PLAN_RULES_MAX];
+	size_t count;
+	bool widened;
+};
+
+static int copies_build(struct copies *copies, const struct cover *cover, unsigned group)
+{
+	struct flow_budget budget = { PLAN_RULES_MAX, PLAN_MASKS_MAX };
+	struct cover own = { 0 };
+	int result = cover_union(&own, cover);
+
+	copies->widened = false;
+	cover_forget_arp(&own);
+	if (!result)
+		result = flow_rules_build(copies->rules, &own, budget, &copies->widened);
+	cover_free(&own);
+	copies->count = MAX(result, 0);
+	for (size_t i = 0; i < copies->count; i++)
+		copies->rules[i].group = group;
+	return MIN(result, 0);
+}
+
+static bool copies_lie_within(const struct copies *copies, const struct trap *trap)
+{
+	for (size_t i = 0; i < copies->count; i++) {
+		size_t j = 0;
+
+		while (j < trap->count && !match_contains(&trap->rules[j], &copies->rules[i]))
+			j++;
+		if (j == trap->count)
+			return false;
+	}
+	return true;
+}
+
+static void print_left_to_software(const struct cover *cover, const struct copies *copies)
+{
+	const struct obstacle *obstacles[OBSTACLES_MAX];
+	unsigned count = trap_obstacles(cover, obstacles);
+
+	fputs("  Software:   tests ", stdout);
+	for (unsigned i = 0; i < count; i++)
+		printf("%s%s", i ? "; " : "", obstacles[i]->what);
+	if (copies->widened)
+		printf("%swhat the widening lets in", count ? "; " : "");
+	else if (!count)
+		fputs("fragments, IPv6 extension headers and ranges of protocols", stdout);
+	putchar('\n');
+}
+
+static int print_copies(const struct request *request, const struct cover *cover, unsigned group,
+			size_t usually_shown)
+{
+	struct copies copies;
+	struct error refusal;
+	struct trap trap;
+	bool can_take, exact;
+
+	if (copies_build(&copies, cover, group))
+		return -ENOMEM;
+	can_take = !trap_build(&trap, cover, MATCH_TAKE, &refusal);
+	exact = can_take && copies_lie_within(&copies, &trap);
+	trap_free(&trap);
+	printf("  Flow rules: %zu, %s%s\n", copies.count, exact ? "exact" : "not exact",
+	       copies.widened ? ", widened to fit the adapter" : "");
+	print_flow_rules(copies.rules, copies.count, shown(request, usually_shown));
+	if (exact)
+		puts("  Software:   only confirms the adapter's choice");
+	else
+		print_left_to_software(cover, &copies);
+	if (!request->rules_path)
+		printf("  --tap take: %s%s\n", can_take ? "possible" : "refused, since ",
+		       can_take ? "" : refusal.what);
+	return 0;
+}
+
+static int print_trap(const struct request *request, const struct rule *rule,
+		      const struct trap *trap)
+{
+	struct copies copies;
+	bool brought_in = false;
+
+	if (copies_build(&copies, &trap->leftover, rule->group))
+		return -ENOMEM;
+	printf("  Flow rules: %zu, exact\n", trap->count);
+	print_flow_rules(trap->rules, trap->count, shown(request, SHOWN_FOR_A_RULE));
+	for (size_t i = 0; i < trap->count; i++)
+		brought_in |= trap->rules[i].action == MATCH_TAKE;
+	if (rule->action == RULE_DROP) {
+		puts(brought_in ? "  Software:   discards what is taken for an earlier rule's sake"
+				: "  Software:   nothing");
+	} else if (copies.count) {
+		puts("  Software:   finds fragments and IPv6 extension headers among these:");
+		print_flow_rules(copies.rules, copies.count, shown(request, SHOWN_FOR_A_RULE));
+	} else {
+		puts("  Software:   only confirms the adapter's choice");
+	}
+	return 0;
+}
+
+static int print_rule(const struct request *request, const struct rule *rule,
+		      const struct rule_facts *facts)
+{
+	static const char *const actions[] = { [RULE_CAPTURE] = "capture",
+					       [RULE_TAKE] = "take",
+					       [RULE_COUNT] = "count",
+					       [RULE_IGNORE] = "ignore",
+					       [RULE_DROP] = "drop" };
+	int result = 0;
+
+	printf("%s:%u: %s%s%s%s: %s\n", rule->place.file, rule->place.line, actions[rule->action],
+	       rule->name ? " " : "", rule->name ?: "", rule->name && rule->stop ? " stop" : "",
+	       *rule->filter ? rule->filter : "any");
+	if (!has_flow_rules(request))
+		puts("  Flow rules: none, since they need an Ethernet link");
+	else if (rule->action == RULE_IGNORE)
+		puts("  Flow rules: none\n  Software:   stops what other rules bring in");
+	else if (facts->trap)
+		result = print_trap(request, rule, facts->trap);
+	else
+		result = print_copies(request, facts->cover, rule->group, SHOWN_FOR_A_RULE);
+	print_tags(request, facts->skips_tags);
+	if (*rule->filter && !cover_has_key(facts->cover))
+		puts("  Cost:       tried on most packets, having no narrow address, port or VLAN "
+		     "ID");
+	putchar('\n');
+	return result;
+}
+
+static int print_union(const struct request *request, const struct classifier *classifier,
+		       bool take, struct error *err)
+{
+	struct plan plan;
+
+	if (classifier_plan(&plan, classifier,
+			    &(struct plan_options){ .mirror = true, .take = take }, err))
+		return -1;
+	printf("All rules together\n  Flow rules: %zu of %d, with %zu of %d masks%s\n",
+	       plan.rule_count, PLAN_RULES_MAX, flow_rules_count_masks(plan.rules, plan.rule_count),
+	       PLAN_MASKS_MAX, plan.widened ? ", widened to fit the adapter" : "");
+	print_flow_rules(plan.rules, plan.rule_count, shown(request, SHOWN_FOR_A_PLAN));
+	plan_free(&plan);
+	return 0;
+}
+
+static int print_rules(const struct request *request, const struct rules *rules,
+		       const struct classifier *classifier, struct error *err)
+{
+	bool take = rules_ask_for_take_tap(rules);
+	const char *backend = NULL;
+
+	for (size_t i = 0; i < rules->interface_count; i++) {
+		const struct interface_statement *statement = &rules->interfaces[i];
+
+		if (!strcmp(statement->name, request->interface.name)) {
+			backend = statement->backend;
+			take = statement->tap && !strcmp(statement->tap, "take");
+		}
+	}
+	print_interface(request, backend);
+	for (size_t i = 0; i < rules->rule_count; i++) {
+		struct rule_facts facts = classifier_rule_facts(classifier, i, take);
+
+		if (print_rule(request, &rules->rules[i], &facts))
+			return fail(err, ENOMEM, NULL, "cannot explain the rules");
+	}
+	return has_flow_rules(request) ? print_union(request, classifier, take, err) : 0;
+}
+
+static int explain_rules(const struct request *request)
+{
+	struct diagnostics diagnostics = { 0 };
+	struct rules *rules = rules_read(request->rules_path, &diagnostics);
+	struct classifier *classifier =
+		rules ? classifier_build(rules, &request->filter_options, &diagnostics) : NULL;
+	int status = EXIT_FAILURE;
+	struct error err;
+
+	if (diagnostics.text)
+		fputs(diagnostics.text, stderr);
+	if (classifier && !diagnostics.errors)
+		status = print_rules(request, rules, classifier, &err) ? console_error(&err)
+								       : EXIT_SUCCESS;
+	classifier_free(classifier);
+	rules_free(rules);
+	diagnostics_free(&diagnostics);
+	return status;
+}
+
+static int explain_filter(const struct request *request, struct error *err)
+{
+	struct filter *filter = filter_compile(request->filter, &request->filter_options, err);
+	int result = 0;
+
+	if (!filter)
+		return -1;
+	if (filter_warning(filter))
+		console_say("warning: %s", filter_warning(filter));
+	print_interface(request, NULL);
+	printf("Filter: %s\n", *request->filter ? request->filter : "none");
+	if (has_flow_rules(request))
+		result = print_copies(request, filter_cover(filter), 0, SHOWN_FOR_A_PLAN);
+	else
+		puts("  Flow rules: none, since they need an Ethernet link");
+	print_tags(request, filter_skips_tags(filter));
+	filter_free(filter);
+	return result ? fail(err, -result, NULL, "cannot explain the filter") : 0;
+}
+
+int command_explain(int argc, char **argv)
+{
+	struct request request = { 0 };
+	int status = EXIT_SUCCESS;
+	struct error err;
+
+	if (parse_arguments(&request, argc, argv, &err) || find_interface(&request, &err))
+		status = console_error(&err);
+	else if (request.help)
+		puts("Usage: " USAGE);
+	else if (request.rules_path)
+		status = explain_rules(&request);
+	else
+		status = explain_filter(&request, &err) ? console_error(&err) : EXIT_SUCCESS;
+	string_list_free(&request.interfaces);
+	free(request.filter);
+	return status;
+}
