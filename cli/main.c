@@ -72,8 +72,8 @@ static int run_command(int argc, char **argv)
 		const char *name;
 		int (*run)(int argc, char **argv);
 	} commands[] = {
-		{ "reload", command_reload },
-		{ "rotate", command_rotate },
+		{ "explain", command_explain }, { "reload", command_reload },
+		{ "rotate", command_rotate },	{ "run", command_run },
 		{ "status", command_status },
 	};
 
