@@ -1,0 +1,224 @@
+/* rcap run: the appliance, its signals and its control socket. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/units.h"
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/control_path.h"
+#include "cli/interfaces.h"
+#include "cli/watch.h"
+#include "engine/appliance.h"
+#include "engine/control.h"
+
+#define ROTATE_WAIT_NS (5 * NS_PER_S)
+
+struct run {
+	struct options options;
+	struct appliance *appliance;
+	struct control *control;
+};
+
+static const char usage[] =
+	"Usage: rcap run RULES [-i IF]... [--directory DIR] [--control PATH] [--wait]\n"
+	"       rcap run RULES -r FILE... [--directory DIR]\n"
+	"Records by a steering-rules file, or splits a capture by it. SIGHUP reloads it.\n"
+	"The rules are in: man rcap.rules. Every flag is in: man rcap\n";
+
+/* The diagnostics, and then the verdict. `failure` is NULL for success. The caller frees it. */
+static char *word_verdict(const struct run *run, const struct diagnostics *diagnostics,
+			  const struct error *failure)
+{
+	const char *findings = diagnostics->text ? diagnostics->text : "";
+	const char *path = run->options.rules_path, *remedy = NULL;
+	size_t count = appliance_rules(run->appliance)->rule_count;
+	char reason[ERROR_TEXT_MAX], *text;
+
+	if (!failure)
+		return asprintf(&text, "%srcap: reloaded %s: %zu rule%s\n", findings, path, count,
+				plural(count)) < 0
+			       ? NULL
+			       : text;
+	if (diagnostics->errors) {
+		snprintf(reason, sizeof(reason), "%u error%s in %s", diagnostics->errors,
+			 plural(diagnostics->errors), path);
+	} else {
+		error_text(failure, reason);
+		remedy = failure->remedy;
+	}
+	return asprintf(&text, "%srcap: not reloaded, and the rules in force stay: %s\n%s%s%s",
+			findings, reason, remedy ? "      " : "", remedy ? remedy : "",
+			remedy ? "\n" : "") < 0
+		       ? NULL
+		       : text;
+}
+
+static struct reply reload(struct run *run)
+{
+	struct diagnostics diagnostics = { 0 };
+	struct error err = { 0 };
+	struct reply reply = { .ok = !appliance_reload(run->appliance, &diagnostics, &err) };
+
+	reply.text = word_verdict(run, &diagnostics, reply.ok ? NULL : &err);
+	console_text(reply.text);
+	diagnostics_free(&diagnostics);
+	return reply;
+}
+
+static struct reply rotate(struct run *run)
+{
+	struct session *session = appliance_session(run->appliance);
+	uint64_t deadline_ns = clock_steady_ns() + ROTATE_WAIT_NS;
+	struct timespec pause = timespec_from_ns(5 * NS_PER_MS);
+
+	if (session->phase != PHASE_RUNNING)
+		return (struct reply){ false, strdup("rcap: it is stopping\n") };
+	output_set_rotate(&session->outputs);
+	while (output_set_is_rotating(&session->outputs) && appliance_service(run->appliance)) {
+		if (clock_steady_ns() > deadline_ns)
+			return (struct reply){ false,
+					       strdup("rcap: some outputs have yet to rotate: "
+						      "the disk is slow or failing\n") };
+		nanosleep(&pause, NULL);
+	}
+	return (struct reply){ .ok = true };
+}
+
+static void account(void *context, struct accounts *accounts)
+{
+	appliance_accounts(((struct run *)context)->appliance, accounts);
+}
+
+static struct reply answer(void *context, const char *request)
+{
+	struct accounts accounts;
+	char *text;
+
+	if (!strcmp(request, "reload"))
+		return reload(context);
+	if (!strcmp(request, "rotate"))
+		return rotate(context);
+	if (strcmp(request, "status") != 0)
+		return (struct reply){ false, strdup("rcap: unknown request\n") };
+	account(context, &accounts);
+	text = accounts_json(&accounts);
+	return (struct reply){ text, text };
+}
+
+static bool service(void *context)
+{
+	struct run *run = context;
+
+	if (run->control)
+		control_service(run->control, answer, run);
+	return appliance_service(run->appliance);
+}
+
+static void hangup(void *context)
+{
+	free(reload(context).text);
+}
+
+/* Only a socket that was asked for by name is worth failing for. */
+static int open_control(struct run *run, struct error *err)
+{
+	const struct session *session = appliance_session(run->appliance);
+	const char *path = run->options.control_path;
+	char buffer[PATH_MAX], text[ERROR_TEXT_MAX];
+
+	if (!path && session_is_replay(session))
+		return 0;
+	if (!path && !(path = control_path_to_serve(buffer))) {
+		console_say("warning: no control socket: name one with --control");
+		return 0;
+	}
+	run->control = control_open(path, session_identity(session), err);
+	if (run->control)
+		return 0;
+	if (run->options.control_path)
+		return -1;
+	console_say("warning: %s; name another with --control", error_text(err, text));
+	return 0;
+}
+
+static void warn_if_unreadable(const struct run *run)
+{
+	const struct session *session = appliance_session(run->appliance);
+
+	if (!session_is_replay(session) && access(run->options.rules_path, R_OK))
+		console_say("warning: user %s cannot read %s, so a reload will fail",
+			    session->identity.name, run->options.rules_path);
+}
+
+static int start_and_watch(struct run *run)
+{
+	struct watch watch = {
+		.options = &run->options,
+		.session = appliance_session(run->appliance),
+		.service = service,
+		.account = account,
+		.hangup = run->options.files.count ? NULL : hangup,
+		.context = run,
+	};
+	struct error err;
+
+	if (open_control(run, &err) || watch_begin(&watch, &err) ||
+	    appliance_start(run->appliance, &err))
+		return console_error(&err);
+	warn_if_unreadable(run);
+	if (watch_started(&watch, &err))
+		return console_error(&err);
+	return watch_until_end(&watch, run->control ? control_fd(run->control) : -1, true);
+}
+
+static int prepare_and_run(struct run *run)
+{
+	struct options *options = &run->options;
+	struct interface_config interfaces[SOURCES_MAX];
+	struct diagnostics diagnostics = { 0 };
+	struct appliance_config config;
+	struct error err;
+	int status;
+
+	if ((options->interfaces.count && interfaces_resolve(&options->interfaces, &err)) ||
+	    configure_session(options, interfaces, &err))
+		return console_error(&err);
+	config = (struct appliance_config){
+		.rules_path = options->rules_path,
+		.directory = options->directory,
+		.literal_vlan = options->capture.literal_vlan,
+		.session = options->capture.session,
+		.interface = options->interface,
+	};
+	run->appliance = appliance_prepare(&config, &diagnostics, &err);
+	console_text(diagnostics.text);
+	if (run->appliance)
+		status = start_and_watch(run);
+	else
+		status = diagnostics.errors ? EXIT_FAILURE : console_error(&err);
+	diagnostics_free(&diagnostics);
+	control_close(run->control);
+	appliance_free(run->appliance);
+	return status;
+}
+
+int command_run(int argc, char **argv)
+{
+	struct run run = { 0 };
+	struct error err;
+	int status;
+
+	if (options_parse(&run.options, COMMAND_RUN, argc, argv, &err)) {
+		status = console_error(&err);
+	} else if (run.options.action == ACTION_VERSION) {
+		status = command_version();
+	} else if (run.options.action == ACTION_HELP || !run.options.rules_path) {
+		fputs(usage, run.options.action ? stdout : stderr);
+		status = run.options.action ? EXIT_SUCCESS : EXIT_FAILURE;
+	} else {
+		status = prepare_and_run(&run);
+	}
+	options_free(&run.options);
+	return status;
+}
