@@ -72,9 +72,9 @@ static int run_command(int argc, char **argv)
 		const char *name;
 		int (*run)(int argc, char **argv);
 	} commands[] = {
-		{ "explain", command_explain }, { "reload", command_reload },
-		{ "rotate", command_rotate },	{ "run", command_run },
-		{ "status", command_status },
+		{ "check", command_check },   { "explain", command_explain },
+		{ "reload", command_reload }, { "rotate", command_rotate },
+		{ "run", command_run },	      { "status", command_status },
 	};
 
 	for (size_t i = 0; argc > 1 && i < ARRAY_SIZE(commands); i++)
