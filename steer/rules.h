@@ -48,7 +48,7 @@ struct join_statement {
 };
 
 struct set_member {
-	const char *text;
+	const char *text; /* one word to libpcap; a protocol named like a keyword is `\tcp` */
 	struct place place;
 };
 

@@ -34,32 +34,35 @@ static bool is_one_word(const char *text)
 	return end > text && !*end;
 }
 
-static bool check_member(struct parser *parser, const struct word *word, char *text)
+/* Returns the text for libpcap, or NULL. */
+static const char *check_member(struct parser *parser, const struct word *word, const char *text)
 {
-	/* Keywords that are also values, as in `ip proto $protocols`. */
-	static const char *const protocols[] = { "tcp",	 "udp", "sctp", "icmp", "icmp6",
-						 "igmp", "pim", "vrrp", "ah",	"esp",
-						 "ip",	 "ip6", "arp",	"rarp", NULL };
-	int protocol;
+	/* Keywords that are also values, as in `ip proto $protocols`. The backslash says so. */
+	static const char *const protocols[] = { "\\tcp", "\\udp",  "\\sctp", "\\icmp", "\\igmp",
+						 "\\pim", "\\vrrp", "\\ah",   "\\esp",	"\\ip",
+						 "\\ip6", "\\arp",  "\\rarp" };
 
 	if (word->kind == WORD_UNCLOSED_QUOTE || word->bytes > MEMBER_BYTES_MAX ||
-	    !is_one_word(text))
-		return mistake(parser, &word->place,
-			       "a member is one address, prefix, port, range, VLAN id or name",
-			       "'%.*s' cannot be a member of a set", WORD_SHOWN(word));
+	    !is_one_word(text)) {
+		mistake(parser, &word->place,
+			"a member is one address, prefix, port, range, VLAN id or name",
+			"'%.*s' cannot be a member of a set", WORD_SHOWN(word));
+		return NULL;
+	}
 	if (!is_filter_keyword(text, word->bytes))
-		return true;
-	if ((protocol = choice_find(word, protocols)) < 0)
-		return mistake(parser, &word->place, "list only the values, and filter in the rule",
-			       "'%s' is a word of the filter language, not a member", text);
-	memcpy(text, protocols[protocol], word->bytes);
-	return true;
+		return text;
+	for (size_t i = 0; i < ARRAY_SIZE(protocols); i++)
+		if (word_is(word, protocols[i] + 1))
+			return protocols[i];
+	mistake(parser, &word->place, "list only the values, and filter in the rule",
+		"'%s' is a word of the filter language, not a member", text);
+	return NULL;
 }
 
 static void add_member(struct parser *parser, struct list *members, const struct word *word)
 {
 	struct set_member member = { .place = word->place };
-	char *text;
+	const char *text;
 
 	/* A spreadsheet's empty cell. */
 	if (word->kind == WORD_QUOTED && !word->bytes)
@@ -68,9 +71,9 @@ static void add_member(struct parser *parser, struct list *members, const struct
 			     "members in a set") ||
 	    !parser_has_room(parser, &word->place, parser->member_count++, RULES_MEMBERS_MAX,
 			     "members in all sets") ||
-	    !(text = parser_copy(parser, word)) || !check_member(parser, word, text))
+	    !(text = parser_copy(parser, word)) ||
+	    !(member.text = check_member(parser, word, text)))
 		return;
-	member.text = text;
 	parser_append(parser, members, &member, sizeof(member));
 }
 

@@ -215,7 +215,7 @@ static void test_inline_sets(void **state)
 			"TCP }\n");
 
 	assert_members(rules, "a-1", "192.0.2.0/24|2001:db8::/32|02:00:00:00:00:01|");
-	assert_members(rules, "b", "80|1-1023|metrics|tcp|");
+	assert_members(rules, "b", "80|1-1023|metrics|\\tcp|");
 	assert_null(rules_find_set(rules, "a", 1));
 }
 
