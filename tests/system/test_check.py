@@ -1,0 +1,161 @@
+"""`rcap check`, and the samples and manual page that it has to accept."""
+
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+
+import capture
+import env
+
+PAGE = env.ROOT / "docs/rcap.rules.5"
+SAMPLES = sorted((env.ROOT / "etc").glob("*.rules"))
+MIB = 1 << 20
+
+
+def page_examples():
+    escapes = {r"\-": "-", r"\&": "", r"\(aq": "'", r"\(ha": "^", r"\e": "\\"}
+    return [re.sub(r"\\(\(..|.)", lambda escape: escapes[escape[0]], example) for example in
+            re.findall(r"^\.EX\n(.*?)^\.EE$", PAGE.read_text(), re.MULTILINE | re.DOTALL)]
+
+
+*RULES_EXAMPLES, REPORT_EXAMPLE = page_examples()
+
+
+@pytest.fixture
+def check(workdir):
+    """Runs `rcap check`, on a new rcap.rules if given its text, and expects an exit status."""
+    def run(*args, text=None, status=0, **options):
+        if text is not None:
+            (workdir / "rcap.rules").write_text(text)
+            args = [*args, "rcap.rules"]
+        done = subprocess.run([env.built("rcap"), "check", *args], cwd=workdir,
+                              capture_output=True, text=True, timeout=env.PATIENCE_S, **options)
+        assert not capture.SANITIZER_REPORT.search(done.stderr), done.stderr
+        assert done.returncode == status, done.stderr
+        assert done.stdout == "" or status == 0
+        return done
+    return run
+
+
+def places(stderr):
+    return re.findall(r"^(?:\S*/)?(\S+:\d+:\d+: \w+):", stderr, re.MULTILINE)
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: path.name)
+def test_sample_is_clean(check, sample):
+    assert check(sample).stderr == ""
+
+
+@pytest.mark.parametrize("example", RULES_EXAMPLES, ids=lambda text: text.split("\n")[0])
+def test_example_in_the_manual_is_clean(check, workdir, example):
+    shutil.copy(env.ROOT / "etc/suspects.txt", workdir)
+    assert check(text=example).stderr == ""
+
+
+def test_report_in_the_manual_is_the_real_one(check):
+    line = REPORT_EXAMPLE.split("\n")[1].strip()
+    assert check(text=f"{line}\ncapture dns: port 53\n", status=1).stderr == REPORT_EXAMPLE
+
+
+def test_manual_gets_no_warning():
+    env.need_tools("man")
+    run = subprocess.run(["man", "--warnings=w", "--local-file", PAGE], capture_output=True,
+                         text=True, env={**os.environ, "MANWIDTH": "80", "LC_ALL": "C"}, check=True)
+    if "RCAP.RULES(5)" not in run.stdout:
+        pytest.skip(f"man shows no pages here: {run.stdout}")
+    assert run.stderr == ""
+
+
+def test_sound_file_gets_one_line(check):
+    done = check("--literal-vlan", text="set s { 53 }\ncapture a: PORT $s\ncount b: ANY\n")
+    assert (done.stdout, done.stderr) == ("rcap.rules: ok: 2 rules, 1 output, 1 set\n", "")
+
+
+def test_needs_no_privilege_and_touches_nothing(check, workdir):
+    env.need_root()
+    env.need_tools("setpriv")
+    shutil.copy(env.built("rcap"), workdir)
+    (workdir / "a.rules").write_text("interface absent0\ndirectory out\nmetrics m.prom\n"
+                                     "output a fifo a.fifo\ncapture a: tcp\ncapture b: udp\n")
+    before = set(workdir.iterdir())
+    subprocess.run(["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "./rcap",
+                    "check", "a.rules"], cwd=workdir, check=True, timeout=env.PATIENCE_S)
+    assert set(workdir.iterdir()) == before
+
+
+def test_warnings_leave_the_file_sound(check):
+    done = check(text="output unused\nignore: tcp\ncapture web: tcp port 80\n")
+    assert [place.split(":")[1] for place in places(done.stderr)] == ["1", "3"]
+    assert "never" in done.stderr and done.stdout.endswith("; 2 warnings\n")
+
+
+def test_one_run_reports_mistakes_of_every_kind_in_order(check, workdir):
+    (workdir / "ports.txt").write_text("80\n  70000\n")
+    stderr = check(text="capture a: tcp prot 80\n"
+                        "output a rotate 100\n"
+                        "set ports file ports.txt\n"
+                        "count b: port $ports\n"
+                        "count c: host $nowhere\n", status=1).stderr
+    assert places(stderr)[0].startswith("rcap.rules:1:")
+    assert places(stderr)[1:] == ["rcap.rules:2:17: error", "ports.txt:2:3: error",
+                                  "rcap.rules:3:16: note", "rcap.rules:5:15: error"]
+
+
+def make_sparse(path):
+    with open(path, "wb") as file:
+        file.truncate(32 * MIB + 1)
+
+
+@pytest.mark.parametrize("make, cause", [
+    (lambda path: None, "No such file"),
+    (lambda path: path.mkdir(), "a directory"),
+    (lambda path: path.symlink_to("/dev/zero"), "a device"),
+    (os.mkfifo, "nothing writes"),
+    (make_sparse, "limit of 32 MiB"),
+    (lambda path: path.write_bytes(b"\xd4\xc3\xb2\xa1\2\0\4\0"), "not a text file"),
+    (lambda path: path.write_bytes("80".encode("utf-16")[:-1]), "part of a character"),
+], ids=lambda value: value if isinstance(value, str) else "")
+def test_unreadable_file_is_refused(check, workdir, make, cause):
+    make(workdir / "bad")
+    stderr = check("bad", status=1).stderr
+    assert stderr.startswith("bad: error: ") and cause in stderr
+    stderr = check(text="set s file bad\ncount a: port $s\n", status=1).stderr
+    assert places(stderr) == ["rcap.rules:1:12: error"] and cause in stderr
+
+
+def test_pipe_is_read_with_paths_from_the_current_directory(check, workdir):
+    (workdir / "ports.txt").write_text("80\n")
+    assert "1 set" in check("/dev/stdin", input="set s file ports.txt\ncount a: port $s").stdout
+
+
+@pytest.mark.parametrize("writer, cause", [(["yes"], "limit of 32 MiB|did not end"),
+                                           (["sleep", "60"], "did not end")])
+def test_pipe_that_never_ends_is_refused(check, host, writer, cause):
+    with host.spawn(*writer, stdout=subprocess.PIPE).stdout as pipe:
+        assert re.search(cause, check("/dev/stdin", stdin=pipe, status=1).stderr)
+
+
+def test_set_files_share_their_limits(check, workdir):
+    (workdir / "remarks.txt").write_text(("#" * (MIB - 1) + "\n") * 30 + "80")
+    (workdir / "ports.txt").write_text("80\n" * 100_000)
+    for name, limit in ("remarks.txt", "128 MiB"), ("ports.txt", "1000000 members"):
+        sets = "".join(f"set s{number} file {name}\n" for number in range(50))
+        assert f"limit of {limit}" in check(text=sets, status=1).stderr
+
+
+def test_file_without_rules_is_refused(check):
+    assert "has no rules" in check(text="# nothing yet\n", status=1).stderr
+
+
+@pytest.mark.parametrize("args, cause", [([], "one rules file"), (["a", "b"], "one rules file"),
+                                         (["--wrong", "a"], "--wrong"), (["-xy", "a"], "-x")])
+def test_bad_arguments(check, args, cause):
+    stderr = check(*args, status=1).stderr
+    assert cause in stderr and "usage: rcap check" in stderr
+
+
+def test_set_may_name_protocols(check):
+    assert check(text="set tunnels { ESP ah 47 }\ncount a: ip proto $tunnels\n").stderr == ""
