@@ -3,6 +3,7 @@
 #include <net/ethernet.h>
 #include <netinet/in.h>
 #include <stdio.h>
+#include <string.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
