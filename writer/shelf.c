@@ -19,7 +19,7 @@ struct shelf {
 	struct retention retention;
 	const struct notifier *notifier;
 	pthread_mutex_t lock;
-	bool in_charge, said_stuck;
+	bool in_charge, said_stuck, owes_records;
 	struct shelved_files files;
 	LIST_HEAD(, claim) claims;
 	struct shelved_file *next_to_audit; /* NULL: the first */
@@ -152,9 +152,16 @@ static void audit(struct shelf *shelf)
 		counter_add(&shelf->bytes, file->bytes - bytes_before);
 		if (is_too_old(shelf, file))
 			expire_file(shelf, file);
-		else
-			shelved_file_mend(file, shelf->prefix);
 	}
+}
+
+static void mend_records(struct shelf *shelf)
+{
+	struct shelved_file *file = shelf->owes_records ? TAILQ_FIRST(&shelf->files) : NULL;
+
+	while (file && shelved_file_mend(file, shelf->prefix))
+		file = TAILQ_NEXT(file, link);
+	shelf->owes_records = file;
 }
 
 static void find_oldest_packet(struct shelf *shelf)
@@ -286,6 +293,8 @@ int shelf_finish(struct shelf *shelf, struct claim *claim, const struct archive_
 				 ? shelved_file_finish(file, shelf->prefix, fd)
 				 : -ENOENT;
 	}
+	mend_records(shelf);
+	shelf->owes_records |= file->record_state == RECORD_UNWRITTEN;
 	counter_add(claim ? &shelf->closed : &shelf->recovered, !result);
 	if (shelved_file_measure(file, shelf->prefix))
 		add_file(shelf, file);
@@ -321,6 +330,7 @@ void shelf_tend(struct shelf *shelf)
 	if (now_ns < shelf->tend_ns || pthread_mutex_trylock(&shelf->lock))
 		return;
 	shelf->tend_ns = now_ns + TEND_EVERY_NS;
+	mend_records(shelf);
 	if (shelf->in_charge && now_ns >= shelf->audit_ns) {
 		shelf->audit_ns = now_ns + AUDIT_EVERY_NS;
 		audit(shelf);

@@ -62,7 +62,7 @@ uint64_t shelved_file_first_ns(struct shelved_file *file, const char *prefix)
 	return file->record.first_ns;
 }
 
-void shelved_file_mend(struct shelved_file *file, const char *prefix)
+bool shelved_file_mend(struct shelved_file *file, const char *prefix)
 {
 	char path[PATH_MAX];
 
@@ -70,6 +70,7 @@ void shelved_file_mend(struct shelved_file *file, const char *prefix)
 	    !file_record_write(archive_name_format(path, prefix, &file->name, ROLE_RECORD),
 			       &file->record))
 		file->record_state = RECORD_KNOWN;
+	return file->record_state != RECORD_UNWRITTEN;
 }
 
 int shelved_file_finish(struct shelved_file *file, const char *prefix, int fd)

@@ -27,8 +27,8 @@ bool shelved_file_measure(struct shelved_file *file, const char *prefix);
 uint64_t shelved_file_first_ns(struct shelved_file *file, const char *prefix);
 /* Syncs it, writes its record and renames it. Returns 0 or -errno. */
 int shelved_file_finish(struct shelved_file *file, const char *prefix, int fd);
-/* Writes the record again, if the disk had no room for it. */
-void shelved_file_mend(struct shelved_file *file, const char *prefix);
+/* Writes the record again, if the disk had no room for it. False if it still has none. */
+bool shelved_file_mend(struct shelved_file *file, const char *prefix);
 /* Returns 0 or -errno. */
 int shelved_file_remove(const struct shelved_file *file, const char *prefix);
 
