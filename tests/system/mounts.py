@@ -16,8 +16,10 @@ def mounted(host, path, *arguments):
     if mount.wait():
         pytest.skip(f"cannot mount a file system: {mount.stderr.read()}")
     path.chmod(0o777)
-    yield path
-    host.run("umount", "--lazy", path)
+    try:
+        yield path
+    finally:
+        host.run("umount", "--lazy", path)
 
 
 def tmpfs(host, path, size):
