@@ -361,15 +361,14 @@ static bool is_for_capture_alone(int flag)
 	       flag == FLAG_PER_QUEUE;
 }
 
-static int check_suits(enum command command, int flag, struct error *err)
+static int check_suits(enum command command, int flag, const char *long_name, struct error *err)
 {
 	char name[40] = { '-', (char)flag };
 
 	if (command == COMMAND_RUN ? !is_for_capture_alone(flag) : !is_for_run_alone(flag))
 		return 0;
-	for (const struct option *entry = long_flags; flag >= FLAG_ALIGN && entry->name; entry++)
-		if (entry->val == flag)
-			snprintf(name, sizeof(name), "--%s", entry->name);
+	if (long_name)
+		snprintf(name, sizeof(name), "--%s", long_name);
 	if (command == COMMAND_RUN)
 		return fail(err, 0,
 			    "the rules file has the filters and the outputs: man rcap.rules",
@@ -398,9 +397,11 @@ int options_parse(struct options *options, enum command command, int argc, char 
 		.capture = { .session.sources.snaplen = SNAPLEN_MAX, .output.name = "main" },
 		.interface.promiscuous = true,
 	};
-	while ((flag = getopt_long(argc, argv, short_flags, long_flags, NULL)) != -1)
+	for (int entry = -1;
+	     (flag = getopt_long(argc, argv, short_flags, long_flags, &entry)) != -1; entry = -1)
 		if (flag == WORD ? add_word(options, command, optarg, err)
-				 : check_suits(command, flag, err) ||
+				 : check_suits(command, flag,
+					       entry < 0 ? NULL : long_flags[entry].name, err) ||
 					   parse_flag(options, flag, argv[optind - 1], err))
 			return -1;
 	while (optind < argc)

@@ -92,17 +92,22 @@ static void account(void *context, struct accounts *accounts)
 
 static struct reply answer(void *context, const char *request)
 {
+	struct run *run = context;
 	struct accounts accounts;
 	char *text;
 
 	if (!strcmp(request, "reload"))
-		return reload(context);
+		return reload(run);
 	if (!strcmp(request, "rotate"))
-		return rotate(context);
-	if (strcmp(request, "status") != 0)
+		return rotate(run);
+	if (!strcmp(request, "metrics")) {
+		text = appliance_metrics(run->appliance);
+	} else if (!strcmp(request, "status")) {
+		account(run, &accounts);
+		text = accounts_json(&accounts);
+	} else {
 		return (struct reply){ false, strdup("rcap: unknown request\n") };
-	account(context, &accounts);
-	text = accounts_json(&accounts);
+	}
 	return (struct reply){ text, text };
 }
 
@@ -172,6 +177,16 @@ static int start_and_watch(struct run *run)
 	return watch_until_end(&watch, run->control ? control_fd(run->control) : -1, true);
 }
 
+static int check_sources(const struct options *options, struct error *err)
+{
+	bool waits = options->capture.session.sources.may_be_late;
+
+	if (!options->files.count || (!waits && !options->interfaces.count))
+		return 0;
+	return fail(err, 0, "give either interfaces or files", "%s does not apply beside -r",
+		    waits ? "--wait" : "-i");
+}
+
 static int prepare_and_run(struct run *run)
 {
 	struct options *options = &run->options;
@@ -181,7 +196,8 @@ static int prepare_and_run(struct run *run)
 	struct error err;
 	int status;
 
-	if ((options->interfaces.count && interfaces_resolve(&options->interfaces, &err)) ||
+	if (check_sources(options, &err) ||
+	    (options->interfaces.count && interfaces_resolve(&options->interfaces, &err)) ||
 	    configure_session(options, interfaces, &err))
 		return console_error(&err);
 	config = (struct appliance_config){

@@ -135,6 +135,12 @@ static void put_interfaces(struct page *page, const struct accounts *accounts)
 		     "Packets that drop rules discarded in the adapter.");
 	FOR_EACH_INTERFACE(source, accounts)
 		put_count(page, LABELS("interface", source->name), source->lost.discarded);
+	begin_family(page, "adapter_out_of_buffer_packets_total",
+		     "Packets that found a queue of any verbs program on the adapter full.");
+	FOR_EACH_INTERFACE(source, accounts)
+		if (source->tap != TAP_DEFAULT)
+			put_count(page, LABELS("interface", source->name),
+				  source->lost.out_of_buffer);
 	begin_family(page, "interface_dropped_packets_total",
 		     "Drops that the interface itself counted, of any traffic.");
 	FOR_EACH_INTERFACE(source, accounts)
