@@ -84,19 +84,29 @@ int watch_begin(struct watch *watch, struct error *err)
 	return catch_signals(watch, err);
 }
 
-static void say_ready(const struct session *session)
+/* Again whenever an interface has come late, or come back. */
+static void say_listening(struct watch *watch)
+{
+	const struct session *session = watch->session;
+	char text[LINK_TYPE_TEXT_MAX];
+
+	for (unsigned i = 0; i < session->config.sources.interface_count; i++) {
+		const struct link *link = session_link(session, i);
+		unsigned attachment = sources_attachment(&session->sources, i);
+
+		if (attachment && attachment != watch->announced[i])
+			console_say("listening on %s, link-type %s, snapshot length %u bytes",
+				    link->name, link_type_text(link->linktype, text),
+				    link->snaplen);
+		watch->announced[i] = attachment;
+	}
+}
+
+static void say_reading(const struct session *session)
 {
 	const struct sources_config *sources = &session->config.sources;
 	char text[LINK_TYPE_TEXT_MAX];
 
-	for (unsigned i = 0; i < sources->interface_count; i++) {
-		const struct link *link = session_link(session, i);
-
-		if (sources_attachment(&session->sources, i))
-			console_say("listening on %s, link-type %s, snapshot length %u bytes",
-				    link->name, link_type_text(link->linktype, text),
-				    link->snaplen);
-	}
 	for (unsigned i = 0; i < sources->file_count; i++) {
 		const struct link *link = session_link(session, i);
 
@@ -111,7 +121,8 @@ int watch_started(struct watch *watch, struct error *err)
 
 	if (path && watch->stats_fd < 0 && (watch->stats_fd = open_for_writing(path)) < 0)
 		return fail(err, errno, NULL, "%s", path);
-	say_ready(watch->session);
+	say_listening(watch);
+	say_reading(watch->session);
 	return 0;
 }
 
@@ -186,6 +197,7 @@ int watch_until_end(struct watch *watch, int fd, bool has_terminal)
 
 	meter_start(&watch->meter, choose_meter(watch->options, has_terminal));
 	while (watch->service ? watch->service(watch->context) : session_service(watch->session)) {
+		say_listening(watch);
 		if (meter_is_due(&watch->meter)) {
 			session_accounts(watch->session, &accounts);
 			meter_draw(&watch->meter, &accounts);

@@ -17,6 +17,7 @@ struct watch {
 
 	int signal_fd, stats_fd;
 	uint64_t interrupted_ns;
+	unsigned announced[SOURCES_MAX]; /* each interface's attachment, when last looked at */
 	struct meter meter;
 };
 

@@ -14,6 +14,8 @@ struct source_account {
 	enum tap tap;	   /* TAP_DEFAULT if it is not an adapter */
 	struct adapter_facts adapter;
 	struct losses lost;
+	/* As lost.adapter, but a device that failed leaves it unknown only until it is back. */
+	uint64_t adapter_counted;
 	struct link_drops interface_drops;
 };
 

@@ -127,7 +127,7 @@ static void put_interfaces(struct page *page, const struct accounts *accounts)
 		     "Packets that found a receive ring of rcap's full.");
 	FOR_EACH_INTERFACE(source, accounts) {
 		put_count(page, LABELS("interface", source->name, "reason", "adapter"),
-			  source->lost.adapter);
+			  source->adapter_counted);
 		put_count(page, LABELS("interface", source->name, "reason", "kernel"),
 			  source->lost.kernel);
 	}

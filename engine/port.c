@@ -144,6 +144,7 @@ struct source_account port_account(const struct port *port)
 		.tap = live->tap,
 		.adapter = live->adapter,
 		.lost = live->losses,
+		.adapter_counted = live->adapter_counts ? live->adapter_counted : LOSS_UNKNOWN,
 		.interface_drops = live->drops,
 	};
 }
