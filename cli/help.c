@@ -10,8 +10,10 @@ static const char help[] =
 	"rcap -i ens1 -C 1000 -W 20 -w ring.pcap         keep the newest 20 GB\n"
 	"rcap -i ens1 -G 1h --align -w %F-%H.pcapng.zst  a compressed file for each hour\n"
 	"rcap -r a.pcap -r b.pcap.gz 'host 192.0.2.7'    merge, filter and list packets\n"
+	"rcap run /etc/rcap/rcap.rules                   many rules, many outputs\n"
 	"\n"
 	"Usage: rcap [-i IF | -r FILE]... [-w FILE] [FLAG]... [FILTER]\n"
+	"       rcap run|check|explain|status|reload|rotate ...     each takes --help\n"
 	"  -i IF      name, number or any; -D lists   -w FILE    - is standard output\n"
 	"  -r FILE    pcap or pcapng; -V reads a list -c N       stop after N packets\n"
 	"  -F FILE    read the filter from a file     -s BYTES   keep this much of each\n"
@@ -24,7 +26,6 @@ static const char help[] =
 	"  --queues N, --cpus LIST, --per-queue       --micro, --nano, --format FORMAT\n"
 	"  --literal-vlan  do not look past tags      --stats FILE  the accounts, in JSON\n"
 	"  --fail-on-loss  exit 2 on any loss         --announce    name each closed file\n"
-	"\n"
 	"The filter is tcpdump's: man pcap-filter. Every flag is in: man rcap\n";
 
 int command_help(void)
