@@ -35,7 +35,21 @@ static bool find_on_function(const char *root, struct rdma_port *port, const cha
 	return true;
 }
 
-/* Soft-RoCE and SoftiWARP name their interface in their first GID. */
+/* SoftiWARP names no interface in sysfs, but its GID is the interface's address and then zeros. */
+static bool has_address_as_gid(const char *root, const char *device, const char *name)
+{
+	char mac[SYSFS_TEXT_MAX], gid[SYSFS_TEXT_MAX], wanted[SYSFS_TEXT_MAX];
+
+	if (sysfs_exists("%s/class/infiniband/%s/device", root, device) ||
+	    !sysfs_read(gid, "%s/class/infiniband/%s/ports/1/gids/0", root, device) ||
+	    !sysfs_read(mac, "%s/class/net/%s/address", root, name) ||
+	    strlen(mac) != strlen("00:00:00:00:00:00"))
+		return false;
+	snprintf(wanted, sizeof(wanted), "%.2s%.5s%.5s%.2s:0000:0000:0000:0000:0000", mac, mac + 3,
+		 mac + 9, mac + 15);
+	return !strcmp(gid, wanted);
+}
+
 static bool find_in_software(const char *root, struct rdma_port *port, const char *name)
 {
 	DIR *directory = sysfs_list("%s/class/infiniband", root);
@@ -44,10 +58,12 @@ static bool find_in_software(const char *root, struct rdma_port *port, const cha
 	bool found = false;
 
 	while (!found && (device = sysfs_next(directory, ""))) {
-		found = (sysfs_read(text, "%s/class/infiniband/%s/parent", root, device) ||
-			 sysfs_read(text, "%s/class/infiniband/%s/ports/1/gid_attrs/ndevs/0", root,
-				    device)) &&
-			!strcmp(text, name);
+		if (sysfs_read(text, "%s/class/infiniband/%s/parent", root, device) ||
+		    sysfs_read(text, "%s/class/infiniband/%s/ports/1/gid_attrs/ndevs/0", root,
+			       device))
+			found = !strcmp(text, name);
+		else
+			found = has_address_as_gid(root, device, name);
 		if (found)
 			snprintf(port->device, sizeof(port->device), "%s", device);
 	}

@@ -14,6 +14,7 @@
 #include <cmocka.h>
 
 #define ON_FUNCTION(interface, device) "net/" interface "/device/infiniband/" device "/"
+#define SIW_GID "infiniband/siw0/ports/1/gids/0=021a:2b3c:4d5e:0000:0000:0000:0000:0000"
 
 /* "a/b/" is a directory, and "a/b=text" a file. */
 static void make_entry(const char *root, const char *entry)
@@ -72,6 +73,8 @@ static void test_each_kind_of_interface(void **state)
 		  0 },
 		{ { "infiniband/rxe0/parent=if0" }, "rxe0", "in software", 0 },
 		{ { "infiniband/siw0/ports/1/gid_attrs/ndevs/0=if0" }, "siw0", "in software", 0 },
+		{ { SIW_GID, "net/if0/address=02:1a:2b:3c:4d:5e" }, "siw0", "in software", 0 },
+		{ { SIW_GID, "net/if0/address=02:1a:2b:3c:4d:5f" }, "", "has no RDMA device", 0 },
 		{ { "infiniband/rxe0/parent=if01" }, "", "has no RDMA device", 0 },
 		{ { ON_FUNCTION("if0", "rxe0"), "infiniband/rxe0/parent=if0" },
 		  "rxe0",
