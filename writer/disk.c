@@ -94,10 +94,11 @@ static void accept_bytes(struct disk *disk, const uint8_t *data, size_t bytes)
 }
 
 /*
- * Writes the span's whole blocks, led by the partial one before it. Returns false if that fell
- * short for any reason, which a buffered write of the rest will then find or get round.
+ * Writes the span's whole blocks, led by the partial one before it. Returns 0, or -EAGAIN if that
+ * fell short for a reason that a buffered write of the rest will find or get round. The page cache
+ * would hide a device's error, so that is returned as -EIO.
  */
-static bool write_direct(struct disk *disk, struct span *span)
+static int write_direct(struct disk *disk, struct span *span)
 {
 	size_t lead = disk->size % DISK_BLOCK;
 	size_t shift = ((uintptr_t)span->data - lead) % DISK_BLOCK;
@@ -105,10 +106,10 @@ static bool write_direct(struct disk *disk, struct span *span)
 	ssize_t done;
 
 	if (span->headroom < shift + lead)
-		return false;
+		return -EAGAIN;
 	if (set_direct(disk, true)) {
 		disk->may_be_direct = false;
-		return false;
+		return -EAGAIN;
 	}
 	if (shift) {
 		span->data = memmove(span->data - shift, span->data, span->bytes);
@@ -120,22 +121,27 @@ static bool write_direct(struct disk *disk, struct span *span)
 		note_stored(disk, disk->size - lead + (size_t)done);
 	else if (errno == EINVAL)
 		disk->may_be_direct = false;
-	return done == (ssize_t)bytes;
+	else if (errno == EIO)
+		return -EIO;
+	return done == (ssize_t)bytes ? 0 : -EAGAIN;
 }
 
 int disk_write(struct disk *disk, struct span *span)
 {
-	if (!disk->may_be_direct || span->bytes < DIRECT_WRITE_MIN || !write_direct(disk, span)) {
-		int result = disk->stored < disk->size ? disk_flush(disk) : 0;
+	int result = -EAGAIN;
 
+	if (disk->may_be_direct && span->bytes >= DIRECT_WRITE_MIN)
+		result = write_direct(disk, span);
+	if (result == -EAGAIN) {
+		result = disk->stored < disk->size ? disk_flush(disk) : 0;
 		if (!result) {
 			size_t done = disk->stored - disk->size;
 
 			result = write_buffered(disk, span->data + done, span->bytes - done);
 		}
-		if (result)
-			return result;
 	}
+	if (result)
+		return result;
 	accept_bytes(disk, span->data, span->bytes);
 	return 0;
 }
