@@ -6,6 +6,7 @@
 
 /* Higher levels gain little on packets and fall behind a fast link sooner. */
 enum { LEVEL = 1 };
+enum { LEAN_WINDOW_LOG = 15, LEAN_HASH_LOG = 12 };
 
 /* An empty block, stored raw and marked as the last (RFC 8878, 3.1.1.2). */
 const uint8_t frame_end[FRAME_END_BYTES] = { 1, 0, 0 };
@@ -33,6 +34,12 @@ void compressor_free(struct compressor *compressor)
 	if (compressor)
 		ZSTD_freeCCtx(compressor->context);
 	free(compressor);
+}
+
+void compressor_make_lean(struct compressor *compressor)
+{
+	ZSTD_CCtx_setParameter(compressor->context, ZSTD_c_windowLog, LEAN_WINDOW_LOG);
+	ZSTD_CCtx_setParameter(compressor->context, ZSTD_c_hashLog, LEAN_HASH_LOG);
 }
 
 size_t frame_bytes_max(size_t input_bytes)

@@ -20,6 +20,8 @@ struct compressor;
 
 struct compressor *compressor_new(struct error *err);
 void compressor_free(struct compressor *compressor);
+/* Before its first piece: it will look less far back, and need a fraction of the memory. */
+void compressor_make_lean(struct compressor *compressor);
 
 /* The most that a piece of this much input can take, with the frame's header and end. */
 size_t frame_bytes_max(size_t input_bytes);

@@ -16,6 +16,8 @@ enum {
 	DAY_S = 24 * 3600,
 	/* Where rcap chooses the rotation, a budget holds about this many files of each queue. */
 	FILES_PER_BUDGET = 8,
+	/* A compressor takes about a megabyte unless it is lean. */
+	ROOMY_OUTPUTS_MAX = 32,
 };
 
 struct archive {
@@ -321,6 +323,7 @@ struct sink *archive_sink_open(struct archive *archive, int queue,
 	ours.path = NULL;
 	ours.fd = -1;
 	ours.endures = !config->replay;
+	ours.lean = store_member_count(archive->store) > ROOMY_OUTPUTS_MAX;
 	ours.notifier = archive->notifier;
 	if (!config->replay && archive->retention.age_ns && !ours.rotation.period_ns)
 		ours.rotation.period_ns = period_for_age(archive->retention.age_ns);

@@ -15,6 +15,12 @@ int capture_file_start(struct capture_file *file, int fd, bool ours, struct sink
 	return disk_start(&file->disk, fd, ours, sink);
 }
 
+static struct file_mark mark_after(struct file_mark mark, const struct span *span)
+{
+	return (struct file_mark){ mark.bytes + span->bytes, mark.packets + span->packets,
+				   MAX(mark.newest_ns, span->newest_ns) };
+}
+
 static void reach_mark(struct capture_file *file, struct file_mark mark)
 {
 	if (file->disk.stored < mark.bytes)
@@ -62,16 +68,14 @@ int capture_file_write(struct capture_file *file, struct span span)
 	/* So that the file is valid while it grows, and after a crash. */
 	if (!result && file->compressor && file->disk.ours)
 		result = disk_write_ahead(&file->disk, frame_end, FRAME_END_BYTES);
-	file->taken =
-		(struct file_mark){ before.bytes + span.bytes, before.packets + span.packets };
+	file->taken = mark_after(before, &span);
 	reach_mark(file, before);
 	if (result && !file->compressor && span.packets && file->disk.stored > before.bytes) {
 		struct span_limit limit = { UINT64_MAX, file->disk.stored - before.bytes,
 					    TIME_NEVER };
 		struct span stored = span_take(&span, file->format->encoding, limit);
 
-		reach_mark(file, (struct file_mark){ before.bytes + stored.bytes,
-						     before.packets + stored.packets });
+		reach_mark(file, mark_after(before, &stored));
 	}
 	return settle(file, result);
 }

@@ -22,6 +22,7 @@ struct file_format {
 /* A place in the file at which a record ends. */
 struct file_mark {
 	uint64_t bytes, packets;
+	uint64_t newest_ns; /* of the packets before it */
 };
 
 struct capture_file {

@@ -27,8 +27,8 @@ struct file_sink {
 	bool is_open, broken;
 	unsigned files_opened;
 	uint64_t lost_before_file;    /* the sink's count when the last file was closed */
-	uint64_t first_ns, last_ns;   /* of the open file's packets */
-	uint64_t overhead_bytes;      /* the most that it holds besides them */
+	uint64_t first_ns;	      /* of the open file's first packet */
+	uint64_t overhead_bytes;      /* the most that it holds besides packets */
 	uint64_t failed_ns, retry_ns; /* 0 unless it is enduring a failure */
 	uint64_t wrote_ns, checked_ns, requested_ns;
 	int64_t clock_offset_ns;
@@ -85,7 +85,7 @@ static enum sink_state describe(struct file_sink *files, struct error *err)
 static enum sink_state close_file(struct file_sink *files, struct error *err)
 {
 	struct capture_file *file = &files->file;
-	struct closed_file closed = { .first_ns = files->first_ns, .last_ns = files->last_ns };
+	struct closed_file closed = { .first_ns = files->first_ns };
 	enum sink_state state;
 	bool announce;
 	int result;
@@ -101,6 +101,7 @@ static enum sink_state close_file(struct file_sink *files, struct error *err)
 	announce = files->config.closed && file->disk.ours && !disk_was_deleted(&file->disk);
 	files->is_open = false;
 	closed.packets = file->whole.packets;
+	closed.last_ns = file->whole.newest_ns;
 	closed.bytes = file->whole.bytes;
 	closed.lost += counter_read(&files->sink.lost) - files->lost_before_file;
 	files->lost_before_file = counter_read(&files->sink.lost);
@@ -139,7 +140,7 @@ static enum sink_state open_file(struct file_sink *files, uint64_t time_ns, stru
 	files->is_open = true;
 	files->broken = false;
 	files->files_opened++;
-	files->first_ns = files->last_ns = 0;
+	files->first_ns = 0;
 	files->overhead_bytes = overhead;
 	if (judge(files, capture_file_start(&files->file, fd, fd != STDOUT_FILENO, &files->sink),
 		  err) ||
@@ -202,7 +203,6 @@ static enum sink_state store_part(struct file_sink *files, struct span part, str
 		counter_add(&files->sink.lost, part.packets);
 		return SINK_FAILED;
 	}
-	files->last_ns = MAX(files->last_ns, part.newest_ns);
 	state = judge(files, capture_file_write(&files->file, part), err);
 	/* Gives back the room that compression saved. */
 	return state == SINK_OPEN && format->compress ? make_room(files, 0, err) : state;
@@ -331,7 +331,8 @@ static enum sink_state follow_request(struct file_sink *files, uint64_t complete
 		return SINK_OPEN;
 	if (files->is_open && files->file.taken.packets)
 		state = rotate(files,
-			       files->config.replay ? files->last_ns : MIN(complete_ns, now_ns),
+			       files->config.replay ? files->file.taken.newest_ns
+						    : MIN(complete_ns, now_ns),
 			       err);
 	files->requested_ns = 0;
 	atomic_store(&files->sink.rotate_requested, false);
@@ -428,6 +429,8 @@ struct sink *file_sink_open_series(const struct file_sink_config *config, struct
 	if (loss_report_init(&files->losses, config->format.links, err) ||
 	    (config->format.compress && !(files->file.compressor = compressor_new(err))))
 		goto undo;
+	if (config->format.compress && config->lean)
+		compressor_make_lean(files->file.compressor);
 	if (config->replay && (config->rotation.period_ns || !config->path))
 		return &files->sink; /* the first packet names the first file */
 	state = endure(files, choose_file(files, stamp_clock_ns(files), err), err);

@@ -26,6 +26,7 @@ struct file_sink_config {
 	_Atomic uint64_t *bytes_left; /* a budget for all files, which sinks may share; or NULL */
 	bool replay;		      /* periods follow the packets' stamps, not the clock */
 	bool eager;		      /* store every span at once */
+	bool lean;    /* it is one of many, so memory counts for more than compression */
 	bool endures; /* after a failure: say so, count the loss, and try a new file */
 	const struct notifier *notifier;
 	/* Called on the writer's thread for every regular file; must not block. May be NULL. */

@@ -23,7 +23,7 @@ enum { DIRECTORY_MODE = 0750 };
 
 struct store {
 	int fd;
-	_Atomic unsigned references;
+	_Atomic unsigned references, member_count;
 	pthread_mutex_t recovery;
 	pthread_mutex_t lock; /* taken before a shelf's */
 	LIST_HEAD(, store_member) members;
@@ -118,6 +118,7 @@ void store_join(struct store *store, struct store_member *member, struct shelf *
 	member->shelf = shelf;
 	pthread_mutex_lock(&store->lock);
 	LIST_INSERT_HEAD(&store->members, member, link);
+	store->member_count++;
 	pthread_mutex_unlock(&store->lock);
 }
 
@@ -125,7 +126,13 @@ void store_leave(struct store *store, struct store_member *member)
 {
 	pthread_mutex_lock(&store->lock);
 	LIST_REMOVE(member, link);
+	store->member_count--;
 	pthread_mutex_unlock(&store->lock);
+}
+
+unsigned store_member_count(const struct store *store)
+{
+	return store->member_count;
 }
 
 uint64_t store_capacity_bytes(const struct store *store)

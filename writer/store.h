@@ -25,6 +25,7 @@ int store_make_directory(const char *path, struct error *err);
 
 void store_join(struct store *store, struct store_member *member, struct shelf *shelf);
 void store_leave(struct store *store, struct store_member *member);
+unsigned store_member_count(const struct store *store);
 
 /*
  * Removes the oldest files of all members until this many bytes can be written and leave the floor

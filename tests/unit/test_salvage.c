@@ -52,6 +52,8 @@ static struct original write_original(enum encoding encoding, bool compress, str
 				     .compressor = compress ? compressor_new(&err) : NULL };
 	struct sink sink = { 0 };
 
+	if (compress && encoding_is_pcapng(encoding))
+		compressor_make_lean(file.compressor);
 	assert_int_equal(capture_file_start(&file, original.fd, true, &sink), 0);
 	assert_int_equal(capture_file_describe(&file), 0);
 	for (unsigned i = 0; i < PACKETS; i++) {
