@@ -20,6 +20,11 @@ bool privilege_can_capture(void)
 	return is_permitted(CAP_NET_RAW);
 }
 
+bool privilege_can_lock_memory(void)
+{
+	return is_permitted(CAP_IPC_LOCK);
+}
+
 void privilege_raise_locked_memory(void)
 {
 	struct rlimit limit = { RLIM_INFINITY, RLIM_INFINITY };

@@ -11,6 +11,8 @@ enum keep {
 };
 
 bool privilege_can_capture(void);
+/* Without regard to RLIMIT_MEMLOCK. */
+bool privilege_can_lock_memory(void);
 
 /* As far as this process may. */
 void privilege_raise_locked_memory(void);
