@@ -34,6 +34,7 @@ struct live_config {
 	uint8_t worker_groups[WORKERS_MAX]; /* see struct match; adapters only */
 	enum tap tap;
 	size_t buffer_bytes; /* all its rings together; 0 for the default */
+	bool may_shrink;     /* to the locked-memory limit, as the default always may */
 	enum direction direction;
 	bool promiscuous;
 	bool adapter_time; /* stamp by the adapter's own time of day, and not by UTC */

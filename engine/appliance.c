@@ -303,6 +303,9 @@ static int plan_handover(void *context, const struct live_config *config,
 
 	if (plan_router(handover->to, config, options, plan, err))
 		return -1;
+	/* A sniffer must see the traps now, while its refusal can still fail the reload. */
+	if (config->tap == TAP_SNIFF)
+		return 0;
 	for (struct match *rule = plan->rules; rule < plan->rules + plan->rule_count; rule++) {
 		if (rule->action == MATCH_COPY)
 			continue;

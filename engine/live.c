@@ -44,7 +44,8 @@ static size_t socket_filter_budget(void)
 static int build_plan(const struct live *live, bool adapter, struct planner planner,
 		      struct plan *plan, struct error *err)
 {
-	const struct live_config *config = &live->config;
+	struct live_config actual = live->config;
+	const struct live_config *config = &actual;
 	struct plan_options options = {
 		.mirror = adapter,
 		.take = adapter && config->tap == TAP_TAKE,
@@ -54,6 +55,8 @@ static int build_plan(const struct live *live, bool adapter, struct planner plan
 		.socket_memory_bytes = socket_filter_budget(),
 	};
 
+	if (live->source)
+		actual.tap = live->tap;
 	*plan = (struct plan){ 0 };
 	if (planner.build(planner.context, config, &options, plan, err))
 		return -1;
@@ -158,6 +161,8 @@ static enum attempt try_tap(struct live *live, enum tap tap, const struct plan *
 	struct source *source;
 
 	config.tap = tap;
+	/* By now CAP_IPC_LOCK has gone, and smaller rings are better than none. */
+	config.may_shrink = live->backend_name != NULL;
 	source = tap == TAP_DEFAULT ? kernel_source_open(&config, err)
 				    : mlx5_source_open(&config, err);
 	if (!source)

@@ -10,7 +10,7 @@
 
 enum backend { BACKEND_AUTO, BACKEND_MLX5, BACKEND_KERNEL };
 
-/* Says what a source should deliver. */
+/* Says what a source should deliver. For an open source, config->tap is the one that it has. */
 struct planner {
 	int (*build)(void *context, const struct live_config *config, struct plan_options *options,
 		     struct plan *plan, struct error *err);

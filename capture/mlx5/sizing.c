@@ -66,11 +66,11 @@ struct mlx5_rings *sizing_open_rings(struct mlx5_device *device, const struct li
 		.timebase = timebase,
 	};
 	struct mlx5_rings *rings = mlx5_rings_open(device, &wanted, err);
+	bool may_shrink = config->may_shrink || !config->buffer_bytes;
 
 	*shrunk_bytes = 0;
 	for (size_t bytes = ring_shape_bytes(&wanted.shape) / 2;
-	     !rings && err->code == ENOMEM && !config->buffer_bytes &&
-	     bytes >= FITTED_RING_BYTES_MIN;
+	     !rings && err->code == ENOMEM && may_shrink && bytes >= FITTED_RING_BYTES_MIN;
 	     bytes /= 2) {
 		wanted.shape = choose_shape(device, bytes);
 		if (wanted.count * ring_shape_locked_bytes(&wanted.shape) > locked_memory_allowed())

@@ -12,7 +12,7 @@ size_t sizing_socket_bytes(const struct live_config *config);
 size_t sizing_default_locked_bytes(const struct mlx5_device *device,
 				   const struct live_config *config);
 
-/* If rings of the default size have to shrink to the locked-memory limit, it says to what. */
+/* If the rings have to shrink to the locked-memory limit, it says to what. */
 struct mlx5_rings *sizing_open_rings(struct mlx5_device *device, const struct live_config *config,
 				     const struct timebase *timebase, size_t *shrunk_bytes,
 				     struct error *err);
