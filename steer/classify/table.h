@@ -42,6 +42,18 @@ struct index {
 	struct entry_rest *rests;
 };
 
+/* Sets the tables' masks, and gives each item's table in `tables`. Returns 0 or -ENOMEM. */
+int index_file_cubes(struct index *index, const struct index_item *items, size_t count,
+		     uint8_t *tables);
+
+/* Whether it has bits past the first two words. */
+bool key_is_wide(const struct key *mask);
+
+static inline unsigned bits_to_count(size_t count)
+{
+	return count > 1 ? 64 - __builtin_clzll(count - 1) : 0;
+}
+
 static ALWAYS_INLINE uint64_t hash_step(uint64_t hash, uint64_t word)
 {
 	hash = (hash ^ word) * UINT64_C(0x9e3779b97f4a7c15);

@@ -111,16 +111,26 @@ static int build_index(struct term *term)
 	return term->index ? 0 : -ENOMEM;
 }
 
+/* The copy gives back the memory of a cover that was huge. */
+static int keep_accepted(struct term *term)
+{
+	size_t cubes_max = term->options.cubes_max;
+
+	if (term->accepted.count > cubes_max && cover_shrink(&term->accepted, cubes_max))
+		return -ENOMEM;
+	return cover_union(&term->cover, &term->accepted);
+}
+
 int term_finish(struct term *term)
 {
+	bool is_set = term->options.member_count > 1;
+
 	members_finish(&term->members);
-	if (term->options.member_count > 1)
+	if (is_set)
 		cover_tidy(&term->accepted);
-	if (term->options.indexed && build_index(term))
+	if ((is_set || term->options.indexed) && build_index(term))
 		return -ENOMEM;
-	/* The copy gives back the memory of a cover that was huge. */
-	if (!term->options.negated && (cover_shrink(&term->accepted, term->options.cubes_max) ||
-				       cover_union(&term->cover, &term->accepted)))
+	if (!term->options.negated && keep_accepted(term))
 		return -ENOMEM;
 	cover_free(&term->accepted);
 	return 0;
@@ -166,6 +176,8 @@ struct outcome term_select(const struct term *term, const struct batch *batch,
 	struct find find = { 0 };
 	struct outcome outcome;
 
+	if (!term->index)
+		return term_judge(term, batch, packets);
 	index_search(term->index, keys, packets & keys->plain,
 		     &(struct finds){ &find, &mark, &summary });
 	doubtful = ~keys->plain | find.inexact | keys_of_shapes(keys, term->aborting_shapes);

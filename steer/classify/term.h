@@ -13,7 +13,7 @@ struct term_options {
 	struct layout layout;
 	bool skips_tags;
 	bool negated; /* its cover holds what every member rejects without aborting */
-	bool indexed; /* for term_select() */
+	bool indexed; /* even if it has one member */
 	size_t member_count;
 	size_t cubes_max; /* of its cover */
 };
@@ -23,7 +23,7 @@ struct term {
 	struct members members;
 	struct cover cover;
 	struct cover accepted; /* by some member; only until it is finished */
-	struct index *index;   /* of those cubes */
+	struct index *index;   /* of those cubes, or NULL */
 	uint32_t aborting_shapes;
 	uint32_t reach; /* without skipped tags */
 };

@@ -234,7 +234,8 @@ static int translate_tests(struct translation *translation, const struct phrase 
 	if (!formula->nodes)
 		return report_no_memory(translation);
 	formula->count = phrase->count;
-	translation->options.indexed = true;
+	/* Among many rules each sees few packets, and an index of its own would be out of cache. */
+	translation->options.indexed = translation->options.cubes_max == FORMULA_CUBES_MAX;
 	translation->options.skips_tags &= !members_name_tags(translation, phrase);
 	for (unsigned i = 0; i < phrase->count; i++) {
 		const struct phrase_node *node = &phrase->nodes[i];

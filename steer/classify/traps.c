@@ -9,6 +9,8 @@
 #include "steer/classify/state.h"
 #include "steer/flow_rules.h"
 
+enum { TAKE_TAP_TRAITS = TRAIT_TRAPS | TRAIT_CAPTURES };
+
 /* One rule that traps, on its way. A step that refuses it fills in `err`. */
 struct attempt {
 	const struct classifier *classifier;
@@ -275,17 +277,32 @@ bool rules_ask_for_take_tap(const struct rules *rules)
 	return false;
 }
 
+/* The command line can ask for that tap too, which is not known yet. */
+static int prepare_for_take_tap(struct classifier *classifier)
+{
+	/* The work is quadratic, and is wasted unless it does. */
+	enum { PREPARED_RULES_MAX = 2 * PLAN_RULES_MAX };
+
+	if (classifier->rules->rule_count <= PREPARED_RULES_MAX)
+		return fill_set(classifier, &classifier->on_take_tap, TAKE_TAP_TRAITS, NULL);
+	error_set(&classifier->take_tap_refusal, 0, "write `tap take` on the interface's line",
+		  "with more than %d rules, the file itself must ask for the take tap",
+		  PREPARED_RULES_MAX);
+	return 0;
+}
+
 int classifier_build_traps(struct classifier *classifier, struct diagnostics *diagnostics)
 {
-	const unsigned on_take_tap = TRAIT_TRAPS | TRAIT_CAPTURES;
 	unsigned errors = diagnostics->errors;
 
 	if (classifier->options.linktype != LINK_ETHERNET)
 		return 0;
 	if (check_set(classifier, &classifier->as_written, TRAIT_TRAPS, diagnostics))
 		return -ENOMEM;
-	/* The command line can ask for that tap too. And no refusal should be reported twice. */
-	if (!rules_ask_for_take_tap(classifier->rules) || diagnostics->errors > errors)
-		return fill_set(classifier, &classifier->on_take_tap, on_take_tap, NULL);
-	return check_set(classifier, &classifier->on_take_tap, on_take_tap, diagnostics);
+	/* The second set would repeat the refusals of the first. */
+	if (diagnostics->errors > errors)
+		return 0;
+	if (!rules_ask_for_take_tap(classifier->rules))
+		return prepare_for_take_tap(classifier);
+	return check_set(classifier, &classifier->on_take_tap, TAKE_TAP_TRAITS, diagnostics);
 }

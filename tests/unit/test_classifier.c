@@ -58,6 +58,10 @@ static void test_random_rules_act_as_libpcap_says(void **state)
 						      ? RANDOM_PICK(&random, headers)
 						      : "count c",
 					      &random);
+		/* With many users of sets, their covers are widened and fewer terms get an index.
+		 */
+		for (int i = 0; round % 10 == 0 && i < 4000; i++)
+			fputs("count c: 1 = 0 and port $ports\n", trial.out);
 		if (!rule_trial_build(&trial))
 			fail_msg("%s", trial.files->diagnostics.text);
 		for (int i = 0; i < 10; i++)

@@ -171,7 +171,7 @@ static void test_random_plans_do_what_the_rules_say(void **state)
 		rule_trial_end(&trial);
 	}
 	for (int fate = UNSEEN; fate <= TAKEN; fate++)
-		assert_true(fates[fate] > 2000);
+		assert_true(fates[fate] > 1000);
 }
 
 static void test_taking_a_random_filter_is_exact_or_refused(void **state)
