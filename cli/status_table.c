@@ -147,7 +147,8 @@ static const char *word_rule(char *cell, json_t *rule)
 {
 	const char *name = text_of(rule, "name"), *filter = text_of(rule, "filter");
 
-	snprintf(cell, CELL_BYTES, "%s%s%s: %s", text_of(rule, "action"), *name ? " " : "", name,
+	snprintf(cell, CELL_BYTES, "%s%s%s%s: %s", text_of(rule, "action"), *name ? " " : "", name,
+		 json_is_true(json_object_get(rule, "stop")) ? " stop" : "",
 		 *filter ? filter : "any");
 	return cell;
 }

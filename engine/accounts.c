@@ -159,9 +159,10 @@ static void add_rules_json(json_t *json, const struct rules_account *account)
 		const struct rule_account *rule = &account->rules[i];
 
 		json_array_append_new(
-			rules, json_pack("{sI ss ss? so so}", "line", (json_int_t)rule->line,
-					 "action", rule->action, "name", rule->name, "filter",
-					 name_json(rule->filter), "hits", count_json(rule->hits)));
+			rules,
+			json_pack("{sI ss ss? sb so so}", "line", (json_int_t)rule->line, "action",
+				  rule->action, "name", rule->name, "stop", rule->stop, "filter",
+				  name_json(rule->filter), "hits", count_json(rule->hits)));
 	}
 	for (size_t i = 0; i < account->counter_count; i++)
 		json_object_set_new(counters, account->counters[i].name,

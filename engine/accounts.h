@@ -37,6 +37,7 @@ struct queue_account {
 struct rule_account {
 	unsigned line;
 	const char *action, *name, *filter; /* the name may be NULL */
+	bool stop;			    /* it was typed with that word */
 	uint64_t hits;
 };
 

@@ -154,9 +154,10 @@ static void list_rules(struct rules_router *router)
 	for (size_t i = 0; i < rules->rule_count; i++) {
 		const struct rule *rule = &rules->rules[i];
 
-		router->rule_accounts[i] =
-			(struct rule_account){ rule->place.line, actions[rule->action], rule->name,
-					       rule->filter, 0 };
+		router->rule_accounts[i] = (struct rule_account){
+			rule->place.line, actions[rule->action],    rule->name,
+			rule->filter,	  rule->stop && rule->name, 0
+		};
 		if (rule->action == RULE_COUNT)
 			router->targets[i] = (uint32_t)rules->output_count +
 					     (uint32_t)(find_counter(router, rule->name) -
