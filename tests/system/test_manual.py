@@ -9,6 +9,7 @@ import subprocess
 import pytest
 
 import env
+from appliance import Appliance
 
 PAGE = env.ROOT / "docs/rcap.8"
 
@@ -27,6 +28,11 @@ def section(rendered, name):
     return re.search(rf"^{name}\n(.*?)^\S", rendered.stdout, re.MULTILINE | re.DOTALL)[1]
 
 
+def long_flags(source):
+    text = (env.ROOT / "cli" / source).read_text()
+    return [f"--{name}" for name in re.findall(r'{ "([\w-]+)", \w+_argument', text)]
+
+
 def test_page_gets_no_warning(rendered):
     assert rendered.stderr == ""
 
@@ -38,16 +44,26 @@ def test_page_describes_exactly_the_flags_that_are_taken(rendered, host):
                          text=True)
         return not re.search(f"unknown.* flag {flag}\n", run.communicate()[1])
 
-    source = "".join(path.read_text() for path in (env.ROOT / "cli").glob("*.c"))
-    candidates = [f"--{name}" for name in re.findall(r'{ "([\w-]+)", \w+_argument', source)]
+    candidates = long_flags("options.c")
     candidates += [f"-{letter}" for letter in string.ascii_letters + string.digits + "#"]
     heads = "\n".join(re.findall(r"^ {7}-.*", section(rendered, "OPTIONS"), re.MULTILINE))
     assert set(re.findall(r"(?<= )--?[\w#][\w-]*", heads)) == set(filter(is_taken, candidates))
 
 
-def test_page_names_every_key_of_the_accounts(rendered, rcap, veth):
+def test_page_describes_each_command_and_its_flags(rendered, host):
+    text, summary = section(rendered, "COMMANDS"), host.run(env.built("rcap"), "--help")
+    commands = re.findall(r'{ "(\w+)", command_', (env.ROOT / "cli/main.c").read_text())
+    assert commands
+    for command in commands:
+        assert f"\n   rcap {command}\n" in f"\n{text}" and re.search(rf"[ |]{command}[ |]", summary)
+        assert f"usage: rcap {command}" in host.run(env.built("rcap"), command, "--help").lower()
+    others = {flag for path in (env.ROOT / "cli").glob("*.c") for flag in long_flags(path.name)}
+    assert others - set(long_flags("options.c")) <= set(re.findall(r"--[\w-]+", text))
+
+
+def test_page_names_every_key_of_the_accounts(rendered, rcap, link):
     keys = set()
-    run = rcap.listen(veth)
+    run = Appliance(rcap, link, "capture main: udp")
     run.stop()
     json.loads(run.stats_path.read_text(), object_hook=keys.update)
-    assert keys and keys <= set(re.findall(r"\w+", section(rendered, "ACCOUNTS")))
+    assert keys and not keys - set(re.findall(r"\w+", section(rendered, "ACCOUNTS")))
