@@ -82,10 +82,12 @@ class Recording:
     def fail(self, what):
         raise BenchError(f"{self.program} {what}:\n{self.log.read_text(errors='replace')}")
 
-    def start(self, namespace, ring_mib, cpu):
+    def start(self, namespace, ring_mib, cpu, subcommand):
         build, modelled = self.bench.build, self.backend == "mlx5"
         interface = "ens1" if modelled else "rx0"
         arguments, ready = recorder_command(self.program, interface, ring_mib)
+        if subcommand:
+            arguments = [*subcommand, "-i", interface, "--stats", "accounts.json"]
         command = [
             "ip", "netns", "exec", namespace,
             *([build / "nicsim", "--netdev", "ens1", "--wire", "rx0", "--"] if modelled else []),
@@ -102,11 +104,14 @@ class Recording:
             time.sleep(0.05)
         self.pid = int((self.bench.directory / "pid").read_text())
 
+    def blast(self, options, rate_pps=0, cpu=None):
+        return parse_figures(execute(
+            "ip", "netns", "exec", self.sender_namespace, *pinned(cpu),
+            self.bench.tool("pktblast"), "-i", "tx0", "-r", rate_pps, *options))
+
     def send(self, stream, rate_pps=0, cpu=None):
         """Returns pktblast's figures, once the recorder has put the stream on the disk."""
-        figures = parse_figures(execute(
-            "ip", "netns", "exec", self.sender_namespace, *pinned(cpu),
-            self.bench.tool("pktblast"), "-i", "tx0", "-r", rate_pps, *stream.options))
+        figures = self.blast(stream.options, rate_pps, cpu)
         self.wait(SETTLE_S)
         execute("sync", "--data", self.file)
         return figures
@@ -167,7 +172,7 @@ class Bench:
         return results
 
     @contextmanager
-    def recording(self, program, backend="kernel", ring_mib=None, cpu=None):
+    def recording(self, program, backend="kernel", ring_mib=None, cpu=None, subcommand=()):
         """A live recorder on a fresh, silent veth; behind the model for the mlx5 back end."""
         sender, receiver = (f"rcap-bench-{os.getpid()}-{side}" for side in ("tx", "rx"))
         with ExitStack() as cleanup:
@@ -182,7 +187,7 @@ class Bench:
             execute("ip", "-n", receiver, "link", "set", "rx0", "up")
             recording = Recording(self, program, backend, sender)
             cleanup.callback(recording.close)
-            recording.start(receiver, ring_mib, cpu)
+            recording.start(receiver, ring_mib, cpu, subcommand)
             yield recording
 
 
