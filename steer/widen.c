@@ -247,13 +247,15 @@ int cover_intersect(struct cover *cover, struct cover *other, size_t cubes_max)
 			break;
 		widen_to(larger, larger->count * 3 / 4);
 	}
-	for (size_t i = 0; i < cover->count * other->count; i++) {
-		struct cube shared = cover->cubes[i / other->count];
+	for (size_t i = 0; i < cover->count; i++) {
+		for (size_t j = 0; j < other->count; j++) {
+			struct cube shared = cover->cubes[i];
 
-		if (cube_intersect(&shared, &other->cubes[i % other->count]) &&
-		    cover_append(&product, &shared)) {
-			cover_free(&product);
-			return -ENOMEM;
+			if (cube_intersect(&shared, &other->cubes[j]) &&
+			    cover_append(&product, &shared)) {
+				cover_free(&product);
+				return -ENOMEM;
+			}
 		}
 	}
 	cover_free(cover);

@@ -63,7 +63,7 @@ static ALWAYS_INLINE void record(const struct finds *finds, const struct entry *
 static void table_search(const struct index *index, const struct table *table,
 			 const struct keys *keys, uint64_t packets, const struct finds *finds)
 {
-	struct lead leads[BATCH_MAX];
+	struct lead leads[BATCH_MAX] = { 0 };
 	size_t count = table->wide ? find_leads(leads, table, keys, packets, true)
 				   : find_leads(leads, table, keys, packets, false);
 

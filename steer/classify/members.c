@@ -72,7 +72,7 @@ static struct pattern *start_pattern(struct members *members, const struct patte
 	*pattern = *like;
 	for (uint32_t pc = 0; pc < pattern->length; pc++)
 		pattern->width += pattern->code[pc].code == COMPARE;
-	pattern->columns = calloc(pattern->length, sizeof(*pattern->columns));
+	pattern->columns = calloc(pattern->length + 1, sizeof(*pattern->columns));
 	if (!pattern->columns || !tsearch(pattern, &members->by_code, compare_patterns)) {
 		free(pattern->columns);
 		free(pattern);
