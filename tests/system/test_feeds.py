@@ -120,6 +120,15 @@ def test_large_tcp_frames_go_out_as_valid_segments(rcap, veth, ids, workdir, ver
     assert data == large[tcp + 20:]
 
 
+def test_a_reload_can_add_an_interface(rcap, veth, ids, workdir):
+    sensor, run = sensor_on(ids, workdir), Recorder(rcap, veth, "capture other: any")
+    run.reload(FORWARD)
+    sent = frames.stream(5)
+    veth.send(sent)
+    assert sensor.stop_after(sent[-1]) == sent
+    assert run.stop()["o"]["written"] == len(sent)
+
+
 def test_sending_survives_a_bounce_and_a_new_interface(rcap, veth, ids, workdir):
     run = Recorder(rcap, veth, FORWARD)
 
