@@ -219,7 +219,7 @@ static void print_line(const struct status_view *view, const char *line)
 static void print_row(const struct report *report, const struct column *columns, const int *widths,
 		      const struct row *row)
 {
-	char line[LINE_BYTES], cell[CELL_BYTES];
+	char line[LINE_BYTES] = "", cell[CELL_BYTES];
 	size_t used = 0;
 
 	for (unsigned i = 0; i < COLUMNS_MAX && columns[i].heading && used < sizeof(line); i++) {
