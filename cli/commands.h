@@ -11,6 +11,8 @@ int command_explain(int argc, char **argv);
 int command_status(int argc, char **argv);
 int command_reload(int argc, char **argv);
 int command_rotate(int argc, char **argv);
+int command_doctor(int argc, char **argv);
+int command_selftest(int argc, char **argv);
 int command_dump_filter(const struct options *options);
 int command_help(void);
 int command_version(void);

@@ -53,8 +53,7 @@ static json_t *count_json(uint64_t count)
 	return count == LOSS_UNKNOWN ? json_null() : json_integer((json_int_t)count);
 }
 
-/* JSON holds only UTF-8. A name that is not is read as Latin-1, which keeps every byte. */
-static json_t *name_json(const char *name)
+json_t *name_json(const char *name)
 {
 	json_t *json = json_string(name);
 	char *recoded, *to;

@@ -83,6 +83,9 @@ uint64_t accounts_lost(const struct accounts *accounts);
 /* Whether an adapter that cannot count our losses has dropped frames of some verbs program. */
 bool accounts_suggest_loss(const struct accounts *accounts);
 
+/* JSON holds only UTF-8. A name that is not is read as Latin-1, which keeps every byte. */
+struct json_t *name_json(const char *name);
+
 /* JSON for the caller to free, or NULL if there is no memory. */
 char *accounts_json(const struct accounts *accounts);
 

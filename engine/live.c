@@ -300,14 +300,19 @@ static int plan_nothing(void *context, const struct live_config *config,
 	return socket_program_copy(&plan->socket_filter, &(struct sock_fprog){ 1, &refuse }, err);
 }
 
-int live_probe(struct live *live, struct error *err)
+int live_probe(struct live *live, struct planner planner, struct error *err)
 {
 	struct live probe = { .config = live->config,
 			      .backend = live->backend,
 			      .unfiltered = live->unfiltered,
 			      .link = &(struct link){ 0 } };
+	struct plan plan;
 	int result;
 
+	if (!build_plan(live, true, planner, &plan, err)) {
+		probe.unfiltered |= names_roce(&plan);
+		plan_free(&plan);
+	}
 	probe.config.workers = MAX(live->config.workers, 1);
 	probe.config.buffer_bytes = probe.config.workers * PROBE_BUFFER_BYTES;
 	probe.config.promiscuous = false;

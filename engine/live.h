@@ -65,10 +65,10 @@ int live_steer(struct live *live, struct planner planner, struct error *err);
 /*
  * Finds out what live_open() would get, and leaves that in the fields for the accounts. It opens
  * the smallest source, with no rule that matches a frame and no promiscuous mode, and closes it at
- * once. Needs CAP_NET_RAW, no link and no planner. Fails as live_open() would. The
+ * once. Needs CAP_NET_RAW. The plan only helps to choose the tap. Fails as live_open() would. The
  * struct cannot be opened afterwards.
  */
-int live_probe(struct live *live, struct error *err);
+int live_probe(struct live *live, struct planner planner, struct error *err);
 
 /* Brings the losses and facts of an open source up to date. `final`: the queues have ended. */
 void live_read_losses(struct live *live, bool final);

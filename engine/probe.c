@@ -1,0 +1,185 @@
+#include "engine/probe.h"
+
+#include <endian.h>
+#include <net/ethernet.h>
+#include <netinet/in.h>
+#include <poll.h>
+
+#include "base/clock.h"
+#include "capture/mlx5/receiver.h"
+
+enum { RULES_MAX = 16 };
+
+static const struct drain *drain_of(const struct probe_ring *ring)
+{
+	return &CONTAINER_OF(ring->queue, struct mlx5_receiver, queue)->drain;
+}
+
+int probe_open(struct probe *probe, struct mlx5_device *device,
+	       const struct mlx5_rings_config *config, struct error *err)
+{
+	static const uint8_t groups[PROBE_RINGS];
+
+	probe->rings = mlx5_rings_open(device, config, err);
+	if (!probe->rings ||
+	    mlx5_rss_open(&probe->rss, device, probe->rings, groups, config->count, err))
+		return -1;
+	probe->ring_count = config->count;
+	for (unsigned i = 0; i < probe->ring_count; i++)
+		probe->each[i] = (struct probe_ring){ .queue = mlx5_rings_queue(probe->rings, i),
+						      .armed_fd = -1 };
+	probe->flows = mlx5_flows_new(device, &probe->rss, err);
+	return probe->flows ? 0 : -1;
+}
+
+void probe_close(struct probe *probe)
+{
+	mlx5_flows_close(probe->flows);
+	mlx5_rss_close(&probe->rss);
+	mlx5_rings_close(probe->rings);
+	*probe = (struct probe){ 0 };
+}
+
+/* Each bit of a rule's number makes one choice. Any port is either even or odd. */
+static size_t list_rules(struct match rules[RULES_MAX], enum observer observer)
+{
+	enum { IPV6 = 1, UDP = 2, ODD = 4, SOURCE = 8 };
+	size_t count = observer == BY_PORT_RULES ? RULES_MAX : ODD;
+
+	for (size_t i = 0; i < count; i++) {
+		struct match *rule = &rules[i];
+
+		rule->value.ethertype = i & IPV6 ? ETHERTYPE_IPV6 : ETHERTYPE_IP;
+		rule->mask.ethertype = UINT16_MAX;
+		rule->value.protocol = i & UDP ? IPPROTO_UDP : IPPROTO_TCP;
+		rule->mask.protocol = UINT8_MAX;
+		if (observer != BY_PORT_RULES)
+			continue;
+		*(i & SOURCE ? &rule->value.src_port : &rule->value.dst_port) = !!(i & ODD);
+		*(i & SOURCE ? &rule->mask.src_port : &rule->mask.dst_port) = 1;
+	}
+	return count;
+}
+
+void probe_start(struct probe *probe, enum observer observer)
+{
+	struct match rules[RULES_MAX] = { 0 };
+	uint64_t began_ns;
+	struct rule_set *set;
+
+	if (observer == BY_SNIFFER) {
+		probe->is_live = !mlx5_flows_sniff(probe->flows, rules, &probe->refusal);
+		return;
+	}
+	probe->rule_count = observer == BY_ALL_RULE ? 1 : list_rules(rules, observer);
+	if (mlx5_flows_prepare(probe->flows, MATCH_COPY, &probe->refusal))
+		return;
+	set = rule_set_new(rules, probe->rule_count, &probe->refusal);
+	began_ns = clock_steady_ns();
+	probe->is_live = set && !mlx5_flows_add(probe->flows, set, &probe->refusal);
+	probe->insertion_ns = clock_steady_ns() - began_ns;
+	rule_set_free(set);
+}
+
+void probe_stop(struct probe *probe)
+{
+	mlx5_flows_stop(probe->flows);
+}
+
+/* A request is answered by one event, and only then is the next one made. */
+static void follow_events(struct probe *probe, struct probe_ring *ring)
+{
+	if (ring->event_due_ns && poll(&(struct pollfd){ ring->armed_fd, POLLIN, 0 }, 1, 0) > 0) {
+		probe->events++;
+		ring->event_due_ns = 0;
+		ring->armed_fd = -1;
+	}
+	if (ring->armed_fd < 0)
+		ring->armed_fd = ring->queue->ops->arm(ring->queue);
+}
+
+/* Whether the CQE that could not be read opens the next WQE, with the last one's tail unused. */
+static bool skips_filler(const struct drain *drain)
+{
+	const struct ring_shape *shape = &drain->shape;
+	const struct mlx5_cqe64 *cqe = &drain->cqes[drain->cqes_read % ring_shape_strides(shape)];
+	uint64_t next_wqe = (drain->strides_read >> shape->log_strides) + 1;
+
+	return drain->strides_read % (1U << shape->log_strides) && !cqe->wqe_counter &&
+	       (be16toh(cqe->wqe_id) - next_wqe) % (1U << shape->log_wqes) == 0;
+}
+
+static enum probe_result read_ring(struct probe *probe, unsigned index, enum observer observer,
+				   struct sightings *sightings, struct error *err)
+{
+	struct probe_ring *ring = &probe->each[index];
+	const struct drain *drain = drain_of(ring);
+	/* The card gets nothing back of the WQE that is being read, which is at most a quarter. */
+	uint64_t safe_strides = ring_shape_strides(&drain->shape) / 2;
+	struct batch batch;
+
+	for (;;) {
+		uint64_t now_ns = clock_steady_ns();
+		enum receive_result result = ring->queue->ops->receive(ring->queue, &batch, err);
+		bool had_room = true;
+
+		if (result == RECEIVE_FAILED || drain->needs_reset) {
+			probe->skipped_filler = skips_filler(drain);
+			return PROBE_BROKEN;
+		}
+		if (result != RECEIVE_MORE) {
+			ring->idle_ns = now_ns;
+			ring->strides_at_idle = drain->strides_read;
+			follow_events(probe, ring);
+			return PROBE_SOUND;
+		}
+		if (ring->armed_fd >= 0 && !ring->event_due_ns)
+			ring->event_due_ns = now_ns;
+		now_ns = clock_steady_ns();
+		for (unsigned i = 0; i < batch.count; i++)
+			had_room &= sightings_add(sightings, observer, index, &batch.packets[i],
+						  now_ns);
+		ring->queue->ops->release(ring->queue);
+		if (!had_room || drain->strides_read - ring->strides_at_idle > safe_strides)
+			return PROBE_OVERRUN;
+	}
+}
+
+enum probe_result probe_read(struct probe *probe, enum observer observer,
+			     struct sightings *sightings, uint64_t *complete_ns, struct error *err)
+{
+	for (unsigned i = 0; i < probe->ring_count; i++) {
+		enum probe_result result = read_ring(probe, i, observer, sightings, err);
+
+		if (result != PROBE_SOUND) {
+			*complete_ns = MIN(*complete_ns, probe->each[i].idle_ns);
+			return result;
+		}
+	}
+	return PROBE_SOUND;
+}
+
+/* For a ring that nobody has read: only reading tells its packets from its fillers. */
+static void discard_rest(struct probe_ring *ring)
+{
+	struct error ignored;
+	struct batch batch;
+
+	while (ring->queue->ops->receive(ring->queue, &batch, &ignored) == RECEIVE_MORE)
+		ring->queue->ops->release(ring->queue);
+}
+
+void probe_count(struct probe *probe)
+{
+	probe->matched = mlx5_flows_count_steered(probe->flows);
+	for (struct probe_ring *ring = probe->each; ring < probe->each + probe->ring_count;
+	     ring++) {
+		const struct drain *drain = drain_of(ring);
+
+		discard_rest(ring);
+		probe->received += drain_count_released(drain);
+		probe->wqes += drain->strides_read >> drain->shape.log_strides;
+		if (!drain->after_error) /* which would be among them */
+			probe->fillers += drain->fillers_read;
+	}
+}

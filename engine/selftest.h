@@ -1,0 +1,40 @@
+/* What a finished survey says of each thing that rcap assumes about an adapter. */
+#ifndef RCAP_ENGINE_SELFTEST_H
+#define RCAP_ENGINE_SELFTEST_H
+
+#include "engine/survey.h"
+
+enum check_verdict { CHECK_NOT_MADE, CHECK_PASSED, CHECK_FAILED };
+
+/* The texts hold no address, and nothing from a frame. */
+struct check {
+	const char *name, *claim;
+	enum check_verdict verdict;
+	bool is_spoiled; /* it failed, or rests on one that did */
+	char detail[256];
+};
+
+enum { CHECKS_MAX = 64 };
+
+struct selftest {
+	struct check checks[CHECKS_MAX];
+	unsigned count;
+	uint64_t received, sent; /* packets of the host's, within the window */
+	uint64_t offloaded;	 /* those of them that were never on the wire in that form */
+};
+
+void selftest_judge(struct selftest *selftest, const struct survey *survey);
+
+/* The rest is for the checks. */
+
+void check_conclude(struct check *check, enum check_verdict verdict, const char *fmt, ...)
+	PRINTF_LIKE(3, 4);
+
+/* Adds a check, and returns it if it can be made: `rests_on` is NULL, or has not failed. */
+struct check *selftest_begin(struct selftest *selftest, const char *name, const char *claim,
+			     const char *rests_on);
+
+/* Adds those that weigh each frame by itself. */
+void selftest_judge_frames(struct selftest *selftest, const struct survey *survey);
+
+#endif

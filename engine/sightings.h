@@ -1,0 +1,90 @@
+/*
+ * Which of several observers saw which frame, for the self-test. It keeps hashes, and no byte of a
+ * frame. Frames that begin alike share an entry, and are compared by their number.
+ */
+#ifndef RCAP_ENGINE_SIGHTINGS_H
+#define RCAP_ENGINE_SIGHTINGS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "base/error.h"
+#include "base/packet.h"
+
+enum observer {
+	BY_ALL_RULE, /* one rule that matches everything */
+	BY_PROTOCOL_RULES,
+	BY_PORT_RULES, /* a frame with ports matches two of them, in one table */
+	BY_SNIFFER,
+	ADAPTER_OBSERVERS,
+	BY_HOST_IN = ADAPTER_OBSERVERS, /* a packet socket */
+	BY_HOST_OUT,
+	OBSERVERS,
+};
+
+/* The first that applies. Those up to KIND_ODD_IP are TCP or UDP with just one such trait. */
+enum frame_kind {
+	KIND_PLAIN,
+	KIND_ONE_TAG,
+	KIND_TWO_TAGS,
+	KIND_FIRST_FRAGMENT,
+	KIND_LATER_FRAGMENT,
+	KIND_EXTENSIONS,
+	KIND_ODD_IP, /* the IP version is at odds with the EtherType */
+	KIND_OTHER,
+};
+
+struct sighting {
+	uint64_t key;		    /* 0 in a free slot */
+	uint64_t connection;	    /* alike for both directions; 0 if it has no ports */
+	uint64_t first_ns, last_ns; /* when it was read, by the steady clock */
+	uint64_t stamps_ns[OBSERVERS];
+	uint32_t counts[OBSERVERS];
+	uint32_t digests[OBSERVERS]; /* the sum over whole frames */
+	uint32_t bytes;
+	uint8_t rings[ADAPTER_OBSERVERS]; /* a bit for each that had it */
+	uint8_t kind;			  /* enum frame_kind */
+	bool is_reply, is_tcp4, is_tagged, is_oversize, is_roce, to_host, to_others, from_host;
+
+	/* Set by sightings_finish(). */
+	bool is_inside;	   /* every observer had its chance */
+	bool is_offloaded; /* the host saw merged what the adapter saw in pieces */
+};
+
+/* A port may filter multicast and VLANs, and gives RoCE to its RDMA side. */
+static inline bool sighting_is_owed_to_host(const struct sighting *entry)
+{
+	return entry->to_host && !entry->from_host && !entry->is_tagged && !entry->is_roce;
+}
+
+struct sightings {
+	struct sighting *entries;
+	size_t count;
+	uint8_t host_mac[6];
+	unsigned mtu;
+	uint64_t crowded_ns;	/* since when only the rarer kinds get in; or 0 */
+	uint64_t unanswered_ns; /* since when a rule has had the host's frames, and the host none;
+				   or 0 */
+};
+
+/* Free it even after a failure. */
+int sightings_init(struct sightings *sightings, const uint8_t host_mac[6], unsigned mtu,
+		   struct error *err);
+void sightings_free(struct sightings *sightings);
+
+/* False if there is no room for it. */
+bool sightings_add(struct sightings *sightings, enum observer observer, unsigned ring,
+		   const struct packet *packet, uint64_t now_ns);
+
+/*
+ * Ends the adding, and leaves `count` entries at the front, sorted by connection. Every observer
+ * was complete from margin_ns before from_ns to margin_ns after until_ns.
+ */
+void sightings_finish(struct sightings *sightings, uint64_t from_ns, uint64_t until_ns,
+		      uint64_t margin_ns);
+
+/* Where the connection of a finished entry ends. */
+const struct sighting *sightings_skip_connection(const struct sightings *sightings,
+						 const struct sighting *first);
+
+#endif

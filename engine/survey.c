@@ -1,0 +1,261 @@
+#include "engine/survey.h"
+
+#include <netinet/ether.h>
+#include <poll.h>
+
+#include "base/clock.h"
+#include "capture/kernel.h"
+#include "capture/mlx5/shape.h"
+#include "capture/mlx5/sysfs.h"
+#include "engine/privilege.h"
+
+/* All copies of a frame are taken to arrive within this time of each other. */
+#define MARGIN_NS (150 * NS_PER_MS)
+/* For the last copies to land, and for Linux to let go of its cached counters. */
+#define SETTLE_NS (25 * NS_PER_MS)
+#define RING_BYTES (8 * MIB)
+#define RING_BYTES_MIN (256 * KIB)
+
+enum { NAP_MS = 1, SOCKET_BATCHES_MAX = 1024 };
+
+static int find_interface(struct survey *survey, const char *name, struct error *err)
+{
+	char text[SYSFS_TEXT_MAX];
+	struct ether_addr mac;
+	struct rdma_port port;
+
+	if (interface_find(&survey->interface, name, err))
+		return -1;
+	if (rdma_port_find(&port, &survey->interface, err)) {
+		err->remedy =
+			"selftest is for ConnectX ports; rcap doctor says what each interface gets";
+		return -1;
+	}
+	if (port.vlan_id)
+		return fail(err, 0, "run it on the interface below", "%s is a VLAN device", name);
+	if (!(survey->interface.flags & IFF_UP))
+		return fail(err, 0, "bring it up with: ip link set dev NAME up",
+			    "%s: That device is not up", name);
+	if (!sysfs_read(text, "/sys/class/net/%s/address", name) || !ether_aton_r(text, &mac))
+		return fail(err, 0, NULL, "%s has no Ethernet address", name);
+	return sightings_init(&survey->sightings, mac.ether_addr_octet, survey->interface.mtu, err);
+}
+
+static int drop_privileges(const char *name, const struct notifier *notifier, struct error *err)
+{
+	struct identity identity;
+
+	if (!privilege_can_capture())
+		return fail(err, 0, "run it with sudo", "%s: the self-test needs CAP_NET_RAW",
+			    name);
+	if (identity_choose(&identity, NULL, (struct destination){ 0 }, notifier, err))
+		return -1;
+	privilege_raise_locked_memory();
+	return privilege_drop(&identity, KEEP_NET_RAW | KEEP_IPC_LOCK, err);
+}
+
+static int open_sockets(struct survey *survey, struct error *err)
+{
+	struct live_config config = { .interface = survey->interface,
+				      .workers = 1,
+				      .immediate = true };
+	struct sock_filter accept = BPF_STMT(BPF_RET | BPF_K, SNAPLEN_MAX);
+	struct steering steering = { .socket_filter = { 1, &accept } };
+
+	survey->sockets = kernel_source_open(&config, err);
+	return survey->sockets ? survey->sockets->ops->steer(survey->sockets, &steering, err) : -1;
+}
+
+static void close_probes(struct survey *survey)
+{
+	probe_close(&survey->unread);
+	for (enum observer i = 0; i < ADAPTER_OBSERVERS; i++)
+		probe_close(&survey->probes[i]);
+}
+
+static int open_probe(struct survey *survey, struct probe *probe, unsigned rings, size_t bytes,
+		      struct error *err)
+{
+	struct mlx5_device *device = &survey->device;
+	struct mlx5_rings_config config = {
+		.count = rings,
+		.shape = ring_shape_choose(bytes, &device->striding,
+					   (uint32_t)device->attr.orig_attr.max_cqe),
+		.numa_node = survey->interface.numa_node,
+		.timebase = &survey->timebase,
+	};
+
+	return probe_open(probe, device, &config, err);
+}
+
+static int open_probes_sized(struct survey *survey, size_t bytes, struct error *err)
+{
+	close_probes(survey);
+	for (enum observer i = 0; i < ADAPTER_OBSERVERS; i++)
+		if (open_probe(survey, &survey->probes[i], PROBE_RINGS, bytes, err))
+			return -1;
+	return open_probe(survey, &survey->unread, 1, 1, err);
+}
+
+static int open_probes(struct survey *survey, enum stamps stamps, struct error *err)
+{
+	timebase_start(&survey->timebase, &survey->device, stamps, false);
+	for (size_t bytes = RING_BYTES; open_probes_sized(survey, bytes, err); bytes /= 2)
+		if (err->code != ENOMEM || bytes == RING_BYTES_MIN)
+			return -1;
+	return 0;
+}
+
+static int open_adapter(struct survey *survey, struct error *err)
+{
+	struct mlx5_device *device = &survey->device;
+
+	if (mlx5_device_open(device, &survey->interface, err))
+		return -1;
+	if (!open_probes(survey, STAMPS_TICKS, err))
+		return 0;
+	if (err->code != EOPNOTSUPP)
+		return -1;
+	return open_probes(survey,
+			   device->has_time_of_day_stamps ? STAMPS_TIME_OF_DAY : STAMPS_NONE, err);
+}
+
+static void end_early(struct survey *survey, enum survey_end end, uint64_t complete_ns)
+{
+	if (!survey->end)
+		survey->end = end;
+	survey->complete_ns = MIN(survey->complete_ns, complete_ns);
+}
+
+static void read_sockets(struct survey *survey)
+{
+	struct queue *queue = survey->sockets->queues[0][0];
+	struct error ignored;
+	struct batch batch;
+
+	for (unsigned batches = 0; batches < SOCKET_BATCHES_MAX &&
+				   queue->ops->receive(queue, &batch, &ignored) == RECEIVE_MORE;
+	     batches++) {
+		uint64_t now_ns = clock_steady_ns();
+
+		for (const struct packet *at = batch.packets; at < batch.packets + batch.count;
+		     at++)
+			if (!sightings_add(&survey->sightings,
+					   at->direction == DIRECTION_OUT ? BY_HOST_OUT
+									  : BY_HOST_IN,
+					   0, at, now_ns))
+				end_early(survey, SURVEY_OVERRUN, now_ns);
+		queue->ops->release(queue);
+	}
+}
+
+static void read_all(struct survey *survey)
+{
+	for (enum observer i = 0; i < ADAPTER_OBSERVERS && !survey->end; i++) {
+		enum probe_result result = probe_read(&survey->probes[i], i, &survey->sightings,
+						      &survey->complete_ns, &survey->fault);
+
+		if (result != PROBE_SOUND)
+			survey->end = result == PROBE_BROKEN ? SURVEY_BROKEN_RING : SURVEY_OVERRUN;
+	}
+	read_sockets(survey);
+}
+
+static int service(struct survey *survey, struct error *err)
+{
+	uint64_t now_ns = clock_steady_ns();
+	struct losses losses;
+
+	survey->sockets->ops->losses(survey->sockets, &losses);
+	if (losses.kernel)
+		end_early(survey, SURVEY_OVERRUN, survey->serviced_ns);
+	/* If copying rules turn out to trap, the host should not be cut off for the whole time. */
+	if (survey->sightings.unanswered_ns &&
+	    now_ns - survey->sightings.unanswered_ns > 4 * MARGIN_NS)
+		end_early(survey, SURVEY_HOST_STARVED, now_ns);
+	survey->serviced_ns = now_ns;
+	timebase_update(&survey->timebase);
+	if (mlx5_device_take_events(&survey->device))
+		return fail(err, 0, MLX5_SEE_DMESG, "a receive queue of %s has failed",
+			    survey->device.port.device);
+	if (survey->device.has_failed) {
+		*err = survey->device.failure;
+		return -1;
+	}
+	return survey->sockets->ops->service(survey->sockets, err);
+}
+
+/* Its last reading begins after the time is up, so all that came before has then been read. */
+static int watch(struct survey *survey, uint64_t duration_ns, int stop_fd, struct error *err)
+{
+	uint64_t began_ns = clock_steady_ns();
+	bool is_over = false;
+
+	while (!is_over && !survey->end) {
+		is_over = poll(&(struct pollfd){ stop_fd, POLLIN, 0 }, 1, NAP_MS) > 0 ||
+			  clock_steady_ns() - began_ns >= duration_ns;
+		read_all(survey);
+		if ((is_over || survey->end ||
+		     clock_steady_ns() - survey->serviced_ns >= SERVICE_PERIOD_MS * NS_PER_MS) &&
+		    service(survey, err))
+			return -1;
+	}
+	return 0;
+}
+
+int survey_open(struct survey *survey, const char *interface, const struct notifier *notifier,
+		struct error *err)
+{
+	if (find_interface(survey, interface, err) || drop_privileges(interface, notifier, err) ||
+	    open_adapter(survey, err) || open_sockets(survey, err))
+		return -1;
+	survey->knows_out_of_buffer =
+		rdma_port_read_out_of_buffer(&survey->device.port, &survey->out_of_buffer);
+	for (enum observer i = 0; i < ADAPTER_OBSERVERS; i++)
+		probe_start(&survey->probes[i], i);
+	probe_start(&survey->unread, BY_ALL_RULE);
+	survey->complete_ns = TIME_NEVER;
+	if (privilege_keep(KEEP_NOTHING, err) || watch(survey, MARGIN_NS, -1, err))
+		return -1;
+	survey->from_ns = clock_steady_ns();
+	return 0;
+}
+
+static void stop_and_count(struct survey *survey)
+{
+	uint32_t before = survey->out_of_buffer;
+
+	probe_stop(&survey->unread);
+	for (enum observer i = 0; i < ADAPTER_OBSERVERS; i++)
+		probe_stop(&survey->probes[i]);
+	clock_sleep(SETTLE_NS);
+	read_all(survey);
+	probe_count(&survey->unread);
+	for (enum observer i = 0; i < ADAPTER_OBSERVERS; i++)
+		probe_count(&survey->probes[i]);
+	survey->knows_out_of_buffer &=
+		rdma_port_read_out_of_buffer(&survey->device.port, &survey->out_of_buffer);
+	survey->out_of_buffer -= before;
+}
+
+int survey_run(struct survey *survey, uint64_t duration_ns, int stop_fd, struct error *err)
+{
+	/* One margin for the window's last frames to be seen by all, and one to tell them apart
+	 * from those that came as the rules went. */
+	if (watch(survey, duration_ns, stop_fd, err) || watch(survey, 2 * MARGIN_NS, -1, err))
+		return -1;
+	survey->complete_ns = MIN(survey->complete_ns, clock_steady_ns());
+	stop_and_count(survey);
+	survey->until_ns = MAX(survey->complete_ns, survey->from_ns + MARGIN_NS) - MARGIN_NS;
+	sightings_finish(&survey->sightings, survey->from_ns, survey->until_ns, MARGIN_NS);
+	return 0;
+}
+
+void survey_close(struct survey *survey)
+{
+	close_probes(survey);
+	mlx5_device_close(&survey->device);
+	if (survey->sockets)
+		survey->sockets->ops->close(survey->sockets);
+	sightings_free(&survey->sightings);
+}
