@@ -110,8 +110,9 @@ static void put_process(struct page *page, const struct accounts *accounts)
 }
 
 #define FOR_EACH_INTERFACE(source, accounts) \
-	for (const struct source_account *source = (accounts)->sources; \
-	     source < (accounts)->sources + (accounts)->source_count && source->clock; source++)
+	for (const struct source_account *(source) = (accounts)->sources; \
+	     (source) < (accounts)->sources + (accounts)->source_count && (source)->clock; \
+	     (source)++)
 
 static void put_interfaces(struct page *page, const struct accounts *accounts)
 {
@@ -174,9 +175,9 @@ static void put_queues(struct page *page, const struct accounts *accounts)
 
 /* One that the rules no longer have would look stalled for ever. */
 #define FOR_EACH_OUTPUT(output, accounts) \
-	for (const struct output_account *output = (accounts)->outputs; \
-	     output < (accounts)->outputs + (accounts)->output_count; output++) \
-		if (output->in_use)
+	for (const struct output_account *(output) = (accounts)->outputs; \
+	     (output) < (accounts)->outputs + (accounts)->output_count; (output)++) \
+		if ((output)->in_use)
 
 static uint64_t count_pending(const struct writer_counts *counts)
 {
@@ -214,7 +215,7 @@ static void put_outputs(struct page *page, const struct accounts *accounts)
 
 #define FOR_EACH_ARCHIVE(output, accounts) \
 	FOR_EACH_OUTPUT(output, accounts) \
-		if (output->has_files)
+		if ((output)->has_files)
 
 static void put_files(struct page *page, const struct accounts *accounts)
 {
