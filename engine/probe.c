@@ -109,40 +109,43 @@ static bool skips_filler(const struct drain *drain)
 	       (be16toh(cqe->wqe_id) - next_wqe) % (1U << shape->log_wqes) == 0;
 }
 
+/*
+ * Reads what had come when it began, so that a busy ring does not starve the others. Then no more
+ * was ever waiting than two visits in a row have read; and the card lacks at most a quarter more,
+ * the WQE that is partly read.
+ */
 static enum probe_result read_ring(struct probe *probe, unsigned index, enum observer observer,
 				   struct sightings *sightings, struct error *err)
 {
 	struct probe_ring *ring = &probe->each[index];
 	const struct drain *drain = drain_of(ring);
-	/* The card gets nothing back of the WQE that is being read, which is at most a quarter. */
-	uint64_t safe_strides = ring_shape_strides(&drain->shape) / 2;
+	uint64_t began_ns = clock_steady_ns(), delivered = drain_count_delivered(drain);
+	uint64_t strides_max = drain->strides_read + ring_shape_strides(&drain->shape) / 3;
 	struct batch batch;
 
-	for (;;) {
-		uint64_t now_ns = clock_steady_ns();
+	do {
 		enum receive_result result = ring->queue->ops->receive(ring->queue, &batch, err);
+		uint64_t now_ns = clock_steady_ns();
 		bool had_room = true;
 
 		if (result == RECEIVE_FAILED || drain->needs_reset) {
 			probe->skipped_filler = skips_filler(drain);
 			return PROBE_BROKEN;
 		}
-		if (result != RECEIVE_MORE) {
-			ring->idle_ns = now_ns;
-			ring->strides_at_idle = drain->strides_read;
-			follow_events(probe, ring);
-			return PROBE_SOUND;
-		}
+		if (result != RECEIVE_MORE)
+			break;
 		if (ring->armed_fd >= 0 && !ring->event_due_ns)
 			ring->event_due_ns = now_ns;
-		now_ns = clock_steady_ns();
 		for (unsigned i = 0; i < batch.count; i++)
 			had_room &= sightings_add(sightings, observer, index, &batch.packets[i],
 						  now_ns);
 		ring->queue->ops->release(ring->queue);
-		if (!had_room || drain->strides_read - ring->strides_at_idle > safe_strides)
+		if (!had_room || drain->strides_read > strides_max)
 			return PROBE_OVERRUN;
-	}
+	} while (drain_count_released(drain) < delivered);
+	ring->complete_ns = began_ns;
+	follow_events(probe, ring);
+	return PROBE_SOUND;
 }
 
 enum probe_result probe_read(struct probe *probe, enum observer observer,
@@ -152,7 +155,7 @@ enum probe_result probe_read(struct probe *probe, enum observer observer,
 		enum probe_result result = read_ring(probe, i, observer, sightings, err);
 
 		if (result != PROBE_SOUND) {
-			*complete_ns = MIN(*complete_ns, probe->each[i].idle_ns);
+			*complete_ns = MIN(*complete_ns, probe->each[i].complete_ns);
 			return result;
 		}
 	}

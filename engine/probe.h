@@ -12,9 +12,9 @@ enum { PROBE_RINGS = 4 };
 
 struct probe_ring {
 	struct queue *queue;
-	uint64_t idle_ns, strides_at_idle; /* when it was last found empty */
-	int armed_fd;			   /* or -1 */
-	uint64_t event_due_ns;		   /* when a frame came after arming; or 0 */
+	uint64_t complete_ns;  /* up to when it has lost nothing, and been read */
+	int armed_fd;	       /* or -1 */
+	uint64_t event_due_ns; /* when a frame came after arming; or 0 */
 };
 
 /* Starts as all zeroes. */

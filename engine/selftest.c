@@ -11,6 +11,7 @@
 
 /* Far more than a frame takes from the adapter to the kernel, and far less than a wrong scale. */
 #define STAMP_TOLERANCE_NS (20 * NS_PER_MS)
+#define EVENT_PATIENCE_NS (200 * NS_PER_MS)
 
 enum {
 	/* With four rings, a hash that is not symmetric would pass once in 65,536 runs. */
@@ -116,9 +117,11 @@ static struct totals add_up(const struct survey *survey)
 		totals.wqes += probe->wqes;
 		totals.events += probe->events;
 		totals.skipped_filler |= probe->skipped_filler;
-		for (unsigned ring = 0; ring < probe->ring_count; ring++)
-			totals.events_missed += probe->each[ring].event_due_ns &&
-						probe->each[ring].event_due_ns < survey->until_ns;
+		for (const struct probe_ring *ring = probe->each;
+		     ring < probe->each + probe->ring_count; ring++)
+			totals.events_missed +=
+				ring->event_due_ns &&
+				ring->event_due_ns + EVENT_PATIENCE_NS < ring->complete_ns;
 	}
 	return totals;
 }

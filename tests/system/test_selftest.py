@@ -193,6 +193,15 @@ def test_frames_at_the_edges_of_the_window_are_not_held_against_it(shared):
     assert {"host-keeps", "copies", "sniff-received", "flow-counter"} <= run.finish().named(PASSED)
 
 
+def test_burst_that_overruns_it_fails_nothing(shared):
+    run = start(shared)
+    run.pause()
+    shared.send(frames.stream(1, 1400) * 6000)
+    run.resume()
+    assert "faster than they could be compared" in run.finish().report
+    assert run.verdicts["flow-counter"] == run.verdicts["copies"] == NOT_CHECKED
+
+
 def test_offloads_are_not_held_against_it():
     def transfer(link):
         port = 5000
