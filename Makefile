@@ -8,6 +8,8 @@ MANDIR ?= $(PREFIX)/share/man
 CFLAGS ?= -O2 -g
 # The build directory.
 B ?= build
+# Where the test guest's kernel is kept.
+VM_CACHE ?= $B/vm
 # The distribution's Python, which has its pytest; another may be first on PATH.
 PYTHON = /usr/bin/python3
 
@@ -96,12 +98,17 @@ bench:
 	@$(SUBMAKE) all tools
 	@$(SUDO) $(PYTHON) -B -m tests.bench --build $B $(ARGS)
 
-# A failed build still ends in the total, where it counts as a failure.
+# A failed build still ends in the total, where it counts as a failure. A guest that could not be
+# set up counts as skipped.
 test:
 	@$(INSTALL_DEPS) build demo test
+	@$(if $(filter vm,$(or $(SUITES),vm)),tests/vm/set-up.sh $(VM_CACHE) || true)
 	@echo "Building in $B"
 	@$(SUBMAKE) --keep-going $(TEST_BUILDS) || failed=--build-failed; \
-		$(SUDO) $(PYTHON) -B -m tests.run --build $B $$failed $(SUITES)
+		$(SUDO) $(PYTHON) -B -m tests.run --build $B --vm-cache $(VM_CACHE) $$failed $(SUITES)
+
+test-vm:
+	@$(MAKE) --no-print-directory test SUITES=vm
 
 TEST_BUILDS = all tools unit-tests \
 	$(foreach kind,asan tsan,$(if $(filter %-$(kind),$(or $(SUITES),-$(kind))),$(kind)))
@@ -154,6 +161,6 @@ lint-tidy/%:
 	clang-tidy --quiet $* -- $(LINT_FLAGS) -fno-caret-diagnostics
 
 .DELETE_ON_ERROR:
-.PHONY: all install clean demo bench test tools unit-tests
+.PHONY: all install clean demo bench test test-vm tools unit-tests
 .PHONY: asan tsan instrument-asan instrument-tsan
 .PHONY: lint lint-all lint-format lint-layers lint-shell lint-python

@@ -3,7 +3,7 @@
 set -euo pipefail
 
 usage() {
-	echo "usage: $0 build|demo|test|lint|bench..." >&2
+	echo "usage: $0 build|demo|test|vm|lint|bench..." >&2
 	exit 2
 }
 
@@ -19,6 +19,8 @@ apt_packages() {
 		# Before Debian 12, fincore is in util-linux and this package does not exist.
 		command -v fincore >/dev/null || echo util-linux-extra
 		;;
+	vm) echo qemu-system-x86 busybox-static cpio kmod xz-utils libelf1 dmsetup iputils-ping \
+		ibverbs-providers rdmacm-utils ;;
 	lint) echo clang clang-format clang-tidy shellcheck python3-flake8 libcmocka-dev ;;
 	bench) echo python3 iproute2 procps tcpdump netsniff-ng ;;
 	esac

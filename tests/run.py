@@ -130,6 +130,8 @@ SUITES = {
     "system": lambda build: run_pytest(build, "tests/system"),
     "pipeline-asan": lambda build: run_sanitized(run_pytest, build / "asan", *PIPELINE),
     "pipeline-tsan": lambda build: run_sanitized(run_pytest, build / "tsan", *PIPELINE),
+    # One process, so that one guest serves all the tests.
+    "vm": lambda build: run_pytest(build, "--numprocesses=0", "tests/vm"),
     "demo": run_demo,
 }
 
@@ -137,6 +139,7 @@ SUITES = {
 def parse_arguments():
     parser = argparse.ArgumentParser(prog="tests.run", description=__doc__)
     parser.add_argument("--build", type=Path, default=ROOT / "build")
+    parser.add_argument("--vm-cache", type=Path, help="what tests/vm/set-up.sh was given")
     parser.add_argument("--build-failed", action="store_true",
                         help="count the build as a failure: its programs may be stale")
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=", ".join(SUITES))
@@ -150,6 +153,8 @@ def parse_arguments():
 def main():
     arguments = parse_arguments()
     build = arguments.build.resolve()
+    if arguments.vm_cache:
+        os.environ["RCAP_VM_CACHE"] = str(arguments.vm_cache.resolve())
     os.chdir(ROOT)
     # Under sudo, root must leave nothing in the tree, and rcap must behave as it does for root.
     os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
