@@ -3,6 +3,7 @@
 #define RCAP_BASE_CLOCK_H
 
 #include <errno.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <time.h>
 
@@ -10,6 +11,23 @@
 #define NS_PER_MS UINT64_C(1000000)
 #define NS_PER_S UINT64_C(1000000000)
 #define TIME_NEVER UINT64_MAX
+
+/* Since the Unix epoch. Zeroed, it is all of time. */
+struct time_window {
+	uint64_t from_ns; /* included */
+	uint64_t to_ns;	  /* not included; 0 for no end */
+};
+
+static inline bool window_is_set(struct time_window window)
+{
+	return window.from_ns || window.to_ns;
+}
+
+/* Whether it holds any moment from the one to the other. */
+static inline bool window_meets(struct time_window window, uint64_t oldest_ns, uint64_t newest_ns)
+{
+	return newest_ns >= window.from_ns && (!window.to_ns || oldest_ns < window.to_ns);
+}
 
 static inline uint64_t clock_read_ns(clockid_t clock)
 {

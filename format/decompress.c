@@ -56,6 +56,16 @@ void decompressor_free(struct decompressor *decompressor)
 	free(decompressor);
 }
 
+void decompressor_restart(struct decompressor *decompressor)
+{
+	decompressor->input_used = decompressor->input_bytes = 0;
+	decompressor->inside_member = false;
+	if (decompressor->compression == COMPRESSION_GZIP)
+		inflateReset(decompressor->state);
+	else
+		ZSTD_initDStream(decompressor->state);
+}
+
 static const char *run_gzip(struct decompressor *decompressor, uint8_t *to, size_t *bytes)
 {
 	z_stream *stream = decompressor->state;

@@ -28,6 +28,9 @@ enum compression compression_of(const uint8_t magic[COMPRESSION_MAGIC_BYTES]);
 struct decompressor *decompressor_new(enum compression compression);
 void decompressor_free(struct decompressor *decompressor);
 
+/* Drops its input; the next begins a member. */
+void decompressor_restart(struct decompressor *decompressor);
+
 /* Sets *bytes, the room at `to`, to what it produced. Returns NULL, or what is wrong. */
 const char *decompressor_run(struct decompressor *decompressor, uint8_t *to, size_t *bytes);
 

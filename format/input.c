@@ -2,7 +2,9 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <poll.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -14,28 +16,68 @@
 #define READ_BYTES (256 * KIB)
 #define FRUGAL_READ_BYTES (16 * KIB)
 #define PAGE_BYTES (4 * KIB)
+#define OPEN_FLAGS (O_RDONLY | O_NOCTTY | O_CLOEXEC)
 
-_Static_assert(READ_BYTES <= DECOMPRESSOR_INPUT_BYTES, "the first read fits the decompressor");
+_Static_assert(READ_BYTES <= DECOMPRESSOR_INPUT_BYTES, "a read fits the decompressor");
 
-static int open_named(const char *path, int flags)
+size_t finished_name_length(const char *path)
 {
-	return open(path, O_RDONLY | O_NOCTTY | O_CLOEXEC | flags);
+	const char *dot = strrchr(path, '.');
+
+	return dot && !strcmp(dot, ".part") ? (size_t)(dot - path) : strlen(path);
 }
 
-/* As read(). A file that was replaced is stale. */
-static ssize_t reopen_and_read(const struct input *input, uint8_t *to, size_t bytes)
+int open_for_reading(const char *path)
 {
-	int fd = open_named(input->name, O_NONBLOCK), code = ESTALE;
-	struct stat status;
-	ssize_t got = -1;
+	return open(path, OPEN_FLAGS | O_NONBLOCK);
+}
 
+static int open_named(const struct input *input, int flags)
+{
+	int fd = open(input->name, OPEN_FLAGS | flags);
+	char finished[PATH_MAX];
+
+	if (fd >= 0 || errno != ENOENT || !input->growing)
+		return fd;
+	snprintf(finished, sizeof(finished), "%.*s", (int)finished_name_length(input->name),
+		 input->name);
+	return open(finished, OPEN_FLAGS | flags);
+}
+
+int input_reopen(const struct input *input)
+{
+	struct stat status;
+	int fd;
+
+	if (input->fd >= 0)
+		return fcntl(input->fd, F_DUPFD_CLOEXEC, 0);
+	fd = open_named(input, O_NONBLOCK);
+	if (fd < 0 || (!fstat(fd, &status) && status.st_dev == input->device &&
+		       status.st_ino == input->inode))
+		return fd;
+	close(fd);
+	errno = ESTALE;
+	return -1;
+}
+
+/* As read(). */
+static ssize_t read_on(const struct input *input, uint8_t *to, size_t bytes)
+{
+	int fd, code;
+	ssize_t got;
+
+	if (input->growing && input->regular)
+		bytes = MIN(bytes, input->size_bytes - MIN(input->file_bytes, input->size_bytes));
+	if (!bytes)
+		return 0;
+	if (!input->reopens)
+		return input->has_sought ? pread(input->fd, to, bytes, (off_t)input->file_bytes)
+					 : read(input->fd, to, bytes);
+	fd = input_reopen(input);
 	if (fd < 0)
 		return -1;
-	if (!fstat(fd, &status) && status.st_dev == input->device &&
-	    status.st_ino == input->inode) {
-		got = pread(fd, to, bytes, (off_t)input->file_bytes);
-		code = errno;
-	}
+	got = pread(fd, to, bytes, (off_t)input->file_bytes);
+	code = errno;
 	close(fd);
 	errno = code;
 	return got;
@@ -49,7 +91,7 @@ static enum read_result read_file(struct input *input, uint8_t *to, size_t *byte
 
 	if (!input->regular && poll(&ready, 1, 0) <= 0)
 		return READ_WAIT;
-	got = input->reopens ? reopen_and_read(input, to, *bytes) : read(input->fd, to, *bytes);
+	got = read_on(input, to, *bytes);
 	if (got < 0 && !input->regular && (errno == EINTR || errno == EAGAIN))
 		return READ_WAIT;
 	if (got < 0)
@@ -65,10 +107,16 @@ static enum read_result read_compressed(struct input *input, uint8_t *to, size_t
 	struct decompressor *decompressor = input->decompressor;
 
 	for (size_t room = *bytes;; *bytes = room) {
-		const char *damage = decompressor_run(decompressor, to, bytes);
+		size_t unused = decompressor->input_bytes - decompressor->input_used;
 		size_t got = input->read_bytes;
 		enum read_result result;
+		const char *damage;
 
+		if (!decompressor->inside_member)
+			input->entry = (struct entry){ input->file_bytes - unused,
+						       input->decompressed_offset };
+		damage = decompressor_run(decompressor, to, bytes);
+		input->decompressed_offset += *bytes;
 		if (*bytes) /* any damage will show again, after what came before it */
 			return READ_MORE;
 		if (damage)
@@ -76,7 +124,8 @@ static enum read_result read_compressed(struct input *input, uint8_t *to, size_t
 		if (decompressor->input_used < decompressor->input_bytes)
 			continue;
 		result = read_file(input, decompressor->input, &got, err);
-		if (result == READ_ENDED && decompressor->inside_member)
+		input->torn = result == READ_ENDED && decompressor->inside_member;
+		if (input->torn)
 			return fail(err, 0, NULL,
 				    "%s: truncated dump file: the compressed data is cut short",
 				    input->name);
@@ -87,16 +136,50 @@ static enum read_result read_compressed(struct input *input, uint8_t *to, size_t
 	}
 }
 
+void input_seek(struct input *input, const struct extent *extent)
+{
+	input->at = input->end;
+	input->end_offset = extent->start;
+	input->stop_offset = extent->end;
+	input->has_sought = true;
+	if (!input->decompressor) {
+		input->file_bytes = extent->start;
+	} else if (input->decompressed_offset > extent->start ||
+		   input->decompressed_offset < extent->entry.offset) {
+		decompressor_restart(input->decompressor);
+		input->file_bytes = extent->entry.file_offset;
+		input->decompressed_offset = extent->entry.offset;
+	}
+}
+
+/* After a seek, what lies between the entry and the window is decompressed and dropped. */
+static enum read_result catch_up_and_read(struct input *input, uint8_t *to, size_t *bytes,
+					  struct error *err)
+{
+	while (input->decompressed_offset < input->end_offset) {
+		size_t dropped =
+			MIN(input->read_bytes, input->end_offset - input->decompressed_offset);
+		enum read_result result = read_compressed(input, to, &dropped, err);
+
+		if (result != READ_MORE)
+			return result;
+	}
+	return read_compressed(input, to, bytes, err);
+}
+
 /* What is kept moves to just before the read area, so that every read lands page-aligned. */
 enum read_result input_fill(struct input *input, struct error *err)
 {
 	uint8_t *area = input->buffer + INPUT_KEEP_MAX;
-	size_t kept = input_bytes(input), bytes = input->read_bytes;
+	size_t kept = input_bytes(input);
+	size_t bytes = MIN(input->read_bytes, input->stop_offset - input->end_offset);
 	enum read_result result;
 
 	input->at = memmove(area - kept, input->at, kept);
 	input->end = area;
-	result = input->decompressor ? read_compressed(input, area, &bytes, err)
+	if (!bytes)
+		return READ_ENDED;
+	result = input->decompressor ? catch_up_and_read(input, area, &bytes, err)
 				     : read_file(input, area, &bytes, err);
 	if (result == READ_MORE) {
 		input->end += bytes;
@@ -118,7 +201,7 @@ static int detect_compression(struct input *input, struct error *err)
 	size_t have = 0;
 
 	while (have < COMPRESSION_MAGIC_BYTES && result > READ_ENDED) {
-		size_t bytes = input->read_bytes - have;
+		size_t bytes = FRUGAL_READ_BYTES - have; /* an index may rule out the rest */
 
 		input_wait(input);
 		result = read_file(input, area + have, &bytes, err);
@@ -141,14 +224,15 @@ static int detect_compression(struct input *input, struct error *err)
 	return 0;
 }
 
-int input_open(struct input *input, const char *path, enum input_manner manner, struct error *err)
+int input_open(struct input *input, const char *path, unsigned manner, struct error *err)
 {
 	bool named = strcmp(path, "-") != 0;
 	struct stat status;
 
-	*input = (struct input){ .name = path };
-	input->read_bytes = manner == INPUT_FRUGAL ? FRUGAL_READ_BYTES : READ_BYTES;
-	input->fd = named ? open_named(path, 0) : fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0);
+	*input = (struct input){ .name = path, .stop_offset = UINT64_MAX };
+	input->growing = named && manner & INPUT_GROWING;
+	input->read_bytes = manner & INPUT_FRUGAL ? FRUGAL_READ_BYTES : READ_BYTES;
+	input->fd = named ? open_named(input, 0) : fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0);
 	if (input->fd < 0 || fstat(input->fd, &status) ||
 	    !(input->buffer =
 		      aligned_alloc(PAGE_BYTES, INPUT_KEEP_MAX + input->read_bytes + PAGE_BYTES)))
@@ -163,7 +247,7 @@ int input_open(struct input *input, const char *path, enum input_manner manner, 
 	posix_fadvise(input->fd, 0, 0, POSIX_FADV_SEQUENTIAL);
 	if (detect_compression(input, err))
 		return -1;
-	input->reopens = manner == INPUT_FRUGAL && named && input->regular;
+	input->reopens = manner & INPUT_FRUGAL && named && input->regular;
 	if (input->reopens) {
 		close(input->fd);
 		input->fd = -1;

@@ -22,6 +22,20 @@ enum input_manner {
 	INPUT_FAST,
 	/* For one of very many: small reads, and a named file's descriptor only during them. */
 	INPUT_FRUGAL,
+	/* With either: a regular file ends where it did when opened, and may lose its ".part". */
+	INPUT_GROWING,
+};
+
+/* The start of a zstd frame or a gzip member. */
+struct entry {
+	uint64_t file_offset, offset; /* in the file, and decompressed */
+};
+
+/* Whole records, by their decompressed offsets. */
+struct extent {
+	uint64_t start, end;
+	struct entry entry; /* at or before the start */
+	uint64_t newest_before_ns;
 };
 
 struct input {
@@ -30,10 +44,14 @@ struct input {
 	int fd;
 	bool regular;
 	uint64_t size_bytes; /* of a regular file, when it was opened */
-	uint64_t file_bytes; /* read from the descriptor so far */
+	uint64_t file_bytes; /* how far the file has been read */
 	uint64_t end_offset; /* of the window's end, in the decompressed stream */
+	struct entry entry;  /* the last one passed */
+	bool torn;	     /* the failure was an end in the middle of something */
 
 	size_t read_bytes;
+	uint64_t stop_offset, decompressed_offset;
+	bool growing, has_sought;
 	bool reopens; /* then fd is -1, and the name must keep to this file: */
 	dev_t device;
 	ino_t inode;
@@ -42,8 +60,18 @@ struct input {
 };
 
 /* "-" is standard input. Blocks until the first bytes have come. Close it even after a failure. */
-int input_open(struct input *input, const char *path, enum input_manner manner, struct error *err);
+int input_open(struct input *input, const char *path, unsigned manner, struct error *err);
 void input_close(struct input *input);
+
+/* Never waits for a FIFO's writer. Returns a descriptor, or -1 with errno. */
+int open_for_reading(const char *path);
+/* Another descriptor for a named regular file, or -1 with errno: ESTALE if it was replaced. */
+int input_reopen(const struct input *input);
+/* The length of the name without the ".part" of a file that is still being written. */
+size_t finished_name_length(const char *path);
+
+/* Empties the window, and makes the extent all that is left of a named regular file. */
+void input_seek(struct input *input, const struct extent *extent);
 
 /* Adds to the window, which moves: pointers into it die. */
 enum read_result input_fill(struct input *input, struct error *err);

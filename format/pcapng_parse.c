@@ -43,6 +43,7 @@ static enum step parse_section(struct reader *reader, const struct block *block,
 	if (block->size < SECTION_MIN || file16(reader->swapped, block->start + 12) != 1)
 		return reader_damaged(reader, err, "unsupported pcapng version");
 	reader->file_link_count = 0;
+	reader->descriptions++;
 	return STEP_TAKEN;
 }
 
@@ -80,6 +81,7 @@ static enum step parse_interface(struct reader *reader, const struct block *bloc
 		return reader_damaged(reader, err, "an interface's time resolution is too fine");
 	if (!(added = reader_add_link(reader, &link, err)))
 		return STEP_FAILED;
+	reader->descriptions++;
 	added->ticks_per_s = ticks;
 	reader->nano |= ticks > NS_PER_S / NS_PER_US;
 	if ((value = find_option(swapped, block, OPTIONS, IF_TSOFFSET, &bytes)) && bytes == 8)

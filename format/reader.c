@@ -63,6 +63,7 @@ static int parse_magic(struct reader *reader, struct batch *batch, unsigned most
 		return fail(err, 0,
 			    "rcap reads pcap and pcapng, plain or compressed by gzip or zstd",
 			    "%s: unknown file format", reader->input.name);
+	reader->recognised = true;
 	return reader->parse(reader, batch, most, err);
 }
 
@@ -70,13 +71,14 @@ static enum read_result refill(struct reader *reader, struct error *err)
 {
 	enum read_result result = input_fill(&reader->input, err);
 
-	if (result == READ_ENDED && (input_bytes(&reader->input) || reader->skip_bytes))
-		return reader_damaged(reader, err, "truncated dump file: it ends inside a record");
-	return result;
+	if (result != READ_ENDED || (!input_bytes(&reader->input) && !reader->skip_bytes))
+		return result;
+	reader->input.torn = true;
+	return reader_damaged(reader, err, "truncated dump file: it ends inside a record");
 }
 
-int reader_open(struct reader *reader, const char *path, enum input_manner manner,
-		struct link_table *links, struct error *err)
+int reader_open(struct reader *reader, const char *path, unsigned manner, struct link_table *links,
+		struct error *err)
 {
 	struct batch none = { 0 };
 
@@ -90,7 +92,8 @@ int reader_open(struct reader *reader, const char *path, enum input_manner manne
 			return 0;
 		if (result || (result = refill(reader, err)) == READ_FAILED)
 			return -1;
-		if (result == READ_ENDED)
+		reader->input.torn = result == READ_ENDED;
+		if (reader->input.torn)
 			return fail(err, 0, NULL, "%s: truncated dump file: %s", path,
 				    reader->input.end_offset ? "it describes no interface"
 							     : "it is empty");
@@ -105,13 +108,14 @@ void reader_close(struct reader *reader)
 	free(reader->file_links);
 }
 
-enum read_result reader_read(struct reader *reader, struct batch *batch, struct error *err)
+static enum read_result read_packets(struct reader *reader, struct batch *batch, unsigned most,
+				     struct error *err)
 {
 	enum read_result result = READ_MORE;
 
 	batch->count = 0;
 	while (result == READ_MORE) {
-		bool damaged = reader->parse(reader, batch, BATCH_MAX, err);
+		bool damaged = reader->parse(reader, batch, most, err);
 
 		if (batch->count)
 			break;
@@ -120,4 +124,22 @@ enum read_result reader_read(struct reader *reader, struct batch *batch, struct 
 	if (batch->count && reader->links->links[batch->packets[0].link].swapped)
 		batch_to_host_order(batch);
 	return result;
+}
+
+enum read_result reader_read(struct reader *reader, struct batch *batch, struct error *err)
+{
+	return read_packets(reader, batch, BATCH_MAX, err);
+}
+
+enum read_result reader_read_one(struct reader *reader, struct batch *batch, struct error *err)
+{
+	return read_packets(reader, batch, 1, err);
+}
+
+void reader_seek(struct reader *reader, struct extent extent)
+{
+	extent.start = MAX(extent.start, reader_offset(reader));
+	extent.end = MAX(extent.end, extent.start);
+	reader->skip_bytes = 0;
+	input_seek(&reader->input, &extent);
 }

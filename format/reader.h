@@ -20,6 +20,8 @@ struct reader {
 	bool nano;		  /* its stamps are finer than microseconds */
 	struct file_link *file_links;
 	unsigned file_link_count; /* at least one once it is open */
+	uint64_t descriptions;	  /* how many pcapng sections and interfaces it has met */
+	bool recognised;	  /* it begins as a capture does, even if opening failed */
 
 	/* The parsers'. Takes whole items from the window until the batch has `most` packets. */
 	int (*parse)(struct reader *reader, struct batch *batch, unsigned most, struct error *err);
@@ -29,8 +31,8 @@ struct reader {
 };
 
 /* Blocks until it has read the header. The path is borrowed. Close it even after a failure. */
-int reader_open(struct reader *reader, const char *path, enum input_manner manner,
-		struct link_table *links, struct error *err);
+int reader_open(struct reader *reader, const char *path, unsigned manner, struct link_table *links,
+		struct error *err);
 void reader_close(struct reader *reader);
 
 /*
@@ -38,5 +40,16 @@ void reader_close(struct reader *reader);
  * or torn file gives all its whole records first, and then fails. Does not set the horizon.
  */
 enum read_result reader_read(struct reader *reader, struct batch *batch, struct error *err);
+/* The same, with one packet. */
+enum read_result reader_read_one(struct reader *reader, struct batch *batch, struct error *err);
+
+/* Reads on from the extent's start, unless it is past that, and ends at the extent's end. */
+void reader_seek(struct reader *reader, struct extent extent);
+
+/* Where the next record or block begins, in decompressed bytes. */
+static inline uint64_t reader_offset(const struct reader *reader)
+{
+	return input_offset(&reader->input) + reader->skip_bytes;
+}
 
 #endif

@@ -2,8 +2,8 @@
 #ifndef RCAP_STEER_DERIVE_H
 #define RCAP_STEER_DERIVE_H
 
+#include "base/layout.h"
 #include "steer/cover.h"
-#include "steer/layout.h"
 
 struct bpf_program;
 

@@ -4,8 +4,8 @@
 #include <netinet/in.h>
 #include <string.h>
 
+#include "base/layout.h"
 #include "base/macros.h"
-#include "steer/layout.h"
 
 /* Rules that others contain are dropped, so a cover may fit though it expands to more. */
 enum { EXPANSION_SLACK = 4 };

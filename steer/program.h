@@ -4,8 +4,8 @@
 
 #include <pcap/pcap.h>
 
+#include "base/layout.h"
 #include "steer/filter.h"
-#include "steer/layout.h"
 #include "steer/wording.h"
 
 /* For one thread at a time, and not to be moved while it is open. */

@@ -2,8 +2,8 @@
 #ifndef RCAP_STEER_SHAPE_H
 #define RCAP_STEER_SHAPE_H
 
+#include "base/layout.h"
 #include "steer/cube.h"
-#include "steer/layout.h"
 
 /* With an unknown layout or TAGS_DEEP the family means nothing: no IP field has a known place. */
 struct shape {

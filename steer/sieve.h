@@ -6,9 +6,9 @@
 #ifndef RCAP_STEER_SIEVE_H
 #define RCAP_STEER_SIEVE_H
 
+#include "base/layout.h"
 #include "base/packet.h"
 #include "steer/cover.h"
-#include "steer/layout.h"
 
 struct sieve;
 

@@ -4,9 +4,9 @@
 
 #include <linux/filter.h>
 
+#include "base/layout.h"
 #include "base/packet.h"
 #include "steer/cover.h"
-#include "steer/layout.h"
 
 /* Which received frames pass, of those in the cover. Each takes in the ones before. */
 enum received {

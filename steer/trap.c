@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/layout.h"
 #include "steer/flow_rules.h"
-#include "steer/layout.h"
 #include "steer/plan.h"
 
 enum { ETHERTYPES_LISTED_MAX = 8, PIECES_MAX = 4 * PLAN_RULES_MAX };

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/layout.h"
 #include "base/macros.h"
-#include "steer/layout.h"
 
 #define BLANKS " \t\r\n"
 

@@ -1,4 +1,4 @@
-#include "steer/layout.h"
+#include "base/layout.h"
 
 #include "base/packet.h"
 

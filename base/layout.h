@@ -1,6 +1,6 @@
 /* Where a link type keeps the EtherType, the VLAN tags and the network header. */
-#ifndef RCAP_STEER_LAYOUT_H
-#define RCAP_STEER_LAYOUT_H
+#ifndef RCAP_BASE_LAYOUT_H
+#define RCAP_BASE_LAYOUT_H
 
 #include <linux/if_ether.h>
 #include <stdbool.h>

@@ -1,0 +1,88 @@
+#include "format/indexer.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+#include "format/index_builder.h"
+#include "format/index_reader.h"
+
+bool index_is_current(const struct reader *reader)
+{
+	struct index_reader index;
+
+	index_reader_open(&index, &reader->input);
+	while (!index.live && index_reader_next(&index))
+		index_reader_body(&index, 0, index.layout.pages * INDEX_PAGE);
+	index_reader_close(&index);
+	return index.live || (!index.state && index.complete);
+}
+
+/* The last bytes that were read, short of the frame end that a growing zstd file replaces. */
+static struct witness witness_behind(const struct input *input, int fd)
+{
+	enum { UNSETTLED_BYTES = 3 };
+	uint64_t end = input->file_bytes - (input->decompressor ? UNSETTLED_BYTES : 0);
+	uint64_t bytes = MIN(end, WITNESS_BYTES_MAX);
+
+	return witness_read(fd, end - bytes, bytes);
+}
+
+static enum read_result add_packets(struct index_builder *builder, struct reader *reader, int fd,
+				    const atomic_bool *stop, struct error *err)
+{
+	const struct input *input = &reader->input;
+	uint64_t witnessed = 0, described = 0;
+	enum read_result result;
+	struct batch batch;
+
+	index_builder_note_witness(builder, witness_behind(input, fd));
+	while ((result = reader_read_one(reader, &batch, err)) == READ_MORE) {
+		if (stop && atomic_load(stop))
+			return fail(err, ECANCELED, NULL, "%s", input->name);
+		if (reader->descriptions != described)
+			index_builder_note_structure(builder);
+		described = reader->descriptions;
+		index_builder_note_entry(builder, input->entry);
+		index_builder_add(builder, batch.packets, batch.linktype, reader_offset(reader));
+		if (input->file_bytes != witnessed)
+			index_builder_note_witness(builder, witness_behind(input, fd));
+		witnessed = input->file_bytes;
+	}
+	return result;
+}
+
+static int build(struct index_builder *builder, struct reader *reader, int fd,
+		 const atomic_bool *stop, struct error *err)
+{
+	enum read_result result;
+	struct stat status;
+
+	if (fstat(fd, &status))
+		return fail(err, errno, NULL, "%s", reader->input.name);
+	if (index_builder_start(builder, reader->input.name, fd, err))
+		return -1;
+	result = add_packets(builder, reader, fd, stop, err);
+	if (result == READ_FAILED && err->code)
+		return -1;
+	if (index_builder_finish(builder, &status,
+				 result == READ_ENDED &&
+					 reader->input.file_bytes == (uint64_t)status.st_size,
+				 err)) {
+		reader->input.torn = false; /* that is not what the error says now */
+		return -1;
+	}
+	return result == READ_FAILED ? -1 : 0;
+}
+
+int index_capture(struct reader *reader, const atomic_bool *stop, struct error *err)
+{
+	struct index_builder *builder = index_builder_new();
+	int fd = builder ? input_reopen(&reader->input) : -1;
+	int result = fd < 0 ? fail(err, errno, NULL, "%s", reader->input.name)
+			    : build(builder, reader, fd, stop, err);
+
+	if (fd >= 0)
+		close(fd);
+	index_builder_free(builder);
+	return result;
+}
