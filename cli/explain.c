@@ -14,6 +14,7 @@
 #include "steer/classifier.h"
 #include "steer/classify/index.h"
 #include "steer/flow_rules.h"
+#include "steer/rdma_words.h"
 #include "steer/trap.h"
 
 #define USAGE "rcap explain [-i IF] [--literal-vlan] [--all] FILTER | --rules RULES"
@@ -132,6 +133,18 @@ static void print_tags(const struct request *request, bool skips_tags)
 							    : "the filter mentions them");
 }
 
+/* Says nothing of a filter in libpcap's own words, or of one whose words take a set. */
+static void print_expansion(const struct request *request, const char *filter)
+{
+	struct layout layout = layout_of(request->filter_options.linktype);
+	struct error ignored;
+	char *expanded;
+
+	if (!rdma_words_expand(filter, &layout, &expanded, &ignored) && expanded)
+		printf("  Expands to: %s\n", expanded);
+	free(expanded);
+}
+
 /* A cover's flow rules if it were alone in the adapter. */
 struct copies {
 	struct match rules[PLAN_RULES_MAX];
@@ -247,6 +260,7 @@ static int print_rule(const struct request *request, const struct rule *rule,
 	printf("%s:%u: %s%s%s%s: %s\n", rule->place.file, rule->place.line, actions[rule->action],
 	       rule->name ? " " : "", rule->name ?: "", rule->name && rule->stop ? " stop" : "",
 	       *rule->filter ? rule->filter : "any");
+	print_expansion(request, rule->filter);
 	if (!has_flow_rules(request))
 		puts("  Flow rules: none, since they need an Ethernet link");
 	else if (rule->action == RULE_IGNORE)
@@ -334,6 +348,7 @@ static int explain_filter(const struct request *request, struct error *err)
 		console_say("warning: %s", filter_warning(filter));
 	print_interface(request, NULL);
 	printf("Filter: %s\n", *request->filter ? request->filter : "none");
+	print_expansion(request, request->filter);
 	if (has_flow_rules(request))
 		result = print_copies(request, filter_cover(filter), 0, SHOWN_FOR_A_PLAN);
 	else

@@ -79,7 +79,7 @@ static bool rule_names_roce(const struct match *rule)
 {
 	const struct match_fields *value = &rule->value, *mask = &rule->mask;
 
-	return value->ethertype == ROCE_V1_ETHERTYPE ||
+	return value->ethertype == ROCE_V1_ETHERTYPE || value->ethertype == ETH_P_PAUSE ||
 	       (value->protocol == IPPROTO_UDP &&
 		((mask->dst_port == UINT16_MAX && value->dst_port == ROCE_V2_PORT) ||
 		 (mask->src_port == UINT16_MAX && value->src_port == ROCE_V2_PORT)));

@@ -3,9 +3,11 @@
 #include <byteswap.h>
 #include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/bytes.h"
+#include "steer/rdma_words.h"
 
 /* libpcap's optimizer takes cubic time: seconds at this many terms, and minutes beyond. */
 enum { OPTIMIZED_TERMS_MAX = 256 };
@@ -94,10 +96,19 @@ static enum compile_result explain_refusal(const char *message, struct error *er
 enum compile_result compiler_run(struct compiler *compiler, struct bpf_program *program,
 				 const char *text, unsigned terms, struct error *err)
 {
+	char *expanded;
+	int result;
+
+	if (rdma_words_expand(text, &compiler->layout, &expanded, err))
+		return COMPILE_FAILED;
+	if (expanded) {
+		text = expanded;
+		terms = wording_scan(text, 0).terms;
+	}
 	/* The netmask is 0, as in tcpdump -r. */
-	if (pcap_compile(compiler->pcap, program, text, terms <= OPTIMIZED_TERMS_MAX, 0))
-		return explain_refusal(pcap_geterr(compiler->pcap), err);
-	return COMPILED;
+	result = pcap_compile(compiler->pcap, program, text, terms <= OPTIMIZED_TERMS_MAX, 0);
+	free(expanded);
+	return result ? explain_refusal(pcap_geterr(compiler->pcap), err) : COMPILED;
 }
 
 struct packet packet_without_tags(const struct layout *layout, const struct packet *packet,

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "steer/rdma_words.h"
+
 struct parser {
 	struct phrase *phrase;
 	unsigned capacity;
@@ -65,6 +67,8 @@ static struct token end_of_head(struct token token)
 {
 	struct token last = { 0 };
 
+	if (rdma_words_qualify(token, token_after(token)))
+		return token_after(token);
 	/* Any word before a qualifier is a protocol, or libpcap will say that it is not. */
 	if (!is_qualifier(token) && !ends_operand(token))
 		token = token_after(token);
