@@ -135,6 +135,7 @@ static void parse_ipv4(struct headers *headers)
 	headers->source = ip + 12;
 	headers->destination = ip + 16;
 	headers->protocol = ip[9];
+	headers->ecn = ip[1] & 3;
 	headers->fragment_id = load_be16(ip + 4);
 	headers->fragment_offset = (load_be16(ip + 6) & IP_OFFMASK) * 8U;
 	headers->more_fragments = load_be16(ip + 6) & IP_MF;
@@ -181,6 +182,7 @@ static void parse_ipv6(struct headers *headers)
 	headers->source = ip + 8;
 	headers->destination = ip + 24;
 	headers->protocol = ip[6];
+	headers->ecn = ip[1] >> 4 & 3;
 	/* Jumbograms and BIG TCP leave the length zero. */
 	if (load_be16(ip + 4) || headers->protocol == IPPROTO_NONE)
 		limit_rest(headers, load_be16(ip + 4));

@@ -8,7 +8,7 @@
 
 enum { LINK_NULL = 0, LINK_LOOP = 108, LINK_IPV4 = 228, LINK_IPV6 = 229, LINK_IPOIB = 242 };
 
-enum { HEADERS_TAGS_MAX = 4 };
+enum { HEADERS_TAGS_MAX = 4, ECN_CE = 3 };
 
 /* The part of a packet from some header on. */
 struct slice {
@@ -39,6 +39,7 @@ struct headers {
 	unsigned ip_version; /* 4 or 6, once there are addresses */
 	const uint8_t *source, *destination;
 	uint8_t protocol; /* after any extension headers */
+	uint8_t ecn;
 	bool more_fragments;
 	uint32_t fragment_id, fragment_offset; /* with an offset, the rest has no header */
 };

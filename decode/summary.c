@@ -29,12 +29,18 @@ static const struct name ethertypes[] = {
 static char *word_frame(char *at, const struct headers *headers)
 {
 	const char *name = name_find(ethertypes, headers->ethertype);
+	struct pause pause;
+	struct roce roce;
 
+	if (roce_parse(&roce, headers))
+		return word_roce(at, &roce);
 	if (headers->macs) {
 		at = text_hardware_address(at, headers->macs + ETH_ALEN, ETH_ALEN);
 		at = text_hardware_address(text_put(at, " > "), headers->macs, ETH_ALEN);
 		at = text_put(at, ": ");
 	}
+	if (pause_parse(&pause, headers))
+		return word_pause(at, &pause);
 	if (name)
 		at = text_put(at, name);
 	else if (headers->ethertype >= ETH_P_802_3_MIN)

@@ -151,7 +151,10 @@ static char *word_sctp(char *at, const struct slice *sctp)
 static char *word_payload(char *at, const struct headers *headers)
 {
 	const struct slice *rest = &headers->rest;
+	struct roce roce;
 
+	if (roce_parse(&roce, headers))
+		return word_roce(at, &roce);
 	at = word_name(at, protocols, "protocol ", headers->protocol);
 	if (headers->flaw)
 		return word_flaw(at, headers->flaw);

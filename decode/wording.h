@@ -2,7 +2,7 @@
 #ifndef RCAP_DECODE_WORDING_H
 #define RCAP_DECODE_WORDING_H
 
-#include "decode/headers.h"
+#include "decode/roce.h"
 #include "decode/text.h"
 
 struct name {
@@ -35,5 +35,8 @@ static inline char *word_flaw(char *at, enum flaw flaw)
 
 /* The addresses of an IP packet, and what it carries. */
 char *word_ip(char *at, const struct headers *headers);
+/* Version 1 starts with its addresses. */
+char *word_roce(char *at, const struct roce *roce);
+char *word_pause(char *at, const struct pause *pause);
 
 #endif
