@@ -302,10 +302,11 @@ static int plan_nothing(void *context, const struct live_config *config,
 
 int live_probe(struct live *live, struct planner planner, struct error *err)
 {
+	struct link link = { 0 };
 	struct live probe = { .config = live->config,
 			      .backend = live->backend,
 			      .unfiltered = live->unfiltered,
-			      .link = &(struct link){ 0 } };
+			      .link = &link };
 	struct plan plan;
 	int result;
 

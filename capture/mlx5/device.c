@@ -9,6 +9,9 @@
 #define ALLOW_NODE "let the capturing user open /dev/infiniband/uverbs*"
 #define GRANT_NET_RAW "run as root or grant CAP_NET_RAW, outside any user namespace"
 
+/* MLX5DV_CONTEXT_FLAGS_REAL_TIME_TS, which the headers of older rdma-core lack. */
+enum { CONTEXT_REAL_TIME_TS = 1 << 7 };
+
 int mlx5_device_fail(const struct mlx5_device *device, int code, const char *action,
 		     struct error *err)
 {
@@ -66,7 +69,7 @@ static int check_abilities(struct mlx5_device *device, struct error *err)
 	if (code)
 		return mlx5_device_fail(device, code, "query the port", err);
 	device->striding = direct.striding_rq_caps;
-	device->has_time_of_day_stamps = direct.flags & MLX5DV_CONTEXT_FLAGS_REAL_TIME_TS;
+	device->has_time_of_day_stamps = direct.flags & CONTEXT_REAL_TIME_TS;
 
 	if (port.link_layer != IBV_LINK_LAYER_ETHERNET)
 		return fail(err, 0, MLX5_USE_KERNEL,
