@@ -19,8 +19,9 @@ override CFLAGS += -std=gnu11 -pthread $(WARNINGS)
 ifdef SANITIZE
 override CFLAGS += -fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer
 endif
-LDLIBS = -lpcap -lmlx5 -libverbs -lcap-ng -ljansson -lzstd -lz
-LIBRARY_HEADERS = pcap/pcap.h infiniband/mlx5dv.h cap-ng.h jansson.h zstd.h zlib.h
+LDLIBS = -lpcap -lmlx5 -libverbs -lcap-ng -ljansson -lzstd -lz -lsystemd
+LIBRARY_HEADERS = pcap/pcap.h infiniband/mlx5dv.h cap-ng.h jansson.h zstd.h zlib.h \
+	systemd/sd-daemon.h
 
 LAYERS = base steer steer/classify format capture capture/mlx5 writer decode engine
 objects = $(patsubst %.c,$B/obj/%.o,$(wildcard $(addsuffix /*.c,$1)))
@@ -75,11 +76,7 @@ $(TEST_TOOLS): $B/%: $B/obj/%.o $(call objects,tests/tools/support)
 
 -include $(shell find $B/obj -name '*.d' 2>/dev/null)
 
-install: $B/rcap
-	install -D -m 755 $B/rcap "$(DESTDIR)$(BINDIR)/rcap"
-	for page in $(wildcard docs/*.5 docs/*.8); do \
-		install -D -m 644 -t "$(DESTDIR)$(MANDIR)/man$${page##*.}" $$page || exit; \
-	done
+include packaging/packaging.mk tests/packaging/cross.mk
 
 clean:
 	rm -rf $B
@@ -101,7 +98,8 @@ bench:
 # A failed build still ends in the total, where it counts as a failure. A guest that could not be
 # set up counts as skipped.
 test:
-	@$(INSTALL_DEPS) build demo test
+	@$(INSTALL_DEPS) build demo test $(if $(call has_suite,vm packaging),rpm deb packaging) \
+		$(if $(call has_suite,aarch64),aarch64)
 	@$(if $(filter vm,$(or $(SUITES),vm)),tests/vm/set-up.sh $(VM_CACHE) || true)
 	@echo "Building in $B"
 	@$(SUBMAKE) --keep-going $(TEST_BUILDS) || failed=--build-failed; \
@@ -110,7 +108,9 @@ test:
 test-vm:
 	@$(MAKE) --no-print-directory test SUITES=vm
 
-TEST_BUILDS = all tools unit-tests \
+has_suite = $(filter $1,$(or $(SUITES),$1))
+TEST_BUILDS = all tools unit-tests $(call has_suite,el8 aarch64) \
+	$(if $(call has_suite,vm packaging),rpms debs) $(if $(call has_suite,packaging),minio) \
 	$(foreach kind,asan tsan,$(if $(filter %-$(kind),$(or $(SUITES),-$(kind))),$(kind)))
 
 tools: $(TEST_TOOLS)
@@ -129,7 +129,7 @@ instrument-tsan:
 
 # Linting
 
-FILES = $(wildcard .ci $(LAYERS) cli packaging tests)
+FILES = $(wildcard .ci $(LAYERS) cli etc packaging tests)
 lint_files = $(sort $(filter $1,$(shell find $(FILES) -type f)))
 LINT_FLAGS = $(CPPFLAGS) -std=gnu11 -pthread -O2 $(WARNINGS) -Werror
 if_any = $(if $2,$1 $2)
@@ -148,7 +148,7 @@ lint-format:
 lint-layers:
 	$(call if_any,$(PYTHON) -B -m tests.layers,$(call lint_files,%.c %.h))
 lint-shell:
-	$(call if_any,shellcheck,$(call lint_files,%.sh .ci/%))
+	$(call if_any,shellcheck,$(call lint_files,%.sh %.bash .ci/%))
 lint-python:
 	$(call if_any,$(PYTHON) -m flake8,$(call lint_files,%.py))
 # gcc finds some faults only while it optimises, so it compiles in full.
@@ -161,6 +161,6 @@ lint-tidy/%:
 	clang-tidy --quiet $* -- $(LINT_FLAGS) -fno-caret-diagnostics
 
 .DELETE_ON_ERROR:
-.PHONY: all install clean demo bench test test-vm tools unit-tests
+.PHONY: all clean demo bench test test-vm tools unit-tests
 .PHONY: asan tsan instrument-asan instrument-tsan
 .PHONY: lint lint-all lint-format lint-layers lint-shell lint-python

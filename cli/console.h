@@ -2,6 +2,8 @@
 #ifndef RCAP_CLI_CONSOLE_H
 #define RCAP_CLI_CONSOLE_H
 
+#include <stdint.h>
+
 #include "base/error.h"
 
 enum { EXIT_LOSS = 2 };
@@ -14,6 +16,14 @@ void console_say(const char *fmt, ...) PRINTF_LIKE(1, 2);
 void console_text(const char *text);
 /* Prints the cause and its remedy, and returns EXIT_FAILURE. */
 int console_error(const struct error *err);
+
+/*
+ * If standard error is the journal, lines get priorities and the notifier's are rate-limited from
+ * now on. Call it before any thread starts.
+ */
+void console_suit_journal(void);
+/* Says what the limit held back in the periods that are over by then; TIME_NEVER ends them all. */
+void console_tell_suppressed(uint64_t now_ns);
 
 /* Draws the line, cut to the terminal's width. An empty one erases it. Only for a terminal. */
 void console_status(const char *line);

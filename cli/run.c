@@ -8,6 +8,7 @@
 #include "cli/console.h"
 #include "cli/control_path.h"
 #include "cli/interfaces.h"
+#include "cli/systemd.h"
 #include "cli/watch.h"
 #include "engine/appliance.h"
 #include "engine/control.h"
@@ -18,6 +19,7 @@ struct run {
 	struct options options;
 	struct appliance *appliance;
 	struct control *control;
+	struct systemd systemd;
 };
 
 static const char usage[] =
@@ -117,6 +119,8 @@ static bool service(void *context)
 
 	if (run->control)
 		control_service(run->control, answer, run);
+	systemd_service(&run->systemd);
+	console_tell_suppressed(clock_steady_ns());
 	return appliance_service(run->appliance);
 }
 
@@ -172,7 +176,7 @@ static int start_and_watch(struct run *run)
 	    appliance_start(run->appliance, &err))
 		return console_error(&err);
 	warn_if_unreadable(run);
-	if (watch_started(&watch, &err))
+	if (watch_started(&watch, &err) || systemd_begin(&run->systemd, watch.session, &err))
 		return console_error(&err);
 	return watch_until_end(&watch, run->control ? control_fd(run->control) : -1, true);
 }
@@ -203,6 +207,7 @@ static int prepare_and_run(struct run *run)
 	config = (struct appliance_config){
 		.rules_path = options->rules_path,
 		.directory = options->directory,
+		.default_directory = getenv("RCAP_DIRECTORY"),
 		.literal_vlan = options->capture.literal_vlan,
 		.session = options->capture.session,
 		.interface = options->interface,
@@ -214,8 +219,10 @@ static int prepare_and_run(struct run *run)
 	else
 		status = diagnostics.errors ? EXIT_FAILURE : console_error(&err);
 	diagnostics_free(&diagnostics);
+	systemd_end(&run->systemd);
 	control_close(run->control);
 	appliance_free(run->appliance);
+	console_tell_suppressed(TIME_NEVER);
 	return status;
 }
 
@@ -225,6 +232,7 @@ int command_run(int argc, char **argv)
 	struct error err;
 	int status;
 
+	console_suit_journal();
 	if (options_parse(&run.options, COMMAND_RUN, argc, argv, &err)) {
 		status = console_error(&err);
 	} else if (run.options.action == ACTION_VERSION) {

@@ -102,6 +102,8 @@ const char *rules_directory(const struct rules *rules, const struct appliance_co
 {
 	if (config->directory || rules->directory)
 		return config->directory ? config->directory : rules->directory;
+	if (config->default_directory && *config->default_directory)
+		return config->default_directory;
 	for (size_t i = 0; i < rules->output_count; i++) {
 		if (rules->outputs[i].kind == OUTPUT_FILES || config->session.sources.file_count) {
 			fail(err, 0,
@@ -124,7 +126,9 @@ struct output_config rules_output_config(const struct rules *rules, size_t outpu
 		.target = TARGET_ARCHIVE,
 		.path = directory,
 		.hook = statement->on_close,
-		.format = { .compress = statement->compress, .snaplen = statement->snaplen },
+		.format = { .compress = statement->compress,
+			    .index = statement->index,
+			    .snaplen = statement->snaplen },
 		.rotation = { statement->rotate_bytes, statement->rotate_ns, ALIGN_UTC, 0 },
 		.per_queue = statement->per_queue && !replay,
 		.shares_pool = true,

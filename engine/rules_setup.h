@@ -8,7 +8,8 @@
 /* What the command line says. Everything it points to must outlive the appliance. */
 struct appliance_config {
 	const char *rules_path;
-	const char *directory; /* or NULL */
+	const char *directory;	       /* or NULL */
+	const char *default_directory; /* if the rules name none; or NULL */
 	bool literal_vlan;
 	/* Its interfaces, if any, replace the file's; its team, if requested, replaces theirs. */
 	struct session_config session;

@@ -3,14 +3,18 @@
 set -euo pipefail
 
 usage() {
-	echo "usage: $0 build|demo|test|vm|lint|bench..." >&2
+	echo "usage: $0 build|rpm|deb|demo|test|vm|packaging|aarch64|lint|bench..." >&2
 	exit 2
 }
 
 apt_packages() {
 	case $1 in
 	build) echo make gcc libc6-dev libibverbs-dev libpcap0.8-dev libcap-ng-dev libjansson-dev \
-		libzstd-dev zlib1g-dev ;;
+		libzstd-dev zlib1g-dev libsystemd-dev ;;
+	rpm) echo rpm ;;
+	deb) echo dpkg-dev ;;
+	packaging) echo git rpmlint rclone systemd ;;
+	aarch64) echo gcc-aarch64-linux-gnu qemu-user ;;
 	demo) echo iproute2 iperf3 tcpdump ;;
 	test)
 		echo libcmocka-dev python3-pytest python3-pytest-xdist iproute2 ethtool procps \
@@ -29,7 +33,11 @@ apt_packages() {
 dnf_packages() {
 	case $1 in
 	build) echo make gcc glibc-devel findutils rdma-core-devel libpcap-devel libcap-ng-devel \
-		jansson-devel libzstd-devel zlib-devel ;;
+		jansson-devel libzstd-devel zlib-devel systemd-devel ;;
+	rpm) echo rpm-build systemd-rpm-macros ;;
+	deb) echo dpkg-dev ;;
+	packaging) echo git rpmlint rclone systemd ;;
+	aarch64) echo make ;; # that suite needs Debian's libraries, and skips here
 	demo) echo util-linux iproute iperf3 tcpdump ;;
 	test) echo libcmocka-devel libasan libubsan libtsan python3-pytest python3-pytest-xdist \
 		util-linux iproute ethtool procps-ng iperf3 tcpdump wireshark-cli \
@@ -58,16 +66,41 @@ as_root() {
 	fi
 }
 
+# The newest headers would upgrade the running systemd, so ask for the installed one's if on offer.
+apt_version_of() {
+	local version
+
+	version=$(dpkg-query --show --showformat '${Version}\n' libsystemd0 2>/dev/null | sed -n 1p)
+	if [[ $1 == libsystemd-dev && $(apt-cache madison "$1") == *" $version |"* ]]; then
+		echo "=$version"
+	fi
+}
+
 apt_install() {
+	local package versioned=()
+
 	# Debian's iperf3 can start a server that listens on every interface.
 	if [[ " $* " == *" iperf3 "* ]]; then
 		as_root debconf-set-selections <<<"iperf3 iperf3/start_daemon boolean false"
 	fi
 	# One unreachable repository need not be the one that holds these packages.
 	as_root apt-get -qq update || echo "Going on with the package lists at hand." >&2
+	for package; do
+		versioned+=("$package$(apt_version_of "$package")")
+	done
 	as_root env DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 apt-get -qq install \
-		--no-install-recommends -o DPkg::Lock::Timeout=300 "$@" </dev/null >/dev/null
+		--no-install-recommends -o DPkg::Lock::Timeout=300 "${versioned[@]}" </dev/null >/dev/null
 }
+
+# The package that holds promtool would start a server, so only that program is taken from it.
+apt_unpack_promtool() (
+	directory=$(mktemp -d)
+	trap 'rm -rf "$directory"' EXIT
+	cd "$directory" &&
+		{ apt-get -qq download promtool || apt-get -qq download prometheus; } 2>/dev/null &&
+		dpkg-deb --extract ./*.deb . &&
+		as_root install -m 755 usr/bin/promtool /usr/local/bin/promtool
+)
 
 dnf_install() {
 	as_root dnf --assumeyes --quiet --setopt=install_weak_deps=False install "$@" || {
@@ -105,4 +138,8 @@ done
 if ((${#missing[@]})); then
 	echo "Installing missing packages with $manager: ${missing[*]}"
 	"${manager}_install" "${missing[@]}"
+fi
+if [[ $manager == apt && " $* " == *" test "* ]] && ! command -v promtool >/dev/null; then
+	echo "Unpacking promtool into /usr/local/bin"
+	apt_unpack_promtool || echo "Going on without it: the tests that need it will skip." >&2
 fi

@@ -17,13 +17,13 @@ MAY_INCLUDE = {
     "engine": {"base", "steer", "format", "capture", "writer", "decode",
                "libpcap", "rdma-core", "libcap-ng"},
     "cli": {"base", "steer", "format", "capture", "writer", "decode", "engine",
-            "libpcap", "rdma-core", "libcap-ng"},
+            "libpcap", "rdma-core", "libcap-ng", "libsystemd"},
     # The model shares no code with the product that it judges.
     "tests/nicsim": {"tests", "libpcap", "rdma-core", "libcap-ng"},
 }
 MAY_PRINT = {"cli", "tests/nicsim"}
 LIBRARIES = {"pcap": "libpcap", "pcap.h": "libpcap", "infiniband": "rdma-core",
-             "cap-ng.h": "libcap-ng"}
+             "cap-ng.h": "libcap-ng", "systemd": "libsystemd"}
 
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)')
 COMMENT_OR_LITERAL = re.compile(r'''/\*.*?\*/|//[^\n]*|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*\'''',

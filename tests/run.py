@@ -121,6 +121,14 @@ def run_demo(build):
     return Counter(passed=1) if status == 0 else failure(f"the demo ended with status {status}")
 
 
+def run_aarch64(build):
+    why_not = build / "fetched/aarch64.why-not"
+    if why_not.exists():
+        print(f"skipped: {why_not.read_text()}", end="")
+        return Counter(skipped=1)
+    return run_unit(build / "aarch64", ["qemu-aarch64", "-L", build / "fetched/aarch64"])
+
+
 PIPELINE = ("tests/system", "-m", "pipeline")
 # The Makefile makes a sanitizer build for the suites whose names end in -asan or -tsan.
 SUITES = {
@@ -132,6 +140,9 @@ SUITES = {
     "pipeline-tsan": lambda build: run_sanitized(run_pytest, build / "tsan", *PIPELINE),
     # One process, so that one guest serves all the tests.
     "vm": lambda build: run_pytest(build, "--numprocesses=0", "tests/vm"),
+    "packaging": lambda build: run_pytest(build, "tests/packaging", "-k", "not el8"),
+    "el8": lambda build: run_pytest(build, "--numprocesses=0", "tests/packaging/test_el8.py"),
+    "aarch64": run_aarch64,
     "demo": run_demo,
 }
 

@@ -1,0 +1,67 @@
+# Sample Prometheus alerts for rcap's metrics file. Name this file under rule_files.
+groups:
+  - name: rcap
+    rules:
+      - alert: RcapInterfaceLoss
+        expr: increase(rcap_interface_lost_packets_total[5m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.interface }} loses packets: give it more queues or a larger buffer"
+
+      - alert: RcapOutputLoss
+        expr: increase(rcap_output_lost_packets_total[5m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Output {{ $labels.output }} loses packets: its target is slow, full or failing"
+
+      # A silent link has nothing pending.
+      - alert: RcapOutputStalled
+        expr: >
+          min_over_time(rcap_output_pending_packets[5m]) > 0
+          and increase(rcap_output_written_packets_total[5m]) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Output {{ $labels.output }} has packets to write, and writes none"
+
+      # Under half of the output's keep time, or under a day if it has none. An output that has
+      # removed nothing is only young.
+      - alert: RcapRetentionShort
+        expr: >
+          time() - rcap_output_oldest_packet_timestamp_seconds
+            < (rcap_output_keep_seconds / 2 or rcap_output_held_files * 0 + 86400)
+          and increase(rcap_output_removed_files_total[1h]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Output {{ $labels.output }} holds too little history: give it more space"
+
+      - alert: RcapHookFailing
+        expr: increase(rcap_hook_failures_total[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "An on-close program fails: the journal says why"
+
+      - alert: RcapReloadFailed
+        expr: rcap_last_reload_successful == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The rules file was refused: mend it before the next restart"
+
+      - alert: RcapInterfaceMissing
+        expr: rcap_interface_attached == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.interface }} is missing or down"
+
+      # A killed rcap leaves its file as it was, so the file's age counts too.
+      - alert: RcapDown
+        expr: >
+          rcap_running == 0
+          or time() - node_textfile_mtime_seconds{file=~"(.*/)?rcap[^/]*\\.prom"} > 120
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "rcap is not recording"

@@ -1,0 +1,61 @@
+# bash completion for rcap(8). A new command needs only a line in _rcap_flags.
+# shellcheck shell=bash
+
+declare -gA _rcap_flags=(
+	[capture]="-B -c -C -d -D -F -G -i -j -J -l -L -p -Q -r -s -U -v -V -w -W -y -z -Z --align
+		--announce --backend --count --cpus --duration --fail-on-loss --format --from
+		--immediate-mode --index --literal-vlan --max-size --micro --nano --per-queue --queues
+		--stats --tap --to --version"
+	[check]="--literal-vlan"
+	[doctor]="-i -w --directory --json"
+	[explain]="-i --literal-vlan --rules --tap"
+	[index]="--force --list"
+	[rdma]="-c -i -r --duration --from --html --json --to"
+	[rdma]="-B -c -F -i -p -r -s -V -Z --backend --cpus --duration --fail-on-loss --html --json
+		--literal-vlan --queues --stats --tap"
+	[reload]="--control"
+	[rotate]="--control"
+	[run]="-B -i -p -r -Z --backend --control --cpus --directory --duration --fail-on-loss
+		--literal-vlan --queues --stats --tap --wait"
+	[selftest]="-i --duration"
+	[status]="--all --control --json --prometheus --watch"
+)
+
+_rcap_offer() {
+	mapfile -t COMPREPLY < <(compgen "$@" -- "${COMP_WORDS[COMP_CWORD]}")
+}
+
+# Where nothing is offered, the shell completes file names.
+_rcap() {
+	local command=capture commands=${!_rcap_flags[*]} path
+
+	COMPREPLY=()
+	if ((COMP_CWORD > 1)) && [[ " $commands " == *" ${COMP_WORDS[1]} "* ]]; then
+		command=${COMP_WORDS[1]}
+	fi
+	case ${COMP_WORDS[COMP_CWORD - 1]} in
+	-i | --interface)
+		for path in /sys/class/net/*/ any/; do
+			path=${path%/}
+			[[ ${path##*/} != "${COMP_WORDS[COMP_CWORD]}"* ]] || COMPREPLY+=("${path##*/}")
+		done
+		;;
+	-Q | --direction) _rcap_offer -W "in out inout" ;;
+	roce) _rcap_offer -W "qp opcode" ;;
+	opcode) _rcap_offer -W "send write read atomic ack nak cnp cm" ;;
+	-z) _rcap_offer -c ;;
+	-Z) _rcap_offer -u ;;
+	--backend) _rcap_offer -W "auto mlx5 kernel" ;;
+	--format) _rcap_offer -W "pcap pcapng pcap.zst pcapng.zst" ;;
+	--tap) _rcap_offer -W "mirror sniff take" ;;
+	*)
+		if [[ ${COMP_WORDS[COMP_CWORD]} == -* ]]; then
+			_rcap_offer -W "${_rcap_flags[$command]} --help"
+		elif ((COMP_CWORD == 1)); then
+			_rcap_offer -W "${commands/capture/}"
+		fi
+		;;
+	esac
+}
+
+complete -o default -F _rcap rcap

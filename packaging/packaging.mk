@@ -1,0 +1,96 @@
+# Installing and packaging. Included by the Makefile.
+
+# A private PREFIX keeps everything inside it.
+SYSCONFDIR ?= $(if $(filter /usr /usr/local,$(PREFIX:%/=%)),,$(PREFIX))/etc
+DATADIR ?= $(PREFIX)/share
+LIBEXECDIR ?= $(PREFIX)/libexec
+UNITDIR ?= $(PREFIX)/lib/systemd/system
+SYSUSERSDIR ?= $(PREFIX)/lib/sysusers.d
+
+MAN_PAGES = $(notdir $(wildcard docs/*.5 docs/*.8))
+EXAMPLES = $(notdir $(wildcard etc/*.rules etc/*.txt etc/*.yml))
+RULES_FILE = $(DESTDIR)$(SYSCONFDIR)/rcap/rcap.rules
+
+UNIT_PATHS = -e 's|/usr/bin/|$(BINDIR)/|' -e 's|/etc/rcap/|$(SYSCONFDIR)/rcap/|'
+# The template is the same unit, with the instance's name in whatever is its own.
+UNIT_TEMPLATE = -e '/^Exec/s|rcap\.rules|%i.rules|' -e 's|^Description=.*|& for %i.rules|' \
+	-e 's|/run/rcap|&-%i|' -e 's|/var/lib/rcap|&-%i|' -e 's|Directory=rcap|&-%i|'
+
+install: $B/rcap
+	install -D -m 755 $B/rcap "$(DESTDIR)$(BINDIR)/rcap"
+	install -D -m 755 etc/ship-rclone.sh "$(DESTDIR)$(LIBEXECDIR)/rcap/ship-rclone"
+	for page in $(MAN_PAGES); do \
+		install -D -m 644 docs/$$page "$(DESTDIR)$(MANDIR)/man$${page##*.}/$$page" || exit; \
+	done
+	install -d "$(DESTDIR)$(DATADIR)/rcap"
+	install -m 644 $(addprefix etc/,$(EXAMPLES)) "$(DESTDIR)$(DATADIR)/rcap"
+	install -D -m 644 packaging/completion.bash \
+		"$(DESTDIR)$(DATADIR)/bash-completion/completions/rcap"
+	install -D -m 644 packaging/rcap.sysusers "$(DESTDIR)$(SYSUSERSDIR)/rcap.conf"
+	install -d "$(DESTDIR)$(UNITDIR)"
+	sed $(UNIT_PATHS) packaging/rcap.service >"$(DESTDIR)$(UNITDIR)/rcap.service"
+	sed $(UNIT_TEMPLATE) $(UNIT_PATHS) packaging/rcap.service >"$(DESTDIR)$(UNITDIR)/rcap@.service"
+	chmod 644 "$(DESTDIR)$(UNITDIR)/rcap.service" "$(DESTDIR)$(UNITDIR)/rcap@.service"
+	test -e "$(RULES_FILE)" || install -D -m 644 etc/rcap.rules "$(RULES_FILE)"
+
+# An edited rules file stays, as do the recordings and their owner.
+uninstall:
+	! cmp -s "$(DESTDIR)$(DATADIR)/rcap/rcap.rules" "$(RULES_FILE)" || rm "$(RULES_FILE)"
+	rm -f "$(DESTDIR)$(BINDIR)/rcap" "$(DESTDIR)$(LIBEXECDIR)/rcap/ship-rclone" \
+		$(foreach page,$(MAN_PAGES),"$(DESTDIR)$(MANDIR)/man$(subst .,,$(suffix $(page)))/$(page)") \
+		$(foreach example,$(EXAMPLES),"$(DESTDIR)$(DATADIR)/rcap/$(example)") \
+		"$(DESTDIR)$(DATADIR)/bash-completion/completions/rcap" \
+		"$(DESTDIR)$(SYSUSERSDIR)/rcap.conf" \
+		"$(DESTDIR)$(UNITDIR)/rcap.service" "$(DESTDIR)$(UNITDIR)/rcap@.service"
+	for parent in "$(LIBEXECDIR)" "$(DATADIR)" "$(SYSCONFDIR)"; do \
+		own="$(DESTDIR)$$parent/rcap"; \
+		test ! -d "$$own" || rmdir --ignore-fail-on-non-empty "$$own" || exit; \
+	done
+
+TARBALL = $B/rcap-$(VERSION).tar.gz
+DIST_FILES = $(sort $(shell find Makefile README.md LICENSE pytest.ini .ci .clang-* .flake8 \
+	$(LAYERS) cli docs etc packaging tests -type f ! -path '*/__pycache__/*'))
+
+dist: $(TARBALL)
+
+$(TARBALL): $(DIST_FILES)
+	@mkdir -p $(@D)
+	@tar -czf $@ --owner=0 --group=0 --mode=go=rX --transform 's|^|rcap-$(VERSION)/|' $^
+
+# A package's own make must inherit none of this one's variables.
+ISOLATED = env -i PATH="$$PATH" HOME="$$HOME" LC_ALL=C.UTF-8
+# Debian's packages are not in rpm's database.
+RPMBUILD = $(ISOLATED) rpmbuild --quiet $(if $(wildcard /etc/debian_version),--nodeps) \
+	--define "_topdir $(abspath $B)/rpmbuild" --define "_sourcedir $(abspath $B)/rpmbuild" \
+	--define "_srcrpmdir $(abspath $B)" --define "_rpmdir $(abspath $B)" \
+	--define '_build_name_fmt %%{NAME}-%%{VERSION}-%%{RELEASE}.%%{ARCH}.rpm'
+
+rpm:
+	@$(INSTALL_DEPS) build rpm
+	@$(SUBMAKE) rpms
+	@ls $B/rcap-*.rpm
+
+rpms: $B/obj/rpms-built
+
+# The binary package comes from the source package alone.
+$B/obj/rpms-built: $(TARBALL)
+	rm -rf $B/rpmbuild $B/rcap-*.rpm
+	mkdir -p $B/rpmbuild $(@D)
+	install -m 644 $(TARBALL) packaging/macros.fallback packaging/rcap.spec $B/rpmbuild
+	$(RPMBUILD) -bs $B/rpmbuild/rcap.spec
+	$(RPMBUILD) --rebuild $B/rcap-*.src.rpm >$B/rpmbuild.log 2>&1 || { cat $B/rpmbuild.log; exit 1; }
+	rm -rf $B/rpmbuild
+	touch $@
+
+deb:
+	@$(INSTALL_DEPS) build deb
+	@$(SUBMAKE) debs
+	@ls $B/rcap_*.deb
+
+debs: $B/rcap
+	rm -rf $B/deb $B/rcap_*.deb
+	$(ISOLATED) make --silent -o $B/rcap install B=$B DESTDIR=$B/deb/root PREFIX=/usr
+	packaging/deb/build.sh $(VERSION) $B/deb $B
+	rm -rf $B/deb
+
+.PHONY: install uninstall dist rpm rpms deb debs

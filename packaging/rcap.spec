@@ -1,0 +1,90 @@
+Name:           rcap
+Version:        0.1.0
+Release:        1%{?dist}
+Summary:        Packet recorder that accounts for every packet
+License:        MIT
+Source0:        %{name}-%{version}.tar.gz
+Source1:        macros.fallback
+
+%{!?systemd_post:%{load:%{SOURCE1}}}
+
+BuildRequires:  gcc
+BuildRequires:  make
+BuildRequires:  jansson-devel
+BuildRequires:  libcap-ng-devel
+BuildRequires:  libpcap-devel
+BuildRequires:  libzstd-devel
+BuildRequires:  rdma-core-devel
+BuildRequires:  systemd-devel
+BuildRequires:  systemd-rpm-macros
+BuildRequires:  zlib-devel
+Requires(pre):  systemd
+%{?systemd_requires}
+
+%description
+Records packets to capture files, by a filter or a file of steering rules, and
+accounts for every one. On a ConnectX adapter it receives through the adapter's
+own queues while the host keeps its traffic. Any other interface gets a fast
+kernel path.
+
+%prep
+%autosetup
+
+%build
+%set_build_flags
+%make_build build/rcap
+
+%install
+%make_install PREFIX=%{_prefix} BINDIR=%{_bindir} SYSCONFDIR=%{_sysconfdir} \
+    DATADIR=%{_datadir} MANDIR=%{_mandir} LIBEXECDIR=%{_libexecdir} \
+    UNITDIR=%{_unitdir} SYSUSERSDIR=%{_sysusersdir}
+install -d %{buildroot}%{_sharedstatedir}/rcap
+gzip -9n %{buildroot}%{_mandir}/man?/*
+
+%check
+build/rcap check etc/security.rules
+
+# The distributions differ in their sysusers macros.
+%pre
+echo 'u rcap - "Packet recorder" /var/lib/rcap' |
+    systemd-sysusers --replace=%{_sysusersdir}/rcap.conf -
+
+%post
+%systemd_post rcap.service
+
+# The macros do not reach a template's instances.
+%preun
+%systemd_preun rcap.service
+if [ $1 -eq 0 ]; then
+    systemctl --no-reload disable rcap@.service || :
+    systemctl stop 'rcap@*.service' || :
+fi
+
+%postun
+%systemd_postun_with_restart rcap.service
+if [ $1 -ge 1 ]; then
+    systemctl daemon-reload || :
+    systemctl try-restart 'rcap@*.service' || :
+fi
+
+%files
+%license LICENSE
+%doc README.md docs/*.md
+%{_bindir}/rcap
+%{_libexecdir}/rcap/
+%{_datadir}/rcap/
+%dir %{_datadir}/bash-completion
+%dir %{_datadir}/bash-completion/completions
+%{_datadir}/bash-completion/completions/rcap
+%{_mandir}/man5/rcap*.5*
+%{_mandir}/man8/rcap*.8*
+%{_unitdir}/rcap.service
+%{_unitdir}/rcap@.service
+%{_sysusersdir}/rcap.conf
+%dir %{_sysconfdir}/rcap
+%config(noreplace) %{_sysconfdir}/rcap/rcap.rules
+%dir %attr(0750,rcap,rcap) %{_sharedstatedir}/rcap
+
+%changelog
+* Fri Dec 25 2026 The rcap developers - 0.1.0-1
+- First package
