@@ -172,7 +172,8 @@ class Bench:
         return results
 
     @contextmanager
-    def recording(self, program, backend="kernel", ring_mib=None, cpu=None, subcommand=()):
+    def recording(self, program, backend="kernel", ring_mib=None, cpu=None, subcommand=(),
+                  mtu=1500):
         """A live recorder on a fresh, silent veth; behind the model for the mlx5 back end."""
         sender, receiver = (f"rcap-bench-{os.getpid()}-{side}" for side in ("tx", "rx"))
         with ExitStack() as cleanup:
@@ -183,8 +184,8 @@ class Bench:
                         "sysctl", "-qew", "net.ipv6.conf.default.disable_ipv6=1")
             execute("ip", "-n", sender, "link", "add", "tx0", "type", "veth",
                     "peer", "name", "rx0", "netns", receiver)
-            execute("ip", "-n", sender, "link", "set", "tx0", "up")
-            execute("ip", "-n", receiver, "link", "set", "rx0", "up")
+            execute("ip", "-n", sender, "link", "set", "tx0", "mtu", mtu, "up")
+            execute("ip", "-n", receiver, "link", "set", "rx0", "mtu", mtu, "up")
             recording = Recording(self, program, backend, sender)
             cleanup.callback(recording.close)
             recording.start(receiver, ring_mib, cpu, subcommand)
