@@ -4,41 +4,26 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
 
-#include "format/reader.h"
+#include "capture/survey.h"
 
 /* Past this many files open at once, the others are read frugally. */
 enum { FAST_FILES_MAX = 64 };
 
-struct open_file {
-	struct reader reader;
-	struct batch batch; /* read and not yet merged */
-	unsigned next;
-	uint64_t bytes_reported;
-};
-
-struct file {
-	const char *path;
-	uint16_t link;
-	uint64_t time_ns; /* of its next packet; 0 if that has to be read first */
-	struct open_file *open;
-};
+/* Past this many, files whose index is of no use are scanned without a word. */
+enum { INDEX_NOTICES_MAX = 10 };
 
 struct file_source {
 	struct source source;
 	struct queue queue;
-	struct link_table *links;
+	struct survey survey;
+	struct index_query query;
 	atomic_bool stopping;
-	bool nano;
-	unsigned damaged_count;
-	struct error damage; /* the first */
 	struct counter read_bytes;
-	uint64_t total_bytes;
 	struct file **heap; /* the unfinished files, by time and then by their place in the list */
-	unsigned heap_count, file_count;
-	unsigned open_count, fast_count_max;
-	struct file files[];
+	unsigned heap_count, fast_count_max;
+	unsigned index_notices;
+	bool told_of_missing_index;
 };
 
 static struct file_source *files_of(struct source *source)
@@ -65,56 +50,98 @@ static void sift_down(struct file_source *files, unsigned at)
 	heap[at] = file;
 }
 
-static void file_close(struct file_source *files, struct file *file)
+static void tell_of_scan(struct file_source *files, const struct file *file, enum index_state state)
 {
-	if (!file->open)
-		return;
-	reader_close(&file->open->reader);
-	free(file->open);
-	file->open = NULL;
-	files->open_count--;
+	const struct notifier *notifier = files->survey.notifier;
+
+	if (state == INDEX_MISSING) {
+		if (!file->listed || !file->time_ns || files->told_of_missing_index)
+			return;
+		files->told_of_missing_index = true;
+		notify(notifier,
+		       "scanning %s and any other file that has no index; rcap index makes them",
+		       file->path);
+	} else if (files->index_notices++ < INDEX_NOTICES_MAX) {
+		notify(notifier, "scanning %s: its index %s; rcap index makes a new one%s",
+		       file->path, index_state_text(state),
+		       files->index_notices < INDEX_NOTICES_MAX ? "" : " (no more will be named)");
+	}
 }
 
-static int file_open(struct file_source *files, struct file *file, enum input_manner manner,
-		     struct error *err)
+static void search_index(struct file_source *files, struct file *file)
 {
-	file->open = calloc(1, sizeof(*file->open));
-	if (!file->open)
-		return fail(err, errno, NULL, "%s", file->path);
-	files->open_count++;
-	if (!reader_open(&file->open->reader, file->path, manner, files->links, err))
-		return 0;
-	if (err->code == EMFILE)
-		err->remedy = "raise the limit on open files (ulimit -n)";
-	return -1;
+	struct open_file *open = file->open;
+	enum index_state state;
+
+	open->searched = true;
+	if (!open->reader.input.regular || !strcmp(file->path, "-") ||
+	    !index_query_narrows(&files->query))
+		return;
+	state = excerpt_narrow(&open->excerpt, &open->reader.input, &files->query);
+	if (state)
+		tell_of_scan(files, file, state);
+}
+
+static enum read_result read_file(struct file_source *files, struct file *file, struct batch *batch,
+				  struct error *err)
+{
+	bool fast = files->survey.open_count < files->fast_count_max;
+	enum read_result result;
+	struct open_file *open;
+
+	if (!file->open && file_open(&files->survey, file, fast ? INPUT_FAST : INPUT_FRUGAL, err))
+		return READ_FAILED;
+	open = file->open;
+	if (!open->searched)
+		search_index(files, file);
+	open->next = open->batch.count = 0;
+	result = excerpt_read(&open->excerpt, &open->reader, batch ? batch : &open->batch, err);
+	if (result == READ_ENDED && open->excerpt.narrowed) /* what was skipped is progress too */
+		open->reader.input.file_bytes = open->reader.input.size_bytes;
+	counter_add(&files->read_bytes, open->reader.input.file_bytes - open->bytes_reported);
+	open->bytes_reported = open->reader.input.file_bytes;
+	return result;
 }
 
 /* Reads from the first file, and retires it if that was its end. */
 static enum read_result read_first(struct file_source *files, struct batch *batch)
 {
 	struct file *file = files->heap[0];
-	enum read_result result = READ_FAILED;
-	enum input_manner manner =
-		files->open_count < files->fast_count_max ? INPUT_FAST : INPUT_FRUGAL;
 	struct error err;
+	enum read_result result = read_file(files, file, batch, &err);
 
-	if (file->open || !file_open(files, file, manner, &err)) {
-		struct open_file *open = file->open;
-
-		result = reader_read(&open->reader, batch ? batch : &open->batch, &err);
-		open->next = 0;
-		counter_add(&files->read_bytes,
-			    open->reader.input.file_bytes - open->bytes_reported);
-		open->bytes_reported = open->reader.input.file_bytes;
-	}
-	if (result == READ_FAILED && !files->damaged_count++)
-		files->damage = err;
+	if (result == READ_FAILED)
+		file_failed(&files->survey, file, &err);
 	if (result <= READ_ENDED) {
-		file_close(files, file);
+		file_close(&files->survey, file);
 		files->heap[0] = files->heap[--files->heap_count];
 		sift_down(files, 0);
 	}
 	return result;
+}
+
+/*
+ * A packet that is older than one before it in its file follows that one at once. Going by the
+ * latest stamp so far keeps this order when an index leaves the earlier one out.
+ */
+static void place_first(struct file_source *files)
+{
+	struct file *file = files->heap[0];
+	const struct open_file *open = file->open;
+
+	file->time_ns = MAX(MAX(file->time_ns, open->excerpt.newest_skipped_ns),
+			    open->batch.packets[open->next].time_ns);
+	sift_down(files, 0);
+}
+
+static void keep_window(struct batch *batch, struct time_window window)
+{
+	unsigned kept = 0;
+
+	for (unsigned i = 0; i < batch->count; i++)
+		if (window_meets(window, batch->packets[i].time_ns, batch->packets[i].time_ns))
+			batch->packets[kept++] = batch->packets[i];
+	batch->count = kept;
 }
 
 static bool has_packet(const struct file *file)
@@ -124,7 +151,7 @@ static bool has_packet(const struct file *file)
 
 static const struct link *next_link(const struct file_source *files, const struct open_file *open)
 {
-	return &files->links->links[open->batch.packets[open->next].link];
+	return &files->survey.links->links[open->batch.packets[open->next].link];
 }
 
 /* Stops at a file that has to be read again, since that would end the loan of its packets. */
@@ -144,20 +171,19 @@ static void merge_packets(struct file_source *files, struct batch *batch)
 		batch->packets[batch->count++] = open->batch.packets[open->next++];
 		if (!has_packet(file))
 			break;
-		file->time_ns = open->batch.packets[open->next].time_ns;
-		sift_down(files, 0);
+		place_first(files);
 	}
 }
 
 static enum receive_result report_damage(const struct file_source *files, struct error *err)
 {
-	const struct error *first = &files->damage;
+	const struct error *first = &files->survey.damage;
 
 	*err = *first;
-	if (files->damaged_count > 1)
+	if (files->survey.damaged_count > 1)
 		fail(err, first->code, first->remedy,
 		     "%u files could not be read to their end; the first was %s",
-		     files->damaged_count, first->what);
+		     files->survey.damaged_count, first->what);
 	return RECEIVE_FAILED;
 }
 
@@ -166,23 +192,23 @@ static enum receive_result files_receive(struct queue *queue, struct batch *batc
 {
 	struct file_source *files = CONTAINER_OF(queue, struct file_source, queue);
 	bool alone = files->heap_count == 1;
-	enum read_result result;
+	enum read_result result = READ_MORE;
 
 	batch->count = 0;
 	batch->horizon_ns = 0;
-	if (!files->heap_count && files->damaged_count)
+	if (!files->heap_count && files->survey.damaged_count)
 		return report_damage(files, err);
 	if (!files->heap_count || atomic_load(&files->stopping))
 		return RECEIVE_ENDED;
 	if (has_packet(files->heap[0])) {
 		merge_packets(files, batch);
-		return RECEIVE_MORE;
+	} else {
+		result = read_first(files, alone ? batch : NULL);
+		if (result == READ_MORE && !alone)
+			place_first(files);
 	}
-	result = read_first(files, alone ? batch : NULL);
-	if (result == READ_MORE && !alone) {
-		files->heap[0]->time_ns = files->heap[0]->open->batch.packets[0].time_ns;
-		sift_down(files, 0);
-	}
+	if (window_is_set(files->query.window))
+		keep_window(batch, files->query.window);
 	return result == READ_WAIT ? RECEIVE_IDLE : RECEIVE_MORE;
 }
 
@@ -225,8 +251,8 @@ static void files_close(struct source *source)
 {
 	struct file_source *files = files_of(source);
 
-	for (unsigned i = 0; i < files->file_count; i++)
-		file_close(files, &files->files[i]);
+	survey_destroy(&files->survey);
+	index_query_destroy(&files->query);
 	free(files->heap);
 	free(files);
 }
@@ -239,35 +265,6 @@ static const struct source_ops file_source_ops = {
 	.close = files_close,
 };
 
-static bool can_reopen(const char *path)
-{
-	struct stat status;
-
-	return strcmp(path, "-") != 0 && !stat(path, &status) && S_ISREG(status.st_mode);
-}
-
-/* Learns what the file holds and when it begins. One that can be opened again is then closed. */
-static int survey(struct file_source *files, struct file *file, bool *size_known, struct error *err)
-{
-	bool reopens = files->file_count > 1 && can_reopen(file->path);
-	struct open_file *open;
-	struct error later;
-
-	if (file_open(files, file, reopens ? INPUT_FRUGAL : INPUT_FAST, err))
-		return -1;
-	open = file->open;
-	file->link = open->reader.file_links[0].link;
-	files->nano |= open->reader.nano;
-	*size_known &= open->reader.input.regular;
-	files->total_bytes += open->reader.input.size_bytes;
-	if (!reopens)
-		return 0;
-	if (reader_read(&open->reader, &open->batch, &later) == READ_MORE)
-		file->time_ns = open->batch.packets[0].time_ns;
-	file_close(files, file);
-	return 0;
-}
-
 /* Most descriptors are left for the outputs. */
 static unsigned choose_fast_count(void)
 {
@@ -277,63 +274,60 @@ static unsigned choose_fast_count(void)
 						: (unsigned)MIN(limit.rlim_cur / 4, FAST_FILES_MAX);
 }
 
-static int check_standard_input_once(const char *const *paths, unsigned count, struct error *err)
+static int build_heap(struct file_source *files, struct error *err)
 {
-	unsigned uses = 0;
-
-	for (unsigned i = 0; i < count; i++)
-		uses += !strcmp(paths[i], "-");
-	return uses > 1 ? fail(err, 0, "name - once", "standard input cannot be read twice") : 0;
+	files->heap_count = files->survey.file_count;
+	files->heap = calloc(files->heap_count, sizeof(struct file *));
+	if (!files->heap)
+		return fail(err, errno, NULL, "cannot allocate a source");
+	for (unsigned i = 0; i < files->heap_count; i++)
+		files->heap[i] = &files->survey.files[i];
+	for (unsigned i = files->heap_count / 2; i--;)
+		sift_down(files, i);
+	return 0;
 }
 
-struct source *file_source_open(const char *const *paths, unsigned count, struct link_table *links,
+struct source *file_source_open(const char *const *paths, unsigned count, struct time_window window,
+				struct link_table *links, const struct notifier *notifier,
 				struct error *err)
 {
-	struct file_source *files;
-	bool size_known = true;
+	struct file_source *files = calloc(1, sizeof(*files));
 
-	if (check_standard_input_once(paths, count, err))
-		return NULL;
-	files = calloc(1, sizeof(*files) + count * sizeof(struct file));
-	if (!files || !(files->heap = calloc(count, sizeof(struct file *)))) {
+	if (!files) {
 		fail(err, errno, NULL, "cannot allocate a source");
-		free(files);
 		return NULL;
 	}
 	files->source.ops = &file_source_ops;
 	files->source.backend = "file";
 	files->source.queues[0][0] = &files->queue;
 	files->queue.ops = &file_queue_ops;
-	files->links = links;
+	files->survey.links = links;
+	files->survey.notifier = notifier;
+	files->query.window = window;
 	files->fast_count_max = choose_fast_count();
-	files->heap_count = files->file_count = count;
-	for (unsigned i = 0; i < count; i++) {
-		files->files[i].path = paths[i];
-		files->heap[i] = &files->files[i];
-		if (survey(files, &files->files[i], &size_known, err)) {
-			files_close(&files->source);
-			return NULL;
-		}
-	}
-	for (unsigned i = count / 2; i--;)
-		sift_down(files, i);
-	if (!size_known)
-		files->total_bytes = 0;
-	return &files->source;
+	if (!survey_take(&files->survey, paths, count, err) && !build_heap(files, err))
+		return &files->source;
+	files_close(&files->source);
+	return NULL;
 }
 
-uint16_t file_source_link(struct source *source, unsigned file)
+struct index_query *file_source_query(struct source *source)
 {
-	return files_of(source)->files[file].link;
+	return &files_of(source)->query;
+}
+
+uint16_t file_source_link(struct source *source, unsigned path)
+{
+	return files_of(source)->survey.sources[path].link;
 }
 
 bool file_source_is_nano(struct source *source)
 {
-	return files_of(source)->nano;
+	return files_of(source)->survey.nano;
 }
 
 void file_source_progress(struct source *source, uint64_t *read_bytes, uint64_t *total_bytes)
 {
 	*read_bytes = counter_read(&files_of(source)->read_bytes);
-	*total_bytes = files_of(source)->total_bytes;
+	*total_bytes = files_of(source)->survey.total_bytes;
 }

@@ -7,20 +7,23 @@
 #define RCAP_CAPTURE_FILES_H
 
 #include "base/link.h"
+#include "capture/directory.h"
 #include "capture/source.h"
-
-enum { FILES_MAX = 1000000 };
+#include "format/index_query.h"
 
 /*
- * Checks that every file is a capture, and adds their interfaces to the table. May block on a
- * pipe. Borrows the paths and the table. A damaged file gives its whole records, the others go on,
- * and the queue fails at the end.
+ * Checks that every file is a capture, finds those under each directory, and adds their interfaces
+ * to the table. May block on a pipe. Borrows the paths, the table and the notifier. A damaged file
+ * gives its whole records, the others go on, and the queue fails at the end.
  */
-struct source *file_source_open(const char *const *paths, unsigned count, struct link_table *links,
+struct source *file_source_open(const char *const *paths, unsigned count, struct time_window window,
+				struct link_table *links, const struct notifier *notifier,
 				struct error *err);
 
-/* The link of a file's first interface. */
-uint16_t file_source_link(struct source *source, unsigned file);
+/* Given terms before the first receive, the source may leave out packets that meet none. */
+struct index_query *file_source_query(struct source *source);
+/* The link of the first interface under one of the paths. */
+uint16_t file_source_link(struct source *source, unsigned path);
 /* Whether any file's stamps are finer than microseconds. */
 bool file_source_is_nano(struct source *source);
 /* Any thread may ask. The total is 0 if it cannot be known. */

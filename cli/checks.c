@@ -1,9 +1,11 @@
 #include "cli/checks.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "capture/directory.h"
 #include "cli/console.h"
 
 /* Each is looked at before the capture starts. */
@@ -38,6 +40,34 @@ static int check_not_an_input(const struct options *options, const char *path, s
 				    "the input %s and the output %s are the same file",
 				    options->files.items[i], path);
 	return 0;
+}
+
+static bool lies_under(const char *path, const char *directory)
+{
+	char real[PATH_MAX], above[PATH_MAX];
+	size_t length;
+
+	if (!is_directory(directory) || !realpath(path, real) || !realpath(directory, above))
+		return false;
+	length = strcmp(above, "/") ? strlen(above) : 0;
+	return !strncmp(real, above, length) && real[length] == '/';
+}
+
+/* A new or empty file is no input, since directories are listed before it is written. */
+static int check_capture_survives(const struct options *options, const char *path,
+				  struct error *err)
+{
+	struct stat output;
+
+	if (!find_file(path, STDOUT_FILENO, &output))
+		return 0;
+	for (unsigned i = 0; S_ISREG(output.st_mode) && output.st_size && i < options->files.count;
+	     i++)
+		if (lies_under(is_dash(path) ? "/proc/self/fd/1" : path, options->files.items[i]))
+			return fail(err, 0, "remove it first, or write outside that directory",
+				    "the output %s is one of the files to be read under %s", path,
+				    options->files.items[i]);
+	return check_not_an_input(options, path, err);
 }
 
 /* Returns the last part of the path, or NULL if its directory does not exist. */
@@ -79,7 +109,8 @@ static int check_inputs_survive(const struct options *options, struct error *err
 
 	if (!options->files.count)
 		return 0;
-	if (check_not_an_input(options, options->stats_path, err))
+	if (check_not_an_input(options, options->stats_path, err) ||
+	    check_not_an_input(options, options->html_path, err))
 		return -1;
 	if (!output->path)
 		return 0;
@@ -87,10 +118,10 @@ static int check_inputs_survive(const struct options *options, struct error *err
 	if (output->per_queue && name_for_queue(path, output->path, 0, err))
 		return -1;
 	if (!rotation_is_on(&output->rotation))
-		return check_not_an_input(options, path, err);
+		return check_capture_survives(options, path, err);
 	for (unsigned i = 0; output->rotation.bytes && i < output->rotation.files; i++)
 		if (name_in_series(slot, path, i, output->rotation.files) &&
-		    check_not_an_input(options, slot, err))
+		    check_capture_survives(options, slot, err))
 			return -1;
 	return 0;
 }
@@ -123,6 +154,9 @@ static int check_output(const struct options *options, struct error *err)
 	if (!output->path && (output->per_queue || output->bytes_max || options->announce))
 		return fail(err, 0, "name the output with -w",
 			    "--per-queue, --max-size and --announce are about files");
+	if (output->format.index && (!output->path || output_is_stream(output->path)))
+		return fail(err, 0, "give -w the name of a file, or use rcap index",
+			    "--index puts an index beside each file that is written");
 	if (!output->path)
 		return 0;
 	if (strlen(output->path) >= PATH_MAX || !*output->path)

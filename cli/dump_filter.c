@@ -3,24 +3,24 @@
 #include <pcap/pcap.h>
 #include <stdlib.h>
 
+#include "capture/files.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/interfaces.h"
-#include "format/reader.h"
 
 static int link_of_file(struct link *link, const char *path, struct error *err)
 {
 	struct link_table *links = calloc(1, sizeof(*links));
-	struct reader reader;
-	int result;
+	struct source *files;
 
 	if (!links)
 		return fail(err, errno, NULL, "%s", path);
-	result = reader_open(&reader, path, INPUT_FRUGAL, links, err);
+	files = file_source_open(&path, 1, (struct time_window){ 0 }, links, NULL, err);
 	*link = links->links[0];
-	reader_close(&reader);
+	if (files)
+		files->ops->close(files);
 	free(links);
-	return result;
+	return files ? 0 : -1;
 }
 
 static int choose_link(struct link *link, const struct options *options, struct error *err)

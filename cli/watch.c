@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/units.h"
+#include "capture/directory.h"
 #include "cli/console.h"
 #include "cli/interfaces.h"
 #include "engine/early_file.h"
@@ -110,8 +111,9 @@ static void say_reading(const struct session *session)
 	for (unsigned i = 0; i < sources->file_count; i++) {
 		const struct link *link = session_link(session, i);
 
-		fprintf(stderr, "reading from file %s, link-type %s, snapshot length %u\n",
-			sources->files[i], link_type_text(link->linktype, text), link->snaplen);
+		fprintf(stderr, "reading from %s %s, link-type %s, snapshot length %u\n",
+			is_directory(sources->files[i]) ? "directory" : "file", sources->files[i],
+			link_type_text(link->linktype, text), link->snaplen);
 	}
 }
 

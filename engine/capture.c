@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "capture/files.h"
+#include "engine/filter_query.h"
 #include "engine/filter_router.h"
 
 struct capture {
@@ -25,6 +27,16 @@ static int compile_filter(struct capture *capture, const struct capture_config *
 	return filter_router_init(router, err);
 }
 
+static int narrow_files(struct capture *capture, struct error *err)
+{
+	struct source *files = capture->session.sources.files;
+
+	for (unsigned i = 0; files && i < capture->router.compiled_count; i++)
+		if (query_add_filter(file_source_query(files), capture->router.compiled[i], err))
+			return -1;
+	return 0;
+}
+
 static int prepare_session(struct capture *capture, const struct capture_config *config,
 			   struct error *err)
 {
@@ -33,7 +45,7 @@ static int prepare_session(struct capture *capture, const struct capture_config 
 		.destination = {
 			.path = output->path && strcmp(output->path, "-") != 0 ? output->path : NULL,
 			/* A hook such as gzip makes files beside its own. */
-			.series = rotation_is_on(&output->rotation) ||
+			.series = rotation_is_on(&output->rotation) || output->format.index ||
 				  (output->hook && !config->session.user),
 			.ring_files = output->rotation.bytes ? output->rotation.files : 0,
 		},
@@ -70,8 +82,8 @@ struct capture *capture_prepare(const struct capture_config *config, struct erro
 		return NULL;
 	}
 	if (session_init(&capture->session, &config->session, err) ||
-	    compile_filter(capture, config, err) || prepare_session(capture, config, err) ||
-	    add_output(capture, config, err)) {
+	    compile_filter(capture, config, err) || narrow_files(capture, err) ||
+	    prepare_session(capture, config, err) || add_output(capture, config, err)) {
 		capture_free(capture);
 		return NULL;
 	}

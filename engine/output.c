@@ -128,6 +128,7 @@ bool output_has_config(const struct output *output, const struct output_config *
 	       same_text(own->path, config->path) && same_text(own->hook, config->hook) &&
 	       own->format.encoding == config->format.encoding &&
 	       own->format.compress == config->format.compress &&
+	       own->format.index == config->format.index &&
 	       own->format.snaplen == config->format.snaplen &&
 	       own->rotation.bytes == config->rotation.bytes &&
 	       own->rotation.period_ns == config->rotation.period_ns &&

@@ -127,6 +127,7 @@ struct output_config rules_output_config(const struct rules *rules, size_t outpu
 		.path = directory,
 		.hook = statement->on_close,
 		.format = { .compress = statement->compress,
+			    .index = statement->index,
 			    .snaplen = statement->snaplen },
 		.rotation = { statement->rotate_bytes, statement->rotate_ns, ALIGN_UTC, 0 },
 		.per_queue = statement->per_queue && !replay,

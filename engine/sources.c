@@ -48,7 +48,8 @@ int sources_init(struct sources *sources, const struct sources_config *config,
 	}
 	if (!config->file_count)
 		return 0;
-	sources->files = file_source_open(config->files, config->file_count, &sources->links, err);
+	sources->files = file_source_open(config->files, config->file_count, config->window,
+					  &sources->links, notifier, err);
 	return sources->files ? 0 : -1;
 }
 

@@ -9,6 +9,7 @@ struct sources_config {
 	const struct interface_config *interfaces;
 	const char *const *files;
 	unsigned interface_count, file_count; /* one of them is 0 */
+	struct time_window window;	      /* for files */
 
 	/* The rest is for interfaces. */
 	uint32_t snaplen;

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 #include <zstd.h>
 
 /* Higher levels gain little on packets and fall behind a fast link sooner. */
@@ -54,6 +55,17 @@ size_t frame_input_max(size_t frame_bytes)
 	while (input && frame_bytes_max(input) > frame_bytes)
 		input -= MIN(input, frame_bytes_max(input) - frame_bytes);
 	return input;
+}
+
+/* An empty raw block is three zeros, and an empty run takes four bytes. */
+void frame_pad(uint8_t *to, size_t bytes)
+{
+	enum { RUN_BLOCK = 2, RUN_BYTES = 4 };
+
+	memset(to, 0, bytes);
+	for (size_t run = 0; run < bytes % 3; run++)
+		to[run * RUN_BYTES] = RUN_BLOCK;
+	memcpy(to + bytes - FRAME_END_BYTES, frame_end, FRAME_END_BYTES);
 }
 
 void compressor_restart(struct compressor *compressor)

@@ -1,7 +1,6 @@
 /*
- * zstd, as one frame that is built piece by piece. Wireshark takes a large file of several frames
- * for a damaged one. The frame has no checksum, so that frame_end can follow any piece and make a
- * valid file of it. For one thread at a time.
+ * zstd, in frames that are built piece by piece. A frame has no checksum, so that frame_end can
+ * follow any piece and make a valid file of it. For one thread at a time.
  */
 #ifndef RCAP_FORMAT_COMPRESS_H
 #define RCAP_FORMAT_COMPRESS_H
@@ -12,7 +11,14 @@
 
 #define FRAME_INPUT_MAX MIB
 
-enum { FRAME_END_BYTES = 3 };
+enum {
+	FRAME_END_BYTES = 3,
+	/* Wireshark reads a file in steps of this size, and looks for the magic number of the next
+	 * frame at the start of the last step. So every frame begins at a multiple of it. */
+	FRAME_ALIGNMENT = 131075,
+	FRAME_PADDING_MIN = 9,
+	FRAME_PADDING_MAX = 16384,
+};
 
 extern const uint8_t frame_end[FRAME_END_BYTES];
 
@@ -27,6 +33,9 @@ void compressor_make_lean(struct compressor *compressor);
 size_t frame_bytes_max(size_t input_bytes);
 /* The most input whose piece is sure to fit. */
 size_t frame_input_max(size_t frame_bytes);
+
+/* Empty blocks that end the frame: from FRAME_PADDING_MIN to FRAME_PADDING_MAX bytes of them. */
+void frame_pad(uint8_t *to, size_t bytes);
 
 /* The next piece will begin a new frame. */
 void compressor_restart(struct compressor *compressor);

@@ -16,7 +16,7 @@ enum {
 	 * are set that it would be a candidate for everything. */
 	BLOCK_BYTES = 16000,
 	BLOCK_ROWS_SET = 352,
-	PACKET_ROWS_MAX = 30,
+	PACKET_ROWS_MAX = 34,
 	KEYED_TAGS_MAX = 2,
 	IPV4_BYTES = 20,
 	IPV6_BYTES = 40,
@@ -57,12 +57,14 @@ struct column {
 	unsigned rows_set;
 };
 
-struct index_builder *index_builder_new(void)
+struct index_builder *index_builder_new(struct error *err)
 {
 	struct index_builder *builder = calloc(1, sizeof(*builder));
 
 	if (builder)
 		builder->fd = -1;
+	else
+		fail(err, errno, NULL, "cannot allocate an index");
 	return builder;
 }
 

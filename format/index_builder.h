@@ -7,8 +7,7 @@
 
 struct index_builder;
 
-/* NULL if there is no memory. */
-struct index_builder *index_builder_new(void);
+struct index_builder *index_builder_new(struct error *err);
 /* Removes an index that was not finished. */
 void index_builder_free(struct index_builder *builder);
 

@@ -29,7 +29,7 @@ static ALWAYS_INLINE unsigned key_row_count(enum key_kind kind)
 {
 	if (kind == KEY_IPV4 || kind == KEY_IPV6 || kind == KEY_PORT)
 		return 3;
-	return kind == KEY_IPV4_8 || kind == KEY_IPV6_32 || kind == KEY_PORT_HIGH ? 1 : 2;
+	return kind == KEY_IPV4_8 || kind == KEY_IPV6_32 ? 1 : 2;
 }
 
 static ALWAYS_INLINE uint64_t key_hash(enum key_kind kind, uint64_t value)

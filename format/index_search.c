@@ -157,8 +157,8 @@ static void add_block(struct index_reader *index, struct excerpt *excerpt, size_
 	add_extent(index, excerpt, extent);
 }
 
-enum index_state index_search(struct excerpt *excerpt, const struct input *input,
-			      const struct index_query *query)
+enum index_state excerpt_narrow(struct excerpt *excerpt, const struct input *input,
+				const struct index_query *query)
 {
 	struct index_reader index;
 	const struct segment_head *head = &index.part.segment;
@@ -172,6 +172,7 @@ enum index_state index_search(struct excerpt *excerpt, const struct input *input
 			for (uint64_t word = found.words[i]; word; word &= word - 1)
 				add_block(&index, excerpt,
 					  i * GROUP_BLOCKS + (size_t)__builtin_ctzll(word));
+		excerpt->covered_bytes = head->end;
 		excerpt->packets += head->packets;
 		excerpt->oldest_ns = MIN(excerpt->oldest_ns, head->oldest_ns);
 		excerpt->newest_ns = head->newest_ns;

@@ -14,15 +14,15 @@ struct excerpt {
 	uint64_t newest_skipped_ns; /* no packet that has been passed over is later */
 
 	/* Of all the packets that the index covers. */
-	uint64_t packets, oldest_ns, newest_ns;
+	uint64_t covered_bytes, packets, oldest_ns, newest_ns;
 };
 
 /*
  * Narrows a zeroed excerpt of the input, which is a named regular file, unless its index is not
  * sound. It keeps no descriptor.
  */
-enum index_state index_search(struct excerpt *excerpt, const struct input *input,
-			      const struct index_query *query);
+enum index_state excerpt_narrow(struct excerpt *excerpt, const struct input *input,
+				const struct index_query *query);
 void excerpt_destroy(struct excerpt *excerpt);
 
 /* As reader_read(), on a reader that has given no packet in any other way. */

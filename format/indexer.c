@@ -76,13 +76,14 @@ static int build(struct index_builder *builder, struct reader *reader, int fd,
 
 int index_capture(struct reader *reader, const atomic_bool *stop, struct error *err)
 {
-	struct index_builder *builder = index_builder_new();
-	int fd = builder ? input_reopen(&reader->input) : -1;
-	int result = fd < 0 ? fail(err, errno, NULL, "%s", reader->input.name)
-			    : build(builder, reader, fd, stop, err);
+	int fd = input_reopen(&reader->input), result;
+	struct index_builder *builder;
 
-	if (fd >= 0)
-		close(fd);
+	if (fd < 0)
+		return fail(err, errno, NULL, "%s", reader->input.name);
+	builder = index_builder_new(err);
+	result = builder ? build(builder, reader, fd, stop, err) : -1;
+	close(fd);
 	index_builder_free(builder);
 	return result;
 }

@@ -83,9 +83,15 @@ static inline size_t input_bytes(const struct input *input)
 	return (size_t)(input->end - input->at);
 }
 
+/* For a place in the window, or in what has been taken from it since it was filled. */
+static inline uint64_t input_offset_of(const struct input *input, const uint8_t *at)
+{
+	return input->end_offset - (uint64_t)(input->end - at);
+}
+
 static inline uint64_t input_offset(const struct input *input)
 {
-	return input->end_offset - input_bytes(input);
+	return input_offset_of(input, input->at);
 }
 
 #endif

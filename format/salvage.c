@@ -130,17 +130,33 @@ static size_t take_items(struct walk *walk, const uint8_t *at, size_t bytes)
 	return used;
 }
 
-/* Stops at the frame's end, which is always an empty block, and at zeros. */
+/* The size of the padding at the front, if one frame ends here for another to follow; or 0. */
+static size_t padding_at(const struct walk *walk, const uint8_t *at, size_t bytes)
+{
+	uint64_t offset = walk->seen.bytes;
+	size_t size = ROUND_UP(offset + FRAME_PADDING_MIN, FRAME_ALIGNMENT) - offset;
+	uint8_t padding[FRAME_PADDING_MAX];
+
+	if (size > MIN(bytes, sizeof(padding)))
+		return 0;
+	frame_pad(padding, size);
+	return memcmp(at, padding, size) ? 0 : size;
+}
+
+/* Stops at the last frame's end, which is always an empty block, and at zeros. */
 static size_t take_zstd_block(struct walk *walk, struct buffers *buffers, const uint8_t *at,
 			      size_t bytes)
 {
-	size_t lead = walk->seen.bytes ? 0 : ZSTD_FRAME_HEAD, used;
+	size_t padding = padding_at(walk, at, bytes), used;
+	size_t lead = padding + (padding || !walk->seen.bytes ? ZSTD_FRAME_HEAD : 0);
 	ZSTD_outBuffer out = { buffers->plain, sizeof(buffers->plain), buffers->pending_bytes };
-	ZSTD_inBuffer in = { .src = at };
+	ZSTD_inBuffer in = { .src = at, .pos = padding };
 	uint32_t head;
 
 	if (bytes < lead + ZSTD_BLOCK_HEAD)
 		return 0;
+	if (padding)
+		ZSTD_initDStream(buffers->context);
 	head = at[lead] | at[lead + 1] << 8 | at[lead + 2] << 16;
 	in.size = lead + ZSTD_BLOCK_HEAD + ((head >> 1 & 3) == ZSTD_BLOCK_RLE ? 1 : head >> 3);
 	if (!(head >> 3) || head & 1 || in.size > bytes || out.pos > RECORD_MAX ||
@@ -172,7 +188,8 @@ static int walk_compressed(struct buffers *buffers, int fd, const atomic_bool *s
 		}
 		/* With room in the window for the largest block, it was no lack of room. */
 		if (bytes < WINDOW_BYTES ||
-		    WINDOW_BYTES - used > ZSTD_BLOCKSIZE_MAX + ZSTD_BLOCK_HEAD)
+		    WINDOW_BYTES - used > FRAME_PADDING_MAX + ZSTD_FRAME_HEAD + ZSTD_BLOCK_HEAD +
+						  ZSTD_BLOCKSIZE_MAX)
 			return 0;
 	}
 	return -ECANCELED;

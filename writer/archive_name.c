@@ -6,12 +6,14 @@
 #include <string.h>
 #include <time.h>
 
+#include "format/index.h"
+
 #define TIME_FORMAT "-%Y%m%dT%H%M%SZ-"
 
 const char *archive_name_format(char path[PATH_MAX], const char *prefix,
 				const struct archive_name *name, enum archive_role role)
 {
-	static const char *const suffixes[ROLE_COUNT] = { "", ".part", ".json" };
+	static const char *const suffixes[ROLE_COUNT] = { "", ".part", ".json", INDEX_SUFFIX };
 	char start[32] = "", queue[16] = "";
 	time_t seconds = (time_t)name->start_s;
 	struct tm utc;

@@ -4,10 +4,15 @@
 
 #include "format/pcap.h"
 #include "format/pcapng.h"
+#include "writer/span_index.h"
+
+/* A frame ends at the first chance past its least size where padding adds under this share. */
+enum { FRAME_BYTES_MIN = 4 * FRAME_ALIGNMENT, PADDING_SHARE = 128 };
 
 int capture_file_start(struct capture_file *file, int fd, bool ours, struct sink *sink)
 {
 	file->taken = file->whole = (struct file_mark){ 0 };
+	file->plain_bytes = file->frame_start = 0;
 	file->has_header = false;
 	file->links_described = 0;
 	if (file->compressor)
@@ -33,8 +38,11 @@ static int end_frame(struct capture_file *file)
 {
 	uint8_t end[FRAME_END_BYTES];
 	struct span span = { .data = memcpy(end, frame_end, sizeof(end)), .bytes = sizeof(end) };
-	int result = disk_write(&file->disk, &span);
+	int result;
 
+	if (file->taken.bytes == file->frame_start)
+		return 0;
+	result = disk_write(&file->disk, &span);
 	file->taken.bytes += result ? 0 : sizeof(end);
 	return result;
 }
@@ -58,12 +66,20 @@ static int settle(struct capture_file *file, int result)
 int capture_file_write(struct capture_file *file, struct span span)
 {
 	struct file_mark before = file->taken;
+	struct span plain = span;
 	int result;
 
 	if (file->compressor) {
 		span.data = compressor_piece(file->compressor, span.data, &span.bytes);
 		span.headroom = 0;
 	}
+	if (file->index && span.data) {
+		index_builder_note_witness(file->index,
+					   witness_of(before.bytes, span.data, span.bytes));
+		span_index(file->index, &plain, file->plain_bytes, file->format->encoding,
+			   file->format->links);
+	}
+	file->plain_bytes += plain.bytes;
 	result = span.data ? disk_write(&file->disk, &span) : -ENOMEM;
 	/* So that the file is valid while it grows, and after a crash. */
 	if (!result && file->compressor && file->disk.ours)
@@ -95,6 +111,57 @@ int capture_file_finish(struct capture_file *file)
 	int result = file->compressor ? end_frame(file) : 0;
 
 	return settle(file, result ? result : disk_flush(&file->disk));
+}
+
+static uint64_t frame_gap(const struct capture_file *file)
+{
+	uint64_t least =
+		MAX(file->taken.bytes + FRAME_PADDING_MIN, file->frame_start + FRAME_BYTES_MIN);
+
+	return ROUND_UP(least, FRAME_ALIGNMENT) - file->taken.bytes;
+}
+
+size_t capture_file_frame_room(const struct capture_file *file)
+{
+	if (!file->index || !file->compressor)
+		return SIZE_MAX;
+	return frame_input_max(frame_gap(file) - FRAME_PADDING_MIN);
+}
+
+size_t capture_file_padding(const struct capture_file *file)
+{
+	uint64_t most = (file->taken.bytes - file->frame_start) / PADDING_SHARE;
+
+	if (!file->index || !file->compressor || frame_gap(file) > MIN(most, FRAME_PADDING_MAX))
+		return 0;
+	return frame_gap(file);
+}
+
+int capture_file_pad(struct capture_file *file)
+{
+	uint8_t padding[FRAME_PADDING_MAX];
+	struct span span = { .data = padding, .bytes = capture_file_padding(file) };
+	int result;
+
+	frame_pad(padding, span.bytes);
+	result = disk_write(&file->disk, &span);
+	if (!result) {
+		file->frame_start = file->taken.bytes += span.bytes;
+		compressor_restart(file->compressor);
+		index_builder_note_entry(file->index,
+					 (struct entry){ file->frame_start, file->plain_bytes });
+	}
+	return settle(file, result);
+}
+
+int capture_file_seal_index(struct capture_file *file, bool whole, struct error *err)
+{
+	struct stat status;
+
+	if (whole && file->whole.packets && !fstat(file->disk.fd, &status))
+		return index_builder_finish(file->index, &status, true, err);
+	index_builder_discard(file->index);
+	return 0;
 }
 
 void capture_file_disown(struct capture_file *file)

@@ -8,12 +8,14 @@
 
 #include "base/link.h"
 #include "format/compress.h"
+#include "format/index_builder.h"
 #include "writer/disk.h"
 
 /* What all the files of an output have in common. The pointers are borrowed. */
 struct file_format {
 	enum encoding encoding;
 	bool compress;
+	bool index; /* each file gets a sidecar and, if compressed, independent frames */
 	uint32_t snaplen;
 	const struct link_table *links;
 	const char *filter; /* for pcapng's metadata, or NULL */
@@ -28,8 +30,11 @@ struct file_mark {
 struct capture_file {
 	const struct file_format *format;
 	struct compressor *compressor; /* borrowed, or NULL */
+	struct index_builder *index;   /* the same */
 	struct file_mark taken;	       /* all that it was given */
 	struct file_mark whole;	       /* the last mark known to be in the file */
+	uint64_t plain_bytes;	       /* taken, before compression */
+	uint64_t frame_start;
 	bool has_header;
 	unsigned links_described;
 	struct disk disk;
@@ -48,6 +53,16 @@ int capture_file_write_block(struct capture_file *file, void *block, size_t byte
 int capture_file_flush(struct capture_file *file);
 /* The last write: it completes the file and flushes it. */
 int capture_file_finish(struct capture_file *file);
+
+/* How much input is sure to fit before the place where the frame should end. */
+size_t capture_file_frame_room(const struct capture_file *file);
+/* The bytes that it takes to end the frame, if that is due; or 0. */
+size_t capture_file_padding(const struct capture_file *file);
+/* Writes that padding, and so begins a new frame. */
+int capture_file_pad(struct capture_file *file);
+
+/* Seals the index of a whole file that has packets, and removes any other. */
+int capture_file_seal_index(struct capture_file *file, bool whole, struct error *err);
 
 /* Moves the file's packets from written to lost. */
 void capture_file_disown(struct capture_file *file);

@@ -82,10 +82,18 @@ static enum sink_state describe(struct file_sink *files, struct error *err)
 	return judge(files, capture_file_describe(&files->file), err);
 }
 
+static void tell_of_no_index(const struct file_sink *files, const struct error *err)
+{
+	char text[ERROR_TEXT_MAX];
+
+	notify(files->config.notifier, "%s; its capture has no index", error_text(err, text));
+}
+
 static enum sink_state close_file(struct file_sink *files, struct error *err)
 {
 	struct capture_file *file = &files->file;
 	struct closed_file closed = { .first_ns = files->first_ns };
+	struct error index_err;
 	enum sink_state state;
 	bool announce;
 	int result;
@@ -98,6 +106,8 @@ static enum sink_state close_file(struct file_sink *files, struct error *err)
 	result = loss_report_close(&files->losses, file, !files->broken, &closed.lost);
 	if (!files->broken)
 		state = judge(files, result ? result : capture_file_finish(file), err);
+	if (file->index && capture_file_seal_index(file, !files->broken, &index_err))
+		tell_of_no_index(files, &index_err);
 	announce = files->config.closed && file->disk.ours && !disk_was_deleted(&file->disk);
 	files->is_open = false;
 	closed.packets = file->whole.packets;
@@ -113,11 +123,15 @@ static enum sink_state close_file(struct file_sink *files, struct error *err)
 	return state;
 }
 
-static enum sink_state make_room(struct file_sink *files, uint64_t more_bytes, struct error *err)
+static enum sink_state make_room(struct file_sink *files, uint64_t more_bytes,
+				 const struct span *part, struct error *err)
 {
 	struct series *series = files->series;
 	uint64_t bytes = files->file.taken.bytes + more_bytes + files->overhead_bytes;
 
+	if (files->file.index)
+		bytes += index_builder_bytes_max(files->file.index, part ? part->packets : 0,
+						 part ? part->bytes : 0);
 	if (series->ops->make_room && series->ops->make_room(series, bytes, files->first_ns, err))
 		return SINK_FAILED;
 	return SINK_OPEN;
@@ -142,9 +156,12 @@ static enum sink_state open_file(struct file_sink *files, uint64_t time_ns, stru
 	files->files_opened++;
 	files->first_ns = 0;
 	files->overhead_bytes = overhead;
+	if (files->file.index &&
+	    index_builder_start(files->file.index, files->series->path, fd, err))
+		tell_of_no_index(files, err);
 	if (judge(files, capture_file_start(&files->file, fd, fd != STDOUT_FILENO, &files->sink),
 		  err) ||
-	    make_room(files, 0, err))
+	    make_room(files, 0, NULL, err))
 		return SINK_FAILED;
 	return files->file.disk.regular ? describe(files, err) : SINK_OPEN;
 }
@@ -199,13 +216,26 @@ static enum sink_state store_part(struct file_sink *files, struct span part, str
 
 	if (!files->file.taken.packets)
 		files->first_ns = record_time_ns(format->encoding, part.data);
-	if (make_room(files, format->compress ? frame_bytes_max(part.bytes) : part.bytes, err)) {
+	if (make_room(files, format->compress ? frame_bytes_max(part.bytes) : part.bytes, &part,
+		      err)) {
 		counter_add(&files->sink.lost, part.packets);
 		return SINK_FAILED;
 	}
 	state = judge(files, capture_file_write(&files->file, part), err);
 	/* Gives back the room that compression saved. */
-	return state == SINK_OPEN && format->compress ? make_room(files, 0, err) : state;
+	return state == SINK_OPEN && format->compress ? make_room(files, 0, NULL, err) : state;
+}
+
+/* Where the budget has no room for the padding, the frame simply goes on. */
+static enum sink_state end_frame_if_due(struct file_sink *files, struct error *err)
+{
+	uint64_t padding = capture_file_padding(&files->file);
+	uint64_t granted = padding ? quota_claim(files->config.bytes_left, padding) : 0;
+
+	if (padding && granted == padding && !make_room(files, padding, NULL, err))
+		return judge(files, capture_file_pad(&files->file), err);
+	quota_refund(files->config.bytes_left, granted);
+	return SINK_OPEN;
 }
 
 /* Writes as much of the span as belongs in the open file and fits the budget. */
@@ -221,6 +251,7 @@ static enum sink_state write_part(struct file_sink *files, struct span *span, st
 
 	if (full)
 		limit.bytes = MIN(limit.bytes, MAX(full - MIN(before, full), first_bytes));
+	limit.bytes = MIN(limit.bytes, MAX(capture_file_frame_room(&files->file), first_bytes));
 	budget = quota_claim(config->bytes_left,
 			     compress ? frame_bytes_max(limit.bytes) : limit.bytes);
 	if (!compress || budget < frame_bytes_max(limit.bytes) || limit.bytes > FRAME_INPUT_MAX)
@@ -264,6 +295,8 @@ static enum sink_state files_write(struct sink *sink, struct span *span, struct 
 				    record_time_ns(files->config.format.encoding, span->data), err);
 		if (state == SINK_OPEN)
 			state = describe(files, err);
+		if (state == SINK_OPEN)
+			state = end_frame_if_due(files, err);
 		if (state == SINK_OPEN)
 			state = write_part(files, span, err);
 		state = endure(files, state, err);
@@ -401,6 +434,7 @@ static void files_free(struct sink *sink)
 	if (files->config.fd >= 0)
 		close(files->config.fd);
 	compressor_free(files->file.compressor);
+	index_builder_free(files->file.index);
 	files->series->ops->free(files->series);
 	loss_report_destroy(&files->losses);
 	free(files);
@@ -427,7 +461,8 @@ struct sink *file_sink_open_series(const struct file_sink_config *config, struct
 	files->clock_offset_ns = clock_offset_ns(files);
 	files->series = series;
 	if (loss_report_init(&files->losses, config->format.links, err) ||
-	    (config->format.compress && !(files->file.compressor = compressor_new(err))))
+	    (config->format.compress && !(files->file.compressor = compressor_new(err))) ||
+	    (config->format.index && !(files->file.index = index_builder_new(err))))
 		goto undo;
 	if (config->format.compress && config->lean)
 		compressor_make_lean(files->file.compressor);

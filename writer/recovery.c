@@ -3,10 +3,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/units.h"
+#include "format/indexer.h"
 #include "format/salvage.h"
 
 static void announce(const struct recovery *recovery, const struct archive_name *name,
@@ -25,6 +27,24 @@ static void announce(const struct recovery *recovery, const struct archive_name 
 	       plural(record->packets));
 	if (recovery->closed)
 		recovery->closed(recovery->context, &closed);
+}
+
+/* A file that had an index gets a new one, or failing that does without. */
+static void renew_index(const struct recovery *recovery, const struct archive_name *name)
+{
+	struct link_table *links;
+	struct reader reader;
+	char path[PATH_MAX];
+	struct error err;
+
+	if (unlink(shelf_path(recovery->shelf, name, ROLE_INDEX, path)) ||
+	    !(links = calloc(1, sizeof(*links))))
+		return;
+	if (!reader_open(&reader, shelf_path(recovery->shelf, name, ROLE_PART, path), INPUT_FAST,
+			 links, &err))
+		index_capture(&reader, recovery->stop, &err);
+	reader_close(&reader);
+	free(links);
 }
 
 /* Returns 0 or -errno. */
@@ -47,6 +67,7 @@ static int recover_file(const struct recovery *recovery, const struct archive_na
 	futimens(fd, (struct timespec[]){ status.st_atim, status.st_mtim }); /* it keeps its age */
 	if (fdatasync(fd)) /* now, while the shelf is not locked */
 		return -errno;
+	renew_index(recovery, name);
 	record = (struct file_record){ .packets = whole.packets,
 				       .bytes = whole.bytes,
 				       .first_ns = whole.first_ns,

@@ -30,6 +30,16 @@ static bool find(const char *prefix, const struct archive_name *name, enum archi
 	       S_ISREG(status->st_mode);
 }
 
+static void add_companion(struct shelved_file *file, const char *prefix, enum archive_role role)
+{
+	struct stat status;
+
+	if (!find(prefix, &file->name, role, &status))
+		return;
+	file->bytes += (uint64_t)status.st_size;
+	file->disk_bytes += (uint64_t)status.st_blocks * STAT_BLOCK_BYTES;
+}
+
 bool shelved_file_measure(struct shelved_file *file, const char *prefix)
 {
 	struct stat status;
@@ -40,12 +50,11 @@ bool shelved_file_measure(struct shelved_file *file, const char *prefix)
 	file->disk_bytes = (uint64_t)status.st_blocks * STAT_BLOCK_BYTES;
 	file->written_ns =
 		(uint64_t)status.st_mtim.tv_sec * NS_PER_S + (uint64_t)status.st_mtim.tv_nsec;
-	if (file->unfinished || file->record_state == RECORD_UNWRITTEN) {
+	if (file->unfinished || file->record_state == RECORD_UNWRITTEN)
 		file->bytes += FILE_RECORD_MAX;
-	} else if (find(prefix, &file->name, ROLE_RECORD, &status)) {
-		file->bytes += (uint64_t)status.st_size;
-		file->disk_bytes += (uint64_t)status.st_blocks * STAT_BLOCK_BYTES;
-	}
+	else
+		add_companion(file, prefix, ROLE_RECORD);
+	add_companion(file, prefix, ROLE_INDEX);
 	return true;
 }
 
@@ -101,6 +110,7 @@ int shelved_file_remove(const struct shelved_file *file, const char *prefix)
 	if (find(prefix, &file->name, role_of(file), &status) &&
 	    unlink(archive_name_format(path, prefix, &file->name, role_of(file))))
 		return -errno;
+	unlink(archive_name_format(path, prefix, &file->name, ROLE_INDEX));
 	unlink(archive_name_format(path, prefix, &file->name, ROLE_RECORD));
 	return 0;
 }
@@ -121,14 +131,16 @@ static bool is_abandoned_part(const char *prefix, const struct archive_name *nam
 	return abandoned;
 }
 
-static void remove_if_orphan(const char *prefix, const struct archive_name *name)
+static void remove_if_orphan(const char *prefix, const struct archive_name *name,
+			     enum archive_role role)
 {
 	struct file_record record;
 	char path[PATH_MAX];
 	struct stat status;
 
+	archive_name_format(path, prefix, name, role);
 	if (!find(prefix, name, ROLE_PART, &status) && !find(prefix, name, ROLE_CAPTURE, &status) &&
-	    file_record_read(archive_name_format(path, prefix, name, ROLE_RECORD), &record))
+	    (role == ROLE_INDEX || file_record_read(path, &record)))
 		unlink(path);
 }
 
@@ -138,8 +150,8 @@ static int list_file(const char *prefix, const struct archive_name *name, enum a
 	struct shelved_file found = { .name = *name, .unfinished = role == ROLE_PART }, *file;
 	struct stat status;
 
-	if (role == ROLE_RECORD) {
-		remove_if_orphan(prefix, name);
+	if (role == ROLE_RECORD || role == ROLE_INDEX) {
+		remove_if_orphan(prefix, name, role);
 		return 0;
 	}
 	if (!shelved_file_measure(&found, prefix) ||

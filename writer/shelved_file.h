@@ -42,8 +42,8 @@ struct listing {
 };
 
 /*
- * Without `in_charge` it only finds the newest name. With it, it also removes records that have
- * outlived their captures. Returns 0 or -errno; the files are the caller's either way.
+ * Without `in_charge` it only finds the newest name. With it, it also removes records and indexes
+ * that have outlived their captures. Returns 0 or -errno; the files are the caller's either way.
  */
 int shelved_files_list(const char *prefix, bool in_charge, struct listing *listing);
 
