@@ -74,6 +74,10 @@ $(TEST_TOOLS): $B/%: $B/obj/%.o $(call objects,tests/tools/support)
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -lpcap -lmlx5 -libverbs
 
+$B/tests/bench/drain: $(call objects,tests/bench/drain tests/tools/support) $B/librcap.a
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LDLIBS)
+
 -include $(shell find $B/obj -name '*.d' 2>/dev/null)
 
 include packaging/packaging.mk tests/packaging/cross.mk
@@ -113,7 +117,7 @@ TEST_BUILDS = all tools unit-tests $(call has_suite,el8 aarch64) \
 	$(if $(call has_suite,vm packaging),rpms debs) $(if $(call has_suite,packaging),minio) \
 	$(foreach kind,asan tsan,$(if $(filter %-$(kind),$(or $(SUITES),-$(kind))),$(kind)))
 
-tools: $(TEST_TOOLS)
+tools: $(TEST_TOOLS) $B/tests/bench/drain
 unit-tests: $(UNIT_TESTS)
 
 # A sanitizer build holds an instrumented rcap, and borrows the plain model and tools.

@@ -1,0 +1,150 @@
+/*
+ * Times the mlx5 drain loop, from the CQE through the filter to pcap records and the doorbell, over
+ * rings far larger than the cache; and in the same run its two yardsticks.
+ *
+ *	drain FRAME_BYTES LOG2_RING_BYTES RUNS CASE...
+ *
+ * Prints "CASE NS_PER_PACKET" for each run of each case, in turns.
+ */
+#include <err.h>
+#include <pcap/pcap.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/time.h>
+
+#include "format/record.h"
+#include "tests/bench/drain/pipeline.h"
+
+struct bench {
+	unsigned frame_bytes, log_bytes;
+	struct rings rings[QUEUES_MAX + 1]; /* by their count; filled when first needed */
+	struct pool *pool;
+	uint8_t *copy;
+};
+
+static const struct rings *rings_of(struct bench *bench, unsigned count)
+{
+	if (!bench->rings[count].count)
+		rings_fill(&bench->rings[count], count, bench->log_bytes, bench->frame_bytes);
+	return &bench->rings[count];
+}
+
+/* As many bytes as the records have, in one call. */
+static uint64_t time_memcpy(struct bench *bench, const struct rings *rings)
+{
+	size_t bytes = rings->stream.count * (PCAP_RECORD_HEAD + bench->frame_bytes);
+	uint64_t start_ns, took_ns;
+
+	bytes = MIN(bytes, ring_shape_bytes(&rings->shape));
+	if (!bench->copy)
+		bench->copy = must_map(bytes);
+	start_ns = clock_steady_ns();
+	memcpy(bench->copy, rings->each[0].buffer, bytes);
+	took_ns = clock_steady_ns() - start_ns;
+	if (memcmp(bench->copy, rings->each[0].buffer, bytes) != 0)
+		errx(1, "memcpy is wrong");
+	return took_ns;
+}
+
+/* The work of libpcap's RDMA capture, without its verbs calls and with nothing to write to. */
+static uint64_t time_libpcap(struct bench *bench, const struct rings *rings)
+{
+	static char buffer[256 * KIB];
+	const struct filled_ring *ring = &rings->each[0];
+	pcap_t *pcap = pcap_open_dead(DLT_EN10MB, SNAPLEN_MAX);
+	FILE *file = fopen("/dev/null", "we");
+	uint64_t start_ns, took_ns, dumped = 0;
+	struct bpf_program program;
+	pcap_dumper_t *dumper;
+	size_t offset = 0;
+
+	(void)bench;
+	if (!pcap || !file || setvbuf(file, buffer, _IOFBF, sizeof(buffer)) ||
+	    pcap_compile(pcap, &program, FILTER, 1, 0) || !(dumper = pcap_dump_fopen(pcap, file)))
+		errx(1, "cannot set libpcap up");
+	start_ns = clock_steady_ns();
+	for (uint32_t i = 0; i < ring->cqe_count; i++) {
+		uint32_t word = be32toh(ring->cqes[i].byte_cnt);
+		struct pcap_pkthdr header = { .caplen = word & 0xffff, .len = word & 0xffff };
+		const uint8_t *data = ring->buffer + offset;
+
+		offset += (size_t)(word >> 16 & 0x3fff) << rings->shape.log_stride_bytes;
+		gettimeofday(&header.ts, NULL);
+		if (bpf_filter(program.bf_insns, data, header.len, header.caplen)) {
+			pcap_dump((u_char *)dumper, &header, data);
+			dumped++;
+		}
+	}
+	took_ns = clock_steady_ns() - start_ns;
+	if (dumped != rings->stream.count)
+		errx(1, "libpcap's count is wrong");
+	pcap_dump_close(dumper);
+	pcap_freecode(&program);
+	pcap_close(pcap);
+	return took_ns;
+}
+
+static uint64_t time_drain(struct bench *bench, const struct rings *rings)
+{
+	return pipeline_run(rings, bench->pool, true).drain_ns;
+}
+
+static uint64_t time_per_queue_cpu(struct bench *bench, const struct rings *rings)
+{
+	return pipeline_run(rings, bench->pool, true).cpu_ns;
+}
+
+static uint64_t time_merged_cpu(struct bench *bench, const struct rings *rings)
+{
+	return pipeline_run(rings, bench->pool, false).cpu_ns;
+}
+
+static void run_case(struct bench *bench, const char *name)
+{
+	static const struct {
+		const char *name;
+		unsigned queues;
+		uint64_t (*time)(struct bench *bench, const struct rings *rings);
+	} cases[] = {
+		{ "memcpy", 1, time_memcpy },		{ "libpcap", 1, time_libpcap },
+		{ "one-worker", 1, time_drain },	{ "two-workers", 2, time_drain },
+		{ "per-queue", 4, time_per_queue_cpu }, { "merged", 4, time_merged_cpu },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		const struct rings *rings;
+
+		if (strcmp(name, cases[i].name) != 0)
+			continue;
+		rings = rings_of(bench, cases[i].queues);
+		printf("%s %.3f\n", name,
+		       (double)cases[i].time(bench, rings) / (double)rings->stream.count);
+		return;
+	}
+	errx(2, "no case is called %s", name);
+}
+
+int main(int argc, char **argv)
+{
+	static struct bench bench;
+	struct error error;
+	size_t pool_bytes;
+	int count = argc - 4, runs;
+
+	if (count < 1)
+		errx(2, "usage: drain FRAME_BYTES LOG2_RING_BYTES RUNS CASE...");
+	bench.frame_bytes =
+		(unsigned)option_number('1', argv[1], STREAM_FRAME_MIN, STREAM_FRAME_MAX);
+	bench.log_bytes = (unsigned)option_number('2', argv[2], 23, 31);
+	runs = (int)option_number('3', argv[3], 1, 1000);
+	pool_bytes = ((size_t)1 << bench.log_bytes) / ROUND_UP(bench.frame_bytes, 256) *
+		     (PCAP_RECORD_HEAD + bench.frame_bytes);
+	bench.pool = pool_new(3 * pool_bytes + 64 * MIB, -1, &error);
+	if (!bench.pool)
+		errx(1, "%s", error.what);
+	pool_warm(bench.pool, SIZE_MAX);
+	for (int run = 0; run < runs; run++)
+		for (int i = 0; i < count; i++)
+			run_case(&bench, argv[4 + (run + i) % count]);
+	return 0;
+}

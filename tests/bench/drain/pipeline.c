@@ -1,0 +1,230 @@
+#include "tests/bench/drain/pipeline.h"
+
+#include <err.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "capture/mlx5/receiver.h"
+#include "engine/filter_router.h"
+
+#define EPOCH_NS (1700000000 * NS_PER_S)
+
+struct tally {
+	const struct stream *stream;
+	_Atomic uint64_t packets, sum, cpu_ns;
+};
+
+/* Stands where the disk would, and compares every byte. */
+struct checker {
+	struct sink sink;
+	struct tally *tally;
+	uint64_t next;
+};
+
+struct pipeline {
+	struct mlx5_receiver receivers[QUEUES_MAX];
+	struct card_clock clock;
+	struct {
+		_Alignas(CACHE_LINE) __be32 cq, rq;
+	} records[QUEUES_MAX];
+	struct source source;
+	struct attachment attachment;
+	struct link_table links;
+	struct filter_router router;
+	struct crew crew;
+	struct tally tally;
+};
+
+static enum sink_state check_span(struct sink *sink, struct span *span, struct error *error)
+{
+	struct checker *checker = CONTAINER_OF(sink, struct checker, sink);
+	uint64_t start_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID), sum = 0, n;
+	const struct stream *stream = checker->tally->stream;
+	uint8_t frame[STREAM_FRAME_MAX];
+
+	(void)error;
+	checker->tally->packets += span->packets;
+	sink->file_offset += span->bytes;
+	for (; span->packets; span->packets--, span->data += record_size(PCAP_NANO, span->data)) {
+		struct packet packet = record_packet(PCAP_NANO, span->data);
+
+		if (!stream_read_stamp(stream, packet.data, packet.caplen, &n) ||
+		    n < checker->next || packet.time_ns != EPOCH_NS + n * TICKS_PER_FRAME ||
+		    packet.caplen != stream_build_frame(stream, n, frame) ||
+		    packet.wirelen != packet.caplen ||
+		    memcmp(packet.data, frame, packet.caplen) != 0)
+			errx(1, "the record after frame %" PRIu64 " is wrong", checker->next);
+		checker->next = n + 1;
+		sum += n;
+	}
+	checker->tally->sum += sum;
+	checker->tally->cpu_ns += clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - start_ns;
+	return SINK_OPEN;
+}
+
+static enum sink_state check_finish(struct sink *sink, struct error *error)
+{
+	(void)sink, (void)error;
+	return SINK_OPEN;
+}
+
+static enum sink_state check_tick(struct sink *sink, uint64_t complete_ns, struct error *error)
+{
+	(void)complete_ns;
+	return check_finish(sink, error);
+}
+
+static void check_free(struct sink *sink)
+{
+	free(sink);
+}
+
+static struct sink *checker_open(void *tally, const struct file_format *format, struct error *error)
+{
+	static const struct sink_ops ops = { check_span, check_tick, check_finish, check_free };
+	struct checker *checker = calloc(1, sizeof(*checker));
+
+	(void)format, (void)error;
+	if (!checker)
+		err(1, "calloc");
+	checker->sink.ops = &ops;
+	checker->tally = tally;
+	return &checker->sink;
+}
+
+static void must(bool failed, const struct error *error)
+{
+	if (failed)
+		errx(1, "%s", error->what);
+}
+
+/* The queues are already stopped, so each ends where its ring does. */
+static void attach_rings(struct pipeline *pipeline, const struct rings *rings)
+{
+	struct tick_scale scale = { .time_ns = EPOCH_NS,
+				    .slope = INT64_C(1) << TICK_FRACTION_BITS };
+
+	card_clock_set(&pipeline->clock, &scale, 0);
+	for (unsigned i = 0; i < rings->count; i++) {
+		struct mlx5_receiver *receiver = &pipeline->receivers[i];
+
+		receiver->drain.shape = rings->shape;
+		receiver->drain.buffer = rings->each[i].buffer;
+		receiver->drain.cqes = rings->each[i].cqes;
+		receiver->drain.cq_record = &pipeline->records[i].cq;
+		receiver->drain.rq_record = &pipeline->records[i].rq;
+		receiver->clock = &pipeline->clock;
+		receiver->stopped = true;
+		mlx5_receiver_start(receiver);
+		pipeline->source.queues[i][0] = &receiver->queue;
+		crew_assign(&pipeline->crew, i, &pipeline->source, i, &pipeline->attachment);
+	}
+}
+
+static struct output *assemble(struct pipeline *pipeline, const struct rings *rings, bool per_queue,
+			       struct pool **pool)
+{
+	struct link link = { .linktype = LINK_ETHERNET, .snaplen = SNAPLEN_MAX };
+	struct output_config config = {
+		.name = "main",
+		.target = TARGET_CUSTOM,
+		.open_sink = checker_open,
+		.context = &pipeline->tally,
+		.format = { .encoding = PCAP_NANO,
+			    .snaplen = SNAPLEN_MAX,
+			    .links = &pipeline->links },
+		.per_queue = per_queue,
+	};
+	struct team_request request = { .workers = rings->count };
+	struct crew *crew = &pipeline->crew;
+	struct pool *own_pool;
+	struct output *output;
+	struct error error;
+	struct team team;
+
+	pipeline->tally.stream = &rings->stream;
+	pipeline->router.text = FILTER;
+	pipeline->router.links = &pipeline->links;
+	must(link_table_add(&pipeline->links, &link, &error) ||
+		     filter_router_init(&pipeline->router, &error) ||
+		     placement_init(&crew->placement, &error) ||
+		     placement_add(&crew->placement, &request, -1, &team, &error) ||
+		     crew_init(crew, POOL_BUFFER_MAX, -1, &error),
+	     &error);
+	/* The caller's pool has been touched, and so is lent for the run. */
+	own_pool = crew->pool;
+	crew->pool = *pool;
+	*pool = own_pool;
+	output = output_new(&config, crew, NULL, &error);
+	must(!output || filter_router_connect(&pipeline->router, output, crew->count, &error),
+	     &error);
+	attach_rings(pipeline, rings);
+	return output;
+}
+
+/* Not crew_start(), which would take a turn on a worker's core to see it begin. */
+static void *run_worker(void *worker)
+{
+	worker_run(worker);
+	return NULL;
+}
+
+static void run_workers(struct pipeline *pipeline)
+{
+	struct crew *crew = &pipeline->crew;
+	pthread_t threads[QUEUES_MAX];
+
+	for (unsigned i = 0; i < crew->count; i++) {
+		struct worker *worker = &crew->workers[i];
+		pthread_attr_t attributes;
+		cpu_set_t core;
+
+		worker->orders.router = &pipeline->router.router;
+		worker->has_orders = worker->dismissed = true;
+		CPU_ZERO(&core);
+		CPU_SET(crew->placement.workers.cpus[i], &core);
+		pthread_attr_init(&attributes);
+		pthread_attr_setaffinity_np(&attributes, sizeof(core), &core);
+		if (pthread_create(&threads[i], &attributes, run_worker, worker))
+			errx(1, "cannot start a worker");
+		pthread_attr_destroy(&attributes);
+	}
+	for (unsigned i = 0; i < crew->count; i++)
+		pthread_join(threads[i], NULL);
+}
+
+struct pipeline_times pipeline_run(const struct rings *rings, struct pool *pool, bool per_queue)
+{
+	struct pipeline *pipeline = aligned_alloc(CACHE_LINE, sizeof(*pipeline));
+	uint64_t count = rings->stream.count, start_ns, start_cpu_ns;
+	struct pipeline_times times;
+	struct output *output;
+	struct error error;
+
+	if (!pipeline)
+		err(1, "aligned_alloc");
+	memset(pipeline, 0, sizeof(*pipeline));
+	output = assemble(pipeline, rings, per_queue, &pool);
+
+	start_cpu_ns = clock_read_ns(CLOCK_PROCESS_CPUTIME_ID);
+	start_ns = clock_steady_ns();
+	run_workers(pipeline);
+	times.drain_ns = clock_steady_ns() - start_ns;
+	output_finish(output);
+	must(output_start(output, NULL, &error), &error);
+	output_free(output);
+	times.cpu_ns =
+		clock_read_ns(CLOCK_PROCESS_CPUTIME_ID) - start_cpu_ns - pipeline->tally.cpu_ns;
+
+	if (pipeline->tally.packets != count || pipeline->tally.sum != count * (count - 1) / 2)
+		errx(1, "the output has %" PRIu64 " of %" PRIu64 " frames",
+		     (uint64_t)pipeline->tally.packets, count);
+	for (unsigned i = 0; i < rings->count; i++)
+		if (be32toh(pipeline->records[i].cq) != (rings->each[i].cqe_count & 0xffffff))
+			errx(1, "the doorbell of ring %u is wrong", i);
+	pipeline->crew.pool = pool;
+	crew_destroy(&pipeline->crew);
+	filter_router_destroy(&pipeline->router);
+	free(pipeline);
+	return times;
+}

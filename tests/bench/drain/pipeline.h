@@ -1,0 +1,16 @@
+/* The shipped workers and writers, over filled rings. */
+#ifndef TESTS_BENCH_DRAIN_PIPELINE_H
+#define TESTS_BENCH_DRAIN_PIPELINE_H
+
+#include "base/pool.h"
+#include "tests/bench/drain/rings.h"
+
+struct pipeline_times {
+	uint64_t drain_ns; /* by the clock, until every record is in a sealed chunk */
+	uint64_t cpu_ns;   /* of workers and writers, without the check of the output */
+};
+
+/* The pool must hold the output three times. Exits if the output is not the stream, in order. */
+struct pipeline_times pipeline_run(const struct rings *rings, struct pool *pool, bool per_queue);
+
+#endif

@@ -1,0 +1,32 @@
+/* Striding receive queues in ordinary memory, filled as a card would fill them. */
+#ifndef TESTS_BENCH_DRAIN_RINGS_H
+#define TESTS_BENCH_DRAIN_RINGS_H
+
+#include "capture/mlx5/drain.h"
+#include "tests/tools/support/stream.h"
+
+enum { QUEUES_MAX = 4, TICKS_PER_FRAME = 7 };
+
+#define FILTER "udp port 5201"
+
+struct filled_ring {
+	uint8_t *buffer;
+	struct mlx5_cqe64 *cqes;
+	uint32_t cqe_count, stride_count;
+};
+
+/* Frame n of the stream is stamped n * TICKS_PER_FRAME, and is in a ring picked at random. */
+struct rings {
+	struct stream stream; /* its count is what fitted */
+	struct ring_shape shape;
+	unsigned count;
+	struct filled_ring each[QUEUES_MAX];
+};
+
+/* Together they hold 2^log_bytes. `count` is a power of two. */
+void rings_fill(struct rings *rings, unsigned count, unsigned log_bytes, unsigned frame_bytes);
+
+/* Touched memory on huge pages, or the program exits. */
+void *must_map(size_t bytes);
+
+#endif
