@@ -169,6 +169,7 @@ static void read_frames(struct packet_ring *ring, struct batch *batch)
 		}
 		at += frame->tp_next_offset;
 	}
+	batch->ahead_bytes = (uint32_t)(at - ring->frame);
 	ring->frame = at;
 	ring->frames_left -= count;
 	batch->count = count;

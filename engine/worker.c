@@ -59,10 +59,12 @@ static void let_go(struct worker *worker, unsigned index, const struct error *fa
 static enum receive_result serve_queue(struct worker *worker, struct queue *queue,
 				       struct batch *batch, struct error *err)
 {
-	enum receive_result result = queue->ops->receive(queue, batch, err);
+	enum receive_result result;
 	enum route_result routed = ROUTE_MORE;
 	uint64_t matched = 0;
 
+	batch->ahead_bytes = 0;
+	result = queue->ops->receive(queue, batch, err);
 	if (result != RECEIVE_MORE)
 		return result;
 	if (batch->count)

@@ -12,6 +12,7 @@
 #include "base/clock.h"
 #include "base/macros.h"
 #include "base/packet.h"
+#include "base/streaming.h"
 
 enum encoding { PCAP_MICRO, PCAP_NANO, PCAPNG_MICRO, PCAPNG_NANO };
 
@@ -22,6 +23,7 @@ enum {
 	PCAPNG_ENHANCED_PACKET = 6,
 	PCAPNG_OPTION_FLAGS = 2,
 	RECORD_MAX = PCAPNG_RECORD_HEAD + SNAPLEN_MAX + PCAPNG_FLAGS_BYTES + 4,
+	RECORD_SMALL_BYTES = 2 * PACKET_SLACK,
 	RECORD_SLACK = PACKET_SLACK, /* record_write() may scribble on this much past its record */
 };
 
@@ -54,7 +56,7 @@ static ALWAYS_INLINE uint32_t record_size_for(enum encoding encoding, const stru
 /* Small packets move in whole blocks, which is what both slacks are for. */
 static ALWAYS_INLINE void record_copy_data(uint8_t *to, const uint8_t *from, uint32_t bytes)
 {
-	if (bytes > 2 * PACKET_SLACK) {
+	if (bytes > RECORD_SMALL_BYTES) {
 		memcpy(to, from, bytes);
 		return;
 	}
@@ -63,40 +65,80 @@ static ALWAYS_INLINE void record_copy_data(uint8_t *to, const uint8_t *from, uin
 		memcpy(to + PACKET_SLACK, from + PACKET_SLACK, PACKET_SLACK);
 }
 
-/* Writes record_size_for() bytes. */
-static ALWAYS_INLINE void record_write(enum encoding encoding, uint8_t *at,
-				       const struct packet *packet, uint32_t caplen)
+/* Returns where the packet's data goes. */
+static ALWAYS_INLINE uint8_t *record_write_head(enum encoding encoding, uint8_t *at,
+						const struct packet *packet, uint32_t caplen)
 {
 	uint64_t ticks = packet->time_ns / encoding_tick_ns(encoding);
 	uint64_t ticks_per_s = NS_PER_S / encoding_tick_ns(encoding);
-	uint32_t size = record_size_for(encoding, packet, caplen);
 
 	if (!encoding_is_pcapng(encoding)) {
 		store32(at, (uint32_t)(ticks / ticks_per_s));
 		store32(at + 4, (uint32_t)(ticks % ticks_per_s));
 		store32(at + 8, caplen);
 		store32(at + 12, packet->wirelen);
-		record_copy_data(at + PCAP_RECORD_HEAD, packet->data, caplen);
-		return;
+		return at + PCAP_RECORD_HEAD;
 	}
 	store32(at, PCAPNG_ENHANCED_PACKET);
-	store32(at + 4, size);
+	store32(at + 4, record_size_for(encoding, packet, caplen));
 	store32(at + 8, packet->link);
 	store32(at + 12, (uint32_t)(ticks >> 32));
 	store32(at + 16, (uint32_t)ticks);
 	store32(at + 20, caplen);
 	store32(at + 24, packet->wirelen);
-	record_copy_data(at + PCAPNG_RECORD_HEAD, packet->data, caplen);
-	store32(at + PCAPNG_RECORD_HEAD + caplen, 0);
-	if (packet->direction) {
-		uint8_t *option = at + size - 4 - PCAPNG_FLAGS_BYTES;
+	return at + PCAPNG_RECORD_HEAD;
+}
 
-		store16(option, PCAPNG_OPTION_FLAGS);
-		store16(option + 2, 4);
-		store32(option + 4, packet->direction);
-		store32(option + 8, 0);
+/* Writes what follows the data, and returns the record's end. */
+static ALWAYS_INLINE uint8_t *record_write_tail(enum encoding encoding, uint8_t *at,
+						const struct packet *packet, uint32_t caplen)
+{
+	if (!encoding_is_pcapng(encoding))
+		return at;
+	store32(at, 0);
+	at += -caplen % 4;
+	if (packet->direction) {
+		store16(at, PCAPNG_OPTION_FLAGS);
+		store16(at + 2, 4);
+		store32(at + 4, packet->direction);
+		store32(at + 8, 0);
+		at += PCAPNG_FLAGS_BYTES;
 	}
-	store32(at + size - 4, size);
+	store32(at, record_size_for(encoding, packet, caplen));
+	return at + 4;
+}
+
+/* Writes record_size_for() bytes, and returns their end. */
+static ALWAYS_INLINE uint8_t *record_write(enum encoding encoding, uint8_t *at,
+					   const struct packet *packet, uint32_t caplen)
+{
+	at = record_write_head(encoding, at, packet, caplen);
+	record_copy_data(at, packet->data, caplen);
+	return record_write_tail(encoding, at + caplen, packet, caplen);
+}
+
+static ALWAYS_INLINE void record_stream_data(struct streamer *stream, const uint8_t *from,
+					     uint32_t bytes)
+{
+	if (bytes > RECORD_SMALL_BYTES) {
+		stream_append(stream, from, bytes);
+		return;
+	}
+	record_copy_data(stream_room(stream), from, bytes);
+	stream->at += bytes;
+}
+
+/* As record_write(), into a stream. */
+static ALWAYS_INLINE void record_stream(struct streamer *stream, enum encoding encoding,
+					const struct packet *packet, uint32_t caplen)
+{
+	if (caplen <= RECORD_SMALL_BYTES) {
+		stream->at = record_write(encoding, stream_room(stream), packet, caplen);
+		return;
+	}
+	stream->at = record_write_head(encoding, stream_room(stream), packet, caplen);
+	stream_append(stream, packet->data, caplen);
+	stream->at = record_write_tail(encoding, stream->at, packet, caplen);
 }
 
 /* The readers below trust the record: they are for those that record_write() made. */

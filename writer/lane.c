@@ -6,6 +6,8 @@
 #define MERGE_RESERVE (2 * POOL_BUFFER_MAX)
 /* A replay's chunks should still be in the cache when they are written and used again. */
 #define REPLAY_CHUNK_MAX (2 * MIB)
+/* A lane this busy would only push the rings out of the cache with what it writes. */
+#define STREAMED_CHUNK_MIN (512 * KIB)
 
 void lane_init(struct lane *lane, struct inbox *inbox, struct feed *feed)
 {
@@ -18,6 +20,8 @@ static void lane_seal(struct lane *lane)
 	struct inbox *inbox = lane->inbox;
 	size_t used = (size_t)(chunk->end - chunk->start);
 
+	if (lane->streams)
+		stream_close(&lane->tail, chunk->end);
 	lane->filled_bytes += used;
 	/* A full chunk is followed by a larger one; a lane that has gone quiet shrinks again. */
 	lane->next_chunk_bytes = MIN(3 * used, inbox->waits ? REPLAY_CHUNK_MAX : POOL_BUFFER_MAX);
@@ -63,6 +67,7 @@ static struct chunk *lane_renew(struct lane *lane, size_t record_bytes, uint64_t
 	chunk->lane_offset = lane->filled_bytes;
 	chunk->oldest_ns = chunk->newest_ns = time_ns;
 	lane->chunk = chunk;
+	lane->streams = chunk->buffer_bytes >= STREAMED_CHUNK_MIN && !lane->inbox->waits;
 	lane->opened_ns = clock_steady_ns();
 	LIST_INSERT_HEAD(&lane->feed->open_lanes, lane, open_link);
 	atomic_store(&lane->open_oldest_ns, time_ns);
@@ -79,46 +84,63 @@ static void note_straggler(struct lane *lane, uint64_t time_ns)
 }
 
 /* Copies packets until the open chunk is full, and returns those that are left. */
-static ALWAYS_INLINE uint64_t fill_chunk(struct lane *lane, enum encoding encoding,
+static ALWAYS_INLINE uint64_t fill_chunk(struct lane *lane, enum encoding encoding, bool streams,
 					 const struct batch *batch, uint64_t mask)
 {
 	struct chunk *chunk = lane->chunk;
-	uint8_t *end = chunk->end, *limit = chunk->limit;
-	uint64_t newest_ns = chunk->newest_ns, packets = 0;
-	uint32_t snaplen = lane->inbox->snaplen;
+	size_t room = (size_t)(chunk->limit - chunk->end);
+	uint64_t newest_ns = chunk->newest_ns, wanted = mask;
+	uint32_t snaplen = lane->inbox->snaplen, ahead_bytes = batch->ahead_bytes;
+	struct streamer stream = { .at = chunk->end };
+	struct stream_window window;
 
+	if (streams)
+		stream = stream_resume(&window, &lane->tail, chunk->end);
 	for (; mask; mask &= mask - 1) {
 		const struct packet packet = batch->packets[__builtin_ctzll(mask)];
 		uint32_t caplen = MIN(packet.caplen, snaplen);
 		uint32_t size = record_size_for(encoding, &packet, caplen);
 
-		if (UNLIKELY(size > (size_t)(limit - end)))
+		if (UNLIKELY(size > room))
 			break;
+		room -= size;
+		/* Here and not in the source: a burst of prefetches is largely ignored. */
+		__builtin_prefetch(packet.data + ahead_bytes);
 		if (UNLIKELY(packet.time_ns < newest_ns))
 			note_straggler(lane, packet.time_ns);
 		else
 			newest_ns = packet.time_ns;
-		record_write(encoding, end, &packet, caplen);
-		end += size;
-		packets++;
+		if (streams)
+			record_stream(&stream, encoding, &packet, caplen);
+		else
+			stream.at = record_write(encoding, stream.at, &packet, caplen);
 	}
-	chunk->end = end;
+	if (streams)
+		stream_suspend(&stream, &lane->tail);
+	chunk->end = chunk->limit - room;
 	chunk->newest_ns = newest_ns;
-	chunk->packets += packets;
+	chunk->packets += (uint64_t)__builtin_popcountll(wanted & ~mask);
 	return mask;
+}
+
+static ALWAYS_INLINE uint64_t fill_chunk_as(struct lane *lane, enum encoding encoding,
+					    const struct batch *batch, uint64_t mask)
+{
+	return lane->streams ? fill_chunk(lane, encoding, true, batch, mask)
+			     : fill_chunk(lane, encoding, false, batch, mask);
 }
 
 static uint64_t fill_chunk_encoded(struct lane *lane, const struct batch *batch, uint64_t mask)
 {
 	switch (lane->inbox->encoding) {
 	case PCAP_MICRO:
-		return fill_chunk(lane, PCAP_MICRO, batch, mask);
+		return fill_chunk_as(lane, PCAP_MICRO, batch, mask);
 	case PCAP_NANO:
-		return fill_chunk(lane, PCAP_NANO, batch, mask);
+		return fill_chunk_as(lane, PCAP_NANO, batch, mask);
 	case PCAPNG_MICRO:
-		return fill_chunk(lane, PCAPNG_MICRO, batch, mask);
+		return fill_chunk_as(lane, PCAPNG_MICRO, batch, mask);
 	default:
-		return fill_chunk(lane, PCAPNG_NANO, batch, mask);
+		return fill_chunk_as(lane, PCAPNG_NANO, batch, mask);
 	}
 }
 

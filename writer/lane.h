@@ -7,6 +7,7 @@
 #define RCAP_WRITER_LANE_H
 
 #include "base/counter.h"
+#include "base/streaming.h"
 #include "base/wakeup.h"
 #include "writer/chunk.h"
 
@@ -42,6 +43,8 @@ struct lane {
 	LIST_ENTRY(lane) open_link;
 	uint64_t opened_ns, filled_bytes;
 	size_t next_chunk_bytes;
+	bool streams; /* into the open chunk, past the cache */
+	struct stream_tail tail;
 
 	/* Shared with the writer. */
 	_Alignas(CACHE_LINE) _Atomic uint64_t open_oldest_ns; /* TIME_NEVER with no open chunk */

@@ -2,11 +2,14 @@
 
 #include <stdlib.h>
 
+#include "writer/tournament.h"
+
 /* A stamp this far back is a clock that was set, and time order starts afresh from it. */
 #define CLOCK_STEP_NS (10 * NS_PER_S)
 
 struct run {
 	uint64_t time_ns; /* of its next record */
+	uint64_t last_ns; /* of its last; 0 if it is not ascending after all */
 	uint64_t arrival; /* breaks ties: the chunk's number, then the run's place in it */
 	uint8_t *at;	  /* NULL for a chunk that has not been split into runs */
 	uint8_t *end;
@@ -16,12 +19,12 @@ struct run {
 enum { RUN_PLACE_BITS = 22 };
 _Static_assert(POOL_BUFFER_MAX <= 1 << RUN_PLACE_BITS, "an offset in a chunk fits the bits");
 
-static ALWAYS_INLINE bool comes_before(uint64_t time_ns, uint64_t arrival, const struct run *other)
+static bool comes_before(uint64_t time_ns, uint64_t arrival, const struct run *other)
 {
 	return time_ns < other->time_ns || (time_ns == other->time_ns && arrival < other->arrival);
 }
 
-static ALWAYS_INLINE bool run_before(const struct run *run, const struct run *other)
+static bool run_before(const struct run *run, const struct run *other)
 {
 	return comes_before(run->time_ns, run->arrival, other);
 }
@@ -43,11 +46,10 @@ static bool heap_push(struct merge *merge, struct run run)
 		merge->heap[at] = merge->heap[(at - 1) / 2];
 	merge->heap[at] = run;
 	merge->heap_count++;
-	run.chunk->runs++;
 	return true;
 }
 
-static ALWAYS_INLINE void heap_replace_top(struct merge *merge, struct run run)
+static void heap_replace_top(struct merge *merge, struct run run)
 {
 	struct run *heap = merge->heap;
 	size_t at = 0;
@@ -63,7 +65,16 @@ static ALWAYS_INLINE void heap_replace_top(struct merge *merge, struct run run)
 	heap[at] = run;
 }
 
-static ALWAYS_INLINE struct run heap_runner_up(const struct merge *merge)
+static struct run heap_pop(struct merge *merge)
+{
+	struct run top = merge->heap[0];
+
+	merge->heap_count--;
+	heap_replace_top(merge, merge->heap[merge->heap_count]);
+	return top;
+}
+
+static struct run heap_runner_up(const struct merge *merge)
 {
 	const struct run *heap = merge->heap;
 
@@ -72,19 +83,14 @@ static ALWAYS_INLINE struct run heap_runner_up(const struct merge *merge)
 	return heap[merge->heap_count > 2 && run_before(&heap[2], &heap[1]) ? 2 : 1];
 }
 
-/* Returns whether that was the last run of its chunk, which is then gone. */
-static bool finish_top_run(struct merge *merge)
+/* For a run that is out of the heap. Its chunk goes with the last one. */
+static void finish_run(struct merge *merge, struct chunk *chunk)
 {
-	struct chunk *chunk = merge->heap[0].chunk;
-
-	merge->heap_count--;
-	heap_replace_top(merge, merge->heap[merge->heap_count]);
 	if (--chunk->runs)
-		return false;
+		return;
 	TAILQ_REMOVE(&merge->held, chunk, held);
 	merge->held_bytes -= chunk->buffer_bytes;
 	inbox_recycle(merge->inbox, chunk);
-	return true;
 }
 
 void merge_init(struct merge *merge, struct inbox *inbox, struct merge_target target)
@@ -104,6 +110,7 @@ void merge_flush(struct merge *merge)
 
 	if (!merge->staging)
 		return;
+	stream_close(&merge->staging_tail, merge->staging->end);
 	span = chunk_span(merge->staging);
 	span.newest_ns = MAX(span.newest_ns, merge->passed_ns);
 	merge->target.write(merge->target.context, &span, NULL);
@@ -129,6 +136,7 @@ void merge_add(struct merge *merge, struct chunk *chunk, uint64_t now_ns)
 	chunk->oldest_ns -= chunk->oldest_ns % tick_ns;
 	chunk->newest_ns -= chunk->newest_ns % tick_ns;
 	chunk->arrival_ns = now_ns;
+	chunk->runs = 1;
 	run.time_ns = chunk->oldest_ns;
 	if (!heap_push(merge, run)) { /* out of memory: give up the order, not the packets */
 		counter_add(&merge->late, chunk->packets);
@@ -145,17 +153,18 @@ void merge_add(struct merge *merge, struct chunk *chunk, uint64_t now_ns)
 	merge->held_bytes += chunk->buffer_bytes;
 }
 
-/* The end of the ascending run that starts at `at`. */
-static uint8_t *run_end(enum encoding encoding, uint8_t *at, const uint8_t *end)
+/* Ends the run where its times first go back. */
+static void find_run_end(enum encoding encoding, struct run *run)
 {
-	for (uint64_t last_ns = 0; at < end; at += record_size(encoding, at)) {
-		uint64_t time_ns = record_time_ns(encoding, at);
+	run->last_ns = 0;
+	for (run->end = run->at; run->end < run->chunk->end;
+	     run->end += record_size(encoding, run->end)) {
+		uint64_t time_ns = record_time_ns(encoding, run->end);
 
-		if (time_ns < last_ns)
+		if (time_ns < run->last_ns)
 			break;
-		last_ns = time_ns;
+		run->last_ns = time_ns;
 	}
-	return at;
 }
 
 /* Replaces the unsplit chunk at the top of the heap by its runs. */
@@ -166,16 +175,32 @@ static void split_top(struct merge *merge)
 	struct chunk *chunk = run.chunk;
 	uint64_t arrival = run.arrival;
 
+	run.end = chunk->end;
+	run.last_ns = chunk->newest_ns;
 	/* The top entry stays on top meanwhile: no run of its chunk comes before it. */
-	for (run.at = chunk->start;; run.at = run.end) {
-		run.end = chunk->unsorted ? run_end(encoding, run.at, chunk->end) : chunk->end;
+	for (run.at = chunk->start;; run.at = run.end, chunk->runs++) {
+		if (chunk->unsorted)
+			find_run_end(encoding, &run);
 		run.time_ns = record_time_ns(encoding, run.at);
 		run.arrival = arrival + (uint64_t)(run.at - chunk->start);
 		if (run.end == chunk->end || !heap_push(merge, run))
 			break;
 	}
+	if (run.end < chunk->end)
+		run.last_ns = 0;
 	run.end = chunk->end;
 	heap_replace_top(merge, run);
+}
+
+/* For a run that has left the heap and moved on; so there is room for it. */
+static void return_run(struct merge *merge, struct run run)
+{
+	if (run.at == run.end) {
+		finish_run(merge, run.chunk);
+		return;
+	}
+	run.time_ns = record_time_ns(merge->inbox->encoding, run.at);
+	heap_push(merge, run);
 }
 
 static void note_late(struct merge *merge, uint64_t time_ns)
@@ -187,45 +212,91 @@ static void note_late(struct merge *merge, uint64_t time_ns)
 	}
 }
 
-/* Makes room for a record, or failing that writes it from where it is and returns false. */
-static bool renew_staging(struct merge *merge, uint8_t *record, uint32_t size)
+/* Whether the staging chunk, renewed if need be, has room for a record. */
+static bool make_room(struct merge *merge, uint32_t size)
 {
-	struct span span = { record, size, 0, 1, merge->passed_ns };
-
+	if (merge->staging && size <= (size_t)(merge->staging->limit - merge->staging->end))
+		return true;
 	merge_flush(merge);
 	merge->staging = chunk_new(merge->inbox->pool, merge->held_bytes, size,
 				   merge->target.file_offset(merge->target.context));
-	if (!merge->staging)
-		merge->target.write(merge->target.context, &span, NULL);
 	return merge->staging;
 }
 
-/* Copies records from the top run for as long as it stays on top. Returns whether it ended. */
-static ALWAYS_INLINE bool advance_top(struct merge *merge, enum encoding encoding)
+/* The obvious way, which also takes late records, and needs no buffer. */
+static void pass_one_record(struct merge *merge)
 {
-	struct run run = merge->heap[0], rival = heap_runner_up(merge);
+	struct run run = heap_pop(merge);
+	uint32_t size = record_size(merge->inbox->encoding, run.at);
 
-	do {
-		uint32_t size = record_size(encoding, run.at);
+	if (run.time_ns < merge->passed_ns)
+		note_late(merge, run.time_ns);
+	else
+		merge->passed_ns = run.time_ns;
+	if (make_room(merge, size)) {
+		struct stream_window window;
+		struct streamer stream =
+			stream_resume(&window, &merge->staging_tail, merge->staging->end);
 
-		if (UNLIKELY(run.time_ns < merge->passed_ns))
-			note_late(merge, run.time_ns);
-		else
-			merge->passed_ns = run.time_ns;
-		if (LIKELY(merge->staging &&
-			   size <= (size_t)(merge->staging->limit - merge->staging->end)) ||
-		    renew_staging(merge, run.at, size)) {
-			record_copy_data(merge->staging->end, run.at, size);
-			merge->staging->end += size;
-			merge->staging->packets++;
-		}
-		run.at += size;
-		if (UNLIKELY(run.at == run.end))
-			return true;
-		run.time_ns = record_time_ns(encoding, run.at);
-	} while (run_before(&run, &rival));
-	heap_replace_top(merge, run);
-	return false;
+		record_stream_data(&stream, run.at, size);
+		stream_suspend(&stream, &merge->staging_tail);
+		merge->staging->end += size;
+		merge->staging->packets++;
+	} else {
+		merge->target.write(merge->target.context,
+				    &(struct span){ run.at, size, 0, 1, merge->passed_ns }, NULL);
+	}
+	run.at += size;
+	return_run(merge, run);
+}
+
+/* Pops the runs that begin before any of them ends, in order of arrival. Returns how many. */
+static unsigned pop_overlapping(struct merge *merge, struct run runs[TOURNAMENT_RUNS_MAX])
+{
+	uint64_t first_end_ns = TIME_NEVER;
+	unsigned count = 0;
+
+	while (count < TOURNAMENT_RUNS_MAX && merge->heap_count && merge->heap[0].at &&
+	       merge->heap[0].time_ns <= MIN(first_end_ns, merge->heap[0].last_ns)) {
+		struct run run = heap_pop(merge);
+		unsigned at = count++;
+
+		for (; at && runs[at - 1].arrival > run.arrival; at--)
+			runs[at] = runs[at - 1];
+		runs[at] = run;
+		first_end_ns = MIN(first_end_ns, run.last_ns);
+	}
+	return count;
+}
+
+/* The fast way. Returns false if it could pass nothing. */
+static bool pass_many_records(struct merge *merge)
+{
+	struct tournament game = { .encoding = merge->inbox->encoding,
+				   .tail = &merge->staging_tail };
+	struct run runs[TOURNAMENT_RUNS_MAX];
+
+	game.from_ns = merge->heap[0].time_ns;
+	if (game.from_ns < merge->passed_ns ||
+	    !make_room(merge, record_size(game.encoding, merge->heap[0].at)))
+		return false;
+	game.count = pop_overlapping(merge, runs);
+	game.before_ns = merge->heap_count ? merge->heap[0].time_ns : TIME_NEVER;
+	game.to = merge->staging->end;
+	game.limit = merge->staging->limit;
+	for (unsigned i = 0; i < game.count; i++) {
+		game.at[i] = runs[i].at;
+		game.end[i] = runs[i].end;
+	}
+	tournament_play(&game);
+	merge->staging->end = game.to;
+	merge->staging->packets += game.packets;
+	merge->passed_ns = game.last_ns;
+	for (unsigned i = 0; i < game.count; i++) {
+		runs[i].at = game.at[i];
+		return_run(merge, runs[i]);
+	}
+	return game.packets;
 }
 
 static bool top_can_pass_whole(const struct merge *merge)
@@ -237,32 +308,20 @@ static bool top_can_pass_whole(const struct merge *merge)
 	       comes_before(top->chunk->newest_ns, top->arrival, &rival);
 }
 
-static ALWAYS_INLINE void retire_first(struct merge *merge, enum encoding encoding)
+void merge_retire_first(struct merge *merge)
 {
-	const struct chunk *first = merge_first(merge);
+	for (const struct chunk *first = merge_first(merge); merge_first(merge) == first;) {
+		struct chunk *chunk = merge->heap[0].chunk;
 
-	for (;;) {
-		const struct chunk *chunk = merge->heap[0].chunk;
-
-		if (LIKELY(merge->heap[0].at)) {
-			if (!advance_top(merge, encoding))
-				continue;
+		if (merge->heap[0].at) {
+			if (!pass_many_records(merge))
+				pass_one_record(merge);
 		} else if (top_can_pass_whole(merge)) {
 			pass_whole(merge, chunk);
 			merge->passed_ns = chunk->newest_ns;
+			finish_run(merge, heap_pop(merge).chunk);
 		} else {
 			split_top(merge);
-			continue;
 		}
-		if (finish_top_run(merge) && chunk == first)
-			return;
 	}
-}
-
-void merge_retire_first(struct merge *merge)
-{
-	if (merge->inbox->encoding == PCAP_NANO) /* the default deserves its own loop */
-		retire_first(merge, PCAP_NANO);
-	else
-		retire_first(merge, merge->inbox->encoding);
 }

@@ -26,8 +26,9 @@ struct merge {
 	size_t heap_count, heap_capacity;
 	uint64_t chunks_added;
 	struct chunk *staging; /* what has been merged and not yet written */
-	uint64_t passed_ns;    /* the latest stamp passed on */
-	struct counter late;   /* records passed on after a later one */
+	struct stream_tail staging_tail;
+	uint64_t passed_ns;  /* the latest stamp passed on */
+	struct counter late; /* records passed on after a later one */
 };
 
 void merge_init(struct merge *merge, struct inbox *inbox, struct merge_target target);

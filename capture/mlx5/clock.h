@@ -42,6 +42,39 @@ static inline uint64_t tick_scale_apply(const struct tick_scale *scale, uint64_t
 	       (uint64_t)(((__int128)span * scale->slope + slewed) >> TICK_FRACTION_BITS);
 }
 
+/* A straight stretch of a scale, short enough for 64-bit arithmetic to give the same times. */
+struct tick_line {
+	uint64_t time_ns, fraction, slope;
+	uint64_t span_limit; /* it holds for fewer ticks than this from its start */
+};
+
+static inline struct tick_line tick_scale_line(const struct tick_scale *scale, uint64_t ticks)
+{
+	/* Under a second of nanoseconds, and room for a slope of 256 ns a tick. */
+	enum { LINE_SPAN_BITS = 23, LINE_SLOPE_BITS = 63 - LINE_SPAN_BITS };
+	int64_t span = tick_scale_span(scale, scale->ticks, ticks);
+	bool slews = span >= 0 && span < scale->slew_ticks;
+	uint64_t bend = span < 0 ? 0
+			: slews	 ? (uint64_t)scale->slew_ticks
+				 : INT64_MAX >> scale->spare_bits;
+	uint64_t slope = (uint64_t)(scale->slope + (slews ? scale->slew : 0));
+	uint64_t slewed = (uint64_t)(MIN(MAX(span, 0), scale->slew_ticks) * scale->slew);
+
+	return (struct tick_line){
+		.time_ns = tick_scale_apply(scale, ticks),
+		.fraction = (uint32_t)((uint64_t)span * (uint64_t)scale->slope + slewed),
+		.slope = slope,
+		.span_limit = slope >> LINE_SLOPE_BITS
+				      ? 0
+				      : MIN(bend - (uint64_t)span, UINT64_C(1) << LINE_SPAN_BITS),
+	};
+}
+
+static inline uint64_t tick_line_apply(const struct tick_line *line, uint64_t span)
+{
+	return line->time_ns + ((span * line->slope + line->fraction) >> TICK_FRACTION_BITS);
+}
+
 /* The card showed `ticks` no later than `steady_ns`, and probably not doubt_ns before that. */
 struct clock_pair {
 	uint64_t ticks, steady_ns, doubt_ns;

@@ -13,11 +13,13 @@
 
 /* byte_cnt (DPDK mlx5_prm.h, MLX5_MPRQ_*). */
 #define COUNT_FILLER UINT32_C(0x80000000)
-#define COUNT_STRIDES(word) ((word) >> 16 & 0x3fff)
+#define COUNT_STRIDES_MASK UINT32_C(0x3fff0000)
+#define COUNT_STRIDES_SHIFT 16
+#define COUNT_STRIDES(word) (((word)&COUNT_STRIDES_MASK) >> COUNT_STRIDES_SHIFT)
 #define COUNT_LENGTH(word) ((word)&0xffff)
 
 /* op_own: the opcode in bits 7:4, the format in 3:2, the owner in 0 (mlx5dv_get_cqe_*()). */
-enum { OPCODE_SHIFT = 4, OPCODE_AND_FORMAT = 0xfc };
+enum { OPCODE_SHIFT = 4, OPCODE_AND_FORMAT = 0xfc, ALL_BUT_SOLICITED = 0xfd };
 enum { PLAIN_RECEIVE = MLX5_CQE_RESP_SEND << OPCODE_SHIFT };
 
 /* The widths of the two counters (libmlx5 cq.c:update_cons_index, qp.c:mlx5_post_wq_recv). */
@@ -48,25 +50,74 @@ bool drain_ready(const struct drain *drain)
 	return cqe_is_ours(drain, drain->cqes_read);
 }
 
-/* Whether the CQE describes just the strides that come next, `position` being the first. */
-static inline bool cqe_is_sound(const struct ring_shape *shape, const struct mlx5_cqe64 *cqe,
-				uint32_t count, uint32_t position)
+/* How many CQEs in a row are ours and report no error, up to a batch or the end of the CQ. */
+static inline unsigned count_received(const struct drain *drain)
 {
-	uint32_t per_wqe = UINT32_C(1) << shape->log_strides;
-	uint32_t wqe = position >> shape->log_strides, stride = position & (per_wqe - 1);
-	uint32_t strides = COUNT_STRIDES(count), length = COUNT_LENGTH(count);
+	uint32_t size = ring_shape_strides(&drain->shape), first = drain->cqes_read & (size - 1);
+	uint8_t expected = PLAIN_RECEIVE | !!(drain->cqes_read & size);
+	unsigned most = MIN(size - first, BATCH_MAX), count = 0;
 
-	if ((cqe->op_own & OPCODE_AND_FORMAT) != PLAIN_RECEIVE || !strides ||
-	    strides > per_wqe - stride)
-		return false;
-	/* Neither Linux nor DPDK trusts anything in a filler but its strides. */
-	if (count & COUNT_FILLER)
-		return true;
-	/* wqe_counter is the first stride (Linux mpwrq_get_cqe_stride_index). Of wqe_id only the
-	 * bits that index the ring are known to be right (DPDK). */
-	return length && length <= strides << shape->log_stride_bytes &&
-	       be16toh(cqe->wqe_counter) == stride &&
-	       (be16toh(cqe->wqe_id) & ((UINT32_C(1) << shape->log_wqes) - 1)) == wqe;
+	for (const struct mlx5_cqe64 *cqe = &drain->cqes[first]; count < most; cqe++, count++)
+		if ((__atomic_load_n(&cqe->op_own, __ATOMIC_ACQUIRE) & ALL_BUT_SOLICITED) !=
+		    expected)
+			break;
+	return count;
+}
+
+static uint32_t strides_left_in_wqe(const struct drain *drain)
+{
+	uint32_t per_wqe = UINT32_C(1) << drain->shape.log_strides;
+
+	return per_wqe - (drain->strides_read & (per_wqe - 1));
+}
+
+/*
+ * Describes the packets of up to `count` CQEs, with the card's stamps as they are. It stops before
+ * any CQE that is not a packet in just the strides that come next in this WQE.
+ */
+static inline unsigned place_packets(struct drain *drain, unsigned count, struct packet *packets)
+{
+	const struct ring_shape *shape = &drain->shape;
+	const struct mlx5_cqe64 *cqe = cqe_at(drain, drain->cqes_read);
+	/* WQEs lie end to end and fill in order, so strides alone tell the place. */
+	uint32_t position = drain->strides_read & (ring_shape_strides(shape) - 1);
+	const uint8_t *data = drain->buffer + ((size_t)position << shape->log_stride_bytes);
+	uint32_t per_wqe = UINT32_C(1) << shape->log_strides, first = position & (per_wqe - 1);
+	uint32_t stride_bytes = UINT32_C(1) << shape->log_stride_bytes, stride = first;
+	/* Of wqe_id only the bits that index the ring are known to be right (DPDK). */
+	uint16_t wqe_bits = htobe16((uint16_t)((UINT32_C(1) << shape->log_wqes) - 1));
+	uint16_t wqe = htobe16((uint16_t)(position >> shape->log_strides));
+	struct packet common = { .link = drain->link, .direction = drain->direction };
+	/* After a full batch more is surely waiting. Otherwise it would get in the card's way. */
+	size_t ahead = count == BATCH_MAX ? 2 * BATCH_MAX : 0;
+	struct packet *packet = packets;
+
+	for (; packet < packets + count; packet++, cqe++) {
+		uint32_t word = be32toh(cqe->byte_cnt), length = COUNT_LENGTH(word);
+		/* With its flag, a filler's count is more than any WQE has. */
+		uint32_t strides =
+			(word & (COUNT_FILLER | COUNT_STRIDES_MASK)) >> COUNT_STRIDES_SHIFT;
+		uint32_t room = strides * stride_bytes;
+
+		/* wqe_counter is the first stride (Linux mpwrq_get_cqe_stride_index). */
+		if (UNLIKELY(stride + strides > per_wqe || length - 1 >= room ||
+			     be16toh(cqe->wqe_counter) != stride ||
+			     (cqe->wqe_id & wqe_bits) != wqe))
+			break;
+		__builtin_prefetch(data);
+		__builtin_prefetch(cqe + ahead);
+		*packet = common;
+		packet->data = data;
+		packet->time_ns = be64toh(cqe->timestamp);
+		packet->caplen = packet->wirelen = length;
+		packet->trapped =
+			(cqe->sop_drop_qpn & htobe32(FLOW_TAG_MASK)) == htobe32(FLOW_TAG_TRAPPED);
+		stride += strides;
+		data += room;
+	}
+	drain->strides_read += stride - first;
+	drain->cqes_read += (uint64_t)(packet - packets);
+	return (unsigned)(packet - packets);
 }
 
 /* After these the queue has stopped (DPDK mlx5_rx.c:mlx5_rx_err_handle). */
@@ -81,11 +132,9 @@ static bool syndrome_stops_queue(uint8_t syndrome)
 static int pass_error(struct drain *drain, const struct mlx5_cqe64 *cqe, struct error *err)
 {
 	const struct mlx5_err_cqe *error = (const void *)cqe;
-	uint32_t per_wqe = UINT32_C(1) << drain->shape.log_strides;
 	uint32_t strides = COUNT_STRIDES(be32toh(cqe->byte_cnt));
 
-	if (syndrome_stops_queue(error->syndrome) ||
-	    strides > per_wqe - (drain->strides_read & (per_wqe - 1))) {
+	if (syndrome_stops_queue(error->syndrome) || strides > strides_left_in_wqe(drain)) {
 		drain->needs_reset = true;
 		return fail(
 			err, 0, RESTART,
@@ -98,10 +147,21 @@ static int pass_error(struct drain *drain, const struct mlx5_cqe64 *cqe, struct 
 	return 1;
 }
 
-static __attribute__((cold)) int read_odd_cqe(struct drain *drain, struct error *err)
+/* For a CQE that is ours, and that place_packets() does not take. */
+static int read_odd_cqe(struct drain *drain, struct error *err)
 {
 	const struct mlx5_cqe64 *cqe = cqe_at(drain, drain->cqes_read);
+	uint32_t word = be32toh(cqe->byte_cnt);
 
+	/* A filler uses up the tail of a WQE that the next frame did not fit. Neither Linux nor
+	 * DPDK trusts anything in it but its strides. */
+	if ((cqe->op_own & OPCODE_AND_FORMAT) == PLAIN_RECEIVE && word & COUNT_FILLER &&
+	    COUNT_STRIDES(word) - 1 < strides_left_in_wqe(drain)) {
+		drain->strides_read += COUNT_STRIDES(word);
+		drain->fillers_read++;
+		drain->cqes_read++;
+		return 1;
+	}
 	if (cqe->op_own >> OPCODE_SHIFT == MLX5_CQE_RESP_ERR)
 		return pass_error(drain, cqe, err);
 	/* Then it was the error's stride count that could not be trusted. */
@@ -111,14 +171,6 @@ static __attribute__((cold)) int read_odd_cqe(struct drain *drain, struct error 
 		    " strides: op_own %#x, byte_cnt %#x, wqe_id %u, wqe_counter %u",
 		    drain->strides_read, cqe->op_own, be32toh(cqe->byte_cnt), be16toh(cqe->wqe_id),
 		    be16toh(cqe->wqe_counter));
-}
-
-/* In the format that the CQ asked for (Linux qp.c:get_ts_format, lib/clock.h). */
-static inline uint64_t cqe_ticks(const struct drain *drain, const struct mlx5_cqe64 *cqe)
-{
-	uint64_t word = be64toh(cqe->timestamp);
-
-	return UNLIKELY(drain->stamps_are_split) ? (word >> 32) * NS_PER_S + (uint32_t)word : word;
 }
 
 /* A new scale may put a tick a little before the old one did. That must not reorder packets. */
@@ -135,50 +187,51 @@ static inline uint64_t stamp(struct drain *drain, const struct tick_scale *scale
 	return time_ns;
 }
 
+/*
+ * Turns the card's stamps, in the format that the CQ asked for (Linux qp.c:get_ts_format,
+ * lib/clock.h), into UTC. One goes the long way, and those close behind it follow its line.
+ */
+static inline void stamp_packets(struct drain *drain, const struct tick_scale *scale,
+				 struct packet *packet, const struct packet *end)
+{
+	while (packet < end) {
+		uint64_t anchor = packet->time_ns, ticks = anchor, last_span = 0, last_ns;
+		struct tick_line line;
+
+		if (drain->stamps_are_split)
+			ticks = (anchor >> 32) * NS_PER_S + (uint32_t)anchor;
+		line = tick_scale_line(scale, ticks);
+		last_ns = packet->time_ns = stamp(drain, scale, ticks);
+		for (packet++; packet < end; packet++) {
+			uint64_t span = packet->time_ns - anchor,
+				 time_ns = tick_line_apply(&line, span);
+
+			if (UNLIKELY(span >= line.span_limit || time_ns < last_ns))
+				break;
+			last_ns = packet->time_ns = time_ns;
+			last_span = span;
+		}
+		drain->last_ticks = ticks + last_span;
+		drain->last_time_ns = last_ns;
+	}
+}
+
 int drain_read(struct drain *restrict drain, const struct tick_scale *restrict scale,
 	       struct batch *restrict batch, struct error *err)
 {
-	const struct ring_shape *shape = &drain->shape;
-	unsigned ready = 0, taken, packets = 0;
-
 	/* Ownership of the whole batch first, so that one barrier serves it. */
-	while (ready < BATCH_MAX && cqe_is_ours(drain, drain->cqes_read + ready))
-		ready++;
+	bool ready = drain_ready(drain);
+	unsigned count = ready ? count_received(drain) : 0;
+
 	barrier_after_ownership();
-
-	for (taken = 0; taken < ready; taken++) {
-		const struct mlx5_cqe64 *cqe = cqe_at(drain, drain->cqes_read + taken);
-		/* WQEs lie end to end and fill in order, so strides alone tell the place. */
-		uint32_t position = drain->strides_read & (ring_shape_strides(shape) - 1);
-		const uint8_t *data = drain->buffer + ((size_t)position << shape->log_stride_bytes);
-		uint32_t count = be32toh(cqe->byte_cnt);
-
-		if (UNLIKELY(!cqe_is_sound(shape, cqe, count, position)))
-			break;
-		drain->strides_read += COUNT_STRIDES(count);
-		/* A filler uses up the tail of a WQE that the next frame did not fit. */
-		if (UNLIKELY(count & COUNT_FILLER)) {
-			drain->fillers_read++;
-			continue;
-		}
-
-		/* The headers, for the filter; and after a full batch more is surely waiting. */
-		__builtin_prefetch(data);
-		if (ready == BATCH_MAX)
-			__builtin_prefetch(cqe_at(drain, drain->cqes_read + taken + BATCH_MAX));
-		batch->packets[packets++] = (struct packet){
-			.data = data,
-			.time_ns = stamp(drain, scale, cqe_ticks(drain, cqe)),
-			.caplen = COUNT_LENGTH(count),
-			.wirelen = COUNT_LENGTH(count),
-			.link = drain->link,
-			.direction = drain->direction,
-			.trapped = (be32toh(cqe->sop_drop_qpn) & FLOW_TAG_MASK) == FLOW_TAG_TRAPPED,
-		};
-	}
-	drain->cqes_read += taken;
-	batch->count = packets;
-	return ready && !taken ? read_odd_cqe(drain, err) : (int)taken;
+	batch->count = count = place_packets(drain, count, batch->packets);
+	if (!count)
+		return ready ? read_odd_cqe(drain, err) : 0;
+	if (count == BATCH_MAX)
+		batch->ahead_bytes =
+			2 * (uint32_t)(batch->packets[BATCH_MAX / 2].data - batch->packets[0].data);
+	stamp_packets(drain, scale, batch->packets, batch->packets + count);
+	return (int)count;
 }
 
 void drain_release(struct drain *drain)

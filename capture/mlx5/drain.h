@@ -56,7 +56,7 @@ bool drain_ready(const struct drain *drain);
 
 /*
  * Fills the batch's packets and count, and returns how many CQEs that took: 0 if none is waiting.
- * A CQE that reports an error or makes no sense ends the batch before it. An error that concerns
+ * A batch ends with its WQE, and before any CQE that is not a sound packet. An error that concerns
  * one frame is then passed over. Any other gives -1 from then on, with needs_reset if a reset of
  * the WQ may mend it.
  */

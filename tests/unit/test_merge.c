@@ -8,7 +8,7 @@
 
 #include <cmocka.h>
 
-enum { LANES = 4, PACKETS = 6000, NUMBER_BYTES = 4 };
+enum { LANES = 20, PACKETS = 6000, NUMBER_BYTES = 4 };
 
 #define START_NS (1700000000 * NS_PER_S)
 
@@ -171,7 +171,7 @@ static void test_random_disorder_comes_out_sorted(void **state)
 	random_fill(&random, noise, sizeof(noise));
 	for (unsigned round = 0; round < 48; round++) {
 		struct rig *rig = rig_new(round % 4, round % 5 ? SNAPLEN_MAX : 97, 256 * MIB);
-		unsigned lanes = 1 + random_below(&random, LANES), lane = 0;
+		unsigned lanes = 1 + random_below(&random, round % 3 ? 4 : LANES), lane = 0;
 		uint32_t jitter_ns = RANDOM_PICK(&random, jitters_ns);
 		uint32_t burst = 1 << random_below(&random, 10);
 		uint64_t now_ns = START_NS;

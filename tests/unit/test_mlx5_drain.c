@@ -178,14 +178,16 @@ static int twin_read(const struct card *card, struct batch *batch)
 				wqe == position / card->strides % card->wqes;
 		if (!sound)
 			return taken ? taken : -1;
+		if (filler)
+			return taken ? taken : 1;
 		position += strides;
-		if (!filler)
-			batch->packets[batch->count++] = (struct packet){
-				.data = card->buffer +
-					(wqe * card->strides + stride) * card->stride_bytes,
-				.time_ns = EPOCH_NS + be64toh(load64(cqe + AT_TICKS)),
-				.caplen = length,
-			};
+		batch->packets[batch->count++] = (struct packet){
+			.data = card->buffer + (wqe * card->strides + stride) * card->stride_bytes,
+			.time_ns = EPOCH_NS + be64toh(load64(cqe + AT_TICKS)),
+			.caplen = length,
+		};
+		if (position % card->strides == 0 || (index + 1) % card->cq_size == 0)
+			return taken + 1;
 	}
 	return taken;
 }

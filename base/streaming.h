@@ -1,0 +1,124 @@
+/*
+ * Appends to memory that will not be read again soon, with stores that pass the cache by. They
+ * spare the read that an ordinary store makes of each line, but only whole lines gain. So small
+ * pieces gather in a window first, and its last partial line is kept back. For one thread.
+ */
+#ifndef RCAP_BASE_STREAMING_H
+#define RCAP_BASE_STREAMING_H
+
+#include <stdint.h>
+#include <string.h>
+
+#ifdef __x86_64__
+#include <emmintrin.h>
+#endif
+
+#include "base/macros.h"
+
+enum {
+	STREAM_PIECE_MAX = 512, /* that stream_room() offers */
+	STREAM_WINDOW_BYTES = 1024,
+	STREAM_PREFETCH_BYTES = 2048,
+};
+
+struct stream_window {
+	_Alignas(CACHE_LINE) uint8_t bytes[STREAM_WINDOW_BYTES + STREAM_PIECE_MAX + CACHE_LINE];
+};
+
+/* What a stream has kept back between two uses: the line that holds its end. */
+struct stream_tail {
+	_Alignas(CACHE_LINE) uint8_t line[CACHE_LINE];
+};
+
+/* Small enough to live in registers. */
+struct streamer {
+	uint8_t *window, *at;
+	uint8_t *to; /* where the window's first byte belongs */
+};
+
+/* Wider vectors gain nothing here: memory sets the pace, and combines the stores of a line. */
+static ALWAYS_INLINE void stream_line(uint8_t *to, const uint8_t *from)
+{
+#if defined(__x86_64__)
+	__m128i a = _mm_loadu_si128((const __m128i *)from),
+		b = _mm_loadu_si128((const __m128i *)from + 1);
+	__m128i c = _mm_loadu_si128((const __m128i *)from + 2),
+		d = _mm_loadu_si128((const __m128i *)from + 3);
+
+	_mm_stream_si128((__m128i *)to, a);
+	_mm_stream_si128((__m128i *)to + 1, b);
+	_mm_stream_si128((__m128i *)to + 2, c);
+	_mm_stream_si128((__m128i *)to + 3, d);
+#elif defined(__aarch64__)
+	__asm__ volatile("ldp q0, q1, [%1]\n\tldp q2, q3, [%1, 32]\n\t"
+			 "stnp q0, q1, [%0]\n\tstnp q2, q3, [%0, 32]"
+			 :
+			 : "r"(to), "r"(from)
+			 : "v0", "v1", "v2", "v3", "memory");
+#else
+	memcpy(to, from, CACHE_LINE);
+#endif
+}
+
+/* Goes on at `end`. A new stream may overwrite the part of its first line that lies before it. */
+static ALWAYS_INLINE struct streamer stream_resume(struct stream_window *window,
+						   const struct stream_tail *tail, uint8_t *end)
+{
+	size_t kept = (uintptr_t)end % CACHE_LINE;
+
+	memcpy(window->bytes, tail->line, CACHE_LINE);
+	return (struct streamer){ window->bytes, window->bytes + kept, end - kept };
+}
+
+static ALWAYS_INLINE void stream_drain_window(struct streamer *stream)
+{
+	const uint8_t *line = stream->window;
+
+	for (; line + CACHE_LINE <= stream->at; line += CACHE_LINE, stream->to += CACHE_LINE)
+		stream_line(stream->to, line);
+	memmove(stream->window, line, CACHE_LINE);
+	stream->at = stream->window + (stream->at - line);
+}
+
+/* Where to write up to STREAM_PIECE_MAX bytes. The caller then moves `at` past those that count. */
+static ALWAYS_INLINE uint8_t *stream_room(struct streamer *stream)
+{
+	if (UNLIKELY(stream->at > stream->window + STREAM_WINDOW_BYTES))
+		stream_drain_window(stream);
+	return stream->at;
+}
+
+/* For at least a line's worth, with a line more readable after it. */
+static ALWAYS_INLINE void stream_append(struct streamer *stream, const uint8_t *from, size_t bytes)
+{
+	size_t to_boundary = -(uintptr_t)stream_room(stream) % CACHE_LINE;
+	const uint8_t *end = from + bytes;
+
+	memcpy(stream->at, from, CACHE_LINE);
+	stream->at += to_boundary;
+	stream_drain_window(stream);
+	for (from += to_boundary; from + CACHE_LINE <= end; from += CACHE_LINE) {
+		__builtin_prefetch(from + STREAM_PREFETCH_BYTES);
+		stream_line(stream->to, from);
+		stream->to += CACHE_LINE;
+	}
+	memcpy(stream->at, from, CACHE_LINE);
+	stream->at += end - from;
+}
+
+static ALWAYS_INLINE void stream_suspend(struct streamer *stream, struct stream_tail *tail)
+{
+	stream_drain_window(stream);
+	memcpy(tail->line, stream->window, CACHE_LINE);
+}
+
+/* Stores what was kept back, up to the end of its line. Other threads may then read it all. */
+static inline void stream_close(const struct stream_tail *tail, uint8_t *end)
+{
+	stream_line(end - (uintptr_t)end % CACHE_LINE, tail->line);
+#ifdef __x86_64__
+	_mm_sfence();
+#endif
+}
+
+#endif
