@@ -18,7 +18,7 @@
 enum {
 	STREAM_PIECE_MAX = 512, /* that stream_room() offers */
 	STREAM_WINDOW_BYTES = 1024,
-	STREAM_PREFETCH_BYTES = 2048,
+	STREAM_PREFETCH_BYTES = 4096,
 };
 
 struct stream_window {

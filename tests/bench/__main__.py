@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 
 from . import benchmarks
+from .chart import format_chart
 from .report import format_table
 from .rig import Bench, BenchError
 
@@ -29,6 +30,7 @@ def parse_arguments():
                         help="multiplies packet counts and times; try 0.01 to test a benchmark")
     parser.add_argument("--directory", type=Path, default=Path("/var/tmp"),
                         help="a directory on the disk to write to (default: %(default)s)")
+    parser.add_argument("--chart", type=Path, metavar="SVG", help="also draw the ratios there")
     parser.add_argument("--build", type=Path, default=Path("build"))
     arguments = parser.parse_args()
     for name in arguments.names:
@@ -72,6 +74,8 @@ def measure(arguments):
     if arguments.scale < 1 or arguments.runs < FULL_RUNS:
         print("This run was cut short: do not quote its figures.")
     print(f"\n{format_table(rows)}")
+    if arguments.chart:
+        arguments.chart.write_text(format_chart(rows))
     return rows
 
 

@@ -53,18 +53,17 @@ def format_figure(value):
 
 
 def format_samples(values):
-    if not values:
-        return ""
     middle, low, high = (format_figure(pick(values)) for pick in (median, min, max))
     return f"{middle} [{low}-{high}]"
 
 
 def format_table(rows):
     """Markdown that also reads well on a terminal."""
-    programs = list(dict.fromkeys(name for row in rows for name in row.samples))
-    lines = [["Measure", *programs, "Better by", "Target", "Verdict"]]
+    lines = [["Measure", "rcap", "Beside", "Better by", "Target", "Verdict"]]
     for row in rows:
-        lines.append([row.title, *(format_samples(row.samples.get(name)) for name in programs),
+        peers = ", ".join(f"{name} {format_samples(values)}"
+                          for name, values in row.samples.items() if name != "rcap")
+        lines.append([row.title, format_samples(row.samples["rcap"]), peers,
                       "" if row.ratio is None else f"{row.ratio:.2f}x",
                       row.target.text if row.target else "", row.verdict])
     widths = [max(map(len, column)) for column in zip(*lines)]

@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "capture/mlx5/clock.h"
+#include "tests/unit/support/random.h"
 
 /* Last, because it has a macro named fail. */
 #include <cmocka.h>
@@ -213,9 +214,38 @@ static void test_reader_never_sees_half_a_change(void **state)
 	pthread_join(control, NULL);
 }
 
+static void test_a_line_gives_the_times_of_its_scale(void **state)
+{
+	struct random random = random_seeded(9);
+
+	(void)state;
+	for (int round = 0; round < 200000; round++) {
+		struct tick_scale scale = {
+			.ticks = random_next(&random),
+			.time_ns = random_next(&random) >> 3,
+			.slope =
+				(int64_t)(random_next(&random) >> (22 + random_below(&random, 12))),
+			.slew = (int64_t)random_below(&random, 1 << 22) - (1 << 21),
+			.slew_ticks = random_below(&random, 1 << 24),
+			.spare_bits = random_one_in(&random, 2) ? 23 : 0,
+		};
+		uint64_t near[] = { 0, (uint64_t)scale.slew_ticks, INT64_MAX >> scale.spare_bits };
+		uint64_t ticks = scale.ticks + RANDOM_PICK(&random, near) +
+				 random_below(&random, 1 << 24) - (1 << 23);
+		struct tick_line line = tick_scale_line(&scale, ticks);
+		uint64_t spans[] = { line.span_limit - 1, random_below(&random, 1 << 24) };
+
+		for (size_t i = 0; i < ARRAY_SIZE(spans); i++)
+			if (spans[i] < line.span_limit)
+				assert_int_equal(tick_line_apply(&line, spans[i]),
+						 tick_scale_apply(&scale, ticks + spans[i]));
+	}
+}
+
 int main(void)
 {
 	static const struct CMUnitTest tests[] = {
+		cmocka_unit_test(test_a_line_gives_the_times_of_its_scale),
 		cmocka_unit_test(test_drift_is_followed_without_a_jump_across_the_wrap),
 		cmocka_unit_test(test_late_and_stale_readings_do_not_move_it),
 		cmocka_unit_test(test_bad_first_reading_is_slewed_away),

@@ -13,8 +13,10 @@ from ..usage import kernel_threads_cpu_ns, kernel_threads_since_ns, process_cpu_
 
 PROGRAMS = ["rcap", "tcpdump", "netsniff-ng"]
 RING_MIB = 256
-# Frame size, count and target. Each stream is larger than the ring, so the ring cannot hide it.
-CASES = [(64, 3_000_000, times_better(4)), (1514, 1_000_000, times_better(3))]
+# Frame size, count, and the targets for process CPU and for system CPU. Each stream is larger than
+# the ring, so the ring cannot hide it.
+CASES = [(64, 3_000_000, times_better(7), None),
+         (1514, 1_000_000, times_better(5), times_better(1.6))]
 
 Result = namedtuple("Result", "process_ns system_ns faults")
 
@@ -38,7 +40,7 @@ def measure(bench, program, stream):
     return Result(process_ns / received, (process_ns + sender_ns + kernel_ns) / received, faults)
 
 
-def compare(bench, stream, target):
+def compare(bench, stream, target, system_target):
     size = f"{stream.frame_bytes:,} B"
     results = bench.alternate(f"CPU at {size}", PROGRAMS, lambda name: measure(bench, name, stream))
 
@@ -46,11 +48,12 @@ def compare(bench, stream, target):
         return {name: [getattr(run, field) for run in runs] for name, runs in results.items()}
 
     faults = {name: describe_faults(name, runs) for name, runs in column("faults").items()}
+    system = {name: column("system_ns")[name] for name in ("rcap", "tcpdump")}
     return [Row(f"Process CPU, {size}, ns/packet", column("process_ns"), target,
                 faults=faults.pop("rcap"), notes=sum(faults.values(), [])),
-            Row(f"System CPU, {size}, ns/packet", column("system_ns"))]
+            Row(f"System CPU, {size}, ns/packet", system, system_target)]
 
 
 def run(bench):
-    return [row for frame_bytes, count, target in CASES
-            for row in compare(bench, bench.stream(count, frame_bytes), target)]
+    return [row for frame_bytes, count, *targets in CASES
+            for row in compare(bench, bench.stream(count, frame_bytes), *targets)]
