@@ -13,7 +13,7 @@ static const char help[] =
 	"rcap run /etc/rcap/rcap.rules                   many rules, many outputs\n"
 	"\n"
 	"Usage: rcap [-i IF | -r FILE]... [-w FILE] [FLAG]... [FILTER]\n"
-	"       rcap run|check|explain|status|reload|rotate|doctor|selftest [--help]\n"
+	"       rcap run|check|explain|status|reload|rotate|doctor|selftest|rdma [--help]\n"
 	"  -i IF      name, number or any; -D lists   -w FILE    - is standard output\n"
 	"  -r FILE    pcap or pcapng; -V reads a list -c N       stop after N packets\n"
 	"  -F FILE    read the filter from a file     -s BYTES   keep this much of each\n"
@@ -26,7 +26,7 @@ static const char help[] =
 	"  --queues N, --cpus LIST, --per-queue       --micro, --nano, --format FORMAT\n"
 	"  --literal-vlan  do not look past tags      --stats FILE  the accounts, in JSON\n"
 	"  --fail-on-loss  exit 2 on any loss         --announce    name each closed file\n"
-	"The filter is tcpdump's: man pcap-filter. Every flag is in: man rcap\n";
+	"The filter is tcpdump's (man pcap-filter), with roce and pfc. More in: man rcap\n";
 
 int command_help(void)
 {

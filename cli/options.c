@@ -29,7 +29,9 @@ enum {
 	FLAG_DURATION,
 	FLAG_FAIL_ON_LOSS,
 	FLAG_FORMAT,
+	FLAG_HTML,
 	FLAG_IMMEDIATE,
+	FLAG_JSON,
 	FLAG_LITERAL_VLAN,
 	FLAG_MAX_SIZE,
 	FLAG_MICRO,
@@ -59,8 +61,10 @@ static const struct option long_flags[] = {
 	{ "fail-on-loss", no_argument, NULL, FLAG_FAIL_ON_LOSS },
 	{ "format", required_argument, NULL, FLAG_FORMAT },
 	{ "help", no_argument, NULL, 'h' },
+	{ "html", required_argument, NULL, FLAG_HTML },
 	{ "immediate-mode", no_argument, NULL, FLAG_IMMEDIATE },
 	{ "interface", required_argument, NULL, 'i' },
+	{ "json", no_argument, NULL, FLAG_JSON },
 	{ "linktype", required_argument, NULL, 'y' },
 	{ "list-data-link-types", no_argument, NULL, 'L' },
 	{ "list-interfaces", no_argument, NULL, 'D' },
@@ -282,6 +286,8 @@ static int parse_plain_flag(struct options *options, int flag, const char *value
 		{ 'j', .text = &options->clock },
 		{ 'y', .text = &options->link_type },
 		{ FLAG_STATS, .text = &options->stats_path },
+		{ FLAG_HTML, .text = &options->html_path },
+		{ FLAG_JSON, .on = &options->json },
 		{ 'l', .on = &options->line_buffered },
 		{ FLAG_CONTROL, .text = &options->control_path },
 		{ FLAG_DIRECTORY, .text = &options->directory },
@@ -361,14 +367,30 @@ static bool is_for_capture_alone(int flag)
 	       flag == FLAG_PER_QUEUE;
 }
 
+static bool flag_suits(enum command command, int flag)
+{
+	if (flag == FLAG_HTML || flag == FLAG_JSON)
+		return command == COMMAND_RDMA;
+	if (command == COMMAND_RUN)
+		return !is_for_capture_alone(flag);
+	if (command == COMMAND_RDMA && is_for_capture_alone(flag))
+		return flag == 'c' || flag == 'F' || flag == 's' || flag == 'y';
+	return !is_for_run_alone(flag);
+}
+
 static int check_suits(enum command command, int flag, const char *long_name, struct error *err)
 {
 	char name[40] = { '-', (char)flag };
 
-	if (command == COMMAND_RUN ? !is_for_capture_alone(flag) : !is_for_run_alone(flag))
+	if (flag_suits(command, flag))
 		return 0;
 	if (long_name)
 		snprintf(name, sizeof(name), "--%s", long_name);
+	if (flag == FLAG_HTML || flag == FLAG_JSON)
+		return fail(err, 0, SEE_HELP, "%s is for rcap rdma", name);
+	if (command == COMMAND_RDMA)
+		return fail(err, 0, "rcap rdma --help shows its use",
+			    "%s does not apply to rcap rdma", name);
 	if (command == COMMAND_RUN)
 		return fail(err, 0,
 			    "the rules file has the filters and the outputs: man rcap.rules",
@@ -379,7 +401,7 @@ static int check_suits(enum command command, int flag, const char *long_name, st
 static int add_word(struct options *options, enum command command, const char *word,
 		    struct error *err)
 {
-	if (command == COMMAND_CAPTURE)
+	if (command != COMMAND_RUN)
 		return add_filter_word(options, word, err);
 	if (options->rules_path)
 		return fail(err, 0, "filters belong in the rules file",

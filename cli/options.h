@@ -28,14 +28,15 @@ struct options {
 	const char *link_type, *clock;	   /* as typed, or NULL */
 	const char *filter_path, *stats_path;
 	const char *rules_path, *directory, *control_path; /* for `rcap run` */
+	const char *html_path;				   /* for `rcap rdma`, like `json` */
 	char *filter;
 	char dissection_flag[32]; /* the first flag that is only for printing, as typed */
 	unsigned dump_level;
-	bool verbose, line_buffered, count_only, fail_on_loss, announce;
+	bool verbose, line_buffered, count_only, fail_on_loss, announce, json;
 	bool gave_snaplen, gave_format, ignored_filter;
 };
 
-enum command { COMMAND_CAPTURE, COMMAND_RUN };
+enum command { COMMAND_CAPTURE, COMMAND_RUN, COMMAND_RDMA };
 
 /* Reads the files that -V and -F name. Free it even after a failure. */
 int options_parse(struct options *options, enum command command, int argc, char **argv,
