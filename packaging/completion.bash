@@ -10,9 +10,8 @@ declare -gA _rcap_flags=(
 	[doctor]="-i -w --directory --json"
 	[explain]="-i --literal-vlan --rules --tap"
 	[index]="--force --list"
-	[rdma]="-c -i -r --duration --from --html --json --to"
 	[rdma]="-B -c -F -i -p -r -s -V -Z --backend --cpus --duration --fail-on-loss --html --json
-		--literal-vlan --queues --stats --tap"
+		--from --literal-vlan --queues --stats --tap --to"
 	[reload]="--control"
 	[rotate]="--control"
 	[run]="-B -i -p -r -Z --backend --control --cpus --directory --duration --fail-on-loss
