@@ -14,6 +14,8 @@ enum {
 	BLOCK_BYTES = 512 * 1024, /* the least that holds a frame of SNAPLEN_MAX */
 	BLOCKS_MIN = 4,
 	BLOCK_TIMEOUT_MS = 16,
+	/* At 40 Gb/s into one socket, more than a kernel manages, a nap fills a third of it. */
+	NAP_BYTES_PER_NS = 15,
 	GUARD_BYTES = 64 * 1024, /* keeps PACKET_SLACK readable, whatever the page size */
 	MAC_PAIR_BYTES = 2 * ETH_ALEN,
 	TAG_BYTES = 4,
@@ -276,9 +278,9 @@ int packet_ring_open(struct packet_ring *ring, const struct live_config *config,
 				       .sll_protocol = htobe16(ETH_P_ALL),
 				       .sll_ifindex = (int)interface->index };
 
-	/* No nap: the kernel wakes the worker only once a block. */
 	*ring = (struct packet_ring){
-		.queue = { .ops = &ring_ops },
+		.queue = { .ops = &ring_ops,
+			   .nap_ns = MIN(bytes / NAP_BYTES_PER_NS, BLOCK_TIMEOUT_MS * NS_PER_MS) },
 		.fd = socket(AF_PACKET, type | SOCK_CLOEXEC, 0),
 		.block_count = (unsigned)MAX(bytes / BLOCK_BYTES, BLOCKS_MIN),
 		.linktype = interface->linktype,

@@ -78,8 +78,8 @@ static enum receive_result serve_queue(struct worker *worker, struct queue *queu
 	return routed == ROUTE_COMPLETE ? RECEIVE_ENDED : RECEIVE_MORE;
 }
 
-/* One batch from each queue. Returns whether any has more, and sets how long they can wait. */
-static bool serve_queues(struct worker *worker, uint64_t *nap_ns)
+/* One batch from each queue. Returns whether any has more. */
+static bool serve_queues(struct worker *worker)
 {
 	uint64_t horizon_ns = TIME_NEVER;
 	bool busy = false;
@@ -95,38 +95,53 @@ static bool serve_queues(struct worker *worker, uint64_t *nap_ns)
 			continue;
 		}
 		horizon_ns = MIN(horizon_ns, batch.horizon_ns);
-		if (result == RECEIVE_MORE) {
-			busy = true;
-			if (queue->nap_ns)
-				*nap_ns = MIN(*nap_ns, queue->nap_ns);
-		}
+		busy |= result == RECEIVE_MORE;
 	}
 	feed_publish_horizon(&worker->feed, worker->queue_count ? horizon_ns : clock_utc_ns());
 	return busy;
 }
 
-static void sleep_until_traffic(struct worker *worker, uint64_t most_ns)
+/* `waits` has room for the worker's own descriptor after those of the queues. */
+static void wait_on(struct worker *worker, struct pollfd *waits, unsigned queues, uint64_t most_ns)
 {
-	struct pollfd waits[WORKER_QUEUES_MAX + 1] = { { worker->feed.wake_fd, POLLIN, 0 } };
 	struct timespec timeout = timespec_from_ns(most_ns);
 	eventfd_t wakes;
+
+	waits[queues] = (struct pollfd){ worker->feed.wake_fd, POLLIN, 0 };
+	if (ppoll(waits, queues + 1, &timeout, NULL) > 0 && waits[queues].revents)
+		eventfd_read(worker->feed.wake_fd, &wakes);
+}
+
+/* For as long as every queue can go unwatched. Returns false if one cannot at all. */
+static bool nap(struct worker *worker, uint64_t most_ns)
+{
+	for (unsigned i = 0; i < worker->queue_count; i++)
+		most_ns = MIN(most_ns, worker->queues[i].queue->nap_ns);
+	if (most_ns)
+		wait_on(worker, &(struct pollfd){ 0 }, 0, most_ns);
+	return most_ns;
+}
+
+static void sleep_until_traffic(struct worker *worker, uint64_t most_ns)
+{
+	struct pollfd waits[WORKER_QUEUES_MAX + 1];
 
 	for (unsigned i = 0; i < worker->queue_count; i++) {
 		struct queue *queue = worker->queues[i].queue;
 
-		waits[i + 1] = (struct pollfd){ queue->ops->arm(queue), POLLIN, 0 };
-		if (waits[i + 1].fd < 0)
+		waits[i] = (struct pollfd){ queue->ops->arm(queue), POLLIN, 0 };
+		if (waits[i].fd < 0)
 			return;
 	}
-	if (ppoll(waits, worker->queue_count + 1, &timeout, NULL) > 0 && waits[0].revents)
-		eventfd_read(worker->feed.wake_fd, &wakes);
+	wait_on(worker, waits, worker->queue_count, most_ns);
 }
 
 void worker_run(void *argument)
 {
 	struct worker *worker = argument;
 	struct feed *feed = &worker->feed;
-	uint64_t nap_ns = TIME_NEVER, sealed_ns = 0, check_ns = worker->seal_after_ns / 2;
+	uint64_t sealed_ns = 0, check_ns = worker->seal_after_ns / 2;
+	bool was_busy = false;
 
 	prctl(PR_SET_TIMERSLACK, 1000, 0, 0, 0); /* the default would double a short nap */
 	for (;;) {
@@ -134,7 +149,7 @@ void worker_run(void *argument)
 		bool busy;
 
 		follow_orders(worker);
-		busy = serve_queues(worker, &nap_ns);
+		busy = serve_queues(worker);
 		if (!worker->queue_count && atomic_load(&worker->dismissed))
 			break;
 		counter_add(&worker->rounds, 1);
@@ -144,18 +159,11 @@ void worker_run(void *argument)
 			feed_seal(feed, now_ns - worker->seal_after_ns);
 			sealed_ns = now_ns;
 		}
-		if (busy)
-			continue;
-		if (nap_ns != TIME_NEVER) {
-			struct timespec nap = timespec_from_ns(nap_ns);
-
-			nanosleep(&nap, NULL);
-			nap_ns = TIME_NEVER;
-		} else {
+		if (!busy && !(was_busy && nap(worker, check_ns)))
 			sleep_until_traffic(worker, LIST_EMPTY(&feed->open_lanes)
 							    ? IDLE_SLEEP_NS
 							    : MIN(check_ns, IDLE_SLEEP_NS));
-		}
+		was_busy = busy;
 	}
 	feed_seal(feed, TIME_NEVER);
 	feed_publish_horizon(feed, TIME_NEVER);
