@@ -8,6 +8,7 @@ int command_capture(struct options *options);
 int command_run(int argc, char **argv);
 int command_check(int argc, char **argv);
 int command_explain(int argc, char **argv);
+int command_index(int argc, char **argv);
 int command_rdma(int argc, char **argv);
 int command_status(int argc, char **argv);
 int command_reload(int argc, char **argv);

@@ -72,11 +72,11 @@ static int run_command(int argc, char **argv)
 		const char *name;
 		int (*run)(int argc, char **argv);
 	} commands[] = {
-		{ "check", command_check },	{ "doctor", command_doctor },
-		{ "explain", command_explain }, { "rdma", command_rdma },
-		{ "reload", command_reload },	{ "rotate", command_rotate },
-		{ "run", command_run },		{ "selftest", command_selftest },
-		{ "status", command_status },
+		{ "check", command_check },	  { "doctor", command_doctor },
+		{ "explain", command_explain },	  { "index", command_index },
+		{ "rdma", command_rdma },	  { "reload", command_reload },
+		{ "rotate", command_rotate },	  { "run", command_run },
+		{ "selftest", command_selftest }, { "status", command_status },
 	};
 
 	for (size_t i = 0; argc > 1 && i < ARRAY_SIZE(commands); i++)

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "base/moment.h"
 #include "base/units.h"
 #include "cli/text_files.h"
 
@@ -29,9 +30,11 @@ enum {
 	FLAG_DURATION,
 	FLAG_FAIL_ON_LOSS,
 	FLAG_FORMAT,
+	FLAG_FROM,
 	FLAG_HTML,
 	FLAG_IMMEDIATE,
 	FLAG_JSON,
+	FLAG_INDEX,
 	FLAG_LITERAL_VLAN,
 	FLAG_MAX_SIZE,
 	FLAG_MICRO,
@@ -41,6 +44,7 @@ enum {
 	FLAG_QUEUES,
 	FLAG_STATS,
 	FLAG_TAP,
+	FLAG_TO,
 	FLAG_VERSION,
 	FLAG_WAIT,
 };
@@ -60,9 +64,11 @@ static const struct option long_flags[] = {
 	{ "duration", required_argument, NULL, FLAG_DURATION },
 	{ "fail-on-loss", no_argument, NULL, FLAG_FAIL_ON_LOSS },
 	{ "format", required_argument, NULL, FLAG_FORMAT },
+	{ "from", required_argument, NULL, FLAG_FROM },
 	{ "help", no_argument, NULL, 'h' },
 	{ "html", required_argument, NULL, FLAG_HTML },
 	{ "immediate-mode", no_argument, NULL, FLAG_IMMEDIATE },
+	{ "index", no_argument, NULL, FLAG_INDEX },
 	{ "interface", required_argument, NULL, 'i' },
 	{ "json", no_argument, NULL, FLAG_JSON },
 	{ "linktype", required_argument, NULL, 'y' },
@@ -87,6 +93,7 @@ static const struct option long_flags[] = {
 	{ "tap", required_argument, NULL, FLAG_TAP },
 	{ "time-stamp-precision", required_argument, NULL, FLAG_PRECISION },
 	{ "time-stamp-type", required_argument, NULL, 'j' },
+	{ "to", required_argument, NULL, FLAG_TO },
 	{ "version", no_argument, NULL, FLAG_VERSION },
 	{ "wait", no_argument, NULL, FLAG_WAIT },
 	{ 0 },
@@ -297,6 +304,9 @@ static int parse_plain_flag(struct options *options, int flag, const char *value
 		{ FLAG_COUNT, .on = &options->count_only },
 		{ FLAG_FAIL_ON_LOSS, .on = &options->fail_on_loss },
 		{ FLAG_LITERAL_VLAN, .on = &capture->literal_vlan },
+		{ FLAG_FROM, .text = &options->from },
+		{ FLAG_TO, .text = &options->to },
+		{ FLAG_INDEX, .on = &capture->output.format.index },
 		{ FLAG_PER_QUEUE, .on = &capture->output.per_queue },
 	};
 
@@ -364,7 +374,7 @@ static bool is_for_capture_alone(int flag)
 		return !strchr(":?BhijnpqQrUVZ", flag);
 	return flag == FLAG_ALIGN || flag == FLAG_ANNOUNCE || flag == FLAG_COUNT ||
 	       flag == FLAG_DISSECTION || flag == FLAG_FORMAT || flag == FLAG_MAX_SIZE ||
-	       flag == FLAG_PER_QUEUE;
+	       flag == FLAG_PER_QUEUE || flag == FLAG_INDEX;
 }
 
 static bool flag_suits(enum command command, int flag)
@@ -410,6 +420,27 @@ static int add_word(struct options *options, enum command command, const char *w
 	return 0;
 }
 
+static int read_window(struct options *options, struct error *err)
+{
+	struct time_window *window = &options->capture.session.sources.window;
+	uint64_t now_ns = clock_utc_ns();
+
+	if (!options->from && !options->to)
+		return 0;
+	if (!options->files.count)
+		return fail(err, 0, "to end a live capture, use --duration",
+			    "--from and --to apply only to -r");
+	tzset();
+	if ((options->from && parse_moment(options->from, now_ns, &window->from_ns, err)) ||
+	    (options->to && parse_moment(options->to, now_ns, &window->to_ns, err)))
+		return -1;
+	if (options->to && window->to_ns <= window->from_ns)
+		return fail(err, 0, "a time of day alone means today; give a date for another day",
+			    "the window is empty: --to %s is not after %s", options->to,
+			    options->from ? options->from : "the epoch");
+	return 0;
+}
+
 int options_parse(struct options *options, enum command command, int argc, char **argv,
 		  struct error *err)
 {
@@ -436,7 +467,7 @@ int options_parse(struct options *options, enum command command, int argc, char 
 			return -1;
 	}
 	options->capture.filter = options->filter ? options->filter : "";
-	return 0;
+	return read_window(options, err);
 }
 
 void options_free(struct options *options)

@@ -26,6 +26,7 @@ struct options {
 	struct string_list interfaces, files;
 	struct interface_config interface; /* for every interface, without the name */
 	const char *link_type, *clock;	   /* as typed, or NULL */
+	const char *from, *to;		   /* the same */
 	const char *filter_path, *stats_path;
 	const char *rules_path, *directory, *control_path; /* for `rcap run` */
 	const char *html_path;				   /* for `rcap rdma`, like `json` */

@@ -15,7 +15,7 @@ declare -gA _rcap_flags=(
 	[reload]="--control"
 	[rotate]="--control"
 	[run]="-B -i -p -r -Z --backend --control --cpus --directory --duration --fail-on-loss
-		--literal-vlan --queues --stats --tap --wait"
+		--from --literal-vlan --queues --stats --tap --to --wait"
 	[selftest]="-i --duration"
 	[status]="--all --control --json --prometheus --watch"
 )

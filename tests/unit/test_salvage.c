@@ -45,7 +45,9 @@ static struct original write_original(enum encoding encoding, bool compress, str
 {
 	static struct link_table links = { 1, { { .linktype = LINK_ETHERNET, .name = "eth0" } } };
 	static uint8_t record[RECORD_MAX + RECORD_SLACK];
-	struct file_format format = { encoding, compress, SNAPLEN_MAX, &links, NULL };
+	struct file_format format = {
+		.encoding = encoding, .compress = compress, .snaplen = SNAPLEN_MAX, .links = &links
+	};
 	struct original original = { .fd = memfd_create("original", 0) };
 	struct error err;
 	struct capture_file file = { .format = &format,
