@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "base/clock.h"
 #include "format/pcap.h"
 #include "format/pcapng.h"
 #include "writer/span_index.h"
@@ -9,12 +10,19 @@
 /* A frame ends at the first chance past its least size where padding adds under this share. */
 enum { FRAME_BYTES_MIN = 4 * FRAME_ALIGNMENT, PADDING_SHARE = 128 };
 
+/* A file with little in the page cache waits longer, since there may be hundreds of them. */
+#define WRITEBACK_PERIOD_NS NS_PER_S
+#define QUIET_WRITEBACK_PERIOD_NS (5 * NS_PER_S)
+#define QUIET_BYTES MIB
+
 int capture_file_start(struct capture_file *file, int fd, bool ours, struct sink *sink)
 {
 	file->taken = file->whole = (struct file_mark){ 0 };
 	file->plain_bytes = file->frame_start = 0;
 	file->has_header = false;
 	file->links_described = 0;
+	file->confirmed = file->in_flight = file->whole;
+	file->writeback_ns = clock_steady_ns();
 	if (file->compressor)
 		compressor_restart(file->compressor);
 	return disk_start(&file->disk, fd, ours, sink);
@@ -22,8 +30,9 @@ int capture_file_start(struct capture_file *file, int fd, bool ours, struct sink
 
 static struct file_mark mark_after(struct file_mark mark, const struct span *span)
 {
-	return (struct file_mark){ mark.bytes + span->bytes, mark.packets + span->packets,
-				   MAX(mark.newest_ns, span->newest_ns) };
+	return (struct file_mark){ .bytes = mark.bytes + span->bytes,
+				   .packets = mark.packets + span->packets,
+				   .newest_ns = MAX(mark.newest_ns, span->newest_ns) };
 }
 
 static void reach_mark(struct capture_file *file, struct file_mark mark)
@@ -40,10 +49,35 @@ static int end_frame(struct capture_file *file)
 	struct span span = { .data = memcpy(end, frame_end, sizeof(end)), .bytes = sizeof(end) };
 	int result;
 
-	if (file->taken.bytes == file->frame_start)
+	if (!file->taken.bytes || file->taken.ends_frame)
 		return 0;
 	result = disk_write(&file->disk, &span);
 	file->taken.bytes += result ? 0 : sizeof(end);
+	return result;
+}
+
+static bool awaits_device(const struct capture_file *file)
+{
+	return file->disk.cached || file->in_flight.bytes > file->confirmed.bytes;
+}
+
+/* The kernel does not say which pages a failed writeback lost, so none of them counts. */
+static int judge_writeback(struct capture_file *file, int result)
+{
+	if (result) {
+		counter_add(&file->disk.sink->written,
+			    file->confirmed.packets - file->whole.packets);
+		file->whole = file->in_flight = file->confirmed;
+		file->disk.cached = 0;
+	}
+	return result;
+}
+
+static int confirm_all(struct capture_file *file)
+{
+	int result = awaits_device(file) ? judge_writeback(file, disk_write_back(&file->disk)) : 0;
+
+	file->confirmed = file->in_flight = file->whole;
 	return result;
 }
 
@@ -52,7 +86,10 @@ static int settle(struct capture_file *file, int result)
 {
 	if (!result) {
 		reach_mark(file, file->taken);
+		if (!awaits_device(file))
+			file->confirmed = file->whole;
 	} else {
+		confirm_all(file);
 		disk_cut(&file->disk, file->whole.bytes);
 		counter_add(&file->disk.sink->lost, file->taken.packets - file->whole.packets);
 		file->taken = file->whole;
@@ -106,11 +143,36 @@ int capture_file_flush(struct capture_file *file)
 	return settle(file, disk_flush(&file->disk));
 }
 
+/* Writeback is awaited a period after it began, so a healthy disk does not hold the writer up. */
+int capture_file_confirm(struct capture_file *file, uint64_t now_ns)
+{
+	uint64_t age_ns = now_ns - file->writeback_ns;
+	int result = 0;
+
+	if (!awaits_device(file))
+		file->writeback_ns = now_ns;
+	if (!awaits_device(file) || age_ns < WRITEBACK_PERIOD_NS)
+		return 0;
+	if (file->in_flight.bytes > file->confirmed.bytes) {
+		result = disk_await_writeback(&file->disk, file->in_flight.bytes);
+		file->confirmed = result ? file->confirmed : file->in_flight;
+	}
+	if (!result && file->disk.cached &&
+	    (file->disk.cached >= QUIET_BYTES || age_ns >= QUIET_WRITEBACK_PERIOD_NS)) {
+		file->in_flight = file->whole;
+		file->writeback_ns = now_ns;
+		result = disk_start_writeback(&file->disk);
+	}
+	return settle(file, judge_writeback(file, result));
+}
+
 int capture_file_finish(struct capture_file *file)
 {
 	int result = file->compressor ? end_frame(file) : 0;
 
-	return settle(file, result ? result : disk_flush(&file->disk));
+	if (!result)
+		result = disk_flush(&file->disk);
+	return settle(file, result ? result : confirm_all(file));
 }
 
 static uint64_t frame_gap(const struct capture_file *file)
@@ -147,6 +209,7 @@ int capture_file_pad(struct capture_file *file)
 	result = disk_write(&file->disk, &span);
 	if (!result) {
 		file->frame_start = file->taken.bytes += span.bytes;
+		file->taken.ends_frame = true;
 		compressor_restart(file->compressor);
 		index_builder_note_entry(file->index,
 					 (struct entry){ file->frame_start, file->plain_bytes });

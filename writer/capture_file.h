@@ -25,6 +25,7 @@ struct file_format {
 struct file_mark {
 	uint64_t bytes, packets;
 	uint64_t newest_ns; /* of the packets before it */
+	bool ends_frame;    /* with padding */
 };
 
 struct capture_file {
@@ -37,6 +38,9 @@ struct capture_file {
 	uint64_t frame_start;
 	bool has_header;
 	unsigned links_described;
+	struct file_mark confirmed; /* the last that the device is known to have taken */
+	struct file_mark in_flight; /* the next, if writeback has been started for it */
+	uint64_t writeback_ns;	    /* when that last began, or the cache was last seen clean */
 	struct disk disk;
 };
 
@@ -51,7 +55,9 @@ int capture_file_write(struct capture_file *file, struct span span);
 /* Writes a block that holds no packet. */
 int capture_file_write_block(struct capture_file *file, void *block, size_t bytes);
 int capture_file_flush(struct capture_file *file);
-/* The last write: it completes the file and flushes it. */
+/* Call it often. At its own pace, it makes sure that the device took what the page cache did. */
+int capture_file_confirm(struct capture_file *file, uint64_t now_ns);
+/* The last write: it completes the file, flushes it and waits for the device. */
 int capture_file_finish(struct capture_file *file);
 
 /* How much input is sure to fit before the place where the frame should end. */

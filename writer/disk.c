@@ -61,7 +61,9 @@ static int write_buffered(struct disk *disk, const uint8_t *data, size_t bytes)
 				  : write(disk->fd, data,
 					  disk->pipe ? MIN(bytes, PIPE_WRITE_MAX) : bytes);
 		if (done > 0) {
+			disk->cached_from = disk->cached ? disk->cached_from : disk->stored;
 			note_stored(disk, disk->stored + (size_t)done);
+			disk->cached += disk->regular ? (size_t)done : 0;
 			data += done;
 			bytes -= (size_t)done;
 		} else if (done < 0 && errno == EAGAIN) { /* inherited in non-blocking mode */
@@ -117,12 +119,17 @@ static int write_direct(struct disk *disk, struct span *span)
 	}
 	memcpy(span->data - lead, disk->last_block, lead);
 	done = pwrite(disk->fd, span->data - lead, bytes, (off_t)(disk->size - lead));
-	if (done > 0)
+	if (done > 0) {
+		/* Whatever of the lead was cached has now gone to the device with the rest. */
+		bool overwritten = disk->cached_from >= disk->size - lead;
+
 		note_stored(disk, disk->size - lead + (size_t)done);
-	else if (errno == EINVAL)
+		disk->cached = overwritten ? 0 : disk->cached;
+	} else if (errno == EINVAL) {
 		disk->may_be_direct = false;
-	else if (errno == EIO)
+	} else if (errno == EIO) {
 		return -EIO;
+	}
 	return done == (ssize_t)bytes ? 0 : -EAGAIN;
 }
 
@@ -157,6 +164,34 @@ int disk_write_ahead(struct disk *disk, const uint8_t *data, size_t bytes)
 		disk->stored = disk->size;
 	}
 	return result;
+}
+
+/* Where the call itself is refused, as a sandbox may, nothing is known against the data. */
+static int sync_range(const struct disk *disk, uint64_t bytes, unsigned flags)
+{
+	if (!sync_file_range(disk->fd, (off_t)disk->origin, (off_t)bytes, flags))
+		return 0;
+	return errno == ENOSYS || errno == EPERM || errno == EINVAL || errno == ESPIPE ? 0 : -errno;
+}
+
+int disk_start_writeback(struct disk *disk)
+{
+	disk->cached = 0;
+	/* Without the wait, a page that changed while it was being written would be skipped. */
+	return sync_range(disk, 0, SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE);
+}
+
+int disk_await_writeback(const struct disk *disk, uint64_t bytes)
+{
+	return sync_range(disk, bytes, SYNC_FILE_RANGE_WAIT_BEFORE);
+}
+
+int disk_write_back(struct disk *disk)
+{
+	disk->cached = 0;
+	return sync_range(disk, 0,
+			  SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE |
+				  SYNC_FILE_RANGE_WAIT_AFTER);
 }
 
 int disk_cut(struct disk *disk, uint64_t size)

@@ -12,10 +12,12 @@ struct disk {
 	bool regular, pipe;
 	bool ours; /* we started it empty, and nobody else moves its offset */
 	bool may_be_direct, is_direct;
-	uint64_t origin;   /* where a file that is not ours stood */
-	uint64_t size;	   /* bytes accepted */
-	uint64_t stored;   /* bytes in the file; less than size by at most the last partial block */
-	struct sink *sink; /* whose progress this is, and which may be abandoned */
+	uint64_t origin; /* where a file that is not ours stood */
+	uint64_t size;	 /* bytes accepted */
+	uint64_t stored; /* bytes in the file; less than size by at most the last partial block */
+	uint64_t cached; /* bytes given to the page cache since its last writeback began */
+	uint64_t cached_from; /* where the first of them lies */
+	struct sink *sink;    /* whose progress this is, and which may be abandoned */
 	uint8_t last_block[DISK_BLOCK];
 };
 
@@ -28,6 +30,12 @@ int disk_write(struct disk *disk, struct span *span);
 int disk_flush(struct disk *disk);
 /* Stores bytes past the end of a file that is ours, until the next write replaces them. */
 int disk_write_ahead(struct disk *disk, const uint8_t *data, size_t bytes);
+/* Has the kernel start to write out the page cache, and sets `cached` to 0. */
+int disk_start_writeback(struct disk *disk);
+/* Waits for the writeback of the first `bytes`, and gives any error that the file has met. */
+int disk_await_writeback(const struct disk *disk, uint64_t bytes);
+/* Writes out the page cache and waits. Neither metadata nor the device's own cache is flushed. */
+int disk_write_back(struct disk *disk);
 /* After a failure: drops everything past a size of at most `stored`, where the target allows. */
 int disk_cut(struct disk *disk, uint64_t size);
 

@@ -382,6 +382,8 @@ static enum sink_state tend_file(struct file_sink *files, struct error *err)
 	state = describe(files, err);
 	if (state == SINK_OPEN && now_ns - files->wrote_ns >= FLUSH_AFTER_NS)
 		state = judge(files, capture_file_flush(&files->file), err);
+	if (state == SINK_OPEN)
+		state = judge(files, capture_file_confirm(&files->file, now_ns), err);
 	if (state != SINK_OPEN || now_ns - files->checked_ns < SINK_TICK_MS * NS_PER_MS)
 		return state;
 	files->checked_ns = now_ns;

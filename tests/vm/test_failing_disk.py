@@ -1,5 +1,6 @@
 """A regular file on ext4, on a block device that starts to fail its writes."""
 
+import contextlib
 import json
 import signal
 
@@ -10,6 +11,7 @@ import wiring
 
 SECTORS = 65536
 SAFE = 100
+TRACING = "/sys/kernel/tracing"
 DMSETUP = "DM_DISABLE_UDEV=1 dmsetup"
 
 
@@ -60,18 +62,33 @@ def disk(guest):
     device.close()
 
 
-def record_through_failure(guest, disk, rcap, doomed):
+@contextlib.contextmanager
+def until_confirmed(guest, size):
+    """Ends once some program has waited for the writeback of a file's first `size` bytes."""
+    switch = f"{TRACING}/events/syscalls/sys_enter_sync_file_range/enable"
+    guest.sh(f"""
+        mountpoint -q {TRACING} || mount -t tracefs tracefs {TRACING}
+        echo >{TRACING}/trace
+        echo 1 >{switch}""")
+    yield
+    guest.sh_until(f"grep -Eq 'nbytes: (0x)?{size:x},' {TRACING}/trace")
+    guest.sh(f"echo 0 >{switch}")
+
+
+def record_through_failure(guest, disk, rcap, doomed, stop=True):
     """Sends SAFE frames, and more once writes fail. Gives the run, its counts and its file."""
     path = f"{disk.directory}/out.pcap"
     wiring.add_cable(guest)
     capture = wiring.listen(rcap, "near0", "udp port 5201", path=path,
                             stats_path=rcap.directory / "stats.json")
-    wiring.blast(guest, "-n", SAFE, "-s", 1000)
-    guest.sh_until(f"[ $(stat -c %s {path}) = {24 + SAFE * 1016} ]")
+    with until_confirmed(guest, 24 + SAFE * 1016):
+        wiring.blast(guest, "-n", SAFE, "-s", 1000)
     capture.signal(signal.SIGSTOP)
     disk.fail_writes()
     wiring.blast(guest, "-n", doomed, "-s", 1000)
-    guest.sh(f"kill -TERM {capture.pid}; kill -CONT {capture.pid}")
+    if stop:
+        guest.sh(f"kill -TERM {capture.pid}")
+    guest.sh(f"kill -CONT {capture.pid}")
     capture.process.wait()
     output = json.loads(capture.stats_path.read_text())["outputs"]["main"]
     return capture, output, pcapfile.read(disk.salvage("out.pcap", rcap.directory / "out.pcap"))
@@ -85,8 +102,8 @@ def test_error_of_a_direct_write_ends_the_capture(guest, disk, rcap):
     assert output["lost"]["disk"]
 
 
-@pytest.mark.xfail(reason="-w counts what the page cache took as written, and never syncs")
-def test_error_behind_the_page_cache_is_noticed_and_counted(guest, disk, rcap):
-    capture, output, file = record_through_failure(guest, disk, rcap, 10)
+@pytest.mark.parametrize("stop", [True, False], ids=["at_close", "while_running"])
+def test_error_behind_the_page_cache_is_noticed_and_counted(guest, disk, rcap, stop):
+    capture, output, file = record_through_failure(guest, disk, rcap, 10, stop)
     assert "Input/output error" in capture.wait(1)
     assert (len(file.records), output["written"], output["lost"]["disk"]) == (SAFE, SAFE, 10)
