@@ -159,7 +159,8 @@ static void kernel_losses(struct source *source, struct losses *losses)
 {
 	struct kernel_source *kernel = kernel_of(source);
 
-	*losses = (struct losses){ 0 };
+	*losses = (struct losses){ .offload_frames =
+					   kernel->config.interface.mtu ? 0 : LOSS_UNKNOWN };
 	for (unsigned i = 0; i < kernel->ring_count; i++) {
 		struct tpacket_stats_v3 stats; /* reading resets the kernel's counts */
 
@@ -167,6 +168,7 @@ static void kernel_losses(struct source *source, struct losses *losses)
 				&(socklen_t){ sizeof(stats) }))
 			kernel->dropped[i] += stats.tp_drops;
 		losses->kernel += kernel->dropped[i];
+		loss_add(&losses->offload_frames, counter_read(&kernel->rings[i].oversize_frames));
 	}
 }
 

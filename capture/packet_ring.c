@@ -160,9 +160,11 @@ static void read_frames(struct packet_ring *ring, struct batch *batch)
 			.direction =
 				from->sll_pkttype == PACKET_OUTGOING ? DIRECTION_OUT : DIRECTION_IN,
 		};
-		if (UNLIKELY(packet->wirelen > ring->wire_max_bytes))
+		if (UNLIKELY(packet->wirelen > ring->wire_max_bytes)) {
 			atomic_store_explicit(&ring->oversize_bytes, packet->wirelen,
 					      memory_order_relaxed);
+			counter_add(&ring->oversize_frames, 1);
+		}
 		if (LIKELY(ring->linktype == LINK_ETHERNET)) {
 			if (UNLIKELY(frame->tp_status & TP_STATUS_VLAN_VALID))
 				restore_tag(packet, frame);

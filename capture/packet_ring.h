@@ -4,6 +4,7 @@
 
 #include <stdatomic.h>
 
+#include "base/counter.h"
 #include "capture/source.h"
 
 struct packet_ring {
@@ -13,6 +14,7 @@ struct packet_ring {
 	/* Shared between the worker and the control thread. */
 	atomic_bool stopping;		 /* nothing more will arrive */
 	_Atomic uint32_t oversize_bytes; /* a frame longer than the link carries, or 0 */
+	struct counter oversize_frames;
 
 	/* The worker's. */
 	uint8_t *memory;

@@ -20,4 +20,5 @@ void losses_add(struct losses *total, const struct losses *more)
 	loss_add(&total->kernel, more->kernel);
 	loss_add(&total->discarded, more->discarded);
 	loss_add(&total->out_of_buffer, more->out_of_buffer);
+	loss_add(&total->offload_frames, more->offload_frames);
 }

@@ -56,9 +56,10 @@ struct losses {
 	uint64_t adapter; /* steered to us and dropped by the card, or LOSS_UNKNOWN */
 	uint64_t kernel;  /* passed the socket filter and found the ring full */
 
-	/* These stand outside the sums. Either may be LOSS_UNKNOWN. */
-	uint64_t discarded;	/* by drop rules */
-	uint64_t out_of_buffer; /* found a full queue of any verbs program on the adapter */
+	/* These stand outside the sums. Any may be LOSS_UNKNOWN. */
+	uint64_t discarded;	 /* by drop rules */
+	uint64_t out_of_buffer;	 /* found a full queue of any verbs program on the adapter */
+	uint64_t offload_frames; /* no loss: a socket delivered them, longer than the link's */
 };
 
 /* A sum is unknown if a part of it is. */

@@ -102,6 +102,8 @@ static json_t *source_json(const struct source_account *source)
 		json_object_set_new(json, "lost", losses_json(&source->lost));
 		json_object_set_new(json, "interface_dropped",
 				    count_json(drops->known ? drops->total : LOSS_UNKNOWN));
+		json_object_set_new(json, "offload_frames",
+				    count_json(source->lost.offload_frames));
 	}
 	if (source->tap != TAP_DEFAULT)
 		add_adapter_json(json, source);

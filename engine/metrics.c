@@ -136,6 +136,10 @@ static void put_interfaces(struct page *page, const struct accounts *accounts)
 		     "Packets that drop rules discarded in the adapter.");
 	FOR_EACH_INTERFACE(source, accounts)
 		put_count(page, LABELS("interface", source->name), source->lost.discarded);
+	begin_family(page, "interface_offload_packets_total",
+		     "Packets that offload made larger than the wire's frames.");
+	FOR_EACH_INTERFACE(source, accounts)
+		put_count(page, LABELS("interface", source->name), source->lost.offload_frames);
 	begin_family(page, "adapter_out_of_buffer_packets_total",
 		     "Packets that found a queue of any verbs program on the adapter full.");
 	FOR_EACH_INTERFACE(source, accounts)

@@ -62,6 +62,9 @@ def test_offload_frames_are_kept_whole_with_one_warning(rcap, veth):
     assert max(record.wirelen for record in large) > 20000
     for record in large:
         assert len(record.data) == record.wirelen == 14 + int.from_bytes(record.data[16:18], "big")
+    # Up to two tags' worth past the MTU passes for a wire frame.
+    assert result.stats["sources"][0]["offload_frames"] == sum(
+        record.wirelen > 1522 for record in large)
     warnings = [line for line in result.stderr.splitlines() if "offload" in line]
     assert len(warnings) == 1 and re.search("GRO|GSO|TSO", warnings[0], re.I), result.stderr
     assert veth.near.run("ethtool", "-k", veth.interface) == settings
@@ -74,3 +77,4 @@ def test_full_sized_tagged_frames_are_not_taken_for_offload_frames(rcap, veth):
     result = capture.stop()
     assert len(result.frames) == 2
     assert "offload" not in result.stderr
+    assert result.stats["sources"][0]["offload_frames"] == 0
