@@ -28,16 +28,21 @@ static const char usage[] =
 	"Records by a steering-rules file, or splits a capture by it. SIGHUP reloads it.\n"
 	"The rules are in: man rcap.rules. Every flag is in: man rcap\n";
 
-/* The diagnostics, and then the verdict. `failure` is NULL for success. The caller frees it. */
+/* The diagnostics, and then the verdict. The caller frees it. */
 static char *word_verdict(const struct run *run, const struct diagnostics *diagnostics,
-			  const struct error *failure)
+			  enum reload_result result, const struct error *failure)
 {
+	const char *verdict =
+		result == RELOAD_PARTIAL
+			? "reloaded only in part: the new rules are in force, but the host may "
+			  "still get what their new take and drop rules match"
+			: "not reloaded, and the rules in force stay";
 	const char *findings = diagnostics->text ? diagnostics->text : "";
 	const char *path = run->options.rules_path, *remedy = NULL;
 	size_t count = appliance_rules(run->appliance)->rule_count;
 	char reason[ERROR_TEXT_MAX], *text;
 
-	if (!failure)
+	if (result == RELOAD_DONE)
 		return asprintf(&text, "%srcap: reloaded %s: %zu rule%s\n", findings, path, count,
 				plural(count)) < 0
 			       ? NULL
@@ -49,9 +54,8 @@ static char *word_verdict(const struct run *run, const struct diagnostics *diagn
 		error_text(failure, reason);
 		remedy = failure->remedy;
 	}
-	return asprintf(&text, "%srcap: not reloaded, and the rules in force stay: %s\n%s%s%s",
-			findings, reason, remedy ? "      " : "", remedy ? remedy : "",
-			remedy ? "\n" : "") < 0
+	return asprintf(&text, "%srcap: %s: %s\n%s%s%s", findings, verdict, reason,
+			remedy ? "      " : "", remedy ? remedy : "", remedy ? "\n" : "") < 0
 		       ? NULL
 		       : text;
 }
@@ -60,9 +64,10 @@ static struct reply reload(struct run *run)
 {
 	struct diagnostics diagnostics = { 0 };
 	struct error err = { 0 };
-	struct reply reply = { .ok = !appliance_reload(run->appliance, &diagnostics, &err) };
+	enum reload_result result = appliance_reload(run->appliance, &diagnostics, &err);
+	struct reply reply = { .ok = result == RELOAD_DONE };
 
-	reply.text = word_verdict(run, &diagnostics, reply.ok ? NULL : &err);
+	reply.text = word_verdict(run, &diagnostics, result, &err);
 	console_text(reply.text);
 	diagnostics_free(&diagnostics);
 	return reply;

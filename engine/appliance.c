@@ -282,7 +282,8 @@ void appliance_accounts(struct appliance *appliance, struct accounts *accounts)
 /* The steering between two readings of the rules. */
 struct handover {
 	struct rules_router *from, *to;
-	bool deferred; /* some flow rule has yet to take or drop */
+	bool deferred;	/* some flow rule has yet to take or drop */
+	bool no_copies; /* the adapter has none, so such a rule is left out meanwhile */
 };
 
 static bool plan_has(const struct plan *plan, const struct match *rule)
@@ -300,50 +301,66 @@ static int plan_handover(void *context, const struct live_config *config,
 	struct handover *handover = context;
 	struct plan old = { 0 };
 	bool have_old = false;
+	size_t kept = 0;
 
 	if (plan_router(handover->to, config, options, plan, err))
 		return -1;
 	/* A sniffer must see the traps now, while its refusal can still fail the reload. */
 	if (config->tap == TAP_SNIFF)
 		return 0;
-	for (struct match *rule = plan->rules; rule < plan->rules + plan->rule_count; rule++) {
-		if (rule->action == MATCH_COPY)
-			continue;
-		if (!have_old && plan_router(handover->from, config, options, &old, err)) {
+	for (size_t i = 0; i < plan->rule_count; i++) {
+		struct match rule = plan->rules[i];
+		bool traps = rule.action != MATCH_COPY;
+
+		if (traps && !have_old && plan_router(handover->from, config, options, &old, err)) {
 			plan_free(plan);
 			return -1;
 		}
-		have_old = true;
-		if (!plan_has(&old, rule)) {
-			rule->action = MATCH_COPY;
+		have_old |= traps;
+		if (traps && !plan_has(&old, &rule)) {
 			handover->deferred = true;
+			if (handover->no_copies)
+				continue;
+			rule.action = MATCH_COPY;
 		}
+		plan->rules[kept++] = rule;
 	}
+	plan->rule_count = kept;
 	plan_free(&old);
 	return 0;
 }
 
-/* Nothing here can fail the reload: the workers are about to follow the new rules. */
-static void put_in_force(struct appliance *appliance, const struct handover *handover)
+static int steer_handover(struct sources *sources, struct handover *handover, struct error *err)
+{
+	struct planner planner = { plan_handover, handover };
+
+	if (!sources_steer(sources, planner, err))
+		return 0;
+	handover->no_copies = handover->deferred && err->code == EOPNOTSUPP;
+	return handover->no_copies ? sources_steer(sources, planner, err) : -1;
+}
+
+/* There is no way back from here: the new outputs get packets as soon as the workers follow. */
+static enum reload_result put_in_force(struct appliance *appliance, const struct handover *handover,
+				       struct error *err)
 {
 	struct session *session = &appliance->session;
 	struct rules_router *old = handover->from;
-	char text[ERROR_TEXT_MAX];
-	struct error err;
+	enum reload_result result = RELOAD_DONE;
 
 	/* What the old rules steered is judged by the old rules. */
 	crew_catch_up(&session->crew);
 	crew_order(&session->crew, &handover->to->router);
 	appliance->router = handover->to;
-	if (handover->deferred && sources_steer(&session->sources, session->sources.planner, &err))
-		notify(session->config.notifier, "the new take and drop rules only copy: %s",
-		       error_text(&err, text));
+	if (handover->deferred && sources_steer(&session->sources, session->sources.planner, err))
+		result = RELOAD_PARTIAL;
 	for (size_t i = 0; i < old->rules->output_count; i++)
 		if (find_output(appliance->router, output_config(old->outputs[i])) !=
 		    old->outputs[i])
 			output_set_retire(&session->outputs, old->outputs[i]);
 	rules_router_inherit(appliance->router, old);
 	rules_router_free(old);
+	return result;
 }
 
 static int check_same_setup(const struct appliance *appliance, const struct rules *rules,
@@ -360,49 +377,55 @@ static int check_same_setup(const struct appliance *appliance, const struct rule
 	return 0;
 }
 
-static int reload(struct appliance *appliance, struct diagnostics *diagnostics, struct error *err)
+static enum reload_result reload(struct appliance *appliance, struct diagnostics *diagnostics,
+				 struct error *err)
 {
 	struct session *session = &appliance->session;
 	struct handover handover = { .from = appliance->router };
 	unsigned old_outputs = session->outputs.slot_count;
 	struct memberships memberships = { 0 };
+	enum reload_result result;
 	struct rules *rules;
 	struct error ignored;
 
-	if (session_is_replay(session) || session->phase != PHASE_RUNNING)
-		return fail(err, 0, NULL, "only a live capture that is running can reload");
+	if (session_is_replay(session) || session->phase != PHASE_RUNNING) {
+		fail(err, 0, NULL, "only a live capture that is running can reload");
+		return RELOAD_REFUSED;
+	}
 	if (!(rules = read_rules(appliance, diagnostics)) ||
 	    !(handover.to = compile(appliance, rules, diagnostics, err)))
-		return -1;
+		return RELOAD_REFUSED;
 	if (check_same_setup(appliance, rules, err) ||
 	    connect_outputs(appliance, handover.to, handover.from, err) ||
 	    output_set_prepare(&session->outputs, err) ||
 	    join_groups(appliance, rules, &memberships, err))
 		goto undo;
-	if (sources_steer(&session->sources, (struct planner){ plan_handover, &handover }, err)) {
+	if (steer_handover(&session->sources, &handover, err)) {
 		sources_steer(&session->sources, session->sources.planner, &ignored);
 		goto undo;
 	}
-	put_in_force(appliance, &handover);
+	result = put_in_force(appliance, &handover, err);
 	replace_memberships(appliance, memberships);
-	return 0;
+	return result;
 undo:
 	memberships_clear(&memberships);
 	output_set_undo(&session->outputs, old_outputs);
 	rules_router_free(handover.to);
-	return -1;
+	return RELOAD_REFUSED;
 }
 
-int appliance_reload(struct appliance *appliance, struct diagnostics *diagnostics,
-		     struct error *err)
+enum reload_result appliance_reload(struct appliance *appliance, struct diagnostics *diagnostics,
+				    struct error *err)
 {
+	enum reload_result result = reload(appliance, diagnostics, err);
+
 	appliance->metrics_due_ns = 0;
-	appliance->account.last_reload_failed = reload(appliance, diagnostics, err);
-	if (appliance->account.last_reload_failed) {
+	appliance->account.last_reload_failed = result != RELOAD_DONE;
+	if (result == RELOAD_DONE)
+		appliance->account.reloads++;
+	else
 		appliance->account.failed_reloads++;
-		return -1;
-	}
-	appliance->account.reloads++;
-	session_service(&appliance->session); /* starts the new outputs */
-	return 0;
+	if (result != RELOAD_REFUSED)
+		session_service(&appliance->session); /* starts the new outputs */
+	return result;
 }

@@ -27,8 +27,13 @@ void appliance_accounts(struct appliance *appliance, struct accounts *accounts);
 /* As metrics_text(). */
 char *appliance_metrics(struct appliance *appliance);
 
-/* A failure leaves everything as it was. */
-int appliance_reload(struct appliance *appliance, struct diagnostics *diagnostics,
-		     struct error *err);
+enum reload_result {
+	RELOAD_DONE,
+	RELOAD_REFUSED, /* everything is as it was */
+	RELOAD_PARTIAL, /* the new rules are in force, but new take and drop rules may not trap */
+};
+
+enum reload_result appliance_reload(struct appliance *appliance, struct diagnostics *diagnostics,
+				    struct error *err);
 
 #endif

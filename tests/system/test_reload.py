@@ -1,6 +1,7 @@
 """Reloads leave no gap and nothing behind; take and drop rules act on exactly their packets."""
 
 import contextlib
+import errno
 import itertools
 import os
 import random
@@ -225,6 +226,38 @@ def test_no_packet_leaves_the_host_unrecorded_while_take_rules_change(rcap, mode
     assert running.stats["discarded"] == len(sent[1::3])
     assert {number % 3 for number in heard} == {2} and len(heard) < len(sent[2::3])
     assert set(sent[2::3]) <= {*heard, *recorded} and len(set(recorded)) == len(recorded)
+
+
+def test_reload_fails_if_the_adapter_refuses_to_let_a_new_rule_take(rcap, model, ear):
+    steady = "take steady: udp dst port 7001 and src host 192.0.2.2\n"
+    rules = STAYS + steady + "take it: udp dst port 7000 and src host 192.0.2.2"
+    running = Appliance(rcap, model, STAYS + steady)
+    running.write(rules)
+    model.host.fail("create_flow", errno.ENOSPC, 2)  # the first is the copy that stands in for it
+    client = running.attempt("reload")
+    assert client.returncode == 1 and "reloaded only in part" in client.stderr, client
+    assert running.accounts()["reloads"] == {"succeeded": 0, "failed": 1, "last_failed": True}
+    model.send(frames.stream(5, dport=7000, src="192.0.2.2"))
+    assert ear.numbers() == list(range(5))
+    running.reload(rules)
+    model.send(frames.stream(5, dport=7000, src="192.0.2.2"))
+    assert ear.numbers() == []
+    assert running.stop()["it"]["written"] == 10
+
+
+def test_reload_adds_a_take_on_firmware_that_cannot_copy(rcap, model_with):
+    model = model_with("no-dont-trap")
+    steady = "take steady: udp dst port 7001 and src host 192.0.2.2\n"
+    running = Appliance(rcap, model, steady, settings="tap take")
+    running.reload(steady + "take it: udp dst port 7000 and src host 192.0.2.2")
+    running.write(steady + "take new: udp dst port 7002 and src host 192.0.2.2\ncount c: tcp")
+    said = running.attempt("reload").stderr
+    assert "not reloaded" in said and "DONT_TRAP" in said
+    ear = HostEar(model)
+    with ear.socket:
+        model.send(frames.stream(5, dport=7000, src="192.0.2.2"))
+        assert ear.numbers() == []
+    assert running.stop()["it"]["written"] == 5
 
 
 @pytest.mark.parametrize("rule", ["take it: udp dst port 7000", "drop: udp dst port 7000"])
