@@ -200,6 +200,18 @@ def test_take_and_drop_keep_exactly_their_packets_from_the_host_until_a_kill(rca
     assert ear.numbers() == list(range(len(sent)))
 
 
+def test_what_a_drop_discards_in_software_is_counted_as_its_hits(rcap, model, ear):
+    running = Appliance(rcap, model, "capture some: udp dst port 7000 and src host 192.0.2.2\n"
+                        "drop: udp dst port 7000\ndrop: udp dst port 7002")
+    model.send(frames.stream(2, dport=7000, src="192.0.2.2")
+               + frames.stream(3, dport=7000, src="192.0.2.3") + frames.stream(7, dport=7002))
+    assert ear.numbers() == []
+    running.stop()
+    counts = {key: running.stats[key] for key in ("seen", "matched", "unmatched", "discarded")}
+    assert counts == {"seen": 5, "matched": 2, "unmatched": 3, "discarded": 7}
+    assert [rule["hits"] for rule in running.stats["rules"]] == [2, 5, 0]
+
+
 def test_take_and_drop_follow_reloads(rcap, model, ear):
     running = Appliance(rcap, model, STAYS)
     for rule, heard in [("take it: udp dst port 7000", False), ("capture it: udp port 7000", True),
