@@ -285,9 +285,9 @@ static int print_union(const struct request *request, const struct classifier *c
 	if (classifier_plan(&plan, classifier,
 			    &(struct plan_options){ .mirror = true, .take = take }, err))
 		return -1;
-	printf("All rules together\n  Flow rules: %zu of %d, with %zu of %d masks%s\n",
+	printf("All rules together\n  Flow rules: %zu of %d, with %zu of %zu masks%s\n",
 	       plan.rule_count, PLAN_RULES_MAX, flow_rules_count_masks(plan.rules, plan.rule_count),
-	       PLAN_MASKS_MAX, plan.widened ? ", widened to fit the adapter" : "");
+	       plan.masks_max, plan.widened ? ", widened to fit the adapter" : "");
 	print_flow_rules(plan.rules, plan.rule_count, shown(request, SHOWN_FOR_A_PLAN));
 	plan_free(&plan);
 	return 0;

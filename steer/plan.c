@@ -22,11 +22,15 @@ static enum received missed_by(const struct plan *plan)
 	return missed;
 }
 
-static struct flow_budget budget_of(const struct plan_options *options)
+static struct flow_budget budget_of(const struct plan_needs *needs,
+				    const struct plan_options *options)
 {
+	size_t trap_masks = flow_rules_count_masks(needs->traps, needs->trap_count);
+	size_t masks = MAX(trap_masks + PLAN_COPY_MASKS_MIN, PLAN_MASKS_MAX);
+
 	return (struct flow_budget){
 		.rules = options->rules_max ? options->rules_max : PLAN_RULES_MAX,
-		.masks = options->masks_max ? options->masks_max : PLAN_MASKS_MAX,
+		.masks = options->masks_max ? options->masks_max : masks,
 	};
 }
 
@@ -108,7 +112,7 @@ static int plan_fill(struct plan *plan, const struct plan_needs *needs,
 	};
 
 	if (options->mirror && options->direction != DIRECTION_OUT) {
-		int result = plan_rules(plan, needs, budget_of(options));
+		int result = plan_rules(plan, needs, budget_of(needs, options));
 
 		if (result)
 			return result;
@@ -120,10 +124,10 @@ static int plan_fill(struct plan *plan, const struct plan_needs *needs,
 int plan_compose(struct plan *plan, const struct plan_needs *needs,
 		 const struct plan_options *options, struct error *err)
 {
-	struct flow_budget budget = budget_of(options);
+	struct flow_budget budget = budget_of(needs, options);
 	int result;
 
-	*plan = (struct plan){ 0 };
+	*plan = (struct plan){ .masks_max = budget.masks };
 	if (options->mirror && needs->linktype != LINK_ETHERNET)
 		return fail(err, 0, "use --backend kernel", "flow rules need an Ethernet link");
 	result = plan_fill(plan, needs, options);

@@ -11,6 +11,10 @@
 enum {
 	PLAN_RULES_MAX = 1024,
 	PLAN_MASKS_MAX = 48,
+	/* Rules that trap cannot be widened, so they may go past that. The adapter gives each rule
+	 * of a further mask a group of its own, and has more of those than PLAN_RULES_MAX. */
+	PLAN_TRAP_MASKS_MAX = 256,
+	PLAN_COPY_MASKS_MIN = 16, /* what is left for the other rules in any case */
 	/* net.core.optmem_max is 20 KiB before Linux 6.9. The filter being replaced counts too. */
 	PLAN_SOCKET_MEMORY_BYTES = 19 * 1024,
 };
@@ -31,7 +35,8 @@ struct plan {
 	struct match *rules;
 	size_t rule_count;
 	struct sock_fprog socket_filter;
-	bool widened; /* the copying rules did not fit the budget as they were */
+	size_t masks_max; /* the budget that it was given */
+	bool widened;	  /* the copying rules did not fit the budget as they were */
 };
 
 /*

@@ -151,7 +151,7 @@ static int fill(struct trap *trap, const struct cover *cover)
 	cover_free(&listed);
 	if (result <= 0)
 		return result;
-	if (flow_rules_count_masks(rules, result) > PLAN_MASKS_MAX)
+	if (flow_rules_count_masks(rules, result) > PLAN_TRAP_MASKS_MAX)
 		return -ENOSPC;
 	trap->rules = reallocarray(NULL, result, sizeof(*rules));
 	if (!trap->rules)
@@ -193,7 +193,7 @@ int trap_build(struct trap *trap, const struct cover *cover, enum match_action a
 		return fail(err, ENOMEM, NULL, "no room for the flow rules");
 	return fail(err, 0, "use fewer addresses, and port ranges that are powers of two",
 		    "it needs more than the adapter's %d flow rules or %d masks", PLAN_RULES_MAX,
-		    PLAN_MASKS_MAX);
+		    PLAN_TRAP_MASKS_MAX);
 }
 
 void trap_free(struct trap *trap)

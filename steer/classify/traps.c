@@ -49,8 +49,12 @@ static int refuse_overlap(const struct attempt *attempt, size_t earlier, const c
 			  const char *detail)
 {
 	const struct place *place = &attempt->classifier->rules->rules[earlier].place;
+	const char *remedy = "move this rule above that one, or make their filters disjoint";
 
-	error_set(attempt->err, 0, "move this rule above that one, or make their filters disjoint",
+	if (attempt->rule->action == RULE_CAPTURE)
+		remedy = "use `tap mirror`, which needs no exact rules; or capture `ip or ip6` and "
+			 "not `any`, and stop packets by `ip src host` or `ip src net`";
+	error_set(attempt->err, 0, remedy,
 		  "%s cannot leave out the packets that the rule at %s:%u stops: %s%s",
 		  verb_of(attempt), place->file, place->line, reason, detail);
 	return -EINVAL;
@@ -160,14 +164,14 @@ static int add_flows(const struct attempt *attempt)
 		set->flows[count] = *flow;
 		set->owners[count++] = attempt->number;
 	}
-	if (fits && flow_rules_count_masks(set->flows, count) <= PLAN_MASKS_MAX) {
+	if (fits && flow_rules_count_masks(set->flows, count) <= PLAN_TRAP_MASKS_MAX) {
 		set->count = count;
 		return 0;
 	}
 	error_set(attempt->err, 0, "take or drop less: these rules are never widened",
 		  "with this rule, keeping packets from the host needs more than the adapter's "
 		  "%d flow rules or %d masks",
-		  PLAN_RULES_MAX, PLAN_MASKS_MAX);
+		  PLAN_RULES_MAX, PLAN_TRAP_MASKS_MAX);
 	return -E2BIG;
 }
 
@@ -243,12 +247,12 @@ static int check_room_for_copies(const struct classifier *classifier, const stru
 				 struct diagnostics *diagnostics)
 {
 	enum { GROUPS = RULE_GROUPS_MAX + 1 };
+	_Static_assert((int)GROUPS <= (int)PLAN_COPY_MASKS_MIN, "there is always a mask for each");
 	struct plan_options options = { .mirror = true, .take = set == &classifier->on_take_tap };
 	struct plan plan;
 	struct error err;
 
-	if (set->count + GROUPS <= PLAN_RULES_MAX &&
-	    flow_rules_count_masks(set->flows, set->count) + GROUPS <= PLAN_MASKS_MAX)
+	if (set->count + GROUPS <= PLAN_RULES_MAX)
 		return 0;
 	if (!classifier_plan(&plan, classifier, &options, &err))
 		plan_free(&plan);

@@ -212,6 +212,19 @@ def test_what_a_drop_discards_in_software_is_counted_as_its_hits(rcap, model, ea
     assert [rule["hits"] for rule in running.stats["rules"]] == [2, 5, 0]
 
 
+def test_one_host_can_be_left_out_of_a_take_and_a_drop(rcap, model, ear):
+    ends = list(itertools.product(["192.0.2.2", "192.0.2.3", "198.51.100.2"],
+                                  [(frames.TCP, 7000), (frames.UDP, 7002), (frames.UDP, 5201)]))
+    running = Appliance(rcap, model, "ignore: ip src host 192.0.2.2\ntake it: tcp dst port 7000\n"
+                        "drop: udp dst port 7002\n" + STAYS)
+    model.send(frames.numbered(n, src=src, protocol=protocol, dport=port)
+               for n, (src, (protocol, port)) in enumerate(ends))
+    assert ear.numbers() == [0, 1, 2, 5, 8]
+    running.stop()
+    assert (running.numbers("it"), running.numbers("stays")) == ([3, 6], [5, 8])
+    assert running.stats["discarded"] == 2
+
+
 def test_take_and_drop_follow_reloads(rcap, model, ear):
     running = Appliance(rcap, model, STAYS)
     for rule, heard in [("take it: udp dst port 7000", False), ("capture it: udp port 7000", True),

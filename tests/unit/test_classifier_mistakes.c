@@ -96,6 +96,24 @@ static void test_inexact_traps_are_refused_with_the_reason(void **state)
 	expect_findings(*state, cases, ARRAY_SIZE(cases), 1, 0);
 }
 
+static void test_ignore_under_the_take_tap_is_told_ways_that_work(void **state)
+{
+	static const struct finding refused[] = {
+		{ "interface a tap take\nignore: ip src host 192.0.2.1\ncapture x: any",
+		  ":3:1: error", "`ip or ip6`" },
+		{ "interface a tap take\nignore: port 22\ncapture x: any", ":3:1: error",
+		  "`tap mirror`" },
+	};
+	static const struct finding advised[] = {
+		{ .rules = "interface a tap take\nignore: ip src host 192.0.2.1\ncapture x: ip or "
+			   "ip6" },
+		{ .rules = "interface a tap mirror\nignore: port 22\ncapture x: any" },
+	};
+
+	expect_findings(*state, refused, ARRAY_SIZE(refused), 1, 0);
+	expect_findings(*state, advised, ARRAY_SIZE(advised), 0, 0);
+}
+
 static void test_traps_share_one_budget(void **state)
 {
 	char *text = malloc((PLAN_RULES_MAX + 2) * 64), *end = text;
@@ -160,6 +178,7 @@ int main(void)
 		cmocka_unit_test(test_every_bad_filter_is_reported),
 		cmocka_unit_test(test_bad_member_of_a_set_file_names_both_lines),
 		cmocka_unit_test(test_inexact_traps_are_refused_with_the_reason),
+		cmocka_unit_test(test_ignore_under_the_take_tap_is_told_ways_that_work),
 		cmocka_unit_test(test_traps_share_one_budget),
 		cmocka_unit_test(test_rules_that_can_never_match_get_a_warning),
 		cmocka_unit_test(test_rules_that_can_match_get_none),

@@ -133,11 +133,18 @@ static void add_likely_rule(struct rule_trial *trial, struct random *random)
 
 static void check_budget(const struct plan *plan, const struct plan_options *options)
 {
+	size_t traps = 0, trap_masks;
+
 	for (size_t i = 0; i < plan->rule_count; i++)
 		assert_true(card_takes_rule(&plan->rules[i]));
 	assert_in_range(plan->rule_count, 0, options->rules_max ?: PLAN_RULES_MAX);
+	while (traps < plan->rule_count && plan->rules[traps].action != MATCH_COPY)
+		traps++;
+	trap_masks = flow_rules_count_masks(plan->rules, traps);
+	assert_in_range(trap_masks, 0, PLAN_TRAP_MASKS_MAX);
 	assert_in_range(flow_rules_count_masks(plan->rules, plan->rule_count), 0,
-			options->masks_max ?: PLAN_MASKS_MAX);
+			options->masks_max
+				?: MAX(trap_masks + PLAN_COPY_MASKS_MIN, PLAN_MASKS_MAX));
 }
 
 static void test_random_plans_do_what_the_rules_say(void **state)
