@@ -53,7 +53,7 @@ static void configure_output(struct options *options)
 				    "use -z gzip",
 				    output->path);
 	}
-	if (output_is_stream(output->path))
+	if (!output->stripes.count && output_is_stream(output->path))
 		output->hook = NULL;
 	if (options->announce)
 		output->closed = announce_file;

@@ -178,6 +178,50 @@ static int check_output(const struct options *options, struct error *err)
 	return 0;
 }
 
+static int check_stripe_directory(const struct output_config *output, unsigned stripe,
+				  struct error *err)
+{
+	const char *const *directories = output->stripes.directories;
+	struct stat ours, other;
+
+	if (stat(directories[stripe], &ours) || !S_ISDIR(ours.st_mode))
+		return fail(err, 0, "make it first", "the stripe '%s' is not a directory",
+			    directories[stripe]);
+	if (output->rotation.period_ns && strchr(directories[stripe], '%'))
+		return fail(err, 0, "put the time in the name after -w",
+			    "with -G, the stripe %s cannot have a %% in its name",
+			    directories[stripe]);
+	for (unsigned i = 0; i < stripe; i++)
+		if (!stat(directories[i], &other) && ours.st_dev == other.st_dev &&
+		    ours.st_ino == other.st_ino)
+			return fail(err, 0, "name each directory once",
+				    "the stripes %s and %s are the same directory", directories[i],
+				    directories[stripe]);
+	return 0;
+}
+
+/* Each stripe is checked as if -w had named its file. */
+static int check_destinations(const struct options *options, struct error *err)
+{
+	const struct output_config *output = &options->capture.output;
+	struct options one = *options;
+	char path[PATH_MAX];
+
+	if (!output->stripes.count)
+		return check_output(options, err) || check_inputs_survive(options, err);
+	if (!output->path || !*output->path || is_dash(output->path) || *output->path == '/' ||
+	    strstr(output->path, "../"))
+		return fail(err, 0, "for example: -w out.pcap --stripe /mnt/a --stripe /mnt/b",
+			    "--stripe needs -w with a name to use inside each directory");
+	one.capture.output.path = path;
+	for (unsigned i = 0; i < output->stripes.count; i++)
+		if (check_stripe_directory(output, i, err) ||
+		    output_stripe_path(output, i, path, err) || check_output(&one, err) ||
+		    check_inputs_survive(&one, err))
+			return -1;
+	return 0;
+}
+
 static void warn_of_ignored(const struct options *options)
 {
 	const struct output_config *output = &options->capture.output;
@@ -215,7 +259,7 @@ int check_options(const struct options *options, struct error *err)
 			return -1;
 		console_say("warning: %s", err->what);
 	}
-	if (check_output(options, err) || check_inputs_survive(options, err))
+	if (check_destinations(options, err))
 		return -1;
 	warn_of_ignored(options);
 	return 0;

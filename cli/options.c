@@ -43,6 +43,7 @@ enum {
 	FLAG_PRECISION,
 	FLAG_QUEUES,
 	FLAG_STATS,
+	FLAG_STRIPE,
 	FLAG_TAP,
 	FLAG_TO,
 	FLAG_VERSION,
@@ -90,6 +91,7 @@ static const struct option long_flags[] = {
 	{ "relinquish-privileges", required_argument, NULL, 'Z' },
 	{ "snapshot-length", required_argument, NULL, 's' },
 	{ "stats", required_argument, NULL, FLAG_STATS },
+	{ "stripe", required_argument, NULL, FLAG_STRIPE },
 	{ "tap", required_argument, NULL, FLAG_TAP },
 	{ "time-stamp-precision", required_argument, NULL, FLAG_PRECISION },
 	{ "time-stamp-type", required_argument, NULL, 'j' },
@@ -246,6 +248,11 @@ static int parse_output_flag(struct options *options, int flag, const char *valu
 		output->format.compress = choice / 2;
 		options->gave_format = true;
 		return 0;
+	case FLAG_STRIPE:
+		if (output->stripes.count == STRIPES_MAX)
+			return fail(err, 0, NULL, "an output has at most %d stripes", STRIPES_MAX);
+		output->stripes.directories[output->stripes.count++] = value;
+		return 0;
 	case FLAG_DURATION:
 		return parse_duration(value, BARE_ALLOWED, &capture->session.duration_ns, err);
 	case FLAG_MAX_SIZE:
@@ -374,7 +381,7 @@ static bool is_for_capture_alone(int flag)
 		return !strchr(":?BhijnpqQrUVZ", flag);
 	return flag == FLAG_ALIGN || flag == FLAG_ANNOUNCE || flag == FLAG_COUNT ||
 	       flag == FLAG_DISSECTION || flag == FLAG_FORMAT || flag == FLAG_MAX_SIZE ||
-	       flag == FLAG_PER_QUEUE || flag == FLAG_INDEX;
+	       flag == FLAG_PER_QUEUE || flag == FLAG_INDEX || flag == FLAG_STRIPE;
 }
 
 static bool flag_suits(enum command command, int flag)

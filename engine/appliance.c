@@ -85,10 +85,22 @@ static int init_session(struct appliance *appliance, const struct rules *rules, 
 	return session_init(&appliance->session, &config, err);
 }
 
-static int prepare_session(struct appliance *appliance, struct error *err)
+/* Where a file will be made, so that rcap becomes a user who may make it. "" if nowhere. */
+static const char *first_directory(const struct appliance *appliance, struct error *err)
 {
 	const struct rules *rules = appliance->router->rules;
 	const char *directory = rules_directory(rules, &appliance->config, err);
+
+	for (size_t i = 0; directory && !*directory && i < rules->output_count; i++)
+		if (rules->outputs[i].stripes.count)
+			return rules->outputs[i].stripes.directories[0];
+	return directory;
+}
+
+static int prepare_session(struct appliance *appliance, struct error *err)
+{
+	const struct rules *rules = appliance->router->rules;
+	const char *directory = first_directory(appliance, err);
 	bool replay = session_is_replay(&appliance->session);
 	char inside[PATH_MAX];
 	struct session_needs needs = {

@@ -41,9 +41,10 @@ static int prepare_session(struct capture *capture, const struct capture_config 
 			   struct error *err)
 {
 	const struct output_config *output = &config->output;
+	char path[PATH_MAX];
 	struct session_needs needs = {
 		.destination = {
-			.path = output->path && strcmp(output->path, "-") != 0 ? output->path : NULL,
+			.path = output->path && strcmp(output->path, "-") != 0 ? path : NULL,
 			/* A hook such as gzip makes files beside its own. */
 			.series = rotation_is_on(&output->rotation) || output->format.index ||
 				  (output->hook && !config->session.user),
@@ -52,6 +53,8 @@ static int prepare_session(struct capture *capture, const struct capture_config 
 		.hooks = output->hook,
 	};
 
+	if (output->path && output_stripe_path(output, 0, path, err))
+		return -1;
 	return session_prepare(&capture->session, &needs, err);
 }
 

@@ -9,7 +9,9 @@
 #include "engine/forward_sink.h"
 #include "writer/fifo_sink.h"
 
+/* The streams of one queue, or of all, lie together: one for each stripe. */
 struct stream {
+	struct archive **archive; /* its stripe's */
 	struct writer *writer;
 	struct thread thread;
 	int early_fd;
@@ -21,35 +23,54 @@ struct output {
 	const struct notifier *notifier;
 	struct hooks *hooks;
 	atomic_bool told_of_slow_hook;
-	struct archive *archive;
+	unsigned stripe_count; /* 1 if it is not striped */
+	struct archive *archives[STRIPES_MAX];
 	_Atomic uint64_t packets_left, bytes_left;
 	unsigned stream_count;
 	struct stream streams[];
 };
 
+static bool stripe_can_resume(void *stream)
+{
+	struct archive *archive = *((struct stream *)stream)->archive;
+
+	return archive && archive_has_room(archive);
+}
+
 static int add_stream(struct output *output, struct error *err)
 {
 	const struct output_config *config = &output->config;
 	struct crew *crew = output->crew;
+	unsigned first = output->stream_count / output->stripe_count;
+	unsigned stripe = output->stream_count % output->stripe_count;
+	unsigned count = config->per_queue ? 1 : crew->count;
+	struct stream *stream = &output->streams[output->stream_count++];
+	bool striped = output->stripe_count > 1;
 	struct writer_config writer = {
 		.pool = crew->pool,
 		.encoding = config->format.encoding,
 		.snaplen = config->format.snaplen,
-		.shares_pool = config->shares_pool || (config->per_queue && crew->count > 1),
+		.shares_pool =
+			config->shares_pool || striped || (config->per_queue && crew->count > 1),
 		.replay = crew->replay,
 		.window_ns = crew_window_ns(crew),
 		.packets_left = config->packets_max ? &output->packets_left : NULL,
+		.can_resume = striped ? stripe_can_resume : NULL,
+		.context = stream,
 		.event_fd = crew->event_fd,
 	};
-	unsigned first = output->stream_count, count = config->per_queue ? 1 : crew->count;
-	struct stream *stream = &output->streams[output->stream_count++];
 	struct feed *feeds[WORKERS_MAX];
 
 	for (unsigned i = 0; i < count; i++)
 		feeds[i] = &crew->workers[first + i].feed;
 	stream->early_fd = -1;
+	stream->archive = &output->archives[stripe];
 	stream->writer = writer_new(&writer, feeds, count, err);
-	return stream->writer ? 0 : -1;
+	if (!stream->writer)
+		return -1;
+	for (unsigned i = 0; stripe && i < count; i++)
+		lane_add_stripe(output_lane(output, first + i), writer_lane(stream->writer, i));
+	return 0;
 }
 
 static size_t text_bytes(const char *text)
@@ -68,12 +89,16 @@ static const char *copy_text(char **space, const char *text)
 struct output *output_new(const struct output_config *config, struct crew *crew,
 			  const struct notifier *notifier, struct error *err)
 {
-	unsigned count = config->per_queue ? crew->count : 1;
-	struct output *output = calloc(
-		1, sizeof(*output) + count * sizeof(struct stream) + text_bytes(config->name) +
-			   text_bytes(config->path) + text_bytes(config->hook));
+	unsigned stripe_count = MAX(config->stripes.count, 1);
+	unsigned count = (config->per_queue ? crew->count : 1) * stripe_count;
+	size_t bytes =
+		text_bytes(config->name) + text_bytes(config->path) + text_bytes(config->hook);
+	struct output *output;
 	char *space;
 
+	for (unsigned i = 0; i < config->stripes.count; i++)
+		bytes += text_bytes(config->stripes.directories[i]);
+	output = calloc(1, sizeof(*output) + count * sizeof(struct stream) + bytes);
 	if (!output) {
 		fail(err, errno, NULL, "cannot allocate an output");
 		return NULL;
@@ -83,6 +108,10 @@ struct output *output_new(const struct output_config *config, struct crew *crew,
 	output->config.name = copy_text(&space, config->name);
 	output->config.path = copy_text(&space, config->path);
 	output->config.hook = copy_text(&space, config->hook);
+	for (unsigned i = 0; i < config->stripes.count; i++)
+		output->config.stripes.directories[i] =
+			copy_text(&space, config->stripes.directories[i]);
+	output->stripe_count = stripe_count;
 	output->crew = crew;
 	output->notifier = notifier;
 	output->packets_left = config->packets_max;
@@ -106,7 +135,8 @@ void output_free(struct output *output)
 		if (output->streams[i].early_fd >= 0)
 			close(output->streams[i].early_fd);
 	}
-	archive_free(output->archive);
+	for (unsigned i = 0; i < output->stripe_count; i++)
+		archive_free(output->archives[i]);
 	free(output);
 }
 
@@ -118,6 +148,14 @@ const struct output_config *output_config(const struct output *output)
 static bool same_text(const char *a, const char *b)
 {
 	return a && b ? !strcmp(a, b) : a == b;
+}
+
+static bool same_stripes(const struct stripes *a, const struct stripes *b)
+{
+	for (unsigned i = 0; i < a->count; i++)
+		if (!same_text(a->directories[i], b->directories[i]))
+			return false;
+	return a->count == b->count;
 }
 
 bool output_has_config(const struct output *output, const struct output_config *config)
@@ -133,7 +171,7 @@ bool output_has_config(const struct output *output, const struct output_config *
 	       own->rotation.bytes == config->rotation.bytes &&
 	       own->rotation.period_ns == config->rotation.period_ns &&
 	       !memcmp(&own->retention, &config->retention, sizeof(own->retention)) &&
-	       own->per_queue == config->per_queue;
+	       own->per_queue == config->per_queue && same_stripes(&own->stripes, &config->stripes);
 }
 
 /* A pcap file has one link type and one snap length, fixed by its header. */
@@ -158,7 +196,8 @@ int output_check_link(const struct output *output, const struct link *link, stru
 struct lane *output_lane(struct output *output, unsigned worker)
 {
 	if (output->config.per_queue)
-		return writer_lane(output->streams[worker].writer, 0);
+		return writer_lane(output->streams[(size_t)worker * output->stripe_count].writer,
+				   0);
 	return writer_lane(output->streams[0].writer, worker);
 }
 
@@ -167,14 +206,28 @@ static bool is_standard_output(const char *path)
 	return !strcmp(path, "-");
 }
 
+int output_stripe_path(const struct output_config *config, unsigned stripe, char path[PATH_MAX],
+		       struct error *err)
+{
+	const char *directory = config->stripes.count ? config->stripes.directories[stripe] : "";
+
+	if (snprintf(path, PATH_MAX, "%s%s%s", directory, *directory ? "/" : "", config->path) >=
+	    PATH_MAX)
+		return fail(err, ENAMETOOLONG, NULL, "%s", path);
+	return 0;
+}
+
 static int stream_path(const struct output *output, unsigned stream, char path[PATH_MAX],
 		       struct error *err)
 {
-	if (output->config.per_queue)
-		return name_for_queue(path, output->config.path, stream, err);
-	if (snprintf(path, PATH_MAX, "%s", output->config.path) >= PATH_MAX)
-		return fail(err, ENAMETOOLONG, NULL, "%s", path);
-	return 0;
+	const struct output_config *config = &output->config;
+	char stem[PATH_MAX];
+
+	if (output_stripe_path(config, stream % output->stripe_count,
+			       config->per_queue ? stem : path, err))
+		return -1;
+	return config->per_queue ? name_for_queue(path, stem, stream / output->stripe_count, err)
+				 : 0;
 }
 
 int output_open_early(struct output *output, const struct identity *identity, bool give_away,
@@ -208,7 +261,31 @@ static void submit_hook(struct output *output, const char *path)
 	hooks_submit(output->hooks, config->hook, path);
 }
 
-int output_prepare(struct output *output, struct store *store, struct error *err)
+static int prepare_archive(struct output *output, unsigned stripe, struct store_finder stores,
+			   struct error *err)
+{
+	const struct output_config *config = &output->config;
+	const char *directory =
+		config->stripes.count ? config->stripes.directories[stripe] : config->path;
+	struct retention share = config->retention;
+	struct store *store = output_store_at(output, directory);
+
+	if (store)
+		return fail(err, 0, "name each directory once",
+			    "the stripes %s and %s of output %s are the same directory",
+			    store_directory(store), directory, config->name);
+	store = stores.find(stores.context, directory);
+	store = store ? store_share(store) : store_open(directory, !output->crew->replay, err);
+	if (!store)
+		return -1;
+	share.bytes = share.bytes ? MAX(share.bytes / output->stripe_count, 1) : 0;
+	share.files = share.files ? MAX(share.files / output->stripe_count, 1) : 0;
+	output->archives[stripe] = archive_new(store, config->name, &share, output->notifier, err);
+	store_close(store);
+	return output->archives[stripe] ? 0 : -1;
+}
+
+int output_prepare(struct output *output, struct store_finder stores, struct error *err)
 {
 	const struct output_config *config = &output->config;
 
@@ -216,15 +293,10 @@ int output_prepare(struct output *output, struct store *store, struct error *err
 		return fifo_prepare(config->path, err);
 	if (config->target == TARGET_INTERFACE)
 		return forward_check(config->path, config->format.links, err);
-	if (config->target != TARGET_ARCHIVE)
-		return 0;
-	store = store ? store_share(store) : store_open(config->path, !output->crew->replay, err);
-	if (!store)
-		return -1;
-	output->archive =
-		archive_new(store, config->name, &config->retention, output->notifier, err);
-	store_close(store);
-	return output->archive ? 0 : -1;
+	for (unsigned i = 0; config->target == TARGET_ARCHIVE && i < output->stripe_count; i++)
+		if (prepare_archive(output, i, stores, err))
+			return -1;
+	return 0;
 }
 
 static void file_closed(void *context, const struct closed_file *file)
@@ -240,6 +312,8 @@ static void file_closed(void *context, const struct closed_file *file)
 static struct sink *open_files(struct output *output, unsigned stream, struct error *err)
 {
 	const struct output_config *config = &output->config;
+	struct archive *archive = *output->streams[stream].archive;
+	int queue = config->per_queue ? (int)(stream / output->stripe_count) : QUEUE_ALL;
 	char path[PATH_MAX] = "";
 	struct file_sink_config files = {
 		.path = path,
@@ -254,9 +328,8 @@ static struct sink *open_files(struct output *output, unsigned stream, struct er
 		.context = output,
 	};
 
-	if (output->archive)
-		return archive_sink_open(output->archive,
-					 config->per_queue ? (int)stream : QUEUE_ALL, &files, err);
+	if (archive)
+		return archive_sink_open(archive, queue, &files, err);
 	if (stream_path(output, stream, path, err))
 		return NULL;
 	if (is_standard_output(path)) {
@@ -318,14 +391,25 @@ int output_start(struct output *output, struct hooks *hooks, struct error *err)
 	return 0;
 }
 
-const struct archive *output_archive(const struct output *output)
+struct store *output_store_at(const struct output *output, const char *directory)
 {
-	return output->archive;
+	for (unsigned i = 0; i < output->stripe_count && output->archives[i]; i++)
+		if (store_is_at(archive_store(output->archives[i]), directory))
+			return archive_store(output->archives[i]);
+	return NULL;
+}
+
+bool output_figures(const struct output *output, struct shelf_figures *figures)
+{
+	*figures = (struct shelf_figures){ 0 };
+	for (unsigned i = 0; i < output->stripe_count && output->archives[i]; i++)
+		shelf_figures_add(figures, archive_figures(output->archives[i]));
+	return output->archives[0];
 }
 
 void output_rotate(struct output *output)
 {
-	for (unsigned i = 0; output->archive && i < output->stream_count; i++)
+	for (unsigned i = 0; output->archives[0] && i < output->stream_count; i++)
 		writer_rotate(output->streams[i].writer);
 }
 

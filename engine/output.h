@@ -1,10 +1,14 @@
-/* One named output: a writer thread for all workers, or one for each. For the control thread. */
+/*
+ * One named output: a writer thread for all workers, or one for each, and that for each stripe.
+ * For the control thread.
+ */
 #ifndef RCAP_ENGINE_OUTPUT_H
 #define RCAP_ENGINE_OUTPUT_H
 
 #include "engine/crew.h"
 #include "engine/hooks.h"
 #include "engine/identity.h"
+#include "steer/rules.h"
 #include "writer/archive.h"
 #include "writer/writer.h"
 
@@ -17,11 +21,12 @@ enum target {
 	TARGET_INTERFACE, /* `path` is its name */
 };
 
-/* The output copies the name, the path and the hook. Other pointers must outlive it. */
+/* The output copies the name, the paths and the hook. Other pointers must outlive it. */
 struct output_config {
 	const char *name;
 	enum target target;
 	const char *path;
+	struct stripes stripes; /* they replace an archive's `path`, and go before that of -w */
 	struct sink *(*open_sink)(void *context, const struct file_format *format,
 				  struct error *err);
 	/* Told of each closed file, on a writer's thread. May be NULL. */
@@ -38,7 +43,17 @@ struct output_config {
 	uint64_t packets_max, bytes_max; /* the capture ends at these; 0 for no limit */
 };
 
+/* The name of -w in one stripe, or as it is if there are none. */
+int output_stripe_path(const struct output_config *config, unsigned stripe, char path[PATH_MAX],
+		       struct error *err);
+
 struct output;
+
+/* Finds the store that is already open in a directory, or returns NULL. */
+struct store_finder {
+	struct store *(*find)(const void *context, const char *directory);
+	const void *context;
+};
 
 /* Its lanes take packets at once; they are held until output_start(). Borrows the crew. */
 struct output *output_new(const struct output_config *config, struct crew *crew,
@@ -56,14 +71,15 @@ struct lane *output_lane(struct output *output, unsigned worker);
 /* Opens now, without emptying them, those of its single files that `identity` could not open. */
 int output_open_early(struct output *output, const struct identity *identity, bool give_away,
 		      struct error *err);
-/* Checks that it could start, as who the process now is. Changes no file. An archive goes in the
- * store given, or with NULL opens its own. */
-int output_prepare(struct output *output, struct store *store, struct error *err);
+/* Checks that it could start, as who the process now is. Changes no file. */
+int output_prepare(struct output *output, struct store_finder stores, struct error *err);
 /* Opens its files and starts its writers. On failure output_finish() is still due. */
 int output_start(struct output *output, struct hooks *hooks, struct error *err);
 
-/* NULL unless it has one, and is prepared. */
-const struct archive *output_archive(const struct output *output);
+/* The store that it has open in this directory, or NULL. */
+struct store *output_store_at(const struct output *output, const char *directory);
+/* Of all its stripes together. False unless it is an archive, and prepared. */
+bool output_figures(const struct output *output, struct shelf_figures *figures);
 /* Asks an archive to begin new files. */
 void output_rotate(struct output *output);
 bool output_is_rotating(const struct output *output);

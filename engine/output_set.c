@@ -91,16 +91,15 @@ int output_set_open_early(struct output_set *set, const struct identity *identit
 }
 
 /* The archives in one directory share its lock and its floor of free space. */
-static struct store *find_store(const struct output_set *set, const struct output *output)
+static struct store *find_store(const void *context, const char *directory)
 {
-	const struct output_config *config = output_config(output);
+	const struct output_set *set = context;
 
 	FOR_EACH_SLOT(slot, set) {
-		const struct archive *archive = output_archive(slot->output);
+		struct store *store = output_store_at(slot->output, directory);
 
-		if (archive && config->target == TARGET_ARCHIVE &&
-		    store_is_at(archive_store(archive), config->path))
-			return archive_store(archive);
+		if (store)
+			return store;
 	}
 	return NULL;
 }
@@ -109,7 +108,7 @@ int output_set_prepare(struct output_set *set, struct error *err)
 {
 	FOR_EACH_SLOT(slot, set) {
 		if (!slot->prepared &&
-		    output_prepare(slot->output, find_store(set, slot->output), err))
+		    output_prepare(slot->output, (struct store_finder){ find_store, set }, err))
 			return -1;
 		slot->prepared = true;
 	}
@@ -166,12 +165,10 @@ static void give_up_if_stalled(struct output_slot *slot, enum impatience impatie
 /* An archive that waits for its forerunner has yet to look at its directory. */
 static void add_files(struct output_account *account, const struct output_slot *slot)
 {
-	const struct archive *archive = output_archive(slot->output);
 	struct shelf_figures figures;
 
-	if (!archive || !slot->started)
+	if (!slot->started || !output_figures(slot->output, &figures))
 		return;
-	figures = archive_figures(archive);
 	figures.files_closed += account->files.files_closed;
 	figures.files_recovered += account->files.files_recovered;
 	figures.files_removed += account->files.files_removed;

@@ -105,7 +105,8 @@ const char *rules_directory(const struct rules *rules, const struct appliance_co
 	if (config->default_directory && *config->default_directory)
 		return config->default_directory;
 	for (size_t i = 0; i < rules->output_count; i++) {
-		if (rules->outputs[i].kind == OUTPUT_FILES || config->session.sources.file_count) {
+		if ((rules->outputs[i].kind == OUTPUT_FILES && !rules->outputs[i].stripes.count) ||
+		    config->session.sources.file_count) {
 			fail(err, 0,
 			     "add a line such as `directory /var/lib/rcap`, or give --directory",
 			     "%s names no directory for the files of %s", rules->path,
@@ -140,6 +141,9 @@ struct output_config rules_output_config(const struct rules *rules, size_t outpu
 		config.target = statement->kind == OUTPUT_FIFO ? TARGET_FIFO : TARGET_INTERFACE;
 		config.path = statement->target;
 	} else if (!replay) {
+		config.stripes = statement->stripes;
+		if (config.stripes.count)
+			config.path = config.stripes.directories[0];
 		config.retention =
 			(struct retention){ statement->keep_bytes, statement->keep_ns,
 					    statement->keep_files, rules->free_floor_bytes };

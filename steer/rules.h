@@ -13,6 +13,7 @@ enum {
 	RULE_GROUPS_MAX = 15, /* rules with queues of their own */
 	RULES_INTERFACES_MAX = 32,
 	RULES_QUEUES_MAX = 64,
+	STRIPES_MAX = 16,
 	RULES_JOINS_MAX = 4096,
 	RULES_SETS_MAX = 10000,
 	RULES_MEMBERS_MAX = 1000000, /* of all sets together */
@@ -61,12 +62,19 @@ struct set {
 
 enum output_kind { OUTPUT_FILES, OUTPUT_FIFO, OUTPUT_INTERFACE };
 
+/* The directories that share one output's packets. Unused entries are NULL. */
+struct stripes {
+	const char *directories[STRIPES_MAX];
+	unsigned count;
+};
+
 /* Numbers are 0 and strings NULL where nothing was given. */
 struct output_statement {
 	struct place place;
 	const char *name; /* safe as a file name and in JSON */
 	enum output_kind kind;
-	const char *target; /* the FIFO's absolute path, or the interface */
+	const char *target;	/* the FIFO's absolute path, or the interface */
+	struct stripes stripes; /* absolute */
 	uint64_t rotate_bytes, rotate_ns;
 	uint64_t keep_bytes, keep_ns, keep_files;
 	uint32_t snaplen;

@@ -13,13 +13,14 @@ enum {
 	PER_QUEUE,
 	ON_CLOSE,
 	INDEX,
+	STRIPE,
 	FIFO,
 	INTERFACE,
 	OUTPUT_OPTIONS
 };
-static const char *const options[] = { "rotate",   "keep",	"format",   "snaplen",
-				       "compress", "per-queue", "on-close", "index",
-				       "fifo",	   "interface", NULL };
+static const char *const options[] = { "rotate",   "keep",	"format",    "snaplen",
+				       "compress", "per-queue", "on-close",  "index",
+				       "stripe",   "fifo",	"interface", NULL };
 
 static const struct {
 	const char *noun;
@@ -45,6 +46,26 @@ static bool read_compression(struct parser *parser, const struct word *keyword, 
 	*compress = true;
 	return !value_follows(parser, options) ||
 	       read_either(parser, keyword, "none", "zstd", compress);
+}
+
+static bool read_stripes(struct parser *parser, const struct word *keyword, struct stripes *stripes)
+{
+	do {
+		struct place place;
+		const char *directory = path_resolve(parser, read_path(parser, keyword, &place));
+
+		if (!directory)
+			return false;
+		for (unsigned i = 0; i < stripes->count; i++)
+			if (!strcmp(stripes->directories[i], directory))
+				return mistake(parser, &place, "name each directory once",
+					       "%s is already a stripe of this output", directory);
+		if (stripes->count == STRIPES_MAX)
+			return mistake(parser, &place, NULL, "an output has at most %d stripes",
+				       STRIPES_MAX);
+		stripes->directories[stripes->count++] = directory;
+	} while (value_follows(parser, options));
+	return true;
 }
 
 static bool read_output_option(struct parser *parser, int option, const struct word *keyword,
@@ -73,6 +94,8 @@ static bool read_output_option(struct parser *parser, int option, const struct w
 		return output->per_queue = true;
 	case INDEX:
 		return output->index = true;
+	case STRIPE:
+		return read_stripes(parser, keyword, &output->stripes);
 	case ON_CLOSE:
 		output->on_close = read_path(parser, keyword, &place);
 		if (output->on_close && strchr(output->on_close, '/'))
@@ -96,7 +119,12 @@ static void check_options(struct parser *parser, const struct output_statement *
 				"remove it, or add a second output with a rule of its own",
 				"'%s' does not apply to an output to %s", options[option],
 				kinds[output->kind].noun);
-	if (output->keep_bytes && output->keep_bytes < output->rotate_bytes)
+	if (output->keep_files && output->keep_files < output->stripes.count)
+		mistake(parser, &seen[KEEP].place, "keep more files",
+			"'keep' has no room for one file in each of %u stripes",
+			output->stripes.count);
+	if (output->keep_bytes &&
+	    output->keep_bytes / MAX(output->stripes.count, 1) < output->rotate_bytes)
 		diagnose(parser->diagnostics, SEVERITY_WARNING, &seen[KEEP].place,
 			 "keep more, or rotate sooner", "'keep' has no room for one whole file");
 }

@@ -10,6 +10,7 @@
 #include "writer/recovery.h"
 
 #define FILE_BYTES_DEFAULT (1024 * MIB)
+#define ROOM_BYTES (8 * MIB)
 #define FLOOR_CHECK_NS NS_PER_S
 
 enum {
@@ -103,6 +104,15 @@ struct store *archive_store(const struct archive *archive)
 struct shelf_figures archive_figures(const struct archive *archive)
 {
 	return shelf_figures(archive->shelf);
+}
+
+bool archive_has_room(struct archive *archive)
+{
+	uint64_t floor_bytes = archive->retention.free_bytes;
+	struct error err;
+
+	return floor_bytes ? !store_keep_floor(archive->store, floor_bytes, ROOM_BYTES, &err)
+			   : store_free_bytes(archive->store) >= ROOM_BYTES;
 }
 
 static struct archive_series *files_of(struct series *series)

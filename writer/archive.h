@@ -24,6 +24,8 @@ void archive_free(struct archive *archive);
 struct store *archive_store(const struct archive *archive);
 /* From any thread; never waits. */
 struct shelf_figures archive_figures(const struct archive *archive);
+/* Whether a few large writes would fit. Removes old files for them if there is a floor. */
+bool archive_has_room(struct archive *archive);
 
 /*
  * Ignores the configuration's path and descriptor. No sink of an earlier archive of this name is

@@ -8,10 +8,21 @@
 #define REPLAY_CHUNK_MAX (2 * MIB)
 /* A lane this busy would only push the rings out of the cache with what it writes. */
 #define STREAMED_CHUNK_MIN (512 * KIB)
+/* A stripe's turn is one large write, and leaves room in its chunk for the batch that ends it. */
+#define TURN_BYTES (POOL_BUFFER_MAX / 4 * 3)
+/* A stripe is behind when it holds this much more than another. */
+#define BEHIND_BYTES (2 * POOL_BUFFER_MAX)
 
 void lane_init(struct lane *lane, struct inbox *inbox, struct feed *feed)
 {
 	*lane = (struct lane){ .inbox = inbox, .feed = feed, .open_oldest_ns = TIME_NEVER };
+}
+
+void lane_add_stripe(struct lane *first, struct lane *lane)
+{
+	lane->next_stripe = first->next_stripe ?: first;
+	first->next_stripe = lane;
+	first->turn.lane = first;
 }
 
 static void lane_seal(struct lane *lane)
@@ -144,7 +155,7 @@ static uint64_t fill_chunk_encoded(struct lane *lane, const struct batch *batch,
 	}
 }
 
-void lane_append(struct lane *lane, const struct batch *batch, uint64_t mask)
+static void copy_packets(struct lane *lane, const struct batch *batch, uint64_t mask)
 {
 	const struct inbox *inbox = lane->inbox;
 
@@ -160,6 +171,75 @@ void lane_append(struct lane *lane, const struct batch *batch, uint64_t mask)
 			return;
 		}
 	}
+}
+
+static size_t backlog_bytes(const struct lane *lane)
+{
+	return lane->inbox->resting ? SIZE_MAX / 2 : lane->inbox->pool_bytes;
+}
+
+/* The next in the ring that is neither resting nor behind; it may be the same again. */
+static struct lane *choose_stripe(struct lane *last)
+{
+	size_t least = backlog_bytes(last);
+	struct lane *lane;
+
+	for (lane = last->next_stripe; lane != last; lane = lane->next_stripe)
+		least = MIN(least, backlog_bytes(lane));
+	for (lane = last->next_stripe; lane != last; lane = lane->next_stripe)
+		if (backlog_bytes(lane) <= least + BEHIND_BYTES)
+			break;
+	return lane;
+}
+
+/* With no open chunk, the last was sealed for its age or there was no buffer for it. */
+static bool turn_is_over(const struct turn *turn)
+{
+	const struct lane *lane = turn->lane;
+	const struct chunk *chunk = lane->chunk;
+
+	return !chunk || lane->filled_bytes + (size_t)(chunk->end - chunk->start) >=
+				 turn->from_bytes + TURN_BYTES;
+}
+
+/* The leading packets that a file would give this same stamp. */
+static uint64_t leading_ties(const struct batch *batch, uint64_t mask, uint64_t time_ns,
+			     uint64_t tick_ns)
+{
+	uint64_t rest = mask, from_ns = time_ns - time_ns % tick_ns;
+
+	while (rest && batch->packets[__builtin_ctzll(rest)].time_ns - from_ns < tick_ns)
+		rest &= rest - 1;
+	return mask & ~rest;
+}
+
+/* A turn never ends between equal stamps: a reader could not tell which stripe came first. */
+static void deal_packets(struct turn *turn, const struct batch *batch, uint64_t mask)
+{
+	uint64_t last_ns = batch->packets[63 - __builtin_clzll(mask)].time_ns;
+
+	if (turn_is_over(turn)) {
+		uint64_t ties = leading_ties(batch, mask, turn->last_ns,
+					     encoding_tick_ns(turn->lane->inbox->encoding));
+
+		copy_packets(turn->lane, batch, ties);
+		if (!(mask &= ~ties))
+			return;
+		if (turn->lane->chunk)
+			lane_seal(turn->lane);
+		turn->lane = choose_stripe(turn->lane);
+		turn->from_bytes = turn->lane->filled_bytes;
+	}
+	copy_packets(turn->lane, batch, mask);
+	turn->last_ns = last_ns;
+}
+
+void lane_append(struct lane *lane, const struct batch *batch, uint64_t mask)
+{
+	if (lane->next_stripe && mask)
+		deal_packets(&lane->turn, batch, mask);
+	else
+		copy_packets(lane, batch, mask);
 }
 
 void feed_seal(struct feed *feed, uint64_t opened_before_ns)

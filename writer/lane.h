@@ -21,6 +21,7 @@ struct inbox {
 
 	_Atomic(struct chunk *) newest; /* a stack of sealed chunks */
 	_Atomic size_t pool_bytes;	/* held by its chunks, open or sealed */
+	atomic_bool resting;		/* it has lost packets: a stripe to pass over */
 	struct wakeup wakeup;		/* the writer's */
 };
 
@@ -35,11 +36,20 @@ struct feed {
 	LIST_HEAD(, lane) open_lanes;
 };
 
+/* Whose turn it is among the stripes of one worker and one output. */
+struct turn {
+	struct lane *lane;
+	uint64_t from_bytes; /* what that lane had filled when its turn began */
+	uint64_t last_ns;    /* the stamp of the last packet dealt */
+};
+
 struct lane {
 	_Alignas(CACHE_LINE) struct chunk *chunk; /* the open one, or NULL */
 	struct counter matched, lost;
 	struct inbox *inbox;
 	struct feed *feed;
+	struct lane *next_stripe; /* a ring, or NULL */
+	struct turn turn;	  /* in the first lane of a ring */
 	LIST_ENTRY(lane) open_link;
 	uint64_t opened_ns, filled_bytes;
 	size_t next_chunk_bytes;
@@ -54,6 +64,9 @@ struct lane {
 
 /* Before the worker uses it, from any thread. */
 void lane_init(struct lane *lane, struct inbox *inbox, struct feed *feed);
+
+/* Before the worker uses them: what is appended to `first` is now dealt to `lane` as well. */
+void lane_add_stripe(struct lane *first, struct lane *lane);
 
 /* Copies the packets that mask picks. */
 void lane_append(struct lane *lane, const struct batch *batch, uint64_t mask);

@@ -23,6 +23,17 @@ struct shelf_figures {
 	uint64_t oldest_ns;				       /* 0 if it holds no packet */
 };
 
+static inline void shelf_figures_add(struct shelf_figures *sum, struct shelf_figures more)
+{
+	sum->files_closed += more.files_closed;
+	sum->files_recovered += more.files_recovered;
+	sum->files_removed += more.files_removed;
+	sum->files_held += more.files_held;
+	sum->bytes_held += more.bytes_held;
+	if (more.oldest_ns && (!sum->oldest_ns || more.oldest_ns < sum->oldest_ns))
+		sum->oldest_ns = more.oldest_ns;
+}
+
 /* What an open file may take up. It belongs to the caller; the fields are the shelf's. */
 struct claim {
 	LIST_ENTRY(claim) link;

@@ -144,7 +144,7 @@ uint64_t store_capacity_bytes(const struct store *store)
 	return (uint64_t)status.f_blocks * status.f_frsize;
 }
 
-static uint64_t free_bytes(const struct store *store)
+uint64_t store_free_bytes(const struct store *store)
 {
 	struct statvfs status;
 
@@ -172,7 +172,7 @@ static struct shelf *shelf_with_oldest_file(const struct store *store)
 
 static bool free_up(struct store *store, uint64_t floor_bytes, uint64_t bytes)
 {
-	uint64_t have_bytes = free_bytes(store);
+	uint64_t have_bytes = store_free_bytes(store);
 
 	if (clock_steady_ns() < store->credit_until_ns)
 		have_bytes = MAX(have_bytes, floor_bytes + store->credit_bytes);

@@ -32,6 +32,8 @@ unsigned store_member_count(const struct store *store);
  * free. Fails if that is not enough.
  */
 int store_keep_floor(struct store *store, uint64_t floor_bytes, uint64_t bytes, struct error *err);
+/* UINT64_MAX if unknown. */
+uint64_t store_free_bytes(const struct store *store);
 /* The size of its file system; UINT64_MAX if unknown. */
 uint64_t store_capacity_bytes(const struct store *store);
 

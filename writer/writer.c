@@ -9,6 +9,9 @@
 
 /* No chunk waits longer for a worker that has gone silent, or for a clock that was set back. */
 #define HOLD_MAX_NS (500 * NS_PER_MS)
+/* Trying a broken disk again costs packets, so each rest is twice as long as the last. */
+#define REST_MIN_NS NS_PER_S
+#define REST_MAX_NS (64 * NS_PER_S)
 
 struct writer {
 	struct inbox inbox;
@@ -19,6 +22,7 @@ struct writer {
 	_Atomic enum sink_state state;
 	struct error error;
 	struct counter counted, refused, surplus;
+	uint64_t lost_seen, rest_ns, rest_until_ns;
 	unsigned lane_count;
 	struct lane lanes[];
 };
@@ -60,6 +64,30 @@ static void update_sink_losses(struct writer *writer)
 		writer->sink->lost_in_buffers += counter_read(&writer->lanes[i].lost);
 }
 
+static void rest_after_loss(struct writer *writer)
+{
+	uint64_t lost = counter_read(&writer->sink->lost), now_ns;
+
+	if (!writer->config.can_resume || lost == writer->lost_seen)
+		return;
+	writer->lost_seen = lost;
+	if (atomic_exchange(&writer->inbox.resting, true))
+		return;
+	now_ns = clock_steady_ns();
+	if (now_ns > writer->rest_until_ns + REST_MAX_NS)
+		writer->rest_ns = 0;
+	writer->rest_ns = MIN(MAX(2 * writer->rest_ns, REST_MIN_NS), REST_MAX_NS);
+	writer->rest_until_ns = now_ns + writer->rest_ns;
+}
+
+static void tend_rest(struct writer *writer)
+{
+	rest_after_loss(writer);
+	if (writer->inbox.resting && clock_steady_ns() >= writer->rest_until_ns &&
+	    writer->config.can_resume(writer->config.context))
+		writer->inbox.resting = false;
+}
+
 static void write_span(void *context, struct span *span, const struct chunk *whole)
 {
 	struct writer *writer = context;
@@ -78,6 +106,7 @@ static void write_span(void *context, struct span *span, const struct chunk *who
 				whole->lane->file_skew = sink->file_offset - whole->lane_offset;
 			update_sink_losses(writer);
 			set_state(writer, sink->ops->write(sink, span, &err), &err);
+			rest_after_loss(writer);
 		}
 		if (last)
 			set_state(writer, SINK_COMPLETE, NULL);
@@ -244,8 +273,10 @@ void writer_run(struct writer *writer)
 			update_sink_losses(writer);
 		if (finishing)
 			break;
-		if (sink && writer->state == SINK_OPEN)
+		if (sink && writer->state == SINK_OPEN) {
 			set_state(writer, sink->ops->tick(sink, complete_ns, &err), &err);
+			tend_rest(writer);
+		}
 		wakeup_wait(&writer->inbox.wakeup, merge_first(&writer->merge)
 							   ? writer->config.window_ns
 							   : SINK_TICK_MS * NS_PER_MS);

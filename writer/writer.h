@@ -16,6 +16,10 @@ struct writer_config {
 	bool replay;	    /* keep the order of arrival, and make workers wait rather than drop */
 	uint64_t window_ns; /* how long a packet may trail its stamp and still be put in order */
 	_Atomic uint64_t *packets_left; /* a quota that writers may share, or NULL */
+	/* For a stripe, which rests once its sink loses packets: whether to try it again. Called on
+	 * the writer's thread. NULL for any other writer. */
+	bool (*can_resume)(void *context);
+	void *context;
 	int event_fd; /* an eventfd, written when the state changes and at the end */
 };
 
