@@ -5,7 +5,7 @@ declare -gA _rcap_flags=(
 	[capture]="-B -c -C -d -D -F -G -i -j -J -l -L -p -Q -r -s -U -v -V -w -W -y -z -Z --align
 		--announce --backend --count --cpus --duration --fail-on-loss --format --from
 		--immediate-mode --index --literal-vlan --max-size --micro --nano --per-queue --queues
-		--stats --tap --to --version"
+		--stats --stripe --tap --to --version"
 	[check]="--literal-vlan"
 	[doctor]="-i -w --directory --json"
 	[explain]="-i --literal-vlan --rules --tap"
@@ -46,6 +46,7 @@ _rcap() {
 	-Z) _rcap_offer -u ;;
 	--backend) _rcap_offer -W "auto mlx5 kernel" ;;
 	--format) _rcap_offer -W "pcap pcapng pcap.zst pcapng.zst" ;;
+	--stripe) _rcap_offer -d ;;
 	--tap) _rcap_offer -W "mirror sniff take" ;;
 	*)
 		if [[ ${COMP_WORDS[COMP_CWORD]} == -* ]]; then

@@ -133,6 +133,15 @@ def record_once(rcap, link, rules, packets, **options):
     return recorder
 
 
+def send_paced(link, run, packets, output="o", burst=1000):
+    """Never more at once than the buffers hold."""
+    before = run.status(output)["matched"]
+    for at in range(0, len(packets), burst):
+        link.send(packets[at:at + burst])
+        run.wait_until_settled(output, before + at)
+    run.wait_until_settled(output, before + len(packets))
+
+
 def stamped(packets, seconds):
     """Records at these many seconds after pcapfile.EPOCH_NS."""
     return [pcapfile.Record(pcapfile.EPOCH_NS + int(second * 10**9), packet, len(packet))

@@ -1,6 +1,7 @@
 """Small file systems, for tests that fill them."""
 
 import contextlib
+import os
 import subprocess
 
 import pytest
@@ -20,6 +21,11 @@ def mounted(host, path, *arguments):
         yield path
     finally:
         host.run("umount", "--lazy", path)
+
+
+def free_bytes(path):
+    status = os.statvfs(path)
+    return status.f_bavail * status.f_frsize
 
 
 def tmpfs(host, path, size):

@@ -9,26 +9,13 @@ import archives
 import env
 import frames
 import mounts
-from archives import Recorder
-
-
-def send_paced(link, run, packets, output="o", burst=1000):
-    """Never more at once than the buffers hold."""
-    before = run.status(output)["matched"]
-    for at in range(0, len(packets), burst):
-        link.send(packets[at:at + burst])
-        run.wait_until_settled(output, before + at)
-    run.wait_until_settled(output, before + len(packets))
+from archives import Recorder, send_paced
+from mounts import free_bytes
 
 
 def assert_holds_the_newest(archive, total):
     numbers = archive.numbers()
     assert numbers == list(range(total - len(numbers), total)) and 0 < len(numbers) < total
-
-
-def free_bytes(path):
-    status = os.statvfs(path)
-    return status.f_bavail * status.f_frsize
 
 
 @pytest.mark.pipeline

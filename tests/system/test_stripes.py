@@ -13,8 +13,8 @@ import env
 import frames
 import mounts
 import pcapfile
-from archives import Archive, Recorder
-from test_retention import free_bytes, send_paced
+from archives import Archive, Recorder, send_paced
+from mounts import free_bytes
 
 MIB = 2**20
 
@@ -57,7 +57,7 @@ def test_one_flow_on_one_queue_is_shared_and_reads_back_whole(rcap, veth, disks,
     for disk in disks:
         numbers = Archive(disk / "o").numbers()
         assert numbers and numbers == sorted(numbers)
-    assert read_back(rcap, files) == packets
+    assert read_back(rcap, files) == read_back(rcap, disks) == packets
     assert output["written"] == len(packets)
     assert output["files"]["closed"] == output["files"]["held"] == len(files)
     assert sorted((workdir / "closed").read_text().split()) == sorted(map(str, files))
