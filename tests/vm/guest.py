@@ -88,10 +88,11 @@ class Guest:
     """Runs commands as root, like net.Host, so capture.Rcap works on it.
 
     The guest sees the host's files, and what it writes to them is discarded. Only `shared`, an
-    empty directory, is writable from both sides, under the same path.
+    empty directory, is writable from both sides, under the same path. Another `process_1` is a
+    script in there, which has to start agent.sh.
     """
 
-    def __init__(self, shared, cpus=2, memory_mib=1536):
+    def __init__(self, shared, cpus=2, memory_mib=1536, process_1="agent.sh"):
         need_kernel()
         self.shared, self.numbers, self.processes = shared, itertools.count(), []
         (shared / "jobs").mkdir()
@@ -106,7 +107,7 @@ class Guest:
                 "-serial", "chardev:console", "-serial", "stdio",
                 "-kernel", CACHE / "kernel/vmlinuz", "-initrd", CACHE / "initrd", "-append",
                 "console=ttyS0 loglevel=5 panic=-1 mitigations=off cryptomgr.notests "
-                f'no_timer_check shared="{shared}"',
+                f'no_timer_check shared="{shared}" process_1={process_1}',
                 *share("root", "/", "readonly=on"), *share("shared", shared),
                 *share("modules", CACHE / "kernel/lib/modules", "readonly=on"),
             ], stdin=subprocess.PIPE, stdout=console, stderr=console, bufsize=0)

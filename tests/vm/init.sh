@@ -1,7 +1,7 @@
 #!/bin/busybox sh
 # shellcheck shell=dash
 # The guest's /init. Its root is the host's, read-only, under an overlay in memory.
-# guest.py sets $shared on the kernel's command line.
+# guest.py sets $shared and $process_1 on the kernel's command line.
 set -e
 
 share() {
@@ -28,4 +28,4 @@ ln -s /proc/self/fd /new/dev/fd
 share modules /new/usr/lib/modules ro,cache=loose
 share shared "/new${shared:?}" cache=none
 ip link set lo up
-exec switch_root /new /bin/sh "$shared/agent.sh"
+exec switch_root /new /bin/sh "$shared/${process_1:?}"
