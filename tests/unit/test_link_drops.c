@@ -1,4 +1,5 @@
 /* The count of an interface's own drops, over counters that reset. */
+#include <errno.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -40,7 +41,13 @@ static void test_kernel_knows_loopback_and_not_a_missing_interface(void **state)
 	struct link_drops drops = { 0 };
 
 	(void)state;
+	errno = 0;
 	link_drops_update(&drops, INT32_MAX);
+	/* A kernel refuses in its reply, and never the sending itself. */
+	if (errno == EOPNOTSUPP) {
+		print_message("skipped: this emulator does not pass RTM_GETSTATS on\n");
+		skip();
+	}
 	assert_false(drops.known);
 	link_drops_update(&drops, LOOPBACK_INDEX);
 	assert_true(drops.known);
