@@ -14,8 +14,8 @@ struct output_slot {
 };
 
 #define FOR_EACH_SLOT(slot, set) \
-	for (struct output_slot *slot = (set)->slots; slot < (set)->slots + (set)->slot_count; \
-	     slot++)
+	for (struct output_slot * (slot) = (set)->slots; \
+	     (slot) < (set)->slots + (set)->slot_count; (slot)++)
 
 void output_set_destroy(struct output_set *set)
 {
