@@ -183,20 +183,21 @@ static int report_on(struct analysis *analysis, const struct options *options,
 	return 0;
 }
 
-static int run_capture(struct options *options, struct analysis *analysis)
+/* It works on a copy of the options, since it points them to what is on the stack. */
+static int run_capture(struct options options, struct analysis *analysis)
 {
 	struct interface_config interfaces[SOURCES_MAX];
-	struct watch watch = { .options = options };
+	struct watch watch = { .options = &options };
 	struct capture *capture;
 	struct error err;
 	int status;
 
 	/* Whatever the filter, only the sniff tap sees the adapter's own RDMA traffic. */
-	options->interface.unfiltered = true;
-	if (configure_session(options, interfaces, &err))
+	options.interface.unfiltered = true;
+	if (configure_session(&options, interfaces, &err))
 		return console_error(&err);
-	configure_output(options, analysis);
-	capture = capture_prepare(&options->capture, &err);
+	configure_output(&options, analysis);
+	capture = capture_prepare(&options.capture, &err);
 	if (!capture)
 		return console_error(&err);
 	watch.session = capture_session(capture);
@@ -204,7 +205,7 @@ static int run_capture(struct options *options, struct analysis *analysis)
 		status = console_error(&err);
 	} else {
 		status = watch_until_end(&watch, -1, true);
-		if (report_on(analysis, options, watch.session, &err))
+		if (report_on(analysis, &options, watch.session, &err))
 			status = console_error(&err);
 	}
 	capture_free(capture);
@@ -235,7 +236,7 @@ static int analyse(struct options *options)
 	if (check_request(options, &err) ||
 	    !(analysis.rdma = rdma_new(RDMA_CONNECTIONS_MAX, clock_utc_ns(), &err)))
 		return console_error(&err);
-	status = run_capture(options, &analysis);
+	status = run_capture(*options, &analysis);
 	if (analysis.html_fd >= 0)
 		close(analysis.html_fd);
 	rdma_free(analysis.rdma);

@@ -80,18 +80,21 @@ static void enter(struct rdma *rdma, struct flow *flow)
 {
 	uint32_t *bucket = &rdma->by_key[bucket_of(rdma, &flow->key)];
 
+	flow->is_entered = true;
 	flow->next_by_key = *bucket;
 	*bucket = flow_number(rdma, flow);
 }
 
-static void withdraw(struct rdma *rdma, const struct flow *flow)
+static void withdraw(struct rdma *rdma, struct flow *flow)
 {
 	uint32_t *link = &rdma->by_key[bucket_of(rdma, &flow->key)];
 
-	while (*link && *link != flow_number(rdma, flow))
+	if (!flow->is_entered)
+		return;
+	while (*link != flow_number(rdma, flow))
 		link = &rdma->flows[*link].next_by_key;
-	if (*link)
-		*link = flow->next_by_key;
+	*link = flow->next_by_key;
+	flow->is_entered = false;
 }
 
 struct flow *flow_add(struct rdma *rdma, const struct flow_key *key, struct flow *peer)

@@ -53,7 +53,7 @@ struct flow {
 	uint32_t cm_id; /* its sender's */
 	uint16_t reason;
 	uint8_t transport, state;
-	bool has_cm_id;
+	bool has_cm_id, is_entered;
 	uint64_t first_ns, last_ns;
 	uint64_t packets, bytes, ecn_ce, operations[OP_KINDS];
 	struct sequence sequence;

@@ -107,9 +107,11 @@ static char *word_tcp(char *at, const struct slice *tcp)
 	return word_length(at, tcp->length - header_bytes);
 }
 
-static char *word_udp(char *at, const struct slice *udp)
+static char *word_udp(char *at, const struct headers *headers)
 {
+	const struct slice *udp = &headers->rest;
 	enum flaw flaw = slice_check(udp, UDP_BYTES);
+	struct roce roce;
 	uint32_t length;
 
 	if (flaw)
@@ -117,7 +119,8 @@ static char *word_udp(char *at, const struct slice *udp)
 	length = load_be16(udp->data + 4); /* zero in a jumbogram */
 	if (length && length < UDP_BYTES)
 		return word_flaw(at, FLAW_MALFORMED);
-	return word_length(at, (length ? MIN(length, udp->length) : udp->length) - UDP_BYTES);
+	at = word_length(at, (length ? MIN(length, udp->length) : udp->length) - UDP_BYTES);
+	return roce_parse(&roce, headers) ? word_roce(text_put(at, ": "), &roce) : at;
 }
 
 static char *word_icmp(char *at, const struct slice *icmp, bool version6)
@@ -151,10 +154,7 @@ static char *word_sctp(char *at, const struct slice *sctp)
 static char *word_payload(char *at, const struct headers *headers)
 {
 	const struct slice *rest = &headers->rest;
-	struct roce roce;
 
-	if (roce_parse(&roce, headers))
-		return word_roce(at, &roce);
 	at = word_name(at, protocols, "protocol ", headers->protocol);
 	if (headers->flaw)
 		return word_flaw(at, headers->flaw);
@@ -164,7 +164,7 @@ static char *word_payload(char *at, const struct headers *headers)
 	case IPPROTO_TCP:
 		return word_tcp(at, rest);
 	case IPPROTO_UDP:
-		return word_udp(at, rest);
+		return word_udp(at, headers);
 	case IPPROTO_ICMP:
 	case IPPROTO_ICMPV6:
 		return word_icmp(at, rest, headers->protocol == IPPROTO_ICMPV6);

@@ -1,4 +1,4 @@
-/* The summary of RoCE and pause frames. A length is that of the data. */
+/* The summary of RoCE and pause frames. */
 #include "decode/wording.h"
 
 static char *word_operation(char *at, const struct roce *roce)
@@ -36,8 +36,8 @@ char *word_roce(char *at, const struct roce *roce)
 	if (roce->congested)
 		at = text_put(at, ", ECN CE");
 	if (roce->kind == ROCE_READ)
-		return word_number(at, ", for ", roce->read_bytes);
-	return word_length(at, roce->payload_bytes);
+		at = text_put(word_number(at, ", for ", roce->read_bytes), " bytes");
+	return at;
 }
 
 char *word_pause(char *at, const struct pause *pause)
