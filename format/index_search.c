@@ -129,7 +129,7 @@ static void add_extent(struct index_reader *index, struct excerpt *excerpt, stru
 		last->end = extent.end;
 		return;
 	}
-	if (excerpt->count == excerpt->capacity) {
+	if (!last || excerpt->count == excerpt->capacity) {
 		size_t capacity = MAX(2 * excerpt->capacity, 16);
 		struct extent *extents = reallocarray(excerpt->extents, capacity, sizeof(extent));
 

@@ -169,8 +169,8 @@ def test_random_searches_equal_a_scan_and_mergecap_with_tcpdump(rcap, workdir, s
 
 
 @pytest.mark.parametrize("expression", [
-    NEEDLE, "net 198.51.100.0/24", "net 198.51.96.0/21", "portrange 440-450", "dst portrange 1-1023",
-    "host 2001:db8:7::7", "net 2001:db8:7::/48", "tcp", "vlan 77", "arp"])
+    NEEDLE, "net 198.51.100.0/24", "net 198.51.96.0/21", "portrange 440-450",
+    "dst portrange 1-1023", "host 2001:db8:7::7", "net 2001:db8:7::/48", "tcp", "vlan 77", "arp"])
 def test_each_kind_of_key_narrows_the_search(rcap, store, expression):
     packets = frames.stream(1500, 1000, flows=64) + frames.stream(1500, 1000, version=6)
     packets[700] = frames.numbered(1, src="198.51.100.7", dport=443)
@@ -355,7 +355,7 @@ def test_an_overwritten_ring_file_gets_a_new_index(rcap, workdir, store):
 @pytest.mark.pipeline
 @pytest.mark.parametrize("options", ["", "compress zstd format pcapng", "per-queue"])
 def test_live_recording_is_searched_while_it_rotates(rcap, veth, options):
-    run = Recorder(rcap, veth, f"output o rotate 700kB index {options}\ncapture o: udp",
+    run = Recorder(rcap, veth, f"output o rotate 700kB or 1s index {options}\ncapture o: udp",
                    queues=2 if options == "per-queue" else 1)
     sender = veth.far.spawn(env.built("tests/tools/pktblast"), "-i", veth.far_interface, "-m",
                             "packet", "-s", 1000, "-f", 16, "-r", 8000, "-n", 12000,

@@ -54,7 +54,8 @@ def remove(paths):
 
 
 def compare_search(bench, size, count, target):
-    rng, directory, names = random.Random(1), bench.directory / "recording", bench.directory / "list"
+    rng = random.Random(1)
+    directory, names = bench.directory / "recording", bench.directory / "list"
     flows = [(bytes([192, 0, 2, 7]), bytes([198, 51, 100, 1]), 40000, 443)]
     flows += [random_flow(rng) for _ in range(FLOWS - 1)]
     records = [unstamped_record(flow, FRAME_BYTES) for flow in flows]
