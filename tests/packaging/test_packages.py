@@ -52,6 +52,11 @@ def test_only_the_rules_are_configuration():
     assert [line for line in lines if line.startswith("c")] == ["cn /etc/rcap/rcap.rules"]
 
 
+def test_rpm_has_the_manual_and_the_completion():
+    assert {"/usr/share/man/man8/rcap.8.gz", "/usr/share/man/man5/rcap.rules.5.gz",
+            "/usr/share/bash-completion/completions/rcap"} <= set(query("--list").split())
+
+
 def test_deb_runs(veth, workdir):
     packages.run("dpkg-deb", "--extract", packages.deb(), workdir / "root")
     assert "libsystemd0" in packages.run("dpkg-deb", "--field", packages.deb(), "Depends")
