@@ -161,8 +161,11 @@ lint-gcc/%:
 lint-clang/%:
 	clang $(LINT_FLAGS) -fsyntax-only $*
 # -fno-caret-diagnostics silences the count of warnings hidden in system headers.
+# At its default of 225,000 steps a function, the analyser alone takes a fifth of CI's time.
+TIDY_NODES ?= 40000
 lint-tidy/%:
-	clang-tidy --quiet $* -- $(LINT_FLAGS) -fno-caret-diagnostics
+	clang-tidy --quiet $* -- $(LINT_FLAGS) -fno-caret-diagnostics \
+		-Xclang -analyzer-config -Xclang max-nodes=$(TIDY_NODES)
 
 .DELETE_ON_ERROR:
 .PHONY: all clean demo bench test test-vm tools unit-tests

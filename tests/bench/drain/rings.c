@@ -68,6 +68,6 @@ void rings_fill(struct rings *rings, unsigned count, unsigned log_bytes, unsigne
 	/* No pattern, or the merge's branches would be predicted as no real traffic allows. */
 	do
 		random = random * UINT64_C(6364136223846793005) + UINT64_C(1442695040888963407);
-	while (deliver(rings, &rings->each[(random >> 40) % count], n) && ++n);
+	while (deliver(rings, &rings->each[(random >> 40) & (count - 1)], n) && ++n);
 	rings->stream.count = n;
 }
