@@ -52,7 +52,7 @@ static uint64_t trapped_packets(const struct batch *batch)
 {
 	uint64_t mask = 0;
 
-	for (unsigned i = 0; i < batch->count; i++)
+	for (unsigned i = 0; i < MIN(batch->count, BATCH_MAX); i++)
 		mask |= (uint64_t)(batch->packets[i].trapped != 0) << i;
 	return mask;
 }
