@@ -11,8 +11,8 @@
 #define REPLAY_POOL_BYTES (20 * MIB)
 
 #define FOR_EACH_PORT(port, sources) \
-	for (__auto_type port = &(sources)->ports[0]; \
-	     port < (sources)->ports + (sources)->config.interface_count; port++)
+	for (__auto_type(port) = &(sources)->ports[0]; \
+	     (port) < (sources)->ports + (sources)->config.interface_count; (port)++)
 
 static int check_distinct(const struct interface_config *a, const struct interface_config *b,
 			  struct error *err)
