@@ -9,6 +9,7 @@
 
 #include "base/bytes.h"
 #include "base/clock.h"
+#include "base/layout.h"
 
 enum {
 	BLOCK_BYTES = 512 * 1024, /* the least that holds a frame of SNAPLEN_MAX */
@@ -18,7 +19,6 @@ enum {
 	NAP_BYTES_PER_NS = 15,
 	GUARD_BYTES = 64 * 1024, /* keeps PACKET_SLACK readable, whatever the page size */
 	MAC_PAIR_BYTES = 2 * ETH_ALEN,
-	TAG_BYTES = 4,
 	IPV6_BYTES = 40,
 	SLL_BYTES = 16,
 	SLL2_BYTES = 20,

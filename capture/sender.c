@@ -9,10 +9,10 @@
 #include <unistd.h>
 
 #include "base/bytes.h"
+#include "base/layout.h"
 
 enum {
 	TYPE_OFFSET = 2 * ETH_ALEN,
-	TAG_BYTES = 4,
 	IPV4_BYTES = 20,
 	IPV6_BYTES = 40,
 	IPV4_FRAGMENT_BITS = 0x3fff,

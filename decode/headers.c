@@ -6,10 +6,10 @@
 #include <netinet/ip.h>
 
 #include "base/bytes.h"
+#include "base/layout.h"
 #include "base/macros.h"
 
 enum {
-	TAG_BYTES = 4,
 	SLL_BYTES = 16,
 	SLL2_BYTES = 20,
 	IPOIB_BYTES = 44, /* 40 of addresses, then the type */

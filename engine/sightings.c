@@ -5,11 +5,12 @@
 #include <stdlib.h>
 
 #include "base/bytes.h"
+#include "base/layout.h"
 #include "base/match.h"
 #include "decode/headers.h"
 
 enum { SLOTS = 1 << 18, CROWDED = SLOTS / 2, FULL = SLOTS / 4 * 3 };
-enum { TAG_BYTES = 4, IPV6_BYTES = 40, KEY_BYTES_MAX = 160, KEY_BYTES_NOT_IP = 44 };
+enum { IPV6_BYTES = 40, KEY_BYTES_MAX = 160, KEY_BYTES_NOT_IP = 44 };
 enum { TCP_CHECKSUM_AT = 16, UDP_CHECKSUM_AT = 6, IPV4_CHECKSUM_AT = 10 };
 enum { ROCE_V1_ETHERTYPE = 0x8915, ROCE_V2_PORT = 4791 };
 

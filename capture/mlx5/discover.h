@@ -4,11 +4,10 @@
 
 #include <infiniband/verbs.h>
 
+#include "base/layout.h"
 #include "capture/interface.h"
 
 #define MLX5_USE_KERNEL "use --backend kernel"
-
-enum { VLAN_ID_MASK = 0xfff };
 
 struct rdma_port {
 	char device[IBV_SYSFS_NAME_MAX];

@@ -3,9 +3,10 @@
 #include <linux/if_ether.h>
 
 #include "base/bytes.h"
+#include "base/layout.h"
 #include "capture/mlx5/discover.h"
 
-enum { MAC_PAIR_BYTES = 2 * ETH_ALEN, TAG_BYTES = 4 };
+enum { MAC_PAIR_BYTES = 2 * ETH_ALEN };
 
 static struct queue *inner_of(struct queue *queue)
 {
