@@ -23,7 +23,7 @@ LDLIBS = -lpcap -lmlx5 -libverbs -lcap-ng -ljansson -lzstd -lz -lsystemd
 LIBRARY_HEADERS = pcap/pcap.h infiniband/mlx5dv.h cap-ng.h jansson.h zstd.h zlib.h \
 	systemd/sd-daemon.h
 
-LAYERS = base steer steer/classify format capture capture/mlx5 writer decode engine
+LAYERS = base steer steer/classify format capture capture/mlx5 writer decode engine diagnose
 objects = $(patsubst %.c,$B/obj/%.o,$(wildcard $(addsuffix /*.c,$1)))
 programs = $(patsubst %.c,$B/%,$(wildcard $1))
 

@@ -1,5 +1,5 @@
 /* rcap doctor: what a capture would get on this host, and what to change. */
-#include "engine/doctor.h"
+#include "diagnose/doctor.h"
 
 #include <getopt.h>
 #include <net/if.h>

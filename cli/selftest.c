@@ -1,5 +1,5 @@
 /* rcap selftest: a report, fit to paste, on whether an adapter behaves as rcap assumes. */
-#include "engine/selftest.h"
+#include "diagnose/selftest.h"
 
 #include <getopt.h>
 #include <inttypes.h>

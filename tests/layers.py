@@ -16,7 +16,9 @@ MAY_INCLUDE = {
     "decode": {"base"},
     "engine": {"base", "steer", "format", "capture", "writer", "decode",
                "libpcap", "rdma-core", "libcap-ng"},
-    "cli": {"base", "steer", "format", "capture", "writer", "decode", "engine",
+    "diagnose": {"base", "steer", "format", "capture", "writer", "decode", "engine",
+                 "libpcap", "rdma-core"},
+    "cli": {"base", "steer", "format", "capture", "writer", "decode", "engine", "diagnose",
             "libpcap", "rdma-core", "libcap-ng", "libsystemd"},
     # The model shares no code with the product that it judges.
     "tests/nicsim": {"tests", "libpcap", "rdma-core", "libcap-ng"},

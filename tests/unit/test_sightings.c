@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 #include "base/bytes.h"
-#include "engine/selftest.h"
+#include "diagnose/selftest.h"
 
 #undef fail /* cmocka has its own */
 #include <cmocka.h>

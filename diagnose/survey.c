@@ -1,4 +1,4 @@
-#include "engine/survey.h"
+#include "diagnose/survey.h"
 
 #include <netinet/ether.h>
 #include <poll.h>

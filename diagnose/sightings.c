@@ -1,4 +1,4 @@
-#include "engine/sightings.h"
+#include "diagnose/sightings.h"
 
 #include <linux/if_ether.h>
 #include <netinet/in.h>

@@ -2,11 +2,11 @@
  * One set of copying rules with rings of its own, as the self-test sets it up. It is made of the
  * parts that a capture uses. One thread does everything.
  */
-#ifndef RCAP_ENGINE_PROBE_H
-#define RCAP_ENGINE_PROBE_H
+#ifndef RCAP_DIAGNOSE_PROBE_H
+#define RCAP_DIAGNOSE_PROBE_H
 
 #include "capture/mlx5/flows.h"
-#include "engine/sightings.h"
+#include "diagnose/sightings.h"
 
 enum { PROBE_RINGS = 4 };
 

@@ -1,6 +1,6 @@
 /* What the doctor found, as plain data. */
-#ifndef RCAP_ENGINE_FINDINGS_H
-#define RCAP_ENGINE_FINDINGS_H
+#ifndef RCAP_DIAGNOSE_FINDINGS_H
+#define RCAP_DIAGNOSE_FINDINGS_H
 
 #include <limits.h>
 #include <stdbool.h>

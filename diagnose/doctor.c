@@ -1,4 +1,4 @@
-#include "engine/doctor.h"
+#include "diagnose/doctor.h"
 
 #include <errno.h>
 #include <jansson.h>

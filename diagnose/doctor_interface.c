@@ -5,7 +5,7 @@
 #include "capture/mlx5/sizing.h"
 #include "capture/mlx5/sysfs.h"
 #include "capture/offload.h"
-#include "engine/doctor.h"
+#include "diagnose/doctor.h"
 #include "engine/filter_router.h"
 #include "engine/sources.h"
 

@@ -2,10 +2,10 @@
  * Finds out what a capture would get on this host, and what stands in its way. It leaves nothing
  * changed but its own process, which gives up its privileges as a capture does.
  */
-#ifndef RCAP_ENGINE_DOCTOR_H
-#define RCAP_ENGINE_DOCTOR_H
+#ifndef RCAP_DIAGNOSE_DOCTOR_H
+#define RCAP_DIAGNOSE_DOCTOR_H
 
-#include "engine/findings.h"
+#include "diagnose/findings.h"
 #include "engine/identity.h"
 
 /* What it points to must outlive the diagnosis. */

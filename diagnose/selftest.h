@@ -1,8 +1,8 @@
 /* What a finished survey says of each thing that rcap assumes about an adapter. */
-#ifndef RCAP_ENGINE_SELFTEST_H
-#define RCAP_ENGINE_SELFTEST_H
+#ifndef RCAP_DIAGNOSE_SELFTEST_H
+#define RCAP_DIAGNOSE_SELFTEST_H
 
-#include "engine/survey.h"
+#include "diagnose/survey.h"
 
 enum check_verdict { CHECK_NOT_MADE, CHECK_PASSED, CHECK_FAILED };
 

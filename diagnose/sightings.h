@@ -2,8 +2,8 @@
  * Which of several observers saw which frame, for the self-test. It keeps hashes, and no byte of a
  * frame. Frames that begin alike share an entry, and are compared by their number.
  */
-#ifndef RCAP_ENGINE_SIGHTINGS_H
-#define RCAP_ENGINE_SIGHTINGS_H
+#ifndef RCAP_DIAGNOSE_SIGHTINGS_H
+#define RCAP_DIAGNOSE_SIGHTINGS_H
 
 #include <stdbool.h>
 #include <stddef.h>

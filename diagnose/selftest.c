@@ -1,4 +1,4 @@
-#include "engine/selftest.h"
+#include "diagnose/selftest.h"
 
 #include <inttypes.h>
 #include <stdarg.h>

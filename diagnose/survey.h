@@ -2,10 +2,10 @@
  * The self-test's look at a link: probes in the adapter and a packet socket watch the same traffic
  * for a while. It only copies, sends nothing and leaves promiscuous mode off. For the main thread.
  */
-#ifndef RCAP_ENGINE_SURVEY_H
-#define RCAP_ENGINE_SURVEY_H
+#ifndef RCAP_DIAGNOSE_SURVEY_H
+#define RCAP_DIAGNOSE_SURVEY_H
 
-#include "engine/probe.h"
+#include "diagnose/probe.h"
 
 enum survey_end {
 	SURVEY_COMPLETE,

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "base/units.h"
-#include "engine/doctor.h"
+#include "diagnose/doctor.h"
 
 #define LITTLE_SPACE_BYTES 1e9
 

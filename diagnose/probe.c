@@ -1,4 +1,4 @@
-#include "engine/probe.h"
+#include "diagnose/probe.h"
 
 #include <endian.h>
 #include <net/ethernet.h>

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "base/units.h"
-#include "engine/selftest.h"
+#include "diagnose/selftest.h"
 
 enum evidence { SILENT, FOR, AGAINST };
 

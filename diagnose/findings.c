@@ -1,4 +1,4 @@
-#include "engine/findings.h"
+#include "diagnose/findings.h"
 
 #include <ctype.h>
 #include <stdarg.h>
