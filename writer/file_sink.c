@@ -7,22 +7,19 @@
 
 #include "writer/loss_report.h"
 #include "writer/quota.h"
+#include "writer/timetable.h"
 
 /* A direct write leaves a partial block over. It is stored once no other write has come for it. */
 #define FLUSH_AFTER_NS (150 * NS_PER_MS)
-#define CLOCK_STEP_NS ((int64_t)NS_PER_S)
-/* After the clock is set back, records with stamps from before still come for about this long. */
-#define STEP_SETTLES_NS (2 * NS_PER_S)
 /* For a sink that endures: its wait after a failure, and how long after the last it has resumed. */
 #define RETRY_AFTER_NS (250 * NS_PER_MS)
 #define RESUMED_AFTER_NS NS_PER_S
-#define REQUEST_WAITS_NS NS_PER_S
 
 struct file_sink {
 	struct sink sink;
 	struct file_sink_config config;
 	struct series *series;
-	struct period period;
+	struct timetable timetable;
 	struct loss_report losses;
 	bool is_open, broken;
 	unsigned files_opened;
@@ -30,9 +27,7 @@ struct file_sink {
 	uint64_t first_ns;	      /* of the open file's first packet */
 	uint64_t overhead_bytes;      /* the most that it holds besides packets */
 	uint64_t failed_ns, retry_ns; /* 0 unless it is enduring a failure */
-	uint64_t wrote_ns, checked_ns, requested_ns;
-	int64_t clock_offset_ns;
-	uint64_t unsettled_until_ns;
+	uint64_t wrote_ns, checked_ns;
 	struct capture_file file;
 };
 
@@ -147,7 +142,8 @@ static enum sink_state open_file(struct file_sink *files, uint64_t time_ns, stru
 	if (quota_claim(config->bytes_left, overhead) < overhead)
 		return SINK_COMPLETE;
 	if (fd < 0)
-		fd = files->series->ops->open(files->series, files->period.start_ns, time_ns, err);
+		fd = files->series->ops->open(files->series, files->timetable.period.start_ns,
+					      time_ns, err);
 	if (fd < 0)
 		return SINK_FAILED;
 	files->config.fd = -1;
@@ -188,22 +184,17 @@ static uint64_t full_bytes(const struct file_sink *files)
 				       : files->config.rotation.bytes;
 }
 
-static uint64_t period_end_ns(const struct file_sink *files)
-{
-	return clock_steady_ns() < files->unsettled_until_ns ? TIME_NEVER : files->period.end_ns;
-}
-
 /* Opens the file in which a record of this time belongs, if that is not the open one. */
 static enum sink_state choose_file(struct file_sink *files, uint64_t time_ns, struct error *err)
 {
 	uint64_t full = full_bytes(files);
 
 	if (!files->is_open) {
-		period_begin(&files->period, time_ns);
+		period_begin(&files->timetable.period, time_ns);
 		return open_file(files, time_ns, err);
 	}
-	if (time_ns >= period_end_ns(files))
-		period_move_to(&files->period, time_ns);
+	if (time_ns >= timetable_end_ns(&files->timetable))
+		period_move_to(&files->timetable.period, time_ns);
 	else if (!full || files->file.taken.bytes <= full || !files->file.taken.packets)
 		return SINK_OPEN;
 	return rotate(files, time_ns, err);
@@ -242,7 +233,7 @@ static enum sink_state end_frame_if_due(struct file_sink *files, struct error *e
 static enum sink_state write_part(struct file_sink *files, struct span *span, struct error *err)
 {
 	const struct file_sink_config *config = &files->config;
-	struct span_limit limit = { UINT64_MAX, span->bytes, period_end_ns(files) };
+	struct span_limit limit = { UINT64_MAX, span->bytes, timetable_end_ns(&files->timetable) };
 	uint64_t first_bytes = record_size(config->format.encoding, span->data);
 	uint64_t before = files->file.taken.bytes, full = full_bytes(files), budget;
 	bool compress = config->format.compress;
@@ -307,67 +298,31 @@ static enum sink_state files_write(struct sink *sink, struct span *span, struct 
 	return endure(files, state, err);
 }
 
-/* The present as packets are stamped: UTC, unless an adapter keeps its own time. */
-static uint64_t stamp_clock_ns(const struct file_sink *files)
-{
-	return clock_utc_ns() + (uint64_t)files->config.format.links->links[0].clock_lead_ns;
-}
-
-static int64_t clock_offset_ns(const struct file_sink *files)
-{
-	uint64_t steady_ns = clock_steady_ns();
-
-	return (int64_t)(stamp_clock_ns(files) - steady_ns);
-}
-
-/* A step forward ends the period by itself. After one back, it would not end for that long. */
-static bool clock_was_set_back(struct file_sink *files)
-{
-	int64_t before_ns = files->clock_offset_ns;
-
-	files->clock_offset_ns = clock_offset_ns(files);
-	return files->clock_offset_ns < before_ns - CLOCK_STEP_NS &&
-	       stamp_clock_ns(files) < files->period.start_ns;
-}
-
 static enum sink_state follow_clock(struct file_sink *files, uint64_t complete_ns,
 				    struct error *err)
 {
-	if (files->config.replay || !files->period.length_ns || !files->is_open)
+	if (files->config.replay || !files->is_open ||
+	    !timetable_follow_clock(&files->timetable, &complete_ns))
 		return SINK_OPEN;
-	/* Workers that have ended promise all of the future, which is no time for a file. */
-	complete_ns = MIN(complete_ns, stamp_clock_ns(files));
-	if (clock_was_set_back(files)) {
-		files->unsettled_until_ns = clock_steady_ns() + STEP_SETTLES_NS;
-		complete_ns = stamp_clock_ns(files);
-	} else if (complete_ns < period_end_ns(files)) {
-		return SINK_OPEN;
-	}
-	period_move_to(&files->period, complete_ns);
 	return rotate(files, complete_ns, err);
 }
 
-/* The packets that were on their way when it was asked to rotate still belong in the old file. */
 static enum sink_state follow_request(struct file_sink *files, uint64_t complete_ns,
 				      struct error *err)
 {
 	enum sink_state state = SINK_OPEN;
-	uint64_t now_ns;
+	uint64_t time_ns;
 
 	if (!atomic_load(&files->sink.rotate_requested))
 		return SINK_OPEN;
-	now_ns = stamp_clock_ns(files);
-	if (!files->requested_ns)
-		files->requested_ns = now_ns;
-	if (!files->config.replay && complete_ns < files->requested_ns &&
-	    now_ns - files->requested_ns < REQUEST_WAITS_NS)
+	if (files->config.replay)
+		time_ns = files->file.taken.newest_ns;
+	else if (timetable_request_is_due(&files->timetable, complete_ns))
+		time_ns = MIN(complete_ns, timetable_now_ns(&files->timetable));
+	else
 		return SINK_OPEN;
 	if (files->is_open && files->file.taken.packets)
-		state = rotate(files,
-			       files->config.replay ? files->file.taken.newest_ns
-						    : MIN(complete_ns, now_ns),
-			       err);
-	files->requested_ns = 0;
+		state = rotate(files, time_ns, err);
 	atomic_store(&files->sink.rotate_requested, false);
 	return state;
 }
@@ -419,7 +374,7 @@ static enum sink_state files_finish(struct sink *sink, struct error *err)
 
 	/* A replay with no packets still leaves a file. */
 	if (!files->files_opened && files->config.replay)
-		state = choose_file(files, stamp_clock_ns(files), err);
+		state = choose_file(files, timetable_now_ns(&files->timetable), err);
 	if (state != SINK_FAILED)
 		state = close_file(files, err);
 	if (files->series->ops->finish)
@@ -458,9 +413,8 @@ struct sink *file_sink_open_series(const struct file_sink_config *config, struct
 	files->sink.ops = &file_sink_ops;
 	files->config = *config;
 	files->file.format = &files->config.format;
-	files->period.length_ns = config->rotation.period_ns;
-	files->period.alignment = config->rotation.alignment;
-	files->clock_offset_ns = clock_offset_ns(files);
+	timetable_init(&files->timetable, &config->format.links->links[0],
+		       config->rotation.period_ns, config->rotation.alignment);
 	files->series = series;
 	if (loss_report_init(&files->losses, config->format.links, err) ||
 	    (config->format.compress && !(files->file.compressor = compressor_new(err))) ||
@@ -470,7 +424,7 @@ struct sink *file_sink_open_series(const struct file_sink_config *config, struct
 		compressor_make_lean(files->file.compressor);
 	if (config->replay && (config->rotation.period_ns || !config->path))
 		return &files->sink; /* the first packet names the first file */
-	state = endure(files, choose_file(files, stamp_clock_ns(files), err), err);
+	state = endure(files, choose_file(files, timetable_now_ns(&files->timetable), err), err);
 	if (state == SINK_OPEN)
 		return &files->sink;
 	if (state == SINK_COMPLETE)
