@@ -8,98 +8,8 @@
 
 #include "base/moment.h"
 #include "base/units.h"
+#include "cli/flags.h"
 #include "cli/text_files.h"
-
-#define SEE_HELP "rcap --help lists the flags"
-#define DISSECTION_FLAGS "AbeE:fHKm:M:NStT:uxX#"
-
-/* The leading '-' keeps the filter's words in order, wherever they stand. */
-static const char short_flags[] =
-	"-:B:c:C:dDF:G:hi:Ij:JlLnOpqQ:r:s:UvV:w:W:y:z:Z:" DISSECTION_FLAGS;
-
-enum {
-	WORD = 1,
-	FLAG_ALIGN = 256,
-	FLAG_ANNOUNCE,
-	FLAG_BACKEND,
-	FLAG_CONTROL,
-	FLAG_COUNT,
-	FLAG_CPUS,
-	FLAG_DIRECTORY,
-	FLAG_DISSECTION,
-	FLAG_DURATION,
-	FLAG_FAIL_ON_LOSS,
-	FLAG_FORMAT,
-	FLAG_FROM,
-	FLAG_HTML,
-	FLAG_IMMEDIATE,
-	FLAG_JSON,
-	FLAG_INDEX,
-	FLAG_LITERAL_VLAN,
-	FLAG_MAX_SIZE,
-	FLAG_MICRO,
-	FLAG_NANO,
-	FLAG_PER_QUEUE,
-	FLAG_PRECISION,
-	FLAG_QUEUES,
-	FLAG_STATS,
-	FLAG_STRIPE,
-	FLAG_TAP,
-	FLAG_TO,
-	FLAG_VERSION,
-	FLAG_WAIT,
-};
-
-static const struct option long_flags[] = {
-	{ "absolute-tcp-sequence-numbers", no_argument, NULL, FLAG_DISSECTION },
-	{ "align", no_argument, NULL, FLAG_ALIGN },
-	{ "announce", no_argument, NULL, FLAG_ANNOUNCE },
-	{ "backend", required_argument, NULL, FLAG_BACKEND },
-	{ "buffer-size", required_argument, NULL, 'B' },
-	{ "control", required_argument, NULL, FLAG_CONTROL },
-	{ "count", no_argument, NULL, FLAG_COUNT },
-	{ "cpus", required_argument, NULL, FLAG_CPUS },
-	{ "direction", required_argument, NULL, 'Q' },
-	{ "directory", required_argument, NULL, FLAG_DIRECTORY },
-	{ "dont-verify-checksums", no_argument, NULL, FLAG_DISSECTION },
-	{ "duration", required_argument, NULL, FLAG_DURATION },
-	{ "fail-on-loss", no_argument, NULL, FLAG_FAIL_ON_LOSS },
-	{ "format", required_argument, NULL, FLAG_FORMAT },
-	{ "from", required_argument, NULL, FLAG_FROM },
-	{ "help", no_argument, NULL, 'h' },
-	{ "html", required_argument, NULL, FLAG_HTML },
-	{ "immediate-mode", no_argument, NULL, FLAG_IMMEDIATE },
-	{ "index", no_argument, NULL, FLAG_INDEX },
-	{ "interface", required_argument, NULL, 'i' },
-	{ "json", no_argument, NULL, FLAG_JSON },
-	{ "linktype", required_argument, NULL, 'y' },
-	{ "list-data-link-types", no_argument, NULL, 'L' },
-	{ "list-interfaces", no_argument, NULL, 'D' },
-	{ "list-time-stamp-types", no_argument, NULL, 'J' },
-	{ "literal-vlan", no_argument, NULL, FLAG_LITERAL_VLAN },
-	{ "max-size", required_argument, NULL, FLAG_MAX_SIZE },
-	{ "micro", no_argument, NULL, FLAG_MICRO },
-	{ "monitor-mode", no_argument, NULL, 'I' },
-	{ "nano", no_argument, NULL, FLAG_NANO },
-	{ "no-optimize", no_argument, NULL, 'O' },
-	{ "no-promiscuous-mode", no_argument, NULL, 'p' },
-	{ "number", no_argument, NULL, FLAG_DISSECTION },
-	{ "packet-buffered", no_argument, NULL, 'U' },
-	{ "per-queue", no_argument, NULL, FLAG_PER_QUEUE },
-	{ "print", no_argument, NULL, FLAG_DISSECTION },
-	{ "queues", required_argument, NULL, FLAG_QUEUES },
-	{ "relinquish-privileges", required_argument, NULL, 'Z' },
-	{ "snapshot-length", required_argument, NULL, 's' },
-	{ "stats", required_argument, NULL, FLAG_STATS },
-	{ "stripe", required_argument, NULL, FLAG_STRIPE },
-	{ "tap", required_argument, NULL, FLAG_TAP },
-	{ "time-stamp-precision", required_argument, NULL, FLAG_PRECISION },
-	{ "time-stamp-type", required_argument, NULL, 'j' },
-	{ "to", required_argument, NULL, FLAG_TO },
-	{ "version", no_argument, NULL, FLAG_VERSION },
-	{ "wait", no_argument, NULL, FLAG_WAIT },
-	{ 0 },
-};
 
 /* Returns the index of the word among the names, which end with NULL; or -1. */
 static int choose(const char *word, const char *const *names)
@@ -342,19 +252,8 @@ static int parse_plain_flag(struct options *options, int flag, const char *value
 
 static int parse_flag(struct options *options, int flag, const char *typed, struct error *err)
 {
-	bool is_long = !strncmp(typed, "--", 2);
 	int result;
 
-	if (flag == ':')
-		return fail(err, 0, SEE_HELP, "%s needs a value", typed);
-	if (flag == '?' && is_long && optopt && strchr(typed, '=') &&
-	    (optopt >= FLAG_ALIGN || strchr(short_flags, optopt)))
-		return fail(err, 0, SEE_HELP, "%.*s takes no value", (int)strcspn(typed, "="),
-			    typed);
-	if (flag == '?' && !optopt)
-		return fail(err, 0, SEE_HELP, "unknown or ambiguous flag %s", typed);
-	if (flag == '?')
-		return fail(err, 0, SEE_HELP, "unknown flag -%c", optopt);
 	if ((result = parse_source_flag(options, flag, optarg, err)) <= 0 ||
 	    (result = parse_output_flag(options, flag, optarg, err)) <= 0 ||
 	    (result = parse_action_flag(options, flag)) <= 0 ||
@@ -367,52 +266,6 @@ static int parse_flag(struct options *options, int flag, const char *typed, stru
 	else
 		snprintf(options->dissection_flag, sizeof(options->dissection_flag), "-%c", flag);
 	return 0;
-}
-
-static bool is_for_run_alone(int flag)
-{
-	return flag == FLAG_CONTROL || flag == FLAG_DIRECTORY || flag == FLAG_WAIT;
-}
-
-/* The rules file has the filters and the outputs. */
-static bool is_for_capture_alone(int flag)
-{
-	if (flag < FLAG_ALIGN)
-		return !strchr(":?BhijnpqQrUVZ", flag);
-	return flag == FLAG_ALIGN || flag == FLAG_ANNOUNCE || flag == FLAG_COUNT ||
-	       flag == FLAG_DISSECTION || flag == FLAG_FORMAT || flag == FLAG_MAX_SIZE ||
-	       flag == FLAG_PER_QUEUE || flag == FLAG_INDEX || flag == FLAG_STRIPE;
-}
-
-static bool flag_suits(enum command command, int flag)
-{
-	if (flag == FLAG_HTML || flag == FLAG_JSON)
-		return command == COMMAND_RDMA;
-	if (command == COMMAND_RUN)
-		return !is_for_capture_alone(flag);
-	if (command == COMMAND_RDMA && is_for_capture_alone(flag))
-		return flag == 'c' || flag == 'F' || flag == 's' || flag == 'y';
-	return !is_for_run_alone(flag);
-}
-
-static int check_suits(enum command command, int flag, const char *long_name, struct error *err)
-{
-	char name[40] = { '-', (char)flag };
-
-	if (flag_suits(command, flag))
-		return 0;
-	if (long_name)
-		snprintf(name, sizeof(name), "--%s", long_name);
-	if (flag == FLAG_HTML || flag == FLAG_JSON)
-		return fail(err, 0, SEE_HELP, "%s is for rcap rdma", name);
-	if (command == COMMAND_RDMA)
-		return fail(err, 0, "rcap rdma --help shows its use",
-			    "%s does not apply to rcap rdma", name);
-	if (command == COMMAND_RUN)
-		return fail(err, 0,
-			    "the rules file has the filters and the outputs: man rcap.rules",
-			    "%s does not apply to rcap run", name);
-	return fail(err, 0, SEE_HELP, "%s is for rcap run", name);
 }
 
 static int add_word(struct options *options, enum command command, const char *word,
@@ -457,13 +310,12 @@ int options_parse(struct options *options, enum command command, int argc, char 
 		.capture = { .session.sources.snaplen = SNAPLEN_MAX, .output.name = "main" },
 		.interface.promiscuous = true,
 	};
-	for (int entry = -1;
-	     (flag = getopt_long(argc, argv, short_flags, long_flags, &entry)) != -1; entry = -1)
-		if (flag == WORD ? add_word(options, command, optarg, err)
-				 : check_suits(command, flag,
-					       entry < 0 ? NULL : long_flags[entry].name, err) ||
-					   parse_flag(options, flag, argv[optind - 1], err))
+	while ((flag = flag_next(command, argc, argv, err)) > 0)
+		if (flag == FLAG_WORD ? add_word(options, command, optarg, err)
+				      : parse_flag(options, flag, argv[optind - 1], err))
 			return -1;
+	if (flag < 0)
+		return -1;
 	while (optind < argc)
 		if (add_word(options, command, argv[optind++], err))
 			return -1;

@@ -44,7 +44,7 @@ def test_page_describes_exactly_the_flags_that_are_taken(rendered, host):
                          text=True)
         return not re.search(f"unknown.* flag {flag}\n", run.communicate()[1])
 
-    candidates = long_flags("options.c")
+    candidates = long_flags("flags.c")
     candidates += [f"-{letter}" for letter in string.ascii_letters + string.digits + "#"]
     heads = "\n".join(re.findall(r"^ {7}-.*", section(rendered, "OPTIONS"), re.MULTILINE))
     assert set(re.findall(r"(?<= )--?[\w#][\w-]*", heads)) == set(filter(is_taken, candidates))
@@ -58,7 +58,7 @@ def test_page_describes_each_command_and_its_flags(rendered, host):
         assert f"\n   rcap {command}\n" in f"\n{text}" and re.search(rf"[ |]{command}[ |]", summary)
         assert f"usage: rcap {command}" in host.run(env.built("rcap"), command, "--help").lower()
     others = {flag for path in (env.ROOT / "cli").glob("*.c") for flag in long_flags(path.name)}
-    assert others - set(long_flags("options.c")) <= set(re.findall(r"--[\w-]+", text))
+    assert others - set(long_flags("flags.c")) <= set(re.findall(r"--[\w-]+", text))
 
 
 def test_page_names_every_key_of_the_accounts(rendered, rcap, link):
