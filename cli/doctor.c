@@ -12,14 +12,13 @@
 #include "cli/console.h"
 #include "cli/doctor_text.h"
 #include "cli/interfaces.h"
-#include "cli/text_files.h"
 
 #define USAGE "Usage: rcap doctor [-i IF]... [-w FILE | --directory DIR] [--json] [FILTER]"
 
 struct request {
 	struct doctor_config config;
 	struct string_list interfaces;
-	char filter[FILTER_BYTES_MAX + 1];
+	char *filter;
 	bool json, help;
 };
 
@@ -101,21 +100,6 @@ static int list_all_interfaces(struct string_list *names, struct error *err)
 	return result;
 }
 
-static int read_filter(struct request *request, int count, char **words, struct error *err)
-{
-	size_t used = 0;
-
-	for (int i = 0; i < count; i++) {
-		used += (size_t)snprintf(request->filter + used, sizeof(request->filter) - used,
-					 "%s%s", i ? " " : "", words[i]);
-		if (used > FILTER_BYTES_MAX)
-			return fail(err, 0, NULL, "the filter is longer than %d bytes",
-				    FILTER_BYTES_MAX);
-	}
-	request->config.filter = request->filter;
-	return 0;
-}
-
 static int read_flags(struct request *request, int argc, char **argv, struct error *err)
 {
 	static const struct option flags[] = {
@@ -145,7 +129,7 @@ static int read_flags(struct request *request, int argc, char **argv, struct err
 			return fail(err, 0, NULL, "the output's name is empty or too long");
 		*(flag == 'w' ? &config->file : &config->directory) = optarg;
 	}
-	return read_filter(request, argc - optind, argv + optind, err);
+	return filter_add_words(&request->filter, argv + optind, argc - optind, err);
 }
 
 static int examine(struct request *request)
@@ -161,6 +145,7 @@ static int examine(struct request *request)
 		return console_error(&err);
 	config->interfaces = (const char *const *)request->interfaces.items;
 	config->interface_count = request->interfaces.count;
+	config->filter = request->filter;
 	if (doctor_examine(&diagnosis, config, &err) || report(&diagnosis, request, &err))
 		status = console_error(&err);
 	else
@@ -182,5 +167,6 @@ int command_doctor(int argc, char **argv)
 	else
 		status = examine(&request);
 	string_list_free(&request.interfaces);
+	free(request.filter);
 	return status;
 }

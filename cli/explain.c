@@ -10,7 +10,6 @@
 #include "cli/console.h"
 #include "cli/flow_text.h"
 #include "cli/interfaces.h"
-#include "cli/text_files.h"
 #include "steer/classifier.h"
 #include "steer/classify/index.h"
 #include "steer/flow_rules.h"
@@ -29,21 +28,6 @@ struct request {
 	struct filter_options filter_options;
 	struct interface interface; /* its name is empty without -i */
 };
-
-static int join_words(struct request *request, char **words, int count, struct error *err)
-{
-	size_t bytes = 1;
-	char *end;
-
-	for (int i = 0; i < count; i++)
-		bytes += strlen(words[i]) + 1;
-	end = request->filter = calloc(1, bytes);
-	if (!end)
-		return fail(err, errno, NULL, "cannot read the filter");
-	for (int i = 0; i < count; i++)
-		end = stpcpy(stpcpy(end, i ? " " : ""), words[i]);
-	return 0;
-}
 
 static int parse_arguments(struct request *request, int argc, char **argv, struct error *err)
 {
@@ -75,7 +59,7 @@ static int parse_arguments(struct request *request, int argc, char **argv, struc
 		return fail(err, 0, USAGE, "explain takes one interface");
 	if (!request->rules_path == (optind == argc))
 		return fail(err, 0, USAGE, "explain needs either a filter or a rules file");
-	return join_words(request, argv + optind, argc - optind, err);
+	return filter_add_words(&request->filter, argv + optind, argc - optind, err);
 }
 
 static int find_interface(struct request *request, struct error *err)

@@ -8,7 +8,6 @@
 #include "base/units.h"
 #include "capture/mlx5/mlx5.h"
 #include "cli/console.h"
-#include "cli/text_files.h"
 
 /* libpcap's list gives tcpdump's order and numbers. It also has USB, D-Bus and the like. */
 static int find_all(pcap_if_t **devices, struct error *err)

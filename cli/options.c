@@ -1,6 +1,5 @@
 #include "cli/options.h"
 
-#include <errno.h>
 #include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -21,20 +20,6 @@ static int choose(const char *word, const char *const *names)
 }
 
 #define CHOOSE(word, ...) choose(word, (const char *const[]){ __VA_ARGS__, NULL })
-
-static int add_filter_word(struct options *options, const char *word, struct error *err)
-{
-	char *joined;
-
-	if (asprintf(&joined, "%s%s%s", options->filter ? options->filter : "",
-		     options->filter ? " " : "", word) < 0)
-		return fail(err, errno, NULL, "cannot hold the filter");
-	free(options->filter);
-	options->filter = joined;
-	return strlen(joined) > FILTER_BYTES_MAX
-		       ? fail(err, 0, NULL, "the filter is longer than %d bytes", FILTER_BYTES_MAX)
-		       : 0;
-}
 
 /* Millions of bytes, as in tcpdump, whose later releases take k, m and g as powers of 1,024. */
 static int parse_file_size(const char *text, uint64_t *bytes, struct error *err)
@@ -272,7 +257,7 @@ static int add_word(struct options *options, enum command command, const char *w
 		    struct error *err)
 {
 	if (command != COMMAND_RUN)
-		return add_filter_word(options, word, err);
+		return filter_add_word(&options->filter, word, err);
 	if (options->rules_path)
 		return fail(err, 0, "filters belong in the rules file",
 			    "rcap run takes one rules file, and not '%s' as well", word);

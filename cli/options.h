@@ -2,6 +2,7 @@
 #ifndef RCAP_CLI_OPTIONS_H
 #define RCAP_CLI_OPTIONS_H
 
+#include "cli/words.h"
 #include "engine/capture.h"
 
 enum action {
@@ -12,12 +13,6 @@ enum action {
 	ACTION_LIST_LINK_TYPES,
 	ACTION_LIST_CLOCKS,
 	ACTION_DUMP_FILTER,
-};
-
-/* It owns the strings. */
-struct string_list {
-	char **items;
-	unsigned count;
 };
 
 struct options {

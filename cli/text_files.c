@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "capture/files.h"
@@ -11,28 +12,6 @@
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define NO_BREAK_SPACE "\xc2\xa0"
 #define FILTER_FILE_MAX MIB /* comments included */
-
-int string_list_add(struct string_list *list, const char *text, struct error *err)
-{
-	if (!(list->count & (list->count - 1))) {
-		char **items = realloc(list->items, MAX(2 * list->count, 1) * sizeof(*items));
-
-		if (!items)
-			return fail(err, errno, NULL, "%s", text);
-		list->items = items;
-	}
-	if (!(list->items[list->count] = strdup(text)))
-		return fail(err, errno, NULL, "%s", text);
-	list->count++;
-	return 0;
-}
-
-void string_list_free(struct string_list *list)
-{
-	while (list->count)
-		free(list->items[--list->count]);
-	free(list->items);
-}
 
 struct text_file {
 	const char *path;

@@ -2,11 +2,7 @@
 #ifndef RCAP_CLI_TEXT_FILES_H
 #define RCAP_CLI_TEXT_FILES_H
 
-#include "cli/options.h"
-
-/* Adds a copy. */
-int string_list_add(struct string_list *list, const char *text, struct error *err);
-void string_list_free(struct string_list *list);
+#include "cli/words.h"
 
 /* The filter without its comments, for the caller to free; or NULL. */
 char *read_filter_file(const char *path, struct error *err);
