@@ -5,7 +5,7 @@
 #include <string.h>
 #include <sys/resource.h>
 
-#include "capture/survey.h"
+#include "capture/inventory.h"
 
 /* Past this many files open at once, the others are read frugally. */
 enum { FAST_FILES_MAX = 64 };
@@ -16,7 +16,7 @@ enum { INDEX_NOTICES_MAX = 10 };
 struct file_source {
 	struct source source;
 	struct queue queue;
-	struct survey survey;
+	struct inventory inventory;
 	struct index_query query;
 	atomic_bool stopping;
 	struct counter read_bytes;
@@ -52,7 +52,7 @@ static void sift_down(struct file_source *files, unsigned at)
 
 static void tell_of_scan(struct file_source *files, const struct file *file, enum index_state state)
 {
-	const struct notifier *notifier = files->survey.notifier;
+	const struct notifier *notifier = files->inventory.notifier;
 
 	if (state == INDEX_MISSING) {
 		if (!file->listed || !file->time_ns || files->told_of_missing_index)
@@ -85,11 +85,12 @@ static void search_index(struct file_source *files, struct file *file)
 static enum read_result read_file(struct file_source *files, struct file *file, struct batch *batch,
 				  struct error *err)
 {
-	bool fast = files->survey.open_count < files->fast_count_max;
+	bool fast = files->inventory.open_count < files->fast_count_max;
 	enum read_result result;
 	struct open_file *open;
 
-	if (!file->open && file_open(&files->survey, file, fast ? INPUT_FAST : INPUT_FRUGAL, err))
+	if (!file->open &&
+	    file_open(&files->inventory, file, fast ? INPUT_FAST : INPUT_FRUGAL, err))
 		return READ_FAILED;
 	open = file->open;
 	if (!open->searched)
@@ -111,9 +112,9 @@ static enum read_result read_first(struct file_source *files, struct batch *batc
 	enum read_result result = read_file(files, file, batch, &err);
 
 	if (result == READ_FAILED)
-		file_failed(&files->survey, file, &err);
+		file_failed(&files->inventory, file, &err);
 	if (result <= READ_ENDED) {
-		file_close(&files->survey, file);
+		file_close(&files->inventory, file);
 		files->heap[0] = files->heap[--files->heap_count];
 		sift_down(files, 0);
 	}
@@ -151,7 +152,7 @@ static bool has_packet(const struct file *file)
 
 static const struct link *next_link(const struct file_source *files, const struct open_file *open)
 {
-	return &files->survey.links->links[open->batch.packets[open->next].link];
+	return &files->inventory.links->links[open->batch.packets[open->next].link];
 }
 
 /* Stops at a file that has to be read again, since that would end the loan of its packets. */
@@ -177,13 +178,13 @@ static void merge_packets(struct file_source *files, struct batch *batch)
 
 static enum receive_result report_damage(const struct file_source *files, struct error *err)
 {
-	const struct error *first = &files->survey.damage;
+	const struct error *first = &files->inventory.damage;
 
 	*err = *first;
-	if (files->survey.damaged_count > 1)
+	if (files->inventory.damaged_count > 1)
 		fail(err, first->code, first->remedy,
 		     "%u files could not be read to their end; the first was %s",
-		     files->survey.damaged_count, first->what);
+		     files->inventory.damaged_count, first->what);
 	return RECEIVE_FAILED;
 }
 
@@ -196,7 +197,7 @@ static enum receive_result files_receive(struct queue *queue, struct batch *batc
 
 	batch->count = 0;
 	batch->horizon_ns = 0;
-	if (!files->heap_count && files->survey.damaged_count)
+	if (!files->heap_count && files->inventory.damaged_count)
 		return report_damage(files, err);
 	if (!files->heap_count || atomic_load(&files->stopping))
 		return RECEIVE_ENDED;
@@ -251,7 +252,7 @@ static void files_close(struct source *source)
 {
 	struct file_source *files = files_of(source);
 
-	survey_destroy(&files->survey);
+	inventory_destroy(&files->inventory);
 	index_query_destroy(&files->query);
 	free(files->heap);
 	free(files);
@@ -276,12 +277,12 @@ static unsigned choose_fast_count(void)
 
 static int build_heap(struct file_source *files, struct error *err)
 {
-	files->heap_count = files->survey.file_count;
+	files->heap_count = files->inventory.file_count;
 	files->heap = calloc(files->heap_count, sizeof(struct file *));
 	if (!files->heap)
 		return fail(err, errno, NULL, "cannot allocate a source");
 	for (unsigned i = 0; i < files->heap_count; i++)
-		files->heap[i] = &files->survey.files[i];
+		files->heap[i] = &files->inventory.files[i];
 	for (unsigned i = files->heap_count / 2; i--;)
 		sift_down(files, i);
 	return 0;
@@ -301,11 +302,11 @@ struct source *file_source_open(const char *const *paths, unsigned count, struct
 	files->source.backend = "file";
 	files->source.queues[0][0] = &files->queue;
 	files->queue.ops = &file_queue_ops;
-	files->survey.links = links;
-	files->survey.notifier = notifier;
+	files->inventory.links = links;
+	files->inventory.notifier = notifier;
 	files->query.window = window;
 	files->fast_count_max = choose_fast_count();
-	if (!survey_take(&files->survey, paths, count, err) && !build_heap(files, err))
+	if (!inventory_take(&files->inventory, paths, count, err) && !build_heap(files, err))
 		return &files->source;
 	files_close(&files->source);
 	return NULL;
@@ -318,16 +319,16 @@ struct index_query *file_source_query(struct source *source)
 
 uint16_t file_source_link(struct source *source, unsigned path)
 {
-	return files_of(source)->survey.sources[path].link;
+	return files_of(source)->inventory.sources[path].link;
 }
 
 bool file_source_is_nano(struct source *source)
 {
-	return files_of(source)->survey.nano;
+	return files_of(source)->inventory.nano;
 }
 
 void file_source_progress(struct source *source, uint64_t *read_bytes, uint64_t *total_bytes)
 {
 	*read_bytes = counter_read(&files_of(source)->read_bytes);
-	*total_bytes = files_of(source)->survey.total_bytes;
+	*total_bytes = files_of(source)->inventory.total_bytes;
 }

@@ -1,6 +1,6 @@
 /* Learns what the files and directories after -r hold, before any of it is merged. */
-#ifndef RCAP_CAPTURE_SURVEY_H
-#define RCAP_CAPTURE_SURVEY_H
+#ifndef RCAP_CAPTURE_INVENTORY_H
+#define RCAP_CAPTURE_INVENTORY_H
 
 #include "capture/directory.h"
 #include "format/index_search.h"
@@ -23,17 +23,17 @@ struct file {
 	struct open_file *open;
 };
 
-struct survey_source {
+struct inventory_source {
 	uint16_t link; /* of its first file's first interface */
 	struct file_list list;
 };
 
 /* Starts as all zeroes but for the links and the notifier. For one thread at a time. */
-struct survey {
+struct inventory {
 	struct link_table *links;
 	const struct notifier *notifier;
 
-	struct survey_source *sources;
+	struct inventory_source *sources;
 	struct file *files;
 	unsigned source_count, file_count, open_count;
 	bool nano;
@@ -43,14 +43,15 @@ struct survey {
 };
 
 /* Borrows the paths. May block on a pipe. Destroy it even after a failure. */
-int survey_take(struct survey *survey, const char *const *paths, unsigned count, struct error *err);
-void survey_destroy(struct survey *survey);
+int inventory_take(struct inventory *inventory, const char *const *paths, unsigned count,
+		   struct error *err);
+void inventory_destroy(struct inventory *inventory);
 
 /* Close it even after a failure. */
-int file_open(struct survey *survey, struct file *file, enum input_manner manner,
+int file_open(struct inventory *inventory, struct file *file, enum input_manner manner,
 	      struct error *err);
-void file_close(struct survey *survey, struct file *file);
+void file_close(struct inventory *inventory, struct file *file);
 /* Counts a failure as damage, unless it is what becomes of files in a live recording. */
-void file_failed(struct survey *survey, const struct file *file, const struct error *err);
+void file_failed(struct inventory *inventory, const struct file *file, const struct error *err);
 
 #endif
