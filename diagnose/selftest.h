@@ -34,7 +34,9 @@ void check_conclude(struct check *check, enum check_verdict verdict, const char 
 struct check *selftest_begin(struct selftest *selftest, const char *name, const char *claim,
 			     const char *rests_on);
 
-/* Adds those that weigh each frame by itself. */
+/* Each adds some checks, which may rest on those that the ones above it add. */
+void selftest_judge_queues(struct selftest *selftest, const struct survey *survey);
 void selftest_judge_frames(struct selftest *selftest, const struct survey *survey);
+void selftest_judge_totals(struct selftest *selftest, const struct survey *survey);
 
 #endif
