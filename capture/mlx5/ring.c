@@ -246,6 +246,23 @@ void mlx5_rings_note_failed(struct mlx5_rings *rings, const struct ibv_wq *wq)
 	}
 }
 
+/*
+ * Firmware is told which state the queue leaves, and Linux does not learn that one has failed: it
+ * would name RDY (uverbs_cmd.c:ib_uverbs_ex_modify_wq), where its own queues name ERR
+ * (en/reporter_rx.c). A queue that only lost our place is still in RDY.
+ */
+static int reset_wq(const struct ring *ring)
+{
+	struct ibv_wq_attr attr = {
+		.attr_mask = IBV_WQ_ATTR_STATE | IBV_WQ_ATTR_CURR_STATE,
+		.wq_state = IBV_WQS_RESET,
+		.curr_wq_state = IBV_WQS_ERR,
+	};
+	int code = ibv_modify_wq(ring->wq, &attr);
+
+	return code == EINVAL ? set_state(ring, IBV_WQS_RESET) : code;
+}
+
 /* The steps are DPDK's (mlx5_rx.c:mlx5_rx_err_handle). */
 static int mend(struct mlx5_rings *rings, struct ring *ring, struct error *err)
 {
@@ -258,7 +275,7 @@ static int mend(struct mlx5_rings *rings, struct ring *ring, struct error *err)
 	if (ring->vain_resets > VAIN_RESETS_MAX)
 		return fail(err, 0, MLX5_SEE_DMESG, "resets do not mend a queue of %s: %s",
 			    rings->device->port.device, ring->receiver.fault.what);
-	code = set_state(ring, IBV_WQS_RESET);
+	code = reset_wq(ring);
 	if (!code) {
 		drain_restart(drain);
 		code = set_state(ring, IBV_WQS_RDY);

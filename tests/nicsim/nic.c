@@ -86,8 +86,8 @@ static void hits_count(const struct nic *nic, const struct verdict *verdict, uns
 	for (unsigned i = 0; i < verdict->count; i++) {
 		for (struct flow *flow = verdict->entries[i]->flows; flow; flow = flow->sibling) {
 			flow->hits++;
-			if (!flow->rule.counters || counters_come_again(flow) ||
-			    nic->switches[SW_COUNTERS_STUCK])
+			if (!flow->rule.counters || !flow->entry->counts ||
+			    counters_come_again(flow) || nic->switches[SW_COUNTERS_STUCK])
 				continue;
 			flow->rule.counters->values[0]++;
 			flow->rule.counters->values[1] += length;

@@ -49,6 +49,7 @@ struct rq {
 struct wq {
 	struct object object;
 	struct rq rq;
+	enum rq_state last_set; /* the kernel's idea of the state, which no failure changes */
 };
 
 /* Joins a filled-in queue to the card, and parts them. */

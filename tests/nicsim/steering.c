@@ -138,8 +138,17 @@ int steering_add(struct steering *steering, struct flow *flow)
 	flow->entry = entry;
 	flow->sibling = entry->flows;
 	entry->flows = flow;
+	entry->counts |= rule->counters != NULL;
 	TAILQ_INSERT_TAIL(&steering->flows, flow, link);
 	return 0;
+}
+
+static bool entry_has_counters(const struct entry *entry, const struct counters *counters)
+{
+	for (const struct flow *flow = entry->flows; flow; flow = flow->sibling)
+		if (flow->rule.counters == counters)
+			return true;
+	return false;
 }
 
 void steering_remove(struct steering *steering, struct flow *flow)
@@ -149,6 +158,9 @@ void steering_remove(struct steering *steering, struct flow *flow)
 	while (*at != flow)
 		at = &(*at)->sibling;
 	*at = flow->sibling;
+	/* The driver's del_sw_hw_rule() ends the counting when any one counter leaves. */
+	if (flow->rule.counters && !entry_has_counters(flow->entry, flow->rule.counters))
+		flow->entry->counts = false;
 	if (!flow->entry->flows && flow->entry->group)
 		entry_free(&steering->tables[flow->rule.table], flow->entry);
 	TAILQ_REMOVE(&steering->flows, flow, link);

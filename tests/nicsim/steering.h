@@ -42,6 +42,7 @@ struct entry {
 	struct group *group; /* NULL outside the tables */
 	struct flow *flows;
 	bool is_alone; /* in a hardware group of one entry */
+	bool counts;   /* the entry's count action, which all its counters share */
 };
 
 /* All entries with one mask in one table. */

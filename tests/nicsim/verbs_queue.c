@@ -220,12 +220,21 @@ int modify_wq(struct call *call)
 	};
 	VIEW(in, ib_uverbs_ex_modify_wq, in);
 	struct wq *wq = object_find(call->context, in->wq_handle, WQ);
+	bool names_current = in->attr_mask & IBV_WQ_ATTR_CURR_STATE;
+	int result;
 
 	if (in->attr_mask & IBV_WQ_ATTR_FLAGS)
 		return refuse(call, EOPNOTSUPP, "WQ flags are not modelled");
-	if (!wq || !(in->attr_mask & IBV_WQ_ATTR_STATE) || in->wq_state >= COUNT_OF(states))
+	if (!wq || !(in->attr_mask & IBV_WQ_ATTR_STATE) || in->wq_state >= COUNT_OF(states) ||
+	    (names_current && in->curr_wq_state >= COUNT_OF(states)))
 		return refuse(call, EINVAL, "no such WQ or state");
-	return state_change(call, &wq->rq, states[in->wq_state]);
+	/* The driver's mlx5_ib_modify_wq() gives firmware the old state as well as the new. */
+	if ((names_current ? states[in->curr_wq_state] : wq->last_set) != wq->rq.state)
+		return refuse(call, EINVAL, "the queue is not in the state that it is to leave");
+	result = state_change(call, &wq->rq, states[in->wq_state]);
+	if (!result)
+		wq->last_set = wq->rq.state;
+	return result;
 }
 
 int destroy_wq(struct call *call)

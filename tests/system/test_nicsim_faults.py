@@ -95,12 +95,13 @@ def test_a_failed_cq_stays_silent(rig):
     assert (spared.ask("async"), spared.frames()) == ([], [FRAME])
 
 
-def test_a_failed_wq_works_again_after_a_reset(rig):
+def test_a_failed_wq_works_again_after_a_reset_that_names_its_state(rig):
     probe = rig.watch()
+    assert probe.ask("restart", 0, 1) == errno.EINVAL
     rig.sim.wq_fatal()
     rig.send([FRAME])
     assert (probe.ask("async"), probe.frames()) == (["WQ fatal"], [])
-    assert probe.ask("restart", 0) == 0
+    assert [probe.ask("restart", 0, failed) for failed in (0, 1)] == [errno.EINVAL, 0]
     rig.send([FRAME])
     assert probe.frames() == [FRAME]
     rig.sim.wq_fatal()
@@ -155,3 +156,11 @@ def test_a_running_program_sees_the_device_go_and_return(rig):
         rig.plug()
         assert [probe.ask("unflow", 0), probe.frames()] == [errno.EIO, []]
     assert present() == 5
+
+
+def test_a_shared_rule_stops_counting_when_one_counter_leaves(rig):
+    stays, leaves = (rig.watch(flags=0, counted=True) for _ in range(2))
+    rig.send([FRAME])
+    assert leaves.ask("unflow", 0) == 0
+    rig.send([FRAME])
+    assert (len(stays.frames()), stays.ask("count")[0]) == (2, 1)

@@ -229,13 +229,16 @@ static bool error_print(const struct mlx5_cqe64 *cqe)
 
 static void queue_recover(struct queue *queue)
 {
-	struct ibv_wq_attr state = { .attr_mask = IBV_WQ_ATTR_STATE, .wq_state = IBV_WQS_RESET };
+	struct ibv_wq_attr state = { .attr_mask = IBV_WQ_ATTR_STATE | IBV_WQ_ATTR_CURR_STATE,
+				     .wq_state = IBV_WQS_RESET,
+				     .curr_wq_state = IBV_WQS_ERR };
 	const struct mlx5_cqe64 *cqe;
 
 	CHECK(!ibv_modify_wq(queue->wq, &state));
 	for (queue->cqes++; (cqe = cqe_peek(queue)); queue->cqes++)
 		error_print(cqe);
 	doorbell_store(queue->ring.dbrec, queue->cqes & 0xffffff);
+	state.curr_wq_state = IBV_WQS_RESET;
 	state.wq_state = IBV_WQS_RDY;
 	CHECK(!ibv_modify_wq(queue->wq, &state));
 	queue->posted = queue->done = queue->stride = 0;

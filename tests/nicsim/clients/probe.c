@@ -15,7 +15,8 @@
  *	clock				the adapter's time of day
  *	port N				its state, link layer and number of GIDs
  *	async				the events since the last such command
- *	restart QP			takes its WQ through RESET to RDY, and posts again
+ *	restart QP FAILED		takes its WQ through RESET to RDY, and posts again;
+ *					with FAILED, it says that the WQ is in ERR
  *	unwq QP				destroys its table and WQ, after unqp
  *	close
  *
@@ -122,9 +123,14 @@ static int wq_start(const struct probe *probe, unsigned number)
 	return code;
 }
 
-static int wq_restart(const struct probe *probe, unsigned number)
+static int wq_restart(const struct probe *probe, unsigned number, bool has_failed)
 {
-	int code = wq_move(probe->wqs[number], IBV_WQS_RESET);
+	struct ibv_wq_attr attr = {
+		.attr_mask = IBV_WQ_ATTR_STATE | (has_failed ? IBV_WQ_ATTR_CURR_STATE : 0),
+		.wq_state = IBV_WQS_RESET,
+		.curr_wq_state = IBV_WQS_ERR,
+	};
+	int code = ibv_modify_wq(probe->wqs[number], &attr);
 
 	return code ? code : wq_start(probe, number);
 }
@@ -317,7 +323,7 @@ static int call_make(struct probe *probe, const char *name, const uint64_t *numb
 	if (!strcmp(name, "unwq") && numbers[0] < probe->qp_count)
 		return wq_destroy(probe, numbers[0]);
 	if (!strcmp(name, "restart") && numbers[0] < probe->qp_count)
-		return wq_restart(probe, numbers[0]);
+		return wq_restart(probe, numbers[0], numbers[1]);
 	if (!strcmp(name, "pin"))
 		return memory_register(probe, numbers[0]) ? 0 : errno;
 	if (!strcmp(name, "arm"))
