@@ -71,10 +71,46 @@ static bool find_in_software(const char *root, struct rdma_port *port, const cha
 	return found;
 }
 
-/* Hardware LAG puts one device, mlx5_bond_N, in place of the members' own. */
-static bool is_lag(const struct rdma_port *port)
+/* The PCI addresses of one card's functions differ in their last digit. */
+static bool is_same_card(const char *root, const char *one, const char *other)
 {
-	return strstr(port->device, "bond");
+	char a[SYSFS_TEXT_MAX], b[SYSFS_TEXT_MAX];
+
+	return sysfs_read_link(a, "%s/class/net/%s/device", root, one) &&
+	       sysfs_read_link(b, "%s/class/net/%s/device", root, other) &&
+	       !strncmp(a, b, strlen(a) - 1);
+}
+
+/* Whether the bond's other members are all functions of this one's card, with no RDMA device. */
+static bool stands_for_its_bond(const char *root, const char *name)
+{
+	DIR *directory = sysfs_list("%s/class/net/%s/master", root, name);
+	unsigned others = 0, bare = 0;
+	struct rdma_port ignored;
+	const char *member;
+
+	while ((member = sysfs_next(directory, "lower_"))) {
+		if (!strcmp(member, name))
+			continue;
+		others++;
+		bare += is_same_card(root, name, member) &&
+			!find_on_function(root, &ignored, member);
+	}
+	sysfs_end(directory);
+	return others && bare == others;
+}
+
+/*
+ * Hardware LAG bonds all of a card's ports, and leaves one device, on the first function (Linux
+ * lag/lag.c:mlx5_do_bond). Linux names it mlx5_bond_N, but rdma-core's udev rule renames it like
+ * any other (kernel-boot/rdma_rename.c). A device with a port for each function is no LAG.
+ */
+static bool is_lag(const char *root, const struct rdma_port *port, const char *name)
+{
+	return strstr(port->device, "bond") ||
+	       (sysfs_exists("%s/class/net/%s/master/bonding", root, name) &&
+		!sysfs_exists("%s/class/infiniband/%s/ports/2", root, port->device) &&
+		stands_for_its_bond(root, name));
 }
 
 static int find_under_bond(const char *root, struct rdma_port *port, const char *name,
@@ -82,11 +118,12 @@ static int find_under_bond(const char *root, struct rdma_port *port, const char 
 {
 	DIR *directory = sysfs_list("%s/class/net/%s", root, name);
 	const char *member;
+	bool found = false;
 
-	while (!is_lag(port) && (member = sysfs_next(directory, "lower_")))
-		find_on_function(root, port, member);
+	while (!found && (member = sysfs_next(directory, "lower_")))
+		found = find_on_function(root, port, member) && is_lag(root, port, member);
 	sysfs_end(directory);
-	if (is_lag(port))
+	if (found)
 		return 0;
 	if (!*port->device)
 		return fail(err, 0, NO_DEVICE, "no member of %s has an RDMA device", name);
@@ -121,7 +158,7 @@ int rdma_port_find_under(const char *root, struct rdma_port *port, const char *n
 			    "to use the adapter, capture on the function that it stands for",
 			    "%s is a representor, whose port on %s rcap cannot find", name,
 			    port->device);
-	if (is_lag(port) && sysfs_exists("%s/class/net/%s/master", root, name))
+	if (is_lag(root, port, name) && sysfs_exists("%s/class/net/%s/master", root, name))
 		return fail(
 			err, 0, "to use the adapter, capture on the bond",
 			"%s cannot tell the frames of %s from those of the bond's other members",

@@ -40,6 +40,19 @@ bool sysfs_read(char text[SYSFS_TEXT_MAX], const char *path, ...)
 	return got;
 }
 
+bool sysfs_read_link(char text[SYSFS_TEXT_MAX], const char *path, ...)
+{
+	char full[PATH_MAX];
+	ssize_t length;
+
+	FORMAT_PATH(full, path);
+	length = readlink(full, text, SYSFS_TEXT_MAX);
+	if (length < 0 || length == SYSFS_TEXT_MAX)
+		return false;
+	text[length] = '\0';
+	return true;
+}
+
 DIR *sysfs_list(const char *path, ...)
 {
 	char full[PATH_MAX];

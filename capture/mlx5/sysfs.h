@@ -12,6 +12,8 @@ enum { SYSFS_TEXT_MAX = 64 };
 bool sysfs_exists(const char *path, ...) PRINTF_LIKE(1, 2);
 /* The first line, without its end. */
 bool sysfs_read(char text[SYSFS_TEXT_MAX], const char *path, ...) PRINTF_LIKE(2, 3);
+/* Where a symbolic link points. False if that does not fit. */
+bool sysfs_read_link(char text[SYSFS_TEXT_MAX], const char *path, ...) PRINTF_LIKE(2, 3);
 
 /* NULL if there is no such directory, which the other two accept. */
 DIR *sysfs_list(const char *path, ...) PRINTF_LIKE(1, 2);

@@ -166,12 +166,23 @@ static void port_add(const struct sysfs *sysfs, const char *device, int number)
 	view_write(port, "gid_attrs/types/0", is_infiniband ? "IB/RoCE v1" : "RoCE v2");
 }
 
+/* The udev rule of rdma-core names any device, a bond's too, after its PCI function. */
+static const char *device_name(const struct sysfs *sysfs, const struct rdma_device *rdma)
+{
+	if (!sysfs->switches[SW_STABLE_NAMES])
+		return rdma->name;
+	if (!strcmp(rdma->function, VIRTUAL_FUNCTION))
+		return "rocep3s0f0v0";
+	return strcmp(rdma->function, FIRST_FUNCTION) ? "rocep3s0f1" : "rocep3s0f0";
+}
+
 static void rdma_device_add(struct sysfs *sysfs, const struct rdma_device *rdma)
 {
 	dev_t number = rdma->is_idle ? IDLE_NODE_NUMBER : NODE_NUMBER;
+	const char *name = device_name(sysfs, rdma);
 	char device[PATH_BYTES], uverbs[PATH_BYTES], counter[2 * PATH_BYTES];
 
-	snprintf(device, sizeof(device), "%s/infiniband/%s", rdma->function, rdma->name);
+	snprintf(device, sizeof(device), "%s/infiniband/%s", rdma->function, name);
 	snprintf(uverbs, sizeof(uverbs), "%s/infiniband_verbs/%s", rdma->function, rdma->uverbs);
 	view_write(device, "node_type", "1: CA");
 	view_write(device, "node_guid", "0200:00ff:fe00:%04x", 1 + rdma->is_idle);
@@ -182,10 +193,10 @@ static void rdma_device_add(struct sysfs *sysfs, const struct rdma_device *rdma)
 		port_add(sysfs, device, port);
 	view_write(uverbs, "abi_version", "1");
 	view_write(uverbs, "dev", "%u:%u", major(number), minor(number));
-	view_write(uverbs, "ibdev", "%s", rdma->name);
+	view_write(uverbs, "ibdev", "%s", name);
 	view_link(uverbs, "device", rdma->function);
 	view_add_node(rdma->uverbs, rdma->is_idle ? "/dev/zero" : "/dev/null");
-	view_link("/sys/class/infiniband", rdma->name, device);
+	view_link("/sys/class/infiniband", name, device);
 	view_link("/sys/class/infiniband_verbs", rdma->uverbs, uverbs);
 	if (rdma->is_idle)
 		return;

@@ -50,6 +50,9 @@ int get_context(struct call *call)
 		.eth_min_inline = MLX5_USER_INLINE_MODE_NONE,
 		.response_length = part_fit(&call->driver_out, sizeof(*driver)),
 	};
+	/* As the driver's set_ucontext_resp() does where a page is larger than 4 KiB. */
+	if (call->nic->switches[SW_NO_CLOCK_REGISTER])
+		driver->comp_mask &= ~MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_CORE_CLOCK_OFFSET;
 	if (call->nic->switches[SW_NO_FREE_RUNNING])
 		driver->comp_mask |= HAS_REAL_TIME_STAMPS;
 	return 0;

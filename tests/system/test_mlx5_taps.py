@@ -164,17 +164,19 @@ def test_second_port_is_found(rcap, model_with, options, device, port):
     assert source["out_of_buffer"] == 0
 
 
-@pytest.mark.parametrize("lag", [False, True])
-def test_bond_uses_the_adapter_only_under_hardware_lag(rcap, model_with, lag):
-    model, sent = model_with(f"lag={int(lag)}", options=["--sibling", "ens0"]), frames.stream(5)
+@pytest.mark.parametrize("switches, device", [
+    ([], None), (["stable-names"], None), (["lag"], "mlx5_bond_0"),
+    (["lag", "stable-names"], "rocep3s0f0")], ids=str)
+def test_bond_uses_the_adapter_only_under_hardware_lag(rcap, model_with, switches, device):
+    model, sent = model_with(*switches, options=["--sibling", "ens0"]), frames.stream(5)
     model.add_bond("bond0", "ens0")
     model.interface = "bond0"
     capture = rcap.listen(model, "--backend", "auto", *SMALL, "udp")
     model.send(sent)
     result = capture.stop()
     assert result.frames == sent
-    assert result.stats["sources"][0].get("rdma_device") == ("mlx5_bond_0" if lag else None)
-    assert ("without hardware LAG" in result.stderr) != lag
+    assert result.stats["sources"][0].get("rdma_device") == device
+    assert ("without hardware LAG" in result.stderr) == (not device)
 
 
 @pytest.mark.parametrize("tap", ["mirror", "sniff", "take"])

@@ -43,6 +43,17 @@ def test_reply_follows_its_request_on_one_scale(rcap, model_with, switches, offs
     assert f" s {'ahead of' if offset_s > 0 else 'behind'} UTC" in result.stderr
 
 
+@pytest.mark.parametrize("args", [[], ["-j", "adapter_unsynced"]], ids=["utc", "own"])
+def test_clock_that_cannot_be_read_gives_the_hosts_stamps(rcap, model_with, args):
+    model, sent = model_with("no-clock-register", "tai"), frames.stream(20)
+    capture = rcap.listen(model, *SMALL, *args, "udp")
+    began_ns = time.time_ns()
+    model.send(sent)
+    result = capture.stop()
+    assert result.frames == sent and "the clock of mlx5_0 cannot be read" in result.stderr
+    assert all(began_ns <= time_ns <= time.time_ns() for time_ns in result.files[0].times_ns)
+
+
 def test_pcapng_names_the_clock_and_its_offset(rcap, model_with, workdir):
     model = model_with("clock-offset-ms=160000")
     capture = rcap.listen(model, *SMALL, "-c", 1, "udp", path=workdir / "out.pcapng")

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "capture/mlx5/discover.h"
 
@@ -15,15 +16,21 @@
 
 #define ON_FUNCTION(interface, device) "net/" interface "/device/infiniband/" device "/"
 #define SIW_GID "infiniband/siw0/ports/1/gids/0=021a:2b3c:4d5e:0000:0000:0000:0000:0000"
+/* The bond BOND over FIRST, whose RDMA device udev has renamed, and b, at this PCI address. */
+#define RENAMED_UNDER(bond, first, address) \
+	"net/" bond "/bonding/", "net/" bond "/lower_" first "/", "net/" bond "/lower_b/", \
+		"net/" first "/master>../" bond, "net/b/master>../" bond, \
+		"0000:03:00.0/infiniband/rocep3s0f0/", "net/" first "/device>../../0000:03:00.0", \
+		"net/b/device>../../" address
 
-/* "a/b/" is a directory, and "a/b=text" a file. */
+/* "a/b/" is a directory, "a/b=text" a file, and "a/b>target" a symbolic link. */
 static void make_entry(const char *root, const char *entry)
 {
-	const char *text = strchr(entry, '=');
+	const char *text = strpbrk(entry, "=>");
 	char path[PATH_MAX];
 	FILE *file;
 
-	snprintf(path, sizeof(path), "%s/class/%.*s", root, (int)strcspn(entry, "="), entry);
+	snprintf(path, sizeof(path), "%s/class/%.*s", root, (int)strcspn(entry, "=>"), entry);
 	for (char *slash = path + strlen(root); (slash = strchr(slash + 1, '/'));) {
 		*slash = '\0';
 		mkdir(path, 0700);
@@ -31,6 +38,10 @@ static void make_entry(const char *root, const char *entry)
 	}
 	if (!text)
 		return;
+	if (*text == '>') {
+		assert_int_equal(symlink(text + 1, path), 0);
+		return;
+	}
 	file = fopen(path, "w");
 	assert_non_null(file);
 	fprintf(file, "%s\n", text + 1);
@@ -48,7 +59,7 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
 static void test_each_kind_of_interface(void **state)
 {
 	static const struct {
-		const char *entries[4];
+		const char *entries[9];
 		const char *device, *refusal;
 		unsigned port;
 	} cases[] = {
@@ -98,6 +109,25 @@ static void test_each_kind_of_interface(void **state)
 		{ { "net/if0/master/", ON_FUNCTION("if0", "mlx5_bond_0") },
 		  "mlx5_bond_0",
 		  "other members",
+		  0 },
+		{ { RENAMED_UNDER("if0", "a", "0000:03:00.1") }, "rocep3s0f0", NULL, 1 },
+		{ { RENAMED_UNDER("bond0", "if0", "0000:03:00.1") },
+		  "rocep3s0f0",
+		  "other members",
+		  0 },
+		/* Another card; a function with a device of its own; one that is a second port. */
+		{ { RENAMED_UNDER("if0", "a", "0000:04:00.1") },
+		  "rocep3s0f0",
+		  "without hardware LAG",
+		  0 },
+		{ { RENAMED_UNDER("bond0", "if0", "0000:03:00.1"),
+		    "0000:03:00.1/infiniband/rocep3s0f1/" },
+		  "rocep3s0f0",
+		  NULL,
+		  1 },
+		{ { RENAMED_UNDER("if0", "a", "0000:03:00.1"), "infiniband/rocep3s0f0/ports/2/" },
+		  "rocep3s0f0",
+		  "without hardware LAG",
 		  0 },
 		/* A macvlan or a bridge has frames of its own. */
 		{ { "net/if0/lower_a/", ON_FUNCTION("a", "mlx5_0") }, "", "has no RDMA device", 0 },
