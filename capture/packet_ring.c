@@ -14,6 +14,7 @@
 enum {
 	BLOCK_BYTES = 512 * 1024, /* the least that holds a frame of SNAPLEN_MAX */
 	BLOCKS_MIN = 4,
+	BLOCKS_MAX = 65536, /* Linux takes more, but its place has 16 bits (kactive_blk_num) */
 	BLOCK_TIMEOUT_MS = 16,
 	/* At 40 Gb/s into one socket, more than a kernel manages, a nap fills a third of it. */
 	NAP_BYTES_PER_NS = 15,
@@ -290,6 +291,10 @@ int packet_ring_open(struct packet_ring *ring, const struct live_config *config,
 			interface->mtu ? interface->mtu + ETH_HLEN + 2 * TAG_BYTES : UINT32_MAX,
 		.link = config->link,
 	};
+	if (bytes / BLOCK_BYTES > BLOCKS_MAX)
+		return fail(err, 0, "use a smaller buffer (-B), or more queues",
+			    "%s: a packet socket's ring holds at most %zu MiB, not %zu",
+			    interface->name, (size_t)BLOCKS_MAX * BLOCK_BYTES / MIB, bytes / MIB);
 	if (ring->fd < 0 || packet_ring_filter(ring, NULL) ||
 	    set_option(ring, PACKET_VERSION, TPACKET_V3) ||
 	    set_option(ring, PACKET_RESERVE, type == SOCK_RAW ? TAG_BYTES : SLL2_BYTES + TAG_BYTES))
