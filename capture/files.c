@@ -19,6 +19,7 @@ struct file_source {
 	struct inventory inventory;
 	struct index_query query;
 	atomic_bool stopping;
+	atomic_bool cuts_unasked; /* stamps go out in microseconds because of the first files */
 	struct counter read_bytes;
 	struct file **heap; /* the unfinished files, by time and then by their place in the list */
 	unsigned heap_count, fast_count_max;
@@ -82,6 +83,17 @@ static void search_index(struct file_source *files, struct file *file)
 		tell_of_scan(files, file, state);
 }
 
+static void tell_of_finer_stamps(struct file_source *files, const struct file *file)
+{
+	if (!file->open->reader.nano || !atomic_load(&files->cuts_unasked))
+		return;
+	atomic_store(&files->cuts_unasked, false);
+	notify(files->inventory.notifier,
+	       "warning: %s: a later interface has finer stamps, which are cut to microseconds; "
+	       "--nano keeps them",
+	       file->path);
+}
+
 static enum read_result read_file(struct file_source *files, struct file *file, struct batch *batch,
 				  struct error *err)
 {
@@ -97,6 +109,7 @@ static enum read_result read_file(struct file_source *files, struct file *file, 
 		search_index(files, file);
 	open->next = open->batch.count = 0;
 	result = excerpt_read(&open->excerpt, &open->reader, batch ? batch : &open->batch, err);
+	tell_of_finer_stamps(files, file);
 	if (result == READ_ENDED && open->excerpt.narrowed) /* what was skipped is progress too */
 		open->reader.input.file_bytes = open->reader.input.size_bytes;
 	counter_add(&files->read_bytes, open->reader.input.file_bytes - open->bytes_reported);
@@ -322,9 +335,12 @@ uint16_t file_source_link(struct source *source, unsigned path)
 	return files_of(source)->inventory.sources[path].link;
 }
 
-bool file_source_is_nano(struct source *source)
+bool file_source_choose_nano(struct source *source)
 {
-	return files_of(source)->inventory.nano;
+	struct file_source *files = files_of(source);
+
+	atomic_store(&files->cuts_unasked, !files->inventory.nano);
+	return files->inventory.nano;
 }
 
 void file_source_progress(struct source *source, uint64_t *read_bytes, uint64_t *total_bytes)

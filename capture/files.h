@@ -24,8 +24,11 @@ struct source *file_source_open(const char *const *paths, unsigned count, struct
 struct index_query *file_source_query(struct source *source);
 /* The link of the first interface under one of the paths. */
 uint16_t file_source_link(struct source *source, unsigned path);
-/* Whether any file's stamps are finer than microseconds. */
-bool file_source_is_nano(struct source *source);
+/*
+ * For an output that follows its inputs: whether any begins with stamps finer than microseconds. If
+ * none does, the source warns when it meets such an interface further on.
+ */
+bool file_source_choose_nano(struct source *source);
 /* Any thread may ask. The total is 0 if it cannot be known. */
 void file_source_progress(struct source *source, uint64_t *read_bytes, uint64_t *total_bytes);
 

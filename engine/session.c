@@ -74,7 +74,8 @@ void session_complete_format(const struct session *session, struct output_config
 	bool nano = session->config.precision == PRECISION_NANO;
 
 	if (session->config.precision == PRECISION_DEFAULT)
-		nano = !session_is_replay(session) || file_source_is_nano(session->sources.files);
+		nano = !session_is_replay(session) ||
+		       file_source_choose_nano(session->sources.files);
 	format->encoding = encoding_for(pcapng, nano);
 	format->links = links;
 	if (config->cuts)

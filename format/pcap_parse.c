@@ -1,4 +1,6 @@
 /* Classic pcap, read as libpcap reads it. */
+#include <linux/if_ether.h>
+
 #include "format/parser.h"
 #include "format/pcap.h"
 #include "format/record.h"
@@ -35,6 +37,9 @@ static int parse_head(struct reader *reader, struct error *err)
 	reader->swapped = swapped;
 	reader->nano = magic == PCAP_MAGIC_NANO;
 	reader->record_head_bytes = PCAP_RECORD_HEAD + (magic == PCAP_MAGIC_LONG_RECORDS ? 8 : 0);
+	/* Those added an Ethernet header to what they had cut (libpcap sf-pcap.c). */
+	if (magic == PCAP_MAGIC_LONG_RECORDS && link.linktype == LINK_ETHERNET && link.snaplen)
+		link.snaplen = MIN(link.snaplen, SNAPLEN_MAX) + ETH_HLEN;
 	if (!reader_add_link(reader, &link, err))
 		return -1;
 	reader->input.at += sizeof(struct pcap_head);

@@ -163,6 +163,18 @@ def test_sections_interfaces_and_byte_orders_of_pcapng(rcap, workdir):
     assert not (workdir / "out.pcap").exists()
 
 
+@pytest.mark.parametrize("flags, kept_ns, warnings", [([], 0, 1), (["--nano"], 7, 0),
+                                                      (["--micro"], 0, 0)], ids=str)
+def test_later_nanoseconds_are_never_cut_in_silence(rcap, workdir, flags, kept_ns, warnings):
+    blocks, frame = Blocks(), frames.numbered(1)
+    (workdir / "in").write_bytes(b"".join([
+        blocks.section(), blocks.interface("a", digits=6), blocks.packet(0, 1, frame),
+        blocks.interface("b"), blocks.packet(1, 2007, frame) * 200]))
+    stderr = rcap.spawn("-r", "in", "-w", "out.pcap", *flags).wait()
+    assert pcapfile.read(workdir / "out.pcap").times_ns == [1000] + [2000 + kept_ns] * 200
+    assert stderr.count("in: a later interface has finer stamps") == warnings
+
+
 def test_interfaces_that_look_alike_stay_apart(rcap, workdir):
     blocks = Blocks()
     (workdir / "in").write_bytes(blocks.section() + blocks.interface() * 3 + b"".join(
@@ -170,6 +182,15 @@ def test_interfaces_that_look_alike_stay_apart(rcap, workdir):
     rcap.spawn("-r", "in", "-w", "out.pcapng").wait()
     assert wireshark.fields(workdir / "out.pcapng", "frame.interface_id") == [
         ("2",), ("0",), ("1",)]
+
+
+def test_old_linux_records_may_exceed_the_snapshot_length_as_in_tcpdump(rcap, workdir):
+    env.need_tools("tcpdump")
+    frame = frames.numbered(1, 200)
+    blob = struct.pack("=IHH8xII", 0xA1B2CD34, 2, 4, 68, 1) + struct.pack("=8xII8x", 82, 200)
+    (workdir / "in").write_bytes(blob + frame[:82])
+    judged = execute("tcpdump", "-r", "-", "-w", "-", input=blob + frame[:82], check=True).stdout
+    assert rcap.read(workdir / "in").frames == pcapfile.parse(judged, "-").frames == [frame[:82]]
 
 
 def test_any_link_type_passes_through(rcap, workdir):
