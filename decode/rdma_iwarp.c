@@ -17,7 +17,7 @@ enum {
 	RDMAP_READ_REQUEST,
 	RDMAP_READ_RESPONSE,
 	RDMAP_TERMINATE = 7,
-	RDMAP_ATOMIC_REQUEST = 10,
+	RDMAP_ATOMIC_REQUEST = 10, /* SoftiWARP lacks these two; they are as in Wireshark */
 	RDMAP_ATOMIC_RESPONSE,
 };
 

@@ -1,4 +1,8 @@
-/* Layouts as in Linux: rxe_hdr.h and rxe_opcode.c of the Soft-RoCE driver, and ib_mad.h. */
+/*
+ * Layouts as in Linux: rxe_hdr.h and rxe_opcode.c of the Soft-RoCE driver, and ib_mad.h. FLUSH and
+ * Atomic WRITE are those of 6.12. XRC, which that driver lacks, adds a header to requests alone
+ * (ib_pack.h:IB_EXT_XRC_BYTES), straight after the base one.
+ */
 #include "decode/roce.h"
 
 #include <linux/if_ether.h>

@@ -20,7 +20,7 @@ static const struct {
 	const char *name, *test;
 } opcodes[] = {
 	{ "send", "(O & 0x1f < 6 or O & 0x1e = 22) and O & 0xe0 != 0x80 and Q & 0xffffff != 1" },
-	{ "write", "O & 0x1f >= 6 and O & 0x1f <= 11 or O = 29" },
+	{ "write", "O & 0x1f >= 6 and O & 0x1f <= 11 or O = 0x1d or O = 0xbd" },
 	{ "read", "O & 0x1f >= 12 and O & 0x1f <= 16" },
 	{ "atomic", "O & 0x1f >= 18 and O & 0x1f <= 20" },
 	{ "ack", "(O = 0x11 or O = 0xb1) and S & 0x60 = 0" },

@@ -10,7 +10,8 @@ CAPTURES = env.ROOT / "tests/system/rdma_captures"
 
 SEND_ONLY, WRITE_FIRST, WRITE_MIDDLE, WRITE_LAST, WRITE_ONLY, READ = 4, 6, 7, 8, 10, 12
 RESPONSE_FIRST, RESPONSE_MIDDLE, RESPONSE_LAST, RESPONSE_ONLY = 13, 14, 15, 16
-ACK, FETCH_ADD, UD_SEND, CNP = 17, 20, 100, 129
+ACK, FETCH_ADD, FLUSH, ATOMIC_WRITE, UD_SEND, CNP = 17, 20, 28, 29, 100, 129
+XRC = 0xA0  # added to an opcode
 ACKED, RNR_1280_US, SEQUENCE_ERROR, ACCESS_ERROR = 0x1F, 0x2E, 0x60, 0x62
 REQ, REJ, REP = 0x10, 0x12, 0x13
 PSNS = 1 << 24
@@ -20,9 +21,9 @@ REQUESTER_QP, RESPONDER_QP = 0x11, 0x22
 
 
 def roce(opcode, qp, psn, body=b"", *, back=False, over=4, wants_ack=False, ecn=0, sport=49152,
-         tags=(), **ipv4_fields):
+         tags=(), shortfall=0, **ipv4_fields):
     packet = struct.pack("!BBHII", opcode, 0, 0xFFFF, qp, wants_ack << 31 | psn % PSNS)
-    packet += body + bytes(4)
+    packet = (packet + body + bytes(4))[:-shortfall or None]
     if over == "v1":
         frame = bytearray(frames.ip_frame(6, 0x1B, packet, outgoing=back))
         frame[12:14] = b"\x89\x15"

@@ -102,6 +102,47 @@ def test_signals_agree_with_tshark(analyse, workdir, over):
                                     quanta=sum(map(int, filter(None, pauses))))
 
 
+# The bytes between the base header and the payload, from Linux's rxe_opcode.c.
+REQUEST_HEADERS = {rf.SEND_ONLY: 0, rf.WRITE_ONLY: 16, rf.READ: 16, rf.FETCH_ADD: 28, rf.FLUSH: 20,
+                   rf.ATOMIC_WRITE: 16}
+
+
+@pytest.mark.parametrize("transport, extra", [(0, 0), (rf.XRC, 4)], ids=["RC", "XRC"])
+def test_each_request_needs_just_its_own_headers(analyse, transport, extra):
+    def requests(shortfall):
+        return [rf.roce(transport + opcode, rf.RESPONDER_QP, psn, bytes(size + extra),
+                        shortfall=shortfall)
+                for psn, (opcode, size) in enumerate(REQUEST_HEADERS.items())]
+
+    _, totals = analyse(requests(4))  # only the CRC is missing
+    assert (totals["roce"], totals["operations"]) == (6, dict(send=1, write=2, read=1, atomic=1))
+    assert analyse(requests(5))[1]["malformed"] == 6
+
+
+def test_flush_and_atomic_write_are_answered_by_read_responses(analyse):
+    asked = [rf.roce(rf.FLUSH, rf.RESPONDER_QP, 1, struct.pack("!IQII", 2, 0, 0, 1 << 20)),
+             rf.roce(rf.ATOMIC_WRITE, rf.RESPONDER_QP, 2, struct.pack("!QIIQ", 0, 0, 8, 7),
+                     wants_ack=True)]
+    answers = [*rf.responses(1, 1, mtu=0), *rf.responses(2, 1, mtu=0)]
+    later = at(60, frames.numbered(1))
+    for count, expected in (2, {}), (1, dict(unanswered=1)):
+        exchange = [at(0, frame) for frame in asked + answers[:count]]
+        [connection], totals = analyse([*exchange, later])
+        assert connection["paired"] and troubles(totals) == expected
+
+
+def test_xrc_read_is_as_long_as_its_header_says(analyse):
+    read = rf.roce(rf.XRC + rf.READ, rf.RESPONDER_QP, 1, struct.pack("!IQII", 9, 0, 1, 3000))
+    sizes = {rf.RESPONSE_FIRST: 1028, rf.RESPONSE_MIDDLE: 1024, rf.RESPONSE_LAST: 956}
+    responses = [rf.roce(rf.XRC + opcode, rf.REQUESTER_QP, psn, bytes(size), back=True)
+                 for psn, (opcode, size) in enumerate(sizes.items(), 1)]
+    following = rf.roce(rf.XRC + rf.SEND_ONLY, rf.RESPONDER_QP, 4, bytes(8), wants_ack=True)
+    refusal = rf.roce(rf.XRC + rf.ACK, rf.REQUESTER_QP, 4, bytes([rf.RNR_1280_US, 0, 0, 0]),
+                      back=True)
+    [connection], totals = analyse([read, *responses, following, refusal])
+    assert (troubles(totals), connection["rnr_wait_us"]) == (dict(rnr_naks=1), 1280)
+
+
 WRAP = rf.PSNS - 2
 FOUR = rf.responses(1, 4)
 STORIES = {
@@ -201,6 +242,17 @@ def test_iwarp_is_read_however_it_is_segmented(analyse, size, markers):
     [connection], totals = analyse([*rf.mpa_handshake(0x80 * markers), *segments, segments[0]])
     assert (connection["operations"]["send"], troubles(totals)) == (10, dict(retransmits=1))
     assert connection["termination"] == dict(layer=1, type=2, code=5)
+
+
+def test_iwarp_atomics_agree_with_tshark(analyse, workdir):
+    request, response = rf.fpdu(10, bytes(52)), rf.fpdu(11, bytes(12))
+    _, totals = analyse([*rf.mpa_handshake(), rf.segment(20, request, acked=20),
+                         rf.segment(20, response, acked=20 + len(request), back=True)])
+    listing = wireshark.run("tshark", "-n", "-r", workdir / "in.pcap", "-O", "iwarp_ddp_rdmap")
+    assert re.findall(r"OpCode: (Atomic \w+) \(0x(\w)\)", listing) == [
+        ("Atomic Request", "a"), ("Atomic Response", "b")]
+    assert (totals["rdmap_opcodes"], troubles(totals)) == ({"10": 1, "11": 1}, {})
+    assert totals["operations"] == dict(send=0, write=0, read=0, atomic=1)
 
 
 def test_iwarp_goes_on_after_a_lost_segment(analyse):

@@ -51,6 +51,13 @@ def test_words_select_every_carrier_through_tags(rcap, workdir, text):
                                             if name in SELECTIONS[text]]
 
 
+def test_atomic_writes_are_writes_on_each_reliable_transport(rcap, workdir):
+    writes, flushes = ([rf.roce(transport + opcode, 5, 1, bytes(28)) for transport in (0, rf.XRC)]
+                       for opcode in (rf.ATOMIC_WRITE, rf.FLUSH))
+    path = pcapfile.write(workdir / "in.pcap", writes + flushes)
+    assert rcap.read(path, "roce opcode write").frames == writes
+
+
 def test_words_follow_the_vlan_keyword(rcap, workdir):
     path = pcapfile.write(workdir / "in.pcap", [frames.tagged(frame, *tags) for _, frame in CORPUS
                                                 for tags in ((), (5,), (6,))])
