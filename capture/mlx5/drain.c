@@ -1,8 +1,3 @@
-/*
- * mlx5dv.h gives the layout of a CQE, but not what its fields mean on a striding RQ. For that the
- * sources are Linux (mlx5/device.h; en_rx.c:mlx5e_handle_rx_cqe_mpwrq) and DPDK (mlx5_prm.h;
- * mlx5_rx.c:mlx5_rx_burst_mprq). Every field is big-endian.
- */
 #include "capture/mlx5/drain.h"
 
 #include <endian.h>
@@ -11,22 +6,12 @@
 #include "base/clock.h"
 #include "capture/mlx5/barrier.h"
 
-/* byte_cnt (DPDK mlx5_prm.h, MLX5_MPRQ_*). */
-#define COUNT_FILLER UINT32_C(0x80000000)
-#define COUNT_STRIDES_MASK UINT32_C(0x3fff0000)
-#define COUNT_STRIDES_SHIFT 16
-#define COUNT_STRIDES(word) (((word)&COUNT_STRIDES_MASK) >> COUNT_STRIDES_SHIFT)
-#define COUNT_LENGTH(word) ((word)&0xffff)
-
 /* op_own: the opcode in bits 7:4, the format in 3:2, the owner in 0 (mlx5dv_get_cqe_*()). */
 enum { OPCODE_SHIFT = 4, OPCODE_AND_FORMAT = 0xfc, ALL_BUT_SOLICITED = 0xfd };
 enum { PLAIN_RECEIVE = MLX5_CQE_RESP_SEND << OPCODE_SHIFT };
 
 /* The widths of the two counters (libmlx5 cq.c:update_cons_index, qp.c:mlx5_post_wq_recv). */
 enum { CQ_COUNTER_MASK = 0xffffff, RQ_COUNTER_MASK = 0xffff };
-
-/* In sop_drop_qpn (libmlx5 cq.c:mlx5_cq_read_flow_tag). */
-enum { FLOW_TAG_MASK = 0xffffff };
 
 #define RESTART "start the capture again; if it recurs, use --backend kernel and report this line"
 
@@ -57,6 +42,7 @@ static inline unsigned count_received(const struct drain *drain)
 	uint8_t expected = PLAIN_RECEIVE | !!(drain->cqes_read & size);
 	unsigned most = MIN(size - first, BATCH_MAX), count = 0;
 
+#pragma GCC unroll 8
 	for (const struct mlx5_cqe64 *cqe = &drain->cqes[first]; count < most; cqe++, count++)
 		if ((__atomic_load_n(&cqe->op_own, __ATOMIC_ACQUIRE) & ALL_BUT_SOLICITED) !=
 		    expected)
@@ -71,53 +57,29 @@ static uint32_t strides_left_in_wqe(const struct drain *drain)
 	return per_wqe - (drain->strides_read & (per_wqe - 1));
 }
 
-/*
- * Describes the packets of up to `count` CQEs, with the card's stamps as they are. It stops before
- * any CQE that is not a packet in just the strides that come next in this WQE.
- */
 static inline unsigned place_packets(struct drain *drain, unsigned count, struct packet *packets)
 {
 	const struct ring_shape *shape = &drain->shape;
-	const struct mlx5_cqe64 *cqe = cqe_at(drain, drain->cqes_read);
 	/* WQEs lie end to end and fill in order, so strides alone tell the place. */
 	uint32_t position = drain->strides_read & (ring_shape_strides(shape) - 1);
-	const uint8_t *data = drain->buffer + ((size_t)position << shape->log_stride_bytes);
 	uint32_t per_wqe = UINT32_C(1) << shape->log_strides, first = position & (per_wqe - 1);
-	uint32_t stride_bytes = UINT32_C(1) << shape->log_stride_bytes, stride = first;
-	/* Of wqe_id only the bits that index the ring are known to be right (DPDK). */
-	uint16_t wqe_bits = htobe16((uint16_t)((UINT32_C(1) << shape->log_wqes) - 1));
-	uint16_t wqe = htobe16((uint16_t)(position >> shape->log_strides));
-	struct packet common = { .link = drain->link, .direction = drain->direction };
-	/* After a full batch more is surely waiting. Otherwise it would get in the card's way. */
-	size_t ahead = count == BATCH_MAX ? 2 * BATCH_MAX : 0;
-	struct packet *packet = packets;
+	struct wqe_cursor cursor = {
+		.buffer = drain->buffer + ((size_t)(position - first) << shape->log_stride_bytes),
+		.stride = first,
+		.strides = per_wqe,
+		.log_stride_bytes = shape->log_stride_bytes,
+		.id = (uint16_t)(position >> shape->log_strides),
+		.id_bits = (uint16_t)((UINT32_C(1) << shape->log_wqes) - 1),
+		.link = drain->link,
+		.direction = drain->direction,
+		/* After a full batch more is surely waiting. Otherwise it would hinder the card. */
+		.prefetch_cqes = count == BATCH_MAX ? 2 * BATCH_MAX : 0,
+	};
 
-	for (; packet < packets + count; packet++, cqe++) {
-		uint32_t word = be32toh(cqe->byte_cnt), length = COUNT_LENGTH(word);
-		/* With its flag, a filler's count is more than any WQE has. */
-		uint32_t strides =
-			(word & (COUNT_FILLER | COUNT_STRIDES_MASK)) >> COUNT_STRIDES_SHIFT;
-		uint32_t room = strides * stride_bytes;
-
-		/* wqe_counter is the first stride (Linux mpwrq_get_cqe_stride_index). */
-		if (UNLIKELY(stride + strides > per_wqe || length - 1 >= room ||
-			     be16toh(cqe->wqe_counter) != stride ||
-			     (cqe->wqe_id & wqe_bits) != wqe))
-			break;
-		__builtin_prefetch(data);
-		__builtin_prefetch(cqe + ahead);
-		*packet = common;
-		packet->data = data;
-		packet->time_ns = be64toh(cqe->timestamp);
-		packet->caplen = packet->wirelen = length;
-		packet->trapped =
-			(cqe->sop_drop_qpn & htobe32(FLOW_TAG_MASK)) == htobe32(FLOW_TAG_TRAPPED);
-		stride += strides;
-		data += room;
-	}
-	drain->strides_read += stride - first;
-	drain->cqes_read += (uint64_t)(packet - packets);
-	return (unsigned)(packet - packets);
+	count = cqes_place(&cursor, cqe_at(drain, drain->cqes_read), count, packets);
+	drain->strides_read += cursor.stride - first;
+	drain->cqes_read += count;
+	return count;
 }
 
 /* After these the queue has stopped (DPDK mlx5_rx.c:mlx5_rx_err_handle). */
@@ -202,6 +164,7 @@ static inline void stamp_packets(struct drain *drain, const struct tick_scale *s
 			ticks = (anchor >> 32) * NS_PER_S + (uint32_t)anchor;
 		line = tick_scale_line(scale, ticks);
 		last_ns = packet->time_ns = stamp(drain, scale, ticks);
+#pragma GCC unroll 4
 		for (packet++; packet < end; packet++) {
 			uint64_t span = packet->time_ns - anchor,
 				 time_ns = tick_line_apply(&line, span);

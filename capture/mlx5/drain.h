@@ -10,9 +10,7 @@
 #include "base/error.h"
 #include "base/packet.h"
 #include "capture/mlx5/clock.h"
-
-/* The flow tag of the rules that take a packet from the host. */
-enum { FLOW_TAG_TRAPPED = 1 };
+#include "capture/mlx5/cqe.h"
 
 /* A buffer of 2^log_wqes WQEs, each 2^log_strides strides of 2^log_stride_bytes bytes. */
 struct ring_shape {

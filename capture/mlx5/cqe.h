@@ -1,0 +1,47 @@
+/*
+ * From receive CQEs to packets. mlx5dv.h gives the layout of a CQE, but not what its fields mean on
+ * a striding RQ. For that the sources are Linux (mlx5/device.h; en_rx.c:mlx5e_handle_rx_cqe_mpwrq)
+ * and DPDK (mlx5_prm.h; mlx5_rx.c:mlx5_rx_burst_mprq). Every field is big-endian.
+ */
+#ifndef RCAP_CAPTURE_MLX5_CQE_H
+#define RCAP_CAPTURE_MLX5_CQE_H
+
+#include <infiniband/mlx5dv.h>
+
+#include "base/packet.h"
+
+/* byte_cnt (DPDK mlx5_prm.h, MLX5_MPRQ_*). */
+#define COUNT_FILLER UINT32_C(0x80000000)
+#define COUNT_STRIDES_MASK UINT32_C(0x3fff0000)
+#define COUNT_STRIDES_SHIFT 16
+#define COUNT_STRIDES(word) (((word)&COUNT_STRIDES_MASK) >> COUNT_STRIDES_SHIFT)
+#define COUNT_LENGTH(word) ((word)&0xffff)
+
+enum {
+	FLOW_TAG_MASK = 0xffffff, /* in sop_drop_qpn (libmlx5 cq.c:mlx5_cq_read_flow_tag) */
+	FLOW_TAG_TRAPPED = 1,	  /* of the rules that take a packet from the host */
+};
+
+/* The WQE that is being read, and where in it the next packet must lie. */
+struct wqe_cursor {
+	const uint8_t *buffer; /* the WQE's first stride */
+	uint32_t stride, strides, log_stride_bytes;
+	uint16_t id, id_bits; /* of wqe_id only the bits that index the ring are sure (DPDK) */
+	uint16_t link;
+	uint8_t direction;
+	unsigned prefetch_cqes; /* how far ahead */
+};
+
+/*
+ * Describes the packets of up to `count` receive CQEs that are ours, with the card's stamps as they
+ * are, and moves the cursor past them. It stops before any CQE that is not a packet in just the
+ * strides that come next in this WQE, and returns how many it took.
+ */
+unsigned cqes_place(struct wqe_cursor *cursor, const struct mlx5_cqe64 *cqes, unsigned count,
+		    struct packet *packets);
+
+/* The same, without the instructions that only some processors have. */
+unsigned cqes_place_portable(struct wqe_cursor *cursor, const struct mlx5_cqe64 *cqes,
+			     unsigned count, struct packet *packets);
+
+#endif
