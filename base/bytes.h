@@ -50,6 +50,24 @@ static inline void store32(void *at, uint32_t value)
 	memcpy(at, &value, sizeof(value));
 }
 
+/* Two words side by side, in one store. */
+static inline void store32_pair(void *at, uint32_t first, uint32_t second)
+{
+	uint64_t pair = BYTE_ORDER == LITTLE_ENDIAN ? (uint64_t)second << 32 | first
+						    : (uint64_t)first << 32 | second;
+
+	memcpy(at, &pair, sizeof(pair));
+}
+
+/* 64 bytes, onto themselves or apart. Unlike memcpy(), it uses AVX2 in code compiled for that. */
+static inline void copy64(void *to, const void *from)
+{
+	typedef uint8_t half __attribute__((vector_size(32), aligned(1), may_alias));
+
+	((half *)to)[0] = ((const half *)from)[0];
+	((half *)to)[1] = ((const half *)from)[1];
+}
+
 static inline void store_be16(void *at, uint16_t value)
 {
 	store16(at, htobe16(value));

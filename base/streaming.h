@@ -6,19 +6,24 @@
 #ifndef RCAP_BASE_STREAMING_H
 #define RCAP_BASE_STREAMING_H
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 
 #ifdef __x86_64__
-#include <emmintrin.h>
+#include <immintrin.h>
 #endif
 
+#include "base/bytes.h"
 #include "base/macros.h"
 
 enum {
 	STREAM_PIECE_MAX = 512, /* that stream_room() offers */
 	STREAM_WINDOW_BYTES = 1024,
-	STREAM_PREFETCH_BYTES = 4096,
+	/* The processor foresees a long run by itself, and a distant prefetch only hinders it. */
+	STREAM_LONG_BYTES = 1024,
+	STREAM_LONG_PREFETCH_BYTES = 512,
+	STREAM_SHORT_PREFETCH_BYTES = 4096,
 };
 
 struct stream_window {
@@ -34,9 +39,21 @@ struct stream_tail {
 struct streamer {
 	uint8_t *window, *at;
 	uint8_t *to; /* where the window's first byte belongs */
+	bool avx2;   /* it is fast only as a constant, in a function that is compiled for AVX2 */
 };
 
-/* Wider vectors gain nothing here: memory sets the pace, and combines the stores of a line. */
+#ifdef __x86_64__
+__attribute__((target("avx2"))) static inline void stream_line_avx2(uint8_t *to,
+								    const uint8_t *from)
+{
+	__m256i a = _mm256_loadu_si256((const __m256i *)from),
+		b = _mm256_loadu_si256((const __m256i *)from + 1);
+
+	_mm256_stream_si256((__m256i *)to, a);
+	_mm256_stream_si256((__m256i *)to + 1, b);
+}
+#endif
+
 static ALWAYS_INLINE void stream_line(uint8_t *to, const uint8_t *from)
 {
 #if defined(__x86_64__)
@@ -60,6 +77,17 @@ static ALWAYS_INLINE void stream_line(uint8_t *to, const uint8_t *from)
 #endif
 }
 
+static ALWAYS_INLINE void stream_next_line(struct streamer *stream, const uint8_t *from)
+{
+#ifdef __x86_64__
+	if (stream->avx2)
+		stream_line_avx2(stream->to, from);
+	else
+#endif
+		stream_line(stream->to, from);
+	stream->to += CACHE_LINE;
+}
+
 /* Goes on at `end`. A new stream may overwrite the part of its first line that lies before it. */
 static ALWAYS_INLINE struct streamer stream_resume(struct stream_window *window,
 						   const struct stream_tail *tail, uint8_t *end)
@@ -67,16 +95,16 @@ static ALWAYS_INLINE struct streamer stream_resume(struct stream_window *window,
 	size_t kept = (uintptr_t)end % CACHE_LINE;
 
 	memcpy(window->bytes, tail->line, CACHE_LINE);
-	return (struct streamer){ window->bytes, window->bytes + kept, end - kept };
+	return (struct streamer){ window->bytes, window->bytes + kept, end - kept, false };
 }
 
 static ALWAYS_INLINE void stream_drain_window(struct streamer *stream)
 {
 	const uint8_t *line = stream->window;
 
-	for (; line + CACHE_LINE <= stream->at; line += CACHE_LINE, stream->to += CACHE_LINE)
-		stream_line(stream->to, line);
-	memmove(stream->window, line, CACHE_LINE);
+	for (; line + CACHE_LINE <= stream->at; line += CACHE_LINE)
+		stream_next_line(stream, line);
+	copy64(stream->window, line);
 	stream->at = stream->window + (stream->at - line);
 }
 
@@ -92,17 +120,18 @@ static ALWAYS_INLINE uint8_t *stream_room(struct streamer *stream)
 static ALWAYS_INLINE void stream_append(struct streamer *stream, const uint8_t *from, size_t bytes)
 {
 	size_t to_boundary = -(uintptr_t)stream_room(stream) % CACHE_LINE;
+	size_t ahead = bytes >= STREAM_LONG_BYTES ? STREAM_LONG_PREFETCH_BYTES
+						  : STREAM_SHORT_PREFETCH_BYTES;
 	const uint8_t *end = from + bytes;
 
-	memcpy(stream->at, from, CACHE_LINE);
+	copy64(stream->at, from);
 	stream->at += to_boundary;
 	stream_drain_window(stream);
 	for (from += to_boundary; from + CACHE_LINE <= end; from += CACHE_LINE) {
-		__builtin_prefetch(from + STREAM_PREFETCH_BYTES);
-		stream_line(stream->to, from);
-		stream->to += CACHE_LINE;
+		__builtin_prefetch(from + ahead);
+		stream_next_line(stream, from);
 	}
-	memcpy(stream->at, from, CACHE_LINE);
+	copy64(stream->at, from);
 	stream->at += end - from;
 }
 

@@ -53,6 +53,8 @@ static ALWAYS_INLINE uint32_t record_size_for(enum encoding encoding, const stru
 	       (packet->direction ? PCAPNG_FLAGS_BYTES : 0) + 4;
 }
 
+_Static_assert(PACKET_SLACK == 64, "a block is one copy64()");
+
 /* Small packets move in whole blocks, which is what both slacks are for. */
 static ALWAYS_INLINE void record_copy_data(uint8_t *to, const uint8_t *from, uint32_t bytes)
 {
@@ -60,9 +62,9 @@ static ALWAYS_INLINE void record_copy_data(uint8_t *to, const uint8_t *from, uin
 		memcpy(to, from, bytes);
 		return;
 	}
-	memcpy(to, from, PACKET_SLACK);
+	copy64(to, from);
 	if (bytes > PACKET_SLACK)
-		memcpy(to + PACKET_SLACK, from + PACKET_SLACK, PACKET_SLACK);
+		copy64(to + PACKET_SLACK, from + PACKET_SLACK);
 }
 
 /* Returns where the packet's data goes. */
@@ -73,10 +75,8 @@ static ALWAYS_INLINE uint8_t *record_write_head(enum encoding encoding, uint8_t 
 	uint64_t ticks_per_s = NS_PER_S / encoding_tick_ns(encoding);
 
 	if (!encoding_is_pcapng(encoding)) {
-		store32(at, (uint32_t)(ticks / ticks_per_s));
-		store32(at + 4, (uint32_t)(ticks % ticks_per_s));
-		store32(at + 8, caplen);
-		store32(at + 12, packet->wirelen);
+		store32_pair(at, (uint32_t)(ticks / ticks_per_s), (uint32_t)(ticks % ticks_per_s));
+		store32_pair(at + 8, caplen, packet->wirelen);
 		return at + PCAP_RECORD_HEAD;
 	}
 	store32(at, PCAPNG_ENHANCED_PACKET);

@@ -13,6 +13,10 @@
 /* A stripe is behind when it holds this much more than another. */
 #define BEHIND_BYTES (2 * POOL_BUFFER_MAX)
 
+enum { TO_SECOND_CACHE = 2 }; /* as __builtin_prefetch() counts */
+
+enum stores { STORES_CACHED, STORES_STREAMED, STORES_STREAMED_AVX2 };
+
 void lane_init(struct lane *lane, struct inbox *inbox, struct feed *feed)
 {
 	*lane = (struct lane){ .inbox = inbox, .feed = feed, .open_oldest_ns = TIME_NEVER };
@@ -95,18 +99,21 @@ static void note_straggler(struct lane *lane, uint64_t time_ns)
 }
 
 /* Copies packets until the open chunk is full, and returns those that are left. */
-static ALWAYS_INLINE uint64_t fill_chunk(struct lane *lane, enum encoding encoding, bool streams,
-					 const struct batch *batch, uint64_t mask)
+static ALWAYS_INLINE uint64_t fill_chunk(struct lane *lane, enum encoding encoding,
+					 enum stores stores, const struct batch *batch,
+					 uint64_t mask)
 {
 	struct chunk *chunk = lane->chunk;
 	size_t room = (size_t)(chunk->limit - chunk->end);
 	uint64_t newest_ns = chunk->newest_ns, wanted = mask;
 	uint32_t snaplen = lane->inbox->snaplen, ahead_bytes = batch->ahead_bytes;
 	struct streamer stream = { .at = chunk->end };
+	bool streams = stores != STORES_CACHED;
 	struct stream_window window;
 
 	if (streams)
 		stream = stream_resume(&window, &lane->tail, chunk->end);
+	stream.avx2 = stores == STORES_STREAMED_AVX2;
 	for (; mask; mask &= mask - 1) {
 		const struct packet packet = batch->packets[__builtin_ctzll(mask)];
 		uint32_t caplen = MIN(packet.caplen, snaplen);
@@ -116,7 +123,7 @@ static ALWAYS_INLINE uint64_t fill_chunk(struct lane *lane, enum encoding encodi
 			break;
 		room -= size;
 		/* Here and not in the source: a burst of prefetches is largely ignored. */
-		__builtin_prefetch(packet.data + ahead_bytes);
+		__builtin_prefetch(packet.data + ahead_bytes, 0, TO_SECOND_CACHE);
 		if (UNLIKELY(packet.time_ns < newest_ns))
 			note_straggler(lane, packet.time_ns);
 		else
@@ -134,25 +141,38 @@ static ALWAYS_INLINE uint64_t fill_chunk(struct lane *lane, enum encoding encodi
 	return mask;
 }
 
-static ALWAYS_INLINE uint64_t fill_chunk_as(struct lane *lane, enum encoding encoding,
-					    const struct batch *batch, uint64_t mask)
-{
-	return lane->streams ? fill_chunk(lane, encoding, true, batch, mask)
-			     : fill_chunk(lane, encoding, false, batch, mask);
-}
-
-static uint64_t fill_chunk_encoded(struct lane *lane, const struct batch *batch, uint64_t mask)
+static ALWAYS_INLINE uint64_t fill_chunk_encoded(struct lane *lane, enum stores stores,
+						 const struct batch *batch, uint64_t mask)
 {
 	switch (lane->inbox->encoding) {
 	case PCAP_MICRO:
-		return fill_chunk_as(lane, PCAP_MICRO, batch, mask);
+		return fill_chunk(lane, PCAP_MICRO, stores, batch, mask);
 	case PCAP_NANO:
-		return fill_chunk_as(lane, PCAP_NANO, batch, mask);
+		return fill_chunk(lane, PCAP_NANO, stores, batch, mask);
 	case PCAPNG_MICRO:
-		return fill_chunk_as(lane, PCAPNG_MICRO, batch, mask);
+		return fill_chunk(lane, PCAPNG_MICRO, stores, batch, mask);
 	default:
-		return fill_chunk_as(lane, PCAPNG_NANO, batch, mask);
+		return fill_chunk(lane, PCAPNG_NANO, stores, batch, mask);
 	}
+}
+
+#ifdef __x86_64__
+__attribute__((target("avx2"), flatten)) static uint64_t
+fill_chunk_avx2(struct lane *lane, const struct batch *batch, uint64_t mask)
+{
+	return fill_chunk_encoded(lane, STORES_STREAMED_AVX2, batch, mask);
+}
+#endif
+
+static uint64_t fill_open_chunk(struct lane *lane, const struct batch *batch, uint64_t mask)
+{
+	if (!lane->streams)
+		return fill_chunk_encoded(lane, STORES_CACHED, batch, mask);
+#ifdef __x86_64__
+	if (__builtin_cpu_supports("avx2"))
+		return fill_chunk_avx2(lane, batch, mask);
+#endif
+	return fill_chunk_encoded(lane, STORES_STREAMED, batch, mask);
 }
 
 static void copy_packets(struct lane *lane, const struct batch *batch, uint64_t mask)
@@ -160,7 +180,7 @@ static void copy_packets(struct lane *lane, const struct batch *batch, uint64_t 
 	const struct inbox *inbox = lane->inbox;
 
 	counter_add(&lane->matched, (uint64_t)__builtin_popcountll(mask));
-	while ((mask = lane->chunk ? fill_chunk_encoded(lane, batch, mask) : mask)) {
+	while ((mask = lane->chunk ? fill_open_chunk(lane, batch, mask) : mask)) {
 		const struct packet *next = &batch->packets[__builtin_ctzll(mask)];
 		uint32_t caplen = MIN(next->caplen, inbox->snaplen);
 
