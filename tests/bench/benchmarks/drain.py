@@ -5,37 +5,43 @@ tests/bench/drain times it and checks every byte. There is no adapter and no dis
 import math
 import sys
 from collections import defaultdict
+from statistics import median
 
 from ..report import Row, times_better
 from ..rig import execute
 
 RING_LOG2_BYTES = 29
 RING_LOG2_BYTES_MIN = 23
+# A run lasts only tens of milliseconds, and a neighbour on the same core can slow one by half.
+RUNS_FACTOR = 5
 
 
 def measure(bench, frame_bytes, *cases):
     print(f"Drain loop at {frame_bytes:,} B", file=sys.stderr)
     ring = max(RING_LOG2_BYTES_MIN, RING_LOG2_BYTES + round(math.log2(min(bench.scale, 1))))
     samples = defaultdict(list)
-    for line in execute(bench.build / "tests/bench/drain", frame_bytes, ring, bench.runs,
-                        *cases).splitlines():
+    for line in execute(bench.build / "tests/bench/drain", frame_bytes, ring,
+                        RUNS_FACTOR * bench.runs, *cases).splitlines():
         case, ns = line.split()
         samples[case].append(float(ns))
     return samples
 
 
 def run(bench):
-    small = measure(bench, 64, "memcpy", "libpcap", "one-worker", "two-workers", "per-queue",
-                    "merged")
+    small = measure(bench, 64, "memcpy", "two-memcpys", "libpcap", "one-worker", "two-workers",
+                    "per-queue", "merged")
     large = measure(bench, 1514, "memcpy", "one-worker")
+    memcpy_gain = median(small["memcpy"]) / median(small["two-memcpys"])
 
-    def row(title, ours, peer, theirs, target):
-        return Row(f"{title}, ns/packet", {"rcap": ours, peer: theirs}, times_better(target))
+    def row(title, ours, peer, theirs, target, *notes):
+        return Row(f"{title}, ns/packet", {"rcap": ours, peer: theirs}, times_better(target),
+                   notes=notes)
 
     return [
         row("Drain loop, 64 B", small["one-worker"], "memcpy", small["memcpy"], 0.4),
         row("Drain loop, 1,514 B", large["one-worker"], "memcpy", large["memcpy"], 0.9),
         row("Drain loop, 64 B", small["one-worker"], "libpcap style", small["libpcap"], 5),
-        row("Two workers, 64 B", small["two-workers"], "one worker", small["one-worker"], 1.7),
+        row("Two workers, 64 B", small["two-workers"], "one worker", small["one-worker"], 1.7,
+            f"two threads of memcpy are {memcpy_gain:.2f} times as fast as one"),
         row("Four queues merged, CPU, 64 B", small["merged"], "per-queue", small["per-queue"], 0.5),
     ]

@@ -29,20 +29,48 @@ static const struct rings *rings_of(struct bench *bench, unsigned count)
 	return &bench->rings[count];
 }
 
-/* As many bytes as the records have, in one call. */
+struct copy {
+	uint8_t *to;
+	const uint8_t *from;
+	size_t bytes;
+};
+
+static void *run_copy(void *argument)
+{
+	const struct copy *copy = argument;
+
+	return memcpy(copy->to, copy->from, copy->bytes);
+}
+
+/* As many bytes as the records have, in one call for each ring, each on a core of its own. */
 static uint64_t time_memcpy(struct bench *bench, const struct rings *rings)
 {
-	size_t bytes = rings->stream.count * (PCAP_RECORD_HEAD + bench->frame_bytes);
+	size_t bytes = rings->stream.count * (PCAP_RECORD_HEAD + bench->frame_bytes) / rings->count;
+	struct copy copies[QUEUES_MAX];
+	pthread_t threads[QUEUES_MAX];
 	uint64_t start_ns, took_ns;
+	cpu_set_t allowed;
+	int cpu = -1;
 
 	bytes = MIN(bytes, ring_shape_bytes(&rings->shape));
 	if (!bench->copy)
-		bench->copy = must_map(bytes);
+		bench->copy = must_map((size_t)1 << bench->log_bytes);
+	if (sched_getaffinity(0, sizeof(allowed), &allowed))
+		err(1, "sched_getaffinity");
 	start_ns = clock_steady_ns();
-	memcpy(bench->copy, rings->each[0].buffer, bytes);
+	for (unsigned i = 0; i < rings->count; i++) {
+		do
+			cpu = (cpu + 1) % CPU_SETSIZE;
+		while (!CPU_ISSET(cpu, &allowed));
+		copies[i] = (struct copy){ bench->copy + i * bytes, rings->each[i].buffer, bytes };
+		threads[i] = start_pinned(cpu, run_copy, &copies[i]);
+	}
+	for (unsigned i = 0; i < rings->count; i++)
+		pthread_join(threads[i], NULL);
 	took_ns = clock_steady_ns() - start_ns;
-	if (memcmp(bench->copy, rings->each[0].buffer, bytes) != 0)
-		errx(1, "memcpy is wrong");
+	for (unsigned i = 0; i < rings->count; i++)
+		if (memcmp(copies[i].to, copies[i].from, bytes) != 0)
+			errx(1, "memcpy is wrong");
 	return took_ns;
 }
 
@@ -106,9 +134,10 @@ static void run_case(struct bench *bench, const char *name)
 		unsigned queues;
 		uint64_t (*time)(struct bench *bench, const struct rings *rings);
 	} cases[] = {
-		{ "memcpy", 1, time_memcpy },		{ "libpcap", 1, time_libpcap },
-		{ "one-worker", 1, time_drain },	{ "two-workers", 2, time_drain },
-		{ "per-queue", 4, time_per_queue_cpu }, { "merged", 4, time_merged_cpu },
+		{ "memcpy", 1, time_memcpy },	  { "two-memcpys", 2, time_memcpy },
+		{ "libpcap", 1, time_libpcap },	  { "one-worker", 1, time_drain },
+		{ "two-workers", 2, time_drain }, { "per-queue", 4, time_per_queue_cpu },
+		{ "merged", 4, time_merged_cpu },
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {

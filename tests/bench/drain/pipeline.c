@@ -162,6 +162,22 @@ static struct output *assemble(struct pipeline *pipeline, const struct rings *ri
 	return output;
 }
 
+pthread_t start_pinned(int cpu, void *(*run)(void *), void *argument)
+{
+	pthread_attr_t attributes;
+	pthread_t thread;
+	cpu_set_t core;
+
+	CPU_ZERO(&core);
+	CPU_SET(cpu, &core);
+	pthread_attr_init(&attributes);
+	pthread_attr_setaffinity_np(&attributes, sizeof(core), &core);
+	if (pthread_create(&thread, &attributes, run, argument))
+		errx(1, "cannot start a thread");
+	pthread_attr_destroy(&attributes);
+	return thread;
+}
+
 /* Not crew_start(), which would take a turn on a worker's core to see it begin. */
 static void *run_worker(void *worker)
 {
@@ -176,18 +192,10 @@ static void run_workers(struct pipeline *pipeline)
 
 	for (unsigned i = 0; i < crew->count; i++) {
 		struct worker *worker = &crew->workers[i];
-		pthread_attr_t attributes;
-		cpu_set_t core;
 
 		worker->orders.router = &pipeline->router.router;
 		worker->has_orders = worker->dismissed = true;
-		CPU_ZERO(&core);
-		CPU_SET(crew->placement.workers.cpus[i], &core);
-		pthread_attr_init(&attributes);
-		pthread_attr_setaffinity_np(&attributes, sizeof(core), &core);
-		if (pthread_create(&threads[i], &attributes, run_worker, worker))
-			errx(1, "cannot start a worker");
-		pthread_attr_destroy(&attributes);
+		threads[i] = start_pinned(crew->placement.workers.cpus[i], run_worker, worker);
 	}
 	for (unsigned i = 0; i < crew->count; i++)
 		pthread_join(threads[i], NULL);

@@ -2,6 +2,8 @@
 #ifndef TESTS_BENCH_DRAIN_PIPELINE_H
 #define TESTS_BENCH_DRAIN_PIPELINE_H
 
+#include <pthread.h>
+
 #include "base/pool.h"
 #include "tests/bench/drain/rings.h"
 
@@ -12,5 +14,7 @@ struct pipeline_times {
 
 /* The pool must hold the output three times. Exits if the output is not the stream, in order. */
 struct pipeline_times pipeline_run(const struct rings *rings, struct pool *pool, bool per_queue);
+
+pthread_t start_pinned(int cpu, void *(*run)(void *), void *argument);
 
 #endif
