@@ -12,7 +12,7 @@
 /* libpcap's optimizer takes cubic time: seconds at this many terms, and minutes beyond. */
 enum { OPTIMIZED_TERMS_MAX = 256 };
 
-#define SHORTEN "shorten it: `net` and `portrange` cover many addresses or ports in one term"
+#define SHORTEN "shorten it with `net` and `portrange`, or put the list in a set: man rcap.rules"
 
 /*
  * libpcap compiles differently for a file than for a dead handle or an interface, and only its

@@ -70,9 +70,12 @@ bool parser_open(struct parser *parser, const struct place *whole, struct scanne
 	parser->bytes_read += file.bytes;
 	if (!whole->read_from && !find_base_directory(parser, whole, file.piped))
 		return false;
-	return parser_has_room(parser, whole, parser->bytes_read / MIB, RULES_TOTAL_MIB_MAX,
-			       "MiB in the rules and their set files") &&
-	       check_line_lengths(parser, *scanner);
+	if (parser->bytes_read <= RULES_TOTAL_MIB_MAX * MIB)
+		return check_line_lengths(parser, *scanner);
+	parser->stopped = true;
+	return mistake(parser, whole, NULL,
+		       "more than the limit of %d MiB in the rules and their set files",
+		       RULES_TOTAL_MIB_MAX);
 }
 
 static bool read_only_path(struct parser *parser, const struct word *keyword, const char **path)

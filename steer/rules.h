@@ -9,7 +9,6 @@
 enum {
 	RULES_MAX = 100000,
 	RULES_OUTPUTS_MAX = 1000,
-	SET_MEMBERS_MAX = 100000,
 	RULE_GROUPS_MAX = 15, /* rules with queues of their own */
 	RULES_INTERFACES_MAX = 32,
 	RULES_QUEUES_MAX = 64,
@@ -18,10 +17,10 @@ enum {
 	RULES_SETS_MAX = 10000,
 	RULES_MEMBERS_MAX = 1000000, /* of all sets together */
 	RULES_NAME_BYTES_MAX = 64,
-	RULES_NESTING_MAX = 32,	   /* of parentheses and brackets in a filter */
-	RULES_FILE_MIB_MAX = 32,   /* of a rules file or a set file */
+	RULES_NESTING_MAX = 128,   /* of parentheses and brackets in a filter */
+	RULES_FILE_MIB_MAX = 64,   /* of a rules file or a set file */
 	RULES_TOTAL_MIB_MAX = 128, /* of all of them together */
-	RULES_LINE_MIB_MAX = 4,
+	RULES_LINE_MIB_MAX = 16,
 };
 
 /* `queues N` and `cpus LIST`. */

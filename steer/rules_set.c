@@ -42,8 +42,12 @@ static const char *check_member(struct parser *parser, const struct word *word, 
 						 "\\pim", "\\vrrp", "\\ah",   "\\esp",	"\\ip",
 						 "\\ip6", "\\arp",  "\\rarp" };
 
-	if (word->kind == WORD_UNCLOSED_QUOTE || word->bytes > MEMBER_BYTES_MAX ||
-	    !is_one_word(text)) {
+	if (word->bytes > MEMBER_BYTES_MAX) {
+		mistake(parser, &word->place, "put blanks, commas or line ends between members",
+			"the member is longer than the limit of %d bytes", MEMBER_BYTES_MAX);
+		return NULL;
+	}
+	if (word->kind == WORD_UNCLOSED_QUOTE || !is_one_word(text)) {
 		mistake(parser, &word->place,
 			"a member is one address, prefix, port, range, VLAN id or name",
 			"'%.*s' cannot be a member of a set", WORD_SHOWN(word));
@@ -67,9 +71,7 @@ static void add_member(struct parser *parser, struct list *members, const struct
 	/* A spreadsheet's empty cell. */
 	if (word->kind == WORD_QUOTED && !word->bytes)
 		return;
-	if (!parser_has_room(parser, &word->place, members->count, SET_MEMBERS_MAX,
-			     "members in a set") ||
-	    !parser_has_room(parser, &word->place, parser->member_count++, RULES_MEMBERS_MAX,
+	if (!parser_has_room(parser, &word->place, parser->member_count++, RULES_MEMBERS_MAX,
 			     "members in all sets") ||
 	    !(text = parser_copy(parser, word)) ||
 	    !(member.text = check_member(parser, word, text)))

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "steer/classify/state.h"
+#include "steer/classify/workload.h"
 
 enum {
 	ALL_SCANNED_RULES_MAX = 4,
@@ -20,7 +21,7 @@ static size_t set_cubes_max(const struct rules *rules)
 	return MAX(MIN(SET_CUBES_TOTAL / users, FORMULA_CUBES_MAX), SET_CUBES_MIN);
 }
 
-/* These steps report the mistakes that they find. They fail only for want of memory. */
+/* These steps report the mistakes that they find. They fail for want of memory, or at a limit. */
 static int translate_rules(struct classifier *classifier, struct diagnostics *diagnostics)
 {
 	const struct rules *rules = classifier->rules;
@@ -31,13 +32,15 @@ static int translate_rules(struct classifier *classifier, struct diagnostics *di
 		.set_cubes_max = set_cubes_max(rules),
 	};
 	struct error err;
+	int result;
 
 	classifier->compiled = calloc(rules->rule_count + 1, sizeof(*classifier->compiled));
 	classifier->traits = calloc(rules->rule_count + 1, sizeof(*classifier->traits));
 	if (!classifier->compiled || !classifier->traits ||
 	    compiler_open(&translator.compiler, &classifier->options, &err))
 		return -ENOMEM;
-	for (size_t i = 0; i < rules->rule_count; i++) {
+	result = workload_check(&translator);
+	for (size_t i = 0; i < rules->rule_count && !result; i++) {
 		const struct rule *rule = &rules->rules[i];
 		struct formula *formula = &classifier->compiled[i].formula;
 
@@ -50,7 +53,7 @@ static int translate_rules(struct classifier *classifier, struct diagnostics *di
 			classifier->first_trapping = rule;
 	}
 	compiler_close(&translator.compiler);
-	return 0;
+	return result;
 }
 
 static int choose_scanned(struct classifier *classifier)
@@ -117,9 +120,11 @@ static int build_index(struct classifier *classifier)
 static int build(struct classifier *classifier, struct diagnostics *diagnostics)
 {
 	unsigned errors = diagnostics->errors;
+	int result = translate_rules(classifier, diagnostics);
 
-	if (translate_rules(classifier, diagnostics) ||
-	    classifier_build_traps(classifier, diagnostics) ||
+	if (result)
+		return result;
+	if (classifier_build_traps(classifier, diagnostics) ||
 	    classifier_warn_of_idle_rules(classifier, diagnostics))
 		return -ENOMEM;
 	if (diagnostics->errors > errors)

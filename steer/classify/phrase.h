@@ -6,8 +6,10 @@
 #define RCAP_STEER_CLASSIFY_PHRASE_H
 
 #include "steer/program.h"
+#include "steer/rules.h"
 
-enum { PHRASE_DEPTH_MAX = 100 }; /* of parentheses and `not` */
+/* Of parentheses and `not`: each level that a rule may have can be negated. */
+enum { PHRASE_DEPTH_MAX = 2 * RULES_NESTING_MAX + 1 };
 
 enum node_kind { NODE_TEST, NODE_AND, NODE_OR };
 

@@ -202,25 +202,40 @@ static const struct term *term_of(const struct translation *translation, char *t
 	return NULL;
 }
 
+static bool proto_names_tag(struct token link, const char *value)
+{
+	char text[64];
+
+	snprintf(text, sizeof(text), "%.*s proto %s", (int)link.length, link.text, value);
+	return wording_scan(text, 0).names_tags;
+}
+
+static bool holds_tag_type(struct translator *translator, const struct set *set)
+{
+	size_t number = (size_t)(set - translator->rules->sets);
+	bool *holds = &translator->holds_tag_type[number];
+
+	if (!translator->searched_for_tags[number])
+		for (size_t i = 0; i < set->member_count && !*holds; i++)
+			*holds = proto_names_tag(token_at("ether"), set->members[i].text);
+	translator->searched_for_tags[number] = true;
+	return *holds;
+}
+
 /* `ether proto $types` names a tag if a member does. */
 static bool members_name_tags(const struct translation *translation, const struct phrase *phrase)
 {
 	for (unsigned i = 0; i < phrase->count; i++) {
 		const struct phrase_node *test = &phrase->nodes[i];
 		const struct set *set = set_of(translation, test);
-		struct token first = test->head.length ? test->head : test->words;
-		char text[64];
+		struct token link;
 
-		for (size_t j = 0; set && j < set->member_count; j++) {
-			struct token link = token_at(first.text);
-
-			if (!token_is(token_at(link.text + link.length), "proto"))
-				break;
-			snprintf(text, sizeof(text), "%.*s proto %s", (int)link.length, link.text,
-				 set->members[j].text);
-			if (wording_scan(text, 0).names_tags)
-				return true;
-		}
+		if (!set)
+			continue;
+		link = token_at(test->head.length ? test->head.text : test->words.text);
+		if (token_is(token_at(link.text + link.length), "proto") &&
+		    proto_names_tag(link, "0x8100") && holds_tag_type(translation->translator, set))
+			return true;
 	}
 	return false;
 }

@@ -18,6 +18,8 @@ struct translator {
 	struct term_store *store;
 	struct compiler compiler;
 	size_t set_cubes_max; /* for the cover of a rule with sets, unless it traps */
+	/* By set, once it has been asked: whether a member is the EtherType of a tag. */
+	bool searched_for_tags[RULES_SETS_MAX], holds_tag_type[RULES_SETS_MAX];
 };
 
 /* Returns 0, or -1 after reporting why not. Free the formula even then. */

@@ -20,6 +20,7 @@ struct attempt {
 	struct trap *trap;
 	enum match_action action;
 	struct error *err;
+	size_t ordinal; /* among the rules that trap, from 1 */
 };
 
 static const char *verb_of(const struct attempt *attempt)
@@ -181,6 +182,14 @@ static int attempt_trap(const struct attempt *attempt)
 	struct error cause;
 	int result;
 
+	/* Each is compared with every earlier rule, even one that turns out to need no flow rule.
+	 */
+	if (attempt->ordinal > PLAN_RULES_MAX) {
+		error_set(attempt->err, 0, "take or drop less: these rules are never widened",
+			  "more than the limit of %d rules that keep packets from the host",
+			  PLAN_RULES_MAX);
+		return -E2BIG;
+	}
 	if (trap_build(attempt->trap, cover_of(attempt, attempt->number), attempt->action,
 		       &cause)) {
 		error_set(attempt->err, 0, cause.remedy,
@@ -210,6 +219,7 @@ static int fill_set(struct classifier *classifier, struct trap_set *set, unsigne
 		    struct diagnostics *diagnostics)
 {
 	const struct rules *rules = classifier->rules;
+	size_t attempts = 0;
 	struct error err;
 	int result = 0;
 
@@ -224,9 +234,14 @@ static int fill_set(struct classifier *classifier, struct trap_set *set, unsigne
 	for (size_t i = 0; i < rules->rule_count && result != -E2BIG; i++) {
 		const struct rule *rule = &rules->rules[i];
 		enum match_action action = rule->action == RULE_DROP ? MATCH_DROP : MATCH_TAKE;
-		struct attempt attempt = { classifier, set, i, rule, &set->traps[i], action, &err };
+		struct attempt attempt = {
+			classifier, set, i, rule, &set->traps[i], action, &err, 0
+		};
 
-		result = classifier->traits[i] & traits ? attempt_trap(&attempt) : 0;
+		if (!(classifier->traits[i] & traits))
+			continue;
+		attempt.ordinal = ++attempts;
+		result = attempt_trap(&attempt);
 		if (result == -ENOMEM)
 			return result;
 		if (result && !diagnostics) {

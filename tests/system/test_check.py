@@ -12,7 +12,6 @@ import env
 
 PAGE = env.ROOT / "docs/rcap.rules.5"
 SAMPLES = sorted((env.ROOT / "etc").glob("*.rules"))
-MIB = 1 << 20
 
 
 def page_examples():
@@ -104,17 +103,11 @@ def test_one_run_reports_mistakes_of_every_kind_in_order(check, workdir):
                                   "rcap.rules:3:16: note", "rcap.rules:5:15: error"]
 
 
-def make_sparse(path):
-    with open(path, "wb") as file:
-        file.truncate(32 * MIB + 1)
-
-
 @pytest.mark.parametrize("make, cause", [
     (lambda path: None, "No such file"),
     (lambda path: path.mkdir(), "a directory"),
     (lambda path: path.symlink_to("/dev/zero"), "a device"),
     (os.mkfifo, "nothing writes"),
-    (make_sparse, "limit of 32 MiB"),
     (lambda path: path.write_bytes(b"\xd4\xc3\xb2\xa1\2\0\4\0"), "not a text file"),
     (lambda path: path.write_bytes("80".encode("utf-16")[:-1]), "part of a character"),
 ], ids=lambda value: value if isinstance(value, str) else "")
@@ -131,19 +124,9 @@ def test_pipe_is_read_with_paths_from_the_current_directory(check, workdir):
     assert "1 set" in check("/dev/stdin", input="set s file ports.txt\ncount a: port $s").stdout
 
 
-@pytest.mark.parametrize("writer, cause", [(["yes"], "limit of 32 MiB|did not end"),
-                                           (["sleep", "60"], "did not end")])
-def test_pipe_that_never_ends_is_refused(check, host, writer, cause):
-    with host.spawn(*writer, stdout=subprocess.PIPE).stdout as pipe:
-        assert re.search(cause, check("/dev/stdin", stdin=pipe, status=1).stderr)
-
-
-def test_set_files_share_their_limits(check, workdir):
-    (workdir / "remarks.txt").write_text(("#" * (MIB - 1) + "\n") * 30 + "80")
-    (workdir / "ports.txt").write_text("80\n" * 100_000)
-    for name, limit in ("remarks.txt", "128 MiB"), ("ports.txt", "1000000 members"):
-        sets = "".join(f"set s{number} file {name}\n" for number in range(50))
-        assert f"limit of {limit}" in check(text=sets, status=1).stderr
+def test_pipe_that_never_ends_is_refused(check, host):
+    with host.spawn("sleep", "60", stdout=subprocess.PIPE).stdout as pipe:
+        assert "did not end" in check("/dev/stdin", stdin=pipe, status=1).stderr
 
 
 def test_file_without_rules_is_refused(check):

@@ -193,24 +193,18 @@ static void read_repeated(struct rules_text *files, const char *head, const char
 	free(text);
 }
 
+/* Those that size an array, for the sanitizers to watch. test_limits.py has them all. */
 static void test_limits_are_exact(void **state)
 {
 	static const struct {
 		const char *head, *piece, *tail;
 		unsigned most;
 	} limits[] = {
-		{ "", "count c@: ip\n", "", RULES_MAX },
-		{ "", "capture o@: ip\n", "", RULES_OUTPUTS_MAX },
-		{ "", "output o@\n", "ignore: ip", RULES_OUTPUTS_MAX },
 		{ "", "capture o queues 1: ip\n", "", RULE_GROUPS_MAX },
 		{ "", "interface e@\n", "ignore: ip", RULES_INTERFACES_MAX },
-		{ "", "set s@ { 1 }\n", "ignore: ip", RULES_SETS_MAX },
-		{ "", "join ff3e::@\n", "ignore: ip", RULES_JOINS_MAX },
-		{ "set s {", " @", "}\nignore: port $s", SET_MEMBERS_MAX },
 		{ "count ", "c", ": ip", RULES_NAME_BYTES_MAX },
 		{ "ignore: ", "(", "ip", RULES_NESTING_MAX },
 		{ "ignore: ", "1", "", FILTER_BYTES_MAX },
-		{ "", "################", "\nignore: ip", RULES_LINE_MIB_MAX * MIB / 16 },
 	};
 	struct rules_text *files = *state;
 

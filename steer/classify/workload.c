@@ -1,0 +1,73 @@
+#include "steer/classify/workload.h"
+
+#include <errno.h>
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct workload {
+	void *tests; /* a search tree of their texts */
+	size_t members;
+};
+
+static int compare_texts(const void *left, const void *right)
+{
+	return strcmp(left, right);
+}
+
+static int add_test(struct workload *workload, const struct rules *rules,
+		    const struct phrase *phrase, unsigned node)
+{
+	struct token name = phrase->nodes[node].set;
+	char *text = phrase_test_text(phrase, node);
+	char **found = text ? tsearch(text, &workload->tests, compare_texts) : NULL;
+	const struct set *set = rules_find_set(rules, name.text + 1, name.length - 1);
+
+	if (!found || *found != text) {
+		free(text);
+		return found ? 0 : -ENOMEM;
+	}
+	workload->members += set ? set->member_count : 0;
+	return workload->members > TESTED_MEMBERS_MAX ? -E2BIG : 0;
+}
+
+/* A filter with a mistake costs nothing, and is reported when it is translated. */
+static int add_rule(struct workload *workload, struct translator *translator,
+		    const struct rule *rule)
+{
+	struct wording wording;
+	struct phrase phrase;
+	const char *where;
+	struct error err;
+	int result = 0;
+
+	if (!strchr(rule->filter, '$') ||
+	    compiler_scan(&translator->compiler, rule->filter, &wording, &err))
+		return 0;
+	if (!phrase_parse(&phrase, rule->filter, &translator->compiler, &where, &err))
+		for (unsigned i = 0; i < phrase.count && !result; i++)
+			if (phrase.nodes[i].set.length)
+				result = add_test(workload, translator->rules, &phrase, i);
+	phrase_free(&phrase);
+	return result;
+}
+
+int workload_check(struct translator *translator)
+{
+	const struct rules *rules = translator->rules;
+	struct workload workload = { 0 };
+	int result = 0;
+
+	for (size_t i = 0; i < rules->rule_count && !result; i++) {
+		result = add_rule(&workload, translator, &rules->rules[i]);
+		if (result == -E2BIG)
+			diagnose(translator->diagnostics, SEVERITY_ERROR,
+				 &rules->rules[i].filter_place,
+				 "word the tests of a large set alike, as in `host $set and ...`",
+				 "more than the limit of %d members, counted once for each "
+				 "different test of their set",
+				 TESTED_MEMBERS_MAX);
+	}
+	tdestroy(workload.tests, free);
+	return result;
+}
