@@ -10,6 +10,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "format/index.h"
 #include "format/input.h"
 
 struct entries {
@@ -81,6 +82,14 @@ static bool find(char *path, struct stat *status)
 	return !stat(path, status);
 }
 
+/* A recording has up to two of these for each capture. They should not count towards the limit. */
+static bool is_sidecar(const char *name)
+{
+	const char *suffix = strrchr(name, '.');
+
+	return suffix && (!strcmp(suffix, INDEX_SUFFIX) || !strcmp(suffix, ".json"));
+}
+
 static int sort_entry(struct file_list *files, struct file_list *pending, const char *directory,
 		      const char *name, struct error *err)
 {
@@ -98,7 +107,7 @@ static int sort_entry(struct file_list *files, struct file_list *pending, const 
 		free(path);
 		return result;
 	}
-	if (S_ISREG(status.st_mode) && status.st_size)
+	if (S_ISREG(status.st_mode) && status.st_size && !is_sidecar(name))
 		return append(files, (struct listed_file){ path, status.st_dev, status.st_ino },
 			      err);
 	if (S_ISDIR(status.st_mode) && !lstat(path, &status) && S_ISDIR(status.st_mode))

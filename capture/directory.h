@@ -24,8 +24,8 @@ bool is_directory(const char *path);
 
 /*
  * Fills a zeroed list with the regular files under the directory that are not empty, each once, in
- * order of name. It follows links to files and not to directories, and tells of any directory below
- * the first that it cannot read. Free the list even after a failure.
+ * order of name; but not indexes and records. It follows links to files and not to directories, and
+ * tells of any directory below the first that it cannot read. Free the list even after a failure.
  */
 int directory_list(struct file_list *list, const char *path, const struct notifier *notifier,
 		   struct error *err);

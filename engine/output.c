@@ -86,11 +86,15 @@ static const char *copy_text(char **space, const char *text)
 	return text ? memcpy(copy, text, text_bytes(text)) : NULL;
 }
 
+unsigned output_writer_count(const struct output_config *config, const struct crew *crew)
+{
+	return (config->per_queue ? crew->count : 1) * MAX(config->stripes.count, 1);
+}
+
 struct output *output_new(const struct output_config *config, struct crew *crew,
 			  const struct notifier *notifier, struct error *err)
 {
-	unsigned stripe_count = MAX(config->stripes.count, 1);
-	unsigned count = (config->per_queue ? crew->count : 1) * stripe_count;
+	unsigned count = output_writer_count(config, crew);
 	size_t bytes =
 		text_bytes(config->name) + text_bytes(config->path) + text_bytes(config->hook);
 	struct output *output;
@@ -111,7 +115,7 @@ struct output *output_new(const struct output_config *config, struct crew *crew,
 	for (unsigned i = 0; i < config->stripes.count; i++)
 		output->config.stripes.directories[i] =
 			copy_text(&space, config->stripes.directories[i]);
-	output->stripe_count = stripe_count;
+	output->stripe_count = MAX(config->stripes.count, 1);
 	output->crew = crew;
 	output->notifier = notifier;
 	output->packets_left = config->packets_max;
@@ -268,13 +272,15 @@ static int prepare_archive(struct output *output, unsigned stripe, struct store_
 	const char *directory =
 		config->stripes.count ? config->stripes.directories[stripe] : config->path;
 	struct retention share = config->retention;
-	struct store *store = output_store_at(output, directory);
+	struct stat status;
+	bool exists = !stat(directory, &status);
+	struct store *store = exists ? output_store_at(output, &status) : NULL;
 
 	if (store)
 		return fail(err, 0, "name each directory once",
 			    "the stripes %s and %s of output %s are the same directory",
 			    store_directory(store), directory, config->name);
-	store = stores.find(stores.context, directory);
+	store = exists ? stores.find(stores.context, &status) : NULL;
 	store = store ? store_share(store) : store_open(directory, !output->crew->replay, err);
 	if (!store)
 		return -1;
@@ -391,7 +397,7 @@ int output_start(struct output *output, struct hooks *hooks, struct error *err)
 	return 0;
 }
 
-struct store *output_store_at(const struct output *output, const char *directory)
+struct store *output_store_at(const struct output *output, const struct stat *directory)
 {
 	for (unsigned i = 0; i < output->stripe_count && output->archives[i]; i++)
 		if (store_is_at(archive_store(output->archives[i]), directory))

@@ -47,11 +47,14 @@ struct output_config {
 int output_stripe_path(const struct output_config *config, unsigned stripe, char path[PATH_MAX],
 		       struct error *err);
 
+/* Each is a thread with an open file. */
+unsigned output_writer_count(const struct output_config *config, const struct crew *crew);
+
 struct output;
 
 /* Finds the store that is already open in a directory, or returns NULL. */
 struct store_finder {
-	struct store *(*find)(const void *context, const char *directory);
+	struct store *(*find)(const void *context, const struct stat *directory);
 	const void *context;
 };
 
@@ -77,7 +80,7 @@ int output_prepare(struct output *output, struct store_finder stores, struct err
 int output_start(struct output *output, struct hooks *hooks, struct error *err);
 
 /* The store that it has open in this directory, or NULL. */
-struct store *output_store_at(const struct output *output, const char *directory);
+struct store *output_store_at(const struct output *output, const struct stat *directory);
 /* Of all its stripes together. False unless it is an archive, and prepared. */
 bool output_figures(const struct output *output, struct shelf_figures *figures);
 /* Asks an archive to begin new files. */

@@ -91,7 +91,7 @@ int output_set_open_early(struct output_set *set, const struct identity *identit
 }
 
 /* The archives in one directory share its lock and its floor of free space. */
-static struct store *find_store(const void *context, const char *directory)
+static struct store *find_store(const void *context, const struct stat *directory)
 {
 	const struct output_set *set = context;
 

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/macros.h"
 #include "format/salvage.h"
 
 enum { STAT_BLOCK_BYTES = 512 };
@@ -164,7 +165,7 @@ static int list_file(const char *prefix, const struct archive_name *name, enum a
 	if (!file)
 		return -ENOMEM;
 	*file = found;
-	shelved_files_insert(&listing->files, file);
+	TAILQ_INSERT_TAIL(&listing->files, file, link);
 	return 0;
 }
 
@@ -180,30 +181,58 @@ void shelved_files_insert(struct shelved_files *files, struct shelved_file *file
 		TAILQ_INSERT_HEAD(files, file, link);
 }
 
-int shelved_files_list(const char *prefix, bool in_charge, struct listing *listing)
+struct found_name {
+	struct archive_name name;
+	enum archive_role role;
+};
+
+static int compare_found_names(const void *left, const void *right)
+{
+	const struct archive_name *a = &((const struct found_name *)left)->name;
+	const struct archive_name *b = &((const struct found_name *)right)->name;
+
+	if (a->sequence != b->sequence)
+		return a->sequence < b->sequence ? -1 : 1;
+	return (a->start_s > b->start_s) - (a->start_s < b->start_s);
+}
+
+/* The output's names in order of sequence, which a clock set back makes other than that of the
+ * names. */
+static int find_names(const char *prefix, struct found_name **names)
 {
 	const char *output = strrchr(prefix, '/') + 1;
 	struct dirent **entries;
 	char directory[PATH_MAX];
-	int count, result = 0;
+	int entry_count, count = 0;
 
-	*listing = (struct listing){ .files = TAILQ_HEAD_INITIALIZER(listing->files) };
 	snprintf(directory, sizeof(directory), "%.*s", (int)(output - prefix), prefix);
-	/* In the order of their names, nearly every file is inserted at the end. */
-	count = scandir(directory, &entries, NULL, alphasort);
-	if (count < 0)
+	entry_count = scandir(directory, &entries, NULL, NULL);
+	if (entry_count < 0)
 		return -errno;
-	for (int i = 0; i < count; i++) {
-		struct archive_name name;
-		enum archive_role role;
-
-		if (!result && archive_name_parse(entries[i]->d_name, output, &name, &role)) {
-			if (name.sequence > listing->newest.sequence)
-				listing->newest = name;
-			result = in_charge ? list_file(prefix, &name, role, listing) : 0;
-		}
+	*names = calloc((size_t)entry_count + 1, sizeof(**names));
+	for (int i = 0; i < entry_count; i++) {
+		if (*names)
+			count += archive_name_parse(entries[i]->d_name, output,
+						    &(*names)[count].name, &(*names)[count].role);
 		free(entries[i]);
 	}
 	free(entries);
+	if (!*names)
+		return -ENOMEM;
+	qsort(*names, (size_t)count, sizeof(**names), compare_found_names);
+	return count;
+}
+
+int shelved_files_list(const char *prefix, bool in_charge, struct listing *listing)
+{
+	struct found_name *names = NULL;
+	int count = find_names(prefix, &names), result = MIN(count, 0);
+
+	*listing = (struct listing){ .files = TAILQ_HEAD_INITIALIZER(listing->files) };
+	if (names && count > 0)
+		listing->newest = names[count - 1].name;
+	for (int i = 0; names && in_charge && i < count && !result; i++)
+		result = list_file(prefix, &names[i].name, names[i].role, listing);
+	free(names);
 	return result;
 }

@@ -23,6 +23,8 @@ enum { DIRECTORY_MODE = 0750 };
 
 struct store {
 	int fd;
+	dev_t device;
+	ino_t inode;
 	_Atomic unsigned references, member_count;
 	pthread_mutex_t recovery;
 	pthread_mutex_t lock; /* taken before a shelf's */
@@ -53,12 +55,16 @@ int store_make_directory(const char *path, struct error *err)
 /* A lock on the directory itself leaves no file behind, and ends with the process. */
 static int open_directory(struct store *store, bool exclusive, struct error *err)
 {
+	struct stat status;
+
 	if (access(store->directory, F_OK) && store_make_directory(store->directory, err))
 		return -1;
 	store->fd = open(store->directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	if (store->fd < 0)
+	if (store->fd < 0 || fstat(store->fd, &status))
 		return fail(err, errno, errno == EACCES ? GIVE_DIRECTORY : NULL, "cannot open %s",
 			    store->directory);
+	store->device = status.st_dev;
+	store->inode = status.st_ino;
 	if (exclusive && flock(store->fd, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK)
 		return fail(err, 0, "stop it, or give each rules file a directory of its own",
 			    "%s is in use by another rcap", store->directory);
@@ -100,12 +106,9 @@ void store_close(struct store *store)
 	free(store);
 }
 
-bool store_is_at(const struct store *store, const char *directory)
+bool store_is_at(const struct store *store, const struct stat *directory)
 {
-	struct stat ours, theirs;
-
-	return !fstat(store->fd, &ours) && !stat(directory, &theirs) &&
-	       ours.st_dev == theirs.st_dev && ours.st_ino == theirs.st_ino;
+	return store->device == directory->st_dev && store->inode == directory->st_ino;
 }
 
 const char *store_directory(const struct store *store)

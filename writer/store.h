@@ -2,6 +2,8 @@
 #ifndef RCAP_WRITER_STORE_H
 #define RCAP_WRITER_STORE_H
 
+#include <sys/stat.h>
+
 #include "writer/shelf.h"
 
 struct store;
@@ -18,7 +20,7 @@ struct store *store_open(const char *directory, bool exclusive, struct error *er
 struct store *store_share(struct store *store);
 void store_close(struct store *store);
 
-bool store_is_at(const struct store *store, const char *directory);
+bool store_is_at(const struct store *store, const struct stat *directory);
 const char *store_directory(const struct store *store);
 /* Makes a directory and its parents, and checks that files can be made in it. */
 int store_make_directory(const char *path, struct error *err);
