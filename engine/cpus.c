@@ -30,8 +30,9 @@ int cpu_list_parse(struct cpu_list *list, const char *text, struct error *err)
 	list->count = 0;
 	do {
 		if (!(rest = read_range(rest, &first, &last)))
-			return fail(err, 0, "write it like 2,4-7", "invalid list of cores '%s'",
-				    text);
+			return fail(err, 0, "write it like 2,4-7",
+				    "invalid list of cores '%s' (they go from 0 to %d)", text,
+				    CPU_SETSIZE - 1);
 		if (list->count + last - first >= WORKERS_MAX)
 			return fail(err, 0, NULL, "'%s' lists more than %d cores", text,
 				    WORKERS_MAX);

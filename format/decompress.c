@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <zlib.h>
 #include <zstd.h>
+#include <zstd_errors.h>
 
 #include "base/bytes.h"
 
@@ -96,6 +97,10 @@ static const char *run_zstd(struct decompressor *decompressor, uint8_t *to, size
 	decompressor->input_used = in.pos;
 	decompressor->inside_member = result != 0;
 	*bytes = out.pos;
+	/* The limit is libzstd's default. */
+	if (ZSTD_getErrorCode(result) == ZSTD_error_frameParameter_windowTooLarge)
+		return "its zstd window is over the limit of 128 MiB; pipe it from zstd -dc "
+		       "--long=31";
 	return ZSTD_isError(result) ? ZSTD_getErrorName(result) : NULL;
 }
 

@@ -133,7 +133,11 @@ static enum step parse_packet(struct reader *reader, const struct block *block, 
 		return STEP_LEFT;
 	packet.wirelen = file32(swapped, at + head - 4);
 	packet.caplen = simple ? MIN(packet.wirelen, link->snaplen) : file32(swapped, at + 20);
-	if (packet.caplen > MIN(block->size - head - 4, SNAPLEN_MAX))
+	if (packet.caplen > SNAPLEN_MAX)
+		return reader_damaged(reader, err,
+				      "invalid packet capture length %u, bigger than maximum of %d",
+				      packet.caplen, SNAPLEN_MAX);
+	if (packet.caplen > block->size - head - 4)
 		return reader_damaged(reader, err, "invalid packet capture length %u",
 				      packet.caplen);
 	if (simple) { /* it has no stamp */
@@ -169,9 +173,12 @@ static enum step parse_block(struct reader *reader, struct batch *batch, unsigne
 	}
 	block.type = file32(reader->swapped, block.start);
 	block.size = file32(reader->swapped, block.start + 4);
-	if (block.size < BLOCK_MIN || block.size % 4 ||
-	    (is_of_interest(block.type) && block.size > INPUT_KEEP_MAX))
+	if (block.size < BLOCK_MIN || block.size % 4)
 		return reader_damaged(reader, err, "invalid block length %u", block.size);
+	if (block.size > INPUT_KEEP_MAX && is_of_interest(block.type))
+		return reader_damaged(reader, err,
+				      "invalid block length %u, over the limit of %zu KiB",
+				      block.size, INPUT_KEEP_MAX / KIB);
 	if (block.size > INPUT_KEEP_MAX) {
 		reader->skip_bytes = block.size;
 		return STEP_TAKEN;

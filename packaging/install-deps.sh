@@ -27,7 +27,7 @@ apt_packages() {
 		ibverbs-providers rdmacm-utils ;;
 	coverage) echo gcovr ;;
 	lint) echo clang clang-format clang-tidy shellcheck python3-flake8 libcmocka-dev ;;
-	bench) echo python3 iproute2 procps tcpdump netsniff-ng ;;
+	bench) echo python3 iproute2 procps tcpdump netsniff-ng time ;;
 	esac
 }
 
@@ -45,7 +45,7 @@ dnf_packages() {
 		libibverbs-utils perftest libfaketime man-db e2fsprogs tmux zstd ;;
 	coverage) echo gcovr ;;
 	lint) echo clang clang-tools-extra ShellCheck python3-flake8 libcmocka-devel ;;
-	bench) echo python3 util-linux iproute procps-ng tcpdump netsniff-ng ;;
+	bench) echo python3 util-linux iproute procps-ng tcpdump netsniff-ng time ;;
 	esac
 }
 
