@@ -2,11 +2,13 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "steer/derive.h"
 #include "steer/loops.h"
 #include "steer/program.h"
 #include "steer/sieve.h"
+#include "steer/slip.h"
 
 /* What is rejected is only of use to the sieve, and only while it is short and exact. */
 enum { COVER_CUBES_MAX = 2048, REJECTED_CUBES_MAX = 256 };
@@ -43,15 +45,29 @@ static int analyse_program(struct filter *filter)
 	return filter->sieve ? 0 : -1;
 }
 
+static int explain_syntax(const char *text, struct error *err)
+{
+	struct slip slip = slip_find((struct token){ text, strlen(text) });
+
+	err->remedy = slip.remedy;
+	if (!slip.word.length)
+		return -1;
+	return fail(err, 0, slip.remedy, "can't parse filter expression: syntax error at '%.*s'%s",
+		    (int)MIN(slip.word.length, 200), slip.word.text, slip.guess);
+}
+
 static int compile(struct filter *filter, struct compiler *compiler, const char *text,
 		   struct error *err)
 {
 	const struct bpf_insn *first;
+	enum compile_result result;
 	struct wording wording;
 
-	if (compiler_scan(compiler, text, &wording, err) ||
-	    compiler_run(compiler, &filter->program, text, wording.terms, err) != COMPILED)
+	if (compiler_scan(compiler, text, &wording, err))
 		return -1;
+	result = compiler_run(compiler, &filter->program, text, wording.terms, err);
+	if (result != COMPILED)
+		return result == COMPILE_BAD_SYNTAX ? explain_syntax(text, err) : -1;
 	filter->linktype = compiler->options.linktype;
 	filter->layout = compiler->layout;
 	first = filter->program.bf_insns;

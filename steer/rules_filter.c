@@ -5,56 +5,11 @@
 #include <strings.h>
 
 #include "steer/filter.h"
+#include "steer/keywords.h"
 #include "steer/rules_parser.h"
 #include "steer/unicode.h"
 
 static const struct syntax filter_syntax = { "", "", false };
-
-/* Those of pcap-filter(7), in the order of strcmp(). */
-static const char *const keywords[] = {
-	"aarp",	    "addr1",	"addr2",   "addr3",    "addr4",	     "address1",  "address2",
-	"address3", "address4", "ah",	   "and",      "arp",	     "atalk",	  "broadcast",
-	"byte",	    "carp",	"clnp",	   "csnp",     "decnet",     "dir",	  "direction",
-	"dst",	    "es-is",	"esis",	   "esp",      "ether",	     "fddi",	  "gateway",
-	"geneve",   "greater",	"host",	   "icmp",     "icmp6",	     "icmp6code", "icmp6type",
-	"icmpcode", "icmptype", "ifindex", "igmp",     "igrp",	     "iih",	  "inbound",
-	"ip",	    "ip6",	"ipx",	   "is-is",    "isis",	     "iso",	  "l1",
-	"l2",	    "lat",	"len",	   "length",   "less",	     "link",	  "llc",
-	"lsp",	    "mask",	"mopdl",   "moprc",    "mpls",	     "multicast", "net",
-	"netbeui",  "not",	"or",	   "outbound", "pim",	     "port",	  "portrange",
-	"ppp",	    "pppoed",	"pppoes",  "proto",    "protochain", "psnp",	  "ra",
-	"radio",    "rarp",	"sca",	   "sctp",     "slip",	     "snp",	  "src",
-	"stp",	    "subtype",	"ta",	   "tcp",      "tcpflags",   "tr",	  "type",
-	"udp",	    "vlan",	"vrrp",	   "vxlan",    "wlan",
-};
-
-/* Named constants, such as tcp-syn and icmp-echo. */
-static bool is_constant(const char *text, size_t bytes)
-{
-	static const char *const families[] = { "tcp-", "icmp-", "icmp6-" };
-
-	for (size_t i = 0; i < ARRAY_SIZE(families); i++)
-		if (bytes > strlen(families[i]) &&
-		    !strncasecmp(text, families[i], strlen(families[i])))
-			return true;
-	return false;
-}
-
-static int keyword_compare(const void *key, const void *entry)
-{
-	const struct word *word = key;
-	const char *keyword = *(const char *const *)entry;
-
-	return strncasecmp(word->text, keyword, word->bytes) ?: -(keyword[word->bytes] != '\0');
-}
-
-bool is_filter_keyword(const char *text, size_t bytes)
-{
-	struct word key = { .text = text, .bytes = bytes };
-
-	return isalpha((unsigned char)*text) &&
-	       bsearch(&key, keywords, ARRAY_SIZE(keywords), sizeof(*keywords), keyword_compare);
-}
 
 size_t set_name_bytes(const char *text)
 {
@@ -90,8 +45,8 @@ static void lower_keywords(char *text)
 			word.bytes++;
 		stays = before == '$' || (before != '\\' && !word_is(&word, "not") &&
 					  choice_find(&previous, before_names) >= 0);
-		if (!stays && (is_filter_keyword(at, word.bytes) || is_constant(at, word.bytes) ||
-			       word_is(&previous, "port")))
+		if (!stays && (is_filter_keyword(at, word.bytes) ||
+			       is_filter_constant(at, word.bytes) || word_is(&previous, "port")))
 			for (size_t i = 0; i < word.bytes; i++)
 				at[i] = (char)tolower((unsigned char)at[i]);
 		previous = stays ? (struct word){ .text = "" } : word;

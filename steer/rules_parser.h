@@ -5,6 +5,7 @@
 #ifndef RCAP_STEER_RULES_PARSER_H
 #define RCAP_STEER_RULES_PARSER_H
 
+#include "steer/keywords.h"
 #include "steer/rules.h"
 #include "steer/rules_scanner.h"
 
@@ -122,8 +123,6 @@ bool word_starts_statement(const struct word *word);
 /* rules_filter.c */
 
 bool read_filter(struct parser *parser, struct rule *rule);
-/* In any case. */
-bool is_filter_keyword(const char *text, size_t bytes);
 
 /* rules_resolve.c: ties names to what they stand for, once every statement is read. */
 void parser_resolve(struct parser *parser);

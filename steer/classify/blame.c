@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "steer/slip.h"
+
 static enum compile_result try_text(struct compiler *compiler, const char *text, struct error *err)
 {
 	struct bpf_program program;
@@ -35,10 +37,11 @@ const char *blame_word(const struct phrase_node *test, struct error *err)
 	const char *end = test->words.text + test->words.length, *where = test->words.text;
 
 	if (strstr(err->what, "syntax error")) {
-		error_set(err, 0,
-			  "pcap-filter(7) describes the language; join tests with `and` or `or`",
-			  "syntax error in `%.*s`", (int)MIN(test->words.length, 200), where);
-		return where;
+		struct slip slip = slip_find(test->words);
+
+		error_set(err, 0, slip.remedy, "syntax error in `%.*s`%s",
+			  (int)MIN(test->words.length, 200), where, slip.guess);
+		return slip.word.text;
 	}
 	for (const char *at = where; at < end;) {
 		struct token word = { at + strspn(at, " \t()"), 0 };

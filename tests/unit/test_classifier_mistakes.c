@@ -35,7 +35,11 @@ static void test_errors_point_at_the_word(void **state)
 	static const struct finding cases[] = {
 		{ "count c: tcp and port 99999", ":1:23: error", "99999" },
 		{ "count c: port 22 or \\\n 70000", ":2:2: error", "70000" },
-		{ "count c: udp or tcp prot 22", ":1:17: error", "syntax error in `tcp prot 22`" },
+		{ "count c: udp or tcp prot 22", ":1:21: error",
+		  "syntax error in `tcp prot 22`; did you mean 'port'?" },
+		{ "count c: port 53 or udpp port 5", ":1:21: error", "did you mean 'udp'?" },
+		{ "count c: 192.0.2.1", ":1:10: error", "put `host`, `net` or `port` before" },
+		{ "count c: ip and tcp udp", ":1:17: error", "join tests with `and`" },
 		{ "count c: tcp and and udp", ":1:18: error", "a test is missing" },
 		{ "count c: udp or (tcp and ip", ":1:17: error", "never closed" },
 		{ "count c: udp) or tcp", ":1:13: error", "closes nothing" },

@@ -225,6 +225,33 @@ static void test_refusals_name_cause_and_remedy(void **state)
 	filter_free(must_compile("outbound", LINK_SLL2));
 }
 
+static void test_syntax_error_names_the_word_that_slipped(void **state)
+{
+	static const struct {
+		const char *filter, *what, *remedy;
+	} cases[] = {
+		{ "tcp prot 80", "at 'prot'; did you mean 'port'?", "pcap-filter" },
+		{ "TCP port 80", "at 'TCP'; did you mean 'tcp'?", "pcap-filter" },
+		{ "hots 192.0.2.1", "at 'hots'; did you mean 'host'?", "pcap-filter" },
+		{ "rocee qp 1", "did you mean 'roce'?", "pcap-filter" },
+		{ "http", "at 'http'", "put `host`, `net` or `port` before" },
+		{ "2001:db8::1", "at '2001:db8::1'", "put `host`, `net` or `port` before" },
+		{ "ip.addr == 192.0.2.1", "at 'ip.addr'", "not Wireshark's" },
+		{ "port 80,443", "at ','", "`or`" },
+		{ "any", "at 'any'", "give no filter" },
+		{ "\u2018tcp port 80\u2019", "at '\u2018tcp'", "retype" },
+		/* Names and addresses before the slip are not blamed. */
+		{ "port ssh or (not http) or tcp prot 1", "at 'prot'", "pcap-filter" },
+		{ "ether src aa:bb:cc:dd:ee:ff and dst fe80::a and tcp prot 1", "at 'prot'",
+		  "pcap" },
+		{ "tcp[tcpflags] = tcp-syn or roce opcode nak or tcp prot 1", "at 'prot'", "pcap" },
+	};
+
+	(void)state;
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++)
+		expect_refusal(cases[i].filter, cases[i].what, cases[i].remedy);
+}
+
 static void test_length_is_limited(void **state)
 {
 	char *most = long_filter("ip proto ", FILTER_TERMS_MAX, 17, 0);
@@ -256,6 +283,7 @@ int main(void)
 		cmocka_unit_test(test_loopback_header_follows_the_byte_order_of_the_file),
 		cmocka_unit_test(test_header_chain_that_loops_is_rejected),
 		cmocka_unit_test(test_refusals_name_cause_and_remedy),
+		cmocka_unit_test(test_syntax_error_names_the_word_that_slipped),
 		cmocka_unit_test(test_length_is_limited),
 	};
 
