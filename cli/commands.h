@@ -19,4 +19,7 @@ int command_dump_filter(const struct options *options);
 int command_help(void);
 int command_version(void);
 
+/* The words that can follow `rcap`; NULL past the last. */
+const char *command_name(unsigned index);
+
 #endif

@@ -1,5 +1,6 @@
 /* rcap doctor: what a capture would get on this host, and what to change. */
 #include "diagnose/doctor.h"
+#include "cli/misplaced.h"
 
 #include <getopt.h>
 #include <net/if.h>
@@ -139,6 +140,8 @@ static int examine(struct request *request)
 	struct error err;
 	int status;
 
+	if (check_filter_words(request->filter, &err))
+		return console_error(&err);
 	config->needs_all = request->interfaces.count;
 	if (config->needs_all ? interfaces_resolve(&request->interfaces, &err)
 			      : list_all_interfaces(&request->interfaces, &err))

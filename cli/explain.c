@@ -10,6 +10,7 @@
 #include "cli/console.h"
 #include "cli/flow_text.h"
 #include "cli/interfaces.h"
+#include "cli/misplaced.h"
 #include "steer/classifier.h"
 #include "steer/classify/index.h"
 #include "steer/flow_rules.h"
@@ -323,9 +324,12 @@ static int explain_rules(const struct request *request)
 
 static int explain_filter(const struct request *request, struct error *err)
 {
-	struct filter *filter = filter_compile(request->filter, &request->filter_options, err);
+	struct filter *filter;
 	int result = 0;
 
+	if (check_filter_words(request->filter, err))
+		return -1;
+	filter = filter_compile(request->filter, &request->filter_options, err);
 	if (!filter)
 		return -1;
 	if (filter_warning(filter))

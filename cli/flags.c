@@ -4,7 +4,11 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "cli/misplaced.h"
+#include "steer/spelling.h"
+
 #define SEE_HELP "rcap --help lists the flags"
+#define COMMAND_FIRST "a command comes first, before its flags; " SEE_HELP
 #define DISSECTION_FLAGS "AbeE:fHKm:M:NStT:uxX#"
 
 /* The leading '-' keeps the filter's words in order, wherever they stand. */
@@ -97,7 +101,7 @@ static int check_suits(enum command command, int flag, const char *long_name, st
 	if (long_name)
 		snprintf(name, sizeof(name), "--%s", long_name);
 	if (flag == FLAG_HTML || flag == FLAG_JSON)
-		return fail(err, 0, SEE_HELP, "%s is for rcap rdma", name);
+		return fail(err, 0, COMMAND_FIRST, "%s is for rcap rdma", name);
 	if (command == COMMAND_RDMA)
 		return fail(err, 0, "rcap rdma --help shows its use",
 			    "%s does not apply to rcap rdma", name);
@@ -105,7 +109,29 @@ static int check_suits(enum command command, int flag, const char *long_name, st
 		return fail(err, 0,
 			    "the rules file has the filters and the outputs: man rcap.rules",
 			    "%s does not apply to rcap run", name);
-	return fail(err, 0, SEE_HELP, "%s is for rcap run", name);
+	return fail(err, 0, COMMAND_FIRST, "%s is for rcap run", name);
+}
+
+static int refuse_long_flag(const char *typed, struct error *err)
+{
+	const char *name = typed + strspn(typed, "-");
+	struct spelling spelling = { .typed = name, .typed_bytes = strcspn(name, "=") };
+
+	for (const struct option *known = long_flags; known->name; known++)
+		spelling_offer(&spelling, known->name);
+	if (!spelling.nearest)
+		return fail(err, 0, SEE_HELP, "unknown or ambiguous flag %s", typed);
+	return fail(err, 0, SEE_HELP, "unknown flag %s; did you mean --%s?", typed,
+		    spelling.nearest);
+}
+
+/* getopt would read -duration as -d -u -r ation. -help does give the help. */
+static bool lacks_a_dash(const char *typed)
+{
+	for (const struct option *known = long_flags; known->name; known++)
+		if (*typed == '-' && !strcmp(typed + 1, known->name))
+			return known->val != 'h';
+	return false;
 }
 
 static int check_syntax(int flag, const char *typed, struct error *err)
@@ -119,16 +145,19 @@ static int check_syntax(int flag, const char *typed, struct error *err)
 		return fail(err, 0, SEE_HELP, "%.*s takes no value", (int)strcspn(typed, "="),
 			    typed);
 	if (flag == '?' && !optopt)
-		return fail(err, 0, SEE_HELP, "unknown or ambiguous flag %s", typed);
+		return refuse_long_flag(typed, err);
 	if (flag == '?')
 		return fail(err, 0, SEE_HELP, "unknown flag -%c", optopt);
-	return 0;
+	return flag == 'i' || flag == 'r' || flag == 'w' ? check_name_value(flag, optarg, err) : 0;
 }
 
 int flag_next(enum command command, int argc, char **argv, struct error *err)
 {
-	int entry = -1, flag = getopt_long(argc, argv, short_flags, long_flags, &entry);
+	int entry = -1, flag;
 
+	if (optind < argc && lacks_a_dash(argv[optind]))
+		return refuse_long_flag(argv[optind], err);
+	flag = getopt_long(argc, argv, short_flags, long_flags, &entry);
 	if (flag == -1)
 		return FLAGS_END;
 	if (flag != FLAG_WORD &&

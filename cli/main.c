@@ -7,6 +7,7 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/interfaces.h"
+#include "cli/misplaced.h"
 
 /* With one of the three closed, a capture file could take its place and collect messages. */
 static void fill_standard_descriptors(void)
@@ -44,6 +45,8 @@ static int run_action(struct options *options)
 		return command_help();
 	if (options->action == ACTION_VERSION)
 		return command_version();
+	if (check_filter_words(options->capture.filter, &err))
+		return console_error(&err);
 	if ((defaults_to_first || (options->interfaces.count && !options->files.count)) &&
 	    interfaces_resolve(&options->interfaces, &err))
 		return console_error(&err);
@@ -66,19 +69,24 @@ static int run_flags(int argc, char **argv)
 	return status;
 }
 
+static const struct {
+	const char *name;
+	int (*run)(int argc, char **argv);
+} commands[] = {
+	{ "check", command_check },	  { "doctor", command_doctor },
+	{ "explain", command_explain },	  { "index", command_index },
+	{ "rdma", command_rdma },	  { "reload", command_reload },
+	{ "rotate", command_rotate },	  { "run", command_run },
+	{ "selftest", command_selftest }, { "status", command_status },
+};
+
+const char *command_name(unsigned index)
+{
+	return index < ARRAY_SIZE(commands) ? commands[index].name : NULL;
+}
+
 static int run_command(int argc, char **argv)
 {
-	static const struct {
-		const char *name;
-		int (*run)(int argc, char **argv);
-	} commands[] = {
-		{ "check", command_check },	  { "doctor", command_doctor },
-		{ "explain", command_explain },	  { "index", command_index },
-		{ "rdma", command_rdma },	  { "reload", command_reload },
-		{ "rotate", command_rotate },	  { "run", command_run },
-		{ "selftest", command_selftest }, { "status", command_status },
-	};
-
 	for (size_t i = 0; argc > 1 && i < ARRAY_SIZE(commands); i++)
 		if (!strcmp(argv[1], commands[i].name))
 			return commands[i].run(argc - 1, argv + 1);

@@ -259,7 +259,7 @@ static int add_word(struct options *options, enum command command, const char *w
 	if (command != COMMAND_RUN)
 		return filter_add_word(&options->filter, word, err);
 	if (options->rules_path)
-		return fail(err, 0, "filters belong in the rules file",
+		return fail(err, 0, "an interface follows -i, and filters belong in the rules file",
 			    "rcap run takes one rules file, and not '%s' as well", word);
 	options->rules_path = word;
 	return 0;

@@ -9,6 +9,7 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/interfaces.h"
+#include "cli/misplaced.h"
 #include "cli/rdma_report.h"
 #include "cli/watch.h"
 #include "engine/early_file.h"
@@ -214,6 +215,8 @@ static int run_capture(struct options options, struct analysis *analysis)
 
 static int check_request(struct options *options, struct error *err)
 {
+	if (check_filter_words(options->capture.filter, err))
+		return -1;
 	if (!options->files.count && !options->interfaces.count)
 		return fail(err, 0, "give -r FILE or -i IF", "rcap rdma needs packets to look at");
 	if (options->stats_path && !strcmp(options->stats_path, "-"))

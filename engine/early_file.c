@@ -16,7 +16,7 @@ int early_file_open(const char *path, const struct identity *identity, bool give
 		return 0;
 	*fd = open_for_writing(path);
 	if (*fd < 0 || fstat(*fd, &status))
-		return fail(err, errno, NULL, "%s", path);
+		return fail_to_write(path, err);
 	/* Some file systems have no owners to change, and the file is no less usable there. */
 	if (give_away && S_ISREG(status.st_mode) && fchown(*fd, identity->uid, identity->gid) &&
 	    errno != EPERM && errno != EOPNOTSUPP)

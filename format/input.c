@@ -236,7 +236,7 @@ int input_open(struct input *input, const char *path, unsigned manner, struct er
 	if (input->fd < 0 || fstat(input->fd, &status) ||
 	    !(input->buffer =
 		      aligned_alloc(PAGE_BYTES, INPUT_KEEP_MAX + input->read_bytes + PAGE_BYTES)))
-		return fail(err, errno, NULL, "%s", path);
+		return fail(err, errno, errno == EACCES ? INPUT_GAIN_ACCESS : NULL, "%s", path);
 	if (!named && isatty(input->fd))
 		return fail(err, 0, "pipe a capture to rcap, or name a file",
 			    "will not read a binary capture from a terminal");

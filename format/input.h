@@ -8,6 +8,8 @@
 
 #include "base/error.h"
 
+#define INPUT_GAIN_ACCESS "use sudo, or join the group that owns the recording"
+
 /* The most that may be left in the window when it is filled, and so the largest record. */
 #define INPUT_KEEP_MAX (512 * KIB)
 

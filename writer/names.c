@@ -45,6 +45,11 @@ int open_for_writing(const char *path)
 	return fd;
 }
 
+int fail_to_write(const char *path, struct error *err)
+{
+	return fail(err, errno, errno == ENOENT ? "make its directory first" : NULL, "%s", path);
+}
+
 int name_for_queue(char name[PATH_MAX], const char *path, unsigned queue, struct error *err)
 {
 	const char *slash = strrchr(path, '/'), *base = slash ? slash + 1 : path;
@@ -158,7 +163,7 @@ static int names_open(struct series *series, uint64_t period_ns, uint64_t time_n
 		fd = open_unused(names);
 	else
 		fd = set_path(names, number) ? open_for_writing(names->path) : -1;
-	return fd >= 0 ? fd : fail(err, errno, NULL, "%s", names->path);
+	return fd >= 0 ? fd : fail_to_write(names->path, err);
 }
 
 static int names_close(struct series *series, int fd, struct closed_file *file)

@@ -19,6 +19,8 @@ struct series *names_new(const char *pattern, enum naming naming, bool dated, un
 
 /* Opens for writing without emptying, and without waiting for a FIFO's reader. -1 with errno. */
 int open_for_writing(const char *path);
+/* Words its failure, from errno. Returns -1. */
+int fail_to_write(const char *path, struct error *err);
 
 /* ring_files is 0 for a series without end. False if the name is too long. */
 bool name_in_series(char name[PATH_MAX], const char *stem, uint64_t number, unsigned ring_files);
