@@ -136,10 +136,8 @@ void control_close(struct control *control)
 		drop_client(&control->clients[i]);
 	if (control->bound)
 		unlink(control->address.sun_path);
-	if (control->listener >= 0) {
-		shutdown(control->listener, SHUT_RDWR); /* the hook launcher has a copy */
+	if (control->listener >= 0)
 		close(control->listener);
-	}
 	if (control->epoll_fd >= 0)
 		close(control->epoll_fd);
 	free(control);

@@ -1,6 +1,8 @@
 #include "engine/hooks.h"
 
+#include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -34,10 +36,28 @@ struct hooks {
 	STAILQ_HEAD(, request) unsent; /* the socket holds only a few hundred */
 };
 
+/* The launcher may outlive a killed rcap, and must not keep its control socket from the next. */
+static void close_as_exec_would(int kept_fd)
+{
+	DIR *open_fds = opendir("/proc/self/fd");
+	const struct dirent *entry;
+
+	if (!open_fds)
+		return;
+	while ((entry = readdir(open_fds))) {
+		int fd = (int)strtol(entry->d_name, NULL, 10);
+
+		if (fd != kept_fd && fd != dirfd(open_fds) && fcntl(fd, F_GETFD) == FD_CLOEXEC)
+			close(fd);
+	}
+	closedir(open_fds);
+}
+
 static _Noreturn void become_launcher(int fd, const cpu_set_t *cpus)
 {
 	struct error err;
 
+	close_as_exec_would(fd);
 	/* Its own session, so that Ctrl-C stops the capture and not a half-done compression. */
 	setsid();
 	prctl(PR_SET_NAME, "rcap-hooks", 0, 0, 0);

@@ -74,6 +74,23 @@ def test_a_recovered_file_counts_in_the_budget_and_an_empty_one_goes(rcap, veth)
     assert not list(run["idle"].path.iterdir())
 
 
+def test_hook_that_outlives_a_kill_does_not_keep_the_next_run_from_starting(rcap, veth, workdir):
+    hook, gate = workdir / "hook", workdir / "gate"
+    os.mkfifo(gate)
+    gate.chmod(0o666)
+    hook.write_text(f'#!/bin/sh\nexec <"{gate}"\ntouch "$1.seen"\nread -r _\n')
+    hook.chmod(0o755)
+    with open(gate, "r+b", buffering=0):  # the hook runs for as long as this is open
+        killed = Recorder(rcap, veth, f'output o on-close "{hook}"\ncapture o: udp')
+        veth.send(frames.stream(1))
+        killed.wait_until_settled("o", 1)
+        killed.ask("rotate")
+        env.wait_until(lambda: list(killed["o"].path.glob("*.seen")), "the hook to start")
+        killed.kill()
+        again = rcap.spawn("run", killed.rules_path, "--control", killed.control, host=veth.host)
+        again.wait_for_text("listening on")
+
+
 class Traffic(threading.Thread):
     """Sends numbered frames until it is stopped, and notes when each had gone."""
 
