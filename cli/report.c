@@ -39,6 +39,18 @@ static void explain_losses(const struct accounts *accounts, const struct writer_
 				    : "; its shared out_of_buffer did not rise");
 }
 
+/* A plain capture ends at the first, with an error that says so. */
+static void explain_outages(const struct accounts *accounts)
+{
+	for (unsigned i = 0; accounts->rules && i < accounts->source_count; i++) {
+		const struct source_account *source = &accounts->sources[i];
+
+		if (source->outages)
+			console_say("%s had %u outage%s, whose packets are in no count",
+				    source->name, source->outages, plural(source->outages));
+	}
+}
+
 void report_summary(const struct accounts *accounts, bool one_line)
 {
 	struct writer_counts total = accounts_output_total(accounts);
@@ -65,6 +77,7 @@ void report_summary(const struct accounts *accounts, bool one_line)
 	else
 		fprintf(stderr, "%s\n", text);
 	explain_losses(accounts, &total);
+	explain_outages(accounts);
 	if (total.late && !one_line)
 		console_say("%" PRIu64 " packet%s came too late to be put in time order",
 			    total.late, plural(total.late));

@@ -187,7 +187,8 @@ static int conclude(struct watch *watch)
 	    report_json(&accounts, watch->stats_fd, options->stats_path, &err))
 		status = console_error(&err);
 	if (!status && options->fail_on_loss &&
-	    (accounts_lost(&accounts) || accounts_suggest_loss(&accounts)))
+	    (accounts_lost(&accounts) || accounts_suggest_loss(&accounts) ||
+	     accounts_outages(&accounts)))
 		status = EXIT_LOSS;
 	return status;
 }

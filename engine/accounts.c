@@ -13,11 +13,17 @@ int rule_account_compare(const void *left, const void *right)
 	return order || !a->name ? order : strcmp(a->name, b->name);
 }
 
+/* By source, or one adapter that cannot count would hide the losses of another. */
 uint64_t accounts_lost_at_sources(const struct accounts *accounts)
 {
-	const struct losses *lost = &accounts->lost;
+	uint64_t lost = accounts->lost.kernel;
 
-	return lost->kernel + (lost->adapter == LOSS_UNKNOWN ? 0 : lost->adapter);
+	if (accounts->lost.adapter != LOSS_UNKNOWN)
+		return lost + accounts->lost.adapter;
+	for (unsigned i = 0; i < accounts->source_count; i++)
+		if (accounts->sources[i].lost.adapter != LOSS_UNKNOWN)
+			lost += accounts->sources[i].lost.adapter;
+	return lost;
 }
 
 struct writer_counts accounts_output_total(const struct accounts *accounts)
@@ -34,6 +40,15 @@ uint64_t accounts_lost(const struct accounts *accounts)
 	struct writer_counts total = accounts_output_total(accounts);
 
 	return accounts_lost_at_sources(accounts) + total.lost_buffer + total.lost_disk;
+}
+
+unsigned accounts_outages(const struct accounts *accounts)
+{
+	unsigned outages = 0;
+
+	for (unsigned i = 0; i < accounts->source_count; i++)
+		outages += accounts->sources[i].outages;
+	return outages;
 }
 
 bool accounts_suggest_loss(const struct accounts *accounts)
@@ -99,6 +114,7 @@ static json_t *source_json(const struct source_account *source)
 	if (source->clock) {
 		json_object_set_new(json, "clock", json_string(source->clock));
 		json_object_set_new(json, "attached", json_boolean(!source->waiting));
+		json_object_set_new(json, "outages", json_integer(source->outages));
 		json_object_set_new(json, "lost", losses_json(&source->lost));
 		json_object_set_new(json, "interface_dropped",
 				    count_json(drops->known ? drops->total : LOSS_UNKNOWN));

@@ -14,8 +14,7 @@ struct source_account {
 	enum tap tap;	   /* TAP_DEFAULT if it is not an adapter */
 	struct adapter_facts adapter;
 	struct losses lost;
-	/* As lost.adapter, but a device that failed leaves it unknown only until it is back. */
-	uint64_t adapter_counted;
+	unsigned outages; /* failures, after which packets went uncounted until it was back */
 	struct link_drops interface_drops;
 };
 
@@ -80,6 +79,8 @@ uint64_t accounts_lost_at_sources(const struct accounts *accounts);
 struct writer_counts accounts_output_total(const struct accounts *accounts);
 /* Every known loss. */
 uint64_t accounts_lost(const struct accounts *accounts);
+/* The outages of all sources. */
+unsigned accounts_outages(const struct accounts *accounts);
 /* Whether an adapter that cannot count our losses has dropped frames of some verbs program. */
 bool accounts_suggest_loss(const struct accounts *accounts);
 

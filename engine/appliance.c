@@ -285,7 +285,15 @@ bool appliance_service(struct appliance *appliance)
 
 void appliance_accounts(struct appliance *appliance, struct accounts *accounts)
 {
+	struct sources *sources = &appliance->session.sources;
+
 	session_accounts(&appliance->session, accounts);
+	for (unsigned i = 0; i < sources->config.interface_count; i++) {
+		uint64_t in_software = rules_router_discarded(appliance->router, i);
+
+		loss_add(&sources->accounts[i].lost.discarded, in_software);
+		loss_add(&accounts->lost.discarded, in_software);
+	}
 	rules_router_account(appliance->router, &appliance->account);
 	appliance->account.path = appliance->config.rules_path;
 	accounts->rules = &appliance->account;

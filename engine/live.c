@@ -273,7 +273,6 @@ void live_close(struct live *live)
 		live->source->ops->close(live->source);
 	live->source = NULL;
 	live->earlier = live->losses;
-	live->earlier_adapter_counted = live->adapter_counted;
 	memcpy(live->earlier_socket_drops, live->socket_drops, sizeof(live->socket_drops));
 }
 
@@ -331,9 +330,6 @@ void live_read_losses(struct live *live, bool final)
 
 	live->source->ops->losses(live->source, &live->losses);
 	read_facts(live);
-	live->adapter_counts = live->losses.adapter != LOSS_UNKNOWN;
-	if (live->adapter_counts)
-		live->adapter_counted = live->earlier_adapter_counted + live->losses.adapter;
 	losses_add(&live->losses, &live->earlier);
 	for (unsigned i = 0; i < live->config.workers; i++)
 		live->socket_drops[i] =

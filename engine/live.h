@@ -29,17 +29,15 @@ struct live {
 	/* For the accounts. They outlast live_close(), and the counts go on across it. */
 	const char *backend_name; /* NULL until it has been open */
 	bool on_adapter;
-	bool adapter_counts;	      /* the latest source can tell its own losses.adapter */
 	enum tap tap;		      /* TAP_DEFAULT on the kernel path */
 	struct adapter_facts adapter; /* zero on the kernel path */
 	struct error fallback;	      /* why it did not get its first choice; empty if it did */
 	struct losses losses;
 	uint64_t socket_drops[WORKERS_MAX]; /* losses.kernel, by worker */
-	uint64_t adapter_counted; /* losses.adapter, of the times when it could be known */
 	struct link_drops drops;
 
 	struct losses earlier; /* of the sources that have been closed */
-	uint64_t earlier_socket_drops[WORKERS_MAX], earlier_adapter_counted;
+	uint64_t earlier_socket_drops[WORKERS_MAX];
 	uint64_t drops_read_ns;
 	char clock_text[160]; /* for the link; it never changes, since writers read it */
 };

@@ -119,6 +119,10 @@ static void put_interfaces(struct page *page, const struct accounts *accounts)
 	begin_family(page, "interface_attached", "0 while rcap waits for the interface.");
 	FOR_EACH_INTERFACE(source, accounts)
 		put_count(page, LABELS("interface", source->name), !source->waiting);
+	begin_family(page, "interface_outages_total",
+		     "Times that the interface failed or vanished, and packets went uncounted.");
+	FOR_EACH_INTERFACE(source, accounts)
+		put_count(page, LABELS("interface", source->name), source->outages);
 	begin_family(page, "interface_info", "Always 1; the label has the back end in use.");
 	FOR_EACH_INTERFACE(source, accounts)
 		if (!source->waiting)
@@ -128,12 +132,12 @@ static void put_interfaces(struct page *page, const struct accounts *accounts)
 		     "Packets that found a receive ring of rcap's full.");
 	FOR_EACH_INTERFACE(source, accounts) {
 		put_count(page, LABELS("interface", source->name, "reason", "adapter"),
-			  source->adapter_counted);
+			  source->lost.adapter);
 		put_count(page, LABELS("interface", source->name, "reason", "kernel"),
 			  source->lost.kernel);
 	}
 	begin_family(page, "interface_discarded_packets_total",
-		     "Packets that drop rules discarded in the adapter.");
+		     "Packets that drop rules kept from the host.");
 	FOR_EACH_INTERFACE(source, accounts)
 		put_count(page, LABELS("interface", source->name), source->lost.discarded);
 	begin_family(page, "interface_offload_packets_total",

@@ -89,7 +89,7 @@ void port_stop(struct port *port)
 	port->state = PORT_LEAVING;
 }
 
-int port_check(struct port *port, struct error *err)
+static int find_failure(struct port *port, struct error *err)
 {
 	struct source *source = port->live.source;
 
@@ -99,6 +99,14 @@ int port_check(struct port *port, struct error *err)
 		return 0;
 	*err = port->attachment.error;
 	return -1;
+}
+
+int port_check(struct port *port, struct error *err)
+{
+	int result = find_failure(port, err);
+
+	port->outages += result && port->state == PORT_ATTACHED;
+	return result;
 }
 
 void port_tell_waiting(struct port *port, const struct error *reason)
@@ -144,7 +152,7 @@ struct source_account port_account(const struct port *port)
 		.tap = live->tap,
 		.adapter = live->adapter,
 		.lost = live->losses,
-		.adapter_counted = live->adapter_counts ? live->adapter_counted : LOSS_UNKNOWN,
+		.outages = port->outages,
 		.interface_drops = live->drops,
 	};
 }

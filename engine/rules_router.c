@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #define NO_TARGET UINT32_MAX
+#define DISCARD (NO_TARGET - 1)
 
 /* One worker's. */
 struct route_state {
@@ -13,6 +14,7 @@ struct route_state {
 	uint32_t *touched;	 /* the targets whose masks are not */
 	struct counter *hits;	 /* by rule */
 	struct counter *counted; /* by counter */
+	struct counter discarded[SOURCES_MAX];
 };
 
 /* On cache lines of its own, and never NULL for want of elements. */
@@ -76,6 +78,17 @@ static int learn_late_links(struct rules_router *router, unsigned count, struct 
 	return 0;
 }
 
+/* A drop rule also meets sent frames and fragments, which were not kept from the host. */
+static void count_discarded(struct route_state *state, const struct batch *batch, uint64_t mask)
+{
+	for (; mask; mask &= mask - 1) {
+		const struct packet *packet = &batch->packets[__builtin_ctzll(mask)];
+
+		if (packet->trapped)
+			counter_add(&state->discarded[packet->link], 1);
+	}
+}
+
 static enum route_result route(struct router *base, unsigned worker, struct batch *batch,
 			       uint64_t *matched, struct error *err)
 {
@@ -94,7 +107,9 @@ static enum route_result route(struct router *base, unsigned worker, struct batc
 		uint32_t target = router->targets[hit->rule];
 
 		counter_add(&state->hits[hit->rule], (uint64_t)__builtin_popcountll(hit->packets));
-		if (target == NO_TARGET || !hit->packets)
+		if (target == DISCARD)
+			count_discarded(state, batch, hit->packets);
+		if (target >= DISCARD || !hit->packets)
 			continue;
 		if (!state->masks[target])
 			state->touched[touched++] = target;
@@ -162,6 +177,8 @@ static void list_rules(struct rules_router *router)
 			router->targets[i] = (uint32_t)rules->output_count +
 					     (uint32_t)(find_counter(router, rule->name) -
 							router->counter_accounts);
+		else if (rule->action == RULE_DROP)
+			router->targets[i] = DISCARD;
 		else
 			router->targets[i] = rule->name ? rule->output : NO_TARGET;
 	}
@@ -281,6 +298,15 @@ void rules_router_account(struct rules_router *router, struct rules_account *acc
 	account->counter_count = router->counter_count;
 }
 
+uint64_t rules_router_discarded(const struct rules_router *router, unsigned interface)
+{
+	uint64_t packets = router->earlier_discarded[interface];
+
+	for (unsigned worker = 0; worker < router->worker_count; worker++)
+		packets += counter_read(&router->states[worker].discarded[interface]);
+	return packets;
+}
+
 static int by_content_and_line(const void *left, const void *right)
 {
 	const struct rule_account *a = left, *b = right;
@@ -313,6 +339,8 @@ void rules_router_inherit(struct rules_router *router, struct rules_router *earl
 {
 	struct rules_account old;
 
+	for (unsigned i = 0; i < SOURCES_MAX; i++)
+		router->earlier_discarded[i] = rules_router_discarded(earlier, i);
 	rules_router_account(earlier, &old);
 	qsort(earlier->rule_accounts, old.rule_count, sizeof(*old.rules), by_content_and_line);
 	for (size_t i = 0; i < router->rules->rule_count; i++)

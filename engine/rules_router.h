@@ -22,13 +22,13 @@ struct rules_router {
 	uint16_t first_alike[LINKS_MAX];
 	unsigned link_count;
 
-	/* Where each rule's packets go: the outputs, then the counters; or NO_TARGET. */
+	/* Where each rule's packets go: the outputs, then the counters; DISCARD or NO_TARGET. */
 	uint32_t *targets;
 	struct route_state *states; /* by worker */
 	unsigned worker_count;
 
 	/* What earlier readings counted, and room for the accounts. */
-	uint64_t *earlier_hits, *earlier_packets;
+	uint64_t *earlier_hits, *earlier_packets, earlier_discarded[SOURCES_MAX];
 	struct rule_account *rule_accounts;
 	struct counter_account *counter_accounts; /* sorted by name */
 	size_t counter_count;
@@ -47,6 +47,8 @@ const struct classifier *rules_router_classifier(const struct rules_router *rout
 
 /* Fills in the rules and the counters. */
 void rules_router_account(struct rules_router *router, struct rules_account *account);
+/* The packets that an adapter took from the host for a drop rule to discard in software. */
+uint64_t rules_router_discarded(const struct rules_router *router, unsigned interface);
 /* Goes on from the counts that an earlier router has for the same rules. It is then only freed. */
 void rules_router_inherit(struct rules_router *router, struct rules_router *earlier);
 

@@ -8,6 +8,12 @@ groups:
         annotations:
           summary: "{{ $labels.interface }} loses packets: give it more queues or a larger buffer"
 
+      - alert: RcapInterfaceOutage
+        expr: increase(rcap_interface_outages_total[5m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.interface }} failed or vanished, so the recording has a gap"
+
       - alert: RcapOutputLoss
         expr: increase(rcap_output_lost_packets_total[5m]) > 0
         labels: {severity: warning}

@@ -30,6 +30,7 @@ struct mlx5_source {
 	struct mlx5_flows *flows;
 	size_t shrunk_ring_bytes; /* 0 if they have the size that was wanted */
 
+	uint64_t steered, discarded; /* the flow counters, as last read */
 	uint64_t lost, out_of_buffer, stopped_ns;
 	uint32_t out_of_buffer_reading;
 
@@ -134,6 +135,9 @@ static int mlx5_steer(struct source *source, const struct steering *steering, st
 	if (!mlx5->has_started)
 		tell_of_start(mlx5);
 	mlx5->has_started = true;
+	/* The device may fail before it is next asked. */
+	mlx5->steered = mlx5_flows_count_steered(mlx5->flows);
+	mlx5->discarded = mlx5_flows_count_discarded(mlx5->flows);
 	return 0;
 }
 
@@ -179,6 +183,15 @@ static void mlx5_stop(struct source *source)
 	mlx5->stopped_ns = clock_steady_ns();
 }
 
+/* A device that has failed answers no more, and what it had counted until then stands. */
+static uint64_t keep_reading(struct mlx5_source *mlx5, uint64_t *last, uint64_t reading)
+{
+	if (reading != LOSS_UNKNOWN)
+		return *last = reading;
+	take_events(mlx5);
+	return mlx5->device.is_gone ? *last : LOSS_UNKNOWN;
+}
+
 /* The card leaves no trace of a drop in the rings, so loss is what matched and never came. */
 static uint64_t count_lost(struct mlx5_source *mlx5)
 {
@@ -186,7 +199,7 @@ static uint64_t count_lost(struct mlx5_source *mlx5)
 
 	if (!mlx5->flows)
 		return 0;
-	matched = mlx5_flows_count_steered(mlx5->flows);
+	matched = keep_reading(mlx5, &mlx5->steered, mlx5_flows_count_steered(mlx5->flows));
 	if (matched == LOSS_UNKNOWN)
 		return LOSS_UNKNOWN;
 	received = mlx5_rings_count_received(mlx5->rings);
@@ -198,6 +211,13 @@ static uint64_t count_lost(struct mlx5_source *mlx5)
 	if (matched > received + mlx5->lost)
 		mlx5->lost = matched - received;
 	return mlx5->lost;
+}
+
+static uint64_t count_discarded(struct mlx5_source *mlx5)
+{
+	if (!mlx5->flows)
+		return 0;
+	return keep_reading(mlx5, &mlx5->discarded, mlx5_flows_count_discarded(mlx5->flows));
 }
 
 static uint64_t count_out_of_buffer(struct mlx5_source *mlx5)
@@ -225,7 +245,7 @@ static void mlx5_losses(struct source *source, struct losses *losses)
 
 	mlx5->sockets->ops->losses(mlx5->sockets, losses);
 	losses->adapter = count_lost(mlx5);
-	losses->discarded = mlx5->flows ? mlx5_flows_count_discarded(mlx5->flows) : 0;
+	losses->discarded = count_discarded(mlx5);
 	losses->out_of_buffer = count_out_of_buffer(mlx5);
 }
 
@@ -383,6 +403,7 @@ struct source *mlx5_source_open(const struct live_config *config, struct error *
 	memset(mlx5, 0, sizeof(*mlx5));
 	mlx5->source.ops = &ops;
 	mlx5->source.backend = "mlx5";
+	mlx5->steered = mlx5->discarded = LOSS_UNKNOWN;
 	/* Sockets before rings, so that a lack of CAP_NET_RAW is named before one of memory. */
 	if (configure(mlx5, config, err) || arbiter_init(&mlx5->arbiter, err) ||
 	    mlx5_device_open(&mlx5->device, &config->interface, err) || open_sockets(mlx5, err) ||

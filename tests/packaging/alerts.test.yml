@@ -32,6 +32,8 @@ tests:
       - {series: 'rcap_output_removed_files_total{output="young"}', values: 0+0x30}
       - {series: 'rcap_output_held_files{output="young"}', values: 8+0x30}
 
+      - {series: 'rcap_interface_outages_total{interface="bad"}', values: 0+1x30}
+      - {series: 'rcap_interface_outages_total{interface="good"}', values: 1+0x30}
       - {series: 'rcap_hook_failures_total{rules="bad"}', values: 0+1x30}
       - {series: 'rcap_hook_failures_total{rules="good"}', values: 0+0x30}
       - {series: 'rcap_last_reload_successful{rules="bad"}', values: 0+0x30}
@@ -47,6 +49,7 @@ tests:
         exp_samples:
           - {value: 1, labels: '{alertname="RcapInterfaceLoss", interface="bad"}'}
           - {value: 1, labels: '{alertname="RcapInterfaceMissing", interface="bad"}'}
+          - {value: 1, labels: '{alertname="RcapInterfaceOutage", interface="bad"}'}
           - {value: 1, labels: '{alertname="RcapOutputLoss", output="bad"}'}
           - {value: 1, labels: '{alertname="RcapOutputStalled", output="stuck"}'}
           - {value: 1, labels: '{alertname="RcapRetentionShort", output="short"}'}

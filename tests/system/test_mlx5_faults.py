@@ -1,13 +1,16 @@
 """Loss and faults in the adapter: the files stay whole, and the accounts add up."""
 
 import errno
+import signal
 
 import pytest
 
+import archives
 import env
 import frames
 import nicsim
 import peers
+from appliance import Appliance
 
 FILTER = "udp port 5201"
 SMALL = ["--queues", 1, "-B", 384]
@@ -36,6 +39,29 @@ def test_loss_is_counted_or_unknown_and_out_of_buffer_crosses_its_wrap(rcap, mod
     assert result.stats["sources"][0]["out_of_buffer"] == 50
     assert result.stats["lost"]["adapter"] == (50 if counted else None)
     assert ("verbs programs share, rose by 50" in result.stderr) != counted
+
+
+def test_loss_stays_counted_across_a_failure_of_the_device(rcap, model):
+    running = Appliance(rcap, model, f"capture all: {FILTER}", settings="queues 1 buffer 384KiB")
+    for turn in 1, 2:
+        model.host.error_cqe(0x01)
+        model.send(frames.stream(3))
+        running.wait_for_accounts(lambda now: now["lost"]["adapter"] == turn, "the loss")
+        running.ask("rotate")
+        model.host.reset_firmware()
+        env.wait_until(lambda: running.run.stderr.count("listening on") > turn, "the adapter")
+    running.stop()
+    assert (running.stats["seen"], running.stats["lost"]["adapter"]) == (6, 2)
+    assert [archives.record(path)["lost"] for path in running["all"].finished()] == [1, 1]
+
+
+def test_outage_is_told_and_fails_on_loss(rcap, model):
+    running = Appliance(rcap, model, f"capture all: {FILTER}", "--fail-on-loss")
+    model.host.reset_firmware()
+    env.wait_until(lambda: running.run.stderr.count("listening on") == 2, "the adapter")
+    assert running.accounts()["sources"][0]["outages"] == 1
+    running.run.signal(signal.SIGTERM)
+    assert "ens1 had 1 outage, whose packets are in no count" in running.run.wait(2)
 
 
 def test_another_programs_drops_stay_outside_the_sums(rcap, model):

@@ -37,6 +37,9 @@ class Steered:
         self.write(rules)
         return self.rcap.spawn("reload", *self.control).wait(status)
 
+    def accounts(self):
+        return json.loads(self.rcap.host.run(env.built("rcap"), "status", "--json", *self.control))
+
     def stop(self):
         self.run.signal(signal.SIGTERM)
         self.run.wait()
@@ -186,6 +189,7 @@ def test_counts_go_on_when_the_adapter_comes_back(rcap, model, fault):
     steered = Steered(rcap, model, "drop: udp dst port 19", STAYS)
     before = matches(model)
     model.send(frames.stream(5) + frames.stream(2, dport=19))
+    env.wait_until(lambda: steered.accounts()["discarded"] == 2, "the counters to be read")
     getattr(model.host, fault)()
     steered.run.wait_for_text("waiting for it")
     if fault == "unplug":
@@ -195,4 +199,4 @@ def test_counts_go_on_when_the_adapter_comes_back(rcap, model, fault):
     model.send(frames.stream(5, first=5) + frames.stream(2, dport=19))
     stats = steered.stop()
     assert steered.numbers("kept") == [*range(10)] and stats["sources"][0]["backend"] == "mlx5"
-    assert stats["discarded"] == (4 if fault == "cq_error" else None)
+    assert (stats["discarded"], stats["sources"][0]["outages"]) == (4, 1)

@@ -200,16 +200,20 @@ def test_take_and_drop_keep_exactly_their_packets_from_the_host_until_a_kill(rca
     assert ear.numbers() == list(range(len(sent)))
 
 
-def test_what_a_drop_discards_in_software_is_counted_as_its_hits(rcap, model, ear):
+def test_what_a_drop_discards_in_software_is_counted_too(rcap, model, ear):
     running = Appliance(rcap, model, "capture some: udp dst port 7000 and src host 192.0.2.2\n"
                         "drop: udp dst port 7000\ndrop: udp dst port 7002")
     model.send(frames.stream(2, dport=7000, src="192.0.2.2")
                + frames.stream(3, dport=7000, src="192.0.2.3") + frames.stream(7, dport=7002))
     assert ear.numbers() == []
+    model.send_out(frames.stream(1, dport=7000, src="192.0.2.2"))  # a hit, but it is sent anyway
+    running.wait_for_accounts(lambda now: now["seen"] == 6, "the packets")
+    assert [rule["hits"] for rule in running.accounts()["rules"]] == [3, 6, 0]
+    running.reload(STAYS)
     running.stop()
     counts = {key: running.stats[key] for key in ("seen", "matched", "unmatched", "discarded")}
-    assert counts == {"seen": 5, "matched": 2, "unmatched": 3, "discarded": 7}
-    assert [rule["hits"] for rule in running.stats["rules"]] == [2, 5, 0]
+    assert counts == {"seen": 6, "matched": 3, "unmatched": 3, "discarded": 12}
+    assert running.stats["sources"][0]["discarded"] == 12
 
 
 def test_one_host_can_be_left_out_of_a_take_and_a_drop(rcap, model, ear):
