@@ -99,6 +99,15 @@ bench:
 	@$(SUBMAKE) all tools
 	@$(SUDO) $(PYTHON) -B -m tests.bench --build $B $(ARGS)
 
+SEED = 1
+SOAK_SECONDS = 600
+soak:
+	@$(INSTALL_DEPS) build demo test
+	@$(SUBMAKE) all tools
+	@$(SUDO) env RCAP_BUILD=$(abspath $B) RCAP_SOAK_SEED=$(SEED) RCAP_SOAK_SECONDS=$(SOAK_SECONDS) \
+		$(PYTHON) -B -m pytest --quiet --numprocesses=2 -rfEsP --show-capture=stdout \
+		--tb=short -o faulthandler_timeout=0 tests/soak
+
 # A failed build still ends in the total, where it counts as a failure. A guest that could not be
 # set up counts as skipped.
 test:
@@ -168,6 +177,6 @@ lint-tidy/%:
 		-Xclang -analyzer-config -Xclang max-nodes=$(TIDY_NODES)
 
 .DELETE_ON_ERROR:
-.PHONY: all clean demo bench test test-vm tools unit-tests
+.PHONY: all clean demo bench soak test test-vm tools unit-tests
 .PHONY: asan tsan instrument-asan instrument-tsan
 .PHONY: lint lint-all lint-format lint-layers lint-shell lint-python

@@ -138,6 +138,7 @@ SUITES = {
     "system": lambda build: run_pytest(build, "tests/system"),
     "pipeline-asan": lambda build: run_sanitized(run_pytest, build / "asan", *PIPELINE),
     "pipeline-tsan": lambda build: run_sanitized(run_pytest, build / "tsan", *PIPELINE),
+    "soak": lambda build: run_pytest(build, "--numprocesses=2", "tests/soak"),
     # One process, so that one guest serves all the tests.
     "vm": lambda build: run_pytest(build, "--numprocesses=0", "tests/vm"),
     "packaging": lambda build: run_pytest(build, "tests/packaging", "-k", "not el8"),

@@ -4,6 +4,8 @@
  *
  * Prints one line of key=value counts; a corrupted frame is also missing, and order is judged
  * within each flow. Exits 0 if the capture is perfect, 1 on any fault, 2 on bad usage.
+ *
+ * With -l the counts follow the number of each intact frame, one on a line, as it is read.
  */
 #include <err.h>
 #include <inttypes.h>
@@ -20,6 +22,7 @@ enum { SNAPLEN_MAX = 262144 };
 struct checker {
 	struct stream stream;
 	unsigned snaplen;
+	bool lists;
 	uint8_t *seen; /* a bit for each frame */
 	uint64_t flow_next[STREAM_FLOWS_MAX];
 	uint64_t received, unique, duplicated, corrupted, out_of_order, foreign, broken_files;
@@ -44,9 +47,15 @@ static void frame_check(struct checker *checker, const struct pcap_pkthdr *heade
 	checker->received++;
 	if (!stream_read_stamp(&checker->stream, frame, header->caplen, &n)) {
 		checker->foreign++;
-	} else if (n == checker->stream.count || !frame_is_intact(checker, n, header, frame)) {
+		return;
+	}
+	if (n == checker->stream.count || !frame_is_intact(checker, n, header, frame)) {
 		checker->corrupted++;
-	} else if (checker->seen[n / 8] & 1U << n % 8) {
+		return;
+	}
+	if (checker->lists)
+		printf("%" PRIu64 "\n", n);
+	if (checker->seen[n / 8] & 1U << n % 8) {
 		checker->duplicated++;
 	} else {
 		uint64_t *next = &checker->flow_next[n % checker->stream.flows];
@@ -100,7 +109,8 @@ static bool checker_report(const struct checker *checker)
 
 static _Noreturn void usage(void)
 {
-	errx(2, "usage: pcapcheck " STREAM_USAGE " [-S SNAPLEN] FILE... (- is standard input)");
+	errx(2,
+	     "usage: pcapcheck " STREAM_USAGE " [-S SNAPLEN] [-l] FILE... (- is standard input)");
 }
 
 int main(int argc, char **argv)
@@ -109,15 +119,19 @@ int main(int argc, char **argv)
 	int option;
 
 	stream_init(&checker.stream);
-	while ((option = getopt(argc, argv, STREAM_OPTIONS "S:")) != -1) {
+	while ((option = getopt(argc, argv, STREAM_OPTIONS "S:l")) != -1) {
 		if (option == 'S')
 			checker.snaplen =
 				option_number(option, optarg, STREAM_FRAME_MIN, SNAPLEN_MAX);
+		else if (option == 'l')
+			checker.lists = true;
 		else if (!stream_set_option(&checker.stream, option, optarg))
 			usage();
 	}
 	if (optind == argc)
 		usage();
+	if (strcmp(argv[optind], "-") == 0)
+		setlinebuf(stdout); /* the input may be live */
 	checker.seen = calloc(checker.stream.count / 8 + 1, 1);
 	if (!checker.seen)
 		err(2, "cannot track %" PRIu64 " frames", checker.stream.count);

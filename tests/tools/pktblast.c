@@ -7,6 +7,7 @@
  *
  * The default is xsk where the frames fit and the kernel has it, and otherwise packet.
  * -r paces the frames by spinning, so a paced run's sender_ns means nothing.
+ * -d sends on demand: for each count on standard input that many more, and then prints the total.
  */
 #include <err.h>
 #include <errno.h>
@@ -172,7 +173,7 @@ static bool xsk_open(struct sender *sender)
 static _Noreturn void usage(void)
 {
 	errx(2, "usage: pktblast -i INTERFACE " STREAM_USAGE
-		" [-r PPS] [-m xsk|packet|spread] [-q QUEUE]");
+		" [-r PPS | -d] [-m xsk|packet|spread] [-q QUEUE]");
 }
 
 static void sender_open(struct sender *sender, const char *interface, const char *method)
@@ -213,13 +214,12 @@ static unsigned sender_count_due(const struct sender *sender, uint64_t first, ui
 	return count;
 }
 
-static void sender_run(struct sender *sender)
+/* From frame next to the end of the stream. */
+static void sender_send_rest(struct sender *sender, uint64_t next, uint64_t start_ns)
 {
-	uint64_t cpu_start_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
-	uint64_t start_ns = clock_read_ns(CLOCK_MONOTONIC), progress_ns = start_ns;
-	double count = (double)sender->stream.count, seconds;
+	uint64_t progress_ns = start_ns;
 
-	for (uint64_t next = 0; next < sender->stream.count;) {
+	while (next < sender->stream.count) {
 		uint64_t now_ns = clock_read_ns(CLOCK_MONOTONIC);
 		unsigned due = sender_count_due(sender, next, now_ns - start_ns);
 		unsigned sent = due ? sender->send(sender, next, due) : 0;
@@ -230,6 +230,31 @@ static void sender_run(struct sender *sender)
 		else if ((now_ns - progress_ns) / SECOND_NS >= STALL_LIMIT_S)
 			errx(1, "the link has taken no frame for %d s", STALL_LIMIT_S);
 	}
+}
+
+static void sender_serve(struct sender *sender)
+{
+	char line[32];
+
+	sender->stream.count = sender->rate_pps = 0;
+	while (fgets(line, sizeof(line), stdin)) {
+		uint64_t next = sender->stream.count;
+
+		line[strcspn(line, "\n")] = '\0';
+		sender->stream.count += option_number('d', line, 0, UINT32_MAX - next);
+		sender_send_rest(sender, next, clock_read_ns(CLOCK_MONOTONIC));
+		printf("%" PRIu64 "\n", sender->stream.count);
+		fflush(stdout);
+	}
+}
+
+static void sender_run(struct sender *sender)
+{
+	uint64_t cpu_start_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
+	uint64_t start_ns = clock_read_ns(CLOCK_MONOTONIC);
+	double count = (double)sender->stream.count, seconds;
+
+	sender_send_rest(sender, 0, start_ns);
 	seconds = (double)(clock_read_ns(CLOCK_MONOTONIC) - start_ns) / SECOND_NS;
 	printf("sent=%" PRIu64 " seconds=%.4f pps=%.0f sender_ns=%.0f\n", sender->stream.count,
 	       seconds, count / seconds,
@@ -240,16 +265,19 @@ int main(int argc, char **argv)
 {
 	const char *interface = NULL, *method = NULL;
 	struct sender sender = { .fd = -1 };
+	bool on_demand = false;
 	int option;
 
 	stream_init(&sender.stream);
-	while ((option = getopt(argc, argv, STREAM_OPTIONS "i:r:m:q:")) != -1) {
+	while ((option = getopt(argc, argv, STREAM_OPTIONS "i:r:m:q:d")) != -1) {
 		if (option == 'i')
 			interface = optarg;
 		else if (option == 'm')
 			method = optarg;
 		else if (option == 'r')
 			sender.rate_pps = option_number(option, optarg, 0, SECOND_NS);
+		else if (option == 'd')
+			on_demand = true;
 		else if (option == 'q')
 			sender.queue = option_number(option, optarg, 0, 4095);
 		else if (!stream_set_option(&sender.stream, option, optarg))
@@ -258,6 +286,9 @@ int main(int argc, char **argv)
 	if (!interface || optind != argc)
 		usage();
 	sender_open(&sender, interface, method);
-	sender_run(&sender);
+	if (on_demand)
+		sender_serve(&sender);
+	else
+		sender_run(&sender);
 	return 0;
 }

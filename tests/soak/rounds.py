@@ -1,0 +1,148 @@
+"""Deals the events into rounds, and plays them. The seed decides each round, but not its timing."""
+
+import contextlib
+import itertools
+import random
+import time
+from collections import Counter
+from typing import NamedTuple
+
+import env
+import modellink
+import net
+from tests.soak import disks, events, process, rig as rigs, rules
+
+ACTIONS_PER_ROUND = 4
+# How far memory may stand above its first weighing. A leak from the heap shows in the first figure.
+# One from the pool shows in the second, which also rises as buffers are first used.
+SLACK_KIB = {"mapped": 512, "written": 16384}
+
+
+class Round(NamedTuple):
+    actions: list
+    conditions: list = ()
+    ending: object = None
+
+
+@contextlib.contextmanager
+def started(backend, directory, environment=()):
+    """A Rig on that back end, after its first audit. A failure tells what led to it."""
+    env.need_tools("zstd")
+    with contextlib.ExitStack() as stack:
+        def own(thing):
+            return stack.enter_context(contextlib.closing(thing))
+
+        host = own(net.Host())
+        places = disks.Disks(host, directory, stack)
+        near, far = own(net.Namespace()), own(net.Namespace())
+        link = own(modellink.ModelLink(near, far)) if backend == "mlx5" else net.Link(near, far)
+        rig = own(rigs.Rig(host, link, places, environment))
+        try:
+            rig.start()
+            rig.audit()
+            yield rig
+        except Exception:
+            print(rig.story())
+            raise
+
+
+def deal(rng, backend):
+    """Rounds in which every action and condition comes up."""
+    actions = rng.sample(events.ACTIONS[backend], len(events.ACTIONS[backend]))
+    rounds = [Round(actions[at:at + ACTIONS_PER_ROUND], [])
+              for at in range(0, len(actions), ACTIONS_PER_ROUND)]
+    for condition in events.CONDITIONS:
+        rng.choice(rounds).conditions.append(condition)
+    return rounds + [Round([solo]) for solo in events.SOLOS[backend]]
+
+
+def deal_endings(rng, backend):
+    """A round for each ending."""
+    return [Round(rng.sample(events.ACTIONS[backend], 1),
+                  [condition for condition in events.CONDITIONS if rng.random() < 0.4], ending)
+            for ending in rng.sample(events.ENDINGS, len(events.ENDINGS))]
+
+
+def play(rig, rng, turn):
+    """Returns the names of its events."""
+    names = []
+
+    def begin(event):
+        names.append(event.__name__)
+        rig.note(event.__name__)
+        return event(rig, random.Random(rng.random()))
+
+    rig.traffic.flow()
+    if not rig.rules.has_guest:
+        rig.stretch.transient.add(rules.GUEST)
+    with contextlib.ExitStack() as stack:
+        for condition in turn.conditions:
+            stack.enter_context(begin(condition))
+        for action in turn.actions:
+            begin(action)
+            events.linger(rng, 0.1)
+        if turn.ending:
+            begin(turn.ending)
+            rig.start()
+    rig.audit()
+    return names
+
+
+def holdings(rig):
+    pid = rig.run.pid
+    held = {"descriptors": process.descriptors(pid), "threads": process.threads(pid)}
+    if rig.model:
+        context, = rig.model.state()["contexts"]
+        held.update(context)
+    return held
+
+
+class Scales:
+    """Compares what one process holds at different times, always under the first rules."""
+
+    def __init__(self, rig):
+        self.rig, self.first = rig, holdings(rig)
+        self.first_kib = self.last_kib = process.memory_kib(rig.run.pid)
+
+    def excess(self):
+        now, self.last_kib = holdings(self.rig), process.memory_kib(self.rig.run.pid)
+        # A sanitizer keeps freed memory, and has a leak check of its own.
+        slack_kib = {} if env.BUILD.name in ("asan", "tsan") else SLACK_KIB
+        return [*(f"{key} went from {self.first[key]} to {now[key]}"
+                  for key in now if now[key] != self.first[key]),
+                *(f"{key} memory went from {self.first_kib[key]} to {self.last_kib[key]} KiB"
+                  for key, slack in slack_kib.items()
+                  if self.last_kib[key] > self.first_kib[key] + slack)]
+
+    def weigh(self):
+        rig = self.rig
+        events.reload_to(rig, rules.Rules())
+        rig.audit()
+        # The outputs that the reload has replaced take a moment to go.
+        deadline = time.monotonic() + rig.patience_s
+        while excess := self.excess():
+            assert time.monotonic() < deadline, f"a leak: {', '.join(excess)}"
+            time.sleep(0.1)
+        rig.note(f"memory in KiB: {self.last_kib}")
+
+
+def run(rig, seed, seconds):
+    """One process for two thirds of the time, so that a leak adds up. Returns a summary."""
+    backend, played, scales = rig.link.backend, Counter(), Scales(rig)
+    start_s = time.monotonic()
+    for phase, (dealer, until_s) in enumerate([(deal, seconds * 2 / 3), (deal_endings, seconds)]):
+        for hand in itertools.count():
+            rng = random.Random(f"{seed} {backend} {phase} {hand}")
+            for turn in dealer(rng, backend):
+                played.update(play(rig, rng, turn))
+            if dealer is deal:
+                scales.weigh()
+            if time.monotonic() - start_s >= until_s:
+                break
+    totals = rig.totals
+    return "\n".join([
+        f"{backend}, seed {seed}: {rig.traffic.sent} frames in {time.monotonic() - start_s:.0f} s; "
+        f"{totals['lost']} lost at the source and "
+        f"{sum(totals[name, 'lost'] for name in rules.FLOWS_OF)} at outputs, all counted",
+        f"memory in KiB: {scales.first_kib} at first, {scales.last_kib} at last",
+        ", ".join(f"{name} {count}" for name, count in sorted(played.items()))])
