@@ -149,3 +149,17 @@ def test_stop_under_traffic_removes_rules_then_queues_then_memory(rcap, model):
              "dealloc_pd"]
     steps = [command["name"] for command in commands if command["name"] in order]
     assert steps == sorted(steps, key=order.index) and set(steps) == set(order)
+
+
+def test_queue_that_is_still_ready_is_reset_when_an_error_loses_our_place(rcap, model):
+    capture, sent = listen(rcap, model, 1, SMALLEST_RING_KIB), frames.stream(4)
+    model.send(sent[:1])
+    model.host.error_cqe(0x01)
+    model.send(sent[1:2])
+    model.host.bad_cqe("index")
+    model.send(sent[2:3])
+    env.wait_until(lambda: "has been reset" in capture.stderr, "the queue's reset")
+    model.send(sent[3:])
+    result = capture.stop(lossless=False)
+    assert (result.frames, result.stats["lost"]["adapter"]) == ([sent[0], sent[3]], 2)
+    assert model.host.queues()[0]["resets"] == 1
