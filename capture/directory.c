@@ -126,7 +126,7 @@ static int list_one(struct file_list *files, struct file_list *pending, const ch
 	if (fd >= 0)
 		close(fd);
 	if (result)
-		fail(err, -result, NULL, "%s", path);
+		fail(err, -result, result == -EACCES ? INPUT_GAIN_ACCESS : NULL, "%s", path);
 	for (size_t at = 0; !result && at < entries.bytes;) {
 		const char *entry = entries.data + at;
 		unsigned short bytes;

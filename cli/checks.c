@@ -8,6 +8,7 @@
 
 #include "capture/directory.h"
 #include "cli/console.h"
+#include "cli/misplaced.h"
 
 /* Each is looked at before the capture starts. */
 enum { RING_FILES_MAX = 1000000 };
@@ -269,6 +270,8 @@ static void warn_of_ignored(const struct options *options)
 {
 	const struct output_config *output = &options->capture.output;
 
+	if (output->path)
+		warn_if_filter(output->path);
 	if (options->ignored_filter)
 		console_say(
 			"warning: the filter comes from %s; the one on the command line is ignored",

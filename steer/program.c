@@ -86,6 +86,8 @@ static enum compile_result explain_refusal(const char *message, struct error *er
 	else if (strstr(message, "ifindex not supported"))
 		error_set(err, 0, "choose an interface with -i, and a direction with -Q",
 			  "ifindex not supported: this link type records no interface");
+	else if (strstr(message, "Mask syntax for networks only"))
+		error_set(err, 0, "write `net` in place of `host`", "%s", message);
 	else if (strstr(message, "memory exhausted"))
 		error_set(err, 0, SHORTEN, "the filter is nested too deeply");
 	else

@@ -46,6 +46,10 @@ int store_make_directory(const char *path, struct error *err)
 	snprintf(parent, sizeof(parent), "%s/.", path);
 	if (!code && faccessat(AT_FDCWD, parent, R_OK | W_OK | X_OK, AT_EACCESS))
 		code = errno;
+	if (code == EROFS)
+		return fail(err, code,
+			    "for the service, add it to ReadWritePaths=: systemctl edit rcap",
+			    "cannot write in %s", path);
 	if (code)
 		return fail(err, code, code == EACCES ? GIVE_DIRECTORY : NULL, "cannot write in %s",
 			    path);

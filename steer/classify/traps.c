@@ -54,7 +54,8 @@ static int refuse_overlap(const struct attempt *attempt, size_t earlier, const c
 
 	if (attempt->rule->action == RULE_CAPTURE)
 		remedy = "use `tap mirror`, which needs no exact rules; or capture `ip or ip6` and "
-			 "not `any`, and stop packets by `ip src host` or `ip src net`";
+			 "not `any`, and stop packets in one direction only, as by "
+			 "`tcp dst port 22` or `ip src net`";
 	error_set(attempt->err, 0, remedy,
 		  "%s cannot leave out the packets that the rule at %s:%u stops: %s%s",
 		  verb_of(attempt), place->file, place->line, reason, detail);

@@ -1,8 +1,15 @@
 """The slips of a first hour with rcap: each is refused with what was meant, and leaves no file."""
 
 import shlex
+import shutil
+import socket
 
 import pytest
+
+import env
+import frames
+import mounts
+from appliance import Appliance
 
 SLIPS = [
     ("-r small.pcap tcp prot 80", "at 'prot'; did you mean 'port'?"),
@@ -41,3 +48,54 @@ def test_files_named_like_filter_words_do_not_spoil_a_filter(rcap, workdir, smal
         (workdir / name).touch()
     assert len(rcap.read(small_capture, "udp port 5201 or llc rnr").frames) == 10
     assert "is a file" not in rcap.spawn("-r", small_capture, "fisu").wait(1)
+
+
+def test_filter_in_the_place_of_the_output_gets_a_warning(rcap, small_capture):
+    warning = "follows -w, so it names the file"
+    assert warning in rcap.spawn("-r", small_capture, "-w", "udp port 53").wait()
+    assert warning not in rcap.spawn("-r", small_capture, "-w", "udp.pcap").wait()
+
+
+def test_recording_that_only_its_group_may_read(rcap, workdir, small_capture):
+    env.need_root()
+    env.need_tools("setpriv")
+    (workdir / "store").mkdir(mode=0o750)
+    small_capture.chmod(0o640)
+    for path in "store", small_capture:
+        run = rcap.spawn("-r", path, program=shutil.copy(env.built("rcap"), workdir),
+                         prefix=["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"])
+        assert "Permission denied\n      use sudo, or join the group" in run.wait(1)
+
+
+def test_ssh_stays_with_the_host_under_the_take_tap(rcap, model, workdir):
+    """The first way that one writes it is refused, with the way that works."""
+    rules = "ignore: tcp {}port 22\ncapture all: ip or ip6\n"
+    (workdir / "both.rules").write_text("interface ens1 tap take\n" + rules.format(""))
+    assert "`tcp dst port 22`" in rcap.spawn("check", "both.rules").wait(1)
+
+    model.add_addresses()
+    running = Appliance(rcap, model, rules.format("dst "), settings="tap take")
+    with model.near.call(socket.create_server, (frames.NEAR_IP[4], 22)) as server, \
+            model.near.call(socket.socket, socket.AF_INET, socket.SOCK_DGRAM) as other:
+        other.bind((frames.NEAR_IP[4], frames.PORT))
+        with model.far.call(socket.socket, socket.AF_INET, socket.SOCK_DGRAM) as sender:
+            sender.sendto(b"taken", other.getsockname())
+        with model.far.call(socket.create_connection, server.getsockname(),
+                            env.PATIENCE_S) as client, server.accept()[0] as session:
+            session.settimeout(env.PATIENCE_S)
+            client.sendall(b"login")
+            assert session.recv(5) == b"login"
+        model.settle()
+        with pytest.raises(BlockingIOError):
+            other.recv(5, socket.MSG_DONTWAIT)
+    running.stop()
+    recorded = b"".join(path.read_bytes() for path in running.directory.glob("all/*.pcap"))
+    assert b"taken" in recorded and b"login" not in recorded
+
+
+def test_directory_that_the_service_may_not_write(rcap, veth, host, workdir):
+    (workdir / "a.rules").write_text("directory sealed/captures\ncapture all: any\n")
+    with mounts.mounted(host, workdir / "sealed", "-t", "tmpfs", "none") as sealed:
+        host.run("mount", "-o", "remount,ro", sealed)
+        run = rcap.spawn("run", "a.rules", "-i", veth.interface, "--control", "c", host=veth.host)
+        assert "for the service, add it to ReadWritePaths" in run.wait(1)
