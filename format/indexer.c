@@ -17,14 +17,22 @@ bool index_is_current(const struct reader *reader)
 	return index.live || (!index.state && index.complete);
 }
 
-/* The last bytes that were read, short of the frame end that a growing zstd file replaces. */
-static struct witness witness_behind(const struct input *input, int fd)
+/* Notes the last bytes read, short of the frame end that a growing zstd file replaces. */
+static int note_witness(struct index_builder *builder, const struct input *input, int fd,
+			struct error *err)
 {
 	enum { UNSETTLED_BYTES = 3 };
 	uint64_t end = input->file_bytes - (input->decompressor ? UNSETTLED_BYTES : 0);
 	uint64_t bytes = MIN(end, WITNESS_BYTES_MAX);
+	struct witness witness;
 
-	return witness_read(fd, end - bytes, bytes);
+	errno = 0;
+	witness = witness_read(fd, end - bytes, bytes);
+	/* An empty witness would vouch for any file. */
+	if (!witness.bytes && errno)
+		return fail(err, errno, NULL, "%s", input->name);
+	index_builder_note_witness(builder, witness);
+	return 0;
 }
 
 static enum read_result add_packets(struct index_builder *builder, struct reader *reader, int fd,
@@ -35,7 +43,8 @@ static enum read_result add_packets(struct index_builder *builder, struct reader
 	enum read_result result;
 	struct batch batch;
 
-	index_builder_note_witness(builder, witness_behind(input, fd));
+	if (note_witness(builder, input, fd, err))
+		return READ_FAILED;
 	while ((result = reader_read_one(reader, &batch, err)) == READ_MORE) {
 		if (stop && atomic_load(stop))
 			return fail(err, ECANCELED, NULL, "%s", input->name);
@@ -44,8 +53,8 @@ static enum read_result add_packets(struct index_builder *builder, struct reader
 		described = reader->descriptions;
 		index_builder_note_entry(builder, input->entry);
 		index_builder_add(builder, batch.packets, batch.linktype, reader_offset(reader));
-		if (input->file_bytes != witnessed)
-			index_builder_note_witness(builder, witness_behind(input, fd));
+		if (input->file_bytes != witnessed && note_witness(builder, input, fd, err))
+			return READ_FAILED;
 		witnessed = input->file_bytes;
 	}
 	return result;
