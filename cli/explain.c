@@ -193,6 +193,8 @@ static int print_copies(const struct request *request, const struct cover *cover
 	if (copies_build(&copies, cover, group))
 		return -ENOMEM;
 	can_take = !trap_build(&trap, cover, MATCH_TAKE, &refusal);
+	if (!can_take && refusal.code == ENOMEM)
+		return -ENOMEM;
 	exact = can_take && copies_lie_within(&copies, &trap);
 	trap_free(&trap);
 	printf("  Flow rules: %zu, %s%s\n", copies.count, exact ? "exact" : "not exact",

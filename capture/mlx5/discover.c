@@ -1,5 +1,6 @@
 #include "capture/mlx5/discover.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,21 +11,23 @@
 #define SYSFS "/sys"
 #define NO_DEVICE MLX5_USE_KERNEL ", or for a ConnectX load the mlx5_ib module"
 
-/* A function is the parent of both its interface and its RDMA device. */
-static bool find_on_function(const char *root, struct rdma_port *port, const char *name)
+/* A function is the parent of both its interface and its RDMA device. Returns 1, 0 or -errno. */
+static int find_on_function(const char *root, struct rdma_port *port, const char *name)
 {
 	DIR *directory = sysfs_list("%s/class/net/%s/device/infiniband", root, name);
 	char text[SYSFS_TEXT_MAX];
 	const char *device;
 	bool found = false;
 
+	if (!directory)
+		return errno == ENOENT || errno == ENOTDIR ? 0 : -errno;
 	/* Some kernels hang a software device here too. Only those have a `parent` file. */
 	while (!found && (device = sysfs_next(directory, "")))
 		found = !sysfs_exists("%s/class/infiniband/%s/parent", root, device) &&
 			snprintf(port->device, sizeof(port->device), "%s", device) > 0;
 	sysfs_end(directory);
 	if (!found)
-		return false;
+		return 0;
 	port->is_virtual = sysfs_exists("%s/class/net/%s/device/physfn", root, name);
 	port->number = 1;
 	if (sysfs_read(text, "%s/class/net/%s/dev_port", root, name))
@@ -32,7 +35,7 @@ static bool find_on_function(const char *root, struct rdma_port *port, const cha
 	/* A card that gives each port a function and a device may still number them on. */
 	if (!sysfs_exists("%s/class/infiniband/%s/ports/%u", root, port->device, port->number))
 		port->number = 1;
-	return true;
+	return 1;
 }
 
 /* SoftiWARP names no interface in sysfs, but its GID is the interface's address and then zeros. */
@@ -121,7 +124,7 @@ static int find_under_bond(const char *root, struct rdma_port *port, const char 
 	bool found = false;
 
 	while (!found && (member = sysfs_next(directory, "lower_")))
-		found = find_on_function(root, port, member) && is_lag(root, port, member);
+		found = find_on_function(root, port, member) > 0 && is_lag(root, port, member);
 	sysfs_end(directory);
 	if (found)
 		return 0;
@@ -143,10 +146,15 @@ static bool is_representor(const char *root, const char *name)
 int rdma_port_find_under(const char *root, struct rdma_port *port, const char *name,
 			 struct error *err)
 {
+	int found;
+
 	*port = (struct rdma_port){ 0 };
 	if (sysfs_exists("%s/class/net/%s/bonding", root, name))
 		return find_under_bond(root, port, name, err);
-	if (!find_on_function(root, port, name)) {
+	found = find_on_function(root, port, name);
+	if (found < 0)
+		return fail(err, -found, NULL, "cannot look for the RDMA device of %s", name);
+	if (!found) {
 		if (find_in_software(root, port, name))
 			return fail(err, 0, NULL,
 				    "%s on %s does RDMA in software and has no raw packet queues",
