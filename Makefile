@@ -80,7 +80,7 @@ $B/tests/bench/drain: $(call objects,tests/bench/drain tests/tools/support) $B/l
 
 -include $(shell find $B/obj -name '*.d' 2>/dev/null)
 
-include packaging/packaging.mk tests/packaging/cross.mk
+include packaging/packaging.mk tests/packaging/cross.mk tests/thoroughness.mk
 
 clean:
 	rm -rf $B
