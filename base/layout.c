@@ -1,6 +1,7 @@
 #include "base/layout.h"
 
 #include "base/packet.h"
+#include "base/protocols.h"
 
 struct layout layout_of(uint32_t linktype)
 {
@@ -9,15 +10,15 @@ struct layout layout_of(uint32_t linktype)
 	switch (linktype) {
 	case LINK_ETHERNET:
 		typed.has_macs = true;
-		typed.type_offset = 12;
-		typed.header_bytes = 14;
+		typed.type_offset = MAC_PAIR_BYTES;
+		typed.header_bytes = ETH_HLEN;
 		return typed;
 	case LINK_SLL:
 		typed.type_offset = 14;
-		typed.header_bytes = 16;
+		typed.header_bytes = SLL_BYTES;
 		return typed;
 	case LINK_SLL2:
-		typed.header_bytes = 20;
+		typed.header_bytes = SLL2_BYTES;
 		return typed;
 	default:
 		return (struct layout){ .known = linktype == LINK_RAW };

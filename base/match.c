@@ -6,15 +6,16 @@
 
 #include "base/bytes.h"
 #include "base/macros.h"
+#include "base/protocols.h"
 
-enum { TAGS_SEEN_THROUGH = 2, IPV4_BYTES = 20, IPV6_BYTES = 40, EXTENSION_BYTES = 8 };
+enum { TAGS_SEEN_THROUGH = 2, EXTENSION_BYTES = 8 };
 
 static void parse_transport(struct match *frame, uint8_t protocol, const uint8_t *header,
 			    size_t bytes)
 {
 	frame->value.protocol = protocol;
 	frame->mask.protocol = UINT8_MAX;
-	if ((protocol != IPPROTO_TCP && protocol != IPPROTO_UDP) || bytes < 4)
+	if ((protocol != IPPROTO_TCP && protocol != IPPROTO_UDP) || bytes < PORTS_BYTES)
 		return;
 	frame->value.src_port = load_be16(header);
 	frame->value.dst_port = load_be16(header + 2);
@@ -37,7 +38,7 @@ static void parse_ipv4(struct match *frame, const uint8_t *ip, size_t bytes)
 	if (bytes < IPV4_BYTES)
 		return;
 	header = MIN((size_t)(ip[0] & 0xf) * 4, bytes);
-	fragment = load_be16(ip + 6) & 0x3fff;
+	fragment = load_be16(ip + 6) & IPV4_FRAGMENT_BITS;
 	parse_addresses(frame, ip + 12, 4);
 	parse_transport(frame, ip[9], ip + header, fragment ? 0 : bytes - header);
 }
@@ -84,7 +85,7 @@ static void parse_frame(struct match *frame, const uint8_t *data, size_t bytes)
 
 	type = load_be16(data + at - 2);
 	for (int tags = 0; tags < TAGS_SEEN_THROUGH && at + 4 <= bytes; tags++) {
-		if (type != ETH_P_8021Q && type != ETH_P_8021AD)
+		if (!is_standard_tag(type))
 			break;
 		at += 4;
 		type = load_be16(data + at - 2);
