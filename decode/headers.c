@@ -8,13 +8,10 @@
 #include "base/bytes.h"
 #include "base/layout.h"
 #include "base/macros.h"
+#include "base/protocols.h"
 
 enum {
-	SLL_BYTES = 16,
-	SLL2_BYTES = 20,
 	IPOIB_BYTES = 44, /* 40 of addresses, then the type */
-	IPV4_BYTES = 20,
-	IPV6_BYTES = 40,
 	EXTENSION_MIN_BYTES = 8,
 };
 
@@ -101,16 +98,11 @@ static void parse_link(struct headers *headers, uint32_t linktype)
 	}
 }
 
-static bool is_tag(uint16_t ethertype)
-{
-	return ethertype == ETH_P_8021Q || ethertype == ETH_P_8021AD || ethertype == ETH_P_QINQ1;
-}
-
 static void parse_tags(struct headers *headers)
 {
 	const uint8_t *tag;
 
-	while (is_tag(headers->ethertype) && headers->tag_count < HEADERS_TAGS_MAX &&
+	while (tag_kind(headers->ethertype) >= 0 && headers->tag_count < HEADERS_TAGS_MAX &&
 	       (tag = take(headers, TAG_BYTES))) {
 		headers->vlans[headers->tag_count++] = load_be16(tag) & 0xfff;
 		headers->ethertype = load_be16(tag + 2);

@@ -2,9 +2,10 @@
 #ifndef RCAP_DECODE_ROCE_H
 #define RCAP_DECODE_ROCE_H
 
+#include "base/protocols.h"
 #include "decode/headers.h"
 
-enum { ROCE_V1_TYPE = 0x8915, ROCE_V2_UDP_PORT = 4791, PSN_MASK = 0xffffff, PRIORITIES = 8 };
+enum { PSN_MASK = 0xffffff, PRIORITIES = 8 };
 
 /* The top three bits of an opcode. */
 enum transport {

@@ -3,13 +3,11 @@
 
 #include "base/bytes.h"
 #include "base/macros.h"
+#include "base/protocols.h"
 #include "decode/wording.h"
 
 enum {
-	PORTS_BYTES = 4,
-	TCP_BYTES = 20,
 	TCP_ACK = 0x10,
-	UDP_BYTES = 8,
 	ICMP_BYTES = 8,
 	SCTP_BYTES = 12,
 };

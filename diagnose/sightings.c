@@ -7,12 +7,12 @@
 #include "base/bytes.h"
 #include "base/layout.h"
 #include "base/match.h"
+#include "base/protocols.h"
 #include "decode/headers.h"
 
 enum { SLOTS = 1 << 18, CROWDED = SLOTS / 2, FULL = SLOTS / 4 * 3 };
-enum { IPV6_BYTES = 40, KEY_BYTES_MAX = 160, KEY_BYTES_NOT_IP = 44 };
-enum { TCP_CHECKSUM_AT = 16, UDP_CHECKSUM_AT = 6, IPV4_CHECKSUM_AT = 10 };
-enum { ROCE_V1_ETHERTYPE = 0x8915, ROCE_V2_PORT = 4791 };
+enum { KEY_BYTES_MAX = 160, KEY_BYTES_NOT_IP = 44 };
+enum { UDP_CHECKSUM_OFFSET = 6, IPV4_CHECKSUM_OFFSET = 10 };
 
 static uint64_t mix(uint64_t hash, uint64_t word)
 {
@@ -49,18 +49,19 @@ static uint64_t key_of(const struct packet *packet, const struct headers *header
 {
 	size_t start = MIN(link_header_bytes(headers), packet->caplen), bytes = KEY_BYTES_NOT_IP;
 	size_t transport = (size_t)(headers->rest.data - packet->data) - start;
-	size_t checksum =
-		transport + (headers->protocol == IPPROTO_TCP ? TCP_CHECKSUM_AT : UDP_CHECKSUM_AT);
+	size_t checksum = transport + (headers->protocol == IPPROTO_TCP ? TCP_CHECKSUM_OFFSET
+									: UDP_CHECKSUM_OFFSET);
 	uint8_t head[KEY_BYTES_MAX] = { 0 };
 
 	if (headers->ip_version)
 		bytes = MIN(transport + headers->rest.length - 1, sizeof(head));
 	memcpy(head, packet->data + start, MIN(bytes, packet->caplen - start));
 	if (headers->ip_version == 4)
-		store16(head + IPV4_CHECKSUM_AT, 0);
+		store16(head + IPV4_CHECKSUM_OFFSET, 0);
 	if (is_transport(headers->protocol) && checksum + 2 <= sizeof(head))
 		store16(head + checksum, 0);
-	return hash_bytes(hash_bytes(headers->ethertype, packet->data, 2 * ETH_ALEN), head, bytes) |
+	return hash_bytes(hash_bytes(headers->ethertype, packet->data, MAC_PAIR_BYTES), head,
+			  bytes) |
 	       1;
 }
 
@@ -104,8 +105,8 @@ static void describe(struct sighting *entry, const struct sightings *sightings,
 	entry->is_tcp4 = is->ethertype == ETH_P_IP && is->protocol == IPPROTO_TCP;
 	entry->is_tagged = headers->tag_count;
 	entry->is_oversize = packet->wirelen > link_header_bytes(headers) + sightings->mtu;
-	entry->is_roce = is->ethertype == ROCE_V1_ETHERTYPE ||
-			 (is->protocol == IPPROTO_UDP && is->dst_port == ROCE_V2_PORT);
+	entry->is_roce = is->ethertype == ROCE_V1_TYPE ||
+			 (is->protocol == IPPROTO_UDP && is->dst_port == ROCE_V2_UDP_PORT);
 	entry->from_host = !memcmp(is->src_mac, sightings->host_mac, ETH_ALEN);
 	entry->to_host = to_own_mac || !memcmp(is->dst_mac, "\xff\xff\xff\xff\xff\xff", ETH_ALEN);
 	entry->to_others = !to_own_mac && !(is->dst_mac[0] & 1);

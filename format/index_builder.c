@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/layout.h"
+#include "base/protocols.h"
 #include "format/index_keys.h"
 
 /* A search scans what no segment covers yet. */
@@ -18,9 +19,6 @@ enum {
 	BLOCK_ROWS_SET = 352,
 	PACKET_ROWS_MAX = 34,
 	KEYED_TAGS_MAX = 2,
-	IPV4_BYTES = 20,
-	IPV6_BYTES = 40,
-	PORTS_BYTES = 4,
 	PAGES_PER_WRITE = 64,
 };
 
