@@ -1,8 +1,7 @@
 #include "steer/shape.h"
 
 #include "base/macros.h"
-
-enum { IPV4_BYTES = 20, IPV6_BYTES = 40, PORTS_BYTES = 4 };
+#include "base/protocols.h"
 
 static const struct test unknown = { .kind = TEST_UNKNOWN };
 

@@ -13,6 +13,7 @@
 
 #include "base/bytes.h"
 #include "base/macros.h"
+#include "base/protocols.h"
 #include "steer/assembler.h"
 
 enum label {
@@ -54,7 +55,7 @@ static const struct {
 	{ FIELD_FRAGMENT, SLOT_FRAGMENT },
 };
 
-enum { IPV4_BYTES = 20, IPV6_BYTES = 40, PORTS_BYTES = 4, IP_WORDS = 8, MAC_WORDS = 3 };
+enum { IP_WORDS = 8, MAC_WORDS = 3 };
 
 static void load_metadata(struct assembler *out, int item)
 {
@@ -136,8 +137,6 @@ static void store_outer_id(struct assembler *out)
 /* Takes the bytes after the IP header in A, and ends at LABEL_ODD or LABEL_DROP. */
 static void check_transport_header(struct assembler *out)
 {
-	enum { TCP_BYTES = 20, UDP_BYTES = 8 };
-
 	emit_goto_if(out, BPF_JGE, TCP_BYTES, true, LABEL_DROP);
 	emit(out, BPF_MISC | BPF_TAX, 0);
 	emit(out, BPF_LD | BPF_MEM, SLOT_PROTOCOL);
@@ -179,7 +178,7 @@ static void drop_regular_frames(struct assembler *out, bool fragments)
 	emit_goto_if(out, BPF_JGT, 0x4f, true, LABEL_ODD);
 	if (fragments) {
 		emit(out, BPF_LD | BPF_H | BPF_IND, 6);
-		emit_goto_if(out, BPF_JSET, 0x3fff, true, LABEL_ODD);
+		emit_goto_if(out, BPF_JSET, IPV4_FRAGMENT_BITS, true, LABEL_ODD);
 	}
 	copy_to_slot(out, BPF_B, 9, SLOT_PROTOCOL);
 	step_over_ipv4(out, LABEL_ODD);

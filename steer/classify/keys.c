@@ -1,8 +1,7 @@
 #include "steer/classify/keys.h"
 
 #include "base/bytes.h"
-
-enum { IPV4_BYTES = 20, IPV6_BYTES = 40, PORTS_BYTES = 4 };
+#include "base/protocols.h"
 
 static ALWAYS_INLINE uint64_t transport_lanes(uint64_t protocol, const uint8_t *header)
 {
