@@ -111,16 +111,6 @@ static char *put_line(struct printer *printer, char *at, const struct packet *pa
 	return text_put(summary_write(at, linktype, &headers), "\n");
 }
 
-static enum sink_state judge(int result, struct error *err)
-{
-	if (!result)
-		return SINK_OPEN;
-	if (result == -EPIPE || result == -ECONNRESET || result == -EINTR)
-		return SINK_READER_GONE;
-	fail(err, -result, NULL, "cannot write standard output");
-	return SINK_FAILED;
-}
-
 static int write_lines(struct printer *printer, struct span lines)
 {
 	uint64_t before = printer->disk.stored, whole = lines.packets;
@@ -158,7 +148,7 @@ static enum sink_state printer_write(struct sink *sink, struct span *span, struc
 		}
 		result = write_lines(printer, lines);
 	}
-	return judge(result, err);
+	return disk_judge(result, "standard output", err);
 }
 
 static enum sink_state printer_tick(struct sink *sink, uint64_t complete_ns, struct error *err)
@@ -194,7 +184,8 @@ struct sink *printer_open(void *context, const struct file_format *format, struc
 	printer->links = format->links;
 	printer->encoding = format->encoding;
 	printer->clock_s = TIME_NEVER;
-	if (!judge(disk_start(&printer->disk, STDOUT_FILENO, false, &printer->sink), err))
+	if (!disk_judge(disk_start(&printer->disk, STDOUT_FILENO, false, &printer->sink),
+			"standard output", err))
 		return &printer->sink;
 	free(printer);
 	return NULL;

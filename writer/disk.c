@@ -215,3 +215,13 @@ bool disk_was_deleted(const struct disk *disk)
 
 	return disk->ours && !fstat(disk->fd, &status) && !status.st_nlink;
 }
+
+enum sink_state disk_judge(int result, const char *name, struct error *err)
+{
+	if (!result)
+		return SINK_OPEN;
+	if (result == -EPIPE || result == -ECONNRESET || result == -EINTR)
+		return SINK_READER_GONE;
+	fail(err, -result, NULL, "cannot write %s", name);
+	return SINK_FAILED;
+}

@@ -39,6 +39,9 @@ int disk_write_back(struct disk *disk);
 /* After a failure: drops everything past a size of at most `stored`, where the target allows. */
 int disk_cut(struct disk *disk, uint64_t size);
 
+/* What the result of a write means for a sink. */
+enum sink_state disk_judge(int result, const char *name, struct error *err);
+
 /* Whether the target is a pipe that nobody has open for reading. */
 bool disk_lacks_reader(const struct disk *disk);
 bool disk_was_deleted(const struct disk *disk);

@@ -39,15 +39,12 @@ static struct file_sink *files_of(struct sink *sink)
 /* Turns the result of a file operation into the sink's state. */
 static enum sink_state judge(struct file_sink *files, int result, struct error *err)
 {
-	if (!result)
-		return SINK_OPEN;
-	files->broken = true;
-	if (result == -EPIPE || result == -ECONNRESET || result == -EINTR)
-		return SINK_READER_GONE;
-	fail(err, -result, NULL, "cannot write %s", files->series->path);
+	enum sink_state state = disk_judge(result, files->series->path, err);
+
+	files->broken |= state != SINK_OPEN;
 	if (result == -ENOSPC || result == -EDQUOT)
 		err->remedy = "the file ends on a whole packet; free some space, or set a limit";
-	return SINK_FAILED;
+	return state;
 }
 
 static enum sink_state check_not_deleted(struct file_sink *files, struct error *err)
