@@ -138,7 +138,7 @@ static int draw(json_t *now, json_t *before, enum flag form, struct error *err)
 
 static int show_table(const struct remote *remote)
 {
-	struct timespec pause = timespec_from_ns(GLANCE_NS);
+	uint64_t pause_ns = GLANCE_NS;
 	struct error err;
 	json_t *now = fetch_accounts(remote->path, &err);
 	bool failed = !now;
@@ -147,8 +147,8 @@ static int show_table(const struct remote *remote)
 	for (bool again = now; again; again = !failed && remote->form == FLAG_WATCH) {
 		json_t *before = now;
 
-		nanosleep(&pause, NULL);
-		pause = timespec_from_ns(WATCH_PERIOD_NS);
+		clock_sleep(pause_ns);
+		pause_ns = WATCH_PERIOD_NS;
 		now = fetch_accounts(remote->path, &err);
 		failed = !now || draw(now, before, remote->form, &err);
 		json_decref(before);

@@ -77,7 +77,6 @@ static struct reply rotate(struct run *run)
 {
 	struct session *session = appliance_session(run->appliance);
 	uint64_t deadline_ns = clock_steady_ns() + ROTATE_WAIT_NS;
-	struct timespec pause = timespec_from_ns(5 * NS_PER_MS);
 
 	if (session->phase != PHASE_RUNNING)
 		return (struct reply){ false, strdup("rcap: it is stopping\n") };
@@ -87,7 +86,7 @@ static struct reply rotate(struct run *run)
 			return (struct reply){ false,
 					       strdup("rcap: some outputs have yet to rotate: "
 						      "the disk is slow or failing\n") };
-		nanosleep(&pause, NULL);
+		clock_sleep(5 * NS_PER_MS);
 	}
 	return (struct reply){ .ok = true };
 }

@@ -7,6 +7,7 @@
 
 /* What a capture at full rate cycles through. The rest of the pool waits for a slow disk. */
 #define WARM_BYTES (48 * MIB)
+#define PAUSE_NS NS_PER_MS
 #define CATCH_UP_MAX_NS (500 * NS_PER_MS)
 
 static const struct {
@@ -67,18 +68,11 @@ void crew_assign(struct crew *crew, unsigned worker, const struct source *source
 	}
 }
 
-static void pause_briefly(void)
-{
-	struct timespec pause = timespec_from_ns(NS_PER_MS);
-
-	nanosleep(&pause, NULL);
-}
-
 static void await_orders_taken(const struct crew *crew)
 {
 	for (unsigned i = 0; i < crew->count; i++)
 		while (atomic_load(&crew->workers[i].has_orders))
-			pause_briefly();
+			clock_sleep(PAUSE_NS);
 }
 
 int crew_start(struct crew *crew, struct router *router, struct error *err)
@@ -125,7 +119,7 @@ void crew_catch_up(struct crew *crew)
 
 		while (atomic_load(&feed->horizon_ns) < now_ns && clock_steady_ns() < deadline_ns) {
 			feed_wake(feed);
-			pause_briefly();
+			clock_sleep(PAUSE_NS);
 		}
 	}
 }
