@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { TAG_BYTES = 4, TAG_KINDS = 3, VLAN_ID_MASK = 0xfff };
+enum { TAG_BYTES = 4, VLAN_ID_MASK = 0xfff };
 
 /* Tags start at header_bytes and push the network header back. Each ends in the next EtherType. */
 struct layout {
@@ -18,7 +18,7 @@ struct layout {
 
 struct layout layout_of(uint32_t linktype);
 
-/* Which of the TAG_KINDS an EtherType announces, or -1. */
+/* Which of the three kinds of tag an EtherType announces, or -1. */
 static inline int tag_kind(uint32_t type)
 {
 	switch (type) {

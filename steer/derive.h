@@ -19,8 +19,6 @@ struct derive_options {
 	uint32_t *aborting_shapes;
 };
 
-enum { SHAPE_COUNT = (TAGS_DEEP + 1) * FAMILY_COUNT };
-
 static inline unsigned shape_number(unsigned tags, enum family family)
 {
 	return tags * FAMILY_COUNT + family;
