@@ -133,15 +133,36 @@ static uint64_t oldest_in_ring(struct names *names)
 	return oldest;
 }
 
+static bool is_taken(struct names *names, uint64_t number)
+{
+	struct stat status;
+
+	return set_path(names, number) && !lstat(names->path, &status);
+}
+
+/* A free number after a taken one. It leaps, since a name like %M comes round again and again. */
+static uint64_t free_number_after(struct names *names, uint64_t taken)
+{
+	uint64_t step = 1;
+
+	for (; step <= UINT32_MAX && is_taken(names, taken + step); step *= 2)
+		taken += step;
+	while (step /= 2)
+		if (is_taken(names, taken + step))
+			taken += step;
+	return taken + 1;
+}
+
 static int open_unused(struct names *names)
 {
-	int fd = -1;
+	while (set_path(names, names->number++)) {
+		int fd = open(names->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, FILE_MODE);
 
-	do {
-		if (set_path(names, names->number++))
-			fd = open(names->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, FILE_MODE);
-	} while (fd < 0 && errno == EEXIST);
-	return fd;
+		if (fd >= 0 || errno != EEXIST)
+			return fd;
+		names->number = free_number_after(names, names->number - 1);
+	}
+	return -1;
 }
 
 static int names_open(struct series *series, uint64_t period_ns, uint64_t time_ns,
