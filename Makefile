@@ -80,7 +80,7 @@ $B/tests/bench/drain: $(call objects,tests/bench/drain tests/tools/support) $B/l
 
 -include $(shell find $B/obj -name '*.d' 2>/dev/null)
 
-include packaging/packaging.mk tests/packaging/cross.mk tests/thoroughness.mk
+include packaging/packaging.mk tests/packaging/cross.mk tests/thoroughness.mk tests/fuzz/fuzz.mk
 
 clean:
 	rm -rf $B
@@ -124,6 +124,7 @@ test-vm:
 has_suite = $(filter $1,$(or $(SUITES),$1))
 TEST_BUILDS = all tools unit-tests $(call has_suite,el8 aarch64) \
 	$(if $(call has_suite,vm packaging),rpms debs) $(if $(call has_suite,packaging),minio) \
+	$(if $(call has_suite,fuzz),asan) \
 	$(foreach kind,asan tsan,$(if $(filter %-$(kind),$(or $(SUITES),-$(kind))),$(kind)))
 
 tools: $(TEST_TOOLS) $B/tests/bench/drain
@@ -136,7 +137,7 @@ asan tsan: %: instrument-% $B/nicsim tools
 	@ln -sfn ../../tests/tools $B/$@/tests/tools
 	@ln -sfn ../../tests/nicsim $B/$@/tests/nicsim
 instrument-asan:
-	$(MAKE) B=$B/asan SANITIZE=address,undefined $B/asan/rcap unit-tests
+	$(MAKE) B=$B/asan SANITIZE=address,undefined $B/asan/rcap unit-tests fuzzers
 instrument-tsan:
 	$(MAKE) B=$B/tsan SANITIZE=thread $B/tsan/rcap
 

@@ -3,7 +3,7 @@
 set -euo pipefail
 
 usage() {
-	echo "usage: $0 build|rpm|deb|demo|test|vm|packaging|aarch64|coverage|lint|bench..." >&2
+	echo "usage: $0 build|rpm|deb|demo|test|vm|packaging|aarch64|coverage|fuzz|lint|bench..." >&2
 	exit 2
 }
 
@@ -26,6 +26,7 @@ apt_packages() {
 	vm) echo qemu-system-x86 busybox-static cpio kmod xz-utils libelf1 dmsetup iputils-ping \
 		ibverbs-providers rdmacm-utils ;;
 	coverage) echo gcovr ;;
+	fuzz) echo clang libclang-rt-dev libcmocka-dev python3-pytest ;;
 	lint) echo clang clang-format clang-tidy shellcheck python3-flake8 libcmocka-dev ;;
 	bench) echo python3 iproute2 procps tcpdump netsniff-ng time ;;
 	esac
@@ -44,6 +45,7 @@ dnf_packages() {
 		util-linux iproute ethtool procps-ng iperf3 tcpdump wireshark-cli \
 		libibverbs-utils perftest libfaketime man-db e2fsprogs tmux zstd ;;
 	coverage) echo gcovr ;;
+	fuzz) echo clang compiler-rt libcmocka-devel python3-pytest util-linux ;;
 	lint) echo clang clang-tools-extra ShellCheck python3-flake8 libcmocka-devel ;;
 	bench) echo python3 util-linux iproute procps-ng tcpdump netsniff-ng time ;;
 	esac

@@ -86,6 +86,23 @@ def run_unit(build, launcher=()):
     return total
 
 
+def run_fuzz(build, launcher):
+    """Replays each fuzz target's seeds and past findings, as one test."""
+    counts = Counter()
+    with tempfile.TemporaryDirectory() as directory:
+        if subprocess.call([sys.executable, ROOT / "tests/fuzz/seeds.py", directory]):
+            return failure("the seeds could not be written")
+        for inputs in sorted(Path(directory).iterdir()):
+            result = subprocess.run(
+                limited(PROGRAM_LIMIT_S, *launcher, build / f"tests/fuzz/fuzz_{inputs.name}",
+                        *sorted(inputs.iterdir())),
+                env={**os.environ, "TMPDIR": directory}, stdin=subprocess.DEVNULL,
+                stderr=subprocess.PIPE, encoding="utf-8", errors="replace")
+            counts += Counter(passed=1) if result.returncode == 0 else failure(
+                f"fuzz_{inputs.name} ended with status {result.returncode}:\n{result.stderr}")
+    return counts
+
+
 def run_pytest(build, *arguments, launcher=()):
     with tempfile.TemporaryDirectory() as directory:
         results = Path(directory, "results.xml")
@@ -130,10 +147,11 @@ def run_aarch64(build):
 
 
 PIPELINE = ("tests/system", "-m", "pipeline")
-# The Makefile makes a sanitizer build for the suites whose names end in -asan or -tsan.
+# The Makefile makes a sanitizer build for fuzz, and the suites whose names end in -asan or -tsan.
 SUITES = {
     "unit": run_unit,
     "unit-asan": lambda build: run_sanitized(run_unit, build / "asan"),
+    "fuzz": lambda build: run_sanitized(run_fuzz, build / "asan"),
     "harness": lambda build: run_pytest(build, "tests/harness"),
     "system": lambda build: run_pytest(build, "tests/system"),
     "pipeline-asan": lambda build: run_sanitized(run_pytest, build / "asan", *PIPELINE),

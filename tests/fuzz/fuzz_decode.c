@@ -1,0 +1,187 @@
+/*
+ * Any frame gets a short printable summary, and RoCE is what libpcap takes for it. The RDMA
+ * analysis counts each frame once, and its report is JSON that a parser accepts.
+ *
+ * Pieces: the link type and the analysis's settings; then frames, each after its gap in time and
+ * the number of bytes that were not captured.
+ */
+#include <arpa/inet.h>
+#include <jansson.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "cli/rdma_report.h"
+#include "decode/summary.h"
+#include "decode/text.h"
+#include "tests/fuzz/support/judge.h"
+
+/*
+ * The linker sends calloc() and free() here. ASan would spend most of each run marking the
+ * analysis's one huge block, whose arrays UBSan bounds anyway.
+ */
+__typeof__(calloc) __real_calloc, __wrap_calloc;
+__typeof__(free) __real_free, __wrap_free;
+
+static void *huge;
+static size_t huge_bytes;
+
+void *__wrap_calloc(size_t count, size_t bytes)
+{
+	if (count != 1 || bytes < 16 * MIB)
+		return __real_calloc(count, bytes);
+	if (!huge) {
+		huge_bytes = bytes;
+		huge = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1,
+			    0);
+		require(huge != MAP_FAILED);
+		madvise(huge, bytes, MADV_NOHUGEPAGE);
+	}
+	require(bytes == huge_bytes);
+	return huge;
+}
+
+void __wrap_free(void *memory)
+{
+	if (memory && memory == huge)
+		require(!madvise(huge, huge_bytes, MADV_DONTNEED));
+	else
+		__real_free(memory);
+}
+
+static void check_address(const struct headers *headers)
+{
+	bool is_ipv4 = headers->ip_version == 4;
+	char text[INET6_ADDRSTRLEN];
+	uint8_t again[16];
+
+	*(is_ipv4 ? text_ipv4 : text_ipv6)(text, headers->source) = '\0';
+	require(inet_pton(is_ipv4 ? AF_INET : AF_INET6, text, again) == 1);
+	require(!memcmp(again, headers->source, is_ipv4 ? 4 : 16));
+}
+
+/* For whole, sound, untagged IPv4, since libpcap looks no further into a frame than it must. */
+static void compare_with_libpcap(const struct headers *headers, const struct packet *packet)
+{
+	static struct bpf_program judge;
+	struct roce roce;
+
+	if (headers->flaw || headers->tag_count || headers->ip_version != 4 ||
+	    headers->more_fragments || headers->rest.captured < 8)
+		return;
+	if (!judge.bf_insns)
+		require(judge_compile(&judge, "udp dst port 4791", LINK_ETHERNET, true));
+	require(roce_parse(&roce, headers) ==
+		(bpf_filter(judge.bf_insns, packet->data, packet->wirelen, packet->caplen) ==
+		 VERDICT_ACCEPTED));
+}
+
+static void check_summary(uint32_t linktype, const struct packet *packet)
+{
+	char line[SUMMARY_MAX], *end;
+	struct headers headers;
+
+	headers_parse(&headers, linktype, packet);
+	require(headers.rest.captured <= headers.rest.length);
+	require(!headers.rest.captured ||
+		(headers.rest.data >= packet->data &&
+		 headers.rest.data + headers.rest.captured <= packet->data + packet->caplen));
+	end = summary_write(line, linktype, &headers);
+	require(end > line);
+	for (const char *at = line; at < end; at++)
+		require(*at >= ' ' && *at <= '~');
+	if (headers.ip_version)
+		check_address(&headers);
+	if (linktype == LINK_ETHERNET)
+		compare_with_libpcap(&headers, packet);
+}
+
+/* In memory of just its size, so that ASan sees a read past its end. */
+static void add_frame(struct rdma *rdma, uint32_t linktype, struct bytes piece, uint64_t *now_ns)
+{
+	unsigned gap = take_number(&piece, 1), uncaptured = take_number(&piece, 2);
+	uint8_t *data = malloc(piece.count ?: 1);
+	struct packet packet = { .data = data, .caplen = piece.count };
+
+	require(data);
+	memcpy(data, piece.data, piece.count);
+	/* A file can hold any stamps, and a length on the wire that is less than was captured. */
+	packet.time_ns = *now_ns += (uint64_t)(gap / 64) << gap % 64;
+	packet.wirelen = uncaptured == UINT16_MAX ? piece.count / 2 : piece.count + uncaptured;
+	check_summary(linktype, &packet);
+	rdma_add(rdma, linktype, &packet);
+	free(data);
+}
+
+static void check_sums(const struct rdma *rdma, uint64_t packets, uint32_t connections_max)
+{
+	const struct rdma_totals *totals = rdma_totals(rdma);
+	const struct rdma_timeline *timeline = rdma_timeline(rdma);
+	struct rdma_connection connection;
+	uint64_t listed = 0, bytes = 0;
+
+	require(totals->packets == packets && totals->connections <= connections_max);
+	require(packets == totals->roce + totals->iwarp + totals->pfc_frames +
+				   totals->pause_frames + totals->truncated + totals->malformed +
+				   totals->other);
+	for (size_t rank = 0; rank < totals->connections; rank++) {
+		rdma_connection(rdma, rank, &connection);
+		listed += connection.counts.packets;
+		require(connection.first_ns <= connection.last_ns);
+		require(connection.counts.gaps <= packets);
+		require(connection.counts.capture_gaps <= 4 * packets);
+	}
+	require(listed + totals->left_out == totals->roce + totals->iwarp);
+	for (unsigned i = 0; i < timeline->count; i++)
+		bytes += timeline->moments[i][SERIES_BYTES];
+	require(bytes == totals->counts.bytes);
+}
+
+/* Most inputs get no report, which takes longer than all the rest. */
+static void check_report(const struct rdma *rdma, unsigned form)
+{
+	static void (*const writers[])(FILE *, const struct rdma_report *) = { rdma_write_json,
+									       rdma_write_table,
+									       rdma_write_html };
+	static const struct options options = { .capture.filter = "" };
+	json_t *root = NULL;
+	size_t bytes;
+	char *text;
+	FILE *out;
+
+	if (form >= ARRAY_SIZE(writers))
+		return;
+	out = open_memstream(&text, &bytes);
+	require(out);
+	writers[form](out, &(struct rdma_report){ .rdma = rdma, .options = &options });
+	require(!fclose(out) && strlen(text) == bytes && !strstr(text, "nan "));
+	if (writers[form] == rdma_write_json) {
+		root = json_loads(text, JSON_REJECT_DUPLICATES | JSON_DECODE_INT_AS_REAL, NULL);
+		require(root && json_array_size(json_object_get(root, "connections")) ==
+					rdma_totals(rdma)->connections);
+	}
+	json_decref(root);
+	free(text);
+}
+
+void fuzz_one(struct bytes input)
+{
+	static const uint32_t linktypes[] = { LINK_ETHERNET, LINK_RAW,	LINK_SLL,  LINK_SLL2,
+					      LINK_NULL,     LINK_LOOP, LINK_IPV4, LINK_IPV6,
+					      LINK_IPOIB,    UINT16_MAX };
+	struct bytes settings = take_piece(&input);
+	uint32_t linktype = TAKE_PICK(&settings, linktypes);
+	uint32_t connections_max = 1 + take_number(&settings, 1) % 64;
+	unsigned form = take_number(&settings, 1) % 16;
+	uint64_t packets = 0, now_ns = 0;
+	struct error err;
+	struct rdma *rdma = rdma_new(connections_max, 0, &err);
+
+	require(rdma);
+	for (; input.count; packets++)
+		add_frame(rdma, linktype, take_piece(&input), &now_ns);
+	rdma_finish(rdma, 0, take_number(&settings, 1) % 2);
+	check_sums(rdma, packets, connections_max);
+	check_report(rdma, form);
+	rdma_free(rdma);
+}

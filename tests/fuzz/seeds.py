@@ -1,0 +1,173 @@
+"""Writes each fuzz target's first inputs into DIRECTORY/NAME, with its past findings.
+
+The head of each fuzz_NAME.c says how it divides an input.
+"""
+import gzip
+import struct
+import sys
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+sys.path.insert(0, str(HERE.parent / "system"))
+
+import frames  # noqa: E402
+import pcapfile  # noqa: E402
+import pcapngfile  # noqa: E402
+import rdmaframes as rdma  # noqa: E402
+
+FRAMES = [frames.numbered(1), frames.numbered(2, protocol=frames.TCP, version=6, tags=[100]),
+          frames.arp_request(3), *frames.fragments(4, 2), frames.fragments(6, 2, version=6)[0],
+          frames.ip_frame(4, frames.ICMP, b"\x08" + bytes(7)),
+          frames.ip_frame(6, 58, b"\x87" + bytes(23))]
+
+
+def pieces(*parts):
+    return b"\n--\n".join(part.encode() if isinstance(part, str) else bytes(part)
+                          for part in parts)
+
+
+def filter_seeds():
+    texts = ["tcp port 5201", "udp dst portrange 1000-2000 and not net 192.0.2.0/24",
+             "vlan 100 and (host server or ether src 2:0:0:0:0:1)", "ip[ip[0] & 3:2] / 3 > len",
+             "roce opcode nak or pfc", "ip6 protochain 6", "ip and udp or ip6 and tcp"]
+    for number, text in enumerate(texts):
+        for tap in range(3):
+            yield pieces(text, [0, 0, tap, 0, 0, 0, 0])
+        yield pieces(text, [3 + number % 3, 0, 60, 0, 0, 1])
+    yield pieces("not port 22", [0, 1, 0, 64, 3, 2, 1], *FRAMES[:3])
+
+
+def rules_seeds():
+    for path in sorted((HERE.parents[1] / "etc").glob("*.rules")):
+        lines = [" ".join(line.split()) for line in path.read_text().splitlines()
+                 if line and not line.startswith("#")]
+        yield pieces("\n".join(lines), "192.0.2.1, 2001:db8::2 # two\r\n\"198.51.100.1\"")
+    sets = {"ports": "22 domain", "hosts": "192.0.2.1 2001:db8::2", "ids": "100 200",
+            "nets": "192.0.2.128/25 2001:db8:1::/48", "ranges": "20-22 1024-2000",
+            "protocols": "tcp 17", "macs": "2:0:0:0:0:1", "types": "0x806 0x8100"}
+    yield "".join(f"set {name} {{ {members} }}\n" for name, members in sets.items()).encode() + (
+        b"count c: vlan $ids and not port $ports\ncapture a: net $nets or $hosts\n")
+    yield b"set ports { 22 53 }\ncount c: tcp dst port $ports or ip[9] = $ports\n"
+    yield pieces("set hosts file list\ncapture a: udp and not src host $hosts",
+                 "192.0.2.1\n192.0.2.2".encode("utf-16"))
+    yield b"ignore: ip src net 192.0.2.0/25\ntake t: tcp port 22\ncount c: ip\ndrop: udp\n"
+    yield b"interface ens1 tap take cpus 1-2\ncapture a queues 1: ip and udp\ncapture b: ip6\n"
+    yield "".join(f"count c{port}: udp dst port {port}\n" for port in range(20, 26)).encode()
+    yield b"output a stripe /a /b keep 3 files on-close ./x\ncaptur b: \\\n TCP prot 1\n"
+    yield "capture é: any".encode("utf-32")
+
+
+def pcap(order, magic, linktype, packets):
+    return struct.pack(order + "IHHiIII", magic, 2, 4, 0, 0, 200, linktype) + b"".join(
+        struct.pack(order + "4I", 1700000000, i, len(data), len(data)) + data
+        for i, data in enumerate(packets))
+
+
+def pcapng(order):
+    blocks = pcapngfile.Blocks(order)
+    return b"".join([
+        blocks.section(), blocks.interface("eth0"),
+        blocks.block(1, blocks.pack("HHI", 1, 0, 0), [(9, b"\x8a"), (14, blocks.pack("q", 5))]),
+        blocks.packet(0, pcapfile.EPOCH_NS, FRAMES[0], pcapngfile.IN), blocks.packet(1, 9, b"x"),
+        blocks.block(5, bytes(12)), blocks.block(3, blocks.pack("I", 4) + b"data"),
+        blocks.block(2, blocks.pack("HH4I", 0, 0, 1, 2, 4, 4) + b"data")])
+
+
+def capture_seeds():
+    plain = pcap("<", pcapfile.MAGIC_MICRO, pcapfile.ETHERNET, FRAMES[:2])
+    # One frame of one stored block (RFC 8878), left open as after a kill.
+    torn_zstd = bytes.fromhex("28b52ffd0000") + (len(plain) << 3).to_bytes(3, "little") + plain
+    files = [plain, pcapng("<") + pcapng(">"), gzip.compress(plain, mtime=0), torn_zstd]
+    for number, file in enumerate(files):
+        for mode in range(8) if number < 2 else (0, 4):
+            yield bytes([mode, 40]) + file
+    # These link types have headers in the byte order of the file.
+    can = b"\0\x0c" + bytes(12) + b"\0\x0c" + bytes(range(16))
+    for linktype, data in [(113, can), (276, can), (117, bytes(range(64, 128))),
+                           (220, bytes(60) + bytes(range(40))), (239, b"\2\0\0\0\0\x08\0\1data")]:
+        yield bytes(2) + pcap(">", pcapfile.MAGIC_NANO, linktype, [data])
+
+
+def index_seeds():
+    def change(place, value):
+        return struct.pack("<HB", place, len(value)) + value
+
+    for subject in range(4):
+        yield pieces([subject, subject, 0, 0], "", *FRAMES[:2])
+        yield pieces([subject, 9, 66, 70], b"\0" + change(600, b"\xff"))
+        # Forged: the first segment's end, the last blocks, and the seal.
+        for place in 2 * 32, 2 * 500 + 1, 2 * 71 + 1:
+            yield pieces([subject, 40 + subject, 65, 0], b"\1" + change(place, b"\0\1"))
+    yield pieces([4], '{"version": 1, "packets": 2, "bytes": 176, "first_ns": 5, "last_ns": 6, '
+                 '"lost": null, "recovered": true}', "all-20260102T030405Z-00000001-q2.pcapng.zst")
+
+
+def units_seeds():
+    for number, text in enumerate([
+            "2026-01-02T14:05:00Z", "2026-03-29T02:30:00", "2026-11-01 01:30", "20260102T1405 UTC",
+            "2026-01-02T14:05:00.25-03:30", "9:05 pm", "@1767362700.5", "-10m", "now", "1/2/2026",
+            "1.5GB", "4 GiB", "500ms", "18446744073709551615", "2,4-7"]):
+        yield pieces(text, struct.pack("<BQ", number, 4 * pcapfile.EPOCH_NS))
+
+
+def control_seeds():
+    def send(client, data):
+        return bytes([0, client, len(data)]) + data
+
+    serve, receive, shut, close = (bytes([deed, 0]) for deed in range(1, 5))
+    yield send(0, b"status\n") + send(1, b"!\r\n") + send(2, b"x" * 100)
+    yield send(0, b"rel") + serve + send(0, b"oad") + serve + shut + serve + receive
+    yield send(0, b"metrics\n") + serve + receive + serve + close + send(1, b"metrics\n")
+    yield b"".join(send(client, b"r") for client in range(20))
+
+
+def cqe_seeds():
+    def send(count, length):
+        return struct.pack("<BBHhB", 0, count - 1, length - 1, 100, 0)
+
+    scale = struct.pack("<ii", 500, 0) + (1 << 31).to_bytes(5, "little") + struct.pack(
+        "<hIB", -900, 3000, 0)
+    read, release, lost, fatal, damage = b"\1", b"\2", b"\3\1\1", b"\3\0\4", b"\4\0\5\x80"
+    for shape in range(5):
+        yield (struct.pack("<4BQ", shape, shape, shape, 23, 10**9 - 2000) + scale +
+               send(100, 60) + read + release + b"\5" + scale + lost + send(9, 300) +
+               (read + release) * 9 + fatal + read * 9 + send(3, 60) + damage)
+
+
+def decode_seeds():
+    def cm(message, *words, **fields):
+        return rdma.cm(message, struct.pack(f"!{len(words)}I", *words), **fields)[:200]
+
+    traffic = [
+        FRAMES, [rdma.pfc({3: 100, 4: 0}), rdma.link_pause(), rdma.cnp(over=6)],
+        [rdma.send(1, size=4, ecn=3), rdma.ack(1), rdma.send(3, size=4), rdma.send(6, size=4),
+         rdma.ack(2, rdma.SEQUENCE_ERROR), rdma.send(2, size=4), rdma.ack(2, rdma.RNR_1280_US)],
+        [rdma.read(1, 768, over="v1"), rdma.read(1, 768), *rdma.responses(1, 3, 256)],
+        [cm(rdma.REQ, 7, *[0] * 7, 0x1100), cm(rdma.REP, 8, 7, 0, 0x2200, back=True),
+         cm(0x14, 7, 8), rdma.send(0, size=4), cm(0x15, 7, 8), cm(rdma.REJ, 8, 7, back=True)],
+        [*rdma.mpa_handshake(), rdma.segment(20, rdma.fpdu(3, b"data") + rdma.fpdu(7, bytes(4))),
+         rdma.segment(20, b"", acked=76, back=True, flags=0x11)],
+        [*rdma.mpa_handshake(0x80), rdma.segment(20, bytes(4) + rdma.fpdu(0, b"data")[:9])]]
+    for name in "roce-cm-rping", "iwarp-rping":
+        traffic.append(pcapfile.read(rdma.CAPTURES / f"{name}.pcap").frames[:12])
+    for number, packets in enumerate(traffic):
+        yield pieces([0, 9, number % 4, 0], *(b"\x50\0\0" + packet for packet in packets))
+    ipv4, ipv6 = FRAMES[0][14:], FRAMES[-1][14:]
+    for link, packet in enumerate([ipv6, bytes(14) + b"\x08\0" + ipv4, b"\x08" + bytes(19) + ipv4,
+                                   b"\2\0\0\0" + ipv4, b"\0\0\0\x1e" + ipv6, ipv4, ipv6,
+                                   bytes(40) + b"\x08\0\0\0" + ipv4], 1):
+        yield pieces([link, 0, 9, 0], bytes(3) + packet)
+
+
+def write(directory):
+    for source in HERE.glob("fuzz_*.c"):
+        name = source.stem.partition("_")[2]
+        inputs = {f"seed-{number}": seed for number, seed in enumerate(globals()[f"{name}_seeds"]())}
+        inputs.update((path.name, path.read_bytes()) for path in HERE.glob(f"corpus/{name}/*"))
+        (directory / name).mkdir(parents=True, exist_ok=True)
+        for file_name, data in inputs.items():
+            (directory / name / file_name).write_bytes(data)
+
+
+if __name__ == "__main__":
+    write(Path(sys.argv[1]))
