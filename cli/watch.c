@@ -168,6 +168,13 @@ static void handle_signals(struct watch *watch)
 	}
 }
 
+/* A plain -r stays as silent as tcpdump's. */
+static bool is_search(const struct options *options)
+{
+	return options->files.count && !options->count_only && !options->rules_path &&
+	       (options->from || options->to || is_directory(options->files.items[0]));
+}
+
 static int conclude(struct watch *watch)
 {
 	const struct options *options = watch->options;
@@ -183,6 +190,8 @@ static int conclude(struct watch *watch)
 	}
 	if (!options->files.count)
 		report_summary(&accounts, false);
+	if (!status && !accounts.matched && is_search(options))
+		console_say("no packet matched; rcap index --list shows the times that are held");
 	if (watch->stats_fd >= 0 &&
 	    report_json(&accounts, watch->stats_fd, options->stats_path, &err))
 		status = console_error(&err);

@@ -99,3 +99,12 @@ def test_directory_that_the_service_may_not_write(rcap, veth, host, workdir):
         host.run("mount", "-o", "remount,ro", sealed)
         run = rcap.spawn("run", "a.rules", "-i", veth.interface, "--control", "c", host=veth.host)
         assert "for the service, add it to ReadWritePaths" in run.wait(1)
+
+
+def test_search_that_finds_nothing_says_so(rcap, workdir, small_capture):
+    def search(*args):
+        return rcap.spawn("-r", *args, "-w", "/dev/null").wait()
+
+    assert "no packet matched" in search(workdir, "tcp")
+    assert "no packet matched" in search(small_capture, "--to", "2000-01-01")
+    assert "no packet matched" not in search(workdir, "udp")

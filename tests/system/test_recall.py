@@ -378,7 +378,7 @@ def test_live_recording_is_searched_while_it_rotates(rcap, veth, options):
     assert len(final.records) == 12000 // 16 and len(run["o"].finished()) > 1
     for result in *searches, final:
         assert result.records == final.records[:len(result.records)]
-        assert len(result.stderr.splitlines()) == 1
+        assert len(result.stderr.splitlines()) == (1 if result.records else 2)
 
 
 def test_retention_counts_indexes_and_removes_them(rcap, veth):
