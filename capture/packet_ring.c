@@ -16,8 +16,10 @@ enum {
 	BLOCKS_MIN = 4,
 	BLOCKS_MAX = 65536, /* Linux takes more, but its place has 16 bits (kactive_blk_num) */
 	BLOCK_TIMEOUT_MS = 16,
-	/* At 40 Gb/s into one socket, more than a kernel manages, a nap fills a third of it. */
-	NAP_BYTES_PER_NS = 15,
+	/* At 40 Gb/s into one socket, more than a kernel manages, a nap fills half of the ring. */
+	NAP_BYTES_PER_NS = 10,
+	NAP_MAX_MS = 32,
+	PREFETCH_FRAMES = 16,
 	GUARD_BYTES = 64 * 1024, /* keeps PACKET_SLACK readable, whatever the page size */
 	MAC_PAIR_BYTES = 2 * ETH_ALEN,
 	IPV6_BYTES = 40,
@@ -138,41 +140,51 @@ static void add_cooked_header(struct packet *packet, const struct tpacket3_hdr *
 	memcpy(address, from->sll_addr, MIN(from->sll_halen, SLL_ADDRESS_BYTES));
 }
 
+/* For any frame but an untagged Ethernet one of a likely size. */
+static void complete_frame(struct packet_ring *ring, struct packet *packet,
+			   const struct tpacket3_hdr *frame, const struct sockaddr_ll *from)
+{
+	if (packet->wirelen > ring->wire_max_bytes) {
+		atomic_store_explicit(&ring->oversize_bytes, packet->wirelen, memory_order_relaxed);
+		counter_add(&ring->oversize_frames, 1);
+	}
+	if (ring->linktype == LINK_ETHERNET) {
+		if (frame->tp_status & TP_STATUS_VLAN_VALID)
+			restore_tag(packet, frame);
+	} else if (ring->linktype != LINK_RAW) {
+		add_cooked_header(packet, frame, from, ring->linktype);
+	}
+}
+
 static void read_frames(struct packet_ring *ring, struct batch *batch)
 {
+	uint32_t plain_below = ring->linktype == LINK_ETHERNET ? ring->wire_max_bytes : 0;
 	unsigned count = MIN(ring->frames_left, BATCH_MAX);
+	uint16_t link = ring->link;
 	uint8_t *at = ring->frame;
 
 	for (struct packet *packet = batch->packets; packet < batch->packets + count; packet++) {
 		const struct tpacket3_hdr *frame = (const struct tpacket3_hdr *)at;
 		const struct sockaddr_ll *from =
 			(const struct sockaddr_ll *)(at + TPACKET_ALIGN(sizeof(*frame)));
+		size_t step = frame->tp_next_offset;
 
 		/* Each header names the next, so without this every one is a wait for memory.
 		 * Neighbours tend to be of one size. */
-		__builtin_prefetch(at + 8 * (size_t)frame->tp_next_offset);
-		__builtin_prefetch(at + 8 * (size_t)frame->tp_next_offset + CACHE_LINE);
-		*packet = (struct packet){
-			.data = at + frame->tp_mac,
-			.time_ns = frame->tp_sec * NS_PER_S + frame->tp_nsec,
-			.caplen = frame->tp_snaplen,
-			.wirelen = frame->tp_len,
-			.link = ring->link,
-			.direction =
-				from->sll_pkttype == PACKET_OUTGOING ? DIRECTION_OUT : DIRECTION_IN,
-		};
-		if (UNLIKELY(packet->wirelen > ring->wire_max_bytes)) {
-			atomic_store_explicit(&ring->oversize_bytes, packet->wirelen,
-					      memory_order_relaxed);
-			counter_add(&ring->oversize_frames, 1);
-		}
-		if (LIKELY(ring->linktype == LINK_ETHERNET)) {
-			if (UNLIKELY(frame->tp_status & TP_STATUS_VLAN_VALID))
-				restore_tag(packet, frame);
-		} else if (ring->linktype != LINK_RAW) {
-			add_cooked_header(packet, frame, from, ring->linktype);
-		}
-		at += frame->tp_next_offset;
+		__builtin_prefetch(at + PREFETCH_FRAMES * step);
+		__builtin_prefetch(at + PREFETCH_FRAMES * step + CACHE_LINE);
+		packet->data = at + frame->tp_mac;
+		packet->time_ns = frame->tp_sec * NS_PER_S + frame->tp_nsec;
+		packet->caplen = frame->tp_snaplen;
+		packet->wirelen = frame->tp_len;
+		packet->link = link;
+		packet->direction =
+			from->sll_pkttype == PACKET_OUTGOING ? DIRECTION_OUT : DIRECTION_IN;
+		packet->trapped = false;
+		if (UNLIKELY(packet->wirelen >= plain_below ||
+			     frame->tp_status & TP_STATUS_VLAN_VALID))
+			complete_frame(ring, packet, frame, from);
+		at += step;
 	}
 	batch->ahead_bytes = (uint32_t)(at - ring->frame);
 	ring->frame = at;
@@ -283,7 +295,7 @@ int packet_ring_open(struct packet_ring *ring, const struct live_config *config,
 
 	*ring = (struct packet_ring){
 		.queue = { .ops = &ring_ops,
-			   .nap_ns = MIN(bytes / NAP_BYTES_PER_NS, BLOCK_TIMEOUT_MS * NS_PER_MS) },
+			   .nap_ns = MIN(bytes / NAP_BYTES_PER_NS, NAP_MAX_MS * NS_PER_MS) },
 		.fd = socket(AF_PACKET, type | SOCK_CLOEXEC, 0),
 		.block_count = (unsigned)MAX(bytes / BLOCK_BYTES, BLOCKS_MIN),
 		.linktype = interface->linktype,
