@@ -26,7 +26,7 @@ NOT_RUN = {
     r"sudo (systemctl|install -d)|journalctl|sudoedit":
         "needs systemd, its user or an editor; tests/vm/test_service.py has the service",
     r".*-m pytest": "would run the tests from within themselves",
-    r"build/(nicsim|tests/)": "a test program, with placeholders; its own tests run it",
+    r"build/": "the model, a fuzzer or a test tool, with placeholders; their own suites run them",
 }
 # The machine may not have the cores that an example names. `rcap check` still sees them.
 CPUS = re.compile(r" cpus [\d,-]+")
