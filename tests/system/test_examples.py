@@ -178,9 +178,9 @@ def test_rules_run(desk, example):
 
 
 def test_every_make_target_that_is_shown_exists():
-    makefiles = "".join(path.read_text() for path in
-                        [env.ROOT / "Makefile", *env.ROOT.glob("packaging/*.mk"),
-                         *env.ROOT.glob("tests/*/*.mk")])
+    makefiles = (env.ROOT / "Makefile").read_text()
+    for name in " ".join(re.findall(r"^include (.*)", makefiles, re.MULTILINE)).split():
+        makefiles += (env.ROOT / name).read_text()
     targets = set(" ".join(re.findall(r"^([\w -]+):", makefiles, re.MULTILINE)).split())
     shown = {target for example in examples.commands()
              for words in re.findall(r"\bmake((?: [a-z][\w-]*)+)", example.text)
