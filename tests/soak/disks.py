@@ -1,10 +1,10 @@
-"""Where the outputs go: the real disk, a roomy tmpfs, and a small one that can be filled."""
+"""Where the outputs go: the real disk, a roomy tmpfs, and one that is at times small."""
 
 import contextlib
 import ctypes
-import errno
 import json
 import os
+import subprocess
 
 import pytest
 
@@ -13,6 +13,7 @@ import env
 import mounts
 
 CLONE_NEWNS = 0x20000
+TMPFS_BYTES = 256 << 20
 
 
 class Disks:
@@ -24,23 +25,25 @@ class Disks:
             pytest.skip(f"cannot make a mount namespace: {os.strerror(ctypes.get_errno())}")
         host.run("mount", "--make-rprivate", "/")
         self.directory = directory
-        for name, size in ("roomy", "256m"), ("small", "64m"):
-            stack.enter_context(mounts.tmpfs(host, directory / name, size))
+        for name in "roomy", "small":
+            stack.enter_context(mounts.tmpfs(host, directory / name, TMPFS_BYTES))
         (directory / "real").mkdir()
         (directory / "real").chmod(0o777)
 
+    def resize_small(self, size):
+        """A tmpfs refuses a size below what it holds."""
+        return not subprocess.run(["mount", "-o", f"remount,size={size}", self.directory / "small"],
+                                  stderr=subprocess.DEVNULL).returncode
+
     @contextlib.contextmanager
     def filled(self, spare_bytes):
-        """The small disk has only this much room. Nothing is to be removed from it meanwhile."""
-        small = self.directory / "small"
-        with open(small / "ballast", "wb") as ballast:
-            while (room := mounts.free_bytes(small) - spare_bytes) > 0:
-                try:
-                    os.posix_fallocate(ballast.fileno(), os.fstat(ballast.fileno()).st_size, room)
-                except OSError as error:  # rcap has written meanwhile
-                    assert error.errno == errno.ENOSPC
+        """The small disk has at most this much room. Nothing is to be removed from it meanwhile."""
+        def used_bytes():
+            return TMPFS_BYTES - mounts.free_bytes(self.directory / "small")
+
+        env.wait_until(lambda: self.resize_small(used_bytes() + spare_bytes), "the disk to shrink")
         yield
-        (small / "ballast").unlink()
+        assert self.resize_small(TMPFS_BYTES)
 
     def parts(self):
         return set(self.directory.glob("*/*/*.part"))

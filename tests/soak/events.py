@@ -25,10 +25,14 @@ def linger(rng, most_s=0.3):
 
 # Reloads and rotations
 
-def reload_to(rig, wanted, may_fail=False):
+def propose(rig, wanted):
     rig.write_rules(wanted)
-    if not (wanted.has_guest and rig.rules.has_guest):
+    if not wanted.has_guest:
         rig.stretch.transient.add(rules.GUEST)
+
+
+def reload_to(rig, wanted, may_fail=False):
+    propose(rig, wanted)
     client = rig.ask("reload")
     assert not client.returncode or may_fail and "not reloaded" in client.stderr, client.stderr
     if not client.returncode:
@@ -37,6 +41,13 @@ def reload_to(rig, wanted, may_fail=False):
 
 def reload(rig, rng):
     reload_to(rig, rig.rules.varied(rng))
+
+
+def perhaps_reload(rig, rng):
+    """Whether rcap has noticed a fault by then is left to chance."""
+    linger(rng, 0.15)
+    if rng.random() < 0.5:
+        reload_to(rig, rig.rules.varied(rng), may_fail=True)
 
 
 def reload_a_mistake(rig, rng):
@@ -108,6 +119,7 @@ def stop_queue(rig, rng):
     resets = sum(queue["resets"] for queue in states())
     syndrome = rng.choice([None, *nicsim.FATAL_SYNDROMES])
     rig.model.error_cqe(syndrome) if syndrome else rig.model.wq_fatal()
+    perhaps_reload(rig, rng)
     rig.wait_for(lambda: sum(queue["resets"] for queue in states()) > resets, "the queue's reset")
 
 
@@ -119,13 +131,6 @@ def outage(rig):
     with gap(rig):
         yield
         env.wait_until(lambda: rig.attachments() > attachments, "rcap to attach again")
-
-
-def perhaps_reload(rig, rng):
-    """Whether rcap has noticed the failure by then is left to chance."""
-    linger(rng, 0.15)
-    if rng.random() < 0.5:
-        reload_to(rig, rig.rules.varied(rng), may_fail=True)
 
 
 def garble_completion(rig, rng):
@@ -189,6 +194,18 @@ def pause_until_overflow(rig, rng):
     rig.wait_for_rise("lost", since=before)
 
 
+def reload_over_a_backlog(rig, rng):
+    """What the old rules steered is still in the rings when the signal is taken."""
+    wanted, reloads = rig.rules.varied(rng), rig.counts()["reloads"]
+    rig.run.pause()
+    rig.traffic.send(rng.randrange(FLOOD_FRAMES))
+    propose(rig, wanted)
+    rig.run.signal(signal.SIGHUP)
+    rig.run.resume()
+    rig.wait_for(lambda: rig.counts()["reloads"] > reloads, "the reload")
+    rig.rules = wanted
+
+
 def flood(rig, rng):
     """Makes the writes large, and so direct."""
     rig.traffic.send(FLOOD_FRAMES)
@@ -200,7 +217,7 @@ def flood(rig, rng):
 @contextlib.contextmanager
 def full_disk(rig, rng):
     rig.stretch.troubled.update(rules.ON_THE_SMALL_DISK)
-    with rig.disks.filled(rng.randrange(16) * 4096):
+    with rig.disks.filled(rng.randint(1, 16) * 4096):
         rig.wait_for_rise(("cramped", "lost"))
         yield
     rig.stretch.troubled.update(rules.ON_THE_SMALL_DISK)
@@ -250,7 +267,8 @@ def kill_twice(rig, rng):
     rig.run.wait(-signal.SIGKILL)
 
 
-EVERYWHERE = [reload, reload, reload_a_mistake, rotate, bounce, pause, pause_until_overflow, flood]
+EVERYWHERE = [reload, reload_a_mistake, reload_over_a_backlog, rotate, bounce, pause,
+              pause_until_overflow, flood]
 ACTIONS = {
     "kernel": [*EVERYWHERE, take_interface_away],
     "mlx5": [*EVERYWHERE, reload_while_refused, pull_cable, spoil_frame, stop_queue,

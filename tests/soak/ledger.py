@@ -12,7 +12,8 @@ def counts_of(accounts):
     source, = accounts["sources"]
     assert None not in (*accounts["lost"].values(), accounts["discarded"]), accounts
     counts = Counter({key: accounts[key] for key in ("seen", "matched", "unmatched", "discarded")},
-                     lost=sum(accounts["lost"].values()), outages=source["outages"])
+                     lost=sum(accounts["lost"].values()), outages=source["outages"],
+                     reloads=accounts["reloads"]["succeeded"])
     for name, output in accounts["outputs"].items():
         counts.update({(name, "matched"): output["matched"], (name, "written"): output["written"],
                        (name, "lost"): sum(output["lost"].values())})

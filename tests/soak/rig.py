@@ -199,3 +199,5 @@ class Rig:
             assert not wrongs, "\n".join([f"frames {stretch.first} to {stretch.end}:", *wrongs])
             self.totals.update(stretch.counts)
         self.ended, self.stretch = None, ledger.Stretch(self.stretch.end)
+        if not self.rules.has_guest:
+            self.stretch.transient.add(rules.GUEST)

@@ -73,8 +73,6 @@ def play(rig, rng, turn):
         return event(rig, random.Random(rng.random()))
 
     rig.traffic.flow()
-    if not rig.rules.has_guest:
-        rig.stretch.transient.add(rules.GUEST)
     with contextlib.ExitStack() as stack:
         for condition in turn.conditions:
             stack.enter_context(begin(condition))
@@ -106,10 +104,12 @@ class Scales:
 
     def excess(self):
         now, self.last_kib = holdings(self.rig), process.memory_kib(self.rig.run.pid)
+        # The first look may have met a file that was open only for a moment.
+        self.first = {key: min(now[key], self.first[key]) for key in now}
         # A sanitizer keeps freed memory, and has a leak check of its own.
         slack_kib = {} if env.BUILD.name in ("asan", "tsan") else SLACK_KIB
         return [*(f"{key} went from {self.first[key]} to {now[key]}"
-                  for key in now if now[key] != self.first[key]),
+                  for key in now if now[key] > self.first[key]),
                 *(f"{key} memory went from {self.first_kib[key]} to {self.last_kib[key]} KiB"
                   for key, slack in slack_kib.items()
                   if self.last_kib[key] > self.first_kib[key] + slack)]
