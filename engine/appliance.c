@@ -4,7 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "capture/multicast.h"
+#include "engine/handover.h"
+#include "engine/joins.h"
 #include "engine/metrics.h"
 #include "engine/metrics_file.h"
 #include "engine/rules_router.h"
@@ -21,8 +22,7 @@ struct appliance {
 	struct rules_setup setup;
 	struct session session;
 	struct rules_router *router;
-	struct memberships memberships;
-	unsigned joined_on[SOURCES_MAX]; /* each interface's attachment, when groups were joined */
+	struct joins joins;
 	struct rules_account account;
 	struct metrics_file metrics;
 	uint64_t metrics_due_ns;
@@ -155,7 +155,7 @@ void appliance_free(struct appliance *appliance)
 	metrics_file_finish(&appliance->metrics);
 	session_destroy(&appliance->session);
 	rules_router_free(appliance->router);
-	memberships_clear(&appliance->memberships);
+	joins_destroy(&appliance->joins);
 	free(appliance);
 }
 
@@ -169,78 +169,11 @@ const struct rules *appliance_rules(const struct appliance *appliance)
 	return appliance->router->rules;
 }
 
-static int join_on(const struct appliance *appliance, const struct join_statement *join,
-		   struct memberships *memberships, struct error *err)
-{
-	const struct sources *sources = &appliance->session.sources;
-	bool found = !sources->config.interface_count;
-
-	for (unsigned i = 0; i < sources->config.interface_count; i++) {
-		const struct interface *interface = &sources->ports[i].live.config.interface;
-
-		if (join->interface && strcmp(join->interface, appliance->setup.names[i]) != 0)
-			continue;
-		found = true;
-		if (sources_attachment(sources, i) &&
-		    memberships_join(memberships, interface->index, join->family, join->group,
-				     join->has_source ? join->source : NULL, err))
-			return -1;
-	}
-	return found ? 0
-		     : fail(err, 0, NULL, "%s:%u: %s is not being captured", join->place.file,
-			    join->place.line, join->interface);
-}
-
-static int join_groups(const struct appliance *appliance, const struct rules *rules,
-		       struct memberships *memberships, struct error *err)
-{
-	for (size_t i = 0; i < rules->join_count; i++) {
-		if (join_on(appliance, &rules->joins[i], memberships, err)) {
-			memberships_clear(memberships);
-			return -1;
-		}
-	}
-	return 0;
-}
-
-/* The new ones were joined first, so a group that stays is never left. */
-static void replace_memberships(struct appliance *appliance, struct memberships memberships)
-{
-	memberships_clear(&appliance->memberships);
-	appliance->memberships = memberships;
-}
-
-/* An interface that has come back has lost its memberships. */
-static int join_if_attached_anew(struct appliance *appliance, struct error *err)
-{
-	const struct sources *sources = &appliance->session.sources;
-	struct memberships memberships = { 0 };
-	bool changed = false;
-
-	for (unsigned i = 0; i < sources->config.interface_count; i++) {
-		unsigned attachment = sources_attachment(sources, i);
-
-		changed |= attachment && attachment != appliance->joined_on[i];
-		appliance->joined_on[i] = attachment;
-	}
-	if (!changed)
-		return 0;
-	if (join_groups(appliance, appliance->router->rules, &memberships, err))
-		return -1;
-	replace_memberships(appliance, memberships);
-	return 0;
-}
-
-static int plan_router(void *router, const struct live_config *config, struct plan_options *options,
-		       struct plan *plan, struct error *err)
-{
-	return classifier_plan(plan, rules_router_classifier(router, config->link), options, err);
-}
-
 static int plan_in_force(void *appliance, const struct live_config *config,
 			 struct plan_options *options, struct plan *plan, struct error *err)
 {
-	return plan_router(((struct appliance *)appliance)->router, config, options, plan, err);
+	return rules_router_plan(((struct appliance *)appliance)->router, config, options, plan,
+				 err);
 }
 
 int appliance_start(struct appliance *appliance, struct error *err)
@@ -248,7 +181,8 @@ int appliance_start(struct appliance *appliance, struct error *err)
 	if (session_start(&appliance->session, &appliance->router->router,
 			  (struct planner){ plan_in_force, appliance }, err))
 		return -1;
-	return join_if_attached_anew(appliance, err);
+	return joins_renew(&appliance->joins, appliance->router->rules, &appliance->session.sources,
+			   err);
 }
 
 char *appliance_metrics(struct appliance *appliance)
@@ -276,7 +210,8 @@ bool appliance_service(struct appliance *appliance)
 	char text[ERROR_TEXT_MAX];
 	struct error err;
 
-	if (join_if_attached_anew(appliance, &err))
+	if (joins_renew(&appliance->joins, appliance->router->rules, &appliance->session.sources,
+			&err))
 		notify(appliance->config.session.notifier, "%s", error_text(&err, text));
 	if (!running || clock_steady_ns() >= appliance->metrics_due_ns)
 		post_metrics(appliance);
@@ -297,67 +232,6 @@ void appliance_accounts(struct appliance *appliance, struct accounts *accounts)
 	rules_router_account(appliance->router, &appliance->account);
 	appliance->account.path = appliance->config.rules_path;
 	accounts->rules = &appliance->account;
-}
-
-/* The steering between two readings of the rules. */
-struct handover {
-	struct rules_router *from, *to;
-	bool deferred;	/* some flow rule has yet to take or drop */
-	bool no_copies; /* the adapter has none, so such a rule is left out meanwhile */
-};
-
-static bool plan_has(const struct plan *plan, const struct match *rule)
-{
-	for (size_t i = 0; i < plan->rule_count; i++)
-		if (!memcmp(&plan->rules[i], rule, sizeof(*rule)))
-			return true;
-	return false;
-}
-
-/* The new plan, in which a rule only copies until there is a router to record what it takes. */
-static int plan_handover(void *context, const struct live_config *config,
-			 struct plan_options *options, struct plan *plan, struct error *err)
-{
-	struct handover *handover = context;
-	struct plan old = { 0 };
-	bool have_old = false;
-	size_t kept = 0;
-
-	if (plan_router(handover->to, config, options, plan, err))
-		return -1;
-	/* A sniffer must see the traps now, while its refusal can still fail the reload. */
-	if (config->tap == TAP_SNIFF)
-		return 0;
-	for (size_t i = 0; i < plan->rule_count; i++) {
-		struct match rule = plan->rules[i];
-		bool traps = rule.action != MATCH_COPY;
-
-		if (traps && !have_old && plan_router(handover->from, config, options, &old, err)) {
-			plan_free(plan);
-			return -1;
-		}
-		have_old |= traps;
-		if (traps && !plan_has(&old, &rule)) {
-			handover->deferred = true;
-			if (handover->no_copies)
-				continue;
-			rule.action = MATCH_COPY;
-		}
-		plan->rules[kept++] = rule;
-	}
-	plan->rule_count = kept;
-	plan_free(&old);
-	return 0;
-}
-
-static int steer_handover(struct sources *sources, struct handover *handover, struct error *err)
-{
-	struct planner planner = { plan_handover, handover };
-
-	if (!sources_steer(sources, planner, err))
-		return 0;
-	handover->no_copies = handover->deferred && err->code == EOPNOTSUPP;
-	return handover->no_copies ? sources_steer(sources, planner, err) : -1;
 }
 
 /* There is no way back from here: the new outputs get packets as soon as the workers follow. */
@@ -418,14 +292,14 @@ static enum reload_result reload(struct appliance *appliance, struct diagnostics
 	if (check_same_setup(appliance, rules, err) ||
 	    connect_outputs(appliance, handover.to, handover.from, err) ||
 	    output_set_prepare(&session->outputs, err) ||
-	    join_groups(appliance, rules, &memberships, err))
+	    joins_prepare(&memberships, rules, &session->sources, err))
 		goto undo;
-	if (steer_handover(&session->sources, &handover, err)) {
+	if (handover_steer(&handover, &session->sources, err)) {
 		sources_steer(&session->sources, session->sources.planner, &ignored);
 		goto undo;
 	}
 	result = put_in_force(appliance, &handover, err);
-	replace_memberships(appliance, memberships);
+	joins_replace(&appliance->joins, memberships);
 	return result;
 undo:
 	memberships_clear(&memberships);

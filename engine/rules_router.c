@@ -31,7 +31,7 @@ static int out_of_memory(struct error *err)
 	return fail(err, ENOMEM, NULL, "cannot hold the rules");
 }
 
-const struct classifier *rules_router_classifier(const struct rules_router *router, unsigned link)
+static const struct classifier *classifier_for(const struct rules_router *router, unsigned link)
 {
 	return router->classifiers[router->first_alike[link]];
 }
@@ -45,7 +45,7 @@ static bool compile_link(struct rules_router *router, unsigned index,
 	router->first_alike[index] = (uint16_t)link_table_first_alike(router->links, index);
 	if (router->first_alike[index] == index)
 		router->classifiers[index] = classifier_build(router->rules, &options, diagnostics);
-	return rules_router_classifier(router, index);
+	return classifier_for(router, index);
 }
 
 static int connect_link(struct rules_router *router, unsigned index, struct error *err)
@@ -274,6 +274,12 @@ int rules_router_connect(struct rules_router *router, unsigned workers, struct e
 		if (connect_link(router, i, err))
 			return -1;
 	return 0;
+}
+
+int rules_router_plan(const struct rules_router *router, const struct live_config *config,
+		      struct plan_options *options, struct plan *plan, struct error *err)
+{
+	return classifier_plan(plan, classifier_for(router, config->link), options, err);
 }
 
 void rules_router_account(struct rules_router *router, struct rules_account *account)

@@ -6,6 +6,7 @@
 #define RCAP_ENGINE_RULES_ROUTER_H
 
 #include "engine/accounts.h"
+#include "engine/live.h"
 #include "engine/output.h"
 #include "steer/classifier.h"
 
@@ -43,7 +44,9 @@ void rules_router_free(struct rules_router *router);
 /* Once `outputs` is filled in. Fails if one of them cannot hold the links' packets. */
 int rules_router_connect(struct rules_router *router, unsigned workers, struct error *err);
 
-const struct classifier *rules_router_classifier(const struct rules_router *router, unsigned link);
+/* As a planner's build(). */
+int rules_router_plan(const struct rules_router *router, const struct live_config *config,
+		      struct plan_options *options, struct plan *plan, struct error *err);
 
 /* Fills in the rules and the counters. */
 void rules_router_account(struct rules_router *router, struct rules_account *account);

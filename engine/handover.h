@@ -1,0 +1,21 @@
+/* The steering between two readings of the rules. For the control thread. */
+#ifndef RCAP_ENGINE_HANDOVER_H
+#define RCAP_ENGINE_HANDOVER_H
+
+#include "engine/rules_router.h"
+#include "engine/sources.h"
+
+/* Set the routers, and zero the rest. */
+struct handover {
+	struct rules_router *from, *to;
+	bool deferred;	/* some flow rule has yet to take or drop */
+	bool no_copies; /* the adapter has none, so such a rule is left out meanwhile */
+};
+
+/*
+ * Steers by the new rules, except that a new rule does not yet take or drop; `deferred` then says
+ * that a second steering is due. After a failure, some interfaces may have the new steering.
+ */
+int handover_steer(struct handover *handover, struct sources *sources, struct error *err);
+
+#endif
