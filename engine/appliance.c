@@ -44,7 +44,7 @@ static struct output *find_output(const struct rules_router *router,
 				  const struct output_config *config)
 {
 	for (size_t i = 0; router && i < router->rules->output_count; i++)
-		if (output_has_config(router->outputs[i], config))
+		if (output_config_equal(output_config(router->outputs[i]), config))
 			return router->outputs[i];
 	return NULL;
 }

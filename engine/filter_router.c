@@ -25,8 +25,8 @@ static int learn_links(struct filter_router *router, unsigned count, struct erro
 	for (; router->link_count < count; router->link_count++)
 		if (compile_for(router, router->link_count, err) ||
 		    (router->output &&
-		     output_check_link(router->output, &router->links->links[router->link_count],
-				       err)))
+		     output_config_check_link(output_config(router->output),
+					      &router->links->links[router->link_count], err)))
 			return -1;
 	return 0;
 }
@@ -94,7 +94,7 @@ int filter_router_connect(struct filter_router *router, struct output *output, u
 	for (unsigned i = 0; i < workers; i++)
 		router->lanes[i] = output_lane(output, i);
 	for (unsigned i = 0; i < router->link_count; i++)
-		if (output_check_link(output, &router->links->links[i], err))
+		if (output_config_check_link(output_config(output), &router->links->links[i], err))
 			return -1;
 	return 0;
 }

@@ -1,7 +1,6 @@
 #include "engine/output.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -73,19 +72,6 @@ static int add_stream(struct output *output, struct error *err)
 	return 0;
 }
 
-static size_t text_bytes(const char *text)
-{
-	return text ? strlen(text) + 1 : 0;
-}
-
-static const char *copy_text(char **space, const char *text)
-{
-	char *copy = *space;
-
-	*space += text_bytes(text);
-	return text ? memcpy(copy, text, text_bytes(text)) : NULL;
-}
-
 unsigned output_writer_count(const struct output_config *config, const struct crew *crew)
 {
 	return (config->per_queue ? crew->count : 1) * MAX(config->stripes.count, 1);
@@ -95,26 +81,14 @@ struct output *output_new(const struct output_config *config, struct crew *crew,
 			  const struct notifier *notifier, struct error *err)
 {
 	unsigned count = output_writer_count(config, crew);
-	size_t bytes =
-		text_bytes(config->name) + text_bytes(config->path) + text_bytes(config->hook);
-	struct output *output;
-	char *space;
+	struct output *output = calloc(1, sizeof(*output) + count * sizeof(struct stream) +
+						  output_config_text_bytes(config));
 
-	for (unsigned i = 0; i < config->stripes.count; i++)
-		bytes += text_bytes(config->stripes.directories[i]);
-	output = calloc(1, sizeof(*output) + count * sizeof(struct stream) + bytes);
 	if (!output) {
 		fail(err, errno, NULL, "cannot allocate an output");
 		return NULL;
 	}
-	space = (char *)&output->streams[count];
-	output->config = *config;
-	output->config.name = copy_text(&space, config->name);
-	output->config.path = copy_text(&space, config->path);
-	output->config.hook = copy_text(&space, config->hook);
-	for (unsigned i = 0; i < config->stripes.count; i++)
-		output->config.stripes.directories[i] =
-			copy_text(&space, config->stripes.directories[i]);
+	output_config_copy(&output->config, config, (char *)&output->streams[count]);
 	output->stripe_count = MAX(config->stripes.count, 1);
 	output->crew = crew;
 	output->notifier = notifier;
@@ -149,54 +123,6 @@ const struct output_config *output_config(const struct output *output)
 	return &output->config;
 }
 
-static bool same_text(const char *a, const char *b)
-{
-	return a && b ? !strcmp(a, b) : a == b;
-}
-
-static bool same_stripes(const struct stripes *a, const struct stripes *b)
-{
-	for (unsigned i = 0; i < a->count; i++)
-		if (!same_text(a->directories[i], b->directories[i]))
-			return false;
-	return a->count == b->count;
-}
-
-bool output_has_config(const struct output *output, const struct output_config *config)
-{
-	const struct output_config *own = &output->config;
-
-	return same_text(own->name, config->name) && own->target == config->target &&
-	       same_text(own->path, config->path) && same_text(own->hook, config->hook) &&
-	       own->format.encoding == config->format.encoding &&
-	       own->format.compress == config->format.compress &&
-	       own->format.index == config->format.index &&
-	       own->format.snaplen == config->format.snaplen &&
-	       own->rotation.bytes == config->rotation.bytes &&
-	       own->rotation.period_ns == config->rotation.period_ns &&
-	       !memcmp(&own->retention, &config->retention, sizeof(own->retention)) &&
-	       own->per_queue == config->per_queue && same_stripes(&own->stripes, &config->stripes);
-}
-
-/* A pcap file has one link type and one snap length, fixed by its header. */
-int output_check_link(const struct output *output, const struct link *link, struct error *err)
-{
-	const struct output_config *config = &output->config;
-	const char *remedy = config->target == TARGET_PATH
-				     ? "write pcapng instead: give -w a name that ends in .pcapng"
-				     : "give the output `format pcapng`";
-	const struct link *first = &config->format.links->links[0];
-
-	if (!encoding_is_pcapng(config->format.encoding) && link->linktype != first->linktype)
-		return fail(err, 0, remedy, "one pcap file cannot hold link types %u and %u",
-			    first->linktype, link->linktype);
-	if (!config->cuts && link->snaplen > config->format.snaplen)
-		return fail(err, 0, remedy,
-			    "a later interface has a snapshot length of %u, above the output's %u",
-			    link->snaplen, config->format.snaplen);
-	return 0;
-}
-
 struct lane *output_lane(struct output *output, unsigned worker)
 {
 	if (output->config.per_queue)
@@ -208,17 +134,6 @@ struct lane *output_lane(struct output *output, unsigned worker)
 static bool is_standard_output(const char *path)
 {
 	return !strcmp(path, "-");
-}
-
-int output_stripe_path(const struct output_config *config, unsigned stripe, char path[PATH_MAX],
-		       struct error *err)
-{
-	const char *directory = config->stripes.count ? config->stripes.directories[stripe] : "";
-
-	if (snprintf(path, PATH_MAX, "%s%s%s", directory, *directory ? "/" : "", config->path) >=
-	    PATH_MAX)
-		return fail(err, ENAMETOOLONG, NULL, "%s", path);
-	return 0;
 }
 
 static int stream_path(const struct output *output, unsigned stream, char path[PATH_MAX],

@@ -8,49 +8,13 @@
 #include "engine/crew.h"
 #include "engine/hooks.h"
 #include "engine/identity.h"
-#include "steer/rules.h"
-#include "writer/archive.h"
+#include "engine/output_config.h"
 #include "writer/writer.h"
 
-enum target {
-	TARGET_NONE,	  /* packets are only counted */
-	TARGET_CUSTOM,	  /* open_sink() */
-	TARGET_PATH,	  /* as -w names it; "-" is standard output */
-	TARGET_ARCHIVE,	  /* `path` is the directory above the output's own */
-	TARGET_FIFO,	  /* for readers that come and go */
-	TARGET_INTERFACE, /* `path` is its name */
-};
-
-/* The output copies the name, the paths and the hook. Other pointers must outlive it. */
-struct output_config {
-	const char *name;
-	enum target target;
-	const char *path;
-	struct stripes stripes; /* they replace an archive's `path`, and go before that of -w */
-	struct sink *(*open_sink)(void *context, const struct file_format *format,
-				  struct error *err);
-	/* Told of each closed file, on a writer's thread. May be NULL. */
-	void (*closed)(void *context, const struct closed_file *file);
-	void *context;
-	const char *hook; /* a program to run on each closed file, or NULL */
-
-	struct file_format format;
-	struct rotation rotation;
-	struct retention retention;
-	bool per_queue;
-	bool shares_pool;		 /* with other outputs */
-	bool cuts;			 /* the snap length is meant to cut packets */
-	uint64_t packets_max, bytes_max; /* the capture ends at these; 0 for no limit */
-};
-
-/* The name of -w in one stripe, or as it is if there are none. */
-int output_stripe_path(const struct output_config *config, unsigned stripe, char path[PATH_MAX],
-		       struct error *err);
+struct output;
 
 /* Each is a thread with an open file. */
 unsigned output_writer_count(const struct output_config *config, const struct crew *crew);
-
-struct output;
 
 /* Finds the store that is already open in a directory, or returns NULL. */
 struct store_finder {
@@ -65,10 +29,6 @@ struct output *output_new(const struct output_config *config, struct crew *crew,
 void output_free(struct output *output);
 
 const struct output_config *output_config(const struct output *output);
-/* Whether it can go on in place of a new output of that configuration. */
-bool output_has_config(const struct output *output, const struct output_config *config);
-/* Fails if its format cannot hold the link's packets. Any thread may ask. */
-int output_check_link(const struct output *output, const struct link *link, struct error *err);
 struct lane *output_lane(struct output *output, unsigned worker);
 
 /* Opens now, without emptying them, those of its single files that `identity` could not open. */

@@ -51,7 +51,8 @@ static bool compile_link(struct rules_router *router, unsigned index,
 static int connect_link(struct rules_router *router, unsigned index, struct error *err)
 {
 	for (size_t i = 0; i < router->rules->output_count; i++)
-		if (output_check_link(router->outputs[i], &router->links->links[index], err))
+		if (output_config_check_link(output_config(router->outputs[i]),
+					     &router->links->links[index], err))
 			return -1;
 	for (unsigned i = 0; router->classifiers[index] && i < router->worker_count; i++)
 		if (!(router->states[i].scratches[index] =

@@ -1,0 +1,54 @@
+/* What an output is to be, as plain data. Any thread may read it. */
+#ifndef RCAP_ENGINE_OUTPUT_CONFIG_H
+#define RCAP_ENGINE_OUTPUT_CONFIG_H
+
+#include "steer/rules.h"
+#include "writer/archive.h"
+
+enum target {
+	TARGET_NONE,	  /* packets are only counted */
+	TARGET_CUSTOM,	  /* open_sink() */
+	TARGET_PATH,	  /* as -w names it; "-" is standard output */
+	TARGET_ARCHIVE,	  /* `path` is the directory above the output's own */
+	TARGET_FIFO,	  /* for readers that come and go */
+	TARGET_INTERFACE, /* `path` is its name */
+};
+
+/* An output copies the name, the paths and the hook. Other pointers must outlive it. */
+struct output_config {
+	const char *name;
+	enum target target;
+	const char *path;
+	struct stripes stripes; /* they replace an archive's `path`, and go before that of -w */
+	struct sink *(*open_sink)(void *context, const struct file_format *format,
+				  struct error *err);
+	/* Told of each closed file, on a writer's thread. May be NULL. */
+	void (*closed)(void *context, const struct closed_file *file);
+	void *context;
+	const char *hook; /* a program to run on each closed file, or NULL */
+
+	struct file_format format;
+	struct rotation rotation;
+	struct retention retention;
+	bool per_queue;
+	bool shares_pool;		 /* with other outputs */
+	bool cuts;			 /* the snap length is meant to cut packets */
+	uint64_t packets_max, bytes_max; /* the capture ends at these; 0 for no limit */
+};
+
+/* The name of -w in one stripe, or as it is if there are none. */
+int output_stripe_path(const struct output_config *config, unsigned stripe, char path[PATH_MAX],
+		       struct error *err);
+
+/* The room that output_config_copy() needs for the name, the paths and the hook. */
+size_t output_config_text_bytes(const struct output_config *config);
+void output_config_copy(struct output_config *copy, const struct output_config *config,
+			char *space);
+
+/* Whether an output of the one can go on in place of a new output of the other. */
+bool output_config_equal(const struct output_config *a, const struct output_config *b);
+/* Fails if the format cannot hold the link's packets. */
+int output_config_check_link(const struct output_config *config, const struct link *link,
+			     struct error *err);
+
+#endif
