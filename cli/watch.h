@@ -2,6 +2,7 @@
 #ifndef RCAP_CLI_WATCH_H
 #define RCAP_CLI_WATCH_H
 
+#include "cli/meter.h"
 #include "cli/options.h"
 #include "cli/report.h"
 
