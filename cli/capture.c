@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "cli/checks.h"
 #include "cli/commands.h"
+#include "cli/conflicts.h"
 #include "cli/console.h"
 #include "cli/printer.h"
 #include "cli/watch.h"

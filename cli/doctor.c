@@ -11,8 +11,8 @@
 #include "base/units.h"
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "cli/doctor_text.h"
 #include "cli/interfaces.h"
+#include "cli/prose.h"
 
 #define USAGE "Usage: rcap doctor [-i IF]... [-w FILE | --directory DIR] [--json] [FILTER]"
 

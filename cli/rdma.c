@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "capture/mlx5/mlx5.h"
-#include "cli/checks.h"
 #include "cli/commands.h"
+#include "cli/conflicts.h"
 #include "cli/console.h"
 #include "cli/interfaces.h"
 #include "cli/misplaced.h"

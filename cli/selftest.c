@@ -15,7 +15,7 @@
 #include "capture/offload.h"
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "cli/doctor_text.h"
+#include "cli/prose.h"
 
 #define USAGE "Usage: rcap selftest -i IF [--duration TIME]\n"
 #define DEFAULT_DURATION_NS (10 * NS_PER_S)

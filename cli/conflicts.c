@@ -1,4 +1,4 @@
-#include "cli/checks.h"
+#include "cli/conflicts.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
 /* Prose in columns, for the reports of doctor and selftest. It goes to standard output. */
-#ifndef RCAP_CLI_DOCTOR_TEXT_H
-#define RCAP_CLI_DOCTOR_TEXT_H
+#ifndef RCAP_CLI_PROSE_H
+#define RCAP_CLI_PROSE_H
 
 enum { REPORT_COLUMNS = 80 };
 

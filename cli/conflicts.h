@@ -1,6 +1,6 @@
 /* Flags that are each valid, and together wrong or without effect. */
-#ifndef RCAP_CLI_CHECKS_H
-#define RCAP_CLI_CHECKS_H
+#ifndef RCAP_CLI_CONFLICTS_H
+#define RCAP_CLI_CONFLICTS_H
 
 #include "cli/options.h"
 

@@ -1,4 +1,4 @@
-#include "cli/doctor_text.h"
+#include "cli/prose.h"
 
 #include <stdio.h>
 #include <string.h>
