@@ -11,6 +11,7 @@
 
 #include "base/memory.h"
 #include "base/packet.h"
+#include "base/sysfs.h"
 
 static uint32_t linktype_of(unsigned hardware_type)
 {
@@ -29,18 +30,11 @@ static uint32_t linktype_of(unsigned hardware_type)
 
 static int read_numa_node(const char *name)
 {
-	char path[64], text[16];
-	int node = NODE_ANY;
-	FILE *file;
+	char text[SYSFS_TEXT_MAX];
 
-	snprintf(path, sizeof(path), "/sys/class/net/%s/device/numa_node", name);
-	file = fopen(path, "re");
-	if (!file)
+	if (!sysfs_read(text, "/sys/class/net/%s/device/numa_node", name))
 		return NODE_ANY;
-	if (fgets(text, sizeof(text), file))
-		node = (int)strtol(text, NULL, 10);
-	fclose(file);
-	return node;
+	return (int)strtol(text, NULL, 10);
 }
 
 static int query(struct interface *interface, int fd)

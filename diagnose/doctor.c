@@ -4,11 +4,10 @@
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/memory.h"
+#include "base/sysfs.h"
 #include "capture/mlx5/ring.h"
-#include "capture/mlx5/sysfs.h"
 #include "engine/accounts.h"
 #include "engine/privilege.h"
 

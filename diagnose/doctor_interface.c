@@ -2,8 +2,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/sysfs.h"
 #include "capture/mlx5/sizing.h"
-#include "capture/mlx5/sysfs.h"
 #include "capture/offload.h"
 #include "diagnose/doctor.h"
 #include "engine/filter_router.h"

@@ -4,9 +4,9 @@
 #include <poll.h>
 
 #include "base/clock.h"
+#include "base/sysfs.h"
 #include "capture/kernel.h"
 #include "capture/mlx5/shape.h"
-#include "capture/mlx5/sysfs.h"
 #include "engine/privilege.h"
 
 /* All copies of a frame are taken to arrive within this time of each other. */

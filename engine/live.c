@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/sysfs.h"
 #include "capture/kernel.h"
 #include "capture/mlx5/mlx5.h"
 #include "capture/socket_program.h"
@@ -30,14 +31,11 @@ bool live_may_use_adapter(const struct live *live)
 /* At a change of steering, a socket is charged for the old filter and for both joined. */
 static size_t socket_filter_budget(void)
 {
-	FILE *file = fopen("/proc/sys/net/core/optmem_max", "re");
 	size_t bytes = OPTMEM_DEFAULT_BYTES;
-	char text[32];
+	char text[SYSFS_TEXT_MAX];
 
-	if (file && fgets(text, sizeof(text), file))
+	if (sysfs_read(text, "/proc/sys/net/core/optmem_max"))
 		bytes = strtoul(text, NULL, 10);
-	if (file)
-		fclose(file);
 	return MIN(PLAN_SOCKET_MEMORY_BYTES, (MAX(bytes, 2 * KIB) - OPTMEM_SPARE_BYTES) / 3);
 }
 

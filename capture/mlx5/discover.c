@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "capture/mlx5/sysfs.h"
+#include "base/sysfs.h"
 #include "capture/mlx5/vlan.h"
 
 #define SYSFS "/sys"

@@ -1,6 +1,6 @@
-/* Small reads of sysfs. Each path is a printf format. */
-#ifndef RCAP_CAPTURE_MLX5_SYSFS_H
-#define RCAP_CAPTURE_MLX5_SYSFS_H
+/* Small reads of /sys and /proc. Each path is a printf format. */
+#ifndef RCAP_BASE_SYSFS_H
+#define RCAP_BASE_SYSFS_H
 
 #include <dirent.h>
 #include <stdbool.h>

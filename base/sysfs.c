@@ -1,4 +1,4 @@
-#include "capture/mlx5/sysfs.h"
+#include "base/sysfs.h"
 
 #include <limits.h>
 #include <stdarg.h>
