@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/protocols.h"
 #include "base/sysfs.h"
 #include "capture/kernel.h"
 #include "capture/mlx5/mlx5.h"
@@ -15,7 +16,6 @@
 /* For each worker: the least that a default buffer shrinks to before rcap falls back. */
 #define PROBE_BUFFER_BYTES (3 * MIB / 2)
 
-enum { ROCE_V1_ETHERTYPE = 0x8915, ROCE_V2_PORT = 4791 };
 /* Where a network namespace does not show net.core.optmem_max, this is its likely value. */
 enum { OPTMEM_DEFAULT_BYTES = 20480, OPTMEM_SPARE_BYTES = 1024 };
 
@@ -77,10 +77,10 @@ static bool rule_names_roce(const struct match *rule)
 {
 	const struct match_fields *value = &rule->value, *mask = &rule->mask;
 
-	return value->ethertype == ROCE_V1_ETHERTYPE || value->ethertype == ETH_P_PAUSE ||
+	return value->ethertype == ROCE_V1_TYPE || value->ethertype == ETH_P_PAUSE ||
 	       (value->protocol == IPPROTO_UDP &&
-		((mask->dst_port == UINT16_MAX && value->dst_port == ROCE_V2_PORT) ||
-		 (mask->src_port == UINT16_MAX && value->src_port == ROCE_V2_PORT)));
+		((mask->dst_port == UINT16_MAX && value->dst_port == ROCE_V2_UDP_PORT) ||
+		 (mask->src_port == UINT16_MAX && value->src_port == ROCE_V2_UDP_PORT)));
 }
 
 static bool names_roce(const struct plan *plan)
