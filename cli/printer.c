@@ -136,15 +136,11 @@ static enum sink_state printer_write(struct sink *sink, struct span *span, struc
 		struct span lines = { .data = (uint8_t *)printer->buffer };
 
 		while (span->packets && lines.bytes <= BUFFER_BYTES - LINE_BYTES_MAX) {
-			struct packet packet = record_packet(printer->encoding, span->data);
-			uint32_t record_bytes = record_size(printer->encoding, span->data);
+			struct packet packet = span_take_packet(span, printer->encoding);
 			char *end = put_line(printer, printer->buffer + lines.bytes, &packet);
 
 			lines.bytes = (size_t)(end - printer->buffer);
 			lines.packets++;
-			span->data += record_bytes;
-			span->bytes -= record_bytes;
-			span->packets--;
 		}
 		result = write_lines(printer, lines);
 	}
@@ -157,19 +153,16 @@ static enum sink_state printer_tick(struct sink *sink, uint64_t complete_ns, str
 	return disk_lacks_reader(&printer_of(sink)->disk) ? SINK_READER_GONE : SINK_OPEN;
 }
 
-static enum sink_state printer_finish(struct sink *sink, struct error *err)
-{
-	(void)sink, (void)err;
-	return SINK_OPEN;
-}
-
 static void printer_free(struct sink *sink)
 {
 	free(printer_of(sink));
 }
 
-static const struct sink_ops printer_ops = { printer_write, printer_tick, printer_finish,
-					     printer_free };
+static const struct sink_ops printer_ops = {
+	.write = printer_write,
+	.tick = printer_tick,
+	.free = printer_free,
+};
 
 struct sink *printer_open(void *context, const struct file_format *format, struct error *err)
 {

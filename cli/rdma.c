@@ -21,7 +21,7 @@ static const char usage[] =
 	"after Ctrl-C, --duration TIME or -c PACKETS. Every flag is in: man rcap\n"
 	"Filters take: roce, roce qp N, roce opcode NAME|N, pfc\n";
 
-/* The writer's thread has it until the session has ended. */
+/* The command owns it. The writer's thread has it until the session has ended. */
 struct analysis {
 	struct sink sink;
 	struct rdma *rdma;
@@ -38,13 +38,10 @@ static enum sink_state analysis_write(struct sink *sink, struct span *span, stru
 	(void)err;
 	counter_add(&sink->written, span->packets);
 	counter_add(&sink->bytes, span->bytes);
-	for (; span->packets; span->packets--) {
-		struct packet packet = record_packet(analysis->encoding, span->data);
-		uint32_t bytes = record_size(analysis->encoding, span->data);
+	while (span->packets) {
+		struct packet packet = span_take_packet(span, analysis->encoding);
 
 		rdma_add(analysis->rdma, analysis->links->links[packet.link].linktype, &packet);
-		span->data += bytes;
-		span->bytes -= bytes;
 	}
 	return SINK_OPEN;
 }
@@ -57,23 +54,10 @@ static enum sink_state analysis_tick(struct sink *sink, uint64_t complete_ns, st
 	return SINK_OPEN;
 }
 
-static enum sink_state analysis_finish(struct sink *sink, struct error *err)
-{
-	(void)sink, (void)err;
-	return SINK_OPEN;
-}
-
-/* The command owns the analysis. */
-static void analysis_keep(struct sink *sink)
-{
-	(void)sink;
-}
-
 static struct sink *analysis_open(void *context, const struct file_format *format,
 				  struct error *err)
 {
-	static const struct sink_ops ops = { analysis_write, analysis_tick, analysis_finish,
-					     analysis_keep };
+	static const struct sink_ops ops = { .write = analysis_write, .tick = analysis_tick };
 	struct analysis *analysis = context;
 
 	(void)err;

@@ -162,31 +162,12 @@ static enum sink_state forward_write(struct sink *sink, struct span *span, struc
 		unsigned count = (unsigned)MIN(span->packets, BATCH_MAX);
 		struct packet packets[BATCH_MAX];
 
-		for (unsigned i = 0; i < count; i++) {
-			packets[i] = record_packet(encoding, span->data);
-			span->bytes -= record_size(encoding, span->data);
-			span->data += record_size(encoding, span->data);
-		}
-		span->packets -= count;
+		for (unsigned i = 0; i < count; i++)
+			packets[i] = span_take_packet(span, encoding);
 		sending = send_batch(forward, packets, count);
 	}
 	counter_add(&sink->lost, span->packets);
 	span->packets = 0;
-	return SINK_OPEN;
-}
-
-static enum sink_state forward_tick(struct sink *sink, uint64_t complete_ns, struct error *err)
-{
-	(void)complete_ns;
-	(void)err;
-	atomic_store(&sink->rotate_requested, false);
-	return SINK_OPEN;
-}
-
-static enum sink_state forward_finish(struct sink *sink, struct error *err)
-{
-	(void)sink;
-	(void)err;
 	return SINK_OPEN;
 }
 
@@ -196,8 +177,7 @@ static void forward_free(struct sink *sink)
 	free(forward_of(sink));
 }
 
-static const struct sink_ops forward_sink_ops = { forward_write, forward_tick, forward_finish,
-						  forward_free };
+static const struct sink_ops forward_sink_ops = { .write = forward_write, .free = forward_free };
 
 struct sink *forward_sink_open(const char *interface, const struct file_format *format,
 			       const struct notifier *notifier, struct error *err)

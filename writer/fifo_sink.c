@@ -111,7 +111,6 @@ static enum sink_state fifo_tick(struct sink *sink, uint64_t complete_ns, struct
 {
 	(void)complete_ns;
 	(void)err;
-	atomic_store(&sink->rotate_requested, false);
 	follow_reader(fifo_of(sink));
 	return SINK_OPEN;
 }

@@ -24,11 +24,11 @@ struct sink {
 	struct counter bytes; /* moves whenever the sink makes progress */
 	/* Any thread may set this, and then interrupt the writer's thread with a signal. */
 	atomic_bool abandoned;
-	/* Any thread may set this. A sink with files starts a new one at its next tick; every sink
-	 * then clears it. */
+	/* Any thread may set this in a sink with files, which starts a new one and clears it. */
 	atomic_bool rotate_requested;
 };
 
+/* All but write() may be NULL. */
 struct sink_ops {
 	/* Takes records off the front of the span: all, unless its state changes. May block. */
 	enum sink_state (*write)(struct sink *sink, struct span *span, struct error *err);

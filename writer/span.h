@@ -28,4 +28,16 @@ struct span_limit {
 /* Removes and returns the longest front of the span that keeps within every limit. */
 struct span span_take(struct span *span, enum encoding encoding, struct span_limit limit);
 
+/* Removes the first record, and returns its packet. The span must not be empty. */
+static inline struct packet span_take_packet(struct span *span, enum encoding encoding)
+{
+	const uint8_t *record = span->data;
+	uint32_t bytes = record_size(encoding, record);
+
+	span->data += bytes;
+	span->bytes -= bytes;
+	span->packets--;
+	return record_packet(encoding, record);
+}
+
 #endif

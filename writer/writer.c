@@ -152,7 +152,7 @@ void writer_free(struct writer *writer)
 {
 	if (!writer)
 		return;
-	if (writer->sink)
+	if (writer->sink && writer->sink->ops->free)
 		writer->sink->ops->free(writer->sink);
 	merge_destroy(&writer->merge);
 	free(writer);
@@ -274,14 +274,15 @@ void writer_run(struct writer *writer)
 		if (finishing)
 			break;
 		if (sink && writer->state == SINK_OPEN) {
-			set_state(writer, sink->ops->tick(sink, complete_ns, &err), &err);
+			if (sink->ops->tick)
+				set_state(writer, sink->ops->tick(sink, complete_ns, &err), &err);
 			tend_rest(writer);
 		}
 		wakeup_wait(&writer->inbox.wakeup, merge_first(&writer->merge)
 							   ? writer->config.window_ns
 							   : SINK_TICK_MS * NS_PER_MS);
 	}
-	if (sink)
+	if (sink && sink->ops->finish)
 		set_state(writer, sink->ops->finish(sink, &err), &err);
 	atomic_store(&writer->ended, true);
 	eventfd_write(writer->config.event_fd, 1);

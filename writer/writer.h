@@ -51,7 +51,7 @@ void writer_finish(struct writer *writer);
 bool writer_has_ended(const struct writer *writer);
 /* Makes a blocked sink give up at its next interruption. */
 void writer_abandon(struct writer *writer);
-/* Asks the sink to begin a new file. */
+/* Asks a sink with files to begin a new one. */
 void writer_rotate(struct writer *writer);
 /* Whether the sink has yet to do so. */
 bool writer_is_rotating(const struct writer *writer);
