@@ -237,16 +237,11 @@ static int print_trap(const struct request *request, const struct rule *rule,
 static int print_rule(const struct request *request, const struct rule *rule,
 		      const struct rule_facts *facts)
 {
-	static const char *const actions[] = { [RULE_CAPTURE] = "capture",
-					       [RULE_TAKE] = "take",
-					       [RULE_COUNT] = "count",
-					       [RULE_IGNORE] = "ignore",
-					       [RULE_DROP] = "drop" };
 	int result = 0;
 
-	printf("%s:%u: %s%s%s%s: %s\n", rule->place.file, rule->place.line, actions[rule->action],
-	       rule->name ? " " : "", rule->name ?: "", rule->name && rule->stop ? " stop" : "",
-	       *rule->filter ? rule->filter : "any");
+	printf("%s:%u: %s%s%s%s: %s\n", rule->place.file, rule->place.line,
+	       rule_action_name(rule->action), rule->name ? " " : "", rule->name ?: "",
+	       rule->name && rule->stop ? " stop" : "", *rule->filter ? rule->filter : "any");
 	print_expansion(request, rule->filter);
 	if (!has_flow_rules(request))
 		puts("  Flow rules: none, since they need an Ethernet link");

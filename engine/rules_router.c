@@ -161,18 +161,14 @@ static void list_counters(struct rules_router *router)
 
 static void list_rules(struct rules_router *router)
 {
-	static const char *const actions[] = {
-		[RULE_CAPTURE] = "capture", [RULE_TAKE] = "take", [RULE_COUNT] = "count",
-		[RULE_IGNORE] = "ignore",   [RULE_DROP] = "drop",
-	};
 	const struct rules *rules = router->rules;
 
 	for (size_t i = 0; i < rules->rule_count; i++) {
 		const struct rule *rule = &rules->rules[i];
 
 		router->rule_accounts[i] = (struct rule_account){
-			rule->place.line, actions[rule->action],    rule->name,
-			rule->filter,	  rule->stop && rule->name, 0
+			rule->place.line, rule_action_name(rule->action), rule->name,
+			rule->filter,	  rule->stop && rule->name,	  0
 		};
 		if (rule->action == RULE_COUNT)
 			router->targets[i] = (uint32_t)rules->output_count +

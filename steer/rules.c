@@ -1,10 +1,8 @@
 /* Reads a rules file statement by statement. */
 #include <errno.h>
 #include <libgen.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "steer/rules_parser.h"
 #include "steer/text_file.h"
@@ -16,6 +14,11 @@ enum { INTERFACE = RULE_DROP + 1, DIRECTORY, METRICS, JOIN, SET, OUTPUT, VERSION
 static const char *const statements[] = { "capture",   "take",	    "count",   "ignore", "drop",
 					  "interface", "directory", "metrics", "join",	 "set",
 					  "output",    "version",   NULL };
+
+const char *rule_action_name(enum rule_action action)
+{
+	return statements[action];
+}
 
 bool word_starts_statement(const struct word *word)
 {

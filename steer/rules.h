@@ -83,6 +83,8 @@ struct output_statement {
 
 enum rule_action { RULE_CAPTURE, RULE_TAKE, RULE_COUNT, RULE_IGNORE, RULE_DROP };
 
+const char *rule_action_name(enum rule_action action);
+
 struct rule {
 	struct place place;
 	enum rule_action action;
