@@ -81,3 +81,11 @@ int interface_find(struct interface *interface, const char *name, struct error *
 			    name);
 	return code ? fail(err, code, NULL, "%s: cannot query the interface", name) : 0;
 }
+
+int interface_check_up(const struct interface *interface, struct error *err)
+{
+	if (interface->flags & IFF_UP)
+		return 0;
+	return fail(err, 0, "bring it up with: ip link set dev NAME up",
+		    "%s: That device is not up", interface->name);
+}

@@ -18,5 +18,6 @@ struct interface {
 };
 
 int interface_find(struct interface *interface, const char *name, struct error *err);
+int interface_check_up(const struct interface *interface, struct error *err);
 
 #endif

@@ -33,9 +33,8 @@ static int find_interface(struct survey *survey, const char *name, struct error 
 	}
 	if (port.vlan_id)
 		return fail(err, 0, "run it on the interface below", "%s is a VLAN device", name);
-	if (!(survey->interface.flags & IFF_UP))
-		return fail(err, 0, "bring it up with: ip link set dev NAME up",
-			    "%s: That device is not up", name);
+	if (interface_check_up(&survey->interface, err))
+		return -1;
 	if (!sysfs_read(text, "/sys/class/net/%s/address", name) || !ether_aton_r(text, &mac))
 		return fail(err, 0, NULL, "%s has no Ethernet address", name);
 	return sightings_init(&survey->sightings, mac.ether_addr_octet, survey->interface.mtu, err);

@@ -15,10 +15,7 @@ static int find_interface(struct port *port, struct error *err)
 	if (port->config->linktype)
 		found.linktype = port->config->linktype;
 	port->live.config.interface = found;
-	if (!(found.flags & IFF_UP))
-		return fail(err, 0, "bring it up with: ip link set dev NAME up",
-			    "%s: That device is not up", found.name);
-	return 0;
+	return interface_check_up(&found, err);
 }
 
 int port_init(struct port *port, const struct interface_config *config, struct link_table *links,
