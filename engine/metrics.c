@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/bytes.h"
 #include "steer/unicode.h"
 
 /* Every series costs the monitoring system memory, and a generated file may have 100,000 rules. */
@@ -187,6 +188,52 @@ static void put_queues(struct page *page, const struct accounts *accounts)
 	     (output) < (accounts)->outputs + (accounts)->output_count; (output)++) \
 		if ((output)->in_use)
 
+/* A family that is one uint64_t of each output's account. */
+struct output_family {
+	const char *name, *help;
+	size_t offset;
+	void (*put)(struct page *page, const char *const *labels, uint64_t value);
+};
+
+#define FIGURE(field) offsetof(struct output_account, field)
+
+static const struct output_family packet_families[] = {
+	{ "output_matched_packets_total", "Packets bound for the output.", FIGURE(counts.matched),
+	  put_count },
+	{ "output_written_packets_total", "Packets written.", FIGURE(counts.written), put_count },
+	{ "output_written_bytes_total", "Bytes written, after any compression.",
+	  FIGURE(counts.bytes), put_count },
+	{ "output_late_packets_total", "Packets written out of time order.", FIGURE(counts.late),
+	  put_count },
+};
+
+static const struct output_family file_families[] = {
+	{ "output_closed_files_total", "Files finished.", FIGURE(files.files_closed), put_count },
+	{ "output_recovered_files_total", "Files that were left unfinished, and have been mended.",
+	  FIGURE(files.files_recovered), put_count },
+	{ "output_removed_files_total", "Files that retention removed.",
+	  FIGURE(files.files_removed), put_count },
+	{ "output_held_files", "Files on the disk, the open ones included.",
+	  FIGURE(files.files_held), put_count },
+	{ "output_held_bytes", "The size of the files on the disk.", FIGURE(files.bytes_held),
+	  put_count },
+	{ "output_oldest_packet_timestamp_seconds",
+	  "The time of the oldest packet on the disk, since the Unix epoch.",
+	  FIGURE(files.oldest_ns), put_seconds },
+	{ "output_keep_seconds", "How long the rules ask to keep packets.", FIGURE(keep_ns),
+	  put_seconds },
+};
+
+static void put_family(struct page *page, const struct accounts *accounts,
+		       const struct output_family *family, bool needs_files)
+{
+	begin_family(page, family->name, family->help);
+	FOR_EACH_OUTPUT(output, accounts)
+		if (output->has_files || !needs_files)
+			family->put(page, LABELS("output", output->name),
+				    load64((const char *)output + family->offset));
+}
+
 static uint64_t count_pending(const struct writer_counts *counts)
 {
 	uint64_t settled = counts->written + counts->lost_buffer + counts->lost_disk;
@@ -196,18 +243,8 @@ static uint64_t count_pending(const struct writer_counts *counts)
 
 static void put_outputs(struct page *page, const struct accounts *accounts)
 {
-	begin_family(page, "output_matched_packets_total", "Packets bound for the output.");
-	FOR_EACH_OUTPUT(output, accounts)
-		put_count(page, LABELS("output", output->name), output->counts.matched);
-	begin_family(page, "output_written_packets_total", "Packets written.");
-	FOR_EACH_OUTPUT(output, accounts)
-		put_count(page, LABELS("output", output->name), output->counts.written);
-	begin_family(page, "output_written_bytes_total", "Bytes written, after any compression.");
-	FOR_EACH_OUTPUT(output, accounts)
-		put_count(page, LABELS("output", output->name), output->counts.bytes);
-	begin_family(page, "output_late_packets_total", "Packets written out of time order.");
-	FOR_EACH_OUTPUT(output, accounts)
-		put_count(page, LABELS("output", output->name), output->counts.late);
+	for (size_t i = 0; i < ARRAY_SIZE(packet_families); i++)
+		put_family(page, accounts, &packet_families[i], false);
 	begin_family(page, "output_pending_packets", "Packets that wait to be written.");
 	FOR_EACH_OUTPUT(output, accounts)
 		put_count(page, LABELS("output", output->name), count_pending(&output->counts));
@@ -219,37 +256,8 @@ static void put_outputs(struct page *page, const struct accounts *accounts)
 		put_count(page, LABELS("output", output->name, "reason", "disk"),
 			  output->counts.lost_disk);
 	}
-}
-
-#define FOR_EACH_ARCHIVE(output, accounts) \
-	FOR_EACH_OUTPUT(output, accounts) \
-		if ((output)->has_files)
-
-static void put_files(struct page *page, const struct accounts *accounts)
-{
-	begin_family(page, "output_closed_files_total", "Files finished.");
-	FOR_EACH_ARCHIVE(output, accounts)
-		put_count(page, LABELS("output", output->name), output->files.files_closed);
-	begin_family(page, "output_recovered_files_total",
-		     "Files that were left unfinished, and have been mended.");
-	FOR_EACH_ARCHIVE(output, accounts)
-		put_count(page, LABELS("output", output->name), output->files.files_recovered);
-	begin_family(page, "output_removed_files_total", "Files that retention removed.");
-	FOR_EACH_ARCHIVE(output, accounts)
-		put_count(page, LABELS("output", output->name), output->files.files_removed);
-	begin_family(page, "output_held_files", "Files on the disk, the open ones included.");
-	FOR_EACH_ARCHIVE(output, accounts)
-		put_count(page, LABELS("output", output->name), output->files.files_held);
-	begin_family(page, "output_held_bytes", "The size of the files on the disk.");
-	FOR_EACH_ARCHIVE(output, accounts)
-		put_count(page, LABELS("output", output->name), output->files.bytes_held);
-	begin_family(page, "output_oldest_packet_timestamp_seconds",
-		     "The time of the oldest packet on the disk, since the Unix epoch.");
-	FOR_EACH_ARCHIVE(output, accounts)
-		put_seconds(page, LABELS("output", output->name), output->files.oldest_ns);
-	begin_family(page, "output_keep_seconds", "How long the rules ask to keep packets.");
-	FOR_EACH_ARCHIVE(output, accounts)
-		put_seconds(page, LABELS("output", output->name), output->keep_ns);
+	for (size_t i = 0; i < ARRAY_SIZE(file_families); i++)
+		put_family(page, accounts, &file_families[i], true);
 }
 
 /* Line numbers move, so a rule goes by what it says. Rules that say the same are one series. */
@@ -294,7 +302,6 @@ char *metrics_text(const struct accounts *accounts)
 	put_interfaces(&page, accounts);
 	put_queues(&page, accounts);
 	put_outputs(&page, accounts);
-	put_files(&page, accounts);
 	put_rules(&page, accounts->rules);
 	failed = ferror(page.stream);
 	if (!fclose(page.stream) && !failed)
