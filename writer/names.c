@@ -22,6 +22,7 @@ struct names {
 
 	char stem[PATH_MAX]; /* the pattern, expanded */
 	uint64_t number;     /* of the next file with this stem */
+	uint64_t last_used;  /* the last file's number, whatever its stem */
 	char path[PATH_MAX];
 };
 
@@ -145,6 +146,9 @@ static uint64_t free_number_after(struct names *names, uint64_t taken)
 {
 	uint64_t step = 1;
 
+	/* Names that take turns have all come about as far. */
+	if (names->last_used > taken + 1 && is_taken(names, names->last_used - 1))
+		taken = names->last_used - 1;
 	for (; step <= UINT32_MAX && is_taken(names, taken + step); step *= 2)
 		taken += step;
 	while (step /= 2)
@@ -158,8 +162,10 @@ static int open_unused(struct names *names)
 	while (set_path(names, names->number++)) {
 		int fd = open(names->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, FILE_MODE);
 
-		if (fd >= 0 || errno != EEXIST)
+		if (fd >= 0 || errno != EEXIST) {
+			names->last_used = names->number - 1;
 			return fd;
+		}
 		names->number = free_number_after(names, names->number - 1);
 	}
 	return -1;

@@ -114,6 +114,19 @@ def test_restarted_ring_overwrites_its_oldest_file(rcap, host, workdir, small_ca
     assert (workdir / "o.pcap1").read_text() == "earlier"
 
 
+def test_names_that_come_round_again_are_numbered_in_turn(rcap, workdir):
+    sent = frames.stream(40)
+    pcapfile.write(workdir / "in", [
+        pcapfile.Record(pcapfile.EPOCH_NS + n * 30 * 10**9, frame, len(frame))
+        for n, frame in enumerate(sent)])
+    for number in "", *range(1, 13):
+        (workdir / f"20-{number}").write_text("earlier")
+    rcap.spawn("-r", "in", "-G", 30, "-w", "%S-").wait()
+    for stem, first, expected in ("20-", 13, sent[::2]), ("50-", 0, sent[1::2]):
+        assert [pcapfile.read(workdir / f"{stem}{number or ''}").frames[0]
+                for number in range(first, first + 20)] == expected
+
+
 def test_clock_steps_use_the_dated_directory_and_overwrite_nothing(rcap, veth, workdir):
     library = [path for directory in ("lib/*", "lib64")
                for path in glob.glob(f"/usr/{directory}/faketime/libfaketimeMT.so.1")]
