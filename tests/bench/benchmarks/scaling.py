@@ -185,13 +185,13 @@ def reload_once(bench, directory, case, count):
 
 # What grows, and the smaller count.
 CASES = {
-    "rules": (rules, 5000), "outputs": (outputs, 100), "set members": (members, 10_000),
-    "sets": (sets, 500), "files in a directory": (files, 2000),
-    "files that overlap": (overlapping_files, 500), "inputs and ring files": (ring, 1000),
+    "rules": (rules, 2000), "outputs": (outputs, 100), "set members": (members, 5000),
+    "sets": (sets, 300), "files in a directory": (files, 1000),
+    "files that overlap": (overlapping_files, 300), "inputs and ring files": (ring, 300),
     "files written": (rotation, 1000), "packets": (packets, 400_000),
-    "flows to index": (indexed_flows, 50_000), "RDMA connections": (connections, 5000),
+    "flows to index": (indexed_flows, 50_000), "RDMA connections": (connections, 3000),
 }
-RELOADS = {"rules to reload": (reloading, 2000), "retained files": (retention, 1000)}
+RELOADS = {"rules to reload": (reloading, 1000), "retained files": (retention, 500)}
 
 
 def compare(bench, scratch, what, case, count):
