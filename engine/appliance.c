@@ -56,7 +56,7 @@ static int connect_outputs(struct appliance *appliance, struct rules_router *rou
 	const char *directory = rules_directory(router->rules, &appliance->config, err);
 	struct session *session = &appliance->session;
 
-	if (!directory)
+	if (!directory || rules_check_writers(router->rules, session, err))
 		return -1;
 	for (size_t i = 0; i < router->rules->output_count; i++) {
 		struct output_config config =

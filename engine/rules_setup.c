@@ -2,6 +2,9 @@
 
 #include <stdio.h>
 
+/* Each is a thread that wakes many times a second, even when it has nothing to write. */
+enum { WRITERS_MAX = 2048 };
+
 static int read_team(struct team_request *team, const struct worker_request *request,
 		     struct error *err)
 {
@@ -150,4 +153,20 @@ struct output_config rules_output_config(const struct rules *rules, size_t outpu
 	}
 	session_complete_format(session, &config, statement->pcapng);
 	return config;
+}
+
+int rules_check_writers(const struct rules *rules, const struct session *session, struct error *err)
+{
+	unsigned writers = 0;
+
+	for (size_t i = 0; i < rules->output_count; i++) {
+		struct output_config config = rules_output_config(rules, i, "", session);
+
+		writers += output_writer_count(&config, &session->crew);
+	}
+	if (writers > WRITERS_MAX)
+		return fail(err, 0, "use `per-queue` and `stripe` only on the busiest outputs",
+			    "%s would write %u files at once, and the limit is %d", rules->path,
+			    writers, WRITERS_MAX);
+	return 0;
 }

@@ -37,4 +37,8 @@ const char *rules_directory(const struct rules *rules, const struct appliance_co
 struct output_config rules_output_config(const struct rules *rules, size_t output,
 					 const char *directory, const struct session *session);
 
+/* Fails if the outputs, with their queues and stripes, need too many writers. */
+int rules_check_writers(const struct rules *rules, const struct session *session,
+			struct error *err);
+
 #endif
