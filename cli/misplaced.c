@@ -90,7 +90,8 @@ int check_name_value(int flag, const char *value, struct error *err)
 {
 	size_t bytes = strlen(value);
 
-	if (value[0] == '-' && (isalpha((unsigned char)value[1]) || value[1] == '-'))
+	if (value[0] == '-' && (isalpha((unsigned char)value[1]) || value[1] == '-') &&
+	    !strpbrk(value, "./"))
 		return fail(err, 0,
 			    flag == 'i' ? NULL : "for a file of that name, put ./ before it",
 			    "-%c needs a name, and %s is a flag", flag, value);
