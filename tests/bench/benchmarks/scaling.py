@@ -20,9 +20,6 @@ from ..rig import BenchError, execute
 from ..usage import peak_memory_mib, process_cpu_ns
 
 FACTOR = 10
-# Linear work measures up to a fifth over FACTOR once it outgrows the caches. Quadratic work
-# measures near its square.
-GROWTH_LIMIT = 1.2 * FACTOR
 EPOCH_S = 1_700_000_000
 HEADER = struct.pack("=IHH4I", 0xA1B2C3D4, 2, 4, 0, 0, 262144, 1)
 
@@ -211,7 +208,7 @@ def compare(bench, scratch, what, case, count):
     for column, (cost, unit) in enumerate([("CPU", "s"), ("Peak memory", "MiB")]):
         small, large = (median(run[column] for run in results[size]) for size in (few, many))
         rows.append(Row(f"{cost}, {many:,} {what} over {few:,}", {"rcap": [large / small]},
-                        under(GROWTH_LIMIT), notes=[f"{large:.3g} over {small:.3g} {unit}"]))
+                        under(FACTOR), notes=[f"{large:.3g} over {small:.3g} {unit}"]))
     return rows
 
 
