@@ -24,7 +24,7 @@ static void announce_file(void *context, const struct closed_file *file)
 	(void)context;
 	printf("packets=%" PRIu64 " dropped=%" PRIu64 " bytes=%" PRIu64 " file=%s\n", file->packets,
 	       file->lost, file->bytes, file->path);
-	fflush(stdout);
+	console_flush_output();
 }
 
 static void configure_output(struct options *options)

@@ -1,5 +1,6 @@
 #include "cli/console.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <pthread.h>
 #include <stdarg.h>
@@ -109,4 +110,13 @@ void console_status(const char *line)
 		fprintf(stderr, ERASE_LINE "%.*s", size.ws_col - 1, line);
 	status_is_shown = *line;
 	pthread_mutex_unlock(&lock);
+}
+
+int console_flush_output(void)
+{
+	static _Atomic int failure;
+
+	if (fflush(stdout) && errno != EPIPE)
+		failure = errno;
+	return failure;
 }

@@ -28,4 +28,10 @@ void console_tell_suppressed(uint64_t now_ns);
 /* Draws the line, cut to the terminal's width. An empty one erases it. Only for a terminal. */
 void console_status(const char *line);
 
+/*
+ * Flushes standard output. Returns the errno value of this or any earlier call that failed, since
+ * stdio drops what it could not write; or 0. A reader that has gone is no failure.
+ */
+int console_flush_output(void);
+
 #endif

@@ -1,6 +1,4 @@
-#include <errno.h>
 #include <fcntl.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -96,12 +94,12 @@ static int run_command(int argc, char **argv)
 int main(int argc, char **argv)
 {
 	struct error err;
-	int status;
+	int status, code;
 
 	fill_standard_descriptors();
 	status = run_command(argc, argv);
-	if (fflush(stdout) && errno != EPIPE) {
-		fail(&err, errno, NULL, "cannot write standard output");
+	if ((code = console_flush_output())) {
+		fail(&err, code, NULL, "cannot write standard output");
 		return console_error(&err);
 	}
 	return status;

@@ -186,7 +186,7 @@ static int conclude(struct watch *watch)
 	take_accounts(watch, &accounts);
 	if (options->count_only) {
 		printf("%" PRIu64 " packet%s\n", accounts.matched, plural(accounts.matched));
-		fflush(stdout);
+		console_flush_output();
 	}
 	if (!options->files.count)
 		report_summary(&accounts, false);

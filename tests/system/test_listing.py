@@ -145,7 +145,9 @@ def test_stalled_pipe_does_not_block_a_stop_and_the_counts_match(rcap, workdir, 
         assert output["matched"] - output["written"] == output["lost"]["disk"] > 0
 
 
-def test_full_disk_is_an_error(rcap, small_capture):
+@pytest.mark.parametrize("args", [[], ["--count"], ["-w", "out.pcap", "--announce"]], ids=str)
+def test_full_disk_is_an_error(rcap, workdir, small_capture, args):
+    args = [workdir / arg if arg == "out.pcap" else arg for arg in args]
     with open("/dev/full", "w") as full:
-        stderr = rcap.spawn("-r", small_capture, stdout=full).wait(status=1)
+        stderr = rcap.spawn("-r", small_capture, *args, stdout=full).wait(status=1)
     assert "cannot write standard output: No space left on device" in stderr
