@@ -10,6 +10,7 @@
 #include "base/bytes.h"
 #include "base/clock.h"
 #include "base/layout.h"
+#include "base/protocols.h"
 
 enum {
 	BLOCK_BYTES = 512 * 1024, /* the least that holds a frame of SNAPLEN_MAX */
@@ -21,10 +22,6 @@ enum {
 	NAP_MAX_MS = 32,
 	PREFETCH_FRAMES = 16,
 	GUARD_BYTES = 64 * 1024, /* keeps PACKET_SLACK readable, whatever the page size */
-	MAC_PAIR_BYTES = 2 * ETH_ALEN,
-	IPV6_BYTES = 40,
-	SLL_BYTES = 16,
-	SLL2_BYTES = 20,
 	SLL_ADDRESS_BYTES = 8,
 };
 
@@ -70,11 +67,6 @@ static void restore_tag(struct packet *packet, const struct tpacket3_hdr *frame)
 	store_be16(start + MAC_PAIR_BYTES + 2, (uint16_t)frame->hv1.tp_vlan_tci);
 }
 
-static bool is_tag_type(uint16_t type)
-{
-	return type == ETH_P_8021Q || type == ETH_P_8021AD;
-}
-
 static bool is_whole_ip_packet(const struct packet *packet, uint16_t type)
 {
 	const uint8_t *data = packet->data;
@@ -91,10 +83,10 @@ static bool is_whole_ip_packet(const struct packet *packet, uint16_t type)
  */
 static bool starts_with_inner_tags(const struct packet *packet, uint16_t type)
 {
-	if (is_tag_type(type) || is_whole_ip_packet(packet, type))
+	if (is_standard_tag(type) || is_whole_ip_packet(packet, type))
 		return false;
 	for (uint32_t end = TAG_BYTES; end <= packet->caplen; end += TAG_BYTES)
-		if (!is_tag_type(load_be16(packet->data + end - 2)))
+		if (!is_standard_tag(load_be16(packet->data + end - 2)))
 			return load_be16(packet->data + end - 2) == type;
 	return false;
 }

@@ -10,16 +10,9 @@
 
 #include "base/bytes.h"
 #include "base/layout.h"
+#include "base/protocols.h"
 
-enum {
-	TYPE_OFFSET = 2 * ETH_ALEN,
-	IPV4_BYTES = 20,
-	IPV6_BYTES = 40,
-	IPV4_FRAGMENT_BITS = 0x3fff,
-	TCP_BYTES = 20,
-	TCP_CHECKSUM_OFFSET = 16,
-	TCP_FLAG_CWR = 0x80,
-};
+enum { TCP_FLAG_CWR = 0x80 };
 
 /* A frame on its way out. The packet is borrowed, so a new checksum is spliced in. */
 struct outgoing {
@@ -41,11 +34,6 @@ int sender_open(const char *interface_name, struct error *err)
 	if (fd >= 0)
 		close(fd);
 	return -1;
-}
-
-static bool is_tag(const uint8_t *type)
-{
-	return load_be16(type) == ETH_P_8021Q || load_be16(type) == ETH_P_8021AD;
 }
 
 /* The sum of TCP's pseudo-header, which the kernel expects in the checksum field. */
@@ -79,7 +67,7 @@ static size_t ask_for_segments(struct outgoing *out, const struct packet *packet
 	uint16_t type;
 	bool six;
 
-	while (ip < ETH_HLEN + 2 * TAG_BYTES && is_tag(data + ip - 2))
+	while (ip < ETH_HLEN + 2 * TAG_BYTES && is_standard_tag(load_be16(data + ip - 2)))
 		ip += TAG_BYTES;
 	type = load_be16(data + ip - 2);
 	six = type == ETH_P_IPV6;
@@ -122,7 +110,7 @@ static struct msghdr prepare(struct outgoing *out, const struct packet *packet,
 			   { (void *)packet->data, packet->caplen } },
 	};
 	if (packet->caplen >= ETH_HLEN)
-		out->to.sll_protocol = load16(packet->data + TYPE_OFFSET);
+		out->to.sll_protocol = load16(packet->data + MAC_PAIR_BYTES);
 	if (packet->caplen > interface->mtu + ETH_HLEN && interface->mtu >= ETH_MIN_MTU)
 		message.msg_iovlen = ask_for_segments(out, packet, interface->mtu);
 	return message;

@@ -4,9 +4,7 @@
 
 #include "base/bytes.h"
 #include "base/layout.h"
-#include "capture/mlx5/discover.h"
-
-enum { MAC_PAIR_BYTES = 2 * ETH_ALEN };
+#include "base/protocols.h"
 
 static struct queue *inner_of(struct queue *queue)
 {
