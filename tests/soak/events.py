@@ -276,4 +276,4 @@ ACTIONS = {
 }
 SOLOS = {"kernel": [], "mlx5": [switch_take]}
 CONDITIONS = [full_disk, stalled_pipe]
-ENDINGS = [kill, kill_in_a_reload, kill_twice, stop]
+KILLS = [kill, kill_in_a_reload, kill_twice]

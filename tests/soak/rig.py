@@ -13,8 +13,9 @@ import env
 from tests.soak import disks, ledger, process, rules, stream
 
 # Freed memory goes back at once, so that what the process holds is what it uses.
-THRIFTY = ("glibc.malloc.arena_max=1:glibc.malloc.mmap_threshold=32768:"
-           "glibc.malloc.trim_threshold=0:glibc.pthread.stack_cache_size=0")
+THRIFTY = ":".join(f"glibc.{setting}" for setting in [
+    "malloc.arena_max=1", "malloc.mmap_threshold=16384", "malloc.trim_threshold=0",
+    "malloc.top_pad=0", "malloc.tcache_count=0", "malloc.mxfast=0", "pthread.stack_cache_size=0"])
 
 
 class Rig:
@@ -40,7 +41,7 @@ class Rig:
 
     def story(self):
         """The end of the journal and of rcap's log, for a failure."""
-        return "\n".join([*self.journal[-40:], *self.run.stderr.splitlines()[-60:]])
+        return "\n".join([*self.journal[-30:], *self.run.stderr.splitlines()[-30:]])
 
     # Asking
 

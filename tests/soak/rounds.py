@@ -57,10 +57,10 @@ def deal(rng, backend):
 
 
 def deal_endings(rng, backend):
-    """A round for each ending."""
+    """A round for each. The stop is first, so that a sanitizer checks the long run for leaks."""
     return [Round(rng.sample(events.ACTIONS[backend], 1),
                   [condition for condition in events.CONDITIONS if rng.random() < 0.4], ending)
-            for ending in rng.sample(events.ENDINGS, len(events.ENDINGS))]
+            for ending in [events.stop, *rng.sample(events.KILLS, len(events.KILLS))]]
 
 
 def play(rig, rng, turn):
@@ -99,13 +99,14 @@ class Scales:
     """Compares what one process holds at different times, always under the first rules."""
 
     def __init__(self, rig):
-        self.rig, self.first = rig, holdings(rig)
+        # One look may meet a file that is open only for a moment.
+        looks = [time.sleep(0.02) or holdings(rig) for _ in range(3)]
+        self.rig, self.first = rig, min(looks, key=lambda held: held["descriptors"])
         self.first_kib = self.last_kib = process.memory_kib(rig.run.pid)
 
     def excess(self):
+        """Fewer is no fault: a stripe that is resting has no open file."""
         now, self.last_kib = holdings(self.rig), process.memory_kib(self.rig.run.pid)
-        # The first look may have met a file that was open only for a moment.
-        self.first = {key: min(now[key], self.first[key]) for key in now}
         # A sanitizer keeps freed memory, and has a leak check of its own.
         slack_kib = {} if env.BUILD.name in ("asan", "tsan") else SLACK_KIB
         return [*(f"{key} went from {self.first[key]} to {now[key]}"

@@ -110,6 +110,7 @@ class PipeReader:
         self.process.send_signal(signal.SIGSTOP)
 
     def resume(self):
+        assert self.process.poll() in (None, 0, 1), f"the reader ended with {self.process.poll()}"
         self.process.send_signal(signal.SIGCONT)
 
     def take(self):
