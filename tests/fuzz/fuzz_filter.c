@@ -76,7 +76,7 @@ static void check_plan(const struct hearing *hearing, const struct plan_options 
 	struct plan plan;
 
 	if (plan_build(&plan, hearing->filter, options, &err)) {
-		require(options->take && is_explained(&err));
+		require((options->take || options->socket_memory_bytes) && is_explained(&err));
 		return;
 	}
 	require(plan.rule_count <= (options->rules_max ?: PLAN_RULES_MAX));
