@@ -8,6 +8,7 @@
 
 #include "base/bytes.h"
 #include "steer/rdma_words.h"
+#include "steer/scratch.h"
 
 /* libpcap's optimizer takes cubic time: seconds at this many terms, and minutes beyond. */
 enum { OPTIMIZED_TERMS_MAX = 256 };
@@ -110,7 +111,13 @@ enum compile_result compiler_run(struct compiler *compiler, struct bpf_program *
 	/* The netmask is 0, as in tcpdump -r. */
 	result = pcap_compile(compiler->pcap, program, text, terms <= OPTIMIZED_TERMS_MAX, 0);
 	free(expanded);
-	return result ? explain_refusal(pcap_geterr(compiler->pcap), err) : COMPILED;
+	if (result)
+		return explain_refusal(pcap_geterr(compiler->pcap), err);
+	if (!scratch_clear_unset(program))
+		return COMPILED;
+	pcap_freecode(program);
+	error_set(err, ENOMEM, NULL, "cannot compile the filter");
+	return COMPILE_FAILED;
 }
 
 struct packet packet_without_tags(const struct layout *layout, const struct packet *packet,

@@ -15,6 +15,9 @@ fuzzers: $(FUZZ_PROGRAMS)
 ifdef LIBFUZZER
 # Only the product's coverage guides it.
 $(call objects,$(LAYERS) cli): override CFLAGS += -fsanitize=fuzzer-no-link
+# These compare cubes and flow rules in pairs. Tracing that takes most of the time, and tells nothing.
+$(filter-out $B/obj/steer/rules%,$(call objects,steer steer/classify)) $B/obj/base/match.o: \
+	override CFLAGS += -fno-sanitize-coverage=trace-cmp
 FUZZ_MAIN = -fsanitize=fuzzer
 else
 $(FUZZ_PROGRAMS): $B/obj/tests/fuzz/replay.o

@@ -142,7 +142,7 @@ static void check_answer(const struct scene *scene, struct client *client)
 /* A leak among the first few would change this. */
 static int sum_free_descriptors(void)
 {
-	int fds[2 * CLIENTS], sum = 0;
+	int fds[8], sum = 0;
 
 	for (size_t i = 0; i < ARRAY_SIZE(fds); i++)
 		sum += fds[i] = dup(STDERR_FILENO);

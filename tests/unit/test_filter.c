@@ -204,6 +204,26 @@ static void test_header_chain_that_loops_is_rejected(void **state)
 	filter_free(filter);
 }
 
+/* libpcap's program starts here with every scratch word full, as the stack might leave them. */
+static void test_verdict_owes_nothing_to_unset_scratch_words(void **state)
+{
+	struct filter *filter = must_compile("geneve or ip", LINK_ETHERNET);
+	const struct bpf_program *program = filter_program(filter);
+	struct frame frame = frame_make(&(struct frame_recipe){ 0 });
+	struct bpf_insn code[BPF_MEMWORDS + 2 + program->bf_len];
+
+	(void)state;
+	for (unsigned word = 0; word < BPF_MEMWORDS; word++)
+		code[1 + word] = (struct bpf_insn)BPF_STMT(BPF_ST, word);
+	code[BPF_MEMWORDS + 1] = (struct bpf_insn)BPF_STMT(BPF_LD | BPF_IMM, 0);
+	memcpy(code + BPF_MEMWORDS + 2, program->bf_insns, program->bf_len * sizeof(*code));
+	for (uint32_t left_over = 0; left_over < frame.caplen; left_over++) {
+		code[0] = (struct bpf_insn)BPF_STMT(BPF_LD | BPF_IMM, left_over);
+		assert_int_equal(bpf_filter(code, frame.data, frame.wirelen, frame.caplen), 0);
+	}
+	filter_free(filter);
+}
+
 static void expect_refusal(const char *text, const char *what, const char *remedy)
 {
 	struct error err;
@@ -283,6 +303,7 @@ int main(void)
 		cmocka_unit_test(test_text_decides_whether_tags_are_seen),
 		cmocka_unit_test(test_loopback_header_follows_the_byte_order_of_the_file),
 		cmocka_unit_test(test_header_chain_that_loops_is_rejected),
+		cmocka_unit_test(test_verdict_owes_nothing_to_unset_scratch_words),
 		cmocka_unit_test(test_refusals_name_cause_and_remedy),
 		cmocka_unit_test(test_syntax_error_names_the_word_that_slipped),
 		cmocka_unit_test(test_length_is_limited),

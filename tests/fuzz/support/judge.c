@@ -7,6 +7,7 @@
 
 #include "steer/loops.h"
 #include "steer/rdma_words.h"
+#include "steer/scratch.h"
 #include "tests/unit/support/delivery.h"
 #include "tests/unit/support/trial.h"
 
@@ -47,6 +48,7 @@ bool judge_compile(struct bpf_program *program, const char *text, uint32_t linkt
 	for (struct bpf_insn *at = looping.bf_insns; at < looping.bf_insns + looping.bf_len; at++)
 		if (at->code == (BPF_RET | BPF_K))
 			at->k = at->k ? VERDICT_ACCEPTED : VERDICT_REJECTED;
+	require(!scratch_clear_unset(&looping));
 	/* As it stands, `protochain` may never end. */
 	*program = (struct bpf_program){ loops_unrolled_length(&looping), loops_unroll(&looping) };
 	require(program->bf_insns);
