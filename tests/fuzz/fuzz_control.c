@@ -48,7 +48,7 @@ static struct reply answer(void *context, const char *request)
 		return (struct reply){ 0 };
 	text = calloc(1, padded + 1);
 	require(text);
-	memcpy(memset(text, ' ', padded), request, count);
+	memset(stpcpy(text, request), ' ', padded - count);
 	return (struct reply){ true, text };
 }
 

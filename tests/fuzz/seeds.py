@@ -162,7 +162,8 @@ def decode_seeds():
 def write(directory):
     for source in HERE.glob("fuzz_*.c"):
         name = source.stem.partition("_")[2]
-        inputs = {f"seed-{number}": seed for number, seed in enumerate(globals()[f"{name}_seeds"]())}
+        seeds = globals()[f"{name}_seeds"]()
+        inputs = {f"seed-{number}": seed for number, seed in enumerate(seeds)}
         inputs.update((path.name, path.read_bytes()) for path in HERE.glob(f"corpus/{name}/*"))
         (directory / name).mkdir(parents=True, exist_ok=True)
         for file_name, data in inputs.items():
