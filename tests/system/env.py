@@ -10,6 +10,8 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / os.environ.get("RCAP_BUILD", "build")
 CAPTURES = ROOT.parent / "shared" / "captures"
+# What a test that clears the environment has to pass on, for `make coverage`.
+COUNTING = {name: value for name, value in os.environ.items() if name.startswith("GCOV_")}
 
 # Only a failing test waits this long.
 PATIENCE_S = 30

@@ -104,7 +104,8 @@ class Desk(net.Host):
         with open(self.directory / f"stdout{len(self.runs)}", "w") as stdout:
             self.runs.append(capture.Run(
                 self, ["-o", "pipefail", "-c", script], program="bash", stdout=stdout,
-                env={"PATH": os.environ["PATH"], "TZ": "UTC"}, start_new_session=True))
+                env={"PATH": os.environ["PATH"], "TZ": "UTC", **env.COUNTING},
+                start_new_session=True))
         return len(self.runs) - 1
 
     def is_listening(self, number):
