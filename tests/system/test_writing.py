@@ -4,6 +4,7 @@ import filecmp
 import json
 import os
 import signal
+import subprocess
 
 import pytest
 
@@ -88,12 +89,20 @@ def test_longer_earlier_file_is_truncated(rcap, workdir, small_capture):
 
 @pytest.mark.parametrize("queues", [1, 4])
 def test_long_stream_is_recorded_byte_for_byte(rcap, link, host, queues):
-    count, rate_pps = (400000, 200000) if link.backend == "kernel" else (100000, 50000)
+    """The sender stays only so far ahead of the file, or a slow disk would cost packets."""
+    count, lead = (400000, 40000) if link.backend == "kernel" else (100000, 10000)
+    burst, mean_record_bytes = 2000, 377
     stream = ["-n", count, "-s", "imix", "-f", 64]
     capture = rcap.listen(link, "--queues", queues, "udp port 5201")
-    link.far.run(env.built("tests/tools/pktblast"), "-i", link.far_interface, "-m", "packet",
-                 "-r", rate_pps, *stream)
-    link.settle()
+    sender = link.far.spawn(env.built("tests/tools/pktblast"), "-i", link.far_interface,
+                            "-m", "packet", "-d", *stream,
+                            stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    for sent in range(0, count, burst):
+        env.wait_until(lambda: capture.path.stat().st_size >= (sent - lead) * mean_record_bytes,
+                       "the file to catch up")
+        print(burst, file=sender.stdin, flush=True)
+        assert int(sender.stdout.readline()) == sent + burst
+        link.settle()
     capture.signal(signal.SIGINT)
     capture.wait()
 
