@@ -71,6 +71,9 @@ def main():
     arguments = parser.parse_args()
     build = arguments.build.resolve()
 
+    for notes in (build / "obj").rglob("*.gcno"):
+        if not (run.ROOT / notes.relative_to(build / "obj")).with_suffix(".c").exists():
+            notes.unlink()
     if not arguments.add:
         for stale in build.rglob("*.gcda"):
             stale.unlink()
