@@ -288,6 +288,24 @@ def test_table_puts_the_worst_first(rdma, workdir):
     assert "UNANSWERED: nothing from 192.0.2.1" in text and "PFC priority 3: 1 pause," in text
 
 
+@pytest.mark.parametrize("packets, words", [
+    ([send(1), ack(1, rf.ACCESS_ERROR)], "192.0.2.1 reported: remote access error"),
+    ([send(1), send(1), ack(1)], "192.0.2.2 had to send again"),
+    ([send(1), ack(1, rf.RNR_1280_US), send(1), ack(1)], "192.0.2.1 had no receive posted"),
+    ([send(1, ecn=3), send(1), ack(1)], "had to send again; congestion on the way to 192.0.2.1"),
+    ([rf.cm(rf.REQ, b"abcd"), rf.cm(rf.REJ, b"efghabcd\0\0\0\10", back=True)],
+     "rejected, reason 8"),
+    ([*rf.mpa_handshake(), rf.segment(20, rf.fpdu(7, b"\x12\x05\0\0"))],
+     "terminated by DDP, error type 2, code 5"),
+    ([send(1), ack(1), rf.link_pause()], "1 pause frame for the whole link."),
+    ([send(1), send(4), ack(4)], "The capture, not the fabric, caused 1 more gap."),
+    ([send(1), ack(1), pcapfile.Record(pcapfile.EPOCH_NS, send(2)[:46], len(send(2)))],
+     "Not analysed: 1 truncated and 0 malformed frames."),
+], ids=lambda value: value if isinstance(value, str) else "")
+def test_table_names_the_trouble_and_the_end_that_has_it(rdma, workdir, packets, words):
+    assert words in " ".join(rdma("-r", pcapfile.write(workdir / "in.pcap", packets)).split())
+
+
 def test_filter_and_window_apply_to_a_directory(analyse, workdir):
     (workdir / "files").mkdir()
     for second in range(3):

@@ -12,6 +12,7 @@ import env
 import frames
 import net
 import pcapfile
+import pcapngfile
 import peers
 import randomized
 from appliance import Appliance
@@ -118,6 +119,41 @@ def test_one_pass_equals_a_separate_run_of_each_filter(rcap):
         alone = rcap.read(source, name)
         path, = done[name].finished()
         assert alone.records and path.read_bytes() == alone.paths[0].read_bytes()
+
+
+def with_later_raw_interface(path, early, late):
+    blocks, raw_ip = pcapngfile.Blocks(), 101
+    path.write_bytes(b"".join([
+        blocks.section(), blocks.interface("first"),
+        *(blocks.packet(0, pcapfile.EPOCH_NS, frame) for frame in early),
+        blocks.interface("later", raw_ip),
+        *(blocks.packet(1, pcapfile.EPOCH_NS, frame[14:]) for frame in late)]))
+    return path
+
+
+def found_in(archive, packets):
+    """By their bytes, since libpcap reads no file of two link types."""
+    recorded = b"".join(path.read_bytes() for path in archive.finished())
+    return [frame for frame in packets if frame[14:] in recorded]
+
+
+def test_rules_are_compiled_for_an_interface_that_comes_later_in_a_file(rcap, workdir):
+    packets = frames.stream(200, flows=2)
+    source = with_later_raw_interface(workdir / "in.pcapng", packets[:100], packets[100:])
+    run = appliance.split(rcap, source, "output odd format pcapng\ncapture odd: src port 40001")
+    assert found_in(run["odd"], packets) == packets[1::2]
+
+
+@pytest.mark.parametrize("output, rule, words", [
+    ("format pcapng", "ether src " + frames.FAR_MAC, "do not suit a later interface"),
+    ("format pcap", "udp", "pcapng"),
+], ids=["rule", "output"])
+def test_later_interface_that_does_not_suit_ends_the_split(rcap, workdir, output, rule, words):
+    packets = frames.stream(200)
+    source = with_later_raw_interface(workdir / "in", packets[:100], packets[100:])
+    run = Appliance(rcap, None, f"output o {output}\ncapture o: {rule}", "-r", source)
+    assert words in run.run.wait(1)
+    assert found_in(run["o"], packets) == packets[:100]
 
 
 def test_splitting_needs_no_privilege_and_leaves_the_metrics_alone(
