@@ -189,6 +189,9 @@ static int check_sources(const struct options *options, struct error *err)
 {
 	bool waits = options->capture.session.sources.may_be_late;
 
+	if (options->clock && !options->files.count && (waits || !options->interfaces.count))
+		return fail(err, 0, "name it with -i, and leave out --wait",
+			    "-j needs an interface whose clocks can be looked at now");
 	if (!options->files.count || (!waits && !options->interfaces.count))
 		return 0;
 	return fail(err, 0, "give either interfaces or files", "%s does not apply beside -r",

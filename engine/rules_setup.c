@@ -19,6 +19,7 @@ static int word_index(const char *word, const char *const *words, int count)
 	return word ? count : 0;
 }
 
+/* Fills in what the command line has left to the default. */
 static int read_interface(struct interface_config *interface,
 			  const struct interface_statement *statement,
 			  const struct appliance_config *config, struct error *err)
@@ -26,7 +27,6 @@ static int read_interface(struct interface_config *interface,
 	static const char *const backends[] = { "auto", "mlx5", "kernel" };
 	static const char *const taps[] = { "", "mirror", "sniff", "take" };
 
-	*interface = config->interface;
 	if (!statement)
 		return 0;
 	if (!interface->backend)
@@ -69,6 +69,8 @@ int rules_setup_read(struct rules_setup *setup, const struct rules *rules,
 		const char *name = given->interface_count ? given->interfaces[i].name
 							  : rules->interfaces[i].name;
 
+		setup->interfaces[i] =
+			given->interface_count ? given->interfaces[i] : config->interface;
 		if (read_interface(&setup->interfaces[i], statement_for(rules, name), config, err))
 			return -1;
 		snprintf(setup->names[i], sizeof(setup->names[i]), "%s", name);

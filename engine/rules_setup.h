@@ -13,7 +13,7 @@ struct appliance_config {
 	bool literal_vlan;
 	/* Its interfaces, if any, replace the file's; its team, if requested, replaces theirs. */
 	struct session_config session;
-	/* What is not the default here replaces the file's setting, for every interface. */
+	/* What is not the default here replaces the file's setting, for the file's interfaces. */
 	struct interface_config interface;
 };
 

@@ -7,6 +7,7 @@ import pytest
 import env
 import frames
 import pcapfile
+from appliance import Appliance
 
 SMALL = ["--queues", 1, "-B", 4096]
 SECOND = 10**9
@@ -52,6 +53,24 @@ def test_clock_that_cannot_be_read_gives_the_hosts_stamps(rcap, model_with, args
     result = capture.stop()
     assert result.frames == sent and "the clock of mlx5_0 cannot be read" in result.stderr
     assert all(began_ns <= time_ns <= time.time_ns() for time_ns in result.files[0].times_ns)
+
+
+@pytest.mark.parametrize("clock, backend, words", [
+    ("adapter_unsynced", "mlx5", "own time of day"), ("host", "kernel", "the host's, UTC")])
+def test_rules_file_runs_on_the_chosen_clock(rcap, model, clock, backend, words):
+    run = Appliance(rcap, model, "capture main: udp", *SMALL, "-i", model.interface, "-j", clock,
+                    wait=False)
+    run.run.wait_for_text("listening on")
+    run.stop()
+    source, = run.stats["sources"]
+    assert source["backend"] == backend and words in source["clock"]
+
+
+@pytest.mark.parametrize("waits", [False, True])
+def test_clock_is_refused_for_an_interface_that_is_not_looked_at(rcap, model, waits):
+    run = Appliance(rcap, model, "capture main: udp", "-j", "adapter_unsynced",
+                    *["-i", model.interface, "--wait"] * waits, wait=False)
+    assert "-j needs an interface" in run.run.wait(status=1)
 
 
 def test_pcapng_names_the_clock_and_its_offset(rcap, model_with, workdir):
