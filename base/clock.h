@@ -29,12 +29,17 @@ static inline bool window_meets(struct time_window window, uint64_t oldest_ns, u
 	return newest_ns >= window.from_ns && (!window.to_ns || oldest_ns < window.to_ns);
 }
 
+static inline uint64_t timespec_to_ns(struct timespec time)
+{
+	return (uint64_t)time.tv_sec * NS_PER_S + (uint64_t)time.tv_nsec;
+}
+
 static inline uint64_t clock_read_ns(clockid_t clock)
 {
 	struct timespec now;
 
 	clock_gettime(clock, &now);
-	return (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec;
+	return timespec_to_ns(now);
 }
 
 /* Since the Unix epoch: the scale of packet stamps. It can step. */

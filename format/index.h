@@ -108,7 +108,7 @@ struct witness witness_read(int fd, uint64_t offset, size_t bytes);
 
 static inline uint64_t modified_ns(const struct stat *status)
 {
-	return (uint64_t)status->st_mtim.tv_sec * NS_PER_S + (uint64_t)status->st_mtim.tv_nsec;
+	return timespec_to_ns(status->st_mtim);
 }
 
 /* An open capture's index already has the name that goes with the finished one. False: too long. */

@@ -124,8 +124,7 @@ static uint64_t oldest_in_ring(struct names *names)
 
 		if (!set_path(names, number) || stat(names->path, &status))
 			return number;
-		time_ns = (uint64_t)status.st_mtim.tv_sec * NS_PER_S +
-			  (uint64_t)status.st_mtim.tv_nsec;
+		time_ns = timespec_to_ns(status.st_mtim);
 		if (time_ns < oldest_ns) {
 			oldest = number;
 			oldest_ns = time_ns;

@@ -49,8 +49,7 @@ bool shelved_file_measure(struct shelved_file *file, const char *prefix)
 		return false;
 	file->bytes = (uint64_t)status.st_size;
 	file->disk_bytes = (uint64_t)status.st_blocks * STAT_BLOCK_BYTES;
-	file->written_ns =
-		(uint64_t)status.st_mtim.tv_sec * NS_PER_S + (uint64_t)status.st_mtim.tv_nsec;
+	file->written_ns = timespec_to_ns(status.st_mtim);
 	if (file->unfinished || file->record_state == RECORD_UNWRITTEN)
 		file->bytes += FILE_RECORD_MAX;
 	else
