@@ -7,6 +7,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "base/path.h"
 #include "base/units.h"
 #include "diagnose/doctor.h"
 
@@ -18,16 +19,6 @@ struct target {
 	char directory[PATH_MAX];
 	char existing[PATH_MAX]; /* that directory, or the nearest above it */
 };
-
-static void cut_last_name(char *path)
-{
-	char *slash = strrchr(path, '/');
-
-	if (slash)
-		slash[slash == path] = '\0';
-	else
-		memcpy(path, ".", 2);
-}
 
 static void find_target(struct target *target, const struct doctor_config *config)
 {
@@ -46,11 +37,11 @@ static void find_target(struct target *target, const struct doctor_config *confi
 	snprintf(target->directory, PATH_MAX, "%s",
 		 config->directory ? config->directory : config->file);
 	if (!config->directory)
-		cut_last_name(target->directory);
+		path_cut_last_name(target->directory);
 	memcpy(target->existing, target->directory, PATH_MAX);
 	while (stat(target->existing, &status) && (errno == ENOENT || errno == ENOTDIR) &&
 	       strcmp(target->existing, ".") != 0)
-		cut_last_name(target->existing);
+		path_cut_last_name(target->existing);
 }
 
 /* A single file that only root may write is opened before the change of user. */

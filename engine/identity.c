@@ -10,6 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/path.h"
 #include "base/units.h"
 #include "engine/privilege.h"
 #include "writer/names.h"
@@ -23,15 +24,10 @@ static const char *directory_of(const char *path, char directory[PATH_MAX], stru
 {
 	snprintf(directory, PATH_MAX, "%s", path);
 	for (;;) {
-		char *slash = strrchr(directory, '/');
-
-		if (!slash)
-			snprintf(directory, PATH_MAX, ".");
-		else
-			slash[slash == directory] = '\0';
+		path_cut_last_name(directory);
 		if (!stat(directory, status))
 			return directory;
-		if (!slash || slash == directory) {
+		if (!strcmp(directory, ".") || !strcmp(directory, "/")) {
 			*status = (struct stat){ 0 };
 			return directory;
 		}

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/path.h"
 
 enum { FILE_MODE = 0666, DIRECTORY_MODE = 0777 }; /* the umask has the last word */
 
@@ -66,15 +67,6 @@ int name_for_queue(char name[PATH_MAX], const char *path, unsigned queue, struct
 	return 0;
 }
 
-static void make_parents(char *path)
-{
-	for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
-		*slash = '\0';
-		mkdir(path, DIRECTORY_MODE); /* opening the file reports what went wrong */
-		*slash = '/';
-	}
-}
-
 static int expand_stem(struct names *names, uint64_t start_ns, struct error *err)
 {
 	time_t seconds = (time_t)(start_ns / NS_PER_S);
@@ -89,7 +81,7 @@ static int expand_stem(struct names *names, uint64_t start_ns, struct error *err
 		return fail(err, 0, NULL, "%s: the name is empty or too long", names->pattern);
 #pragma GCC diagnostic pop
 	if (names->dated)
-		make_parents(stem);
+		path_make_parents(stem, DIRECTORY_MODE);
 	if (strcmp(stem, names->stem) != 0)
 		names->number = 0;
 	memcpy(names->stem, stem, sizeof(stem));

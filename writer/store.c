@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/path.h"
 
 #define GIVE_DIRECTORY "give the directory to the user that rcap runs as"
 /* Some file systems, such as XFS, show the space of a removed file only a little later. */
@@ -35,16 +36,13 @@ struct store {
 
 int store_make_directory(const char *path, struct error *err)
 {
-	char parent[PATH_MAX];
+	char inside[PATH_MAX];
 	int code;
 
-	for (const char *slash = strchr(path, '/'); slash; slash = strchr(slash + 1, '/')) {
-		snprintf(parent, sizeof(parent), "%.*s", (int)(slash - path), path);
-		mkdir(parent, DIRECTORY_MODE); /* the last one reports what went wrong */
-	}
+	path_make_parents(path, DIRECTORY_MODE);
 	code = mkdir(path, DIRECTORY_MODE) && errno != EEXIST ? errno : 0;
-	snprintf(parent, sizeof(parent), "%s/.", path);
-	if (!code && faccessat(AT_FDCWD, parent, R_OK | W_OK | X_OK, AT_EACCESS))
+	snprintf(inside, sizeof(inside), "%s/.", path);
+	if (!code && faccessat(AT_FDCWD, inside, R_OK | W_OK | X_OK, AT_EACCESS))
 		code = errno;
 	if (code == EROFS)
 		return fail(err, code,

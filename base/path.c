@@ -1,0 +1,25 @@
+#include "base/path.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+void path_cut_last_name(char path[PATH_MAX])
+{
+	char *slash = strrchr(path, '/');
+
+	if (slash)
+		slash[slash == path] = '\0';
+	else
+		memcpy(path, ".", 2);
+}
+
+void path_make_parents(const char *path, mode_t mode)
+{
+	char parent[PATH_MAX];
+
+	for (const char *slash = strchr(path, '/'); slash; slash = strchr(slash + 1, '/')) {
+		snprintf(parent, sizeof(parent), "%.*s", (int)(slash - path), path);
+		mkdir(parent, mode);
+	}
+}
