@@ -70,7 +70,6 @@ void losses_add(struct losses *total, const struct losses *more);
 struct adapter_facts {
 	char device[64]; /* the RDMA device */
 	unsigned port;
-	bool is_virtual;
 	bool stamps_packets; /* or else they are stamped as rcap reads them */
 	bool keeps_own_time; /* see adapter_time */
 	bool knows_clock_offset;

@@ -379,7 +379,6 @@ void mlx5_source_describe(struct source *source, struct adapter_facts *facts)
 
 	*facts = (struct adapter_facts){
 		.port = mlx5->device.port.number,
-		.is_virtual = mlx5->device.port.is_virtual,
 		.stamps_packets = mlx5->timebase.stamps != STAMPS_NONE,
 		.keeps_own_time = mlx5->timebase.keeps_own,
 		.knows_clock_offset = mlx5->timebase.knows_offset,
