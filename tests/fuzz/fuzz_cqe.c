@@ -70,8 +70,8 @@ static uint8_t *card_complete(struct rig *rig, uint8_t op, uint32_t count, uint3
 static void card_send(struct rig *rig, struct bytes *input)
 {
 	unsigned frames = 1 + take_number(input, 1) % (2 * BATCH_MAX);
-	uint32_t length = 1 + take_number(input, 2) % MIN(rig->strides * rig->stride_bytes, 0xffff);
-	uint32_t strides = ROUND_UP(length, rig->stride_bytes) / rig->stride_bytes;
+	uint32_t length = take_number(input, 2) % (rig->strides * rig->stride_bytes + 1);
+	uint32_t strides = MAX(ROUND_UP(length, rig->stride_bytes) / rig->stride_bytes, 1);
 	uint64_t gap = (uint64_t)(int16_t)take_number(input, 2);
 
 	gap <<= take_number(input, 1) % 64;

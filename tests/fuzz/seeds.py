@@ -123,7 +123,7 @@ def control_seeds():
 
 def cqe_seeds():
     def send(count, length):
-        return struct.pack("<BBHhB", 0, count - 1, length - 1, 100, 0)
+        return struct.pack("<BBHhB", 0, count - 1, length, 100, 0)
 
     scale = struct.pack("<ii", 500, 0) + (1 << 31).to_bytes(5, "little") + struct.pack(
         "<hIB", -900, 3000, 0)
