@@ -38,7 +38,7 @@ for name; do
 		"$build/corpus/$name" "$TMPDIR/seeds/$name" >"$log" 2>&1; then
 		tail -n 1 "$log"
 	else
-		grep -v '^#[0-9]' "$log" | tail -n 60
+		sed '/^#[0-9]/d' "$log" | tail -n 60
 		echo "FAILED: $name"
 		status=1
 	fi
