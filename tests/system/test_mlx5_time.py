@@ -25,7 +25,7 @@ def exchange(model):
 
 @pytest.mark.parametrize("own", [False, True], ids=["utc", "own"])
 @pytest.mark.parametrize("switches, offset_s", [
-    (["tai"], 37), (["clock-offset-ms=-160000", "drift-ppm=200"], -160),
+    (["tai"], 37), (["clock-offset-ms=-160000"], -160),
     (["tai", "no-free-running"], 37)], ids=str)
 def test_reply_follows_its_request_on_one_scale(rcap, model_with, switches, offset_s, own):
     model = model_with(*switches)
@@ -42,6 +42,25 @@ def test_reply_follows_its_request_on_one_scale(rcap, model_with, switches, offs
     assert abs(source["clock_offset_ns"] - offset_s * SECOND) < SLACK_NS
     assert ("own time of day" if own else "converted to UTC") in source["clock"]
     assert f" s {'ahead of' if offset_s > 0 else 'behind'} UTC" in result.stderr
+
+
+@pytest.mark.parametrize("args", [[], ["-j", "adapter_unsynced"]], ids=["utc", "own"])
+def test_replies_come_to_follow_their_requests_on_a_card_that_drifts(rcap, model_with, args):
+    """Until rcap has measured the rate, the card gains more in 0.1 s than a reply takes."""
+    model = model_with("clock-offset-ms=-160000", "drift-ppm=200")
+    model.add_addresses()
+    capture = rcap.listen(model, *SMALL, *args, "tcp port 5201")
+    in_order = [frames.mac(frames.FAR_MAC), frames.mac(frames.NEAR_MAC)] * EXCHANGES
+
+    def another_round_is_in_order():
+        before = capture.count_on_disk()
+        exchange(model)
+        capture.wait_for_packets(before + len(in_order))
+        recorded = pcapfile.read(capture.path, growing=True).frames[before:]
+        return [frame[6:12] for frame in recorded] == in_order
+
+    env.wait_until(lambda: all(another_round_is_in_order() for _ in range(3)), "the order to hold")
+    capture.stop()
 
 
 @pytest.mark.parametrize("args", [[], ["-j", "adapter_unsynced"]], ids=["utc", "own"])
