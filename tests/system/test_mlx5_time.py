@@ -59,7 +59,7 @@ def test_replies_come_to_follow_their_requests_on_a_card_that_drifts(rcap, model
         recorded = pcapfile.read(capture.path, growing=True).frames[before:]
         return [frame[6:12] for frame in recorded] == in_order
 
-    env.wait_until(lambda: all(another_round_is_in_order() for _ in range(3)), "the order to hold")
+    env.wait_until(lambda: all(another_round_is_in_order() for _ in range(8)), "the order to hold")
     capture.stop()
 
 
