@@ -66,7 +66,9 @@ void batch_to_host_order(const struct batch *batch)
 {
 	for (unsigned i = 0; i < batch->count; i++) {
 		uint8_t *data = (uint8_t *)batch->packets[i].data;
-		size_t end = batch->packets[i].caplen;
+		/* Except for USB, libpcap leaves alone what lies past the length on the wire. */
+		size_t caplen = batch->packets[i].caplen;
+		size_t end = MIN(caplen, batch->packets[i].wirelen);
 
 		switch (batch->linktype) {
 		case LINK_SLL:
@@ -80,7 +82,7 @@ void batch_to_host_order(const struct batch *batch)
 			break;
 		case LINK_USB:
 		case LINK_USB_MAPPED:
-			swap_usb(data, end, batch->linktype == LINK_USB_MAPPED);
+			swap_usb(data, caplen, batch->linktype == LINK_USB_MAPPED);
 			break;
 		case LINK_NFLOG:
 			swap_nflog(data, end);
