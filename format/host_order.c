@@ -53,9 +53,10 @@ static void swap_usb(uint8_t *data, size_t end, bool mapped)
 }
 
 /* After the family, a version of zero and the group come attributes: a length, a type, a value. */
-static void swap_nflog(uint8_t *data, size_t end)
+static void swap_nflog(uint8_t *data, size_t end, size_t wirelen)
 {
-	for (size_t at = 4, bytes = 4; bytes >= 4 && at + 4 <= end && !data[1]; at += bytes) {
+	for (size_t at = 4, bytes = 4; bytes >= 4 && at + 4 <= end && at <= wirelen && !data[1];
+	     at += bytes) {
 		swap_field(data, end, at, 2);
 		swap_field(data, end, at + 2, 2);
 		bytes = ROUND_UP((size_t)load16(data + at), 4);
@@ -66,7 +67,8 @@ void batch_to_host_order(const struct batch *batch)
 {
 	for (unsigned i = 0; i < batch->count; i++) {
 		uint8_t *data = (uint8_t *)batch->packets[i].data;
-		/* Except for USB, libpcap leaves alone what lies past the length on the wire. */
+		/* A record may hold more than was on the wire. Each case then does as libpcap does.
+		 */
 		size_t caplen = batch->packets[i].caplen;
 		size_t end = MIN(caplen, batch->packets[i].wirelen);
 
@@ -85,7 +87,7 @@ void batch_to_host_order(const struct batch *batch)
 			swap_usb(data, caplen, batch->linktype == LINK_USB_MAPPED);
 			break;
 		case LINK_NFLOG:
-			swap_nflog(data, end);
+			swap_nflog(data, caplen, batch->packets[i].wirelen);
 			break;
 		default:
 			return;
