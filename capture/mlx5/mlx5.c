@@ -123,6 +123,23 @@ static int steer_by_rules(struct mlx5_source *mlx5, const struct steering *steer
 	return 0;
 }
 
+static void take_events(struct mlx5_source *mlx5)
+{
+	const struct ibv_wq *failed;
+
+	while ((failed = mlx5_device_take_events(&mlx5->device)))
+		mlx5_rings_note_failed(mlx5->rings, failed);
+}
+
+/* A device that has failed answers no more, and what it had counted until then stands. */
+static uint64_t keep_reading(struct mlx5_source *mlx5, uint64_t *last, uint64_t reading)
+{
+	if (reading != LOSS_UNKNOWN)
+		return *last = reading;
+	take_events(mlx5);
+	return mlx5->device.is_gone ? *last : LOSS_UNKNOWN;
+}
+
 static int mlx5_steer(struct source *source, const struct steering *steering, struct error *err)
 {
 	struct mlx5_source *mlx5 = mlx5_of(source);
@@ -136,17 +153,9 @@ static int mlx5_steer(struct source *source, const struct steering *steering, st
 		tell_of_start(mlx5);
 	mlx5->has_started = true;
 	/* The device may fail before it is next asked. */
-	mlx5->steered = mlx5_flows_count_steered(mlx5->flows);
-	mlx5->discarded = mlx5_flows_count_discarded(mlx5->flows);
+	keep_reading(mlx5, &mlx5->steered, mlx5_flows_count_steered(mlx5->flows));
+	keep_reading(mlx5, &mlx5->discarded, mlx5_flows_count_discarded(mlx5->flows));
 	return 0;
-}
-
-static void take_events(struct mlx5_source *mlx5)
-{
-	const struct ibv_wq *failed;
-
-	while ((failed = mlx5_device_take_events(&mlx5->device)))
-		mlx5_rings_note_failed(mlx5->rings, failed);
 }
 
 /* Link changes are left to the kernel source, which reports them. */
@@ -181,15 +190,6 @@ static void mlx5_stop(struct source *source)
 		mlx5_rings_stop(mlx5->rings);
 	}
 	mlx5->stopped_ns = clock_steady_ns();
-}
-
-/* A device that has failed answers no more, and what it had counted until then stands. */
-static uint64_t keep_reading(struct mlx5_source *mlx5, uint64_t *last, uint64_t reading)
-{
-	if (reading != LOSS_UNKNOWN)
-		return *last = reading;
-	take_events(mlx5);
-	return mlx5->device.is_gone ? *last : LOSS_UNKNOWN;
 }
 
 /* The card leaves no trace of a drop in the rings, so loss is what matched and never came. */

@@ -55,6 +55,17 @@ def test_loss_stays_counted_across_a_failure_of_the_device(rcap, model):
     assert [archives.record(path)["lost"] for path in running["all"].finished()] == [1, 1]
 
 
+def test_reload_that_meets_a_dead_device_keeps_its_counts(rcap, model):
+    running = Appliance(rcap, model, f"capture all: {FILTER}")
+    running.run.pause()
+    model.host.fail_firmware()
+    running.run.signal(signal.SIGHUP)
+    running.run.resume()
+    running.run.wait_for_text("waiting for it")
+    running.stop()
+    assert (running.stats["lost"]["adapter"], running.stats["discarded"]) == (0, 0)
+
+
 def test_outage_is_told_and_fails_on_loss(rcap, model):
     running = Appliance(rcap, model, f"capture all: {FILTER}", "--fail-on-loss")
     model.host.reset_firmware()
