@@ -26,7 +26,7 @@ class Steered:
         self.control = ["--control", self.directory / "control"]
         self.write(rules)
         self.run = rcap.spawn("run", "rcap.rules", *self.control, "--stats", "stats.json",
-                              "--backend", "mlx5", "-B", 24576, host=model.host)
+                              "--backend", "mlx5", "-B", 98304, host=model.host)
         self.run.wait_for_text("listening on")
 
     def write(self, rules):

@@ -29,7 +29,7 @@ def steer(request, rcap, workdir):
         return appliance.split(rcap, source, rules)
 
     def from_link(rules, incoming, outgoing=()):
-        running = Appliance(rcap, link, rules, settings="queues 2 buffer 16MiB")
+        running = Appliance(rcap, link, rules, settings="queues 2 buffer 96MiB")
         link.send(incoming)
         link.send_out(outgoing)
         running.stop()
