@@ -14,7 +14,7 @@
 /* 0 is no limit. */
 struct retention {
 	uint64_t bytes, age_ns, files;
-	uint64_t free_bytes; /* to leave on the file system */
+	uint64_t free_bytes, free_percent; /* to leave on the file system; the larger holds */
 };
 
 struct shelf_figures {
