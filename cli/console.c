@@ -7,9 +7,11 @@
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "base/escape.h"
 #include "base/log_limit.h"
 #include "cli/journal.h"
 
@@ -22,15 +24,27 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static bool status_is_shown, is_journal;
 static struct log_limit limit;
 
-static void say_line(enum priority priority, const char *line)
+/* Accepts NULL. */
+static void show_lines(enum priority priority, const char *prefix, const char *lines)
 {
+	if (!lines)
+		return;
 	pthread_mutex_lock(&lock);
 	if (is_journal)
-		journal_print(priority, line);
+		journal_print(priority, lines);
 	else
-		fprintf(stderr, "%srcap: %s\n", status_is_shown ? ERASE_LINE : "", line);
+		fprintf(stderr, "%s%s%s", status_is_shown ? ERASE_LINE : "", prefix, lines);
 	status_is_shown = false;
 	pthread_mutex_unlock(&lock);
+}
+
+static void say_line(enum priority priority, const char *line)
+{
+	char shown[ESCAPE_GROWTH * LINE_BYTES + 1];
+
+	escape_text(line, shown, sizeof(shown) - 1);
+	memcpy(shown + strlen(shown), "\n", 2);
+	show_lines(priority, "rcap: ", shown);
 }
 
 static void say_notice(void *context, const char *line)
@@ -54,9 +68,11 @@ void console_suit_journal(void)
 
 static void tell_suppressed(uint64_t count, const char *latest)
 {
-	char line[LOG_SAMPLE_MAX + 64];
+	char line[ESCAPE_GROWTH * LOG_SAMPLE_MAX + 64];
+	size_t used = (size_t)snprintf(line, sizeof(line),
+				       "suppressed %" PRIu64 " more like this: ", count);
 
-	snprintf(line, sizeof(line), "suppressed %" PRIu64 " more like this: %s", count, latest);
+	escape_text(latest, line + used, sizeof(line) - used);
 	journal_print(PRIORITY_WARNING, line);
 }
 
@@ -80,34 +96,60 @@ void console_say(const char *fmt, ...)
 
 void console_text(const char *text)
 {
-	if (!text)
+	char *lines = NULL;
+	size_t bytes;
+	FILE *out;
+
+	if (!text || !(out = open_memstream(&lines, &bytes)))
 		return;
-	console_status("");
-	if (is_journal)
-		say_line(PRIORITY_INFO, text);
-	else
-		fputs(text, stderr);
+	escape_print_lines(out, text);
+	fclose(out);
+	show_lines(PRIORITY_INFO, "", lines);
+	free(lines);
+}
+
+char *console_word_error(const char *lead, const struct error *err)
+{
+	char text[ERROR_TEXT_MAX], *lines = NULL;
+	size_t bytes;
+	FILE *out = open_memstream(&lines, &bytes);
+
+	if (!out)
+		return NULL;
+	fprintf(out, "rcap: %s", lead);
+	escape_print(out, error_text(err, text));
+	if (err->remedy) {
+		fputs("\n      ", out);
+		escape_print(out, err->remedy);
+	}
+	fputc('\n', out);
+	fclose(out);
+	return lines;
 }
 
 int console_error(const struct error *err)
 {
-	char text[ERROR_TEXT_MAX], line[LINE_BYTES];
+	char text[ERROR_TEXT_MAX], *lines = console_word_error("", err);
 
-	snprintf(line, sizeof(line), "%s%s%s", error_text(err, text), err->remedy ? "\n      " : "",
-		 err->remedy ? err->remedy : "");
-	say_line(PRIORITY_ERROR, line);
+	if (lines)
+		show_lines(PRIORITY_ERROR, "", lines);
+	else /* it may be the very error that memory has run out */
+		say_line(PRIORITY_ERROR, error_text(err, text));
+	free(lines);
 	return EXIT_FAILURE;
 }
 
 void console_status(const char *line)
 {
+	char shown[LINE_BYTES];
 	struct winsize size;
 
 	if (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) || !size.ws_col)
 		size.ws_col = 80;
 	pthread_mutex_lock(&lock);
 	if (*line || status_is_shown)
-		fprintf(stderr, ERASE_LINE "%.*s", size.ws_col - 1, line);
+		fprintf(stderr, ERASE_LINE "%s",
+			escape_text(line, shown, MIN(sizeof(shown), size.ws_col)));
 	status_is_shown = *line;
 	pthread_mutex_unlock(&lock);
 }

@@ -1,4 +1,7 @@
-/* Standard error: messages, and beneath them one line that is redrawn in place. Thread-safe. */
+/*
+ * Standard error: messages, and beneath them one line that is redrawn in place. Whatever is given
+ * is escaped, so a message may hold any name, and is one line. Thread-safe.
+ */
 #ifndef RCAP_CLI_CONSOLE_H
 #define RCAP_CLI_CONSOLE_H
 
@@ -12,10 +15,13 @@ enum { EXIT_LOSS = 2 };
 extern const struct notifier console_notifier;
 
 void console_say(const char *fmt, ...) PRINTF_LIKE(1, 2);
-/* Prints whole lines as they are. Accepts NULL. */
+/* Prints whole lines, so a name in them must be escaped already. Accepts NULL. */
 void console_text(const char *text);
 /* Prints the cause and its remedy, and returns EXIT_FAILURE. */
 int console_error(const struct error *err);
+/* The lines of console_error(), with `lead` before the cause. The caller frees them. May be NULL.
+ */
+char *console_word_error(const char *lead, const struct error *err);
 
 /*
  * If standard error is the journal, lines get priorities and the notifier's are rate-limited from
