@@ -1,6 +1,7 @@
 #include "cli/printer.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <net/if.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -182,4 +183,20 @@ struct sink *printer_open(void *context, const struct file_format *format, struc
 		return &printer->sink;
 	free(printer);
 	return NULL;
+}
+
+bool listing_take_flag(struct listing_options *options, int flag)
+{
+	options->time_style += flag == 't';
+	options->verbosity += flag == 'v';
+	options->hex += flag == 'x';
+	options->hex_and_text += flag == 'X';
+	options->text += flag == 'A';
+	options->link_header |= flag == 'e';
+	options->absolute_sequence |= flag == 'S';
+	options->quiet |= flag == 'q';
+	options->numbered |= flag == '#';
+	options->trusts_checksums |= flag == 'K';
+	/* -f, -n and -N are about names, and none is ever looked up. */
+	return flag > 0 && flag <= CHAR_MAX && strchr("AefKnNqStvxX#", flag);
 }
