@@ -1,0 +1,35 @@
+/*
+ * Follows a path without trusting other users' links. Any thread may call.
+ *
+ * Root's links and this user's are followed. Anyone else's must lead to something of their own,
+ * which they could have harmed anyway. A process that never was root checks only the last name, so
+ * that directories which a team shares through links go on working.
+ */
+#ifndef RCAP_BASE_GUARD_PATH_H
+#define RCAP_BASE_GUARD_PATH_H
+
+#include <limits.h>
+#include <stdbool.h>
+#include <sys/stat.h>
+
+#include "base/error.h"
+
+/* A name in a directory that is held open, so that no link can be slipped in above it later. */
+struct guard_entry {
+	int directory;
+	char name[NAME_MAX + 1];
+	bool exists;
+	bool is_descriptor; /* /proc/PID/fd/N, which only the kernel can follow */
+	struct stat status; /* if it exists */
+};
+
+/*
+ * Returns 0, and the caller closes entry->directory; or -errno, which is -EPERM for a planted link.
+ * With `follow`, the entry is what a link in the last place leads to, and hard links count too.
+ */
+int guard_path_find(const char *path, bool follow, struct guard_entry *entry, struct error *err);
+
+/* Keeps root's caution for the user that it is about to become. Before any thread starts. */
+void guard_path_stay_strict(void);
+
+#endif
