@@ -11,13 +11,6 @@ struct shown {
 	bool is_escaped;
 };
 
-/* Unicode's bidirectional controls, and its line and paragraph separators. */
-static bool moves_text(uint32_t code)
-{
-	return code == 0x61c || code == 0x200e || code == 0x200f ||
-	       (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
-}
-
 /* Moves *text past its first character. */
 static struct shown show_next(const char **text)
 {
@@ -27,7 +20,7 @@ static struct shown show_next(const char **text)
 	size_t bytes = unicode_decode(from, &code);
 
 	*text += bytes;
-	shown.is_escaped = !unicode_is_printable(code) || moves_text(code);
+	shown.is_escaped = !unicode_is_printable(code);
 	if (!shown.is_escaped)
 		memcpy(shown.text, from, bytes);
 	else if (code == '\n' || code == '\r' || code == '\t')

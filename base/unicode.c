@@ -52,7 +52,15 @@ const char *unicode_skip(const char *text, size_t characters)
 	return text;
 }
 
+/* Unicode's bidirectional controls, and its line and paragraph separators. */
+static bool moves_text(uint32_t code)
+{
+	return code == 0x61c || code == 0x200e || code == 0x200f ||
+	       (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
+}
+
 bool unicode_is_printable(uint32_t code)
 {
-	return code >= ' ' && (code < 0x7f || code >= 0xa0) && code != UNICODE_INVALID;
+	return code >= ' ' && (code < 0x7f || code >= 0xa0) && code != UNICODE_INVALID &&
+	       !moves_text(code);
 }

@@ -24,7 +24,7 @@ static inline bool unicode_is_blank(uint32_t code)
 	       code == 0x2060 || code == 0x3000 || code == 0xfeff;
 }
 
-/* Valid, and no control character. */
+/* Valid, no control character, and none that reorders or breaks a line. */
 bool unicode_is_printable(uint32_t code);
 
 #endif
