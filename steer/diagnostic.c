@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "steer/unicode.h"
+#include "base/unicode.h"
 
 enum {
 	REPORTS_MAX = 2 * (DIAGNOSTICS_SHOWN_MAX + 1),

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "steer/unicode.h"
+#include "base/unicode.h"
 
 /* Bounded, because a reload that waits for a pipe holds up everything else. */
 #define PIPE_WAIT_NS (2 * NS_PER_S)
