@@ -74,9 +74,11 @@ int command_dump_filter(const struct options *options)
 	int result = choose_link(&link, options, &err);
 
 	if (!result)
-		filter = filter_compile(
-			options->capture.filter,
-			&(struct filter_options){ link.linktype, true, link.swapped }, &err);
+		filter = filter_compile(options->capture.filter,
+					&(struct filter_options){ .linktype = link.linktype,
+								  .literal_vlan = true,
+								  .swapped = link.swapped },
+					&err);
 	if (filter && filter_warning(filter))
 		console_say("warning: %s", filter_warning(filter));
 	result =

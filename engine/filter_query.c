@@ -39,10 +39,9 @@ static struct query_term term_of(const struct cube *cube)
 	};
 }
 
-int query_add_filter(struct index_query *query, const struct filter *filter, struct error *err)
+static int add_cover(struct index_query *query, const struct cover *cover, uint32_t linktype)
 {
-	const struct cover *cover = filter_cover(filter);
-	uint32_t kind = link_kind_bit(filter_linktype(filter));
+	uint32_t kind = link_kind_bit(linktype);
 
 	query->link_kinds |= kind;
 	for (size_t i = 0; kind && i < cover->count; i++) {
@@ -50,7 +49,26 @@ int query_add_filter(struct index_query *query, const struct filter *filter, str
 
 		/* Packets with so many tags have no keys, and are candidates anyway. */
 		if (term.vlan_count < TAGS_DEEP && index_query_add(query, &term))
-			return fail(err, ENOMEM, NULL, "cannot compile the filter");
+			return -ENOMEM;
 	}
 	return 0;
+}
+
+int query_add_filter(struct index_query *query, const struct filter *filter, struct error *err)
+{
+	if (add_cover(query, filter_cover(filter), filter_linktype(filter)))
+		return fail(err, ENOMEM, NULL, "cannot compile the filter");
+	return 0;
+}
+
+int query_add_classifier(struct index_query *query, const struct classifier *classifier,
+			 struct error *err)
+{
+	struct cover cover = { 0 };
+	int result = classifier_cover(&cover, classifier);
+
+	if (!result)
+		result = add_cover(query, &cover, classifier_linktype(classifier));
+	cover_free(&cover);
+	return result ? fail(err, ENOMEM, NULL, "cannot compile the filter") : 0;
 }

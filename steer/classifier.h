@@ -27,6 +27,13 @@ struct trap;
  */
 struct classifier *classifier_build(const struct rules *rules, const struct filter_options *options,
 				    struct diagnostics *diagnostics);
+/*
+ * The same for the one rule of a command line, which has no place in a file and no sets. Takes over
+ * the rule's filter, compiled with these options, even on failure. NULL if there is no memory.
+ * Only with `take_tap` does it look for trapped packets, or plan for that tap.
+ */
+struct classifier *classifier_of_filter(const struct rules *rules, struct filter *filter,
+					const struct filter_options *options, bool take_tap);
 void classifier_free(struct classifier *classifier);
 
 /* NULL if there is no memory. */
@@ -52,6 +59,11 @@ size_t classifier_run(const struct classifier *classifier, struct classifier_scr
  */
 int classifier_plan(struct plan *plan, const struct classifier *classifier,
 		    const struct plan_options *options, struct error *err);
+
+/* Fills an empty cover with every packet that any rule matches. Returns 0 or -ENOMEM. */
+int classifier_cover(struct cover *cover, const struct classifier *classifier);
+
+uint32_t classifier_linktype(const struct classifier *classifier);
 
 /* As filter_reach(), for all the rules. */
 uint32_t classifier_reach(const struct classifier *classifier);

@@ -22,8 +22,9 @@ struct cover;
 
 struct filter_options {
 	uint32_t linktype;
-	bool literal_vlan; /* judge the wire bytes even if the text says nothing about tags */
-	bool swapped;	   /* the packets come from a file in the other byte order */
+	bool literal_vlan;	/* judge the wire bytes even if the text says nothing about tags */
+	bool swapped;		/* the packets come from a file in the other byte order */
+	bool literal_fragments; /* judge each fragment alone, as libpcap does */
 };
 
 /* Empty text accepts everything. Not thread-safe. */

@@ -34,10 +34,7 @@ static int translate_rules(struct classifier *classifier, struct diagnostics *di
 	struct error err;
 	int result;
 
-	classifier->compiled = calloc(rules->rule_count + 1, sizeof(*classifier->compiled));
-	classifier->traits = calloc(rules->rule_count + 1, sizeof(*classifier->traits));
-	if (!classifier->compiled || !classifier->traits ||
-	    compiler_open(&translator.compiler, &classifier->options, &err))
+	if (compiler_open(&translator.compiler, &classifier->options, &err))
 		return -ENOMEM;
 	result = workload_check(&translator);
 	for (size_t i = 0; i < rules->rule_count && !result; i++) {
@@ -132,18 +129,30 @@ static int build(struct classifier *classifier, struct diagnostics *diagnostics)
 	return choose_scanned(classifier) ? -ENOMEM : build_index(classifier);
 }
 
+static struct classifier *classifier_new(const struct rules *rules,
+					 const struct filter_options *options)
+{
+	struct classifier *classifier = calloc(1, sizeof(*classifier));
+
+	if (!classifier)
+		return NULL;
+	classifier->rules = rules;
+	classifier->options = *options;
+	classifier->layout = layout_of(options->linktype);
+	classifier->compiled = calloc(rules->rule_count + 1, sizeof(*classifier->compiled));
+	classifier->traits = calloc(rules->rule_count + 1, sizeof(*classifier->traits));
+	if (classifier->compiled && classifier->traits)
+		return classifier;
+	classifier_free(classifier);
+	return NULL;
+}
+
 struct classifier *classifier_build(const struct rules *rules, const struct filter_options *options,
 				    struct diagnostics *diagnostics)
 {
-	struct classifier *classifier = calloc(1, sizeof(*classifier));
-	int result = -ENOMEM;
+	struct classifier *classifier = classifier_new(rules, options);
+	int result = classifier ? build(classifier, diagnostics) : -ENOMEM;
 
-	if (classifier) {
-		classifier->rules = rules;
-		classifier->options = *options;
-		classifier->layout = layout_of(options->linktype);
-		result = build(classifier, diagnostics);
-	}
 	if (!result)
 		return classifier;
 	if (result == -ENOMEM)
@@ -151,6 +160,28 @@ struct classifier *classifier_build(const struct rules *rules, const struct filt
 			 "cannot compile the rules: %s", strerror(ENOMEM));
 	classifier_free(classifier);
 	return NULL;
+}
+
+struct classifier *classifier_of_filter(const struct rules *rules, struct filter *filter,
+					const struct filter_options *options, bool take_tap)
+{
+	struct classifier *classifier = classifier_new(rules, options);
+
+	if (!classifier) {
+		filter_free(filter);
+		return NULL;
+	}
+	classifier->compiled[0] = (struct compiled_rule){
+		.formula = { .cover = filter_cover(filter),
+			     .reach = filter_reach(filter),
+			     .skips_tags = filter_skips_tags(filter) },
+		.filter = filter,
+	};
+	classifier->traits[0] = TRAIT_SCANNED | TRAIT_CAPTURES;
+	classifier->scanned_count = 1;
+	classifier->only = filter;
+	classifier->only_takes = take_tap;
+	return classifier;
 }
 
 void classifier_free(struct classifier *classifier)
@@ -168,6 +199,11 @@ void classifier_free(struct classifier *classifier)
 	trap_set_free(&classifier->as_written, classifier->rules->rule_count);
 	trap_set_free(&classifier->on_take_tap, classifier->rules->rule_count);
 	free(classifier);
+}
+
+uint32_t classifier_linktype(const struct classifier *classifier)
+{
+	return classifier->options.linktype;
 }
 
 uint32_t classifier_reach(const struct classifier *classifier)

@@ -137,14 +137,25 @@ static uint64_t claim(const struct classifier *classifier, const struct trap_set
 	return unclaimed;
 }
 
-/* An adapter also traps some packets that the filter rejects, such as those with IPv6 options. */
-static void claim_trapped(const struct classifier *classifier, struct classifier_scratch *scratch,
-			  const struct batch *batch)
+static uint64_t trapped_packets(const struct batch *batch)
 {
 	uint64_t trapped = 0;
 
 	for (unsigned row = batch->count; row--;)
 		trapped = trapped << 1 | (batch->packets[row].trapped != 0);
+	return trapped;
+}
+
+/* An adapter also traps some packets that the filter rejects, such as those with IPv6 options. */
+static void claim_trapped(const struct classifier *classifier, struct classifier_scratch *scratch,
+			  const struct batch *batch)
+{
+	uint64_t trapped = trapped_packets(batch);
+
+	if (classifier->only && trapped) {
+		add_hit(scratch, 0, trapped);
+		return;
+	}
 	trapped = claim(classifier, &classifier->as_written, scratch, batch, trapped);
 	claim(classifier, &classifier->on_take_tap, scratch, batch, trapped);
 }
@@ -164,7 +175,7 @@ size_t classifier_run(const struct classifier *classifier, struct classifier_scr
 	}
 	scratch->hit_count = 0;
 	visit_marked(classifier, scratch, batch);
-	if (classifier->as_written.count || classifier->on_take_tap.count)
+	if (classifier->as_written.count || classifier->on_take_tap.count || classifier->only_takes)
 		claim_trapped(classifier, scratch, batch);
 	*hits = scratch->hits;
 	return scratch->hit_count;

@@ -37,6 +37,9 @@ struct classifier {
 	uint32_t scanned[SCANNED_RULES_MAX];
 	unsigned scanned_count;
 	bool needs_keys;
+	/* Of a command line: the filter of its one rule, and whether the tap takes. */
+	const struct filter *only;
+	bool only_takes;
 	const struct rule *first_trapping;
 	struct trap_set as_written;
 	/* For `tap take`, under which every capture rule takes. Empty if that has a refusal. */

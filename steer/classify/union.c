@@ -60,6 +60,10 @@ int classifier_plan(struct plan *plan, const struct classifier *classifier,
 	int result;
 
 	*plan = (struct plan){ 0 };
+	if (classifier->only && options->take && !classifier->only_takes)
+		return fail(err, 0, NULL, "the rules were not compiled for the take tap");
+	if (classifier->only)
+		return plan_build(plan, classifier->only, options, err);
 	if (trapping && !options->mirror)
 		return fail(err, 0, "write capture in place of take, and ignore in place of drop",
 			    "%s:%u: %s needs an adapter's flow rules, which the kernel path lacks",
@@ -79,4 +83,15 @@ int classifier_plan(struct plan *plan, const struct classifier *classifier,
 	for (size_t group = 0; group < ARRAY_SIZE(covers.copies); group++)
 		cover_free(&covers.copies[group]);
 	return result;
+}
+
+int classifier_cover(struct cover *cover, const struct classifier *classifier)
+{
+	if (classifier->only)
+		return cover_union(cover, filter_cover(classifier->only));
+	for (size_t i = 0; i < classifier->rules->rule_count; i++)
+		if (cover_union(cover, classifier->compiled[i].formula.cover))
+			return -ENOMEM;
+	cover_forget_arp(cover);
+	return cover_shrink(cover, WANTED_CUBES_MAX);
 }
