@@ -183,9 +183,14 @@ static uint64_t frame_gap(const struct capture_file *file)
 	return ROUND_UP(least, FRAME_ALIGNMENT) - file->taken.bytes;
 }
 
+static bool is_framed(const struct capture_file *file)
+{
+	return file->compressor && (file->index || file->format->framed);
+}
+
 size_t capture_file_frame_room(const struct capture_file *file)
 {
-	if (!file->index || !file->compressor)
+	if (!is_framed(file))
 		return SIZE_MAX;
 	return frame_input_max(frame_gap(file) - FRAME_PADDING_MIN);
 }
@@ -194,7 +199,7 @@ size_t capture_file_padding(const struct capture_file *file)
 {
 	uint64_t most = (file->taken.bytes - file->frame_start) / PADDING_SHARE;
 
-	if (!file->index || !file->compressor || frame_gap(file) > MIN(most, FRAME_PADDING_MAX))
+	if (!is_framed(file) || frame_gap(file) > MIN(most, FRAME_PADDING_MAX))
 		return 0;
 	return frame_gap(file);
 }
@@ -211,9 +216,10 @@ int capture_file_pad(struct capture_file *file)
 		file->frame_start = file->taken.bytes += span.bytes;
 		file->taken.ends_frame = true;
 		compressor_restart(file->compressor);
+	}
+	if (!result && file->index)
 		index_builder_note_entry(
 			file->index, (struct entry_point){ file->frame_start, file->plain_bytes });
-	}
 	return settle(file, result);
 }
 

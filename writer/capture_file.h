@@ -15,7 +15,8 @@
 struct file_format {
 	enum encoding encoding;
 	bool compress;
-	bool index; /* each file gets a sidecar and, if compressed, independent frames */
+	bool index;  /* each file gets a sidecar */
+	bool framed; /* compressed in independent frames, as an indexed file always is */
 	uint32_t snaplen;
 	const struct link_table *links;
 	const char *filter; /* for pcapng's metadata, or NULL */

@@ -10,7 +10,8 @@
 struct recovery {
 	struct store *store;
 	struct shelf *shelf;
-	uint64_t last_sequence; /* later files are this run's */
+	uint64_t last_sequence;	   /* later files are this run's */
+	struct file_format format; /* the output's, for a file that has lost its header */
 	const struct notifier *notifier;
 	void (*closed)(void *context, const struct closed_file *file); /* may be NULL */
 	void *context;
