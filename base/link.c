@@ -2,6 +2,26 @@
 
 #include <string.h>
 
+#include "base/bytes.h"
+#include "base/macros.h"
+
+void link_set_losses(struct link *link, const struct link_losses *losses)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(link->losses); i++)
+		counter_set(&link->losses[i], load64((const char *)losses + i * sizeof(uint64_t)));
+}
+
+struct link_losses link_get_losses(const struct link *link)
+{
+	uint64_t words[ARRAY_SIZE(link->losses)];
+	struct link_losses losses;
+
+	for (size_t i = 0; i < ARRAY_SIZE(words); i++)
+		words[i] = counter_read(&link->losses[i]);
+	memcpy(&losses, words, sizeof(losses));
+	return losses;
+}
+
 bool link_is_like(const struct link *a, const struct link *b)
 {
 	return a->linktype == b->linktype && a->pcap_flags == b->pcap_flags &&

@@ -10,8 +10,17 @@
 
 #include "base/counter.h"
 #include "base/error.h"
+#include "base/loss.h"
 
 enum { LINKS_MAX = 1024, LINK_NAME_MAX = 64 };
+
+/* Totals since the capture began. */
+struct link_losses {
+	struct loss_count adapter;
+	uint64_t adapter_gaps; /* as in struct losses */
+	uint64_t kernel;
+	struct missed missed;
+};
 
 struct link {
 	uint32_t linktype;
@@ -24,13 +33,18 @@ struct link {
 	/* Live links only; the control thread keeps the losses current. */
 	const char *_Atomic clock;     /* where the stamps come from; NULL if not live */
 	_Atomic int64_t clock_lead_ns; /* how far that clock is ahead of UTC */
-	struct counter lost_in_adapter, lost_in_kernel;
+	struct counter losses[sizeof(struct link_losses) / sizeof(uint64_t)];
 };
 
 struct link_table {
 	_Atomic unsigned count;
 	struct link links[LINKS_MAX];
 };
+
+/* One thread sets them. Another may read a mixture of two settings, in which each count is whole.
+ */
+void link_set_losses(struct link *link, const struct link_losses *losses);
+struct link_losses link_get_losses(const struct link *link);
 
 /* Whether they are described alike, though they may be twins. */
 bool link_is_like(const struct link *a, const struct link *b);

@@ -10,6 +10,7 @@
 
 #include <linux/filter.h>
 
+#include "base/loss.h"
 #include "base/match.h"
 #include "capture/interface.h"
 #include "capture/queue.h"
@@ -48,8 +49,6 @@ struct steering {
 	size_t rule_count;
 	struct sock_fprog socket_filter; /* on an adapter, for what the rules cannot see */
 };
-
-#define LOSS_UNKNOWN UINT64_MAX
 
 /* Totals since the source was opened. */
 struct losses {

@@ -3,6 +3,8 @@
 #include <jansson.h>
 #include <stdlib.h>
 
+#include "writer/loss_json.h"
+
 int rule_account_compare(const void *left, const void *right)
 {
 	const struct rule_account *a = left, *b = right;
@@ -63,9 +65,10 @@ bool accounts_suggest_loss(const struct accounts *accounts)
 	return false;
 }
 
-static json_t *count_json(uint64_t count)
+bool accounts_show_loss(const struct accounts *accounts)
 {
-	return count == LOSS_UNKNOWN ? json_null() : json_integer((json_int_t)count);
+	return accounts_lost(accounts) || accounts_suggest_loss(accounts) ||
+	       accounts_outages(accounts);
 }
 
 json_t *name_json(const char *name)

@@ -22,6 +22,7 @@ struct output_account {
 	const char *name;
 	struct writer_counts counts; /* `matched` is without the surplus */
 	bool in_use;		     /* or else a reload has removed it */
+	bool is_feed;		     /* a FIFO or an interface: no part of the recording */
 	bool has_files;
 	struct shelf_figures files;
 	uint64_t keep_ns; /* 0 if its files have no age limit */
@@ -50,6 +51,7 @@ struct rules_account {
 	const char *path;
 	uint64_t reloads, failed_reloads;
 	bool last_reload_failed;
+	bool metrics_show_filters; /* which may name the addresses that are watched */
 	const struct rule_account *rules;
 	const struct counter_account *counters;
 	size_t rule_count, counter_count;
@@ -84,6 +86,8 @@ uint64_t accounts_lost(const struct accounts *accounts);
 unsigned accounts_outages(const struct accounts *accounts);
 /* Whether an adapter that cannot count our losses has dropped frames of some verbs program. */
 bool accounts_suggest_loss(const struct accounts *accounts);
+/* Whether anything was lost or may have been, at any output too: what --fail-on-loss asks. */
+bool accounts_show_loss(const struct accounts *accounts);
 
 /* JSON holds only UTF-8. A name that is not is read as Latin-1, which keeps every byte. */
 struct json_t *name_json(const char *name);

@@ -332,8 +332,13 @@ void live_read_losses(struct live *live, bool final)
 	for (unsigned i = 0; i < live->config.workers; i++)
 		live->socket_drops[i] =
 			live->earlier_socket_drops[i] + live->source->socket_drops[i];
-	counter_set(&live->link->lost_in_adapter, live->losses.adapter);
-	counter_set(&live->link->lost_in_kernel, live->losses.kernel);
+	link_set_losses(
+		live->link,
+		&(struct link_losses){
+			.adapter.packets =
+				live->losses.adapter == LOSS_UNKNOWN ? 0 : live->losses.adapter,
+			.adapter_gaps = live->losses.adapter == LOSS_UNKNOWN ? LOSS_UNKNOWN : 0,
+			.kernel = live->losses.kernel });
 	if (live->config.interface.index && (final || now_ns - live->drops_read_ns >= NS_PER_S)) {
 		link_drops_update(&live->drops, live->config.interface.index);
 		live->drops_read_ns = now_ns;

@@ -96,15 +96,20 @@ size_t pcapng_statistics(uint8_t block[PCAPNG_STATISTICS_MAX], unsigned link, ui
 {
 	uint64_t lost_in_host = statistics->lost_in_kernel + statistics->lost_in_buffers;
 	uint8_t *at = put_time(put32(block + BLOCK_HEAD, link), statistics->end_ns / tick_ns);
-	char comment[128];
+	struct loss_count before_host = missed_dropped(&statistics->detail.missed);
+	char comment[96 + LOSS_DETAIL_TEXT_MAX], detail[LOSS_DETAIL_TEXT_MAX];
 
+	loss_count_add(&before_host,
+		       loss_detail_count(&statistics->detail, statistics->lost_in_adapter));
 	at = put_time(put_pair(at, ISB_STARTTIME, 8), statistics->start_ns / tick_ns);
 	at = put_time(put_pair(at, ISB_ENDTIME, 8), statistics->end_ns / tick_ns);
-	if (statistics->lost_in_adapter != UINT64_MAX)
-		at = put_option(at, ISB_IFDROP, &statistics->lost_in_adapter, 8);
+	if (loss_count_shown(before_host) != LOSS_UNKNOWN)
+		at = put_option(at, ISB_IFDROP, &before_host.packets, 8);
 	at = put_option(at, ISB_OSDROP, &lost_in_host, 8);
+	loss_detail_text(&statistics->detail, detail);
 	snprintf(comment, sizeof(comment),
-		 "lost: %" PRIu64 " in the kernel, %" PRIu64 " in buffers",
-		 statistics->lost_in_kernel, statistics->lost_in_buffers);
+		 "lost: %" PRIu64 " in the kernel, %" PRIu64 " in buffers%s%s",
+		 statistics->lost_in_kernel, statistics->lost_in_buffers, *detail ? ";" : "",
+		 detail);
 	return close_block(block, PCAPNG_STATISTICS, put_text(at, OPTION_COMMENT, comment));
 }

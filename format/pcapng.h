@@ -13,14 +13,14 @@ enum {
 	PCAPNG_IF_NAME = 2,
 	PCAPNG_IF_TSRESOL = 9,
 	PCAPNG_BLOCK_MAX = 68 * 1024, /* of those written here: an option holds under 64 KiB */
-	PCAPNG_STATISTICS_MAX = 256,
+	PCAPNG_STATISTICS_MAX = 512,
 };
 
 /* For one interface, over the time that one file was open. */
 struct pcapng_statistics {
 	uint64_t start_ns, end_ns;
-	uint64_t lost_in_adapter; /* UINT64_MAX if unknown */
-	uint64_t lost_in_kernel, lost_in_buffers;
+	uint64_t lost_in_adapter, lost_in_kernel, lost_in_buffers;
+	struct loss_detail detail;
 };
 
 size_t pcapng_section(uint8_t block[PCAPNG_BLOCK_MAX]);

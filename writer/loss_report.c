@@ -11,22 +11,18 @@ int loss_report_init(struct loss_report *report, const struct link_table *links,
 	if (!links->links[0].clock)
 		return 0;
 	report->link_count = links->count;
-	report->links = calloc(report->link_count, sizeof(*report->links));
-	if (!report->links)
+	report->reported = calloc(report->link_count, sizeof(*report->reported));
+	if (!report->reported)
 		return fail(err, errno, NULL, "cannot allocate an output");
 	/* An output that a reload adds has no share in earlier losses. */
-	for (unsigned i = 0; i < report->link_count; i++) {
-		uint64_t adapter = counter_read(&links->links[i].lost_in_adapter);
-
-		report->links[i].adapter = adapter == UINT64_MAX ? 0 : adapter;
-		report->links[i].kernel = counter_read(&links->links[i].lost_in_kernel);
-	}
+	for (unsigned i = 0; i < report->link_count; i++)
+		report->reported[i] = link_get_losses(&links->links[i]);
 	return 0;
 }
 
 void loss_report_destroy(struct loss_report *report)
 {
-	free(report->links);
+	free(report->reported);
 }
 
 size_t loss_report_bytes(const struct loss_report *report, const struct file_format *format)
@@ -44,6 +40,53 @@ static uint64_t news(uint64_t *reported, uint64_t total)
 	return *reported - before;
 }
 
+static struct missed missed_news(struct missed *reported, struct missed missed)
+{
+	for (enum drop_cause cause = 0; cause < DROP_CAUSES; cause++)
+		missed.dropped[cause] = news(&reported->dropped[cause], missed.dropped[cause]);
+	missed.outages = news(&reported->outages, missed.outages);
+	missed.outage_ns = news(&reported->outage_ns, missed.outage_ns);
+	missed.roce_unseen = news(&reported->roce_unseen, missed.roce_unseen);
+	return missed;
+}
+
+/* Fills in what is new on one link, adds its detail to the report's, and returns its losses. */
+static uint64_t take_link(struct loss_report *report, const struct link_table *links,
+			  unsigned index, const struct sink *sink, struct pcapng_statistics *new)
+{
+	struct link_losses now = link_get_losses(&links->links[index]);
+	struct link_losses *reported = &report->reported[index];
+	bool has_gap =
+		now.adapter_gaps == LOSS_UNKNOWN || now.adapter_gaps > reported->adapter_gaps;
+	struct loss_detail *detail = &new->detail;
+
+	if (now.adapter_gaps != LOSS_UNKNOWN)
+		reported->adapter_gaps = now.adapter_gaps;
+	new->lost_in_adapter = news(&reported->adapter.packets, now.adapter.packets);
+	new->lost_in_kernel = news(&reported->kernel, now.kernel);
+	/* Buffers belong to no interface; the first one carries their count. */
+	new->lost_in_buffers = news(&report->buffers_reported, sink->lost_in_buffers);
+	detail->missed = missed_news(&reported->missed, now.missed);
+	detail->shared = new->lost_in_adapter &&now.adapter.shared;
+	detail->at_least = (new->lost_in_adapter &&now.adapter.at_least) || has_gap ||
+			   missed_any(&detail->missed);
+	loss_detail_add(&report->detail, detail);
+	return new->lost_in_adapter + new->lost_in_kernel + new->lost_in_buffers;
+}
+
+uint64_t loss_report_take(struct loss_report *report, const struct link_table *links,
+			  const struct sink *sink)
+{
+	struct pcapng_statistics statistics;
+	uint64_t lost = 0;
+
+	report->since_ns = clock_utc_ns();
+	report->detail = (struct loss_detail){ 0 };
+	for (unsigned i = 0; i < report->link_count; i++)
+		lost += take_link(report, links, i, sink, &statistics);
+	return lost;
+}
+
 int loss_report_close(struct loss_report *report, struct capture_file *file, bool writable,
 		      uint64_t *lost)
 {
@@ -53,21 +96,10 @@ int loss_report_close(struct loss_report *report, struct capture_file *file, boo
 	int result = 0;
 
 	statistics.end_ns = report->since_ns = clock_utc_ns();
+	report->detail = (struct loss_detail){ 0 };
 	*lost = 0;
 	for (unsigned i = 0; i < report->link_count; i++) {
-		const struct link *link = &file->format->links->links[i];
-		uint64_t adapter = counter_read(&link->lost_in_adapter);
-		bool known = adapter != UINT64_MAX;
-
-		statistics.lost_in_adapter =
-			known ? news(&report->links[i].adapter, adapter) : adapter;
-		statistics.lost_in_kernel =
-			news(&report->links[i].kernel, counter_read(&link->lost_in_kernel));
-		/* Buffers belong to no interface; the first one carries their count. */
-		statistics.lost_in_buffers =
-			news(&report->buffers_reported, file->disk.sink->lost_in_buffers);
-		*lost += (known ? statistics.lost_in_adapter : 0) + statistics.lost_in_kernel +
-			 statistics.lost_in_buffers;
+		*lost += take_link(report, file->format->links, i, file->disk.sink, &statistics);
 		if (writable && !result && encoding_is_pcapng(encoding))
 			result = capture_file_write_block(
 				file, block,

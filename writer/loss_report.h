@@ -7,10 +7,9 @@
 struct loss_report {
 	uint64_t since_ns;
 	uint64_t buffers_reported;
-	unsigned link_count; /* the live ones */
-	struct reported_losses {
-		uint64_t adapter, kernel;
-	} * links;
+	unsigned link_count;	      /* the live ones */
+	struct link_losses *reported; /* of each */
+	struct loss_detail detail;    /* goes with the number that was last given out */
 };
 
 int loss_report_init(struct loss_report *report, const struct link_table *links, struct error *err);
@@ -25,5 +24,8 @@ size_t loss_report_bytes(const struct loss_report *report, const struct file_for
  */
 int loss_report_close(struct loss_report *report, struct capture_file *file, bool writable,
 		      uint64_t *lost);
+/* The same with no file open: returns the losses. */
+uint64_t loss_report_take(struct loss_report *report, const struct link_table *links,
+			  const struct sink *sink);
 
 #endif
