@@ -7,14 +7,9 @@
 #include <unistd.h>
 
 #include "base/guard_inputs.h"
+#include "base/guard_lock.h"
+#include "base/guard_mode.h"
 #include "base/guard_path.h"
-
-/*
- * A writer's mark is a lock on a byte that no file reaches, so it hinders nobody even where locks
- * are mandatory, as on SMB. It belongs to the open file and ends with it, however the process ends.
- * The kernel does not tell who holds such a lock, so the byte's offset does.
- */
-#define MARKS_START (INT64_C(1) << 62)
 
 static int finish(int result)
 {
@@ -44,33 +39,9 @@ static int refuse_busy(const char *path, struct error *err)
 	return -EBUSY;
 }
 
-/* Every mark covers the first byte, so two always collide; its length names the process. */
-static struct flock mark_of(pid_t writer)
-{
-	return (struct flock){ .l_type = F_WRLCK, .l_start = MARKS_START, .l_len = writer };
-}
-
-/* The process that has marked the file through another descriptor, or 0. */
-static pid_t find_writer(int fd)
-{
-	struct flock lock = mark_of(1);
-
-	if (fcntl(fd, F_OFD_GETLK, &lock) || lock.l_type != F_WRLCK || lock.l_start != MARKS_START)
-		return 0;
-	return (pid_t)lock.l_len;
-}
-
 bool guard_is_being_written(int fd)
 {
-	return find_writer(fd);
-}
-
-/* Neither a file system without locks nor another program's lock is a reason to record nothing. */
-static bool mark(int fd)
-{
-	struct flock lock = mark_of(getpid());
-
-	return !fcntl(fd, F_OFD_SETLK, &lock) || !find_writer(fd);
+	return guard_lock_holder(fd) != HELD_BY_NONE;
 }
 
 /* Holding the other end open for a moment gets a write end while there is no reader. */
@@ -92,7 +63,7 @@ static int open_entry(const struct guard_entry *entry, enum guard_opening openin
 
 	if (opening == GUARD_NEW || (opening != GUARD_EXISTING && !entry->exists))
 		access |= O_EXCL;
-	fd = openat(entry->directory, entry->name, access | flags, mode);
+	fd = openat(entry->directory, entry->name, access | flags, guard_mode_at_creation(mode));
 	if (fd < 0 && errno == ENXIO && opening == GUARD_ANY && S_ISFIFO(entry->status.st_mode))
 		fd = open_unread_fifo(entry, flags);
 	if (fd >= 0)
@@ -101,7 +72,7 @@ static int open_entry(const struct guard_entry *entry, enum guard_opening openin
 }
 
 static int check_opened(int fd, const char *path, const struct guard_entry *entry,
-			enum guard_opening opening, struct error *err)
+			enum guard_opening opening, mode_t mode, struct error *err)
 {
 	struct stat status;
 
@@ -116,7 +87,18 @@ static int check_opened(int fd, const char *path, const struct guard_entry *entr
 		error_set(err, 0, NULL, "%s is not a regular file", path);
 		return -EINVAL;
 	}
-	return S_ISREG(status.st_mode) && !mark(fd) ? refuse_busy(path, err) : 0;
+	if (!S_ISREG(status.st_mode))
+		return 0;
+	if (!guard_lock_file(fd))
+		return refuse_busy(path, err);
+	/* Whoever opened /dev/stdout chose its readers. A file that is mended keeps its own. */
+	if (entry->is_descriptor || opening == GUARD_EXISTING ||
+	    guard_mode_limit(fd, !entry->exists, mode))
+		return 0;
+	error_set(err, 0, "remove it first, or write to another file",
+		  "%s is open to users who may not read the input, and cannot be closed to them",
+		  path);
+	return -EPERM;
 }
 
 static int open_path(const char *path, enum guard_opening opening, mode_t mode, struct error *err)
@@ -126,11 +108,11 @@ static int open_path(const char *path, enum guard_opening opening, mode_t mode, 
 
 	if (result)
 		return result;
-	if (opening != GUARD_NEW && entry.exists && guard_is_protected(&entry.status))
+	if (opening != GUARD_NEW && entry.exists && guard_is_protected(&entry.status, NULL))
 		result = refuse_input(path, err);
 	else if ((fd = open_entry(&entry, opening, mode)) < 0)
 		result = fail_from_errno(path, err);
-	else if ((result = check_opened(fd, path, &entry, opening, err)))
+	else if ((result = check_opened(fd, path, &entry, opening, mode, err)))
 		close(fd);
 	close(entry.directory);
 	return result ? result : fd;
@@ -142,11 +124,12 @@ int guard_open(const char *path, enum file_kind kind, enum guard_opening opening
 	struct error unused;
 	int fd;
 
-	(void)kind;
 	err = err ? err : &unused;
 	fd = open_path(path, opening, mode, err);
 	if (fd == -EEXIST && opening != GUARD_NEW) /* somebody made it in between */
 		fd = open_path(path, opening, mode, err);
+	if (fd == -EBUSY && kind == FILE_REPORT)
+		err->remedy = "give each rcap a report of its own";
 	return finish(fd);
 }
 
@@ -160,9 +143,9 @@ int guard_cut(int fd, const char *path, uint64_t bytes, struct guard_cause cause
 		return finish(fail_from_errno(path, err));
 	if (!S_ISREG(status.st_mode) || (uint64_t)status.st_size == bytes)
 		return 0;
-	if (guard_is_protected(&status))
+	if (guard_is_protected(&status, NULL))
 		return finish(refuse_input(path, err));
-	if (find_writer(fd) && find_writer(fd) != getpid())
+	if (guard_lock_holder(fd) == HELD_BY_OTHER)
 		return finish(refuse_busy(path, err));
 	if (ftruncate(fd, (off_t)bytes))
 		return finish(fail_from_errno(path, err));
@@ -174,13 +157,28 @@ int guard_cut(int fd, const char *path, uint64_t bytes, struct guard_cause cause
 
 static bool is_written_elsewhere(const struct guard_entry *entry)
 {
-	int fd = openat(entry->directory, entry->name,
-			O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-	pid_t writer = fd < 0 ? 0 : find_writer(fd);
+	int fd =
+		openat(entry->directory, entry->name,
+		       O_RDONLY | O_NONBLOCK | O_CLOEXEC | (entry->is_descriptor ? 0 : O_NOFOLLOW));
+	bool written = fd >= 0 && guard_lock_holder(fd) == HELD_BY_OTHER;
 
 	if (fd >= 0)
 		close(fd);
-	return writer && writer != getpid();
+	return written;
+}
+
+int guard_check(const char *path, bool follow, uid_t user, struct error *err)
+{
+	struct guard_entry entry;
+	int result = guard_path_find_for(user, path, follow, &entry, err);
+
+	if (result) /* that user may get where this one cannot, and opening it tells the rest */
+		return result == -EPERM && !err->code ? finish(result) : 0;
+	if ((entry.exists && S_ISREG(entry.status.st_mode) && is_written_elsewhere(&entry)) ||
+	    guard_lock_is_in_ring(entry.directory, entry.name))
+		result = refuse_busy(path, err);
+	close(entry.directory);
+	return finish(result);
 }
 
 /* Whether the name may lose the file that it has. */
@@ -196,7 +194,7 @@ static int check_expendable(const struct guard_entry *entry, const char *path, e
 			  kind == FILE_SOCKET ? "socket" : "regular file");
 		return S_ISDIR(mode) ? -EISDIR : -EINVAL;
 	}
-	if (guard_is_protected(&entry->status))
+	if (guard_is_protected(&entry->status, NULL))
 		return refuse_input(path, err);
 	return S_ISREG(mode) && is_written_elsewhere(entry) ? refuse_busy(path, err) : 0;
 }

@@ -44,7 +44,7 @@ enum guard_opening {
 /*
  * Returns a descriptor for writing, and never empties the file: guard_cut() does. A regular file is
  * marked as being written until it is closed, which hinders no reader; -EBUSY if it already is.
- * The umask applies to `mode`, and so does guard_protect().
+ * The umask applies to `mode`, and so do the modes of the sources (base/guard_mode.h).
  */
 int guard_open(const char *path, enum file_kind kind, enum guard_opening opening, mode_t mode,
 	       struct error *err);
@@ -58,6 +58,12 @@ int guard_remove(const char *path, struct guard_cause cause, struct error *err);
 
 /* Replaces what is at `to`, but for FILE_CAPTURE: that fails with -EEXIST. */
 int guard_rename(const char *from, const char *to, enum file_kind kind, struct error *err);
+
+/*
+ * Fails now, touching nothing, if `user` would be refused the path for a link or another writer.
+ * `follow` is for a path that will be opened, and not replaced. `err` is needed.
+ */
+int guard_check(const char *path, bool follow, uid_t user, struct error *err);
 
 /* Whether an rcap, this one included, has the file open for writing through another descriptor. */
 bool guard_is_being_written(int fd);

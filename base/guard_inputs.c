@@ -3,10 +3,11 @@
 #include <errno.h>
 #include <pthread.h>
 #include <search.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define NO_GROUP ((gid_t)-1)
+#include "base/guard_mode.h"
 
 struct protected_file {
 	dev_t device;
@@ -17,10 +18,7 @@ struct protected_file {
 static struct {
 	pthread_mutex_t lock;
 	void *files; /* a tsearch() tree */
-	bool has_source;
-	mode_t mode; /* the bits that every source has */
-	gid_t group;
-} inputs = { .lock = PTHREAD_MUTEX_INITIALIZER, .mode = 0777, .group = NO_GROUP };
+} inputs = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
 static int compare(const void *left, const void *right)
 {
@@ -33,10 +31,13 @@ static int compare(const void *left, const void *right)
 
 int guard_protect(const char *path, const struct stat *status, struct error *err)
 {
-	struct protected_file *file = calloc(1, sizeof(*file)), **node = NULL;
+	struct protected_file *file, **node = NULL;
 
+	if (!S_ISREG(status->st_mode) && !S_ISFIFO(status->st_mode))
+		return 0; /* a terminal or a socket may well be read and written */
+	file = calloc(1, sizeof(*file));
 	pthread_mutex_lock(&inputs.lock);
-	if (file && (!path || (file->path = strdup(path)))) {
+	if (file && (file->path = strdup(path))) {
 		file->device = status->st_dev;
 		file->inode = status->st_ino;
 		node = tsearch(file, &inputs.files, compare);
@@ -54,19 +55,27 @@ int guard_protect(const char *path, const struct stat *status, struct error *err
 	return node ? 0 : fail(err, ENOMEM, NULL, "cannot list the inputs");
 }
 
+/* A pipe's mode says nothing of where its packets came from. */
+int guard_protect_source(const char *path, const struct stat *status, struct error *err)
+{
+	if (S_ISREG(status->st_mode))
+		guard_mode_add_source(strcmp(path, "-") ? path : "/dev/stdin", status);
+	return guard_protect(path, status, err);
+}
+
 /* An editor that replaces the rules file frees its inode, which the next capture may be given. */
 static bool is_still_there(const struct protected_file *file)
 {
 	struct stat now;
 
-	if (!file->path)
+	if (!strcmp(file->path, "-"))
 		return true;
 	if (stat(file->path, &now))
 		return errno == EACCES;
 	return now.st_dev == file->device && now.st_ino == file->inode;
 }
 
-bool guard_is_protected(const struct stat *status)
+bool guard_is_protected(const struct stat *status, char name[PATH_MAX])
 {
 	struct protected_file key = { status->st_dev, status->st_ino, NULL }, **node;
 	bool found;
@@ -74,43 +83,8 @@ bool guard_is_protected(const struct stat *status)
 	pthread_mutex_lock(&inputs.lock);
 	node = tfind(&key, &inputs.files, compare);
 	found = node && is_still_there(*node);
+	if (found && name)
+		snprintf(name, PATH_MAX, "%s", (*node)->path);
 	pthread_mutex_unlock(&inputs.lock);
 	return found;
-}
-
-void guard_add_source(const struct stat *status)
-{
-	pthread_mutex_lock(&inputs.lock);
-	inputs.mode &= status->st_mode | S_IRWXU; /* the owner has read the source */
-	inputs.group =
-		!inputs.has_source || inputs.group == status->st_gid ? status->st_gid : NO_GROUP;
-	inputs.has_source = true;
-	pthread_mutex_unlock(&inputs.lock);
-}
-
-mode_t guard_allowed_mode(mode_t mode, gid_t group)
-{
-	mode_t allowed;
-
-	pthread_mutex_lock(&inputs.lock);
-	allowed = inputs.mode;
-	if (group == NO_GROUP || group != inputs.group) {
-		/* Its members, and the others, may each be inside the sources' group or outside it.
-		 */
-		mode_t everyone = allowed & allowed >> 3 & S_IRWXO;
-
-		allowed = S_IRWXU | everyone << 3 | everyone;
-	}
-	pthread_mutex_unlock(&inputs.lock);
-	return mode & allowed;
-}
-
-gid_t guard_source_group(void)
-{
-	gid_t group;
-
-	pthread_mutex_lock(&inputs.lock);
-	group = inputs.group;
-	pthread_mutex_unlock(&inputs.lock);
-	return group;
 }

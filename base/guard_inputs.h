@@ -5,21 +5,18 @@
 #ifndef RCAP_BASE_GUARD_INPUTS_H
 #define RCAP_BASE_GUARD_INPUTS_H
 
+#include <limits.h>
 #include <stdbool.h>
 #include <sys/stat.h>
 
 #include "base/error.h"
 
-/* From now on the file is never harmed. `path` is copied; it is NULL for standard input. */
+/* From now on the file is never harmed. The path is copied; "-" is standard input. */
 int guard_protect(const char *path, const struct stat *status, struct error *err);
-bool guard_is_protected(const struct stat *status);
+/* The same for a capture whose packets go into what is written: see base/guard_mode.h. */
+int guard_protect_source(const char *path, const struct stat *status, struct error *err);
 
-/* What is written from now on holds this file's packets, and may be no more readable than it. */
-void guard_add_source(const struct stat *status);
-
-/* Of `mode`, what the sources allow a file of that group. */
-mode_t guard_allowed_mode(mode_t mode, gid_t group);
-/* The group that all sources have, or -1 if there is none. */
-gid_t guard_source_group(void);
+/* If so, `name` gets the path that it is read by, unless that is NULL. */
+bool guard_is_protected(const struct stat *status, char name[PATH_MAX]);
 
 #endif

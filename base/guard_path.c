@@ -13,6 +13,7 @@
 enum { LINKS_MAX = 40 }; /* the kernel's limit */
 
 struct path_walk {
+	uid_t user;
 	bool strict;
 	unsigned links;
 	bool planted;
@@ -27,11 +28,11 @@ void guard_path_stay_strict(void)
 }
 
 /* In a user namespace the real root has another number, which / shows. */
-static bool is_trusted(uid_t owner)
+static bool is_trusted(const struct path_walk *walk, uid_t owner)
 {
 	struct stat root;
 
-	return !owner || owner == geteuid() || (!stat("/", &root) && owner == root.st_uid);
+	return !owner || owner == walk->user || (!stat("/", &root) && owner == root.st_uid);
 }
 
 static bool is_in_proc(int directory)
@@ -64,7 +65,7 @@ static int follow_link(struct path_walk *walk, int link, bool last, struct guard
 	target[bytes] = '\0';
 	result = walk_from(walk, start, target, true, last, entry);
 	close(start);
-	if (result || !(last || walk->strict) || is_trusted(owner))
+	if (result || !(last || walk->strict) || is_trusted(walk, owner))
 		return result;
 	end = entry->status;
 	if (!entry->exists && fstat(entry->directory, &end))
@@ -132,7 +133,7 @@ static int walk_from(struct path_walk *walk, int start, const char *path, bool f
 }
 
 /* Nothing says who made a hard link, so it is enough that another user could have. */
-static bool may_be_planted_hard_link(const struct guard_entry *entry)
+static bool may_be_planted_hard_link(const struct path_walk *walk, const struct guard_entry *entry)
 {
 	const struct stat *file = &entry->status;
 	struct stat directory;
@@ -140,12 +141,13 @@ static bool may_be_planted_hard_link(const struct guard_entry *entry)
 	if (!entry->exists || entry->is_descriptor || S_ISDIR(file->st_mode) || file->st_nlink < 2)
 		return false;
 	return fstat(entry->directory, &directory) || directory.st_mode & (S_IWGRP | S_IWOTH) ||
-	       (!is_trusted(directory.st_uid) && directory.st_uid != file->st_uid);
+	       (!is_trusted(walk, directory.st_uid) && directory.st_uid != file->st_uid);
 }
 
-int guard_path_find(const char *path, bool follow, struct guard_entry *entry, struct error *err)
+int guard_path_find_for(uid_t user, const char *path, bool follow, struct guard_entry *entry,
+			struct error *err)
 {
-	struct path_walk walk = { .strict = was_root || !geteuid() };
+	struct path_walk walk = { .user = user, .strict = was_root || !geteuid() };
 	int result;
 
 	*entry = (struct guard_entry){ .directory = -1 };
@@ -157,7 +159,7 @@ int guard_path_find(const char *path, bool follow, struct guard_entry *entry, st
 	} else if (result) {
 		error_set(err, -result, result == -ENOENT ? "make its directory first" : NULL, "%s",
 			  path);
-	} else if (follow && walk.strict && may_be_planted_hard_link(entry)) {
+	} else if (follow && walk.strict && may_be_planted_hard_link(&walk, entry)) {
 		error_set(err, 0, NAME_THE_TARGET,
 			  "%s is a hard link, in a directory that another user may write to", path);
 		result = -EPERM;
@@ -165,4 +167,9 @@ int guard_path_find(const char *path, bool follow, struct guard_entry *entry, st
 	if (result && entry->directory >= 0)
 		close(entry->directory);
 	return result;
+}
+
+int guard_path_find(const char *path, bool follow, struct guard_entry *entry, struct error *err)
+{
+	return guard_path_find_for(geteuid(), path, follow, entry, err);
 }

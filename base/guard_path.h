@@ -28,6 +28,9 @@ struct guard_entry {
  * With `follow`, the entry is what a link in the last place leads to, and hard links count too.
  */
 int guard_path_find(const char *path, bool follow, struct guard_entry *entry, struct error *err);
+/* As if this process had become that user. */
+int guard_path_find_for(uid_t user, const char *path, bool follow, struct guard_entry *entry,
+			struct error *err);
 
 /* Keeps root's caution for the user that it is about to become. Before any thread starts. */
 void guard_path_stay_strict(void);
