@@ -27,9 +27,10 @@ struct packet {
 	const uint8_t *data; /* as on the wire, VLAN tags in place */
 	uint64_t time_ns;    /* since the Unix epoch */
 	uint32_t caplen, wirelen;
-	uint16_t link;	   /* which interface: an index into the capture's link table */
-	uint8_t direction; /* enum direction; DIRECTION_ANY if unknown */
-	uint8_t trapped;   /* a flow rule has kept it from the host, so it must be recorded */
+	uint16_t link;	       /* which interface: an index into the capture's link table */
+	uint8_t direction;     /* enum direction; DIRECTION_ANY if unknown */
+	uint8_t trapped;       /* a flow rule has kept it from the host, so it must be recorded */
+	uint16_t option_words; /* pcapng options that follow its padded data, in 32-bit words */
 };
 
 struct batch {

@@ -41,6 +41,7 @@ struct clauses {
 struct index_query {
 	struct time_window window;
 	uint32_t link_kinds; /* the link_kind_bit() of each link type that the terms speak for */
+	bool wants_tail;     /* the blocks after the last packet, such as statistics */
 	struct clauses *terms;
 	size_t term_count;
 };

@@ -177,7 +177,7 @@ enum index_state excerpt_narrow(struct excerpt *excerpt, const struct input *inp
 		excerpt->oldest_ns = MIN(excerpt->oldest_ns, head->oldest_ns);
 		excerpt->newest_ns = head->newest_ns;
 	}
-	if (!index.state && !index.complete)
+	if (!index.state && (!index.complete || query->wants_tail))
 		add_extent(
 			&index, excerpt,
 			(struct extent){ head->end, UINT64_MAX, head->end_entry, head->newest_ns });
