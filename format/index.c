@@ -10,12 +10,13 @@ _Static_assert(sizeof(struct index_part) == 104 && sizeof(struct index_group) ==
 		       sizeof(struct index_block) == 12,
 	       "these sizes are part of the format");
 
-struct body_layout body_layout_of(size_t blocks)
+struct body_layout body_layout_in(uint32_t version, size_t blocks)
 {
 	struct body_layout layout = { .row_bytes = ROUND_UP(blocks, 8) / 8 };
 
+	layout.rows = version == 1 ? ROW_FRAGMENT : INDEX_ROWS;
 	layout.groups = ROUND_UP(blocks, GROUP_BLOCKS) / GROUP_BLOCKS;
-	layout.groups_at = INDEX_ROWS * layout.row_bytes;
+	layout.groups_at = layout.rows * layout.row_bytes;
 	layout.blocks_at = layout.groups_at + layout.groups * sizeof(struct index_group);
 	layout.pages =
 		ROUND_UP(layout.blocks_at + blocks * sizeof(struct index_block), INDEX_PAGE) /

@@ -16,7 +16,7 @@
 #define INDEX_SUFFIX ".rcapidx"
 
 enum {
-	INDEX_VERSION = 1,
+	INDEX_VERSION = 2,
 	GROUP_BLOCKS = 64, /* a word of each row */
 	SEGMENT_GROUPS = 64,
 	SEGMENT_BLOCKS = SEGMENT_GROUPS * GROUP_BLOCKS,
@@ -32,6 +32,7 @@ enum {
 	ROW_NOT_IP,
 	ROW_IPV4,
 	ROW_IPV6,
+	ROW_FRAGMENT, /* it has an IP fragment; version 1 lacks this row */
 	INDEX_ROWS,
 };
 
@@ -88,7 +89,7 @@ struct index_block {
 /* A body holds the rows, then the groups, then the blocks. */
 struct body_layout {
 	size_t row_bytes, groups_at, blocks_at;
-	size_t groups, pages;
+	size_t rows, groups, pages;
 };
 
 #define BODY_PAGES_MAX \
@@ -97,7 +98,13 @@ struct body_layout {
 		 INDEX_PAGE + \
 	 1)
 
-struct body_layout body_layout_of(size_t blocks);
+struct body_layout body_layout_in(uint32_t version, size_t blocks);
+
+static inline struct body_layout body_layout_of(size_t blocks)
+{
+	return body_layout_in(INDEX_VERSION, blocks);
+}
+
 uint32_t part_checksum(uint32_t previous, const struct index_part *part);
 uint32_t page_checksum(const struct index_part *part, size_t number, const uint8_t *page);
 

@@ -51,6 +51,7 @@ static struct clauses clauses_of(const struct query_term *term)
 
 	memset(&clauses, 0, sizeof(clauses));
 	clauses.family_row = term->family_row;
+	clauses.fragment = term->fragment;
 	for (unsigned i = 0; i < term->vlan_count; i++)
 		add_clause(&clauses, KEY_VLAN, term->vlans[i].low, term->vlans[i].high);
 	if (term->family_row == ROW_NOT_IP) {
@@ -89,8 +90,8 @@ bool index_query_narrows(const struct index_query *query)
 	unsigned whole_families = 0;
 
 	for (size_t i = 0; i < query->term_count; i++)
-		if (!query->terms[i].count)
+		if (!query->terms[i].count && !query->terms[i].fragment)
 			whole_families |= 1U << (query->terms[i].family_row - ROW_NOT_IP);
 	return window_is_set(query->window) ||
-	       (query->link_kinds && __builtin_popcount(whole_families) < INDEX_ROWS - ROW_NOT_IP);
+	       (query->link_kinds && __builtin_popcount(whole_families) <= ROW_IPV6 - ROW_NOT_IP);
 }

@@ -21,6 +21,7 @@ struct query_term {
 	struct number_range ethertype;
 	struct number_range vlans[2];
 	unsigned vlan_count; /* it has at least this many tags */
+	bool fragment;	     /* it is an IP fragment */
 };
 
 /* The packet has one of `count` keys from `first` on. */
@@ -34,6 +35,7 @@ enum { TERM_CLAUSES_MAX = 16 };
 
 struct clauses {
 	unsigned family_row, count;
+	bool fragment;
 	struct clause all[TERM_CLAUSES_MAX]; /* the most telling first */
 };
 

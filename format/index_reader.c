@@ -48,7 +48,8 @@ static enum index_state open_files(struct index_reader *reader, const struct inp
 	if (!read_whole(reader, &header, sizeof(header), 0) ||
 	    memcmp(header.magic, INDEX_MAGIC, sizeof(header.magic)) != 0)
 		return INDEX_DAMAGED;
-	if (header.version != INDEX_VERSION)
+	reader->version = header.version;
+	if (!header.version || header.version > INDEX_VERSION)
 		return INDEX_OTHER_VERSION;
 	return header.reserved ? INDEX_DAMAGED : INDEX_SOUND;
 }
@@ -127,7 +128,7 @@ bool index_reader_next(struct index_reader *reader)
 	    head->start != reader->part.segment.end || head->end <= head->start ||
 	    head->end > INT64_MAX || head->end_entry.offset > head->end)
 		return end_as(reader, INDEX_DAMAGED);
-	reader->layout = body_layout_of(head->blocks);
+	reader->layout = body_layout_in(reader->version, head->blocks);
 	reader->body_at = reader->next_at + sizeof(part);
 	reader->next_at = reader->body_at + reader->layout.pages * INDEX_PAGE_STORED;
 	if (reader->next_at > reader->size_bytes)

@@ -19,6 +19,7 @@ const char *index_state_text(enum index_state state);
 
 struct index_reader {
 	enum index_state state; /* once it is not sound, nothing that was read counts */
+	uint32_t version;
 	struct index_part part; /* the present segment */
 	struct body_layout layout;
 	bool complete; /* after the last segment: they cover every packet */

@@ -66,6 +66,8 @@ static struct blocks match_terms(struct index_reader *index, const struct blocks
 		struct blocks blocks = *among;
 		bool left = keep_row(index, &blocks, term->family_row);
 
+		if (left && term->fragment && index->layout.rows > ROW_FRAGMENT)
+			left = keep_row(index, &blocks, ROW_FRAGMENT);
 		for (unsigned j = 0; left && j < term->count; j++)
 			left = keep_clause(index, &blocks, &term->all[j]);
 		add_blocks(&found, &blocks);
@@ -183,6 +185,8 @@ enum index_state excerpt_narrow(struct excerpt *excerpt, const struct input *inp
 			(struct extent){ head->end, UINT64_MAX, head->end_entry, head->newest_ns });
 	index_reader_close(&index);
 	excerpt->narrowed = true;
+	for (size_t i = 0; i < query->term_count; i++)
+		excerpt->outdated |= query->terms[i].fragment && index.version == 1;
 	if (index.state)
 		excerpt_destroy(excerpt);
 	return index.state;
