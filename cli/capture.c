@@ -1,8 +1,10 @@
 /* The main command: a capture, as tcpdump would run it. */
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
+#include "base/escape.h"
 #include "cli/commands.h"
 #include "cli/conflicts.h"
 #include "cli/console.h"
@@ -23,21 +25,28 @@ static void announce_file(void *context, const struct closed_file *file)
 {
 	(void)context;
 	printf("packets=%" PRIu64 " dropped=%" PRIu64 " bytes=%" PRIu64 " file=%s\n", file->packets,
-	       file->lost, file->bytes, file->path);
+	       file->lost, file->bytes, ESCAPED(file->path));
 	console_flush_output();
 }
 
 static void configure_output(struct options *options)
 {
-	struct capture_config *config = &options->capture;
+	struct appliance_config *config = &options->capture;
 	struct output_config *output = &config->output;
 
+	/* A live source cuts packets itself. */
+	if (options->files.count && options->gave_snaplen) {
+		output->cuts = true;
+		output->format.snaplen = config->session.sources.snaplen;
+	}
 	if (!output->path) {
 		config->pcapng = true; /* its records keep the interface and the direction */
 		output->rotation = (struct rotation){ 0 };
+		output->retention = (struct retention){ 0 };
 		output->hook = NULL;
 		output->target = options->count_only ? TARGET_NONE : TARGET_CUSTOM;
 		output->open_sink = printer_open;
+		output->context = &options->listing;
 		if (!options->count_only && (options->line_buffered || isatty(STDOUT_FILENO)))
 			config->session.pace = MAX(config->session.pace, PACE_PROMPT);
 		return;
@@ -74,7 +83,7 @@ int command_capture(struct options *options)
 	struct interface_config interfaces[SOURCES_MAX];
 	struct watch watch = { .options = options };
 	const char *filter = options->capture.filter;
-	struct capture *capture;
+	struct appliance *appliance;
 	struct error err;
 	int status;
 
@@ -82,15 +91,15 @@ int command_capture(struct options *options)
 	if (check_options(options, &err) || configure_session(options, interfaces, &err))
 		return console_error(&err);
 	configure_output(options);
-	capture = capture_prepare(&options->capture, &err);
-	if (!capture)
-		return console_error(&err);
-	watch.session = capture_session(capture);
-	if (watch_begin(&watch, &err) || capture_start(capture, &err) ||
+	appliance = options_prepare(options);
+	if (!appliance)
+		return EXIT_FAILURE;
+	watch.session = appliance_session(appliance);
+	if (watch_begin(&watch, &err) || appliance_start(appliance, &err) ||
 	    watch_started(&watch, &err))
 		status = console_error(&err);
 	else
 		status = watch_until_end(&watch, -1, has_terminal(options));
-	capture_free(capture);
+	appliance_free(appliance);
 	return status;
 }

@@ -4,21 +4,45 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/escape.h"
 #include "base/units.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "engine/rules_setup.h"
 #include "steer/classifier.h"
 
-#define USAGE "usage: rcap check [--literal-vlan] RULES"
+#define USAGE "usage: rcap check [--literal | --literal-vlan] RULES"
 
 static void print_summary(const struct rules *rules, unsigned warnings)
 {
-	printf("%s: ok: %zu rule%s, %zu output%s, %zu set%s", rules->path, rules->rule_count,
-	       plural(rules->rule_count), rules->output_count, plural(rules->output_count),
-	       rules->set_count, plural(rules->set_count));
+	printf("%s: ok: %zu rule%s, %zu output%s, %zu set%s", ESCAPED(rules->path),
+	       rules->rule_count, plural(rules->rule_count), rules->output_count,
+	       plural(rules->output_count), rules->set_count, plural(rules->set_count));
 	if (warnings)
 		printf("; %u warning%s", warnings, plural(warnings));
 	putchar('\n');
+}
+
+/* What `rcap run` would refuse. Its flags can still give an interface or a directory. */
+static void check_fit_to_run(const struct rules *rules, struct diagnostics *diagnostics)
+{
+	const struct appliance_config config = { .default_directory = getenv("RCAP_DIRECTORY") };
+	const struct place whole = { .file = rules->path };
+	unsigned workers = rules_least_workers(rules);
+	struct error err;
+
+	if (!rules->interface_count)
+		diagnose(diagnostics, SEVERITY_WARNING, &whole,
+			 "add a line such as `interface ens1`, or give rcap run -i or -r",
+			 "the file names no interface");
+	if (rules_check_directory(rules, &config, &err))
+		diagnose(diagnostics, SEVERITY_WARNING, &whole, err.remedy,
+			 "the file names no directory, and only the service has one by default");
+	if (workers > WORKERS_MAX)
+		diagnose(diagnostics, SEVERITY_ERROR, &whole, "ask for fewer",
+			 "%u queues in all, and the limit is %d", workers, WORKERS_MAX);
+	else if (rules_check_writers(rules, workers, &err))
+		diagnose(diagnostics, SEVERITY_ERROR, &whole, err.remedy, "%s", err.what);
 }
 
 static int check_file(const char *path, const struct filter_options *options)
@@ -29,9 +53,10 @@ static int check_file(const char *path, const struct filter_options *options)
 
 	if (rules)
 		classifier_free(classifier_build(rules, options, &diagnostics));
+	if (rules && !diagnostics.errors)
+		check_fit_to_run(rules, &diagnostics);
 	sound = rules && !diagnostics.errors;
-	if (diagnostics.text)
-		fputs(diagnostics.text, stderr);
+	console_text(diagnostics.text);
 	if (sound)
 		print_summary(rules, diagnostics.warnings);
 	rules_free(rules);
@@ -43,6 +68,7 @@ int command_check(int argc, char **argv)
 {
 	static const struct option flags[] = {
 		{ "help", no_argument, NULL, 'h' },
+		{ "literal", no_argument, NULL, 'L' },
 		{ "literal-vlan", no_argument, NULL, 'l' },
 		{ 0 },
 	};
@@ -51,8 +77,10 @@ int command_check(int argc, char **argv)
 	int flag;
 
 	opterr = 0;
-	while ((flag = getopt_long(argc, argv, "h", flags, NULL)) == 'l')
+	while ((flag = getopt_long(argc, argv, "h", flags, NULL)) == 'l' || flag == 'L') {
 		options.literal_vlan = true;
+		options.literal_fragments |= flag == 'L';
+	}
 	if (flag == 'h') {
 		puts(USAGE "\nReports every mistake in a rules file. See rcap.rules(5).");
 		return EXIT_SUCCESS;

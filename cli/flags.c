@@ -9,14 +9,13 @@
 
 #define SEE_HELP "rcap --help lists the flags"
 #define COMMAND_FIRST "a command comes first, before its flags; " SEE_HELP
-#define DISSECTION_FLAGS "AbeE:fHKm:M:NStT:uxX#"
+#define LISTING_FLAGS "AbeE:fHKm:M:NStT:uxX#"
 
 /* The leading '-' keeps the filter's words in order, wherever they stand. */
-static const char short_flags[] =
-	"-:B:c:C:dDF:G:hi:Ij:JlLnOpqQ:r:s:UvV:w:W:y:z:Z:" DISSECTION_FLAGS;
+static const char short_flags[] = "-:B:c:C:dDF:G:hi:Ij:JlLnOpqQ:r:s:UvV:w:W:y:z:Z:" LISTING_FLAGS;
 
 static const struct option long_flags[] = {
-	{ "absolute-tcp-sequence-numbers", no_argument, NULL, FLAG_DISSECTION },
+	{ "absolute-tcp-sequence-numbers", no_argument, NULL, 'S' },
 	{ "align", no_argument, NULL, FLAG_ALIGN },
 	{ "announce", no_argument, NULL, FLAG_ANNOUNCE },
 	{ "backend", required_argument, NULL, FLAG_BACKEND },
@@ -26,7 +25,7 @@ static const struct option long_flags[] = {
 	{ "cpus", required_argument, NULL, FLAG_CPUS },
 	{ "direction", required_argument, NULL, 'Q' },
 	{ "directory", required_argument, NULL, FLAG_DIRECTORY },
-	{ "dont-verify-checksums", no_argument, NULL, FLAG_DISSECTION },
+	{ "dont-verify-checksums", no_argument, NULL, 'K' },
 	{ "duration", required_argument, NULL, FLAG_DURATION },
 	{ "fail-on-loss", no_argument, NULL, FLAG_FAIL_ON_LOSS },
 	{ "format", required_argument, NULL, FLAG_FORMAT },
@@ -37,10 +36,12 @@ static const struct option long_flags[] = {
 	{ "index", no_argument, NULL, FLAG_INDEX },
 	{ "interface", required_argument, NULL, 'i' },
 	{ "json", no_argument, NULL, FLAG_JSON },
+	{ "keep", required_argument, NULL, FLAG_KEEP },
 	{ "linktype", required_argument, NULL, 'y' },
 	{ "list-data-link-types", no_argument, NULL, 'L' },
 	{ "list-interfaces", no_argument, NULL, 'D' },
 	{ "list-time-stamp-types", no_argument, NULL, 'J' },
+	{ "literal", no_argument, NULL, FLAG_LITERAL },
 	{ "literal-vlan", no_argument, NULL, FLAG_LITERAL_VLAN },
 	{ "max-size", required_argument, NULL, FLAG_MAX_SIZE },
 	{ "micro", no_argument, NULL, FLAG_MICRO },
@@ -48,7 +49,7 @@ static const struct option long_flags[] = {
 	{ "nano", no_argument, NULL, FLAG_NANO },
 	{ "no-optimize", no_argument, NULL, 'O' },
 	{ "no-promiscuous-mode", no_argument, NULL, 'p' },
-	{ "number", no_argument, NULL, FLAG_DISSECTION },
+	{ "number", no_argument, NULL, '#' },
 	{ "packet-buffered", no_argument, NULL, 'U' },
 	{ "per-queue", no_argument, NULL, FLAG_PER_QUEUE },
 	{ "print", no_argument, NULL, FLAG_DISSECTION },
@@ -78,7 +79,8 @@ static bool is_for_capture_alone(int flag)
 		return !strchr(":?BhijnpqQrUVZ", flag);
 	return flag == FLAG_ALIGN || flag == FLAG_ANNOUNCE || flag == FLAG_COUNT ||
 	       flag == FLAG_DISSECTION || flag == FLAG_FORMAT || flag == FLAG_MAX_SIZE ||
-	       flag == FLAG_PER_QUEUE || flag == FLAG_INDEX || flag == FLAG_STRIPE;
+	       flag == FLAG_PER_QUEUE || flag == FLAG_INDEX || flag == FLAG_STRIPE ||
+	       flag == FLAG_KEEP;
 }
 
 static bool flag_suits(enum command command, int flag)

@@ -24,8 +24,8 @@ static const char help[] =
 	"  -d         print the compiled filter       -U         write without delay\n"
 	"  --backend auto|mlx5|kernel, --tap TAP      --duration TIME, --max-size SIZE\n"
 	"  --queues N, --cpus LIST, --per-queue       --micro, --nano, --format FORMAT\n"
-	"  --from TIME, --to TIME  a window over -r   --index       for fast searches\n"
-	"  --literal-vlan  do not look past tags      --stats FILE  the accounts, in JSON\n"
+	"  --from TIME, --to TIME  a window over -r   --index, --keep SIZE|TIME\n"
+	"  --literal  select exactly as tcpdump does  --stats FILE  the accounts, in JSON\n"
 	"  --fail-on-loss  exit 2 on any loss         --announce    name each closed file\n"
 	"The filter is tcpdump's (man pcap-filter), with roce and pfc. More in: man rcap\n";
 

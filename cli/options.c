@@ -7,6 +7,7 @@
 
 #include "base/moment.h"
 #include "base/units.h"
+#include "cli/console.h"
 #include "cli/flags.h"
 #include "cli/text_files.h"
 
@@ -39,12 +40,27 @@ static int parse_file_size(const char *text, uint64_t *bytes, struct error *err)
 		    "invalid file size %s", text);
 }
 
+/* The same amounts as after `keep` in a rules file, with the same messages. */
+static int parse_keep(const char *text, struct retention *retention, struct error *err)
+{
+	struct keep_limits keep = { retention->bytes, retention->age_ns, retention->files };
+	struct diagnostics diagnostics = { 0 };
+	bool read = keep_parse(&keep, "--keep", text, &diagnostics);
+
+	console_text(diagnostics.text);
+	diagnostics_free(&diagnostics);
+	retention->bytes = keep.bytes;
+	retention->age_ns = keep.ns;
+	retention->files = keep.files;
+	return read ? 0 : fail(err, 0, NULL, "invalid amount to keep: %s", text);
+}
+
 /* The group functions return 1 for a flag that is not theirs. */
 
 static int parse_source_flag(struct options *options, int flag, const char *value,
 			     struct error *err)
 {
-	struct capture_config *capture = &options->capture;
+	struct appliance_config *capture = &options->capture;
 	uint64_t number;
 	int choice;
 
@@ -104,7 +120,7 @@ static int parse_source_flag(struct options *options, int flag, const char *valu
 static int parse_output_flag(struct options *options, int flag, const char *value,
 			     struct error *err)
 {
-	struct capture_config *capture = &options->capture;
+	struct appliance_config *capture = &options->capture;
 	struct output_config *output = &capture->output;
 	uint64_t number;
 	int choice;
@@ -150,6 +166,8 @@ static int parse_output_flag(struct options *options, int flag, const char *valu
 		return 0;
 	case FLAG_DURATION:
 		return parse_duration(value, BARE_ALLOWED, &capture->session.duration_ns, err);
+	case FLAG_KEEP:
+		return parse_keep(value, &output->retention, err);
 	case FLAG_MAX_SIZE:
 		return parse_size(value, BARE_ALLOWED, &output->bytes_max, err);
 	default:
@@ -182,7 +200,7 @@ static int parse_action_flag(struct options *options, int flag)
 /* The flags that cannot be wrong. */
 static int parse_plain_flag(struct options *options, int flag, const char *value)
 {
-	struct capture_config *capture = &options->capture;
+	struct appliance_config *capture = &options->capture;
 	const struct {
 		int flag;
 		const char **text;
@@ -199,13 +217,13 @@ static int parse_plain_flag(struct options *options, int flag, const char *value
 		{ FLAG_JSON, .on = &options->json },
 		{ 'l', .on = &options->line_buffered },
 		{ FLAG_CONTROL, .text = &options->control_path },
-		{ FLAG_DIRECTORY, .text = &options->directory },
+		{ FLAG_DIRECTORY, .text = &capture->directory },
 		{ FLAG_WAIT, .on = &capture->session.sources.may_be_late },
-		{ 'v', .on = &options->verbose },
 		{ FLAG_ANNOUNCE, .on = &options->announce },
 		{ FLAG_COUNT, .on = &options->count_only },
 		{ FLAG_FAIL_ON_LOSS, .on = &options->fail_on_loss },
 		{ FLAG_LITERAL_VLAN, .on = &capture->literal_vlan },
+		{ FLAG_LITERAL, .on = &capture->literal_fragments },
 		{ FLAG_FROM, .text = &options->from },
 		{ FLAG_TO, .text = &options->to },
 		{ FLAG_INDEX, .on = &capture->output.format.index },
@@ -230,7 +248,7 @@ static int parse_plain_flag(struct options *options, int flag, const char *value
 		capture->session.precision = flag == FLAG_NANO ? PRECISION_NANO : PRECISION_MICRO;
 	else if (flag == FLAG_ALIGN)
 		capture->output.rotation.alignment = ALIGN_LOCAL;
-	else if (flag != 'n' && flag != 'O' && flag != 'q')
+	else if (flag != 'O')
 		return 1;
 	return 0;
 }
@@ -239,6 +257,9 @@ static int parse_flag(struct options *options, int flag, const char *typed, stru
 {
 	int result;
 
+	options->verbose |= flag == 'v';
+	if (listing_take_flag(&options->listing, flag))
+		return 0;
 	if ((result = parse_source_flag(options, flag, optarg, err)) <= 0 ||
 	    (result = parse_output_flag(options, flag, optarg, err)) <= 0 ||
 	    (result = parse_action_flag(options, flag)) <= 0 ||
@@ -292,6 +313,8 @@ int options_parse(struct options *options, enum command command, int argc, char 
 	int flag;
 
 	*options = (struct options){
+		.argc = argc,
+		.argv = argv,
 		.capture = { .session.sources.snaplen = SNAPLEN_MAX, .output.name = "main" },
 		.interface.promiscuous = true,
 	};
@@ -310,6 +333,7 @@ int options_parse(struct options *options, enum command command, int argc, char 
 		if (!(options->filter = read_filter_file(options->filter_path, err)))
 			return -1;
 	}
+	options->capture.literal_vlan |= options->capture.literal_fragments;
 	options->capture.filter = options->filter ? options->filter : "";
 	return read_window(options, err);
 }
@@ -319,4 +343,21 @@ void options_free(struct options *options)
 	string_list_free(&options->interfaces);
 	string_list_free(&options->files);
 	free(options->filter);
+}
+
+struct appliance *options_prepare(struct options *options)
+{
+	struct diagnostics diagnostics = { 0 };
+	struct appliance *appliance;
+	struct error err;
+
+	options->capture.rules_path = options->rules_path;
+	options->capture.default_directory = getenv("RCAP_DIRECTORY");
+	options->capture.interface = options->interface;
+	appliance = appliance_prepare(&options->capture, &diagnostics, &err);
+	console_text(diagnostics.text);
+	if (!appliance && !diagnostics.errors)
+		console_error(&err);
+	diagnostics_free(&diagnostics);
+	return appliance;
 }

@@ -2,7 +2,9 @@
 #ifndef RCAP_CLI_OPTIONS_H
 #define RCAP_CLI_OPTIONS_H
 
+#include "cli/printer.h"
 #include "cli/words.h"
+#include "engine/appliance.h"
 #include "engine/capture.h"
 
 enum action {
@@ -17,16 +19,19 @@ enum action {
 
 struct options {
 	enum action action;
-	struct capture_config capture; /* without its sources */
+	int argc;
+	char **argv;
+	struct appliance_config capture; /* without its sources */
+	struct listing_options listing;
 	struct string_list interfaces, files;
 	struct interface_config interface; /* for every interface, without the name */
 	const char *link_type, *clock;	   /* as typed, or NULL */
 	const char *from, *to;		   /* the same */
 	const char *filter_path, *stats_path;
-	const char *rules_path, *directory, *control_path; /* for `rcap run` */
-	const char *html_path;				   /* for `rcap rdma`, like `json` */
+	const char *rules_path, *control_path; /* for `rcap run` */
+	const char *html_path;		       /* for `rcap rdma`, like `json` */
 	char *filter;
-	char dissection_flag[32]; /* --print, or else the first flag that is only for printing */
+	char dissection_flag[32]; /* --print, or else the first flag that is left to tcpdump */
 	unsigned dump_level;
 	bool verbose, line_buffered, count_only, fail_on_loss, announce, json;
 	bool gave_snaplen, gave_format, ignored_filter;
@@ -38,5 +43,8 @@ enum command { COMMAND_CAPTURE, COMMAND_RUN, COMMAND_RDMA };
 int options_parse(struct options *options, enum command command, int argc, char **argv,
 		  struct error *err);
 void options_free(struct options *options);
+
+/* appliance_prepare(), with its warnings and any failure printed. The options must outlive it. */
+struct appliance *options_prepare(struct options *options);
 
 #endif

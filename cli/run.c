@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/escape.h"
 #include "base/units.h"
 #include "cli/commands.h"
 #include "cli/console.h"
@@ -40,7 +41,7 @@ static char *word_verdict(const struct run *run, const struct diagnostics *diagn
 		[RELOAD_FATAL] = "the capture failed under the new rules, and is ending",
 	};
 	const char *findings = diagnostics->text ? diagnostics->text : "";
-	const char *path = run->options.rules_path, *remedy = NULL;
+	const char *path = ESCAPED(run->options.rules_path), *remedy = NULL;
 	size_t count = appliance_rules(run->appliance)->rule_count;
 	char reason[ERROR_TEXT_MAX], *text;
 
@@ -51,13 +52,14 @@ static char *word_verdict(const struct run *run, const struct diagnostics *diagn
 			       : text;
 	if (diagnostics->errors) {
 		snprintf(reason, sizeof(reason), "%u error%s in %s", diagnostics->errors,
-			 plural(diagnostics->errors), path);
+			 plural(diagnostics->errors), run->options.rules_path);
 	} else {
 		error_text(failure, reason);
 		remedy = failure->remedy;
 	}
-	return asprintf(&text, "%srcap: %s: %s\n%s%s%s", findings, verdicts[result], reason,
-			remedy ? "      " : "", remedy ? remedy : "", remedy ? "\n" : "") < 0
+	return asprintf(&text, "%srcap: %s: %s\n%s%s%s", findings, verdicts[result],
+			ESCAPED(reason), remedy ? "      " : "", remedy ? remedy : "",
+			remedy ? "\n" : "") < 0
 		       ? NULL
 		       : text;
 }
@@ -205,8 +207,6 @@ static int prepare_and_run(struct run *run)
 {
 	struct options *options = &run->options;
 	struct interface_config interfaces[SOURCES_MAX];
-	struct diagnostics diagnostics = { 0 };
-	struct appliance_config config;
 	struct error err;
 	int status;
 
@@ -214,21 +214,8 @@ static int prepare_and_run(struct run *run)
 	    (options->interfaces.count && interfaces_resolve(&options->interfaces, &err)) ||
 	    configure_session(options, interfaces, &err))
 		return console_error(&err);
-	config = (struct appliance_config){
-		.rules_path = options->rules_path,
-		.directory = options->directory,
-		.default_directory = getenv("RCAP_DIRECTORY"),
-		.literal_vlan = options->capture.literal_vlan,
-		.session = options->capture.session,
-		.interface = options->interface,
-	};
-	run->appliance = appliance_prepare(&config, &diagnostics, &err);
-	console_text(diagnostics.text);
-	if (run->appliance)
-		status = start_and_watch(run);
-	else
-		status = diagnostics.errors ? EXIT_FAILURE : console_error(&err);
-	diagnostics_free(&diagnostics);
+	run->appliance = options_prepare(options);
+	status = run->appliance ? start_and_watch(run) : EXIT_FAILURE;
 	systemd_end(&run->systemd);
 	control_close(run->control);
 	appliance_free(run->appliance);

@@ -6,7 +6,7 @@
 #include "capture/mlx5/sizing.h"
 #include "capture/offload.h"
 #include "diagnose/doctor.h"
-#include "engine/filter_router.h"
+#include "engine/rules_router.h"
 #include "engine/sources.h"
 
 struct examination {
@@ -19,7 +19,7 @@ struct examination {
 	struct interface_config interface;
 	struct sources sources;
 	struct placement placement;
-	struct filter_router router;
+	struct rules_router *router;
 	struct live *live;
 	struct notifier notifier;
 	struct findings notices;
@@ -104,7 +104,7 @@ static void examine_by_probe(struct examination *exam)
 	struct live *live = exam->live;
 	struct error err;
 
-	if (live_probe(live, filter_router_planner(&exam->router), &err)) {
+	if (live_probe(live, rules_router_planner(exam->router), &err)) {
 		findings_add_error(exam->findings, "back end", FINDING_PROBLEM, "none: ", &err);
 		return;
 	}
@@ -239,14 +239,26 @@ static int prepare(struct examination *exam, struct error *err)
 	};
 	exam->live = &exam->sources.ports[0].live;
 	exam->notifier = (struct notifier){ keep_notice, &exam->notices };
-	exam->router.text = filter;
-	exam->router.links = &exam->sources.links;
-	exam->router.notifier = &exam->notifier;
 	if (interface_find(&found, exam->subject->name, err) ||
 	    sources_init(&exam->sources, &sources, &exam->notifier, err))
 		return -1;
 	shell_quote(found.name, exam->name);
 	return sources_place(&exam->sources, &exam->placement, err);
+}
+
+static int compile_filter(struct examination *exam, struct error *err)
+{
+	struct link_rules_config config = { .links = &exam->sources.links,
+					    .notifier = &exam->notifier };
+	struct diagnostics diagnostics = { 0 };
+	struct rules *rules = rules_from_filter(exam->config->filter, "main", &diagnostics);
+
+	if (rules)
+		exam->router = rules_router_new(rules, &config, &diagnostics, err);
+	else
+		fail(err, ENOMEM, NULL, "cannot compile the filter");
+	diagnostics_free(&diagnostics);
+	return exam->router ? 0 : -1;
 }
 
 static void examine(struct examination *exam)
@@ -258,7 +270,7 @@ static void examine(struct examination *exam)
 		findings_add_error(exam->findings, "interface", FINDING_PROBLEM, "", &err);
 		return;
 	}
-	if (filter_router_init(&exam->router, &err)) {
+	if (compile_filter(exam, &err)) {
 		findings_add_error(exam->findings, "filter", FINDING_PROBLEM, "", &err);
 		return;
 	}
@@ -291,7 +303,7 @@ int doctor_examine_interface(struct diagnosis *diagnosis, struct interface_diagn
 	exam->config = config;
 	examine(exam);
 	findings_free(&exam->notices);
-	filter_router_destroy(&exam->router);
+	rules_router_free(exam->router);
 	sources_destroy(&exam->sources);
 	free(exam);
 	return 0;

@@ -10,11 +10,6 @@
 #include "engine/metrics_file.h"
 #include "engine/rules_router.h"
 
-/* Pages are taken only as they are needed, and a reload may bring many more outputs. */
-#define POOL_MIN_BYTES (384 * MIB)
-#define REPLAY_POOL_BYTES (96 * MIB)
-/* A quiet lane has a few of the smallest buffers on their way at any time. */
-#define POOL_BYTES_PER_LANE (8 * POOL_BUFFER_MIN)
 #define METRICS_PERIOD_NS (2 * NS_PER_S)
 
 struct appliance {
@@ -30,14 +25,29 @@ struct appliance {
 
 static struct rules *read_rules(const struct appliance *appliance, struct diagnostics *diagnostics)
 {
-	return rules_read(appliance->config.rules_path, diagnostics);
+	const struct appliance_config *config = &appliance->config;
+
+	return config->rules_path
+		       ? rules_read(config->rules_path, diagnostics)
+		       : rules_from_filter(config->filter, config->output.name, diagnostics);
 }
 
 static struct rules_router *compile(struct appliance *appliance, struct rules *rules,
 				    struct diagnostics *diagnostics, struct error *err)
 {
-	return rules_router_new(rules, &appliance->session.sources.links,
-				appliance->config.literal_vlan, diagnostics, err);
+	const struct appliance_config *config = &appliance->config;
+	struct sources *sources = &appliance->session.sources;
+	struct link_rules_config links = {
+		.links = &sources->links,
+		.files = sources->files,
+		.literal_vlan = config->literal_vlan,
+		.literal_fragments = config->literal_fragments,
+		.notifier = config->session.notifier,
+	};
+
+	for (unsigned i = 0; i < appliance->setup.interface_count; i++)
+		links.take_tap |= appliance->setup.interfaces[i].tap == TAP_TAKE;
+	return rules_router_new(rules, &links, diagnostics, err);
 }
 
 static struct output *find_output(const struct rules_router *router,
@@ -53,14 +63,15 @@ static struct output *find_output(const struct rules_router *router,
 static int connect_outputs(struct appliance *appliance, struct rules_router *router,
 			   const struct rules_router *in_force, struct error *err)
 {
-	const char *directory = rules_directory(router->rules, &appliance->config, err);
 	struct session *session = &appliance->session;
 
-	if (!directory || rules_check_writers(router->rules, session, err))
+	if (rules_check_directory(router->rules, &appliance->config, err) ||
+	    (!session_is_replay(session) &&
+	     rules_check_writers(router->rules, session->crew.count, err)))
 		return -1;
 	for (size_t i = 0; i < router->rules->output_count; i++) {
 		struct output_config config =
-			rules_output_config(router->rules, i, directory, session);
+			rules_output_config(router->rules, i, &appliance->config, session);
 
 		router->outputs[i] = find_output(in_force, &config);
 		if (!router->outputs[i] &&
@@ -81,41 +92,18 @@ static int init_session(struct appliance *appliance, const struct rules *rules, 
 	config.sources.interface_count = setup->interface_count;
 	config.sources.groups = setup->groups;
 	config.sources.group_count = setup->group_count;
-	config.sources.persistent = !config.sources.file_count;
+	config.sources.persistent = !rules->from_flags && !config.sources.file_count;
 	return session_init(&appliance->session, &config, err);
-}
-
-/* Where a file will be made, so that rcap becomes a user who may make it. "" if nowhere. */
-static const char *first_directory(const struct appliance *appliance, struct error *err)
-{
-	const struct rules *rules = appliance->router->rules;
-	const char *directory = rules_directory(rules, &appliance->config, err);
-
-	for (size_t i = 0; directory && !*directory && i < rules->output_count; i++)
-		if (rules->outputs[i].stripes.count)
-			return rules->outputs[i].stripes.directories[0];
-	return directory;
 }
 
 static int prepare_session(struct appliance *appliance, struct error *err)
 {
-	const struct rules *rules = appliance->router->rules;
-	const char *directory = first_directory(appliance, err);
-	bool replay = session_is_replay(&appliance->session);
-	char inside[PATH_MAX];
-	struct session_needs needs = {
-		.destination = { .path = directory && *directory ? inside : NULL,
-				 .series = directory && *directory },
-		.pool_bytes = replay ? REPLAY_POOL_BYTES : POOL_MIN_BYTES,
-		.pool_bytes_per_worker = rules->output_count * POOL_BYTES_PER_LANE,
-		.hooks = !replay, /* a reload may bring one */
-	};
+	struct session_needs needs;
+	char destination[PATH_MAX];
 
-	if (!directory)
+	if (rules_session_needs(&needs, destination, appliance->router->rules, &appliance->config,
+				err))
 		return -1;
-	snprintf(inside, sizeof(inside), "%s/output", directory);
-	for (size_t i = 0; i < rules->output_count; i++)
-		needs.hooks |= rules->outputs[i].on_close != NULL;
 	return session_prepare(&appliance->session, &needs, err);
 }
 
@@ -140,9 +128,12 @@ struct appliance *appliance_prepare(const struct appliance_config *config,
 		goto undo;
 	}
 	appliance->router = compile(appliance, rules, diagnostics, err);
-	if (appliance->router && !prepare_session(appliance, err) &&
-	    !connect_outputs(appliance, appliance->router, NULL, err))
-		return appliance;
+	if (!appliance->router || prepare_session(appliance, err) ||
+	    connect_outputs(appliance, appliance->router, NULL, err))
+		goto undo;
+	if (session_is_replay(&appliance->session))
+		appliance->router->packets_left = config->output.packets_max;
+	return appliance;
 undo:
 	appliance_free(appliance);
 	return NULL;
@@ -231,7 +222,8 @@ void appliance_accounts(struct appliance *appliance, struct accounts *accounts)
 	}
 	rules_router_account(appliance->router, &appliance->account);
 	appliance->account.path = appliance->config.rules_path;
-	accounts->rules = &appliance->account;
+	if (appliance->config.rules_path)
+		accounts->rules = &appliance->account;
 }
 
 /* There is no way back from here: the new outputs get packets as soon as the workers follow. */

@@ -1,6 +1,6 @@
 /*
- * `rcap run`: a session that a rules file steers, and that can read the file again without a gap.
- * For the control thread.
+ * A session that rules steer: those of a file, which it can read again without a gap, or the one
+ * rule of a command line. Every command that captures goes through here. For the control thread.
  *
  * Where these fail, the reason is in the diagnostics if those hold an error, and otherwise in err.
  */
@@ -11,7 +11,7 @@
 
 struct appliance;
 
-/* Checks all that can be checked, and touches no output. */
+/* Checks all that can be checked, and touches no output. May block on an input pipe. */
 struct appliance *appliance_prepare(const struct appliance_config *config,
 				    struct diagnostics *diagnostics, struct error *err);
 void appliance_free(struct appliance *appliance);

@@ -156,7 +156,7 @@ int output_open_early(struct output *output, const struct identity *identity, bo
 	char path[PATH_MAX];
 
 	if (config->target != TARGET_PATH || is_standard_output(config->path) ||
-	    rotation_is_on(&config->rotation))
+	    output_config_is_series(config))
 		return 0;
 	for (unsigned i = 0; i < output->stream_count; i++)
 		if (stream_path(output, i, path, err) ||

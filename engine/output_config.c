@@ -30,8 +30,8 @@ static const char *copy_text(char **space, const char *text)
 
 size_t output_config_text_bytes(const struct output_config *config)
 {
-	size_t bytes =
-		text_bytes(config->name) + text_bytes(config->path) + text_bytes(config->hook);
+	size_t bytes = text_bytes(config->name) + text_bytes(config->path) +
+		       text_bytes(config->hook) + text_bytes(config->group);
 
 	for (unsigned i = 0; i < config->stripes.count; i++)
 		bytes += text_bytes(config->stripes.directories[i]);
@@ -44,6 +44,7 @@ void output_config_copy(struct output_config *copy, const struct output_config *
 	copy->name = copy_text(&space, config->name);
 	copy->path = copy_text(&space, config->path);
 	copy->hook = copy_text(&space, config->hook);
+	copy->group = copy_text(&space, config->group);
 	for (unsigned i = 0; i < config->stripes.count; i++)
 		copy->stripes.directories[i] = copy_text(&space, config->stripes.directories[i]);
 }
@@ -65,7 +66,7 @@ bool output_config_equal(const struct output_config *a, const struct output_conf
 {
 	return same_text(a->name, b->name) && a->target == b->target &&
 	       same_text(a->path, b->path) && same_text(a->hook, b->hook) &&
-	       a->format.encoding == b->format.encoding &&
+	       same_text(a->group, b->group) && a->format.encoding == b->format.encoding &&
 	       a->format.compress == b->format.compress && a->format.index == b->format.index &&
 	       a->format.snaplen == b->format.snaplen && a->rotation.bytes == b->rotation.bytes &&
 	       a->rotation.period_ns == b->rotation.period_ns &&

@@ -14,7 +14,7 @@ enum target {
 	TARGET_INTERFACE, /* `path` is its name */
 };
 
-/* An output copies the name, the paths and the hook. Other pointers must outlive it. */
+/* An output copies its strings. Other pointers must outlive it. */
 struct output_config {
 	const char *name;
 	enum target target;
@@ -25,7 +25,8 @@ struct output_config {
 	/* Told of each closed file, on a writer's thread. May be NULL. */
 	void (*closed)(void *context, const struct closed_file *file);
 	void *context;
-	const char *hook; /* a program to run on each closed file, or NULL */
+	const char *hook;  /* a program to run on each closed file, or NULL */
+	const char *group; /* that may read a FIFO, or NULL */
 
 	struct file_format format;
 	struct rotation rotation;
@@ -36,11 +37,19 @@ struct output_config {
 	uint64_t packets_max, bytes_max; /* the capture ends at these; 0 for no limit */
 };
 
+/* Whether -w names a series of files. Only closed files can be removed, so --keep makes one. */
+static inline bool output_config_is_series(const struct output_config *config)
+{
+	const struct retention *keep = &config->retention;
+
+	return rotation_is_on(&config->rotation) || keep->bytes || keep->age_ns || keep->files;
+}
+
 /* The name of -w in one stripe, or as it is if there are none. */
 int output_stripe_path(const struct output_config *config, unsigned stripe, char path[PATH_MAX],
 		       struct error *err);
 
-/* The room that output_config_copy() needs for the name, the paths and the hook. */
+/* The room that output_config_copy() needs for the strings. */
 size_t output_config_text_bytes(const struct output_config *config);
 void output_config_copy(struct output_config *copy, const struct output_config *config,
 			char *space);

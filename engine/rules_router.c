@@ -31,52 +31,47 @@ static int out_of_memory(struct error *err)
 	return fail(err, ENOMEM, NULL, "cannot hold the rules");
 }
 
-static const struct classifier *classifier_for(const struct rules_router *router, unsigned link)
-{
-	return router->classifiers[router->first_alike[link]];
-}
-
-static bool compile_link(struct rules_router *router, unsigned index,
-			 struct diagnostics *diagnostics)
-{
-	const struct link *link = &router->links->links[index];
-	struct filter_options options = { link->linktype, router->literal_vlan, link->swapped };
-
-	router->first_alike[index] = (uint16_t)link_table_first_alike(router->links, index);
-	if (router->first_alike[index] == index)
-		router->classifiers[index] = classifier_build(router->rules, &options, diagnostics);
-	return classifier_for(router, index);
-}
-
 static int connect_link(struct rules_router *router, unsigned index, struct error *err)
 {
+	const struct classifier *own = router->compiled.classifiers[index];
+
+	if (!link_rules_for(&router->compiled, index))
+		return 0;
 	for (size_t i = 0; i < router->rules->output_count; i++)
 		if (output_config_check_link(output_config(router->outputs[i]),
-					     &router->links->links[index], err))
+					     &router->compiled.config.links->links[index], err))
 			return -1;
-	for (unsigned i = 0; router->classifiers[index] && i < router->worker_count; i++)
-		if (!(router->states[i].scratches[index] =
-			      classifier_scratch_new(router->classifiers[index])))
+	for (unsigned i = 0; own && i < router->worker_count; i++)
+		if (!(router->states[i].scratches[index] = classifier_scratch_new(own)))
 			return out_of_memory(err);
 	return 0;
 }
 
 static int learn_late_links(struct rules_router *router, unsigned count, struct error *err)
 {
-	for (; router->link_count < count; router->link_count++) {
-		struct diagnostics diagnostics = { 0 };
-		bool compiled = compile_link(router, router->link_count, &diagnostics);
-
-		if (!compiled)
-			fail(err, 0, NULL,
-			     "the rules do not suit a later interface, of link type %u:\n%s",
-			     router->links->links[router->link_count].linktype,
-			     diagnostics.text ? diagnostics.text : "");
-		diagnostics_free(&diagnostics);
-		if (!compiled || connect_link(router, router->link_count, err))
+	for (unsigned i = router->compiled.link_count; i < count; i++) {
+		link_rules_learn(&router->compiled);
+		if (connect_link(router, i, err))
 			return -1;
 	}
 	return 0;
+}
+
+/* Ends the batch at the match that uses up the count. */
+static enum route_result count_down(struct rules_router *router, struct batch *batch,
+				    uint64_t *matched)
+{
+	uint64_t count = (uint64_t)__builtin_popcountll(*matched), rest = *matched;
+
+	if (count < router->packets_left) {
+		router->packets_left -= count;
+		return ROUTE_MORE;
+	}
+	while (--router->packets_left)
+		rest &= rest - 1;
+	batch->count = (unsigned)__builtin_ctzll(rest) + 1;
+	*matched &= batch_mask(batch->count);
+	return ROUTE_COMPLETE;
 }
 
 /* A drop rule also meets sent frames and fragments, which were not kept from the host. */
@@ -96,14 +91,19 @@ static enum route_result route(struct router *base, unsigned worker, struct batc
 	struct rules_router *router = CONTAINER_OF(base, struct rules_router, router);
 	struct route_state *state = &router->states[worker];
 	size_t hit_count, touched = 0, output_count = router->rules->output_count;
+	const struct link_rules *compiled = &router->compiled;
+	enum route_result result = ROUTE_MORE;
 	const struct rule_hit *hits;
 	unsigned link;
 
-	if (UNLIKELY(router->link_count < router->links->count) &&
+	if (UNLIKELY(compiled->link_count < compiled->config.links->count) &&
 	    learn_late_links(router, batch_highest_link(batch) + 1, err))
 		return ROUTE_FAILED;
-	link = router->first_alike[batch->packets[0].link];
-	hit_count = classifier_run(router->classifiers[link], state->scratches[link], batch, &hits);
+	link = compiled->first_alike[batch->packets[0].link];
+	if (UNLIKELY(!compiled->classifiers[link]))
+		return ROUTE_MORE;
+	hit_count =
+		classifier_run(compiled->classifiers[link], state->scratches[link], batch, &hits);
 	for (const struct rule_hit *hit = hits; hit < hits + hit_count; hit++) {
 		uint32_t target = router->targets[hit->rule];
 
@@ -122,6 +122,8 @@ static enum route_result route(struct router *base, unsigned worker, struct batc
 
 		state->masks[target] = 0;
 		if (target < output_count) {
+			if (router->packets_left)
+				result = count_down(router, batch, &mask);
 			lane_append(state->lanes[target], batch, mask);
 			*matched |= mask;
 		} else {
@@ -129,7 +131,7 @@ static enum route_result route(struct router *base, unsigned worker, struct batc
 				    (uint64_t)__builtin_popcountll(mask));
 		}
 	}
-	return ROUTE_MORE;
+	return result;
 }
 
 static int by_name(const void *a, const void *b)
@@ -181,9 +183,8 @@ static void list_rules(struct rules_router *router)
 	}
 }
 
-struct rules_router *rules_router_new(struct rules *rules, const struct link_table *links,
-				      bool literal_vlan, struct diagnostics *diagnostics,
-				      struct error *err)
+struct rules_router *rules_router_new(struct rules *rules, const struct link_rules_config *config,
+				      struct diagnostics *diagnostics, struct error *err)
 {
 	struct rules_router *router = calloc(1, sizeof(*router));
 	size_t count = rules->rule_count;
@@ -195,12 +196,7 @@ struct rules_router *rules_router_new(struct rules *rules, const struct link_tab
 	}
 	router->router.route = route;
 	router->rules = rules;
-	router->links = links;
-	router->literal_vlan = literal_vlan;
-	while (router->link_count < links->count)
-		if (!compile_link(router, router->link_count++, diagnostics))
-			break;
-	if (diagnostics->errors)
+	if (link_rules_init(&router->compiled, rules, config, diagnostics, err))
 		goto undo;
 	if (!(router->outputs = new_array(rules->output_count, sizeof(struct output *))) ||
 	    !(router->targets = new_array(count, sizeof(*router->targets))) ||
@@ -233,9 +229,7 @@ void rules_router_free(struct rules_router *router)
 		free(state->hits);
 		free(state->counted);
 	}
-	for (unsigned i = 0; i < LINKS_MAX; i++)
-		if (router->classifiers[i])
-			classifier_free(router->classifiers[i]);
+	link_rules_destroy(&router->compiled);
 	free(router->states);
 	free(router->outputs);
 	free(router->targets);
@@ -267,7 +261,7 @@ int rules_router_connect(struct rules_router *router, unsigned workers, struct e
 		for (size_t i = 0; i < rules->output_count; i++)
 			state->lanes[i] = output_lane(router->outputs[i], worker);
 	}
-	for (unsigned i = 0; i < router->link_count; i++)
+	for (unsigned i = 0; i < router->compiled.link_count; i++)
 		if (connect_link(router, i, err))
 			return -1;
 	return 0;
@@ -276,7 +270,18 @@ int rules_router_connect(struct rules_router *router, unsigned workers, struct e
 int rules_router_plan(const struct rules_router *router, const struct live_config *config,
 		      struct plan_options *options, struct plan *plan, struct error *err)
 {
-	return classifier_plan(plan, classifier_for(router, config->link), options, err);
+	return classifier_plan(plan, link_rules_for(&router->compiled, config->link), options, err);
+}
+
+static int build_plan(void *router, const struct live_config *config, struct plan_options *options,
+		      struct plan *plan, struct error *err)
+{
+	return rules_router_plan(router, config, options, plan, err);
+}
+
+struct planner rules_router_planner(struct rules_router *router)
+{
+	return (struct planner){ build_plan, router };
 }
 
 void rules_router_account(struct rules_router *router, struct rules_account *account)

@@ -1,27 +1,23 @@
 /*
- * The router of one reading of a rules file. A reload builds another, and frees this one when the
+ * The router of one reading of the rules. A reload builds another, and frees this one when the
  * workers have let go of it. Apart from routing, for the control thread.
  */
 #ifndef RCAP_ENGINE_RULES_ROUTER_H
 #define RCAP_ENGINE_RULES_ROUTER_H
 
 #include "engine/accounts.h"
+#include "engine/link_rules.h"
 #include "engine/live.h"
 #include "engine/output.h"
-#include "steer/classifier.h"
 
 struct rules_router {
 	struct router router;
 	struct rules *rules;
 	struct output **outputs; /* as the rules number them; borrowed */
 
-	const struct link_table *links;
-	bool literal_vlan;
-	/* Only for the first of links that are alike. A replay's worker adds those that come late.
-	 */
-	struct classifier *classifiers[LINKS_MAX];
-	uint16_t first_alike[LINKS_MAX];
-	unsigned link_count;
+	struct link_rules compiled;
+	/* -c on files, which can stop on the very packet; or 0. Set it before routing starts. */
+	uint64_t packets_left;
 
 	/* Where each rule's packets go: the outputs, then the counters; DISCARD or NO_TARGET. */
 	uint32_t *targets;
@@ -36,14 +32,15 @@ struct rules_router {
 };
 
 /* Takes over the rules, even on failure. NULL if `diagnostics` has errors, or else with err set. */
-struct rules_router *rules_router_new(struct rules *rules, const struct link_table *links,
-				      bool literal_vlan, struct diagnostics *diagnostics,
-				      struct error *err);
+struct rules_router *rules_router_new(struct rules *rules, const struct link_rules_config *config,
+				      struct diagnostics *diagnostics, struct error *err);
 void rules_router_free(struct rules_router *router);
 
 /* Once `outputs` is filled in. Fails if one of them cannot hold the links' packets. */
 int rules_router_connect(struct rules_router *router, unsigned workers, struct error *err);
 
+/* Plans by this router alone, for as long as it lives. */
+struct planner rules_router_planner(struct rules_router *router);
 /* As a planner's build(). */
 int rules_router_plan(const struct rules_router *router, const struct live_config *config,
 		      struct plan_options *options, struct plan *plan, struct error *err);

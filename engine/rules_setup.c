@@ -5,6 +5,12 @@
 /* Each is a thread that wakes many times a second, even when it has nothing to write. */
 enum { WRITERS_MAX = 2048 };
 
+/* Pages are taken only as they are needed, and a reload may bring many more outputs. */
+#define POOL_MIN_BYTES (384 * MIB)
+#define REPLAY_POOL_BYTES (96 * MIB)
+/* A quiet lane has a few of the smallest buffers on their way at any time. */
+#define POOL_BYTES_PER_LANE (8 * POOL_BUFFER_MIN)
+
 static int read_team(struct team_request *team, const struct worker_request *request,
 		     struct error *err)
 {
@@ -102,35 +108,132 @@ bool rules_setup_equal(const struct rules_setup *a, const struct rules_setup *b)
 	return true;
 }
 
-const char *rules_directory(const struct rules *rules, const struct appliance_config *config,
-			    struct error *err)
+/* "" if there is none. */
+static const char *directory_of(const struct rules *rules, const struct appliance_config *config)
 {
-	if (config->directory || rules->directory)
-		return config->directory ? config->directory : rules->directory;
-	if (config->default_directory && *config->default_directory)
-		return config->default_directory;
-	for (size_t i = 0; i < rules->output_count; i++) {
+	return config->directory ?: rules->directory ?: config->default_directory ?: "";
+}
+
+int rules_check_directory(const struct rules *rules, const struct appliance_config *config,
+			  struct error *err)
+{
+	if (rules->from_flags || *directory_of(rules, config))
+		return 0;
+	for (size_t i = 0; i < rules->output_count; i++)
 		if ((rules->outputs[i].kind == OUTPUT_FILES && !rules->outputs[i].stripes.count) ||
-		    config->session.sources.file_count) {
-			fail(err, 0,
-			     "add a line such as `directory /var/lib/rcap`, or give --directory",
-			     "%s names no directory for the files of %s", rules->path,
-			     rules->outputs[i].name);
-			return NULL;
-		}
+		    config->session.sources.file_count)
+			return fail(
+				err, 0,
+				"add a line such as `directory /var/lib/rcap`, or give --directory",
+				"%s names no directory for the files of %s", rules->path,
+				rules->outputs[i].name);
+	return 0;
+}
+
+int rules_check_writers(const struct rules *rules, unsigned workers, struct error *err)
+{
+	unsigned writers = 0;
+
+	for (size_t i = 0; i < rules->output_count; i++)
+		writers += (rules->outputs[i].per_queue ? workers : 1) *
+			   MAX(rules->outputs[i].stripes.count, 1);
+	if (writers > WRITERS_MAX)
+		return fail(err, 0, "use `per-queue` and `stripe` only on the busiest outputs",
+			    "the rules would write %u files at once, and the limit is %d", writers,
+			    WRITERS_MAX);
+	return 0;
+}
+
+static unsigned requested_workers(const struct worker_request *request)
+{
+	struct team_request team;
+	struct error ignored;
+
+	return read_team(&team, request, &ignored) ? 0 : team.workers ?: team.cpus.count;
+}
+
+unsigned rules_least_workers(const struct rules *rules)
+{
+	bool some_share = !rules->interface_count;
+	unsigned workers = 0;
+
+	for (size_t i = 0; i < rules->interface_count; i++) {
+		unsigned own = requested_workers(&rules->interfaces[i].workers);
+
+		workers += own;
+		some_share |= !own;
 	}
-	return "";
+	for (size_t i = 0; i < rules->rule_count; i++)
+		workers += requested_workers(&rules->rules[i].workers);
+	return workers + some_share;
+}
+
+static int needs_of_flags(struct session_needs *needs, char path[PATH_MAX],
+			  const struct appliance_config *config, struct error *err)
+{
+	const struct output_config *output = &config->output;
+
+	*needs = (struct session_needs){
+		.destination = {
+			.path = output->path && strcmp(output->path, "-") != 0 ? path : NULL,
+			/* A hook such as gzip makes files beside its own. */
+			.series = output_config_is_series(output) || output->format.index ||
+				  (output->hook && !config->session.user),
+			.ring_files = output->rotation.bytes ? output->rotation.files : 0,
+		},
+		.hooks = output->hook,
+	};
+	return output->path ? output_stripe_path(output, 0, path, err) : 0;
+}
+
+int rules_session_needs(struct session_needs *needs, char destination[PATH_MAX],
+			const struct rules *rules, const struct appliance_config *config,
+			struct error *err)
+{
+	const char *directory = directory_of(rules, config);
+	bool replay = config->session.sources.file_count;
+
+	if (rules->from_flags)
+		return needs_of_flags(needs, destination, config, err);
+	*needs = (struct session_needs){
+		.pool_bytes = replay ? REPLAY_POOL_BYTES : POOL_MIN_BYTES,
+		.pool_bytes_per_worker = rules->output_count * POOL_BYTES_PER_LANE,
+		.hooks = !replay, /* a reload may bring one */
+	};
+	for (size_t i = 0; i < rules->output_count; i++) {
+		needs->hooks |= rules->outputs[i].on_close != NULL;
+		if (!*directory && rules->outputs[i].stripes.count)
+			directory = rules->outputs[i].stripes.directories[0];
+	}
+	/* Where a file will be made, so that rcap becomes a user who may make it. */
+	snprintf(destination, PATH_MAX, "%s/output", directory);
+	if (*directory)
+		needs->destination = (struct destination){ .path = destination, .series = true };
+	return rules_check_directory(rules, config, err);
+}
+
+static struct output_config output_of_flags(const struct appliance_config *config,
+					    const struct session *session)
+{
+	struct output_config output = config->output;
+
+	output.format.filter = config->filter;
+	if (session_is_replay(session))
+		output.packets_max = 0; /* the router counts, and so stops on the very packet */
+	session_complete_format(session, &output, config->pcapng);
+	return output;
 }
 
 struct output_config rules_output_config(const struct rules *rules, size_t output,
-					 const char *directory, const struct session *session)
+					 const struct appliance_config *config,
+					 const struct session *session)
 {
 	const struct output_statement *statement = &rules->outputs[output];
 	bool replay = session_is_replay(session);
-	struct output_config config = {
+	struct output_config result = {
 		.name = statement->name,
 		.target = TARGET_ARCHIVE,
-		.path = directory,
+		.path = directory_of(rules, config),
 		.hook = statement->on_close,
 		.format = { .compress = statement->compress,
 			    .index = statement->index,
@@ -141,34 +244,25 @@ struct output_config rules_output_config(const struct rules *rules, size_t outpu
 		.cuts = statement->snaplen,
 	};
 
+	if (rules->from_flags)
+		return output_of_flags(config, session);
 	/* A replay only splits a capture into files: it sends nothing and deletes nothing. */
 	if (!replay && statement->kind != OUTPUT_FILES) {
-		config.target = statement->kind == OUTPUT_FIFO ? TARGET_FIFO : TARGET_INTERFACE;
-		config.path = statement->target;
+		result.target = statement->kind == OUTPUT_FIFO ? TARGET_FIFO : TARGET_INTERFACE;
+		result.path = statement->target;
+		result.group = statement->group;
 	} else if (!replay) {
-		config.stripes = statement->stripes;
-		if (config.stripes.count)
-			config.path = config.stripes.directories[0];
-		config.retention =
-			(struct retention){ statement->keep_bytes, statement->keep_ns,
-					    statement->keep_files, rules->free_floor_bytes };
+		result.stripes = statement->stripes;
+		if (result.stripes.count)
+			result.path = result.stripes.directories[0];
+		result.retention = (struct retention){
+			.bytes = statement->keep.bytes,
+			.age_ns = statement->keep.ns,
+			.files = statement->keep.files,
+			.free_bytes = rules->free_floor_bytes,
+			.free_percent = rules->free_floor_percent,
+		};
 	}
-	session_complete_format(session, &config, statement->pcapng);
-	return config;
-}
-
-int rules_check_writers(const struct rules *rules, const struct session *session, struct error *err)
-{
-	unsigned writers = 0;
-
-	for (size_t i = 0; i < rules->output_count; i++) {
-		struct output_config config = rules_output_config(rules, i, "", session);
-
-		writers += output_writer_count(&config, &session->crew);
-	}
-	if (writers > WRITERS_MAX)
-		return fail(err, 0, "use `per-queue` and `stripe` only on the busiest outputs",
-			    "%s would write %u files at once, and the limit is %d", rules->path,
-			    writers, WRITERS_MAX);
-	return 0;
+	session_complete_format(session, &result, statement->pcapng);
+	return result;
 }

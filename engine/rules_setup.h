@@ -7,10 +7,17 @@
 
 /* What the command line says. Everything it points to must outlive the appliance. */
 struct appliance_config {
+	/* `rcap run`. With no rules file, the next group takes its place. */
 	const char *rules_path;
 	const char *directory;	       /* or NULL */
 	const char *default_directory; /* if the rules name none; or NULL */
-	bool literal_vlan;
+
+	/* A command line is one rule and one output. */
+	const char *filter;
+	struct output_config output; /* the session completes its format */
+	bool pcapng;
+
+	bool literal_vlan, literal_fragments; /* as in struct filter_options */
 	/* Its interfaces, if any, replace the file's; its team, if requested, replaces theirs. */
 	struct session_config session;
 	/* What is not the default here replaces the file's setting, for the file's interfaces. */
@@ -29,16 +36,22 @@ int rules_setup_read(struct rules_setup *setup, const struct rules *rules,
 		     const struct appliance_config *config, struct error *err);
 bool rules_setup_equal(const struct rules_setup *a, const struct rules_setup *b);
 
-/* NULL, with err set, if an output needs a directory and there is none; or else maybe "". */
-const char *rules_directory(const struct rules *rules, const struct appliance_config *config,
-			    struct error *err);
+/* Fails if an output needs a directory and there is none. */
+int rules_check_directory(const struct rules *rules, const struct appliance_config *config,
+			  struct error *err);
+/* Fails if the outputs, with their stripes and this many workers, need too many writers. */
+int rules_check_writers(const struct rules *rules, unsigned workers, struct error *err);
+/* The fewest workers that the rules can have, on any machine. */
+unsigned rules_least_workers(const struct rules *rules);
 
-/* It borrows the strings of the rules. */
-struct output_config rules_output_config(const struct rules *rules, size_t output,
-					 const char *directory, const struct session *session);
-
-/* Fails if the outputs, with their queues and stripes, need too many writers. */
-int rules_check_writers(const struct rules *rules, const struct session *session,
+/* `destination` is room for the path that the needs point to. */
+int rules_session_needs(struct session_needs *needs, char destination[PATH_MAX],
+			const struct rules *rules, const struct appliance_config *config,
 			struct error *err);
+
+/* It borrows the strings of the rules and of the configuration. */
+struct output_config rules_output_config(const struct rules *rules, size_t output,
+					 const struct appliance_config *config,
+					 const struct session *session);
 
 #endif

@@ -4,18 +4,18 @@
 declare -gA _rcap_flags=(
 	[capture]="-B -c -C -d -D -F -G -i -j -J -l -L -p -Q -r -s -U -v -V -w -W -y -z -Z --align
 		--announce --backend --count --cpus --duration --fail-on-loss --format --from
-		--immediate-mode --index --literal-vlan --max-size --micro --nano --per-queue --queues
+		--immediate-mode --index --keep --literal --literal-vlan --max-size --micro --nano --per-queue --queues
 		--stats --stripe --tap --to --version"
-	[check]="--literal-vlan"
+	[check]="--literal --literal-vlan"
 	[doctor]="-i -w --directory --json"
-	[explain]="-i --literal-vlan --rules --tap"
+	[explain]="-i --literal --literal-vlan --rules --tap"
 	[index]="--force --list"
 	[rdma]="-B -c -F -i -p -r -s -V -Z --backend --cpus --duration --fail-on-loss --html --json
-		--from --literal-vlan --queues --stats --tap --to"
+		--from --literal --literal-vlan --queues --stats --tap --to"
 	[reload]="--control"
 	[rotate]="--control"
 	[run]="-B -i -p -r -Z --backend --control --cpus --directory --duration --fail-on-loss
-		--from --literal-vlan --queues --stats --tap --to --wait"
+		--from --literal --literal-vlan --queues --stats --tap --to --wait"
 	[selftest]="-i --duration"
 	[status]="--all --control --json --prometheus --watch"
 )

@@ -101,7 +101,7 @@ static void parse_directory(struct parser *parser, const struct word *keyword)
 	option = scanner_peek(&parser->scanner, &statement_syntax);
 	if (word_is(&option, "free")) {
 		scanner_next(&parser->scanner, &statement_syntax);
-		if (!read_size(parser, &option, &parser->result.free_floor_bytes))
+		if (!read_floor(parser, &option, &parser->result))
 			return;
 	}
 	read_end(parser);
@@ -184,45 +184,19 @@ static void parse_statements(struct parser *parser)
 	} while (parser_goes_on(parser) && scanner_next_line(&parser->scanner));
 }
 
-static void publish(struct parser *parser)
-{
-	struct rules *rules = &parser->result;
-
-	rules->interfaces = parser->interfaces.items;
-	rules->interface_count = parser->interfaces.count;
-	rules->joins = parser->joins.items;
-	rules->join_count = parser->joins.count;
-	rules->sets = parser->sets.items;
-	rules->set_count = parser->sets.count;
-	rules->outputs = parser->outputs.items;
-	rules->output_count = parser->outputs.count;
-	rules->rules = parser->rules.items;
-	rules->rule_count = parser->rules.count;
-	parser->diagnostics = NULL;
-}
-
 struct rules *rules_read(const char *path, struct diagnostics *diagnostics)
 {
-	struct parser *parser = calloc(1, sizeof(*parser));
-	struct place whole = { .file = path };
+	struct parser *parser = parser_new(path, diagnostics);
+	struct place whole;
 
-	if (!parser) {
-		diagnose(diagnostics, SEVERITY_ERROR, &whole, NULL, "out of memory");
+	if (!parser)
 		return NULL;
-	}
-	parser->diagnostics = diagnostics;
-	parser->scanner.place = whole;
-	parser->result.path = whole.file = parser_own(parser, strdup(path));
-	if (!whole.file || !parser_open(parser, &whole, &parser->scanner))
-		goto undo;
-	parse_statements(parser);
+	whole = parser->scanner.place;
+	if (parser_open(parser, &whole, &parser->scanner))
+		parse_statements(parser);
+	else
+		parser->stopped = true;
 	if (parser_goes_on(parser))
 		parser_resolve(parser);
-	if (!parser_goes_on(parser))
-		goto undo;
-	publish(parser);
-	return &parser->result;
-undo:
-	rules_free(&parser->result);
-	return NULL;
+	return parser_finish(parser);
 }

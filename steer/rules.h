@@ -67,6 +67,11 @@ struct stripes {
 	unsigned count;
 };
 
+/* What `keep` allows an output to hold. 0 is no limit. */
+struct keep_limits {
+	uint64_t bytes, ns, files;
+};
+
 /* Numbers are 0 and strings NULL where nothing was given. */
 struct output_statement {
 	struct place place;
@@ -75,7 +80,8 @@ struct output_statement {
 	const char *target;	/* the FIFO's absolute path, or the interface */
 	struct stripes stripes; /* absolute */
 	uint64_t rotate_bytes, rotate_ns;
-	uint64_t keep_bytes, keep_ns, keep_files;
+	struct keep_limits keep;
+	const char *group; /* that may read the FIFO */
 	uint32_t snaplen;
 	bool pcapng, compress, per_queue, index;
 	const char *on_close; /* absolute if it was typed with a slash */
@@ -100,8 +106,10 @@ struct rule {
 
 struct rules {
 	const char *path;
+	bool from_flags;		      /* see rules_from_filter() */
 	const char *directory, *metrics_path; /* absolute, or NULL */
 	uint64_t free_floor_bytes;	      /* `directory DIR free SIZE`, or 0 */
+	uint64_t free_floor_percent;	      /* `directory DIR free N%`, or 0 */
 	const struct interface_statement *interfaces;
 	const struct join_statement *joins;
 	const struct set *sets;
@@ -116,7 +124,17 @@ struct rules {
  * nothing could be read, or if a limit or too many errors ended the reading.
  */
 struct rules *rules_read(const char *path, struct diagnostics *diagnostics);
+/*
+ * The rules of a command line: `capture NAME: FILTER`, with the filter as it was typed and an
+ * output that has no options. NULL if there is no memory.
+ */
+struct rules *rules_from_filter(const char *filter, const char *output_name,
+				struct diagnostics *diagnostics);
 void rules_free(struct rules *rules);
+
+/* Adds the value of a flag to `keep`, reading it as a rules file would. */
+bool keep_parse(struct keep_limits *keep, const char *flag, const char *text,
+		struct diagnostics *diagnostics);
 
 /* How much of the text after a `$` is the name: letters, digits and `_`, with `-` between them. */
 size_t set_name_bytes(const char *text);

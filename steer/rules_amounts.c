@@ -1,5 +1,6 @@
 /* Sizes, times and numbers of files: "1GiB", "1 GiB or 1 hour", "30d, 100 files". */
 #include <ctype.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
@@ -107,6 +108,33 @@ static bool parse_amount(const char *number, const char *unit, struct amount *am
 	return err->remedy && !fail(err, 0, NULL, "unknown unit '%s'", unit);
 }
 
+/* A unit that may have been meant as another: Mb as megabits, m or ms as months or megabytes. */
+static void warn_of_reading(struct parser *parser, const struct word *keyword,
+			    const struct word *number, const char *unit, struct amount amount,
+			    bool deletes)
+{
+	const char *meaning = NULL, *advice = NULL;
+
+	if (amount.dimension == DIMENSION_SIZE && isupper((unsigned char)*unit) &&
+	    unit[strlen(unit) - 1] == 'b') {
+		diagnose(parser->diagnostics, SEVERITY_WARNING, &number->place,
+			 "end the unit in a capital B",
+			 "'%.*s%s' is read as %" PRIu64 " bytes, not bits", WORD_SHOWN(number),
+			 unit, amount.value);
+	} else if (!strcasecmp(unit, "ms")) {
+		meaning = "millisecond";
+		advice = "for months, give days (30d); for minutes, write min";
+	} else if (deletes && !strcmp(unit, "m")) {
+		meaning = "minute";
+		advice = "write min for minutes, MB for megabytes, or 30d for a month";
+	}
+	if (meaning && (deletes || amount.value < NS_PER_S))
+		diagnose(parser->diagnostics, SEVERITY_WARNING, &number->place, advice,
+			 "'%.*s %.*s%s' is read as %.*s %s%s", WORD_SHOWN(keyword),
+			 WORD_SHOWN(number), unit, WORD_SHOWN(number), meaning,
+			 word_is(number, "1") ? "" : "s");
+}
+
 static bool read_amount(struct parser *parser, const struct word *keyword,
 			uint64_t *const amounts[DIMENSION_COUNT])
 {
@@ -138,6 +166,9 @@ static bool read_amount(struct parser *parser, const struct word *keyword,
 			       "'%.*s' already has a %s", WORD_SHOWN(keyword),
 			       dimension_names[amount.dimension]);
 	*amounts[amount.dimension] = amount.value;
+	if (!abbreviate(&unit))
+		warn_of_reading(parser, keyword, &number, unit_text + strspn(unit_text, " "),
+				amount, amounts[DIMENSION_FILES]);
 	return true;
 }
 
@@ -162,4 +193,30 @@ bool read_size(struct parser *parser, const struct word *keyword, uint64_t *byte
 {
 	return read_amount(parser, keyword,
 			   (uint64_t *[DIMENSION_COUNT]){ [DIMENSION_SIZE] = bytes });
+}
+
+bool read_keep(struct parser *parser, const struct word *keyword, struct keep_limits *keep)
+{
+	return read_amounts(parser, keyword,
+			    (uint64_t *[DIMENSION_COUNT]){ &keep->bytes, &keep->ns, &keep->files });
+}
+
+bool read_floor(struct parser *parser, const struct word *keyword, struct rules *rules)
+{
+	struct scanner ahead = parser->scanner;
+	struct word number = scanner_next(&ahead, &statement_syntax);
+	struct word sign = scanner_peek(&ahead, &statement_syntax);
+	char digits[AMOUNT_TEXT_MAX];
+
+	if (number.bytes && number.text[number.bytes - 1] == '%')
+		number.bytes--;
+	else if (word_is(&sign, "%") || word_is(&sign, "percent"))
+		scanner_next(&ahead, &statement_syntax);
+	else
+		return read_size(parser, keyword, &rules->free_floor_bytes);
+	parser->scanner = ahead;
+	snprintf(digits, sizeof(digits), "%.*s", WORD_SHOWN(&number));
+	return parse_count(digits, 1, 99, &rules->free_floor_percent) ||
+	       mistake(parser, &number.place, "give a whole number from 1 to 99, or a size",
+		       "'%s%%' is not a share of the disk that can be kept free", digits);
 }

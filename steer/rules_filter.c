@@ -4,10 +4,10 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/unicode.h"
 #include "steer/filter.h"
 #include "steer/keywords.h"
 #include "steer/rules_parser.h"
-#include "steer/unicode.h"
 
 static const struct syntax filter_syntax = { "", "", false };
 
@@ -117,13 +117,13 @@ bool read_filter(struct parser *parser, struct rule *rule)
 struct place rules_filter_place(const struct rules *rules, const struct rule *rule, size_t offset)
 {
 	const struct parser *parser = CONTAINER_OF(rules, struct parser, result);
-	struct scanner scanner = {
-		.at = unicode_skip(rule->filter_place.line_text, rule->filter_place.column - 1),
-		.end = parser->scanner.end,
-		.place = rule->filter_place,
-	};
-	struct word word = scanner_next(&scanner, &filter_syntax), next;
+	struct scanner scanner = { .end = parser->scanner.end, .place = rule->filter_place };
+	struct word word, next;
 
+	if (rules->from_flags)
+		return rule->filter_place;
+	scanner.at = unicode_skip(rule->filter_place.line_text, rule->filter_place.column - 1);
+	word = scanner_next(&scanner, &filter_syntax);
 	while (offset > word.bytes &&
 	       (next = scanner_next(&scanner, &filter_syntax)).kind != WORD_END) {
 		offset -= word.bytes + 1;

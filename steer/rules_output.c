@@ -15,19 +15,20 @@ enum {
 	INDEX,
 	STRIPE,
 	FIFO,
+	GROUP,
 	INTERFACE,
 	OUTPUT_OPTIONS
 };
-static const char *const options[] = { "rotate",   "keep",	"format",    "snaplen",
-				       "compress", "per-queue", "on-close",  "index",
-				       "stripe",   "fifo",	"interface", NULL };
+static const char *const options[] = { "rotate",    "keep",	 "format", "snaplen", "compress",
+				       "per-queue", "on-close",	 "index",  "stripe",  "fifo",
+				       "group",	    "interface", NULL };
 
 static const struct {
 	const char *noun;
 	unsigned options;
 } kinds[] = {
-	[OUTPUT_FILES] = { "files", ~0U },
-	[OUTPUT_FIFO] = { "a FIFO", 1 << FIFO | 1 << FORMAT | 1 << SNAPLEN },
+	[OUTPUT_FILES] = { "files", ~(1U << GROUP) },
+	[OUTPUT_FIFO] = { "a FIFO", 1 << FIFO | 1 << GROUP | 1 << FORMAT | 1 << SNAPLEN },
 	[OUTPUT_INTERFACE] = { "an interface", 1 << INTERFACE },
 };
 
@@ -72,15 +73,15 @@ static bool read_output_option(struct parser *parser, int option, const struct w
 			       struct output_statement *output)
 {
 	uint64_t *const rotate[] = { &output->rotate_bytes, &output->rotate_ns, NULL };
-	uint64_t *const keep[] = { &output->keep_bytes, &output->keep_ns, &output->keep_files };
 	struct place place;
+	struct word word;
 	uint64_t snaplen;
 
 	switch (option) {
 	case ROTATE:
 		return read_amounts(parser, keyword, rotate);
 	case KEEP:
-		return read_amounts(parser, keyword, keep);
+		return read_keep(parser, keyword, &output->keep);
 	case FORMAT:
 		return read_either(parser, keyword, "pcap", "pcapng", &output->pcapng);
 	case SNAPLEN:
@@ -101,6 +102,10 @@ static bool read_output_option(struct parser *parser, int option, const struct w
 		if (output->on_close && strchr(output->on_close, '/'))
 			output->on_close = path_resolve(parser, output->on_close);
 		return output->on_close;
+	case GROUP:
+		return read_word(parser, &statement_syntax, keyword, "the name of a group",
+				 &word) &&
+		       (output->group = parser_copy(parser, &word));
 	case FIFO:
 		output->kind = OUTPUT_FIFO;
 		return (output->target = path_resolve(parser, read_path(parser, keyword, &place)));
@@ -119,12 +124,12 @@ static void check_options(struct parser *parser, const struct output_statement *
 				"remove it, or add a second output with a rule of its own",
 				"'%s' does not apply to an output to %s", options[option],
 				kinds[output->kind].noun);
-	if (output->keep_files && output->keep_files < output->stripes.count)
+	if (output->keep.files && output->keep.files < output->stripes.count)
 		mistake(parser, &seen[KEEP].place, "keep more files",
 			"'keep' has no room for one file in each of %u stripes",
 			output->stripes.count);
-	if (output->keep_bytes &&
-	    output->keep_bytes / MAX(output->stripes.count, 1) < output->rotate_bytes)
+	if (output->keep.bytes &&
+	    output->keep.bytes / MAX(output->stripes.count, 1) < output->rotate_bytes)
 		diagnose(parser->diagnostics, SEVERITY_WARNING, &seen[KEEP].place,
 			 "keep more, or rotate sooner", "'keep' has no room for one whole file");
 }

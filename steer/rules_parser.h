@@ -51,6 +51,10 @@ struct parser {
 
 /* rules_store.c: memory that lasts as long as the rules. */
 
+/* Empty rules. The scanner's place names the whole of `path`. */
+struct parser *parser_new(const char *path, struct diagnostics *diagnostics);
+/* The rules as built; or NULL, with the parser freed, if it could not go on. */
+struct rules *parser_finish(struct parser *parser);
 /* Frees the memory if that fails. Takes NULL for a failed allocation. */
 void *parser_own(struct parser *parser, void *memory);
 char *parser_copy(struct parser *parser, const struct word *word);
@@ -105,6 +109,9 @@ enum dimension { DIMENSION_SIZE, DIMENSION_TIME, DIMENSION_FILES, DIMENSION_COUN
 bool read_amounts(struct parser *parser, const struct word *keyword,
 		  uint64_t *const amounts[DIMENSION_COUNT]);
 bool read_size(struct parser *parser, const struct word *keyword, uint64_t *bytes);
+bool read_keep(struct parser *parser, const struct word *keyword, struct keep_limits *keep);
+/* A size, or a share of the disk. */
+bool read_floor(struct parser *parser, const struct word *keyword, struct rules *rules);
 
 /* The statements. Each starts after its keyword, and may leave the rest unread after a mistake. */
 

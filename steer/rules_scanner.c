@@ -4,7 +4,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "steer/unicode.h"
+#include "base/unicode.h"
 
 static uint32_t character(const struct scanner *scanner)
 {

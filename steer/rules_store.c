@@ -1,4 +1,4 @@
-/* The memory behind the rules: strings, growing lists and the tables of names. */
+/* Builds rules, for a file or a command line: their strings, lists and tables of names. */
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
@@ -87,6 +87,47 @@ struct symbol *symbol_add(struct parser *parser, void **tree, const char *name,
 	free(symbol);
 	run_out_of_memory(parser);
 	return NULL;
+}
+
+struct parser *parser_new(const char *path, struct diagnostics *diagnostics)
+{
+	struct parser *parser = calloc(1, sizeof(*parser));
+	struct place whole = { .file = path };
+
+	if (!parser) {
+		diagnose(diagnostics, SEVERITY_ERROR, &whole, NULL, "out of memory");
+		return NULL;
+	}
+	parser->diagnostics = diagnostics;
+	parser->scanner.place = whole;
+	if ((parser->result.path = parser_own(parser, strdup(path)))) {
+		parser->scanner.place.file = parser->result.path;
+		return parser;
+	}
+	rules_free(&parser->result);
+	return NULL;
+}
+
+struct rules *parser_finish(struct parser *parser)
+{
+	struct rules *rules = &parser->result;
+
+	if (!parser_goes_on(parser)) {
+		rules_free(rules);
+		return NULL;
+	}
+	rules->interfaces = parser->interfaces.items;
+	rules->interface_count = parser->interfaces.count;
+	rules->joins = parser->joins.items;
+	rules->join_count = parser->joins.count;
+	rules->sets = parser->sets.items;
+	rules->set_count = parser->sets.count;
+	rules->outputs = parser->outputs.items;
+	rules->output_count = parser->outputs.count;
+	rules->rules = parser->rules.items;
+	rules->rule_count = parser->rules.count;
+	parser->diagnostics = NULL;
+	return rules;
 }
 
 const struct set *rules_find_set(const struct rules *rules, const char *name, size_t name_bytes)

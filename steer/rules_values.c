@@ -8,10 +8,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/unicode.h"
 #include "base/units.h"
 #include "steer/rules_parser.h"
 #include "steer/spelling.h"
-#include "steer/unicode.h"
 
 const struct syntax statement_syntax = { ",=", "{}", true };
 const struct syntax rule_head_syntax = { ",=", ":", true };

@@ -49,7 +49,7 @@ FAULTS = [
           "restore_tag(packet, frame);", ";",
           FILTERS + "test_tags_are_recorded_as_they_were_on_the_wire[veth]"),
     Fault("last-of-batch-skipped", "engine",
-          "batch, *matched);", "batch, *matched & ~(UINT64_C(1) << (BATCH_MAX - 1)));",
+          "batch, mask);", "batch, mask & ~(UINT64_C(1) << (BATCH_MAX - 1)));",
           WRITING + "test_file_that_ends_at_a_block_boundary[0]"),
     Fault("open-chunk-lost-at-stop", "engine",
           "feed_seal(feed, TIME_NEVER);", "",

@@ -108,9 +108,9 @@ static void test_output_options(void **state)
 		"keep 2 weeks, 1GiB 10 files format PCAPNG compress per-queue index on-close ./x");
 
 	assert_int_equal(output->kind, OUTPUT_FILES);
-	assert_int_equal(output->keep_ns, HOUR_NS * 14 * 24);
-	assert_int_equal(output->keep_bytes, GIB);
-	assert_int_equal(output->keep_files, 10);
+	assert_int_equal(output->keep.ns, HOUR_NS * 14 * 24);
+	assert_int_equal(output->keep.bytes, GIB);
+	assert_int_equal(output->keep.files, 10);
 	assert_true(output->pcapng && output->compress && output->per_queue && output->index);
 	assert_inside(*state, output->on_close, "x");
 

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "capture/mlx5/receiver.h"
-#include "engine/filter_router.h"
+#include "engine/rules_router.h"
 
 #define EPOCH_NS (1700000000 * NS_PER_S)
 
@@ -30,7 +30,7 @@ struct pipeline {
 	struct source source;
 	struct attachment attachment;
 	struct link_table links;
-	struct filter_router router;
+	struct rules_router *router;
 	struct crew crew;
 	struct tally tally;
 };
@@ -135,6 +135,9 @@ static struct output *assemble(struct pipeline *pipeline, const struct rings *ri
 			    .links = &pipeline->links },
 		.per_queue = per_queue,
 	};
+	struct link_rules_config links = { .links = &pipeline->links };
+	struct diagnostics diagnostics = { 0 };
+	struct rules *rules = rules_from_filter(FILTER, config.name, &diagnostics);
 	struct team_request request = { .workers = rings->count };
 	struct crew *crew = &pipeline->crew;
 	struct pool *own_pool;
@@ -142,11 +145,11 @@ static struct output *assemble(struct pipeline *pipeline, const struct rings *ri
 	struct error error;
 	struct team team;
 
+	if (!rules)
+		errx(1, "out of memory");
 	pipeline->tally.stream = &rings->stream;
-	pipeline->router.text = FILTER;
-	pipeline->router.links = &pipeline->links;
 	must(link_table_add(&pipeline->links, &link, &error) ||
-		     filter_router_init(&pipeline->router, &error) ||
+		     !(pipeline->router = rules_router_new(rules, &links, &diagnostics, &error)) ||
 		     placement_init(&crew->placement, &error) ||
 		     placement_add(&crew->placement, &request, -1, &team, &error) ||
 		     crew_init(crew, POOL_BUFFER_MAX, -1, &error),
@@ -156,8 +159,8 @@ static struct output *assemble(struct pipeline *pipeline, const struct rings *ri
 	crew->pool = *pool;
 	*pool = own_pool;
 	output = output_new(&config, crew, NULL, &error);
-	must(!output || filter_router_connect(&pipeline->router, output, crew->count, &error),
-	     &error);
+	pipeline->router->outputs[0] = output;
+	must(!output || rules_router_connect(pipeline->router, crew->count, &error), &error);
 	attach_rings(pipeline, rings);
 	return output;
 }
@@ -193,7 +196,7 @@ static void run_workers(struct pipeline *pipeline)
 	for (unsigned i = 0; i < crew->count; i++) {
 		struct worker *worker = &crew->workers[i];
 
-		worker->orders.router = &pipeline->router.router;
+		worker->orders.router = &pipeline->router->router;
 		worker->has_orders = worker->dismissed = true;
 		threads[i] = start_pinned(crew->placement.workers.cpus[i], run_worker, worker);
 	}
@@ -232,7 +235,7 @@ struct pipeline_times pipeline_run(const struct rings *rings, struct pool *pool,
 			errx(1, "the doorbell of ring %u is wrong", i);
 	pipeline->crew.pool = pool;
 	crew_destroy(&pipeline->crew);
-	filter_router_destroy(&pipeline->router);
+	rules_router_free(pipeline->router);
 	free(pipeline);
 	return times;
 }

@@ -1,0 +1,135 @@
+#include "engine/link_rules.h"
+
+#include <errno.h>
+
+#include "capture/files.h"
+#include "engine/filter_query.h"
+
+static struct filter_options options_for(const struct link_rules *compiled, unsigned index)
+{
+	const struct link *link = &compiled->config.links->links[index];
+
+	return (struct filter_options){
+		.linktype = link->linktype,
+		.literal_vlan = compiled->config.literal_vlan,
+		.literal_fragments = compiled->config.literal_fragments,
+		.swapped = link->swapped,
+	};
+}
+
+/* A command line has no line to point at, and gets libpcap's own words, as from tcpdump. */
+static struct classifier *compile_flags(const struct link_rules *compiled,
+					const struct filter_options *options, bool warns,
+					struct error *err)
+{
+	struct filter *filter = filter_compile(compiled->rules->rules[0].filter, options, err);
+	struct classifier *classifier;
+
+	if (!filter)
+		return NULL;
+	if (warns && filter_warning(filter))
+		notify(compiled->config.notifier, "warning: %s", filter_warning(filter));
+	classifier =
+		classifier_of_filter(compiled->rules, filter, options, compiled->config.take_tap);
+	if (!classifier)
+		fail(err, ENOMEM, NULL, "cannot compile the filter");
+	return classifier;
+}
+
+static struct classifier *compile_quietly(const struct rules *rules,
+					  const struct filter_options *options, struct error *err)
+{
+	struct diagnostics diagnostics = { 0 };
+	struct classifier *classifier = classifier_build(rules, options, &diagnostics);
+	const char *text = diagnostics.text ?: "cannot compile the rules";
+
+	if (!classifier)
+		fail(err, 0, NULL, "%.*s", (int)strcspn(text, "\n"), text);
+	diagnostics_free(&diagnostics);
+	return classifier;
+}
+
+/* With no diagnostics it says nothing, except in err. */
+static int compile(struct link_rules *compiled, unsigned index, struct diagnostics *diagnostics,
+		   struct error *err)
+{
+	struct filter_options options = options_for(compiled, index);
+	struct classifier **classifier = &compiled->classifiers[index];
+
+	classifier_free(*classifier);
+	if (compiled->rules->from_flags)
+		*classifier = compile_flags(compiled, &options, diagnostics, err);
+	else if (diagnostics)
+		*classifier = classifier_build(compiled->rules, &options, diagnostics);
+	else
+		*classifier = compile_quietly(compiled->rules, &options, err);
+	return *classifier ? 0 : -1;
+}
+
+static bool is_first_of_kind(struct link_rules *compiled, unsigned index)
+{
+	compiled->first_alike[index] =
+		(uint16_t)link_table_first_alike(compiled->config.links, index);
+	return compiled->first_alike[index] == index;
+}
+
+void link_rules_learn(struct link_rules *compiled)
+{
+	unsigned index = compiled->link_count++;
+	struct error why;
+
+	if (is_first_of_kind(compiled, index) && !compiled->classifiers[index] &&
+	    compile(compiled, index, NULL, &why))
+		notify(compiled->config.notifier, "%s", why.what);
+}
+
+/* The link that the rules' mistakes are reported for: the first that they suit, if any does. */
+static unsigned choose_reported_link(struct link_rules *compiled)
+{
+	unsigned count = compiled->config.links->count, kinds = 0;
+	struct error ignored;
+
+	for (unsigned i = 0; i < count; i++)
+		kinds += is_first_of_kind(compiled, i);
+	for (unsigned i = 0; kinds > 1 && i < count; i++)
+		if (compiled->first_alike[i] == i && !compile(compiled, i, NULL, &ignored))
+			return i;
+	return 0;
+}
+
+static int init_for_files(struct link_rules *compiled, struct diagnostics *diagnostics,
+			  struct error *err)
+{
+	struct index_query *query = file_source_query(compiled->config.files);
+
+	if (compile(compiled, choose_reported_link(compiled), diagnostics, err))
+		return -1;
+	while (compiled->link_count < compiled->config.links->count)
+		link_rules_learn(compiled);
+	for (unsigned i = 0; i < compiled->link_count; i++)
+		if (compiled->classifiers[i] &&
+		    query_add_classifier(query, compiled->classifiers[i], err))
+			return -1;
+	return 0;
+}
+
+int link_rules_init(struct link_rules *compiled, const struct rules *rules,
+		    const struct link_rules_config *config, struct diagnostics *diagnostics,
+		    struct error *err)
+{
+	compiled->config = *config;
+	compiled->rules = rules;
+	if (config->files)
+		return init_for_files(compiled, diagnostics, err) || diagnostics->errors ? -1 : 0;
+	for (unsigned i = 0; i < config->links->count; i++, compiled->link_count++)
+		if (is_first_of_kind(compiled, i) &&
+		    compile(compiled, i, i && rules->from_flags ? NULL : diagnostics, err))
+			return -1;
+	return diagnostics->errors ? -1 : 0;
+}
+
+void link_rules_destroy(struct link_rules *compiled)
+{
+	for (unsigned i = 0; i < LINKS_MAX; i++)
+		classifier_free(compiled->classifiers[i]);
+}
