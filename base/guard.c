@@ -155,16 +155,16 @@ int guard_cut(int fd, const char *path, uint64_t bytes, struct guard_cause cause
 	return 0;
 }
 
-static bool is_written_elsewhere(const struct guard_entry *entry)
+static enum lock_holder holder_of(const struct guard_entry *entry)
 {
 	int fd =
 		openat(entry->directory, entry->name,
 		       O_RDONLY | O_NONBLOCK | O_CLOEXEC | (entry->is_descriptor ? 0 : O_NOFOLLOW));
-	bool written = fd >= 0 && guard_lock_holder(fd) == HELD_BY_OTHER;
+	enum lock_holder holder = fd < 0 ? HELD_BY_NONE : guard_lock_holder(fd);
 
 	if (fd >= 0)
 		close(fd);
-	return written;
+	return holder;
 }
 
 int guard_check(const char *path, bool follow, uid_t user, struct error *err)
@@ -174,7 +174,7 @@ int guard_check(const char *path, bool follow, uid_t user, struct error *err)
 
 	if (result) /* that user may get where this one cannot, and opening it tells the rest */
 		return result == -EPERM && !err->code ? finish(result) : 0;
-	if ((entry.exists && S_ISREG(entry.status.st_mode) && is_written_elsewhere(&entry)) ||
+	if ((entry.exists && S_ISREG(entry.status.st_mode) && holder_of(&entry) == HELD_BY_OTHER) ||
 	    guard_lock_is_in_ring(entry.directory, entry.name))
 		result = refuse_busy(path, err);
 	close(entry.directory);
@@ -196,7 +196,7 @@ static int check_expendable(const struct guard_entry *entry, const char *path, e
 	}
 	if (guard_is_protected(&entry->status, NULL))
 		return refuse_input(path, err);
-	return S_ISREG(mode) && is_written_elsewhere(entry) ? refuse_busy(path, err) : 0;
+	return S_ISREG(mode) && holder_of(entry) == HELD_BY_OTHER ? refuse_busy(path, err) : 0;
 }
 
 int guard_remove(const char *path, struct guard_cause cause, struct error *err)
@@ -219,14 +219,17 @@ int guard_remove(const char *path, struct guard_cause cause, struct error *err)
 }
 
 static int rename_entry(const struct guard_entry *from, const char *to, enum file_kind kind,
-			struct error *err)
+			bool mends, struct error *err)
 {
 	struct guard_entry target;
 	int result = guard_path_find(to, false, &target, err);
 
 	if (result)
 		return result;
-	if (kind == FILE_CAPTURE && target.exists) {
+	if (mends && !target.exists) {
+		error_set(err, ENOENT, NULL, "%s", to);
+		result = -ENOENT;
+	} else if (kind == FILE_CAPTURE && target.exists && !mends) {
 		error_set(err, EEXIST, NULL, "%s", to);
 		result = -EEXIST;
 	} else if (!(result = check_expendable(&target, to, kind, err)) &&
@@ -237,7 +240,8 @@ static int rename_entry(const struct guard_entry *from, const char *to, enum fil
 	return result;
 }
 
-int guard_rename(const char *from, const char *to, enum file_kind kind, struct error *err)
+static int rename_path(const char *from, const char *to, enum file_kind kind, bool mends,
+		       struct error *err)
 {
 	struct guard_entry source;
 	struct error unused;
@@ -247,7 +251,17 @@ int guard_rename(const char *from, const char *to, enum file_kind kind, struct e
 	if ((result = guard_path_find(from, false, &source, err)))
 		return finish(result);
 	if (!(result = check_expendable(&source, from, kind, err)))
-		result = rename_entry(&source, to, kind, err);
+		result = rename_entry(&source, to, kind, mends, err);
 	close(source.directory);
 	return finish(result);
+}
+
+int guard_rename(const char *from, const char *to, enum file_kind kind, struct error *err)
+{
+	return rename_path(from, to, kind, false, err);
+}
+
+int guard_replace(const char *copy, const char *capture, struct error *err)
+{
+	return rename_path(copy, capture, FILE_CAPTURE, true, err);
 }

@@ -59,6 +59,9 @@ int guard_remove(const char *path, struct guard_cause cause, struct error *err);
 /* Replaces what is at `to`, but for FILE_CAPTURE: that fails with -EEXIST. */
 int guard_rename(const char *from, const char *to, enum file_kind kind, struct error *err);
 
+/* Puts a mended copy in the place of a capture that this process holds by guard_open(). */
+int guard_replace(const char *copy, const char *capture, struct error *err);
+
 /*
  * Fails now, touching nothing, if `user` would be refused the path for a link or another writer.
  * `follow` is for a path that will be opened, and not replaced. `err` is needed.
