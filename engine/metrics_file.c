@@ -9,6 +9,10 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/guard.h"
+#include "format/content.h"
+
+enum { METRICS_MODE = 0644 };
 
 struct metrics_edition {
 	char *path, *text;
@@ -23,54 +27,105 @@ static void edition_free(struct metrics_edition *edition)
 	free(edition);
 }
 
-/* Returns 0 or an errno value. The collector runs as another user, and reads only *.prom. */
-static int replace_file(const char *path, const char *text)
+int metrics_file_check(const char *path, struct error *err)
+{
+	enum file_content content = file_content_of(path);
+
+	if (content == CONTENT_NOTHING || content == CONTENT_METRICS)
+		return 0;
+	if (content == CONTENT_UNREADABLE)
+		return fail(err, errno, NULL, "%s", path);
+	return fail(err, 0, "remove it, or name another file",
+		    "%s is not a metrics file of rcap, and would be replaced", path);
+}
+
+/* What somebody has put there since is theirs. */
+static int remove_file(const char *path, struct error *err)
+{
+	int result = metrics_file_check(path, err);
+
+	if (!result)
+		result = guard_remove(path, (struct guard_cause){ .kind = FILE_METRICS }, err);
+	return result == -ENOENT ? 0 : result;
+}
+
+/* Closing a copy of the descriptor is where NFS reports a failed write. */
+static int fill(int fd, const char *text, struct error *err)
+{
+	int copy;
+
+	if (fchmod(fd, METRICS_MODE) || dprintf(fd, "%s", text) < 0 ||
+	    (copy = fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0 || close(copy))
+		return fail(err, errno, NULL, "cannot write");
+	return 0;
+}
+
+static void let_go(struct metrics_file *file)
+{
+	if (file->written)
+		close(file->fd);
+	file->written = false;
+}
+
+/* The collector runs as another user, and reads only *.prom. */
+static int replace_file(struct metrics_file *file, const char *text, struct error *err)
 {
 	char draft[PATH_MAX];
-	int fd, code = 0;
+	int fd;
 
-	if (snprintf(draft, sizeof(draft), "%s.tmp", path) >= (int)sizeof(draft))
-		return ENAMETOOLONG;
-	unlink(draft);
-	if ((fd = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644)) < 0)
-		return errno;
-	if (fchmod(fd, 0644) || dprintf(fd, "%s", text) < 0)
-		code = errno;
-	if (close(fd) && !code)
-		code = errno;
-	if (!code && rename(draft, path))
-		code = errno;
-	if (code)
-		unlink(draft);
-	return code;
+	if (!text)
+		return fail(err, ENOMEM, NULL, "cannot write");
+	if (snprintf(draft, sizeof(draft), "%s" METRICS_DRAFT_SUFFIX, file->path) >= PATH_MAX)
+		return fail(err, ENAMETOOLONG, NULL, "cannot write");
+	if (metrics_file_check(file->path, err) || remove_file(draft, err) ||
+	    (fd = guard_open(draft, FILE_METRICS, GUARD_NEW, METRICS_MODE, err)) < 0)
+		return -1;
+	if (fill(fd, text, err) || guard_rename(draft, file->path, FILE_METRICS, err)) {
+		guard_remove(draft, (struct guard_cause){ .kind = FILE_METRICS }, NULL);
+		close(fd);
+		return -1;
+	}
+	let_go(file);
+	file->fd = fd;
+	file->written = true;
+	return 0;
+}
+
+static void warn_of_failure(const struct metrics_file *file, const struct error *cause)
+{
+	char text[ERROR_TEXT_MAX];
+	struct error err;
+
+	error_set(&err, cause->code, NULL, "cannot write the metrics to %s", file->path);
+	if (cause->code)
+		notify(file->notifier, "warning: %s; user %u must be able to make files beside it",
+		       error_text(&err, text), geteuid());
+	else
+		notify(file->notifier, "warning: %s: %s", err.what, cause->what);
 }
 
 static void publish(struct metrics_file *file, struct metrics_edition *edition)
 {
-	char text[ERROR_TEXT_MAX];
 	struct error err;
-	int code;
+	bool failed;
 
 	if (!file->path || !edition->path || strcmp(file->path, edition->path) != 0) {
 		if (file->path && file->written)
-			unlink(file->path);
+			remove_file(file->path, &err);
+		let_go(file);
 		free(file->path);
 		file->path = edition->path;
 		edition->path = NULL;
-		file->written = file->failing = false;
+		file->failing = false;
 	}
 	if (!file->path)
 		return;
-	code = edition->text ? replace_file(file->path, edition->text) : ENOMEM;
-	if (code && !file->failing) {
-		error_set(&err, code, NULL, "cannot write the metrics to %s", file->path);
-		notify(file->notifier, "warning: %s; user %u must be able to make files beside it",
-		       error_text(&err, text), geteuid());
-	} else if (!code && file->failing) {
+	failed = replace_file(file, edition->text, &err);
+	if (failed && !file->failing)
+		warn_of_failure(file, &err);
+	else if (!failed && file->failing)
 		notify(file->notifier, "the metrics are written to %s again", file->path);
-	}
-	file->failing = code;
-	file->written |= !code;
+	file->failing = failed;
 }
 
 static void write_editions(void *argument)
@@ -117,5 +172,6 @@ void metrics_file_finish(struct metrics_file *file)
 	wakeup_signal(&file->wakeup);
 	thread_join(&file->thread);
 	edition_free(atomic_exchange(&file->next, NULL));
+	let_go(file);
 	free(file->path);
 }

@@ -10,6 +10,8 @@
 #include "base/wakeup.h"
 #include "engine/thread.h"
 
+#define METRICS_DRAFT_SUFFIX ".tmp"
+
 /* Zero but for the first two fields at the start. */
 struct metrics_file {
 	const struct notifier *notifier;
@@ -23,8 +25,12 @@ struct metrics_file {
 	/* The thread's. */
 	char *path;   /* of the last edition, or NULL */
 	bool written; /* the file at that path is ours */
+	int fd;	      /* if so: it stays open, which keeps a second rcap off it */
 	bool failing;
 };
+
+/* Fails unless the path is free, or holds what rcap wrote there. Any thread may call. */
+int metrics_file_check(const char *path, struct error *err);
 
 /*
  * Takes over the text. An edition that is still waiting is passed over. The file at any earlier

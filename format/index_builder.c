@@ -5,8 +5,11 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/guard.h"
+#include "base/guard_mode.h"
 #include "base/layout.h"
 #include "base/protocols.h"
+#include "format/content.h"
 #include "format/index_keys.h"
 
 /* A search scans what no segment covers yet. */
@@ -66,11 +69,16 @@ struct index_builder *index_builder_new(struct error *err)
 	return builder;
 }
 
+static int remove_index(const char *path, struct error *err)
+{
+	return guard_remove(path, (struct guard_cause){ .kind = FILE_INDEX }, err);
+}
+
 void index_builder_discard(struct index_builder *builder)
 {
 	if (builder->fd < 0)
 		return;
-	unlink(builder->path);
+	remove_index(builder->path, NULL);
 	close(builder->fd);
 	builder->fd = -1;
 }
@@ -100,37 +108,38 @@ static int report(struct index_builder *builder, struct error *err)
 	return code ? fail(err, code, NULL, "cannot write %s", builder->path) : 0;
 }
 
-/* The lock tells readers that the index is unfinished for a good reason. */
-static int create(const char *path, const struct stat *capture)
+/* The guard's lock tells readers that the index is unfinished for a good reason. */
+static int create(struct index_builder *builder, const char *capture, int capture_fd,
+		  struct error *err)
 {
-	int fd;
+	const char *path = builder->path;
 
-	unlink(path);
-	fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, capture->st_mode & 0666);
-	if (fd < 0)
+	if (!index_path(builder->path, capture))
+		return fail(err, errno, NULL, "cannot write %s", path);
+	if (file_content_of(path) == CONTENT_CAPTURE)
+		return fail(err, 0, "rename it", "%s is a capture, and not an index", path);
+	if (remove_index(path, err) == -EBUSY)
 		return -1;
-	fcntl(fd, F_OFD_SETLK, &(struct flock){ .l_type = F_WRLCK });
-	/* Only root can give it away; anyone else's index serves as it is. */
-	if (!geteuid() && fchown(fd, capture->st_uid, capture->st_gid))
-		errno = 0;
-	return fd;
+	builder->fd = guard_open(path, FILE_INDEX, GUARD_NEW, 0600, err);
+	if (builder->fd < 0)
+		return err->code ? fail(err, err->code, NULL, "cannot write %s", path) : -1;
+	guard_mode_copy(builder->fd, capture_fd);
+	return 0;
 }
 
 int index_builder_start(struct index_builder *builder, const char *capture, int capture_fd,
 			struct error *err)
 {
 	struct index_header header = { .version = INDEX_VERSION };
-	struct stat status;
+	int result;
 
 	index_builder_discard(builder);
 	builder->at = (struct progress){ 0 };
 	builder->failure = 0;
-	if (!index_path(builder->path, capture) || fstat(capture_fd, &status) ||
-	    (builder->fd = create(builder->path, &status)) < 0)
-		builder->failure = errno;
+	result = create(builder, capture, capture_fd, err);
 	memcpy(header.magic, INDEX_MAGIC, sizeof(header.magic));
 	put(builder, &header, sizeof(header));
-	return report(builder, err);
+	return result ? -1 : report(builder, err);
 }
 
 static void put_part(struct index_builder *builder, struct index_part *part)
@@ -395,7 +404,7 @@ int index_builder_finish(struct index_builder *builder, const struct stat *statu
 	put_part(builder, &part);
 	if (builder->fd >= 0 && close(builder->fd)) {
 		builder->failure = errno;
-		unlink(builder->path);
+		remove_index(builder->path, NULL);
 	}
 	builder->fd = -1;
 	return report(builder, err);

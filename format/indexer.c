@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "format/compress.h"
 #include "format/index_builder.h"
 #include "format/index_reader.h"
 
@@ -21,8 +22,7 @@ bool index_is_current(const struct reader *reader)
 static int note_witness(struct index_builder *builder, const struct input *input, int fd,
 			struct error *err)
 {
-	enum { UNSETTLED_BYTES = 3 };
-	uint64_t end = input->file_bytes - (input->decompressor ? UNSETTLED_BYTES : 0);
+	uint64_t end = input->file_bytes - (input->decompressor ? FRAME_END_BYTES : 0);
 	uint64_t bytes = MIN(end, WITNESS_BYTES_MAX);
 	struct witness witness;
 

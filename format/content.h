@@ -1,0 +1,21 @@
+/* Tells by its first bytes what a file holds, before it is overwritten. Any thread may call. */
+#ifndef RCAP_FORMAT_CONTENT_H
+#define RCAP_FORMAT_CONTENT_H
+
+enum file_content {
+	CONTENT_NOTHING, /* missing or empty */
+	CONTENT_UNREADABLE,
+	CONTENT_SPECIAL, /* a directory, a device, a FIFO or a socket */
+	CONTENT_CAPTURE,
+	CONTENT_INDEX,
+	CONTENT_SIDECAR,
+	CONTENT_REPORT, /* of --stats or --html */
+	CONTENT_METRICS,
+	CONTENT_TEXT,
+	CONTENT_BINARY, /* which a damaged capture is too */
+};
+
+/* Follows links. With CONTENT_UNREADABLE, errno says why. */
+enum file_content file_content_of(const char *path);
+
+#endif
