@@ -20,7 +20,7 @@ enum {
 	 * are set that it would be a candidate for everything. */
 	BLOCK_BYTES = 16000,
 	BLOCK_ROWS_SET = 352,
-	PACKET_ROWS_MAX = 34,
+	PACKET_ROWS_MAX = 35,
 	KEYED_TAGS_MAX = 2,
 	PAGES_PER_WRITE = 64,
 };
@@ -284,6 +284,8 @@ static ALWAYS_INLINE unsigned set_ip(struct column *column, bool ipv4, const uin
 
 	if (head < IPV4_BYTES || bytes < head + PORTS_BYTES)
 		return ROW_UNKEYED;
+	if (UNLIKELY(ipv4 ? load_be16(ip + 6) & IPV4_FRAGMENT_BITS : ipv6_may_be_fragment(ip)))
+		set_row(column, ROW_FRAGMENT);
 	set_key(column, KEY_PROTOCOL, ip[ipv4 ? 9 : 6]);
 	set_port(column, ip + head);
 	set_port(column, ip + head + 2);

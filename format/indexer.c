@@ -15,7 +15,7 @@ bool index_is_current(const struct reader *reader)
 	while (!index.live && index_reader_next(&index))
 		index_reader_body(&index, 0, index.layout.pages * INDEX_PAGE);
 	index_reader_close(&index);
-	return index.live || (!index.state && index.complete);
+	return index.live || (!index.state && index.complete && index.version == INDEX_VERSION);
 }
 
 /* Notes the last bytes read, short of the frame end that a growing zstd file replaces. */
