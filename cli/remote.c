@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/escape.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/control_path.h"
@@ -80,14 +81,18 @@ static bool parse(struct remote *remote, int argc, char **argv, const struct opt
 	return false;
 }
 
-static int relay(const char *path, const char *request)
+/* JSON and metrics have escapes of their own. */
+static int relay(const char *path, const char *request, bool is_data)
 {
 	struct reply reply;
 	struct error err;
 
 	if (control_ask(path, request, &reply, &err))
 		return console_error(&err);
-	fputs(reply.text, reply.ok ? stdout : stderr);
+	if (reply.ok && is_data)
+		fputs(reply.text, stdout);
+	else
+		escape_print_lines(reply.ok ? stdout : stderr, reply.text);
 	if (*reply.text && reply.text[strlen(reply.text) - 1] != '\n')
 		fputc('\n', reply.ok ? stdout : stderr);
 	free(reply.text);
@@ -168,7 +173,7 @@ int command_status(int argc, char **argv)
 	if (!parse(&remote, argc, argv, flags, usage, &status))
 		return status;
 	if (remote.form == FLAG_JSON || remote.form == FLAG_PROMETHEUS)
-		return relay(remote.path, remote.form == FLAG_JSON ? "status" : "metrics");
+		return relay(remote.path, remote.form == FLAG_JSON ? "status" : "metrics", true);
 	return show_table(&remote);
 }
 
@@ -179,7 +184,7 @@ static int order(int argc, char **argv, const char *usage)
 
 	if (!parse(&remote, argc, argv, flags + STATUS_FLAGS, usage, &status))
 		return status;
-	return relay(remote.path, argv[0]);
+	return relay(remote.path, argv[0], false);
 }
 
 int command_reload(int argc, char **argv)

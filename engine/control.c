@@ -1,6 +1,8 @@
 #include "engine/control.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <grp.h>
 #include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,13 +13,22 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-enum { CLIENTS_MAX = 16, REQUEST_MAX = 64, ANSWER_TIMEOUT_S = 120 };
+#include "base/guard.h"
+
+/* Owners and members have CLIENTS_MAX places each. */
+enum { CLIENTS_MAX = 16, ACCEPTS_PER_TURN = 256, REQUEST_MAX = 64, ANSWER_TIMEOUT_S = 120 };
+
+#define GROUP "rcap"
+#define NO_GROUP ((gid_t)-1)
+#define OWNERS_ONLY "only root and the user that rcap runs as may reload or rotate"
 
 #define OK_LINE "ok\n"
 #define ERROR_LINE "error\n"
 
 struct client {
 	int fd; /* -1 if the place is free */
+	uid_t uid;
+	uint64_t arrival;
 	char request[REQUEST_MAX];
 	size_t request_bytes;
 	char *reply;
@@ -28,9 +39,15 @@ struct control {
 	struct sockaddr_un address;
 	int listener, epoll_fd;
 	bool bound;
-	unsigned next_evicted;
-	struct client clients[CLIENTS_MAX];
+	uint64_t arrivals;
+	unsigned next_member;
+	struct client owners[CLIENTS_MAX], members[CLIENTS_MAX];
 };
+
+static void remove_socket(const char *path)
+{
+	guard_remove(path, (struct guard_cause){ FILE_SOCKET, "nobody listens on it", NULL }, NULL);
+}
 
 static int set_address(struct sockaddr_un *address, const char *path, struct error *err)
 {
@@ -71,24 +88,65 @@ static void remove_if_stale(const struct sockaddr_un *address)
 	if (fd >= 0)
 		close(fd);
 	else if (errno == ECONNREFUSED)
-		unlink(address->sun_path);
+		remove_socket(address->sun_path);
+}
+
+/* What an ordinary user runs is their own affair, even if they are a member. */
+static gid_t find_group(void)
+{
+	const struct group *group = getgrnam(GROUP);
+
+	return group && (!geteuid() || getegid() == group->gr_gid) ? group->gr_gid : NO_GROUP;
+}
+
+/*
+ * By descriptor, since root may be working in another's directory. chown() is called only if it
+ * would change something: the service's sandbox forbids it.
+ */
+static int set_rights(const char *path, mode_t mode, uid_t uid, gid_t gid)
+{
+	int fd = open(path, O_PATH | O_NOFOLLOW | O_CLOEXEC), result = -1, code;
+	struct stat status;
+	char name[32];
+
+	if (fd < 0)
+		return -1;
+	snprintf(name, sizeof(name), "/proc/self/fd/%d", fd);
+	errno = EEXIST;
+	if (!fstat(fd, &status) && (status.st_mode & S_IFMT) == (mode & S_IFMT) &&
+	    ((status.st_uid == uid && (gid == NO_GROUP || status.st_gid == gid)) ||
+	     !fchownat(fd, "", uid, gid, AT_EMPTY_PATH)))
+		result = status.st_mode == mode ? 0 : chmod(name, mode & ~(mode_t)S_IFMT);
+	code = errno;
+	close(fd);
+	errno = code;
+	return result;
 }
 
 static int bind_socket(struct control *control, const struct identity *owner)
 {
 	struct sockaddr_un parent = control->address;
-	const char *path = control->address.sun_path;
+	const char *path = control->address.sun_path, *directory = dirname(parent.sun_path);
+	uid_t uid = owner ? owner->uid : geteuid();
+	gid_t group = find_group();
+	bool is_service = owner && owner->gid == group;
 
-	mkdir(dirname(parent.sun_path), 0755);
+	/* The service's own user will want the directory for its next socket. */
+	if (!mkdir(directory, 0755) &&
+	    set_rights(directory, S_IFDIR | 0755, is_service ? uid : geteuid(),
+		       is_service ? group : NO_GROUP))
+		return -1;
 	remove_if_stale(&control->address);
 	/* The node takes its mode from the socket, so there is no moment at which it is open. */
 	if (fchmod(control->listener, 0600) ||
 	    bind(control->listener, (struct sockaddr *)&control->address, sizeof(control->address)))
 		return -1;
 	control->bound = true;
-	if (owner && owner->uid != geteuid() && lchown(path, owner->uid, owner->gid))
+	/* Root in a user namespace may be unable to give it to the group. */
+	if ((group == NO_GROUP || set_rights(path, S_IFSOCK | 0660, uid, group)) &&
+	    set_rights(path, S_IFSOCK | 0600, uid, NO_GROUP))
 		return -1;
-	return listen(control->listener, CLIENTS_MAX);
+	return listen(control->listener, SOMAXCONN);
 }
 
 static int watch(const struct control *control, int operation, int fd, uint32_t events)
@@ -106,7 +164,7 @@ struct control *control_open(const char *path, const struct identity *owner, str
 		return NULL;
 	}
 	for (unsigned i = 0; i < CLIENTS_MAX; i++)
-		control->clients[i].fd = -1;
+		control->owners[i].fd = control->members[i].fd = -1;
 	control->listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 	control->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
 	if (set_address(&control->address, path, err))
@@ -132,10 +190,12 @@ void control_close(struct control *control)
 {
 	if (!control)
 		return;
-	for (unsigned i = 0; i < CLIENTS_MAX; i++)
-		drop_client(&control->clients[i]);
+	for (unsigned i = 0; i < CLIENTS_MAX; i++) {
+		drop_client(&control->owners[i]);
+		drop_client(&control->members[i]);
+	}
 	if (control->bound)
-		unlink(control->address.sun_path);
+		remove_socket(control->address.sun_path);
 	if (control->listener >= 0)
 		close(control->listener);
 	if (control->epoll_fd >= 0)
@@ -148,25 +208,60 @@ int control_fd(const struct control *control)
 	return control->epoll_fd;
 }
 
-static bool may_control(int fd)
+static bool is_owner(uid_t uid)
 {
-	struct ucred peer;
-
-	return !getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof(peer) }) &&
-	       (!peer.uid || peer.uid == geteuid());
+	return !uid || uid == geteuid();
 }
 
-/* When every place is taken one client loses its own, so silent ones cannot lock the rest out. */
-static struct client *make_room(struct control *control)
+static bool is_allowed(const struct client *client)
 {
-	struct client *client = control->clients;
+	return is_owner(client->uid) || !strcmp(client->request, "status") ||
+	       !strcmp(client->request, "metrics");
+}
 
-	while (client < control->clients + CLIENTS_MAX && client->fd >= 0)
-		client++;
-	if (client == control->clients + CLIENTS_MAX)
-		client = &control->clients[control->next_evicted++ % CLIENTS_MAX];
-	drop_client(client);
-	return client;
+/* When every place is taken, the user who holds most loses their oldest: nobody is locked out. */
+static struct client *make_room(struct client places[CLIENTS_MAX])
+{
+	struct client *loser = places;
+	unsigned most = 0;
+
+	for (struct client *client = places; client < places + CLIENTS_MAX; client++) {
+		unsigned held = 0;
+
+		if (client->fd < 0)
+			return client;
+		for (unsigned i = 0; i < CLIENTS_MAX; i++)
+			held += places[i].uid == client->uid;
+		if (held > most || (held == most && client->arrival < loser->arrival)) {
+			most = held;
+			loser = client;
+		}
+	}
+	drop_client(loser);
+	return loser;
+}
+
+/* It goes on up to the first owner, who would otherwise wait behind a flood of members. */
+static void admit_clients(struct control *control)
+{
+	for (unsigned i = 0; i < ACCEPTS_PER_TURN; i++) {
+		int fd = accept4(control->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+		struct ucred peer;
+
+		if (fd < 0)
+			return;
+		if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof(peer) }) ||
+		    watch(control, EPOLL_CTL_ADD, fd, EPOLLIN)) {
+			close(fd);
+			continue;
+		}
+		*make_room(is_owner(peer.uid) ? control->owners : control->members) =
+			(struct client){ .fd = fd,
+					 .uid = peer.uid,
+					 .arrival = control->arrivals++ };
+		if (is_owner(peer.uid))
+			return;
+	}
 }
 
 /* These two return false when the client is done with. */
@@ -199,7 +294,9 @@ static bool serve(struct control *control, struct client *client,
 	if (got && (size_t)got < room && !memchr(client->request, '\n', client->request_bytes))
 		return true;
 	client->request[strcspn(client->request, "\r\n")] = '\0';
-	reply = answer(context, client->request);
+	reply = is_allowed(client)
+			? answer(context, client->request)
+			: (struct reply){ false, strdup("rcap: use sudo: " OWNERS_ONLY "\n") };
 	bytes = asprintf(&client->reply, "%s%s", reply.ok ? OK_LINE : ERROR_LINE,
 			 reply.text ? reply.text : "");
 	free(reply.text);
@@ -214,16 +311,25 @@ static bool serve(struct control *control, struct client *client,
 void control_service(struct control *control,
 		     struct reply (*answer)(void *context, const char *request), void *context)
 {
-	int fd = accept4(control->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
-
-	if (fd >= 0 && may_control(fd) && !watch(control, EPOLL_CTL_ADD, fd, EPOLLIN))
-		make_room(control)->fd = fd;
-	else if (fd >= 0)
-		close(fd);
-	for (struct client *client = control->clients; client < control->clients + CLIENTS_MAX;
+	admit_clients(control);
+	for (struct client *client = control->owners; client < control->owners + CLIENTS_MAX;
 	     client++)
 		if (client->fd >= 0 && !serve(control, client, answer, context))
 			drop_client(client);
+	/* Members take turns, one answer at a time: the thread has other work. */
+	for (unsigned i = 0; i < CLIENTS_MAX; i++) {
+		struct client *client = &control->members[control->next_member++ % CLIENTS_MAX];
+		bool had_reply = client->reply, goes_on, was_answered;
+
+		if (client->fd < 0)
+			continue;
+		goes_on = serve(control, client, answer, context);
+		was_answered = !had_reply && client->reply;
+		if (!goes_on)
+			drop_client(client);
+		if (was_answered)
+			break;
+	}
 }
 
 static int read_reply(FILE *stream, struct reply *reply)
@@ -255,7 +361,8 @@ int control_ask(const char *path, const char *request, struct reply *reply, stru
 	if ((fd = connect_to(&address)) < 0)
 		return fail(err, errno,
 			    errno == EACCES
-				    ? "use sudo: only root and the user that rcap runs as may"
+				    ? "use sudo, or join group " GROUP
+				      " for rcap status; " OWNERS_ONLY
 				    : "is `rcap run` running? --control names another socket",
 			    "cannot connect to %s", path);
 	snprintf(line, sizeof(line), "%s\n", request);

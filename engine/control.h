@@ -1,6 +1,7 @@
 /*
- * The control socket: a Unix stream socket that only its owner and root may use. A client sends one
- * line, and reads to the end: "ok" or "error" on a line, and then text. For one thread.
+ * The control socket: a Unix stream socket. A client sends one line, and reads to the end: "ok" or
+ * "error" on a line, and then text. Root and the socket's owner may ask anything, and members of
+ * group rcap only for "status" and "metrics". For one thread.
  */
 #ifndef RCAP_ENGINE_CONTROL_H
 #define RCAP_ENGINE_CONTROL_H

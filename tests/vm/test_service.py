@@ -127,6 +127,9 @@ def test_records_as_its_own_user_for_its_own_group(guest):
     guest.sh(f"setpriv --reuid nobody --regid rcap --clear-groups sh -c '{read}'")
     assert guest.spawn("setpriv", "--reuid", "nobody", "--regid", "nogroup", "--clear-groups",
                        "sh", "-c", read).wait() != 0
+    member = "setpriv", "--reuid", "nobody", "--regid", "nogroup", "--groups", "rcap"
+    assert json.loads(guest.run(*member, "rcap", "status", "--json"))["outputs"]["all"]["written"]
+    assert guest.spawn(*member, "rcap", "rotate").wait() == 1
 
 
 def test_reload_takes_good_rules_and_refuses_bad_ones(guest):
