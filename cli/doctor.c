@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/escape.h"
 #include "base/units.h"
 #include "cli/commands.h"
 #include "cli/console.h"
@@ -35,17 +36,17 @@ static void print_finding(const struct finding *finding, bool colour)
 		printf("\033[%sm", colours[finding->level]);
 	printf("  %-12s%s%-14s", finding_level_name(finding->level), colour ? "\033[m" : "",
 	       finding->topic);
-	print_wrapped(finding->text, TEXT_COLUMN);
+	print_wrapped(ESCAPED(finding->text), TEXT_COLUMN);
 	/* Never wrapped, so that it can be pasted. */
 	if (finding->fix)
 		printf("%*s$ %s\n",
 		       TEXT_COLUMN + 2 + strlen(finding->fix) <= REPORT_COLUMNS ? TEXT_COLUMN : 4,
-		       "", finding->fix);
+		       "", ESCAPED(finding->fix));
 }
 
 static void print_section(const char *title, const struct findings *findings, bool colour)
 {
-	printf("%s\n", title);
+	printf("%s\n", ESCAPED(title));
 	for (unsigned i = 0; i < findings->count; i++)
 		print_finding(&findings->items[i], colour);
 	putchar('\n');

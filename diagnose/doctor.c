@@ -161,7 +161,7 @@ char *diagnosis_json(const struct diagnosis *diagnosis)
 	json = json_pack("{sb so so so}", "works", diagnosis->works, "locked_bytes_allowed",
 			 allowed == SIZE_MAX ? json_null() : json_integer((json_int_t)allowed),
 			 "findings", findings_json(&diagnosis->host), "interfaces", interfaces);
-	text = json ? json_dumps(json, JSON_INDENT(2)) : NULL;
+	text = json ? json_dumps(json, JSON_INDENT(2) | JSON_ENSURE_ASCII) : NULL;
 	json_decref(json);
 	return text;
 }

@@ -1,7 +1,9 @@
 /* Who a capture would run as, and whether that user could write its output. */
 #include <errno.h>
 #include <fcntl.h>
+#include <pwd.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -12,6 +14,10 @@
 #include "diagnose/doctor.h"
 
 #define LITTLE_SPACE_BYTES 1e9
+#define OWN_USER "rcap"
+#define MAKE_OWN_USER "sudo useradd -r -U -M -s /sbin/nologin " OWN_USER
+
+enum { NOBODY = 65534 };
 
 struct target {
 	struct destination destination;
@@ -54,13 +60,51 @@ static bool may_open_early(const struct target *target)
 	return !access(path, W_OK) || (errno == ENOENT && !access(target->directory, W_OK | X_OK));
 }
 
+/* Other services run as nobody too. An ordinary user's capture can run as no one else. */
+static bool is_fit_owner(const struct identity *identity)
+{
+	return geteuid() ||
+	       (identity->uid && identity->uid != NOBODY && strcmp(identity->name, "nobody") != 0);
+}
+
+/*
+ * Opens the output to rcap's own user, or else to the one who ran sudo. With neither, it makes the
+ * first.
+ */
+static void fix_owner(struct findings *findings, const struct target *target)
+{
+	const char *sudo_uid = getenv("SUDO_UID"), *first = "";
+	const struct passwd *user = getpwnam(OWN_USER);
+	char quoted[QUOTED_MAX], owner[16] = OWN_USER, group[16] = OWN_USER;
+	uint64_t uid;
+
+	if (!user && sudo_uid && parse_count(sudo_uid, 1, UINT32_MAX - 1, &uid) && uid != NOBODY &&
+	    (user = getpwuid((uid_t)uid))) {
+		snprintf(owner, sizeof(owner), "%u", user->pw_uid);
+		snprintf(group, sizeof(group), "%u", user->pw_gid);
+	}
+	if (!user)
+		first = MAKE_OWN_USER " && ";
+	shell_quote(target->directory, quoted);
+	if (strcmp(target->existing, target->directory) != 0)
+		findings_fix(findings, "%ssudo install -d -o %s -g %s -m 750 %s", first, owner,
+			     group, quoted);
+	else if (user || target->destination.series)
+		findings_fix(findings, "%ssudo setfacl -m u:%s:rwx %s", first, owner, quoted);
+	else /* a single file needs no right to its directory */
+		findings_fix(findings, MAKE_OWN_USER);
+}
+
 static void fix_by_making(struct findings *findings, const struct target *target,
 			  const struct identity *identity)
 {
 	char quoted[QUOTED_MAX];
 
-	findings_fix(findings, "sudo install -d -o %u -g %u %s", identity->uid, identity->gid,
-		     shell_quote(target->directory, quoted));
+	if (is_fit_owner(identity))
+		findings_fix(findings, "sudo install -d -o %u -g %u %s", identity->uid,
+			     identity->gid, shell_quote(target->directory, quoted));
+	else
+		fix_owner(findings, target);
 }
 
 /* An ACL adds a right, where a new owner would take the directory from its present one. */
@@ -73,7 +117,9 @@ static void tell_of_rights(struct findings *findings, const struct target *targe
 
 	findings_add(findings, "output", FINDING_PROBLEM, "user %s may not write %s%s",
 		     identity->name, has_file ? "" : "in ", has_file ? file : target->existing);
-	if (strcmp(target->existing, target->directory) != 0)
+	if (!is_fit_owner(identity))
+		fix_owner(findings, target);
+	else if (strcmp(target->existing, target->directory) != 0)
 		fix_by_making(findings, target, identity);
 	else
 		findings_fix(findings, "sudo setfacl -m u:%u:%s %s", identity->uid,
@@ -98,7 +144,7 @@ static bool tell_of_wrong_path(struct findings *findings, const struct target *t
 	} else if (file && strcmp(target->existing, target->directory) != 0) {
 		findings_add(findings, "output", FINDING_PROBLEM, "the directory %s does not exist",
 			     target->directory);
-		if (access(target->existing, W_OK | X_OK))
+		if (!is_fit_owner(identity) || access(target->existing, W_OK | X_OK))
 			fix_by_making(findings, target, identity);
 		else
 			findings_fix(findings, "%smkdir -p %s", geteuid() ? "" : "sudo ",
@@ -160,20 +206,23 @@ int doctor_examine_output(struct findings *findings, const struct doctor_config 
 			  struct identity *identity, struct error *err)
 {
 	unsigned count = findings->count;
-	char quoted[QUOTED_MAX];
 	struct target target;
 
 	find_target(&target, config);
 	if (identity_choose(identity, NULL, target.destination,
 			    &(struct notifier){ keep_notice, findings }, err))
 		return -1;
-	if (findings->count == count)
+	if (findings->count > count) {
+		if (config->directory && !is_fit_owner(identity))
+			fix_owner(findings, &target);
+	} else if (target.destination.path && !is_fit_owner(identity)) {
+		findings_add(findings, "user", FINDING_WARNING,
+			     "the files would belong to user %s, whom other programs share",
+			     identity->name);
+		fix_owner(findings, &target);
+	} else {
 		findings_add(findings, "user", FINDING_OK, "a capture runs as %s", identity->name);
-	else if (config->directory)
-		findings_fix(findings, "sudo %s %s",
-			     access(config->directory, F_OK) ? "install -d -o nobody"
-							     : "setfacl -m u:nobody:rwx",
-			     shell_quote(config->directory, quoted));
+	}
 
 	if (target.destination.path)
 		examine_target(findings, &target, identity);

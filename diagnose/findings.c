@@ -1,10 +1,10 @@
 #include "diagnose/findings.h"
 
-#include <ctype.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
+
+#include "base/escape.h"
 
 void findings_add(struct findings *findings, const char *topic, enum finding_level level,
 		  const char *fmt, ...)
@@ -71,17 +71,13 @@ const char *finding_level_name(enum finding_level level)
 
 const char *shell_quote(const char *text, char quoted[QUOTED_MAX])
 {
-	char *to = stpcpy(quoted, *text == '-' ? "./" : "");
-	bool is_plain = *text;
+	FILE *out = fmemopen(quoted, QUOTED_MAX, "w");
 
-	for (const char *at = text; *at; at++)
-		is_plain &= isalnum((unsigned char)*at) || strchr("/._-+:@%,", *at);
-	to = stpcpy(to, is_plain ? "" : "'");
-	for (; *text; text++)
-		if (*text == '\'')
-			to = stpcpy(to, "'\\''");
-		else
-			*to++ = *text;
-	stpcpy(to, is_plain ? "" : "'");
+	*quoted = '\0';
+	if (out) {
+		fputs(*text == '-' ? "./" : "", out);
+		escape_print_for_shell(out, text);
+		fclose(out);
+	}
 	return quoted;
 }

@@ -13,6 +13,7 @@ import pytest
 import env
 import modellink
 import nicsim
+import users
 
 AS_NOBODY = ["setpriv", "--reuid", 65534, "--regid", 65534, "--clear-groups"]
 WITH_NET_RAW = [*AS_NOBODY, "--inh-caps", "+net_raw", "--ambient-caps", "+net_raw"]
@@ -175,10 +176,36 @@ def test_directory_that_only_root_may_write(doctor, veth, workdir):
     assert doctor(veth, "--directory", closed, prefix=WITH_NET_RAW, status=1)["output"]["fix"] == \
         f"sudo setfacl -m u:65534:rwx {closed}"
     assert "setfacl" in doctor(veth, "--directory", closed)["user"]["fix"]
-    found = doctor(veth, "--directory", closed / "new")
-    assert "staying uid 0" in found["user"]["text"]
-    apply(veth.near, found["user"])
-    assert doctor(veth, "--directory", closed / "new")["user"]["level"] == "ok"
+    assert "staying uid 0" in doctor(veth, "--directory", closed / "new")["user"]["text"]
+
+
+@pytest.mark.parametrize("accounts, sudo, owner", [
+    ([], [], "rcap"), ([users.SERVICE], [], "rcap"),
+    ([users.OPERATOR], [f"SUDO_UID={users.OPERATOR.uid}"], users.OPERATOR.name)],
+    ids=["no-account", "service", "sudo"])
+@pytest.mark.parametrize("flag, name", [("--directory", "new"), ("-w", "new/out.pcap")])
+def test_recordings_are_never_given_to_nobody(report, veth, workdir, flag, name, accounts, sudo,
+                                              owner):
+    env.need_tools("useradd")
+    (workdir / "closed").mkdir(0o755)
+    prefix = [*users.only(workdir, *accounts), "env", "-u", "SUDO_UID", "-u", "SUDO_GID", *sudo]
+
+    def examine(status):
+        return Diagnosis(report(veth.host, "--json", "-i", veth.interface, flag,
+                                workdir / "closed" / name, prefix=prefix, status=status))
+
+    found = examine(status=int(flag == "-w"))
+    fixes = [found[topic]["fix"] for topic in ("user", "output") if found[topic]["fix"]]
+    assert fixes and not re.search("nobody|65534", " ".join(fixes))
+    veth.near.run(*prefix, "sh", "-c", 'sudo() { "$@"; }; ' + fixes[-1])
+    found = examine(status=0)
+    assert (found["user"]["level"], found["user"]["text"]) == ("ok", f"a capture runs as {owner}")
+
+
+def test_files_that_would_belong_to_nobody_get_a_warning(doctor, veth, workdir):
+    prefix = [*users.only(workdir), "env", "-u", "SUDO_UID"]
+    found = doctor(veth, "-w", workdir / "out.pcap", prefix=prefix)["user"]
+    assert found["level"] == "warning" and re.fullmatch("sudo useradd .* rcap", found["fix"])
 
 
 @pytest.mark.parametrize("args, topic", [(["tcp port"], "filter"), (["-i", "none0"], "interface"),
@@ -188,7 +215,7 @@ def test_what_would_stop_a_capture_is_a_problem(doctor, veth, args, topic):
 
 
 def test_name_that_is_not_utf8_still_gives_json(doctor, veth):
-    assert "\xff" in doctor(veth, "-w", os.fsdecode(b"\xff/out.pcap"), status=1)["output"]["fix"]
+    assert "\xff" in doctor(veth, "-w", os.fsdecode(b"\xff/out.pcap"), status=1)["output"]["text"]
 
 
 def test_with_no_interface_named_one_that_works_is_enough(report, model):
