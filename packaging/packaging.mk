@@ -4,12 +4,21 @@
 SYSCONFDIR ?= $(if $(filter /usr /usr/local,$(PREFIX:%/=%)),,$(PREFIX))/etc
 DATADIR ?= $(PREFIX)/share
 LIBEXECDIR ?= $(PREFIX)/libexec
+DOCDIR ?= $(DATADIR)/doc/rcap
 UNITDIR ?= $(PREFIX)/lib/systemd/system
 SYSUSERSDIR ?= $(PREFIX)/lib/sysusers.d
 
 MAN_PAGES = $(notdir $(wildcard docs/*.5 docs/*.8))
+TOP_PAGES = README.md LICENSE $(wildcard CHANGELOG.md)
+MANUAL = $(TOP_PAGES) $(wildcard docs/*.md docs/*.svg)
 EXAMPLES = $(notdir $(wildcard etc/*.rules etc/*.txt etc/*.yml))
 RULES_FILE = $(DESTDIR)$(SYSCONFDIR)/rcap/rcap.rules
+
+# The pages are installed in one directory, and their links must follow what they lead to.
+MANUAL_LINKS = -e 's,\]\((docs/|\.\./)([^/)]+)\),](\2),g' \
+	-e 's,\]\((\.\./)?etc/ship-rclone\.sh,]($(LIBEXECDIR)/rcap/ship-rclone,g' \
+	-e 's,\]\((\.\./)?etc([/)]),]($(DATADIR)/rcap\2,g' \
+	-e 's,\[([^]]+)\]\((rcap[a-z.]*)\.([58])\),\1 (`man \3 \2`),g'
 
 UNIT_PATHS = -e 's|/usr/bin/|$(BINDIR)/|' -e 's|/etc/rcap/|$(SYSCONFDIR)/rcap/|'
 # The template is the same unit, with the instance's name in whatever is its own.
@@ -21,6 +30,11 @@ install: $B/rcap
 	install -D -m 755 etc/ship-rclone.sh "$(DESTDIR)$(LIBEXECDIR)/rcap/ship-rclone"
 	for page in $(MAN_PAGES); do \
 		install -D -m 644 docs/$$page "$(DESTDIR)$(MANDIR)/man$${page##*.}/$$page" || exit; \
+	done
+	install -d "$(DESTDIR)$(DOCDIR)"
+	for page in $(MANUAL); do \
+		installed="$(DESTDIR)$(DOCDIR)/$${page##*/}"; \
+		sed -E $(MANUAL_LINKS) $$page >"$$installed" && chmod 644 "$$installed" || exit; \
 	done
 	install -d "$(DESTDIR)$(DATADIR)/rcap"
 	install -m 644 $(addprefix etc/,$(EXAMPLES)) "$(DESTDIR)$(DATADIR)/rcap"
@@ -38,17 +52,18 @@ uninstall:
 	! cmp -s "$(DESTDIR)$(DATADIR)/rcap/rcap.rules" "$(RULES_FILE)" || rm "$(RULES_FILE)"
 	rm -f "$(DESTDIR)$(BINDIR)/rcap" "$(DESTDIR)$(LIBEXECDIR)/rcap/ship-rclone" \
 		$(foreach page,$(MAN_PAGES),"$(DESTDIR)$(MANDIR)/man$(subst .,,$(suffix $(page)))/$(page)") \
+		$(foreach page,$(notdir $(MANUAL)),"$(DESTDIR)$(DOCDIR)/$(page)") \
 		$(foreach example,$(EXAMPLES),"$(DESTDIR)$(DATADIR)/rcap/$(example)") \
 		"$(DESTDIR)$(DATADIR)/bash-completion/completions/rcap" \
 		"$(DESTDIR)$(SYSUSERSDIR)/rcap.conf" \
 		"$(DESTDIR)$(UNITDIR)/rcap.service" "$(DESTDIR)$(UNITDIR)/rcap@.service"
-	for parent in "$(LIBEXECDIR)" "$(DATADIR)" "$(SYSCONFDIR)"; do \
-		own="$(DESTDIR)$$parent/rcap"; \
+	for own in "$(LIBEXECDIR)/rcap" "$(DATADIR)/rcap" "$(SYSCONFDIR)/rcap" "$(DOCDIR)"; do \
+		own="$(DESTDIR)$$own"; \
 		test ! -d "$$own" || rmdir --ignore-fail-on-non-empty "$$own" || exit; \
 	done
 
 TARBALL = $B/rcap-$(VERSION).tar.gz
-DIST_FILES = $(sort $(shell find Makefile README.md LICENSE pytest.ini .ci .clang-* .flake8 \
+DIST_FILES = $(sort $(shell find Makefile $(TOP_PAGES) pytest.ini .ci .clang-* .flake8 \
 	$(LAYERS) cli docs etc packaging tests -type f ! -path '*/__pycache__/*'))
 
 dist: $(TARBALL)

@@ -37,8 +37,9 @@ kernel path.
 %install
 %make_install PREFIX=%{_prefix} BINDIR=%{_bindir} SYSCONFDIR=%{_sysconfdir} \
     DATADIR=%{_datadir} MANDIR=%{_mandir} LIBEXECDIR=%{_libexecdir} \
-    UNITDIR=%{_unitdir} SYSUSERSDIR=%{_sysusersdir}
+    DOCDIR=%{_docdir}/rcap UNITDIR=%{_unitdir} SYSUSERSDIR=%{_sysusersdir}
 install -d %{buildroot}%{_sharedstatedir}/rcap
+rm %{buildroot}%{_docdir}/rcap/LICENSE
 gzip -9n %{buildroot}%{_mandir}/man?/*
 
 %check
@@ -48,6 +49,10 @@ build/rcap check etc/security.rules
 %pre
 echo 'u rcap - "Packet recorder" /var/lib/rcap' |
     systemd-sysusers --replace=%{_sysusersdir}/rcap.conf -
+# What "sudo rcap run" left earlier. systemd hands it over too, but only if the top is not rcap's.
+if [ $1 -eq 1 ] && [ -d /var/lib/rcap ] && [ "$(stat -c %%U /var/lib/rcap)" != rcap ]; then
+    chown -RhP rcap:rcap /var/lib/rcap || :
+fi
 
 %post
 %systemd_post rcap.service
@@ -69,7 +74,7 @@ fi
 
 %files
 %license LICENSE
-%doc README.md docs/*.md
+%doc %{_docdir}/rcap/
 %{_bindir}/rcap
 %{_libexecdir}/rcap/
 %{_datadir}/rcap/

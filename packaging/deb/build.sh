@@ -12,7 +12,6 @@ version=$1-1 out=$(readlink -f "$3")
 cd "$2"
 
 install -D -m 644 "$here/../../LICENSE" root/usr/share/doc/rcap/copyright
-install -m 644 "$here"/../../docs/*.md root/usr/share/doc/rcap/
 gzip -9n root/usr/share/man/*/*
 strip root/usr/bin/rcap
 

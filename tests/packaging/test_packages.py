@@ -54,6 +54,7 @@ def test_only_the_rules_are_configuration():
 
 def test_rpm_has_the_manual_and_the_completion():
     assert {"/usr/share/man/man8/rcap.8.gz", "/usr/share/man/man5/rcap.rules.5.gz",
+            "/usr/share/doc/rcap/operations.md",
             "/usr/share/bash-completion/completions/rcap"} <= set(query("--list").split())
 
 
