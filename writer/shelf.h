@@ -10,12 +10,7 @@
 #include "base/error.h"
 #include "writer/archive_name.h"
 #include "writer/file_record.h"
-
-/* 0 is no limit. */
-struct retention {
-	uint64_t bytes, age_ns, files;
-	uint64_t free_bytes, free_percent; /* to leave on the file system; the larger holds */
-};
+#include "writer/retention.h"
 
 struct shelf_figures {
 	uint64_t files_closed, files_recovered, files_removed; /* since it was made */
