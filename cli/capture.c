@@ -83,7 +83,6 @@ int command_capture(struct options *options)
 	struct interface_config interfaces[SOURCES_MAX];
 	struct watch watch = { .options = options };
 	const char *filter = options->capture.filter;
-	struct appliance *appliance;
 	struct error err;
 	int status;
 
@@ -91,15 +90,14 @@ int command_capture(struct options *options)
 	if (check_options(options, &err) || configure_session(options, interfaces, &err))
 		return console_error(&err);
 	configure_output(options);
-	appliance = options_prepare(options);
-	if (!appliance)
+	watch.appliance = options_prepare(options);
+	if (!watch.appliance)
 		return EXIT_FAILURE;
-	watch.session = appliance_session(appliance);
-	if (watch_begin(&watch, &err) || appliance_start(appliance, &err) ||
+	if (watch_begin(&watch, &err) || appliance_start(watch.appliance, &err) ||
 	    watch_started(&watch, &err))
 		status = console_error(&err);
 	else
 		status = watch_until_end(&watch, -1, has_terminal(options));
-	appliance_free(appliance);
+	appliance_free(watch.appliance);
 	return status;
 }

@@ -9,6 +9,7 @@
 #include "capture/directory.h"
 #include "cli/console.h"
 #include "cli/misplaced.h"
+#include "cli/pipe_hint.h"
 
 /* Each is looked at before the capture starts. */
 enum { RING_FILES_MAX = 1000000 };
@@ -160,7 +161,7 @@ static int check_inputs_survive(const struct options *options, const struct file
 	snprintf(path, sizeof(path), "%s", output->path);
 	if (output->per_queue && name_for_queue(path, output->path, 0, err))
 		return -1;
-	if (!rotation_is_on(&output->rotation))
+	if (!output_config_is_series(output))
 		return check_capture_survives(inputs, path, err);
 	for (unsigned i = 0; output->rotation.bytes && i < output->rotation.files; i++)
 		if (name_in_series(slot, path, i, output->rotation.files) &&
@@ -178,6 +179,9 @@ static int check_rotation(const struct output_config *output, struct error *err)
 			    "use -C with -W for a ring, or -G with -W to stop after some files",
 			    "-C, -G and -W together would limit neither the files nor what is "
 			    "overwritten");
+	if (rotation->bytes && rotation->files && output_config_keeps(output))
+		return fail(err, 0, "leave out one of them",
+			    "a ring of -W files and --keep would each decide what is removed");
 	if (rotation->bytes && rotation->files > RING_FILES_MAX)
 		return fail(err, 0, "use larger files, or leave out -W",
 			    "a ring can have at most %d files", RING_FILES_MAX);
@@ -192,11 +196,13 @@ static int check_rotation(const struct output_config *output, struct error *err)
 static int check_output(const struct options *options, struct error *err)
 {
 	const struct output_config *output = &options->capture.output;
-	bool several = rotation_is_on(&output->rotation) || output->per_queue;
+	bool several = output_config_is_series(output) || output->per_queue;
 
 	if (!output->path && (output->per_queue || output->bytes_max || options->announce))
 		return fail(err, 0, "name the output with -w",
 			    "--per-queue, --max-size and --announce are about files");
+	if (!output->path && output_config_keeps(output))
+		return fail(err, 0, "name the output with -w", "--keep is about files");
 	if (output->format.index && (!output->path || output_is_stream(output->path)))
 		return fail(err, 0, "give -w the name of a file, or use rcap index",
 			    "--index puts an index beside each file that is written");
@@ -206,7 +212,7 @@ static int check_output(const struct options *options, struct error *err)
 		return fail(err, 0, NULL, "the name after -w is empty or too long");
 	if (several && output_is_stream(output->path))
 		return fail(err, 0, "give -w the name of a file",
-			    "-C, -G and --per-queue make several files, which %s cannot be",
+			    "-C, -G, --keep and --per-queue make several files, which %s cannot be",
 			    is_dash(output->path) ? "standard output" : output->path);
 	if (check_rotation(output, err))
 		return -1;
@@ -278,8 +284,6 @@ static void warn_of_ignored(const struct options *options)
 			options->filter_path);
 	if (options->files.count && options->interfaces.count)
 		console_say("warning: -i has no effect with -r");
-	if (options->files.count && options->gave_snaplen)
-		console_say("warning: -s has no effect with -r");
 	if (options->files.count && options->interface.direction)
 		console_say("warning: -Q has no effect with -r");
 	if (output->rotation.files && !rotation_is_on(&output->rotation))
@@ -296,23 +300,17 @@ int check_options(const struct options *options, struct error *err)
 	struct file_list inputs;
 	int result;
 
-	if (*flag) {
-		fail(err, 0, NULL,
-		     "%s is for dissecting packets, which rcap leaves to tcpdump and tshark:\n"
-		     "      rcap ... -U -w - | tcpdump -r - %s\n"
-		     "      rcap ... -U -w - | tshark -r -",
-		     flag, flag);
-		/* Beside -w, tcpdump ignores most of these, and so scripts have them. */
-		if (!options->capture.output.path || !strcmp(flag, "--print"))
-			return -1;
-		console_say("warning: %s", err->what);
-	}
 	if (identify_inputs(&inputs, options, err))
 		return -1;
 	result = check_destinations(options, &inputs, err);
 	free(inputs.files);
 	if (result)
 		return -1;
+	/* Beside -w, tcpdump ignores most of these, and so scripts have them. */
+	if (*flag && (!options->capture.output.path || !strcmp(flag, "--print")))
+		return refuse_with_pipe(flag, options->argc, options->argv, err);
+	if (*flag)
+		console_say("warning: %s has no effect with -w", flag);
 	warn_of_ignored(options);
 	return 0;
 }

@@ -70,6 +70,8 @@ static int parse_source_flag(struct options *options, int flag, const char *valu
 	case 'r':
 		return string_list_add(&options->files, value, err);
 	case 'V':
+		if (string_list_add(&options->texts, value, err))
+			return -1;
 		return read_name_list(&options->files, value, err);
 	case 'B':
 		if (!parse_count(value, 1, INT32_MAX, &number))
@@ -330,7 +332,8 @@ int options_parse(struct options *options, enum command command, int argc, char 
 	if (options->filter_path) {
 		options->ignored_filter = options->filter;
 		free(options->filter);
-		if (!(options->filter = read_filter_file(options->filter_path, err)))
+		if (!(options->filter = read_filter_file(options->filter_path, err)) ||
+		    string_list_add(&options->texts, options->filter_path, err))
 			return -1;
 	}
 	options->capture.literal_vlan |= options->capture.literal_fragments;
@@ -342,6 +345,7 @@ void options_free(struct options *options)
 {
 	string_list_free(&options->interfaces);
 	string_list_free(&options->files);
+	string_list_free(&options->texts);
 	free(options->filter);
 }
 

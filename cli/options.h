@@ -5,7 +5,6 @@
 #include "cli/printer.h"
 #include "cli/words.h"
 #include "engine/appliance.h"
-#include "engine/capture.h"
 
 enum action {
 	ACTION_CAPTURE,
@@ -24,6 +23,7 @@ struct options {
 	struct appliance_config capture; /* without its sources */
 	struct listing_options listing;
 	struct string_list interfaces, files;
+	struct string_list texts;	   /* the files that -V and -F name */
 	struct interface_config interface; /* for every interface, without the name */
 	const char *link_type, *clock;	   /* as typed, or NULL */
 	const char *from, *to;		   /* the same */

@@ -104,15 +104,15 @@ static bool html_takes_stdout(const struct options *options)
 }
 
 /* The page is opened at the start, so that a long capture does not end in a bad path. */
-static int start(struct capture *capture, struct watch *watch, int *html_fd, struct error *err)
+static int start(struct watch *watch, int *html_fd, struct error *err)
 {
-	const struct identity *identity = session_identity(watch->session);
+	const struct session *session = appliance_session(watch->appliance);
+	const struct identity *identity = session_identity(session);
 	const char *path = html_takes_stdout(watch->options) ? NULL : watch->options->html_path;
 
-	if (path && identity &&
-	    early_file_open(path, identity, watch->session->config.user, html_fd, err))
+	if (path && identity && early_file_open(path, identity, session->config.user, html_fd, err))
 		return -1;
-	if (watch_begin(watch, err) || capture_start(capture, err))
+	if (watch_begin(watch, err) || appliance_start(watch->appliance, err))
 		return -1;
 	if (path && *html_fd < 0 && (*html_fd = open_for_writing(path)) < 0)
 		return fail(err, errno, NULL, "%s", path);
@@ -173,7 +173,6 @@ static int run_capture(struct options options, struct analysis *analysis)
 {
 	struct interface_config interfaces[SOURCES_MAX];
 	struct watch watch = { .options = &options };
-	struct capture *capture;
 	struct error err;
 	int status;
 
@@ -182,18 +181,17 @@ static int run_capture(struct options options, struct analysis *analysis)
 	if (configure_session(&options, interfaces, &err))
 		return console_error(&err);
 	configure_output(&options, analysis);
-	capture = capture_prepare(&options.capture, &err);
-	if (!capture)
-		return console_error(&err);
-	watch.session = capture_session(capture);
-	if (start(capture, &watch, &analysis->html_fd, &err)) {
+	watch.appliance = options_prepare(&options);
+	if (!watch.appliance)
+		return EXIT_FAILURE;
+	if (start(&watch, &analysis->html_fd, &err)) {
 		status = console_error(&err);
 	} else {
 		status = watch_until_end(&watch, -1, true);
 		if (report_on(analysis, &options, watch.session, &err))
 			status = console_error(&err);
 	}
-	capture_free(capture);
+	appliance_free(watch.appliance);
 	return status;
 }
 

@@ -96,11 +96,6 @@ static struct reply rotate(struct run *run)
 	return (struct reply){ .ok = true };
 }
 
-static void account(void *context, struct accounts *accounts)
-{
-	appliance_accounts(((struct run *)context)->appliance, accounts);
-}
-
 static struct reply answer(void *context, const char *request)
 {
 	struct run *run = context;
@@ -114,7 +109,7 @@ static struct reply answer(void *context, const char *request)
 	if (!strcmp(request, "metrics")) {
 		text = appliance_metrics(run->appliance);
 	} else if (!strcmp(request, "status")) {
-		account(run, &accounts);
+		appliance_accounts(run->appliance, &accounts);
 		text = accounts_json(&accounts);
 	} else {
 		return (struct reply){ false, strdup("rcap: unknown request\n") };
@@ -122,7 +117,7 @@ static struct reply answer(void *context, const char *request)
 	return (struct reply){ text, text };
 }
 
-static bool service(void *context)
+static void service(void *context)
 {
 	struct run *run = context;
 
@@ -130,7 +125,6 @@ static bool service(void *context)
 		control_service(run->control, answer, run);
 	systemd_service(&run->systemd);
 	console_tell_suppressed(clock_steady_ns());
-	return appliance_service(run->appliance);
 }
 
 static void hangup(void *context)
@@ -173,9 +167,8 @@ static int start_and_watch(struct run *run)
 {
 	struct watch watch = {
 		.options = &run->options,
-		.session = appliance_session(run->appliance),
+		.appliance = run->appliance,
 		.service = service,
-		.account = account,
 		.hangup = run->options.files.count ? NULL : hangup,
 		.context = run,
 	};

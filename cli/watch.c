@@ -9,6 +9,7 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+#include "base/escape.h"
 #include "base/units.h"
 #include "capture/directory.h"
 #include "cli/console.h"
@@ -72,9 +73,10 @@ static int catch_signals(struct watch *watch, struct error *err)
 
 int watch_begin(struct watch *watch, struct error *err)
 {
-	const struct identity *identity = session_identity(watch->session);
+	const struct identity *identity = session_identity(appliance_session(watch->appliance));
 	const char *path = watch->options->stats_path;
 
+	watch->session = appliance_session(watch->appliance);
 	watch->stats_fd = -1;
 	if (path && !strcmp(path, "-"))
 		watch->stats_fd = STDOUT_FILENO;
@@ -112,8 +114,9 @@ static void say_reading(const struct session *session)
 		const struct link *link = session_link(session, i);
 
 		fprintf(stderr, "reading from %s %s, link-type %s, snapshot length %u\n",
-			is_directory(sources->files[i]) ? "directory" : "file", sources->files[i],
-			link_type_text(link->linktype, text), link->snaplen);
+			is_directory(sources->files[i]) ? "directory" : "file",
+			ESCAPED(sources->files[i]), link_type_text(link->linktype, text),
+			link->snaplen);
 	}
 }
 
@@ -126,14 +129,6 @@ int watch_started(struct watch *watch, struct error *err)
 	say_listening(watch);
 	say_reading(watch->session);
 	return 0;
-}
-
-static void take_accounts(struct watch *watch, struct accounts *accounts)
-{
-	if (watch->account)
-		watch->account(watch->context, accounts);
-	else
-		session_accounts(watch->session, accounts);
 }
 
 static enum meter_kind choose_meter(const struct options *options, bool has_terminal)
@@ -154,7 +149,7 @@ static void handle_signals(struct watch *watch)
 
 	while (read(watch->signal_fd, &info, sizeof(info)) > 0) {
 		if (info.ssi_signo == SIGUSR1) {
-			take_accounts(watch, &accounts);
+			appliance_accounts(watch->appliance, &accounts);
 			report_summary(&accounts, true);
 		} else if (info.ssi_signo == SIGHUP && watch->hangup) {
 			watch->hangup(watch->context);
@@ -183,7 +178,7 @@ static int conclude(struct watch *watch)
 	struct accounts accounts;
 	struct error err;
 
-	take_accounts(watch, &accounts);
+	appliance_accounts(watch->appliance, &accounts);
 	if (options->count_only) {
 		printf("%" PRIu64 " packet%s\n", accounts.matched, plural(accounts.matched));
 		console_flush_output();
@@ -195,9 +190,7 @@ static int conclude(struct watch *watch)
 	if (watch->stats_fd >= 0 &&
 	    report_json(&accounts, watch->stats_fd, options->stats_path, &err))
 		status = console_error(&err);
-	if (!status && options->fail_on_loss &&
-	    (accounts_lost(&accounts) || accounts_suggest_loss(&accounts) ||
-	     accounts_outages(&accounts)))
+	if (!status && options->fail_on_loss && accounts_show_loss(&accounts))
 		status = EXIT_LOSS;
 	return status;
 }
@@ -208,7 +201,7 @@ int watch_until_end(struct watch *watch, int fd, bool has_terminal)
 	struct accounts accounts;
 
 	meter_start(&watch->meter, choose_meter(watch->options, has_terminal));
-	while (watch->service ? watch->service(watch->context) : session_service(watch->session)) {
+	while (appliance_service(watch->appliance)) {
 		say_listening(watch);
 		if (meter_is_due(&watch->meter)) {
 			session_accounts(watch->session, &accounts);
@@ -216,6 +209,8 @@ int watch_until_end(struct watch *watch, int fd, bool has_terminal)
 		}
 		session_wait(watch->session, fds, ARRAY_SIZE(fds));
 		handle_signals(watch);
+		if (watch->service)
+			watch->service(watch->context);
 	}
 	meter_erase(&watch->meter);
 	return conclude(watch);

@@ -9,13 +9,12 @@
 struct watch {
 	/* Set before watch_begin(). */
 	const struct options *options;
-	struct session *session;
-	/* These stand in for the session's own, and for stopping on SIGHUP. Each may be NULL. */
-	bool (*service)(void *context);
-	void (*account)(void *context, struct accounts *accounts);
-	void (*hangup)(void *context);
+	struct appliance *appliance;
+	void (*service)(void *context); /* more to do at each turn, or NULL */
+	void (*hangup)(void *context);	/* in place of stopping on SIGHUP, or NULL */
 	void *context;
 
+	struct session *session;
 	int signal_fd, stats_fd;
 	uint64_t interrupted_ns;
 	unsigned announced[SOURCES_MAX]; /* each interface's attachment, when last looked at */

@@ -221,6 +221,7 @@ void appliance_accounts(struct appliance *appliance, struct accounts *accounts)
 		loss_add(&accounts->lost.discarded, in_software);
 	}
 	rules_router_account(appliance->router, &appliance->account);
+	appliance->account.metrics_show_filters = appliance->router->rules->metrics_show_filters;
 	appliance->account.path = appliance->config.rules_path;
 	if (appliance->config.rules_path)
 		accounts->rules = &appliance->account;

@@ -37,12 +37,15 @@ struct output_config {
 	uint64_t packets_max, bytes_max; /* the capture ends at these; 0 for no limit */
 };
 
+static inline bool output_config_keeps(const struct output_config *config)
+{
+	return config->retention.bytes || config->retention.age_ns || config->retention.files;
+}
+
 /* Whether -w names a series of files. Only closed files can be removed, so --keep makes one. */
 static inline bool output_config_is_series(const struct output_config *config)
 {
-	const struct retention *keep = &config->retention;
-
-	return rotation_is_on(&config->rotation) || keep->bytes || keep->age_ns || keep->files;
+	return rotation_is_on(&config->rotation) || output_config_keeps(config);
 }
 
 /* The name of -w in one stripe, or as it is if there are none. */

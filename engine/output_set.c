@@ -198,6 +198,7 @@ static void add_files(struct output_account *account, const struct output_slot *
 
 static void add_counts(struct output_account *accounts, const struct output_slot *slot)
 {
+	const struct output_config *config = output_config(slot->output);
 	struct writer_counts counts = output_counts(slot->output);
 
 	/* What came after a limit was reached is no part of the capture. */
@@ -207,7 +208,9 @@ static void add_counts(struct output_account *accounts, const struct output_slot
 	writer_counts_add(&accounts[slot->name].counts, &counts);
 	add_files(&accounts[slot->name], slot);
 	accounts[slot->name].in_use = !slot->retired;
-	accounts[slot->name].keep_ns = output_config(slot->output)->retention.age_ns;
+	accounts[slot->name].is_feed =
+		config->target == TARGET_FIFO || config->target == TARGET_INTERFACE;
+	accounts[slot->name].keep_ns = config->retention.age_ns;
 }
 
 enum sink_state output_set_service(struct output_set *set, enum impatience impatience,

@@ -107,6 +107,19 @@ static void parse_directory(struct parser *parser, const struct word *keyword)
 	read_end(parser);
 }
 
+static void parse_metrics(struct parser *parser, const struct word *keyword)
+{
+	struct word option;
+
+	if (!read_only_path(parser, keyword, &parser->result.metrics_path))
+		return;
+	option = scanner_peek(&parser->scanner, &statement_syntax);
+	parser->result.metrics_show_filters = word_is(&option, "filters");
+	if (parser->result.metrics_show_filters)
+		scanner_next(&parser->scanner, &statement_syntax);
+	read_end(parser);
+}
+
 /* The rest of a later format would only give a heap of misleading errors. */
 static void parse_version(struct parser *parser, const struct word *keyword)
 {
@@ -150,8 +163,7 @@ static void parse_statement(struct parser *parser, const struct word *keyword)
 		parse_directory(parser, keyword);
 		break;
 	case METRICS:
-		if (read_only_path(parser, keyword, &parser->result.metrics_path))
-			read_end(parser);
+		parse_metrics(parser, keyword);
 		break;
 	case JOIN:
 		parse_join(parser, keyword);

@@ -55,6 +55,7 @@ struct set_member {
 struct set {
 	struct place place;
 	const char *name;
+	const char *path; /* of its file; NULL if its members are in the rules */
 	const struct set_member *members;
 	size_t member_count;
 };
@@ -108,6 +109,7 @@ struct rules {
 	const char *path;
 	bool from_flags;		      /* see rules_from_filter() */
 	const char *directory, *metrics_path; /* absolute, or NULL */
+	bool metrics_show_filters;	      /* `metrics PATH filters` */
 	uint64_t free_floor_bytes;	      /* `directory DIR free SIZE`, or 0 */
 	uint64_t free_floor_percent;	      /* `directory DIR free N%`, or 0 */
 	const struct interface_statement *interfaces;

@@ -126,14 +126,14 @@ static void read_inline_members(struct parser *parser, const struct word *brace,
 }
 
 static void read_file_members(struct parser *parser, const struct word *keyword,
-			      struct list *members)
+			      struct list *members, const char **path)
 {
 	struct place *read_from = parser_own(parser, malloc(sizeof(*read_from)));
 	struct place whole = { .read_from = read_from };
 	struct scanner scanner;
 
 	if (!read_from ||
-	    !(whole.file = path_resolve(parser, read_path(parser, keyword, read_from))) ||
+	    !(*path = whole.file = path_resolve(parser, read_path(parser, keyword, read_from))) ||
 	    !read_end(parser) || !parser_open(parser, &whole, &scanner))
 		return;
 	while (parser_goes_on(parser)) {
@@ -186,12 +186,13 @@ void parse_set(struct parser *parser, const struct word *keyword)
 	struct symbol *symbol = declare_set(parser, keyword);
 	struct word opening = read_opening(parser);
 	struct list members = { 0 };
+	const char *path = NULL;
 	struct set set;
 
 	if (word_is(&opening, "{"))
 		read_inline_members(parser, &opening, &members);
 	else if (word_is(&opening, "file"))
-		read_file_members(parser, &opening, &members);
+		read_file_members(parser, &opening, &members, &path);
 	else if (symbol)
 		mistake(parser, &opening.place, SET_FORMS, "expected '{' or 'file'");
 	if ((members.items && !parser_own(parser, members.items)) || !symbol)
@@ -203,7 +204,7 @@ void parse_set(struct parser *parser, const struct word *keyword)
 		diagnose(parser->diagnostics, SEVERITY_WARNING, &symbol->place,
 			 "a test against it matches nothing, and under 'not' everything",
 			 "set '%s' is empty", symbol->name);
-	set = (struct set){ symbol->place, symbol->name, members.items, members.count };
+	set = (struct set){ symbol->place, symbol->name, path, members.items, members.count };
 	if (parser_append(parser, &parser->sets, &set, sizeof(set)))
 		symbol->index = parser->sets.count - 1;
 }

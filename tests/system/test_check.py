@@ -11,6 +11,7 @@ import capture
 import env
 
 PAGE = env.ROOT / "docs/rcap.rules.5"
+HEAD = "interface ens1\ndirectory out\n"
 SAMPLES = sorted((env.ROOT / "etc").glob("*.rules"))
 
 
@@ -45,13 +46,17 @@ def places(stderr):
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: path.name)
 def test_sample_is_clean(check, sample):
-    assert check(sample).stderr == ""
+    """The service's own file leaves the interface to its user, and says only that."""
+    findings = re.findall(r"(?:warning|error): (.*)", check(sample).stderr)
+    assert findings == ["the file names no interface"] * (sample.name == "rcap.rules")
 
 
 @pytest.mark.parametrize("example", RULES_EXAMPLES, ids=lambda text: text.split("\n")[0])
 def test_example_in_the_manual_is_clean(check, workdir, example):
     shutil.copy(env.ROOT / "etc/suspects.txt", workdir)
-    assert check(text=example).stderr == ""
+    missing = [line for line in HEAD.splitlines(keepends=True)
+               if not re.search(f"^{line.split()[0]} ", example, re.MULTILINE)]
+    assert check(text=example + "".join(missing)).stderr == ""
 
 
 def test_report_in_the_manual_is_the_real_one(check):
@@ -69,7 +74,7 @@ def test_manual_gets_no_warning():
 
 
 def test_sound_file_gets_one_line(check):
-    done = check("--literal-vlan", text="set s { 53 }\ncapture a: PORT $s\ncount b: ANY\n")
+    done = check("--literal-vlan", text=HEAD + "set s { 53 }\ncapture a: PORT $s\ncount b: ANY\n")
     assert (done.stdout, done.stderr) == ("rcap.rules: ok: 2 rules, 1 output, 1 set\n", "")
 
 
@@ -86,7 +91,7 @@ def test_needs_no_privilege_and_touches_nothing(check, workdir):
 
 
 def test_warnings_leave_the_file_sound(check):
-    done = check(text="output unused\nignore: tcp\ncapture web: tcp port 80\n")
+    done = check(text="output unused\nignore: tcp\ncapture web: tcp port 80\n" + HEAD)
     assert [place.split(":")[1] for place in places(done.stderr)] == ["1", "3"]
     assert "never" in done.stderr and done.stdout.endswith("; 2 warnings\n")
 
@@ -141,4 +146,46 @@ def test_bad_arguments(check, args, cause):
 
 
 def test_set_may_name_protocols(check):
-    assert check(text="set tunnels { ESP ah 47 }\ncount a: ip proto $tunnels\n").stderr == ""
+    text = HEAD + "set tunnels { ESP ah 47 }\ncount a: ip proto $tunnels\n"
+    assert check(text=text).stderr == ""
+
+
+@pytest.mark.parametrize("present, missing", [("directory out", "interface"),
+                                              ("interface ens1", "directory")])
+def test_warns_of_what_run_would_need_from_its_flags(check, present, missing):
+    done = check(text=f"{present}\ncapture a: tcp\n")
+    assert f"warning: the file names no {missing}" in done.stderr
+    assert done.stdout.endswith("; 1 warning\n")
+
+
+@pytest.mark.parametrize("outputs, status", [(32, 0), (33, 1)])
+def test_refuses_more_open_files_than_run_would_write(check, outputs, status):
+    text = "interface ens1 queues 64\ndirectory out\n" + "".join(
+        f"output o{n} per-queue\ncapture o{n}: port {n + 1}\n" for n in range(outputs))
+    assert ("2112 files at once" in check(text=text, status=status).stderr) == bool(status)
+
+
+def test_refuses_more_queues_than_run_would_start(check):
+    text = "interface a queues 40\ninterface b cpus 0-23\ncount all: any\n"
+    assert check(text=text).stderr == ""
+    assert "65 queues in all" in check(text=f"interface c\n{text}", status=1).stderr
+
+
+@pytest.mark.parametrize("typed, reading", [
+    ("keep 6 Mb", "'6Mb' is read as 6000000 bytes, not bits"),
+    ("rotate 1Gib", "'1Gib' is read as 1073741824 bytes, not bits"),
+    ("keep 1ms", "'keep 1ms' is read as 1 millisecond"),
+    ("rotate 5ms", "'rotate 5ms' is read as 5 milliseconds"),
+    ("keep 6m", "'keep 6m' is read as 6 minutes"),
+    ("keep 6 MB, 6min rotate 15m", None), ("keep 6gb or 6 minutes", None),
+])
+def test_says_how_it_reads_a_doubtful_unit(check, typed, reading):
+    stderr = check(text=f"{HEAD}output a {typed}\ncapture a: tcp\n").stderr
+    assert re.findall(r"rules:3:\d+: warning: (.*)", stderr) == ([reading] if reading else [])
+
+
+@pytest.mark.parametrize("floor, status", [("5%", 0), ("5 %", 0), ("99 percent", 0), ("0%", 1),
+                                           ("100%", 1), ("2.5%", 1), ("%", 1)])
+def test_floor_may_be_a_whole_share_of_the_disk(check, floor, status):
+    done = check(text=f"interface a\ndirectory out free {floor}\ncapture a: tcp\n", status=status)
+    assert ("is not a share of the disk" in done.stderr) == bool(status)
