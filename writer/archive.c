@@ -45,6 +45,7 @@ struct archive_series {
 	uint64_t period_ns; /* in which the last file began; TIME_NEVER before the first */
 	uint64_t claimed_bytes;
 	uint64_t lost_earlier; /* while files were open that stayed empty */
+	struct loss_detail detail_earlier;
 	uint64_t floor_checked_ns;
 	struct recovery recovery; /* of use in the first sink only */
 	char path[PATH_MAX], finished_path[PATH_MAX];
@@ -184,19 +185,24 @@ static int archive_close(struct series *series, int fd, struct closed_file *file
 				      .bytes = file->bytes,
 				      .first_ns = file->first_ns,
 				      .last_ns = file->last_ns,
-				      .lost = file->lost + files->lost_earlier };
+				      .lost = file->lost + files->lost_earlier,
+				      .detail = file->detail };
 	int result = 0;
 
 	file->path = NULL;
 	files->is_open = false;
+	loss_detail_add(&record.detail, &files->detail_earlier);
 	files->lost_earlier = record.lost;
+	files->detail_earlier = record.detail;
 	if (!file->packets && (!files->replay || !file->bytes)) {
 		unlink(files->path);
 		shelf_release(shelf, &files->claim);
 	} else if (!(result = shelf_finish(shelf, &files->claim, &files->name, fd, &record))) {
 		file->path = files->finished_path;
 		file->lost = record.lost;
+		file->detail = record.detail;
 		files->lost_earlier = 0;
+		files->detail_earlier = (struct loss_detail){ 0 };
 	}
 	close(fd);
 	return result;
@@ -308,6 +314,7 @@ static struct archive_series *series_new(struct archive *archive, int queue,
 	files->recovery = (struct recovery){ .store = archive->store,
 					     .shelf = archive->shelf,
 					     .last_sequence = archive->inherited.sequence,
+					     .format = config->format,
 					     .notifier = archive->notifier,
 					     .closed = config->closed,
 					     .context = config->context,
@@ -332,6 +339,7 @@ struct sink *archive_sink_open(struct archive *archive, int queue,
 		return NULL;
 	ours.path = NULL;
 	ours.fd = -1;
+	ours.format.framed = true; /* so that damage costs one frame */
 	ours.endures = !config->replay;
 	ours.lean = store_member_count(archive->store) > ROOMY_OUTPUTS_MAX;
 	ours.notifier = archive->notifier;

@@ -10,10 +10,12 @@
 
 #define TIME_FORMAT "-%Y%m%dT%H%M%SZ-"
 
+const char *const archive_suffixes[ROLE_COUNT] = { "",		 ".part",    ".json",
+						   INDEX_SUFFIX, ".damaged", ".mending" };
+
 const char *archive_name_format(char path[PATH_MAX], const char *prefix,
 				const struct archive_name *name, enum archive_role role)
 {
-	static const char *const suffixes[ROLE_COUNT] = { "", ".part", ".json", INDEX_SUFFIX };
 	char start[32] = "", queue[16] = "";
 	time_t seconds = (time_t)name->start_s;
 	struct tm utc;
@@ -23,7 +25,8 @@ const char *archive_name_format(char path[PATH_MAX], const char *prefix,
 	if (name->queue != QUEUE_ALL)
 		snprintf(queue, sizeof(queue), "-q%d", name->queue);
 	snprintf(path, PATH_MAX, "%s%s%08" PRIu64 "%s.pcap%s%s%s", prefix, start, name->sequence,
-		 queue, name->pcapng ? "ng" : "", name->compressed ? ".zst" : "", suffixes[role]);
+		 queue, name->pcapng ? "ng" : "", name->compressed ? ".zst" : "",
+		 archive_suffixes[role]);
 	return path;
 }
 

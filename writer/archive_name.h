@@ -15,7 +15,17 @@ struct archive_name {
 };
 
 /* The files that share a name, but for a last suffix. */
-enum archive_role { ROLE_CAPTURE, ROLE_PART, ROLE_RECORD, ROLE_INDEX, ROLE_COUNT };
+enum archive_role {
+	ROLE_CAPTURE,
+	ROLE_PART,
+	ROLE_RECORD,
+	ROLE_INDEX,
+	ROLE_DAMAGED, /* the bytes that recovery did not understand */
+	ROLE_MENDING, /* recovery's temporary copy */
+	ROLE_COUNT
+};
+
+extern const char *const archive_suffixes[ROLE_COUNT];
 
 /* The prefix is the output's name, after a directory or not. Returns path. */
 const char *archive_name_format(char path[PATH_MAX], const char *prefix,

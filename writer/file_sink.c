@@ -96,6 +96,7 @@ static enum sink_state close_file(struct file_sink *files, struct error *err)
 	if (!files->broken)
 		state = describe(files, err);
 	result = loss_report_close(&files->losses, file, !files->broken, &closed.lost);
+	closed.detail = files->losses.detail;
 	if (!files->broken)
 		state = judge(files, result ? result : capture_file_finish(file), err);
 	if (file->index && capture_file_seal_index(file, !files->broken, &index_err))

@@ -5,11 +5,13 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "base/loss.h"
 
 struct closed_file {
 	const char *path;
 	uint64_t packets, bytes;
-	uint64_t lost;		    /* anywhere on the way to it, while it was open */
+	uint64_t lost; /* anywhere on the way to it, while it was open */
+	struct loss_detail detail;
 	uint64_t first_ns, last_ns; /* the stamps of its first packet and its latest */
 };
 
