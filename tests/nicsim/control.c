@@ -217,6 +217,21 @@ static const char *do_bad_cqe(struct control *control, struct request *request)
 	return faults_order_nonsense(&control->nic->faults, request->word) ? NULL : "no such kind";
 }
 
+static const char *do_lose(struct control *control, struct request *request)
+{
+	struct faults *faults = &control->nic->faults;
+
+	if (!strcmp(request->word, "crc"))
+		faults->crc = request->numbers[0];
+	else if (!strcmp(request->word, "discards"))
+		faults->discards = request->numbers[0];
+	else if (!strcmp(request->word, "host-full"))
+		faults->host_full = request->numbers[0];
+	else
+		return "the causes are crc, discards and host-full";
+	return NULL;
+}
+
 /* The working queue with the request's number, or else the first. */
 static struct rq *queue_find(const struct control *control, const struct request *request)
 {
@@ -289,6 +304,7 @@ static const char *do_transmit(struct control *control, struct request *request)
 
 	if (hex[digits] || digits % 2 || digits / 2 < ETH_HLEN)
 		return "give a whole frame in lower-case hexadecimal";
+	control->nic->port.roce_sent++;
 	frame = frames_add(&control->nic->from_host, digits / 2);
 	for (; *hex; hex += 2)
 		*frame++ = strtoul((char[]){ hex[0], hex[1], 0 }, NULL, 16);
@@ -314,6 +330,7 @@ static const struct command {
 	{ "fail", true, 0, 0, do_fail },
 	{ "error-cqe", false, 1, 1, do_error_cqe },
 	{ "bad-cqe", true, 0, 0, do_bad_cqe },
+	{ "lose", true, 1, 1, do_lose },
 	{ "cq-error", false, 0, 1, do_cq_error },
 	{ "wq-fatal", false, 0, 1, do_wq_fatal },
 	{ "link", false, 1, 1, do_link },

@@ -1,4 +1,4 @@
-/* Failures that a test has ordered: of verbs commands, and of the next frame's completion. */
+/* Failures that a test has ordered: of verbs commands, and of the next frames. */
 #ifndef NICSIM_FAULTS_H
 #define NICSIM_FAULTS_H
 
@@ -16,8 +16,9 @@ struct failure {
 struct faults {
 	struct failure failures[FAILURES_MAX];
 	size_t failure_count;
-	uint8_t syndrome;		 /* of the next frame's CQE, or 0 */
-	const struct nonsense *nonsense; /* in the next frame's CQE, or NULL */
+	uint8_t syndrome;		   /* of the next frame's CQE, or 0 */
+	const struct nonsense *nonsense;   /* in the next frame's CQE, or NULL */
+	uint64_t crc, discards, host_full; /* how many frames are still to be lost so */
 };
 
 /* Takes COMMAND:ERRNO[:NTH[:TIMES]], or "none". Returns an error text or NULL. */

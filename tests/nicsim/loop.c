@@ -7,6 +7,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "ethtool.h"
 #include "verbs.h"
 
 /* Doorbells and closes wake nobody, so the model looks for them: sooner if a frame is waiting. */
@@ -65,6 +66,14 @@ static void events_wait(struct loop *loop, const struct timespec *timeout)
 	ppoll(loop->fds, count, timeout, NULL);
 }
 
+static void verbs_answer(struct nic *nic, struct caller *caller)
+{
+	int result = verbs_serve(nic, caller);
+
+	nic_flush(nic);
+	caller_answer(caller, result);
+}
+
 static void listeners_serve(struct loop *loop)
 {
 	struct control *control = loop->control;
@@ -74,10 +83,10 @@ static void listeners_serve(struct loop *loop)
 		struct caller caller;
 
 		if (events & POLLIN && seam_receive(control->listeners[i], &caller)) {
-			int result = verbs_serve(loop->nic, &caller);
-
-			nic_flush(loop->nic);
-			caller_answer(&caller, result);
+			if (caller.is_ethtool)
+				ethtool_serve(loop->nic, &caller);
+			else
+				verbs_answer(loop->nic, &caller);
 		} else if (events & POLLHUP) {
 			close(control->listeners[i]);
 			control->listeners[i] = control->listeners[--control->listener_count];

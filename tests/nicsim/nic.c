@@ -137,7 +137,8 @@ static bool host_wants(const struct nic *nic, const struct frame *frame)
 /* The embedded switch comes before a virtual function's tables, the sniffers' too. */
 static bool vport_gets(const struct nic *nic, const struct frame *frame)
 {
-	return !nic->switches[SW_VF] || frame->data[0] & 1 || is_own_unicast(nic, frame) ||
+	return !switches_say_virtual(nic->switches) || frame->data[0] & 1 ||
+	       is_own_unicast(nic, frame) ||
 	       (nic->switches[SW_TRUSTED] && nic->netdev.is_promiscuous);
 }
 
@@ -152,6 +153,14 @@ static enum way way_in(const struct nic *nic, const struct frame *frame,
 	    nic->switches[SW_INFINIBAND])
 		return WAY_RECEIVED;
 	return is_own_unicast(nic, frame) ? WAY_ROCE : WAY_RECEIVED;
+}
+
+static bool is_due(uint64_t *ordered)
+{
+	if (!*ordered)
+		return false;
+	--*ordered;
+	return true;
 }
 
 static bool frame_admit(struct nic *nic, const struct frame *frame)
@@ -173,6 +182,8 @@ static bool frame_admit(struct nic *nic, const struct frame *frame)
 		port->dropped++;
 	} else if (!host_wants(nic, frame)) {
 		port->foreign++;
+	} else if (is_due(&nic->faults.host_full)) {
+		port->host_full++;
 	} else {
 		port->to_host++;
 		netdev_queue(&nic->netdev, frame);
@@ -186,8 +197,12 @@ static bool frame_receive(struct nic *nic, const struct frame *frame)
 
 	if (!nic->device.is_active)
 		port->down++;
+	else if (is_due(&nic->faults.crc))
+		port->crc++;
 	else if (frame->length > nic->netdev.mtu + FRAME_OVERHEAD_BYTES)
 		port->oversize++;
+	else if (is_due(&nic->faults.discards))
+		port->discards++;
 	else if (!vport_gets(nic, frame))
 		port->foreign++;
 	else if (!frame_admit(nic, frame))

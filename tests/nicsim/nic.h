@@ -16,9 +16,9 @@
 #include "wire.h"
 
 struct port_counters {
-	uint64_t received; /* the sum of the next seven */
-	uint64_t down, oversize, trapped, dropped, foreign, roce, to_host;
-	uint64_t sent;
+	uint64_t received; /* the sum of the next ten */
+	uint64_t down, crc, oversize, discards, trapped, dropped, foreign, roce, host_full, to_host;
+	uint64_t sent, roce_sent; /* the second is a part of the first */
 };
 
 struct delivery {

@@ -213,6 +213,18 @@ static void wqe_finish(struct rq *rq)
 	rq->knows_wqe = false;
 }
 
+/* The frames that found no WQE since the last CQE, for its one byte. */
+static uint32_t drops_tell(struct rq *rq)
+{
+	const int64_t *switches = rq->context->nic->switches;
+	uint64_t drops = rq->drops - rq->drops_told;
+
+	rq->drops_told = rq->drops;
+	if (switches[SW_NO_DROP_COUNT])
+		return 0;
+	return switches[SW_DROP_COUNT_WRAPS] ? (uint8_t)drops : MIN(drops, UINT8_MAX);
+}
+
 struct cqe *rq_complete(struct rq *rq, unsigned strides, unsigned length)
 {
 	const int64_t *switches = rq->context->nic->switches;
@@ -221,6 +233,7 @@ struct cqe *rq_complete(struct rq *rq, unsigned strides, unsigned length)
 
 	if (cqe) {
 		cqe->srqn_uidx = htobe32(rq->user_index);
+		cqe->sop_drop_qpn = htobe32(drops_tell(rq) << 24);
 		cqe->byte_cnt = htobe32(strides << 16 | length);
 		cqe->wqe_id = htobe16(rq->strides ? rq->wqe + switches[SW_WRONG_WQE_ID] : 0);
 		cqe->wqe_counter = htobe16(counts_strides ? rq->stride : rq->wqe);
@@ -277,7 +290,7 @@ static void cqe_describe(struct cqe *cqe, const struct arrival *arrival)
 {
 	const struct fields *fields = arrival->fields;
 
-	cqe->sop_drop_qpn = htobe32(arrival->tag);
+	cqe->sop_drop_qpn |= htobe32(arrival->tag);
 	cqe->rss_hash = htobe32(arrival->hash);
 	cqe->rss_hash_type = arrival->hash_type;
 	cqe->hds_ip_ext = L2_OK;

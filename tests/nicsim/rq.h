@@ -43,6 +43,7 @@ struct rq {
 	size_t staged_bytes, staged_capacity;
 	uint64_t staged_address;
 
+	uint64_t drops_told; /* as of the last CQE */
 	uint64_t packets, fillers, drops, discards, spoiled, resets;
 };
 

@@ -6,6 +6,7 @@
 #include <linux/filter.h>
 #include <linux/netlink.h>
 #include <linux/seccomp.h>
+#include <linux/sockios.h>
 #include <rdma/rdma_user_ioctl_cmds.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
@@ -38,7 +39,7 @@ struct fd_gift {
 #define NOTIFICATION_SEND _IOWR('!', 1, struct response)
 #define NOTIFICATION_ADD_FD _IOW('!', 3, struct fd_gift)
 
-enum { RETURN_NOTIFY = 0x7fc00000, GIFT_AT_TARGET = 1 };
+enum { RETURN_NOTIFY = 0x7fc00000, GIFT_AT_TARGET = 1, RESPONSE_CONTINUE = 1 };
 enum { FLAG_SPEC_ALLOW = 1 << 2, FLAG_NEW_LISTENER = 1 << 3, FLAG_WAIT_KILLABLE = 1 << 5 };
 
 #define LOAD(field) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
@@ -49,8 +50,10 @@ int seam_install(void)
 {
 	struct sock_filter code[] = {
 		LOAD(nr),
-		UNLESS(SYS_ioctl, 3),
+		UNLESS(SYS_ioctl, 5),
 		LOAD(args[1]),
+		UNLESS(SIOCETHTOOL, 1),
+		RETURN(RETURN_NOTIFY),
 		UNLESS(RDMA_VERBS_IOCTL, 7),
 		RETURN(RETURN_NOTIFY),
 		/* Where the kernel answers RDMA netlink, libibverbs would not look in sysfs. */
@@ -77,14 +80,22 @@ bool seam_receive(int listener, struct caller *caller)
 
 	if (ioctl(listener, NOTIFICATION_RECEIVE, &call))
 		return false;
-	*caller = (struct caller){ listener, call.id, (int)call.pid, (int)call.data.args[0],
-				   call.data.args[2] };
+	*caller = (struct caller){ listener,	      call.id,
+				   (int)call.pid,     (int)call.data.args[0],
+				   call.data.args[2], (uint32_t)call.data.args[1] == SIOCETHTOOL };
 	return true;
 }
 
 void caller_answer(const struct caller *caller, int result)
 {
 	struct response response = { .id = caller->id, .error = result };
+
+	ioctl(caller->listener, NOTIFICATION_SEND, &response);
+}
+
+void caller_pass_on(const struct caller *caller)
+{
+	struct response response = { .id = caller->id, .flags = RESPONSE_CONTINUE };
 
 	ioctl(caller->listener, NOTIFICATION_SEND, &response);
 }

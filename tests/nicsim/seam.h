@@ -1,6 +1,7 @@
 /*
- * How a program's verbs commands reach the model: a seccomp filter hands over RDMA_VERBS_IOCTL,
- * and leaves every other system call alone. Needs Linux 5.19. A test fixture, not a sandbox.
+ * How a program's verbs commands reach the model: a seccomp filter hands over RDMA_VERBS_IOCTL
+ * and SIOCETHTOOL, and leaves every other system call alone. Needs Linux 5.19. A test fixture, not
+ * a sandbox.
  */
 #ifndef NICSIM_SEAM_H
 #define NICSIM_SEAM_H
@@ -16,6 +17,7 @@ struct caller {
 	int tid;
 	int fd;
 	uint64_t argument;
+	bool is_ethtool;
 };
 
 /* Filters this process and its descendants. Returns the descriptor that their calls arrive on. */
@@ -26,6 +28,9 @@ bool seam_receive(int listener, struct caller *caller);
 
 /* Ends the call with 0 or -errno. */
 void caller_answer(const struct caller *caller, int result);
+
+/* Lets the kernel carry the call out. */
+void caller_pass_on(const struct caller *caller);
 
 /* Copies fd into the caller, over its descriptor `at` unless that is -1. The number or -errno. */
 int caller_give_fd(const struct caller *caller, int fd, int at);

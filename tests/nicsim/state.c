@@ -136,11 +136,14 @@ static void port_print(FILE *out, struct nic *nic)
 		truth(nic->netdev.is_promiscuous));
 	number_print(out, "received", port->received);
 	number_print(out, "down", port->down);
+	number_print(out, "crc", port->crc);
 	number_print(out, "oversize", port->oversize);
+	number_print(out, "discards", port->discards);
 	number_print(out, "trapped", port->trapped);
 	number_print(out, "dropped", port->dropped);
 	number_print(out, "foreign", port->foreign);
 	number_print(out, "roce", port->roce);
+	number_print(out, "host_full", port->host_full);
 	number_print(out, "to_host", port->to_host);
 	number_print(out, "sent", port->sent);
 	number_print(out, "lost", wire_count_lost(&nic->wire) + nic->netdev.lost);

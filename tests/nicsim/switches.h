@@ -2,12 +2,15 @@
 #ifndef NICSIM_SWITCHES_H
 #define NICSIM_SWITCHES_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 enum switch_id {
 	/* Hosts and cards. */
 	SW_INFINIBAND,
 	SW_VF,
+	SW_NO_PHYSFN,
+	SW_SF,
 	SW_TRUSTED,
 	SW_SECOND_PORT,
 	SW_LAG,
@@ -21,6 +24,8 @@ enum switch_id {
 	SW_NO_COUNTED_COPIES,
 	SW_NO_FREE_RUNNING,
 	SW_TABLE_ENTRIES,
+	SW_CHANNELS,
+	SW_NO_OUT_OF_BUFFER,
 	/* Time. */
 	SW_NO_CLOCK_REGISTER,
 	SW_CLOCK_KHZ,
@@ -47,6 +52,8 @@ enum switch_id {
 	SW_LOSES_EVERY,
 	SW_COUNTERS_STUCK,
 	SW_OUT_OF_BUFFER_STUCK,
+	SW_DROP_COUNT_WRAPS,
+	SW_NO_DROP_COUNT,
 	SW_WRONG_WQE_COUNTER,
 	SW_WRONG_WQE_ID,
 	SW_NO_FILLERS,
@@ -59,6 +66,12 @@ enum switch_id {
 enum stage { STAGE_START, STAGE_UNPLUGGED, STAGE_RUNNING };
 
 void switches_init(int64_t switches[SWITCHES]);
+
+/* Whether the interface is a virtual function or a sub-function. */
+static inline bool switches_say_virtual(const int64_t switches[SWITCHES])
+{
+	return switches[SW_VF] || switches[SW_SF];
+}
 
 /* Takes NAME, which means NAME=1, or NAME=NUMBER. Returns an error text or NULL. */
 const char *switches_set(int64_t switches[SWITCHES], const char *setting, enum stage stage);

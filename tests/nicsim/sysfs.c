@@ -17,6 +17,7 @@
 #define FIRST_FUNCTION HIDDEN "/0000:03:00.0"
 #define SECOND_FUNCTION HIDDEN "/0000:03:00.1"
 #define VIRTUAL_FUNCTION HIDDEN "/0000:03:00.2"
+#define SUB_FUNCTION FIRST_FUNCTION "/mlx5_core.sf.2"
 
 enum { PATH_BYTES = 128 };
 
@@ -27,6 +28,8 @@ struct rdma_device {
 
 static const char *own_function(const struct sysfs *sysfs)
 {
+	if (sysfs->switches[SW_SF])
+		return SUB_FUNCTION;
 	if (sysfs->switches[SW_VF])
 		return VIRTUAL_FUNCTION;
 	return sysfs->sibling.real ? SECOND_FUNCTION : FIRST_FUNCTION;
@@ -42,6 +45,15 @@ static void function_add(const char *function, bool is_virtual)
 	view_write(function, "modalias", "pci:v000015B3d%08Xsv000015B3sd00000000bc02sc00i00", part);
 	view_link(function, "driver", HIDDEN "/mlx5_core");
 	view_link(function, "local_cpulist", "/sys/devices/system/cpu/online");
+}
+
+/* An auxiliary device, which has none of a PCI function's files (Linux sf/dev/dev.c). */
+static void sub_function_add(void)
+{
+	view_write(SUB_FUNCTION, "sfnum", "88");
+	view_write(SUB_FUNCTION, "modalias", "auxiliary:mlx5_core.sf");
+	view_write(HIDDEN "/mlx5_core.sf", "uevent", "%s", "");
+	view_link(SUB_FUNCTION, "driver", HIDDEN "/mlx5_core.sf");
 }
 
 static void netdev_cover(struct covered *covered, const char *name, const char *function)
@@ -60,8 +72,9 @@ void sysfs_init(struct sysfs *sysfs, const int64_t switches[SWITCHES], const cha
 	*sysfs = (struct sysfs){ .switches = switches, .out_of_buffer_fd = -1 };
 	view_write("/sys/class/infiniband_verbs", "abi_version", "6");
 	view_write(HIDDEN "/mlx5_core", "uevent", "%s", "");
-	function_add(FIRST_FUNCTION, false);
-	if (switches[SW_VF]) {
+	if (!switches[SW_NO_PHYSFN])
+		function_add(FIRST_FUNCTION, false);
+	if (switches[SW_VF] && !switches[SW_NO_PHYSFN]) {
 		view_write(FIRST_FUNCTION, "sriov_numvfs", "1");
 		view_link(FIRST_FUNCTION, "virtfn0", VIRTUAL_FUNCTION);
 	}
@@ -74,8 +87,11 @@ void sysfs_add_netdev(struct sysfs *sysfs, const char *name)
 	const char *function = own_function(sysfs);
 	char path[PATH_BYTES];
 
-	function_add(function, sysfs->switches[SW_VF]);
-	if (sysfs->switches[SW_VF])
+	if (sysfs->switches[SW_SF])
+		sub_function_add();
+	else
+		function_add(function, sysfs->switches[SW_VF]);
+	if (sysfs->switches[SW_VF] && !sysfs->switches[SW_NO_PHYSFN])
 		view_link(function, "physfn", FIRST_FUNCTION);
 	netdev_cover(&sysfs->netdev, name, function);
 	if (sysfs->switches[SW_SECOND_PORT]) {
@@ -158,7 +174,8 @@ static void port_add(const struct sysfs *sysfs, const char *device, int number)
 
 	snprintf(port, sizeof(port), "%s/ports/%d", device, number);
 	view_write(port, "link_layer", is_infiniband ? "InfiniBand" : "Ethernet");
-	view_write(port, "hw_counters/out_of_buffer", "0");
+	if (!sysfs->switches[SW_NO_OUT_OF_BUFFER])
+		view_write(port, "hw_counters/out_of_buffer", "0");
 	view_write(port, "pkeys/0", "0xffff");
 	if (sysfs->switches[SW_ROCE_OFF] && !is_infiniband)
 		return;
@@ -198,7 +215,7 @@ static void rdma_device_add(struct sysfs *sysfs, const struct rdma_device *rdma)
 	view_add_node(rdma->uverbs, rdma->is_idle ? "/dev/zero" : "/dev/null");
 	view_link("/sys/class/infiniband", name, device);
 	view_link("/sys/class/infiniband_verbs", rdma->uverbs, uverbs);
-	if (rdma->is_idle)
+	if (rdma->is_idle || sysfs->switches[SW_NO_OUT_OF_BUFFER])
 		return;
 	/* WQs join the first port's counters, whichever port feeds them. */
 	snprintf(counter, sizeof(counter), "%s/ports/1/hw_counters/out_of_buffer", device);
@@ -237,6 +254,8 @@ void sysfs_remove_rdma(struct sysfs *sysfs)
 		view_empty(path);
 		rmdir(path);
 	}
+	if (sysfs->out_of_buffer_fd < 0)
+		return;
 	/* Whoever kept the counter open gets no number from it, as from a dead sysfs file. */
 	must(ftruncate(sysfs->out_of_buffer_fd, 0), "cannot write out_of_buffer");
 	close(sysfs->out_of_buffer_fd);

@@ -22,7 +22,7 @@ struct covered {
 struct sysfs {
 	const int64_t *switches;
 	struct covered netdev, sibling;
-	int out_of_buffer_fd; /* -1 while there is no RDMA device */
+	int out_of_buffer_fd; /* -1 while there is no such counter */
 };
 
 /* Needs the view. The sibling, which may be NULL, is the first function's interface. */

@@ -141,6 +141,10 @@ class NicSim(net.Host):
         """The next frame to reach a queue completes with one of BAD_CQES."""
         self.ask("bad-cqe", kind)
 
+    def lose(self, cause, count):
+        """The next frames from the far end are lost to "crc", "discards" or "host-full"."""
+        self.ask("lose", cause, count)
+
     def cq_error(self, *queue_number):
         self.ask("cq-error", *queue_number)
 
