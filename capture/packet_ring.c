@@ -173,6 +173,7 @@ static void read_frames(struct packet_ring *ring, struct batch *batch)
 		packet->direction =
 			from->sll_pkttype == PACKET_OUTGOING ? DIRECTION_OUT : DIRECTION_IN;
 		packet->trapped = false;
+		packet->option_words = 0;
 		if (UNLIKELY(packet->wirelen >= plain_below ||
 			     frame->tp_status & TP_STATUS_VLAN_VALID))
 			complete_frame(ring, packet, frame, from);

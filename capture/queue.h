@@ -19,6 +19,9 @@ struct queue {
 	/* How long the queue can go unwatched at full rate. Between bursts a worker naps this long,
 	 * which is cheaper than being woken; it calls arm() once a nap has brought nothing. */
 	uint64_t nap_ns;
+	/* Set by arm(), or 0: something will be due this soon, though the descriptor stays silent.
+	 */
+	uint64_t sleep_max_ns;
 };
 
 struct queue_ops {

@@ -18,6 +18,7 @@ struct inbox {
 	uint32_t snaplen;
 	bool shares_pool; /* with other writers, so it may not take all of it */
 	bool waits;	  /* for buffers, as a replay does; a live capture drops and counts */
+	bool finishes_checksums; /* for a program that judges them, such as an IDS */
 
 	_Atomic(struct chunk *) newest; /* a stack of sealed chunks */
 	_Atomic size_t pool_bytes;	/* held by its chunks, open or sealed */

@@ -112,7 +112,7 @@ struct queue *arbiter_wrap(struct arbiter *arbiter, struct queue *inner, enum wa
 	static const struct queue_ops ops = { arbiter_receive, relay_release, relay_arm };
 	struct arbiter_queue *self = &arbiter->queues[arbiter->queue_count++];
 
-	self->relay = (struct relay){ { &ops, inner->nap_ns }, inner };
+	self->relay = (struct relay){ { .ops = &ops, .nap_ns = inner->nap_ns }, inner };
 	self->way = way;
 	atomic_init(&self->epoch, arbiter->current);
 	return &self->relay.queue;

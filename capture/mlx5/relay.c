@@ -18,7 +18,10 @@ void relay_release(struct queue *queue)
 
 int relay_arm(struct queue *queue)
 {
-	return inner_of(queue)->ops->arm(inner_of(queue));
+	int fd = inner_of(queue)->ops->arm(inner_of(queue));
+
+	queue->sleep_max_ns = inner_of(queue)->sleep_max_ns;
+	return fd;
 }
 
 static enum receive_result shift_receive(struct queue *queue, struct batch *batch,
@@ -41,8 +44,8 @@ struct queue *shift_relay_init(struct shift_relay *shift, struct queue *inner,
 {
 	static const struct queue_ops ops = { shift_receive, relay_release, relay_arm };
 
-	*shift =
-		(struct shift_relay){ .relay = { { &ops, inner->nap_ns }, inner }, .clock = clock };
+	*shift = (struct shift_relay){ .relay = { { .ops = &ops, .nap_ns = inner->nap_ns }, inner },
+				       .clock = clock };
 	card_clock_refresh(clock, &shift->scale, &shift->version);
 	return &shift->relay.queue;
 }
@@ -75,6 +78,6 @@ struct queue *vlan_relay_init(struct vlan_relay *vlan, struct queue *inner, uint
 {
 	static const struct queue_ops ops = { vlan_receive, relay_release, relay_arm };
 
-	*vlan = (struct vlan_relay){ { { &ops, inner->nap_ns }, inner }, id };
+	*vlan = (struct vlan_relay){ { { .ops = &ops, .nap_ns = inner->nap_ns }, inner }, id };
 	return &vlan->relay.queue;
 }
