@@ -1,15 +1,11 @@
 #include "capture/topology.h"
 
 #include <errno.h>
-#include <linux/rtnetlink.h>
-#include <net/if.h>
 #include <stdlib.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
 #include "base/bytes.h"
-
-enum { REPLY_BYTES = 32 * 1024 };
+#include "capture/interface.h"
+#include "capture/netlink.h"
 
 struct node {
 	unsigned index;
@@ -57,8 +53,11 @@ static struct node parse_node(const struct nlmsghdr *message)
 	return node;
 }
 
-static int add_node(struct topology *topology, struct node node)
+static int add_node(void *context, const struct nlmsghdr *message)
 {
+	struct node node = parse_node(message);
+	struct topology *topology = context;
+
 	if (topology->count == topology->capacity) {
 		size_t capacity = 2 * topology->capacity + 16;
 		struct node *nodes = reallocarray(topology->nodes, capacity, sizeof(*nodes));
@@ -71,34 +70,6 @@ static int add_node(struct topology *topology, struct node node)
 	node.group = topology->count;
 	topology->nodes[topology->count++] = node;
 	return 0;
-}
-
-/* Returns 0 or -errno. */
-static int read_nodes(struct topology *topology, int fd)
-{
-	struct {
-		struct nlmsghdr head;
-		struct ifinfomsg link;
-	} request = { .head = { .nlmsg_len = sizeof(request),
-				.nlmsg_type = RTM_GETLINK,
-				.nlmsg_flags = NLM_F_REQUEST | NLM_F_DUMP } };
-	_Alignas(struct nlmsghdr) char reply[REPLY_BYTES];
-
-	if (send(fd, &request, sizeof(request), 0) < 0)
-		return -errno;
-	for (;;) {
-		ssize_t left = TEMP_FAILURE_RETRY(recv(fd, reply, sizeof(reply), 0));
-
-		if (left <= 0)
-			return left ? -errno : -EIO;
-		for (const struct nlmsghdr *at = (void *)reply; NLMSG_OK(at, (unsigned)left);
-		     at = NLMSG_NEXT(at, left)) {
-			if (at->nlmsg_type == NLMSG_DONE || at->nlmsg_type == NLMSG_ERROR)
-				return (int)load32(NLMSG_DATA(at));
-			if (add_node(topology, parse_node(at)))
-				return -ENOMEM;
-		}
-	}
 }
 
 /* The node that stands for the group of an interface, or NULL. */
@@ -126,13 +97,12 @@ static void join(struct topology *topology, unsigned first, unsigned second)
 struct topology *topology_read(struct error *err)
 {
 	struct topology *topology = calloc(1, sizeof(*topology));
-	int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
-	int result = fd < 0 ? -errno : 0;
+	struct ifinfomsg all = { 0 };
+	int result = -ENOMEM;
 
-	if (fd >= 0) {
-		result = topology ? read_nodes(topology, fd) : -ENOMEM;
-		close(fd);
-	}
+	if (topology)
+		result =
+			netlink_ask(RTM_GETLINK, NLM_F_DUMP, &all, sizeof(all), add_node, topology);
 	if (result || !topology) {
 		fail(err, -result, NULL, "cannot list the interfaces");
 		topology_free(topology);
@@ -154,7 +124,7 @@ void topology_free(struct topology *topology)
 
 bool topology_joins(const struct topology *topology, const char *first, const char *second)
 {
-	const struct node *group = group_of(topology, if_nametoindex(first));
+	const struct node *group = group_of(topology, interface_index_of(first));
 
-	return group && group == group_of(topology, if_nametoindex(second));
+	return group && group == group_of(topology, interface_index_of(second));
 }

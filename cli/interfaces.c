@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/escape.h"
 #include "base/units.h"
 #include "capture/mlx5/mlx5.h"
 #include "cli/console.h"
@@ -206,9 +207,9 @@ int list_interfaces(struct error *err)
 	for (const pcap_if_t *device = devices; device; device = device->next, number++) {
 		if (!is_network_interface(device))
 			continue;
-		printf("%u.%s", number, device->name);
+		printf("%u.%s", number, ESCAPED(device->name));
 		if (device->description)
-			printf(" (%s)", device->description);
+			printf(" (%s)", ESCAPED(device->description));
 		print_flags(device->flags);
 	}
 	pcap_freealldevs(devices);
@@ -223,7 +224,7 @@ int list_link_types(const char *name, struct error *err)
 
 	if (interface_find(&interface, name, err))
 		return -1;
-	printf("Data link types for %s (use option -y to set):\n", name);
+	printf("Data link types for %s (use option -y to set):\n", ESCAPED(name));
 	for (unsigned i = 0, count = link_types_of(&interface, linktypes); i < count; i++)
 		printf("  %s\n", link_type_text(linktypes[i], text));
 	return 0;
@@ -235,7 +236,7 @@ int list_clocks(const char *name, struct error *err)
 
 	if (interface_find(&interface, name, err))
 		return -1;
-	printf("Time stamp types for %s (use option -j to set):\n  host (Host)\n", name);
+	printf("Time stamp types for %s (use option -j to set):\n  host (Host)\n", ESCAPED(name));
 	if (mlx5_source_possible(&interface))
 		printf("  adapter (Adapter)\n  adapter_unsynced (Adapter, not synced with system "
 		       "time)\n");

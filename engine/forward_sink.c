@@ -16,7 +16,7 @@ struct forward_sink {
 	struct file_format format;
 	const struct notifier *notifier;
 	int fd;
-	char name[IF_NAMESIZE];
+	char name[LINK_NAME_MAX];
 	struct interface interface;
 
 	/* The last search for a loop. */
@@ -36,7 +36,7 @@ static int check_link(const char *name, const struct link *link, const struct to
 	if (link->clock && !strcmp(link->name, "any"))
 		return fail(err, 0, "name the interfaces to capture",
 			    "sending to %s would make a loop: \"any\" captures it too", name);
-	if (link->clock && !strcmp(link->name, name))
+	if (link->clock && interface_names_match(link->name, name))
 		return fail(err, 0, SEPARATE_PORT,
 			    "sending to %s would make a loop: it is being captured", name);
 	if (link->clock && topology_joins(topology, name, link->name))
@@ -191,7 +191,7 @@ struct sink *forward_sink_open(const char *interface, const struct file_format *
 	forward->sink.ops = &forward_sink_ops;
 	forward->format = *format;
 	forward->notifier = notifier;
-	memcpy(forward->name, interface, strnlen(interface, IF_NAMESIZE - 1));
+	memcpy(forward->name, interface, strnlen(interface, sizeof(forward->name) - 1));
 	forward->fd = sender_open(interface, err);
 	if (forward->fd >= 0)
 		return &forward->sink;

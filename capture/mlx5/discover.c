@@ -6,10 +6,46 @@
 #include <string.h>
 
 #include "base/sysfs.h"
+#include "base/units.h"
 #include "capture/mlx5/vlan.h"
 
 #define SYSFS "/sys"
 #define NO_DEVICE MLX5_USE_KERNEL ", or for a ConnectX load the mlx5_ib module"
+
+enum { MELLANOX = 0x15b3 };
+
+/* A guest's virtual function has no physfn, so only its id tells (Linux mlx5_core_pci_table). */
+static bool has_virtual_id(const char *root, const char *name)
+{
+	static const unsigned long ids[] = { 0x1012, 0x1014, 0x1016, 0x1018,
+					     0x101a, 0x101c, 0x101e, 0xa2d3 };
+	char vendor[SYSFS_TEXT_MAX], device[SYSFS_TEXT_MAX];
+
+	if (!sysfs_read(vendor, "%s/class/net/%s/device/vendor", root, name) ||
+	    !sysfs_read(device, "%s/class/net/%s/device/device", root, name) ||
+	    strtoul(vendor, NULL, 16) != MELLANOX)
+		return false;
+	for (size_t i = 0; i < ARRAY_SIZE(ids); i++)
+		if (strtoul(device, NULL, 16) == ids[i])
+			return true;
+	return false;
+}
+
+static bool is_sub_function(const char *root, const char *name)
+{
+	return sysfs_exists("%s/class/net/%s/device/sfnum", root, name);
+}
+
+static bool is_virtual(const char *root, const char *name)
+{
+	return sysfs_exists("%s/class/net/%s/device/physfn", root, name) ||
+	       is_sub_function(root, name) || has_virtual_id(root, name);
+}
+
+bool netdev_is_virtual_function(const char *interface_name)
+{
+	return is_virtual(SYSFS, interface_name);
+}
 
 /* A function is the parent of both its interface and its RDMA device. Returns 1, 0 or -errno. */
 static int find_on_function(const char *root, struct rdma_port *port, const char *name)
@@ -28,7 +64,8 @@ static int find_on_function(const char *root, struct rdma_port *port, const char
 	sysfs_end(directory);
 	if (!found)
 		return 0;
-	port->is_virtual = sysfs_exists("%s/class/net/%s/device/physfn", root, name);
+	port->is_virtual = is_virtual(root, name);
+	port->is_sub_function = is_sub_function(root, name);
 	port->number = 1;
 	if (sysfs_read(text, "%s/class/net/%s/dev_port", root, name))
 		port->number += (uint8_t)strtoul(text, NULL, 10);
@@ -188,6 +225,69 @@ int rdma_port_find(struct rdma_port *port, const struct interface *interface, st
 			    interface->name);
 	port->vlan_id = vlan.id;
 	return 0;
+}
+
+/* How well an interface stands for a port: 2 if it carries just its frames, 1 in software. */
+static int rank_interface(const char *root, const char *name, const struct rdma_port *wanted)
+{
+	struct rdma_port port;
+	struct error ignored;
+	int result = rdma_port_find_under(root, &port, name, &ignored);
+
+	if (strcmp(port.device, wanted->device) != 0)
+		return 0;
+	return result ? !port.number : 2 * (port.number == wanted->number);
+}
+
+static bool parse_port(const char *root, const char *name, struct rdma_port *port)
+{
+	size_t length = strcspn(name, ":");
+	uint64_t number = 1;
+
+	if (!length || length >= sizeof(port->device) || *name == '.' || strchr(name, '/') ||
+	    (name[length] && !parse_count(name + length + 1, 0, UINT8_MAX, &number)))
+		return false;
+	*port = (struct rdma_port){ .number = (uint8_t)number };
+	memcpy(port->device, name, length);
+	return sysfs_exists("%s/class/infiniband/%s", root, port->device);
+}
+
+int rdma_port_find_interface_under(const char *root, const char *name, char found[IF_NAMESIZE],
+				   struct error *err)
+{
+	char layer[SYSFS_TEXT_MAX];
+	struct rdma_port port;
+	const char *candidate;
+	DIR *directory;
+	int best = 0;
+
+	if (!parse_port(root, name, &port))
+		return 0;
+	if (!sysfs_read(layer, "%s/class/infiniband/%s/ports/%u/link_layer", root, port.device,
+			port.number))
+		return fail(err, 0, "rdma link lists the ports", "%s has no port %u", port.device,
+			    port.number);
+	if (strcmp(layer, "Ethernet") != 0)
+		return fail(err, 0, "name its IPoIB interface for IP, or use ibdump",
+			    "port %u of %s is native InfiniBand, and rcap records only Ethernet",
+			    port.number, port.device);
+	directory = sysfs_list("%s/class/net", root);
+	while (best < 2 && (candidate = sysfs_next(directory, ""))) {
+		int rank = rank_interface(root, candidate, &port);
+
+		if (rank > best && snprintf(found, IF_NAMESIZE, "%s", candidate) < IF_NAMESIZE)
+			best = rank;
+	}
+	sysfs_end(directory);
+	if (best)
+		return 1;
+	return fail(err, 0, "name the interface that rdma link shows, in its network namespace",
+		    "no interface here stands for port %u of %s", port.number, port.device);
+}
+
+int rdma_port_find_interface(const char *name, char found[IF_NAMESIZE], struct error *err)
+{
+	return rdma_port_find_interface_under(SYSFS, name, found, err);
 }
 
 /* Receive queues count on the first port, or in switchdev mode on the device. */

@@ -1,4 +1,5 @@
-/* From a network interface to its RDMA device. Opens no device, and needs no privilege. */
+/* From a network interface to its RDMA device, and back. Opens no device, and needs no privilege.
+ */
 #ifndef RCAP_CAPTURE_MLX5_DISCOVER_H
 #define RCAP_CAPTURE_MLX5_DISCOVER_H
 
@@ -11,8 +12,9 @@
 
 struct rdma_port {
 	char device[IBV_SYSFS_NAME_MAX];
-	uint8_t number;	  /* from 1 */
-	bool is_virtual;  /* a virtual function */
+	uint8_t number;	 /* from 1 */
+	bool is_virtual; /* a virtual function or a sub-function: it sees only its own vport */
+	bool is_sub_function;
 	uint16_t vlan_id; /* if the interface is a VLAN device on the port; or 0 */
 };
 
@@ -25,6 +27,17 @@ int rdma_port_find(struct rdma_port *port, const struct interface *interface, st
 /* The same for an interface that is not a VLAN device, with sysfs at `root`. */
 int rdma_port_find_under(const char *root, struct rdma_port *port, const char *name,
 			 struct error *err);
+
+/*
+ * Finds the interface of a port that is named as "mlx5_0" or "mlx5_0:1". Returns 1; 0 if no RDMA
+ * device has that name; or -1.
+ */
+int rdma_port_find_interface(const char *name, char found[IF_NAMESIZE], struct error *err);
+int rdma_port_find_interface_under(const char *root, const char *name, char found[IF_NAMESIZE],
+				   struct error *err);
+
+/* Or a sub-function, whether or not it has an RDMA device. */
+bool netdev_is_virtual_function(const char *interface_name);
 
 /* Frames that found a full queue of any verbs program on the device. The count wraps. */
 bool rdma_port_read_out_of_buffer(const struct rdma_port *port, uint32_t *count);
