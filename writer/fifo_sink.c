@@ -3,10 +3,14 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
-#include <sys/stat.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
-enum { FIFO_MODE = 0660 }; /* the umask has the last word */
+#include "writer/backlog.h"
+
+/* A write blocks until its last byte is in the pipe, and the counts stand still meanwhile. */
+#define PART_BYTES RECORD_MAX
+#define DRAIN_LOOK_NS (5 * NS_PER_MS)
 
 struct fifo_sink {
 	struct sink sink;
@@ -14,7 +18,10 @@ struct fifo_sink {
 	const struct notifier *notifier;
 	bool has_reader;
 	bool complained; /* since the last reader came */
-	struct capture_file file;
+	struct capture_file
+		file; /* for the header; it would count a packet once it is in the pipe */
+	struct backlog backlog;
+	const char *group; /* or NULL */
 	char path[];
 };
 
@@ -25,24 +32,29 @@ static struct fifo_sink *fifo_of(struct sink *sink)
 
 int fifo_prepare(const char *path, struct error *err)
 {
-	struct stat status;
+	return fifo_make(path, NULL, err);
+}
 
-	if (stat(path, &status) && mkfifo(path, FIFO_MODE) && errno != EEXIST)
-		return fail(err, errno, "make it with mkfifo, for the user that rcap runs as",
-			    "cannot make the FIFO %s", path);
-	if (stat(path, &status) || !S_ISFIFO(status.st_mode))
-		return fail(err, 0, "remove it, or choose another path", "%s is not a FIFO", path);
-	if (faccessat(AT_FDCWD, path, W_OK, AT_EACCESS))
-		return fail(err, errno, "let the user that rcap runs as write it",
-			    "cannot write the FIFO %s", path);
-	return 0;
+/* Returns the bytes still unread. The pipe keeps them while our end is open, reader or not. */
+static uint64_t count_read(struct fifo_sink *fifo)
+{
+	const struct disk *pipe = &fifo->file.disk;
+	int unread;
+
+	if (ioctl(pipe->fd, FIONREAD, &unread) || (uint64_t)unread > pipe->stored)
+		return pipe->stored;
+	backlog_note_read(&fifo->backlog, pipe->stored - (uint64_t)unread, &fifo->sink);
+	return (uint64_t)unread;
 }
 
 /* Closing our end discards what was left unread, so the next reader starts at a header. */
 static void detach(struct fifo_sink *fifo)
 {
-	if (fifo->has_reader)
-		close(fifo->file.disk.fd);
+	if (!fifo->has_reader)
+		return;
+	count_read(fifo);
+	backlog_give_up(&fifo->backlog, &fifo->sink);
+	close(fifo->file.disk.fd);
 	fifo->has_reader = false;
 }
 
@@ -63,7 +75,7 @@ static void attach(struct fifo_sink *fifo)
 
 	if (fd < 0) {
 		if (errno == ENOENT)
-			fifo_prepare(fifo->path, &err); /* if it fails, there is still no reader */
+			fifo_make(fifo->path, fifo->group, &err); /* there is no reader anyway */
 		return;
 	}
 	if (capture_file_start(&fifo->file, fd, false, &fifo->sink) || !fifo->file.disk.pipe) {
@@ -77,6 +89,8 @@ static void attach(struct fifo_sink *fifo)
 /* Leaves a reader, if there is one, ready for packets. */
 static void follow_reader(struct fifo_sink *fifo)
 {
+	if (fifo->has_reader && !backlog_is_empty(&fifo->backlog))
+		count_read(fifo);
 	if (fifo->has_reader && disk_lacks_reader(&fifo->file.disk))
 		check_result(fifo, -EPIPE);
 	if (!fifo->has_reader && !atomic_load(&fifo->sink.abandoned))
@@ -85,17 +99,31 @@ static void follow_reader(struct fifo_sink *fifo)
 		check_result(fifo, capture_file_describe(&fifo->file));
 }
 
+static int write_part(struct fifo_sink *fifo, struct span part)
+{
+	struct disk *pipe = &fifo->file.disk;
+	int result = backlog_add(&fifo->backlog, part, fifo->format.encoding, pipe->stored);
+
+	if (result) {
+		counter_add(&fifo->sink.lost, part.packets);
+		return 0;
+	}
+	result = disk_write(pipe, &part);
+	count_read(fifo);
+	return result;
+}
+
 static enum sink_state fifo_write(struct sink *sink, struct span *span, struct error *err)
 {
 	struct fifo_sink *fifo = fifo_of(sink);
-	struct span_limit limit = { UINT64_MAX, FRAME_INPUT_MAX, TIME_NEVER };
+	struct span_limit limit = { UINT64_MAX, PART_BYTES, TIME_NEVER };
 
 	(void)err;
 	follow_reader(fifo);
 	while (span->packets && fifo->has_reader) {
 		struct span part = span_take(span, fifo->format.encoding, limit);
 
-		check_result(fifo, capture_file_write(&fifo->file, part));
+		check_result(fifo, write_part(fifo, part));
 	}
 	if (span->packets && !fifo->complained && !atomic_load(&sink->abandoned)) {
 		notify(fifo->notifier, "%s has no reader; its packets are lost until it has one",
@@ -115,6 +143,22 @@ static enum sink_state fifo_tick(struct sink *sink, uint64_t complete_ns, struct
 	return SINK_OPEN;
 }
 
+/* Takes the unread bytes back, and counts them as they are read: that is this sink's progress. */
+static void await_reader(struct fifo_sink *fifo)
+{
+	uint64_t taken_back = 0;
+
+	while (!backlog_is_empty(&fifo->backlog) && !disk_lacks_reader(&fifo->file.disk) &&
+	       !atomic_load(&fifo->sink.abandoned)) {
+		uint64_t unread;
+
+		clock_sleep(DRAIN_LOOK_NS);
+		unread = count_read(fifo);
+		counter_add(&fifo->sink.bytes, taken_back - unread);
+		taken_back = unread;
+	}
+}
+
 static enum sink_state fifo_finish(struct sink *sink, struct error *err)
 {
 	struct fifo_sink *fifo = fifo_of(sink);
@@ -122,7 +166,7 @@ static enum sink_state fifo_finish(struct sink *sink, struct error *err)
 	(void)err;
 	follow_reader(fifo); /* one that waits in open() gets an empty capture */
 	if (fifo->has_reader)
-		check_result(fifo, capture_file_finish(&fifo->file));
+		await_reader(fifo);
 	detach(fifo);
 	return SINK_OPEN;
 }
@@ -132,7 +176,6 @@ static void fifo_free(struct sink *sink)
 	struct fifo_sink *fifo = fifo_of(sink);
 
 	detach(fifo);
-	compressor_free(fifo->file.compressor);
 	free(fifo);
 }
 
@@ -141,9 +184,18 @@ static const struct sink_ops fifo_sink_ops = { fifo_write, fifo_tick, fifo_finis
 struct sink *fifo_sink_open(const char *path, const struct file_format *format,
 			    const struct notifier *notifier, struct error *err)
 {
-	size_t path_bytes = strlen(path) + 1;
-	struct fifo_sink *fifo = calloc(1, sizeof(*fifo) + path_bytes);
+	return fifo_sink_new(path, NULL, format, notifier, err);
+}
 
+struct sink *fifo_sink_new(const char *path, const char *group, const struct file_format *format,
+			   const struct notifier *notifier, struct error *err)
+{
+	size_t path_bytes = strlen(path) + 1;
+	struct fifo_sink *fifo;
+
+	if (fifo_make(path, group, err))
+		return NULL;
+	fifo = calloc(1, sizeof(*fifo) + path_bytes);
 	if (!fifo) {
 		fail(err, errno, NULL, "cannot allocate an output");
 		return NULL;
@@ -152,11 +204,7 @@ struct sink *fifo_sink_open(const char *path, const struct file_format *format,
 	fifo->format = *format;
 	fifo->notifier = notifier;
 	fifo->file.format = &fifo->format;
+	fifo->group = group;
 	memcpy(fifo->path, path, path_bytes);
-	if (fifo_prepare(path, err) ||
-	    (format->compress && !(fifo->file.compressor = compressor_new(err)))) {
-		fifo_free(&fifo->sink);
-		return NULL;
-	}
 	return &fifo->sink;
 }

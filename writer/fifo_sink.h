@@ -1,11 +1,13 @@
 /*
  * A FIFO that readers may open, leave and open again; each gets a capture of its own, from its
- * header on. Packets that come while there is no reader are counted as lost.
+ * header on. A packet is written once a reader has read it. Those that come while there is no
+ * reader are lost, and so are those that a reader leaves unread.
  */
 #ifndef RCAP_WRITER_FIFO_SINK_H
 #define RCAP_WRITER_FIFO_SINK_H
 
 #include "writer/capture_file.h"
+#include "writer/fifo.h"
 
 /* Makes the FIFO if it is missing, and checks that it can be written. */
 int fifo_prepare(const char *path, struct error *err);
@@ -13,5 +15,8 @@ int fifo_prepare(const char *path, struct error *err);
 /* Copies the path and the format. */
 struct sink *fifo_sink_open(const char *path, const struct file_format *format,
 			    const struct notifier *notifier, struct error *err);
+/* Copies the path and the format, which is not compressed. Borrows the group, which may be NULL. */
+struct sink *fifo_sink_new(const char *path, const char *group, const struct file_format *format,
+			   const struct notifier *notifier, struct error *err);
 
 #endif
