@@ -23,9 +23,14 @@ static bool strip_suffix(const char *path, size_t *length, const char *suffix)
 
 static void announce_file(void *context, const struct closed_file *file)
 {
+	uint64_t lost = loss_count_shown(loss_detail_count(&file->detail, file->lost));
+	char dropped[24] = "unknown", detail[LOSS_DETAIL_TEXT_MAX];
+
 	(void)context;
-	printf("packets=%" PRIu64 " dropped=%" PRIu64 " bytes=%" PRIu64 " file=%s\n", file->packets,
-	       file->lost, file->bytes, ESCAPED(file->path));
+	if (lost != LOSS_UNKNOWN)
+		snprintf(dropped, sizeof(dropped), "%" PRIu64, lost);
+	printf("packets=%" PRIu64 " dropped=%s bytes=%" PRIu64 "%s file=%s\n", file->packets,
+	       dropped, file->bytes, loss_detail_text(&file->detail, detail), ESCAPED(file->path));
 	console_flush_output();
 }
 
