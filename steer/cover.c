@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/macros.h"
+#include "base/protocols.h"
 
 enum { QUADRATIC_CUBES_MAX = 512 };
 
@@ -141,4 +142,29 @@ void cover_forget_arp(struct cover *cover)
 		memset(cube->mask.bytes, 0, ADDRESS_DST_MAC);
 		cube->exact = false;
 	}
+}
+
+static bool range_holds(struct range range, uint16_t value)
+{
+	return range.low <= value && value <= range.high;
+}
+
+static bool cube_may_hold_roce(const struct cube *cube)
+{
+	enum { SOURCE_PORT_MIN = 0xc000 }; /* Linux IB_ROCE_UDP_ENCAP_VALID_PORT_MIN */
+	const struct range *ranges = cube->ranges;
+
+	if (cube->family == FAMILY_OTHER)
+		return range_holds(ranges[FIELD_ETHERTYPE], ROCE_V1_TYPE);
+	return range_holds(ranges[FIELD_PROTOCOL], IPPROTO_UDP) && !ranges[FIELD_FRAGMENT].low &&
+	       range_holds(ranges[FIELD_DST_PORT], ROCE_V2_UDP_PORT) &&
+	       ranges[FIELD_SRC_PORT].high >= SOURCE_PORT_MIN;
+}
+
+bool cover_may_hold_roce(const struct cover *cover)
+{
+	for (size_t i = 0; i < cover->count; i++)
+		if (cube_may_hold_roce(&cover->cubes[i]))
+			return true;
+	return false;
 }

@@ -128,6 +128,7 @@ int plan_compose(struct plan *plan, const struct plan_needs *needs,
 	int result;
 
 	*plan = (struct plan){ .masks_max = budget.masks };
+	plan->may_match_roce = cover_may_hold_roce(needs->wanted);
 	if (options->mirror && needs->linktype != LINK_ETHERNET)
 		return fail(err, 0, "use --backend kernel", "flow rules need an Ethernet link");
 	result = plan_fill(plan, needs, options);

@@ -35,8 +35,9 @@ struct plan {
 	struct match *rules;
 	size_t rule_count;
 	struct sock_fprog socket_filter;
-	size_t masks_max; /* the budget that it was given */
-	bool widened;	  /* the copying rules did not fit the budget as they were */
+	size_t masks_max;    /* the budget that it was given */
+	bool may_match_roce; /* which an adapter that offloads it shows only to a sniffer */
+	bool widened;	     /* the copying rules did not fit the budget as they were */
 };
 
 /*
