@@ -23,6 +23,14 @@ enum {
 /* The values are those of pcapng's packet flags. */
 enum direction { DIRECTION_ANY, DIRECTION_IN, DIRECTION_OUT };
 
+/* What an offload has left in a TCP, UDP or SCTP checksum. Only a packet socket can tell. */
+enum checksum {
+	CHECKSUM_AS_ON_WIRE,
+	CHECKSUM_UNFINISHED, /* left for an adapter to finish, in a tunnel's inner packet if any */
+	CHECKSUM_SEGMENTED,  /* the same, in a frame that stands for several on the wire */
+	CHECKSUM_STALE,	     /* of such a frame, whose parts the adapter found sound and merged */
+};
+
 struct packet {
 	const uint8_t *data; /* as on the wire, VLAN tags in place */
 	uint64_t time_ns;    /* since the Unix epoch */
@@ -31,6 +39,7 @@ struct packet {
 	uint8_t direction;     /* enum direction; DIRECTION_ANY if unknown */
 	uint8_t trapped;       /* a flow rule has kept it from the host, so it must be recorded */
 	uint16_t option_words; /* pcapng options that follow its padded data, in 32-bit words */
+	uint8_t checksum;      /* enum checksum */
 };
 
 struct batch {
