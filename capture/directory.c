@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,6 +17,17 @@
 struct entries {
 	char *data; /* struct dirent64, end to end */
 	size_t bytes;
+};
+
+struct walk {
+	struct file_list *files;
+	struct file_list directories, links; /* still to be listed; the links come last */
+	void *seen;			     /* a tree of struct identity, for directories */
+};
+
+struct identity {
+	dev_t device;
+	ino_t inode;
 };
 
 bool is_directory(const char *path)
@@ -47,8 +59,18 @@ static int read_entries(int fd, struct entries *entries)
 	}
 }
 
-/* Takes the path over. */
-static int append(struct file_list *list, struct listed_file file, struct error *err)
+struct listed_file listed_file_of(char *path, const struct stat *status)
+{
+	return (struct listed_file){ .path = path,
+				     .device = status->st_dev,
+				     .inode = status->st_ino,
+				     .mode = status->st_mode,
+				     .uid = status->st_uid,
+				     .gid = status->st_gid,
+				     .modified_ns = modified_ns(status) };
+}
+
+int file_list_add(struct file_list *list, struct listed_file file, struct error *err)
 {
 	if (list->count == list->capacity && list->count < FILES_MAX) {
 		size_t capacity = MIN(MAX(2 * list->capacity, 64), FILES_MAX);
@@ -71,73 +93,129 @@ static int append(struct file_list *list, struct listed_file file, struct error 
 	return -1;
 }
 
-/* Follows an open capture to its finished name. */
-static bool find(char *path, struct stat *status)
+static bool is_link(const char *path)
 {
-	if (!stat(path, status))
-		return true;
-	if (errno != ENOENT)
-		return false;
-	path[finished_name_length(path)] = '\0';
-	return !stat(path, status);
+	struct stat status;
+
+	return !lstat(path, &status) && S_ISLNK(status.st_mode);
 }
 
-/* A recording has up to two of these for each capture. They should not count towards the limit. */
-static bool is_sidecar(const char *name)
+/* Follows an open capture to its finished name. Returns 0 or an errno value. */
+static int find(char *path, struct stat *status)
 {
+	int code = stat(path, status) ? errno : 0;
+
+	if (code != ENOENT || is_link(path) || !path[finished_name_length(path)])
+		return code;
+	path[finished_name_length(path)] = '\0';
+	return stat(path, status) ? errno : 0;
+}
+
+/* A recording has several of these for each capture. They should not count towards the limit. */
+static bool is_companion(const char *name)
+{
+	static const char *const suffixes[] = { INDEX_SUFFIX, ".json", ".damaged", ".mending" };
 	const char *suffix = strrchr(name, '.');
 
-	return suffix && (!strcmp(suffix, INDEX_SUFFIX) || !strcmp(suffix, ".json"));
+	for (size_t i = 0; suffix && i < ARRAY_SIZE(suffixes); i++)
+		if (!strcmp(suffix, suffixes[i]))
+			return true;
+	return false;
 }
 
-static int sort_entry(struct file_list *files, struct file_list *pending, const char *directory,
-		      const char *name, struct error *err)
+static int sort_entry(struct walk *walk, const char *directory, const char *name, struct error *err)
 {
 	const char *slash = directory[strlen(directory) - 1] == '/' ? "" : "/";
 	struct stat status;
 	char *path;
+	int code;
 
 	if (!strcmp(name, ".") || !strcmp(name, "..") || !strcmp(name, "lost+found"))
 		return 0;
 	if (asprintf(&path, "%s%s%s", directory, slash, name) < 0)
 		return fail(err, ENOMEM, NULL, "%s", directory);
-	if (!find(path, &status)) {
-		int result = errno == EACCES ? fail(err, errno, NULL, "%s", path) : 0;
-
-		free(path);
-		return result;
-	}
-	if (S_ISREG(status.st_mode) && status.st_size && !is_sidecar(name))
-		return append(files, (struct listed_file){ path, status.st_dev, status.st_ino },
-			      err);
-	if (S_ISDIR(status.st_mode) && !lstat(path, &status) && S_ISDIR(status.st_mode))
-		return append(pending, (struct listed_file){ .path = path }, err);
+	code = find(path, &status);
+	if (!code && S_ISDIR(status.st_mode))
+		return file_list_add(is_link(path) ? &walk->links : &walk->directories,
+				     listed_file_of(path, &status), err);
+	if (!code && S_ISREG(status.st_mode) && status.st_size && !is_companion(name))
+		return file_list_add(walk->files, listed_file_of(path, &status), err);
+	if (code && (code != ENOENT || is_link(path)) && !is_companion(name))
+		return file_list_add(walk->files,
+				     (struct listed_file){ .path = path, .code = code }, err);
 	free(path);
 	return 0;
 }
 
-static int list_one(struct file_list *files, struct file_list *pending, const char *path,
-		    struct error *err)
+static int compare_directories(const void *left, const void *right)
+{
+	const struct identity *a = left, *b = right;
+
+	if (a->device != b->device)
+		return a->device < b->device ? -1 : 1;
+	return (a->inode > b->inode) - (a->inode < b->inode);
+}
+
+/* Returns 1 the first time, 0 after that, or -ENOMEM. */
+static int note_directory(struct walk *walk, dev_t device, ino_t inode)
+{
+	struct identity *identity = malloc(sizeof(*identity)), **found;
+
+	if (!identity)
+		return -ENOMEM;
+	*identity = (struct identity){ device, inode };
+	found = tsearch(identity, &walk->seen, compare_directories);
+	if (found && *found == identity)
+		return 1;
+	free(identity);
+	return found ? 0 : -ENOMEM;
+}
+
+/* A link to one of these is a loop, and would widen the search as well. */
+static void note_ancestors(struct walk *walk, const char *path)
+{
+	char above[PATH_MAX];
+	struct stat status;
+	size_t length = (size_t)snprintf(above, sizeof(above), "%s", path);
+
+	while (length < sizeof(above) && !stat(above, &status) &&
+	       note_directory(walk, status.st_dev, status.st_ino) > 0)
+		length += (size_t)snprintf(above + length, sizeof(above) - length, "/..");
+}
+
+/* Returns 0, -1, or an errno value if the directory cannot be read. */
+static int list_one(struct walk *walk, const char *path, struct error *err)
 {
 	int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	struct entries entries = { 0 };
-	int result = fd < 0 ? -errno : read_entries(fd, &entries);
+	int result = fd < 0 ? errno : -read_entries(fd, &entries);
 
 	if (fd >= 0)
 		close(fd);
-	if (result)
-		fail(err, -result, result == -EACCES ? INPUT_GAIN_ACCESS : NULL, "%s", path);
 	for (size_t at = 0; !result && at < entries.bytes;) {
 		const char *entry = entries.data + at;
 		unsigned short bytes;
 
 		memcpy(&bytes, entry + offsetof(struct dirent64, d_reclen), sizeof(bytes));
-		result = sort_entry(files, pending, path, entry + offsetof(struct dirent64, d_name),
-				    err);
+		result = sort_entry(walk, path, entry + offsetof(struct dirent64, d_name), err);
 		at += bytes;
 	}
 	free(entries.data);
-	return result ? -1 : 0;
+	return result;
+}
+
+/* Takes the directory's path over. */
+static int list_below(struct walk *walk, struct listed_file directory, struct error *err)
+{
+	int first = note_directory(walk, directory.device, directory.inode);
+	int result = first > 0 ? list_one(walk, directory.path, err) : -first;
+
+	if (result > 0 && result != ENOENT)
+		return file_list_add(walk->files,
+				     (struct listed_file){ .path = directory.path, .code = result },
+				     err);
+	free(directory.path);
+	return result < 0 ? -1 : 0;
 }
 
 /* Numbers count as numbers, so that ring10 follows ring9 where stamps are equal. */
@@ -158,13 +236,6 @@ static int compare_identities(const void *left, const void *right)
 	return compare_names(left, right);
 }
 
-static bool is_link(const char *path)
-{
-	struct stat status;
-
-	return !lstat(path, &status) && S_ISLNK(status.st_mode);
-}
-
 /* Of several names for a file, its own is kept, since its index goes by that. */
 static void drop_repeats(struct file_list *list)
 {
@@ -174,7 +245,8 @@ static void drop_repeats(struct file_list *list)
 	for (size_t i = 1; i < list->count; i++) {
 		struct listed_file *last = &list->files[kept - 1], file = list->files[i];
 
-		if (file.device != last->device || file.inode != last->inode) {
+		if (file.code || last->code || file.device != last->device ||
+		    file.inode != last->inode) {
 			list->files[kept++] = file;
 		} else if (is_link(last->path)) {
 			free(last->path);
@@ -186,22 +258,23 @@ static void drop_repeats(struct file_list *list)
 	list->count = kept;
 }
 
-int directory_list(struct file_list *list, const char *path, const struct notifier *notifier,
-		   struct error *err)
+int directory_list(struct file_list *list, const char *path, struct error *err)
 {
-	struct file_list pending = { 0 };
-	int result = list_one(list, &pending, path, err);
-	char text[ERROR_TEXT_MAX];
+	struct walk walk = { .files = list };
+	int result = list_one(&walk, path, err);
 
-	for (size_t i = 0; !result && i < pending.count; i++) {
-		if (!list_one(list, &pending, pending.files[i].path, err) || err->code == ENOENT)
-			continue;
-		if (err->code == EACCES)
-			notify(notifier, "warning: leaving out %s", error_text(err, text));
-		else
-			result = -1;
+	if (result > 0)
+		result = fail(err, result, result == EACCES ? INPUT_GAIN_ACCESS : NULL, "%s", path);
+	note_ancestors(&walk, path);
+	while (!result && (walk.directories.count || walk.links.count)) {
+		struct file_list *pending =
+			walk.directories.count ? &walk.directories : &walk.links;
+
+		result = list_below(&walk, pending->files[--pending->count], err);
 	}
-	file_list_free(&pending);
+	file_list_free(&walk.directories);
+	file_list_free(&walk.links);
+	tdestroy(walk.seen, free);
 	if (!result && list->count) {
 		drop_repeats(list);
 		qsort(list->files, list->count, sizeof(*list->files), compare_names);

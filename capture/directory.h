@@ -3,7 +3,8 @@
 #define RCAP_CAPTURE_DIRECTORY_H
 
 #include <stdbool.h>
-#include <sys/types.h>
+#include <stdint.h>
+#include <sys/stat.h>
 
 #include "base/error.h"
 
@@ -13,6 +14,12 @@ struct listed_file {
 	char *path;
 	dev_t device;
 	ino_t inode;
+	mode_t mode;
+	uid_t uid;
+	gid_t gid;
+	int code; /* errno, for an entry that could not be looked at; it has nothing but its path */
+	uint64_t modified_ns;
+	bool is_capture; /* false until the caller knows */
 };
 
 struct file_list {
@@ -24,11 +31,15 @@ bool is_directory(const char *path);
 
 /*
  * Fills a zeroed list with the regular files under the directory that are not empty, each once, in
- * order of name; but not indexes and records. It follows links to files and not to directories, and
- * tells of any directory below the first that it cannot read. Free the list even after a failure.
+ * order of name, and with what it could not look at; but not what rcap keeps beside captures. It
+ * follows links, except to a directory above. Free the list even after a failure.
  */
-int directory_list(struct file_list *list, const char *path, const struct notifier *notifier,
-		   struct error *err);
+int directory_list(struct file_list *list, const char *path, struct error *err);
+
+/* Takes the path over. */
+struct listed_file listed_file_of(char *path, const struct stat *status);
+/* Takes the file's path over, even on failure. */
+int file_list_add(struct file_list *list, struct listed_file file, struct error *err);
 void file_list_free(struct file_list *list);
 
 #endif

@@ -5,13 +5,26 @@
 #include <string.h>
 #include <sys/resource.h>
 
-#include "capture/inventory.h"
+#include "capture/copies.h"
+#include "capture/extracts.h"
+#include "capture/refusals.h"
 
 /* Past this many files open at once, the others are read frugally. */
 enum { FAST_FILES_MAX = 64 };
 
 /* Past this many, files whose index is of no use are scanned without a word. */
 enum { INDEX_NOTICES_MAX = 10 };
+
+/* A search that ends early decompresses this much more to reach checksums, and no more. */
+#define VERIFY_FILE_BYTES (16 * MIB)
+#define VERIFY_ALL_BYTES (256 * MIB)
+
+/* Merged, and on their way into the queue of copies. */
+struct merged {
+	struct batch batch;
+	unsigned outputs[BATCH_MAX];
+	unsigned next;
+};
 
 struct file_source {
 	struct source source;
@@ -24,7 +37,12 @@ struct file_source {
 	struct file **heap; /* the unfinished files, by time and then by their place in the list */
 	unsigned heap_count, fast_count_max;
 	unsigned index_notices;
-	bool told_of_missing_index;
+	bool told_of_missing_index, told_of_outdated_index, told_of_copies;
+	bool started, concluded;
+	struct extracts extracts;
+	struct refusals refusals;
+	struct copies *copies; /* NULL unless the files are of several outputs */
+	struct merged merged;
 };
 
 static struct file_source *files_of(struct source *source)
@@ -53,7 +71,7 @@ static void sift_down(struct file_source *files, unsigned at)
 
 static void tell_of_scan(struct file_source *files, const struct file *file, enum index_state state)
 {
-	const struct notifier *notifier = files->inventory.notifier;
+	const struct notifier *notifier = files->inventory.unread.notifier;
 
 	if (state == INDEX_MISSING) {
 		if (!file->listed || !file->time_ns || files->told_of_missing_index)
@@ -78,9 +96,18 @@ static void search_index(struct file_source *files, struct file *file)
 	if (!open->reader.input.regular || !strcmp(file->path, "-") ||
 	    !index_query_narrows(&files->query))
 		return;
+	files->query.wants_tail = open->reader.is_pcapng && files->inventory.annotations;
 	state = excerpt_narrow(&open->excerpt, &open->reader.input, &files->query);
 	if (state)
 		tell_of_scan(files, file, state);
+	if (open->excerpt.outdated && !files->told_of_outdated_index) {
+		files->told_of_outdated_index = true;
+		notify(files->inventory.unread.notifier,
+		       "%s and perhaps others have an index from before rcap followed fragments, "
+		       "so "
+		       "a search by port reads more; rcap index makes new ones",
+		       file->path);
+	}
 }
 
 static void tell_of_finer_stamps(struct file_source *files, const struct file *file)
@@ -88,10 +115,24 @@ static void tell_of_finer_stamps(struct file_source *files, const struct file *f
 	if (!file->open->reader.nano || !atomic_load(&files->cuts_unasked))
 		return;
 	atomic_store(&files->cuts_unasked, false);
-	notify(files->inventory.notifier,
+	notify(files->inventory.unread.notifier,
 	       "warning: %s: a later interface has finer stamps, which are cut to microseconds; "
 	       "--nano keeps them",
 	       file->path);
+}
+
+static void note_link_kind(struct file_source *files, struct file *file, const struct batch *batch)
+{
+	for (unsigned i = 0; i < batch->count; i++) {
+		const struct packet *packet = &batch->packets[i];
+
+		if (window_meets(files->query.window, packet->time_ns, packet->time_ns)) {
+			file->link_kinds |= refusals_kind(&files->refusals, files->inventory.links,
+							  packet->link);
+			file->has_undirected = file->open->reader.has_undirected;
+			break;
+		}
+	}
 }
 
 static enum read_result read_file(struct file_source *files, struct file *file, struct batch *batch,
@@ -108,7 +149,15 @@ static enum read_result read_file(struct file_source *files, struct file *file, 
 	if (!open->searched)
 		search_index(files, file);
 	open->next = open->batch.count = 0;
-	result = excerpt_read(&open->excerpt, &open->reader, batch ? batch : &open->batch, err);
+	batch = batch ?: &open->batch;
+	result = excerpt_read(&open->excerpt, &open->reader, batch, err);
+	if ((result == READ_ENDED && input_verify(&open->reader.input, UINT64_MAX, err)) ||
+	    (result == READ_MORE && file_count_memory(&files->inventory, file, err))) {
+		batch->count = 0;
+		result = READ_FAILED;
+	}
+	note_link_kind(files, file, batch);
+	extracts_follow(&files->extracts, &files->inventory, &open->reader);
 	tell_of_finer_stamps(files, file);
 	if (result == READ_ENDED && open->excerpt.narrowed) /* what was skipped is progress too */
 		open->reader.input.file_bytes = open->reader.input.size_bytes;
@@ -148,13 +197,16 @@ static void place_first(struct file_source *files)
 	sift_down(files, 0);
 }
 
-static void keep_window(struct batch *batch, struct time_window window)
+static void keep_window(struct batch *batch, unsigned *outputs, struct time_window window)
 {
 	unsigned kept = 0;
 
-	for (unsigned i = 0; i < batch->count; i++)
-		if (window_meets(window, batch->packets[i].time_ns, batch->packets[i].time_ns))
-			batch->packets[kept++] = batch->packets[i];
+	for (unsigned i = 0; i < batch->count; i++) {
+		if (!window_meets(window, batch->packets[i].time_ns, batch->packets[i].time_ns))
+			continue;
+		outputs[kept] = outputs[i];
+		batch->packets[kept++] = batch->packets[i];
+	}
 	batch->count = kept;
 }
 
@@ -182,6 +234,7 @@ static void merge_packets(struct file_source *files, struct batch *batch)
 		if (open->batch.linktype != first->linktype ||
 		    next_link(files, open)->swapped != first->swapped)
 			break;
+		files->merged.outputs[batch->count] = file->output;
 		batch->packets[batch->count++] = open->batch.packets[open->next++];
 		if (!has_packet(file))
 			break;
@@ -189,30 +242,13 @@ static void merge_packets(struct file_source *files, struct batch *batch)
 	}
 }
 
-static enum receive_result report_damage(const struct file_source *files, struct error *err)
+static enum receive_result merge_next(struct file_source *files, struct batch *batch)
 {
-	const struct error *first = &files->inventory.damage;
-
-	*err = *first;
-	if (files->inventory.damaged_count > 1)
-		fail(err, first->code, first->remedy,
-		     "%u files could not be read to their end; the first was %s",
-		     files->inventory.damaged_count, first->what);
-	return RECEIVE_FAILED;
-}
-
-static enum receive_result files_receive(struct queue *queue, struct batch *batch,
-					 struct error *err)
-{
-	struct file_source *files = CONTAINER_OF(queue, struct file_source, queue);
-	bool alone = files->heap_count == 1;
+	bool alone = files->heap_count == 1 && !files->copies;
 	enum read_result result = READ_MORE;
 
 	batch->count = 0;
-	batch->horizon_ns = 0;
-	if (!files->heap_count && files->inventory.damaged_count)
-		return report_damage(files, err);
-	if (!files->heap_count || atomic_load(&files->stopping))
+	if (!files->heap_count)
 		return RECEIVE_ENDED;
 	if (has_packet(files->heap[0])) {
 		merge_packets(files, batch);
@@ -222,8 +258,53 @@ static enum receive_result files_receive(struct queue *queue, struct batch *batc
 			place_first(files);
 	}
 	if (window_is_set(files->query.window))
-		keep_window(batch, files->query.window);
+		keep_window(batch, files->merged.outputs, files->query.window);
 	return result == READ_WAIT ? RECEIVE_IDLE : RECEIVE_MORE;
+}
+
+/* Packets leave the queue of copies only when it is full, or nothing more is at hand. */
+static enum receive_result merge_without_copies(struct file_source *files, struct batch *batch)
+{
+	struct merged *merged = &files->merged;
+	enum receive_result result = RECEIVE_MORE;
+
+	if (merged->next == merged->batch.count) {
+		merged->next = 0;
+		result = merge_next(files, &merged->batch);
+	}
+	while (merged->next < merged->batch.count &&
+	       copies_add(files->copies, &merged->batch.packets[merged->next],
+			  merged->outputs[merged->next]))
+		merged->next++;
+	if (merged->next < merged->batch.count || result != RECEIVE_MORE)
+		copies_take(files->copies, batch);
+	if (copies_may_have_missed(files->copies) && !files->told_of_copies) {
+		files->told_of_copies = true;
+		notify(files->inventory.unread.notifier,
+		       "warning: some packets are over %zu MiB out of time order, and may come "
+		       "once "
+		       "for each output that holds them",
+		       COPIES_QUEUE_BYTES / MIB);
+	}
+	return batch->count ? RECEIVE_MORE : result;
+}
+
+static enum receive_result files_receive(struct queue *queue, struct batch *batch,
+					 struct error *err)
+{
+	struct file_source *files = CONTAINER_OF(queue, struct file_source, queue);
+	enum receive_result result;
+
+	batch->count = 0;
+	batch->horizon_ns = 0;
+	if (UNLIKELY(!files->started))
+		extracts_settle(&files->extracts, &files->inventory);
+	files->started = true;
+	if (atomic_load(&files->stopping))
+		return RECEIVE_ENDED;
+	result = files->copies ? merge_without_copies(files, batch) : merge_next(files, batch);
+	return result == RECEIVE_ENDED && file_source_conclude(&files->source, err) ? RECEIVE_FAILED
+										    : result;
 }
 
 static void files_release(struct queue *queue)
@@ -266,6 +347,8 @@ static void files_close(struct source *source)
 	struct file_source *files = files_of(source);
 
 	inventory_destroy(&files->inventory);
+	extracts_destroy(&files->extracts);
+	copies_free(files->copies);
 	index_query_destroy(&files->query);
 	free(files->heap);
 	free(files);
@@ -301,6 +384,27 @@ static int build_heap(struct file_source *files, struct error *err)
 	return 0;
 }
 
+static int start_annotations(struct file_source *files, struct error *err)
+{
+	struct annotations *annotations = calloc(1, sizeof(*annotations));
+
+	if (!annotations)
+		return fail(err, errno, NULL, "cannot allocate a source");
+	annotations->window = files->query.window;
+	annotations->wants_blocks = true; /* some come before it is known who wants them */
+	files->extracts.annotations = files->inventory.annotations = annotations;
+	return 0;
+}
+
+static int start_copies(struct file_source *files, struct error *err)
+{
+	if (files->inventory.output_count < 2)
+		return 0;
+	files->copies = copies_new(COPIES_QUEUE_BYTES, files->inventory.output_count,
+				   files->inventory.links);
+	return files->copies ? 0 : fail(err, ENOMEM, NULL, "cannot allocate a source");
+}
+
 struct source *file_source_open(const char *const *paths, unsigned count, struct time_window window,
 				struct link_table *links, const struct notifier *notifier,
 				struct error *err)
@@ -316,13 +420,81 @@ struct source *file_source_open(const char *const *paths, unsigned count, struct
 	files->source.queues[0][0] = &files->queue;
 	files->queue.ops = &file_queue_ops;
 	files->inventory.links = links;
-	files->inventory.notifier = notifier;
-	files->query.window = window;
+	files->inventory.unread.notifier = notifier;
+	files->query.window = files->inventory.window = window;
 	files->fast_count_max = choose_fast_count();
-	if (!inventory_take(&files->inventory, paths, count, err) && !build_heap(files, err))
+	if (!start_annotations(files, err) &&
+	    !inventory_take(&files->inventory, paths, count, err) && !build_heap(files, err) &&
+	    !start_copies(files, err))
 		return &files->source;
 	files_close(&files->source);
 	return NULL;
+}
+
+static void verify_open_files(struct file_source *files)
+{
+	uint64_t left_bytes = VERIFY_ALL_BYTES;
+
+	for (unsigned i = 0; i < files->heap_count && left_bytes; i++) {
+		struct file *file = files->heap[i];
+		struct input *input;
+		struct error err;
+		uint64_t from;
+
+		if (!file->open || !file->open->searched)
+			continue;
+		input = &file->open->reader.input;
+		from = input->decompressed_offset;
+		if (input_verify(input, VERIFY_FILE_BYTES, &err) && !input->torn)
+			file_failed(&files->inventory, file, &err);
+		left_bytes -= MIN(left_bytes, input->decompressed_offset - from);
+	}
+}
+
+int file_source_conclude(struct source *source, struct error *err)
+{
+	struct file_source *files = files_of(source);
+
+	if (!files->concluded) {
+		verify_open_files(files);
+		refusals_report(&files->refusals, &files->inventory);
+	}
+	files->concluded = true;
+	return unread_conclude(&files->inventory.unread, err);
+}
+
+void file_source_refuse_link(struct source *source, unsigned link, const char *reason)
+{
+	struct file_source *files = files_of(source);
+
+	refusals_add(&files->refusals, files->inventory.links, link, false, reason);
+}
+
+void file_source_refuse_undirected(struct source *source, unsigned link, const char *reason)
+{
+	struct file_source *files = files_of(source);
+
+	refusals_add(&files->refusals, files->inventory.links, link, true, reason);
+}
+
+bool file_source_may_have_direction(struct source *source)
+{
+	return files_of(source)->inventory.has_pcapng;
+}
+
+struct extract *file_source_extract(struct source *source, const struct extract_request *request,
+				    struct error *err)
+{
+	struct file_source *files = files_of(source);
+
+	return extracts_add(&files->extracts, &files->inventory, request, err);
+}
+
+const struct listed_file *file_source_input(struct source *source, size_t number)
+{
+	const struct file_list *inputs = &files_of(source)->inventory.inputs;
+
+	return number < inputs->count ? &inputs->files[number] : NULL;
 }
 
 struct index_query *file_source_query(struct source *source)
@@ -332,7 +504,7 @@ struct index_query *file_source_query(struct source *source)
 
 uint16_t file_source_link(struct source *source, unsigned path)
 {
-	return files_of(source)->inventory.sources[path].link;
+	return files_of(source)->inventory.first_links[path];
 }
 
 bool file_source_choose_nano(struct source *source)

@@ -1,12 +1,22 @@
 #include "capture/inventory.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <stdlib.h>
+#include <unistd.h>
+
+#include "capture/copies.h"
+#include "format/pcap.h"
+
+#define OPEN_FILES_MEMORY_MAX (1024 * MIB)
+/* An adapter that keeps TAI stamps packets later than the clock that dates their file. */
+#define STAMP_LEAD_MAX_NS (60 * NS_PER_S)
 
 void file_close(struct inventory *inventory, struct file *file)
 {
 	if (!file->open)
 		return;
+	inventory->memory_bytes -= file->open->memory_bytes;
 	excerpt_destroy(&file->open->excerpt);
 	reader_close(&file->open->reader);
 	free(file->open);
@@ -14,44 +24,72 @@ void file_close(struct inventory *inventory, struct file *file)
 	inventory->open_count--;
 }
 
-int file_open(struct inventory *inventory, struct file *file, enum input_manner manner,
-	      struct error *err)
+static int open_as(struct inventory *inventory, struct file *file, enum input_manner manner,
+		   bool peeks, struct error *err)
 {
 	file->open = calloc(1, sizeof(*file->open));
 	if (!file->open)
 		return fail(err, errno, NULL, "%s", file->path);
 	inventory->open_count++;
-	if (!reader_open(&file->open->reader, file->path,
-			 manner | (file->growing ? INPUT_GROWING : 0), inventory->links, err))
+	file->open->reader = (struct reader){ .links = inventory->links,
+					      .annotations = inventory->annotations,
+					      .peeks = peeks };
+	if (!reader_start(&file->open->reader, file->path,
+			  manner | (file->growing ? INPUT_GROWING : 0), err))
 		return 0;
 	if (err->code == EMFILE)
 		err->remedy = "raise the limit on open files (ulimit -n)";
 	return -1;
 }
 
-static bool is_being_written(const char *path)
+int file_open(struct inventory *inventory, struct file *file, enum input_manner manner,
+	      struct error *err)
 {
-	return path[finished_name_length(path)] || index_is_live(path);
+	return open_as(inventory, file, manner, false, err);
+}
+
+int file_count_memory(struct inventory *inventory, struct file *file, struct error *err)
+{
+	struct open_file *open = file->open;
+	size_t bytes = sizeof(*open) + input_memory_bytes(&open->reader.input);
+
+	inventory->memory_bytes += bytes - open->memory_bytes;
+	open->memory_bytes = bytes;
+	if (inventory->memory_bytes <= OPEN_FILES_MEMORY_MAX)
+		return 0;
+	return fail(err, 0, "read fewer of them at once, or decompress them first",
+		    "%s is not read to its end: the files that overlap in time need more than "
+		    "the limit of %zu MiB of memory",
+		    file->path, OPEN_FILES_MEMORY_MAX / MIB);
+}
+
+/* Retention removes old files during a search for recent packets, and rotation empty ones. */
+static bool would_be_missed(const struct inventory *inventory, const struct file *file)
+{
+	if (!file->time_ns && file->path[finished_name_length(file->path)])
+		return false;
+	return window_meets(inventory->window, file->time_ns,
+			    MAX(file->modified_ns + STAMP_LEAD_MAX_NS, file->time_ns));
 }
 
 void file_failed(struct inventory *inventory, const struct file *file, const struct error *err)
 {
+	enum shortfall shortfall = SHORTFALL_LASTING;
+	struct error removed;
+
 	if (file->listed && (err->code == ENOENT || err->code == ESTALE)) {
-		notify(inventory->notifier, "%s was removed before all of it was read", file->path);
-	} else if (file->growing && file->open && file->open->reader.input.torn) {
-		if (!is_being_written(file->path))
-			notify(inventory->notifier,
-			       "%s ends inside a record; it may still be growing", file->path);
-	} else if (!inventory->damaged_count++) {
-		inventory->damage = *err;
+		fail(&removed, 0, NULL, "%s was removed before all of it was read", file->path);
+		if (would_be_missed(inventory, file))
+			unread_add(&inventory->unread, &removed);
+		return;
 	}
-}
-
-static bool can_reopen(const char *path)
-{
-	struct stat status;
-
-	return strcmp(path, "-") != 0 && !stat(path, &status) && S_ISREG(status.st_mode);
+	if (file->growing && file->open)
+		shortfall = shortfall_of(&file->open->reader, err);
+	if (shortfall == SHORTFALL_PASSING)
+		notify(inventory->unread.notifier,
+		       "%s ends inside a record; it may still be growing", file->path);
+	else if (shortfall == SHORTFALL_LASTING)
+		unread_add(&inventory->unread, err);
 }
 
 /* Takes on the open file that follows the last, and learns when it begins if it is to be closed. */
@@ -62,103 +100,197 @@ static void admit(struct inventory *inventory, bool closes)
 	struct error later;
 
 	inventory->nano |= open->reader.nano;
+	inventory->has_pcapng |= open->reader.is_pcapng;
 	inventory->total_bytes += open->reader.input.size_bytes;
 	if (!closes)
 		return;
-	if (reader_read_one(&open->reader, &open->batch, &later) == READ_MORE)
+	if (reader_read_one(&open->reader, &open->batch, &later) == READ_MORE) {
 		file->time_ns = open->batch.packets[0].time_ns;
+		inventory->has_packets[open->batch.packets[0].link] = true;
+	}
 	file_close(inventory, file);
 }
 
-static int inventory_named(struct inventory *inventory, struct inventory_source *source,
-			   const char *path, bool *size_known, struct error *err)
+/* A name that is wrong, or leads to no capture, is better refused before any output is opened. */
+static bool is_mistake(const struct file *file, const struct error *why)
+{
+	if (why->code || !file->open)
+		return why->code != EACCES && why->code != EIO;
+	return file->open->reader.holds_no_packets ||
+	       file->open->reader.input.file_bytes < sizeof(struct pcap_head);
+}
+
+static int take_input(struct inventory *inventory, struct listed_file *input, bool listed,
+		      bool alone, int *link, struct error *err)
 {
 	struct file *file = &inventory->files[inventory->file_count];
-	bool regular = can_reopen(path), closes = regular && inventory->source_count > 1;
+	bool regular = S_ISREG(input->mode), closes = regular && !alone;
+	int result = 0;
 
-	*file = (struct file){ .path = path, .growing = regular && is_being_written(path) };
-	if (file_open(inventory, file, closes ? INPUT_FRUGAL : INPUT_FAST, err)) {
-		file_close(inventory, file);
-		return -1;
-	}
-	source->link = file->open->reader.file_links[0].link;
-	*size_known &= file->open->reader.input.regular;
-	admit(inventory, closes);
-	return 0;
-}
-
-static int inventory_listed(struct inventory *inventory, struct inventory_source *source,
-			    const char *path, struct error *err)
-{
-	unsigned first = inventory->file_count;
-
-	for (size_t i = 0; i < source->list.count; i++) {
-		struct file *file = &inventory->files[inventory->file_count];
-
-		*file = (struct file){ .path = source->list.files[i].path,
-				       .listed = true,
-				       .growing = true };
-		if (!file_open(inventory, file, INPUT_FRUGAL, err)) {
-			if (inventory->file_count == first)
-				source->link = file->open->reader.file_links[0].link;
-			admit(inventory, true);
-			continue;
-		}
-		if (err->code ? err->code != ENOENT : file->open && file->open->reader.recognised)
-			file_failed(inventory, file, err);
-		file_close(inventory, file);
-	}
-	if (inventory->file_count > first)
+	*file = (struct file){ .path = input->path,
+			       .modified_ns = input->modified_ns,
+			       .listed = listed,
+			       .growing = listed || (regular && is_being_written(input->path)) };
+	if (listed_file_check(input, err)) {
+		unread_add(&inventory->unread, err);
 		return 0;
-	if (!inventory->damaged_count)
-		return fail(err, 0, NULL, "%s holds no capture", path);
-	*err = inventory->damage;
-	return -1;
+	}
+	if (!open_as(inventory, file, closes ? INPUT_FRUGAL : INPUT_FAST, closes, err)) {
+		if (*link < 0 && file->open->reader.file_link_count)
+			*link = file->open->reader.file_links[0].link;
+		input->is_capture = true;
+		admit(inventory, closes);
+		return 0;
+	}
+	if (!listed && is_mistake(file, err))
+		result = -1;
+	else
+		file_failed(inventory, file, err);
+	file_close(inventory, file);
+	return result;
 }
 
-static int list_directories(struct inventory *inventory, const char *const *paths,
-			    struct error *err)
+static int add_path(struct file_list *inputs, const char *path, struct error *err)
 {
-	size_t files = 0, standard_inputs = 0;
+	struct file_list found = { 0 };
+	struct stat status = { 0 };
+	char *copy;
+	int result;
 
-	for (unsigned i = 0; i < inventory->source_count; i++) {
-		struct file_list *list = &inventory->sources[i].list;
+	if (!is_directory(path)) {
+		if (strcmp(path, "-") != 0 && stat(path, &status))
+			status = (struct stat){ 0 };
+		if (!(copy = strdup(path)))
+			return fail(err, errno, NULL, "%s", path);
+		return file_list_add(inputs, listed_file_of(copy, &status), err);
+	}
+	result = directory_list(&found, path, err);
+	for (size_t i = 0; !result && i < found.count; i++) {
+		result = file_list_add(inputs, found.files[i], err);
+		found.files[i].path = NULL;
+	}
+	file_list_free(&found);
+	return result;
+}
 
-		if (is_directory(paths[i]) &&
-		    directory_list(list, paths[i], inventory->notifier, err))
-			return -1;
-		files += MAX(list->count, 1);
+/* Sets where each path's inputs end. */
+static int list_inputs(struct inventory *inventory, const char *const *paths, unsigned count,
+		       size_t *ends, struct error *err)
+{
+	unsigned standard_inputs = 0;
+
+	for (unsigned i = 0; i < count; i++) {
+		if (add_path(&inventory->inputs, paths[i], err)) {
+			if (count == 1 || err->code != EACCES)
+				return -1;
+			unread_add(&inventory->unread, err);
+		}
+		ends[i] = inventory->inputs.count;
 		standard_inputs += !strcmp(paths[i], "-");
-		if (files > FILES_MAX)
-			return fail(err, 0, NULL, "more than %d files", FILES_MAX);
 	}
 	if (standard_inputs > 1)
 		return fail(err, 0, "name - once", "standard input cannot be read twice");
-	inventory->files = calloc(MAX(files, 1), sizeof(*inventory->files));
+	inventory->files = calloc(inventory->inputs.count + 1, sizeof(*inventory->files));
 	return inventory->files ? 0 : fail(err, errno, NULL, "cannot allocate a source");
+}
+
+static int take_inputs(struct inventory *inventory, const char *const *paths, unsigned count,
+		       const size_t *ends, struct error *err)
+{
+	size_t next = 0;
+
+	for (unsigned i = 0; i < count; i++) {
+		unsigned before = inventory->file_count + inventory->unread.count;
+		bool listed = is_directory(paths[i]);
+		int link = -1;
+
+		while (next < ends[i])
+			if (take_input(inventory, &inventory->inputs.files[next++], listed,
+				       count == 1 && !listed, &link, err))
+				return -1;
+		inventory->first_links[i] = (uint16_t)MAX(link, 0);
+		if (count > 1 && before == inventory->file_count + inventory->unread.count &&
+		    !access(paths[i], R_OK))
+			notify(inventory->unread.notifier, "%s holds no capture", paths[i]);
+	}
+	if (inventory->file_count)
+		return 0;
+	if (unread_conclude(&inventory->unread, err))
+		return -1;
+	return fail(err, 0, NULL, "%s holds no capture", count > 1 ? "what -r names" : paths[0]);
+}
+
+struct output_name {
+	const char *text;
+	size_t length;
+	struct file *file;
+};
+
+/* From NAME-20260102T030405Z-00000001[-q2].pcap[ng], and whatever a hook has added to that. */
+static struct output_name output_name_of(struct file *file)
+{
+#define D2 "[0-9][0-9]"
+	static const char rest[] = "-" D2 D2 D2 D2 "T" D2 D2 D2 "Z-" D2 D2 D2 D2
+				   "*([0-9])?(-q+([0-9])).pcap?(ng)?(.*)";
+	const char *slash = strrchr(file->path, '/'), *name = slash ? slash + 1 : file->path;
+
+	for (const char *dash = strchr(name, '-'); dash; dash = strchr(dash + 1, '-'))
+		if (!fnmatch(rest, dash, FNM_EXTMATCH))
+			return (struct output_name){ name, (size_t)(dash - name), file };
+	return (struct output_name){ 0 };
+}
+
+static int compare_output_names(const void *left, const void *right)
+{
+	const struct output_name *a = left, *b = right;
+
+	if (a->length != b->length)
+		return a->length < b->length ? -1 : 1;
+	return memcmp(a->text, b->text, a->length);
+}
+
+/* Not by directory: an output's stripes lie in several. */
+static int number_outputs(struct inventory *inventory, struct error *err)
+{
+	struct output_name *names = calloc(inventory->file_count, sizeof(*names));
+	size_t count = 0;
+
+	if (!names)
+		return fail(err, errno, NULL, "cannot allocate a source");
+	for (unsigned i = 0; i < inventory->file_count; i++) {
+		names[count] = output_name_of(&inventory->files[i]);
+		count += names[count].length > 0;
+	}
+	qsort(names, count, sizeof(*names), compare_output_names);
+	for (size_t i = 0; i < count; i++) {
+		inventory->output_count += !i || compare_output_names(&names[i - 1], &names[i]);
+		names[i].file->output = NO_OUTPUT + inventory->output_count;
+	}
+	free(names);
+	return 0;
 }
 
 int inventory_take(struct inventory *inventory, const char *const *paths, unsigned count,
 		   struct error *err)
 {
-	bool size_known = true;
+	/* For files that describe no interface. */
+	static const struct link ethernet = { .linktype = LINK_ETHERNET, .snaplen = SNAPLEN_MAX };
+	size_t *ends = calloc(count, sizeof(*ends));
+	int result;
 
-	inventory->sources = calloc(count, sizeof(*inventory->sources));
-	if (!inventory->sources)
-		return fail(err, errno, NULL, "cannot allocate a source");
-	inventory->source_count = count;
-	if (list_directories(inventory, paths, err))
+	inventory->first_links = calloc(count, sizeof(*inventory->first_links));
+	if (!ends || !inventory->first_links)
+		result = fail(err, ENOMEM, NULL, "cannot allocate a source");
+	else
+		result = list_inputs(inventory, paths, count, ends, err) ||
+			 take_inputs(inventory, paths, count, ends, err);
+	free(ends);
+	if (result || number_outputs(inventory, err) ||
+	    (!inventory->links->count && link_table_add(inventory->links, &ethernet, err)))
 		return -1;
-	for (unsigned i = 0; i < count; i++) {
-		struct inventory_source *source = &inventory->sources[i];
-
-		if (source->list.count || is_directory(paths[i])
-			    ? inventory_listed(inventory, source, paths[i], err)
-			    : inventory_named(inventory, source, paths[i], &size_known, err))
-			return -1;
-	}
-	if (!size_known)
-		inventory->total_bytes = 0;
+	for (unsigned i = 0; i < inventory->file_count; i++)
+		if (inventory->files[i].open && !inventory->files[i].open->reader.input.regular)
+			inventory->total_bytes = 0;
 	return 0;
 }
 
@@ -166,8 +298,7 @@ void inventory_destroy(struct inventory *inventory)
 {
 	for (unsigned i = 0; i < inventory->file_count; i++)
 		file_close(inventory, &inventory->files[i]);
-	for (unsigned i = 0; i < inventory->source_count; i++)
-		file_list_free(&inventory->sources[i].list);
-	free(inventory->sources);
+	file_list_free(&inventory->inputs);
+	free(inventory->first_links);
 	free(inventory->files);
 }

@@ -2,7 +2,7 @@
 #ifndef RCAP_CAPTURE_INVENTORY_H
 #define RCAP_CAPTURE_INVENTORY_H
 
-#include "capture/directory.h"
+#include "capture/unread.h"
 #include "format/index_search.h"
 
 struct open_file {
@@ -12,37 +12,39 @@ struct open_file {
 	struct batch batch; /* read and not yet merged */
 	unsigned next;
 	uint64_t bytes_reported;
+	size_t memory_bytes; /* as last counted */
 };
 
 struct file {
 	const char *path;
-	uint64_t time_ns; /* the latest stamp up to its next packet; 0 if that has to be read first
-			   */
-	bool listed;	  /* in a directory, so it may vanish */
-	bool growing;	  /* it may end inside a record */
+	uint64_t time_ns; /* the latest stamp up to its next packet; 0 until that has been read */
+	uint64_t modified_ns;
+	uint64_t link_kinds; /* for the file source: those of its packets so far */
+	unsigned output;     /* of `rcap run`, by the file's name: see capture/copies.h */
+	bool listed;	     /* in a directory, so it may vanish */
+	bool growing;	     /* it may end inside a record */
+	bool has_undirected; /* as in struct reader */
 	struct open_file *open;
 };
 
-struct inventory_source {
-	uint16_t link; /* of its first file's first interface */
-	struct file_list list;
-};
-
-/* Starts as all zeroes but for the links and the notifier. For one thread at a time. */
+/* Starts as all zeroes but for the first four. For one thread at a time. */
 struct inventory {
 	struct link_table *links;
-	const struct notifier *notifier;
+	struct annotations *annotations; /* or NULL */
+	struct time_window window;
+	struct unread unread;
 
-	struct inventory_source *sources;
-	struct file *files;
-	unsigned source_count, file_count, open_count;
-	bool nano;
-	uint64_t total_bytes; /* 0 if it cannot be known */
-	unsigned damaged_count;
-	struct error damage; /* the first */
+	struct file_list inputs; /* everything that was named or found, capture or not */
+	uint16_t *first_links;	 /* by path: that of its first file's first interface */
+	struct file *files;	 /* the captures */
+	unsigned file_count, open_count, output_count;
+	bool nano, has_pcapng;
+	bool has_packets[LINKS_MAX]; /* by link, as far as is known */
+	uint64_t total_bytes;	     /* 0 if it cannot be known */
+	size_t memory_bytes;	     /* of the open files */
 };
 
-/* Borrows the paths. May block on a pipe. Destroy it even after a failure. */
+/* May block on a pipe. Destroy it even after a failure. */
 int inventory_take(struct inventory *inventory, const char *const *paths, unsigned count,
 		   struct error *err);
 void inventory_destroy(struct inventory *inventory);
@@ -51,7 +53,9 @@ void inventory_destroy(struct inventory *inventory);
 int file_open(struct inventory *inventory, struct file *file, enum input_manner manner,
 	      struct error *err);
 void file_close(struct inventory *inventory, struct file *file);
-/* Counts a failure as damage, unless it is what becomes of files in a live recording. */
+/* After each read. Fails if the file's buffers have grown, and take all files past the limit. */
+int file_count_memory(struct inventory *inventory, struct file *file, struct error *err);
+/* Counts the file as unread, unless nothing that was asked for can be missing. */
 void file_failed(struct inventory *inventory, const struct file *file, const struct error *err);
 
 #endif

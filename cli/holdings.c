@@ -5,9 +5,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/escape.h"
 #include "base/moment.h"
 #include "base/units.h"
 #include "capture/source.h"
+#include "capture/unread.h"
 #include "cli/console.h"
 #include "format/index_search.h"
 #include "writer/archive_name.h"
@@ -62,7 +64,7 @@ static int count_packets(struct file_record *record, struct excerpt *excerpt, st
 					   excerpt->covered_bytes;
 		}
 	}
-	return result == READ_FAILED && !reader->input.torn ? -1 : 0;
+	return result == READ_FAILED && shortfall_of(reader, err) == SHORTFALL_LASTING ? -1 : 0;
 }
 
 /* Each queue's files tell of the same losses in the kernel and the adapter. */
@@ -219,7 +221,7 @@ static void print_total(const struct output_total *total, int name_width, int ti
 		snprintf(lost, sizeof(lost), "%" PRIu64 "%s", total->lost,
 			 total->some_loss_unknown ? "+" : "");
 	printf("%-*s  %-*s  %-*s  %5zu  %7zu  %7sB  %12" PRIu64 "  %4zu  %7s\n", name_width,
-	       total->files->directory, time_width, from, time_width, to, total->count,
+	       ESCAPED(total->files->directory), time_width, from, time_width, to, total->count,
 	       total->indexed, format_quantity((double)total->bytes, size), total->packets,
 	       total->gaps, lost);
 	find_gaps(total, GAPS_SHOWN_MAX);
@@ -236,7 +238,7 @@ void holdings_print(struct holdings *holdings)
 	for (size_t i = 0; i < holdings->count; i++) {
 		const struct holding *file = &holdings->files[i];
 
-		name_width = MAX(name_width, strlen(file->directory));
+		name_width = MAX(name_width, strlen(ESCAPED(file->directory)));
 		time_width = MAX(time_width, strlen(format_moment(file->record.last_ns, text)));
 	}
 	printf("%-*s  %-*s  %-*s  FILES  INDEXED      SIZE       PACKETS  GAPS     LOST\n",

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #include "base/units.h"
-#include "capture/directory.h"
+#include "capture/unread.h"
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/holdings.h"
@@ -31,7 +31,8 @@ static int index_file(struct indexing *run, struct reader *reader, bool listed, 
 		return 0;
 	}
 	if (index_capture(reader, NULL, err)) {
-		if (!reader->input.torn || (!listed && !path[finished_name_length(path)]))
+		if (!reader->input.torn || shortfall_of(reader, err) == SHORTFALL_LASTING ||
+		    (!listed && !is_being_written(path)))
 			return -1;
 		console_say("%s; it is indexed up to there", error_text(err, text));
 	}
@@ -46,7 +47,7 @@ static int visit(struct indexing *run, const char *path, bool listed, struct err
 
 	run->links.count = 0;
 	result = reader_open(&reader, path, INPUT_FAST | INPUT_GROWING, &run->links, err);
-	if (result && listed && !err->code && (!reader.recognised || reader.input.torn))
+	if (result && listed && shortfall_of(&reader, err) != SHORTFALL_LASTING)
 		result = 0;
 	else if (!result && run->list)
 		result = holdings_add(&run->holdings, &reader, err);
@@ -73,9 +74,10 @@ static int visit_path(struct indexing *run, const char *path, struct error *err)
 		return fail(err, 0, NULL, "%s is not a file or a directory", path);
 	if (!is_directory(path))
 		return visit(run, path, false, err);
-	result = directory_list(&list, path, &console_notifier, err);
+	result = directory_list(&list, path, err);
 	for (size_t i = 0; !result && i < list.count; i++)
-		if (visit(run, list.files[i].path, true, err))
+		if (listed_file_check(&list.files[i], err) ||
+		    visit(run, list.files[i].path, true, err))
 			complain(run, err);
 	file_list_free(&list);
 	return result;

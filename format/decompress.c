@@ -61,6 +61,7 @@ void decompressor_restart(struct decompressor *decompressor)
 {
 	decompressor->input_used = decompressor->input_bytes = 0;
 	decompressor->inside_member = false;
+	decompressor->damage = NULL;
 	if (decompressor->compression == COMPRESSION_GZIP)
 		inflateReset(decompressor->state);
 	else
@@ -104,13 +105,41 @@ static const char *run_zstd(struct decompressor *decompressor, uint8_t *to, size
 	return ZSTD_isError(result) ? ZSTD_getErrorName(result) : NULL;
 }
 
+size_t decompressor_memory_bytes(const struct decompressor *decompressor, uint64_t taken_bytes,
+				 uint64_t given_bytes)
+{
+	enum { GZIP_STATE_BYTES = 40 * KIB, ZSTD_STATE_BYTES = 96 * KIB };
+	uint64_t ahead_bytes = decompressor->inside_member ? ZSTD_BLOCKSIZE_MAX : 0;
+
+	if (decompressor->compression == COMPRESSION_GZIP)
+		return GZIP_STATE_BYTES;
+	return MIN(ZSTD_sizeof_DStream(decompressor->state),
+		   ZSTD_STATE_BYTES + MIN(taken_bytes, ZSTD_BLOCKSIZE_MAX) + given_bytes +
+			   ahead_bytes);
+}
+
+/* A zstd frame says so in its fifth byte (RFC 8878, 3.1.1.1.1). */
+static bool next_member_is_checked(const struct decompressor *decompressor)
+{
+	enum { DESCRIPTOR = 4, HAS_CHECKSUM = 4 };
+	size_t at = decompressor->input_used + DESCRIPTOR;
+
+	return decompressor->compression == COMPRESSION_GZIP || at >= decompressor->input_bytes ||
+	       decompressor->input[at] & HAS_CHECKSUM;
+}
+
 const char *decompressor_run(struct decompressor *decompressor, uint8_t *to, size_t *bytes)
 {
-	if (!decompressor->inside_member && decompressor->input_used == decompressor->input_bytes) {
+	if (decompressor->damage || (!decompressor->inside_member &&
+				     decompressor->input_used == decompressor->input_bytes)) {
 		*bytes = 0;
-		return NULL;
+		return decompressor->damage;
 	}
-	if (decompressor->compression == COMPRESSION_GZIP)
-		return run_gzip(decompressor, to, bytes);
-	return run_zstd(decompressor, to, bytes);
+	if (!decompressor->inside_member)
+		decompressor->checks_member = next_member_is_checked(decompressor);
+	decompressor->damage = decompressor->compression == COMPRESSION_GZIP
+				       ? run_gzip(decompressor, to, bytes)
+				       : run_zstd(decompressor, to, bytes);
+	decompressor->inside_member |= !!decompressor->damage;
+	return decompressor->damage;
 }

@@ -18,7 +18,10 @@ struct decompressor {
 	size_t input_used, input_bytes;
 	bool inside_member; /* so the end of the input here would be a tear */
 
+	bool checks_member; /* the present one ends with a checksum */
+
 	enum compression compression;
+	const char *damage;
 	void *state;
 };
 
@@ -31,7 +34,11 @@ void decompressor_free(struct decompressor *decompressor);
 /* Drops its input; the next begins a member. */
 void decompressor_restart(struct decompressor *decompressor);
 
-/* Sets *bytes, the room at `to`, to what it produced. Returns NULL, or what is wrong. */
+/* The most memory that it can have touched, having taken and given this much. */
+size_t decompressor_memory_bytes(const struct decompressor *decompressor, uint64_t taken_bytes,
+				 uint64_t given_bytes);
+
+/* Sets *bytes, the room at `to`, to what it produced. Returns NULL, or what is and stays wrong. */
 const char *decompressor_run(struct decompressor *decompressor, uint8_t *to, size_t *bytes);
 
 #endif

@@ -10,11 +10,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "format/decompress.h"
 
 /* Small enough to stay in a core's own cache between the read and the filter. */
 #define READ_BYTES (256 * KIB)
 #define FRUGAL_READ_BYTES (16 * KIB)
+#define PIPE_PATIENCE_NS (200 * NS_PER_MS)
 #define PAGE_BYTES (4 * KIB)
 #define OPEN_FLAGS (O_RDONLY | O_NOCTTY | O_CLOEXEC)
 
@@ -101,6 +103,21 @@ static enum read_result read_file(struct input *input, uint8_t *to, size_t *byte
 	return got ? READ_MORE : READ_ENDED;
 }
 
+/* The end that a growing zstd file had when it was opened is replaced by the next write. */
+static bool end_was_replaced(const struct input *input)
+{
+	int fd =
+		input->growing && input->file_bytes == input->size_bytes ? input_reopen(input) : -1;
+	struct stat status;
+	bool grown;
+
+	if (fd < 0)
+		return false;
+	grown = !fstat(fd, &status) && (uint64_t)status.st_size > input->size_bytes;
+	close(fd);
+	return grown;
+}
+
 static enum read_result read_compressed(struct input *input, uint8_t *to, size_t *bytes,
 					struct error *err)
 {
@@ -117,10 +134,13 @@ static enum read_result read_compressed(struct input *input, uint8_t *to, size_t
 							     input->decompressed_offset };
 		damage = decompressor_run(decompressor, to, bytes);
 		input->decompressed_offset += *bytes;
+		input->unverified &= decompressor->inside_member;
 		if (*bytes) /* any damage will show again, after what came before it */
 			return READ_MORE;
-		if (damage)
+		if (damage) {
+			input->torn = end_was_replaced(input);
 			return fail(err, 0, NULL, "%s: cannot decompress: %s", input->name, damage);
+		}
 		if (decompressor->input_used < decompressor->input_bytes)
 			continue;
 		result = read_file(input, decompressor->input, &got, err);
@@ -141,30 +161,64 @@ void input_seek(struct input *input, const struct extent *extent)
 	input->at = input->end;
 	input->end_offset = extent->start;
 	input->stop_offset = extent->end;
+	input->unverified &= input->has_sought; /* opening used no packet */
 	input->has_sought = true;
 	if (!input->decompressor) {
 		input->file_bytes = extent->start;
-	} else if (input->decompressed_offset > extent->start ||
-		   input->decompressed_offset < extent->entry.offset) {
-		decompressor_restart(input->decompressor);
-		input->file_bytes = extent->entry.file_offset;
-		input->decompressed_offset = extent->entry.offset;
+	} else {
+		input->next_entry = extent->entry;
+		input->must_restart = input->decompressed_offset > extent->start ||
+				      input->decompressed_offset < extent->entry.offset;
 	}
+}
+
+int input_verify(struct input *input, uint64_t most_bytes, struct error *err)
+{
+	uint64_t from = input->decompressed_offset;
+	enum read_result result = READ_MORE;
+
+	while (input->unverified && input->regular && result == READ_MORE &&
+	       input->decompressed_offset - from < most_bytes) {
+		size_t dropped = input->read_bytes;
+
+		result = read_compressed(input, input->buffer + INPUT_KEEP_MAX, &dropped, err);
+	}
+	return result == READ_FAILED ? -1 : 0;
+}
+
+/* A step back stays within the member, whose checksum is still to come. */
+static int restart(struct input *input, struct error *err)
+{
+	if (input->decompressed_offset < input->next_entry.offset &&
+	    input_verify(input, input->next_entry.offset - input->decompressed_offset, err))
+		return -1;
+	decompressor_restart(input->decompressor);
+	input->file_bytes = input->next_entry.file_offset;
+	input->decompressed_offset = input->next_entry.offset;
+	input->must_restart = input->unverified = false;
+	return 0;
 }
 
 /* After a seek, what lies between the entry and the window is decompressed and dropped. */
 static enum read_result catch_up_and_read(struct input *input, uint8_t *to, size_t *bytes,
 					  struct error *err)
 {
+	enum read_result result;
+
+	if (input->must_restart && restart(input, err))
+		return READ_FAILED;
 	while (input->decompressed_offset < input->end_offset) {
 		size_t dropped =
 			MIN(input->read_bytes, input->end_offset - input->decompressed_offset);
-		enum read_result result = read_compressed(input, to, &dropped, err);
 
+		result = read_compressed(input, to, &dropped, err);
 		if (result != READ_MORE)
 			return result;
 	}
-	return read_compressed(input, to, bytes, err);
+	result = read_compressed(input, to, bytes, err);
+	input->unverified =
+		input->decompressor->inside_member && input->decompressor->checks_member;
+	return result;
 }
 
 /* What is kept moves to just before the read area, so that every read lands page-aligned. */
@@ -177,6 +231,7 @@ enum read_result input_fill(struct input *input, struct error *err)
 
 	input->at = memmove(area - kept, input->at, kept);
 	input->end = area;
+	input->kept_bytes_max = MAX(input->kept_bytes_max, kept);
 	if (!bytes)
 		return READ_ENDED;
 	result = input->decompressor ? catch_up_and_read(input, area, &bytes, err)
@@ -186,6 +241,36 @@ enum read_result input_fill(struct input *input, struct error *err)
 		input->end_offset += bytes;
 	}
 	return result;
+}
+
+bool input_fill_to_end(struct input *input)
+{
+	uint64_t until_ns = clock_steady_ns() + PIPE_PATIENCE_NS;
+	enum read_result result = READ_MORE;
+	struct error again;
+
+	while (result > READ_ENDED && input_bytes(input) <= INPUT_KEEP_MAX - READ_BYTES) {
+		uint64_t now_ns = clock_steady_ns();
+
+		if (result == READ_WAIT &&
+		    (now_ns >= until_ns ||
+		     poll(&(struct pollfd){ .fd = input->fd, .events = POLLIN }, 1,
+			  (int)((until_ns - now_ns) / NS_PER_MS)) <= 0))
+			break;
+		result = input_fill(input, &again);
+	}
+	return result == READ_ENDED;
+}
+
+size_t input_memory_bytes(const struct input *input)
+{
+	size_t bytes = input->kept_bytes_max + input->read_bytes + 2 * PAGE_BYTES;
+
+	if (!input->decompressor)
+		return bytes;
+	return bytes + input->read_bytes +
+	       decompressor_memory_bytes(input->decompressor, input->file_bytes,
+					 input->decompressed_offset);
 }
 
 void input_wait(const struct input *input)

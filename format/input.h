@@ -53,8 +53,12 @@ struct input {
 
 	size_t read_bytes;
 	uint64_t stop_offset, decompressed_offset;
+	size_t kept_bytes_max;
 	bool growing, has_sought;
-	bool reopens; /* then fd is -1, and the name must keep to this file: */
+	bool must_restart; /* at next_entry */
+	struct entry_point next_entry;
+	bool unverified; /* something was used of a member whose checksum is still to come */
+	bool reopens;	 /* then fd is -1, and the name must keep to this file: */
 	dev_t device;
 	ino_t inode;
 	uint8_t *buffer;
@@ -77,6 +81,15 @@ void input_seek(struct input *input, const struct extent *extent);
 
 /* Adds to the window, which moves: pointers into it die. */
 enum read_result input_fill(struct input *input, struct error *err);
+/* Adds what a small file has left, waiting briefly for a pipe. True if that is all of it. */
+bool input_fill_to_end(struct input *input);
+/*
+ * For one that is read no further: decompresses up to this much more, to reach the checksum of what
+ * has been used. The window is lost.
+ */
+int input_verify(struct input *input, uint64_t most_bytes, struct error *err);
+/* What it has touched so far, at most. */
+size_t input_memory_bytes(const struct input *input);
 /* Blocks until input_fill() has something to do. */
 void input_wait(const struct input *input);
 

@@ -1,4 +1,4 @@
-/* Classic pcap, read as libpcap reads it. */
+/* Classic pcap, read as libpcap reads it, but that no packet is cut and zeros are no packet. */
 #include <linux/if_ether.h>
 
 #include "format/parser.h"
@@ -35,6 +35,7 @@ static int parse_head(struct reader *reader, struct error *err)
 	if (major != PCAP_MAJOR)
 		return reader_damaged(reader, err, "unsupported pcap version %u", major);
 	reader->swapped = swapped;
+	reader->has_undirected = true;
 	reader->pcap_minor = file16(swapped, head + offsetof(struct pcap_head, minor));
 	reader->nano = magic == PCAP_MAGIC_NANO;
 	reader->record_head_bytes = PCAP_RECORD_HEAD + (magic == PCAP_MAGIC_LONG_RECORDS ? 8 : 0);
@@ -51,6 +52,12 @@ static int parse_head(struct reader *reader, struct error *err)
 static bool wire_length_is_first(uint16_t minor, uint32_t first, uint32_t second)
 {
 	return minor < 3 || (minor == 3 && first > second);
+}
+
+/* What a power cut leaves. */
+static bool is_hole(const uint8_t *record)
+{
+	return !load64(record + 8) && !load64(record);
 }
 
 /* Returns the captured length of a record that is too long, or 0. */
@@ -71,11 +78,16 @@ static ALWAYS_INLINE uint32_t parse_records(struct reader *reader, bool swapped,
 		caplen = reversed ? second : first;
 		if (caplen > MIN((size_t)(end - at) - head_bytes, SNAPLEN_MAX))
 			break;
+		if (UNLIKELY(caplen - 1 >= link.snaplen)) { /* empty, or longer than it should be */
+			if (is_hole(at))
+				break;
+			reader->has_overlong |= caplen > 0;
+		}
 		batch->packets[count++] = (struct packet){
 			.data = at + head_bytes,
 			.time_ns =
 				file32(swapped, at) * NS_PER_S + file32(swapped, at + 4) * tick_ns,
-			.caplen = MIN(caplen, link.snaplen),
+			.caplen = caplen,
 			.wirelen = reversed ? first : second,
 			.link = link.link,
 		};
@@ -105,5 +117,7 @@ int pcap_parse(struct reader *reader, struct batch *batch, unsigned most, struct
 		return reader_damaged(reader, err,
 				      "invalid packet capture length %u, bigger than maximum of %d",
 				      too_long, SNAPLEN_MAX);
+	if (input_bytes(&reader->input) >= PCAP_RECORD_HEAD && is_hole(reader->input.at))
+		return reader_damaged(reader, err, "zeros in place of a record");
 	return 0;
 }

@@ -1,6 +1,6 @@
-/* pcapng: sections, interfaces and the three kinds of packet block. Other blocks are skipped. */
-#include "format/parser.h"
+/* pcapng: sections, interfaces and the three kinds of packet block. The rest are annotations. */
 #include "format/pcapng.h"
+#include "format/pcapng_annotate.h"
 #include "format/record.h"
 
 enum {
@@ -16,11 +16,6 @@ enum {
 
 /* What came of one block. */
 enum step { STEP_FAILED = -1, STEP_TAKEN, STEP_LEFT };
-
-struct block {
-	const uint8_t *start;
-	uint32_t type, size;
-};
 
 /* The value of the first option with this code between `at` and the block's end, or NULL. */
 static const uint8_t *find_option(bool swapped, const struct block *block, size_t at, uint16_t code,
@@ -44,6 +39,8 @@ static enum step parse_section(struct reader *reader, const struct block *block,
 		return reader_damaged(reader, err, "unsupported pcapng version");
 	reader->file_link_count = 0;
 	reader->descriptions++;
+	if (reader->annotations)
+		annotate_section(reader, block);
 	return STEP_TAKEN;
 }
 
@@ -66,6 +63,7 @@ static enum step parse_interface(struct reader *reader, const struct block *bloc
 	struct link link = { 0 };
 	struct file_link *added;
 	const uint8_t *value;
+	int64_t offset_s = 0;
 	uint64_t ticks;
 	size_t bytes;
 
@@ -79,18 +77,20 @@ static enum step parse_interface(struct reader *reader, const struct block *bloc
 	ticks = ticks_per_s(value && bytes ? *value : 6);
 	if (!ticks)
 		return reader_damaged(reader, err, "an interface's time resolution is too fine");
+	if ((value = find_option(swapped, block, OPTIONS, IF_TSOFFSET, &bytes)) && bytes == 8)
+		offset_s = (int64_t)(swapped ? __builtin_bswap64(load64(value)) : load64(value));
+	if (reader->annotations && reader->links->count < LINKS_MAX)
+		annotate_interface(reader, block);
 	if (!(added = reader_add_link(reader, &link, err)))
 		return STEP_FAILED;
 	reader->descriptions++;
 	added->ticks_per_s = ticks;
 	reader->nano |= ticks > NS_PER_S / NS_PER_US;
-	if ((value = find_option(swapped, block, OPTIONS, IF_TSOFFSET, &bytes)) && bytes == 8)
-		added->offset_s =
-			(int64_t)(swapped ? __builtin_bswap64(load64(value)) : load64(value));
+	added->offset_s = offset_s;
 	return STEP_TAKEN;
 }
 
-static uint64_t time_ns_of(const struct file_link *link, uint64_t ticks)
+uint64_t pcapng_time_ns(const struct file_link *link, uint64_t ticks)
 {
 	uint64_t offset_ns = (uint64_t)link->offset_s * NS_PER_S;
 
@@ -101,13 +101,18 @@ static uint64_t time_ns_of(const struct file_link *link, uint64_t ticks)
 	return offset_ns + (uint64_t)((__uint128_t)ticks * NS_PER_S / link->ticks_per_s);
 }
 
-static uint8_t direction_of(bool swapped, const struct block *block, size_t options)
+static void read_options(struct reader *reader, const struct block *block, struct packet *packet)
 {
-	size_t bytes;
-	const uint8_t *flags = find_option(swapped, block, options, PCAPNG_OPTION_FLAGS, &bytes);
-	uint32_t direction = flags && bytes == 4 ? file32(swapped, flags) & 3 : DIRECTION_ANY;
+	size_t at = PCAPNG_RECORD_HEAD + ROUND_UP(packet->caplen, 4), bytes;
+	const uint8_t *flags;
 
-	return direction <= DIRECTION_OUT ? (uint8_t)direction : DIRECTION_ANY;
+	if (at + 4 == block->size)
+		return;
+	flags = find_option(reader->swapped, block, at, PCAPNG_OPTION_FLAGS, &bytes);
+	if (flags && bytes == 4)
+		packet->direction = direction_of_flags(file32(reader->swapped, flags));
+	if (reader->annotations)
+		packet->option_words = annotate_packet(reader, block, at);
 }
 
 static enum step parse_packet(struct reader *reader, const struct block *block, struct batch *batch,
@@ -141,13 +146,14 @@ static enum step parse_packet(struct reader *reader, const struct block *block, 
 		return reader_damaged(reader, err, "invalid packet capture length %u",
 				      packet.caplen);
 	if (simple) { /* it has no stamp */
-		packet.time_ns = time_ns_of(link, 0);
+		packet.time_ns = pcapng_time_ns(link, 0);
 	} else {
-		packet.time_ns = time_ns_of(link, (uint64_t)file32(swapped, at + 12) << 32 |
-							  file32(swapped, at + 16));
-		packet.direction = direction_of(swapped, block, head + ROUND_UP(packet.caplen, 4));
+		packet.time_ns = pcapng_time_ns(link, (uint64_t)file32(swapped, at + 12) << 32 |
+							      file32(swapped, at + 16));
+		read_options(reader, block, &packet);
 	}
-	packet.caplen = MIN(packet.caplen, link->snaplen);
+	reader->has_overlong |= packet.caplen > link->snaplen;
+	reader->has_undirected |= !packet.direction;
 	packet.link = link->link;
 	batch->linktype = link->linktype;
 	batch->packets[batch->count++] = packet;
@@ -160,11 +166,18 @@ static bool is_of_interest(uint32_t type)
 	       type == PCAPNG_INTERFACE || type == SIMPLE_PACKET || type == OBSOLETE_PACKET;
 }
 
+static enum step skip_block(struct reader *reader, const struct block *block)
+{
+	annotate_other(reader, block);
+	reader->skip_bytes = block->size;
+	return STEP_TAKEN;
+}
+
 static enum step parse_block(struct reader *reader, struct batch *batch, unsigned most,
 			     struct error *err)
 {
 	struct block block = { .start = reader->input.at };
-	enum step step = STEP_TAKEN;
+	enum step step;
 
 	if (load32(block.start) == PCAPNG_SECTION) {
 		reader->swapped = load32(block.start + 8) != PCAPNG_BYTE_ORDER;
@@ -179,10 +192,8 @@ static enum step parse_block(struct reader *reader, struct batch *batch, unsigne
 		return reader_damaged(reader, err,
 				      "invalid block length %u, over the limit of %zu KiB",
 				      block.size, INPUT_KEEP_MAX / KIB);
-	if (block.size > INPUT_KEEP_MAX) {
-		reader->skip_bytes = block.size;
-		return STEP_TAKEN;
-	}
+	if (block.size > INPUT_KEEP_MAX)
+		return skip_block(reader, &block);
 	if (block.size > input_bytes(&reader->input))
 		return STEP_LEFT;
 	if (file32(reader->swapped, block.start + block.size - 4) != block.size)
@@ -190,11 +201,13 @@ static enum step parse_block(struct reader *reader, struct batch *batch, unsigne
 	/* A batch has one byte order, and opening needs the first section's interfaces. */
 	if (block.type == PCAPNG_SECTION && (batch->count || (!most && reader->file_link_count)))
 		return STEP_LEFT;
+	if (!is_of_interest(block.type))
+		return skip_block(reader, &block);
 	if (block.type == PCAPNG_SECTION)
 		step = parse_section(reader, &block, err);
 	else if (block.type == PCAPNG_INTERFACE)
 		step = parse_interface(reader, &block, err);
-	else if (is_of_interest(block.type))
+	else
 		step = parse_packet(reader, &block, batch, most, err);
 	if (step == STEP_TAKEN)
 		reader->input.at += block.size;
@@ -209,6 +222,8 @@ int pcapng_parse(struct reader *reader, struct batch *batch, unsigned most, stru
 	while (step == STEP_TAKEN) {
 		size_t skipped = MIN(reader->skip_bytes, input_bytes(input));
 
+		if (UNLIKELY(reader->skipped))
+			annotate_skipped(reader, skipped);
 		input->at += skipped;
 		reader->skip_bytes -= skipped;
 		if (input_bytes(input) < BLOCK_MIN)

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "format/foreign.h"
 #include "format/host_order.h"
 #include "format/parser.h"
 #include "format/pcapng.h"
@@ -25,8 +26,10 @@ struct file_link *reader_add_link(struct reader *reader, struct link *link, stru
 	for (unsigned i = 0; i < reader->file_link_count; i++)
 		link->twin += link_is_like(&reader->links->links[reader->file_links[i].link], link);
 	index = link_table_add(reader->links, link, err);
-	if (index < 0)
+	if (index < 0) {
+		reader_damaged(reader, err, "more than %d different interfaces", LINKS_MAX);
 		return NULL;
+	}
 	links = realloc(reader->file_links, (reader->file_link_count + 1) * sizeof(*links));
 	if (!links) {
 		fail(err, errno, NULL, "%s", reader->input.name);
@@ -55,14 +58,13 @@ static int parse_magic(struct reader *reader, struct batch *batch, unsigned most
 {
 	if (input_bytes(&reader->input) < sizeof(uint32_t))
 		return 0;
-	if (load32(reader->input.at) == PCAPNG_SECTION)
-		reader->parse = pcapng_parse;
-	else if (pcap_has_magic(reader->input.at))
-		reader->parse = pcap_parse;
-	else
-		return fail(err, 0,
-			    "rcap reads pcap and pcapng, plain or compressed by gzip or zstd",
-			    "%s: unknown file format", reader->input.name);
+	reader->is_pcapng = load32(reader->input.at) == PCAPNG_SECTION;
+	if (!reader->is_pcapng && !pcap_has_magic(reader->input.at)) {
+		reader->recognised = foreign_explain(&reader->input, err);
+		reader->holds_no_packets = !reader->recognised;
+		return -1;
+	}
+	reader->parse = reader->is_pcapng ? pcapng_parse : pcap_parse;
 	reader->recognised = true;
 	return reader->parse(reader, batch, most, err);
 }
@@ -77,12 +79,11 @@ static enum read_result refill(struct reader *reader, struct error *err)
 	return reader_damaged(reader, err, "truncated dump file: it ends inside a record");
 }
 
-int reader_open(struct reader *reader, const char *path, unsigned manner, struct link_table *links,
-		struct error *err)
+int reader_start(struct reader *reader, const char *path, unsigned manner, struct error *err)
 {
 	struct batch none = { 0 };
 
-	*reader = (struct reader){ .links = links, .parse = parse_magic };
+	reader->parse = parse_magic;
 	if (input_open(&reader->input, path, manner, err))
 		return -1;
 	for (;;) {
@@ -90,21 +91,34 @@ int reader_open(struct reader *reader, const char *path, unsigned manner, struct
 
 		if (reader->file_link_count) /* any damage after the header will show again */
 			return 0;
-		if (result || (result = refill(reader, err)) == READ_FAILED)
+		if (result)
 			return -1;
-		reader->input.torn = result == READ_ENDED;
-		if (reader->input.torn)
-			return fail(err, 0, NULL, "%s: truncated dump file: %s", path,
-				    reader->input.end_offset ? "it describes no interface"
-							     : "it is empty");
+		result = refill(reader, err);
 		if (result == READ_WAIT)
 			input_wait(&reader->input);
+		if (result > READ_ENDED)
+			continue;
+		if (result == READ_ENDED && reader->recognised) /* sections, and no interface */
+			return 0;
+		reader->holds_no_packets =
+			!reader->recognised && (result == READ_ENDED || reader->input.end_offset);
+		if (result == READ_ENDED)
+			fail(err, 0, NULL, "%s: truncated dump file: it is empty", path);
+		return -1;
 	}
+}
+
+int reader_open(struct reader *reader, const char *path, unsigned manner, struct link_table *links,
+		struct error *err)
+{
+	*reader = (struct reader){ .links = links };
+	return reader_start(reader, path, manner, err);
 }
 
 void reader_close(struct reader *reader)
 {
 	input_close(&reader->input);
+	free(reader->skipped);
 	free(reader->file_links);
 }
 
@@ -136,10 +150,51 @@ enum read_result reader_read_one(struct reader *reader, struct batch *batch, str
 	return read_packets(reader, batch, 1, err);
 }
 
+static void preview_with(struct reader *scout, unsigned known_links, struct preview *preview)
+{
+	struct batch batch;
+	struct error again;
+
+	do {
+		batch.count = 0;
+		preview->complete &= !scout->parse(scout, &batch, BATCH_MAX, &again);
+		for (unsigned i = 0; i < batch.count; i++)
+			preview->has_packets[batch.packets[i].link] =
+				batch.packets[i].link < known_links;
+	} while (batch.count);
+	preview->snaplen = scout->has_overlong ? SNAPLEN_MAX : 0;
+	for (unsigned i = 0; i < scout->links->count; i++)
+		preview->snaplen = MAX(preview->snaplen, scout->links->links[i].snaplen);
+}
+
+/* The parsers change nothing in the window of a reader that has no annotations. */
+void reader_preview(struct reader *reader, struct preview *preview)
+{
+	bool complete = input_fill_to_end(&reader->input);
+	struct reader scout = *reader;
+
+	*preview = (struct preview){ 0 };
+	scout.annotations = NULL;
+	scout.skipped = NULL;
+	scout.links = malloc(sizeof(*scout.links));
+	scout.file_links = calloc(reader->file_link_count + 1, sizeof(*scout.file_links));
+	if (scout.links && scout.file_links && reader->file_link_count) {
+		memcpy(scout.links, reader->links, sizeof(*scout.links));
+		memcpy(scout.file_links, reader->file_links,
+		       reader->file_link_count * sizeof(*scout.file_links));
+		preview->complete = complete;
+		preview_with(&scout, reader->links->count, preview);
+	}
+	free(scout.links);
+	free(scout.file_links);
+}
+
 void reader_seek(struct reader *reader, struct extent extent)
 {
 	extent.start = MAX(extent.start, reader_offset(reader));
 	extent.end = MAX(extent.end, extent.start);
 	reader->skip_bytes = 0;
+	free(reader->skipped);
+	reader->skipped = NULL;
 	input_seek(&reader->input, &extent);
 }

@@ -4,6 +4,7 @@
 
 #include "base/link.h"
 #include "base/packet.h"
+#include "format/annotations.h"
 #include "format/input.h"
 
 /* An interface as one file numbers and times it. */
@@ -19,21 +20,35 @@ struct reader {
 	struct link_table *links; /* borrowed; the reader adds to it */
 	bool nano;		  /* its stamps are finer than microseconds */
 	struct file_link *file_links;
-	unsigned file_link_count; /* at least one once it is open */
-	uint64_t descriptions;	  /* how many pcapng sections and interfaces it has met */
-	bool recognised;	  /* it begins as a capture does, even if opening failed */
+	unsigned file_link_count; /* once it is open, 0 only in a file that has nothing more */
+	uint64_t descriptions;	  /* how many pcapng blocks it has met that no search may skip */
+	/* These two hold even if opening failed; if neither does, nothing could be seen. */
+	bool recognised;       /* it looks like a capture, if perhaps of a kind that is not read */
+	bool holds_no_packets; /* it is empty, or plainly something else */
+
+	/* What it has met so far. */
+	bool is_pcapng, has_secrets;
+	bool has_overlong;   /* a packet longer than its interface's snapshot length */
+	bool has_undirected; /* a packet with no direction */
+	bool lost_annotations;
+
+	struct annotations *annotations; /* borrowed, and added to; NULL to keep none */
+	bool peeks; /* it will be opened again, so only descriptions are annotated */
 
 	/* The parsers'. Takes whole items from the window until the batch has `most` packets. */
 	int (*parse)(struct reader *reader, struct batch *batch, unsigned most, struct error *err);
 	bool swapped;
 	uint16_t pcap_minor;
 	uint32_t record_head_bytes;
-	uint64_t skip_bytes; /* the rest of a huge block that is of no interest */
+	uint64_t skip_bytes;	    /* the rest of a block that is not parsed */
+	struct annotation *skipped; /* takes those bytes, or NULL */
 };
 
 /* Blocks until it has read the header. The path is borrowed. Close it even after a failure. */
 int reader_open(struct reader *reader, const char *path, unsigned manner, struct link_table *links,
 		struct error *err);
+/* The same, for a reader that is all zeroes but for `links`, `annotations` and `peeks`. */
+int reader_start(struct reader *reader, const char *path, unsigned manner, struct error *err);
 void reader_close(struct reader *reader);
 
 /*
@@ -43,6 +58,15 @@ void reader_close(struct reader *reader);
 enum read_result reader_read(struct reader *reader, struct batch *batch, struct error *err);
 /* The same, with one packet. */
 enum read_result reader_read_one(struct reader *reader, struct batch *batch, struct error *err);
+
+struct preview {
+	bool complete;	  /* it is of the whole file */
+	uint32_t snaplen; /* the largest declared, or SNAPLEN_MAX if a packet is longer */
+	bool has_packets[LINKS_MAX]; /* by link, of those that the table already has */
+};
+
+/* Looks at the next 256 KiB or so, and leaves them to be read. */
+void reader_preview(struct reader *reader, struct preview *preview);
 
 /* Reads on from the extent's start, unless it is past that, and ends at the extent's end. */
 void reader_seek(struct reader *reader, struct extent extent);

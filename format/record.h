@@ -13,6 +13,7 @@
 #include "base/macros.h"
 #include "base/packet.h"
 #include "base/streaming.h"
+#include "format/options.h"
 
 enum encoding { PCAP_MICRO, PCAP_NANO, PCAPNG_MICRO, PCAPNG_NANO };
 
@@ -49,6 +50,8 @@ static ALWAYS_INLINE uint32_t record_size_for(enum encoding encoding, const stru
 {
 	if (!encoding_is_pcapng(encoding))
 		return PCAP_RECORD_HEAD + caplen;
+	if (UNLIKELY(packet->option_words))
+		return PCAPNG_RECORD_HEAD + ROUND_UP(caplen, 4) + 4U * packet->option_words + 8;
 	return PCAPNG_RECORD_HEAD + ROUND_UP(caplen, 4) +
 	       (packet->direction ? PCAPNG_FLAGS_BYTES : 0) + 4;
 }
@@ -97,7 +100,12 @@ static ALWAYS_INLINE uint8_t *record_write_tail(enum encoding encoding, uint8_t 
 		return at;
 	store32(at, 0);
 	at += -caplen % 4;
-	if (packet->direction) {
+	if (UNLIKELY(packet->option_words)) { /* its flags are among them */
+		at = mempcpy(at, packet->data + ROUND_UP(packet->caplen, 4),
+			     4 * (size_t)packet->option_words);
+		store32(at, 0);
+		at += 4;
+	} else if (packet->direction) {
 		store16(at, PCAPNG_OPTION_FLAGS);
 		store16(at + 2, 4);
 		store32(at + 4, packet->direction);
@@ -128,7 +136,7 @@ static ALWAYS_INLINE void record_stream_data(struct streamer *stream, const uint
 	stream->at += bytes;
 }
 
-/* As record_write(), into a stream. */
+/* As record_write(), into a stream. For live packets, which have no options. */
 static ALWAYS_INLINE void record_stream(struct streamer *stream, enum encoding encoding,
 					const struct packet *packet, uint32_t caplen)
 {
@@ -139,6 +147,11 @@ static ALWAYS_INLINE void record_stream(struct streamer *stream, enum encoding e
 	stream->at = record_write_head(encoding, stream_room(stream), packet, caplen);
 	stream_append(stream, packet->data, caplen);
 	stream->at = record_write_tail(encoding, stream->at, packet, caplen);
+}
+
+static inline uint8_t direction_of_flags(uint32_t flags)
+{
+	return (flags & 3) <= DIRECTION_OUT ? flags & 3 : DIRECTION_ANY;
 }
 
 /* The readers below trust the record: they are for those that record_write() made. */
@@ -165,11 +178,13 @@ static inline struct packet record_packet(enum encoding encoding, const uint8_t 
 	packet.caplen = load32(packet.data - 8);
 	packet.wirelen = load32(packet.data - 4);
 	if (encoding_is_pcapng(encoding)) {
-		uint32_t size = record_size(encoding, at);
+		size_t options = head + ROUND_UP(packet.caplen, 4);
+		const uint8_t *flags = option_find(
+			at + options, record_size(encoding, at) - 4 - options, PCAPNG_OPTION_FLAGS);
 
 		packet.link = (uint16_t)load32(at + 8);
-		if (size > record_size_for(encoding, &packet, packet.caplen))
-			packet.direction = (uint8_t)load32(at + size - PCAPNG_FLAGS_BYTES);
+		if (flags && load16(flags + 2) == 4)
+			packet.direction = direction_of_flags(load32(flags + OPTION_HEAD));
 	}
 	return packet;
 }
