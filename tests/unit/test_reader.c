@@ -7,9 +7,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 #include <zlib.h>
+#include <zstd.h>
 
 #include "base/clock.h"
-#include "format/compress.h"
 #include "format/reader.h"
 #include "tests/unit/support/random.h"
 
@@ -339,13 +339,7 @@ static void append_gzip(struct image *to, const uint8_t *data, size_t bytes)
 
 static void append_zstd(struct image *to, const uint8_t *data, size_t bytes)
 {
-	struct error err;
-	struct compressor *compressor = compressor_new(&err);
-	const uint8_t *frame = compressor_piece(compressor, data, &bytes);
-
-	memcpy(mempcpy(to->data + to->bytes, frame, bytes), frame_end, FRAME_END_BYTES);
-	to->bytes += bytes + FRAME_END_BYTES;
-	compressor_free(compressor);
+	to->bytes += ZSTD_compress(to->data + to->bytes, ZSTD_compressBound(bytes), data, bytes, 1);
 }
 
 static void test_every_cut_of_compressed_members(void **state)
