@@ -51,6 +51,8 @@ static int add_stream(struct output *output, struct error *err)
 		.snaplen = config->format.snaplen,
 		.shares_pool =
 			config->shares_pool || striped || (config->per_queue && crew->count > 1),
+		.finishes_checksums =
+			config->target == TARGET_FIFO || config->target == TARGET_INTERFACE,
 		.replay = crew->replay,
 		.window_ns = crew_window_ns(crew),
 		.packets_left = config->packets_max ? &output->packets_left : NULL,
@@ -211,7 +213,7 @@ int output_prepare(struct output *output, struct store_finder stores, struct err
 	const struct output_config *config = &output->config;
 
 	if (config->target == TARGET_FIFO)
-		return fifo_prepare(config->path, err);
+		return fifo_make(config->path, config->group, err);
 	if (config->target == TARGET_INTERFACE)
 		return forward_check(config->path, config->format.links, err);
 	for (unsigned i = 0; config->target == TARGET_ARCHIVE && i < output->stripe_count; i++)
@@ -269,7 +271,8 @@ static struct sink *open_sink(struct output *output, unsigned stream, struct err
 	case TARGET_CUSTOM:
 		return config->open_sink(config->context, &config->format, err);
 	case TARGET_FIFO:
-		return fifo_sink_open(config->path, &config->format, output->notifier, err);
+		return fifo_sink_new(config->path, config->group, &config->format, output->notifier,
+				     err);
 	case TARGET_INTERFACE:
 		return forward_sink_open(config->path, &config->format, output->notifier, err);
 	default:

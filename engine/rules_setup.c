@@ -52,7 +52,7 @@ static int read_interface(struct interface_config *interface,
 static const struct interface_statement *statement_for(const struct rules *rules, const char *name)
 {
 	for (size_t i = 0; i < rules->interface_count; i++)
-		if (!strcmp(rules->interfaces[i].name, name))
+		if (interface_names_match(rules->interfaces[i].name, name))
 			return &rules->interfaces[i];
 	return rules->interface_count == 1 ? rules->interfaces : NULL;
 }

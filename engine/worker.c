@@ -6,7 +6,10 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-/* An idle worker still moves its horizon this often, or the other queues' records would wait. */
+/*
+ * An idle worker still looks this often, or the other queues' records would wait for its horizon.
+ * Nor does a packet socket announce a frame before its block is full.
+ */
 #define IDLE_SLEEP_NS (50 * NS_PER_MS)
 
 int worker_init(struct worker *worker, unsigned number, struct error *err)
@@ -132,6 +135,7 @@ static void sleep_until_traffic(struct worker *worker, uint64_t most_ns)
 		waits[i] = (struct pollfd){ queue->ops->arm(queue), POLLIN, 0 };
 		if (waits[i].fd < 0)
 			return;
+		most_ns = MIN(most_ns, queue->sleep_max_ns ?: most_ns);
 	}
 	wait_on(worker, waits, worker->queue_count, most_ns);
 }
@@ -160,9 +164,10 @@ void worker_run(void *argument)
 			sealed_ns = now_ns;
 		}
 		if (!busy && !(was_busy && nap(worker, check_ns)))
-			sleep_until_traffic(worker, LIST_EMPTY(&feed->open_lanes)
-							    ? IDLE_SLEEP_NS
-							    : MIN(check_ns, IDLE_SLEEP_NS));
+			sleep_until_traffic(worker,
+					    MIN(IDLE_SLEEP_NS, LIST_EMPTY(&feed->open_lanes)
+								       ? worker->seal_after_ns
+								       : check_ns));
 		was_busy = busy;
 	}
 	feed_seal(feed, TIME_NEVER);

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/link.h"
 #include "base/unicode.h"
 #include "base/units.h"
 #include "steer/rules_parser.h"
@@ -86,7 +87,7 @@ const char *read_interface_name(struct parser *parser, const struct word *keywor
 	if (!read_word(parser, &statement_syntax, keyword, "the name of an interface", &word) ||
 	    !check_printable(parser, &word) || !(name = parser_copy(parser, &word)))
 		return NULL;
-	if (word.bytes < IFNAMSIZ && !strpbrk(name, "/: "))
+	if (word.bytes < LINK_NAME_MAX && !strpbrk(name, "/ ") && name[word.bytes - 1] != ':')
 		return word_is(&word, "any") ? "any" : name;
 	mistake(parser, &word.place, "'rcap -D' lists the interfaces",
 		"'%.*s' cannot be the name of an interface", WORD_SHOWN(&word));

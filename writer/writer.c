@@ -137,6 +137,7 @@ struct writer *writer_new(const struct writer_config *config, struct feed *const
 			   .encoding = config->encoding,
 			   .snaplen = config->snaplen,
 			   .shares_pool = config->shares_pool,
+			   .finishes_checksums = config->finishes_checksums,
 			   .waits = config->replay },
 		.config = *config,
 		.lane_count = count,

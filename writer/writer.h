@@ -13,6 +13,7 @@ struct writer_config {
 	enum encoding encoding;
 	uint32_t snaplen;
 	bool shares_pool;
+	bool finishes_checksums;
 	bool replay;	    /* keep the order of arrival, and make workers wait rather than drop */
 	uint64_t window_ns; /* how long a packet may trail its stamp and still be put in order */
 	_Atomic uint64_t *packets_left; /* a quota that writers may share, or NULL */

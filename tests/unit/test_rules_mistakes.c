@@ -35,6 +35,7 @@ static void test_mistakes_in_settings(void **state)
 		{ "version 2\nnovelty", "1:1: error: the file is in version 2" },
 		{ "interface", "1:10: error: 'interface' needs" },
 		{ "interface a/b", "1:11: error: 'a/b' cannot be the name" },
+		{ "interface a:", "1:11: error: 'a:' cannot be the name" },
 		{ "interface a queues 65", "1:20: error: 'queues' cannot be '65'" },
 		{ "interface a cpus 3-1", "1:18: error: '3-1' is not a core" },
 		{ "interface a cpus 0-63,64", "1:23: error: more than the limit of 64 cores" },
