@@ -150,8 +150,7 @@ static int report_on(struct analysis *analysis, const struct options *options,
 	session_accounts(session, &accounts);
 	report.capture_lost = accounts_lost(&accounts);
 	report.loss_is_likely = accounts_suggest_loss(&accounts);
-	report.loss_is_known =
-		is_live && (report.capture_lost || accounts.lost.adapter != LOSS_UNKNOWN);
+	report.loss_is_known = is_live && (report.capture_lost || !report.loss_is_likely);
 	rdma_finish(analysis->rdma, is_live ? analysis->complete_ns : 0,
 		    report.capture_lost || report.loss_is_likely);
 	if (html_takes_stdout(options))
