@@ -57,6 +57,16 @@ static inline uint64_t batch_mask(unsigned count)
 	return count < BATCH_MAX ? (UINT64_C(1) << count) - 1 : UINT64_MAX;
 }
 
+/* The mask that picks the packets of one direction; with DIRECTION_ANY, those that have none. */
+static inline uint64_t batch_going(const struct batch *batch, enum direction direction)
+{
+	uint64_t mask = 0;
+
+	for (unsigned i = batch->count; i--;)
+		mask = mask << 1 | (batch->packets[i].direction == direction);
+	return mask;
+}
+
 static inline unsigned batch_highest_link(const struct batch *batch)
 {
 	unsigned highest = 0;

@@ -1,5 +1,7 @@
 /* -d, -dd and -ddd: the program that libpcap compiles a filter to. */
 #include <errno.h>
+#include <linux/filter.h>
+#include <linux/if_packet.h>
 #include <pcap/pcap.h>
 #include <stdlib.h>
 
@@ -48,21 +50,40 @@ static int choose_link(struct link *link, const struct options *options, struct 
 }
 
 /* tcpdump's programs return the snap length. */
-static int dump(const struct bpf_program *program, uint32_t snaplen, unsigned level,
-		struct error *err)
+static void append(struct bpf_program *whole, const struct bpf_program *part, uint32_t snaplen)
 {
-	struct bpf_program copy = { program->bf_len,
-				    calloc(program->bf_len, sizeof(struct bpf_insn)) };
+	for (unsigned i = 0; i < part->bf_len; i++) {
+		struct bpf_insn *copy = &whole->bf_insns[whole->bf_len++];
 
-	if (!copy.bf_insns)
-		return fail(err, errno, NULL, "cannot print the filter");
-	for (unsigned i = 0; i < copy.bf_len; i++) {
-		copy.bf_insns[i] = program->bf_insns[i];
-		if (copy.bf_insns[i].code == (BPF_RET | BPF_K) && copy.bf_insns[i].k)
-			copy.bf_insns[i].k = snaplen;
+		*copy = part->bf_insns[i];
+		if (copy->code == (BPF_RET | BPF_K) && copy->k)
+			copy->k = snaplen;
 	}
-	bpf_dump(&copy, (int)level);
-	free(copy.bf_insns);
+}
+
+/* With a program for each direction, the kernel's packet type chooses, as in tcpdump's. */
+static int dump(const struct filter *filter, uint32_t snaplen, unsigned level, struct error *err)
+{
+	const struct bpf_program *program = filter_program(filter);
+	const struct filter *sent = filter_for_sent(filter);
+	struct bpf_insn choice[] = {
+		BPF_STMT(BPF_LD | BPF_H | BPF_ABS, SKF_AD_OFF + SKF_AD_PKTTYPE),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, PACKET_OUTGOING, 0, 1),
+		BPF_STMT(BPF_JMP | BPF_JA, program->bf_len),
+	};
+	size_t room =
+		ARRAY_SIZE(choice) + program->bf_len + (sent ? filter_program(sent)->bf_len : 0);
+	struct bpf_program whole = { 0, calloc(room, sizeof(struct bpf_insn)) };
+
+	if (!whole.bf_insns)
+		return fail(err, errno, NULL, "cannot print the filter");
+	if (sent)
+		append(&whole, &(struct bpf_program){ ARRAY_SIZE(choice), choice }, snaplen);
+	append(&whole, program, snaplen);
+	if (sent)
+		append(&whole, filter_program(sent), snaplen);
+	bpf_dump(&whole, (int)level);
+	free(whole.bf_insns);
 	return 0;
 }
 
@@ -81,8 +102,7 @@ int command_dump_filter(const struct options *options)
 					&err);
 	if (filter && filter_warning(filter))
 		console_say("warning: %s", filter_warning(filter));
-	result =
-		filter ? dump(filter_program(filter), link.snaplen, options->dump_level, &err) : -1;
+	result = filter ? dump(filter, link.snaplen, options->dump_level, &err) : -1;
 	filter_free(filter);
 	return result ? console_error(&err) : EXIT_SUCCESS;
 }

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/escape.h"
 #include "capture/mlx5/mlx5.h"
 #include "cli/commands.h"
 #include "cli/console.h"
@@ -16,8 +17,9 @@
 #include "steer/flow_rules.h"
 #include "steer/rdma_words.h"
 #include "steer/trap.h"
+#include "steer/wording.h"
 
-#define USAGE "rcap explain [-i IF] [--literal-vlan] [--all] FILTER | --rules RULES"
+#define USAGE "rcap explain [-i IF] [--literal | --literal-vlan] [--all] FILTER | --rules RULES"
 
 enum { SHOWN_FOR_A_RULE = 16, SHOWN_FOR_A_PLAN = 48 };
 
@@ -35,6 +37,7 @@ static int parse_arguments(struct request *request, int argc, char **argv, struc
 	static const struct option flags[] = {
 		{ "interface", required_argument, NULL, 'i' },
 		{ "rules", required_argument, NULL, 'R' },
+		{ "literal", no_argument, NULL, 'l' },
 		{ "literal-vlan", no_argument, NULL, 'L' },
 		{ "all", no_argument, NULL, 'A' },
 		{ "help", no_argument, NULL, 'h' },
@@ -50,7 +53,8 @@ static int parse_arguments(struct request *request, int argc, char **argv, struc
 			return -1;
 		if (flag == 'R')
 			request->rules_path = optarg;
-		request->filter_options.literal_vlan |= flag == 'L';
+		request->filter_options.literal_vlan |= flag == 'L' || flag == 'l';
+		request->filter_options.literal_fragments |= flag == 'l';
 		request->all |= flag == 'A';
 		request->help |= flag == 'h';
 	}
@@ -92,7 +96,7 @@ static void print_interface(const struct request *request, const char *backend)
 
 	if (!*request->interface.name)
 		return;
-	printf("Interface %s, link-type %s\n  Back end:   ", request->interface.name,
+	printf("Interface %s, link-type %s\n  Back end:   ", ESCAPED(request->interface.name),
 	       link_type_text(request->interface.linktype, link));
 	if (backend && !strcmp(backend, "kernel"))
 		puts("kernel, as the rules file asks; no flow rule is installed");
@@ -112,10 +116,44 @@ static void print_tags(const struct request *request, bool skips_tags)
 		puts("not looked for on this link type");
 	else if (skips_tags)
 		puts("looked past, so tagged and untagged frames match alike");
+	else if (request->filter_options.literal_vlan)
+		printf("literal, as in tcpdump -r, since --literal%s is given\n",
+		       request->filter_options.literal_fragments ? "" : "-vlan");
 	else
-		printf("literal, as in tcpdump -r, since %s\n",
-		       request->filter_options.literal_vlan ? "--literal-vlan is given"
-							    : "the filter mentions them");
+		puts("literal, as in tcpdump -r, since the filter mentions them");
+}
+
+/* Says nothing of a filter to which all of a datagram's fragments look alike. */
+static void print_fragments(const struct request *request, const char *filter, bool follows)
+{
+	struct layout layout = layout_of(request->filter_options.linktype);
+
+	if (follows)
+		printf("  Fragments:  follow their datagram%s\n",
+		       has_flow_rules(request)
+			       ? "; the packet socket brings those that flow rules miss"
+			       : "");
+	else if (wording_scan(filter, layout.type_offset).tests_transport)
+		printf("  Fragments:  judged alone, as in tcpdump -r, since %s\n",
+		       request->filter_options.literal_fragments ? "--literal is given"
+								 : "the rule takes or drops");
+}
+
+/* `sent` is NULL unless the filter has a cover for each direction. */
+static void print_direction(const struct cover *sent)
+{
+	if (sent)
+		printf("  Direction:  flow rules are for received frames; %s; the sniff tap cannot "
+		       "be "
+		       "used\n",
+		       sent->count ? "sent ones come by the packet socket" : "no sent one matches");
+}
+
+static void print_line(const char *label, const char *text)
+{
+	fputs(label, stdout);
+	escape_print(stdout, text);
+	putchar('\n');
 }
 
 /* Says nothing of a filter in libpcap's own words, or of one whose words take a set. */
@@ -126,7 +164,7 @@ static void print_expansion(const struct request *request, const char *filter)
 	char *expanded;
 
 	if (!rdma_words_expand(filter, &layout, &expanded, &ignored) && expanded)
-		printf("  Expands to: %s\n", expanded);
+		print_line("  Expands to: ", expanded);
 	free(expanded);
 }
 
@@ -239,9 +277,10 @@ static int print_rule(const struct request *request, const struct rule *rule,
 {
 	int result = 0;
 
-	printf("%s:%u: %s%s%s%s: %s\n", rule->place.file, rule->place.line,
+	printf("%s:%u: %s%s%s%s", ESCAPED(rule->place.file), rule->place.line,
 	       rule_action_name(rule->action), rule->name ? " " : "", rule->name ?: "",
-	       rule->name && rule->stop ? " stop" : "", *rule->filter ? rule->filter : "any");
+	       rule->name && rule->stop ? " stop" : "");
+	print_line(": ", *rule->filter ? rule->filter : "any");
 	print_expansion(request, rule->filter);
 	if (!has_flow_rules(request))
 		puts("  Flow rules: none, since they need an Ethernet link");
@@ -251,8 +290,11 @@ static int print_rule(const struct request *request, const struct rule *rule,
 		result = print_trap(request, rule, facts->trap);
 	else
 		result = print_copies(request, facts->cover, rule->group, SHOWN_FOR_A_RULE);
+	print_direction(facts->sent);
+	print_fragments(request, rule->filter, facts->follows_fragments);
 	print_tags(request, facts->skips_tags);
-	if (*rule->filter && !cover_has_key(facts->cover))
+	if (*rule->filter &&
+	    (!cover_has_key(facts->cover) || (facts->sent && !cover_has_key(facts->sent))))
 		puts("  Cost:       tried on most packets, having no narrow address, port or VLAN "
 		     "ID");
 	putchar('\n');
@@ -284,7 +326,8 @@ static int print_rules(const struct request *request, const struct rules *rules,
 	for (size_t i = 0; i < rules->interface_count; i++) {
 		const struct interface_statement *statement = &rules->interfaces[i];
 
-		if (!strcmp(statement->name, request->interface.name)) {
+		if (*request->interface.name &&
+		    interface_names_match(statement->name, request->interface.name)) {
 			backend = statement->backend;
 			take = statement->tap && !strcmp(statement->tap, "take");
 		}
@@ -309,7 +352,7 @@ static int explain_rules(const struct request *request)
 	struct error err;
 
 	if (diagnostics.text)
-		fputs(diagnostics.text, stderr);
+		console_text(diagnostics.text);
 	if (classifier && !diagnostics.errors)
 		status = print_rules(request, rules, classifier, &err) ? console_error(&err)
 								       : EXIT_SUCCESS;
@@ -332,12 +375,14 @@ static int explain_filter(const struct request *request, struct error *err)
 	if (filter_warning(filter))
 		console_say("warning: %s", filter_warning(filter));
 	print_interface(request, NULL);
-	printf("Filter: %s\n", *request->filter ? request->filter : "none");
+	print_line("Filter: ", *request->filter ? request->filter : "none");
 	print_expansion(request, request->filter);
 	if (has_flow_rules(request))
 		result = print_copies(request, filter_cover(filter), 0, SHOWN_FOR_A_PLAN);
 	else
 		puts("  Flow rules: none, since they need an Ethernet link");
+	print_direction(filter_for_sent(filter) ? filter_cover(filter_for_sent(filter)) : NULL);
+	print_fragments(request, request->filter, filter_follows_fragments(filter));
 	print_tags(request, filter_skips_tags(filter));
 	filter_free(filter);
 	return result ? fail(err, -result, NULL, "cannot explain the filter") : 0;

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "base/protocols.h"
 #include "steer/cover.h"
 
 static struct number_range range_of(const struct cube *cube, enum field field)
@@ -39,36 +40,52 @@ static struct query_term term_of(const struct cube *cube)
 	};
 }
 
-static int add_cover(struct index_query *query, const struct cover *cover, uint32_t linktype)
+/* The protocols are for an index with no row for fragments, which has a key for them. */
+static int add_ipv6_fragments(struct index_query *query, struct query_term term)
 {
-	uint32_t kind = link_kind_bit(linktype);
-
-	query->link_kinds |= kind;
-	for (size_t i = 0; kind && i < cover->count; i++) {
-		struct query_term term = term_of(&cover->cubes[i]);
-
-		/* Packets with so many tags have no keys, and are candidates anyway. */
-		if (term.vlan_count < TAGS_DEEP && index_query_add(query, &term))
+	for (uint16_t protocol = 0; protocol <= UINT8_MAX; protocol++) {
+		term.protocol = (struct number_range){ protocol, protocol };
+		if (leads_to_fragment_header(protocol) && index_query_add(query, &term))
 			return -ENOMEM;
 	}
 	return 0;
 }
 
-int query_add_filter(struct index_query *query, const struct filter *filter, struct error *err)
+static int add_cover(struct index_query *query, const struct cover *cover, bool fragments)
 {
-	if (add_cover(query, filter_cover(filter), filter_linktype(filter)))
-		return fail(err, ENOMEM, NULL, "cannot compile the filter");
+	for (size_t i = 0; i < cover->count; i++) {
+		struct query_term term = term_of(&cover->cubes[i]);
+
+		/* Packets with so many tags have no keys, and are candidates anyway. */
+		if (term.vlan_count >= TAGS_DEEP)
+			continue;
+		term.fragment = fragments;
+		if (fragments && term.family_row == ROW_IPV6 ? add_ipv6_fragments(query, term)
+							     : index_query_add(query, &term))
+			return -ENOMEM;
+	}
 	return 0;
+}
+
+int query_add_covers(struct index_query *query, uint32_t linktype, const struct cover *alone,
+		     const struct cover *fragments)
+{
+	if (!link_kind_bit(linktype))
+		return 0;
+	query->link_kinds |= link_kind_bit(linktype);
+	return add_cover(query, alone, false) ?: add_cover(query, fragments, true);
 }
 
 int query_add_classifier(struct index_query *query, const struct classifier *classifier,
 			 struct error *err)
 {
-	struct cover cover = { 0 };
-	int result = classifier_cover(&cover, classifier);
+	struct cover alone = { 0 }, fragments = { 0 };
+	int result = classifier_covers(&alone, &fragments, classifier);
 
 	if (!result)
-		result = add_cover(query, &cover, classifier_linktype(classifier));
-	cover_free(&cover);
+		result = query_add_covers(query, classifier_linktype(classifier), &alone,
+					  &fragments);
+	cover_free(&alone);
+	cover_free(&fragments);
 	return result ? fail(err, ENOMEM, NULL, "cannot compile the filter") : 0;
 }

@@ -3,6 +3,8 @@
  * classifier is immutable, so workers share one; each has a scratch of its own.
  *
  * In steer/classify/, state.h has the data, build.c fills it in, and run.c is the packet path.
+ *   match               judges each packet alone
+ *   follow, datagrams   give the fragments of a datagram the verdicts of its first
  *   phrase, translate   split a filter that has sets into tests, and have libpcap compile each
  *   term, members       a test's programs, and its cover (steer/cover.h)
  *   formula             a rule's terms, joined by `and` and `or`
@@ -40,6 +42,19 @@ void classifier_free(struct classifier *classifier);
 struct classifier_scratch *classifier_scratch_new(const struct classifier *classifier);
 void classifier_scratch_free(struct classifier_scratch *scratch);
 
+/*
+ * For a reload: has a new scratch go on with the fragmented datagrams that an earlier one, of the
+ * same worker, knows or comes to know. Make and free scratches on one thread.
+ */
+void classifier_scratch_inherit(struct classifier_scratch *scratch,
+				struct classifier_scratch *earlier);
+
+/*
+ * Whether a rule says `inbound` or `outbound` on a link whose header does not. A packet with no
+ * direction then hits no rule, which the caller must report.
+ */
+bool classifier_needs_direction(const struct classifier *classifier);
+
 struct rule_hit {
 	uint32_t rule;	  /* an index into the rules */
 	uint64_t packets; /* of the batch: those that match, and that no earlier rule has stopped */
@@ -48,6 +63,7 @@ struct rule_hit {
 /*
  * Returns the number of hits, one for each rule that acts, in no order; they live in the scratch
  * until its next use. A trapped packet also hits the take rule whose flow rule trapped it.
+ * Fragments follow their datagram, so give one scratch the batches in their order.
  */
 size_t classifier_run(const struct classifier *classifier, struct classifier_scratch *scratch,
 		      const struct batch *batch, const struct rule_hit **hits);
@@ -60,8 +76,12 @@ size_t classifier_run(const struct classifier *classifier, struct classifier_scr
 int classifier_plan(struct plan *plan, const struct classifier *classifier,
 		    const struct plan_options *options, struct error *err);
 
-/* Fills an empty cover with every packet that any rule matches. Returns 0 or -ENOMEM. */
-int classifier_cover(struct cover *cover, const struct classifier *classifier);
+/*
+ * Fills two empty covers: with every packet that any rule matches alone, and as by
+ * fragment_cover_add(). Returns 0 or -ENOMEM.
+ */
+int classifier_covers(struct cover *alone, struct cover *fragments,
+		      const struct classifier *classifier);
 
 uint32_t classifier_linktype(const struct classifier *classifier);
 
@@ -75,7 +95,8 @@ bool rules_ask_for_take_tap(const struct rules *rules);
 struct rule_facts {
 	const struct cover *cover; /* has the addresses of ARP; widened if its sets are large */
 	const struct trap *trap;   /* NULL unless it keeps packets from the host */
-	bool skips_tags;
+	const struct cover *sent;  /* if not NULL, for sent packets, and `cover` for the others */
+	bool skips_tags, follows_fragments;
 };
 
 struct rule_facts classifier_rule_facts(const struct classifier *classifier, size_t rule,

@@ -49,8 +49,7 @@ int cover_intersect(struct cover *cover, struct cover *other, size_t cubes_max);
 /* Releases the addresses of ARP, which neither flow rules nor socket filters test. */
 void cover_forget_arp(struct cover *cover);
 
-/* Whether it has room for RoCE as adapters send it: version 1, or 2 from a port of 49152 or more.
- */
+/* Whether it may hold RoCE as adapters send it: version 1, or 2 from a port of 49152 up. */
 bool cover_may_hold_roce(const struct cover *cover);
 
 bool cube_holds_only_fragments_or_extensions(const struct cube *cube);

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/escape.h"
 #include "base/unicode.h"
 
 enum {
@@ -58,7 +59,7 @@ static void print_excerpt(FILE *out, const struct place *place)
 static void print_finding(FILE *out, const struct place *place, const char *label,
 			  const char *message)
 {
-	print_text(out, place->file);
+	escape_print(out, place->file);
 	if (place->line)
 		fprintf(out, ":%u:%u", place->line, place->column);
 	fprintf(out, ": %s: ", label);

@@ -6,6 +6,7 @@
 
 #include "steer/derive.h"
 #include "steer/loops.h"
+#include "steer/pitfalls.h"
 #include "steer/program.h"
 #include "steer/sieve.h"
 #include "steer/slip.h"
@@ -21,8 +22,10 @@ struct filter {
 	struct cover cover;
 	struct sieve *sieve;
 	uint32_t reach; /* of the program, so without skipped tags */
-	bool accepts_all, skips_tags;
+	bool accepts_all, skips_tags, follows_fragments;
+	bool contradicts; /* as it may in one direction */
 	const char *warning;
+	struct filter *sent;
 };
 
 static int analyse_program(struct filter *filter)
@@ -56,24 +59,55 @@ static int explain_syntax(const char *text, struct error *err)
 		    (int)MIN(slip.word.length, 200), slip.word.text, slip.guess);
 }
 
+static int reject_all(struct bpf_program *program)
+{
+	*program = (struct bpf_program){ 1, calloc(1, sizeof(struct bpf_insn)) };
+	if (!program->bf_insns)
+		return -1;
+	program->bf_insns->code = BPF_RET | BPF_K;
+	return 0;
+}
+
+static int compile_program(struct filter *filter, struct compiler *compiler, const char *text,
+			   unsigned terms, struct error *err)
+{
+	enum compile_result result = compiler_run(compiler, &filter->program, text, terms, err);
+
+	if (result == COMPILE_BAD_SYNTAX)
+		return explain_syntax(text, err);
+	/* It is a mistake only if the other direction has no packets either. */
+	if (result != COMPILE_CONTRADICTION || !compiler->options.direction ||
+	    (filter->sent && filter->sent->contradicts))
+		return result == COMPILED ? 0 : -1;
+	filter->contradicts = true;
+	return reject_all(&filter->program) ? fail(err, ENOMEM, NULL, "cannot compile the filter")
+					    : 0;
+}
+
 static int compile(struct filter *filter, struct compiler *compiler, const char *text,
 		   struct error *err)
 {
 	const struct bpf_insn *first;
-	enum compile_result result;
 	struct wording wording;
 
 	if (compiler_scan(compiler, text, &wording, err))
 		return -1;
-	result = compiler_run(compiler, &filter->program, text, wording.terms, err);
-	if (result != COMPILED)
-		return result == COMPILE_BAD_SYNTAX ? explain_syntax(text, err) : -1;
+	if (compiler_needs_direction(compiler, &wording)) {
+		compiler->options.direction = DIRECTION_OUT;
+		filter->sent = filter_compile(text, &compiler->options, err);
+		if (!filter->sent)
+			return -1;
+		compiler->options.direction = DIRECTION_IN;
+	}
+	if (compile_program(filter, compiler, text, wording.terms, err))
+		return -1;
 	filter->linktype = compiler->options.linktype;
 	filter->layout = compiler->layout;
 	first = filter->program.bf_insns;
 	filter->accepts_all = first->code == (BPF_RET | BPF_K) && first->k;
 	filter->skips_tags = compiler_skips_tags(compiler, &wording);
-	filter->warning = wording_warning(&wording);
+	filter->follows_fragments = compiler_follows_fragments(compiler, &wording);
+	filter->warning = pitfalls_warning(pitfalls_find(text));
 	filter->code = loops_unroll(&filter->program);
 	if (!filter->code || analyse_program(filter))
 		return fail(err, ENOMEM, NULL, "cannot compile the filter");
@@ -117,6 +151,7 @@ void filter_free(struct filter *filter)
 	free(filter->code);
 	cover_free(&filter->cover);
 	free(filter->sieve);
+	filter_free(filter->sent);
 	free(filter);
 }
 
@@ -135,26 +170,62 @@ static bool judge(const struct filter *filter, const struct packet *packet)
 	return bpf_filter(filter->code, seen.data, seen.wirelen, seen.caplen);
 }
 
-uint64_t filter_select(const struct filter *filter, const struct batch *batch)
+static uint64_t select_among(const struct filter *filter, const struct batch *batch,
+			     uint64_t packets, uint64_t *unusual)
 {
 	struct sieved sieved;
 
-	if (filter->accepts_all)
-		return batch_mask(batch->count);
+	if (filter->accepts_all || !packets)
+		return packets;
+	if (filter->contradicts)
+		return 0;
 	sieved = sieve_run(filter->sieve, batch);
-	for (; sieved.undecided; sieved.undecided &= sieved.undecided - 1) {
+	*unusual |= sieved.unusual;
+	for (sieved.undecided &= packets; sieved.undecided;
+	     sieved.undecided &= sieved.undecided - 1) {
 		int i = __builtin_ctzll(sieved.undecided);
 
 		sieved.accepted |= (uint64_t)judge(filter, &batch->packets[i]) << i;
 	}
-	return sieved.accepted;
+	return sieved.accepted & packets;
+}
+
+uint64_t filter_select_noting(const struct filter *filter, const struct batch *batch,
+			      uint64_t *unusual)
+{
+	uint64_t all = batch_mask(batch->count), sent;
+
+	if (LIKELY(!filter->sent))
+		return select_among(filter, batch, all, unusual);
+	sent = batch_going(batch, DIRECTION_OUT);
+	return select_among(filter, batch, all & ~sent, unusual) |
+	       select_among(filter->sent, batch, sent, unusual);
+}
+
+uint64_t filter_select(const struct filter *filter, const struct batch *batch)
+{
+	return filter_select_noting(filter, batch, &(uint64_t){ 0 });
+}
+
+bool filter_follows_fragments(const struct filter *filter)
+{
+	return filter->follows_fragments;
+}
+
+const struct filter *filter_for_sent(const struct filter *filter)
+{
+	return filter->sent;
 }
 
 uint32_t filter_reach(const struct filter *filter)
 {
-	if (filter->accepts_all || !filter->skips_tags)
-		return filter->reach;
-	return reach_with_tags(&filter->layout, filter->reach);
+	uint32_t reach = filter->reach;
+
+	if (!filter->accepts_all && filter->skips_tags)
+		reach = reach_with_tags(&filter->layout, reach);
+	if (filter->sent && filter_reach(filter->sent) > reach)
+		return filter_reach(filter->sent);
+	return reach;
 }
 
 uint32_t filter_linktype(const struct filter *filter)

@@ -25,6 +25,8 @@ struct filter_options {
 	bool literal_vlan;	/* judge the wire bytes even if the text says nothing about tags */
 	bool swapped;		/* the packets come from a file in the other byte order */
 	bool literal_fragments; /* judge each fragment alone, as libpcap does */
+	/* If set, the filter is only for packets of this direction, and may match none of them. */
+	enum direction direction;
 };
 
 /* Empty text accepts everything. Not thread-safe. */
@@ -35,8 +37,24 @@ void filter_free(struct filter *filter);
 /* One line of static text if the filter is unlikely to mean what its author thinks, or NULL. */
 const char *filter_warning(const struct filter *filter);
 
-/* Bit i is set if packet i matches. May use filter_reach() bytes of stack. */
+/*
+ * Bit i is set if packet i matches, judged alone: following fragments takes a classifier. May use
+ * filter_reach() bytes of stack.
+ */
 uint64_t filter_select(const struct filter *filter, const struct batch *batch);
+
+/* The same, and adds to `*unusual` a few packets, among them any fragments that could matter. */
+uint64_t filter_select_noting(const struct filter *filter, const struct batch *batch,
+			      uint64_t *unusual);
+
+/* Whether it also stands for the other fragments of the datagrams that it matches. */
+bool filter_follows_fragments(const struct filter *filter);
+
+/*
+ * NULL unless it says `inbound` or `outbound` on a link whose header does not. Then this is the
+ * filter for sent packets, and the cover and the program below are those for all others.
+ */
+const struct filter *filter_for_sent(const struct filter *filter);
 
 /*
  * How many bytes of a packet the verdict can depend on, with up to FILTER_REACH_TAGS tags; at most

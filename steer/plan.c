@@ -4,14 +4,15 @@
 #include <stdlib.h>
 
 #include "steer/flow_rules.h"
+#include "steer/fragment.h"
 #include "steer/socket_filter.h"
 #include "steer/trap.h"
 
 /* The most that the rules can miss of what the card receives. */
-static enum received missed_by(const struct plan *plan)
+static enum received missed_by(const struct plan *plan, const struct plan_needs *needs)
 {
 	static const struct match everything;
-	enum received missed = RECEIVED_ODD;
+	enum received missed = needs->fragments->count ? RECEIVED_FRAGMENTS : RECEIVED_ODD;
 
 	for (size_t i = 0; i < plan->rule_count; i++) {
 		if (match_contains(&plan->rules[i], &everything))
@@ -96,6 +97,22 @@ static int plan_rules(struct plan *plan, const struct plan_needs *needs, struct 
 	return result;
 }
 
+/* One cover serves both directions, but the kernel drops a direction that has no packets. */
+static int build_for_directions(struct plan *plan, const struct plan_needs *needs,
+				struct socket_filter_options *socket)
+{
+	struct cover both = { 0 };
+	int result = cover_union(&both, needs->wanted) ?: cover_union(&both, needs->sent);
+
+	if (!needs->wanted->count)
+		socket->received = RECEIVED_NONE;
+	socket->sent &= needs->sent->count > 0;
+	if (!result)
+		result = socket_filter_build(&plan->socket_filter, &both, socket);
+	cover_free(&both);
+	return result;
+}
+
 static int plan_fill(struct plan *plan, const struct plan_needs *needs,
 		     const struct plan_options *options)
 {
@@ -105,6 +122,7 @@ static int plan_fill(struct plan *plan, const struct plan_needs *needs,
 		.received = options->direction == DIRECTION_OUT ? RECEIVED_NONE : RECEIVED_ALL,
 		.sent = options->direction != DIRECTION_IN,
 		.sent_on_loopback = !options->loopback_once,
+		.fragments = needs->fragments,
 		/* A tag from the metadata can only be put back into a whole Ethernet header. */
 		.keep_bytes = MAX(MAX(snaplen, ETH_HLEN), needs->reach),
 		.memory_bytes = options->socket_memory_bytes ? options->socket_memory_bytes
@@ -116,8 +134,10 @@ static int plan_fill(struct plan *plan, const struct plan_needs *needs,
 
 		if (result)
 			return result;
-		socket.received = missed_by(plan);
+		socket.received = missed_by(plan, needs);
 	}
+	if (needs->sent)
+		return build_for_directions(plan, needs, &socket);
 	return socket_filter_build(&plan->socket_filter, needs->wanted, &socket);
 }
 
@@ -127,8 +147,9 @@ int plan_compose(struct plan *plan, const struct plan_needs *needs,
 	struct flow_budget budget = budget_of(needs, options);
 	int result;
 
-	*plan = (struct plan){ .masks_max = budget.masks };
-	plan->may_match_roce = cover_may_hold_roce(needs->wanted);
+	*plan = (struct plan){ .masks_max = budget.masks, .needs_direction = needs->sent };
+	plan->may_match_roce = cover_may_hold_roce(needs->wanted) ||
+			       (needs->sent && cover_may_hold_roce(needs->sent));
 	if (options->mirror && needs->linktype != LINK_ETHERNET)
 		return fail(err, 0, "use --backend kernel", "flow rules need an Ethernet link");
 	result = plan_fill(plan, needs, options);
@@ -166,21 +187,38 @@ static int plan_take(struct plan *plan, struct plan_needs needs, const struct pl
 	return result;
 }
 
+static int add_fragments(struct cover *fragments, const struct filter *filter)
+{
+	for (; filter && filter_follows_fragments(filter); filter = filter_for_sent(filter))
+		if (fragment_cover_add(fragments, filter_cover(filter)))
+			return -ENOMEM;
+	return 0;
+}
+
 int plan_build(struct plan *plan, const struct filter *filter, const struct plan_options *options,
 	       struct error *err)
 {
+	struct cover fragments = { 0 };
 	struct plan_needs needs = {
 		.linktype = filter_linktype(filter),
 		.reach = filter_reach(filter),
 		.wanted = filter_cover(filter),
+		.sent = filter_for_sent(filter) ? filter_cover(filter_for_sent(filter)) : NULL,
+		.fragments = &fragments,
 		.copies = filter_cover(filter),
 		.group_count = 1,
 	};
+	int result;
 
 	*plan = (struct plan){ 0 };
-	if (options->take)
-		return plan_take(plan, needs, options, err);
-	return plan_compose(plan, &needs, options, err);
+	if (add_fragments(&fragments, filter))
+		result = fail(err, ENOMEM, NULL, "cannot plan the steering");
+	else if (options->take)
+		result = plan_take(plan, needs, options, err);
+	else
+		result = plan_compose(plan, &needs, options, err);
+	cover_free(&fragments);
+	return result;
 }
 
 void plan_free(struct plan *plan)

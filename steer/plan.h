@@ -35,9 +35,10 @@ struct plan {
 	struct match *rules;
 	size_t rule_count;
 	struct sock_fprog socket_filter;
-	size_t masks_max;    /* the budget that it was given */
-	bool may_match_roce; /* which an adapter that offloads it shows only to a sniffer */
-	bool widened;	     /* the copying rules did not fit the budget as they were */
+	size_t masks_max;     /* the budget that it was given */
+	bool may_match_roce;  /* which an adapter that offloads it shows only to a sniffer */
+	bool needs_direction; /* which a sniffer cannot tell */
+	bool widened;	      /* the copying rules did not fit the budget as they were */
 };
 
 /*
@@ -55,7 +56,9 @@ struct plan_needs {
 	uint32_t linktype;
 	uint32_t reach;		    /* as filter_reach() */
 	const struct cover *wanted; /* every packet that must arrive */
-	const struct match *traps;  /* go in as they are */
+	const struct cover *sent;   /* if not NULL, those that are sent, and `wanted` the others */
+	const struct cover *fragments; /* by fragment_cover_add(); these must arrive too */
+	const struct match *traps;     /* go in as they are */
 	size_t trap_count;
 	const struct cover *copies; /* for each group, what the traps do not deliver of it */
 	unsigned group_count;

@@ -68,6 +68,39 @@ bool compiler_skips_tags(const struct compiler *compiler, const struct wording *
 	return compiler->layout.has_type && !compiler->options.literal_vlan && !wording->names_tags;
 }
 
+bool compiler_follows_fragments(const struct compiler *compiler, const struct wording *wording)
+{
+	return !compiler->options.literal_fragments && wording->tests_transport;
+}
+
+bool compiler_needs_direction(struct compiler *compiler, const struct wording *wording)
+{
+	struct bpf_program program;
+
+	if (!wording->names_direction || compiler->options.direction)
+		return false;
+	if (pcap_compile(compiler->pcap, &program, "inbound", 0, 0))
+		return true;
+	pcap_freecode(&program);
+	return false;
+}
+
+/* Writes a test that is always or never true over each of the two words, in as many bytes. */
+static char *settle_direction(const char *text, enum direction direction)
+{
+	char *settled = strdup(text);
+
+	for (struct token token = token_at(text); settled && token.length;
+	     token = token_next(token)) {
+		bool holds = token_is(token, direction == DIRECTION_IN ? "inbound" : "outbound");
+
+		if (token_names_direction(token))
+			memcpy(settled + (token.text - text), holds ? "(0 = 0) " : "(0 = 1) ",
+			       token.length);
+	}
+	return settled;
+}
+
 static enum compile_result explain_refusal(const char *message, struct error *err)
 {
 	if (strstr(message, "rejects all packets")) {
@@ -79,11 +112,8 @@ static enum compile_result explain_refusal(const char *message, struct error *er
 		error_set(err, 0, SEE_PCAP_FILTER, "can't parse filter expression: syntax error");
 		return COMPILE_BAD_SYNTAX;
 	}
-	if (strstr(message, "inbound/outbound not supported"))
-		error_set(err, 0, "choose a direction with -Q in or -Q out",
-			  "inbound/outbound not supported: this link type records no direction");
-	else if (strstr(message, "ifindex not supported"))
-		error_set(err, 0, "choose an interface with -i, and a direction with -Q",
+	if (strstr(message, "ifindex not supported"))
+		error_set(err, 0, "choose an interface with -i",
 			  "ifindex not supported: this link type records no interface");
 	else if (strstr(message, "Mask syntax for networks only"))
 		error_set(err, 0, "write `net` in place of `host`", "%s", message);
@@ -94,8 +124,8 @@ static enum compile_result explain_refusal(const char *message, struct error *er
 	return COMPILE_FAILED;
 }
 
-enum compile_result compiler_run(struct compiler *compiler, struct bpf_program *program,
-				 const char *text, unsigned terms, struct error *err)
+static enum compile_result compile_settled(struct compiler *compiler, struct bpf_program *program,
+					   const char *text, unsigned terms, struct error *err)
 {
 	char *expanded;
 	int result;
@@ -116,6 +146,24 @@ enum compile_result compiler_run(struct compiler *compiler, struct bpf_program *
 	pcap_freecode(program);
 	error_set(err, ENOMEM, NULL, "cannot compile the filter");
 	return COMPILE_FAILED;
+}
+
+enum compile_result compiler_run(struct compiler *compiler, struct bpf_program *program,
+				 const char *text, unsigned terms, struct error *err)
+{
+	enum compile_result result;
+	char *settled;
+
+	if (!compiler->options.direction)
+		return compile_settled(compiler, program, text, terms, err);
+	settled = settle_direction(text, compiler->options.direction);
+	if (!settled) {
+		error_set(err, ENOMEM, NULL, "cannot compile the filter");
+		return COMPILE_FAILED;
+	}
+	result = compile_settled(compiler, program, settled, terms, err);
+	free(settled);
+	return result;
 }
 
 struct packet packet_without_tags(const struct layout *layout, const struct packet *packet,

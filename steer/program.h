@@ -25,6 +25,13 @@ int compiler_scan(const struct compiler *compiler, const char *text, struct word
 		  struct error *err);
 
 bool compiler_skips_tags(const struct compiler *compiler, const struct wording *wording);
+bool compiler_follows_fragments(const struct compiler *compiler, const struct wording *wording);
+
+/*
+ * Whether `inbound` and `outbound` are left to rcap, because the link's header does not say. The
+ * text is then compiled for each direction, with filter_options.direction set.
+ */
+bool compiler_needs_direction(struct compiler *compiler, const struct wording *wording);
 
 /* Each but COMPILED fills in the error. */
 enum compile_result { COMPILED, COMPILE_CONTRADICTION, COMPILE_BAD_SYNTAX, COMPILE_FAILED };

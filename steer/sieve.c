@@ -8,6 +8,7 @@
 
 #include "base/bytes.h"
 #include "base/macros.h"
+#include "base/protocols.h"
 
 /*
  * The small fields share one word, the key, each in a lane with a spare bit above it. Adding
@@ -156,11 +157,11 @@ static ALWAYS_INLINE uint64_t transport_lanes(uint64_t protocol, const uint8_t *
 	return protocol << AT_PROTOCOL | (ports + (ports & 0xffff0000));
 }
 
-/* Refuses IPv4 options and later fragments, so that the ports have one place. */
+/* Refuses IPv4 options, so that the ports have one place, and fragments, so that they are noted. */
 static ALWAYS_INLINE bool gather_ipv4(struct columns *columns, size_t row,
 				      const struct packet *packet, size_t offset, uint64_t key)
 {
-	const uint64_t length_and_fragment = htobe64(UINT64_C(0x0f00000000001fff));
+	const uint64_t length_and_fragment = htobe64(UINT64_C(0x0f00000000003fff));
 	const uint8_t *ip = packet->data + offset;
 
 	if (UNLIKELY(packet->caplen < offset + 24 ||
@@ -176,7 +177,7 @@ static ALWAYS_INLINE bool gather_ipv6(struct columns *columns, size_t row,
 {
 	const uint8_t *ip = packet->data + offset;
 
-	if (UNLIKELY(packet->caplen < offset + 44))
+	if (UNLIKELY(packet->caplen < offset + 44 || leads_to_fragment_header(ip[6])))
 		return false;
 	if (!columns->ipv6)
 		memset(columns->addresses + 1, 0,
@@ -289,8 +290,8 @@ static ALWAYS_INLINE struct sieved run(const struct sieve *sieve, const struct b
 	else if (layout->has_type)
 		rows = gather_batch(&columns, batch, layout->type_offset, layout->header_bytes);
 	else
-		return (struct sieved){ .undecided = all };
-	result = (struct sieved){ .undecided = columns.unusual };
+		return (struct sieved){ .undecided = all, .unusual = all };
+	result = (struct sieved){ .undecided = columns.unusual, .unusual = columns.unusual };
 	table_judge(&result, &sieve->ipv4, &columns, rows, 1,
 		    all & ~columns.ipv6 & ~columns.unusual);
 	table_judge(&result, &sieve->ipv6, &columns, rows, ADDRESS_WORDS, columns.ipv6);

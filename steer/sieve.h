@@ -1,7 +1,7 @@
 /*
- * Decides most packets without running the filter's program. It looks at plain IPv4 and IPv6 with
- * up to two tags: one in an exact cube is accepted, one in no cube is rejected. Every other packet
- * is left undecided. Immutable once built.
+ * Decides most packets without running the filter's program. It looks at plain, unfragmented IPv4
+ * and IPv6 with up to two tags: one in an exact cube is accepted, one in no cube is rejected. Every
+ * other packet is unusual, and left undecided. Immutable once built.
  */
 #ifndef RCAP_STEER_SIEVE_H
 #define RCAP_STEER_SIEVE_H
@@ -12,9 +12,10 @@
 
 struct sieve;
 
-/* Bit i stands for packet i. No packet is in both. */
+/* Bit i stands for packet i. */
 struct sieved {
-	uint64_t accepted, undecided;
+	uint64_t accepted, undecided; /* no packet is in both */
+	uint64_t unusual;
 };
 
 /*

@@ -29,6 +29,10 @@ enum label {
 	LABEL_TYPED,
 	LABEL_IPV4,
 	LABEL_IPV6,
+	LABEL_IPV4_ALONE,
+	LABEL_IPV6_ALONE,
+	LABEL_IPV6_CHAIN,
+	LABEL_IPV6_FRAGMENT,
 };
 
 /* Words of scratch memory. */
@@ -56,6 +60,9 @@ static const struct {
 };
 
 enum { IP_WORDS = 8, MAC_WORDS = 3 };
+
+/* Fragments are rare, so their cubes get little of the room. */
+enum { FRAGMENT_CUBES_MAX = 16 };
 
 static void load_metadata(struct assembler *out, int item)
 {
@@ -152,8 +159,24 @@ static void copy_to_slot(struct assembler *out, uint16_t size, uint32_t offset, 
 	emit(out, BPF_ST, slot);
 }
 
+/* Takes an IPv6 next header in A. */
+static void goto_if_leads_to_fragment(struct assembler *out, enum label label)
+{
+	for (unsigned protocol = 0; protocol <= UINT8_MAX; protocol++)
+		if (leads_to_fragment_header(protocol))
+			emit_goto_if(out, BPF_JEQ, protocol, true, label);
+}
+
+static bool cover_has_family(const struct cover *cover, enum family family)
+{
+	for (size_t i = 0; i < cover->count; i++)
+		if (cover->cubes[i].family == family)
+			return true;
+	return false;
+}
+
 /* Drops every frame that flow rules are sure to see, and falls through with the others. */
-static void drop_regular_frames(struct assembler *out, bool fragments)
+static void drop_regular_frames(struct assembler *out, bool fragments, bool ipv6_fragments)
 {
 	skip_inline_tags(out, false, LABEL_ODD_TYPED, LABEL_ODD);
 	count_tags(out, LABEL_ODD);
@@ -166,6 +189,8 @@ static void drop_regular_frames(struct assembler *out, bool fragments)
 	emit(out, BPF_ALU | BPF_RSH | BPF_K, 4);
 	emit_goto_if(out, BPF_JEQ, 6, false, LABEL_ODD);
 	copy_to_slot(out, BPF_B, 6, SLOT_PROTOCOL);
+	if (ipv6_fragments)
+		goto_if_leads_to_fragment(out, LABEL_ODD);
 	emit(out, BPF_LD | BPF_W | BPF_LEN, 0);
 	emit(out, BPF_ALU | BPF_SUB | BPF_X, 0);
 	emit(out, BPF_ALU | BPF_SUB | BPF_K, IPV6_BYTES);
@@ -206,7 +231,8 @@ static void sort_by_direction(struct assembler *out, const struct socket_filter_
 	load_metadata(out, SKF_AD_PKTTYPE);
 	emit_goto_if(out, BPF_JEQ, PACKET_OUTGOING, true, options->sent ? LABEL_SENT : LABEL_DROP);
 	if (options->received == RECEIVED_ODD || options->received == RECEIVED_FRAGMENTS) {
-		drop_regular_frames(out, options->received == RECEIVED_FRAGMENTS);
+		drop_regular_frames(out, options->received == RECEIVED_FRAGMENTS,
+				    cover_has_family(options->fragments, FAMILY_IPV6));
 		keep(out, SNAPLEN_MAX);
 	}
 	emit_goto(out, options->received == RECEIVED_NONE ? LABEL_DROP : LABEL_COVER);
@@ -237,13 +263,18 @@ static bool cover_limits_ip_word(const struct cover *cover, enum family family, 
 	return false;
 }
 
+static bool cover_limits_tags(const struct cover *cover)
+{
+	return cover_limits(cover, FAMILY_COUNT, FIELD_TAGS) ||
+	       cover_limits(cover, FAMILY_COUNT, FIELD_OUTER_ID);
+}
+
 /* Leaves X at the network header, and falls through with frames that are not IP. */
-static void sort_by_family(struct assembler *out, const struct cover *cover, struct layout layout)
+static void sort_by_family(struct assembler *out, struct layout layout, bool stores_tags)
 {
 	if (layout.has_macs) {
 		skip_inline_tags(out, true, LABEL_TYPED, LABEL_PASS_WHOLE);
-		if (cover_limits(cover, FAMILY_COUNT, FIELD_TAGS) ||
-		    cover_limits(cover, FAMILY_COUNT, FIELD_OUTER_ID)) {
+		if (stores_tags) {
 			count_tags(out, LABEL_PASS);
 			store_outer_id(out);
 			emit(out, BPF_LD | BPF_MEM, SLOT_TYPE);
@@ -329,7 +360,9 @@ static void require_range(struct assembler *out, struct range range, uint16_t ma
 		emit_leave_clause(out, BPF_JGT, range.high, true);
 }
 
-static void try_cubes(struct assembler *out, const struct cover *cover, enum family family)
+/* Falls through if no cube holds the frame. */
+static void try_cubes(struct assembler *out, const struct cover *cover, enum family family,
+		      enum label held)
 {
 	for (size_t i = 0; i < cover->count; i++) {
 		const struct cube *cube = &cover->cubes[i];
@@ -346,10 +379,43 @@ static void try_cubes(struct assembler *out, const struct cover *cover, enum fam
 		for (unsigned word = 0; word < MAC_WORDS; word++)
 			require_address_word(out, cube, ADDRESS_DST_MAC + 4 * word,
 					     BPF_LD | BPF_W | BPF_ABS, 4 * word);
-		emit_goto(out, LABEL_PASS);
+		emit_goto(out, held);
 		emit_clause_end(out, start);
 	}
-	emit_goto(out, LABEL_DROP);
+}
+
+/* As ipv6_may_be_fragment(). Falls through with those. */
+static void require_ipv6_fragment(struct assembler *out, enum label otherwise)
+{
+	require_bytes_after_x(out, IPV6_BYTES + 1, otherwise);
+	emit(out, BPF_LD | BPF_B | BPF_IND, 6);
+	emit_goto_if(out, BPF_JEQ, IPPROTO_FRAGMENT, true, LABEL_IPV6_FRAGMENT);
+	goto_if_leads_to_fragment(out, LABEL_IPV6_CHAIN);
+	emit_goto(out, otherwise);
+	emit_label(out, LABEL_IPV6_CHAIN);
+	emit(out, BPF_LD | BPF_B | BPF_IND, IPV6_BYTES);
+	goto_if_leads_to_fragment(out, LABEL_IPV6_FRAGMENT);
+	emit_goto(out, otherwise);
+	emit_label(out, LABEL_IPV6_FRAGMENT);
+}
+
+/* They pass uncut, since the headers before a first fragment's ports have any length. Keeps X. */
+static void try_fragments(struct assembler *out, const struct cover *fragments, enum family family)
+{
+	enum label alone = family == FAMILY_IPV4 ? LABEL_IPV4_ALONE : LABEL_IPV6_ALONE;
+
+	if (!cover_has_family(fragments, family))
+		return;
+	if (family == FAMILY_IPV4) {
+		require_bytes_after_x(out, IPV4_BYTES, alone);
+		emit(out, BPF_LD | BPF_H | BPF_IND, 6);
+		emit_goto_if(out, BPF_JSET, IPV4_FRAGMENT_BITS, false, alone);
+	} else {
+		require_ipv6_fragment(out, alone);
+	}
+	store_ip_fields(out, fragments, family);
+	try_cubes(out, fragments, family, LABEL_PASS_WHOLE);
+	emit_label(out, alone);
 }
 
 /* If frames are cut, even a whole cover needs the tags: a frame with many is kept uncut. */
@@ -370,12 +436,16 @@ static void assemble(struct assembler *out, const struct cover *cover,
 	out->count = 0;
 	sort_by_direction(out, options);
 	if (options->layout.known && !passes_unread(cover, options->keep_bytes)) {
-		sort_by_family(out, cover, options->layout);
-		try_cubes(out, cover, FAMILY_OTHER);
+		sort_by_family(out, options->layout,
+			       cover_limits_tags(cover) || cover_limits_tags(options->fragments));
+		try_cubes(out, cover, FAMILY_OTHER, LABEL_PASS);
+		emit_goto(out, LABEL_DROP);
 		for (enum family family = FAMILY_IPV4; family <= FAMILY_IPV6; family++) {
 			emit_label(out, family == FAMILY_IPV4 ? LABEL_IPV4 : LABEL_IPV6);
+			try_fragments(out, options->fragments, family);
 			store_ip_fields(out, cover, family);
-			try_cubes(out, cover, family);
+			try_cubes(out, cover, family, LABEL_PASS);
+			emit_goto(out, LABEL_DROP);
 		}
 	}
 	emit_label(out, LABEL_PASS);
@@ -400,12 +470,16 @@ static void project(struct cover *cover, struct layout layout)
 }
 
 static int fit(struct sock_fprog *program, struct assembler *out, struct cover *cover,
-	       const struct socket_filter_options *options)
+	       struct cover *fragments, struct socket_filter_options options)
 {
-	project(cover, options->layout);
-	for (assemble(out, cover, options); !assembler_finish(out, options->memory_bytes);
-	     assemble(out, cover, options))
-		if (!cover_widen(cover))
+	project(cover, options.layout);
+	project(fragments, options.layout);
+	if (cover_shrink(fragments, FRAGMENT_CUBES_MAX))
+		return -ENOMEM;
+	options.fragments = fragments;
+	for (assemble(out, cover, &options); !assembler_finish(out, options.memory_bytes);
+	     assemble(out, cover, &options))
+		if (!cover_widen(fragments) && !cover_widen(cover))
 			return -ENOSPC;
 	program->filter = calloc(out->count, sizeof(*program->filter));
 	if (!program->filter)
@@ -419,11 +493,12 @@ int socket_filter_build(struct sock_fprog *program, const struct cover *cover,
 			const struct socket_filter_options *options)
 {
 	struct assembler *out = malloc(sizeof(*out));
-	struct cover wide = { 0 };
-	int result = out ? cover_union(&wide, cover) : -ENOMEM;
+	struct cover wide = { 0 }, fragments = { 0 };
+	int result = -ENOMEM;
 
-	if (!result)
-		result = fit(program, out, &wide, options);
+	if (out && !cover_union(&wide, cover) && !cover_union(&fragments, options->fragments))
+		result = fit(program, out, &wide, &fragments, *options);
+	cover_free(&fragments);
 	cover_free(&wide);
 	free(out);
 	return result;

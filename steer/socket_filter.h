@@ -12,7 +12,7 @@
 enum received {
 	RECEIVED_NONE,
 	RECEIVED_ODD,	    /* with a 0x9100 tag or over two tags, or malformed IP headers */
-	RECEIVED_FRAGMENTS, /* IPv4 fragments, and TCP and UDP cut inside their header */
+	RECEIVED_FRAGMENTS, /* fragments, and TCP and UDP cut inside their header */
 	RECEIVED_ALL,
 };
 
@@ -22,8 +22,9 @@ struct socket_filter_options {
 	struct layout layout;
 	enum received received;
 	bool sent, sent_on_loopback;
-	uint32_t keep_bytes; /* of a frame; odd ones and fragments are kept whole */
-	size_t memory_bytes; /* what the kernel may charge; the cover is widened to fit */
+	const struct cover *fragments; /* of what this holds, the fragments pass too */
+	uint32_t keep_bytes;	       /* of a frame; odd ones and fragments are kept whole */
+	size_t memory_bytes;	       /* what the kernel may charge; the cover is widened to fit */
 };
 
 /* The caller frees program->filter. Returns 0, -ENOMEM, or -ENOSPC if nothing fits the memory. */

@@ -8,6 +8,7 @@
 
 #include "base/layout.h"
 #include "base/macros.h"
+#include "base/protocols.h"
 
 #define BLANKS " \t\r\n"
 
@@ -15,13 +16,9 @@ struct scanner {
 	struct wording found;
 	unsigned type_offset;
 	bool after_link; /* the last token was `ether` or a synonym */
-	bool after_not;
 	/* Bit 0: a bare number here inherits `ether proto`. Higher bits: the same outside each
 	 * open parenthesis. */
 	uint64_t ethertype_scopes;
-	unsigned depth;
-	bool vlan_seen, vlan_negated;
-	unsigned vlan_depth; /* the shallowest nesting since the last `vlan` */
 };
 
 /* The host name `vlan-gw` is not the keyword. */
@@ -96,7 +93,7 @@ static bool token_names_link(struct token token)
 	return false;
 }
 
-/* `text` follows the bracket of `ether[`. A computed index could be anywhere. */
+/* `text` follows a bracket, as of `ether[`. A computed index could be anywhere. */
 static bool index_reaches(const char *text, unsigned offset)
 {
 	char *end;
@@ -112,21 +109,31 @@ static bool index_reaches(const char *text, unsigned offset)
 	return *end != ']' || first >= offset || first + size > offset;
 }
 
-static void scan_connective(struct scanner *scanner, bool is_or)
+static bool token_tests_transport(struct token token, unsigned type_offset)
 {
-	scanner->found.terms++;
-	if (scanner->vlan_seen && scanner->depth <= scanner->vlan_depth &&
-	    (is_or || scanner->vlan_negated))
-		scanner->found.shift_trap = true;
+	struct token next = token_next(token);
+
+	if (!token_is(next, "["))
+		return TOKEN_SPELLS(token, "port", "portrange", "roce", "geneve", "vxlan");
+	if (token_names_link(token))
+		return index_reaches(next.text + 1, type_offset + 2 + IPV4_BYTES);
+	if (TOKEN_SPELLS(token, "ip", "ip6"))
+		return index_reaches(next.text + 1,
+				     token_is(token, "ip") ? IPV4_BYTES : IPV6_BYTES);
+	return TOKEN_SPELLS(token, "tcp", "udp", "sctp", "icmp", "icmp6", "igmp", "igrp", "pim",
+			    "vrrp", "carp");
+}
+
+bool token_names_direction(struct token token)
+{
+	return token_is(token, "inbound") || token_is(token, "outbound");
 }
 
 static void scan_operand(struct scanner *scanner, struct token token)
 {
-	if (token_is(token, "vlan")) {
-		scanner->found.names_tags = scanner->vlan_seen = true;
-		scanner->vlan_negated = scanner->after_not;
-		scanner->vlan_depth = scanner->depth;
-	}
+	scanner->found.names_tags |= token_is(token, "vlan");
+	scanner->found.names_direction |= token_names_direction(token);
+	scanner->found.tests_transport |= token_tests_transport(token, scanner->type_offset);
 	if (token_calculates(token))
 		scanner->found.terms++;
 	if (scanner->after_link && token_is(token, "["))
@@ -140,28 +147,20 @@ static void scan_operand(struct scanner *scanner, struct token token)
 	} else if (*token.text != '\\') {
 		scanner->ethertype_scopes &= ~UINT64_C(1);
 	}
-	scanner->after_not = false;
 }
 
 static void scan_token(struct scanner *scanner, struct token token)
 {
-	if (token_is(token, "or") || token_is(token, "||")) {
-		scan_connective(scanner, true);
-	} else if (token_is(token, "and") || token_is(token, "&&")) {
-		scan_connective(scanner, false);
-	} else if (token_is(token, "not") || token_is(token, "!")) {
-		scanner->after_not = !scanner->after_not;
-	} else if (token_is(token, "(")) {
-		scanner->depth++;
+	if (token_is(token, "or") || token_is(token, "||") || token_is(token, "and") ||
+	    token_is(token, "&&"))
+		scanner->found.terms++;
+	else if (token_is(token, "("))
 		scanner->ethertype_scopes =
 			scanner->ethertype_scopes << 1 | (scanner->ethertype_scopes & 1);
-	} else if (token_is(token, ")")) {
-		scanner->depth -= scanner->depth > 0;
-		scanner->vlan_depth = MIN(scanner->vlan_depth, scanner->depth);
+	else if (token_is(token, ")"))
 		scanner->ethertype_scopes >>= 1;
-	} else {
+	else if (!token_is(token, "not") && !token_is(token, "!"))
 		scan_operand(scanner, token);
-	}
 	scanner->after_link = token_names_link(token);
 }
 
@@ -172,13 +171,4 @@ struct wording wording_scan(const char *text, unsigned type_offset)
 	for (struct token token = token_at(text); token.length; token = token_next(token))
 		scan_token(&scanner, token);
 	return scanner.found;
-}
-
-const char *wording_warning(const struct wording *wording)
-{
-	if (!wording->shift_trap)
-		return NULL;
-	return "each `vlan` moves the rest of the filter 4 bytes on, even across `or` and `not`; "
-	       "for several IDs write `vlan and (ether[14:2] & 0xfff = 100 or "
-	       "ether[14:2] & 0xfff = 200)`, and put tests of untagged frames first";
 }

@@ -8,16 +8,14 @@
 #define SEE_PCAP_FILTER "pcap-filter(7) describes the language"
 
 struct wording {
-	unsigned terms;	 /* operands of `and`, `or` and the arithmetic operators */
-	bool names_tags; /* `vlan`, a tag's EtherType, or link bytes from the EtherType on */
-	bool shift_trap; /* a `vlan` that need not hold moves the offsets of what follows */
+	unsigned terms;	      /* operands of `and`, `or` and the arithmetic operators */
+	bool names_tags;      /* `vlan`, a tag's EtherType, or link bytes from the EtherType on */
+	bool names_direction; /* `inbound` or `outbound` */
+	bool tests_transport; /* ports, or bytes that may lie past the IP header */
 };
 
 /* Takes any text, valid or not. */
 struct wording wording_scan(const char *text, unsigned type_offset);
-
-/* One line of static text if the filter is unlikely to mean what its author thinks, or NULL. */
-const char *wording_warning(const struct wording *wording);
 
 struct token {
 	const char *text;
@@ -33,6 +31,8 @@ bool token_is(struct token token, const char *word);
 bool token_spells(struct token token, const char *word);
 bool token_spells_any(struct token token, const char *const *words);
 #define TOKEN_SPELLS(token, ...) token_spells_any(token, (const char *const[]){ __VA_ARGS__, NULL })
+
+bool token_names_direction(struct token token);
 
 /* The end of the text, a closing parenthesis, `and` or `or`. */
 bool token_ends_test(struct token token);

@@ -21,6 +21,31 @@ static size_t set_cubes_max(const struct rules *rules)
 	return MAX(MIN(SET_CUBES_TOTAL / users, FORMULA_CUBES_MAX), SET_CUBES_MIN);
 }
 
+static void note_following(struct classifier *classifier, size_t rule)
+{
+	const struct formula *formula = &classifier->compiled[rule].formula;
+
+	if (!formula->follows_fragments)
+		return;
+	classifier->traits[rule] |= TRAIT_FOLLOWS;
+	classifier->follows_fragments = true;
+	classifier->follow_reach = MAX(classifier->follow_reach, formula->reach);
+}
+
+static bool needs_direction(struct compiler *compiler, const struct rules *rules)
+{
+	for (size_t i = 0; i < rules->rule_count; i++) {
+		struct wording wording;
+
+		if (!strstr(rules->rules[i].filter, "bound")) /* spares most rules the scan */
+			continue;
+		wording = wording_scan(rules->rules[i].filter, 0);
+		if (wording.names_direction)
+			return compiler_needs_direction(compiler, &wording);
+	}
+	return false;
+}
+
 /* These steps report the mistakes that they find. They fail for want of memory, or at a limit. */
 static int translate_rules(struct classifier *classifier, struct diagnostics *diagnostics)
 {
@@ -36,6 +61,10 @@ static int translate_rules(struct classifier *classifier, struct diagnostics *di
 
 	if (compiler_open(&translator.compiler, &classifier->options, &err))
 		return -ENOMEM;
+	classifier->needs_direction = needs_direction(&translator.compiler, rules);
+	if (classifier->needs_direction)
+		translator.compiler.options.direction = classifier->options.direction =
+			DIRECTION_IN;
 	result = workload_check(&translator);
 	for (size_t i = 0; i < rules->rule_count && !result; i++) {
 		const struct rule *rule = &rules->rules[i];
@@ -46,6 +75,7 @@ static int translate_rules(struct classifier *classifier, struct diagnostics *di
 		classifier->traits[i] = (rule->stop ? TRAIT_STOPS : 0) |
 					(rule_traps(rule) ? TRAIT_TRAPS : 0) |
 					(rule->action == RULE_CAPTURE ? TRAIT_CAPTURES : 0);
+		note_following(classifier, i);
 		if (rule_traps(rule) && !classifier->first_trapping)
 			classifier->first_trapping = rule;
 	}
@@ -114,21 +144,6 @@ static int build_index(struct classifier *classifier)
 	return classifier->index ? 0 : -ENOMEM;
 }
 
-static int build(struct classifier *classifier, struct diagnostics *diagnostics)
-{
-	unsigned errors = diagnostics->errors;
-	int result = translate_rules(classifier, diagnostics);
-
-	if (result)
-		return result;
-	if (classifier_build_traps(classifier, diagnostics) ||
-	    classifier_warn_of_idle_rules(classifier, diagnostics))
-		return -ENOMEM;
-	if (diagnostics->errors > errors)
-		return -EINVAL;
-	return choose_scanned(classifier) ? -ENOMEM : build_index(classifier);
-}
-
 static struct classifier *classifier_new(const struct rules *rules,
 					 const struct filter_options *options)
 {
@@ -145,6 +160,45 @@ static struct classifier *classifier_new(const struct rules *rules,
 		return classifier;
 	classifier_free(classifier);
 	return NULL;
+}
+
+static int prepare_search(struct classifier *classifier)
+{
+	return choose_scanned(classifier) ? -ENOMEM : build_index(classifier);
+}
+
+/* The rules have no mistakes by now, and their warnings have been given. */
+static int build_sent(struct classifier *classifier)
+{
+	struct filter_options options = classifier->options;
+	struct diagnostics repeated = { 0 };
+	int result;
+
+	options.direction = DIRECTION_OUT;
+	classifier->sent = classifier_new(classifier->rules, &options);
+	if (!classifier->sent)
+		return -ENOMEM;
+	result = translate_rules(classifier->sent, &repeated) || repeated.errors ? -ENOMEM : 0;
+	diagnostics_free(&repeated);
+	classifier->follow_reach = MAX(classifier->follow_reach, classifier->sent->follow_reach);
+	return result ? result : prepare_search(classifier->sent);
+}
+
+static int build(struct classifier *classifier, struct diagnostics *diagnostics)
+{
+	unsigned errors = diagnostics->errors;
+	int result = translate_rules(classifier, diagnostics);
+
+	if (result)
+		return result;
+	if (classifier->needs_direction && diagnostics->errors == errors && build_sent(classifier))
+		return -ENOMEM;
+	if (classifier_build_traps(classifier, diagnostics) ||
+	    classifier_warn_of_idle_rules(classifier, diagnostics))
+		return -ENOMEM;
+	if (diagnostics->errors > errors)
+		return -EINVAL;
+	return prepare_search(classifier);
 }
 
 struct classifier *classifier_build(const struct rules *rules, const struct filter_options *options,
@@ -174,11 +228,14 @@ struct classifier *classifier_of_filter(const struct rules *rules, struct filter
 	classifier->compiled[0] = (struct compiled_rule){
 		.formula = { .cover = filter_cover(filter),
 			     .reach = filter_reach(filter),
-			     .skips_tags = filter_skips_tags(filter) },
+			     .skips_tags = filter_skips_tags(filter),
+			     .follows_fragments = filter_follows_fragments(filter) },
 		.filter = filter,
 	};
 	classifier->traits[0] = TRAIT_SCANNED | TRAIT_CAPTURES;
+	note_following(classifier, 0);
 	classifier->scanned_count = 1;
+	classifier->needs_direction = filter_for_sent(filter);
 	classifier->only = filter;
 	classifier->only_takes = take_tap;
 	return classifier;
@@ -192,6 +249,7 @@ void classifier_free(struct classifier *classifier)
 		formula_free(&classifier->compiled[i].formula);
 		filter_free(classifier->compiled[i].filter);
 	}
+	classifier_free(classifier->sent);
 	term_store_free(&classifier->terms);
 	index_free(classifier->index);
 	free(classifier->compiled);
@@ -201,6 +259,11 @@ void classifier_free(struct classifier *classifier)
 	free(classifier);
 }
 
+bool classifier_needs_direction(const struct classifier *classifier)
+{
+	return classifier->needs_direction;
+}
+
 uint32_t classifier_linktype(const struct classifier *classifier)
 {
 	return classifier->options.linktype;
@@ -208,11 +271,18 @@ uint32_t classifier_linktype(const struct classifier *classifier)
 
 uint32_t classifier_reach(const struct classifier *classifier)
 {
-	uint32_t reach = 0;
+	uint32_t reach = classifier->sent ? classifier_reach(classifier->sent) : 0;
 
 	for (size_t i = 0; i < classifier->rules->rule_count; i++)
 		reach = MAX(reach, classifier->compiled[i].formula.reach);
 	return reach;
+}
+
+static const struct cover *sent_cover(const struct classifier *classifier, size_t rule)
+{
+	if (classifier->only && classifier->needs_direction)
+		return filter_cover(filter_for_sent(classifier->only));
+	return classifier->sent ? classifier->sent->compiled[rule].formula.cover : NULL;
 }
 
 struct rule_facts classifier_rule_facts(const struct classifier *classifier, size_t rule,
@@ -225,6 +295,8 @@ struct rule_facts classifier_rule_facts(const struct classifier *classifier, siz
 		.cover = compiled->formula.cover,
 		.trap = set->traps && classifier->traits[rule] & set->traits ? &set->traps[rule]
 									     : NULL,
+		.sent = sent_cover(classifier, rule),
 		.skips_tags = compiled->formula.skips_tags,
+		.follows_fragments = compiled->formula.follows_fragments,
 	};
 }

@@ -18,7 +18,7 @@ struct formula_node {
 struct formula {
 	struct formula_node *nodes; /* the last is the root */
 	unsigned count;
-	bool has_sets, skips_tags;
+	bool has_sets, skips_tags, follows_fragments;
 	uint32_t reach;		   /* as filter_reach() */
 	const struct cover *cover; /* its one term's, or the following */
 	struct cover combined;

@@ -10,9 +10,15 @@
 
 #include "steer/classify/state.h"
 
+/* Why a rule never matches, if it does not. */
+struct idleness {
+	bool contradicts;
+	const struct rule *shadow; /* the first of the rules that stop its packets */
+	bool alone;
+};
+
 struct survey {
 	const struct classifier *classifier;
-	struct diagnostics *diagnostics;
 	/* The cubes of the rules that stop, in the file's order. An item's id is its own number. */
 	struct index_item *items;
 	uint32_t *owners;
@@ -85,16 +91,7 @@ static int compare_filters(const void *left, const void *right)
 	return strcmp(((const struct rule *)left)->filter, ((const struct rule *)right)->filter);
 }
 
-static void warn_shadowed(const struct survey *survey, const struct rule *rule,
-			  const struct rule *first, bool alone)
-{
-	diagnose(survey->diagnostics, SEVERITY_WARNING, &rule->place,
-		 "move this rule up, or remove it",
-		 "this rule can never match: the rule at %s:%u%s its packets", first->place.file,
-		 first->place.line, alone ? " stops all" : " and others after it stop all");
-}
-
-static int survey_rule(struct survey *survey, uint32_t number)
+static int survey_rule(struct survey *survey, uint32_t number, struct idleness *idleness)
 {
 	const struct rule *rules = survey->classifier->rules->rules, *rule = &rules[number];
 	const struct cover *cover = survey->classifier->compiled[number].formula.cover;
@@ -104,14 +101,12 @@ static int survey_rule(struct survey *survey, uint32_t number)
 	if (!cover)
 		return 0;
 	if (!cover->count)
-		diagnose(survey->diagnostics, SEVERITY_WARNING, &rule->place,
-			 "look for an `and` that should be an `or`, or for an empty set",
-			 "this rule can never match: no packet passes its filter");
+		idleness->contradicts = true;
 	else if (same)
-		warn_shadowed(survey, rule, *same, true);
+		*idleness = (struct idleness){ .shadow = *same, .alone = true };
 	else if (survey->count && is_shadowed(&question, cover))
-		warn_shadowed(survey, rule, &rules[question.first],
-			      question.first == question.last);
+		*idleness = (struct idleness){ .shadow = &rules[question.first],
+					       .alone = question.first == question.last };
 	return !rule->stop || tsearch(rule, &survey->stops_by_text, compare_filters) ? 0 : -ENOMEM;
 }
 
@@ -120,10 +115,9 @@ static void keep_rule(void *rule)
 	(void)rule;
 }
 
-int classifier_warn_of_idle_rules(const struct classifier *classifier,
-				  struct diagnostics *diagnostics)
+static int survey_rules(const struct classifier *classifier, struct idleness *by_rule)
 {
-	struct survey survey = { .classifier = classifier, .diagnostics = diagnostics };
+	struct survey survey = { .classifier = classifier };
 	int result;
 
 	list_stopping_cubes(&survey);
@@ -135,10 +129,57 @@ int classifier_warn_of_idle_rules(const struct classifier *classifier,
 	}
 	result = survey.index ? 0 : -ENOMEM;
 	for (size_t i = 0; i < classifier->rules->rule_count && !result; i++)
-		result = survey_rule(&survey, i);
+		result = survey_rule(&survey, i, &by_rule[i]);
 	tdestroy(survey.stops_by_text, keep_rule);
 	index_free(survey.index);
 	free(survey.items);
 	free(survey.owners);
+	return result;
+}
+
+static void warn(struct diagnostics *diagnostics, const struct rule *rule, struct idleness idleness)
+{
+	if (idleness.contradicts)
+		diagnose(diagnostics, SEVERITY_WARNING, &rule->place,
+			 "look for an `and` that should be an `or`, or for an empty set",
+			 "this rule can never match: no packet passes its filter");
+	else if (idleness.shadow)
+		diagnose(diagnostics, SEVERITY_WARNING, &rule->place,
+			 "move this rule up, or remove it",
+			 "this rule can never match: the rule at %s:%u%s its packets",
+			 idleness.shadow->place.file, idleness.shadow->place.line,
+			 idleness.alone ? " stops all" : " and others after it stop all");
+}
+
+static struct idleness in_both_directions(struct idleness received, struct idleness sent)
+{
+	if (received.contradicts || sent.contradicts)
+		return received.contradicts ? sent : received;
+	if (!received.shadow || !sent.shadow)
+		return (struct idleness){ 0 };
+	return (struct idleness){
+		.shadow = MIN(received.shadow, sent.shadow),
+		.alone = received.alone && sent.alone && received.shadow == sent.shadow,
+	};
+}
+
+int classifier_warn_of_idle_rules(const struct classifier *classifier,
+				  struct diagnostics *diagnostics)
+{
+	size_t count = classifier->rules->rule_count;
+	struct idleness *found;
+	int result;
+
+	/* After a mistake the sent side is not compiled, and one side alone proves nothing. */
+	if (classifier->needs_direction && !classifier->sent)
+		return 0;
+	found = calloc(2 * count + 1, sizeof(*found));
+	result = found ? survey_rules(classifier, found) : -ENOMEM;
+	if (!result && classifier->sent)
+		result = survey_rules(classifier->sent, found + count);
+	for (size_t i = 0; i < count && !result; i++)
+		warn(diagnostics, &classifier->rules->rules[i],
+		     classifier->sent ? in_both_directions(found[i], found[count + i]) : found[i]);
+	free(found);
 	return result;
 }

@@ -62,7 +62,7 @@ static uint16_t read_tags(struct key *key, const struct packet *packet, const st
 	return type;
 }
 
-/* Anything but untagged IPv4, which is what the masks start out saying. */
+/* Anything but untagged, unfragmented IPv4, which is what the masks start out saying. */
 static void gather_one(struct keys *keys, unsigned row, const struct packet *packet,
 		       const struct layout *layout)
 {
@@ -74,12 +74,14 @@ static void gather_one(struct keys *keys, unsigned row, const struct packet *pac
 	uint32_t bytes = packet->caplen > offset ? packet->caplen - offset : 0;
 	const uint8_t *header = bytes ? packet->data + offset : absent;
 	uint64_t bit = KEY_BIT(row);
-	bool plain;
+	bool plain, unusual = true;
 
 	if (type == ETH_P_IP) {
 		plain = read_ipv4(key, header, bytes);
+		unusual = load_be16(header + 6) & IPV4_FRAGMENT_BITS;
 	} else if (type == ETH_P_IPV6) {
 		plain = read_ipv6(key, header, bytes);
+		unusual = leads_to_fragment_header(header[6]);
 		keys->families[FAMILY_IPV6] |= bit;
 	} else {
 		plain = read_other(key, type, header, bytes) && layout->known;
@@ -89,6 +91,7 @@ static void gather_one(struct keys *keys, unsigned row, const struct packet *pac
 	key->words[WORD_TRANSPORT] |= (uint64_t)tags << LANE_TAGS;
 	keys->tagged[tags] |= tags ? bit : 0;
 	keys->plain &= plain ? UINT64_MAX : ~bit;
+	keys->unusual |= unusual ? bit : 0;
 }
 
 void keys_gather(struct keys *keys, const struct batch *batch, const struct layout *layout)
@@ -101,6 +104,7 @@ void keys_gather(struct keys *keys, const struct batch *batch, const struct layo
 	memset(keys->families, 0, sizeof(keys->families));
 	memset(keys->tagged, 0, sizeof(keys->tagged));
 	keys->plain = all;
+	keys->unusual = 0;
 	for (unsigned row = 0, count = batch->count; row < count; row++) {
 		const struct packet *packet = &batch->packets[row];
 		const uint8_t *data = packet->data;
@@ -109,7 +113,8 @@ void keys_gather(struct keys *keys, const struct batch *batch, const struct layo
 		key->words[WORD_TAGS] = 0;
 		memcpy(&key->words[WORD_MACS], data, 2 * sizeof(uint64_t));
 		if (UNLIKELY(load_be16(data + type_offset) != ETH_P_IP ||
-			     packet->caplen < shortest))
+			     packet->caplen < shortest ||
+			     load_be16(data + offset + 6) & IPV4_FRAGMENT_BITS))
 			gather_one(keys, row, packet, layout);
 		else if (UNLIKELY(!read_ipv4(key, data + offset, packet->caplen - offset)))
 			keys->plain &= ~KEY_BIT(row);

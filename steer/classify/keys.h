@@ -38,6 +38,7 @@ struct keys {
 	uint64_t families[FAMILY_COUNT];
 	uint64_t tagged[TAGS_DEEP + 1]; /* by their number of tags, from 1 */
 	uint64_t plain;			/* as steer/cube.h has it, with ARP's addresses */
+	uint64_t unusual;		/* a few, among them all fragments */
 };
 
 /* Reads up to PACKET_SLACK bytes past a packet's end. */

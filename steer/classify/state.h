@@ -10,7 +10,13 @@
 enum { SCANNED_RULES_MAX = 16 };
 
 /* What the loop over a batch's candidates reads of each, kept apart so that it stays in cache. */
-enum { TRAIT_STOPS = 1, TRAIT_SCANNED = 2, TRAIT_TRAPS = 4, TRAIT_CAPTURES = 8 };
+enum {
+	TRAIT_STOPS = 1,
+	TRAIT_SCANNED = 2,
+	TRAIT_TRAPS = 4,
+	TRAIT_CAPTURES = 8,
+	TRAIT_FOLLOWS = 16 /* fragments */
+};
 
 struct compiled_rule {
 	struct formula formula; /* its cover is NULL if it had a mistake */
@@ -40,6 +46,13 @@ struct classifier {
 	/* Of a command line: the filter of its one rule, and whether the tap takes. */
 	const struct filter *only;
 	bool only_takes;
+	bool needs_direction, follows_fragments;
+	uint32_t follow_reach; /* of the rules that do */
+	/*
+	 * If a rule says `inbound` or `outbound` on a link whose header does not: all the rules
+	 * again, for sent packets, and with no traps. This classifier is then for the others.
+	 */
+	struct classifier *sent;
 	const struct rule *first_trapping;
 	struct trap_set as_written;
 	/* For `tap take`, under which every capture rule takes. Empty if that has a refusal. */

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "steer/classify/blame.h"
+#include "steer/pitfalls.h"
 
 enum { BAD_MEMBERS_MAX = 10 }; /* reported for one test */
 
@@ -294,17 +295,20 @@ static int translate_whole(const struct translation *translation, struct formula
 	return formula->nodes[0].term ? 0 : -1;
 }
 
-static void warn_of_wording(const struct translation *translation)
+static void warn_of_pitfalls(const struct translation *translation)
 {
 	const struct translator *translator = translation->translator;
-	const char *warning = wording_warning(&translation->wording);
+	struct pitfalls pitfalls = pitfalls_find(translation->rule->filter);
 	struct place place;
 
-	if (!warning)
+	if (!pitfalls_warning(pitfalls))
 		return;
 	place = rules_filter_place(translator->rules, translation->rule, 0);
 	diagnose(translator->diagnostics, SEVERITY_WARNING, &place,
-		 "in a rules file, put the IDs in a set and write `vlan $ids`", "%s", warning);
+		 pitfalls.shift == SHIFT_VLAN
+			 ? "in a rules file, put the IDs in a set and write `vlan $ids`"
+			 : NULL,
+		 "%s", pitfalls_warning(pitfalls));
 }
 
 int translate_rule(struct translator *translator, const struct rule *rule, struct formula *formula)
@@ -326,8 +330,12 @@ int translate_rule(struct translator *translator, const struct rule *rule, struc
 			      : translate_whole(&translation, formula))
 		return -1;
 	formula->skips_tags = translation.options.skips_tags;
+	/* An adapter takes or drops each packet alone, and software must agree with it. */
+	formula->follows_fragments =
+		!rule_traps(rule) &&
+		compiler_follows_fragments(&translator->compiler, &translation.wording);
 	if (formula_finish(formula, translation.options.cubes_max))
 		return report_no_memory(&translation);
-	warn_of_wording(&translation);
+	warn_of_pitfalls(&translation);
 	return 0;
 }

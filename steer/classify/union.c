@@ -2,26 +2,40 @@
 #include <errno.h>
 
 #include "steer/classify/state.h"
+#include "steer/fragment.h"
 
 /* More than any socket filter holds, and few enough to widen further in no time. */
 enum { WANTED_CUBES_MAX = 2048 };
 
 struct covers {
-	struct cover wanted;
+	struct cover wanted, sent, fragments;
 	struct cover copies[RULE_GROUPS_MAX + 1];
 };
 
-/* `trap` is NULL for a rule that copies. */
-static int gather_rule(struct covers *covers, const struct rule *rule, const struct cover *cover,
-		       const struct trap *trap, bool mirror)
+/* A rule that only stops packets needs first fragments too, to know the later ones by. */
+static int gather_fragments(struct cover *fragments, const struct rule_facts *facts)
 {
+	if (!facts->follows_fragments)
+		return 0;
+	if (facts->sent && fragment_cover_add(fragments, facts->sent))
+		return -ENOMEM;
+	return fragment_cover_add(fragments, facts->cover);
+}
+
+static int gather_rule(struct covers *covers, const struct rule *rule,
+		       const struct rule_facts *facts, bool mirror)
+{
+	if (gather_fragments(&covers->fragments, facts))
+		return -ENOMEM;
 	if (rule->action == RULE_IGNORE || rule->action == RULE_DROP)
 		return 0;
-	if (cover_union(&covers->wanted, cover))
+	if (cover_union(&covers->wanted, facts->cover) ||
+	    (facts->sent && cover_union(&covers->sent, facts->sent)))
 		return -ENOMEM;
 	if (!mirror)
 		return 0;
-	return cover_union(&covers->copies[rule->group], trap ? &trap->leftover : cover);
+	return cover_union(&covers->copies[rule->group],
+			   facts->trap ? &facts->trap->leftover : facts->cover);
 }
 
 static int gather(struct covers *covers, const struct classifier *classifier,
@@ -32,13 +46,15 @@ static int gather(struct covers *covers, const struct classifier *classifier,
 	for (size_t i = 0; i < rules->rule_count; i++) {
 		struct rule_facts facts = classifier_rule_facts(classifier, i, options->take);
 
-		if (gather_rule(covers, &rules->rules[i], facts.cover, facts.trap, options->mirror))
+		if (gather_rule(covers, &rules->rules[i], &facts, options->mirror))
 			return -ENOMEM;
 	}
 	for (size_t group = 0; group < ARRAY_SIZE(covers->copies); group++)
 		cover_forget_arp(&covers->copies[group]);
 	cover_forget_arp(&covers->wanted);
-	return cover_shrink(&covers->wanted, WANTED_CUBES_MAX);
+	cover_forget_arp(&covers->sent);
+	return cover_shrink(&covers->wanted, WANTED_CUBES_MAX)
+		       ?: cover_shrink(&covers->sent, WANTED_CUBES_MAX);
 }
 
 int classifier_plan(struct plan *plan, const struct classifier *classifier,
@@ -52,6 +68,8 @@ int classifier_plan(struct plan *plan, const struct classifier *classifier,
 		.linktype = classifier->options.linktype,
 		.reach = classifier_reach(classifier),
 		.wanted = &covers.wanted,
+		.sent = classifier->sent ? &covers.sent : NULL,
+		.fragments = &covers.fragments,
 		.traps = set->flows,
 		.trap_count = set->count,
 		.copies = covers.copies,
@@ -80,18 +98,28 @@ int classifier_plan(struct plan *plan, const struct classifier *classifier,
 	else
 		result = plan_compose(plan, &needs, options, err);
 	cover_free(&covers.wanted);
+	cover_free(&covers.sent);
+	cover_free(&covers.fragments);
 	for (size_t group = 0; group < ARRAY_SIZE(covers.copies); group++)
 		cover_free(&covers.copies[group]);
 	return result;
 }
 
-int classifier_cover(struct cover *cover, const struct classifier *classifier)
+int classifier_covers(struct cover *alone, struct cover *fragments,
+		      const struct classifier *classifier)
 {
-	if (classifier->only)
-		return cover_union(cover, filter_cover(classifier->only));
-	for (size_t i = 0; i < classifier->rules->rule_count; i++)
-		if (cover_union(cover, classifier->compiled[i].formula.cover))
+	for (size_t i = 0; i < classifier->rules->rule_count; i++) {
+		struct rule_facts facts = classifier_rule_facts(classifier, i, false);
+
+		if (cover_union(alone, facts.cover) ||
+		    (facts.sent && cover_union(alone, facts.sent)) ||
+		    gather_fragments(fragments, &facts))
 			return -ENOMEM;
-	cover_forget_arp(cover);
-	return cover_shrink(cover, WANTED_CUBES_MAX);
+	}
+	cover_forget_arp(alone);
+	cover_tidy(fragments);
+	/* One filter's cover is bounded already, and is worth keeping as it is. */
+	if (classifier->only)
+		return 0;
+	return cover_shrink(alone, WANTED_CUBES_MAX) ?: cover_shrink(fragments, WANTED_CUBES_MAX);
 }

@@ -127,7 +127,8 @@ void fuzz_one(struct bytes input)
 	}
 	hearing.filter = filter_compile(text, &options, &err);
 	require(hearing.filter || is_explained(&err));
-	if (hearing.filter) {
+	/* libpcap, the judge, knows no direction. */
+	if (hearing.filter && !filter_for_sent(hearing.filter)) {
 		hear_frames(&hearing, text, input, random);
 		check_plan(&hearing, &plan_options);
 	}

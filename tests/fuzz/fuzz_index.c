@@ -271,7 +271,6 @@ void fuzz_one(struct bytes input)
 	unsigned subject = take_number(&settings, 1) % SUBJECTS;
 	const struct trial *trial = trial_for(take_number(&settings, 1));
 	struct index_query query = { 0 };
-	struct error err;
 
 	if (subject == SUBJECT_RECORD) {
 		check_record(take_piece(&input));
@@ -280,7 +279,8 @@ void fuzz_one(struct bytes input)
 	}
 	query.window.from_ns = take_number(&settings, 1);
 	query.window.to_ns = take_number(&settings, 1);
-	require(!query_add_filter(&query, trial->filter, &err));
+	require(!query_add_covers(&query, filter_linktype(trial->filter),
+				  filter_cover(trial->filter), &(struct cover){ 0 }));
 	if (subject == SUBJECT_FRAMES)
 		search_frames(trial, &query, input);
 	else

@@ -192,7 +192,8 @@ static bool rules_are_slow(const struct rules *rules)
 
 void fuzz_one(struct bytes input)
 {
-	struct filter_options options = { .linktype = LINK_ETHERNET };
+	/* libpcap, the judge, knows one packet at a time and no direction. */
+	struct filter_options options = { .linktype = LINK_ETHERNET, .literal_fragments = true };
 	struct random random = random_of_input(input);
 	struct diagnostics diagnostics = { 0 };
 	struct classifier *classifier = NULL;
@@ -208,7 +209,7 @@ void fuzz_one(struct bytes input)
 		classifier = classifier_build(rules, &options, &diagnostics);
 		require(!classifier == (diagnostics.errors > errors));
 	}
-	if (classifier && rules->rule_count)
+	if (classifier && rules->rule_count && !classifier_needs_direction(classifier))
 		check_classifier(classifier, rules, input, random);
 	require(!diagnostics.text == !(diagnostics.errors + diagnostics.warnings));
 	for (const char *at = diagnostics.text; at && *at; at++)

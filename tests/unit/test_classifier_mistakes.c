@@ -91,7 +91,7 @@ static void test_inexact_traps_are_refused_with_the_reason(void **state)
 		{ "drop: host 192.0.2.1", ":1:1: error", "`ip host`" },
 		{ "take t: port 53", ":1:1: error", "SCTP" },
 		{ "take t: vlan 100", ":1:1: error", "VLAN tags" },
-		{ "drop: tcp[13] & 2 != 0", ":1:1: error", "flags" },
+		{ "drop: ip and tcp[13] & 2 != 0", ":1:1: error", "flags" },
 		{ "drop: ip and not src host 192.0.2.1", ":1:1: error", "excluded addresses" },
 		{ "drop: not arp", ":1:1: error", "EtherTypes" },
 		{ "drop: ip[6:2] & 0x1fff != 0", ":1:1: error", "fragments" },

@@ -168,6 +168,53 @@ static void test_text_decides_whether_tags_are_seen(void **state)
 	}
 }
 
+static void test_warns_where_libpcap_surprises(void **state)
+{
+	static const char ipv4[] = "to IPv4 only";
+	static const struct {
+		const char *text, *warning;
+	} cases[] = {
+		{ "mpls or udp", "`mpls` makes" },
+		{ "(mpls 7 and tcp) || tcp", "`mpls` makes" },
+		{ "not mpls and udp", "`mpls` makes" },
+		{ "pppoes or udp port 53", "`pppoes` makes" },
+		{ "not (len > 99 and pppoes) and udp", "`pppoes` makes" },
+		{ "udp or pppoes and udp", "`pppoes` makes" },
+		{ "geneve or tcp", "`geneve` makes" },
+		{ "(udp or vlan) and udp", "each `vlan`" },
+		{ "udp or (mpls and udp)", NULL },
+		{ "udp and not pppoes", NULL },
+		{ "not not mpls and udp", NULL },
+		{ "pppoed or udp", NULL },
+		{ "pppoes and (tcp or udp)", NULL },
+		{ "mpls and src or dst port 53", NULL },
+		{ "tcp[tcpflags] & tcp-syn != 0", ipv4 },
+		{ "(udp [8] & 1) = 0", ipv4 },
+		{ "tcp and not sctp[0] = 1 and not tcp[13] = 2", ipv4 },
+		{ "(ip or ip6) and tcp[13] = 2", ipv4 },
+		{ "host 192.0.2.1 or tcp[13] = 2", ipv4 },
+		{ "not host 192.0.2.1 and tcp[13] = 2", ipv4 },
+		{ "mpls or tcp[13] = 2", ipv4 },
+		{ "mpls or tcp[13] = 2", "`mpls` makes" },
+		{ "ip and tcp[13] = 2", NULL },
+		{ "not ip6 and tcp[13] = 2", NULL },
+		{ "(tcp[13] = 2 or udp[8] = 1) and net 192.0.2.0/24", NULL },
+		{ "tcp[13] = 2 or (ip6[6] = 6 and ip6[40 + 13] & tcp-syn != 0)", NULL },
+		{ "icmp[icmptype] = icmp-echo", NULL },
+		{ "roce opcode nak", NULL },
+	};
+
+	(void)state;
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		struct filter *filter = must_compile(cases[i].text, LINK_ETHERNET);
+		const char *warning = filter_warning(filter);
+
+		if (cases[i].warning ? !warning || !strstr(warning, cases[i].warning) : !!warning)
+			fail_msg("%s: %s", cases[i].text, warning ?: "no warning");
+		filter_free(filter);
+	}
+}
+
 static void test_loopback_header_follows_the_byte_order_of_the_file(void **state)
 {
 	enum { LINK_NULL = 0, FAMILY_INET = 2 };
@@ -241,7 +288,7 @@ static void test_refusals_name_cause_and_remedy(void **state)
 	expect_refusal("ether[", "syntax error", "pcap-filter");
 	expect_refusal(")) \\", "syntax error", "pcap-filter");
 	expect_refusal("ip and ip6", "expression rejects all packets", "`or`");
-	expect_refusal("tcp and inbound", "inbound/outbound", "-Q");
+	expect_refusal("inbound and outbound", "expression rejects all packets", "`or`");
 	filter_free(must_compile("outbound", LINK_SLL2));
 }
 
@@ -304,6 +351,7 @@ int main(void)
 		cmocka_unit_test(test_reads_nothing_past_the_slack),
 		cmocka_unit_test(test_bytes_past_the_reach_change_nothing),
 		cmocka_unit_test(test_text_decides_whether_tags_are_seen),
+		cmocka_unit_test(test_warns_where_libpcap_surprises),
 		cmocka_unit_test(test_loopback_header_follows_the_byte_order_of_the_file),
 		cmocka_unit_test(test_header_chain_that_loops_is_rejected),
 		cmocka_unit_test(test_verdict_owes_nothing_to_unset_scratch_words),

@@ -48,10 +48,11 @@ static unsigned check_filter(const struct input *input, const struct frame *fram
 	struct index_query query = { 0 };
 	struct excerpt excerpt = { 0 };
 	unsigned ruled_out = 0;
-	struct error err;
 	size_t next = 0;
 
-	assert_int_equal(query_add_filter(&query, trial->filter, &err), 0);
+	assert_int_equal(query_add_covers(&query, filter_linktype(trial->filter),
+					  filter_cover(trial->filter), &(struct cover){ 0 }),
+			 0);
 	assert_int_equal(excerpt_narrow(&excerpt, input, &query), INDEX_SOUND);
 	for (uint64_t i = 0; i < FRAMES; i++) {
 		next += next < excerpt.count && excerpt.extents[next].end <= i * RECORD_BYTES;

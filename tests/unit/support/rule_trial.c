@@ -226,12 +226,13 @@ void rule_trial_add_random(struct rule_trial *trial, const char *header, struct 
 
 static struct classifier *build(struct rules_text *files, const char *text, uint32_t linktype)
 {
+	/* The judge here is libpcap, packet by packet. test_fragments.c has one that follows. */
+	struct filter_options options = { .linktype = linktype, .literal_fragments = true };
 	const struct rules *rules = rules_text_read(files, text);
 
 	if (files->diagnostics.errors)
 		fail_msg("%s", files->diagnostics.text);
-	return classifier_build(rules, &(struct filter_options){ .linktype = linktype },
-				&files->diagnostics);
+	return classifier_build(rules, &options, &files->diagnostics);
 }
 
 struct classifier *classifier_of_text(struct rules_text *files, const char *text)

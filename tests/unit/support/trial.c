@@ -154,7 +154,7 @@ static void write_expression(struct author *author)
 void trial_start_random(struct trial *trial, struct random *random, uint32_t linktype)
 {
 	pcap_t *pcap = pcap_open_dead(linktype == LINK_RAW ? DLT_RAW : (int)linktype, SNAPLEN_MAX);
-	struct filter_options options = { .linktype = linktype };
+	struct filter_options options = { .linktype = linktype, .literal_fragments = true };
 	struct author author;
 	struct error err;
 

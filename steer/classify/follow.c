@@ -1,0 +1,161 @@
+/*
+ * Fragments follow their datagram. Beside each fragment, the rules are shown a stand-in: its own
+ * link header and direction, and then the datagram's first fragment as if that were whole. So
+ * libpcap stays the judge, and nothing is remembered for each rule.
+ */
+#include <errno.h>
+#include <netinet/ip.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/bytes.h"
+#include "steer/classify/scratch.h"
+
+/*
+ * The rows of the batch that judges one fragment. An IPv4 stand-in must match with More Fragments
+ * set too, or a filter that asks for unfragmented packets would get fragments.
+ */
+enum { ROW_ALONE, ROW_WHOLE, ROW_FLAGGED, ROW_COUNT };
+
+/* Rules share the bits of a datagram's `wanted`, which only ever keeps too much. */
+enum { WANTED_BITS = 64 };
+
+int follow_init(struct classifier_scratch *scratch, uint32_t reach)
+{
+	scratch->datagrams = datagrams_new(reach);
+	if (!scratch->datagrams)
+		return -ENOMEM;
+	scratch->stand_in_head_bytes = datagrams_head_bytes(scratch->datagrams);
+	scratch->stand_ins =
+		calloc(ROW_COUNT - 1,
+		       FRAGMENT_LINK_BYTES_MAX + scratch->stand_in_head_bytes + PACKET_SLACK);
+	return scratch->stand_ins ? 0 : -ENOMEM;
+}
+
+static struct packet stand_in(uint8_t *room, const struct packet *packet, uint32_t link_bytes,
+			      const struct datagram *datagram, uint32_t head_bytes)
+{
+	struct packet copy = *packet;
+
+	memcpy(room, packet->data, link_bytes);
+	memcpy(room + link_bytes, datagram->head, head_bytes);
+	copy.data = room;
+	copy.caplen = link_bytes + head_bytes;
+	copy.wirelen = link_bytes + datagram->wirelen;
+	return copy;
+}
+
+static void add_stand_ins(struct batch *trial, struct classifier_scratch *scratch,
+			  const struct fragment *fragment, const struct datagram *datagram)
+{
+	uint32_t link_bytes = fragment->link_bytes;
+	/* A table from before a reload may keep more than these rules read. */
+	uint32_t head_bytes = MIN(datagram->bytes, scratch->stand_in_head_bytes);
+	uint8_t *room = scratch->stand_ins;
+
+	trial->packets[trial->count++] =
+		stand_in(room, &trial->packets[ROW_ALONE], link_bytes, datagram, head_bytes);
+	if (fragment->key.family != FAMILY_IPV4)
+		return;
+	room += link_bytes + head_bytes + PACKET_SLACK;
+	trial->packets[trial->count++] =
+		stand_in(room, &trial->packets[ROW_ALONE], link_bytes, datagram, head_bytes);
+	store_be16(room + link_bytes + 6, load_be16(datagram->head + 6) | IP_MF);
+}
+
+/*
+ * Gives the fragment in `row` to the rules that match it or its stand-ins. Returns the rule that
+ * stops it, or the number of rules.
+ */
+static uint32_t act(const struct classifier *classifier, struct classifier_scratch *scratch,
+		    const struct batch *trial, unsigned row, uint64_t *wanted)
+{
+	uint64_t all = batch_mask(trial->count), stand_ins = all & ~KEY_BIT(ROW_ALONE);
+	uint32_t stopper = (uint32_t)classifier->rules->rule_count;
+
+	classifier_match(classifier, scratch, trial, all, 0, &scratch->spare);
+	for (size_t i = 0; i < scratch->spare.count; i++) {
+		const struct rule_hit *hit = &scratch->spare.hits[i];
+		unsigned traits = classifier->traits[hit->rule];
+		bool follows = traits & TRAIT_FOLLOWS && stand_ins &&
+			       (hit->packets & stand_ins) == stand_ins;
+
+		/* What stops this fragment need not stop the next. */
+		if (follows && traits & TRAIT_CAPTURES)
+			*wanted |= KEY_BIT(hit->rule % WANTED_BITS);
+		if (hit->rule > stopper || !(follows || hit->packets & KEY_BIT(ROW_ALONE)))
+			continue;
+		hit_list_add(&scratch->result, hit->rule, KEY_BIT(row));
+		if (traits & TRAIT_STOPS)
+			stopper = hit->rule;
+	}
+	return stopper;
+}
+
+/* The table was full, and the fragment may be of a datagram that one of these rules records. */
+static void keep_in_doubt(const struct classifier *classifier, struct classifier_scratch *scratch,
+			  const struct fragment *fragment, unsigned row, uint64_t wanted,
+			  uint32_t stopper)
+{
+	const unsigned traits = TRAIT_FOLLOWS | TRAIT_CAPTURES;
+
+	for (; wanted; wanted &= wanted - 1)
+		for (uint32_t rule = __builtin_ctzll(wanted); rule < stopper; rule += WANTED_BITS)
+			if ((classifier->traits[rule] & traits) == traits &&
+			    cover_has_addresses(classifier->compiled[rule].formula.cover,
+						&fragment->key))
+				hit_list_add(&scratch->result, rule, KEY_BIT(row));
+}
+
+static void forget_row(struct hit_list *list, unsigned row)
+{
+	size_t kept = 0;
+
+	for (size_t i = 0; i < list->count; i++) {
+		list->hits[kept] = list->hits[i];
+		list->hits[kept].packets &= ~KEY_BIT(row);
+		kept += list->hits[kept].packets != 0;
+	}
+	list->count = kept;
+}
+
+static void follow(const struct classifier *classifier, struct classifier_scratch *scratch,
+		   const struct packet *packet, const struct fragment *fragment, unsigned row)
+{
+	uint64_t doubted = 0, wanted = 0;
+	struct datagram *datagram = fragment->start
+					    ? datagrams_continue(scratch->datagrams, fragment,
+								 packet->time_ns, &doubted)
+					    : datagrams_begin(scratch->datagrams, fragment, packet);
+	struct batch trial;
+	uint32_t stopper;
+
+	if (!datagram && !doubted)
+		return;
+	if (classifier->sent && packet->direction == DIRECTION_OUT)
+		classifier = classifier->sent;
+	trial.linktype = classifier->options.linktype;
+	trial.packets[ROW_ALONE] = *packet;
+	trial.count = 1;
+	if (datagram)
+		add_stand_ins(&trial, scratch, fragment, datagram);
+	forget_row(&scratch->result, row);
+	stopper = act(classifier, scratch, &trial, row, &wanted);
+	if (datagram)
+		datagram->wanted |= wanted;
+	keep_in_doubt(classifier, scratch, fragment, row, doubted, stopper);
+}
+
+void follow_fragments(const struct classifier *classifier, struct classifier_scratch *scratch,
+		      const struct batch *batch, uint64_t packets)
+{
+	for (; packets; packets &= packets - 1) {
+		unsigned row = __builtin_ctzll(packets);
+		const struct packet *packet = &batch->packets[row];
+		struct fragment fragment;
+
+		if (fragment_find(&fragment, packet, classifier->options.linktype,
+				  &classifier->layout))
+			follow(classifier, scratch, packet, &fragment, row);
+	}
+}

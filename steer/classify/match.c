@@ -1,0 +1,78 @@
+/*
+ * The index nominates rules for the packets of a batch. They are then visited in the file's order,
+ * with the packets that no earlier rule has stopped. A packet in an exact cube needs nothing more;
+ * for the others libpcap's program decides.
+ */
+#include "steer/classify/scratch.h"
+
+static uint64_t select_slowly(const struct compiled_rule *compiled,
+			      struct classifier_scratch *scratch, const struct batch *batch,
+			      uint64_t packets)
+{
+	if (compiled->filter)
+		return filter_select_noting(compiled->filter, batch, &scratch->unusual) & packets;
+	return formula_select(&compiled->formula, batch, &scratch->keys, packets);
+}
+
+static ALWAYS_INLINE uint64_t visit(const struct classifier *classifier,
+				    struct classifier_scratch *scratch, const struct batch *batch,
+				    uint32_t rule, uint64_t alive)
+{
+	struct find *find = &scratch->finds.by_id[rule];
+	uint64_t matched = find->exact & scratch->keys.plain & alive;
+	uint64_t doubtful = (find->exact | find->inexact) & alive & ~matched;
+
+	*find = (struct find){ 0 };
+	if (doubtful)
+		matched |= select_slowly(&classifier->compiled[rule], scratch, batch, doubtful);
+	return matched;
+}
+
+static uint64_t take_word(uint64_t *word)
+{
+	uint64_t bits = *word;
+
+	*word = 0;
+	return bits;
+}
+
+static void nominate(const struct classifier *classifier, struct classifier_scratch *scratch,
+		     const struct batch *batch, uint64_t packets)
+{
+	if (classifier->needs_keys) {
+		keys_gather(&scratch->keys, batch, &classifier->layout);
+		scratch->unusual |= scratch->keys.unusual;
+	}
+	if (classifier->index)
+		index_search(classifier->index, &scratch->keys, packets, &scratch->finds);
+	for (unsigned i = 0; i < classifier->scanned_count; i++) {
+		scratch->finds.by_id[classifier->scanned[i]].inexact = packets;
+		finds_mark(&scratch->finds, classifier->scanned[i]);
+	}
+}
+
+void classifier_match(const struct classifier *classifier, struct classifier_scratch *scratch,
+		      const struct batch *batch, uint64_t packets, unsigned stopping,
+		      struct hit_list *list)
+{
+	struct rule_hit *hit = list->hits;
+
+	nominate(classifier, scratch, batch, packets);
+	for (size_t i = 0; i < scratch->summary_words; i++) {
+		for (uint64_t words = take_word(&scratch->finds.summary[i]); words;
+		     words &= words - 1) {
+			size_t word = i * 64 + __builtin_ctzll(words);
+
+			for (uint64_t marks = take_word(&scratch->finds.marks[word]); marks;
+			     marks &= marks - 1) {
+				uint32_t rule = word * 64 + __builtin_ctzll(marks);
+				uint64_t matched = visit(classifier, scratch, batch, rule, packets);
+
+				*hit = (struct rule_hit){ rule, matched };
+				hit += matched != 0;
+				packets &= classifier->traits[rule] & stopping ? ~matched : packets;
+			}
+		}
+	}
+	list->count = (size_t)(hit - list->hits);
+}
