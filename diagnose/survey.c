@@ -35,8 +35,9 @@ static int find_interface(struct survey *survey, const char *name, struct error 
 		return fail(err, 0, "run it on the interface below", "%s is a VLAN device", name);
 	if (interface_check_up(&survey->interface, err))
 		return -1;
-	if (!sysfs_read(text, "/sys/class/net/%s/address", name) || !ether_aton_r(text, &mac))
-		return fail(err, 0, NULL, "%s has no Ethernet address", name);
+	if (!sysfs_read(text, "/sys/class/net/%s/address", survey->interface.name) ||
+	    !ether_aton_r(text, &mac))
+		return fail(err, 0, NULL, "%s has no Ethernet address", survey->interface.name);
 	return sightings_init(&survey->sightings, mac.ether_addr_octet, survey->interface.mtu, err);
 }
 
