@@ -1,26 +1,34 @@
 #include "cli/printer.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <net/if.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/escape.h"
+#include "cli/listing_time.h"
+#include "decode/dump.h"
 #include "decode/summary.h"
 #include "decode/text.h"
 
+/* An entry is all that is printed of one packet. */
 enum {
-	BUFFER_BYTES = 64 * 1024,
-	CLOCK_BYTES = sizeof("23:59:59.") - 1,
+	WRITE_BYTES = 64 * 1024,
+	WRITE_ENTRIES = 2048,
+	NAME_BYTES = ESCAPE_GROWTH * LINK_NAME_MAX,
 	NAME_COLUMNS = 6,
-	LINE_BYTES_MAX = CLOCK_BYTES + sizeof("123456789 ") + LINK_NAME_MAX + sizeof(" Out ") +
-			 SUMMARY_MAX + 1,
+	COOKED_NAME_COLUMNS = 5, /* tcpdump's */
+	DIRECTION_COLUMNS = 3,
+	NUMBER_COLUMNS = 5,
+	ENTRY_BYTES_MAX = 64 + LISTING_TIME_MAX + NAME_BYTES + SUMMARY_MAX + DUMP_MAX(SNAPLEN_MAX),
 	NAMES_KEPT = 256,
 };
 
 struct interface_name {
-	uint32_t index;
-	char text[IF_NAMESIZE];
+	uint64_t key; /* the link, and the host's index of the interface; 0 if the place is free */
+	char text[NAME_BYTES];
 };
 
 struct printer {
@@ -28,10 +36,13 @@ struct printer {
 	struct disk disk;
 	const struct link_table *links;
 	enum encoding encoding;
-	uint64_t clock_s; /* the second that `clock` shows */
-	char clock[CLOCK_BYTES + 1];
-	struct interface_name names[NAMES_KEPT]; /* of this host's interfaces, by index */
-	char buffer[BUFFER_BYTES];
+	struct listing_options options;
+	struct summary_style style;
+	struct listing_time clock;
+	uint64_t entries;
+	struct interface_name names[NAMES_KEPT];
+	size_t entry_ends[WRITE_ENTRIES];
+	char buffer[WRITE_BYTES + ENTRY_BYTES_MAX];
 };
 
 static struct printer *printer_of(struct sink *sink)
@@ -39,77 +50,70 @@ static struct printer *printer_of(struct sink *sink)
 	return CONTAINER_OF(sink, struct printer, sink);
 }
 
-static char *put_time(struct printer *printer, char *at, uint64_t time_ns)
+static const char *interface_name(struct printer *printer, unsigned link_index, uint32_t index)
 {
-	uint32_t fraction_ns = (uint32_t)(time_ns % NS_PER_S);
+	struct interface_name *name = &printer->names[(link_index + index) % NAMES_KEPT];
+	const struct link *link = &printer->links->links[link_index];
+	uint64_t key = (uint64_t)(link_index + 1) << 32 | index;
+	char local[IF_NAMESIZE];
+	const char *text = link->name;
 
-	if (time_ns / NS_PER_S != printer->clock_s) {
-		time_t seconds = (time_t)(time_ns / NS_PER_S);
-		struct tm local = { 0 };
-
-		localtime_r(&seconds, &local);
-		strftime(printer->clock, sizeof(printer->clock), "%H:%M:%S.", &local);
-		printer->clock_s = time_ns / NS_PER_S;
-	}
-	at = mempcpy(at, printer->clock, CLOCK_BYTES);
-	if (printer->encoding == PCAPNG_NANO)
-		return text_digits(at, fraction_ns, 9);
-	return text_digits(at, fraction_ns / NS_PER_US, 6);
-}
-
-/* Empty if the interface has gone. */
-static const char *local_name(struct printer *printer, uint32_t index)
-{
-	struct interface_name *name = &printer->names[index % NAMES_KEPT];
-
-	if (name->index != index && !if_indextoname(index, name->text))
-		*name->text = '\0';
-	name->index = index;
+	if (name->key == key)
+		return name->text;
+	name->key = key;
+	if (index) /* in a file, it is another host's */
+		text = link->clock && if_indextoname(index, local) ? local : "";
+	if (*text)
+		return escape_text(text, name->text, sizeof(name->text));
+	*text_decimal(text_put(name->text, index ? "if" : "#"), index ? index : link_index) = '\0';
 	return name->text;
 }
 
-/* A name from a file could otherwise drive the terminal, or forge a line. */
-static char *put_name(char *at, const char *name)
+static char *put_column(char *at, const char *text, size_t columns)
 {
-	for (; *name; name++)
-		*at++ = (char)(*name > ' ' && *name <= '~' ? *name : '?');
-	return at;
-}
-
-static char *put_interface(struct printer *printer, char *at, const struct packet *packet,
-			   const struct headers *headers)
-{
-	const struct link *link = &printer->links->links[packet->link];
-	uint32_t index = headers->interface_index;
-	const char *name = link->name;
 	char *start = at;
 
-	if (index) /* in a file, it is another host's */
-		name = link->clock ? local_name(printer, index) : "";
-	if (*name)
-		at = put_name(at, name);
-	else
-		at = text_decimal(text_put(at, index ? "if" : "#"), index ? index : packet->link);
+	at = text_put(at, text);
 	do
 		*at++ = ' ';
-	while (at <= start + NAME_COLUMNS);
+	while (at <= start + columns);
 	return at;
 }
 
-static char *put_line(struct printer *printer, char *at, const struct packet *packet)
+static char *put_dump(const struct listing_options *options, char *at, const struct packet *packet,
+		      struct slice payload)
 {
-	static const char directions[][5] = { "    ", "In  ", "Out " };
+	unsigned count = options->hex_and_text ?: options->hex ?: options->text;
+
+	if (count > 1)
+		payload = (struct slice){ .data = packet->data, .captured = packet->caplen };
+	payload.captured = MIN(payload.captured, (uint32_t)SNAPLEN_MAX);
+	if (options->hex_and_text)
+		return dump_hex_and_text(at, payload.data, payload.captured);
+	if (options->hex)
+		return dump_hex(at, "\t", payload.data, payload.captured);
+	return dump_text(at, payload.data, payload.captured);
+}
+
+static char *put_entry(struct printer *printer, char *at, const struct packet *packet)
+{
+	const struct listing_options *options = &printer->options;
 	uint32_t linktype = printer->links->links[packet->link].linktype;
-	bool several = printer->links->count > 1 || linktype == LINK_SLL2;
 	struct headers headers;
 
 	headers_parse(&headers, linktype, packet);
-	at = text_put(put_time(printer, at, packet->time_ns), " ");
-	if (several)
-		at = put_interface(printer, at, packet, &headers);
-	if (several || linktype == LINK_SLL)
-		at = mempcpy(at, directions[headers.direction], sizeof(*directions) - 1);
-	return text_put(summary_write(at, linktype, &headers), "\n");
+	if (options->numbered)
+		at += sprintf(at, "%*" PRIu64 "  ", NUMBER_COLUMNS, ++printer->entries);
+	at = listing_time_put(&printer->clock, at, packet->time_ns);
+	if (printer->links->count > 1 || linktype == LINK_SLL2) {
+		at = put_column(at, interface_name(printer, packet->link, headers.interface_index),
+				linktype == LINK_SLL2 ? COOKED_NAME_COLUMNS : NAME_COLUMNS);
+		at = put_column(at, summary_direction(linktype, packet), DIRECTION_COLUMNS);
+	}
+	at = summary_write(at, &printer->style, linktype, packet, &headers);
+	if (options->hex_and_text || options->hex || options->text)
+		at = put_dump(options, at, packet, summary_payload(linktype, packet, &headers));
+	return text_put(at, "\n");
 }
 
 static int write_lines(struct printer *printer, struct span lines)
@@ -119,8 +123,9 @@ static int write_lines(struct printer *printer, struct span lines)
 
 	if (result) {
 		whole = 0;
-		for (uint64_t i = 0; i < printer->disk.stored - before; i++)
-			whole += printer->buffer[i] == '\n';
+		while (whole < lines.packets &&
+		       printer->entry_ends[whole] <= printer->disk.stored - before)
+			whole++;
 	}
 	counter_add(&printer->sink.written, whole);
 	counter_add(&printer->sink.lost, lines.packets - whole);
@@ -136,12 +141,13 @@ static enum sink_state printer_write(struct sink *sink, struct span *span, struc
 	while (span->packets && !result) {
 		struct span lines = { .data = (uint8_t *)printer->buffer };
 
-		while (span->packets && lines.bytes <= BUFFER_BYTES - LINE_BYTES_MAX) {
+		while (span->packets && lines.bytes < WRITE_BYTES &&
+		       lines.packets < WRITE_ENTRIES) {
 			struct packet packet = span_take_packet(span, printer->encoding);
-			char *end = put_line(printer, printer->buffer + lines.bytes, &packet);
+			char *end = put_entry(printer, printer->buffer + lines.bytes, &packet);
 
 			lines.bytes = (size_t)(end - printer->buffer);
-			lines.packets++;
+			printer->entry_ends[lines.packets++] = lines.bytes;
 		}
 		result = write_lines(printer, lines);
 	}
@@ -156,6 +162,7 @@ static enum sink_state printer_tick(struct sink *sink, uint64_t complete_ns, str
 
 static void printer_free(struct sink *sink)
 {
+	free(printer_of(sink)->style.conversations);
 	free(printer_of(sink));
 }
 
@@ -165,23 +172,41 @@ static const struct sink_ops printer_ops = {
 	.free = printer_free,
 };
 
+/* False if memory is short. */
+static bool set_style(struct printer *printer, const struct listing_options *options)
+{
+	bool is_relative = !options->absolute_sequence && !options->quiet;
+
+	printer->options = *options;
+	printer->clock.style =
+		(enum time_style)MIN(options->time_style, (unsigned)TIME_SINCE_FIRST);
+	printer->style = (struct summary_style){
+		.verbosity = options->verbosity,
+		.link_header = options->link_header,
+		.quiet = options->quiet,
+		.trusts_checksums = options->trusts_checksums,
+		.conversations = is_relative ? conversations_new() : NULL,
+	};
+	return !is_relative || printer->style.conversations;
+}
+
 struct sink *printer_open(void *context, const struct file_format *format, struct error *err)
 {
 	struct printer *printer = calloc(1, sizeof(*printer));
 
-	(void)context;
-	if (!printer) {
+	if (!printer || !set_style(printer, context ? context : &(struct listing_options){ 0 })) {
 		fail(err, errno, NULL, "cannot allocate an output");
+		free(printer);
 		return NULL;
 	}
 	printer->sink.ops = &printer_ops;
 	printer->links = format->links;
 	printer->encoding = format->encoding;
-	printer->clock_s = TIME_NEVER;
+	printer->clock.in_nanoseconds = format->encoding == PCAPNG_NANO;
 	if (!disk_judge(disk_start(&printer->disk, STDOUT_FILENO, false, &printer->sink),
 			"standard output", err))
 		return &printer->sink;
-	free(printer);
+	printer_free(&printer->sink);
 	return NULL;
 }
 

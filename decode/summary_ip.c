@@ -1,61 +1,31 @@
-/* The summary of an IP packet. A length is that of what follows the last header named. */
-#include <netinet/in.h>
-
+/* The summary of an IP packet: its ends, and the protocols that have no file of their own. */
 #include "base/bytes.h"
-#include "base/macros.h"
 #include "base/protocols.h"
 #include "decode/wording.h"
 
-enum {
-	TCP_ACK = 0x10,
-	ICMP_BYTES = 8,
-	SCTP_BYTES = 12,
-};
+enum { SCTP_BYTES = 12, UDP_CHECKSUM_AT = 6 };
 
 static const struct name protocols[] = {
 	{ IPPROTO_TCP, "TCP" },
 	{ IPPROTO_UDP, "UDP" },
 	{ IPPROTO_ICMP, "ICMP" },
-	{ IPPROTO_ICMPV6, "ICMP6" },
+	{ IPPROTO_ICMPV6, "ICMPv6" },
 	{ IPPROTO_SCTP, "SCTP" },
 	{ IPPROTO_IGMP, "IGMP" },
-	{ IPPROTO_IPIP, "IP" },
-	{ IPPROTO_IPV6, "IP6" },
+	{ IPPROTO_IPIP, "IPIP" },
+	{ IPPROTO_IPV6, "IPv6" },
 	{ IPPROTO_GRE, "GRE" },
 	{ IPPROTO_ESP, "ESP" },
 	{ IPPROTO_AH, "AH" },
 	{ IPPROTO_PIM, "PIM" },
-	{ IPPROTO_NONE, "no next header" },
+	{ IPPROTO_DCCP, "DCCP" },
+	{ IPPROTO_RSVP, "RSVP" },
+	{ IPPROTO_HOPOPTS, "Options" },
+	{ IPPROTO_ROUTING, "Routing" },
+	{ IPPROTO_FRAGMENT, "Fragment" },
+	{ 88, "EIGRP" },
 	{ 89, "OSPF" },
 	{ 112, "VRRP" },
-	{ 0 },
-};
-
-static const struct name icmp_types[] = {
-	{ 0, "echo reply" },
-	{ 3, "unreachable" },
-	{ 5, "redirect" },
-	{ 8, "echo request" },
-	{ 11, "time exceeded" },
-	{ 12, "parameter problem" },
-	{ 0 },
-};
-
-static const struct name icmp6_types[] = {
-	{ 1, "unreachable" },
-	{ 2, "packet too big" },
-	{ 3, "time exceeded" },
-	{ 4, "parameter problem" },
-	{ 128, "echo request" },
-	{ 129, "echo reply" },
-	{ 130, "listener query" },
-	{ 131, "listener report" },
-	{ 133, "router solicitation" },
-	{ 134, "router advertisement" },
-	{ 135, "neighbor solicitation" },
-	{ 136, "neighbor advertisement" },
-	{ 137, "redirect" },
-	{ 143, "listener report" },
 	{ 0 },
 };
 
@@ -83,60 +53,53 @@ static char *word_name(char *at, const struct name *names, const char *otherwise
 	return name ? text_put(at, name) : word_number(at, otherwise, number);
 }
 
-static char *word_tcp(char *at, const struct slice *tcp)
+const char *ip_protocol_name(unsigned protocol)
 {
-	enum flaw flaw = slice_check(tcp, TCP_BYTES);
-	uint32_t header_bytes;
-	unsigned flags;
-
-	if (flaw)
-		return word_flaw(at, flaw);
-	header_bytes = (tcp->data[12] >> 4) * 4U;
-	if (header_bytes < TCP_BYTES || header_bytes > tcp->length)
-		return word_flaw(at, FLAW_MALFORMED);
-	flags = tcp->data[13];
-	at = text_put(at, flags ? " [" : " [none");
-	for (unsigned left = flags; left; left &= left - 1)
-		*at++ = "FSRP.UEW"[__builtin_ctz(left)];
-	at = word_number(at, "], seq ", load_be32(tcp->data + 4));
-	if (flags & TCP_ACK)
-		at = word_number(at, ", ack ", load_be32(tcp->data + 8));
-	at = word_number(at, ", win ", load_be16(tcp->data + 14));
-	return word_length(at, tcp->length - header_bytes);
+	return name_find(protocols, protocol);
 }
 
-static char *word_udp(char *at, const struct headers *headers)
+/* IPv4 may leave it out, and tcpdump wants a second -v for it. */
+static char *word_udp_checksum(char *at, const struct subject *subject, uint32_t bytes)
 {
+	const struct headers *headers = subject->headers;
+	bool is_optional = headers->ip_version == 4;
+	struct checked_sum checksum;
+
+	if (subject->style->verbosity <= is_optional || subject->style->trusts_checksums ||
+	    headers->more_fragments)
+		return at;
+	if (is_optional && !load16(headers->rest.data + UDP_CHECKSUM_AT))
+		return text_put(at, "[no cksum] ");
+	if (!checksum_of_transport(&checksum, subject, bytes, UDP_CHECKSUM_AT))
+		return at;
+	if (checksum.is_right)
+		return text_put(at, "[udp sum ok] ");
+	return word_format(at, "[bad udp cksum 0x%04x -> 0x%04x!] ", checksum.found,
+			   checksum.right);
+}
+
+static char *word_udp(char *at, const struct subject *subject)
+{
+	const struct headers *headers = subject->headers;
 	const struct slice *udp = &headers->rest;
 	enum flaw flaw = slice_check(udp, UDP_BYTES);
 	struct roce roce;
 	uint32_t length;
 
 	if (flaw)
-		return word_flaw(at, flaw);
-	length = load_be16(udp->data + 4); /* zero in a jumbogram */
-	if (length && length < UDP_BYTES)
-		return word_flaw(at, FLAW_MALFORMED);
-	at = word_length(at, (length ? MIN(length, udp->length) : udp->length) - UDP_BYTES);
-	return roce_parse(&roce, headers) ? word_roce(text_put(at, ": "), &roce) : at;
-}
-
-static char *word_icmp(char *at, const struct slice *icmp, bool version6)
-{
-	enum flaw flaw = slice_check(icmp, ICMP_BYTES);
-	unsigned type;
-
-	if (flaw)
-		return word_flaw(at, flaw);
-	type = icmp->data[0];
-	at = word_name(text_put(at, " "), version6 ? icmp6_types : icmp_types, "type ", type);
-	if (version6 ? type == 128 || type == 129 : type == 0 || type == 8) {
-		at = word_number(at, ", id ", load_be16(icmp->data + 4));
-		at = word_number(at, ", seq ", load_be16(icmp->data + 6));
-	} else if (icmp->data[1]) {
-		at = word_number(at, ", code ", icmp->data[1]);
-	}
-	return word_length(at, icmp->length - ICMP_BYTES);
+		return word_flaw_in(flaw == FLAW_TRUNCATED ? at : text_put(at, "UDP"), flaw, "udp");
+	length = load_be16(udp->data + 4) ?: udp->length; /* zero in a jumbogram */
+	if (length < UDP_BYTES)
+		return word_flaw(text_put(at, "UDP"), FLAW_MALFORMED);
+	at = word_udp_checksum(at, subject, MIN(length, udp->length));
+	if (length > udp->length && !headers->more_fragments)
+		at = word_number(word_number(at, "UDP, bad length ", length - UDP_BYTES), " > ",
+				 udp->length - UDP_BYTES);
+	else
+		at = word_number(at, "UDP, length ", length - UDP_BYTES);
+	if (subject->style->quiet || subject->is_quoted || !roce_parse(&roce, headers))
+		return at;
+	return word_roce(text_put(at, ": "), &roce);
 }
 
 static char *word_sctp(char *at, const struct slice *sctp)
@@ -149,28 +112,27 @@ static char *word_sctp(char *at, const struct slice *sctp)
 	return word_length(at, sctp->length - SCTP_BYTES);
 }
 
-static char *word_payload(char *at, const struct headers *headers)
+static char *word_payload(char *at, const struct subject *subject)
 {
-	const struct slice *rest = &headers->rest;
+	const struct headers *headers = subject->headers;
+	const char *name = ip_protocol_name(headers->protocol);
 
-	at = word_name(at, protocols, "protocol ", headers->protocol);
-	if (headers->flaw)
-		return word_flaw(at, headers->flaw);
-	if (headers->fragment_offset)
-		return word_length(at, rest->length);
-	switch (headers->protocol) {
-	case IPPROTO_TCP:
-		return word_tcp(at, rest);
-	case IPPROTO_UDP:
-		return word_udp(at, headers);
-	case IPPROTO_ICMP:
-	case IPPROTO_ICMPV6:
-		return word_icmp(at, rest, headers->protocol == IPPROTO_ICMPV6);
-	case IPPROTO_SCTP:
-		return word_sctp(at, rest);
-	default:
-		return word_length(at, rest->length);
-	}
+	if (headers->protocol == IPPROTO_TCP)
+		return word_tcp(at, subject);
+	if (headers->protocol == IPPROTO_UDP)
+		return word_udp(at, subject);
+	if (headers->protocol == IPPROTO_ICMP && headers->ip_version == 4)
+		return word_icmp(at, subject);
+	if (headers->protocol == IPPROTO_ICMPV6 && headers->ip_version == 6)
+		return word_icmp6(at, subject);
+	if (headers->protocol == IPPROTO_SCTP)
+		return word_sctp(text_put(at, name), &headers->rest);
+	if (headers->protocol == IPPROTO_NONE)
+		return text_put(at, "no next header");
+	if (name)
+		return word_length(text_put(at, name), headers->rest.length);
+	return word_number(word_number(at, " ip-proto-", headers->protocol), " ",
+			   headers->rest.length);
 }
 
 static bool has_ports(const struct headers *headers)
@@ -182,23 +144,49 @@ static bool has_ports(const struct headers *headers)
 }
 
 static char *word_end(char *at, const struct headers *headers, const uint8_t *address,
-		      size_t port_offset)
+		      const uint8_t *port)
 {
 	at = headers->ip_version == 4 ? text_ipv4(at, address) : text_ipv6(at, address);
-	if (!has_ports(headers))
-		return at;
-	return word_number(at, ".", load_be16(headers->rest.data + port_offset));
+	return port ? word_number(at, ".", load_be16(port)) : at;
 }
 
-char *word_ip(char *at, const struct headers *headers)
+/* Extension headers come between the addresses and the ports. */
+static char *word_ends(char *at, struct subject *subject)
 {
-	at = text_put(at, headers->ip_version == 4 ? "IP " : "IP6 ");
-	at = text_put(word_end(at, headers, headers->source, 0), " > ");
-	at = text_put(word_end(at, headers, headers->destination, 2), ": ");
-	at = word_payload(at, headers);
-	if (!headers->fragment_offset && !headers->more_fragments)
+	const struct headers *headers = subject->headers;
+	const uint8_t *ports = has_ports(headers) ? headers->rest.data : NULL;
+	bool is_extended = headers->ip_version == 6 && !headers->flaw &&
+			   headers->rest.data > subject->network.data + IPV6_BYTES;
+	bool are_joined = ports && !is_extended;
+
+	at = text_put(word_end(at, headers, headers->source, are_joined ? ports : NULL), " > ");
+	at = word_end(at, headers, headers->destination, are_joined ? ports + 2 : NULL);
+	at = text_put(at, ": ");
+	if (!is_extended)
 		return at;
-	at = word_number(at, " (fragment of ", headers->fragment_id);
-	at = word_number(at, " at ", headers->fragment_offset);
-	return text_put(at, headers->more_fragments ? ")" : ", last)");
+	at = word_ipv6_extensions(at, subject);
+	if (!ports)
+		return at;
+	at = word_number(text_decimal(at, load_be16(ports)), " > ", load_be16(ports + 2));
+	return text_put(at, ": ");
+}
+
+char *word_ip(char *at, struct subject *subject)
+{
+	const struct headers *headers = subject->headers;
+	bool is_first = headers->ethertype == ETH_P_IP;
+
+	if (!subject->style->link_header)
+		at = text_put(at, is_first ? "IP " : "IP6 ");
+	if (!headers->ip_version)
+		return word_flaw_in(at, headers->flaw, is_first ? "ip" : "ip6");
+	subject->final_destination = headers->destination;
+	if (subject->style->verbosity)
+		at = is_first ? word_ipv4_header(at, subject) : word_ipv6_header(at, subject);
+	at = word_ends(at, subject);
+	if (headers->flaw)
+		return word_flaw_in(at, headers->flaw, is_first ? "ip" : "ip6");
+	if (!headers->fragment_offset)
+		return word_payload(at, subject);
+	return is_first ? word_number(at, "ip-proto-", headers->protocol) : at;
 }

@@ -86,10 +86,15 @@ static void check_summary(uint32_t linktype, const struct packet *packet)
 	require(!headers.rest.captured ||
 		(headers.rest.data >= packet->data &&
 		 headers.rest.data + headers.rest.captured <= packet->data + packet->caplen));
-	end = summary_write(line, linktype, &headers);
-	require(end > line);
-	for (const char *at = line; at < end; at++)
-		require(*at >= ' ' && *at <= '~');
+	for (unsigned level = 0; level <= 2; level++) {
+		struct summary_style style = { .verbosity = level, .link_header = level };
+
+		end = summary_write(line, &style, linktype, packet, &headers);
+		require(end > line);
+		for (const char *at = line; at < end; at++)
+			require((*at >= ' ' && *at <= '~') ||
+				(level && (*at == '\n' || *at == '\t')));
+	}
 	if (headers.ip_version)
 		check_address(&headers);
 	if (linktype == LINK_ETHERNET)

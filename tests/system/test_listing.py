@@ -17,7 +17,7 @@ from pcapngfile import IN, OUT, Blocks
 
 SUMMARY = "IP 192.0.2.2.40000 > 192.0.2.1.5201: UDP, length 18"
 REPLY = "IP 192.0.2.1.5201 > 192.0.2.2.40000: UDP, length 18"
-IP_LINE = re.compile(r"IP6? (\S+) > (\S+): (\w+).*, length (\d+)")
+IP_LINE = re.compile(r"IP6? (\S+) > (\S+): (?:.*?\b(\d+) > (\d+): )?(.*)")
 FIELDS = ["frame.protocols", "ip.src", "ip.dst", "ipv6.src", "ipv6.dst", "tcp.len", "udp.length",
           *(f"{name}.{end}port" for name in ("tcp", "udp", "sctp") for end in ("src", "dst"))]
 
@@ -39,7 +39,7 @@ def long_capture(workdir):
 
 def compare_with_tshark(host, path):
     """Returns how many packets had ports to compare."""
-    lines = listing(host, "-r", path)
+    lines = listing(host, "-r", path, "-q")
     rows = wireshark.fields(path, *FIELDS, options=["-oip.defragment:0", "-oipv6.defragment:0"])
     assert len(lines) == len(rows)
     with_ports = 0
@@ -54,16 +54,19 @@ def compare_with_tshark(host, path):
             continue
         network, transport = layers[:2]
         ends = [field[f"{network}.{end}"] for end in ("src", "dst")]
+        listed = [match[1], match[2]]
         if transport in ("tcp", "udp", "sctp"):
             ends = [f"{ends[0]}.{field[transport + '.srcport']}",
                     f"{ends[1]}.{field[transport + '.dstport']}"]
-            assert match[3] == transport.upper(), line
+            if match[3]:  # the ports follow any extension headers
+                listed = [f"{match[1]}.{match[3]}", f"{match[2]}.{match[4]}"]
+            assert match[5].lower().startswith(transport), line
             with_ports += 1
-        assert [match[1], match[2]] == ends, line
-        if transport == "tcp" and "fragment" not in line:
-            assert match[4] == field["tcp.len"], line
-        if transport == "udp" and "fragment" not in line:
-            assert int(match[4]) == int(field["udp.length"]) - 8, line
+        assert listed == ends, line
+        if transport == "tcp" and field["tcp.len"]:
+            assert match[5] == f"tcp {field['tcp.len']}", line
+        if transport == "udp":
+            assert match[5] == f"UDP, length {int(field['udp.length']) - 8}", line
     return with_ports
 
 
@@ -106,11 +109,11 @@ def test_interfaces_of_a_file_are_named_harmlessly(host, workdir):
         blocks.interface(),
         *(blocks.packet(i, 0, frame, way) for i, way in enumerate((IN, OUT, 0)))]))
     assert [line.partition(" ")[2] for line in listing(host, "-r", workdir / "in")] == [
-        f"ens1   In  {SUMMARY}", f"?[2J?evil Out {SUMMARY}", f"#2         {SUMMARY}"]
+        f"ens1   In  {SUMMARY}", rf"\x1b[2J\nevil Out {SUMMARY}", f"#2         {SUMMARY}"]
 
 
 @pytest.mark.parametrize("interfaces, labels", [
-    (["-inear0"], ["", ""]), (["-iany"], ["near0  In  ", "near0  Out "]),
+    (["-inear0"], ["", ""]), (["-iany"], ["near0 In  ", "near0 Out "]),
     (["-ilo", "-inear0"], ["near0  In  ", "near0  Out "])], ids=["one", "any", "several"])
 def test_live_lines_come_at_once_and_say_where(rcap, veth, interfaces, labels):
     veth.near.ip("link", "set", "lo", "up")
@@ -132,16 +135,18 @@ def test_closed_pipe_ends_it_quietly(rcap, long_capture):
     assert len(run.wait().splitlines()) == 1
 
 
-def test_stalled_pipe_does_not_block_a_stop_and_the_counts_match(rcap, workdir, long_capture):
+@pytest.mark.parametrize("flags, lines_each", [([], 1), (["-x"], 4)], ids=["plain", "dump"])
+def test_stalled_pipe_does_not_block_a_stop_and_the_counts_match(rcap, workdir, long_capture, flags,
+                                                                 lines_each):
     reader, writer = os.pipe()
     with open(reader, "rb") as pipe:
-        run = rcap.spawn("-r", long_capture, "--stats", "stats.json", stdout=writer)
+        run = rcap.spawn("-r", long_capture, "--stats", "stats.json", *flags, stdout=writer)
         env.wait_until(lambda: not select.select([], [writer], [], 0)[1], "the pipe to fill")
         os.close(writer)
         run.process.terminate()
         run.wait()
         output = json.loads((workdir / "stats.json").read_text())["outputs"]["main"]
-        assert output["written"] == pipe.read().count(b"\n")
+        assert output["written"] == pipe.read().count(b"\n") // lines_each
         assert output["matched"] - output["written"] == output["lost"]["disk"] > 0
 
 

@@ -176,7 +176,8 @@ static void test_mutated_frames_are_counted_and_never_overread(void **state)
 			packet.data = memcpy(memory + page - packet.caplen, frame, packet.caplen);
 			rdma_add(rdma, LINK_ETHERNET, &packet);
 			headers_parse(&headers, LINK_ETHERNET, &packet);
-			summary_write(line, LINK_ETHERNET, &headers);
+			summary_write(line, &(struct summary_style){ 0 }, LINK_ETHERNET, &packet,
+				      &headers);
 		}
 		rdma_finish(rdma, 0, round % 2);
 		check_sums(rdma, PACKETS, limits[round]);
