@@ -11,4 +11,10 @@
 int early_file_open(const char *path, const struct identity *identity, bool give_away, int *fd,
 		    struct error *err);
 
+/*
+ * If root is to become the service's user, makes a recording's missing directory for that user.
+ * One that cannot be made is left for the output to complain of.
+ */
+int early_directory_make(const char *path, const struct identity *identity, struct error *err);
+
 #endif

@@ -8,6 +8,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/guard_path.h"
+
 /* libcap-ng remembers a thread id, which a forked child would go on using. */
 static bool is_permitted(unsigned capability)
 {
@@ -56,6 +58,7 @@ int privilege_drop(const struct identity *identity, unsigned keep, struct error 
 	uid_t uid = identity->uid;
 	gid_t gid = identity->gid;
 
+	guard_path_stay_strict();
 	if (is_permitted(CAP_SETPCAP)) {
 		capng_clear(CAPNG_SELECT_BOUNDS);
 		capng_apply(CAPNG_SELECT_BOUNDS);
