@@ -1,7 +1,6 @@
 /* rcap rdma: a capture whose output is the RDMA analysis, and then its report. */
 #include <errno.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "capture/mlx5/mlx5.h"
@@ -12,8 +11,7 @@
 #include "cli/misplaced.h"
 #include "cli/rdma_report.h"
 #include "cli/watch.h"
-#include "engine/early_file.h"
-#include "writer/names.h"
+#include "engine/report_file.h"
 
 static const char usage[] =
 	"Usage: rcap rdma (-r FILE|DIR... | -i IF) [--json] [--html FILE] [FILTER]\n"
@@ -103,19 +101,14 @@ static bool html_takes_stdout(const struct options *options)
 	return options->html_path && !strcmp(options->html_path, "-");
 }
 
-/* The page is opened at the start, so that a long capture does not end in a bad path. */
 static int start(struct watch *watch, int *html_fd, struct error *err)
 {
 	const struct session *session = appliance_session(watch->appliance);
-	const struct identity *identity = session_identity(session);
 	const char *path = html_takes_stdout(watch->options) ? NULL : watch->options->html_path;
 
-	if (path && identity && early_file_open(path, identity, session->config.user, html_fd, err))
+	if (report_file_open(path, session, html_fd, err) || watch_begin(watch, err) ||
+	    appliance_start(watch->appliance, err) || report_file_open(path, session, html_fd, err))
 		return -1;
-	if (watch_begin(watch, err) || appliance_start(watch->appliance, err))
-		return -1;
-	if (path && *html_fd < 0 && (*html_fd = open_for_writing(path)) < 0)
-		return fail(err, errno, NULL, "%s", path);
 	return watch_started(watch, err);
 }
 
@@ -123,11 +116,16 @@ static int start(struct watch *watch, int *html_fd, struct error *err)
 static int write_page(const struct rdma_report *report, int fd, struct error *err)
 {
 	const char *path = report->options->html_path;
-	struct stat status;
-	bool failed = fstat(fd, &status) || (S_ISREG(status.st_mode) && ftruncate(fd, 0));
-	FILE *out = failed ? NULL : fdopen(fd, "w");
+	FILE *out;
 
+	if (report_file_empty(fd, path, err)) {
+		close(fd);
+		return -1;
+	}
+	out = fdopen(fd, "w");
 	if (out) {
+		bool failed;
+
 		rdma_write_html(out, report);
 		failed = ferror(out);
 		if (!fclose(out) && !failed)

@@ -14,7 +14,7 @@
 #include "capture/directory.h"
 #include "cli/console.h"
 #include "cli/interfaces.h"
-#include "engine/early_file.h"
+#include "engine/report_file.h"
 
 /* `timeout` signals a command and then its group, which is one request to stop and not two. */
 #define SAME_REQUEST_NS (500 * NS_PER_MS)
@@ -73,16 +73,9 @@ static int catch_signals(struct watch *watch, struct error *err)
 
 int watch_begin(struct watch *watch, struct error *err)
 {
-	const struct identity *identity = session_identity(appliance_session(watch->appliance));
-	const char *path = watch->options->stats_path;
-
 	watch->session = appliance_session(watch->appliance);
 	watch->stats_fd = -1;
-	if (path && !strcmp(path, "-"))
-		watch->stats_fd = STDOUT_FILENO;
-	else if (path && identity &&
-		 early_file_open(path, identity, watch->session->config.user, &watch->stats_fd,
-				 err))
+	if (report_file_open(watch->options->stats_path, watch->session, &watch->stats_fd, err))
 		return -1;
 	return catch_signals(watch, err);
 }
@@ -122,10 +115,8 @@ static void say_reading(const struct session *session)
 
 int watch_started(struct watch *watch, struct error *err)
 {
-	const char *path = watch->options->stats_path;
-
-	if (path && watch->stats_fd < 0 && (watch->stats_fd = open_for_writing(path)) < 0)
-		return fail(err, errno, NULL, "%s", path);
+	if (report_file_open(watch->options->stats_path, watch->session, &watch->stats_fd, err))
+		return -1;
 	say_listening(watch);
 	say_reading(watch->session);
 	return 0;
@@ -188,7 +179,8 @@ static int conclude(struct watch *watch)
 	if (!status && !accounts.matched && is_search(options))
 		console_say("no packet matched; rcap index --list shows the times that are held");
 	if (watch->stats_fd >= 0 &&
-	    report_json(&accounts, watch->stats_fd, options->stats_path, &err))
+	    (report_file_empty(watch->stats_fd, options->stats_path, &err) ||
+	     report_json(&accounts, watch->stats_fd, options->stats_path, &err)))
 		status = console_error(&err);
 	if (!status && options->fail_on_loss && accounts_show_loss(&accounts))
 		status = EXIT_LOSS;

@@ -1,0 +1,394 @@
+#include "engine/file_check.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/guard.h"
+#include "base/guard_inputs.h"
+#include "base/guard_lock.h"
+#include "base/guard_path.h"
+#include "base/path.h"
+#include "capture/files.h"
+#include "engine/file_uses.h"
+#include "engine/metrics_file.h"
+#include "engine/report_file.h"
+#include "format/content.h"
+#include "format/index.h"
+
+struct file_check {
+	struct file_uses list;
+	struct file_locks *locks;
+	uid_t user; /* who will open the files */
+	bool starting;
+	struct error *err;
+};
+
+static int add(struct file_check *check, enum file_role role, const char *path)
+{
+	return file_uses_add(&check->list, role, path, false, check->err);
+}
+
+static int add_flag(struct file_check *check, enum file_role role, const char *path)
+{
+	return file_uses_add(&check->list, role, path, true, check->err);
+}
+
+/* A lock that cannot be had is no reason to record nothing. */
+static int keep_lock(struct file_check *check, int fd)
+{
+	struct file_locks *locks = check->locks;
+	int *fds;
+
+	if (fd < 0)
+		return 0;
+	if (!(fds = reallocarray(locks->fds, locks->count + 1, sizeof(*fds)))) {
+		close(fd);
+		return fail(check->err, ENOMEM, NULL, "cannot list the files of the command");
+	}
+	locks->fds = fds;
+	fds[locks->count++] = fd;
+	return 0;
+}
+
+void file_locks_release(struct file_locks *locks)
+{
+	while (locks->count)
+		close(locks->fds[--locks->count]);
+	free(locks->fds);
+	locks->fds = NULL;
+}
+
+static int lock_names(struct file_check *check, const char *stem, unsigned files)
+{
+	struct guard_entry entry;
+	int fd;
+
+	if (guard_path_find_for(check->user, stem, false, &entry, check->err))
+		return 0;
+	fd = guard_lock_ring(entry.directory, entry.name, files);
+	close(entry.directory);
+	if (fd == -EBUSY)
+		return fail(check->err, 0, "stop that capture, or write to another name",
+			    "the files of %s are being written by another rcap", stem);
+	return keep_lock(check, fd);
+}
+
+static int add_ring(struct file_check *check, const char *stem, const struct output_config *config)
+{
+	unsigned files = config->rotation.files;
+	char slot[PATH_MAX], index[PATH_MAX];
+	struct stat status;
+
+	for (unsigned i = 0; i < files && name_in_series(slot, stem, i, files); i++) {
+		if (!lstat(slot, &status) && add(check, USE_CAPTURE, slot))
+			return -1;
+		if (config->format.index && index_path(index, slot) && !lstat(index, &status) &&
+		    add(check, USE_INDEX, index))
+			return -1;
+	}
+	return lock_names(check, stem, files);
+}
+
+static int add_file_or_series(struct file_check *check, const char *path,
+			      const struct output_config *config)
+{
+	char index[PATH_MAX];
+
+	if (config->format.index && index_path(index, path) && add(check, USE_INDEX, index))
+		return -1;
+	if (!output_config_is_series(config))
+		return add_flag(check, USE_CAPTURE, path);
+	if (config->rotation.bytes && config->rotation.files == 1) /* its one file has no number */
+		return add(check, USE_CAPTURE, path) || lock_names(check, path, 1);
+	if (add(check, USE_SERIES, path))
+		return -1;
+	if (config->rotation.bytes && config->rotation.files)
+		return add_ring(check, path, config);
+	/* Two series only take turns at the numbers, unless they remove files. */
+	return output_config_keeps(config) ? lock_names(check, path, 1) : 0;
+}
+
+static int add_stripe(struct file_check *check, const struct output_config *config, unsigned stripe,
+		      unsigned queues)
+{
+	char stem[PATH_MAX], path[PATH_MAX];
+
+	if (config->target == TARGET_ARCHIVE) {
+		const char *directory =
+			config->stripes.count ? config->stripes.directories[stripe] : config->path;
+
+		snprintf(path, sizeof(path), "%s/%s", directory, config->name);
+		return add(check, USE_DIRECTORY, directory) || add(check, USE_DIRECTORY, path);
+	}
+	if (output_stripe_path(config, stripe, stem, check->err))
+		return -1;
+	if (!config->per_queue)
+		return add_file_or_series(check, stem, config);
+	for (unsigned queue = 0; queue < queues; queue++)
+		if (name_for_queue(path, stem, queue, check->err) ||
+		    add_file_or_series(check, path, config))
+			return -1;
+	return 0;
+}
+
+static int add_output(struct file_check *check, const struct output_config *config, unsigned queues)
+{
+	if (config->target == TARGET_FIFO)
+		return add(check, USE_FIFO, config->path);
+	if (config->target != TARGET_PATH && config->target != TARGET_ARCHIVE)
+		return 0;
+	for (unsigned stripe = 0; stripe < MAX(config->stripes.count, 1); stripe++)
+		if (add_stripe(check, config, stripe, queues))
+			return -1;
+	return 0;
+}
+
+static int add_rules(struct file_check *check, const struct rules *rules, bool writes_metrics)
+{
+	char draft[PATH_MAX];
+
+	if (!rules->from_flags && add(check, USE_RULES, rules->path))
+		return -1;
+	for (size_t i = 0; i < rules->set_count; i++)
+		if (add(check, USE_SET, rules->sets[i].path))
+			return -1;
+	if (!rules->metrics_path || !writes_metrics)
+		return 0;
+	snprintf(draft, sizeof(draft), "%s" METRICS_DRAFT_SUFFIX, rules->metrics_path);
+	return add(check, USE_METRICS, rules->metrics_path) || add(check, USE_METRICS, draft);
+}
+
+/* The source knows the regular files, which may be a million. */
+static int add_flags(struct file_check *check, const struct command_files *files,
+		     const struct sources_config *sources)
+{
+	struct stat status;
+
+	for (unsigned i = 0; i < sources->file_count; i++)
+		if ((!strcmp(sources->files[i], "-") ||
+		     (!stat(sources->files[i], &status) && !S_ISREG(status.st_mode))) &&
+		    add_flag(check, USE_INPUT, sources->files[i]))
+			return -1;
+	for (unsigned i = 0; i < files->text_count; i++)
+		if (add_flag(check, USE_TEXT, files->texts[i]))
+			return -1;
+	return add_flag(check, USE_REPORT, files->stats) ||
+	       add_flag(check, USE_REPORT, files->html) || add(check, USE_SOCKET, files->control) ||
+	       add_flag(check, USE_PRINTED, files->prints ? "-" : NULL);
+}
+
+/* What the same command left in a directory last time is no input, though it lies among them. */
+static bool is_earlier_text(const struct file_use *use)
+{
+	return use->role == USE_PRINTED ||
+	       (use->role == USE_REPORT && (report_file_is_descriptor(use->path) ||
+					    file_content_of(use->path) == CONTENT_REPORT));
+}
+
+static int check_listed_input(struct file_check *check, const struct listed_file *file)
+{
+	const struct file_use *use = file_uses_find(&check->list, file->device, file->inode);
+	const struct file_use *end = check->list.uses + check->list.count;
+	const struct stat status = { .st_dev = file->device,
+				     .st_ino = file->inode,
+				     .st_mode = file->mode,
+				     .st_uid = file->uid,
+				     .st_gid = file->gid };
+
+	if (!S_ISREG(file->mode))
+		return 0;
+	for (; use && use < end && use->status.st_dev == file->device &&
+	       use->status.st_ino == file->inode;
+	     use++)
+		if (use->role >= USE_FIRST_WRITTEN && use->role != USE_SERIES &&
+		    (file->is_capture || !is_earlier_text(use)))
+			return file_uses_refuse(USE_INPUT, file->path, use, check->err);
+	return file->is_capture ? guard_protect_source(file->path, &status, check->err) : 0;
+}
+
+static const char *find_input_above(const struct file_check *check, const char *path)
+{
+	const struct file_use *use = NULL;
+	char real[PATH_MAX];
+	struct stat status;
+
+	if (!realpath(path, real))
+		return NULL;
+	while (strcmp(real, "/") != 0 && (!use || use->role != USE_INPUT)) {
+		path_cut_last_name(real);
+		use = stat(real, &status)
+			      ? NULL
+			      : file_uses_find(&check->list, status.st_dev, status.st_ino);
+	}
+	return use && use->role == USE_INPUT ? use->path : NULL;
+}
+
+/* Whether the path is that of an input with the suffix added. */
+static bool is_beside_input(const char *path, const char *suffix, char input[PATH_MAX])
+{
+	size_t bytes = strlen(path) - MIN(strlen(path), strlen(suffix));
+	char capture[PATH_MAX];
+	struct stat status;
+
+	snprintf(capture, sizeof(capture), "%.*s", (int)bytes, path);
+	return !strcmp(path + bytes, suffix) && !stat(capture, &status) &&
+	       guard_is_protected(&status, input);
+}
+
+/* For a file that will be emptied. Indexes and sidecars are known by content, under any name. */
+static int check_overwritten(struct file_check *check, const struct file_use *use)
+{
+	enum file_content content = file_content_of(use->path);
+	bool holds_data =
+		content != CONTENT_NOTHING && content != CONTENT_SPECIAL && !is_earlier_text(use);
+	char input[PATH_MAX];
+	const char *directory;
+
+	if (is_beside_input(use->path, INDEX_SUFFIX, input) ||
+	    (holds_data && is_beside_input(use->path, ".json", input)))
+		return fail(check->err, 0, "write to another name", "%s belongs to the input %s",
+			    use->path, input);
+	if (holds_data && (directory = find_input_above(check, use->path)))
+		return fail(check->err, 0, "remove it first, or write outside that directory",
+			    "the output %s is one of the files to be read under %s", use->path,
+			    directory);
+	if (use->role == USE_REPORT)
+		return report_file_check(use->path, check->err);
+	if (content == CONTENT_INDEX || content == CONTENT_SIDECAR)
+		return fail(check->err, 0, "remove it first, or write to another name",
+			    "%s is the %s of a capture", use->path,
+			    content == CONTENT_INDEX ? "index" : "sidecar");
+	return 0;
+}
+
+/* One that cannot be read yet may be readable for the user who writes it, and who looks again. */
+static int check_metrics(struct file_check *check, const char *path)
+{
+	return metrics_file_check(path, check->err) && !check->err->code ? -1 : 0;
+}
+
+/* Any other failure shows when the path is used, in the words of whoever uses it. */
+static int check_links(struct file_check *check, const char *path, bool follow)
+{
+	struct guard_entry entry;
+	int result = guard_path_find_for(check->user, path, follow, &entry, check->err);
+
+	if (!result)
+		close(entry.directory);
+	return result && !check->err->code ? -1 : 0;
+}
+
+/* The shell has opened it, and may keep its descriptor, so the lock needs one of its own. */
+static int lock_standard_output(struct file_check *check, const struct file_use *use)
+{
+	int fd;
+
+	if (use->role != USE_CAPTURE || !S_ISREG(use->status.st_mode))
+		return 0;
+	fd = guard_open("/proc/self/fd/1", FILE_CAPTURE, GUARD_ANY, 0, check->err);
+	if (fd == -EBUSY)
+		return fail(check->err, 0, check->err->remedy,
+			    "standard output is a file that is being written by another rcap");
+	return keep_lock(check, fd);
+}
+
+static int check_written(struct file_check *check, const struct file_use *use)
+{
+	switch (use->role) {
+	case USE_CAPTURE:
+	case USE_REPORT:
+		if (!check->starting) /* the flags' files are open by now */
+			return 0;
+		if (use->is_standard)
+			return lock_standard_output(check, use);
+		return guard_check(use->path, true, check->user, check->err) ||
+		       check_overwritten(check, use);
+	case USE_METRICS:
+		return guard_check(use->path, false, check->user, check->err) ||
+		       check_metrics(check, use->path);
+	case USE_DIRECTORY:
+	case USE_FIFO:
+		return check_links(check, use->path, true);
+	case USE_SERIES:
+	case USE_INDEX:
+	case USE_SOCKET:
+		return check_links(check, use->path, false);
+	default:
+		return 0;
+	}
+}
+
+static int protect_read(struct file_check *check, const struct file_use *use)
+{
+	if (use->role == USE_INPUT)
+		return guard_protect_source(use->path, &use->status, check->err);
+	return use->role < USE_FIRST_WRITTEN ? guard_protect(use->path, &use->status, check->err)
+					     : 0;
+}
+
+static int for_each_use(struct file_check *check,
+			int (*visit)(struct file_check *, const struct file_use *))
+{
+	for (size_t i = 0; i < check->list.count; i++)
+		if (visit(check, &check->list.uses[i]))
+			return -1;
+	return 0;
+}
+
+static int check_all(struct file_check *check, const struct command_files *files,
+		     const struct rules *rules, struct output *const *outputs,
+		     const struct session *session)
+{
+	struct source *source = session->sources.files;
+	const struct listed_file *file;
+
+	if (add_flags(check, files, &session->config.sources) ||
+	    add_rules(check, rules, !session_is_replay(session)))
+		return -1;
+	for (size_t i = 0; i < rules->output_count; i++)
+		if (add_output(check, output_config(outputs[i]), session->crew.count))
+			return -1;
+	if (file_uses_compare(&check->list, check->err))
+		return -1;
+	for (size_t i = 0; source && (file = file_source_input(source, i)); i++)
+		if (check_listed_input(check, file))
+			return -1;
+	return for_each_use(check, check_written) || for_each_use(check, protect_read);
+}
+
+int file_check(const struct command_files *files, const struct rules *rules,
+	       struct output *const *outputs, const struct session *session,
+	       struct file_locks *locks, struct error *err)
+{
+	const struct identity *identity = session_identity(session);
+	struct file_check check = { .locks = locks,
+				    .user = identity ? identity->uid : geteuid(),
+				    .starting = session->phase == PHASE_PREPARING,
+				    .err = err };
+	int result = check_all(&check, files, rules, outputs, session);
+
+	file_uses_free(&check.list);
+	return result ? -1 : 0;
+}
+
+static int check_if_metrics(struct file_check *check, const struct file_use *use)
+{
+	return use->role == USE_METRICS ? check_metrics(check, use->path) : 0;
+}
+
+int file_check_rules(const struct rules *rules, struct error *err)
+{
+	struct file_check check = { .err = err };
+	int result = add_rules(&check, rules, true);
+
+	for (size_t i = 0; !result && i < rules->output_count; i++)
+		if (rules->outputs[i].kind == OUTPUT_FIFO)
+			result = add(&check, USE_FIFO, rules->outputs[i].target);
+	result = result || file_uses_compare(&check.list, err) ||
+		 for_each_use(&check, check_if_metrics);
+	file_uses_free(&check.list);
+	return result ? -1 : 0;
+}

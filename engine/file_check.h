@@ -1,0 +1,36 @@
+/*
+ * Compares all that a command reads with all that it writes, before anything is written. Links of
+ * both kinds are seen through. For the control thread.
+ */
+#ifndef RCAP_ENGINE_FILE_CHECK_H
+#define RCAP_ENGINE_FILE_CHECK_H
+
+#include "engine/session.h"
+
+/* What flags name, besides -r and -w. Paths may be NULL, and "-" is standard input or output. */
+struct command_files {
+	const char *const *texts; /* of -F and -V */
+	unsigned text_count;
+	const char *stats, *html, *control;
+	bool prints; /* a listing, a count, a report or --announce goes to standard output */
+};
+
+/* Starts as all zeroes. Holds other rcaps off a ring, and off a file that is standard output. */
+struct file_locks {
+	int *fds;
+	unsigned count;
+};
+
+/*
+ * For a prepared session, at its start and at each reload. `outputs` are those of the rules, in
+ * their order. What is read is protected from then on (base/guard.h).
+ */
+int file_check(const struct command_files *files, const struct rules *rules,
+	       struct output *const *outputs, const struct session *session,
+	       struct file_locks *locks, struct error *err);
+void file_locks_release(struct file_locks *locks);
+
+/* As much of that as a rules file tells alone. It may be in use: no lock counts. */
+int file_check_rules(const struct rules *rules, struct error *err);
+
+#endif
