@@ -1,5 +1,6 @@
 #include "engine/report_file.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
@@ -17,8 +18,11 @@ int report_file_check(const char *path, struct error *err)
 		[CONTENT_SIDECAR] = "the sidecar of a capture",
 		[CONTENT_BINARY] = "not a text file",
 	};
-	const char *what = precious[file_content_of(path)];
+	enum file_content content = file_content_of(path);
+	const char *what = precious[content];
 
+	if (content == CONTENT_UNREADABLE && errno != EACCES) /* another user may open it */
+		return fail(err, errno, NULL, "%s", path);
 	if (!what)
 		return 0;
 	return fail(err, 0, "remove it first, or write to another name",

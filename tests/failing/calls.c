@@ -159,7 +159,9 @@ FAILING(pwrite64, EIO, ssize_t, -1, (int fd, const void *data, size_t bytes, off
 FAILING(sync_file_range, EIO, int, -1, (int fd, off_t offset, off_t bytes, unsigned flags),
 	(fd, offset, bytes, flags))
 FAILING(fdatasync, EIO, int, -1, (int fd), (fd))
-FAILING(rename, EIO, int, -1, (const char *from, const char *to), (from, to))
+FAILING(renameat, EIO, int, -1, (int from_fd, const char *from, int to_fd, const char *to),
+	(from_fd, from, to_fd, to))
+FAILING(mkdirat, EIO, int, -1, (int fd, const char *name, mode_t mode), (fd, name, mode))
 FAILING(mkdir, EIO, int, -1, (const char *path, mode_t mode), (path, mode))
 FAILING(vasprintf, ENOMEM, __attribute__((format(printf, 2, 0))) int, -1,
 	(char **text, const char *format, va_list arguments), (text, format, arguments))
@@ -175,6 +177,18 @@ int failing_open64(const char *path, int flags, ...)
 	mode = flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(arguments, mode_t) : 0;
 	va_end(arguments);
 	return must_fail("open64", ENFILE) ? -1 : open(path, flags, mode);
+}
+
+int failing_openat64(int fd, const char *name, int flags, ...);
+int failing_openat64(int fd, const char *name, int flags, ...)
+{
+	va_list arguments;
+	mode_t mode;
+
+	va_start(arguments, flags);
+	mode = flags & O_CREAT ? va_arg(arguments, mode_t) : 0;
+	va_end(arguments);
+	return must_fail("openat64", ENFILE) ? -1 : openat(fd, name, flags, mode);
 }
 
 int failing_asprintf(char **text, const char *format, ...) __attribute__((format(printf, 2, 3)));
