@@ -46,11 +46,12 @@ static void reach_mark(struct capture_file *file, struct file_mark mark)
 static int end_frame(struct capture_file *file)
 {
 	uint8_t end[FRAME_END_BYTES];
-	struct span span = { .data = memcpy(end, frame_end, sizeof(end)), .bytes = sizeof(end) };
+	struct span span = { .data = end, .bytes = sizeof(end) };
 	int result;
 
 	if (!file->taken.bytes || file->taken.ends_frame)
 		return 0;
+	frame_end(end, file->taken.checksum);
 	result = disk_write(&file->disk, &span);
 	file->taken.bytes += result ? 0 : sizeof(end);
 	return result;
@@ -100,6 +101,28 @@ static int settle(struct capture_file *file, int result)
 	return result;
 }
 
+/*
+ * A direct write goes to the device at once, and takes the file's size with it. If earlier bytes
+ * were still in the page cache, a power cut would leave zeros in their place.
+ */
+static int keep_order(struct capture_file *file, const struct span *span)
+{
+	if (!disk_may_go_direct(&file->disk, span) ||
+	    (file->in_flight.bytes <= file->confirmed.bytes && !disk_would_overtake(&file->disk)))
+		return 0;
+	return confirm_all(file);
+}
+
+static int store(struct capture_file *file, struct span *span)
+{
+	if (!span->data)
+		return -ENOMEM;
+	/* With the frame's end, so that the file is valid while it grows, and after a crash. */
+	if (file->compressor && file->disk.ours)
+		return disk_write_ahead(&file->disk, span, FRAME_END_BYTES);
+	return disk_write(&file->disk, span);
+}
+
 int capture_file_write(struct capture_file *file, struct span span)
 {
 	struct file_mark before = file->taken;
@@ -117,11 +140,14 @@ int capture_file_write(struct capture_file *file, struct span span)
 			   file->format->links);
 	}
 	file->plain_bytes += plain.bytes;
-	result = span.data ? disk_write(&file->disk, &span) : -ENOMEM;
-	/* So that the file is valid while it grows, and after a crash. */
-	if (!result && file->compressor && file->disk.ours)
-		result = disk_write_ahead(&file->disk, frame_end, FRAME_END_BYTES);
+	result = keep_order(file, &span);
+	if (result) { /* the file has gone back, so no more of it is whole */
+		file->taken = mark_after(before, &span);
+		return settle(file, result);
+	}
+	result = store(file, &span);
 	file->taken = mark_after(before, &span);
+	file->taken.checksum = file->compressor ? compressor_checksum(file->compressor) : 0;
 	reach_mark(file, before);
 	if (result && !file->compressor && span.packets && file->disk.stored > before.bytes) {
 		struct span_limit limit = { UINT64_MAX, file->disk.stored - before.bytes,
@@ -210,7 +236,7 @@ int capture_file_pad(struct capture_file *file)
 	struct span span = { .data = padding, .bytes = capture_file_padding(file) };
 	int result;
 
-	frame_pad(padding, span.bytes);
+	frame_pad(padding, span.bytes, file->taken.checksum);
 	result = disk_write(&file->disk, &span);
 	if (!result) {
 		file->frame_start = file->taken.bytes += span.bytes;
@@ -240,7 +266,7 @@ void capture_file_disown(struct capture_file *file)
 	file->taken.packets = file->whole.packets = 0;
 }
 
-static size_t build_header(const struct file_format *format, uint8_t block[PCAPNG_BLOCK_MAX])
+size_t file_format_header(const struct file_format *format, uint8_t block[PCAPNG_BLOCK_MAX])
 {
 	const struct link *first = &format->links->links[0];
 	struct pcap_head head = {
@@ -276,7 +302,7 @@ int capture_file_describe(struct capture_file *file)
 	int result = 0;
 
 	if (!file->has_header)
-		result = capture_file_write_block(file, block, build_header(format, block));
+		result = capture_file_write_block(file, block, file_format_header(format, block));
 	file->has_header = true;
 	while (!result && file->links_described < links_to_describe(format))
 		result = capture_file_write_block(
@@ -290,8 +316,8 @@ size_t file_format_header_bytes(const struct file_format *format)
 	size_t total = 0;
 
 	for (unsigned i = 0; i <= links_to_describe(format); i++) {
-		size_t bytes =
-			i ? build_interface(format, i - 1, block) : build_header(format, block);
+		size_t bytes = i ? build_interface(format, i - 1, block)
+				 : file_format_header(format, block);
 
 		total += format->compress ? frame_bytes_max(bytes) : bytes;
 	}

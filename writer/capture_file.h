@@ -9,6 +9,7 @@
 #include "base/link.h"
 #include "format/compress.h"
 #include "format/index_builder.h"
+#include "format/pcapng.h"
 #include "writer/disk.h"
 
 /* What all the files of an output have in common. The pointers are borrowed. */
@@ -26,6 +27,7 @@ struct file_format {
 struct file_mark {
 	uint64_t bytes, packets;
 	uint64_t newest_ns; /* of the packets before it */
+	uint32_t checksum;  /* of its zstd frame, up to here */
 	bool ends_frame;    /* with padding */
 };
 
@@ -74,6 +76,8 @@ int capture_file_seal_index(struct capture_file *file, bool whole, struct error 
 /* Moves the file's packets from written to lost. */
 void capture_file_disown(struct capture_file *file);
 
+/* Builds the pcap header or the pcapng section block, and returns its size. */
+size_t file_format_header(const struct file_format *format, uint8_t block[PCAPNG_BLOCK_MAX]);
 /* At least what capture_file_describe() writes to a new file. */
 size_t file_format_header_bytes(const struct file_format *format);
 

@@ -6,10 +6,18 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/guard.h"
+
 enum {
 	PIPE_BYTES = 1024 * 1024,
 	PIPE_WRITE_MAX = 64 * 1024, /* so that a slow reader still shows as progress */
 };
+
+static int cut_file(int fd, uint64_t bytes, const char *reason)
+{
+	return guard_cut(fd, "the output", bytes,
+			 (struct guard_cause){ FILE_CAPTURE, reason, NULL }, NULL);
+}
 
 int disk_start(struct disk *disk, int fd, bool ours, struct sink *sink)
 {
@@ -22,7 +30,7 @@ int disk_start(struct disk *disk, int fd, bool ours, struct sink *sink)
 	disk->pipe = S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode);
 	disk->ours = disk->may_be_direct = ours && disk->regular;
 	if (disk->ours)
-		return status.st_size && ftruncate(fd, 0) ? -errno : 0;
+		return status.st_size ? cut_file(fd, 0, "it is written anew") : 0;
 	if (disk->regular)
 		disk->origin = (uint64_t)(fcntl(fd, F_GETFL) & O_APPEND ? status.st_size
 									: lseek(fd, 0, SEEK_CUR));
@@ -95,6 +103,24 @@ static void accept_bytes(struct disk *disk, const uint8_t *data, size_t bytes)
 		       keep);
 }
 
+/* How far back the span must move, to lie as it will in the file's blocks. */
+static size_t shift_for(const struct disk *disk, const struct span *span)
+{
+	return ((uintptr_t)span->data - disk->size) % DISK_BLOCK;
+}
+
+bool disk_may_go_direct(const struct disk *disk, const struct span *span)
+{
+	return disk->may_be_direct && span->bytes >= DIRECT_WRITE_MIN &&
+	       span->headroom >= shift_for(disk, span) + disk->size % DISK_BLOCK;
+}
+
+/* The last partial block does not count: it leads the direct write. */
+bool disk_would_overtake(const struct disk *disk)
+{
+	return disk->cached && disk->cached_from < disk->size - disk->size % DISK_BLOCK;
+}
+
 /*
  * Writes the span's whole blocks, led by the partial one before it. Returns 0, or -EAGAIN if that
  * fell short for a reason that a buffered write of the rest will find or get round. The page cache
@@ -103,12 +129,10 @@ static void accept_bytes(struct disk *disk, const uint8_t *data, size_t bytes)
 static int write_direct(struct disk *disk, struct span *span)
 {
 	size_t lead = disk->size % DISK_BLOCK;
-	size_t shift = ((uintptr_t)span->data - lead) % DISK_BLOCK;
+	size_t shift = shift_for(disk, span);
 	size_t bytes = (lead + span->bytes) / DISK_BLOCK * DISK_BLOCK;
 	ssize_t done;
 
-	if (span->headroom < shift + lead)
-		return -EAGAIN;
 	if (set_direct(disk, true)) {
 		disk->may_be_direct = false;
 		return -EAGAIN;
@@ -121,10 +145,8 @@ static int write_direct(struct disk *disk, struct span *span)
 	done = pwrite(disk->fd, span->data - lead, bytes, (off_t)(disk->size - lead));
 	if (done > 0) {
 		/* Whatever of the lead was cached has now gone to the device with the rest. */
-		bool overwritten = disk->cached_from >= disk->size - lead;
-
+		disk->cached = disk_would_overtake(disk) ? disk->cached : 0;
 		note_stored(disk, disk->size - lead + (size_t)done);
-		disk->cached = overwritten ? 0 : disk->cached;
 	} else if (errno == EINVAL) {
 		disk->may_be_direct = false;
 	} else if (errno == EIO) {
@@ -137,7 +159,7 @@ int disk_write(struct disk *disk, struct span *span)
 {
 	int result = -EAGAIN;
 
-	if (disk->may_be_direct && span->bytes >= DIRECT_WRITE_MIN)
+	if (disk_may_go_direct(disk, span))
 		result = write_direct(disk, span);
 	if (result == -EAGAIN) {
 		result = disk->stored < disk->size ? disk_flush(disk) : 0;
@@ -153,12 +175,15 @@ int disk_write(struct disk *disk, struct span *span)
 	return 0;
 }
 
-int disk_write_ahead(struct disk *disk, const uint8_t *data, size_t bytes)
+int disk_write_ahead(struct disk *disk, const struct span *span, size_t ahead_bytes)
 {
 	int result = disk_flush(disk);
 
+	disk->may_be_direct = false;
 	if (!result)
-		result = write_buffered(disk, data, bytes);
+		result = write_buffered(disk, span->data, span->bytes + ahead_bytes);
+	if (!result)
+		disk->size += span->bytes;
 	if (disk->stored > disk->size) {
 		counter_add(&disk->sink->bytes, disk->size - disk->stored);
 		disk->stored = disk->size;
@@ -199,7 +224,7 @@ int disk_cut(struct disk *disk, uint64_t size)
 	counter_add(&disk->sink->bytes, size - disk->stored);
 	disk->size = disk->stored = size;
 	disk->may_be_direct = false; /* last_block is stale */
-	return disk->regular && ftruncate(disk->fd, (off_t)(disk->origin + size)) ? -errno : 0;
+	return disk->regular ? cut_file(disk->fd, disk->origin + size, "a write failed") : 0;
 }
 
 bool disk_lacks_reader(const struct disk *disk)

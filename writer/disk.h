@@ -28,8 +28,11 @@ int disk_start(struct disk *disk, int fd, bool ours, struct sink *sink);
 int disk_write(struct disk *disk, struct span *span);
 /* Stores the last partial block, if a direct write left one over. */
 int disk_flush(struct disk *disk);
-/* Stores bytes past the end of a file that is ours, until the next write replaces them. */
-int disk_write_ahead(struct disk *disk, const uint8_t *data, size_t bytes);
+/*
+ * For a file that is ours: writes the span through the page cache, and with it the bytes that
+ * follow it in memory, which stay until the next write replaces them.
+ */
+int disk_write_ahead(struct disk *disk, const struct span *span, size_t ahead_bytes);
 /* Has the kernel start to write out the page cache, and sets `cached` to 0. */
 int disk_start_writeback(struct disk *disk);
 /* Waits for the writeback of the first `bytes`, and gives any error that the file has met. */
@@ -42,6 +45,9 @@ int disk_cut(struct disk *disk, uint64_t size);
 /* What the result of a write means for a sink. */
 enum sink_state disk_judge(int result, const char *name, struct error *err);
 
+bool disk_may_go_direct(const struct disk *disk, const struct span *span);
+/* Whether a direct write now would leave some of the `cached` bytes behind in the page cache. */
+bool disk_would_overtake(const struct disk *disk);
 /* Whether the target is a pipe that nobody has open for reading. */
 bool disk_lacks_reader(const struct disk *disk);
 bool disk_was_deleted(const struct disk *disk);

@@ -1,15 +1,15 @@
 #include "writer/recovery.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/guard.h"
 #include "base/units.h"
 #include "format/indexer.h"
-#include "format/salvage.h"
+#include "writer/mend.h"
 
 static void announce(const struct recovery *recovery, const struct archive_name *name,
 		     const struct file_record *record)
@@ -29,15 +29,39 @@ static void announce(const struct recovery *recovery, const struct archive_name 
 		recovery->closed(recovery->context, &closed);
 }
 
-/* A file that had an index gets a new one, or failing that does without. */
+static void tell_of_holes(const struct recovery *recovery, const struct archive_name *name,
+			  const struct mended *mended)
+{
+	char path[PATH_MAX], damaged[PATH_MAX];
+
+	shelf_path(recovery->shelf, name, ROLE_CAPTURE, path);
+	if (mended->kept_holes)
+		notify(recovery->notifier,
+		       "%s had %" PRIu64 " hole%s, so packets are missing; the %" PRIu64
+		       " bytes that could not be read are in %s",
+		       path, mended->holes, plural(mended->holes), mended->hole_bytes,
+		       shelf_path(recovery->shelf, name, ROLE_DAMAGED, damaged));
+	else if (mended->holes)
+		notify(recovery->notifier,
+		       "%s ended in a hole of %" PRIu64 " zeros, so packets are missing", path,
+		       mended->hole_bytes);
+	if (mended->new_header)
+		notify(recovery->notifier,
+		       "%s had lost its header; the new one has the output's present link type",
+		       path);
+}
+
+/* A file that had an index, or should have had, gets a new one, or failing that does without. */
 static void renew_index(const struct recovery *recovery, const struct archive_name *name)
 {
+	struct guard_cause cause = { FILE_INDEX, "it was never finished", NULL };
 	struct link_table *links;
 	struct reader reader;
 	char path[PATH_MAX];
 	struct error err;
 
-	if (unlink(shelf_path(recovery->shelf, name, ROLE_INDEX, path)) ||
+	if ((guard_remove(shelf_path(recovery->shelf, name, ROLE_INDEX, path), cause, NULL) &&
+	     !recovery->format.index) ||
 	    !(links = calloc(1, sizeof(*links))))
 		return;
 	if (!reader_open(&reader, shelf_path(recovery->shelf, name, ROLE_PART, path), INPUT_FAST,
@@ -47,36 +71,73 @@ static void renew_index(const struct recovery *recovery, const struct archive_na
 	free(links);
 }
 
-/* Returns 0 or -errno. */
-static int recover_file(const struct recovery *recovery, const struct archive_name *name, int fd)
+static int finish_file(const struct recovery *recovery, const struct archive_name *name, int fd,
+		       const struct mended *mended)
 {
-	struct file_record record;
-	struct salvage whole = { 0 };
-	struct stat status;
+	struct file_record record = { .packets = mended->packets,
+				      .bytes = mended->bytes,
+				      .first_ns = mended->first_ns,
+				      .last_ns = mended->last_ns,
+				      .lost = LOST_UNKNOWN,
+				      .recovered = true,
+				      .holes = mended->holes,
+				      .damaged_bytes = mended->hole_bytes };
 	int result;
 
-	if (fstat(fd, &status))
-		return -errno;
-	result = salvage_trim(fd, recovery->stop, &whole);
-	if (result)
-		return result;
-	if (!whole.packets) {
+	if (!mended->packets && !mended->holes) {
 		shelf_discard(recovery->shelf, name);
 		return 0;
 	}
-	futimens(fd, (struct timespec[]){ status.st_atim, status.st_mtim }); /* it keeps its age */
-	if (fdatasync(fd)) /* now, while the shelf is not locked */
-		return -errno;
+	tell_of_holes(recovery, name, mended);
 	renew_index(recovery, name);
-	record = (struct file_record){ .packets = whole.packets,
-				       .bytes = whole.bytes,
-				       .first_ns = whole.first_ns,
-				       .last_ns = whole.last_ns,
-				       .lost = LOST_UNKNOWN,
-				       .recovered = true };
 	result = shelf_finish(recovery->shelf, NULL, name, fd, &record);
 	if (!result)
 		announce(recovery, name, &record);
+	return result;
+}
+
+/* A budget removed the capture meanwhile, and could not know of what was made since. */
+static void remove_leftovers(const struct recovery *recovery, const struct archive_name *name)
+{
+	static const enum archive_role roles[] = { ROLE_DAMAGED, ROLE_INDEX };
+	struct guard_cause cause = { FILE_SIDECAR, "its capture was removed", NULL };
+	char path[PATH_MAX];
+
+	for (size_t i = 0; i < ARRAY_SIZE(roles); i++)
+		guard_remove(shelf_path(recovery->shelf, name, roles[i], path), cause, NULL);
+}
+
+/* Returns 0 or -errno. */
+static int recover_file(const struct recovery *recovery, const struct archive_name *name,
+			const char *path)
+{
+	char damaged[PATH_MAX], copy[PATH_MAX];
+	struct mending mending = {
+		.fd = guard_open(path, FILE_CAPTURE, GUARD_EXISTING, 0, NULL),
+		.path = path,
+		.damaged_path = shelf_path(recovery->shelf, name, ROLE_DAMAGED, damaged),
+		.copy_path = shelf_path(recovery->shelf, name, ROLE_MENDING, copy),
+		.hint = { .compressed = name->compressed,
+			  .encoding = encoding_for(
+				  name->pcapng, encoding_tick_ns(recovery->format.encoding) == 1),
+			  /* The first packets may have been waiting when the file was opened. */
+			  .start_ns = (name->start_s - MIN(name->start_s, 1)) * NS_PER_S },
+		.links = recovery->format.links,
+		.free_bytes = store_free_bytes(recovery->store),
+		.stop = recovery->stop,
+	};
+	struct mended mended;
+	struct stat status;
+	int result;
+
+	if (mending.fd < 0)
+		return mending.fd;
+	result = mend(&mending, &mended);
+	if (!result)
+		result = finish_file(recovery, name, mending.fd, &mended);
+	if (result == -ENOENT && !fstat(mending.fd, &status) && !status.st_nlink)
+		remove_leftovers(recovery, name);
+	close(mending.fd);
 	return result;
 }
 
@@ -96,16 +157,13 @@ static void *recover_all(void *argument)
 		if (atomic_load(recovery->stop))
 			return NULL;
 	for (struct archive_name name = { 0 }; find_next(recovery, &name); name.sequence++) {
-		int fd = open(shelf_path(recovery->shelf, &name, ROLE_PART, path),
-			      O_RDWR | O_NOFOLLOW | O_CLOEXEC);
-		int result = fd < 0 ? -errno : recover_file(recovery, &name, fd);
+		int result = recover_file(recovery, &name,
+					  shelf_path(recovery->shelf, &name, ROLE_PART, path));
 
-		if (fd >= 0)
-			close(fd);
 		if (!result || result == -ENOENT) /* a budget may have removed it */
 			continue;
 		fail(&err, -result, NULL, "cannot recover %s", path);
-		notify(recovery->notifier, "%s; the next start tries again",
+		notify(recovery->notifier, "%s; nothing is removed, and the next start tries again",
 		       error_text(&err, text));
 	}
 	store_end_recovery(recovery->store);

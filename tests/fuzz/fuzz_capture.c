@@ -1,6 +1,6 @@
 /*
  * The reader gives the packets that libpcap gives, and the same again from the file compressed.
- * What salvage keeps of a file, it counts as the reader does.
+ * What mending keeps of a file, the reader finds there.
  *
  * The input: which of these to check; the size of a compressed piece; the file.
  */
@@ -14,12 +14,13 @@
 
 #include "base/bytes.h"
 #include "base/clock.h"
+#include "base/guard.h"
 #include "format/decompress.h"
 #include "format/pcap.h"
 #include "format/pcapng.h"
 #include "format/reader.h"
-#include "format/salvage.h"
 #include "tests/fuzz/support/packing.h"
+#include "writer/mend.h"
 
 /* A small file can unpack to gigabytes. */
 enum { PACKETS_MAX = 10000 };
@@ -137,32 +138,40 @@ static struct reading read_capture(const char *path, unsigned manner, pcap_t *pc
 	return reading;
 }
 
-static struct salvage trim(const char *path)
+static struct mended mend_scratch(const char *path, enum packing packing, bool pcapng)
 {
-	static const atomic_bool never;
-	int fd = open(path, O_RDWR | O_CLOEXEC);
-	struct salvage whole;
+	static const struct link_table links = { 1, { { .linktype = LINK_ETHERNET } } };
+	char damaged[PATH_MAX], copy[PATH_MAX];
+	struct mending mending = {
+		.fd = guard_open(path, FILE_CAPTURE, GUARD_EXISTING, 0, NULL),
+		.path = path,
+		.damaged_path = scratch_path(damaged, "damaged"),
+		.copy_path = scratch_path(copy, "mending"),
+		.hint = { .compressed = packing, .encoding = encoding_for(pcapng, true) },
+		.links = &links,
+		.free_bytes = UINT64_MAX,
+	};
+	struct mended mended;
 
-	require(fd >= 0);
-	salvage_recognises(fd);
-	require(!salvage_trim(fd, &never, &whole));
-	require(lseek(fd, 0, SEEK_END) == (off_t)whole.bytes && !close(fd));
-	return whole;
+	require(mending.fd >= 0);
+	salvage_recognises(mending.fd);
+	require(!mend(&mending, &mended));
+	require(lseek(mending.fd, 0, SEEK_END) == (off_t)mended.bytes && !close(mending.fd));
+	unlink(damaged);
+	return mended;
 }
 
-/* Salvage looks for tears and zeros, so the reader may still find other damage. */
-static void check_salvage(const char *path)
+/* Mending looks for tears and holes, so the reader may still find other damage. */
+static void check_mending(const char *path, enum packing packing, bool pcapng)
 {
-	struct salvage whole = trim(path), again;
+	struct mended mended = mend_scratch(path, packing, pcapng);
 	struct reading reading;
 
-	if (!whole.packets)
+	if (!mended.packets)
 		return;
 	reading = read_capture(path, INPUT_FRUGAL, NULL);
-	require(reading.packets <= whole.packets);
-	require(reading.end != READ_ENDED || reading.packets == whole.packets);
-	again = trim(path);
-	require(!memcmp(&again, &whole, sizeof(whole)));
+	require(reading.end != READ_ENDED || reading.packets >= MIN(mended.packets, PACKETS_MAX));
+	require(mend_scratch(path, packing, pcapng).packets <= mended.packets);
 }
 
 void fuzz_one(struct bytes input)
@@ -179,7 +188,7 @@ void fuzz_one(struct bytes input)
 		packing = PACKING_NONE;
 	if (mode / PACKINGS % 4 == 1) {
 		scratch_write_packed(path, input, packing, piece_bytes);
-		check_salvage(path);
+		check_mending(path, packing, piece_bytes & 1);
 		return;
 	}
 	scratch_write(path, input);

@@ -46,7 +46,7 @@ def test_a_part_is_trimmed_finished_and_handed_on(rcap, veth, workdir, damage):
         if damage == "torn":
             os.truncate(part, size + 500)
         elif damage == "zeros":
-            os.truncate(part, size - 3 * ("zstd" in FORMATS[i]))  # less the frame's end
+            os.truncate(part, size - 7 * ("zstd" in FORMATS[i]))  # less the frame's end
             os.truncate(part, size + 8192)
 
     run = Recorder(rcap, veth, rules)
@@ -56,6 +56,7 @@ def test_a_part_is_trimmed_finished_and_handed_on(rcap, veth, workdir, damage):
         path, = archive.finished()
         assert archive.frames() == (sent if damage == "none" else sent[:-1])
         assert archives.record(path)["recovered"] and archives.record(path)["lost"] is None
+        assert archives.record(path)["holes"] == (damage == "zeros")
         assert outputs[f"o{i}"]["files"]["recovered"] == 1 and not archive.parts()
         assert path.with_name(path.name + ".seen").exists()
 

@@ -40,7 +40,7 @@ static void write_zstd(FILE *out, struct bytes piece, bool ends_frame)
 	fwrite(packed, 1, piece.count, out);
 	if (!ends_frame)
 		return;
-	fwrite(frame_end, 1, FRAME_END_BYTES, out);
+	fwrite(packed + piece.count, 1, FRAME_END_BYTES, out);
 	compressor_restart(compressor);
 }
 
