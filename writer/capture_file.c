@@ -21,6 +21,7 @@ int capture_file_start(struct capture_file *file, int fd, bool ours, struct sink
 	file->plain_bytes = file->frame_start = 0;
 	file->has_header = false;
 	file->links_described = 0;
+	file->last_block = NULL;
 	file->confirmed = file->in_flight = file->whole;
 	file->writeback_ns = clock_steady_ns();
 	if (file->compressor)
@@ -192,12 +193,49 @@ int capture_file_confirm(struct capture_file *file, uint64_t now_ns)
 	return settle(file, judge_writeback(file, result));
 }
 
+/* An extract with no packet has no header yet, and one of pcapng ends with its inputs' statistics.
+ */
+static int end_extract(struct capture_file *file)
+{
+	const struct file_format *format = file->format;
+	uint64_t tick_ns = encoding_tick_ns(format->encoding);
+	uint8_t block[PCAPNG_BLOCK_MAX];
+	int result = 0;
+	size_t bytes;
+
+	if (!file->has_header)
+		result = capture_file_write_block(file, block, file_format_header(format, block));
+	while (!result && (bytes = extract_next_statistics(format->extract, &file->last_statistics,
+							   file->links_described, tick_ns, block)))
+		result = capture_file_write_block(file, block, bytes);
+	return result;
+}
+
+/* Only now is it known that no packet is longer than the inputs said. An index samples the header.
+ */
+static int lower_snaplen(struct capture_file *file)
+{
+	const struct file_format *format = file->format;
+	uint32_t snaplen = extract_snaplen(format->extract, format->snaplen, true);
+
+	if (snaplen == format->snaplen || encoding_is_pcapng(format->encoding) ||
+	    !file->disk.ours || file->compressor || file->index)
+		return 0;
+	return disk_amend(&file->disk, offsetof(struct pcap_head, snaplen), &snaplen,
+			  sizeof(snaplen));
+}
+
 int capture_file_finish(struct capture_file *file)
 {
-	int result = file->compressor ? end_frame(file) : 0;
+	int result = file->format->extract ? end_extract(file) : 0;
 
+	if (result)
+		return result;
+	result = file->compressor ? end_frame(file) : 0;
 	if (!result)
 		result = disk_flush(&file->disk);
+	if (!result)
+		result = lower_snaplen(file);
 	return settle(file, result ? result : confirm_all(file));
 }
 
@@ -268,17 +306,17 @@ void capture_file_disown(struct capture_file *file)
 
 size_t file_format_header(const struct file_format *format, uint8_t block[PCAPNG_BLOCK_MAX])
 {
-	const struct link *first = &format->links->links[0];
+	const struct link *first = &format->links->links[extract_link(format->extract)];
 	struct pcap_head head = {
 		.magic = format->encoding == PCAP_NANO ? PCAP_MAGIC_NANO : PCAP_MAGIC_MICRO,
 		.major = PCAP_MAJOR,
 		.minor = PCAP_MINOR,
-		.snaplen = format->snaplen,
+		.snaplen = extract_snaplen(format->extract, format->snaplen, false),
 		.linktype = first->linktype | first->pcap_flags,
 	};
 
 	if (encoding_is_pcapng(format->encoding))
-		return pcapng_section(block);
+		return extract_annotate_section(format->extract, block, pcapng_section(block));
 	memcpy(block, &head, sizeof(head));
 	return sizeof(head);
 }
@@ -291,22 +329,41 @@ static unsigned links_to_describe(const struct file_format *format)
 static size_t build_interface(const struct file_format *format, unsigned index,
 			      uint8_t block[PCAPNG_BLOCK_MAX])
 {
-	return pcapng_interface(block, &format->links->links[index], format->snaplen,
-				encoding_tick_ns(format->encoding), format->filter);
+	size_t bytes = pcapng_interface(block, &format->links->links[index], format->snaplen,
+					encoding_tick_ns(format->encoding), format->filter);
+
+	return extract_annotate_interface(format->extract, index, block, bytes);
+}
+
+/* Other writers read it too, so it is lent with no headroom, and is not changed. */
+static int write_annotation(struct capture_file *file, const struct annotation *block)
+{
+	int result = 0;
+
+	file->last_block = block;
+	for (size_t at = 0; !result && at < block->bytes; at += FRAME_INPUT_MAX)
+		result = capture_file_write_block(file, (void *)(block->data + at),
+						  MIN(block->bytes - at, FRAME_INPUT_MAX));
+	return result;
 }
 
 int capture_file_describe(struct capture_file *file)
 {
 	const struct file_format *format = file->format;
 	uint8_t block[PCAPNG_BLOCK_MAX];
+	const struct annotation *next;
 	int result = 0;
 
+	if (!file->has_header && extract_awaits_packet(format->extract))
+		return 0;
 	if (!file->has_header)
 		result = capture_file_write_block(file, block, file_format_header(format, block));
 	file->has_header = true;
 	while (!result && file->links_described < links_to_describe(format))
 		result = capture_file_write_block(
 			file, block, build_interface(format, file->links_described++, block));
+	while (!result && (next = extract_next_block(format->extract, file->last_block)))
+		result = write_annotation(file, next);
 	return result;
 }
 

@@ -8,6 +8,7 @@
 
 #include "base/link.h"
 #include "format/compress.h"
+#include "format/extract.h"
 #include "format/index_builder.h"
 #include "format/pcapng.h"
 #include "writer/disk.h"
@@ -20,7 +21,8 @@ struct file_format {
 	bool framed; /* compressed in independent frames, as an indexed file always is */
 	uint32_t snaplen;
 	const struct link_table *links;
-	const char *filter; /* for pcapng's metadata, or NULL */
+	const char *filter;	 /* for pcapng's metadata, or NULL */
+	struct extract *extract; /* with -r; else NULL */
 };
 
 /* A place in the file at which a record ends. */
@@ -41,6 +43,8 @@ struct capture_file {
 	uint64_t frame_start;
 	bool has_header;
 	unsigned links_described;
+	const struct annotation *last_block;
+	const struct annotation *last_statistics; /* in this file or an earlier one */
 	struct file_mark confirmed; /* the last that the device is known to have taken */
 	struct file_mark in_flight; /* the next, if writeback has been started for it */
 	uint64_t writeback_ns;	    /* when that last began, or the cache was last seen clean */
@@ -51,7 +55,7 @@ struct capture_file {
 
 /* Writes nothing yet. See disk_start(). */
 int capture_file_start(struct capture_file *file, int fd, bool ours, struct sink *sink);
-/* Writes the header if it is missing, and describes any interfaces that are new. */
+/* Writes the header if it is missing, and any interfaces and annotations that are new. */
 int capture_file_describe(struct capture_file *file);
 /* Takes the whole span, which holds at most FRAME_INPUT_MAX if the file is compressed. */
 int capture_file_write(struct capture_file *file, struct span span);

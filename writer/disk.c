@@ -91,6 +91,15 @@ int disk_flush(struct disk *disk)
 			      disk->size - disk->stored);
 }
 
+int disk_amend(struct disk *disk, uint64_t offset, const void *data, size_t bytes)
+{
+	int result = set_direct(disk, false);
+
+	if (result)
+		return result;
+	return pwrite(disk->fd, data, bytes, (off_t)offset) < 0 ? -errno : 0;
+}
+
 /* Accepts bytes that are stored up to their last whole block at least. */
 static void accept_bytes(struct disk *disk, const uint8_t *data, size_t bytes)
 {

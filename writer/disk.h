@@ -28,6 +28,8 @@ int disk_start(struct disk *disk, int fd, bool ours, struct sink *sink);
 int disk_write(struct disk *disk, struct span *span);
 /* Stores the last partial block, if a direct write left one over. */
 int disk_flush(struct disk *disk);
+/* Replaces bytes of a file that is ours, and takes nothing more. */
+int disk_amend(struct disk *disk, uint64_t offset, const void *data, size_t bytes);
 /*
  * For a file that is ours: writes the span through the page cache, and with it the bytes that
  * follow it in memory, which stay until the next write replaces them.
