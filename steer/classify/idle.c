@@ -137,7 +137,8 @@ static int survey_rules(const struct classifier *classifier, struct idleness *by
 	return result;
 }
 
-static void warn(struct diagnostics *diagnostics, const struct rule *rule, struct idleness idleness)
+static void report_idleness(struct diagnostics *diagnostics, const struct rule *rule,
+			    struct idleness idleness)
 {
 	if (idleness.contradicts)
 		diagnose(diagnostics, SEVERITY_WARNING, &rule->place,
@@ -178,8 +179,9 @@ int classifier_warn_of_idle_rules(const struct classifier *classifier,
 	if (!result && classifier->sent)
 		result = survey_rules(classifier->sent, found + count);
 	for (size_t i = 0; i < count && !result; i++)
-		warn(diagnostics, &classifier->rules->rules[i],
-		     classifier->sent ? in_both_directions(found[i], found[count + i]) : found[i]);
+		report_idleness(diagnostics, &classifier->rules->rules[i],
+				classifier->sent ? in_both_directions(found[i], found[count + i])
+						 : found[i]);
 	free(found);
 	return result;
 }
