@@ -127,8 +127,7 @@ static void examine_unprivileged(struct examination *exam)
 	}
 	findings_add(exam->findings, "back end", FINDING_NOT_CHECKED,
 		     "the adapter suits mlx5, but trying its queues and taps needs CAP_NET_RAW");
-	findings_fix(exam->findings, "sudo rcap doctor -i %s",
-		     shell_quote(exam->name, (char[QUOTED_MAX]){ 0 }));
+	findings_fix(exam->findings, "sudo rcap doctor -i %s", exam->name);
 }
 
 static void examine_link(struct examination *exam)
@@ -137,8 +136,7 @@ static void examine_link(struct examination *exam)
 
 	if (!(interface->flags & IFF_UP)) {
 		findings_add(exam->findings, "link", FINDING_PROBLEM, "the interface is down");
-		findings_fix(exam->findings, "sudo ip link set dev %s up",
-			     shell_quote(exam->name, (char[QUOTED_MAX]){ 0 }));
+		findings_fix(exam->findings, "sudo ip link set dev %s up", exam->name);
 	} else if (!(interface->flags & IFF_RUNNING)) {
 		findings_add(
 			exam->findings, "link", FINDING_WARNING,
@@ -223,8 +221,7 @@ static void examine_offloads(struct examination *exam)
 		     "%spackets may be recorded larger than the wire's; turning that off costs the "
 		     "host CPU",
 		     live->on_adapter ? "sent " : "");
-	findings_fix(exam->findings, "sudo ethtool -K %s %s",
-		     shell_quote(exam->name, (char[QUOTED_MAX]){ 0 }), words);
+	findings_fix(exam->findings, "sudo ethtool -K %s %s", exam->name, words);
 }
 
 static int prepare(struct examination *exam, struct error *err)
