@@ -349,6 +349,19 @@ void options_free(struct options *options)
 	free(options->filter);
 }
 
+static struct command_files files_of_flags(const struct options *options)
+{
+	return (struct command_files){
+		.texts = (const char *const *)options->texts.items,
+		.text_count = options->texts.count,
+		.stats = options->stats_path,
+		.html = options->html_path,
+		.control = options->control_path,
+		.prints = !options->rules_path && (!options->capture.output.path ||
+						   options->count_only || options->announce),
+	};
+}
+
 struct appliance *options_prepare(struct options *options)
 {
 	struct diagnostics diagnostics = { 0 };
@@ -358,6 +371,7 @@ struct appliance *options_prepare(struct options *options)
 	options->capture.rules_path = options->rules_path;
 	options->capture.default_directory = getenv("RCAP_DIRECTORY");
 	options->capture.interface = options->interface;
+	options->capture.files = files_of_flags(options);
 	appliance = appliance_prepare(&options->capture, &diagnostics, &err);
 	console_text(diagnostics.text);
 	if (!appliance && !diagnostics.errors)

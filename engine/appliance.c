@@ -17,6 +17,7 @@ struct appliance {
 	struct rules_setup setup;
 	struct session session;
 	struct rules_router *router;
+	struct file_locks locks;
 	struct joins joins;
 	struct rules_account account;
 	struct metrics_file metrics;
@@ -78,6 +79,9 @@ static int connect_outputs(struct appliance *appliance, struct rules_router *rou
 		    !(router->outputs[i] = session_add_output(session, &config, err)))
 			return -1;
 	}
+	if (file_check(&appliance->config.files, router->rules, router->outputs, session,
+		       &appliance->locks, err))
+		return -1;
 	return rules_router_connect(router, session->crew.count, err);
 }
 
@@ -104,6 +108,8 @@ static int prepare_session(struct appliance *appliance, struct error *err)
 	if (rules_session_needs(&needs, destination, appliance->router->rules, &appliance->config,
 				err))
 		return -1;
+	needs.destination.reports[0] = appliance->config.files.stats;
+	needs.destination.reports[1] = appliance->config.files.html;
 	return session_prepare(&appliance->session, &needs, err);
 }
 
@@ -147,6 +153,7 @@ void appliance_free(struct appliance *appliance)
 	session_destroy(&appliance->session);
 	rules_router_free(appliance->router);
 	joins_destroy(&appliance->joins);
+	file_locks_release(&appliance->locks);
 	free(appliance);
 }
 
@@ -237,6 +244,7 @@ static enum reload_result put_in_force(struct appliance *appliance, const struct
 
 	/* What the old rules steered is judged by the old rules. */
 	crew_catch_up(&session->crew);
+	rules_router_inherit_fragments(handover->to, old);
 	crew_order(&session->crew, &handover->to->router);
 	appliance->router = handover->to;
 	if (handover->deferred && sources_steer(&session->sources, session->sources.planner, err))

@@ -5,6 +5,8 @@
 #include "capture/files.h"
 #include "engine/filter_query.h"
 
+#define NO_DIRECTION "`inbound` and `outbound` need each packet's direction"
+
 static struct filter_options options_for(const struct link_rules *compiled, unsigned index)
 {
 	const struct link *link = &compiled->config.links->links[index];
@@ -97,6 +99,25 @@ static unsigned choose_reported_link(struct link_rules *compiled)
 	return 0;
 }
 
+static bool all_need_direction(const struct link_rules *compiled)
+{
+	for (unsigned i = 0; i < compiled->link_count; i++)
+		if (compiled->classifiers[i] &&
+		    !classifier_needs_direction(compiled->classifiers[i]))
+			return false;
+	return true;
+}
+
+void link_rules_report_undirected(const struct link_rules *compiled, const struct batch *batch)
+{
+	if (!compiled->config.files)
+		return;
+	for (uint64_t left = batch_going(batch, DIRECTION_ANY); left; left &= left - 1)
+		file_source_refuse_undirected(compiled->config.files,
+					      batch->packets[__builtin_ctzll(left)].link,
+					      NO_DIRECTION ", which it does not record");
+}
+
 static int init_for_files(struct link_rules *compiled, struct diagnostics *diagnostics,
 			  struct error *err)
 {
@@ -106,6 +127,10 @@ static int init_for_files(struct link_rules *compiled, struct diagnostics *diagn
 		return -1;
 	while (compiled->link_count < compiled->config.links->count)
 		link_rules_learn(compiled);
+	if (all_need_direction(compiled) && !file_source_may_have_direction(compiled->config.files))
+		return fail(err, 0,
+			    "tell the directions apart with `ether src`, or record as pcapng",
+			    NO_DIRECTION ", which a pcap file of this link type does not record");
 	for (unsigned i = 0; i < compiled->link_count; i++)
 		if (compiled->classifiers[i] &&
 		    query_add_classifier(query, compiled->classifiers[i], err))

@@ -157,6 +157,11 @@ int output_open_early(struct output *output, const struct identity *identity, bo
 	const struct output_config *config = &output->config;
 	char path[PATH_MAX];
 
+	for (unsigned i = 0; config->target == TARGET_ARCHIVE && i < output->stripe_count; i++)
+		if (early_directory_make(config->stripes.count ? config->stripes.directories[i]
+							       : config->path,
+					 identity, err))
+			return -1;
 	if (config->target != TARGET_PATH || is_standard_output(config->path) ||
 	    output_config_is_series(config))
 		return 0;

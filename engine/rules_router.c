@@ -102,6 +102,8 @@ static enum route_result route(struct router *base, unsigned worker, struct batc
 	link = compiled->first_alike[batch->packets[0].link];
 	if (UNLIKELY(!compiled->classifiers[link]))
 		return ROUTE_MORE;
+	if (UNLIKELY(classifier_needs_direction(compiled->classifiers[link])))
+		link_rules_report_undirected(compiled, batch);
 	hit_count =
 		classifier_run(compiled->classifiers[link], state->scratches[link], batch, &hits);
 	for (const struct rule_hit *hit = hits; hit < hits + hit_count; hit++) {
@@ -265,6 +267,18 @@ int rules_router_connect(struct rules_router *router, unsigned workers, struct e
 		if (connect_link(router, i, err))
 			return -1;
 	return 0;
+}
+
+void rules_router_inherit_fragments(struct rules_router *router, struct rules_router *earlier)
+{
+	for (unsigned worker = 0; worker < router->worker_count; worker++) {
+		struct classifier_scratch **heirs = router->states[worker].scratches;
+
+		for (unsigned link = 0; link < router->compiled.link_count; link++)
+			if (heirs[link])
+				classifier_scratch_inherit(heirs[link],
+							   earlier->states[worker].scratches[link]);
+	}
 }
 
 int rules_router_plan(const struct rules_router *router, const struct live_config *config,

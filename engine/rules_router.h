@@ -39,6 +39,9 @@ void rules_router_free(struct rules_router *router);
 /* Once `outputs` is filled in. Fails if one of them cannot hold the links' packets. */
 int rules_router_connect(struct rules_router *router, unsigned workers, struct error *err);
 
+/* Before the workers change over: datagrams begun under the earlier rules are followed on. */
+void rules_router_inherit_fragments(struct rules_router *router, struct rules_router *earlier);
+
 /* Plans by this router alone, for as long as it lives. */
 struct planner rules_router_planner(struct rules_router *router);
 /* As a planner's build(). */

@@ -208,7 +208,11 @@ int rules_session_needs(struct session_needs *needs, char destination[PATH_MAX],
 	/* Where a file will be made, so that rcap becomes a user who may make it. */
 	snprintf(destination, PATH_MAX, "%s/output", directory);
 	if (*directory)
-		needs->destination = (struct destination){ .path = destination, .series = true };
+		needs->destination =
+			(struct destination){ .path = destination,
+					      .series = true,
+					      .output = rules->output_count ? rules->outputs[0].name
+									    : "" };
 	return rules_check_directory(rules, config, err);
 }
 

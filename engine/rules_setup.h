@@ -2,6 +2,7 @@
 #ifndef RCAP_ENGINE_RULES_SETUP_H
 #define RCAP_ENGINE_RULES_SETUP_H
 
+#include "engine/file_check.h"
 #include "engine/session.h"
 #include "steer/rules.h"
 
@@ -17,6 +18,7 @@ struct appliance_config {
 	struct output_config output; /* the session completes its format */
 	bool pcapng;
 
+	struct command_files files;
 	bool literal_vlan, literal_fragments; /* as in struct filter_options */
 	/* Its interfaces, if any, replace the file's; its team, if requested, replaces theirs. */
 	struct session_config session;
