@@ -21,23 +21,25 @@ static bool is_letter_of(int flag, const char *letters)
 	return flag <= CHAR_MAX && strchr(letters, flag);
 }
 
-static enum use use_of(int flag, const char *typed)
+static enum use use_of(int flag)
 {
-	static const int file_flags[] = { FLAG_ALIGN,	 FLAG_ANNOUNCE,	 FLAG_FORMAT, FLAG_INDEX,
-					  FLAG_MAX_SIZE, FLAG_PER_QUEUE, FLAG_STRIPE };
+	static const int file_flags[] = { FLAG_ALIGN, FLAG_ANNOUNCE, FLAG_FORMAT,    FLAG_INDEX,
+					  FLAG_KEEP,  FLAG_MAX_SIZE, FLAG_PER_QUEUE, FLAG_STRIPE };
 
 	if (flag == 'w')
 		return USE_PATH;
 	for (size_t i = 0; i < ARRAY_SIZE(file_flags); i++)
 		if (flag == file_flags[i])
 			return USE_FILES;
-	if (is_letter_of(flag, "CGWz") || !strncmp(typed, "--k", 3) /* --keep */)
+	if (is_letter_of(flag, "CGWz"))
 		return USE_FILES;
-	/* The first two are in every hint, and the others would write into the pipe. */
-	if (is_letter_of(flag, "nU") || flag == FLAG_COUNT ||
-	    (flag == FLAG_STATS && !strcmp(optarg, "-")))
+	/* Every hint has -n and -U, and tcpdump refuses -f beside -r. */
+	if (is_letter_of(flag, "fnU"))
 		return USE_NONE;
-	if (flag == FLAG_DISSECTION || is_letter_of(flag, "AbeEfHKlmMNqStTuvxX#"))
+	/* These would write into the pipe. */
+	if (flag == FLAG_COUNT || (flag == FLAG_STATS && !strcmp(optarg, "-")))
+		return USE_NONE;
+	if (flag == FLAG_DISSECTION || is_letter_of(flag, "AbeEHKlmMNqStTuvxX#"))
 		return USE_PRINT;
 	return USE_CAPTURE;
 }
@@ -72,7 +74,7 @@ static const char *select_use(FILE *out, const struct arguments *arguments, enum
 	optind = 0; /* getopt starts afresh */
 	for (int at = 1; (flag = flag_next(COMMAND_CAPTURE, arguments->count, words, &err)) > 0;
 	     at = optind) {
-		if (use_of(flag, words[at]) != use)
+		if (use_of(flag) != use)
 			continue;
 		last = optarg ? optarg : "";
 		if (out)

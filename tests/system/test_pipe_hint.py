@@ -38,7 +38,7 @@ def test_hint_prints_what_tcpdump_would(paste, workdir, args):
     assert paste(*args) == expected != ""
 
 
-@pytest.mark.parametrize("args", [["--count"], ["--stats", "-"], ["--literal-vlan"],
+@pytest.mark.parametrize("args", [["-f", "--count"], ["--stats", "-"], ["--literal-vlan"],
                                   ["-w", "o.pcap", "--print", "-C", "1", "--keep", "9MB"],
                                   ["-w", "o.pcap.zst", "--print", "--index"]], ids=str)
 def test_flags_that_do_not_suit_a_pipe_are_left_out(paste, workdir, args):
