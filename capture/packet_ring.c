@@ -16,7 +16,10 @@ enum {
 	BLOCK_BYTES = 512 * 1024, /* the least that holds a frame of SNAPLEN_MAX */
 	BLOCKS_MIN = 4,
 	BLOCKS_MAX = 65536, /* Linux takes more, but its place has 16 bits (kactive_blk_num) */
-	BLOCK_TIMEOUT_MS = 16,
+	/* A block that times out takes its whole size from the ring, however little it holds. */
+	BLOCK_TIMEOUT_MS = 60000,
+	LOOK_NS = 8000000,
+	IMMEDIATE_LOOK_NS = 250000,
 	/* At 40 Gb/s into one socket, more than a kernel manages, a nap fills half of the ring. */
 	NAP_BYTES_PER_NS = 10,
 	NAP_MAX_MS = 32,
@@ -30,15 +33,24 @@ static struct packet_ring *ring_of(struct queue *queue)
 	return CONTAINER_OF(queue, struct packet_ring, queue);
 }
 
+static uint8_t *block_start(const struct packet_ring *ring)
+{
+	return ring->memory + (size_t)ring->block * BLOCK_BYTES;
+}
+
 static struct tpacket_hdr_v1 *current_block(const struct packet_ring *ring)
 {
-	return &((struct tpacket_block_desc *)(ring->memory + (size_t)ring->block * BLOCK_BYTES))
-			->hdr.bh1;
+	return &((struct tpacket_block_desc *)block_start(ring))->hdr.bh1;
 }
 
 static bool block_is_ours(const struct tpacket_hdr_v1 *block)
 {
 	return __atomic_load_n(&block->block_status, __ATOMIC_ACQUIRE) & TP_STATUS_USER;
+}
+
+static struct sockaddr_ll *address_of(const struct tpacket3_hdr *frame)
+{
+	return (struct sockaddr_ll *)((uint8_t *)frame + TPACKET_ALIGN(sizeof(*frame)));
 }
 
 /* Moves the packet's start back into the space that PACKET_RESERVE left. */
@@ -132,10 +144,22 @@ static void add_cooked_header(struct packet *packet, const struct tpacket3_hdr *
 	memcpy(address, from->sll_addr, MIN(from->sll_halen, SLL_ADDRESS_BYTES));
 }
 
-/* For any frame but an untagged Ethernet one of a likely size. */
+static enum checksum checksum_state(uint32_t status, bool oversize)
+{
+	if (status & TP_STATUS_CSUMNOTREADY)
+		return oversize ? CHECKSUM_SEGMENTED : CHECKSUM_UNFINISHED;
+	return oversize && status & TP_STATUS_CSUM_VALID ? CHECKSUM_STALE : CHECKSUM_AS_ON_WIRE;
+}
+
+/* For any frame but an untagged Ethernet one of a likely size, with its checksum. */
 static void complete_frame(struct packet_ring *ring, struct packet *packet,
 			   const struct tpacket3_hdr *frame, const struct sockaddr_ll *from)
 {
+	/* "any" has no MTU to tell by. */
+	uint32_t usual_bytes =
+		ring->wire_max_bytes == UINT32_MAX ? ETH_FRAME_LEN : ring->wire_max_bytes;
+
+	packet->checksum = checksum_state(frame->tp_status, packet->wirelen > usual_bytes);
 	if (packet->wirelen > ring->wire_max_bytes) {
 		atomic_store_explicit(&ring->oversize_bytes, packet->wirelen, memory_order_relaxed);
 		counter_add(&ring->oversize_frames, 1);
@@ -157,8 +181,7 @@ static void read_frames(struct packet_ring *ring, struct batch *batch)
 
 	for (struct packet *packet = batch->packets; packet < batch->packets + count; packet++) {
 		const struct tpacket3_hdr *frame = (const struct tpacket3_hdr *)at;
-		const struct sockaddr_ll *from =
-			(const struct sockaddr_ll *)(at + TPACKET_ALIGN(sizeof(*frame)));
+		struct sockaddr_ll *from = address_of(frame);
 		size_t step = frame->tp_next_offset;
 
 		/* Each header names the next, so without this every one is a wait for memory.
@@ -174,47 +197,114 @@ static void read_frames(struct packet_ring *ring, struct batch *batch)
 			from->sll_pkttype == PACKET_OUTGOING ? DIRECTION_OUT : DIRECTION_IN;
 		packet->trapped = false;
 		packet->option_words = 0;
+		packet->checksum = CHECKSUM_AS_ON_WIRE;
 		if (UNLIKELY(packet->wirelen >= plain_below ||
-			     frame->tp_status & TP_STATUS_VLAN_VALID))
+			     frame->tp_status & (TP_STATUS_VLAN_VALID | TP_STATUS_CSUMNOTREADY)))
 			complete_frame(ring, packet, frame, from);
+		from->sll_ifindex = 0; /* for looks_whole(), a lap later */
 		at += step;
 	}
 	batch->ahead_bytes = (uint32_t)(at - ring->frame);
 	ring->frame = at;
 	ring->frames_left -= count;
+	ring->frames_read += count;
 	batch->count = count;
-	batch->horizon_ns = count ? batch->packets[count - 1].time_ns : 0;
+	if (count)
+		ring->horizon_ns = batch->packets[count - 1].time_ns;
+	batch->horizon_ns = ring->horizon_ns;
 }
 
-/* The kernel counts packets into a block as it fills it, which shows what is on its way. */
-static enum receive_result report_idle(const struct tpacket_hdr_v1 *block, bool stopping,
-				       struct batch *batch)
+/*
+ * Linux counts a frame into its block and clears its status, copies the data, sets the status,
+ * fills in the header, and stores the interface's index last (af_packet.c:tpacket_rcv).
+ */
+static bool looks_whole(const struct packet_ring *ring, const struct tpacket3_hdr *frame,
+			size_t room)
 {
-	batch->count = 0;
-	batch->horizon_ns = clock_utc_ns();
-	if (!__atomic_load_n(&block->num_pkts, __ATOMIC_ACQUIRE))
+	const struct sockaddr_ll *from = address_of(frame);
+	int index;
+
+	if (room < TPACKET3_HDRLEN)
+		return false;
+	index = __atomic_load_n(&from->sll_ifindex, __ATOMIC_ACQUIRE);
+	return (ring->interface_index ? index == ring->interface_index : index > 0) &&
+	       from->sll_family == AF_PACKET && frame->tp_status & TP_STATUS_USER &&
+	       frame->tp_mac >= TPACKET3_HDRLEN && frame->tp_next_offset <= room &&
+	       (uint64_t)frame->tp_mac + frame->tp_snaplen <= frame->tp_next_offset;
+}
+
+/*
+ * Returns how many of the open block's next frames may be lent: those that look whole now, and did
+ * at the last look. One look is not enough. An earlier lap's bytes may pass for a header until the
+ * kernel has cleared the status, and not every processor shows stores in their order.
+ */
+static uint32_t look(struct packet_ring *ring, uint32_t unread)
+{
+	const uint8_t *at = ring->frame, *end = block_start(ring) + BLOCK_BYTES;
+	uint32_t whole = 0, sure;
+
+	for (; whole < unread && looks_whole(ring, (const void *)at, (size_t)(end - at)); whole++) {
+		size_t step = ((const struct tpacket3_hdr *)at)->tp_next_offset;
+
+		__builtin_prefetch(at + PREFETCH_FRAMES * step);
+		at += step;
+	}
+	sure = MIN(whole, ring->frames_seen);
+	ring->frames_seen = whole - sure;
+	return sure;
+}
+
+static uint32_t count_unread(const struct packet_ring *ring, const struct tpacket_hdr_v1 *block)
+{
+	return __atomic_load_n(&block->num_pkts, __ATOMIC_ACQUIRE) - ring->frames_read;
+}
+
+/* In a flood a block fills before a look is due, and its cache lines are left to the kernel. */
+static uint64_t time_to_look_ns(const struct packet_ring *ring, uint64_t now_ns)
+{
+	const struct tpacket_bd_ts *opened = &current_block(ring)->ts_first_pkt;
+	uint64_t since_ns = ring->looked_ns ?: opened->ts_sec * NS_PER_S + opened->ts_nsec;
+	uint64_t period_ns = ring->looked_ns ? ring->look_period_ns : 2 * ring->look_period_ns;
+
+	return period_ns - MIN(now_ns - since_ns, period_ns);
+}
+
+/* Finds frames to lend in the current block, whether or not the kernel has closed it. */
+static enum receive_result find_frames(struct packet_ring *ring)
+{
+	const struct tpacket_hdr_v1 *block = current_block(ring);
+	bool stopping = atomic_load(&ring->stopping);
+	uint64_t now_ns = clock_utc_ns();
+	uint32_t unread;
+
+	ring->block_is_closed = block_is_ours(block);
+	unread = count_unread(ring, block);
+	if (!ring->frames_read)
+		ring->frame = block_start(ring) + block->offset_to_first_pkt;
+	if (ring->block_is_closed) {
+		ring->frames_left = unread;
+		return RECEIVE_MORE;
+	}
+	if (!unread) {
+		ring->horizon_ns = now_ns;
 		return stopping ? RECEIVE_ENDED : RECEIVE_IDLE;
-	batch->horizon_ns = block->ts_first_pkt.ts_sec * NS_PER_S + block->ts_first_pkt.ts_nsec;
-	return RECEIVE_IDLE;
+	}
+	if (!time_to_look_ns(ring, now_ns)) {
+		ring->frames_left = look(ring, unread);
+		ring->looked_ns = clock_utc_ns();
+	}
+	return ring->frames_left ? RECEIVE_MORE : RECEIVE_IDLE;
 }
 
 static enum receive_result ring_receive(struct queue *queue, struct batch *batch, struct error *err)
 {
 	struct packet_ring *ring = ring_of(queue);
+	enum receive_result result = ring->frames_left ? RECEIVE_MORE : find_frames(ring);
 
 	(void)err;
 	batch->linktype = ring->linktype;
-	if (!ring->frames_left) {
-		const struct tpacket_hdr_v1 *block = current_block(ring);
-
-		if (!block_is_ours(block))
-			return report_idle(block, atomic_load(&ring->stopping), batch);
-		ring->frames_left = block->num_pkts;
-		ring->frame = ring->memory + (size_t)ring->block * BLOCK_BYTES +
-			      block->offset_to_first_pkt;
-	}
 	read_frames(ring, batch);
-	return RECEIVE_MORE;
+	return result;
 }
 
 static void ring_release(struct queue *queue)
@@ -222,21 +312,26 @@ static void ring_release(struct queue *queue)
 	struct packet_ring *ring = ring_of(queue);
 	struct tpacket_hdr_v1 *block = current_block(ring);
 
-	if (ring->frames_left)
+	if (ring->frames_left || !ring->block_is_closed)
 		return;
-	block->num_pkts = 0; /* a full ring reopens it late, and report_idle() would believe this */
+	block->num_pkts = 0; /* the kernel does so only when it opens the block again */
 	__atomic_store_n(&block->block_status, TP_STATUS_KERNEL, __ATOMIC_RELEASE);
 	ring->block = (ring->block + 1) % ring->block_count;
+	ring->frames_read = ring->frames_seen = 0;
+	ring->looked_ns = 0;
 }
 
 static int ring_arm(struct queue *queue)
 {
 	struct packet_ring *ring = ring_of(queue);
+	const struct tpacket_hdr_v1 *block = current_block(ring);
 	int pending;
 
 	/* A link that goes down leaves an error on the socket, which would end every poll(). */
 	getsockopt(ring->fd, SOL_SOCKET, SO_ERROR, &pending, &(socklen_t){ sizeof(pending) });
-	return block_is_ours(current_block(ring)) ? -1 : ring->fd;
+	queue->sleep_max_ns =
+		count_unread(ring, block) ? time_to_look_ns(ring, clock_utc_ns()) + 1 : 0;
+	return block_is_ours(block) ? -1 : ring->fd;
 }
 
 static const struct queue_ops ring_ops = { ring_receive, ring_release, ring_arm };
@@ -255,7 +350,7 @@ static int set_option(const struct packet_ring *ring, int option, int value)
 	return setsockopt(ring->fd, SOL_PACKET, option, &value, sizeof(value));
 }
 
-static int map_ring(struct packet_ring *ring, bool immediate)
+static int map_ring(struct packet_ring *ring)
 {
 	size_t bytes = (size_t)ring->block_count * BLOCK_BYTES;
 	struct tpacket_req3 request = {
@@ -263,7 +358,7 @@ static int map_ring(struct packet_ring *ring, bool immediate)
 		.tp_block_nr = ring->block_count,
 		.tp_frame_size = BLOCK_BYTES,
 		.tp_frame_nr = ring->block_count,
-		.tp_retire_blk_tov = immediate ? 1 : BLOCK_TIMEOUT_MS,
+		.tp_retire_blk_tov = BLOCK_TIMEOUT_MS,
 	};
 	void *memory;
 
@@ -295,6 +390,9 @@ int packet_ring_open(struct packet_ring *ring, const struct live_config *config,
 		.wire_max_bytes =
 			interface->mtu ? interface->mtu + ETH_HLEN + 2 * TAG_BYTES : UINT32_MAX,
 		.link = config->link,
+		.interface_index = (int)interface->index,
+		.look_period_ns = config->immediate ? IMMEDIATE_LOOK_NS : LOOK_NS,
+		.horizon_ns = clock_utc_ns(),
 	};
 	if (bytes / BLOCK_BYTES > BLOCKS_MAX)
 		return fail(err, 0, "use a smaller buffer (-B), or more queues",
@@ -307,7 +405,7 @@ int packet_ring_open(struct packet_ring *ring, const struct live_config *config,
 			    errno == EPERM ? "capturing needs CAP_NET_RAW over this interface"
 					   : NULL,
 			    "%s: cannot open a packet socket", interface->name);
-	if (map_ring(ring, config->immediate))
+	if (map_ring(ring))
 		return fail(err, errno, "use a smaller buffer (-B)",
 			    "%s: cannot make a ring of %zu KiB", interface->name, bytes / KIB);
 	if (bind(ring->fd, (struct sockaddr *)&address, sizeof(address)))

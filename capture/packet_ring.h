@@ -1,4 +1,11 @@
-/* One packet socket and its TPACKET_V3 ring, as a queue. */
+/*
+ * One packet socket and its TPACKET_V3 ring, as a queue.
+ *
+ * The kernel closes a block when it is full or after a timeout. A short timeout would spend the
+ * ring on nearly empty blocks whenever the worker is held up. So the timeout is long, and on a slow
+ * link the worker reads frames from the block that is still open. The descriptor announces only
+ * closed blocks: the worker has to look now and then of its own accord.
+ */
 #ifndef RCAP_CAPTURE_PACKET_RING_H
 #define RCAP_CAPTURE_PACKET_RING_H
 
@@ -20,7 +27,13 @@ struct packet_ring {
 	uint8_t *memory;
 	unsigned block_count, block;
 	uint8_t *frame; /* the next one in the block */
-	uint32_t frames_left;
+	bool block_is_closed;
+	uint32_t frames_read; /* of this block */
+	uint32_t frames_left; /* the next ones, which may be lent */
+	uint32_t frames_seen; /* those after them that looked whole at the last look */
+	uint64_t looked_ns;   /* 0 before the first look at this block */
+	uint64_t look_period_ns, horizon_ns;
+	int interface_index;
 	uint32_t linktype, wire_max_bytes;
 	uint16_t link;
 };
