@@ -3,12 +3,15 @@
 #include <errno.h>
 #include <linux/if_ether.h>
 #include <linux/if_packet.h>
+#include <linux/sockios.h>
 #include <linux/virtio_net.h>
 #include <netinet/in.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/bytes.h"
+#include "base/checksum.h"
 #include "base/layout.h"
 #include "base/protocols.h"
 
@@ -25,9 +28,11 @@ struct outgoing {
 int sender_open(const char *interface_name, struct error *err)
 {
 	/* With no protocol it receives nothing. */
-	int fd = socket(AF_PACKET, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), on = 1;
+	int fd = socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0), on = 1;
+	struct timeval patience = { .tv_usec = SENDER_WAIT_NS / NS_PER_US };
 
-	if (fd >= 0 && !setsockopt(fd, SOL_PACKET, PACKET_VNET_HDR, &on, sizeof(on)))
+	if (fd >= 0 && !setsockopt(fd, SOL_PACKET, PACKET_VNET_HDR, &on, sizeof(on)) &&
+	    !setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience)))
 		return fd;
 	fail(err, errno, errno == EPERM ? "sending packets needs CAP_NET_RAW" : NULL,
 	     "%s: cannot open a packet socket", interface_name);
@@ -36,16 +41,19 @@ int sender_open(const char *interface_name, struct error *err)
 	return -1;
 }
 
-/* The sum of TCP's pseudo-header, which the kernel expects in the checksum field. */
-static uint16_t pseudo_header_sum(const uint8_t *addresses, size_t bytes, uint32_t tcp_bytes)
+/*
+ * The kernel expects the pseudo-header's sum in the checksum field. Any error in the frame's own
+ * checksum is added to it, so that the segments of a corrupt frame are corrupt too. A field that
+ * holds that sum or 0 was never filled in, as in the large frames of a file that is replayed.
+ */
+static uint16_t checksum_to_finish(const uint8_t *ip, const uint8_t *tcp, uint32_t tcp_bytes)
 {
-	uint32_t sum = IPPROTO_TCP + tcp_bytes;
+	uint16_t pseudo = checksum_of_pseudo_header(ip, IPPROTO_TCP, tcp_bytes);
+	uint16_t field = load_be16(tcp + TCP_CHECKSUM_OFFSET);
 
-	for (size_t at = 0; at < bytes; at += 2)
-		sum += load_be16(addresses + at);
-	while (sum >> 16)
-		sum = (sum & 0xffff) + (sum >> 16);
-	return (uint16_t)sum;
+	if (!field || field == pseudo)
+		return pseudo;
+	return checksum_add((uint32_t)pseudo + checksum_add(pseudo, tcp, tcp_bytes), tcp, 0);
 }
 
 /* The size of the IP header, if it leads straight to TCP and covers exactly `bytes`; or 0. */
@@ -87,8 +95,7 @@ static size_t ask_for_segments(struct outgoing *out, const struct packet *packet
 		.csum_start = (uint16_t)tcp,
 		.csum_offset = TCP_CHECKSUM_OFFSET,
 	};
-	store_be16(out->checksum, pseudo_header_sum(data + ip + (six ? 8 : 12), six ? 32 : 8,
-						    packet->caplen - tcp));
+	store_be16(out->checksum, checksum_to_finish(data + ip, data + tcp, packet->caplen - tcp));
 	checksum = tcp + TCP_CHECKSUM_OFFSET;
 	out->parts[1].iov_len = checksum;
 	out->parts[2] = (struct iovec){ out->checksum, sizeof(out->checksum) };
@@ -127,4 +134,11 @@ int sender_send(int fd, const struct interface *interface, const struct packet *
 		messages[i].msg_hdr = prepare(&frames[i], &packets[i], interface);
 	sent = sendmmsg(fd, messages, count, 0);
 	return sent < 0 ? -errno : sent;
+}
+
+bool sender_has_backlog(int fd)
+{
+	int bytes;
+
+	return !ioctl(fd, SIOCOUTQ, &bytes) && bytes;
 }

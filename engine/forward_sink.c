@@ -1,14 +1,16 @@
 #include "engine/forward_sink.h"
 
 #include <errno.h>
-#include <poll.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "capture/egress.h"
 #include "capture/sender.h"
 #include "capture/topology.h"
 
 #define RECHECK_NS NS_PER_S
+#define SETTLE_PERIOD_NS (100 * NS_PER_MS)
+#define DRAIN_LOOK_NS (10 * NS_PER_MS)
 #define SEPARATE_PORT "send to an interface that is not joined to a captured one"
 
 struct forward_sink {
@@ -18,6 +20,9 @@ struct forward_sink {
 	int fd;
 	char name[LINK_NAME_MAX];
 	struct interface interface;
+	struct egress egress;
+	uint64_t settled_ns;
+	bool said_dropped;
 
 	/* The last search for a loop. */
 	unsigned checked_index;
@@ -125,27 +130,69 @@ static void count_refusal(struct forward_sink *forward, const struct packet *pac
 				: "");
 }
 
+/* A frame is written once it has left the interface's queue. */
+static void settle(struct forward_sink *forward)
+{
+	struct egress *egress = &forward->egress;
+	struct egress_outcome outcome = egress_settle(egress, egress_read(egress->index));
+
+	forward->settled_ns = clock_steady_ns();
+	counter_add(&forward->sink.written, outcome.sent);
+	counter_add(&forward->sink.lost, outcome.lost);
+	if (!outcome.lost || forward->said_dropped)
+		return;
+	forward->said_dropped = true;
+	notify(forward->notifier,
+	       "%s dropped frames that it had queued; they are counted as lost (see tc -s qdisc "
+	       "show dev %s)",
+	       forward->name, forward->interface.name);
+}
+
+/* Drops from a time when none of its frames were in the queue are not this output's. */
+static void prepare_to_send(struct forward_sink *forward)
+{
+	struct egress *egress = &forward->egress;
+
+	if (egress->pending && egress->index != forward->interface.index)
+		settle(forward);
+	if (egress->pending && egress->index == forward->interface.index)
+		return;
+	counter_add(&forward->sink.lost, egress->pending);
+	*egress = (struct egress){ .index = forward->interface.index };
+	settle(forward);
+}
+
 /* Counts every packet. False if the sink was abandoned, or the interface has gone. */
 static bool send_batch(struct forward_sink *forward, const struct packet *packets, unsigned count)
 {
-	struct pollfd room = { .fd = forward->fd, .events = POLLOUT };
+	struct egress *egress = &forward->egress;
 	struct sink *sink = &forward->sink;
+	bool may_have_dropped = false;
 	unsigned done = 0;
 
 	while (done < count && !atomic_load(&sink->abandoned)) {
+		uint64_t start_ns = clock_steady_ns();
 		int sent =
 			sender_send(forward->fd, &forward->interface, packets + done, count - done);
 
+		/* sendmmsg() keeps the error that cut it short. A fault of the frame's comes again.
+		 */
+		egress->refused += (sent == -ENOBUFS) +
+				   (may_have_dropped && sent != -EMSGSIZE && sent != -EINVAL);
+		may_have_dropped = sent > 0 && done + (unsigned)sent < count &&
+				   clock_steady_ns() - start_ns < SENDER_WAIT_NS / 2;
 		if (sent == -ENETDOWN || sent == -ENXIO)
 			break;
-		if (sent == -EAGAIN || sent == -EINTR)
-			poll(&room, 1, SINK_TICK_MS);
-		else if (sent < 0)
+		if (sent < 0 && sent != -EAGAIN && sent != -EINTR)
 			count_refusal(forward, &packets[done++], -sent);
 		for (; sent > 0; sent--) {
-			counter_add(&sink->written, 1);
+			egress->pending++;
 			counter_add(&sink->bytes, packets[done++].caplen);
 		}
+		egress->may_be_queued = egress->last.queued || sender_has_backlog(forward->fd);
+		if (clock_steady_ns() - forward->settled_ns >= SETTLE_PERIOD_NS &&
+		    !may_have_dropped)
+			settle(forward);
 	}
 	counter_add(&sink->lost, count - done);
 	return done == count;
@@ -158,6 +205,8 @@ static enum sink_state forward_write(struct sink *sink, struct span *span, struc
 	bool sending = may_send(forward);
 
 	(void)err;
+	if (sending)
+		prepare_to_send(forward);
 	while (span->packets && sending) {
 		unsigned count = (unsigned)MIN(span->packets, BATCH_MAX);
 		struct packet packets[BATCH_MAX];
@@ -171,13 +220,43 @@ static enum sink_state forward_write(struct sink *sink, struct span *span, struc
 	return SINK_OPEN;
 }
 
+static enum sink_state forward_tick(struct sink *sink, uint64_t complete_ns, struct error *err)
+{
+	struct forward_sink *forward = forward_of(sink);
+
+	(void)complete_ns;
+	(void)err;
+	if (forward->egress.pending && clock_steady_ns() - forward->settled_ns >= SETTLE_PERIOD_NS)
+		settle(forward);
+	return SINK_OPEN;
+}
+
+/* What is still queued when patience ends may yet leave, but nobody would know. */
+static enum sink_state forward_finish(struct sink *sink, struct error *err)
+{
+	struct forward_sink *forward = forward_of(sink);
+	struct egress *egress = &forward->egress;
+
+	(void)err;
+	while (egress->pending) {
+		settle(forward);
+		if (!egress->pending || atomic_load(&sink->abandoned))
+			break;
+		clock_sleep(DRAIN_LOOK_NS);
+	}
+	counter_add(&sink->lost, egress->pending);
+	egress->pending = 0;
+	return SINK_OPEN;
+}
+
 static void forward_free(struct sink *sink)
 {
 	close(forward_of(sink)->fd);
 	free(forward_of(sink));
 }
 
-static const struct sink_ops forward_sink_ops = { .write = forward_write, .free = forward_free };
+static const struct sink_ops forward_sink_ops = { forward_write, forward_tick, forward_finish,
+						  forward_free };
 
 struct sink *forward_sink_open(const char *interface, const struct file_format *format,
 			       const struct notifier *notifier, struct error *err)

@@ -30,11 +30,6 @@ static struct fifo_sink *fifo_of(struct sink *sink)
 	return CONTAINER_OF(sink, struct fifo_sink, sink);
 }
 
-int fifo_prepare(const char *path, struct error *err)
-{
-	return fifo_make(path, NULL, err);
-}
-
 /* Returns the bytes still unread. The pipe keeps them while our end is open, reader or not. */
 static uint64_t count_read(struct fifo_sink *fifo)
 {
@@ -180,12 +175,6 @@ static void fifo_free(struct sink *sink)
 }
 
 static const struct sink_ops fifo_sink_ops = { fifo_write, fifo_tick, fifo_finish, fifo_free };
-
-struct sink *fifo_sink_open(const char *path, const struct file_format *format,
-			    const struct notifier *notifier, struct error *err)
-{
-	return fifo_sink_new(path, NULL, format, notifier, err);
-}
 
 struct sink *fifo_sink_new(const char *path, const char *group, const struct file_format *format,
 			   const struct notifier *notifier, struct error *err)

@@ -9,12 +9,6 @@
 #include "writer/capture_file.h"
 #include "writer/fifo.h"
 
-/* Makes the FIFO if it is missing, and checks that it can be written. */
-int fifo_prepare(const char *path, struct error *err);
-
-/* Copies the path and the format. */
-struct sink *fifo_sink_open(const char *path, const struct file_format *format,
-			    const struct notifier *notifier, struct error *err);
 /* Copies the path and the format, which is not compressed. Borrows the group, which may be NULL. */
 struct sink *fifo_sink_new(const char *path, const char *group, const struct file_format *format,
 			   const struct notifier *notifier, struct error *err);

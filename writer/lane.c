@@ -2,6 +2,8 @@
 
 #include <sys/eventfd.h>
 
+#include "base/checksum.h"
+
 /* Workers leave this much in the pool, for the writers to merge into. */
 #define MERGE_RESERVE (2 * POOL_BUFFER_MAX)
 /* A replay's chunks should still be in the cache when they are written and used again. */
@@ -254,9 +256,29 @@ static void deal_packets(struct turn *turn, const struct batch *batch, uint64_t 
 	turn->last_ns = last_ns;
 }
 
+/* The buffers are the worker's until it releases them, and other lanes want them as they were. */
+static __attribute__((noinline)) void copy_finished(struct lane *lane, const struct batch *batch,
+						    uint64_t mask)
+{
+	struct checksum_undo undos[BATCH_MAX];
+	unsigned count = 0;
+
+	for (uint64_t rest = mask; rest; rest &= rest - 1) {
+		const struct packet *packet = &batch->packets[__builtin_ctzll(rest)];
+
+		if (packet->checksum != CHECKSUM_AS_ON_WIRE)
+			checksum_finish(packet, batch->linktype, &undos[count++]);
+	}
+	copy_packets(lane, batch, mask);
+	while (count)
+		checksum_restore(&undos[--count]);
+}
+
 void lane_append(struct lane *lane, const struct batch *batch, uint64_t mask)
 {
-	if (lane->next_stripe && mask)
+	if (UNLIKELY(lane->inbox->finishes_checksums))
+		copy_finished(lane, batch, mask);
+	else if (lane->next_stripe && mask)
 		deal_packets(&lane->turn, batch, mask);
 	else
 		copy_packets(lane, batch, mask);

@@ -1,10 +1,16 @@
 """Outputs that feed another program: a FIFO, and an interface."""
 
 import contextlib
+import fcntl
+import grp
 import os
 import re
+import shutil
+import signal
 import socket
 import struct
+import subprocess
+import termios
 import types
 
 import pytest
@@ -51,6 +57,87 @@ def test_each_reader_of_a_fifo_gets_a_capture_of_its_own(rcap, veth, workdir):
     assert (output["written"], capture.total(output["lost"])) == (20, 6)
 
 
+def count_unread_bytes(fd):
+    return struct.unpack("i", fcntl.ioctl(fd, termios.FIONREAD, bytes(4)))[0]
+
+
+@pytest.mark.parametrize("count", [50, 2000], ids=["room in the pipe", "a full pipe"])
+def test_what_a_fifos_reader_leaves_unread_is_lost(rcap, veth, workdir, count):
+    fifo = workdir / "feed"
+    run = Recorder(rcap, veth, f'output o fifo "{fifo}"\ncapture o: any')
+    with FifoReader(fifo) as reader:
+        veth.send(frames.stream(count, 1000))
+        env.wait_until(lambda: count_unread_bytes(reader.fd) > 50 * 1016, "the packets")
+        os.read(reader.fd, 24 + 7 * 1016 + 1015)
+    output = run.wait_until_settled("o", count)
+    assert (output["written"], capture.total(output["lost"])) == (7, count - 7)
+    assert run.stop()["o"]["written"] == 7
+
+
+@pytest.mark.parametrize("reads", [20, 5])
+@pytest.mark.parametrize("end", ["stop", "reload"])
+def test_a_fifo_that_ends_waits_to_see_what_is_read(rcap, veth, workdir, end, reads):
+    fifo = workdir / "feed"
+    run = Recorder(rcap, veth, f'output o fifo "{fifo}"\ncapture o: any')
+    with FifoReader(fifo) as reader:
+        veth.send(frames.stream(20, 100))
+        env.wait_until(lambda: count_unread_bytes(reader.fd) == 24 + 20 * 116, "the packets")
+        assert run.status("o")["written"] == 0
+        if end == "reload":
+            run.rules_path.write_text(run.head + "capture other: any\n")
+        run.run.signal(signal.SIGTERM if end == "stop" else signal.SIGHUP)
+        env.wait_until(lambda: len(run.run.threads()) <= 2 or "reloaded" in run.run.stderr,
+                       "the end to begin")
+        os.read(reader.fd, 24 + reads * 116)
+    output = (run.finish() if end == "stop" else run.stop())["o"]
+    assert (output["written"], capture.total(output["lost"])) == (reads, 20 - reads)
+
+
+READERS, OTHERS, SENSOR_UID = 61001, 61002, 61003
+
+
+def may_read(host, fifo, gid):
+    opening = f"import os; os.open({str(fifo)!r}, os.O_RDONLY | os.O_NONBLOCK)"
+    return not host.spawn("/usr/bin/python3", "-c", opening, user=SENSOR_UID, group=gid,
+                          extra_groups=[], stderr=subprocess.DEVNULL).wait()
+
+
+def test_a_fifos_group_may_read_it_and_no_other(rcap, host, veth, workdir):
+    fifo = workdir / "feed"
+    rules = f'output o fifo "{fifo}" group %s\ncapture o: any\ncapture all: any'
+    run = Recorder(rcap, veth, rules % READERS)
+    own = run["all"].path.stat().st_gid
+    groups = READERS, OTHERS, own
+    assert [may_read(host, fifo, gid) for gid in groups] == [True, False, False]
+    fifo.unlink()
+    env.wait_until(lambda: may_read(host, fifo, READERS), "the FIFO to be made again")
+    run.reload(rules % OTHERS)
+    assert [may_read(host, fifo, gid) for gid in groups] == [False, True, False]
+    run.reload(rules % grp.getgrgid(own).gr_name)
+    assert [may_read(host, fifo, gid) for gid in groups] == [False, False, True]
+    run.stop()
+
+
+@pytest.mark.parametrize("fault, said", [
+    ("no group", "cannot find the group no-such-group"), ("closed directory", "setfacl"),
+    ("another's FIFO", "chown USER:GROUP")])
+def test_a_group_that_could_not_read_its_fifo_is_refused(rcap, veth, workdir, fault, said):
+    fifo = workdir / "feeds" / "feed"
+    fifo.parent.mkdir()
+    fifo.parent.chmod(0o777)
+    if fault == "closed directory":
+        fifo.parent.chmod(0o770)
+        shutil.chown(fifo.parent, "nobody")
+    elif fault == "another's FIFO":
+        os.mkfifo(fifo)
+        fifo.chmod(0o622)
+    group = "no-such-group" if fault == "no group" else READERS
+    (workdir / "rules").write_text(f'interface near0\noutput o fifo "{fifo}" group {group}\n'
+                                   'capture o: any\n')
+    assert said in rcap.spawn("run", "rules", "-Z", "nobody", "--control", workdir / "control",
+                              host=veth.host).wait(1)
+
+
 def test_a_fifo_path_that_is_a_file_is_refused_and_kept(rcap, veth, small_capture):
     before = small_capture.read_bytes()
     run = Recorder(rcap, veth, f'output o fifo "{small_capture}"\ncapture o: any', wait=False)
@@ -69,6 +156,10 @@ def sensor_on(link, workdir):
     return peers.Tcpdump(link.far, link.far_interface, "", workdir)
 
 
+def count_arrived(link):
+    return link.far.describe(link.far_interface)["stats64"]["rx"]["packets"]
+
+
 FORWARD = "output o interface ids0\ncapture o: any"
 
 
@@ -84,8 +175,40 @@ def test_stalled_outputs_lose_only_their_own_packets(rcap, veth, ids, workdir):
         run["all"].wait_for(sent[-1])
         outputs = run.stop()
     assert run["all"].frames() == sent
-    for name in "fo":
-        assert outputs[name]["matched"] == len(sent) > outputs[name]["written"] > 0
+    assert [outputs[name]["matched"] for name in "fo"] == [len(sent)] * 2
+    assert outputs["f"]["written"] == 0
+    assert outputs["o"]["written"] == count_arrived(ids) > 0
+
+
+def add_queue(link, rate, *discipline):
+    env.need_tools("tc")
+    add = "tc", "qdisc", "add", "dev", link.interface
+    link.near.run(*add, "root", "handle", "1:", "tbf", "rate", rate, "burst", 2000, "limit", 10**8)
+    link.near.run(*add, "parent", "1:1", *discipline)
+
+
+@pytest.mark.parametrize("discipline, limit, drops", [
+    ("pfifo_head_drop", 10, True), ("pfifo", 10, True), ("pfifo", 1000, False)])
+def test_only_what_leaves_an_interfaces_queue_is_written(rcap, veth, ids, discipline, limit, drops):
+    add_queue(ids, "20mbit", discipline, "limit", limit)
+    run = Recorder(rcap, veth, FORWARD)
+    veth.send(frames.stream(500, 1000))
+    output = run.stop()["o"]
+    assert (output["matched"], output["written"]) == (500, count_arrived(ids))
+    assert (output["written"] < 500) == drops
+
+
+@pytest.mark.parametrize("command", ["ip link set ids0 down", "tc qdisc del dev ids0 root",
+                                     "ip link del ids0"])
+def test_a_queue_that_is_emptied_loses_its_frames(rcap, veth, ids, command):
+    add_queue(ids, "8bit", "pfifo", "limit", 100)
+    run = Recorder(rcap, veth, FORWARD)
+    veth.send(frames.stream(20, 1000))
+    run.wait_until_settled("o", 1)
+    arrived = count_arrived(ids)
+    ids.near.run(*command.split())
+    assert run.wait_until_settled("o", 20)["written"] == arrived < 20
+    run.stop()
 
 
 @pytest.mark.pipeline
@@ -156,12 +279,14 @@ PAIR = "link add out0 up type veth peer name out1"
 
 @pytest.mark.parametrize("target, commands", [
     ("near0", []),
+    ("near0:1", []),
     ("lo", ["link set lo up"]),
     ("br0", BRIDGE),
     ("out0", [*BRIDGE, PAIR, "link set out0 master br0"]),
     ("out0", [*BRIDGE, PAIR, "link set out1 master br0"]),
     ("upper0", ["link add upper0 link near0 type macvlan"]),
-], ids=["itself", "loopback", "its bridge", "a fellow port", "a port's peer", "a stacked device"])
+], ids=["itself", "its alias", "loopback", "its bridge", "a fellow port", "a port's peer",
+        "a stacked device"])
 def test_an_interface_that_leads_back_is_refused(rcap, veth, target, commands):
     for command in commands:
         veth.near.ip(*command.split())
