@@ -5,6 +5,7 @@ import os
 import socket
 import struct
 import subprocess
+import types
 
 import pytest
 
@@ -12,6 +13,7 @@ import env
 import frames
 import pcapfile
 import series
+from archives import Recorder
 
 RAW, SLL, SLL2 = 101, 113, 276
 TUNSETIFF, TUNSETLINK, IFF_TUN_NO_PI = 0x400454CA, 0x400454CD, 0x1001
@@ -178,7 +180,53 @@ def test_interfaces_of_two_link_types_need_pcapng(rcap, host, veth, workdir, tun
                     "-eudp.dstport").split() == [veth.interface, "5201", "tun0", "5201"]
 
 
-@pytest.mark.parametrize("other", ["near0", "any"])
+LONG_NAME = "enp3s0f0np0-to-the-mirror"
+
+
+@pytest.fixture
+def named(model):
+    """The model, whose interface has two alternative names."""
+    model.near.ip("link", "property", "add", "dev", "ens1", "altname", "enp3s0", "altname",
+                  LONG_NAME)
+    return model
+
+
+@pytest.mark.parametrize("name", ["mlx5_0", "mlx5_0:1", "ens1:1", "enp3s0", LONG_NAME])
+def test_an_interface_is_found_by_any_of_its_names(rcap, named, name):
+    sent = frames.stream(5)
+    run = listen(rcap, named.host, name, "-B", 4096, "udp")
+    recorder = Recorder(rcap, types.SimpleNamespace(interface=name, host=named.host),
+                        "capture o: udp")
+    named.send(sent)
+    result = run.stop()
+    recorder.stop()
+    assert result.frames == recorder["o"].frames() == sent
+    assert result.stats["sources"][0]["rdma_device"] == "mlx5_0"
+    explained = named.host.run(env.built("rcap"), "explain", "-i", name, "udp")
+    assert "Interface ens1," in explained and "mlx5" in explained
+    assert "mlx5_0" in named.host.run(env.built("rcap"), "doctor", "-i", name, "udp")
+
+
+@pytest.mark.parametrize("switches, name, said", [
+    (["infiniband"], "mlx5_0", "port 1 of mlx5_0 is native InfiniBand"),
+    ([], "mlx5_0:2", "mlx5_0 has no port 2"),
+    (["second-port"], "mlx5_0", "no interface here stands for port 1 of mlx5_0"),
+    ([], "ens2:1", "ens2:1: No such device exists")])
+def test_a_name_that_leads_to_no_interface_is_refused(rcap, model_with, switches, name, said):
+    assert said in rcap.spawn("-i", name, host=model_with(*switches).host).wait(1)
+
+
+@pytest.mark.parametrize("switches", [["vf", "no-physfn"], ["sf"]], ids=str)
+def test_every_kind_of_virtual_function_is_known_for_one(rcap, model_with, switches):
+    model = model_with(*switches, "trusted")
+    foreign = frames.mac("02:00:00:00:00:09") + frames.numbered(1)[6:]
+    run = rcap.listen(model, "-B", 4096)
+    model.send([foreign])
+    result = run.stop()
+    assert result.frames == [foreign] and "virtual function" in result.stderr
+
+
+@pytest.mark.parametrize("other", ["near0", "near0:1", "any"])
 def test_overlapping_interfaces_are_refused(rcap, veth, other):
     assert "twice" in rcap.spawn("-i", "near0", "-i", other, host=veth.host).wait(1)
 
