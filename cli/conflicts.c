@@ -1,12 +1,9 @@
 #include "cli/conflicts.h"
 
-#include <errno.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "capture/directory.h"
 #include "cli/console.h"
 #include "cli/misplaced.h"
 #include "cli/pipe_hint.h"
@@ -19,155 +16,11 @@ static bool is_dash(const char *path)
 	return path && !strcmp(path, "-");
 }
 
-/* "-" stands for the descriptor. */
-static bool find_file(const char *path, int fd, struct stat *status)
-{
-	return path && !(is_dash(path) ? fstat(fd, status) : stat(path, status));
-}
-
-static bool is_same_regular_file(const struct stat *a, const struct stat *b)
-{
-	return S_ISREG(a->st_mode) && a->st_dev == b->st_dev && a->st_ino == b->st_ino;
-}
-
-static int compare_identities(const void *left, const void *right)
-{
-	const struct listed_file *a = left, *b = right;
-
-	if (a->device != b->device)
-		return a->device < b->device ? -1 : 1;
-	return (a->inode > b->inode) - (a->inode < b->inode);
-}
-
-/* Sorted, since each file of a ring is looked for among them. It borrows the names. */
-static int identify_inputs(struct file_list *inputs, const struct options *options,
-			   struct error *err)
-{
-	struct stat status;
-
-	*inputs = (struct file_list){ 0 };
-	inputs->files = calloc(options->files.count + 1, sizeof(*inputs->files));
-	if (!inputs->files)
-		return fail(err, ENOMEM, NULL, "cannot hold the names of the inputs");
-	for (unsigned i = 0; i < options->files.count; i++)
-		if (find_file(options->files.items[i], STDIN_FILENO, &status))
-			inputs->files[inputs->count++] =
-				(struct listed_file){ options->files.items[i], status.st_dev,
-						      status.st_ino };
-	qsort(inputs->files, inputs->count, sizeof(*inputs->files), compare_identities);
-	return 0;
-}
-
-/* The name under which it is an input, or NULL. */
-static const char *find_input(const struct file_list *inputs, const struct stat *status)
-{
-	const struct listed_file key = { NULL, status->st_dev, status->st_ino };
-	const struct listed_file *found =
-		bsearch(&key, inputs->files, inputs->count, sizeof(key), compare_identities);
-
-	return found ? found->path : NULL;
-}
-
-static int check_not_an_input(const struct file_list *inputs, const char *path, struct error *err)
-{
-	struct stat output;
-	const char *input;
-
-	if (find_file(path, STDOUT_FILENO, &output) && S_ISREG(output.st_mode) &&
-	    (input = find_input(inputs, &output)))
-		return fail(err, 0, "write to another name",
-			    "the input %s and the output %s are the same file", input, path);
-	return 0;
-}
-
-static const char *find_input_above(const struct file_list *inputs, const char *path)
-{
-	const char *input = NULL;
-	char real[PATH_MAX], *slash;
-	struct stat status;
-
-	if (!realpath(path, real))
-		return NULL;
-	while (!input && (slash = strrchr(real, '/'))) {
-		*slash = '\0';
-		if (!stat(*real ? real : "/", &status))
-			input = find_input(inputs, &status);
-	}
-	return input;
-}
-
-/* A new or empty file is no input, since directories are listed before it is written. */
-static int check_capture_survives(const struct file_list *inputs, const char *path,
-				  struct error *err)
-{
-	const char *directory;
-	struct stat output;
-
-	if (!find_file(path, STDOUT_FILENO, &output))
-		return 0;
-	if (S_ISREG(output.st_mode) && output.st_size &&
-	    (directory = find_input_above(inputs, is_dash(path) ? "/proc/self/fd/1" : path)))
-		return fail(err, 0, "remove it first, or write outside that directory",
-			    "the output %s is one of the files to be read under %s", path,
-			    directory);
-	return check_not_an_input(inputs, path, err);
-}
-
-/* Returns the last part of the path, or NULL if its directory does not exist. */
-static const char *find_directory(const char *path, struct stat *status)
-{
-	const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
-	char directory[PATH_MAX];
-
-	snprintf(directory, sizeof(directory), "%.*s.", (int)(name - path), path);
-	return stat(directory, status) ? NULL : name;
-}
-
-/* Whether they lead to one regular file, or will once it has been created. */
-static bool name_same_file(const char *first, const char *second)
-{
-	const char *first_name, *second_name;
-	struct stat a, b;
-
-	if (find_file(first, STDOUT_FILENO, &a))
-		return find_file(second, STDOUT_FILENO, &b) && is_same_regular_file(&a, &b);
-	first_name = find_directory(first, &a);
-	second_name = find_directory(second, &b);
-	return first_name && second_name && !strcmp(first_name, second_name) &&
-	       a.st_dev == b.st_dev && a.st_ino == b.st_ino;
-}
-
 bool output_is_stream(const char *path)
 {
 	struct stat status;
 
 	return is_dash(path) || (!stat(path, &status) && !S_ISREG(status.st_mode));
-}
-
-/* Every name that will be overwritten: other series only ever create. */
-static int check_inputs_survive(const struct options *options, const struct file_list *inputs,
-				struct error *err)
-{
-	const struct output_config *output = &options->capture.output;
-	char path[PATH_MAX], slot[PATH_MAX];
-
-	if (!options->files.count)
-		return 0;
-	if (check_not_an_input(inputs, options->stats_path, err) ||
-	    check_not_an_input(inputs, options->html_path, err))
-		return -1;
-	if (!output->path)
-		return 0;
-	snprintf(path, sizeof(path), "%s", output->path);
-	if (output->per_queue && name_for_queue(path, output->path, 0, err))
-		return -1;
-	if (!output_config_is_series(output))
-		return check_capture_survives(inputs, path, err);
-	for (unsigned i = 0; output->rotation.bytes && i < output->rotation.files; i++)
-		if (name_in_series(slot, path, i, output->rotation.files) &&
-		    check_capture_survives(inputs, slot, err))
-			return -1;
-	return 0;
 }
 
 static int check_rotation(const struct output_config *output, struct error *err)
@@ -222,8 +75,6 @@ static int check_output(const struct options *options, struct error *err)
 	if (is_dash(output->path) &&
 	    (is_dash(options->stats_path) || options->count_only || options->announce))
 		return fail(err, 0, NULL, "the capture already takes standard output");
-	if (options->stats_path && name_same_file(output->path, options->stats_path))
-		return fail(err, 0, NULL, "-w and --stats name the same file");
 	return 0;
 }
 
@@ -250,15 +101,14 @@ static int check_stripe_directory(const struct output_config *output, unsigned s
 }
 
 /* Each stripe is checked as if -w had named its file. */
-static int check_destinations(const struct options *options, const struct file_list *inputs,
-			      struct error *err)
+static int check_destinations(const struct options *options, struct error *err)
 {
 	const struct output_config *output = &options->capture.output;
 	struct options one = *options;
 	char path[PATH_MAX];
 
 	if (!output->stripes.count)
-		return check_output(options, err) || check_inputs_survive(options, inputs, err);
+		return check_output(options, err);
 	if (!output->path || !*output->path || is_dash(output->path) || *output->path == '/' ||
 	    strstr(output->path, "../"))
 		return fail(err, 0, "for example: -w out.pcap --stripe /mnt/a --stripe /mnt/b",
@@ -266,8 +116,7 @@ static int check_destinations(const struct options *options, const struct file_l
 	one.capture.output.path = path;
 	for (unsigned i = 0; i < output->stripes.count; i++)
 		if (check_stripe_directory(output, i, err) ||
-		    output_stripe_path(output, i, path, err) || check_output(&one, err) ||
-		    check_inputs_survive(&one, inputs, err))
+		    output_stripe_path(output, i, path, err) || check_output(&one, err))
 			return -1;
 	return 0;
 }
@@ -297,14 +146,8 @@ static void warn_of_ignored(const struct options *options)
 int check_options(const struct options *options, struct error *err)
 {
 	const char *flag = options->dissection_flag;
-	struct file_list inputs;
-	int result;
 
-	if (identify_inputs(&inputs, options, err))
-		return -1;
-	result = check_destinations(options, &inputs, err);
-	free(inputs.files);
-	if (result)
+	if (check_destinations(options, err))
 		return -1;
 	/* Beside -w, tcpdump ignores most of these, and so scripts have them. */
 	if (*flag && (!options->capture.output.path || !strcmp(flag, "--print")))
