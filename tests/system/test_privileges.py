@@ -145,3 +145,65 @@ def test_reading_changes_user_only_on_request(rcap, workdir, small_capture, opti
     env.need_root()
     result = rcap.read(small_capture, *options, prefix=with_users(workdir) + SUDO)
     assert result.paths[0].stat().st_uid == expected
+
+
+def record_once(rcap, veth, workdir, directory, prefix, program):
+    (workdir / "rules").write_text(f'directory "{directory}"\ncapture all: udp\n')
+    (workdir / "rules").chmod(0o644)
+    run = rcap.spawn("run", "rules", "-i", veth.interface, "--control", "sock", host=veth.host,
+                     prefix=prefix, program=program)
+    run.wait_for_text("listening on")
+    uid = int(run.threads()[0]["Uid"].split()[0])
+    veth.send(frames.stream(10))
+    run.process.terminate()
+    assert "10 packets captured" in run.wait()
+    return uid
+
+
+@pytest.mark.parametrize("owner, mode, below", [
+    (ROOT, 0o755, "lib/rcap"), (ROOT, 0o777, "rcap"), (ROOT, 0o777, ""), (RCAP, 0o777, "")])
+def test_service_carries_on_what_sudo_began(rcap, veth, workdir, program, owner, mode, below):
+    directory = make_directory(workdir, owner, mode) / below
+    service = ["setpriv", "--reuid", RCAP, "--regid", RCAP, "--clear-groups", *WITH_NET_RAW]
+    strict_umask = ["sh", "-c", 'umask 077 && exec "$@"', "sh"]
+    for prefix in with_users(workdir) + SUDO + strict_umask, service:
+        assert record_once(rcap, veth, workdir, directory, prefix, program) == RCAP
+    assert len(rcap.read(directory).frames) == 20
+
+
+@pytest.mark.parametrize("owner, mode, earlier", [(SUDOER, 0o777, False), (ROOT, 0o777, True)])
+def test_recording_of_the_sudoer_stays_theirs(rcap, veth, workdir, program, owner, mode, earlier):
+    directory = make_directory(workdir, owner, mode)
+    if earlier:
+        (directory / "all").mkdir(0o750)
+        os.chown(directory / "all", SUDOER, SUDOER)
+    prefix = with_users(workdir) + SUDO
+    assert record_once(rcap, veth, workdir, directory, prefix, program) == SUDOER
+
+
+@pytest.fixture
+def fuse(host, workdir):
+    """A mount that only root may enter."""
+    env.need_root()
+    env.need_tools("bindfs")
+    for name in "backing", "fuse":
+        (workdir / name).mkdir()
+    if host.spawn("bindfs", "--no-allow-other", workdir / "backing", workdir / "fuse").wait():
+        pytest.skip("cannot mount a FUSE file system")
+    yield workdir / "fuse"
+    host.run("umount", "--lazy", workdir / "fuse")
+
+
+@pytest.mark.parametrize("path, stats", [("fuse/out.pcap", "stats"), ("out.pcap", "fuse/stats")])
+def test_mount_that_only_root_may_enter_is_written(rcap, veth, workdir, fuse, path, stats):
+    capture = rcap.listen(veth, path=workdir / path, stats_path=workdir / stats,
+                          prefix=with_users(workdir) + SUDO)
+    assert_holds_little(capture)
+    assert_records(capture, veth)
+    assert "only root may use" in capture.stderr
+
+
+def test_named_user_who_is_shut_out_of_a_mount_is_refused(rcap, veth, fuse):
+    run = rcap.spawn("-i", veth.interface, "-w", fuse / "out", "-Z", "nobody", host=veth.host)
+    assert "allow_other" in run.wait(1)
+    assert not list(fuse.iterdir())
