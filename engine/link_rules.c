@@ -82,7 +82,7 @@ void link_rules_learn(struct link_rules *compiled)
 
 	if (is_first_of_kind(compiled, index) && !compiled->classifiers[index] &&
 	    compile(compiled, index, NULL, &why))
-		notify(compiled->config.notifier, "%s", why.what);
+		file_source_refuse_link(compiled->config.files, index, why.what);
 }
 
 /* The link that the rules' mistakes are reported for: the first that they suit, if any does. */

@@ -74,21 +74,36 @@ bool output_config_equal(const struct output_config *a, const struct output_conf
 	       a->per_queue == b->per_queue && same_stripes(&a->stripes, &b->stripes);
 }
 
-/* A pcap file has one link type and one snap length, fixed by its header. */
+static const char *use_pcapng(const struct output_config *config)
+{
+	return config->target == TARGET_PATH
+		       ? "write pcapng instead: give -w a name that ends in .pcapng"
+		       : "give the output `format pcapng`";
+}
+
+struct extract_request output_config_extract(const struct output_config *config)
+{
+	return (struct extract_request){
+		.pcapng = encoding_is_pcapng(config->format.encoding),
+		.unfiltered = config->unfiltered,
+		.cuts = config->cuts && config->format.snaplen < SNAPLEN_MAX,
+		.limited = config->packets_max || config->bytes_max || config->rotation.files ||
+			   output_config_keeps(config),
+		.budgeted = config->bytes_max,
+		.use_pcapng = use_pcapng(config),
+	};
+}
+
+/* A pcap file has one link type, fixed by its header. */
 int output_config_check_link(const struct output_config *config, const struct link *link,
 			     struct error *err)
 {
-	const char *remedy = config->target == TARGET_PATH
-				     ? "write pcapng instead: give -w a name that ends in .pcapng"
-				     : "give the output `format pcapng`";
 	const struct link *first = &config->format.links->links[0];
 
-	if (!encoding_is_pcapng(config->format.encoding) && link->linktype != first->linktype)
-		return fail(err, 0, remedy, "one pcap file cannot hold link types %u and %u",
-			    first->linktype, link->linktype);
-	if (!config->cuts && link->snaplen > config->format.snaplen)
-		return fail(err, 0, remedy,
-			    "a later interface has a snapshot length of %u, above the output's %u",
-			    link->snaplen, config->format.snaplen);
+	if (!config->format.extract && !encoding_is_pcapng(config->format.encoding) &&
+	    link->linktype != first->linktype)
+		return fail(err, 0, use_pcapng(config),
+			    "one pcap file cannot hold link types %u and %u", first->linktype,
+			    link->linktype);
 	return 0;
 }

@@ -34,6 +34,7 @@ struct output_config {
 	bool per_queue;
 	bool shares_pool;		 /* with other outputs */
 	bool cuts;			 /* the snap length is meant to cut packets */
+	bool unfiltered;		 /* its rules give it every packet */
 	uint64_t packets_max, bytes_max; /* the capture ends at these; 0 for no limit */
 };
 
@@ -59,7 +60,9 @@ void output_config_copy(struct output_config *copy, const struct output_config *
 
 /* Whether an output of the one can go on in place of a new output of the other. */
 bool output_config_equal(const struct output_config *a, const struct output_config *b);
-/* Fails if the format cannot hold the link's packets. */
+/* What an output of -r is to take over from its inputs. */
+struct extract_request output_config_extract(const struct output_config *config);
+/* Fails if the format cannot hold a live link's packets. With -r, see extract_admit(). */
 int output_config_check_link(const struct output_config *config, const struct link *link,
 			     struct error *err);
 

@@ -74,6 +74,16 @@ static enum route_result count_down(struct rules_router *router, struct batch *b
 	return ROUTE_COMPLETE;
 }
 
+/* The first packet decides the link type of a pcap file that is made from other files. */
+static int admit(const struct output *output, const struct batch *batch, uint64_t mask,
+		 struct error *err)
+{
+	struct extract *extract = output_config(output)->format.extract;
+
+	return extract ? extract_admit(extract, batch->packets[__builtin_ctzll(mask)].link, err)
+		       : 0;
+}
+
 /* A drop rule also meets sent frames and fragments, which were not kept from the host. */
 static void count_discarded(struct route_state *state, const struct batch *batch, uint64_t mask)
 {
@@ -124,6 +134,9 @@ static enum route_result route(struct router *base, unsigned worker, struct batc
 
 		state->masks[target] = 0;
 		if (target < output_count) {
+			if (router->compiled.config.files &&
+			    admit(router->outputs[target], batch, mask, err))
+				return ROUTE_FAILED;
 			if (router->packets_left)
 				result = count_down(router, batch, &mask);
 			lane_append(state->lanes[target], batch, mask);

@@ -222,10 +222,24 @@ static struct output_config output_of_flags(const struct appliance_config *confi
 	struct output_config output = config->output;
 
 	output.format.filter = config->filter;
+	output.unfiltered =
+		!config->filter[strspn(config->filter, " \t\r\n")] && !output.packets_max;
 	if (session_is_replay(session))
 		output.packets_max = 0; /* the router counts, and so stops on the very packet */
 	session_complete_format(session, &output, config->pcapng);
 	return output;
+}
+
+static bool gets_every_packet(const struct rules *rules, size_t output)
+{
+	for (size_t i = 0; i < rules->rule_count; i++) {
+		const struct rule *rule = &rules->rules[i];
+		bool feeds_it = rule->action <= RULE_TAKE && rule->output == output;
+
+		if (feeds_it ? !*rule->filter : rule->stop)
+			return feeds_it;
+	}
+	return false;
 }
 
 struct output_config rules_output_config(const struct rules *rules, size_t output,
@@ -246,6 +260,7 @@ struct output_config rules_output_config(const struct rules *rules, size_t outpu
 		.per_queue = statement->per_queue && !replay,
 		.shares_pool = true,
 		.cuts = statement->snaplen,
+		.unfiltered = replay && statement->pcapng && gets_every_packet(rules, output),
 	};
 
 	if (rules->from_flags)

@@ -80,7 +80,7 @@ void session_complete_format(const struct session *session, struct output_config
 	format->links = links;
 	if (config->cuts)
 		return;
-	format->snaplen = pcapng && session_is_replay(session) ? SNAPLEN_MAX : 0;
+	format->snaplen = session_is_replay(session) ? SNAPLEN_MAX : 0;
 	for (unsigned i = 0; i < links->count; i++)
 		format->snaplen = MAX(format->snaplen, links->links[i].snaplen);
 }
@@ -88,8 +88,19 @@ void session_complete_format(const struct session *session, struct output_config
 struct output *session_add_output(struct session *session, const struct output_config *config,
 				  struct error *err)
 {
-	struct output *output = output_new(config, &session->crew, session->config.notifier, err);
+	struct output_config wanted = *config;
+	struct output *output;
 
+	if (session_is_replay(session) &&
+	    (config->target == TARGET_PATH || config->target == TARGET_ARCHIVE)) {
+		struct extract_request request = output_config_extract(config);
+
+		request.limited |= session->config.duration_ns > 0;
+		wanted.format.extract = file_source_extract(session->sources.files, &request, err);
+		if (!wanted.format.extract)
+			return NULL;
+	}
+	output = output_new(&wanted, &session->crew, session->config.notifier, err);
 	return output && !output_set_add(&session->outputs, output, err) ? output : NULL;
 }
 
