@@ -37,6 +37,9 @@ static void preview_only_file(struct extracts *extracts, struct inventory *inven
 	extracts->snaplen_is_final = preview.complete;
 	raise_snaplen(extracts, preview.snaplen);
 	memcpy(inventory->has_packets, preview.has_packets, sizeof(inventory->has_packets));
+	for (unsigned i = inventory->links->count; i--;)
+		if (preview.has_packets[i])
+			inventory->first_links[0] = (uint16_t)i;
 }
 
 static int prepare_pcap(struct extracts *extracts, struct inventory *inventory,

@@ -346,6 +346,10 @@ static void files_close(struct source *source)
 {
 	struct file_source *files = files_of(source);
 
+	if (files->started && !files->concluded) {
+		refusals_report(&files->refusals, &files->inventory);
+		unread_tell_first(&files->inventory.unread);
+	}
 	inventory_destroy(&files->inventory);
 	extracts_destroy(&files->extracts);
 	copies_free(files->copies);

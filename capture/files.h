@@ -43,7 +43,7 @@ const struct listed_file *file_source_input(struct source *source, size_t number
 
 /* Given terms before the first receive, the source may leave out packets that meet none. */
 struct index_query *file_source_query(struct source *source);
-/* The link of the first interface under one of the paths. */
+/* The link of the first packet under one of the paths, or of the first interface. */
 uint16_t file_source_link(struct source *source, unsigned path);
 /*
  * For an output that follows its inputs: whether any begins with stamps finer than microseconds. If

@@ -92,23 +92,29 @@ void file_failed(struct inventory *inventory, const struct file *file, const str
 		unread_add(&inventory->unread, err);
 }
 
-/* Takes on the open file that follows the last, and learns when it begins if it is to be closed. */
-static void admit(struct inventory *inventory, bool closes)
+/*
+ * Takes on the open file that follows the last, and learns when it begins if it is to be closed.
+ * Returns the link of its first packet, or else of its first interface, or -1.
+ */
+static int admit(struct inventory *inventory, bool closes)
 {
 	struct file *file = &inventory->files[inventory->file_count++];
 	struct open_file *open = file->open;
+	int link = open->reader.file_link_count ? open->reader.file_links[0].link : -1;
 	struct error later;
 
 	inventory->nano |= open->reader.nano;
 	inventory->has_pcapng |= open->reader.is_pcapng;
 	inventory->total_bytes += open->reader.input.size_bytes;
 	if (!closes)
-		return;
+		return link;
 	if (reader_read_one(&open->reader, &open->batch, &later) == READ_MORE) {
 		file->time_ns = open->batch.packets[0].time_ns;
-		inventory->has_packets[open->batch.packets[0].link] = true;
+		link = open->batch.packets[0].link;
+		inventory->has_packets[link] = true;
 	}
 	file_close(inventory, file);
+	return link;
 }
 
 /* A name that is wrong, or leads to no capture, is better refused before any output is opened. */
@@ -136,10 +142,10 @@ static int take_input(struct inventory *inventory, struct listed_file *input, bo
 		return 0;
 	}
 	if (!open_as(inventory, file, closes ? INPUT_FRUGAL : INPUT_FAST, closes, err)) {
-		if (*link < 0 && file->open->reader.file_link_count)
-			*link = file->open->reader.file_links[0].link;
+		int first = admit(inventory, closes);
+
+		*link = *link < 0 ? first : *link;
 		input->is_capture = true;
-		admit(inventory, closes);
 		return 0;
 	}
 	if (!listed && is_mistake(file, err))

@@ -35,7 +35,7 @@ struct inventory {
 	struct unread unread;
 
 	struct file_list inputs; /* everything that was named or found, capture or not */
-	uint16_t *first_links;	 /* by path: that of its first file's first interface */
+	uint16_t *first_links;	 /* by path: the one to name for its first file */
 	struct file *files;	 /* the captures */
 	unsigned file_count, open_count, output_count;
 	bool nano, has_pcapng;

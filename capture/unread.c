@@ -20,13 +20,16 @@ static void tell(const struct unread *unread, const struct error *why)
 
 void unread_add(struct unread *unread, const struct error *why)
 {
-	if (!unread->count++) {
+	if (unread->count++)
+		tell(unread, why);
+	else
 		unread->first = *why;
-		return;
-	}
-	if (unread->count == 2)
+}
+
+void unread_tell_first(const struct unread *unread)
+{
+	if (unread->count)
 		tell(unread, &unread->first);
-	tell(unread, why);
 }
 
 int unread_conclude(const struct unread *unread, struct error *err)
@@ -35,7 +38,7 @@ int unread_conclude(const struct unread *unread, struct error *err)
 
 	if (unread->count > 1)
 		return fail(err, first->code, first->remedy,
-			    "%u files could not be read to their end; the first was %s",
+			    "%u files were not read in full: what is named above, and %s",
 			    unread->count, first->what);
 	if (unread->count)
 		*err = *first;

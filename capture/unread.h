@@ -12,10 +12,13 @@ struct unread {
 	struct error first;
 };
 
-/* One file is left to the command's own error. Once there are more, each gets a notice. */
+/* The first is left to the command's own error, and each of the others gets a notice. */
 void unread_add(struct unread *unread, const struct error *why);
 /* Fails if there is any. */
 int unread_conclude(const struct unread *unread, struct error *err);
+
+/* In place of that, where another error ends the command. */
+void unread_tell_first(const struct unread *unread);
 
 /* Fails for a directory's entry that could not even be looked at. */
 int listed_file_check(const struct listed_file *file, struct error *err);

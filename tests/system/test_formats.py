@@ -283,8 +283,8 @@ def test_damaged_files_do_not_cost_the_others_their_packets(rcap, host, workdir)
 @pytest.mark.parametrize("content, complaint", [
     (b"", "it is empty"), (b"some notes\n", "unknown file format"),
     (gzip.compress(b"some notes\n"), "unknown file format"), (b"\x1f\x8bxxxx", "cannot decompress"),
-    (b"\xd4\xc3\xb2\xa1\2\0", "truncated"), (Blocks().section(), "no interface"),
-], ids=["empty", "text", "packed_text", "bad_gzip", "half_a_header", "no_interface"])
+    (b"\xd4\xc3\xb2\xa1\2\0", "truncated"),
+], ids=["empty", "text", "packed_text", "bad_gzip", "half_a_header"])
 def test_input_that_is_no_capture_leaves_the_output_alone(rcap, workdir, small_capture, content,
                                                           complaint):
     (workdir / "notes").write_bytes(content)

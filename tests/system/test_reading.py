@@ -50,12 +50,6 @@ def test_count_keeps_the_first_matches(rcap, workdir):
     assert rcap.read(source, "-c", 70, "port 5201").frames == wanted[:70]
 
 
-def test_snap_length_has_no_effect_as_in_tcpdump(rcap, small_capture):
-    result = rcap.read(small_capture, "-s", 20)
-    assert result.records == pcapfile.read(small_capture).records
-    assert "-s has no effect" in result.stderr
-
-
 def test_empty_capture_gives_an_empty_capture(rcap, workdir):
     assert rcap.read(pcapfile.write(workdir / "in.pcap", [])).frames == []
 

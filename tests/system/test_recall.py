@@ -222,7 +222,7 @@ def patch(at, data):
     (lambda source, index: index.unlink(), "that has no index"),
     (edit_in_the_middle, "its index is stale"),
     (replace_and_keep_the_date, "its index is stale"),
-    (patch(8, struct.pack("<I", 2)), "its index is of another version"),
+    (patch(8, struct.pack("<I", 3)), "its index is of another version"),
     (patch(40, b"\xff"), "its index is damaged"),
     (patch(120, bytes(18000)), "its index is damaged"),
     (lambda source, index: os.truncate(index, 5000), "its index is cut short")])
@@ -295,7 +295,7 @@ def test_files_may_be_renamed_or_removed_during_the_read(rcap, store):
     gone.unlink()
     part.rename(store / "open")
     assert pcapfile.parse(run.process.stdout.read(), "output").frames[600:] == packets[30:-1]
-    assert "gone was removed" in run.wait()
+    assert "gone was removed" in run.wait(status=1)
 
 
 def test_window_has_its_start_and_not_its_end(rcap, workdir, store):

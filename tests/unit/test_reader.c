@@ -9,7 +9,10 @@
 #include <zlib.h>
 #include <zstd.h>
 
+#include "base/bytes.h"
 #include "base/clock.h"
+#include "format/pcap.h"
+#include "format/pcapng.h"
 #include "format/reader.h"
 #include "tests/unit/support/random.h"
 
@@ -200,7 +203,7 @@ static void note(struct reading *reading, const struct packet *packet)
 			       crc32(0, packet->data, packet->caplen) };
 }
 
-static struct reading libpcap_reads(const struct image *image, size_t bytes)
+static struct reading libpcap_reads_as_it_is(const struct image *image, size_t bytes)
 {
 	FILE *file = bytes ? fmemopen(image->data, bytes, "r") : fopen("/dev/null", "r");
 	char complaint[PCAP_ERRBUF_SIZE];
@@ -213,6 +216,7 @@ static struct reading libpcap_reads(const struct image *image, size_t bytes)
 
 	if (!pcap) {
 		fclose(file);
+		reading.failed = !strstr(complaint, "has no Interface Description Blocks");
 		return reading;
 	}
 	while ((result = pcap_next_ex(pcap, &head, &data)) == 1) {
@@ -226,6 +230,20 @@ static struct reading libpcap_reads(const struct image *image, size_t bytes)
 	}
 	reading.failed = result == PCAP_ERROR;
 	pcap_close(pcap);
+	return reading;
+}
+
+/* libpcap cuts packets to a pcap header's snapshot length, so it is shown none. */
+static struct reading libpcap_reads(const struct image *image, size_t bytes)
+{
+	uint8_t *field = image->data + offsetof(struct pcap_head, snaplen);
+	uint32_t snaplen = load32(field);
+	struct reading reading;
+
+	if (load32(image->data) != PCAPNG_SECTION)
+		store32(field, 0);
+	reading = libpcap_reads_as_it_is(image, bytes);
+	store32(field, snaplen);
 	return reading;
 }
 
