@@ -1,47 +1,136 @@
 #include "capture/link_drops.h"
 
-#include <linux/if_link.h>
-#include <linux/rtnetlink.h>
-#include <stddef.h>
-#include <sys/socket.h>
-#include <unistd.h>
+#include <net/if.h>
+#include <stdlib.h>
+#include <string.h>
 
-#include "base/bytes.h"
+#include "base/sysfs.h"
 
-void link_drops_note(struct link_drops *drops, uint64_t reading)
+struct device_list {
+	unsigned count, indexes[LINK_DEVICES_MAX];
+	bool is_short;
+};
+
+static uint64_t rise(uint64_t before, uint64_t now)
 {
-	if (drops->known)
-		drops->total +=
-			reading < drops->last_reading ? reading : reading - drops->last_reading;
-	drops->known = true;
-	drops->last_reading = reading;
+	if (before == LOSS_UNKNOWN || now == LOSS_UNKNOWN)
+		return 0;
+	return now < before ? now : now - before;
 }
 
-/* By netlink, since /sys may belong to another network namespace. */
+void link_drops_note(struct link_drops *drops, const struct link_counters *before,
+		     const struct link_counters *now)
+{
+	bool receives = drops->direction != DIRECTION_OUT, sends = drops->direction != DIRECTION_IN;
+	struct missed *missed = &drops->missed;
+	uint64_t rises[LINK_COUNTERS];
+
+	for (unsigned i = 0; i < LINK_COUNTERS; i++)
+		rises[i] = rise(before->values[i], now->values[i]);
+	rises[CAUSE_MISSED] =
+		MAX(rises[CAUSE_MISSED], MAX(rises[COUNTER_FIFO], rises[COUNTER_OVERRUN]));
+	if (drops->bypasses_driver)
+		rises[CAUSE_MISSED] = 0;
+	for (enum drop_cause cause = 0; cause < DROP_CAUSES; cause++) {
+		missed->known_causes |= (unsigned)(now->values[cause] != LOSS_UNKNOWN) << cause;
+		missed->dropped[cause] += receives ? rises[cause] : 0;
+	}
+	missed->hides_drops |= receives && link_counters_hide_drops(now);
+	drops->rx_dropped += rises[COUNTER_RX_DROPPED];
+	drops->roce_in_use |= rise(0, now->values[COUNTER_ROCE_RECEIVED]) ||
+			      rise(0, now->values[COUNTER_ROCE_SENT]);
+	if (drops->misses_roce)
+		missed->roce_unseen += (receives ? rises[COUNTER_ROCE_RECEIVED] : 0) +
+				       (sends ? rises[COUNTER_ROCE_SENT] : 0);
+}
+
+static void list_add(struct device_list *list, unsigned index)
+{
+	for (unsigned i = 0; i < list->count; i++)
+		if (list->indexes[i] == index)
+			return;
+	if (list->count < LINK_DEVICES_MAX)
+		list->indexes[list->count++] = index;
+	else
+		list->is_short = true;
+}
+
+/* Adds the devices right under this one. False if there are none, or /sys is not our own. */
+static bool list_add_lowers(struct device_list *list, unsigned index)
+{
+	char name[IF_NAMESIZE], text[SYSFS_TEXT_MAX];
+	bool has_lowers = false;
+	const char *lower;
+	DIR *directory;
+
+	if (!if_indextoname(index, name) || !sysfs_read(text, "/sys/class/net/%s/ifindex", name) ||
+	    strtoul(text, NULL, 10) != index)
+		return false;
+	directory = sysfs_list("/sys/class/net/%s", name);
+	while (!list->is_short && (lower = sysfs_next(directory, "lower_"))) {
+		unsigned lower_index = if_nametoindex(lower);
+
+		if (lower_index)
+			list_add(list, lower_index);
+		has_lowers |= lower_index != 0;
+	}
+	sysfs_end(directory);
+	return has_lowers;
+}
+
+static void list_add_all(struct device_list *list)
+{
+	struct if_nameindex *all = if_nameindex();
+
+	if (!all) {
+		list->is_short = true;
+		return;
+	}
+	for (const struct if_nameindex *each = all; each->if_index && !list->is_short; each++)
+		list_add(list, each->if_index);
+	if_freenameindex(all);
+}
+
+static struct link_counters *find_device(struct link_drops *drops, unsigned index)
+{
+	for (unsigned i = 0; i < drops->device_count; i++)
+		if (drops->devices[i].index == index)
+			return &drops->devices[i];
+	return NULL;
+}
+
+/* False if the device has never answered. One that no longer does keeps its last reading. */
+static bool read_device(struct link_drops *drops, unsigned index, struct link_counters *now)
+{
+	const struct link_counters *before = find_device(drops, index);
+
+	*now = before ? *before : (struct link_counters){ .index = index };
+	if (!link_counters_read(now))
+		return before;
+	link_drops_note(drops, before ? before : now, now);
+	return true;
+}
+
+/* A bond's own counts are its members' again, so only the lowest devices are read. */
 void link_drops_update(struct link_drops *drops, unsigned interface_index)
 {
-	enum { MISSED = offsetof(struct rtnl_link_stats64, rx_missed_errors) };
-	enum { OVERRUN = offsetof(struct rtnl_link_stats64, rx_fifo_errors) };
-	struct {
-		struct nlmsghdr head;
-		struct if_stats_msg subject;
-		struct rtattr attribute;
-		uint8_t counters[1024];
-	} message = {
-		.head = { NLMSG_LENGTH(sizeof(message.subject)), RTM_GETSTATS, NLM_F_REQUEST, 0,
-			  0 },
-		.subject = { .ifindex = interface_index,
-			     .filter_mask = IFLA_STATS_FILTER_BIT(IFLA_STATS_LINK_64) },
-	};
-	int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
+	struct link_counters devices[LINK_DEVICES_MAX];
+	struct device_list list = { 0 };
+	unsigned count = 0;
 
-	if (fd < 0)
-		return;
-	if (send(fd, &message, message.head.nlmsg_len, 0) > 0 &&
-	    recv(fd, &message, sizeof(message), MSG_DONTWAIT) > 0 &&
-	    message.head.nlmsg_type == RTM_NEWSTATS &&
-	    message.attribute.rta_type == IFLA_STATS_LINK_64)
-		link_drops_note(drops, load64(message.counters + MISSED) +
-					       load64(message.counters + OVERRUN));
-	close(fd);
+	if (interface_index)
+		list_add(&list, interface_index);
+	else
+		list_add_all(&list);
+	for (unsigned i = 0; i < list.count; i++) {
+		if (list_add_lowers(&list, list.indexes[i]))
+			continue;
+		if (read_device(drops, list.indexes[i], &devices[count]))
+			count++;
+		else
+			drops->missed.hides_drops = true;
+	}
+	drops->missed.hides_drops |= list.is_short;
+	memcpy(drops->devices, devices, count * sizeof(*devices));
+	drops->device_count = count;
 }

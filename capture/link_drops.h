@@ -1,22 +1,37 @@
 /*
- * The packets that an interface itself had no room for. They are the whole interface's, matching
- * or not, so they stand outside rcap's sums. For one thread.
+ * The frames that an interface dropped before a capture could see them. They are the whole
+ * interface's, matching or not, so they stand outside rcap's sums. A bond, a bridge or a VLAN
+ * device has those of the devices under it, and "any" those of all. For one thread.
  */
 #ifndef RCAP_CAPTURE_LINK_DROPS_H
 #define RCAP_CAPTURE_LINK_DROPS_H
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "base/packet.h"
+#include "capture/link_counters.h"
 
+/* With more devices than this, the counts are a lower bound. */
+enum { LINK_DEVICES_MAX = 256 };
+
+/* Starts zeroed. */
 struct link_drops {
-	bool known;
-	uint64_t total; /* since the first reading */
-	uint64_t last_reading;
+	/* What the capture depends on. They may change between updates. */
+	enum direction direction;
+	bool bypasses_driver; /* so the driver's full ring costs it nothing */
+	bool misses_roce;     /* it may want offloaded RoCE, and cannot see it */
+
+	struct missed missed; /* since the first reading, without the outages */
+	uint64_t rx_dropped;  /* mostly frames that were captured, and that no protocol wanted */
+	bool roce_in_use;     /* a device has handled some since its driver was loaded */
+
+	unsigned device_count;
+	struct link_counters devices[LINK_DEVICES_MAX];
 };
 
-/* A reading below the last one means that the counter was reset, and has counted up from zero. */
-void link_drops_note(struct link_drops *drops, uint64_t reading);
-/* Notes a reading from the kernel, if there is one to be had. */
+/* Adds what has risen between two readings of a device. A count that fell was reset to zero. */
+void link_drops_note(struct link_drops *drops, const struct link_counters *before,
+		     const struct link_counters *now);
+
+/* Reads the devices, and notes that. The index is 0 for "any". */
 void link_drops_update(struct link_drops *drops, unsigned interface_index);
 
 #endif

@@ -16,7 +16,8 @@ void loss_add(uint64_t *total, uint64_t count)
 
 void losses_add(struct losses *total, const struct losses *more)
 {
-	loss_add(&total->adapter, more->adapter);
+	loss_count_add(&total->adapter, more->adapter);
+	total->adapter_gaps += more->adapter_gaps;
 	loss_add(&total->kernel, more->kernel);
 	loss_add(&total->discarded, more->discarded);
 	loss_add(&total->out_of_buffer, more->out_of_buffer);

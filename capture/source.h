@@ -52,8 +52,9 @@ struct steering {
 
 /* Totals since the source was opened. */
 struct losses {
-	uint64_t adapter; /* steered to us and dropped by the card, or LOSS_UNKNOWN */
-	uint64_t kernel;  /* passed the socket filter and found the ring full */
+	struct loss_count adapter; /* steered to us and dropped by the card */
+	uint64_t adapter_gaps; /* times that it may have dropped some, and nothing counted them */
+	uint64_t kernel;       /* passed the socket filter and found the ring full */
 
 	/* These stand outside the sums. Any may be LOSS_UNKNOWN. */
 	uint64_t discarded;	 /* by drop rules */
@@ -81,6 +82,7 @@ struct source {
 	const char *backend;				      /* "mlx5", "kernel" or "file" */
 	struct queue *queues[WORKERS_MAX][SOURCE_QUEUES_MAX]; /* by worker; unused ones are NULL */
 	const uint64_t *socket_drops; /* losses.kernel by worker, as last read; NULL for files */
+	const uint64_t *ring_drops; /* as much of losses.adapter as each worker can tell; or NULL */
 };
 
 struct source_ops {
@@ -90,11 +92,11 @@ struct source_ops {
 	 * changed.
 	 */
 	int (*steer)(struct source *source, const struct steering *steering, struct error *err);
-	/* Clocks, events and link state; called every SERVICE_PERIOD_MS. -1: the source is gone. */
+	/* Clocks and events; called every SERVICE_PERIOD_MS. -1: the source is gone. */
 	int (*service)(struct source *source, struct error *err);
 	/* Ends delivery. What has arrived stays in the queues, which end once it has been read. */
 	void (*stop)(struct source *source);
-	/* Exact once the queues have ended; before that, never more than the truth. */
+	/* Final once the queues have ended; before that, never more than then. */
 	void (*losses)(struct source *source, struct losses *losses);
 	void (*close)(struct source *source);
 };

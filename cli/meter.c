@@ -5,8 +5,9 @@
 
 #include "base/units.h"
 #include "cli/console.h"
+#include "cli/report.h"
 
-enum { BAR_WIDTH = 24, LINE_MAX_BYTES = 200 };
+enum { BAR_WIDTH = 24, LINE_MAX_BYTES = 128 + REPORT_LOSS_TEXT_MAX };
 
 void meter_start(struct meter *meter, enum meter_kind kind)
 {
@@ -28,11 +29,11 @@ static void word_live(char *line, const struct meter *meter, const struct accoun
 {
 	double seconds = (double)(now_ns - meter->drawn_ns) / NS_PER_S;
 	uint64_t elapsed_s = (now_ns - meter->started_ns) / NS_PER_S;
-	char text[4][QUANTITY_TEXT_MAX];
+	char text[4][QUANTITY_TEXT_MAX], losses[REPORT_LOSS_TEXT_MAX];
 
 	snprintf(line, LINE_MAX_BYTES,
-		 "%" PRIu64 ":%02" PRIu64 "  %spackets  %sB  %spkt/s  %sbit/s  %" PRIu64 " lost",
-		 elapsed_s / 60, elapsed_s % 60, format_quantity((double)total->written, text[0]),
+		 "%" PRIu64 ":%02" PRIu64 "  %spackets  %sB  %spkt/s  %sbit/s  %s", elapsed_s / 60,
+		 elapsed_s % 60, format_quantity((double)total->written, text[0]),
 		 format_quantity((double)total->bytes, text[1]),
 		 format_quantity(
 			 (double)(accounts->matched - MIN(meter->packets, accounts->matched)) /
@@ -41,7 +42,7 @@ static void word_live(char *line, const struct meter *meter, const struct accoun
 		 format_quantity(8 * (double)(total->bytes - MIN(meter->bytes, total->bytes)) /
 					 seconds,
 				 text[3]),
-		 accounts_lost(accounts));
+		 report_loss_text(accounts, losses));
 }
 
 static void word_progress(char *line, const struct meter *meter, const struct accounts *accounts,

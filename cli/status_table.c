@@ -5,8 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/escape.h"
+#include "base/loss.h"
+#include "base/unicode.h"
 #include "base/units.h"
-#include "steer/unicode.h"
 
 enum { COLUMNS_MAX = 8, CELL_BYTES = 1024, LINE_BYTES = 4096, HEADLINE_LINES = 2 };
 enum { EXACT_COUNT_MAX = 9999999 };
@@ -17,6 +19,9 @@ enum cell_kind {
 	CELL_STATE,
 	CELL_RULE,
 	CELL_COUNT, /* this and what follows is aligned to the right */
+	CELL_LOSS,
+	CELL_RARE_LOSS, /* its column is left out while there has been none */
+	CELL_LOSS_RATE,
 	CELL_RATE,
 	CELL_BIT_RATE,
 	CELL_BYTES_HELD,
@@ -41,8 +46,10 @@ static const struct section sections[] = {
 	  { { "SOURCE", CELL_TEXT, "name", NULL },
 	    { "BACKEND", CELL_TEXT, "backend", NULL },
 	    { "STATE", CELL_STATE, "attached", NULL },
-	    { "LOST/S", CELL_RATE, "lost", NULL },
-	    { "LOST", CELL_COUNT, "lost", NULL } } },
+	    { "LOST/S", CELL_LOSS_RATE, "lost", NULL },
+	    { "LOST", CELL_LOSS, "lost", NULL },
+	    { "IF DROPPED", CELL_RARE_LOSS, "interface_dropped", NULL },
+	    { "OUTAGES", CELL_RARE_LOSS, "outages", NULL } } },
 	{ "queues",
 	  "matched",
 	  { { "QUEUE", CELL_KEY, NULL, NULL },
@@ -50,8 +57,8 @@ static const struct section sections[] = {
 	    { "PKT/S", CELL_RATE, "matched", "unmatched" },
 	    { "PACKETS", CELL_COUNT, "matched", "unmatched" },
 	    { "MATCHED", CELL_COUNT, "matched", NULL },
-	    { "LOST/S", CELL_RATE, "lost", NULL },
-	    { "LOST", CELL_COUNT, "lost", NULL } } },
+	    { "LOST/S", CELL_LOSS_RATE, "lost", NULL },
+	    { "LOST", CELL_LOSS, "lost", NULL } } },
 	{ "outputs",
 	  "matched",
 	  { { "OUTPUT", CELL_KEY, NULL, NULL },
@@ -59,8 +66,8 @@ static const struct section sections[] = {
 	    { "BIT/S", CELL_BIT_RATE, "bytes", NULL },
 	    { "MATCHED", CELL_COUNT, "matched", NULL },
 	    { "WRITTEN", CELL_COUNT, "written", NULL },
-	    { "LOST/S", CELL_RATE, "lost", NULL },
-	    { "LOST", CELL_COUNT, "lost", NULL },
+	    { "LOST/S", CELL_LOSS_RATE, "lost", NULL },
+	    { "LOST", CELL_LOSS, "lost", NULL },
 	    { "ON DISK", CELL_BYTES_HELD, "files", NULL } } },
 	{ "counters",
 	  NULL,
@@ -143,6 +150,28 @@ static const char *word_count(char *cell, double count)
 	return cell;
 }
 
+static bool has_mark(json_t *json, const char *key, const char *mark)
+{
+	char name[64];
+
+	snprintf(name, sizeof(name), "%s_%s", key, mark);
+	return json_is_true(json_object_get(json, name));
+}
+
+static struct loss_count loss_at(json_t *json, const char *key)
+{
+	return (struct loss_count){ (uint64_t)MAX(figure(json, key), 0),
+				    has_mark(json, key, "at_least"),
+				    has_mark(json, key, "shared") };
+}
+
+static const char *word_loss(char *cell, struct loss_count loss)
+{
+	if (loss.at_least || loss.shared)
+		return loss_count_text(loss, cell);
+	return word_count(cell, (double)loss.packets);
+}
+
 static const char *word_rule(char *cell, json_t *rule)
 {
 	const char *name = text_of(rule, "name"), *filter = text_of(rule, "filter");
@@ -162,8 +191,8 @@ static double output_loss(const struct report *report, json_t *rule)
 	return figure(json_object_get(outputs, text_of(rule, "name")), "lost");
 }
 
-static const char *word_cell(char cell[CELL_BYTES], const struct report *report,
-			     const struct row *row, const struct column *column)
+static const char *word_raw_cell(char cell[CELL_BYTES], const struct report *report,
+				 const struct row *row, const struct column *column)
 {
 	json_t *value = column->key ? json_object_get(row->now, column->key) : NULL;
 	double now = column_figure(row->now, column);
@@ -180,6 +209,13 @@ static const char *word_cell(char cell[CELL_BYTES], const struct report *report,
 		return word_rule(cell, row->now);
 	case CELL_COUNT:
 		return word_count(cell, now);
+	case CELL_LOSS:
+	case CELL_RARE_LOSS:
+		return value ? word_loss(cell, loss_at(row->now, column->key)) : "-";
+	case CELL_LOSS_RATE:
+		if (!now && has_mark(row->now, column->key, "at_least"))
+			per_second = UNKNOWN;
+		return word_quantity(cell, per_second, "");
 	case CELL_RATE:
 		return word_quantity(cell, per_second, "");
 	case CELL_BIT_RATE:
@@ -191,12 +227,15 @@ static const char *word_cell(char cell[CELL_BYTES], const struct report *report,
 	}
 }
 
-static bool reorders_text(uint32_t code)
+/* Cells have users' text in them, and none of that may steer the terminal. */
+static const char *word_cell(char cell[CELL_BYTES], const struct report *report,
+			     const struct row *row, const struct column *column)
 {
-	return (code >= 0x202a && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
+	char raw[CELL_BYTES];
+
+	return escape_text(word_raw_cell(raw, report, row, column), cell, CELL_BYTES);
 }
 
-/* The line has users' text in it, and none of that may steer the terminal. */
 static void print_line(const struct status_view *view, const char *line)
 {
 	for (size_t used = 0; *line;) {
@@ -206,10 +245,7 @@ static void print_line(const struct status_view *view, const char *line)
 		used += code < 0x1100 ? 1 : 2; /* at most */
 		if (used > view->columns)
 			break;
-		if (unicode_is_printable(code) && !reorders_text(code))
-			fwrite(line, 1, bytes, stdout);
-		else
-			putchar(unicode_is_blank(code) ? ' ' : '?');
+		fwrite(line, 1, bytes, stdout);
 		line += bytes;
 	}
 	fputs(view->redraws ? "\033[K\n" : "\n", stdout);
@@ -227,6 +263,8 @@ static void print_row(const struct report *report, const struct column *columns,
 			    : columns[i].kind < CELL_COUNT ? -widths[i]
 							   : widths[i];
 
+		if (!widths[i])
+			continue;
 		used += (size_t)snprintf(
 			line + used, sizeof(line) - used, "%s%*s", i ? "  " : "", width,
 			row ? word_cell(cell, report, row, &columns[i]) : columns[i].heading);
@@ -243,10 +281,13 @@ static void print_rows(const struct report *report, const struct column *columns
 	for (unsigned i = 0; i < COLUMNS_MAX && columns[i].heading; i++) {
 		/* Room for any rate, so that columns stand still from one second to the next. */
 		size_t width = MAX(strlen(columns[i].heading), i ? strlen("1.25 M") : 0);
+		bool is_shown = columns[i].kind != CELL_RARE_LOSS;
 
-		for (const struct row *row = rows; row < rows + count; row++)
+		for (const struct row *row = rows; row < rows + count; row++) {
 			width = MAX(width, strlen(word_cell(cell, report, row, &columns[i])));
-		widths[i] = (int)width;
+			is_shown = is_shown || loss_count_shown(loss_at(row->now, columns[i].key));
+		}
+		widths[i] = is_shown ? (int)width : 0;
 	}
 	print_row(report, columns, widths, NULL);
 	for (const struct row *row = rows; row < rows + count; row++)
@@ -337,31 +378,52 @@ static int print_section(const struct report *report, const struct section *sect
 	return 0;
 }
 
+static void add_loss(char line[LINE_BYTES], const char *name, struct loss_count loss, bool always)
+{
+	size_t used = strlen(line);
+	char cell[CELL_BYTES];
+
+	if (always || loss_count_shown(loss))
+		snprintf(line + used, LINE_BYTES - used, "  %s %s", name, word_loss(cell, loss));
+}
+
+/* The recording's, and then each other kind that there has been. */
+static void add_losses(char line[LINE_BYTES], json_t *now)
+{
+	struct loss_count recording = loss_at(now, "lost"), feeds = { 0 };
+	const char *name;
+	json_t *output;
+
+	json_object_foreach(json_object_get(now, "outputs"), name, output)
+		loss_count_add(json_is_true(json_object_get(output, "feed")) ? &feeds : &recording,
+			       loss_at(output, "lost"));
+	add_loss(line, "lost", recording, true);
+	add_loss(line, "interface dropped", loss_at(now, "interface_dropped"), false);
+	add_loss(line, "outages", loss_at(now, "outages"), false);
+	add_loss(line, "RoCE unseen", loss_at(now, "roce_unseen"), false);
+	add_loss(line, "feeds lost", feeds, false);
+	add_loss(line, "hook failures", loss_at(now, "hook_failures"), true);
+}
+
 static void print_headline(const struct report *report)
 {
-	json_t *now = report->now, *reloads = json_object_get(now, "reloads"), *output;
+	json_t *now = report->now, *reloads = json_object_get(now, "reloads");
 	uint64_t up_s = (uint64_t)json_integer_value(json_object_get(now, "elapsed_ms")) / 1000;
-	char line[LINE_BYTES], cells[4][CELL_BYTES];
-	double lost = figure(now, "lost");
-	const char *name;
+	char line[LINE_BYTES], cells[2][CELL_BYTES];
 
 	snprintf(line, sizeof(line),
 		 "up %" PRIu64 ":%02" PRIu64 ":%02" PRIu64 "  reloads %.0f%s  %s", up_s / 3600,
 		 up_s / 60 % 60, up_s % 60, count_reloads(now),
 		 json_is_true(json_object_get(reloads, "last_failed")) ? ", THE LAST ONE FAILED"
 								       : "",
-		 text_of(now, "rules_file"));
+		 escape_text(text_of(now, "rules_file"), cells[0], CELL_BYTES));
 	print_line(report->view, line);
-	json_object_foreach(json_object_get(now, "outputs"), name, output)
-		lost += figure(output, "lost");
-	snprintf(line, sizeof(line), "seen %.16s  pkt/s %.16s  lost %.16s%s  hook failures %.16s",
+	snprintf(line, sizeof(line), "seen %.16s  pkt/s %.16s",
 		 word_count(cells[0], figure(now, "seen")),
 		 word_quantity(cells[1],
 			       rate(report, figure(now, "seen"), figure(report->before, "seen")),
-			       ""),
-		 word_count(cells[2], lost),
-		 figure(json_object_get(now, "lost"), "adapter") < 0 ? " or more" : "",
-		 word_count(cells[3], figure(now, "hook_failures")));
+			       ""));
+	add_losses(line, now);
 	print_line(report->view, line);
 }
 

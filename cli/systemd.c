@@ -9,8 +9,10 @@
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
+#include "base/escape.h"
 #include "base/units.h"
 #include "cli/console.h"
+#include "cli/report.h"
 
 #define STATUS_PERIOD_NS (2 * NS_PER_S)
 /* A restart records nothing until the old process has gone. */
@@ -73,9 +75,10 @@ static void describe_sources(FILE *stream, const struct accounts *accounts)
 		const struct source_account *source = &accounts->sources[i];
 
 		if (source->waiting)
-			fprintf(stream, "Waiting for %s. ", source->name);
+			fprintf(stream, "Waiting for %s. ", ESCAPED(source->name));
 		else if (accounts->source_count <= NAMED_SOURCES_MAX)
-			fprintf(stream, "Recording %s (%s). ", source->name, source->backend);
+			fprintf(stream, "Recording %s (%s). ", ESCAPED(source->name),
+				source->backend);
 	}
 }
 
@@ -83,7 +86,7 @@ static void send_status(struct systemd *systemd)
 {
 	struct accounts accounts;
 	uint64_t written;
-	char *text = NULL;
+	char losses[REPORT_LOSS_TEXT_MAX], *text = NULL;
 	size_t bytes;
 	FILE *stream = open_memstream(&text, &bytes);
 
@@ -96,8 +99,8 @@ static void send_status(struct systemd *systemd)
 		fputs("Stopping. ", stream);
 	else
 		describe_sources(stream, &accounts);
-	fprintf(stream, "%" PRIu64 " packet%s written, %" PRIu64 " lost", written, plural(written),
-		accounts_lost(&accounts));
+	fprintf(stream, "%" PRIu64 " packet%s written, %s", written, plural(written),
+		report_loss_text(&accounts, losses));
 	if (accounts.hook_failures)
 		fprintf(stream, ", %" PRIu64 " on-close failure%s", accounts.hook_failures,
 			plural(accounts.hook_failures));

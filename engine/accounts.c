@@ -15,60 +15,59 @@ int rule_account_compare(const void *left, const void *right)
 	return order || !a->name ? order : strcmp(a->name, b->name);
 }
 
-/* By source, or one adapter that cannot count would hide the losses of another. */
 uint64_t accounts_lost_at_sources(const struct accounts *accounts)
 {
-	uint64_t lost = accounts->lost.kernel;
-
-	if (accounts->lost.adapter != LOSS_UNKNOWN)
-		return lost + accounts->lost.adapter;
-	for (unsigned i = 0; i < accounts->source_count; i++)
-		if (accounts->sources[i].lost.adapter != LOSS_UNKNOWN)
-			lost += accounts->sources[i].lost.adapter;
-	return lost;
+	return accounts->lost.adapter.packets + accounts->lost.kernel;
 }
 
-struct writer_counts accounts_output_total(const struct accounts *accounts)
+struct writer_counts accounts_output_part(const struct accounts *accounts, bool feeds)
 {
 	struct writer_counts total = { 0 };
 
 	for (unsigned i = 0; i < accounts->output_count; i++)
-		writer_counts_add(&total, &accounts->outputs[i].counts);
+		if (accounts->outputs[i].is_feed == feeds)
+			writer_counts_add(&total, &accounts->outputs[i].counts);
 	return total;
+}
+
+struct writer_counts accounts_output_total(const struct accounts *accounts)
+{
+	struct writer_counts total = accounts_output_part(accounts, false);
+	struct writer_counts feeds = accounts_output_part(accounts, true);
+
+	writer_counts_add(&total, &feeds);
+	return total;
+}
+
+struct loss_count accounts_recording_lost(const struct accounts *accounts)
+{
+	struct writer_counts outputs = accounts_output_part(accounts, false);
+	struct loss_count lost = accounts->lost.adapter;
+
+	lost.packets += accounts->lost.kernel + outputs.lost_buffer + outputs.lost_disk;
+	return lost;
+}
+
+uint64_t accounts_feeds_lost(const struct accounts *accounts)
+{
+	struct writer_counts feeds = accounts_output_part(accounts, true);
+
+	return feeds.lost_buffer + feeds.lost_disk;
 }
 
 uint64_t accounts_lost(const struct accounts *accounts)
 {
-	struct writer_counts total = accounts_output_total(accounts);
-
-	return accounts_lost_at_sources(accounts) + total.lost_buffer + total.lost_disk;
-}
-
-unsigned accounts_outages(const struct accounts *accounts)
-{
-	unsigned outages = 0;
-
-	for (unsigned i = 0; i < accounts->source_count; i++)
-		outages += accounts->sources[i].outages;
-	return outages;
+	return accounts_recording_lost(accounts).packets + accounts_feeds_lost(accounts);
 }
 
 bool accounts_suggest_loss(const struct accounts *accounts)
 {
-	for (unsigned i = 0; i < accounts->source_count; i++) {
-		const struct losses *lost = &accounts->sources[i].lost;
-
-		if (lost->adapter == LOSS_UNKNOWN && lost->out_of_buffer &&
-		    lost->out_of_buffer != LOSS_UNKNOWN)
-			return true;
-	}
-	return false;
+	return accounts->lost.adapter_gaps || missed_any(&accounts->missed);
 }
 
 bool accounts_show_loss(const struct accounts *accounts)
 {
-	return accounts_lost(accounts) || accounts_suggest_loss(accounts) ||
-	       accounts_outages(accounts);
+	return accounts_lost(accounts) || accounts_suggest_loss(accounts);
 }
 
 json_t *name_json(const char *name)
@@ -88,10 +87,13 @@ json_t *name_json(const char *name)
 	return json;
 }
 
-static json_t *losses_json(const struct losses *lost)
+/* The marks stand beside the object, since its values are summed. */
+static void add_losses_json(json_t *json, struct loss_count adapter, uint64_t kernel)
 {
-	return json_pack("{so so}", "adapter", count_json(lost->adapter), "kernel",
-			 count_json(lost->kernel));
+	json_object_set_new(json, "lost",
+			    json_pack("{so so}", "adapter", count_json(loss_count_shown(adapter)),
+				      "kernel", count_json(kernel)));
+	loss_json_set_marks(json, adapter);
 }
 
 static void add_adapter_json(json_t *json, const struct source_account *source)
@@ -112,15 +114,13 @@ static json_t *source_json(const struct source_account *source)
 {
 	json_t *json =
 		json_pack("{so ss}", "name", name_json(source->name), "backend", source->backend);
-	const struct link_drops *drops = &source->interface_drops;
 
 	if (source->clock) {
 		json_object_set_new(json, "clock", json_string(source->clock));
 		json_object_set_new(json, "attached", json_boolean(!source->waiting));
-		json_object_set_new(json, "outages", json_integer(source->outages));
-		json_object_set_new(json, "lost", losses_json(&source->lost));
-		json_object_set_new(json, "interface_dropped",
-				    count_json(drops->known ? drops->total : LOSS_UNKNOWN));
+		add_losses_json(json, source->lost.adapter, source->lost.kernel);
+		loss_json_set_missed(json, &source->missed);
+		json_object_set_new(json, "rx_dropped", count_json(source->rx_dropped));
 		json_object_set_new(json, "offload_frames",
 				    count_json(source->lost.offload_frames));
 	}
@@ -147,6 +147,7 @@ static json_t *output_json(const struct output_account *output)
 		count_json(counts->lost_buffer), "disk", count_json(counts->lost_disk), "bytes",
 		count_json(counts->bytes), "after_limit", count_json(counts->surplus));
 
+	json_object_set_new(json, "feed", json_boolean(output->is_feed));
 	if (output->has_files)
 		json_object_set_new(json, "files", files_json(&output->files));
 	return json;
@@ -158,15 +159,15 @@ static json_t *queues_json(const struct accounts *accounts)
 
 	for (unsigned i = 0; i < accounts->queue_count; i++) {
 		const struct queue_account *queue = &accounts->queues[i];
+		json_t *json = json_pack("{so so so}", "cpu",
+					 queue->cpu < 0 ? json_null() : json_integer(queue->cpu),
+					 "matched", count_json(queue->matched), "unmatched",
+					 count_json(queue->unmatched));
 
-		json_array_append_new(
-			queues, json_pack("{so so so s{so so so}}", "cpu",
-					  queue->cpu < 0 ? json_null() : json_integer(queue->cpu),
-					  "matched", count_json(queue->matched), "unmatched",
-					  count_json(queue->unmatched), "lost", "adapter",
-					  count_json(queue->lost_adapter), "kernel",
-					  count_json(queue->lost_kernel), "buffer",
-					  count_json(queue->lost_buffer)));
+		add_losses_json(json, queue->lost_adapter, queue->lost_kernel);
+		json_object_set_new(json_object_get(json, "lost"), "buffer",
+				    count_json(queue->lost_buffer));
+		json_array_append_new(queues, json);
 	}
 	return queues;
 }
@@ -208,10 +209,13 @@ char *accounts_json(const struct accounts *accounts)
 	for (unsigned i = 0; i < accounts->output_count; i++)
 		json_object_set_new(outputs, accounts->outputs[i].name,
 				    output_json(&accounts->outputs[i]));
-	json = json_pack("{so so so so so so so}", "sources", sources, "seen", count_json(seen),
-			 "matched", count_json(accounts->matched), "unmatched",
-			 count_json(accounts->unmatched), "lost", losses_json(&accounts->lost),
-			 "outputs", outputs, "hook_failures", count_json(accounts->hook_failures));
+	json = json_pack("{so so so so}", "sources", sources, "seen", count_json(seen), "matched",
+			 count_json(accounts->matched), "unmatched",
+			 count_json(accounts->unmatched));
+	add_losses_json(json, accounts->lost.adapter, accounts->lost.kernel);
+	loss_json_set_missed(json, &accounts->missed);
+	json_object_set_new(json, "outputs", outputs);
+	json_object_set_new(json, "hook_failures", count_json(accounts->hook_failures));
 	json_object_set_new(json, "discarded", count_json(accounts->lost.discarded));
 	json_object_set_new(json, "started_ns", count_json(accounts->started_ns));
 	json_object_set_new(json, "elapsed_ms", count_json(accounts->elapsed_ns / NS_PER_MS));
@@ -221,7 +225,7 @@ char *accounts_json(const struct accounts *accounts)
 	json_object_set_new(json, "queues", queues_json(accounts));
 	if (accounts->rules)
 		add_rules_json(json, accounts->rules);
-	text = json_dumps(json, JSON_INDENT(2) | JSON_PRESERVE_ORDER);
+	text = json_dumps(json, JSON_INDENT(2) | JSON_PRESERVE_ORDER | JSON_ENSURE_ASCII);
 	json_decref(json);
 	return text;
 }

@@ -2,7 +2,6 @@
 #ifndef RCAP_ENGINE_ACCOUNTS_H
 #define RCAP_ENGINE_ACCOUNTS_H
 
-#include "capture/link_drops.h"
 #include "capture/source.h"
 #include "writer/shelf.h"
 #include "writer/writer.h"
@@ -10,12 +9,12 @@
 struct source_account {
 	const char *name, *backend;
 	const char *clock; /* NULL for a file */
-	bool waiting;	   /* for its interface */
+	bool waiting;	   /* for its interface or its link */
 	enum tap tap;	   /* TAP_DEFAULT if it is not an adapter */
 	struct adapter_facts adapter;
 	struct losses lost;
-	unsigned outages; /* failures, after which packets went uncounted until it was back */
-	struct link_drops interface_drops;
+	struct missed missed;
+	uint64_t rx_dropped; /* no loss: see struct link_drops. May be LOSS_UNKNOWN */
 };
 
 struct output_account {
@@ -31,7 +30,8 @@ struct output_account {
 struct queue_account {
 	int cpu; /* -1 if it is not pinned */
 	uint64_t matched, unmatched, lost_buffer;
-	uint64_t lost_adapter, lost_kernel; /* in its rings; the first may be LOSS_UNKNOWN */
+	struct loss_count lost_adapter; /* in its rings */
+	uint64_t lost_kernel;
 };
 
 struct rule_account {
@@ -60,7 +60,8 @@ struct rules_account {
 /* It borrows its strings and arrays from the capture, until that is next called. */
 struct accounts {
 	uint64_t matched, unmatched;
-	struct losses lost; /* of all sources; the adapters' is unknown if any one's is */
+	struct losses lost;   /* of all sources */
+	struct missed missed; /* the same */
 	uint64_t hook_failures;
 	uint64_t pool_bytes, pool_used_bytes;
 	uint64_t read_bytes, total_bytes; /* a replay's progress; the total may be 0 */
@@ -73,6 +74,11 @@ struct accounts {
 	bool ended;
 };
 
+#define FOR_EACH_INTERFACE(source, accounts) \
+	for (const struct source_account *(source) = (accounts)->sources; \
+	     (source) < (accounts)->sources + (accounts)->source_count && (source)->clock; \
+	     (source)++)
+
 /* Orders two struct rule_account by what they say: a rule is the same wherever its line moves. */
 int rule_account_compare(const void *left, const void *right);
 
@@ -80,11 +86,14 @@ int rule_account_compare(const void *left, const void *right);
 uint64_t accounts_lost_at_sources(const struct accounts *accounts);
 /* The counts of all outputs, added up. */
 struct writer_counts accounts_output_total(const struct accounts *accounts);
+/* The same for the feeds alone, or for the other outputs. */
+struct writer_counts accounts_output_part(const struct accounts *accounts, bool feeds);
+/* What the recording lost: at the sources, and at the outputs that are not feeds. */
+struct loss_count accounts_recording_lost(const struct accounts *accounts);
+uint64_t accounts_feeds_lost(const struct accounts *accounts);
 /* Every known loss. */
 uint64_t accounts_lost(const struct accounts *accounts);
-/* The outages of all sources. */
-unsigned accounts_outages(const struct accounts *accounts);
-/* Whether an adapter that cannot count our losses has dropped frames of some verbs program. */
+/* Whether there are signs that wanted packets are missing which no count of loss has. */
 bool accounts_suggest_loss(const struct accounts *accounts);
 /* Whether anything was lost or may have been, at any output too: what --fail-on-loss asks. */
 bool accounts_show_loss(const struct accounts *accounts);

@@ -58,6 +58,12 @@ static int build_plan(const struct live *live, bool adapter, struct planner plan
 	*plan = (struct plan){ 0 };
 	if (planner.build(planner.context, config, &options, plan, err))
 		return -1;
+	if (adapter && config->tap == TAP_SNIFF && plan->needs_direction) {
+		plan_free(plan);
+		return fail(err, 0, "start rcap with the mirror tap",
+			    "%s: the sniff tap cannot tell `inbound` from `outbound`",
+			    config->interface.name);
+	}
 	if (adapter || (config->tap != TAP_TAKE && !match_any_traps(plan->rules, plan->rule_count)))
 		return 0;
 	plan_free(plan);
@@ -98,19 +104,49 @@ static bool needs_traps(const struct live *live, const struct plan *plan)
 
 static bool can_sniff(const struct live *live, const struct plan *plan)
 {
-	return !needs_traps(live, plan) && live->config.direction == DIRECTION_ANY;
+	return !needs_traps(live, plan) && live->config.direction == DIRECTION_ANY &&
+	       !plan->needs_direction;
+}
+
+static bool wants_everything(const struct plan *plan)
+{
+	static const struct match_fields none;
+
+	for (size_t i = 0; i < plan->rule_count; i++)
+		if (!memcmp(&plan->rules[i].mask, &none, sizeof(none)))
+			return true;
+	return false;
+}
+
+/* A sniffer cannot put packets on chosen queues. */
+static bool may_choose_sniffer(const struct live *live, const struct plan *plan)
+{
+	for (size_t i = 0; i < plan->rule_count; i++)
+		if (plan->rules[i].group)
+			return false;
+	return live->config.tap == TAP_DEFAULT && can_sniff(live, plan);
+}
+
+/* For a narrower filter, a copy of the whole port would cost too much. */
+static bool sniffs_for_roce(const struct live *live, const struct plan *plan)
+{
+	return may_choose_sniffer(live, plan) &&
+	       (names_roce(plan) || (plan->may_match_roce && wants_everything(plan)));
+}
+
+/* A sniffer counts loss and spreads less well than rules do, so it needs a reason. */
+static bool prefers_sniffer(const struct live *live, const struct plan *plan)
+{
+	return live->unfiltered || names_roce(plan) ||
+	       (live->drops.roce_in_use && sniffs_for_roce(live, plan));
 }
 
 static enum tap first_tap(const struct live *live, const struct plan *plan)
 {
 	if (live->config.tap != TAP_DEFAULT)
 		return live->config.tap;
-	/* A sniffer cannot put packets on chosen queues. */
-	for (size_t i = 0; i < plan->rule_count; i++)
-		if (plan->rules[i].group)
-			return TAP_MIRROR;
-	return (live->unfiltered || names_roce(plan)) && can_sniff(live, plan) ? TAP_SNIFF
-									       : TAP_MIRROR;
+	return may_choose_sniffer(live, plan) && prefers_sniffer(live, plan) ? TAP_SNIFF
+									     : TAP_MIRROR;
 }
 
 /* The other copying tap, or TAP_DEFAULT if that cannot carry out the plan. */
@@ -149,6 +185,29 @@ static void read_facts(struct live *live)
 		atomic_store(&live->link->clock_lead_ns, live->adapter.clock_offset_ns);
 }
 
+static void read_drops(struct live *live)
+{
+	link_drops_update(&live->drops, live->config.interface.index);
+	live->drops_read_ns = clock_steady_ns();
+}
+
+/* After a reading of the drops, so that each counts under the plan and the tap that it met. */
+static void follow_plan(struct live *live, const struct plan *plan)
+{
+	live->drops.bypasses_driver = live->tap == TAP_SNIFF;
+	live->drops.misses_roce = plan->may_match_roce && live->tap != TAP_SNIFF;
+	live->sniffs_for_roce = sniffs_for_roce(live, plan);
+}
+
+static void publish_losses(struct live *live)
+{
+	link_set_losses(live->link,
+			&(struct link_losses){ .adapter = live->losses.adapter,
+					       .adapter_gaps = live->losses.adapter_gaps,
+					       .kernel = live->losses.kernel,
+					       .missed = live_missed(live) });
+}
+
 enum attempt { STARTED, TAP_REFUSED, DEVICE_REFUSED };
 
 /* TAP_DEFAULT stands for the kernel path. */
@@ -173,16 +232,25 @@ static enum attempt try_tap(struct live *live, enum tap tap, const struct plan *
 	live->backend_name = source->backend;
 	live->on_adapter = tap != TAP_DEFAULT;
 	live->tap = tap;
+	follow_plan(live, plan);
 	read_facts(live);
 	if (!*live->clock_text)
 		word_clock(live);
 	return STARTED;
 }
 
-/* One line, whatever the number of steps. */
-static void tell_of_outcome(const struct live *live, bool misses_roce)
+static const char roce_notice[] = "only the sniff tap sees RoCE that the adapter handles";
+
+static void tell_of_roce(struct live *live)
 {
-	static const char roce[] = "only the sniff tap sees RoCE that the adapter handles";
+	if (!live->told_of_roce)
+		notify(live->config.notifier, "%s: %s", live->config.interface.name, roce_notice);
+	live->told_of_roce = true;
+}
+
+/* One line, whatever the number of steps. */
+static void tell_of_outcome(struct live *live, bool misses_roce)
+{
 	const struct error *why = &live->fallback;
 	const char *advice = live->on_adapter ? NULL : why->remedy;
 	char text[ERROR_TEXT_MAX], taken[32] = "kernel path";
@@ -192,9 +260,10 @@ static void tell_of_outcome(const struct live *live, bool misses_roce)
 	if (*why->what)
 		notify(live->config.notifier, "using the %s: %s%s%s%s%s", taken,
 		       error_text(why, text), advice ? "; " : "", advice ? advice : "",
-		       misses_roce ? "; " : "", misses_roce ? roce : "");
+		       misses_roce ? "; " : "", misses_roce ? roce_notice : "");
 	else if (misses_roce)
-		notify(live->config.notifier, "%s: %s", live->config.interface.name, roce);
+		tell_of_roce(live);
+	live->told_of_roce |= misses_roce;
 }
 
 /* The error is that of the first tap. */
@@ -237,18 +306,13 @@ static int find_again(struct interface *interface, struct error *err)
 	return 0;
 }
 
-int live_open(struct live *live, struct planner planner, struct error *err)
+static int open_source(struct live *live, struct planner planner, struct error *err)
 {
 	bool may_fall_back = live->backend == BACKEND_AUTO && !live->backend_name;
 	struct plan plan;
 	bool roce;
 	int result;
 
-	live->fallback = (struct error){ 0 };
-	if (live->backend_name && find_again(&live->config.interface, err))
-		return -1;
-	if (live->config.interface.index)
-		link_drops_update(&live->drops, live->config.interface.index);
 	if (!live_may_use_adapter(live))
 		return open_kernel(live, planner, err);
 
@@ -265,13 +329,33 @@ int live_open(struct live *live, struct planner planner, struct error *err)
 	return result;
 }
 
+int live_open(struct live *live, struct planner planner, struct error *err)
+{
+	live->fallback = (struct error){ 0 };
+	if (live->backend_name && find_again(&live->config.interface, err))
+		return -1;
+	live->drops.direction = live->config.direction;
+	read_drops(live);
+	if (link_watch_open(&live->watch, &live->config.interface, live->config.notifier, err))
+		return -1;
+	if (open_source(live, planner, err)) {
+		link_watch_close(&live->watch);
+		return -1;
+	}
+	publish_losses(live);
+	return 0;
+}
+
 void live_close(struct live *live)
 {
-	if (live->source)
+	if (live->source) {
 		live->source->ops->close(live->source);
+		link_watch_close(&live->watch);
+	}
 	live->source = NULL;
 	live->earlier = live->losses;
 	memcpy(live->earlier_socket_drops, live->socket_drops, sizeof(live->socket_drops));
+	memcpy(live->earlier_ring_drops, live->ring_drops, sizeof(live->ring_drops));
 }
 
 int live_steer(struct live *live, struct planner planner, struct error *err)
@@ -281,7 +365,10 @@ int live_steer(struct live *live, struct planner planner, struct error *err)
 
 	if (build_plan(live, live->on_adapter, planner, &plan, err))
 		return -1;
+	read_drops(live);
 	result = steer(live->source, &plan, err);
+	if (!result)
+		follow_plan(live, &plan);
 	plan_free(&plan);
 	return result;
 }
@@ -307,8 +394,9 @@ int live_probe(struct live *live, struct planner planner, struct error *err)
 	struct plan plan;
 	int result;
 
+	read_drops(&probe);
 	if (!build_plan(live, true, planner, &plan, err)) {
-		probe.unfiltered |= names_roce(&plan);
+		probe.unfiltered = prefers_sniffer(&probe, &plan);
 		plan_free(&plan);
 	}
 	probe.config.workers = MAX(live->config.workers, 1);
@@ -322,25 +410,49 @@ int live_probe(struct live *live, struct planner planner, struct error *err)
 	return result;
 }
 
+/* A fallback to the mirror tap means that the adapter has refused a sniffer. */
+bool live_wants_sniffer(const struct live *live)
+{
+	return live->tap == TAP_MIRROR && live->sniffs_for_roce && live->drops.roce_in_use &&
+	       !*live->fallback.what;
+}
+
+void live_watch_link(struct live *live, bool final)
+{
+	link_watch_look(&live->watch, &live->outages, final);
+}
+
+void live_note_absence(struct live *live)
+{
+	outages_note(&live->outages, true);
+	publish_losses(live);
+}
+
+struct missed live_missed(const struct live *live)
+{
+	struct missed missed = live->drops.missed;
+
+	missed.hides_drops |= !missed.known_causes;
+	missed.outages = live->outages.count;
+	missed.outage_ns = live->outages.total_ns;
+	return missed;
+}
+
 void live_read_losses(struct live *live, bool final)
 {
-	uint64_t now_ns = clock_steady_ns();
+	struct source *source = live->source;
 
-	live->source->ops->losses(live->source, &live->losses);
+	source->ops->losses(source, &live->losses);
 	read_facts(live);
 	losses_add(&live->losses, &live->earlier);
-	for (unsigned i = 0; i < live->config.workers; i++)
-		live->socket_drops[i] =
-			live->earlier_socket_drops[i] + live->source->socket_drops[i];
-	link_set_losses(
-		live->link,
-		&(struct link_losses){
-			.adapter.packets =
-				live->losses.adapter == LOSS_UNKNOWN ? 0 : live->losses.adapter,
-			.adapter_gaps = live->losses.adapter == LOSS_UNKNOWN ? LOSS_UNKNOWN : 0,
-			.kernel = live->losses.kernel });
-	if (live->config.interface.index && (final || now_ns - live->drops_read_ns >= NS_PER_S)) {
-		link_drops_update(&live->drops, live->config.interface.index);
-		live->drops_read_ns = now_ns;
+	for (unsigned i = 0; i < live->config.workers; i++) {
+		live->socket_drops[i] = live->earlier_socket_drops[i] + source->socket_drops[i];
+		if (source->ring_drops)
+			live->ring_drops[i] = live->earlier_ring_drops[i] + source->ring_drops[i];
 	}
+	if (final || clock_steady_ns() - live->drops_read_ns >= NS_PER_S)
+		read_drops(live);
+	if (live->drops.misses_roce && live->drops.roce_in_use)
+		tell_of_roce(live);
+	publish_losses(live);
 }

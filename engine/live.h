@@ -5,6 +5,7 @@
 
 #include "base/link.h"
 #include "capture/link_drops.h"
+#include "capture/outages.h"
 #include "capture/source.h"
 #include "steer/plan.h"
 
@@ -33,12 +34,16 @@ struct live {
 	struct adapter_facts adapter; /* zero on the kernel path */
 	struct error fallback;	      /* why it did not get its first choice; empty if it did */
 	struct losses losses;
-	uint64_t socket_drops[WORKERS_MAX]; /* losses.kernel, by worker */
+	uint64_t socket_drops[WORKERS_MAX], ring_drops[WORKERS_MAX]; /* as in struct source */
 	struct link_drops drops;
+	struct outages outages;
 
 	struct losses earlier; /* of the sources that have been closed */
-	uint64_t earlier_socket_drops[WORKERS_MAX];
+	uint64_t earlier_socket_drops[WORKERS_MAX], earlier_ring_drops[WORKERS_MAX];
 	uint64_t drops_read_ns;
+	struct link_watch watch; /* open while the source is */
+	bool sniffs_for_roce;	 /* the plan in force is one to sniff for, where RoCE is in use */
+	bool told_of_roce;
 	char clock_text[160]; /* for the link; it never changes, since writers read it */
 };
 
@@ -67,6 +72,17 @@ int live_steer(struct live *live, struct planner planner, struct error *err);
  * struct cannot be opened afterwards.
  */
 int live_probe(struct live *live, struct planner planner, struct error *err);
+
+/* Whether RoCE has come into use on the port, and live_open() would now choose a tap that sees it.
+ */
+bool live_wants_sniffer(const struct live *live);
+
+/* Looks whether the link of an open source is up. `final`: the source is about to stop. */
+void live_watch_link(struct live *live, bool final);
+/* Notes that it has no source that works. Call it until it has one. */
+void live_note_absence(struct live *live);
+/* What was kept from the capture before any filter could judge it. */
+struct missed live_missed(const struct live *live);
 
 /* Brings the losses and facts of an open source up to date. `final`: the queues have ended. */
 void live_read_losses(struct live *live, bool final);

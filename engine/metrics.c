@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "base/bytes.h"
-#include "steer/unicode.h"
+#include "base/unicode.h"
 
 /* Every series costs the monitoring system memory, and a generated file may have 100,000 rules. */
 enum { RULE_SERIES_MAX = 1000 };
@@ -72,13 +72,17 @@ static void put_count(struct page *page, const char *const *labels, uint64_t cou
 	fprintf(page->stream, "%" PRIu64 "\n", count);
 }
 
+static void put_duration(struct page *page, const char *const *labels, uint64_t ns)
+{
+	begin_sample(page, labels);
+	fprintf(page->stream, "%.3f\n", (double)ns / NS_PER_S);
+}
+
 /* 0 stands for none. */
 static void put_seconds(struct page *page, const char *const *labels, uint64_t ns)
 {
-	if (!ns)
-		return;
-	begin_sample(page, labels);
-	fprintf(page->stream, "%.3f\n", (double)ns / NS_PER_S);
+	if (ns)
+		put_duration(page, labels, ns);
 }
 
 static void put_single(struct page *page, const char *name, const char *help, uint64_t count)
@@ -114,20 +118,12 @@ static void put_process(struct page *page, const struct accounts *accounts)
 		   accounts->pool_used_bytes);
 }
 
-#define FOR_EACH_INTERFACE(source, accounts) \
-	for (const struct source_account *(source) = (accounts)->sources; \
-	     (source) < (accounts)->sources + (accounts)->source_count && (source)->clock; \
-	     (source)++)
-
 static void put_interfaces(struct page *page, const struct accounts *accounts)
 {
-	begin_family(page, "interface_attached", "0 while rcap waits for the interface.");
+	begin_family(page, "interface_attached",
+		     "0 while the interface is missing or its link is down.");
 	FOR_EACH_INTERFACE(source, accounts)
 		put_count(page, LABELS("interface", source->name), !source->waiting);
-	begin_family(page, "interface_outages_total",
-		     "Times that the interface failed or vanished, and packets went uncounted.");
-	FOR_EACH_INTERFACE(source, accounts)
-		put_count(page, LABELS("interface", source->name), source->outages);
 	begin_family(page, "interface_info", "Always 1; the label has the back end in use.");
 	FOR_EACH_INTERFACE(source, accounts)
 		if (!source->waiting)
@@ -137,10 +133,18 @@ static void put_interfaces(struct page *page, const struct accounts *accounts)
 		     "Packets that found a receive ring of rcap's full.");
 	FOR_EACH_INTERFACE(source, accounts) {
 		put_count(page, LABELS("interface", source->name, "reason", "adapter"),
-			  source->lost.adapter);
+			  loss_count_shown(source->lost.adapter));
 		put_count(page, LABELS("interface", source->name, "reason", "kernel"),
 			  source->lost.kernel);
 	}
+	begin_family(page, "interface_lost_at_least",
+		     "1 if the adapter may have lost more than is counted.");
+	FOR_EACH_INTERFACE(source, accounts)
+		put_count(page, LABELS("interface", source->name), source->lost.adapter.at_least);
+	begin_family(page, "interface_lost_shared",
+		     "1 if the adapter's loss may hold that of other programs.");
+	FOR_EACH_INTERFACE(source, accounts)
+		put_count(page, LABELS("interface", source->name), source->lost.adapter.shared);
 	begin_family(page, "interface_discarded_packets_total",
 		     "Packets that drop rules kept from the host.");
 	FOR_EACH_INTERFACE(source, accounts)
@@ -155,12 +159,51 @@ static void put_interfaces(struct page *page, const struct accounts *accounts)
 		if (source->tap != TAP_DEFAULT)
 			put_count(page, LABELS("interface", source->name),
 				  source->lost.out_of_buffer);
-	begin_family(page, "interface_dropped_packets_total",
-		     "Drops that the interface itself counted, of any traffic.");
+}
+
+static void put_drops(struct page *page, const struct accounts *accounts)
+{
+	begin_family(
+		page, "interface_dropped_packets_total",
+		"Frames of any traffic that the interface dropped before rcap could see them.");
 	FOR_EACH_INTERFACE(source, accounts)
-		if (source->interface_drops.known)
-			put_count(page, LABELS("interface", source->name),
-				  source->interface_drops.total);
+		put_count(page, LABELS("interface", source->name),
+			  loss_count_shown(missed_dropped(&source->missed)));
+	begin_family(page, "interface_dropped_by_cause_packets_total",
+		     "The same frames, by cause.");
+	FOR_EACH_INTERFACE(source, accounts)
+		for (enum drop_cause cause = 0; cause < DROP_CAUSES; cause++)
+			put_count(
+				page,
+				LABELS("interface", source->name, "cause", drop_cause_name(cause)),
+				missed_by_cause(&source->missed, cause));
+	begin_family(page, "interface_dropped_at_least",
+		     "1 if the interface has drops that it does not let rcap count.");
+	FOR_EACH_INTERFACE(source, accounts)
+		put_count(page, LABELS("interface", source->name),
+			  missed_dropped(&source->missed).at_least);
+	begin_family(page, "interface_rx_dropped_packets_total",
+		     "The kernel's rx_dropped: mostly frames that no protocol wanted, which is no "
+		     "loss.");
+	FOR_EACH_INTERFACE(source, accounts)
+		put_count(page, LABELS("interface", source->name), source->rx_dropped);
+}
+
+static void put_gaps(struct page *page, const struct accounts *accounts)
+{
+	begin_family(page, "interface_outages_total",
+		     "Times that the interface was missing, down or failed, and packets went "
+		     "uncounted.");
+	FOR_EACH_INTERFACE(source, accounts)
+		put_count(page, LABELS("interface", source->name), source->missed.outages);
+	begin_family(page, "interface_outage_seconds_total", "How long the outages have lasted.");
+	FOR_EACH_INTERFACE(source, accounts)
+		put_duration(page, LABELS("interface", source->name), source->missed.outage_ns);
+	begin_family(
+		page, "interface_roce_unseen_packets_total",
+		"Offloaded RoCE that the rules might have matched, and the tap could not see.");
+	FOR_EACH_INTERFACE(source, accounts)
+		put_count(page, LABELS("interface", source->name), source->missed.roce_unseen);
 }
 
 static void put_queues(struct page *page, const struct accounts *accounts)
@@ -178,7 +221,7 @@ static void put_queues(struct page *page, const struct accounts *accounts)
 		     "The losses of interfaces and outputs again, by queue.");
 	for (unsigned i = 0; i < accounts->queue_count; i++) {
 		put_count(page, LABELS("queue", numbers[i], "reason", "adapter"),
-			  queues[i].lost_adapter);
+			  loss_count_shown(queues[i].lost_adapter));
 		put_count(page, LABELS("queue", numbers[i], "reason", "kernel"),
 			  queues[i].lost_kernel);
 		put_count(page, LABELS("queue", numbers[i], "reason", "buffer"),
@@ -249,6 +292,10 @@ static void put_outputs(struct page *page, const struct accounts *accounts)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(packet_families); i++)
 		put_family(page, accounts, &packet_families[i], false);
+	begin_family(page, "output_is_feed",
+		     "1 for a FIFO or an interface, and 0 for a recording.");
+	FOR_EACH_OUTPUT(output, accounts)
+		put_count(page, LABELS("output", output->name), output->is_feed);
 	begin_family(page, "output_pending_packets", "Packets that wait to be written.");
 	FOR_EACH_OUTPUT(output, accounts)
 		put_count(page, LABELS("output", output->name), count_pending(&output->counts));
@@ -264,25 +311,53 @@ static void put_outputs(struct page *page, const struct accounts *accounts)
 		put_family(page, accounts, &file_families[i], true);
 }
 
-/* Line numbers move, so a rule goes by what it says. Rules that say the same are one series. */
+/* Adds the rule to the series that has its labels. The series stay in order. */
+static void add_to_series(struct rule_account *series, size_t *count, struct rule_account rule)
+{
+	size_t low = 0, high = *count;
+
+	while (low < high) {
+		size_t middle = (low + high) / 2;
+		int order = rule_account_compare(&series[middle], &rule);
+
+		if (!order) {
+			series[middle].hits += rule.hits;
+			return;
+		}
+		if (order < 0)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	if (*count == RULE_SERIES_MAX)
+		return;
+	memmove(series + low + 1, series + low, ((*count)++ - low) * sizeof(*series));
+	series[low] = rule;
+}
+
+/*
+ * Line numbers move, so a rule goes by what it says. But metrics travel to many readers, and a
+ * filter tells them who is watched, so it is left out unless the rules ask for it.
+ */
 static void put_rules(struct page *page, const struct rules_account *account)
 {
-	size_t count = MIN(account->rule_count, RULE_SERIES_MAX);
-	struct rule_account rules[RULE_SERIES_MAX];
+	bool shows_filters = account->metrics_show_filters;
+	struct rule_account series[RULE_SERIES_MAX];
+	size_t count = 0;
 
-	memcpy(rules, account->rules, count * sizeof(*rules));
-	qsort(rules, count, sizeof(*rules), rule_account_compare);
-	begin_family(page, "rule_hits_total", "Packets that the rule acted on.");
-	for (struct rule_account *rule = rules; rule < rules + count; rule++) {
-		if (rule + 1 < rules + count && !rule_account_compare(rule, rule + 1))
-			rule[1].hits += rule->hits;
-		else
-			put_count(page,
-				  LABELS("action", rule->action, "name",
-					 rule->name ? rule->name : "", "filter",
-					 *rule->filter ? rule->filter : "any"),
-				  rule->hits);
+	for (size_t i = 0; i < account->rule_count; i++) {
+		struct rule_account rule = account->rules[i];
+
+		rule.name = rule.name ? rule.name : "";
+		rule.filter = !shows_filters ? "" : *rule.filter ? rule.filter : "any";
+		add_to_series(series, &count, rule);
 	}
+	begin_family(page, "rule_hits_total", "Packets that the rules acted on.");
+	for (const struct rule_account *rule = series; rule < series + count; rule++)
+		put_count(page,
+			  LABELS("action", rule->action, "name", rule->name,
+				 shows_filters ? "filter" : NULL, rule->filter),
+			  rule->hits);
 	begin_family(page, "counted_packets_total", "Packets that count rules of this name met.");
 	for (size_t i = 0; i < account->counter_count; i++)
 		put_count(page, LABELS("name", account->counters[i].name),
@@ -304,6 +379,8 @@ char *metrics_text(const struct accounts *accounts)
 		*suffix = '\0';
 	put_process(&page, accounts);
 	put_interfaces(&page, accounts);
+	put_drops(&page, accounts);
+	put_gaps(&page, accounts);
 	put_queues(&page, accounts);
 	put_outputs(&page, accounts);
 	put_rules(&page, accounts->rules);

@@ -82,6 +82,7 @@ void port_stop(struct port *port)
 {
 	if (port->state != PORT_ATTACHED)
 		return;
+	live_watch_link(&port->live, true);
 	port->live.source->ops->stop(port->live.source);
 	port->state = PORT_LEAVING;
 }
@@ -98,12 +99,35 @@ static int find_failure(struct port *port, struct error *err)
 	return -1;
 }
 
+static void interrupt(struct port *port)
+{
+	port_stop(port);
+	live_note_absence(&port->live);
+}
+
 int port_check(struct port *port, struct error *err)
 {
 	int result = find_failure(port, err);
 
-	port->outages += result && port->state == PORT_ATTACHED;
-	return result;
+	if (port->state != PORT_ATTACHED)
+		return result;
+	if (!result) {
+		live_watch_link(&port->live, false);
+		return 0;
+	}
+	interrupt(port);
+	return -1;
+}
+
+bool port_reconsider_tap(struct port *port)
+{
+	if (port->state != PORT_ATTACHED || !live_wants_sniffer(&port->live))
+		return false;
+	notify(port->live.config.notifier,
+	       "%s: RoCE has come into use, so rcap changes to the sniff tap, with a short outage",
+	       port->config->name);
+	interrupt(port);
+	return true;
 }
 
 void port_tell_waiting(struct port *port, const struct error *reason)
@@ -121,6 +145,8 @@ void port_recover(struct port *port, struct crew *crew, struct planner planner)
 	uint64_t now_ns = clock_steady_ns();
 	struct error err;
 
+	if (port->state != PORT_ATTACHED)
+		live_note_absence(&port->live);
 	if (port->state == PORT_LEAVING && !atomic_load(&port->attachment.open_queues)) {
 		live_read_losses(&port->live, true);
 		live_close(&port->live);
@@ -133,8 +159,20 @@ void port_recover(struct port *port, struct crew *crew, struct planner planner)
 		port_tell_waiting(port, &err);
 		return;
 	}
+	live_watch_link(&port->live, false);
 	crew_order(crew, NULL);
 	*port->told = '\0';
+}
+
+/* On the kernel path, nothing says how many of the interface's own drops were meant for us. */
+static struct losses losses_of(const struct live *live)
+{
+	struct losses losses = live->losses;
+	struct missed missed = live_missed(live);
+
+	if (!live->on_adapter && live->backend_name)
+		losses.adapter.at_least = loss_count_shown(missed_dropped(&missed)) != 0;
+	return losses;
 }
 
 struct source_account port_account(const struct port *port)
@@ -145,25 +183,31 @@ struct source_account port_account(const struct port *port)
 		.name = live->link->name,
 		.backend = live->on_adapter ? "mlx5" : "kernel",
 		.clock = live->link->clock,
-		.waiting = port->state == PORT_AWAITED,
+		.waiting = port->state == PORT_AWAITED || live->outages.is_out,
 		.tap = live->tap,
 		.adapter = live->adapter,
-		.lost = live->losses,
-		.outages = port->outages,
-		.interface_drops = live->drops,
+		.lost = losses_of(live),
+		.missed = live_missed(live),
+		.rx_dropped =
+			live->drops.missed.known_causes ? live->drops.rx_dropped : LOSS_UNKNOWN,
 	};
 }
 
-/* An adapter counts by flow rule, so its losses are a queue's only if it has no other. */
+/* A queue's CQEs may tell of only some of its drops, unless all queues' add up to the adapter's. */
 void port_account_queues(const struct port *port, struct queue_account *queues)
 {
 	const struct live *live = &port->live;
-	bool shared = live->on_adapter && live->config.workers > 1;
+	struct loss_count all = losses_of(live).adapter;
+	uint64_t told = 0;
 
+	for (unsigned i = 0; i < live->config.workers; i++)
+		told += live->ring_drops[i];
 	for (unsigned i = 0; i < live->config.workers; i++) {
 		struct queue_account *queue = &queues[port->workers[i]];
+		struct loss_count own = { live->ring_drops[i], all.at_least || told < all.packets,
+					  false };
 
 		queue->lost_kernel += live->socket_drops[i];
-		loss_add(&queue->lost_adapter, shared ? LOSS_UNKNOWN : live->losses.adapter);
+		loss_count_add(&queue->lost_adapter, live->config.workers > 1 ? own : all);
 	}
 }

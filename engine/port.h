@@ -31,7 +31,7 @@ struct port {
 	uint8_t workers[WORKERS_MAX]; /* the crew's number for each of the source's */
 	enum port_state state;
 	struct attachment attachment;
-	unsigned attachments, outages; /* so far */
+	unsigned attachments; /* so far */
 	uint64_t retry_ns;
 	char told[ERROR_TEXT_MAX]; /* the last reason given for waiting */
 };
@@ -49,8 +49,10 @@ int port_attach(struct port *port, struct crew *crew, struct planner planner, st
 /* Ends the traffic, if it has not been ended. */
 void port_stop(struct port *port);
 
-/* Fails if the interface or one of its queues has. The port is then to be stopped. */
+/* Fails if the interface or one of its queues has. It has then stopped the port. */
 int port_check(struct port *port, struct error *err);
+/* Stops the port if another tap would now see more, so that port_recover() gives it that one. */
+bool port_reconsider_tap(struct port *port);
 /* Says why the port has no traffic, unless that is what it said last. */
 void port_tell_waiting(struct port *port, const struct error *reason);
 /* Takes a port that is not attached one step towards that. */

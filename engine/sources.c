@@ -17,10 +17,8 @@
 static int check_distinct(const struct interface_config *a, const struct interface_config *b,
 			  struct error *err)
 {
-	unsigned index = if_nametoindex(a->name);
-
-	if (!strcmp(a->name, b->name) || !strcmp(a->name, "any") || !strcmp(b->name, "any") ||
-	    (index && index == if_nametoindex(b->name)))
+	if (interface_names_match(a->name, b->name) || !strcmp(a->name, "any") ||
+	    !strcmp(b->name, "any"))
 		return fail(err, 0, "name each interface once",
 			    "capturing on both %s and %s would record packets twice", a->name,
 			    b->name);
@@ -164,12 +162,14 @@ int sources_steer(struct sources *sources, struct planner planner, struct error 
 	return 0;
 }
 
-static enum sources_state check_files(const struct attachment *attachment, struct error *err)
+static enum sources_state check_files(struct sources *sources, struct error *err)
 {
+	const struct attachment *attachment = &sources->files_attachment;
+
 	if (atomic_load(&attachment->open_queues))
 		return SOURCES_RUNNING;
 	if (!atomic_load(&attachment->failed))
-		return SOURCES_ENDED;
+		return file_source_conclude(sources->files, err) ? SOURCES_FAILED : SOURCES_ENDED;
 	*err = attachment->error;
 	return SOURCES_FAILED;
 }
@@ -177,7 +177,7 @@ static enum sources_state check_files(const struct attachment *attachment, struc
 enum sources_state sources_service(struct sources *sources, struct error *err)
 {
 	if (sources->files)
-		return check_files(&sources->files_attachment, err);
+		return check_files(sources, err);
 	FOR_EACH_PORT(port, sources) {
 		bool was_attached = port->state == PORT_ATTACHED;
 
@@ -186,11 +186,13 @@ enum sources_state sources_service(struct sources *sources, struct error *err)
 				return SOURCES_FAILED;
 			if (was_attached)
 				port_tell_waiting(port, err);
-			port_stop(port);
 			crew_wake(sources->crew);
 		}
-		if (sources->config.persistent && !sources->stopped)
-			port_recover(port, sources->crew, sources->planner);
+		if (!sources->config.persistent || sources->stopped)
+			continue;
+		if (port_reconsider_tap(port))
+			crew_wake(sources->crew);
+		port_recover(port, sources->crew, sources->planner);
 	}
 	return SOURCES_RUNNING;
 }
@@ -224,6 +226,7 @@ void sources_account(struct sources *sources, struct accounts *accounts)
 	for (unsigned i = 0; i < config->interface_count; i++) {
 		sources->accounts[i] = port_account(&sources->ports[i]);
 		losses_add(&accounts->lost, &sources->accounts[i].lost);
+		missed_add(&accounts->missed, &sources->accounts[i].missed);
 	}
 	for (unsigned i = 0; i < config->file_count && !sources->accounts[i].name; i++)
 		sources->accounts[i] =

@@ -8,14 +8,28 @@ groups:
         annotations:
           summary: "{{ $labels.interface }} loses packets: give it more queues or a larger buffer"
 
+      - alert: RcapInterfaceDrops
+        expr: increase(rcap_interface_dropped_by_cause_packets_total[5m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.interface }} drops frames before rcap sees them: {{ $labels.cause }}"
+
+      - alert: RcapRoceUnseen
+        expr: increase(rcap_interface_roce_unseen_packets_total[5m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.interface }} handles RoCE that only the sniff tap would record"
+
       - alert: RcapInterfaceOutage
         expr: increase(rcap_interface_outages_total[5m]) > 0
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.interface }} failed or vanished, so the recording has a gap"
+          summary: "{{ $labels.interface }} was down or failed, so the recording has a gap"
 
       - alert: RcapOutputLoss
-        expr: increase(rcap_output_lost_packets_total[5m]) > 0
+        expr: >
+          increase(rcap_output_lost_packets_total[5m]) > 0
+          unless ignoring (reason) rcap_output_is_feed == 1
         labels: {severity: warning}
         annotations:
           summary: "Output {{ $labels.output }} loses packets: its target is slow, full or failing"
@@ -25,10 +39,23 @@ groups:
         expr: >
           min_over_time(rcap_output_pending_packets[5m]) > 0
           and increase(rcap_output_written_packets_total[5m]) == 0
+          unless rcap_output_is_feed == 1
         for: 1m
         labels: {severity: critical}
         annotations:
           summary: "Output {{ $labels.output }} has packets to write, and writes none"
+
+      # A FIFO or an interface that loses packets, or takes none, costs the recording nothing.
+      - alert: RcapFeedLoss
+        expr: >
+          (increase(rcap_output_lost_packets_total[5m]) > 0
+            or min_over_time(rcap_output_pending_packets[5m]) > 0
+            and increase(rcap_output_written_packets_total[5m]) == 0)
+          and ignoring (reason) rcap_output_is_feed == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "Feed {{ $labels.output }} is slow, stalled or unread; the recording is not affected"
 
       # Under half of the output's keep time, or under a day if it has none. An output that has
       # removed nothing is only young.

@@ -26,6 +26,8 @@ int loss_json_set_missed(json_t *object, const struct missed *missed)
 	json_t *causes = json_object();
 	int result = set_count(object, "interface_dropped", loss_count_shown(dropped));
 
+	result |= json_object_set_new(object, "interface_dropped_at_least",
+				      json_boolean(dropped.at_least));
 	for (enum drop_cause cause = 0; cause < DROP_CAUSES; cause++)
 		result |= set_count(causes, drop_cause_name(cause), missed_by_cause(missed, cause));
 	result |= json_object_set_new(object, "interface_dropped_by_cause", causes);

@@ -56,12 +56,10 @@ static uint64_t take_link(struct loss_report *report, const struct link_table *l
 {
 	struct link_losses now = link_get_losses(&links->links[index]);
 	struct link_losses *reported = &report->reported[index];
-	bool has_gap =
-		now.adapter_gaps == LOSS_UNKNOWN || now.adapter_gaps > reported->adapter_gaps;
+	bool has_gap = now.adapter_gaps > reported->adapter_gaps;
 	struct loss_detail *detail = &new->detail;
 
-	if (now.adapter_gaps != LOSS_UNKNOWN)
-		reported->adapter_gaps = now.adapter_gaps;
+	reported->adapter_gaps = now.adapter_gaps;
 	new->lost_in_adapter = news(&reported->adapter.packets, now.adapter.packets);
 	new->lost_in_kernel = news(&reported->kernel, now.kernel);
 	/* Buffers belong to no interface; the first one carries their count. */

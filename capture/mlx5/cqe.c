@@ -9,10 +9,11 @@ unsigned cqes_place_portable(struct wqe_cursor *restrict cursor, const struct ml
 {
 	const struct mlx5_cqe64 *cqe = cqes;
 	struct packet *packet = packets;
-	uint32_t stride = cursor->stride;
+	uint32_t stride = cursor->stride, dropped = 0;
 
 	for (; packet < packets + count; packet++, cqe++) {
 		uint32_t word = be32toh(cqe->byte_cnt), length = COUNT_LENGTH(word);
+		uint32_t drops_and_tag = be32toh(cqe->sop_drop_qpn);
 		/* With its flag, a filler's count is more than any WQE has. */
 		uint32_t strides =
 			(word & (COUNT_FILLER | COUNT_STRIDES_MASK)) >> COUNT_STRIDES_SHIFT;
@@ -30,12 +31,14 @@ unsigned cqes_place_portable(struct wqe_cursor *restrict cursor, const struct ml
 			.wirelen = length,
 			.link = cursor->link,
 			.direction = cursor->direction,
-			.trapped = (be32toh(cqe->sop_drop_qpn) & FLOW_TAG_MASK) == FLOW_TAG_TRAPPED,
+			.trapped = (drops_and_tag & FLOW_TAG_MASK) == FLOW_TAG_TRAPPED,
 		};
 		__builtin_prefetch(packet->data);
 		__builtin_prefetch(cqe + cursor->prefetch_cqes);
 		stride += strides;
+		dropped += drops_and_tag >> DROP_COUNT_SHIFT;
 	}
+	cursor->dropped += dropped;
 	cursor->stride = stride;
 	return (unsigned)(packet - packets);
 }
@@ -71,18 +74,33 @@ static AVX2 ALWAYS_INLINE COLUMN load_column(const struct mlx5_cqe64 *cqes, size
 	return at % 16 < 8 ? _mm256_unpacklo_epi64(even, odd) : _mm256_unpackhi_epi64(even, odd);
 }
 
+/* Each byte of `picks` names the byte of that word to put in its place, or NO_BYTE. */
+static AVX2 ALWAYS_INLINE COLUMN load_picked(const struct mlx5_cqe64 *cqes, size_t at,
+					     uint64_t picks)
+{
+	uint64_t next = picks + UINT64_C(0x0808080808080808);
+
+	return _mm256_shuffle_epi8(
+		load_column(cqes, at),
+		(COLUMN){ (long long)picks, (long long)next, (long long)picks, (long long)next });
+}
+
 /* The big-endian field of `bytes` bytes at `at` in each CQE. */
 static AVX2 ALWAYS_INLINE COLUMN load_field(const struct mlx5_cqe64 *cqes, size_t at, size_t bytes)
 {
-	uint64_t picks = UINT64_C(0x0101010101010101) * NO_BYTE, next;
+	uint64_t picks = UINT64_C(0x0101010101010101) * NO_BYTE;
 
 #pragma GCC unroll 8
 	for (size_t i = 0; i < bytes; i++)
 		picks = picks << 8 | (at % 8 + i);
-	next = picks + UINT64_C(0x0808080808080808);
-	return _mm256_shuffle_epi8(
-		load_column(cqes, at),
-		(COLUMN){ (long long)picks, (long long)next, (long long)picks, (long long)next });
+	return load_picked(cqes, at, picks);
+}
+
+/* The drop count in the high half and the flow tag in the low one, for the price of one field. */
+static AVX2 ALWAYS_INLINE COLUMN load_drops_and_tags(const struct mlx5_cqe64 *cqes)
+{
+	_Static_assert(CQE_AT(sop_drop_qpn) % 8 == 0, "the picks count from the start of a word");
+	return load_picked(cqes, CQE_AT(sop_drop_qpn), UINT64_C(0x8080800080010203));
 }
 
 static AVX2 ALWAYS_INLINE void store_packets(struct packet *packets, COLUMN data, COLUMN ticks,
@@ -106,7 +124,7 @@ static AVX2 unsigned place_fours(struct wqe_cursor *cursor, const struct mlx5_cq
 {
 	const struct wqe_cursor wqe = *cursor;
 	const COLUMN shift = _mm256_set1_epi64x(wqe.log_stride_bytes);
-	COLUMN earlier_ends = _mm256_set1_epi64x(wqe.stride);
+	COLUMN earlier_ends = _mm256_set1_epi64x(wqe.stride), sums = { 0 };
 	unsigned done = 0;
 
 	for (; done + COLUMN_ROWS <= count; done += COLUMN_ROWS, cqes += COLUMN_ROWS) {
@@ -115,7 +133,9 @@ static AVX2 unsigned place_fours(struct wqe_cursor *cursor, const struct mlx5_cq
 				 (COUNT_FILLER | COUNT_STRIDES_MASK) >> COUNT_STRIDES_SHIFT;
 		COLUMN starts = load_field(cqes, CQE_AT(wqe_counter), 2);
 		COLUMN ids = load_field(cqes, CQE_AT(wqe_id), 2);
-		COLUMN tags = load_field(cqes, CQE_AT(sop_drop_qpn) + 1, 3);
+		COLUMN drops_and_tags = load_drops_and_tags(cqes);
+		COLUMN trapped =
+			_mm256_cmpeq_epi32(drops_and_tags, _mm256_set1_epi64x(FLOW_TAG_TRAPPED));
 		/* Turned by one row, so that each end lies beside the start that should follow it.
 		 */
 		COLUMN ends = _mm256_permute4x64_epi64(starts + strides, _MM_SHUFFLE(2, 1, 0, 3));
@@ -129,7 +149,7 @@ static AVX2 unsigned place_fours(struct wqe_cursor *cursor, const struct mlx5_cq
 		store_packets(packets + done,
 			      _mm256_sllv_epi64(starts, shift) + (long long)wqe.buffer,
 			      load_field(cqes, CQE_AT(timestamp), 8), lengths | lengths << 32,
-			      ((tags == FLOW_TAG_TRAPPED) & 1 << BITS_TO_TRAPPED) |
+			      (trapped & 1 << BITS_TO_TRAPPED) |
 				      (wqe.link | wqe.direction << BITS_TO_DIRECTION));
 #pragma GCC unroll 4
 		for (unsigned row = 0; row < COLUMN_ROWS; row++) {
@@ -137,7 +157,11 @@ static AVX2 unsigned place_fours(struct wqe_cursor *cursor, const struct mlx5_cq
 			__builtin_prefetch(cqes + row + wqe.prefetch_cqes);
 		}
 		earlier_ends = ends;
+		sums = _mm256_add_epi32(sums, drops_and_tags);
 	}
+	if (UNLIKELY(!_mm256_testz_si256(sums, _mm256_set1_epi64x(-(1LL << 32)))))
+		cursor->dropped += (uint32_t)((sums[0] >> 32) + (sums[1] >> 32) + (sums[2] >> 32) +
+					      (sums[3] >> 32));
 	cursor->stride = (uint32_t)earlier_ends[0];
 	return done;
 }

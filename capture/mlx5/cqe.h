@@ -20,6 +20,9 @@
 enum {
 	FLOW_TAG_MASK = 0xffffff, /* in sop_drop_qpn (libmlx5 cq.c:mlx5_cq_read_flow_tag) */
 	FLOW_TAG_TRAPPED = 1,	  /* of the rules that take a packet from the host */
+	/* Above the tag: the frames that found no WQE since the last CQE, as far as a byte can say
+	 * (XLIO cq_mgr_rx_strq.cpp:strq_cqe_to_mem_buff_desc). */
+	DROP_COUNT_SHIFT = 24,
 };
 
 /* The WQE that is being read, and where in it the next packet must lie. */
@@ -30,6 +33,7 @@ struct wqe_cursor {
 	uint16_t link;
 	uint8_t direction;
 	unsigned prefetch_cqes; /* how far ahead */
+	uint32_t dropped;	/* rises by the drop count of each CQE that is taken */
 };
 
 /*

@@ -79,6 +79,8 @@ static inline unsigned place_packets(struct drain *drain, unsigned count, struct
 	count = cqes_place(&cursor, cqe_at(drain, drain->cqes_read), count, packets);
 	drain->strides_read += cursor.stride - first;
 	drain->cqes_read += count;
+	if (UNLIKELY(cursor.dropped))
+		counter_add(&drain->dropped, cursor.dropped);
 	return count;
 }
 
@@ -105,6 +107,7 @@ static int pass_error(struct drain *drain, const struct mlx5_cqe64 *cqe, struct 
 	}
 	drain->strides_read += strides;
 	drain->fillers_read++;
+	counter_add(&drain->spoiled, 1);
 	drain->after_error = ++drain->cqes_read;
 	return 1;
 }
@@ -116,9 +119,10 @@ static int read_odd_cqe(struct drain *drain, struct error *err)
 	uint32_t word = be32toh(cqe->byte_cnt);
 
 	/* A filler uses up the tail of a WQE that the next frame did not fit. Neither Linux nor
-	 * DPDK trusts anything in it but its strides. */
+	 * DPDK trusts anything in it but its strides; XLIO also takes its drop count. */
 	if ((cqe->op_own & OPCODE_AND_FORMAT) == PLAIN_RECEIVE && word & COUNT_FILLER &&
 	    COUNT_STRIDES(word) - 1 < strides_left_in_wqe(drain)) {
+		counter_add(&drain->dropped, be32toh(cqe->sop_drop_qpn) >> DROP_COUNT_SHIFT);
 		drain->strides_read += COUNT_STRIDES(word);
 		drain->fillers_read++;
 		drain->cqes_read++;

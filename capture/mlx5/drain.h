@@ -7,6 +7,7 @@
 
 #include <infiniband/mlx5dv.h>
 
+#include "base/counter.h"
 #include "base/error.h"
 #include "base/packet.h"
 #include "capture/mlx5/clock.h"
@@ -47,6 +48,9 @@ struct drain {
 
 	/* As of the last release, for other threads. */
 	_Atomic uint64_t cqes_released, fillers_released;
+	/* For any thread: the sum of the CQEs' drop counts, and the errors that were passed over.
+	 */
+	struct counter dropped, spoiled;
 };
 
 /* Whether the card has written the next CQE. */

@@ -7,16 +7,11 @@
 
 #include "base/clock.h"
 #include "capture/kernel.h"
+#include "capture/mlx5/losses.h"
 #include "capture/mlx5/sizing.h"
 #include "capture/mlx5/steerer.h"
 
-enum {
-	/* Far longer than a packet takes from its rule to its CQE. */
-	SETTLE_NS = 1000000,
-	NOTABLE_OFFSET_NS = 100000000,
-	/* Linux answers from a copy of the port's counters for this long, or a jiffy more. */
-	COUNTER_CACHE_NS = 20000000,
-};
+enum { NOTABLE_OFFSET_NS = 100000000 };
 
 struct mlx5_source {
 	struct source source;
@@ -30,11 +25,10 @@ struct mlx5_source {
 	struct mlx5_flows *flows;
 	size_t shrunk_ring_bytes; /* 0 if they have the size that was wanted */
 
-	uint64_t steered, discarded; /* the flow counters, as last read */
-	uint64_t lost, out_of_buffer, stopped_ns;
-	uint32_t out_of_buffer_reading;
+	struct mlx5_losses losses;
 
-	struct source *sockets; /* under a sniffer they pass nothing, and only watch the link */
+	struct source
+		*sockets; /* under a sniffer they pass nothing, and only watch the interface */
 	struct steerer steerer;
 	struct arbiter arbiter;
 	struct shift_relay shifts[WORKERS_MAX];
@@ -74,7 +68,12 @@ static void tell_of_start(const struct mlx5_source *mlx5)
 	const char *name = mlx5->config.interface.name, *device = mlx5->device.port.device;
 	const struct timebase *timebase = &mlx5->timebase;
 
-	if (mlx5->device.port.is_virtual)
+	if (mlx5->device.port.is_sub_function)
+		notify(notifier,
+		       "%s is a sub-function: like a virtual function, it sees its own traffic and "
+		       "multicast, and more only if the adapter's switch sends it there",
+		       name);
+	else if (mlx5->device.port.is_virtual)
 		notify(notifier,
 		       "%s is a virtual function: it sees its own traffic and multicast, and more "
 		       "only if it is trusted and promiscuous (ip link set PF vf N trust on)",
@@ -123,35 +122,6 @@ static int steer_by_rules(struct mlx5_source *mlx5, const struct steering *steer
 	return 0;
 }
 
-static void take_events(struct mlx5_source *mlx5)
-{
-	const struct ibv_wq *failed;
-
-	while ((failed = mlx5_device_take_events(&mlx5->device)))
-		mlx5_rings_note_failed(mlx5->rings, failed);
-}
-
-/* A device that has failed answers no more, and what it had counted until then stands. */
-static uint64_t keep_reading(struct mlx5_source *mlx5, uint64_t *last, uint64_t reading)
-{
-	if (reading != LOSS_UNKNOWN)
-		return *last = reading;
-	take_events(mlx5);
-	return mlx5->device.is_gone ? *last : LOSS_UNKNOWN;
-}
-
-static uint64_t count_steered(struct mlx5_source *mlx5)
-{
-	return keep_reading(mlx5, &mlx5->steered, mlx5_flows_count_steered(mlx5->flows));
-}
-
-static uint64_t count_discarded(struct mlx5_source *mlx5)
-{
-	if (!mlx5->flows)
-		return 0;
-	return keep_reading(mlx5, &mlx5->discarded, mlx5_flows_count_discarded(mlx5->flows));
-}
-
 static int mlx5_steer(struct source *source, const struct steering *steering, struct error *err)
 {
 	struct mlx5_source *mlx5 = mlx5_of(source);
@@ -164,19 +134,16 @@ static int mlx5_steer(struct source *source, const struct steering *steering, st
 	if (!mlx5->has_started)
 		tell_of_start(mlx5);
 	mlx5->has_started = true;
-	/* The device may fail before it is next asked. */
-	count_steered(mlx5);
-	count_discarded(mlx5);
+	mlx5_losses_refresh(&mlx5->losses);
 	return 0;
 }
 
-/* Link changes are left to the kernel source, which reports them. */
 static int mlx5_service(struct source *source, struct error *err)
 {
 	struct mlx5_source *mlx5 = mlx5_of(source);
 	const struct live_config *config = &mlx5->config;
 
-	take_events(mlx5);
+	mlx5_rings_take_events(mlx5->rings, &mlx5->device);
 	if (mlx5->device.has_failed) {
 		*err = mlx5->device.failure;
 		return -1;
@@ -198,50 +165,10 @@ static void mlx5_stop(struct source *source)
 		mlx5_flows_stop(mlx5->flows);
 	mlx5->sockets->ops->stop(mlx5->sockets);
 	if (mlx5->rings) {
-		clock_sleep(SETTLE_NS);
+		clock_sleep(RING_SETTLE_NS);
 		mlx5_rings_stop(mlx5->rings);
 	}
-	mlx5->stopped_ns = clock_steady_ns();
-}
-
-/* The card leaves no trace of a drop in the rings, so loss is what matched and never came. */
-static uint64_t count_lost(struct mlx5_source *mlx5)
-{
-	uint64_t matched, received;
-
-	if (!mlx5->flows)
-		return 0;
-	matched = count_steered(mlx5);
-	if (matched == LOSS_UNKNOWN)
-		return LOSS_UNKNOWN;
-	received = mlx5_rings_count_received(mlx5->rings);
-	/* What looks newly lost may only be on its way. */
-	if (matched > received + mlx5->lost) {
-		clock_sleep(SETTLE_NS);
-		received = mlx5_rings_count_received(mlx5->rings);
-	}
-	if (matched > received + mlx5->lost)
-		mlx5->lost = matched - received;
-	return mlx5->lost;
-}
-
-static uint64_t count_out_of_buffer(struct mlx5_source *mlx5)
-{
-	uint64_t stopped_for_ns = clock_steady_ns() - mlx5->stopped_ns;
-	uint32_t reading;
-
-	if (mlx5->out_of_buffer == LOSS_UNKNOWN || !mlx5->rings)
-		return mlx5->out_of_buffer;
-	if (mlx5->stopped_ns && stopped_for_ns < COUNTER_CACHE_NS)
-		clock_sleep(COUNTER_CACHE_NS - stopped_for_ns);
-	if (!rdma_port_read_out_of_buffer(&mlx5->device.port, &reading))
-		return mlx5->out_of_buffer;
-	/* A device that has come back counts from 0, which would look like a wrap. */
-	take_events(mlx5);
-	if (!mlx5->device.is_gone)
-		mlx5->out_of_buffer += (uint32_t)(reading - mlx5->out_of_buffer_reading);
-	mlx5->out_of_buffer_reading = reading;
-	return mlx5->out_of_buffer;
+	mlx5_losses_stop(&mlx5->losses);
 }
 
 static void mlx5_losses(struct source *source, struct losses *losses)
@@ -249,9 +176,7 @@ static void mlx5_losses(struct source *source, struct losses *losses)
 	struct mlx5_source *mlx5 = mlx5_of(source);
 
 	mlx5->sockets->ops->losses(mlx5->sockets, losses);
-	losses->adapter = count_lost(mlx5);
-	losses->discarded = count_discarded(mlx5);
-	losses->out_of_buffer = count_out_of_buffer(mlx5);
+	mlx5_losses_read(&mlx5->losses, losses);
 }
 
 /* Rules, then queues, then memory: the card must never have a way to memory that is gone. */
@@ -301,13 +226,14 @@ static int open_rings(struct mlx5_source *mlx5, struct error *err)
 	if (open_stamped_rings(mlx5, STAMPS_TICKS, err) &&
 	    (err->code != EOPNOTSUPP || open_stamped_rings(mlx5, other, err)))
 		return -1;
-	if (!rdma_port_read_out_of_buffer(&mlx5->device.port, &mlx5->out_of_buffer_reading))
-		mlx5->out_of_buffer = LOSS_UNKNOWN;
 	if (mlx5_rss_open(&mlx5->rss, &mlx5->device, mlx5->rings, config->worker_groups,
 			  config->workers, err))
 		return -1;
 	mlx5->flows = mlx5_flows_new(&mlx5->device, &mlx5->rss, err);
-	return mlx5->flows ? 0 : -1;
+	if (!mlx5->flows)
+		return -1;
+	mlx5_losses_start(&mlx5->losses, &mlx5->device, mlx5->rings, mlx5->flows);
+	return 0;
 }
 
 static struct queue *ring_queue(struct mlx5_source *mlx5, unsigned worker)
@@ -330,6 +256,7 @@ static struct queue *socket_queue(struct mlx5_source *mlx5, unsigned worker)
 static void connect_queues(struct mlx5_source *mlx5)
 {
 	mlx5->source.socket_drops = mlx5->sockets->socket_drops;
+	mlx5->source.ring_drops = mlx5->losses.ring_drops;
 	for (unsigned i = 0; i < mlx5->config.workers; i++) {
 		enum way way = mlx5->config.worker_groups[i] ? WAY_GROUP_RING : WAY_COMMON_RING;
 		struct queue **queues = mlx5->source.queues[i];
@@ -407,7 +334,6 @@ struct source *mlx5_source_open(const struct live_config *config, struct error *
 	memset(mlx5, 0, sizeof(*mlx5));
 	mlx5->source.ops = &ops;
 	mlx5->source.backend = "mlx5";
-	mlx5->steered = mlx5->discarded = LOSS_UNKNOWN;
 	/* Sockets before rings, so that a lack of CAP_NET_RAW is named before one of memory. */
 	if (configure(mlx5, config, err) || arbiter_init(&mlx5->arbiter, err) ||
 	    mlx5_device_open(&mlx5->device, &config->interface, err) || open_sockets(mlx5, err) ||

@@ -37,6 +37,31 @@ static enum receive_result receiver_end(struct mlx5_receiver *receiver, enum rec
 	return result;
 }
 
+static void park(struct mlx5_receiver *receiver)
+{
+	counter_add(&receiver->stops, 1);
+	receiver->idle_strides = 0; /* a reset starts the count again */
+	atomic_store(&receiver->state, RING_PARKED);
+}
+
+/* A full ring leaves a backlog of all its WQEs but the one being read, up to the end of the last.
+ */
+static void note_end_of_backlog(struct mlx5_receiver *receiver)
+{
+	const struct drain *drain = &receiver->drain;
+	uint64_t per_wqe = UINT64_C(1) << drain->shape.log_strides;
+	uint64_t backlog = drain->strides_read - receiver->idle_strides;
+	bool may_have_filled = backlog > ring_shape_strides(&drain->shape) - per_wqe;
+
+	if (!backlog)
+		return;
+	receiver->idle_strides = drain->strides_read;
+	counter_add(&receiver->fills, may_have_filled);
+	atomic_store_explicit(&receiver->ended_full,
+			      may_have_filled && !(drain->strides_read & (per_wqe - 1)),
+			      memory_order_relaxed);
+}
+
 /* False if a CQE has come meanwhile. */
 static bool report_idle(struct mlx5_receiver *receiver, enum ring_state state, struct batch *batch,
 			enum receive_result *result)
@@ -47,10 +72,12 @@ static bool report_idle(struct mlx5_receiver *receiver, enum ring_state state, s
 
 	if (state != RING_PARKED && drain_ready(&receiver->drain))
 		return false;
+	if (state != RING_PARKED)
+		note_end_of_backlog(receiver);
 	if (state == RING_ASKED_TO_PARK) {
 		error_set(&receiver->fault, 0, NULL,
 			  "the adapter reports that a receive queue failed");
-		atomic_store(&receiver->state, RING_PARKED);
+		park(receiver);
 	}
 	batch->horizon_ns = receiver->horizon_ns = now_ns;
 	*result = stopped ? receiver_end(receiver, RECEIVE_ENDED) : RECEIVE_IDLE;
@@ -62,7 +89,7 @@ static enum receive_result receiver_fail(struct mlx5_receiver *receiver, const s
 	if (!receiver->drain.needs_reset)
 		return receiver_end(receiver, RECEIVE_FAILED);
 	receiver->fault = *err;
-	atomic_store(&receiver->state, RING_PARKED);
+	park(receiver);
 	return RECEIVE_IDLE;
 }
 

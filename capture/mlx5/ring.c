@@ -235,7 +235,7 @@ struct ibv_wq *mlx5_rings_wq(const struct mlx5_rings *rings, unsigned index)
 	return rings->each[index].wq;
 }
 
-void mlx5_rings_note_failed(struct mlx5_rings *rings, const struct ibv_wq *wq)
+static void note_failed(struct mlx5_rings *rings, const struct ibv_wq *wq)
 {
 	for (unsigned i = 0; i < rings->config.count; i++) {
 		enum ring_state going = RING_GOING;
@@ -244,6 +244,14 @@ void mlx5_rings_note_failed(struct mlx5_rings *rings, const struct ibv_wq *wq)
 			atomic_compare_exchange_strong(&rings->each[i].receiver.state, &going,
 						       RING_ASKED_TO_PARK);
 	}
+}
+
+void mlx5_rings_take_events(struct mlx5_rings *rings, struct mlx5_device *device)
+{
+	const struct ibv_wq *failed;
+
+	while ((failed = mlx5_device_take_events(device)))
+		note_failed(rings, failed);
 }
 
 /*
@@ -321,4 +329,25 @@ uint64_t mlx5_rings_count_received(const struct mlx5_rings *rings)
 							 : drain_count_delivered(&receiver->drain);
 	}
 	return packets;
+}
+
+struct ring_losses mlx5_rings_count_losses(const struct mlx5_rings *rings, uint64_t *each)
+{
+	struct ring_losses losses = { .have_ended = true };
+
+	for (unsigned i = 0; i < rings->config.count; i++) {
+		const struct mlx5_receiver *receiver = &rings->each[i].receiver;
+		bool has_ended = atomic_load(&receiver->ended);
+		uint64_t dropped = counter_read(&receiver->drain.dropped);
+		uint64_t spoiled = counter_read(&receiver->drain.spoiled);
+
+		each[i] = dropped + spoiled;
+		losses.have_ended &= has_ended;
+		losses.dropped += dropped;
+		losses.spoiled += spoiled;
+		losses.stops += counter_read(&receiver->stops);
+		losses.fills += counter_read(&receiver->fills);
+		losses.untold_fills += atomic_load(&receiver->ended_full);
+	}
+	return losses;
 }

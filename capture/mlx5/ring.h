@@ -7,6 +7,9 @@
 #include "capture/mlx5/timebase.h"
 #include "capture/queue.h"
 
+/* Far longer than a packet takes from its rule to its CQE. */
+enum { RING_SETTLE_NS = 1000000 };
+
 /* All of these are for the control thread; a worker uses only its struct queue. */
 struct mlx5_rings;
 
@@ -28,8 +31,11 @@ void mlx5_rings_close(struct mlx5_rings *rings);
 struct queue *mlx5_rings_queue(struct mlx5_rings *rings, unsigned index);
 struct ibv_wq *mlx5_rings_wq(const struct mlx5_rings *rings, unsigned index);
 
-/* After IBV_EVENT_WQ_FATAL: its worker gives the queue up for mending once it has read it. */
-void mlx5_rings_note_failed(struct mlx5_rings *rings, const struct ibv_wq *wq);
+/*
+ * Takes all the device's events; the rings may be NULL. After IBV_EVENT_WQ_FATAL, the queue's
+ * worker gives it up for mending once it has read it.
+ */
+void mlx5_rings_take_events(struct mlx5_rings *rings, struct mlx5_device *device);
 /* Resets the queues that have been given up, and says so. Fails if that does not help. */
 int mlx5_rings_mend(struct mlx5_rings *rings, const char *interface,
 		    const struct notifier *notifier, struct error *err);
@@ -42,6 +48,19 @@ void mlx5_rings_stop(struct mlx5_rings *rings);
  * once they have all ended it is just what the workers got.
  */
 uint64_t mlx5_rings_count_received(const struct mlx5_rings *rings);
+
+/* What the rings themselves show of loss, as far as they have been read. */
+struct ring_losses {
+	uint64_t dropped;      /* at least so many found no WQE */
+	uint64_t spoiled;      /* each got an error CQE */
+	uint64_t stops;	       /* times that a queue failed, and took nothing until its reset */
+	uint64_t fills;	       /* times that a ring may have been full; it drops at no other */
+	uint64_t untold_fills; /* rings whose last CQE filled them, so that none tells of drops */
+	bool have_ended;
+};
+
+/* Also gives each ring's dropped and spoiled frames. */
+struct ring_losses mlx5_rings_count_losses(const struct mlx5_rings *rings, uint64_t *each);
 
 /* RLIMIT_MEMLOCK, which binds a process without CAP_IPC_LOCK. */
 size_t locked_memory_allowed(void);

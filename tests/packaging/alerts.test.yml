@@ -9,6 +9,19 @@ tests:
       - {series: 'rcap_interface_attached{interface="once"}', values: 1+0x27 0 0 0}
       - {series: 'rcap_output_lost_packets_total{output="bad"}', values: 0+1x30}
       - {series: 'rcap_output_lost_packets_total{output="once"}', values: 9+0x30}
+      - {series: 'rcap_output_is_feed{output="bad"}', values: 0+0x30}
+      - {series: 'rcap_interface_dropped_by_cause_packets_total{cause="crc"}', values: 0+1x30}
+      - {series: 'rcap_interface_dropped_by_cause_packets_total{cause="missed"}', values: 9+0x30}
+      - {series: 'rcap_interface_roce_unseen_packets_total{interface="bad"}', values: 0+1x30}
+      - {series: 'rcap_interface_roce_unseen_packets_total{interface="once"}', values: 9+0x30}
+
+      - {series: 'rcap_output_is_feed{output="ids"}', values: 1+0x30}
+      - {series: 'rcap_output_lost_packets_total{output="ids",reason="buffer"}', values: 0+1x30}
+      - {series: 'rcap_output_is_feed{output="hung"}', values: 1+0x30}
+      - {series: 'rcap_output_pending_packets{output="hung"}', values: 7+0x30}
+      - {series: 'rcap_output_written_packets_total{output="hung"}', values: 5+0x30}
+      - {series: 'rcap_output_is_feed{output="fed"}', values: 1+0x30}
+      - {series: 'rcap_output_lost_packets_total{output="fed",reason="buffer"}', values: 9+0x30}
 
       - {series: 'rcap_output_pending_packets{output="stuck"}', values: 7+0x30}
       - {series: 'rcap_output_written_packets_total{output="stuck"}', values: 5+0x30}
@@ -50,6 +63,10 @@ tests:
           - {value: 1, labels: '{alertname="RcapInterfaceLoss", interface="bad"}'}
           - {value: 1, labels: '{alertname="RcapInterfaceMissing", interface="bad"}'}
           - {value: 1, labels: '{alertname="RcapInterfaceOutage", interface="bad"}'}
+          - {value: 1, labels: '{alertname="RcapInterfaceDrops", cause="crc"}'}
+          - {value: 1, labels: '{alertname="RcapRoceUnseen", interface="bad"}'}
+          - {value: 1, labels: '{alertname="RcapFeedLoss", output="ids", reason="buffer"}'}
+          - {value: 1, labels: '{alertname="RcapFeedLoss", output="hung"}'}
           - {value: 1, labels: '{alertname="RcapOutputLoss", output="bad"}'}
           - {value: 1, labels: '{alertname="RcapOutputStalled", output="stuck"}'}
           - {value: 1, labels: '{alertname="RcapRetentionShort", output="short"}'}

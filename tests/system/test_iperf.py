@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -46,6 +47,30 @@ def test_file_holds_what_tcpdump_sees_at_the_far_end(rcap, link, host, workdir, 
     for row, frame in zip(rows, result.frames):
         length, delta, ports = row.split()
         assert int(length) == len(frame) and float(delta) >= 0 and "5201" in ports.split(",")
+
+
+def test_frames_that_the_port_refuses_during_a_run_fail_on_loss(rcap, model):
+    model.set_mtu(1500)
+    peers.disable_offloads(model)
+    model.add_addresses()
+    capture = rcap.capture(model.host, "-i", "ens1", "tcp port 5201", "--fail-on-loss")
+    capture.wait_for_text("listening on")
+    model.host.lose("crc", 1)
+    model.send(frames.stream(1))
+
+    def refuse_once_it_flows():
+        env.wait_until(lambda: model.host.port()["to_host"] > 100, "the transfer")
+        model.host.lose("discards", 20)
+
+    with ThreadPoolExecutor(1) as thread:
+        ordered = thread.submit(refuse_once_it_flows)
+        peers.iperf3(model, "--time", 1, "--bitrate", "40M", "--length", "8K")
+        ordered.result()
+    result = capture.stop(status=2)
+    assert result.stats["sources"][0]["backend"] == "mlx5" and len(result.frames) > 1000
+    assert model.host.port()["discards"] == 20
+    assert "\n21 packets dropped by interface\n" in result.stderr
+    assert "ens1 dropped 20 frames, of any traffic, as discards" in result.stderr
 
 
 def test_offload_frames_are_kept_whole_with_one_warning(rcap, veth):

@@ -28,8 +28,8 @@ def overfill(capture, model, excess):
 @pytest.mark.parametrize("switches, args, counted", [
     ([], [FILTER], True), ([], [], False), (["no-counters"], [FILTER], False),
     (["no-counted-copies"], [FILTER], False)], ids=str)
-def test_loss_is_counted_or_unknown_and_out_of_buffer_crosses_its_wrap(rcap, model, switches, args,
-                                                                       counted):
+def test_loss_is_exact_or_shared_and_out_of_buffer_crosses_its_wrap(rcap, model, switches, args,
+                                                                    counted):
     model.host.set(*switches)
     model.host.set_out_of_buffer(WRAP - 20)
     capture = rcap.listen(model, *SMALL, "--fail-on-loss", *args)
@@ -37,8 +37,9 @@ def test_loss_is_counted_or_unknown_and_out_of_buffer_crosses_its_wrap(rcap, mod
     result = capture.stop(status=2, lossless=False)
     assert model.host.state()["out_of_buffer"] == 30
     assert result.stats["sources"][0]["out_of_buffer"] == 50
-    assert result.stats["lost"]["adapter"] == (50 if counted else None)
-    assert ("verbs programs share, rose by 50" in result.stderr) != counted
+    assert result.stats["lost"]["adapter"] == result.dropped == 50
+    assert ("shared with other verbs programs" in result.stderr) != counted
+    assert result.stats["lost_shared"] != counted
 
 
 def test_loss_stays_counted_across_a_failure_of_the_device(rcap, model):

@@ -51,7 +51,7 @@ def test_offloaded_rdma_is_recorded_in_both_directions(rcap, model):
     exchanged = exchange_roce(model)
     result = capture.stop()
     assert result.frames == exchanged and result.stats["unmatched"] == 3
-    assert result.stats["lost"]["adapter"] is None and ROCE_NOTICE not in result.stderr
+    assert result.stats["lost"]["adapter"] == 0 and ROCE_NOTICE not in result.stderr
 
 
 @pytest.mark.parametrize("switches, args", [(["no-sniffer"], []), (["no-raw-qp"], []),

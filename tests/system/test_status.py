@@ -96,12 +96,12 @@ def test_watch_redraws_one_screen_with_rates(rcap, veth, terminal):  # noqa: F81
 
 
 def test_odd_file_name_steers_no_terminal_and_breaks_no_label(rcap, veth, workdir):
-    running = Appliance(rcap, veth, "capture all: ip proto \\udp")
+    running = Appliance(rcap, veth, "capture all: ip proto \\udp\nmetrics odd.prom filters")
     running.stop()
     odd = workdir / os.fsdecode(b'a"b\\c\nd\x1b[2J\xe9\xc2\x9b.rules')
     running.rules_path.rename(odd)
     rcap.spawn("run", odd, "--control", running.control, host=veth.host).wait_for_text("listening")
-    assert 'a"b\\c?d?[2J\xe9' in running.ask("status")
+    assert r'a"b\c\nd\x1b[2J\xe9' in running.ask("status")
     assert re.fullmatch(r"[\n -~\xa0-\xff]*", running.ask("status"))
     text = running.ask("status", "--prometheus")
     assert 'rules="a\\"b\\\\c\\nd\x1b[2J\xe9\x9b"' in text
@@ -120,7 +120,7 @@ def test_metrics_agree_with_the_accounts_and_keep_their_labels(rcap, link):
     running.attempt("reload")
     after = judged(running.ask("status", "--prometheus"))
     for series, value in {
-        'rcap_rule_hits_total{action="capture",name="web",filter="udp dst port 5201"}': 30,
+        'rcap_rule_hits_total{action="capture",name="web"}': 30,
         'rcap_counted_packets_total{name="udp"}': 42, "rcap_matched_packets_total": 42,
         'rcap_output_written_packets_total{output="web"}': 30, "rcap_hook_failures_total": 0,
         'rcap_output_pending_packets{output="web"}': 0, "rcap_running": 1,
@@ -135,12 +135,28 @@ def test_metrics_agree_with_the_accounts_and_keep_their_labels(rcap, link):
     assert (before["rcap_last_reload_successful"], after["rcap_last_reload_successful"]) == (1, 0)
     assert after['rcap_reloads_total{result="failed"}'] == 1
     assert [series for series in after if '"gone"' in series] == []
-    unknown = 'rcap_queue_lost_packets_total{queue="0",reason="adapter"}' not in after
-    assert unknown == (link.backend == "mlx5")
+    assert after['rcap_queue_lost_packets_total{queue="0",reason="adapter"}'] == 0
     names = set(re.findall(r"^# TYPE (\w+)", text, re.MULTILINE))
     documented = set(re.findall(r"^\| `(rcap_\w+)`", (env.ROOT / "docs/monitoring.md").read_text(),
                                 re.MULTILINE))
     assert names <= documented and (link.backend != "mlx5" or names == documented)
+
+
+def test_metrics_name_no_watched_address_unless_the_rules_ask(rcap, veth, workdir):
+    rules = ("set suspects { 203.0.113.77 }\ncapture all: host $suspects\n"
+             "capture all: udp dst port 5201\ncapture all: host 198.51.100.9 or udp dst port 7000\n"
+             "metrics m.prom")
+    running = Appliance(rcap, veth, rules)
+    veth.send(frames.stream(3) + frames.stream(4, dport=7000))
+    wait_for_sample(workdir / "m.prom", "rcap_matched_packets_total.* 7")
+    for text in (workdir / "m.prom").read_text(), running.ask("status", "--prometheus"):
+        assert not re.search(r"203\.0\.113|198\.51\.100|suspects|dst port", text)
+        assert judged(text)['rcap_rule_hits_total{action="capture",name="all"}'] == 7
+    running.reload(rules + " filters")
+    text = running.ask("status", "--prometheus")
+    assert judged(text)[
+        'rcap_rule_hits_total{action="capture",name="all",filter="udp dst port 5201"}'] == 3
+    assert "203.0.113" not in text
 
 
 def test_adapter_s_losses_are_a_metric_again_once_it_has_returned(rcap, model):

@@ -25,14 +25,31 @@ static void test_total_never_wraps_or_falls(void **state)
 	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
 		struct link_drops drops = { 0 };
+		struct link_counters before = { .kind = DEVICE_PLAIN }, now = before;
 
-		for (size_t j = 0; j < ARRAY_SIZE(cases[i].readings); j++)
-			link_drops_note(&drops, cases[i].readings[j]);
-		if (!drops.known || drops.total != cases[i].total)
-			print_error("%s\n", cases[i].why);
-		assert_true(drops.known);
-		assert_int_equal(drops.total, cases[i].total);
+		for (size_t j = 1; j < ARRAY_SIZE(cases[i].readings); j++) {
+			before.values[CAUSE_CRC] = cases[i].readings[j - 1];
+			now.values[CAUSE_CRC] = cases[i].readings[j];
+			link_drops_note(&drops, &before, &now);
+		}
+		if (missed_by_cause(&drops.missed, CAUSE_CRC) != cases[i].total)
+			fail_msg("%s", cases[i].why);
 	}
+}
+
+static void test_frame_that_a_driver_counts_twice_is_missed_once(void **state)
+{
+	const struct link_counters before = { .kind = DEVICE_PLAIN };
+	const struct link_counters igb = {
+		.kind = DEVICE_PLAIN,
+		.values = { [CAUSE_MISSED] = 5, [COUNTER_FIFO] = 7, [COUNTER_RX_DROPPED] = 100 },
+	};
+	struct link_drops drops = { 0 };
+
+	(void)state;
+	link_drops_note(&drops, &before, &igb);
+	assert_int_equal(loss_count_shown(missed_dropped(&drops.missed)), 7);
+	assert_int_equal(drops.rx_dropped, 100);
 }
 
 static void test_kernel_knows_loopback_and_not_a_missing_interface(void **state)
@@ -42,22 +59,24 @@ static void test_kernel_knows_loopback_and_not_a_missing_interface(void **state)
 
 	(void)state;
 	errno = 0;
-	link_drops_update(&drops, INT32_MAX);
 	/* A kernel refuses in its reply, and never the sending itself. */
-	if (errno == EOPNOTSUPP) {
+	if (!link_counters_read(&(struct link_counters){ .index = INT32_MAX }) &&
+	    errno == EOPNOTSUPP) {
 		print_message("skipped: this emulator does not pass RTM_GETSTATS on\n");
 		skip();
 	}
-	assert_false(drops.known);
+	link_drops_update(&drops, INT32_MAX);
+	assert_int_equal(loss_count_shown(missed_dropped(&drops.missed)), LOSS_UNKNOWN);
+	drops = (struct link_drops){ 0 };
 	link_drops_update(&drops, LOOPBACK_INDEX);
-	assert_true(drops.known);
-	assert_int_equal(drops.last_reading, 0);
+	assert_int_equal(loss_count_shown(missed_dropped(&drops.missed)), 0);
 }
 
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(test_total_never_wraps_or_falls),
+		cmocka_unit_test(test_frame_that_a_driver_counts_twice_is_missed_once),
 		cmocka_unit_test(test_kernel_knows_loopback_and_not_a_missing_interface),
 	};
 

@@ -54,7 +54,7 @@ static void fill_cqes(struct random *random, const struct wqe_cursor *cursor,
 
 static void test_any_cqes_are_placed_as_the_twin_places_them(void **state)
 {
-	static const unsigned fields[] = { 2, 3, 44, 45, 46, 47, 57, 58, 59, 60, 61 };
+	static const unsigned fields[] = { 2, 3, 44, 45, 46, 47, 56, 57, 58, 59, 60, 61 };
 	struct random random = random_seeded(1);
 	unsigned whole = 0, cut = 0;
 
@@ -71,6 +71,10 @@ static void test_any_cqes_are_placed_as_the_twin_places_them(void **state)
 		placed = cqes_place_portable(&twin, cqes, count, want);
 		assert_int_equal(cqes_place(&cursor, cqes, count, got), placed);
 		assert_int_equal(cursor.stride, twin.stride);
+		assert_int_equal(cursor.dropped, twin.dropped);
+		for (unsigned i = 0; i < placed; i++)
+			twin.dropped -= ((const uint8_t *)&cqes[i])[56];
+		assert_int_equal(twin.dropped, 0);
 		for (unsigned i = 0; i < placed; i++)
 			assert_memory_equal(&got[i], &want[i],
 					    offsetof(struct packet, trapped) + 1);

@@ -1,0 +1,122 @@
+#include "capture/mlx5/losses.h"
+
+#include "base/clock.h"
+
+/* Linux answers from a copy of the port's counters for this long, or a jiffy more. */
+enum { COUNTER_CACHE_NS = 20000000 };
+
+void mlx5_losses_start(struct mlx5_losses *counts, struct mlx5_device *device,
+		       struct mlx5_rings *rings, struct mlx5_flows *flows)
+{
+	*counts = (struct mlx5_losses){ .device = device, .rings = rings, .flows = flows };
+	counts->steered = counts->discarded = LOSS_UNKNOWN;
+	if (!rdma_port_read_out_of_buffer(&device->port, &counts->out_of_buffer_reading))
+		counts->out_of_buffer = LOSS_UNKNOWN;
+}
+
+/* A device that has failed answers no more, and what it had counted until then stands. */
+static uint64_t keep_reading(struct mlx5_losses *counts, uint64_t *last, uint64_t reading)
+{
+	if (reading != LOSS_UNKNOWN)
+		return *last = reading;
+	mlx5_rings_take_events(counts->rings, counts->device);
+	return counts->device->is_gone ? *last : LOSS_UNKNOWN;
+}
+
+static uint64_t count_steered(struct mlx5_losses *counts)
+{
+	return keep_reading(counts, &counts->steered, mlx5_flows_count_steered(counts->flows));
+}
+
+static uint64_t count_discarded(struct mlx5_losses *counts)
+{
+	return keep_reading(counts, &counts->discarded, mlx5_flows_count_discarded(counts->flows));
+}
+
+void mlx5_losses_refresh(struct mlx5_losses *counts)
+{
+	count_steered(counts);
+	count_discarded(counts);
+}
+
+void mlx5_losses_stop(struct mlx5_losses *counts)
+{
+	counts->stopped_ns = clock_steady_ns();
+}
+
+/* What matched and never came. False if the rules are not counted, or not all of the time. */
+static bool count_by_rules(struct mlx5_losses *counts, const struct ring_losses *own)
+{
+	uint64_t matched = count_steered(counts), received;
+
+	if (matched == LOSS_UNKNOWN)
+		return false;
+	received = mlx5_rings_count_received(counts->rings);
+	/* What looks newly lost may only be on its way. */
+	if (matched > received + counts->lost) {
+		clock_sleep(RING_SETTLE_NS);
+		received = mlx5_rings_count_received(counts->rings);
+	}
+	if (matched > received + counts->lost)
+		counts->lost = matched - received;
+	return !own->have_ended || matched >= received + own->dropped + own->spoiled;
+}
+
+static uint64_t count_out_of_buffer(struct mlx5_losses *counts)
+{
+	uint64_t stopped_for_ns = clock_steady_ns() - counts->stopped_ns;
+	uint32_t reading;
+
+	if (counts->out_of_buffer == LOSS_UNKNOWN)
+		return LOSS_UNKNOWN;
+	if (counts->stopped_ns && stopped_for_ns < COUNTER_CACHE_NS)
+		clock_sleep(COUNTER_CACHE_NS - stopped_for_ns);
+	if (!rdma_port_read_out_of_buffer(&counts->device->port, &reading))
+		return counts->out_of_buffer;
+	/* A device that has come back counts from 0, which would look like a wrap. */
+	mlx5_rings_take_events(counts->rings, counts->device);
+	if (!counts->device->is_gone)
+		counts->out_of_buffer += (uint32_t)(reading - counts->out_of_buffer_reading);
+	counts->out_of_buffer_reading = reading;
+	return counts->out_of_buffer;
+}
+
+/*
+ * The CQEs' drop counts are ours, but may fall short. out_of_buffer has them all, and those of
+ * other programs. Where the two agree, the count is exact.
+ */
+static void estimate(const struct ring_losses *own, struct losses *losses)
+{
+	bool has_shared = losses->out_of_buffer != LOSS_UNKNOWN;
+	uint64_t shared = has_shared ? losses->out_of_buffer : 0;
+
+	losses->adapter_gaps = own->stops;
+	if (!has_shared)
+		losses->adapter_gaps += own->fills;
+	else if (shared <= own->dropped)
+		losses->adapter_gaps += own->untold_fills;
+	losses->adapter = (struct loss_count){
+		.packets = MAX(own->dropped, shared) + own->spoiled,
+		.at_least =
+			losses->adapter_gaps || shared<own->dropped, .shared = shared> own->dropped,
+	};
+}
+
+void mlx5_losses_read(struct mlx5_losses *counts, struct losses *losses)
+{
+	struct ring_losses own;
+	bool has_counted_rules;
+
+	if (!counts->rings)
+		return;
+	/* First, so that the adapter's counters already hold all that the CQEs told of. */
+	own = mlx5_rings_count_losses(counts->rings, counts->ring_drops);
+	has_counted_rules = count_by_rules(counts, &own);
+	losses->discarded = count_discarded(counts);
+	losses->out_of_buffer = count_out_of_buffer(counts);
+	if (has_counted_rules)
+		losses->adapter = (struct loss_count){ .packets = own.dropped + own.spoiled };
+	else
+		estimate(&own, losses);
+	losses->adapter.packets = MAX(losses->adapter.packets, counts->lost);
+}
