@@ -51,7 +51,10 @@ static void function_add(const char *function, bool is_virtual)
 static void sub_function_add(void)
 {
 	view_write(SUB_FUNCTION, "sfnum", "88");
-	view_write(SUB_FUNCTION, "modalias", "auxiliary:mlx5_core.sf");
+	/* Really auxiliary:mlx5_core.sf. libibverbs knows it by RDMA netlink, which is not
+	 * modelled. */
+	view_write(SUB_FUNCTION, "modalias",
+		   "pci:v000015B3d00001017sv000015B3sd00000000bc02sc00i00");
 	view_write(HIDDEN "/mlx5_core.sf", "uevent", "%s", "");
 	view_link(SUB_FUNCTION, "driver", HIDDEN "/mlx5_core.sf");
 }
