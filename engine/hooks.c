@@ -17,6 +17,7 @@
 #include "base/sysfs.h"
 #include "engine/launcher.h"
 #include "engine/privilege.h"
+#include "writer/hook_mark.h"
 
 enum { LOWEST_PRIORITY = 19, PENDING_MAX = 100000 };
 
@@ -31,7 +32,7 @@ struct hooks {
 	pid_t launcher;
 	bool launcher_gone;
 	const struct notifier *notifier;
-	_Atomic uint64_t pending, failures;
+	_Atomic uint64_t pending, failures, missed;
 	pthread_mutex_t lock;
 	STAILQ_HEAD(, request) unsent; /* the socket holds only a few hundred */
 };
@@ -111,8 +112,8 @@ static void send_requests(struct hooks *hooks, bool last_try)
 		    0) {
 			if (errno == EAGAIN && !last_try)
 				break;
-			notify(hooks->notifier, "%s %s: not run: the launcher is %s", request->text,
-			       strchr(request->text, '\0') + 1,
+			notify(hooks->notifier, "%s %s: not run: the launcher is %s",
+			       request->text + 1, strchr(request->text, '\0') + 1,
 			       errno == EAGAIN ? "too far behind" : "gone");
 		}
 		STAILQ_REMOVE_HEAD(&hooks->unsent, link);
@@ -133,17 +134,20 @@ void hooks_free(struct hooks *hooks)
 	free(hooks);
 }
 
-void hooks_submit(struct hooks *hooks, const char *program, const char *path)
+static void submit(struct hooks *hooks, enum request_kind marked, const char *program,
+		   const char *path)
 {
+	enum request_kind kind = hook_mark_exists(path) ? marked : REQUEST_UNMARKED;
 	char text[LAUNCHER_MESSAGE_MAX];
 	/* No program should take a file's name for an option. */
-	size_t bytes = 1 + (size_t)snprintf(text, sizeof(text), "%.*s%c%s%s", PATH_MAX, program,
-					    '\0', *path == '-' ? "./" : "", path);
+	size_t bytes = 1 + (size_t)snprintf(text, sizeof(text), "%c%.*s%c%s%s", (int)kind, PATH_MAX,
+					    program, '\0', *path == '-' ? "./" : "", path);
 	struct request *request =
 		hooks->pending < PENDING_MAX ? malloc(sizeof(*request) + bytes) : NULL;
 
 	if (!request) {
 		hooks->failures++;
+		hooks->missed += kind == REQUEST_UNMARKED;
 		notify(hooks->notifier, "%s %s: not run: too many are waiting", program, path);
 		return;
 	}
@@ -154,6 +158,23 @@ void hooks_submit(struct hooks *hooks, const char *program, const char *path)
 	STAILQ_INSERT_TAIL(&hooks->unsent, request, link);
 	pthread_mutex_unlock(&hooks->lock);
 	send_requests(hooks, false);
+}
+
+void hooks_submit(struct hooks *hooks, const char *program, const char *path)
+{
+	submit(hooks, REQUEST_MARKED, program, path);
+}
+
+void hooks_submit_patiently(struct hooks *hooks, const char *program, const char *path)
+{
+	submit(hooks, REQUEST_PATIENT, program, path);
+}
+
+void hooks_miss(struct hooks *hooks, const char *program, const char *path)
+{
+	hooks->missed++;
+	notify(hooks->notifier, "warning: %s %s: missed: the file went before its hook had ended",
+	       program, path);
 }
 
 uint64_t hooks_pending(const struct hooks *hooks)
@@ -175,10 +196,11 @@ bool hooks_service(struct hooks *hooks)
 	while ((bytes = recv(hooks->fd, line, sizeof(line) - 1, MSG_DONTWAIT)) > 0) {
 		line[bytes] = '\0';
 		hooks->pending--;
-		if (*line) {
-			hooks->failures++;
-			notify(hooks->notifier, "%s", line);
-		}
+		hooks->failures += *line != REPLY_DONE;
+		hooks->missed += *line == REPLY_MISSED;
+		if (line[1])
+			notify(hooks->notifier, "%s%s", *line == REPLY_DONE ? "warning: " : "",
+			       line + 1);
 	}
 	if (!bytes || errno != EAGAIN) {
 		hooks->launcher_gone = true;
@@ -190,4 +212,9 @@ bool hooks_service(struct hooks *hooks)
 uint64_t hooks_failures(const struct hooks *hooks)
 {
 	return hooks->failures;
+}
+
+uint64_t hooks_missed(const struct hooks *hooks)
+{
+	return hooks->missed;
 }

@@ -15,11 +15,17 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/guard.h"
+#include "format/index.h"
+#include "writer/hook_mark.h"
+
 enum { RUNNING_MAX = 8 };
 
 struct job {
 	TAILQ_ENTRY(job) link;
+	enum request_kind kind;
 	pid_t pid;
+	int mark_fd; /* negative with none */
 	char *path;
 	char program[];
 };
@@ -28,17 +34,27 @@ struct launcher {
 	int fd;
 	TAILQ_HEAD(, job) waiting, running;
 	unsigned running_count;
+	bool told_of_index;
 };
 
-/* `trouble` is NULL for success. */
-static void reply(const struct launcher *launcher, const char *program, const char *path,
-		  const char *trouble)
+/* `remark` may be NULL. */
+static void reply(const struct launcher *launcher, enum reply_kind kind, const char *program,
+		  const char *path, const char *remark)
 {
-	char line[LAUNCHER_MESSAGE_MAX] = "";
+	char line[LAUNCHER_MESSAGE_MAX] = { (char)kind };
 
-	if (trouble)
-		snprintf(line, sizeof(line), "%s %s: %s", program, path, trouble);
+	if (remark)
+		snprintf(line + 1, sizeof(line) - 1, "%s %s: %s", program, path, remark);
 	send(launcher->fd, line, strlen(line) + 1, MSG_NOSIGNAL);
+}
+
+static void end_job(const struct launcher *launcher, struct job *job, enum reply_kind kind,
+		    const char *remark, bool keep_mark)
+{
+	if (job->mark_fd >= 0)
+		hook_mark_unlock(job->mark_fd, job->path, !keep_mark);
+	reply(launcher, kind, job->program, job->path, remark);
+	free(job);
 }
 
 /* Returns false at the end of the requests. */
@@ -52,10 +68,12 @@ static bool accept_job(struct launcher *launcher)
 		return bytes < 0 && errno == ECONNRESET; /* requests may still follow that report */
 	job = malloc(sizeof(*job) + (size_t)bytes + 2);
 	if (!job) {
-		reply(launcher, request, strchr(request, '\0') + 1, "not run: out of memory");
+		reply(launcher, REPLY_FAILED, request + 1, strchr(request, '\0') + 1,
+		      "not run: out of memory");
 		return true;
 	}
-	memcpy(job->program, request, (size_t)bytes + 2);
+	job->kind = (enum request_kind)request[0];
+	memcpy(job->program, request + 1, (size_t)bytes + 1);
 	job->path = strchr(job->program, '\0') + 1;
 	TAILQ_INSERT_TAIL(&launcher->waiting, job, link);
 	return true;
@@ -83,44 +101,76 @@ static int spawn(struct job *job)
 	return code;
 }
 
+static void start_job(struct launcher *launcher, struct job *job)
+{
+	bool patient = job->kind == REQUEST_PATIENT;
+	int code;
+
+	job->mark_fd = job->kind == REQUEST_UNMARKED ? -EBADF : hook_mark_lock(job->path);
+	/* It has run or is running, since a restart submits it again; or it is counted as missed.
+	 */
+	if (job->mark_fd == -ENOENT || job->mark_fd == -EWOULDBLOCK) {
+		end_job(launcher, job, REPLY_DONE, NULL, true);
+	} else if ((code = spawn(job))) {
+		end_job(launcher, job, patient ? REPLY_FAILED : REPLY_MISSED, strerror(code),
+			patient);
+	} else {
+		TAILQ_INSERT_TAIL(&launcher->running, job, link);
+		launcher->running_count++;
+	}
+}
+
 static void start_jobs(struct launcher *launcher)
 {
 	struct job *job, *next;
 
 	for (job = TAILQ_FIRST(&launcher->waiting); job && launcher->running_count < RUNNING_MAX;
 	     job = next) {
-		int code = spawn(job);
-
 		next = TAILQ_NEXT(job, link);
 		TAILQ_REMOVE(&launcher->waiting, job, link);
-		if (code) {
-			reply(launcher, job->program, job->path, strerror(code));
-			free(job);
-			continue;
-		}
-		TAILQ_INSERT_TAIL(&launcher->running, job, link);
-		launcher->running_count++;
+		start_job(launcher, job);
 	}
+}
+
+/* An index fits only the very file that it was made for. */
+static bool remove_orphaned_index(const char *capture)
+{
+	char path[PATH_MAX];
+
+	return access(capture, F_OK) && errno == ENOENT && index_path(path, capture) &&
+	       !guard_remove(path, (struct guard_cause){ .kind = FILE_INDEX }, NULL);
+}
+
+/* A program that was killed, as at a shutdown, has not had its turn. */
+static void judge_job(struct launcher *launcher, struct job *job, int status)
+{
+	char remark[96] = "";
+
+	if (remove_orphaned_index(job->path) && !status && !launcher->told_of_index) {
+		launcher->told_of_index = true;
+		snprintf(remark, sizeof(remark),
+			 "the hook replaces or moves each capture, so its index is removed");
+	}
+	if (WIFSIGNALED(status))
+		snprintf(remark, sizeof(remark), "killed by signal %d", WTERMSIG(status));
+	else if (status)
+		snprintf(remark, sizeof(remark), "exit status %d", WEXITSTATUS(status));
+	end_job(launcher, job, status ? REPLY_FAILED : REPLY_DONE, *remark ? remark : NULL,
+		WIFSIGNALED(status));
 }
 
 static void reap_jobs(struct launcher *launcher)
 {
 	struct job *job, *next;
-	char trouble[32];
 	int status;
 
 	for (job = TAILQ_FIRST(&launcher->running); job; job = next) {
 		next = TAILQ_NEXT(job, link);
 		if (waitpid(job->pid, &status, WNOHANG) <= 0)
 			continue;
-		if (WIFSIGNALED(status))
-			snprintf(trouble, sizeof(trouble), "killed by signal %d", WTERMSIG(status));
-		else
-			snprintf(trouble, sizeof(trouble), "exit status %d", WEXITSTATUS(status));
-		reply(launcher, job->program, job->path, status ? trouble : NULL);
 		TAILQ_REMOVE(&launcher->running, job, link);
 		launcher->running_count--;
-		free(job);
+		judge_job(launcher, job, status);
 	}
 }
 

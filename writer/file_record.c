@@ -35,7 +35,8 @@ static size_t format_record(const struct file_record *record, char text[FILE_REC
 	size_t bytes = 0;
 
 	if (root && !loss_json_set_detail(root, record->lost, &record->detail) &&
-	    !set_recovery(root, record))
+	    !set_recovery(root, record) &&
+	    !(record->replay && json_object_set_new(root, "replay", json_true())))
 		bytes = json_dumpb(root, text, FILE_RECORD_MAX, 0);
 	json_decref(root);
 	if (!bytes || bytes >= FILE_RECORD_MAX)
@@ -93,6 +94,7 @@ bool file_record_read(const char *path, struct file_record *record)
 			.last_ns = number_at(root, "last_ns", 0),
 			.lost = number_at(root, "lost", LOST_UNKNOWN),
 			.recovered = json_is_true(json_object_get(root, "recovered")),
+			.replay = json_is_true(json_object_get(root, "replay")),
 			.holes = number_at(root, "holes", 0),
 			.damaged_bytes = number_at(root, "damaged_bytes", 0),
 		};

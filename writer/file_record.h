@@ -16,7 +16,7 @@ struct file_record {
 	uint64_t first_ns, last_ns; /* 0 with no packets */
 	uint64_t lost;
 	struct loss_detail detail; /* written, but not read back */
-	bool recovered;
+	bool recovered, replay;
 	uint64_t holes, damaged_bytes; /* what recovery found */
 };
 

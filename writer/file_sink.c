@@ -3,8 +3,10 @@
 #include <errno.h>
 #include <poll.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
+#include "writer/kept_series.h"
 #include "writer/loss_report.h"
 #include "writer/quota.h"
 #include "writer/timetable.h"
@@ -21,11 +23,12 @@ struct file_sink {
 	struct series *series;
 	struct timetable timetable;
 	struct loss_report losses;
-	bool is_open, broken;
+	bool started, is_open, broken;
 	unsigned files_opened;
 	uint64_t lost_before_file;    /* the sink's count when the last file was closed */
 	uint64_t first_ns;	      /* of the open file's first packet */
 	uint64_t overhead_bytes;      /* the most that it holds besides packets */
+	uint64_t granted_bytes;	      /* what it has taken from `bytes_left` */
 	uint64_t failed_ns, retry_ns; /* 0 unless it is enduring a failure */
 	uint64_t wrote_ns, checked_ns;
 	struct capture_file file;
@@ -106,6 +109,8 @@ static enum sink_state close_file(struct file_sink *files, struct error *err)
 	closed.packets = file->whole.packets;
 	closed.last_ns = file->whole.newest_ns;
 	closed.bytes = file->whole.bytes;
+	quota_refund(files->config.bytes_left,
+		     files->granted_bytes - MIN(files->granted_bytes, closed.bytes));
 	closed.lost += counter_read(&files->sink.lost) - files->lost_before_file;
 	files->lost_before_file = counter_read(&files->sink.lost);
 	result = files->series->ops->close(files->series, file->disk.fd, &closed);
@@ -144,12 +149,14 @@ static enum sink_state open_file(struct file_sink *files, uint64_t time_ns, stru
 					      time_ns, err);
 	if (fd < 0)
 		return SINK_FAILED;
+	if (config->hook && hook_mark_clear(files->series->path)) /* it is about to be emptied */
+		config->hook->miss(config->hook->context, files->series->path);
 	files->config.fd = -1;
 	files->is_open = true;
 	files->broken = false;
 	files->files_opened++;
 	files->first_ns = 0;
-	files->overhead_bytes = overhead;
+	files->granted_bytes = files->overhead_bytes = overhead;
 	if (files->file.index &&
 	    index_builder_start(files->file.index, files->series->path, fd, err))
 		tell_of_no_index(files, err);
@@ -168,7 +175,9 @@ static enum sink_state rotate(struct file_sink *files, uint64_t time_ns, struct 
 	if (state != SINK_OPEN)
 		return state;
 	if (!rotation->bytes && rotation->files && files->files_opened == rotation->files) {
-		notify(files->config.notifier, "Maximum file limit reached: %u", rotation->files);
+		if (!files->config.secondary)
+			notify(files->config.notifier, "Maximum file limit reached: %u",
+			       rotation->files);
 		return SINK_COMPLETE;
 	}
 	return open_file(files, time_ns, err);
@@ -221,8 +230,10 @@ static enum sink_state end_frame_if_due(struct file_sink *files, struct error *e
 	uint64_t padding = capture_file_padding(&files->file);
 	uint64_t granted = padding ? quota_claim(files->config.bytes_left, padding) : 0;
 
-	if (padding && granted == padding && !make_room(files, padding, NULL, err))
+	if (padding && granted == padding && !make_room(files, padding, NULL, err)) {
+		files->granted_bytes += padding;
 		return judge(files, capture_file_pad(&files->file), err);
+	}
 	quota_refund(files->config.bytes_left, granted);
 	return SINK_OPEN;
 }
@@ -248,6 +259,7 @@ static enum sink_state write_part(struct file_sink *files, struct span *span, st
 	part = span_take(span, config->format.encoding, limit);
 	if (part.packets && (state = store_part(files, part, err)) != SINK_OPEN)
 		return state;
+	files->granted_bytes += files->file.taken.bytes - before;
 	quota_refund(config->bytes_left, budget - (files->file.taken.bytes - before));
 	return first_bytes > limit.bytes ? SINK_COMPLETE : SINK_OPEN;
 }
@@ -375,8 +387,12 @@ static enum sink_state files_finish(struct sink *sink, struct error *err)
 		state = choose_file(files, timetable_now_ns(&files->timetable), err);
 	if (state != SINK_FAILED)
 		state = close_file(files, err);
-	if (files->series->ops->finish)
-		files->series->ops->finish(files->series);
+	if (files->series->ops->finish) {
+		uint64_t lost = loss_report_take(&files->losses, files->config.format.links, sink) +
+				counter_read(&sink->lost) - files->lost_before_file;
+
+		files->series->ops->finish(files->series, lost, &files->losses.detail);
+	}
 	return endure(files, state, err);
 }
 
@@ -395,13 +411,42 @@ static void files_free(struct sink *sink)
 	free(files);
 }
 
-static const struct sink_ops file_sink_ops = { files_write, files_tick, files_finish, files_free };
+static int open_first_file(struct file_sink *files, struct error *err)
+{
+	const struct file_sink_config *config = &files->config;
+	enum sink_state state;
 
-struct sink *file_sink_open_series(const struct file_sink_config *config, struct series *series,
-				   struct error *err)
+	if (config->replay && (config->rotation.period_ns || !config->path))
+		return 0; /* the first packet names the first file */
+	state = endure(files, choose_file(files, timetable_now_ns(&files->timetable), err), err);
+	if (state == SINK_COMPLETE)
+		return fail(err, 0, NULL, "the size limit is too small for the header of %s",
+			    files->series->path);
+	return state == SINK_OPEN ? 0 : -1;
+}
+
+static int files_start(struct sink *sink, struct error *err)
+{
+	struct file_sink *files = files_of(sink);
+	struct series *series = files->series;
+
+	if (files->started)
+		return 0;
+	files->started = true;
+	if ((series->ops->start && series->ops->start(series, err)) || open_first_file(files, err))
+		return -1;
+	if (series->ops->started)
+		series->ops->started(series);
+	return 0;
+}
+
+static const struct sink_ops file_sink_ops = { files_write, files_tick, files_finish, files_free,
+					       files_start };
+
+struct sink *file_sink_new(const struct file_sink_config *config, struct series *series,
+			   struct error *err)
 {
 	struct file_sink *files = calloc(1, sizeof(*files));
-	enum sink_state state;
 
 	if (!files) {
 		fail(err, errno, NULL, "cannot allocate an output");
@@ -420,27 +465,76 @@ struct sink *file_sink_open_series(const struct file_sink_config *config, struct
 		goto undo;
 	if (config->format.compress && config->lean)
 		compressor_make_lean(files->file.compressor);
-	if (config->replay && (config->rotation.period_ns || !config->path))
-		return &files->sink; /* the first packet names the first file */
-	state = endure(files, choose_file(files, timetable_now_ns(&files->timetable), err), err);
-	if (state == SINK_OPEN)
-		return &files->sink;
-	if (state == SINK_COMPLETE)
-		fail(err, 0, NULL, "the size limit is too small for the header of %s",
-		     series->path);
+	return &files->sink;
 undo:
 	files_free(&files->sink);
 	return NULL;
 }
 
-struct sink *file_sink_open(const struct file_sink_config *config, struct error *err)
+struct shelf *file_sink_shelf(struct sink *sink)
+{
+	return files_of(sink)->series->shelf;
+}
+
+/* tcpdump overwrites such a name, and its users count on that to bound the files. */
+static void warn_if_name_repeats(const struct file_sink_config *config)
 {
 	const struct rotation *rotation = &config->rotation;
-	enum naming naming = NAMING_SINGLE;
-	struct series *names;
 
-	if (rotation_is_on(rotation))
-		naming = rotation->bytes && rotation->files ? NAMING_RING : NAMING_NUMBERED;
-	names = names_new(config->path, naming, rotation->period_ns, rotation->files, err);
-	return names ? file_sink_open_series(config, names, err) : NULL;
+	if (config->replay || config->secondary || !rotation->period_ns ||
+	    retention_is_set(&config->retention) ||
+	    (rotation->files && !strchr(config->path, '%')) ||
+	    !name_repeats(config->path, rotation->period_ns))
+		return;
+	notify(config->notifier,
+	       "warning: the name %s repeats, and is not overwritten: later files get a number, "
+	       "and add up without limit. To bound them, add --keep, such as --keep 1d",
+	       config->path);
+}
+
+static struct names_config names_for(const struct file_sink_config *config)
+{
+	const struct rotation *rotation = &config->rotation;
+	bool keeps = retention_is_set(&config->retention);
+	struct names_config names = {
+		.pattern = config->path,
+		.naming = keeps || rotation_is_on(rotation) ? NAMING_NUMBERED : NAMING_SINGLE,
+		.dated = rotation->period_ns || (keeps && strchr(config->path, '%')),
+		.by_period = rotation->period_ns,
+		.has_hook = config->hook,
+	};
+
+	if (rotation->bytes && rotation->files && !keeps) {
+		names.naming = NAMING_RING;
+		names.ring_files = rotation->files;
+	}
+	return names;
+}
+
+struct sink *file_sink_open(const struct file_sink_config *config, struct error *err)
+{
+	struct names_config naming = names_for(config);
+	struct series *names = names_new(&naming, err), *series = names;
+	struct file_sink_config ours = *config;
+	struct sink *sink;
+
+	if (names && retention_is_set(&config->retention))
+		series = kept_series_new(names, config, err);
+	if (!series)
+		return NULL;
+	if (!rotation_is_on(&config->rotation))
+		ours.rotation.files = 0;
+	if (!ours.rotation.period_ns && !config->replay)
+		ours.rotation.period_ns = retention_period_ns(&config->retention);
+	sink = file_sink_new(&ours, series, err);
+	if (!sink)
+		return NULL;
+	if (files_start(sink, err)) {
+		files_free(sink);
+		return NULL;
+	}
+	if (config->hook)
+		names_resume_hooks(names, config->hook);
+	warn_if_name_repeats(config);
+	return sink;
 }

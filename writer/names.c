@@ -10,7 +10,9 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/guard.h"
 #include "base/path.h"
+#include "writer/name_glob.h"
 
 enum { FILE_MODE = 0666, DIRECTORY_MODE = 0777 }; /* the umask has the last word */
 
@@ -18,7 +20,7 @@ struct names {
 	struct series series;
 	enum naming naming;
 	char pattern[PATH_MAX];
-	bool dated;
+	bool dated, by_period, has_hook;
 	unsigned ring_files;
 
 	char stem[PATH_MAX]; /* the pattern, expanded */
@@ -67,19 +69,50 @@ int name_for_queue(char name[PATH_MAX], const char *path, unsigned queue, struct
 	return 0;
 }
 
+static struct names *names_of(const struct series *series)
+{
+	return CONTAINER_OF(series, struct names, series);
+}
+
+static bool format_time(char text[PATH_MAX], const char *pattern, const struct tm *local)
+{
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wformat-nonliteral" /* the user's format is the point */
+	return strftime(text, PATH_MAX, pattern, local);
+#pragma GCC diagnostic pop
+}
+
+static bool expand(char text[PATH_MAX], const char *pattern, uint64_t time_ns, struct tm *local)
+{
+	time_t seconds = (time_t)(time_ns / NS_PER_S);
+
+	return localtime_r(&seconds, local) && format_time(text, pattern, local);
+}
+
+/* Either two periods in a row share a name, or the name holds no year. */
+bool name_repeats(const char *pattern, uint64_t period_ns)
+{
+	char names[3][PATH_MAX];
+	uint64_t now_ns = clock_utc_ns();
+	struct tm local;
+
+	for (unsigned i = 0; i < 3; i++)
+		if (!expand(names[i], pattern, now_ns + i * period_ns, &local))
+			return false;
+	if (!strcmp(names[0], names[1]) || !strcmp(names[1], names[2]))
+		return true;
+	local.tm_year += 4;
+	return format_time(names[0], pattern, &local) && !strcmp(names[0], names[2]);
+}
+
 static int expand_stem(struct names *names, uint64_t start_ns, struct error *err)
 {
-	time_t seconds = (time_t)(start_ns / NS_PER_S);
 	char stem[PATH_MAX];
 	struct tm local;
 
 	memcpy(stem, names->pattern, sizeof(stem));
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wformat-nonliteral" /* the user's format is the point */
-	if (names->dated &&
-	    (!localtime_r(&seconds, &local) || !strftime(stem, PATH_MAX, names->pattern, &local)))
+	if (names->dated && !expand(stem, names->pattern, start_ns, &local))
 		return fail(err, 0, NULL, "%s: the name is empty or too long", names->pattern);
-#pragma GCC diagnostic pop
 	if (names->dated)
 		path_make_parents(stem, DIRECTORY_MODE);
 	if (strcmp(stem, names->stem) != 0)
@@ -125,11 +158,18 @@ static uint64_t oldest_in_ring(struct names *names)
 	return oldest;
 }
 
+/* A name whose file a hook has compressed, or is still at work on, is not free. */
+static bool is_hooks(const struct names *names)
+{
+	return names->has_hook &&
+	       (hook_mark_exists(names->path) || hook_has_compressed(names->path));
+}
+
 static bool is_taken(struct names *names, uint64_t number)
 {
 	struct stat status;
 
-	return set_path(names, number) && !lstat(names->path, &status);
+	return set_path(names, number) && (!lstat(names->path, &status) || is_hooks(names));
 }
 
 /* A free number after a taken one. It leaps, since a name like %M comes round again and again. */
@@ -148,18 +188,27 @@ static uint64_t free_number_after(struct names *names, uint64_t taken)
 	return taken + 1;
 }
 
-static int open_unused(struct names *names)
+static int open_path(const struct names *names, enum guard_opening opening, struct error *err)
+{
+	int fd = guard_open(names->path, FILE_CAPTURE, opening, FILE_MODE, err);
+
+	if (fd == -ENOENT)
+		err->remedy = "make its directory first";
+	return fd;
+}
+
+static int open_unused(struct names *names, struct error *err)
 {
 	while (set_path(names, names->number++)) {
-		int fd = open(names->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, FILE_MODE);
+		int fd = is_hooks(names) ? -EEXIST : open_path(names, GUARD_NEW, err);
 
-		if (fd >= 0 || errno != EEXIST) {
+		if (fd != -EEXIST) {
 			names->last_used = names->number - 1;
 			return fd;
 		}
 		names->number = free_number_after(names, names->number - 1);
 	}
-	return -1;
+	return fail(err, ENAMETOOLONG, NULL, "%s", names->path);
 }
 
 static int names_open(struct series *series, uint64_t period_ns, uint64_t time_ns,
@@ -169,8 +218,7 @@ static int names_open(struct series *series, uint64_t period_ns, uint64_t time_n
 	uint64_t number = 0;
 	int fd;
 
-	(void)time_ns;
-	if (expand_stem(names, period_ns, err))
+	if (expand_stem(names, names->by_period ? period_ns : time_ns, err))
 		return -1;
 	if (names->naming == NAMING_RING) {
 		if (!names->number)
@@ -178,25 +226,31 @@ static int names_open(struct series *series, uint64_t period_ns, uint64_t time_n
 		number = names->number++ % names->ring_files;
 	}
 	if (names->naming == NAMING_NUMBERED)
-		fd = open_unused(names);
+		fd = open_unused(names, err);
+	else if (set_path(names, number))
+		fd = open_path(names, GUARD_ANY, err);
 	else
-		fd = set_path(names, number) ? open_for_writing(names->path) : -1;
-	return fd >= 0 ? fd : fail_to_write(names->path, err);
+		fd = fail(err, ENAMETOOLONG, NULL, "%s", names->path);
+	return MAX(fd, -1);
 }
 
 static int names_close(struct series *series, int fd, struct closed_file *file)
 {
+	struct stat status;
+
 	file->path = series->path;
+	if (names_of(series)->has_hook && fd != STDOUT_FILENO && !lstat(series->path, &status) &&
+	    S_ISREG(status.st_mode))
+		hook_mark_set(series->path);
 	return close(fd) ? -errno : 0; /* where NFS reports a failed write */
 }
 
 static void names_free(struct series *series)
 {
-	free(CONTAINER_OF(series, struct names, series));
+	free(names_of(series));
 }
 
-struct series *names_new(const char *pattern, enum naming naming, bool dated, unsigned ring_files,
-			 struct error *err)
+struct series *names_new(const struct names_config *config, struct error *err)
 {
 	static const struct series_ops ops = { .open = names_open,
 					       .close = names_close,
@@ -207,11 +261,68 @@ struct series *names_new(const char *pattern, enum naming naming, bool dated, un
 		fail(err, errno, NULL, "cannot allocate an output");
 		return NULL;
 	}
-	names->series = (struct series){ &ops, names->path };
-	names->naming = naming;
-	names->dated = dated;
-	names->ring_files = ring_files;
-	memcpy(names->pattern, pattern, strnlen(pattern, PATH_MAX - 1));
+	names->series = (struct series){ .ops = &ops, .path = names->path };
+	names->naming = config->naming;
+	names->dated = config->dated;
+	names->by_period = config->by_period;
+	names->ring_files = config->ring_files;
+	names->has_hook = config->has_hook;
+	memcpy(names->pattern, config->pattern, strnlen(config->pattern, PATH_MAX - 1));
 	memcpy(names->path, names->pattern, PATH_MAX);
 	return &names->series;
+}
+
+bool names_are_dated(const struct series *series)
+{
+	return names_of(series)->dated;
+}
+
+bool names_include(const struct series *series, const char *path)
+{
+	const struct names *names = names_of(series);
+	size_t length = strlen(names->pattern);
+	const char *rest = NULL;
+	struct tm local = { 0 };
+
+	if (names->dated)
+		rest = strptime(path, names->pattern, &local);
+	else if (!strncmp(path, names->pattern, length))
+		rest = path + length;
+	return rest && !rest[names->naming == NAMING_SINGLE ? 0 : strspn(rest, "0123456789")];
+}
+
+size_t names_count_files(const struct series *series)
+{
+	glob_t found = name_glob(names_of(series)->pattern, names_of(series)->dated, "*");
+	size_t count = 0;
+
+	for (size_t i = 0; i < found.gl_pathc; i++)
+		count += names_include(series, found.gl_pathv[i]);
+	globfree(&found);
+	return count;
+}
+
+uint64_t names_last_number(const struct series *series)
+{
+	return names_of(series)->last_used;
+}
+
+void names_go_on_after(struct series *series, const char *path, uint64_t number)
+{
+	struct names *names = names_of(series);
+	int length = (int)strlen(path) - snprintf(NULL, 0, "%.0" PRIu64, number);
+
+	snprintf(names->stem, PATH_MAX, "%.*s", MAX(length, 0), path);
+	names->number = number + 1;
+}
+
+static bool includes(const void *series, const char *path)
+{
+	return names_include(series, path);
+}
+
+void names_resume_hooks(const struct series *series, const struct hook_queue *hook)
+{
+	hook_marks_resume(names_of(series)->pattern, names_of(series)->dated, includes, series,
+			  hook);
 }

@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <stdbool.h>
 
+#include "writer/hook_mark.h"
 #include "writer/series.h"
 
 enum naming {
@@ -13,9 +14,33 @@ enum naming {
 	NAMING_RING,	 /* NAME0 to NAMEn, overwriting the oldest */
 };
 
-/* With `dated`, the pattern goes through strftime(), and its directories are made. */
-struct series *names_new(const char *pattern, enum naming naming, bool dated, unsigned ring_files,
-			 struct error *err);
+struct names_config {
+	const char *pattern;
+	enum naming naming;
+	bool dated;	/* the pattern goes through strftime(), and its directories are made */
+	bool by_period; /* with the start of the period, and not that of the file */
+	unsigned ring_files;
+	bool has_hook; /* closed files get a mark (writer/hook_mark.h) */
+};
+
+struct series *names_new(const struct names_config *config, struct error *err);
+
+/* These take what names_new() returned. */
+
+bool names_are_dated(const struct series *series);
+/* Whether the series could give a file this name. */
+bool names_include(const struct series *series, const char *path);
+/* How many files have such a name. */
+size_t names_count_files(const struct series *series);
+/* The number in the name of the last file opened. */
+uint64_t names_last_number(const struct series *series);
+/* Numbers the next file after this one, if their names are otherwise the same. */
+void names_go_on_after(struct series *series, const char *path, uint64_t number);
+/* Submits the files whose hooks an earlier run did not see through. */
+void names_resume_hooks(const struct series *series, const struct hook_queue *hook);
+
+/* Whether a dated pattern gives the same name to two periods. */
+bool name_repeats(const char *pattern, uint64_t period_ns);
 
 /* Opens for writing without emptying, and without waiting for a FIFO's reader. -1 with errno. */
 int open_for_writing(const char *path);

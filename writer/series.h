@@ -17,7 +17,8 @@ struct closed_file {
 
 struct series {
 	const struct series_ops *ops;
-	const char *path; /* of the last file opened */
+	const char *path;    /* of the last file opened */
+	struct shelf *shelf; /* its closed files, if it keeps track of them */
 };
 
 struct series_ops {
@@ -31,6 +32,9 @@ struct series_ops {
 
 	/* The rest may be NULL. */
 
+	/* Before the first open(), and after it; the latter also if that is put off. */
+	int (*start)(struct series *series, struct error *err);
+	void (*started)(struct series *series);
 	/* The size at which to rotate, in place of the configuration's. */
 	uint64_t (*full_bytes)(struct series *series);
 	/* The open file is about to grow to at most this size. first_ns is 0 with no packet. */
@@ -38,8 +42,8 @@ struct series_ops {
 			 struct error *err);
 	/* With every tick of the sink. */
 	void (*tick)(struct series *series);
-	/* After the last close(). */
-	void (*finish)(struct series *series);
+	/* After the last close(), with what was lost while no file was open. */
+	void (*finish)(struct series *series, uint64_t lost, const struct loss_detail *detail);
 };
 
 #endif

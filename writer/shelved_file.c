@@ -1,170 +1,199 @@
 #include "writer/shelved_file.h"
 
-#include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/macros.h"
-#include "format/salvage.h"
+#include "base/guard.h"
+#include "format/reader.h"
+#include "writer/hook_mark.h"
 
-enum { STAT_BLOCK_BYTES = 512 };
-
-static enum archive_role role_of(const struct shelved_file *file)
+struct shelved_file *shelved_file_new(const char *path, bool has_hook)
 {
-	return file->unfinished ? ROLE_PART : ROLE_CAPTURE;
+	size_t bytes = strlen(path) + 1;
+	struct shelved_file *file = calloc(1, sizeof(*file) + bytes);
+
+	if (file) {
+		file->has_hook = has_hook;
+		memcpy(file->path, path, bytes);
+	}
+	return file;
 }
 
-static bool find(const char *prefix, const struct archive_name *name, enum archive_role role,
-		 struct stat *status)
+static const char *path_with(const struct shelved_file *file, const char *suffix,
+			     char path[PATH_MAX])
+{
+	if (snprintf(path, PATH_MAX, "%s%s", file->path, suffix) >= PATH_MAX)
+		*path = '\0';
+	return path;
+}
+
+static const char *own_suffix(const struct shelved_file *file)
+{
+	return archive_suffixes[file->unfinished ? ROLE_PART : ROLE_CAPTURE];
+}
+
+static bool find(const struct shelved_file *file, const char *suffix, struct stat *status)
 {
 	char path[PATH_MAX];
 
 	errno = ENOENT; /* for what is no regular file */
-	return !lstat(archive_name_format(path, prefix, name, role), status) &&
-	       S_ISREG(status->st_mode);
+	return !lstat(path_with(file, suffix, path), status) && S_ISREG(status->st_mode);
 }
 
-static void add_companion(struct shelved_file *file, const char *prefix, enum archive_role role)
+/* With 0, whether it is a capture that has no packet. */
+static bool begins_at(const char *path, uint64_t first_ns)
 {
-	struct stat status;
+	struct link_table *links = calloc(1, sizeof(*links));
+	struct reader reader;
+	struct batch batch;
+	struct error err;
+	bool begins;
 
-	if (!find(prefix, &file->name, role, &status))
-		return;
-	file->bytes += (uint64_t)status.st_size;
-	file->disk_bytes += (uint64_t)status.st_blocks * STAT_BLOCK_BYTES;
-}
-
-bool shelved_file_measure(struct shelved_file *file, const char *prefix)
-{
-	struct stat status;
-
-	if (!find(prefix, &file->name, role_of(file), &status))
+	if (!links)
 		return false;
-	file->bytes = (uint64_t)status.st_size;
-	file->disk_bytes = (uint64_t)status.st_blocks * STAT_BLOCK_BYTES;
-	file->written_ns = timespec_to_ns(status.st_mtim);
+	if (!reader_open(&reader, path, INPUT_FRUGAL, links, &err) &&
+	    reader_read_one(&reader, &batch, &err) == READ_MORE)
+		begins = batch.packets[0].time_ns == first_ns;
+	else
+		begins = reader.recognised && !first_ns;
+	reader_close(&reader);
+	free(links);
+	return begins;
+}
+
+/* Whether the capture is there, and is the one that rcap wrote. */
+static bool find_capture(const struct shelved_file *file, struct stat *status)
+{
+	if (!find(file, own_suffix(file), status))
+		return false;
+	if (file->record_state != RECORD_NONE ||
+	    ((uint64_t)status->st_size == file->record.bytes &&
+	     (timespec_to_ns(status->st_mtim) == file->written_ns || !status->st_size ||
+	      begins_at(file->path, file->record.first_ns))))
+		return true;
+	errno = ESTALE;
+	return false;
+}
+
+static void add_sizes(struct shelved_file *file, const struct stat *status)
+{
+	file->bytes += (uint64_t)status->st_size;
+	file->disk_bytes += freeable_bytes(status);
+}
+
+bool shelved_file_measure(struct shelved_file *file)
+{
+	struct stat status;
+	bool found = find_capture(file, &status);
+
+	if (!found && errno != ENOENT)
+		return false;
+	file->bytes = file->disk_bytes = 0;
+	if (found) {
+		add_sizes(file, &status);
+		file->written_ns = timespec_to_ns(status.st_mtim);
+	}
+	for (const char *const *suffix = hook_suffixes; file->has_hook && *suffix; suffix++) {
+		if (!find(file, *suffix, &status))
+			continue;
+		found = true;
+		add_sizes(file, &status);
+		file->written_ns = file->written_ns ?: timespec_to_ns(status.st_mtim);
+	}
 	if (file->unfinished || file->record_state == RECORD_UNWRITTEN)
 		file->bytes += FILE_RECORD_MAX;
-	else
-		add_companion(file, prefix, ROLE_RECORD);
-	add_companion(file, prefix, ROLE_INDEX);
-	return true;
+	else if (file->record_state != RECORD_NONE &&
+		 find(file, archive_suffixes[ROLE_RECORD], &status))
+		add_sizes(file, &status);
+	if (find(file, archive_suffixes[ROLE_INDEX], &status))
+		add_sizes(file, &status);
+	if (file->record_state != RECORD_NONE &&
+	    find(file, archive_suffixes[ROLE_DAMAGED], &status))
+		add_sizes(file, &status);
+	errno = ENOENT;
+	return found;
 }
 
-uint64_t shelved_file_first_ns(struct shelved_file *file, const char *prefix)
+void shelved_file_span(struct shelved_file *file, uint64_t *first_ns, uint64_t *last_ns)
 {
 	char path[PATH_MAX];
 
 	if (file->record_state == RECORD_UNREAD) {
-		archive_name_format(path, prefix, &file->name, ROLE_RECORD);
-		if (!file_record_read(path, &file->record))
+		if (!file_record_read(path_with(file, archive_suffixes[ROLE_RECORD], path),
+				      &file->record)) {
 			file->record.first_ns = file->name.start_s * NS_PER_S;
+			file->record.last_ns = file->written_ns;
+		}
 		file->record_state = RECORD_KNOWN;
 	}
-	return file->record.first_ns;
+	*first_ns = file->record.first_ns;
+	*last_ns = file->record.last_ns;
 }
 
-bool shelved_file_mend(struct shelved_file *file, const char *prefix)
+bool shelved_file_mend(struct shelved_file *file)
 {
 	char path[PATH_MAX];
 
 	if (file->record_state == RECORD_UNWRITTEN &&
-	    !file_record_write(archive_name_format(path, prefix, &file->name, ROLE_RECORD),
-			       &file->record))
+	    !file_record_write(path_with(file, archive_suffixes[ROLE_RECORD], path), &file->record))
 		file->record_state = RECORD_KNOWN;
 	return file->record_state != RECORD_UNWRITTEN;
 }
 
-int shelved_file_finish(struct shelved_file *file, const char *prefix, int fd)
+int shelved_file_finish(struct shelved_file *file, int fd)
 {
-	char part[PATH_MAX], path[PATH_MAX];
+	char path[PATH_MAX];
 	int result;
 
 	if (fdatasync(fd))
 		return -errno;
-	result = file_record_write(archive_name_format(path, prefix, &file->name, ROLE_RECORD),
+	/* Before the record, whose sync takes it along, and before the name says "finished". */
+	if (file->has_hook)
+		hook_mark_set(file->path);
+	result = file_record_write(path_with(file, archive_suffixes[ROLE_RECORD], path),
 				   &file->record);
 	/* Even an empty record marks the capture as rcap's, for the budgets of later runs. */
 	if (result && access(path, F_OK))
 		return result;
 	file->record_state = result ? RECORD_UNWRITTEN : RECORD_KNOWN;
-	if (rename(archive_name_format(part, prefix, &file->name, ROLE_PART),
-		   archive_name_format(path, prefix, &file->name, ROLE_CAPTURE)))
-		return -errno;
-	file->unfinished = false;
-	return 0;
+	result = guard_rename(path_with(file, archive_suffixes[ROLE_PART], path), file->path,
+			      FILE_CAPTURE, NULL);
+	file->unfinished = result;
+	return result;
 }
 
-int shelved_file_remove(const struct shelved_file *file, const char *prefix)
+static int remove_one(const struct shelved_file *file, const char *suffix, enum file_kind kind,
+		      struct error *err)
 {
 	char path[PATH_MAX];
 	struct stat status;
 
-	if (find(prefix, &file->name, role_of(file), &status) &&
-	    unlink(archive_name_format(path, prefix, &file->name, role_of(file))))
-		return -errno;
-	unlink(archive_name_format(path, prefix, &file->name, ROLE_INDEX));
-	unlink(archive_name_format(path, prefix, &file->name, ROLE_RECORD));
-	return 0;
-}
-
-/* Whoever writes a .part file holds a lock on it, as a replay into the same directory would. */
-static bool is_abandoned_part(const char *prefix, const struct archive_name *name)
-{
-	char path[PATH_MAX];
-	int fd = open(archive_name_format(path, prefix, name, ROLE_PART),
-		      O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-	bool abandoned;
-
-	if (fd < 0)
-		return false;
-	abandoned =
-		(!flock(fd, LOCK_SH | LOCK_NB) || errno != EWOULDBLOCK) && salvage_recognises(fd);
-	close(fd);
-	return abandoned;
-}
-
-static void remove_if_orphan(const char *prefix, const struct archive_name *name,
-			     enum archive_role role)
-{
-	struct file_record record;
-	char path[PATH_MAX];
-	struct stat status;
-
-	archive_name_format(path, prefix, name, role);
-	if (!find(prefix, name, ROLE_PART, &status) && !find(prefix, name, ROLE_CAPTURE, &status) &&
-	    (role == ROLE_INDEX || file_record_read(path, &record)))
-		unlink(path);
-}
-
-static int list_file(const char *prefix, const struct archive_name *name, enum archive_role role,
-		     struct listing *listing)
-{
-	struct shelved_file found = { .name = *name, .unfinished = role == ROLE_PART }, *file;
-	struct stat status;
-
-	if (role == ROLE_RECORD || role == ROLE_INDEX) {
-		remove_if_orphan(prefix, name, role);
+	if (!find(file, suffix, &status))
 		return 0;
-	}
-	if (!shelved_file_measure(&found, prefix) ||
-	    !(found.unfinished ? is_abandoned_part(prefix, name)
-			       : find(prefix, name, ROLE_RECORD, &status))) {
-		listing->strangers++;
+	return guard_remove(path_with(file, suffix, path), (struct guard_cause){ .kind = kind },
+			    err);
+}
+
+int shelved_file_remove(const struct shelved_file *file, bool by_limit, struct error *err)
+{
+	int result = remove_one(file, own_suffix(file), FILE_CAPTURE, err);
+
+	for (const char *const *suffix = hook_suffixes; file->has_hook && *suffix && !result;
+	     suffix++)
+		result = remove_one(file, *suffix, FILE_CAPTURE, err);
+	if (result && result != -ENOENT)
+		return result;
+	remove_one(file, archive_suffixes[ROLE_INDEX], FILE_INDEX, NULL);
+	if (file->record_state == RECORD_NONE)
 		return 0;
-	}
-	file = malloc(sizeof(*file));
-	if (!file)
-		return -ENOMEM;
-	*file = found;
-	TAILQ_INSERT_TAIL(&listing->files, file, link);
+	if (by_limit)
+		remove_one(file, archive_suffixes[ROLE_DAMAGED], FILE_CAPTURE, NULL);
+	remove_one(file, archive_suffixes[ROLE_MENDING], FILE_CAPTURE, NULL);
+	remove_one(file, archive_suffixes[ROLE_RECORD], FILE_SIDECAR, NULL);
 	return 0;
 }
 
@@ -180,58 +209,11 @@ void shelved_files_insert(struct shelved_files *files, struct shelved_file *file
 		TAILQ_INSERT_HEAD(files, file, link);
 }
 
-struct found_name {
-	struct archive_name name;
-	enum archive_role role;
-};
-
-static int compare_found_names(const void *left, const void *right)
+void shelved_files_free(struct shelved_files *files)
 {
-	const struct archive_name *a = &((const struct found_name *)left)->name;
-	const struct archive_name *b = &((const struct found_name *)right)->name;
-
-	if (a->sequence != b->sequence)
-		return a->sequence < b->sequence ? -1 : 1;
-	return (a->start_s > b->start_s) - (a->start_s < b->start_s);
-}
-
-/* The output's names in order of sequence, which a clock set back makes other than that of the
- * names. */
-static int find_names(const char *prefix, struct found_name **names)
-{
-	const char *output = strrchr(prefix, '/') + 1;
-	struct dirent **entries;
-	char directory[PATH_MAX];
-	int entry_count, count = 0;
-
-	snprintf(directory, sizeof(directory), "%.*s", (int)(output - prefix), prefix);
-	entry_count = scandir(directory, &entries, NULL, NULL);
-	if (entry_count < 0)
-		return -errno;
-	*names = calloc((size_t)entry_count + 1, sizeof(**names));
-	for (int i = 0; i < entry_count; i++) {
-		if (*names)
-			count += archive_name_parse(entries[i]->d_name, output,
-						    &(*names)[count].name, &(*names)[count].role);
-		free(entries[i]);
+	for (struct shelved_file *file = TAILQ_FIRST(files), *next; file; file = next) {
+		next = TAILQ_NEXT(file, link);
+		free(file);
 	}
-	free(entries);
-	if (!*names)
-		return -ENOMEM;
-	qsort(*names, (size_t)count, sizeof(**names), compare_found_names);
-	return count;
-}
-
-int shelved_files_list(const char *prefix, bool in_charge, struct listing *listing)
-{
-	struct found_name *names = NULL;
-	int count = find_names(prefix, &names), result = MIN(count, 0);
-
-	*listing = (struct listing){ .files = TAILQ_HEAD_INITIALIZER(listing->files) };
-	if (names && count > 0)
-		listing->newest = names[count - 1].name;
-	for (int i = 0; names && in_charge && i < count && !result; i++)
-		result = list_file(prefix, &names[i].name, names[i].role, listing);
-	free(names);
-	return result;
+	TAILQ_INIT(files);
 }

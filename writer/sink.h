@@ -39,6 +39,8 @@ struct sink_ops {
 	enum sink_state (*finish)(struct sink *sink, struct error *err);
 	/* From any thread, once the writer has ended or if it never ran. */
 	void (*free)(struct sink *sink);
+	/* Before the others, on the control thread. Until then it has changed no recording. */
+	int (*start)(struct sink *sink, struct error *err);
 };
 
 enum { SINK_TICK_MS = 200 };

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,8 +15,6 @@
 #include "base/path.h"
 
 #define GIVE_DIRECTORY "give the directory to the user that rcap runs as"
-/* Some file systems, such as XFS, show the space of a removed file only a little later. */
-#define FREED_SHOWS_NS NS_PER_S
 #define TURN_WAIT_NS (200 * NS_PER_MS)
 
 enum { DIRECTORY_MODE = 0750 };
@@ -28,9 +25,9 @@ struct store {
 	ino_t inode;
 	_Atomic unsigned references, member_count;
 	pthread_mutex_t recovery;
-	pthread_mutex_t lock; /* taken before a shelf's */
-	LIST_HEAD(, store_member) members;
-	uint64_t credit_bytes, credit_until_ns; /* freed above the floor, and not yet used */
+	struct floor floor;
+	struct survey *survey;
+	struct reserve reserve;
 	char directory[];
 };
 
@@ -85,9 +82,13 @@ struct store *store_open(const char *directory, bool exclusive, struct error *er
 	store->fd = -1;
 	store->references = 1;
 	pthread_mutex_init(&store->recovery, NULL);
-	pthread_mutex_init(&store->lock, NULL);
+	floor_init(&store->floor);
+	reserve_init(&store->reserve);
 	memcpy(store->directory, directory, bytes);
-	if (!open_directory(store, exclusive, err))
+	store->survey = survey_new(store->directory, &store->floor);
+	if (!store->survey)
+		fail(err, errno, NULL, "cannot open %s", directory);
+	else if (!open_directory(store, exclusive, err))
 		return store;
 	store_close(store);
 	return NULL;
@@ -105,6 +106,8 @@ void store_close(struct store *store)
 		return;
 	if (store->fd >= 0)
 		close(store->fd);
+	survey_free(store->survey);
+	reserve_destroy(&store->reserve);
 	free(store);
 }
 
@@ -118,21 +121,17 @@ const char *store_directory(const struct store *store)
 	return store->directory;
 }
 
-void store_join(struct store *store, struct store_member *member, struct shelf *shelf)
+void store_join(struct store *store, struct floor_member *member)
 {
-	member->shelf = shelf;
-	pthread_mutex_lock(&store->lock);
-	LIST_INSERT_HEAD(&store->members, member, link);
+	floor_join(&store->floor, member);
 	store->member_count++;
-	pthread_mutex_unlock(&store->lock);
 }
 
-void store_leave(struct store *store, struct store_member *member)
+void store_leave(struct store *store, struct floor_member *member)
 {
-	pthread_mutex_lock(&store->lock);
-	LIST_REMOVE(member, link);
+	floor_leave(&store->floor, member);
 	store->member_count--;
-	pthread_mutex_unlock(&store->lock);
+	survey_hasten(store->survey);
 }
 
 unsigned store_member_count(const struct store *store)
@@ -140,13 +139,19 @@ unsigned store_member_count(const struct store *store)
 	return store->member_count;
 }
 
-uint64_t store_capacity_bytes(const struct store *store)
+struct floor *store_floor(struct store *store)
 {
-	struct statvfs status;
+	return &store->floor;
+}
 
-	if (fstatvfs(store->fd, &status) || !status.f_blocks)
-		return UINT64_MAX;
-	return (uint64_t)status.f_blocks * status.f_frsize;
+struct survey *store_survey(struct store *store)
+{
+	return store->survey;
+}
+
+struct reserve *store_reserve(struct store *store)
+{
+	return &store->reserve;
 }
 
 uint64_t store_free_bytes(const struct store *store)
@@ -154,60 +159,8 @@ uint64_t store_free_bytes(const struct store *store)
 	struct statvfs status;
 
 	if (fstatvfs(store->fd, &status) || !status.f_blocks)
-		return UINT64_MAX; /* a disk that cannot say is no reason to remove anything */
+		return UINT64_MAX;
 	return (uint64_t)status.f_bavail * status.f_frsize;
-}
-
-static struct shelf *shelf_with_oldest_file(const struct store *store)
-{
-	const struct store_member *member = LIST_FIRST(&store->members);
-	uint64_t oldest_ns = TIME_NEVER;
-	struct shelf *oldest = NULL;
-
-	for (; member; member = LIST_NEXT(member, link)) {
-		uint64_t time_ns = shelf_oldest_written_ns(member->shelf);
-
-		if (time_ns < oldest_ns) {
-			oldest_ns = time_ns;
-			oldest = member->shelf;
-		}
-	}
-	return oldest;
-}
-
-static bool free_up(struct store *store, uint64_t floor_bytes, uint64_t bytes)
-{
-	uint64_t have_bytes = store_free_bytes(store);
-
-	if (clock_steady_ns() < store->credit_until_ns)
-		have_bytes = MAX(have_bytes, floor_bytes + store->credit_bytes);
-	while (have_bytes < floor_bytes + bytes) {
-		struct shelf *shelf = shelf_with_oldest_file(store);
-
-		if (!shelf) {
-			store->credit_until_ns = 0;
-			return false;
-		}
-		have_bytes += shelf_remove_oldest(shelf);
-		store->credit_until_ns = clock_steady_ns() + FREED_SHOWS_NS;
-	}
-	store->credit_bytes = have_bytes - floor_bytes - bytes;
-	return true;
-}
-
-int store_keep_floor(struct store *store, uint64_t floor_bytes, uint64_t bytes, struct error *err)
-{
-	bool kept;
-
-	pthread_mutex_lock(&store->lock);
-	kept = free_up(store, floor_bytes, bytes);
-	pthread_mutex_unlock(&store->lock);
-	if (kept)
-		return 0;
-	return fail(err, 0, NULL,
-		    "%s is down to its floor of %" PRIu64
-		    " free bytes, with no file left to remove",
-		    store->directory, floor_bytes);
 }
 
 bool store_begin_recovery(struct store *store)

@@ -1,0 +1,14 @@
+/* Lists the directories in which a series of files lies. Any thread may call. */
+#ifndef RCAP_WRITER_NAME_GLOB_H
+#define RCAP_WRITER_NAME_GLOB_H
+
+#include <glob.h>
+#include <stdbool.h>
+
+/*
+ * Finds what matches the short wildcard `last` in the directory of `path`, in the order of their
+ * numbers. With `dated`, strftime()'s fields in the path stand for anything. For globfree().
+ */
+glob_t name_glob(const char *path, bool dated, const char *last);
+
+#endif
