@@ -290,7 +290,8 @@ static int print_rule(const struct request *request, const struct rule *rule,
 		result = print_trap(request, rule, facts->trap);
 	else
 		result = print_copies(request, facts->cover, rule->group, SHOWN_FOR_A_RULE);
-	print_direction(facts->sent);
+	if (wording_scan(rule->filter, 0).names_direction)
+		print_direction(facts->sent);
 	print_fragments(request, rule->filter, facts->follows_fragments);
 	print_tags(request, facts->skips_tags);
 	if (*rule->filter &&

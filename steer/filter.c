@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "steer/derive.h"
+#include "steer/fragment.h"
 #include "steer/loops.h"
 #include "steer/pitfalls.h"
 #include "steer/program.h"
@@ -223,6 +224,8 @@ uint32_t filter_reach(const struct filter *filter)
 
 	if (!filter->accepts_all && filter->skips_tags)
 		reach = reach_with_tags(&filter->layout, reach);
+	if (!filter->accepts_all && filter->follows_fragments)
+		reach = reach_with_fragment_header(reach);
 	if (filter->sent && filter_reach(filter->sent) > reach)
 		return filter_reach(filter->sent);
 	return reach;

@@ -6,6 +6,7 @@
 #define RCAP_STEER_FRAGMENT_H
 
 #include "base/layout.h"
+#include "base/macros.h"
 #include "base/packet.h"
 #include "steer/cover.h"
 
@@ -31,6 +32,12 @@ struct fragment {
 	/* IPv6, from the IP header: the Fragment header, and the byte that announces it. */
 	uint32_t header_at, announced_at;
 };
+
+/* What a filter that follows fragments can read of a first one. */
+static inline uint32_t reach_with_fragment_header(uint32_t reach)
+{
+	return MIN(reach + FRAGMENT_HEADER_BYTES, SNAPLEN_MAX);
+}
 
 /* Looks past VLAN tags, MPLS labels and PPPoE. False for a packet that is whole, or cut short. */
 bool fragment_find(struct fragment *fragment, const struct packet *packet, uint32_t linktype,

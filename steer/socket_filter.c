@@ -311,11 +311,11 @@ static void store_ports(struct assembler *out, enum family family)
 	copy_to_slot(out, BPF_H, offset + 2, SLOT_DST_PORT);
 }
 
+/* The fixed header is known to be there. */
 static void store_ip_fields(struct assembler *out, const struct cover *cover, enum family family)
 {
 	bool ipv4 = family == FAMILY_IPV4;
 
-	require_bytes_after_x(out, ipv4 ? IPV4_BYTES : IPV6_BYTES, LABEL_PASS);
 	for (unsigned word = 0; word < IP_WORDS; word++)
 		if (cover_limits_ip_word(cover, family, word))
 			copy_to_slot(out, BPF_W, ipv4 ? 12 + word : 8 + 4 * word,
@@ -387,12 +387,12 @@ static void try_cubes(struct assembler *out, const struct cover *cover, enum fam
 /* As ipv6_may_be_fragment(). Falls through with those. */
 static void require_ipv6_fragment(struct assembler *out, enum label otherwise)
 {
-	require_bytes_after_x(out, IPV6_BYTES + 1, otherwise);
 	emit(out, BPF_LD | BPF_B | BPF_IND, 6);
 	emit_goto_if(out, BPF_JEQ, IPPROTO_FRAGMENT, true, LABEL_IPV6_FRAGMENT);
 	goto_if_leads_to_fragment(out, LABEL_IPV6_CHAIN);
 	emit_goto(out, otherwise);
 	emit_label(out, LABEL_IPV6_CHAIN);
+	require_bytes_after_x(out, IPV6_BYTES + 1, otherwise);
 	emit(out, BPF_LD | BPF_B | BPF_IND, IPV6_BYTES);
 	goto_if_leads_to_fragment(out, LABEL_IPV6_FRAGMENT);
 	emit_goto(out, otherwise);
@@ -407,7 +407,6 @@ static void try_fragments(struct assembler *out, const struct cover *fragments, 
 	if (!cover_has_family(fragments, family))
 		return;
 	if (family == FAMILY_IPV4) {
-		require_bytes_after_x(out, IPV4_BYTES, alone);
 		emit(out, BPF_LD | BPF_H | BPF_IND, 6);
 		emit_goto_if(out, BPF_JSET, IPV4_FRAGMENT_BITS, false, alone);
 	} else {
@@ -418,16 +417,20 @@ static void try_fragments(struct assembler *out, const struct cover *fragments, 
 	emit_label(out, alone);
 }
 
+static bool passes_whole(const struct cover *cover, enum family family, uint32_t keep_bytes)
+{
+	struct cube whole = cube_whole(family, false);
+
+	return keep_bytes >= SNAPLEN_MAX && cover_absorbs(cover, &whole);
+}
+
 /* If frames are cut, even a whole cover needs the tags: a frame with many is kept uncut. */
 static bool passes_unread(const struct cover *cover, uint32_t keep_bytes)
 {
-	for (enum family family = 0; family < FAMILY_COUNT; family++) {
-		struct cube whole = cube_whole(family, false);
-
-		if (!cover_absorbs(cover, &whole))
+	for (enum family family = 0; family < FAMILY_COUNT; family++)
+		if (!passes_whole(cover, family, keep_bytes))
 			return false;
-	}
-	return keep_bytes >= SNAPLEN_MAX;
+	return true;
 }
 
 static void assemble(struct assembler *out, const struct cover *cover,
@@ -442,7 +445,10 @@ static void assemble(struct assembler *out, const struct cover *cover,
 		emit_goto(out, LABEL_DROP);
 		for (enum family family = FAMILY_IPV4; family <= FAMILY_IPV6; family++) {
 			emit_label(out, family == FAMILY_IPV4 ? LABEL_IPV4 : LABEL_IPV6);
-			try_fragments(out, options->fragments, family);
+			require_bytes_after_x(out, family == FAMILY_IPV4 ? IPV4_BYTES : IPV6_BYTES,
+					      LABEL_PASS);
+			if (!passes_whole(cover, family, options->keep_bytes))
+				try_fragments(out, options->fragments, family);
 			store_ip_fields(out, cover, family);
 			try_cubes(out, cover, family, LABEL_PASS);
 			emit_goto(out, LABEL_DROP);

@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "steer/fragment.h"
+
 static uint32_t shapes_of(const struct cube *cube)
 {
 	struct range tags = cube->ranges[FIELD_TAGS];
@@ -59,6 +61,8 @@ int formula_finish(struct formula *formula, size_t cubes_max)
 			reach = reach_with_tags(&term->options.layout, reach);
 		formula->reach = MAX(formula->reach, reach);
 	}
+	if (formula->follows_fragments)
+		formula->reach = reach_with_fragment_header(formula->reach);
 	if (formula->count == 1) {
 		formula->cover = &formula->nodes[0].term->cover;
 		return 0;

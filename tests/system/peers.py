@@ -1,7 +1,9 @@
 """The other programs that make traffic or judge it."""
 
 import contextlib
+import re
 import signal
+import struct
 import subprocess
 
 import env
@@ -9,10 +11,10 @@ import frames
 import pcapfile
 
 
-def tcpdump_select(expression, packets, directory, ignore_tags=False):
+def tcpdump_select(expression, packets, directory, ignore_tags=False, show=bytes):
     """The frames that `tcpdump -r` selects, or None if it finds that nothing can match."""
     env.need_tools("tcpdump")
-    shown = map(frames.untagged, packets) if ignore_tags else packets
+    shown = map(show, map(frames.untagged, packets) if ignore_tags else packets)
     # A record's stamp is its index, and its wire length counts the tags.
     source = pcapfile.write(directory / "judged.pcap", (
         pcapfile.Record(i * 10**9, data, len(packets[i])) for i, data in enumerate(shown)))
@@ -24,6 +26,46 @@ def tcpdump_select(expression, packets, directory, ignore_tags=False):
         return None
     assert run.returncode == 0, f"{expression}: {run.stderr}"
     return [packets[time_ns // 10**9] for time_ns in pcapfile.read(selected).times_ns]
+
+
+def select_following(expression, packets, directory, ignore_tags=False):
+    """As tcpdump_select(), and each fragment whose datagram's first one would match if whole."""
+    alone = tcpdump_select(expression, packets, directory, ignore_tags)
+    if alone is None or not re.search(r"port|(tcp|udp)\[", expression):
+        return alone
+    wholes = tcpdump_select(expression, packets, directory, ignore_tags, show=as_if_whole)
+    alone, wholes, followed, selected = set(alone), set(wholes), {}, []
+    for frame in packets:
+        datagram, is_first = datagram_of(frame)
+        if is_first:
+            followed[datagram] = frame in wholes and (frame in alone or datagram[0] == 6)
+        if frame in alone or followed.get(datagram):
+            selected.append(frame)
+    return selected
+
+
+def split_at_ip(frame):
+    at = 14 + len(frame) - len(frames.untagged(frame))
+    return frame[:at], frame[at:], struct.unpack_from("!H", frame, at - 2)[0]
+
+
+def datagram_of(frame):
+    """What a fragment shares with the others of its datagram, and whether it is the first."""
+    link, ip, ethertype = split_at_ip(frame)
+    if ethertype == frames.IPV4 and (field := struct.unpack_from("!H", ip, 6)[0] & 0x3FFF):
+        return (4, link[12:], ip[4:6], ip[9], ip[12:20]), field == 0x2000
+    if ethertype == frames.IPV6 and ip[6] == frames.FRAGMENT:
+        return (6, link[12:], ip[8:40], ip[44:48]), struct.unpack_from("!H", ip, 42)[0] < 8
+    return None, False
+
+
+def as_if_whole(frame):
+    link, ip, ethertype = split_at_ip(frame)
+    if not datagram_of(frame)[1]:
+        return frame
+    if ethertype == frames.IPV4:
+        return link + ip[:6] + bytes(2) + ip[8:]
+    return link + ip[:6] + ip[40:41] + ip[7:40] + ip[48:]
 
 
 class Tcpdump:

@@ -1,5 +1,7 @@
 """Random frames and filters, drawn from the same few values so that they often meet."""
 
+import struct
+
 import frames
 from frames import DESTINATION_OPTIONS, DOT1AD, FRAGMENT, ICMP, TCP, UDP
 
@@ -12,6 +14,7 @@ TAGS = [[], [], [], [100], [200], [0x6000], [(DOT1AD, 100), 200], [200, 100]]
 
 
 def frame(rng, number, outgoing=False):
+    """Fragments with different numbers are of different datagrams."""
     return frames.tagged(untagged_frame(rng, number, outgoing), *rng.choice(TAGS))
 
 
@@ -33,10 +36,10 @@ def untagged_frame(rng, number, outgoing):
     elif kind == 2:
         protocol, body = DESTINATION_OPTIONS, bytes([protocol, 0, 1, 4, 0, 0, 0, 0]) + body
     elif kind in (3, 4) and version == 4:
-        fields["fragment"] = rng.choice([0x2000, 0x2008, 0x0008])
+        fields.update(fragment=rng.choice([0x2000, 0x2008, 0x0008]), ident=number)
     elif kind in (3, 4):
         offset = rng.choice([1, 65, 64])
-        protocol, body = FRAGMENT, bytes([protocol, 0, 0, offset, 0, 0, 0, 1]) + body
+        protocol, body = FRAGMENT, struct.pack("!BBHI", protocol, 0, offset, number) + body
     return frames.ip_frame(version, protocol, body, *rng.sample(HOSTS[version], 2), outgoing,
                            **fields)
 

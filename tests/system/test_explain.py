@@ -92,3 +92,22 @@ def test_mistakes_are_refused(workdir):
     assert "either a filter or a rules file" in explain(status=1)
     assert "no-such-if" in explain("-i", "no-such-if", "tcp", status=1)
     assert "test.rules:1:1: error" in explain_rules(workdir, "drop: port 53\n", status=1)
+
+
+@pytest.mark.parametrize("args, said", [
+    (["udp port 53"], "follow their datagram"),
+    (["--literal-vlan", "udp port 53"], "follow their datagram"),
+    (["--literal", "udp port 53"], "judged alone, as in tcpdump -r, since --literal is given"),
+    (["udp"], None),
+])
+def test_fragments_are_explained_where_they_matter(args, said):
+    text = explain(*args)
+    assert f"Fragments:  {said}" in text if said else "Fragments:" not in text
+
+
+def test_rules_say_how_they_judge_fragments_and_directions(workdir):
+    take, count, _ = explain_rules(
+        workdir, "take t: udp dst port 1\ncount c: inbound and udp dst port 2\n").split("\n\n")
+    assert "judged alone" in take and "Direction:" not in take
+    assert "follow their datagram" in count and "no sent one matches" in count
+    assert flow_rules(count) == ["copy ip udp dst port 2", "copy ip6 udp dst port 2"]

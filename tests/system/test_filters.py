@@ -42,8 +42,8 @@ def test_random_filters_select_what_libpcap_does(record, workdir, seed):
     telling = 0
     while telling < 10:
         expression = randomized.expression(rng)
-        expected = peers.tcpdump_select(expression, incoming + outgoing, workdir,
-                                        ignore_tags="vlan" not in expression)
+        expected = peers.select_following(expression, incoming + outgoing, workdir,
+                                          ignore_tags="vlan" not in expression)
         if expected and len(expected) < len(incoming + outgoing):
             telling += 1
             kept = record([expression], incoming, outgoing)
@@ -96,7 +96,7 @@ def test_each_matching_fragment_is_recorded_once(record, workdir, expression):
 
     incoming = datagrams(0) + [frames.tagged(piece, 100) for piece in datagrams(20)]
     outgoing = datagrams(40, outgoing=True)
-    expected = peers.tcpdump_select(expression, incoming + outgoing, workdir, ignore_tags=True)
+    expected = peers.select_following(expression, incoming + outgoing, workdir, ignore_tags=True)
     assert incoming[0] in expected
     assert sorted(record([expression], incoming, outgoing), key=frames.number_of) == expected
 
@@ -113,3 +113,19 @@ def test_filter_sees_past_the_snap_length(rcap, link):
 def test_filter_may_be_several_words(record):
     wanted = frames.stream(3)
     assert record(["udp", "port", 5201], frames.stream(3, dport=53) + wanted) == wanted
+
+
+@pytest.mark.parametrize("expression, warning", [
+    ("mpls or udp", "`mpls` makes the rest"),
+    ("pppoes or udp", "`pppoes` makes the rest"),
+    ("tcp[tcpflags] & tcp-ack != 0", "to IPv4 only"),
+])
+def test_surprising_filters_get_libpcaps_result_and_a_warning(rcap, workdir, expression, warning):
+    packets = [frames.numbered(0), frames.numbered(1, protocol=frames.TCP),
+               frames.numbered(2, protocol=frames.TCP, version=6),
+               frames.ethernet(0x8847, b"\0\1\1\x40"), frames.ethernet(0x8864, b"\x11")]
+    result = rcap.read(pcapfile.write(workdir / "in.pcap", packets), expression)
+    assert result.frames == peers.tcpdump_select(expression, packets, workdir)
+    assert len(result.frames) == 1 and result.stderr.count(warning) == 1
+    (workdir / "test.rules").write_text(f"interface ens1\ncount c: {expression}\n")
+    assert warning in rcap.spawn("check", "test.rules").wait()
