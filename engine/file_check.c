@@ -61,14 +61,16 @@ void file_locks_release(struct file_locks *locks)
 	locks->fds = NULL;
 }
 
-static int lock_names(struct file_check *check, const char *stem, unsigned files)
+/* After every check, since a ring would take its own lock for another's. */
+static int lock_names(struct file_check *check, const struct file_use *use)
 {
+	const char *stem = use->path;
 	struct guard_entry entry;
 	int fd;
 
-	if (guard_path_find_for(check->user, stem, false, &entry, check->err))
+	if (!use->locked_names || guard_path_find_for(check->user, stem, false, &entry, check->err))
 		return 0;
-	fd = guard_lock_ring(entry.directory, entry.name, files);
+	fd = guard_lock_ring(entry.directory, entry.name, use->locked_names);
 	close(entry.directory);
 	if (fd == -EBUSY)
 		return fail(check->err, 0, "stop that capture, or write to another name",
@@ -89,26 +91,26 @@ static int add_ring(struct file_check *check, const char *stem, const struct out
 		    add(check, USE_INDEX, index))
 			return -1;
 	}
-	return lock_names(check, stem, files);
+	return 0;
 }
 
 static int add_file_or_series(struct file_check *check, const char *path,
 			      const struct output_config *config)
 {
+	unsigned ring_files = config->rotation.bytes ? config->rotation.files : 0;
 	char index[PATH_MAX];
 
 	if (config->format.index && index_path(index, path) && add(check, USE_INDEX, index))
 		return -1;
 	if (!output_config_is_series(config))
 		return add_flag(check, USE_CAPTURE, path);
-	if (config->rotation.bytes && config->rotation.files == 1) /* its one file has no number */
-		return add(check, USE_CAPTURE, path) || lock_names(check, path, 1);
-	if (add(check, USE_SERIES, path))
+	/* The file of a ring of one has no number. */
+	if (add(check, ring_files == 1 ? USE_CAPTURE : USE_SERIES, path))
 		return -1;
-	if (config->rotation.bytes && config->rotation.files)
-		return add_ring(check, path, config);
 	/* Two series only take turns at the numbers, unless they remove files. */
-	return output_config_keeps(config) ? lock_names(check, path, 1) : 0;
+	check->list.uses[check->list.count - 1].locked_names =
+		ring_files ?: output_config_keeps(config);
+	return ring_files > 1 ? add_ring(check, path, config) : 0;
 }
 
 static int add_stripe(struct file_check *check, const struct output_config *config, unsigned stripe,
@@ -188,6 +190,34 @@ static bool is_earlier_text(const struct file_use *use)
 					    file_content_of(use->path) == CONTENT_REPORT));
 }
 
+static const char *find_input_above(const struct file_check *check, const char *path)
+{
+	const struct file_use *use = NULL;
+	char real[PATH_MAX];
+	struct stat status;
+
+	if (!realpath(path, real))
+		return NULL;
+	while (strcmp(real, "/") != 0 && (!use || use->role != USE_INPUT)) {
+		path_cut_last_name(real);
+		use = stat(real, &status)
+			      ? NULL
+			      : file_uses_find(&check->list, status.st_dev, status.st_ino);
+	}
+	return use && use->role == USE_INPUT ? use->path : NULL;
+}
+
+static int check_not_under_input(struct file_check *check, const struct file_use *use)
+{
+	const char *directory =
+		find_input_above(check, use->is_standard ? "/proc/self/fd/1" : use->path);
+
+	if (!directory)
+		return 0;
+	return fail(check->err, 0, "remove it first, or write outside that directory",
+		    "the output %s is one of the files to be read under %s", use->path, directory);
+}
+
 static int check_listed_input(struct file_check *check, const struct listed_file *file)
 {
 	const struct file_use *use = file_uses_find(&check->list, file->device, file->inode);
@@ -205,25 +235,9 @@ static int check_listed_input(struct file_check *check, const struct listed_file
 	     use++)
 		if (use->role >= USE_FIRST_WRITTEN && use->role != USE_SERIES &&
 		    (file->is_capture || !is_earlier_text(use)))
-			return file_uses_refuse(USE_INPUT, file->path, use, check->err);
+			return check_not_under_input(check, use)
+				       ?: file_uses_refuse(USE_INPUT, file->path, use, check->err);
 	return file->is_capture ? guard_protect_source(file->path, &status, check->err) : 0;
-}
-
-static const char *find_input_above(const struct file_check *check, const char *path)
-{
-	const struct file_use *use = NULL;
-	char real[PATH_MAX];
-	struct stat status;
-
-	if (!realpath(path, real))
-		return NULL;
-	while (strcmp(real, "/") != 0 && (!use || use->role != USE_INPUT)) {
-		path_cut_last_name(real);
-		use = stat(real, &status)
-			      ? NULL
-			      : file_uses_find(&check->list, status.st_dev, status.st_ino);
-	}
-	return use && use->role == USE_INPUT ? use->path : NULL;
 }
 
 /* Whether the path is that of an input with the suffix added. */
@@ -245,16 +259,13 @@ static int check_overwritten(struct file_check *check, const struct file_use *us
 	bool holds_data =
 		content != CONTENT_NOTHING && content != CONTENT_SPECIAL && !is_earlier_text(use);
 	char input[PATH_MAX];
-	const char *directory;
 
 	if (is_beside_input(use->path, INDEX_SUFFIX, input) ||
 	    (holds_data && is_beside_input(use->path, ".json", input)))
 		return fail(check->err, 0, "write to another name", "%s belongs to the input %s",
 			    use->path, input);
-	if (holds_data && (directory = find_input_above(check, use->path)))
-		return fail(check->err, 0, "remove it first, or write outside that directory",
-			    "the output %s is one of the files to be read under %s", use->path,
-			    directory);
+	if (holds_data && check_not_under_input(check, use))
+		return -1;
 	if (use->role == USE_REPORT)
 		return report_file_check(use->path, check->err);
 	if (content == CONTENT_INDEX || content == CONTENT_SIDECAR)
@@ -356,7 +367,8 @@ static int check_all(struct file_check *check, const struct command_files *files
 	for (size_t i = 0; source && (file = file_source_input(source, i)); i++)
 		if (check_listed_input(check, file))
 			return -1;
-	return for_each_use(check, check_written) || for_each_use(check, protect_read);
+	return for_each_use(check, check_written) || for_each_use(check, lock_names) ||
+	       for_each_use(check, protect_read);
 }
 
 int file_check(const struct command_files *files, const struct rules *rules,

@@ -30,7 +30,8 @@ enum file_role {
 struct file_use {
 	enum file_role role;
 	char *path;
-	bool is_standard; /* input or output */
+	bool is_standard;      /* input or output */
+	unsigned locked_names; /* how many of a series no other rcap may write */
 	/* Of the file; or of the nearest directory, with the rest of its path in `missing`. */
 	struct stat status;
 	char *missing; /* NULL if it exists */
