@@ -81,7 +81,7 @@ static bool parse(struct remote *remote, int argc, char **argv, const struct opt
 	return false;
 }
 
-/* JSON and metrics have escapes of their own. */
+/* A metric's label has no escape for a control character, so only a terminal gets ours. */
 static int relay(const char *path, const char *request, bool is_data)
 {
 	struct reply reply;
@@ -89,7 +89,7 @@ static int relay(const char *path, const char *request, bool is_data)
 
 	if (control_ask(path, request, &reply, &err))
 		return console_error(&err);
-	if (reply.ok && is_data)
+	if (reply.ok && is_data && !isatty(STDOUT_FILENO))
 		fputs(reply.text, stdout);
 	else
 		escape_print_lines(reply.ok ? stdout : stderr, reply.text);
