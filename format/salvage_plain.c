@@ -144,7 +144,7 @@ static bool resumes_at(const struct walk *walk, const uint8_t *at, size_t bytes)
 	if (early || !(has_company || is_near(chain.first_ns, walk->latest_ns)))
 		return false;
 	if (walk_measure(walk, at + chain.bytes, rest) == ITEM_CUT_SHORT ||
-	    run_from_front(at + chain.bytes, head, 0) == head)
+	    run_from_end(at + chain.bytes, head, 0) >= sizeof(uint32_t))
 		return true;
 	/* In pcapng, zeros that begin inside a block leave its head standing. */
 	return encoding_is_pcapng(walk->found.kind.encoding) && rest >= PCAP_RECORD_HEAD &&

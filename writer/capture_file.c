@@ -8,7 +8,7 @@
 #include "writer/span_index.h"
 
 /* A frame ends at the first chance past its least size where padding adds under this share. */
-enum { FRAME_BYTES_MIN = 4 * FRAME_ALIGNMENT, PADDING_SHARE = 128 };
+enum { FRAME_BYTES_MIN = 2 * FRAME_ALIGNMENT, PADDING_SHARE = 128 };
 
 /* A file with little in the page cache waits longer, since there may be hundreds of them. */
 #define WRITEBACK_PERIOD_NS NS_PER_S

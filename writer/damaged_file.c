@@ -10,6 +10,7 @@
 #include "base/guard.h"
 
 #define HEAD "rcap damaged 1 "
+#define PAIR "%" PRIu64 " %" PRIu64 "\n"
 
 enum { LINE_BYTES = 80 };
 
@@ -22,8 +23,7 @@ static int append(int fd, const void *data, size_t bytes)
 static int append_line(int fd, const char *head, uint64_t first, uint64_t second)
 {
 	char line[LINE_BYTES];
-	int bytes =
-		snprintf(line, sizeof(line), "%s%" PRIu64 " %" PRIu64 "\n", head, first, second);
+	int bytes = snprintf(line, sizeof(line), "%s" PAIR, head, first, second);
 
 	return append(fd, line, (size_t)bytes);
 }
@@ -44,6 +44,29 @@ static int append_hole(int fd, int capture_fd, struct hole hole)
 	return result;
 }
 
+/* The first lines, which are zeros if there is no such file. */
+static void read_start(const char *path, char start[2 * LINE_BYTES])
+{
+	int fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+	ssize_t bytes = fd < 0 ? 0 : read(fd, start, 2 * LINE_BYTES - 1);
+
+	start[MAX(bytes, 0)] = '\0';
+	if (fd >= 0)
+		close(fd);
+}
+
+/* An interrupted attempt at the same holes is written over. Anything else stays in front. */
+static bool holds_other_holes(const char *path, const struct salvage *found)
+{
+	struct hole first = found->holes[0];
+	char theirs[2 * LINE_BYTES], ours[2 * LINE_BYTES];
+
+	read_start(path, theirs);
+	snprintf(ours, sizeof(ours), HEAD PAIR PAIR, (uint64_t)found->hole_count, found->hole_bytes,
+		 first.start, first.end - first.start);
+	return memcmp(theirs, ours, MIN(strlen(theirs), strlen(ours))) != 0;
+}
+
 int damaged_file_add(const char *path, mode_t mode, int capture_fd, const struct salvage *found)
 {
 	struct guard_cause undo = { FILE_SIDECAR, "it could not be written", NULL };
@@ -52,7 +75,7 @@ int damaged_file_add(const char *path, mode_t mode, int capture_fd, const struct
 
 	if (fd < 0)
 		return fd;
-	before = lseek(fd, 0, SEEK_END);
+	before = holds_other_holes(path, found) ? lseek(fd, 0, SEEK_END) : 0;
 	result = before < 0 ? -errno : append_line(fd, HEAD, found->hole_count, found->hole_bytes);
 	for (size_t i = 0; i < found->hole_count && !result; i++)
 		result = append_hole(fd, capture_fd, found->holes[i]);
@@ -68,17 +91,12 @@ int damaged_file_add(const char *path, mode_t mode, int capture_fd, const struct
 
 bool damaged_file_read(const char *path, uint64_t *holes, uint64_t *bytes)
 {
-	int fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-	char line[LINE_BYTES] = "", *rest;
-	bool valid;
+	char start[2 * LINE_BYTES], *rest;
 
-	if (fd < 0)
+	read_start(path, start);
+	if (strncmp(start, HEAD, strlen(HEAD)) != 0)
 		return false;
-	valid = read(fd, line, sizeof(line) - 1) > 0 && !strncmp(line, HEAD, strlen(HEAD));
-	close(fd);
-	if (valid) {
-		*holes = strtoull(line + strlen(HEAD), &rest, 10);
-		*bytes = strtoull(rest, NULL, 10);
-	}
-	return valid;
+	*holes = strtoull(start + strlen(HEAD), &rest, 10);
+	*bytes = strtoull(rest, NULL, 10);
+	return true;
 }

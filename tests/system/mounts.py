@@ -1,12 +1,16 @@
-"""Small file systems, for tests that fill them."""
+"""Small file systems, for tests that fill them or cut their power."""
 
+import concurrent.futures
 import contextlib
+import ctypes
 import os
 import subprocess
 
 import pytest
 
 import env
+
+CLONE_NEWNS = 0x20000
 
 
 @contextlib.contextmanager
@@ -30,3 +34,16 @@ def free_bytes(path):
 
 def tmpfs(host, path, size):
     return mounted(host, path, "-t", "tmpfs", "-o", f"size={size}", "none")
+
+
+def privately(host, function):
+    """Calls function in a mount namespace of its own, which the commands that it starts share."""
+    def enter_and_call():
+        if ctypes.CDLL(None, use_errno=True).unshare(CLONE_NEWNS):
+            pytest.skip(f"cannot make a mount namespace: {os.strerror(ctypes.get_errno())}")
+        host.run("mount", "--make-rprivate", "/")
+        return function()
+
+    env.need_root()
+    with concurrent.futures.ThreadPoolExecutor(1) as thread:
+        return thread.submit(enter_and_call).result()
