@@ -81,8 +81,11 @@ static bool compare_with_libpcap(pcap_t *pcap, const struct reader *reader,
 
 	if (result == PCAP_ERROR)
 		return false;
-	require(result == 1 && packet->caplen == header->caplen);
-	require(!memcmp(packet->data, data, packet->caplen));
+	/* It cuts packets to the snapshot length, and converts only the headers within that. */
+	require(result == 1 &&
+		MIN(packet->caplen, (uint32_t)pcap_snapshot(pcap)) == header->caplen);
+	require(!memcmp(packet->data, data, header->caplen) ||
+		(reader->swapped && packet->caplen > header->caplen));
 	/* There it works the length out afresh. */
 	require(packet->wirelen == header->len || pcap_datalink(pcap) == DLT_USB_LINUX_MMAPPED);
 	/* It takes pcap's seconds and fractions for signed. */
@@ -100,10 +103,11 @@ static void note_packet(struct reading *reading, const struct reader *reader, ui
 
 	/* The window is part of a larger buffer, so ASan would not see this. */
 	require(packet->data >= reader->input.buffer &&
-		packet->data + packet->caplen <= reader->input.end);
+		packet->data + packet->caplen + 4 * packet->option_words <= reader->input.end);
 	require(packet->link < reader->links->count);
 	require(reader->links->links[packet->link].linktype == linktype);
-	require(packet->caplen <= reader->links->links[packet->link].snaplen);
+	require(packet->caplen <= reader->links->links[packet->link].snaplen ||
+		reader->has_overlong);
 	reading->checksum = crc32(reading->checksum, (const uint8_t *)facts, sizeof(facts));
 	reading->checksum = crc32(reading->checksum, packet->data, packet->caplen);
 	reading->packets++;
@@ -115,11 +119,14 @@ static struct reading read_capture(const char *path, unsigned manner, pcap_t *pc
 	static struct link_table links;
 	struct reading reading = { .end = READ_MORE };
 	struct error err = { 0 };
-	struct reader reader;
+	struct reader reader = { .links = &links,
+				 .annotations = calloc(1, sizeof(struct annotations)) };
 	struct batch batch;
 
 	links.count = 0;
-	if (reader_open(&reader, path, manner, &links, &err))
+	require(reader.annotations);
+	reader.annotations->wants_blocks = true;
+	if (reader_start(&reader, path, manner, &err))
 		reading.end = READ_FAILED;
 	while (reading.end == READ_MORE && reading.packets < PACKETS_MAX) {
 		batch.count = 0;
@@ -135,6 +142,7 @@ static struct reading read_capture(const char *path, unsigned manner, pcap_t *pc
 	if (pcap && reading.end == READ_ENDED)
 		require(pcap_next(pcap, &(struct pcap_pkthdr){ 0 }) == NULL);
 	reader_close(&reader);
+	annotations_free(reader.annotations);
 	return reading;
 }
 
