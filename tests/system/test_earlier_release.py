@@ -28,6 +28,10 @@ def packets(first):
 CLOSED, KILLED, LATER = (packets(i * PER_FILE) for i in range(3))
 
 
+def sequence(path):
+    return int(archives.NAME.fullmatch(path.name)["sequence"])
+
+
 def start(rcap, link):
     shutil.copy(RELEASE / "rcap.rules", rcap.directory)
     run = rcap.spawn("run", "rcap.rules", "--control", "control", host=link.host)
@@ -55,7 +59,13 @@ def test_it_is_read_whole_with_the_file_that_a_kill_left(rcap, recording, output
 
 @pytest.mark.parametrize("output", INDEXED)
 def test_its_indexes_are_used(rcap, recording, output):
-    result = rcap.read(*Archive(recording / output).finished(), NEEDLE)
+    """They know nothing of fragments, so a search that follows those needs new ones."""
+    path, = Archive(recording / output).finished()
+    result = rcap.read(path, "--literal", NEEDLE)
+    assert result.frames == [CLOSED[100]] and result.stats["seen"] < PER_FILE / 4
+    assert rcap.read(path, NEEDLE).frames == [CLOSED[100]]
+    rcap.spawn("index", path).wait()
+    result = rcap.read(path, NEEDLE)
     assert result.frames == [CLOSED[100]] and result.stats["seen"] < PER_FILE / 4
 
 
@@ -68,12 +78,12 @@ def test_it_is_carried_on(rcap, veth, recording):
     assert len(finished) == 11 and all(path.read_bytes() == was for path, was in finished.items())
     for output in OUTPUTS:
         archive = Archive(recording / output)
-        files = sorted(archive.finished(), key=lambda path: archives.NAME.match(path.name)["sequence"])
+        files = sorted(archive.finished(), key=sequence)
         assert [archive.read(path).frames for path in files] == [CLOSED, KILLED, LATER]
-        assert [int(archives.NAME.match(path.name)["sequence"]) for path in files] == [1, 2, 3]
+        assert list(map(sequence, files)) == [1, 2, 3]
         assert [archives.record(path)["recovered"] for path in files] == [False, True, False]
         assert archives.record(files[1])["holes"] == 0 and not archive.parts()
-        result = rcap.read(archive.path, NEEDLE)
+        result = rcap.read(archive.path, "--literal", NEEDLE)
         assert sorted(result.frames) == sorted([CLOSED[100], KILLED[100], LATER[100]])
         assert (result.stats["seen"] < PER_FILE) == (output in INDEXED)
 
