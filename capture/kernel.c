@@ -2,11 +2,8 @@
 
 #include <errno.h>
 #include <linux/if_packet.h>
-#include <linux/rtnetlink.h>
 #include <stdlib.h>
-#include <sys/ioctl.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 #include "capture/offload.h"
 #include "capture/packet_ring.h"
@@ -20,8 +17,7 @@ struct kernel_source {
 	struct live_config config;
 	struct sock_fprog program; /* the one in force; empty at first */
 	uint64_t dropped[WORKERS_MAX];
-	int link_events_fd; /* -1 if there are none to be had */
-	bool link_is_down, told_of_offload;
+	bool told_of_offload;
 	unsigned ring_count;
 	struct packet_ring rings[];
 };
@@ -84,57 +80,16 @@ static void tell_of_offload(struct kernel_source *kernel)
 		       name, bytes);
 }
 
-/* A bounce can be over between two looks at the interface; its events stay. */
-static int open_link_events(void)
-{
-	struct sockaddr_nl groups = { .nl_family = AF_NETLINK, .nl_groups = RTMGRP_LINK };
-	int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_ROUTE);
-
-	if (fd < 0 || !bind(fd, (struct sockaddr *)&groups, sizeof(groups)))
-		return fd;
-	close(fd);
-	return -1;
-}
-
-static void note_link_flags(struct kernel_source *kernel, unsigned flags)
-{
-	bool down = !(flags & IFF_RUNNING);
-
-	if (down != kernel->link_is_down)
-		notify(kernel->config.notifier, "%s: the link is %s", kernel->config.interface.name,
-		       down ? "down; waiting for it" : "up");
-	kernel->link_is_down = down;
-}
-
-static void read_link_events(struct kernel_source *kernel)
-{
-	struct {
-		struct nlmsghdr head;
-		struct ifinfomsg link;
-	} event; /* the attributes are cut off */
-
-	while (recv(kernel->link_events_fd, &event, sizeof(event), 0) == sizeof(event))
-		if (event.head.nlmsg_type == RTM_NEWLINK &&
-		    event.link.ifi_index == (int)kernel->config.interface.index)
-			note_link_flags(kernel, event.link.ifi_flags);
-}
-
 /* By index, because an interface can be renamed, and its name given to another. */
-static int watch_link(struct kernel_source *kernel, struct error *err)
+static int check_bound(struct kernel_source *kernel, struct error *err)
 {
 	const struct interface *interface = &kernel->config.interface;
-	struct ifreq request = { .ifr_ifindex = (int)interface->index };
 	struct sockaddr_ll bound = { 0 };
 	int fd = kernel->rings[0].fd;
 
 	if (!getsockname(fd, (struct sockaddr *)&bound, &(socklen_t){ sizeof(bound) }) &&
 	    bound.sll_ifindex < 0)
 		return fail(err, 0, NULL, "%s: The interface disappeared", interface->name);
-	if (kernel->link_events_fd >= 0)
-		read_link_events(kernel);
-	/* Events are lost when too many come at once. */
-	if (!ioctl(fd, SIOCGIFNAME, &request) && !ioctl(fd, SIOCGIFFLAGS, &request))
-		note_link_flags(kernel, (unsigned short)request.ifr_flags);
 	return 0;
 }
 
@@ -143,7 +98,7 @@ static int kernel_service(struct source *source, struct error *err)
 	struct kernel_source *kernel = kernel_of(source);
 
 	tell_of_offload(kernel);
-	return kernel->config.interface.index ? watch_link(kernel, err) : 0;
+	return kernel->config.interface.index ? check_bound(kernel, err) : 0;
 }
 
 static void kernel_stop(struct source *source)
@@ -179,8 +134,6 @@ static void kernel_close(struct source *source)
 	tell_of_offload(kernel); /* a short capture may end before service() has looked */
 	for (unsigned i = 0; i < kernel->ring_count; i++)
 		packet_ring_close(&kernel->rings[i]);
-	if (kernel->link_events_fd >= 0)
-		close(kernel->link_events_fd);
 	free(kernel->program.filter);
 	free(kernel);
 }
@@ -241,7 +194,6 @@ struct source *kernel_source_open(const struct live_config *config, struct error
 			    .backend = "kernel",
 			    .socket_drops = kernel->dropped },
 		.config = *config,
-		.link_events_fd = config->interface.index ? open_link_events() : -1,
 	};
 	if (!total_bytes)
 		total_bytes = MAX(config->workers * DEFAULT_RING_BYTES, DEFAULT_TOTAL_MIN_BYTES);

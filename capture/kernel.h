@@ -4,7 +4,7 @@
 
 #include "capture/source.h"
 
-/* Needs CAP_NET_RAW. Fills queues[worker][0]. Its service() reports the link and its loss. */
+/* Needs CAP_NET_RAW. Fills queues[worker][0]. Its service() fails once the interface is gone. */
 struct source *kernel_source_open(const struct live_config *config, struct error *err);
 
 #endif
