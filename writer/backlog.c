@@ -2,12 +2,15 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 
 static int make_room(struct backlog *backlog, size_t more)
 {
 	size_t unread = backlog->count - backlog->first, capacity = 2 * (unread + more);
 	uint64_t *ends;
 
+	if (backlog->count + more <= backlog->capacity)
+		return 0;
 	if (backlog->first)
 		memmove(backlog->ends, backlog->ends + backlog->first, unread * sizeof(*ends));
 	backlog->first = 0;
@@ -24,7 +27,7 @@ static int make_room(struct backlog *backlog, size_t more)
 
 int backlog_add(struct backlog *backlog, struct span span, enum encoding encoding, uint64_t offset)
 {
-	if (backlog->count + span.packets > backlog->capacity && make_room(backlog, span.packets))
+	if (make_room(backlog, span.packets))
 		return -ENOMEM;
 	for (size_t at = 0; at < span.bytes;) {
 		at += record_size(encoding, span.data + at);
@@ -33,18 +36,32 @@ int backlog_add(struct backlog *backlog, struct span span, enum encoding encodin
 	return 0;
 }
 
-void backlog_note_read(struct backlog *backlog, uint64_t read_bytes, struct sink *sink)
+int backlog_add_piece(struct backlog *backlog, uint64_t packets, uint64_t end_offset)
 {
-	size_t before = backlog->first;
-
-	while (backlog->first < backlog->count && backlog->ends[backlog->first] <= read_bytes)
-		backlog->first++;
-	counter_add(&sink->written, backlog->first - before);
+	if (make_room(backlog, packets))
+		return -ENOMEM;
+	while (packets--)
+		backlog->ends[backlog->count++] = end_offset;
+	return 0;
 }
 
-void backlog_give_up(struct backlog *backlog, struct sink *sink)
+uint64_t backlog_update(struct backlog *backlog, int fd, uint64_t written_bytes)
 {
-	counter_add(&sink->lost, backlog->count - backlog->first);
+	size_t before = backlog->first;
+	int unread;
+
+	if (!backlog_packets(backlog) || ioctl(fd, FIONREAD, &unread))
+		return 0;
+	backlog->unread_bytes = MIN((uint64_t)unread, written_bytes);
+	while (backlog_packets(backlog) &&
+	       backlog->ends[backlog->first] <= written_bytes - backlog->unread_bytes)
+		backlog->first++;
+	backlog->read_packets += backlog->first - before;
+	return backlog->first - before;
+}
+
+void backlog_clear(struct backlog *backlog)
+{
 	free(backlog->ends);
 	*backlog = (struct backlog){ 0 };
 }

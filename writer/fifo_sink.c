@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "writer/backlog.h"
@@ -30,16 +29,11 @@ static struct fifo_sink *fifo_of(struct sink *sink)
 	return CONTAINER_OF(sink, struct fifo_sink, sink);
 }
 
-/* Returns the bytes still unread. The pipe keeps them while our end is open, reader or not. */
-static uint64_t count_read(struct fifo_sink *fifo)
+static void count_read(struct fifo_sink *fifo)
 {
 	const struct disk *pipe = &fifo->file.disk;
-	int unread;
 
-	if (ioctl(pipe->fd, FIONREAD, &unread) || (uint64_t)unread > pipe->stored)
-		return pipe->stored;
-	backlog_note_read(&fifo->backlog, pipe->stored - (uint64_t)unread, &fifo->sink);
-	return (uint64_t)unread;
+	counter_add(&fifo->sink.written, backlog_update(&fifo->backlog, pipe->fd, pipe->stored));
 }
 
 /* Closing our end discards what was left unread, so the next reader starts at a header. */
@@ -48,7 +42,8 @@ static void detach(struct fifo_sink *fifo)
 	if (!fifo->has_reader)
 		return;
 	count_read(fifo);
-	backlog_give_up(&fifo->backlog, &fifo->sink);
+	counter_add(&fifo->sink.lost, backlog_packets(&fifo->backlog));
+	backlog_clear(&fifo->backlog);
 	close(fifo->file.disk.fd);
 	fifo->has_reader = false;
 }
@@ -84,7 +79,7 @@ static void attach(struct fifo_sink *fifo)
 /* Leaves a reader, if there is one, ready for packets. */
 static void follow_reader(struct fifo_sink *fifo)
 {
-	if (fifo->has_reader && !backlog_is_empty(&fifo->backlog))
+	if (fifo->has_reader)
 		count_read(fifo);
 	if (fifo->has_reader && disk_lacks_reader(&fifo->file.disk))
 		check_result(fifo, -EPIPE);
@@ -143,14 +138,12 @@ static void await_reader(struct fifo_sink *fifo)
 {
 	uint64_t taken_back = 0;
 
-	while (!backlog_is_empty(&fifo->backlog) && !disk_lacks_reader(&fifo->file.disk) &&
+	while (backlog_packets(&fifo->backlog) && !disk_lacks_reader(&fifo->file.disk) &&
 	       !atomic_load(&fifo->sink.abandoned)) {
-		uint64_t unread;
-
 		clock_sleep(DRAIN_LOOK_NS);
-		unread = count_read(fifo);
-		counter_add(&fifo->sink.bytes, taken_back - unread);
-		taken_back = unread;
+		count_read(fifo);
+		counter_add(&fifo->sink.bytes, taken_back - fifo->backlog.unread_bytes);
+		taken_back = fifo->backlog.unread_bytes;
 	}
 }
 
