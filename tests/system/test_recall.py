@@ -160,7 +160,7 @@ def test_random_searches_equal_a_scan_and_mergecap_with_tcpdump(rcap, workdir, s
         args = ["--from", epoch(low), "--to", epoch(high), expression]
         expected = [record for record in judged if low <= record.time_ns < high]
         for directory in store, spoilt:
-            assert rcap.read(directory, "--literal-vlan", *args).records == expected, args
+            assert rcap.read(directory, "--literal", *args).records == expected, args
         indexed, scanned = rcap.read(store, *args), rcap.read(bare, *args)
         assert indexed.records == scanned.records and "scanning" not in indexed.stderr, args
         skipped += indexed.stats["seen"] < scanned.stats["seen"] / 2
