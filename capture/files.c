@@ -146,6 +146,7 @@ static enum read_result read_file(struct file_source *files, struct file *file, 
 	    file_open(&files->inventory, file, fast ? INPUT_FAST : INPUT_FRUGAL, err))
 		return READ_FAILED;
 	open = file->open;
+	file_save_memory(&files->inventory, file);
 	if (!open->searched)
 		search_index(files, file);
 	open->next = open->batch.count = 0;

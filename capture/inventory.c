@@ -2,12 +2,14 @@
 
 #include <errno.h>
 #include <fnmatch.h>
+#include <malloc.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "capture/copies.h"
 #include "format/pcap.h"
 
+#define OPEN_FILES_MEMORY_AMPLE (128 * MIB)
 #define OPEN_FILES_MEMORY_MAX (1024 * MIB)
 /* An adapter that keeps TAI stamps packets later than the clock that dates their file. */
 #define STAMP_LEAD_MAX_NS (60 * NS_PER_S)
@@ -48,6 +50,12 @@ int file_open(struct inventory *inventory, struct file *file, enum input_manner 
 	return open_as(inventory, file, manner, false, err);
 }
 
+void file_save_memory(const struct inventory *inventory, struct file *file)
+{
+	if (inventory->memory_bytes > OPEN_FILES_MEMORY_AMPLE)
+		input_save_memory(&file->open->reader.input);
+}
+
 int file_count_memory(struct inventory *inventory, struct file *file, struct error *err)
 {
 	struct open_file *open = file->open;
@@ -57,6 +65,7 @@ int file_count_memory(struct inventory *inventory, struct file *file, struct err
 	open->memory_bytes = bytes;
 	if (inventory->memory_bytes <= OPEN_FILES_MEMORY_MAX)
 		return 0;
+	malloc_trim(0); /* or the files given up before would still take theirs */
 	return fail(err, 0, "read fewer of them at once, or decompress them first",
 		    "%s is not read to its end: the files that overlap in time need more than "
 		    "the limit of %zu MiB of memory",

@@ -53,7 +53,9 @@ void inventory_destroy(struct inventory *inventory);
 int file_open(struct inventory *inventory, struct file *file, enum input_manner manner,
 	      struct error *err);
 void file_close(struct inventory *inventory, struct file *file);
-/* After each read. Fails if the file's buffers have grown, and take all files past the limit. */
+/* Before each read. Trades time for memory, once the open files have much of it. */
+void file_save_memory(const struct inventory *inventory, struct file *file);
+/* After each read. Fails if the open files now take more than the limit. */
 int file_count_memory(struct inventory *inventory, struct file *file, struct error *err);
 /* Counts the file as unread, unless nothing that was asked for can be missing. */
 void file_failed(struct inventory *inventory, const struct file *file, const struct error *err);

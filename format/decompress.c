@@ -30,42 +30,51 @@ static void *gzip_new(void)
 	return NULL;
 }
 
-struct decompressor *decompressor_new(enum compression compression)
+struct decompressor *decompressor_new(enum compression compression, size_t input_bytes)
 {
-	struct decompressor *decompressor = calloc(1, sizeof(*decompressor));
+	struct decompressor *decompressor = malloc(sizeof(*decompressor) + input_bytes);
 
 	if (!decompressor)
 		return NULL;
-	decompressor->compression = compression;
-	decompressor->state = compression == COMPRESSION_GZIP ? gzip_new() : ZSTD_createDStream();
-	if (decompressor->state)
+	*decompressor = (struct decompressor){ .compression = compression };
+	if (decompressor_restart(decompressor))
 		return decompressor;
 	free(decompressor);
 	return NULL;
 }
 
-void decompressor_free(struct decompressor *decompressor)
+void decompressor_sleep(struct decompressor *decompressor)
 {
-	if (!decompressor)
-		return;
-	if (decompressor->compression == COMPRESSION_GZIP) {
+	if (decompressor->compression == COMPRESSION_ZSTD) {
+		ZSTD_freeDStream(decompressor->state);
+	} else if (decompressor->state) {
 		inflateEnd(decompressor->state);
 		free(decompressor->state);
-	} else {
-		ZSTD_freeDStream(decompressor->state);
 	}
+	decompressor->state = NULL;
+}
+
+void decompressor_free(struct decompressor *decompressor)
+{
+	if (decompressor)
+		decompressor_sleep(decompressor);
 	free(decompressor);
 }
 
-void decompressor_restart(struct decompressor *decompressor)
+bool decompressor_restart(struct decompressor *decompressor)
 {
+	bool is_gzip = decompressor->compression == COMPRESSION_GZIP;
+
 	decompressor->input_used = decompressor->input_bytes = 0;
 	decompressor->inside_member = false;
 	decompressor->damage = NULL;
-	if (decompressor->compression == COMPRESSION_GZIP)
+	if (!decompressor->state)
+		decompressor->state = is_gzip ? gzip_new() : ZSTD_createDStream();
+	else if (is_gzip)
 		inflateReset(decompressor->state);
 	else
 		ZSTD_initDStream(decompressor->state);
+	return decompressor->state;
 }
 
 static const char *run_gzip(struct decompressor *decompressor, uint8_t *to, size_t *bytes)
@@ -111,6 +120,8 @@ size_t decompressor_memory_bytes(const struct decompressor *decompressor, uint64
 	enum { GZIP_STATE_BYTES = 40 * KIB, ZSTD_STATE_BYTES = 96 * KIB };
 	uint64_t ahead_bytes = decompressor->inside_member ? ZSTD_BLOCKSIZE_MAX : 0;
 
+	if (!decompressor->state)
+		return 0;
 	if (decompressor->compression == COMPRESSION_GZIP)
 		return GZIP_STATE_BYTES;
 	return MIN(ZSTD_sizeof_DStream(decompressor->state),

@@ -9,12 +9,9 @@
 
 enum { COMPRESSION_MAGIC_BYTES = 4 };
 
-#define DECOMPRESSOR_INPUT_BYTES (256 * KIB)
-
 enum compression { COMPRESSION_NONE, COMPRESSION_GZIP, COMPRESSION_ZSTD };
 
 struct decompressor {
-	uint8_t input[DECOMPRESSOR_INPUT_BYTES]; /* the caller refills it when it is used up */
 	size_t input_used, input_bytes;
 	bool inside_member; /* so the end of the input here would be a tear */
 
@@ -22,17 +19,20 @@ struct decompressor {
 
 	enum compression compression;
 	const char *damage;
-	void *state;
+	void *state;	 /* NULL while it sleeps */
+	uint8_t input[]; /* the caller refills it when it is used up */
 };
 
 enum compression compression_of(const uint8_t magic[COMPRESSION_MAGIC_BYTES]);
 
 /* NULL if there is no memory. */
-struct decompressor *decompressor_new(enum compression compression);
+struct decompressor *decompressor_new(enum compression compression, size_t input_bytes);
 void decompressor_free(struct decompressor *decompressor);
 
-/* Drops its input; the next begins a member. */
-void decompressor_restart(struct decompressor *decompressor);
+/* Gives up most of its memory. It cannot run until it is restarted. */
+void decompressor_sleep(struct decompressor *decompressor);
+/* Drops its input; the next begins a member. False if there is no memory. */
+bool decompressor_restart(struct decompressor *decompressor);
 
 /* The most memory that it can have touched, having taken and given this much. */
 size_t decompressor_memory_bytes(const struct decompressor *decompressor, uint64_t taken_bytes,

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -16,11 +17,12 @@
 /* Small enough to stay in a core's own cache between the read and the filter. */
 #define READ_BYTES (256 * KIB)
 #define FRUGAL_READ_BYTES (16 * KIB)
+/* To save memory: what is decompressed at a time, and the most that is done again to reach it. */
+#define SAVING_WINDOW_BYTES (128 * KIB)
+#define SAVING_REPEAT_BYTES (16 * MIB)
 #define PIPE_PATIENCE_NS (200 * NS_PER_MS)
 #define PAGE_BYTES (4 * KIB)
 #define OPEN_FLAGS (O_RDONLY | O_NOCTTY | O_CLOEXEC)
-
-_Static_assert(READ_BYTES <= DECOMPRESSOR_INPUT_BYTES, "a read fits the decompressor");
 
 size_t finished_name_length(const char *path)
 {
@@ -118,20 +120,27 @@ static bool end_was_replaced(const struct input *input)
 	return grown;
 }
 
+static void note_entry(struct input *input)
+{
+	const struct decompressor *decompressor = input->decompressor;
+	size_t unused = decompressor->input_bytes - decompressor->input_used;
+
+	if (!decompressor->inside_member)
+		input->entry = (struct entry_point){ input->file_bytes - unused,
+						     input->decompressed_offset };
+}
+
 static enum read_result read_compressed(struct input *input, uint8_t *to, size_t *bytes,
 					struct error *err)
 {
 	struct decompressor *decompressor = input->decompressor;
 
 	for (size_t room = *bytes;; *bytes = room) {
-		size_t unused = decompressor->input_bytes - decompressor->input_used;
 		size_t got = input->read_bytes;
 		enum read_result result;
 		const char *damage;
 
-		if (!decompressor->inside_member)
-			input->entry = (struct entry_point){ input->file_bytes - unused,
-							     input->decompressed_offset };
+		note_entry(input);
 		damage = decompressor_run(decompressor, to, bytes);
 		input->decompressed_offset += *bytes;
 		input->unverified &= decompressor->inside_member;
@@ -172,13 +181,24 @@ void input_seek(struct input *input, const struct extent *extent)
 	}
 }
 
+static int enter_at(struct input *input, struct entry_point entry, struct error *err)
+{
+	if (!decompressor_restart(input->decompressor))
+		return fail(err, ENOMEM, NULL, "%s", input->name);
+	input->file_bytes = entry.file_offset;
+	input->decompressed_offset = entry.offset;
+	return 0;
+}
+
 int input_verify(struct input *input, uint64_t most_bytes, struct error *err)
 {
 	uint64_t from = input->decompressed_offset;
 	enum read_result result = READ_MORE;
 
+	if (input->unverified && !input->decompressor->state && enter_at(input, input->entry, err))
+		return -1;
 	while (input->unverified && input->regular && result == READ_MORE &&
-	       input->decompressed_offset - from < most_bytes) {
+	       MAX(input->decompressed_offset, from) - from < most_bytes) {
 		size_t dropped = input->read_bytes;
 
 		result = read_compressed(input, input->buffer + INPUT_KEEP_MAX, &dropped, err);
@@ -192,11 +212,8 @@ static int restart(struct input *input, struct error *err)
 	if (input->decompressed_offset < input->next_entry.offset &&
 	    input_verify(input, input->next_entry.offset - input->decompressed_offset, err))
 		return -1;
-	decompressor_restart(input->decompressor);
-	input->file_bytes = input->next_entry.file_offset;
-	input->decompressed_offset = input->next_entry.offset;
 	input->must_restart = input->unverified = false;
-	return 0;
+	return enter_at(input, input->next_entry, err);
 }
 
 /* After a seek, what lies between the entry and the window is decompressed and dropped. */
@@ -205,7 +222,8 @@ static enum read_result catch_up_and_read(struct input *input, uint8_t *to, size
 {
 	enum read_result result;
 
-	if (input->must_restart && restart(input, err))
+	if ((input->must_restart && restart(input, err)) ||
+	    (!input->decompressor->state && enter_at(input, input->entry, err)))
 		return READ_FAILED;
 	while (input->decompressed_offset < input->end_offset) {
 		size_t dropped =
@@ -222,7 +240,7 @@ static enum read_result catch_up_and_read(struct input *input, uint8_t *to, size
 }
 
 /* What is kept moves to just before the read area, so that every read lands page-aligned. */
-enum read_result input_fill(struct input *input, struct error *err)
+static enum read_result fill_once(struct input *input, struct error *err)
 {
 	uint8_t *area = input->buffer + INPUT_KEEP_MAX;
 	size_t kept = input_bytes(input);
@@ -243,6 +261,49 @@ enum read_result input_fill(struct input *input, struct error *err)
 	return result;
 }
 
+/* An end or a failure that this meets will show again. */
+static void fill_and_sleep(struct input *input)
+{
+	struct decompressor *decompressor = input->decompressor;
+	struct error again;
+
+	while (input_bytes(input) < SAVING_WINDOW_BYTES && fill_once(input, &again) == READ_MORE)
+		;
+	input->torn = false;
+	if (!decompressor->state || decompressor->damage || input->must_restart)
+		return;
+	note_entry(input);
+	if (input->decompressed_offset - input->entry.offset <= SAVING_REPEAT_BYTES)
+		decompressor_sleep(decompressor);
+}
+
+enum read_result input_fill(struct input *input, struct error *err)
+{
+	enum read_result result = fill_once(input, err);
+
+	if (result == READ_MORE && input->saves_memory)
+		fill_and_sleep(input);
+	return result;
+}
+
+void input_save_memory(struct input *input)
+{
+	size_t page, unused;
+
+	/* gzip's state is smaller than the window would be. */
+	if (input->saves_memory || !input->reopens || !input->decompressor ||
+	    input->decompressor->compression != COMPRESSION_ZSTD)
+		return;
+	input->saves_memory = true;
+	fill_and_sleep(input);
+	/* The buffer may lie in pages that another's decompressor has touched. */
+	page = (size_t)getpagesize();
+	unused = (size_t)(input->at - input->buffer);
+	if (unused > 2 * page)
+		madvise(input->buffer + -(uintptr_t)input->buffer % page,
+			(unused / page - 1) * page, MADV_DONTNEED);
+}
+
 bool input_fill_to_end(struct input *input)
 {
 	uint64_t until_ns = clock_steady_ns() + PIPE_PATIENCE_NS;
@@ -259,6 +320,7 @@ bool input_fill_to_end(struct input *input)
 			break;
 		result = input_fill(input, &again);
 	}
+	input->torn = false; /* a failure will show again */
 	return result == READ_ENDED;
 }
 
@@ -301,7 +363,7 @@ static int detect_compression(struct input *input, struct error *err)
 		input->end_offset = have;
 		return 0;
 	}
-	input->decompressor = decompressor_new(compression);
+	input->decompressor = decompressor_new(compression, input->read_bytes);
 	if (!input->decompressor)
 		return fail(err, ENOMEM, NULL, "%s", input->name);
 	memcpy(input->decompressor->input, area, have);

@@ -55,6 +55,7 @@ struct input {
 	uint64_t stop_offset, decompressed_offset;
 	size_t kept_bytes_max;
 	bool growing, has_sought;
+	bool saves_memory;
 	bool must_restart; /* at next_entry */
 	struct entry_point next_entry;
 	bool unverified; /* something was used of a member whose checksum is still to come */
@@ -88,6 +89,12 @@ bool input_fill_to_end(struct input *input);
  * has been used. The window is lost.
  */
 int input_verify(struct input *input, uint64_t most_bytes, struct error *err);
+/*
+ * For a frugal input that is zstd, and nothing to any other. From now on it decompresses more
+ * at a time and frees the decompressor in between, for as long as it is cheap to decompress up to
+ * the same place again. The window moves.
+ */
+void input_save_memory(struct input *input);
 /* What it has touched so far, at most. */
 size_t input_memory_bytes(const struct input *input);
 /* Blocks until input_fill() has something to do. */

@@ -255,10 +255,34 @@ def test_interface_that_cannot_be_judged_counts_only_if_it_has_packets(rcap, wor
     assert found == 10002 and "busy has packets" in stderr and "idle has" not in stderr
 
 
-def test_overlapping_files_keep_within_the_memory_limit(rcap, store):
-    """Each of the nine takes a window of 128 MiB as it is read."""
+def peak_mib(run, status):
+    _, ending, usage = os.wait4(run.pid, 0)
+    assert os.waitstatus_to_exitcode(ending) == status, run.stderr
+    return usage.ru_maxrss // 1024
+
+
+@pytest.fixture
+def unsanitized():
     if re.search(b"__[at]san_init", env.built("rcap").read_bytes()):
         pytest.skip("a sanitizer multiplies the memory")
+
+
+def test_many_overlapping_compressed_files_are_read_in_little_memory(rcap, store, unsanitized):
+    """With a decompressor each, they would take 700 MiB."""
+    packets = [Record(EPOCH_NS + n, frames.numbered(n, 9000), 9000) for n in range(100)]
+    source = pcapfile.write(store / "good.pcap", packets)
+    packed = through("zstd", "-c")(source.read_bytes())
+    source.unlink()
+    for i in range(700):
+        (store / f"{i}.zst").write_bytes(packed)
+    run = rcap.spawn("-r", "store", "-s", 60, "-w", "out.pcap")
+    assert peak_mib(run, status=0) < 400
+    assert pcapfile.read(store.parent / "out.pcap").records == [
+        packet._replace(data=packet.data[:60]) for packet in packets for _ in range(700)]
+
+
+def test_files_past_the_memory_limit_are_named(rcap, store, unsanitized):
+    """Each of the nine takes a window of 128 MiB as it is read."""
     packets = [Record(EPOCH_NS + n, bytes(262144), 262144) for n in range(520)]
     source = pcapfile.write(store / "good.pcap", packets)
     packed = through("zstd", "-c1", "--long=27")(source.read_bytes())
@@ -266,6 +290,5 @@ def test_overlapping_files_keep_within_the_memory_limit(rcap, store):
     for i in range(9):
         (store / f"{i}.zst").write_bytes(packed)
     run = rcap.spawn("-r", "store", "--count", "len < 9", stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(run.pid, 0)
-    assert os.waitstatus_to_exitcode(status) == 1 and usage.ru_maxrss < 1100 * 1024
+    assert peak_mib(run, status=1) < 1100
     assert re.search(r"store/\d.zst is not read to its end: .* limit of 1024 MiB", run.stderr)

@@ -390,6 +390,60 @@ static void test_every_cut_of_compressed_members(void **state)
 	}
 }
 
+static void assert_same_bytes(struct input *input, const struct image *plain, uint64_t end)
+{
+	struct error err;
+
+	do {
+		assert_memory_equal(input->at, plain->data + input_offset(input),
+				    input_bytes(input));
+		input->at = input->end;
+	} while (input_fill(input, &err) == READ_MORE);
+	assert_int_equal(input_offset(input), end);
+}
+
+/* It decompresses from the member's start again for each window. */
+static void test_input_that_saves_memory_gives_the_same_bytes(void **state)
+{
+	struct random random = random_seeded(6);
+
+	(void)state;
+	for (unsigned round = 0; round < 8; round++) {
+		struct image plain = image_new(), packed = image_new();
+		int fd = memfd_create("capture", 0);
+		struct extent extents[3];
+		struct input input;
+		struct error err;
+		char path[32];
+
+		for (struct extent *at = extents; at < extents + ARRAY_SIZE(extents); at++) {
+			size_t start = plain.bytes, bytes = 200000 + random_below(&random, 300000);
+
+			*at = (struct extent){ .start = start + random_below(&random, 30000),
+					       .end = start + 190000,
+					       .entry = { packed.bytes, start } };
+			put_noise(&plain, &random, bytes);
+			append_zstd(&packed, plain.data + start, bytes);
+		}
+		assert_int_equal(write(fd, packed.data, packed.bytes), packed.bytes);
+		snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+		assert_int_equal(input_open(&input, path, INPUT_FRUGAL, &err), 0);
+		input_save_memory(&input);
+		assert_in_range(input_memory_bytes(&input), 128 * KIB, 192 * KIB);
+		for (size_t i = 0; round & 2 && i < ARRAY_SIZE(extents); i++) {
+			input_seek(&input, &extents[i]);
+			assert_same_bytes(&input, &plain, extents[i].end);
+		}
+		if (!(round & 2))
+			assert_same_bytes(&input, &plain, plain.bytes);
+		assert_int_equal(input_verify(&input, UINT64_MAX, &err), 0);
+		input_close(&input);
+		close(fd);
+		free(plain.data);
+		free(packed.data);
+	}
+}
+
 static void test_headers_in_the_files_byte_order_are_converted(void **state)
 {
 	static const uint32_t linktypes[] = { DLT_LINUX_SLL, DLT_LINUX_SLL2,	    DLT_PFLOG,
@@ -419,6 +473,7 @@ int main(void)
 		cmocka_unit_test(test_every_cut),
 		cmocka_unit_test(test_damage_at_every_byte),
 		cmocka_unit_test(test_every_cut_of_compressed_members),
+		cmocka_unit_test(test_input_that_saves_memory_gives_the_same_bytes),
 		cmocka_unit_test(test_headers_in_the_files_byte_order_are_converted),
 	};
 
