@@ -118,9 +118,8 @@ static int create(struct index_builder *builder, const char *capture, int captur
 		return fail(err, errno, NULL, "cannot write %s", path);
 	if (file_content_of(path) == CONTENT_CAPTURE)
 		return fail(err, 0, "rename it", "%s is a capture, and not an index", path);
-	if (remove_index(path, err) == -EBUSY)
-		return -1;
-	builder->fd = guard_open(path, FILE_INDEX, GUARD_NEW, 0600, err);
+	if (!remove_index(path, err) || err->code == ENOENT)
+		builder->fd = guard_open(path, FILE_INDEX, GUARD_NEW, 0600, err);
 	if (builder->fd < 0)
 		return err->code ? fail(err, err->code, NULL, "cannot write %s", path) : -1;
 	guard_mode_copy(builder->fd, capture_fd);
