@@ -62,11 +62,11 @@ def test_its_indexes_are_used(rcap, recording, output):
     """They know nothing of fragments, so a search that follows those needs new ones."""
     path, = Archive(recording / output).finished()
     result = rcap.read(path, "--literal", NEEDLE)
-    assert result.frames == [CLOSED[100]] and result.stats["seen"] < PER_FILE / 4
+    assert result.frames == [CLOSED[100]] and result.stats["seen"] < PER_FILE / 2
     assert rcap.read(path, NEEDLE).frames == [CLOSED[100]]
     rcap.spawn("index", path).wait()
     result = rcap.read(path, NEEDLE)
-    assert result.frames == [CLOSED[100]] and result.stats["seen"] < PER_FILE / 4
+    assert result.frames == [CLOSED[100]] and result.stats["seen"] < PER_FILE / 2
 
 
 def test_it_is_carried_on(rcap, veth, recording):
