@@ -255,8 +255,12 @@ static void forward_free(struct sink *sink)
 	free(forward_of(sink));
 }
 
-static const struct sink_ops forward_sink_ops = { forward_write, forward_tick, forward_finish,
-						  forward_free };
+static const struct sink_ops forward_sink_ops = {
+	.write = forward_write,
+	.tick = forward_tick,
+	.finish = forward_finish,
+	.free = forward_free,
+};
 
 struct sink *forward_sink_open(const char *interface, const struct file_format *format,
 			       const struct notifier *notifier, struct error *err)

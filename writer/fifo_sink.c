@@ -167,7 +167,12 @@ static void fifo_free(struct sink *sink)
 	free(fifo);
 }
 
-static const struct sink_ops fifo_sink_ops = { fifo_write, fifo_tick, fifo_finish, fifo_free };
+static const struct sink_ops fifo_sink_ops = {
+	.write = fifo_write,
+	.tick = fifo_tick,
+	.finish = fifo_finish,
+	.free = fifo_free,
+};
 
 struct sink *fifo_sink_new(const char *path, const char *group, const struct file_format *format,
 			   const struct notifier *notifier, struct error *err)
