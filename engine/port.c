@@ -78,13 +78,18 @@ int port_attach(struct port *port, struct crew *crew, struct planner planner, st
 	return 0;
 }
 
+static void leave(struct port *port)
+{
+	port->live.source->ops->stop(port->live.source);
+	port->state = PORT_LEAVING;
+}
+
 void port_stop(struct port *port)
 {
 	if (port->state != PORT_ATTACHED)
 		return;
 	live_watch_link(&port->live, true);
-	port->live.source->ops->stop(port->live.source);
-	port->state = PORT_LEAVING;
+	leave(port);
 }
 
 static int find_failure(struct port *port, struct error *err)
@@ -101,22 +106,28 @@ static int find_failure(struct port *port, struct error *err)
 
 static void interrupt(struct port *port)
 {
-	port_stop(port);
+	leave(port);
 	live_note_absence(&port->live);
 }
 
 int port_check(struct port *port, struct error *err)
 {
+	struct outages *outages = &port->live.outages;
+	uint64_t earlier_outages = outages->count;
 	int result = find_failure(port, err);
 
 	if (port->state != PORT_ATTACHED)
 		return result;
-	if (!result) {
+	if (!result)
 		live_watch_link(&port->live, false);
-		return 0;
+	/* A reset of the device bounces its link too, and the two are one outage. */
+	if (!result && outages->count > earlier_outages) {
+		result = find_failure(port, err);
+		outages->is_out |= result != 0;
 	}
-	interrupt(port);
-	return -1;
+	if (result)
+		interrupt(port);
+	return result;
 }
 
 bool port_reconsider_tap(struct port *port)

@@ -21,6 +21,7 @@ struct ring {
 	struct ibv_wq *wq;
 	uint64_t packets_at_reset;
 	unsigned vain_resets; /* in a row, with no packet after them */
+	bool is_past_mending; /* so its last stop is an outage of the source */
 };
 
 struct mlx5_rings {
@@ -303,8 +304,10 @@ int mlx5_rings_mend(struct mlx5_rings *rings, const char *interface,
 
 		if (atomic_load(&receiver->state) != RING_PARKED || atomic_load(&receiver->stopped))
 			continue;
-		if (mend(rings, &rings->each[i], err))
+		if (mend(rings, &rings->each[i], err)) {
+			rings->each[i].is_past_mending = true;
 			return -1;
+		}
 		notify(notifier, "%s: %s; queue %u has been reset", interface, receiver->fault.what,
 		       i);
 		atomic_store(&receiver->state, RING_GOING);
@@ -345,7 +348,7 @@ struct ring_losses mlx5_rings_count_losses(const struct mlx5_rings *rings, uint6
 		losses.have_ended &= has_ended;
 		losses.dropped += dropped;
 		losses.spoiled += spoiled;
-		losses.stops += counter_read(&receiver->stops);
+		losses.stops += counter_read(&receiver->stops) - rings->each[i].is_past_mending;
 		losses.fills += counter_read(&receiver->fills);
 		losses.untold_fills += atomic_load(&receiver->ended_full);
 	}

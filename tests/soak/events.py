@@ -11,12 +11,10 @@ import time
 
 import env
 import nicsim
-from tests.soak import rules, stream
+from tests.soak import rules
 
 # More than the rings of rules.py hold, and fewer than one of them holds.
 FLOOD_FRAMES, TRICKLE_FRAMES = 6400, 256
-# Each kernel ring has 32 blocks, and none stays open for two ticks.
-TICKS_TO_FILL_BLOCKS = 70
 
 
 def linger(rng, most_s=0.3):
@@ -86,6 +84,14 @@ def gap(rig):
     rig.stretch.gaps.append(range(first, rig.traffic.mark()))
 
 
+def await_link(rig):
+    """So that the next event's outage is not the same one to rcap."""
+    rig.stretch.outages += 1
+    expected = rig.before["outages"] + rig.stretch.outages
+    rig.wait_for(lambda: (source := rig.accounts()["sources"][0])["attached"]
+                 and source["outages"] >= expected, "rcap to see the link again")
+
+
 def bounce(rig, rng):
     """A veth takes no frames while it is down."""
     with gap(rig) if rig.model else rig.traffic.held():
@@ -94,6 +100,7 @@ def bounce(rig, rng):
         set_interface(rig, "up")
         if rig.model:
             env.wait_until(lambda: rig.model.port()["up"], "the port to come up")
+        await_link(rig)
 
 
 def pull_cable(rig, rng):
@@ -101,6 +108,7 @@ def pull_cable(rig, rng):
         rig.model.set_link(False)
         linger(rng)
         rig.model.set_link(True)
+        await_link(rig)
 
 
 def spoil_frame(rig, rng):
@@ -182,14 +190,10 @@ def pause(rig, rng):
 
 
 def pause_until_overflow(rig, rng):
-    """The kernel's ring fills with time, since even a nearly empty block is soon retired."""
     before = rig.counts()
     rig.run.pause()
-    if rig.model:
+    for _ in range(1 if rig.model else 2):
         flood(rig, rng)
-    else:
-        end = rig.traffic.sent + TICKS_TO_FILL_BLOCKS * stream.FRAMES_PER_TICK
-        rig.wait_for(lambda: rig.traffic.sent >= end, "the blocks to be used up")
     rig.run.resume()
     rig.wait_for_rise("lost", since=before)
 

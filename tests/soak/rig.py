@@ -158,7 +158,7 @@ class Rig:
             if record and record["packets"] != len(numbers):
                 stretch.flaws.append(f"{path.name} holds {len(numbers)}, and its record {record}")
             if name == rules.ALL and not is_old:
-                self.lost_in_records += record["lost"]
+                self.lost_in_records += record["lost"] or 0  # unknown across an outage
             path.unlink()
 
     def flush_source(self):

@@ -49,7 +49,7 @@ class Rules:
         take = "take" if on_adapter else "capture"
         lines = [
             f"interface {link.interface} backend {link.backend} queues 2 "
-            f"buffer {3 if on_adapter else 32}MiB",
+            f"buffer {3 if on_adapter else 4}MiB",
             "directory roomy",
             "metrics roomy/rcap.prom",
             "output all stripe real rotate 1MB",

@@ -1,6 +1,5 @@
 """Loss before rcap's rings and in them: counted by cause, marked if inexact, and never a false 0."""
 
-import fcntl
 import json
 import os
 import re
@@ -138,17 +137,22 @@ def test_hosts_full_ring_is_loss_only_for_a_capture_behind_it(rcap, model, args,
     assert source["interface_dropped_by_cause"]["missed"] == missed
 
 
-@pytest.mark.parametrize("interface", ["tap0", "any"])
+@pytest.mark.parametrize("interface", ["vxlan0", "any"])
 def test_any_drivers_own_errors_are_counted(rcap, near, interface):
-    set_interface, tap_with_header, no_such_offload = 0x400454CA, 0x5002, 99
-    with near.call(open, "/dev/net/tun", "r+b", 0) as tap:
-        fcntl.ioctl(tap, set_interface, struct.pack("16sH22x", b"tap0", tap_with_header))
-        near.ip("link", "set", "tap0", "up")
-        reports = Reports(rcap, near, interface)
-        for _ in range(3):  # each is one of its rx_frame_errors
-            with pytest.raises(OSError):
-                tap.write(struct.pack("xB8x", no_such_offload) + frames.numbered(0))
-        reports.stop(status=2)
+    try:
+        near.ip("link", "add", "vxlan0", "up", "type", "vxlan", "id", 1, "dstport", 4789)
+    except AssertionError as refusal:
+        pytest.skip(f"this kernel has no VXLAN: {refusal}")
+    near.ip("link", "set", "lo", "up")
+    reports = Reports(rcap, near, interface)
+    # Congestion is marked outside, on a packet that cannot carry the mark (RFC 6040).
+    with near.call(socket.socket, socket.AF_INET, socket.SOCK_DGRAM) as sender:
+        sender.setsockopt(socket.IPPROTO_IP, socket.IP_TOS, 3)
+        for _ in range(3):
+            sender.sendto(struct.pack("!II", 0x08 << 24, 1 << 8) + frames.numbered(0),
+                          ("127.0.0.1", 4789))
+    env.wait_until(lambda: near.describe("vxlan0")["stats64"]["rx"]["errors"] == 3, "the errors")
+    reports.stop(status=2)
     assert reports.source["interface_dropped"] == reports.ifdrop() == 3
     assert reports.stats["lost"]["adapter"] is None
 

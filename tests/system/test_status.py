@@ -101,7 +101,7 @@ def test_odd_file_name_steers_no_terminal_and_breaks_no_label(rcap, veth, workdi
     odd = workdir / os.fsdecode(b'a"b\\c\nd\x1b[2J\xe9\xc2\x9b.rules')
     running.rules_path.rename(odd)
     rcap.spawn("run", odd, "--control", running.control, host=veth.host).wait_for_text("listening")
-    assert r'a"b\c\nd\x1b[2J\xe9' in running.ask("status")
+    assert 'a"b\\c\\nd\\x1b[2J\xe9' in running.ask("status")
     assert re.fullmatch(r"[\n -~\xa0-\xff]*", running.ask("status"))
     text = running.ask("status", "--prometheus")
     assert 'rules="a\\"b\\\\c\\nd\x1b[2J\xe9\x9b"' in text
