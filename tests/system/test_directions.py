@@ -108,8 +108,9 @@ def test_packets_with_no_direction_are_named_and_not_guessed(rcap, workdir):
 
 
 def test_check_warns_only_of_rules_that_match_in_neither_direction(rcap, workdir):
-    (workdir / "test.rules").write_text("interface ens1\nignore: outbound\ncount a: udp\n"
-                                        "count b: outbound and tcp\ncount c: inbound and outbound\n")
+    (workdir / "test.rules").write_text(
+        "interface ens1\nignore: outbound\ncount a: udp\n"
+        "count b: outbound and tcp\ncount c: inbound and outbound\n")
     warnings = [line for line in rcap.spawn("check", "test.rules").wait().splitlines()
                 if "can never match" in line]
     assert [line.split(":")[1] for line in warnings] == ["4", "5"]
