@@ -1,7 +1,6 @@
 #include "writer/names.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -28,31 +27,6 @@ struct names {
 	uint64_t last_used;  /* the last file's number, whatever its stem */
 	char path[PATH_MAX];
 };
-
-/* Holding the other end open for a moment gets a write end while there is no reader. */
-static int open_unread_fifo(const char *path)
-{
-	int both = open(path, O_RDWR | O_CLOEXEC), fd = open(path, O_WRONLY | O_CLOEXEC);
-
-	if (both >= 0)
-		close(both);
-	return fd;
-}
-
-int open_for_writing(const char *path)
-{
-	int fd = open(path, O_WRONLY | O_CREAT | O_NONBLOCK | O_NOCTTY | O_CLOEXEC, FILE_MODE);
-
-	if (fd < 0)
-		return errno == ENXIO ? open_unread_fifo(path) : -1;
-	fcntl(fd, F_SETFL, 0);
-	return fd;
-}
-
-int fail_to_write(const char *path, struct error *err)
-{
-	return fail(err, errno, errno == ENOENT ? "make its directory first" : NULL, "%s", path);
-}
 
 int name_for_queue(char name[PATH_MAX], const char *path, unsigned queue, struct error *err)
 {
@@ -280,15 +254,8 @@ bool names_are_dated(const struct series *series)
 bool names_include(const struct series *series, const char *path)
 {
 	const struct names *names = names_of(series);
-	size_t length = strlen(names->pattern);
-	const char *rest = NULL;
-	struct tm local = { 0 };
 
-	if (names->dated)
-		rest = strptime(path, names->pattern, &local);
-	else if (!strncmp(path, names->pattern, length))
-		rest = path + length;
-	return rest && !rest[names->naming == NAMING_SINGLE ? 0 : strspn(rest, "0123456789")];
+	return name_matches(names->pattern, names->dated, names->naming != NAMING_SINGLE, path);
 }
 
 size_t names_count_files(const struct series *series)

@@ -42,11 +42,6 @@ void names_resume_hooks(const struct series *series, const struct hook_queue *ho
 /* Whether a dated pattern gives the same name to two periods. */
 bool name_repeats(const char *pattern, uint64_t period_ns);
 
-/* Opens for writing without emptying, and without waiting for a FIFO's reader. -1 with errno. */
-int open_for_writing(const char *path);
-/* Words its failure, from errno. Returns -1. */
-int fail_to_write(const char *path, struct error *err);
-
 /* ring_files is 0 for a series without end. False if the name is too long. */
 bool name_in_series(char name[PATH_MAX], const char *stem, uint64_t number, unsigned ring_files);
 
