@@ -122,7 +122,7 @@ void extracts_follow(struct extracts *extracts, const struct inventory *inventor
 		extracts->told_of_loss = true;
 		notify(notifier,
 		       "warning: some comments or other annotations in %s were left out: they are "
-		       "too large, or belong to a later section's header",
+		       "too large, or their section or interface is described already",
 		       reader->input.name);
 	}
 }

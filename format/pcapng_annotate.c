@@ -92,18 +92,15 @@ static uint8_t *options_of(const struct reader *reader, const struct block *bloc
 	return options;
 }
 
-/* The sections of many files become one, so each comment is kept once, and else the first. */
-static bool section_has(const struct annotations *annotations, const uint8_t *option)
+/* Blocks of many files become one, which keeps each comment once, and of other options the first.
+ */
+static bool already_has(const uint8_t *options, size_t bytes, const uint8_t *option)
 {
-	for (size_t at = 0; at < annotations->section_bytes;
-	     at += option_size(annotations->section + at)) {
-		const uint8_t *held = annotations->section + at;
-
+	for (const uint8_t *held = options; held < options + bytes; held += option_size(held))
 		if (load16(held) == load16(option) &&
 		    (load16(option) != OPTION_COMMENT_CODE ||
 		     (load32(held) == load32(option) && !memcmp(held, option, option_size(held)))))
 			return true;
-	}
 	return false;
 }
 
@@ -114,7 +111,7 @@ void annotate_section(struct reader *reader, const struct block *block)
 	const uint8_t *options = options_of(reader, block, block->type, SECTION_OPTIONS_AT, &bytes);
 
 	for (const uint8_t *at = options; at < options + bytes; at += option_size(at)) {
-		if (section_has(annotations, at))
+		if (already_has(annotations->section, annotations->section_bytes, at))
 			continue;
 		if (annotations->settled ||
 		    option_size(at) > SECTION_OPTIONS_MAX - annotations->section_bytes) {
@@ -134,11 +131,24 @@ void annotate_interface(struct reader *reader, const struct block *block)
 	const uint8_t *options =
 		options_of(reader, block, block->type, INTERFACE_OPTIONS_AT, &bytes);
 
-	annotation_free(reader->annotations, *place);
+	annotation_free(reader->annotations, *place); /* that of one which could not be added */
 	*place = annotation_new(reader->annotations, bytes);
 	if (*place)
 		memcpy((*place)->data, options, bytes);
 	reader->lost_annotations |= !*place;
+}
+
+void annotate_interface_added(struct reader *reader, unsigned link)
+{
+	struct annotation **place = &reader->annotations->interfaces[reader->links->count];
+	const struct annotation *first = reader->annotations->interfaces[link], *again = *place;
+
+	for (size_t at = 0; again && at < again->bytes; at += option_size(again->data + at))
+		if (load16(again->data + at) == OPTION_COMMENT_CODE)
+			reader->lost_annotations |=
+				!first || !already_has(first->data, first->bytes, again->data + at);
+	annotation_free(reader->annotations, *place);
+	*place = NULL;
 }
 
 uint16_t annotate_packet(struct reader *reader, const struct block *block, size_t options_at)

@@ -14,10 +14,11 @@ enum { PCAPNG_SECRETS = 10 };
 
 uint64_t pcapng_time_ns(const struct file_link *link, uint64_t ticks);
 
-/* The first three are for a reader that has annotations. */
+/* The first four are for a reader that has annotations. */
 void annotate_section(struct reader *reader, const struct block *block);
-/* Before the link table gets the interface. */
+/* Before the link table gets the interface, and after. */
 void annotate_interface(struct reader *reader, const struct block *block);
+void annotate_interface_added(struct reader *reader, unsigned link);
 /* Returns the packet's option_words. */
 uint16_t annotate_packet(struct reader *reader, const struct block *block, size_t options_at);
 

@@ -83,6 +83,8 @@ static enum step parse_interface(struct reader *reader, const struct block *bloc
 		annotate_interface(reader, block);
 	if (!(added = reader_add_link(reader, &link, err)))
 		return STEP_FAILED;
+	if (reader->annotations && reader->links->count < LINKS_MAX)
+		annotate_interface_added(reader, added->link);
 	reader->descriptions++;
 	added->ticks_per_s = ticks;
 	reader->nano |= ticks > NS_PER_S / NS_PER_US;

@@ -188,3 +188,11 @@ def test_comment_of_a_later_section_is_not_dropped_in_silence(rcap, workdir):
     later = annotated().replace(b"ticket 12", b"ticket 13")
     (workdir / "in").write_bytes(annotated() + later)
     assert "were left out" in rcap.spawn("-r", "in", "-w", "out.pcapng").wait()
+
+
+def test_merged_interfaces_keep_their_own_options(rcap, workdir, small_capture):
+    for name in "ab":
+        (workdir / name).write_bytes(annotated())
+    stderr = rcap.spawn("-r", "a", "-r", "b", "-r", small_capture, "-w", "out.pcapng").wait()
+    described = wireshark.fields(workdir / "out.pcapng", "frame.interface_description")
+    assert sorted(described) == [("",)] * 10 + [("the uplink",)] * 4 and "left out" not in stderr
