@@ -116,6 +116,7 @@ void link_drops_update(struct link_drops *drops, unsigned interface_index)
 {
 	struct link_counters devices[LINK_DEVICES_MAX];
 	struct device_list list = { 0 };
+	char name[IF_NAMESIZE];
 	unsigned count = 0;
 
 	if (interface_index)
@@ -127,7 +128,7 @@ void link_drops_update(struct link_drops *drops, unsigned interface_index)
 			continue;
 		if (read_device(drops, list.indexes[i], &devices[count]))
 			count++;
-		else
+		else if (if_indextoname(list.indexes[i], name))
 			drops->missed.hides_drops = true;
 	}
 	drops->missed.hides_drops |= list.is_short;

@@ -4,7 +4,9 @@ import dataclasses
 from collections import Counter, defaultdict
 
 from tests.soak import rules
-from tests.soak.stream import FLOWS
+from tests.soak.stream import FLOWS, PIPE_BYTES
+
+RECORD_BYTES_MIN = 16 + 60
 
 
 def counts_of(accounts):
@@ -41,6 +43,7 @@ class Stretch:
     is_blind: bool = False  # the device died, and took its last counts along
     is_garbled: bool = False  # frames behind a senseless completion were delivered in vain
     troubled: set = dataclasses.field(default_factory=set)  # outputs with cause to lose frames
+    given_up: set = dataclasses.field(default_factory=set)  # FIFOs left with a stalled reader
     transient: set = dataclasses.field(default_factory=set)  # outputs not there throughout
 
     # After a kill, `counts` is from just before it, and the frames before `due` were a second old.
@@ -105,6 +108,9 @@ def check_against_model(stretch):
 def check_output(stretch, name):
     matched, written, lost = (stretch.counts[name, key] for key in ("matched", "written", "lost"))
     found, owed = stretch.found[name], stretch.wanted_by(name) & set(stretch.found[rules.ALL])
+    if name in stretch.given_up:  # what the pipe held is counted as lost, and was read after all
+        read_late = min(max(len(found) - written, 0), PIPE_BYTES // RECORD_BYTES_MIN)
+        written, lost = written + read_late, lost - read_late
     if (written, matched) != (len(found), written + lost):
         yield f"{name} holds {len(found)}: matched {matched}, written {written}, lost {lost}"
     if extra := set(found) - owed:

@@ -122,7 +122,7 @@ class Rig:
         self.run.wait()
         self.stretch.gaps.append(range(last_owed, self.traffic.hold()))
         self.take_counts(ledger.counts_of(json.loads((self.directory / "stats.json").read_text())))
-        given_up = self.stretch.held_up & {rules.FEED}
+        given_up = self.stretch.given_up = self.stretch.held_up & {rules.FEED}
         self.stretch.troubled |= given_up
         self.stretch.found[rules.FEED] += self.reader.finish(may_be_torn=given_up)
         assert not self.disks.parts()

@@ -411,8 +411,7 @@ def test_live_report_sees_both_directions(rcap, link, workdir):
     totals = stop_live(run)
     assert troubles(totals) == dict(psn_gaps=1, naks=1, retransmits=1)
     assert totals["bytes"] > 2048
-    # A sniffer flow has no counter of its own.
-    assert totals["capture_lost"] == (None if link.backend == "mlx5" else 0)
+    assert totals["capture_lost"] == 0
     assert "</html>" in (workdir / "page.html").read_text()
 
 

@@ -15,7 +15,14 @@
 
 /* Offsets in a CQE, written out so that they check the struct that the drain loop uses. */
 enum { AT_WQE_ID = 2, AT_COUNT = 44, AT_TICKS = 48, AT_SYNDROME = 55, AT_STRIDE = 60, AT_OP = 63 };
-enum { CQE_BYTES = 64, FRAME_MIN = 60, FRAME_MAX = 9018, LINK = 7, EPOCH_NS = 1000000 };
+enum {
+	AT_DROPS = 56,
+	CQE_BYTES = 64,
+	FRAME_MIN = 60,
+	FRAME_MAX = 9018,
+	LINK = 7,
+	EPOCH_NS = 1000000
+};
 
 static const struct ring_shape small = { .log_wqes = 2, .log_strides = 8, .log_stride_bytes = 6 };
 static const struct tick_scale tick_is_ns = { .time_ns = EPOCH_NS,
@@ -30,6 +37,7 @@ struct card {
 	uint64_t wqe, cqe; /* the next of each */
 	uint32_t stride;
 	uint64_t sent, checked; /* frames; each is stamped with its number */
+	uint64_t drops_told;
 	unsigned short seed[3];
 };
 
@@ -93,6 +101,7 @@ static void card_complete(struct card *card, uint32_t count, uint32_t strides, u
 	store_be32(cqe + AT_COUNT, count | strides << 16);
 	store_be32(cqe + AT_TICKS, (uint32_t)(ticks >> 32));
 	store_be32(cqe + AT_TICKS + 4, (uint32_t)ticks);
+	card->drops_told += cqe[AT_DROPS] = (uint8_t)(card->cqe % 5 ? 0 : card->cqe);
 	store_be16(cqe + AT_STRIDE, (uint16_t)card->stride);
 	__atomic_store_n(cqe + AT_OP, 0x20 | card->cqe / card->cq_size % 2, __ATOMIC_RELEASE);
 	card->cqe++;
@@ -243,6 +252,7 @@ static void run_random_traffic(struct card *card, unsigned laps)
 	}
 	read_everything(card);
 	assert_true(card->drain->fillers_read > 0);
+	assert_int_equal(counter_read(&card->drain->dropped), card->drops_told);
 	assert_int_equal(drain_count_released(card->drain) - cqes_before, card->sent);
 	assert_int_equal(drain_count_delivered(card->drain) - cqes_before, card->sent);
 }
