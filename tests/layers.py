@@ -1,4 +1,5 @@
-"""Checks that includes run one way, and that only cli/ prints or exits.
+"""Checks that includes run one way, that only cli/ prints or exits, and that only the guard
+destroys files.
 
 Takes C files, named from the top of the tree.
 """
@@ -36,6 +37,16 @@ PRINT_OR_EXIT = re.compile(
     r"(?:v?printf|puts|putchar|perror|v?errx?|v?warnx?|error|v?syslog"
     r"|exit|_Exit|quick_exit|abort)(?=\s*\()"
     r"|(?:stdout|stderr|STDERR_FILENO)\b)")
+# Calls and flags that can empty, overwrite, remove or replace a file.
+DESTROY = re.compile(
+    r"(?<![\w.])(?<!->)(?:"
+    r"(?:unlink(?:at)?|remove|rmdir|rename(?:at2?)?|f?truncate(?:64)?|creat(?:64)?|freopen)"
+    r"(?=\s*\()"
+    r"|(?:O_TRUNC|O_CREAT|O_RDWR|O_WRONLY|FALLOC_FL_(?:PUNCH_HOLE|ZERO_RANGE|COLLAPSE_RANGE))\b)")
+FOPEN_TO_WRITE = re.compile(r'\bfopen\s*\(.*,\s*"(?:[wa]|\w*\+)')
+GUARD = "base/guard.c"
+# Opening a FIFO harms nothing.
+MAY_USE = {"writer/fifo_sink.c": {"O_WRONLY", "O_RDWR"}}
 
 
 def folder_of(path):
@@ -56,8 +67,21 @@ def include_findings(folder, text):
             yield number, f"{folder}/ may not include {owner} ({match[1]})"
 
 
+def code_of(text):
+    return COMMENT_OR_LITERAL.sub(lambda match: " " + "\n" * match[0].count("\n"), text)
+
+
+def destroy_findings(path, text):
+    for number, (line, code) in enumerate(zip(text.split("\n"), code_of(text).split("\n")), 1):
+        names = set(DESTROY.findall(code)) - MAY_USE.get(path, set())
+        if "fopen" in code and FOPEN_TO_WRITE.search(line):
+            names.add("fopen")
+        for name in names:
+            yield number, f"only the guard may harm a file: use base/guard.h instead of {name}"
+
+
 def print_findings(text):
-    code = COMMENT_OR_LITERAL.sub(lambda match: " " + "\n" * match[0].count("\n"), text)
+    code = code_of(text)
     for number, line in enumerate(code.split("\n"), 1):
         for name in PRINT_OR_EXIT.findall(line):
             if name == "_exit" and "fork()" in code:
@@ -73,6 +97,8 @@ def findings(path, text):
     found = list(include_findings(folder, text))
     if folder not in MAY_PRINT:
         found += print_findings(text)
+    if path != GUARD and not folder.startswith("tests/"):
+        found += destroy_findings(path, text)
     return sorted(found)
 
 

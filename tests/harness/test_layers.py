@@ -16,6 +16,13 @@ from tests import layers
     ("engine/a.c", 'fprintf(stderr, "x");'),
     ("base/a.c", 'c = \'"\'; exit(1); s = "";'),
     ("writer/a.c", 'warnx("x");'),
+    ("writer/a.c", "unlink(path);"),
+    ("cli/a.c", "if (ftruncate (fd, 0))"),
+    ("base/guard_path.c", "renameat2(a, b, c, d, 0);"),
+    ("format/a.c", "fd = open(path, O_WRONLY);"),
+    ("writer/fifo_sink.c", "fd = open(path, O_WRONLY | O_TRUNC);"),
+    ("engine/a.c", 'file = fopen(path, "we");'),
+    ("engine/a.c", 'file = fopen(path, "r+");'),
 ])
 def test_breach_is_found_on_its_line(path, text):
     assert [line for line, _ in layers.findings(path, f"/*\n*/\n{text}\n")] == [3]
@@ -27,6 +34,9 @@ def test_breach_is_found_on_its_line(path, text):
     ("tests/unit/a.c", '#include "engine/engine.h"\nputs("x");'),
     ("base/a.c", '/* exit(1) */ snprintf(s, n, "printf() to stderr");'),
     ("engine/a.c", "struct error *err; ops->exit(err); pthread_exit(0);"),
+    ("base/guard.c", "unlinkat(fd, name, 0); ftruncate(fd, 0);"),
+    ("tests/nicsim/a.c", "unlink(path);"),
+    ("writer/a.c", '/* unlink(path) */ guard_remove(path); ops->remove(x); fopen(path, "re");'),
 ])
 def test_good_code_passes(path, text):
     assert layers.findings(path, text) == []
