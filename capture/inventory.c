@@ -205,6 +205,7 @@ static int list_inputs(struct inventory *inventory, const char *const *paths, un
 	}
 	if (standard_inputs > 1)
 		return fail(err, 0, "name - once", "standard input cannot be read twice");
+	inventory->file_count = 0;
 	inventory->files = calloc(inventory->inputs.count + 1, sizeof(*inventory->files));
 	return inventory->files ? 0 : fail(err, errno, NULL, "cannot allocate a source");
 }

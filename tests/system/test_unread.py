@@ -203,6 +203,20 @@ def test_checksum_is_reached_by_a_search_that_needs_less(rcap, workdir, pack, ar
     assert "in: cannot decompress" in stderr and "scanning" not in stderr
 
 
+@pytest.mark.parametrize("modified_s, status", [(-3600, 0), (20, 1)], ids=["before", "within"])
+def test_removed_file_counts_unless_it_lies_before_the_window(rcap, store, modified_s, status):
+    start_s, frame = EPOCH_NS // 10**9, frames.numbered(0)
+    gone = pcapfile.write(store / "gone", [Record(EPOCH_NS - 3700 * 10**9, frame, len(frame))])
+    os.utime(gone, (0, start_s + modified_s))
+    run = rcap.spawn("-r", "store", "-r", "-", "--from", start_s, "--count", stdin=subprocess.PIPE)
+    with run.process.stdin as pipe:  # it is read first, to learn when it begins
+        pipe.write((store / "good.pcap").read_bytes()[:24])
+        pipe.flush()
+        run.wait_for_text("reading from file -")
+        gone.unlink()
+    assert ("gone was removed" in run.wait(status)) == bool(status)
+
+
 @pytest.fixture
 def mixed(store):
     """Beside the Ethernet file, five packets of raw IP and one that no port filter can judge."""
@@ -230,7 +244,8 @@ def test_link_type_that_cannot_match_has_been_judged(rcap, mixed):
     assert count(rcap, "store", "arp", status=0)[0] == 1
 
 
-@pytest.mark.parametrize("expression, linktype, packets", [("port 53", RAW, 5), ("port 5201", 1, 4)])
+@pytest.mark.parametrize("expression, linktype, packets",
+                         [("port 53", RAW, 5), ("port 5201", 1, 4)])
 def test_pcap_takes_the_link_type_of_the_packets_that_match(rcap, host, mixed, expression, linktype,
                                                             packets):
     file = rcap.capture(host, "-r", "store", expression).finish(status=1).files[0]
