@@ -3,7 +3,7 @@
 #define RCAP_ENGINE_ACCOUNTS_H
 
 #include "capture/source.h"
-#include "writer/shelf.h"
+#include "writer/survey.h"
 #include "writer/writer.h"
 
 struct source_account {
@@ -62,14 +62,15 @@ struct accounts {
 	uint64_t matched, unmatched;
 	struct losses lost;   /* of all sources */
 	struct missed missed; /* the same */
-	uint64_t hook_failures;
+	uint64_t hook_failures, hooks_missed, hooks_pending;
 	uint64_t pool_bytes, pool_used_bytes;
 	uint64_t read_bytes, total_bytes; /* a replay's progress; the total may be 0 */
 	const struct source_account *sources;
 	const struct output_account *outputs;
 	const struct queue_account *queues;
 	const struct rules_account *rules; /* or NULL */
-	unsigned source_count, output_count, queue_count;
+	const struct unbudgeted *unbudgeted; /* directories with files that no limit covers */
+	unsigned source_count, output_count, queue_count, unbudgeted_count;
 	uint64_t started_ns, elapsed_ns; /* the first since the Unix epoch */
 	bool ended;
 };
