@@ -62,8 +62,10 @@ static bool owns_its_zeros(const struct place *record, struct ending last)
 
 	if (last.size == record->size && last.zeros == zeros)
 		return true;
-	return ROUND_UP(end - zeros, SECTOR_BYTES) >= end &&
-	       (zeros <= CHANCE_ZEROS || record->size <= PCAP_RECORD_HEAD + ETH_ZLEN);
+	return zeros_are_chance(record->at + record->size, record->bytes - record->size, end,
+				zeros) ||
+	       (record->size <= PCAP_RECORD_HEAD + ETH_ZLEN &&
+		ROUND_UP(end - zeros, SECTOR_BYTES) >= end);
 }
 
 /* Nothing marks a pcap record's end, so damage to the next one's head may have begun in it. */
@@ -94,7 +96,7 @@ static enum verdict judge(const struct walk *walk, const struct place *item, str
 /* The items that follow each other from some place on, up to more than any packet could hold. */
 struct chain {
 	size_t bytes, packets;
-	uint64_t first_ns, second_ns, latest_ns;
+	uint64_t first_ns, second_ns;
 };
 
 static struct chain follow_chain(const struct walk *walk, const uint8_t *at, size_t bytes)
@@ -109,61 +111,76 @@ static struct chain follow_chain(const struct walk *walk, const uint8_t *at, siz
 
 			chain.first_ns = chain.packets ? chain.first_ns : time_ns;
 			chain.second_ns = ++chain.packets == 2 ? time_ns : chain.second_ns;
-			chain.latest_ns = MAX(chain.latest_ns, time_ns);
-		} else if (!chain.packets) {
-			break;
 		}
 		chain.bytes += (size_t)size;
 	}
 	return chain;
 }
 
-/*
- * Whether the file's own packets go on here. A packet may carry part of a capture, but that is
- * older than the packets around it and no longer than one of them. Packets after a step of the
- * clock are older too, and stay so.
- */
-static bool resumes_at(const struct walk *walk, const uint8_t *at, size_t bytes)
+/* Whether the chain ends with the file, or where zeros begin. */
+static bool ends_for_a_reason(const struct walk *walk, const uint8_t *at, size_t bytes)
+{
+	uint32_t size;
+
+	if (walk_measure(walk, at, bytes) == ITEM_CUT_SHORT ||
+	    run_from_end(at, MIN(bytes, PCAP_RECORD_HEAD), 0) >= sizeof(uint32_t))
+		return true;
+	/* In pcapng, zeros that begin inside a block leave its head standing. */
+	size = load32(at + 4);
+	return encoding_is_pcapng(walk->found.kind.encoding) && size >= 4 && size <= bytes &&
+	       !load32(at + size - 4);
+}
+
+/* Whether the packet at the front and those after it are too many, or too timely, for chance. */
+static bool resumes_at(const struct walk *walk, const uint8_t *at, size_t bytes, bool early)
 {
 	struct chain chain = follow_chain(walk, at, bytes);
-	size_t rest = bytes - chain.bytes, head = MIN(rest, PCAP_RECORD_HEAD);
-	bool early = chain.first_ns < walk->latest_ns;
 	bool has_company = chain.packets > 1 && is_near(chain.first_ns, chain.second_ns);
+	bool is_timely = is_near(chain.first_ns, walk->latest_ns);
 
-	if (!chain.packets || (early && chain.latest_ns >= walk->latest_ns))
-		return false;
 	/* Four bytes into each pcap record, the two lengths pass for a fraction and a length. */
-	if (load32(at + 4) == load32(at + 8) && !is_near(chain.first_ns, walk->latest_ns))
+	if (load32(at + 4) == load32(at + 8) && !is_timely)
 		return false;
 	/* A hole that ended inside a pcap stamp took its low bytes. */
 	if (!at[0] && has_company && (!walk->found.packets || early) &&
 	    load32(at) < chain.second_ns / NS_PER_S)
 		return false;
-	if (has_company && (!rest || chain.bytes > MAX(walk->largest_bytes, USUAL_PACKET_MAX)))
+	if (has_company && (chain.bytes > MAX(walk->largest_bytes, USUAL_PACKET_MAX) ||
+			    (chain.bytes == bytes && !walk->found.packets)))
 		return true;
-	if (early || !(has_company || is_near(chain.first_ns, walk->latest_ns)))
-		return false;
-	if (walk_measure(walk, at + chain.bytes, rest) == ITEM_CUT_SHORT ||
-	    run_from_end(at + chain.bytes, head, 0) >= sizeof(uint32_t))
-		return true;
-	/* In pcapng, zeros that begin inside a block leave its head standing. */
-	return encoding_is_pcapng(walk->found.kind.encoding) && rest >= PCAP_RECORD_HEAD &&
-	       load32(at + chain.bytes + 4) <= rest && load32(at + chain.bytes + 4) >= 4 &&
-	       !load32(at + chain.bytes + load32(at + chain.bytes + 4) - 4);
+	return !early && (has_company || is_timely) &&
+	       ends_for_a_reason(walk, at + chain.bytes, bytes - chain.bytes);
 }
 
-/* The first such place from the offset on, or the file's end. */
-static uint64_t find_resumption(const struct walk *walk, uint64_t offset)
+/*
+ * Where the file's own packets go on, from the offset on; or its end. A packet may carry part of a
+ * capture, but that is older than the packets around it. Packets after a step of the clock are
+ * older too, so older ones count if no newer follow within the length of any packet.
+ */
+static uint64_t find_resumption(const struct walk *walk, uint64_t offset, bool clock_may_step)
 {
+	uint64_t file_bytes = walk->window->file_bytes, older = file_bytes;
 	struct walk begun = *walk;
-	const uint8_t *at;
-	size_t bytes;
 
 	begun.has_begun = true;
-	for (; at = window_look(walk->window, offset, &bytes), bytes; offset++)
-		if (walk_measure(&begun, at, bytes) > 0 && resumes_at(&begun, at, bytes))
+	for (; offset <= older + RECORD_MAX; offset++) {
+		size_t bytes;
+		const uint8_t *at = window_look(walk->window, offset, &bytes);
+		bool early;
+
+		if (!bytes)
+			break;
+		if (walk_measure(&begun, at, bytes) <= 0 || walk_kind(&begun, at) != ITEM_PACKET)
+			continue;
+		early = walk_time_ns(walk, at) < walk->latest_ns;
+		if ((early && (!clock_may_step || older < file_bytes)) ||
+		    !resumes_at(&begun, at, bytes, early))
+			continue;
+		if (!early)
 			return offset;
-	return walk->window->file_bytes;
+		older = offset;
+	}
+	return older;
 }
 
 static void take(struct walk *walk, const struct place *item, struct ending *last)
@@ -189,7 +206,7 @@ static uint64_t step(struct walk *walk, uint64_t offset, struct ending *last)
 		take(walk, &item, last);
 		return offset + item.size;
 	}
-	next = find_resumption(walk, offset + item.size);
+	next = find_resumption(walk, offset + item.size, size != ITEM_CUT_SHORT);
 	if (next == walk->window->file_bytes && size == ITEM_CUT_SHORT)
 		return next; /* a torn record */
 	/* Garbage at the end most likely begins where the file once ended, and so after a record.

@@ -54,6 +54,14 @@ size_t run_from_end(const uint8_t *at, size_t bytes, uint8_t value)
 	return run;
 }
 
+bool zeros_are_chance(const uint8_t *after, size_t bytes, uint64_t offset, size_t zeros)
+{
+	size_t run = run_from_front(after, bytes, 0);
+
+	return !zeros || (zeros == 1 && (offset - 1) % SECTOR_BYTES &&
+			  (!run || run == bytes || (offset + run) % SECTOR_BYTES <= 1));
+}
+
 static bool is_pcapng(const struct walk *walk)
 {
 	return encoding_is_pcapng(walk->found.kind.encoding);

@@ -51,6 +51,13 @@ void walk_note_hole(struct walk *walk, uint64_t start, uint64_t end);
 size_t run_from_front(const uint8_t *at, size_t bytes, uint8_t value);
 size_t run_from_end(const uint8_t *at, size_t bytes, uint8_t value);
 
+/*
+ * Whether the zeros that end something, with more zeros after them at this offset, are one zero of
+ * its own or none. A disk's holes begin and end with a sector, or else with the file as it once
+ * was.
+ */
+bool zeros_are_chance(const uint8_t *after, size_t bytes, uint64_t offset, size_t zeros);
+
 /* Each goes through a whole file. */
 void walk_plain(struct walk *walk);
 void walk_compressed(struct walk *walk);

@@ -194,21 +194,35 @@ static uint64_t find_next_frame(struct window *window, uint64_t after)
 	return window->file_bytes;
 }
 
-/* A file that has its end was not cut short, whatever the size of some block says. */
+/* Then it was not cut short, whatever a block's size says. A raw block's items speak for it. */
 static bool has_its_end(struct window *window, const struct frame *frame)
 {
 	uint8_t end[FRAME_END_BYTES];
+	const uint8_t *at;
 	size_t size = FRAME_END_BYTES - (frame->has_checksum ? 0 : FRAME_CHECKSUM_BYTES), bytes;
 
+	if (frame->trusted > frame->offset || window->file_bytes <= frame->offset + size)
+		return false;
+	at = window_look(window, window->file_bytes - size, &bytes);
 	frame_end(end, 0);
-	return window->file_bytes > frame->offset + size &&
-	       !memcmp(window_look(window, window->file_bytes - size, &bytes), end, BLOCK_HEAD);
+	/* Small numbers look like the last block, but end in zeros, as hardly any checksum does. */
+	return bytes && !memcmp(at, end, BLOCK_HEAD) &&
+	       (!frame->has_checksum || load16(at + size - 2));
+}
+
+/* Whether the flaw after a block is plainly zeros, or is only in the frame's end. */
+static bool is_no_garbage(const uint8_t *after, size_t bytes)
+{
+	static const uint8_t page[PAGE_BYTES]; /* padding seldom has as many */
+
+	return bytes < BLOCK_HEAD || (after[0] <= 1 && !load16(after + 1)) ||
+	       memmem(after, MIN(bytes, ZSTD_BLOCKSIZE_MAX + 2 * PAGE_BYTES), page, PAGE_BYTES);
 }
 
 /* Nothing checks a raw block or a pcap record's end, so damage after them may have begun there. */
 static uint64_t back_from_flaw(const struct walk *walk, const struct frame *frame, bool torn)
 {
-	size_t before = MIN(frame->trusted - frame->start, SECTOR_BYTES), bytes, zeros;
+	size_t before = MIN(frame->trusted - frame->start, PAGE_BYTES), bytes, zeros;
 	const uint8_t *at = window_look(walk->window, frame->trusted - before, &bytes);
 
 	if (bytes < before || !(torn || frame->last_was_raw) ||
@@ -217,10 +231,10 @@ static uint64_t back_from_flaw(const struct walk *walk, const struct frame *fram
 	zeros = run_from_end(at, before, 0);
 	if (torn && ROUND_UP(frame->trusted - zeros, SECTOR_BYTES) >= frame->trusted)
 		return frame->trusted;
-	if (!torn && bytes >= before + BLOCK_HEAD &&
-	    (at[before] > 1 || load16(at + before + 1))) /* neither zeros nor the frame's end */
+	if (!torn && !is_no_garbage(at + before, bytes - before))
 		return frame->trusted - MAX(zeros, 1);
-	return frame->trusted - (zeros > 1 ? zeros : 0);
+	return frame->trusted -
+	       (zeros_are_chance(at + before, bytes - before, frame->trusted, zeros) ? 0 : zeros);
 }
 
 /* How far a frame can be trusted. NOWHERE: to its end. */
@@ -261,10 +275,10 @@ static uint64_t step(struct unpacker *unpacker, struct walk *walk, uint64_t star
 	trial.visitor = NULL;
 	outcome = read_frame(unpacker, &trial, start, NOWHERE);
 	next = outcome == ENDED ? frame->offset : find_next_frame(window, start);
-	if (outcome == TORN && (next < window->file_bytes || has_its_end(window, frame)))
+	if (outcome == TORN && next < window->file_bytes)
 		outcome = BROKEN;
 	limit = trust(&trial, frame, outcome);
-	is_hole = outcome != TORN || frame->zero_page != NOWHERE;
+	is_hole = outcome != TORN || frame->zero_page != NOWHERE || has_its_end(window, frame);
 	if (limit == NOWHERE && !walk->visitor)
 		*walk = trial;
 	else

@@ -157,7 +157,8 @@ static void check_cut(size_t bytes, size_t zeros)
 	outcome = salvage_image(bytes + zeros);
 	for (unsigned i = 0; i < PACKETS; i++)
 		assert_int_equal(outcome.kept[i], original.packets[i].end <= bytes);
-	assert_int_equal(found->hole_count, zeros > 0);
+	/* A tear in a frame's padding, or in what looks like its end, counts as a hole. */
+	assert_in_range(found->hole_count, zeros > 0, zeros > 0 || original.kind.compressed);
 	assert_false(found->needs_copy);
 	if (found->packets)
 		assert_in_range(found->whole_bytes, original.packets[found->packets - 1].end,
