@@ -86,6 +86,10 @@ static int confirm_all(struct capture_file *file)
 /* Brings the counts up to date after a disk operation, and passes its result on. */
 static int settle(struct capture_file *file, int result)
 {
+	/* After a failure `stored` is cut back, and no longer says what a pipe was given. */
+	backlog_update(&file->backlog, file->disk.fd, file->disk.stored);
+	if (result)
+		file->backlog.first = file->backlog.count;
 	if (!result) {
 		reach_mark(file, file->taken);
 		if (!awaits_device(file))
@@ -114,9 +118,18 @@ static int keep_order(struct capture_file *file, const struct span *span)
 	return confirm_all(file);
 }
 
+static int note_in_pipe(struct capture_file *file, const struct span *span)
+{
+	uint64_t offset = file->disk.size;
+
+	if (file->compressor || !span->packets)
+		return backlog_add_piece(&file->backlog, span->packets, offset + span->bytes);
+	return backlog_add(&file->backlog, *span, file->format->encoding, offset);
+}
+
 static int store(struct capture_file *file, struct span *span)
 {
-	if (!span->data)
+	if (!span->data || (file->disk.pipe && note_in_pipe(file, span)))
 		return -ENOMEM;
 	/* With the frame's end, so that the file is valid while it grows, and after a crash. */
 	if (file->compressor && file->disk.ours)
@@ -295,6 +308,19 @@ int capture_file_seal_index(struct capture_file *file, bool whole, struct error 
 		return index_builder_finish(file->index, &status, true, err);
 	index_builder_discard(file->index);
 	return 0;
+}
+
+void capture_file_leave_pipe(struct capture_file *file)
+{
+	backlog_update(&file->backlog, file->disk.fd, file->disk.stored);
+	if (disk_lacks_reader(&file->disk)) {
+		uint64_t unread = file->whole.packets - file->backlog.read_packets;
+
+		counter_add(&file->disk.sink->written, -unread);
+		counter_add(&file->disk.sink->lost, unread);
+		file->taken.packets = file->whole.packets -= unread;
+	}
+	backlog_clear(&file->backlog);
 }
 
 void capture_file_disown(struct capture_file *file)

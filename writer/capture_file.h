@@ -11,6 +11,7 @@
 #include "format/extract.h"
 #include "format/index_builder.h"
 #include "format/pcapng.h"
+#include "writer/backlog.h"
 #include "writer/disk.h"
 
 /* What all the files of an output have in common. The pointers are borrowed. */
@@ -48,6 +49,7 @@ struct capture_file {
 	struct file_mark confirmed; /* the last that the device is known to have taken */
 	struct file_mark in_flight; /* the next, if writeback has been started for it */
 	uint64_t writeback_ns;	    /* when that last began, or the cache was last seen clean */
+	struct backlog backlog;	    /* of a pipe */
 	struct disk disk;
 };
 
@@ -76,6 +78,9 @@ int capture_file_pad(struct capture_file *file);
 
 /* Seals the index of a whole file that has packets, and removes any other. */
 int capture_file_seal_index(struct capture_file *file, bool whole, struct error *err);
+
+/* Before a close. If it is a pipe whose reader has gone, what that left unread is lost. */
+void capture_file_leave_pipe(struct capture_file *file);
 
 /* Moves the file's packets from written to lost. */
 void capture_file_disown(struct capture_file *file);
