@@ -104,6 +104,7 @@ static enum sink_state close_file(struct file_sink *files, struct error *err)
 		state = judge(files, result ? result : capture_file_finish(file), err);
 	if (file->index && capture_file_seal_index(file, !files->broken, &index_err))
 		tell_of_no_index(files, &index_err);
+	capture_file_leave_pipe(file);
 	announce = files->config.closed && file->disk.ours && !disk_was_deleted(&file->disk);
 	files->is_open = false;
 	closed.packets = file->whole.packets;
