@@ -203,7 +203,7 @@ static void word_blind_spots(const struct lines *lines, const struct rdma_report
 		say(lines, "The capture lost " COUNTED("packet") ", so the counts may be low.",
 		    COUNT(report->capture_lost));
 	if (report->loss_is_likely)
-		say(lines, "The adapter ran out of buffers, so the capture may have lost packets.");
+		say(lines, "The interface missed packets, so the counts may be low.");
 	if (totals->counts.capture_gaps)
 		say(lines, "The capture, not the fabric, caused " COUNTED("more gap") ".",
 		    COUNT(totals->counts.capture_gaps));

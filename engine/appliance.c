@@ -235,7 +235,7 @@ void appliance_accounts(struct appliance *appliance, struct accounts *accounts)
 }
 
 /* There is no way back from here: the new outputs get packets as soon as the workers follow. */
-static enum reload_result put_in_force(struct appliance *appliance, const struct handover *handover,
+static enum reload_result put_in_force(struct appliance *appliance, struct handover *handover,
 				       struct error *err)
 {
 	struct session *session = &appliance->session;
@@ -247,7 +247,7 @@ static enum reload_result put_in_force(struct appliance *appliance, const struct
 	rules_router_inherit_fragments(handover->to, old);
 	crew_order(&session->crew, &handover->to->router);
 	appliance->router = handover->to;
-	if (handover->deferred && sources_steer(&session->sources, session->sources.planner, err))
+	if (handover_finish(handover, &session->sources, err))
 		result = RELOAD_PARTIAL;
 	for (size_t i = 0; i < old->rules->output_count; i++)
 		if (find_output(appliance->router, output_config(old->outputs[i])) !=
@@ -293,6 +293,7 @@ static enum reload_result reload(struct appliance *appliance, struct diagnostics
 	if (check_same_setup(appliance, rules, err) ||
 	    connect_outputs(appliance, handover.to, handover.from, err) ||
 	    output_set_prepare(&session->outputs, err) ||
+	    output_set_reserve(&session->outputs, session->hooks, err) ||
 	    joins_prepare(&memberships, rules, &session->sources, err))
 		goto undo;
 	if (handover_steer(&handover, &session->sources, err)) {

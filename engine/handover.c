@@ -57,3 +57,21 @@ int handover_steer(struct handover *handover, struct sources *sources, struct er
 	handover->no_copies = handover->deferred && err->code == EOPNOTSUPP;
 	return handover->no_copies ? sources_steer(sources, planner, err) : -1;
 }
+
+int handover_finish(struct handover *handover, struct sources *sources, struct error *err)
+{
+	struct planner in_force = rules_router_planner(handover->to);
+	struct error ignored;
+
+	if (!handover->deferred || !sources_steer(sources, in_force, err))
+		return 0;
+	if (err->code != ENOSPC)
+		return sources_steer(sources, in_force, err); /* a busy card may refuse once */
+	/* A full table has room for the new rules once the copies that stood in for them go. */
+	handover->no_copies = true;
+	if (!handover_steer(handover, sources, &ignored) && !sources_steer(sources, in_force, err))
+		return 0;
+	handover->no_copies = false;
+	handover_steer(handover, sources, &ignored);
+	return -1;
+}

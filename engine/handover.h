@@ -13,9 +13,11 @@ struct handover {
 };
 
 /*
- * Steers by the new rules, except that a new rule does not yet take or drop; `deferred` then says
- * that a second steering is due. After a failure, some interfaces may have the new steering.
+ * Steers by the new rules, except that a new rule does not yet take or drop.
+ * After a failure, some interfaces may have the new steering.
  */
 int handover_steer(struct handover *handover, struct sources *sources, struct error *err);
+/* Once the workers have the new router: lets the new rules take and drop. */
+int handover_finish(struct handover *handover, struct sources *sources, struct error *err);
 
 #endif

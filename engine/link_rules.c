@@ -75,13 +75,19 @@ static bool is_first_of_kind(struct link_rules *compiled, unsigned index)
 	return compiled->first_alike[index] == index;
 }
 
+/* As `arp` on raw IP: libpcap has judged every packet. Among several rules, the others are not. */
+static bool matches_nothing(const struct link_rules *compiled, const struct error *why)
+{
+	return compiled->rules->rule_count == 1 && strstr(why->what, "rejects all packets");
+}
+
 void link_rules_learn(struct link_rules *compiled)
 {
 	unsigned index = compiled->link_count++;
 	struct error why;
 
 	if (is_first_of_kind(compiled, index) && !compiled->classifiers[index] &&
-	    compile(compiled, index, NULL, &why))
+	    compile(compiled, index, NULL, &why) && !matches_nothing(compiled, &why))
 		file_source_refuse_link(compiled->config.files, index, why.what);
 }
 

@@ -1,6 +1,7 @@
 #include "engine/output.h"
 
 #include <errno.h>
+#include <semaphore.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -10,7 +11,10 @@
 
 /* The streams of one queue, or of all, lie together: one for each stripe. */
 struct stream {
+	struct output *output;
+	struct sink *sink;	  /* the writer's; NULL if packets are only counted */
 	struct archive **archive; /* its stripe's */
+	struct shelf *shelf;	  /* its files, if they are kept within limits; or NULL */
 	struct writer *writer;
 	struct thread thread;
 	int early_fd;
@@ -21,10 +25,13 @@ struct output {
 	struct crew *crew;
 	const struct notifier *notifier;
 	struct hooks *hooks;
+	struct hook_queue hook_queue;
 	atomic_bool told_of_slow_hook;
 	unsigned stripe_count; /* 1 if it is not striped */
 	struct archive *archives[STRIPES_MAX];
 	_Atomic uint64_t packets_left, bytes_left;
+	sem_t gate;   /* its threads wait here, from output_reserve() */
+	bool started; /* or else they end when it opens */
 	unsigned stream_count;
 	struct stream streams[];
 };
@@ -64,6 +71,7 @@ static int add_stream(struct output *output, struct error *err)
 
 	for (unsigned i = 0; i < count; i++)
 		feeds[i] = &crew->workers[first + i].feed;
+	stream->output = output;
 	stream->early_fd = -1;
 	stream->archive = &output->archives[stripe];
 	stream->writer = writer_new(&writer, feeds, count, err);
@@ -74,15 +82,10 @@ static int add_stream(struct output *output, struct error *err)
 	return 0;
 }
 
-unsigned output_writer_count(const struct output_config *config, const struct crew *crew)
-{
-	return (config->per_queue ? crew->count : 1) * MAX(config->stripes.count, 1);
-}
-
 struct output *output_new(const struct output_config *config, struct crew *crew,
 			  const struct notifier *notifier, struct error *err)
 {
-	unsigned count = output_writer_count(config, crew);
+	unsigned count = (config->per_queue ? crew->count : 1) * MAX(config->stripes.count, 1);
 	struct output *output = calloc(1, sizeof(*output) + count * sizeof(struct stream) +
 						  output_config_text_bytes(config));
 
@@ -92,6 +95,7 @@ struct output *output_new(const struct output_config *config, struct crew *crew,
 	}
 	output_config_copy(&output->config, config, (char *)&output->streams[count]);
 	output->stripe_count = MAX(config->stripes.count, 1);
+	sem_init(&output->gate, 0, 0);
 	output->crew = crew;
 	output->notifier = notifier;
 	output->packets_left = config->packets_max;
@@ -105,10 +109,17 @@ struct output *output_new(const struct output_config *config, struct crew *crew,
 	return output;
 }
 
+static void open_gate(struct output *output)
+{
+	for (unsigned i = 0; i < output->stream_count; i++)
+		sem_post(&output->gate);
+}
+
 void output_free(struct output *output)
 {
 	if (!output)
 		return;
+	open_gate(output);
 	for (unsigned i = 0; i < output->stream_count; i++) {
 		thread_join(&output->streams[i].thread);
 		writer_free(output->streams[i].writer);
@@ -117,12 +128,18 @@ void output_free(struct output *output)
 	}
 	for (unsigned i = 0; i < output->stripe_count; i++)
 		archive_free(output->archives[i]);
+	sem_destroy(&output->gate);
 	free(output);
 }
 
 const struct output_config *output_config(const struct output *output)
 {
 	return &output->config;
+}
+
+unsigned output_writer_count(const struct output *output)
+{
+	return output->stream_count;
 }
 
 struct lane *output_lane(struct output *output, unsigned worker)
@@ -173,8 +190,9 @@ int output_open_early(struct output *output, const struct identity *identity, bo
 }
 
 /* The capture does not wait for a hook, so a ring can catch up with it. */
-static void submit_hook(struct output *output, const char *path)
+static void submit_hook(void *context, const char *path)
 {
+	struct output *output = context;
 	const struct output_config *config = &output->config;
 	uint64_t ring_files = config->rotation.bytes ? config->rotation.files : 0;
 
@@ -184,7 +202,17 @@ static void submit_hook(struct output *output, const char *path)
 		       "warning: %s is a whole ring behind, and may find its files overwritten; "
 		       "raise -W",
 		       config->hook);
-	hooks_submit(output->hooks, config->hook, path);
+	if (config->target == TARGET_ARCHIVE)
+		hooks_submit_patiently(output->hooks, config->hook, path);
+	else
+		hooks_submit(output->hooks, config->hook, path);
+}
+
+static void miss_hook(void *context, const char *path)
+{
+	struct output *output = context;
+
+	hooks_miss(output->hooks, output->config.hook, path);
 }
 
 static int prepare_archive(struct output *output, unsigned stripe, struct store_finder stores,
@@ -193,7 +221,7 @@ static int prepare_archive(struct output *output, unsigned stripe, struct store_
 	const struct output_config *config = &output->config;
 	const char *directory =
 		config->stripes.count ? config->stripes.directories[stripe] : config->path;
-	struct retention share = config->retention;
+	struct retention share = retention_share(config->retention, output->stripe_count);
 	struct stat status;
 	bool exists = !stat(directory, &status);
 	struct store *store = exists ? output_store_at(output, &status) : NULL;
@@ -206,8 +234,6 @@ static int prepare_archive(struct output *output, unsigned stripe, struct store_
 	store = store ? store_share(store) : store_open(directory, !output->crew->replay, err);
 	if (!store)
 		return -1;
-	share.bytes = share.bytes ? MAX(share.bytes / output->stripe_count, 1) : 0;
-	share.files = share.files ? MAX(share.files / output->stripe_count, 1) : 0;
 	output->archives[stripe] = archive_new(store, config->name, &share, output->notifier, err);
 	store_close(store);
 	return output->archives[stripe] ? 0 : -1;
@@ -223,6 +249,14 @@ int output_prepare(struct output *output, struct store_finder stores, struct err
 		return forward_check(config->path, config->format.links, err);
 	for (unsigned i = 0; config->target == TARGET_ARCHIVE && i < output->stripe_count; i++)
 		if (prepare_archive(output, i, stores, err))
+			return -1;
+	return 0;
+}
+
+int output_check_floor(struct output *output, struct error *err)
+{
+	for (unsigned i = 0; i < output->stripe_count && output->archives[i]; i++)
+		if (archive_check_floor(output->archives[i], err))
 			return -1;
 	return 0;
 }
@@ -248,16 +282,19 @@ static struct sink *open_files(struct output *output, unsigned stream, struct er
 		.fd = output->streams[stream].early_fd,
 		.format = config->format,
 		.rotation = config->rotation,
+		.retention = retention_share(config->retention, output->stream_count),
 		.bytes_left = config->bytes_max ? &output->bytes_left : NULL,
 		.replay = output->crew->replay,
 		.eager = output->crew->pace != PACE_BATCHED,
-		.notifier = stream ? NULL : output->notifier,
+		.secondary = stream,
+		.notifier = output->notifier,
+		.hook = config->hook ? &output->hook_queue : NULL,
 		.closed = file_closed,
 		.context = output,
 	};
 
 	if (archive)
-		return archive_sink_open(archive, queue, &files, err);
+		return archive_sink_new(archive, queue, &files, err);
 	if (stream_path(output, stream, path, err))
 		return NULL;
 	if (is_standard_output(path)) {
@@ -271,6 +308,7 @@ static struct sink *open_files(struct output *output, unsigned stream, struct er
 static struct sink *open_sink(struct output *output, unsigned stream, struct error *err)
 {
 	const struct output_config *config = &output->config;
+	struct sink *sink;
 
 	switch (config->target) {
 	case TARGET_CUSTOM:
@@ -281,21 +319,29 @@ static struct sink *open_sink(struct output *output, unsigned stream, struct err
 	case TARGET_INTERFACE:
 		return forward_sink_open(config->path, &config->format, output->notifier, err);
 	default:
-		return open_files(output, stream, err);
+		sink = open_files(output, stream, err);
+		output->streams[stream].shelf = sink ? file_sink_shelf(sink) : NULL;
+		return sink;
 	}
 }
 
-static void run_writer(void *writer)
+static void run_writer(void *argument)
 {
-	writer_run(writer);
+	struct stream *stream = argument;
+
+	while (sem_wait(&stream->output->gate))
+		;
+	if (stream->output->started)
+		writer_run(stream->writer);
 }
 
-int output_start(struct output *output, struct hooks *hooks, struct error *err)
+int output_reserve(struct output *output, struct hooks *hooks, struct error *err)
 {
 	const struct output_config *config = &output->config;
 	const struct crew *crew = output->crew;
 
 	output->hooks = hooks;
+	output->hook_queue = (struct hook_queue){ submit_hook, miss_hook, output };
 	for (unsigned i = 0; i < output->stream_count; i++) {
 		struct stream *stream = &output->streams[i];
 		struct thread_config thread = {
@@ -304,19 +350,30 @@ int output_start(struct output *output, struct hooks *hooks, struct error *err)
 			.cpus = crew->replay ? NULL : &crew->placement.others,
 			.keep_capabilities = crew->replay,
 			.body = run_writer,
-			.argument = stream->writer,
+			.argument = stream,
 		};
 
 		if (config->target != TARGET_NONE) {
-			struct sink *sink = open_sink(output, i, err);
-
-			if (!sink)
+			if (!(stream->sink = open_sink(output, i, err)))
 				return -1;
-			writer_attach(stream->writer, sink);
+			writer_attach(stream->writer, stream->sink);
 		}
 		if (thread_start(&stream->thread, &thread, err))
 			return -1;
 	}
+	return 0;
+}
+
+int output_start(struct output *output, struct error *err)
+{
+	for (unsigned i = 0; i < output->stream_count; i++) {
+		struct sink *sink = output->streams[i].sink;
+
+		if (sink && sink->ops->start && sink->ops->start(sink, err))
+			return -1;
+	}
+	output->started = true;
+	open_gate(output);
 	return 0;
 }
 
@@ -333,7 +390,24 @@ bool output_figures(const struct output *output, struct shelf_figures *figures)
 	*figures = (struct shelf_figures){ 0 };
 	for (unsigned i = 0; i < output->stripe_count && output->archives[i]; i++)
 		shelf_figures_add(figures, archive_figures(output->archives[i]));
-	return output->archives[0];
+	for (unsigned i = 0; !output->archives[0] && i < output->stream_count; i++)
+		if (output->streams[i].shelf)
+			shelf_figures_add(figures, shelf_figures(output->streams[i].shelf));
+	return output->archives[0] || output->streams[0].shelf;
+}
+
+struct store *output_store(const struct output *output, unsigned stripe)
+{
+	return stripe < output->stripe_count && output->archives[stripe]
+		       ? archive_store(output->archives[stripe])
+		       : NULL;
+}
+
+void output_conclude(struct output *output)
+{
+	for (unsigned i = 0; i < output->stream_count; i++)
+		if (output->streams[i].shelf)
+			shelf_conclude(output->streams[i].shelf);
 }
 
 void output_rotate(struct output *output)
@@ -358,9 +432,8 @@ void output_finish(struct output *output)
 
 bool output_has_ended(const struct output *output)
 {
-	for (unsigned i = 0; i < output->stream_count; i++)
-		if (output->streams[i].thread.started &&
-		    !writer_has_ended(output->streams[i].writer))
+	for (unsigned i = 0; output->started && i < output->stream_count; i++)
+		if (!writer_has_ended(output->streams[i].writer))
 			return false;
 	return true;
 }

@@ -4,13 +4,19 @@
 #include <search.h>
 #include <stdlib.h>
 
+#include "engine/headroom.h"
+
 /* How long to wait for a reader that takes nothing. */
 #define PATIENCE_NS (2 * NS_PER_S)
+
+/* For the next reload, the control socket's clients, recovery and the metrics. */
+#define SPARE_DESCRIPTORS 16
+#define SPARE_BYTES (16 * MIB)
 
 struct output_slot {
 	struct output *output;
 	unsigned name; /* an index into the totals */
-	bool prepared, started, retired;
+	bool prepared, reserved, started, retired;
 	uint64_t progress_bytes, progress_ns;
 };
 
@@ -130,7 +136,38 @@ int output_set_prepare(struct output_set *set, struct error *err)
 			return -1;
 		slot->prepared = true;
 	}
+	FOR_EACH_SLOT(slot, set)
+		if (!slot->started && output_check_floor(slot->output, err))
+			return -1;
 	return 0;
+}
+
+/* Each writer may be closing a file at the same moment, which takes one more for a while. */
+static unsigned descriptors_to_come(const struct output_slot *slot)
+{
+	const struct output_config *config = output_config(slot->output);
+	unsigned held = slot->started ? 0 : 1 + config->format.index;
+
+	if (config->target != TARGET_ARCHIVE && config->target != TARGET_FIFO)
+		return 0;
+	return output_writer_count(slot->output) * (held + 1);
+}
+
+int output_set_reserve(struct output_set *set, struct hooks *hooks, struct error *err)
+{
+	unsigned descriptors = 0;
+	bool grows = false;
+
+	FOR_EACH_SLOT(slot, set) {
+		if (!slot->reserved && output_reserve(slot->output, hooks, err))
+			return -1;
+		grows |= !slot->reserved;
+		slot->reserved = true;
+		descriptors += descriptors_to_come(slot);
+	}
+	return grows && descriptors
+		       ? headroom_check(descriptors + SPARE_DESCRIPTORS, SPARE_BYTES, err)
+		       : 0;
 }
 
 static bool must_wait(const struct output_set *set, const struct output_slot *slot)
@@ -149,7 +186,7 @@ static bool must_wait(const struct output_set *set, const struct output_slot *sl
 }
 
 /* A name enters the accounts here, so that a reload that fails leaves none behind. */
-int output_set_start(struct output_set *set, struct hooks *hooks, struct error *err)
+int output_set_start(struct output_set *set, struct error *err)
 {
 	bool some_retired = false;
 	int result = 0;
@@ -165,7 +202,7 @@ int output_set_start(struct output_set *set, struct hooks *hooks, struct error *
 		if (!result && slot->name == UINT_MAX)
 			result = fail(err, ENOMEM, NULL, "cannot allocate an output");
 		if (!result)
-			result = output_start(slot->output, hooks, err);
+			result = output_start(slot->output, err);
 	}
 	return result;
 }
@@ -192,6 +229,7 @@ static void add_files(struct output_account *account, const struct output_slot *
 	figures.files_closed += account->files.files_closed;
 	figures.files_recovered += account->files.files_recovered;
 	figures.files_removed += account->files.files_removed;
+	figures.files_removed_early += account->files.files_removed_early;
 	account->files = figures;
 	account->has_files = true;
 }
@@ -267,12 +305,31 @@ bool output_set_has_ended(const struct output_set *set, bool will_start)
 	return true;
 }
 
+void output_set_conclude(struct output_set *set)
+{
+	FOR_EACH_SLOT(slot, set)
+		output_conclude(slot->output);
+}
+
+static unsigned find_unbudgeted(struct output_set *set)
+{
+	unsigned count = 0;
+	struct store *store;
+
+	FOR_EACH_SLOT(slot, set)
+		for (unsigned i = 0; (store = output_store(slot->output, i)); i++)
+			count = survey_add_findings(store_survey(store), set->unbudgeted, count);
+	return count;
+}
+
 void output_set_account(struct output_set *set, struct accounts *accounts)
 {
 	for (unsigned i = 0; i < set->name_count; i++)
 		set->accounts[i] = set->closed[i];
 	FOR_EACH_SLOT(slot, set)
 		add_counts(set->accounts, slot);
+	accounts->unbudgeted = set->unbudgeted;
+	accounts->unbudgeted_count = find_unbudgeted(set);
 	accounts->outputs = set->accounts;
 	accounts->output_count = set->name_count;
 }

@@ -12,6 +12,7 @@
 struct output_set {
 	struct output_slot *slots; /* oldest first */
 	unsigned slot_count;
+	struct unbudgeted unbudgeted[UNBUDGETED_MAX];
 	struct output_account *closed;	 /* by name: the totals of outputs that are gone */
 	struct output_account *accounts; /* the same names, with everything */
 	void *names;			 /* a tsearch() tree, which owns their text */
@@ -32,8 +33,10 @@ void output_set_retire(struct output_set *set, const struct output *output);
 int output_set_open_early(struct output_set *set, const struct identity *identity, bool give_away,
 			  struct error *err);
 int output_set_prepare(struct output_set *set, struct error *err);
+/* Also fails if the process's limits leave the outputs, old and new, no room to run. */
+int output_set_reserve(struct output_set *set, struct hooks *hooks, struct error *err);
 /* Leaves for a later call any output whose name or target a retired one still has. */
-int output_set_start(struct output_set *set, struct hooks *hooks, struct error *err);
+int output_set_start(struct output_set *set, struct error *err);
 
 enum impatience {
 	WAIT_FOR_READERS,
@@ -50,6 +53,8 @@ bool output_set_is_rotating(const struct output_set *set);
 void output_set_finish(struct output_set *set);
 /* With will_start, an output that has yet to start has not ended. */
 bool output_set_has_ended(const struct output_set *set, bool will_start);
+/* See output_conclude(). */
+void output_set_conclude(struct output_set *set);
 
 void output_set_account(struct output_set *set, struct accounts *accounts);
 

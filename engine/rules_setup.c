@@ -2,6 +2,8 @@
 
 #include <stdio.h>
 
+#include "writer/replay_check.h"
+
 /* Each is a thread that wakes many times a second, even when it has nothing to write. */
 enum { WRITERS_MAX = 2048 };
 
@@ -208,12 +210,14 @@ int rules_session_needs(struct session_needs *needs, char destination[PATH_MAX],
 	/* Where a file will be made, so that rcap becomes a user who may make it. */
 	snprintf(destination, PATH_MAX, "%s/output", directory);
 	if (*directory)
-		needs->destination =
-			(struct destination){ .path = destination,
-					      .series = true,
-					      .output = rules->output_count ? rules->outputs[0].name
-									    : "" };
-	return rules_check_directory(rules, config, err);
+		needs->destination = (struct destination){
+			.path = destination,
+			.series = true,
+			.output = rules->output_count ? rules->outputs[0].name : "",
+		};
+	if (rules_check_directory(rules, config, err))
+		return -1;
+	return replay && rules->output_count ? replay_check_directory(directory, err) : 0;
 }
 
 static struct output_config output_of_flags(const struct appliance_config *config,

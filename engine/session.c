@@ -120,20 +120,23 @@ static int drop_privileges(struct session *session, struct error *err)
 	return privilege_drop(&session->identity, keep, err);
 }
 
+static int start_outputs(struct session *session, struct error *err)
+{
+	return output_set_reserve(&session->outputs, session->hooks, err) ||
+	       output_set_start(&session->outputs, err);
+}
+
 static int start_threads(struct session *session, struct router *router, struct error *err)
 {
 	bool opens_more =
 		session->config.sources.persistent || sources_use_adapter(&session->sources);
-	struct output_set *outputs = &session->outputs;
 
 	/* A replay waits for buffers, so its writers come first. Live traffic is already flowing,
 	 * and emptying a large old file takes time, so there the workers do. */
 	if (session_is_replay(session))
-		return output_set_start(outputs, session->hooks, err) ||
-		       crew_start(&session->crew, router, err);
+		return start_outputs(session, err) || crew_start(&session->crew, router, err);
 	return privilege_keep(opens_more ? KEEP_NET_RAW : KEEP_NOTHING, err) ||
-	       crew_start(&session->crew, router, err) ||
-	       output_set_start(outputs, session->hooks, err);
+	       crew_start(&session->crew, router, err) || start_outputs(session, err);
 }
 
 int session_start(struct session *session, struct router *router, struct planner planner,
@@ -215,7 +218,7 @@ static void service_outputs(struct session *session)
 		stop_for(session, &err);
 	else if (state != SINK_OPEN)
 		stop(session);
-	if (session->started_ns && output_set_start(&session->outputs, session->hooks, &err))
+	if (session->started_ns && output_set_start(&session->outputs, &err))
 		stop_for(session, &err);
 }
 
@@ -242,8 +245,10 @@ bool session_service(struct session *session)
 		output_set_finish(&session->outputs);
 	}
 	if (session->phase == PHASE_FINISHING && written &&
-	    (hooks_done || session->interruptions > 1))
+	    (hooks_done || session->interruptions > 1)) {
 		session->phase = PHASE_ENDED;
+		output_set_conclude(&session->outputs);
+	}
 	return session->phase != PHASE_ENDED;
 }
 
@@ -253,6 +258,8 @@ void session_accounts(struct session *session, struct accounts *accounts)
 
 	*accounts = (struct accounts){
 		.hook_failures = session->hooks ? hooks_failures(session->hooks) : 0,
+		.hooks_missed = session->hooks ? hooks_missed(session->hooks) : 0,
+		.hooks_pending = session->hooks ? hooks_pending(session->hooks) : 0,
 		.pool_bytes = pool_bytes(crew->pool),
 		.pool_used_bytes = pool_bytes(crew->pool) - pool_available_bytes(crew->pool),
 		.queues = session->queue_accounts,

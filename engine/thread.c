@@ -53,7 +53,11 @@ int thread_start(struct thread *thread, const struct thread_config *config, stru
 		;
 	sem_destroy(&launch.ready);
 	if (code)
-		return fail(err, code, NULL, "cannot start %s %u", config->role, config->number);
+		return fail(err, code,
+			    code == EAGAIN ? "raise ulimit -u and -v (TasksMax= in a unit), or use "
+					     "fewer outputs and queues"
+					   : NULL,
+			    "cannot start %s %u", config->role, config->number);
 	if (launch.result)
 		thread_join(thread);
 	return launch.result;

@@ -13,6 +13,7 @@ import pytest
 
 import env
 import frames
+import nicsim
 from appliance import Appliance
 
 SO_RCVBUFFORCE = 33
@@ -257,17 +258,29 @@ def test_no_packet_leaves_the_host_unrecorded_while_take_rules_change(rcap, mode
     assert set(sent[2::3]) <= {*heard, *recorded} and len(set(recorded)) == len(recorded)
 
 
+@pytest.mark.parametrize("code", [errno.ENOSPC, errno.EIO])
+def test_reload_outlasts_one_refusal_to_let_a_new_rule_take(rcap, model, ear, code):
+    steady = "take steady: udp dst port 7001 and src host 192.0.2.2\n"
+    running = Appliance(rcap, model, STAYS + steady)
+    model.host.fail("create_flow", code, 2)  # the first is the copy that stands in for it
+    running.reload(STAYS + steady + "take it: udp dst port 7000 and src host 192.0.2.2")
+    model.send(frames.stream(5, dport=7000, src="192.0.2.2"))
+    assert ear.numbers() == []
+    assert running.stop()["it"]["written"] == 5
+
+
 def test_reload_fails_if_the_adapter_refuses_to_let_a_new_rule_take(rcap, model, ear):
     steady = "take steady: udp dst port 7001 and src host 192.0.2.2\n"
     rules = STAYS + steady + "take it: udp dst port 7000 and src host 192.0.2.2"
     running = Appliance(rcap, model, STAYS + steady)
     running.write(rules)
-    model.host.fail("create_flow", errno.ENOSPC, 2)  # the first is the copy that stands in for it
+    model.host.fail("create_flow", errno.EIO, 2, nicsim.ALWAYS)  # the first is its stand-in
     client = running.attempt("reload")
     assert client.returncode == 1 and "reloaded only in part" in client.stderr, client
     assert running.accounts()["reloads"] == {"succeeded": 0, "failed": 1, "last_failed": True}
     model.send(frames.stream(5, dport=7000, src="192.0.2.2"))
     assert ear.numbers() == list(range(5))
+    model.host.stop_failing()
     running.reload(rules)
     model.send(frames.stream(5, dport=7000, src="192.0.2.2"))
     assert ear.numbers() == []

@@ -61,7 +61,7 @@ def random_rules(rng, packets, workdir):
     lines, targets, hits, left = [], collections.defaultdict(set), [], set(packets)
     while len(lines) < 12:
         text, statement, meaning = random_filter(rng, f"s{len(lines)}")
-        selected = peers.tcpdump_select(meaning, packets, workdir, "vlan" not in meaning)
+        selected = peers.select_following(meaning, packets, workdir, "vlan" not in meaning)
         action = rng.choice(["capture"] * 4 + ["count", "ignore"])
         stops = action == "ignore" or rng.random() < 0.3
         if not selected or (stops and len(selected) > len(packets) / 3):

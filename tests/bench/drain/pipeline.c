@@ -81,7 +81,9 @@ static void check_free(struct sink *sink)
 
 static struct sink *checker_open(void *tally, const struct file_format *format, struct error *error)
 {
-	static const struct sink_ops ops = { check_span, check_tick, check_finish, check_free };
+	static const struct sink_ops ops = {
+		.write = check_span, .tick = check_tick, .finish = check_finish, .free = check_free
+	};
 	struct checker *checker = calloc(1, sizeof(*checker));
 
 	(void)format, (void)error;
@@ -222,7 +224,7 @@ struct pipeline_times pipeline_run(const struct rings *rings, struct pool *pool,
 	run_workers(pipeline);
 	times.drain_ns = clock_steady_ns() - start_ns;
 	output_finish(output);
-	must(output_start(output, NULL, &error), &error);
+	must(output_reserve(output, NULL, &error) || output_start(output, &error), &error);
 	output_free(output);
 	times.cpu_ns =
 		clock_read_ns(CLOCK_PROCESS_CPUTIME_ID) - start_cpu_ns - pipeline->tally.cpu_ns;
