@@ -33,8 +33,9 @@ static void find_target(struct target *target, const struct doctor_config *confi
 	*target = (struct target){ 0 };
 	if (config->directory) {
 		snprintf(target->inside, sizeof(target->inside), "%s/output", config->directory);
-		target->destination =
-			(struct destination){ .path = target->inside, .series = true };
+		target->destination = (struct destination){ .path = target->inside,
+							    .series = true,
+							    .output = "all" };
 	} else if (config->file && strcmp(config->file, "-") != 0) {
 		target->destination.path = config->file;
 	} else {

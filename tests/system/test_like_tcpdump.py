@@ -240,7 +240,7 @@ COOKED = ("^data link type LINUX_SLL2?\nlistening on any", "^listening on any")
     Row(f"{LIVE} -c 6 -i near0 -s 0 -nn -q -l -B 4096 -Q inout -j host -Z nobody"),
     Row(f"{LIVE} -c 6 -i near0 -s 64"),
     Row(f"{LIVE} -c 6 -i near0 --nano"),
-    Row(f"{LIVE} -c 1 -i near0 udp[12:4] = 2"),
+    Row(f"{LIVE} -c 1 -i near0 ip and udp[12:4] = 2"),
     Row(f"{LIVE} -c 2 -i near0 src port 5201"),
     Row(f"{LIVE} -c 6 -i any", "Messages", stderr=COOKED),
     Row(f"{LIVE} -c 6 -i any -y LINUX_SLL -s 64", "Messages", stderr=COOKED),
