@@ -94,10 +94,16 @@ demo:
 	@mkdir -p $B/demo
 	@$(SUDO) tests/demo.sh $B $B/demo
 
+BASELINE_TREE = $B/baseline/$(shell git rev-parse $(BASELINE))
 bench:
 	@$(INSTALL_DEPS) build bench
 	@$(SUBMAKE) all tools
-	@$(SUDO) $(PYTHON) -B -m tests.bench --build $B $(ARGS)
+ifdef BASELINE
+	@mkdir -p $(BASELINE_TREE) && git archive $(BASELINE) | tar -xC $(BASELINE_TREE)
+	@$(SUBMAKE) -C $(BASELINE_TREE) B=build all tools
+endif
+	@$(SUDO) $(PYTHON) -B -m tests.bench --build $B \
+		$(if $(BASELINE),--baseline $(BASELINE_TREE)/build) $(ARGS)
 
 SEED = 1
 SOAK_SECONDS = 600

@@ -32,10 +32,14 @@ def parse_arguments():
                         help="a directory on the disk to write to (default: %(default)s)")
     parser.add_argument("--chart", type=Path, metavar="SVG", help="also draw the ratios there")
     parser.add_argument("--build", type=Path, default=Path("build"))
+    parser.add_argument("--baseline", type=lambda text: Path(text).resolve(), metavar="BUILD",
+                        help="another build of rcap and its tools, for the baseline benchmark")
     arguments = parser.parse_args()
     for name in arguments.names:
         if name not in NAMES:
             parser.error(f"no benchmark is called {name}: choose from {', '.join(NAMES)}")
+    if "baseline" in arguments.names and not arguments.baseline:
+        parser.error("name the build to compare with: make bench BASELINE=COMMIT")
     if arguments.runs < 1 or not arguments.scale > 0:
         parser.error("--runs and --scale must be above 0")
     if os.geteuid() != 0:
@@ -65,7 +69,7 @@ def measure(arguments):
     rows = []
     with tempfile.TemporaryDirectory(prefix="rcap-bench-", dir=arguments.directory) as directory:
         bench = Bench(arguments.build.resolve(), Path(directory).resolve(), arguments.runs,
-                      arguments.scale)
+                      arguments.scale, arguments.baseline)
         for name in arguments.names or NAMES:
             rows += importlib.import_module(f"{benchmarks.__name__}.{name}").run(bench)
 

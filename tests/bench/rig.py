@@ -152,8 +152,9 @@ class Recording:
 
 
 class Bench:
-    def __init__(self, build, directory, runs, scale):
+    def __init__(self, build, directory, runs, scale, baseline=None):
         self.build, self.directory, self.runs, self.scale = build, directory, runs, scale
+        self.baseline = baseline
 
     def tool(self, name):
         return self.build / "tests/tools" / name

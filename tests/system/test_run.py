@@ -145,10 +145,10 @@ def test_rules_are_compiled_for_an_interface_that_comes_later_in_a_file(rcap, wo
 
 
 @pytest.mark.parametrize("output, rule, words", [
-    ("format pcapng", "ether src " + frames.FAR_MAC, "do not suit a later interface"),
+    ("format pcapng", "ether src " + frames.FAR_MAC, "ethernet addresses supported only"),
     ("format pcap", "udp", "pcapng"),
 ], ids=["rule", "output"])
-def test_later_interface_that_does_not_suit_ends_the_split(rcap, workdir, output, rule, words):
+def test_later_interface_that_does_not_suit_fails_the_split(rcap, workdir, output, rule, words):
     packets = frames.stream(200)
     source = with_later_raw_interface(workdir / "in", packets[:100], packets[100:])
     run = Appliance(rcap, None, f"output o {output}\ncapture o: {rule}", "-r", source)

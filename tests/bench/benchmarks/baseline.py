@@ -1,0 +1,60 @@
+"""The drain, cpu and reading figures beside those of another build of rcap, taking turns."""
+import copy
+from statistics import median
+
+from ..report import Row, times_better
+from ..rig import describe_faults, execute
+from . import cpu, drain, reading
+
+WITHIN_5_PERCENT = times_better(round(1 / 1.05, 3))
+DRAIN_CASES = [(64, "one-worker"), (1514, "one-worker"), (64, "two-workers"), (64, "merged")]
+
+
+def compare_drain(bench, builds, frame_bytes, case):
+    def measure(name):
+        one_turn = copy.copy(builds[name])
+        one_turn.runs = 1
+        return median(drain.measure(one_turn, frame_bytes, case)[case])
+
+    title = f"Drain loop, {case}, {frame_bytes:,} B"
+    return Row(f"{title}, ns/packet", bench.alternate(title, list(builds), measure),
+               WITHIN_5_PERCENT)
+
+
+def compare_cpu(bench, builds, stream):
+    title = f"Process CPU, {stream.frame_bytes:,} B"
+    results = bench.alternate(title, list(builds),
+                              lambda name: cpu.measure(builds[name], "rcap", stream))
+    return Row(f"{title}, ns/packet",
+               {name: [run.process_ns for run in runs] for name, runs in results.items()},
+               WITHIN_5_PERCENT,
+               faults=describe_faults("rcap", [run.faults for run in results["rcap"]]))
+
+
+def compare_reading(bench, builds, stream):
+    title, source = f"Filtering a file, {stream.frame_bytes:,} B", bench.directory / "in.pcap"
+    output = bench.directory / "rcap.pcap"
+
+    def measure(name):
+        output.write_bytes(b"")
+        return reading.time_filtering(builds[name], "rcap", source, stream)
+
+    with source.open("wb") as file:
+        reading.write_capture(file, stream)
+    execute("sync", "--data", source)
+    samples = bench.alternate(title, list(builds), measure)
+    for path in source, output:
+        path.unlink()
+    return Row(f"{title}, ns/packet", samples, WITHIN_5_PERCENT)
+
+
+def run(bench):
+    if not bench.baseline:
+        return []
+    builds = {"rcap": bench, "baseline": copy.copy(bench)}
+    builds["baseline"].build = bench.baseline
+    return [*(compare_drain(bench, builds, *case) for case in DRAIN_CASES),
+            *(compare_cpu(bench, builds, bench.stream(count, frame_bytes))
+              for frame_bytes, count, *_ in cpu.CASES),
+            *(compare_reading(bench, builds, bench.stream(count, frame_bytes))
+              for frame_bytes, count, _ in reading.CASES)]
