@@ -134,6 +134,9 @@ void report_summary(const struct accounts *accounts, bool one_line)
 	for (unsigned i = 0; i < accounts->output_count; i++)
 		if (accounts->outputs[i].is_feed)
 			explain_feed(&accounts->outputs[i]);
+	if (accounts->hooks_missed)
+		console_say("%" PRIu64 " file%s went before the hook had run",
+			    accounts->hooks_missed, plural(accounts->hooks_missed));
 	if (total.late && !one_line)
 		console_say("%" PRIu64 " packet%s came too late to be put in time order",
 			    total.late, plural(total.late));

@@ -69,6 +69,11 @@ static const struct section sections[] = {
 	    { "LOST/S", CELL_LOSS_RATE, "lost", NULL },
 	    { "LOST", CELL_LOSS, "lost", NULL },
 	    { "ON DISK", CELL_BYTES_HELD, "files", NULL } } },
+	{ "unbudgeted",
+	  "bytes",
+	  { { "IN NO BUDGET", CELL_TEXT, "directory", NULL },
+	    { "FILES", CELL_COUNT, "files", NULL },
+	    { "ON DISK", CELL_BYTES_HELD, NULL, NULL } } },
 	{ "counters",
 	  NULL,
 	  { { "COUNTER", CELL_KEY, NULL, NULL },
@@ -221,7 +226,7 @@ static const char *word_raw_cell(char cell[CELL_BYTES], const struct report *rep
 	case CELL_BIT_RATE:
 		return word_quantity(cell, 8 * per_second, "");
 	case CELL_BYTES_HELD:
-		return word_quantity(cell, figure(value, "bytes"), "B");
+		return word_quantity(cell, figure(column->key ? value : row->now, "bytes"), "B");
 	default:
 		return word_count(cell, output_loss(report, row->now));
 	}
@@ -390,19 +395,23 @@ static void add_loss(char line[LINE_BYTES], const char *name, struct loss_count 
 /* The recording's, and then each other kind that there has been. */
 static void add_losses(char line[LINE_BYTES], json_t *now)
 {
-	struct loss_count recording = loss_at(now, "lost"), feeds = { 0 };
+	struct loss_count recording = loss_at(now, "lost"), feeds = { 0 }, early = { 0 };
 	const char *name;
 	json_t *output;
 
-	json_object_foreach(json_object_get(now, "outputs"), name, output)
+	json_object_foreach(json_object_get(now, "outputs"), name, output) {
+		loss_count_add(&early, loss_at(json_object_get(output, "files"), "removed_early"));
 		loss_count_add(json_is_true(json_object_get(output, "feed")) ? &feeds : &recording,
 			       loss_at(output, "lost"));
+	}
 	add_loss(line, "lost", recording, true);
 	add_loss(line, "interface dropped", loss_at(now, "interface_dropped"), false);
 	add_loss(line, "outages", loss_at(now, "outages"), false);
 	add_loss(line, "RoCE unseen", loss_at(now, "roce_unseen"), false);
 	add_loss(line, "feeds lost", feeds, false);
+	add_loss(line, "files removed early", early, false);
 	add_loss(line, "hook failures", loss_at(now, "hook_failures"), true);
+	add_loss(line, "hooks missed", loss_at(now, "hooks_missed"), false);
 }
 
 static void print_headline(const struct report *report)

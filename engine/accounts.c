@@ -131,11 +131,27 @@ static json_t *source_json(const struct source_account *source)
 
 static json_t *files_json(const struct shelf_figures *files)
 {
-	return json_pack("{so so so so so so}", "closed", count_json(files->files_closed),
-			 "recovered", count_json(files->files_recovered), "removed",
-			 count_json(files->files_removed), "held", count_json(files->files_held),
-			 "bytes", count_json(files->bytes_held), "oldest_ns",
-			 files->oldest_ns ? count_json(files->oldest_ns) : json_null());
+	return json_pack(
+		"{so so so so so so so}", "closed", count_json(files->files_closed), "recovered",
+		count_json(files->files_recovered), "removed", count_json(files->files_removed),
+		"removed_early", count_json(files->files_removed_early), "held",
+		count_json(files->files_held), "bytes", count_json(files->bytes_held), "oldest_ns",
+		files->oldest_ns ? count_json(files->oldest_ns) : json_null());
+}
+
+static json_t *unbudgeted_json(const struct accounts *accounts)
+{
+	json_t *list = json_array();
+
+	for (unsigned i = 0; i < accounts->unbudgeted_count; i++) {
+		const struct unbudgeted *found = &accounts->unbudgeted[i];
+
+		json_array_append_new(list, json_pack("{so so so}", "directory",
+						      name_json(found->directory), "files",
+						      count_json(found->files), "bytes",
+						      count_json(found->bytes)));
+	}
+	return list;
 }
 
 static json_t *output_json(const struct output_account *output)
@@ -216,6 +232,9 @@ char *accounts_json(const struct accounts *accounts)
 	loss_json_set_missed(json, &accounts->missed);
 	json_object_set_new(json, "outputs", outputs);
 	json_object_set_new(json, "hook_failures", count_json(accounts->hook_failures));
+	json_object_set_new(json, "hooks_missed", count_json(accounts->hooks_missed));
+	json_object_set_new(json, "hooks_pending", count_json(accounts->hooks_pending));
+	json_object_set_new(json, "unbudgeted", unbudgeted_json(accounts));
 	json_object_set_new(json, "discarded", count_json(accounts->lost.discarded));
 	json_object_set_new(json, "started_ns", count_json(accounts->started_ns));
 	json_object_set_new(json, "elapsed_ms", count_json(accounts->elapsed_ns / NS_PER_MS));

@@ -91,6 +91,15 @@ static void put_single(struct page *page, const char *name, const char *help, ui
 	put_count(page, NO_LABELS, count);
 }
 
+static uint64_t count_unbudgeted_bytes(const struct accounts *accounts)
+{
+	uint64_t bytes = 0;
+
+	for (unsigned i = 0; i < accounts->unbudgeted_count; i++)
+		bytes += accounts->unbudgeted[i].bytes;
+	return bytes;
+}
+
 static void put_process(struct page *page, const struct accounts *accounts)
 {
 	const struct rules_account *rules = accounts->rules;
@@ -108,6 +117,12 @@ static void put_process(struct page *page, const struct accounts *accounts)
 		   !rules->last_reload_failed);
 	put_single(page, "hook_failures_total", "Runs of on-close programs that failed.",
 		   accounts->hook_failures);
+	put_single(page, "hooks_missed_total", "Files that went before their on-close program ran.",
+		   accounts->hooks_missed);
+	put_single(page, "hooks_pending", "Runs of on-close programs that wait or are under way.",
+		   accounts->hooks_pending);
+	put_single(page, "unbudgeted_bytes", "The size of the files that no output's limits cover.",
+		   count_unbudgeted_bytes(accounts));
 	put_single(page, "matched_packets_total", "Packets bound for at least one output.",
 		   accounts->matched);
 	put_single(page, "unmatched_packets_total", "Packets received and bound for no output.",
@@ -260,6 +275,9 @@ static const struct output_family file_families[] = {
 	  FIGURE(files.files_recovered), put_count },
 	{ "output_removed_files_total", "Files that retention removed.",
 	  FIGURE(files.files_removed), put_count },
+	{ "output_removed_early_files_total",
+	  "Of those, the files that the floor of free space took before their time.",
+	  FIGURE(files.files_removed_early), put_count },
 	{ "output_held_files", "Files on the disk, the open ones included.",
 	  FIGURE(files.files_held), put_count },
 	{ "output_held_bytes", "The size of the files on the disk.", FIGURE(files.bytes_held),

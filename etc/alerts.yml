@@ -57,6 +57,7 @@ groups:
         annotations:
           summary: "Feed {{ $labels.output }} is slow, stalled or unread; the recording is not affected"
 
+      # rcap_output_removed_early_files_total says whether the floor of free space is the cause.
       # Under half of the output's keep time, or under a day if it has none. An output that has
       # removed nothing is only young.
       - alert: RcapRetentionShort
@@ -74,6 +75,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "An on-close program fails: the journal says why"
+
+      - alert: RcapHookMissed
+        expr: increase(rcap_hooks_missed_total[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Files go before their on-close program has run: speed it up, or keep more"
 
       - alert: RcapReloadFailed
         expr: rcap_last_reload_successful == 0

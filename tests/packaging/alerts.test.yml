@@ -49,6 +49,8 @@ tests:
       - {series: 'rcap_interface_outages_total{interface="good"}', values: 1+0x30}
       - {series: 'rcap_hook_failures_total{rules="bad"}', values: 0+1x30}
       - {series: 'rcap_hook_failures_total{rules="good"}', values: 0+0x30}
+      - {series: 'rcap_hooks_missed_total{rules="bad"}', values: 0+1x30}
+      - {series: 'rcap_hooks_missed_total{rules="good"}', values: 3+0x30}
       - {series: 'rcap_last_reload_successful{rules="bad"}', values: 0+0x30}
       - {series: 'rcap_last_reload_successful{rules="good"}', values: 1+0x30}
       - {series: 'rcap_running{rules="bad"}', values: 0+0x30}
@@ -72,6 +74,7 @@ tests:
           - {value: 1, labels: '{alertname="RcapRetentionShort", output="short"}'}
           - {value: 1, labels: '{alertname="RcapRetentionShort", output="sized"}'}
           - {value: 1, labels: '{alertname="RcapHookFailing", rules="bad"}'}
+          - {value: 1, labels: '{alertname="RcapHookMissed", rules="bad"}'}
           - {value: 1, labels: '{alertname="RcapReloadFailed", rules="bad"}'}
           - {value: 1, labels: '{alertname="RcapDown", rules="bad"}'}
           - {value: 1, labels: '{alertname="RcapDown", file="/a/rcap-killed.prom"}'}

@@ -1,4 +1,4 @@
-"""Loss before rcap's rings and in them: counted by cause, marked if inexact, and never a false 0."""
+"""Loss before rcap's rings and in them: counted by cause, marked if inexact, never a false 0."""
 
 import json
 import os
@@ -127,8 +127,8 @@ def test_function_that_cannot_see_the_ports_counters_says_unknown(rcap, model_wi
     assert reports.summary["interface"] == reports.announced["interface_dropped"] == "unknown"
 
 
-@pytest.mark.parametrize("args, missed", [(["--backend", "kernel"], 5), ([], 0), (["-Q", "out"], 0)],
-                         ids=["kernel", "sniff", "sent"])
+@pytest.mark.parametrize("args, missed", [
+    (["--backend", "kernel"], 5), ([], 0), (["-Q", "out"], 0)], ids=["kernel", "sniff", "sent"])
 def test_hosts_full_ring_is_loss_only_for_a_capture_behind_it(rcap, model, args, missed):
     capture = rcap.listen(model, *SMALL[:2], "--fail-on-loss", *args)
     model.host.lose("host-full", 5)

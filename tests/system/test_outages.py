@@ -34,7 +34,8 @@ def test_link_that_goes_down_is_an_outage_with_its_length(rcap, link, switch):
     switch(link, True)
     source, = running.wait_for_accounts(lambda now: now["sources"][0]["attached"],
                                         "the link")["sources"]
-    assert source["outages"] == 1 and 300 <= source["outage_ms"] <= (time.monotonic() - began) * 1000
+    assert source["outages"] == 1
+    assert 300 <= source["outage_ms"] <= (time.monotonic() - began) * 1000
     samples = judged(running.ask("status", "--prometheus"))
     assert samples[f'rcap_interface_outage_seconds_total{{interface="{link.interface}"}}'] == (
         pytest.approx(source["outage_ms"] / 1000, abs=0.002))
