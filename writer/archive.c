@@ -487,14 +487,3 @@ struct sink *archive_sink_new(struct archive *archive, int queue,
 	}
 	return sink;
 }
-
-struct sink *archive_sink_open(struct archive *archive, int queue,
-			       const struct file_sink_config *config, struct error *err)
-{
-	struct sink *sink = archive_sink_new(archive, queue, config, err);
-
-	if (!sink || !sink->ops->start(sink, err))
-		return sink;
-	sink->ops->free(sink);
-	return NULL;
-}

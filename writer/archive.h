@@ -37,8 +37,5 @@ bool archive_has_room(struct archive *archive);
  */
 struct sink *archive_sink_new(struct archive *archive, int queue,
 			      const struct file_sink_config *config, struct error *err);
-/* The same, and starts it. */
-struct sink *archive_sink_open(struct archive *archive, int queue,
-			       const struct file_sink_config *config, struct error *err);
 
 #endif
