@@ -52,6 +52,19 @@ def test_table_has_every_source_queue_output_counter_and_rule(rcap, veth):
     assert "web 0 0 30 30 0 0".split() in [row[:7] for row in table]
 
 
+def test_output_that_left_the_rules_is_shown_with_its_size(rcap, veth):
+    running = Appliance(rcap, veth, "capture old: udp\n" + RULES)
+    veth.send(frames.stream(30, 984))
+    running.wait_until_settled("old", 30)
+    running.reload(RULES)
+    found, = running.wait_for_accounts(
+        lambda now: now["unbudgeted"] and running["old"].finished(), "the directory")["unbudgeted"]
+    assert found["directory"] == str(running["old"].path) and found["bytes"] >= 30_000
+    assert [found["directory"], "kB"] in [[row[0], row[-1]] for row in rows(running.ask("status"))
+                                          if row]
+    assert judged(running.ask("status", "--prometheus"))["rcap_unbudgeted_bytes"] >= 30_000
+
+
 def test_ring_losses_are_told_by_queue(rcap, veth):
     running = Appliance(rcap, veth, RULES, settings="queues 2 buffer 4MiB")
     running.run.pause()
