@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import grp
+import json
 import os
 import re
 import shutil
@@ -74,6 +75,20 @@ def test_what_a_fifos_reader_leaves_unread_is_lost(rcap, veth, workdir, count):
     assert run.stop()["o"]["written"] == 7
 
 
+@pytest.mark.parametrize("count", [50, 2000], ids=["room in the pipe", "a full pipe"])
+def test_what_the_reader_of_w_leaves_unread_is_lost(rcap, veth, workdir, count):
+    run = rcap.spawn("-i", veth.interface, "-w", "-", "--stats", "stats.json", host=veth.host,
+                     stdout=subprocess.PIPE, bufsize=0)
+    run.wait_for_text("listening on")
+    veth.send(frames.stream(count, 1000))
+    with run.process.stdout as pipe:
+        env.wait_until(lambda: count_unread_bytes(pipe) > 50 * 1016, "the packets")
+        pipe.read(24 + 7 * 1016 + 1015)
+    run.wait()
+    output = json.loads((workdir / "stats.json").read_text())["outputs"]["main"]
+    assert (output["written"], capture.total(output["lost"])) == (7, count - 7)
+
+
 @pytest.mark.parametrize("reads", [20, 5])
 @pytest.mark.parametrize("end", ["stop", "reload"])
 def test_a_fifo_that_ends_waits_to_see_what_is_read(rcap, veth, workdir, end, reads):
@@ -85,8 +100,10 @@ def test_a_fifo_that_ends_waits_to_see_what_is_read(rcap, veth, workdir, end, re
         assert run.status("o")["written"] == 0
         if end == "reload":
             run.rules_path.write_text(run.head + "capture other: any\n")
+        tasks = f"/proc/{run.run.pid}/task"
+        threads = len(os.listdir(tasks))
         run.run.signal(signal.SIGTERM if end == "stop" else signal.SIGHUP)
-        env.wait_until(lambda: len(run.run.threads()) <= 2 or "reloaded" in run.run.stderr,
+        env.wait_until(lambda: len(os.listdir(tasks)) < threads or "reloaded" in run.run.stderr,
                        "the end to begin")
         os.read(reader.fd, 24 + reads * 116)
     output = (run.finish() if end == "stop" else run.stop())["o"]
@@ -204,6 +221,7 @@ def test_a_queue_that_is_emptied_loses_its_frames(rcap, veth, ids, command):
     add_queue(ids, "8bit", "pfifo", "limit", 100)
     run = Recorder(rcap, veth, FORWARD)
     veth.send(frames.stream(20, 1000))
+    env.wait_until(lambda: run.status("o")["bytes"] == 20 * 1000, "the frames to be queued")
     run.wait_until_settled("o", 1)
     arrived = count_arrived(ids)
     ids.near.run(*command.split())
