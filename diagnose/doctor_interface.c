@@ -88,7 +88,7 @@ static void tell_of_tap(struct examination *exam)
 	if (live->tap == TAP_SNIFF)
 		why = exam->interface.unfiltered
 			      ? "there is no filter; most filters would get the mirror tap"
-			      : "the filter names RoCE, which only this tap sees";
+			      : "the filter names RoCE, or wants all of a port where it is in use";
 	if (*live->fallback.what)
 		findings_add_error(exam->findings, "tap", FINDING_WARNING, lead, &live->fallback);
 	else
