@@ -178,7 +178,8 @@ static bool is_all_zeros(int fd, struct hole hole)
 static int mend_by_cut(const struct mending *mending, const struct salvage *found,
 		       const struct stat *original)
 {
-	struct guard_cause cause = { FILE_CAPTURE, "the rest is no whole packet", NULL };
+	struct guard_cause cause = { FILE_CAPTURE, "it ended in the middle of a write",
+				     found->hole_count ? NULL : mending->notifier };
 	int result = 0;
 
 	if (found->hole_count && !is_all_zeros(mending->fd, found->holes[0]))

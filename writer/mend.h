@@ -14,8 +14,9 @@ struct mending {
 	const char *path;
 	const char *damaged_path, *copy_path;
 	struct salvage_hint hint;
-	const struct link_table *links; /* for a lost header; it has at least one */
-	uint64_t free_bytes;		/* a copy that cannot fit is not begun */
+	const struct link_table *links;	 /* for a lost header; it has at least one */
+	uint64_t free_bytes;		 /* a copy that cannot fit is not begun */
+	const struct notifier *notifier; /* told when a torn packet is cut off; may be NULL */
 	const atomic_bool *stop;
 };
 

@@ -124,6 +124,7 @@ static int recover_file(const struct recovery *recovery, const struct archive_na
 			  .start_ns = (name->start_s - MIN(name->start_s, 1)) * NS_PER_S },
 		.links = recovery->format.links,
 		.free_bytes = store_free_bytes(recovery->store),
+		.notifier = recovery->notifier,
 		.stop = recovery->stop,
 	};
 	struct mended mended;

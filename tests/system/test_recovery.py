@@ -57,6 +57,7 @@ def test_a_part_is_trimmed_finished_and_handed_on(rcap, veth, workdir, damage):
         assert archive.frames() == (sent if damage == "none" else sent[:-1])
         assert archives.record(path)["recovered"] and archives.record(path)["lost"] is None
         assert archives.record(path)["holes"] == (damage == "zeros")
+        assert (f"cut {path}.part from" in run.stderr) == (damage == "torn")
         assert outputs[f"o{i}"]["files"]["recovered"] == 1 and not archive.parts()
         assert path.with_name(path.name + ".seen").exists()
 
