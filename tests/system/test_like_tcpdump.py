@@ -52,6 +52,8 @@ def describe(file):
     """The number of packets, with "ns" after it in a nanosecond file."""
     if isinstance(file, bytes):
         return file
+    if file.snaplen == 20 and {len(record.data) for record in file.records} == {20}:
+        return f"{len(file.records)} of 20 bytes"
     return f"{len(file.records)} ns" if file.nano else len(file.records)
 
 
@@ -155,7 +157,7 @@ WARNS = ("^reading from [^\n]*$", "^warning: ")
     Row("-r ../nano.pcap -w o.pcap", "Precision", files=({"o.pcap": 4}, {"o.pcap": "4 ns"})),
     Row("-r ../torn.pcap -w o.pcap", "Messages", stderr=("truncated", "torn.pcap.*torn.pcap")),
     Row(f"{READ} -i near0", "Flags without effect", stderr=WARNS),
-    Row(f"{READ} -s 20", "Flags without effect", stderr=WARNS),
+    Row(f"{READ} -s 20", "`-s` with `-r`", files=({"o.pcap": 16}, {"o.pcap": "16 of 20 bytes"})),
     Row(f"{READ} -W 3", "Flags without effect", stderr=WARNS),
     Row(f"{READ} -F ../filter udp", "Flags without effect", stderr=WARNS),
     Row("-r ../in.pcap -w - -z rm", "Flags without effect", stderr=WARNS),
