@@ -21,7 +21,7 @@ from pcapngfile import Blocks
 
 MIB = 1 << 20
 CAP_MIB = 256
-UNITS = {"": 1, "KiB": 1 << 10, "MiB": MIB}
+UNITS = {"": 1, "KiB": 1 << 10, "MiB": MIB, "GiB": 1 << 30}
 BLOCKS, FRAME = Blocks(), frames.numbered(0)
 READ = ["-r", "small.pcap", "--count"]
 BRIEFLY = ["--duration", "1ms", "-B", "2048"]
@@ -212,7 +212,14 @@ CONSTANTS = {
     "Headers that protochain follows": ("steer/loops.h", "LOOP_TURNS_MAX"),
     "Hooks running": ("engine/launcher.c", "RUNNING_MAX"),
     "Hooks waiting or running": ("engine/hooks.c", "PENDING_MAX"),
-    "Rules in the metrics": ("engine/metrics.c", "RULE_SERIES_MAX"),
+    "Rule series in the metrics": ("engine/metrics.c", "RULE_SERIES_MAX"),
+    "Seconds after a first fragment": ("steer/classify/datagrams.h", "DATAGRAM_SECONDS"),
+    "Memory for inputs that overlap": ("capture/inventory.c", "OPEN_FILES_MEMORY_MAX"),
+    "Disorder among outputs' copies": ("capture/copies.h", "COPIES_QUEUE_BYTES"),
+    "Other pcapng blocks kept": ("format/annotations.h", "ANNOTATIONS_BYTES_MAX"),
+    "A packet's pcapng options kept": ("format/pcapng_annotate.c", "PACKET_OPTIONS_MAX"),
+    "Devices whose drops are summed": ("capture/link_drops.h", "LINK_DEVICES_MAX"),
+    "Unbudgeted directories shown": ("writer/survey.h", "UNBUDGETED_MAX"),
     "Open gaps in an RDMA direction": ("decode/rdma_sequence.h", "HOLES_PER_SEQUENCE"),
 }
 CLIENTS, CONNECTIONS = "Clients of the control socket", "RDMA connections"
@@ -255,7 +262,9 @@ def test_input_works_up_to_its_limit_and_no_further(rcap, host, workdir, small_c
 @pytest.mark.parametrize("what", CONSTANTS)
 def test_figure_is_the_constant(what):
     source, name = CONSTANTS[what]
-    assert re.search(rf"\b{name} = {FIGURES[what]}\b", (env.ROOT / source).read_text())
+    found = re.search(rf"\b{name} (?:= |\()(\d+)(?: \* ([KMG])IB)?[,) \n]",
+                      (env.ROOT / source).read_text())
+    assert int(found[1]) * UNITS[f"{found[2]}iB" if found[2] else ""] == FIGURES[what]
 
 
 @pytest.mark.parametrize("args, refusal", [
