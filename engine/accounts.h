@@ -68,7 +68,7 @@ struct accounts {
 	const struct source_account *sources;
 	const struct output_account *outputs;
 	const struct queue_account *queues;
-	const struct rules_account *rules; /* or NULL */
+	const struct rules_account *rules;   /* or NULL */
 	const struct unbudgeted *unbudgeted; /* directories with files that no limit covers */
 	unsigned source_count, output_count, queue_count, unbudgeted_count;
 	uint64_t started_ns, elapsed_ns; /* the first since the Unix epoch */
