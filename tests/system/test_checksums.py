@@ -38,7 +38,9 @@ def source(workdir):
 
 @pytest.mark.parametrize("name", ["a.pcap.zst", "a.pcapng.zst"])
 @pytest.mark.parametrize("options", [[], ["--index"]], ids=["plain", "indexed"])
-@pytest.mark.parametrize("search", [[], ["udp port 53"], ["-c", 501]], ids=["all", "one", "count"])
+@pytest.mark.parametrize("search",
+                         [[], ["udp port 53"], ["-c", 501], ["--to", "1700000000.000501000"]],
+                         ids=["all", "one", "count", "until"])
 def test_in_a_finished_file(rcap, workdir, source, name, options, search):
     rcap.spawn("-r", source, "-w", name, *options).wait()
     assert series.read(workdir / name).frames == SENT

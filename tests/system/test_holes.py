@@ -158,8 +158,8 @@ def test_zeros_inside_one_large_packet_are_told_from_its_own(rcap, veth, kind):
     run = recover(rcap, veth, dict.fromkeys(["o", "whole"], FORMATS[kind]))
     assert run["whole"].frames() == sent and not list(run["whole"].path.glob("*.damaged"))
     if kind == "zst":
-        assert run["o"].frames() == sent[:len(run["o"].frames())] and put_aside(*run["o"].finished())
-        assert sent[3] not in run["o"].frames()
+        kept = run["o"].frames()
+        assert kept == sent[:len(kept)] and len(kept) <= 3 and put_aside(*run["o"].finished())
     else:
         assert run["o"].frames() == sent[:3] + sent[4:]
 
