@@ -71,18 +71,36 @@ bool hook_mark_clear(const char *capture)
 			     NULL);
 }
 
-/* Not guard_open()'s lock, which would keep retention from the mark. */
-int hook_mark_lock(const char *capture)
+int hook_mark_open(const char *capture)
 {
 	char mark[PATH_MAX];
 	int fd = open(mark_path(mark, capture), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
 
+	return fd < 0 ? -errno : fd;
+}
+
+/* Not guard_open()'s lock, which would keep retention from the mark. */
+bool hook_mark_try_lock(int fd)
+{
+	return !flock(fd, LOCK_EX | LOCK_NB) || errno != EWOULDBLOCK;
+}
+
+int hook_mark_lock(const char *capture)
+{
+	int fd = hook_mark_open(capture);
+	struct stat status;
+	int result;
+
 	if (fd < 0)
-		return -errno;
-	if (!flock(fd, LOCK_EX | LOCK_NB) || errno != EWOULDBLOCK)
+		return fd;
+	if (!hook_mark_try_lock(fd))
+		result = -EWOULDBLOCK;
+	else if (!fstat(fd, &status) && !status.st_nlink) /* its last holder removed it */
+		result = -ENOENT;
+	else
 		return fd;
 	close(fd);
-	return -EWOULDBLOCK;
+	return result;
 }
 
 void hook_mark_unlock(int fd, const char *capture, bool done)

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/counter.h"
@@ -26,6 +27,7 @@ struct shelf {
 	atomic_bool in_charge;
 	bool starting, said_stuck, owes_records;
 	struct shelved_files files, awaiting_hook;
+	struct shelved_files overtaken; /* removed while their hooks ran */
 	LIST_HEAD(, claim) claims;
 	struct shelved_file *next_to_audit; /* NULL: the first */
 	struct removal_log start_log, floor_log;
@@ -53,6 +55,7 @@ struct shelf *shelf_new(const char *prefix, const char *title, const struct rete
 	pthread_mutex_init(&shelf->lock, NULL);
 	TAILQ_INIT(&shelf->files);
 	TAILQ_INIT(&shelf->awaiting_hook);
+	TAILQ_INIT(&shelf->overtaken);
 	memcpy(shelf->prefix, prefix, prefix_bytes);
 	shelf->title = memcpy(shelf->prefix + prefix_bytes, title, title_bytes);
 	return shelf;
@@ -70,12 +73,33 @@ static void tell_of_floor(struct shelf *shelf, bool now)
 				  : "for the floor of free space");
 }
 
+/*
+ * A compressor that had its file open goes on without it, and its copy would be in no budget. The
+ * file at `path`, or with `all` each one, is no longer watched.
+ */
+static void sweep_overtaken(struct shelf *shelf, const char *path, bool all)
+{
+	for (struct shelved_file *file = TAILQ_FIRST(&shelf->overtaken), *next; file; file = next) {
+		bool ended = hook_mark_try_lock(file->mark_fd);
+
+		next = TAILQ_NEXT(file, link);
+		if (ended)
+			shelved_file_remove_copies(file, NULL);
+		if (!ended && !all && (!path || strcmp(path, file->path) != 0))
+			continue;
+		TAILQ_REMOVE(&shelf->overtaken, file, link);
+		close(file->mark_fd);
+		free(file);
+	}
+}
+
 void shelf_free(struct shelf *shelf)
 {
 	if (!shelf)
 		return;
 	shelf_end_start(shelf); /* a start that failed may have removed files too */
 	tell_of_floor(shelf, true);
+	sweep_overtaken(shelf, NULL, true);
 	shelved_files_free(&shelf->files);
 	free(shelf);
 }
@@ -132,7 +156,7 @@ static void stop_awaiting(struct shelf *shelf, struct shelved_file *file)
 	file->awaits_hook = false;
 }
 
-static void forget_file(struct shelf *shelf, struct shelved_file *file)
+static void take_off(struct shelf *shelf, struct shelved_file *file)
 {
 	if (shelf->next_to_audit == file)
 		shelf->next_to_audit = TAILQ_NEXT(file, link);
@@ -141,6 +165,11 @@ static void forget_file(struct shelf *shelf, struct shelved_file *file)
 	counter_add(&shelf->file_count, -1);
 	counter_add(&shelf->bytes, -file->bytes);
 	counter_add(&shelf->freeable_bytes, -file->disk_bytes);
+}
+
+static void forget_file(struct shelf *shelf, struct shelved_file *file)
+{
+	take_off(shelf, file);
 	free(file);
 }
 
@@ -183,13 +212,17 @@ static bool measure_again(struct shelf *shelf, struct shelved_file *file)
 static uint64_t expire_file(struct shelf *shelf, struct shelved_file *file, struct removal_log *log)
 {
 	uint64_t freed_bytes = 0, first_ns = 0, last_ns = 0;
+	bool overtaken = false, running;
 
 	if (!measure_again(shelf, file))
 		return 0;
+	file->mark_fd = file->awaits_hook ? hook_mark_open(file->path) : -1;
+	running = file->mark_fd >= 0 && !hook_mark_try_lock(file->mark_fd);
 	if (log)
 		shelved_file_span(file, &first_ns, &last_ns);
 	if (remove_from_disk(shelf, file, true)) {
 		freed_bytes = file->disk_bytes;
+		overtaken = running;
 		counter_add(&shelf->removed, 1);
 		counter_add(&shelf->removed_early, log == &shelf->floor_log);
 		if (log)
@@ -197,7 +230,15 @@ static uint64_t expire_file(struct shelf *shelf, struct shelved_file *file, stru
 		if ((hook_mark_clear(file->path) || file->unfinished) && shelf->hook)
 			shelf->hook->miss(shelf->hook->context, file->path);
 	}
-	forget_file(shelf, file);
+	take_off(shelf, file);
+	if (overtaken) {
+		sweep_overtaken(shelf, NULL, false); /* so it holds no more than are running */
+		TAILQ_INSERT_TAIL(&shelf->overtaken, file, link);
+		return freed_bytes;
+	}
+	if (file->mark_fd >= 0)
+		close(file->mark_fd);
+	free(file);
 	return freed_bytes;
 }
 
@@ -226,6 +267,7 @@ static void follow_hooks(struct shelf *shelf, size_t waiting_max)
 {
 	struct shelved_file *file = TAILQ_FIRST(&shelf->awaiting_hook), *next;
 
+	sweep_overtaken(shelf, NULL, false);
 	for (size_t waiting = 0; file && waiting < waiting_max; file = next) {
 		next = TAILQ_NEXT(file, hook_link);
 		if (hook_mark_exists(file->path)) {
@@ -488,6 +530,7 @@ void shelf_forget(struct shelf *shelf, const char *path)
 	struct shelved_file *file;
 
 	pthread_mutex_lock(&shelf->lock);
+	sweep_overtaken(shelf, path, false);
 	for (file = TAILQ_FIRST(&shelf->files); file && strcmp(file->path, path) != 0;)
 		file = TAILQ_NEXT(file, link);
 	if (file)

@@ -171,21 +171,30 @@ static int remove_one(const struct shelved_file *file, const char *suffix, enum 
 {
 	char path[PATH_MAX];
 	struct stat status;
+	int result;
 
 	if (!find(file, suffix, &status))
 		return 0;
-	return guard_remove(path_with(file, suffix, path), (struct guard_cause){ .kind = kind },
-			    err);
+	result = guard_remove(path_with(file, suffix, path), (struct guard_cause){ .kind = kind },
+			      err);
+	return result == -ENOENT ? 0 : result;
+}
+
+int shelved_file_remove_copies(const struct shelved_file *file, struct error *err)
+{
+	int result = 0;
+
+	for (const char *const *suffix = hook_suffixes; file->has_hook && *suffix && !result;
+	     suffix++)
+		result = remove_one(file, *suffix, FILE_CAPTURE, err);
+	return result;
 }
 
 int shelved_file_remove(const struct shelved_file *file, bool by_limit, struct error *err)
 {
 	int result = remove_one(file, own_suffix(file), FILE_CAPTURE, err);
 
-	for (const char *const *suffix = hook_suffixes; file->has_hook && *suffix && !result;
-	     suffix++)
-		result = remove_one(file, *suffix, FILE_CAPTURE, err);
-	if (result && result != -ENOENT)
+	if (result || (result = shelved_file_remove_copies(file, err)))
 		return result;
 	remove_one(file, archive_suffixes[ROLE_INDEX], FILE_INDEX, NULL);
 	if (file->record_state == RECORD_NONE)

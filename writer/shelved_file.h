@@ -15,6 +15,7 @@ struct shelved_file {
 	bool unfinished;	  /* it still ends in .part */
 	bool has_hook;		  /* so a compressed copy belongs to it */
 	bool awaits_hook;
+	int mark_fd;		    /* only after its removal, while its hook still runs */
 	uint64_t bytes, disk_bytes; /* with the files beside it; the latter is what removal frees */
 	uint64_t written_ns;
 	/* A series of -w keeps no record on the disk. A file is its own while its size is the
@@ -45,6 +46,8 @@ bool shelved_file_mend(struct shelved_file *file);
  * Succeeds if the capture is already gone.
  */
 int shelved_file_remove(const struct shelved_file *file, bool by_limit, struct error *err);
+/* Only the compressed copies. */
+int shelved_file_remove_copies(const struct shelved_file *file, struct error *err);
 
 /* Keeps the list in order of sequence, and of insertion where that is equal. */
 void shelved_files_insert(struct shelved_files *files, struct shelved_file *file);
