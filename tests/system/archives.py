@@ -108,10 +108,15 @@ class Recorder:
 
         return env.wait_until(settled, f"{matched} packets to reach output {output}")
 
+    def wait_for_unbudgeted(self):
+        return env.wait_until(lambda: json.loads(self.ask("status", "--json"))["unbudgeted"],
+                              "files that no limit covers")
+
     def finish(self):
         """The outputs' accounts, which must add up."""
         self.stderr = self.run.wait()
-        outputs = json.loads(self.stats_path.read_text())["outputs"]
+        self.stats = json.loads(self.stats_path.read_text())
+        outputs = self.stats["outputs"]
         for output in outputs.values():
             assert output["matched"] == output["written"] + capture.total(output["lost"]), output
         return outputs
@@ -140,6 +145,18 @@ def send_paced(link, run, packets, output="o", burst=1000):
         link.send(packets[at:at + burst])
         run.wait_until_settled(output, before + at)
     run.wait_until_settled(output, before + len(packets))
+
+
+def assert_holds_the_newest(archive, total):
+    numbers = archive.numbers()
+    assert numbers == list(range(total - len(numbers), total)) and 0 < len(numbers) < total
+
+
+def script(directory, text):
+    path = directory / "hook"
+    path.write_text(f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
+    return path
 
 
 def stamped(packets, seconds):

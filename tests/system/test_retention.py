@@ -1,7 +1,11 @@
-"""Budgets, the floor of free space, and disks that fill up."""
+"""Budgets, and disks that fill up."""
 
+import json
 import os
+import re
+import subprocess
 import time
+from datetime import datetime
 
 import pytest
 
@@ -9,13 +13,8 @@ import archives
 import env
 import frames
 import mounts
-from archives import Recorder, send_paced
+from archives import Recorder, assert_holds_the_newest, send_paced
 from mounts import free_bytes
-
-
-def assert_holds_the_newest(archive, total):
-    numbers = archive.numbers()
-    assert numbers == list(range(total - len(numbers), total)) and 0 < len(numbers) < total
 
 
 @pytest.mark.pipeline
@@ -70,18 +69,94 @@ def test_old_files_go_at_start_and_on_an_idle_link(rcap, veth):
     assert run.stop()["o"]["files"]["removed"] == 2
 
 
-def test_the_floor_takes_the_oldest_files_of_any_output(rcap, host, veth, workdir):
-    rules = ("output a rotate 100kB\noutput b rotate 100kB\n"
-             "capture a: udp port 1\ncapture b: udp port 2")
-    with mounts.tmpfs(host, workdir / "disk", "3m") as disk:
-        run = Recorder(rcap, veth, rules, disk, free="1MiB")
-        send_paced(veth, run, frames.stream(1500, 1000, dport=1), "a")
-        send_paced(veth, run, frames.stream(1000, 1000, dport=2), "b")
-        outputs = run.stop()
-        assert (outputs["a"]["written"], outputs["b"]["written"]) == (1500, 1000)
-        assert -16384 < free_bytes(disk) - 2**20 < 130_000  # the last files round up to pages
-        assert_holds_the_newest(run["a"], 1500)
-        assert run["b"].numbers() == list(range(1000))
+@pytest.mark.parametrize("keep", ["keep 3 files", "keep 30kB", "keep 1h"])
+@pytest.mark.parametrize("how", ["start", "reload"])
+def test_what_a_smaller_keep_removes_is_logged_with_its_span(rcap, veth, keep, how):
+    rules = "output o rotate 10kB {}\ncapture o: any"
+    run = Recorder(rcap, veth, rules.format(""))
+    send_paced(veth, run, frames.stream(60, 1000))
+    run.ask("rotate")
+    before = env.wait_until(lambda: len(paths := run["o"].finished()) == 6 and paths, "six files")
+    for day, path in enumerate(before):
+        first_ns = (1700000000 + day * 86400) * 10**9
+        archives.record_path(path).write_text(json.dumps(
+            {**archives.record(path), "first_ns": first_ns, "last_ns": first_ns + 60 * 10**9}))
+    for path in before[:4]:
+        os.utime(path, (0, time.time() - 7200))
+    if how == "start":
+        run.stop()
+        run = Recorder(rcap, veth, rules.format(keep))
+    else:
+        run.reload(rules.format(keep))
+    run.run.wait_for_text("removed")
+    assert run.stop()["o"]["files"]["removed"] == 4 and run["o"].finished() == before[4:]
+    (count, *span), = re.findall(
+        r"output o: removed (\d+) files \(.*B\) with packets from (\S+) to (\S+),", run.stderr)
+    assert (int(count), *(datetime.fromisoformat(end).timestamp() for end in span)) == (
+        4, 1700000000, 1700000000 + 3 * 86400 + 60)
+
+
+@pytest.mark.parametrize("program, suffix", [("gzip", ".gz"), ("zstd", ".zst")],
+                         ids=["replaces", "keeps the original"])
+def test_a_budget_holds_what_a_hook_compresses(rcap, veth, program, suffix):
+    env.need_tools(program)
+    rules = f"output o rotate 40kB keep 200kB index on-close {program}\ncapture o: any"
+    for first in 0, 300:
+        run = Recorder(rcap, veth, rules)
+        for at in range(first, first + 300, 100):
+            send_paced(veth, run, frames.stream(100, 1000, first=at))
+            env.wait_until(lambda: not list(run["o"].path.glob(".*")), "the hooks")
+        held = run.stop()["o"]["files"]
+        assert 110_000 < held["bytes"] == run["o"].bytes() <= 200_000
+        assert "leaving alone" not in run.stderr and "no limit covers" not in run.stderr
+    copies = sorted(run["o"].path.glob("*" + suffix))
+    assert len(copies) == held["held"] == len(list(run["o"].path.glob("*.json")))
+    assert all(index.with_suffix("").exists() for index in run["o"].path.glob("*.rcapidx"))
+    assert frames.numbered(599, 1000) in subprocess.check_output([program, "-dc", copies[-1]])
+
+
+def test_a_file_that_a_hook_renames_is_kept_and_reported(rcap, veth, workdir):
+    hook = archives.script(workdir, 'mv "$1" "$1.evidence"')
+    run = Recorder(rcap, veth, f"output o rotate 10kB keep 100kB on-close {hook}\ncapture o: any")
+    send_paced(veth, run, frames.stream(20, 1000))
+    run.stop()
+    kept = sorted(run["o"].path.glob("*.evidence"))
+    run = Recorder(rcap, veth, f"output o keep 1 files on-close {hook}\ncapture o: any")
+    assert run.wait_for_unbudgeted() == [{"directory": str(run["o"].path), "files": 2,
+                                          "bytes": sum(path.stat().st_size for path in kept)}]
+    run.stop()
+    assert sorted(run["o"].path.iterdir()) == kept
+
+
+def test_an_output_that_left_the_rules_is_reported_and_left_alone(rcap, veth):
+    run = Recorder(rcap, veth, "capture old: any\ncapture o: any")
+    (run.directory / "notes").mkdir()
+    (run.directory / "notes/todo").write_text("not a recording")
+    send_paced(veth, run, frames.stream(20, 1000), "old")
+    run.reload("capture o: any")
+    for restart in False, True:
+        if restart:
+            run = Recorder(rcap, veth, "capture o: any")
+        assert run.wait_for_unbudgeted() == [
+            {"directory": str(run["old"].path), "files": 2, "bytes": run["old"].bytes()}]
+        assert str(run["old"].path) in run.ask("status")
+        run.stop()
+        assert f"{run['old'].path} holds 2 files" in run.stderr
+    assert run["old"].numbers() == list(range(20))
+
+
+@pytest.mark.parametrize("free", ["", "1MiB"])
+def test_loss_just_before_a_stop_on_a_full_disk_is_in_a_record(rcap, host, veth, workdir, free):
+    with mounts.tmpfs(host, workdir / "disk", "2m") as disk:
+        run = Recorder(rcap, veth, "capture o: any", disk, free=free)
+        send_paced(veth, run, frames.stream(50, 1000))
+        (disk / "filler").write_bytes(bytes(free_bytes(disk) - 20_000))
+        for first in 50, 150:
+            send_paced(veth, run, frames.stream(100, 1000, first=first))
+        output = run.stop()["o"]
+        assert len(run["o"].numbers()) == output["written"]
+        assert sum(archives.record(path)["lost"] for path in run["o"].finished()) == (
+            output["lost"]["disk"]) >= 150
 
 
 @pytest.mark.pipeline

@@ -13,16 +13,10 @@ import env
 import frames
 import pcapfile
 import series
+from archives import script
 
 FORMATS = ["pcap", "pcapng", "pcap.zst", "pcapng.zst"]
 DAY_S = 86400
-
-
-def script(directory, text):
-    path = directory / "hook"
-    path.write_text(f"#!/bin/sh\n{text}\n")
-    path.chmod(0o755)
-    return path
 
 
 def directory_of(workdir, user, mode=0o755):
