@@ -9,6 +9,7 @@ import re
 import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -90,7 +91,9 @@ class Desk(net.Host):
         (here / "over-etc/rcap").mkdir(parents=True)
         (here / "over-etc/rcap/rcap.rules").write_text(
             (here / "etc/rcap.rules").read_text().replace("#interface", "interface"))
+        (here / "over-etc/group").write_text(Path("/etc/group").read_text() + "suricata:x:64999:\n")
         pcapfile.write(here / "ring.pcap0", TRAFFIC)
+        pcapfile.write(here / "dns.pcap", frames.fragments(0, dport=53))
         job = [record for path in RDMA_RUNS for record in pcapfile.read(path).records]
         pcapfile.write(here / "job.pcap", job, nano=False)
         shutil.copy(env.built("rcap"), here / "rcap-itself")
@@ -99,7 +102,7 @@ class Desk(net.Host):
         """The shell's `rcap` leaves its process id in a file, so that it alone can be stopped."""
         script = f"""
             sudo() {{ "$@"; }}
-            rcap() ( echo $BASHPID >pid{len(self.runs)}; exec ./rcap-itself "$@" )
+            rcap() ( echo $BASHPID >pid{len(self.runs)}; exec -a rcap ./rcap-itself "$@" )
             {command}"""
         with open(self.directory / f"stdout{len(self.runs)}", "w") as stdout:
             self.runs.append(capture.Run(
@@ -115,13 +118,13 @@ class Desk(net.Host):
                        re.search("listening on|watching", run.stderr), "the command to start")
         return run.process.poll() is None
 
-    def enter(self, command):
+    def enter(self, command, status=0):
         """Its standard output and error. A capture gets some traffic, and then Ctrl-C."""
         number = self.start(command)
         if self.is_listening(number):
             self.model.send(TRAFFIC)
             self.interrupt(number)
-        stderr = self.runs[number].wait()
+        stderr = self.runs[number].wait(status)
         return (self.directory / f"stdout{number}").read_text(), stderr
 
     def interrupt(self, number):
@@ -160,6 +163,9 @@ def test_command_runs(desk, example):
         desk.enter("rcap -i ens1 -w out.pcapng")
     if re.search("rcap (status|reload|rotate)", example.text):
         assert desk.is_listening(desk.start("rcap run /etc/rcap/rcap.rules"))
+    if (example.output or "").startswith("rcap: "):  # the page shows a refusal
+        assert desk.enter(example.text, status=1) == ("", example.output)
+        return
     stdout, stderr = desk.enter(example.text)
     assert_no_complaint(stderr)
     assert example.output in (None, stdout)
@@ -167,13 +173,13 @@ def test_command_runs(desk, example):
 
 @pytest.mark.parametrize("example", examples.rules(), ids=str)
 def test_rules_run(desk, example):
-    (desk.directory / "shown.rules").write_text(example.text)
+    text = example.text + "".join(
+        line for line in ("interface ens1\n", "directory /var/lib/rcap\n")
+        if not re.search(f"^{line.split()[0]} ", example.text, re.MULTILINE))
+    (desk.directory / "shown.rules").write_text(text)
     assert desk.enter("rcap check shown.rules")[1] == ""
-    (desk.directory / "run.rules").write_text(CPUS.sub("", example.text))
-    flags = [flag for statement, flag in (("interface", "-i ens1"),
-                                          ("directory", "--directory /var/lib/rcap"))
-             if not re.search(f"^{statement} ", example.text, re.MULTILINE)]
-    stderr = desk.enter(f"rcap run run.rules {' '.join(flags)}")[1]
+    (desk.directory / "run.rules").write_text(CPUS.sub("", text))
+    stderr = desk.enter("rcap run run.rules")[1]
     assert_no_complaint(stderr)
     assert capture.SUMMARY.search(stderr)
 
