@@ -170,6 +170,12 @@ unsigned rules_least_workers(const struct rules *rules)
 	return workers + some_share;
 }
 
+/* Rules that name an interface are a recorder's, whose hook may ship files over the real ones. */
+static const char *hook_of(const struct rules *rules, size_t output, bool replay)
+{
+	return replay && rules->interface_count ? NULL : rules->outputs[output].on_close;
+}
+
 static int needs_of_flags(struct session_needs *needs, char path[PATH_MAX],
 			  const struct appliance_config *config, struct error *err)
 {
@@ -203,7 +209,12 @@ int rules_session_needs(struct session_needs *needs, char destination[PATH_MAX],
 		.hooks = !replay, /* a reload may bring one */
 	};
 	for (size_t i = 0; i < rules->output_count; i++) {
-		needs->hooks |= rules->outputs[i].on_close != NULL;
+		needs->hooks |= hook_of(rules, i, replay) != NULL;
+		if (hook_of(rules, i, replay) != rules->outputs[i].on_close)
+			notify(config->session.notifier,
+			       "output %s: on-close is left out, since these rules name an "
+			       "interface",
+			       rules->outputs[i].name);
 		if (!*directory && rules->outputs[i].stripes.count)
 			directory = rules->outputs[i].stripes.directories[0];
 	}
@@ -256,7 +267,7 @@ struct output_config rules_output_config(const struct rules *rules, size_t outpu
 		.name = statement->name,
 		.target = TARGET_ARCHIVE,
 		.path = directory_of(rules, config),
-		.hook = statement->on_close,
+		.hook = hook_of(rules, output, replay),
 		.format = { .compress = statement->compress,
 			    .index = statement->index,
 			    .snaplen = statement->snaplen },

@@ -38,6 +38,13 @@ def test_replay_may_follow_a_replay_and_go_beside_other_files(rcap, workdir, sma
     assert replay["o"].frames() == frames.stream(10) * 2
 
 
+@pytest.mark.parametrize("head, runs", [("", True), ("interface ens1\n", False)])
+def test_replay_runs_no_hook_of_a_recorders_rules(rcap, small_capture, head, runs):
+    replay = archives.Recorder(rcap, small_capture, head + "output o on-close rm\ncapture o: any")
+    replay.finish()
+    assert bool(replay["o"].finished()) == ("on-close is left out" in replay.stderr) != runs
+
+
 @pytest.mark.parametrize("name", ["cut.pcap", "cut.pcapng", "cut.pcap.zst"])
 def test_snap_length_cuts_what_is_read_but_not_what_the_filter_sees(rcap, workdir, name):
     env.need_tools("tcpdump")
