@@ -11,6 +11,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "format/content.h"
+#include "format/holes.h"
 #include "format/index.h"
 #include "format/input.h"
 
@@ -111,16 +113,38 @@ static int find(char *path, struct stat *status)
 	return stat(path, status) ? errno : 0;
 }
 
-/* A recording has several of these for each capture. They should not count towards the limit. */
-static bool is_companion(const char *name)
+static bool stands_beside_capture(const char *path, const char *suffix)
 {
-	static const char *const suffixes[] = { INDEX_SUFFIX, ".json", ".damaged", ".mending" };
-	const char *suffix = strrchr(name, '.');
+	int stem = (int)(suffix - path);
+	char capture[PATH_MAX + sizeof(".part")];
+	struct stat status;
 
-	for (size_t i = 0; suffix && i < ARRAY_SIZE(suffixes); i++)
-		if (!strcmp(suffix, suffixes[i]))
-			return true;
-	return false;
+	snprintf(capture, sizeof(capture), "%.*s.part", stem, path);
+	return !find(capture, &status) && S_ISREG(status.st_mode);
+}
+
+/*
+ * A recording has several of these for each capture. They should not count towards the limit. A
+ * capture may have such a name too, but recovery's unfinished copy would repeat its original.
+ */
+static bool is_companion(const char *path)
+{
+	const char *suffix = strrchr(path, '.') ?: "";
+
+	if (!strcmp(suffix, ".mending"))
+		return stands_beside_capture(path, suffix);
+	if (strcmp(suffix, INDEX_SUFFIX) != 0 && strcmp(suffix, ".json") != 0 &&
+	    strcmp(suffix, DAMAGED_SUFFIX) != 0)
+		return false;
+	switch (file_content_of(path)) {
+	case CONTENT_CAPTURE: /* which is also said of the zeros that a power cut leaves */
+		return file_begins_with_zeros(path);
+	case CONTENT_NOTHING:
+	case CONTENT_UNREADABLE:
+		return stands_beside_capture(path, suffix);
+	default:
+		return true;
+	}
 }
 
 static int sort_entry(struct walk *walk, const char *directory, const char *name, struct error *err)
@@ -138,9 +162,9 @@ static int sort_entry(struct walk *walk, const char *directory, const char *name
 	if (!code && S_ISDIR(status.st_mode))
 		return file_list_add(is_link(path) ? &walk->links : &walk->directories,
 				     listed_file_of(path, &status), err);
-	if (!code && S_ISREG(status.st_mode) && status.st_size && !is_companion(name))
+	if (!code && S_ISREG(status.st_mode) && status.st_size && !is_companion(path))
 		return file_list_add(walk->files, listed_file_of(path, &status), err);
-	if (code && (code != ENOENT || is_link(path)) && !is_companion(name))
+	if (code && (code != ENOENT || is_link(path)) && !is_companion(path))
 		return file_list_add(walk->files,
 				     (struct listed_file){ .path = path, .code = code }, err);
 	free(path);

@@ -39,7 +39,7 @@ static void preview_only_file(struct extracts *extracts, struct inventory *inven
 	memcpy(inventory->has_packets, preview.has_packets, sizeof(inventory->has_packets));
 	for (unsigned i = inventory->links->count; i--;)
 		if (preview.has_packets[i])
-			inventory->first_links[0] = (uint16_t)i;
+			inventory->paths[0].first_link = (uint16_t)i;
 }
 
 static int prepare_pcap(struct extracts *extracts, struct inventory *inventory,

@@ -509,7 +509,17 @@ struct index_query *file_source_query(struct source *source)
 
 uint16_t file_source_link(struct source *source, unsigned path)
 {
-	return files_of(source)->inventory.first_links[path];
+	return files_of(source)->inventory.paths[path].first_link;
+}
+
+bool file_source_reads(struct source *source, unsigned path)
+{
+	return files_of(source)->inventory.paths[path].has_capture;
+}
+
+bool file_source_may_turn_nano(struct source *source)
+{
+	return files_of(source)->inventory.has_pcapng;
 }
 
 bool file_source_choose_nano(struct source *source)

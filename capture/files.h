@@ -45,6 +45,10 @@ const struct listed_file *file_source_input(struct source *source, size_t number
 struct index_query *file_source_query(struct source *source);
 /* The link of the first packet under one of the paths, or of the first interface. */
 uint16_t file_source_link(struct source *source, unsigned path);
+/* Whether one of the paths led to a capture that could be opened. */
+bool file_source_reads(struct source *source, unsigned path);
+/* Whether an input's format lets an interface with finer stamps come further on. */
+bool file_source_may_turn_nano(struct source *source);
 /*
  * For an output that follows its inputs: whether any begins with stamps finer than microseconds. If
  * none does, the source warns when it meets such an interface further on.

@@ -2,11 +2,15 @@
 
 #include <errno.h>
 #include <fnmatch.h>
+#include <inttypes.h>
 #include <malloc.h>
 #include <stdlib.h>
+#include <time.h>
 #include <unistd.h>
 
+#include "base/units.h"
 #include "capture/copies.h"
+#include "format/holes.h"
 #include "format/pcap.h"
 
 #define OPEN_FILES_MEMORY_AMPLE (128 * MIB)
@@ -72,13 +76,18 @@ int file_count_memory(struct inventory *inventory, struct file *file, struct err
 		    file->path, OPEN_FILES_MEMORY_MAX / MIB);
 }
 
+/* At the latest. */
+static uint64_t ended_ns(const struct file *file)
+{
+	return MAX(file->modified_ns + STAMP_LEAD_MAX_NS, file->time_ns);
+}
+
 /* Retention removes old files during a search for recent packets, and rotation empty ones. */
 static bool would_be_missed(const struct inventory *inventory, const struct file *file)
 {
 	if (!file->time_ns && file->path[finished_name_length(file->path)])
 		return false;
-	return window_meets(inventory->window, file->time_ns,
-			    MAX(file->modified_ns + STAMP_LEAD_MAX_NS, file->time_ns));
+	return window_meets(inventory->window, file->time_ns, ended_ns(file));
 }
 
 void file_failed(struct inventory *inventory, const struct file *file, const struct error *err)
@@ -216,7 +225,8 @@ static int take_inputs(struct inventory *inventory, const char *const *paths, un
 	size_t next = 0;
 
 	for (unsigned i = 0; i < count; i++) {
-		unsigned before = inventory->file_count + inventory->unread.count;
+		unsigned files_before = inventory->file_count;
+		unsigned before = files_before + inventory->unread.count;
 		bool listed = is_directory(paths[i]);
 		int link = -1;
 
@@ -224,7 +234,8 @@ static int take_inputs(struct inventory *inventory, const char *const *paths, un
 			if (take_input(inventory, &inventory->inputs.files[next++], listed,
 				       count == 1 && !listed, &link, err))
 				return -1;
-		inventory->first_links[i] = (uint16_t)MAX(link, 0);
+		inventory->paths[i] = (struct named_path){ (uint16_t)MAX(link, 0),
+							   inventory->file_count > files_before };
 		if (count > 1 && before == inventory->file_count + inventory->unread.count &&
 		    !access(paths[i], R_OK))
 			notify(inventory->unread.notifier, "%s holds no capture", paths[i]);
@@ -286,6 +297,36 @@ static int number_outputs(struct inventory *inventory, struct error *err)
 	return 0;
 }
 
+/* A hole may have taken the first packets, so the file's name is asked too. 0 if it does not say.
+ */
+static uint64_t began_ns(struct file *file)
+{
+	struct output_name name = output_name_of(file);
+	struct tm time = { 0 };
+	uint64_t named_ns;
+
+	if (!name.length || !strptime(name.text + name.length, "-%Y%m%dT%H%M%S", &time))
+		return 0;
+	named_ns = (uint64_t)timegm(&time) * NS_PER_S;
+	return MIN(named_ns, file->time_ns ?: named_ns);
+}
+
+static void tell_of_holes(const struct inventory *inventory, struct file *file)
+{
+	struct holes holes;
+
+	if (!file->modified_ns || /* standard input */
+	    !window_meets(inventory->window, began_ns(file), ended_ns(file)))
+		return;
+	holes = holes_of(file->path);
+	if (holes.count)
+		notify(inventory->unread.notifier,
+		       "%s had %" PRIu64 " hole%s of %" PRIu64
+		       " bytes when it was recovered, so packets are missing%s",
+		       file->path, holes.count, plural(holes.count), holes.bytes,
+		       holes.kept ? "; the bytes are in its " DAMAGED_SUFFIX " file" : "");
+}
+
 int inventory_take(struct inventory *inventory, const char *const *paths, unsigned count,
 		   struct error *err)
 {
@@ -294,8 +335,8 @@ int inventory_take(struct inventory *inventory, const char *const *paths, unsign
 	size_t *ends = calloc(count, sizeof(*ends));
 	int result;
 
-	inventory->first_links = calloc(count, sizeof(*inventory->first_links));
-	if (!ends || !inventory->first_links)
+	inventory->paths = calloc(count, sizeof(*inventory->paths));
+	if (!ends || !inventory->paths)
 		result = fail(err, ENOMEM, NULL, "cannot allocate a source");
 	else
 		result = list_inputs(inventory, paths, count, ends, err) ||
@@ -304,9 +345,11 @@ int inventory_take(struct inventory *inventory, const char *const *paths, unsign
 	if (result || number_outputs(inventory, err) ||
 	    (!inventory->links->count && link_table_add(inventory->links, &ethernet, err)))
 		return -1;
-	for (unsigned i = 0; i < inventory->file_count; i++)
+	for (unsigned i = 0; i < inventory->file_count; i++) {
 		if (inventory->files[i].open && !inventory->files[i].open->reader.input.regular)
 			inventory->total_bytes = 0;
+		tell_of_holes(inventory, &inventory->files[i]);
+	}
 	return 0;
 }
 
@@ -315,6 +358,6 @@ void inventory_destroy(struct inventory *inventory)
 	for (unsigned i = 0; i < inventory->file_count; i++)
 		file_close(inventory, &inventory->files[i]);
 	file_list_free(&inventory->inputs);
-	free(inventory->first_links);
+	free(inventory->paths);
 	free(inventory->files);
 }

@@ -27,6 +27,11 @@ struct file {
 	struct open_file *open;
 };
 
+struct named_path {
+	uint16_t first_link; /* the one to name for its first file */
+	bool has_capture;    /* that could be opened */
+};
+
 /* Starts as all zeroes but for the first four. For one thread at a time. */
 struct inventory {
 	struct link_table *links;
@@ -35,8 +40,8 @@ struct inventory {
 	struct unread unread;
 
 	struct file_list inputs; /* everything that was named or found, capture or not */
-	uint16_t *first_links;	 /* by path: the one to name for its first file */
-	struct file *files;	 /* the captures */
+	struct named_path *paths;
+	struct file *files; /* the captures */
 	unsigned file_count, open_count, output_count;
 	bool nano, has_pcapng;
 	bool has_packets[LINKS_MAX]; /* by link, as far as is known */

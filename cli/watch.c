@@ -12,6 +12,7 @@
 #include "base/escape.h"
 #include "base/units.h"
 #include "capture/directory.h"
+#include "capture/files.h"
 #include "cli/console.h"
 #include "cli/interfaces.h"
 #include "engine/report_file.h"
@@ -106,6 +107,8 @@ static void say_reading(const struct session *session)
 	for (unsigned i = 0; i < sources->file_count; i++) {
 		const struct link *link = session_link(session, i);
 
+		if (!file_source_reads(session->sources.files, i))
+			continue;
 		fprintf(stderr, "reading from %s %s, link-type %s, snapshot length %u\n",
 			is_directory(sources->files[i]) ? "directory" : "file",
 			ESCAPED(sources->files[i]), link_type_text(link->linktype, text),

@@ -31,9 +31,11 @@ struct annotations {
 	struct time_window window;
 	bool settled; /* the outputs are known, and the section's options are final */
 	bool wants_blocks;
+	bool wants_later; /* every output has room for a closing section */
 
 	uint8_t section[SECTION_OPTIONS_MAX];
 	size_t section_bytes;
+	_Atomic size_t later_bytes; /* after those: comments that were met once it was settled */
 	struct annotation *interfaces[LINKS_MAX]; /* by link; set before the table has it */
 	struct annotation_list statistics;	  /* by link, and stamped in nanoseconds */
 	struct annotation_list blocks;		  /* secrets, names and the like */

@@ -73,3 +73,10 @@ enum file_content file_content_of(const char *path)
 			return is_capture(path) ? CONTENT_CAPTURE : CONTENT_BINARY;
 	return CONTENT_TEXT;
 }
+
+bool file_begins_with_zeros(const char *path)
+{
+	char head[HEAD_BYTES];
+
+	return read_head(path, head) >= 4 && !memcmp(head, "\0\0\0", 4);
+}

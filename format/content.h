@@ -1,6 +1,8 @@
-/* Tells by its first bytes what a file holds, before it is overwritten. Any thread may call. */
+/* Tells by its first bytes what a file holds. Any thread may call. */
 #ifndef RCAP_FORMAT_CONTENT_H
 #define RCAP_FORMAT_CONTENT_H
+
+#include <stdbool.h>
 
 enum file_content {
 	CONTENT_NOTHING, /* missing or empty */
@@ -17,5 +19,6 @@ enum file_content {
 
 /* Follows links. With CONTENT_UNREADABLE, errno says why. */
 enum file_content file_content_of(const char *path);
+bool file_begins_with_zeros(const char *path);
 
 #endif

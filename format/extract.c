@@ -72,6 +72,17 @@ size_t extract_annotate_section(const struct extract *extract, uint8_t block[PCA
 			   extract->annotations->section_bytes);
 }
 
+size_t extract_closing_section(const struct extract *extract, uint8_t block[PCAPNG_BLOCK_MAX])
+{
+	const struct annotations *annotations = extract ? extract->annotations : NULL;
+
+	if (!annotations || !annotations->later_bytes)
+		return 0;
+	return add_options(block, pcapng_section(block), SECTION_OPTIONS_AT,
+			   annotations->section + annotations->section_bytes,
+			   annotations->later_bytes);
+}
+
 size_t extract_annotate_interface(const struct extract *extract, unsigned link,
 				  uint8_t block[PCAPNG_BLOCK_MAX], size_t bytes)
 {

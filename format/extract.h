@@ -51,6 +51,12 @@ size_t extract_annotate_section(const struct extract *extract, uint8_t block[PCA
 size_t extract_annotate_interface(const struct extract *extract, unsigned link,
 				  uint8_t block[PCAPNG_BLOCK_MAX], size_t bytes);
 
+/*
+ * Builds a section with no packets, for the comments that came too late for the first, and returns
+ * its size. 0 if there are none. It must be the file's last block.
+ */
+size_t extract_closing_section(const struct extract *extract, uint8_t block[PCAPNG_BLOCK_MAX]);
+
 /* The block that follows `previous`, which is NULL at first. NULL if there is none yet. */
 const struct annotation *extract_next_block(const struct extract *extract,
 					    const struct annotation *previous);

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/bytes.h"
+#include "base/guard.h"
 
 const char *index_state_text(enum index_state state)
 {
@@ -42,6 +43,8 @@ static enum index_state open_files(struct index_reader *reader, const struct inp
 	    fstat(reader->fd, &status) || !S_ISREG(status.st_mode) ||
 	    !(reader->body = malloc(BODY_PAGES_MAX * INDEX_PAGE + sizeof(uint64_t))))
 		return INDEX_UNREADABLE;
+	reader->only_grows = input->name[finished_name_length(input->name)] ||
+			     guard_is_being_written(reader->capture_fd);
 	reader->size_bytes = (uint64_t)status.st_size;
 	reader->next_at = sizeof(header);
 	posix_fadvise(reader->fd, 0, 0, POSIX_FADV_RANDOM);
@@ -96,8 +99,9 @@ static bool take_seal(struct index_reader *reader, const struct index_seal *seal
 		reader->complete = seal->complete;
 		return false;
 	}
-	if (size_bytes > seal->size_bytes && reader->capture.st_ino == seal->inode)
-		return false; /* it has grown */
+	if (reader->only_grows && size_bytes > seal->size_bytes &&
+	    reader->capture.st_ino == seal->inode)
+		return false;
 	return end_early(reader, INDEX_STALE);
 }
 

@@ -26,6 +26,7 @@ struct index_reader {
 
 	int fd, capture_fd;
 	bool live;
+	bool only_grows; /* rcap has not finished the capture; any other may have been edited too */
 	uint64_t size_bytes, body_at, next_at;
 	struct stat capture;
 	bool loaded[BODY_PAGES_MAX];

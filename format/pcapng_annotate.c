@@ -111,15 +111,21 @@ void annotate_section(struct reader *reader, const struct block *block)
 	const uint8_t *options = options_of(reader, block, block->type, SECTION_OPTIONS_AT, &bytes);
 
 	for (const uint8_t *at = options; at < options + bytes; at += option_size(at)) {
-		if (already_has(annotations->section, annotations->section_bytes, at))
+		size_t held = annotations->section_bytes + annotations->later_bytes;
+		bool is_comment = load16(at) == OPTION_COMMENT_CODE;
+
+		if (already_has(annotations->section, held, at))
 			continue;
-		if (annotations->settled ||
-		    option_size(at) > SECTION_OPTIONS_MAX - annotations->section_bytes) {
-			reader->lost_annotations |= load16(at) == OPTION_COMMENT_CODE;
+		if ((annotations->settled && !(is_comment && annotations->wants_later)) ||
+		    option_size(at) > SECTION_OPTIONS_MAX - held) {
+			reader->lost_annotations |= is_comment;
 			continue;
 		}
-		memcpy(annotations->section + annotations->section_bytes, at, option_size(at));
-		annotations->section_bytes += option_size(at);
+		memcpy(annotations->section + held, at, option_size(at));
+		if (annotations->settled)
+			annotations->later_bytes += option_size(at);
+		else
+			annotations->section_bytes += option_size(at);
 	}
 }
 

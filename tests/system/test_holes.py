@@ -253,3 +253,16 @@ def test_kills_during_recovery_lose_nothing(rcap, veth):
     assert damaged_path(path).read_bytes() == (
         b"rcap damaged 1 1 5080\n8152 5080\n" + broken[8152:8152 + 5080])
     assert archives.record(path)["holes"] == 1 and not list(path.parent.glob("*.mending"))
+
+
+@pytest.mark.parametrize("at_end", [False, True])
+def test_search_that_may_touch_a_hole_tells_of_it(rcap, veth, at_end):
+    part = leave_parts(rcap, veth, {"o": ""}, SENT[:100])["o"]
+    overwrite(part, part.stat().st_size if at_end else 2 * PAGE, bytes(PAGE))
+    path, = recover(rcap, veth, {"o": ""})["o"].finished()
+    assert damaged_path(path).exists() != at_end
+    notice = f"{path} had 1 hole of {archives.record(path)['damaged_bytes']} bytes"
+    for source in path, path.parent:
+        for window, notices in (([], 1), (["--from", "-1h"], 1), (["--to", "-1h"], 0),
+                                (["--from", int(path.stat().st_mtime) + 3600], 0)):
+            assert rcap.read(source, *window).stderr.count(notice) == notices, window

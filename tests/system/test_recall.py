@@ -204,6 +204,12 @@ def edit_in_the_middle(source, index):
     source.write_bytes(data)
 
 
+def edit_and_append(source, index):
+    edit_in_the_middle(source, index)
+    with open(source, "ab") as file:
+        file.write(source.read_bytes()[24:24 + 16 + 1000])
+
+
 def replace_and_keep_the_date(source, index):
     before = source.stat()
     pcapfile.write(source, stamped(haystack(2000, first=100)))
@@ -221,6 +227,7 @@ def patch(at, data):
 @pytest.mark.parametrize("change, notice", [
     (lambda source, index: index.unlink(), "that has no index"),
     (edit_in_the_middle, "its index is stale"),
+    (edit_and_append, "its index is stale"),
     (replace_and_keep_the_date, "its index is stale"),
     (patch(8, struct.pack("<I", 3)), "its index is of another version"),
     (patch(40, b"\xff"), "its index is damaged"),
@@ -240,17 +247,38 @@ def test_a_useless_index_means_a_scan_and_a_notice_until_it_is_remade(rcap, stor
     assert result.frames == expected and "scanning" not in result.stderr
 
 
-def test_what_has_been_appended_since_is_scanned(rcap, store):
+@pytest.mark.parametrize("name", ["a.pcap.part", "a.pcap"])
+def test_only_an_unfinished_file_keeps_its_index_as_it_grows(rcap, store, name):
     packets = haystack(3000)
-    source = pcapfile.write(store / "a.pcap", stamped(packets))
+    source = pcapfile.write(store / name, stamped(packets))
     whole = source.read_bytes()
     os.truncate(source, len(whole) * 2 // 3)
     assert "indexed up to there" in command(rcap, "index", store)[1]
     with open(source, "ab") as file:
         file.write(whole[file.tell():-5])
     result = rcap.read(store, NEEDLE)
-    assert result.frames == needles(packets) and 1000 <= result.stats["seen"] < 1200
-    assert "may still be growing" in result.stderr
+    assert result.frames == needles(packets)
+    if name.endswith(".part"):
+        assert 1000 <= result.stats["seen"] < 1200 and "scanning" not in result.stderr
+    else:
+        assert "its index is stale" in result.stderr and "may still be growing" in result.stderr
+
+
+def test_index_holds_while_rcap_adds_to_the_file(rcap, veth, workdir):
+    path, packets = workdir / "a.pcap", haystack(600)
+    capture = rcap.spawn("-i", veth.interface, "-w", path, "udp or tcp", host=veth.host)
+    capture.wait_for_text("listening on")
+
+    def send(start, end):
+        veth.send(packets[start:end])
+        env.wait_until(lambda: path.stat().st_size == 24 + sum(16 + len(f) for f in packets[:end]),
+                       "the packets to be written")
+
+    send(0, 500)
+    command(rcap, "index", path)
+    send(500, 600)
+    result = rcap.read(path, NEEDLE)
+    assert result.frames == needles(packets) and result.stats["seen"] < 300
 
 
 def test_directory_is_read_by_content_with_few_descriptors(rcap, store):

@@ -117,6 +117,20 @@ def test_notes_and_companion_files_are_no_error(rcap, store, plain):
     assert command(rcap, "index", "store", status=0)[1] == ""
 
 
+@pytest.mark.parametrize("name", ["a.json", "a.rcapidx", "a.damaged", "a.mending",
+                                  "good.pcap.json"])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress], ids=["plain", "gzip"])
+def test_capture_named_like_a_companion_is_read(rcap, store, plain, name, pack):
+    (store / name).write_bytes(pack(plain))
+    assert count(rcap, "store", status=0)[0] == 7
+
+
+def test_only_what_is_read_is_announced(rcap, store, plain):
+    (store / "a.pcap.xz").write_bytes(lzma.compress(plain))
+    found, stderr = count(rcap, "store/a.pcap.xz", "-r", "store/good.pcap")
+    assert found == 4 and re.findall("reading from file (.*?),", stderr) == ["store/good.pcap"]
+
+
 @pytest.mark.parametrize("args", [
     ["-r", "store", "-w", "out"], ["-r", "store", "-c", 1], ["rdma", "-r", "store"],
     ["run", "rules", "-r", "store", "--directory", "split"], ["index", "store"],
