@@ -145,6 +145,10 @@ static bool resumes_at(const struct walk *walk, const uint8_t *at, size_t bytes,
 	if (!at[0] && has_company && (!walk->found.packets || early) &&
 	    load32(at) < chain.second_ns / NS_PER_S)
 		return false;
+	/* Garbage that ended there may have put it ahead of the next. */
+	if (has_company && !encoding_is_pcapng(walk->found.kind.encoding) &&
+	    chain.first_ns > chain.second_ns + NS_PER_S)
+		return false;
 	if (has_company && (chain.bytes > MAX(walk->largest_bytes, USUAL_PACKET_MAX) ||
 			    (chain.bytes == bytes && !walk->found.packets)))
 		return true;

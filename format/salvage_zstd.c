@@ -138,6 +138,9 @@ static enum outcome read_block(struct unpacker *unpacker, struct walk *walk)
 	outcome = unpack(unpacker, walk, at, bytes, type == BLOCK_RAW);
 	if (outcome == WRONG_CHECKSUM && !content && !load16(at + size - 2))
 		return BROKEN; /* the zeros took the checksum itself */
+	if (outcome == WRONG_CHECKSUM && padding >= SECTOR_BYTES &&
+	    (frame->offset + size) % FRAME_ALIGNMENT)
+		return BROKEN; /* no padding ends here: what follows a hole looked like an end */
 	if (outcome != GOES_ON && outcome != ENDED)
 		return outcome;
 	if (bytes < size) {
@@ -215,7 +218,7 @@ static bool is_no_garbage(const uint8_t *after, size_t bytes)
 {
 	static const uint8_t page[PAGE_BYTES]; /* padding seldom has as many */
 
-	return bytes < BLOCK_HEAD || (after[0] <= 1 && !load16(after + 1)) ||
+	return bytes < BLOCK_HEAD || (after[0] >> 1 <= BLOCK_RLE && !load16(after + 1)) ||
 	       memmem(after, MIN(bytes, ZSTD_BLOCKSIZE_MAX + 2 * PAGE_BYTES), page, PAGE_BYTES);
 }
 
@@ -237,6 +240,20 @@ static uint64_t back_from_flaw(const struct walk *walk, const struct frame *fram
 	       (zeros_are_chance(at + before, bytes - before, frame->trusted, zeros) ? 0 : zeros);
 }
 
+/* Where a lost page begins that took the end of the last block and then passed for padding. */
+static uint64_t lost_page_before_padding(const struct walk *walk, const struct frame *frame)
+{
+	uint64_t page = (frame->trusted - 1) / PAGE_BYTES * PAGE_BYTES;
+	size_t bytes;
+	const uint8_t *at = window_look(walk->window, page - 2, &bytes);
+
+	/* A packet's own zeros take no notice of the file's pages. */
+	return page > frame->start && bytes >= 2 + PAGE_BYTES && load16(at) &&
+			       run_from_front(at + 2, PAGE_BYTES, 0) == PAGE_BYTES
+		       ? page
+		       : NOWHERE;
+}
+
 /* How far a frame can be trusted. NOWHERE: to its end. */
 static uint64_t trust(const struct walk *walk, const struct frame *frame, enum outcome outcome)
 {
@@ -246,6 +263,8 @@ static uint64_t trust(const struct walk *walk, const struct frame *frame, enum o
 
 	if (outcome == ENDED)
 		return frame->has_checksum ? NOWHERE : zeros;
+	if (outcome == WRONG_CHECKSUM && zeros == NOWHERE)
+		zeros = lost_page_before_padding(walk, frame);
 	if (outcome == WRONG_CHECKSUM) /* with no zeros, any of its packets may be the wrong one */
 		return zeros != NOWHERE ? zeros : frame->before_packets.offset;
 	return MIN(zeros, back_from_flaw(walk, frame, outcome == TORN));
@@ -275,10 +294,10 @@ static uint64_t step(struct unpacker *unpacker, struct walk *walk, uint64_t star
 	trial.visitor = NULL;
 	outcome = read_frame(unpacker, &trial, start, NOWHERE);
 	next = outcome == ENDED ? frame->offset : find_next_frame(window, start);
-	if (outcome == TORN && next < window->file_bytes)
+	if (outcome == TORN && (next < window->file_bytes || has_its_end(window, frame)))
 		outcome = BROKEN;
 	limit = trust(&trial, frame, outcome);
-	is_hole = outcome != TORN || frame->zero_page != NOWHERE || has_its_end(window, frame);
+	is_hole = outcome != TORN || frame->zero_page != NOWHERE;
 	if (limit == NOWHERE && !walk->visitor)
 		*walk = trial;
 	else

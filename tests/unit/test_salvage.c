@@ -34,10 +34,12 @@ struct original {
 struct outcome {
 	struct salvage found;
 	bool kept[PACKETS];
+	uint64_t times_ns[PACKETS];
 };
 
 static struct original original;
 static uint8_t image[FILE_MAX];
+static uint64_t seed;
 
 /* Some span several zstd blocks, some compress to nearly nothing, and some carry a capture. */
 static size_t make_record(uint8_t *record, unsigned number, bool huge, struct random *random)
@@ -102,18 +104,41 @@ static void write_original(unsigned kind, bool huge, struct random *random)
 	close(fd);
 }
 
-/* Every packet must be one that was written, byte for byte, and come once. */
+/*
+ * Garbage that ends within the seconds of a plain pcap record can leave a stamp that is wrong and
+ * yet plausible. The number of the packet that the item is, but for that; or else PACKETS.
+ */
+static uint64_t find_restamped(const uint8_t *item, size_t bytes)
+{
+	if (original.kind.compressed || encoding_is_pcapng(original.kind.encoding))
+		return PACKETS;
+	for (unsigned i = 0; i < PACKETS; i++) {
+		const uint8_t *record = original.packets[i].record;
+		uint64_t start = original.packets[i].start;
+
+		if (original.packets[i].end - start == bytes && load16(item) != load16(record) &&
+		    load16(item) && !memcmp(item + 2, record + 2, bytes - 2) &&
+		    !memcmp(item, image + start, bytes) && load32(image + start - 4))
+			return i;
+	}
+	return PACKETS;
+}
+
+/* Every other packet must be one that was written, byte for byte, and come once. */
 static int check_item(void *context, enum item_kind kind, const uint8_t *item, size_t bytes)
 {
 	struct outcome *outcome = context;
-	uint64_t number;
+	uint64_t number, time_ns;
 
 	if (kind != ITEM_PACKET)
 		return 0;
-	number = (record_time_ns(original.kind.encoding, item) - FIRST_NS) / STEP_NS;
+	time_ns = record_time_ns(original.kind.encoding, item);
+	number = (time_ns - FIRST_NS) / STEP_NS;
+	if (number >= PACKETS || memcmp(item, original.packets[number].record, bytes) != 0)
+		number = find_restamped(item, bytes);
 	assert_in_range(number, 0, PACKETS - 1);
 	assert_false(outcome->kept[number]);
-	assert_int_equal(memcmp(item, original.packets[number].record, bytes), 0);
+	outcome->times_ns[number] = time_ns;
 	outcome->kept[number] = true;
 	return 0;
 }
@@ -133,8 +158,7 @@ static struct outcome salvage_image(size_t bytes)
 	assert_int_equal(salvage_survey(fd, hint, &visitor, NULL, &outcome.found), 0);
 	close(fd);
 	for (unsigned i = 0; i < PACKETS; i++) {
-		uint64_t time_ns =
-			record_time_ns(original.kind.encoding, original.packets[i].record);
+		uint64_t time_ns = outcome.times_ns[i];
 
 		if (outcome.kept[i] && !packets++)
 			assert_int_equal(outcome.found.first_ns, time_ns);
@@ -174,7 +198,7 @@ static void check_cut(size_t bytes, size_t zeros)
 
 static void test_a_cut_keeps_every_whole_packet_and_nothing_else(void **state)
 {
-	struct random random = random_seeded(1);
+	struct random random = random_seeded(seed + 1);
 
 	(void)state;
 	for (unsigned kind = 0; kind < KINDS; kind++) {
@@ -245,7 +269,7 @@ static void check_holes(const struct hole *holes, unsigned count, bool garbage,
 
 static void test_holes_take_only_what_they_touch(void **state)
 {
-	struct random random = random_seeded(2);
+	struct random random = random_seeded(seed + 2);
 
 	(void)state;
 	for (unsigned kind = 0; kind < 2 * KINDS; kind++) {
@@ -271,11 +295,25 @@ static void test_holes_take_only_what_they_touch(void **state)
 	}
 }
 
+/* These meet a tear in padding, zeros that pass for it, and garbage that passes for a tear. */
+static void test_rare_coincidences(void **state)
+{
+	static const uint64_t seeds[] = { 5, 15, 26 };
+
+	for (size_t i = 0; i < ARRAY_SIZE(seeds); i++) {
+		seed = seeds[i];
+		if (!i)
+			test_a_cut_keeps_every_whole_packet_and_nothing_else(state);
+		test_holes_take_only_what_they_touch(state);
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(test_a_cut_keeps_every_whole_packet_and_nothing_else),
 		cmocka_unit_test(test_holes_take_only_what_they_touch),
+		cmocka_unit_test(test_rare_coincidences),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
