@@ -49,6 +49,7 @@ struct archive_series {
 	struct claim claim;
 	uint64_t period_ns; /* in which the last file began; TIME_NEVER before the first */
 	uint64_t claimed_bytes;
+	uint64_t told_bytes;	    /* of the sink's, to the floor */
 	uint64_t finished_sequence; /* of its last file that was kept, or 0 */
 	struct sink *sink;
 	uint64_t lost_earlier; /* while files were open that stayed empty */
@@ -90,6 +91,7 @@ struct archive *archive_new(struct store *store, const char *name,
 	archive->member.shelf = archive->shelf;
 	archive->member.directory = archive->directory;
 	archive->member.retention = &archive->retention;
+	archive->member.notifier = notifier;
 	store_join(store, &archive->member);
 	return archive;
 }
@@ -282,13 +284,22 @@ static uint64_t archive_full_bytes(struct series *series)
 				    files->rotation.bytes);
 }
 
+static int keep_floor_for(struct archive_series *files, uint64_t bytes, struct error *err)
+{
+	uint64_t written_bytes = MAX(counter_read(&files->sink->bytes), files->told_bytes);
+
+	files->archive->member.written_bytes += written_bytes - files->told_bytes;
+	files->told_bytes = written_bytes;
+	return keep_floor(files->archive, bytes, err);
+}
+
 static int archive_make_room(struct series *series, uint64_t bytes, uint64_t first_ns,
 			     struct error *err)
 {
 	struct archive_series *files = files_of(series);
 	struct archive *archive = files->archive;
 
-	if (!files->replay && keep_floor(archive, bytes - MIN(bytes, files->claimed_bytes), err))
+	if (!files->replay && keep_floor_for(files, bytes - MIN(bytes, files->claimed_bytes), err))
 		return -1;
 	files->claimed_bytes = bytes;
 	shelf_grow(archive->shelf, &files->claim, bytes + FILE_RECORD_MAX, first_ns);
@@ -314,7 +325,7 @@ static void archive_tick(struct series *series)
 	files->floor_checked_ns = now_ns;
 	fill_reserve(archive);
 	/* Other programs use the disk too. A failure matters only to the next write. */
-	keep_floor(archive, 0, &err);
+	keep_floor_for(files, 0, &err);
 }
 
 /* No later file will carry the last losses, so the last one that was kept takes them. */

@@ -7,8 +7,8 @@
 #include "base/units.h"
 #include "writer/archive_listing.h"
 
-/* Some file systems, such as XFS, show the space of a removed file only a little later. */
-#define FREED_SHOWS_NS NS_PER_S
+#define WARN_AFTER_NS (3 * NS_PER_S)
+#define WARN_EVERY_NS (3600 * NS_PER_S)
 #define ROOM_LASTS_NS NS_PER_S
 /* With less, a file would be removed as soon as it was written. */
 #define ROOM_MIN_BYTES (128 * KIB)
@@ -166,75 +166,140 @@ static struct floor_member *largest_holder(const struct floor *floor, dev_t devi
 	return largest;
 }
 
+static struct floor_disk *disk_of(struct floor *floor, dev_t device)
+{
+	struct floor_disk *disk = floor->disks;
+
+	while (disk < floor->disks + FLOOR_DISKS - 1 && disk->device && disk->device != device)
+		disk++;
+	if (disk->device != device)
+		*disk = (struct floor_disk){ .device = device };
+	return disk;
+}
+
+/* One call of floor_keep(). */
+struct demand {
+	struct floor_member *member;
+	struct floor_disk *disk;
+	struct space space;
+	uint64_t bytes, now_ns;
+};
+
+enum verdict { FLOOR_KEPT, FLOOR_OUT_OF_REACH, FLOOR_SPACE_HELD };
+
+static bool take_reading(struct demand *demand)
+{
+	if (!read_space(demand->member, &demand->space))
+		return false;
+	free_space_see(&demand->disk->space, demand->space.free_bytes,
+		       atomic_exchange(&demand->member->written_bytes, 0));
+	return true;
+}
+
+/* A slow file system is given time, and half of the floor. */
+static enum verdict wait_for_space(const struct demand *demand)
+{
+	struct floor_disk *disk = demand->disk;
+
+	if (free_space_is_held(&disk->space, demand->now_ns) ||
+	    demand->space.free_bytes < demand->space.floor_bytes / 2 + demand->bytes)
+		return FLOOR_SPACE_HELD;
+	return FLOOR_KEPT;
+}
+
+static void warn_of_held_space(const struct demand *demand)
+{
+	struct floor_disk *disk = demand->disk;
+
+	if (free_space_may_remove(&disk->space, demand->now_ns) || demand->now_ns < disk->warn_ns ||
+	    free_space_wait_ns(&disk->space, demand->now_ns) < WARN_AFTER_NS)
+		return;
+	disk->warn_ns = demand->now_ns + WARN_EVERY_NS;
+	notify(demand->member->notifier,
+	       "warning: %s: removing files has freed no space yet, so the floor waits; a snapshot "
+	       "or a reader may hold them",
+	       demand->member->directory);
+}
+
 /*
  * Where the largest holder has only open files left, they are closed to be removed next. That is
  * worth a moment below the floor, since the alternative is another output's history.
  */
-static bool free_up(struct floor *floor, dev_t device, uint64_t *have_bytes, uint64_t needed_bytes)
+static enum verdict free_up(struct floor *floor, struct demand *demand)
 {
+	uint64_t needed_bytes = demand->space.floor_bytes + demand->bytes, promised_bytes = 0;
+	struct free_space *space = &demand->disk->space;
+	dev_t device = demand->member->device;
 	struct floor_member *member;
-	uint64_t promised_bytes = 0;
+	uint64_t have_bytes;
 
-	while (*have_bytes + promised_bytes < needed_bytes &&
-	       *have_bytes + sum_holdings(floor, device).bytes >= needed_bytes &&
-	       (member = largest_holder(floor, device))) {
+	while ((have_bytes = free_space_expected(space, demand->now_ns)) + promised_bytes <
+	       needed_bytes) {
+		uint64_t freed_bytes = 0;
+
+		if (have_bytes + sum_holdings(floor, device).bytes < needed_bytes ||
+		    !(member = largest_holder(floor, device)))
+			return FLOOR_OUT_OF_REACH;
+		if (!free_space_may_remove(space, demand->now_ns))
+			return wait_for_space(demand);
 		member->touched = true;
-		member->spent = !shelf_remove_oldest(member->shelf, have_bytes);
+		member->spent = !shelf_remove_oldest(member->shelf, &freed_bytes);
 		if (member->spent)
 			promised_bytes += shelf_ask_to_close(member->shelf);
-		else
-			floor->credit_until_ns = clock_steady_ns() + FREED_SHOWS_NS;
+		free_space_removed(space, freed_bytes, demand->now_ns);
+		take_reading(demand);
 	}
+	return FLOOR_KEPT;
+}
+
+static enum verdict keep_locked(struct floor *floor, struct demand *demand)
+{
+	uint64_t have_bytes = free_space_expected(&demand->disk->space, demand->now_ns);
+	struct floor_member *member = demand->member;
+	struct holdings holdings;
+	enum verdict verdict;
+
+	if (have_bytes >= demand->space.floor_bytes + demand->bytes &&
+	    demand->now_ns < member->room_due_ns)
+		return FLOOR_KEPT;
+	holdings = sum_holdings(floor, member->device);
+	/* Until all have started, it is not known which holds most. */
+	if (!holdings.complete)
+		return FLOOR_KEPT;
+	member->room_bytes = MAX(room_above(&demand->space, have_bytes + holdings.bytes) /
+					 MAX(holdings.sinks, 1),
+				 ROOM_MIN_BYTES);
+	member->room_due_ns = demand->now_ns + ROOM_LASTS_NS;
+	verdict = free_up(floor, demand);
 	FOR_EACH_MEMBER(member, floor)
 	{
 		if (member->touched)
 			shelf_tell_of_floor(member->shelf);
 		member->touched = member->spent = false;
 	}
-	return *have_bytes + promised_bytes >= needed_bytes;
-}
-
-static bool keep_locked(struct floor *floor, struct floor_member *member, const struct space *space,
-			uint64_t bytes)
-{
-	uint64_t have_bytes = space->free_bytes, now_ns = clock_steady_ns();
-	bool kept = true;
-
-	if (floor->credit_device != member->device)
-		floor->credit_until_ns = 0;
-	if (now_ns < floor->credit_until_ns)
-		have_bytes = MAX(have_bytes, floor->credit_bytes);
-	if (have_bytes < space->floor_bytes + bytes || now_ns >= member->room_due_ns) {
-		struct holdings holdings = sum_holdings(floor, member->device);
-		uint64_t room_bytes = room_above(space, have_bytes + holdings.bytes);
-
-		/* Until all have started, it is not known which holds most. */
-		if (!holdings.complete)
-			return true;
-		member->room_bytes = MAX(room_bytes / MAX(holdings.sinks, 1), ROOM_MIN_BYTES);
-		member->room_due_ns = now_ns + ROOM_LASTS_NS;
-		kept = free_up(floor, member->device, &have_bytes, space->floor_bytes + bytes);
-	}
-	floor->credit_device = member->device;
-	floor->credit_bytes = have_bytes - (kept ? MIN(have_bytes, bytes) : 0);
-	return kept;
+	warn_of_held_space(demand);
+	return verdict;
 }
 
 int floor_keep(struct floor *floor, struct floor_member *member, uint64_t bytes, struct error *err)
 {
+	struct demand demand = { .member = member, .bytes = bytes };
 	char size[QUANTITY_TEXT_MAX];
-	struct space space;
-	bool kept;
+	enum verdict verdict;
 
 	if (!retention_has_floor(member->retention))
 		return 0;
 	pthread_mutex_lock(&floor->lock);
-	kept = !read_space(member, &space) || keep_locked(floor, member, &space, bytes);
+	demand.disk = disk_of(floor, member->device);
+	demand.now_ns = clock_steady_ns();
+	verdict = take_reading(&demand) ? keep_locked(floor, &demand) : FLOOR_KEPT;
 	pthread_mutex_unlock(&floor->lock);
-	if (kept)
+	if (verdict == FLOOR_KEPT)
 		return 0;
-	return fail(err, 0, NULL,
-		    "%s is down to its floor of %sB free, and removing recordings would not be "
-		    "enough",
-		    member->directory, format_quantity((double)space.floor_bytes, size));
+	return fail(
+		err, 0, NULL, "%s is down to its floor of %sB free, and %s", member->directory,
+		format_quantity((double)demand.space.floor_bytes, size),
+		verdict == FLOOR_SPACE_HELD
+			? "removing recordings frees no space: a snapshot or a reader holds them"
+			: "removing recordings would not be enough");
 }

@@ -7,15 +7,18 @@
 
 #include <pthread.h>
 
+#include "writer/free_space.h"
 #include "writer/shelf.h"
 
-/* An output. The caller sets the first three before it joins; all outlive its membership. */
+/* An output. The caller sets the first four before it joins; all outlive its membership. */
 struct floor_member {
 	struct shelf *shelf;
 	const char *directory;
 	const struct retention *retention;
+	const struct notifier *notifier;
 
-	_Atomic unsigned sinks;	     /* the caller counts them */
+	_Atomic unsigned sinks;		/* the caller counts them */
+	_Atomic uint64_t written_bytes; /* the caller adds to it */
 	_Atomic uint64_t room_bytes; /* each sink's part of what the floor leaves, or UINT64_MAX */
 	LIST_ENTRY(floor_member) link;
 	dev_t device; /* its directory may be a mount, or a link to another disk */
@@ -24,12 +27,20 @@ struct floor_member {
 		spent; /* within one floor_keep(): it gave files, and has no closed one left */
 };
 
+/* Past this many under one directory, they share the last place. */
+enum { FLOOR_DISKS = 16 };
+
+struct floor_disk {
+	dev_t device;
+	struct free_space space;
+	uint64_t warn_ns;
+};
+
 /* The fields are the module's. */
 struct floor {
 	pthread_mutex_t lock; /* taken before a shelf's */
 	LIST_HEAD(, floor_member) members;
-	dev_t credit_device;
-	uint64_t credit_bytes, credit_until_ns; /* free space that may not show yet */
+	struct floor_disk disks[FLOOR_DISKS];
 };
 
 void floor_init(struct floor *floor);
@@ -51,6 +62,7 @@ int floor_check(struct floor *floor, const struct floor_member *member, struct e
 /*
  * Removes files until this many bytes can be written and leave the member's floor free: each time
  * the oldest of the output that holds most. Fails, and removes nothing, if all would not be enough.
+ * It stops removing where that is seen to free nothing.
  */
 int floor_keep(struct floor *floor, struct floor_member *member, uint64_t bytes, struct error *err);
 

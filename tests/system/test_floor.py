@@ -1,5 +1,7 @@
 """The floor of free space: what it removes, what it spares, and what it says."""
 
+import contextlib
+import itertools
 import os
 import re
 
@@ -68,6 +70,21 @@ def test_nothing_is_removed_for_a_floor_that_removal_cannot_reach(rcap, veth, di
     assert "down to its floor" in run.stderr
     assert (output["files"]["removed"], output["lost"]["disk"]) == (0, 10)
     assert run["o"].finished() == before
+
+
+def test_removal_stops_while_it_frees_nothing_and_goes_on_when_it_does(rcap, veth, disk):
+    run = record(rcap, veth, disk, 1500, free="1MiB")
+    with contextlib.ExitStack() as readers:
+        for path in run["o"].finished():
+            readers.enter_context(path.open())
+        send_paced(veth, run, frames.stream(1500, 1000, first=1500), burst=300)
+        run.run.wait_for_text("frees no space")
+        assert run.status("o")["files"]["removed"] == 3
+    numbers = itertools.count(3000)
+    env.wait_until(lambda: veth.send([frames.numbered(next(numbers))])
+                   or "resumed in" in run.run.stderr, "the output to resume")
+    run.stop()
+    assert free_bytes(disk) > 2**20 - 16384
 
 
 def test_the_floor_spares_an_output_on_another_disk(rcap, host, veth, disk):
