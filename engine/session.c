@@ -75,6 +75,7 @@ void session_complete_format(const struct session *session, struct output_config
 
 	if (session->config.precision == PRECISION_DEFAULT)
 		nano = !session_is_replay(session) ||
+		       (pcapng && file_source_may_turn_nano(session->sources.files)) ||
 		       file_source_choose_nano(session->sources.files);
 	format->encoding = encoding_for(pcapng, nano);
 	format->links = links;

@@ -221,6 +221,8 @@ static int end_extract(struct capture_file *file)
 	while (!result && (bytes = extract_next_statistics(format->extract, &file->last_statistics,
 							   file->links_described, tick_ns, block)))
 		result = capture_file_write_block(file, block, bytes);
+	if (!result && (bytes = extract_closing_section(format->extract, block)))
+		result = capture_file_write_block(file, block, bytes);
 	return result;
 }
 

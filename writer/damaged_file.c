@@ -4,12 +4,11 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "base/guard.h"
+#include "format/holes.h"
 
-#define HEAD "rcap damaged 1 "
 #define PAIR "%" PRIu64 " %" PRIu64 "\n"
 
 enum { LINE_BYTES = 80 };
@@ -62,8 +61,8 @@ static bool holds_other_holes(const char *path, const struct salvage *found)
 	char theirs[2 * LINE_BYTES], ours[2 * LINE_BYTES];
 
 	read_start(path, theirs);
-	snprintf(ours, sizeof(ours), HEAD PAIR PAIR, (uint64_t)found->hole_count, found->hole_bytes,
-		 first.start, first.end - first.start);
+	snprintf(ours, sizeof(ours), DAMAGED_HEAD PAIR PAIR, (uint64_t)found->hole_count,
+		 found->hole_bytes, first.start, first.end - first.start);
 	return memcmp(theirs, ours, MIN(strlen(theirs), strlen(ours))) != 0;
 }
 
@@ -76,7 +75,8 @@ int damaged_file_add(const char *path, mode_t mode, int capture_fd, const struct
 	if (fd < 0)
 		return fd;
 	before = holds_other_holes(path, found) ? lseek(fd, 0, SEEK_END) : 0;
-	result = before < 0 ? -errno : append_line(fd, HEAD, found->hole_count, found->hole_bytes);
+	result = before < 0 ? -errno
+			    : append_line(fd, DAMAGED_HEAD, found->hole_count, found->hole_bytes);
 	for (size_t i = 0; i < found->hole_count && !result; i++)
 		result = append_hole(fd, capture_fd, found->holes[i]);
 	if (!result && fsync(fd))
@@ -87,16 +87,4 @@ int damaged_file_add(const char *path, mode_t mode, int capture_fd, const struct
 		guard_remove(path, undo, NULL);
 	close(fd);
 	return result;
-}
-
-bool damaged_file_read(const char *path, uint64_t *holes, uint64_t *bytes)
-{
-	char start[2 * LINE_BYTES], *rest;
-
-	read_start(path, start);
-	if (strncmp(start, HEAD, strlen(HEAD)) != 0)
-		return false;
-	*holes = strtoull(start + strlen(HEAD), &rest, 10);
-	*bytes = strtoull(rest, NULL, 10);
-	return true;
 }

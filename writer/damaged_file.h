@@ -9,7 +9,4 @@
 /* Adds the capture's holes to the file, and syncs it. Returns 0, or -errno and adds nothing. */
 int damaged_file_add(const char *path, mode_t mode, int capture_fd, const struct salvage *found);
 
-/* The counts that it was first given. False if there is no such file. */
-bool damaged_file_read(const char *path, uint64_t *holes, uint64_t *bytes);
-
 #endif

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/guard.h"
+#include "format/holes.h"
 #include "format/pcapng.h"
 #include "writer/damaged_file.h"
 
@@ -218,6 +219,6 @@ int mend(struct mending *mending, struct mended *mended)
 	mended->bytes = (uint64_t)status.st_size;
 	/* They may also be from an attempt that was killed just after it had mended the file. */
 	mended->kept_holes =
-		damaged_file_read(mending->damaged_path, &mended->holes, &mended->hole_bytes);
+		damaged_file_counts(mending->damaged_path, &mended->holes, &mended->hole_bytes);
 	return 0;
 }

@@ -98,7 +98,12 @@ static void send_packet(struct rig *rig, unsigned lane, uint64_t time_ns, uint32
 
 	store32(data, number);
 	memcpy(data + NUMBER_BYTES, noise + number, bytes - NUMBER_BYTES);
-	*packet = (struct packet){ data, time_ns, bytes, bytes + 7, (uint16_t)lane, number % 3, 0 };
+	*packet = (struct packet){ .data = data,
+				   .time_ns = time_ns,
+				   .caplen = bytes,
+				   .wirelen = bytes + 7,
+				   .link = (uint16_t)lane,
+				   .direction = number % 3 };
 	rig->sent[number] = *packet;
 	lane_append(&rig->lanes[lane], &batch, UINT64_C(1) << number % BATCH_MAX);
 }
