@@ -37,6 +37,7 @@ struct link {
 };
 
 struct link_table {
+	struct loss_refresh *refresh; /* NULL unless live links are being read */
 	_Atomic unsigned count;
 	struct link links[LINKS_MAX];
 };

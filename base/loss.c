@@ -43,6 +43,8 @@ void missed_add(struct missed *total, const struct missed *more)
 		total->dropped[cause] += more->dropped[cause];
 	total->known_causes |= more->known_causes;
 	total->hides_drops |= more->hides_drops;
+	total->doubts += more->doubts;
+	total->untimed_outages += more->untimed_outages;
 	total->outages += more->outages;
 	total->outage_ns += more->outage_ns;
 	total->roce_unseen += more->roce_unseen;
@@ -50,7 +52,8 @@ void missed_add(struct missed *total, const struct missed *more)
 
 struct loss_count missed_dropped(const struct missed *missed)
 {
-	struct loss_count count = { .at_least = missed->hides_drops || !missed->known_causes };
+	struct loss_count count = { .at_least = missed->hides_drops || missed->doubts ||
+						!missed->known_causes };
 
 	for (enum drop_cause cause = 0; cause < DROP_CAUSES; cause++)
 		count.packets += missed->dropped[cause];
@@ -59,13 +62,23 @@ struct loss_count missed_dropped(const struct missed *missed)
 
 uint64_t missed_by_cause(const struct missed *missed, enum drop_cause cause)
 {
+	if (missed->doubts && !missed->dropped[cause])
+		return LOSS_UNKNOWN;
 	return missed->known_causes & 1U << cause ? missed->dropped[cause] : LOSS_UNKNOWN;
+}
+
+uint64_t missed_outage_ms(const struct missed *missed)
+{
+	enum { RESOLUTION_MS = 100 };
+	uint64_t ms = missed->outage_ns / NS_PER_MS;
+
+	return missed->untimed_outages && ms < RESOLUTION_MS ? LOSS_UNKNOWN : ms;
 }
 
 bool missed_any(const struct missed *missed)
 {
 	return missed_dropped(missed).packets || missed->outages || missed->outage_ns ||
-	       missed->roce_unseen;
+	       missed->untimed_outages || missed->roce_unseen;
 }
 
 void loss_detail_add(struct loss_detail *total, const struct loss_detail *more)
@@ -95,7 +108,8 @@ static void append_unless_zero(char text[LOSS_DETAIL_TEXT_MAX], const char *key,
 const char *loss_detail_text(const struct loss_detail *detail, char text[LOSS_DETAIL_TEXT_MAX])
 {
 	const struct missed *missed = &detail->missed;
-	struct loss_count dropped = { missed_dropped(missed).packets, missed->hides_drops, false };
+	struct loss_count dropped = { missed_dropped(missed).packets,
+				      missed->hides_drops || missed->doubts, false };
 
 	*text = '\0';
 	append_unless_zero(text, "at_least", detail->at_least);
@@ -104,7 +118,8 @@ const char *loss_detail_text(const struct loss_detail *detail, char text[LOSS_DE
 	for (enum drop_cause cause = 0; cause < DROP_CAUSES; cause++)
 		append_unless_zero(text, drop_cause_name(cause), missed->dropped[cause]);
 	append_unless_zero(text, "outages", missed->outages);
-	append_unless_zero(text, "outage_ms", missed->outage_ns / NS_PER_MS);
+	append_unless_zero(text, "outage_ms", missed_outage_ms(missed));
+	append_unless_zero(text, "outage_at_least", missed->untimed_outages != 0);
 	append_unless_zero(text, "roce_unseen", missed->roce_unseen);
 	return text;
 }

@@ -41,8 +41,10 @@ struct missed {
 	uint64_t dropped[DROP_CAUSES];
 	unsigned known_causes; /* a bit for each */
 	bool hides_drops;      /* the interface has drops that it does not let us count */
+	uint64_t doubts;       /* readings that may have left drops out */
 	uint64_t outages, outage_ns;
-	uint64_t roce_unseen; /* offloaded RoCE that the filter might have matched */
+	uint64_t untimed_outages; /* if there are any, outage_ns is a lower bound */
+	uint64_t roce_unseen;	  /* offloaded RoCE that the filter might have matched */
 };
 
 void missed_add(struct missed *total, const struct missed *more);
@@ -50,6 +52,8 @@ void missed_add(struct missed *total, const struct missed *more);
 struct loss_count missed_dropped(const struct missed *missed);
 /* Those of one cause, or LOSS_UNKNOWN. */
 uint64_t missed_by_cause(const struct missed *missed, enum drop_cause cause);
+/* The outages' length, or LOSS_UNKNOWN if it is a lower bound that says nothing. */
+uint64_t missed_outage_ms(const struct missed *missed);
 /* Whether anything is known to have been missed. */
 bool missed_any(const struct missed *missed);
 

@@ -108,3 +108,16 @@ int ethtool_stats_read(const char *interface_name, const char *const *names, siz
 	close(query.fd);
 	return found;
 }
+
+bool ethtool_driver_is(const char *interface_name, const char *driver)
+{
+	struct query query = { .fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0) };
+	struct ethtool_drvinfo info = { .cmd = ETHTOOL_GDRVINFO };
+
+	if (query.fd < 0)
+		return false;
+	snprintf(query.request.ifr_name, sizeof(query.request.ifr_name), "%s", interface_name);
+	ask(&query, &info);
+	close(query.fd);
+	return !strncmp(info.driver, driver, sizeof(info.driver));
+}

@@ -13,4 +13,7 @@
 int ethtool_stats_read(const char *interface_name, const char *const *names, size_t count,
 		       uint64_t *values);
 
+/* Whether `ethtool -i` names this driver. */
+bool ethtool_driver_is(const char *interface_name, const char *driver);
+
 #endif

@@ -81,6 +81,16 @@ static int read_mlx5(const char *name, uint64_t values[LINK_COUNTERS])
 	return found;
 }
 
+/* Linux veth.c:veth_forward_skb, and ena_netdev.c:ena_get_stats64. */
+static void identify_plain(struct link_counters *counters, const char *name)
+{
+	bool is_veth = ethtool_driver_is(name, "veth");
+
+	counters->kind = DEVICE_PLAIN;
+	counters->drops_in_rx_dropped = is_veth || ethtool_driver_is(name, "ena");
+	counters->rx_dropped_cause = is_veth ? CAUSE_OVERSIZE : CAUSE_MISSED;
+}
+
 bool link_counters_read(struct link_counters *counters)
 {
 	uint64_t values[LINK_COUNTERS];
@@ -94,7 +104,7 @@ bool link_counters_read(struct link_counters *counters)
 	     (!found && counters->kind != DEVICE_UNASKED)))
 		return false;
 	if (counters->kind == DEVICE_UNASKED && !found)
-		counters->kind = DEVICE_PLAIN;
+		identify_plain(counters, name);
 	else if (counters->kind == DEVICE_UNASKED)
 		counters->kind =
 			netdev_is_virtual_function(name) ? DEVICE_MLX5_VIRTUAL : DEVICE_MLX5;

@@ -1,10 +1,13 @@
 #include "capture/link_drops.h"
 
+#include <errno.h>
+#include <linux/pkt_sched.h>
 #include <net/if.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/sysfs.h"
+#include "capture/netlink.h"
 
 struct device_list {
 	unsigned count, indexes[LINK_DEVICES_MAX];
@@ -27,6 +30,15 @@ void link_drops_note(struct link_drops *drops, const struct link_counters *befor
 
 	for (unsigned i = 0; i < LINK_COUNTERS; i++)
 		rises[i] = rise(before->values[i], now->values[i]);
+	if (receives && now->drops_in_rx_dropped) {
+		if (before->is_watched) {
+			drops->mixed[now->rx_dropped_cause] += rises[COUNTER_RX_DROPPED];
+			/* ena may count one drop as an overrun as well. */
+			rises[COUNTER_OVERRUN] = 0;
+		} else {
+			missed->doubts += rises[COUNTER_RX_DROPPED] != 0;
+		}
+	}
 	rises[CAUSE_MISSED] =
 		MAX(rises[CAUSE_MISSED], MAX(rises[COUNTER_FIFO], rises[COUNTER_OVERRUN]));
 	if (drops->bypasses_driver)
@@ -111,12 +123,103 @@ static bool read_device(struct link_drops *drops, unsigned index, struct link_co
 	return true;
 }
 
+static void forget_watched(struct link_drops *drops)
+{
+	for (unsigned i = 0; i < drops->device_count; i++)
+		drops->devices[i].is_watched = false;
+}
+
+/* Has the unwanted frames counted on each device that needs it. */
+static void watch_devices(struct link_drops *drops, unsigned only_index)
+{
+	unsigned count = 0, indexes[LINK_DEVICES_MAX];
+	bool has_new = false;
+
+	for (unsigned i = 0; i < drops->device_count; i++) {
+		if (!drops->devices[i].drops_in_rx_dropped)
+			continue;
+		indexes[count++] = drops->devices[i].index;
+		has_new |= !drops->devices[i].is_watched;
+	}
+	if (!has_new || drops->direction == DIRECTION_OUT)
+		return;
+	if (!unwanted_watch(&drops->unwanted, only_index, indexes, count)) {
+		forget_watched(drops);
+		return;
+	}
+	/* Their rises are judged only from a reading that was taken under watch. */
+	for (unsigned i = 0; i < drops->device_count; i++) {
+		struct link_counters *device = &drops->devices[i], now = *device;
+
+		if (!now.drops_in_rx_dropped || now.is_watched || !link_counters_read(&now))
+			continue;
+		device->values[COUNTER_RX_DROPPED] = now.values[COUNTER_RX_DROPPED];
+		device->is_watched = true;
+	}
+	drops->unwanted.carried += unwanted_take(&drops->unwanted);
+}
+
+static int find_ingress_qdisc(void *drops, const struct nlmsghdr *message)
+{
+	const struct tcmsg *qdisc = NLMSG_DATA(message);
+	const struct link_counters *device = find_device(drops, (unsigned)qdisc->tcm_ifindex);
+
+	return qdisc->tcm_parent == TC_H_INGRESS && device && device->is_watched ? -EEXIST : 0;
+}
+
+/* Whether a watched device has an upper device or an ingress qdisc. */
+static bool has_ingress_hook(struct link_drops *drops)
+{
+	const struct tcmsg all = { 0 };
+	char name[IF_NAMESIZE];
+	bool found = false;
+
+	for (unsigned i = 0; i < drops->device_count && !found; i++) {
+		DIR *directory;
+
+		if (!drops->devices[i].is_watched || !if_indextoname(drops->devices[i].index, name))
+			continue;
+		directory = sysfs_list("/sys/class/net/%s", name);
+		found = sysfs_next(directory, "upper_");
+		sysfs_end(directory);
+	}
+	return found || netlink_ask(RTM_GETQDISC, NLM_F_DUMP, &all, sizeof(all), find_ingress_qdisc,
+				    drops) == -EEXIST;
+}
+
+static void note_mixed(struct link_drops *drops, uint64_t unwanted_before)
+{
+	struct loss_count real;
+	uint64_t rises = 0;
+
+	for (enum drop_cause cause = 0; cause < DROP_CAUSES; cause++)
+		rises += drops->mixed[cause];
+	drops->unwanted.untagged_can_raise = rises && has_ingress_hook(drops);
+	real = unwanted_subtract(&drops->unwanted, rises, unwanted_before,
+				 unwanted_take(&drops->unwanted));
+	drops->missed.doubts += real.at_least;
+	for (enum drop_cause cause = 0; cause < DROP_CAUSES; cause++) {
+		uint64_t share = MIN(real.packets, drops->mixed[cause]);
+
+		drops->missed.dropped[cause] += share;
+		real.packets -= share;
+		drops->mixed[cause] = 0;
+	}
+}
+
+void link_drops_close(struct link_drops *drops)
+{
+	unwanted_close(&drops->unwanted);
+	forget_watched(drops);
+}
+
 /* A bond's own counts are its members' again, so only the lowest devices are read. */
 void link_drops_update(struct link_drops *drops, unsigned interface_index)
 {
 	struct link_counters devices[LINK_DEVICES_MAX];
 	struct device_list list = { 0 };
 	char name[IF_NAMESIZE];
+	uint64_t unwanted_before = unwanted_take(&drops->unwanted);
 	unsigned count = 0;
 
 	if (interface_index)
@@ -134,4 +237,6 @@ void link_drops_update(struct link_drops *drops, unsigned interface_index)
 	drops->missed.hides_drops |= list.is_short;
 	memcpy(drops->devices, devices, count * sizeof(*devices));
 	drops->device_count = count;
+	note_mixed(drops, unwanted_before);
+	watch_devices(drops, count && devices[0].index == interface_index ? interface_index : 0);
 }

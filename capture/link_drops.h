@@ -8,9 +8,10 @@
 
 #include "base/packet.h"
 #include "capture/link_counters.h"
+#include "capture/link_unwanted.h"
 
 /* With more devices than this, the counts are a lower bound. */
-enum { LINK_DEVICES_MAX = 256 };
+enum { LINK_DEVICES_MAX = UNWANTED_DEVICES_MAX };
 
 /* Starts zeroed. */
 struct link_drops {
@@ -23,6 +24,9 @@ struct link_drops {
 	uint64_t rx_dropped;  /* mostly frames that were captured, and that no protocol wanted */
 	bool roce_in_use;     /* a device has handled some since its driver was loaded */
 
+	struct unwanted unwanted;
+	uint64_t mixed[DROP_CAUSES]; /* this update's rises of rx_dropped that may hold drops */
+
 	unsigned device_count;
 	struct link_counters devices[LINK_DEVICES_MAX];
 };
@@ -33,5 +37,7 @@ void link_drops_note(struct link_drops *drops, const struct link_counters *befor
 
 /* Reads the devices, and notes that. The index is 0 for "any". */
 void link_drops_update(struct link_drops *drops, unsigned interface_index);
+/* Gives up what the updates have opened. The counts stay, and updates may follow. */
+void link_drops_close(struct link_drops *drops);
 
 #endif

@@ -12,11 +12,19 @@
 /* IFF_LOWER_UP, which only linux/if.h has. Unlike IFF_RUNNING, it follows the carrier at once. */
 enum { HAS_CARRIER = 1 << 16 };
 
+/* The kernel's events bear no time, so after such a pause nothing says when they happened. */
+#define LATE_NS (500 * NS_PER_MS)
+
 struct link_message {
 	struct nlmsghdr head;
 	struct ifinfomsg link;
 	uint8_t attributes[1024]; /* the later ones are cut off */
 };
+
+static bool is_late(const struct outages *outages, uint64_t now_ns)
+{
+	return outages->noted_ns && now_ns - outages->noted_ns > LATE_NS;
+}
 
 void outages_note(struct outages *outages, bool is_out)
 {
@@ -24,6 +32,7 @@ void outages_note(struct outages *outages, bool is_out)
 
 	if (outages->is_out)
 		outages->total_ns += now_ns - outages->noted_ns;
+	outages->untimed += is_out && !outages->is_out && is_late(outages, now_ns);
 	outages->count += is_out && !outages->is_out;
 	outages->is_out = is_out;
 	outages->noted_ns = now_ns;
@@ -116,6 +125,12 @@ void link_watch_close(struct link_watch *watch)
 
 void link_watch_look(struct link_watch *watch, struct outages *outages, bool final)
 {
+	const struct outages before = *outages;
+	uint64_t now_ns = clock_steady_ns();
+	bool late = is_late(outages, now_ns);
+
+	if (late)
+		outages->noted_ns = now_ns;
 	if (watch->fd >= 0) {
 		read_messages(watch, outages);
 		if (final || watch->is_down || clock_steady_ns() - watch->asked_ns >= NS_PER_S) {
@@ -124,4 +139,8 @@ void link_watch_look(struct link_watch *watch, struct outages *outages, bool fin
 		}
 	}
 	outages_note(outages, watch->is_down);
+	if (late && (outages->count != before.count || outages->is_out != before.is_out))
+		outages->untimed++;
+	else if (late && outages->is_out)
+		outages->total_ns += now_ns - before.noted_ns;
 }

@@ -12,6 +12,8 @@
 struct outages {
 	bool is_out;
 	uint64_t count, total_ns; /* up to the last note */
+	uint64_t
+		untimed; /* times that one began or ended unwatched, so that the total is too low */
 	uint64_t noted_ns;
 };
 

@@ -62,7 +62,7 @@ static void explain_drops(const struct source_account *source)
 			console_say("%s dropped %" PRIu64 " frame%s, of any traffic, as %s",
 				    source->name, frames, plural(frames), causes[cause]);
 	}
-	if (source->missed.hides_drops)
+	if (source->missed.hides_drops || source->missed.doubts)
 		console_say("%s does not show all that its port drops", source->name);
 }
 
@@ -70,10 +70,17 @@ static void explain_gaps(const struct source_account *source)
 {
 	const struct missed *missed = &source->missed;
 
-	if (missed->outages)
-		console_say("%s had %" PRIu64 " outage%s, whose packets are in no count (%.1f s%s)",
+	if (missed_outage_ms(missed) == LOSS_UNKNOWN)
+		console_say("%s had %" PRIu64
+			    " outage%s, whose packets are in no count (of unknown "
+			    "length: rcap was held up)",
+			    source->name, missed->outages, plural(missed->outages));
+	else if (missed->outages)
+		console_say("%s had %" PRIu64
+			    " outage%s, whose packets are in no count (%.1f s%s%s)",
 			    source->name, missed->outages, plural(missed->outages),
 			    (double)missed->outage_ns / NS_PER_S,
+			    missed->untimed_outages ? " or more" : "",
 			    missed->outages > 1 ? " in all" : "");
 	if (missed->roce_unseen)
 		console_say("%s handled %" PRIu64 " RoCE packet%s that rcap could not see, and the "

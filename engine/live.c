@@ -352,6 +352,7 @@ void live_close(struct live *live)
 		live->source->ops->close(live->source);
 		link_watch_close(&live->watch);
 	}
+	link_drops_close(&live->drops);
 	live->source = NULL;
 	live->earlier = live->losses;
 	memcpy(live->earlier_socket_drops, live->socket_drops, sizeof(live->socket_drops));
@@ -434,8 +435,14 @@ struct missed live_missed(const struct live *live)
 
 	missed.hides_drops |= !missed.known_causes;
 	missed.outages = live->outages.count;
+	missed.untimed_outages = live->outages.untimed;
 	missed.outage_ns = live->outages.total_ns;
 	return missed;
+}
+
+void live_expire_readings(struct live *live)
+{
+	live->drops_read_ns = live->watch.asked_ns = 0;
 }
 
 void live_read_losses(struct live *live, bool final)

@@ -84,6 +84,8 @@ void live_note_absence(struct live *live);
 /* What was kept from the capture before any filter could judge it. */
 struct missed live_missed(const struct live *live);
 
+/* Makes the next look and the next reading ask the kernel, however recent the last ones. */
+void live_expire_readings(struct live *live);
 /* Brings the losses and facts of an open source up to date. `final`: the queues have ended. */
 void live_read_losses(struct live *live, bool final);
 

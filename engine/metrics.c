@@ -214,6 +214,11 @@ static void put_gaps(struct page *page, const struct accounts *accounts)
 	begin_family(page, "interface_outage_seconds_total", "How long the outages have lasted.");
 	FOR_EACH_INTERFACE(source, accounts)
 		put_duration(page, LABELS("interface", source->name), source->missed.outage_ns);
+	begin_family(page, "interface_outage_at_least",
+		     "1 if the outages' length is a lower bound.");
+	FOR_EACH_INTERFACE(source, accounts)
+		put_count(page, LABELS("interface", source->name),
+			  source->missed.untimed_outages != 0);
 	begin_family(
 		page, "interface_roce_unseen_packets_total",
 		"Offloaded RoCE that the rules might have matched, and the tap could not see.");

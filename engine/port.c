@@ -170,6 +170,7 @@ void port_recover(struct port *port, struct crew *crew, struct planner planner)
 		port_tell_waiting(port, &err);
 		return;
 	}
+	live_note_absence(&port->live); /* attaching takes time too */
 	live_watch_link(&port->live, false);
 	crew_order(crew, NULL);
 	*port->told = '\0';

@@ -142,8 +142,12 @@ int sources_open(struct sources *sources, struct crew *crew, struct planner plan
 {
 	sources->crew = crew;
 	sources->planner = planner;
-	if (sources->files)
+	if (sources->files) {
 		crew_assign(crew, 0, sources->files, 0, &sources->files_attachment);
+		return 0;
+	}
+	sources->refresh.event_fd = crew->event_fd;
+	sources->links.refresh = &sources->refresh;
 	FOR_EACH_PORT(port, sources) {
 		if (!port_attach(port, crew, planner, err))
 			continue;
@@ -174,10 +178,22 @@ static enum sources_state check_files(struct sources *sources, struct error *err
 	return SOURCES_FAILED;
 }
 
+static void take_refresh_requests(struct sources *sources)
+{
+	uint64_t asked = atomic_load(&sources->refresh.asked);
+
+	if (asked == sources->refreshes_asked)
+		return;
+	sources->refreshes_asked = asked;
+	FOR_EACH_PORT(port, sources)
+		live_expire_readings(&port->live);
+}
+
 enum sources_state sources_service(struct sources *sources, struct error *err)
 {
 	if (sources->files)
 		return check_files(sources, err);
+	take_refresh_requests(sources);
 	FOR_EACH_PORT(port, sources) {
 		bool was_attached = port->state == PORT_ATTACHED;
 
@@ -211,6 +227,8 @@ void sources_read_losses(struct sources *sources, bool final)
 	FOR_EACH_PORT(port, sources)
 		if (port->live.source)
 			live_read_losses(&port->live, final);
+	loss_refresh_answer(&sources->refresh,
+			    final ? LOSS_REFRESH_FINAL : sources->refreshes_asked);
 }
 
 void sources_account_queues(const struct sources *sources, struct queue_account *queues)

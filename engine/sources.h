@@ -3,6 +3,7 @@
 #define RCAP_ENGINE_SOURCES_H
 
 #include "engine/port.h"
+#include "writer/loss_refresh.h"
 
 /* What it points to must outlive the session. */
 struct sources_config {
@@ -23,6 +24,8 @@ struct sources_config {
 struct sources {
 	struct sources_config config;
 	struct link_table links;
+	struct loss_refresh refresh;
+	uint64_t refreshes_asked; /* before the last sources_service() */
 	struct source *files;
 	struct attachment files_attachment;
 	struct port ports[SOURCES_MAX];

@@ -1,7 +1,5 @@
 #include "writer/loss_json.h"
 
-#include "base/clock.h"
-
 json_t *count_json(uint64_t count)
 {
 	return count == LOSS_UNKNOWN ? json_null() : json_integer((json_int_t)count);
@@ -32,7 +30,9 @@ int loss_json_set_missed(json_t *object, const struct missed *missed)
 		result |= set_count(causes, drop_cause_name(cause), missed_by_cause(missed, cause));
 	result |= json_object_set_new(object, "interface_dropped_by_cause", causes);
 	result |= set_count(object, "outages", missed->outages | unknown);
-	result |= set_count(object, "outage_ms", missed->outage_ns / NS_PER_MS | unknown);
+	result |= set_count(object, "outage_ms", missed_outage_ms(missed) | unknown);
+	result |= json_object_set_new(object, "outage_at_least",
+				      json_boolean(missed->untimed_outages));
 	return result | set_count(object, "roce_unseen", missed->roce_unseen | unknown);
 }
 

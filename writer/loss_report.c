@@ -4,6 +4,12 @@
 #include <stdlib.h>
 
 #include "format/pcapng.h"
+#include "writer/loss_refresh.h"
+
+/* Packets pile up while a writer waits. Past a first allowance, it waits one part in WAIT_SHARE. */
+#define WAIT_MAX_NS (250 * NS_PER_MS)
+#define WAIT_ALLOWANCE_NS NS_PER_S
+enum { WAIT_SHARE = 20 };
 
 int loss_report_init(struct loss_report *report, const struct link_table *links, struct error *err)
 {
@@ -44,6 +50,8 @@ static struct missed missed_news(struct missed *reported, struct missed missed)
 {
 	for (enum drop_cause cause = 0; cause < DROP_CAUSES; cause++)
 		missed.dropped[cause] = news(&reported->dropped[cause], missed.dropped[cause]);
+	missed.doubts = news(&reported->doubts, missed.doubts);
+	missed.untimed_outages = news(&reported->untimed_outages, missed.untimed_outages);
 	missed.outages = news(&reported->outages, missed.outages);
 	missed.outage_ns = news(&reported->outage_ns, missed.outage_ns);
 	missed.roce_unseen = news(&reported->roce_unseen, missed.roce_unseen);
@@ -67,7 +75,7 @@ static uint64_t take_link(struct loss_report *report, const struct link_table *l
 	detail->missed = missed_news(&reported->missed, now.missed);
 	detail->shared = new->lost_in_adapter &&now.adapter.shared;
 	detail->at_least = (new->lost_in_adapter &&now.adapter.at_least) || has_gap ||
-			   missed_any(&detail->missed);
+			   missed_any(&detail->missed) || detail->missed.doubts;
 	loss_detail_add(&report->detail, detail);
 	return new->lost_in_adapter + new->lost_in_kernel + new->lost_in_buffers;
 }
@@ -85,12 +93,29 @@ uint64_t loss_report_take(struct loss_report *report, const struct link_table *l
 	return lost;
 }
 
+/* False if the links' losses may be out of date. */
+static bool refresh(struct loss_report *report, const struct link_table *links)
+{
+	uint64_t now_ns = clock_steady_ns(), waited_ns;
+	bool is_fresh;
+
+	if (!links->refresh)
+		return true;
+	report->rested_ns = MAX(report->rested_ns, now_ns);
+	waited_ns = MIN((report->rested_ns - now_ns) / WAIT_SHARE, WAIT_ALLOWANCE_NS);
+	is_fresh = loss_refresh_ask(links->refresh,
+				    now_ns + MIN(WAIT_MAX_NS, WAIT_ALLOWANCE_NS - waited_ns));
+	report->rested_ns += MIN(clock_steady_ns() - now_ns, WAIT_MAX_NS) * WAIT_SHARE;
+	return is_fresh;
+}
+
 int loss_report_close(struct loss_report *report, struct capture_file *file, bool writable,
 		      uint64_t *lost)
 {
 	enum encoding encoding = file->format->encoding;
 	struct pcapng_statistics statistics = { .start_ns = report->since_ns };
 	uint8_t block[PCAPNG_STATISTICS_MAX];
+	bool is_stale = !refresh(report, file->format->links);
 	int result = 0;
 
 	statistics.end_ns = report->since_ns = clock_utc_ns();
@@ -98,6 +123,10 @@ int loss_report_close(struct loss_report *report, struct capture_file *file, boo
 	*lost = 0;
 	for (unsigned i = 0; i < report->link_count; i++) {
 		*lost += take_link(report, file->format->links, i, file->disk.sink, &statistics);
+		statistics.detail.at_least |= is_stale;
+		statistics.detail.missed.doubts += is_stale;
+		report->detail.at_least |= is_stale;
+		report->detail.missed.doubts += is_stale;
 		if (writable && !result && encoding_is_pcapng(encoding))
 			result = capture_file_write_block(
 				file, block,

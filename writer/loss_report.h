@@ -6,6 +6,7 @@
 
 struct loss_report {
 	uint64_t since_ns;
+	uint64_t rested_ns; /* when its waits for fresh losses will have been made up for */
 	uint64_t buffers_reported;
 	unsigned link_count;	      /* the live ones */
 	struct link_losses *reported; /* of each */
@@ -20,7 +21,7 @@ size_t loss_report_bytes(const struct loss_report *report, const struct file_for
 
 /*
  * Sets *lost to the losses since the last call, and records them in the file if it is pcapng and
- * `writable`. Returns 0 or -errno.
+ * `writable`. It waits briefly for fresh counts, or else marks a lower bound. Returns 0 or -errno.
  */
 int loss_report_close(struct loss_report *report, struct capture_file *file, bool writable,
 		      uint64_t *lost);

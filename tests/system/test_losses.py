@@ -1,5 +1,6 @@
 """Loss before rcap's rings and in them: counted by cause, marked if inexact, never a false 0."""
 
+import contextlib
 import json
 import os
 import re
@@ -105,6 +106,69 @@ def test_ports_drops_reach_the_status_the_metrics_and_the_record_of_their_file(r
     first, second = map(archives.record, running["all"].finished())
     assert (first["lost"], first["interface_dropped_by_cause"]) == (None, REFUSED)
     assert (first["interface_dropped"], second["interface_dropped"], second["lost"]) == (537, 0, 0)
+
+
+def test_drop_just_before_a_file_closes_is_that_files_in_every_output(rcap, model):
+    names = [f"out{number}" for number in range(8)]
+    running = Appliance(rcap, model, "\n".join(f"capture {name}: udp" for name in names),
+                        settings="queues 1")
+    drops = [10, 0, 3, 0]
+    for count in drops:
+        model.host.lose("crc", count)
+        model.send(frames.stream(20))
+        running.ask("rotate")
+    running.stop()
+    for name in names:
+        records = map(archives.record, running[name].finished()[:len(drops)])
+        assert [(record["lost"], record["interface_dropped"]) for record in records] == [
+            (None if count else 0, count) for count in drops]
+
+
+def send_oversize(veth, count):
+    veth.near.ip("link", "set", veth.interface, "mtu", 1500)
+    for frame in frames.stream(count, 2000):
+        with contextlib.suppress(OSError):  # newer kernels tell the sender
+            veth.far.send(veth.far_interface, [frame])
+
+
+UNWANTED = frames.ethernet(0x88B5, frames.payload(9))
+TAGGED = UNWANTED[:12] + struct.pack("!HH", 0x8100, 5) + UNWANTED[12:]
+
+
+@pytest.mark.parametrize("interface, unwanted", [(None, 0), (None, 70), ("any", 0)])
+def test_veths_oversize_frames_are_counted(rcap, veth, interface, unwanted):
+    reports = Reports(rcap, veth.host, interface or veth.interface, "udp")
+    veth.send(frames.stream(50))
+    send_oversize(veth, 50)
+    veth.send([TAGGED] * unwanted)
+    reports.stop(status=2)
+    assert reports.source["rx_dropped"] == 50 + unwanted
+    assert reports.source["interface_dropped_by_cause"]["oversize"] == 50
+    assert reports.source["interface_dropped"] == reports.ifdrop() == 50
+    assert reports.announced["dropped"] == "unknown"
+
+
+@pytest.mark.parametrize("others", [5, 20])
+def test_veths_drops_that_other_frames_could_explain_are_not_0(rcap, veth, others):
+    capture = rcap.listen(veth)
+    capture.pause()
+    veth.send([UNWANTED] * others)
+    send_oversize(veth, 5)
+    capture.resume()
+    stats = capture.stop(lossless=False).stats
+    assert stats["interface_dropped"] is None and stats["interface_dropped_at_least"]
+
+
+@pytest.mark.parametrize("frame", [TAGGED, UNWANTED], ids=["tagged", "past a qdisc"])
+def test_unwanted_frames_that_raise_rx_dropped_leave_a_capture_clean(rcap, veth, frame):
+    if frame is UNWANTED:
+        env.need_tools("tc")
+        veth.near.run("tc", "qdisc", "add", "dev", veth.interface, "clsact")
+    reports = Reports(rcap, veth.host, veth.interface)
+    veth.send([frame] * 10)
+    reports.stop(status=0)
+    assert (reports.source["rx_dropped"], reports.source["interface_dropped"]) == (10, 0)
+    assert reports.stats["lost"]["adapter"] == 0 and reports.announced["dropped"] == "0"
 
 
 def test_bond_has_the_drops_of_its_members(rcap, model):

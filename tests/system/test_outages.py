@@ -58,6 +58,30 @@ def test_bounces_that_rcap_slept_through_are_counted(rcap, veth):
     assert capture.finish(status=2).stats["outages"] == 3
 
 
+@pytest.mark.parametrize("seen_down", [False, True])
+def test_outage_that_ends_while_rcap_is_stopped_has_no_false_length(rcap, veth, seen_down):
+    running = Appliance(rcap, veth, "capture all: any", settings="queues 1")
+    veth.send(frames.stream(1))
+    running.wait_until_settled("all", 1)
+    began = time.monotonic()
+    if seen_down:
+        set_interface(veth, False)
+        running.wait_for_accounts(lambda now: (now["outage_ms"] or 0) >= 200, "the outage to last")
+    running.run.pause()
+    set_interface(veth, False)
+    set_interface(veth, True)
+    env.wait_until(veth.is_up, "the link")
+    most_ms = (time.monotonic() - began) * 1000
+    time.sleep(0.6)  # the stall itself
+    running.run.resume()
+    now = running.wait_for_accounts(lambda now: now["outage_at_least"], "the mark")
+    assert 200 <= now["outage_ms"] <= most_ms if seen_down else now["outage_ms"] is None
+    running.run.signal(signal.SIGTERM)
+    assert (" s or more)" if seen_down else "of unknown length") in running.run.wait(0)
+    record = archives.record(*running["all"].finished())
+    assert (record["outage_ms"], record["outage_at_least"]) == (now["outage_ms"], True)
+
+
 def test_capture_on_a_link_with_no_carrier_is_one_outage(rcap, veth):
     set_carrier(veth, False)
     capture = rcap.listen(veth, "--fail-on-loss")

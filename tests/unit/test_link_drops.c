@@ -52,6 +52,19 @@ static void test_frame_that_a_driver_counts_twice_is_missed_once(void **state)
 	assert_int_equal(drops.rx_dropped, 100);
 }
 
+static void test_unwanted_frame_that_comes_during_a_reading_is_no_drop(void **state)
+{
+	(void)state;
+	for (uint64_t in_first = 0; in_first <= 3; in_first++) {
+		struct unwanted unwanted = { 0 };
+		struct loss_count real = unwanted_subtract(&unwanted, 10 + in_first, 10, 3);
+
+		loss_count_add(&real, unwanted_subtract(&unwanted, 3 - in_first, 0, 0));
+		assert_int_equal(loss_count_shown(real), 0);
+		assert_int_equal(unwanted_subtract(&unwanted, 4, 0, 0).packets, 4);
+	}
+}
+
 static void test_kernel_knows_loopback_and_not_a_missing_interface(void **state)
 {
 	enum { LOOPBACK_INDEX = 1 };
@@ -77,6 +90,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(test_total_never_wraps_or_falls),
 		cmocka_unit_test(test_frame_that_a_driver_counts_twice_is_missed_once),
+		cmocka_unit_test(test_unwanted_frame_that_comes_during_a_reading_is_no_drop),
 		cmocka_unit_test(test_kernel_knows_loopback_and_not_a_missing_interface),
 	};
 
