@@ -294,10 +294,13 @@ static uint64_t step(struct unpacker *unpacker, struct walk *walk, uint64_t star
 	trial.visitor = NULL;
 	outcome = read_frame(unpacker, &trial, start, NOWHERE);
 	next = outcome == ENDED ? frame->offset : find_next_frame(window, start);
-	if (outcome == TORN && (next < window->file_bytes || has_its_end(window, frame)))
+	/* A record's lengths, at the front of a torn block, can look like the frame's end. */
+	if (outcome == TORN &&
+	    (next < window->file_bytes ||
+	     (frame->offset + SECTOR_BYTES <= window->file_bytes && has_its_end(window, frame))))
 		outcome = BROKEN;
 	limit = trust(&trial, frame, outcome);
-	is_hole = outcome != TORN || frame->zero_page != NOWHERE;
+	is_hole = outcome != TORN || frame->zero_page != NOWHERE || has_its_end(window, frame);
 	if (limit == NOWHERE && !walk->visitor)
 		*walk = trial;
 	else

@@ -298,7 +298,7 @@ static void test_holes_take_only_what_they_touch(void **state)
 /* These meet a tear in padding, zeros that pass for it, and garbage that passes for a tear. */
 static void test_rare_coincidences(void **state)
 {
-	static const uint64_t seeds[] = { 5, 15, 26 };
+	static const uint64_t seeds[] = { 26, 5, 15 };
 
 	for (size_t i = 0; i < ARRAY_SIZE(seeds); i++) {
 		seed = seeds[i];
