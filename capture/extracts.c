@@ -88,9 +88,11 @@ void extracts_settle(struct extracts *extracts, struct inventory *inventory)
 
 	annotations->settled = true;
 	annotations->wants_blocks = false;
+	annotations->wants_later = true;
 	inventory->annotations = NULL;
 	for (const struct extract *extract = extracts->list; extract; extract = extract->next) {
 		annotations->wants_blocks |= extract->complete;
+		annotations->wants_later &= !extract->annotations || !extract->request.budgeted;
 		if (extract->annotations)
 			inventory->annotations = annotations;
 	}

@@ -114,7 +114,7 @@ def statistics(path):
             for block in tree.split("Block: Interface Statistics Block")[1:]]
 
 
-@pytest.mark.parametrize("order, flags, ticks_per_us", [("<", [], 1), (">", ["--nano"], 1000)])
+@pytest.mark.parametrize("order, flags, ticks_per_us", [("<", ["--micro"], 1), (">", [], 1000)])
 def test_pcapng_keeps_its_annotations(rcap, workdir, order, flags, ticks_per_us):
     (workdir / "in").write_bytes(annotated(order))
     out = workdir / "out.pcapng"
@@ -184,10 +184,27 @@ def test_index_does_not_change_an_extract(rcap, workdir):
     assert [block[:2] for block in statistics(workdir / "indexed.pcapng")] == [(1, 7)]
 
 
-def test_comment_of_a_later_section_is_not_dropped_in_silence(rcap, workdir):
+def test_comment_of_a_later_section_is_kept_once(rcap, workdir):
     later = annotated().replace(b"ticket 12", b"ticket 13")
-    (workdir / "in").write_bytes(annotated() + later)
-    assert "were left out" in rcap.spawn("-r", "in", "-w", "out.pcapng").wait()
+    (workdir / "in").write_bytes(annotated() + later * 2)
+    out = workdir / "out.pcapng"
+    assert "left out" not in rcap.spawn("-r", "in", "-w", out, "--index").wait()
+    assert re.findall(r"ticket \d+", wireshark.run("capinfos", out)) == ["ticket 12", "ticket 13"]
+    assert wireshark.fields(out, "udp.payload") == wireshark.fields(workdir / "in", "udp.payload")
+    rcap.spawn("-r", out, "-w", "again.pcapng", "port 53").wait()
+    assert (workdir / "again.pcapng").read_bytes().count(b"ticket 13") == 1
+    assert "were left out" in rcap.spawn("-r", "in", "-w", "small.pcapng", "--max-size",
+                                         "1MB").wait()
+
+
+def test_nanoseconds_of_a_later_interface_are_kept_in_pcapng(rcap, workdir):
+    blocks, frame = Blocks(), frames.numbered(1)
+    (workdir / "in").write_bytes(b"".join([
+        blocks.section(), blocks.interface("a", digits=6), blocks.packet(0, 1, frame) * 5000,
+        blocks.interface("b"), blocks.packet(1, 2007, frame)]))
+    assert "warning" not in rcap.spawn("-r", "in", "-w", "out.pcapng").wait()
+    assert wireshark.fields(workdir / "out.pcapng", "frame.time_epoch") == (
+        [("0.000001000",)] * 5000 + [("0.000002007",)])
 
 
 def test_merged_interfaces_keep_their_own_options(rcap, workdir, small_capture):
