@@ -138,6 +138,9 @@ static enum outcome read_block(struct unpacker *unpacker, struct walk *walk)
 	outcome = unpack(unpacker, walk, at, bytes, type == BLOCK_RAW);
 	if (outcome == WRONG_CHECKSUM && !content && !load16(at + size - 2))
 		return BROKEN; /* the zeros took the checksum itself */
+	if (outcome == WRONG_CHECKSUM && content && frame->zero_sector != NOWHERE &&
+	    frame->zero_sector >= frame->offset)
+		return BROKEN; /* garbage passed for a last block, and reached into the padding */
 	if (outcome == WRONG_CHECKSUM && padding >= SECTOR_BYTES &&
 	    (frame->offset + size) % FRAME_ALIGNMENT)
 		return BROKEN; /* no padding ends here: what follows a hole looked like an end */

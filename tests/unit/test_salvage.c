@@ -68,7 +68,9 @@ static size_t make_record(uint8_t *record, unsigned number, bool huge, struct ra
 
 static void write_original(unsigned kind, bool huge, struct random *random)
 {
-	static struct link_table links = { 1, { { .linktype = LINK_ETHERNET, .name = "eth0" } } };
+	static struct link_table links = {
+		.count = 1, .links = { { .linktype = LINK_ETHERNET, .name = "eth0" } }
+	};
 	struct file_format format = { .encoding = encoding_for(kind & 1, kind & 2),
 				      .compress = kind & 4,
 				      .framed = true,
@@ -298,7 +300,7 @@ static void test_holes_take_only_what_they_touch(void **state)
 /* These meet a tear in padding, zeros that pass for it, and garbage that passes for a tear. */
 static void test_rare_coincidences(void **state)
 {
-	static const uint64_t seeds[] = { 26, 5, 15 };
+	static const uint64_t seeds[] = { 26, 5, 15, 46 };
 
 	for (size_t i = 0; i < ARRAY_SIZE(seeds); i++) {
 		seed = seeds[i];
