@@ -148,7 +148,8 @@ static struct reading read_capture(const char *path, unsigned manner, pcap_t *pc
 
 static struct mended mend_scratch(const char *path, enum packing packing, bool pcapng)
 {
-	static const struct link_table links = { 1, { { .linktype = LINK_ETHERNET } } };
+	static const struct link_table links = { .count = 1,
+						 .links = { { .linktype = LINK_ETHERNET } } };
 	char damaged[PATH_MAX], copy[PATH_MAX];
 	struct mending mending = {
 		.fd = guard_open(path, FILE_CAPTURE, GUARD_EXISTING, 0, NULL),

@@ -120,7 +120,7 @@ def test_two_instances_cannot_share_a_directory(rcap, veth, small_capture):
     veth.send(frames.stream(3))
     refusal = Recorder(rcap, veth, "capture other: any", wait=False).run.wait(1)
     assert f"{first.directory} is in use by another rcap" in refusal
-    Recorder(rcap, small_capture, "capture o: any").finish()
+    assert "holds a live recording" in Recorder(rcap, small_capture, "capture o: any").run.wait(1)
     assert len(first["o"].parts()) == 1
     first.stop()
-    assert first["o"].numbers() == [*range(10), *range(3)]
+    assert first["o"].numbers() == [*range(3)]

@@ -41,7 +41,7 @@ struct trial {
 
 static void start(struct trial *trial, bool compress)
 {
-	static struct link_table links = { 1, { { .linktype = LINK_ETHERNET } } };
+	static struct link_table links = { .count = 1, .links = { { .linktype = LINK_ETHERNET } } };
 	char path[] = "/tmp/rcap-test-XXXXXX";
 	int fd = mkstemp(path);
 	struct error err;

@@ -19,7 +19,7 @@ static void count_and_remove(void *context, const struct closed_file *file)
 /* Once the workers have ended, no record is still to come from before the end of time. */
 static void test_stopping_opens_no_file_in_the_future(void **state)
 {
-	static struct link_table links = { 1, { { .linktype = LINK_ETHERNET } } };
+	static struct link_table links = { .count = 1, .links = { { .linktype = LINK_ETHERNET } } };
 	char directory[] = "/tmp/rcap-test-XXXXXX", path[64];
 	unsigned files = 0;
 	struct file_sink_config config = {
