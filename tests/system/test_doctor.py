@@ -196,8 +196,11 @@ def test_recordings_are_never_given_to_nobody(report, veth, workdir, flag, name,
 
     found = examine(status=int(flag == "-w"))
     fixes = [found[topic]["fix"] for topic in ("user", "output") if found[topic]["fix"]]
-    assert fixes and not re.search("nobody|65534", " ".join(fixes))
-    veth.near.run(*prefix, "sh", "-c", 'sudo() { "$@"; }; ' + fixes[-1])
+    # rcap run makes its directory for the service's user by itself.
+    assert bool(fixes) != (flag == "--directory" and accounts == [users.SERVICE])
+    assert not re.search("nobody|65534", " ".join(fixes))
+    if fixes:
+        veth.near.run(*prefix, "sh", "-c", 'sudo() { "$@"; }; ' + fixes[-1])
     found = examine(status=0)
     assert (found["user"]["level"], found["user"]["text"]) == ("ok", f"a capture runs as {owner}")
 

@@ -247,4 +247,5 @@ def test_hook_that_outlives_a_kill_holds_no_file(rcap, workdir, small_capture):
         first.process.kill()
         first.process.wait()
         rcap.spawn(*args).wait()
+    env.wait_until(lambda: not list(workdir.glob(".ring0.hook*")), "the hook to end")
     assert len(pcapfile.read(workdir / "ring1").records) == 10
