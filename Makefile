@@ -23,11 +23,12 @@ LDLIBS = -lpcap -lmlx5 -libverbs -lcap-ng -ljansson -lzstd -lz -lsystemd
 LIBRARY_HEADERS = pcap/pcap.h infiniband/mlx5dv.h cap-ng.h jansson.h zstd.h zlib.h \
 	systemd/sd-daemon.h
 
-LAYERS = base steer steer/classify format capture capture/mlx5 writer decode engine diagnose
-objects = $(patsubst %.c,$B/obj/%.o,$(wildcard $(addsuffix /*.c,$1)))
+LAYERS = base steer format capture writer decode engine diagnose
+# Of all the C files under some folders.
+objects = $(patsubst %.c,$B/obj/%.o,$(sort $(shell find $1 -name '*.c')))
 programs = $(patsubst %.c,$B/%,$(wildcard $1))
 
-UNIT_TESTS = $(call programs,tests/unit/test_*.c)
+UNIT_TESTS = $(call programs,tests/unit/*/test_*.c)
 TEST_TOOLS = $(call programs,tests/tools/*.c tests/nicsim/clients/*.c)
 
 INSTALL_DEPS = packaging/install-deps.sh
@@ -63,7 +64,7 @@ $B/librcap.a: $(call objects,$(LAYERS))
 $B/rcap: $(call objects,cli) $B/librcap.a
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LDLIBS)
 
-$B/nicsim: $(call objects,tests/nicsim)
+$B/nicsim: $(filter-out $B/obj/tests/nicsim/clients/%,$(call objects,tests/nicsim))
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^
 
 $(UNIT_TESTS): $B/%: $B/obj/%.o $(call objects,tests/unit/support) $B/librcap.a

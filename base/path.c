@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/guard_path.h"
+#include "base/guard/path.h"
 
 void path_cut_last_name(char path[PATH_MAX])
 {

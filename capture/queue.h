@@ -5,7 +5,7 @@
 #include <stdbool.h>
 
 #include "base/error.h"
-#include "base/packet.h"
+#include "base/net/packet.h"
 
 enum receive_result {
 	RECEIVE_FAILED = -1, /* the queue is dead, and the error says why */

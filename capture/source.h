@@ -10,9 +10,9 @@
 
 #include <linux/filter.h>
 
-#include "base/loss.h"
-#include "base/match.h"
-#include "capture/interface.h"
+#include "base/net/loss.h"
+#include "base/net/match.h"
+#include "capture/netdev/interface.h"
 #include "capture/queue.h"
 
 enum {

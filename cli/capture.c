@@ -5,10 +5,10 @@
 #include <unistd.h>
 
 #include "base/escape.h"
+#include "cli/args/conflicts.h"
 #include "cli/commands.h"
-#include "cli/conflicts.h"
-#include "cli/console.h"
-#include "cli/printer.h"
+#include "cli/term/console.h"
+#include "cli/term/printer.h"
 #include "cli/watch.h"
 
 static bool strip_suffix(const char *path, size_t *length, const char *suffix)

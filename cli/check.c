@@ -7,9 +7,9 @@
 #include "base/escape.h"
 #include "base/units.h"
 #include "cli/commands.h"
-#include "cli/console.h"
+#include "cli/term/console.h"
 #include "engine/rules_setup.h"
-#include "steer/classifier.h"
+#include "steer/classify/classifier.h"
 
 #define USAGE "usage: rcap check [--literal | --literal-vlan] RULES"
 

@@ -2,7 +2,7 @@
 #ifndef RCAP_CLI_COMMANDS_H
 #define RCAP_CLI_COMMANDS_H
 
-#include "cli/options.h"
+#include "cli/args/options.h"
 
 int command_capture(struct options *options);
 int command_run(int argc, char **argv);

@@ -1,6 +1,6 @@
 /* rcap doctor: what a capture would get on this host, and what to change. */
 #include "diagnose/doctor.h"
-#include "cli/misplaced.h"
+#include "cli/args/misplaced.h"
 
 #include <getopt.h>
 #include <net/if.h>
@@ -10,10 +10,10 @@
 
 #include "base/escape.h"
 #include "base/units.h"
+#include "cli/args/interfaces.h"
 #include "cli/commands.h"
-#include "cli/console.h"
-#include "cli/interfaces.h"
-#include "cli/prose.h"
+#include "cli/term/console.h"
+#include "cli/term/prose.h"
 
 #define USAGE "Usage: rcap doctor [-i IF]... [-w FILE | --directory DIR] [--json] [FILTER]"
 

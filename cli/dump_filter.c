@@ -5,10 +5,10 @@
 #include <pcap/pcap.h>
 #include <stdlib.h>
 
-#include "capture/files.h"
+#include "capture/file/files.h"
+#include "cli/args/interfaces.h"
 #include "cli/commands.h"
-#include "cli/console.h"
-#include "cli/interfaces.h"
+#include "cli/term/console.h"
 
 static int link_of_file(struct link *link, const char *path, struct error *err)
 {

@@ -6,11 +6,11 @@
 #include <stdlib.h>
 
 #include "base/units.h"
-#include "capture/unread.h"
+#include "capture/file/unread.h"
 #include "cli/commands.h"
-#include "cli/console.h"
-#include "cli/holdings.h"
-#include "format/indexer.h"
+#include "cli/term/console.h"
+#include "cli/term/holdings.h"
+#include "format/index/indexer.h"
 
 #define USAGE "Usage: rcap index [--force | --list] FILE|DIR..."
 

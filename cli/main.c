@@ -2,10 +2,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "cli/args/interfaces.h"
+#include "cli/args/misplaced.h"
 #include "cli/commands.h"
-#include "cli/console.h"
-#include "cli/interfaces.h"
-#include "cli/misplaced.h"
+#include "cli/term/console.h"
 
 /* With one of the three closed, a capture file could take its place and collect messages. */
 static void fill_standard_descriptors(void)

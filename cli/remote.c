@@ -8,11 +8,11 @@
 
 #include "base/clock.h"
 #include "base/escape.h"
+#include "cli/args/control_path.h"
 #include "cli/commands.h"
-#include "cli/console.h"
-#include "cli/control_path.h"
-#include "cli/status_table.h"
-#include "engine/control.h"
+#include "cli/term/console.h"
+#include "cli/term/status_table.h"
+#include "engine/process/control.h"
 
 /* What rates are measured over. */
 #define GLANCE_NS (500 * NS_PER_MS)

@@ -5,14 +5,14 @@
 
 #include "base/escape.h"
 #include "base/units.h"
+#include "cli/args/control_path.h"
+#include "cli/args/interfaces.h"
 #include "cli/commands.h"
-#include "cli/console.h"
-#include "cli/control_path.h"
-#include "cli/interfaces.h"
 #include "cli/systemd.h"
+#include "cli/term/console.h"
 #include "cli/watch.h"
 #include "engine/appliance.h"
-#include "engine/control.h"
+#include "engine/process/control.h"
 
 #define ROTATE_WAIT_NS (5 * NS_PER_S)
 

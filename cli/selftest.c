@@ -12,10 +12,10 @@
 
 #include "base/clock.h"
 #include "base/units.h"
-#include "capture/offload.h"
+#include "capture/netdev/offload.h"
 #include "cli/commands.h"
-#include "cli/console.h"
-#include "cli/prose.h"
+#include "cli/term/console.h"
+#include "cli/term/prose.h"
 
 #define USAGE "Usage: rcap selftest -i IF [--duration TIME]\n"
 #define DEFAULT_DURATION_NS (10 * NS_PER_S)

@@ -11,8 +11,8 @@
 
 #include "base/escape.h"
 #include "base/units.h"
-#include "cli/console.h"
-#include "cli/report.h"
+#include "cli/term/console.h"
+#include "cli/term/report.h"
 
 #define STATUS_PERIOD_NS (2 * NS_PER_S)
 /* A restart records nothing until the old process has gone. */

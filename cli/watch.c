@@ -11,11 +11,11 @@
 
 #include "base/escape.h"
 #include "base/units.h"
-#include "capture/directory.h"
-#include "capture/files.h"
-#include "cli/console.h"
-#include "cli/interfaces.h"
-#include "engine/report_file.h"
+#include "capture/file/directory.h"
+#include "capture/file/files.h"
+#include "cli/args/interfaces.h"
+#include "cli/term/console.h"
+#include "engine/process/report_file.h"
 
 /* `timeout` signals a command and then its group, which is one request to stop and not two. */
 #define SAME_REQUEST_NS (500 * NS_PER_MS)

@@ -2,9 +2,9 @@
 #ifndef RCAP_CLI_WATCH_H
 #define RCAP_CLI_WATCH_H
 
-#include "cli/meter.h"
-#include "cli/options.h"
-#include "cli/report.h"
+#include "cli/args/options.h"
+#include "cli/term/meter.h"
+#include "cli/term/report.h"
 
 struct watch {
 	/* Set before watch_begin(). */

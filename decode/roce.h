@@ -2,8 +2,8 @@
 #ifndef RCAP_DECODE_ROCE_H
 #define RCAP_DECODE_ROCE_H
 
-#include "base/protocols.h"
-#include "decode/headers.h"
+#include "base/net/headers.h"
+#include "base/net/protocols.h"
 
 enum { PSN_MASK = 0xffffff, PRIORITIES = 8 };
 

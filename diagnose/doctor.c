@@ -9,8 +9,8 @@
 #include "base/memory.h"
 #include "base/sysfs.h"
 #include "capture/mlx5/ring.h"
-#include "engine/accounts.h"
-#include "engine/privilege.h"
+#include "engine/process/privilege.h"
+#include "engine/stats/accounts.h"
 
 #define HUGE_PAGES "/sys/kernel/mm/hugepages/hugepages-2048kB"
 #define TRANSPARENT_HUGE_PAGES "/sys/kernel/mm/transparent_hugepage/enabled"

@@ -6,7 +6,7 @@
 #define RCAP_DIAGNOSE_DOCTOR_H
 
 #include "diagnose/findings.h"
-#include "engine/identity.h"
+#include "engine/process/identity.h"
 
 /* What it points to must outlive the diagnosis. */
 struct doctor_config {

@@ -4,10 +4,10 @@
 
 #include "base/sysfs.h"
 #include "capture/mlx5/sizing.h"
-#include "capture/offload.h"
+#include "capture/netdev/offload.h"
 #include "diagnose/doctor.h"
+#include "engine/input/sources.h"
 #include "engine/rules_router.h"
-#include "engine/sources.h"
 
 struct examination {
 	struct diagnosis *diagnosis;

@@ -5,10 +5,10 @@
 #include <stdlib.h>
 
 #include "base/bytes.h"
-#include "base/layout.h"
-#include "base/match.h"
-#include "base/protocols.h"
-#include "decode/headers.h"
+#include "base/net/headers.h"
+#include "base/net/layout.h"
+#include "base/net/match.h"
+#include "base/net/protocols.h"
 
 enum { SLOTS = 1 << 18, CROWDED = SLOTS / 2, FULL = SLOTS / 4 * 3 };
 enum { KEY_BYTES_MAX = 160, KEY_BYTES_NOT_IP = 44 };

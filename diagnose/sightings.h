@@ -9,7 +9,7 @@
 #include <stddef.h>
 
 #include "base/error.h"
-#include "base/packet.h"
+#include "base/net/packet.h"
 
 enum observer {
 	BY_ALL_RULE, /* one rule that matches everything */

@@ -5,9 +5,9 @@
 
 #include "base/clock.h"
 #include "base/sysfs.h"
-#include "capture/kernel.h"
 #include "capture/mlx5/shape.h"
-#include "engine/privilege.h"
+#include "capture/packet/kernel.h"
+#include "engine/process/privilege.h"
 
 /* All copies of a frame are taken to arrive within this time of each other. */
 #define MARGIN_NS (150 * NS_PER_MS)

@@ -5,10 +5,10 @@
 #include <stdlib.h>
 
 #include "engine/handover.h"
-#include "engine/joins.h"
-#include "engine/metrics.h"
-#include "engine/metrics_file.h"
+#include "engine/input/joins.h"
 #include "engine/rules_router.h"
+#include "engine/stats/metrics.h"
+#include "engine/stats/metrics_file.h"
 
 #define METRICS_PERIOD_NS (2 * NS_PER_S)
 

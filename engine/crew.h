@@ -2,7 +2,7 @@
 #ifndef RCAP_ENGINE_CREW_H
 #define RCAP_ENGINE_CREW_H
 
-#include "engine/cpus.h"
+#include "engine/process/cpus.h"
 #include "engine/worker.h"
 
 /* How soon a packet should reach its output. Sooner costs CPU, and certainty of order. */

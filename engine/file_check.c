@@ -6,17 +6,17 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/guard.h"
-#include "base/guard_inputs.h"
-#include "base/guard_lock.h"
-#include "base/guard_path.h"
+#include "base/guard/guard.h"
+#include "base/guard/inputs.h"
+#include "base/guard/lock.h"
+#include "base/guard/path.h"
 #include "base/path.h"
-#include "capture/files.h"
+#include "capture/file/files.h"
 #include "engine/file_uses.h"
-#include "engine/metrics_file.h"
-#include "engine/report_file.h"
+#include "engine/process/report_file.h"
+#include "engine/stats/metrics_file.h"
 #include "format/content.h"
-#include "format/index.h"
+#include "format/index/index.h"
 
 struct file_check {
 	struct file_uses list;

@@ -23,7 +23,7 @@ struct file_locks {
 
 /*
  * For a prepared session, at its start and at each reload. `outputs` are those of the rules, in
- * their order. What is read is protected from then on (base/guard.h).
+ * their order. What is read is protected from then on (base/guard/guard.h).
  */
 int file_check(const struct command_files *files, const struct rules *rules,
 	       struct output *const *outputs, const struct session *session,

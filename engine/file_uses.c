@@ -6,8 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/guard_path.h"
-#include "engine/report_file.h"
+#include "base/guard/path.h"
+#include "engine/process/report_file.h"
 
 static const char *const role_names[] = {
 	[USE_INPUT] = "the input",

@@ -2,8 +2,8 @@
 #ifndef RCAP_ENGINE_HANDOVER_H
 #define RCAP_ENGINE_HANDOVER_H
 
+#include "engine/input/sources.h"
 #include "engine/rules_router.h"
-#include "engine/sources.h"
 
 /* Set the routers, and zero the rest. */
 struct handover {

@@ -2,8 +2,8 @@
 
 #include <errno.h>
 
-#include "capture/files.h"
-#include "engine/filter_query.h"
+#include "capture/file/files.h"
+#include "engine/input/filter_query.h"
 
 #define NO_DIRECTION "`inbound` and `outbound` need each packet's direction"
 

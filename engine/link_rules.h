@@ -5,9 +5,9 @@
 #ifndef RCAP_ENGINE_LINK_RULES_H
 #define RCAP_ENGINE_LINK_RULES_H
 
-#include "base/link.h"
+#include "base/net/link.h"
 #include "capture/source.h"
-#include "steer/classifier.h"
+#include "steer/classify/classifier.h"
 
 /* The pointers are borrowed. */
 struct link_rules_config {

@@ -3,7 +3,7 @@
 #define RCAP_ENGINE_ROUTER_H
 
 #include "base/error.h"
-#include "base/packet.h"
+#include "base/net/packet.h"
 
 enum route_result {
 	ROUTE_FAILED = -1,

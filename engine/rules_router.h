@@ -5,10 +5,10 @@
 #ifndef RCAP_ENGINE_RULES_ROUTER_H
 #define RCAP_ENGINE_RULES_ROUTER_H
 
-#include "engine/accounts.h"
+#include "engine/input/live.h"
 #include "engine/link_rules.h"
-#include "engine/live.h"
-#include "engine/output.h"
+#include "engine/output/output.h"
+#include "engine/stats/accounts.h"
 
 struct rules_router {
 	struct router router;

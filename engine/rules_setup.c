@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "writer/replay_check.h"
+#include "writer/archive/replay_check.h"
 
 /* Each is a thread that wakes many times a second, even when it has nothing to write. */
 enum { WRITERS_MAX = 2048 };

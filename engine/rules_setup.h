@@ -4,7 +4,7 @@
 
 #include "engine/file_check.h"
 #include "engine/session.h"
-#include "steer/rules.h"
+#include "steer/rules/rules.h"
 
 /* What the command line says. Everything it points to must outlive the appliance. */
 struct appliance_config {

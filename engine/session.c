@@ -3,8 +3,8 @@
 #include <poll.h>
 #include <sys/eventfd.h>
 
-#include "capture/files.h"
-#include "engine/privilege.h"
+#include "capture/file/files.h"
+#include "engine/process/privilege.h"
 
 int session_init(struct session *session, const struct session_config *config, struct error *err)
 {

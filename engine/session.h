@@ -7,8 +7,8 @@
 #ifndef RCAP_ENGINE_SESSION_H
 #define RCAP_ENGINE_SESSION_H
 
-#include "engine/output_set.h"
-#include "engine/sources.h"
+#include "engine/input/sources.h"
+#include "engine/output/set.h"
 
 enum precision { PRECISION_DEFAULT, PRECISION_MICRO, PRECISION_NANO };
 

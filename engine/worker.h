@@ -3,8 +3,8 @@
 #define RCAP_ENGINE_WORKER_H
 
 #include "capture/source.h"
+#include "engine/process/thread.h"
 #include "engine/router.h"
-#include "engine/thread.h"
 #include "writer/lane.h"
 
 enum { SOURCES_MAX = 32, WORKER_QUEUES_MAX = SOURCES_MAX * SOURCE_QUEUES_MAX };

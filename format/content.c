@@ -6,8 +6,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "format/index.h"
-#include "format/reader.h"
+#include "format/index/index.h"
+#include "format/pcap/reader.h"
 
 enum { HEAD_BYTES = 512 };
 

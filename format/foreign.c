@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "base/escape.h"
-#include "format/index.h"
-#include "format/pcap.h"
+#include "format/index/index.h"
+#include "format/pcap/pcap.h"
 
 #define MAGIC(bytes) bytes, sizeof(bytes) - 1
 #define TO_RCAP " | rcap -r -"

@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "format/decompress.h"
+#include "format/compress/decompress.h"
 
 /* Small enough to stay in a core's own cache between the read and the filter. */
 #define READ_BYTES (256 * KIB)

@@ -44,9 +44,9 @@ DESTROY = re.compile(
     r"(?=\s*\()"
     r"|(?:O_TRUNC|O_CREAT|O_RDWR|O_WRONLY|FALLOC_FL_(?:PUNCH_HOLE|ZERO_RANGE|COLLAPSE_RANGE))\b)")
 FOPEN_TO_WRITE = re.compile(r'\bfopen\s*\(.*,\s*"(?:[wa]|\w*\+)')
-GUARD = "base/guard.c"
+GUARD = "base/guard/guard.c"
 # Opening a FIFO harms nothing.
-MAY_USE = {"writer/fifo_sink.c": {"O_WRONLY", "O_RDWR"}}
+MAY_USE = {"writer/file/fifo_sink.c": {"O_WRONLY", "O_RDWR"}}
 
 
 def folder_of(path):
@@ -77,7 +77,7 @@ def destroy_findings(path, text):
         if "fopen" in code and FOPEN_TO_WRITE.search(line):
             names.add("fopen")
         for name in names:
-            yield number, f"only the guard may harm a file: use base/guard.h instead of {name}"
+            yield number, f"only the guard may harm a file: use base/guard/guard.h instead of {name}"
 
 
 def print_findings(text):

@@ -74,14 +74,15 @@ def run_unit(build, launcher=()):
             stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8", errors="replace")
 
     # Sources say what must run, so a program that was not built is missed.
-    names = sorted(source.stem for source in ROOT.glob("tests/unit/test_*.c"))
+    names = sorted(f"{source.parent.name}/{source.stem}"
+                   for source in ROOT.glob("tests/unit/*/test_*.c"))
     total = Counter()
     with ThreadPoolExecutor(CORES) as pool:
         for name, result in zip(names, pool.map(run_program, names)):
             counts = count_tap(result.stdout, result.returncode)
             if counts["failed"] or counts["skipped"]:
                 print(f"{result.stdout}{name} ended with status {result.returncode}")
-            print(f"  {name:<28}{summary(counts)}")
+            print(f"  {name:<36}{summary(counts)}")
             total += counts
     return total
 

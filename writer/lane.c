@@ -2,7 +2,7 @@
 
 #include <sys/eventfd.h>
 
-#include "base/checksum.h"
+#include "base/net/checksum.h"
 
 /* Workers leave this much in the pool, for the writers to merge into. */
 #define MERGE_RESERVE (2 * POOL_BUFFER_MAX)

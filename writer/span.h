@@ -2,7 +2,7 @@
 #ifndef RCAP_WRITER_SPAN_H
 #define RCAP_WRITER_SPAN_H
 
-#include "format/record.h"
+#include "format/pcap/record.h"
 
 enum {
 	/* O_DIRECT wants addresses, offsets and lengths in whole blocks. This suits every disk. */

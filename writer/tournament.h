@@ -6,7 +6,7 @@
 #define RCAP_WRITER_TOURNAMENT_H
 
 #include "base/streaming.h"
-#include "format/record.h"
+#include "format/pcap/record.h"
 
 enum { TOURNAMENT_BITS = 4, TOURNAMENT_RUNS_MAX = 1 << TOURNAMENT_BITS };
 

@@ -8,7 +8,7 @@
 
 #include <infiniband/mlx5dv.h>
 
-#include "base/packet.h"
+#include "base/net/packet.h"
 
 /* byte_cnt (DPDK mlx5_prm.h, MLX5_MPRQ_*). */
 #define COUNT_FILLER UINT32_C(0x80000000)

@@ -7,7 +7,7 @@
 
 #include "base/sysfs.h"
 #include "base/units.h"
-#include "capture/mlx5/vlan.h"
+#include "capture/netdev/vlan.h"
 
 #define SYSFS "/sys"
 #define NO_DEVICE MLX5_USE_KERNEL ", or for a ConnectX load the mlx5_ib module"

@@ -5,8 +5,8 @@
 
 #include <infiniband/verbs.h>
 
-#include "base/layout.h"
-#include "capture/interface.h"
+#include "base/net/layout.h"
+#include "capture/netdev/interface.h"
 
 #define MLX5_USE_KERNEL "use --backend kernel"
 

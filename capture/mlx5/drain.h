@@ -9,7 +9,7 @@
 
 #include "base/counter.h"
 #include "base/error.h"
-#include "base/packet.h"
+#include "base/net/packet.h"
 #include "capture/mlx5/clock.h"
 #include "capture/mlx5/cqe.h"
 

@@ -6,10 +6,10 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "capture/kernel.h"
 #include "capture/mlx5/losses.h"
 #include "capture/mlx5/sizing.h"
-#include "capture/mlx5/steerer.h"
+#include "capture/mlx5/steering/steerer.h"
+#include "capture/packet/kernel.h"
 
 enum { NOTABLE_OFFSET_NS = 100000000 };
 

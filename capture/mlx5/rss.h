@@ -2,7 +2,7 @@
 #ifndef RCAP_CAPTURE_MLX5_RSS_H
 #define RCAP_CAPTURE_MLX5_RSS_H
 
-#include "base/match.h"
+#include "base/net/match.h"
 #include "capture/mlx5/ring.h"
 #include "capture/source.h"
 

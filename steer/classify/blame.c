@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "steer/slip.h"
+#include "steer/filter/slip.h"
 
 static enum compile_result try_text(struct compiler *compiler, const char *text, struct error *err)
 {

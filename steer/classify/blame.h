@@ -2,7 +2,7 @@
 #ifndef RCAP_STEER_CLASSIFY_BLAME_H
 #define RCAP_STEER_CLASSIFY_BLAME_H
 
-#include "steer/classify/phrase.h"
+#include "steer/filter/phrase.h"
 
 /* Each takes libpcap's error, may reword it, and returns a pointer into the filter. */
 const char *blame_filter(struct compiler *compiler, const char *filter, struct error *err);

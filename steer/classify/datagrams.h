@@ -9,7 +9,7 @@
 #ifndef RCAP_STEER_CLASSIFY_DATAGRAMS_H
 #define RCAP_STEER_CLASSIFY_DATAGRAMS_H
 
-#include "steer/fragment.h"
+#include "steer/analysis/fragment.h"
 
 /* As long as Linux waits for the rest of an IPv4 datagram. */
 enum { DATAGRAM_SECONDS = 30 };

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "steer/fragment.h"
+#include "steer/analysis/fragment.h"
 
 static uint32_t shapes_of(const struct cube *cube)
 {

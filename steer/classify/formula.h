@@ -6,8 +6,8 @@
 #ifndef RCAP_STEER_CLASSIFY_FORMULA_H
 #define RCAP_STEER_CLASSIFY_FORMULA_H
 
-#include "steer/classify/phrase.h"
 #include "steer/classify/term.h"
+#include "steer/filter/phrase.h"
 
 struct formula_node {
 	enum node_kind kind;

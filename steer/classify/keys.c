@@ -1,7 +1,7 @@
 #include "steer/classify/keys.h"
 
 #include "base/bytes.h"
-#include "base/protocols.h"
+#include "base/net/protocols.h"
 
 static ALWAYS_INLINE uint64_t transport_lanes(uint64_t protocol, const uint8_t *header)
 {

@@ -6,8 +6,8 @@
 #define RCAP_STEER_CLASSIFY_KEYS_H
 
 #include "base/macros.h"
-#include "base/packet.h"
-#include "steer/derive.h"
+#include "base/net/packet.h"
+#include "steer/analysis/derive.h"
 
 enum {
 	WORD_TRANSPORT,
@@ -37,7 +37,7 @@ struct keys {
 	_Alignas(CACHE_LINE) struct key of[BATCH_MAX];
 	uint64_t families[FAMILY_COUNT];
 	uint64_t tagged[TAGS_DEEP + 1]; /* by their number of tags, from 1 */
-	uint64_t plain;			/* as steer/cube.h has it, with ARP's addresses */
+	uint64_t plain;			/* as steer/analysis/cube.h has it, with ARP's addresses */
 	uint64_t unusual;		/* a few, among them all fragments */
 };
 

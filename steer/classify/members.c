@@ -7,7 +7,7 @@
 
 #include "base/bytes.h"
 #include "base/macros.h"
-#include "steer/loops.h"
+#include "steer/filter/loops.h"
 
 enum {
 	COMPARE = BPF_JMP | BPF_JEQ | BPF_K,

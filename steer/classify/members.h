@@ -9,7 +9,7 @@
 #include <pcap/pcap.h>
 #include <stdbool.h>
 
-#include "base/packet.h"
+#include "base/net/packet.h"
 
 /* Of several programs, the verdict that is last here. */
 enum verdict {

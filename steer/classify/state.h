@@ -2,9 +2,9 @@
 #ifndef RCAP_STEER_CLASSIFY_STATE_H
 #define RCAP_STEER_CLASSIFY_STATE_H
 
-#include "steer/classifier.h"
+#include "steer/classify/classifier.h"
 #include "steer/classify/translate.h"
-#include "steer/trap.h"
+#include "steer/offload/trap.h"
 
 /* A few rules are quicker tried on every batch than indexed, and so are a few with no key. */
 enum { SCANNED_RULES_MAX = 16 };

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "steer/program.h"
+#include "steer/filter/program.h"
 
 enum {
 	DERIVED_CUBES_MAX = 2048,

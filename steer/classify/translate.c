@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "steer/classify/blame.h"
-#include "steer/pitfalls.h"
+#include "steer/filter/pitfalls.h"
 
 enum { BAD_MEMBERS_MAX = 10 }; /* reported for one test */
 

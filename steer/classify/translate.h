@@ -3,7 +3,7 @@
 #define RCAP_STEER_CLASSIFY_TRANSLATE_H
 
 #include "steer/classify/formula.h"
-#include "steer/rules.h"
+#include "steer/rules/rules.h"
 
 /* Owns terms. Rules that make the same test share one, so a set is compiled once for it. */
 struct term_store {

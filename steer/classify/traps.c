@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "steer/classify/state.h"
-#include "steer/flow_rules.h"
+#include "steer/offload/flow_rules.h"
 
 enum { TAKE_TAP_TRAITS = TRAIT_TRAPS | TRAIT_CAPTURES };
 

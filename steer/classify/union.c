@@ -1,8 +1,8 @@
 /* classifier_plan(): gathers what all the rules want, for plan_compose(). */
 #include <errno.h>
 
+#include "steer/analysis/fragment.h"
 #include "steer/classify/state.h"
-#include "steer/fragment.h"
 
 /* More than any socket filter holds, and few enough to widen further in no time. */
 enum { WANTED_CUBES_MAX = 2048 };

@@ -10,12 +10,12 @@ class Fault(NamedTuple):
     test: str  # a unit test or a system test, as FILE::FUNCTION
 
 
-DRAIN = "tests/unit/test_mlx5_drain.c::"
-MERGE = "tests/unit/test_merge.c::"
-FILTERS = "tests/system/test_filters.py::"
-RINGS = "tests/system/test_mlx5_rings.py::"
-STOPPING = "tests/system/test_stopping.py::"
-WRITING = "tests/system/test_writing.py::"
+DRAIN = "tests/unit/capture/test_mlx5_drain.c::"
+MERGE = "tests/unit/writer/test_merge.c::"
+FILTERS = "tests/system/filter/test_filters.py::"
+RINGS = "tests/system/mlx5/test_mlx5_rings.py::"
+STOPPING = "tests/system/cli/test_stopping.py::"
+WRITING = "tests/system/files/test_writing.py::"
 
 FAULTS = [
     Fault("rq-doorbell-skipped", "capture",
@@ -56,7 +56,7 @@ FAULTS = [
           STOPPING + "test_each_stop_signal_drains_both_directions[veth-SIGINT]"),
     Fault("wire-length-cut-to-snap-length", "format",
           "caplen, packet->wirelen);", "caplen, caplen);",
-          "tests/system/test_live_options.py::"
+          "tests/system/cli/test_live_options.py::"
           "test_snap_length_cuts_the_data_and_keeps_the_wire_length"),
     Fault("buffer-loss-not-counted", "writer",
           "counter_add(&lane->lost, ", "counter_add(&lane->lost, 0 * ",
@@ -72,15 +72,15 @@ FAULTS = [
           WRITING + "test_file_that_ends_at_a_block_boundary[1]"),
     Fault("partial-block-not-carried-over", "writer",
           "memcpy(span->data - lead, disk->last_block, lead);", "",
-          "tests/unit/test_disk.c::test_any_mix_of_writes_gives_the_same_bytes"),
+          "tests/unit/writer/test_disk.c::test_any_mix_of_writes_gives_the_same_bytes"),
     Fault("direct-write-overtakes-the-page-cache", "writer",
           "result = keep_order(file, &span);", "result = 0;",
-          "tests/system/test_power_cut.py::"
+          "tests/system/files/test_power_cut.py::"
           "test_a_burst_does_not_overtake_the_slow_traffic_before_it"),
     Fault("frame-checksum-not-kept", "format",
           "xxh64_add(&compressor->hash, data, in.size);", "",
-          "tests/unit/test_compress.c::test_frame_may_end_after_any_piece"),
+          "tests/unit/format/test_compress.c::test_frame_may_end_after_any_piece"),
     Fault("disk-loss-not-counted", "writer",
           "file->taken.packets - file->whole.packets);", "0);",
-          "tests/system/test_faults.py::test_file_size_limit[1500001-pcap]"),
+          "tests/system/faults/test_faults.py::test_file_size_limit[1500001-pcap]"),
 ]

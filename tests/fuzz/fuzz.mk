@@ -16,7 +16,7 @@ ifdef LIBFUZZER
 # Only the product's coverage guides it.
 $(call objects,$(LAYERS) cli): override CFLAGS += -fsanitize=fuzzer-no-link
 # These compare cubes and flow rules in pairs. Tracing that takes most of the time, and tells nothing.
-$(filter-out $B/obj/steer/rules%,$(call objects,steer steer/classify)) $B/obj/base/match.o: \
+$(filter-out $B/obj/steer/rules%,$(call objects,steer)) $B/obj/base/net/match.o: \
 	override CFLAGS += -fno-sanitize-coverage=trace-cmp
 FUZZ_MAIN = -fsanitize=fuzzer
 else
@@ -25,7 +25,7 @@ endif
 
 $B/tests/fuzz/fuzz_rules: FUZZ_WRAPS = -Wl,--wrap=text_file_read
 $B/tests/fuzz/fuzz_decode: FUZZ_WRAPS = -Wl,--wrap=calloc,--wrap=free
-$B/tests/fuzz/fuzz_decode: $(filter $B/obj/cli/rdma_%,$(call objects,cli))
+$B/tests/fuzz/fuzz_decode: $(filter-out %/command.o,$(call objects,cli/rdma))
 
 $(FUZZ_PROGRAMS): $B/%: $B/obj/%.o $(call objects,tests/fuzz/support tests/unit/support) $B/librcap.a
 	@mkdir -p $(@D)

@@ -14,13 +14,13 @@
 
 #include "base/bytes.h"
 #include "base/clock.h"
-#include "base/guard.h"
-#include "format/decompress.h"
-#include "format/pcap.h"
-#include "format/pcapng.h"
-#include "format/reader.h"
+#include "base/guard/guard.h"
+#include "format/compress/decompress.h"
+#include "format/pcap/pcap.h"
+#include "format/pcap/pcapng.h"
+#include "format/pcap/reader.h"
 #include "tests/fuzz/support/packing.h"
-#include "writer/mend.h"
+#include "writer/archive/mend.h"
 
 /* A small file can unpack to gigabytes. */
 enum { PACKETS_MAX = 10000 };

@@ -13,7 +13,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "engine/control.h"
+#include "engine/process/control.h"
 #include "tests/fuzz/support/fuzz.h"
 
 /* The server's limits: past them it cuts a request, and evicts a client. */

@@ -11,9 +11,9 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "cli/rdma_report.h"
-#include "decode/summary.h"
-#include "decode/text.h"
+#include "cli/rdma/report.h"
+#include "decode/summary/summary.h"
+#include "decode/summary/text.h"
 #include "tests/fuzz/support/judge.h"
 
 /*

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "steer/plan.h"
+#include "steer/offload/plan.h"
 #include "tests/fuzz/support/grammar.h"
 #include "tests/fuzz/support/judge.h"
 #include "tests/unit/support/delivery.h"

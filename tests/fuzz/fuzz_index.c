@@ -10,17 +10,17 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "engine/filter_query.h"
-#include "format/index_builder.h"
-#include "format/index_search.h"
-#include "format/indexer.h"
-#include "format/pcapng.h"
-#include "format/record.h"
+#include "engine/input/filter_query.h"
+#include "format/index/builder.h"
+#include "format/index/indexer.h"
+#include "format/index/search.h"
+#include "format/pcap/pcapng.h"
+#include "format/pcap/record.h"
 #include "tests/fuzz/support/judge.h"
 #include "tests/fuzz/support/packing.h"
 #include "tests/unit/support/trial.h"
-#include "writer/archive_name.h"
-#include "writer/file_record.h"
+#include "writer/archive/file_record.h"
+#include "writer/archive/name.h"
 
 /* Two groups of blocks, in two sections. Packet n is stamped n ns. */
 enum { PACKETS = 72, PACKET_BYTES = 16000, SECTION_PACKETS = 50, PIECE_BYTES = 100000 };

@@ -8,8 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "steer/classifier.h"
-#include "steer/text_file.h"
+#include "base/text_file.h"
+#include "steer/classify/classifier.h"
 #include "tests/fuzz/support/grammar.h"
 #include "tests/fuzz/support/judge.h"
 #include "tests/unit/support/delivery.h"

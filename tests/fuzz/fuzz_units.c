@@ -13,7 +13,7 @@
 #include "base/clock.h"
 #include "base/moment.h"
 #include "base/units.h"
-#include "engine/cpus.h"
+#include "engine/process/cpus.h"
 #include "tests/fuzz/support/fuzz.h"
 
 #define DIGITS "0123456789"

@@ -1,4 +1,4 @@
-#include "control.h"
+#include "tests/nicsim/control.h"
 
 #include <err.h>
 #include <inttypes.h>
@@ -8,8 +8,8 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "state.h"
-#include "view.h"
+#include "tests/nicsim/host/view.h"
+#include "tests/nicsim/state.h"
 
 enum { LINE_BYTES = 4096, NUMBERS_MAX = 2, PATIENCE_S = 10, BURST_FRAMES_MAX = 1 << 22 };
 

@@ -2,7 +2,7 @@
 #ifndef NICSIM_CONTROL_H
 #define NICSIM_CONTROL_H
 
-#include "forward.h"
+#include "tests/nicsim/host/forward.h"
 
 enum { LISTENERS_MAX = 256 };
 

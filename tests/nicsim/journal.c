@@ -1,8 +1,8 @@
-#include "journal.h"
+#include "tests/nicsim/journal.h"
 
 #include <err.h>
 
-#include "support.h"
+#include "tests/nicsim/support.h"
 
 FILE *journal_next(struct journal *journal)
 {

@@ -1,4 +1,4 @@
-#include "loop.h"
+#include "tests/nicsim/loop.h"
 
 #include <poll.h>
 #include <signal.h>
@@ -7,8 +7,8 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "ethtool.h"
-#include "verbs.h"
+#include "tests/nicsim/host/ethtool.h"
+#include "tests/nicsim/verbs/verbs.h"
 
 /* Doorbells and closes wake nobody, so the model looks for them: sooner if a frame is waiting. */
 enum { STALLED_NS = 50000, IDLE_NS = 1000000, LAST_BATCHES = 64 };

@@ -2,7 +2,7 @@
 #ifndef NICSIM_LOOP_H
 #define NICSIM_LOOP_H
 
-#include "control.h"
+#include "tests/nicsim/control.h"
 
 /* Passes the signals of signal_fd on to the child. Returns the child's wait status. */
 int loop_run(struct control *control, int signal_fd, pid_t child);

@@ -11,7 +11,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "loop.h"
+#include "tests/nicsim/loop.h"
 
 /* A card does not queue for a CPU behind the programs that it serves. */
 enum { MODEL_NICENESS = -10 };

@@ -1,8 +1,8 @@
-#include "state.h"
+#include "tests/nicsim/state.h"
 
 #include <inttypes.h>
 
-#include "verbs.h"
+#include "tests/nicsim/verbs/verbs.h"
 
 static const char *truth(bool value)
 {

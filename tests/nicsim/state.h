@@ -2,7 +2,7 @@
 #ifndef NICSIM_STATE_H
 #define NICSIM_STATE_H
 
-#include "nic.h"
+#include "tests/nicsim/card/nic.h"
 
 void state_print(FILE *out, struct nic *nic);
 void state_print_queue(FILE *out, struct rq *rq, bool is_live);

@@ -1,4 +1,4 @@
-#include "support.h"
+#include "tests/nicsim/support.h"
 
 #include <ctype.h>
 #include <err.h>

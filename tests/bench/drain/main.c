@@ -12,7 +12,7 @@
 #include <stdlib.h>
 #include <sys/time.h>
 
-#include "format/record.h"
+#include "format/pcap/record.h"
 #include "tests/bench/drain/pipeline.h"
 
 struct bench {

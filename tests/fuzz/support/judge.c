@@ -5,9 +5,9 @@
 #include <string.h>
 #include <zlib.h>
 
-#include "steer/loops.h"
-#include "steer/rdma_words.h"
-#include "steer/scratch.h"
+#include "steer/filter/loops.h"
+#include "steer/filter/rdma_words.h"
+#include "steer/filter/scratch.h"
 #include "tests/unit/support/delivery.h"
 #include "tests/unit/support/trial.h"
 

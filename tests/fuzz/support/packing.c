@@ -5,7 +5,7 @@
 #define ZLIB_CONST
 #include <zlib.h>
 
-#include "format/compress.h"
+#include "format/compress/compress.h"
 
 static void write_gzip(FILE *out, struct bytes piece)
 {

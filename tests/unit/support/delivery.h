@@ -4,10 +4,10 @@
 
 #include <linux/filter.h>
 
-#include "base/match.h"
+#include "base/net/match.h"
 #include "tests/unit/support/frames.h"
 
-/* Whether a card would take the rule, by the terms of base/match.h. */
+/* Whether a card would take the rule, by the terms of base/net/match.h. */
 bool card_takes_rule(const struct match *rule);
 
 bool card_delivers(const struct match *rules, size_t count, const struct frame *frame);

@@ -2,7 +2,7 @@
 #ifndef RCAP_TESTS_FRAMES_H
 #define RCAP_TESTS_FRAMES_H
 
-#include "base/packet.h"
+#include "base/net/packet.h"
 #include "tests/unit/support/random.h"
 
 enum { FRAME_BYTES_MAX = 256, FRAME_TAGS_MAX = 12 };

@@ -5,7 +5,7 @@
 
 #include <stdio.h>
 
-#include "steer/classifier.h"
+#include "steer/classify/classifier.h"
 #include "tests/unit/support/rules_text.h"
 #include "tests/unit/support/trial.h"
 

@@ -2,7 +2,7 @@
 #ifndef RCAP_TESTS_RULES_TEXT_H
 #define RCAP_TESTS_RULES_TEXT_H
 
-#include "steer/rules.h"
+#include "steer/rules/rules.h"
 
 struct rules_text {
 	char directory[64];

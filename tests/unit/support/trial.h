@@ -4,7 +4,7 @@
 
 #include <pcap/pcap.h>
 
-#include "steer/filter.h"
+#include "steer/filter/filter.h"
 #include "tests/unit/support/frames.h"
 
 struct trial {

@@ -1,0 +1,90 @@
+#include "base/guard/inputs.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <search.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/guard/mode.h"
+
+struct protected_file {
+	dev_t device;
+	ino_t inode;
+	char *path;
+};
+
+static struct {
+	pthread_mutex_t lock;
+	void *files; /* a tsearch() tree */
+} inputs = { .lock = PTHREAD_MUTEX_INITIALIZER };
+
+static int compare(const void *left, const void *right)
+{
+	const struct protected_file *a = left, *b = right;
+
+	if (a->device != b->device)
+		return a->device < b->device ? -1 : 1;
+	return (a->inode > b->inode) - (a->inode < b->inode);
+}
+
+int guard_protect(const char *path, const struct stat *status, struct error *err)
+{
+	struct protected_file *file, **node = NULL;
+
+	if (!S_ISREG(status->st_mode) && !S_ISFIFO(status->st_mode))
+		return 0; /* a terminal or a socket may well be read and written */
+	file = calloc(1, sizeof(*file));
+	pthread_mutex_lock(&inputs.lock);
+	if (file && (file->path = strdup(path))) {
+		file->device = status->st_dev;
+		file->inode = status->st_ino;
+		node = tsearch(file, &inputs.files, compare);
+	}
+	if (node) { /* the newer entry stays, since the older one's name may be gone */
+		struct protected_file *older = *node == file ? NULL : *node;
+
+		*node = file;
+		file = older;
+	}
+	pthread_mutex_unlock(&inputs.lock);
+	if (file)
+		free(file->path);
+	free(file);
+	return node ? 0 : fail(err, ENOMEM, NULL, "cannot list the inputs");
+}
+
+/* A pipe's mode says nothing of where its packets came from. */
+int guard_protect_source(const char *path, const struct stat *status, struct error *err)
+{
+	if (S_ISREG(status->st_mode))
+		guard_mode_add_source(strcmp(path, "-") ? path : "/dev/stdin", status);
+	return guard_protect(path, status, err);
+}
+
+/* An editor that replaces the rules file frees its inode, which the next capture may be given. */
+static bool is_still_there(const struct protected_file *file)
+{
+	struct stat now;
+
+	if (!strcmp(file->path, "-"))
+		return true;
+	if (stat(file->path, &now))
+		return errno == EACCES;
+	return now.st_dev == file->device && now.st_ino == file->inode;
+}
+
+bool guard_is_protected(const struct stat *status, char name[PATH_MAX])
+{
+	struct protected_file key = { status->st_dev, status->st_ino, NULL }, **node;
+	bool found;
+
+	pthread_mutex_lock(&inputs.lock);
+	node = tfind(&key, &inputs.files, compare);
+	found = node && is_still_there(*node);
+	if (found && name)
+		snprintf(name, PATH_MAX, "%s", (*node)->path);
+	pthread_mutex_unlock(&inputs.lock);
+	return found;
+}

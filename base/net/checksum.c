@@ -1,0 +1,215 @@
+#include "base/net/checksum.h"
+
+#include <netinet/in.h>
+
+#include "base/bytes.h"
+#include "base/macros.h"
+#include "base/net/layout.h"
+#include "base/net/protocols.h"
+
+enum {
+	UDP_CHECKSUM_OFFSET = 6,
+	SCTP_CHECKSUM_OFFSET = 8,
+	SCTP_BYTES = 12,
+	TUNNEL_BYTES = 8, /* VXLAN's header, and the fixed part of Geneve's */
+	VXLAN_HAS_ID = 0x08,
+	GENEVE_PORT = 6081,
+	GRE_BYTES = 4,
+	GRE_OPTIONS = 0xb0, /* checksum, key and sequence number: four bytes each */
+};
+
+#define CRC32C_POLYNOMIAL 0x82f63b78
+
+/* What an IP header leads to. */
+struct payload {
+	const uint8_t *ip;
+	uint8_t *data;
+	uint32_t bytes;
+	uint8_t protocol;
+};
+
+static uint16_t fold(uint64_t sum)
+{
+	while (sum >> 16)
+		sum = (sum & 0xffff) + (sum >> 16);
+	return (uint16_t)sum;
+}
+
+/* The sum is the same in either byte order (RFC 1071), so words are added as they lie. */
+uint16_t checksum_add(uint32_t start, const uint8_t *data, size_t bytes)
+{
+	uint64_t sum = 0, tail = 0;
+
+	for (; bytes >= sizeof(tail); bytes -= sizeof(tail), data += sizeof(tail))
+		sum += (uint64_t)load32(data) + load32(data + 4);
+	memcpy(&tail, data, bytes);
+	return fold((uint64_t)start + be16toh(fold(sum + fold(tail))));
+}
+
+uint16_t checksum_of_pseudo_header(const uint8_t *ip, uint8_t protocol, uint32_t bytes)
+{
+	bool six = *ip >> 4 == 6;
+
+	return checksum_add(protocol + bytes, ip + (six ? 8 : 12), six ? 32 : 8);
+}
+
+static uint32_t crc32c(const uint8_t *data, size_t bytes)
+{
+	uint32_t crc = UINT32_MAX;
+
+	while (bytes--) {
+		crc ^= *data++;
+		for (int bit = 0; bit < 8; bit++)
+			crc = crc >> 1 ^ (CRC32C_POLYNOMIAL & -(crc & 1));
+	}
+	return ~crc;
+}
+
+/* A length of 0 stands for more than the field holds (BIG TCP). A fragment has no payload here. */
+static bool parse_ip(uint8_t *ip, const uint8_t *end, struct payload *payload)
+{
+	uint32_t room = (uint32_t)(end - ip), head, total;
+	uint8_t protocol;
+
+	if (room >= IPV4_BYTES && *ip >> 4 == 4 && !(load_be16(ip + 6) & IPV4_FRAGMENT_BITS)) {
+		head = (*ip & 15) * 4U;
+		total = load_be16(ip + 2) ?: room;
+		protocol = ip[9];
+	} else if (room >= IPV6_BYTES && *ip >> 4 == 6) {
+		total = load_be16(ip + 4) ? IPV6_BYTES + (uint32_t)load_be16(ip + 4) : room;
+		protocol = ip[6];
+		for (head = IPV6_BYTES; protocol != IPPROTO_FRAGMENT &&
+					leads_to_fragment_header(protocol) && head + 2 <= room;
+		     head += (ip[head + 1] + 1U) * 8)
+			protocol = ip[head];
+	} else {
+		return false;
+	}
+	*payload = (struct payload){ ip, ip + MIN(head, room), total - head, protocol };
+	return head >= IPV4_BYTES && head <= total && total <= room;
+}
+
+/* Of a frame that starts `skip` bytes into these. */
+static bool parse_frame(uint8_t *data, uint32_t bytes, uint32_t skip, uint32_t linktype,
+			struct payload *payload)
+{
+	struct layout layout = layout_of(linktype);
+	uint32_t at = skip + layout.header_bytes;
+	uint16_t type;
+
+	if (!layout.known || at > bytes)
+		return false;
+	type = layout.has_type ? load_be16(data + skip + layout.type_offset) : ETH_P_IP;
+	for (; tag_kind(type) >= 0 && at + TAG_BYTES <= bytes; at += TAG_BYTES)
+		type = load_be16(data + at + 2);
+	/* Labels, up to the one that marks the bottom of their stack. */
+	for (; type == ETH_P_MPLS_UC && at + 4 <= bytes; at += 4)
+		type = data[at + 2] & 1 ? ETH_P_IP : type;
+	return (type == ETH_P_IP || type == ETH_P_IPV6) &&
+	       parse_ip(data + at, data + bytes, payload);
+}
+
+/* Steps into IP in IP, GRE, Geneve, or VXLAN on any port. */
+static bool parse_tunnel(const struct payload *outer, struct payload *inner)
+{
+	const uint8_t *head = outer->data + UDP_BYTES;
+	uint16_t type = ETH_P_TEB;
+	uint32_t skip = UDP_BYTES + TUNNEL_BYTES;
+
+	if (outer->bytes < IPV4_BYTES)
+		return false;
+	if (outer->protocol == IPPROTO_IPIP || outer->protocol == IPPROTO_IPV6) {
+		skip = 0;
+		type = ETH_P_IP;
+	} else if (outer->protocol == IPPROTO_GRE) {
+		skip = GRE_BYTES + 4 * (uint32_t)__builtin_popcount(*outer->data & GRE_OPTIONS);
+		type = load_be16(outer->data + 2);
+	} else if (outer->protocol == IPPROTO_UDP && load_be16(outer->data + 2) == GENEVE_PORT) {
+		skip += (*head & 63) * 4U;
+		type = load_be16(head + 2);
+	} else if (outer->protocol != IPPROTO_UDP || !(*head & VXLAN_HAS_ID)) {
+		return false;
+	}
+	return parse_frame(outer->data, outer->bytes, skip,
+			   type == ETH_P_TEB ? LINK_ETHERNET : LINK_RAW, inner);
+}
+
+/* NULL if it has no Internet checksum, which UDP says with 0. */
+static uint8_t *field_of(const struct payload *payload)
+{
+	if (payload->protocol == IPPROTO_TCP && payload->bytes >= TCP_BYTES)
+		return payload->data + TCP_CHECKSUM_OFFSET;
+	if (payload->protocol == IPPROTO_UDP && payload->bytes >= UDP_BYTES &&
+	    load16(payload->data + UDP_CHECKSUM_OFFSET))
+		return payload->data + UDP_CHECKSUM_OFFSET;
+	return NULL;
+}
+
+static uint16_t pseudo_sum_of(const struct payload *payload)
+{
+	return checksum_of_pseudo_header(payload->ip, payload->protocol, payload->bytes);
+}
+
+static bool awaits_adapter(const struct payload *payload)
+{
+	const uint8_t *field = field_of(payload);
+
+	return field && load_be16(field) == pseudo_sum_of(payload);
+}
+
+static void remember(struct checksum_undo *undo, uint8_t *field)
+{
+	undo->words[undo->count].at = field;
+	undo->words[undo->count++].value = load16(field);
+}
+
+/* As an adapter does: the field holds the pseudo-header's sum, unless it is to start `afresh`. */
+static void finish_payload(const struct payload *payload, bool afresh, struct checksum_undo *undo)
+{
+	uint8_t *field = field_of(payload);
+	uint16_t checksum;
+
+	if (payload->protocol == IPPROTO_SCTP && payload->bytes >= SCTP_BYTES) {
+		field = payload->data + SCTP_CHECKSUM_OFFSET;
+		remember(undo, field);
+		remember(undo, field + 2);
+		store32(field, 0);
+		store32(field, htole32(crc32c(payload->data, payload->bytes)));
+	} else if (field) {
+		remember(undo, field);
+		if (afresh)
+			store_be16(field, pseudo_sum_of(payload));
+		checksum = (uint16_t)~checksum_add(0, payload->data, payload->bytes);
+		store_be16(field, checksum || payload->protocol == IPPROTO_TCP ? checksum : 0xffff);
+	}
+}
+
+/*
+ * Only one checksum is ever left to the adapter. Linux makes a tunnel's own as if the inner one
+ * were finished already (Documentation/networking/checksum-offloads.rst), but for a frame that is
+ * yet to be cut into segments.
+ */
+void checksum_finish(const struct packet *packet, uint32_t linktype, struct checksum_undo *undo)
+{
+	bool merged = packet->checksum != CHECKSUM_UNFINISHED;
+	bool stale = packet->checksum == CHECKSUM_STALE;
+	struct payload outer, inner;
+
+	undo->count = 0;
+	if (packet->checksum == CHECKSUM_AS_ON_WIRE || packet->caplen < packet->wirelen ||
+	    !parse_frame((uint8_t *)packet->data, packet->caplen, 0, linktype, &outer))
+		return;
+	if ((!merged && awaits_adapter(&outer)) || !parse_tunnel(&outer, &inner)) {
+		finish_payload(&outer, stale, undo);
+		return;
+	}
+	finish_payload(&inner, stale, undo);
+	if (merged)
+		finish_payload(&outer, true, undo);
+}
+
+void checksum_restore(const struct checksum_undo *undo)
+{
+	for (unsigned i = 0; i < undo->count; i++)
+		store16(undo->words[i].at, undo->words[i].value);
+}

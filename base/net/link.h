@@ -1,0 +1,59 @@
+/*
+ * The interfaces that a capture's packets came from, as pcapng describes them. The table only
+ * grows: one thread adds, and any thread may read the entries below the count.
+ */
+#ifndef RCAP_BASE_NET_LINK_H
+#define RCAP_BASE_NET_LINK_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/counter.h"
+#include "base/error.h"
+#include "base/net/loss.h"
+
+enum { LINKS_MAX = 1024, LINK_NAME_MAX = 64 };
+
+/* Totals since the capture began. */
+struct link_losses {
+	struct loss_count adapter;
+	uint64_t adapter_gaps; /* as in struct losses */
+	uint64_t kernel;
+	struct missed missed;
+};
+
+struct link {
+	uint32_t linktype;
+	uint32_t pcap_flags; /* the high bits of a pcap header's link type: the FCS length */
+	uint32_t snaplen;
+	bool swapped; /* read from a file in the other byte order */
+	char name[LINK_NAME_MAX];
+	unsigned twin; /* how many before it in its file look the same */
+
+	/* Live links only; the control thread keeps the losses current. */
+	const char *_Atomic clock;     /* where the stamps come from; NULL if not live */
+	_Atomic int64_t clock_lead_ns; /* how far that clock is ahead of UTC */
+	struct counter losses[sizeof(struct link_losses) / sizeof(uint64_t)];
+};
+
+struct link_table {
+	struct loss_refresh *refresh; /* NULL unless live links are being read */
+	_Atomic unsigned count;
+	struct link links[LINKS_MAX];
+};
+
+/* One thread sets them. Another may read a mixture of two settings, in which each count is whole.
+ */
+void link_set_losses(struct link *link, const struct link_losses *losses);
+struct link_losses link_get_losses(const struct link *link);
+
+/* Whether they are described alike, though they may be twins. */
+bool link_is_like(const struct link *a, const struct link *b);
+
+/* Returns the index of the entry that equals link, adding one if need be; -1 if full. */
+int link_table_add(struct link_table *table, const struct link *link, struct error *err);
+
+/* The first entry whose packets a filter reads in the same way; perhaps this one. */
+unsigned link_table_first_alike(const struct link_table *table, unsigned index);
+
+#endif

@@ -1,0 +1,55 @@
+/* A flow rule as an adapter can match it: masked header fields, with no negation and no range. */
+#ifndef RCAP_BASE_NET_MATCH_H
+#define RCAP_BASE_NET_MATCH_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/net/packet.h"
+
+/* Addresses are in network order, IPv4 in the first four bytes. Numbers are in host order. */
+struct match_fields {
+	uint8_t dst_mac[6], src_mac[6];
+	uint16_t ethertype; /* the one after the VLAN tags */
+	uint8_t protocol;
+	uint8_t reserved; /* zero, so that rules compare with memcmp() */
+	uint8_t src_ip[16], dst_ip[16];
+	uint16_t src_port, dst_port;
+};
+
+enum match_action {
+	MATCH_COPY, /* the host gets the frame too */
+	MATCH_TAKE, /* only rcap gets it */
+	MATCH_DROP, /* nobody does */
+};
+
+/*
+ * No value bit lies outside its mask. The EtherType and the protocol are masked wholly or not at
+ * all. Addresses and the protocol need the EtherType of IPv4 or IPv6, and ports need TCP or UDP.
+ * All zeroes matches every frame.
+ */
+struct match {
+	struct match_fields value, mask;
+	uint8_t action; /* enum match_action */
+	uint8_t group;	/* of the workers that should get the frame; 0 is the common one */
+};
+
+/* Whether any of the rules keeps frames from the host. */
+bool match_any_traps(const struct match *rules, size_t count);
+
+/* Whether `outer` matches every frame that `inner` does. */
+bool match_contains(const struct match *outer, const struct match *inner);
+
+/* The narrowest rule that delivers this Ethernet frame: it masks each field that an adapter finds.
+ */
+struct match match_of_frame(const struct packet *packet);
+
+/*
+ * Whether an adapter delivers this Ethernet frame for any of the rules. It looks through two VLAN
+ * tags and past IPv6 extension headers, and a rule with ports misses every IP fragment.
+ * It is assumed to go by the EtherType alone, and to check neither IP version nor header length.
+ */
+bool match_any_delivers(const struct match *rules, size_t count, const struct packet *packet);
+
+#endif

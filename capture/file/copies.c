@@ -1,0 +1,270 @@
+#include "capture/file/copies.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/macros.h"
+
+/* An entry runs on past the queue's end rather than wrap. This is more than the largest. */
+#define OVERRUN_BYTES MIB
+
+enum { BUCKET_BITS = 18 };
+
+/* Places count the bytes that have ever been queued. 0 is no place. */
+struct entry {
+	struct packet packet;	 /* its data and options follow the entry */
+	uint64_t place;		 /* once it is picked, where it belongs in the order */
+	uint64_t bucket_earlier; /* the place of the entry before it in its bucket */
+	struct entry *next_tie;	 /* with the same stamp */
+	uint32_t bytes;
+	uint32_t output;
+	uint32_t last_copy_output;
+	uint32_t place_ties; /* how many of the ties came from the output that gave the place */
+	bool picked, is_copy;
+};
+
+struct copies {
+	const struct link_table *links;
+	uint8_t *queue;
+	size_t queue_bytes;
+	uint64_t held, head, tail; /* from `held` to `head`, ties may still wait to be taken */
+	uint64_t newest_ns;
+	uint64_t passed_ns; /* later than every stamp that has been picked */
+	bool may_have_missed;
+	uint32_t *ties_by_output;
+	struct entry **ties;
+	size_t tie_count, next_tie;
+	uint64_t buckets[1 << BUCKET_BITS]; /* by stamp: the place of the latest entry */
+};
+
+struct copies *copies_new(size_t queue_bytes, unsigned outputs, const struct link_table *links)
+{
+	struct copies *copies = calloc(1, sizeof(*copies));
+
+	if (!copies)
+		return NULL;
+	copies->links = links;
+	copies->queue_bytes = queue_bytes;
+	copies->held = copies->head = copies->tail = queue_bytes;
+	copies->queue = malloc(queue_bytes + OVERRUN_BYTES);
+	copies->ties = calloc(queue_bytes / sizeof(struct entry), sizeof(struct entry *));
+	copies->ties_by_output = calloc(outputs + 1, sizeof(*copies->ties_by_output));
+	if (copies->queue && copies->ties && copies->ties_by_output)
+		return copies;
+	copies_free(copies);
+	return NULL;
+}
+
+void copies_free(struct copies *copies)
+{
+	if (!copies)
+		return;
+	free(copies->queue);
+	free(copies->ties);
+	free(copies->ties_by_output);
+	free(copies);
+}
+
+static struct entry *entry_at(const struct copies *copies, uint64_t place)
+{
+	return (struct entry *)(copies->queue + (place & (copies->queue_bytes - 1)));
+}
+
+static void join_ties(struct copies *copies, struct entry *entry)
+{
+	uint64_t time_ns = entry->packet.time_ns;
+	uint64_t *bucket =
+		&copies->buckets[time_ns * UINT64_C(0x9e3779b97f4a7c15) >> (64 - BUCKET_BITS)];
+
+	entry->bucket_earlier = *bucket;
+	*bucket = entry->place;
+	copies->may_have_missed |= time_ns < copies->passed_ns;
+	if (time_ns > copies->newest_ns) {
+		copies->newest_ns = time_ns;
+		return;
+	}
+	for (uint64_t place = entry->bucket_earlier; place >= copies->head;) {
+		struct entry *earlier = entry_at(copies, place);
+
+		if (earlier->packet.time_ns == time_ns) {
+			earlier->next_tie = entry;
+			return;
+		}
+		place = earlier->bucket_earlier;
+	}
+}
+
+bool copies_add(struct copies *copies, const struct packet *packet, unsigned output)
+{
+	size_t data_bytes = ROUND_UP(packet->caplen, 4) + 4 * (size_t)packet->option_words;
+	size_t bytes = ROUND_UP(sizeof(struct entry) + data_bytes, sizeof(uint64_t));
+	struct entry *entry = entry_at(copies, copies->tail);
+
+	if (copies->next_tie == copies->tie_count)
+		copies->held = copies->head;
+	if (copies->tail + bytes > copies->held + copies->queue_bytes)
+		return false;
+	*entry = (struct entry){
+		.packet = *packet, .place = copies->tail, .bytes = (uint32_t)bytes, .output = output
+	};
+	entry->packet.data = memcpy(entry + 1, packet->data, data_bytes);
+	copies->tail += bytes;
+	if (output != NO_OUTPUT)
+		join_ties(copies, entry);
+	return true;
+}
+
+#define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
+
+static const struct link *link_of(const struct copies *copies, const struct entry *entry)
+{
+	return &copies->links->links[entry->packet.link];
+}
+
+/* 0 if the one's bytes begin with the other's. */
+static int compare_contents(const struct copies *copies, const struct entry *a,
+			    const struct entry *b)
+{
+	return ORDER(a->packet.wirelen, b->packet.wirelen)
+		       ?: ORDER(link_of(copies, a)->linktype, link_of(copies, b)->linktype)
+		       ?: ORDER(link_of(copies, a)->swapped, link_of(copies, b)->swapped)
+		       ?: memcmp(a->packet.data, b->packet.data,
+				 MIN(a->packet.caplen, b->packet.caplen));
+}
+
+static int compare_origins(const struct entry *a, const struct entry *b)
+{
+	return ORDER(b->packet.caplen, a->packet.caplen) ?: ORDER(a->output, b->output)
+		       ?: ORDER(a->packet.link, b->packet.link)
+		       ?: ORDER(a->packet.direction, b->packet.direction);
+}
+
+/* In this order, a packet comes straight after all those that it could be a copy of. */
+static int by_content(const void *left, const void *right, void *copies)
+{
+	const struct entry *a = *(struct entry *const *)left, *b = *(struct entry *const *)right;
+
+	return compare_contents(copies, a, b) ?: compare_origins(a, b) ?: ORDER(a->place, b->place);
+}
+
+static int by_place(const void *left, const void *right)
+{
+	return ORDER((*(struct entry *const *)left)->place, (*(struct entry *const *)right)->place);
+}
+
+/* For two of the same content. */
+static bool can_absorb(const struct copies *copies, const struct entry *kept,
+		       const struct entry *copy)
+{
+	const char *name = link_of(copies, kept)->name, *other = link_of(copies, copy)->name;
+
+	return !kept->is_copy && kept->output != copy->output &&
+	       kept->last_copy_output != copy->output &&
+	       (!*name || !*other || !strcmp(name, other)) &&
+	       (!kept->packet.direction || !copy->packet.direction ||
+		kept->packet.direction == copy->packet.direction);
+}
+
+/* The output that has most of the ties knows their order best. */
+static void absorb(const struct copies *copies, struct entry *kept, struct entry *copy)
+{
+	copy->is_copy = true;
+	kept->last_copy_output = copy->output;
+	if (copy->place_ties > kept->place_ties) {
+		kept->place = copy->place;
+		kept->place_ties = copy->place_ties;
+	}
+	if (!*link_of(copies, kept)->name && *link_of(copies, copy)->name)
+		kept->packet.link = copy->packet.link;
+	if (!kept->packet.direction)
+		kept->packet.direction = copy->packet.direction;
+}
+
+/* Equal packets of one output share one walk back, so that many ties cost no more than sorting. */
+static void mark_copies(struct copies *copies)
+{
+	struct entry **ties = copies->ties, before = { 0 };
+	size_t candidates = 0;
+
+	for (size_t i = 0; i < copies->tie_count; i++) {
+		struct entry *entry = ties[i];
+
+		if (!i || compare_origins(&before, entry) ||
+		    compare_contents(copies, &before, entry))
+			candidates = i;
+		before = *entry;
+		while (candidates && !entry->is_copy &&
+		       !compare_contents(copies, ties[candidates - 1], entry))
+			if (can_absorb(copies, ties[--candidates], entry))
+				absorb(copies, ties[candidates], entry);
+	}
+}
+
+static void drop_copies(struct copies *copies)
+{
+	struct entry **ties = copies->ties;
+	size_t count = copies->tie_count;
+
+	for (size_t i = 0; i < count; i++)
+		copies->ties_by_output[ties[i]->output]++;
+	for (size_t i = 0; i < count; i++)
+		ties[i]->place_ties = copies->ties_by_output[ties[i]->output];
+	for (size_t i = 0; i < count; i++)
+		copies->ties_by_output[ties[i]->output] = 0;
+	if (ties[0]->place_ties == count)
+		return;
+	qsort_r(ties, count, sizeof(struct entry *), by_content, copies);
+	mark_copies(copies);
+	copies->tie_count = 0;
+	for (size_t i = 0; i < count; i++)
+		if (!ties[i]->is_copy)
+			ties[copies->tie_count++] = ties[i];
+	qsort(ties, copies->tie_count, sizeof(struct entry *), by_place);
+}
+
+/* Picks the oldest entry, and all with its stamp. False if there is none. */
+static bool pick_ties(struct copies *copies)
+{
+	struct entry *entry;
+
+	do {
+		if (copies->head == copies->tail)
+			return false;
+		copies->held = copies->head;
+		entry = entry_at(copies, copies->head);
+		copies->head += entry->bytes;
+	} while (entry->picked);
+	if (entry->output != NO_OUTPUT)
+		copies->passed_ns = MAX(copies->passed_ns, entry->packet.time_ns + 1);
+	for (copies->tie_count = copies->next_tie = 0; entry; entry = entry->next_tie) {
+		entry->picked = true;
+		copies->ties[copies->tie_count++] = entry;
+	}
+	if (copies->tie_count > 1)
+		drop_copies(copies);
+	return true;
+}
+
+void copies_take(struct copies *copies, struct batch *batch)
+{
+	bool swapped = false;
+
+	batch->count = 0;
+	while (batch->count < BATCH_MAX &&
+	       (copies->next_tie < copies->tie_count || pick_ties(copies))) {
+		const struct entry *entry = copies->ties[copies->next_tie];
+		const struct link *link = link_of(copies, entry);
+
+		if (batch->count && (link->linktype != batch->linktype || link->swapped != swapped))
+			break;
+		batch->linktype = link->linktype;
+		swapped = link->swapped;
+		batch->packets[batch->count++] = entry->packet;
+		copies->next_tie++;
+	}
+}
+
+bool copies_may_have_missed(const struct copies *copies)
+{
+	return copies->may_have_missed;
+}

@@ -1,0 +1,46 @@
+/* The flow rules of one steering, sorted and indexed. Immutable, so threads may share one. */
+#ifndef RCAP_CAPTURE_MLX5_STEERING_RULE_SET_H
+#define RCAP_CAPTURE_MLX5_STEERING_RULE_SET_H
+
+#include "base/error.h"
+#include "base/net/match.h"
+
+/*
+ * In a flow table one rule wins, and nothing says which. So each kind of rule has its own table.
+ * This is the order in which rules go in: no trap before the copies, and no drop before the takes
+ * that are its exceptions.
+ */
+enum table { COPY_COMMON, COPY_GROUP, TAKE_GROUP, TAKE_COMMON, DROP_ALL, TABLE_COUNT };
+
+/* Sets of tables. */
+enum {
+	TABLES_COPY = 1 << COPY_COMMON | 1 << COPY_GROUP,
+	TABLES_TRAP = 1 << TAKE_GROUP | 1 << TAKE_COMMON | 1 << DROP_ALL,
+};
+
+enum table table_of(const struct match *rule);
+
+/* Orders rules by table, mask and value. Equal ones are one entry to the adapter. */
+int rule_compare(const struct match *a, const struct match *b);
+
+struct rule_set {
+	unsigned tables; /* those that have a rule */
+	size_t count;
+	struct match *rules; /* in order, and no two equal */
+
+	size_t run_count, slot_mask;
+	uint32_t *runs;	 /* the first rule of each table and mask */
+	uint32_t *slots; /* a hash table of rule numbers, from 1 */
+};
+
+/* Copies the rules. Of equal ones, that of the lowest group stays. */
+struct rule_set *rule_set_new(const struct match *rules, size_t count, struct error *err);
+void rule_set_free(struct rule_set *set);
+
+/* The rule that compares equal, or NULL. */
+const struct match *rule_set_find(const struct rule_set *set, const struct match *rule);
+
+/* Which of `tables` have a rule that matches the frame, as match_of_frame() gives it. */
+unsigned rule_set_match(const struct rule_set *set, unsigned tables, const struct match *frame);
+
+#endif

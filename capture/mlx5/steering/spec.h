@@ -1,0 +1,24 @@
+/* A rule in the form that ibv_create_flow() takes. */
+#ifndef RCAP_CAPTURE_MLX5_STEERING_SPEC_H
+#define RCAP_CAPTURE_MLX5_STEERING_SPEC_H
+
+#include <infiniband/verbs.h>
+
+#include "base/net/match.h"
+#include "capture/mlx5/discover.h"
+
+/* The specs follow the header with no padding, so they may be misaligned. */
+struct flow_request {
+	struct ibv_flow_attr attr;
+	uint8_t specs[2 * sizeof(struct ibv_flow_spec_eth) +
+		      sizeof(struct ibv_flow_spec_action_tag) + sizeof(struct ibv_flow_spec_ipv6) +
+		      sizeof(struct ibv_flow_spec_tcp_udp) +
+		      sizeof(struct ibv_flow_spec_counter_action)];
+};
+
+/* `counters` may be NULL. */
+void flow_request_build(struct flow_request *request, const struct match *rule,
+			const struct rdma_port *port, uint16_t priority,
+			struct ibv_counters *counters);
+
+#endif

@@ -1,0 +1,194 @@
+#include "capture/mlx5/steering/steerer.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "capture/packet/socket_program.h"
+
+/* No frame is stamped this long after its rule has gone. */
+enum { STRAY_NS = ARBITER_DOUBT_NS / 8 };
+
+static int filter_sockets(struct steerer *steerer, const struct sock_fprog *program,
+			  struct error *err)
+{
+	return steerer->sockets->ops->steer(steerer->sockets,
+					    &(struct steering){ .socket_filter = *program }, err);
+}
+
+/* While frames change their way, the sockets bring what either steering expects of them. */
+static int filter_sockets_for_both(struct steerer *steerer, const struct sock_fprog *program,
+				   struct error *err)
+{
+	struct sock_fprog both;
+	int result;
+
+	if (!steerer->program.len)
+		return filter_sockets(steerer, program, err);
+	if (socket_program_join(&both, program, &steerer->program, err))
+		return -1;
+	result = filter_sockets(steerer, &both, err);
+	free(both.filter);
+	return result;
+}
+
+/* Takes over the rules. The sockets are left with the filters of both steerings. */
+static int hand_over(struct steerer *steerer, struct rule_set *rules,
+		     const struct sock_fprog *program, struct error *err)
+{
+	struct arbiter *arbiter = steerer->arbiter;
+	const struct rule_set *old = arbiter_rules(arbiter);
+	bool first = !steerer->program.len;
+
+	if (arbiter_begin(arbiter, rules, err))
+		return -1;
+	if (mlx5_flows_add(steerer->flows, rules, err) ||
+	    filter_sockets_for_both(steerer, program, err)) {
+		mlx5_flows_keep(steerer->flows, old);
+		arbiter_end(arbiter, card_clock_now_ns(steerer->clock) + STRAY_NS);
+		return -1;
+	}
+	if (first) {
+		arbiter_cut(arbiter, 0);
+		arbiter_end(arbiter, 0);
+		return 0;
+	}
+	arbiter_cut(arbiter, card_clock_now_ns(steerer->clock) + ARBITER_DOUBT_NS);
+	clock_sleep(2 * (uint64_t)ARBITER_DOUBT_NS);
+	mlx5_flows_keep(steerer->flows, rules);
+	arbiter_end(arbiter, card_clock_now_ns(steerer->clock) + STRAY_NS);
+	return 0;
+}
+
+static bool sets_are_equal(const struct rule_set *a, const struct rule_set *b)
+{
+	return a->count == b->count && !memcmp(a->rules, b->rules, a->count * sizeof(*a->rules));
+}
+
+/* One step: nothing has changed if it fails. */
+static int step_to(struct steerer *steerer, const struct match *rules, size_t count,
+		   const struct sock_fprog *program, struct error *err)
+{
+	struct rule_set *set = rule_set_new(rules, count, err);
+	struct sock_fprog copy = { 0 };
+	struct error ignored;
+	int result;
+
+	if (!set || socket_program_copy(&copy, program, err)) {
+		rule_set_free(set);
+		return -1;
+	}
+	if (sets_are_equal(set, arbiter_rules(steerer->arbiter))) {
+		rule_set_free(set);
+		result = filter_sockets(steerer, &copy, err);
+	} else {
+		result = hand_over(steerer, set, &copy, err);
+		/* Should this fail, the filter that stays passes more, which is harmless. */
+		if (!result)
+			filter_sockets(steerer, &copy, &ignored);
+	}
+	free(result ? copy.filter : steerer->program.filter);
+	if (!result)
+		steerer->program = copy;
+	return result;
+}
+
+/*
+ * Makes room when both sets do not fit: one rule that copies everything stands in for the copying
+ * rules that are to go. Traps are never widened, so the old ones stay. Returns the length of the
+ * bridge, which has room for all the old rules, or 0 if it would free nothing.
+ */
+static size_t build_bridge(struct match *bridge, const struct rule_set *old,
+			   const struct rule_set *wanted)
+{
+	size_t count = 0;
+
+	for (size_t i = 0; i < old->count; i++)
+		if (old->rules[i].action != MATCH_COPY || rule_set_find(wanted, &old->rules[i]))
+			bridge[count++] = old->rules[i];
+	if (count + 1 >= old->count)
+		return 0;
+	bridge[count] = (struct match){ 0 };
+	return count + 1;
+}
+
+/* `err` holds the failure of the direct way, which stands unless this gets further. */
+static int cross_bridge(struct steerer *steerer, const struct match *rules, size_t count,
+			const struct sock_fprog *program, struct error *err)
+{
+	const struct rule_set *in_force = arbiter_rules(steerer->arbiter);
+	struct error ignored;
+	struct rule_set *old = rule_set_new(in_force->rules, in_force->count, &ignored);
+	struct rule_set *wanted = rule_set_new(rules, count, &ignored);
+	struct match *bridge = calloc(in_force->count + 1, sizeof(*bridge));
+	size_t length = old && wanted && bridge ? build_bridge(bridge, old, wanted) : 0;
+	int result = -1;
+
+	if (length && !step_to(steerer, bridge, length, &steerer->program, &ignored)) {
+		result = step_to(steerer, rules, count, program, err);
+		/* If even the old rules no longer fit, the bridge delivers all that they did. */
+		if (result)
+			step_to(steerer, old->rules, old->count, &steerer->program, &ignored);
+	}
+	free(bridge);
+	rule_set_free(wanted);
+	rule_set_free(old);
+	return result;
+}
+
+/*
+ * Copies the rules, with a group that can be had now. The adapter would deliver to both queues if
+ * an equal rule of another group were still there, so such a rule is common for one step. Returns
+ * whether any is.
+ */
+static bool place_rules(const struct steerer *steerer, const struct steering *steering,
+			struct match *rules)
+{
+	bool deferred = false;
+
+	for (size_t i = 0; i < steering->rule_count; i++) {
+		const struct match *twin;
+
+		rules[i] = steering->rules[i];
+		if (rules[i].action == MATCH_DROP ||
+		    !mlx5_rss_has_group(steerer->rss, rules[i].group))
+			rules[i].group = 0;
+		twin = rule_set_find(arbiter_rules(steerer->arbiter), &rules[i]);
+		if (twin && twin->group != rules[i].group) {
+			rules[i].group = 0;
+			deferred = true;
+		}
+	}
+	return deferred;
+}
+
+int steerer_steer(struct steerer *steerer, const struct steering *steering, struct error *err)
+{
+	const struct sock_fprog *program = &steering->socket_filter;
+	size_t count = steering->rule_count;
+	struct match *rules = calloc(count + 1, sizeof(*rules));
+	struct error ignored;
+	bool deferred;
+	int result;
+
+	if (!rules)
+		return fail(err, errno, NULL, "cannot allocate %zu flow rules", count);
+	deferred = place_rules(steerer, steering, rules);
+	result = step_to(steerer, rules, count, program, err);
+	if (result && (err->code == ENOSPC || err->code == ENOMEM))
+		result = cross_bridge(steerer, rules, count, program, err);
+	/* The new steering is in force already: only the place of some packets depends on this. */
+	if (!result && deferred) {
+		place_rules(steerer, steering, rules);
+		step_to(steerer, rules, count, program, &ignored);
+	}
+	free(rules);
+	arbiter_collect(steerer->arbiter);
+	return result;
+}
+
+void steerer_destroy(struct steerer *steerer)
+{
+	free(steerer->program.filter);
+}

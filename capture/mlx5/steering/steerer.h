@@ -1,0 +1,23 @@
+/* Takes the flow rules and the socket filter from one steering to the next, with no gap. */
+#ifndef RCAP_CAPTURE_MLX5_STEERING_STEERER_H
+#define RCAP_CAPTURE_MLX5_STEERING_STEERER_H
+
+#include "capture/mlx5/steering/arbiter.h"
+#include "capture/mlx5/steering/flows.h"
+
+/* Set the first group, which is borrowed, and zero the rest. For the control thread. */
+struct steerer {
+	struct mlx5_flows *flows;
+	const struct mlx5_rss *rss;
+	struct arbiter *arbiter;
+	struct source *sockets;
+	const struct card_clock *clock; /* of the stamps; may be NULL */
+
+	struct sock_fprog program; /* the socket filter in force; empty before the first steering */
+};
+
+/* As source_ops.steer(). */
+int steerer_steer(struct steerer *steerer, const struct steering *steering, struct error *err);
+void steerer_destroy(struct steerer *steerer);
+
+#endif

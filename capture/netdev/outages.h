@@ -1,0 +1,41 @@
+/*
+ * The times that an interface could bring no packet: it was missing or down, had no carrier, or had
+ * failed. For one thread.
+ */
+#ifndef RCAP_CAPTURE_NETDEV_OUTAGES_H
+#define RCAP_CAPTURE_NETDEV_OUTAGES_H
+
+#include "base/error.h"
+#include "capture/netdev/interface.h"
+
+/* Starts zeroed. */
+struct outages {
+	bool is_out;
+	uint64_t count, total_ns; /* up to the last note */
+	uint64_t
+		untimed; /* times that one began or ended unwatched, so that the total is too low */
+	uint64_t noted_ns;
+};
+
+/* Call it often, since a length is as exact as the notes are close. */
+void outages_note(struct outages *outages, bool is_out);
+
+/* Follows one interface's link. A bounce can be over between two looks; its events stay. */
+struct link_watch {
+	const struct interface *interface;
+	const struct notifier *notifier;
+	int fd; /* -1 for "any" */
+	bool is_down, knows_carrier_losses;
+	uint32_t carrier_losses;
+	uint64_t asked_ns;
+};
+
+/* Borrows both pointers. */
+int link_watch_open(struct link_watch *watch, const struct interface *interface,
+		    const struct notifier *notifier, struct error *err);
+void link_watch_close(struct link_watch *watch);
+
+/* Notes and tells what has happened since the last look. `final`: it is the last. */
+void link_watch_look(struct link_watch *watch, struct outages *outages, bool final);
+
+#endif

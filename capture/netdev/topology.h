@@ -1,0 +1,18 @@
+/* How the interfaces of this network namespace are joined to each other. Needs no privilege. */
+#ifndef RCAP_CAPTURE_NETDEV_TOPOLOGY_H
+#define RCAP_CAPTURE_NETDEV_TOPOLOGY_H
+
+#include <stdbool.h>
+
+#include "base/error.h"
+
+struct topology;
+
+struct topology *topology_read(struct error *err);
+void topology_free(struct topology *topology);
+
+/* Whether two interfaces are one, or a chain of veth pairs, bridges, bonds and stacked devices
+ * such as VLANs joins them. False if either does not exist. */
+bool topology_joins(const struct topology *topology, const char *first, const char *second);
+
+#endif

@@ -1,0 +1,170 @@
+#include "cli/args/flags.h"
+
+#include <getopt.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/spelling.h"
+#include "cli/args/misplaced.h"
+
+#define SEE_HELP "rcap --help lists the flags"
+#define COMMAND_FIRST "a command comes first, before its flags; " SEE_HELP
+#define LISTING_FLAGS "AbeE:fHKm:M:NStT:uxX#"
+
+/* The leading '-' keeps the filter's words in order, wherever they stand. */
+static const char short_flags[] = "-:B:c:C:dDF:G:hi:Ij:JlLnOpqQ:r:s:UvV:w:W:y:z:Z:" LISTING_FLAGS;
+
+static const struct option long_flags[] = {
+	{ "absolute-tcp-sequence-numbers", no_argument, NULL, 'S' },
+	{ "align", no_argument, NULL, FLAG_ALIGN },
+	{ "announce", no_argument, NULL, FLAG_ANNOUNCE },
+	{ "backend", required_argument, NULL, FLAG_BACKEND },
+	{ "buffer-size", required_argument, NULL, 'B' },
+	{ "control", required_argument, NULL, FLAG_CONTROL },
+	{ "count", no_argument, NULL, FLAG_COUNT },
+	{ "cpus", required_argument, NULL, FLAG_CPUS },
+	{ "direction", required_argument, NULL, 'Q' },
+	{ "directory", required_argument, NULL, FLAG_DIRECTORY },
+	{ "dont-verify-checksums", no_argument, NULL, 'K' },
+	{ "duration", required_argument, NULL, FLAG_DURATION },
+	{ "fail-on-loss", no_argument, NULL, FLAG_FAIL_ON_LOSS },
+	{ "format", required_argument, NULL, FLAG_FORMAT },
+	{ "from", required_argument, NULL, FLAG_FROM },
+	{ "help", no_argument, NULL, 'h' },
+	{ "html", required_argument, NULL, FLAG_HTML },
+	{ "immediate-mode", no_argument, NULL, FLAG_IMMEDIATE },
+	{ "index", no_argument, NULL, FLAG_INDEX },
+	{ "interface", required_argument, NULL, 'i' },
+	{ "json", no_argument, NULL, FLAG_JSON },
+	{ "keep", required_argument, NULL, FLAG_KEEP },
+	{ "linktype", required_argument, NULL, 'y' },
+	{ "list-data-link-types", no_argument, NULL, 'L' },
+	{ "list-interfaces", no_argument, NULL, 'D' },
+	{ "list-time-stamp-types", no_argument, NULL, 'J' },
+	{ "literal", no_argument, NULL, FLAG_LITERAL },
+	{ "literal-vlan", no_argument, NULL, FLAG_LITERAL_VLAN },
+	{ "max-size", required_argument, NULL, FLAG_MAX_SIZE },
+	{ "micro", no_argument, NULL, FLAG_MICRO },
+	{ "monitor-mode", no_argument, NULL, 'I' },
+	{ "nano", no_argument, NULL, FLAG_NANO },
+	{ "no-optimize", no_argument, NULL, 'O' },
+	{ "no-promiscuous-mode", no_argument, NULL, 'p' },
+	{ "number", no_argument, NULL, '#' },
+	{ "packet-buffered", no_argument, NULL, 'U' },
+	{ "per-queue", no_argument, NULL, FLAG_PER_QUEUE },
+	{ "print", no_argument, NULL, FLAG_DISSECTION },
+	{ "queues", required_argument, NULL, FLAG_QUEUES },
+	{ "relinquish-privileges", required_argument, NULL, 'Z' },
+	{ "snapshot-length", required_argument, NULL, 's' },
+	{ "stats", required_argument, NULL, FLAG_STATS },
+	{ "stripe", required_argument, NULL, FLAG_STRIPE },
+	{ "tap", required_argument, NULL, FLAG_TAP },
+	{ "time-stamp-precision", required_argument, NULL, FLAG_PRECISION },
+	{ "time-stamp-type", required_argument, NULL, 'j' },
+	{ "to", required_argument, NULL, FLAG_TO },
+	{ "version", no_argument, NULL, FLAG_VERSION },
+	{ "wait", no_argument, NULL, FLAG_WAIT },
+	{ 0 },
+};
+
+static bool is_for_run_alone(int flag)
+{
+	return flag == FLAG_CONTROL || flag == FLAG_DIRECTORY || flag == FLAG_WAIT;
+}
+
+/* The rules file has the filters and the outputs. */
+static bool is_for_capture_alone(int flag)
+{
+	if (flag < FLAG_ALIGN)
+		return !strchr(":?BhijnpqQrUVZ", flag);
+	return flag == FLAG_ALIGN || flag == FLAG_ANNOUNCE || flag == FLAG_COUNT ||
+	       flag == FLAG_DISSECTION || flag == FLAG_FORMAT || flag == FLAG_MAX_SIZE ||
+	       flag == FLAG_PER_QUEUE || flag == FLAG_INDEX || flag == FLAG_STRIPE ||
+	       flag == FLAG_KEEP;
+}
+
+static bool flag_suits(enum command command, int flag)
+{
+	if (flag == FLAG_HTML || flag == FLAG_JSON)
+		return command == COMMAND_RDMA;
+	if (command == COMMAND_RUN)
+		return !is_for_capture_alone(flag);
+	if (command == COMMAND_RDMA && is_for_capture_alone(flag))
+		return flag == 'c' || flag == 'F' || flag == 's' || flag == 'y';
+	return !is_for_run_alone(flag);
+}
+
+static int check_suits(enum command command, int flag, const char *long_name, struct error *err)
+{
+	char name[40] = { '-', (char)flag };
+
+	if (flag_suits(command, flag))
+		return 0;
+	if (long_name)
+		snprintf(name, sizeof(name), "--%s", long_name);
+	if (flag == FLAG_HTML || flag == FLAG_JSON)
+		return fail(err, 0, COMMAND_FIRST, "%s is for rcap rdma", name);
+	if (command == COMMAND_RDMA)
+		return fail(err, 0, "rcap rdma --help shows its use",
+			    "%s does not apply to rcap rdma", name);
+	if (command == COMMAND_RUN)
+		return fail(err, 0,
+			    "the rules file has the filters and the outputs: man rcap.rules",
+			    "%s does not apply to rcap run", name);
+	return fail(err, 0, COMMAND_FIRST, "%s is for rcap run", name);
+}
+
+static int refuse_long_flag(const char *typed, struct error *err)
+{
+	const char *name = typed + strspn(typed, "-");
+	struct spelling spelling = { .typed = name, .typed_bytes = strcspn(name, "=") };
+
+	for (const struct option *known = long_flags; known->name; known++)
+		spelling_offer(&spelling, known->name);
+	if (!spelling.nearest)
+		return fail(err, 0, SEE_HELP, "unknown or ambiguous flag %s", typed);
+	return fail(err, 0, SEE_HELP, "unknown flag %s; did you mean --%s?", typed,
+		    spelling.nearest);
+}
+
+/* getopt would read -duration as -d -u -r ation. -help does give the help. */
+static bool lacks_a_dash(const char *typed)
+{
+	for (const struct option *known = long_flags; known->name; known++)
+		if (*typed == '-' && !strcmp(typed + 1, known->name))
+			return known->val != 'h';
+	return false;
+}
+
+static int check_syntax(int flag, const char *typed, struct error *err)
+{
+	bool is_long = !strncmp(typed, "--", 2);
+
+	if (flag == ':')
+		return fail(err, 0, SEE_HELP, "%s needs a value", typed);
+	if (flag == '?' && is_long && optopt && strchr(typed, '=') &&
+	    (optopt >= FLAG_ALIGN || strchr(short_flags, optopt)))
+		return fail(err, 0, SEE_HELP, "%.*s takes no value", (int)strcspn(typed, "="),
+			    typed);
+	if (flag == '?' && !optopt)
+		return refuse_long_flag(typed, err);
+	if (flag == '?')
+		return fail(err, 0, SEE_HELP, "unknown flag -%c", optopt);
+	return flag == 'i' || flag == 'r' || flag == 'w' ? check_name_value(flag, optarg, err) : 0;
+}
+
+int flag_next(enum command command, int argc, char **argv, struct error *err)
+{
+	int entry = -1, flag;
+
+	if (optind < argc && lacks_a_dash(argv[optind]))
+		return refuse_long_flag(argv[optind], err);
+	flag = getopt_long(argc, argv, short_flags, long_flags, &entry);
+	if (flag == -1)
+		return FLAGS_END;
+	if (flag != FLAG_WORD &&
+	    (check_suits(command, flag, entry < 0 ? NULL : long_flags[entry].name, err) ||
+	     check_syntax(flag, argv[optind - 1], err)))
+		return -1;
+	return flag;
+}

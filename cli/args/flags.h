@@ -1,0 +1,50 @@
+/* Which flags the commands that capture have, and which of those commands takes each. */
+#ifndef RCAP_CLI_ARGS_FLAGS_H
+#define RCAP_CLI_ARGS_FLAGS_H
+
+#include "cli/args/options.h"
+
+/* A flag that has a letter is that letter. */
+enum {
+	FLAGS_END,
+	FLAG_WORD, /* as getopt numbers what is no flag */
+	FLAG_ALIGN = 256,
+	FLAG_ANNOUNCE,
+	FLAG_BACKEND,
+	FLAG_CONTROL,
+	FLAG_COUNT,
+	FLAG_CPUS,
+	FLAG_DIRECTORY,
+	FLAG_DISSECTION,
+	FLAG_DURATION,
+	FLAG_FAIL_ON_LOSS,
+	FLAG_FORMAT,
+	FLAG_FROM,
+	FLAG_HTML,
+	FLAG_IMMEDIATE,
+	FLAG_JSON,
+	FLAG_INDEX,
+	FLAG_KEEP,
+	FLAG_LITERAL,
+	FLAG_LITERAL_VLAN,
+	FLAG_MAX_SIZE,
+	FLAG_MICRO,
+	FLAG_NANO,
+	FLAG_PER_QUEUE,
+	FLAG_PRECISION,
+	FLAG_QUEUES,
+	FLAG_STATS,
+	FLAG_STRIPE,
+	FLAG_TAP,
+	FLAG_TO,
+	FLAG_VERSION,
+	FLAG_WAIT,
+};
+
+/*
+ * The next flag or word, with its value in optarg. FLAGS_END leaves optind at any words that
+ * follow "--". -1 for a flag that is unknown, malformed or not for this command.
+ */
+int flag_next(enum command command, int argc, char **argv, struct error *err);
+
+#endif

@@ -1,0 +1,244 @@
+/* rcap rdma: a capture whose output is the RDMA analysis, and then its report. */
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "capture/mlx5/mlx5.h"
+#include "cli/args/conflicts.h"
+#include "cli/args/interfaces.h"
+#include "cli/args/misplaced.h"
+#include "cli/commands.h"
+#include "cli/rdma/report.h"
+#include "cli/term/console.h"
+#include "cli/watch.h"
+#include "engine/process/report_file.h"
+
+static const char usage[] =
+	"Usage: rcap rdma (-r FILE|DIR... | -i IF) [--json] [--html FILE] [FILTER]\n"
+	"Lists RoCE and iWARP connections, worst first. A live report comes at the end:\n"
+	"after Ctrl-C, --duration TIME or -c PACKETS. Every flag is in: man rcap\n"
+	"Filters take: roce, roce qp N, roce opcode NAME|N, pfc\n";
+
+/* The command owns it. The writer's thread has it until the session has ended. */
+struct analysis {
+	struct sink sink;
+	struct rdma *rdma;
+	const struct link_table *links;
+	enum encoding encoding;
+	uint64_t complete_ns; /* no packet before this is still to come */
+	int html_fd;
+};
+
+static enum sink_state analysis_write(struct sink *sink, struct span *span, struct error *err)
+{
+	struct analysis *analysis = CONTAINER_OF(sink, struct analysis, sink);
+
+	(void)err;
+	counter_add(&sink->written, span->packets);
+	counter_add(&sink->bytes, span->bytes);
+	while (span->packets) {
+		struct packet packet = span_take_packet(span, analysis->encoding);
+
+		rdma_add(analysis->rdma, analysis->links->links[packet.link].linktype, &packet);
+	}
+	return SINK_OPEN;
+}
+
+static enum sink_state analysis_tick(struct sink *sink, uint64_t complete_ns, struct error *err)
+{
+	(void)err;
+	if (complete_ns <= clock_utc_ns())
+		CONTAINER_OF(sink, struct analysis, sink)->complete_ns = complete_ns;
+	return SINK_OPEN;
+}
+
+static struct sink *analysis_open(void *context, const struct file_format *format,
+				  struct error *err)
+{
+	static const struct sink_ops ops = { .write = analysis_write, .tick = analysis_tick };
+	struct analysis *analysis = context;
+
+	(void)err;
+	analysis->sink.ops = &ops;
+	analysis->links = format->links;
+	analysis->encoding = format->encoding;
+	return &analysis->sink;
+}
+
+/* iWARP has headers anywhere in a segment, but it is not what a ConnectX carries. */
+static bool headers_suffice(const struct options *options)
+{
+	struct interface interface;
+	struct error ignored;
+
+	if (options->files.count || options->gave_snaplen ||
+	    options->interface.backend == BACKEND_KERNEL)
+		return false;
+	for (unsigned i = 0; i < options->interfaces.count; i++)
+		if (interface_find(&interface, options->interfaces.items[i], &ignored) ||
+		    !mlx5_source_possible(&interface))
+			return false;
+	return true;
+}
+
+static void configure_output(struct options *options, struct analysis *analysis)
+{
+	struct output_config *output = &options->capture.output;
+
+	options->capture.pcapng = true; /* its records keep the interface */
+	options->capture.session.precision = PRECISION_NANO;
+	output->target = TARGET_CUSTOM;
+	output->open_sink = analysis_open;
+	output->context = analysis;
+	if (headers_suffice(options)) {
+		output->cuts = true;
+		output->format.snaplen = RDMA_HEADER_BYTES;
+	}
+}
+
+static bool html_takes_stdout(const struct options *options)
+{
+	return options->html_path && !strcmp(options->html_path, "-");
+}
+
+static int start(struct watch *watch, int *html_fd, struct error *err)
+{
+	const struct session *session = appliance_session(watch->appliance);
+	const char *path = html_takes_stdout(watch->options) ? NULL : watch->options->html_path;
+
+	if (report_file_open(path, session, html_fd, err) || watch_begin(watch, err) ||
+	    appliance_start(watch->appliance, err) || report_file_open(path, session, html_fd, err))
+		return -1;
+	return watch_started(watch, err);
+}
+
+/* Closes the file. */
+static int write_page(const struct rdma_report *report, int fd, struct error *err)
+{
+	const char *path = report->options->html_path;
+	FILE *out;
+
+	if (report_file_empty(fd, path, err)) {
+		close(fd);
+		return -1;
+	}
+	out = fdopen(fd, "w");
+	if (out) {
+		bool failed;
+
+		rdma_write_html(out, report);
+		failed = ferror(out);
+		if (!fclose(out) && !failed)
+			return 0;
+	}
+	fail(err, errno, NULL, "cannot write %s", path);
+	if (!out)
+		close(fd);
+	return -1;
+}
+
+static int report_on(struct analysis *analysis, const struct options *options,
+		     struct session *session, struct error *err)
+{
+	struct rdma_report report = { .rdma = analysis->rdma, .options = options };
+	bool is_live = !session_is_replay(session);
+	struct accounts accounts;
+	int html_fd = analysis->html_fd;
+
+	session_accounts(session, &accounts);
+	report.capture_lost = accounts_lost(&accounts);
+	report.loss_is_likely = accounts_suggest_loss(&accounts);
+	report.loss_is_known = is_live && (report.capture_lost || !report.loss_is_likely);
+	rdma_finish(analysis->rdma, is_live ? analysis->complete_ns : 0,
+		    report.capture_lost || report.loss_is_likely);
+	if (html_takes_stdout(options))
+		rdma_write_html(stdout, &report);
+	else if (options->json)
+		rdma_write_json(stdout, &report);
+	else
+		rdma_write_table(stdout, &report);
+	analysis->html_fd = -1;
+	if (html_fd >= 0 && write_page(&report, html_fd, err))
+		return -1;
+	if ((fflush(stdout) || ferror(stdout)) && errno != EPIPE)
+		return fail(err, errno, NULL, "cannot write standard output");
+	return 0;
+}
+
+/* It works on a copy of the options, since it points them to what is on the stack. */
+static int run_capture(struct options options, struct analysis *analysis)
+{
+	struct interface_config interfaces[SOURCES_MAX];
+	struct watch watch = { .options = &options };
+	struct error err;
+	int status;
+
+	/* Whatever the filter, only the sniff tap sees the adapter's own RDMA traffic. */
+	options.interface.unfiltered = true;
+	if (configure_session(&options, interfaces, &err))
+		return console_error(&err);
+	configure_output(&options, analysis);
+	watch.appliance = options_prepare(&options);
+	if (!watch.appliance)
+		return EXIT_FAILURE;
+	if (start(&watch, &analysis->html_fd, &err)) {
+		status = console_error(&err);
+	} else {
+		status = watch_until_end(&watch, -1, true);
+		if (report_on(analysis, &options, watch.session, &err))
+			status = console_error(&err);
+	}
+	appliance_free(watch.appliance);
+	return status;
+}
+
+static int check_request(struct options *options, struct error *err)
+{
+	if (check_filter_words(options->capture.filter, err))
+		return -1;
+	if (!options->files.count && !options->interfaces.count)
+		return fail(err, 0, "give -r FILE or -i IF", "rcap rdma needs packets to look at");
+	if (options->stats_path && !strcmp(options->stats_path, "-"))
+		return fail(err, 0, "give --stats the name of a file",
+			    "the report already takes standard output");
+	if (options->json && html_takes_stdout(options))
+		return fail(err, 0, "give --html the name of a file",
+			    "--json already takes standard output");
+	if (!options->files.count && interfaces_resolve(&options->interfaces, err))
+		return -1;
+	return check_options(options, err);
+}
+
+static int analyse(struct options *options)
+{
+	struct analysis analysis = { .html_fd = -1 };
+	struct error err;
+	int status;
+
+	if (check_request(options, &err) ||
+	    !(analysis.rdma = rdma_new(RDMA_CONNECTIONS_MAX, clock_utc_ns(), &err)))
+		return console_error(&err);
+	status = run_capture(*options, &analysis);
+	if (analysis.html_fd >= 0)
+		close(analysis.html_fd);
+	rdma_free(analysis.rdma);
+	return status;
+}
+
+int command_rdma(int argc, char **argv)
+{
+	struct options options;
+	struct error err;
+	int status = EXIT_SUCCESS;
+
+	if (options_parse(&options, COMMAND_RDMA, argc, argv, &err))
+		status = console_error(&err);
+	else if (options.action == ACTION_HELP)
+		fputs(usage, stdout);
+	else if (options.action == ACTION_VERSION)
+		status = command_version();
+	else
+		status = analyse(&options);
+	options_free(&options);
+	return status;
+}

@@ -1,0 +1,44 @@
+/* The RDMA report, in its three forms. The caller checks the stream for errors. */
+#ifndef RCAP_CLI_RDMA_REPORT_H
+#define RCAP_CLI_RDMA_REPORT_H
+
+#include <stdio.h>
+
+#include "cli/args/options.h"
+#include "decode/rdma/rdma.h"
+
+struct rdma_report {
+	const struct rdma *rdma; /* finished */
+	const struct options *options;
+	uint64_t capture_lost;
+	bool loss_is_likely; /* though the adapter cannot count it */
+	bool loss_is_known;  /* as it is not for a file */
+};
+
+void rdma_write_table(FILE *out, const struct rdma_report *report);
+void rdma_write_json(FILE *out, const struct rdma_report *report);
+void rdma_write_html(FILE *out, const struct rdma_report *report);
+
+/* What the forms share, from rdma_wording.c. None of it holds a user's text. */
+
+enum { RDMA_COLUMNS = 14, RDMA_TEXT_COLUMNS = 3, CELL_MAX = 96, TROUBLE_MAX = 512 };
+
+struct rdma_row {
+	char cells[RDMA_COLUMNS][CELL_MAX];
+	char trouble[TROUBLE_MAX]; /* empty if there is none */
+};
+
+extern const char *const rdma_headings[RDMA_COLUMNS];
+
+void rdma_word_row(const struct rdma_report *report, size_t rank, struct rdma_row *row);
+/* Sentences about the whole capture, each between `before` and `after`. */
+void rdma_word_totals(FILE *out, const struct rdma_report *report, const char *before,
+		      const char *after);
+const char *rdma_word_time(double time_ns, char text[CELL_MAX]);
+const char *rdma_word_quantity(double value, const char *unit, char text[CELL_MAX]);
+const char *rdma_protocol_name(enum rdma_protocol protocol);
+const char *rdma_state_name(enum rdma_state state);
+/* 0 if all its packets came at one time. */
+double rdma_bits_per_s(const struct rdma_connection *connection);
+
+#endif

@@ -1,0 +1,43 @@
+/*
+ * Standard error: messages, and beneath them one line that is redrawn in place. Whatever is given
+ * is escaped, so a message may hold any name, and is one line. Thread-safe.
+ */
+#ifndef RCAP_CLI_TERM_CONSOLE_H
+#define RCAP_CLI_TERM_CONSOLE_H
+
+#include <stdint.h>
+
+#include "base/error.h"
+
+enum { EXIT_LOSS = 2 };
+
+/* Prints "rcap: LINE". */
+extern const struct notifier console_notifier;
+
+void console_say(const char *fmt, ...) PRINTF_LIKE(1, 2);
+/* Prints whole lines, so a name in them must be escaped already. Accepts NULL. */
+void console_text(const char *text);
+/* Prints the cause and its remedy, and returns EXIT_FAILURE. */
+int console_error(const struct error *err);
+/* The lines of console_error(), with `lead` before the cause. The caller frees them. May be NULL.
+ */
+char *console_word_error(const char *lead, const struct error *err);
+
+/*
+ * If standard error is the journal, lines get priorities and the notifier's are rate-limited from
+ * now on. Call it before any thread starts.
+ */
+void console_suit_journal(void);
+/* Says what the limit held back in the periods that are over by then; TIME_NEVER ends them all. */
+void console_tell_suppressed(uint64_t now_ns);
+
+/* Draws the line, cut to the terminal's width. An empty one erases it. Only for a terminal. */
+void console_status(const char *line);
+
+/*
+ * Flushes standard output. Returns the errno value of this or any earlier call that failed, since
+ * stdio drops what it could not write; or 0. A reader that has gone is no failure.
+ */
+int console_flush_output(void);
+
+#endif

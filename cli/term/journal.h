@@ -1,0 +1,15 @@
+/* Standard error when it leads to the journal: a priority on each line. */
+#ifndef RCAP_CLI_TERM_JOURNAL_H
+#define RCAP_CLI_TERM_JOURNAL_H
+
+#include <stdbool.h>
+
+/* As syslog numbers them. */
+enum priority { PRIORITY_ERROR = 3, PRIORITY_WARNING = 4, PRIORITY_INFO = 6 };
+
+bool journal_is_stderr(void);
+
+/* Prints each line of the text, as more urgent if it says that it is an error or a warning. */
+void journal_print(enum priority priority, const char *text);
+
+#endif

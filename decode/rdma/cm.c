@@ -1,0 +1,138 @@
+/*
+ * The connection manager's messages, laid out as in Linux's ibta_vol1_c12.h. Each starts with its
+ * sender's ID and, but for a REQ, the receiver's. A header-only capture cuts off the later fields.
+ */
+#include "base/bytes.h"
+#include "decode/rdma/state.h"
+
+enum {
+	IDS_BYTES = 8,
+	REQ_SERVICE = 8,
+	REQ_QP = 32,
+	REQ_MTU = 50,
+	REP_QP = 12,
+	REP_EE_CONTEXT = 16,
+	REJ_REASON = 10,
+	DREQ_REMOTE_QP = 8,
+	/* Bytes 0 to 4 of a service ID that ends in an IP protocol and a port. */
+	IP_SERVICE_PREFIX = 1,
+};
+
+static uint32_t qp_at(const struct slice *message, uint32_t offset)
+{
+	return slice_check(message, offset + 4) ? QP_UNKNOWN
+						: load_be32(message->data + offset) >> 8;
+}
+
+static struct flow *add_pair(struct rdma *rdma, const struct flow_key *hosts)
+{
+	struct flow_key back = key_reversed(hosts);
+	struct flow *flow = flow_add(rdma, hosts, NULL);
+
+	if (flow)
+		flow_add(rdma, &back, flow);
+	return flow;
+}
+
+static void read_request(struct flow *flow, struct flow *peer, const struct slice *message)
+{
+	const uint8_t *data = message->data;
+	unsigned mtu_code = slice_check(message, REQ_MTU + 1) ? 0 : data[REQ_MTU] >> 4;
+
+	if (!slice_check(message, REQ_SERVICE + 8) && !load_be32(data + REQ_SERVICE) &&
+	    data[REQ_SERVICE + 4] == IP_SERVICE_PREFIX)
+		flow->roce.service_port = load_be16(data + REQ_SERVICE + 6);
+	if (mtu_code >= 1 && mtu_code <= 5)
+		flow->roce.mtu = peer->roce.mtu = (uint16_t)(128 << mtu_code);
+}
+
+static struct flow *follow_request(struct rdma *rdma, struct flow *flow,
+				   const struct flow_key *hosts, const struct slice *message)
+{
+	uint32_t qp = qp_at(message, REQ_QP);
+
+	if (!flow || flow->state > STATE_ESTABLISHED) {
+		if (!(flow = add_pair(rdma, hosts)))
+			return NULL;
+		read_request(flow, &rdma->flows[flow->peer], message);
+		if (qp != QP_UNKNOWN)
+			flow_name(rdma, &rdma->flows[flow->peer], qp);
+		flow_set_state(rdma, flow, STATE_CONNECTING, 0);
+		flow->sequence.waiting_ns = rdma->now_ns;
+	}
+	flow->roce.cm_requests += flow->roce.cm_requests < UINT8_MAX;
+	return flow;
+}
+
+/* An XRC target leaves the QP's field at 0, and uses the next (Linux cm.c:cm_format_rep). */
+static uint32_t replying_qp(const struct slice *message)
+{
+	uint32_t qp = qp_at(message, REP_QP);
+
+	return qp ? qp : qp_at(message, REP_EE_CONTEXT);
+}
+
+/* A QP that was cut off is entered as unknown, for the first packet to it to fill in. */
+static void follow_reply(struct rdma *rdma, struct flow *flow, const struct slice *message)
+{
+	struct flow *peer = flow_at(rdma, flow->peer);
+
+	if (!peer || flow->state > STATE_CONNECTING)
+		return;
+	flow_name(rdma, peer, replying_qp(message));
+	if (flow->key.to == QP_UNKNOWN)
+		flow_name(rdma, flow, QP_UNKNOWN);
+	flow_set_state(rdma, flow, STATE_ESTABLISHED, 0);
+}
+
+static struct flow *find_flow(struct rdma *rdma, const struct flow_key *hosts,
+			      const struct roce *roce)
+{
+	struct flow_key key = key_reversed(hosts);
+	struct flow *peer = flow_find_by_id(rdma, &key, load_be32(roce->cm.data + 4));
+
+	if (peer && peer->peer)
+		return flow_at(rdma, peer->peer);
+	if (peer) {
+		flow_set_state(rdma, peer, roce->cm_message == CM_DREP ? STATE_CLOSED : 0, 0);
+		return NULL;
+	}
+	key = *hosts;
+	if (roce->cm_message == CM_DREQ &&
+	    (key.to = qp_at(&roce->cm, DREQ_REMOTE_QP)) != QP_UNKNOWN)
+		return flow_find(rdma, &key, NULL);
+	return flow_find_by_id(rdma, hosts, load_be32(roce->cm.data));
+}
+
+struct flow *cm_follow(struct rdma *rdma, const struct flow_key *hosts, const struct roce *roce)
+{
+	const struct slice *message = &roce->cm;
+	struct flow *flow;
+
+	if (roce->cm_message < CM_REQ || roce->cm_message > CM_DREP)
+		return NULL;
+	rdma->totals.cm_messages[roce->cm_message - CM_REQ]++;
+	if (slice_check(message, IDS_BYTES))
+		return NULL;
+	if (roce->cm_message == CM_REQ)
+		flow = follow_request(rdma, flow_find_by_id(rdma, hosts, load_be32(message->data)),
+				      hosts, message);
+	else
+		flow = find_flow(rdma, hosts, roce);
+	if (!flow)
+		return NULL;
+	/* In a REJ, either ID may be 0 for none (Linux cm.c:cm_format_rej). */
+	if (roce->cm_message != CM_REJ)
+		flow_set_id(rdma, flow, load_be32(message->data));
+	if (roce->cm_message == CM_REP)
+		follow_reply(rdma, flow, message);
+	else if (roce->cm_message == CM_REJ)
+		flow_set_state(rdma, flow, STATE_REJECTED,
+			       slice_check(message, REJ_REASON + 2)
+				       ? 0
+				       : load_be16(message->data + REJ_REASON));
+	else if (roce->cm_message >= CM_DREQ)
+		flow_set_state(rdma, flow,
+			       roce->cm_message == CM_DREQ ? STATE_CLOSING : STATE_CLOSED, 0);
+	return flow;
+}

@@ -1,0 +1,138 @@
+/* Sorts each packet into its kind, and keeps the link's own counts. */
+#include <errno.h>
+#include <netinet/in.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/macros.h"
+#include "decode/rdma/state.h"
+
+enum { FIRST_MOMENT_SHIFT = 10 };
+
+struct rdma *rdma_new(uint32_t connections_max, uint64_t seed, struct error *err)
+{
+	struct rdma *rdma = calloc(1, sizeof(*rdma));
+
+	if (!rdma ||
+	    !(rdma->flows = calloc(2 * (size_t)connections_max + 1, sizeof(struct flow))) ||
+	    !(rdma->ranking = calloc(connections_max, sizeof(struct ranking)))) {
+		fail(err, ENOMEM, "raise the limit on address space (ulimit -v)",
+		     "cannot reserve memory for %u connections", connections_max);
+		rdma_free(rdma);
+		return NULL;
+	}
+	rdma->seed = seed;
+	rdma->connections_max = connections_max;
+	rdma->timeline.shift = FIRST_MOMENT_SHIFT;
+	return rdma;
+}
+
+void rdma_free(struct rdma *rdma)
+{
+	if (!rdma)
+		return;
+	free(rdma->ranking);
+	free(rdma->flows);
+	free(rdma);
+}
+
+static void timeline_widen(struct rdma_timeline *timeline)
+{
+	for (size_t i = 0; i < RDMA_MOMENTS / 2; i++)
+		for (size_t series = 0; series < RDMA_SERIES; series++)
+			timeline->moments[i][series] = timeline->moments[2 * i][series] +
+						       timeline->moments[2 * i + 1][series];
+	memset(timeline->moments + RDMA_MOMENTS / 2, 0, sizeof(timeline->moments) / 2);
+	timeline->count = (timeline->count + 1) / 2;
+	timeline->shift++;
+}
+
+static uint64_t *timeline_moment(struct rdma_timeline *timeline, uint64_t time_ns)
+{
+	uint64_t since_ns = time_ns - MIN(time_ns, timeline->start_ns);
+
+	while (since_ns >> timeline->shift >= RDMA_MOMENTS)
+		timeline_widen(timeline);
+	timeline->count = MAX(timeline->count, (unsigned)(since_ns >> timeline->shift) + 1);
+	return timeline->moments[since_ns >> timeline->shift];
+}
+
+static void note_time(struct rdma *rdma, uint64_t time_ns)
+{
+	struct rdma_totals *totals = &rdma->totals;
+
+	if (!totals->packets)
+		totals->first_ns = rdma->timeline.start_ns = time_ns;
+	totals->first_ns = MIN(totals->first_ns, time_ns);
+	totals->last_ns = MAX(totals->last_ns, time_ns);
+	rdma->now_ns = time_ns;
+	rdma->moment = timeline_moment(&rdma->timeline, time_ns);
+}
+
+static void count_pause(struct rdma *rdma, const struct pause *pause)
+{
+	bool pauses = !pause->per_priority && pause->quanta[0];
+
+	++*(pause->per_priority ? &rdma->totals.pfc_frames : &rdma->totals.pause_frames);
+	for (unsigned i = 0; i < PRIORITIES; i++) {
+		struct rdma_priority *priority = &rdma->totals.priorities[i];
+
+		if (!(pause->priorities >> i & 1))
+			continue;
+		++*(pause->quanta[i] ? &priority->pauses : &priority->resumes);
+		priority->quanta += pause->quanta[i];
+		pauses |= pause->quanta[i] != 0;
+	}
+	rdma->moment[SERIES_PAUSES] += pauses;
+}
+
+/* Returns the flaw of a packet that it could not count. */
+static enum flaw follow(struct rdma *rdma, const struct headers *headers, uint32_t bytes)
+{
+	bool is_whole = !headers->fragment_offset && !headers->more_fragments;
+	struct pause pause;
+	struct roce roce;
+
+	if (headers->flaw)
+		return headers->flaw;
+	if (roce_parse(&roce, headers)) {
+		if (roce.flaw)
+			return roce.flaw;
+		rdma->totals.roce++;
+		roce_follow(rdma, &roce, bytes);
+	} else if (pause_parse(&pause, headers)) {
+		if (pause.flaw)
+			return pause.flaw;
+		count_pause(rdma, &pause);
+	} else if (headers->protocol == IPPROTO_TCP && is_whole) {
+		iwarp_follow(rdma, headers, bytes);
+	} else if (headers->protocol == IPPROTO_UDP && is_whole && headers->rest.captured < 4) {
+		return slice_check(&headers->rest, 4); /* its port could have been RoCE's */
+	} else {
+		rdma->totals.other++;
+	}
+	return FLAW_NONE;
+}
+
+void rdma_add(struct rdma *rdma, uint32_t linktype, const struct packet *packet)
+{
+	struct headers headers;
+	enum flaw flaw;
+
+	note_time(rdma, packet->time_ns);
+	rdma->totals.packets++;
+	headers_parse(&headers, linktype, packet);
+	flaw = follow(rdma, &headers, packet->wirelen);
+	rdma->totals.truncated += flaw == FLAW_TRUNCATED;
+	rdma->totals.malformed += flaw == FLAW_MALFORMED;
+}
+
+const struct rdma_totals *rdma_totals(const struct rdma *rdma)
+{
+	return &rdma->totals;
+}
+
+const struct rdma_timeline *rdma_timeline(const struct rdma *rdma)
+{
+	return &rdma->timeline;
+}

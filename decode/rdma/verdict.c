@@ -1,0 +1,186 @@
+/* At the end: makes connections of the flows, and ranks them by trouble. */
+#include <stdlib.h>
+
+#include "base/bytes.h"
+#include "base/macros.h"
+#include "decode/rdma/state.h"
+#include "decode/summary/text.h"
+
+/* One retry may be the answer to a NAK, or to a single loss. */
+enum { RETRIES_UNANSWERED = 2 };
+/* A ranking's trouble is its gravity, above a count of the events. */
+enum gravity { HEALTHY, CONGESTED, LOSING, FAILED, UNANSWERED };
+enum { GRAVITY_SHIFT = 60 };
+
+static void counts_add(struct rdma_counts *sum, const struct rdma_counts *more)
+{
+	for (size_t at = 0; at < sizeof(*sum); at += sizeof(uint64_t)) {
+		uint64_t total = load64((char *)sum + at) + load64((const char *)more + at);
+
+		memcpy((char *)sum + at, &total, sizeof(total));
+	}
+}
+
+static struct rdma_counts counts_of(const struct flow *flow)
+{
+	const struct sequence *sequence = &flow->sequence;
+	struct rdma_counts counts = {
+		.packets = flow->packets,
+		.bytes = flow->bytes,
+		.gaps = sequence->gaps,
+		.capture_gaps = sequence->capture_gaps,
+		.retransmits = sequence->repeats,
+		.ecn_ce = flow->ecn_ce,
+		.delays = sequence->delays,
+		.delay_sum_ns = sequence->delay_sum_ns,
+	};
+
+	memcpy(counts.operations, flow->operations, sizeof(counts.operations));
+	if (flow->key.protocol == RDMA_IWARP)
+		return counts;
+	for (size_t i = 0; i < NAK_KINDS; i++) {
+		counts.naks_by_kind[i] = flow->roce.naks[i];
+		counts.naks += flow->roce.naks[i];
+	}
+	counts.rnr_naks = flow->roce.rnr_naks;
+	counts.rnr_wait_us = flow->roce.rnr_wait_us;
+	counts.cnps = flow->roce.cnps;
+	return counts;
+}
+
+/* Any NAK but a sequence error ends both QPs. */
+static bool sent_fatal_nak(const struct flow *flow)
+{
+	if (!flow || flow->key.protocol == RDMA_IWARP)
+		return false;
+	for (enum nak nak = NAK_INVALID_REQUEST; nak < NAK_KINDS; nak++)
+		if (flow->roce.naks[nak])
+			return true;
+	return false;
+}
+
+/* Retries prove it. Silence alone counts only where the capture would have shown an answer. */
+static bool is_unanswered(const struct rdma *rdma, const struct flow *flow, const struct flow *peer)
+{
+	const struct sequence *sequence = &flow->sequence;
+	bool is_over = flow->state >= STATE_CLOSING || sent_fatal_nak(flow) || sent_fatal_nak(peer);
+	uint64_t end_ns = is_over ? flow->last_ns : rdma->end_ns;
+
+	if (flow->key.protocol != RDMA_IWARP && flow->state == STATE_CONNECTING)
+		return flow->roce.cm_requests > RETRIES_UNANSWERED && !peer->packets;
+	if (!sequence->waiting)
+		return false;
+	if (sequence->rewinds >= RETRIES_UNANSWERED)
+		return true;
+	return peer && peer->packets && peer->key.to != QP_UNKNOWN && !rdma->lossy &&
+	       end_ns >= sequence->waiting_ns + SILENCE_NS;
+}
+
+static void add_direction(const struct rdma *rdma, struct rdma_connection *connection,
+			  struct rdma_end *end, const struct flow *flow)
+{
+	end->sent = counts_of(flow);
+	end->unanswered = is_unanswered(rdma, flow, flow_at(rdma, flow->peer));
+	counts_add(&connection->counts, &end->sent);
+	if (end->unanswered)
+		connection->unanswered_ns = flow->sequence.waiting_ns;
+	if (flow->transport != TRANSPORT_UNKNOWN)
+		connection->transport = transport_name((enum transport)flow->transport);
+	if (flow->packets)
+		connection->first_ns = MIN(connection->first_ns, flow->first_ns);
+	connection->last_ns = MAX(connection->last_ns, flow->last_ns);
+	connection->delay_max_ns = MAX(connection->delay_max_ns, flow->sequence.delay_max_ns);
+}
+
+/* All but the text of the addresses. */
+static void describe(const struct rdma *rdma, const struct flow *flow,
+		     struct rdma_connection *connection)
+{
+	const struct flow *peer = flow_at(rdma, flow->peer);
+	bool is_iwarp = flow->key.protocol == RDMA_IWARP;
+
+	*connection = (struct rdma_connection){
+		.protocol = (enum rdma_protocol)flow->key.protocol,
+		.transport = is_iwarp ? "RC" : "",
+		.state = (enum rdma_state)flow->state,
+		.ends = { { .number = peer ? peer->key.to : flow->key.from },
+			  { .number = flow->key.to } },
+		.paired = peer && peer->packets,
+		.service_port = is_iwarp ? 0 : flow->roce.service_port,
+		.reason = flow->reason,
+		.first_ns = UINT64_MAX,
+	};
+	add_direction(rdma, connection, &connection->ends[0], flow);
+	if (peer)
+		add_direction(rdma, connection, &connection->ends[1], peer);
+}
+
+static uint64_t trouble_of(const struct rdma_connection *connection)
+{
+	const struct rdma_counts *counts = &connection->counts;
+	uint64_t losses = counts->naks + counts->retransmits + counts->gaps + counts->rnr_naks;
+	uint64_t marks = counts->cnps + counts->ecn_ce;
+	enum gravity gravity = losses ? LOSING : marks ? CONGESTED : HEALTHY;
+
+	if (connection->ends[0].unanswered || connection->ends[1].unanswered)
+		gravity = UNANSWERED;
+	else if (connection->state >= STATE_REJECTED ||
+		 counts->naks > counts->naks_by_kind[NAK_SEQUENCE])
+		gravity = FAILED;
+	return (uint64_t)gravity << GRAVITY_SHIFT | (losses ? losses : marks);
+}
+
+static int compare_rankings(const void *left, const void *right)
+{
+	const struct ranking *a = left, *b = right;
+
+	if (a->trouble != b->trouble)
+		return a->trouble > b->trouble ? -1 : 1;
+	if (a->bytes != b->bytes)
+		return a->bytes > b->bytes ? -1 : 1;
+	return a->flow < b->flow ? -1 : 1;
+}
+
+void rdma_finish(struct rdma *rdma, uint64_t end_ns, bool lossy)
+{
+	struct rdma_totals *totals = &rdma->totals;
+
+	rdma->end_ns = MAX(end_ns, totals->last_ns);
+	rdma->lossy = lossy;
+	for (uint32_t i = 1; i <= rdma->flow_count; i++) {
+		if (rdma->flows[i].key.protocol != RDMA_IWARP)
+			roce_finish(&rdma->flows[i]);
+		sequence_finish(&rdma->flows[i].sequence, &rdma->holes, lossy);
+	}
+	totals->counts = counts_of(rdma->flows);
+	for (uint32_t i = 1; i <= rdma->flow_count; i++) {
+		struct rdma_connection connection;
+		uint64_t trouble;
+
+		if (rdma->flows[i].peer && rdma->flows[i].peer < i)
+			continue;
+		describe(rdma, &rdma->flows[i], &connection);
+		trouble = trouble_of(&connection);
+		counts_add(&totals->counts, &connection.counts);
+		totals->unanswered += trouble >> GRAVITY_SHIFT == UNANSWERED;
+		rdma->ranking[totals->connections++] =
+			(struct ranking){ trouble, connection.counts.bytes, i };
+	}
+	qsort(rdma->ranking, totals->connections, sizeof(*rdma->ranking), compare_rankings);
+}
+
+static void write_address(char *text, const uint8_t address[16])
+{
+	bool is_ipv4 = !load64(address) && load_be32(address + 8) == 0xffff;
+
+	*(is_ipv4 ? text_ipv4(text, address + 12) : text_ipv6(text, address)) = '\0';
+}
+
+void rdma_connection(const struct rdma *rdma, size_t rank, struct rdma_connection *connection)
+{
+	const struct flow *flow = &rdma->flows[rdma->ranking[rank].flow];
+
+	describe(rdma, flow, connection);
+	write_address(connection->ends[0].address, flow->key.source);
+	write_address(connection->ends[1].address, flow->key.destination);
+}

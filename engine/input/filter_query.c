@@ -1,0 +1,91 @@
+#include "engine/input/filter_query.h"
+
+#include <errno.h>
+
+#include "base/net/protocols.h"
+#include "steer/analysis/cover.h"
+
+static struct number_range range_of(const struct cube *cube, enum field field)
+{
+	return (struct number_range){ cube->ranges[field].low, cube->ranges[field].high };
+}
+
+/* Whatever follows the first hole in the mask is left to the filter. */
+static struct prefix prefix_of(const struct cube *cube, unsigned first)
+{
+	const uint8_t *mask = cube->mask.bytes + first;
+	struct prefix prefix = { .bits = 0 };
+
+	memcpy(prefix.address, cube->value.bytes + first, sizeof(prefix.address));
+	while (prefix.bits < 8 * sizeof(prefix.address) &&
+	       mask[prefix.bits / 8] & 0x80 >> prefix.bits % 8)
+		prefix.bits++;
+	return prefix;
+}
+
+static struct query_term term_of(const struct cube *cube)
+{
+	static const unsigned rows[] = {
+		[FAMILY_OTHER] = ROW_NOT_IP, [FAMILY_IPV4] = ROW_IPV4, [FAMILY_IPV6] = ROW_IPV6
+	};
+
+	return (struct query_term){
+		.family_row = rows[cube->family],
+		.prefixes = { prefix_of(cube, ADDRESS_SRC_IP), prefix_of(cube, ADDRESS_DST_IP) },
+		.ports = { range_of(cube, FIELD_SRC_PORT), range_of(cube, FIELD_DST_PORT) },
+		.protocol = range_of(cube, FIELD_PROTOCOL),
+		.ethertype = range_of(cube, FIELD_ETHERTYPE),
+		.vlans = { range_of(cube, FIELD_OUTER_ID), range_of(cube, FIELD_INNER_ID) },
+		.vlan_count = cube->ranges[FIELD_TAGS].low,
+	};
+}
+
+/* The protocols are for an index with no row for fragments, which has a key for them. */
+static int add_ipv6_fragments(struct index_query *query, struct query_term term)
+{
+	for (uint16_t protocol = 0; protocol <= UINT8_MAX; protocol++) {
+		term.protocol = (struct number_range){ protocol, protocol };
+		if (leads_to_fragment_header(protocol) && index_query_add(query, &term))
+			return -ENOMEM;
+	}
+	return 0;
+}
+
+static int add_cover(struct index_query *query, const struct cover *cover, bool fragments)
+{
+	for (size_t i = 0; i < cover->count; i++) {
+		struct query_term term = term_of(&cover->cubes[i]);
+
+		/* Packets with so many tags have no keys, and are candidates anyway. */
+		if (term.vlan_count >= TAGS_DEEP)
+			continue;
+		term.fragment = fragments;
+		if (fragments && term.family_row == ROW_IPV6 ? add_ipv6_fragments(query, term)
+							     : index_query_add(query, &term))
+			return -ENOMEM;
+	}
+	return 0;
+}
+
+int query_add_covers(struct index_query *query, uint32_t linktype, const struct cover *alone,
+		     const struct cover *fragments)
+{
+	if (!link_kind_bit(linktype))
+		return 0;
+	query->link_kinds |= link_kind_bit(linktype);
+	return add_cover(query, alone, false) ?: add_cover(query, fragments, true);
+}
+
+int query_add_classifier(struct index_query *query, const struct classifier *classifier,
+			 struct error *err)
+{
+	struct cover alone = { 0 }, fragments = { 0 };
+	int result = classifier_covers(&alone, &fragments, classifier);
+
+	if (!result)
+		result = query_add_covers(query, classifier_linktype(classifier), &alone,
+					  &fragments);
+	cover_free(&alone);
+	cover_free(&fragments);
+	return result ? fail(err, ENOMEM, NULL, "cannot compile the filter") : 0;
+}

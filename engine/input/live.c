@@ -1,0 +1,465 @@
+#include "engine/input/live.h"
+
+#include <net/ethernet.h>
+#include <netinet/in.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/net/protocols.h"
+#include "base/sysfs.h"
+#include "capture/mlx5/mlx5.h"
+#include "capture/packet/kernel.h"
+#include "capture/packet/socket_program.h"
+
+/* For each worker: the least that a default buffer shrinks to before rcap falls back. */
+#define PROBE_BUFFER_BYTES (3 * MIB / 2)
+
+/* Where a network namespace does not show net.core.optmem_max, this is its likely value. */
+enum { OPTMEM_DEFAULT_BYTES = 20480, OPTMEM_SPARE_BYTES = 1024 };
+
+bool live_may_use_adapter(const struct live *live)
+{
+	if (live->backend_name)
+		return live->on_adapter;
+	if (live->backend != BACKEND_AUTO)
+		return live->backend == BACKEND_MLX5;
+	return live->config.tap != TAP_DEFAULT || mlx5_source_expected(&live->config.interface);
+}
+
+/* At a change of steering, a socket is charged for the old filter and for both joined. */
+static size_t socket_filter_budget(void)
+{
+	size_t bytes = OPTMEM_DEFAULT_BYTES;
+	char text[SYSFS_TEXT_MAX];
+
+	if (sysfs_read(text, "/proc/sys/net/core/optmem_max"))
+		bytes = strtoul(text, NULL, 10);
+	return MIN(PLAN_SOCKET_MEMORY_BYTES, (MAX(bytes, 2 * KIB) - OPTMEM_SPARE_BYTES) / 3);
+}
+
+static int build_plan(const struct live *live, bool adapter, struct planner planner,
+		      struct plan *plan, struct error *err)
+{
+	struct live_config actual = live->config;
+	const struct live_config *config = &actual;
+	struct plan_options options = {
+		.mirror = adapter,
+		.take = adapter && config->tap == TAP_TAKE,
+		.direction = config->direction,
+		.loopback_once = !config->interface.index || config->interface.flags & IFF_LOOPBACK,
+		.snaplen = live->link->snaplen,
+		.socket_memory_bytes = socket_filter_budget(),
+	};
+
+	if (live->source)
+		actual.tap = live->tap;
+	*plan = (struct plan){ 0 };
+	if (planner.build(planner.context, config, &options, plan, err))
+		return -1;
+	if (adapter && config->tap == TAP_SNIFF && plan->needs_direction) {
+		plan_free(plan);
+		return fail(err, 0, "start rcap with the mirror tap",
+			    "%s: the sniff tap cannot tell `inbound` from `outbound`",
+			    config->interface.name);
+	}
+	if (adapter || (config->tap != TAP_TAKE && !match_any_traps(plan->rules, plan->rule_count)))
+		return 0;
+	plan_free(plan);
+	return fail(err, 0, "use the mlx5 back end, or only copy packets",
+		    "%s: the kernel path cannot keep packets from the host",
+		    config->interface.name);
+}
+
+static int steer(struct source *source, const struct plan *plan, struct error *err)
+{
+	struct steering steering = { plan->rules, plan->rule_count, plan->socket_filter };
+
+	return source->ops->steer(source, &steering, err);
+}
+
+static bool rule_names_roce(const struct match *rule)
+{
+	const struct match_fields *value = &rule->value, *mask = &rule->mask;
+
+	return value->ethertype == ROCE_V1_TYPE || value->ethertype == ETH_P_PAUSE ||
+	       (value->protocol == IPPROTO_UDP &&
+		((mask->dst_port == UINT16_MAX && value->dst_port == ROCE_V2_UDP_PORT) ||
+		 (mask->src_port == UINT16_MAX && value->src_port == ROCE_V2_UDP_PORT)));
+}
+
+static bool names_roce(const struct plan *plan)
+{
+	for (size_t i = 0; i < plan->rule_count; i++)
+		if (rule_names_roce(&plan->rules[i]))
+			return true;
+	return false;
+}
+
+static bool needs_traps(const struct live *live, const struct plan *plan)
+{
+	return live->config.tap == TAP_TAKE || match_any_traps(plan->rules, plan->rule_count);
+}
+
+static bool can_sniff(const struct live *live, const struct plan *plan)
+{
+	return !needs_traps(live, plan) && live->config.direction == DIRECTION_ANY &&
+	       !plan->needs_direction;
+}
+
+static bool wants_everything(const struct plan *plan)
+{
+	static const struct match_fields none;
+
+	for (size_t i = 0; i < plan->rule_count; i++)
+		if (!memcmp(&plan->rules[i].mask, &none, sizeof(none)))
+			return true;
+	return false;
+}
+
+/* A sniffer cannot put packets on chosen queues. */
+static bool may_choose_sniffer(const struct live *live, const struct plan *plan)
+{
+	for (size_t i = 0; i < plan->rule_count; i++)
+		if (plan->rules[i].group)
+			return false;
+	return live->config.tap == TAP_DEFAULT && can_sniff(live, plan);
+}
+
+/* For a narrower filter, a copy of the whole port would cost too much. */
+static bool sniffs_for_roce(const struct live *live, const struct plan *plan)
+{
+	return may_choose_sniffer(live, plan) &&
+	       (names_roce(plan) || (plan->may_match_roce && wants_everything(plan)));
+}
+
+/* A sniffer counts loss and spreads less well than rules do, so it needs a reason. */
+static bool prefers_sniffer(const struct live *live, const struct plan *plan)
+{
+	return live->unfiltered || names_roce(plan) ||
+	       (live->drops.roce_in_use && sniffs_for_roce(live, plan));
+}
+
+static enum tap first_tap(const struct live *live, const struct plan *plan)
+{
+	if (live->config.tap != TAP_DEFAULT)
+		return live->config.tap;
+	return may_choose_sniffer(live, plan) && prefers_sniffer(live, plan) ? TAP_SNIFF
+									     : TAP_MIRROR;
+}
+
+/* The other copying tap, or TAP_DEFAULT if that cannot carry out the plan. */
+static enum tap second_tap(const struct live *live, const struct plan *plan, enum tap first)
+{
+	if (first == TAP_SNIFF)
+		return TAP_MIRROR;
+	return can_sniff(live, plan) ? TAP_SNIFF : TAP_DEFAULT;
+}
+
+static void word_clock(struct live *live)
+{
+	const struct adapter_facts *adapter = &live->adapter;
+	const char *stamps = "the host's, UTC";
+	char offset[64] = "";
+
+	if (adapter->keeps_own_time)
+		stamps = "the adapter's own time of day";
+	else if (adapter->stamps_packets)
+		stamps = "the adapter's, converted to UTC";
+	if (adapter->knows_clock_offset)
+		snprintf(offset, sizeof(offset), "; adapter minus UTC at the start: %+.6f s",
+			 (double)adapter->clock_offset_ns / NS_PER_S);
+	snprintf(live->clock_text, sizeof(live->clock_text), "%s%s%s", stamps,
+		 adapter->stamps_packets && live->tap != TAP_SNIFF ? "; the host's for sent frames"
+								   : "",
+		 offset);
+	live->link->clock = live->clock_text;
+}
+
+static void read_facts(struct live *live)
+{
+	if (live->on_adapter)
+		mlx5_source_describe(live->source, &live->adapter);
+	if (live->adapter.keeps_own_time)
+		atomic_store(&live->link->clock_lead_ns, live->adapter.clock_offset_ns);
+}
+
+static void read_drops(struct live *live)
+{
+	link_drops_update(&live->drops, live->config.interface.index);
+	live->drops_read_ns = clock_steady_ns();
+}
+
+/* After a reading of the drops, so that each counts under the plan and the tap that it met. */
+static void follow_plan(struct live *live, const struct plan *plan)
+{
+	live->drops.bypasses_driver = live->tap == TAP_SNIFF;
+	live->drops.misses_roce = plan->may_match_roce && live->tap != TAP_SNIFF;
+	live->sniffs_for_roce = sniffs_for_roce(live, plan);
+}
+
+static void publish_losses(struct live *live)
+{
+	link_set_losses(live->link,
+			&(struct link_losses){ .adapter = live->losses.adapter,
+					       .adapter_gaps = live->losses.adapter_gaps,
+					       .kernel = live->losses.kernel,
+					       .missed = live_missed(live) });
+}
+
+enum attempt { STARTED, TAP_REFUSED, DEVICE_REFUSED };
+
+/* TAP_DEFAULT stands for the kernel path. */
+static enum attempt try_tap(struct live *live, enum tap tap, const struct plan *plan,
+			    struct error *err)
+{
+	struct live_config config = live->config;
+	struct source *source;
+
+	config.tap = tap;
+	/* By now CAP_IPC_LOCK has gone, and smaller rings are better than none. */
+	config.may_shrink = live->backend_name != NULL;
+	source = tap == TAP_DEFAULT ? kernel_source_open(&config, err)
+				    : mlx5_source_open(&config, err);
+	if (!source)
+		return DEVICE_REFUSED;
+	if (steer(source, plan, err)) {
+		source->ops->close(source);
+		return TAP_REFUSED;
+	}
+	live->source = source;
+	live->backend_name = source->backend;
+	live->on_adapter = tap != TAP_DEFAULT;
+	live->tap = tap;
+	follow_plan(live, plan);
+	read_facts(live);
+	if (!*live->clock_text)
+		word_clock(live);
+	return STARTED;
+}
+
+static const char roce_notice[] = "only the sniff tap sees RoCE that the adapter handles";
+
+static void tell_of_roce(struct live *live)
+{
+	if (!live->told_of_roce)
+		notify(live->config.notifier, "%s: %s", live->config.interface.name, roce_notice);
+	live->told_of_roce = true;
+}
+
+/* One line, whatever the number of steps. */
+static void tell_of_outcome(struct live *live, bool misses_roce)
+{
+	const struct error *why = &live->fallback;
+	const char *advice = live->on_adapter ? NULL : why->remedy;
+	char text[ERROR_TEXT_MAX], taken[32] = "kernel path";
+
+	if (live->on_adapter)
+		snprintf(taken, sizeof(taken), "%s tap", tap_name(live->tap));
+	if (*why->what)
+		notify(live->config.notifier, "using the %s: %s%s%s%s%s", taken,
+		       error_text(why, text), advice ? "; " : "", advice ? advice : "",
+		       misses_roce ? "; " : "", misses_roce ? roce_notice : "");
+	else if (misses_roce)
+		tell_of_roce(live);
+	live->told_of_roce |= misses_roce;
+}
+
+/* The error is that of the first tap. */
+static int open_adapter(struct live *live, const struct plan *plan, struct error *err)
+{
+	enum tap first = first_tap(live, plan), second = second_tap(live, plan, first);
+	enum attempt attempt = try_tap(live, first, plan, err);
+	struct error ignored;
+
+	if (attempt == STARTED)
+		return 0;
+	if (attempt == DEVICE_REFUSED || second == TAP_DEFAULT ||
+	    try_tap(live, second, plan, &ignored) != STARTED)
+		return -1;
+	live->fallback = *err;
+	return 0;
+}
+
+static int open_kernel(struct live *live, struct planner planner, struct error *err)
+{
+	struct plan plan;
+	int result;
+
+	if (build_plan(live, false, planner, &plan, err))
+		return -1;
+	result = try_tap(live, TAP_DEFAULT, &plan, err) == STARTED ? 0 : -1;
+	plan_free(&plan);
+	return result;
+}
+
+/* A device that comes back has a new index. */
+static int find_again(struct interface *interface, struct error *err)
+{
+	struct interface found;
+
+	if (interface_find(&found, interface->name, err))
+		return -1;
+	found.linktype = interface->linktype;
+	*interface = found;
+	return 0;
+}
+
+static int open_source(struct live *live, struct planner planner, struct error *err)
+{
+	bool may_fall_back = live->backend == BACKEND_AUTO && !live->backend_name;
+	struct plan plan;
+	bool roce;
+	int result;
+
+	if (!live_may_use_adapter(live))
+		return open_kernel(live, planner, err);
+
+	result = build_plan(live, true, planner, &plan, err) ? -1 : open_adapter(live, &plan, err);
+	may_fall_back &= !needs_traps(live, &plan);
+	roce = names_roce(&plan) && mlx5_source_possible(&live->config.interface);
+	plan_free(&plan);
+	if (result && may_fall_back) {
+		live->fallback = *err;
+		result = open_kernel(live, planner, err);
+	}
+	if (!result)
+		tell_of_outcome(live, roce && live->tap != TAP_SNIFF);
+	return result;
+}
+
+int live_open(struct live *live, struct planner planner, struct error *err)
+{
+	live->fallback = (struct error){ 0 };
+	if (live->backend_name && find_again(&live->config.interface, err))
+		return -1;
+	live->drops.direction = live->config.direction;
+	read_drops(live);
+	if (link_watch_open(&live->watch, &live->config.interface, live->config.notifier, err))
+		return -1;
+	if (open_source(live, planner, err)) {
+		link_watch_close(&live->watch);
+		return -1;
+	}
+	publish_losses(live);
+	return 0;
+}
+
+void live_close(struct live *live)
+{
+	if (live->source) {
+		live->source->ops->close(live->source);
+		link_watch_close(&live->watch);
+	}
+	link_drops_close(&live->drops);
+	live->source = NULL;
+	live->earlier = live->losses;
+	memcpy(live->earlier_socket_drops, live->socket_drops, sizeof(live->socket_drops));
+	memcpy(live->earlier_ring_drops, live->ring_drops, sizeof(live->ring_drops));
+}
+
+int live_steer(struct live *live, struct planner planner, struct error *err)
+{
+	struct plan plan;
+	int result;
+
+	if (build_plan(live, live->on_adapter, planner, &plan, err))
+		return -1;
+	read_drops(live);
+	result = steer(live->source, &plan, err);
+	if (!result)
+		follow_plan(live, &plan);
+	plan_free(&plan);
+	return result;
+}
+
+static int plan_nothing(void *context, const struct live_config *config,
+			struct plan_options *options, struct plan *plan, struct error *err)
+{
+	struct sock_filter refuse = BPF_STMT(BPF_RET | BPF_K, 0);
+
+	(void)context;
+	if (options->mirror && config->interface.linktype != LINK_ETHERNET)
+		return fail(err, 0, NULL, "flow rules need an Ethernet link");
+	return socket_program_copy(&plan->socket_filter, &(struct sock_fprog){ 1, &refuse }, err);
+}
+
+int live_probe(struct live *live, struct planner planner, struct error *err)
+{
+	struct link link = { 0 };
+	struct live probe = { .config = live->config,
+			      .backend = live->backend,
+			      .unfiltered = live->unfiltered,
+			      .link = &link };
+	struct plan plan;
+	int result;
+
+	read_drops(&probe);
+	if (!build_plan(live, true, planner, &plan, err)) {
+		probe.unfiltered = prefers_sniffer(&probe, &plan);
+		plan_free(&plan);
+	}
+	probe.config.workers = MAX(live->config.workers, 1);
+	probe.config.buffer_bytes = probe.config.workers * PROBE_BUFFER_BYTES;
+	probe.config.promiscuous = false;
+	result = live_open(&probe, (struct planner){ .build = plan_nothing }, err);
+	live_close(&probe);
+	probe.config = live->config;
+	probe.link = live->link;
+	*live = probe;
+	return result;
+}
+
+/* A fallback to the mirror tap means that the adapter has refused a sniffer. */
+bool live_wants_sniffer(const struct live *live)
+{
+	return live->tap == TAP_MIRROR && live->sniffs_for_roce && live->drops.roce_in_use &&
+	       !*live->fallback.what;
+}
+
+void live_watch_link(struct live *live, bool final)
+{
+	link_watch_look(&live->watch, &live->outages, final);
+}
+
+void live_note_absence(struct live *live)
+{
+	outages_note(&live->outages, true);
+	publish_losses(live);
+}
+
+struct missed live_missed(const struct live *live)
+{
+	struct missed missed = live->drops.missed;
+
+	missed.hides_drops |= !missed.known_causes;
+	missed.outages = live->outages.count;
+	missed.untimed_outages = live->outages.untimed;
+	missed.outage_ns = live->outages.total_ns;
+	return missed;
+}
+
+void live_expire_readings(struct live *live)
+{
+	live->drops_read_ns = live->watch.asked_ns = 0;
+}
+
+void live_read_losses(struct live *live, bool final)
+{
+	struct source *source = live->source;
+
+	source->ops->losses(source, &live->losses);
+	read_facts(live);
+	losses_add(&live->losses, &live->earlier);
+	for (unsigned i = 0; i < live->config.workers; i++) {
+		live->socket_drops[i] = live->earlier_socket_drops[i] + source->socket_drops[i];
+		if (source->ring_drops)
+			live->ring_drops[i] = live->earlier_ring_drops[i] + source->ring_drops[i];
+	}
+	if (final || clock_steady_ns() - live->drops_read_ns >= NS_PER_S)
+		read_drops(live);
+	if (live->drops.misses_roce && live->drops.roce_in_use)
+		tell_of_roce(live);
+	publish_losses(live);
+}

@@ -1,0 +1,69 @@
+/* What an output is to be, as plain data. Any thread may read it. */
+#ifndef RCAP_ENGINE_OUTPUT_CONFIG_H
+#define RCAP_ENGINE_OUTPUT_CONFIG_H
+
+#include "steer/rules/rules.h"
+#include "writer/archive/archive.h"
+
+enum target {
+	TARGET_NONE,	  /* packets are only counted */
+	TARGET_CUSTOM,	  /* open_sink() */
+	TARGET_PATH,	  /* as -w names it; "-" is standard output */
+	TARGET_ARCHIVE,	  /* `path` is the directory above the output's own */
+	TARGET_FIFO,	  /* for readers that come and go */
+	TARGET_INTERFACE, /* `path` is its name */
+};
+
+/* An output copies its strings. Other pointers must outlive it. */
+struct output_config {
+	const char *name;
+	enum target target;
+	const char *path;
+	struct stripes stripes; /* they replace an archive's `path`, and go before that of -w */
+	struct sink *(*open_sink)(void *context, const struct file_format *format,
+				  struct error *err);
+	/* Told of each closed file, on a writer's thread. May be NULL. */
+	void (*closed)(void *context, const struct closed_file *file);
+	void *context;
+	const char *hook;  /* a program to run on each closed file, or NULL */
+	const char *group; /* that may read a FIFO, or NULL */
+
+	struct file_format format;
+	struct rotation rotation;
+	struct retention retention;
+	bool per_queue;
+	bool shares_pool;		 /* with other outputs */
+	bool cuts;			 /* the snap length is meant to cut packets */
+	bool unfiltered;		 /* its rules give it every packet */
+	uint64_t packets_max, bytes_max; /* the capture ends at these; 0 for no limit */
+};
+
+static inline bool output_config_keeps(const struct output_config *config)
+{
+	return config->retention.bytes || config->retention.age_ns || config->retention.files;
+}
+
+/* Whether -w names a series of files. Only closed files can be removed, so --keep makes one. */
+static inline bool output_config_is_series(const struct output_config *config)
+{
+	return rotation_is_on(&config->rotation) || output_config_keeps(config);
+}
+
+/* The name of -w in one stripe, or as it is if there are none. */
+int output_stripe_path(const struct output_config *config, unsigned stripe, char path[PATH_MAX],
+		       struct error *err);
+
+/* The room that output_config_copy() needs for the strings. */
+size_t output_config_text_bytes(const struct output_config *config);
+void output_config_copy(struct output_config *copy, const struct output_config *config,
+			char *space);
+
+/* Whether an output of the one can go on in place of a new output of the other. */
+bool output_config_equal(const struct output_config *a, const struct output_config *b);
+/* What an output of -r is to take over from its inputs. */
+struct extract_request output_config_extract(const struct output_config *config);
+/* Fails if the format cannot hold a live link's packets. With -r, see extract_admit(). */
+int output_config_check_link(const struct output_config *config, const struct link *link,
+			     struct error *err);
+
+#endif

@@ -1,0 +1,12 @@
+/* Whether the process's limits leave room for what its outputs will take later, as they run. */
+#ifndef RCAP_ENGINE_OUTPUT_HEADROOM_H
+#define RCAP_ENGINE_OUTPUT_HEADROOM_H
+
+#include <stddef.h>
+
+#include "base/error.h"
+
+/* Fails unless it could still open this many descriptors, and map this many bytes. */
+int headroom_check(unsigned descriptors, size_t bytes, struct error *err);
+
+#endif

@@ -1,0 +1,335 @@
+#include "engine/output/set.h"
+
+#include <errno.h>
+#include <search.h>
+#include <stdlib.h>
+
+#include "engine/output/headroom.h"
+
+/* How long to wait for a reader that takes nothing. */
+#define PATIENCE_NS (2 * NS_PER_S)
+
+/* For the next reload, the control socket's clients, recovery and the metrics. */
+#define SPARE_DESCRIPTORS 16
+#define SPARE_BYTES (16 * MIB)
+
+struct output_slot {
+	struct output *output;
+	unsigned name; /* an index into the totals */
+	bool prepared, reserved, started, retired;
+	uint64_t progress_bytes, progress_ns;
+};
+
+struct output_name {
+	const char *text; /* follows it in the same allocation */
+	unsigned index;
+};
+
+#define FOR_EACH_SLOT(slot, set) \
+	for (struct output_slot * (slot) = (set)->slots; \
+	     (slot) < (set)->slots + (set)->slot_count; (slot)++)
+
+void output_set_destroy(struct output_set *set)
+{
+	FOR_EACH_SLOT(slot, set)
+		output_free(slot->output);
+	tdestroy(set->names, free);
+	free(set->slots);
+	free(set->closed);
+	free(set->accounts);
+}
+
+static bool grow(void *array, size_t count, size_t size)
+{
+	void *larger = realloc(*(void **)array, (count + 1) * size);
+
+	if (larger)
+		*(void **)array = larger;
+	return larger;
+}
+
+static int compare_names(const void *left, const void *right)
+{
+	const struct output_name *a = left, *b = right;
+
+	return strcmp(a->text, b->text);
+}
+
+static int find_or_add_name(struct output_set *set, const char *text)
+{
+	struct output_name *name,
+		**found = tfind(&(struct output_name){ .text = text }, &set->names, compare_names);
+	size_t bytes = strlen(text) + 1;
+
+	if (found)
+		return (int)(*found)->index;
+	if (!grow(&set->closed, set->name_count, sizeof(*set->closed)) ||
+	    !grow(&set->accounts, set->name_count, sizeof(*set->accounts)) ||
+	    !(name = malloc(sizeof(*name) + bytes)))
+		return -1;
+	*name = (struct output_name){ memcpy(name + 1, text, bytes), set->name_count };
+	if (!tsearch(name, &set->names, compare_names)) {
+		free(name);
+		return -1;
+	}
+	set->closed[set->name_count] = (struct output_account){ .name = name->text };
+	set->accounts[set->name_count] = set->closed[set->name_count];
+	return (int)set->name_count++;
+}
+
+int output_set_add(struct output_set *set, struct output *output, struct error *err)
+{
+	struct output_slot slot = { .output = output, .name = UINT_MAX };
+
+	if (!grow(&set->slots, set->slot_count, sizeof(slot))) {
+		output_free(output);
+		return fail(err, ENOMEM, NULL, "cannot allocate an output");
+	}
+	set->slots[set->slot_count++] = slot;
+	return 0;
+}
+
+void output_set_undo(struct output_set *set, unsigned slot_count)
+{
+	while (set->slot_count > slot_count)
+		output_free(set->slots[--set->slot_count].output);
+}
+
+void output_set_retire(struct output_set *set, const struct output *output)
+{
+	FOR_EACH_SLOT(slot, set) {
+		if (slot->output != output)
+			continue;
+		slot->retired = true;
+		output_finish(slot->output);
+	}
+}
+
+int output_set_open_early(struct output_set *set, const struct identity *identity, bool give_away,
+			  struct error *err)
+{
+	FOR_EACH_SLOT(slot, set)
+		if (output_open_early(slot->output, identity, give_away, err))
+			return -1;
+	return 0;
+}
+
+/* The archives in one directory share its lock and its floor of free space. */
+static struct store *find_store(const void *context, const struct stat *directory)
+{
+	const struct output_set *set = context;
+
+	FOR_EACH_SLOT(slot, set) {
+		struct store *store = output_store_at(slot->output, directory);
+
+		if (store)
+			return store;
+	}
+	return NULL;
+}
+
+int output_set_prepare(struct output_set *set, struct error *err)
+{
+	FOR_EACH_SLOT(slot, set) {
+		if (!slot->prepared &&
+		    output_prepare(slot->output, (struct store_finder){ find_store, set }, err))
+			return -1;
+		slot->prepared = true;
+	}
+	FOR_EACH_SLOT(slot, set)
+		if (!slot->started && output_check_floor(slot->output, err))
+			return -1;
+	return 0;
+}
+
+/* Each writer may be closing a file at the same moment, which takes one more for a while. */
+static unsigned descriptors_to_come(const struct output_slot *slot)
+{
+	const struct output_config *config = output_config(slot->output);
+	unsigned held = slot->started ? 0 : 1 + config->format.index;
+
+	if (config->target != TARGET_ARCHIVE && config->target != TARGET_FIFO)
+		return 0;
+	return output_writer_count(slot->output) * (held + 1);
+}
+
+int output_set_reserve(struct output_set *set, struct hooks *hooks, struct error *err)
+{
+	unsigned descriptors = 0;
+	bool grows = false;
+
+	FOR_EACH_SLOT(slot, set) {
+		if (!slot->reserved && output_reserve(slot->output, hooks, err))
+			return -1;
+		grows |= !slot->reserved;
+		slot->reserved = true;
+		descriptors += descriptors_to_come(slot);
+	}
+	return grows && descriptors
+		       ? headroom_check(descriptors + SPARE_DESCRIPTORS, SPARE_BYTES, err)
+		       : 0;
+}
+
+static bool must_wait(const struct output_set *set, const struct output_slot *slot)
+{
+	const struct output_config *config = output_config(slot->output);
+
+	for (const struct output_slot *older = set->slots; older < slot; older++) {
+		const struct output_config *other = output_config(older->output);
+
+		if (older->retired &&
+		    (older->name == slot->name ||
+		     (other->target == TARGET_FIFO && !strcmp(other->path, config->path))))
+			return true;
+	}
+	return false;
+}
+
+/* A name enters the accounts here, so that a reload that fails leaves none behind. */
+int output_set_start(struct output_set *set, struct error *err)
+{
+	bool some_retired = false;
+	int result = 0;
+
+	FOR_EACH_SLOT(slot, set) {
+		some_retired |= slot->retired;
+		if (slot->name == UINT_MAX)
+			slot->name =
+				(unsigned)find_or_add_name(set, output_config(slot->output)->name);
+		if (slot->started || (some_retired && must_wait(set, slot)))
+			continue;
+		slot->started = true;
+		if (!result && slot->name == UINT_MAX)
+			result = fail(err, ENOMEM, NULL, "cannot allocate an output");
+		if (!result)
+			result = output_start(slot->output, err);
+	}
+	return result;
+}
+
+static void give_up_if_stalled(struct output_slot *slot, enum impatience impatience)
+{
+	uint64_t bytes = output_counts(slot->output).bytes, now_ns = clock_steady_ns();
+
+	if (bytes != slot->progress_bytes || !slot->progress_ns) {
+		slot->progress_bytes = bytes;
+		slot->progress_ns = now_ns;
+	}
+	if (impatience == GIVE_UP_NOW || now_ns - slot->progress_ns > PATIENCE_NS)
+		output_abandon(slot->output);
+}
+
+/* An archive that waits for its forerunner has yet to look at its directory. */
+static void add_files(struct output_account *account, const struct output_slot *slot)
+{
+	struct shelf_figures figures;
+
+	if (!slot->started || !output_figures(slot->output, &figures))
+		return;
+	figures.files_closed += account->files.files_closed;
+	figures.files_recovered += account->files.files_recovered;
+	figures.files_removed += account->files.files_removed;
+	figures.files_removed_early += account->files.files_removed_early;
+	account->files = figures;
+	account->has_files = true;
+}
+
+static void add_counts(struct output_account *accounts, const struct output_slot *slot)
+{
+	const struct output_config *config = output_config(slot->output);
+	struct writer_counts counts = output_counts(slot->output);
+
+	/* What came after a limit was reached is no part of the capture. */
+	counts.matched -= counts.surplus;
+	if (slot->name == UINT_MAX)
+		return;
+	writer_counts_add(&accounts[slot->name].counts, &counts);
+	add_files(&accounts[slot->name], slot);
+	accounts[slot->name].in_use = !slot->retired;
+	accounts[slot->name].is_feed =
+		config->target == TARGET_FIFO || config->target == TARGET_INTERFACE;
+	accounts[slot->name].keep_ns = config->retention.age_ns;
+}
+
+enum sink_state output_set_service(struct output_set *set, enum impatience impatience,
+				   struct error *err)
+{
+	enum sink_state gravest = SINK_OPEN;
+	unsigned kept = 0;
+
+	FOR_EACH_SLOT(slot, set) {
+		if (slot->started && (impatience || slot->retired))
+			give_up_if_stalled(slot, impatience);
+		if (slot->retired && slot->started && output_has_ended(slot->output)) {
+			add_counts(set->closed, slot);
+			output_free(slot->output);
+			continue;
+		}
+		if (!slot->retired && gravest != SINK_FAILED) {
+			enum sink_state state = output_state(slot->output, err);
+
+			gravest = MAX(gravest, state);
+		}
+		set->slots[kept++] = *slot;
+	}
+	set->slot_count = kept;
+	return gravest;
+}
+
+void output_set_rotate(struct output_set *set)
+{
+	FOR_EACH_SLOT(slot, set)
+		if (!slot->retired)
+			output_rotate(slot->output);
+}
+
+bool output_set_is_rotating(const struct output_set *set)
+{
+	FOR_EACH_SLOT(slot, set)
+		if (!slot->retired && output_is_rotating(slot->output))
+			return true;
+	return false;
+}
+
+void output_set_finish(struct output_set *set)
+{
+	FOR_EACH_SLOT(slot, set)
+		output_finish(slot->output);
+}
+
+bool output_set_has_ended(const struct output_set *set, bool will_start)
+{
+	FOR_EACH_SLOT(slot, set)
+		if ((will_start && !slot->started) || !output_has_ended(slot->output))
+			return false;
+	return true;
+}
+
+void output_set_conclude(struct output_set *set)
+{
+	FOR_EACH_SLOT(slot, set)
+		output_conclude(slot->output);
+}
+
+static unsigned find_unbudgeted(struct output_set *set)
+{
+	unsigned count = 0;
+	struct store *store;
+
+	FOR_EACH_SLOT(slot, set)
+		for (unsigned i = 0; (store = output_store(slot->output, i)); i++)
+			count = survey_add_findings(store_survey(store), set->unbudgeted, count);
+	return count;
+}
+
+void output_set_account(struct output_set *set, struct accounts *accounts)
+{
+	for (unsigned i = 0; i < set->name_count; i++)
+		set->accounts[i] = set->closed[i];
+	FOR_EACH_SLOT(slot, set)
+		add_counts(set->accounts, slot);
+	accounts->unbudgeted = set->unbudgeted;
+	accounts->unbudgeted_count = find_unbudgeted(set);
+	accounts->outputs = set->accounts;
+	accounts->output_count = set->name_count;
+}

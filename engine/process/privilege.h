@@ -1,0 +1,29 @@
+/* Gives privileges up. Capabilities belong to a thread, and new threads inherit them. */
+#ifndef RCAP_ENGINE_PROCESS_PRIVILEGE_H
+#define RCAP_ENGINE_PROCESS_PRIVILEGE_H
+
+#include "engine/process/identity.h"
+
+enum keep {
+	KEEP_NOTHING = 0,
+	KEEP_NET_RAW = 1,
+	KEEP_IPC_LOCK = 2, /* until the adapter's buffers are pinned */
+};
+
+bool privilege_can_capture(void);
+/* Without regard to RLIMIT_MEMLOCK. */
+bool privilege_can_lock_memory(void);
+
+/* As far as this process may. */
+void privilege_raise_locked_memory(void);
+
+/*
+ * Changes user, clears the groups and the bounding set where the kernel allows, sets no_new_privs,
+ * and then does privilege_keep(). Only while the process has one thread.
+ */
+int privilege_drop(const struct identity *identity, unsigned keep, struct error *err);
+
+/* Leaves the calling thread with those of `keep` that it has, and no other capability. */
+int privilege_keep(unsigned keep, struct error *err);
+
+#endif

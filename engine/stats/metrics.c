@@ -1,0 +1,415 @@
+#include "engine/stats/metrics.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/bytes.h"
+#include "base/unicode.h"
+
+/* Every series costs the monitoring system memory, and a generated file may have 100,000 rules. */
+enum { RULE_SERIES_MAX = 1000 };
+
+struct page {
+	FILE *stream;
+	char rules_name[NAME_MAX + 1]; /* tells apart the instances that share a collector */
+	const char *name, *help;       /* of the current family; no help once it is written */
+};
+
+/* Pairs of a name and a value. */
+#define LABELS(...) ((const char *const[]){ __VA_ARGS__, NULL })
+#define NO_LABELS LABELS(NULL)
+
+/* Only UTF-8 will do. As in the JSON, a byte that is not is read as Latin-1. */
+static void put_label(FILE *stream, const char *name, const char *value)
+{
+	fprintf(stream, "%s=\"", name);
+	while (*value) {
+		char encoded[UNICODE_BYTES_MAX];
+		uint32_t code;
+		unsigned bytes = unicode_decode(value, &code);
+
+		if (bytes == 1)
+			code = (unsigned char)*value;
+		if (code == '\\' || code == '"' || code == '\n')
+			fputc('\\', stream);
+		fwrite(encoded, 1, unicode_encode(code == '\n' ? 'n' : code, encoded), stream);
+		value += bytes;
+	}
+	fputc('"', stream);
+}
+
+/* A name that ends in _total is a counter's, and any other a gauge's. */
+static void begin_family(struct page *page, const char *name, const char *help)
+{
+	page->name = name;
+	page->help = help;
+}
+
+static void begin_sample(struct page *page, const char *const *labels)
+{
+	const char *suffix = strrchr(page->name, '_');
+
+	if (page->help)
+		fprintf(page->stream, "# HELP rcap_%s %s\n# TYPE rcap_%s %s\n", page->name,
+			page->help, page->name,
+			suffix && !strcmp(suffix, "_total") ? "counter" : "gauge");
+	page->help = NULL;
+	fprintf(page->stream, "rcap_%s{", page->name);
+	put_label(page->stream, "rules", page->rules_name);
+	for (; *labels; labels += 2) {
+		fputc(',', page->stream);
+		put_label(page->stream, labels[0], labels[1]);
+	}
+	fputs("} ", page->stream);
+}
+
+static void put_count(struct page *page, const char *const *labels, uint64_t count)
+{
+	if (count == LOSS_UNKNOWN)
+		return;
+	begin_sample(page, labels);
+	fprintf(page->stream, "%" PRIu64 "\n", count);
+}
+
+static void put_duration(struct page *page, const char *const *labels, uint64_t ns)
+{
+	begin_sample(page, labels);
+	fprintf(page->stream, "%.3f\n", (double)ns / NS_PER_S);
+}
+
+/* 0 stands for none. */
+static void put_seconds(struct page *page, const char *const *labels, uint64_t ns)
+{
+	if (ns)
+		put_duration(page, labels, ns);
+}
+
+static void put_single(struct page *page, const char *name, const char *help, uint64_t count)
+{
+	begin_family(page, name, help);
+	put_count(page, NO_LABELS, count);
+}
+
+static uint64_t count_unbudgeted_bytes(const struct accounts *accounts)
+{
+	uint64_t bytes = 0;
+
+	for (unsigned i = 0; i < accounts->unbudgeted_count; i++)
+		bytes += accounts->unbudgeted[i].bytes;
+	return bytes;
+}
+
+static void put_process(struct page *page, const struct accounts *accounts)
+{
+	const struct rules_account *rules = accounts->rules;
+
+	begin_family(page, "build_info", "Always 1; the label has the version of rcap.");
+	put_count(page, LABELS("version", RCAP_VERSION), 1);
+	put_single(page, "running", "0 once rcap has stopped.", !accounts->ended);
+	begin_family(page, "start_time_seconds", "When the capture began, since the Unix epoch.");
+	put_seconds(page, NO_LABELS, accounts->started_ns);
+	put_single(page, "rules", "Rules in force.", rules->rule_count);
+	begin_family(page, "reloads_total", "Attempts to reload the rules.");
+	put_count(page, LABELS("result", "succeeded"), rules->reloads);
+	put_count(page, LABELS("result", "failed"), rules->failed_reloads);
+	put_single(page, "last_reload_successful", "0 if the latest reload failed.",
+		   !rules->last_reload_failed);
+	put_single(page, "hook_failures_total", "Runs of on-close programs that failed.",
+		   accounts->hook_failures);
+	put_single(page, "hooks_missed_total", "Files that went before their on-close program ran.",
+		   accounts->hooks_missed);
+	put_single(page, "hooks_pending", "Runs of on-close programs that wait or are under way.",
+		   accounts->hooks_pending);
+	put_single(page, "unbudgeted_bytes", "The size of the files that no output's limits cover.",
+		   count_unbudgeted_bytes(accounts));
+	put_single(page, "matched_packets_total", "Packets bound for at least one output.",
+		   accounts->matched);
+	put_single(page, "unmatched_packets_total", "Packets received and bound for no output.",
+		   accounts->unmatched);
+	put_single(page, "pool_bytes", "The memory in which packets wait for their outputs.",
+		   accounts->pool_bytes);
+	put_single(page, "pool_used_bytes", "How much of the pool is in use.",
+		   accounts->pool_used_bytes);
+}
+
+static void put_interfaces(struct page *page, const struct accounts *accounts)
+{
+	begin_family(page, "interface_attached",
+		     "0 while the interface is missing or its link is down.");
+	FOR_EACH_INTERFACE(source, accounts)
+		put_count(page, LABELS("interface", source->name), !source->waiting);
+	begin_family(page, "interface_info", "Always 1; the label has the back end in use.");
+	FOR_EACH_INTERFACE(source, accounts)
+		if (!source->waiting)
+			put_count(page,
+				  LABELS("interface", source->name, "backend", source->backend), 1);
+	begin_family(page, "interface_lost_packets_total",
+		     "Packets that found a receive ring of rcap's full.");
+	FOR_EACH_INTERFACE(source, accounts) {
+		put_count(page, LABELS("interface", source->name, "reason", "adapter"),
+			  loss_count_shown(source->lost.adapter));
+		put_count(page, LABELS("interface", source->name, "reason", "kernel"),
+			  source->lost.kernel);
+	}
+	begin_family(page, "interface_lost_at_least",
+		     "1 if the adapter may have lost more than is counted.");
+	FOR_EACH_INTERFACE(source, accounts)
+		put_count(page, LABELS("interface", source->name), source->lost.adapter.at_least);
+	begin_family(page, "interface_lost_shared",
+		     "1 if the adapter's loss may hold that of other programs.");
+	FOR_EACH_INTERFACE(source, accounts)
+		put_count(page, LABELS("interface", source->name), source->lost.adapter.shared);
+	begin_family(page, "interface_discarded_packets_total",
+		     "Packets that drop rules kept from the host.");
+	FOR_EACH_INTERFACE(source, accounts)
+		put_count(page, LABELS("interface", source->name), source->lost.discarded);
+	begin_family(page, "interface_offload_packets_total",
+		     "Packets that offload made larger than the wire's frames.");
+	FOR_EACH_INTERFACE(source, accounts)
+		put_count(page, LABELS("interface", source->name), source->lost.offload_frames);
+	begin_family(page, "adapter_out_of_buffer_packets_total",
+		     "Packets that found a queue of any verbs program on the adapter full.");
+	FOR_EACH_INTERFACE(source, accounts)
+		if (source->tap != TAP_DEFAULT)
+			put_count(page, LABELS("interface", source->name),
+				  source->lost.out_of_buffer);
+}
+
+static void put_drops(struct page *page, const struct accounts *accounts)
+{
+	begin_family(
+		page, "interface_dropped_packets_total",
+		"Frames of any traffic that the interface dropped before rcap could see them.");
+	FOR_EACH_INTERFACE(source, accounts)
+		put_count(page, LABELS("interface", source->name),
+			  loss_count_shown(missed_dropped(&source->missed)));
+	begin_family(page, "interface_dropped_by_cause_packets_total",
+		     "The same frames, by cause.");
+	FOR_EACH_INTERFACE(source, accounts)
+		for (enum drop_cause cause = 0; cause < DROP_CAUSES; cause++)
+			put_count(
+				page,
+				LABELS("interface", source->name, "cause", drop_cause_name(cause)),
+				missed_by_cause(&source->missed, cause));
+	begin_family(page, "interface_dropped_at_least",
+		     "1 if the interface has drops that it does not let rcap count.");
+	FOR_EACH_INTERFACE(source, accounts)
+		put_count(page, LABELS("interface", source->name),
+			  missed_dropped(&source->missed).at_least);
+	begin_family(page, "interface_rx_dropped_packets_total",
+		     "The kernel's rx_dropped: mostly frames that no protocol wanted, which is no "
+		     "loss.");
+	FOR_EACH_INTERFACE(source, accounts)
+		put_count(page, LABELS("interface", source->name), source->rx_dropped);
+}
+
+static void put_gaps(struct page *page, const struct accounts *accounts)
+{
+	begin_family(page, "interface_outages_total",
+		     "Times that the interface was missing, down or failed, and packets went "
+		     "uncounted.");
+	FOR_EACH_INTERFACE(source, accounts)
+		put_count(page, LABELS("interface", source->name), source->missed.outages);
+	begin_family(page, "interface_outage_seconds_total", "How long the outages have lasted.");
+	FOR_EACH_INTERFACE(source, accounts)
+		put_duration(page, LABELS("interface", source->name), source->missed.outage_ns);
+	begin_family(page, "interface_outage_at_least",
+		     "1 if the outages' length is a lower bound.");
+	FOR_EACH_INTERFACE(source, accounts)
+		put_count(page, LABELS("interface", source->name),
+			  source->missed.untimed_outages != 0);
+	begin_family(
+		page, "interface_roce_unseen_packets_total",
+		"Offloaded RoCE that the rules might have matched, and the tap could not see.");
+	FOR_EACH_INTERFACE(source, accounts)
+		put_count(page, LABELS("interface", source->name), source->missed.roce_unseen);
+}
+
+static void put_queues(struct page *page, const struct accounts *accounts)
+{
+	const struct queue_account *queues = accounts->queues;
+	char numbers[WORKERS_MAX][12];
+
+	begin_family(page, "queue_received_packets_total", "Packets that the queue delivered.");
+	for (unsigned i = 0; i < accounts->queue_count; i++) {
+		snprintf(numbers[i], sizeof(numbers[i]), "%u", i);
+		put_count(page, LABELS("queue", numbers[i]),
+			  queues[i].matched + queues[i].unmatched);
+	}
+	begin_family(page, "queue_lost_packets_total",
+		     "The losses of interfaces and outputs again, by queue.");
+	for (unsigned i = 0; i < accounts->queue_count; i++) {
+		put_count(page, LABELS("queue", numbers[i], "reason", "adapter"),
+			  loss_count_shown(queues[i].lost_adapter));
+		put_count(page, LABELS("queue", numbers[i], "reason", "kernel"),
+			  queues[i].lost_kernel);
+		put_count(page, LABELS("queue", numbers[i], "reason", "buffer"),
+			  queues[i].lost_buffer);
+	}
+}
+
+/* One that the rules no longer have would look stalled for ever. */
+#define FOR_EACH_OUTPUT(output, accounts) \
+	for (const struct output_account *(output) = (accounts)->outputs; \
+	     (output) < (accounts)->outputs + (accounts)->output_count; (output)++) \
+		if ((output)->in_use)
+
+/* A family that is one uint64_t of each output's account. */
+struct output_family {
+	const char *name, *help;
+	size_t offset;
+	void (*put)(struct page *page, const char *const *labels, uint64_t value);
+};
+
+#define FIGURE(field) offsetof(struct output_account, field)
+
+static const struct output_family packet_families[] = {
+	{ "output_matched_packets_total", "Packets bound for the output.", FIGURE(counts.matched),
+	  put_count },
+	{ "output_written_packets_total", "Packets written.", FIGURE(counts.written), put_count },
+	{ "output_written_bytes_total", "Bytes written, after any compression.",
+	  FIGURE(counts.bytes), put_count },
+	{ "output_late_packets_total", "Packets written out of time order.", FIGURE(counts.late),
+	  put_count },
+};
+
+static const struct output_family file_families[] = {
+	{ "output_closed_files_total", "Files finished.", FIGURE(files.files_closed), put_count },
+	{ "output_recovered_files_total", "Files that were left unfinished, and have been mended.",
+	  FIGURE(files.files_recovered), put_count },
+	{ "output_removed_files_total", "Files that retention removed.",
+	  FIGURE(files.files_removed), put_count },
+	{ "output_removed_early_files_total",
+	  "Of those, the files that the floor of free space took before their time.",
+	  FIGURE(files.files_removed_early), put_count },
+	{ "output_held_files", "Files on the disk, the open ones included.",
+	  FIGURE(files.files_held), put_count },
+	{ "output_held_bytes", "The size of the files on the disk.", FIGURE(files.bytes_held),
+	  put_count },
+	{ "output_oldest_packet_timestamp_seconds",
+	  "The time of the oldest packet on the disk, since the Unix epoch.",
+	  FIGURE(files.oldest_ns), put_seconds },
+	{ "output_keep_seconds", "How long the rules ask to keep packets.", FIGURE(keep_ns),
+	  put_seconds },
+};
+
+static void put_family(struct page *page, const struct accounts *accounts,
+		       const struct output_family *family, bool needs_files)
+{
+	begin_family(page, family->name, family->help);
+	FOR_EACH_OUTPUT(output, accounts)
+		if (output->has_files || !needs_files)
+			family->put(page, LABELS("output", output->name),
+				    load64((const char *)output + family->offset));
+}
+
+static uint64_t count_pending(const struct writer_counts *counts)
+{
+	uint64_t settled = counts->written + counts->lost_buffer + counts->lost_disk;
+
+	return counts->matched - MIN(settled, counts->matched);
+}
+
+static void put_outputs(struct page *page, const struct accounts *accounts)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(packet_families); i++)
+		put_family(page, accounts, &packet_families[i], false);
+	begin_family(page, "output_is_feed",
+		     "1 for a FIFO or an interface, and 0 for a recording.");
+	FOR_EACH_OUTPUT(output, accounts)
+		put_count(page, LABELS("output", output->name), output->is_feed);
+	begin_family(page, "output_pending_packets", "Packets that wait to be written.");
+	FOR_EACH_OUTPUT(output, accounts)
+		put_count(page, LABELS("output", output->name), count_pending(&output->counts));
+	begin_family(page, "output_lost_packets_total",
+		     "Packets lost because the output was too slow (buffer) or failed (disk).");
+	FOR_EACH_OUTPUT(output, accounts) {
+		put_count(page, LABELS("output", output->name, "reason", "buffer"),
+			  output->counts.lost_buffer);
+		put_count(page, LABELS("output", output->name, "reason", "disk"),
+			  output->counts.lost_disk);
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(file_families); i++)
+		put_family(page, accounts, &file_families[i], true);
+}
+
+/* Adds the rule to the series that has its labels. The series stay in order. */
+static void add_to_series(struct rule_account *series, size_t *count, struct rule_account rule)
+{
+	size_t low = 0, high = *count;
+
+	while (low < high) {
+		size_t middle = (low + high) / 2;
+		int order = rule_account_compare(&series[middle], &rule);
+
+		if (!order) {
+			series[middle].hits += rule.hits;
+			return;
+		}
+		if (order < 0)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	if (*count == RULE_SERIES_MAX)
+		return;
+	memmove(series + low + 1, series + low, ((*count)++ - low) * sizeof(*series));
+	series[low] = rule;
+}
+
+/*
+ * Line numbers move, so a rule goes by what it says. But metrics travel to many readers, and a
+ * filter tells them who is watched, so it is left out unless the rules ask for it.
+ */
+static void put_rules(struct page *page, const struct rules_account *account)
+{
+	bool shows_filters = account->metrics_show_filters;
+	struct rule_account series[RULE_SERIES_MAX];
+	size_t count = 0;
+
+	for (size_t i = 0; i < account->rule_count; i++) {
+		struct rule_account rule = account->rules[i];
+
+		rule.name = rule.name ? rule.name : "";
+		rule.filter = !shows_filters ? "" : *rule.filter ? rule.filter : "any";
+		add_to_series(series, &count, rule);
+	}
+	begin_family(page, "rule_hits_total", "Packets that the rules acted on.");
+	for (const struct rule_account *rule = series; rule < series + count; rule++)
+		put_count(page,
+			  LABELS("action", rule->action, "name", rule->name,
+				 shows_filters ? "filter" : NULL, rule->filter),
+			  rule->hits);
+	begin_family(page, "counted_packets_total", "Packets that count rules of this name met.");
+	for (size_t i = 0; i < account->counter_count; i++)
+		put_count(page, LABELS("name", account->counters[i].name),
+			  account->counters[i].packets);
+}
+
+char *metrics_text(const struct accounts *accounts)
+{
+	const char *path = accounts->rules->path, *slash = strrchr(path, '/');
+	char *text = NULL, *suffix;
+	size_t bytes;
+	struct page page = { .stream = open_memstream(&text, &bytes) };
+	bool failed;
+
+	if (!page.stream)
+		return NULL;
+	snprintf(page.rules_name, sizeof(page.rules_name), "%s", slash ? slash + 1 : path);
+	if ((suffix = strrchr(page.rules_name, '.')) && !strcmp(suffix, ".rules"))
+		*suffix = '\0';
+	put_process(&page, accounts);
+	put_interfaces(&page, accounts);
+	put_drops(&page, accounts);
+	put_gaps(&page, accounts);
+	put_queues(&page, accounts);
+	put_outputs(&page, accounts);
+	put_rules(&page, accounts->rules);
+	failed = ferror(page.stream);
+	if (!fclose(page.stream) && !failed)
+		return text;
+	free(text);
+	return NULL;
+}

@@ -1,0 +1,10 @@
+/* The accounts of `rcap run` in Prometheus's text format. docs/monitoring.md lists the names. */
+#ifndef RCAP_ENGINE_STATS_METRICS_H
+#define RCAP_ENGINE_STATS_METRICS_H
+
+#include "engine/stats/accounts.h"
+
+/* Text for the caller to free, or NULL if there is no memory. The accounts must have rules. */
+char *metrics_text(const struct accounts *accounts);
+
+#endif

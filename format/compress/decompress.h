@@ -1,0 +1,44 @@
+/* Streaming gzip and zstd decompression, of any number of members. For one thread at a time. */
+#ifndef RCAP_FORMAT_COMPRESS_DECOMPRESS_H
+#define RCAP_FORMAT_COMPRESS_DECOMPRESS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/macros.h"
+
+enum { COMPRESSION_MAGIC_BYTES = 4 };
+
+enum compression { COMPRESSION_NONE, COMPRESSION_GZIP, COMPRESSION_ZSTD };
+
+struct decompressor {
+	size_t input_used, input_bytes;
+	bool inside_member; /* so the end of the input here would be a tear */
+
+	bool checks_member; /* the present one ends with a checksum */
+
+	enum compression compression;
+	const char *damage;
+	void *state;	 /* NULL while it sleeps */
+	uint8_t input[]; /* the caller refills it when it is used up */
+};
+
+enum compression compression_of(const uint8_t magic[COMPRESSION_MAGIC_BYTES]);
+
+/* NULL if there is no memory. */
+struct decompressor *decompressor_new(enum compression compression, size_t input_bytes);
+void decompressor_free(struct decompressor *decompressor);
+
+/* Gives up most of its memory. It cannot run until it is restarted. */
+void decompressor_sleep(struct decompressor *decompressor);
+/* Drops its input; the next begins a member. False if there is no memory. */
+bool decompressor_restart(struct decompressor *decompressor);
+
+/* The most memory that it can have touched, having taken and given this much. */
+size_t decompressor_memory_bytes(const struct decompressor *decompressor, uint64_t taken_bytes,
+				 uint64_t given_bytes);
+
+/* Sets *bytes, the room at `to`, to what it produced. Returns NULL, or what is and stays wrong. */
+const char *decompressor_run(struct decompressor *decompressor, uint8_t *to, size_t *bytes);
+
+#endif

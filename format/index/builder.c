@@ -1,0 +1,412 @@
+#include "format/index/builder.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/guard/guard.h"
+#include "base/guard/mode.h"
+#include "base/net/layout.h"
+#include "base/net/protocols.h"
+#include "format/content.h"
+#include "format/index/keys.h"
+
+/* A search scans what no segment covers yet. */
+#define SEGMENT_BYTES_MAX (128 * MIB)
+
+enum {
+	/* A block costs 142 bytes of index. It ends at this size, or before so many of its rows
+	 * are set that it would be a candidate for everything. */
+	BLOCK_BYTES = 16000,
+	BLOCK_ROWS_SET = 352,
+	PACKET_ROWS_MAX = 35,
+	KEYED_TAGS_MAX = 2,
+	PAGES_PER_WRITE = 64,
+};
+
+/* What is known of the capture so far. */
+struct progress {
+	uint64_t written_bytes;
+	uint32_t checksum;
+	struct entry_point next_entry; /* may lie past the head's end */
+	struct segment_head head;
+	bool block_is_open, follows_structure;
+	uint64_t block_start;
+	unsigned rows_set;
+};
+
+struct index_builder {
+	int fd, failure; /* -1 with no index open; errno */
+	char path[PATH_MAX];
+	struct progress at;
+	uint32_t linktype;
+	struct layout layout;
+
+	size_t out_pages, out_fill, page_number;
+	uint8_t out[PAGES_PER_WRITE][INDEX_PAGE_STORED];
+
+	struct index_group groups[SEGMENT_GROUPS];
+	struct index_block blocks[SEGMENT_BLOCKS];
+	/* Group by group, so that the words being set stay in the nearest cache. */
+	uint64_t words[SEGMENT_GROUPS][INDEX_ROWS];
+};
+
+/* The open block's bits. */
+struct column {
+	uint64_t *words, bit;
+	unsigned rows_set;
+};
+
+struct index_builder *index_builder_new(struct error *err)
+{
+	struct index_builder *builder = calloc(1, sizeof(*builder));
+
+	if (builder)
+		builder->fd = -1;
+	else
+		fail(err, errno, NULL, "cannot allocate an index");
+	return builder;
+}
+
+static int remove_index(const char *path, struct error *err)
+{
+	return guard_remove(path, (struct guard_cause){ .kind = FILE_INDEX }, err);
+}
+
+void index_builder_discard(struct index_builder *builder)
+{
+	if (builder->fd < 0)
+		return;
+	remove_index(builder->path, NULL);
+	close(builder->fd);
+	builder->fd = -1;
+}
+
+void index_builder_free(struct index_builder *builder)
+{
+	if (builder)
+		index_builder_discard(builder);
+	free(builder);
+}
+
+static void put(struct index_builder *builder, const void *data, size_t bytes)
+{
+	errno = ENOSPC; /* for a short write */
+	if (builder->fd >= 0 && write(builder->fd, data, bytes) != (ssize_t)bytes) {
+		builder->failure = errno;
+		index_builder_discard(builder);
+	}
+	builder->at.written_bytes += bytes;
+}
+
+static int report(struct index_builder *builder, struct error *err)
+{
+	int code = builder->failure;
+
+	builder->failure = 0;
+	return code ? fail(err, code, NULL, "cannot write %s", builder->path) : 0;
+}
+
+/* The guard's lock tells readers that the index is unfinished for a good reason. */
+static int create(struct index_builder *builder, const char *capture, int capture_fd,
+		  struct error *err)
+{
+	const char *path = builder->path;
+
+	if (!index_path(builder->path, capture))
+		return fail(err, errno, NULL, "cannot write %s", path);
+	if (file_content_of(path) == CONTENT_CAPTURE)
+		return fail(err, 0, "rename it", "%s is a capture, and not an index", path);
+	if (!remove_index(path, err) || err->code == ENOENT)
+		builder->fd = guard_open(path, FILE_INDEX, GUARD_NEW, 0600, err);
+	if (builder->fd < 0)
+		return err->code ? fail(err, err->code, NULL, "cannot write %s", path) : -1;
+	guard_mode_copy(builder->fd, capture_fd);
+	return 0;
+}
+
+int index_builder_start(struct index_builder *builder, const char *capture, int capture_fd,
+			struct error *err)
+{
+	struct index_header header = { .version = INDEX_VERSION };
+	int result;
+
+	index_builder_discard(builder);
+	builder->at = (struct progress){ 0 };
+	builder->failure = 0;
+	result = create(builder, capture, capture_fd, err);
+	memcpy(header.magic, INDEX_MAGIC, sizeof(header.magic));
+	put(builder, &header, sizeof(header));
+	return result ? -1 : report(builder, err);
+}
+
+static void put_part(struct index_builder *builder, struct index_part *part)
+{
+	builder->at.checksum = part->checksum = part_checksum(builder->at.checksum, part);
+	put(builder, part, sizeof(*part));
+}
+
+static void flush_pages(struct index_builder *builder)
+{
+	put(builder, builder->out, builder->out_pages * INDEX_PAGE_STORED);
+	builder->out_pages = 0;
+}
+
+static void put_body(struct index_builder *builder, const struct index_part *part, const void *data,
+		     size_t bytes)
+{
+	for (size_t done = 0, step; done < bytes; done += step) {
+		uint8_t *page = builder->out[builder->out_pages];
+
+		step = MIN(bytes - done, INDEX_PAGE - builder->out_fill);
+		memcpy(page + builder->out_fill, (const uint8_t *)data + done, step);
+		builder->out_fill = (builder->out_fill + step) % INDEX_PAGE;
+		if (builder->out_fill)
+			continue;
+		store32(page + INDEX_PAGE, page_checksum(part, builder->page_number++, page));
+		if (++builder->out_pages == PAGES_PER_WRITE)
+			flush_pages(builder);
+	}
+}
+
+static void adopt_entry(struct progress *at)
+{
+	if (at->next_entry.offset <= at->head.end)
+		at->head.end_entry = at->next_entry;
+}
+
+static void put_segment(struct index_builder *builder)
+{
+	static const uint8_t zeros[INDEX_PAGE];
+	struct segment_head *head = &builder->at.head;
+	struct body_layout layout = body_layout_of(head->blocks);
+	struct index_part part = { .kind = PART_SEGMENT };
+
+	adopt_entry(&builder->at);
+	part.segment = *head;
+	put_part(builder, &part);
+	builder->page_number = 0;
+	for (unsigned row = 0; row < INDEX_ROWS; row++) {
+		uint64_t words[SEGMENT_GROUPS];
+
+		for (size_t group = 0; group < layout.groups; group++)
+			words[group] = builder->words[group][row];
+		put_body(builder, &part, words, layout.row_bytes);
+	}
+	put_body(builder, &part, builder->groups, layout.groups * sizeof(struct index_group));
+	put_body(builder, &part, builder->blocks, head->blocks * sizeof(struct index_block));
+	put_body(builder, &part, zeros, -builder->out_fill % INDEX_PAGE);
+	flush_pages(builder);
+	head->blocks = 0;
+}
+
+static void open_block(struct index_builder *builder)
+{
+	struct progress *at = &builder->at;
+	struct segment_head *head = &at->head;
+
+	if (head->blocks == SEGMENT_BLOCKS || head->end - head->start >= SEGMENT_BYTES_MAX)
+		put_segment(builder);
+	if (!head->blocks) {
+		head->start = head->end;
+		head->packets = head->link_kinds = 0;
+		head->oldest_ns = TIME_NEVER;
+		head->witnesses[0] = head->witnesses[1];
+	}
+	if (head->blocks % GROUP_BLOCKS == 0) {
+		adopt_entry(at);
+		builder->groups[head->blocks / GROUP_BLOCKS] =
+			(struct index_group){ TIME_NEVER, 0, head->end_entry };
+		memset(builder->words[head->blocks / GROUP_BLOCKS], 0, sizeof(builder->words[0]));
+	}
+	builder->blocks[head->blocks++] =
+		(struct index_block){ head->newest_ns, (uint32_t)(head->end - head->start) };
+	at->block_is_open = true;
+	at->block_start = head->end;
+	at->rows_set = 0;
+}
+
+static ALWAYS_INLINE void set_row(struct column *column, unsigned row)
+{
+	uint64_t word = column->words[row];
+
+	column->rows_set += !(word & column->bit);
+	column->words[row] = word | column->bit;
+}
+
+static ALWAYS_INLINE void set_key(struct column *column, enum key_kind kind, uint64_t value)
+{
+	uint64_t hash = key_hash(kind, value);
+
+	set_row(column, key_row(hash, 0));
+	if (key_row_count(kind) > 1)
+		set_row(column, key_row(hash, 1));
+	if (key_row_count(kind) > 2)
+		set_row(column, key_row(hash, 2));
+}
+
+static ALWAYS_INLINE void set_port(struct column *column, const uint8_t *at)
+{
+	set_key(column, KEY_PORT_HIGH, *at);
+	set_key(column, KEY_PORT, load_be16(at));
+}
+
+static ALWAYS_INLINE void set_ipv4_address(struct column *column, const uint8_t *at)
+{
+	uint32_t address = load_be32(at);
+
+	set_key(column, KEY_IPV4_8, address >> 24);
+	set_key(column, KEY_IPV4_16, address >> 16);
+	set_key(column, KEY_IPV4_24, address >> 8);
+	set_key(column, KEY_IPV4, address);
+}
+
+static ALWAYS_INLINE void set_ipv6_address(struct column *column, const uint8_t *at)
+{
+	uint64_t network = be64toh(load64(at));
+
+	set_key(column, KEY_IPV6_32, network >> 32);
+	set_key(column, KEY_IPV6_48, network >> 16);
+	set_key(column, KEY_IPV6_64, network);
+	set_key(column, KEY_IPV6, ipv6_key(at));
+}
+
+/*
+ * Reads each field where a filter program does: the ports are the four bytes after the IP header,
+ * whatever the protocol and in any fragment. Returns the row of the packet's family.
+ */
+static ALWAYS_INLINE unsigned set_ip(struct column *column, bool ipv4, const uint8_t *ip,
+				     uint32_t bytes)
+{
+	uint32_t head = ipv4 && bytes ? (*ip & 0xfU) * 4 : IPV6_BYTES;
+
+	if (head < IPV4_BYTES || bytes < head + PORTS_BYTES)
+		return ROW_UNKEYED;
+	if (UNLIKELY(ipv4 ? load_be16(ip + 6) & IPV4_FRAGMENT_BITS : ipv6_may_be_fragment(ip)))
+		set_row(column, ROW_FRAGMENT);
+	set_key(column, KEY_PROTOCOL, ip[ipv4 ? 9 : 6]);
+	set_port(column, ip + head);
+	set_port(column, ip + head + 2);
+	if (ipv4) {
+		set_ipv4_address(column, ip + 12);
+		set_ipv4_address(column, ip + 16);
+		return ROW_IPV4;
+	}
+	set_ipv6_address(column, ip + 8);
+	set_ipv6_address(column, ip + 24);
+	return ROW_IPV6;
+}
+
+static ALWAYS_INLINE unsigned set_packet(struct column *column, const struct layout *layout,
+					 const struct packet *packet)
+{
+	const uint8_t *data = packet->data;
+	uint32_t at = layout->header_bytes, type;
+
+	if (!layout->known || packet->caplen <= at)
+		return ROW_UNKEYED;
+	if (layout->has_type)
+		type = load_be16(data + layout->type_offset);
+	else if (*data >> 4 == 4 || *data >> 4 == 6)
+		type = *data >> 4 == 4 ? ETH_P_IP : ETH_P_IPV6;
+	else
+		return ROW_UNKEYED;
+	for (unsigned tags = 0; tag_kind(type) >= 0; tags++, at += TAG_BYTES) {
+		if (tags == KEYED_TAGS_MAX || packet->caplen < at + TAG_BYTES)
+			return ROW_UNKEYED;
+		set_key(column, KEY_VLAN, load_be16(data + at) & VLAN_ID_MASK);
+		type = load_be16(data + at + 2);
+	}
+	if (type == ETH_P_IP || type == ETH_P_IPV6)
+		return set_ip(column, type == ETH_P_IP, data + at, packet->caplen - at);
+	set_key(column, KEY_ETHERTYPE, type);
+	return ROW_NOT_IP;
+}
+
+void index_builder_add(struct index_builder *builder, const struct packet *packet,
+		       uint32_t linktype, uint64_t end)
+{
+	struct progress *at = &builder->at;
+	struct segment_head *head = &at->head;
+	struct index_group *group;
+	struct column column;
+	unsigned block;
+
+	if (UNLIKELY(builder->fd < 0))
+		return;
+	if (!at->block_is_open)
+		open_block(builder);
+	if (UNLIKELY(linktype != builder->linktype)) {
+		builder->linktype = linktype;
+		builder->layout = layout_of(linktype);
+	}
+	block = head->blocks - 1;
+	column = (struct column){ builder->words[block / GROUP_BLOCKS],
+				  UINT64_C(1) << block % GROUP_BLOCKS, at->rows_set };
+	set_row(&column, set_packet(&column, &builder->layout, packet));
+	if (UNLIKELY(at->follows_structure))
+		set_row(&column, ROW_STRUCTURE);
+	at->follows_structure = false;
+	at->rows_set = column.rows_set;
+	at->block_is_open = end - at->block_start < BLOCK_BYTES && at->rows_set < BLOCK_ROWS_SET;
+
+	group = &builder->groups[block / GROUP_BLOCKS];
+	group->oldest_ns = MIN(group->oldest_ns, packet->time_ns);
+	group->newest_ns = MAX(group->newest_ns, packet->time_ns);
+	head->oldest_ns = MIN(head->oldest_ns, packet->time_ns);
+	head->newest_ns = MAX(head->newest_ns, packet->time_ns);
+	head->link_kinds |= link_kind_bit(linktype);
+	head->packets++;
+	head->end = end;
+}
+
+void index_builder_note_structure(struct index_builder *builder)
+{
+	builder->at.follows_structure = true;
+}
+
+void index_builder_note_entry(struct index_builder *builder, struct entry_point entry)
+{
+	adopt_entry(&builder->at);
+	builder->at.next_entry = entry;
+}
+
+void index_builder_note_witness(struct index_builder *builder, struct witness witness)
+{
+	builder->at.head.witnesses[1] = witness;
+}
+
+uint64_t index_builder_bytes_max(const struct index_builder *builder, uint64_t packets,
+				 uint64_t bytes)
+{
+	uint64_t blocks = builder->at.head.blocks, parts = 2 + bytes / SEGMENT_BYTES_MAX;
+
+	if (builder->fd < 0)
+		return 0;
+	if (packets) /* each segment that they end is rounded up */
+		blocks += 16 + bytes / BLOCK_BYTES + packets / (BLOCK_ROWS_SET / PACKET_ROWS_MAX);
+	parts += blocks / SEGMENT_BLOCKS + !!packets;
+	return builder->at.written_bytes + parts * sizeof(struct index_part) +
+	       body_layout_of(blocks).pages * INDEX_PAGE_STORED;
+}
+
+int index_builder_finish(struct index_builder *builder, const struct stat *status, bool complete,
+			 struct error *err)
+{
+	struct index_part part;
+
+	memset(&part, 0, sizeof(part));
+	part.kind = PART_SEAL;
+	part.seal = (struct index_seal){ status->st_ino, (uint64_t)status->st_size,
+					 modified_ns(status), complete };
+	if (builder->at.head.blocks)
+		put_segment(builder);
+	put_part(builder, &part);
+	if (builder->fd >= 0 && close(builder->fd)) {
+		builder->failure = errno;
+		remove_index(builder->path, NULL);
+	}
+	builder->fd = -1;
+	return report(builder, err);
+}

@@ -1,0 +1,166 @@
+#include "format/index/reader.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/bytes.h"
+#include "base/guard/guard.h"
+
+const char *index_state_text(enum index_state state)
+{
+	static const char *const texts[] = {
+		[INDEX_SOUND] = "is sound",
+		[INDEX_MISSING] = "is missing",
+		[INDEX_UNREADABLE] = "cannot be read",
+		[INDEX_OTHER_VERSION] = "is of another version",
+		[INDEX_DAMAGED] = "is damaged",
+		[INDEX_UNFINISHED] = "is cut short",
+		[INDEX_STALE] = "is stale",
+	};
+
+	return texts[state];
+}
+
+static bool read_whole(const struct index_reader *reader, void *to, size_t bytes, uint64_t at)
+{
+	return pread(reader->fd, to, bytes, (off_t)at) == (ssize_t)bytes;
+}
+
+static enum index_state open_files(struct index_reader *reader, const struct input *input)
+{
+	struct index_header header;
+	char path[PATH_MAX];
+	struct stat status;
+
+	if (!index_path(path, input->name) || (reader->fd = open_for_reading(path)) < 0)
+		return errno == ENOENT || errno == ENAMETOOLONG ? INDEX_MISSING : INDEX_UNREADABLE;
+	/* Asked first: if nobody is writing now, both files are as they will stay. */
+	reader->live = index_fd_is_live(reader->fd);
+	reader->capture_fd = input_reopen(input);
+	if (reader->capture_fd < 0 || fstat(reader->capture_fd, &reader->capture) ||
+	    fstat(reader->fd, &status) || !S_ISREG(status.st_mode) ||
+	    !(reader->body = malloc(BODY_PAGES_MAX * INDEX_PAGE + sizeof(uint64_t))))
+		return INDEX_UNREADABLE;
+	reader->only_grows = input->name[finished_name_length(input->name)] ||
+			     guard_is_being_written(reader->capture_fd);
+	reader->size_bytes = (uint64_t)status.st_size;
+	reader->next_at = sizeof(header);
+	posix_fadvise(reader->fd, 0, 0, POSIX_FADV_RANDOM);
+	if (!read_whole(reader, &header, sizeof(header), 0) ||
+	    memcmp(header.magic, INDEX_MAGIC, sizeof(header.magic)) != 0)
+		return INDEX_DAMAGED;
+	reader->version = header.version;
+	if (!header.version || header.version > INDEX_VERSION)
+		return INDEX_OTHER_VERSION;
+	return header.reserved ? INDEX_DAMAGED : INDEX_SOUND;
+}
+
+void index_reader_open(struct index_reader *reader, const struct input *input)
+{
+	*reader = (struct index_reader){ .fd = -1, .capture_fd = -1 };
+	reader->state = open_files(reader, input);
+}
+
+void index_reader_close(struct index_reader *reader)
+{
+	if (reader->fd >= 0)
+		close(reader->fd);
+	if (reader->capture_fd >= 0)
+		close(reader->capture_fd);
+	free(reader->body);
+}
+
+static bool end_as(struct index_reader *reader, enum index_state state)
+{
+	reader->state = state;
+	return false;
+}
+
+/* A live index and its capture each run ahead of the other at times. */
+static bool end_early(struct index_reader *reader, enum index_state state)
+{
+	return end_as(reader, reader->live ? INDEX_SOUND : state);
+}
+
+/* Archivers such as tar keep only whole seconds. */
+static bool is_same_time(uint64_t now_ns, uint64_t sealed_ns)
+{
+	return now_ns == sealed_ns || now_ns == sealed_ns - sealed_ns % NS_PER_S;
+}
+
+static bool take_seal(struct index_reader *reader, const struct index_seal *seal)
+{
+	uint64_t size_bytes = (uint64_t)reader->capture.st_size;
+
+	if (size_bytes == seal->size_bytes &&
+	    is_same_time(modified_ns(&reader->capture), seal->modified_ns)) {
+		reader->complete = seal->complete;
+		return false;
+	}
+	if (reader->only_grows && size_bytes > seal->size_bytes &&
+	    reader->capture.st_ino == seal->inode)
+		return false;
+	return end_early(reader, INDEX_STALE);
+}
+
+static bool check_witness(struct index_reader *reader, const struct witness *witness)
+{
+	struct witness found = witness_read(reader->capture_fd, witness->offset, witness->bytes);
+
+	if (found.bytes != witness->bytes)
+		return end_early(reader, INDEX_STALE);
+	return found.checksum == witness->checksum || end_as(reader, INDEX_STALE);
+}
+
+bool index_reader_next(struct index_reader *reader)
+{
+	struct index_part part;
+	const struct segment_head *head = &part.segment;
+
+	if (reader->state)
+		return false;
+	if (reader->next_at + sizeof(part) > reader->size_bytes)
+		return end_early(reader, INDEX_UNFINISHED);
+	if (!read_whole(reader, &part, sizeof(part), reader->next_at) ||
+	    part.checksum != part_checksum(reader->part.checksum, &part))
+		return end_as(reader, INDEX_DAMAGED);
+	if (part.kind == PART_SEAL)
+		return take_seal(reader, &part.seal);
+	if (part.kind != PART_SEGMENT || !head->blocks || head->blocks > SEGMENT_BLOCKS ||
+	    head->start != reader->part.segment.end || head->end <= head->start ||
+	    head->end > INT64_MAX || head->end_entry.offset > head->end)
+		return end_as(reader, INDEX_DAMAGED);
+	reader->layout = body_layout_in(reader->version, head->blocks);
+	reader->body_at = reader->next_at + sizeof(part);
+	reader->next_at = reader->body_at + reader->layout.pages * INDEX_PAGE_STORED;
+	if (reader->next_at > reader->size_bytes)
+		return end_early(reader, INDEX_UNFINISHED);
+	if (!check_witness(reader, &head->witnesses[0]) ||
+	    !check_witness(reader, &head->witnesses[1]))
+		return false;
+	reader->part = part;
+	memset(reader->loaded, 0, sizeof(reader->loaded));
+	return true;
+}
+
+static void load_page(struct index_reader *reader, size_t number)
+{
+	uint8_t stored[INDEX_PAGE_STORED] = { 0 };
+
+	if (!read_whole(reader, stored, sizeof(stored),
+			reader->body_at + number * sizeof(stored)) ||
+	    load32(stored + INDEX_PAGE) != page_checksum(&reader->part, number, stored))
+		reader->state = INDEX_DAMAGED;
+	memcpy(reader->body + number * INDEX_PAGE, stored, INDEX_PAGE);
+	reader->loaded[number] = true;
+}
+
+const uint8_t *index_reader_body(struct index_reader *reader, size_t at, size_t bytes)
+{
+	for (size_t page = at / INDEX_PAGE; page * INDEX_PAGE < at + bytes; page++)
+		if (!reader->loaded[page])
+			load_page(reader, page);
+	return reader->body + at;
+}

@@ -1,0 +1,45 @@
+/* Reads an index, segment by segment, and vouches for all that it hands out. For one thread. */
+#ifndef RCAP_FORMAT_INDEX_READER_H
+#define RCAP_FORMAT_INDEX_READER_H
+
+#include "format/index/index.h"
+
+enum index_state {
+	INDEX_SOUND,
+	INDEX_MISSING,
+	INDEX_UNREADABLE,
+	INDEX_OTHER_VERSION,
+	INDEX_DAMAGED,
+	INDEX_UNFINISHED,
+	INDEX_STALE,
+};
+
+/* To follow "its index ". */
+const char *index_state_text(enum index_state state);
+
+struct index_reader {
+	enum index_state state; /* once it is not sound, nothing that was read counts */
+	uint32_t version;
+	struct index_part part; /* the present segment */
+	struct body_layout layout;
+	bool complete; /* after the last segment: they cover every packet */
+
+	int fd, capture_fd;
+	bool live;
+	bool only_grows; /* rcap has not finished the capture; any other may have been edited too */
+	uint64_t size_bytes, body_at, next_at;
+	struct stat capture;
+	bool loaded[BODY_PAGES_MAX];
+	uint8_t *body;
+};
+
+/* Opens the index of the input, which is a named regular file. Close it whatever its state. */
+void index_reader_open(struct index_reader *reader, const struct input *input);
+void index_reader_close(struct index_reader *reader);
+
+/* False after the last segment, which is when the state is final. */
+bool index_reader_next(struct index_reader *reader);
+/* Bytes of the present segment's body, and eight more of any value. */
+const uint8_t *index_reader_body(struct index_reader *reader, size_t at, size_t bytes);
+
+#endif

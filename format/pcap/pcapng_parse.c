@@ -1,0 +1,236 @@
+/* pcapng: sections, interfaces and the three kinds of packet block. The rest are annotations. */
+#include "format/pcap/pcapng.h"
+#include "format/pcap/pcapng_annotate.h"
+#include "format/pcap/record.h"
+
+enum {
+	OBSOLETE_PACKET = 2,
+	SIMPLE_PACKET = 3,
+	IF_TSOFFSET = 14,
+	BLOCK_MIN = 12, /* type, size and size again */
+	SECTION_MIN = 28,
+	INTERFACE_MIN = 20,
+	SIMPLE_HEAD = 12,
+	RESOLUTION_IS_BINARY = 0x80,
+};
+
+/* What came of one block. */
+enum step { STEP_FAILED = -1, STEP_TAKEN, STEP_LEFT };
+
+/* The value of the first option with this code between `at` and the block's end, or NULL. */
+static const uint8_t *find_option(bool swapped, const struct block *block, size_t at, uint16_t code,
+				  size_t *bytes)
+{
+	for (size_t end = block->size - 4; at + 4 <= end; at += 4 + ROUND_UP(*bytes, 4)) {
+		uint16_t found = file16(swapped, block->start + at);
+
+		*bytes = file16(swapped, block->start + at + 2);
+		if (!found || at + 4 + *bytes > end)
+			break;
+		if (found == code)
+			return block->start + at + 4;
+	}
+	return NULL;
+}
+
+static enum step parse_section(struct reader *reader, const struct block *block, struct error *err)
+{
+	if (block->size < SECTION_MIN || file16(reader->swapped, block->start + 12) != 1)
+		return reader_damaged(reader, err, "unsupported pcapng version");
+	reader->file_link_count = 0;
+	reader->descriptions++;
+	if (reader->annotations)
+		annotate_section(reader, block);
+	return STEP_TAKEN;
+}
+
+/* 0 if the resolution is finer than 64 bits can count. */
+static uint64_t ticks_per_s(uint8_t resolution)
+{
+	uint64_t ticks = 1, base = resolution & RESOLUTION_IS_BINARY ? 2 : 10;
+
+	for (unsigned i = resolution & ~RESOLUTION_IS_BINARY; i; i--)
+		if (__builtin_mul_overflow(ticks, base, &ticks))
+			return 0;
+	return ticks;
+}
+
+static enum step parse_interface(struct reader *reader, const struct block *block,
+				 struct error *err)
+{
+	enum { OPTIONS = 16 };
+	bool swapped = reader->swapped;
+	struct link link = { 0 };
+	struct file_link *added;
+	const uint8_t *value;
+	int64_t offset_s = 0;
+	uint64_t ticks;
+	size_t bytes;
+
+	if (block->size < INTERFACE_MIN)
+		return reader_damaged(reader, err, "an interface block is too short");
+	link.linktype = file16(swapped, block->start + 8);
+	link.snaplen = file32(swapped, block->start + 12);
+	if ((value = find_option(swapped, block, OPTIONS, PCAPNG_IF_NAME, &bytes)))
+		memcpy(link.name, value, MIN(bytes, sizeof(link.name) - 1));
+	value = find_option(swapped, block, OPTIONS, PCAPNG_IF_TSRESOL, &bytes);
+	ticks = ticks_per_s(value && bytes ? *value : 6);
+	if (!ticks)
+		return reader_damaged(reader, err, "an interface's time resolution is too fine");
+	if ((value = find_option(swapped, block, OPTIONS, IF_TSOFFSET, &bytes)) && bytes == 8)
+		offset_s = (int64_t)(swapped ? __builtin_bswap64(load64(value)) : load64(value));
+	if (reader->annotations && reader->links->count < LINKS_MAX)
+		annotate_interface(reader, block);
+	if (!(added = reader_add_link(reader, &link, err)))
+		return STEP_FAILED;
+	if (reader->annotations && reader->links->count < LINKS_MAX)
+		annotate_interface_added(reader, added->link);
+	reader->descriptions++;
+	added->ticks_per_s = ticks;
+	reader->nano |= ticks > NS_PER_S / NS_PER_US;
+	added->offset_s = offset_s;
+	return STEP_TAKEN;
+}
+
+uint64_t pcapng_time_ns(const struct file_link *link, uint64_t ticks)
+{
+	uint64_t offset_ns = (uint64_t)link->offset_s * NS_PER_S;
+
+	if (link->ticks_per_s == NS_PER_S)
+		return offset_ns + ticks;
+	if (link->ticks_per_s == NS_PER_S / NS_PER_US)
+		return offset_ns + ticks * NS_PER_US;
+	return offset_ns + (uint64_t)((__uint128_t)ticks * NS_PER_S / link->ticks_per_s);
+}
+
+static void read_options(struct reader *reader, const struct block *block, struct packet *packet)
+{
+	size_t at = PCAPNG_RECORD_HEAD + ROUND_UP(packet->caplen, 4), bytes;
+	const uint8_t *flags;
+
+	if (at + 4 == block->size)
+		return;
+	flags = find_option(reader->swapped, block, at, PCAPNG_OPTION_FLAGS, &bytes);
+	if (flags && bytes == 4)
+		packet->direction = direction_of_flags(file32(reader->swapped, flags));
+	if (reader->annotations)
+		packet->option_words = annotate_packet(reader, block, at);
+}
+
+static enum step parse_packet(struct reader *reader, const struct block *block, struct batch *batch,
+			      unsigned most, struct error *err)
+{
+	bool swapped = reader->swapped, simple = block->type == SIMPLE_PACKET;
+	size_t head = simple ? SIMPLE_HEAD : PCAPNG_RECORD_HEAD;
+	const uint8_t *at = block->start;
+	const struct file_link *link;
+	struct packet packet = { .data = at + head };
+	uint32_t number = 0;
+
+	if (block->size < head + 4)
+		return reader_damaged(reader, err, "a packet block is too short");
+	if (!simple)
+		number = block->type == OBSOLETE_PACKET ? file16(swapped, at + 8)
+							: file32(swapped, at + 8);
+	if (number >= reader->file_link_count)
+		return reader_damaged(
+			reader, err, "a packet names interface %u, which is not described", number);
+	link = &reader->file_links[number];
+	if (batch->count == most || (batch->count && batch->linktype != link->linktype))
+		return STEP_LEFT;
+	packet.wirelen = file32(swapped, at + head - 4);
+	packet.caplen = simple ? MIN(packet.wirelen, link->snaplen) : file32(swapped, at + 20);
+	if (packet.caplen > SNAPLEN_MAX)
+		return reader_damaged(reader, err,
+				      "invalid packet capture length %u, bigger than maximum of %d",
+				      packet.caplen, SNAPLEN_MAX);
+	if (packet.caplen > block->size - head - 4)
+		return reader_damaged(reader, err, "invalid packet capture length %u",
+				      packet.caplen);
+	if (simple) { /* it has no stamp */
+		packet.time_ns = pcapng_time_ns(link, 0);
+	} else {
+		packet.time_ns = pcapng_time_ns(link, (uint64_t)file32(swapped, at + 12) << 32 |
+							      file32(swapped, at + 16));
+		read_options(reader, block, &packet);
+	}
+	reader->has_overlong |= packet.caplen > link->snaplen;
+	reader->has_undirected |= !packet.direction;
+	packet.link = link->link;
+	batch->linktype = link->linktype;
+	batch->packets[batch->count++] = packet;
+	return STEP_TAKEN;
+}
+
+static bool is_of_interest(uint32_t type)
+{
+	return type == PCAPNG_ENHANCED_PACKET || type == PCAPNG_SECTION ||
+	       type == PCAPNG_INTERFACE || type == SIMPLE_PACKET || type == OBSOLETE_PACKET;
+}
+
+static enum step skip_block(struct reader *reader, const struct block *block)
+{
+	annotate_other(reader, block);
+	reader->skip_bytes = block->size;
+	return STEP_TAKEN;
+}
+
+static enum step parse_block(struct reader *reader, struct batch *batch, unsigned most,
+			     struct error *err)
+{
+	struct block block = { .start = reader->input.at };
+	enum step step;
+
+	if (load32(block.start) == PCAPNG_SECTION) {
+		reader->swapped = load32(block.start + 8) != PCAPNG_BYTE_ORDER;
+		if (file32(reader->swapped, block.start + 8) != PCAPNG_BYTE_ORDER)
+			return reader_damaged(reader, err, "unknown file format");
+	}
+	block.type = file32(reader->swapped, block.start);
+	block.size = file32(reader->swapped, block.start + 4);
+	if (block.size < BLOCK_MIN || block.size % 4)
+		return reader_damaged(reader, err, "invalid block length %u", block.size);
+	if (block.size > INPUT_KEEP_MAX && is_of_interest(block.type))
+		return reader_damaged(reader, err,
+				      "invalid block length %u, over the limit of %zu KiB",
+				      block.size, INPUT_KEEP_MAX / KIB);
+	if (block.size > INPUT_KEEP_MAX)
+		return skip_block(reader, &block);
+	if (block.size > input_bytes(&reader->input))
+		return STEP_LEFT;
+	if (file32(reader->swapped, block.start + block.size - 4) != block.size)
+		return reader_damaged(reader, err, "a block's two lengths differ");
+	/* A batch has one byte order, and opening needs the first section's interfaces. */
+	if (block.type == PCAPNG_SECTION && (batch->count || (!most && reader->file_link_count)))
+		return STEP_LEFT;
+	if (!is_of_interest(block.type))
+		return skip_block(reader, &block);
+	if (block.type == PCAPNG_SECTION)
+		step = parse_section(reader, &block, err);
+	else if (block.type == PCAPNG_INTERFACE)
+		step = parse_interface(reader, &block, err);
+	else
+		step = parse_packet(reader, &block, batch, most, err);
+	if (step == STEP_TAKEN)
+		reader->input.at += block.size;
+	return step;
+}
+
+int pcapng_parse(struct reader *reader, struct batch *batch, unsigned most, struct error *err)
+{
+	struct input *input = &reader->input;
+	enum step step = STEP_TAKEN;
+
+	while (step == STEP_TAKEN) {
+		size_t skipped = MIN(reader->skip_bytes, input_bytes(input));
+
+		if (UNLIKELY(reader->skipped))
+			annotate_skipped(reader, skipped);
+		input->at += skipped;
+		reader->skip_bytes -= skipped;
+		if (input_bytes(input) < BLOCK_MIN)
+			break;
+		step = parse_block(reader, batch, most, err);
+	}
+	return step == STEP_FAILED ? -1 : 0;
+}

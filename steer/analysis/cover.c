@@ -1,0 +1,170 @@
+#include "steer/analysis/cover.h"
+
+#include <errno.h>
+#include <netinet/in.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/macros.h"
+#include "base/net/protocols.h"
+
+enum { QUADRATIC_CUBES_MAX = 512 };
+
+void cover_free(struct cover *cover)
+{
+	free(cover->cubes);
+	*cover = (struct cover){ 0 };
+}
+
+static int cover_reserve(struct cover *cover, size_t more)
+{
+	size_t capacity = MAX(MAX(cover->count + more, 2 * cover->capacity), 4);
+	struct cube *cubes;
+
+	if (cover->count + more <= cover->capacity)
+		return 0;
+	cubes = reallocarray(cover->cubes, capacity, sizeof(*cubes));
+	if (!cubes)
+		return -ENOMEM;
+	cover->cubes = cubes;
+	cover->capacity = capacity;
+	return 0;
+}
+
+int cover_append(struct cover *cover, const struct cube *cube)
+{
+	if (cover_reserve(cover, 1))
+		return -ENOMEM;
+	cover->cubes[cover->count++] = *cube;
+	return 0;
+}
+
+int cover_union(struct cover *cover, const struct cover *other)
+{
+	if (cover_reserve(cover, other->count))
+		return -ENOMEM;
+	for (size_t i = 0; i < other->count; i++)
+		cover->cubes[cover->count++] = other->cubes[i];
+	return 0;
+}
+
+bool cover_absorbs(const struct cover *cover, const struct cube *cube)
+{
+	for (size_t i = 0; i < cover->count; i++)
+		if (cube_absorbs(&cover->cubes[i], cube))
+			return true;
+	return false;
+}
+
+/* There must be room for one more. */
+static void insert_in_place(struct cover *cover, struct cube cube)
+{
+	if (cover_absorbs(cover, &cube))
+		return;
+	for (size_t i = 0; i < cover->count;) {
+		if (cube_absorbs(&cube, &cover->cubes[i])) {
+			cover->cubes[i] = cover->cubes[--cover->count];
+		} else if (cube_join(&cube, &cover->cubes[i])) {
+			cover->cubes[i] = cover->cubes[--cover->count];
+			i = 0; /* grown, it may now take in cubes already passed */
+		} else {
+			i++;
+		}
+	}
+	cover->cubes[cover->count++] = cube;
+}
+
+int cover_insert(struct cover *cover, const struct cube *cube)
+{
+	if (cover_reserve(cover, 1))
+		return -ENOMEM;
+	insert_in_place(cover, *cube);
+	return 0;
+}
+
+static int compare_cubes(const void *left, const void *right)
+{
+	return memcmp(left, right, sizeof(struct cube));
+}
+
+static void drop_duplicates(struct cover *cover)
+{
+	size_t kept = 1;
+
+	qsort(cover->cubes, cover->count, sizeof(*cover->cubes), compare_cubes);
+	for (size_t i = 1; i < cover->count; i++)
+		if (compare_cubes(&cover->cubes[i], &cover->cubes[kept - 1]))
+			cover->cubes[kept++] = cover->cubes[i];
+	cover->count = kept;
+}
+
+void cover_tidy(struct cover *cover)
+{
+	size_t count;
+
+	if (cover->count > QUADRATIC_CUBES_MAX)
+		drop_duplicates(cover);
+	if (cover->count > QUADRATIC_CUBES_MAX)
+		return;
+	count = cover->count;
+	cover->count = 0;
+	for (size_t i = 0; i < count; i++)
+		insert_in_place(cover, cover->cubes[i]);
+}
+
+bool protocol_extends_ipv6(unsigned protocol)
+{
+	enum { PROTOCOL_HIP = 139, PROTOCOL_SHIM6 = 140 };
+
+	return protocol == IPPROTO_HOPOPTS || protocol == IPPROTO_ROUTING ||
+	       protocol == IPPROTO_FRAGMENT || protocol == IPPROTO_AH ||
+	       protocol == IPPROTO_DSTOPTS || protocol == IPPROTO_MH || protocol == PROTOCOL_HIP ||
+	       protocol == PROTOCOL_SHIM6;
+}
+
+bool cube_holds_only_fragments_or_extensions(const struct cube *cube)
+{
+	struct range protocol = cube->ranges[FIELD_PROTOCOL];
+
+	return cube->ranges[FIELD_FRAGMENT].low ||
+	       (cube->family == FAMILY_IPV6 && protocol.low == protocol.high &&
+		protocol_extends_ipv6(protocol.low));
+}
+
+void cover_forget_arp(struct cover *cover)
+{
+	for (size_t i = 0; i < cover->count; i++) {
+		struct cube *cube = &cover->cubes[i];
+
+		if (!cube_limits_arp(cube))
+			continue;
+		memset(cube->value.bytes, 0, ADDRESS_DST_MAC);
+		memset(cube->mask.bytes, 0, ADDRESS_DST_MAC);
+		cube->exact = false;
+	}
+}
+
+static bool range_holds(struct range range, uint16_t value)
+{
+	return range.low <= value && value <= range.high;
+}
+
+static bool cube_may_hold_roce(const struct cube *cube)
+{
+	enum { SOURCE_PORT_MIN = 0xc000 }; /* Linux IB_ROCE_UDP_ENCAP_VALID_PORT_MIN */
+	const struct range *ranges = cube->ranges;
+
+	if (cube->family == FAMILY_OTHER)
+		return range_holds(ranges[FIELD_ETHERTYPE], ROCE_V1_TYPE);
+	return range_holds(ranges[FIELD_PROTOCOL], IPPROTO_UDP) && !ranges[FIELD_FRAGMENT].low &&
+	       range_holds(ranges[FIELD_DST_PORT], ROCE_V2_UDP_PORT) &&
+	       ranges[FIELD_SRC_PORT].high >= SOURCE_PORT_MIN;
+}
+
+bool cover_may_hold_roce(const struct cover *cover)
+{
+	for (size_t i = 0; i < cover->count; i++)
+		if (cube_may_hold_roce(&cover->cubes[i]))
+			return true;
+	return false;
+}

@@ -1,0 +1,209 @@
+#include "steer/analysis/fragment.h"
+
+#include <errno.h>
+#include <netinet/ip.h>
+#include <string.h>
+
+#include "base/bytes.h"
+#include "base/macros.h"
+#include "base/net/protocols.h"
+
+/* Link types with nothing but IP behind a header of fixed length. */
+enum { LINK_NULL = 0, LINK_LOOP = 108, LINK_IPV4 = 228, LINK_IPV6 = 229, LOOPBACK_BYTES = 4 };
+
+enum { LABEL_BYTES = 4, PPPOE_BYTES = 8, PPP_IPV4 = 0x21, PPP_IPV6 = 0x57 };
+
+/* How far the link's headers have been read. Callers check `at` against the packet's length. */
+struct cursor {
+	const uint8_t *data;
+	uint32_t at, end;
+	uint32_t vlans;
+};
+
+static enum family family_by_version(const struct cursor *cursor)
+{
+	unsigned version = cursor->at < cursor->end ? cursor->data[cursor->at] >> 4 : 0;
+
+	return version == 4 ? FAMILY_IPV4 : version == 6 ? FAMILY_IPV6 : FAMILY_OTHER;
+}
+
+static enum family skip_labels(struct cursor *cursor)
+{
+	while (cursor->at + LABEL_BYTES <= cursor->end) {
+		cursor->at += LABEL_BYTES;
+		if (cursor->data[cursor->at - 2] & 1) /* the bottom of the stack */
+			return family_by_version(cursor);
+	}
+	return FAMILY_OTHER;
+}
+
+static enum family skip_pppoe(struct cursor *cursor)
+{
+	uint16_t protocol;
+
+	cursor->at += PPPOE_BYTES;
+	protocol = cursor->at <= cursor->end ? load_be16(cursor->data + cursor->at - 2) : 0;
+	return protocol == PPP_IPV4   ? FAMILY_IPV4
+	       : protocol == PPP_IPV6 ? FAMILY_IPV6
+				      : FAMILY_OTHER;
+}
+
+static enum family skip_typed_link(struct cursor *cursor, const struct layout *layout)
+{
+	uint16_t type;
+
+	cursor->at = layout->header_bytes;
+	if (cursor->at > cursor->end)
+		return FAMILY_OTHER;
+	type = load_be16(cursor->data + layout->type_offset);
+	for (; tag_kind(type) >= 0 && cursor->at + TAG_BYTES <= cursor->end;
+	     cursor->at += TAG_BYTES) {
+		uint32_t id = load_be16(cursor->data + cursor->at) & VLAN_ID_MASK;
+
+		if (id) /* 0 carries only a priority */
+			cursor->vlans = cursor->vlans * (VLAN_ID_MASK + 2) + id;
+		type = load_be16(cursor->data + cursor->at + 2);
+	}
+	if (type == ETH_P_MPLS_UC || type == ETH_P_MPLS_MC)
+		return skip_labels(cursor);
+	if (type == ETH_P_PPP_SES)
+		return skip_pppoe(cursor);
+	return type == ETH_P_IP ? FAMILY_IPV4 : type == ETH_P_IPV6 ? FAMILY_IPV6 : FAMILY_OTHER;
+}
+
+static enum family skip_link(struct cursor *cursor, uint32_t linktype, const struct layout *layout)
+{
+	if (layout->has_type)
+		return skip_typed_link(cursor, layout);
+	if (linktype == LINK_NULL || linktype == LINK_LOOP)
+		cursor->at = LOOPBACK_BYTES;
+	else if (linktype != LINK_RAW && linktype != LINK_IPV4 && linktype != LINK_IPV6)
+		return FAMILY_OTHER;
+	return family_by_version(cursor);
+}
+
+static bool find_in_ipv4(struct fragment *fragment, const uint8_t *ip, uint32_t bytes)
+{
+	uint32_t field = bytes >= IPV4_BYTES ? load_be16(ip + 6) : 0, header;
+
+	if (LIKELY(!(field & IPV4_FRAGMENT_BITS)))
+		return false;
+	*fragment = (struct fragment){
+		.key = { .id = load_be16(ip + 4), .protocol = ip[9], .family = FAMILY_IPV4 },
+		.start = (field & IP_OFFMASK) * 8,
+		.is_last = !(field & IP_MF),
+	};
+	header = (ip[0] & 0xfU) * 4;
+	fragment->end = fragment->start + MAX(load_be16(ip + 2), header) - header;
+	memcpy(fragment->key.addresses, ip + 12, 8);
+	return true;
+}
+
+static bool find_in_ipv6(struct fragment *fragment, const uint8_t *ip, uint32_t bytes)
+{
+	uint32_t announced_at = 6, at = IPV6_BYTES, field, headers;
+
+	for (;; announced_at = at, at += (ip[at + 1] + 1U) * 8) {
+		if (at + FRAGMENT_HEADER_BYTES > bytes ||
+		    !leads_to_fragment_header(ip[announced_at]))
+			return false;
+		if (ip[announced_at] == IPPROTO_FRAGMENT)
+			break;
+	}
+	field = load_be16(ip + at + 2);
+	*fragment = (struct fragment){
+		.key = { .id = load_be32(ip + at + 4), .family = FAMILY_IPV6 },
+		.start = field & ~7U,
+		.is_last = !(field & 1),
+		.header_at = at,
+		.announced_at = announced_at,
+	};
+	headers = at + FRAGMENT_HEADER_BYTES - IPV6_BYTES;
+	fragment->end = fragment->start + MAX(load_be16(ip + 4), headers) - headers;
+	memcpy(fragment->key.addresses, ip + 8, 32);
+	return true;
+}
+
+bool fragment_find(struct fragment *fragment, const struct packet *packet, uint32_t linktype,
+		   const struct layout *layout)
+{
+	/* One byte more, for the IP version. */
+	struct cursor cursor = { packet->data, 0, MIN(packet->caplen, FRAGMENT_LINK_BYTES_MAX + 1),
+				 0 };
+	enum family family = skip_link(&cursor, linktype, layout);
+	const uint8_t *ip;
+
+	if (family == FAMILY_OTHER || cursor.at >= cursor.end)
+		return false;
+	ip = packet->data + cursor.at;
+	if (family == FAMILY_IPV4 ? !find_in_ipv4(fragment, ip, packet->caplen - cursor.at)
+				  : !find_in_ipv6(fragment, ip, packet->caplen - cursor.at))
+		return false;
+	fragment->key.vlans = cursor.vlans;
+	fragment->link_bytes = cursor.at;
+	return true;
+}
+
+uint32_t fragment_copy_as_whole(uint8_t *to, uint32_t room, const struct fragment *fragment,
+				const struct packet *packet)
+{
+	const uint8_t *ip = packet->data + fragment->link_bytes;
+	uint32_t bytes = packet->caplen - fragment->link_bytes, before;
+
+	if (fragment->key.family == FAMILY_IPV4) {
+		bytes = MIN(bytes, room);
+		memcpy(to, ip, bytes);
+		store_be16(to + 6, load_be16(ip + 6) & ~IP_MF);
+		return bytes;
+	}
+	bytes = MIN(bytes - FRAGMENT_HEADER_BYTES, room);
+	before = MIN(fragment->header_at, bytes);
+	memcpy(to, ip, before);
+	memcpy(to + before, ip + fragment->header_at + FRAGMENT_HEADER_BYTES, bytes - before);
+	store_be16(to + 4, load_be16(ip + 4) - FRAGMENT_HEADER_BYTES);
+	if (fragment->announced_at < bytes)
+		to[fragment->announced_at] = ip[fragment->header_at];
+	return bytes;
+}
+
+/*
+ * First fragments with other ports are held too: one that reuses an ID ends the earlier datagram.
+ * Fragments inside MPLS or PPPoE need no cube, since a cover does not look into those.
+ */
+int fragment_cover_add(struct cover *fragments, const struct cover *cover)
+{
+	for (size_t i = 0; i < cover->count; i++) {
+		struct cube cube = cover->cubes[i];
+
+		if (cube.family == FAMILY_OTHER || cube.ranges[FIELD_FRAGMENT].low)
+			continue;
+		cube_release(&cube, FIELD_SRC_PORT);
+		cube_release(&cube, FIELD_DST_PORT);
+		cube_release(&cube, FIELD_FRAGMENT);
+		if (cube.family == FAMILY_IPV6)
+			cube_release(&cube, FIELD_PROTOCOL);
+		cube.exact = false;
+		if (cover_append(fragments, &cube))
+			return -ENOMEM;
+	}
+	return 0;
+}
+
+bool cover_has_addresses(const struct cover *cover, const struct datagram_key *key)
+{
+	size_t bytes = key->family == FAMILY_IPV4 ? 4 : 16;
+	union addresses addresses = { 0 };
+
+	memcpy(addresses.bytes + ADDRESS_SRC_IP, key->addresses, bytes);
+	memcpy(addresses.bytes + ADDRESS_DST_IP, key->addresses + bytes, bytes);
+	for (const struct cube *cube = cover->cubes; cube < cover->cubes + cover->count; cube++) {
+		uint64_t differs = cube->family != key->family;
+
+		for (size_t i = 0; i < ADDRESS_DST_MAC / sizeof(uint64_t); i++)
+			differs |=
+				(addresses.words[i] & cube->mask.words[i]) ^ cube->value.words[i];
+		if (!differs)
+			return true;
+	}
+	return false;
+}

@@ -1,0 +1,252 @@
+#include "steer/filter/filter.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "steer/analysis/derive.h"
+#include "steer/analysis/fragment.h"
+#include "steer/filter/loops.h"
+#include "steer/filter/pitfalls.h"
+#include "steer/filter/program.h"
+#include "steer/filter/sieve.h"
+#include "steer/filter/slip.h"
+
+/* What is rejected is only of use to the sieve, and only while it is short and exact. */
+enum { COVER_CUBES_MAX = 2048, REJECTED_CUBES_MAX = 256 };
+
+struct filter {
+	struct bpf_program program;
+	struct bpf_insn *code; /* the program as it is run */
+	uint32_t linktype;
+	struct layout layout;
+	struct cover cover;
+	struct sieve *sieve;
+	uint32_t reach; /* of the program, so without skipped tags */
+	bool accepts_all, skips_tags, follows_fragments;
+	bool contradicts; /* as it may in one direction */
+	const char *warning;
+	struct filter *sent;
+};
+
+static int analyse_program(struct filter *filter)
+{
+	struct derive_options options = {
+		.layout = filter->layout,
+		.skips_tags = filter->skips_tags,
+		.cubes_max = COVER_CUBES_MAX,
+	};
+	struct cover rejected = { 0 };
+
+	if (derive_reach(&filter->reach, &filter->program) ||
+	    derive_cover(&filter->cover, &filter->program, &options))
+		return -1;
+	options.rejected = true;
+	options.cubes_max = REJECTED_CUBES_MAX;
+	if (!derive_cover(&rejected, &filter->program, &options))
+		filter->sieve = sieve_new(filter->layout, &filter->cover, &rejected);
+	cover_free(&rejected);
+	return filter->sieve ? 0 : -1;
+}
+
+static int explain_syntax(const char *text, struct error *err)
+{
+	struct slip slip = slip_find((struct token){ text, strlen(text) });
+
+	err->remedy = slip.remedy;
+	if (!slip.word.length)
+		return -1;
+	return fail(err, 0, slip.remedy, "can't parse filter expression: syntax error at '%.*s'%s",
+		    (int)MIN(slip.word.length, 200), slip.word.text, slip.guess);
+}
+
+static int reject_all(struct bpf_program *program)
+{
+	*program = (struct bpf_program){ 1, calloc(1, sizeof(struct bpf_insn)) };
+	if (!program->bf_insns)
+		return -1;
+	program->bf_insns->code = BPF_RET | BPF_K;
+	return 0;
+}
+
+static int compile_program(struct filter *filter, struct compiler *compiler, const char *text,
+			   unsigned terms, struct error *err)
+{
+	enum compile_result result = compiler_run(compiler, &filter->program, text, terms, err);
+
+	if (result == COMPILE_BAD_SYNTAX)
+		return explain_syntax(text, err);
+	/* It is a mistake only if the other direction has no packets either. */
+	if (result != COMPILE_CONTRADICTION || !compiler->options.direction ||
+	    (filter->sent && filter->sent->contradicts))
+		return result == COMPILED ? 0 : -1;
+	filter->contradicts = true;
+	return reject_all(&filter->program) ? fail(err, ENOMEM, NULL, "cannot compile the filter")
+					    : 0;
+}
+
+static int compile(struct filter *filter, struct compiler *compiler, const char *text,
+		   struct error *err)
+{
+	const struct bpf_insn *first;
+	struct wording wording;
+
+	if (compiler_scan(compiler, text, &wording, err))
+		return -1;
+	if (compiler_needs_direction(compiler, &wording)) {
+		compiler->options.direction = DIRECTION_OUT;
+		filter->sent = filter_compile(text, &compiler->options, err);
+		if (!filter->sent)
+			return -1;
+		compiler->options.direction = DIRECTION_IN;
+	}
+	if (compile_program(filter, compiler, text, wording.terms, err))
+		return -1;
+	filter->linktype = compiler->options.linktype;
+	filter->layout = compiler->layout;
+	first = filter->program.bf_insns;
+	filter->accepts_all = first->code == (BPF_RET | BPF_K) && first->k;
+	filter->skips_tags = compiler_skips_tags(compiler, &wording);
+	filter->follows_fragments = compiler_follows_fragments(compiler, &wording);
+	filter->warning = pitfalls_warning(pitfalls_find(text));
+	filter->code = loops_unroll(&filter->program);
+	if (!filter->code || analyse_program(filter))
+		return fail(err, ENOMEM, NULL, "cannot compile the filter");
+	return 0;
+}
+
+static int filter_init(struct filter *filter, const char *text,
+		       const struct filter_options *options, struct error *err)
+{
+	struct compiler compiler;
+	int result;
+
+	if (compiler_open(&compiler, options, err))
+		return -1;
+	result = compile(filter, &compiler, text, err);
+	compiler_close(&compiler);
+	return result;
+}
+
+struct filter *filter_compile(const char *text, const struct filter_options *options,
+			      struct error *err)
+{
+	struct filter *filter = calloc(1, sizeof(*filter));
+
+	if (!filter) {
+		fail(err, errno, NULL, "cannot compile the filter");
+		return NULL;
+	}
+	if (filter_init(filter, text, options, err)) {
+		filter_free(filter);
+		return NULL;
+	}
+	return filter;
+}
+
+void filter_free(struct filter *filter)
+{
+	if (!filter)
+		return;
+	pcap_freecode(&filter->program);
+	free(filter->code);
+	cover_free(&filter->cover);
+	free(filter->sieve);
+	filter_free(filter->sent);
+	free(filter);
+}
+
+const char *filter_warning(const struct filter *filter)
+{
+	return filter->warning;
+}
+
+static bool judge(const struct filter *filter, const struct packet *packet)
+{
+	uint8_t copy[untagged_bytes(&filter->layout, packet, filter->reach)];
+	struct packet seen = *packet;
+
+	if (filter->skips_tags)
+		seen = packet_without_tags(&filter->layout, packet, filter->reach, copy);
+	return bpf_filter(filter->code, seen.data, seen.wirelen, seen.caplen);
+}
+
+static uint64_t select_among(const struct filter *filter, const struct batch *batch,
+			     uint64_t packets, uint64_t *unusual)
+{
+	struct sieved sieved;
+
+	if (filter->accepts_all || !packets)
+		return packets;
+	if (filter->contradicts)
+		return 0;
+	sieved = sieve_run(filter->sieve, batch);
+	*unusual |= sieved.unusual;
+	for (sieved.undecided &= packets; sieved.undecided;
+	     sieved.undecided &= sieved.undecided - 1) {
+		int i = __builtin_ctzll(sieved.undecided);
+
+		sieved.accepted |= (uint64_t)judge(filter, &batch->packets[i]) << i;
+	}
+	return sieved.accepted & packets;
+}
+
+uint64_t filter_select_noting(const struct filter *filter, const struct batch *batch,
+			      uint64_t *unusual)
+{
+	uint64_t all = batch_mask(batch->count), sent;
+
+	if (LIKELY(!filter->sent))
+		return select_among(filter, batch, all, unusual);
+	sent = batch_going(batch, DIRECTION_OUT);
+	return select_among(filter, batch, all & ~sent, unusual) |
+	       select_among(filter->sent, batch, sent, unusual);
+}
+
+uint64_t filter_select(const struct filter *filter, const struct batch *batch)
+{
+	return filter_select_noting(filter, batch, &(uint64_t){ 0 });
+}
+
+bool filter_follows_fragments(const struct filter *filter)
+{
+	return filter->follows_fragments;
+}
+
+const struct filter *filter_for_sent(const struct filter *filter)
+{
+	return filter->sent;
+}
+
+uint32_t filter_reach(const struct filter *filter)
+{
+	uint32_t reach = filter->reach;
+
+	if (!filter->accepts_all && filter->skips_tags)
+		reach = reach_with_tags(&filter->layout, reach);
+	if (!filter->accepts_all && filter->follows_fragments)
+		reach = reach_with_fragment_header(reach);
+	if (filter->sent && filter_reach(filter->sent) > reach)
+		return filter_reach(filter->sent);
+	return reach;
+}
+
+uint32_t filter_linktype(const struct filter *filter)
+{
+	return filter->linktype;
+}
+
+const struct cover *filter_cover(const struct filter *filter)
+{
+	return &filter->cover;
+}
+
+bool filter_skips_tags(const struct filter *filter)
+{
+	return filter->skips_tags;
+}
+
+const struct bpf_program *filter_program(const struct filter *filter)
+{
+	return &filter->program;
+}

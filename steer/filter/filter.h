@@ -1,0 +1,76 @@
+/*
+ * A capture filter: libpcap's language, compiled by libpcap, with rcap's rule for VLAN tags.
+ * Immutable once compiled, so any number of threads may share one.
+ */
+#ifndef RCAP_STEER_FILTER_FILTER_H
+#define RCAP_STEER_FILTER_FILTER_H
+
+#include <stdbool.h>
+
+#include "base/error.h"
+#include "base/net/packet.h"
+
+enum {
+	FILTER_BYTES_MAX = 65536,
+	FILTER_TERMS_MAX = 512, /* joined by `and`, `or` or arithmetic */
+	FILTER_REACH_TAGS = 8,
+};
+
+struct filter;
+struct bpf_program;
+struct cover;
+
+struct filter_options {
+	uint32_t linktype;
+	bool literal_vlan;	/* judge the wire bytes even if the text says nothing about tags */
+	bool swapped;		/* the packets come from a file in the other byte order */
+	bool literal_fragments; /* judge each fragment alone, as libpcap does */
+	/* If set, the filter is only for packets of this direction, and may match none of them. */
+	enum direction direction;
+};
+
+/* Empty text accepts everything. Not thread-safe. */
+struct filter *filter_compile(const char *text, const struct filter_options *options,
+			      struct error *err);
+void filter_free(struct filter *filter);
+
+/* One line of static text if the filter is unlikely to mean what its author thinks, or NULL. */
+const char *filter_warning(const struct filter *filter);
+
+/*
+ * Bit i is set if packet i matches, judged alone: following fragments takes a classifier. May use
+ * filter_reach() bytes of stack.
+ */
+uint64_t filter_select(const struct filter *filter, const struct batch *batch);
+
+/* The same, and adds to `*unusual` a few packets, among them any fragments that could matter. */
+uint64_t filter_select_noting(const struct filter *filter, const struct batch *batch,
+			      uint64_t *unusual);
+
+/* Whether it also stands for the other fragments of the datagrams that it matches. */
+bool filter_follows_fragments(const struct filter *filter);
+
+/*
+ * NULL unless it says `inbound` or `outbound` on a link whose header does not. Then this is the
+ * filter for sent packets, and the cover and the program below are those for all others.
+ */
+const struct filter *filter_for_sent(const struct filter *filter);
+
+/*
+ * How many bytes of a packet the verdict can depend on, with up to FILTER_REACH_TAGS tags; at most
+ * SNAPLEN_MAX. A plan's socket filter never cuts a frame that has more.
+ */
+uint32_t filter_reach(const struct filter *filter);
+
+uint32_t filter_linktype(const struct filter *filter);
+
+/* Holds every packet that the filter accepts. Owned by the filter. */
+const struct cover *filter_cover(const struct filter *filter);
+
+/* Whether packets are judged as if their VLAN tags were not there. */
+bool filter_skips_tags(const struct filter *filter);
+
+/* libpcap's program, owned by the filter. */
+const struct bpf_program *filter_program(const struct filter *filter);
+
+#endif

@@ -1,0 +1,20 @@
+/* Filters that libpcap takes, but that are unlikely to mean what their authors think. */
+#ifndef RCAP_STEER_FILTER_PITFALLS_H
+#define RCAP_STEER_FILTER_PITFALLS_H
+
+#include <stdbool.h>
+
+enum shift { SHIFT_NONE, SHIFT_VLAN, SHIFT_MPLS, SHIFT_PPPOES, SHIFT_GENEVE, SHIFT_VXLAN };
+
+struct pitfalls {
+	enum shift shift; /* a keyword that need not hold moves the offsets of what follows it */
+	bool misses_ipv6; /* by `tcp[...]` or the like, with no sign that only IPv4 is meant */
+};
+
+/* Takes any text, valid or not. */
+struct pitfalls pitfalls_find(const char *text);
+
+/* One line of static text, or NULL if there is nothing to warn of. */
+const char *pitfalls_warning(struct pitfalls pitfalls);
+
+#endif

@@ -1,0 +1,60 @@
+/* Compiling with libpcap, and showing a packet to the result. */
+#ifndef RCAP_STEER_FILTER_PROGRAM_H
+#define RCAP_STEER_FILTER_PROGRAM_H
+
+#include <pcap/pcap.h>
+
+#include "base/net/layout.h"
+#include "steer/filter/filter.h"
+#include "steer/filter/wording.h"
+
+/* For one thread at a time, and not to be moved while it is open. */
+struct compiler {
+	struct filter_options options;
+	struct layout layout;
+	struct pcap_file_header header;
+	pcap_t *pcap;
+};
+
+int compiler_open(struct compiler *compiler, const struct filter_options *options,
+		  struct error *err);
+void compiler_close(struct compiler *compiler);
+
+/* Scans the text, and refuses one that is past the FILTER_ limits. */
+int compiler_scan(const struct compiler *compiler, const char *text, struct wording *wording,
+		  struct error *err);
+
+bool compiler_skips_tags(const struct compiler *compiler, const struct wording *wording);
+bool compiler_follows_fragments(const struct compiler *compiler, const struct wording *wording);
+
+/*
+ * Whether `inbound` and `outbound` are left to rcap, because the link's header does not say. The
+ * text is then compiled for each direction, with filter_options.direction set.
+ */
+bool compiler_needs_direction(struct compiler *compiler, const struct wording *wording);
+
+/* Each but COMPILED fills in the error. */
+enum compile_result { COMPILED, COMPILE_CONTRADICTION, COMPILE_BAD_SYNTAX, COMPILE_FAILED };
+
+/* `terms` is the wording's count. Free the program with pcap_freecode(). */
+enum compile_result compiler_run(struct compiler *compiler, struct bpf_program *program,
+				 const char *text, unsigned terms, struct error *err);
+
+/* What a program that skips tags can read of a frame with up to FILTER_REACH_TAGS of them. */
+static inline uint32_t reach_with_tags(const struct layout *layout, uint32_t reach)
+{
+	return MIN(MAX(reach, layout->header_bytes) + FILTER_REACH_TAGS * TAG_BYTES, SNAPLEN_MAX);
+}
+
+/* How large a copy packet_without_tags() may need, for a program that reads `reach` bytes. */
+static inline uint32_t untagged_bytes(const struct layout *layout, const struct packet *packet,
+				      uint32_t reach)
+{
+	return layout->header_bytes + MIN(packet->caplen, reach) + 1;
+}
+
+/* Sources lend read-only memory, so the result points into `copy` if there were tags. */
+struct packet packet_without_tags(const struct layout *layout, const struct packet *packet,
+				  uint32_t reach, uint8_t *copy);
+
+#endif

@@ -1,0 +1,32 @@
+/* Turns a cover of Ethernet frames into rules that an adapter can hold. */
+#ifndef RCAP_STEER_OFFLOAD_FLOW_RULES_H
+#define RCAP_STEER_OFFLOAD_FLOW_RULES_H
+
+#include "base/net/match.h"
+#include "steer/analysis/cover.h"
+
+struct flow_budget {
+	size_t rules, masks; /* each at least 1 */
+};
+
+/*
+ * Fills `rules`, which has room for the budget, and returns their number or -ENOMEM. They deliver
+ * every frame of the cover, except perhaps: IPv4 fragments, frames with a 0x9100 tag or more than
+ * two tags, and IP packets with a wrong version or header length or cut inside their headers.
+ * Sets `widened` if the budget made it give up precision.
+ */
+int flow_rules_build(struct match *rules, const struct cover *cover, struct flow_budget budget,
+		     bool *widened);
+
+/*
+ * The same with no widening, for cubes that each have at most one protocol and one EtherType.
+ * Returns -ENOSPC if they need more than `rules_max`.
+ */
+int flow_rules_expand(struct match *rules, const struct cover *cover, size_t rules_max);
+
+/* How many groups an adapter needs for the rules: one for each combination of masked bits. */
+size_t flow_rules_count_masks(const struct match *rules, size_t count);
+/* How many of those the first `known` rules do not need. */
+size_t flow_rules_count_new_masks(const struct match *rules, size_t known, size_t count);
+
+#endif

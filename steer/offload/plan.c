@@ -1,0 +1,229 @@
+#include "steer/offload/plan.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "steer/analysis/fragment.h"
+#include "steer/offload/flow_rules.h"
+#include "steer/offload/socket_filter.h"
+#include "steer/offload/trap.h"
+
+/* The most that the rules can miss of what the card receives. */
+static enum received missed_by(const struct plan *plan, const struct plan_needs *needs)
+{
+	static const struct match everything;
+	enum received missed = needs->fragments->count ? RECEIVED_FRAGMENTS : RECEIVED_ODD;
+
+	for (size_t i = 0; i < plan->rule_count; i++) {
+		if (match_contains(&plan->rules[i], &everything))
+			return RECEIVED_NONE;
+		if (plan->rules[i].mask.src_port || plan->rules[i].mask.dst_port)
+			missed = RECEIVED_FRAGMENTS;
+	}
+	return missed;
+}
+
+static struct flow_budget budget_of(const struct plan_needs *needs,
+				    const struct plan_options *options)
+{
+	size_t trap_masks = flow_rules_count_masks(needs->traps, needs->trap_count);
+	size_t masks = MAX(trap_masks + PLAN_COPY_MASKS_MIN, PLAN_MASKS_MAX);
+
+	return (struct flow_budget){
+		.rules = options->rules_max ? options->rules_max : PLAN_RULES_MAX,
+		.masks = options->masks_max ? options->masks_max : masks,
+	};
+}
+
+/* A rule inside an earlier one would do nothing, or deliver its frames a second time. */
+static void add_rule(struct plan *plan, struct match rule)
+{
+	for (size_t i = 0; i < plan->rule_count; i++)
+		if (match_contains(&plan->rules[i], &rule))
+			return;
+	plan->rules[plan->rule_count++] = rule;
+}
+
+/* Returns 0 or -E2BIG. */
+static int add_traps(struct plan *plan, const struct plan_needs *needs, struct flow_budget budget)
+{
+	if (needs->trap_count > budget.rules ||
+	    flow_rules_count_masks(needs->traps, needs->trap_count) > budget.masks)
+		return -E2BIG;
+	for (unsigned action = MATCH_TAKE; action <= MATCH_DROP; action++)
+		for (size_t i = 0; i < needs->trap_count; i++)
+			if (needs->traps[i].action == action)
+				add_rule(plan, needs->traps[i]);
+	return 0;
+}
+
+/* The group gets one of `shares` equal parts of what is left. */
+static int add_copies(struct plan *plan, const struct cover *cover, unsigned group,
+		      struct flow_budget budget, unsigned shares)
+{
+	struct match *room = plan->rules + plan->rule_count;
+	struct flow_budget share = {
+		.rules = (budget.rules - plan->rule_count) / shares,
+		.masks = (budget.masks - flow_rules_count_masks(plan->rules, plan->rule_count)) /
+			 shares,
+	};
+	int count;
+
+	if (!share.rules || !share.masks)
+		return -E2BIG;
+	count = flow_rules_build(room, cover, share, &plan->widened);
+	for (int i = 0; i < count; i++) {
+		room[i].group = group;
+		add_rule(plan, room[i]);
+	}
+	return MIN(count, 0);
+}
+
+static int plan_rules(struct plan *plan, const struct plan_needs *needs, struct flow_budget budget)
+{
+	unsigned shares = 0;
+	int result;
+
+	plan->rules = calloc(budget.rules, sizeof(*plan->rules));
+	result = plan->rules ? add_traps(plan, needs, budget) : -ENOMEM;
+	for (unsigned group = 0; group < needs->group_count; group++)
+		shares += needs->copies[group].count > 0;
+	for (unsigned turn = 1; turn <= needs->group_count && !result; turn++) {
+		unsigned group = turn % needs->group_count;
+
+		if (needs->copies[group].count)
+			result = add_copies(plan, &needs->copies[group], group, budget, shares--);
+	}
+	return result;
+}
+
+/* One cover serves both directions, but the kernel drops a direction that has no packets. */
+static int build_for_directions(struct plan *plan, const struct plan_needs *needs,
+				struct socket_filter_options *socket)
+{
+	struct cover both = { 0 };
+	int result = cover_union(&both, needs->wanted) ?: cover_union(&both, needs->sent);
+
+	if (!needs->wanted->count)
+		socket->received = RECEIVED_NONE;
+	socket->sent &= needs->sent->count > 0;
+	if (!result)
+		result = socket_filter_build(&plan->socket_filter, &both, socket);
+	cover_free(&both);
+	return result;
+}
+
+static int plan_fill(struct plan *plan, const struct plan_needs *needs,
+		     const struct plan_options *options)
+{
+	uint32_t snaplen = options->snaplen ? options->snaplen : SNAPLEN_MAX;
+	struct socket_filter_options socket = {
+		.layout = layout_of(needs->linktype),
+		.received = options->direction == DIRECTION_OUT ? RECEIVED_NONE : RECEIVED_ALL,
+		.sent = options->direction != DIRECTION_IN,
+		.sent_on_loopback = !options->loopback_once,
+		.fragments = needs->fragments,
+		/* A tag from the metadata can only be put back into a whole Ethernet header. */
+		.keep_bytes = MAX(MAX(snaplen, ETH_HLEN), needs->reach),
+		.memory_bytes = options->socket_memory_bytes ? options->socket_memory_bytes
+							     : PLAN_SOCKET_MEMORY_BYTES,
+	};
+
+	if (options->mirror && options->direction != DIRECTION_OUT) {
+		int result = plan_rules(plan, needs, budget_of(needs, options));
+
+		if (result)
+			return result;
+		socket.received = missed_by(plan, needs);
+	}
+	if (needs->sent)
+		return build_for_directions(plan, needs, &socket);
+	return socket_filter_build(&plan->socket_filter, needs->wanted, &socket);
+}
+
+int plan_compose(struct plan *plan, const struct plan_needs *needs,
+		 const struct plan_options *options, struct error *err)
+{
+	struct flow_budget budget = budget_of(needs, options);
+	int result;
+
+	*plan = (struct plan){ .masks_max = budget.masks, .needs_direction = needs->sent };
+	plan->may_match_roce = cover_may_hold_roce(needs->wanted) ||
+			       (needs->sent && cover_may_hold_roce(needs->sent));
+	if (options->mirror && needs->linktype != LINK_ETHERNET)
+		return fail(err, 0, "use --backend kernel", "flow rules need an Ethernet link");
+	result = plan_fill(plan, needs, options);
+	if (!result)
+		return 0;
+	plan_free(plan);
+	if (result == -E2BIG)
+		return fail(
+			err, 0, "take or drop less, or give fewer rules queues of their own",
+			"the steering needs more than the adapter's %zu flow rules or %zu masks",
+			budget.rules, budget.masks);
+	if (result == -ENOSPC)
+		return fail(err, 0, "raise net.core.optmem_max",
+			    "no socket filter fits in %zu bytes", options->socket_memory_bytes);
+	return fail(err, -result, NULL, "cannot plan the steering");
+}
+
+static int plan_take(struct plan *plan, struct plan_needs needs, const struct plan_options *options,
+		     struct error *err)
+{
+	struct trap trap;
+	struct error cause;
+	int result;
+
+	if (!options->mirror)
+		return fail(err, 0, "use --tap mirror", "only an adapter can take packets");
+	if (trap_build(&trap, needs.wanted, MATCH_TAKE, &cause))
+		return fail(err, cause.code, cause.remedy, "cannot take this filter's packets: %s",
+			    cause.what);
+	needs.traps = trap.rules;
+	needs.trap_count = trap.count;
+	needs.copies = &trap.leftover;
+	result = plan_compose(plan, &needs, options, err);
+	trap_free(&trap);
+	return result;
+}
+
+static int add_fragments(struct cover *fragments, const struct filter *filter)
+{
+	for (; filter && filter_follows_fragments(filter); filter = filter_for_sent(filter))
+		if (fragment_cover_add(fragments, filter_cover(filter)))
+			return -ENOMEM;
+	return 0;
+}
+
+int plan_build(struct plan *plan, const struct filter *filter, const struct plan_options *options,
+	       struct error *err)
+{
+	struct cover fragments = { 0 };
+	struct plan_needs needs = {
+		.linktype = filter_linktype(filter),
+		.reach = filter_reach(filter),
+		.wanted = filter_cover(filter),
+		.sent = filter_for_sent(filter) ? filter_cover(filter_for_sent(filter)) : NULL,
+		.fragments = &fragments,
+		.copies = filter_cover(filter),
+		.group_count = 1,
+	};
+	int result;
+
+	*plan = (struct plan){ 0 };
+	if (add_fragments(&fragments, filter))
+		result = fail(err, ENOMEM, NULL, "cannot plan the steering");
+	else if (options->take)
+		result = plan_take(plan, needs, options, err);
+	else
+		result = plan_compose(plan, &needs, options, err);
+	cover_free(&fragments);
+	return result;
+}
+
+void plan_free(struct plan *plan)
+{
+	free(plan->rules);
+	free(plan->socket_filter.filter);
+	*plan = (struct plan){ 0 };
+}

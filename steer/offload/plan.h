@@ -1,0 +1,71 @@
+/* What to ask of an adapter and of the kernel so that every packet a filter accepts arrives. */
+#ifndef RCAP_STEER_OFFLOAD_PLAN_H
+#define RCAP_STEER_OFFLOAD_PLAN_H
+
+#include <linux/filter.h>
+
+#include "base/net/match.h"
+#include "steer/analysis/cover.h"
+#include "steer/filter/filter.h"
+
+enum {
+	PLAN_RULES_MAX = 1024,
+	PLAN_MASKS_MAX = 48,
+	/* Rules that trap cannot be widened, so they may go past that. The adapter gives each rule
+	 * of a further mask a group of its own, and has more of those than PLAN_RULES_MAX. */
+	PLAN_TRAP_MASKS_MAX = 256,
+	PLAN_COPY_MASKS_MIN = 16, /* what is left for the other rules in any case */
+	/* net.core.optmem_max is 20 KiB before Linux 6.9. The filter being replaced counts too. */
+	PLAN_SOCKET_MEMORY_BYTES = 19 * 1024,
+};
+
+struct plan_options {
+	/* True: flow rules, and a socket filter for just what they cannot see. False: no rules. */
+	bool mirror;
+	/* With `mirror`: the rules keep what is recorded from the host, and must be exact. */
+	bool take;
+	enum direction direction; /* the socket filter passes only this one, exactly */
+	bool loopback_once;	  /* drop the sent copy of what crosses a loopback device */
+	uint32_t snaplen;	  /* the kernel may cut packets to this or the filter's reach */
+	/* What the plan is widened to fit; 0 for the PLAN_ default. */
+	size_t rules_max, masks_max, socket_memory_bytes;
+};
+
+struct plan {
+	struct match *rules;
+	size_t rule_count;
+	struct sock_fprog socket_filter;
+	size_t masks_max;     /* the budget that it was given */
+	bool may_match_roce;  /* which an adapter that offloads it shows only to a sniffer */
+	bool needs_direction; /* which a sniffer cannot tell */
+	bool widened;	      /* the copying rules did not fit the budget as they were */
+};
+
+/*
+ * The socket filter is for a SOCK_RAW packet socket if the link type is Ethernet, and for a
+ * SOCK_DGRAM one if not. With `mirror`, the received frames that it passes are whole, and
+ * match_any_delivers() tells which of them the rules deliver too.
+ * The caller frees the plan, which keeps no pointer to the filter.
+ */
+int plan_build(struct plan *plan, const struct filter *filter, const struct plan_options *options,
+	       struct error *err);
+void plan_free(struct plan *plan);
+
+/* What a plan is made from. Its covers have no ARP addresses. */
+struct plan_needs {
+	uint32_t linktype;
+	uint32_t reach;		    /* as filter_reach() */
+	const struct cover *wanted; /* every packet that must arrive */
+	const struct cover *sent;   /* if not NULL, those that are sent, and `wanted` the others */
+	const struct cover *fragments; /* by fragment_cover_add(); these must arrive too */
+	const struct match *traps;     /* go in as they are */
+	size_t trap_count;
+	const struct cover *copies; /* for each group, what the traps do not deliver of it */
+	unsigned group_count;
+};
+
+/* Takes come first, then drops, the copies of groups 1 and up, and the common copies. */
+int plan_compose(struct plan *plan, const struct plan_needs *needs,
+		 const struct plan_options *options, struct error *err);
+
+#endif

@@ -1,0 +1,144 @@
+#include "steer/rules/diagnostic.h"
+
+#include <stdarg.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/escape.h"
+#include "base/unicode.h"
+
+enum {
+	REPORTS_MAX = 2 * (DIAGNOSTICS_SHOWN_MAX + 1),
+	MESSAGE_MAX = 2048,
+	EXCERPT_CHARACTERS = 160,
+};
+
+struct report {
+	uint64_t order;
+	size_t bytes;
+};
+
+/* Nothing in a user's file may act on the terminal. Returns the next character. */
+static const char *print_character(FILE *out, const char *text)
+{
+	uint32_t code;
+	unsigned bytes = unicode_decode(text, &code);
+
+	if (unicode_is_blank(code))
+		fputc(' ', out);
+	else if (unicode_is_printable(code))
+		fwrite(text, 1, bytes, out);
+	else
+		fputc('?', out);
+	return text + bytes;
+}
+
+static void print_text(FILE *out, const char *text)
+{
+	while (*text)
+		text = print_character(out, text);
+}
+
+/* Of a long line, only the part around the column. */
+static void print_excerpt(FILE *out, const struct place *place)
+{
+	unsigned before = MAX(place->column, 1) - 1;
+	unsigned skipped = before > EXCERPT_CHARACTERS - 20 ? before - EXCERPT_CHARACTERS / 2 : 0;
+	const char *text = unicode_skip(place->line_text, skipped);
+	const char *ellipsis = skipped ? "..." : "";
+
+	fprintf(out, "    %s", ellipsis);
+	for (unsigned i = 0; *text && i < EXCERPT_CHARACTERS; i++)
+		text = print_character(out, text);
+	fprintf(out, "%s\n    %*s^\n", *text ? "..." : "",
+		(int)(strlen(ellipsis) + before - skipped), "");
+}
+
+static void print_finding(FILE *out, const struct place *place, const char *label,
+			  const char *message)
+{
+	escape_print(out, place->file);
+	if (place->line)
+		fprintf(out, ":%u:%u", place->line, place->column);
+	fprintf(out, ": %s: ", label);
+	print_text(out, message);
+	fputc('\n', out);
+	if (place->line && place->line_text)
+		print_excerpt(out, place);
+}
+
+static void insert_report(struct diagnostics *diagnostics, struct report report, const char *text)
+{
+	size_t offset = 0;
+	unsigned at = 0;
+	char *all;
+
+	if (!diagnostics->reports)
+		diagnostics->reports = calloc(REPORTS_MAX, sizeof(report));
+	if (!diagnostics->reports)
+		return;
+	all = realloc(diagnostics->text, diagnostics->text_bytes + report.bytes + 1);
+	if (!all)
+		return;
+	while (at < diagnostics->report_count && diagnostics->reports[at].order <= report.order)
+		offset += diagnostics->reports[at++].bytes;
+	memmove(diagnostics->reports + at + 1, diagnostics->reports + at,
+		(diagnostics->report_count++ - at) * sizeof(report));
+	diagnostics->reports[at] = report;
+	memmove(all + offset + report.bytes, all + offset, diagnostics->text_bytes - offset);
+	memcpy(all + offset, text, report.bytes);
+	diagnostics->text = all;
+	diagnostics->text_bytes += report.bytes;
+	all[diagnostics->text_bytes] = '\0';
+}
+
+static uint64_t order_of(const struct place *place)
+{
+	if (place->read_from)
+		return order_of(place->read_from) + place->line;
+	return (uint64_t)place->line << 32 | place->column;
+}
+
+void diagnose(struct diagnostics *diagnostics, enum severity severity, const struct place *place,
+	      const char *suggestion, const char *fmt, ...)
+{
+	const char *label = severity == SEVERITY_ERROR ? "error" : "warning";
+	unsigned count =
+		severity == SEVERITY_ERROR ? ++diagnostics->errors : ++diagnostics->warnings;
+	struct report report = { .order = order_of(place) };
+	char message[MESSAGE_MAX], *text = NULL;
+	va_list args;
+	FILE *out;
+
+	if (count > DIAGNOSTICS_SHOWN_MAX + 1 || !(out = open_memstream(&text, &report.bytes)))
+		return;
+	va_start(args, fmt);
+	vsnprintf(message, sizeof(message), fmt, args);
+	va_end(args);
+	if (count > DIAGNOSTICS_SHOWN_MAX) {
+		report.order = UINT64_MAX;
+		print_text(out, (place->read_from ? place->read_from : place)->file);
+		fprintf(out, ": note: only %d %ss are shown\n", DIAGNOSTICS_SHOWN_MAX, label);
+	} else {
+		print_finding(out, place, label, message);
+		if (suggestion) {
+			fputs("    ", out);
+			print_text(out, suggestion);
+			fputc('\n', out);
+		}
+		if (place->read_from)
+			print_finding(out, place->read_from, "note", "the set file is read here");
+	}
+	if (!fclose(out))
+		insert_report(diagnostics, report, text);
+	free(text);
+}
+
+void diagnostics_free(struct diagnostics *diagnostics)
+{
+	free(diagnostics->text);
+	free(diagnostics->reports);
+	*diagnostics = (struct diagnostics){ 0 };
+}

@@ -1,0 +1,133 @@
+/* A rule's filter: from the words as typed to one line for libpcap, and back to their places. */
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/unicode.h"
+#include "steer/filter/filter.h"
+#include "steer/filter/keywords.h"
+#include "steer/rules/parser.h"
+
+static const struct syntax filter_syntax = { "", "", false };
+
+size_t set_name_bytes(const char *text)
+{
+	size_t bytes = 0;
+
+	for (size_t i = 0; isalnum((unsigned char)text[i]) || text[i] == '_' || text[i] == '-'; i++)
+		if (text[i] != '-')
+			bytes = i + 1;
+	return bytes;
+}
+
+/*
+ * libpcap knows its keywords in lower case only. Where a name is due, capitals are how one writes
+ * a host called "GATEWAY", so they stay.
+ */
+static void lower_keywords(char *text)
+{
+	static const char *const before_names[] = { "host",  "net",	   "gateway",
+						    "proto", "protochain", NULL };
+	struct word previous = { .text = "" };
+
+	for (char *at = text; *at;) {
+		struct word word = { .kind = WORD_PLAIN, .text = at };
+		char before = at > text ? at[-1] : ' ';
+		bool stays;
+
+		if (!isalnum((unsigned char)*at) && *at != '_') {
+			at++;
+			continue;
+		}
+		while (isalnum((unsigned char)at[word.bytes]) ||
+		       (at[word.bytes] && strchr("-_.", at[word.bytes])))
+			word.bytes++;
+		stays = before == '$' || (before != '\\' && !word_is(&word, "not") &&
+					  choice_find(&previous, before_names) >= 0);
+		if (!stays && (is_filter_keyword(at, word.bytes) ||
+			       is_filter_constant(at, word.bytes) || word_is(&previous, "port")))
+			for (size_t i = 0; i < word.bytes; i++)
+				at[i] = (char)tolower((unsigned char)at[i]);
+		previous = stays ? (struct word){ .text = "" } : word;
+		at += word.bytes;
+	}
+}
+
+static bool check_characters(struct parser *parser, const struct word *word, unsigned *depth)
+{
+	for (size_t i = 0; i < word->bytes; i++) {
+		unsigned char byte = (unsigned char)word->text[i];
+		struct place place;
+
+		*depth += byte == '(' || byte == '[';
+		*depth -= *depth && (byte == ')' || byte == ']');
+		if (byte > ' ' && byte < 0x7f && *depth <= RULES_NESTING_MAX)
+			continue;
+		place = word_place(word, i);
+		if (*depth > RULES_NESTING_MAX)
+			return mistake(parser, &place, "split it into several rules with one name",
+				       "the filter nests deeper than the limit of %d levels",
+				       RULES_NESTING_MAX);
+		return mistake(parser, &place, "retype it: pasted dashes and quotes often differ",
+			       "a filter can hold only printable ASCII characters");
+	}
+	return true;
+}
+
+/* Returns the bytes of the words, with a blank after each; or 0. */
+static size_t join_words(struct parser *parser, char text[FILTER_BYTES_MAX + 1],
+			 struct place *start)
+{
+	struct word word = scanner_next(&parser->scanner, &filter_syntax);
+	unsigned depth = 0;
+	size_t bytes = 0;
+
+	*start = word.place;
+	if (word.kind == WORD_END)
+		return mistake(parser, start, "write 'any' to match every packet",
+			       "the rule has no filter");
+	for (; word.kind != WORD_END; word = scanner_next(&parser->scanner, &filter_syntax)) {
+		if (bytes + word.bytes > FILTER_BYTES_MAX)
+			return mistake(parser, start, "put long lists in a set",
+				       "the filter is longer than the limit of %d bytes",
+				       FILTER_BYTES_MAX);
+		if (!check_characters(parser, &word, &depth))
+			return 0;
+		memcpy(text + bytes, word.text, word.bytes);
+		bytes += word.bytes;
+		text[bytes++] = ' ';
+	}
+	return bytes;
+}
+
+bool read_filter(struct parser *parser, struct rule *rule)
+{
+	char text[FILTER_BYTES_MAX + 1], *filter;
+	size_t bytes = join_words(parser, text, &rule->filter_place);
+
+	if (!bytes || !(filter = parser_own(parser, strndup(text, bytes - 1))))
+		return false;
+	if (strpbrk(filter, "ABCDEFGHIJKLMNOPQRSTUVWXYZ"))
+		lower_keywords(filter);
+	rule->filter = strcasecmp(filter, "any") ? filter : "";
+	return true;
+}
+
+struct place rules_filter_place(const struct rules *rules, const struct rule *rule, size_t offset)
+{
+	const struct parser *parser = CONTAINER_OF(rules, struct parser, result);
+	struct scanner scanner = { .end = parser->scanner.end, .place = rule->filter_place };
+	struct word word, next;
+
+	if (rules->from_flags)
+		return rule->filter_place;
+	scanner.at = unicode_skip(rule->filter_place.line_text, rule->filter_place.column - 1);
+	word = scanner_next(&scanner, &filter_syntax);
+	while (offset > word.bytes &&
+	       (next = scanner_next(&scanner, &filter_syntax)).kind != WORD_END) {
+		offset -= word.bytes + 1;
+		word = next;
+	}
+	return word_place(&word, MIN(offset, word.bytes));
+}

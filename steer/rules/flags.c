@@ -1,0 +1,39 @@
+/* The command line, in the terms of a rules file. */
+#include <string.h>
+
+#include "steer/rules/parser.h"
+
+struct rules *rules_from_filter(const char *filter, const char *output_name,
+				struct diagnostics *diagnostics)
+{
+	struct parser *parser = parser_new("command line", diagnostics);
+	struct output_statement output = { 0 };
+	struct rule rule = { .action = RULE_CAPTURE };
+
+	if (!parser)
+		return NULL;
+	parser->result.from_flags = true;
+	rule.place = rule.filter_place = output.place = parser->scanner.place;
+	if ((rule.filter = parser_own(parser, strdup(filter))) &&
+	    (rule.name = output.name = parser_own(parser, strdup(output_name))) &&
+	    parser_append(parser, &parser->outputs, &output, sizeof(output)))
+		parser_append(parser, &parser->rules, &rule, sizeof(rule));
+	return parser_finish(parser);
+}
+
+bool keep_parse(struct keep_limits *keep, const char *flag, const char *text,
+		struct diagnostics *diagnostics)
+{
+	struct parser *parser = parser_new(flag, diagnostics);
+	struct word keyword = { .kind = WORD_PLAIN, .text = flag, .bytes = strlen(flag) };
+	bool read;
+
+	if (!parser)
+		return false;
+	parser->scanner.at = text;
+	parser->scanner.end = text + strlen(text) + 1;
+	keyword.place = parser->scanner.place;
+	read = read_keep(parser, &keyword, keep) && read_end(parser);
+	rules_free(&parser->result);
+	return read;
+}

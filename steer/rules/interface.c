@@ -1,0 +1,166 @@
+/* The `interface` and `join` statements. */
+#include <arpa/inet.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "steer/rules/parser.h"
+
+enum { QUEUES, CPUS, BACKEND, TAP, PROMISCUOUS, BUFFER, INTERFACE_OPTIONS };
+static const char *const interface_options[] = { "queues",	"cpus",	  "backend", "tap",
+						 "promiscuous", "buffer", NULL };
+
+enum { FROM, ON, JOIN_OPTIONS };
+static const char *const join_options[] = { "from", "on", NULL };
+
+static const char *read_setting(struct parser *parser, const struct word *keyword,
+				const char *const *choices)
+{
+	int choice = read_choice(parser, keyword, choices);
+
+	return choice < 0 ? NULL : choices[choice];
+}
+
+/* The keyword alone means on. */
+static bool read_switch(struct parser *parser, const struct word *keyword, bool *on)
+{
+	static const char *const states[] = { "on", "off", "yes", "no", "true", "false", NULL };
+	int choice = 0;
+
+	if (value_follows(parser, interface_options))
+		choice = read_choice(parser, keyword, states);
+	*on = choice % 2 == 0;
+	return choice >= 0;
+}
+
+static bool read_interface_option(struct parser *parser, int option, const struct word *keyword,
+				  struct interface_statement *interface)
+{
+	static const char *const backends[] = { "auto", "mlx5", "kernel", NULL };
+	static const char *const taps[] = { "mirror", "sniff", "take", NULL };
+
+	switch (option) {
+	case BACKEND:
+		return (interface->backend = read_setting(parser, keyword, backends));
+	case TAP:
+		return (interface->tap = read_setting(parser, keyword, taps));
+	case PROMISCUOUS:
+		return read_switch(parser, keyword, &interface->promiscuous);
+	case BUFFER:
+		return read_size(parser, keyword, &interface->buffer_bytes);
+	default:
+		return read_workers(parser, &statement_syntax, keyword, &interface->workers);
+	}
+}
+
+static bool check_interface_is_new(struct parser *parser, const struct interface_statement *added)
+{
+	const struct interface_statement *others = parser->interfaces.items;
+
+	for (size_t i = 0; i < parser->interfaces.count; i++) {
+		if (!strcmp(others[i].name, added->name))
+			return mistake(parser, &added->place, "put all its options on one line",
+				       "interface '%s' is already named on line %u", added->name,
+				       others[i].place.line);
+		if (!strcmp(others[i].name, "any") || !strcmp(added->name, "any"))
+			return mistake(parser, &added->place, "keep one of the two lines",
+				       "with '%s' on line %u, packets would be captured twice",
+				       others[i].name, others[i].place.line);
+	}
+	return true;
+}
+
+void parse_interface(struct parser *parser, const struct word *keyword)
+{
+	struct interface_statement interface = {
+		.place = scanner_peek(&parser->scanner, &statement_syntax).place,
+		.promiscuous = true,
+	};
+	struct word seen[INTERFACE_OPTIONS] = { 0 };
+	int option;
+
+	interface.name = read_interface_name(parser, keyword);
+	while ((option = read_option(parser, interface_options, ~0U, seen)) >= 0)
+		if (!read_interface_option(parser, option, &seen[option], &interface))
+			skip_to_option(parser, interface_options);
+	if (interface.tap && interface.backend && !strcmp(interface.backend, "kernel"))
+		mistake(parser, &seen[TAP].place, "remove 'tap', or use 'backend mlx5'",
+			"'tap' does not apply to the kernel back end");
+	if (interface.name && check_interface_is_new(parser, &interface) &&
+	    parser_has_room(parser, &interface.place, parser->interfaces.count,
+			    RULES_INTERFACES_MAX, "interfaces"))
+		parser_append(parser, &parser->interfaces, &interface, sizeof(interface));
+}
+
+/* Returns the family, or 0. */
+static int read_address(struct parser *parser, const struct word *keyword, bool multicast,
+			uint8_t address[16])
+{
+	struct word word;
+	char text[96];
+	int family;
+
+	if (!read_word(parser, &statement_syntax, keyword, "an address", &word))
+		return 0;
+	snprintf(text, sizeof(text), "%.*s", WORD_SHOWN(&word));
+	family = strchr(text, ':') ? AF_INET6 : AF_INET;
+	if (inet_pton(family, text, address) != 1)
+		return mistake(parser, &word.place,
+			       "give one address, with no prefix length or port",
+			       "'%s' is not an IP address", text);
+	if (multicast == (family == AF_INET ? address[0] >> 4 == 0xe : address[0] == 0xff))
+		return family;
+	if (multicast)
+		return mistake(parser, &word.place, "groups are in 224.0.0.0/4 and ff00::/8",
+			       "'%s' is not a multicast group", text);
+	return mistake(parser, &word.place, "give the address of the sender",
+		       "a source cannot be the multicast group '%s'", text);
+}
+
+static bool read_source(struct parser *parser, const struct word *keyword,
+			struct join_statement *join)
+{
+	int family = read_address(parser, keyword, false, join->source);
+
+	join->has_source = true;
+	if (family && join->family && family != join->family)
+		return mistake(parser, &keyword->place, NULL,
+			       "the group and its source must both be IPv4, or both IPv6");
+	return family;
+}
+
+/* The kernel lets a socket hear a group from every source or from listed ones, but not both. */
+static bool check_join_is_new(struct parser *parser, const struct join_statement *added)
+{
+	const struct join_statement *other = parser->joins.items;
+
+	for (size_t i = 0; i < parser->joins.count; i++, other++) {
+		if (memcmp(other->group, added->group, sizeof(added->group)) ||
+		    (other->interface && added->interface &&
+		     strcmp(other->interface, added->interface)) ||
+		    (other->has_source && added->has_source &&
+		     memcmp(other->source, added->source, sizeof(added->source))))
+			continue;
+		return mistake(parser, &added->place, "keep one of the two lines",
+			       "this group is already joined on line %u", other->place.line);
+	}
+	return true;
+}
+
+void parse_join(struct parser *parser, const struct word *keyword)
+{
+	struct join_statement join = { .place = keyword->place };
+	unsigned errors = parser->diagnostics->errors;
+	struct word seen[JOIN_OPTIONS] = { 0 };
+	int option;
+
+	join.family = read_address(parser, keyword, true, join.group);
+	while ((option = read_option(parser, join_options, ~0U, seen)) >= 0)
+		if (option == FROM ? !read_source(parser, &seen[FROM], &join)
+				   : !(join.interface = read_interface_name(parser, &seen[ON])))
+			skip_to_option(parser, join_options);
+	if (join.interface && !strcmp(join.interface, "any"))
+		join.interface = NULL;
+	if (errors == parser->diagnostics->errors && check_join_is_new(parser, &join) &&
+	    parser_has_room(parser, &join.place, parser->joins.count, RULES_JOINS_MAX, "joins"))
+		parser_append(parser, &parser->joins, &join, sizeof(join));
+}

@@ -1,0 +1,214 @@
+/* Reads a rules file statement by statement. */
+#include <errno.h>
+#include <libgen.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/text_file.h"
+#include "steer/rules/parser.h"
+
+enum { FORMAT_VERSION = 1 };
+
+/* The rules come first, in the order of their actions. */
+enum { INTERFACE = RULE_DROP + 1, DIRECTORY, METRICS, JOIN, SET, OUTPUT, VERSION };
+static const char *const statements[] = { "capture",   "take",	    "count",   "ignore", "drop",
+					  "interface", "directory", "metrics", "join",	 "set",
+					  "output",    "version",   NULL };
+
+const char *rule_action_name(enum rule_action action)
+{
+	return statements[action];
+}
+
+bool word_starts_statement(const struct word *word)
+{
+	return word->kind == WORD_PLAIN && choice_find(word, statements) >= 0;
+}
+
+static bool check_line_lengths(struct parser *parser, struct scanner scanner)
+{
+	do {
+		if (strlen(scanner.at) > RULES_LINE_MIB_MAX * MIB)
+			return mistake(parser, &scanner.place, "break it into several lines",
+				       "the line is longer than the limit of %d MiB",
+				       RULES_LINE_MIB_MAX);
+	} while (scanner_next_line(&scanner));
+	return true;
+}
+
+/* A pipe has no directory of its own, so its paths are relative to the current one. */
+static bool find_base_directory(struct parser *parser, const struct place *whole, bool piped)
+{
+	char *path = parser_own(parser, strdup(piped ? "." : whole->file));
+	char *current = *whole->file == '/' && !piped ? strdup("/") : getcwd(NULL, 0);
+
+	if (!current)
+		return mistake(parser, whole, "give the file's full path",
+			       "cannot find the current directory: %m");
+	parser->base_directory = parser_own(parser, current);
+	return path && parser->base_directory &&
+	       (parser->base_directory = path_resolve(parser, dirname(path)));
+}
+
+bool parser_open(struct parser *parser, const struct place *whole, struct scanner *scanner)
+{
+	char text[ERROR_TEXT_MAX];
+	struct text_file file;
+	struct error err;
+
+	if (text_file_read(&file, whole->file, RULES_FILE_MIB_MAX, &err)) {
+		if (!whole->read_from)
+			return mistake(parser, whole, err.remedy, "%s", error_text(&err, text));
+		return mistake(parser, whole->read_from,
+			       err.code == ENOENT
+				       ? "a relative path starts at the rules file's directory"
+				       : err.remedy,
+			       "%s: %s", whole->file, error_text(&err, text));
+	}
+	if (!parser_own(parser, file.lines))
+		return false;
+	*scanner = (struct scanner){ file.lines, file.lines + file.bytes, *whole };
+	scanner->place.line = scanner->place.column = 1;
+	scanner->place.line_text = file.lines;
+	parser->bytes_read += file.bytes;
+	if (!whole->read_from && !find_base_directory(parser, whole, file.piped))
+		return false;
+	if (parser->bytes_read <= RULES_TOTAL_MIB_MAX * MIB)
+		return check_line_lengths(parser, *scanner);
+	parser->stopped = true;
+	return mistake(parser, whole, NULL,
+		       "more than the limit of %d MiB in the rules and their set files",
+		       RULES_TOTAL_MIB_MAX);
+}
+
+static bool read_only_path(struct parser *parser, const struct word *keyword, const char **path)
+{
+	struct place place;
+
+	if (*path)
+		return mistake(parser, &keyword->place, "remove one", "'%.*s' is given twice",
+			       WORD_SHOWN(keyword));
+	return (*path = path_resolve(parser, read_path(parser, keyword, &place)));
+}
+
+static void parse_directory(struct parser *parser, const struct word *keyword)
+{
+	struct word option;
+
+	if (!read_only_path(parser, keyword, &parser->result.directory))
+		return;
+	option = scanner_peek(&parser->scanner, &statement_syntax);
+	if (word_is(&option, "free")) {
+		scanner_next(&parser->scanner, &statement_syntax);
+		if (!read_floor(parser, &option, &parser->result))
+			return;
+	}
+	read_end(parser);
+}
+
+static void parse_metrics(struct parser *parser, const struct word *keyword)
+{
+	struct word option;
+
+	if (!read_only_path(parser, keyword, &parser->result.metrics_path))
+		return;
+	option = scanner_peek(&parser->scanner, &statement_syntax);
+	parser->result.metrics_show_filters = word_is(&option, "filters");
+	if (parser->result.metrics_show_filters)
+		scanner_next(&parser->scanner, &statement_syntax);
+	read_end(parser);
+}
+
+/* The rest of a later format would only give a heap of misleading errors. */
+static void parse_version(struct parser *parser, const struct word *keyword)
+{
+	uint64_t version;
+
+	if (!read_count(parser, &statement_syntax, keyword, 1, UINT16_MAX, &version))
+		return;
+	if (version > FORMAT_VERSION) {
+		parser->stopped = true;
+		mistake(parser, &keyword->place, "upgrade rcap",
+			"the file is in version %u of the format, and this rcap reads version %d",
+			(unsigned)version, FORMAT_VERSION);
+		return;
+	}
+	read_end(parser);
+}
+
+static void report_unknown(struct parser *parser, const struct word *keyword)
+{
+	parser->lost_rule = true;
+	if (is_filter_keyword(keyword->text, keyword->bytes) || strchr("($!", *keyword->text))
+		mistake(parser, &keyword->place,
+			"end the line before with '\\', or start this one with 'capture NAME:'",
+			"a filter cannot start a statement");
+	else
+		choose(parser, keyword, "statement", statements);
+}
+
+static void parse_statement(struct parser *parser, const struct word *keyword)
+{
+	int statement = choice_find(keyword, statements);
+
+	switch (statement) {
+	case -1:
+		report_unknown(parser, keyword);
+		break;
+	case INTERFACE:
+		parse_interface(parser, keyword);
+		break;
+	case DIRECTORY:
+		parse_directory(parser, keyword);
+		break;
+	case METRICS:
+		parse_metrics(parser, keyword);
+		break;
+	case JOIN:
+		parse_join(parser, keyword);
+		break;
+	case SET:
+		parse_set(parser, keyword);
+		break;
+	case OUTPUT:
+		parse_output(parser, keyword);
+		break;
+	case VERSION:
+		parse_version(parser, keyword);
+		break;
+	default:
+		parse_rule(parser, keyword, (enum rule_action)statement);
+	}
+}
+
+static void parse_statements(struct parser *parser)
+{
+	static const struct syntax any_words = { "", "", false };
+
+	do {
+		struct word word = scanner_next(&parser->scanner, &rule_head_syntax);
+
+		if (word.kind != WORD_END)
+			parse_statement(parser, &word);
+		while (word.kind != WORD_END && parser_goes_on(parser))
+			word = scanner_next(&parser->scanner, &any_words);
+	} while (parser_goes_on(parser) && scanner_next_line(&parser->scanner));
+}
+
+struct rules *rules_read(const char *path, struct diagnostics *diagnostics)
+{
+	struct parser *parser = parser_new(path, diagnostics);
+	struct place whole;
+
+	if (!parser)
+		return NULL;
+	whole = parser->scanner.place;
+	if (parser_open(parser, &whole, &parser->scanner))
+		parse_statements(parser);
+	else
+		parser->stopped = true;
+	if (parser_goes_on(parser))
+		parser_resolve(parser);
+	return parser_finish(parser);
+}

@@ -1,0 +1,148 @@
+/* A steering-rules file as plain data. It owns all its strings, and is immutable once read. */
+#ifndef RCAP_STEER_RULES_RULES_H
+#define RCAP_STEER_RULES_RULES_H
+
+#include <stdint.h>
+
+#include "steer/rules/diagnostic.h"
+
+enum {
+	RULES_MAX = 100000,
+	RULES_OUTPUTS_MAX = 1000,
+	RULE_GROUPS_MAX = 15, /* rules with queues of their own */
+	RULES_INTERFACES_MAX = 32,
+	RULES_QUEUES_MAX = 64,
+	STRIPES_MAX = 16,
+	RULES_JOINS_MAX = 4096,
+	RULES_SETS_MAX = 10000,
+	RULES_MEMBERS_MAX = 1000000, /* of all sets together */
+	RULES_NAME_BYTES_MAX = 64,
+	RULES_NESTING_MAX = 128,   /* of parentheses and brackets in a filter */
+	RULES_FILE_MIB_MAX = 64,   /* of a rules file or a set file */
+	RULES_TOTAL_MIB_MAX = 128, /* of all of them together */
+	RULES_LINE_MIB_MAX = 16,
+};
+
+/* `queues N` and `cpus LIST`. */
+struct worker_request {
+	unsigned queues;  /* 0 if not given */
+	const char *cpus; /* as cpu_list_parse() takes it; NULL if not given */
+};
+
+struct interface_statement {
+	struct place place;
+	const char *name;
+	struct worker_request workers;
+	const char *backend, *tap; /* checked and in lower case; NULL if not given */
+	bool promiscuous;
+	uint64_t buffer_bytes; /* 0 if not given */
+};
+
+/* `join GROUP [from SOURCE] [on INTERFACE]`. Addresses are in network order. */
+struct join_statement {
+	struct place place;
+	int family; /* AF_INET or AF_INET6 */
+	uint8_t group[16], source[16];
+	bool has_source;
+	const char *interface; /* NULL: every one */
+};
+
+struct set_member {
+	const char *text; /* one word to libpcap; a protocol named like a keyword is `\tcp` */
+	struct place place;
+};
+
+struct set {
+	struct place place;
+	const char *name;
+	const char *path; /* of its file; NULL if its members are in the rules */
+	const struct set_member *members;
+	size_t member_count;
+};
+
+enum output_kind { OUTPUT_FILES, OUTPUT_FIFO, OUTPUT_INTERFACE };
+
+/* The directories that share one output's packets. Unused entries are NULL. */
+struct stripes {
+	const char *directories[STRIPES_MAX];
+	unsigned count;
+};
+
+/* What `keep` allows an output to hold. 0 is no limit. */
+struct keep_limits {
+	uint64_t bytes, ns, files;
+};
+
+/* Numbers are 0 and strings NULL where nothing was given. */
+struct output_statement {
+	struct place place;
+	const char *name; /* safe as a file name and in JSON */
+	enum output_kind kind;
+	const char *target;	/* the FIFO's absolute path, or the interface */
+	struct stripes stripes; /* absolute */
+	uint64_t rotate_bytes, rotate_ns;
+	struct keep_limits keep;
+	const char *group; /* that may read the FIFO */
+	uint32_t snaplen;
+	bool pcapng, compress, per_queue, index;
+	const char *on_close; /* absolute if it was typed with a slash */
+};
+
+enum rule_action { RULE_CAPTURE, RULE_TAKE, RULE_COUNT, RULE_IGNORE, RULE_DROP };
+
+const char *rule_action_name(enum rule_action action);
+
+struct rule {
+	struct place place;
+	enum rule_action action;
+	bool stop;	  /* also set for ignore and drop */
+	const char *name; /* of its output or counter; NULL for ignore and drop */
+	unsigned output;  /* capture and take: an index into the outputs */
+	struct worker_request workers;
+	unsigned group; /* from 1, in file order, if it has workers of its own; or 0 */
+	/* On one line, without comments, and empty for `any`. Sets are still $name. */
+	const char *filter;
+	struct place filter_place;
+};
+
+struct rules {
+	const char *path;
+	bool from_flags;		      /* see rules_from_filter() */
+	const char *directory, *metrics_path; /* absolute, or NULL */
+	bool metrics_show_filters;	      /* `metrics PATH filters` */
+	uint64_t free_floor_bytes;	      /* `directory DIR free SIZE`, or 0 */
+	uint64_t free_floor_percent;	      /* `directory DIR free N%`, or 0 */
+	const struct interface_statement *interfaces;
+	const struct join_statement *joins;
+	const struct set *sets;
+	const struct output_statement *outputs; /* every one that a rule names, declared or not */
+	const struct rule *rules;
+	size_t interface_count, join_count, set_count, output_count, rule_count;
+};
+
+/*
+ * Reads the file and its set files, and reports every mistake but those inside filters. Statements
+ * with a mistake are left out, so the result is fit to run only if there were no errors. NULL if
+ * nothing could be read, or if a limit or too many errors ended the reading.
+ */
+struct rules *rules_read(const char *path, struct diagnostics *diagnostics);
+/*
+ * The rules of a command line: `capture NAME: FILTER`, with the filter as it was typed and an
+ * output that has no options. NULL if there is no memory.
+ */
+struct rules *rules_from_filter(const char *filter, const char *output_name,
+				struct diagnostics *diagnostics);
+void rules_free(struct rules *rules);
+
+/* Adds the value of a flag to `keep`, reading it as a rules file would. */
+bool keep_parse(struct keep_limits *keep, const char *flag, const char *text,
+		struct diagnostics *diagnostics);
+
+/* How much of the text after a `$` is the name: letters, digits and `_`, with `-` between them. */
+size_t set_name_bytes(const char *text);
+/* Every $name in a rule's filter is found. */
+const struct set *rules_find_set(const struct rules *rules, const char *name, size_t name_bytes);
+/* Where a byte of a rule's filter was typed. */
+struct place rules_filter_place(const struct rules *rules, const struct rule *rule, size_t offset);
+
+#endif

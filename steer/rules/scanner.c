@@ -1,0 +1,156 @@
+#include "steer/rules/scanner.h"
+
+#include <ctype.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/unicode.h"
+
+static uint32_t character(const struct scanner *scanner)
+{
+	uint32_t code = (unsigned char)*scanner->at;
+
+	if (code >= 0x80)
+		unicode_decode(scanner->at, &code);
+	return code;
+}
+
+static void advance(struct scanner *scanner)
+{
+	scanner->at =
+		(unsigned char)*scanner->at < 0x80 ? scanner->at + 1 : unicode_skip(scanner->at, 1);
+	scanner->place.column++;
+}
+
+static bool at_line_end(const struct scanner *scanner)
+{
+	return !*scanner->at || *scanner->at == '#';
+}
+
+static bool at_one_of(const struct scanner *scanner, const char *characters)
+{
+	while (*characters && *characters != *scanner->at)
+		characters++;
+	return *characters;
+}
+
+static void skip_blanks(struct scanner *scanner, const char *separators)
+{
+	while (unicode_is_blank(character(scanner)) || at_one_of(scanner, separators))
+		advance(scanner);
+}
+
+static bool at_continuation(const struct scanner *scanner)
+{
+	struct scanner ahead = *scanner;
+
+	if (*scanner->at != '\\')
+		return false;
+	advance(&ahead);
+	skip_blanks(&ahead, "");
+	return at_line_end(&ahead);
+}
+
+bool scanner_next_line(struct scanner *scanner)
+{
+	scanner->at += strlen(scanner->at);
+	if (scanner->at == scanner->end)
+		return false;
+	scanner->place.line_text = ++scanner->at;
+	scanner->place.line++;
+	scanner->place.column = 1;
+	return true;
+}
+
+/* A line that is commented out does not break the statement that it stands in. */
+static void skip_to_word(struct scanner *scanner, const char *separators)
+{
+	skip_blanks(scanner, separators);
+	while (at_continuation(scanner))
+		do {
+			if (!scanner_next_line(scanner))
+				return;
+			skip_blanks(scanner, separators);
+		} while (*scanner->at == '#');
+}
+
+/* Word processors curl quotes, each language in its own direction, so they all pair up. */
+static char quote_kind(uint32_t code)
+{
+	if (code == '"' || (code >= 0x201c && code <= 0x201e))
+		return '"';
+	return code == '\'' || (code >= 0x2018 && code <= 0x201a) ? '\'' : '\0';
+}
+
+static void scan_quoted(struct scanner *scanner, struct word *word)
+{
+	uint32_t opening = character(scanner);
+
+	advance(scanner);
+	word->text = scanner->at;
+	while (*scanner->at && character(scanner) != opening &&
+	       (opening < 0x80 || quote_kind(character(scanner)) != quote_kind(opening)))
+		advance(scanner);
+	word->bytes = (size_t)(scanner->at - word->text);
+	word->kind = *scanner->at ? WORD_QUOTED : WORD_UNCLOSED_QUOTE;
+	if (*scanner->at)
+		advance(scanner);
+}
+
+static void scan_plain(struct scanner *scanner, const struct syntax *syntax)
+{
+	for (;;) {
+		/* Most of any file, and quick to tell. */
+		for (; isalnum((unsigned char)*scanner->at) || *scanner->at == '.'; scanner->at++)
+			scanner->place.column++;
+		if (at_line_end(scanner) || unicode_is_blank(character(scanner)) ||
+		    at_one_of(scanner, syntax->separators) || at_one_of(scanner, syntax->marks) ||
+		    at_continuation(scanner))
+			return;
+		advance(scanner);
+	}
+}
+
+struct word scanner_next(struct scanner *scanner, const struct syntax *syntax)
+{
+	struct word word;
+
+	skip_to_word(scanner, syntax->separators);
+	word = (struct word){ WORD_END, scanner->at, 0, scanner->place };
+	if (at_line_end(scanner))
+		return word;
+	if (syntax->quotes && quote_kind(character(scanner))) {
+		scan_quoted(scanner, &word);
+		return word;
+	}
+	word.kind = at_one_of(scanner, syntax->marks) ? WORD_MARK : WORD_PLAIN;
+	if (word.kind == WORD_MARK)
+		advance(scanner);
+	else
+		scan_plain(scanner, syntax);
+	word.bytes = (size_t)(scanner->at - word.text);
+	return word;
+}
+
+struct word scanner_peek(const struct scanner *scanner, const struct syntax *syntax)
+{
+	struct scanner ahead = *scanner;
+
+	return scanner_next(&ahead, syntax);
+}
+
+bool word_is(const struct word *word, const char *keyword)
+{
+	return word->kind != WORD_UNCLOSED_QUOTE &&
+	       !strncasecmp(word->text, keyword, word->bytes) && !keyword[word->bytes];
+}
+
+struct place word_place(const struct word *word, size_t offset)
+{
+	struct place place = word->place;
+
+	place.column += word->kind == WORD_QUOTED;
+	for (const char *at = word->text; at < word->text + offset; at = unicode_skip(at, 1))
+		place.column++;
+	return place;
+}

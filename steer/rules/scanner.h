@@ -1,0 +1,42 @@
+/* Splits the lines of a rules file or a set file into words. A copy of a scanner looks ahead. */
+#ifndef RCAP_STEER_RULES_SCANNER_H
+#define RCAP_STEER_RULES_SCANNER_H
+
+#include "steer/rules/diagnostic.h"
+
+struct scanner {
+	const char *at;
+	const char *end; /* of the last line */
+	struct place place;
+};
+
+/* How one part of the language splits into words. Blanks always do. */
+struct syntax {
+	const char *separators; /* act as blanks */
+	const char *marks;	/* each is a word by itself */
+	bool quotes;
+};
+
+enum word_kind { WORD_END, WORD_PLAIN, WORD_MARK, WORD_QUOTED, WORD_UNCLOSED_QUOTE };
+
+struct word {
+	enum word_kind kind;
+	const char *text; /* without its quotes, and not terminated */
+	size_t bytes;
+	struct place place;
+};
+
+/* The arguments of "%.*s". */
+#define WORD_SHOWN(word) (int)MIN((word)->bytes, 80), (word)->text
+
+/* Skips comments and follows backslashes. Stays at WORD_END once the statement is over. */
+struct word scanner_next(struct scanner *scanner, const struct syntax *syntax);
+struct word scanner_peek(const struct scanner *scanner, const struct syntax *syntax);
+/* Leaves the rest of this line unread. False at the end of the file. */
+bool scanner_next_line(struct scanner *scanner);
+
+/* In any case. */
+bool word_is(const struct word *word, const char *keyword);
+struct place word_place(const struct word *word, size_t offset);
+
+#endif

@@ -1,0 +1,203 @@
+"""Every command and rules file that the manual shows really runs, on the model adapter.
+
+Each gets a private /etc, /run, /var/lib, /srv and /mnt, with the files that the manual names.
+"""
+
+import contextlib
+import os
+import re
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import capture
+import env
+import examples
+import frames
+import modellink
+import net
+import pcapfile
+
+NOT_RUN = {
+    r"(sudo )?make\b|packaging/install-deps.sh":
+        "builds or installs; tests/packaging and CI do that, and the target is checked here",
+    r"sudo (systemctl|install -d)|journalctl|sudoedit":
+        "needs systemd, its user or an editor; tests/vm/test_service.py has the service",
+    r".*-m pytest": "would run the tests from within themselves",
+    r"build/": "the model, a fuzzer or a test tool, with placeholders; their own suites run them",
+}
+# The machine may not have the cores that an example names. `rcap check` still sees them.
+CPUS = re.compile(r" cpus [\d,-]+")
+
+RDMA_RUNS = [env.ROOT / f"tests/system/rdma/captures/roce-{name}.pcap"
+             for name in ("write", "read", "write-loss")]
+TRAFFIC = [frames.numbered(number, protocol=protocol, dport=port, src="192.0.2.7")
+           for number, (protocol, port) in enumerate(
+               [(frames.TCP, 5201), (frames.TCP, 443), (frames.UDP, 53)])]
+
+# A tmpfs takes no memory for its size, so the examples' floors of free space are met.
+SET_UP = """
+    mount -t overlay -o lowerdir=$PWD/over-etc:/etc none /etc
+    for path in /run /var/lib /srv /mnt; do mount -t tmpfs -o size=1T,mode=755 none $path; done
+    mkdir -p /mnt/a /mnt/b /var/lib/node_exporter/textfile_collector /var/lib/rcap/all \
+        /var/lib/rcap/cases /run/rcap
+    for path in /mnt/a /mnt/b /var/lib/rcap/all /var/lib/rcap/cases; do cp ring.pcap0 $path; done
+    mount -t tmpfs -o mode=755 none /usr/local/bin
+    mount -t tmpfs -o mode=755 none /usr/libexec
+    mkdir /usr/libexec/rcap
+    cp /bin/true /usr/local/bin/ship-capture
+    cp /bin/true /usr/libexec/rcap/ship-rclone
+    echo
+    read -r _"""
+
+
+@pytest.fixture(scope="module")
+def adapter():
+    with contextlib.ExitStack() as stack:
+        near, far = (stack.enter_context(contextlib.closing(net.Namespace())) for _ in range(2))
+        model = stack.enter_context(contextlib.closing(modellink.ModelLink(near, far)))
+        for name in "eno1", "ids0":
+            near.ip("link", "add", name, "up", "type", "veth", "peer", name, "netns", far.name)
+            far.ip("link", "set", name, "up")
+        model.add_addresses()
+        yield model
+
+
+class Desk(net.Host):
+    """Where a reader would type the commands."""
+
+    def __init__(self, model, directory):
+        super().__init__()
+        self.model, self.directory, self.runs = model, directory, []
+        self.lay_out_files()
+        self.holder = model.host.spawn(
+            "unshare", "--mount", "sh", "-ec", SET_UP, cwd=directory, text=True,
+            stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        if (said := self.holder.stdout.readline()).startswith("mount: "):
+            pytest.skip(f"cannot make the private file systems: {said}")
+        assert said == "\n"
+
+    def wrap(self, argv):
+        return self.model.host.wrap(["nsenter", f"--target={self.holder.pid}", "--mount", "--wd",
+                                     *argv])
+
+    def lay_out_files(self):
+        here = self.directory
+        shutil.copytree(env.ROOT / "etc", here / "etc")
+        shutil.copy(here / "etc/suspects.txt", here)
+        (here / "over-etc/rcap").mkdir(parents=True)
+        (here / "over-etc/rcap/rcap.rules").write_text(
+            (here / "etc/rcap.rules").read_text().replace("#interface", "interface"))
+        (here / "over-etc/group").write_text(Path("/etc/group").read_text() + "suricata:x:64999:\n")
+        pcapfile.write(here / "ring.pcap0", TRAFFIC)
+        pcapfile.write(here / "dns.pcap", frames.fragments(0, dport=53))
+        job = [record for path in RDMA_RUNS for record in pcapfile.read(path).records]
+        pcapfile.write(here / "job.pcap", job, nano=False)
+        shutil.copy(env.built("rcap"), here / "rcap-itself")
+
+    def start(self, command):
+        """The shell's `rcap` leaves its process id in a file, so that it alone can be stopped."""
+        script = f"""
+            sudo() {{ "$@"; }}
+            rcap() ( echo $BASHPID >pid{len(self.runs)}; exec -a rcap ./rcap-itself "$@" )
+            {command}"""
+        with open(self.directory / f"stdout{len(self.runs)}", "w") as stdout:
+            self.runs.append(capture.Run(
+                self, ["-o", "pipefail", "-c", script], program="bash", stdout=stdout,
+                env={"PATH": os.environ["PATH"], "TZ": "UTC", **env.COUNTING},
+                start_new_session=True))
+        return len(self.runs) - 1
+
+    def is_listening(self, number):
+        """Waits until it is, or has ended."""
+        run = self.runs[number]
+        env.wait_until(lambda: run.process.poll() is not None or
+                       re.search("listening on|watching", run.stderr), "the command to start")
+        return run.process.poll() is None
+
+    def enter(self, command, status=0):
+        """Its standard output and error. A capture gets some traffic, and then Ctrl-C."""
+        number = self.start(command)
+        if self.is_listening(number):
+            self.model.send(TRAFFIC)
+            self.interrupt(number)
+        stderr = self.runs[number].wait(status)
+        return (self.directory / f"stdout{number}").read_text(), stderr
+
+    def interrupt(self, number):
+        with contextlib.suppress(ProcessLookupError):  # its --duration may be over
+            os.kill(int((self.directory / f"pid{number}").read_text()), signal.SIGINT)
+
+    def close(self):
+        for run in self.runs:
+            if run.process.poll() is None:
+                os.killpg(run.pid, signal.SIGKILL)
+        super().close()
+        self.holder.communicate()
+
+
+@pytest.fixture
+def desk(adapter, workdir):
+    env.need_tools("unshare", "nsenter")
+    with contextlib.closing(Desk(adapter, workdir)) as made:
+        yield made
+
+
+def reason_not_to_run(example):
+    return next((why for start, why in NOT_RUN.items() if re.match(start, example.text)), None)
+
+
+def assert_no_complaint(stderr):
+    assert not re.search(r"warning|error|rcap: cannot|using the kernel path", stderr), stderr
+
+
+@pytest.mark.parametrize("example", [example for example in examples.commands()
+                                     if not reason_not_to_run(example)], ids=str)
+def test_command_runs(desk, example):
+    if "tshark" in example.text:
+        env.need_tools("tshark")
+    if "out.pcapng" in example.text:
+        desk.enter("rcap -i ens1 -w out.pcapng")
+    if re.search("rcap (status|reload|rotate)", example.text):
+        assert desk.is_listening(desk.start("rcap run /etc/rcap/rcap.rules"))
+    if (example.output or "").startswith("rcap: "):  # the page shows a refusal
+        assert desk.enter(example.text, status=1) == ("", example.output)
+        return
+    stdout, stderr = desk.enter(example.text)
+    assert_no_complaint(stderr)
+    assert example.output in (None, stdout)
+
+
+@pytest.mark.parametrize("example", examples.rules(), ids=str)
+def test_rules_run(desk, example):
+    text = example.text + "".join(
+        line for line in ("interface ens1\n", "directory /var/lib/rcap\n")
+        if not re.search(f"^{line.split()[0]} ", example.text, re.MULTILINE))
+    (desk.directory / "shown.rules").write_text(text)
+    assert desk.enter("rcap check shown.rules")[1] == ""
+    (desk.directory / "run.rules").write_text(CPUS.sub("", text))
+    stderr = desk.enter("rcap run run.rules")[1]
+    assert_no_complaint(stderr)
+    assert capture.SUMMARY.search(stderr)
+
+
+def test_every_make_target_that_is_shown_exists():
+    makefiles = (env.ROOT / "Makefile").read_text()
+    for name in " ".join(re.findall(r"^include (.*)", makefiles, re.MULTILINE)).split():
+        makefiles += (env.ROOT / name).read_text()
+    targets = set(" ".join(re.findall(r"^([\w -]+):", makefiles, re.MULTILINE)).split())
+    shown = {target for example in examples.commands()
+             for words in re.findall(r"\bmake((?: [a-z][\w-]*)+)", example.text)
+             for target in words.split()}
+    assert {"demo", "test", "install"} <= shown <= targets
+
+
+def test_examples_are_found_and_every_excuse_is_needed():
+    commands = examples.commands()
+    assert {example.page for example in commands} >= {"README.md", "rcap.8", "--help"}
+    assert {example.page for example in examples.rules()} >= {"outputs.md", "rcap.rules.5"}
+    assert any(example.output for example in commands)
+    assert set(map(reason_not_to_run, commands)) == {None, *NOT_RUN.values()}

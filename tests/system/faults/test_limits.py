@@ -1,0 +1,317 @@
+"""Each figure under LIMITS in the manual is the real one.
+
+Input of that size works and the next size is refused, both under a cap on memory.
+"""
+
+import re
+import resource
+import socket
+import struct
+import subprocess
+from typing import Callable, NamedTuple
+
+import pytest
+
+import env
+import frames
+import pcapfile
+import rdmaframes
+from appliance import Appliance
+from pcapngfile import Blocks
+
+MIB = 1 << 20
+CAP_MIB = 256
+UNITS = {"": 1, "KiB": 1 << 10, "MiB": MIB, "GiB": 1 << 30}
+BLOCKS, FRAME = Blocks(), frames.numbered(0)
+READ = ["-r", "small.pcap", "--count"]
+BRIEFLY = ["--duration", "1ms", "-B", "2048"]
+
+
+def read_table(page):
+    text = (env.ROOT / "docs" / page).read_text().split(".SH LIMITS\n")[1].split(".TE")[0]
+    rows = [line.replace("\\", "").split("\t") for line in text.splitlines() if "\t" in line]
+    return [(row[0], row[1].replace(",", "").partition(" ")) for row in rows if row[1] != "Limit"]
+
+
+ROWS = read_table("rcap.8") + read_table("rcap.rules.5")
+# As the messages give it, and as a number.
+SAID = {what: "".join(figure) for what, figure in ROWS}
+FIGURES = {what: int(number) * UNITS[unit] for what, (number, _, unit) in ROWS}
+
+
+class Limit(NamedTuple):
+    """`make(n)` writes an input of size n in the current directory, and returns the arguments."""
+
+    what: str
+    make: Callable
+    refusal: str  # with {} for the figure
+    step: int = 1
+    cap_mib: int = CAP_MIB  # for the input that works
+    live: bool = False
+    # Where the work would take too long: the later mistake that shows that the size was accepted.
+    stops_at: str = ""
+
+
+def write(name, content):
+    with open(name, "wb") as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+    return name
+
+
+def lines(pattern, count):
+    return "".join(pattern.format(n) + "\n" for n in range(count))
+
+
+def padded(text, size):
+    """With comments, in lines of 1 MiB."""
+    return (text + "\n" + ("#" * (MIB - 1) + "\n") * (size // MIB + 1))[:size]
+
+
+def check(text):
+    return ["check", write("rules", text)]
+
+
+def check_lines(pattern):
+    return lambda count: check(lines(pattern, count) + "ignore: ip")
+
+
+def check_in_all(size):
+    text = lines("set s{0} file s{0}", 4) + "ignore: ip"
+    write("s0", padded("1", size // 4))
+    write("s3", padded("1", size - 3 * (size // 4) - len(text)))
+    return check(re.sub("file s[12]", "file s0", text))
+
+
+def check_tested_members(count):
+    tests, rest = divmod(count, 1000)
+    return check(f"set many {{ {'192.0.2.1 ' * 1000} }}\nset rest {{ {'1 ' * rest} }}\n" +
+                 lines("ignore: ether[{}] = $many", tests) + "ignore: port $rest\n" +
+                 "count again: ether[0] = $many")
+
+
+def long_filter(size):
+    return "len > " + "1".rjust(size - len("len > "), "0")
+
+
+def many_terms(count):
+    return " or ".join(f"len = {n}" for n in range(count))
+
+
+def stripes(count):
+    names = [f"d{n}" for n in range(count)]
+    subprocess.run(["mkdir", "-p", "-m777", *names], check=True)
+    return names
+
+
+def run(text, queues=1):
+    return ["run", write("rules", text), "-i", "e0", "--queues", queues, "--directory", ".",
+            "--control", "control", *BRIEFLY]
+
+
+def run_writers(count):
+    wide, rest = divmod(count, 8 * 16)
+    return run(lines(f"output o{{}} per-queue stripe {' '.join(stripes(16))}", wide) +
+               lines("capture o{}: udp", wide + rest), queues=8)
+
+
+def read_blocks(*blocks):
+    return ["-r", write("in", BLOCKS.section() + b"".join(blocks)), "--count"]
+
+
+def read_window(size):
+    """One zstd frame of one raw block. Windows grow in eighths of a power of two."""
+    exponent = size.bit_length() - 1
+    descriptor = (exponent - 10) << 3 | (size >> exponent - 3) - 8
+    content = BLOCKS.section() + BLOCKS.interface() + BLOCKS.packet(0, 0, FRAME)
+    block_head = (len(content) << 3 | 1).to_bytes(3, "little")
+    frame = struct.pack("<IBB", 0xFD2FB528, 0, descriptor) + block_head + content
+    return ["-r", write("in", frame), "--count"]
+
+
+def each(flag, values):
+    return [word for value in values for word in (flag, value)]
+
+
+REFUSED = [
+    Limit("Interfaces", lambda n: [*each("-i", (f"e{i}" for i in range(n))), "--queues", 1,
+                                   *BRIEFLY], "more than {} interfaces", live=True),
+    Limit("Interfaces", check_lines("interface e{}"), "limit of {} interfaces"),
+    Limit("Queues, in all", lambda n: ["-i", "e0", "--queues", n, *BRIEFLY], "must be 1 to {}",
+          cap_mib=2560, live=True),
+    Limit("Queues, in all", lambda n: check(f"interface e cpus 1-{n}\nignore: ip"),
+          "limit of {} cores"),
+    Limit("The number of a core", lambda n: [*READ, "--cpus", n], "from 0 to {}"),
+    Limit("Stripes of an output", lambda n: [*READ, "-w", "out", *each("--stripe", stripes(n))],
+          "at most {} stripes"),
+    Limit("Stripes of an output",
+          lambda n: check(f"output o stripe {' '.join(stripes(n))}\ncapture o: ip"),
+          "at most {} stripes"),
+    Limit("Files being written", run_writers, "the limit is {}", cap_mib=3072, live=True),
+    Limit("Files in a ring", lambda n: ["-r", pcapfile.write("out" + "0" * len(str(n - 1)), []),
+                                        "-w", "out", "-C", 1, "-W", n], "at most {} files",
+          stops_at="are the same file"),
+    Limit("Input files", lambda n: ["-V", write("list", "-\n" * n), "--count"],
+          "more than {} files", stops_at="cannot be read twice", cap_mib=512),
+    Limit("Bytes in a line of -V",
+          lambda n: ["-V", write("list", "." + "small.pcap".rjust(n - 1, "/")), "--count"],
+          "list:1: the line is longer than {} bytes"),
+    Limit("Bytes in a filter", lambda n: [*READ, long_filter(n)], "longer than {} bytes"),
+    Limit("Bytes in a filter", lambda n: check("ignore: " + long_filter(n)), "limit of {} bytes"),
+    Limit("Terms in a filter", lambda n: [*READ, many_terms(n)], "the limit is {}"),
+    Limit("Terms in a filter", lambda n: check("ignore: " + many_terms(n)), "the limit is {}"),
+    Limit("The file of -F", lambda n: [*READ, "-F", write("filter", padded("udp", n))],
+          "larger than {}"),
+    Limit("Captured bytes of a packet",
+          lambda n: ["-r", pcapfile.write("in", [bytes(n)]), "--count"], "maximum of {}"),
+    Limit("Captured bytes of a packet",
+          lambda n: read_blocks(BLOCKS.interface(), BLOCKS.packet(0, 0, bytes(n))),
+          "maximum of {}"),
+    Limit("A pcapng block",
+          lambda n: read_blocks(BLOCKS.block(1, BLOCKS.pack("H", 1).ljust(n - 12, b"\0"))),
+          "limit of {}", step=4),
+    Limit("Interfaces in all input files",
+          lambda n: read_blocks(*(BLOCKS.interface(f"e{i}") for i in range(n))),
+          "more than {} interfaces"),
+    Limit("Interfaces in all input files",
+          lambda n: read_blocks(*(BLOCKS.section() + BLOCKS.interface(f"e{i}") for i in range(n))),
+          "more than {} different interfaces"),
+    Limit("The window of a zstd input", read_window, "limit of {}", step=16 * MIB),
+    Limit("Bytes in the path of --control",
+          lambda n: ["run", write("rules", "count c: ip"), "-r", "small.pcap", "--directory", ".",
+                     "--control", "c" * n], "1 to {} bytes"),
+
+    Limit("Rules", lambda n: check("count c: ip\n" * n), "limit of {} rules"),
+    Limit("Rules with queues of their own", check_lines("capture o queues 1: udp port {}"),
+          "limit of {} rules"),
+    Limit("Rules that take or drop", lambda n: check(lines("drop: ip src host 10.0.0.0", n)),
+          "limit of {} rules"),
+    Limit("Outputs", lambda n: run(lines("capture o{}: tcp", n)), "limit of {} outputs",
+          cap_mib=2048, live=True),
+    Limit("Outputs", check_lines("output o{}"), "limit of {} outputs"),
+    Limit("Joins", check_lines("join ff3e::{:x}"), "limit of {} joins"),
+    Limit("Sets", check_lines("set s{} {{ 1 }}"), "limit of {} sets"),
+    Limit("Members of all sets",
+          lambda n: check("set a { 1 }\nset b {\n" + "1\n" * (n - 1) + "}\nignore: port $a"),
+          "limit of {} members"),
+    Limit("Members of all tests", check_tested_members, "limit of {} members",
+          stops_at="does not fit"),
+    Limit("Bytes in a member", lambda n: check(f"set s {{ {'1'.rjust(n, '0')} }}\nignore: port $s"),
+          "limit of {} bytes"),
+    Limit("Characters in a name", lambda n: check(f"count {'c' * n}: ip"), "limit of {}"),
+    Limit("Nesting in a filter",
+          lambda n: check("set s { 1 }\nignore: " + "not (" * n + "not port $s" + ")" * n),
+          "limit of {} levels"),
+    Limit("One line", lambda n: check("#" * n + "\nignore: ip"), "limit of {}"),
+    Limit("One file", lambda n: check(padded("ignore: ip", n)), "limit of {}"),
+    Limit("The rules file and its set files", check_in_all, "limit of {}"),
+]
+
+# rcap goes on past these, in ways that the tests of each feature show.
+CONSTANTS = {
+    "Terms that are optimized": ("steer/filter/program.c", "OPTIMIZED_TERMS_MAX"),
+    "Headers that protochain follows": ("steer/filter/loops.h", "LOOP_TURNS_MAX"),
+    "Hooks running": ("engine/process/launcher.c", "RUNNING_MAX"),
+    "Hooks waiting or running": ("engine/process/hooks.c", "PENDING_MAX"),
+    "Rule series in the metrics": ("engine/stats/metrics.c", "RULE_SERIES_MAX"),
+    "Seconds after a first fragment": ("steer/classify/datagrams.h", "DATAGRAM_SECONDS"),
+    "Memory for inputs that overlap": ("capture/file/inventory.c", "OPEN_FILES_MEMORY_MAX"),
+    "Disorder among outputs' copies": ("capture/file/copies.h", "COPIES_QUEUE_BYTES"),
+    "Other pcapng blocks kept": ("format/pcap/annotations.h", "ANNOTATIONS_BYTES_MAX"),
+    "A packet's pcapng options kept": ("format/pcap/pcapng_annotate.c", "PACKET_OPTIONS_MAX"),
+    "Devices whose drops are summed": ("capture/netdev/link_drops.h", "LINK_DEVICES_MAX"),
+    "Unbudgeted directories shown": ("writer/archive/survey.h", "UNBUDGETED_MAX"),
+    "Open gaps in an RDMA direction": ("decode/rdma/sequence.h", "HOLES_PER_SEQUENCE"),
+}
+CLIENTS, CONNECTIONS = "Clients of the control socket", "RDMA connections"
+
+
+def capped(mib):
+    env.need_tools("prlimit")
+    return ["prlimit", f"--data={mib * MIB}"]
+
+
+def test_every_row_stands_once_and_is_tested():
+    tested = {limit.what for limit in REFUSED} | {*CONSTANTS, CLIENTS, CONNECTIONS}
+    assert sorted(what for what, _ in ROWS) == sorted(tested)
+
+
+@pytest.mark.parametrize("limit", REFUSED, ids=lambda limit: limit.what)
+def test_input_works_up_to_its_limit_and_no_further(rcap, host, workdir, small_capture, request,
+                                                    monkeypatch, limit):
+    figure, refusal = FIGURES[limit.what], limit.refusal.format(SAID[limit.what])
+    if limit.make is run_writers and resource.getrlimit(resource.RLIMIT_NOFILE)[1] < figure + 100:
+        pytest.skip("the limit on open files is too low")
+    if limit.live:
+        host = request.getfixturevalue("near")
+        pairs = FIGURES["Interfaces"] // 2 + 1 if limit.what == "Interfaces" else 1
+        host.ip("-batch", write(workdir / "links", "".join(
+            f"link add e{2 * n} up type veth peer name e{2 * n + 1}\nlink set e{2 * n + 1} up\n"
+            for n in range(pairs))))
+    monkeypatch.chdir(workdir)
+
+    def attempt(size, cap_mib, status):
+        return rcap.spawn(*limit.make(size), host=host, prefix=capped(cap_mib),
+                          stdout=subprocess.DEVNULL).wait(status)
+
+    # A live capture has reserved its buffers by the time that it knows its queues.
+    assert refusal in attempt(figure + limit.step, 2 * CAP_MIB if limit.live else CAP_MIB, 1)
+    stderr = attempt(figure, limit.cap_mib, 1 if limit.stops_at else 0)
+    assert limit.stops_at in stderr and refusal not in stderr
+
+
+@pytest.mark.parametrize("what", CONSTANTS)
+def test_figure_is_the_constant(what):
+    source, name = CONSTANTS[what]
+    found = re.search(rf"\b{name} (?:= |\()(\d+)(?: \* ([KMG])IB)?[,) \n]",
+                      (env.ROOT / source).read_text())
+    assert int(found[1]) * UNITS[f"{found[2]}iB" if found[2] else ""] == FIGURES[what]
+
+
+@pytest.mark.parametrize("args, refusal", [
+    (["-V", "-"], "more than"), (["-F", "-"], "larger than"),
+    (["check", "/dev/stdin"], "limit of|did not end"),
+])
+def test_endless_text_is_refused(rcap, host, args, refusal):
+    with host.spawn("yes", stdout=subprocess.PIPE).stdout as pipe:
+        assert re.search(refusal, rcap.spawn(*args, stdin=pipe, prefix=capped(CAP_MIB)).wait(1))
+
+
+def test_indexes_and_records_are_no_input_files(rcap, workdir):
+    (workdir / "store").mkdir()
+    for name in "a.pcap", "a.pcap.json", "a.pcap.rcapidx":
+        pcapfile.write(workdir / "store" / name, [FRAME])
+    assert rcap.read("store").frames == [FRAME]
+
+
+def test_one_client_too_many_closes_one(rcap, veth):
+    appliance = Appliance(rcap, veth, "count c: udp")
+
+    def answers(count):
+        clients = [socket.socket(socket.AF_UNIX) for _ in range(count)]
+        for client in clients:
+            client.settimeout(env.PATIENCE_S)
+            client.connect(str(appliance.control))
+        # Once the last has its answer, all have been accepted.
+        return sum(is_answered(client) for client in reversed(clients))
+
+    def is_answered(client):
+        with client, client.makefile("rb") as reply:
+            try:
+                client.sendall(b"status\n")
+                return reply.read().startswith(b"ok\n")
+            except ConnectionError:
+                return False
+
+    assert answers(FIGURES[CLIENTS]) == answers(FIGURES[CLIENTS] + 1) == FIGURES[CLIENTS]
+    appliance.stop()
+
+
+def test_connections_past_the_limit_are_counted(rcap, workdir):
+    blob = pcapfile.write(workdir / "in", [rdmaframes.send(0, qp=0xABCDEF, size=0)]).read_bytes()
+    before, after = blob[24:].split(b"\xab\xcd\xef")
+    qps = range(2, 2 + FIGURES[CONNECTIONS] + 7)
+    records = b"".join(before + qp.to_bytes(3, "big") + after for qp in qps)
+    write(workdir / "in", blob[:24] + records)
+    with open(workdir / "report", "w") as report:
+        rcap.spawn("rdma", "-r", "in", prefix=capped(1024), stdout=report).wait()
+    assert re.search(rf"\b7 packets.*\b{SAID[CONNECTIONS]}\b", (workdir / "report").read_text())

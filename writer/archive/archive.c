@@ -1,0 +1,500 @@
+#include "writer/archive/archive.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "base/guard/guard.h"
+#include "base/units.h"
+#include "writer/archive/last_name.h"
+#include "writer/archive/listing.h"
+#include "writer/archive/recovery.h"
+
+#define ROOM_BYTES (8 * MIB)
+#define FLOOR_CHECK_NS NS_PER_S
+
+enum {
+	DAY_S = 24 * 3600,
+	/* A compressor takes about a megabyte unless it is lean. */
+	ROOMY_OUTPUTS_MAX = 32,
+};
+
+struct archive {
+	struct store *store;
+	struct floor_member member;
+	struct shelf *shelf;
+	struct retention retention;
+	const struct notifier *notifier;
+	struct archive_name inherited; /* the newest name before its first sink */
+	_Atomic uint64_t last_sequence;
+	struct last_name last_name;
+	const struct hook_queue *hook; /* or NULL */
+	bool replay;
+	atomic_bool said_forgetful;
+	const char *name; /* the end of the directory */
+	char directory[];
+};
+
+/* One sink's files. */
+struct archive_series {
+	struct series series;
+	struct archive *archive;
+	struct rotation rotation; /* as the user gave it */
+	bool replay, is_open, is_first;
+	struct archive_name name;
+	struct claim claim;
+	uint64_t period_ns; /* in which the last file began; TIME_NEVER before the first */
+	uint64_t claimed_bytes;
+	uint64_t told_bytes;	    /* of the sink's, to the floor */
+	uint64_t finished_sequence; /* of its last file that was kept, or 0 */
+	struct sink *sink;
+	uint64_t lost_earlier; /* while files were open that stayed empty */
+	struct loss_detail detail_earlier;
+	uint64_t floor_checked_ns;
+	struct recovery recovery; /* of use in the first sink only */
+	char path[PATH_MAX], finished_path[PATH_MAX];
+};
+
+struct archive *archive_new(struct store *store, const char *name,
+			    const struct retention *retention, const struct notifier *notifier,
+			    struct error *err)
+{
+	size_t bytes = strlen(store_directory(store)) + strlen(name) + 2;
+	char prefix[PATH_MAX], title[PATH_MAX];
+	struct archive *archive;
+
+	if (strlen(name) + ARCHIVE_NAME_EXTRA > NAME_MAX || bytes + NAME_MAX >= PATH_MAX) {
+		fail(err, ENAMETOOLONG, NULL, "output %s in %s", name, store_directory(store));
+		return NULL;
+	}
+	archive = calloc(1, sizeof(*archive) + bytes);
+	if (!archive) {
+		fail(err, errno, NULL, "cannot allocate an output");
+		return NULL;
+	}
+	archive->retention = *retention;
+	archive->notifier = notifier;
+	snprintf(archive->directory, bytes, "%s/%s", store_directory(store), name);
+	archive->name = strrchr(archive->directory, '/') + 1;
+	snprintf(prefix, sizeof(prefix), "%s/%s", archive->directory, name);
+	snprintf(title, sizeof(title), "output %s", name);
+	if (store_make_directory(archive->directory, err) ||
+	    !(archive->shelf = shelf_new(prefix, title, retention, notifier, err))) {
+		free(archive);
+		return NULL;
+	}
+	archive->store = store_share(store);
+	archive->member.shelf = archive->shelf;
+	archive->member.directory = archive->directory;
+	archive->member.retention = &archive->retention;
+	archive->member.notifier = notifier;
+	store_join(store, &archive->member);
+	return archive;
+}
+
+void archive_free(struct archive *archive)
+{
+	if (!archive)
+		return;
+	store_leave(archive->store, &archive->member);
+	shelf_free(archive->shelf);
+	store_close(archive->store);
+	free(archive);
+}
+
+struct store *archive_store(const struct archive *archive)
+{
+	return archive->store;
+}
+
+struct shelf_figures archive_figures(const struct archive *archive)
+{
+	return shelf_figures(archive->shelf);
+}
+
+int archive_check_floor(struct archive *archive, struct error *err)
+{
+	return floor_check(store_floor(archive->store), &archive->member, err);
+}
+
+static int keep_floor(struct archive *archive, uint64_t bytes, struct error *err)
+{
+	return floor_keep(store_floor(archive->store), &archive->member, bytes, err);
+}
+
+bool archive_has_room(struct archive *archive)
+{
+	struct error err;
+
+	return retention_has_floor(&archive->retention)
+		       ? !keep_floor(archive, ROOM_BYTES, &err)
+		       : store_free_bytes(archive->store) >= ROOM_BYTES;
+}
+
+/* Before a hook, or anybody else, can take the file of that name away. */
+static void remember_name(struct archive *archive, const struct archive_name *name)
+{
+	char text[ERROR_TEXT_MAX];
+	struct error err;
+
+	if ((!archive->replay || archive->hook) &&
+	    last_name_save(&archive->last_name, name, archive->hook, &err) &&
+	    !atomic_exchange(&archive->said_forgetful, true))
+		notify(archive->notifier,
+		       "warning: %s; if the files of output %s are moved away, its sequence will "
+		       "start again",
+		       error_text(&err, text), archive->name);
+}
+
+static void fill_reserve(struct archive *archive)
+{
+	reserve_fill(store_reserve(archive->store), archive->directory,
+		     store_member_count(archive->store) + archive->member.sinks);
+}
+
+static struct archive_series *files_of(struct series *series)
+{
+	return CONTAINER_OF(series, struct archive_series, series);
+}
+
+/*
+ * Names do not go back with the clock, so that they sort in the order of writing. A live clock that
+ * goes back by over a day was simply wrong, and its names must not outlast it.
+ */
+static void choose_start(struct archive_series *files, uint64_t period_ns, uint64_t time_ns)
+{
+	bool new_period = files->period_ns != TIME_NEVER && files->period_ns != period_ns;
+	uint64_t start_s = (new_period ? period_ns : time_ns) / NS_PER_S;
+
+	if (start_s > files->name.start_s ||
+	    (!files->replay && start_s + DAY_S < files->name.start_s))
+		files->name.start_s = start_s;
+	files->period_ns = period_ns;
+}
+
+static void remove_empty_part(const struct archive_series *files)
+{
+	guard_remove(files->path, (struct guard_cause){ .kind = FILE_CAPTURE }, NULL);
+}
+
+/* Fails with -EEXIST if the name is taken, finished or not. */
+static int create_part(struct archive_series *files, struct error *err)
+{
+	const struct shelf *shelf = files->archive->shelf;
+	int fd;
+
+	files->name.sequence = ++files->archive->last_sequence;
+	shelf_path(shelf, &files->name, ROLE_CAPTURE, files->finished_path);
+	fd = guard_open(shelf_path(shelf, &files->name, ROLE_PART, files->path), FILE_CAPTURE,
+			GUARD_NEW, ARCHIVE_FILE_MODE, err);
+	if (fd < 0 || access(files->finished_path, F_OK))
+		return fd;
+	close(fd);
+	remove_empty_part(files);
+	return -EEXIST;
+}
+
+static int archive_open(struct series *series, uint64_t period_ns, uint64_t time_ns,
+			struct error *err)
+{
+	struct archive_series *files = files_of(series);
+	struct archive *archive = files->archive;
+	int fd;
+
+	choose_start(files, period_ns, time_ns);
+	if (access(archive->directory, F_OK) && store_make_directory(archive->directory, err))
+		return -1;
+	do
+		fd = create_part(files, err);
+	while (fd == -EEXIST);
+	if (fd < 0)
+		return err->code ? fail(err, err->code, NULL, "cannot create %s", files->path) : -1;
+	flock(fd, LOCK_EX | LOCK_NB); /* keeps recovery away */
+	shelf_claim(archive->shelf, &files->claim);
+	files->claimed_bytes = 0;
+	files->is_open = true;
+	return fd;
+}
+
+static int finish_file(struct archive_series *files, int fd, const struct file_record *record)
+{
+	struct archive *archive = files->archive;
+	int result;
+
+	remember_name(archive, &files->name);
+	result = shelf_finish(archive->shelf, &files->claim, &files->name, fd, record);
+	if (result)
+		return result;
+	files->finished_sequence = files->name.sequence;
+	while (!shelf_mend(archive->shelf) && reserve_release(store_reserve(archive->store)))
+		;
+	return 0;
+}
+
+/* A live file with no packets is not kept: an idle output would fill its directory with them. */
+static int archive_close(struct series *series, int fd, struct closed_file *file)
+{
+	struct archive_series *files = files_of(series);
+	struct shelf *shelf = files->archive->shelf;
+	struct file_record record = { .packets = file->packets,
+				      .bytes = file->bytes,
+				      .first_ns = file->first_ns,
+				      .last_ns = file->last_ns,
+				      .lost = file->lost + files->lost_earlier,
+				      .detail = file->detail,
+				      .replay = files->replay };
+	int result = 0;
+
+	file->path = NULL;
+	files->is_open = false;
+	loss_detail_add(&record.detail, &files->detail_earlier);
+	files->lost_earlier = record.lost;
+	files->detail_earlier = record.detail;
+	if (!file->packets && (!files->replay || !file->bytes)) {
+		remove_empty_part(files);
+		shelf_release(shelf, &files->claim);
+	} else if (!(result = finish_file(files, fd, &record))) {
+		file->path = files->finished_path;
+		file->lost = record.lost;
+		file->detail = record.detail;
+		files->lost_earlier = 0;
+		files->detail_earlier = (struct loss_detail){ 0 };
+	}
+	close(fd);
+	return result;
+}
+
+static uint64_t archive_full_bytes(struct series *series)
+{
+	const struct archive_series *files = files_of(series);
+	const struct archive *archive = files->archive;
+	uint64_t budget = archive->member.room_bytes;
+
+	if (files->replay)
+		return files->rotation.bytes;
+	if (files->is_open && files->claim.must_close)
+		return 1;
+	if (archive->retention.bytes)
+		budget = MIN(budget, archive->retention.bytes / archive->member.sinks);
+	return retention_file_bytes(budget, rotation_is_on(&files->rotation),
+				    files->rotation.bytes);
+}
+
+static int keep_floor_for(struct archive_series *files, uint64_t bytes, struct error *err)
+{
+	uint64_t written_bytes = MAX(counter_read(&files->sink->bytes), files->told_bytes);
+
+	files->archive->member.written_bytes += written_bytes - files->told_bytes;
+	files->told_bytes = written_bytes;
+	return keep_floor(files->archive, bytes, err);
+}
+
+static int archive_make_room(struct series *series, uint64_t bytes, uint64_t first_ns,
+			     struct error *err)
+{
+	struct archive_series *files = files_of(series);
+	struct archive *archive = files->archive;
+
+	if (!files->replay && keep_floor_for(files, bytes - MIN(bytes, files->claimed_bytes), err))
+		return -1;
+	files->claimed_bytes = bytes;
+	shelf_grow(archive->shelf, &files->claim, bytes + FILE_RECORD_MAX, first_ns);
+	return 0;
+}
+
+static void archive_tick(struct series *series)
+{
+	struct archive_series *files = files_of(series);
+	struct archive *archive = files->archive;
+	uint64_t now_ns = clock_steady_ns();
+	struct error err;
+
+	recovery_start(&files->recovery);
+	shelf_tend(archive->shelf);
+	if (files->replay)
+		return;
+	survey_step(store_survey(archive->store), archive->notifier);
+	if (files->is_open && files->claim.must_close)
+		atomic_store(&files->sink->rotate_requested, true);
+	if (now_ns - files->floor_checked_ns < FLOOR_CHECK_NS)
+		return;
+	files->floor_checked_ns = now_ns;
+	fill_reserve(archive);
+	/* Other programs use the disk too. A failure matters only to the next write. */
+	keep_floor_for(files, 0, &err);
+}
+
+/* No later file will carry the last losses, so the last one that was kept takes them. */
+static void record_last_loss(struct archive_series *files, uint64_t lost,
+			     const struct loss_detail *detail)
+{
+	struct archive *archive = files->archive;
+
+	lost += files->lost_earlier;
+	loss_detail_add(&files->detail_earlier, detail);
+	if (!lost && !missed_any(&files->detail_earlier.missed))
+		return;
+	if (files->finished_sequence &&
+	    shelf_add_loss(archive->shelf, files->finished_sequence, lost, &files->detail_earlier))
+		return;
+	if (lost)
+		notify(archive->notifier,
+		       "output %s: %" PRIu64 " lost packet%s in no file's record", archive->name,
+		       lost, lost == 1 ? " is" : "s are");
+}
+
+static void archive_finish(struct series *series, uint64_t lost, const struct loss_detail *detail)
+{
+	struct archive_series *files = files_of(series);
+
+	record_last_loss(files, lost, detail);
+	recovery_start(&files->recovery);
+	recovery_wait(&files->recovery);
+}
+
+static void archive_series_free(struct series *series)
+{
+	struct archive_series *files = files_of(series);
+
+	if (files->is_open) { /* its writer never ran, so it is empty */
+		remove_empty_part(files);
+		shelf_release(files->archive->shelf, &files->claim);
+	}
+	free(files);
+}
+
+/* A replay takes on no earlier file, and so removes none. */
+static int scan(struct archive *archive, struct error *err)
+{
+	const char *prefix = shelf_prefix(archive->shelf);
+	struct listing listing;
+	int result = archive_list(prefix, !archive->replay, archive->hook, &listing);
+
+	if (result)
+		return fail(err, -result, NULL, "cannot list %s-*", prefix);
+	archive->inherited =
+		last_name_load(&archive->last_name, store_directory(archive->store), archive->name);
+	if (listing.newest.sequence >= archive->inherited.sequence)
+		archive->inherited = listing.newest;
+	archive->last_sequence = archive->inherited.sequence;
+	remember_name(archive, &archive->inherited);
+	if (listing.strangers)
+		notify(archive->notifier,
+		       "%s-*: leaving alone %u file%s that rcap has no record of writing", prefix,
+		       listing.strangers, plural(listing.strangers));
+	if (!archive->replay)
+		shelf_take_charge(archive->shelf, &listing.files, archive->hook);
+	return 0;
+}
+
+/* The hook of a file that is still unfinished follows its recovery. */
+static bool is_finished_capture(const void *context, const char *path)
+{
+	const struct shelf *shelf = context;
+	struct archive_name name;
+	enum archive_role role;
+	char part[PATH_MAX];
+
+	return archive_name_parse(path, shelf_prefix(shelf), &name, &role) &&
+	       role == ROLE_CAPTURE && access(shelf_path(shelf, &name, ROLE_PART, part), F_OK);
+}
+
+static int archive_start(struct series *series, struct error *err)
+{
+	struct archive_series *files = files_of(series);
+	struct archive *archive = files->archive;
+
+	shelf_begin_start(archive->shelf);
+	if (files->is_first && scan(archive, err))
+		return -1;
+	files->name.start_s = files->replay ? 0 : archive->inherited.start_s;
+	files->recovery.last_sequence = archive->inherited.sequence;
+	return 0;
+}
+
+static void archive_started(struct series *series)
+{
+	struct archive_series *files = files_of(series);
+	struct archive *archive = files->archive;
+
+	shelf_end_start(archive->shelf);
+	if (files->replay)
+		return;
+	fill_reserve(archive);
+	if (files->is_first && archive->hook)
+		hook_marks_resume(shelf_prefix(archive->shelf), false, is_finished_capture,
+				  archive->shelf, archive->hook);
+}
+
+static const struct series_ops archive_ops = {
+	.open = archive_open,
+	.close = archive_close,
+	.free = archive_series_free,
+	.start = archive_start,
+	.started = archive_started,
+	.full_bytes = archive_full_bytes,
+	.make_room = archive_make_room,
+	.tick = archive_tick,
+	.finish = archive_finish,
+};
+
+static struct archive_series *series_new(struct archive *archive, int queue,
+					 const struct file_sink_config *config, struct error *err)
+{
+	struct archive_series *files = calloc(1, sizeof(*files));
+
+	if (!files) {
+		fail(err, errno, NULL, "cannot allocate an output");
+		return NULL;
+	}
+	files->series = (struct series){ &archive_ops, files->path, archive->shelf };
+	files->archive = archive;
+	files->rotation = config->rotation;
+	files->replay = config->replay;
+	files->is_first = !archive->member.sinks++;
+	files->period_ns = TIME_NEVER;
+	files->name = (struct archive_name){
+		.queue = queue,
+		.pcapng = encoding_is_pcapng(config->format.encoding),
+		.compressed = config->format.compress,
+	};
+	files->recovery = (struct recovery){ .store = archive->store,
+					     .shelf = archive->shelf,
+					     .format = config->format,
+					     .notifier = archive->notifier,
+					     .closed = config->closed,
+					     .context = config->context,
+					     .tried = !files->is_first };
+	return files;
+}
+
+struct sink *archive_sink_new(struct archive *archive, int queue,
+			      const struct file_sink_config *config, struct error *err)
+{
+	struct archive_series *files = series_new(archive, queue, config, err);
+	struct file_sink_config ours = *config;
+	struct sink *sink;
+
+	if (!files)
+		return NULL;
+	archive->hook = config->hook;
+	archive->replay = config->replay;
+	ours.path = NULL;
+	ours.fd = -1;
+	ours.format.framed = true; /* so that damage costs one frame */
+	ours.endures = !config->replay;
+	ours.lean = store_member_count(archive->store) > ROOMY_OUTPUTS_MAX;
+	ours.notifier = archive->notifier;
+	if (!config->replay && !ours.rotation.period_ns)
+		ours.rotation.period_ns = retention_period_ns(&archive->retention);
+	sink = file_sink_new(&ours, &files->series, err);
+	if (sink) {
+		files->sink = sink;
+		files->recovery.stop = &sink->abandoned;
+	}
+	return sink;
+}

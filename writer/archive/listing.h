@@ -1,0 +1,34 @@
+/*
+ * Tells rcap's files in an output's directory from other people's. The prefix is
+ * DIRECTORY/NAME/NAME throughout. Any thread may call.
+ */
+#ifndef RCAP_WRITER_ARCHIVE_LISTING_H
+#define RCAP_WRITER_ARCHIVE_LISTING_H
+
+#include "writer/retention/shelved_file.h"
+
+struct listing {
+	struct shelved_files files; /* by sequence; the caller frees each */
+	struct archive_name newest; /* of any file with one of rcap's names */
+	unsigned strangers;	    /* files with such a name that rcap cannot vouch for */
+};
+
+/*
+ * Without `in_charge` it only finds the newest name. With it, it also removes records and indexes
+ * that have outlived their captures. Returns 0, or -errno with no files.
+ */
+int archive_list(const char *prefix, bool in_charge, bool has_hook, struct listing *listing);
+
+enum entry_kind {
+	ENTRY_FOREIGN,
+	ENTRY_UNVOUCHED, /* named like a capture, compressed or not, but retention leaves it alone
+			  */
+	ENTRY_BUDGETED,
+};
+
+/* Judges one name in the directory. */
+enum entry_kind archive_judge_entry(const char *prefix, const char *entry, bool has_hook);
+/* About how much retention could free there. It stops looking at `enough_bytes`. */
+uint64_t archive_freeable_bytes(const char *prefix, uint64_t enough_bytes);
+
+#endif

@@ -1,0 +1,53 @@
+#include "writer/archive/name.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "format/index/index.h"
+
+#define TIME_FORMAT "-%Y%m%dT%H%M%SZ-"
+
+const char *const archive_suffixes[ROLE_COUNT] = { "",		 ".part",    ".json",
+						   INDEX_SUFFIX, ".damaged", ".mending" };
+
+const char *archive_name_format(char path[PATH_MAX], const char *prefix,
+				const struct archive_name *name, enum archive_role role)
+{
+	char start[32] = "", queue[16] = "";
+	time_t seconds = (time_t)name->start_s;
+	struct tm utc;
+
+	if (gmtime_r(&seconds, &utc))
+		strftime(start, sizeof(start), TIME_FORMAT, &utc);
+	if (name->queue != QUEUE_ALL)
+		snprintf(queue, sizeof(queue), "-q%d", name->queue);
+	snprintf(path, PATH_MAX, "%s%s%08" PRIu64 "%s.pcap%s%s%s", prefix, start, name->sequence,
+		 queue, name->pcapng ? "ng" : "", name->compressed ? ".zst" : "",
+		 archive_suffixes[role]);
+	return path;
+}
+
+bool archive_name_parse(const char *text, const char *prefix, struct archive_name *name,
+			enum archive_role *role)
+{
+	char again[PATH_MAX], *rest;
+	struct tm utc = { 0 };
+
+	if (strncmp(text, prefix, strlen(prefix)) != 0)
+		return false;
+	rest = strptime(text + strlen(prefix), TIME_FORMAT, &utc);
+	if (!rest)
+		return false;
+	name->start_s = (uint64_t)timegm(&utc);
+	name->sequence = strtoull(rest, &rest, 10);
+	name->queue = strncmp(rest, "-q", 2) ? QUEUE_ALL : (int)strtol(rest + 2, &rest, 10);
+	name->pcapng = strstr(rest, ".pcapng");
+	name->compressed = strstr(rest, ".zst");
+	for (*role = ROLE_CAPTURE; *role < ROLE_COUNT; ++*role)
+		if (!strcmp(archive_name_format(again, prefix, name, *role), text))
+			return true;
+	return false;
+}

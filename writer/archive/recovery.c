@@ -1,0 +1,193 @@
+#include "writer/archive/recovery.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/guard/guard.h"
+#include "base/units.h"
+#include "format/index/indexer.h"
+#include "writer/archive/mend.h"
+
+static void announce(const struct recovery *recovery, const struct archive_name *name,
+		     const struct file_record *record)
+{
+	char path[PATH_MAX];
+	struct closed_file closed = {
+		.path = shelf_path(recovery->shelf, name, ROLE_CAPTURE, path),
+		.packets = record->packets,
+		.bytes = record->bytes,
+		.first_ns = record->first_ns,
+		.last_ns = record->last_ns,
+	};
+
+	notify(recovery->notifier, "recovered %s: %" PRIu64 " packet%s", path, record->packets,
+	       plural(record->packets));
+	if (recovery->closed)
+		recovery->closed(recovery->context, &closed);
+}
+
+static void tell_of_holes(const struct recovery *recovery, const struct archive_name *name,
+			  const struct mended *mended)
+{
+	char path[PATH_MAX], damaged[PATH_MAX];
+
+	shelf_path(recovery->shelf, name, ROLE_CAPTURE, path);
+	if (mended->kept_holes)
+		notify(recovery->notifier,
+		       "%s had %" PRIu64 " hole%s, so packets are missing; the %" PRIu64
+		       " bytes that could not be read are in %s",
+		       path, mended->holes, plural(mended->holes), mended->hole_bytes,
+		       shelf_path(recovery->shelf, name, ROLE_DAMAGED, damaged));
+	else if (mended->holes)
+		notify(recovery->notifier,
+		       "%s ended in a hole of %" PRIu64 " zeros, so packets are missing", path,
+		       mended->hole_bytes);
+	if (mended->new_header)
+		notify(recovery->notifier,
+		       "%s had lost its header; the new one has the output's present link type",
+		       path);
+}
+
+/* A file that had an index, or should have had, gets a new one, or failing that does without. */
+static void renew_index(const struct recovery *recovery, const struct archive_name *name)
+{
+	struct guard_cause cause = { FILE_INDEX, "it was never finished", NULL };
+	struct link_table *links;
+	struct reader reader;
+	char path[PATH_MAX];
+	struct error err;
+
+	if ((guard_remove(shelf_path(recovery->shelf, name, ROLE_INDEX, path), cause, NULL) &&
+	     !recovery->format.index) ||
+	    !(links = calloc(1, sizeof(*links))))
+		return;
+	if (!reader_open(&reader, shelf_path(recovery->shelf, name, ROLE_PART, path), INPUT_FAST,
+			 links, &err))
+		index_capture(&reader, recovery->stop, &err);
+	reader_close(&reader);
+	free(links);
+}
+
+static int finish_file(const struct recovery *recovery, const struct archive_name *name, int fd,
+		       const struct mended *mended)
+{
+	struct file_record record = { .packets = mended->packets,
+				      .bytes = mended->bytes,
+				      .first_ns = mended->first_ns,
+				      .last_ns = mended->last_ns,
+				      .lost = LOST_UNKNOWN,
+				      .recovered = true,
+				      .holes = mended->holes,
+				      .damaged_bytes = mended->hole_bytes };
+	int result;
+
+	if (!mended->packets && !mended->holes) {
+		shelf_discard(recovery->shelf, name);
+		return 0;
+	}
+	tell_of_holes(recovery, name, mended);
+	renew_index(recovery, name);
+	result = shelf_finish(recovery->shelf, NULL, name, fd, &record);
+	if (!result)
+		announce(recovery, name, &record);
+	return result;
+}
+
+/* A budget removed the capture meanwhile, and could not know of what was made since. */
+static void remove_leftovers(const struct recovery *recovery, const struct archive_name *name)
+{
+	static const enum archive_role roles[] = { ROLE_DAMAGED, ROLE_INDEX };
+	struct guard_cause cause = { FILE_SIDECAR, "its capture was removed", NULL };
+	char path[PATH_MAX];
+
+	for (size_t i = 0; i < ARRAY_SIZE(roles); i++)
+		guard_remove(shelf_path(recovery->shelf, name, roles[i], path), cause, NULL);
+}
+
+/* Returns 0 or -errno. */
+static int recover_file(const struct recovery *recovery, const struct archive_name *name,
+			const char *path)
+{
+	char damaged[PATH_MAX], copy[PATH_MAX];
+	struct mending mending = {
+		.fd = guard_open(path, FILE_CAPTURE, GUARD_EXISTING, 0, NULL),
+		.path = path,
+		.damaged_path = shelf_path(recovery->shelf, name, ROLE_DAMAGED, damaged),
+		.copy_path = shelf_path(recovery->shelf, name, ROLE_MENDING, copy),
+		.hint = { .compressed = name->compressed,
+			  .encoding = encoding_for(
+				  name->pcapng, encoding_tick_ns(recovery->format.encoding) == 1),
+			  /* The first packets may have been waiting when the file was opened. */
+			  .start_ns = (name->start_s - MIN(name->start_s, 1)) * NS_PER_S },
+		.links = recovery->format.links,
+		.free_bytes = store_free_bytes(recovery->store),
+		.notifier = recovery->notifier,
+		.stop = recovery->stop,
+	};
+	struct mended mended;
+	struct stat status;
+	int result;
+
+	if (mending.fd < 0)
+		return mending.fd;
+	result = mend(&mending, &mended);
+	if (!result)
+		result = finish_file(recovery, name, mending.fd, &mended);
+	if (result == -ENOENT && !fstat(mending.fd, &status) && !status.st_nlink)
+		remove_leftovers(recovery, name);
+	close(mending.fd);
+	return result;
+}
+
+static bool find_next(const struct recovery *recovery, struct archive_name *name)
+{
+	return shelf_next_unfinished(recovery->shelf, name) &&
+	       name->sequence <= recovery->last_sequence;
+}
+
+static void *recover_all(void *argument)
+{
+	const struct recovery *recovery = argument;
+	char path[PATH_MAX], text[ERROR_TEXT_MAX];
+	struct error err;
+
+	while (!store_begin_recovery(recovery->store))
+		if (atomic_load(recovery->stop))
+			return NULL;
+	for (struct archive_name name = { 0 }; find_next(recovery, &name); name.sequence++) {
+		int result = recover_file(recovery, &name,
+					  shelf_path(recovery->shelf, &name, ROLE_PART, path));
+
+		if (!result || result == -ENOENT) /* a budget may have removed it */
+			continue;
+		fail(&err, -result, NULL, "cannot recover %s", path);
+		notify(recovery->notifier, "%s; nothing is removed, and the next start tries again",
+		       error_text(&err, text));
+	}
+	store_end_recovery(recovery->store);
+	return NULL;
+}
+
+void recovery_start(struct recovery *recovery)
+{
+	struct archive_name first = { 0 };
+
+	if (recovery->tried)
+		return;
+	recovery->tried = true;
+	if (!find_next(recovery, &first))
+		return;
+	recovery->running = !pthread_create(&recovery->thread, NULL, recover_all, recovery);
+	if (!recovery->running)
+		recover_all(recovery);
+}
+
+void recovery_wait(struct recovery *recovery)
+{
+	if (recovery->running)
+		pthread_join(recovery->thread, NULL);
+	recovery->running = false;
+}

@@ -1,0 +1,48 @@
+#include "writer/archive/replay_check.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "writer/archive/file_record.h"
+#include "writer/archive/name.h"
+
+/* The newest file decides, since a replay never comes after a live one. */
+static bool is_live_output(const char *directory, const char *output)
+{
+	char path[PATH_MAX], prefix[PATH_MAX];
+	struct archive_name name, newest = { 0 };
+	struct file_record record;
+	enum archive_role role;
+	DIR *listing;
+
+	if (snprintf(path, sizeof(path), "%s/%s", directory, output) >= (int)sizeof(path) ||
+	    snprintf(prefix, sizeof(prefix), "%s/%s", path, output) >= (int)sizeof(prefix) ||
+	    !(listing = opendir(path)))
+		return false;
+	for (const struct dirent *entry; (entry = readdir(listing));)
+		if (archive_name_parse(entry->d_name, output, &name, &role) &&
+		    name.sequence > newest.sequence)
+			newest = name;
+	closedir(listing);
+	if (!newest.sequence)
+		return false;
+	archive_name_format(path, prefix, &newest, ROLE_RECORD);
+	return !file_record_read(path, &record) || !record.replay;
+}
+
+int replay_check_directory(const char *directory, struct error *err)
+{
+	DIR *listing = opendir(directory);
+	int result = 0;
+
+	if (!listing)
+		return errno == ENOENT ? 0 : fail(err, errno, NULL, "cannot open %s", directory);
+	for (const struct dirent *entry; !result && (entry = readdir(listing));)
+		if (*entry->d_name != '.' && is_live_output(directory, entry->d_name))
+			result = fail(err, 0, "split the capture into another, with --directory",
+				      "%s holds a live recording, in %s", directory, entry->d_name);
+	closedir(listing);
+	return result;
+}

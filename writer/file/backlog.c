@@ -1,0 +1,67 @@
+#include "writer/file/backlog.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+
+static int make_room(struct backlog *backlog, size_t more)
+{
+	size_t unread = backlog->count - backlog->first, capacity = 2 * (unread + more);
+	uint64_t *ends;
+
+	if (backlog->count + more <= backlog->capacity)
+		return 0;
+	if (backlog->first)
+		memmove(backlog->ends, backlog->ends + backlog->first, unread * sizeof(*ends));
+	backlog->first = 0;
+	backlog->count = unread;
+	if (capacity <= backlog->capacity)
+		return 0;
+	ends = reallocarray(backlog->ends, capacity, sizeof(*ends));
+	if (!ends)
+		return -ENOMEM;
+	backlog->ends = ends;
+	backlog->capacity = capacity;
+	return 0;
+}
+
+int backlog_add(struct backlog *backlog, struct span span, enum encoding encoding, uint64_t offset)
+{
+	if (make_room(backlog, span.packets))
+		return -ENOMEM;
+	for (size_t at = 0; at < span.bytes;) {
+		at += record_size(encoding, span.data + at);
+		backlog->ends[backlog->count++] = offset + at;
+	}
+	return 0;
+}
+
+int backlog_add_piece(struct backlog *backlog, uint64_t packets, uint64_t end_offset)
+{
+	if (make_room(backlog, packets))
+		return -ENOMEM;
+	while (packets--)
+		backlog->ends[backlog->count++] = end_offset;
+	return 0;
+}
+
+uint64_t backlog_update(struct backlog *backlog, int fd, uint64_t written_bytes)
+{
+	size_t before = backlog->first;
+	int unread;
+
+	if (!backlog_packets(backlog) || ioctl(fd, FIONREAD, &unread))
+		return 0;
+	backlog->unread_bytes = MIN((uint64_t)unread, written_bytes);
+	while (backlog_packets(backlog) &&
+	       backlog->ends[backlog->first] <= written_bytes - backlog->unread_bytes)
+		backlog->first++;
+	backlog->read_packets += backlog->first - before;
+	return backlog->first - before;
+}
+
+void backlog_clear(struct backlog *backlog)
+{
+	free(backlog->ends);
+	*backlog = (struct backlog){ 0 };
+}

@@ -1,0 +1,53 @@
+/* The sink that writes capture files: one, or a series that rotates by size and by time. */
+#ifndef RCAP_WRITER_FILE_FILE_SINK_H
+#define RCAP_WRITER_FILE_FILE_SINK_H
+
+#include "writer/file/capture_file.h"
+#include "writer/file/names.h"
+#include "writer/file/period.h"
+#include "writer/retention/policy.h"
+
+struct rotation {
+	uint64_t bytes;	    /* a file ends with the record that takes it past this; 0: never */
+	uint64_t period_ns; /* 0: never */
+	enum alignment alignment;
+	unsigned files; /* by size, a ring of this many; by time, stop after them; 0: no limit */
+};
+
+static inline bool rotation_is_on(const struct rotation *rotation)
+{
+	return rotation->bytes || rotation->period_ns;
+}
+
+struct file_sink_config {
+	const char *path;
+	int fd; /* if not -1, the one file, already open; the sink closes it */
+	struct file_format format;
+	struct rotation rotation;
+	struct retention retention;   /* for the series of `path`; it implies rotation */
+	_Atomic uint64_t *bytes_left; /* a budget for all files, which sinks may share; or NULL */
+	bool replay;		      /* periods follow the packets' stamps, not the clock */
+	bool eager;		      /* store every span at once */
+	bool lean;	/* it is one of many, so memory counts for more than compression */
+	bool endures;	/* after a failure: say so, count the loss, and try a new file */
+	bool secondary; /* it leaves to the first sink of its output what each would say */
+	const struct notifier *notifier;
+	const struct hook_queue *hook; /* if `closed` submits each file to a hook; or NULL */
+	/* Called on the writer's thread for every regular file; must not block. May be NULL. */
+	void (*closed)(void *context, const struct closed_file *file);
+	void *context;
+};
+
+/* Opens the first file. The path is copied; every other pointer must outlive the sink. */
+struct sink *file_sink_open(const struct file_sink_config *config, struct error *err);
+/*
+ * With files from a series in place of the path. It takes the series over, always, and opens
+ * nothing before its start().
+ */
+struct sink *file_sink_new(const struct file_sink_config *config, struct series *series,
+			   struct error *err);
+
+/* The files that it keeps within limits, or NULL. From any thread. */
+struct shelf *file_sink_shelf(struct sink *sink);
+
+#endif

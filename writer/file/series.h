@@ -1,0 +1,49 @@
+/* Where a file sink gets its files, and what becomes of them. For the sink's thread. */
+#ifndef RCAP_WRITER_FILE_SERIES_H
+#define RCAP_WRITER_FILE_SERIES_H
+
+#include <stdint.h>
+
+#include "base/error.h"
+#include "base/net/loss.h"
+
+struct closed_file {
+	const char *path;
+	uint64_t packets, bytes;
+	uint64_t lost; /* anywhere on the way to it, while it was open */
+	struct loss_detail detail;
+	uint64_t first_ns, last_ns; /* the stamps of its first packet and its latest */
+};
+
+struct series {
+	const struct series_ops *ops;
+	const char *path;    /* of the last file opened */
+	struct shelf *shelf; /* its closed files, if it keeps track of them */
+};
+
+struct series_ops {
+	/* Returns a descriptor for the next file, or -1. It may need emptying. The file begins at
+	 * time_ns, in a period that began at period_ns. */
+	int (*open)(struct series *series, uint64_t period_ns, uint64_t time_ns, struct error *err);
+	/* Closes the descriptor, and sets the file's path to its final name, or to NULL if there
+	 * is no such file. Returns 0 or -errno. */
+	int (*close)(struct series *series, int fd, struct closed_file *file);
+	void (*free)(struct series *series);
+
+	/* The rest may be NULL. */
+
+	/* Before the first open(), and after it; the latter also if that is put off. */
+	int (*start)(struct series *series, struct error *err);
+	void (*started)(struct series *series);
+	/* The size at which to rotate, in place of the configuration's. */
+	uint64_t (*full_bytes)(struct series *series);
+	/* The open file is about to grow to at most this size. first_ns is 0 with no packet. */
+	int (*make_room)(struct series *series, uint64_t bytes, uint64_t first_ns,
+			 struct error *err);
+	/* With every tick of the sink. */
+	void (*tick)(struct series *series);
+	/* After the last close(), with what was lost while no file was open. */
+	void (*finish)(struct series *series, uint64_t lost, const struct loss_detail *detail);
+};
+
+#endif

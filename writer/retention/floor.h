@@ -1,0 +1,69 @@
+/*
+ * Keeps space free on a file system by removing files of the outputs that share it. Any thread may
+ * call, and may have to wait for the disk.
+ */
+#ifndef RCAP_WRITER_RETENTION_FLOOR_H
+#define RCAP_WRITER_RETENTION_FLOOR_H
+
+#include <pthread.h>
+
+#include "writer/free_space.h"
+#include "writer/retention/shelf.h"
+
+/* An output. The caller sets the first four before it joins; all outlive its membership. */
+struct floor_member {
+	struct shelf *shelf;
+	const char *directory;
+	const struct retention *retention;
+	const struct notifier *notifier;
+
+	_Atomic unsigned sinks;		/* the caller counts them */
+	_Atomic uint64_t written_bytes; /* the caller adds to it */
+	_Atomic uint64_t room_bytes; /* each sink's part of what the floor leaves, or UINT64_MAX */
+	LIST_ENTRY(floor_member) link;
+	dev_t device; /* its directory may be a mount, or a link to another disk */
+	uint64_t room_due_ns;
+	bool touched,
+		spent; /* within one floor_keep(): it gave files, and has no closed one left */
+};
+
+/* Past this many under one directory, they share the last place. */
+enum { FLOOR_DISKS = 16 };
+
+struct floor_disk {
+	dev_t device;
+	struct free_space space;
+	uint64_t warn_ns;
+};
+
+/* The fields are the module's. */
+struct floor {
+	pthread_mutex_t lock; /* taken before a shelf's */
+	LIST_HEAD(, floor_member) members;
+	struct floor_disk disks[FLOOR_DISKS];
+};
+
+void floor_init(struct floor *floor);
+/* For the control thread. */
+void floor_join(struct floor *floor, struct floor_member *member);
+void floor_leave(struct floor *floor, struct floor_member *member);
+
+enum floor_cover { COVER_UNKNOWN, COVER_NONE, COVER_PLAIN, COVER_WITH_HOOK };
+
+/* Whether a member is in charge of this directory. COVER_UNKNOWN while one is starting there. */
+enum floor_cover floor_cover_of(struct floor *floor, const char *directory);
+
+/*
+ * Fails if the disk could not give the member's floor with all the members' files gone. Changes
+ * nothing, and needs no member to have started. For the control thread.
+ */
+int floor_check(struct floor *floor, const struct floor_member *member, struct error *err);
+
+/*
+ * Removes files until this many bytes can be written and leave the member's floor free: each time
+ * the oldest of the output that holds most. Fails, and removes nothing, if all would not be enough.
+ * It stops removing where that is seen to free nothing.
+ */
+int floor_keep(struct floor *floor, struct floor_member *member, uint64_t bytes, struct error *err);
+
+#endif

@@ -1,0 +1,264 @@
+#include "writer/retention/kept_series.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/units.h"
+#include "writer/retention/manifest.h"
+#include "writer/retention/shelf.h"
+
+struct kept_series {
+	struct series series;
+	struct series *names;
+	struct manifest *manifest;
+	struct rotation rotation; /* as the user gave it */
+	uint64_t budget_bytes;
+	const struct notifier *notifier;
+	bool has_hook, said_unlisted;
+	struct claim claim;
+	struct manifest_entry
+		latest; /* outlasts its file, so that its number does not come again */
+	char latest_path[PATH_MAX];
+	struct shelved_files found; /* while the manifest is read */
+	size_t found_plain;	    /* those of them that no hook has replaced */
+};
+
+static struct kept_series *kept_of(struct series *series)
+{
+	return CONTAINER_OF(series, struct kept_series, series);
+}
+
+/* 0, and no size, if there is no such file. */
+static uint64_t written_ns_of(const char *path, uint64_t *bytes)
+{
+	struct stat status;
+
+	if (lstat(path, &status))
+		return 0;
+	*bytes = (uint64_t)status.st_size;
+	return timespec_to_ns(status.st_mtim);
+}
+
+static struct shelved_file *file_for(const struct kept_series *kept,
+				     const struct manifest_entry *entry)
+{
+	struct shelved_file *file = shelved_file_new(entry->path, kept->has_hook);
+
+	if (file) {
+		file->record_state = RECORD_NONE;
+		file->written_ns = entry->written_ns;
+		file->record = (struct file_record){ .bytes = entry->bytes,
+						     .first_ns = entry->first_ns,
+						     .last_ns = entry->last_ns };
+	}
+	return file;
+}
+
+static void set_latest(struct kept_series *kept, struct manifest_entry entry)
+{
+	memcpy(kept->latest_path, entry.path, strlen(entry.path) + 1);
+	kept->latest = entry;
+	kept->latest.path = kept->latest_path;
+}
+
+static void list_file(void *manifest, const struct shelved_file *file)
+{
+	manifest_append(manifest, &(struct manifest_entry){ .path = file->path,
+							    .bytes = file->record.bytes,
+							    .written_ns = file->written_ns,
+							    .first_ns = file->record.first_ns,
+							    .last_ns = file->record.last_ns });
+}
+
+static void list_files(void *context)
+{
+	struct kept_series *kept = context;
+
+	shelf_visit(kept->series.shelf, list_file, kept->manifest);
+	if (kept->latest.path)
+		manifest_append(kept->manifest, &kept->latest);
+}
+
+static void rewrite_manifest(struct kept_series *kept)
+{
+	char text[ERROR_TEXT_MAX];
+	struct error err;
+	bool failed = manifest_rewrite(kept->manifest, list_files, kept, &err);
+
+	if (failed && !kept->said_unlisted)
+		notify(kept->notifier, "warning: %s; a later --keep may leave some files alone",
+		       error_text(&err, text));
+	kept->said_unlisted = failed;
+}
+
+static int kept_open(struct series *series, uint64_t period_ns, uint64_t time_ns, struct error *err)
+{
+	struct kept_series *kept = kept_of(series);
+	int fd = kept->names->ops->open(kept->names, period_ns, time_ns, err);
+
+	if (fd < 0)
+		return -1;
+	if (names_are_dated(kept->names)) /* then a name can come again, once its file is gone */
+		shelf_forget(series->shelf, series->path);
+	set_latest(kept, (struct manifest_entry){ .path = series->path,
+						  .number = names_last_number(kept->names) });
+	manifest_append(kept->manifest, &kept->latest);
+	shelf_claim(series->shelf, &kept->claim);
+	return fd;
+}
+
+static int kept_close(struct series *series, int fd, struct closed_file *closed)
+{
+	struct kept_series *kept = kept_of(series);
+	struct stat status;
+	struct shelved_file *file;
+	int result;
+
+	if (fstat(fd, &status)) /* then nothing vouches for it */
+		status = (struct stat){ 0 };
+	result = kept->names->ops->close(kept->names, fd, closed);
+	kept->latest.bytes = (uint64_t)status.st_size;
+	kept->latest.first_ns = closed->packets ? closed->first_ns : 0;
+	kept->latest.last_ns = closed->packets ? closed->last_ns : 0;
+	kept->latest.written_ns = timespec_to_ns(status.st_mtim);
+	file = file_for(kept, &kept->latest);
+	manifest_append(kept->manifest, &kept->latest);
+	if (!file) {
+		shelf_release(series->shelf, &kept->claim);
+		return -ENOMEM;
+	}
+	shelf_add(series->shelf, &kept->claim, file);
+	if (manifest_needs_rewrite(kept->manifest, shelf_figures(series->shelf).files_held))
+		rewrite_manifest(kept);
+	return result;
+}
+
+static uint64_t kept_full_bytes(struct series *series)
+{
+	const struct kept_series *kept = kept_of(series);
+
+	return retention_file_bytes(kept->budget_bytes, rotation_is_on(&kept->rotation),
+				    kept->rotation.bytes);
+}
+
+/* After a kill, the stamp of the first packet is what tells the file from any other. */
+static int kept_make_room(struct series *series, uint64_t bytes, uint64_t first_ns,
+			  struct error *err)
+{
+	struct kept_series *kept = kept_of(series);
+
+	(void)err;
+	if (first_ns != kept->latest.first_ns) {
+		kept->latest.first_ns = first_ns;
+		manifest_append(kept->manifest, &kept->latest);
+	}
+	shelf_grow(series->shelf, &kept->claim, bytes, first_ns);
+	return 0;
+}
+
+static void kept_started(struct series *series)
+{
+	shelf_end_start(series->shelf);
+}
+
+static void kept_tick(struct series *series)
+{
+	shelf_tend(series->shelf);
+}
+
+static void kept_free(struct series *series)
+{
+	struct kept_series *kept = kept_of(series);
+
+	shelved_files_free(&kept->found);
+	shelf_free(series->shelf);
+	manifest_close(kept->manifest);
+	kept->names->ops->free(kept->names);
+	free(kept);
+}
+
+static const struct series_ops kept_ops = {
+	.open = kept_open,
+	.close = kept_close,
+	.free = kept_free,
+	.started = kept_started,
+	.full_bytes = kept_full_bytes,
+	.make_room = kept_make_room,
+	.tick = kept_tick,
+};
+
+static bool take_entry(void *context, const struct manifest_entry *listed)
+{
+	struct kept_series *kept = context;
+	struct manifest_entry entry = *listed;
+	uint64_t bytes = 0, written_ns = written_ns_of(entry.path, &bytes);
+	struct shelved_file *file;
+
+	if (!names_include(kept->names, entry.path))
+		return true;
+	if (!entry.written_ns) { /* a kill left it open */
+		entry.bytes = bytes;
+		entry.last_ns = entry.first_ns ? MAX(written_ns, entry.first_ns) : 0;
+	}
+	if (!kept->latest.path) {
+		set_latest(kept, entry);
+		names_go_on_after(kept->names, entry.path, entry.number);
+	}
+	if (!(file = file_for(kept, &entry)))
+		return false;
+	if (!shelved_file_measure(file)) {
+		free(file);
+		return true;
+	}
+	kept->found_plain += written_ns != 0;
+	TAILQ_INSERT_HEAD(&kept->found, file, link);
+	return true;
+}
+
+static int take_charge(struct kept_series *kept, const struct file_sink_config *config,
+		       struct error *err)
+{
+	size_t strangers;
+
+	if (manifest_read(kept->manifest, take_entry, kept, err))
+		return -1;
+	strangers = names_count_files(kept->names);
+	strangers -= MIN(strangers, kept->found_plain);
+	if (strangers)
+		notify(kept->notifier,
+		       "%s: leaving alone %zu file%s that --keep has no record of writing",
+		       config->path, strangers, plural(strangers));
+	shelf_begin_start(kept->series.shelf);
+	shelf_take_charge(kept->series.shelf, &kept->found, config->hook);
+	if (kept->latest.path)
+		rewrite_manifest(kept);
+	return 0;
+}
+
+struct series *kept_series_new(struct series *names, const struct file_sink_config *config,
+			       struct error *err)
+{
+	struct kept_series *kept = calloc(1, sizeof(*kept));
+
+	if (!kept) {
+		fail(err, errno, NULL, "cannot allocate an output");
+		names->ops->free(names);
+		return NULL;
+	}
+	kept->series = (struct series){ .ops = &kept_ops, .path = names->path };
+	kept->names = names;
+	kept->rotation = config->rotation;
+	kept->budget_bytes = config->retention.bytes ?: UINT64_MAX;
+	kept->notifier = config->notifier;
+	kept->has_hook = config->hook;
+	TAILQ_INIT(&kept->found);
+	if ((kept->series.shelf = shelf_new(config->path, config->path, &config->retention,
+					    config->notifier, err)) &&
+	    (kept->manifest = manifest_open(config->path, names_are_dated(names), err)) &&
+	    !take_charge(kept, config, err))
+		return &kept->series;
+	kept_free(&kept->series);
+	return NULL;
+}

@@ -1,0 +1,14 @@
+/*
+ * A numbered series of -w that --keep holds within its limits. It removes only files that its
+ * manifest lists, and that are still what the manifest says. For one thread.
+ */
+#ifndef RCAP_WRITER_RETENTION_KEPT_SERIES_H
+#define RCAP_WRITER_RETENTION_KEPT_SERIES_H
+
+#include "writer/file/file_sink.h"
+
+/* Takes over the series from names_new(), always, and removes what no longer fits. */
+struct series *kept_series_new(struct series *names, const struct file_sink_config *config,
+			       struct error *err);
+
+#endif
