@@ -7,9 +7,9 @@
 #include "base/escape.h"
 #include "cli/args/conflicts.h"
 #include "cli/commands.h"
+#include "cli/main_loop.h"
 #include "cli/term/console.h"
 #include "cli/term/printer.h"
-#include "cli/watch.h"
 
 static bool strip_suffix(const char *path, size_t *length, const char *suffix)
 {
@@ -36,7 +36,7 @@ static void announce_file(void *context, const struct closed_file *file)
 
 static void configure_output(struct options *options)
 {
-	struct appliance_config *config = &options->capture;
+	struct daemon_config *config = &options->capture;
 	struct output_config *output = &config->output;
 
 	/* A live source cuts packets itself. */
@@ -47,13 +47,14 @@ static void configure_output(struct options *options)
 	if (!output->path) {
 		config->pcapng = true; /* its records keep the interface and the direction */
 		output->rotation = (struct rotation){ 0 };
-		output->retention = (struct retention){ 0 };
+		output->policy = (struct retention_policy){ 0 };
 		output->hook = NULL;
 		output->target = options->count_only ? TARGET_NONE : TARGET_CUSTOM;
 		output->open_sink = printer_open;
 		output->context = &options->listing;
 		if (!options->count_only && (options->line_buffered || isatty(STDOUT_FILENO)))
-			config->session.pace = MAX(config->session.pace, PACE_PROMPT);
+			config->session.flush_policy =
+				MAX(config->session.flush_policy, FLUSH_PROMPT);
 		return;
 	}
 	output->target = TARGET_PATH;
@@ -86,7 +87,7 @@ static bool has_terminal(const struct options *options)
 int command_capture(struct options *options)
 {
 	struct interface_config interfaces[SOURCES_MAX];
-	struct watch watch = { .options = options };
+	struct main_loop loop = { .options = options };
 	const char *filter = options->capture.filter;
 	struct error err;
 	int status;
@@ -95,14 +96,14 @@ int command_capture(struct options *options)
 	if (check_options(options, &err) || configure_session(options, interfaces, &err))
 		return console_error(&err);
 	configure_output(options);
-	watch.appliance = options_prepare(options);
-	if (!watch.appliance)
+	loop.daemon = options_prepare(options);
+	if (!loop.daemon)
 		return EXIT_FAILURE;
-	if (watch_begin(&watch, &err) || appliance_start(watch.appliance, &err) ||
-	    watch_started(&watch, &err))
+	if (main_loop_begin(&loop, &err) || daemon_start(loop.daemon, &err) ||
+	    main_loop_started(&loop, &err))
 		status = console_error(&err);
 	else
-		status = watch_until_end(&watch, -1, has_terminal(options));
-	appliance_free(watch.appliance);
+		status = main_loop_run(&loop, -1, has_terminal(options));
+	daemon_free(loop.daemon);
 	return status;
 }

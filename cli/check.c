@@ -26,8 +26,8 @@ static void print_summary(const struct rules *rules, unsigned warnings)
 /* What `rcap run` would refuse. Its flags can still give an interface or a directory. */
 static void check_fit_to_run(const struct rules *rules, struct diagnostics *diagnostics)
 {
-	const struct appliance_config config = { .default_directory = getenv("RCAP_DIRECTORY") };
-	const struct place whole = { .file = rules->path };
+	const struct daemon_config config = { .default_directory = getenv("RCAP_DIRECTORY") };
+	const struct location whole = { .file = rules->path };
 	unsigned workers = rules_least_workers(rules);
 	struct error err;
 

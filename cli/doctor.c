@@ -1,6 +1,6 @@
 /* rcap doctor: what a capture would get on this host, and what to change. */
 #include "diagnose/doctor.h"
-#include "cli/args/misplaced.h"
+#include "cli/args/arg_hints.h"
 
 #include <getopt.h>
 #include <net/if.h>

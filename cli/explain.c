@@ -7,15 +7,15 @@
 
 #include "base/escape.h"
 #include "capture/mlx5/mlx5.h"
+#include "cli/args/arg_hints.h"
 #include "cli/args/interfaces.h"
-#include "cli/args/misplaced.h"
 #include "cli/commands.h"
 #include "cli/term/console.h"
 #include "cli/term/flow_text.h"
 #include "steer/classify/classifier.h"
 #include "steer/classify/index.h"
+#include "steer/filter/lexer.h"
 #include "steer/filter/rdma_words.h"
-#include "steer/filter/wording.h"
 #include "steer/offload/flow_rules.h"
 #include "steer/offload/trap.h"
 
@@ -133,7 +133,7 @@ static void print_fragments(const struct request *request, const char *filter, b
 		       has_flow_rules(request)
 			       ? "; the packet socket brings those that flow rules miss"
 			       : "");
-	else if (wording_scan(filter, layout.type_offset).tests_transport)
+	else if (lexer_scan(filter, layout.type_offset).tests_transport)
 		printf("  Fragments:  judged alone, as in tcpdump -r, since %s\n",
 		       request->filter_options.literal_fragments ? "--literal is given"
 								 : "the rule takes or drops");
@@ -277,7 +277,7 @@ static int print_rule(const struct request *request, const struct rule *rule,
 {
 	int result = 0;
 
-	printf("%s:%u: %s%s%s%s", ESCAPED(rule->place.file), rule->place.line,
+	printf("%s:%u: %s%s%s%s", ESCAPED(rule->location.file), rule->location.line,
 	       rule_action_name(rule->action), rule->name ? " " : "", rule->name ?: "",
 	       rule->name && rule->stop ? " stop" : "");
 	print_line(": ", *rule->filter ? rule->filter : "any");
@@ -290,7 +290,7 @@ static int print_rule(const struct request *request, const struct rule *rule,
 		result = print_trap(request, rule, facts->trap);
 	else
 		result = print_copies(request, facts->cover, rule->group, SHOWN_FOR_A_RULE);
-	if (wording_scan(rule->filter, 0).names_direction)
+	if (lexer_scan(rule->filter, 0).names_direction)
 		print_direction(facts->sent);
 	print_fragments(request, rule->filter, facts->follows_fragments);
 	print_tags(request, facts->skips_tags);

@@ -8,8 +8,8 @@
 #include "base/units.h"
 #include "capture/file/unread.h"
 #include "cli/commands.h"
+#include "cli/term/archive_list.h"
 #include "cli/term/console.h"
-#include "cli/term/holdings.h"
 #include "format/index/indexer.h"
 
 #define USAGE "Usage: rcap index [--force | --list] FILE|DIR..."
@@ -17,7 +17,7 @@
 struct indexing {
 	bool list, force, failed;
 	unsigned made, current;
-	struct holdings holdings;
+	struct archive_list archive_list;
 	struct link_table links;
 };
 
@@ -50,7 +50,7 @@ static int visit(struct indexing *run, const char *path, bool listed, struct err
 	if (result && listed && shortfall_of(&reader, err) != SHORTFALL_LASTING)
 		result = 0;
 	else if (!result && run->list)
-		result = holdings_add(&run->holdings, &reader, err);
+		result = archive_list_add(&run->archive_list, &reader, err);
 	else if (!result)
 		result = index_file(run, &reader, listed, err);
 	reader_close(&reader);
@@ -92,12 +92,12 @@ static int visit_all(struct indexing *run, char **paths, int count)
 	for (int i = 0; i < count; i++)
 		if (visit_path(run, paths[i], &err))
 			complain(run, &err);
-	if (!run->failed && !run->made && !run->current && !run->holdings.count) {
+	if (!run->failed && !run->made && !run->current && !run->archive_list.count) {
 		fail(&err, 0, NULL, "found no capture");
 		complain(run, &err);
 	}
-	if (run->holdings.count)
-		holdings_print(&run->holdings);
+	if (run->archive_list.count)
+		archive_list_print(&run->archive_list);
 	else if (run->made || run->current)
 		printf("indexed %u file%s; %u already had an index\n", run->made, plural(run->made),
 		       run->current);
@@ -147,7 +147,7 @@ int command_index(int argc, char **argv)
 		return console_error(&err);
 	}
 	status = parse_and_run(run, argc, argv);
-	holdings_free(&run->holdings);
+	archive_list_free(&run->archive_list);
 	free(run);
 	return status;
 }

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "cli/args/arg_hints.h"
 #include "cli/args/interfaces.h"
-#include "cli/args/misplaced.h"
 #include "cli/commands.h"
 #include "cli/term/console.h"
 

@@ -99,18 +99,18 @@ static int relay(const char *path, const char *request, bool is_data)
 	return reply.ok ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-static json_t *fetch_accounts(const char *path, struct error *err)
+static json_t *fetch_stats(const char *path, struct error *err)
 {
 	struct reply reply;
-	json_t *accounts;
+	json_t *stats;
 
 	if (control_ask(path, "status", &reply, err))
 		return NULL;
-	accounts = reply.ok ? json_loads(reply.text, 0, NULL) : NULL;
+	stats = reply.ok ? json_loads(reply.text, 0, NULL) : NULL;
 	free(reply.text);
-	if (!accounts)
+	if (!stats)
 		fail(err, 0, NULL, "the answer on %s is not rcap's accounts", path);
-	return accounts;
+	return stats;
 }
 
 static struct status_view choose_view(enum flag form)
@@ -145,7 +145,7 @@ static int show_table(const struct remote *remote)
 {
 	uint64_t pause_ns = GLANCE_NS;
 	struct error err;
-	json_t *now = fetch_accounts(remote->path, &err);
+	json_t *now = fetch_stats(remote->path, &err);
 	bool failed = !now;
 
 	setvbuf(stdout, NULL, _IOFBF, 0); /* a screen at a time does not flicker */
@@ -154,7 +154,7 @@ static int show_table(const struct remote *remote)
 
 		clock_sleep(pause_ns);
 		pause_ns = WATCH_PERIOD_NS;
-		now = fetch_accounts(remote->path, &err);
+		now = fetch_stats(remote->path, &err);
 		failed = !now || draw(now, before, remote->form, &err);
 		json_decref(before);
 	}

@@ -8,17 +8,17 @@
 #include "cli/args/control_path.h"
 #include "cli/args/interfaces.h"
 #include "cli/commands.h"
+#include "cli/main_loop.h"
 #include "cli/systemd.h"
 #include "cli/term/console.h"
-#include "cli/watch.h"
-#include "engine/appliance.h"
+#include "engine/daemon.h"
 #include "engine/process/control.h"
 
 #define ROTATE_WAIT_NS (5 * NS_PER_S)
 
 struct run {
 	struct options options;
-	struct appliance *appliance;
+	struct daemon *daemon;
 	struct control *control;
 	struct systemd systemd;
 };
@@ -42,7 +42,7 @@ static char *word_verdict(const struct run *run, const struct diagnostics *diagn
 	};
 	const char *findings = diagnostics->text ? diagnostics->text : "";
 	const char *path = ESCAPED(run->options.rules_path), *remedy = NULL;
-	size_t count = appliance_rules(run->appliance)->rule_count;
+	size_t count = daemon_rules(run->daemon)->rule_count;
 	char reason[ERROR_TEXT_MAX], *text;
 
 	if (result == RELOAD_DONE)
@@ -68,7 +68,7 @@ static struct reply reload(struct run *run)
 {
 	struct diagnostics diagnostics = { 0 };
 	struct error err = { 0 };
-	enum reload_result result = appliance_reload(run->appliance, &diagnostics, &err);
+	enum reload_result result = daemon_reload(run->daemon, &diagnostics, &err);
 	struct reply reply = { .ok = result == RELOAD_DONE };
 
 	reply.text = word_verdict(run, &diagnostics, result, &err);
@@ -80,13 +80,13 @@ static struct reply reload(struct run *run)
 
 static struct reply rotate(struct run *run)
 {
-	struct session *session = appliance_session(run->appliance);
+	struct session *session = daemon_session(run->daemon);
 	uint64_t deadline_ns = clock_steady_ns() + ROTATE_WAIT_NS;
 
 	if (session->phase != PHASE_RUNNING)
 		return (struct reply){ false, strdup("rcap: it is stopping\n") };
 	output_set_rotate(&session->outputs);
-	while (output_set_is_rotating(&session->outputs) && appliance_service(run->appliance)) {
+	while (output_set_is_rotating(&session->outputs) && daemon_service(run->daemon)) {
 		if (clock_steady_ns() > deadline_ns)
 			return (struct reply){ false,
 					       strdup("rcap: some outputs have yet to rotate: "
@@ -99,7 +99,7 @@ static struct reply rotate(struct run *run)
 static struct reply answer(void *context, const char *request)
 {
 	struct run *run = context;
-	struct accounts accounts;
+	struct stats stats;
 	char *text;
 
 	if (!strcmp(request, "reload"))
@@ -107,10 +107,10 @@ static struct reply answer(void *context, const char *request)
 	if (!strcmp(request, "rotate"))
 		return rotate(run);
 	if (!strcmp(request, "metrics")) {
-		text = appliance_metrics(run->appliance);
+		text = daemon_metrics(run->daemon);
 	} else if (!strcmp(request, "status")) {
-		appliance_accounts(run->appliance, &accounts);
-		text = accounts_json(&accounts);
+		daemon_stats(run->daemon, &stats);
+		text = stats_json(&stats);
 	} else {
 		return (struct reply){ false, strdup("rcap: unknown request\n") };
 	}
@@ -135,7 +135,7 @@ static void hangup(void *context)
 /* Only a socket that was asked for by name is worth failing for. */
 static int open_control(struct run *run, struct error *err)
 {
-	const struct session *session = appliance_session(run->appliance);
+	const struct session *session = daemon_session(run->daemon);
 	const char *path = run->options.control_path;
 	char buffer[PATH_MAX], text[ERROR_TEXT_MAX];
 
@@ -156,31 +156,31 @@ static int open_control(struct run *run, struct error *err)
 
 static void warn_if_unreadable(const struct run *run)
 {
-	const struct session *session = appliance_session(run->appliance);
+	const struct session *session = daemon_session(run->daemon);
 
 	if (!session_is_replay(session) && access(run->options.rules_path, R_OK))
 		console_say("warning: user %s cannot read %s, so a reload will fail",
 			    session->identity.name, run->options.rules_path);
 }
 
-static int start_and_watch(struct run *run)
+static int start_and_run(struct run *run)
 {
-	struct watch watch = {
+	struct main_loop loop = {
 		.options = &run->options,
-		.appliance = run->appliance,
+		.daemon = run->daemon,
 		.service = service,
 		.hangup = run->options.files.count ? NULL : hangup,
 		.context = run,
 	};
 	struct error err;
 
-	if (open_control(run, &err) || watch_begin(&watch, &err) ||
-	    appliance_start(run->appliance, &err))
+	if (open_control(run, &err) || main_loop_begin(&loop, &err) ||
+	    daemon_start(run->daemon, &err))
 		return console_error(&err);
 	warn_if_unreadable(run);
-	if (watch_started(&watch, &err) || systemd_begin(&run->systemd, watch.session, &err))
+	if (main_loop_started(&loop, &err) || systemd_begin(&run->systemd, loop.session, &err))
 		return console_error(&err);
-	return watch_until_end(&watch, run->control ? control_fd(run->control) : -1, true);
+	return main_loop_run(&loop, run->control ? control_fd(run->control) : -1, true);
 }
 
 static int check_sources(const struct options *options, struct error *err)
@@ -207,11 +207,11 @@ static int prepare_and_run(struct run *run)
 	    (options->interfaces.count && interfaces_resolve(&options->interfaces, &err)) ||
 	    configure_session(options, interfaces, &err))
 		return console_error(&err);
-	run->appliance = options_prepare(options);
-	status = run->appliance ? start_and_watch(run) : EXIT_FAILURE;
+	run->daemon = options_prepare(options);
+	status = run->daemon ? start_and_run(run) : EXIT_FAILURE;
 	systemd_end(&run->systemd);
 	control_close(run->control);
-	appliance_free(run->appliance);
+	daemon_free(run->daemon);
 	console_tell_suppressed(TIME_NEVER);
 	return status;
 }

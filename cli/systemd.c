@@ -21,16 +21,16 @@
 enum { FEEDS_PER_TIMEOUT = 4, NAMED_SOURCES_MAX = 4 };
 
 /* Whether every worker has gone round, or ended, since `rounds` was last brought up to date. */
-static bool workers_have_moved(const struct crew *crew, uint64_t rounds[WORKERS_MAX])
+static bool workers_have_moved(const struct workers *workers, uint64_t rounds[WORKERS_MAX])
 {
 	uint64_t now[WORKERS_MAX];
 
-	for (unsigned i = 0; i < crew->count; i++) {
-		now[i] = counter_read(&crew->workers[i].rounds);
-		if (now[i] == rounds[i] && !atomic_load(&crew->workers[i].ended))
+	for (unsigned i = 0; i < workers->count; i++) {
+		now[i] = counter_read(&workers->all[i].rounds);
+		if (now[i] == rounds[i] && !atomic_load(&workers->all[i].ended))
 			return false;
 	}
-	memcpy(rounds, now, crew->count * sizeof(*now));
+	memcpy(rounds, now, workers->count * sizeof(*now));
 	return true;
 }
 
@@ -42,7 +42,7 @@ static void feed_watchdog(void *argument)
 	uint64_t rounds[WORKERS_MAX] = { 0 };
 
 	while (ppoll(&dismissal, 1, &period, NULL) <= 0)
-		if (workers_have_moved(&systemd->session->crew, rounds))
+		if (workers_have_moved(&systemd->session->workers, rounds))
 			sd_notify(0, "WATCHDOG=1");
 }
 
@@ -50,7 +50,7 @@ static int start_feeder(struct systemd *systemd, struct error *err)
 {
 	const struct thread_config config = {
 		.role = "alive",
-		.cpus = &systemd->session->crew.placement.others,
+		.cpus = &systemd->session->workers.placement.others,
 		.body = feed_watchdog,
 		.argument = systemd,
 	};
@@ -69,14 +69,14 @@ static int start_feeder(struct systemd *systemd, struct error *err)
 }
 
 /* Those that are awaited matter most, so they are always named. */
-static void describe_sources(FILE *stream, const struct accounts *accounts)
+static void describe_sources(FILE *stream, const struct stats *stats)
 {
-	for (unsigned i = 0; i < accounts->source_count; i++) {
-		const struct source_account *source = &accounts->sources[i];
+	for (unsigned i = 0; i < stats->source_count; i++) {
+		const struct source_stats *source = &stats->sources[i];
 
 		if (source->waiting)
 			fprintf(stream, "Waiting for %s. ", ESCAPED(source->name));
-		else if (accounts->source_count <= NAMED_SOURCES_MAX)
+		else if (stats->source_count <= NAMED_SOURCES_MAX)
 			fprintf(stream, "Recording %s (%s). ", ESCAPED(source->name),
 				source->backend);
 	}
@@ -84,7 +84,7 @@ static void describe_sources(FILE *stream, const struct accounts *accounts)
 
 static void send_status(struct systemd *systemd)
 {
-	struct accounts accounts;
+	struct stats stats;
 	uint64_t written;
 	char losses[REPORT_LOSS_TEXT_MAX], *text = NULL;
 	size_t bytes;
@@ -93,17 +93,17 @@ static void send_status(struct systemd *systemd)
 	systemd->status_due_ns = clock_steady_ns() + STATUS_PERIOD_NS;
 	if (!stream)
 		return;
-	session_accounts(systemd->session, &accounts);
-	written = accounts_output_total(&accounts).written;
+	session_stats(systemd->session, &stats);
+	written = stats_output_total(&stats).written;
 	if (systemd->stopping_since_ns)
 		fputs("Stopping. ", stream);
 	else
-		describe_sources(stream, &accounts);
+		describe_sources(stream, &stats);
 	fprintf(stream, "%" PRIu64 " packet%s written, %s", written, plural(written),
-		report_loss_text(&accounts, losses));
-	if (accounts.hook_failures)
-		fprintf(stream, ", %" PRIu64 " on-close failure%s", accounts.hook_failures,
-			plural(accounts.hook_failures));
+		report_loss_text(&stats, losses));
+	if (stats.hook_failures)
+		fprintf(stream, ", %" PRIu64 " on-close failure%s", stats.hook_failures,
+			plural(stats.hook_failures));
 	if (systemd->last_reload_failed)
 		fputs(". The last reload failed", stream);
 	if (!fclose(stream))

@@ -10,7 +10,7 @@
 #include "base/sysfs.h"
 #include "capture/mlx5/ring.h"
 #include "engine/process/privilege.h"
-#include "engine/stats/accounts.h"
+#include "engine/stats/stats.h"
 
 #define HUGE_PAGES "/sys/kernel/mm/hugepages/hugepages-2048kB"
 #define TRANSPARENT_HUGE_PAGES "/sys/kernel/mm/transparent_hugepage/enabled"

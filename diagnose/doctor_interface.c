@@ -237,7 +237,7 @@ static int prepare(struct examination *exam, struct error *err)
 		.name = exam->subject->name,
 		.unfiltered = !filter[strspn(filter, " \t\r\n")],
 	};
-	exam->live = &exam->sources.ports[0].live;
+	exam->live = &exam->sources.attached[0].live;
 	exam->notifier = (struct notifier){ keep_notice, &exam->notices };
 	if (interface_find(&found, exam->subject->name, err) ||
 	    sources_init(&exam->sources, &sources, &exam->notifier, err))

@@ -5,7 +5,7 @@
 #ifndef RCAP_DIAGNOSE_PROBE_H
 #define RCAP_DIAGNOSE_PROBE_H
 
-#include "capture/mlx5/steering/flows.h"
+#include "capture/mlx5/steering/flow_rules.h"
 #include "diagnose/sightings.h"
 
 enum { PROBE_RINGS = 4 };

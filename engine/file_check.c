@@ -360,7 +360,7 @@ static int check_all(struct file_check *check, const struct command_files *files
 	    add_rules(check, rules, !session_is_replay(session)))
 		return -1;
 	for (size_t i = 0; i < rules->output_count; i++)
-		if (add_output(check, output_config(outputs[i]), session->crew.count))
+		if (add_output(check, output_config(outputs[i]), session->workers.count))
 			return -1;
 	if (file_uses_compare(&check->list, check->err))
 		return -1;

@@ -171,10 +171,11 @@ static bool is_in_series(const struct file_use *use, const struct file_use *seri
 	struct stat directory;
 	char *stem = series->missing ? NULL : locate_missing(series->path, &directory);
 	const char *name = stem ?: series->missing ?: "";
-	const struct stat *place = stem ? &directory : &series->status;
+	const struct stat *location = stem ? &directory : &series->status;
 	size_t bytes = strlen(name);
-	bool is_in = bytes && use->status.st_dev == place->st_dev &&
-		     use->status.st_ino == place->st_ino && !strncmp(use->missing, name, bytes) &&
+	bool is_in = bytes && use->status.st_dev == location->st_dev &&
+		     use->status.st_ino == location->st_ino &&
+		     !strncmp(use->missing, name, bytes) &&
 		     !use->missing[bytes + strspn(use->missing + bytes, "0123456789")];
 
 	free(stem);

@@ -151,20 +151,20 @@ static enum route_result route(struct router *base, unsigned worker, struct batc
 
 static int by_name(const void *a, const void *b)
 {
-	return strcmp(((const struct counter_account *)a)->name,
-		      ((const struct counter_account *)b)->name);
+	return strcmp(((const struct counter_stats *)a)->name,
+		      ((const struct counter_stats *)b)->name);
 }
 
-static struct counter_account *find_counter(const struct rules_router *router, const char *name)
+static struct counter_stats *find_counter(const struct rules_router *router, const char *name)
 {
-	return bsearch(&(struct counter_account){ .name = name }, router->counter_accounts,
-		       router->counter_count, sizeof(struct counter_account), by_name);
+	return bsearch(&(struct counter_stats){ .name = name }, router->counter_stats,
+		       router->counter_count, sizeof(struct counter_stats), by_name);
 }
 
 static void list_counters(struct rules_router *router)
 {
 	const struct rules *rules = router->rules;
-	struct counter_account *counters = router->counter_accounts;
+	struct counter_stats *counters = router->counter_stats;
 	size_t count = 0;
 
 	for (size_t i = 0; i < rules->rule_count; i++)
@@ -183,14 +183,14 @@ static void list_rules(struct rules_router *router)
 	for (size_t i = 0; i < rules->rule_count; i++) {
 		const struct rule *rule = &rules->rules[i];
 
-		router->rule_accounts[i] = (struct rule_account){
-			rule->place.line, rule_action_name(rule->action), rule->name,
-			rule->filter,	  rule->stop && rule->name,	  0
+		router->rule_stats[i] = (struct rule_stats){
+			rule->location.line, rule_action_name(rule->action), rule->name,
+			rule->filter,	     rule->stop && rule->name,	     0
 		};
 		if (rule->action == RULE_COUNT)
 			router->targets[i] = (uint32_t)rules->output_count +
 					     (uint32_t)(find_counter(router, rule->name) -
-							router->counter_accounts);
+							router->counter_stats);
 		else if (rule->action == RULE_DROP)
 			router->targets[i] = DISCARD;
 		else
@@ -217,8 +217,8 @@ struct rules_router *rules_router_new(struct rules *rules, const struct link_rul
 	    !(router->targets = new_array(count, sizeof(*router->targets))) ||
 	    !(router->earlier_hits = new_array(count, sizeof(*router->earlier_hits))) ||
 	    !(router->earlier_packets = new_array(count, sizeof(*router->earlier_packets))) ||
-	    !(router->rule_accounts = new_array(count, sizeof(*router->rule_accounts))) ||
-	    !(router->counter_accounts = new_array(count, sizeof(*router->counter_accounts)))) {
+	    !(router->rule_stats = new_array(count, sizeof(*router->rule_stats))) ||
+	    !(router->counter_stats = new_array(count, sizeof(*router->counter_stats)))) {
 		out_of_memory(err);
 		goto undo;
 	}
@@ -250,8 +250,8 @@ void rules_router_free(struct rules_router *router)
 	free(router->targets);
 	free(router->earlier_hits);
 	free(router->earlier_packets);
-	free(router->rule_accounts);
-	free(router->counter_accounts);
+	free(router->rule_stats);
+	free(router->counter_stats);
 	rules_free(router->rules);
 	free(router);
 }
@@ -311,26 +311,25 @@ struct planner rules_router_planner(struct rules_router *router)
 	return (struct planner){ build_plan, router };
 }
 
-void rules_router_account(struct rules_router *router, struct rules_account *account)
+void rules_router_stats(struct rules_router *router, struct rules_stats *stats)
 {
 	size_t rule_count = router->rules->rule_count;
 
 	for (size_t i = 0; i < rule_count; i++) {
-		router->rule_accounts[i].hits = router->earlier_hits[i];
+		router->rule_stats[i].hits = router->earlier_hits[i];
 		for (unsigned worker = 0; worker < router->worker_count; worker++)
-			router->rule_accounts[i].hits +=
-				counter_read(&router->states[worker].hits[i]);
+			router->rule_stats[i].hits += counter_read(&router->states[worker].hits[i]);
 	}
 	for (size_t i = 0; i < router->counter_count; i++) {
-		router->counter_accounts[i].packets = router->earlier_packets[i];
+		router->counter_stats[i].packets = router->earlier_packets[i];
 		for (unsigned worker = 0; worker < router->worker_count; worker++)
-			router->counter_accounts[i].packets +=
+			router->counter_stats[i].packets +=
 				counter_read(&router->states[worker].counted[i]);
 	}
-	account->rules = router->rule_accounts;
-	account->rule_count = rule_count;
-	account->counters = router->counter_accounts;
-	account->counter_count = router->counter_count;
+	stats->rules = router->rule_stats;
+	stats->rule_count = rule_count;
+	stats->counters = router->counter_stats;
+	stats->counter_count = router->counter_count;
 }
 
 uint64_t rules_router_discarded(const struct rules_router *router, unsigned interface)
@@ -344,14 +343,14 @@ uint64_t rules_router_discarded(const struct rules_router *router, unsigned inte
 
 static int by_content_and_line(const void *left, const void *right)
 {
-	const struct rule_account *a = left, *b = right;
-	int order = rule_account_compare(a, b);
+	const struct rule_stats *a = left, *b = right;
+	int order = rule_stats_compare(a, b);
 
 	return order ? order : (a->line > b->line) - (a->line < b->line);
 }
 
 /* Of rules that say the same, each heir gets the first that is left. Line 0 marks those taken. */
-static uint64_t take_hits(struct rule_account *sorted, size_t count, struct rule_account heir)
+static uint64_t take_hits(struct rule_stats *sorted, size_t count, struct rule_stats heir)
 {
 	size_t low = 0, high = count;
 
@@ -364,7 +363,7 @@ static uint64_t take_hits(struct rule_account *sorted, size_t count, struct rule
 		else
 			high = middle;
 	}
-	if (low == count || rule_account_compare(&sorted[low], &heir))
+	if (low == count || rule_stats_compare(&sorted[low], &heir))
 		return 0;
 	sorted[low].line = 0;
 	return sorted[low].hits;
@@ -372,18 +371,18 @@ static uint64_t take_hits(struct rule_account *sorted, size_t count, struct rule
 
 void rules_router_inherit(struct rules_router *router, struct rules_router *earlier)
 {
-	struct rules_account old;
+	struct rules_stats old;
 
 	for (unsigned i = 0; i < SOURCES_MAX; i++)
 		router->earlier_discarded[i] = rules_router_discarded(earlier, i);
-	rules_router_account(earlier, &old);
-	qsort(earlier->rule_accounts, old.rule_count, sizeof(*old.rules), by_content_and_line);
+	rules_router_stats(earlier, &old);
+	qsort(earlier->rule_stats, old.rule_count, sizeof(*old.rules), by_content_and_line);
 	for (size_t i = 0; i < router->rules->rule_count; i++)
 		router->earlier_hits[i] =
-			take_hits(earlier->rule_accounts, old.rule_count, router->rule_accounts[i]);
+			take_hits(earlier->rule_stats, old.rule_count, router->rule_stats[i]);
 	for (size_t i = 0; i < router->counter_count; i++) {
-		const struct counter_account *same =
-			find_counter(earlier, router->counter_accounts[i].name);
+		const struct counter_stats *same =
+			find_counter(earlier, router->counter_stats[i].name);
 
 		router->earlier_packets[i] = same ? same->packets : 0;
 	}

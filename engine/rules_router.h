@@ -8,7 +8,7 @@
 #include "engine/input/live.h"
 #include "engine/link_rules.h"
 #include "engine/output/output.h"
-#include "engine/stats/accounts.h"
+#include "engine/stats/stats.h"
 
 struct rules_router {
 	struct router router;
@@ -26,8 +26,8 @@ struct rules_router {
 
 	/* What earlier readings counted, and room for the accounts. */
 	uint64_t *earlier_hits, *earlier_packets, earlier_discarded[SOURCES_MAX];
-	struct rule_account *rule_accounts;
-	struct counter_account *counter_accounts; /* sorted by name */
+	struct rule_stats *rule_stats;
+	struct counter_stats *counter_stats; /* sorted by name */
 	size_t counter_count;
 };
 
@@ -49,7 +49,7 @@ int rules_router_plan(const struct rules_router *router, const struct live_confi
 		      struct plan_options *options, struct plan *plan, struct error *err);
 
 /* Fills in the rules and the counters. */
-void rules_router_account(struct rules_router *router, struct rules_account *account);
+void rules_router_stats(struct rules_router *router, struct rules_stats *stats);
 /* The packets that an adapter took from the host for a drop rule to discard in software. */
 uint64_t rules_router_discarded(const struct rules_router *router, unsigned interface);
 /* Goes on from the counts that an earlier router has for the same rules. It is then only freed. */

@@ -30,7 +30,7 @@ static int word_index(const char *word, const char *const *words, int count)
 /* Fills in what the command line has left to the default. */
 static int read_interface(struct interface_config *interface,
 			  const struct interface_statement *statement,
-			  const struct appliance_config *config, struct error *err)
+			  const struct daemon_config *config, struct error *err)
 {
 	static const char *const backends[] = { "auto", "mlx5", "kernel" };
 	static const char *const taps[] = { "", "mirror", "sniff", "take" };
@@ -60,7 +60,7 @@ static const struct interface_statement *statement_for(const struct rules *rules
 }
 
 int rules_setup_read(struct rules_setup *setup, const struct rules *rules,
-		     const struct appliance_config *config, struct error *err)
+		     const struct daemon_config *config, struct error *err)
 {
 	const struct sources_config *given = &config->session.sources;
 	size_t count = given->interface_count ? given->interface_count : rules->interface_count;
@@ -111,12 +111,12 @@ bool rules_setup_equal(const struct rules_setup *a, const struct rules_setup *b)
 }
 
 /* "" if there is none. */
-static const char *directory_of(const struct rules *rules, const struct appliance_config *config)
+static const char *directory_of(const struct rules *rules, const struct daemon_config *config)
 {
 	return config->directory ?: rules->directory ?: config->default_directory ?: "";
 }
 
-int rules_check_directory(const struct rules *rules, const struct appliance_config *config,
+int rules_check_directory(const struct rules *rules, const struct daemon_config *config,
 			  struct error *err)
 {
 	if (rules->from_flags || *directory_of(rules, config))
@@ -177,7 +177,7 @@ static const char *hook_of(const struct rules *rules, size_t output, bool replay
 }
 
 static int needs_of_flags(struct session_needs *needs, char path[PATH_MAX],
-			  const struct appliance_config *config, struct error *err)
+			  const struct daemon_config *config, struct error *err)
 {
 	const struct output_config *output = &config->output;
 
@@ -195,7 +195,7 @@ static int needs_of_flags(struct session_needs *needs, char path[PATH_MAX],
 }
 
 int rules_session_needs(struct session_needs *needs, char destination[PATH_MAX],
-			const struct rules *rules, const struct appliance_config *config,
+			const struct rules *rules, const struct daemon_config *config,
 			struct error *err)
 {
 	const char *directory = directory_of(rules, config);
@@ -231,7 +231,7 @@ int rules_session_needs(struct session_needs *needs, char destination[PATH_MAX],
 	return replay && rules->output_count ? replay_check_directory(directory, err) : 0;
 }
 
-static struct output_config output_of_flags(const struct appliance_config *config,
+static struct output_config output_of_flags(const struct daemon_config *config,
 					    const struct session *session)
 {
 	struct output_config output = config->output;
@@ -258,7 +258,7 @@ static bool gets_every_packet(const struct rules *rules, size_t output)
 }
 
 struct output_config rules_output_config(const struct rules *rules, size_t output,
-					 const struct appliance_config *config,
+					 const struct daemon_config *config,
 					 const struct session *session)
 {
 	const struct output_statement *statement = &rules->outputs[output];
@@ -289,7 +289,7 @@ struct output_config rules_output_config(const struct rules *rules, size_t outpu
 		result.stripes = statement->stripes;
 		if (result.stripes.count)
 			result.path = result.stripes.directories[0];
-		result.retention = (struct retention){
+		result.policy = (struct retention_policy){
 			.bytes = statement->keep.bytes,
 			.age_ns = statement->keep.ns,
 			.files = statement->keep.files,

@@ -7,7 +7,7 @@
 #include "steer/rules/rules.h"
 
 /* What the command line says. Everything it points to must outlive the appliance. */
-struct appliance_config {
+struct daemon_config {
 	/* `rcap run`. With no rules file, the next group takes its place. */
 	const char *rules_path;
 	const char *directory;	       /* or NULL */
@@ -35,11 +35,11 @@ struct rules_setup {
 };
 
 int rules_setup_read(struct rules_setup *setup, const struct rules *rules,
-		     const struct appliance_config *config, struct error *err);
+		     const struct daemon_config *config, struct error *err);
 bool rules_setup_equal(const struct rules_setup *a, const struct rules_setup *b);
 
 /* Fails if an output needs a directory and there is none. */
-int rules_check_directory(const struct rules *rules, const struct appliance_config *config,
+int rules_check_directory(const struct rules *rules, const struct daemon_config *config,
 			  struct error *err);
 /* Fails if the outputs, with their stripes and this many workers, need too many writers. */
 int rules_check_writers(const struct rules *rules, unsigned workers, struct error *err);
@@ -48,12 +48,12 @@ unsigned rules_least_workers(const struct rules *rules);
 
 /* `destination` is room for the path that the needs point to. */
 int rules_session_needs(struct session_needs *needs, char destination[PATH_MAX],
-			const struct rules *rules, const struct appliance_config *config,
+			const struct rules *rules, const struct daemon_config *config,
 			struct error *err);
 
 /* It borrows the strings of the rules and of the configuration. */
 struct output_config rules_output_config(const struct rules *rules, size_t output,
-					 const struct appliance_config *config,
+					 const struct daemon_config *config,
 					 const struct session *session);
 
 #endif

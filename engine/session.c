@@ -9,7 +9,7 @@
 int session_init(struct session *session, const struct session_config *config, struct error *err)
 {
 	session->config = *config;
-	session->crew.event_fd = -1;
+	session->workers.event_fd = -1;
 	return sources_init(&session->sources, &config->sources, config->notifier, err);
 }
 
@@ -21,7 +21,7 @@ void session_destroy(struct session *session)
 			session_wait(session, NULL, 0);
 	}
 	output_set_destroy(&session->outputs);
-	crew_destroy(&session->crew);
+	workers_destroy(&session->workers);
 	sources_destroy(&session->sources);
 	hooks_free(session->hooks);
 }
@@ -41,8 +41,8 @@ const struct link *session_link(const struct session *session, unsigned source)
 int session_prepare(struct session *session, const struct session_needs *needs, struct error *err)
 {
 	const struct session_config *config = &session->config;
-	struct crew *crew = &session->crew;
-	unsigned workers;
+	struct workers *workers = &session->workers;
+	unsigned count;
 
 	if (!session_is_replay(session) && !privilege_can_capture())
 		return fail(err, 0,
@@ -55,15 +55,15 @@ int session_prepare(struct session *session, const struct session_needs *needs, 
 							 needs->destination, config->notifier, err))
 		return -1;
 	session->needs_hooks = needs->hooks;
-	crew->pace = config->pace;
-	crew->replay = session_is_replay(session);
-	if (sources_place(&session->sources, &crew->placement, err))
+	workers->flush_policy = config->flush_policy;
+	workers->replay = session_is_replay(session);
+	if (sources_place(&session->sources, &workers->placement, err))
 		return -1;
-	workers = crew->placement.workers.count;
-	return crew_init(crew,
-			 MAX(MAX(needs->pool_bytes, needs->pool_bytes_per_worker * workers),
-			     sources_pool_bytes(&session->sources, workers)),
-			 sources_numa_node(&session->sources), err);
+	count = workers->placement.workers.count;
+	return workers_init(workers,
+			    MAX(MAX(needs->pool_bytes, needs->pool_bytes_per_worker * count),
+				sources_pool_bytes(&session->sources, count)),
+			    sources_numa_node(&session->sources), err);
 }
 
 void session_complete_format(const struct session *session, struct output_config *config,
@@ -101,7 +101,7 @@ struct output *session_add_output(struct session *session, const struct output_c
 		if (!wanted.format.extract)
 			return NULL;
 	}
-	output = output_new(&wanted, &session->crew, session->config.notifier, err);
+	output = output_new(&wanted, &session->workers, session->config.notifier, err);
 	return output && !output_set_add(&session->outputs, output, err) ? output : NULL;
 }
 
@@ -116,7 +116,7 @@ static int drop_privileges(struct session *session, struct error *err)
 		privilege_raise_locked_memory();
 		keep |= KEEP_IPC_LOCK;
 	}
-	if (output_set_open_early(&session->outputs, &session->identity, session->config.user, err))
+	if (output_set_preopen(&session->outputs, &session->identity, session->config.user, err))
 		return -1;
 	return privilege_drop(&session->identity, keep, err);
 }
@@ -135,9 +135,9 @@ static int start_threads(struct session *session, struct router *router, struct 
 	/* A replay waits for buffers, so its writers come first. Live traffic is already flowing,
 	 * and emptying a large old file takes time, so there the workers do. */
 	if (session_is_replay(session))
-		return start_outputs(session, err) || crew_start(&session->crew, router, err);
+		return start_outputs(session, err) || workers_start(&session->workers, router, err);
 	return privilege_keep(opens_more ? KEEP_NET_RAW : KEEP_NOTHING, err) ||
-	       crew_start(&session->crew, router, err) || start_outputs(session, err);
+	       workers_start(&session->workers, router, err) || start_outputs(session, err);
 }
 
 int session_start(struct session *session, struct router *router, struct planner planner,
@@ -145,13 +145,13 @@ int session_start(struct session *session, struct router *router, struct planner
 {
 	const struct session_config *config = &session->config;
 	const cpu_set_t *hook_cpus =
-		session_is_replay(session) ? NULL : &session->crew.placement.others;
+		session_is_replay(session) ? NULL : &session->workers.placement.others;
 
 	if (drop_privileges(session, err) ||
 	    (session->needs_hooks &&
 	     !(session->hooks = hooks_start(hook_cpus, config->notifier, err))) ||
 	    output_set_prepare(&session->outputs, err) ||
-	    sources_open(&session->sources, &session->crew, planner, err))
+	    sources_open(&session->sources, &session->workers, planner, err))
 		return -1;
 	session->phase = PHASE_RUNNING;
 	if (start_threads(session, router, err))
@@ -166,7 +166,7 @@ int session_start(struct session *session, struct router *router, struct planner
 void session_wait(struct session *session, const int *fds, unsigned count)
 {
 	struct pollfd waits[2 + SESSION_WAIT_FDS_MAX] = {
-		{ session->crew.event_fd, POLLIN, 0 },
+		{ session->workers.event_fd, POLLIN, 0 },
 		{ session->hooks ? hooks_fd(session->hooks) : -1, POLLIN, 0 },
 	};
 	uint64_t now_ns = clock_steady_ns(), until_ns = now_ns + SERVICE_PERIOD_MS * NS_PER_MS;
@@ -179,7 +179,7 @@ void session_wait(struct session *session, const int *fds, unsigned count)
 		until_ns = MIN(until_ns, MAX(session->stop_at_ns, now_ns));
 	timeout = timespec_from_ns(until_ns - now_ns);
 	if (ppoll(waits, 2 + count, &timeout, NULL) > 0 && waits[0].revents)
-		eventfd_read(session->crew.event_fd, &events);
+		eventfd_read(session->workers.event_fd, &events);
 }
 
 static void stop(struct session *session)
@@ -188,7 +188,7 @@ static void stop(struct session *session)
 		return;
 	session->phase = PHASE_DRAINING;
 	sources_stop(&session->sources);
-	crew_dismiss(&session->crew);
+	workers_dismiss(&session->workers);
 }
 
 static void stop_for(struct session *session, const struct error *failure)
@@ -207,14 +207,15 @@ void session_interrupt(struct session *session)
 
 static void service_outputs(struct session *session)
 {
-	enum impatience impatience = (enum impatience)MIN(session->interruptions, GIVE_UP_NOW);
+	enum drain_policy drain_policy =
+		(enum drain_policy)MIN(session->interruptions, GIVE_UP_NOW);
 	struct error err;
 	enum sink_state state;
 
 	/* An appliance's FIFOs are side outputs: no reader of one may hold up its end. */
 	if (session->config.sources.persistent && session->phase != PHASE_RUNNING)
-		impatience = MAX(impatience, GIVE_UP_IF_STALLED);
-	state = output_set_service(&session->outputs, impatience, &err);
+		drain_policy = MAX(drain_policy, GIVE_UP_IF_STALLED);
+	state = output_set_service(&session->outputs, drain_policy, &err);
 	if (state == SINK_FAILED)
 		stop_for(session, &err);
 	else if (state != SINK_OPEN)
@@ -226,7 +227,7 @@ static void service_outputs(struct session *session)
 bool session_service(struct session *session)
 {
 	/* Read first, so that whatever these threads reported before they ended is seen below. */
-	bool drained = crew_has_ended(&session->crew);
+	bool drained = workers_has_ended(&session->workers);
 	bool written = output_set_has_ended(&session->outputs, session->started_ns);
 	bool hooks_done = !session->hooks || hooks_service(session->hooks);
 	struct error err;
@@ -253,36 +254,36 @@ bool session_service(struct session *session)
 	return session->phase != PHASE_ENDED;
 }
 
-void session_accounts(struct session *session, struct accounts *accounts)
+void session_stats(struct session *session, struct stats *stats)
 {
-	const struct crew *crew = &session->crew;
+	const struct workers *workers = &session->workers;
 
-	*accounts = (struct accounts){
+	*stats = (struct stats){
 		.hook_failures = session->hooks ? hooks_failures(session->hooks) : 0,
 		.hooks_missed = session->hooks ? hooks_missed(session->hooks) : 0,
 		.hooks_pending = session->hooks ? hooks_pending(session->hooks) : 0,
-		.pool_bytes = pool_bytes(crew->pool),
-		.pool_used_bytes = pool_bytes(crew->pool) - pool_available_bytes(crew->pool),
-		.queues = session->queue_accounts,
-		.queue_count = crew->count,
+		.pool_bytes = pool_bytes(workers->pool),
+		.pool_used_bytes = pool_bytes(workers->pool) - pool_available_bytes(workers->pool),
+		.queues = session->queue_stats,
+		.queue_count = workers->count,
 		.started_ns = session->started_utc_ns,
 		.ended = session->phase == PHASE_ENDED,
 		.elapsed_ns = clock_steady_ns() - session->started_ns,
 	};
-	sources_account(&session->sources, accounts);
-	output_set_account(&session->outputs, accounts);
-	for (unsigned i = 0; i < crew->count; i++) {
-		struct queue_account *queue = &session->queue_accounts[i];
+	sources_stats(&session->sources, stats);
+	output_set_stats(&session->outputs, stats);
+	for (unsigned i = 0; i < workers->count; i++) {
+		struct queue_stats *queue = &session->queue_stats[i];
 
-		*queue = (struct queue_account){
-			.cpu = crew->replay ? -1 : crew->placement.workers.cpus[i],
-			.matched = counter_read(&crew->workers[i].matched),
-			.unmatched = counter_read(&crew->workers[i].unmatched),
-			.lost_buffer = counter_read(&crew->workers[i].feed.lost),
+		*queue = (struct queue_stats){
+			.cpu = workers->replay ? -1 : workers->placement.workers.cpus[i],
+			.matched = counter_read(&workers->all[i].matched),
+			.unmatched = counter_read(&workers->all[i].unmatched),
+			.lost_buffer = counter_read(&workers->all[i].worker_lanes.lost),
 		};
-		accounts->matched += queue->matched;
-		accounts->unmatched += queue->unmatched;
+		stats->matched += queue->matched;
+		stats->unmatched += queue->unmatched;
 	}
-	sources_account_queues(&session->sources, session->queue_accounts);
-	accounts->matched -= MIN(accounts_output_total(accounts).surplus, accounts->matched);
+	sources_stats_queues(&session->sources, session->queue_stats);
+	stats->matched -= MIN(stats_output_total(stats).surplus, stats->matched);
 }

@@ -15,7 +15,7 @@ enum precision { PRECISION_DEFAULT, PRECISION_MICRO, PRECISION_NANO };
 /* Everything it points to must outlive the session. */
 struct session_config {
 	struct sources_config sources;
-	enum pace pace;
+	enum flush_policy flush_policy;
 	enum precision precision;
 	const char *user;     /* NULL for the default */
 	uint64_t duration_ns; /* 0 for no limit */
@@ -34,12 +34,12 @@ enum phase { PHASE_PREPARING, PHASE_RUNNING, PHASE_DRAINING, PHASE_FINISHING, PH
 struct session {
 	struct session_config config;
 	struct sources sources;
-	struct crew crew;
+	struct workers workers;
 	struct output_set outputs;
 	bool needs_hooks;
 	struct hooks *hooks;
 	struct identity identity;
-	struct queue_account queue_accounts[WORKERS_MAX];
+	struct queue_stats queue_stats[WORKERS_MAX];
 
 	enum phase phase;
 	uint64_t started_ns, stop_at_ns, started_utc_ns;
@@ -94,6 +94,6 @@ bool session_service(struct session *session);
  */
 void session_interrupt(struct session *session);
 
-void session_accounts(struct session *session, struct accounts *accounts);
+void session_stats(struct session *session, struct stats *stats);
 
 #endif

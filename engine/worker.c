@@ -15,16 +15,16 @@
 int worker_init(struct worker *worker, unsigned number, struct error *err)
 {
 	*worker = (struct worker){ .number = number };
-	worker->feed.wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	if (worker->feed.wake_fd < 0)
+	worker->worker_lanes.wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	if (worker->worker_lanes.wake_fd < 0)
 		return fail(err, errno, NULL, "cannot make worker %u", number);
 	return 0;
 }
 
 void worker_destroy(struct worker *worker)
 {
-	if (worker->feed.wake_fd >= 0)
-		close(worker->feed.wake_fd);
+	if (worker->worker_lanes.wake_fd >= 0)
+		close(worker->worker_lanes.wake_fd);
 }
 
 static void follow_orders(struct worker *worker)
@@ -34,7 +34,7 @@ static void follow_orders(struct worker *worker)
 	if (LIKELY(!atomic_load_explicit(&worker->has_orders, memory_order_acquire)))
 		return;
 	if (orders->router) {
-		feed_seal(&worker->feed, TIME_NEVER);
+		worker_lanes_seal(&worker->worker_lanes, TIME_NEVER);
 		worker->router = orders->router;
 	}
 	for (unsigned i = 0; i < orders->queue_count; i++)
@@ -84,7 +84,7 @@ static enum receive_result serve_queue(struct worker *worker, struct queue *queu
 /* One batch from each queue. Returns whether any has more. */
 static bool serve_queues(struct worker *worker)
 {
-	uint64_t horizon_ns = TIME_NEVER;
+	uint64_t watermark_ns = TIME_NEVER;
 	bool busy = false;
 	struct batch batch;
 	struct error err;
@@ -97,10 +97,11 @@ static bool serve_queues(struct worker *worker)
 			let_go(worker, i, result == RECEIVE_FAILED ? &err : NULL);
 			continue;
 		}
-		horizon_ns = MIN(horizon_ns, batch.horizon_ns);
+		watermark_ns = MIN(watermark_ns, batch.watermark_ns);
 		busy |= result == RECEIVE_MORE;
 	}
-	feed_publish_horizon(&worker->feed, worker->queue_count ? horizon_ns : clock_utc_ns());
+	worker_lanes_publish_watermark(&worker->worker_lanes,
+				       worker->queue_count ? watermark_ns : clock_utc_ns());
 	return busy;
 }
 
@@ -110,9 +111,9 @@ static void wait_on(struct worker *worker, struct pollfd *waits, unsigned queues
 	struct timespec timeout = timespec_from_ns(most_ns);
 	eventfd_t wakes;
 
-	waits[queues] = (struct pollfd){ worker->feed.wake_fd, POLLIN, 0 };
+	waits[queues] = (struct pollfd){ worker->worker_lanes.wake_fd, POLLIN, 0 };
 	if (ppoll(waits, queues + 1, &timeout, NULL) > 0 && waits[queues].revents)
-		eventfd_read(worker->feed.wake_fd, &wakes);
+		eventfd_read(worker->worker_lanes.wake_fd, &wakes);
 }
 
 /* For as long as every queue can go unwatched. Returns false if one cannot at all. */
@@ -143,7 +144,7 @@ static void sleep_until_traffic(struct worker *worker, uint64_t most_ns)
 void worker_run(void *argument)
 {
 	struct worker *worker = argument;
-	struct feed *feed = &worker->feed;
+	struct worker_lanes *worker_lanes = &worker->worker_lanes;
 	uint64_t sealed_ns = 0, check_ns = worker->seal_after_ns / 2;
 	bool was_busy = false;
 
@@ -159,19 +160,19 @@ void worker_run(void *argument)
 		counter_add(&worker->rounds, 1);
 		now_ns = clock_steady_ns();
 		if (now_ns - sealed_ns >= check_ns ||
-		    atomic_load_explicit(&feed->hurried, memory_order_relaxed)) {
-			feed_seal(feed, now_ns - worker->seal_after_ns);
+		    atomic_load_explicit(&worker_lanes->hurried, memory_order_relaxed)) {
+			worker_lanes_seal(worker_lanes, now_ns - worker->seal_after_ns);
 			sealed_ns = now_ns;
 		}
 		if (!busy && !(was_busy && nap(worker, check_ns)))
 			sleep_until_traffic(worker,
-					    MIN(IDLE_SLEEP_NS, LIST_EMPTY(&feed->open_lanes)
+					    MIN(IDLE_SLEEP_NS, LIST_EMPTY(&worker_lanes->open_lanes)
 								       ? worker->seal_after_ns
 								       : check_ns));
 		was_busy = busy;
 	}
-	feed_seal(feed, TIME_NEVER);
-	feed_publish_horizon(feed, TIME_NEVER);
+	worker_lanes_seal(worker_lanes, TIME_NEVER);
+	worker_lanes_publish_watermark(worker_lanes, TIME_NEVER);
 	atomic_store(&worker->ended, true);
 	eventfd_write(worker->event_fd, 1);
 }

@@ -51,7 +51,7 @@ struct worker {
 	struct orders orders;
 
 	struct thread thread;
-	_Alignas(CACHE_LINE) struct feed feed;
+	_Alignas(CACHE_LINE) struct worker_lanes worker_lanes;
 };
 
 int worker_init(struct worker *worker, unsigned number, struct error *err);

@@ -19,9 +19,11 @@ enum { TO_SECOND_CACHE = 2 }; /* as __builtin_prefetch() counts */
 
 enum stores { STORES_CACHED, STORES_STREAMED, STORES_STREAMED_AVX2 };
 
-void lane_init(struct lane *lane, struct inbox *inbox, struct feed *feed)
+void lane_init(struct lane *lane, struct inbox *inbox, struct worker_lanes *worker_lanes)
 {
-	*lane = (struct lane){ .inbox = inbox, .feed = feed, .open_oldest_ns = TIME_NEVER };
+	*lane = (struct lane){ .inbox = inbox,
+			       .worker_lanes = worker_lanes,
+			       .open_oldest_ns = TIME_NEVER };
 }
 
 void lane_add_stripe(struct lane *first, struct lane *lane)
@@ -76,8 +78,8 @@ static struct chunk *lane_renew(struct lane *lane, size_t record_bytes, uint64_t
 		if (!lane->inbox->waits)
 			return NULL;
 		/* The worker's other lanes may hold what is missing. */
-		feed_seal(lane->feed, TIME_NEVER);
-		wakeup_wait(&lane->feed->refilled, 100 * NS_PER_MS);
+		worker_lanes_seal(lane->worker_lanes, TIME_NEVER);
+		wakeup_wait(&lane->worker_lanes->refilled, 100 * NS_PER_MS);
 	}
 	lane->inbox->pool_bytes += chunk->buffer_bytes;
 	chunk->lane = lane;
@@ -86,7 +88,7 @@ static struct chunk *lane_renew(struct lane *lane, size_t record_bytes, uint64_t
 	lane->chunk = chunk;
 	lane->streams = chunk->buffer_bytes >= STREAMED_CHUNK_MIN && !lane->inbox->waits;
 	lane->opened_ns = clock_steady_ns();
-	LIST_INSERT_HEAD(&lane->feed->open_lanes, lane, open_link);
+	LIST_INSERT_HEAD(&lane->worker_lanes->open_lanes, lane, open_link);
 	atomic_store(&lane->open_oldest_ns, time_ns);
 	return chunk;
 }
@@ -189,7 +191,8 @@ static void copy_packets(struct lane *lane, const struct batch *batch, uint64_t 
 		if (!lane_renew(lane, record_size_for(inbox->encoding, next, caplen),
 				next->time_ns)) {
 			counter_add(&lane->lost, (uint64_t)__builtin_popcountll(mask));
-			counter_add(&lane->feed->lost, (uint64_t)__builtin_popcountll(mask));
+			counter_add(&lane->worker_lanes->lost,
+				    (uint64_t)__builtin_popcountll(mask));
 			return;
 		}
 	}
@@ -284,29 +287,29 @@ void lane_append(struct lane *lane, const struct batch *batch, uint64_t mask)
 		copy_packets(lane, batch, mask);
 }
 
-void feed_seal(struct feed *feed, uint64_t opened_before_ns)
+void worker_lanes_seal(struct worker_lanes *worker_lanes, uint64_t opened_before_ns)
 {
 	struct lane *lane, *next;
 
-	atomic_store(&feed->hurried, false);
-	for (lane = LIST_FIRST(&feed->open_lanes); lane; lane = next) {
+	atomic_store(&worker_lanes->hurried, false);
+	for (lane = LIST_FIRST(&worker_lanes->open_lanes); lane; lane = next) {
 		next = LIST_NEXT(lane, open_link);
 		if (atomic_exchange(&lane->hurried, false) || lane->opened_ns < opened_before_ns)
 			lane_seal(lane);
 	}
 }
 
-void feed_wake(struct feed *feed)
+void worker_lanes_wake(struct worker_lanes *worker_lanes)
 {
-	eventfd_write(feed->wake_fd, 1);
+	eventfd_write(worker_lanes->wake_fd, 1);
 }
 
 void lane_hurry(struct lane *lane)
 {
 	if (atomic_load(&lane->open_oldest_ns) != TIME_NEVER)
 		atomic_store(&lane->hurried, true);
-	if (!atomic_exchange(&lane->feed->hurried, true))
-		feed_wake(lane->feed);
+	if (!atomic_exchange(&lane->worker_lanes->hurried, true))
+		worker_lanes_wake(lane->worker_lanes);
 }
 
 struct chunk *inbox_take(struct inbox *inbox)
@@ -325,10 +328,10 @@ struct chunk *inbox_take(struct inbox *inbox)
 
 void inbox_recycle(struct inbox *inbox, struct chunk *chunk)
 {
-	struct feed *feed = chunk->lane->feed;
+	struct worker_lanes *worker_lanes = chunk->lane->worker_lanes;
 
 	inbox->pool_bytes -= chunk->buffer_bytes;
 	chunk_free(inbox->pool, chunk);
 	if (inbox->waits)
-		wakeup_signal(&feed->refilled);
+		wakeup_signal(&worker_lanes->refilled);
 }

@@ -27,9 +27,9 @@ struct inbox {
 };
 
 /* What the lanes of one worker share. */
-struct feed {
+struct worker_lanes {
 	/* Nothing older than this should be appended to any of its lanes. */
-	_Atomic uint64_t horizon_ns;
+	_Atomic uint64_t watermark_ns;
 	atomic_bool hurried;
 	int wake_fd;		/* an eventfd that ends the worker's sleep */
 	struct wakeup refilled; /* a writer has freed one of its chunks */
@@ -48,7 +48,7 @@ struct lane {
 	_Alignas(CACHE_LINE) struct chunk *chunk; /* the open one, or NULL */
 	struct counter matched, lost;
 	struct inbox *inbox;
-	struct feed *feed;
+	struct worker_lanes *worker_lanes;
 	struct lane *next_stripe; /* a ring, or NULL */
 	struct turn turn;	  /* in the first lane of a ring */
 	LIST_ENTRY(lane) open_link;
@@ -64,7 +64,7 @@ struct lane {
 };
 
 /* Before the worker uses it, from any thread. */
-void lane_init(struct lane *lane, struct inbox *inbox, struct feed *feed);
+void lane_init(struct lane *lane, struct inbox *inbox, struct worker_lanes *worker_lanes);
 
 /* Before the worker uses them: what is appended to `first` is now dealt to `lane` as well. */
 void lane_add_stripe(struct lane *first, struct lane *lane);
@@ -73,15 +73,16 @@ void lane_add_stripe(struct lane *first, struct lane *lane);
 void lane_append(struct lane *lane, const struct batch *batch, uint64_t mask);
 
 /* Seals the chunks that were opened before a steady time, and those that a writer waits for. */
-void feed_seal(struct feed *feed, uint64_t opened_before_ns);
+void worker_lanes_seal(struct worker_lanes *worker_lanes, uint64_t opened_before_ns);
 
-static inline void feed_publish_horizon(struct feed *feed, uint64_t horizon_ns)
+static inline void worker_lanes_publish_watermark(struct worker_lanes *worker_lanes,
+						  uint64_t watermark_ns)
 {
-	atomic_store_explicit(&feed->horizon_ns, horizon_ns, memory_order_release);
+	atomic_store_explicit(&worker_lanes->watermark_ns, watermark_ns, memory_order_release);
 }
 
 /* From any thread. */
-void feed_wake(struct feed *feed);
+void worker_lanes_wake(struct worker_lanes *worker_lanes);
 
 /* For the writer: asks the worker to seal the lane and to publish its horizon. */
 void lane_hurry(struct lane *lane);

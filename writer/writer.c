@@ -122,8 +122,9 @@ static uint64_t file_offset(void *context)
 	return writer->sink ? writer->sink->file_offset : 0;
 }
 
-struct writer *writer_new(const struct writer_config *config, struct feed *const *feeds,
-			  unsigned count, struct error *err)
+struct writer *writer_new(const struct writer_config *config,
+			  struct worker_lanes *const *workers_lanes, unsigned count,
+			  struct error *err)
 {
 	size_t bytes = sizeof(struct writer) + count * sizeof(struct lane);
 	struct writer *writer = aligned_alloc(CACHE_LINE, bytes);
@@ -145,7 +146,7 @@ struct writer *writer_new(const struct writer_config *config, struct feed *const
 	merge_init(&writer->merge, &writer->inbox,
 		   (struct merge_target){ write_span, file_offset, writer });
 	for (unsigned i = 0; i < count; i++)
-		lane_init(&writer->lanes[i], &writer->inbox, feeds[i]);
+		lane_init(&writer->lanes[i], &writer->inbox, workers_lanes[i]);
 	return writer;
 }
 
@@ -172,11 +173,11 @@ void writer_attach(struct writer *writer, struct sink *sink)
 /* Read the horizon first and the inbox last: records move the other way. */
 static struct bounds lane_bounds(const struct lane *lane, uint64_t window_ns)
 {
-	uint64_t horizon_ns = atomic_load(&lane->feed->horizon_ns);
+	uint64_t watermark_ns = atomic_load(&lane->worker_lanes->watermark_ns);
 	uint64_t open_ns = atomic_load(&lane->open_oldest_ns);
 
-	return (struct bounds){ MIN(horizon_ns, open_ns),
-				MIN(horizon_ns - MIN(window_ns, horizon_ns), open_ns) };
+	return (struct bounds){ MIN(watermark_ns, open_ns),
+				MIN(watermark_ns - MIN(window_ns, watermark_ns), open_ns) };
 }
 
 static struct bounds collect_chunks(struct writer *writer, uint64_t now_ns)

@@ -34,8 +34,9 @@ void writer_counts_add(struct writer_counts *sum, const struct writer_counts *mo
 struct writer;
 
 /* It has one lane for each feed. Workers may fill them before the writer runs. */
-struct writer *writer_new(const struct writer_config *config, struct feed *const *feeds,
-			  unsigned count, struct error *err);
+struct writer *writer_new(const struct writer_config *config,
+			  struct worker_lanes *const *workers_lanes, unsigned count,
+			  struct error *err);
 /* Frees the sink too. */
 void writer_free(struct writer *writer);
 struct lane *writer_lane(struct writer *writer, unsigned index);

@@ -44,8 +44,8 @@ struct packet {
 
 struct batch {
 	unsigned count;
-	uint32_t linktype;   /* of all its packets */
-	uint64_t horizon_ns; /* later batches should hold nothing older */
+	uint32_t linktype;     /* of all its packets */
+	uint64_t watermark_ns; /* later batches should hold nothing older */
 	/* A hint, or 0: the next batch's packets are about this far beyond these. */
 	uint32_t ahead_bytes;
 	struct packet packets[BATCH_MAX];

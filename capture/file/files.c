@@ -297,7 +297,7 @@ static enum receive_result files_receive(struct queue *queue, struct batch *batc
 	enum receive_result result;
 
 	batch->count = 0;
-	batch->horizon_ns = 0;
+	batch->watermark_ns = 0;
 	if (UNLIKELY(!files->started))
 		extracts_settle(&files->extracts, &files->inventory);
 	files->started = true;

@@ -136,7 +136,7 @@ static int admit(struct inventory *inventory, bool closes)
 }
 
 /* A name that is wrong, or leads to no capture, is better refused before any output is opened. */
-static bool is_mistake(const struct file *file, const struct error *why)
+static bool is_parse_error(const struct file *file, const struct error *why)
 {
 	if (why->code || !file->open)
 		return why->code != EACCES && why->code != EIO;
@@ -166,7 +166,7 @@ static int take_input(struct inventory *inventory, struct listed_file *input, bo
 		input->is_capture = true;
 		return 0;
 	}
-	if (!listed && is_mistake(file, err))
+	if (!listed && is_parse_error(file, err))
 		result = -1;
 	else
 		file_failed(inventory, file, err);

@@ -3,7 +3,7 @@
 #ifndef RCAP_CAPTURE_MLX5_LOSSES_H
 #define RCAP_CAPTURE_MLX5_LOSSES_H
 
-#include "capture/mlx5/steering/flows.h"
+#include "capture/mlx5/steering/flow_rules.h"
 #include "capture/source.h"
 
 /* Starts zeroed, which suits a source with no rings. */

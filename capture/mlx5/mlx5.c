@@ -30,7 +30,7 @@ struct mlx5_source {
 	struct source
 		*sockets; /* under a sniffer they pass nothing, and only watch the interface */
 	struct steerer steerer;
-	struct arbiter arbiter;
+	struct overlap overlap;
 	struct shift_relay shifts[WORKERS_MAX];
 	struct vlan_relay vlans[WORKERS_MAX];
 	bool has_started, told_of_fragments;
@@ -152,7 +152,7 @@ static int mlx5_service(struct source *source, struct error *err)
 	    (mlx5_flows_check(mlx5->flows, err) ||
 	     mlx5_rings_mend(mlx5->rings, config->interface.name, config->notifier, err)))
 		return -1;
-	arbiter_collect(&mlx5->arbiter);
+	overlap_collect(&mlx5->overlap);
 	timebase_update(&mlx5->timebase);
 	return mlx5->sockets->ops->service(mlx5->sockets, err);
 }
@@ -191,7 +191,7 @@ static void mlx5_close(struct source *source)
 	if (mlx5->sockets)
 		mlx5->sockets->ops->close(mlx5->sockets);
 	steerer_destroy(&mlx5->steerer);
-	arbiter_destroy(&mlx5->arbiter);
+	overlap_destroy(&mlx5->overlap);
 	free(mlx5);
 }
 
@@ -265,13 +265,13 @@ static void connect_queues(struct mlx5_source *mlx5)
 			queues[0] = ring_queue(mlx5, i);
 			continue;
 		}
-		queues[0] = arbiter_wrap(&mlx5->arbiter, socket_queue(mlx5, i), WAY_SOCKET);
+		queues[0] = overlap_wrap(&mlx5->overlap, socket_queue(mlx5, i), WAY_SOCKET);
 		if (mlx5->rings)
-			queues[1] = arbiter_wrap(&mlx5->arbiter, ring_queue(mlx5, i), way);
+			queues[1] = overlap_wrap(&mlx5->overlap, ring_queue(mlx5, i), way);
 	}
 	mlx5->steerer = (struct steerer){ .flows = mlx5->flows,
 					  .rss = &mlx5->rss,
-					  .arbiter = &mlx5->arbiter,
+					  .overlap = &mlx5->overlap,
 					  .sockets = mlx5->sockets,
 					  .clock = timebase_clock(&mlx5->timebase) };
 }
@@ -335,7 +335,7 @@ struct source *mlx5_source_open(const struct live_config *config, struct error *
 	mlx5->source.ops = &ops;
 	mlx5->source.backend = "mlx5";
 	/* Sockets before rings, so that a lack of CAP_NET_RAW is named before one of memory. */
-	if (configure(mlx5, config, err) || arbiter_init(&mlx5->arbiter, err) ||
+	if (configure(mlx5, config, err) || overlap_init(&mlx5->overlap, err) ||
 	    mlx5_device_open(&mlx5->device, &config->interface, err) || open_sockets(mlx5, err) ||
 	    (config->direction != DIRECTION_OUT && open_rings(mlx5, err))) {
 		mlx5_close(&mlx5->source);

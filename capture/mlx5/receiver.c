@@ -79,7 +79,7 @@ static bool report_idle(struct mlx5_receiver *receiver, enum ring_state state, s
 			  "the adapter reports that a receive queue failed");
 		park(receiver);
 	}
-	batch->horizon_ns = receiver->horizon_ns = now_ns;
+	batch->watermark_ns = receiver->watermark_ns = now_ns;
 	*result = stopped ? receiver_end(receiver, RECEIVE_ENDED) : RECEIVE_IDLE;
 	return true;
 }
@@ -102,7 +102,7 @@ static enum receive_result receiver_receive(struct queue *queue, struct batch *b
 
 	batch->count = 0;
 	batch->linktype = LINK_ETHERNET;
-	batch->horizon_ns = receiver->horizon_ns;
+	batch->watermark_ns = receiver->watermark_ns;
 	if ((state == RING_PARKED || !drain_ready(&receiver->drain)) &&
 	    report_idle(receiver, state, batch, &result))
 		return result;
@@ -110,7 +110,8 @@ static enum receive_result receiver_receive(struct queue *queue, struct batch *b
 	if (drain_read(&receiver->drain, &receiver->scale, batch, err) < 0)
 		return receiver_fail(receiver, err);
 	if (batch->count)
-		batch->horizon_ns = receiver->horizon_ns = batch->packets[batch->count - 1].time_ns;
+		batch->watermark_ns = receiver->watermark_ns =
+			batch->packets[batch->count - 1].time_ns;
 	return RECEIVE_MORE;
 }
 

@@ -14,7 +14,7 @@ struct mlx5_receiver {
 
 	const struct card_clock *clock; /* NULL stamps packets when they are read */
 	struct tick_scale scale;
-	uint64_t scale_version, horizon_ns;
+	uint64_t scale_version, watermark_ns;
 
 	struct ibv_comp_channel *channel; /* does not block */
 	struct mlx5dv_cq cq;

@@ -210,8 +210,8 @@ static void read_frames(struct packet_ring *ring, struct batch *batch)
 	ring->frames_read += count;
 	batch->count = count;
 	if (count)
-		ring->horizon_ns = batch->packets[count - 1].time_ns;
-	batch->horizon_ns = ring->horizon_ns;
+		ring->watermark_ns = batch->packets[count - 1].time_ns;
+	batch->watermark_ns = ring->watermark_ns;
 }
 
 /*
@@ -286,7 +286,7 @@ static enum receive_result find_frames(struct packet_ring *ring)
 		return RECEIVE_MORE;
 	}
 	if (!unread) {
-		ring->horizon_ns = now_ns;
+		ring->watermark_ns = now_ns;
 		return stopping ? RECEIVE_ENDED : RECEIVE_IDLE;
 	}
 	if (!time_to_look_ns(ring, now_ns)) {
@@ -392,7 +392,7 @@ int packet_ring_open(struct packet_ring *ring, const struct live_config *config,
 		.link = config->link,
 		.interface_index = (int)interface->index,
 		.look_period_ns = config->immediate ? IMMEDIATE_LOOK_NS : LOOK_NS,
-		.horizon_ns = clock_utc_ns(),
+		.watermark_ns = clock_utc_ns(),
 	};
 	if (bytes / BLOCK_BYTES > BLOCKS_MAX)
 		return fail(err, 0, "use a smaller buffer (-B), or more queues",

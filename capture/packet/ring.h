@@ -32,7 +32,7 @@ struct packet_ring {
 	uint32_t frames_left; /* the next ones, which may be lent */
 	uint32_t frames_seen; /* those after them that looked whole at the last look */
 	uint64_t looked_ns;   /* 0 before the first look at this block */
-	uint64_t look_period_ns, horizon_ns;
+	uint64_t look_period_ns, watermark_ns;
 	int interface_index;
 	uint32_t linktype, wire_max_bytes;
 	uint16_t link;

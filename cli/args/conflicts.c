@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cli/args/misplaced.h"
+#include "cli/args/arg_hints.h"
 #include "cli/args/pipe_hint.h"
 #include "cli/term/console.h"
 

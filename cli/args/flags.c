@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/spelling.h"
-#include "cli/args/misplaced.h"
+#include "cli/args/arg_hints.h"
 
 #define SEE_HELP "rcap --help lists the flags"
 #define COMMAND_FIRST "a command comes first, before its flags; " SEE_HELP

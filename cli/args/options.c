@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#include "base/moment.h"
+#include "base/timestamp.h"
 #include "base/units.h"
 #include "cli/args/flags.h"
 #include "cli/args/text_files.h"
@@ -41,17 +41,17 @@ static int parse_file_size(const char *text, uint64_t *bytes, struct error *err)
 }
 
 /* The same amounts as after `keep` in a rules file, with the same messages. */
-static int parse_keep(const char *text, struct retention *retention, struct error *err)
+static int parse_keep(const char *text, struct retention_policy *policy, struct error *err)
 {
-	struct keep_limits keep = { retention->bytes, retention->age_ns, retention->files };
+	struct keep_limits keep = { policy->bytes, policy->age_ns, policy->files };
 	struct diagnostics diagnostics = { 0 };
 	bool read = keep_parse(&keep, "--keep", text, &diagnostics);
 
 	console_text(diagnostics.text);
 	diagnostics_free(&diagnostics);
-	retention->bytes = keep.bytes;
-	retention->age_ns = keep.ns;
-	retention->files = keep.files;
+	policy->bytes = keep.bytes;
+	policy->age_ns = keep.ns;
+	policy->files = keep.files;
 	return read ? 0 : fail(err, 0, NULL, "invalid amount to keep: %s", text);
 }
 
@@ -60,7 +60,7 @@ static int parse_keep(const char *text, struct retention *retention, struct erro
 static int parse_source_flag(struct options *options, int flag, const char *value,
 			     struct error *err)
 {
-	struct appliance_config *capture = &options->capture;
+	struct daemon_config *capture = &options->capture;
 	uint64_t number;
 	int choice;
 
@@ -122,7 +122,7 @@ static int parse_source_flag(struct options *options, int flag, const char *valu
 static int parse_output_flag(struct options *options, int flag, const char *value,
 			     struct error *err)
 {
-	struct appliance_config *capture = &options->capture;
+	struct daemon_config *capture = &options->capture;
 	struct output_config *output = &capture->output;
 	uint64_t number;
 	int choice;
@@ -169,7 +169,7 @@ static int parse_output_flag(struct options *options, int flag, const char *valu
 	case FLAG_DURATION:
 		return parse_duration(value, BARE_ALLOWED, &capture->session.duration_ns, err);
 	case FLAG_KEEP:
-		return parse_keep(value, &output->retention, err);
+		return parse_keep(value, &output->policy, err);
 	case FLAG_MAX_SIZE:
 		return parse_size(value, BARE_ALLOWED, &output->bytes_max, err);
 	default:
@@ -202,7 +202,7 @@ static int parse_action_flag(struct options *options, int flag)
 /* The flags that cannot be wrong. */
 static int parse_plain_flag(struct options *options, int flag, const char *value)
 {
-	struct appliance_config *capture = &options->capture;
+	struct daemon_config *capture = &options->capture;
 	const struct {
 		int flag;
 		const char **text;
@@ -244,8 +244,8 @@ static int parse_plain_flag(struct options *options, int flag, const char *value
 	if (flag == 'p')
 		options->interface.promiscuous = false;
 	else if (flag == 'U' || flag == FLAG_IMMEDIATE)
-		capture->session.pace =
-			MAX(capture->session.pace, flag == 'U' ? PACE_PROMPT : PACE_IMMEDIATE);
+		capture->session.flush_policy = MAX(capture->session.flush_policy,
+						    flag == 'U' ? FLUSH_PROMPT : FLUSH_IMMEDIATE);
 	else if (flag == FLAG_MICRO || flag == FLAG_NANO)
 		capture->session.precision = flag == FLAG_NANO ? PRECISION_NANO : PRECISION_MICRO;
 	else if (flag == FLAG_ALIGN)
@@ -299,8 +299,8 @@ static int read_window(struct options *options, struct error *err)
 		return fail(err, 0, "to end a live capture, use --duration",
 			    "--from and --to apply only to -r");
 	tzset();
-	if ((options->from && parse_moment(options->from, now_ns, &window->from_ns, err)) ||
-	    (options->to && parse_moment(options->to, now_ns, &window->to_ns, err)))
+	if ((options->from && timestamp_parse(options->from, now_ns, &window->from_ns, err)) ||
+	    (options->to && timestamp_parse(options->to, now_ns, &window->to_ns, err)))
 		return -1;
 	if (options->to && window->to_ns <= window->from_ns)
 		return fail(err, 0, "a time of day alone means today; give a date for another day",
@@ -362,20 +362,20 @@ static struct command_files files_of_flags(const struct options *options)
 	};
 }
 
-struct appliance *options_prepare(struct options *options)
+struct daemon *options_prepare(struct options *options)
 {
 	struct diagnostics diagnostics = { 0 };
-	struct appliance *appliance;
+	struct daemon *daemon;
 	struct error err;
 
 	options->capture.rules_path = options->rules_path;
 	options->capture.default_directory = getenv("RCAP_DIRECTORY");
 	options->capture.interface = options->interface;
 	options->capture.files = files_of_flags(options);
-	appliance = appliance_prepare(&options->capture, &diagnostics, &err);
+	daemon = daemon_prepare(&options->capture, &diagnostics, &err);
 	console_text(diagnostics.text);
-	if (!appliance && !diagnostics.errors)
+	if (!daemon && !diagnostics.errors)
 		console_error(&err);
 	diagnostics_free(&diagnostics);
-	return appliance;
+	return daemon;
 }

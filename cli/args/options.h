@@ -4,7 +4,7 @@
 
 #include "cli/args/words.h"
 #include "cli/term/printer.h"
-#include "engine/appliance.h"
+#include "engine/daemon.h"
 
 enum action {
 	ACTION_CAPTURE,
@@ -20,7 +20,7 @@ struct options {
 	enum action action;
 	int argc;
 	char **argv;
-	struct appliance_config capture; /* without its sources */
+	struct daemon_config capture; /* without its sources */
 	struct listing_options listing;
 	struct string_list interfaces, files;
 	struct string_list texts;	   /* the files that -V and -F name */
@@ -44,7 +44,7 @@ int options_parse(struct options *options, enum command command, int argc, char 
 		  struct error *err);
 void options_free(struct options *options);
 
-/* appliance_prepare(), with its warnings and any failure printed. The options must outlive it. */
-struct appliance *options_prepare(struct options *options);
+/* daemon_prepare(), with its warnings and any failure printed. The options must outlive it. */
+struct daemon *options_prepare(struct options *options);
 
 #endif

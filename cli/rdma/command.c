@@ -4,13 +4,13 @@
 #include <unistd.h>
 
 #include "capture/mlx5/mlx5.h"
+#include "cli/args/arg_hints.h"
 #include "cli/args/conflicts.h"
 #include "cli/args/interfaces.h"
-#include "cli/args/misplaced.h"
 #include "cli/commands.h"
+#include "cli/main_loop.h"
 #include "cli/rdma/report.h"
 #include "cli/term/console.h"
-#include "cli/watch.h"
 #include "engine/process/report_file.h"
 
 static const char usage[] =
@@ -101,15 +101,15 @@ static bool html_takes_stdout(const struct options *options)
 	return options->html_path && !strcmp(options->html_path, "-");
 }
 
-static int start(struct watch *watch, int *html_fd, struct error *err)
+static int start(struct main_loop *loop, int *html_fd, struct error *err)
 {
-	const struct session *session = appliance_session(watch->appliance);
-	const char *path = html_takes_stdout(watch->options) ? NULL : watch->options->html_path;
+	const struct session *session = daemon_session(loop->daemon);
+	const char *path = html_takes_stdout(loop->options) ? NULL : loop->options->html_path;
 
-	if (report_file_open(path, session, html_fd, err) || watch_begin(watch, err) ||
-	    appliance_start(watch->appliance, err) || report_file_open(path, session, html_fd, err))
+	if (report_file_open(path, session, html_fd, err) || main_loop_begin(loop, err) ||
+	    daemon_start(loop->daemon, err) || report_file_open(path, session, html_fd, err))
 		return -1;
-	return watch_started(watch, err);
+	return main_loop_started(loop, err);
 }
 
 /* Closes the file. */
@@ -142,12 +142,12 @@ static int report_on(struct analysis *analysis, const struct options *options,
 {
 	struct rdma_report report = { .rdma = analysis->rdma, .options = options };
 	bool is_live = !session_is_replay(session);
-	struct accounts accounts;
+	struct stats stats;
 	int html_fd = analysis->html_fd;
 
-	session_accounts(session, &accounts);
-	report.capture_lost = accounts_lost(&accounts);
-	report.loss_is_likely = accounts_suggest_loss(&accounts);
+	session_stats(session, &stats);
+	report.capture_lost = stats_lost(&stats);
+	report.loss_is_likely = stats_suggest_loss(&stats);
 	report.loss_is_known = is_live && (report.capture_lost || !report.loss_is_likely);
 	rdma_finish(analysis->rdma, is_live ? analysis->complete_ns : 0,
 		    report.capture_lost || report.loss_is_likely);
@@ -169,7 +169,7 @@ static int report_on(struct analysis *analysis, const struct options *options,
 static int run_capture(struct options options, struct analysis *analysis)
 {
 	struct interface_config interfaces[SOURCES_MAX];
-	struct watch watch = { .options = &options };
+	struct main_loop loop = { .options = &options };
 	struct error err;
 	int status;
 
@@ -178,17 +178,17 @@ static int run_capture(struct options options, struct analysis *analysis)
 	if (configure_session(&options, interfaces, &err))
 		return console_error(&err);
 	configure_output(&options, analysis);
-	watch.appliance = options_prepare(&options);
-	if (!watch.appliance)
+	loop.daemon = options_prepare(&options);
+	if (!loop.daemon)
 		return EXIT_FAILURE;
-	if (start(&watch, &analysis->html_fd, &err)) {
+	if (start(&loop, &analysis->html_fd, &err)) {
 		status = console_error(&err);
 	} else {
-		status = watch_until_end(&watch, -1, true);
-		if (report_on(analysis, &options, watch.session, &err))
+		status = main_loop_run(&loop, -1, true);
+		if (report_on(analysis, &options, loop.session, &err))
 			status = console_error(&err);
 	}
-	appliance_free(watch.appliance);
+	daemon_free(loop.daemon);
 	return status;
 }
 

@@ -74,7 +74,7 @@ static void write_origin(FILE *out, const struct rdma_report *report)
 	fputs(".</p>\n", out);
 }
 
-static double moment_ns(const struct rdma_timeline *timeline)
+static double timestamp_ns(const struct rdma_timeline *timeline)
 {
 	return (double)(UINT64_C(1) << timeline->shift);
 }
@@ -90,7 +90,7 @@ static double peak_of(const struct rdma_timeline *timeline, size_t series)
 
 static double bits_per_s(const struct rdma_timeline *timeline, double bytes)
 {
-	return bytes * 8 * NS_PER_S / moment_ns(timeline);
+	return bytes * 8 * NS_PER_S / timestamp_ns(timeline);
 }
 
 static void write_rule(FILE *out, int y, int label_y, const char *label)
@@ -111,7 +111,7 @@ static void write_axes(FILE *out, const struct rdma_timeline *timeline)
 		write_rule(out, y, y + 4, rdma_word_quantity(peak * i / TICKS, "b/s", text));
 		fprintf(out, "<text x=\"%d\" y=\"%d\" text-anchor=\"middle\">%s</text>\n",
 			LEFT + WIDTH * i / TICKS, BOTTOM,
-			rdma_word_time(moment_ns(timeline) * timeline->count * i / TICKS, text));
+			rdma_word_time(timestamp_ns(timeline) * timeline->count * i / TICKS, text));
 	}
 }
 
@@ -138,7 +138,7 @@ static void write_bars(FILE *out, const struct rdma_timeline *timeline, size_t s
 			"<rect x=\"%.1f\" y=\"%.1f\" width=\"%.1f\" height=\"%.1f\">"
 			"<title>%s at %s</title></rect>\n",
 			LEFT + width * i, base - bar, width, bar, value,
-			rdma_word_time(moment_ns(timeline) * i, time));
+			rdma_word_time(timestamp_ns(timeline) * i, time));
 	}
 	fputs("</g>\n", out);
 }

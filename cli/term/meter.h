@@ -2,7 +2,7 @@
 #ifndef RCAP_CLI_TERM_METER_H
 #define RCAP_CLI_TERM_METER_H
 
-#include "engine/stats/accounts.h"
+#include "engine/stats/stats.h"
 
 enum meter_kind { METER_NONE, METER_LIVE, METER_PROGRESS, METER_COUNT };
 
@@ -14,7 +14,7 @@ struct meter {
 
 void meter_start(struct meter *meter, enum meter_kind kind);
 bool meter_is_due(const struct meter *meter);
-void meter_draw(struct meter *meter, const struct accounts *accounts);
+void meter_draw(struct meter *meter, const struct stats *stats);
 void meter_erase(const struct meter *meter);
 
 #endif

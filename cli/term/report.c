@@ -14,19 +14,19 @@ enum { SUMMARY_BYTES = 800 };
 #define MORE_ROOM "try more --queues or a larger -B"
 
 /* Of the adapters that rcap reads itself. The kernel path has the interface's drops instead. */
-static struct loss_count lost_in_rings(const struct accounts *accounts)
+static struct loss_count lost_in_rings(const struct stats *stats)
 {
 	struct loss_count lost = { 0 };
 
-	FOR_EACH_INTERFACE(source, accounts)
+	FOR_EACH_INTERFACE(source, stats)
 		if (source->tap != TAP_DEFAULT)
 			loss_count_add(&lost, source->lost.adapter);
 	return lost;
 }
 
-static void explain_losses(const struct accounts *accounts, struct loss_count adapter)
+static void explain_losses(const struct stats *stats, struct loss_count adapter)
 {
-	struct writer_counts outputs = accounts_output_part(accounts, false);
+	struct writer_counts outputs = stats_output_part(stats, false);
 
 	if (adapter.shared)
 		console_say("%" PRIu64 " of the dropped found a queue of the adapter full, by its "
@@ -46,7 +46,7 @@ static void explain_losses(const struct accounts *accounts, struct loss_count ad
 		console_say("%" PRIu64 " of the dropped could not be written", outputs.lost_disk);
 }
 
-static void explain_drops(const struct source_account *source)
+static void explain_drops(const struct source_stats *source)
 {
 	static const char *const causes[] = {
 		[CAUSE_DISCARDS] = "discards: the port's buffer was full",
@@ -66,7 +66,7 @@ static void explain_drops(const struct source_account *source)
 		console_say("%s does not show all that its port drops", source->name);
 }
 
-static void explain_gaps(const struct source_account *source)
+static void explain_gaps(const struct source_stats *source)
 {
 	const struct missed *missed = &source->missed;
 
@@ -89,7 +89,7 @@ static void explain_gaps(const struct source_account *source)
 			    source->tap == TAP_SNIFF ? "" : ": use the sniff tap");
 }
 
-static void explain_feed(const struct output_account *feed)
+static void explain_feed(const struct output_stats *feed)
 {
 	const struct writer_counts *counts = &feed->counts;
 	uint64_t lost = counts->lost_buffer + counts->lost_disk;
@@ -112,38 +112,38 @@ static void add_line(char text[SUMMARY_BYTES], const char *before, uint64_t coun
 			 count, plural(count), what);
 }
 
-void report_summary(const struct accounts *accounts, bool one_line)
+void report_summary(const struct stats *stats, bool one_line)
 {
-	struct writer_counts total = accounts_output_total(accounts);
-	uint64_t by_interface = loss_count_shown(missed_dropped(&accounts->missed));
-	struct loss_count adapter = lost_in_rings(accounts);
+	struct writer_counts total = stats_output_total(stats);
+	uint64_t by_interface = loss_count_shown(missed_dropped(&stats->missed));
+	struct loss_count adapter = lost_in_rings(stats);
 	/* Scripts look for loss on tcpdump's third line, so all of the recording's is there. */
-	struct loss_count dropped = accounts_recording_lost(accounts);
+	struct loss_count dropped = stats_recording_lost(stats);
 	const char *between = one_line ? ", " : "\n";
 	char text[SUMMARY_BYTES] = "";
 
 	dropped.at_least = adapter.at_least;
 	add_line(text, "", total.written, "captured");
-	add_line(text, between, accounts->matched + accounts_lost_at_sources(accounts),
+	add_line(text, between, stats->matched + stats_lost_at_sources(stats),
 		 "received by filter");
 	add_line(text, between, loss_count_shown(dropped), "dropped by kernel");
-	if (by_interface && accounts->source_count && accounts->sources->clock)
+	if (by_interface && stats->source_count && stats->sources->clock)
 		add_line(text, between, by_interface, "dropped by interface");
 	if (one_line)
 		console_say("%s", text);
 	else
 		fprintf(stderr, "%s\n", text);
-	explain_losses(accounts, adapter);
-	FOR_EACH_INTERFACE(source, accounts) {
+	explain_losses(stats, adapter);
+	FOR_EACH_INTERFACE(source, stats) {
 		explain_drops(source);
 		explain_gaps(source);
 	}
-	for (unsigned i = 0; i < accounts->output_count; i++)
-		if (accounts->outputs[i].is_feed)
-			explain_feed(&accounts->outputs[i]);
-	if (accounts->hooks_missed)
-		console_say("%" PRIu64 " file%s went before the hook had run",
-			    accounts->hooks_missed, plural(accounts->hooks_missed));
+	for (unsigned i = 0; i < stats->output_count; i++)
+		if (stats->outputs[i].is_feed)
+			explain_feed(&stats->outputs[i]);
+	if (stats->hooks_missed)
+		console_say("%" PRIu64 " file%s went before the hook had run", stats->hooks_missed,
+			    plural(stats->hooks_missed));
 	if (total.late && !one_line)
 		console_say("%" PRIu64 " packet%s came too late to be put in time order",
 			    total.late, plural(total.late));
@@ -159,24 +159,23 @@ static void add_part(char text[REPORT_LOSS_TEXT_MAX], struct loss_count count, c
 			 loss_count_text(count, figure), what);
 }
 
-const char *report_loss_text(const struct accounts *accounts, char text[REPORT_LOSS_TEXT_MAX])
+const char *report_loss_text(const struct stats *stats, char text[REPORT_LOSS_TEXT_MAX])
 {
-	const struct missed *missed = &accounts->missed;
+	const struct missed *missed = &stats->missed;
 
 	*text = '\0';
-	add_part(text, accounts_recording_lost(accounts), "lost");
+	add_part(text, stats_recording_lost(stats), "lost");
 	add_part(text, missed_dropped(missed), "dropped by interface");
 	add_part(text, (struct loss_count){ .packets = missed->outages },
 		 missed->outages == 1 ? "outage" : "outages");
 	add_part(text, (struct loss_count){ .packets = missed->roce_unseen }, "RoCE unseen");
-	add_part(text, (struct loss_count){ .packets = accounts_feeds_lost(accounts) },
-		 "lost by feeds");
+	add_part(text, (struct loss_count){ .packets = stats_feeds_lost(stats) }, "lost by feeds");
 	return text;
 }
 
-int report_json(const struct accounts *accounts, int fd, const char *path, struct error *err)
+int report_json(const struct stats *stats, int fd, const char *path, struct error *err)
 {
-	char *json = accounts_json(accounts);
+	char *json = stats_json(stats);
 	bool failed = !json || dprintf(fd, "%s\n", json) < 0;
 	int code = errno;
 

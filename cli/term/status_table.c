@@ -323,9 +323,9 @@ static size_t count_rows(const struct report *report, const struct section *sect
 	return json_array_size(json) + json_object_size(json);
 }
 
-static double count_reloads(json_t *accounts)
+static double count_reloads(json_t *stats)
 {
-	return figure(json_object_get(accounts, "reloads"), "succeeded");
+	return figure(json_object_get(stats, "reloads"), "succeeded");
 }
 
 static void list_rows(const struct report *report, const struct section *section, struct row *rows)

@@ -165,7 +165,7 @@ void sequence_await(struct sequence *sequence, uint32_t position, uint64_t time_
 	}
 }
 
-static void blame_capture(struct sequence *sequence, struct hole *hole)
+static void error_location_capture(struct sequence *sequence, struct hole *hole)
 {
 	sequence->gaps -= hole->is_gap;
 	sequence->capture_gaps++;
@@ -185,7 +185,7 @@ static void settle_holes(struct sequence *sequence, struct hole_pool *pool, uint
 			hole->is_gap &= !refused;
 			return;
 		}
-		blame_capture(sequence, hole);
+		error_location_capture(sequence, hole);
 		hole_remove(sequence, pool, &sequence->holes);
 	}
 }

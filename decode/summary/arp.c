@@ -3,7 +3,7 @@
 #include <net/if_arp.h>
 
 #include "base/bytes.h"
-#include "decode/summary/wording.h"
+#include "decode/summary/labels.h"
 
 enum { ARP_FIXED_BYTES = 8, ARP_HARDWARE_MAX = 20 /* InfiniBand's */ };
 

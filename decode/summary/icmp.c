@@ -3,7 +3,7 @@
 
 #include "base/bytes.h"
 #include "base/net/protocols.h"
-#include "decode/summary/wording.h"
+#include "decode/summary/labels.h"
 
 static const struct name plain_types[] = {
 	{ ICMP_SOURCE_QUENCH, "source quench" },

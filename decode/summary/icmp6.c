@@ -4,7 +4,7 @@
 #include "base/bytes.h"
 #include "base/net/protocols.h"
 #include "decode/summary/dump.h"
-#include "decode/summary/wording.h"
+#include "decode/summary/labels.h"
 
 enum { ICMP6_BYTES = 8, ADDRESS_BYTES = 16, MLD2_REPORT = 143, OPTION_NAME_SERVERS = 25 };
 /* Of the packet that an error quotes. */

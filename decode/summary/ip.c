@@ -1,7 +1,7 @@
 /* The summary of an IP packet: its ends, and the protocols that have no file of their own. */
 #include "base/bytes.h"
 #include "base/net/protocols.h"
-#include "decode/summary/wording.h"
+#include "decode/summary/labels.h"
 
 enum { SCTP_BYTES = 12, UDP_CHECKSUM_AT = 6 };
 

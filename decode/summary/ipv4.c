@@ -3,7 +3,7 @@
 
 #include "base/bytes.h"
 #include "base/net/protocols.h"
-#include "decode/summary/wording.h"
+#include "decode/summary/labels.h"
 
 static const struct name flags[] = { { IP_MF, "+" }, { IP_DF, "DF" }, { IP_RF, "rsvd" }, { 0 } };
 

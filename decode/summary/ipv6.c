@@ -4,7 +4,7 @@
 
 #include "base/bytes.h"
 #include "base/net/protocols.h"
-#include "decode/summary/wording.h"
+#include "decode/summary/labels.h"
 
 enum { ROUTE_SOURCE = 0, ROUTE_MOBILE = 2, ROUTE_SEGMENTS = 4 };
 

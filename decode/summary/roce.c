@@ -1,5 +1,5 @@
 /* The summary of RoCE and pause frames. */
-#include "decode/summary/wording.h"
+#include "decode/summary/labels.h"
 
 static char *word_operation(char *at, const struct roce *roce)
 {

@@ -6,7 +6,7 @@
 #include "base/bytes.h"
 #include "base/net/layout.h"
 #include "base/net/protocols.h"
-#include "decode/summary/wording.h"
+#include "decode/summary/labels.h"
 
 enum { FAMILY_BYTES = 4, IPOIB_BYTES = 44 };
 

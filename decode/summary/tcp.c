@@ -3,7 +3,7 @@
 
 #include "base/bytes.h"
 #include "base/net/protocols.h"
-#include "decode/summary/wording.h"
+#include "decode/summary/labels.h"
 
 enum { OPTION_MD5 = 19, OPTION_MPTCP = 30, OPTION_FAST_OPEN = 34, RESET_TEXT_MAX = 30 };
 

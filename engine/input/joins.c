@@ -8,7 +8,7 @@ static int join_on(const struct sources *sources, const struct join_statement *j
 	bool found = !sources->config.interface_count;
 
 	for (unsigned i = 0; i < sources->config.interface_count; i++) {
-		const struct interface *interface = &sources->ports[i].live.config.interface;
+		const struct interface *interface = &sources->attached[i].live.config.interface;
 
 		if (join->interface &&
 		    strcmp(join->interface, sources->config.interfaces[i].name) != 0)
@@ -20,8 +20,8 @@ static int join_on(const struct sources *sources, const struct join_statement *j
 			return -1;
 	}
 	return found ? 0
-		     : fail(err, 0, NULL, "%s:%u: %s is not being captured", join->place.file,
-			    join->place.line, join->interface);
+		     : fail(err, 0, NULL, "%s:%u: %s is not being captured", join->location.file,
+			    join->location.line, join->interface);
 }
 
 int joins_prepare(struct memberships *memberships, const struct rules *rules,

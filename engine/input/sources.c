@@ -10,9 +10,9 @@
 #define POOL_BYTES_PER_WORKER (32 * MIB)
 #define REPLAY_POOL_BYTES (20 * MIB)
 
-#define FOR_EACH_PORT(port, sources) \
-	for (__auto_type(port) = &(sources)->ports[0]; \
-	     (port) < (sources)->ports + (sources)->config.interface_count; (port)++)
+#define FOR_EACH_ATTACHED(attached, sources) \
+	for (__auto_type(attached) = &(sources)->attached[0]; \
+	     (attached) < (sources)->attached + (sources)->config.interface_count; (attached)++)
 
 static int check_distinct(const struct interface_config *a, const struct interface_config *b,
 			  struct error *err)
@@ -31,17 +31,18 @@ int sources_init(struct sources *sources, const struct sources_config *config,
 	if (config->interface_count > SOURCES_MAX)
 		return fail(err, 0, NULL, "more than %d interfaces", SOURCES_MAX);
 	sources->config = *config;
-	sources->accounts =
-		calloc(config->interface_count + config->file_count, sizeof(*sources->accounts));
-	if (!sources->accounts)
+	sources->stats =
+		calloc(config->interface_count + config->file_count, sizeof(*sources->stats));
+	if (!sources->stats)
 		return fail(err, errno, NULL, "cannot allocate the sources");
 	for (unsigned i = 0; i < config->interface_count; i++) {
 		for (unsigned earlier = 0; earlier < i; earlier++)
 			if (check_distinct(&config->interfaces[earlier], &config->interfaces[i],
 					   err))
 				return -1;
-		if (port_init(&sources->ports[i], &config->interfaces[i], &sources->links,
-			      config->snaplen, config->may_be_late, notifier, err))
+		if (attached_interface_init(&sources->attached[i], &config->interfaces[i],
+					    &sources->links, config->snaplen, config->may_be_late,
+					    notifier, err))
 			return -1;
 	}
 	if (!config->file_count)
@@ -53,16 +54,16 @@ int sources_init(struct sources *sources, const struct sources_config *config,
 
 void sources_destroy(struct sources *sources)
 {
-	FOR_EACH_PORT(port, sources)
-		live_close(&port->live);
+	FOR_EACH_ATTACHED(attached, sources)
+		live_close(&attached->live);
 	if (sources->files)
 		sources->files->ops->close(sources->files);
-	free(sources->accounts);
+	free(sources->stats);
 }
 
 int sources_numa_node(const struct sources *sources)
 {
-	return sources->files ? NODE_ANY : sources->ports[0].live.config.interface.numa_node;
+	return sources->files ? NODE_ANY : sources->attached[0].live.config.interface.numa_node;
 }
 
 /* Those who name their cores go first, so that the defaults keep off them. */
@@ -78,20 +79,20 @@ static int place_teams(struct sources *sources, struct placement *placement, boo
 		if (placement_add(placement, &config->groups[i], sources_numa_node(sources), &team,
 				  err))
 			return -1;
-		FOR_EACH_PORT(port, sources)
-			port_add_team(port, team, i + 1);
+		FOR_EACH_ATTACHED(attached, sources)
+			attached_interface_add_team(attached, team, i + 1);
 	}
-	FOR_EACH_PORT(port, sources) {
-		bool own = team_is_requested(&port->config->team);
-		const struct team_request *request = own ? &port->config->team : &config->team;
+	FOR_EACH_ATTACHED(attached, sources) {
+		bool own = team_is_requested(&attached->config->team);
+		const struct team_request *request = own ? &attached->config->team : &config->team;
 
 		if (named != !!request->cpus.count)
 			continue;
 		if ((own || !common->count) &&
-		    placement_add(placement, request, port->live.config.interface.numa_node,
+		    placement_add(placement, request, attached->live.config.interface.numa_node,
 				  own ? &team : common, err))
 			return -1;
-		port_add_team(port, own ? team : *common, 0);
+		attached_interface_add_team(attached, own ? team : *common, 0);
 	}
 	return 0;
 }
@@ -107,16 +108,16 @@ int sources_place(struct sources *sources, struct placement *placement, struct e
 
 bool sources_may_use_adapter(const struct sources *sources)
 {
-	FOR_EACH_PORT(port, sources)
-		if (sources->config.persistent || live_may_use_adapter(&port->live))
+	FOR_EACH_ATTACHED(attached, sources)
+		if (sources->config.persistent || live_may_use_adapter(&attached->live))
 			return true;
 	return false;
 }
 
 bool sources_use_adapter(const struct sources *sources)
 {
-	FOR_EACH_PORT(port, sources)
-		if (port->live.on_adapter)
+	FOR_EACH_ATTACHED(attached, sources)
+		if (attached->live.on_adapter)
 			return true;
 	return false;
 }
@@ -127,41 +128,42 @@ size_t sources_pool_bytes(const struct sources *sources, unsigned workers)
 
 	if (sources->files)
 		return REPLAY_POOL_BYTES;
-	FOR_EACH_PORT(port, sources)
-		ring_bytes += port->config->buffer_bytes;
+	FOR_EACH_ATTACHED(attached, sources)
+		ring_bytes += attached->config->buffer_bytes;
 	return MAX(MAX(POOL_MIN_BYTES, workers * POOL_BYTES_PER_WORKER), ring_bytes / 4 * 5);
 }
 
-static bool is_late(const struct sources *sources, const struct port *port)
+static bool is_late(const struct sources *sources, const struct attached_interface *attached)
 {
-	return sources->config.may_be_late && !(port->live.config.interface.flags & IFF_UP);
+	return sources->config.may_be_late && !(attached->live.config.interface.flags & IFF_UP);
 }
 
-int sources_open(struct sources *sources, struct crew *crew, struct planner planner,
+int sources_open(struct sources *sources, struct workers *workers, struct planner planner,
 		 struct error *err)
 {
-	sources->crew = crew;
+	sources->workers = workers;
 	sources->planner = planner;
 	if (sources->files) {
-		crew_assign(crew, 0, sources->files, 0, &sources->files_attachment);
+		workers_assign(workers, 0, sources->files, 0, &sources->files_attachment);
 		return 0;
 	}
-	sources->refresh.event_fd = crew->event_fd;
+	sources->refresh.event_fd = workers->event_fd;
 	sources->links.refresh = &sources->refresh;
-	FOR_EACH_PORT(port, sources) {
-		if (!port_attach(port, crew, planner, err))
+	FOR_EACH_ATTACHED(attached, sources) {
+		if (!attached_interface_attach(attached, workers, planner, err))
 			continue;
-		if (!is_late(sources, port))
+		if (!is_late(sources, attached))
 			return -1;
-		port_tell_waiting(port, err);
+		attached_interface_tell_waiting(attached, err);
 	}
 	return 0;
 }
 
 int sources_steer(struct sources *sources, struct planner planner, struct error *err)
 {
-	FOR_EACH_PORT(port, sources)
-		if (port->state == PORT_ATTACHED && live_steer(&port->live, planner, err))
+	FOR_EACH_ATTACHED(attached, sources)
+		if (attached->state == INTERFACE_ATTACHED &&
+		    live_steer(&attached->live, planner, err))
 			return -1;
 	return 0;
 }
@@ -185,8 +187,8 @@ static void take_refresh_requests(struct sources *sources)
 	if (asked == sources->refreshes_asked)
 		return;
 	sources->refreshes_asked = asked;
-	FOR_EACH_PORT(port, sources)
-		live_expire_readings(&port->live);
+	FOR_EACH_ATTACHED(attached, sources)
+		live_expire_readings(&attached->live);
 }
 
 enum sources_state sources_service(struct sources *sources, struct error *err)
@@ -194,21 +196,21 @@ enum sources_state sources_service(struct sources *sources, struct error *err)
 	if (sources->files)
 		return check_files(sources, err);
 	take_refresh_requests(sources);
-	FOR_EACH_PORT(port, sources) {
-		bool was_attached = port->state == PORT_ATTACHED;
+	FOR_EACH_ATTACHED(attached, sources) {
+		bool was_attached = attached->state == INTERFACE_ATTACHED;
 
-		if (port_check(port, err)) {
+		if (attached_interface_check(attached, err)) {
 			if (!sources->config.persistent)
 				return SOURCES_FAILED;
 			if (was_attached)
-				port_tell_waiting(port, err);
-			crew_wake(sources->crew);
+				attached_interface_tell_waiting(attached, err);
+			workers_wake(sources->workers);
 		}
 		if (!sources->config.persistent || sources->stopped)
 			continue;
-		if (port_reconsider_tap(port))
-			crew_wake(sources->crew);
-		port_recover(port, sources->crew, sources->planner);
+		if (attached_interface_reconsider_tap(attached))
+			workers_wake(sources->workers);
+		attached_interface_recover(attached, sources->workers, sources->planner);
 	}
 	return SOURCES_RUNNING;
 }
@@ -216,42 +218,41 @@ enum sources_state sources_service(struct sources *sources, struct error *err)
 void sources_stop(struct sources *sources)
 {
 	sources->stopped = true;
-	FOR_EACH_PORT(port, sources)
-		port_stop(port);
+	FOR_EACH_ATTACHED(attached, sources)
+		attached_interface_stop(attached);
 	if (sources->files)
 		sources->files->ops->stop(sources->files);
 }
 
 void sources_read_losses(struct sources *sources, bool final)
 {
-	FOR_EACH_PORT(port, sources)
-		if (port->live.source)
-			live_read_losses(&port->live, final);
+	FOR_EACH_ATTACHED(attached, sources)
+		if (attached->live.source)
+			live_read_losses(&attached->live, final);
 	loss_refresh_answer(&sources->refresh,
 			    final ? LOSS_REFRESH_FINAL : sources->refreshes_asked);
 }
 
-void sources_account_queues(const struct sources *sources, struct queue_account *queues)
+void sources_stats_queues(const struct sources *sources, struct queue_stats *queues)
 {
-	FOR_EACH_PORT(port, sources)
-		port_account_queues(port, queues);
+	FOR_EACH_ATTACHED(attached, sources)
+		attached_interface_stats_queues(attached, queues);
 }
 
-void sources_account(struct sources *sources, struct accounts *accounts)
+void sources_stats(struct sources *sources, struct stats *stats)
 {
 	const struct sources_config *config = &sources->config;
 
 	for (unsigned i = 0; i < config->interface_count; i++) {
-		sources->accounts[i] = port_account(&sources->ports[i]);
-		losses_add(&accounts->lost, &sources->accounts[i].lost);
-		missed_add(&accounts->missed, &sources->accounts[i].missed);
+		sources->stats[i] = attached_interface_stats(&sources->attached[i]);
+		losses_add(&stats->lost, &sources->stats[i].lost);
+		missed_add(&stats->missed, &sources->stats[i].missed);
 	}
-	for (unsigned i = 0; i < config->file_count && !sources->accounts[i].name; i++)
-		sources->accounts[i] =
-			(struct source_account){ .name = config->files[i],
-						 .backend = sources->files->backend };
+	for (unsigned i = 0; i < config->file_count && !sources->stats[i].name; i++)
+		sources->stats[i] = (struct source_stats){ .name = config->files[i],
+							   .backend = sources->files->backend };
 	if (sources->files)
-		file_source_progress(sources->files, &accounts->read_bytes, &accounts->total_bytes);
-	accounts->sources = sources->accounts;
-	accounts->source_count = config->interface_count + config->file_count;
+		file_source_progress(sources->files, &stats->read_bytes, &stats->total_bytes);
+	stats->sources = sources->stats;
+	stats->source_count = config->interface_count + config->file_count;
 }

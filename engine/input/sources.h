@@ -2,7 +2,7 @@
 #ifndef RCAP_ENGINE_INPUT_SOURCES_H
 #define RCAP_ENGINE_INPUT_SOURCES_H
 
-#include "engine/input/port.h"
+#include "engine/input/attached_interface.h"
 #include "writer/loss_refresh.h"
 
 /* What it points to must outlive the session. */
@@ -28,11 +28,11 @@ struct sources {
 	uint64_t refreshes_asked; /* before the last sources_service() */
 	struct source *files;
 	struct attachment files_attachment;
-	struct port ports[SOURCES_MAX];
-	struct crew *crew;
+	struct attached_interface attached[SOURCES_MAX];
+	struct workers *workers;
 	struct planner planner;
 	bool stopped;
-	struct source_account *accounts;
+	struct source_stats *stats;
 };
 
 /*
@@ -52,7 +52,7 @@ bool sources_use_adapter(const struct sources *sources);
 size_t sources_pool_bytes(const struct sources *sources, unsigned workers);
 
 /* Starts the traffic, and hands the queues to the crew. Keeps the crew and the planner. */
-int sources_open(struct sources *sources, struct crew *crew, struct planner planner,
+int sources_open(struct sources *sources, struct workers *workers, struct planner planner,
 		 struct error *err);
 /* Steers the attached interfaces anew. After a failure, some may have the new steering. */
 int sources_steer(struct sources *sources, struct planner planner, struct error *err);
@@ -63,16 +63,16 @@ enum sources_state sources_service(struct sources *sources, struct error *err);
 void sources_stop(struct sources *sources);
 /* `final`: the queues have ended. */
 void sources_read_losses(struct sources *sources, bool final);
-void sources_account(struct sources *sources, struct accounts *accounts);
+void sources_stats(struct sources *sources, struct stats *stats);
 /* Adds the losses of their rings to the accounts of the crew's workers. */
-void sources_account_queues(const struct sources *sources, struct queue_account *queues);
+void sources_stats_queues(const struct sources *sources, struct queue_stats *queues);
 
 /* Changes whenever the interface is attached; 0 while it is not. */
 static inline unsigned sources_attachment(const struct sources *sources, unsigned interface)
 {
-	const struct port *port = &sources->ports[interface];
+	const struct attached_interface *attached = &sources->attached[interface];
 
-	return port->state == PORT_ATTACHED ? port->attachments : 0;
+	return attached->state == INTERFACE_ATTACHED ? attached->attachments : 0;
 }
 
 #endif

@@ -70,8 +70,8 @@ bool output_config_equal(const struct output_config *a, const struct output_conf
 	       a->format.compress == b->format.compress && a->format.index == b->format.index &&
 	       a->format.snaplen == b->format.snaplen && a->rotation.bytes == b->rotation.bytes &&
 	       a->rotation.period_ns == b->rotation.period_ns &&
-	       !memcmp(&a->retention, &b->retention, sizeof(a->retention)) &&
-	       a->per_queue == b->per_queue && same_stripes(&a->stripes, &b->stripes);
+	       !memcmp(&a->policy, &b->policy, sizeof(a->policy)) && a->per_queue == b->per_queue &&
+	       same_stripes(&a->stripes, &b->stripes);
 }
 
 static const char *use_pcapng(const struct output_config *config)

@@ -30,7 +30,7 @@ struct output_config {
 
 	struct file_format format;
 	struct rotation rotation;
-	struct retention retention;
+	struct retention_policy policy;
 	bool per_queue;
 	bool shares_pool;		 /* with other outputs */
 	bool cuts;			 /* the snap length is meant to cut packets */
@@ -40,7 +40,7 @@ struct output_config {
 
 static inline bool output_config_keeps(const struct output_config *config)
 {
-	return config->retention.bytes || config->retention.age_ns || config->retention.files;
+	return config->policy.bytes || config->policy.age_ns || config->policy.files;
 }
 
 /* Whether -w names a series of files. Only closed files can be removed, so --keep makes one. */

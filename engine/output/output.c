@@ -6,23 +6,23 @@
 #include <unistd.h>
 
 #include "engine/output/forward_sink.h"
-#include "engine/process/early_file.h"
+#include "engine/process/preopen.h"
 #include "writer/file/fifo_sink.h"
 
 /* The streams of one queue, or of all, lie together: one for each stripe. */
 struct stream {
 	struct output *output;
-	struct sink *sink;	  /* the writer's; NULL if packets are only counted */
-	struct archive **archive; /* its stripe's */
-	struct shelf *shelf;	  /* its files, if they are kept within limits; or NULL */
+	struct sink *sink;	     /* the writer's; NULL if packets are only counted */
+	struct archive **archive;    /* its stripe's */
+	struct retention *retention; /* its files, if they are kept within limits; or NULL */
 	struct writer *writer;
 	struct thread thread;
-	int early_fd;
+	int preopened_fd;
 };
 
 struct output {
 	struct output_config config;
-	struct crew *crew;
+	struct workers *workers;
 	const struct notifier *notifier;
 	struct hooks *hooks;
 	struct hook_queue hook_queue;
@@ -46,35 +46,35 @@ static bool stripe_can_resume(void *stream)
 static int add_stream(struct output *output, struct error *err)
 {
 	const struct output_config *config = &output->config;
-	struct crew *crew = output->crew;
+	struct workers *workers = output->workers;
 	unsigned first = output->stream_count / output->stripe_count;
 	unsigned stripe = output->stream_count % output->stripe_count;
-	unsigned count = config->per_queue ? 1 : crew->count;
+	unsigned count = config->per_queue ? 1 : workers->count;
 	struct stream *stream = &output->streams[output->stream_count++];
 	bool striped = output->stripe_count > 1;
 	struct writer_config writer = {
-		.pool = crew->pool,
+		.pool = workers->pool,
 		.encoding = config->format.encoding,
 		.snaplen = config->format.snaplen,
 		.shares_pool =
-			config->shares_pool || striped || (config->per_queue && crew->count > 1),
+			config->shares_pool || striped || (config->per_queue && workers->count > 1),
 		.finishes_checksums =
 			config->target == TARGET_FIFO || config->target == TARGET_INTERFACE,
-		.replay = crew->replay,
-		.window_ns = crew_window_ns(crew),
+		.replay = workers->replay,
+		.window_ns = workers_window_ns(workers),
 		.packets_left = config->packets_max ? &output->packets_left : NULL,
 		.can_resume = striped ? stripe_can_resume : NULL,
 		.context = stream,
-		.event_fd = crew->event_fd,
+		.event_fd = workers->event_fd,
 	};
-	struct feed *feeds[WORKERS_MAX];
+	struct worker_lanes *workers_lanes[WORKERS_MAX];
 
 	for (unsigned i = 0; i < count; i++)
-		feeds[i] = &crew->workers[first + i].feed;
+		workers_lanes[i] = &workers->all[first + i].worker_lanes;
 	stream->output = output;
-	stream->early_fd = -1;
+	stream->preopened_fd = -1;
 	stream->archive = &output->archives[stripe];
-	stream->writer = writer_new(&writer, feeds, count, err);
+	stream->writer = writer_new(&writer, workers_lanes, count, err);
 	if (!stream->writer)
 		return -1;
 	for (unsigned i = 0; stripe && i < count; i++)
@@ -82,10 +82,10 @@ static int add_stream(struct output *output, struct error *err)
 	return 0;
 }
 
-struct output *output_new(const struct output_config *config, struct crew *crew,
+struct output *output_new(const struct output_config *config, struct workers *workers,
 			  const struct notifier *notifier, struct error *err)
 {
-	unsigned count = (config->per_queue ? crew->count : 1) * MAX(config->stripes.count, 1);
+	unsigned count = (config->per_queue ? workers->count : 1) * MAX(config->stripes.count, 1);
 	struct output *output = calloc(1, sizeof(*output) + count * sizeof(struct stream) +
 						  output_config_text_bytes(config));
 
@@ -96,7 +96,7 @@ struct output *output_new(const struct output_config *config, struct crew *crew,
 	output_config_copy(&output->config, config, (char *)&output->streams[count]);
 	output->stripe_count = MAX(config->stripes.count, 1);
 	sem_init(&output->gate, 0, 0);
-	output->crew = crew;
+	output->workers = workers;
 	output->notifier = notifier;
 	output->packets_left = config->packets_max;
 	output->bytes_left = config->bytes_max;
@@ -123,8 +123,8 @@ void output_free(struct output *output)
 	for (unsigned i = 0; i < output->stream_count; i++) {
 		thread_join(&output->streams[i].thread);
 		writer_free(output->streams[i].writer);
-		if (output->streams[i].early_fd >= 0)
-			close(output->streams[i].early_fd);
+		if (output->streams[i].preopened_fd >= 0)
+			close(output->streams[i].preopened_fd);
 	}
 	for (unsigned i = 0; i < output->stripe_count; i++)
 		archive_free(output->archives[i]);
@@ -168,23 +168,23 @@ static int stream_path(const struct output *output, unsigned stream, char path[P
 				 : 0;
 }
 
-int output_open_early(struct output *output, const struct identity *identity, bool give_away,
-		      struct error *err)
+int output_preopen(struct output *output, const struct identity *identity, bool give_away,
+		   struct error *err)
 {
 	const struct output_config *config = &output->config;
 	char path[PATH_MAX];
 
 	for (unsigned i = 0; config->target == TARGET_ARCHIVE && i < output->stripe_count; i++)
-		if (early_directory_make(config->stripes.count ? config->stripes.directories[i]
-							       : config->path,
-					 identity, err))
+		if (preopen_directory(config->stripes.count ? config->stripes.directories[i]
+							    : config->path,
+				      identity, err))
 			return -1;
 	if (config->target != TARGET_PATH || is_standard_output(config->path) ||
 	    output_config_is_series(config))
 		return 0;
 	for (unsigned i = 0; i < output->stream_count; i++)
 		if (stream_path(output, i, path, err) ||
-		    early_file_open(path, identity, give_away, &output->streams[i].early_fd, err))
+		    preopen_file(path, identity, give_away, &output->streams[i].preopened_fd, err))
 			return -1;
 	return 0;
 }
@@ -215,31 +215,33 @@ static void miss_hook(void *context, const char *path)
 	hooks_miss(output->hooks, output->config.hook, path);
 }
 
-static int prepare_archive(struct output *output, unsigned stripe, struct store_finder stores,
+static int prepare_archive(struct output *output, unsigned stripe, struct volume_finder volumes,
 			   struct error *err)
 {
 	const struct output_config *config = &output->config;
 	const char *directory =
 		config->stripes.count ? config->stripes.directories[stripe] : config->path;
-	struct retention share = retention_share(config->retention, output->stripe_count);
+	struct retention_policy share =
+		retention_policy_share(config->policy, output->stripe_count);
 	struct stat status;
 	bool exists = !stat(directory, &status);
-	struct store *store = exists ? output_store_at(output, &status) : NULL;
+	struct volume *volume = exists ? output_volume_at(output, &status) : NULL;
 
-	if (store)
+	if (volume)
 		return fail(err, 0, "name each directory once",
 			    "the stripes %s and %s of output %s are the same directory",
-			    store_directory(store), directory, config->name);
-	store = exists ? stores.find(stores.context, &status) : NULL;
-	store = store ? store_share(store) : store_open(directory, !output->crew->replay, err);
-	if (!store)
+			    volume_directory(volume), directory, config->name);
+	volume = exists ? volumes.find(volumes.context, &status) : NULL;
+	volume = volume ? volume_share(volume)
+			: volume_open(directory, !output->workers->replay, err);
+	if (!volume)
 		return -1;
-	output->archives[stripe] = archive_new(store, config->name, &share, output->notifier, err);
-	store_close(store);
+	output->archives[stripe] = archive_new(volume, config->name, &share, output->notifier, err);
+	volume_close(volume);
 	return output->archives[stripe] ? 0 : -1;
 }
 
-int output_prepare(struct output *output, struct store_finder stores, struct error *err)
+int output_prepare(struct output *output, struct volume_finder volumes, struct error *err)
 {
 	const struct output_config *config = &output->config;
 
@@ -248,7 +250,7 @@ int output_prepare(struct output *output, struct store_finder stores, struct err
 	if (config->target == TARGET_INTERFACE)
 		return forward_check(config->path, config->format.links, err);
 	for (unsigned i = 0; config->target == TARGET_ARCHIVE && i < output->stripe_count; i++)
-		if (prepare_archive(output, i, stores, err))
+		if (prepare_archive(output, i, volumes, err))
 			return -1;
 	return 0;
 }
@@ -279,13 +281,13 @@ static struct sink *open_files(struct output *output, unsigned stream, struct er
 	char path[PATH_MAX] = "";
 	struct file_sink_config files = {
 		.path = path,
-		.fd = output->streams[stream].early_fd,
+		.fd = output->streams[stream].preopened_fd,
 		.format = config->format,
 		.rotation = config->rotation,
-		.retention = retention_share(config->retention, output->stream_count),
+		.policy = retention_policy_share(config->policy, output->stream_count),
 		.bytes_left = config->bytes_max ? &output->bytes_left : NULL,
-		.replay = output->crew->replay,
-		.eager = output->crew->pace != PACE_BATCHED,
+		.replay = output->workers->replay,
+		.eager = output->workers->flush_policy != FLUSH_BATCHED,
 		.secondary = stream,
 		.notifier = output->notifier,
 		.hook = config->hook ? &output->hook_queue : NULL,
@@ -301,7 +303,7 @@ static struct sink *open_files(struct output *output, unsigned stream, struct er
 		files.path = "standard output";
 		files.fd = STDOUT_FILENO;
 	}
-	output->streams[stream].early_fd = -1;
+	output->streams[stream].preopened_fd = -1;
 	return file_sink_open(&files, err);
 }
 
@@ -320,7 +322,7 @@ static struct sink *open_sink(struct output *output, unsigned stream, struct err
 		return forward_sink_open(config->path, &config->format, output->notifier, err);
 	default:
 		sink = open_files(output, stream, err);
-		output->streams[stream].shelf = sink ? file_sink_shelf(sink) : NULL;
+		output->streams[stream].retention = sink ? file_sink_retention(sink) : NULL;
 		return sink;
 	}
 }
@@ -338,7 +340,7 @@ static void run_writer(void *argument)
 int output_reserve(struct output *output, struct hooks *hooks, struct error *err)
 {
 	const struct output_config *config = &output->config;
-	const struct crew *crew = output->crew;
+	const struct workers *workers = output->workers;
 
 	output->hooks = hooks;
 	output->hook_queue = (struct hook_queue){ submit_hook, miss_hook, output };
@@ -347,8 +349,8 @@ int output_reserve(struct output *output, struct hooks *hooks, struct error *err
 		struct thread_config thread = {
 			.role = "writer",
 			.number = i,
-			.cpus = crew->replay ? NULL : &crew->placement.others,
-			.keep_capabilities = crew->replay,
+			.cpus = workers->replay ? NULL : &workers->placement.others,
+			.keep_capabilities = workers->replay,
 			.body = run_writer,
 			.argument = stream,
 		};
@@ -377,37 +379,38 @@ int output_start(struct output *output, struct error *err)
 	return 0;
 }
 
-struct store *output_store_at(const struct output *output, const struct stat *directory)
+struct volume *output_volume_at(const struct output *output, const struct stat *directory)
 {
 	for (unsigned i = 0; i < output->stripe_count && output->archives[i]; i++)
-		if (store_is_at(archive_store(output->archives[i]), directory))
-			return archive_store(output->archives[i]);
+		if (volume_is_at(archive_volume(output->archives[i]), directory))
+			return archive_volume(output->archives[i]);
 	return NULL;
 }
 
-bool output_figures(const struct output *output, struct shelf_figures *figures)
+bool output_figures(const struct output *output, struct retention_figures *figures)
 {
-	*figures = (struct shelf_figures){ 0 };
+	*figures = (struct retention_figures){ 0 };
 	for (unsigned i = 0; i < output->stripe_count && output->archives[i]; i++)
-		shelf_figures_add(figures, archive_figures(output->archives[i]));
+		retention_figures_add(figures, archive_figures(output->archives[i]));
 	for (unsigned i = 0; !output->archives[0] && i < output->stream_count; i++)
-		if (output->streams[i].shelf)
-			shelf_figures_add(figures, shelf_figures(output->streams[i].shelf));
-	return output->archives[0] || output->streams[0].shelf;
+		if (output->streams[i].retention)
+			retention_figures_add(figures,
+					      retention_figures(output->streams[i].retention));
+	return output->archives[0] || output->streams[0].retention;
 }
 
-struct store *output_store(const struct output *output, unsigned stripe)
+struct volume *output_volume(const struct output *output, unsigned stripe)
 {
 	return stripe < output->stripe_count && output->archives[stripe]
-		       ? archive_store(output->archives[stripe])
+		       ? archive_volume(output->archives[stripe])
 		       : NULL;
 }
 
 void output_conclude(struct output *output)
 {
 	for (unsigned i = 0; i < output->stream_count; i++)
-		if (output->streams[i].shelf)
-			shelf_conclude(output->streams[i].shelf);
+		if (output->streams[i].retention)
+			retention_conclude(output->streams[i].retention);
 }
 
 void output_rotate(struct output *output)

@@ -36,7 +36,7 @@ void output_set_destroy(struct output_set *set)
 	tdestroy(set->names, free);
 	free(set->slots);
 	free(set->closed);
-	free(set->accounts);
+	free(set->stats);
 }
 
 static bool grow(void *array, size_t count, size_t size)
@@ -64,7 +64,7 @@ static int find_or_add_name(struct output_set *set, const char *text)
 	if (found)
 		return (int)(*found)->index;
 	if (!grow(&set->closed, set->name_count, sizeof(*set->closed)) ||
-	    !grow(&set->accounts, set->name_count, sizeof(*set->accounts)) ||
+	    !grow(&set->stats, set->name_count, sizeof(*set->stats)) ||
 	    !(name = malloc(sizeof(*name) + bytes)))
 		return -1;
 	*name = (struct output_name){ memcpy(name + 1, text, bytes), set->name_count };
@@ -72,8 +72,8 @@ static int find_or_add_name(struct output_set *set, const char *text)
 		free(name);
 		return -1;
 	}
-	set->closed[set->name_count] = (struct output_account){ .name = name->text };
-	set->accounts[set->name_count] = set->closed[set->name_count];
+	set->closed[set->name_count] = (struct output_stats){ .name = name->text };
+	set->stats[set->name_count] = set->closed[set->name_count];
 	return (int)set->name_count++;
 }
 
@@ -105,25 +105,25 @@ void output_set_retire(struct output_set *set, const struct output *output)
 	}
 }
 
-int output_set_open_early(struct output_set *set, const struct identity *identity, bool give_away,
-			  struct error *err)
+int output_set_preopen(struct output_set *set, const struct identity *identity, bool give_away,
+		       struct error *err)
 {
 	FOR_EACH_SLOT(slot, set)
-		if (output_open_early(slot->output, identity, give_away, err))
+		if (output_preopen(slot->output, identity, give_away, err))
 			return -1;
 	return 0;
 }
 
 /* The archives in one directory share its lock and its floor of free space. */
-static struct store *find_store(const void *context, const struct stat *directory)
+static struct volume *find_volume(const void *context, const struct stat *directory)
 {
 	const struct output_set *set = context;
 
 	FOR_EACH_SLOT(slot, set) {
-		struct store *store = output_store_at(slot->output, directory);
+		struct volume *volume = output_volume_at(slot->output, directory);
 
-		if (store)
-			return store;
+		if (volume)
+			return volume;
 	}
 	return NULL;
 }
@@ -132,7 +132,7 @@ int output_set_prepare(struct output_set *set, struct error *err)
 {
 	FOR_EACH_SLOT(slot, set) {
 		if (!slot->prepared &&
-		    output_prepare(slot->output, (struct store_finder){ find_store, set }, err))
+		    output_prepare(slot->output, (struct volume_finder){ find_volume, set }, err))
 			return -1;
 		slot->prepared = true;
 	}
@@ -207,7 +207,7 @@ int output_set_start(struct output_set *set, struct error *err)
 	return result;
 }
 
-static void give_up_if_stalled(struct output_slot *slot, enum impatience impatience)
+static void give_up_if_stalled(struct output_slot *slot, enum drain_policy drain_policy)
 {
 	uint64_t bytes = output_counts(slot->output).bytes, now_ns = clock_steady_ns();
 
@@ -215,26 +215,26 @@ static void give_up_if_stalled(struct output_slot *slot, enum impatience impatie
 		slot->progress_bytes = bytes;
 		slot->progress_ns = now_ns;
 	}
-	if (impatience == GIVE_UP_NOW || now_ns - slot->progress_ns > PATIENCE_NS)
+	if (drain_policy == GIVE_UP_NOW || now_ns - slot->progress_ns > PATIENCE_NS)
 		output_abandon(slot->output);
 }
 
 /* An archive that waits for its forerunner has yet to look at its directory. */
-static void add_files(struct output_account *account, const struct output_slot *slot)
+static void add_files(struct output_stats *stats, const struct output_slot *slot)
 {
-	struct shelf_figures figures;
+	struct retention_figures figures;
 
 	if (!slot->started || !output_figures(slot->output, &figures))
 		return;
-	figures.files_closed += account->files.files_closed;
-	figures.files_recovered += account->files.files_recovered;
-	figures.files_removed += account->files.files_removed;
-	figures.files_removed_early += account->files.files_removed_early;
-	account->files = figures;
-	account->has_files = true;
+	figures.files_closed += stats->files.files_closed;
+	figures.files_recovered += stats->files.files_recovered;
+	figures.files_removed += stats->files.files_removed;
+	figures.files_removed_early += stats->files.files_removed_early;
+	stats->files = figures;
+	stats->has_files = true;
 }
 
-static void add_counts(struct output_account *accounts, const struct output_slot *slot)
+static void add_counts(struct output_stats *stats, const struct output_slot *slot)
 {
 	const struct output_config *config = output_config(slot->output);
 	struct writer_counts counts = output_counts(slot->output);
@@ -243,23 +243,23 @@ static void add_counts(struct output_account *accounts, const struct output_slot
 	counts.matched -= counts.surplus;
 	if (slot->name == UINT_MAX)
 		return;
-	writer_counts_add(&accounts[slot->name].counts, &counts);
-	add_files(&accounts[slot->name], slot);
-	accounts[slot->name].in_use = !slot->retired;
-	accounts[slot->name].is_feed =
+	writer_counts_add(&stats[slot->name].counts, &counts);
+	add_files(&stats[slot->name], slot);
+	stats[slot->name].in_use = !slot->retired;
+	stats[slot->name].is_feed =
 		config->target == TARGET_FIFO || config->target == TARGET_INTERFACE;
-	accounts[slot->name].keep_ns = config->retention.age_ns;
+	stats[slot->name].keep_ns = config->policy.age_ns;
 }
 
-enum sink_state output_set_service(struct output_set *set, enum impatience impatience,
+enum sink_state output_set_service(struct output_set *set, enum drain_policy drain_policy,
 				   struct error *err)
 {
 	enum sink_state gravest = SINK_OPEN;
 	unsigned kept = 0;
 
 	FOR_EACH_SLOT(slot, set) {
-		if (slot->started && (impatience || slot->retired))
-			give_up_if_stalled(slot, impatience);
+		if (slot->started && (drain_policy || slot->retired))
+			give_up_if_stalled(slot, drain_policy);
 		if (slot->retired && slot->started && output_has_ended(slot->output)) {
 			add_counts(set->closed, slot);
 			output_free(slot->output);
@@ -314,22 +314,22 @@ void output_set_conclude(struct output_set *set)
 static unsigned find_unbudgeted(struct output_set *set)
 {
 	unsigned count = 0;
-	struct store *store;
+	struct volume *volume;
 
 	FOR_EACH_SLOT(slot, set)
-		for (unsigned i = 0; (store = output_store(slot->output, i)); i++)
-			count = survey_add_findings(store_survey(store), set->unbudgeted, count);
+		for (unsigned i = 0; (volume = output_volume(slot->output, i)); i++)
+			count = survey_add_findings(volume_survey(volume), set->unbudgeted, count);
 	return count;
 }
 
-void output_set_account(struct output_set *set, struct accounts *accounts)
+void output_set_stats(struct output_set *set, struct stats *stats)
 {
 	for (unsigned i = 0; i < set->name_count; i++)
-		set->accounts[i] = set->closed[i];
+		set->stats[i] = set->closed[i];
 	FOR_EACH_SLOT(slot, set)
-		add_counts(set->accounts, slot);
-	accounts->unbudgeted = set->unbudgeted;
-	accounts->unbudgeted_count = find_unbudgeted(set);
-	accounts->outputs = set->accounts;
-	accounts->output_count = set->name_count;
+		add_counts(set->stats, slot);
+	stats->unbudgeted = set->unbudgeted;
+	stats->unbudgeted_count = find_unbudgeted(set);
+	stats->outputs = set->stats;
+	stats->output_count = set->name_count;
 }

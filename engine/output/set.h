@@ -6,16 +6,16 @@
 #define RCAP_ENGINE_OUTPUT_SET_H
 
 #include "engine/output/output.h"
-#include "engine/stats/accounts.h"
+#include "engine/stats/stats.h"
 
 /* All zeroes is empty. */
 struct output_set {
 	struct output_slot *slots; /* oldest first */
 	unsigned slot_count;
 	struct unbudgeted unbudgeted[UNBUDGETED_MAX];
-	struct output_account *closed;	 /* by name: the totals of outputs that are gone */
-	struct output_account *accounts; /* the same names, with everything */
-	void *names;			 /* a tsearch() tree, which owns their text */
+	struct output_stats *closed; /* by name: the totals of outputs that are gone */
+	struct output_stats *stats;  /* the same names, with everything */
+	void *names;		     /* a tsearch() tree, which owns their text */
 	unsigned name_count;
 };
 
@@ -30,22 +30,22 @@ void output_set_undo(struct output_set *set, unsigned slot_count);
 void output_set_retire(struct output_set *set, const struct output *output);
 
 /* These act on the outputs that have not started. */
-int output_set_open_early(struct output_set *set, const struct identity *identity, bool give_away,
-			  struct error *err);
+int output_set_preopen(struct output_set *set, const struct identity *identity, bool give_away,
+		       struct error *err);
 int output_set_prepare(struct output_set *set, struct error *err);
 /* Also fails if the process's limits leave the outputs, old and new, no room to run. */
 int output_set_reserve(struct output_set *set, struct hooks *hooks, struct error *err);
 /* Leaves for a later call any output whose name or target a retired one still has. */
 int output_set_start(struct output_set *set, struct error *err);
 
-enum impatience {
+enum drain_policy {
 	WAIT_FOR_READERS,
 	GIVE_UP_IF_STALLED, /* always so for retired outputs */
 	GIVE_UP_NOW,
 };
 
 /* Returns the gravest state of the outputs in use. With SINK_FAILED, err is filled in. */
-enum sink_state output_set_service(struct output_set *set, enum impatience impatience,
+enum sink_state output_set_service(struct output_set *set, enum drain_policy drain_policy,
 				   struct error *err);
 
 void output_set_rotate(struct output_set *set);
@@ -56,6 +56,6 @@ bool output_set_has_ended(const struct output_set *set, bool will_start);
 /* See output_conclude(). */
 void output_set_conclude(struct output_set *set);
 
-void output_set_account(struct output_set *set, struct accounts *accounts);
+void output_set_stats(struct output_set *set, struct stats *stats);
 
 #endif

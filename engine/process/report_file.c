@@ -7,7 +7,7 @@
 
 #include "base/guard/guard.h"
 #include "base/guard/path.h"
-#include "engine/process/early_file.h"
+#include "engine/process/preopen.h"
 #include "format/content.h"
 
 int report_file_check(const char *path, struct error *err)
@@ -69,7 +69,7 @@ int report_file_open(const char *path, const struct session *session, int *fd, s
 	if (report_file_is_descriptor(path) && (*fd = share_standard_stream(path)) >= 0)
 		return 0;
 	if (identity && session->phase == PHASE_PREPARING)
-		return early_file_open(path, identity, session->config.user, fd, err);
+		return preopen_file(path, identity, session->config.user, fd, err);
 	*fd = guard_open(path, FILE_REPORT, GUARD_ANY, DEFFILEMODE, err);
 	return *fd < 0 ? -1 : 0;
 }

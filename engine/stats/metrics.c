@@ -91,24 +91,24 @@ static void put_single(struct page *page, const char *name, const char *help, ui
 	put_count(page, NO_LABELS, count);
 }
 
-static uint64_t count_unbudgeted_bytes(const struct accounts *accounts)
+static uint64_t count_unbudgeted_bytes(const struct stats *stats)
 {
 	uint64_t bytes = 0;
 
-	for (unsigned i = 0; i < accounts->unbudgeted_count; i++)
-		bytes += accounts->unbudgeted[i].bytes;
+	for (unsigned i = 0; i < stats->unbudgeted_count; i++)
+		bytes += stats->unbudgeted[i].bytes;
 	return bytes;
 }
 
-static void put_process(struct page *page, const struct accounts *accounts)
+static void put_process(struct page *page, const struct stats *stats)
 {
-	const struct rules_account *rules = accounts->rules;
+	const struct rules_stats *rules = stats->rules;
 
 	begin_family(page, "build_info", "Always 1; the label has the version of rcap.");
 	put_count(page, LABELS("version", RCAP_VERSION), 1);
-	put_single(page, "running", "0 once rcap has stopped.", !accounts->ended);
+	put_single(page, "running", "0 once rcap has stopped.", !stats->ended);
 	begin_family(page, "start_time_seconds", "When the capture began, since the Unix epoch.");
-	put_seconds(page, NO_LABELS, accounts->started_ns);
+	put_seconds(page, NO_LABELS, stats->started_ns);
 	put_single(page, "rules", "Rules in force.", rules->rule_count);
 	begin_family(page, "reloads_total", "Attempts to reload the rules.");
 	put_count(page, LABELS("result", "succeeded"), rules->reloads);
@@ -116,37 +116,37 @@ static void put_process(struct page *page, const struct accounts *accounts)
 	put_single(page, "last_reload_successful", "0 if the latest reload failed.",
 		   !rules->last_reload_failed);
 	put_single(page, "hook_failures_total", "Runs of on-close programs that failed.",
-		   accounts->hook_failures);
+		   stats->hook_failures);
 	put_single(page, "hooks_missed_total", "Files that went before their on-close program ran.",
-		   accounts->hooks_missed);
+		   stats->hooks_missed);
 	put_single(page, "hooks_pending", "Runs of on-close programs that wait or are under way.",
-		   accounts->hooks_pending);
+		   stats->hooks_pending);
 	put_single(page, "unbudgeted_bytes", "The size of the files that no output's limits cover.",
-		   count_unbudgeted_bytes(accounts));
+		   count_unbudgeted_bytes(stats));
 	put_single(page, "matched_packets_total", "Packets bound for at least one output.",
-		   accounts->matched);
+		   stats->matched);
 	put_single(page, "unmatched_packets_total", "Packets received and bound for no output.",
-		   accounts->unmatched);
+		   stats->unmatched);
 	put_single(page, "pool_bytes", "The memory in which packets wait for their outputs.",
-		   accounts->pool_bytes);
+		   stats->pool_bytes);
 	put_single(page, "pool_used_bytes", "How much of the pool is in use.",
-		   accounts->pool_used_bytes);
+		   stats->pool_used_bytes);
 }
 
-static void put_interfaces(struct page *page, const struct accounts *accounts)
+static void put_interfaces(struct page *page, const struct stats *stats)
 {
 	begin_family(page, "interface_attached",
 		     "0 while the interface is missing or its link is down.");
-	FOR_EACH_INTERFACE(source, accounts)
+	FOR_EACH_INTERFACE(source, stats)
 		put_count(page, LABELS("interface", source->name), !source->waiting);
 	begin_family(page, "interface_info", "Always 1; the label has the back end in use.");
-	FOR_EACH_INTERFACE(source, accounts)
+	FOR_EACH_INTERFACE(source, stats)
 		if (!source->waiting)
 			put_count(page,
 				  LABELS("interface", source->name, "backend", source->backend), 1);
 	begin_family(page, "interface_lost_packets_total",
 		     "Packets that found a receive ring of rcap's full.");
-	FOR_EACH_INTERFACE(source, accounts) {
+	FOR_EACH_INTERFACE(source, stats) {
 		put_count(page, LABELS("interface", source->name, "reason", "adapter"),
 			  loss_count_shown(source->lost.adapter));
 		put_count(page, LABELS("interface", source->name, "reason", "kernel"),
@@ -154,39 +154,39 @@ static void put_interfaces(struct page *page, const struct accounts *accounts)
 	}
 	begin_family(page, "interface_lost_at_least",
 		     "1 if the adapter may have lost more than is counted.");
-	FOR_EACH_INTERFACE(source, accounts)
+	FOR_EACH_INTERFACE(source, stats)
 		put_count(page, LABELS("interface", source->name), source->lost.adapter.at_least);
 	begin_family(page, "interface_lost_shared",
 		     "1 if the adapter's loss may hold that of other programs.");
-	FOR_EACH_INTERFACE(source, accounts)
+	FOR_EACH_INTERFACE(source, stats)
 		put_count(page, LABELS("interface", source->name), source->lost.adapter.shared);
 	begin_family(page, "interface_discarded_packets_total",
 		     "Packets that drop rules kept from the host.");
-	FOR_EACH_INTERFACE(source, accounts)
+	FOR_EACH_INTERFACE(source, stats)
 		put_count(page, LABELS("interface", source->name), source->lost.discarded);
 	begin_family(page, "interface_offload_packets_total",
 		     "Packets that offload made larger than the wire's frames.");
-	FOR_EACH_INTERFACE(source, accounts)
+	FOR_EACH_INTERFACE(source, stats)
 		put_count(page, LABELS("interface", source->name), source->lost.offload_frames);
 	begin_family(page, "adapter_out_of_buffer_packets_total",
 		     "Packets that found a queue of any verbs program on the adapter full.");
-	FOR_EACH_INTERFACE(source, accounts)
+	FOR_EACH_INTERFACE(source, stats)
 		if (source->tap != TAP_DEFAULT)
 			put_count(page, LABELS("interface", source->name),
 				  source->lost.out_of_buffer);
 }
 
-static void put_drops(struct page *page, const struct accounts *accounts)
+static void put_drops(struct page *page, const struct stats *stats)
 {
 	begin_family(
 		page, "interface_dropped_packets_total",
 		"Frames of any traffic that the interface dropped before rcap could see them.");
-	FOR_EACH_INTERFACE(source, accounts)
+	FOR_EACH_INTERFACE(source, stats)
 		put_count(page, LABELS("interface", source->name),
 			  loss_count_shown(missed_dropped(&source->missed)));
 	begin_family(page, "interface_dropped_by_cause_packets_total",
 		     "The same frames, by cause.");
-	FOR_EACH_INTERFACE(source, accounts)
+	FOR_EACH_INTERFACE(source, stats)
 		for (enum drop_cause cause = 0; cause < DROP_CAUSES; cause++)
 			put_count(
 				page,
@@ -194,52 +194,52 @@ static void put_drops(struct page *page, const struct accounts *accounts)
 				missed_by_cause(&source->missed, cause));
 	begin_family(page, "interface_dropped_at_least",
 		     "1 if the interface has drops that it does not let rcap count.");
-	FOR_EACH_INTERFACE(source, accounts)
+	FOR_EACH_INTERFACE(source, stats)
 		put_count(page, LABELS("interface", source->name),
 			  missed_dropped(&source->missed).at_least);
 	begin_family(page, "interface_rx_dropped_packets_total",
 		     "The kernel's rx_dropped: mostly frames that no protocol wanted, which is no "
 		     "loss.");
-	FOR_EACH_INTERFACE(source, accounts)
+	FOR_EACH_INTERFACE(source, stats)
 		put_count(page, LABELS("interface", source->name), source->rx_dropped);
 }
 
-static void put_gaps(struct page *page, const struct accounts *accounts)
+static void put_gaps(struct page *page, const struct stats *stats)
 {
 	begin_family(page, "interface_outages_total",
 		     "Times that the interface was missing, down or failed, and packets went "
 		     "uncounted.");
-	FOR_EACH_INTERFACE(source, accounts)
+	FOR_EACH_INTERFACE(source, stats)
 		put_count(page, LABELS("interface", source->name), source->missed.outages);
 	begin_family(page, "interface_outage_seconds_total", "How long the outages have lasted.");
-	FOR_EACH_INTERFACE(source, accounts)
+	FOR_EACH_INTERFACE(source, stats)
 		put_duration(page, LABELS("interface", source->name), source->missed.outage_ns);
 	begin_family(page, "interface_outage_at_least",
 		     "1 if the outages' length is a lower bound.");
-	FOR_EACH_INTERFACE(source, accounts)
+	FOR_EACH_INTERFACE(source, stats)
 		put_count(page, LABELS("interface", source->name),
 			  source->missed.untimed_outages != 0);
 	begin_family(
 		page, "interface_roce_unseen_packets_total",
 		"Offloaded RoCE that the rules might have matched, and the tap could not see.");
-	FOR_EACH_INTERFACE(source, accounts)
+	FOR_EACH_INTERFACE(source, stats)
 		put_count(page, LABELS("interface", source->name), source->missed.roce_unseen);
 }
 
-static void put_queues(struct page *page, const struct accounts *accounts)
+static void put_queues(struct page *page, const struct stats *stats)
 {
-	const struct queue_account *queues = accounts->queues;
+	const struct queue_stats *queues = stats->queues;
 	char numbers[WORKERS_MAX][12];
 
 	begin_family(page, "queue_received_packets_total", "Packets that the queue delivered.");
-	for (unsigned i = 0; i < accounts->queue_count; i++) {
+	for (unsigned i = 0; i < stats->queue_count; i++) {
 		snprintf(numbers[i], sizeof(numbers[i]), "%u", i);
 		put_count(page, LABELS("queue", numbers[i]),
 			  queues[i].matched + queues[i].unmatched);
 	}
 	begin_family(page, "queue_lost_packets_total",
 		     "The losses of interfaces and outputs again, by queue.");
-	for (unsigned i = 0; i < accounts->queue_count; i++) {
+	for (unsigned i = 0; i < stats->queue_count; i++) {
 		put_count(page, LABELS("queue", numbers[i], "reason", "adapter"),
 			  loss_count_shown(queues[i].lost_adapter));
 		put_count(page, LABELS("queue", numbers[i], "reason", "kernel"),
@@ -250,9 +250,9 @@ static void put_queues(struct page *page, const struct accounts *accounts)
 }
 
 /* One that the rules no longer have would look stalled for ever. */
-#define FOR_EACH_OUTPUT(output, accounts) \
-	for (const struct output_account *(output) = (accounts)->outputs; \
-	     (output) < (accounts)->outputs + (accounts)->output_count; (output)++) \
+#define FOR_EACH_OUTPUT(output, stats) \
+	for (const struct output_stats *(output) = (stats)->outputs; \
+	     (output) < (stats)->outputs + (stats)->output_count; (output)++) \
 		if ((output)->in_use)
 
 /* A family that is one uint64_t of each output's account. */
@@ -262,7 +262,7 @@ struct output_family {
 	void (*put)(struct page *page, const char *const *labels, uint64_t value);
 };
 
-#define FIGURE(field) offsetof(struct output_account, field)
+#define FIGURE(field) offsetof(struct output_stats, field)
 
 static const struct output_family packet_families[] = {
 	{ "output_matched_packets_total", "Packets bound for the output.", FIGURE(counts.matched),
@@ -294,14 +294,14 @@ static const struct output_family file_families[] = {
 	  put_seconds },
 };
 
-static void put_family(struct page *page, const struct accounts *accounts,
+static void put_family(struct page *page, const struct stats *stats,
 		       const struct output_family *family, bool needs_files)
 {
 	begin_family(page, family->name, family->help);
-	FOR_EACH_OUTPUT(output, accounts)
-		if (output->has_files || !needs_files)
-			family->put(page, LABELS("output", output->name),
-				    load64((const char *)output + family->offset));
+	FOR_EACH_OUTPUT(output, stats)
+	if (output->has_files || !needs_files)
+		family->put(page, LABELS("output", output->name),
+			    load64((const char *)output + family->offset));
 }
 
 static uint64_t count_pending(const struct writer_counts *counts)
@@ -311,37 +311,38 @@ static uint64_t count_pending(const struct writer_counts *counts)
 	return counts->matched - MIN(settled, counts->matched);
 }
 
-static void put_outputs(struct page *page, const struct accounts *accounts)
+static void put_outputs(struct page *page, const struct stats *stats)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(packet_families); i++)
-		put_family(page, accounts, &packet_families[i], false);
+		put_family(page, stats, &packet_families[i], false);
 	begin_family(page, "output_is_feed",
 		     "1 for a FIFO or an interface, and 0 for a recording.");
-	FOR_EACH_OUTPUT(output, accounts)
-		put_count(page, LABELS("output", output->name), output->is_feed);
+	FOR_EACH_OUTPUT(output, stats)
+	put_count(page, LABELS("output", output->name), output->is_feed);
 	begin_family(page, "output_pending_packets", "Packets that wait to be written.");
-	FOR_EACH_OUTPUT(output, accounts)
-		put_count(page, LABELS("output", output->name), count_pending(&output->counts));
+	FOR_EACH_OUTPUT(output, stats)
+	put_count(page, LABELS("output", output->name), count_pending(&output->counts));
 	begin_family(page, "output_lost_packets_total",
 		     "Packets lost because the output was too slow (buffer) or failed (disk).");
-	FOR_EACH_OUTPUT(output, accounts) {
+	FOR_EACH_OUTPUT(output, stats)
+	{
 		put_count(page, LABELS("output", output->name, "reason", "buffer"),
 			  output->counts.lost_buffer);
 		put_count(page, LABELS("output", output->name, "reason", "disk"),
 			  output->counts.lost_disk);
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(file_families); i++)
-		put_family(page, accounts, &file_families[i], true);
+		put_family(page, stats, &file_families[i], true);
 }
 
 /* Adds the rule to the series that has its labels. The series stay in order. */
-static void add_to_series(struct rule_account *series, size_t *count, struct rule_account rule)
+static void add_to_series(struct rule_stats *series, size_t *count, struct rule_stats rule)
 {
 	size_t low = 0, high = *count;
 
 	while (low < high) {
 		size_t middle = (low + high) / 2;
-		int order = rule_account_compare(&series[middle], &rule);
+		int order = rule_stats_compare(&series[middle], &rule);
 
 		if (!order) {
 			series[middle].hits += rule.hits;
@@ -362,34 +363,34 @@ static void add_to_series(struct rule_account *series, size_t *count, struct rul
  * Line numbers move, so a rule goes by what it says. But metrics travel to many readers, and a
  * filter tells them who is watched, so it is left out unless the rules ask for it.
  */
-static void put_rules(struct page *page, const struct rules_account *account)
+static void put_rules(struct page *page, const struct rules_stats *stats)
 {
-	bool shows_filters = account->metrics_show_filters;
-	struct rule_account series[RULE_SERIES_MAX];
+	bool shows_filters = stats->metrics_show_filters;
+	struct rule_stats series[RULE_SERIES_MAX];
 	size_t count = 0;
 
-	for (size_t i = 0; i < account->rule_count; i++) {
-		struct rule_account rule = account->rules[i];
+	for (size_t i = 0; i < stats->rule_count; i++) {
+		struct rule_stats rule = stats->rules[i];
 
 		rule.name = rule.name ? rule.name : "";
 		rule.filter = !shows_filters ? "" : *rule.filter ? rule.filter : "any";
 		add_to_series(series, &count, rule);
 	}
 	begin_family(page, "rule_hits_total", "Packets that the rules acted on.");
-	for (const struct rule_account *rule = series; rule < series + count; rule++)
+	for (const struct rule_stats *rule = series; rule < series + count; rule++)
 		put_count(page,
 			  LABELS("action", rule->action, "name", rule->name,
 				 shows_filters ? "filter" : NULL, rule->filter),
 			  rule->hits);
 	begin_family(page, "counted_packets_total", "Packets that count rules of this name met.");
-	for (size_t i = 0; i < account->counter_count; i++)
-		put_count(page, LABELS("name", account->counters[i].name),
-			  account->counters[i].packets);
+	for (size_t i = 0; i < stats->counter_count; i++)
+		put_count(page, LABELS("name", stats->counters[i].name),
+			  stats->counters[i].packets);
 }
 
-char *metrics_text(const struct accounts *accounts)
+char *metrics_text(const struct stats *stats)
 {
-	const char *path = accounts->rules->path, *slash = strrchr(path, '/');
+	const char *path = stats->rules->path, *slash = strrchr(path, '/');
 	char *text = NULL, *suffix;
 	size_t bytes;
 	struct page page = { .stream = open_memstream(&text, &bytes) };
@@ -400,13 +401,13 @@ char *metrics_text(const struct accounts *accounts)
 	snprintf(page.rules_name, sizeof(page.rules_name), "%s", slash ? slash + 1 : path);
 	if ((suffix = strrchr(page.rules_name, '.')) && !strcmp(suffix, ".rules"))
 		*suffix = '\0';
-	put_process(&page, accounts);
-	put_interfaces(&page, accounts);
-	put_drops(&page, accounts);
-	put_gaps(&page, accounts);
-	put_queues(&page, accounts);
-	put_outputs(&page, accounts);
-	put_rules(&page, accounts->rules);
+	put_process(&page, stats);
+	put_interfaces(&page, stats);
+	put_drops(&page, stats);
+	put_gaps(&page, stats);
+	put_queues(&page, stats);
+	put_outputs(&page, stats);
+	put_rules(&page, stats->rules);
 	failed = ferror(page.stream);
 	if (!fclose(page.stream) && !failed)
 		return text;

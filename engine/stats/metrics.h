@@ -2,9 +2,9 @@
 #ifndef RCAP_ENGINE_STATS_METRICS_H
 #define RCAP_ENGINE_STATS_METRICS_H
 
-#include "engine/stats/accounts.h"
+#include "engine/stats/stats.h"
 
 /* Text for the caller to free, or NULL if there is no memory. The accounts must have rules. */
-char *metrics_text(const struct accounts *accounts);
+char *metrics_text(const struct stats *stats);
 
 #endif

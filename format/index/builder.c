@@ -212,7 +212,7 @@ static void open_block(struct index_builder *builder)
 		head->start = head->end;
 		head->packets = head->link_kinds = 0;
 		head->oldest_ns = TIME_NEVER;
-		head->witnesses[0] = head->witnesses[1];
+		head->content_samples[0] = head->content_samples[1];
 	}
 	if (head->blocks % GROUP_BLOCKS == 0) {
 		adopt_entry(at);
@@ -372,9 +372,10 @@ void index_builder_note_entry(struct index_builder *builder, struct entry_point 
 	builder->at.next_entry = entry;
 }
 
-void index_builder_note_witness(struct index_builder *builder, struct witness witness)
+void index_builder_note_content_sample(struct index_builder *builder,
+				       struct content_sample content_sample)
 {
-	builder->at.head.witnesses[1] = witness;
+	builder->at.head.content_samples[1] = content_sample;
 }
 
 uint64_t index_builder_bytes_max(const struct index_builder *builder, uint64_t packets,

@@ -23,7 +23,8 @@ void index_builder_note_structure(struct index_builder *builder);
 /* Decompression can begin here. */
 void index_builder_note_entry(struct index_builder *builder, struct entry_point entry);
 /* Bytes of the capture near the next packet. Due before the first. */
-void index_builder_note_witness(struct index_builder *builder, struct witness witness);
+void index_builder_note_content_sample(struct index_builder *builder,
+				       struct content_sample content_sample);
 /* The packet's record ends at `end`, in decompressed bytes. */
 void index_builder_add(struct index_builder *builder, const struct packet *packet,
 		       uint32_t linktype, uint64_t end);

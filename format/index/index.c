@@ -35,19 +35,19 @@ uint32_t page_checksum(const struct index_part *part, size_t number, const uint8
 	return (uint32_t)crc32((uint32_t)(part->checksum + number), page, INDEX_PAGE);
 }
 
-struct witness witness_of(uint64_t offset, const uint8_t *data, size_t bytes)
+struct content_sample content_sample_of(uint64_t offset, const uint8_t *data, size_t bytes)
 {
-	uint32_t kept = (uint32_t)MIN(bytes, WITNESS_BYTES_MAX);
+	uint32_t kept = (uint32_t)MIN(bytes, CONTENT_SAMPLE_BYTES_MAX);
 
-	return (struct witness){ offset, kept, (uint32_t)crc32(0, data, kept) };
+	return (struct content_sample){ offset, kept, (uint32_t)crc32(0, data, kept) };
 }
 
-struct witness witness_read(int fd, uint64_t offset, size_t bytes)
+struct content_sample content_sample_read(int fd, uint64_t offset, size_t bytes)
 {
-	uint8_t data[WITNESS_BYTES_MAX];
+	uint8_t data[CONTENT_SAMPLE_BYTES_MAX];
 	ssize_t got = pread(fd, data, MIN(bytes, sizeof(data)), (off_t)offset);
 
-	return witness_of(offset, data, (size_t)MAX(got, 0));
+	return content_sample_of(offset, data, (size_t)MAX(got, 0));
 }
 
 bool index_path(char path[PATH_MAX], const char *capture)

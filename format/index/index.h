@@ -22,7 +22,7 @@ enum {
 	SEGMENT_BLOCKS = SEGMENT_GROUPS * GROUP_BLOCKS,
 	INDEX_PAGE = 512, /* of a segment's body; its checksum follows it */
 	INDEX_PAGE_STORED = INDEX_PAGE + 4,
-	WITNESS_BYTES_MAX = 1024,
+	CONTENT_SAMPLE_BYTES_MAX = 1024,
 };
 
 enum {
@@ -42,7 +42,7 @@ struct index_header {
 };
 
 /* Some of the capture's bytes, as they lie in the file. */
-struct witness {
+struct content_sample {
 	uint64_t offset;
 	uint32_t bytes, checksum;
 };
@@ -56,7 +56,7 @@ struct segment_head {
 	uint64_t packets;
 	uint64_t oldest_ns;
 	uint64_t newest_ns; /* in the file so far */
-	struct witness witnesses[2];
+	struct content_sample content_samples[2];
 	uint32_t blocks;
 	uint32_t link_kinds; /* the link_kind_bit() of its keyed packets */
 };
@@ -108,10 +108,10 @@ static inline struct body_layout body_layout_of(size_t blocks)
 uint32_t part_checksum(uint32_t previous, const struct index_part *part);
 uint32_t page_checksum(const struct index_part *part, size_t number, const uint8_t *page);
 
-/* Of the first WITNESS_BYTES_MAX bytes at most. */
-struct witness witness_of(uint64_t offset, const uint8_t *data, size_t bytes);
-/* As witness_of(), from a file; shorter if that ends or fails. */
-struct witness witness_read(int fd, uint64_t offset, size_t bytes);
+/* Of the first CONTENT_SAMPLE_BYTES_MAX bytes at most. */
+struct content_sample content_sample_of(uint64_t offset, const uint8_t *data, size_t bytes);
+/* As content_sample_of(), from a file; shorter if that ends or fails. */
+struct content_sample content_sample_read(int fd, uint64_t offset, size_t bytes);
 
 static inline uint64_t modified_ns(const struct stat *status)
 {

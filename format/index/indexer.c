@@ -19,19 +19,19 @@ bool index_is_current(const struct reader *reader)
 }
 
 /* Notes the last bytes read, short of the frame end that a growing zstd file replaces. */
-static int note_witness(struct index_builder *builder, const struct input *input, int fd,
-			struct error *err)
+static int note_content_sample(struct index_builder *builder, const struct input *input, int fd,
+			       struct error *err)
 {
 	uint64_t end = input->file_bytes - (input->decompressor ? FRAME_END_BYTES : 0);
-	uint64_t bytes = MIN(end, WITNESS_BYTES_MAX);
-	struct witness witness;
+	uint64_t bytes = MIN(end, CONTENT_SAMPLE_BYTES_MAX);
+	struct content_sample content_sample;
 
 	errno = 0;
-	witness = witness_read(fd, end - bytes, bytes);
+	content_sample = content_sample_read(fd, end - bytes, bytes);
 	/* An empty witness would vouch for any file. */
-	if (!witness.bytes && errno)
+	if (!content_sample.bytes && errno)
 		return fail(err, errno, NULL, "%s", input->name);
-	index_builder_note_witness(builder, witness);
+	index_builder_note_content_sample(builder, content_sample);
 	return 0;
 }
 
@@ -39,11 +39,11 @@ static enum read_result add_packets(struct index_builder *builder, struct reader
 				    const atomic_bool *stop, struct error *err)
 {
 	const struct input *input = &reader->input;
-	uint64_t witnessed = 0, described = 0;
+	uint64_t sampled = 0, described = 0;
 	enum read_result result;
 	struct batch batch;
 
-	if (note_witness(builder, input, fd, err))
+	if (note_content_sample(builder, input, fd, err))
 		return READ_FAILED;
 	while ((result = reader_read_one(reader, &batch, err)) == READ_MORE) {
 		if (stop && atomic_load(stop))
@@ -53,9 +53,9 @@ static enum read_result add_packets(struct index_builder *builder, struct reader
 		described = reader->descriptions;
 		index_builder_note_entry(builder, input->entry);
 		index_builder_add(builder, batch.packets, batch.linktype, reader_offset(reader));
-		if (input->file_bytes != witnessed && note_witness(builder, input, fd, err))
+		if (input->file_bytes != sampled && note_content_sample(builder, input, fd, err))
 			return READ_FAILED;
-		witnessed = input->file_bytes;
+		sampled = input->file_bytes;
 	}
 	return result;
 }

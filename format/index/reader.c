@@ -105,13 +105,15 @@ static bool take_seal(struct index_reader *reader, const struct index_seal *seal
 	return end_early(reader, INDEX_STALE);
 }
 
-static bool check_witness(struct index_reader *reader, const struct witness *witness)
+static bool check_content_sample(struct index_reader *reader,
+				 const struct content_sample *content_sample)
 {
-	struct witness found = witness_read(reader->capture_fd, witness->offset, witness->bytes);
+	struct content_sample found = content_sample_read(
+		reader->capture_fd, content_sample->offset, content_sample->bytes);
 
-	if (found.bytes != witness->bytes)
+	if (found.bytes != content_sample->bytes)
 		return end_early(reader, INDEX_STALE);
-	return found.checksum == witness->checksum || end_as(reader, INDEX_STALE);
+	return found.checksum == content_sample->checksum || end_as(reader, INDEX_STALE);
 }
 
 bool index_reader_next(struct index_reader *reader)
@@ -137,8 +139,8 @@ bool index_reader_next(struct index_reader *reader)
 	reader->next_at = reader->body_at + reader->layout.pages * INDEX_PAGE_STORED;
 	if (reader->next_at > reader->size_bytes)
 		return end_early(reader, INDEX_UNFINISHED);
-	if (!check_witness(reader, &head->witnesses[0]) ||
-	    !check_witness(reader, &head->witnesses[1]))
+	if (!check_content_sample(reader, &head->content_samples[0]) ||
+	    !check_content_sample(reader, &head->content_samples[1]))
 		return false;
 	reader->part = part;
 	memset(reader->loaded, 0, sizeof(reader->loaded));

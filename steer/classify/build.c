@@ -18,18 +18,18 @@ static size_t set_cubes_max(const struct rules *rules)
 
 	for (size_t i = 0; i < rules->rule_count; i++)
 		users += strchr(rules->rules[i].filter, '$') != NULL;
-	return MAX(MIN(SET_CUBES_TOTAL / users, FORMULA_CUBES_MAX), SET_CUBES_MIN);
+	return MAX(MIN(SET_CUBES_TOTAL / users, EXPR_CUBES_MAX), SET_CUBES_MIN);
 }
 
 static void note_following(struct classifier *classifier, size_t rule)
 {
-	const struct formula *formula = &classifier->compiled[rule].formula;
+	const struct expr *expr = &classifier->compiled[rule].expr;
 
-	if (!formula->follows_fragments)
+	if (!expr->follows_fragments)
 		return;
 	classifier->traits[rule] |= TRAIT_FOLLOWS;
 	classifier->follows_fragments = true;
-	classifier->follow_reach = MAX(classifier->follow_reach, formula->reach);
+	classifier->follow_reach = MAX(classifier->follow_reach, expr->reach);
 }
 
 static bool needs_direction(struct compiler *compiler, const struct rules *rules)
@@ -39,7 +39,7 @@ static bool needs_direction(struct compiler *compiler, const struct rules *rules
 
 		if (!strstr(rules->rules[i].filter, "bound")) /* spares most rules the scan */
 			continue;
-		wording = wording_scan(rules->rules[i].filter, 0);
+		wording = lexer_scan(rules->rules[i].filter, 0);
 		if (wording.names_direction)
 			return compiler_needs_direction(compiler, &wording);
 	}
@@ -68,10 +68,10 @@ static int translate_rules(struct classifier *classifier, struct diagnostics *di
 	result = workload_check(&translator);
 	for (size_t i = 0; i < rules->rule_count && !result; i++) {
 		const struct rule *rule = &rules->rules[i];
-		struct formula *formula = &classifier->compiled[i].formula;
+		struct expr *expr = &classifier->compiled[i].expr;
 
-		if (translate_rule(&translator, rule, formula))
-			formula->cover = NULL;
+		if (translate_rule(&translator, rule, expr))
+			expr->cover = NULL;
 		classifier->traits[i] = (rule->stop ? TRAIT_STOPS : 0) |
 					(rule_traps(rule) ? TRAIT_TRAPS : 0) |
 					(rule->action == RULE_CAPTURE ? TRAIT_CAPTURES : 0);
@@ -91,14 +91,14 @@ static int choose_scanned(struct classifier *classifier)
 	for (size_t i = 0; i < rules->rule_count && classifier->scanned_count < SCANNED_RULES_MAX;
 	     i++) {
 		struct compiled_rule *compiled = &classifier->compiled[i];
-		const struct cover *cover = compiled->formula.cover;
+		const struct cover *cover = compiled->expr.cover;
 
 		if (!cover->count ||
 		    (rules->rule_count > ALL_SCANNED_RULES_MAX && cover_has_key(cover)))
 			continue;
 		classifier->traits[i] |= TRAIT_SCANNED;
 		classifier->scanned[classifier->scanned_count++] = i;
-		if (compiled->formula.has_sets) {
+		if (compiled->expr.has_sets) {
 			classifier->needs_keys = true;
 			continue;
 		}
@@ -116,7 +116,7 @@ static size_t list_indexed_cubes(const struct classifier *classifier, struct ind
 	size_t count = 0;
 
 	for (size_t i = 0; i < classifier->rules->rule_count; i++) {
-		const struct cover *cover = classifier->compiled[i].formula.cover;
+		const struct cover *cover = classifier->compiled[i].expr.cover;
 
 		if (classifier->traits[i] & TRAIT_SCANNED)
 			continue;
@@ -194,7 +194,7 @@ static int build(struct classifier *classifier, struct diagnostics *diagnostics)
 	if (classifier->needs_direction && diagnostics->errors == errors && build_sent(classifier))
 		return -ENOMEM;
 	if (classifier_build_traps(classifier, diagnostics) ||
-	    classifier_warn_of_idle_rules(classifier, diagnostics))
+	    classifier_warn_of_shadowed_rules(classifier, diagnostics))
 		return -ENOMEM;
 	if (diagnostics->errors > errors)
 		return -EINVAL;
@@ -210,8 +210,8 @@ struct classifier *classifier_build(const struct rules *rules, const struct filt
 	if (!result)
 		return classifier;
 	if (result == -ENOMEM)
-		diagnose(diagnostics, SEVERITY_ERROR, &(struct place){ .file = rules->path }, NULL,
-			 "cannot compile the rules: %s", strerror(ENOMEM));
+		diagnose(diagnostics, SEVERITY_ERROR, &(struct location){ .file = rules->path },
+			 NULL, "cannot compile the rules: %s", strerror(ENOMEM));
 	classifier_free(classifier);
 	return NULL;
 }
@@ -226,10 +226,10 @@ struct classifier *classifier_of_filter(const struct rules *rules, struct filter
 		return NULL;
 	}
 	classifier->compiled[0] = (struct compiled_rule){
-		.formula = { .cover = filter_cover(filter),
-			     .reach = filter_reach(filter),
-			     .skips_tags = filter_skips_tags(filter),
-			     .follows_fragments = filter_follows_fragments(filter) },
+		.expr = { .cover = filter_cover(filter),
+			  .reach = filter_reach(filter),
+			  .skips_tags = filter_skips_tags(filter),
+			  .follows_fragments = filter_follows_fragments(filter) },
 		.filter = filter,
 	};
 	classifier->traits[0] = TRAIT_SCANNED | TRAIT_CAPTURES;
@@ -246,7 +246,7 @@ void classifier_free(struct classifier *classifier)
 	if (!classifier)
 		return;
 	for (size_t i = 0; classifier->compiled && i < classifier->rules->rule_count; i++) {
-		formula_free(&classifier->compiled[i].formula);
+		expr_free(&classifier->compiled[i].expr);
 		filter_free(classifier->compiled[i].filter);
 	}
 	classifier_free(classifier->sent);
@@ -274,7 +274,7 @@ uint32_t classifier_reach(const struct classifier *classifier)
 	uint32_t reach = classifier->sent ? classifier_reach(classifier->sent) : 0;
 
 	for (size_t i = 0; i < classifier->rules->rule_count; i++)
-		reach = MAX(reach, classifier->compiled[i].formula.reach);
+		reach = MAX(reach, classifier->compiled[i].expr.reach);
 	return reach;
 }
 
@@ -282,7 +282,7 @@ static const struct cover *sent_cover(const struct classifier *classifier, size_
 {
 	if (classifier->only && classifier->needs_direction)
 		return filter_cover(filter_for_sent(classifier->only));
-	return classifier->sent ? classifier->sent->compiled[rule].formula.cover : NULL;
+	return classifier->sent ? classifier->sent->compiled[rule].expr.cover : NULL;
 }
 
 struct rule_facts classifier_rule_facts(const struct classifier *classifier, size_t rule,
@@ -292,11 +292,11 @@ struct rule_facts classifier_rule_facts(const struct classifier *classifier, siz
 	const struct trap_set *set = take_tap ? &classifier->on_take_tap : &classifier->as_written;
 
 	return (struct rule_facts){
-		.cover = compiled->formula.cover,
+		.cover = compiled->expr.cover,
 		.trap = set->traps && classifier->traits[rule] & set->traits ? &set->traps[rule]
 									     : NULL,
 		.sent = sent_cover(classifier, rule),
-		.skips_tags = compiled->formula.skips_tags,
-		.follows_fragments = compiled->formula.follows_fragments,
+		.skips_tags = compiled->expr.skips_tags,
+		.follows_fragments = compiled->expr.follows_fragments,
 	};
 }

@@ -102,7 +102,7 @@ static void keep_in_doubt(const struct classifier *classifier, struct classifier
 	for (; wanted; wanted &= wanted - 1)
 		for (uint32_t rule = __builtin_ctzll(wanted); rule < stopper; rule += WANTED_BITS)
 			if ((classifier->traits[rule] & traits) == traits &&
-			    cover_has_addresses(classifier->compiled[rule].formula.cover,
+			    cover_has_addresses(classifier->compiled[rule].expr.cover,
 						&fragment->key))
 				hit_list_add(&scratch->result, rule, KEY_BIT(row));
 }

@@ -11,7 +11,7 @@ static uint64_t select_slowly(const struct compiled_rule *compiled,
 {
 	if (compiled->filter)
 		return filter_select_noting(compiled->filter, batch, &scratch->unusual) & packets;
-	return formula_select(&compiled->formula, batch, &scratch->keys, packets);
+	return expr_select(&compiled->expr, batch, &scratch->keys, packets);
 }
 
 static ALWAYS_INLINE uint64_t visit(const struct classifier *classifier,

@@ -19,8 +19,8 @@ enum {
 };
 
 struct compiled_rule {
-	struct formula formula; /* its cover is NULL if it had a mistake */
-	struct filter *filter;	/* of a scanned rule with no sets */
+	struct expr expr;      /* its cover is NULL if it had a mistake */
+	struct filter *filter; /* of a scanned rule with no sets */
 };
 
 /* The flow rules that keep packets from the host. Empty unless the link is Ethernet. */
@@ -62,8 +62,8 @@ struct classifier {
 
 /* Each reports what it finds, and returns 0 or -ENOMEM. */
 int classifier_build_traps(struct classifier *classifier, struct diagnostics *diagnostics);
-int classifier_warn_of_idle_rules(const struct classifier *classifier,
-				  struct diagnostics *diagnostics);
+int classifier_warn_of_shadowed_rules(const struct classifier *classifier,
+				      struct diagnostics *diagnostics);
 void trap_set_free(struct trap_set *set, size_t rule_count);
 
 #endif

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "steer/classify/blame.h"
+#include "steer/classify/error_location.h"
 #include "steer/filter/pitfalls.h"
 
 enum { BAD_MEMBERS_MAX = 10 }; /* reported for one test */
@@ -59,11 +59,11 @@ void term_store_free(struct term_store *store)
 static int report(const struct translation *translation, const char *where, const struct error *err)
 {
 	const struct translator *translator = translation->translator;
-	struct place place = rules_filter_place(translator->rules, translation->rule,
-						where - translation->rule->filter);
+	struct location location = rules_filter_location(translator->rules, translation->rule,
+							 where - translation->rule->filter);
 	char text[ERROR_TEXT_MAX];
 
-	diagnose(translator->diagnostics, SEVERITY_ERROR, &place, err->remedy, "%s",
+	diagnose(translator->diagnostics, SEVERITY_ERROR, &location, err->remedy, "%s",
 		 error_text(err, text));
 	return -1;
 }
@@ -95,35 +95,35 @@ static int add_program(struct translator *translator, struct term *term, const c
 static int add_member(struct translator *translator, struct term *term, const char *test,
 		      const char *member, struct error *err)
 {
-	char *text = blame_with_member(test, member, err);
+	char *text = error_location_with_member(test, member, err);
 	int result = text ? add_program(translator, term, text, 1, err) : -1;
 
 	free(text);
 	return result;
 }
 
-static void report_member(const struct translation *translation, const struct phrase_node *test,
+static void report_member(const struct translation *translation, const struct ast_node *test,
 			  const struct set_member *member, const struct error *err)
 {
 	const char *remedy = "correct the member, or move it to a set of its own";
 
 	if (strstr(err->what, "Mask syntax for networks only"))
 		remedy = "write `net` in place of `host`: it takes single addresses too";
-	diagnose(translation->translator->diagnostics, SEVERITY_ERROR, &member->place, remedy,
+	diagnose(translation->translator->diagnostics, SEVERITY_ERROR, &member->location, remedy,
 		 "'%s' does not fit `%.*s%s%.*s` (%s:%u): %s", member->text, (int)test->head.length,
 		 test->head.length ? test->head.text : "", test->head.length ? " " : "",
-		 (int)test->words.length, test->words.text, translation->rule->place.file,
-		 translation->rule->place.line, err->what);
+		 (int)test->words.length, test->words.text, translation->rule->location.file,
+		 translation->rule->location.line, err->what);
 }
 
 static int add_members(const struct translation *translation, struct stored_term *stored,
-		       const struct phrase_node *test, const struct set *set)
+		       const struct ast_node *test, const struct set *set)
 {
 	struct translator *translator = translation->translator;
 	unsigned bad = 0;
 	struct error err;
 
-	if (!blame_takes_members(&translator->compiler, stored->text, &err))
+	if (!error_location_takes_members(&translator->compiler, stored->text, &err))
 		return report(translation, test->words.text, &err);
 	for (size_t i = 0; i < set->member_count && bad < BAD_MEMBERS_MAX; i++) {
 		if (!add_member(translator, &stored->term, stored->text, set->members[i].text,
@@ -137,8 +137,7 @@ static int add_members(const struct translation *translation, struct stored_term
 	return bad ? -1 : 0;
 }
 
-static const struct set *set_of(const struct translation *translation,
-				const struct phrase_node *test)
+static const struct set *set_of(const struct translation *translation, const struct ast_node *test)
 {
 	if (!test || !test->set.length)
 		return NULL;
@@ -148,7 +147,7 @@ static const struct set *set_of(const struct translation *translation,
 
 /* `test` is NULL for a whole filter. */
 static int fill_term(const struct translation *translation, struct stored_term *stored,
-		     const struct phrase_node *test)
+		     const struct ast_node *test)
 {
 	struct translator *translator = translation->translator;
 	const struct set *set = set_of(translation, test);
@@ -164,17 +163,18 @@ static int fill_term(const struct translation *translation, struct stored_term *
 				test ? 1 : translation->wording.terms, &err)) {
 		struct compiler *compiler = &translator->compiler;
 
-		return report(translation,
-			      test ? blame_word(test, &err)
-				   : blame_filter(compiler, translation->rule->filter, &err),
-			      &err);
+		return report(
+			translation,
+			test ? error_location_word(test, &err)
+			     : error_location_filter(compiler, translation->rule->filter, &err),
+			&err);
 	}
 	return term_finish(&stored->term) ? report_no_memory(translation) : 0;
 }
 
 /* Takes the text. NULL after a report. */
 static const struct term *term_of(const struct translation *translation, char *text,
-				  const struct phrase_node *test)
+				  const struct ast_node *test)
 {
 	struct stored_term *stored = text ? calloc(1, sizeof(*stored)) : NULL, **found = NULL;
 	void **tree = &translation->translator->store->by_text;
@@ -208,7 +208,7 @@ static bool proto_names_tag(struct token link, const char *value)
 	char text[64];
 
 	snprintf(text, sizeof(text), "%.*s proto %s", (int)link.length, link.text, value);
-	return wording_scan(text, 0).names_tags;
+	return lexer_scan(text, 0).names_tags;
 }
 
 static bool holds_tag_type(struct translator *translator, const struct set *set)
@@ -224,10 +224,10 @@ static bool holds_tag_type(struct translator *translator, const struct set *set)
 }
 
 /* `ether proto $types` names a tag if a member does. */
-static bool members_name_tags(const struct translation *translation, const struct phrase *phrase)
+static bool members_name_tags(const struct translation *translation, const struct ast *ast)
 {
-	for (unsigned i = 0; i < phrase->count; i++) {
-		const struct phrase_node *test = &phrase->nodes[i];
+	for (unsigned i = 0; i < ast->count; i++) {
+		const struct ast_node *test = &ast->nodes[i];
 		const struct set *set = set_of(translation, test);
 		struct token link;
 
@@ -241,100 +241,98 @@ static bool members_name_tags(const struct translation *translation, const struc
 	return false;
 }
 
-static int translate_tests(struct translation *translation, const struct phrase *phrase,
-			   struct formula *formula)
+static int translate_tests(struct translation *translation, const struct ast *ast,
+			   struct expr *expr)
 {
 	int result = 0;
 
-	formula->nodes = calloc(phrase->count, sizeof(*formula->nodes));
-	if (!formula->nodes)
+	expr->nodes = calloc(ast->count, sizeof(*expr->nodes));
+	if (!expr->nodes)
 		return report_no_memory(translation);
-	formula->count = phrase->count;
+	expr->count = ast->count;
 	/* Among many rules each sees few packets, and an index of its own would be out of cache. */
-	translation->options.indexed = translation->options.cubes_max == FORMULA_CUBES_MAX;
-	translation->options.skips_tags &= !members_name_tags(translation, phrase);
-	for (unsigned i = 0; i < phrase->count; i++) {
-		const struct phrase_node *node = &phrase->nodes[i];
+	translation->options.indexed = translation->options.cubes_max == EXPR_CUBES_MAX;
+	translation->options.skips_tags &= !members_name_tags(translation, ast);
+	for (unsigned i = 0; i < ast->count; i++) {
+		const struct ast_node *node = &ast->nodes[i];
 
-		formula->nodes[i] =
-			(struct formula_node){ node->kind, node->left, node->right, NULL };
+		expr->nodes[i] = (struct expr_node){ node->kind, node->left, node->right, NULL };
 		if (node->kind != NODE_TEST)
 			continue;
-		formula->nodes[i].term = term_of(translation, phrase_test_text(phrase, i), node);
-		if (!formula->nodes[i].term)
+		expr->nodes[i].term = term_of(translation, ast_test_text(ast, i), node);
+		if (!expr->nodes[i].term)
 			result = -1;
 	}
 	return result;
 }
 
-static int translate_with_sets(struct translation *translation, struct formula *formula)
+static int translate_with_sets(struct translation *translation, struct expr *expr)
 {
 	struct translator *translator = translation->translator;
-	struct phrase phrase;
+	struct ast ast;
 	const char *where;
 	struct error err;
 	int result;
 
 	if (!rule_traps(translation->rule))
 		translation->options.cubes_max = translator->set_cubes_max;
-	if (phrase_parse(&phrase, translation->rule->filter, &translator->compiler, &where, &err))
+	if (ast_parse(&ast, translation->rule->filter, &translator->compiler, &where, &err))
 		result = report(translation, where, &err);
 	else
-		result = translate_tests(translation, &phrase, formula);
-	phrase_free(&phrase);
+		result = translate_tests(translation, &ast, expr);
+	ast_free(&ast);
 	return result;
 }
 
-static int translate_whole(const struct translation *translation, struct formula *formula)
+static int translate_whole(const struct translation *translation, struct expr *expr)
 {
-	formula->nodes = calloc(1, sizeof(*formula->nodes));
-	if (!formula->nodes)
+	expr->nodes = calloc(1, sizeof(*expr->nodes));
+	if (!expr->nodes)
 		return report_no_memory(translation);
-	formula->count = 1;
-	formula->nodes[0].term = term_of(translation, strdup(translation->rule->filter), NULL);
-	return formula->nodes[0].term ? 0 : -1;
+	expr->count = 1;
+	expr->nodes[0].term = term_of(translation, strdup(translation->rule->filter), NULL);
+	return expr->nodes[0].term ? 0 : -1;
 }
 
 static void warn_of_pitfalls(const struct translation *translation)
 {
 	const struct translator *translator = translation->translator;
 	struct pitfalls pitfalls = pitfalls_find(translation->rule->filter);
-	struct place place;
+	struct location location;
 
 	if (!pitfalls_warning(pitfalls))
 		return;
-	place = rules_filter_place(translator->rules, translation->rule, 0);
-	diagnose(translator->diagnostics, SEVERITY_WARNING, &place,
+	location = rules_filter_location(translator->rules, translation->rule, 0);
+	diagnose(translator->diagnostics, SEVERITY_WARNING, &location,
 		 pitfalls.shift == SHIFT_VLAN
 			 ? "in a rules file, put the IDs in a set and write `vlan $ids`"
 			 : NULL,
 		 "%s", pitfalls_warning(pitfalls));
 }
 
-int translate_rule(struct translator *translator, const struct rule *rule, struct formula *formula)
+int translate_rule(struct translator *translator, const struct rule *rule, struct expr *expr)
 {
 	struct translation translation = {
 		.translator = translator,
 		.rule = rule,
-		.options = { .layout = translator->compiler.layout,
-			     .cubes_max = FORMULA_CUBES_MAX },
+		.options = { .layout = translator->compiler.layout, .cubes_max = EXPR_CUBES_MAX },
 	};
 	struct error err;
 
-	*formula = (struct formula){ .has_sets = strchr(rule->filter, '$') };
+	*expr = (struct expr){ .has_sets = strchr(rule->filter, '$') };
 	if (compiler_scan(&translator->compiler, rule->filter, &translation.wording, &err))
 		return report(&translation, rule->filter, &err);
 	translation.options.skips_tags =
 		compiler_skips_tags(&translator->compiler, &translation.wording);
-	if (formula->has_sets ? translate_with_sets(&translation, formula)
-			      : translate_whole(&translation, formula))
+	if (expr->has_sets ? translate_with_sets(&translation, expr)
+			   : translate_whole(&translation, expr))
 		return -1;
-	formula->skips_tags = translation.options.skips_tags;
+	expr->skips_tags = translation.options.skips_tags;
 	/* An adapter takes or drops each packet alone, and software must agree with it. */
-	formula->follows_fragments =
+	expr->follows_fragments =
 		!rule_traps(rule) &&
 		compiler_follows_fragments(&translator->compiler, &translation.wording);
-	if (formula_finish(formula, translation.options.cubes_max))
+	if (expr_finish(expr, translation.options.cubes_max))
 		return report_no_memory(&translation);
 	warn_of_pitfalls(&translation);
 	return 0;

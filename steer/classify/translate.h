@@ -2,7 +2,7 @@
 #ifndef RCAP_STEER_CLASSIFY_TRANSLATE_H
 #define RCAP_STEER_CLASSIFY_TRANSLATE_H
 
-#include "steer/classify/formula.h"
+#include "steer/classify/expr.h"
 #include "steer/rules/rules.h"
 
 /* Owns terms. Rules that make the same test share one, so a set is compiled once for it. */
@@ -23,13 +23,13 @@ struct translator {
 };
 
 /* Returns 0, or -1 after reporting why not. Free the formula even then. */
-int translate_rule(struct translator *translator, const struct rule *rule, struct formula *formula);
+int translate_rule(struct translator *translator, const struct rule *rule, struct expr *expr);
 
 static inline bool rule_traps(const struct rule *rule)
 {
 	return rule->action == RULE_TAKE || rule->action == RULE_DROP;
 }
 
-enum { FORMULA_CUBES_MAX = 4096 };
+enum { EXPR_CUBES_MAX = 4096 };
 
 #endif

@@ -33,7 +33,7 @@ static const char *verb_of(const struct attempt *attempt)
 static const struct cover *cover_of(const struct attempt *attempt, size_t rule)
 {
 	static const struct cover unknown;
-	const struct cover *cover = attempt->classifier->compiled[rule].formula.cover;
+	const struct cover *cover = attempt->classifier->compiled[rule].expr.cover;
 
 	return cover ? cover : &unknown;
 }
@@ -49,7 +49,7 @@ static bool keeps_for_the_host(const struct attempt *attempt, size_t rule)
 static int refuse_overlap(const struct attempt *attempt, size_t earlier, const char *reason,
 			  const char *detail)
 {
-	const struct place *place = &attempt->classifier->rules->rules[earlier].place;
+	const struct location *location = &attempt->classifier->rules->rules[earlier].location;
 	const char *remedy = "move this rule above that one, or make their filters disjoint";
 
 	if (attempt->rule->action == RULE_CAPTURE)
@@ -58,7 +58,7 @@ static int refuse_overlap(const struct attempt *attempt, size_t earlier, const c
 			 "`tcp dst port 22` or `ip src net`";
 	error_set(attempt->err, 0, remedy,
 		  "%s cannot leave out the packets that the rule at %s:%u stops: %s%s",
-		  verb_of(attempt), place->file, place->line, reason, detail);
+		  verb_of(attempt), location->file, location->line, reason, detail);
 	return -EINVAL;
 }
 
@@ -247,12 +247,12 @@ static int fill_set(struct classifier *classifier, struct trap_set *set, unsigne
 			return result;
 		if (result && !diagnostics) {
 			error_set(&classifier->take_tap_refusal, 0, err.remedy, "%s:%u: %s",
-				  rule->place.file, rule->place.line, err.what);
+				  rule->location.file, rule->location.line, err.what);
 			trap_set_free(set, rules->rule_count);
 			break;
 		}
 		if (result)
-			diagnose(diagnostics, SEVERITY_ERROR, &rule->place, err.remedy, "%s",
+			diagnose(diagnostics, SEVERITY_ERROR, &rule->location, err.remedy, "%s",
 				 err.what);
 	}
 	return 0;
@@ -276,8 +276,8 @@ static int check_room_for_copies(const struct classifier *classifier, const stru
 		return -ENOMEM;
 	else
 		diagnose(diagnostics, SEVERITY_ERROR,
-			 &classifier->rules->rules[set->owners[set->count - 1]].place, err.remedy,
-			 "%s", err.what);
+			 &classifier->rules->rules[set->owners[set->count - 1]].location,
+			 err.remedy, "%s", err.what);
 	return 0;
 }
 

@@ -85,7 +85,7 @@ int classifier_plan(struct plan *plan, const struct classifier *classifier,
 	if (trapping && !options->mirror)
 		return fail(err, 0, "write capture in place of take, and ignore in place of drop",
 			    "%s:%u: %s needs an adapter's flow rules, which the kernel path lacks",
-			    trapping->place.file, trapping->place.line,
+			    trapping->location.file, trapping->location.line,
 			    rule_action_name(trapping->action));
 	if (options->take && !options->mirror)
 		return fail(err, 0, "use the mirror tap", "only an adapter can take packets");

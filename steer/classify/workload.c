@@ -15,11 +15,11 @@ static int compare_texts(const void *left, const void *right)
 	return strcmp(left, right);
 }
 
-static int add_test(struct workload *workload, const struct rules *rules,
-		    const struct phrase *phrase, unsigned node)
+static int add_test(struct workload *workload, const struct rules *rules, const struct ast *ast,
+		    unsigned node)
 {
-	struct token name = phrase->nodes[node].set;
-	char *text = phrase_test_text(phrase, node);
+	struct token name = ast->nodes[node].set;
+	char *text = ast_test_text(ast, node);
 	char **found = text ? tsearch(text, &workload->tests, compare_texts) : NULL;
 	const struct set *set = rules_find_set(rules, name.text + 1, name.length - 1);
 
@@ -36,7 +36,7 @@ static int add_rule(struct workload *workload, struct translator *translator,
 		    const struct rule *rule)
 {
 	struct wording wording;
-	struct phrase phrase;
+	struct ast ast;
 	const char *where;
 	struct error err;
 	int result = 0;
@@ -44,11 +44,11 @@ static int add_rule(struct workload *workload, struct translator *translator,
 	if (!strchr(rule->filter, '$') ||
 	    compiler_scan(&translator->compiler, rule->filter, &wording, &err))
 		return 0;
-	if (!phrase_parse(&phrase, rule->filter, &translator->compiler, &where, &err))
-		for (unsigned i = 0; i < phrase.count && !result; i++)
-			if (phrase.nodes[i].set.length)
-				result = add_test(workload, translator->rules, &phrase, i);
-	phrase_free(&phrase);
+	if (!ast_parse(&ast, rule->filter, &translator->compiler, &where, &err))
+		for (unsigned i = 0; i < ast.count && !result; i++)
+			if (ast.nodes[i].set.length)
+				result = add_test(workload, translator->rules, &ast, i);
+	ast_free(&ast);
 	return result;
 }
 
@@ -62,7 +62,7 @@ int workload_check(struct translator *translator)
 		result = add_rule(&workload, translator, &rules->rules[i]);
 		if (result == -E2BIG)
 			diagnose(translator->diagnostics, SEVERITY_ERROR,
-				 &rules->rules[i].filter_place,
+				 &rules->rules[i].filter_location,
 				 "word the tests of a large set alike, as in `host $set and ...`",
 				 "more than the limit of %d members, counted once for each "
 				 "different test of their set",

@@ -6,11 +6,11 @@
 
 #include "steer/analysis/derive.h"
 #include "steer/analysis/fragment.h"
+#include "steer/filter/fast_match.h"
 #include "steer/filter/loops.h"
 #include "steer/filter/pitfalls.h"
 #include "steer/filter/program.h"
-#include "steer/filter/sieve.h"
-#include "steer/filter/slip.h"
+#include "steer/filter/syntax_hint.h"
 
 /* What is rejected is only of use to the sieve, and only while it is short and exact. */
 enum { COVER_CUBES_MAX = 2048, REJECTED_CUBES_MAX = 256 };
@@ -21,7 +21,7 @@ struct filter {
 	uint32_t linktype;
 	struct layout layout;
 	struct cover cover;
-	struct sieve *sieve;
+	struct fast_match *fast_match;
 	uint32_t reach; /* of the program, so without skipped tags */
 	bool accepts_all, skips_tags, follows_fragments;
 	bool contradicts; /* as it may in one direction */
@@ -44,14 +44,14 @@ static int analyse_program(struct filter *filter)
 	options.rejected = true;
 	options.cubes_max = REJECTED_CUBES_MAX;
 	if (!derive_cover(&rejected, &filter->program, &options))
-		filter->sieve = sieve_new(filter->layout, &filter->cover, &rejected);
+		filter->fast_match = fast_match_new(filter->layout, &filter->cover, &rejected);
 	cover_free(&rejected);
-	return filter->sieve ? 0 : -1;
+	return filter->fast_match ? 0 : -1;
 }
 
 static int explain_syntax(const char *text, struct error *err)
 {
-	struct slip slip = slip_find((struct token){ text, strlen(text) });
+	struct slip slip = syntax_hint_find((struct token){ text, strlen(text) });
 
 	err->remedy = slip.remedy;
 	if (!slip.word.length)
@@ -151,7 +151,7 @@ void filter_free(struct filter *filter)
 	pcap_freecode(&filter->program);
 	free(filter->code);
 	cover_free(&filter->cover);
-	free(filter->sieve);
+	free(filter->fast_match);
 	filter_free(filter->sent);
 	free(filter);
 }
@@ -174,21 +174,21 @@ static bool judge(const struct filter *filter, const struct packet *packet)
 static uint64_t select_among(const struct filter *filter, const struct batch *batch,
 			     uint64_t packets, uint64_t *unusual)
 {
-	struct sieved sieved;
+	struct fast_matched fast_matched;
 
 	if (filter->accepts_all || !packets)
 		return packets;
 	if (filter->contradicts)
 		return 0;
-	sieved = sieve_run(filter->sieve, batch);
-	*unusual |= sieved.unusual;
-	for (sieved.undecided &= packets; sieved.undecided;
-	     sieved.undecided &= sieved.undecided - 1) {
-		int i = __builtin_ctzll(sieved.undecided);
+	fast_matched = fast_match_run(filter->fast_match, batch);
+	*unusual |= fast_matched.unusual;
+	for (fast_matched.undecided &= packets; fast_matched.undecided;
+	     fast_matched.undecided &= fast_matched.undecided - 1) {
+		int i = __builtin_ctzll(fast_matched.undecided);
 
-		sieved.accepted |= (uint64_t)judge(filter, &batch->packets[i]) << i;
+		fast_matched.accepted |= (uint64_t)judge(filter, &batch->packets[i]) << i;
 	}
-	return sieved.accepted & packets;
+	return fast_matched.accepted & packets;
 }
 
 uint64_t filter_select_noting(const struct filter *filter, const struct batch *batch,

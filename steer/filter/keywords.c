@@ -6,7 +6,7 @@
 #include <strings.h>
 
 #include "base/macros.h"
-#include "steer/filter/wording.h"
+#include "steer/filter/lexer.h"
 
 /* Those of pcap-filter(7), in the order of strcmp(). */
 static const char *const keywords[] = {

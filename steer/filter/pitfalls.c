@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "base/macros.h"
-#include "steer/filter/wording.h"
+#include "steer/filter/lexer.h"
 
 enum { LEVELS_MAX = 256 }; /* deeper ones share the last */
 

@@ -56,7 +56,7 @@ int compiler_scan(const struct compiler *compiler, const char *text, struct word
 	if (strnlen(text, FILTER_BYTES_MAX + 1) > FILTER_BYTES_MAX)
 		return fail(err, 0, SHORTEN, "the filter is longer than %d bytes",
 			    FILTER_BYTES_MAX);
-	*wording = wording_scan(text, compiler->layout.type_offset);
+	*wording = lexer_scan(text, compiler->layout.type_offset);
 	if (wording->terms > FILTER_TERMS_MAX)
 		return fail(err, 0, SHORTEN, "the filter has %u terms, and the limit is %d",
 			    wording->terms, FILTER_TERMS_MAX);
@@ -134,7 +134,7 @@ static enum compile_result compile_settled(struct compiler *compiler, struct bpf
 		return COMPILE_FAILED;
 	if (expanded) {
 		text = expanded;
-		terms = wording_scan(text, 0).terms;
+		terms = lexer_scan(text, 0).terms;
 	}
 	/* The netmask is 0, as in tcpdump -r. */
 	result = pcap_compile(compiler->pcap, program, text, terms <= OPTIMIZED_TERMS_MAX, 0);

@@ -6,7 +6,7 @@
 
 #include "base/net/layout.h"
 #include "steer/filter/filter.h"
-#include "steer/filter/wording.h"
+#include "steer/filter/lexer.h"
 
 /* For one thread at a time, and not to be moved while it is open. */
 struct compiler {

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/net/layout.h"
-#include "steer/filter/wording.h"
+#include "steer/filter/lexer.h"
 
 /*
  * Sets *expanded to the filter with those words written out, for the caller to free; or to NULL

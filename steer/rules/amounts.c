@@ -117,7 +117,7 @@ static void warn_of_reading(struct parser *parser, const struct word *keyword,
 
 	if (amount.dimension == DIMENSION_SIZE && isupper((unsigned char)*unit) &&
 	    unit[strlen(unit) - 1] == 'b') {
-		diagnose(parser->diagnostics, SEVERITY_WARNING, &number->place,
+		diagnose(parser->diagnostics, SEVERITY_WARNING, &number->location,
 			 "end the unit in a capital B",
 			 "'%.*s%s' is read as %" PRIu64 " bytes, not bits", WORD_SHOWN(number),
 			 unit, amount.value);
@@ -129,7 +129,7 @@ static void warn_of_reading(struct parser *parser, const struct word *keyword,
 		advice = "write min for minutes, MB for megabytes, or 30d for a month";
 	}
 	if (meaning && (deletes || amount.value < NS_PER_S))
-		diagnose(parser->diagnostics, SEVERITY_WARNING, &number->place, advice,
+		diagnose(parser->diagnostics, SEVERITY_WARNING, &number->location, advice,
 			 "'%.*s %.*s%s' is read as %.*s %s%s", WORD_SHOWN(keyword),
 			 WORD_SHOWN(number), unit, WORD_SHOWN(number), meaning,
 			 word_is(number, "1") ? "" : "s");
@@ -146,25 +146,26 @@ static bool read_amount(struct parser *parser, const struct word *keyword,
 	if (!read_word(parser, &statement_syntax, keyword, "an amount with its unit", &number))
 		return false;
 	if (!starts_with_digit(&number))
-		return mistake(parser, &number.place, advise(amounts), "'%.*s' cannot be '%.*s'",
-			       WORD_SHOWN(keyword), WORD_SHOWN(&number));
+		return parse_error(parser, &number.location, advise(amounts),
+				   "'%.*s' cannot be '%.*s'", WORD_SHOWN(keyword),
+				   WORD_SHOWN(&number));
 	if (number.text[number.bytes] == ',' &&
 	    isdigit((unsigned char)number.text[number.bytes - 1]))
-		return mistake(parser, &number.place, "write it like 1500MB or 1.5GB",
-			       "a comma in a number is ambiguous");
+		return parse_error(parser, &number.location, "write it like 1500MB or 1.5GB",
+				   "a comma in a number is ambiguous");
 	unit = take_unit(parser, &number);
 	snprintf(number_text, sizeof(number_text), "%.*s", WORD_SHOWN(&number));
 	snprintf(unit_text, sizeof(unit_text), "%.*s", WORD_SHOWN(&unit));
 	if (!parse_amount(number_text, abbreviate(&unit) ?: unit_text + strspn(unit_text, " "),
 			  &amount, &err))
-		return mistake(parser, &number.place, advise(amounts), "%s", err.what);
+		return parse_error(parser, &number.location, advise(amounts), "%s", err.what);
 	if (!amounts[amount.dimension])
-		return mistake(parser, &number.place, advise(amounts), "'%.*s' takes no %s",
-			       WORD_SHOWN(keyword), dimension_names[amount.dimension]);
+		return parse_error(parser, &number.location, advise(amounts), "'%.*s' takes no %s",
+				   WORD_SHOWN(keyword), dimension_names[amount.dimension]);
 	if (*amounts[amount.dimension])
-		return mistake(parser, &number.place, "give one, as in 90m or 1.5GB",
-			       "'%.*s' already has a %s", WORD_SHOWN(keyword),
-			       dimension_names[amount.dimension]);
+		return parse_error(parser, &number.location, "give one, as in 90m or 1.5GB",
+				   "'%.*s' already has a %s", WORD_SHOWN(keyword),
+				   dimension_names[amount.dimension]);
 	*amounts[amount.dimension] = amount.value;
 	if (!abbreviate(&unit))
 		warn_of_reading(parser, keyword, &number, unit_text + strspn(unit_text, " "),
@@ -217,6 +218,6 @@ bool read_floor(struct parser *parser, const struct word *keyword, struct rules 
 	parser->scanner = ahead;
 	snprintf(digits, sizeof(digits), "%.*s", WORD_SHOWN(&number));
 	return parse_count(digits, 1, 99, &rules->free_floor_percent) ||
-	       mistake(parser, &number.place, "give a whole number from 1 to 99, or a size",
-		       "'%s%%' is not a share of the disk that can be kept free", digits);
+	       parse_error(parser, &number.location, "give a whole number from 1 to 99, or a size",
+			   "'%s%%' is not a share of the disk that can be kept free", digits);
 }

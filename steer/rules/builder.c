@@ -10,7 +10,7 @@ static bool run_out_of_memory(struct parser *parser)
 	if (parser->stopped)
 		return false;
 	parser->stopped = true;
-	return mistake(parser, &parser->scanner.place, NULL, "out of memory");
+	return parse_error(parser, &parser->scanner.location, NULL, "out of memory");
 }
 
 bool parser_append(struct parser *parser, struct list *list, const void *item, size_t item_bytes)
@@ -40,13 +40,13 @@ char *parser_copy(struct parser *parser, const struct word *word)
 	return parser_own(parser, strndup(word->text, word->bytes));
 }
 
-bool parser_has_room(struct parser *parser, const struct place *place, size_t count, size_t most,
-		     const char *things)
+bool parser_has_room(struct parser *parser, const struct location *location, size_t count,
+		     size_t most, const char *things)
 {
 	if (count < most)
 		return true;
 	parser->stopped = true;
-	return mistake(parser, place, NULL, "more than the limit of %zu %s", most, things);
+	return parse_error(parser, location, NULL, "more than the limit of %zu %s", most, things);
 }
 
 bool parser_goes_on(const struct parser *parser)
@@ -72,14 +72,14 @@ struct symbol *symbol_find(void *const *tree, const char *name, size_t name_byte
 }
 
 struct symbol *symbol_add(struct parser *parser, void **tree, const char *name,
-			  const struct place *place)
+			  const struct location *location)
 {
 	struct symbol *symbol = malloc(sizeof(*symbol));
 
 	if (symbol) {
 		*symbol = (struct symbol){ .name = name,
 					   .name_bytes = strlen(name),
-					   .place = *place,
+					   .location = *location,
 					   .index = SYMBOL_NO_INDEX };
 		if (tsearch(symbol, tree, symbol_compare))
 			return symbol;
@@ -92,16 +92,16 @@ struct symbol *symbol_add(struct parser *parser, void **tree, const char *name,
 struct parser *parser_new(const char *path, struct diagnostics *diagnostics)
 {
 	struct parser *parser = calloc(1, sizeof(*parser));
-	struct place whole = { .file = path };
+	struct location whole = { .file = path };
 
 	if (!parser) {
 		diagnose(diagnostics, SEVERITY_ERROR, &whole, NULL, "out of memory");
 		return NULL;
 	}
 	parser->diagnostics = diagnostics;
-	parser->scanner.place = whole;
+	parser->scanner.location = whole;
 	if ((parser->result.path = parser_own(parser, strdup(path)))) {
-		parser->scanner.place.file = parser->result.path;
+		parser->scanner.location.file = parser->result.path;
 		return parser;
 	}
 	rules_free(&parser->result);

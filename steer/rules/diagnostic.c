@@ -42,11 +42,11 @@ static void print_text(FILE *out, const char *text)
 }
 
 /* Of a long line, only the part around the column. */
-static void print_excerpt(FILE *out, const struct place *place)
+static void print_excerpt(FILE *out, const struct location *location)
 {
-	unsigned before = MAX(place->column, 1) - 1;
+	unsigned before = MAX(location->column, 1) - 1;
 	unsigned skipped = before > EXCERPT_CHARACTERS - 20 ? before - EXCERPT_CHARACTERS / 2 : 0;
-	const char *text = unicode_skip(place->line_text, skipped);
+	const char *text = unicode_skip(location->line_text, skipped);
 	const char *ellipsis = skipped ? "..." : "";
 
 	fprintf(out, "    %s", ellipsis);
@@ -56,17 +56,17 @@ static void print_excerpt(FILE *out, const struct place *place)
 		(int)(strlen(ellipsis) + before - skipped), "");
 }
 
-static void print_finding(FILE *out, const struct place *place, const char *label,
+static void print_finding(FILE *out, const struct location *location, const char *label,
 			  const char *message)
 {
-	escape_print(out, place->file);
-	if (place->line)
-		fprintf(out, ":%u:%u", place->line, place->column);
+	escape_print(out, location->file);
+	if (location->line)
+		fprintf(out, ":%u:%u", location->line, location->column);
 	fprintf(out, ": %s: ", label);
 	print_text(out, message);
 	fputc('\n', out);
-	if (place->line && place->line_text)
-		print_excerpt(out, place);
+	if (location->line && location->line_text)
+		print_excerpt(out, location);
 }
 
 static void insert_report(struct diagnostics *diagnostics, struct report report, const char *text)
@@ -94,20 +94,20 @@ static void insert_report(struct diagnostics *diagnostics, struct report report,
 	all[diagnostics->text_bytes] = '\0';
 }
 
-static uint64_t order_of(const struct place *place)
+static uint64_t order_of(const struct location *location)
 {
-	if (place->read_from)
-		return order_of(place->read_from) + place->line;
-	return (uint64_t)place->line << 32 | place->column;
+	if (location->read_from)
+		return order_of(location->read_from) + location->line;
+	return (uint64_t)location->line << 32 | location->column;
 }
 
-void diagnose(struct diagnostics *diagnostics, enum severity severity, const struct place *place,
-	      const char *suggestion, const char *fmt, ...)
+void diagnose(struct diagnostics *diagnostics, enum severity severity,
+	      const struct location *location, const char *suggestion, const char *fmt, ...)
 {
 	const char *label = severity == SEVERITY_ERROR ? "error" : "warning";
 	unsigned count =
 		severity == SEVERITY_ERROR ? ++diagnostics->errors : ++diagnostics->warnings;
-	struct report report = { .order = order_of(place) };
+	struct report report = { .order = order_of(location) };
 	char message[MESSAGE_MAX], *text = NULL;
 	va_list args;
 	FILE *out;
@@ -119,17 +119,18 @@ void diagnose(struct diagnostics *diagnostics, enum severity severity, const str
 	va_end(args);
 	if (count > DIAGNOSTICS_SHOWN_MAX) {
 		report.order = UINT64_MAX;
-		print_text(out, (place->read_from ? place->read_from : place)->file);
+		print_text(out, (location->read_from ? location->read_from : location)->file);
 		fprintf(out, ": note: only %d %ss are shown\n", DIAGNOSTICS_SHOWN_MAX, label);
 	} else {
-		print_finding(out, place, label, message);
+		print_finding(out, location, label, message);
 		if (suggestion) {
 			fputs("    ", out);
 			print_text(out, suggestion);
 			fputc('\n', out);
 		}
-		if (place->read_from)
-			print_finding(out, place->read_from, "note", "the set file is read here");
+		if (location->read_from)
+			print_finding(out, location->read_from, "note",
+				      "the set file is read here");
 	}
 	if (!fclose(out))
 		insert_report(diagnostics, report, text);

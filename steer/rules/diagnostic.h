@@ -13,11 +13,11 @@ enum { DIAGNOSTICS_SHOWN_MAX = 100 };
  * The strings belong to the rules that were read. Lines and columns count from 1, columns in
  * characters. Line 0 stands for the whole file.
  */
-struct place {
+struct location {
 	const char *file;
 	unsigned line, column;
 	const char *line_text;
-	const struct place *read_from; /* in a set file: the rules line that reads it */
+	const struct location *read_from; /* in a set file: the rules line that reads it */
 };
 
 /* All zeroes is empty. For one thread at a time. */
@@ -32,8 +32,9 @@ struct diagnostics {
 enum severity { SEVERITY_WARNING, SEVERITY_ERROR };
 
 /* Adds "file:line:column: error: ...", the line with a caret, and the suggestion if not NULL. */
-void diagnose(struct diagnostics *diagnostics, enum severity severity, const struct place *place,
-	      const char *suggestion, const char *fmt, ...) PRINTF_LIKE(5, 6);
+void diagnose(struct diagnostics *diagnostics, enum severity severity,
+	      const struct location *location, const char *suggestion, const char *fmt, ...)
+	PRINTF_LIKE(5, 6);
 void diagnostics_free(struct diagnostics *diagnostics);
 
 #endif

@@ -58,40 +58,42 @@ static bool check_characters(struct parser *parser, const struct word *word, uns
 {
 	for (size_t i = 0; i < word->bytes; i++) {
 		unsigned char byte = (unsigned char)word->text[i];
-		struct place place;
+		struct location location;
 
 		*depth += byte == '(' || byte == '[';
 		*depth -= *depth && (byte == ')' || byte == ']');
 		if (byte > ' ' && byte < 0x7f && *depth <= RULES_NESTING_MAX)
 			continue;
-		place = word_place(word, i);
+		location = word_location(word, i);
 		if (*depth > RULES_NESTING_MAX)
-			return mistake(parser, &place, "split it into several rules with one name",
-				       "the filter nests deeper than the limit of %d levels",
-				       RULES_NESTING_MAX);
-		return mistake(parser, &place, "retype it: pasted dashes and quotes often differ",
-			       "a filter can hold only printable ASCII characters");
+			return parse_error(parser, &location,
+					   "split it into several rules with one name",
+					   "the filter nests deeper than the limit of %d levels",
+					   RULES_NESTING_MAX);
+		return parse_error(parser, &location,
+				   "retype it: pasted dashes and quotes often differ",
+				   "a filter can hold only printable ASCII characters");
 	}
 	return true;
 }
 
 /* Returns the bytes of the words, with a blank after each; or 0. */
 static size_t join_words(struct parser *parser, char text[FILTER_BYTES_MAX + 1],
-			 struct place *start)
+			 struct location *start)
 {
 	struct word word = scanner_next(&parser->scanner, &filter_syntax);
 	unsigned depth = 0;
 	size_t bytes = 0;
 
-	*start = word.place;
+	*start = word.location;
 	if (word.kind == WORD_END)
-		return mistake(parser, start, "write 'any' to match every packet",
-			       "the rule has no filter");
+		return parse_error(parser, start, "write 'any' to match every packet",
+				   "the rule has no filter");
 	for (; word.kind != WORD_END; word = scanner_next(&parser->scanner, &filter_syntax)) {
 		if (bytes + word.bytes > FILTER_BYTES_MAX)
-			return mistake(parser, start, "put long lists in a set",
-				       "the filter is longer than the limit of %d bytes",
-				       FILTER_BYTES_MAX);
+			return parse_error(parser, start, "put long lists in a set",
+					   "the filter is longer than the limit of %d bytes",
+					   FILTER_BYTES_MAX);
 		if (!check_characters(parser, &word, &depth))
 			return 0;
 		memcpy(text + bytes, word.text, word.bytes);
@@ -104,7 +106,7 @@ static size_t join_words(struct parser *parser, char text[FILTER_BYTES_MAX + 1],
 bool read_filter(struct parser *parser, struct rule *rule)
 {
 	char text[FILTER_BYTES_MAX + 1], *filter;
-	size_t bytes = join_words(parser, text, &rule->filter_place);
+	size_t bytes = join_words(parser, text, &rule->filter_location);
 
 	if (!bytes || !(filter = parser_own(parser, strndup(text, bytes - 1))))
 		return false;
@@ -114,20 +116,22 @@ bool read_filter(struct parser *parser, struct rule *rule)
 	return true;
 }
 
-struct place rules_filter_place(const struct rules *rules, const struct rule *rule, size_t offset)
+struct location rules_filter_location(const struct rules *rules, const struct rule *rule,
+				      size_t offset)
 {
 	const struct parser *parser = CONTAINER_OF(rules, struct parser, result);
-	struct scanner scanner = { .end = parser->scanner.end, .place = rule->filter_place };
+	struct scanner scanner = { .end = parser->scanner.end, .location = rule->filter_location };
 	struct word word, next;
 
 	if (rules->from_flags)
-		return rule->filter_place;
-	scanner.at = unicode_skip(rule->filter_place.line_text, rule->filter_place.column - 1);
+		return rule->filter_location;
+	scanner.at =
+		unicode_skip(rule->filter_location.line_text, rule->filter_location.column - 1);
 	word = scanner_next(&scanner, &filter_syntax);
 	while (offset > word.bytes &&
 	       (next = scanner_next(&scanner, &filter_syntax)).kind != WORD_END) {
 		offset -= word.bytes + 1;
 		word = next;
 	}
-	return word_place(&word, MIN(offset, word.bytes));
+	return word_location(&word, MIN(offset, word.bytes));
 }

@@ -13,7 +13,7 @@ struct rules *rules_from_filter(const char *filter, const char *output_name,
 	if (!parser)
 		return NULL;
 	parser->result.from_flags = true;
-	rule.place = rule.filter_place = output.place = parser->scanner.place;
+	rule.location = rule.filter_location = output.location = parser->scanner.location;
 	if ((rule.filter = parser_own(parser, strdup(filter))) &&
 	    (rule.name = output.name = parser_own(parser, strdup(output_name))) &&
 	    parser_append(parser, &parser->outputs, &output, sizeof(output)))
@@ -32,7 +32,7 @@ bool keep_parse(struct keep_limits *keep, const char *flag, const char *text,
 		return false;
 	parser->scanner.at = text;
 	parser->scanner.end = text + strlen(text) + 1;
-	keyword.place = parser->scanner.place;
+	keyword.location = parser->scanner.location;
 	read = read_keep(parser, &keyword, keep) && read_end(parser);
 	rules_free(&parser->result);
 	return read;

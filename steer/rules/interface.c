@@ -58,13 +58,14 @@ static bool check_interface_is_new(struct parser *parser, const struct interface
 
 	for (size_t i = 0; i < parser->interfaces.count; i++) {
 		if (!strcmp(others[i].name, added->name))
-			return mistake(parser, &added->place, "put all its options on one line",
-				       "interface '%s' is already named on line %u", added->name,
-				       others[i].place.line);
+			return parse_error(parser, &added->location,
+					   "put all its options on one line",
+					   "interface '%s' is already named on line %u",
+					   added->name, others[i].location.line);
 		if (!strcmp(others[i].name, "any") || !strcmp(added->name, "any"))
-			return mistake(parser, &added->place, "keep one of the two lines",
-				       "with '%s' on line %u, packets would be captured twice",
-				       others[i].name, others[i].place.line);
+			return parse_error(parser, &added->location, "keep one of the two lines",
+					   "with '%s' on line %u, packets would be captured twice",
+					   others[i].name, others[i].location.line);
 	}
 	return true;
 }
@@ -72,7 +73,7 @@ static bool check_interface_is_new(struct parser *parser, const struct interface
 void parse_interface(struct parser *parser, const struct word *keyword)
 {
 	struct interface_statement interface = {
-		.place = scanner_peek(&parser->scanner, &statement_syntax).place,
+		.location = scanner_peek(&parser->scanner, &statement_syntax).location,
 		.promiscuous = true,
 	};
 	struct word seen[INTERFACE_OPTIONS] = { 0 };
@@ -83,10 +84,10 @@ void parse_interface(struct parser *parser, const struct word *keyword)
 		if (!read_interface_option(parser, option, &seen[option], &interface))
 			skip_to_option(parser, interface_options);
 	if (interface.tap && interface.backend && !strcmp(interface.backend, "kernel"))
-		mistake(parser, &seen[TAP].place, "remove 'tap', or use 'backend mlx5'",
-			"'tap' does not apply to the kernel back end");
+		parse_error(parser, &seen[TAP].location, "remove 'tap', or use 'backend mlx5'",
+			    "'tap' does not apply to the kernel back end");
 	if (interface.name && check_interface_is_new(parser, &interface) &&
-	    parser_has_room(parser, &interface.place, parser->interfaces.count,
+	    parser_has_room(parser, &interface.location, parser->interfaces.count,
 			    RULES_INTERFACES_MAX, "interfaces"))
 		parser_append(parser, &parser->interfaces, &interface, sizeof(interface));
 }
@@ -104,16 +105,16 @@ static int read_address(struct parser *parser, const struct word *keyword, bool 
 	snprintf(text, sizeof(text), "%.*s", WORD_SHOWN(&word));
 	family = strchr(text, ':') ? AF_INET6 : AF_INET;
 	if (inet_pton(family, text, address) != 1)
-		return mistake(parser, &word.place,
-			       "give one address, with no prefix length or port",
-			       "'%s' is not an IP address", text);
+		return parse_error(parser, &word.location,
+				   "give one address, with no prefix length or port",
+				   "'%s' is not an IP address", text);
 	if (multicast == (family == AF_INET ? address[0] >> 4 == 0xe : address[0] == 0xff))
 		return family;
 	if (multicast)
-		return mistake(parser, &word.place, "groups are in 224.0.0.0/4 and ff00::/8",
-			       "'%s' is not a multicast group", text);
-	return mistake(parser, &word.place, "give the address of the sender",
-		       "a source cannot be the multicast group '%s'", text);
+		return parse_error(parser, &word.location, "groups are in 224.0.0.0/4 and ff00::/8",
+				   "'%s' is not a multicast group", text);
+	return parse_error(parser, &word.location, "give the address of the sender",
+			   "a source cannot be the multicast group '%s'", text);
 }
 
 static bool read_source(struct parser *parser, const struct word *keyword,
@@ -123,8 +124,8 @@ static bool read_source(struct parser *parser, const struct word *keyword,
 
 	join->has_source = true;
 	if (family && join->family && family != join->family)
-		return mistake(parser, &keyword->place, NULL,
-			       "the group and its source must both be IPv4, or both IPv6");
+		return parse_error(parser, &keyword->location, NULL,
+				   "the group and its source must both be IPv4, or both IPv6");
 	return family;
 }
 
@@ -140,15 +141,15 @@ static bool check_join_is_new(struct parser *parser, const struct join_statement
 		    (other->has_source && added->has_source &&
 		     memcmp(other->source, added->source, sizeof(added->source))))
 			continue;
-		return mistake(parser, &added->place, "keep one of the two lines",
-			       "this group is already joined on line %u", other->place.line);
+		return parse_error(parser, &added->location, "keep one of the two lines",
+				   "this group is already joined on line %u", other->location.line);
 	}
 	return true;
 }
 
 void parse_join(struct parser *parser, const struct word *keyword)
 {
-	struct join_statement join = { .place = keyword->place };
+	struct join_statement join = { .location = keyword->location };
 	unsigned errors = parser->diagnostics->errors;
 	struct word seen[JOIN_OPTIONS] = { 0 };
 	int option;
@@ -161,6 +162,6 @@ void parse_join(struct parser *parser, const struct word *keyword)
 	if (join.interface && !strcmp(join.interface, "any"))
 		join.interface = NULL;
 	if (errors == parser->diagnostics->errors && check_join_is_new(parser, &join) &&
-	    parser_has_room(parser, &join.place, parser->joins.count, RULES_JOINS_MAX, "joins"))
+	    parser_has_room(parser, &join.location, parser->joins.count, RULES_JOINS_MAX, "joins"))
 		parser_append(parser, &parser->joins, &join, sizeof(join));
 }

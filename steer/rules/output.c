@@ -52,18 +52,19 @@ static bool read_compression(struct parser *parser, const struct word *keyword, 
 static bool read_stripes(struct parser *parser, const struct word *keyword, struct stripes *stripes)
 {
 	do {
-		struct place place;
-		const char *directory = path_resolve(parser, read_path(parser, keyword, &place));
+		struct location location;
+		const char *directory = path_resolve(parser, read_path(parser, keyword, &location));
 
 		if (!directory)
 			return false;
 		for (unsigned i = 0; i < stripes->count; i++)
 			if (!strcmp(stripes->directories[i], directory))
-				return mistake(parser, &place, "name each directory once",
-					       "%s is already a stripe of this output", directory);
+				return parse_error(parser, &location, "name each directory once",
+						   "%s is already a stripe of this output",
+						   directory);
 		if (stripes->count == STRIPES_MAX)
-			return mistake(parser, &place, NULL, "an output has at most %d stripes",
-				       STRIPES_MAX);
+			return parse_error(parser, &location, NULL,
+					   "an output has at most %d stripes", STRIPES_MAX);
 		stripes->directories[stripes->count++] = directory;
 	} while (value_follows(parser, options));
 	return true;
@@ -73,7 +74,7 @@ static bool read_output_option(struct parser *parser, int option, const struct w
 			       struct output_statement *output)
 {
 	uint64_t *const rotate[] = { &output->rotate_bytes, &output->rotate_ns, NULL };
-	struct place place;
+	struct location location;
 	struct word word;
 	uint64_t snaplen;
 
@@ -98,7 +99,7 @@ static bool read_output_option(struct parser *parser, int option, const struct w
 	case STRIPE:
 		return read_stripes(parser, keyword, &output->stripes);
 	case ON_CLOSE:
-		output->on_close = read_path(parser, keyword, &place);
+		output->on_close = read_path(parser, keyword, &location);
 		if (output->on_close && strchr(output->on_close, '/'))
 			output->on_close = path_resolve(parser, output->on_close);
 		return output->on_close;
@@ -108,7 +109,8 @@ static bool read_output_option(struct parser *parser, int option, const struct w
 		       (output->group = parser_copy(parser, &word));
 	case FIFO:
 		output->kind = OUTPUT_FIFO;
-		return (output->target = path_resolve(parser, read_path(parser, keyword, &place)));
+		return (output->target =
+				path_resolve(parser, read_path(parser, keyword, &location)));
 	default:
 		output->kind = OUTPUT_INTERFACE;
 		return (output->target = read_interface_name(parser, keyword));
@@ -120,17 +122,17 @@ static void check_options(struct parser *parser, const struct output_statement *
 {
 	for (int option = 0; option < OUTPUT_OPTIONS; option++)
 		if (seen[option].kind != WORD_END && !(kinds[output->kind].options >> option & 1))
-			mistake(parser, &seen[option].place,
-				"remove it, or add a second output with a rule of its own",
-				"'%s' does not apply to an output to %s", options[option],
-				kinds[output->kind].noun);
+			parse_error(parser, &seen[option].location,
+				    "remove it, or add a second output with a rule of its own",
+				    "'%s' does not apply to an output to %s", options[option],
+				    kinds[output->kind].noun);
 	if (output->keep.files && output->keep.files < output->stripes.count)
-		mistake(parser, &seen[KEEP].place, "keep more files",
-			"'keep' has no room for one file in each of %u stripes",
-			output->stripes.count);
+		parse_error(parser, &seen[KEEP].location, "keep more files",
+			    "'keep' has no room for one file in each of %u stripes",
+			    output->stripes.count);
 	if (output->keep.bytes &&
 	    output->keep.bytes / MAX(output->stripes.count, 1) < output->rotate_bytes)
-		diagnose(parser->diagnostics, SEVERITY_WARNING, &seen[KEEP].place,
+		diagnose(parser->diagnostics, SEVERITY_WARNING, &seen[KEEP].location,
 			 "keep more, or rotate sooner", "'keep' has no room for one whole file");
 }
 
@@ -141,7 +143,7 @@ void parse_output(struct parser *parser, const struct word *keyword)
 	struct symbol *symbol;
 	int option;
 
-	output.name = read_name(parser, &statement_syntax, keyword, &output.place);
+	output.name = read_name(parser, &statement_syntax, keyword, &output.location);
 	while ((option = read_option(parser, options, ~(1U << ROTATE | 1U << KEEP), seen)) >= 0)
 		if (!read_output_option(parser, option, &seen[option], &output))
 			skip_to_option(parser, options);
@@ -149,14 +151,14 @@ void parse_output(struct parser *parser, const struct word *keyword)
 	if (!output.name || (output.kind != OUTPUT_FILES && !output.target))
 		return;
 	if ((symbol = symbol_find(&parser->rule_names, output.name, strlen(output.name)))) {
-		mistake(parser, &output.place, "put all its options on one line",
-			"output '%s' is already declared on line %u", output.name,
-			symbol->place.line);
+		parse_error(parser, &output.location, "put all its options on one line",
+			    "output '%s' is already declared on line %u", output.name,
+			    symbol->location.line);
 		return;
 	}
-	if (parser_has_room(parser, &output.place, parser->declared_outputs.count,
+	if (parser_has_room(parser, &output.location, parser->declared_outputs.count,
 			    RULES_OUTPUTS_MAX, "outputs") &&
 	    parser_append(parser, &parser->declared_outputs, &output, sizeof(output)) &&
-	    (symbol = symbol_add(parser, &parser->rule_names, output.name, &output.place)))
+	    (symbol = symbol_add(parser, &parser->rule_names, output.name, &output.location)))
 		symbol->index = parser->declared_outputs.count - 1;
 }

@@ -18,7 +18,7 @@ struct list {
 struct symbol {
 	const char *name;
 	size_t name_bytes;
-	struct place place;
+	struct location location;
 	size_t index; /* of a set; of an output among the declared ones; or SYMBOL_NO_INDEX */
 	bool is_counter, used;
 	unsigned output; /* once an output is used: its index in the result */
@@ -43,9 +43,9 @@ struct parser {
 };
 
 /* Reports an error, and is false. */
-#define mistake(parser, place, ...) \
+#define parse_error(parser, location, ...) \
 	({ \
-		diagnose((parser)->diagnostics, SEVERITY_ERROR, place, __VA_ARGS__); \
+		diagnose((parser)->diagnostics, SEVERITY_ERROR, location, __VA_ARGS__); \
 		false; \
 	})
 
@@ -60,12 +60,12 @@ void *parser_own(struct parser *parser, void *memory);
 char *parser_copy(struct parser *parser, const struct word *word);
 bool parser_append(struct parser *parser, struct list *list, const void *item, size_t item_bytes);
 /* Whether there may be one more; if not, the reading stops. */
-bool parser_has_room(struct parser *parser, const struct place *place, size_t count, size_t most,
-		     const char *things);
+bool parser_has_room(struct parser *parser, const struct location *location, size_t count,
+		     size_t most, const char *things);
 bool parser_goes_on(const struct parser *parser);
 struct symbol *symbol_find(void *const *tree, const char *name, size_t name_bytes);
 struct symbol *symbol_add(struct parser *parser, void **tree, const char *name,
-			  const struct place *place);
+			  const struct location *location);
 
 /* rules_values.c: each reads the value that follows `keyword`. */
 
@@ -74,10 +74,10 @@ extern const struct syntax statement_syntax, rule_head_syntax;
 bool read_word(struct parser *parser, const struct syntax *syntax, const struct word *keyword,
 	       const char *what, struct word *word);
 const char *read_name(struct parser *parser, const struct syntax *syntax,
-		      const struct word *keyword, struct place *place);
+		      const struct word *keyword, struct location *location);
 const char *read_interface_name(struct parser *parser, const struct word *keyword);
 /* As it was typed. */
-const char *read_path(struct parser *parser, const struct word *keyword, struct place *place);
+const char *read_path(struct parser *parser, const struct word *keyword, struct location *location);
 const char *path_resolve(struct parser *parser, const char *path);
 bool read_count(struct parser *parser, const struct syntax *syntax, const struct word *keyword,
 		uint64_t least, uint64_t most, uint64_t *count);
@@ -124,7 +124,7 @@ void parse_rule(struct parser *parser, const struct word *keyword, enum rule_act
 /* rules.c */
 
 /* Points the scanner at the file's first line. `whole` names the file, with line 0. */
-bool parser_open(struct parser *parser, const struct place *whole, struct scanner *scanner);
+bool parser_open(struct parser *parser, const struct location *whole, struct scanner *scanner);
 bool word_starts_statement(const struct word *word);
 
 /* rules_filter.c */

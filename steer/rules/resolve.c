@@ -7,14 +7,15 @@
 
 static void report_unknown_set(struct parser *parser, const struct rule *rule, const char *dollar)
 {
-	struct place place =
-		rules_filter_place(&parser->result, rule, (size_t)(dollar - rule->filter));
+	struct location location =
+		rules_filter_location(&parser->result, rule, (size_t)(dollar - rule->filter));
 	struct word name = { .text = dollar + 1, .bytes = set_name_bytes(dollar + 1) };
 	struct spelling spelling = { .typed = name.text, .typed_bytes = name.bytes };
 	const struct set *sets = parser->sets.items;
 
 	if (!name.bytes) {
-		mistake(parser, &place, "write it like $servers", "'$' needs the name of a set");
+		parse_error(parser, &location, "write it like $servers",
+			    "'$' needs the name of a set");
 		return;
 	}
 	for (size_t i = 0; i < parser->sets.count; i++)
@@ -22,10 +23,10 @@ static void report_unknown_set(struct parser *parser, const struct rule *rule, c
 	if (spelling.nearest)
 		symbol_find(&parser->set_names, spelling.nearest, strlen(spelling.nearest))->used =
 			true;
-	mistake(parser, &place,
-		spelling_advice(&spelling,
-				"declare it with 'set NAME { ... }' or 'set NAME file PATH'"),
-		"there is no set '%.*s'", WORD_SHOWN(&name));
+	parse_error(parser, &location,
+		    spelling_advice(&spelling,
+				    "declare it with 'set NAME { ... }' or 'set NAME file PATH'"),
+		    "there is no set '%.*s'", WORD_SHOWN(&name));
 }
 
 /* A set that could not be read has had its report. */
@@ -50,12 +51,12 @@ static bool resolve_sets(struct parser *parser, const struct rule *rule)
 static bool add_output(struct parser *parser, struct symbol *symbol)
 {
 	const struct output_statement *declared = parser->declared_outputs.items;
-	struct output_statement output = { .place = symbol->place, .name = symbol->name };
+	struct output_statement output = { .location = symbol->location, .name = symbol->name };
 
 	if (symbol->index != SYMBOL_NO_INDEX)
 		output = declared[symbol->index];
 	symbol->output = (unsigned)parser->outputs.count;
-	return parser_has_room(parser, &output.place, parser->outputs.count, RULES_OUTPUTS_MAX,
+	return parser_has_room(parser, &output.location, parser->outputs.count, RULES_OUTPUTS_MAX,
 			       "outputs") &&
 	       parser_append(parser, &parser->outputs, &output, sizeof(output));
 }
@@ -66,15 +67,16 @@ static bool resolve_name(struct parser *parser, struct rule *rule)
 	bool counts = rule->action == RULE_COUNT;
 
 	if (!symbol) {
-		if (!(symbol = symbol_add(parser, &parser->rule_names, rule->name, &rule->place)))
+		if (!(symbol =
+			      symbol_add(parser, &parser->rule_names, rule->name, &rule->location)))
 			return false;
 		symbol->is_counter = counts;
 	}
 	if (symbol->is_counter != counts) {
 		parser->lost_rule = true;
-		return mistake(parser, &rule->place, "give the counter a name of its own",
-			       "'%s' is already %s, on line %u", rule->name,
-			       counts ? "an output" : "a counter", symbol->place.line);
+		return parse_error(parser, &rule->location, "give the counter a name of its own",
+				   "'%s' is already %s, on line %u", rule->name,
+				   counts ? "an output" : "a counter", symbol->location.line);
 	}
 	if (!counts && !symbol->used && !add_output(parser, symbol))
 		return false;
@@ -90,10 +92,10 @@ static void warn_of_kernel_path(struct parser *parser, const struct rule *rule)
 
 	for (size_t i = 0; i < parser->interfaces.count; i++)
 		if (interfaces[i].backend && !strcmp(interfaces[i].backend, "kernel"))
-			diagnose(parser->diagnostics, SEVERITY_WARNING, &rule->place,
+			diagnose(parser->diagnostics, SEVERITY_WARNING, &rule->location,
 				 "use 'capture' or 'ignore', or another back end",
 				 "this rule needs an adapter, but line %u forces the kernel path",
-				 interfaces[i].place.line);
+				 interfaces[i].location.line);
 }
 
 static void resolve_rules(struct parser *parser)
@@ -122,15 +124,18 @@ static void check_no_loop(struct parser *parser, const struct output_statement *
 	const struct interface_statement *interfaces = parser->interfaces.items;
 
 	if (!strcmp(output->target, "any")) {
-		mistake(parser, &output->place, "name one interface", "cannot send to 'any'");
+		parse_error(parser, &output->location, "name one interface",
+			    "cannot send to 'any'");
 		return;
 	}
 	for (size_t i = 0; i < parser->interfaces.count; i++)
 		if (!strcmp(interfaces[i].name, output->target) ||
 		    !strcmp(interfaces[i].name, "any"))
-			mistake(parser, &output->place, "send to an interface that is not captured",
-				"packets sent to '%s' would loop: line %u captures '%s'",
-				output->target, interfaces[i].place.line, interfaces[i].name);
+			parse_error(parser, &output->location,
+				    "send to an interface that is not captured",
+				    "packets sent to '%s' would loop: line %u captures '%s'",
+				    output->target, interfaces[i].location.line,
+				    interfaces[i].name);
 }
 
 static void check_targets(struct parser *parser)
@@ -144,10 +149,10 @@ static void check_targets(struct parser *parser)
 			if (outputs[j].kind != OUTPUT_FIFO ||
 			    strcmp(outputs[i].target, outputs[j].target))
 				continue;
-			mistake(parser, &outputs[i].place,
-				"let several rules name one output instead",
-				"output '%s' on line %u already writes to the FIFO %s",
-				outputs[j].name, outputs[j].place.line, outputs[j].target);
+			parse_error(parser, &outputs[i].location,
+				    "let several rules name one output instead",
+				    "output '%s' on line %u already writes to the FIFO %s",
+				    outputs[j].name, outputs[j].location.line, outputs[j].target);
 			break;
 		}
 	}
@@ -173,7 +178,7 @@ static void warn_of_unused_output(struct parser *parser, const struct output_sta
 	else
 		snprintf(advice, sizeof(advice), "add 'capture %s: FILTER', or remove it",
 			 unused->name);
-	diagnose(parser->diagnostics, SEVERITY_WARNING, &unused->place, advice,
+	diagnose(parser->diagnostics, SEVERITY_WARNING, &unused->location, advice,
 		 "no rule uses output '%s'", unused->name);
 }
 
@@ -192,7 +197,7 @@ static void warn_of_unused(struct parser *parser)
 			warn_of_unused_output(parser, &outputs[i]);
 	for (size_t i = 0; i < parser->sets.count; i++)
 		if (!is_used(&parser->set_names, sets[i].name))
-			diagnose(parser->diagnostics, SEVERITY_WARNING, &sets[i].place,
+			diagnose(parser->diagnostics, SEVERITY_WARNING, &sets[i].location,
 				 "name it in a filter, with '$' in front, or remove it",
 				 "no rule uses set '%s'", sets[i].name);
 }
@@ -201,8 +206,8 @@ void parser_resolve(struct parser *parser)
 {
 	/* An error, so that reloading a file that an editor has just emptied changes nothing. */
 	if (!parser->rules.count && !parser->lost_rule)
-		mistake(parser, &(struct place){ .file = parser->result.path },
-			"add one, such as 'capture all: any'", "the file has no rules");
+		parse_error(parser, &(struct location){ .file = parser->result.path },
+			    "add one, such as 'capture all: any'", "the file has no rules");
 	resolve_rules(parser);
 	check_targets(parser);
 	if (!parser->lost_rule && parser_goes_on(parser))

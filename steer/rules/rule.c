@@ -17,36 +17,38 @@ static bool read_rule_option(struct parser *parser, const struct word *keyword,
 	int option = choice_find(word, options);
 
 	if (option < 0 && is_filter_keyword(word->text, word->bytes))
-		return mistake(parser, &word->place, RULE_FORM, "expected ':' before the filter");
+		return parse_error(parser, &word->location, RULE_FORM,
+				   "expected ':' before the filter");
 	if (!rule->name && option != STOP)
-		return mistake(parser, &word->place,
-			       "to count packets and end the search, use 'count NAME stop:'",
-			       "'%.*s' takes no name or option before its ':'",
-			       WORD_SHOWN(keyword));
+		return parse_error(parser, &word->location,
+				   "to count packets and end the search, use 'count NAME stop:'",
+				   "'%.*s' takes no name or option before its ':'",
+				   WORD_SHOWN(keyword));
 	if (option < 0)
 		return choose(parser, word, "option", options) >= 0;
 	if (*seen >> option & 1)
-		return mistake(parser, &word->place, "remove one", "'%s' is given twice",
-			       options[option]);
+		return parse_error(parser, &word->location, "remove one", "'%s' is given twice",
+				   options[option]);
 	*seen |= 1U << option;
 	if (option == STOP)
 		return rule->stop = true;
 	if (!has_output(rule))
-		return mistake(
-			parser, &word->place, "only 'capture' and 'take' have queues of their own",
-			"'%s' does not apply to '%.*s'", options[option], WORD_SHOWN(keyword));
+		return parse_error(parser, &word->location,
+				   "only 'capture' and 'take' have queues of their own",
+				   "'%s' does not apply to '%.*s'", options[option],
+				   WORD_SHOWN(keyword));
 	return read_workers(parser, &rule_head_syntax, word, &rule->workers);
 }
 
 /* Up to and including the colon. */
 static bool read_head(struct parser *parser, const struct word *keyword, struct rule *rule)
 {
-	struct place name_place;
+	struct location name_location;
 	unsigned seen = 0;
 
 	rule->stop = rule->action == RULE_IGNORE || rule->action == RULE_DROP;
 	if (!rule->stop &&
-	    !(rule->name = read_name(parser, &rule_head_syntax, keyword, &name_place)))
+	    !(rule->name = read_name(parser, &rule_head_syntax, keyword, &name_location)))
 		return false;
 	for (;;) {
 		struct word word = scanner_next(&parser->scanner, &rule_head_syntax);
@@ -54,8 +56,8 @@ static bool read_head(struct parser *parser, const struct word *keyword, struct 
 		if (word.kind == WORD_MARK)
 			return true;
 		if (word.kind == WORD_END || word_is(&word, "any"))
-			return mistake(parser, &word.place, RULE_FORM,
-				       "expected ':' before the filter");
+			return parse_error(parser, &word.location, RULE_FORM,
+					   "expected ':' before the filter");
 		if (!read_rule_option(parser, keyword, &word, rule, &seen))
 			return false;
 	}
@@ -63,18 +65,18 @@ static bool read_head(struct parser *parser, const struct word *keyword, struct 
 
 void parse_rule(struct parser *parser, const struct word *keyword, enum rule_action action)
 {
-	struct rule rule = { .place = keyword->place, .action = action };
+	struct rule rule = { .location = keyword->location, .action = action };
 
 	if (!read_head(parser, keyword, &rule) || !read_filter(parser, &rule)) {
 		parser->lost_rule = true;
 		return;
 	}
 	if (rule.workers.queues || rule.workers.cpus) {
-		if (!parser_has_room(parser, &rule.place, parser->group_count, RULE_GROUPS_MAX,
+		if (!parser_has_room(parser, &rule.location, parser->group_count, RULE_GROUPS_MAX,
 				     "rules with queues of their own"))
 			return;
 		parser->group_count++;
 	}
-	if (parser_has_room(parser, &rule.place, parser->rules.count, RULES_MAX, "rules"))
+	if (parser_has_room(parser, &rule.location, parser->rules.count, RULES_MAX, "rules"))
 		parser_append(parser, &parser->rules, &rule, sizeof(rule));
 }

@@ -30,28 +30,28 @@ static bool check_line_lengths(struct parser *parser, struct scanner scanner)
 {
 	do {
 		if (strlen(scanner.at) > RULES_LINE_MIB_MAX * MIB)
-			return mistake(parser, &scanner.place, "break it into several lines",
-				       "the line is longer than the limit of %d MiB",
-				       RULES_LINE_MIB_MAX);
+			return parse_error(parser, &scanner.location, "break it into several lines",
+					   "the line is longer than the limit of %d MiB",
+					   RULES_LINE_MIB_MAX);
 	} while (scanner_next_line(&scanner));
 	return true;
 }
 
 /* A pipe has no directory of its own, so its paths are relative to the current one. */
-static bool find_base_directory(struct parser *parser, const struct place *whole, bool piped)
+static bool find_base_directory(struct parser *parser, const struct location *whole, bool piped)
 {
 	char *path = parser_own(parser, strdup(piped ? "." : whole->file));
 	char *current = *whole->file == '/' && !piped ? strdup("/") : getcwd(NULL, 0);
 
 	if (!current)
-		return mistake(parser, whole, "give the file's full path",
-			       "cannot find the current directory: %m");
+		return parse_error(parser, whole, "give the file's full path",
+				   "cannot find the current directory: %m");
 	parser->base_directory = parser_own(parser, current);
 	return path && parser->base_directory &&
 	       (parser->base_directory = path_resolve(parser, dirname(path)));
 }
 
-bool parser_open(struct parser *parser, const struct place *whole, struct scanner *scanner)
+bool parser_open(struct parser *parser, const struct location *whole, struct scanner *scanner)
 {
 	char text[ERROR_TEXT_MAX];
 	struct text_file file;
@@ -59,37 +59,37 @@ bool parser_open(struct parser *parser, const struct place *whole, struct scanne
 
 	if (text_file_read(&file, whole->file, RULES_FILE_MIB_MAX, &err)) {
 		if (!whole->read_from)
-			return mistake(parser, whole, err.remedy, "%s", error_text(&err, text));
-		return mistake(parser, whole->read_from,
-			       err.code == ENOENT
-				       ? "a relative path starts at the rules file's directory"
-				       : err.remedy,
-			       "%s: %s", whole->file, error_text(&err, text));
+			return parse_error(parser, whole, err.remedy, "%s", error_text(&err, text));
+		return parse_error(parser, whole->read_from,
+				   err.code == ENOENT
+					   ? "a relative path starts at the rules file's directory"
+					   : err.remedy,
+				   "%s: %s", whole->file, error_text(&err, text));
 	}
 	if (!parser_own(parser, file.lines))
 		return false;
 	*scanner = (struct scanner){ file.lines, file.lines + file.bytes, *whole };
-	scanner->place.line = scanner->place.column = 1;
-	scanner->place.line_text = file.lines;
+	scanner->location.line = scanner->location.column = 1;
+	scanner->location.line_text = file.lines;
 	parser->bytes_read += file.bytes;
 	if (!whole->read_from && !find_base_directory(parser, whole, file.piped))
 		return false;
 	if (parser->bytes_read <= RULES_TOTAL_MIB_MAX * MIB)
 		return check_line_lengths(parser, *scanner);
 	parser->stopped = true;
-	return mistake(parser, whole, NULL,
-		       "more than the limit of %d MiB in the rules and their set files",
-		       RULES_TOTAL_MIB_MAX);
+	return parse_error(parser, whole, NULL,
+			   "more than the limit of %d MiB in the rules and their set files",
+			   RULES_TOTAL_MIB_MAX);
 }
 
 static bool read_only_path(struct parser *parser, const struct word *keyword, const char **path)
 {
-	struct place place;
+	struct location location;
 
 	if (*path)
-		return mistake(parser, &keyword->place, "remove one", "'%.*s' is given twice",
-			       WORD_SHOWN(keyword));
-	return (*path = path_resolve(parser, read_path(parser, keyword, &place)));
+		return parse_error(parser, &keyword->location, "remove one",
+				   "'%.*s' is given twice", WORD_SHOWN(keyword));
+	return (*path = path_resolve(parser, read_path(parser, keyword, &location)));
 }
 
 static void parse_directory(struct parser *parser, const struct word *keyword)
@@ -129,7 +129,8 @@ static void parse_version(struct parser *parser, const struct word *keyword)
 		return;
 	if (version > FORMAT_VERSION) {
 		parser->stopped = true;
-		mistake(parser, &keyword->place, "upgrade rcap",
+		parse_error(
+			parser, &keyword->location, "upgrade rcap",
 			"the file is in version %u of the format, and this rcap reads version %d",
 			(unsigned)version, FORMAT_VERSION);
 		return;
@@ -141,9 +142,9 @@ static void report_unknown(struct parser *parser, const struct word *keyword)
 {
 	parser->lost_rule = true;
 	if (is_filter_keyword(keyword->text, keyword->bytes) || strchr("($!", *keyword->text))
-		mistake(parser, &keyword->place,
-			"end the line before with '\\', or start this one with 'capture NAME:'",
-			"a filter cannot start a statement");
+		parse_error(parser, &keyword->location,
+			    "end the line before with '\\', or start this one with 'capture NAME:'",
+			    "a filter cannot start a statement");
 	else
 		choose(parser, keyword, "statement", statements);
 }
@@ -199,11 +200,11 @@ static void parse_statements(struct parser *parser)
 struct rules *rules_read(const char *path, struct diagnostics *diagnostics)
 {
 	struct parser *parser = parser_new(path, diagnostics);
-	struct place whole;
+	struct location whole;
 
 	if (!parser)
 		return NULL;
-	whole = parser->scanner.place;
+	whole = parser->scanner.location;
 	if (parser_open(parser, &whole, &parser->scanner))
 		parse_statements(parser);
 	else

@@ -30,7 +30,7 @@ struct worker_request {
 };
 
 struct interface_statement {
-	struct place place;
+	struct location location;
 	const char *name;
 	struct worker_request workers;
 	const char *backend, *tap; /* checked and in lower case; NULL if not given */
@@ -40,7 +40,7 @@ struct interface_statement {
 
 /* `join GROUP [from SOURCE] [on INTERFACE]`. Addresses are in network order. */
 struct join_statement {
-	struct place place;
+	struct location location;
 	int family; /* AF_INET or AF_INET6 */
 	uint8_t group[16], source[16];
 	bool has_source;
@@ -49,11 +49,11 @@ struct join_statement {
 
 struct set_member {
 	const char *text; /* one word to libpcap; a protocol named like a keyword is `\tcp` */
-	struct place place;
+	struct location location;
 };
 
 struct set {
-	struct place place;
+	struct location location;
 	const char *name;
 	const char *path; /* of its file; NULL if its members are in the rules */
 	const struct set_member *members;
@@ -75,7 +75,7 @@ struct keep_limits {
 
 /* Numbers are 0 and strings NULL where nothing was given. */
 struct output_statement {
-	struct place place;
+	struct location location;
 	const char *name; /* safe as a file name and in JSON */
 	enum output_kind kind;
 	const char *target;	/* the FIFO's absolute path, or the interface */
@@ -93,7 +93,7 @@ enum rule_action { RULE_CAPTURE, RULE_TAKE, RULE_COUNT, RULE_IGNORE, RULE_DROP }
 const char *rule_action_name(enum rule_action action);
 
 struct rule {
-	struct place place;
+	struct location location;
 	enum rule_action action;
 	bool stop;	  /* also set for ignore and drop */
 	const char *name; /* of its output or counter; NULL for ignore and drop */
@@ -102,7 +102,7 @@ struct rule {
 	unsigned group; /* from 1, in file order, if it has workers of its own; or 0 */
 	/* On one line, without comments, and empty for `any`. Sets are still $name. */
 	const char *filter;
-	struct place filter_place;
+	struct location filter_location;
 };
 
 struct rules {
@@ -143,6 +143,7 @@ size_t set_name_bytes(const char *text);
 /* Every $name in a rule's filter is found. */
 const struct set *rules_find_set(const struct rules *rules, const char *name, size_t name_bytes);
 /* Where a byte of a rule's filter was typed. */
-struct place rules_filter_place(const struct rules *rules, const struct rule *rule, size_t offset);
+struct location rules_filter_location(const struct rules *rules, const struct rule *rule,
+				      size_t offset);
 
 #endif

@@ -19,7 +19,7 @@ static void advance(struct scanner *scanner)
 {
 	scanner->at =
 		(unsigned char)*scanner->at < 0x80 ? scanner->at + 1 : unicode_skip(scanner->at, 1);
-	scanner->place.column++;
+	scanner->location.column++;
 }
 
 static bool at_line_end(const struct scanner *scanner)
@@ -56,9 +56,9 @@ bool scanner_next_line(struct scanner *scanner)
 	scanner->at += strlen(scanner->at);
 	if (scanner->at == scanner->end)
 		return false;
-	scanner->place.line_text = ++scanner->at;
-	scanner->place.line++;
-	scanner->place.column = 1;
+	scanner->location.line_text = ++scanner->at;
+	scanner->location.line++;
+	scanner->location.column = 1;
 	return true;
 }
 
@@ -102,7 +102,7 @@ static void scan_plain(struct scanner *scanner, const struct syntax *syntax)
 	for (;;) {
 		/* Most of any file, and quick to tell. */
 		for (; isalnum((unsigned char)*scanner->at) || *scanner->at == '.'; scanner->at++)
-			scanner->place.column++;
+			scanner->location.column++;
 		if (at_line_end(scanner) || unicode_is_blank(character(scanner)) ||
 		    at_one_of(scanner, syntax->separators) || at_one_of(scanner, syntax->marks) ||
 		    at_continuation(scanner))
@@ -116,7 +116,7 @@ struct word scanner_next(struct scanner *scanner, const struct syntax *syntax)
 	struct word word;
 
 	skip_to_word(scanner, syntax->separators);
-	word = (struct word){ WORD_END, scanner->at, 0, scanner->place };
+	word = (struct word){ WORD_END, scanner->at, 0, scanner->location };
 	if (at_line_end(scanner))
 		return word;
 	if (syntax->quotes && quote_kind(character(scanner))) {
@@ -145,12 +145,12 @@ bool word_is(const struct word *word, const char *keyword)
 	       !strncasecmp(word->text, keyword, word->bytes) && !keyword[word->bytes];
 }
 
-struct place word_place(const struct word *word, size_t offset)
+struct location word_location(const struct word *word, size_t offset)
 {
-	struct place place = word->place;
+	struct location location = word->location;
 
-	place.column += word->kind == WORD_QUOTED;
+	location.column += word->kind == WORD_QUOTED;
 	for (const char *at = word->text; at < word->text + offset; at = unicode_skip(at, 1))
-		place.column++;
-	return place;
+		location.column++;
+	return location;
 }

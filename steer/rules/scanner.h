@@ -7,7 +7,7 @@
 struct scanner {
 	const char *at;
 	const char *end; /* of the last line */
-	struct place place;
+	struct location location;
 };
 
 /* How one part of the language splits into words. Blanks always do. */
@@ -23,7 +23,7 @@ struct word {
 	enum word_kind kind;
 	const char *text; /* without its quotes, and not terminated */
 	size_t bytes;
-	struct place place;
+	struct location location;
 };
 
 /* The arguments of "%.*s". */
@@ -37,6 +37,6 @@ bool scanner_next_line(struct scanner *scanner);
 
 /* In any case. */
 bool word_is(const struct word *word, const char *keyword);
-struct place word_place(const struct word *word, size_t offset);
+struct location word_location(const struct word *word, size_t offset);
 
 #endif

@@ -43,14 +43,15 @@ static const char *check_member(struct parser *parser, const struct word *word, 
 						 "\\ip6", "\\arp",  "\\rarp" };
 
 	if (word->bytes > MEMBER_BYTES_MAX) {
-		mistake(parser, &word->place, "put blanks, commas or line ends between members",
-			"the member is longer than the limit of %d bytes", MEMBER_BYTES_MAX);
+		parse_error(parser, &word->location,
+			    "put blanks, commas or line ends between members",
+			    "the member is longer than the limit of %d bytes", MEMBER_BYTES_MAX);
 		return NULL;
 	}
 	if (word->kind == WORD_UNCLOSED_QUOTE || !is_one_word(text)) {
-		mistake(parser, &word->place,
-			"a member is one address, prefix, port, range, VLAN id or name",
-			"'%.*s' cannot be a member of a set", WORD_SHOWN(word));
+		parse_error(parser, &word->location,
+			    "a member is one address, prefix, port, range, VLAN id or name",
+			    "'%.*s' cannot be a member of a set", WORD_SHOWN(word));
 		return NULL;
 	}
 	if (!is_filter_keyword(text, word->bytes))
@@ -58,20 +59,20 @@ static const char *check_member(struct parser *parser, const struct word *word, 
 	for (size_t i = 0; i < ARRAY_SIZE(protocols); i++)
 		if (word_is(word, protocols[i] + 1))
 			return protocols[i];
-	mistake(parser, &word->place, "list only the values, and filter in the rule",
-		"'%s' is a word of the filter language, not a member", text);
+	parse_error(parser, &word->location, "list only the values, and filter in the rule",
+		    "'%s' is a word of the filter language, not a member", text);
 	return NULL;
 }
 
 static void add_member(struct parser *parser, struct list *members, const struct word *word)
 {
-	struct set_member member = { .place = word->place };
+	struct set_member member = { .location = word->location };
 	const char *text;
 
 	/* A spreadsheet's empty cell. */
 	if (word->kind == WORD_QUOTED && !word->bytes)
 		return;
-	if (!parser_has_room(parser, &word->place, parser->member_count++, RULES_MEMBERS_MAX,
+	if (!parser_has_room(parser, &word->location, parser->member_count++, RULES_MEMBERS_MAX,
 			     "members in all sets") ||
 	    !(text = parser_copy(parser, word)) ||
 	    !(member.text = check_member(parser, word, text)))
@@ -108,8 +109,8 @@ static void read_inline_members(struct parser *parser, const struct word *brace,
 	bool closed = closing_brace_follows(parser->scanner);
 
 	if (!closed)
-		mistake(parser, &brace->place, "add '}' after the last member",
-			"this '{' is never closed");
+		parse_error(parser, &brace->location, "add '}' after the last member",
+			    "this '{' is never closed");
 	while (parser_goes_on(parser)) {
 		struct word word = scanner_next(&parser->scanner, &member_syntax);
 
@@ -128,8 +129,8 @@ static void read_inline_members(struct parser *parser, const struct word *brace,
 static void read_file_members(struct parser *parser, const struct word *keyword,
 			      struct list *members, const char **path)
 {
-	struct place *read_from = parser_own(parser, malloc(sizeof(*read_from)));
-	struct place whole = { .read_from = read_from };
+	struct location *read_from = parser_own(parser, malloc(sizeof(*read_from)));
+	struct location whole = { .read_from = read_from };
 	struct scanner scanner;
 
 	if (!read_from ||
@@ -163,20 +164,22 @@ static struct word read_opening(struct parser *parser)
 
 static struct symbol *declare_set(struct parser *parser, const struct word *keyword)
 {
-	struct place place;
-	const char *name = read_name(parser, &statement_syntax, keyword, &place);
+	struct location location;
+	const char *name = read_name(parser, &statement_syntax, keyword, &location);
 	const struct symbol *earlier;
 
 	if (!name)
 		return NULL;
 	if (name[set_name_bytes(name)])
-		mistake(parser, &place, "use letters, digits and '_', with '-' only between them",
-			"a filter could not name the set '%s'", name);
+		parse_error(parser, &location,
+			    "use letters, digits and '_', with '-' only between them",
+			    "a filter could not name the set '%s'", name);
 	else if ((earlier = symbol_find(&parser->set_names, name, strlen(name))))
-		mistake(parser, &place, "rename one, or merge their members",
-			"set '%s' is already declared on line %u", name, earlier->place.line);
-	else if (parser_has_room(parser, &place, parser->sets.count, RULES_SETS_MAX, "sets"))
-		return symbol_add(parser, &parser->set_names, name, &place);
+		parse_error(parser, &location, "rename one, or merge their members",
+			    "set '%s' is already declared on line %u", name,
+			    earlier->location.line);
+	else if (parser_has_room(parser, &location, parser->sets.count, RULES_SETS_MAX, "sets"))
+		return symbol_add(parser, &parser->set_names, name, &location);
 	return NULL;
 }
 
@@ -194,17 +197,17 @@ void parse_set(struct parser *parser, const struct word *keyword)
 	else if (word_is(&opening, "file"))
 		read_file_members(parser, &opening, &members, &path);
 	else if (symbol)
-		mistake(parser, &opening.place, SET_FORMS, "expected '{' or 'file'");
+		parse_error(parser, &opening.location, SET_FORMS, "expected '{' or 'file'");
 	if ((members.items && !parser_own(parser, members.items)) || !symbol)
 		return;
 	/* With the good members, the filters that use the set can still be checked. */
 	if (!members.count && errors != parser->diagnostics->errors)
 		return;
 	if (!members.count)
-		diagnose(parser->diagnostics, SEVERITY_WARNING, &symbol->place,
+		diagnose(parser->diagnostics, SEVERITY_WARNING, &symbol->location,
 			 "a test against it matches nothing, and under 'not' everything",
 			 "set '%s' is empty", symbol->name);
-	set = (struct set){ symbol->place, symbol->name, path, members.items, members.count };
+	set = (struct set){ symbol->location, symbol->name, path, members.items, members.count };
 	if (parser_append(parser, &parser->sets, &set, sizeof(set)))
 		symbol->index = parser->sets.count - 1;
 }

@@ -28,32 +28,34 @@ bool read_word(struct parser *parser, const struct syntax *syntax, const struct 
 	if (word->kind != WORD_MARK)
 		parser->scanner = ahead;
 	if (word->kind == WORD_UNCLOSED_QUOTE)
-		return mistake(parser, &word->place, "close it on the same line",
-			       "this quote is never closed");
+		return parse_error(parser, &word->location, "close it on the same line",
+				   "this quote is never closed");
 	if (word->kind == WORD_MARK || !word->bytes)
-		return mistake(parser, &word->place, NULL, "'%.*s' needs %s", WORD_SHOWN(keyword),
-			       what);
+		return parse_error(parser, &word->location, NULL, "'%.*s' needs %s",
+				   WORD_SHOWN(keyword), what);
 	return true;
 }
 
 const char *read_name(struct parser *parser, const struct syntax *syntax,
-		      const struct word *keyword, struct place *place)
+		      const struct word *keyword, struct location *location)
 {
 	struct word name;
 
 	if (!read_word(parser, syntax, keyword, "a name", &name))
 		return NULL;
-	*place = name.place;
+	*location = name.location;
 	if (name.bytes > RULES_NAME_BYTES_MAX) {
-		mistake(parser, place, NULL, "the name is longer than the limit of %d characters",
-			RULES_NAME_BYTES_MAX);
+		parse_error(parser, location, NULL,
+			    "the name is longer than the limit of %d characters",
+			    RULES_NAME_BYTES_MAX);
 		return NULL;
 	}
 	for (size_t i = 0; i < name.bytes; i++) {
 		if (isalnum((unsigned char)name.text[i]) || strchr(i ? "_-." : "_", name.text[i]))
 			continue;
-		*place = word_place(&name, i);
-		mistake(parser, place,
+		*location = word_location(&name, i);
+		parse_error(
+			parser, location,
 			"use ASCII letters, digits and '_', and after the first also '-' and '.'",
 			"'%.*s' is not a safe name", WORD_SHOWN(&name));
 		return NULL;
@@ -65,16 +67,17 @@ static bool check_printable(struct parser *parser, const struct word *word)
 {
 	for (size_t at = 0, bytes; at < word->bytes; at += bytes) {
 		uint32_t code;
-		struct place place;
+		struct location location;
 
 		bytes = unicode_decode(word->text + at, &code);
 		if (unicode_is_printable(code))
 			continue;
-		place = word_place(word, at);
+		location = word_location(word, at);
 		if (code == UNICODE_INVALID)
-			return mistake(parser, &place, "save the file as UTF-8",
-				       "outside comments, accents must be in Unicode");
-		return mistake(parser, &place, "remove it", "there is a control character here");
+			return parse_error(parser, &location, "save the file as UTF-8",
+					   "outside comments, accents must be in Unicode");
+		return parse_error(parser, &location, "remove it",
+				   "there is a control character here");
 	}
 	return true;
 }
@@ -89,43 +92,43 @@ const char *read_interface_name(struct parser *parser, const struct word *keywor
 		return NULL;
 	if (word.bytes < LINK_NAME_MAX && !strpbrk(name, "/ ") && name[word.bytes - 1] != ':')
 		return word_is(&word, "any") ? "any" : name;
-	mistake(parser, &word.place, "'rcap -D' lists the interfaces",
-		"'%.*s' cannot be the name of an interface", WORD_SHOWN(&word));
+	parse_error(parser, &word.location, "'rcap -D' lists the interfaces",
+		    "'%.*s' cannot be the name of an interface", WORD_SHOWN(&word));
 	return NULL;
 }
 
 static bool check_path(struct parser *parser, const struct word *path)
 {
 	if (path->bytes >= PATH_MAX)
-		return mistake(parser, &path->place, NULL, "the path is longer than %d bytes",
-			       PATH_MAX - 1);
+		return parse_error(parser, &path->location, NULL,
+				   "the path is longer than %d bytes", PATH_MAX - 1);
 	if (path->kind == WORD_PLAIN && path->text[path->bytes] == '#')
-		return mistake(parser, &path->place,
-			       "quote the path, or put a blank before the comment",
-			       "the '#' could be part of the path, or start a comment");
+		return parse_error(parser, &path->location,
+				   "quote the path, or put a blank before the comment",
+				   "the '#' could be part of the path, or start a comment");
 	if (path->text[0] == '~')
-		return mistake(parser, &path->place, "write the path in full",
-			       "'~' does not stand for a home directory here");
+		return parse_error(parser, &path->location, "write the path in full",
+				   "'~' does not stand for a home directory here");
 	return check_printable(parser, path);
 }
 
-const char *read_path(struct parser *parser, const struct word *keyword, struct place *place)
+const char *read_path(struct parser *parser, const struct word *keyword, struct location *location)
 {
 	struct word path = scanner_peek(&parser->scanner, &statement_syntax);
 
 	/* Separators may come before a path, but may also be part of it. */
 	if (path.kind == WORD_PLAIN) {
 		parser->scanner.at = path.text;
-		parser->scanner.place = path.place;
+		parser->scanner.location = path.location;
 	} else if (path.kind == WORD_QUOTED) {
 		scanner_next(&parser->scanner, &statement_syntax);
 	}
 	if (path.kind != WORD_QUOTED && !read_word(parser, &path_syntax, keyword, "a path", &path))
 		return NULL;
-	*place = path.place;
+	*location = path.location;
 	path.bytes -= path.kind == WORD_PLAIN && path.text[path.bytes - 1] == ',';
 	if (!path.bytes) {
-		mistake(parser, place, NULL, "the path is empty");
+		parse_error(parser, location, NULL, "the path is empty");
 		return NULL;
 	}
 	return check_path(parser, &path) ? parser_copy(parser, &path) : NULL;
@@ -174,8 +177,8 @@ bool read_count(struct parser *parser, const struct syntax *syntax, const struct
 	if (strlen(text) == word.bytes && parse_count(text, least, most, count))
 		return true;
 	snprintf(advice, sizeof(advice), "give a number from %" PRIu64 " to %" PRIu64, least, most);
-	return mistake(parser, &word.place, advice, "'%.*s' cannot be '%s'", WORD_SHOWN(keyword),
-		       text);
+	return parse_error(parser, &word.location, advice, "'%.*s' cannot be '%s'",
+			   WORD_SHOWN(keyword), text);
 }
 
 int choice_find(const struct word *word, const char *const *choices)
@@ -203,8 +206,8 @@ int choose(struct parser *parser, const struct word *word, const char *what,
 		bytes += (size_t)snprintf(all + bytes, sizeof(all) - bytes, "%s %s",
 					  i ? joint : "use", choices[i]);
 	}
-	mistake(parser, &word->place, spelling_advice(&spelling, bytes ? all : NULL),
-		"unknown %s '%.*s'", what, WORD_SHOWN(word));
+	parse_error(parser, &word->location, spelling_advice(&spelling, bytes ? all : NULL),
+		    "unknown %s '%.*s'", what, WORD_SHOWN(word));
 	return -1;
 }
 
@@ -250,13 +253,13 @@ static const char *read_cpus(struct parser *parser, const struct syntax *syntax,
 		if (!read_word(parser, syntax, keyword, "a list of cores", &word))
 			return NULL;
 		if (!(count = parse_cores(&word, &first))) {
-			mistake(parser, &word.place, "write the list like 2,4-7",
-				"'%.*s' is not a core or a range of cores", WORD_SHOWN(&word));
+			parse_error(parser, &word.location, "write the list like 2,4-7",
+				    "'%.*s' is not a core or a range of cores", WORD_SHOWN(&word));
 			return NULL;
 		}
 		if ((total += count) > RULES_QUEUES_MAX) {
-			mistake(parser, &word.place, NULL, "more than the limit of %d cores",
-				RULES_QUEUES_MAX);
+			parse_error(parser, &word.location, NULL, "more than the limit of %d cores",
+				    RULES_QUEUES_MAX);
 			return NULL;
 		}
 		bytes += (size_t)snprintf(list + bytes, sizeof(list) - bytes, ",%.*s",
@@ -283,9 +286,9 @@ bool read_end(struct parser *parser)
 	struct word word = scanner_next(&parser->scanner, &statement_syntax);
 
 	return word.kind == WORD_END ||
-	       mistake(parser, &word.place,
-		       "give each statement its own line, and quote a path that holds blanks",
-		       "unexpected '%.*s'", WORD_SHOWN(&word));
+	       parse_error(parser, &word.location,
+			   "give each statement its own line, and quote a path that holds blanks",
+			   "unexpected '%.*s'", WORD_SHOWN(&word));
 }
 
 bool value_follows(const struct parser *parser, const char *const *options)
@@ -311,8 +314,8 @@ int read_option(struct parser *parser, const char *const *options, unsigned once
 			break;
 		option = choose(parser, &word, "option", options);
 		if (option >= 0 && once >> option & 1 && seen[option].kind != WORD_END) {
-			mistake(parser, &word.place, "remove one", "'%s' is given twice",
-				options[option]);
+			parse_error(parser, &word.location, "remove one", "'%s' is given twice",
+				    options[option]);
 		} else if (option >= 0) {
 			seen[option] = word;
 			return option;

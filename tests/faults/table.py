@@ -52,7 +52,7 @@ FAULTS = [
           "batch, mask);", "batch, mask & ~(UINT64_C(1) << (BATCH_MAX - 1)));",
           WRITING + "test_file_that_ends_at_a_block_boundary[0]"),
     Fault("open-chunk-lost-at-stop", "engine",
-          "feed_seal(feed, TIME_NEVER);", "",
+          "worker_lanes_seal(worker_lanes, TIME_NEVER);", "",
           STOPPING + "test_each_stop_signal_drains_both_directions[veth-SIGINT]"),
     Fault("wire-length-cut-to-snap-length", "format",
           "caplen, packet->wirelen);", "caplen, caplen);",

@@ -19,8 +19,8 @@
 #include "tests/fuzz/support/judge.h"
 #include "tests/fuzz/support/packing.h"
 #include "tests/unit/support/trial.h"
-#include "writer/archive/file_record.h"
 #include "writer/archive/name.h"
+#include "writer/archive/sidecar.h"
 
 /* Two groups of blocks, in two sections. Packet n is stamped n ns. */
 enum { PACKETS = 72, PACKET_BYTES = 16000, SECTION_PACKETS = 50, PIECE_BYTES = 100000 };
@@ -240,13 +240,13 @@ static void search_frames(const struct trial *trial, const struct index_query *q
 
 static void check_record(struct bytes text)
 {
-	struct file_record record, again;
+	struct sidecar record, again;
 	char path[PATH_MAX];
 
 	scratch_write(scratch_path(path, "record"), text);
-	if (!file_record_read(path, &record))
+	if (!sidecar_read(path, &record))
 		return;
-	require(!file_record_write(path, &record) && file_record_read(path, &again));
+	require(!sidecar_write(path, &record) && sidecar_read(path, &again));
 	require(again.packets == record.packets && again.bytes == record.bytes);
 	require(again.lost == record.lost && again.recovered == record.recovered);
 	require(!record.packets ||

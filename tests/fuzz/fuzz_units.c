@@ -11,7 +11,7 @@
 #include <strings.h>
 
 #include "base/clock.h"
-#include "base/moment.h"
+#include "base/timestamp.h"
 #include "base/units.h"
 #include "engine/process/cpus.h"
 #include "tests/fuzz/support/fuzz.h"
@@ -100,11 +100,11 @@ static void compare_with_strptime(const char *text, uint64_t time_ns)
 
 static void check_round_trip(uint64_t time_ns)
 {
-	char shown[MOMENT_TEXT_MAX];
+	char shown[TIMESTAMP_TEXT_MAX];
 	struct error err;
 	uint64_t again_ns;
 
-	require(!parse_moment(format_moment(time_ns, shown), 0, &again_ns, &err));
+	require(!timestamp_parse(timestamp_format(time_ns, shown), 0, &again_ns, &err));
 	require(again_ns == time_ns - time_ns % NS_PER_S);
 }
 
@@ -114,7 +114,7 @@ static void check_moment(const char *text, uint64_t now_ns)
 	uint64_t time_ns;
 
 	check_round_trip(now_ns);
-	if (parse_moment(text, now_ns, &time_ns, &err)) {
+	if (timestamp_parse(text, now_ns, &time_ns, &err)) {
 		require(is_explained(&err));
 		return;
 	}

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-import appliance
+import daemons
 import env
 import frames
 import packages
@@ -25,7 +25,7 @@ def test_alerts_are_valid_and_fire_when_they_should():
 
 
 def test_alerts_use_metrics_that_exist(rcap, veth):
-    running = appliance.Appliance(rcap, veth, "output all keep 1d\ncapture all: any")
+    running = daemons.Daemon(rcap, veth, "output all keep 1d\ncapture all: any")
     veth.send(frames.stream(1))
     used = set(re.findall(r"rcap_\w+", ALERTS.read_text()))
     env.wait_until(lambda: used <= set(re.findall(
@@ -64,7 +64,7 @@ class Store:
 def test_files_are_shipped_even_after_an_outage(rcap, veth, workdir):
     store = Store(veth.near, workdir)
     hook = shutil.copy(env.ROOT / "etc/ship-rclone.sh", workdir)
-    running = appliance.Appliance(
+    running = daemons.Daemon(
         rcap, veth, f"output all on-close {hook}\ncapture all: any",
         prefix=["env", "-i", f"PATH={os.environ['PATH']}", f"RCLONE_CONFIG={store.config}",
                 "RCLONE_LOW_LEVEL_RETRIES=1", "RCAP_SHIP_TO=archive:rcap/a host"])
@@ -73,7 +73,7 @@ def test_files_are_shipped_even_after_an_outage(rcap, veth, workdir):
     veth.send([first])
     running["all"].wait_for(first)
     running.ask("rotate")
-    running.wait_for_accounts(lambda now: now["hook_failures"] == 1, "the hook to fail")
+    running.wait_for_stats(lambda now: now["hook_failures"] == 1, "the hook to fail")
     store.start()
     veth.send([second])
     running.stop()

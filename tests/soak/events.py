@@ -88,7 +88,7 @@ def await_link(rig):
     """So that the next event's outage is not the same one to rcap."""
     rig.stretch.outages += 1
     expected = rig.before["outages"] + rig.stretch.outages
-    rig.wait_for(lambda: (source := rig.accounts()["sources"][0])["attached"]
+    rig.wait_for(lambda: (source := rig.live_stats()["sources"][0])["attached"]
                  and source["outages"] >= expected, "rcap to see the link again")
 
 
@@ -239,7 +239,7 @@ def stalled_pipe(rig, rng):
     rig.reader.stall()
     rig.traffic.send(1600)
     rig.wait_for(lambda: backlog() > 500, "the pipe to fill")
-    rig.wait_for(lambda: rig.accounts()["pool"]["used_bytes"], "the backlog to show in the pool")
+    rig.wait_for(lambda: rig.live_stats()["pool"]["used_bytes"], "the backlog to show in the pool")
     yield
     rig.reader.resume()
 

@@ -49,14 +49,14 @@ class Rig:
         return subprocess.run([env.built("rcap"), *command, *self.control],
                               capture_output=True, text=True, timeout=env.PATIENCE_S)
 
-    def accounts(self):
+    def live_stats(self):
         client = self.ask("status", "--json")
         assert not client.returncode, client.stderr
         return json.loads(client.stdout)
 
     def counts(self):
         """Since this process started."""
-        return ledger.counts_of(self.accounts())
+        return ledger.counts_of(self.live_stats())
 
     def wait_for(self, condition, what):
         """As env.wait_until(), at a pace that suits a condition which starts programs."""

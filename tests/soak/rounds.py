@@ -102,11 +102,11 @@ class Scales:
         looks = [time.sleep(0.02) or holdings(rig) for _ in range(3)]
         self.rig, self.first = rig, min(looks, key=lambda held: held["descriptors"])
         self.first_kib = self.last_kib = process.memory_kib(rig.run.pid,
-                                                            rig.accounts()["pool"]["bytes"])
+                                                            rig.live_stats()["pool"]["bytes"])
 
     def excess(self):
         """Fewer is no fault: a stripe that is resting has no open file."""
-        now, pool = holdings(self.rig), self.rig.accounts()["pool"]
+        now, pool = holdings(self.rig), self.rig.live_stats()["pool"]
         self.last_kib = process.memory_kib(self.rig.run.pid, pool["bytes"])
         # A sanitizer keeps freed memory, and has a leak check of its own.
         slack_kib = {} if env.BUILD.name in ("asan", "tsan") else SLACK_KIB

@@ -24,10 +24,10 @@ enum {
 };
 
 struct archive {
-	struct store *store;
+	struct volume *volume;
 	struct floor_member member;
-	struct shelf *shelf;
-	struct retention retention;
+	struct retention *retention;
+	struct retention_policy policy;
 	const struct notifier *notifier;
 	struct archive_name inherited; /* the newest name before its first sink */
 	_Atomic uint64_t last_sequence;
@@ -59,16 +59,16 @@ struct archive_series {
 	char path[PATH_MAX], finished_path[PATH_MAX];
 };
 
-struct archive *archive_new(struct store *store, const char *name,
-			    const struct retention *retention, const struct notifier *notifier,
+struct archive *archive_new(struct volume *volume, const char *name,
+			    const struct retention_policy *policy, const struct notifier *notifier,
 			    struct error *err)
 {
-	size_t bytes = strlen(store_directory(store)) + strlen(name) + 2;
+	size_t bytes = strlen(volume_directory(volume)) + strlen(name) + 2;
 	char prefix[PATH_MAX], title[PATH_MAX];
 	struct archive *archive;
 
 	if (strlen(name) + ARCHIVE_NAME_EXTRA > NAME_MAX || bytes + NAME_MAX >= PATH_MAX) {
-		fail(err, ENAMETOOLONG, NULL, "output %s in %s", name, store_directory(store));
+		fail(err, ENAMETOOLONG, NULL, "output %s in %s", name, volume_directory(volume));
 		return NULL;
 	}
 	archive = calloc(1, sizeof(*archive) + bytes);
@@ -76,23 +76,23 @@ struct archive *archive_new(struct store *store, const char *name,
 		fail(err, errno, NULL, "cannot allocate an output");
 		return NULL;
 	}
-	archive->retention = *retention;
+	archive->policy = *policy;
 	archive->notifier = notifier;
-	snprintf(archive->directory, bytes, "%s/%s", store_directory(store), name);
+	snprintf(archive->directory, bytes, "%s/%s", volume_directory(volume), name);
 	archive->name = strrchr(archive->directory, '/') + 1;
 	snprintf(prefix, sizeof(prefix), "%s/%s", archive->directory, name);
 	snprintf(title, sizeof(title), "output %s", name);
-	if (store_make_directory(archive->directory, err) ||
-	    !(archive->shelf = shelf_new(prefix, title, retention, notifier, err))) {
+	if (volume_make_directory(archive->directory, err) ||
+	    !(archive->retention = retention_new(prefix, title, policy, notifier, err))) {
 		free(archive);
 		return NULL;
 	}
-	archive->store = store_share(store);
-	archive->member.shelf = archive->shelf;
+	archive->volume = volume_share(volume);
+	archive->member.retention = archive->retention;
 	archive->member.directory = archive->directory;
-	archive->member.retention = &archive->retention;
+	archive->member.policy = &archive->policy;
 	archive->member.notifier = notifier;
-	store_join(store, &archive->member);
+	volume_join(volume, &archive->member);
 	return archive;
 }
 
@@ -100,39 +100,39 @@ void archive_free(struct archive *archive)
 {
 	if (!archive)
 		return;
-	store_leave(archive->store, &archive->member);
-	shelf_free(archive->shelf);
-	store_close(archive->store);
+	volume_leave(archive->volume, &archive->member);
+	retention_free(archive->retention);
+	volume_close(archive->volume);
 	free(archive);
 }
 
-struct store *archive_store(const struct archive *archive)
+struct volume *archive_volume(const struct archive *archive)
 {
-	return archive->store;
+	return archive->volume;
 }
 
-struct shelf_figures archive_figures(const struct archive *archive)
+struct retention_figures archive_figures(const struct archive *archive)
 {
-	return shelf_figures(archive->shelf);
+	return retention_figures(archive->retention);
 }
 
 int archive_check_floor(struct archive *archive, struct error *err)
 {
-	return floor_check(store_floor(archive->store), &archive->member, err);
+	return floor_check(volume_floor(archive->volume), &archive->member, err);
 }
 
 static int keep_floor(struct archive *archive, uint64_t bytes, struct error *err)
 {
-	return floor_keep(store_floor(archive->store), &archive->member, bytes, err);
+	return floor_keep(volume_floor(archive->volume), &archive->member, bytes, err);
 }
 
 bool archive_has_room(struct archive *archive)
 {
 	struct error err;
 
-	return retention_has_floor(&archive->retention)
+	return retention_policy_has_floor(&archive->policy)
 		       ? !keep_floor(archive, ROOM_BYTES, &err)
-		       : store_free_bytes(archive->store) >= ROOM_BYTES;
+		       : volume_free_bytes(archive->volume) >= ROOM_BYTES;
 }
 
 /* Before a hook, or anybody else, can take the file of that name away. */
@@ -152,8 +152,8 @@ static void remember_name(struct archive *archive, const struct archive_name *na
 
 static void fill_reserve(struct archive *archive)
 {
-	reserve_fill(store_reserve(archive->store), archive->directory,
-		     store_member_count(archive->store) + archive->member.sinks);
+	reserve_fill(volume_reserve(archive->volume), archive->directory,
+		     volume_member_count(archive->volume) + archive->member.sinks);
 }
 
 static struct archive_series *files_of(struct series *series)
@@ -184,13 +184,13 @@ static void remove_empty_part(const struct archive_series *files)
 /* Fails with -EEXIST if the name is taken, finished or not. */
 static int create_part(struct archive_series *files, struct error *err)
 {
-	const struct shelf *shelf = files->archive->shelf;
+	const struct retention *retention = files->archive->retention;
 	int fd;
 
 	files->name.sequence = ++files->archive->last_sequence;
-	shelf_path(shelf, &files->name, ROLE_CAPTURE, files->finished_path);
-	fd = guard_open(shelf_path(shelf, &files->name, ROLE_PART, files->path), FILE_CAPTURE,
-			GUARD_NEW, ARCHIVE_FILE_MODE, err);
+	retention_path(retention, &files->name, ROLE_CAPTURE, files->finished_path);
+	fd = guard_open(retention_path(retention, &files->name, ROLE_PART, files->path),
+			FILE_CAPTURE, GUARD_NEW, ARCHIVE_FILE_MODE, err);
 	if (fd < 0 || access(files->finished_path, F_OK))
 		return fd;
 	close(fd);
@@ -206,7 +206,7 @@ static int archive_open(struct series *series, uint64_t period_ns, uint64_t time
 	int fd;
 
 	choose_start(files, period_ns, time_ns);
-	if (access(archive->directory, F_OK) && store_make_directory(archive->directory, err))
+	if (access(archive->directory, F_OK) && volume_make_directory(archive->directory, err))
 		return -1;
 	do
 		fd = create_part(files, err);
@@ -214,23 +214,24 @@ static int archive_open(struct series *series, uint64_t period_ns, uint64_t time
 	if (fd < 0)
 		return err->code ? fail(err, err->code, NULL, "cannot create %s", files->path) : -1;
 	flock(fd, LOCK_EX | LOCK_NB); /* keeps recovery away */
-	shelf_claim(archive->shelf, &files->claim);
+	retention_claim(archive->retention, &files->claim);
 	files->claimed_bytes = 0;
 	files->is_open = true;
 	return fd;
 }
 
-static int finish_file(struct archive_series *files, int fd, const struct file_record *record)
+static int finish_file(struct archive_series *files, int fd, const struct sidecar *record)
 {
 	struct archive *archive = files->archive;
 	int result;
 
 	remember_name(archive, &files->name);
-	result = shelf_finish(archive->shelf, &files->claim, &files->name, fd, record);
+	result = retention_finish(archive->retention, &files->claim, &files->name, fd, record);
 	if (result)
 		return result;
 	files->finished_sequence = files->name.sequence;
-	while (!shelf_mend(archive->shelf) && reserve_release(store_reserve(archive->store)))
+	while (!retention_mend(archive->retention) &&
+	       reserve_release(volume_reserve(archive->volume)))
 		;
 	return 0;
 }
@@ -239,14 +240,14 @@ static int finish_file(struct archive_series *files, int fd, const struct file_r
 static int archive_close(struct series *series, int fd, struct closed_file *file)
 {
 	struct archive_series *files = files_of(series);
-	struct shelf *shelf = files->archive->shelf;
-	struct file_record record = { .packets = file->packets,
-				      .bytes = file->bytes,
-				      .first_ns = file->first_ns,
-				      .last_ns = file->last_ns,
-				      .lost = file->lost + files->lost_earlier,
-				      .detail = file->detail,
-				      .replay = files->replay };
+	struct retention *retention = files->archive->retention;
+	struct sidecar record = { .packets = file->packets,
+				  .bytes = file->bytes,
+				  .first_ns = file->first_ns,
+				  .last_ns = file->last_ns,
+				  .lost = file->lost + files->lost_earlier,
+				  .detail = file->detail,
+				  .replay = files->replay };
 	int result = 0;
 
 	file->path = NULL;
@@ -256,7 +257,7 @@ static int archive_close(struct series *series, int fd, struct closed_file *file
 	files->detail_earlier = record.detail;
 	if (!file->packets && (!files->replay || !file->bytes)) {
 		remove_empty_part(files);
-		shelf_release(shelf, &files->claim);
+		retention_release(retention, &files->claim);
 	} else if (!(result = finish_file(files, fd, &record))) {
 		file->path = files->finished_path;
 		file->lost = record.lost;
@@ -278,10 +279,10 @@ static uint64_t archive_full_bytes(struct series *series)
 		return files->rotation.bytes;
 	if (files->is_open && files->claim.must_close)
 		return 1;
-	if (archive->retention.bytes)
-		budget = MIN(budget, archive->retention.bytes / archive->member.sinks);
-	return retention_file_bytes(budget, rotation_is_on(&files->rotation),
-				    files->rotation.bytes);
+	if (archive->policy.bytes)
+		budget = MIN(budget, archive->policy.bytes / archive->member.sinks);
+	return retention_policy_file_bytes(budget, rotation_is_on(&files->rotation),
+					   files->rotation.bytes);
 }
 
 static int keep_floor_for(struct archive_series *files, uint64_t bytes, struct error *err)
@@ -302,7 +303,7 @@ static int archive_make_room(struct series *series, uint64_t bytes, uint64_t fir
 	if (!files->replay && keep_floor_for(files, bytes - MIN(bytes, files->claimed_bytes), err))
 		return -1;
 	files->claimed_bytes = bytes;
-	shelf_grow(archive->shelf, &files->claim, bytes + FILE_RECORD_MAX, first_ns);
+	retention_grow(archive->retention, &files->claim, bytes + SIDECAR_MAX, first_ns);
 	return 0;
 }
 
@@ -314,10 +315,10 @@ static void archive_tick(struct series *series)
 	struct error err;
 
 	recovery_start(&files->recovery);
-	shelf_tend(archive->shelf);
+	retention_tend(archive->retention);
 	if (files->replay)
 		return;
-	survey_step(store_survey(archive->store), archive->notifier);
+	survey_step(volume_survey(archive->volume), archive->notifier);
 	if (files->is_open && files->claim.must_close)
 		atomic_store(&files->sink->rotate_requested, true);
 	if (now_ns - files->floor_checked_ns < FLOOR_CHECK_NS)
@@ -339,7 +340,8 @@ static void record_last_loss(struct archive_series *files, uint64_t lost,
 	if (!lost && !missed_any(&files->detail_earlier.missed))
 		return;
 	if (files->finished_sequence &&
-	    shelf_add_loss(archive->shelf, files->finished_sequence, lost, &files->detail_earlier))
+	    retention_add_loss(archive->retention, files->finished_sequence, lost,
+			       &files->detail_earlier))
 		return;
 	if (lost)
 		notify(archive->notifier,
@@ -362,7 +364,7 @@ static void archive_series_free(struct series *series)
 
 	if (files->is_open) { /* its writer never ran, so it is empty */
 		remove_empty_part(files);
-		shelf_release(files->archive->shelf, &files->claim);
+		retention_release(files->archive->retention, &files->claim);
 	}
 	free(files);
 }
@@ -370,14 +372,14 @@ static void archive_series_free(struct series *series)
 /* A replay takes on no earlier file, and so removes none. */
 static int scan(struct archive *archive, struct error *err)
 {
-	const char *prefix = shelf_prefix(archive->shelf);
+	const char *prefix = retention_prefix(archive->retention);
 	struct listing listing;
 	int result = archive_list(prefix, !archive->replay, archive->hook, &listing);
 
 	if (result)
 		return fail(err, -result, NULL, "cannot list %s-*", prefix);
-	archive->inherited =
-		last_name_load(&archive->last_name, store_directory(archive->store), archive->name);
+	archive->inherited = last_name_load(&archive->last_name, volume_directory(archive->volume),
+					    archive->name);
 	if (listing.newest.sequence >= archive->inherited.sequence)
 		archive->inherited = listing.newest;
 	archive->last_sequence = archive->inherited.sequence;
@@ -387,20 +389,21 @@ static int scan(struct archive *archive, struct error *err)
 		       "%s-*: leaving alone %u file%s that rcap has no record of writing", prefix,
 		       listing.strangers, plural(listing.strangers));
 	if (!archive->replay)
-		shelf_take_charge(archive->shelf, &listing.files, archive->hook);
+		retention_take_charge(archive->retention, &listing.files, archive->hook);
 	return 0;
 }
 
 /* The hook of a file that is still unfinished follows its recovery. */
 static bool is_finished_capture(const void *context, const char *path)
 {
-	const struct shelf *shelf = context;
+	const struct retention *retention = context;
 	struct archive_name name;
 	enum archive_role role;
 	char part[PATH_MAX];
 
-	return archive_name_parse(path, shelf_prefix(shelf), &name, &role) &&
-	       role == ROLE_CAPTURE && access(shelf_path(shelf, &name, ROLE_PART, part), F_OK);
+	return archive_name_parse(path, retention_prefix(retention), &name, &role) &&
+	       role == ROLE_CAPTURE &&
+	       access(retention_path(retention, &name, ROLE_PART, part), F_OK);
 }
 
 static int archive_start(struct series *series, struct error *err)
@@ -408,7 +411,7 @@ static int archive_start(struct series *series, struct error *err)
 	struct archive_series *files = files_of(series);
 	struct archive *archive = files->archive;
 
-	shelf_begin_start(archive->shelf);
+	retention_begin_start(archive->retention);
 	if (files->is_first && scan(archive, err))
 		return -1;
 	files->name.start_s = files->replay ? 0 : archive->inherited.start_s;
@@ -421,13 +424,13 @@ static void archive_started(struct series *series)
 	struct archive_series *files = files_of(series);
 	struct archive *archive = files->archive;
 
-	shelf_end_start(archive->shelf);
+	retention_end_start(archive->retention);
 	if (files->replay)
 		return;
 	fill_reserve(archive);
 	if (files->is_first && archive->hook)
-		hook_marks_resume(shelf_prefix(archive->shelf), false, is_finished_capture,
-				  archive->shelf, archive->hook);
+		hook_marks_resume(retention_prefix(archive->retention), false, is_finished_capture,
+				  archive->retention, archive->hook);
 }
 
 static const struct series_ops archive_ops = {
@@ -451,7 +454,7 @@ static struct archive_series *series_new(struct archive *archive, int queue,
 		fail(err, errno, NULL, "cannot allocate an output");
 		return NULL;
 	}
-	files->series = (struct series){ &archive_ops, files->path, archive->shelf };
+	files->series = (struct series){ &archive_ops, files->path, archive->retention };
 	files->archive = archive;
 	files->rotation = config->rotation;
 	files->replay = config->replay;
@@ -462,8 +465,8 @@ static struct archive_series *series_new(struct archive *archive, int queue,
 		.pcapng = encoding_is_pcapng(config->format.encoding),
 		.compressed = config->format.compress,
 	};
-	files->recovery = (struct recovery){ .store = archive->store,
-					     .shelf = archive->shelf,
+	files->recovery = (struct recovery){ .volume = archive->volume,
+					     .retention = archive->retention,
 					     .format = config->format,
 					     .notifier = archive->notifier,
 					     .closed = config->closed,
@@ -487,10 +490,10 @@ struct sink *archive_sink_new(struct archive *archive, int queue,
 	ours.fd = -1;
 	ours.format.framed = true; /* so that damage costs one frame */
 	ours.endures = !config->replay;
-	ours.lean = store_member_count(archive->store) > ROOMY_OUTPUTS_MAX;
+	ours.lean = volume_member_count(archive->volume) > ROOMY_OUTPUTS_MAX;
 	ours.notifier = archive->notifier;
 	if (!config->replay && !ours.rotation.period_ns)
-		ours.rotation.period_ns = retention_period_ns(&archive->retention);
+		ours.rotation.period_ns = retention_policy_period_ns(&archive->policy);
 	sink = file_sink_new(&ours, &files->series, err);
 	if (sink) {
 		files->sink = sink;

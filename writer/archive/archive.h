@@ -5,7 +5,7 @@
 #ifndef RCAP_WRITER_ARCHIVE_ARCHIVE_H
 #define RCAP_WRITER_ARCHIVE_ARCHIVE_H
 
-#include "writer/archive/store.h"
+#include "writer/archive/volume.h"
 #include "writer/file/file_sink.h"
 
 /* One output's directory. The sinks of its queues share it, from their own threads. */
@@ -15,15 +15,15 @@ struct archive;
  * Makes the directory and checks that files can be made there, but changes nothing in it. Takes a
  * reference to the store.
  */
-struct archive *archive_new(struct store *store, const char *name,
-			    const struct retention *retention, const struct notifier *notifier,
+struct archive *archive_new(struct volume *volume, const char *name,
+			    const struct retention_policy *policy, const struct notifier *notifier,
 			    struct error *err);
 /* After its sinks. */
 void archive_free(struct archive *archive);
 
-struct store *archive_store(const struct archive *archive);
+struct volume *archive_volume(const struct archive *archive);
 /* From any thread; never waits. */
-struct shelf_figures archive_figures(const struct archive *archive);
+struct retention_figures archive_figures(const struct archive *archive);
 /* Fails if the disk cannot give its floor. Call it once all outputs have their archives. */
 int archive_check_floor(struct archive *archive, struct error *err);
 /* Whether a few large writes would fit. Removes old files for them if there is a floor. */

@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "base/guard/guard.h"
-#include "writer/archive/file_record.h"
+#include "writer/archive/sidecar.h"
 
 #define INFIX ".last-v1-"
 

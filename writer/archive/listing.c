@@ -54,7 +54,7 @@ static bool parse_entry(const char *prefix, const char *entry, struct found_name
 	found->is_copy = false;
 	if (!archive_name_parse(entry, output, &found->name, &found->role))
 		return parse_copy(entry, output, found);
-	if (parse_copy(entry, output, &copy) && exists(prefix, &copy.name, ROLE_RECORD))
+	if (parse_copy(entry, output, &copy) && exists(prefix, &copy.name, ROLE_SIDECAR))
 		*found = copy;
 	return true;
 }
@@ -67,7 +67,7 @@ enum entry_kind archive_judge_entry(const char *prefix, const char *entry, bool 
 		return ENTRY_FOREIGN;
 	if (found.role != ROLE_CAPTURE && found.role != ROLE_DAMAGED)
 		return ENTRY_BUDGETED;
-	return (has_hook || !found.is_copy) && exists(prefix, &found.name, ROLE_RECORD)
+	return (has_hook || !found.is_copy) && exists(prefix, &found.name, ROLE_SIDECAR)
 		       ? ENTRY_BUDGETED
 		       : ENTRY_UNVOUCHED;
 }
@@ -117,14 +117,14 @@ static int add_file(const char *prefix, const struct found_name *found, bool has
 		    struct listing *listing)
 {
 	char path[PATH_MAX];
-	struct shelved_file *file = shelved_file_new(
+	struct archived_file *file = archived_file_new(
 		archive_name_format(path, prefix, &found->name, ROLE_CAPTURE), has_hook);
 
 	if (!file)
 		return -ENOMEM;
 	file->name = found->name;
 	file->unfinished = found->role == ROLE_PART;
-	if (shelved_file_measure(file)) {
+	if (archived_file_measure(file)) {
 		TAILQ_INSERT_TAIL(&listing->files, file, link);
 	} else {
 		listing->strangers++;
@@ -139,16 +139,16 @@ static int list_companion(const char *prefix, const struct found_name *found, bo
 {
 	struct guard_cause cause = { .kind = found->role == ROLE_INDEX ? FILE_INDEX
 								       : FILE_SIDECAR };
-	struct file_record record;
+	struct sidecar record;
 	char path[PATH_MAX];
 
 	if (exists(prefix, &found->name, ROLE_PART) || exists(prefix, &found->name, ROLE_CAPTURE))
 		return 0;
-	if (found->role == ROLE_RECORD &&
+	if (found->role == ROLE_SIDECAR &&
 	    hook_has_compressed(archive_name_format(path, prefix, &found->name, ROLE_CAPTURE)))
 		return has_hook ? add_file(prefix, found, has_hook, listing) : 0;
 	archive_name_format(path, prefix, &found->name, found->role);
-	if (found->role != ROLE_RECORD || file_record_read(path, &record))
+	if (found->role != ROLE_SIDECAR || sidecar_read(path, &record))
 		guard_remove(path, cause, NULL);
 	return 0;
 }
@@ -162,7 +162,7 @@ static int list_file(const char *prefix, const struct found_name *found, bool ha
 	if (found->role != ROLE_CAPTURE && found->role != ROLE_PART)
 		return list_companion(prefix, found, has_hook, listing);
 	if (found->role == ROLE_PART ? is_abandoned_part(prefix, &found->name)
-				     : exists(prefix, &found->name, ROLE_RECORD))
+				     : exists(prefix, &found->name, ROLE_SIDECAR))
 		return found->is_copy ? 0 : add_file(prefix, found, has_hook, listing);
 	listing->strangers++;
 	return 0;
@@ -215,6 +215,6 @@ int archive_list(const char *prefix, bool in_charge, bool has_hook, struct listi
 		result = list_file(prefix, &names[i], has_hook, listing);
 	free(names);
 	if (result)
-		shelved_files_free(&listing->files);
+		archived_files_free(&listing->files);
 	return result;
 }

@@ -5,12 +5,12 @@
 #ifndef RCAP_WRITER_ARCHIVE_LISTING_H
 #define RCAP_WRITER_ARCHIVE_LISTING_H
 
-#include "writer/retention/shelved_file.h"
+#include "writer/retention/archived_file.h"
 
 struct listing {
-	struct shelved_files files; /* by sequence; the caller frees each */
-	struct archive_name newest; /* of any file with one of rcap's names */
-	unsigned strangers;	    /* files with such a name that rcap cannot vouch for */
+	struct archived_files files; /* by sequence; the caller frees each */
+	struct archive_name newest;  /* of any file with one of rcap's names */
+	unsigned strangers;	     /* files with such a name that rcap cannot vouch for */
 };
 
 /*

@@ -18,7 +18,7 @@ struct archive_name {
 enum archive_role {
 	ROLE_CAPTURE,
 	ROLE_PART,
-	ROLE_RECORD,
+	ROLE_SIDECAR,
 	ROLE_INDEX,
 	ROLE_DAMAGED, /* the bytes that recovery did not understand */
 	ROLE_MENDING, /* recovery's temporary copy */

@@ -12,11 +12,11 @@
 #include "writer/archive/mend.h"
 
 static void announce(const struct recovery *recovery, const struct archive_name *name,
-		     const struct file_record *record)
+		     const struct sidecar *record)
 {
 	char path[PATH_MAX];
 	struct closed_file closed = {
-		.path = shelf_path(recovery->shelf, name, ROLE_CAPTURE, path),
+		.path = retention_path(recovery->retention, name, ROLE_CAPTURE, path),
 		.packets = record->packets,
 		.bytes = record->bytes,
 		.first_ns = record->first_ns,
@@ -34,13 +34,13 @@ static void tell_of_holes(const struct recovery *recovery, const struct archive_
 {
 	char path[PATH_MAX], damaged[PATH_MAX];
 
-	shelf_path(recovery->shelf, name, ROLE_CAPTURE, path);
+	retention_path(recovery->retention, name, ROLE_CAPTURE, path);
 	if (mended->kept_holes)
 		notify(recovery->notifier,
 		       "%s had %" PRIu64 " hole%s, so packets are missing; the %" PRIu64
 		       " bytes that could not be read are in %s",
 		       path, mended->holes, plural(mended->holes), mended->hole_bytes,
-		       shelf_path(recovery->shelf, name, ROLE_DAMAGED, damaged));
+		       retention_path(recovery->retention, name, ROLE_DAMAGED, damaged));
 	else if (mended->holes)
 		notify(recovery->notifier,
 		       "%s ended in a hole of %" PRIu64 " zeros, so packets are missing", path,
@@ -60,12 +60,13 @@ static void renew_index(const struct recovery *recovery, const struct archive_na
 	char path[PATH_MAX];
 	struct error err;
 
-	if ((guard_remove(shelf_path(recovery->shelf, name, ROLE_INDEX, path), cause, NULL) &&
+	if ((guard_remove(retention_path(recovery->retention, name, ROLE_INDEX, path), cause,
+			  NULL) &&
 	     !recovery->format.index) ||
 	    !(links = calloc(1, sizeof(*links))))
 		return;
-	if (!reader_open(&reader, shelf_path(recovery->shelf, name, ROLE_PART, path), INPUT_FAST,
-			 links, &err))
+	if (!reader_open(&reader, retention_path(recovery->retention, name, ROLE_PART, path),
+			 INPUT_FAST, links, &err))
 		index_capture(&reader, recovery->stop, &err);
 	reader_close(&reader);
 	free(links);
@@ -74,23 +75,23 @@ static void renew_index(const struct recovery *recovery, const struct archive_na
 static int finish_file(const struct recovery *recovery, const struct archive_name *name, int fd,
 		       const struct mended *mended)
 {
-	struct file_record record = { .packets = mended->packets,
-				      .bytes = mended->bytes,
-				      .first_ns = mended->first_ns,
-				      .last_ns = mended->last_ns,
-				      .lost = LOST_UNKNOWN,
-				      .recovered = true,
-				      .holes = mended->holes,
-				      .damaged_bytes = mended->hole_bytes };
+	struct sidecar record = { .packets = mended->packets,
+				  .bytes = mended->bytes,
+				  .first_ns = mended->first_ns,
+				  .last_ns = mended->last_ns,
+				  .lost = LOST_UNKNOWN,
+				  .recovered = true,
+				  .holes = mended->holes,
+				  .damaged_bytes = mended->hole_bytes };
 	int result;
 
 	if (!mended->packets && !mended->holes) {
-		shelf_discard(recovery->shelf, name);
+		retention_discard(recovery->retention, name);
 		return 0;
 	}
 	tell_of_holes(recovery, name, mended);
 	renew_index(recovery, name);
-	result = shelf_finish(recovery->shelf, NULL, name, fd, &record);
+	result = retention_finish(recovery->retention, NULL, name, fd, &record);
 	if (!result)
 		announce(recovery, name, &record);
 	return result;
@@ -104,7 +105,8 @@ static void remove_leftovers(const struct recovery *recovery, const struct archi
 	char path[PATH_MAX];
 
 	for (size_t i = 0; i < ARRAY_SIZE(roles); i++)
-		guard_remove(shelf_path(recovery->shelf, name, roles[i], path), cause, NULL);
+		guard_remove(retention_path(recovery->retention, name, roles[i], path), cause,
+			     NULL);
 }
 
 /* Returns 0 or -errno. */
@@ -115,15 +117,15 @@ static int recover_file(const struct recovery *recovery, const struct archive_na
 	struct mending mending = {
 		.fd = guard_open(path, FILE_CAPTURE, GUARD_EXISTING, 0, NULL),
 		.path = path,
-		.damaged_path = shelf_path(recovery->shelf, name, ROLE_DAMAGED, damaged),
-		.copy_path = shelf_path(recovery->shelf, name, ROLE_MENDING, copy),
+		.damaged_path = retention_path(recovery->retention, name, ROLE_DAMAGED, damaged),
+		.copy_path = retention_path(recovery->retention, name, ROLE_MENDING, copy),
 		.hint = { .compressed = name->compressed,
 			  .encoding = encoding_for(
 				  name->pcapng, encoding_tick_ns(recovery->format.encoding) == 1),
 			  /* The first packets may have been waiting when the file was opened. */
 			  .start_ns = (name->start_s - MIN(name->start_s, 1)) * NS_PER_S },
 		.links = recovery->format.links,
-		.free_bytes = store_free_bytes(recovery->store),
+		.free_bytes = volume_free_bytes(recovery->volume),
 		.notifier = recovery->notifier,
 		.stop = recovery->stop,
 	};
@@ -144,7 +146,7 @@ static int recover_file(const struct recovery *recovery, const struct archive_na
 
 static bool find_next(const struct recovery *recovery, struct archive_name *name)
 {
-	return shelf_next_unfinished(recovery->shelf, name) &&
+	return retention_next_unfinished(recovery->retention, name) &&
 	       name->sequence <= recovery->last_sequence;
 }
 
@@ -154,12 +156,13 @@ static void *recover_all(void *argument)
 	char path[PATH_MAX], text[ERROR_TEXT_MAX];
 	struct error err;
 
-	while (!store_begin_recovery(recovery->store))
+	while (!volume_begin_recovery(recovery->volume))
 		if (atomic_load(recovery->stop))
 			return NULL;
 	for (struct archive_name name = { 0 }; find_next(recovery, &name); name.sequence++) {
-		int result = recover_file(recovery, &name,
-					  shelf_path(recovery->shelf, &name, ROLE_PART, path));
+		int result =
+			recover_file(recovery, &name,
+				     retention_path(recovery->retention, &name, ROLE_PART, path));
 
 		if (!result || result == -ENOENT) /* a budget may have removed it */
 			continue;
@@ -167,7 +170,7 @@ static void *recover_all(void *argument)
 		notify(recovery->notifier, "%s; nothing is removed, and the next start tries again",
 		       error_text(&err, text));
 	}
-	store_end_recovery(recovery->store);
+	volume_end_recovery(recovery->volume);
 	return NULL;
 }
 

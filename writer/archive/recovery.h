@@ -4,12 +4,12 @@
 
 #include <pthread.h>
 
-#include "writer/archive/store.h"
+#include "writer/archive/volume.h"
 #include "writer/file/file_sink.h"
 
 struct recovery {
-	struct store *store;
-	struct shelf *shelf;
+	struct volume *volume;
+	struct retention *retention;
 	uint64_t last_sequence;	   /* later files are this run's */
 	struct file_format format; /* the output's, for a file that has lost its header */
 	const struct notifier *notifier;

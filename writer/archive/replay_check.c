@@ -5,15 +5,15 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "writer/archive/file_record.h"
 #include "writer/archive/name.h"
+#include "writer/archive/sidecar.h"
 
 /* The newest file decides, since a replay never comes after a live one. */
 static bool is_live_output(const char *directory, const char *output)
 {
 	char path[PATH_MAX], prefix[PATH_MAX];
 	struct archive_name name, newest = { 0 };
-	struct file_record record;
+	struct sidecar record;
 	enum archive_role role;
 	DIR *listing;
 
@@ -28,8 +28,8 @@ static bool is_live_output(const char *directory, const char *output)
 	closedir(listing);
 	if (!newest.sequence)
 		return false;
-	archive_name_format(path, prefix, &newest, ROLE_RECORD);
-	return !file_record_read(path, &record) || !record.replay;
+	archive_name_format(path, prefix, &newest, ROLE_SIDECAR);
+	return !sidecar_read(path, &record) || !record.replay;
 }
 
 int replay_check_directory(const char *directory, struct error *err)

@@ -148,8 +148,8 @@ int capture_file_write(struct capture_file *file, struct span span)
 		span.headroom = 0;
 	}
 	if (file->index && span.data) {
-		index_builder_note_witness(file->index,
-					   witness_of(before.bytes, span.data, span.bytes));
+		index_builder_note_content_sample(
+			file->index, content_sample_of(before.bytes, span.data, span.bytes));
 		span_index(file->index, &plain, file->plain_bytes, file->format->encoding,
 			   file->format->links);
 	}

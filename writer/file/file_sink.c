@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "writer/file/loss_report.h"
-#include "writer/file/timetable.h"
+#include "writer/file/schedule.h"
 #include "writer/quota.h"
 #include "writer/retention/kept_series.h"
 
@@ -21,7 +21,7 @@ struct file_sink {
 	struct sink sink;
 	struct file_sink_config config;
 	struct series *series;
-	struct timetable timetable;
+	struct schedule schedule;
 	struct loss_report losses;
 	bool started, is_open, broken;
 	unsigned files_opened;
@@ -146,7 +146,7 @@ static enum sink_state open_file(struct file_sink *files, uint64_t time_ns, stru
 	if (quota_claim(config->bytes_left, overhead) < overhead)
 		return SINK_COMPLETE;
 	if (fd < 0)
-		fd = files->series->ops->open(files->series, files->timetable.period.start_ns,
+		fd = files->series->ops->open(files->series, files->schedule.period.start_ns,
 					      time_ns, err);
 	if (fd < 0)
 		return SINK_FAILED;
@@ -198,11 +198,11 @@ static enum sink_state choose_file(struct file_sink *files, uint64_t time_ns, st
 	uint64_t full = full_bytes(files);
 
 	if (!files->is_open) {
-		period_begin(&files->timetable.period, time_ns);
+		period_begin(&files->schedule.period, time_ns);
 		return open_file(files, time_ns, err);
 	}
-	if (time_ns >= timetable_end_ns(&files->timetable))
-		period_move_to(&files->timetable.period, time_ns);
+	if (time_ns >= schedule_end_ns(&files->schedule))
+		period_move_to(&files->schedule.period, time_ns);
 	else if (!full || files->file.taken.bytes <= full || !files->file.taken.packets)
 		return SINK_OPEN;
 	return rotate(files, time_ns, err);
@@ -243,7 +243,7 @@ static enum sink_state end_frame_if_due(struct file_sink *files, struct error *e
 static enum sink_state write_part(struct file_sink *files, struct span *span, struct error *err)
 {
 	const struct file_sink_config *config = &files->config;
-	struct span_limit limit = { UINT64_MAX, span->bytes, timetable_end_ns(&files->timetable) };
+	struct span_limit limit = { UINT64_MAX, span->bytes, schedule_end_ns(&files->schedule) };
 	uint64_t first_bytes = record_size(config->format.encoding, span->data);
 	uint64_t before = files->file.taken.bytes, full = full_bytes(files), budget;
 	bool compress = config->format.compress;
@@ -313,7 +313,7 @@ static enum sink_state follow_clock(struct file_sink *files, uint64_t complete_n
 				    struct error *err)
 {
 	if (files->config.replay || !files->is_open ||
-	    !timetable_follow_clock(&files->timetable, &complete_ns))
+	    !schedule_follow_clock(&files->schedule, &complete_ns))
 		return SINK_OPEN;
 	return rotate(files, complete_ns, err);
 }
@@ -328,8 +328,8 @@ static enum sink_state follow_request(struct file_sink *files, uint64_t complete
 		return SINK_OPEN;
 	if (files->config.replay)
 		time_ns = files->file.taken.newest_ns;
-	else if (timetable_request_is_due(&files->timetable, complete_ns))
-		time_ns = MIN(complete_ns, timetable_now_ns(&files->timetable));
+	else if (schedule_request_is_due(&files->schedule, complete_ns))
+		time_ns = MIN(complete_ns, schedule_now_ns(&files->schedule));
 	else
 		return SINK_OPEN;
 	if (files->is_open && files->file.taken.packets)
@@ -385,7 +385,7 @@ static enum sink_state files_finish(struct sink *sink, struct error *err)
 
 	/* A replay with no packets still leaves a file. */
 	if (!files->files_opened && files->config.replay)
-		state = choose_file(files, timetable_now_ns(&files->timetable), err);
+		state = choose_file(files, schedule_now_ns(&files->schedule), err);
 	if (state != SINK_FAILED)
 		state = close_file(files, err);
 	if (files->series->ops->finish) {
@@ -419,7 +419,7 @@ static int open_first_file(struct file_sink *files, struct error *err)
 
 	if (config->replay && (config->rotation.period_ns || !config->path))
 		return 0; /* the first packet names the first file */
-	state = endure(files, choose_file(files, timetable_now_ns(&files->timetable), err), err);
+	state = endure(files, choose_file(files, schedule_now_ns(&files->schedule), err), err);
 	if (state == SINK_COMPLETE)
 		return fail(err, 0, NULL, "the size limit is too small for the header of %s",
 			    files->series->path);
@@ -457,8 +457,8 @@ struct sink *file_sink_new(const struct file_sink_config *config, struct series 
 	files->sink.ops = &file_sink_ops;
 	files->config = *config;
 	files->file.format = &files->config.format;
-	timetable_init(&files->timetable, &config->format.links->links[0],
-		       config->rotation.period_ns, config->rotation.alignment);
+	schedule_init(&files->schedule, &config->format.links->links[0], config->rotation.period_ns,
+		      config->rotation.alignment);
 	files->series = series;
 	if (loss_report_init(&files->losses, config->format.links, err) ||
 	    (config->format.compress && !(files->file.compressor = compressor_new(err))) ||
@@ -472,9 +472,9 @@ undo:
 	return NULL;
 }
 
-struct shelf *file_sink_shelf(struct sink *sink)
+struct retention *file_sink_retention(struct sink *sink)
 {
-	return files_of(sink)->series->shelf;
+	return files_of(sink)->series->retention;
 }
 
 /* tcpdump overwrites such a name, and its users count on that to bound the files. */
@@ -483,7 +483,7 @@ static void warn_if_name_repeats(const struct file_sink_config *config)
 	const struct rotation *rotation = &config->rotation;
 
 	if (config->replay || config->secondary || !rotation->period_ns ||
-	    retention_is_set(&config->retention) ||
+	    retention_policy_is_set(&config->policy) ||
 	    (rotation->files && !strchr(config->path, '%')) ||
 	    !name_repeats(config->path, rotation->period_ns))
 		return;
@@ -496,7 +496,7 @@ static void warn_if_name_repeats(const struct file_sink_config *config)
 static struct names_config names_for(const struct file_sink_config *config)
 {
 	const struct rotation *rotation = &config->rotation;
-	bool keeps = retention_is_set(&config->retention);
+	bool keeps = retention_policy_is_set(&config->policy);
 	struct names_config names = {
 		.pattern = config->path,
 		.naming = keeps || rotation_is_on(rotation) ? NAMING_NUMBERED : NAMING_SINGLE,
@@ -519,14 +519,14 @@ struct sink *file_sink_open(const struct file_sink_config *config, struct error 
 	struct file_sink_config ours = *config;
 	struct sink *sink;
 
-	if (names && retention_is_set(&config->retention))
+	if (names && retention_policy_is_set(&config->policy))
 		series = kept_series_new(names, config, err);
 	if (!series)
 		return NULL;
 	if (!rotation_is_on(&config->rotation))
 		ours.rotation.files = 0;
 	if (!ours.rotation.period_ns && !config->replay)
-		ours.rotation.period_ns = retention_period_ns(&config->retention);
+		ours.rotation.period_ns = retention_policy_period_ns(&config->policy);
 	sink = file_sink_new(&ours, series, err);
 	if (!sink)
 		return NULL;

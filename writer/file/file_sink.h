@@ -24,10 +24,10 @@ struct file_sink_config {
 	int fd; /* if not -1, the one file, already open; the sink closes it */
 	struct file_format format;
 	struct rotation rotation;
-	struct retention retention;   /* for the series of `path`; it implies rotation */
-	_Atomic uint64_t *bytes_left; /* a budget for all files, which sinks may share; or NULL */
-	bool replay;		      /* periods follow the packets' stamps, not the clock */
-	bool eager;		      /* store every span at once */
+	struct retention_policy policy; /* for the series of `path`; it implies rotation */
+	_Atomic uint64_t *bytes_left;	/* a budget for all files, which sinks may share; or NULL */
+	bool replay;			/* periods follow the packets' stamps, not the clock */
+	bool eager;			/* store every span at once */
 	bool lean;	/* it is one of many, so memory counts for more than compression */
 	bool endures;	/* after a failure: say so, count the loss, and try a new file */
 	bool secondary; /* it leaves to the first sink of its output what each would say */
@@ -48,6 +48,6 @@ struct sink *file_sink_new(const struct file_sink_config *config, struct series 
 			   struct error *err);
 
 /* The files that it keeps within limits, or NULL. From any thread. */
-struct shelf *file_sink_shelf(struct sink *sink);
+struct retention *file_sink_retention(struct sink *sink);
 
 #endif

@@ -17,8 +17,8 @@ struct closed_file {
 
 struct series {
 	const struct series_ops *ops;
-	const char *path;    /* of the last file opened */
-	struct shelf *shelf; /* its closed files, if it keeps track of them */
+	const char *path;	     /* of the last file opened */
+	struct retention *retention; /* its closed files, if it keeps track of them */
 };
 
 struct series_ops {

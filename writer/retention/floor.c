@@ -22,16 +22,16 @@ struct space {
 /* False with no floor. A disk that cannot say is no reason to remove anything. */
 static bool read_space(const struct floor_member *member, struct space *space)
 {
-	const struct retention *retention = member->retention;
+	const struct retention_policy *policy = member->policy;
 	struct statvfs status;
 
-	if (!retention_has_floor(retention) || statvfs(member->directory, &status) ||
+	if (!retention_policy_has_floor(policy) || statvfs(member->directory, &status) ||
 	    !status.f_blocks)
 		return false;
 	space->capacity_bytes = (uint64_t)status.f_blocks * status.f_frsize;
 	space->free_bytes = (uint64_t)status.f_bavail * status.f_frsize;
 	space->floor_bytes =
-		MAX(retention->free_bytes, space->capacity_bytes / 100 * retention->free_percent);
+		MAX(policy->free_bytes, space->capacity_bytes / 100 * policy->free_percent);
 	return true;
 }
 
@@ -84,10 +84,10 @@ enum floor_cover floor_cover_of(struct floor *floor, const char *directory)
 
 	pthread_mutex_lock(&floor->lock);
 	member = member_at(floor, directory);
-	if (member && !shelf_is_in_charge(member->shelf))
+	if (member && !retention_is_in_charge(member->retention))
 		cover = COVER_UNKNOWN;
 	else if (member)
-		cover = shelf_has_hook(member->shelf) ? COVER_WITH_HOOK : COVER_PLAIN;
+		cover = retention_has_hook(member->retention) ? COVER_WITH_HOOK : COVER_PLAIN;
 	pthread_mutex_unlock(&floor->lock);
 	return cover;
 }
@@ -97,8 +97,8 @@ static bool will_share_floor(const struct floor *floor, const struct floor_membe
 			     const struct floor_member *other)
 {
 	return other->device == member->device &&
-	       other->retention->free_bytes == member->retention->free_bytes &&
-	       other->retention->free_percent == member->retention->free_percent &&
+	       other->policy->free_bytes == member->policy->free_bytes &&
+	       other->policy->free_percent == member->policy->free_percent &&
 	       member_at(floor, other->directory) == other;
 }
 
@@ -116,7 +116,8 @@ int floor_check(struct floor *floor, const struct floor_member *member, struct e
 	needed_bytes = MIN(space.floor_bytes, space.capacity_bytes) + ROOM_MIN_BYTES;
 	FOR_EACH_MEMBER(other, floor)
 	if (bytes < needed_bytes && will_share_floor(floor, member, other))
-		bytes += archive_freeable_bytes(shelf_prefix(other->shelf), needed_bytes - bytes);
+		bytes += archive_freeable_bytes(retention_prefix(other->retention),
+						needed_bytes - bytes);
 	if (bytes >= needed_bytes)
 		return 0;
 	return fail(err, 0, "lower `free`, or make room on that disk",
@@ -127,24 +128,24 @@ int floor_check(struct floor *floor, const struct floor_member *member, struct e
 		    format_quantity((double)bytes, most));
 }
 
-struct holdings {
+struct usage {
 	uint64_t bytes;
 	unsigned sinks;
 	bool complete; /* every member has looked at its directory */
 };
 
-static struct holdings sum_holdings(const struct floor *floor, dev_t device)
+static struct usage sum_usage(const struct floor *floor, dev_t device)
 {
-	struct holdings sum = { .complete = true };
+	struct usage sum = { .complete = true };
 	const struct floor_member *member;
 
 	FOR_EACH_MEMBER(member, floor)
 	{
 		if (member->device != device)
 			continue;
-		sum.bytes += shelf_freeable_bytes(member->shelf);
+		sum.bytes += retention_freeable_bytes(member->retention);
 		sum.sinks += MAX(member->sinks, 1);
-		sum.complete &= shelf_is_in_charge(member->shelf);
+		sum.complete &= retention_is_in_charge(member->retention);
 	}
 	return sum;
 }
@@ -156,7 +157,7 @@ static struct floor_member *largest_holder(const struct floor *floor, dev_t devi
 
 	FOR_EACH_MEMBER(member, floor)
 	{
-		uint64_t bytes = shelf_freeable_bytes(member->shelf);
+		uint64_t bytes = retention_freeable_bytes(member->retention);
 
 		if (member->device == device && !member->spent && bytes > largest_bytes) {
 			largest_bytes = bytes;
@@ -237,15 +238,15 @@ static enum verdict free_up(struct floor *floor, struct demand *demand)
 	       needed_bytes) {
 		uint64_t freed_bytes = 0;
 
-		if (have_bytes + sum_holdings(floor, device).bytes < needed_bytes ||
+		if (have_bytes + sum_usage(floor, device).bytes < needed_bytes ||
 		    !(member = largest_holder(floor, device)))
 			return FLOOR_OUT_OF_REACH;
 		if (!free_space_may_remove(space, demand->now_ns))
 			return wait_for_space(demand);
 		member->touched = true;
-		member->spent = !shelf_remove_oldest(member->shelf, &freed_bytes);
+		member->spent = !retention_remove_oldest(member->retention, &freed_bytes);
 		if (member->spent)
-			promised_bytes += shelf_ask_to_close(member->shelf);
+			promised_bytes += retention_ask_to_close(member->retention);
 		free_space_removed(space, freed_bytes, demand->now_ns);
 		take_reading(demand);
 	}
@@ -256,25 +257,25 @@ static enum verdict keep_locked(struct floor *floor, struct demand *demand)
 {
 	uint64_t have_bytes = free_space_expected(&demand->disk->space, demand->now_ns);
 	struct floor_member *member = demand->member;
-	struct holdings holdings;
+	struct usage usage;
 	enum verdict verdict;
 
 	if (have_bytes >= demand->space.floor_bytes + demand->bytes &&
 	    demand->now_ns < member->room_due_ns)
 		return FLOOR_KEPT;
-	holdings = sum_holdings(floor, member->device);
+	usage = sum_usage(floor, member->device);
 	/* Until all have started, it is not known which holds most. */
-	if (!holdings.complete)
+	if (!usage.complete)
 		return FLOOR_KEPT;
-	member->room_bytes = MAX(room_above(&demand->space, have_bytes + holdings.bytes) /
-					 MAX(holdings.sinks, 1),
-				 ROOM_MIN_BYTES);
+	member->room_bytes =
+		MAX(room_above(&demand->space, have_bytes + usage.bytes) / MAX(usage.sinks, 1),
+		    ROOM_MIN_BYTES);
 	member->room_due_ns = demand->now_ns + ROOM_LASTS_NS;
 	verdict = free_up(floor, demand);
 	FOR_EACH_MEMBER(member, floor)
 	{
 		if (member->touched)
-			shelf_tell_of_floor(member->shelf);
+			retention_tell_of_floor(member->retention);
 		member->touched = member->spent = false;
 	}
 	warn_of_held_space(demand);
@@ -287,7 +288,7 @@ int floor_keep(struct floor *floor, struct floor_member *member, uint64_t bytes,
 	char size[QUANTITY_TEXT_MAX];
 	enum verdict verdict;
 
-	if (!retention_has_floor(member->retention))
+	if (!retention_policy_has_floor(member->policy))
 		return 0;
 	pthread_mutex_lock(&floor->lock);
 	demand.disk = disk_of(floor, member->device);

@@ -8,13 +8,13 @@
 #include <pthread.h>
 
 #include "writer/free_space.h"
-#include "writer/retention/shelf.h"
+#include "writer/retention/retention.h"
 
 /* An output. The caller sets the first four before it joins; all outlive its membership. */
 struct floor_member {
-	struct shelf *shelf;
+	struct retention *retention;
 	const char *directory;
-	const struct retention *retention;
+	const struct retention_policy *policy;
 	const struct notifier *notifier;
 
 	_Atomic unsigned sinks;		/* the caller counts them */

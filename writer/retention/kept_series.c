@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "base/units.h"
 #include "writer/retention/manifest.h"
-#include "writer/retention/shelf.h"
+#include "writer/retention/retention.h"
 
 struct kept_series {
 	struct series series;
@@ -21,8 +21,8 @@ struct kept_series {
 	struct manifest_entry
 		latest; /* outlasts its file, so that its number does not come again */
 	char latest_path[PATH_MAX];
-	struct shelved_files found; /* while the manifest is read */
-	size_t found_plain;	    /* those of them that no hook has replaced */
+	struct archived_files found; /* while the manifest is read */
+	size_t found_plain;	     /* those of them that no hook has replaced */
 };
 
 static struct kept_series *kept_of(struct series *series)
@@ -41,17 +41,17 @@ static uint64_t written_ns_of(const char *path, uint64_t *bytes)
 	return timespec_to_ns(status.st_mtim);
 }
 
-static struct shelved_file *file_for(const struct kept_series *kept,
-				     const struct manifest_entry *entry)
+static struct archived_file *file_for(const struct kept_series *kept,
+				      const struct manifest_entry *entry)
 {
-	struct shelved_file *file = shelved_file_new(entry->path, kept->has_hook);
+	struct archived_file *file = archived_file_new(entry->path, kept->has_hook);
 
 	if (file) {
 		file->record_state = RECORD_NONE;
 		file->written_ns = entry->written_ns;
-		file->record = (struct file_record){ .bytes = entry->bytes,
-						     .first_ns = entry->first_ns,
-						     .last_ns = entry->last_ns };
+		file->record = (struct sidecar){ .bytes = entry->bytes,
+						 .first_ns = entry->first_ns,
+						 .last_ns = entry->last_ns };
 	}
 	return file;
 }
@@ -63,7 +63,7 @@ static void set_latest(struct kept_series *kept, struct manifest_entry entry)
 	kept->latest.path = kept->latest_path;
 }
 
-static void list_file(void *manifest, const struct shelved_file *file)
+static void list_file(void *manifest, const struct archived_file *file)
 {
 	manifest_append(manifest, &(struct manifest_entry){ .path = file->path,
 							    .bytes = file->record.bytes,
@@ -76,7 +76,7 @@ static void list_files(void *context)
 {
 	struct kept_series *kept = context;
 
-	shelf_visit(kept->series.shelf, list_file, kept->manifest);
+	retention_visit(kept->series.retention, list_file, kept->manifest);
 	if (kept->latest.path)
 		manifest_append(kept->manifest, &kept->latest);
 }
@@ -101,11 +101,11 @@ static int kept_open(struct series *series, uint64_t period_ns, uint64_t time_ns
 	if (fd < 0)
 		return -1;
 	if (names_are_dated(kept->names)) /* then a name can come again, once its file is gone */
-		shelf_forget(series->shelf, series->path);
+		retention_forget(series->retention, series->path);
 	set_latest(kept, (struct manifest_entry){ .path = series->path,
 						  .number = names_last_number(kept->names) });
 	manifest_append(kept->manifest, &kept->latest);
-	shelf_claim(series->shelf, &kept->claim);
+	retention_claim(series->retention, &kept->claim);
 	return fd;
 }
 
@@ -113,7 +113,7 @@ static int kept_close(struct series *series, int fd, struct closed_file *closed)
 {
 	struct kept_series *kept = kept_of(series);
 	struct stat status;
-	struct shelved_file *file;
+	struct archived_file *file;
 	int result;
 
 	if (fstat(fd, &status)) /* then nothing vouches for it */
@@ -126,11 +126,11 @@ static int kept_close(struct series *series, int fd, struct closed_file *closed)
 	file = file_for(kept, &kept->latest);
 	manifest_append(kept->manifest, &kept->latest);
 	if (!file) {
-		shelf_release(series->shelf, &kept->claim);
+		retention_release(series->retention, &kept->claim);
 		return -ENOMEM;
 	}
-	shelf_add(series->shelf, &kept->claim, file);
-	if (manifest_needs_rewrite(kept->manifest, shelf_figures(series->shelf).files_held))
+	retention_add(series->retention, &kept->claim, file);
+	if (manifest_needs_rewrite(kept->manifest, retention_figures(series->retention).files_held))
 		rewrite_manifest(kept);
 	return result;
 }
@@ -139,8 +139,8 @@ static uint64_t kept_full_bytes(struct series *series)
 {
 	const struct kept_series *kept = kept_of(series);
 
-	return retention_file_bytes(kept->budget_bytes, rotation_is_on(&kept->rotation),
-				    kept->rotation.bytes);
+	return retention_policy_file_bytes(kept->budget_bytes, rotation_is_on(&kept->rotation),
+					   kept->rotation.bytes);
 }
 
 /* After a kill, the stamp of the first packet is what tells the file from any other. */
@@ -154,26 +154,26 @@ static int kept_make_room(struct series *series, uint64_t bytes, uint64_t first_
 		kept->latest.first_ns = first_ns;
 		manifest_append(kept->manifest, &kept->latest);
 	}
-	shelf_grow(series->shelf, &kept->claim, bytes, first_ns);
+	retention_grow(series->retention, &kept->claim, bytes, first_ns);
 	return 0;
 }
 
 static void kept_started(struct series *series)
 {
-	shelf_end_start(series->shelf);
+	retention_end_start(series->retention);
 }
 
 static void kept_tick(struct series *series)
 {
-	shelf_tend(series->shelf);
+	retention_tend(series->retention);
 }
 
 static void kept_free(struct series *series)
 {
 	struct kept_series *kept = kept_of(series);
 
-	shelved_files_free(&kept->found);
-	shelf_free(series->shelf);
+	archived_files_free(&kept->found);
+	retention_free(series->retention);
 	manifest_close(kept->manifest);
 	kept->names->ops->free(kept->names);
 	free(kept);
@@ -194,7 +194,7 @@ static bool take_entry(void *context, const struct manifest_entry *listed)
 	struct kept_series *kept = context;
 	struct manifest_entry entry = *listed;
 	uint64_t bytes = 0, written_ns = written_ns_of(entry.path, &bytes);
-	struct shelved_file *file;
+	struct archived_file *file;
 
 	if (!names_include(kept->names, entry.path))
 		return true;
@@ -208,7 +208,7 @@ static bool take_entry(void *context, const struct manifest_entry *listed)
 	}
 	if (!(file = file_for(kept, &entry)))
 		return false;
-	if (!shelved_file_measure(file)) {
+	if (!archived_file_measure(file)) {
 		free(file);
 		return true;
 	}
@@ -230,8 +230,8 @@ static int take_charge(struct kept_series *kept, const struct file_sink_config *
 		notify(kept->notifier,
 		       "%s: leaving alone %zu file%s that --keep has no record of writing",
 		       config->path, strangers, plural(strangers));
-	shelf_begin_start(kept->series.shelf);
-	shelf_take_charge(kept->series.shelf, &kept->found, config->hook);
+	retention_begin_start(kept->series.retention);
+	retention_take_charge(kept->series.retention, &kept->found, config->hook);
 	if (kept->latest.path)
 		rewrite_manifest(kept);
 	return 0;
@@ -250,12 +250,12 @@ struct series *kept_series_new(struct series *names, const struct file_sink_conf
 	kept->series = (struct series){ .ops = &kept_ops, .path = names->path };
 	kept->names = names;
 	kept->rotation = config->rotation;
-	kept->budget_bytes = config->retention.bytes ?: UINT64_MAX;
+	kept->budget_bytes = config->policy.bytes ?: UINT64_MAX;
 	kept->notifier = config->notifier;
 	kept->has_hook = config->hook;
 	TAILQ_INIT(&kept->found);
-	if ((kept->series.shelf = shelf_new(config->path, config->path, &config->retention,
-					    config->notifier, err)) &&
+	if ((kept->series.retention = retention_new(config->path, config->path, &config->policy,
+						    config->notifier, err)) &&
 	    (kept->manifest = manifest_open(config->path, names_are_dated(names), err)) &&
 	    !take_charge(kept, config, err))
 		return &kept->series;

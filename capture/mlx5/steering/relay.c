@@ -34,8 +34,8 @@ static enum receive_result shift_receive(struct queue *queue, struct batch *batc
 	for (unsigned i = 0; i < batch->count; i++)
 		batch->packets[i].time_ns =
 			tick_scale_apply(&shift->scale, batch->packets[i].time_ns);
-	if (batch->horizon_ns)
-		batch->horizon_ns = tick_scale_apply(&shift->scale, batch->horizon_ns);
+	if (batch->watermark_ns)
+		batch->watermark_ns = tick_scale_apply(&shift->scale, batch->watermark_ns);
 	return result;
 }
 

@@ -8,7 +8,7 @@
 #include "capture/packet/socket_program.h"
 
 /* No frame is stamped this long after its rule has gone. */
-enum { STRAY_NS = ARBITER_DOUBT_NS / 8 };
+enum { STRAY_NS = OVERLAP_DOUBT_NS / 8 };
 
 static int filter_sockets(struct steerer *steerer, const struct sock_fprog *program,
 			  struct error *err)
@@ -37,27 +37,27 @@ static int filter_sockets_for_both(struct steerer *steerer, const struct sock_fp
 static int hand_over(struct steerer *steerer, struct rule_set *rules,
 		     const struct sock_fprog *program, struct error *err)
 {
-	struct arbiter *arbiter = steerer->arbiter;
-	const struct rule_set *old = arbiter_rules(arbiter);
+	struct overlap *overlap = steerer->overlap;
+	const struct rule_set *old = overlap_rules(overlap);
 	bool first = !steerer->program.len;
 
-	if (arbiter_begin(arbiter, rules, err))
+	if (overlap_begin(overlap, rules, err))
 		return -1;
 	if (mlx5_flows_add(steerer->flows, rules, err) ||
 	    filter_sockets_for_both(steerer, program, err)) {
 		mlx5_flows_keep(steerer->flows, old);
-		arbiter_end(arbiter, card_clock_now_ns(steerer->clock) + STRAY_NS);
+		overlap_end(overlap, card_clock_now_ns(steerer->clock) + STRAY_NS);
 		return -1;
 	}
 	if (first) {
-		arbiter_cut(arbiter, 0);
-		arbiter_end(arbiter, 0);
+		overlap_cut(overlap, 0);
+		overlap_end(overlap, 0);
 		return 0;
 	}
-	arbiter_cut(arbiter, card_clock_now_ns(steerer->clock) + ARBITER_DOUBT_NS);
-	clock_sleep(2 * (uint64_t)ARBITER_DOUBT_NS);
+	overlap_cut(overlap, card_clock_now_ns(steerer->clock) + OVERLAP_DOUBT_NS);
+	clock_sleep(2 * (uint64_t)OVERLAP_DOUBT_NS);
 	mlx5_flows_keep(steerer->flows, rules);
-	arbiter_end(arbiter, card_clock_now_ns(steerer->clock) + STRAY_NS);
+	overlap_end(overlap, card_clock_now_ns(steerer->clock) + STRAY_NS);
 	return 0;
 }
 
@@ -79,7 +79,7 @@ static int step_to(struct steerer *steerer, const struct match *rules, size_t co
 		rule_set_free(set);
 		return -1;
 	}
-	if (sets_are_equal(set, arbiter_rules(steerer->arbiter))) {
+	if (sets_are_equal(set, overlap_rules(steerer->overlap))) {
 		rule_set_free(set);
 		result = filter_sockets(steerer, &copy, err);
 	} else {
@@ -117,7 +117,7 @@ static size_t build_bridge(struct match *bridge, const struct rule_set *old,
 static int cross_bridge(struct steerer *steerer, const struct match *rules, size_t count,
 			const struct sock_fprog *program, struct error *err)
 {
-	const struct rule_set *in_force = arbiter_rules(steerer->arbiter);
+	const struct rule_set *in_force = overlap_rules(steerer->overlap);
 	struct error ignored;
 	struct rule_set *old = rule_set_new(in_force->rules, in_force->count, &ignored);
 	struct rule_set *wanted = rule_set_new(rules, count, &ignored);
@@ -154,7 +154,7 @@ static bool place_rules(const struct steerer *steerer, const struct steering *st
 		if (rules[i].action == MATCH_DROP ||
 		    !mlx5_rss_has_group(steerer->rss, rules[i].group))
 			rules[i].group = 0;
-		twin = rule_set_find(arbiter_rules(steerer->arbiter), &rules[i]);
+		twin = rule_set_find(overlap_rules(steerer->overlap), &rules[i]);
 		if (twin && twin->group != rules[i].group) {
 			rules[i].group = 0;
 			deferred = true;
@@ -184,7 +184,7 @@ int steerer_steer(struct steerer *steerer, const struct steering *steering, stru
 		step_to(steerer, rules, count, program, &ignored);
 	}
 	free(rules);
-	arbiter_collect(steerer->arbiter);
+	overlap_collect(steerer->overlap);
 	return result;
 }
 

@@ -2,14 +2,14 @@
 #ifndef RCAP_CAPTURE_MLX5_STEERING_STEERER_H
 #define RCAP_CAPTURE_MLX5_STEERING_STEERER_H
 
-#include "capture/mlx5/steering/arbiter.h"
-#include "capture/mlx5/steering/flows.h"
+#include "capture/mlx5/steering/flow_rules.h"
+#include "capture/mlx5/steering/overlap.h"
 
 /* Set the first group, which is borrowed, and zero the rest. For the control thread. */
 struct steerer {
 	struct mlx5_flows *flows;
 	const struct mlx5_rss *rss;
-	struct arbiter *arbiter;
+	struct overlap *overlap;
 	struct source *sockets;
 	const struct card_clock *clock; /* of the stamps; may be NULL */
 

@@ -31,7 +31,7 @@ struct pipeline {
 	struct attachment attachment;
 	struct link_table links;
 	struct rules_router *router;
-	struct crew crew;
+	struct workers workers;
 	struct tally tally;
 };
 
@@ -119,7 +119,7 @@ static void attach_rings(struct pipeline *pipeline, const struct rings *rings)
 		receiver->stopped = true;
 		mlx5_receiver_start(receiver);
 		pipeline->source.queues[i][0] = &receiver->queue;
-		crew_assign(&pipeline->crew, i, &pipeline->source, i, &pipeline->attachment);
+		workers_assign(&pipeline->workers, i, &pipeline->source, i, &pipeline->attachment);
 	}
 }
 
@@ -141,7 +141,7 @@ static struct output *assemble(struct pipeline *pipeline, const struct rings *ri
 	struct diagnostics diagnostics = { 0 };
 	struct rules *rules = rules_from_filter(FILTER, config.name, &diagnostics);
 	struct team_request request = { .workers = rings->count };
-	struct crew *crew = &pipeline->crew;
+	struct workers *workers = &pipeline->workers;
 	struct pool *own_pool;
 	struct output *output;
 	struct error error;
@@ -152,17 +152,17 @@ static struct output *assemble(struct pipeline *pipeline, const struct rings *ri
 	pipeline->tally.stream = &rings->stream;
 	must(link_table_add(&pipeline->links, &link, &error) ||
 		     !(pipeline->router = rules_router_new(rules, &links, &diagnostics, &error)) ||
-		     placement_init(&crew->placement, &error) ||
-		     placement_add(&crew->placement, &request, -1, &team, &error) ||
-		     crew_init(crew, POOL_BUFFER_MAX, -1, &error),
+		     placement_init(&workers->placement, &error) ||
+		     placement_add(&workers->placement, &request, -1, &team, &error) ||
+		     workers_init(workers, POOL_BUFFER_MAX, -1, &error),
 	     &error);
 	/* The caller's pool has been touched, and so is lent for the run. */
-	own_pool = crew->pool;
-	crew->pool = *pool;
+	own_pool = workers->pool;
+	workers->pool = *pool;
 	*pool = own_pool;
-	output = output_new(&config, crew, NULL, &error);
+	output = output_new(&config, workers, NULL, &error);
 	pipeline->router->outputs[0] = output;
-	must(!output || rules_router_connect(pipeline->router, crew->count, &error), &error);
+	must(!output || rules_router_connect(pipeline->router, workers->count, &error), &error);
 	attach_rings(pipeline, rings);
 	return output;
 }
@@ -183,7 +183,7 @@ pthread_t start_pinned(int cpu, void *(*run)(void *), void *argument)
 	return thread;
 }
 
-/* Not crew_start(), which would take a turn on a worker's core to see it begin. */
+/* Not workers_start(), which would take a turn on a worker's core to see it begin. */
 static void *run_worker(void *worker)
 {
 	worker_run(worker);
@@ -192,17 +192,17 @@ static void *run_worker(void *worker)
 
 static void run_workers(struct pipeline *pipeline)
 {
-	struct crew *crew = &pipeline->crew;
+	struct workers *workers = &pipeline->workers;
 	pthread_t threads[QUEUES_MAX];
 
-	for (unsigned i = 0; i < crew->count; i++) {
-		struct worker *worker = &crew->workers[i];
+	for (unsigned i = 0; i < workers->count; i++) {
+		struct worker *worker = &workers->all[i];
 
 		worker->orders.router = &pipeline->router->router;
 		worker->has_orders = worker->dismissed = true;
-		threads[i] = start_pinned(crew->placement.workers.cpus[i], run_worker, worker);
+		threads[i] = start_pinned(workers->placement.workers.cpus[i], run_worker, worker);
 	}
-	for (unsigned i = 0; i < crew->count; i++)
+	for (unsigned i = 0; i < workers->count; i++)
 		pthread_join(threads[i], NULL);
 }
 
@@ -235,8 +235,8 @@ struct pipeline_times pipeline_run(const struct rings *rings, struct pool *pool,
 	for (unsigned i = 0; i < rings->count; i++)
 		if (be32toh(pipeline->records[i].cq) != (rings->each[i].cqe_count & 0xffffff))
 			errx(1, "the doorbell of ring %u is wrong", i);
-	pipeline->crew.pool = pool;
-	crew_destroy(&pipeline->crew);
+	pipeline->workers.pool = pool;
+	workers_destroy(&pipeline->workers);
 	rules_router_free(pipeline->router);
 	free(pipeline);
 	return times;

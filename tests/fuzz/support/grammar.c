@@ -10,7 +10,7 @@
 /* Weak, since a replay has no libFuzzer and never mutates. */
 size_t LLVMFuzzerMutate(uint8_t *data, size_t count, size_t room) __attribute__((weak));
 
-enum { DEPTH_MAX = 6, PHRASE_MAX = 512 };
+enum { DEPTH_MAX = 6, AST_MAX = 512 };
 
 #define ONE_OF(...) \
 	(const char *const[]) \
@@ -80,7 +80,7 @@ static const char *const *const choices[128] = {
 struct author {
 	struct random random;
 	enum language language;
-	char text[PHRASE_MAX];
+	char text[AST_MAX];
 	size_t count;
 };
 
@@ -98,23 +98,23 @@ static const char *choose(struct author *author, char symbol, unsigned depth)
 }
 
 /* `@0` is a small number, and `@1`, `@2` and `@4` have that many bytes. */
-static void write_phrase(struct author *author, const char *form, unsigned depth)
+static void write_ast(struct author *author, const char *form, unsigned depth)
 {
-	for (; *form && author->count < PHRASE_MAX; form++) {
+	for (; *form && author->count < AST_MAX; form++) {
 		uint32_t number = (uint32_t)random_next(&author->random);
 		char digits[16];
 
 		if (*form != '@') {
 			author->text[author->count++] = *form;
 		} else if (choices[(int)*++form]) {
-			write_phrase(author, choose(author, *form, depth), depth + 1);
+			write_ast(author, choose(author, *form, depth), depth + 1);
 		} else {
 			snprintf(digits, sizeof(digits), "%u",
 				 *form == '0'	? number % 48
 				 : *form == '1' ? number % 256
 				 : *form == '2' ? random_port(&author->random)
 						: number);
-			write_phrase(author, digits, depth);
+			write_ast(author, digits, depth);
 		}
 	}
 }
@@ -137,20 +137,20 @@ static struct bytes rephrase(struct author *author, struct bytes text)
 			from++;
 		for (to = from; to < end && isalnum(*to);)
 			to++;
-		write_phrase(author, "@N", 0);
+		write_ast(author, "@N", 0);
 	} else if (way == 1) {
 		while (from > text.data && from[-1] != '\n')
 			from--;
 		to = memchr(from, '\n', end - from) ?: end;
-		write_phrase(author, author->language == LANGUAGE_RULES ? "@S" : "@F @j @F", 0);
+		write_ast(author, author->language == LANGUAGE_RULES ? "@S" : "@F @j @F", 0);
 	} else if (way == 2 && author->language == LANGUAGE_RULES) {
 		from = to = memchr(from, '\n', end - from) ?: end;
-		write_phrase(author, "\n@S", 0);
+		write_ast(author, "\n@S", 0);
 	} else {
 		while (!ends_test(from, end))
 			from++;
 		to = from;
-		write_phrase(author, " @j @F", 0);
+		write_ast(author, " @j @F", 0);
 	}
 	return (struct bytes){ from, to - from };
 }

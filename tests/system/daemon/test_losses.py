@@ -15,7 +15,7 @@ import archives
 import env
 import frames
 import wireshark
-from appliance import Appliance
+from daemons import Daemon
 from test_status import judged, rows
 
 FILTER = "udp port 5201"
@@ -89,9 +89,9 @@ def test_frames_that_the_port_refuses_are_counted_by_cause(rcap, model, args):
 
 
 def test_ports_drops_reach_the_status_the_metrics_and_the_record_of_their_file(rcap, model):
-    running = Appliance(rcap, model, "capture all: any", settings="queues 1")
+    running = Daemon(rcap, model, "capture all: any", settings="queues 1")
     refuse(model)
-    running.wait_for_accounts(lambda now: now["interface_dropped"] == 537, "the port's counters")
+    running.wait_for_stats(lambda now: now["interface_dropped"] == 537, "the port's counters")
     table = running.ask("status")
     assert "lost 0  interface dropped 537" in table
     assert "ens1 mlx5 attached 0 0 537".split() in rows(table)
@@ -110,7 +110,7 @@ def test_ports_drops_reach_the_status_the_metrics_and_the_record_of_their_file(r
 
 def test_drop_just_before_a_file_closes_is_that_files_in_every_output(rcap, model):
     names = [f"out{number}" for number in range(8)]
-    running = Appliance(rcap, model, "\n".join(f"capture {name}: udp" for name in names),
+    running = Daemon(rcap, model, "\n".join(f"capture {name}: udp" for name in names),
                         settings="queues 1")
     drops = [10, 0, 3, 0]
     for count in drops:
@@ -275,13 +275,13 @@ def test_flow_counter_that_stands_still_hides_no_loss(rcap, model):
 
 
 def test_sniffer_counts_a_spoiled_frame_and_cannot_count_a_stopped_queue(rcap, model):
-    running = Appliance(rcap, model, "capture all: any", settings="queues 1 tap sniff")
+    running = Daemon(rcap, model, "capture all: any", settings="queues 1 tap sniff")
     for syndrome in 0x01, 0x04, None:
         model.send(frames.stream(1))
         if syndrome:
             model.host.error_cqe(syndrome)
             model.send(frames.stream(3))
-            running.wait_for_accounts(lambda now: now["lost"]["adapter"] and
+            running.wait_for_stats(lambda now: now["lost"]["adapter"] and
                                       now["lost_at_least"] == (syndrome == 0x04), "the loss")
         running.ask("rotate")
     assert "lost 1 or more" in running.ask("status")
@@ -290,12 +290,12 @@ def test_sniffer_counts_a_spoiled_frame_and_cannot_count_a_stopped_queue(rcap, m
 
 
 def test_drop_counts_give_each_queue_its_own_loss(rcap, model):
-    running = Appliance(rcap, model, f"capture all: {FILTER}", settings="queues 2 buffer 768KiB")
+    running = Daemon(rcap, model, f"capture all: {FILTER}", settings="queues 2 buffer 768KiB")
     queue = model.host.queues()[0]
     running.run.pause()
     model.send(frames.stream(1, 60) * (queue["wqes"] * queue["strides"] + 90))
     running.run.resume()
-    now = running.wait_for_accounts(lambda now: now["lost"]["adapter"] == 90, "the loss")
+    now = running.wait_for_stats(lambda now: now["lost"]["adapter"] == 90, "the loss")
     assert [queue["lost"]["adapter"] for queue in now["queues"]] == [None, None]
     assert [row[-1] for row in rows(running.ask("status")) if row[:1] in (["0"], ["1"])] == [
         "unknown"] * 2
@@ -312,7 +312,7 @@ def test_feeds_loss_is_not_the_recordings(rcap, veth, workdir):
         status.bind(str(workdir / "notify"))
         (workdir / "notify").chmod(0o777)
         status.settimeout(env.PATIENCE_S)
-        running = Appliance(rcap, veth, rules, "--fail-on-loss",
+        running = Daemon(rcap, veth, rules, "--fail-on-loss",
                             env={**os.environ, "NOTIFY_SOCKET": str(workdir / "notify")})
         veth.send(frames.stream(25))
         running.wait_until_settled("ids", 25)

@@ -11,7 +11,7 @@ import pytest
 
 import env
 import users
-from appliance import Appliance
+from daemons import Daemon
 
 GROUP = users.SERVICE.uid
 MEMBER, OTHER_MEMBER = 64010, 64011
@@ -27,7 +27,7 @@ def program(workdir):
 @pytest.fixture
 def start(rcap, veth, workdir, program):
     """With the service's umask, which would take from the group its right to connect."""
-    return lambda *args, user=(), **options: Appliance(
+    return lambda *args, user=(), **options: Daemon(
         rcap, veth, "count all: any", *args, program=program, umask=0o027,
         prefix=[*users.only(workdir, users.SERVICE), *user], **options)
 

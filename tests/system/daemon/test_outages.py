@@ -8,7 +8,7 @@ import pytest
 import archives
 import env
 import frames
-from appliance import Appliance
+from daemons import Daemon
 from test_status import judged
 
 
@@ -25,14 +25,14 @@ def set_interface(link, up):
 
 @pytest.mark.parametrize("switch", [set_carrier, set_interface])
 def test_link_that_goes_down_is_an_outage_with_its_length(rcap, link, switch):
-    running = Appliance(rcap, link, "capture all: any", "--fail-on-loss", settings="queues 1")
+    running = Daemon(rcap, link, "capture all: any", "--fail-on-loss", settings="queues 1")
     link.send(frames.stream(1))
     began = time.monotonic()
     switch(link, False)
-    down = running.wait_for_accounts(lambda now: now["outage_ms"] >= 300, "the outage to last")
+    down = running.wait_for_stats(lambda now: now["outage_ms"] >= 300, "the outage to last")
     assert not down["sources"][0]["attached"] and "outages 1" in running.ask("status")
     switch(link, True)
-    source, = running.wait_for_accounts(lambda now: now["sources"][0]["attached"],
+    source, = running.wait_for_stats(lambda now: now["sources"][0]["attached"],
                                         "the link")["sources"]
     assert source["outages"] == 1
     assert 300 <= source["outage_ms"] <= (time.monotonic() - began) * 1000
@@ -60,13 +60,13 @@ def test_bounces_that_rcap_slept_through_are_counted(rcap, veth):
 
 @pytest.mark.parametrize("seen_down", [False, True])
 def test_outage_that_ends_while_rcap_is_stopped_has_no_false_length(rcap, veth, seen_down):
-    running = Appliance(rcap, veth, "capture all: any", settings="queues 1")
+    running = Daemon(rcap, veth, "capture all: any", settings="queues 1")
     veth.send(frames.stream(1))
     running.wait_until_settled("all", 1)
     began = time.monotonic()
     if seen_down:
         set_interface(veth, False)
-        running.wait_for_accounts(lambda now: (now["outage_ms"] or 0) >= 200, "the outage to last")
+        running.wait_for_stats(lambda now: (now["outage_ms"] or 0) >= 200, "the outage to last")
     running.run.pause()
     set_interface(veth, False)
     set_interface(veth, True)
@@ -74,7 +74,7 @@ def test_outage_that_ends_while_rcap_is_stopped_has_no_false_length(rcap, veth, 
     most_ms = (time.monotonic() - began) * 1000
     time.sleep(0.6)  # the stall itself
     running.run.resume()
-    now = running.wait_for_accounts(lambda now: now["outage_at_least"], "the mark")
+    now = running.wait_for_stats(lambda now: now["outage_at_least"], "the mark")
     assert 200 <= now["outage_ms"] <= most_ms if seen_down else now["outage_ms"] is None
     running.run.signal(signal.SIGTERM)
     assert (" s or more)" if seen_down else "of unknown length") in running.run.wait(0)

@@ -14,7 +14,7 @@ import pytest
 import env
 import frames
 import nicsim
-from appliance import Appliance
+from daemons import Daemon
 
 SO_RCVBUFFORCE = 33
 STAYS = "capture stays: udp dst port 5201\n"
@@ -91,7 +91,7 @@ def test_rule_that_stays_loses_and_repeats_nothing_in_100_reloads(rcap, link, wo
     rng, failures = random.Random(4), 0
     # Large enough that readings which were never freed would show in the size of the process.
     (workdir / "ballast.txt").write_text("".join(f"2001:db8::{n:x}\n" for n in range(10_000)))
-    running = Appliance(rcap, link, STAYS + BALLAST, settings="queues 2")
+    running = Daemon(rcap, link, STAYS + BALLAST, settings="queues 2")
     with traffic(link) as sent:
         env.wait_until(lambda: running.status("stays")["written"], "the first packets")
         parts, at_first = running["stays"].parts(), holdings(running, link)
@@ -122,7 +122,7 @@ def test_rule_that_stays_loses_and_repeats_nothing_in_100_reloads(rcap, link, wo
 def test_reload_takes_effect_before_it_returns_and_reads_set_files_again(rcap, link, workdir):
     rules = "set ports file ports.txt\ncapture picked: udp dst port $ports"
     (workdir / "ports.txt").write_text("7000\n")
-    running = Appliance(rcap, link, rules)
+    running = Daemon(rcap, link, rules)
     for turn, port in enumerate([7001, 7002, 7003]):
         link.send(frames.numbered(10 * turn + n, dport=7000 + n) for n in range(4))
         (workdir / "ports.txt").write_text(f"{port}\n")
@@ -132,7 +132,7 @@ def test_reload_takes_effect_before_it_returns_and_reads_set_files_again(rcap, l
 
 
 def test_bad_file_is_named_by_line_and_changes_nothing(rcap, veth):
-    running = Appliance(rcap, veth, STAYS)
+    running = Daemon(rcap, veth, STAYS)
     running.write("capture fresh: udp\noutput fresh rotaet 1h")
     client = running.attempt("reload")
     assert client.returncode == 1 and f"{running.rules_path}:4:14: error" in client.stderr
@@ -144,7 +144,7 @@ def test_bad_file_is_named_by_line_and_changes_nothing(rcap, veth):
 
 def test_hits_follow_their_rules_across_a_reload(rcap, veth):
     twice = "count twice stop: udp dst port 5201\n" * 2
-    running = Appliance(rcap, veth, twice + "count other: udp")
+    running = Daemon(rcap, veth, twice + "count other: udp")
     veth.send(frames.stream(5) + frames.stream(3, dport=7000))
     running.reload("count fresh: tcp\ncount other: udp\n" + twice)
     running.stop()
@@ -184,7 +184,7 @@ def test_take_and_drop_keep_exactly_their_packets_from_the_host_until_a_kill(rca
             for n, (port, src, protocol) in enumerate(ends)]
     taken = [ends.index((7000, "192.0.2.2", frames.UDP))]
     dropped = [ends.index((7002, src, frames.UDP)) for src in ("192.0.2.2", "192.0.2.3")]
-    running = Appliance(rcap, model, "ignore: dst port 7001 or dst port 7003\n"
+    running = Daemon(rcap, model, "ignore: dst port 7001 or dst port 7003\n"
                         "take taken: udp dst portrange 7000-7001 and src host 192.0.2.2\n"
                         "drop: udp dst portrange 7002-7003\ncapture rest: udp or tcp",
                         settings="queues 2")
@@ -194,7 +194,7 @@ def test_take_and_drop_keep_exactly_their_packets_from_the_host_until_a_kill(rca
     assert running.numbers("taken") == taken
     assert running.numbers("rest") == [n for n, (port, _, _) in enumerate(ends)
                                        if port not in (7001, 7003) and n not in dropped]
-    running.wait_for_accounts(lambda now: now["discarded"] == 2, "the drops to be counted")
+    running.wait_for_stats(lambda now: now["discarded"] == 2, "the drops to be counted")
     running.kill()
     env.wait_until(lambda: not model.host.rules(), "the flow rules to go")
     model.send(sent)
@@ -202,14 +202,14 @@ def test_take_and_drop_keep_exactly_their_packets_from_the_host_until_a_kill(rca
 
 
 def test_what_a_drop_discards_in_software_is_counted_too(rcap, model, ear):
-    running = Appliance(rcap, model, "capture some: udp dst port 7000 and src host 192.0.2.2\n"
+    running = Daemon(rcap, model, "capture some: udp dst port 7000 and src host 192.0.2.2\n"
                         "drop: udp dst port 7000\ndrop: udp dst port 7002")
     model.send(frames.stream(2, dport=7000, src="192.0.2.2")
                + frames.stream(3, dport=7000, src="192.0.2.3") + frames.stream(7, dport=7002))
     assert ear.numbers() == []
     model.send_out(frames.stream(1, dport=7000, src="192.0.2.2"))  # a hit, but it is sent anyway
-    running.wait_for_accounts(lambda now: now["seen"] == 6, "the packets")
-    assert [rule["hits"] for rule in running.accounts()["rules"]] == [3, 6, 0]
+    running.wait_for_stats(lambda now: now["seen"] == 6, "the packets")
+    assert [rule["hits"] for rule in running.live_stats()["rules"]] == [3, 6, 0]
     running.reload(STAYS)
     running.stop()
     counts = {key: running.stats[key] for key in ("seen", "matched", "unmatched", "discarded")}
@@ -220,7 +220,7 @@ def test_what_a_drop_discards_in_software_is_counted_too(rcap, model, ear):
 def test_one_host_can_be_left_out_of_a_take_and_a_drop(rcap, model, ear):
     ends = list(itertools.product(["192.0.2.2", "192.0.2.3", "198.51.100.2"],
                                   [(frames.TCP, 7000), (frames.UDP, 7002), (frames.UDP, 5201)]))
-    running = Appliance(rcap, model, "ignore: ip src host 192.0.2.2\ntake it: tcp dst port 7000\n"
+    running = Daemon(rcap, model, "ignore: ip src host 192.0.2.2\ntake it: tcp dst port 7000\n"
                         "drop: udp dst port 7002\n" + STAYS)
     model.send(frames.numbered(n, src=src, protocol=protocol, dport=port)
                for n, (src, (protocol, port)) in enumerate(ends))
@@ -231,7 +231,7 @@ def test_one_host_can_be_left_out_of_a_take_and_a_drop(rcap, model, ear):
 
 
 def test_take_and_drop_follow_reloads(rcap, model, ear):
-    running = Appliance(rcap, model, STAYS)
+    running = Daemon(rcap, model, STAYS)
     for rule, heard in [("take it: udp dst port 7000", False), ("capture it: udp port 7000", True),
                         ("drop: udp dst port 7000", False), ("take it: udp dst port 7000", False),
                         ("drop: udp dst port 7000", False), ("", True)]:
@@ -245,7 +245,7 @@ def test_take_and_drop_follow_reloads(rcap, model, ear):
 @pytest.mark.pipeline
 def test_no_packet_leaves_the_host_unrecorded_while_take_rules_change(rcap, model, ear):
     steady = "take steady: udp dst port 7000\ndrop: udp dst port 7001\n"
-    running = Appliance(rcap, model, steady, settings="queues 2")
+    running = Daemon(rcap, model, steady, settings="queues 2")
     with traffic(model, ports=(7000, 7001, 7002)) as sent:
         for change in ["take comes: udp dst port 7002", "", "capture comes: udp",
                        "take comes: udp dst portrange 7002-7003", "take comes: udp[9] = 1"] * 2:
@@ -261,7 +261,7 @@ def test_no_packet_leaves_the_host_unrecorded_while_take_rules_change(rcap, mode
 @pytest.mark.parametrize("code", [errno.ENOSPC, errno.EIO])
 def test_reload_outlasts_one_refusal_to_let_a_new_rule_take(rcap, model, ear, code):
     steady = "take steady: udp dst port 7001 and src host 192.0.2.2\n"
-    running = Appliance(rcap, model, STAYS + steady)
+    running = Daemon(rcap, model, STAYS + steady)
     model.host.fail("create_flow", code, 2)  # the first is the copy that stands in for it
     running.reload(STAYS + steady + "take it: udp dst port 7000 and src host 192.0.2.2")
     model.send(frames.stream(5, dport=7000, src="192.0.2.2"))
@@ -272,12 +272,12 @@ def test_reload_outlasts_one_refusal_to_let_a_new_rule_take(rcap, model, ear, co
 def test_reload_fails_if_the_adapter_refuses_to_let_a_new_rule_take(rcap, model, ear):
     steady = "take steady: udp dst port 7001 and src host 192.0.2.2\n"
     rules = STAYS + steady + "take it: udp dst port 7000 and src host 192.0.2.2"
-    running = Appliance(rcap, model, STAYS + steady)
+    running = Daemon(rcap, model, STAYS + steady)
     running.write(rules)
     model.host.fail("create_flow", errno.EIO, 2, nicsim.ALWAYS)  # the first is its stand-in
     client = running.attempt("reload")
     assert client.returncode == 1 and "reloaded only in part" in client.stderr, client
-    assert running.accounts()["reloads"] == {"succeeded": 0, "failed": 1, "last_failed": True}
+    assert running.live_stats()["reloads"] == {"succeeded": 0, "failed": 1, "last_failed": True}
     model.send(frames.stream(5, dport=7000, src="192.0.2.2"))
     assert ear.numbers() == list(range(5))
     model.host.stop_failing()
@@ -290,7 +290,7 @@ def test_reload_fails_if_the_adapter_refuses_to_let_a_new_rule_take(rcap, model,
 def test_reload_adds_a_take_on_firmware_that_cannot_copy(rcap, model_with):
     model = model_with("no-dont-trap")
     steady = "take steady: udp dst port 7001 and src host 192.0.2.2\n"
-    running = Appliance(rcap, model, steady, settings="tap take")
+    running = Daemon(rcap, model, steady, settings="tap take")
     running.reload(steady + "take it: udp dst port 7000 and src host 192.0.2.2")
     running.write(steady + "take new: udp dst port 7002 and src host 192.0.2.2\ncount c: tcp")
     said = running.attempt("reload").stderr
@@ -304,8 +304,8 @@ def test_reload_adds_a_take_on_firmware_that_cannot_copy(rcap, model_with):
 
 @pytest.mark.parametrize("rule", ["take it: udp dst port 7000", "drop: udp dst port 7000"])
 def test_take_and_drop_are_refused_on_the_kernel_path(rcap, veth, rule):
-    assert "adapter" in Appliance(rcap, veth, STAYS + rule, wait=False).run.wait(1)
-    running = Appliance(rcap, veth, STAYS)
+    assert "adapter" in Daemon(rcap, veth, STAYS + rule, wait=False).run.wait(1)
+    running = Daemon(rcap, veth, STAYS)
     running.write(STAYS + rule)
     assert "adapter" in running.attempt("reload").stderr
     veth.send(frames.stream(5))

@@ -7,7 +7,7 @@ import pytest
 
 import env
 import frames
-from appliance import Appliance
+from daemons import Daemon
 
 OLD = "output kept keep 100 files\ncapture kept: udp dst port 5201\n"
 # Were any of this carried out, `kept` would lose files.
@@ -39,7 +39,7 @@ LIMITS = {
 @pytest.mark.parametrize("what", LIMITS)
 def test_reload_past_a_limit_is_refused_and_the_old_rules_go_on(rcap, veth, what):
     room, remedy = LIMITS[what]
-    running = Appliance(rcap, veth, OLD, *["-Z", LONE_USER] * (what == "nproc"))
+    running = Daemon(rcap, veth, OLD, *["-Z", LONE_USER] * (what == "nproc"))
     for number in range(3):
         veth.send([frames.numbered(number)])
         running["kept"].wait_for(frames.numbered(number))
@@ -67,5 +67,5 @@ def test_start_with_too_few_descriptors_is_refused_before_anything_is_lost(rcap,
     def few():
         resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100))
 
-    stderr = Appliance(rcap, veth, NEW, wait=False, preexec_fn=few).run.wait(1)
+    stderr = Daemon(rcap, veth, NEW, wait=False, preexec_fn=few).run.wait(1)
     assert "ulimit -n" in stderr and "listening" not in stderr

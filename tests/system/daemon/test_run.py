@@ -7,7 +7,7 @@ import random
 
 import pytest
 
-import appliance
+import daemons
 import env
 import frames
 import net
@@ -15,7 +15,7 @@ import pcapfile
 import pcapngfile
 import peers
 import randomized
-from appliance import Appliance
+from daemons import Daemon
 from test_filters import VLAN_MIX
 from test_privileges import AS_NOBODY, NOBODY, WITH_NET_RAW, assert_holds_little, assert_runs_as
 from test_privileges import program  # noqa: F401
@@ -23,13 +23,13 @@ from test_privileges import program  # noqa: F401
 
 @pytest.fixture(params=["file", "veth", "model"])
 def steer(request, rcap, workdir):
-    """steer(rules, incoming, outgoing) gives the finished Appliance, from each source."""
+    """steer(rules, incoming, outgoing) gives the finished Daemon, from each source."""
     def from_file(rules, incoming, outgoing=()):
         source = pcapfile.write(workdir / "in.pcap", [*incoming, *outgoing])
-        return appliance.split(rcap, source, rules)
+        return daemons.split(rcap, source, rules)
 
     def from_link(rules, incoming, outgoing=()):
-        running = Appliance(rcap, link, rules, settings="queues 2 buffer 96MiB")
+        running = Daemon(rcap, link, rules, settings="queues 2 buffer 96MiB")
         link.send(incoming)
         link.send_out(outgoing)
         running.stop()
@@ -114,7 +114,7 @@ def test_overlapping_prefixes_each_get_all_their_groups_once(steer):
 
 def test_one_pass_equals_a_separate_run_of_each_filter(rcap):
     source = env.public_capture("tcpdump/ldp-common-session.pcap")
-    done = appliance.split(rcap, source, "capture tcp: tcp\ncapture udp: udp")
+    done = daemons.split(rcap, source, "capture tcp: tcp\ncapture udp: udp")
     for name in "tcp", "udp":
         alone = rcap.read(source, name)
         path, = done[name].finished()
@@ -140,7 +140,7 @@ def found_in(archive, packets):
 def test_rules_are_compiled_for_an_interface_that_comes_later_in_a_file(rcap, workdir):
     packets = frames.stream(200, flows=2)
     source = with_later_raw_interface(workdir / "in.pcapng", packets[:100], packets[100:])
-    run = appliance.split(rcap, source, "output odd format pcapng\ncapture odd: src port 40001")
+    run = daemons.split(rcap, source, "output odd format pcapng\ncapture odd: src port 40001")
     assert found_in(run["odd"], packets) == packets[1::2]
 
 
@@ -151,14 +151,14 @@ def test_rules_are_compiled_for_an_interface_that_comes_later_in_a_file(rcap, wo
 def test_later_interface_that_does_not_suit_fails_the_split(rcap, workdir, output, rule, words):
     packets = frames.stream(200)
     source = with_later_raw_interface(workdir / "in", packets[:100], packets[100:])
-    run = Appliance(rcap, None, f"output o {output}\ncapture o: {rule}", "-r", source)
+    run = Daemon(rcap, None, f"output o {output}\ncapture o: {rule}", "-r", source)
     assert words in run.run.wait(1)
     assert found_in(run["o"], packets) == packets[:100]
 
 
 def test_splitting_needs_no_privilege_and_leaves_the_metrics_alone(
         rcap, workdir, small_capture, program):  # noqa: F811
-    done = appliance.split(rcap, small_capture, "interface absent0\nmetrics m.prom\n"
+    done = daemons.split(rcap, small_capture, "interface absent0\nmetrics m.prom\n"
                            "join 233.252.0.1\ntake all: udp", program=program, prefix=AS_NOBODY)
     assert done.numbers("all") == list(range(10))
     assert not (workdir / "m.prom").exists()
@@ -167,7 +167,7 @@ def test_splitting_needs_no_privilege_and_leaves_the_metrics_alone(
 @pytest.mark.parametrize("as_root", [True, False], ids=["root", "net_raw"])
 def test_no_thread_keeps_more_than_net_raw_even_after_a_reload(
         rcap, link, workdir, program, as_root):  # noqa: F811
-    running = Appliance(rcap, link, "capture old: udp", *(["-Z", "nobody"] if as_root else []),
+    running = Daemon(rcap, link, "capture old: udp", *(["-Z", "nobody"] if as_root else []),
                         settings="queues 2", program=program,
                         prefix=[] if as_root else AS_NOBODY + WITH_NET_RAW)
     running.reload("metrics m.prom\ncapture old: udp\ncapture new: udp or tcp")
@@ -187,7 +187,7 @@ def test_no_thread_keeps_more_than_net_raw_even_after_a_reload(
     (["-i", "lo"], "-i does not apply"),
 ], ids=lambda value: value[0] if isinstance(value, list) else "")
 def test_flag_that_does_not_apply_is_refused(rcap, small_capture, args, message):
-    refused = Appliance(rcap, None, "capture all: any", "-r", small_capture, *args)
+    refused = Daemon(rcap, None, "capture all: any", "-r", small_capture, *args)
     assert message in refused.run.wait(1)
     assert not list(refused.directory.iterdir())
 
@@ -204,7 +204,7 @@ class SecondLink(net.Link):
 @pytest.mark.pipeline
 def test_several_interfaces_are_merged_in_time_order(rcap, link, near, far):
     other = SecondLink(near, far, "near1")
-    running = Appliance(rcap, link, "interface near1 queues 2\ncapture all: udp",
+    running = Daemon(rcap, link, "interface near1 queues 2\ncapture all: udp",
                         settings="queues 1")
     running.run.wait_for_text("listening on near1")
     for first in range(0, 200, 20):
@@ -220,7 +220,7 @@ def test_several_interfaces_are_merged_in_time_order(rcap, link, near, far):
 
 def test_rule_with_its_own_queue_is_served_there_and_on_its_core(rcap, model):
     core = min(os.sched_getaffinity(0))
-    running = Appliance(rcap, model, f"capture heavy queues 1 cpus {core}: udp dst port 7000\n"
+    running = Daemon(rcap, model, f"capture heavy queues 1 cpus {core}: udp dst port 7000\n"
                         "capture all: udp", settings="queues 2")
     pinned = {thread["Name"]: thread["Cpus_allowed_list"] for thread in running.run.threads()}
     model.send(frames.stream(300, flows=30, dport=7000) + frames.stream(100, first=300, flows=30))
@@ -233,7 +233,7 @@ def test_rule_with_its_own_queue_is_served_there_and_on_its_core(rcap, model):
 
 
 def test_rule_with_its_own_queue_still_gets_its_packets_on_the_kernel_path(rcap, veth):
-    running = Appliance(rcap, veth, "capture heavy queues 1: udp dst port 7000\ncapture all: udp")
+    running = Daemon(rcap, veth, "capture heavy queues 1: udp dst port 7000\ncapture all: udp")
     veth.send(frames.stream(60, flows=30, dport=7000) + frames.stream(40, first=60, flows=30))
     running.stop()
     assert (running.numbers("heavy"), running.numbers("all")) == (list(range(60)), list(range(100)))
@@ -244,14 +244,14 @@ def test_stalled_fifo_costs_only_its_own_packets(rcap, veth, workdir):
     os.mkfifo(workdir / "fifo")
     (workdir / "fifo").chmod(0o666)
     with open(os.open(workdir / "fifo", os.O_RDONLY | os.O_NONBLOCK)):
-        running = Appliance(rcap, veth, "output stalled fifo fifo\noutput kept snaplen 64\n"
+        running = Daemon(rcap, veth, "output stalled fifo fifo\noutput kept snaplen 64\n"
                             "capture stalled: udp\ncapture kept: udp", settings="queues 1")
         burst, sent = frames.stream(2000, 9000), 0
         while not running.status("stalled")["lost"]["buffer"]:
             assert sent < 100_000, "the stalled output took more than all the buffers"
             veth.send(burst)
             sent += len(burst)
-            running.wait_for_accounts(lambda now: now["seen"] == sent, "the burst to be read")
+            running.wait_for_stats(lambda now: now["seen"] == sent, "the burst to be read")
         veth.send(burst)
         outputs = running.stop()
     assert outputs["stalled"]["matched"] == outputs["kept"]["written"] == sent + len(burst)
@@ -259,7 +259,7 @@ def test_stalled_fifo_costs_only_its_own_packets(rcap, veth, workdir):
 
 
 def test_rotate_returns_once_the_files_are_finished(rcap, veth):
-    running = Appliance(rcap, veth, "output each per-queue\ncapture all: udp\ncapture each: udp",
+    running = Daemon(rcap, veth, "output each per-queue\ncapture all: udp\ncapture each: udp",
                         settings="queues 2")
     for first in 0, 50:
         veth.send(frames.stream(50, first=first, flows=50))
@@ -279,7 +279,7 @@ def test_groups_are_joined_while_the_rules_in_force_ask(rcap, veth):
     veth.add_addresses()
     many = {f"233.252.0.{n}" for n in range(1, 51)}
     before = groups(veth)
-    running = Appliance(rcap, veth, "".join(f"join {group}\n" for group in many) +
+    running = Daemon(rcap, veth, "".join(f"join {group}\n" for group in many) +
                         "join ff3e::8000:1 from 2001:db8::10 on near0\ncapture all: udp")
     assert groups(veth) - before >= many | {"ff3e::8000:1"}
     running.reload("join 233.252.0.1\njoin 233.252.0.99\ncapture all: udp")
@@ -291,13 +291,13 @@ def test_groups_are_joined_while_the_rules_in_force_ask(rcap, veth):
 
 
 def wait_for_attached(running, attached):
-    running.wait_for_accounts(lambda now: now["sources"][0]["attached"] == attached,
+    running.wait_for_stats(lambda now: now["sources"][0]["attached"] == attached,
                               f"attached to be {attached}")
 
 
 @pytest.mark.pipeline
 def test_interface_that_returns_is_captured_and_joined_again(rcap, link, near, far):
-    running = Appliance(rcap, link, "join 233.252.0.1\ncapture all: udp port 5201",
+    running = Daemon(rcap, link, "join 233.252.0.1\ncapture all: udp port 5201",
                         settings="queues 2")
     link.send(frames.stream(10))
     running.wait_until_settled("all", 10)
@@ -313,7 +313,7 @@ def test_interface_that_returns_is_captured_and_joined_again(rcap, link, near, f
     else:
         net.Link(near, far)
     wait_for_attached(running, True)
-    assert running.accounts()["sources"][0]["backend"] == link.backend
+    assert running.live_stats()["sources"][0]["backend"] == link.backend
     assert "233.252.0.2" in groups(link) and "233.252.0.1" not in groups(link)
     assert len(running.descriptors()) == len(descriptors)
     link.send(frames.stream(10, first=10, dport=7000))
@@ -323,7 +323,7 @@ def test_interface_that_returns_is_captured_and_joined_again(rcap, link, near, f
 
 
 def test_link_that_bounces_is_survived(rcap, veth):
-    running = Appliance(rcap, veth, "capture all: udp")
+    running = Daemon(rcap, veth, "capture all: udp")
     veth.near.ip("link", "set", veth.interface, "down")
     running.run.wait_for_text("the link is down")
     veth.near.ip("link", "set", veth.interface, "up")
@@ -338,8 +338,8 @@ def test_link_that_bounces_is_survived(rcap, veth):
                          ids=["file", "flag"])
 def test_late_interface_is_an_error_unless_awaited(rcap, near, far, rules, args):
     rcap.host, rules = near, rules + "capture all: udp"
-    assert "near0" in Appliance(rcap, None, rules, *args).run.wait(1)
-    running = Appliance(rcap, None, rules, "--wait", *args)
+    assert "near0" in Daemon(rcap, None, rules, *args).run.wait(1)
+    running = Daemon(rcap, None, rules, "--wait", *args)
     running.run.wait_for_text("waiting for it")
     link = net.Link(near, far)
     running.run.wait_for_text("listening on near0")

@@ -13,7 +13,7 @@ import pytest
 import env
 import frames
 import peers
-from appliance import Appliance
+from daemons import Daemon
 from test_privileges import AS_NOBODY, NOBODY, WITH_NET_RAW, program  # noqa: F401
 from test_terminal import terminal  # noqa: F401
 
@@ -40,7 +40,7 @@ def judged(text):
 
 def test_table_has_every_source_queue_output_counter_and_rule(rcap, veth):
     core = min(os.sched_getaffinity(0))
-    running = Appliance(rcap, veth, RULES, settings=f"queues 1 cpus {core}")
+    running = Daemon(rcap, veth, RULES, settings=f"queues 1 cpus {core}")
     veth.send(frames.stream(30, 984) + frames.stream(12, dport=7000))
     env.wait_until(lambda: running.status("web")["written"] == 30, "the packets")
     table = rows(running.ask("status"))
@@ -53,11 +53,11 @@ def test_table_has_every_source_queue_output_counter_and_rule(rcap, veth):
 
 
 def test_output_that_left_the_rules_is_shown_with_its_size(rcap, veth):
-    running = Appliance(rcap, veth, "capture old: udp\n" + RULES)
+    running = Daemon(rcap, veth, "capture old: udp\n" + RULES)
     veth.send(frames.stream(30, 984))
     running.wait_until_settled("old", 30)
     running.reload(RULES)
-    found, = running.wait_for_accounts(
+    found, = running.wait_for_stats(
         lambda now: now["unbudgeted"] and running["old"].finished(), "the directory")["unbudgeted"]
     assert found["directory"] == str(running["old"].path) and found["bytes"] >= 30_000
     assert [found["directory"], "kB"] in [[row[0], row[-1]] for row in rows(running.ask("status"))
@@ -66,11 +66,11 @@ def test_output_that_left_the_rules_is_shown_with_its_size(rcap, veth):
 
 
 def test_ring_losses_are_told_by_queue(rcap, veth):
-    running = Appliance(rcap, veth, RULES, settings="queues 2 buffer 4MiB")
+    running = Daemon(rcap, veth, RULES, settings="queues 2 buffer 4MiB")
     running.run.pause()
     veth.send(frames.stream(1, 9000) * 1000)
     running.run.resume()
-    now = running.wait_for_accounts(lambda now: now["seen"] == 1000, "the losses to be read")
+    now = running.wait_for_stats(lambda now: now["seen"] == 1000, "the losses to be read")
     lost = [queue["lost"]["kernel"] for queue in now["queues"]]
     assert sorted(lost) == [0, now["lost"]["kernel"]] and max(lost) > 0
     assert [bool(queue["matched"]) for queue in now["queues"]] == list(map(bool, lost))
@@ -81,9 +81,9 @@ def test_ring_losses_are_told_by_queue(rcap, veth):
 
 
 def test_table_of_10000_rules_shows_the_busiest_and_all_on_request(rcap, veth):
-    running = Appliance(rcap, veth, MANY_RULES)
+    running = Daemon(rcap, veth, MANY_RULES)
     veth.send(frames.stream(7, dport=9000))
-    running.wait_for_accounts(lambda now: now["seen"] == 7, "the packets")
+    running.wait_for_stats(lambda now: now["seen"] == 7, "the packets")
     table = running.ask("status")
     assert len(rows(table)) <= 60 and re.search(r"and 99\d\d more rules", table)
     assert "8003 0 7 - count c8000: udp dst port 9000".split() in rows(table)
@@ -93,7 +93,7 @@ def test_table_of_10000_rules_shows_the_busiest_and_all_on_request(rcap, veth):
 
 
 def test_watch_redraws_one_screen_with_rates(rcap, veth, terminal):  # noqa: F811
-    running = Appliance(rcap, veth, RULES + "".join(
+    running = Daemon(rcap, veth, RULES + "".join(
         f"count c{n}: udp and (port {n} or portrange 10000-10100 or portrange 20000-20100)\n"
         for n in range(1, 50)))
     terminal.type("rcap", "status", "--watch", "--control", running.control)
@@ -109,7 +109,7 @@ def test_watch_redraws_one_screen_with_rates(rcap, veth, terminal):  # noqa: F81
 
 
 def test_odd_file_name_steers_no_terminal_and_breaks_no_label(rcap, veth, workdir):
-    running = Appliance(rcap, veth, "capture all: ip proto \\udp\nmetrics odd.prom filters")
+    running = Daemon(rcap, veth, "capture all: ip proto \\udp\nmetrics odd.prom filters")
     running.stop()
     odd = workdir / os.fsdecode(b'a"b\\c\nd\x1b[2J\xe9\xc2\x9b.rules')
     running.rules_path.rename(odd)
@@ -123,7 +123,7 @@ def test_odd_file_name_steers_no_terminal_and_breaks_no_label(rcap, veth, workdi
 
 
 def test_metrics_agree_with_the_accounts_and_keep_their_labels(rcap, link):
-    running = Appliance(rcap, link, RULES + "ignore: tcp\ncapture gone: udp", settings="queues 2")
+    running = Daemon(rcap, link, RULES + "ignore: tcp\ncapture gone: udp", settings="queues 2")
     link.send(frames.stream(30) + frames.stream(12, dport=7000))
     running.ask("rotate")
     text = running.ask("status", "--prometheus")
@@ -159,7 +159,7 @@ def test_metrics_name_no_watched_address_unless_the_rules_ask(rcap, veth, workdi
     rules = ("set suspects { 203.0.113.77 }\ncapture all: host $suspects\n"
              "capture all: udp dst port 5201\ncapture all: host 198.51.100.9 or udp dst port 7000\n"
              "metrics m.prom")
-    running = Appliance(rcap, veth, rules)
+    running = Daemon(rcap, veth, rules)
     veth.send(frames.stream(3) + frames.stream(4, dport=7000))
     wait_for_sample(workdir / "m.prom", "rcap_matched_packets_total.* 7")
     for text in (workdir / "m.prom").read_text(), running.ask("status", "--prometheus"):
@@ -173,7 +173,7 @@ def test_metrics_name_no_watched_address_unless_the_rules_ask(rcap, veth, workdi
 
 
 def test_adapter_s_losses_are_a_metric_again_once_it_has_returned(rcap, model):
-    running = Appliance(rcap, model, RULES)
+    running = Daemon(rcap, model, RULES)
     model.host.reset_firmware()
     env.wait_until(lambda: running.run.stderr.count("listening on") == 2, "the adapter")
     assert judged(running.ask("status", "--prometheus"))[
@@ -187,7 +187,7 @@ def wait_for_sample(path, sample):
 @pytest.mark.pipeline
 def test_metrics_file_is_replaced_whole_follows_reloads_and_is_final_at_exit(rcap, veth, workdir):
     first, second = workdir / "first.prom", workdir / "second.prom"
-    running = Appliance(rcap, veth, RULES + "metrics first.prom", umask=0o077)
+    running = Daemon(rcap, veth, RULES + "metrics first.prom", umask=0o077)
     wait_for_sample(first, "rcap_running.* 1")
     with first.open() as held:
         veth.send(frames.stream(5))
@@ -206,7 +206,7 @@ def test_metrics_file_is_replaced_whole_follows_reloads_and_is_final_at_exit(rca
 
 def test_metrics_file_that_fails_is_told_once_and_tried_again(rcap, veth, workdir):
     rules = RULES + "metrics later/m.prom"
-    running = Appliance(rcap, veth, rules)
+    running = Daemon(rcap, veth, rules)
     running.run.wait_for_text("cannot write the metrics")
     for _ in range(3):
         running.reload(rules)
@@ -221,7 +221,7 @@ def test_metrics_file_that_fails_is_told_once_and_tried_again(rcap, veth, workdi
 
 
 def test_socket_is_for_its_owner_and_root_alone(rcap, veth, program):  # noqa: F811
-    running = Appliance(rcap, veth, RULES, "-Z", "nobody", umask=0)
+    running = Daemon(rcap, veth, RULES, "-Z", "nobody", umask=0)
     found = running.control.stat()
     assert (stat.S_IMODE(found.st_mode), found.st_uid) == (0o600, NOBODY)
     assert running.attempt("rotate", prefix=AS_NOBODY, program=program).returncode == 0
@@ -236,7 +236,7 @@ def test_socket_is_for_its_owner_and_root_alone(rcap, veth, program):  # noqa: F
 
 @pytest.mark.pipeline
 def test_bad_and_silent_clients_hold_up_nobody(rcap, veth):
-    running = Appliance(rcap, veth, RULES + MANY_RULES[:MANY_RULES.index("count c3000:")])
+    running = Daemon(rcap, veth, RULES + MANY_RULES[:MANY_RULES.index("count c3000:")])
     descriptors = len(running.descriptors())
     with contextlib.ExitStack() as stack:
         def connect(request):
@@ -260,16 +260,16 @@ def test_bad_and_silent_clients_hold_up_nobody(rcap, veth):
 
 def test_socket_is_replaced_if_stale_and_never_if_in_use_or_a_file(rcap, veth, workdir):
     def start_on(path):
-        return Appliance(rcap, veth, RULES, "--control", path, wait=False).run
+        return Daemon(rcap, veth, RULES, "--control", path, wait=False).run
 
-    first = Appliance(rcap, veth, RULES)
+    first = Daemon(rcap, veth, RULES)
     assert "cannot make the control socket" in start_on(first.control).wait(1)
     assert "cannot make the control socket" in start_on(first.rules_path).wait(1)
     assert "shorter path" in start_on(workdir / ("x" * 200)).wait(1)
     first.ask("reload")
     first.kill()
     start_on(first.control).wait_for_text("listening on")
-    assert first.accounts()["reloads"]["succeeded"] == 0
+    assert first.live_stats()["reloads"]["succeeded"] == 0
 
 
 @pytest.mark.parametrize("user, path", [([], "run/rcap/control"),

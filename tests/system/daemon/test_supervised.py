@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-import appliance
+import daemons
 import env
 import frames
 
@@ -60,7 +60,7 @@ def frozen(running, name):
 
 
 def test_manager_hears_of_start_and_progress(rcap, veth, manager):
-    running = appliance.Appliance(rcap, veth, "capture all: any", prefix=manager.prefix)
+    running = daemons.Daemon(rcap, veth, "capture all: any", prefix=manager.prefix)
     assert "STATUS=Recording near0 (kernel). 0 packets written, 0 lost" in manager.until("READY=1")
     veth.send(frames.stream(3))
     manager.until("STATUS=Recording near0 (kernel). 3 packets written, 0 lost")
@@ -69,7 +69,7 @@ def test_manager_hears_of_start_and_progress(rcap, veth, manager):
 
 
 def test_status_line_tells_of_a_failed_reload_until_one_succeeds(rcap, veth, manager):
-    running = appliance.Appliance(rcap, veth, "capture all: any", prefix=manager.prefix[:2])
+    running = daemons.Daemon(rcap, veth, "capture all: any", prefix=manager.prefix[:2])
     status = "STATUS=Recording near0 (kernel). 0 packets written, 0 lost"
     for rules, expected in [("capture all: tcp prot 1", f"{status}. The last reload failed"),
                             ("capture all: tcp", status)]:
@@ -81,7 +81,7 @@ def test_status_line_tells_of_a_failed_reload_until_one_succeeds(rcap, veth, man
 
 
 def test_watchdog_starves_while_one_worker_is_stuck(rcap, veth, manager):
-    running = appliance.Appliance(rcap, veth, "capture all: any", settings="queues 2",
+    running = daemons.Daemon(rcap, veth, "capture all: any", settings="queues 2",
                                   prefix=manager.prefix)
     manager.until(FED)
     with frozen(running, "rcap-worker-1"):
@@ -93,7 +93,7 @@ def test_watchdog_starves_while_one_worker_is_stuck(rcap, veth, manager):
 
 @pytest.mark.parametrize("thread", ["rcap", "rcap-writer-0"])
 def test_long_reload_or_slow_disk_does_not_starve_the_watchdog(rcap, veth, manager, thread):
-    running = appliance.Appliance(rcap, veth, "capture all: any", prefix=manager.prefix)
+    running = daemons.Daemon(rcap, veth, "capture all: any", prefix=manager.prefix)
     manager.until("READY=1")
     with frozen(running, thread):
         veth.send(frames.stream(100))
@@ -106,7 +106,7 @@ def test_slow_hook_does_not_hold_up_a_stop(rcap, veth, manager, workdir):
     gate.touch()
     hook.write_text(f"#!/bin/sh\nwhile [ -e {gate} ]; do sleep 0.1; done\n")
     hook.chmod(0o755)
-    running = appliance.Appliance(rcap, veth, f"output all on-close {hook}\ncapture all: any",
+    running = daemons.Daemon(rcap, veth, f"output all on-close {hook}\ncapture all: any",
                                   prefix=manager.prefix[:2])
     manager.until("READY=1")
     veth.send(frames.stream(3))
@@ -120,7 +120,7 @@ def test_hook_is_not_told_of_the_manager(rcap, veth, manager, workdir):
     hook = workdir / "hook"
     hook.write_text('#!/bin/sh\necho "hook got [$NOTIFY_SOCKET$WATCHDOG_USEC]" >&2\n')
     hook.chmod(0o755)
-    running = appliance.Appliance(rcap, veth, f"output all on-close {hook}\ncapture all: any",
+    running = daemons.Daemon(rcap, veth, f"output all on-close {hook}\ncapture all: any",
                                   prefix=manager.prefix)
     manager.until("READY=1")
     manager.socket.close()
@@ -130,7 +130,7 @@ def test_hook_is_not_told_of_the_manager(rcap, veth, manager, workdir):
 
 
 def test_journal_gets_priorities_and_a_count_in_place_of_a_flood(rcap, veth):
-    running = appliance.Appliance(
+    running = daemons.Daemon(
         rcap, veth, "output all rotate 1kB on-close false\ncapture all: any", prefix=AS_JOURNAL)
     veth.send(frames.stream(300))
     running.write("capture all: tcp prot 1")
@@ -146,6 +146,6 @@ def test_journal_gets_priorities_and_a_count_in_place_of_a_flood(rcap, veth):
 
 
 def test_inherited_journal_variable_changes_nothing(rcap, veth):
-    running = appliance.Appliance(rcap, veth, "capture all: any",
+    running = daemons.Daemon(rcap, veth, "capture all: any",
                                   prefix=["env", "JOURNAL_STREAM=1:1"])
     assert running.run.stderr.startswith("rcap: listening on")

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 import env
-from appliance import Appliance
+from daemons import Daemon
 
 PAGE = env.ROOT / "docs/rcap.8"
 
@@ -63,7 +63,7 @@ def test_page_describes_each_command_and_its_flags(rendered, host):
 
 def test_page_names_every_key_of_the_accounts(rendered, rcap, link):
     keys = set()
-    run = Appliance(rcap, link, "capture main: udp")
+    run = Daemon(rcap, link, "capture main: udp")
     run.stop()
     json.loads(run.stats_path.read_text(), object_hook=keys.update)
     assert keys and not keys - set(re.findall(r"\w+", section(rendered, "ACCOUNTS")))

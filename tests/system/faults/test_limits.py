@@ -16,7 +16,7 @@ import env
 import frames
 import pcapfile
 import rdmaframes
-from appliance import Appliance
+from daemons import Daemon
 from pcapngfile import Blocks
 
 MIB = 1 << 20
@@ -284,7 +284,7 @@ def test_indexes_and_records_are_no_input_files(rcap, workdir):
 
 
 def test_one_client_too_many_closes_one(rcap, veth):
-    appliance = Appliance(rcap, veth, "count c: udp")
+    appliance = Daemon(rcap, veth, "count c: udp")
 
     def answers(count):
         clients = [socket.socket(socket.AF_UNIX) for _ in range(count)]

@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 
-import appliance
+import daemons
 import env
 import frames
 import pcapfile
@@ -165,7 +165,7 @@ def test_rules_are_refused_by_check_at_a_reload_and_at_the_start(
     (workdir / "soft").symlink_to("members")
     os.mkfifo(workdir / "fifo")
     (workdir / "same-fifo").symlink_to("fifo")
-    recorder = appliance.Appliance(rcap, veth, "count all: any")
+    recorder = daemons.Daemon(rcap, veth, "count all: any")
     recorder.write(f"{statements}\ncount all: any")
     before = snapshot(workdir)
     reload = recorder.attempt("reload")
@@ -180,7 +180,7 @@ def test_rules_are_refused_by_check_at_a_reload_and_at_the_start(
 def test_metrics_replace_only_metrics_while_it_runs(rcap, veth, workdir):
     path = workdir / "m.prom"
     path.write_text(METRICS)
-    recorder = appliance.Appliance(rcap, veth, "metrics m.prom\ncount all: any")
+    recorder = daemons.Daemon(rcap, veth, "metrics m.prom\ncount all: any")
     env.wait_until(lambda: path.read_text() != METRICS, "new metrics")
     assert "being written by another rcap" in rcap.spawn(
         "run", recorder.rules_path, "--control", "sock", host=veth.host).wait(1)

@@ -10,7 +10,7 @@ import env
 import frames
 import pcapfile
 import pcapngfile
-from appliance import Appliance
+from daemons import Daemon
 from pcapngfile import IN, OUT
 
 SO_ATTACH_FILTER, ETH_P_ALL = 26, 3
@@ -55,7 +55,7 @@ def test_libpcap_agrees_where_the_link_header_has_the_direction(rcap, workdir, e
 
 
 def test_in_rules(rcap, link):
-    running = Appliance(rcap, link, """
+    running = Daemon(rcap, link, """
 set ports { 53 54 }
 capture queries stop: inbound and port $ports
 ignore: outbound and port 53
@@ -69,7 +69,7 @@ capture rest: any
 
 
 def test_take_needs_only_the_received_side_to_be_exact(rcap, model):
-    running = Appliance(rcap, model, "take t: (inbound and udp dst port 5201) or "
+    running = Daemon(rcap, model, "take t: (inbound and udp dst port 5201) or "
                         "(outbound and port 53)", settings="queues 1")
     model.send(RECEIVED)
     model.send_out(SENT)

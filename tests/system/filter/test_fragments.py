@@ -11,7 +11,7 @@ import frames
 import pcapfile
 import peers
 import wireshark
-from appliance import Appliance, split
+from daemons import Daemon, split
 from frames import DOT1AD, TCP, UDP
 from pcapfile import EPOCH_NS, Record
 
@@ -170,9 +170,9 @@ def test_each_rule_follows_on_a_file(rcap, workdir):
 def test_each_rule_follows_live_and_across_a_reload(rcap, link):
     packets, wanted = mixed()
     firsts = len(packets) // 3
-    running = Appliance(rcap, link, RULES, settings="queues 2")
+    running = Daemon(rcap, link, RULES, settings="queues 2")
     link.send(packets[:firsts])
-    running.wait_for_accounts(lambda now: now["seen"] == firsts, "the first fragments")
+    running.wait_for_stats(lambda now: now["seen"] == firsts, "the first fragments")
     running.write(RULES.replace("54", "55 56"))
     running.ask("reload")
     link.send(packets[firsts:])

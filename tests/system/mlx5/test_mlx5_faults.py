@@ -10,7 +10,7 @@ import env
 import frames
 import nicsim
 import peers
-from appliance import Appliance
+from daemons import Daemon
 
 FILTER = "udp port 5201"
 SMALL = ["--queues", 1, "-B", 384]
@@ -43,11 +43,11 @@ def test_loss_is_exact_or_shared_and_out_of_buffer_crosses_its_wrap(rcap, model,
 
 
 def test_loss_stays_counted_across_a_failure_of_the_device(rcap, model):
-    running = Appliance(rcap, model, f"capture all: {FILTER}", settings="queues 1 buffer 384KiB")
+    running = Daemon(rcap, model, f"capture all: {FILTER}", settings="queues 1 buffer 384KiB")
     for turn in 1, 2:
         model.host.error_cqe(0x01)
         model.send(frames.stream(3))
-        running.wait_for_accounts(lambda now: now["lost"]["adapter"] == turn, "the loss")
+        running.wait_for_stats(lambda now: now["lost"]["adapter"] == turn, "the loss")
         running.ask("rotate")
         model.host.reset_firmware()
         env.wait_until(lambda: running.run.stderr.count("listening on") > turn, "the adapter")
@@ -57,7 +57,7 @@ def test_loss_stays_counted_across_a_failure_of_the_device(rcap, model):
 
 
 def test_reload_that_meets_a_dead_device_keeps_its_counts(rcap, model):
-    running = Appliance(rcap, model, f"capture all: {FILTER}")
+    running = Daemon(rcap, model, f"capture all: {FILTER}")
     running.run.pause()
     model.host.fail_firmware()
     running.run.signal(signal.SIGHUP)
@@ -68,10 +68,10 @@ def test_reload_that_meets_a_dead_device_keeps_its_counts(rcap, model):
 
 
 def test_outage_is_told_and_fails_on_loss(rcap, model):
-    running = Appliance(rcap, model, f"capture all: {FILTER}", "--fail-on-loss")
+    running = Daemon(rcap, model, f"capture all: {FILTER}", "--fail-on-loss")
     model.host.reset_firmware()
     env.wait_until(lambda: running.run.stderr.count("listening on") == 2, "the adapter")
-    assert running.accounts()["sources"][0]["outages"] == 1
+    assert running.live_stats()["sources"][0]["outages"] == 1
     running.run.signal(signal.SIGTERM)
     assert "ens1 had 1 outage, whose packets are in no count" in running.run.wait(2)
 

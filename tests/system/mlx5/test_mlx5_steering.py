@@ -37,7 +37,7 @@ class Steered:
         self.write(rules)
         return self.rcap.spawn("reload", *self.control).wait(status)
 
-    def accounts(self):
+    def live_stats(self):
         return json.loads(self.rcap.host.run(env.built("rcap"), "status", "--json", *self.control))
 
     def stop(self):
@@ -189,7 +189,7 @@ def test_counts_go_on_when_the_adapter_comes_back(rcap, model, fault):
     steered = Steered(rcap, model, "drop: udp dst port 19", STAYS)
     before = matches(model)
     model.send(frames.stream(5) + frames.stream(2, dport=19))
-    env.wait_until(lambda: steered.accounts()["discarded"] == 2, "the counters to be read")
+    env.wait_until(lambda: steered.live_stats()["discarded"] == 2, "the counters to be read")
     getattr(model.host, fault)()
     steered.run.wait_for_text("waiting for it")
     if fault == "unplug":

@@ -4,7 +4,7 @@ import pytest
 
 import env
 import frames
-from appliance import Appliance
+from daemons import Daemon
 
 NOTICE = "only the sniff tap sees RoCE"
 ANY = "capture all: any"
@@ -17,15 +17,15 @@ def receive_roce(model, count=100):
 
 def test_any_records_roce_on_a_port_that_has_it_in_use(rcap, model):
     receive_roce(model, 1)
-    running = Appliance(rcap, model, ANY, "--fail-on-loss", settings=SMALL)
+    running = Daemon(rcap, model, ANY, "--fail-on-loss", settings=SMALL)
     receive_roce(model)
     assert running.stop()["all"]["written"] == 110
     assert running.stats["sources"][0]["tap"] == "sniff" and NOTICE not in running.stderr
 
 
 def test_any_changes_to_the_sniffer_when_roce_comes_into_use(rcap, model):
-    running = Appliance(rcap, model, ANY, settings=SMALL)
-    assert running.accounts()["sources"][0]["tap"] == "mirror"
+    running = Daemon(rcap, model, ANY, settings=SMALL)
+    assert running.live_stats()["sources"][0]["tap"] == "mirror"
     receive_roce(model, 7)
     env.wait_until(lambda: running.run.stderr.count("listening on") == 2, "the other tap")
     receive_roce(model)
@@ -39,9 +39,9 @@ def test_any_changes_to_the_sniffer_when_roce_comes_into_use(rcap, model):
 def test_any_that_may_not_sniff_stays_and_counts(rcap, model, switches, settings):
     model.host.set(*switches)
     receive_roce(model, 1)
-    running = Appliance(rcap, model, ANY, settings=f"{SMALL} {settings}")
+    running = Daemon(rcap, model, ANY, settings=f"{SMALL} {settings}")
     receive_roce(model)
-    running.wait_for_accounts(lambda now: now["roce_unseen"] == 100, "the adapter's count")
+    running.wait_for_stats(lambda now: now["roce_unseen"] == 100, "the adapter's count")
     assert "RoCE unseen 100" in running.ask("status")
     running.stop()
     assert running.stats["outages"] == 0 and running.stderr.count(NOTICE) == 1
@@ -62,7 +62,7 @@ def test_filter_that_could_match_it_says_so_with_the_adapters_count(rcap, model,
 
 
 def test_only_roce_that_the_rules_in_force_could_match_is_counted(rcap, model):
-    running = Appliance(rcap, model, "capture all: tcp", settings=SMALL)
+    running = Daemon(rcap, model, "capture all: tcp", settings=SMALL)
     for rules, count in ("capture all: udp", 100), ("capture all: tcp", 20):
         receive_roce(model, count)
         running.reload(rules)

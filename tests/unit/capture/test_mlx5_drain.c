@@ -427,12 +427,12 @@ static void test_idle_queue_advances_its_horizon_and_ends_once_drained(void **st
 	(void)state;
 	card_open(&card, small, 0, 0);
 	assert_int_equal(queue->ops->receive(queue, &batch, &err), RECEIVE_IDLE);
-	assert_in_range(batch.horizon_ns, before_ns, clock_utc_ns());
+	assert_in_range(batch.watermark_ns, before_ns, clock_utc_ns());
 	card_send(&card, FRAME_MIN);
 	atomic_store(&card.receiver.stopped, true);
 	assert_int_equal(queue->ops->receive(queue, &batch, &err), RECEIVE_MORE);
 	assert_in_range(batch.packets[0].time_ns, before_ns, clock_utc_ns());
-	assert_int_equal(batch.horizon_ns, batch.packets[0].time_ns);
+	assert_int_equal(batch.watermark_ns, batch.packets[0].time_ns);
 	queue->ops->release(queue);
 	assert_int_equal(queue->ops->receive(queue, &batch, &err), RECEIVE_ENDED);
 	assert_int_equal(batch.count, 0);

@@ -6,7 +6,7 @@
 
 #include "base/bytes.h"
 #include "steer/analysis/derive.h"
-#include "steer/filter/sieve.h"
+#include "steer/filter/fast_match.h"
 #include "tests/unit/support/trial.h"
 
 #include <cmocka.h>
@@ -180,7 +180,7 @@ static void test_exploding_filter_is_widened(void **state)
 	filter_free(trial.filter);
 }
 
-static struct sieve *sieve_of(const struct filter *filter)
+static struct fast_match *fast_match_of(const struct filter *filter)
 {
 	struct derive_options options = {
 		.layout = layout_of(LINK_ETHERNET),
@@ -189,12 +189,12 @@ static struct sieve *sieve_of(const struct filter *filter)
 		.cubes_max = 64,
 	};
 	struct cover rejected = { 0 };
-	struct sieve *sieve;
+	struct fast_match *fast_match;
 
 	assert_int_equal(derive_cover(&rejected, filter_program(filter), &options), 0);
-	sieve = sieve_new(options.layout, filter_cover(filter), &rejected);
+	fast_match = fast_match_new(options.layout, filter_cover(filter), &rejected);
 	cover_free(&rejected);
-	return sieve;
+	return fast_match;
 }
 
 static void test_sieve_is_the_same_on_every_processor(void **state)
@@ -205,8 +205,8 @@ static void test_sieve_is_the_same_on_every_processor(void **state)
 	(void)state;
 	for (int round = 0; round < 500; round++) {
 		struct batch batch = { .count = 1 + round % BATCH_MAX };
-		struct sieved best, portable;
-		struct sieve *sieve;
+		struct fast_matched best, portable;
+		struct fast_match *fast_match;
 		struct trial trial;
 
 		trial_start_random(&trial, &random, LINK_ETHERNET);
@@ -214,11 +214,11 @@ static void test_sieve_is_the_same_on_every_processor(void **state)
 			frames[i] = frame_random(&random, LINK_ETHERNET);
 			batch.packets[i] = frame_packet(&frames[i]);
 		}
-		sieve = sieve_of(trial.filter);
-		best = sieve_run(sieve, &batch);
-		portable = sieve_run_portable(sieve, &batch);
+		fast_match = fast_match_of(trial.filter);
+		best = fast_match_run(fast_match, &batch);
+		portable = fast_match_run_portable(fast_match, &batch);
 		assert_memory_equal(&best, &portable, sizeof(best));
-		free(sieve);
+		free(fast_match);
 		trial_end(&trial);
 	}
 }
@@ -246,11 +246,11 @@ static void test_sieve_decides_everyday_filters(void **state)
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(texts); i++) {
 		struct filter *filter = must_compile(texts[i], LINK_ETHERNET);
-		struct sieve *sieve = sieve_of(filter);
+		struct fast_match *fast_match = fast_match_of(filter);
 
-		if (sieve_run(sieve, &batch).undecided)
+		if (fast_match_run(fast_match, &batch).undecided)
 			fail_msg("%s needs the interpreter", texts[i]);
-		free(sieve);
+		free(fast_match);
 		filter_free(filter);
 	}
 }

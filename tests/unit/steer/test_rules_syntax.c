@@ -183,10 +183,10 @@ static void test_every_byte_of_a_filter_has_its_place(void **state)
 
 	assert_string_equal(rule->filter, "tcp port 80 or 443");
 	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
-		struct place place = rules_filter_place(rules, rule, rows[i][0]);
+		struct location location = rules_filter_location(rules, rule, rows[i][0]);
 
-		assert_int_equal(place.line, rows[i][1]);
-		assert_int_equal(place.column, rows[i][2]);
+		assert_int_equal(location.line, rows[i][1]);
+		assert_int_equal(location.column, rows[i][2]);
 	}
 }
 
@@ -250,10 +250,10 @@ static void check_saved(struct rules_text *files, const char *encoding, const ch
 	if (files->diagnostics.text)
 		fail_msg("%s: %s", encoding, files->diagnostics.text);
 	assert_string_equal(rules->rules[0].filter, "tcp and host $s");
-	assert_int_equal(rules->rules[0].place.line, 3);
+	assert_int_equal(rules->rules[0].location.line, 3);
 	assert_members(rules, "s", "192.0.2.1|192.0.2.2|::1|");
-	assert_int_equal(rules->sets[0].members[0].place.column, 1);
-	assert_int_equal(rules->sets[0].members[2].place.line, 3);
+	assert_int_equal(rules->sets[0].members[0].location.column, 1);
+	assert_int_equal(rules->sets[0].members[2].location.line, 3);
 }
 
 static void test_files_as_people_save_them(void **state)

@@ -27,8 +27,8 @@
 enum { PATIENCE_MS = 20000 };
 
 struct wire {
-	int sender, sent;	       /* on one end */
-	int witness, received, cooked; /* on the other */
+	int sender, sent;		      /* on one end */
+	int content_sample, received, cooked; /* on the other */
 };
 
 static bool run(char *const argv[])
@@ -78,7 +78,7 @@ static int wire_open(void **state)
 	wire.sender = open_socket("near", SOCK_RAW, 0);
 	wire.sent = open_socket("near", SOCK_RAW, ETH_P_ALL);
 	/* The socket bound first is served last, so once it has a frame the others have had it. */
-	wire.witness = open_socket("far", SOCK_RAW, ETH_P_ALL);
+	wire.content_sample = open_socket("far", SOCK_RAW, ETH_P_ALL);
 	wire.received = open_socket("far", SOCK_RAW, ETH_P_ALL);
 	wire.cooked = open_socket("far", SOCK_DGRAM, ETH_P_ALL);
 	*state = &wire;
@@ -125,8 +125,9 @@ static struct frame send_random_frame(const struct wire *wire, struct random *ra
 		frame = frame_random_live(random, LINK_ETHERNET);
 	while (frame.caplen < 20 && frame_type_is_tag(load_be16(frame.data + 12)));
 	assert_int_equal(send(wire->sender, frame.data, frame.caplen, 0), frame.caplen);
-	assert_int_equal(poll(&(struct pollfd){ wire->witness, POLLIN, 0 }, 1, PATIENCE_MS), 1);
-	assert_true(got_frame(wire->witness));
+	assert_int_equal(poll(&(struct pollfd){ wire->content_sample, POLLIN, 0 }, 1, PATIENCE_MS),
+			 1);
+	assert_true(got_frame(wire->content_sample));
 	return frame;
 }
 

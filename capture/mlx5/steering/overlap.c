@@ -1,0 +1,205 @@
+#include "capture/mlx5/steering/overlap.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "capture/mlx5/steering/overlap_pairs.h"
+
+/* How far apart the stamps of two copies may be if the adapter made both. */
+enum { RING_DOUBT_NS = 1000000 };
+
+/* One set of rules, and the change that led to it. */
+struct epoch {
+	struct epoch *_Atomic next;
+	_Atomic uint64_t cut_ns, end_ns; /* TIME_NEVER until they are known */
+	/* Workers may read these once either time is known. */
+	struct rule_set *rules;
+	struct overlap_pairs *overlap_pairs;
+};
+
+/* The tables whose rules keep this way from owning a frame. */
+static unsigned rivals_of(enum way way)
+{
+	if (way == WAY_SOCKET)
+		return TABLES_COPY;
+	return way == WAY_COMMON_RING ? TABLES_TRAP | 1U << COPY_GROUP : TABLES_TRAP;
+}
+
+/* Whether this copy is the one to keep. It may have been delivered by a rule of another set. */
+static bool owns(const struct rule_set *rules, enum way way, const struct packet *packet,
+		 const struct match *frame)
+{
+	unsigned matched = rule_set_match(rules, TABLES_COPY | TABLES_TRAP, frame);
+
+	if (packet->trapped)
+		return matched & TABLES_TRAP || !matched;
+	if (matched & rivals_of(way))
+		return false;
+	return way == WAY_SOCKET ||
+	       matched & 1U << (way == WAY_COMMON_RING ? COPY_COMMON : COPY_GROUP);
+}
+
+static bool keeps_during_change(const struct epoch *old, const struct epoch *next, enum way way,
+				const struct packet *packet)
+{
+	struct match frame = match_of_frame(packet);
+	uint64_t cut_ns = atomic_load(&next->cut_ns);
+	/* The socket brings fragments and the like, in which the adapter finds no ports. */
+	uint64_t doubt_ns = frame.mask.dst_port ? RING_DOUBT_NS : OVERLAP_DOUBT_NS;
+	bool before = owns(old->rules, way, packet, &frame), after;
+
+	if (cut_ns == TIME_NEVER || packet->time_ns + doubt_ns < cut_ns)
+		return before;
+	after = owns(next->rules, way, packet, &frame);
+	if (before == after || packet->time_ns > cut_ns + doubt_ns)
+		return after;
+	return overlap_pairs_settle(next->overlap_pairs, packet, after,
+				    packet->time_ns < cut_ns ? before : after);
+}
+
+/* The epoch whose rules, perhaps with the next one's, were in the adapter at this time. */
+static struct epoch *epoch_at(struct epoch *epoch, uint64_t time_ns)
+{
+	struct epoch *next;
+
+	while ((next = atomic_load(&epoch->next)) && time_ns >= atomic_load(&next->end_ns))
+		epoch = next;
+	return epoch;
+}
+
+static bool keeps(struct epoch *epoch, enum way way, const struct packet *packet)
+{
+	const struct epoch *next;
+	struct match frame;
+
+	if (packet->direction == DIRECTION_OUT)
+		return true;
+	epoch = epoch_at(epoch, packet->time_ns);
+	next = atomic_load(&epoch->next);
+	if (UNLIKELY(next))
+		return keeps_during_change(epoch, next, way, packet);
+	if (packet->trapped)
+		return true;
+	frame = match_of_frame(packet);
+	return !rule_set_match(epoch->rules, rivals_of(way), &frame);
+}
+
+static enum receive_result overlap_receive(struct queue *queue, struct batch *batch,
+					   struct error *err)
+{
+	struct overlap_queue *self = CONTAINER_OF(queue, struct overlap_queue, relay.queue);
+	struct queue *inner = self->relay.inner;
+	enum receive_result result = inner->ops->receive(inner, batch, err);
+	struct epoch *epoch = atomic_load_explicit(&self->epoch, memory_order_relaxed);
+	/* Read after the frames, so that it shows every rule that can have steered them. */
+	bool changing = atomic_load(&epoch->next);
+
+	if (result == RECEIVE_MORE && (changing || epoch->rules->tables & rivals_of(self->way))) {
+		unsigned kept = 0;
+
+		for (unsigned i = 0; i < batch->count; i++)
+			if (keeps(epoch, self->way, &batch->packets[i]))
+				batch->packets[kept++] = batch->packets[i];
+		batch->count = kept;
+	}
+	if (UNLIKELY(changing) && result != RECEIVE_FAILED &&
+	    batch->watermark_ns > OVERLAP_DOUBT_NS)
+		atomic_store(&self->epoch, epoch_at(epoch, batch->watermark_ns - OVERLAP_DOUBT_NS));
+	return result;
+}
+
+struct queue *overlap_wrap(struct overlap *overlap, struct queue *inner, enum way way)
+{
+	static const struct queue_ops ops = { overlap_receive, relay_release, relay_arm };
+	struct overlap_queue *self = &overlap->queues[overlap->queue_count++];
+
+	self->relay = (struct relay){ { .ops = &ops, .nap_ns = inner->nap_ns }, inner };
+	self->way = way;
+	atomic_init(&self->epoch, overlap->current);
+	return &self->relay.queue;
+}
+
+static struct epoch *epoch_new(struct rule_set *rules, struct error *err)
+{
+	struct epoch *epoch = calloc(1, sizeof(*epoch));
+
+	if (!epoch || !(epoch->overlap_pairs = overlap_pairs_new())) {
+		fail(err, errno, NULL, "cannot allocate a change of flow rules");
+		rule_set_free(rules);
+		free(epoch);
+		return NULL;
+	}
+	epoch->rules = rules;
+	atomic_init(&epoch->cut_ns, TIME_NEVER);
+	atomic_init(&epoch->end_ns, TIME_NEVER);
+	return epoch;
+}
+
+static void free_oldest(struct overlap *overlap)
+{
+	struct epoch *epoch = overlap->oldest, *next = atomic_load(&epoch->next);
+
+	/* A change that was given up has passed the old rules on. */
+	if (!next || next->rules != epoch->rules)
+		rule_set_free(epoch->rules);
+	overlap_pairs_free(epoch->overlap_pairs);
+	free(epoch);
+	overlap->oldest = next;
+}
+
+int overlap_init(struct overlap *overlap, struct error *err)
+{
+	struct rule_set *none = rule_set_new(NULL, 0, err);
+
+	overlap->oldest = overlap->current = none ? epoch_new(none, err) : NULL;
+	return overlap->current ? 0 : -1;
+}
+
+void overlap_destroy(struct overlap *overlap)
+{
+	while (overlap->oldest)
+		free_oldest(overlap);
+}
+
+const struct rule_set *overlap_rules(const struct overlap *overlap)
+{
+	return overlap->current->rules;
+}
+
+int overlap_begin(struct overlap *overlap, struct rule_set *rules, struct error *err)
+{
+	struct epoch *next = epoch_new(rules, err);
+
+	if (!next)
+		return -1;
+	atomic_store(&overlap->current->next, next);
+	return 0;
+}
+
+void overlap_cut(struct overlap *overlap, uint64_t cut_ns)
+{
+	atomic_store(&atomic_load(&overlap->current->next)->cut_ns, cut_ns);
+}
+
+void overlap_end(struct overlap *overlap, uint64_t end_ns)
+{
+	struct epoch *next = atomic_load(&overlap->current->next);
+
+	if (atomic_load(&next->cut_ns) == TIME_NEVER) {
+		rule_set_free(next->rules);
+		next->rules = overlap->current->rules;
+	}
+	atomic_store(&next->end_ns, end_ns);
+	overlap->current = next;
+}
+
+void overlap_collect(struct overlap *overlap)
+{
+	while (overlap->oldest != overlap->current) {
+		for (unsigned i = 0; i < overlap->queue_count; i++)
+			if (atomic_load(&overlap->queues[i].epoch) == overlap->oldest)
+				return;
+		free_oldest(overlap);
+	}
+}

@@ -1,0 +1,253 @@
+#include "cli/term/archive_list.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/escape.h"
+#include "base/timestamp.h"
+#include "base/units.h"
+#include "capture/file/unread.h"
+#include "capture/source.h"
+#include "cli/term/console.h"
+#include "format/index/search.h"
+#include "writer/archive/name.h"
+#include "writer/archive/sidecar.h"
+
+/* A gap is a silence between files that is this long, and this many times the usual spacing. */
+#define GAP_MIN_NS NS_PER_S
+enum { GAP_SPACINGS = 20, GAPS_SHOWN_MAX = 10 };
+
+struct holding {
+	char *directory;
+	struct sidecar record; /* its bytes are those on disk, with the files beside it */
+	unsigned queue;
+	bool indexed, open;
+};
+
+struct output_total {
+	const struct holding *files;
+	size_t count, indexed, gaps;
+	uint64_t packets, bytes, first_ns, last_ns;
+	uint64_t lost;
+	bool some_loss_known, some_loss_unknown;
+};
+
+static uint64_t size_of(const char *path)
+{
+	struct stat status;
+
+	return stat(path, &status) ? 0 : (uint64_t)status.st_size;
+}
+
+/* The index has the figures for what it covers, and the rest is read. */
+static int count_packets(struct sidecar *record, struct excerpt *excerpt, struct reader *reader,
+			 struct error *err)
+{
+	enum read_result result;
+	struct batch batch;
+
+	*record = (struct sidecar){ .packets = excerpt->packets,
+				    .first_ns = excerpt->packets ? excerpt->oldest_ns : TIME_NEVER,
+				    .last_ns = excerpt->newest_ns,
+				    .lost = LOST_UNKNOWN };
+	/* Blocks that it covers come too, where they describe an interface. */
+	while ((result = excerpt_read(excerpt, reader, &batch, err)) == READ_MORE) {
+		for (unsigned i = 0; i < batch.count; i++) {
+			const struct packet *packet = &batch.packets[i];
+
+			record->first_ns = MIN(record->first_ns, packet->time_ns);
+			record->last_ns = MAX(record->last_ns, packet->time_ns);
+			record->packets += input_offset_of(&reader->input, packet->data) >
+					   excerpt->covered_bytes;
+		}
+	}
+	return result == READ_FAILED && shortfall_of(reader, err) == SHORTFALL_LASTING ? -1 : 0;
+}
+
+/* Each queue's files tell of the same losses in the kernel and the adapter. */
+static unsigned queue_of(const char *path)
+{
+	const char *base = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
+	struct archive_name name;
+	enum archive_role role;
+	char output[NAME_MAX + 1];
+
+	for (const char *dash = strchr(base, '-'); dash; dash = strchr(dash + 1, '-')) {
+		snprintf(output, sizeof(output), "%.*s", (int)(dash - base), base);
+		if (archive_name_parse(base, output, &name, &role))
+			return (unsigned)MAX(name.queue, 0) % WORKERS_MAX;
+	}
+	return 0;
+}
+
+static int describe(struct holding *file, struct reader *reader, struct error *err)
+{
+	const struct index_query nothing = { .window.from_ns = TIME_NEVER };
+	const char *path = reader->input.name;
+	struct excerpt excerpt = { 0 };
+	enum index_state state = excerpt_narrow(&excerpt, &reader->input, &nothing);
+	char beside[PATH_MAX];
+	int result = 0;
+
+	if (state != INDEX_SOUND && state != INDEX_MISSING)
+		console_say("warning: %s counts as not indexed: its index %s", path,
+			    index_state_text(state));
+	file->indexed = state == INDEX_SOUND;
+	file->open = path[finished_name_length(path)];
+	file->queue = queue_of(path);
+	snprintf(beside, sizeof(beside), "%s.json", path);
+	if (!sidecar_read(beside, &file->record) ||
+	    file->record.bytes != reader->input.size_bytes) {
+		result = count_packets(&file->record, &excerpt, reader, err);
+	}
+	file->record.bytes = reader->input.size_bytes + size_of(beside) +
+			     (index_path(beside, path) ? size_of(beside) : 0);
+	excerpt_destroy(&excerpt);
+	return result;
+}
+
+int archive_list_add(struct archive_list *archive_list, struct reader *reader, struct error *err)
+{
+	const char *path = reader->input.name, *slash = strrchr(path, '/');
+	struct holding *file;
+
+	if (archive_list->count == archive_list->capacity) {
+		size_t capacity = MAX(2 * archive_list->capacity, 64);
+
+		file = reallocarray(archive_list->files, capacity, sizeof(*file));
+		if (!file)
+			return fail(err, errno, NULL, "%s", path);
+		archive_list->files = file;
+		archive_list->capacity = capacity;
+	}
+	file = &archive_list->files[archive_list->count];
+	file->directory = slash ? strndup(path, (size_t)MAX(slash - path, 1)) : strdup(".");
+	if (!file->directory)
+		return fail(err, errno, NULL, "%s", path);
+	archive_list->count++;
+	return describe(file, reader, err);
+}
+
+void archive_list_free(struct archive_list *archive_list)
+{
+	for (size_t i = 0; i < archive_list->count; i++)
+		free(archive_list->files[i].directory);
+	free(archive_list->files);
+}
+
+static int compare_archive_list(const void *left, const void *right)
+{
+	const struct holding *a = left, *b = right;
+	int order = strcmp(a->directory, b->directory);
+
+	if (order || a->record.first_ns == b->record.first_ns)
+		return order;
+	return a->record.first_ns < b->record.first_ns ? -1 : 1;
+}
+
+static bool is_gap(const struct sidecar *before, const struct sidecar *after)
+{
+	uint64_t spacings = before->packets + after->packets - 2;
+	uint64_t spans_ns = before->last_ns - before->first_ns + after->last_ns - after->first_ns;
+
+	if (after->first_ns < before->last_ns + GAP_MIN_NS)
+		return false;
+	return (after->first_ns - before->last_ns) / GAP_SPACINGS >= spans_ns / MAX(spacings, 1);
+}
+
+/* Returns how many there are, and prints the first `shown`. */
+static size_t find_gaps(const struct output_total *total, size_t shown)
+{
+	char from[TIMESTAMP_TEXT_MAX], to[TIMESTAMP_TEXT_MAX];
+	const struct sidecar *latest = NULL;
+	size_t gaps = 0;
+
+	for (size_t i = 0; i < total->count; i++) {
+		const struct sidecar *record = &total->files[i].record;
+
+		if (!record->packets)
+			continue;
+		if (latest && is_gap(latest, record) && gaps++ < shown)
+			printf("  gap from %s to %s\n", timestamp_format(latest->last_ns, from),
+			       timestamp_format(record->first_ns, to));
+		if (!latest || record->last_ns > latest->last_ns)
+			latest = record;
+	}
+	return gaps;
+}
+
+/* Of the files that share the first one's directory. */
+static struct output_total add_up(const struct holding *files, size_t count)
+{
+	struct output_total total = { .files = files, .first_ns = TIME_NEVER };
+	uint64_t lost[WORKERS_MAX] = { 0 };
+
+	for (; total.count < count && !strcmp(files[total.count].directory, files->directory);
+	     total.count++) {
+		const struct holding *file = &files[total.count];
+		const struct sidecar *record = &file->record;
+
+		total.indexed += file->indexed;
+		total.packets += record->packets;
+		total.bytes += record->bytes;
+		total.first_ns =
+			MIN(total.first_ns, record->packets ? record->first_ns : TIME_NEVER);
+		total.last_ns = MAX(total.last_ns, record->last_ns);
+		if (record->lost == LOST_UNKNOWN) {
+			total.some_loss_unknown |= !file->open;
+			continue;
+		}
+		total.some_loss_known = true;
+		lost[file->queue] += record->lost;
+		total.lost = MAX(total.lost, lost[file->queue]);
+	}
+	total.gaps = find_gaps(&total, 0);
+	return total;
+}
+
+static void print_total(const struct output_total *total, int name_width, int time_width)
+{
+	char from[TIMESTAMP_TEXT_MAX] = "-", to[TIMESTAMP_TEXT_MAX] = "-";
+	char size[QUANTITY_TEXT_MAX], lost[32] = "unknown";
+
+	if (total->packets) {
+		timestamp_format(total->first_ns, from);
+		timestamp_format(total->last_ns, to);
+	}
+	if (total->some_loss_known)
+		snprintf(lost, sizeof(lost), "%" PRIu64 "%s", total->lost,
+			 total->some_loss_unknown ? "+" : "");
+	printf("%-*s  %-*s  %-*s  %5zu  %7zu  %7sB  %12" PRIu64 "  %4zu  %7s\n", name_width,
+	       ESCAPED(total->files->directory), time_width, from, time_width, to, total->count,
+	       total->indexed, format_quantity((double)total->bytes, size), total->packets,
+	       total->gaps, lost);
+	find_gaps(total, GAPS_SHOWN_MAX);
+	if (total->gaps > GAPS_SHOWN_MAX)
+		printf("  and %zu more\n", total->gaps - GAPS_SHOWN_MAX);
+}
+
+void archive_list_print(struct archive_list *archive_list)
+{
+	size_t name_width = strlen("OUTPUT"), time_width = 0;
+	char text[TIMESTAMP_TEXT_MAX];
+
+	qsort(archive_list->files, archive_list->count, sizeof(*archive_list->files),
+	      compare_archive_list);
+	for (size_t i = 0; i < archive_list->count; i++) {
+		const struct holding *file = &archive_list->files[i];
+
+		name_width = MAX(name_width, strlen(ESCAPED(file->directory)));
+		time_width = MAX(time_width, strlen(timestamp_format(file->record.last_ns, text)));
+	}
+	printf("%-*s  %-*s  %-*s  FILES  INDEXED      SIZE       PACKETS  GAPS     LOST\n",
+	       (int)name_width, "OUTPUT", (int)time_width, "FROM", (int)time_width, "TO");
+	for (size_t i = 0; i < archive_list->count;) {
+		struct output_total total =
+			add_up(archive_list->files + i, archive_list->count - i);
+
+		print_total(&total, (int)name_width, (int)time_width);
+		i += total.count;
+	}
+}

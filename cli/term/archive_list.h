@@ -1,0 +1,18 @@
+/* The table of `rcap index --list`: what each directory of captures holds. */
+#ifndef RCAP_CLI_TERM_ARCHIVE_LIST_H
+#define RCAP_CLI_TERM_ARCHIVE_LIST_H
+
+#include "format/pcap/reader.h"
+
+/* Starts as all zeroes. */
+struct archive_list {
+	struct holding *files;
+	size_t count, capacity;
+};
+
+/* Takes a newly opened reader. Reads only what the file's record and its index do not tell. */
+int archive_list_add(struct archive_list *archive_list, struct reader *reader, struct error *err);
+void archive_list_print(struct archive_list *archive_list);
+void archive_list_free(struct archive_list *archive_list);
+
+#endif

@@ -1,0 +1,233 @@
+#include "engine/input/attached_interface.h"
+
+#include <stdio.h>
+
+#include "base/memory.h"
+
+#define RETRY_NS (250 * NS_PER_MS)
+
+static int find_interface(struct attached_interface *attached, struct error *err)
+{
+	struct interface found;
+
+	if (interface_find(&found, attached->config->name, err))
+		return -1;
+	if (attached->config->linktype)
+		found.linktype = attached->config->linktype;
+	attached->live.config.interface = found;
+	return interface_check_up(&found, err);
+}
+
+int attached_interface_init(struct attached_interface *attached,
+			    const struct interface_config *config, struct link_table *links,
+			    uint32_t snaplen, bool may_be_late, const struct notifier *notifier,
+			    struct error *err)
+{
+	struct link link = { .snaplen = snaplen, .clock = "none yet" };
+	struct live *live = &attached->live;
+	unsigned index = links->count;
+
+	attached->config = config;
+	live->backend = config->backend;
+	live->unfiltered = config->unfiltered;
+	live->config = (struct live_config){
+		.interface = { .linktype = LINK_ETHERNET, .numa_node = NODE_ANY },
+		.link = (uint16_t)index,
+		.tap = config->tap,
+		.buffer_bytes = config->buffer_bytes,
+		.direction = config->direction,
+		.promiscuous = config->promiscuous,
+		.adapter_time = config->adapter_time,
+		.notifier = notifier,
+	};
+	if (find_interface(attached, err) && !may_be_late)
+		return -1;
+	link.linktype = live->config.interface.linktype;
+	snprintf(link.name, sizeof(link.name), "%s", config->name);
+	live->link = &links->links[index];
+	return link_table_add(links, &link, err) < 0 ? -1 : 0;
+}
+
+void attached_interface_add_team(struct attached_interface *attached, struct team team,
+				 unsigned group)
+{
+	struct live_config *config = &attached->live.config;
+
+	for (unsigned i = 0; i < team.count; i++) {
+		attached->workers[config->workers] = (uint8_t)(team.first + i);
+		config->worker_groups[config->workers++] = (uint8_t)group;
+	}
+}
+
+int attached_interface_attach(struct attached_interface *attached, struct workers *workers,
+			      struct planner planner, struct error *err)
+{
+	struct live *live = &attached->live;
+
+	if (find_interface(attached, err))
+		return -1;
+	if (live->config.interface.linktype != live->link->linktype)
+		return fail(err, 0, "restart rcap",
+			    "%s has link type %u, and the capture began with %u", live->link->name,
+			    live->config.interface.linktype, live->link->linktype);
+	live->config.immediate = workers->flush_policy == FLUSH_IMMEDIATE;
+	if (live_open(live, planner, err))
+		return -1;
+	attached->attachment = (struct attachment){ 0 };
+	for (unsigned i = 0; i < live->config.workers; i++)
+		workers_assign(workers, attached->workers[i], live->source, i,
+			       &attached->attachment);
+	attached->state = INTERFACE_ATTACHED;
+	attached->attachments++;
+	return 0;
+}
+
+static void leave(struct attached_interface *attached)
+{
+	attached->live.source->ops->stop(attached->live.source);
+	attached->state = INTERFACE_LEAVING;
+}
+
+void attached_interface_stop(struct attached_interface *attached)
+{
+	if (attached->state != INTERFACE_ATTACHED)
+		return;
+	live_watch_link(&attached->live, true);
+	leave(attached);
+}
+
+static int find_failure(struct attached_interface *attached, struct error *err)
+{
+	struct source *source = attached->live.source;
+
+	if (attached->state == INTERFACE_ATTACHED && source->ops->service(source, err))
+		return -1;
+	if (attached->state == INTERFACE_AWAITED || !atomic_load(&attached->attachment.failed))
+		return 0;
+	*err = attached->attachment.error;
+	return -1;
+}
+
+static void interrupt(struct attached_interface *attached)
+{
+	leave(attached);
+	live_note_absence(&attached->live);
+}
+
+int attached_interface_check(struct attached_interface *attached, struct error *err)
+{
+	struct outages *outages = &attached->live.outages;
+	uint64_t earlier_outages = outages->count;
+	int result = find_failure(attached, err);
+
+	if (attached->state != INTERFACE_ATTACHED)
+		return result;
+	if (!result)
+		live_watch_link(&attached->live, false);
+	/* A reset of the device bounces its link too, and the two are one outage. */
+	if (!result && outages->count > earlier_outages) {
+		result = find_failure(attached, err);
+		outages->is_out |= result != 0;
+	}
+	if (result)
+		interrupt(attached);
+	return result;
+}
+
+bool attached_interface_reconsider_tap(struct attached_interface *attached)
+{
+	if (attached->state != INTERFACE_ATTACHED || !live_wants_sniffer(&attached->live))
+		return false;
+	notify(attached->live.config.notifier,
+	       "%s: RoCE has come into use, so rcap changes to the sniff tap, with a short outage",
+	       attached->config->name);
+	interrupt(attached);
+	return true;
+}
+
+void attached_interface_tell_waiting(struct attached_interface *attached,
+				     const struct error *reason)
+{
+	char text[ERROR_TEXT_MAX];
+
+	if (!strcmp(error_text(reason, text), attached->told))
+		return;
+	memcpy(attached->told, text, sizeof(text));
+	notify(attached->live.config.notifier, "%s; waiting for it", text);
+}
+
+void attached_interface_recover(struct attached_interface *attached, struct workers *workers,
+				struct planner planner)
+{
+	uint64_t now_ns = clock_steady_ns();
+	struct error err;
+
+	if (attached->state != INTERFACE_ATTACHED)
+		live_note_absence(&attached->live);
+	if (attached->state == INTERFACE_LEAVING &&
+	    !atomic_load(&attached->attachment.open_queues)) {
+		live_read_losses(&attached->live, true);
+		live_close(&attached->live);
+		attached->state = INTERFACE_AWAITED;
+	}
+	if (attached->state != INTERFACE_AWAITED || now_ns < attached->retry_ns)
+		return;
+	attached->retry_ns = now_ns + RETRY_NS;
+	if (attached_interface_attach(attached, workers, planner, &err)) {
+		attached_interface_tell_waiting(attached, &err);
+		return;
+	}
+	live_note_absence(&attached->live); /* attaching takes time too */
+	live_watch_link(&attached->live, false);
+	workers_order(workers, NULL);
+	*attached->told = '\0';
+}
+
+/* On the kernel path, nothing says how many of the interface's own drops were meant for us. */
+static struct losses losses_of(const struct live *live)
+{
+	struct losses losses = live->losses;
+	struct missed missed = live_missed(live);
+
+	if (!live->on_adapter && live->backend_name)
+		losses.adapter.at_least = loss_count_shown(missed_dropped(&missed)) != 0;
+	return losses;
+}
+
+struct source_stats attached_interface_stats(const struct attached_interface *attached)
+{
+	const struct live *live = &attached->live;
+
+	return (struct source_stats){
+		.name = live->link->name,
+		.backend = live->on_adapter ? "mlx5" : "kernel",
+		.clock = live->link->clock,
+		.waiting = attached->state == INTERFACE_AWAITED || live->outages.is_out,
+		.tap = live->tap,
+		.adapter = live->adapter,
+		.lost = losses_of(live),
+		.missed = live_missed(live),
+		.rx_dropped =
+			live->drops.missed.known_causes ? live->drops.rx_dropped : LOSS_UNKNOWN,
+	};
+}
+
+/* A queue's CQEs may tell of only some of its drops, unless all queues' add up to the adapter's. */
+void attached_interface_stats_queues(const struct attached_interface *attached,
+				     struct queue_stats *queues)
+{
+	const struct live *live = &attached->live;
+	struct loss_count all = losses_of(live).adapter;
+	uint64_t told = 0;
+
+	for (unsigned i = 0; i < live->config.workers; i++)
+		told += live->ring_drops[i];
+	for (unsigned i = 0; i < live->config.workers; i++) {
+		struct queue_stats *queue = &queues[attached->workers[i]];
+		struct loss_count own = { live->ring_drops[i], all.at_least || told < all.packets,
+					  false };
+
+		queue->lost_kernel += live->socket_drops[i];
+		loss_count_add(&queue->lost_adapter, live->config.workers > 1 ? own : all);
+	}
+}

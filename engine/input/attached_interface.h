@@ -1,0 +1,71 @@
+/*
+ * One captured interface over time: which workers serve it, and whether it is attached, on its way
+ * out, or awaited. For the control thread.
+ */
+#ifndef RCAP_ENGINE_INPUT_ATTACHED_INTERFACE_H
+#define RCAP_ENGINE_INPUT_ATTACHED_INTERFACE_H
+
+#include "engine/input/live.h"
+#include "engine/stats/stats.h"
+#include "engine/workers.h"
+
+/* The name must outlive the session. */
+struct interface_config {
+	const char *name;
+	enum backend backend;
+	enum tap tap;
+	uint32_t linktype; /* one of the interface's own; 0 for its default */
+	size_t buffer_bytes;
+	enum direction direction;
+	bool promiscuous;
+	bool adapter_time;	  /* as in struct live_config */
+	bool unfiltered;	  /* as in struct live */
+	struct team_request team; /* if requested, it has workers of its own */
+};
+
+enum attached_interface_state { INTERFACE_AWAITED, INTERFACE_ATTACHED, INTERFACE_LEAVING };
+
+struct attached_interface {
+	const struct interface_config *config;
+	struct live live;
+	uint8_t workers[WORKERS_MAX]; /* the crew's number for each of the source's */
+	enum attached_interface_state state;
+	struct attachment attachment;
+	unsigned attachments; /* so far */
+	uint64_t retry_ns;
+	char told[ERROR_TEXT_MAX]; /* the last reason given for waiting */
+};
+
+/* Finds the interface and adds its link. One that may be late is taken to be Ethernet. */
+int attached_interface_init(struct attached_interface *attached,
+			    const struct interface_config *config, struct link_table *links,
+			    uint32_t snaplen, bool may_be_late, const struct notifier *notifier,
+			    struct error *err);
+
+/* Lets a team serve one group of its flow rules. */
+void attached_interface_add_team(struct attached_interface *attached, struct team team,
+				 unsigned group);
+
+/* Starts the traffic, and puts the queues in the workers' orders. */
+int attached_interface_attach(struct attached_interface *attached, struct workers *workers,
+			      struct planner planner, struct error *err);
+/* Ends the traffic, if it has not been ended. */
+void attached_interface_stop(struct attached_interface *attached);
+
+/* Fails if the interface or one of its queues has. It has then stopped the port. */
+int attached_interface_check(struct attached_interface *attached, struct error *err);
+/* Stops the port if another tap would now see more, so that attached_interface_recover() gives it
+ * that one. */
+bool attached_interface_reconsider_tap(struct attached_interface *attached);
+/* Says why the port has no traffic, unless that is what it said last. */
+void attached_interface_tell_waiting(struct attached_interface *attached,
+				     const struct error *reason);
+/* Takes a port that is not attached one step towards that. */
+void attached_interface_recover(struct attached_interface *attached, struct workers *workers,
+				struct planner planner);
+
+struct source_stats attached_interface_stats(const struct attached_interface *attached);
+void attached_interface_stats_queues(const struct attached_interface *attached,
+				     struct queue_stats *queues);
+
+#endif

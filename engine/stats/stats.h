@@ -1,0 +1,107 @@
+/* Where every packet went. Plain data: a snapshot, exact once the capture has ended. */
+#ifndef RCAP_ENGINE_STATS_STATS_H
+#define RCAP_ENGINE_STATS_STATS_H
+
+#include "capture/source.h"
+#include "writer/archive/survey.h"
+#include "writer/writer.h"
+
+struct source_stats {
+	const char *name, *backend;
+	const char *clock; /* NULL for a file */
+	bool waiting;	   /* for its interface or its link */
+	enum tap tap;	   /* TAP_DEFAULT if it is not an adapter */
+	struct adapter_facts adapter;
+	struct losses lost;
+	struct missed missed;
+	uint64_t rx_dropped; /* no loss: see struct link_drops. May be LOSS_UNKNOWN */
+};
+
+struct output_stats {
+	const char *name;
+	struct writer_counts counts; /* `matched` is without the surplus */
+	bool in_use;		     /* or else a reload has removed it */
+	bool is_feed;		     /* a FIFO or an interface: no part of the recording */
+	bool has_files;
+	struct retention_figures files;
+	uint64_t keep_ns; /* 0 if its files have no age limit */
+};
+
+struct queue_stats {
+	int cpu; /* -1 if it is not pinned */
+	uint64_t matched, unmatched, lost_buffer;
+	struct loss_count lost_adapter; /* in its rings */
+	uint64_t lost_kernel;
+};
+
+struct rule_stats {
+	unsigned line;
+	const char *action, *name, *filter; /* the name may be NULL */
+	bool stop;			    /* it was typed with that word */
+	uint64_t hits;
+};
+
+struct counter_stats {
+	const char *name;
+	uint64_t packets;
+};
+
+/* Only `rcap run` has one. */
+struct rules_stats {
+	const char *path;
+	uint64_t reloads, failed_reloads;
+	bool last_reload_failed;
+	bool metrics_show_filters; /* which may name the addresses that are watched */
+	const struct rule_stats *rules;
+	const struct counter_stats *counters;
+	size_t rule_count, counter_count;
+};
+
+/* It borrows its strings and arrays from the capture, until that is next called. */
+struct stats {
+	uint64_t matched, unmatched;
+	struct losses lost;   /* of all sources */
+	struct missed missed; /* the same */
+	uint64_t hook_failures, hooks_missed, hooks_pending;
+	uint64_t pool_bytes, pool_used_bytes;
+	uint64_t read_bytes, total_bytes; /* a replay's progress; the total may be 0 */
+	const struct source_stats *sources;
+	const struct output_stats *outputs;
+	const struct queue_stats *queues;
+	const struct rules_stats *rules;     /* or NULL */
+	const struct unbudgeted *unbudgeted; /* directories with files that no limit covers */
+	unsigned source_count, output_count, queue_count, unbudgeted_count;
+	uint64_t started_ns, elapsed_ns; /* the first since the Unix epoch */
+	bool ended;
+};
+
+#define FOR_EACH_INTERFACE(source, stats) \
+	for (const struct source_stats *(source) = (stats)->sources; \
+	     (source) < (stats)->sources + (stats)->source_count && (source)->clock; (source)++)
+
+/* Orders two struct rule_stats by what they say: a rule is the same wherever its line moves. */
+int rule_stats_compare(const void *left, const void *right);
+
+/* The known losses before the filter. */
+uint64_t stats_lost_at_sources(const struct stats *stats);
+/* The counts of all outputs, added up. */
+struct writer_counts stats_output_total(const struct stats *stats);
+/* The same for the feeds alone, or for the other outputs. */
+struct writer_counts stats_output_part(const struct stats *stats, bool feeds);
+/* What the recording lost: at the sources, and at the outputs that are not feeds. */
+struct loss_count stats_recording_lost(const struct stats *stats);
+uint64_t stats_feeds_lost(const struct stats *stats);
+/* Every known loss. */
+uint64_t stats_lost(const struct stats *stats);
+/* Whether there are signs that wanted packets are missing which no count of loss has. */
+bool stats_suggest_loss(const struct stats *stats);
+/* Whether anything was lost or may have been, at any output too: what --fail-on-loss asks. */
+bool stats_show_loss(const struct stats *stats);
+
+/* JSON holds only UTF-8. A name that is not is read as Latin-1, which keeps every byte. */
+struct json_t *name_json(const char *name);
+
+/* JSON for the caller to free, or NULL if there is no memory. */
+char *stats_json(const struct stats *stats);
+
+#endif

@@ -1,0 +1,187 @@
+/*
+ * Warns of rules that can never match: contradictions, and rules each of whose cubes lies inside
+ * an exact cube of an earlier rule that stops. It may miss some, but it raises no false alarm about
+ * whole, unfragmented packets.
+ */
+#include <errno.h>
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "steer/classify/state.h"
+
+/* Why a rule never matches, if it does not. */
+struct idleness {
+	bool contradicts;
+	const struct rule *shadow; /* the first of the rules that stop its packets */
+	bool alone;
+};
+
+struct survey {
+	const struct classifier *classifier;
+	/* The cubes of the rules that stop, in the file's order. An item's id is its own number. */
+	struct index_item *items;
+	uint32_t *owners;
+	size_t count;
+	struct index *index;
+	void *stops_by_text; /* a search tree of the rules that stop, so far */
+};
+
+struct question {
+	const struct survey *survey;
+	struct cube cube;
+	uint32_t rule;
+	uint32_t first, last; /* of the rules that shadow its cubes */
+};
+
+/* `tcp` is not exact for IPv6 fragments, and yet it hides `tcp and ip6`. */
+static bool can_shadow(const struct cube *cube)
+{
+	return cube->exact || cube_holds_only_fragments_or_extensions(cube);
+}
+
+/* Only counts them if there is no room yet. */
+static void list_stopping_cubes(struct survey *survey)
+{
+	const struct classifier *classifier = survey->classifier;
+
+	survey->count = 0;
+	for (size_t i = 0; i < classifier->rules->rule_count; i++) {
+		const struct cover *cover = classifier->compiled[i].expr.cover;
+
+		for (size_t j = 0; cover && classifier->rules->rules[i].stop && j < cover->count;
+		     j++) {
+			const struct cube *cube = &cover->cubes[j];
+
+			if (can_shadow(cube) && survey->items) {
+				survey->items[survey->count] =
+					(struct index_item){ cube, survey->count };
+				survey->owners[survey->count] = i;
+			}
+			survey->count += can_shadow(cube);
+		}
+	}
+}
+
+static bool shadows(void *context, uint32_t item)
+{
+	struct question *question = context;
+	uint32_t owner = question->survey->owners[item];
+
+	if (owner >= question->rule ||
+	    !cube_absorbs(question->survey->items[item].cube, &question->cube))
+		return false;
+	question->first = MIN(question->first, owner);
+	question->last = MAX(question->last, owner);
+	return true;
+}
+
+static bool is_shadowed(struct question *question, const struct cover *cover)
+{
+	for (size_t i = 0; i < cover->count; i++) {
+		question->cube = cover->cubes[i];
+		if (!index_probe(question->survey->index, &question->cube, shadows, question))
+			return false;
+	}
+	return trap_has_work(cover);
+}
+
+static int compare_filters(const void *left, const void *right)
+{
+	return strcmp(((const struct rule *)left)->filter, ((const struct rule *)right)->filter);
+}
+
+static int survey_rule(struct survey *survey, uint32_t number, struct idleness *idleness)
+{
+	const struct rule *rules = survey->classifier->rules->rules, *rule = &rules[number];
+	const struct cover *cover = survey->classifier->compiled[number].expr.cover;
+	const struct rule *const *same = tfind(rule, &survey->stops_by_text, compare_filters);
+	struct question question = { .survey = survey, .rule = number, .first = number };
+
+	if (!cover)
+		return 0;
+	if (!cover->count)
+		idleness->contradicts = true;
+	else if (same)
+		*idleness = (struct idleness){ .shadow = *same, .alone = true };
+	else if (survey->count && is_shadowed(&question, cover))
+		*idleness = (struct idleness){ .shadow = &rules[question.first],
+					       .alone = question.first == question.last };
+	return !rule->stop || tsearch(rule, &survey->stops_by_text, compare_filters) ? 0 : -ENOMEM;
+}
+
+static void keep_rule(void *rule)
+{
+	(void)rule;
+}
+
+static int survey_rules(const struct classifier *classifier, struct idleness *by_rule)
+{
+	struct survey survey = { .classifier = classifier };
+	int result;
+
+	list_stopping_cubes(&survey);
+	survey.items = calloc(survey.count + 1, sizeof(*survey.items));
+	survey.owners = calloc(survey.count + 1, sizeof(*survey.owners));
+	if (survey.items && survey.owners) {
+		list_stopping_cubes(&survey);
+		survey.index = index_build(survey.items, survey.count);
+	}
+	result = survey.index ? 0 : -ENOMEM;
+	for (size_t i = 0; i < classifier->rules->rule_count && !result; i++)
+		result = survey_rule(&survey, i, &by_rule[i]);
+	tdestroy(survey.stops_by_text, keep_rule);
+	index_free(survey.index);
+	free(survey.items);
+	free(survey.owners);
+	return result;
+}
+
+static void report_idleness(struct diagnostics *diagnostics, const struct rule *rule,
+			    struct idleness idleness)
+{
+	if (idleness.contradicts)
+		diagnose(diagnostics, SEVERITY_WARNING, &rule->location,
+			 "look for an `and` that should be an `or`, or for an empty set",
+			 "this rule can never match: no packet passes its filter");
+	else if (idleness.shadow)
+		diagnose(diagnostics, SEVERITY_WARNING, &rule->location,
+			 "move this rule up, or remove it",
+			 "this rule can never match: the rule at %s:%u%s its packets",
+			 idleness.shadow->location.file, idleness.shadow->location.line,
+			 idleness.alone ? " stops all" : " and others after it stop all");
+}
+
+static struct idleness in_both_directions(struct idleness received, struct idleness sent)
+{
+	if (received.contradicts || sent.contradicts)
+		return received.contradicts ? sent : received;
+	if (!received.shadow || !sent.shadow)
+		return (struct idleness){ 0 };
+	return (struct idleness){
+		.shadow = MIN(received.shadow, sent.shadow),
+		.alone = received.alone && sent.alone && received.shadow == sent.shadow,
+	};
+}
+
+int classifier_warn_of_shadowed_rules(const struct classifier *classifier,
+				      struct diagnostics *diagnostics)
+{
+	size_t count = classifier->rules->rule_count;
+	struct idleness *found;
+	int result;
+
+	/* After a mistake the sent side is not compiled, and one side alone proves nothing. */
+	if (classifier->needs_direction && !classifier->sent)
+		return 0;
+	found = calloc(2 * count + 1, sizeof(*found));
+	result = found ? survey_rules(classifier, found) : -ENOMEM;
+	if (!result && classifier->sent)
+		result = survey_rules(classifier->sent, found + count);
+	for (size_t i = 0; i < count && !result; i++)
+		report_idleness(diagnostics, &classifier->rules->rules[i],
+				classifier->sent ? in_both_directions(found[i], found[count + i])
+						 : found[i]);
+	free(found);
+	return result;
+}

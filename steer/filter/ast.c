@@ -1,0 +1,315 @@
+#include "steer/filter/ast.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/macros.h"
+#include "steer/filter/rdma_words.h"
+
+struct parser {
+	struct ast *ast;
+	unsigned capacity;
+	struct compiler *compiler;
+	struct token token; /* the next one */
+	struct token head;  /* what a bare value would inherit */
+	bool values_only;   /* after qualifiers, as in `port (53 or 80)` and `host not a` */
+	unsigned depth;
+	struct error *err;
+};
+
+static struct token tokens_between(struct token first, struct token last)
+{
+	return (struct token){ first.text, last.text + last.length - first.text };
+}
+
+/* `words` has a space before and after each. */
+static bool token_among(struct token token, const char *words)
+{
+	for (const char *at = words + 1; *at; at += strcspn(at, " ") + 1)
+		if (strcspn(at, " ") == token.length && !memcmp(at, token.text, token.length))
+			return true;
+	return false;
+}
+
+static bool is_connective(struct token token)
+{
+	return token_among(token, " and or && || ");
+}
+
+static bool is_not(struct token token)
+{
+	return token_is(token, "not") || (token_is(token, "!") && token.text[1] != '=');
+}
+
+static bool ends_operand(struct token token)
+{
+	return !token.length || token_is(token, ")") || is_connective(token);
+}
+
+static bool is_direction(struct token token)
+{
+	return token_among(token, " src dst ");
+}
+
+static bool is_qualifier(struct token token)
+{
+	return token_among(token, " src dst host net port portrange proto protochain gateway ra ta "
+				  "addr1 addr2 addr3 addr4 address1 address2 address3 address4 ");
+}
+
+/* The last token of the qualifiers that start here, such as `tcp src or dst port`; or none. */
+static struct token end_of_head(struct token token)
+{
+	struct token last = { 0 };
+
+	if (rdma_words_qualify(token, token_next(token)))
+		return token_next(token);
+	/* Any word before a qualifier is a protocol, or libpcap will say that it is not. */
+	if (!is_qualifier(token) && !ends_operand(token))
+		token = token_next(token);
+	for (; is_qualifier(token) || (last.length && is_direction(last) && is_connective(token) &&
+				       is_direction(token_next(token)));
+	     token = token_next(token))
+		last = token;
+	return last;
+}
+
+/* The token after the parenthesis that closes this one. */
+static struct token past_parentheses(struct token token)
+{
+	unsigned open = 0;
+
+	do {
+		open += token_is(token, "(") - token_is(token, ")");
+		token = token_next(token);
+	} while (open && token.length);
+	return token;
+}
+
+static int syntax_error(struct parser *parser, const char *what)
+{
+	return fail(parser->err, 0, SEE_PCAP_FILTER, "%s", what);
+}
+
+/* Returns the node's number. */
+static int add_node(struct parser *parser, struct ast_node node)
+{
+	struct ast *ast = parser->ast;
+
+	if (ast->count == parser->capacity) {
+		struct ast_node *nodes =
+			reallocarray(ast->nodes, 2 * ast->count + 4, sizeof(*nodes));
+
+		if (!nodes)
+			return fail(parser->err, ENOMEM, NULL, "cannot compile the filter");
+		ast->nodes = nodes;
+		parser->capacity = 2 * ast->count + 4;
+	}
+	ast->nodes[ast->count] = node;
+	return (int)ast->count++;
+}
+
+/* Only libpcap knows all its keywords: a name that is none of them makes no sense alone. */
+static bool is_bare_value(struct parser *parser, const struct ast_node *test)
+{
+	struct bpf_program program;
+	enum compile_result result;
+	struct error ignored;
+	char text[256];
+
+	for (size_t i = 0; i < test->words.length; i++)
+		if (strchr("<=>", test->words.text[i]))
+			return false;
+	if (test->set.length)
+		return test->set.text == test->words.text;
+	snprintf(text, sizeof(text), "%.*s", (int)test->words.length, test->words.text);
+	result = compiler_run(parser->compiler, &program, text, 1, &ignored);
+	if (result == COMPILED)
+		pcap_freecode(&program);
+	return result == COMPILE_BAD_SYNTAX;
+}
+
+/* Reads on to the end of the test. `start` is its qualifiers, or else its first token. */
+static int read_words(struct parser *parser, struct ast_node *test, struct token start)
+{
+	struct token last = start;
+
+	for (unsigned open = 0; parser->token.length && (open || !ends_operand(parser->token));
+	     parser->token = token_next(last)) {
+		last = parser->token;
+		open += token_is(last, "(") - token_is(last, ")");
+		if (*last.text != '$')
+			continue;
+		if (test->set.length)
+			return fail(parser->err, 0, "give each set a test of its own",
+				    "one test cannot use two sets");
+		test->set = last;
+	}
+	test->words = tokens_between(start, last);
+	return 0;
+}
+
+static int parse_expression(struct parser *parser, bool negated);
+static int parse_operand(struct parser *parser, bool negated);
+
+static int parse_values(struct parser *parser, bool negated)
+{
+	int node;
+
+	parser->values_only = true;
+	node = parse_operand(parser, negated);
+	parser->values_only = false;
+	return node;
+}
+
+static int parse_test(struct parser *parser, bool negated)
+{
+	struct token first = parser->token, head_end = end_of_head(first);
+	struct ast_node test = { .kind = NODE_TEST, .negated = negated };
+
+	if (head_end.length && parser->values_only)
+		return fail(parser->err, 0,
+			    "give each test all its qualifiers, as in `not dst net A` or "
+			    "`src host A or src net B`",
+			    "syntax error: only values can follow `%.*s`",
+			    (int)MIN(parser->head.length, 200), parser->head.text);
+	if (head_end.length) {
+		parser->head = tokens_between(first, head_end);
+		parser->token = token_next(head_end);
+		if (token_is(parser->token, "(") || is_not(parser->token))
+			return parse_values(parser, negated);
+	}
+	if (read_words(parser, &test, head_end.length ? parser->head : first))
+		return -1;
+	if (!head_end.length && parser->head.length &&
+	    (parser->values_only || is_bare_value(parser, &test)))
+		test.head = parser->head;
+	else if (!head_end.length)
+		parser->head = (struct token){ 0 };
+	if (token_among(first, " vlan mpls pppoes geneve vxlan "))
+		test.shift = first;
+	return add_node(parser, test);
+}
+
+/* As in libpcap, the qualifiers that held before the parentheses hold again after them. */
+static int parse_parentheses(struct parser *parser, bool negated)
+{
+	struct token open = parser->token, head = parser->head;
+	int node;
+
+	parser->token = token_next(open);
+	node = parse_expression(parser, negated);
+	if (node < 0)
+		return -1;
+	if (!token_is(parser->token, ")")) {
+		parser->token = open;
+		return syntax_error(parser, "this parenthesis is never closed");
+	}
+	parser->token = token_next(parser->token);
+	parser->head = head;
+	return node;
+}
+
+static int parse_operand(struct parser *parser, bool negated)
+{
+	int node;
+
+	if (ends_operand(parser->token))
+		return syntax_error(parser, "a test is missing here");
+	if (parser->depth++ > AST_DEPTH_MAX)
+		return fail(parser->err, 0, "use fewer parentheses",
+			    "the filter is nested more than %d deep", AST_DEPTH_MAX);
+	if (is_not(parser->token)) {
+		parser->token = token_next(parser->token);
+		node = parse_operand(parser, !negated);
+	} else if (token_is(parser->token, "(") && ends_operand(past_parentheses(parser->token))) {
+		node = parse_parentheses(parser, negated);
+	} else {
+		/* Parentheses with an operator after them are arithmetic. */
+		node = parse_test(parser, negated);
+	}
+	parser->depth--;
+	return node;
+}
+
+/* In libpcap `and` and `or` bind alike, from the left. */
+static int parse_expression(struct parser *parser, bool negated)
+{
+	int left = parse_operand(parser, negated);
+
+	while (left >= 0 && is_connective(parser->token)) {
+		bool is_and = token_among(parser->token, " and && ");
+		int right;
+
+		parser->token = token_next(parser->token);
+		right = parse_operand(parser, negated);
+		if (right < 0)
+			return -1;
+		left = add_node(parser, (struct ast_node){
+						.kind = is_and != negated ? NODE_AND : NODE_OR,
+						.left = left,
+						.right = right,
+					});
+	}
+	return left;
+}
+
+int ast_parse(struct ast *ast, const char *text, struct compiler *compiler, const char **where,
+	      struct error *err)
+{
+	struct parser parser = {
+		.ast = ast,
+		.compiler = compiler,
+		.token = token_at(text),
+		.err = err,
+	};
+	int root;
+
+	*ast = (struct ast){ 0 };
+	root = parse_expression(&parser, false);
+	if (root >= 0 && parser.token.length)
+		root = syntax_error(&parser, "this parenthesis closes nothing");
+	*where = parser.token.text;
+	return root < 0 ? -1 : 0;
+}
+
+void ast_free(struct ast *ast)
+{
+	free(ast->nodes);
+	*ast = (struct ast){ 0 };
+}
+
+/*
+ * libpcap moves its offsets as it reads the keyword, whether or not the test is ever run. The
+ * tunnels are different: their offsets are worked out by running it.
+ */
+static void write_shift(FILE *out, struct token shift)
+{
+	if (token_among(shift, " geneve vxlan "))
+		fprintf(out, "%.*s and ", (int)shift.length, shift.text);
+	else
+		fprintf(out, "(0 = 0 or %.*s) and ", (int)shift.length, shift.text);
+}
+
+char *ast_test_text(const struct ast *ast, unsigned node)
+{
+	const struct ast_node *test = &ast->nodes[node];
+	char *text = NULL;
+	size_t bytes;
+	FILE *out = open_memstream(&text, &bytes);
+
+	if (!out)
+		return NULL;
+	for (unsigned i = 0; i < node; i++)
+		if (ast->nodes[i].shift.length)
+			write_shift(out, ast->nodes[i].shift);
+	if (test->head.length)
+		fprintf(out, "%.*s ", (int)test->head.length, test->head.text);
+	fprintf(out, "%.*s", (int)test->words.length, test->words.text);
+	if (!fclose(out))
+		return text;
+	free(text);
+	return NULL;
+}

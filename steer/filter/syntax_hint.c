@@ -1,0 +1,102 @@
+#include "steer/filter/syntax_hint.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "steer/filter/keywords.h"
+
+#define QUALIFY \
+	"put `host`, `net` or `port` before an address, a name or a number; " SEE_PCAP_FILTER
+#define NOT_WIRESHARK \
+	"filters are tcpdump's, not Wireshark's: write such as `host 192.0.2.7 and tcp port 80`"
+
+/* What may stand at a place, besides keywords. */
+enum due { DUE_NOTHING, DUE_LAST_VALUE, DUE_ANY_VALUE };
+
+/* libpcap knows its words in lower case only. */
+static bool is_known(struct token token)
+{
+	if (TOKEN_SPELLS(token, "roce", "pfc", "qp", "opcode"))
+		return true;
+	for (size_t i = 0; i < token.length; i++)
+		if (isupper((unsigned char)token.text[i]))
+			return false;
+	return is_filter_keyword(token.text, token.length) ||
+	       is_filter_constant(token.text, token.length);
+}
+
+/* An address with colons is several tokens. Returns them as one. */
+static struct token word_at(const char *at, const char *end)
+{
+	struct token word = token_at(at);
+
+	if (word.text >= end)
+		return (struct token){ end, 0 };
+	if (isxdigit((unsigned char)*word.text) || *word.text == ':')
+		while (word.text[word.length] == ':' ||
+		       isxdigit((unsigned char)word.text[word.length]))
+			word.length++;
+	return word;
+}
+
+static struct slip guess_at_name(struct token word)
+{
+	struct spelling spelling = { .typed = word.text, .typed_bytes = word.length };
+	struct slip slip = { .word = word, .remedy = QUALIFY };
+	const char *dot = memchr(word.text, '.', word.length);
+
+	if (dot && TOKEN_SPELLS(((struct token){ word.text, dot - word.text }), "eth", "frame",
+				"ip", "ipv6", "tcp", "udp", "vlan")) {
+		slip.remedy = NOT_WIRESHARK;
+		return slip;
+	}
+	if (token_is(word, "any")) {
+		slip.remedy = "`any` stands alone, in a rules file; elsewhere, give no filter";
+		return slip;
+	}
+	keywords_offer(&spelling);
+	spelling_offer(&spelling, "roce");
+	spelling_offer(&spelling, "opcode");
+	if (spelling.nearest) {
+		snprintf(slip.guess, sizeof(slip.guess), "; %s", spelling_advice(&spelling, ""));
+		slip.remedy = SEE_PCAP_FILTER;
+	}
+	return slip;
+}
+
+struct slip syntax_hint_find(struct token text)
+{
+	const char *end = text.text + text.length;
+	struct token word = word_at(text.text, end), next;
+	enum due due = DUE_NOTHING;
+	bool qualified = false;
+
+	for (bool first = true; word.length; word = next, first = false) {
+		unsigned char initial = (unsigned char)*word.text;
+
+		next = word_at(word.text + word.length, end);
+		if (initial > '~')
+			return (struct slip){ { word.text, strcspn(word.text, " \t\r\n") },
+					      .remedy = "retype it: pasted dashes and quotes often "
+							"differ" };
+		if (initial == ',')
+			return (struct slip){ word, .remedy = "join values with `or`" };
+		if (first && isdigit(initial) && token_ends_test(next))
+			return (struct slip){ word, .remedy = QUALIFY };
+		if (isalpha(initial) && !is_known(word) && due != DUE_ANY_VALUE &&
+		    !(due == DUE_LAST_VALUE && token_ends_test(next)))
+			return guess_at_name(word);
+
+		if (TOKEN_SPELLS(word, "host", "net", "port", "portrange", "gateway", "proto",
+				 "protochain", "opcode", "type", "subtype", "dir", "llc"))
+			due = DUE_ANY_VALUE;
+		else if (TOKEN_SPELLS(word, "src", "dst") || (qualified && token_ends_test(word)))
+			due = DUE_LAST_VALUE; /* a bare value takes the last qualifiers */
+		else if (!TOKEN_SPELLS(word, "(", "not", "!"))
+			due = DUE_NOTHING;
+		qualified |= due != DUE_NOTHING;
+	}
+	return (struct slip){ { text.text, 0 },
+			      .remedy = SEE_PCAP_FILTER "; join tests with `and` or `or`" };
+}

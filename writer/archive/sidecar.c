@@ -1,0 +1,103 @@
+#include "writer/archive/sidecar.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <jansson.h>
+#include <unistd.h>
+
+#include "base/guard/guard.h"
+#include "writer/file/loss_json.h"
+
+enum { VERSION = 1 };
+
+_Static_assert(SIDECAR_MAX >= 256 + LOSS_JSON_BYTES_MAX, "every record fits");
+
+static json_t *number_or_null(uint64_t value, bool known)
+{
+	return known ? json_integer((json_int_t)value) : json_null();
+}
+
+static int set_recovery(json_t *root, const struct sidecar *record)
+{
+	return json_object_set_new(root, "recovered", json_boolean(record->recovered)) ||
+	       (record->recovered &&
+		(json_object_set_new(root, "holes", count_json(record->holes)) ||
+		 json_object_set_new(root, "damaged_bytes", count_json(record->damaged_bytes))));
+}
+
+/* Returns the length, or 0 for want of memory. */
+static size_t format_record(const struct sidecar *record, char text[SIDECAR_MAX])
+{
+	json_t *root = json_pack("{si sI sI so so}", "version", VERSION, "packets",
+				 (json_int_t)record->packets, "bytes", (json_int_t)record->bytes,
+				 "first_ns", number_or_null(record->first_ns, record->packets),
+				 "last_ns", number_or_null(record->last_ns, record->packets));
+	size_t bytes = 0;
+
+	if (root && !loss_json_set_detail(root, record->lost, &record->detail) &&
+	    !set_recovery(root, record) &&
+	    !(record->replay && json_object_set_new(root, "replay", json_true())))
+		bytes = json_dumpb(root, text, SIDECAR_MAX, 0);
+	json_decref(root);
+	if (!bytes || bytes >= SIDECAR_MAX)
+		return 0;
+	text[bytes] = '\n';
+	return bytes + 1;
+}
+
+int sidecar_write(const char *path, const struct sidecar *record)
+{
+	char text[SIDECAR_MAX];
+	size_t bytes = format_record(record, text);
+	int fd, result = 0;
+
+	if (!bytes)
+		return -ENOMEM;
+	fd = guard_open(path, FILE_SIDECAR, GUARD_OWN, ARCHIVE_FILE_MODE, NULL);
+	if (fd < 0)
+		return fd;
+	errno = ENOSPC; /* for a short write */
+	if (write(fd, text, bytes) != (ssize_t)bytes ||
+	    guard_cut(fd, path, bytes, (struct guard_cause){ .kind = FILE_SIDECAR }, NULL) ||
+	    fdatasync(fd))
+		result = -errno;
+	close(fd);
+	return result;
+}
+
+static uint64_t number_at(const json_t *root, const char *key, uint64_t otherwise)
+{
+	const json_t *value = json_object_get(root, key);
+
+	return json_is_integer(value) ? (uint64_t)json_integer_value(value) : otherwise;
+}
+
+bool sidecar_read(const char *path, struct sidecar *record)
+{
+	int fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+	char text[SIDECAR_MAX];
+	ssize_t bytes;
+	json_t *root;
+	bool valid;
+
+	if (fd < 0)
+		return false;
+	bytes = read(fd, text, sizeof(text));
+	close(fd);
+	root = bytes > 0 ? json_loadb(text, (size_t)bytes, 0, NULL) : NULL;
+	valid = number_at(root, "version", 0) == VERSION;
+	if (valid)
+		*record = (struct sidecar){
+			.packets = number_at(root, "packets", 0),
+			.bytes = number_at(root, "bytes", 0),
+			.first_ns = number_at(root, "first_ns", 0),
+			.last_ns = number_at(root, "last_ns", 0),
+			.lost = number_at(root, "lost", LOST_UNKNOWN),
+			.recovered = json_is_true(json_object_get(root, "recovered")),
+			.replay = json_is_true(json_object_get(root, "replay")),
+			.holes = number_at(root, "holes", 0),
+			.damaged_bytes = number_at(root, "damaged_bytes", 0),
+		};
+	json_decref(root);
+	return valid;
+}

@@ -1,0 +1,31 @@
+/* The small JSON file beside a finished capture that says what it holds. See docs/outputs.md. */
+#ifndef RCAP_WRITER_ARCHIVE_SIDECAR_H
+#define RCAP_WRITER_ARCHIVE_SIDECAR_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/net/loss.h"
+
+enum { SIDECAR_MAX = 768, ARCHIVE_FILE_MODE = 0640 };
+
+#define LOST_UNKNOWN LOSS_UNKNOWN
+
+struct sidecar {
+	uint64_t packets, bytes;
+	uint64_t first_ns, last_ns; /* 0 with no packets */
+	uint64_t lost;
+	struct loss_detail detail; /* written, but not read back */
+	bool recovered, replay;
+	uint64_t holes, damaged_bytes; /* what recovery found */
+};
+
+/*
+ * Writes and syncs it. Returns 0 or -errno; a full disk may leave a new one empty, but has room to
+ * rewrite one.
+ */
+int sidecar_write(const char *path, const struct sidecar *record);
+/* False if it is missing, damaged or of another version. */
+bool sidecar_read(const char *path, struct sidecar *record);
+
+#endif
