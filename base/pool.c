@@ -16,8 +16,8 @@ enum { ORDERS = 9, TOP_ORDER = ORDERS - 1 };
 _Static_assert(POOL_BUFFER_MIN << TOP_ORDER == POOL_BUFFER_MAX, "orders span the buffer sizes");
 
 /* One for each POOL_BUFFER_MIN; kept apart from the memory so that unused pages stay untouched. */
-struct unit {
-	LIST_ENTRY(unit) link;
+struct pool_unit {
+	LIST_ENTRY(pool_unit) link;
 	bool starts_free_buffer;
 	uint8_t order;
 };
@@ -27,8 +27,9 @@ struct pool {
 	uint8_t *memory;
 	size_t bytes;
 	_Atomic size_t available_bytes;
-	LIST_HEAD(, unit) free[ORDERS]; /* last in, first out: that buffer may still be cached */
-	struct unit units[];
+	LIST_HEAD(, pool_unit)
+	free[ORDERS]; /* last in, first out: that buffer may still be cached */
+	struct pool_unit units[];
 };
 
 static unsigned order_of(size_t bytes)
@@ -38,14 +39,14 @@ static unsigned order_of(size_t bytes)
 
 static void list_buffer(struct pool *pool, size_t index, unsigned order)
 {
-	struct unit *unit = &pool->units[index];
+	struct pool_unit *unit = &pool->units[index];
 
 	unit->starts_free_buffer = true;
 	unit->order = (uint8_t)order;
 	LIST_INSERT_HEAD(&pool->free[order], unit, link);
 }
 
-static void unlist_buffer(struct unit *unit)
+static void unlist_buffer(struct pool_unit *unit)
 {
 	unit->starts_free_buffer = false;
 	LIST_REMOVE(unit, link);
@@ -54,7 +55,7 @@ static void unlist_buffer(struct unit *unit)
 struct pool *pool_new(size_t bytes, int numa_node, struct error *err)
 {
 	size_t whole = ROUND_UP(bytes, POOL_BUFFER_MAX), units = whole / POOL_BUFFER_MIN;
-	struct pool *pool = calloc(1, sizeof(*pool) + units * sizeof(struct unit));
+	struct pool *pool = calloc(1, sizeof(*pool) + units * sizeof(struct pool_unit));
 
 	if (!pool || !(pool->memory = memory_map(whole, numa_node))) {
 		fail(err, errno, "use a smaller buffer (-B) or fewer queues",
@@ -106,7 +107,7 @@ size_t pool_buffer_size(size_t bytes)
 	return size;
 }
 
-static struct unit *find_buffer(struct pool *pool, unsigned wanted, unsigned least)
+static struct pool_unit *find_buffer(struct pool *pool, unsigned wanted, unsigned least)
 {
 	for (unsigned order = wanted; order < ORDERS; order++)
 		if (!LIST_EMPTY(&pool->free[order]))
@@ -121,7 +122,7 @@ void *pool_take(struct pool *pool, size_t *bytes, size_t least)
 {
 	unsigned wanted = order_of(MAX(*bytes, least));
 	uint8_t *buffer = NULL;
-	struct unit *unit;
+	struct pool_unit *unit;
 
 	pthread_mutex_lock(&pool->lock);
 	unit = find_buffer(pool, wanted, order_of(least));
@@ -147,7 +148,7 @@ void pool_give(struct pool *pool, void *buffer, size_t bytes)
 
 	pthread_mutex_lock(&pool->lock);
 	for (; order < TOP_ORDER; order++) {
-		struct unit *buddy = &pool->units[index ^ (size_t)1 << order];
+		struct pool_unit *buddy = &pool->units[index ^ (size_t)1 << order];
 
 		if (!buddy->starts_free_buffer || buddy->order != order)
 			break;

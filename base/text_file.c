@@ -14,7 +14,7 @@
 /* Bounded, because a reload that waits for a pipe holds up everything else. */
 #define PIPE_WAIT_NS (2 * NS_PER_S)
 
-struct encoding {
+struct text_file_encoding {
 	unsigned unit_bytes;
 	bool big_endian;
 };
@@ -84,7 +84,7 @@ static int load(struct text_file *file, const char *path, size_t mib_max, struct
 	return result;
 }
 
-static uint32_t unit_at(const char *bytes, struct encoding encoding)
+static uint32_t unit_at(const char *bytes, struct text_file_encoding encoding)
 {
 	uint32_t unit = 0;
 
@@ -95,9 +95,9 @@ static uint32_t unit_at(const char *bytes, struct encoding encoding)
 }
 
 /* These files start with a byte-order mark or with ASCII, and either shows the encoding. */
-static struct encoding guess_encoding(const struct text_file *file)
+static struct text_file_encoding guess_encoding(const struct text_file *file)
 {
-	static const struct encoding wide[] = {
+	static const struct text_file_encoding wide[] = {
 		{ 4, false }, { 4, true }, { 2, false }, { 2, true }
 	};
 
@@ -108,10 +108,11 @@ static struct encoding guess_encoding(const struct text_file *file)
 		if (first == 0xfeff || (first && first < 0x80))
 			return wide[i];
 	}
-	return (struct encoding){ 1, false };
+	return (struct text_file_encoding){ 1, false };
 }
 
-static int convert_to_utf8(struct text_file *file, struct encoding encoding, struct error *err)
+static int convert_to_utf8(struct text_file *file, struct text_file_encoding encoding,
+			   struct error *err)
 {
 	size_t step = encoding.unit_bytes, bytes = 0;
 	char *text;
@@ -170,7 +171,7 @@ static int split_lines(struct text_file *file, struct error *err)
 
 static int decode(struct text_file *file, struct error *err)
 {
-	struct encoding encoding = guess_encoding(file);
+	struct text_file_encoding encoding = guess_encoding(file);
 
 	if (encoding.unit_bytes > 1 && convert_to_utf8(file, encoding, err))
 		return -1;

@@ -7,41 +7,42 @@
 
 #include "base/clock.h"
 
-struct unit {
+struct base_unit {
 	const char *name;
 	uint64_t factor;
 };
 
-struct dimension {
+struct units_dimension {
 	const char *noun, *remedy;
-	const struct unit *units; /* the first is that of a bare number; ends with a NULL name */
+	const struct base_unit
+		*units; /* the first is that of a bare number; ends with a NULL name */
 };
 
-static const struct dimension size_dimension = {
+static const struct units_dimension size_dimension = {
 	"size",
 	"give a unit: B, kB, MB, GB, TB (powers of 1,000) or KiB, MiB, GiB, TiB (of 1,024)",
-	(const struct unit[]){ { "B", 1 },
-			       { "kB", 1000 },
-			       { "MB", 1000000 },
-			       { "GB", 1000000000 },
-			       { "TB", UINT64_C(1000000000000) },
-			       { "KiB", UINT64_C(1) << 10 },
-			       { "MiB", UINT64_C(1) << 20 },
-			       { "GiB", UINT64_C(1) << 30 },
-			       { "TiB", UINT64_C(1) << 40 },
-			       { NULL, 0 } },
+	(const struct base_unit[]){ { "B", 1 },
+				    { "kB", 1000 },
+				    { "MB", 1000000 },
+				    { "GB", 1000000000 },
+				    { "TB", UINT64_C(1000000000000) },
+				    { "KiB", UINT64_C(1) << 10 },
+				    { "MiB", UINT64_C(1) << 20 },
+				    { "GiB", UINT64_C(1) << 30 },
+				    { "TiB", UINT64_C(1) << 40 },
+				    { NULL, 0 } },
 };
 
-static const struct dimension time_dimension = {
+static const struct units_dimension time_dimension = {
 	"time",
 	"give a unit: ms, s, m, h or d",
-	(const struct unit[]){ { "s", NS_PER_S },
-			       { "ms", NS_PER_MS },
-			       { "m", 60 * NS_PER_S },
-			       { "min", 60 * NS_PER_S },
-			       { "h", 3600 * NS_PER_S },
-			       { "d", 86400 * NS_PER_S },
-			       { NULL, 0 } },
+	(const struct base_unit[]){ { "s", NS_PER_S },
+				    { "ms", NS_PER_MS },
+				    { "m", 60 * NS_PER_S },
+				    { "min", 60 * NS_PER_S },
+				    { "h", 3600 * NS_PER_S },
+				    { "d", 86400 * NS_PER_S },
+				    { NULL, 0 } },
 };
 
 /* Reads digits, and returns what follows them; NULL if there are none or they overflow. */
@@ -62,20 +63,20 @@ bool parse_count(const char *text, uint64_t least, uint64_t most, uint64_t *valu
 	return text && !*text && *value >= least && *value <= most;
 }
 
-static const struct unit *find_unit(const struct dimension *dimension, const char *name)
+static const struct base_unit *find_unit(const struct units_dimension *dimension, const char *name)
 {
-	for (const struct unit *unit = dimension->units; unit->name; unit++)
+	for (const struct base_unit *unit = dimension->units; unit->name; unit++)
 		if (!strcasecmp(unit->name, name))
 			return unit;
 	return NULL;
 }
 
-static int parse_quantity(const struct dimension *dimension, const char *text,
+static int parse_quantity(const struct units_dimension *dimension, const char *text,
 			  enum bare_number bare, uint64_t *value, struct error *err)
 {
 	uint64_t whole, fraction = 0, divisor = 1;
 	const char *rest = read_digits(text, &whole);
-	const struct unit *unit;
+	const struct base_unit *unit;
 	__uint128_t exact;
 
 	if (rest && *rest == '.')

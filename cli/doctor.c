@@ -17,7 +17,7 @@
 
 #define USAGE "Usage: rcap doctor [-i IF]... [-w FILE | --directory DIR] [--json] [FILTER]"
 
-struct request {
+struct doctor_request {
 	struct doctor_config config;
 	struct string_list interfaces;
 	char *filter;
@@ -72,7 +72,7 @@ static void print_diagnosis(const struct diagnosis *diagnosis, bool colour)
 		puts("A capture would work.");
 }
 
-static int report(const struct diagnosis *diagnosis, const struct request *request,
+static int report(const struct diagnosis *diagnosis, const struct doctor_request *request,
 		  struct error *err)
 {
 	char *json;
@@ -102,7 +102,7 @@ static int list_all_interfaces(struct string_list *names, struct error *err)
 	return result;
 }
 
-static int read_flags(struct request *request, int argc, char **argv, struct error *err)
+static int read_flags(struct doctor_request *request, int argc, char **argv, struct error *err)
 {
 	static const struct option flags[] = {
 		{ "directory", required_argument, NULL, 'd' },
@@ -134,7 +134,7 @@ static int read_flags(struct request *request, int argc, char **argv, struct err
 	return filter_add_words(&request->filter, argv + optind, argc - optind, err);
 }
 
-static int examine(struct request *request)
+static int examine(struct doctor_request *request)
 {
 	struct doctor_config *config = &request->config;
 	struct diagnosis diagnosis;
@@ -160,7 +160,7 @@ static int examine(struct request *request)
 
 int command_doctor(int argc, char **argv)
 {
-	struct request request = { 0 };
+	struct doctor_request request = { 0 };
 	int status = EXIT_SUCCESS;
 	struct error err;
 

@@ -23,7 +23,7 @@
 
 enum { SHOWN_FOR_A_RULE = 16, SHOWN_FOR_A_PLAN = 48 };
 
-struct request {
+struct explain_request {
 	struct string_list interfaces;
 	const char *rules_path;
 	char *filter;
@@ -32,7 +32,8 @@ struct request {
 	struct interface interface; /* its name is empty without -i */
 };
 
-static int parse_arguments(struct request *request, int argc, char **argv, struct error *err)
+static int parse_arguments(struct explain_request *request, int argc, char **argv,
+			   struct error *err)
 {
 	static const struct option flags[] = {
 		{ "interface", required_argument, NULL, 'i' },
@@ -67,7 +68,7 @@ static int parse_arguments(struct request *request, int argc, char **argv, struc
 	return filter_add_words(&request->filter, argv + optind, argc - optind, err);
 }
 
-static int find_interface(struct request *request, struct error *err)
+static int find_interface(struct explain_request *request, struct error *err)
 {
 	request->filter_options.linktype = LINK_ETHERNET;
 	if (!request->interfaces.count)
@@ -79,18 +80,18 @@ static int find_interface(struct request *request, struct error *err)
 	return 0;
 }
 
-static bool has_flow_rules(const struct request *request)
+static bool has_flow_rules(const struct explain_request *request)
 {
 	return request->filter_options.linktype == LINK_ETHERNET;
 }
 
-static size_t shown(const struct request *request, size_t usually)
+static size_t shown(const struct explain_request *request, size_t usually)
 {
 	return request->all ? SIZE_MAX : usually;
 }
 
 /* `backend` is what the rules file asks for, or NULL. */
-static void print_interface(const struct request *request, const char *backend)
+static void print_interface(const struct explain_request *request, const char *backend)
 {
 	char link[LINK_TYPE_TEXT_MAX];
 
@@ -109,7 +110,7 @@ static void print_interface(const struct request *request, const char *backend)
 	putchar('\n');
 }
 
-static void print_tags(const struct request *request, bool skips_tags)
+static void print_tags(const struct explain_request *request, bool skips_tags)
 {
 	fputs("  VLAN tags:  ", stdout);
 	if (!layout_of(request->filter_options.linktype).has_type)
@@ -124,7 +125,7 @@ static void print_tags(const struct request *request, bool skips_tags)
 }
 
 /* Says nothing of a filter to which all of a datagram's fragments look alike. */
-static void print_fragments(const struct request *request, const char *filter, bool follows)
+static void print_fragments(const struct explain_request *request, const char *filter, bool follows)
 {
 	struct layout layout = layout_of(request->filter_options.linktype);
 
@@ -157,7 +158,7 @@ static void print_line(const char *label, const char *text)
 }
 
 /* Says nothing of a filter in libpcap's own words, or of one whose words take a set. */
-static void print_expansion(const struct request *request, const char *filter)
+static void print_expansion(const struct explain_request *request, const char *filter)
 {
 	struct layout layout = layout_of(request->filter_options.linktype);
 	struct error ignored;
@@ -169,13 +170,13 @@ static void print_expansion(const struct request *request, const char *filter)
 }
 
 /* A cover's flow rules if it were alone in the adapter. */
-struct copies {
+struct explain_copies {
 	struct match rules[PLAN_RULES_MAX];
 	size_t count;
 	bool widened;
 };
 
-static int copies_build(struct copies *copies, const struct cover *cover, unsigned group)
+static int copies_build(struct explain_copies *copies, const struct cover *cover, unsigned group)
 {
 	struct flow_budget budget = { PLAN_RULES_MAX, PLAN_MASKS_MAX };
 	struct cover own = { 0 };
@@ -192,7 +193,7 @@ static int copies_build(struct copies *copies, const struct cover *cover, unsign
 	return MIN(result, 0);
 }
 
-static bool copies_lie_within(const struct copies *copies, const struct trap *trap)
+static bool copies_lie_within(const struct explain_copies *copies, const struct trap *trap)
 {
 	for (size_t i = 0; i < copies->count; i++) {
 		size_t j = 0;
@@ -205,7 +206,7 @@ static bool copies_lie_within(const struct copies *copies, const struct trap *tr
 	return true;
 }
 
-static void print_left_to_software(const struct cover *cover, const struct copies *copies)
+static void print_left_to_software(const struct cover *cover, const struct explain_copies *copies)
 {
 	const struct obstacle *obstacles[OBSTACLES_MAX];
 	unsigned count = trap_obstacles(cover, obstacles);
@@ -220,10 +221,10 @@ static void print_left_to_software(const struct cover *cover, const struct copie
 	putchar('\n');
 }
 
-static int print_copies(const struct request *request, const struct cover *cover, unsigned group,
-			size_t usually_shown)
+static int print_copies(const struct explain_request *request, const struct cover *cover,
+			unsigned group, size_t usually_shown)
 {
-	struct copies copies;
+	struct explain_copies copies;
 	struct error refusal;
 	struct trap trap;
 	bool can_take, exact;
@@ -248,10 +249,10 @@ static int print_copies(const struct request *request, const struct cover *cover
 	return 0;
 }
 
-static int print_trap(const struct request *request, const struct rule *rule,
+static int print_trap(const struct explain_request *request, const struct rule *rule,
 		      const struct trap *trap)
 {
-	struct copies copies;
+	struct explain_copies copies;
 	bool brought_in = false;
 
 	if (copies_build(&copies, &trap->leftover, rule->group))
@@ -272,7 +273,7 @@ static int print_trap(const struct request *request, const struct rule *rule,
 	return 0;
 }
 
-static int print_rule(const struct request *request, const struct rule *rule,
+static int print_rule(const struct explain_request *request, const struct rule *rule,
 		      const struct rule_facts *facts)
 {
 	int result = 0;
@@ -302,7 +303,7 @@ static int print_rule(const struct request *request, const struct rule *rule,
 	return result;
 }
 
-static int print_union(const struct request *request, const struct classifier *classifier,
+static int print_union(const struct explain_request *request, const struct classifier *classifier,
 		       bool take, struct error *err)
 {
 	struct plan plan;
@@ -318,7 +319,7 @@ static int print_union(const struct request *request, const struct classifier *c
 	return 0;
 }
 
-static int print_rules(const struct request *request, const struct rules *rules,
+static int print_rules(const struct explain_request *request, const struct rules *rules,
 		       const struct classifier *classifier, struct error *err)
 {
 	bool take = rules_ask_for_take_tap(rules);
@@ -343,7 +344,7 @@ static int print_rules(const struct request *request, const struct rules *rules,
 	return has_flow_rules(request) ? print_union(request, classifier, take, err) : 0;
 }
 
-static int explain_rules(const struct request *request)
+static int explain_rules(const struct explain_request *request)
 {
 	struct diagnostics diagnostics = { 0 };
 	struct rules *rules = rules_read(request->rules_path, &diagnostics);
@@ -363,7 +364,7 @@ static int explain_rules(const struct request *request)
 	return status;
 }
 
-static int explain_filter(const struct request *request, struct error *err)
+static int explain_filter(const struct explain_request *request, struct error *err)
 {
 	struct filter *filter;
 	int result = 0;
@@ -391,7 +392,7 @@ static int explain_filter(const struct request *request, struct error *err)
 
 int command_explain(int argc, char **argv)
 {
-	struct request request = { 0 };
+	struct explain_request request = { 0 };
 	int status = EXIT_SUCCESS;
 	struct error err;
 

@@ -16,7 +16,7 @@
 
 #define ROTATE_WAIT_NS (5 * NS_PER_S)
 
-struct run {
+struct cli_run {
 	struct options options;
 	struct daemon *daemon;
 	struct control *control;
@@ -30,7 +30,7 @@ static const char usage[] =
 	"The rules are in: man rcap.rules. Every flag is in: man rcap\n";
 
 /* The diagnostics, and then the verdict. The caller frees it. */
-static char *word_verdict(const struct run *run, const struct diagnostics *diagnostics,
+static char *word_verdict(const struct cli_run *run, const struct diagnostics *diagnostics,
 			  enum reload_result result, const struct error *failure)
 {
 	static const char *const verdicts[] = {
@@ -64,7 +64,7 @@ static char *word_verdict(const struct run *run, const struct diagnostics *diagn
 		       : text;
 }
 
-static struct reply reload(struct run *run)
+static struct reply reload(struct cli_run *run)
 {
 	struct diagnostics diagnostics = { 0 };
 	struct error err = { 0 };
@@ -78,7 +78,7 @@ static struct reply reload(struct run *run)
 	return reply;
 }
 
-static struct reply rotate(struct run *run)
+static struct reply rotate(struct cli_run *run)
 {
 	struct session *session = daemon_session(run->daemon);
 	uint64_t deadline_ns = clock_steady_ns() + ROTATE_WAIT_NS;
@@ -98,7 +98,7 @@ static struct reply rotate(struct run *run)
 
 static struct reply answer(void *context, const char *request)
 {
-	struct run *run = context;
+	struct cli_run *run = context;
 	struct stats stats;
 	char *text;
 
@@ -119,7 +119,7 @@ static struct reply answer(void *context, const char *request)
 
 static void service(void *context)
 {
-	struct run *run = context;
+	struct cli_run *run = context;
 
 	if (run->control)
 		control_service(run->control, answer, run);
@@ -133,7 +133,7 @@ static void hangup(void *context)
 }
 
 /* Only a socket that was asked for by name is worth failing for. */
-static int open_control(struct run *run, struct error *err)
+static int open_control(struct cli_run *run, struct error *err)
 {
 	const struct session *session = daemon_session(run->daemon);
 	const char *path = run->options.control_path;
@@ -154,7 +154,7 @@ static int open_control(struct run *run, struct error *err)
 	return 0;
 }
 
-static void warn_if_unreadable(const struct run *run)
+static void warn_if_unreadable(const struct cli_run *run)
 {
 	const struct session *session = daemon_session(run->daemon);
 
@@ -163,7 +163,7 @@ static void warn_if_unreadable(const struct run *run)
 			    session->identity.name, run->options.rules_path);
 }
 
-static int start_and_run(struct run *run)
+static int start_and_run(struct cli_run *run)
 {
 	struct main_loop loop = {
 		.options = &run->options,
@@ -196,7 +196,7 @@ static int check_sources(const struct options *options, struct error *err)
 		    waits ? "--wait" : "-i");
 }
 
-static int prepare_and_run(struct run *run)
+static int prepare_and_run(struct cli_run *run)
 {
 	struct options *options = &run->options;
 	struct interface_config interfaces[SOURCES_MAX];
@@ -218,7 +218,7 @@ static int prepare_and_run(struct run *run)
 
 int command_run(int argc, char **argv)
 {
-	struct run run = { 0 };
+	struct cli_run run = { 0 };
 	struct error err;
 	int status;
 

@@ -20,7 +20,7 @@
 #define USAGE "Usage: rcap selftest -i IF [--duration TIME]\n"
 #define DEFAULT_DURATION_NS (10 * NS_PER_S)
 
-struct request {
+struct selftest_request {
 	const char *interface;
 	uint64_t duration_ns;
 };
@@ -115,7 +115,8 @@ static int catch_stop_signals(struct error *err)
 	return fd < 0 ? fail(err, errno, NULL, "cannot catch signals") : fd;
 }
 
-static int watch_link(struct survey *survey, const struct request *request, struct error *err)
+static int watch_link(struct survey *survey, const struct selftest_request *request,
+		      struct error *err)
 {
 	int stop_fd = catch_stop_signals(err), result;
 
@@ -131,7 +132,7 @@ static int watch_link(struct survey *survey, const struct request *request, stru
 	return result;
 }
 
-static int run(const struct request *request)
+static int run(const struct selftest_request *request)
 {
 	struct survey survey = { 0 };
 	struct selftest selftest;
@@ -158,7 +159,7 @@ int command_selftest(int argc, char **argv)
 		{ "interface", required_argument, NULL, 'i' },
 		{ 0 },
 	};
-	struct request request = { .duration_ns = DEFAULT_DURATION_NS };
+	struct selftest_request request = { .duration_ns = DEFAULT_DURATION_NS };
 	struct error err;
 	int flag;
 

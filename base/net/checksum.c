@@ -21,7 +21,7 @@ enum {
 #define CRC32C_POLYNOMIAL 0x82f63b78
 
 /* What an IP header leads to. */
-struct payload {
+struct checksum_payload {
 	const uint8_t *ip;
 	uint8_t *data;
 	uint32_t bytes;
@@ -66,7 +66,7 @@ static uint32_t crc32c(const uint8_t *data, size_t bytes)
 }
 
 /* A length of 0 stands for more than the field holds (BIG TCP). A fragment has no payload here. */
-static bool parse_ip(uint8_t *ip, const uint8_t *end, struct payload *payload)
+static bool parse_ip(uint8_t *ip, const uint8_t *end, struct checksum_payload *payload)
 {
 	uint32_t room = (uint32_t)(end - ip), head, total;
 	uint8_t protocol;
@@ -85,13 +85,13 @@ static bool parse_ip(uint8_t *ip, const uint8_t *end, struct payload *payload)
 	} else {
 		return false;
 	}
-	*payload = (struct payload){ ip, ip + MIN(head, room), total - head, protocol };
+	*payload = (struct checksum_payload){ ip, ip + MIN(head, room), total - head, protocol };
 	return head >= IPV4_BYTES && head <= total && total <= room;
 }
 
 /* Of a frame that starts `skip` bytes into these. */
 static bool parse_frame(uint8_t *data, uint32_t bytes, uint32_t skip, uint32_t linktype,
-			struct payload *payload)
+			struct checksum_payload *payload)
 {
 	struct layout layout = layout_of(linktype);
 	uint32_t at = skip + layout.header_bytes;
@@ -110,7 +110,7 @@ static bool parse_frame(uint8_t *data, uint32_t bytes, uint32_t skip, uint32_t l
 }
 
 /* Steps into IP in IP, GRE, Geneve, or VXLAN on any port. */
-static bool parse_tunnel(const struct payload *outer, struct payload *inner)
+static bool parse_tunnel(const struct checksum_payload *outer, struct checksum_payload *inner)
 {
 	const uint8_t *head = outer->data + UDP_BYTES;
 	uint16_t type = ETH_P_TEB;
@@ -135,7 +135,7 @@ static bool parse_tunnel(const struct payload *outer, struct payload *inner)
 }
 
 /* NULL if it has no Internet checksum, which UDP says with 0. */
-static uint8_t *field_of(const struct payload *payload)
+static uint8_t *field_of(const struct checksum_payload *payload)
 {
 	if (payload->protocol == IPPROTO_TCP && payload->bytes >= TCP_BYTES)
 		return payload->data + TCP_CHECKSUM_OFFSET;
@@ -145,12 +145,12 @@ static uint8_t *field_of(const struct payload *payload)
 	return NULL;
 }
 
-static uint16_t pseudo_sum_of(const struct payload *payload)
+static uint16_t pseudo_sum_of(const struct checksum_payload *payload)
 {
 	return checksum_of_pseudo_header(payload->ip, payload->protocol, payload->bytes);
 }
 
-static bool awaits_adapter(const struct payload *payload)
+static bool awaits_adapter(const struct checksum_payload *payload)
 {
 	const uint8_t *field = field_of(payload);
 
@@ -164,7 +164,8 @@ static void remember(struct checksum_undo *undo, uint8_t *field)
 }
 
 /* As an adapter does: the field holds the pseudo-header's sum, unless it is to start `afresh`. */
-static void finish_payload(const struct payload *payload, bool afresh, struct checksum_undo *undo)
+static void finish_payload(const struct checksum_payload *payload, bool afresh,
+			   struct checksum_undo *undo)
 {
 	uint8_t *field = field_of(payload);
 	uint16_t checksum;
@@ -193,7 +194,7 @@ void checksum_finish(const struct packet *packet, uint32_t linktype, struct chec
 {
 	bool merged = packet->checksum != CHECKSUM_UNFINISHED;
 	bool stale = packet->checksum == CHECKSUM_STALE;
-	struct payload outer, inner;
+	struct checksum_payload outer, inner;
 
 	undo->count = 0;
 	if (packet->checksum == CHECKSUM_AS_ON_WIRE || packet->caplen < packet->wirelen ||

@@ -11,11 +11,11 @@
 enum { BUCKET_BITS = 18 };
 
 /* Places count the bytes that have ever been queued. 0 is no place. */
-struct entry {
-	struct packet packet;	 /* its data and options follow the entry */
-	uint64_t place;		 /* once it is picked, where it belongs in the order */
-	uint64_t bucket_earlier; /* the place of the entry before it in its bucket */
-	struct entry *next_tie;	 /* with the same stamp */
+struct copies_entry {
+	struct packet packet;	       /* its data and options follow the entry */
+	uint64_t place;		       /* once it is picked, where it belongs in the order */
+	uint64_t bucket_earlier;       /* the place of the entry before it in its bucket */
+	struct copies_entry *next_tie; /* with the same stamp */
 	uint32_t bytes;
 	uint32_t output;
 	uint32_t last_copy_output;
@@ -32,7 +32,7 @@ struct copies {
 	uint64_t passed_ns; /* later than every stamp that has been picked */
 	bool may_have_missed;
 	uint32_t *ties_by_output;
-	struct entry **ties;
+	struct copies_entry **ties;
 	size_t tie_count, next_tie;
 	uint64_t buckets[1 << BUCKET_BITS]; /* by stamp: the place of the latest entry */
 };
@@ -47,7 +47,8 @@ struct copies *copies_new(size_t queue_bytes, unsigned outputs, const struct lin
 	copies->queue_bytes = queue_bytes;
 	copies->held = copies->head = copies->tail = queue_bytes;
 	copies->queue = malloc(queue_bytes + OVERRUN_BYTES);
-	copies->ties = calloc(queue_bytes / sizeof(struct entry), sizeof(struct entry *));
+	copies->ties =
+		calloc(queue_bytes / sizeof(struct copies_entry), sizeof(struct copies_entry *));
 	copies->ties_by_output = calloc(outputs + 1, sizeof(*copies->ties_by_output));
 	if (copies->queue && copies->ties && copies->ties_by_output)
 		return copies;
@@ -65,12 +66,12 @@ void copies_free(struct copies *copies)
 	free(copies);
 }
 
-static struct entry *entry_at(const struct copies *copies, uint64_t place)
+static struct copies_entry *entry_at(const struct copies *copies, uint64_t place)
 {
-	return (struct entry *)(copies->queue + (place & (copies->queue_bytes - 1)));
+	return (struct copies_entry *)(copies->queue + (place & (copies->queue_bytes - 1)));
 }
 
-static void join_ties(struct copies *copies, struct entry *entry)
+static void join_ties(struct copies *copies, struct copies_entry *entry)
 {
 	uint64_t time_ns = entry->packet.time_ns;
 	uint64_t *bucket =
@@ -84,7 +85,7 @@ static void join_ties(struct copies *copies, struct entry *entry)
 		return;
 	}
 	for (uint64_t place = entry->bucket_earlier; place >= copies->head;) {
-		struct entry *earlier = entry_at(copies, place);
+		struct copies_entry *earlier = entry_at(copies, place);
 
 		if (earlier->packet.time_ns == time_ns) {
 			earlier->next_tie = entry;
@@ -97,14 +98,14 @@ static void join_ties(struct copies *copies, struct entry *entry)
 bool copies_add(struct copies *copies, const struct packet *packet, unsigned output)
 {
 	size_t data_bytes = ROUND_UP(packet->caplen, 4) + 4 * (size_t)packet->option_words;
-	size_t bytes = ROUND_UP(sizeof(struct entry) + data_bytes, sizeof(uint64_t));
-	struct entry *entry = entry_at(copies, copies->tail);
+	size_t bytes = ROUND_UP(sizeof(struct copies_entry) + data_bytes, sizeof(uint64_t));
+	struct copies_entry *entry = entry_at(copies, copies->tail);
 
 	if (copies->next_tie == copies->tie_count)
 		copies->held = copies->head;
 	if (copies->tail + bytes > copies->held + copies->queue_bytes)
 		return false;
-	*entry = (struct entry){
+	*entry = (struct copies_entry){
 		.packet = *packet, .place = copies->tail, .bytes = (uint32_t)bytes, .output = output
 	};
 	entry->packet.data = memcpy(entry + 1, packet->data, data_bytes);
@@ -116,14 +117,14 @@ bool copies_add(struct copies *copies, const struct packet *packet, unsigned out
 
 #define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
 
-static const struct link *link_of(const struct copies *copies, const struct entry *entry)
+static const struct link *link_of(const struct copies *copies, const struct copies_entry *entry)
 {
 	return &copies->links->links[entry->packet.link];
 }
 
 /* 0 if the one's bytes begin with the other's. */
-static int compare_contents(const struct copies *copies, const struct entry *a,
-			    const struct entry *b)
+static int compare_contents(const struct copies *copies, const struct copies_entry *a,
+			    const struct copies_entry *b)
 {
 	return ORDER(a->packet.wirelen, b->packet.wirelen)
 		       ?: ORDER(link_of(copies, a)->linktype, link_of(copies, b)->linktype)
@@ -132,7 +133,7 @@ static int compare_contents(const struct copies *copies, const struct entry *a,
 				 MIN(a->packet.caplen, b->packet.caplen));
 }
 
-static int compare_origins(const struct entry *a, const struct entry *b)
+static int compare_origins(const struct copies_entry *a, const struct copies_entry *b)
 {
 	return ORDER(b->packet.caplen, a->packet.caplen) ?: ORDER(a->output, b->output)
 		       ?: ORDER(a->packet.link, b->packet.link)
@@ -142,19 +143,21 @@ static int compare_origins(const struct entry *a, const struct entry *b)
 /* In this order, a packet comes straight after all those that it could be a copy of. */
 static int by_content(const void *left, const void *right, void *copies)
 {
-	const struct entry *a = *(struct entry *const *)left, *b = *(struct entry *const *)right;
+	const struct copies_entry *a = *(struct copies_entry *const *)left,
+				  *b = *(struct copies_entry *const *)right;
 
 	return compare_contents(copies, a, b) ?: compare_origins(a, b) ?: ORDER(a->place, b->place);
 }
 
 static int by_place(const void *left, const void *right)
 {
-	return ORDER((*(struct entry *const *)left)->place, (*(struct entry *const *)right)->place);
+	return ORDER((*(struct copies_entry *const *)left)->place,
+		     (*(struct copies_entry *const *)right)->place);
 }
 
 /* For two of the same content. */
-static bool can_absorb(const struct copies *copies, const struct entry *kept,
-		       const struct entry *copy)
+static bool can_absorb(const struct copies *copies, const struct copies_entry *kept,
+		       const struct copies_entry *copy)
 {
 	const char *name = link_of(copies, kept)->name, *other = link_of(copies, copy)->name;
 
@@ -166,7 +169,8 @@ static bool can_absorb(const struct copies *copies, const struct entry *kept,
 }
 
 /* The output that has most of the ties knows their order best. */
-static void absorb(const struct copies *copies, struct entry *kept, struct entry *copy)
+static void absorb(const struct copies *copies, struct copies_entry *kept,
+		   struct copies_entry *copy)
 {
 	copy->is_copy = true;
 	kept->last_copy_output = copy->output;
@@ -183,11 +187,11 @@ static void absorb(const struct copies *copies, struct entry *kept, struct entry
 /* Equal packets of one output share one walk back, so that many ties cost no more than sorting. */
 static void mark_copies(struct copies *copies)
 {
-	struct entry **ties = copies->ties, before = { 0 };
+	struct copies_entry **ties = copies->ties, before = { 0 };
 	size_t candidates = 0;
 
 	for (size_t i = 0; i < copies->tie_count; i++) {
-		struct entry *entry = ties[i];
+		struct copies_entry *entry = ties[i];
 
 		if (!i || compare_origins(&before, entry) ||
 		    compare_contents(copies, &before, entry))
@@ -202,7 +206,7 @@ static void mark_copies(struct copies *copies)
 
 static void drop_copies(struct copies *copies)
 {
-	struct entry **ties = copies->ties;
+	struct copies_entry **ties = copies->ties;
 	size_t count = copies->tie_count;
 
 	for (size_t i = 0; i < count; i++)
@@ -213,19 +217,19 @@ static void drop_copies(struct copies *copies)
 		copies->ties_by_output[ties[i]->output] = 0;
 	if (ties[0]->place_ties == count)
 		return;
-	qsort_r(ties, count, sizeof(struct entry *), by_content, copies);
+	qsort_r(ties, count, sizeof(struct copies_entry *), by_content, copies);
 	mark_copies(copies);
 	copies->tie_count = 0;
 	for (size_t i = 0; i < count; i++)
 		if (!ties[i]->is_copy)
 			ties[copies->tie_count++] = ties[i];
-	qsort(ties, copies->tie_count, sizeof(struct entry *), by_place);
+	qsort(ties, copies->tie_count, sizeof(struct copies_entry *), by_place);
 }
 
 /* Picks the oldest entry, and all with its stamp. False if there is none. */
 static bool pick_ties(struct copies *copies)
 {
-	struct entry *entry;
+	struct copies_entry *entry;
 
 	do {
 		if (copies->head == copies->tail)
@@ -252,7 +256,7 @@ void copies_take(struct copies *copies, struct batch *batch)
 	batch->count = 0;
 	while (batch->count < BATCH_MAX &&
 	       (copies->next_tie < copies->tie_count || pick_ties(copies))) {
-		const struct entry *entry = copies->ties[copies->next_tie];
+		const struct copies_entry *entry = copies->ties[copies->next_tie];
 		const struct link *link = link_of(copies, entry);
 
 		if (batch->count && (link->linktype != batch->linktype || link->swapped != swapped))

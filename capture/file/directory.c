@@ -21,13 +21,13 @@ struct entries {
 	size_t bytes;
 };
 
-struct walk {
+struct directory_walk {
 	struct file_list *files;
 	struct file_list directories, links; /* still to be listed; the links come last */
-	void *seen;			     /* a tree of struct identity, for directories */
+	void *seen; /* a tree of struct directory_identity, for directories */
 };
 
-struct identity {
+struct directory_identity {
 	dev_t device;
 	ino_t inode;
 };
@@ -147,7 +147,8 @@ static bool is_companion(const char *path)
 	}
 }
 
-static int sort_entry(struct walk *walk, const char *directory, const char *name, struct error *err)
+static int sort_entry(struct directory_walk *walk, const char *directory, const char *name,
+		      struct error *err)
 {
 	const char *slash = directory[strlen(directory) - 1] == '/' ? "" : "/";
 	struct stat status;
@@ -173,7 +174,7 @@ static int sort_entry(struct walk *walk, const char *directory, const char *name
 
 static int compare_directories(const void *left, const void *right)
 {
-	const struct identity *a = left, *b = right;
+	const struct directory_identity *a = left, *b = right;
 
 	if (a->device != b->device)
 		return a->device < b->device ? -1 : 1;
@@ -181,13 +182,13 @@ static int compare_directories(const void *left, const void *right)
 }
 
 /* Returns 1 the first time, 0 after that, or -ENOMEM. */
-static int note_directory(struct walk *walk, dev_t device, ino_t inode)
+static int note_directory(struct directory_walk *walk, dev_t device, ino_t inode)
 {
-	struct identity *identity = malloc(sizeof(*identity)), **found;
+	struct directory_identity *identity = malloc(sizeof(*identity)), **found;
 
 	if (!identity)
 		return -ENOMEM;
-	*identity = (struct identity){ device, inode };
+	*identity = (struct directory_identity){ device, inode };
 	found = tsearch(identity, &walk->seen, compare_directories);
 	if (found && *found == identity)
 		return 1;
@@ -196,7 +197,7 @@ static int note_directory(struct walk *walk, dev_t device, ino_t inode)
 }
 
 /* A link to one of these is a loop, and would widen the search as well. */
-static void note_ancestors(struct walk *walk, const char *path)
+static void note_ancestors(struct directory_walk *walk, const char *path)
 {
 	char above[PATH_MAX];
 	struct stat status;
@@ -208,7 +209,7 @@ static void note_ancestors(struct walk *walk, const char *path)
 }
 
 /* Returns 0, -1, or an errno value if the directory cannot be read. */
-static int list_one(struct walk *walk, const char *path, struct error *err)
+static int list_one(struct directory_walk *walk, const char *path, struct error *err)
 {
 	int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	struct entries entries = { 0 };
@@ -229,7 +230,7 @@ static int list_one(struct walk *walk, const char *path, struct error *err)
 }
 
 /* Takes the directory's path over. */
-static int list_below(struct walk *walk, struct listed_file directory, struct error *err)
+static int list_below(struct directory_walk *walk, struct listed_file directory, struct error *err)
 {
 	int first = note_directory(walk, directory.device, directory.inode);
 	int result = first > 0 ? list_one(walk, directory.path, err) : -first;
@@ -284,7 +285,7 @@ static void drop_repeats(struct file_list *list)
 
 int directory_list(struct file_list *list, const char *path, struct error *err)
 {
-	struct walk walk = { .files = list };
+	struct directory_walk walk = { .files = list };
 	int result = list_one(&walk, path, err);
 
 	if (result > 0)

@@ -247,14 +247,14 @@ static int take_inputs(struct inventory *inventory, const char *const *paths, un
 	return fail(err, 0, NULL, "%s holds no capture", count > 1 ? "what -r names" : paths[0]);
 }
 
-struct output_name {
+struct inventory_output_name {
 	const char *text;
 	size_t length;
 	struct file *file;
 };
 
 /* From NAME-20260102T030405Z-00000001[-q2].pcap[ng], and whatever a hook has added to that. */
-static struct output_name output_name_of(struct file *file)
+static struct inventory_output_name output_name_of(struct file *file)
 {
 #define D2 "[0-9][0-9]"
 	static const char rest[] = "-" D2 D2 D2 D2 "T" D2 D2 D2 "Z-" D2 D2 D2 D2
@@ -263,13 +263,13 @@ static struct output_name output_name_of(struct file *file)
 
 	for (const char *dash = strchr(name, '-'); dash; dash = strchr(dash + 1, '-'))
 		if (!fnmatch(rest, dash, FNM_EXTMATCH))
-			return (struct output_name){ name, (size_t)(dash - name), file };
-	return (struct output_name){ 0 };
+			return (struct inventory_output_name){ name, (size_t)(dash - name), file };
+	return (struct inventory_output_name){ 0 };
 }
 
 static int compare_output_names(const void *left, const void *right)
 {
-	const struct output_name *a = left, *b = right;
+	const struct inventory_output_name *a = left, *b = right;
 
 	if (a->length != b->length)
 		return a->length < b->length ? -1 : 1;
@@ -279,7 +279,7 @@ static int compare_output_names(const void *left, const void *right)
 /* Not by directory: an output's stripes lie in several. */
 static int number_outputs(struct inventory *inventory, struct error *err)
 {
-	struct output_name *names = calloc(inventory->file_count, sizeof(*names));
+	struct inventory_output_name *names = calloc(inventory->file_count, sizeof(*names));
 	size_t count = 0;
 
 	if (!names)
@@ -301,7 +301,7 @@ static int number_outputs(struct inventory *inventory, struct error *err)
  */
 static uint64_t began_ns(struct file *file)
 {
-	struct output_name name = output_name_of(file);
+	struct inventory_output_name name = output_name_of(file);
 	struct tm time = { 0 };
 	uint64_t named_ns;
 

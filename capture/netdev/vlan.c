@@ -9,12 +9,13 @@
 #include "base/bytes.h"
 
 /* An attribute's contents, which may be more attributes. */
-struct payload {
+struct vlan_payload {
 	const uint8_t *data; /* NULL if there is no such attribute */
 	size_t bytes;
 };
 
-static struct payload find_attribute(struct payload list, uint16_t type, size_t least_bytes)
+static struct vlan_payload find_attribute(struct vlan_payload list, uint16_t type,
+					  size_t least_bytes)
 {
 	for (size_t at = 0; at + sizeof(struct rtattr) <= list.bytes;) {
 		const struct rtattr *head = (const void *)(list.data + at);
@@ -22,23 +23,23 @@ static struct payload find_attribute(struct payload list, uint16_t type, size_t 
 		if (head->rta_len < sizeof(*head) || head->rta_len > list.bytes - at)
 			break;
 		if ((head->rta_type & NLA_TYPE_MASK) == type && RTA_PAYLOAD(head) >= least_bytes)
-			return (struct payload){ list.data + at + sizeof(*head),
-						 RTA_PAYLOAD(head) };
+			return (struct vlan_payload){ list.data + at + sizeof(*head),
+						      RTA_PAYLOAD(head) };
 		at += RTA_ALIGN(head->rta_len);
 	}
-	return (struct payload){ 0 };
+	return (struct vlan_payload){ 0 };
 }
 
-static bool parse_link(struct vlan_device *vlan, struct payload link)
+static bool parse_link(struct vlan_device *vlan, struct vlan_payload link)
 {
 	static const char vlan_kind[] = "vlan";
-	struct payload lower = find_attribute(link, IFLA_LINK, sizeof(uint32_t));
-	struct payload info = find_attribute(link, IFLA_LINKINFO, 0);
-	struct payload kind = find_attribute(info, IFLA_INFO_KIND, sizeof(vlan_kind));
-	struct payload data = find_attribute(info, IFLA_INFO_DATA, 0);
-	struct payload id = find_attribute(data, IFLA_VLAN_ID, sizeof(uint16_t));
-	struct payload protocol = find_attribute(data, IFLA_VLAN_PROTOCOL, sizeof(uint16_t));
-	struct payload flags = find_attribute(data, IFLA_VLAN_FLAGS, sizeof(uint32_t));
+	struct vlan_payload lower = find_attribute(link, IFLA_LINK, sizeof(uint32_t));
+	struct vlan_payload info = find_attribute(link, IFLA_LINKINFO, 0);
+	struct vlan_payload kind = find_attribute(info, IFLA_INFO_KIND, sizeof(vlan_kind));
+	struct vlan_payload data = find_attribute(info, IFLA_INFO_DATA, 0);
+	struct vlan_payload id = find_attribute(data, IFLA_VLAN_ID, sizeof(uint16_t));
+	struct vlan_payload protocol = find_attribute(data, IFLA_VLAN_PROTOCOL, sizeof(uint16_t));
+	struct vlan_payload flags = find_attribute(data, IFLA_VLAN_FLAGS, sizeof(uint32_t));
 
 	if (!kind.data || memcmp(kind.data, vlan_kind, sizeof(vlan_kind)) || !id.data ||
 	    !protocol.data || !lower.data || find_attribute(link, IFLA_LINK_NETNSID, 0).data)
@@ -69,5 +70,6 @@ bool vlan_device_find(struct vlan_device *vlan, unsigned interface_index)
 		bytes = recv(fd, &message, sizeof(message), MSG_DONTWAIT);
 	close(fd);
 	return bytes >= HEAD_BYTES && message.head.nlmsg_type == RTM_NEWLINK &&
-	       parse_link(vlan, (struct payload){ message.attributes, (size_t)bytes - HEAD_BYTES });
+	       parse_link(vlan,
+			  (struct vlan_payload){ message.attributes, (size_t)bytes - HEAD_BYTES });
 }

@@ -7,14 +7,14 @@
 #include "base/macros.h"
 #include "capture/netdev/netlink.h"
 
-struct question {
+struct egress_question {
 	unsigned index;
 	struct egress_reading reading;
 };
 
 static int take_link(void *context, const struct nlmsghdr *message)
 {
-	struct egress_reading *reading = &((struct question *)context)->reading;
+	struct egress_reading *reading = &((struct egress_question *)context)->reading;
 	int left = (int)IFLA_PAYLOAD(message);
 
 	for (const struct rtattr *at = IFLA_RTA(NLMSG_DATA(message)); RTA_OK(at, left);
@@ -32,7 +32,7 @@ static int take_link(void *context, const struct nlmsghdr *message)
 static int take_queue(void *context, const struct nlmsghdr *message)
 {
 	const struct tcmsg *queue = NLMSG_DATA(message);
-	struct question *question = context;
+	struct egress_question *question = context;
 	int left = (int)TCA_PAYLOAD(message);
 
 	if (queue->tcm_ifindex != (int)question->index || queue->tcm_parent != TC_H_ROOT)
@@ -55,7 +55,7 @@ struct egress_reading egress_read(unsigned interface_index)
 {
 	struct ifinfomsg link = { .ifi_index = (int)interface_index };
 	struct tcmsg queues = { .tcm_ifindex = (int)interface_index };
-	struct question question = { .index = interface_index };
+	struct egress_question question = { .index = interface_index };
 	int result = netlink_ask(RTM_GETQDISC, NLM_F_DUMP, &queues, sizeof(queues), take_queue,
 				 &question);
 

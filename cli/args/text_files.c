@@ -13,20 +13,21 @@
 #define NO_BREAK_SPACE "\xc2\xa0"
 #define FILTER_FILE_MAX MIB /* comments included */
 
-struct text_file {
+struct args_text_file {
 	const char *path;
 	FILE *stream;
 	unsigned line_number;
 	size_t bytes; /* read so far */
 };
 
-static int text_open(struct text_file *file, const char *path, struct error *err)
+static int text_open(struct args_text_file *file, const char *path, struct error *err)
 {
-	*file = (struct text_file){ path, strcmp(path, "-") ? fopen(path, "re") : stdin, 0, 0 };
+	*file = (struct args_text_file){ path, strcmp(path, "-") ? fopen(path, "re") : stdin, 0,
+					 0 };
 	return file->stream ? 0 : fail(err, errno, NULL, "can't open %s", path);
 }
 
-static void text_close(struct text_file *file)
+static void text_close(struct args_text_file *file)
 {
 	if (file->stream && file->stream != stdin)
 		fclose(file->stream);
@@ -38,7 +39,7 @@ static bool starts_with(const char *text, const char *start)
 }
 
 /* Returns 1 with a line, which may have ended in LF, CRLF or CR; 0 at the end; or -1. */
-static int text_read_line(struct text_file *file, char *line, size_t room, struct error *err)
+static int text_read_line(struct args_text_file *file, char *line, size_t room, struct error *err)
 {
 	size_t length = 0;
 	int c, next;
@@ -66,7 +67,8 @@ static int text_read_line(struct text_file *file, char *line, size_t room, struc
 }
 
 /* Appends the line up to its comment, with one blank before each word. NULL on failure. */
-static char *add_words(char *end, const char *line, const struct text_file *file, struct error *err)
+static char *add_words(char *end, const char *line, const struct args_text_file *file,
+		       struct error *err)
 {
 	for (bool in_word = false; *line && *line != '#'; line++) {
 		bool is_blank = isspace((unsigned char)*line) || starts_with(line, NO_BREAK_SPACE);
@@ -89,7 +91,7 @@ static char *add_words(char *end, const char *line, const struct text_file *file
 }
 
 /* The text has room for the file, a first blank and a NUL; the line for the file and a NUL. */
-static int read_words(struct text_file *file, char *text, char *line, struct error *err)
+static int read_words(struct args_text_file *file, char *text, char *line, struct error *err)
 {
 	int result;
 
@@ -106,7 +108,7 @@ static int read_words(struct text_file *file, char *text, char *line, struct err
 char *read_filter_file(const char *path, struct error *err)
 {
 	char *text = calloc(1, FILTER_FILE_MAX + 2), *line = malloc(FILTER_FILE_MAX + 1);
-	struct text_file file = { 0 };
+	struct args_text_file file = { 0 };
 	char *filter = NULL;
 
 	if (!text || !line ||
@@ -135,7 +137,7 @@ static const char *name_in(char *line)
 int read_name_list(struct string_list *list, const char *path, struct error *err)
 {
 	unsigned before = list->count;
-	struct text_file file;
+	struct args_text_file file;
 	char line[PATH_MAX];
 	int result = text_open(&file, path, err);
 

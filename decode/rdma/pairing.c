@@ -35,7 +35,7 @@ static bool is_rival(const struct rdma *rdma, uint32_t number, const struct flow
 
 static void note(struct rdma *rdma, const struct flow *flow, uint32_t psn, uint32_t port)
 {
-	struct sighting *sighting = &rdma->sightings[slot_of(rdma, &flow->key, psn, port)];
+	struct rdma_sighting *sighting = &rdma->sightings[slot_of(rdma, &flow->key, psn, port)];
 	bool first = is_rival(rdma, sighting->flows[0], flow, psn);
 	bool second = is_rival(rdma, sighting->flows[1], flow, psn);
 
@@ -53,7 +53,7 @@ void pairing_note_request(struct rdma *rdma, const struct flow *flow, const stru
 static struct flow *find(const struct rdma *rdma, const struct flow_key *hosts, uint32_t psn,
 			 uint32_t port)
 {
-	const struct sighting *sighting = &rdma->sightings[slot_of(rdma, hosts, psn, port)];
+	const struct rdma_sighting *sighting = &rdma->sightings[slot_of(rdma, hosts, psn, port)];
 	bool first = is_candidate(rdma, sighting->flows[0], hosts, psn);
 	bool second = is_candidate(rdma, sighting->flows[1], hosts, psn);
 

@@ -36,7 +36,7 @@ static uint32_t *hole_find(struct sequence *sequence, struct hole_pool *pool, ui
 	return link;
 }
 
-static void hole_add(struct sequence *sequence, struct hole_pool *pool, struct hole hole)
+static void hole_add(struct sequence *sequence, struct hole_pool *pool, struct sequence_hole hole)
 {
 	uint32_t *link, index;
 
@@ -58,7 +58,7 @@ static bool fill(struct sequence *sequence, struct hole_pool *pool, uint32_t sta
 	bool was_missing = false;
 
 	for (uint32_t *link; *(link = hole_find(sequence, pool, start));) {
-		struct hole hole = pool->holes[*link];
+		struct sequence_hole hole = pool->holes[*link];
 
 		if (!position_before(hole.start, end))
 			break;
@@ -66,9 +66,10 @@ static bool fill(struct sequence *sequence, struct hole_pool *pool, uint32_t sta
 		hole_remove(sequence, pool, link);
 		if (position_before(hole.start, start))
 			hole_add(sequence, pool,
-				 (struct hole){ .start = hole.start, .end = start });
+				 (struct sequence_hole){ .start = hole.start, .end = start });
 		if (position_before(end, hole.end))
-			hole_add(sequence, pool, (struct hole){ .start = end, .end = hole.end });
+			hole_add(sequence, pool,
+				 (struct sequence_hole){ .start = end, .end = hole.end });
 	}
 	return was_missing;
 }
@@ -84,7 +85,8 @@ static void skip_to(struct sequence *sequence, struct hole_pool *pool, uint32_t 
 	if (!position_before(from, start))
 		return;
 	sequence->gaps++;
-	hole_add(sequence, pool, (struct hole){ .start = from, .end = start, .is_gap = true });
+	hole_add(sequence, pool,
+		 (struct sequence_hole){ .start = from, .end = start, .is_gap = true });
 }
 
 static void advance(struct sequence *sequence, struct hole_pool *pool, uint32_t end)
@@ -119,7 +121,7 @@ static enum carried go_back(struct sequence *sequence, struct hole_pool *pool, u
 	if (position_before(start, sequence->first)) {
 		if (position_before(end, sequence->first))
 			hole_add(sequence, pool,
-				 (struct hole){ .start = end, .end = sequence->first });
+				 (struct sequence_hole){ .start = end, .end = sequence->first });
 		sequence->first = start;
 		is_new = true;
 	}
@@ -165,7 +167,7 @@ void sequence_await(struct sequence *sequence, uint32_t position, uint64_t time_
 	}
 }
 
-static void error_location_capture(struct sequence *sequence, struct hole *hole)
+static void error_location_capture(struct sequence *sequence, struct sequence_hole *hole)
 {
 	sequence->gaps -= hole->is_gap;
 	sequence->capture_gaps++;
@@ -176,7 +178,7 @@ static void settle_holes(struct sequence *sequence, struct hole_pool *pool, uint
 			 bool refused)
 {
 	while (sequence->holes) {
-		struct hole *hole = &pool->holes[sequence->holes];
+		struct sequence_hole *hole = &pool->holes[sequence->holes];
 		bool is_covered = !position_before(end, hole->end);
 
 		if (position_before(end, hole->start))

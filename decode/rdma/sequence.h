@@ -14,7 +14,7 @@
 /* Past either limit the oldest hole is forgotten, and what later fills it counts as a repeat. */
 enum { HOLES_PER_SEQUENCE = 256, HOLES_MAX = 1 << 20 };
 
-struct hole {
+struct sequence_hole {
 	uint32_t start, end;
 	uint32_t next; /* a list runs from the oldest, and ends at 0 */
 	bool is_gap;   /* counted among the gaps, with no sign yet that the fabric is at fault */
@@ -23,7 +23,7 @@ struct hole {
 /* Shared by all sequences. It starts as zeroes. */
 struct hole_pool {
 	uint32_t used, free;
-	struct hole holes[HOLES_MAX + 1];
+	struct sequence_hole holes[HOLES_MAX + 1];
 };
 
 struct sequence {

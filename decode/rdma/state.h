@@ -64,7 +64,7 @@ struct flow {
 };
 
 /* The unpaired flows that lately sent some PSN between two hosts. */
-struct sighting {
+struct rdma_sighting {
 	uint32_t flows[2];
 	bool crowded; /* there were more */
 };
@@ -85,7 +85,7 @@ struct rdma {
 	struct rdma_totals totals;
 	struct rdma_timeline timeline;
 	uint32_t by_key[FLOW_BUCKETS], by_id[FLOW_BUCKETS];
-	struct sighting sightings[SIGHTINGS];
+	struct rdma_sighting sightings[SIGHTINGS];
 	struct hole_pool holes;
 };
 

@@ -208,11 +208,11 @@ static void publish_losses(struct live *live)
 					       .missed = live_missed(live) });
 }
 
-enum attempt { STARTED, TAP_REFUSED, DEVICE_REFUSED };
+enum live_attempt { STARTED, TAP_REFUSED, DEVICE_REFUSED };
 
 /* TAP_DEFAULT stands for the kernel path. */
-static enum attempt try_tap(struct live *live, enum tap tap, const struct plan *plan,
-			    struct error *err)
+static enum live_attempt try_tap(struct live *live, enum tap tap, const struct plan *plan,
+				 struct error *err)
 {
 	struct live_config config = live->config;
 	struct source *source;
@@ -270,7 +270,7 @@ static void tell_of_outcome(struct live *live, bool misses_roce)
 static int open_adapter(struct live *live, const struct plan *plan, struct error *err)
 {
 	enum tap first = first_tap(live, plan), second = second_tap(live, plan, first);
-	enum attempt attempt = try_tap(live, first, plan, err);
+	enum live_attempt attempt = try_tap(live, first, plan, err);
 	struct error ignored;
 
 	if (attempt == STARTED)

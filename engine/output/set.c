@@ -20,7 +20,7 @@ struct output_slot {
 	uint64_t progress_bytes, progress_ns;
 };
 
-struct output_name {
+struct set_output_name {
 	const char *text; /* follows it in the same allocation */
 	unsigned index;
 };
@@ -50,15 +50,15 @@ static bool grow(void *array, size_t count, size_t size)
 
 static int compare_names(const void *left, const void *right)
 {
-	const struct output_name *a = left, *b = right;
+	const struct set_output_name *a = left, *b = right;
 
 	return strcmp(a->text, b->text);
 }
 
 static int find_or_add_name(struct output_set *set, const char *text)
 {
-	struct output_name *name,
-		**found = tfind(&(struct output_name){ .text = text }, &set->names, compare_names);
+	struct set_output_name *name, **found = tfind(&(struct set_output_name){ .text = text },
+						      &set->names, compare_names);
 	size_t bytes = strlen(text) + 1;
 
 	if (found)
@@ -67,7 +67,7 @@ static int find_or_add_name(struct output_set *set, const char *text)
 	    !grow(&set->stats, set->name_count, sizeof(*set->stats)) ||
 	    !(name = malloc(sizeof(*name) + bytes)))
 		return -1;
-	*name = (struct output_name){ memcpy(name + 1, text, bytes), set->name_count };
+	*name = (struct set_output_name){ memcpy(name + 1, text, bytes), set->name_count };
 	if (!tsearch(name, &set->names, compare_names)) {
 		free(name);
 		return -1;

@@ -20,7 +20,7 @@
 
 enum { NOBODY = 65534, CANDIDATES_MAX = 5 };
 
-enum verdict { MAY_WRITE, MAY_NOT_WRITE, MAY_NOT_OVERWRITE, SHUT_OUT, CANNOT_BECOME };
+enum identity_verdict { MAY_WRITE, MAY_NOT_WRITE, MAY_NOT_OVERWRITE, SHUT_OUT, CANNOT_BECOME };
 
 /* The nearest directory above the path that exists: a dated series makes the ones below it. */
 static const char *directory_of(const char *path, char directory[PATH_MAX], struct stat *status)
@@ -100,8 +100,9 @@ static const char *earlier_output(struct destination destination, char path[PATH
 	return stat(path, status) ? NULL : path;
 }
 
-static enum verdict become_and_try(const struct identity *identity, struct destination destination,
-				   const char *target, int mode)
+static enum identity_verdict become_and_try(const struct identity *identity,
+					    struct destination destination, const char *target,
+					    int mode)
 {
 	int held[] = { hold(destination.path ?: "-"), hold(destination.reports[0]),
 		       hold(destination.reports[1]) };
@@ -118,7 +119,7 @@ static enum verdict become_and_try(const struct identity *identity, struct desti
 }
 
 /* Asks the kernel, in a child, so that ACLs, mounts and security modules all have their say. */
-static enum verdict try_as(const struct identity *identity, struct destination destination)
+static enum identity_verdict try_as(const struct identity *identity, struct destination destination)
 {
 	char directory[PATH_MAX];
 	const char *target = destination.path;
@@ -137,7 +138,7 @@ static enum verdict try_as(const struct identity *identity, struct destination d
 		_exit(become_and_try(identity, destination, target, mode));
 	if (child < 0 || waitpid(child, &status, 0) < 0 || !WIFEXITED(status))
 		return CANNOT_BECOME;
-	return (enum verdict)WEXITSTATUS(status);
+	return (enum identity_verdict)WEXITSTATUS(status);
 }
 
 bool identity_may_write(const struct identity *identity, struct destination destination)
@@ -263,7 +264,7 @@ static int choose_named(struct identity *identity, const char *user, struct dest
 {
 	char directory[PATH_MAX];
 	struct stat status;
-	enum verdict verdict;
+	enum identity_verdict verdict;
 
 	if (!find_by_name(identity, user))
 		return fail(err, 0, NULL, "Couldn't find user '%s'", user);
@@ -302,7 +303,7 @@ static void choose_default(struct identity *identity, struct destination destina
 		return;
 	count = list_candidates(candidates, destination);
 	for (unsigned i = 0; i < count; i++) {
-		enum verdict verdict = try_as(&candidates[i], destination);
+		enum identity_verdict verdict = try_as(&candidates[i], destination);
 
 		if (verdict == MAY_WRITE) {
 			*identity = candidates[i];

@@ -53,7 +53,7 @@ struct index_builder {
 };
 
 /* The open block's bits. */
-struct column {
+struct builder_column {
 	uint64_t *words, bit;
 	unsigned rows_set;
 };
@@ -227,7 +227,7 @@ static void open_block(struct index_builder *builder)
 	at->rows_set = 0;
 }
 
-static ALWAYS_INLINE void set_row(struct column *column, unsigned row)
+static ALWAYS_INLINE void set_row(struct builder_column *column, unsigned row)
 {
 	uint64_t word = column->words[row];
 
@@ -235,7 +235,7 @@ static ALWAYS_INLINE void set_row(struct column *column, unsigned row)
 	column->words[row] = word | column->bit;
 }
 
-static ALWAYS_INLINE void set_key(struct column *column, enum key_kind kind, uint64_t value)
+static ALWAYS_INLINE void set_key(struct builder_column *column, enum key_kind kind, uint64_t value)
 {
 	uint64_t hash = key_hash(kind, value);
 
@@ -246,13 +246,13 @@ static ALWAYS_INLINE void set_key(struct column *column, enum key_kind kind, uin
 		set_row(column, key_row(hash, 2));
 }
 
-static ALWAYS_INLINE void set_port(struct column *column, const uint8_t *at)
+static ALWAYS_INLINE void set_port(struct builder_column *column, const uint8_t *at)
 {
 	set_key(column, KEY_PORT_HIGH, *at);
 	set_key(column, KEY_PORT, load_be16(at));
 }
 
-static ALWAYS_INLINE void set_ipv4_address(struct column *column, const uint8_t *at)
+static ALWAYS_INLINE void set_ipv4_address(struct builder_column *column, const uint8_t *at)
 {
 	uint32_t address = load_be32(at);
 
@@ -262,7 +262,7 @@ static ALWAYS_INLINE void set_ipv4_address(struct column *column, const uint8_t 
 	set_key(column, KEY_IPV4, address);
 }
 
-static ALWAYS_INLINE void set_ipv6_address(struct column *column, const uint8_t *at)
+static ALWAYS_INLINE void set_ipv6_address(struct builder_column *column, const uint8_t *at)
 {
 	uint64_t network = be64toh(load64(at));
 
@@ -276,7 +276,7 @@ static ALWAYS_INLINE void set_ipv6_address(struct column *column, const uint8_t 
  * Reads each field where a filter program does: the ports are the four bytes after the IP header,
  * whatever the protocol and in any fragment. Returns the row of the packet's family.
  */
-static ALWAYS_INLINE unsigned set_ip(struct column *column, bool ipv4, const uint8_t *ip,
+static ALWAYS_INLINE unsigned set_ip(struct builder_column *column, bool ipv4, const uint8_t *ip,
 				     uint32_t bytes)
 {
 	uint32_t head = ipv4 && bytes ? (*ip & 0xfU) * 4 : IPV6_BYTES;
@@ -298,7 +298,7 @@ static ALWAYS_INLINE unsigned set_ip(struct column *column, bool ipv4, const uin
 	return ROW_IPV6;
 }
 
-static ALWAYS_INLINE unsigned set_packet(struct column *column, const struct layout *layout,
+static ALWAYS_INLINE unsigned set_packet(struct builder_column *column, const struct layout *layout,
 					 const struct packet *packet)
 {
 	const uint8_t *data = packet->data;
@@ -330,7 +330,7 @@ void index_builder_add(struct index_builder *builder, const struct packet *packe
 	struct progress *at = &builder->at;
 	struct segment_head *head = &at->head;
 	struct index_group *group;
-	struct column column;
+	struct builder_column column;
 	unsigned block;
 
 	if (UNLIKELY(builder->fd < 0))
@@ -342,8 +342,8 @@ void index_builder_add(struct index_builder *builder, const struct packet *packe
 		builder->layout = layout_of(linktype);
 	}
 	block = head->blocks - 1;
-	column = (struct column){ builder->words[block / GROUP_BLOCKS],
-				  UINT64_C(1) << block % GROUP_BLOCKS, at->rows_set };
+	column = (struct builder_column){ builder->words[block / GROUP_BLOCKS],
+					  UINT64_C(1) << block % GROUP_BLOCKS, at->rows_set };
 	set_row(&column, set_packet(&column, &builder->layout, packet));
 	if (UNLIKELY(at->follows_structure))
 		set_row(&column, ROW_STRUCTURE);

@@ -15,7 +15,7 @@ enum {
 };
 
 /* What came of one block. */
-enum step { STEP_FAILED = -1, STEP_TAKEN, STEP_LEFT };
+enum pcapng_parse_step { STEP_FAILED = -1, STEP_TAKEN, STEP_LEFT };
 
 /* The value of the first option with this code between `at` and the block's end, or NULL. */
 static const uint8_t *find_option(bool swapped, const struct block *block, size_t at, uint16_t code,
@@ -33,7 +33,8 @@ static const uint8_t *find_option(bool swapped, const struct block *block, size_
 	return NULL;
 }
 
-static enum step parse_section(struct reader *reader, const struct block *block, struct error *err)
+static enum pcapng_parse_step parse_section(struct reader *reader, const struct block *block,
+					    struct error *err)
 {
 	if (block->size < SECTION_MIN || file16(reader->swapped, block->start + 12) != 1)
 		return reader_damaged(reader, err, "unsupported pcapng version");
@@ -55,8 +56,8 @@ static uint64_t ticks_per_s(uint8_t resolution)
 	return ticks;
 }
 
-static enum step parse_interface(struct reader *reader, const struct block *block,
-				 struct error *err)
+static enum pcapng_parse_step parse_interface(struct reader *reader, const struct block *block,
+					      struct error *err)
 {
 	enum { OPTIONS = 16 };
 	bool swapped = reader->swapped;
@@ -117,8 +118,8 @@ static void read_options(struct reader *reader, const struct block *block, struc
 		packet->option_words = annotate_packet(reader, block, at);
 }
 
-static enum step parse_packet(struct reader *reader, const struct block *block, struct batch *batch,
-			      unsigned most, struct error *err)
+static enum pcapng_parse_step parse_packet(struct reader *reader, const struct block *block,
+					   struct batch *batch, unsigned most, struct error *err)
 {
 	bool swapped = reader->swapped, simple = block->type == SIMPLE_PACKET;
 	size_t head = simple ? SIMPLE_HEAD : PCAPNG_RECORD_HEAD;
@@ -168,18 +169,18 @@ static bool is_of_interest(uint32_t type)
 	       type == PCAPNG_INTERFACE || type == SIMPLE_PACKET || type == OBSOLETE_PACKET;
 }
 
-static enum step skip_block(struct reader *reader, const struct block *block)
+static enum pcapng_parse_step skip_block(struct reader *reader, const struct block *block)
 {
 	annotate_other(reader, block);
 	reader->skip_bytes = block->size;
 	return STEP_TAKEN;
 }
 
-static enum step parse_block(struct reader *reader, struct batch *batch, unsigned most,
-			     struct error *err)
+static enum pcapng_parse_step parse_block(struct reader *reader, struct batch *batch, unsigned most,
+					  struct error *err)
 {
 	struct block block = { .start = reader->input.at };
-	enum step step;
+	enum pcapng_parse_step step;
 
 	if (load32(block.start) == PCAPNG_SECTION) {
 		reader->swapped = load32(block.start + 8) != PCAPNG_BYTE_ORDER;
@@ -219,7 +220,7 @@ static enum step parse_block(struct reader *reader, struct batch *batch, unsigne
 int pcapng_parse(struct reader *reader, struct batch *batch, unsigned most, struct error *err)
 {
 	struct input *input = &reader->input;
-	enum step step = STEP_TAKEN;
+	enum pcapng_parse_step step = STEP_TAKEN;
 
 	while (step == STEP_TAKEN) {
 		size_t skipped = MIN(reader->skip_bytes, input_bytes(input));

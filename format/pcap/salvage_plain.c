@@ -12,7 +12,7 @@ enum {
 	USUAL_PACKET_MAX = 2048,
 };
 
-enum verdict { INTACT, TOUCHED, BEFORE_GARBAGE };
+enum salvage_plain_verdict { INTACT, TOUCHED, BEFORE_GARBAGE };
 
 /* A whole item, and what follows it in the window. */
 struct place {
@@ -69,7 +69,8 @@ static bool owns_its_zeros(const struct place *record, struct ending last)
 }
 
 /* Nothing marks a pcap record's end, so damage to the next one's head may have begun in it. */
-static enum verdict judge(const struct walk *walk, const struct place *item, struct ending last)
+static enum salvage_plain_verdict judge(const struct walk *walk, const struct place *item,
+					struct ending last)
 {
 	const uint8_t *next = item->at + item->size;
 	size_t head = MIN(item->bytes - item->size, PCAP_RECORD_HEAD);
@@ -199,7 +200,7 @@ static void take(struct walk *walk, const struct place *item, struct ending *las
 static uint64_t step(struct walk *walk, uint64_t offset, struct ending *last)
 {
 	struct place item = { .offset = offset };
-	enum verdict verdict = TOUCHED;
+	enum salvage_plain_verdict verdict = TOUCHED;
 	uint64_t next;
 	ssize_t size;
 

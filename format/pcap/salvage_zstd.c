@@ -15,7 +15,7 @@ enum { BLOCK_HEAD = 3, BLOCK_RAW = 0, BLOCK_RLE = 1, FRAME_HEAD_MIN = 6 };
 
 #define NOWHERE UINT64_MAX
 
-enum outcome { GOES_ON, ENDED, TORN, BROKEN, WRONG_CHECKSUM };
+enum salvage_zstd_outcome { GOES_ON, ENDED, TORN, BROKEN, WRONG_CHECKSUM };
 
 /* A place between blocks that is between items too, where the frame could be ended. */
 struct mark {
@@ -69,8 +69,8 @@ static void note_zeros(struct frame *frame, const uint8_t *block, size_t bytes)
 }
 
 /* Decompresses the bytes and takes the items that they complete. */
-static enum outcome unpack(struct unpacker *unpacker, struct walk *walk, const uint8_t *at,
-			   size_t bytes, bool raw)
+static enum salvage_zstd_outcome unpack(struct unpacker *unpacker, struct walk *walk,
+					const uint8_t *at, size_t bytes, bool raw)
 {
 	struct frame *frame = &unpacker->frame;
 	ZSTD_outBuffer out = { unpacker->plain, sizeof(unpacker->plain), frame->pending_bytes };
@@ -115,13 +115,13 @@ static void pass_block(struct frame *frame, const struct walk *walk, size_t byte
 }
 
 /* Empty blocks come only as padding before the frame's end. Zeros read as such blocks. */
-static enum outcome read_block(struct unpacker *unpacker, struct walk *walk)
+static enum salvage_zstd_outcome read_block(struct unpacker *unpacker, struct walk *walk)
 {
 	struct frame *frame = &unpacker->frame;
 	uint64_t padding = frame->offset - frame->trusted;
 	size_t bytes, size, content;
 	const uint8_t *at = window_look(walk->window, frame->offset, &bytes);
-	enum outcome outcome;
+	enum salvage_zstd_outcome outcome;
 	unsigned type;
 
 	bytes = MIN(bytes, frame->limit - MIN(frame->offset, frame->limit));
@@ -156,14 +156,14 @@ static enum outcome read_block(struct unpacker *unpacker, struct walk *walk)
 	return outcome;
 }
 
-static enum outcome read_frame(struct unpacker *unpacker, struct walk *walk, uint64_t start,
-			       uint64_t limit)
+static enum salvage_zstd_outcome read_frame(struct unpacker *unpacker, struct walk *walk,
+					    uint64_t start, uint64_t limit)
 {
 	struct frame *frame = &unpacker->frame;
 	struct mark mark = { start, walk->found.packets, 0 };
 	size_t bytes, head;
 	const uint8_t *at = window_look(walk->window, start, &bytes);
-	enum outcome outcome;
+	enum salvage_zstd_outcome outcome;
 
 	*frame = (struct frame){ .start = start,
 				 .limit = limit,
@@ -258,7 +258,8 @@ static uint64_t lost_page_before_padding(const struct walk *walk, const struct f
 }
 
 /* How far a frame can be trusted. NOWHERE: to its end. */
-static uint64_t trust(const struct walk *walk, const struct frame *frame, enum outcome outcome)
+static uint64_t trust(const struct walk *walk, const struct frame *frame,
+		      enum salvage_zstd_outcome outcome)
 {
 	/* Without a failure that points to it, a mere sector of zeros may be the data's own. */
 	bool failed = frame->has_checksum && outcome != TORN;
@@ -290,7 +291,7 @@ static uint64_t step(struct unpacker *unpacker, struct walk *walk, uint64_t star
 	const struct frame *frame = &unpacker->frame;
 	struct window *window = walk->window;
 	struct walk trial = *walk;
-	enum outcome outcome;
+	enum salvage_zstd_outcome outcome;
 	uint64_t limit, next;
 	bool is_hole, is_tail;
 

@@ -22,7 +22,7 @@ enum {
 	CUBES_INSERTED_MAX = 32, /* the larger edge's cubes are compared with this many at most */
 };
 
-struct walk {
+struct derive_walk {
 	const struct derive_options *options;
 	struct trace trace;
 	struct cover *covers; /* by instruction; freed when its last entry has used it */
@@ -133,7 +133,7 @@ static int follow_edge(struct cover *result, const struct edge edges[2],
 	return 0;
 }
 
-static void release(struct walk *walk, uint32_t pc)
+static void release(struct derive_walk *walk, uint32_t pc)
 {
 	if (--walk->trace.steps[pc].entries)
 		return;
@@ -141,7 +141,7 @@ static void release(struct walk *walk, uint32_t pc)
 	cover_free(&walk->covers[pc]);
 }
 
-static void keep_within_bounds(struct walk *walk, struct cover *cover)
+static void keep_within_bounds(struct derive_walk *walk, struct cover *cover)
 {
 	size_t limit = walk->options->cubes_max;
 	size_t earned =
@@ -157,7 +157,7 @@ static void keep_within_bounds(struct walk *walk, struct cover *cover)
 }
 
 /* The limit may have fallen since the cover was made. */
-static const struct cover *cover_at(struct walk *walk, uint32_t pc)
+static const struct cover *cover_at(struct derive_walk *walk, uint32_t pc)
 {
 	size_t before = walk->covers[pc].count;
 
@@ -166,7 +166,7 @@ static const struct cover *cover_at(struct walk *walk, uint32_t pc)
 	return &walk->covers[pc];
 }
 
-static int walk_branch(struct walk *walk, const struct step *step, struct cover *result)
+static int walk_branch(struct derive_walk *walk, const struct step *step, struct cover *result)
 {
 	const struct cover *covers[2] = { cover_at(walk, step->next[0]),
 					  cover_at(walk, step->next[1]) };
@@ -184,7 +184,7 @@ static int walk_branch(struct walk *walk, const struct step *step, struct cover 
 	return 0;
 }
 
-static int walk_on(struct walk *walk, uint32_t next, struct cover *result)
+static int walk_on(struct derive_walk *walk, uint32_t next, struct cover *result)
 {
 	if (walk->trace.steps[next].entries == 1) {
 		*result = walk->covers[next];
@@ -199,7 +199,7 @@ static int walk_on(struct walk *walk, uint32_t next, struct cover *result)
 	return 0;
 }
 
-static int add_whole(const struct walk *walk, struct cover *cover, bool exact)
+static int add_whole(const struct derive_walk *walk, struct cover *cover, bool exact)
 {
 	struct cube whole = cube_whole(walk->family, exact);
 
@@ -207,7 +207,7 @@ static int add_whole(const struct walk *walk, struct cover *cover, bool exact)
 }
 
 /* A load past the end of the packet rejects it, whatever the rest of the program says. */
-static int allow_for_abort(const struct walk *walk, struct cover *cover)
+static int allow_for_abort(const struct derive_walk *walk, struct cover *cover)
 {
 	if (walk->options->rejected)
 		return add_whole(walk, cover, false);
@@ -216,7 +216,7 @@ static int allow_for_abort(const struct walk *walk, struct cover *cover)
 	return 0;
 }
 
-static int walk_step(struct walk *walk, const struct step *step, struct cover *result)
+static int walk_step(struct derive_walk *walk, const struct step *step, struct cover *result)
 {
 	switch (step->kind) {
 	case STEP_GO:
@@ -237,7 +237,7 @@ static int walk_step(struct walk *walk, const struct step *step, struct cover *r
 }
 
 /* Leaves the shape's cover at the first instruction. */
-static int walk_shape(struct walk *walk, const struct shape *shape)
+static int walk_shape(struct derive_walk *walk, const struct shape *shape)
 {
 	walk->family = shape->family;
 	trace_run(&walk->trace, shape);
@@ -264,7 +264,7 @@ static uint32_t aborting_shapes(const struct trace *trace, const struct shape *s
 	return shapes;
 }
 
-static int add_shape(struct walk *walk, struct cover *cover, const struct shape *shape,
+static int add_shape(struct derive_walk *walk, struct cover *cover, const struct shape *shape,
 		     bool any_tags)
 {
 	int result = walk_shape(walk, shape);
@@ -288,7 +288,7 @@ int derive_cover(struct cover *cover, const struct bpf_program *program,
 {
 	bool any_tags = options->skips_tags || !options->layout.has_type;
 	struct shape shape = { .layout = options->layout, .arp_addresses = options->arp_addresses };
-	struct walk walk = { .options = options };
+	struct derive_walk walk = { .options = options };
 	int result = trace_init(&walk.trace, program);
 
 	if (!result && !(walk.covers = calloc(walk.trace.count, sizeof(*walk.covers))))

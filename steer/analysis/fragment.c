@@ -14,20 +14,20 @@ enum { LINK_NULL = 0, LINK_LOOP = 108, LINK_IPV4 = 228, LINK_IPV6 = 229, LOOPBAC
 enum { LABEL_BYTES = 4, PPPOE_BYTES = 8, PPP_IPV4 = 0x21, PPP_IPV6 = 0x57 };
 
 /* How far the link's headers have been read. Callers check `at` against the packet's length. */
-struct cursor {
+struct fragment_cursor {
 	const uint8_t *data;
 	uint32_t at, end;
 	uint32_t vlans;
 };
 
-static enum family family_by_version(const struct cursor *cursor)
+static enum family family_by_version(const struct fragment_cursor *cursor)
 {
 	unsigned version = cursor->at < cursor->end ? cursor->data[cursor->at] >> 4 : 0;
 
 	return version == 4 ? FAMILY_IPV4 : version == 6 ? FAMILY_IPV6 : FAMILY_OTHER;
 }
 
-static enum family skip_labels(struct cursor *cursor)
+static enum family skip_labels(struct fragment_cursor *cursor)
 {
 	while (cursor->at + LABEL_BYTES <= cursor->end) {
 		cursor->at += LABEL_BYTES;
@@ -37,7 +37,7 @@ static enum family skip_labels(struct cursor *cursor)
 	return FAMILY_OTHER;
 }
 
-static enum family skip_pppoe(struct cursor *cursor)
+static enum family skip_pppoe(struct fragment_cursor *cursor)
 {
 	uint16_t protocol;
 
@@ -48,7 +48,7 @@ static enum family skip_pppoe(struct cursor *cursor)
 				      : FAMILY_OTHER;
 }
 
-static enum family skip_typed_link(struct cursor *cursor, const struct layout *layout)
+static enum family skip_typed_link(struct fragment_cursor *cursor, const struct layout *layout)
 {
 	uint16_t type;
 
@@ -71,7 +71,8 @@ static enum family skip_typed_link(struct cursor *cursor, const struct layout *l
 	return type == ETH_P_IP ? FAMILY_IPV4 : type == ETH_P_IPV6 ? FAMILY_IPV6 : FAMILY_OTHER;
 }
 
-static enum family skip_link(struct cursor *cursor, uint32_t linktype, const struct layout *layout)
+static enum family skip_link(struct fragment_cursor *cursor, uint32_t linktype,
+			     const struct layout *layout)
 {
 	if (layout->has_type)
 		return skip_typed_link(cursor, layout);
@@ -128,8 +129,8 @@ bool fragment_find(struct fragment *fragment, const struct packet *packet, uint3
 		   const struct layout *layout)
 {
 	/* One byte more, for the IP version. */
-	struct cursor cursor = { packet->data, 0, MIN(packet->caplen, FRAGMENT_LINK_BYTES_MAX + 1),
-				 0 };
+	struct fragment_cursor cursor = { packet->data, 0,
+					  MIN(packet->caplen, FRAGMENT_LINK_BYTES_MAX + 1), 0 };
 	enum family family = skip_link(&cursor, linktype, layout);
 	const uint8_t *ip;
 

@@ -17,7 +17,7 @@ enum symbol_kind {
 	SYMBOL_IPV4_LENGTH, /* of the header, plus max - IPV4_HEADER_MAX */
 };
 
-struct symbol {
+struct trace_symbol {
 	enum symbol_kind kind;
 	uint32_t max; /* the value is never greater */
 	struct load load;
@@ -26,27 +26,27 @@ struct symbol {
 enum { REGISTER_A = BPF_MEMWORDS, REGISTER_X, REGISTER_COUNT };
 
 struct registers {
-	struct symbol at[REGISTER_COUNT]; /* scratch memory first */
+	struct trace_symbol at[REGISTER_COUNT]; /* scratch memory first */
 };
 
-static struct symbol constant(uint32_t value)
+static struct trace_symbol constant(uint32_t value)
 {
-	return (struct symbol){ .kind = SYMBOL_CONSTANT, .max = value };
+	return (struct trace_symbol){ .kind = SYMBOL_CONSTANT, .max = value };
 }
 
-static struct symbol up_to(uint64_t max)
+static struct trace_symbol up_to(uint64_t max)
 {
-	return (struct symbol){ .kind = SYMBOL_UNKNOWN, .max = MIN(max, UINT32_MAX) };
+	return (struct trace_symbol){ .kind = SYMBOL_UNKNOWN, .max = MIN(max, UINT32_MAX) };
 }
 
-static bool symbols_equal(const struct symbol *left, const struct symbol *right)
+static bool symbols_equal(const struct trace_symbol *left, const struct trace_symbol *right)
 {
 	return left->kind == right->kind && left->max == right->max &&
 	       left->load.offset == right->load.offset && left->load.bytes == right->load.bytes &&
 	       left->load.after_ipv4 == right->load.after_ipv4;
 }
 
-static struct symbol symbol_and(struct symbol left, struct symbol right)
+static struct trace_symbol symbol_and(struct trace_symbol left, struct trace_symbol right)
 {
 	if (left.kind == SYMBOL_LOAD && right.kind == SYMBOL_CONSTANT) {
 		left.max = left.load.mask &= right.max;
@@ -55,10 +55,10 @@ static struct symbol symbol_and(struct symbol left, struct symbol right)
 	return up_to(MIN(left.max, right.max));
 }
 
-static struct symbol symbol_add(struct symbol left, struct symbol right)
+static struct trace_symbol symbol_add(struct trace_symbol left, struct trace_symbol right)
 {
 	uint64_t max = (uint64_t)left.max + right.max;
-	struct symbol sum = up_to(max);
+	struct trace_symbol sum = up_to(max);
 
 	if (left.kind == SYMBOL_CONSTANT && right.kind == SYMBOL_CONSTANT)
 		return constant(max);
@@ -69,7 +69,8 @@ static struct symbol symbol_add(struct symbol left, struct symbol right)
 	return sum;
 }
 
-static struct symbol compute(unsigned operation, struct symbol left, struct symbol right)
+static struct trace_symbol compute(unsigned operation, struct trace_symbol left,
+				   struct trace_symbol right)
 {
 	bool small_shift = right.kind == SYMBOL_CONSTANT && right.max < 32;
 
@@ -96,16 +97,17 @@ static struct symbol compute(unsigned operation, struct symbol left, struct symb
 }
 
 /* The instruction being traced. */
-struct cursor {
+struct trace_cursor {
 	struct trace *trace;
 	const struct shape *shape;
 	uint32_t pc;
 	const struct bpf_insn *insn;
 	struct step *step;
-	struct symbol *at; /* the registers, changed in place */
+	struct trace_symbol *at; /* the registers, changed in place */
 };
 
-static struct symbol load_packet(struct cursor *cursor, struct symbol index, uint8_t bytes)
+static struct trace_symbol load_packet(struct trace_cursor *cursor, struct trace_symbol index,
+				       uint8_t bytes)
 {
 	uint64_t last = (uint64_t)index.max + cursor->insn->k;
 	struct load load = { .offset = last,
@@ -123,13 +125,13 @@ static struct symbol load_packet(struct cursor *cursor, struct symbol index, uin
 		load.after_ipv4 = true;
 	}
 	cursor->step->may_abort = !shape_holds(cursor->shape, &load);
-	return (struct symbol){ .kind = SYMBOL_LOAD, .max = load.mask, .load = load };
+	return (struct trace_symbol){ .kind = SYMBOL_LOAD, .max = load.mask, .load = load };
 }
 
-static struct symbol load_header_length(struct cursor *cursor)
+static struct trace_symbol load_header_length(struct trace_cursor *cursor)
 {
 	const struct shape *shape = cursor->shape;
-	struct symbol length = up_to(IPV4_HEADER_MAX);
+	struct trace_symbol length = up_to(IPV4_HEADER_MAX);
 
 	load_packet(cursor, constant(0), 1);
 	if (shape_has_family(shape) && shape->family == FAMILY_IPV4 &&
@@ -138,7 +140,7 @@ static struct symbol load_header_length(struct cursor *cursor)
 	return length;
 }
 
-static struct symbol load_operand(struct cursor *cursor)
+static struct trace_symbol load_operand(struct trace_cursor *cursor)
 {
 	const struct bpf_insn *insn = cursor->insn;
 	uint8_t bytes = BPF_SIZE(insn->code) == BPF_W ? 4 : BPF_SIZE(insn->code) == BPF_H ? 2 : 1;
@@ -159,16 +161,16 @@ static struct symbol load_operand(struct cursor *cursor)
 	}
 }
 
-static struct symbol second_operand(const struct cursor *cursor)
+static struct trace_symbol second_operand(const struct trace_cursor *cursor)
 {
 	return BPF_SRC(cursor->insn->code) == BPF_X ? cursor->at[REGISTER_X]
 						    : constant(cursor->insn->k);
 }
 
 /* Where paths meet, a register keeps its symbol only if they agree on it. */
-static void enter(struct cursor *cursor, uint32_t pc)
+static void enter(struct trace_cursor *cursor, uint32_t pc)
 {
-	struct symbol *there = cursor->trace->registers[pc].at;
+	struct trace_symbol *there = cursor->trace->registers[pc].at;
 
 	if (!cursor->trace->steps[pc].entries++) {
 		memcpy(there, cursor->at, sizeof(struct registers));
@@ -179,12 +181,12 @@ static void enter(struct cursor *cursor, uint32_t pc)
 			there[i] = up_to(MAX(there[i].max, cursor->at[i].max));
 }
 
-static bool lies_ahead(const struct cursor *cursor, uint32_t skip)
+static bool lies_ahead(const struct trace_cursor *cursor, uint32_t skip)
 {
 	return skip < cursor->trace->count - cursor->pc - 1;
 }
 
-static void go(struct cursor *cursor, uint32_t skip)
+static void go(struct trace_cursor *cursor, uint32_t skip)
 {
 	if (!lies_ahead(cursor, skip)) {
 		/* `protochain` jumps back, and may walk to the end of the packet. */
@@ -198,9 +200,9 @@ static void go(struct cursor *cursor, uint32_t skip)
 }
 
 /* For BPF_JSET it is the test that no bit is set, so the caller swaps the edges. */
-static struct test compare(const struct cursor *cursor)
+static struct test compare(const struct trace_cursor *cursor)
 {
-	struct symbol left = cursor->at[REGISTER_A], right = second_operand(cursor);
+	struct trace_symbol left = cursor->at[REGISTER_A], right = second_operand(cursor);
 
 	if (left.kind != SYMBOL_LOAD || right.kind != SYMBOL_CONSTANT)
 		return (struct test){ .kind = TEST_UNKNOWN };
@@ -219,7 +221,7 @@ static struct test compare(const struct cursor *cursor)
 	}
 }
 
-static void branch(struct cursor *cursor)
+static void branch(struct trace_cursor *cursor)
 {
 	const struct bpf_insn *insn = cursor->insn;
 	bool swap = BPF_OP(insn->code) == BPF_JSET;
@@ -240,9 +242,9 @@ static void branch(struct cursor *cursor)
 	}
 }
 
-static void calculate(struct cursor *cursor)
+static void calculate(struct trace_cursor *cursor)
 {
-	struct symbol operand = second_operand(cursor);
+	struct trace_symbol operand = second_operand(cursor);
 	unsigned operation = BPF_OP(cursor->insn->code);
 
 	if (operation == BPF_DIV || operation == BPF_MOD)
@@ -250,10 +252,10 @@ static void calculate(struct cursor *cursor)
 	cursor->at[REGISTER_A] = compute(operation, cursor->at[REGISTER_A], operand);
 }
 
-static void execute(struct cursor *cursor)
+static void execute(struct trace_cursor *cursor)
 {
 	const struct bpf_insn *insn = cursor->insn;
-	struct symbol *at = cursor->at;
+	struct trace_symbol *at = cursor->at;
 
 	switch (BPF_CLASS(insn->code)) {
 	case BPF_RET:
@@ -300,7 +302,7 @@ void trace_run(struct trace *trace, const struct shape *shape)
 	trace->steps[0].entries = 1;
 	trace->reach = 0;
 	for (uint32_t pc = 0; pc < trace->count; pc++) {
-		struct cursor cursor = {
+		struct trace_cursor cursor = {
 			.trace = trace,
 			.shape = shape,
 			.pc = pc,

@@ -9,12 +9,12 @@ enum { RANGE_STEP_BITS = 2, PREFIX_STEP_BITS = 4, SEEN_WORDS_MAX = 1024 };
 enum { SAMPLE_FACTOR = 2, PAIRS_PER_CUBE = 64 };
 
 /* A run of address bytes that is shortened as one prefix. */
-struct prefix {
+struct widen_prefix {
 	enum family family; /* FAMILY_COUNT for all */
 	unsigned first, bytes;
 };
 
-static const struct prefix prefixes[] = {
+static const struct widen_prefix prefixes[] = {
 	{ FAMILY_COUNT, ADDRESS_DST_MAC, 6 }, { FAMILY_COUNT, ADDRESS_SRC_MAC, 6 },
 	{ FAMILY_IPV6, ADDRESS_SRC_IP, 16 },  { FAMILY_IPV6, ADDRESS_DST_IP, 16 },
 	{ FAMILY_IPV4, ADDRESS_SRC_IP, 4 },   { FAMILY_IPV4, ADDRESS_DST_IP, 4 },
@@ -83,7 +83,7 @@ static void coarsen_range(struct cover *cover, enum field field)
 }
 
 /* Up to and including the last bit that is tested; 0 if none is. */
-static unsigned prefix_bits(const struct cube *cube, const struct prefix *prefix)
+static unsigned prefix_bits(const struct cube *cube, const struct widen_prefix *prefix)
 {
 	if (prefix->family != FAMILY_COUNT && prefix->family != cube->family)
 		return 0;
@@ -96,7 +96,7 @@ static unsigned prefix_bits(const struct cube *cube, const struct prefix *prefix
 	return 0;
 }
 
-static size_t prefix_variety(const struct cover *cover, const struct prefix *prefix,
+static size_t prefix_variety(const struct cover *cover, const struct widen_prefix *prefix,
 			     struct seen *seen)
 {
 	size_t variety = 0;
@@ -115,7 +115,7 @@ static size_t prefix_variety(const struct cover *cover, const struct prefix *pre
 	return variety;
 }
 
-static unsigned longest_prefix(const struct cover *cover, const struct prefix *prefix)
+static unsigned longest_prefix(const struct cover *cover, const struct widen_prefix *prefix)
 {
 	unsigned longest = 0;
 
@@ -124,7 +124,7 @@ static unsigned longest_prefix(const struct cover *cover, const struct prefix *p
 	return longest;
 }
 
-static void clip_prefix(struct cover *cover, const struct prefix *prefix, unsigned kept)
+static void clip_prefix(struct cover *cover, const struct widen_prefix *prefix, unsigned kept)
 {
 	for (size_t i = 0; i < cover->count; i++) {
 		struct cube *cube = &cover->cubes[i];
@@ -142,7 +142,7 @@ static void clip_prefix(struct cover *cover, const struct prefix *prefix, unsign
 }
 
 /* Shortens the longest prefixes. */
-static void coarsen_prefix(struct cover *cover, const struct prefix *prefix)
+static void coarsen_prefix(struct cover *cover, const struct widen_prefix *prefix)
 {
 	clip_prefix(cover, prefix,
 		    (longest_prefix(cover, prefix) - 1) / PREFIX_STEP_BITS * PREFIX_STEP_BITS);
@@ -150,7 +150,7 @@ static void coarsen_prefix(struct cover *cover, const struct prefix *prefix)
 
 bool cover_widen(struct cover *cover)
 {
-	const struct prefix *prefix = NULL;
+	const struct widen_prefix *prefix = NULL;
 	enum field field = FIELD_COUNT;
 	size_t most = 0, variety;
 	struct seen seen;

@@ -10,7 +10,7 @@
 /* The heads share this room, so filters that read far into a packet get fewer of them. */
 enum { HEADS_BYTES = 4 << 20, HEAD_BYTES_MIN = 256, HEAD_BYTES_MAX = 16384, WAYS = 8 };
 
-struct bucket {
+struct datagrams_bucket {
 	struct datagram ways[WAYS];	     /* one with no head is free */
 	uint64_t evicted_wanted, evicted_ns; /* the time is that of the newest */
 };
@@ -19,7 +19,7 @@ struct datagrams {
 	unsigned holders;
 	uint32_t head_bytes, bucket_count;
 	uint8_t *heads;
-	struct bucket buckets[];
+	struct datagrams_bucket buckets[];
 };
 
 struct datagrams *datagrams_new(uint32_t reach)
@@ -30,7 +30,8 @@ struct datagrams *datagrams_new(uint32_t reach)
 	while (head_bytes < MIN(reach, HEAD_BYTES_MAX))
 		head_bytes *= 2;
 	bucket_count = HEADS_BYTES / head_bytes / WAYS;
-	table = calloc(1, sizeof(*table) + bucket_count * sizeof(struct bucket) + HEADS_BYTES);
+	table = calloc(1, sizeof(*table) + bucket_count * sizeof(struct datagrams_bucket) +
+				  HEADS_BYTES);
 	if (table)
 		*table = (struct datagrams){ 1, head_bytes, bucket_count,
 					     (uint8_t *)&table->buckets[bucket_count] };
@@ -57,7 +58,7 @@ uint32_t datagrams_head_bytes(const struct datagrams *table)
 	return table->head_bytes;
 }
 
-static struct bucket *bucket_of(struct datagrams *table, const struct datagram_key *key)
+static struct datagrams_bucket *bucket_of(struct datagrams *table, const struct datagram_key *key)
 {
 	uint64_t hash = 0;
 
@@ -73,7 +74,8 @@ static bool is_recent(uint64_t then_ns, uint64_t now_ns)
 	return MAX(then_ns, now_ns) - MIN(then_ns, now_ns) <= DATAGRAM_SECONDS * NS_PER_S;
 }
 
-static struct datagram *find(struct bucket *bucket, const struct datagram_key *key, uint64_t now_ns)
+static struct datagram *find(struct datagrams_bucket *bucket, const struct datagram_key *key,
+			     uint64_t now_ns)
 {
 	for (struct datagram *way = bucket->ways; way < bucket->ways + WAYS; way++)
 		if (way->key.id == key->id && !memcmp(&way->key, key, sizeof(*key)) &&
@@ -94,7 +96,7 @@ static enum worth worth_of(const struct datagram *datagram, uint64_t now_ns)
 	return datagram->wanted ? WORTH_WANTED : WORTH_UNWANTED;
 }
 
-static struct datagram *evict(struct bucket *bucket, uint64_t now_ns)
+static struct datagram *evict(struct datagrams_bucket *bucket, uint64_t now_ns)
 {
 	struct datagram *victim = bucket->ways;
 	enum worth least = worth_of(victim, now_ns);
@@ -120,7 +122,7 @@ static struct datagram *evict(struct bucket *bucket, uint64_t now_ns)
 struct datagram *datagrams_begin(struct datagrams *table, const struct fragment *fragment,
 				 const struct packet *packet)
 {
-	struct bucket *bucket = bucket_of(table, &fragment->key);
+	struct datagrams_bucket *bucket = bucket_of(table, &fragment->key);
 	struct datagram *datagram =
 		find(bucket, &fragment->key, packet->time_ns) ?: evict(bucket, packet->time_ns);
 	size_t number =
@@ -144,7 +146,7 @@ struct datagram *datagrams_begin(struct datagrams *table, const struct fragment 
 struct datagram *datagrams_continue(struct datagrams *table, const struct fragment *fragment,
 				    uint64_t time_ns, uint64_t *wanted)
 {
-	struct bucket *bucket = bucket_of(table, &fragment->key);
+	struct datagrams_bucket *bucket = bucket_of(table, &fragment->key);
 	struct datagram *datagram = find(bucket, &fragment->key, time_ns);
 
 	*wanted = !datagram && is_recent(bucket->evicted_ns, time_ns) ? bucket->evicted_wanted : 0;

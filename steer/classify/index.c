@@ -32,7 +32,7 @@ struct lead {
 };
 
 /* No branch depends on a packet, so none is mispredicted. */
-static ALWAYS_INLINE size_t find_leads(struct lead *leads, const struct table *table,
+static ALWAYS_INLINE size_t find_leads(struct lead *leads, const struct index_table *table,
 				       const struct keys *keys, uint64_t packets, bool wide)
 {
 	const struct key mask = table->mask;
@@ -60,7 +60,7 @@ static ALWAYS_INLINE void record(const struct finds *finds, const struct entry *
 }
 
 /* Each pass starts the loads of the next for the whole batch, so their cache misses overlap. */
-static void table_search(const struct index *index, const struct table *table,
+static void table_search(const struct index *index, const struct index_table *table,
 			 const struct keys *keys, uint64_t packets, const struct finds *finds)
 {
 	struct lead leads[BATCH_MAX] = { 0 };
@@ -96,7 +96,7 @@ bool index_probe(const struct index *index, const struct cube *cube,
 	const struct key corner = key_box_of(cube).low;
 
 	for (unsigned i = 0; i < index->table_counts[cube->family]; i++) {
-		const struct table *table = &index->tables[cube->family][i];
+		const struct index_table *table = &index->tables[cube->family][i];
 		uint64_t hash = key_hash(&corner, &table->mask, table->wide);
 		const uint32_t *start = &table->starts[hash >> table->shift >> PRESENCE_BITS];
 

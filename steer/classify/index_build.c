@@ -57,7 +57,7 @@ static bool is_filed_in(const struct builder *builder, size_t item, enum family 
 /* A counting sort by bucket. `bits` is scratch, for each item's bit of the bitmap. */
 static int fill_table(struct builder *builder, enum family family, unsigned number, uint32_t *bits)
 {
-	struct table *table = &builder->index->tables[family][number];
+	struct index_table *table = &builder->index->tables[family][number];
 	size_t count = 0, buckets;
 
 	for (size_t i = 0; i < builder->count; i++)

@@ -261,7 +261,7 @@ struct lookup {
 	bool failed; /* the pattern is not of a kind that can be looked up */
 };
 
-struct way {
+struct members_way {
 	uint32_t pc, a, x;
 	uint32_t learnt; /* a bit for each column */
 	uint32_t row[LOOKUP_COLUMNS_MAX];
@@ -281,7 +281,7 @@ static bool load(struct lookup *lookup, uint32_t *value, uint64_t offset, unsign
 	return true;
 }
 
-static void arrive(struct lookup *lookup, const struct way *way)
+static void arrive(struct lookup *lookup, const struct members_way *way)
 {
 	const struct pattern *pattern = lookup->pattern;
 
@@ -292,12 +292,13 @@ static void arrive(struct lookup *lookup, const struct way *way)
 					     VERDICT_ACCEPT) == VERDICT_ACCEPT;
 }
 
-static void follow(struct lookup *lookup, struct way way);
+static void follow(struct lookup *lookup, struct members_way way);
 
-static bool is_equal(struct lookup *lookup, const struct way *way, const struct bpf_insn *insn)
+static bool is_equal(struct lookup *lookup, const struct members_way *way,
+		     const struct bpf_insn *insn)
 {
 	uint32_t column = lookup->pattern->columns[way->pc - 1];
-	struct way equal;
+	struct members_way equal;
 
 	if (!column--)
 		return way->a == insn->k;
@@ -312,7 +313,7 @@ static bool is_equal(struct lookup *lookup, const struct way *way, const struct 
 }
 
 /* Knows the instructions of tests of addresses and numbers. False at the end of the way. */
-static bool take_step(struct lookup *lookup, struct way *way)
+static bool take_step(struct lookup *lookup, struct members_way *way)
 {
 	const struct bpf_insn *insn = &lookup->pattern->code[way->pc++];
 
@@ -349,7 +350,7 @@ static bool take_step(struct lookup *lookup, struct way *way)
 	}
 }
 
-static void follow(struct lookup *lookup, struct way way)
+static void follow(struct lookup *lookup, struct members_way way)
 {
 	while (!lookup->accepted && !lookup->failed && take_step(lookup, &way))
 		lookup->failed |= ++lookup->steps > LOOKUP_STEPS_MAX;
@@ -365,7 +366,7 @@ static enum verdict judge_pattern(const struct pattern *pattern, const struct pa
 
 	if (!pattern->width)
 		return interpret(pattern->code, packet);
-	follow(&lookup, (struct way){ 0 });
+	follow(&lookup, (struct members_way){ 0 });
 	if (lookup.accepted)
 		return VERDICT_ACCEPT;
 	if (!lookup.failed && !lookup.aborted)

@@ -17,7 +17,7 @@ struct idleness {
 	bool alone;
 };
 
-struct survey {
+struct shadowed_survey {
 	const struct classifier *classifier;
 	/* The cubes of the rules that stop, in the file's order. An item's id is its own number. */
 	struct index_item *items;
@@ -27,8 +27,8 @@ struct survey {
 	void *stops_by_text; /* a search tree of the rules that stop, so far */
 };
 
-struct question {
-	const struct survey *survey;
+struct shadowed_question {
+	const struct shadowed_survey *survey;
 	struct cube cube;
 	uint32_t rule;
 	uint32_t first, last; /* of the rules that shadow its cubes */
@@ -41,7 +41,7 @@ static bool can_shadow(const struct cube *cube)
 }
 
 /* Only counts them if there is no room yet. */
-static void list_stopping_cubes(struct survey *survey)
+static void list_stopping_cubes(struct shadowed_survey *survey)
 {
 	const struct classifier *classifier = survey->classifier;
 
@@ -65,7 +65,7 @@ static void list_stopping_cubes(struct survey *survey)
 
 static bool shadows(void *context, uint32_t item)
 {
-	struct question *question = context;
+	struct shadowed_question *question = context;
 	uint32_t owner = question->survey->owners[item];
 
 	if (owner >= question->rule ||
@@ -76,7 +76,7 @@ static bool shadows(void *context, uint32_t item)
 	return true;
 }
 
-static bool is_shadowed(struct question *question, const struct cover *cover)
+static bool is_shadowed(struct shadowed_question *question, const struct cover *cover)
 {
 	for (size_t i = 0; i < cover->count; i++) {
 		question->cube = cover->cubes[i];
@@ -91,12 +91,12 @@ static int compare_filters(const void *left, const void *right)
 	return strcmp(((const struct rule *)left)->filter, ((const struct rule *)right)->filter);
 }
 
-static int survey_rule(struct survey *survey, uint32_t number, struct idleness *idleness)
+static int survey_rule(struct shadowed_survey *survey, uint32_t number, struct idleness *idleness)
 {
 	const struct rule *rules = survey->classifier->rules->rules, *rule = &rules[number];
 	const struct cover *cover = survey->classifier->compiled[number].expr.cover;
 	const struct rule *const *same = tfind(rule, &survey->stops_by_text, compare_filters);
-	struct question question = { .survey = survey, .rule = number, .first = number };
+	struct shadowed_question question = { .survey = survey, .rule = number, .first = number };
 
 	if (!cover)
 		return 0;
@@ -117,7 +117,7 @@ static void keep_rule(void *rule)
 
 static int survey_rules(const struct classifier *classifier, struct idleness *by_rule)
 {
-	struct survey survey = { .classifier = classifier };
+	struct shadowed_survey survey = { .classifier = classifier };
 	int result;
 
 	list_stopping_cubes(&survey);

@@ -27,7 +27,7 @@ struct entry {
 	uint32_t rest; /* an index into the rests, from 1; or 0 */
 };
 
-struct table {
+struct index_table {
 	struct key mask;
 	bool wide;	       /* the mask goes past the first two words */
 	unsigned shift;	       /* from a hash to its bit of `present` */
@@ -37,7 +37,7 @@ struct table {
 };
 
 struct index {
-	struct table tables[FAMILY_COUNT][TABLES_MAX];
+	struct index_table tables[FAMILY_COUNT][TABLES_MAX];
 	unsigned table_counts[FAMILY_COUNT];
 	struct entry_rest *rests;
 };

@@ -12,7 +12,7 @@
 enum { TAKE_TAP_TRAITS = TRAIT_TRAPS | TRAIT_CAPTURES };
 
 /* One rule that traps, on its way. A step that refuses it fills in `err`. */
-struct attempt {
+struct traps_attempt {
 	const struct classifier *classifier;
 	struct trap_set *set;
 	size_t number;
@@ -23,14 +23,14 @@ struct attempt {
 	size_t ordinal; /* among the rules that trap, from 1 */
 };
 
-static const char *verb_of(const struct attempt *attempt)
+static const char *verb_of(const struct traps_attempt *attempt)
 {
 	if (attempt->rule->action == RULE_CAPTURE)
 		return "capture under `tap take`";
 	return rule_action_name(attempt->rule->action);
 }
 
-static const struct cover *cover_of(const struct attempt *attempt, size_t rule)
+static const struct cover *cover_of(const struct traps_attempt *attempt, size_t rule)
 {
 	static const struct cover unknown;
 	const struct cover *cover = attempt->classifier->compiled[rule].expr.cover;
@@ -39,14 +39,14 @@ static const struct cover *cover_of(const struct attempt *attempt, size_t rule)
 }
 
 /* What an earlier take or drop stops has left the host anyway, and software sorts it out. */
-static bool keeps_for_the_host(const struct attempt *attempt, size_t rule)
+static bool keeps_for_the_host(const struct traps_attempt *attempt, size_t rule)
 {
 	unsigned traits = attempt->classifier->traits[rule];
 
 	return traits & TRAIT_STOPS && !(traits & attempt->set->traits);
 }
 
-static int refuse_overlap(const struct attempt *attempt, size_t earlier, const char *reason,
+static int refuse_overlap(const struct traps_attempt *attempt, size_t earlier, const char *reason,
 			  const char *detail)
 {
 	const struct location *location = &attempt->classifier->rules->rules[earlier].location;
@@ -62,7 +62,7 @@ static int refuse_overlap(const struct attempt *attempt, size_t earlier, const c
 	return -EINVAL;
 }
 
-static int subtract_rule(const struct attempt *attempt, struct cover *rest, size_t earlier)
+static int subtract_rule(const struct traps_attempt *attempt, struct cover *rest, size_t earlier)
 {
 	const struct obstacle *found[OBSTACLES_MAX];
 	int result = trap_subtract(rest, cover_of(attempt, earlier));
@@ -77,7 +77,7 @@ static int subtract_rule(const struct attempt *attempt, struct cover *rest, size
 	return result;
 }
 
-static int rebuild(const struct attempt *attempt, const struct cover *rest, size_t last_cut)
+static int rebuild(const struct traps_attempt *attempt, const struct cover *rest, size_t last_cut)
 {
 	struct error err;
 
@@ -90,7 +90,7 @@ static int rebuild(const struct attempt *attempt, const struct cover *rest, size
 	return err.code ? -ENOMEM : refuse_overlap(attempt, last_cut, err.what, "");
 }
 
-static int leave_out_stopped(const struct attempt *attempt)
+static int leave_out_stopped(const struct traps_attempt *attempt)
 {
 	struct cover rest = { 0 };
 	int result = cover_union(&rest, cover_of(attempt, attempt->number));
@@ -116,7 +116,7 @@ static bool trap_may_catch_cube(const struct trap *trap, const struct cube *cube
 }
 
 /* An earlier rule that singles out fragments or an extension header cannot be cut out. */
-static int check_unjudged_packets(const struct attempt *attempt)
+static int check_unjudged_packets(const struct traps_attempt *attempt)
 {
 	for (size_t i = 0; i < attempt->number; i++) {
 		const struct cover *cover = cover_of(attempt, i);
@@ -135,7 +135,7 @@ static int check_unjudged_packets(const struct attempt *attempt)
 	return 0;
 }
 
-static bool is_wanted_earlier(const struct attempt *attempt, const struct match *flow)
+static bool is_wanted_earlier(const struct traps_attempt *attempt, const struct match *flow)
 {
 	for (size_t i = 0; i < attempt->number; i++) {
 		enum rule_action action = attempt->classifier->rules->rules[i].action;
@@ -150,7 +150,7 @@ static bool is_wanted_earlier(const struct attempt *attempt, const struct match 
 	return false;
 }
 
-static int add_flows(const struct attempt *attempt)
+static int add_flows(const struct traps_attempt *attempt)
 {
 	struct trap_set *set = attempt->set;
 	size_t count = set->count, masks;
@@ -180,7 +180,7 @@ static int add_flows(const struct attempt *attempt)
 }
 
 /* Returns 0, -ENOMEM, -EINVAL for a refusal, or -E2BIG for one that later rules would share. */
-static int attempt_trap(const struct attempt *attempt)
+static int attempt_trap(const struct traps_attempt *attempt)
 {
 	struct error cause;
 	int result;
@@ -235,9 +235,8 @@ static int fill_set(struct classifier *classifier, struct trap_set *set, unsigne
 	for (size_t i = 0; i < rules->rule_count && result != -E2BIG; i++) {
 		const struct rule *rule = &rules->rules[i];
 		enum match_action action = rule->action == RULE_DROP ? MATCH_DROP : MATCH_TAKE;
-		struct attempt attempt = {
-			classifier, set, i, rule, &set->traps[i], action, &err, 0
-		};
+		struct traps_attempt attempt = { classifier,	 set,	 i,    rule,
+						 &set->traps[i], action, &err, 0 };
 
 		if (!(classifier->traits[i] & traits))
 			continue;

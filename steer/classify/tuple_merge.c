@@ -121,11 +121,11 @@ bool cover_has_key(const struct cover *cover)
 	return true;
 }
 
-struct turn {
+struct tuple_merge_turn {
 	uint32_t item, fixed_bits;
 };
 
-struct bucket {
+struct tuple_merge_bucket {
 	uint32_t filed, turned_away;
 };
 
@@ -133,7 +133,7 @@ struct clerk {
 	struct index *index;
 	uint8_t *loads; /* cubes by table and hashed key; a collision only overcounts */
 	unsigned load_bits;
-	struct bucket buckets[FAMILY_COUNT][TABLES_MAX];
+	struct tuple_merge_bucket buckets[FAMILY_COUNT][TABLES_MAX];
 	struct key banned[FAMILY_COUNT][ROUNDS_MAX * TABLES_MAX];
 	unsigned banned_counts[FAMILY_COUNT];
 };
@@ -141,7 +141,7 @@ struct clerk {
 static uint8_t *load_of(const struct clerk *clerk, enum family family, unsigned number,
 			const struct key_box *box)
 {
-	const struct table *table = &clerk->index->tables[family][number];
+	const struct index_table *table = &clerk->index->tables[family][number];
 	uint64_t hash = hash_step(key_hash(&box->low, &table->mask, table->wide),
 				  family * TABLES_MAX + number);
 
@@ -159,13 +159,13 @@ static bool is_banned(const struct clerk *clerk, enum family family, const struc
 /* Returns the new table's number, or -1 if there is one with this mask already. */
 static int start_table(struct index *index, enum family family, const struct key *mask)
 {
-	struct table *tables = index->tables[family];
+	struct index_table *tables = index->tables[family];
 	unsigned *count = &index->table_counts[family];
 
 	for (unsigned i = 0; i < *count; i++)
 		if (!memcmp(&tables[i].mask, mask, sizeof(*mask)))
 			return -1;
-	tables[*count] = (struct table){ .mask = *mask, .wide = key_is_wide(mask) };
+	tables[*count] = (struct index_table){ .mask = *mask, .wide = key_is_wide(mask) };
 	return (int)(*count)++;
 }
 
@@ -187,7 +187,7 @@ static unsigned choose_table(const struct clerk *clerk, enum family family,
 			     const struct key_box *box, uint32_t *crowded)
 {
 	struct index *index = clerk->index;
-	const struct table *tables = index->tables[family];
+	const struct index_table *tables = index->tables[family];
 	int narrowest = -1, started = -1;
 
 	for (unsigned i = 0; i < index->table_counts[family]; i++) {
@@ -210,7 +210,7 @@ static unsigned choose_table(const struct clerk *clerk, enum family family,
 
 static unsigned file_cube(struct clerk *clerk, const struct cube *cube)
 {
-	struct bucket *buckets = clerk->buckets[cube->family];
+	struct tuple_merge_bucket *buckets = clerk->buckets[cube->family];
 	struct key_box box = key_box_of(cube);
 	uint32_t crowded = 0;
 	unsigned number = choose_table(clerk, cube->family, &box, &crowded);
@@ -231,7 +231,7 @@ static bool ban_poor_tables(struct clerk *clerk)
 	for (int family = 0; family < FAMILY_COUNT; family++) {
 		for (unsigned i = 0; i < clerk->index->table_counts[family]; i++) {
 			const struct key *mask = &clerk->index->tables[family][i].mask;
-			struct bucket bucket = clerk->buckets[family][i];
+			struct tuple_merge_bucket bucket = clerk->buckets[family][i];
 
 			if (bucket.turned_away <= bucket.filed / 4 ||
 			    is_banned(clerk, family, mask))
@@ -245,22 +245,22 @@ static bool ban_poor_tables(struct clerk *clerk)
 
 static int compare_turns(const void *left, const void *right)
 {
-	const struct turn *one = left, *other = right;
+	const struct tuple_merge_turn *one = left, *other = right;
 
 	if (one->fixed_bits != other->fixed_bits)
 		return one->fixed_bits < other->fixed_bits ? -1 : 1;
 	return one->item < other->item ? -1 : 1;
 }
 
-static void file_all(struct clerk *clerk, const struct index_item *items, struct turn *turns,
-		     size_t count, uint8_t *tables)
+static void file_all(struct clerk *clerk, const struct index_item *items,
+		     struct tuple_merge_turn *turns, size_t count, uint8_t *tables)
 {
 	unsigned round = 0;
 
 	for (size_t i = 0; i < count; i++) {
 		struct key_box box = key_box_of(items[i].cube);
 
-		turns[i] = (struct turn){ i, key_bit_count(&box.fixed) };
+		turns[i] = (struct tuple_merge_turn){ i, key_bit_count(&box.fixed) };
 	}
 	qsort(turns, count, sizeof(*turns), compare_turns);
 	do {
@@ -277,7 +277,7 @@ int index_file_cubes(struct index *index, const struct index_item *items, size_t
 {
 	/* The loads are so sparse that chance alone almost never looks like a crowd. */
 	struct clerk clerk = { .index = index, .load_bits = bits_to_count(count) + 5 };
-	struct turn *turns = calloc(count + 1, sizeof(*turns));
+	struct tuple_merge_turn *turns = calloc(count + 1, sizeof(*turns));
 	bool ready;
 
 	clerk.loads = malloc((size_t)1 << clerk.load_bits);

@@ -8,7 +8,7 @@
 #include "base/macros.h"
 #include "steer/filter/rdma_words.h"
 
-struct parser {
+struct ast_parser {
 	struct ast *ast;
 	unsigned capacity;
 	struct compiler *compiler;
@@ -88,13 +88,13 @@ static struct token past_parentheses(struct token token)
 	return token;
 }
 
-static int syntax_error(struct parser *parser, const char *what)
+static int syntax_error(struct ast_parser *parser, const char *what)
 {
 	return fail(parser->err, 0, SEE_PCAP_FILTER, "%s", what);
 }
 
 /* Returns the node's number. */
-static int add_node(struct parser *parser, struct ast_node node)
+static int add_node(struct ast_parser *parser, struct ast_node node)
 {
 	struct ast *ast = parser->ast;
 
@@ -112,7 +112,7 @@ static int add_node(struct parser *parser, struct ast_node node)
 }
 
 /* Only libpcap knows all its keywords: a name that is none of them makes no sense alone. */
-static bool is_bare_value(struct parser *parser, const struct ast_node *test)
+static bool is_bare_value(struct ast_parser *parser, const struct ast_node *test)
 {
 	struct bpf_program program;
 	enum compile_result result;
@@ -132,7 +132,7 @@ static bool is_bare_value(struct parser *parser, const struct ast_node *test)
 }
 
 /* Reads on to the end of the test. `start` is its qualifiers, or else its first token. */
-static int read_words(struct parser *parser, struct ast_node *test, struct token start)
+static int read_words(struct ast_parser *parser, struct ast_node *test, struct token start)
 {
 	struct token last = start;
 
@@ -151,10 +151,10 @@ static int read_words(struct parser *parser, struct ast_node *test, struct token
 	return 0;
 }
 
-static int parse_expression(struct parser *parser, bool negated);
-static int parse_operand(struct parser *parser, bool negated);
+static int parse_expression(struct ast_parser *parser, bool negated);
+static int parse_operand(struct ast_parser *parser, bool negated);
 
-static int parse_values(struct parser *parser, bool negated)
+static int parse_values(struct ast_parser *parser, bool negated)
 {
 	int node;
 
@@ -164,7 +164,7 @@ static int parse_values(struct parser *parser, bool negated)
 	return node;
 }
 
-static int parse_test(struct parser *parser, bool negated)
+static int parse_test(struct ast_parser *parser, bool negated)
 {
 	struct token first = parser->token, head_end = end_of_head(first);
 	struct ast_node test = { .kind = NODE_TEST, .negated = negated };
@@ -194,7 +194,7 @@ static int parse_test(struct parser *parser, bool negated)
 }
 
 /* As in libpcap, the qualifiers that held before the parentheses hold again after them. */
-static int parse_parentheses(struct parser *parser, bool negated)
+static int parse_parentheses(struct ast_parser *parser, bool negated)
 {
 	struct token open = parser->token, head = parser->head;
 	int node;
@@ -212,7 +212,7 @@ static int parse_parentheses(struct parser *parser, bool negated)
 	return node;
 }
 
-static int parse_operand(struct parser *parser, bool negated)
+static int parse_operand(struct ast_parser *parser, bool negated)
 {
 	int node;
 
@@ -235,7 +235,7 @@ static int parse_operand(struct parser *parser, bool negated)
 }
 
 /* In libpcap `and` and `or` bind alike, from the left. */
-static int parse_expression(struct parser *parser, bool negated)
+static int parse_expression(struct ast_parser *parser, bool negated)
 {
 	int left = parse_operand(parser, negated);
 
@@ -259,7 +259,7 @@ static int parse_expression(struct parser *parser, bool negated)
 int ast_parse(struct ast *ast, const char *text, struct compiler *compiler, const char **where,
 	      struct error *err)
 {
-	struct parser parser = {
+	struct ast_parser parser = {
 		.ast = ast,
 		.compiler = compiler,
 		.token = token_at(text),

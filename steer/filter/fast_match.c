@@ -17,7 +17,7 @@
  */
 enum { AT_SRC_PORT = 17, AT_PROTOCOL = 34, AT_ID = 43, AT_KIND = 56, AT_TAGS = 59 };
 
-static const struct lane {
+static const struct fast_match_lane {
 	enum field field;
 	unsigned shift, bits;
 } lanes[] = {
@@ -35,7 +35,7 @@ struct mesh {
 	bool exact, tests_addresses;
 };
 
-struct table {
+struct fast_match_table {
 	size_t count;
 	bool rejects; /* its meshes hold what the filter rejects */
 	const struct mesh *meshes;
@@ -44,7 +44,7 @@ struct table {
 struct fast_match {
 	struct layout layout;
 	bool avx2;
-	struct table ipv4, ipv6;
+	struct fast_match_table ipv4, ipv6;
 	struct mesh meshes[];
 };
 
@@ -120,9 +120,9 @@ static struct mesh mesh_of(const struct cube *cube)
 	return mesh;
 }
 
-static struct table table_make(const struct choice *choice, struct mesh *meshes)
+static struct fast_match_table table_make(const struct choice *choice, struct mesh *meshes)
 {
-	struct table table = { .rejects = choice->rejects, .meshes = meshes };
+	struct fast_match_table table = { .rejects = choice->rejects, .meshes = meshes };
 
 	for (size_t i = 0; i < choice->cover->count; i++)
 		if (cube_applies(&choice->cover->cubes[i], choice->family))
@@ -257,7 +257,8 @@ static ALWAYS_INLINE uint64_t mesh_holds(const struct mesh *mesh, const struct c
 	return ~(misses[0] | misses[1] << 1 | misses[2] << 2 | misses[3] << 3);
 }
 
-static ALWAYS_INLINE void table_judge(struct fast_matched *result, const struct table *table,
+static ALWAYS_INLINE void table_judge(struct fast_matched *result,
+				      const struct fast_match_table *table,
 				      const struct columns *columns, size_t rows, size_t words,
 				      uint64_t packets)
 {

@@ -12,7 +12,7 @@
 
 #define BLANKS " \t\r\n"
 
-struct scanner {
+struct lexer_scanner {
 	struct wording found;
 	unsigned type_offset;
 	bool after_link; /* the last token was `ether` or a synonym */
@@ -129,7 +129,7 @@ bool token_names_direction(struct token token)
 	return token_is(token, "inbound") || token_is(token, "outbound");
 }
 
-static void scan_operand(struct scanner *scanner, struct token token)
+static void scan_operand(struct lexer_scanner *scanner, struct token token)
 {
 	scanner->found.names_tags |= token_is(token, "vlan");
 	scanner->found.names_direction |= token_names_direction(token);
@@ -149,7 +149,7 @@ static void scan_operand(struct scanner *scanner, struct token token)
 	}
 }
 
-static void scan_token(struct scanner *scanner, struct token token)
+static void scan_token(struct lexer_scanner *scanner, struct token token)
 {
 	if (token_is(token, "or") || token_is(token, "||") || token_is(token, "and") ||
 	    token_is(token, "&&"))
@@ -166,7 +166,7 @@ static void scan_token(struct scanner *scanner, struct token token)
 
 struct wording lexer_scan(const char *text, unsigned type_offset)
 {
-	struct scanner scanner = { .found.terms = 1, .type_offset = type_offset };
+	struct lexer_scanner scanner = { .found.terms = 1, .type_offset = type_offset };
 
 	for (struct token token = token_at(text); token.length; token = token_next(token))
 		scan_token(&scanner, token);

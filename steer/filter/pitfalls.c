@@ -26,14 +26,14 @@ struct level {
 	bool operand_begun, operand_negated;
 };
 
-struct scanner {
+struct pitfalls_scanner {
 	struct level levels[LEVELS_MAX];
 	unsigned depth;
 	struct pitfalls found;
 	bool reads_ipv6; /* `ip6[...]`: the author knows */
 };
 
-static struct level *level_of(struct scanner *scanner)
+static struct level *level_of(struct pitfalls_scanner *scanner)
 {
 	return &scanner->levels[MIN(scanner->depth, LEVELS_MAX - 1)];
 }
@@ -72,7 +72,7 @@ static struct part fold(struct level *level)
 	return part;
 }
 
-static void scan_connective(struct scanner *scanner, bool is_or)
+static void scan_connective(struct pitfalls_scanner *scanner, bool is_or)
 {
 	struct level *level = level_of(scanner);
 	struct part left = fold(level);
@@ -82,7 +82,7 @@ static void scan_connective(struct scanner *scanner, bool is_or)
 		scanner->found.shift = left.shift;
 }
 
-static void scan_closing(struct scanner *scanner)
+static void scan_closing(struct pitfalls_scanner *scanner)
 {
 	struct part inner = fold(level_of(scanner));
 	struct level *level;
@@ -111,7 +111,7 @@ static bool is_ipv4_address(struct token token)
 	return isdigit((unsigned char)*token.text) && memchr(token.text, '.', token.length);
 }
 
-static void scan_word(struct scanner *scanner, struct token token)
+static void scan_word(struct pitfalls_scanner *scanner, struct token token)
 {
 	struct level *level = level_of(scanner);
 	struct part *operand = &level->operand;
@@ -130,7 +130,7 @@ static void scan_word(struct scanner *scanner, struct token token)
 	}
 }
 
-static void scan_token(struct scanner *scanner, struct token token)
+static void scan_token(struct pitfalls_scanner *scanner, struct token token)
 {
 	struct level *level = level_of(scanner);
 
@@ -150,7 +150,7 @@ static void scan_token(struct scanner *scanner, struct token token)
 
 struct pitfalls pitfalls_find(const char *text)
 {
-	struct scanner scanner = { 0 };
+	struct pitfalls_scanner scanner = { 0 };
 
 	for (struct token token = token_at(text); token.length; token = token_next(token)) {
 		scan_token(&scanner, token);

@@ -15,19 +15,19 @@
 #define ROUND_EVERY_NS (5 * NS_PER_S)
 enum { STEP_ENTRIES = 128 };
 
-struct finding {
+struct survey_finding {
 	char name[NAME_MAX + 1]; /* empty for "the rest" */
 	uint64_t files, bytes;
 	enum floor_cover cover;
 	unsigned rounds; /* in a row in which it was found */
 };
 
-struct findings {
+struct survey_findings {
 	unsigned count;
-	struct finding items[UNBUDGETED_MAX];
+	struct survey_finding items[UNBUDGETED_MAX];
 };
 
-struct survey {
+struct volume_survey {
 	const char *directory;
 	struct floor *floor;
 	_Atomic uint64_t step_ns;
@@ -38,16 +38,16 @@ struct survey {
 	DIR *top, *inner;
 	char prefix[PATH_MAX]; /* of the names in `inner` */
 	enum floor_cover cover;
-	struct finding current;
-	struct findings found;
+	struct survey_finding current;
+	struct survey_findings found;
 
 	pthread_mutex_t result_lock; /* to change the result, hold both */
-	struct findings result;
+	struct survey_findings result;
 };
 
-struct survey *survey_new(const char *directory, struct floor *floor)
+struct volume_survey *survey_new(const char *directory, struct floor *floor)
 {
-	struct survey *survey = calloc(1, sizeof(*survey));
+	struct volume_survey *survey = calloc(1, sizeof(*survey));
 
 	if (survey) {
 		survey->directory = directory;
@@ -58,7 +58,7 @@ struct survey *survey_new(const char *directory, struct floor *floor)
 	return survey;
 }
 
-void survey_free(struct survey *survey)
+void survey_free(struct volume_survey *survey)
 {
 	if (survey && survey->inner)
 		closedir(survey->inner);
@@ -67,12 +67,12 @@ void survey_free(struct survey *survey)
 	free(survey);
 }
 
-void survey_hasten(struct survey *survey)
+void survey_hasten(struct volume_survey *survey)
 {
 	survey->hastened = true;
 }
 
-static void enter(struct survey *survey, const char *name)
+static void enter(struct volume_survey *survey, const char *name)
 {
 	char path[PATH_MAX];
 
@@ -85,13 +85,13 @@ static void enter(struct survey *survey, const char *name)
 		survey_hasten(survey);
 		return;
 	}
-	survey->current = (struct finding){ .rounds = 1 };
+	survey->current = (struct survey_finding){ .rounds = 1 };
 	snprintf(survey->current.name, sizeof(survey->current.name), "%s", name);
 	survey->inner = opendir(path);
 }
 
 /* Beside the outputs' directories may be anybody's, and there only rcap's names count. */
-static void look_at(struct survey *survey, const char *name)
+static void look_at(struct volume_survey *survey, const char *name)
 {
 	enum entry_kind kind =
 		archive_judge_entry(survey->prefix, name, survey->cover == COVER_WITH_HOOK);
@@ -106,9 +106,9 @@ static void look_at(struct survey *survey, const char *name)
 }
 
 /* A hook's temporary file is gone by the next round. */
-static void tell(const struct survey *survey, const struct notifier *notifier)
+static void tell(const struct volume_survey *survey, const struct notifier *notifier)
 {
-	const struct finding *finding = &survey->current;
+	const struct survey_finding *finding = &survey->current;
 	char size[QUANTITY_TEXT_MAX];
 
 	if (survey->cover == COVER_PLAIN ||
@@ -122,10 +122,10 @@ static void tell(const struct survey *survey, const struct notifier *notifier)
 		       : "rcap removes only its captures and their compressed copies");
 }
 
-static void leave(struct survey *survey, const struct notifier *notifier)
+static void leave(struct volume_survey *survey, const struct notifier *notifier)
 {
-	struct finding *current = &survey->current, *rest;
-	struct findings *found = &survey->found;
+	struct survey_finding *current = &survey->current, *rest;
+	struct survey_findings *found = &survey->found;
 
 	closedir(survey->inner);
 	survey->inner = NULL;
@@ -133,8 +133,8 @@ static void leave(struct survey *survey, const struct notifier *notifier)
 		return;
 	if (found->count == UNBUDGETED_MAX) {
 		rest = &found->items[UNBUDGETED_MAX - 1];
-		*rest = (struct finding){ .files = rest->files + current->files,
-					  .bytes = rest->bytes + current->bytes };
+		*rest = (struct survey_finding){ .files = rest->files + current->files,
+						 .bytes = rest->bytes + current->bytes };
 		return;
 	}
 	current->cover = survey->cover;
@@ -147,7 +147,7 @@ static void leave(struct survey *survey, const struct notifier *notifier)
 		tell(survey, notifier);
 }
 
-static void end_round(struct survey *survey)
+static void end_round(struct volume_survey *survey)
 {
 	closedir(survey->top);
 	survey->top = NULL;
@@ -157,7 +157,7 @@ static void end_round(struct survey *survey)
 	survey->found.count = 0;
 }
 
-static void take_entry(struct survey *survey, const struct notifier *notifier)
+static void take_entry(struct volume_survey *survey, const struct notifier *notifier)
 {
 	const struct dirent *entry = readdir(survey->inner ?: survey->top);
 
@@ -171,7 +171,7 @@ static void take_entry(struct survey *survey, const struct notifier *notifier)
 		end_round(survey);
 }
 
-void survey_step(struct survey *survey, const struct notifier *notifier)
+void survey_step(struct volume_survey *survey, const struct notifier *notifier)
 {
 	uint64_t now_ns = clock_steady_ns();
 
@@ -188,7 +188,7 @@ void survey_step(struct survey *survey, const struct notifier *notifier)
 	pthread_mutex_unlock(&survey->walk_lock);
 }
 
-unsigned survey_add_findings(struct survey *survey, struct unbudgeted list[UNBUDGETED_MAX],
+unsigned survey_add_findings(struct volume_survey *survey, struct unbudgeted list[UNBUDGETED_MAX],
 			     unsigned count)
 {
 	for (unsigned i = 0; i < count; i++)
@@ -196,7 +196,7 @@ unsigned survey_add_findings(struct survey *survey, struct unbudgeted list[UNBUD
 			return count;
 	pthread_mutex_lock(&survey->result_lock);
 	for (unsigned i = 0; i < survey->result.count && count < UNBUDGETED_MAX; i++, count++) {
-		const struct finding *finding = &survey->result.items[i];
+		const struct survey_finding *finding = &survey->result.items[i];
 
 		list[count].survey = survey;
 		snprintf(list[count].directory, PATH_MAX, "%s%s%s", survey->directory,

@@ -12,26 +12,26 @@
 enum { UNBUDGETED_MAX = 16 };
 
 struct unbudgeted {
-	const struct survey *survey;
+	const struct volume_survey *survey;
 	char directory[PATH_MAX];
 	uint64_t files, bytes;
 };
 
-struct survey;
+struct volume_survey;
 
 /* Borrows both. NULL for want of memory. */
-struct survey *survey_new(const char *directory, struct floor *floor);
-void survey_free(struct survey *survey);
+struct volume_survey *survey_new(const char *directory, struct floor *floor);
+void survey_free(struct volume_survey *survey);
 
 /* Call it often. It looks at a few files at a time, so that it never stalls a writer. */
-void survey_step(struct survey *survey, const struct notifier *notifier);
+void survey_step(struct volume_survey *survey, const struct notifier *notifier);
 /* The outputs have changed, so the next round is due. */
-void survey_hasten(struct survey *survey);
+void survey_hasten(struct volume_survey *survey);
 /*
  * Adds the findings of the last whole round to a list, unless it has them or is full. Returns the
  * new count. Never waits for the disk.
  */
-unsigned survey_add_findings(struct survey *survey, struct unbudgeted list[UNBUDGETED_MAX],
+unsigned survey_add_findings(struct volume_survey *survey, struct unbudgeted list[UNBUDGETED_MAX],
 			     unsigned count);
 
 #endif

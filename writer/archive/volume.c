@@ -26,7 +26,7 @@ struct volume {
 	_Atomic unsigned references, member_count;
 	pthread_mutex_t recovery;
 	struct floor floor;
-	struct survey *survey;
+	struct volume_survey *survey;
 	struct reserve reserve;
 	char directory[];
 };
@@ -144,7 +144,7 @@ struct floor *volume_floor(struct volume *volume)
 	return &volume->floor;
 }
 
-struct survey *volume_survey(struct volume *volume)
+struct volume_survey *volume_survey(struct volume *volume)
 {
 	return volume->survey;
 }

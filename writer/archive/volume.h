@@ -26,7 +26,7 @@ void volume_leave(struct volume *volume, struct floor_member *member);
 unsigned volume_member_count(const struct volume *volume);
 
 struct floor *volume_floor(struct volume *volume);
-struct survey *volume_survey(struct volume *volume);
+struct volume_survey *volume_survey(struct volume *volume);
 struct reserve *volume_reserve(struct volume *volume);
 
 /* UINT64_MAX if unknown. */

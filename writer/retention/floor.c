@@ -186,7 +186,7 @@ struct demand {
 	uint64_t bytes, now_ns;
 };
 
-enum verdict { FLOOR_KEPT, FLOOR_OUT_OF_REACH, FLOOR_SPACE_HELD };
+enum floor_verdict { FLOOR_KEPT, FLOOR_OUT_OF_REACH, FLOOR_SPACE_HELD };
 
 static bool take_reading(struct demand *demand)
 {
@@ -198,7 +198,7 @@ static bool take_reading(struct demand *demand)
 }
 
 /* A slow file system is given time, and half of the floor. */
-static enum verdict wait_for_space(const struct demand *demand)
+static enum floor_verdict wait_for_space(const struct demand *demand)
 {
 	struct floor_disk *disk = demand->disk;
 
@@ -226,7 +226,7 @@ static void warn_of_held_space(const struct demand *demand)
  * Where the largest holder has only open files left, they are closed to be removed next. That is
  * worth a moment below the floor, since the alternative is another output's history.
  */
-static enum verdict free_up(struct floor *floor, struct demand *demand)
+static enum floor_verdict free_up(struct floor *floor, struct demand *demand)
 {
 	uint64_t needed_bytes = demand->space.floor_bytes + demand->bytes, promised_bytes = 0;
 	struct free_space *space = &demand->disk->space;
@@ -253,12 +253,12 @@ static enum verdict free_up(struct floor *floor, struct demand *demand)
 	return FLOOR_KEPT;
 }
 
-static enum verdict keep_locked(struct floor *floor, struct demand *demand)
+static enum floor_verdict keep_locked(struct floor *floor, struct demand *demand)
 {
 	uint64_t have_bytes = free_space_expected(&demand->disk->space, demand->now_ns);
 	struct floor_member *member = demand->member;
 	struct usage usage;
-	enum verdict verdict;
+	enum floor_verdict verdict;
 
 	if (have_bytes >= demand->space.floor_bytes + demand->bytes &&
 	    demand->now_ns < member->room_due_ns)
@@ -286,7 +286,7 @@ int floor_keep(struct floor *floor, struct floor_member *member, uint64_t bytes,
 {
 	struct demand demand = { .member = member, .bytes = bytes };
 	char size[QUANTITY_TEXT_MAX];
-	enum verdict verdict;
+	enum floor_verdict verdict;
 
 	if (!retention_policy_has_floor(member->policy))
 		return 0;

@@ -9,7 +9,7 @@
 
 #define UPDATE_FIRMWARE "update the adapter's firmware, or " MLX5_USE_KERNEL
 
-struct flow {
+struct flow_rules_flow {
 	struct match rule;
 	struct ibv_flow *handle;
 	bool is_new;
@@ -35,7 +35,7 @@ struct mlx5_flows {
 	struct ibv_flow *sniffer;
 	int stuck_code; /* why a rule could not be removed, or 0 */
 	size_t count;
-	struct flow *installed; /* in the order of rule_compare() */
+	struct flow_rules_flow *installed; /* in the order of rule_compare() */
 };
 
 /* Matches no valid frame: a source address is never broadcast, and the EtherType is reserved. */
@@ -147,7 +147,7 @@ static void remove_flows(struct mlx5_flows *flows, const struct rule_set *kept)
 	size_t count = 0;
 
 	for (size_t i = flows->count; i--;) {
-		struct flow *flow = &flows->installed[i];
+		struct flow_rules_flow *flow = &flows->installed[i];
 
 		if (kept ? !rule_set_find(kept, &flow->rule) : flow->is_new)
 			destroy_flow(flows, &flow->handle);
@@ -161,7 +161,7 @@ static void remove_flows(struct mlx5_flows *flows, const struct rule_set *kept)
 /* Gives each rule that is not installed its place in the list. */
 static int list_new_flows(struct mlx5_flows *flows, const struct rule_set *rules, struct error *err)
 {
-	struct flow *list = calloc(flows->count + rules->count + 1, sizeof(*list));
+	struct flow_rules_flow *list = calloc(flows->count + rules->count + 1, sizeof(*list));
 	size_t count = 0, old = 0;
 
 	if (!list)
@@ -188,7 +188,8 @@ int mlx5_flows_add(struct mlx5_flows *flows, const struct rule_set *rules, struc
 {
 	if (list_new_flows(flows, rules, err))
 		return -1;
-	for (struct flow *flow = flows->installed; flow < flows->installed + flows->count; flow++) {
+	for (struct flow_rules_flow *flow = flows->installed;
+	     flow < flows->installed + flows->count; flow++) {
 		if (flow->is_new && (mlx5_flows_prepare(flows, flow->rule.action, err) ||
 				     !(flow->handle = create_flow(flows, &flow->rule, err)))) {
 			remove_flows(flows, NULL);

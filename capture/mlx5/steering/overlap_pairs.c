@@ -10,14 +10,14 @@ enum { BUCKETS = 4096, BUCKET_COPIES = 15 };
 /* A copy is its frame's hash, with these in place of the low bits. */
 enum { BY_NEW_WAY = 1, KEPT = 2, FLAGS = BY_NEW_WAY | KEPT };
 
-struct bucket {
+struct overlap_pairs_bucket {
 	uint64_t count;
 	uint64_t copies[BUCKET_COPIES]; /* oldest first, so that equal frames pair up in order */
 };
 
 struct overlap_pairs {
 	pthread_mutex_t lock;
-	struct bucket buckets[BUCKETS];
+	struct overlap_pairs_bucket buckets[BUCKETS];
 };
 
 struct overlap_pairs *overlap_pairs_new(void)
@@ -53,7 +53,7 @@ static uint64_t hash_frame(const struct packet *packet)
 	return mix(hash, 0);
 }
 
-static bool bucket_settle(struct bucket *bucket, uint64_t copy)
+static bool bucket_settle(struct overlap_pairs_bucket *bucket, uint64_t copy)
 {
 	for (size_t i = 0; i < bucket->count; i++) {
 		uint64_t twin = bucket->copies[i];
