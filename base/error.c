@@ -11,6 +11,7 @@ void error_set(struct error *err, int code, const char *remedy, const char *fmt,
 	va_start(args, fmt);
 	vsnprintf(err->what, sizeof(err->what), fmt, args);
 	va_end(args);
+	err->kind = ERROR_OTHER;
 	err->code = code;
 	err->remedy = remedy;
 }

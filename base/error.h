@@ -4,10 +4,20 @@
 
 #include "base/macros.h"
 
+/* For the few callers that act on the cause. None may read `what` for that. */
+enum error_kind {
+	ERROR_OTHER,
+	ERROR_FILTER_SYNTAX,	   /* libpcap could not parse the filter */
+	ERROR_FILTER_REJECTS_ALL,  /* no packet of this link type can match it */
+	ERROR_FILTER_MASK_ON_HOST, /* a network where one address is due */
+	ERROR_ADAPTER_UNFIT,	   /* the kernel path would do */
+};
+
 struct error {
-	int code;	    /* errno value, or 0; its text is not part of `what` */
-	char what[1024];    /* one line, with no full stop */
-	const char *remedy; /* static text, or NULL */
+	enum error_kind kind; /* error_set() clears it, so set it afterwards */
+	int code;	      /* errno value, or 0; its text is not part of `what` */
+	char what[1024];      /* one line, with no full stop */
+	const char *remedy;   /* static text, or NULL */
 };
 
 void error_set(struct error *err, int code, const char *remedy, const char *fmt, ...)

@@ -1,0 +1,24 @@
+/*
+ * Arrays that grow. One starts as a NULL pointer with a capacity of 0, and its owner frees it. The
+ * capacity doubles, so appending takes constant time on average, and never shrinks.
+ */
+#ifndef RCAP_BASE_ARRAY_H
+#define RCAP_BASE_ARRAY_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* `items` is the address of the pointer. False if there is no memory; the array is then as it was.
+ */
+bool array_reserve(void *items, size_t *capacity, size_t count, size_t item_bytes);
+
+/* Makes room for `count` items in all. */
+#define ARRAY_RESERVE(items, capacity, count) \
+	array_reserve(&(items), &(capacity), (count), sizeof(__typeof__(*(items))))
+
+/* The rest of the arguments is the item, which may be a compound literal. */
+#define ARRAY_APPEND(items, count, capacity, ...) \
+	(ARRAY_RESERVE(items, capacity, (size_t)(count) + 1) && \
+	 ((items)[(count)] = (__VA_ARGS__), ++(count)))
+
+#endif
