@@ -7,7 +7,7 @@
 
 #include <pthread.h>
 
-#include "writer/free_space.h"
+#include "writer/retention/free_space.h"
 #include "writer/retention/retention.h"
 
 /* An output. The caller sets the first four before it joins; all outlive its membership. */

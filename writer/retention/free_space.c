@@ -1,4 +1,4 @@
-#include "writer/free_space.h"
+#include "writer/retention/free_space.h"
 
 #include "base/clock.h"
 #include "base/macros.h"

@@ -3,8 +3,8 @@
  * removed file only seconds later. Where a snapshot or a reader holds the file, it never comes.
  * Makes no system call, and starts as zeros. For one thread at a time.
  */
-#ifndef RCAP_WRITER_FREE_SPACE_H
-#define RCAP_WRITER_FREE_SPACE_H
+#ifndef RCAP_WRITER_RETENTION_FREE_SPACE_H
+#define RCAP_WRITER_RETENTION_FREE_SPACE_H
 
 #include <stdbool.h>
 #include <stdint.h>

@@ -7,7 +7,7 @@
 
 #include "base/clock.h"
 #include "base/macros.h"
-#include "writer/free_space.h"
+#include "writer/retention/free_space.h"
 
 #define FILE_BYTES (10 * MIB)
 #define FLOOR_BYTES (50000 * MIB)
