@@ -6,6 +6,8 @@ PREFIX ?= /usr/local
 BINDIR ?= $(PREFIX)/bin
 MANDIR ?= $(PREFIX)/share/man
 CFLAGS ?= -O2 -g
+# libnl keeps its headers off the compiler's search path.
+LIBNL_INCLUDE ?= /usr/include/libnl3
 # The build directory.
 B ?= build
 # Where the test guest's kernel is kept.
@@ -14,14 +16,15 @@ VM_CACHE ?= $B/vm
 PYTHON = /usr/bin/python3
 
 WARNINGS = -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2
-override CPPFLAGS += -I. -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -DRCAP_VERSION='"$(VERSION)"'
+override CPPFLAGS += -I. -isystem $(LIBNL_INCLUDE) -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 \
+	-DRCAP_VERSION='"$(VERSION)"'
 override CFLAGS += -std=gnu11 -pthread $(WARNINGS)
 ifdef SANITIZE
 override CFLAGS += -fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer
 endif
-LDLIBS = -lpcap -lmlx5 -libverbs -lcap-ng -ljansson -lzstd -lz -lsystemd
-LIBRARY_HEADERS = pcap/pcap.h infiniband/mlx5dv.h cap-ng.h jansson.h zstd.h zlib.h \
-	systemd/sd-daemon.h
+LDLIBS = -lpcap -lmlx5 -libverbs -lnl-3 -lcap-ng -ljansson -licuuc -lzstd -lz -lsystemd
+LIBRARY_HEADERS = pcap/pcap.h infiniband/mlx5dv.h netlink/netlink.h cap-ng.h jansson.h \
+	unicode/ucnv.h zstd.h zlib.h systemd/sd-daemon.h
 
 LAYERS = base steer format capture writer decode engine diagnose
 # Of all the C files under some folders.

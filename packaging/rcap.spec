@@ -12,6 +12,8 @@ BuildRequires:  gcc
 BuildRequires:  make
 BuildRequires:  jansson-devel
 BuildRequires:  libcap-ng-devel
+BuildRequires:  libicu-devel
+BuildRequires:  libnl3-devel
 BuildRequires:  libpcap-devel
 BuildRequires:  libzstd-devel
 BuildRequires:  rdma-core-devel

@@ -9,10 +9,10 @@ from pathlib import Path, PurePosixPath
 
 # What each folder may include besides itself. The other tests may include anything.
 MAY_INCLUDE = {
-    "base": set(),
+    "base": {"ICU"},
     "steer": {"base", "libpcap"},
     "format": {"base"},
-    "capture": {"base", "format", "rdma-core"},
+    "capture": {"base", "format", "rdma-core", "libnl"},
     "writer": {"base", "format"},
     "decode": {"base"},
     "engine": {"base", "steer", "format", "capture", "writer", "decode",
@@ -26,7 +26,7 @@ MAY_INCLUDE = {
 }
 MAY_PRINT = {"cli", "tests/nicsim"}
 LIBRARIES = {"pcap": "libpcap", "pcap.h": "libpcap", "infiniband": "rdma-core",
-             "cap-ng.h": "libcap-ng", "systemd": "libsystemd"}
+             "cap-ng.h": "libcap-ng", "systemd": "libsystemd", "unicode": "ICU", "netlink": "libnl"}
 
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)')
 COMMENT_OR_LITERAL = re.compile(r'''/\*.*?\*/|//[^\n]*|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*\'''',

@@ -12,12 +12,14 @@ el8:
 	rm -f $B/$@/rcap
 	$(unless_skipped) $(MAKE) B=$B/$@ CC=$(FETCHED)/$@/bin/x86_64-conda-linux-gnu-gcc \
 		CFLAGS='$(CROSS_CFLAGS)' CPPFLAGS='-isystem $(FETCHED)/$@/include' \
+		LIBNL_INCLUDE=$(FETCHED)/$@/include/libnl3 \
 		LDFLAGS='-L$(FETCHED)/$@/lib -Wl,-rpath,$(FETCHED)/$@/lib' all
 
 # Unoptimised, the tests would take longer under emulation than optimising does.
 aarch64:
 	$(FETCH) $@ $(FETCHED)
 	$(unless_skipped) $(MAKE) B=$B/$@ CC='aarch64-linux-gnu-gcc --sysroot=$(FETCHED)/$@' \
+		LIBNL_INCLUDE=$(FETCHED)/$@/usr/include/libnl3 \
 		CFLAGS='$(CROSS_CFLAGS) -O1' CPPFLAGS= LDFLAGS= $B/$@/rcap unit-tests
 
 minio:
