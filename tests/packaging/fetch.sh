@@ -31,10 +31,9 @@ functions_of() {
 }
 
 # conda-forge lacks libcap-ng and libsystemd, and the host's need a newer glibc.
-# It also lacks EL8's ICU 60; 58 is the nearest.
 fetch_el8() {
 	conda_create gcc_linux-64=8.5 sysroot_linux-64=2.28 kernel-headers_linux-64=4.18 \
-		libpcap=1.9.1 rdma-core=28.9 libnl jansson icu=58 zstd zlib
+		libpcap=1.9.1 rdma-core=28.9 libnl jansson icu=60 zstd zlib
 	cp -r /usr/include/cap-ng.h /usr/include/systemd "$prefix/include/"
 	functions_of cap-ng | make_stub cap-ng
 	# EL8 has systemd 239.
