@@ -35,13 +35,13 @@ static void note_following(struct classifier *classifier, size_t rule)
 static bool needs_direction(struct compiler *compiler, const struct rules *rules)
 {
 	for (size_t i = 0; i < rules->rule_count; i++) {
-		struct wording wording;
+		struct filter_traits traits;
 
 		if (!strstr(rules->rules[i].filter, "bound")) /* spares most rules the scan */
 			continue;
-		wording = lexer_scan(rules->rules[i].filter, 0);
-		if (wording.names_direction)
-			return compiler_needs_direction(compiler, &wording);
+		traits = traits_of(rules->rules[i].filter, 0);
+		if (traits.names_direction)
+			return compiler_needs_direction(compiler, &traits);
 	}
 	return false;
 }

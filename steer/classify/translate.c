@@ -21,7 +21,7 @@ struct stored_term {
 struct translation {
 	struct translator *translator;
 	const struct rule *rule;
-	struct wording wording;
+	struct filter_traits traits;
 	struct term_options options;
 };
 
@@ -160,7 +160,7 @@ static int fill_term(const struct translation *translation, struct stored_term *
 	if (set && add_members(translation, stored, test, set))
 		return -1;
 	if (!set && add_program(translator, &stored->term, stored->text,
-				test ? 1 : translation->wording.terms, &err)) {
+				test ? 1 : translation->traits.terms, &err)) {
 		struct compiler *compiler = &translator->compiler;
 
 		return report(
@@ -208,7 +208,7 @@ static bool proto_names_tag(struct token link, const char *value)
 	char text[64];
 
 	snprintf(text, sizeof(text), "%.*s proto %s", (int)link.length, link.text, value);
-	return lexer_scan(text, 0).names_tags;
+	return traits_of(text, 0).names_tags;
 }
 
 static bool holds_tag_type(struct translator *translator, const struct set *set)
@@ -320,10 +320,10 @@ int translate_rule(struct translator *translator, const struct rule *rule, struc
 	struct error err;
 
 	*expr = (struct expr){ .has_sets = strchr(rule->filter, '$') };
-	if (compiler_scan(&translator->compiler, rule->filter, &translation.wording, &err))
+	if (compiler_scan(&translator->compiler, rule->filter, &translation.traits, &err))
 		return report(&translation, rule->filter, &err);
 	translation.options.skips_tags =
-		compiler_skips_tags(&translator->compiler, &translation.wording);
+		compiler_skips_tags(&translator->compiler, &translation.traits);
 	if (expr->has_sets ? translate_with_sets(&translation, expr)
 			   : translate_whole(&translation, expr))
 		return -1;
@@ -331,7 +331,7 @@ int translate_rule(struct translator *translator, const struct rule *rule, struc
 	/* An adapter takes or drops each packet alone, and software must agree with it. */
 	expr->follows_fragments =
 		!rule_traps(rule) &&
-		compiler_follows_fragments(&translator->compiler, &translation.wording);
+		compiler_follows_fragments(&translator->compiler, &translation.traits);
 	if (expr_finish(expr, translation.options.cubes_max))
 		return report_no_memory(&translation);
 	warn_of_pitfalls(&translation);

@@ -35,14 +35,14 @@ static int add_test(struct workload *workload, const struct rules *rules, const 
 static int add_rule(struct workload *workload, struct translator *translator,
 		    const struct rule *rule)
 {
-	struct wording wording;
+	struct filter_traits traits;
 	struct ast ast;
 	const char *where;
 	struct error err;
 	int result = 0;
 
 	if (!strchr(rule->filter, '$') ||
-	    compiler_scan(&translator->compiler, rule->filter, &wording, &err))
+	    compiler_scan(&translator->compiler, rule->filter, &traits, &err))
 		return 0;
 	if (!ast_parse(&ast, rule->filter, &translator->compiler, &where, &err))
 		for (unsigned i = 0; i < ast.count && !result; i++)

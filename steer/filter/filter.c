@@ -89,25 +89,25 @@ static int compile(struct filter *filter, struct compiler *compiler, const char 
 		   struct error *err)
 {
 	const struct bpf_insn *first;
-	struct wording wording;
+	struct filter_traits traits;
 
-	if (compiler_scan(compiler, text, &wording, err))
+	if (compiler_scan(compiler, text, &traits, err))
 		return -1;
-	if (compiler_needs_direction(compiler, &wording)) {
+	if (compiler_needs_direction(compiler, &traits)) {
 		compiler->options.direction = DIRECTION_OUT;
 		filter->sent = filter_compile(text, &compiler->options, err);
 		if (!filter->sent)
 			return -1;
 		compiler->options.direction = DIRECTION_IN;
 	}
-	if (compile_program(filter, compiler, text, wording.terms, err))
+	if (compile_program(filter, compiler, text, traits.terms, err))
 		return -1;
 	filter->linktype = compiler->options.linktype;
 	filter->layout = compiler->layout;
 	first = filter->program.bf_insns;
 	filter->accepts_all = first->code == (BPF_RET | BPF_K) && first->k;
-	filter->skips_tags = compiler_skips_tags(compiler, &wording);
-	filter->follows_fragments = compiler_follows_fragments(compiler, &wording);
+	filter->skips_tags = compiler_skips_tags(compiler, &traits);
+	filter->follows_fragments = compiler_follows_fragments(compiler, &traits);
 	filter->warning = pitfalls_warning(pitfalls_find(text));
 	filter->code = loops_unroll(&filter->program);
 	if (!filter->code || analyse_program(filter))

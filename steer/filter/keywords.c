@@ -58,3 +58,28 @@ void keywords_offer(struct spelling *spelling)
 	for (size_t i = 0; i < ARRAY_SIZE(keywords); i++)
 		spelling_offer(spelling, keywords[i]);
 }
+
+void keywords_lower(char *filter)
+{
+	struct token previous = { filter, 0 }; /* the last word, unless that was a name */
+
+	for (struct token token = token_at(filter); token.length; token = token_next(token)) {
+		bool escaped = *token.text == '\\';
+		struct token word = { token.text + escaped, token.length - escaped };
+		char *letters = filter + (word.text - filter);
+
+		if (!isalnum((unsigned char)*letters) && *letters != '$')
+			continue;
+		if (*letters == '$' ||
+		    (!escaped && !token_spells(word, "not") &&
+		     TOKEN_SPELLS(previous, "host", "net", "gateway", "proto", "protochain"))) {
+			previous.length = 0;
+			continue;
+		}
+		if (is_filter_keyword(letters, word.length) ||
+		    is_filter_constant(letters, word.length) || token_spells(previous, "port"))
+			for (size_t i = 0; i < word.length; i++)
+				letters[i] = (char)tolower((unsigned char)letters[i]);
+		previous = word;
+	}
+}

@@ -8,7 +8,6 @@
 #include <string.h>
 
 #include "base/macros.h"
-#include "steer/filter/lexer.h"
 
 enum { LEVELS_MAX = 256 }; /* deeper ones share the last */
 
@@ -93,19 +92,6 @@ static void scan_closing(struct pitfalls_scanner *scanner)
 	level->operand_begun = true;
 }
 
-static enum shift shift_of(struct token token)
-{
-	static const char *const keywords[] = {
-		[SHIFT_VLAN] = "vlan",	   [SHIFT_MPLS] = "mpls",   [SHIFT_PPPOES] = "pppoes",
-		[SHIFT_GENEVE] = "geneve", [SHIFT_VXLAN] = "vxlan",
-	};
-
-	for (enum shift shift = SHIFT_VLAN; shift < ARRAY_SIZE(keywords); shift++)
-		if (token_is(token, keywords[shift]))
-			return shift;
-	return SHIFT_NONE;
-}
-
 static bool is_ipv4_address(struct token token)
 {
 	return isdigit((unsigned char)*token.text) && memchr(token.text, '.', token.length);
@@ -119,7 +105,7 @@ static void scan_word(struct pitfalls_scanner *scanner, struct token token)
 
 	/* Further on in a test, such a word is a name, as in `port geneve`. */
 	if (!level->operand_begun) {
-		operand->shift = shift_of(token);
+		operand->shift = token_shift(token);
 		operand->only_ipv6 = token_is(token, "ip6") && token_ends_test(next);
 	}
 	level->operand_begun = true;

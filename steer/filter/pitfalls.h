@@ -2,9 +2,7 @@
 #ifndef RCAP_STEER_FILTER_PITFALLS_H
 #define RCAP_STEER_FILTER_PITFALLS_H
 
-#include <stdbool.h>
-
-enum shift { SHIFT_NONE, SHIFT_VLAN, SHIFT_MPLS, SHIFT_PPPOES, SHIFT_GENEVE, SHIFT_VXLAN };
+#include "steer/filter/lexer.h"
 
 struct pitfalls {
 	enum shift shift; /* a keyword that need not hold moves the offsets of what follows it */

@@ -50,34 +50,34 @@ void compiler_close(struct compiler *compiler)
 	pcap_close(compiler->pcap);
 }
 
-int compiler_scan(const struct compiler *compiler, const char *text, struct wording *wording,
+int compiler_scan(const struct compiler *compiler, const char *text, struct filter_traits *traits,
 		  struct error *err)
 {
 	if (strnlen(text, FILTER_BYTES_MAX + 1) > FILTER_BYTES_MAX)
 		return fail(err, 0, SHORTEN, "the filter is longer than %d bytes",
 			    FILTER_BYTES_MAX);
-	*wording = lexer_scan(text, compiler->layout.type_offset);
-	if (wording->terms > FILTER_TERMS_MAX)
+	*traits = traits_of(text, compiler->layout.type_offset);
+	if (traits->terms > FILTER_TERMS_MAX)
 		return fail(err, 0, SHORTEN, "the filter has %u terms, and the limit is %d",
-			    wording->terms, FILTER_TERMS_MAX);
+			    traits->terms, FILTER_TERMS_MAX);
 	return 0;
 }
 
-bool compiler_skips_tags(const struct compiler *compiler, const struct wording *wording)
+bool compiler_skips_tags(const struct compiler *compiler, const struct filter_traits *traits)
 {
-	return compiler->layout.has_type && !compiler->options.literal_vlan && !wording->names_tags;
+	return compiler->layout.has_type && !compiler->options.literal_vlan && !traits->names_tags;
 }
 
-bool compiler_follows_fragments(const struct compiler *compiler, const struct wording *wording)
+bool compiler_follows_fragments(const struct compiler *compiler, const struct filter_traits *traits)
 {
-	return !compiler->options.literal_fragments && wording->tests_transport;
+	return !compiler->options.literal_fragments && traits->tests_transport;
 }
 
-bool compiler_needs_direction(struct compiler *compiler, const struct wording *wording)
+bool compiler_needs_direction(struct compiler *compiler, const struct filter_traits *traits)
 {
 	struct bpf_program program;
 
-	if (!wording->names_direction || compiler->options.direction)
+	if (!traits->names_direction || compiler->options.direction)
 		return false;
 	if (pcap_compile(compiler->pcap, &program, "inbound", 0, 0))
 		return true;
@@ -134,7 +134,7 @@ static enum compile_result compile_settled(struct compiler *compiler, struct bpf
 		return COMPILE_FAILED;
 	if (expanded) {
 		text = expanded;
-		terms = lexer_scan(text, 0).terms;
+		terms = traits_of(text, 0).terms;
 	}
 	/* The netmask is 0, as in tcpdump -r. */
 	result = pcap_compile(compiler->pcap, program, text, terms <= OPTIMIZED_TERMS_MAX, 0);

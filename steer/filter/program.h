@@ -7,6 +7,7 @@
 #include "base/net/layout.h"
 #include "steer/filter/filter.h"
 #include "steer/filter/lexer.h"
+#include "steer/filter/traits.h"
 
 /* For one thread at a time, and not to be moved while it is open. */
 struct compiler {
@@ -21,22 +22,23 @@ int compiler_open(struct compiler *compiler, const struct filter_options *option
 void compiler_close(struct compiler *compiler);
 
 /* Scans the text, and refuses one that is past the FILTER_ limits. */
-int compiler_scan(const struct compiler *compiler, const char *text, struct wording *wording,
+int compiler_scan(const struct compiler *compiler, const char *text, struct filter_traits *traits,
 		  struct error *err);
 
-bool compiler_skips_tags(const struct compiler *compiler, const struct wording *wording);
-bool compiler_follows_fragments(const struct compiler *compiler, const struct wording *wording);
+bool compiler_skips_tags(const struct compiler *compiler, const struct filter_traits *traits);
+bool compiler_follows_fragments(const struct compiler *compiler,
+				const struct filter_traits *traits);
 
 /*
  * Whether `inbound` and `outbound` are left to rcap, because the link's header does not say. The
  * text is then compiled for each direction, with filter_options.direction set.
  */
-bool compiler_needs_direction(struct compiler *compiler, const struct wording *wording);
+bool compiler_needs_direction(struct compiler *compiler, const struct filter_traits *traits);
 
 /* Each but COMPILED fills in the error. */
 enum compile_result { COMPILED, COMPILE_CONTRADICTION, COMPILE_BAD_SYNTAX, COMPILE_FAILED };
 
-/* `terms` is the wording's count. Free the program with pcap_freecode(). */
+/* `terms` is the traits's count. Free the program with pcap_freecode(). */
 enum compile_result compiler_run(struct compiler *compiler, struct bpf_program *program,
 				 const char *text, unsigned terms, struct error *err);
 

@@ -28,7 +28,7 @@ static char *in_libpcap_words(const char *text, uint32_t linktype)
 bool filter_is_slow(const char *text)
 {
 	char *plain = in_libpcap_words(text, LINK_ETHERNET);
-	bool slow = lexer_scan(plain ?: text, 0).terms > QUICK_TERMS_MAX;
+	bool slow = traits_of(plain ?: text, 0).terms > QUICK_TERMS_MAX;
 
 	free(plain);
 	return slow;
