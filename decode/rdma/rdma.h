@@ -92,7 +92,10 @@ struct rdma_timeline {
 	uint64_t start_ns;
 	unsigned shift; /* a moment lasts 2^shift ns */
 	unsigned count;
-	uint64_t moments[RDMA_MOMENTS][RDMA_SERIES];
+	union {
+		uint64_t intervals[RDMA_MOMENTS][RDMA_SERIES];
+		uint64_t moments[RDMA_MOMENTS][RDMA_SERIES];
+	};
 };
 
 struct rdma;
