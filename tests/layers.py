@@ -77,7 +77,7 @@ def destroy_findings(path, text):
         if "fopen" in code and FOPEN_TO_WRITE.search(line):
             names.add("fopen")
         for name in names:
-            yield number, f"only the guard may harm a file: use base/guard/guard.h instead of {name}"
+            yield number, f"only the guard may harm a file: use base/guard/guard.h, not {name}"
 
 
 def print_findings(text):

@@ -7,14 +7,16 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("capture", "net")
+pytest.register_assert_rewrite("capture", "net", "status", "users")
 
 import capture  # noqa: E402
+import env  # noqa: E402
 import frames  # noqa: E402
 import modellink  # noqa: E402
 import net  # noqa: E402
 import nicsim  # noqa: E402
 import pcapfile  # noqa: E402
+import terminals  # noqa: E402
 
 
 @pytest.fixture
@@ -82,3 +84,20 @@ def link(request):
 def rcap(host, workdir):
     with contextlib.closing(capture.Rcap(host, workdir)) as starter:
         yield starter
+
+
+@pytest.fixture
+def program(workdir):
+    """A copy of rcap that any user can reach."""
+    env.need_root()
+    env.need_tools("setpriv")
+    return shutil.copy(env.built("rcap"), workdir)
+
+
+@pytest.fixture
+def terminal(request, host, workdir):
+    env.need_tools("tmux")
+    env.built("rcap")
+    made = terminals.Terminal(host, workdir, getattr(request, "param", 80))
+    yield made
+    made.tmux("kill-server")

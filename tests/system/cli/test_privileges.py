@@ -1,27 +1,16 @@
 """Who rcap becomes, and what it keeps."""
 
 import os
-import shutil
 
 import pytest
 
 import env
 import frames
+from users import AS_NOBODY, NET_RAW, NOBODY, WITH_NET_RAW, assert_holds_little, assert_runs_as
 
-NET_RAW = 1 << 13
-ROOT, NOBODY, SUDOER, RCAP, OWNER = 0, 65534, 61001, 61002, 61003
+ROOT, SUDOER, RCAP, OWNER = 0, 61001, 61002, 61003
 USERS = {"root": ROOT, "nobody": NOBODY, "sudoer": SUDOER, "rcap": RCAP, "owner": OWNER}
 SUDO = ["SUDO_USER=sudoer", f"SUDO_UID={SUDOER}", f"SUDO_GID={SUDOER}"]
-AS_NOBODY = ["setpriv", "--reuid", NOBODY, "--regid", NOBODY, "--clear-groups"]
-WITH_NET_RAW = ["--inh-caps", "+net_raw", "--ambient-caps", "+net_raw"]
-
-
-@pytest.fixture
-def program(workdir):
-    """A copy of rcap that any user can reach."""
-    env.need_root()
-    env.need_tools("setpriv")
-    return shutil.copy(env.built("rcap"), workdir)
 
 
 def with_users(workdir, without=None):
@@ -41,24 +30,6 @@ def make_directory(workdir, owner, mode):
     os.chown(path, owner, owner)
     path.chmod(mode)
     return path
-
-
-def assert_runs_as(run, uid):
-    for thread in run.threads():
-        assert thread["Uid"].split() == thread["Gid"].split() == [str(uid)] * 4, thread["Name"]
-        assert set(thread["Groups"].split()) <= {str(uid)}, thread["Name"]
-
-
-def assert_holds_little(run):
-    threads = run.threads()
-    assert any(thread["Name"].startswith("rcap-worker-") for thread in threads)
-    for thread in threads:
-        # A sanitizer's thread starts before rcap's own, and inherits from the control thread.
-        allowed = 0 if thread["Name"].startswith("rcap-") else NET_RAW
-        for field in "CapPrm", "CapEff", "CapInh", "CapAmb":
-            assert int(thread[field], 16) & ~allowed == 0, (thread["Name"], field, thread[field])
-        assert thread["NoNewPrivs"] == "1", thread["Name"]
-    assert sum(int(thread["CapPrm"], 16) != 0 for thread in threads) <= 1
 
 
 def assert_records(capture, link):

@@ -16,7 +16,7 @@ import env
 import frames
 import wireshark
 from daemons import Daemon
-from test_status import judged, rows
+from status import judged, rows
 
 FILTER = "udp port 5201"
 SMALL = ["--queues", 1, "-B", 384]
@@ -111,7 +111,7 @@ def test_ports_drops_reach_the_status_the_metrics_and_the_record_of_their_file(r
 def test_drop_just_before_a_file_closes_is_that_files_in_every_output(rcap, model):
     names = [f"out{number}" for number in range(8)]
     running = Daemon(rcap, model, "\n".join(f"capture {name}: udp" for name in names),
-                        settings="queues 1")
+                     settings="queues 1")
     drops = [10, 0, 3, 0]
     for count in drops:
         model.host.lose("crc", count)
@@ -282,7 +282,7 @@ def test_sniffer_counts_a_spoiled_frame_and_cannot_count_a_stopped_queue(rcap, m
             model.host.error_cqe(syndrome)
             model.send(frames.stream(3))
             running.wait_for_stats(lambda now: now["lost"]["adapter"] and
-                                      now["lost_at_least"] == (syndrome == 0x04), "the loss")
+                                   now["lost_at_least"] == (syndrome == 0x04), "the loss")
         running.ask("rotate")
     assert "lost 1 or more" in running.ask("status")
     running.stop()
@@ -313,7 +313,7 @@ def test_feeds_loss_is_not_the_recordings(rcap, veth, workdir):
         (workdir / "notify").chmod(0o777)
         status.settimeout(env.PATIENCE_S)
         running = Daemon(rcap, veth, rules, "--fail-on-loss",
-                            env={**os.environ, "NOTIFY_SOCKET": str(workdir / "notify")})
+                         env={**os.environ, "NOTIFY_SOCKET": str(workdir / "notify")})
         veth.send(frames.stream(25))
         running.wait_until_settled("ids", 25)
         assert "lost 0  feeds lost 25" in running.ask("status")

@@ -9,7 +9,7 @@ import archives
 import env
 import frames
 from daemons import Daemon
-from test_status import judged
+from status import judged
 
 
 def set_carrier(link, up):
@@ -33,7 +33,7 @@ def test_link_that_goes_down_is_an_outage_with_its_length(rcap, link, switch):
     assert not down["sources"][0]["attached"] and "outages 1" in running.ask("status")
     switch(link, True)
     source, = running.wait_for_stats(lambda now: now["sources"][0]["attached"],
-                                        "the link")["sources"]
+                                     "the link")["sources"]
     assert source["outages"] == 1
     assert 300 <= source["outage_ms"] <= (time.monotonic() - began) * 1000
     samples = judged(running.ask("status", "--prometheus"))

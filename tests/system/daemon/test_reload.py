@@ -185,9 +185,9 @@ def test_take_and_drop_keep_exactly_their_packets_from_the_host_until_a_kill(rca
     taken = [ends.index((7000, "192.0.2.2", frames.UDP))]
     dropped = [ends.index((7002, src, frames.UDP)) for src in ("192.0.2.2", "192.0.2.3")]
     running = Daemon(rcap, model, "ignore: dst port 7001 or dst port 7003\n"
-                        "take taken: udp dst portrange 7000-7001 and src host 192.0.2.2\n"
-                        "drop: udp dst portrange 7002-7003\ncapture rest: udp or tcp",
-                        settings="queues 2")
+                     "take taken: udp dst portrange 7000-7001 and src host 192.0.2.2\n"
+                     "drop: udp dst portrange 7002-7003\ncapture rest: udp or tcp",
+                     settings="queues 2")
     model.send(sent)
     assert ear.numbers() == [n for n in range(len(sent)) if n not in taken + dropped]
     running.ask("rotate")
@@ -203,7 +203,7 @@ def test_take_and_drop_keep_exactly_their_packets_from_the_host_until_a_kill(rca
 
 def test_what_a_drop_discards_in_software_is_counted_too(rcap, model, ear):
     running = Daemon(rcap, model, "capture some: udp dst port 7000 and src host 192.0.2.2\n"
-                        "drop: udp dst port 7000\ndrop: udp dst port 7002")
+                     "drop: udp dst port 7000\ndrop: udp dst port 7002")
     model.send(frames.stream(2, dport=7000, src="192.0.2.2")
                + frames.stream(3, dport=7000, src="192.0.2.3") + frames.stream(7, dport=7002))
     assert ear.numbers() == []
@@ -221,7 +221,7 @@ def test_one_host_can_be_left_out_of_a_take_and_a_drop(rcap, model, ear):
     ends = list(itertools.product(["192.0.2.2", "192.0.2.3", "198.51.100.2"],
                                   [(frames.TCP, 7000), (frames.UDP, 7002), (frames.UDP, 5201)]))
     running = Daemon(rcap, model, "ignore: ip src host 192.0.2.2\ntake it: tcp dst port 7000\n"
-                        "drop: udp dst port 7002\n" + STAYS)
+                     "drop: udp dst port 7002\n" + STAYS)
     model.send(frames.numbered(n, src=src, protocol=protocol, dport=port)
                for n, (src, (protocol, port)) in enumerate(ends))
     assert ear.numbers() == [0, 1, 2, 5, 8]

@@ -16,9 +16,8 @@ import pcapngfile
 import peers
 import randomized
 from daemons import Daemon
-from test_filters import VLAN_MIX
-from test_privileges import AS_NOBODY, NOBODY, WITH_NET_RAW, assert_holds_little, assert_runs_as
-from test_privileges import program  # noqa: F401
+from frames import VLAN_MIX
+from users import AS_NOBODY, NOBODY, WITH_NET_RAW, assert_holds_little, assert_runs_as
 
 
 @pytest.fixture(params=["file", "veth", "model"])
@@ -157,19 +156,19 @@ def test_later_interface_that_does_not_suit_fails_the_split(rcap, workdir, outpu
 
 
 def test_splitting_needs_no_privilege_and_leaves_the_metrics_alone(
-        rcap, workdir, small_capture, program):  # noqa: F811
+        rcap, workdir, small_capture, program):
     done = daemons.split(rcap, small_capture, "interface absent0\nmetrics m.prom\n"
-                           "join 233.252.0.1\ntake all: udp", program=program, prefix=AS_NOBODY)
+                         "join 233.252.0.1\ntake all: udp", program=program, prefix=AS_NOBODY)
     assert done.numbers("all") == list(range(10))
     assert not (workdir / "m.prom").exists()
 
 
 @pytest.mark.parametrize("as_root", [True, False], ids=["root", "net_raw"])
 def test_no_thread_keeps_more_than_net_raw_even_after_a_reload(
-        rcap, link, workdir, program, as_root):  # noqa: F811
+        rcap, link, workdir, program, as_root):
     running = Daemon(rcap, link, "capture old: udp", *(["-Z", "nobody"] if as_root else []),
-                        settings="queues 2", program=program,
-                        prefix=[] if as_root else AS_NOBODY + WITH_NET_RAW)
+                     settings="queues 2", program=program,
+                     prefix=[] if as_root else AS_NOBODY + WITH_NET_RAW)
     running.reload("metrics m.prom\ncapture old: udp\ncapture new: udp or tcp")
     env.wait_until((workdir / "m.prom").exists, "the metrics")
     assert_runs_as(running.run, NOBODY)
@@ -205,7 +204,7 @@ class SecondLink(net.Link):
 def test_several_interfaces_are_merged_in_time_order(rcap, link, near, far):
     other = SecondLink(near, far, "near1")
     running = Daemon(rcap, link, "interface near1 queues 2\ncapture all: udp",
-                        settings="queues 1")
+                     settings="queues 1")
     running.run.wait_for_text("listening on near1")
     for first in range(0, 200, 20):
         link.send(frames.stream(10, first=first))
@@ -221,7 +220,7 @@ def test_several_interfaces_are_merged_in_time_order(rcap, link, near, far):
 def test_rule_with_its_own_queue_is_served_there_and_on_its_core(rcap, model):
     core = min(os.sched_getaffinity(0))
     running = Daemon(rcap, model, f"capture heavy queues 1 cpus {core}: udp dst port 7000\n"
-                        "capture all: udp", settings="queues 2")
+                     "capture all: udp", settings="queues 2")
     pinned = {thread["Name"]: thread["Cpus_allowed_list"] for thread in running.run.threads()}
     model.send(frames.stream(300, flows=30, dport=7000) + frames.stream(100, first=300, flows=30))
     running.stop()
@@ -245,7 +244,7 @@ def test_stalled_fifo_costs_only_its_own_packets(rcap, veth, workdir):
     (workdir / "fifo").chmod(0o666)
     with open(os.open(workdir / "fifo", os.O_RDONLY | os.O_NONBLOCK)):
         running = Daemon(rcap, veth, "output stalled fifo fifo\noutput kept snaplen 64\n"
-                            "capture stalled: udp\ncapture kept: udp", settings="queues 1")
+                         "capture stalled: udp\ncapture kept: udp", settings="queues 1")
         burst, sent = frames.stream(2000, 9000), 0
         while not running.status("stalled")["lost"]["buffer"]:
             assert sent < 100_000, "the stalled output took more than all the buffers"
@@ -260,7 +259,7 @@ def test_stalled_fifo_costs_only_its_own_packets(rcap, veth, workdir):
 
 def test_rotate_returns_once_the_files_are_finished(rcap, veth):
     running = Daemon(rcap, veth, "output each per-queue\ncapture all: udp\ncapture each: udp",
-                        settings="queues 2")
+                     settings="queues 2")
     for first in 0, 50:
         veth.send(frames.stream(50, first=first, flows=50))
         assert running.ask("rotate") == ""
@@ -280,7 +279,7 @@ def test_groups_are_joined_while_the_rules_in_force_ask(rcap, veth):
     many = {f"233.252.0.{n}" for n in range(1, 51)}
     before = groups(veth)
     running = Daemon(rcap, veth, "".join(f"join {group}\n" for group in many) +
-                        "join ff3e::8000:1 from 2001:db8::10 on near0\ncapture all: udp")
+                     "join ff3e::8000:1 from 2001:db8::10 on near0\ncapture all: udp")
     assert groups(veth) - before >= many | {"ff3e::8000:1"}
     running.reload("join 233.252.0.1\njoin 233.252.0.99\ncapture all: udp")
     running.write("join 233.252.0.77\njoin 233.252.0.78 on absent0\ncapture all: udp")
@@ -292,13 +291,13 @@ def test_groups_are_joined_while_the_rules_in_force_ask(rcap, veth):
 
 def wait_for_attached(running, attached):
     running.wait_for_stats(lambda now: now["sources"][0]["attached"] == attached,
-                              f"attached to be {attached}")
+                           f"attached to be {attached}")
 
 
 @pytest.mark.pipeline
 def test_interface_that_returns_is_captured_and_joined_again(rcap, link, near, far):
     running = Daemon(rcap, link, "join 233.252.0.1\ncapture all: udp port 5201",
-                        settings="queues 2")
+                     settings="queues 2")
     link.send(frames.stream(10))
     running.wait_until_settled("all", 10)
     descriptors = running.descriptors()

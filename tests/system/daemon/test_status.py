@@ -6,7 +6,6 @@ import os
 import re
 import socket
 import stat
-import subprocess
 
 import pytest
 
@@ -14,28 +13,12 @@ import env
 import frames
 import peers
 from daemons import Daemon
-from test_privileges import AS_NOBODY, NOBODY, WITH_NET_RAW, program  # noqa: F401
-from test_terminal import terminal  # noqa: F401
+from status import judged, rows
+from users import AS_NOBODY, NOBODY, WITH_NET_RAW
 
 RULES = "output web keep 2d\ncount udp: udp\ncapture web stop: udp dst port 5201\nignore: tcp\n"
 MANY_RULES = "".join(f"count c{n}: udp dst port {1000 + n}\n" for n in range(10_000))
 AS_STRANGER = ["setpriv", "--reuid", 61001, "--regid", NOBODY, "--clear-groups"]
-
-
-def rows(table):
-    return [line.split() for line in table.splitlines()]
-
-
-def judged(text):
-    """The samples, without the label that all have, of a text that promtool accepts."""
-    env.need_tools("promtool")
-    judge = subprocess.run(["promtool", "check", "metrics"], input=text, capture_output=True,
-                           text=True)
-    assert (judge.returncode, judge.stdout + judge.stderr) == (0, "")
-    pairs = [re.sub(r'rules="(\\.|[^"])*",?', "", line).replace("{}", "").rsplit(" ", 1)
-             for line in text.splitlines() if not line.startswith("#")]
-    assert len(dict(pairs)) == len(pairs), "a series is there twice"
-    return {series: float(value) for series, value in pairs}
 
 
 def test_table_has_every_source_queue_output_counter_and_rule(rcap, veth):
@@ -92,7 +75,7 @@ def test_table_of_10000_rules_shows_the_busiest_and_all_on_request(rcap, veth):
     assert sum(name.startswith("rcap_rule_hits") for name in samples) == 1000
 
 
-def test_watch_redraws_one_screen_with_rates(rcap, veth, terminal):  # noqa: F811
+def test_watch_redraws_one_screen_with_rates(rcap, veth, terminal):
     running = Daemon(rcap, veth, RULES + "".join(
         f"count c{n}: udp and (port {n} or portrange 10000-10100 or portrange 20000-20100)\n"
         for n in range(1, 50)))
@@ -220,7 +203,7 @@ def test_metrics_file_that_fails_is_told_once_and_tried_again(rcap, veth, workdi
     assert running.stderr.count("cannot write the metrics") == 1
 
 
-def test_socket_is_for_its_owner_and_root_alone(rcap, veth, program):  # noqa: F811
+def test_socket_is_for_its_owner_and_root_alone(rcap, veth, program):
     running = Daemon(rcap, veth, RULES, "-Z", "nobody", umask=0)
     found = running.control.stat()
     assert (stat.S_IMODE(found.st_mode), found.st_uid) == (0o600, NOBODY)
@@ -275,7 +258,7 @@ def test_socket_is_replaced_if_stale_and_never_if_in_use_or_a_file(rcap, veth, w
 @pytest.mark.parametrize("user, path", [([], "run/rcap/control"),
                                         (AS_NOBODY + WITH_NET_RAW, "run/user/rcap/control")],
                          ids=["root", "user"])
-def test_default_socket_is_found_without_a_flag(rcap, veth, workdir, program,  # noqa: F811
+def test_default_socket_is_found_without_a_flag(rcap, veth, workdir, program,
                                                 user, path):
     env.need_tools("unshare", "mount", "nsenter")
     (workdir / "r").write_text(f"interface {veth.interface}\ncount all: any\n")

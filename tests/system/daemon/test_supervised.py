@@ -82,7 +82,7 @@ def test_status_line_tells_of_a_failed_reload_until_one_succeeds(rcap, veth, man
 
 def test_watchdog_starves_while_one_worker_is_stuck(rcap, veth, manager):
     running = daemons.Daemon(rcap, veth, "capture all: any", settings="queues 2",
-                                  prefix=manager.prefix)
+                             prefix=manager.prefix)
     manager.until(FED)
     with frozen(running, "rcap-worker-1"):
         # Status lines are ten feeds apart.
@@ -107,7 +107,7 @@ def test_slow_hook_does_not_hold_up_a_stop(rcap, veth, manager, workdir):
     hook.write_text(f"#!/bin/sh\nwhile [ -e {gate} ]; do sleep 0.1; done\n")
     hook.chmod(0o755)
     running = daemons.Daemon(rcap, veth, f"output all on-close {hook}\ncapture all: any",
-                                  prefix=manager.prefix[:2])
+                             prefix=manager.prefix[:2])
     manager.until("READY=1")
     veth.send(frames.stream(3))
     running.stop()
@@ -121,7 +121,7 @@ def test_hook_is_not_told_of_the_manager(rcap, veth, manager, workdir):
     hook.write_text('#!/bin/sh\necho "hook got [$NOTIFY_SOCKET$WATCHDOG_USEC]" >&2\n')
     hook.chmod(0o755)
     running = daemons.Daemon(rcap, veth, f"output all on-close {hook}\ncapture all: any",
-                                  prefix=manager.prefix)
+                             prefix=manager.prefix)
     manager.until("READY=1")
     manager.socket.close()
     veth.send(frames.stream(3))
@@ -147,5 +147,5 @@ def test_journal_gets_priorities_and_a_count_in_place_of_a_flood(rcap, veth):
 
 def test_inherited_journal_variable_changes_nothing(rcap, veth):
     running = daemons.Daemon(rcap, veth, "capture all: any",
-                                  prefix=["env", "JOURNAL_STREAM=1:1"])
+                             prefix=["env", "JOURNAL_STREAM=1:1"])
     assert running.run.stderr.startswith("rcap: listening on")

@@ -70,7 +70,7 @@ capture rest: any
 
 def test_take_needs_only_the_received_side_to_be_exact(rcap, model):
     running = Daemon(rcap, model, "take t: (inbound and udp dst port 5201) or "
-                        "(outbound and port 53)", settings="queues 1")
+                     "(outbound and port 53)", settings="queues 1")
     model.send(RECEIVED)
     model.send_out(SENT)
     assert model.host.port()["trapped"] == 1

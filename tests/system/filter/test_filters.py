@@ -9,11 +9,7 @@ import frames
 import pcapfile
 import peers
 import randomized
-from frames import DOT1AD
-
-QINQ = [(DOT1AD, 300), 400]
-VLAN_MIX = [frames.numbered(number, tags=tags) for number, tags in
-            enumerate([[]] + [[100]] * 2 + [[200]] * 4 + [QINQ] * 8)]
+from frames import DOT1AD, QINQ, VLAN_MIX
 
 
 @pytest.fixture(params=["file", "veth", "model"])

@@ -78,7 +78,7 @@ def test_clock_that_cannot_be_read_gives_the_hosts_stamps(rcap, model_with, args
     ("adapter_unsynced", "mlx5", "own time of day"), ("host", "kernel", "the host's, UTC")])
 def test_rules_file_runs_on_the_chosen_clock(rcap, model, clock, backend, words):
     run = Daemon(rcap, model, "capture main: udp", *SMALL, "-i", model.interface, "-j", clock,
-                    wait=False)
+                 wait=False)
     run.run.wait_for_text("listening on")
     run.stop()
     source, = run.stats["sources"]
@@ -88,7 +88,7 @@ def test_rules_file_runs_on_the_chosen_clock(rcap, model, clock, backend, words)
 @pytest.mark.parametrize("waits", [False, True])
 def test_clock_is_refused_for_an_interface_that_is_not_looked_at(rcap, model, waits):
     run = Daemon(rcap, model, "capture main: udp", "-j", "adapter_unsynced",
-                    *["-i", model.interface, "--wait"] * waits, wait=False)
+                 *["-i", model.interface, "--wait"] * waits, wait=False)
     assert "-j needs an interface" in run.run.wait(status=1)
 
 

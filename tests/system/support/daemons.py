@@ -26,7 +26,8 @@ class Daemon(archives.Recorder):
                               "--control", self.control, *args, host=link and link.host, **options)
         if link and wait:
             self.run.wait_for_text(f"listening on {link.interface}")
-            assert self.live_stats()["sources"][0]["backend"] == link.backend or "kernel" in settings
+            backend = "kernel" if "kernel" in settings else link.backend
+            assert self.live_stats()["sources"][0]["backend"] == backend
 
     def write(self, rules):
         """The first rule is on line 3."""

@@ -126,3 +126,9 @@ def fragments(number, pieces=3, *, protocol=UDP, version=4, sport=40000, dport=P
 def arp_request(number, src=FAR_IP[4], dst=NEAR_IP[4]):
     body = struct.pack("!HHBBH", 1, IPV4, 6, 4, 1) + mac(FAR_MAC) + address(src)
     return ethernet(ARP, body + bytes(6) + address(dst) + payload(number), dst="ff:" * 5 + "ff")
+
+
+QINQ = [(DOT1AD, 300), 400]
+# A different count of each tagging, so that a total tells which of them a filter selected.
+VLAN_MIX = [numbered(number, tags=tags) for number, tags in
+            enumerate([[]] + [[100]] * 2 + [[200]] * 4 + [QINQ] * 8)]

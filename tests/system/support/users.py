@@ -1,4 +1,4 @@
-"""Accounts that exist only for the commands that are given them."""
+"""Runs commands as other users, and checks which privileges a process still holds."""
 
 import collections
 import shutil
@@ -7,6 +7,10 @@ import env
 
 Account = collections.namedtuple("Account", "name uid")
 SERVICE, OPERATOR = Account("rcap", 64001), Account("alice", 64002)
+NOBODY = 65534
+NET_RAW = 1 << 13
+AS_NOBODY = ["setpriv", "--reuid", NOBODY, "--regid", NOBODY, "--clear-groups"]
+WITH_NET_RAW = ["--inh-caps", "+net_raw", "--ambient-caps", "+net_raw"]
 
 
 def only(workdir, *accounts):
@@ -16,7 +20,7 @@ def only(workdir, *accounts):
     """
     env.need_root()
     env.need_tools("unshare", "mount")
-    etc, accounts = workdir / "etc", [Account("root", 0), Account("nobody", 65534), *accounts]
+    etc, accounts = workdir / "etc", [Account("root", 0), Account("nobody", NOBODY), *accounts]
     etc.mkdir(0o755)
     (etc / "passwd").write_text("".join(f"{name}:x:{uid}:{uid}::/:/bin/sh\n"
                                         for name, uid in accounts))
@@ -32,3 +36,21 @@ def become(uid, *groups):
     env.need_tools("setpriv")
     return ["setpriv", "--reuid", uid, "--regid", uid,
             f"--groups={','.join(map(str, groups))}" if groups else "--clear-groups"]
+
+
+def assert_runs_as(run, uid):
+    for thread in run.threads():
+        assert thread["Uid"].split() == thread["Gid"].split() == [str(uid)] * 4, thread["Name"]
+        assert set(thread["Groups"].split()) <= {str(uid)}, thread["Name"]
+
+
+def assert_holds_little(run):
+    threads = run.threads()
+    assert any(thread["Name"].startswith("rcap-worker-") for thread in threads)
+    for thread in threads:
+        # A sanitizer's thread starts before rcap's own, and inherits from the control thread.
+        allowed = 0 if thread["Name"].startswith("rcap-") else NET_RAW
+        for field in "CapPrm", "CapEff", "CapInh", "CapAmb":
+            assert int(thread[field], 16) & ~allowed == 0, (thread["Name"], field, thread[field])
+        assert thread["NoNewPrivs"] == "1", thread["Name"]
+    assert sum(int(thread["CapPrm"], 16) != 0 for thread in threads) <= 1

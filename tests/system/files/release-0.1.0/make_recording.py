@@ -4,7 +4,7 @@ import json
 import signal
 
 import env
-from test_earlier_release import CLOSED, KILLED, OUTPUTS, RELEASE, start
+from earlier_release import CLOSED, KILLED, OUTPUTS, RELEASE, start
 
 
 def test_make_recording(rcap, veth, workdir):
