@@ -10,10 +10,7 @@
 #include "base/net/layout.h"
 #include "base/net/protocols.h"
 
-enum {
-	IPOIB_BYTES = 44, /* 40 of addresses, then the type */
-	EXTENSION_MIN_BYTES = 8,
-};
+enum { IPOIB_BYTES = 44 }; /* 40 of addresses, then the type */
 
 /* Removes a header from the rest and returns it, or notes the flaw and returns NULL. */
 static const uint8_t *take(struct headers *headers, uint32_t bytes)

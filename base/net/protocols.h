@@ -17,6 +17,8 @@ enum {
 	TCP_CHECKSUM_OFFSET = 16,
 };
 
+enum { EXTENSION_MIN_BYTES = 8 };
+
 enum { ROCE_V1_TYPE = 0x8915, ROCE_V2_UDP_PORT = 4791 };
 
 /* The tags that adapters and the kernel know. Filters know one more: see tag_kind(). */
@@ -25,13 +27,49 @@ static inline bool is_standard_tag(uint16_t ethertype)
 	return ethertype == ETH_P_8021Q || ethertype == ETH_P_8021AD;
 }
 
-/* IPv6's Fragment header, or one of those that may come before it (RFC 8200, 4.5). */
+/* The columns of ipv6_extensions[]. */
+enum {
+	EXTENSION_KNOWN = 1 << 0,	      /* an adapter may, for all we know, look past it */
+	EXTENSION_PARSED = 1 << 1,	      /* headers_parse() looks past it */
+	EXTENSION_ADAPTER_SKIPS = 1 << 2,     /* an adapter is assumed to look past it */
+	EXTENSION_LEADS_TO_FRAGMENT = 1 << 3, /* is or may precede Fragment (RFC 8200, 4.5) */
+	EXTENSION_ALL = (1 << 4) - 1,
+};
+
+/* IPv6's extension headers, by protocol number. ESP is left out: what follows it is encrypted. */
+static const uint8_t ipv6_extensions[UINT8_MAX + 1] = {
+	[IPPROTO_HOPOPTS] = EXTENSION_ALL,
+	[IPPROTO_ROUTING] = EXTENSION_ALL,
+	[IPPROTO_FRAGMENT] = EXTENSION_ALL,
+	[IPPROTO_DSTOPTS] = EXTENSION_ALL,
+	[IPPROTO_AH] = EXTENSION_KNOWN | EXTENSION_PARSED,
+	[IPPROTO_MH] = EXTENSION_KNOWN,
+	[139] = EXTENSION_KNOWN, /* HIP */
+	[140] = EXTENSION_KNOWN, /* Shim6 */
+};
+
+static inline bool is_ipv6_extension(uint8_t protocol)
+{
+	return ipv6_extensions[protocol] & EXTENSION_KNOWN;
+}
+
 static inline bool leads_to_fragment_header(uint8_t protocol)
 {
-	const uint64_t headers = UINT64_C(1) << IPPROTO_HOPOPTS | UINT64_C(1) << IPPROTO_ROUTING |
-				 UINT64_C(1) << IPPROTO_FRAGMENT | UINT64_C(1) << IPPROTO_DSTOPTS;
+	return ipv6_extensions[protocol] & EXTENSION_LEADS_TO_FRAGMENT;
+}
 
-	return protocol < 64 && headers >> protocol & 1;
+/* The size of an EXTENSION_PARSED header, from its first two bytes (RFC 8200, 4; RFC 4302, 2.2). */
+static inline uint32_t ipv6_extension_bytes(uint8_t protocol, const uint8_t *header)
+{
+	if (protocol == IPPROTO_FRAGMENT)
+		return EXTENSION_MIN_BYTES;
+	return EXTENSION_MIN_BYTES + header[1] * (protocol == IPPROTO_AH ? 4U : 8U);
+}
+
+/* With its options, as its IHL field says. In a malformed packet that is under IPV4_BYTES. */
+static inline uint32_t ipv4_header_bytes(const uint8_t *ip)
+{
+	return (*ip & 0xfU) * 4;
 }
 
 /* True of every fragment, and of hardly anything else. Reads one byte past the fixed header. */
