@@ -170,7 +170,7 @@ lint-all: lint-format lint-layers lint-shell lint-python \
 lint-format:
 	$(call if_any,clang-format --dry-run --Werror,$(call lint_files,%.c %.h))
 lint-layers:
-	$(call if_any,$(PYTHON) -B -m tests.layers,$(call lint_files,%.c %.h))
+	$(call if_any,$(PYTHON) -B -m tests.layers,$(call lint_files,%.c %.h %.py))
 lint-shell:
 	$(call if_any,shellcheck,$(call lint_files,%.sh %.bash .ci/%))
 lint-python:

@@ -1,10 +1,12 @@
-"""Checks that includes run one way, that only cli/ prints or exits, and that only the guard
-destroys files.
+"""Checks the structure of the source tree. Run it from the top: python3 -m tests.layers FILE...
 
-Takes C files, named from the top of the tree.
+In each C file: includes follow the layers, only cli/ prints or exits, and only the guard destroys
+files. Across the product: no modules include each other, and no type name is defined twice. Those
+two checks read the whole product, and report on the files that were named. No folder is crowded.
 """
 import re
 import sys
+from collections import defaultdict, deque
 from pathlib import Path, PurePosixPath
 
 # What each folder may include besides itself. The other tests may include anything.
@@ -47,6 +49,12 @@ FOPEN_TO_WRITE = re.compile(r'\bfopen\s*\(.*,\s*"(?:[wa]|\w*\+)')
 GUARD = "base/guard/guard.c"
 # Opening a FIFO harms nothing.
 MAY_USE = {"writer/file/fifo_sink.c": {"O_WRONLY", "O_RDWR"}}
+# Structs, unions and enums with a body, and typedefs of function pointers, functions and the rest.
+TYPE_DEFINITION = re.compile(
+    r"\b(?:struct|union|enum)\s+(\w+)\s*\{"
+    r"|\btypedef\b[^;{(]*?"
+    r"(?:\(\s*\*\s*(\w+)\s*\)|\b(\w+)\s*(?:\((?!\s*\*)|[;[]|__attribute__))")
+FOLDER_FILES_MAX = 32
 
 
 def folder_of(path):
@@ -102,14 +110,73 @@ def findings(path, text):
     return sorted(found)
 
 
-def main(paths):
-    status = 0
-    for path in paths:
-        relative = Path(path).resolve().relative_to(Path.cwd()).as_posix()
-        for number, message in findings(relative, Path(path).read_text()):
-            print(f"{relative}:{number}: error: {message}")
-            status = 1
-    return status
+def module_of(path):
+    """A .c file and the header of the same name are one module."""
+    return path[:-len(".c")]
+
+
+def shortest_chain(includes, start, goal):
+    """Returns the modules by which start comes to include goal, both among them, or None."""
+    chains, seen = deque([[start]]), {start}
+    while chains:
+        chain = chains.popleft()
+        if chain[-1] == goal:
+            return chain
+        for module in sorted(includes[chain[-1]] - seen):
+            seen.add(module)
+            chains.append([*chain, module])
+    return None
+
+
+def cycle_findings(sources):
+    """Takes the text of each C file by its path. Yields (path, line number, message)."""
+    edges = [(path, number, module_of(match[1]))
+             for path, text in sources.items() for number, line in enumerate(text.split("\n"), 1)
+             if (match := INCLUDE.match(line)) and match[1] in sources
+             and module_of(match[1]) != module_of(path)]
+    includes = defaultdict(set)
+    for path, _, included in edges:
+        includes[module_of(path)].add(included)
+    for path, number, included in edges:
+        if chain := shortest_chain(includes, included, module_of(path)):
+            yield path, number, "include cycle: " + " -> ".join([module_of(path), *chain])
+
+
+def type_findings(sources):
+    definitions = defaultdict(list)
+    for path, text in sources.items():
+        code = code_of(text)
+        for match in TYPE_DEFINITION.finditer(code):
+            definitions[match[match.lastindex]].append(
+                (path, code.count("\n", 0, match.start()) + 1))
+    for name, locations in definitions.items():
+        for index, (path, number) in enumerate(locations if len(locations) > 1 else ()):
+            other_path, other_number = locations[index - 1]
+            yield path, number, (f"the type {name} is also defined at {other_path}:{other_number}: "
+                                 "give each its module's prefix")
+
+
+def folder_findings(paths):
+    for folder in sorted({Path(path).parent for path in paths}):
+        count = sum(entry.is_file() for entry in folder.iterdir())
+        if count > FOLDER_FILES_MAX:
+            yield f"{folder}/: error: {count} files, over the limit of {FOLDER_FILES_MAX}: split it"
+
+
+def main(arguments):
+    paths = {Path(name).resolve().relative_to(Path.cwd()).as_posix() for name in arguments}
+    sources = {path.as_posix(): path.read_text()
+               for folder in MAY_INCLUDE for path in sorted(Path(folder).rglob("*.[ch]"))}
+    found = [(path, *finding) for path in paths & sources.keys()
+             for finding in findings(path, sources[path])]
+    product = {path: text for path, text in sources.items() if not path.startswith("tests/")}
+    found += [*cycle_findings(product), *type_findings(product)]
+    errors = [f"{path}:{number}: error: {message}"
+              for path, number, message in sorted(found) if path in paths]
+    errors += folder_findings(paths)
+    for error in errors:
+        print(error)
+    return 1 if errors else 0
 
 
 if __name__ == "__main__":
