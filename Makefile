@@ -84,7 +84,8 @@ $B/tests/bench/drain: $(call objects,tests/bench/drain tests/tools/support) $B/l
 
 -include $(shell find $B/obj -name '*.d' 2>/dev/null)
 
-include packaging/packaging.mk tests/packaging/cross.mk tests/thoroughness.mk tests/fuzz/fuzz.mk
+include packaging/packaging.mk
+include tests/suites.mk tests/packaging/cross.mk tests/thoroughness.mk tests/fuzz/fuzz.mk
 
 clean:
 	rm -rf $B
@@ -117,25 +118,6 @@ soak:
 	@$(SUDO) env RCAP_BUILD=$(abspath $B) RCAP_SOAK_SEED=$(SEED) RCAP_SOAK_SECONDS=$(SOAK_SECONDS) \
 		$(PYTHON) -B -m pytest --quiet --numprocesses=2 -rfEsP --show-capture=stdout \
 		--tb=short -o faulthandler_timeout=0 tests/soak
-
-# A failed build still ends in the total, where it counts as a failure. A guest that could not be
-# set up counts as skipped.
-test:
-	@$(INSTALL_DEPS) build demo test $(if $(call has_suite,vm packaging),rpm deb packaging) \
-		$(if $(call has_suite,aarch64),aarch64)
-	@$(if $(filter vm,$(or $(SUITES),vm)),tests/vm/set-up.sh $(VM_CACHE) || true)
-	@echo "Building in $B"
-	@$(SUBMAKE) --keep-going $(TEST_BUILDS) || failed=--build-failed; \
-		$(SUDO) $(PYTHON) -B -m tests.run --build $B --vm-cache $(VM_CACHE) $$failed $(SUITES)
-
-test-vm:
-	@$(MAKE) --no-print-directory test SUITES=vm
-
-has_suite = $(filter $1,$(or $(SUITES),$1))
-TEST_BUILDS = all tools unit-tests $(call has_suite,el8 aarch64) \
-	$(if $(call has_suite,vm packaging),rpms debs) $(if $(call has_suite,packaging),minio) \
-	$(if $(call has_suite,fuzz),asan) \
-	$(foreach kind,asan tsan,$(if $(filter %-$(kind),$(or $(SUITES),-$(kind))),$(kind)))
 
 tools: $(TEST_TOOLS) $B/tests/bench/drain
 unit-tests: $(UNIT_TESTS)
@@ -188,6 +170,6 @@ lint-tidy/%:
 		-Xclang -analyzer-config -Xclang max-nodes=$(TIDY_NODES)
 
 .DELETE_ON_ERROR:
-.PHONY: all clean demo bench soak test test-vm tools unit-tests
+.PHONY: all clean demo bench soak tools unit-tests
 .PHONY: asan tsan instrument-asan instrument-tsan
 .PHONY: lint lint-all lint-format lint-layers lint-shell lint-python

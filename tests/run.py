@@ -13,6 +13,8 @@ from xml.etree import ElementTree
 
 ROOT = Path(__file__).resolve().parent.parent
 CORES = len(os.sched_getaffinity(0))
+# A system test spends over half of its time waiting.
+WORKERS = 2 * CORES
 PROGRAM_LIMIT_S = 300
 PYTEST_LIMIT_S = 1200
 # Not 1 or 2, which tests expect of rcap.
@@ -104,12 +106,13 @@ def run_fuzz(build, launcher):
     return counts
 
 
-def run_pytest(build, *arguments, launcher=()):
+def run_pytest(build, *arguments, workers=WORKERS, launcher=()):
+    """With 0 workers, the tests run in pytest's own process."""
     with tempfile.TemporaryDirectory() as directory:
         results = Path(directory, "results.xml")
         status = subprocess.call(
             limited(PYTEST_LIMIT_S, *launcher, sys.executable, "-m", "pytest", "--quiet",
-                    f"--numprocesses={CORES}", f"--junitxml={results}", *arguments),
+                    f"--numprocesses={workers}", f"--junitxml={results}", *arguments),
             env={**os.environ, "RCAP_BUILD": str(build)}, stdin=subprocess.DEVNULL)
         return count_junit(results, status)
 
@@ -147,23 +150,38 @@ def run_aarch64(build):
     return run_unit(build / "aarch64", ["qemu-aarch64", "-L", build / "fetched/aarch64"])
 
 
-PIPELINE = ("tests/system", "-m", "pipeline")
-# The Makefile makes a sanitizer build for fuzz, and the suites whose names end in -asan or -tsan.
+def run_pipeline(build, launcher):
+    """Under a sanitizer rcap computes more than it waits, so more workers would only starve it."""
+    return run_pytest(build, "tests/system", "-m", "pipeline", workers=CORES, launcher=launcher)
+
+
+# Files of tests/packaging that are suites of their own. The suite "packaging" runs the rest.
+EL8, CLONE, SERVERS = (f"tests/packaging/test_{name}.py" for name in ("el8", "clone", "samples"))
+
+# tests/suites.mk gives each suite to a make target, and says what must be built for it.
 SUITES = {
     "unit": run_unit,
+    "harness": lambda build: run_pytest(build, "tests/harness"),
+    "system": lambda build: run_pytest(build, "tests/system", "-m", "not slow"),
+    "demo": run_demo,
+
+    "slow": lambda build: run_pytest(build, "tests/system", "-m", "slow"),
     "unit-asan": lambda build: run_sanitized(run_unit, build / "asan"),
     "fuzz": lambda build: run_sanitized(run_fuzz, build / "asan"),
-    "harness": lambda build: run_pytest(build, "tests/harness"),
-    "system": lambda build: run_pytest(build, "tests/system"),
-    "pipeline-asan": lambda build: run_sanitized(run_pytest, build / "asan", *PIPELINE),
-    "pipeline-tsan": lambda build: run_sanitized(run_pytest, build / "tsan", *PIPELINE),
-    "soak": lambda build: run_pytest(build, "--numprocesses=2", "tests/soak"),
+    "pipeline-asan": lambda build: run_sanitized(run_pipeline, build / "asan"),
+    "pipeline-tsan": lambda build: run_sanitized(run_pipeline, build / "tsan"),
+    "el8": lambda build: run_pytest(build, EL8, workers=0),
+    "packaging": lambda build: run_pytest(
+        build, "tests/packaging", *(f"--ignore={path}" for path in (EL8, CLONE, SERVERS)),
+        workers=CORES),
+
     # One process, so that one guest serves all the tests.
-    "vm": lambda build: run_pytest(build, "--numprocesses=0", "tests/vm"),
-    "packaging": lambda build: run_pytest(build, "tests/packaging", "-k", "not el8"),
-    "el8": lambda build: run_pytest(build, "--numprocesses=0", "tests/packaging/test_el8.py"),
+    "vm": lambda build: run_pytest(build, "tests/vm", workers=0),
+    # One worker for each back end.
+    "soak": lambda build: run_pytest(build, "tests/soak", workers=2),
     "aarch64": run_aarch64,
-    "demo": run_demo,
+    "clone": lambda build: run_pytest(build, CLONE, workers=0),
+    "servers": lambda build: run_pytest(build, SERVERS, workers=0),
 }
 
 

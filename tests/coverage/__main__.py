@@ -12,7 +12,7 @@ from pathlib import Path
 from tests import run
 from tests.coverage import shares
 
-SUITES = "unit", "system", "demo"
+SUITES = "unit", "system", "slow", "demo"
 
 
 @contextlib.contextmanager

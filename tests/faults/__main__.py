@@ -7,17 +7,15 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from tests import run
+from tests import layers, run
 from tests.faults import planting
 from tests.faults.table import FAULTS
 
 
 def copy_sources(tree):
-    for path in run.ROOT.iterdir():
-        if path.name == "Makefile":
-            shutil.copy(path, tree)
-        elif path.name == "packaging" or any(path.glob("*.[ch]")) or any(path.glob("*.mk")):
-            shutil.copytree(path, tree / path.name)
+    shutil.copy(run.ROOT / "Makefile", tree)
+    for folder in {folder.partition("/")[0] for folder in layers.MAY_INCLUDE} | {"packaging"}:
+        shutil.copytree(run.ROOT / folder, tree / folder)
 
 
 def try_faults(tree, faults):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("capture", "net", "status", "users")
+pytest.register_assert_rewrite("capture", "net", "packages", "status", "users")
 
 import capture  # noqa: E402
 import env  # noqa: E402

@@ -6,6 +6,8 @@ import subprocess
 import pytest
 
 import env
+import frames
+import pcapfile
 
 
 def find(pattern):
@@ -45,3 +47,15 @@ def build_next_rpm(directory):
         "%autosetup", "%autosetup\necho '# release 2' >>etc/rcap.rules"))
     run("rpmbuild", "-bb", *options, "--define", "optflags -O0", spec)
     return next(directory.glob("RPMS/*/rcap-[0-9]*.rpm"))
+
+
+def assert_records(program, veth, workdir):
+    """The main command, from outside the checkout."""
+    sent, path = frames.stream(5), workdir / "out.pcap"
+    with open(workdir / "log", "w") as log:
+        process = veth.near.spawn(program, "-i", veth.interface, "-c", 5, "-w", path,
+                                  "udp or tcp", cwd="/", stderr=log)
+    env.wait_until(lambda: "listening on" in (workdir / "log").read_text(), "rcap to listen")
+    veth.send(sent)
+    assert process.wait(env.PATIENCE_S) == 0
+    assert pcapfile.read(path).frames == list(sent)
