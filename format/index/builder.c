@@ -7,8 +7,8 @@
 
 #include "base/guard/guard.h"
 #include "base/guard/mode.h"
+#include "base/net/bpf_fields.h"
 #include "base/net/layout.h"
-#include "base/net/protocols.h"
 #include "format/content.h"
 #include "format/index/keys.h"
 
@@ -279,22 +279,25 @@ static ALWAYS_INLINE void set_ipv6_address(struct builder_column *column, const 
 static ALWAYS_INLINE unsigned set_ip(struct builder_column *column, bool ipv4, const uint8_t *ip,
 				     uint32_t bytes)
 {
-	uint32_t head = ipv4 && bytes ? (*ip & 0xfU) * 4 : IPV6_BYTES;
+	struct ip_fields fields;
 
-	if (head < IPV4_BYTES || bytes < head + PORTS_BYTES)
+	if (bytes < IPV4_BYTES + PORTS_BYTES)
 		return ROW_UNKEYED;
-	if (UNLIKELY(ipv4 ? load_be16(ip + 6) & IPV4_FRAGMENT_BITS : ipv6_may_be_fragment(ip)))
+	fields = ipv4 ? ipv4_fields(ip) : ipv6_fields(ip);
+	if (fields.header_bytes < IPV4_BYTES || bytes < fields.header_bytes + PORTS_BYTES)
+		return ROW_UNKEYED;
+	if (UNLIKELY(ipv4 ? fields.fragment & IPV4_FRAGMENT_BITS : ipv6_may_be_fragment(ip)))
 		set_row(column, ROW_FRAGMENT);
-	set_key(column, KEY_PROTOCOL, ip[ipv4 ? 9 : 6]);
-	set_port(column, ip + head);
-	set_port(column, ip + head + 2);
+	set_key(column, KEY_PROTOCOL, fields.protocol);
+	set_port(column, ip + fields.header_bytes);
+	set_port(column, ip + fields.header_bytes + 2);
 	if (ipv4) {
-		set_ipv4_address(column, ip + 12);
-		set_ipv4_address(column, ip + 16);
+		set_ipv4_address(column, fields.addresses);
+		set_ipv4_address(column, fields.addresses + 4);
 		return ROW_IPV4;
 	}
-	set_ipv6_address(column, ip + 8);
-	set_ipv6_address(column, ip + 24);
+	set_ipv6_address(column, fields.addresses);
+	set_ipv6_address(column, fields.addresses + 16);
 	return ROW_IPV6;
 }
 
@@ -302,25 +305,22 @@ static ALWAYS_INLINE unsigned set_packet(struct builder_column *column, const st
 					 const struct packet *packet)
 {
 	const uint8_t *data = packet->data;
-	uint32_t at = layout->header_bytes, type;
+	struct frame_cursor at;
 
-	if (!layout->known || packet->caplen <= at)
+	if (!layout->known || packet->caplen <= layout->header_bytes)
 		return ROW_UNKEYED;
-	if (layout->has_type)
-		type = load_be16(data + layout->type_offset);
-	else if (*data >> 4 == 4 || *data >> 4 == 6)
-		type = *data >> 4 == 4 ? ETH_P_IP : ETH_P_IPV6;
-	else
+	at = frame_start(layout, data);
+	if (!layout->has_type && !at.type)
 		return ROW_UNKEYED;
-	for (unsigned tags = 0; tag_kind(type) >= 0; tags++, at += TAG_BYTES) {
-		if (tags == KEYED_TAGS_MAX || packet->caplen < at + TAG_BYTES)
+	for (unsigned tags = 0; frame_at_tag(at); tags++) {
+		if (tags == KEYED_TAGS_MAX || packet->caplen < at.offset + TAG_BYTES)
 			return ROW_UNKEYED;
-		set_key(column, KEY_VLAN, load_be16(data + at) & VLAN_ID_MASK);
-		type = load_be16(data + at + 2);
+		set_key(column, KEY_VLAN, frame_pass_tag(&at, data));
 	}
-	if (type == ETH_P_IP || type == ETH_P_IPV6)
-		return set_ip(column, type == ETH_P_IP, data + at, packet->caplen - at);
-	set_key(column, KEY_ETHERTYPE, type);
+	if (at.type == ETH_P_IP || at.type == ETH_P_IPV6)
+		return set_ip(column, at.type == ETH_P_IP, data + at.offset,
+			      packet->caplen - at.offset);
+	set_key(column, KEY_ETHERTYPE, at.type);
 	return ROW_NOT_IP;
 }
 
