@@ -34,7 +34,7 @@ groups:
         annotations:
           summary: "Output {{ $labels.output }} loses packets: its target is slow, full or failing"
 
-      # A silent link has nothing pending.
+      # An idle link does not raise this, because it leaves no packets pending.
       - alert: RcapOutputStalled
         expr: >
           min_over_time(rcap_output_pending_packets[5m]) > 0
@@ -45,7 +45,7 @@ groups:
         annotations:
           summary: "Output {{ $labels.output }} has packets to write, and writes none"
 
-      # A FIFO or an interface that loses packets, or takes none, costs the recording nothing.
+      # Only a warning: a feed (a FIFO or an interface) that fails does not affect the recording.
       - alert: RcapFeedLoss
         expr: >
           (increase(rcap_output_lost_packets_total[5m]) > 0
@@ -57,9 +57,9 @@ groups:
         annotations:
           summary: "Feed {{ $labels.output }} is slow, stalled or unread; the recording is not affected"
 
-      # rcap_output_removed_early_files_total says whether the floor of free space is the cause.
-      # Under half of the output's keep time, or under a day if it has none. An output that has
-      # removed nothing is only young.
+      # Fires when an output holds less than half of its keep time, or less than a day if it has
+      # none. An output that has deleted nothing lately is new, not short of space, and is left out.
+      # rcap_output_removed_early_files_total shows whether low free space is the cause.
       - alert: RcapRetentionShort
         expr: >
           time() - rcap_output_oldest_packet_timestamp_seconds
@@ -96,7 +96,7 @@ groups:
         annotations:
           summary: "{{ $labels.interface }} is missing or down"
 
-      # A killed rcap leaves its file as it was, so the file's age counts too.
+      # A killed rcap leaves its file as it was, so also check the file's age.
       - alert: RcapDown
         expr: >
           rcap_running == 0

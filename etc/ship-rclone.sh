@@ -17,7 +17,7 @@ cd -- "$(dirname -- "$1")"
 target=${RCAP_SHIP_TO:-archive:rcap/$HOSTNAME}/${PWD##*/}
 status=0
 
-# The capture goes last, so whoever sees it also finds its record.
+# The capture goes last, so that whoever sees it also finds its sidecar.
 ship() {
 	local file
 
@@ -31,12 +31,13 @@ ship() {
 	done
 }
 
-# An empty file in .unshipped stands for each capture that waits.
+# An empty file in .unshipped marks each capture that has yet to be copied.
 mkdir -p .unshipped
 : >".unshipped/${1##*/}"
 exec 9<.unshipped
 
-# One run at a time ships them all. It looks again after unlocking, so none is left behind.
+# The run that holds the lock copies all marked captures. It checks again after unlocking, in case
+# another run added a mark and exited meanwhile.
 while waiting=(.unshipped/*) && ((${#waiting[@]})) && flock --nonblock 9; do
 	for mark in .unshipped/*; do
 		ship "${mark##*/}"

@@ -61,9 +61,9 @@ def test_page_describes_each_command_and_its_flags(rendered, host):
     assert others - set(long_flags("args/flags.c")) <= set(re.findall(r"--[\w-]+", text))
 
 
-def test_page_names_every_key_of_the_accounts(rendered, rcap, link):
+def test_page_names_every_key_of_the_statistics(rendered, rcap, link):
     keys = set()
     run = Daemon(rcap, link, "capture main: udp")
     run.stop()
     json.loads(run.stats_path.read_text(), object_hook=keys.update)
-    assert keys and not keys - set(re.findall(r"\w+", section(rendered, "ACCOUNTS")))
+    assert keys and not keys - set(re.findall(r"\w+", section(rendered, "STATISTICS")))
