@@ -4,10 +4,12 @@ Each gets a private /etc, /run, /var/lib, /srv and /mnt, with the files that the
 """
 
 import contextlib
+import json
 import os
 import re
 import shutil
 import signal
+import struct
 import subprocess
 from pathlib import Path
 
@@ -24,7 +26,7 @@ import pcapfile
 NOT_RUN = {
     r"(sudo )?make\b|packaging/install-deps.sh":
         "builds or installs; tests/packaging and CI do that, and the target is checked here",
-    r"sudo (systemctl|install -d)|journalctl|sudoedit":
+    r"sudo (systemctl|systemd-sysusers|install -d)|journalctl|sudoedit":
         "needs systemd, its user or an editor; tests/vm/test_service.py has the service",
     r".*-m pytest": "would run the tests from within themselves",
     r"build/": "the model, a fuzzer or a test tool, with placeholders; their own suites run them",
@@ -37,6 +39,12 @@ RDMA_RUNS = [env.ROOT / f"tests/system/rdma/captures/roce-{name}.pcap"
 TRAFFIC = [frames.numbered(number, protocol=protocol, dport=port, src="192.0.2.7")
            for number, (protocol, port) in enumerate(
                [(frames.TCP, 5201), (frames.TCP, 443), (frames.UDP, 53)])]
+
+TUTORIAL = "tutorial.md"
+SYN, ACK = 0x02, 0x10
+# What differs between two runs of the tutorial: dates, times, sizes on disk and a worker's core.
+VARIES = re.compile(r"\d{4}-?\d\d-?\d\dT[\d:]+Z|\d+:\d\d:\d\d(\.\d+)?|[\d.]+ k?B\b|^0 +\d+",
+                    re.MULTILINE)
 
 # A tmpfs takes no memory for its size, so the examples' floors of free space are met.
 SET_UP = """
@@ -155,7 +163,8 @@ def assert_no_complaint(stderr):
 
 
 @pytest.mark.parametrize("example", [example for example in examples.commands()
-                                     if not reason_not_to_run(example)], ids=str)
+                                     if example.page != TUTORIAL
+                                     and not reason_not_to_run(example)], ids=str)
 def test_command_runs(desk, example):
     if "tshark" in example.text:
         env.need_tools("tshark")
@@ -182,6 +191,64 @@ def test_rules_run(desk, example):
     stderr = desk.enter("rcap run run.rules")[1]
     assert_no_complaint(stderr)
     assert capture.SUMMARY.search(stderr)
+
+
+def send_tutorial_traffic(model):
+    """On eno1, a client looks up a name, and then opens an HTTPS and an SSH connection."""
+    def exchange(protocol, server, request, reply):
+        for end, body in (model.far, request), (model.near, reply):
+            end.send("eno1", [frames.ip_frame(4, protocol, body, "192.0.2.7", server,
+                                              outgoing=end is model.near)])
+
+    def tcp(sport, dport, seq, ack, flags):
+        return struct.pack("!HHIIBBHI", sport, dport, seq, ack, 0x50, flags, 64240, 0)
+
+    exchange(frames.UDP, "192.0.2.53", frames.transport(frames.UDP, 41953, 53, bytes(29)),
+             frames.transport(frames.UDP, 53, 41953, bytes(45)))
+    for server, port in ("198.51.100.10", 443), ("198.51.100.22", 22):
+        exchange(frames.TCP, server, tcp(50412, port, 1000, 0, SYN),
+                 tcp(port, 50412, 7000, 1001, SYN | ACK))
+
+
+def assert_shows(example, output):
+    def lines(text):
+        return [line.split() for line in VARIES.sub("*", text).splitlines()]
+
+    assert lines(output) == lines(example.output.replace("^C", "")), f"{example} gave:\n{output}"
+
+
+@pytest.mark.slow
+def test_tutorial_shows_what_a_reader_gets(desk):
+    """Follows the page from top to bottom, on a host where rcap has just been installed."""
+    here = desk.directory
+    (here / "passwd").write_text(
+        "root:x:0:0::/root:/bin/sh\nrcap:x:64998:64998::/var/lib/rcap:/bin/false\n")
+    (here / "group").write_text("root:x:0:\nrcap:x:64998:\n")
+    rules, = (example.text for example in examples.rules() if example.page == TUTORIAL)
+    (here / "edited.rules").write_text(rules)
+    desk.run("sh", "-ec", "mount --bind passwd /etc/passwd; mount --bind group /etc/group;"
+             "mount --bind edited.rules /etc/rcap/rcap.rules;"
+             "mount -t tmpfs -o size=1T,mode=755 none /var/lib")
+
+    def written():
+        status = json.loads(desk.enter("rcap status --json")[0])
+        return sum(output["written"] for output in status["outputs"].values())
+
+    for example in examples.commands():
+        if example.page != TUTORIAL:
+            continue
+        if "systemctl enable --now" in example.text:  # stands in for the unit's ExecStart
+            assert desk.is_listening(desk.start("rcap run /etc/rcap/rcap.rules --wait"))
+            send_tutorial_traffic(desk.model)
+            env.wait_until(lambda: written() == 4, "the packets to be written")
+        elif not reason_not_to_run(example):
+            # As on a terminal, standard output and error come in one stream.
+            number = desk.start(f"exec >&2; {example.text}")
+            if desk.is_listening(number):
+                send_tutorial_traffic(desk.model)
+                if "^C" in example.output:
+                    desk.interrupt(number)
+            assert_shows(example, desk.runs[number].wait())
 
 
 def test_every_make_target_that_is_shown_exists():
