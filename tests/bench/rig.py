@@ -66,7 +66,7 @@ def recorder_command(program, interface, ring_mib):
         ring = ["-S", f"{ring_mib}MiB"] if ring_mib else []
         return ["-i", interface, "-o", "out.pcap", "-s", "-A", "-Q", *ring, FILTER], "Running!"
     ring = ["-B", ring_mib * 1024] if ring_mib else []
-    extra = ["--stats", "accounts.json"] if program == "rcap" else ["-Z", "root"]
+    extra = ["--stats", "stats.json"] if program == "rcap" else ["-Z", "root"]
     return ["-i", interface, "-w", "out.pcap", *extra, *ring, FILTER], "listening on"
 
 
@@ -87,7 +87,7 @@ class Recording:
         interface = "ens1" if modelled else "rx0"
         arguments, ready = recorder_command(self.program, interface, ring_mib)
         if subcommand:
-            arguments = [*subcommand, "-i", interface, "--stats", "accounts.json"]
+            arguments = [*subcommand, "-i", interface, "--stats", "stats.json"]
         command = [
             "ip", "netns", "exec", namespace,
             *([build / "nicsim", "--netdev", "ens1", "--wire", "rx0", "--"] if modelled else []),
@@ -129,8 +129,8 @@ class Recording:
         except subprocess.TimeoutExpired:
             self.fail("did not stop")
         if self.program == "rcap":
-            accounts = json.loads((self.bench.directory / "accounts.json").read_text())
-            if accounts["sources"][0]["backend"] != self.backend:
+            stats = json.loads((self.bench.directory / "stats.json").read_text())
+            if stats["sources"][0]["backend"] != self.backend:
                 self.fail(f"did not use the {self.backend} back end")
 
     def check(self, stream):

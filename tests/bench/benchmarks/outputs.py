@@ -42,11 +42,11 @@ def measure(bench, backend, options):
             recording.wait(SETTLE_S)
             peak_mib = peak_memory_mib(recording.pid)
             recording.stop()
-            accounts = json.loads((bench.directory / "accounts.json").read_text())
+            stats = json.loads((bench.directory / "stats.json").read_text())
         finally:
             shutil.rmtree(store, ignore_errors=True)
-    written = [output["written"] for output in accounts["outputs"].values()]
-    active = sum(map(bool, written)), sum(bool(queue["matched"]) for queue in accounts["queues"])
+    written = [output["written"] for output in stats["outputs"].values()]
+    active = sum(map(bool, written)), sum(bool(queue["matched"]) for queue in stats["queues"])
     return peak_mib, active, sum(written) / count
 
 

@@ -57,7 +57,7 @@ def write_capture(path, blocks):
 
 def time_run(bench, rules, capture):
     """Returns the seconds that it took, and each rule's hits."""
-    outputs, stats = bench.directory / "outputs", bench.directory / "accounts.json"
+    outputs, stats = bench.directory / "outputs", bench.directory / "stats.json"
     outputs.mkdir()
     start = time.perf_counter()
     execute(bench.build / "rcap", "run", rules, "-r", capture, "--directory", outputs,

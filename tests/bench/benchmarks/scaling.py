@@ -145,7 +145,7 @@ def reloading(directory, count):
     """A hundredth of the rules have outputs of their own."""
     (directory / "rules").write_text(rule_lines("capture o{}", count // 100) +
                                      rule_lines("count c{}", count - count // 100))
-    return lambda accounts: len(accounts["rules"]) == count
+    return lambda stats: len(stats["rules"]) == count
 
 
 def retention(directory, count):
@@ -157,7 +157,7 @@ def retention(directory, count):
         name = directory / f"out/old/old-{start}-{sequence:08}.pcap"
         write_capture(name, [])
         name.with_suffix(".pcap.json").write_text("{}")
-    return lambda accounts: accounts["outputs"]["old"]["files"]["removed"] >= count - count // 2 - 1
+    return lambda stats: stats["outputs"]["old"]["files"]["removed"] >= count - count // 2 - 1
 
 
 def reload_once(bench, directory, case, count):
@@ -172,9 +172,9 @@ def reload_once(bench, directory, case, count):
         execute("chmod", "-R", "a+rwX", directory)
         before_ns = process_cpu_ns(recording.pid)
         execute(bench.build / "rcap", "reload", *control)
-        accounts = json.loads(execute(bench.build / "rcap", "status", "--json", *control))
+        stats = json.loads(execute(bench.build / "rcap", "status", "--json", *control))
         cost = (process_cpu_ns(recording.pid) - before_ns) / 1e9, peak_memory_mib(recording.pid)
-        if not is_done(accounts):
+        if not is_done(stats):
             recording.fail(f"left part of {case.__name__} undone")
         recording.stop()
     return cost
