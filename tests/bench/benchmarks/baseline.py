@@ -22,13 +22,14 @@ def compare_drain(bench, builds, frame_bytes, case):
 
 
 def compare_cpu(bench, builds, stream):
-    title = f"Process CPU, {stream.frame_bytes:,} B"
-    results = bench.alternate(title, list(builds),
+    size = f"{stream.frame_bytes:,} B"
+    results = bench.alternate(f"CPU at {size}", list(builds),
                               lambda name: cpu.measure(builds[name], "rcap", stream))
-    return Row(f"{title}, ns/packet",
-               {name: [run.process_ns for run in runs] for name, runs in results.items()},
-               WITHIN_5_PERCENT,
-               faults=describe_faults("rcap", [run.faults for run in results["rcap"]]))
+    faults = describe_faults("rcap", [run.faults for run in results["rcap"]])
+    return [Row(f"{whose} CPU, {size}, ns/packet",
+                {name: [getattr(run, field) for run in runs] for name, runs in results.items()},
+                WITHIN_5_PERCENT, faults=faults)
+            for whose, field in (("Process", "process_ns"), ("System", "system_ns"))]
 
 
 def compare_reading(bench, builds, stream):
@@ -54,7 +55,7 @@ def run(bench):
     builds = {"rcap": bench, "baseline": copy.copy(bench)}
     builds["baseline"].build = bench.baseline
     return [*(compare_drain(bench, builds, *case) for case in DRAIN_CASES),
-            *(compare_cpu(bench, builds, bench.stream(count, frame_bytes))
-              for frame_bytes, count, *_ in cpu.CASES),
+            *(row for frame_bytes, count, *_ in cpu.CASES
+              for row in compare_cpu(bench, builds, bench.stream(count, frame_bytes))),
             *(compare_reading(bench, builds, bench.stream(count, frame_bytes))
               for frame_bytes, count, _ in reading.CASES)]
