@@ -20,6 +20,7 @@ static int read_team(struct team_request *team, const struct worker_request *req
 	return request->cpus ? cpu_list_parse(&team->cpus, request->cpus, err) : 0;
 }
 
+/* 0 if the word is NULL or is not listed. */
 static int word_index(const char *word, const char *const *words, int count)
 {
 	while (word && --count && strcmp(word, words[count]) != 0)
@@ -49,8 +50,7 @@ static int read_interface(struct interface_config *interface,
 	return read_team(&interface->team, &statement->workers, err);
 }
 
-/* An interface from the command line has the settings of its namesake, or of the file's only one.
- */
+/* An interface of -i takes the settings of the statement with its name, or of the only one. */
 static const struct interface_statement *statement_for(const struct rules *rules, const char *name)
 {
 	for (size_t i = 0; i < rules->interface_count; i++)
@@ -116,13 +116,18 @@ static const char *directory_of(const struct rules *rules, const struct daemon_c
 	return config->directory ?: rules->directory ?: config->default_directory ?: "";
 }
 
+static bool is_archive(const struct output_statement *output)
+{
+	return output_kinds[output->kind] == &output_to_archive;
+}
+
 int rules_check_directory(const struct rules *rules, const struct daemon_config *config,
 			  struct error *err)
 {
 	if (rules->from_flags || *directory_of(rules, config))
 		return 0;
 	for (size_t i = 0; i < rules->output_count; i++)
-		if ((rules->outputs[i].kind == OUTPUT_FILES && !rules->outputs[i].stripes.count) ||
+		if ((is_archive(&rules->outputs[i]) && !rules->outputs[i].stripes.count) ||
 		    config->session.sources.file_count)
 			return fail(
 				err, 0,
@@ -170,7 +175,10 @@ unsigned rules_least_workers(const struct rules *rules)
 	return workers + some_share;
 }
 
-/* Rules that name an interface are a recorder's, whose hook may ship files over the real ones. */
+/*
+ * Rules that name an interface were written for a live recorder. A replay leaves their hooks out,
+ * since one might upload the replayed files over the real ones.
+ */
 static const char *hook_of(const struct rules *rules, size_t output, bool replay)
 {
 	return replay && rules->interface_count ? NULL : rules->outputs[output].on_close;
@@ -249,10 +257,10 @@ static bool gets_every_packet(const struct rules *rules, size_t output)
 {
 	for (size_t i = 0; i < rules->rule_count; i++) {
 		const struct rule *rule = &rules->rules[i];
-		bool feeds_it = rule->action <= RULE_TAKE && rule->output == output;
+		bool is_its_rule = rule->action <= RULE_TAKE && rule->output == output;
 
-		if (feeds_it ? !*rule->filter : rule->stop)
-			return feeds_it;
+		if (is_its_rule ? !*rule->filter : rule->stop)
+			return is_its_rule;
 	}
 	return false;
 }
@@ -265,7 +273,7 @@ struct output_config rules_output_config(const struct rules *rules, size_t outpu
 	bool replay = session_is_replay(session);
 	struct output_config result = {
 		.name = statement->name,
-		.target = TARGET_ARCHIVE,
+		.kind = &output_to_archive,
 		.path = directory_of(rules, config),
 		.hook = hook_of(rules, output, replay),
 		.format = { .compress = statement->compress,
@@ -281,8 +289,8 @@ struct output_config rules_output_config(const struct rules *rules, size_t outpu
 	if (rules->from_flags)
 		return output_of_flags(config, session);
 	/* A replay only splits a capture into files: it sends nothing and deletes nothing. */
-	if (!replay && statement->kind != OUTPUT_FILES) {
-		result.target = statement->kind == OUTPUT_FIFO ? TARGET_FIFO : TARGET_INTERFACE;
+	if (!replay && !is_archive(statement)) {
+		result.kind = output_kinds[statement->kind];
 		result.path = statement->target;
 		result.group = statement->group;
 	} else if (!replay) {

@@ -1,4 +1,7 @@
-/* Turns the statements of a rules file, and the flags that override them, into configurations. */
+/*
+ * Turns the statements of a rules file, and the flags that override them, into the configurations
+ * of a session and of its outputs. It keeps no state. For the control thread.
+ */
 #ifndef RCAP_ENGINE_RULES_SETUP_H
 #define RCAP_ENGINE_RULES_SETUP_H
 
@@ -6,9 +9,9 @@
 #include "engine/session.h"
 #include "steer/rules/rules.h"
 
-/* What the command line says. Everything it points to must outlive the appliance. */
+/* What the command line says. Everything it points to must outlive the daemon. */
 struct daemon_config {
-	/* `rcap run`. With no rules file, the next group takes its place. */
+	/* `rcap run`. With no rules file, the next group of fields is used. */
 	const char *rules_path;
 	const char *directory;	       /* or NULL */
 	const char *default_directory; /* if the rules name none; or NULL */

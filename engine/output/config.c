@@ -64,9 +64,9 @@ static bool same_stripes(const struct stripes *a, const struct stripes *b)
 
 bool output_config_equal(const struct output_config *a, const struct output_config *b)
 {
-	return same_text(a->name, b->name) && a->target == b->target &&
-	       same_text(a->path, b->path) && same_text(a->hook, b->hook) &&
-	       same_text(a->group, b->group) && a->format.encoding == b->format.encoding &&
+	return same_text(a->name, b->name) && a->kind == b->kind && same_text(a->path, b->path) &&
+	       same_text(a->hook, b->hook) && same_text(a->group, b->group) &&
+	       a->format.encoding == b->format.encoding &&
 	       a->format.compress == b->format.compress && a->format.index == b->format.index &&
 	       a->format.snaplen == b->format.snaplen && a->rotation.bytes == b->rotation.bytes &&
 	       a->rotation.period_ns == b->rotation.period_ns &&
@@ -76,7 +76,7 @@ bool output_config_equal(const struct output_config *a, const struct output_conf
 
 static const char *use_pcapng(const struct output_config *config)
 {
-	return config->target == TARGET_PATH
+	return config->kind == &output_to_path
 		       ? "write pcapng instead: give -w a name that ends in .pcapng"
 		       : "give the output `format pcapng`";
 }

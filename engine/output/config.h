@@ -2,24 +2,26 @@
 #ifndef RCAP_ENGINE_OUTPUT_CONFIG_H
 #define RCAP_ENGINE_OUTPUT_CONFIG_H
 
-#include "steer/rules/rules.h"
+#include "engine/output/kind.h"
 #include "writer/archive/archive.h"
 
-enum target {
-	TARGET_NONE,	  /* packets are only counted */
-	TARGET_CUSTOM,	  /* open_sink() */
-	TARGET_PATH,	  /* as -w names it; "-" is standard output */
-	TARGET_ARCHIVE,	  /* `path` is the directory above the output's own */
-	TARGET_FIFO,	  /* for readers that come and go */
-	TARGET_INTERFACE, /* `path` is its name */
-};
+/* Until the callers have moved to the kinds. */
+#define TARGET_NONE (&output_to_nothing)
+#define TARGET_CUSTOM (&output_to_caller)
+#define TARGET_PATH (&output_to_path)
+#define TARGET_ARCHIVE (&output_to_archive)
+#define TARGET_FIFO (&output_to_fifo)
 
 /* An output copies its strings. Other pointers must outlive it. */
 struct output_config {
 	const char *name;
-	enum target target;
+	union {
+		const struct output_kind *kind, *target;
+	};
+	/* The TARGET of its statement, the name of -w, or the directory above an archive's own. */
 	const char *path;
 	struct stripes stripes; /* they replace an archive's `path`, and go before that of -w */
+	/* For output_to_caller. */
 	struct sink *(*open_sink)(void *context, const struct file_format *format,
 				  struct error *err);
 	/* Told of each closed file, on a writer's thread. May be NULL. */
@@ -49,6 +51,13 @@ static inline bool output_config_is_series(const struct output_config *config)
 	return rotation_is_on(&config->rotation) || output_config_keeps(config);
 }
 
+/* The directory above an archive's own, in one stripe. */
+static inline const char *output_stripe_directory(const struct output_config *config,
+						  unsigned stripe)
+{
+	return config->stripes.count ? config->stripes.directories[stripe] : config->path;
+}
+
 /* The name of -w in one stripe, or as it is if there are none. */
 int output_stripe_path(const struct output_config *config, unsigned stripe, char path[PATH_MAX],
 		       struct error *err);
@@ -58,7 +67,7 @@ size_t output_config_text_bytes(const struct output_config *config);
 void output_config_copy(struct output_config *copy, const struct output_config *config,
 			char *space);
 
-/* Whether an output of the one can go on in place of a new output of the other. */
+/* Whether a reload that asks for `b` may keep a running output of `a`. */
 bool output_config_equal(const struct output_config *a, const struct output_config *b);
 /* What an output of -r is to take over from its inputs. */
 struct extract_request output_config_extract(const struct output_config *config);

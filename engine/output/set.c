@@ -4,10 +4,11 @@
 #include <search.h>
 #include <stdlib.h>
 
+#include "base/array.h"
 #include "engine/output/headroom.h"
 
 /* How long to wait for a reader that takes nothing. */
-#define PATIENCE_NS (2 * NS_PER_S)
+#define STALL_TIMEOUT_NS (2 * NS_PER_S)
 
 /* For the next reload, the control socket's clients, recovery and the metrics. */
 #define SPARE_DESCRIPTORS 16
@@ -15,12 +16,13 @@
 
 struct output_slot {
 	struct output *output;
-	unsigned name; /* an index into the totals */
+	const struct output_kind *kind;
+	unsigned name; /* an index into the totals; UINT_MAX before output_set_start() */
 	bool prepared, reserved, started, retired;
 	uint64_t progress_bytes, progress_ns;
 };
 
-struct set_output_name {
+struct output_name {
 	const char *text; /* follows it in the same allocation */
 	unsigned index;
 };
@@ -39,35 +41,26 @@ void output_set_destroy(struct output_set *set)
 	free(set->stats);
 }
 
-static bool grow(void *array, size_t count, size_t size)
-{
-	void *larger = realloc(*(void **)array, (count + 1) * size);
-
-	if (larger)
-		*(void **)array = larger;
-	return larger;
-}
-
 static int compare_names(const void *left, const void *right)
 {
-	const struct set_output_name *a = left, *b = right;
+	const struct output_name *a = left, *b = right;
 
 	return strcmp(a->text, b->text);
 }
 
 static int find_or_add_name(struct output_set *set, const char *text)
 {
-	struct set_output_name *name, **found = tfind(&(struct set_output_name){ .text = text },
-						      &set->names, compare_names);
+	struct output_name *name,
+		**found = tfind(&(struct output_name){ .text = text }, &set->names, compare_names);
 	size_t bytes = strlen(text) + 1;
 
 	if (found)
 		return (int)(*found)->index;
-	if (!grow(&set->closed, set->name_count, sizeof(*set->closed)) ||
-	    !grow(&set->stats, set->name_count, sizeof(*set->stats)) ||
+	if (!ARRAY_RESERVE(set->closed, set->closed_capacity, set->name_count + 1) ||
+	    !ARRAY_RESERVE(set->stats, set->stats_capacity, set->name_count + 1) ||
 	    !(name = malloc(sizeof(*name) + bytes)))
 		return -1;
-	*name = (struct set_output_name){ memcpy(name + 1, text, bytes), set->name_count };
+	*name = (struct output_name){ memcpy(name + 1, text, bytes), set->name_count };
 	if (!tsearch(name, &set->names, compare_names)) {
 		free(name);
 		return -1;
@@ -79,14 +72,14 @@ static int find_or_add_name(struct output_set *set, const char *text)
 
 int output_set_add(struct output_set *set, struct output *output, struct error *err)
 {
-	struct output_slot slot = { .output = output, .name = UINT_MAX };
+	struct output_slot slot = { .output = output,
+				    .kind = output->config.kind,
+				    .name = UINT_MAX };
 
-	if (!grow(&set->slots, set->slot_count, sizeof(slot))) {
-		output_free(output);
-		return fail(err, ENOMEM, NULL, "cannot allocate an output");
-	}
-	set->slots[set->slot_count++] = slot;
-	return 0;
+	if (ARRAY_APPEND(set->slots, set->slot_count, set->slot_capacity, slot))
+		return 0;
+	output_free(output);
+	return fail(err, ENOMEM, NULL, "cannot allocate an output");
 }
 
 void output_set_undo(struct output_set *set, unsigned slot_count)
@@ -109,7 +102,8 @@ int output_set_preopen(struct output_set *set, const struct identity *identity, 
 		       struct error *err)
 {
 	FOR_EACH_SLOT(slot, set)
-		if (output_preopen(slot->output, identity, give_away, err))
+		if (slot->kind->preopen &&
+		    slot->kind->preopen(slot->output, identity, give_away, err))
 			return -1;
 	return 0;
 }
@@ -131,26 +125,24 @@ static struct volume *find_volume(const void *context, const struct stat *direct
 int output_set_prepare(struct output_set *set, struct error *err)
 {
 	FOR_EACH_SLOT(slot, set) {
-		if (!slot->prepared &&
-		    output_prepare(slot->output, (struct volume_finder){ find_volume, set }, err))
+		slot->output->volumes = (struct volume_finder){ find_volume, set };
+		if (!slot->prepared && slot->kind->prepare &&
+		    slot->kind->prepare(slot->output, err))
 			return -1;
 		slot->prepared = true;
 	}
 	FOR_EACH_SLOT(slot, set)
-		if (!slot->started && output_check_floor(slot->output, err))
+		if (!slot->started && slot->kind->check && slot->kind->check(slot->output, err))
 			return -1;
 	return 0;
 }
 
-/* Each writer may be closing a file at the same moment, which takes one more for a while. */
+/* A writer holds its file and its index, and needs one more descriptor while it closes them. */
 static unsigned descriptors_to_come(const struct output_slot *slot)
 {
-	const struct output_config *config = output_config(slot->output);
-	unsigned held = slot->started ? 0 : 1 + config->format.index;
+	unsigned held = slot->started ? 0 : 1 + slot->output->config.format.index;
 
-	if (config->target != TARGET_ARCHIVE && config->target != TARGET_FIFO)
-		return 0;
-	return output_writer_count(slot->output) * (held + 1);
+	return slot->kind->opens_late ? slot->output->stream_count * (held + 1) : 0;
 }
 
 int output_set_reserve(struct output_set *set, struct hooks *hooks, struct error *err)
@@ -170,6 +162,7 @@ int output_set_reserve(struct output_set *set, struct hooks *hooks, struct error
 		       : 0;
 }
 
+/* A retired output must finish before another takes over its name or its path. */
 static bool must_wait(const struct output_set *set, const struct output_slot *slot)
 {
 	const struct output_config *config = output_config(slot->output);
@@ -177,15 +170,15 @@ static bool must_wait(const struct output_set *set, const struct output_slot *sl
 	for (const struct output_slot *older = set->slots; older < slot; older++) {
 		const struct output_config *other = output_config(older->output);
 
-		if (older->retired &&
-		    (older->name == slot->name ||
-		     (other->target == TARGET_FIFO && !strcmp(other->path, config->path))))
+		if (older->retired && (older->name == slot->name ||
+				       (older->kind->syntax.target == OUTPUT_TARGET_PATH &&
+					!strcmp(other->path, config->path))))
 			return true;
 	}
 	return false;
 }
 
-/* A name enters the accounts here, so that a reload that fails leaves none behind. */
+/* A name enters the statistics here, so that a reload that fails leaves none behind. */
 int output_set_start(struct output_set *set, struct error *err)
 {
 	bool some_retired = false;
@@ -215,16 +208,16 @@ static void give_up_if_stalled(struct output_slot *slot, enum drain_policy drain
 		slot->progress_bytes = bytes;
 		slot->progress_ns = now_ns;
 	}
-	if (drain_policy == GIVE_UP_NOW || now_ns - slot->progress_ns > PATIENCE_NS)
+	if (drain_policy == GIVE_UP_NOW || now_ns - slot->progress_ns > STALL_TIMEOUT_NS)
 		output_abandon(slot->output);
 }
 
-/* An archive that waits for its forerunner has yet to look at its directory. */
+/* Counters add up across reloads. The other figures are those of the newest started output. */
 static void add_files(struct output_stats *stats, const struct output_slot *slot)
 {
-	struct retention_figures figures;
+	struct retention_figures figures = { 0 };
 
-	if (!slot->started || !output_figures(slot->output, &figures))
+	if (!slot->started || !slot->kind->figures || !slot->kind->figures(slot->output, &figures))
 		return;
 	figures.files_closed += stats->files.files_closed;
 	figures.files_recovered += stats->files.files_recovered;
@@ -246,15 +239,14 @@ static void add_counts(struct output_stats *stats, const struct output_slot *slo
 	writer_counts_add(&stats[slot->name].counts, &counts);
 	add_files(&stats[slot->name], slot);
 	stats[slot->name].in_use = !slot->retired;
-	stats[slot->name].is_feed =
-		config->target == TARGET_FIFO || config->target == TARGET_INTERFACE;
+	stats[slot->name].is_feed = slot->kind->is_feed;
 	stats[slot->name].keep_ns = config->policy.age_ns;
 }
 
 enum sink_state output_set_service(struct output_set *set, enum drain_policy drain_policy,
 				   struct error *err)
 {
-	enum sink_state gravest = SINK_OPEN;
+	enum sink_state worst = SINK_OPEN;
 	unsigned kept = 0;
 
 	FOR_EACH_SLOT(slot, set) {
@@ -265,22 +257,22 @@ enum sink_state output_set_service(struct output_set *set, enum drain_policy dra
 			output_free(slot->output);
 			continue;
 		}
-		if (!slot->retired && gravest != SINK_FAILED) {
+		if (!slot->retired && worst != SINK_FAILED) {
 			enum sink_state state = output_state(slot->output, err);
 
-			gravest = MAX(gravest, state);
+			worst = MAX(worst, state);
 		}
 		set->slots[kept++] = *slot;
 	}
 	set->slot_count = kept;
-	return gravest;
+	return worst;
 }
 
 void output_set_rotate(struct output_set *set)
 {
 	FOR_EACH_SLOT(slot, set)
-		if (!slot->retired)
-			output_rotate(slot->output);
+		if (!slot->retired && slot->kind->rotate)
+			slot->kind->rotate(slot->output);
 }
 
 bool output_set_is_rotating(const struct output_set *set)
@@ -308,17 +300,19 @@ bool output_set_has_ended(const struct output_set *set, bool will_start)
 void output_set_conclude(struct output_set *set)
 {
 	FOR_EACH_SLOT(slot, set)
-		output_conclude(slot->output);
+		if (slot->kind->conclude)
+			slot->kind->conclude(slot->output);
 }
 
 static unsigned find_unbudgeted(struct output_set *set)
 {
 	unsigned count = 0;
-	struct volume *volume;
 
 	FOR_EACH_SLOT(slot, set)
-		for (unsigned i = 0; (volume = output_volume(slot->output, i)); i++)
-			count = survey_add_findings(volume_survey(volume), set->unbudgeted, count);
+		for (unsigned i = 0; i < STRIPES_MAX && slot->output->archives[i]; i++)
+			count = survey_add_findings(
+				volume_survey(archive_volume(slot->output->archives[i])),
+				set->unbudgeted, count);
 	return count;
 }
 

@@ -1,6 +1,7 @@
 /*
- * The outputs of a session, those on their way in and out included, and their totals by name,
- * which outlive them. For the control thread.
+ * The outputs of a session, which it owns. During a reload it also holds new ones that have yet to
+ * start, and retired ones that are still writing what they were given. Totals are kept by name, so
+ * that an output's counters do not reset when a reload replaces it. For the control thread.
  */
 #ifndef RCAP_ENGINE_OUTPUT_SET_H
 #define RCAP_ENGINE_OUTPUT_SET_H
@@ -17,6 +18,7 @@ struct output_set {
 	struct output_stats *stats;  /* the same names, with everything */
 	void *names;		     /* a tsearch() tree, which owns their text */
 	unsigned name_count;
+	size_t slot_capacity, closed_capacity, stats_capacity;
 };
 
 /* Its writers must have ended, or never started. */
@@ -44,7 +46,7 @@ enum drain_policy {
 	GIVE_UP_NOW,
 };
 
-/* Returns the gravest state of the outputs in use. With SINK_FAILED, err is filled in. */
+/* Returns the worst state of the outputs in use. With SINK_FAILED, err is filled in. */
 enum sink_state output_set_service(struct output_set *set, enum drain_policy drain_policy,
 				   struct error *err);
 
@@ -53,7 +55,7 @@ bool output_set_is_rotating(const struct output_set *set);
 void output_set_finish(struct output_set *set);
 /* With will_start, an output that has yet to start has not ended. */
 bool output_set_has_ended(const struct output_set *set, bool will_start);
-/* See output_conclude(). */
+/* Once the writers and hooks have ended: brings figures and limits up to date. */
 void output_set_conclude(struct output_set *set);
 
 void output_set_stats(struct output_set *set, struct stats *stats);

@@ -1,36 +1,82 @@
-/* The `output` statement. */
+/*
+ * The `output` statement: `output NAME [KIND TARGET] [OPTION...]`, with the words after NAME in any
+ * order.
+ *
+ * The options are defined here. The kinds are not: the caller of rules_from_file() describes them,
+ * so that a new kind needs no change to the parser.
+ */
 #include <string.h>
 
 #include "base/net/packet.h"
 #include "steer/rules/parser.h"
 
-enum {
-	ROTATE,
-	KEEP,
-	FORMAT,
-	SNAPLEN,
-	COMPRESS,
-	PER_QUEUE,
-	ON_CLOSE,
-	INDEX,
-	STRIPE,
-	FIFO,
-	GROUP,
-	INTERFACE,
-	OUTPUT_OPTIONS
-};
-static const char *const options[] = { "rotate",    "keep",	 "format", "snaplen", "compress",
-				       "per-queue", "on-close",	 "index",  "stripe",  "fifo",
-				       "group",	    "interface", NULL };
+/* Until the callers have moved to rules_from_file(). */
+__attribute__((weak)) struct rules *rules_read(const char *path, struct diagnostics *diagnostics)
+{
+	return rules_from_file(path, NULL, diagnostics);
+}
 
-static const struct {
-	const char *noun;
-	unsigned options;
-} kinds[] = {
-	[OUTPUT_FILES] = { "files", ~(1U << GROUP) },
-	[OUTPUT_FIFO] = { "a FIFO", 1 << FIFO | 1 << GROUP | 1 << FORMAT | 1 << SNAPLEN },
-	[OUTPUT_INTERFACE] = { "an interface", 1 << INTERFACE },
+__attribute__((weak)) struct rules *rules_from_file(const char *path,
+						    const struct output_syntax *const *output_kinds,
+						    struct diagnostics *diagnostics)
+{
+	(void)output_kinds;
+	return rules_read(path, diagnostics);
+}
+
+static const struct output_syntax *const built_in[] = {
+	&(const struct output_syntax){ NULL, "files", OUTPUT_TARGET_NONE, OUTPUT_GROUP - 1 },
+	&(const struct output_syntax){ "fifo", "a FIFO", OUTPUT_TARGET_PATH,
+				       OUTPUT_GROUP | OUTPUT_FORMAT | OUTPUT_SNAPLEN },
+	&(const struct output_syntax){ "interface", "an interface", OUTPUT_TARGET_INTERFACE, 0 },
+	NULL,
 };
+
+/* In the order of the bits of enum output_option. */
+static const char *const option_words[] = { "rotate",	"keep",	     "format",	 "snaplen",
+					    "compress", "per-queue", "on-close", "index",
+					    "stripe",	"group" };
+
+enum { KEYWORDS_MAX = 32 }; /* read_option() takes a mask with a bit for each */
+
+/* The words that may follow NAME. Each is an option or names a kind. */
+struct output_keywords {
+	const char *words[KEYWORDS_MAX + 1];
+	unsigned option[KEYWORDS_MAX]; /* 0 if the word names a kind */
+	unsigned kind[KEYWORDS_MAX];
+	unsigned count, repeatable;
+	struct word seen[KEYWORDS_MAX];
+};
+
+static void add_keyword(struct output_keywords *keywords, const char *word, unsigned option,
+			unsigned kind)
+{
+	unsigned i = keywords->count;
+
+	if (!word || i == KEYWORDS_MAX)
+		return;
+	keywords->words[i] = word;
+	keywords->option[i] = option;
+	keywords->kind[i] = kind;
+	if (option & (OUTPUT_ROTATE | OUTPUT_KEEP))
+		keywords->repeatable |= 1U << i;
+	keywords->count++;
+}
+
+/* Messages list the words in this order: each kind, then the options that it is first to take. */
+static void list_keywords(struct output_keywords *keywords,
+			  const struct output_syntax *const *kinds)
+{
+	unsigned listed = 0;
+
+	for (unsigned kind = 0; kinds[kind]; kind++) {
+		add_keyword(keywords, kinds[kind]->word, 0, kind);
+		for (unsigned bit = 0; bit < ARRAY_SIZE(option_words); bit++)
+			if (kinds[kind]->options & ~listed & 1U << bit)
+				add_keyword(keywords, option_words[bit], 1U << bit, kind);
+		listed |= kinds[kind]->options;
+	}
+}
 
 static bool read_either(struct parser *parser, const struct word *keyword, const char *no,
 			const char *yes, bool *value)
@@ -41,15 +87,8 @@ static bool read_either(struct parser *parser, const struct word *keyword, const
 	return choice >= 0;
 }
 
-/* `compress` alone means zstd. */
-static bool read_compression(struct parser *parser, const struct word *keyword, bool *compress)
-{
-	*compress = true;
-	return !value_follows(parser, options) ||
-	       read_either(parser, keyword, "none", "zstd", compress);
-}
-
-static bool read_stripes(struct parser *parser, const struct word *keyword, struct stripes *stripes)
+static bool read_stripes(struct parser *parser, const struct word *keyword,
+			 const char *const *words, struct stripes *stripes)
 {
 	do {
 		struct location location;
@@ -66,89 +105,123 @@ static bool read_stripes(struct parser *parser, const struct word *keyword, stru
 			return parse_error(parser, &location, NULL,
 					   "an output has at most %d stripes", STRIPES_MAX);
 		stripes->directories[stripes->count++] = directory;
-	} while (value_follows(parser, options));
+	} while (value_follows(parser, words));
 	return true;
 }
 
-static bool read_output_option(struct parser *parser, int option, const struct word *keyword,
-			       struct output_statement *output)
+static const char *read_target(struct parser *parser, const struct word *keyword,
+			       enum output_target target)
 {
+	struct location location;
+	struct word word;
+
+	switch (target) {
+	case OUTPUT_TARGET_PATH:
+		return path_resolve(parser, read_path(parser, keyword, &location));
+	case OUTPUT_TARGET_INTERFACE:
+		return read_interface_name(parser, keyword);
+	case OUTPUT_TARGET_WORD:
+		return read_word(parser, &statement_syntax, keyword, "a target", &word)
+			       ? parser_copy(parser, &word)
+			       : NULL;
+	default:
+		return "";
+	}
+}
+
+/* Reads what follows the keyword of this index. */
+static bool read_value(struct parser *parser, const struct output_keywords *keywords, int index,
+		       struct output_statement *output)
+{
+	const struct word *keyword = &keywords->seen[index];
 	uint64_t *const rotate[] = { &output->rotate_bytes, &output->rotate_ns, NULL };
 	struct location location;
 	struct word word;
 	uint64_t snaplen;
 
-	switch (option) {
-	case ROTATE:
+	switch (keywords->option[index]) {
+	case OUTPUT_ROTATE:
 		return read_amounts(parser, keyword, rotate);
-	case KEEP:
+	case OUTPUT_KEEP:
 		return read_keep(parser, keyword, &output->keep);
-	case FORMAT:
+	case OUTPUT_FORMAT:
 		return read_either(parser, keyword, "pcap", "pcapng", &output->pcapng);
-	case SNAPLEN:
+	case OUTPUT_SNAPLEN:
 		if (!read_count(parser, &statement_syntax, keyword, 0, SNAPLEN_MAX, &snaplen))
 			return false;
 		output->snaplen = (uint32_t)snaplen;
 		return true;
-	case COMPRESS:
-		return read_compression(parser, keyword, &output->compress);
-	case PER_QUEUE:
+	case OUTPUT_COMPRESS:
+		output->compress = true; /* `compress` alone means zstd */
+		return !value_follows(parser, keywords->words) ||
+		       read_either(parser, keyword, "none", "zstd", &output->compress);
+	case OUTPUT_PER_QUEUE:
 		return output->per_queue = true;
-	case INDEX:
+	case OUTPUT_INDEX:
 		return output->index = true;
-	case STRIPE:
-		return read_stripes(parser, keyword, &output->stripes);
-	case ON_CLOSE:
+	case OUTPUT_STRIPE:
+		return read_stripes(parser, keyword, keywords->words, &output->stripes);
+	case OUTPUT_ON_CLOSE:
 		output->on_close = read_path(parser, keyword, &location);
 		if (output->on_close && strchr(output->on_close, '/'))
 			output->on_close = path_resolve(parser, output->on_close);
 		return output->on_close;
-	case GROUP:
+	case OUTPUT_GROUP:
 		return read_word(parser, &statement_syntax, keyword, "the name of a group",
 				 &word) &&
 		       (output->group = parser_copy(parser, &word));
-	case FIFO:
-		output->kind = OUTPUT_FIFO;
-		return (output->target =
-				path_resolve(parser, read_path(parser, keyword, &location)));
 	default:
-		output->kind = OUTPUT_INTERFACE;
-		return (output->target = read_interface_name(parser, keyword));
+		output->kind = keywords->kind[index];
+		output->target = read_target(parser, keyword,
+					     parser->result.output_kinds[output->kind]->target);
+		return output->target;
 	}
 }
 
 static void check_options(struct parser *parser, const struct output_statement *output,
-			  const struct word *seen)
+			  const struct output_keywords *keywords)
 {
-	for (int option = 0; option < OUTPUT_OPTIONS; option++)
-		if (seen[option].kind != WORD_END && !(kinds[output->kind].options >> option & 1))
-			parse_error(parser, &seen[option].location,
+	const struct output_syntax *kind = parser->result.output_kinds[output->kind];
+	const struct location *keep = NULL;
+
+	for (unsigned i = 0; i < keywords->count; i++) {
+		unsigned option = keywords->option[i];
+		bool applies = option ? kind->options & option : keywords->kind[i] == output->kind;
+
+		if (option == OUTPUT_KEEP)
+			keep = &keywords->seen[i].location;
+		if (keywords->seen[i].kind != WORD_END && !applies)
+			parse_error(parser, &keywords->seen[i].location,
 				    "remove it, or add a second output with a rule of its own",
-				    "'%s' does not apply to an output to %s", options[option],
-				    kinds[output->kind].noun);
+				    "'%s' does not apply to an output to %s", keywords->words[i],
+				    kind->noun);
+	}
 	if (output->keep.files && output->keep.files < output->stripes.count)
-		parse_error(parser, &seen[KEEP].location, "keep more files",
+		parse_error(parser, keep, "keep more files",
 			    "'keep' has no room for one file in each of %u stripes",
 			    output->stripes.count);
 	if (output->keep.bytes &&
 	    output->keep.bytes / MAX(output->stripes.count, 1) < output->rotate_bytes)
-		diagnose(parser->diagnostics, SEVERITY_WARNING, &seen[KEEP].location,
-			 "keep more, or rotate sooner", "'keep' has no room for one whole file");
+		diagnose(parser->diagnostics, SEVERITY_WARNING, keep, "keep more, or rotate sooner",
+			 "'keep' has no room for one whole file");
 }
 
 void parse_output(struct parser *parser, const struct word *keyword)
 {
 	struct output_statement output = { 0 };
-	struct word seen[OUTPUT_OPTIONS] = { 0 };
+	struct output_keywords keywords = { 0 };
 	struct symbol *symbol;
-	int option;
+	int index;
 
+	parser->result.output_kinds = parser->result.output_kinds ?: built_in;
+	list_keywords(&keywords, parser->result.output_kinds);
 	output.name = read_name(parser, &statement_syntax, keyword, &output.location);
-	while ((option = read_option(parser, options, ~(1U << ROTATE | 1U << KEEP), seen)) >= 0)
-		if (!read_output_option(parser, option, &seen[option], &output))
-			skip_to_option(parser, options);
-	check_options(parser, &output, seen);
-	if (!output.name || (output.kind != OUTPUT_FILES && !output.target))
+	while ((index = read_option(parser, keywords.words, ~keywords.repeatable, keywords.seen)) >=
+	       0)
+		if (!read_value(parser, &keywords, index, &output))
+			skip_to_option(parser, keywords.words);
+	check_options(parser, &output, &keywords);
+	if (!output.name || (output.kind && !output.target))
 		return;
 	if ((symbol = symbol_find(&parser->rule_names, output.name, strlen(output.name)))) {
 		parse_error(parser, &output.location, "put all its options on one line",

@@ -1,4 +1,7 @@
-/* What can be judged only when the whole file is read: names, conflicts, and what goes unused. */
+/*
+ * The parser's second pass, for what can be judged only when the whole file is read: it ties each
+ * rule to its output and its sets, and reports conflicts and declarations that no rule uses.
+ */
 #include <stdio.h>
 #include <string.h>
 
@@ -29,7 +32,7 @@ static void report_unknown_set(struct parser *parser, const struct rule *rule, c
 		    "there is no set '%.*s'", WORD_SHOWN(&name));
 }
 
-/* A set that could not be read has had its report. */
+/* False if the filter names a set that is unknown, or whose declaration was already reported. */
 static bool resolve_sets(struct parser *parser, const struct rule *rule)
 {
 	bool found = true;
@@ -48,6 +51,7 @@ static bool resolve_sets(struct parser *parser, const struct rule *rule)
 	return found;
 }
 
+/* An output that no statement declares has the default kind and no options. */
 static bool add_output(struct parser *parser, struct symbol *symbol)
 {
 	const struct output_statement *declared = parser->declared_outputs.items;
@@ -138,23 +142,36 @@ static void check_no_loop(struct parser *parser, const struct output_statement *
 				    interfaces[i].name);
 }
 
+static void check_path_unshared(struct parser *parser, const struct output_statement *output)
+{
+	const struct output_syntax *const *kinds = parser->result.output_kinds;
+
+	for (const struct output_statement *other = parser->declared_outputs.items; other < output;
+	     other++) {
+		const char *noun = kinds[other->kind]->noun, *after_article = strchr(noun, ' ');
+
+		if (kinds[other->kind]->target != OUTPUT_TARGET_PATH ||
+		    strcmp(output->target, other->target) != 0)
+			continue;
+		parse_error(parser, &output->location, "let several rules name one output instead",
+			    "output '%s' on line %u already writes to the %s %s", other->name,
+			    other->location.line, after_article ? after_article + 1 : noun,
+			    other->target);
+		return;
+	}
+}
+
 static void check_targets(struct parser *parser)
 {
 	const struct output_statement *outputs = parser->declared_outputs.items;
 
 	for (size_t i = 0; i < parser->declared_outputs.count; i++) {
-		if (outputs[i].kind == OUTPUT_INTERFACE)
+		enum output_target target = parser->result.output_kinds[outputs[i].kind]->target;
+
+		if (target == OUTPUT_TARGET_INTERFACE)
 			check_no_loop(parser, &outputs[i]);
-		for (size_t j = 0; outputs[i].kind == OUTPUT_FIFO && j < i; j++) {
-			if (outputs[j].kind != OUTPUT_FIFO ||
-			    strcmp(outputs[i].target, outputs[j].target))
-				continue;
-			parse_error(parser, &outputs[i].location,
-				    "let several rules name one output instead",
-				    "output '%s' on line %u already writes to the FIFO %s",
-				    outputs[j].name, outputs[j].location.line, outputs[j].target);
-			break;
-		}
+		if (target == OUTPUT_TARGET_PATH)
+			check_path_unshared(parser, &outputs[i]);
 	}
 }
 

@@ -1,4 +1,7 @@
-/* A steering-rules file as plain data. It owns all its strings, and is immutable once read. */
+/*
+ * A rules file as plain data, and the functions that read one. A struct rules owns all its strings
+ * and never changes once it is read, so any thread may use it.
+ */
 #ifndef RCAP_STEER_RULES_RULES_H
 #define RCAP_STEER_RULES_RULES_H
 
@@ -60,7 +63,39 @@ struct set {
 	size_t member_count;
 };
 
-enum output_kind { OUTPUT_FILES, OUTPUT_FIFO, OUTPUT_INTERFACE };
+/* Until the callers have moved to the table of kinds. */
+enum { OUTPUT_FILES, OUTPUT_FIFO, OUTPUT_INTERFACE };
+struct rules *rules_read(const char *path, struct diagnostics *diagnostics);
+
+/* The options of an `output` statement. */
+enum output_option {
+	OUTPUT_ROTATE = 1 << 0,
+	OUTPUT_KEEP = 1 << 1,
+	OUTPUT_FORMAT = 1 << 2,
+	OUTPUT_SNAPLEN = 1 << 3,
+	OUTPUT_COMPRESS = 1 << 4,
+	OUTPUT_PER_QUEUE = 1 << 5,
+	OUTPUT_ON_CLOSE = 1 << 6,
+	OUTPUT_INDEX = 1 << 7,
+	OUTPUT_STRIPE = 1 << 8,
+	OUTPUT_GROUP = 1 << 9,
+};
+
+/* What TARGET is in `output NAME KIND TARGET`. */
+enum output_target {
+	OUTPUT_TARGET_NONE,
+	OUTPUT_TARGET_PATH,	 /* it is made absolute, and no two outputs may share it */
+	OUTPUT_TARGET_INTERFACE, /* it must not be a captured one */
+	OUTPUT_TARGET_WORD,	 /* it is taken as it was typed */
+};
+
+/* All that the parser knows of a kind of output. The kinds are in engine/output/kind.h. */
+struct output_syntax {
+	const char *word; /* KIND; NULL for the default kind */
+	const char *noun; /* completes "an output to", as in "a FIFO" */
+	enum output_target target;
+	unsigned options; /* those of enum output_option that apply */
+};
 
 /* The directories that share one output's packets. Unused entries are NULL. */
 struct stripes {
@@ -76,9 +111,9 @@ struct keep_limits {
 /* Numbers are 0 and strings NULL where nothing was given. */
 struct output_statement {
 	struct location location;
-	const char *name; /* safe as a file name and in JSON */
-	enum output_kind kind;
-	const char *target;	/* the FIFO's absolute path, or the interface */
+	const char *name;	/* safe as a file name and in JSON */
+	unsigned kind;		/* an index into the kinds that the parser was given */
+	const char *target;	/* see enum output_target */
 	struct stripes stripes; /* absolute */
 	uint64_t rotate_bytes, rotate_ns;
 	struct keep_limits keep;
@@ -107,11 +142,12 @@ struct rule {
 
 struct rules {
 	const char *path;
-	bool from_flags;		      /* see rules_from_filter() */
-	const char *directory, *metrics_path; /* absolute, or NULL */
-	bool metrics_show_filters;	      /* `metrics PATH filters` */
-	uint64_t free_floor_bytes;	      /* `directory DIR free SIZE`, or 0 */
-	uint64_t free_floor_percent;	      /* `directory DIR free N%`, or 0 */
+	bool from_flags;				 /* see rules_from_filter() */
+	const char *directory, *metrics_path;		 /* absolute, or NULL */
+	bool metrics_show_filters;			 /* `metrics PATH filters` */
+	uint64_t free_floor_bytes;			 /* `directory DIR free SIZE`, or 0 */
+	uint64_t free_floor_percent;			 /* `directory DIR free N%`, or 0 */
+	const struct output_syntax *const *output_kinds; /* as given to rules_from_file() */
 	const struct interface_statement *interfaces;
 	const struct join_statement *joins;
 	const struct set *sets;
@@ -121,11 +157,14 @@ struct rules {
 };
 
 /*
- * Reads the file and its set files, and reports every mistake but those inside filters. Statements
- * with a mistake are left out, so the result is fit to run only if there were no errors. NULL if
+ * Reads the file and its set files, and reports every error but those inside filters. Statements
+ * with an error are left out, so the result is fit to run only if there were no errors. NULL if
  * nothing could be read, or if a limit or too many errors ended the reading.
+ *
+ * `output_kinds` starts with the default kind, ends in NULL, and must outlive the rules.
  */
-struct rules *rules_read(const char *path, struct diagnostics *diagnostics);
+struct rules *rules_from_file(const char *path, const struct output_syntax *const *output_kinds,
+			      struct diagnostics *diagnostics);
 /*
  * The rules of a command line: `capture NAME: FILTER`, with the filter as it was typed and an
  * output that has no options. NULL if there is no memory.

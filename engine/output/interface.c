@@ -1,5 +1,11 @@
-#include "engine/output/forward_sink.h"
-
+/*
+ * `output NAME interface IF`: sends the packets out of another interface, as for an IDS.
+ *
+ * A frame that the kernel accepts may still be dropped by the interface's queue. So it is pending
+ * at first, and counts as written or lost only when the queue's counters show which it was
+ * (capture/packet/egress.h). While the interface is down, or joined to a captured one, nothing is
+ * sent and the packets count as lost.
+ */
 #include <errno.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -7,18 +13,19 @@
 #include "capture/netdev/topology.h"
 #include "capture/packet/egress.h"
 #include "capture/packet/sender.h"
+#include "engine/output/output.h"
 
 #define RECHECK_NS NS_PER_S
 #define SETTLE_PERIOD_NS (100 * NS_PER_MS)
 #define DRAIN_LOOK_NS (10 * NS_PER_MS)
-#define SEPARATE_PORT "send to an interface that is not joined to a captured one"
+#define USE_ANOTHER "send to an interface that is not joined to a captured one"
 
 struct forward_sink {
 	struct sink sink;
 	struct file_format format;
 	const struct notifier *notifier;
 	int fd;
-	char name[LINK_NAME_MAX];
+	const char *name;
 	struct interface interface;
 	struct egress egress;
 	uint64_t settled_ns;
@@ -42,10 +49,10 @@ static int check_link(const char *name, const struct link *link, const struct to
 		return fail(err, 0, "name the interfaces to capture",
 			    "sending to %s would make a loop: \"any\" captures it too", name);
 	if (link->clock && interface_names_match(link->name, name))
-		return fail(err, 0, SEPARATE_PORT,
+		return fail(err, 0, USE_ANOTHER,
 			    "sending to %s would make a loop: it is being captured", name);
 	if (link->clock && topology_joins(topology, name, link->name))
-		return fail(err, 0, SEPARATE_PORT,
+		return fail(err, 0, USE_ANOTHER,
 			    "sending to %s would make a loop: a veth pair, bridge, bond or VLAN "
 			    "joins it to %s, which is being captured",
 			    name, link->name);
@@ -56,7 +63,9 @@ static int check_link(const char *name, const struct link *link, const struct to
 	return 0;
 }
 
-int forward_check(const char *interface, const struct link_table *captured, struct error *err)
+/* Fails unless the interface exists, and what it sends cannot come back on a captured link. */
+static int forward_check(const char *interface, const struct link_table *captured,
+			 struct error *err)
 {
 	struct topology *topology;
 	struct interface target;
@@ -130,7 +139,7 @@ static void count_refusal(struct forward_sink *forward, const struct packet *pac
 				: "");
 }
 
-/* A frame is written once it has left the interface's queue. */
+/* Counts the pending frames that have left the interface's queue, or that the queue dropped. */
 static void settle(struct forward_sink *forward)
 {
 	struct egress *egress = &forward->egress;
@@ -148,7 +157,7 @@ static void settle(struct forward_sink *forward)
 	       forward->name, forward->interface.name);
 }
 
-/* Drops from a time when none of its frames were in the queue are not this output's. */
+/* With nothing pending, starts from the queue's present counters: earlier drops are not ours. */
 static void prepare_to_send(struct forward_sink *forward)
 {
 	struct egress *egress = &forward->egress;
@@ -175,7 +184,9 @@ static bool send_batch(struct forward_sink *forward, const struct packet *packet
 		int sent =
 			sender_send(forward->fd, &forward->interface, packets + done, count - done);
 
-		/* sendmmsg() keeps the error that cut it short. A fault of the frame's comes again.
+		/*
+		 * sendmmsg() does not report the error that cut a batch short. If the frame was at
+		 * fault, the next call fails for the same reason. If not, the queue refused it.
 		 */
 		egress->refused += (sent == -ENOBUFS) +
 				   (may_have_dropped && sent != -EMSGSIZE && sent != -EINVAL);
@@ -231,7 +242,7 @@ static enum sink_state forward_tick(struct sink *sink, uint64_t complete_ns, str
 	return SINK_OPEN;
 }
 
-/* What is still queued when patience ends may yet leave, but nobody would know. */
+/* Waits for the queue to drain. If abandoned first, it counts what is still queued as lost. */
 static enum sink_state forward_finish(struct sink *sink, struct error *err)
 {
 	struct forward_sink *forward = forward_of(sink);
@@ -262,9 +273,15 @@ static const struct sink_ops forward_sink_ops = {
 	.free = forward_free,
 };
 
-struct sink *forward_sink_open(const char *interface, const struct file_format *format,
-			       const struct notifier *notifier, struct error *err)
+static int prepare_interface(struct output *output, struct error *err)
 {
+	return forward_check(output->config.path, output->config.format.links, err);
+}
+
+/* The socket needs CAP_NET_RAW, so it is made here and not on the writer's thread. */
+static struct sink *open_interface(struct output_stream *stream, struct error *err)
+{
+	const struct output *output = stream->output;
 	struct forward_sink *forward = calloc(1, sizeof(*forward));
 
 	if (!forward) {
@@ -272,12 +289,19 @@ struct sink *forward_sink_open(const char *interface, const struct file_format *
 		return NULL;
 	}
 	forward->sink.ops = &forward_sink_ops;
-	forward->format = *format;
-	forward->notifier = notifier;
-	memcpy(forward->name, interface, strnlen(interface, sizeof(forward->name) - 1));
-	forward->fd = sender_open(interface, err);
+	forward->format = output->config.format;
+	forward->notifier = output->notifier;
+	forward->name = output->config.path;
+	forward->fd = sender_open(forward->name, err);
 	if (forward->fd >= 0)
 		return &forward->sink;
 	free(forward);
 	return NULL;
 }
+
+const struct output_kind output_to_interface = {
+	.syntax = { "interface", "an interface", OUTPUT_TARGET_INTERFACE, 0 },
+	.is_feed = true,
+	.prepare = prepare_interface,
+	.open = open_interface,
+};
