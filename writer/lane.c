@@ -93,7 +93,7 @@ static struct chunk *lane_renew(struct lane *lane, size_t record_bytes, uint64_t
 	return chunk;
 }
 
-static void note_straggler(struct lane *lane, uint64_t time_ns)
+static void note_out_of_order(struct lane *lane, uint64_t time_ns)
 {
 	lane->chunk->unsorted = true;
 	if (time_ns < lane->chunk->oldest_ns) {
@@ -129,7 +129,7 @@ static ALWAYS_INLINE uint64_t fill_chunk(struct lane *lane, enum encoding encodi
 		/* Here and not in the source: a burst of prefetches is largely ignored. */
 		__builtin_prefetch(packet.data + ahead_bytes, 0, TO_SECOND_CACHE);
 		if (UNLIKELY(packet.time_ns < newest_ns))
-			note_straggler(lane, packet.time_ns);
+			note_out_of_order(lane, packet.time_ns);
 		else
 			newest_ns = packet.time_ns;
 		if (streams)

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/array.h"
 #include "writer/tournament.h"
 
 /* A stamp this far back is a clock that was set, and time order starts afresh from it. */
@@ -16,8 +17,8 @@ struct run {
 	struct chunk *chunk;
 };
 
-enum { RUN_PLACE_BITS = 22 };
-_Static_assert(POOL_BUFFER_MAX <= 1 << RUN_PLACE_BITS, "an offset in a chunk fits the bits");
+enum { RUN_OFFSET_BITS = 22 };
+_Static_assert(POOL_BUFFER_MAX <= 1 << RUN_OFFSET_BITS, "an offset in a chunk fits the bits");
 
 static bool comes_before(uint64_t time_ns, uint64_t arrival, const struct run *other)
 {
@@ -33,15 +34,8 @@ static bool heap_push(struct merge *merge, struct run run)
 {
 	size_t at = merge->heap_count;
 
-	if (at == merge->heap_capacity) {
-		size_t capacity = MAX(2 * at, 64);
-		struct run *heap = realloc(merge->heap, capacity * sizeof(*heap));
-
-		if (!heap)
-			return false;
-		merge->heap = heap;
-		merge->heap_capacity = capacity;
-	}
+	if (at == merge->heap_capacity && !ARRAY_RESERVE(merge->heap, merge->heap_capacity, at + 1))
+		return false;
 	for (; at && run_before(&run, &merge->heap[(at - 1) / 2]); at = (at - 1) / 2)
 		merge->heap[at] = merge->heap[(at - 1) / 2];
 	merge->heap[at] = run;
@@ -130,7 +124,7 @@ void merge_add(struct merge *merge, struct chunk *chunk, uint64_t now_ns)
 {
 	uint64_t tick_ns = encoding_tick_ns(merge->inbox->encoding);
 	struct chunk *before = TAILQ_LAST(&merge->held, chunk_list);
-	struct run run = { .arrival = merge->chunks_added++ << RUN_PLACE_BITS, .chunk = chunk };
+	struct run run = { .arrival = merge->chunks_added++ << RUN_OFFSET_BITS, .chunk = chunk };
 
 	/* From here on the bounds are compared with stamps as the records hold them. */
 	chunk->oldest_ns -= chunk->oldest_ns % tick_ns;
@@ -272,31 +266,31 @@ static unsigned pop_overlapping(struct merge *merge, struct run runs[TOURNAMENT_
 /* The fast way. Returns false if it could pass nothing. */
 static bool pass_many_records(struct merge *merge)
 {
-	struct tournament game = { .encoding = merge->inbox->encoding,
-				   .tail = &merge->staging_tail };
+	struct tournament tournament = { .encoding = merge->inbox->encoding,
+					 .tail = &merge->staging_tail };
 	struct run runs[TOURNAMENT_RUNS_MAX];
 
-	game.from_ns = merge->heap[0].time_ns;
-	if (game.from_ns < merge->passed_ns ||
-	    !make_room(merge, record_size(game.encoding, merge->heap[0].at)))
+	tournament.from_ns = merge->heap[0].time_ns;
+	if (tournament.from_ns < merge->passed_ns ||
+	    !make_room(merge, record_size(tournament.encoding, merge->heap[0].at)))
 		return false;
-	game.count = pop_overlapping(merge, runs);
-	game.before_ns = merge->heap_count ? merge->heap[0].time_ns : TIME_NEVER;
-	game.to = merge->staging->end;
-	game.limit = merge->staging->limit;
-	for (unsigned i = 0; i < game.count; i++) {
-		game.at[i] = runs[i].at;
-		game.end[i] = runs[i].end;
+	tournament.count = pop_overlapping(merge, runs);
+	tournament.before_ns = merge->heap_count ? merge->heap[0].time_ns : TIME_NEVER;
+	tournament.to = merge->staging->end;
+	tournament.limit = merge->staging->limit;
+	for (unsigned i = 0; i < tournament.count; i++) {
+		tournament.at[i] = runs[i].at;
+		tournament.end[i] = runs[i].end;
 	}
-	tournament_play(&game);
-	merge->staging->end = game.to;
-	merge->staging->packets += game.packets;
-	merge->passed_ns = game.last_ns;
-	for (unsigned i = 0; i < game.count; i++) {
-		runs[i].at = game.at[i];
+	tournament_play(&tournament);
+	merge->staging->end = tournament.to;
+	merge->staging->packets += tournament.packets;
+	merge->passed_ns = tournament.last_ns;
+	for (unsigned i = 0; i < tournament.count; i++) {
+		runs[i].at = tournament.at[i];
 		return_run(merge, runs[i]);
 	}
-	return game.packets;
+	return tournament.packets;
 }
 
 static bool top_can_pass_whole(const struct merge *merge)

@@ -2,6 +2,9 @@
 #ifndef RCAP_WRITER_SINK_H
 #define RCAP_WRITER_SINK_H
 
+#include <errno.h>
+#include <stdlib.h>
+
 #include "base/counter.h"
 #include "base/error.h"
 #include "writer/span.h"
@@ -44,5 +47,15 @@ struct sink_ops {
 };
 
 enum { SINK_TICK_MS = 200 };
+
+/* calloc() for a sink or any other part of an output. With NULL, err is filled in. */
+static inline void *output_calloc(size_t bytes, struct error *err)
+{
+	void *memory = calloc(1, bytes);
+
+	if (!memory)
+		fail(err, errno, NULL, "cannot allocate an output");
+	return memory;
+}
 
 #endif

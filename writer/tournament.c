@@ -39,28 +39,30 @@ static ALWAYS_INLINE uint64_t replay_matches(uint64_t *losers, unsigned rounds, 
 	return key;
 }
 
-static ALWAYS_INLINE void play(struct tournament *restrict game, enum encoding encoding,
+static ALWAYS_INLINE void play(struct tournament *restrict tournament, enum encoding encoding,
 			       unsigned rounds)
 {
 	uint64_t keys[TOURNAMENT_RUNS_MAX], losers[TOURNAMENT_RUNS_MAX], key, last_key = 0;
-	uint64_t from_ns = game->from_ns, packets = 0;
-	uint64_t stop_key = MIN(game->before_ns - from_ns, SPAN_MAX_NS) << TOURNAMENT_BITS;
-	size_t room = (size_t)(game->limit - game->to);
+	uint64_t from_ns = tournament->from_ns, packets = 0;
+	uint64_t stop_key = MIN(tournament->before_ns - from_ns, SPAN_MAX_NS) << TOURNAMENT_BITS;
+	size_t room = (size_t)(tournament->limit - tournament->to);
 	struct stream_window window;
-	struct streamer stream = stream_resume(&window, game->tail, game->to);
+	struct streamer stream = stream_resume(&window, tournament->tail, tournament->to);
 
 	for (size_t run = 0; run < (size_t)1 << rounds; run++)
-		keys[run] = run < game->count ? key_of(encoding, game->at[run], from_ns, run)
-					      : UINT64_MAX;
+		keys[run] = run < tournament->count
+				    ? key_of(encoding, tournament->at[run], from_ns, run)
+				    : UINT64_MAX;
 	seed_tree(losers, keys, (size_t)1 << rounds);
 	/* From here on each key is that of its run's second record, so no match waits for a load.
 	 */
-	for (size_t run = 0; run < game->count; run++)
-		keys[run] = key_of(encoding, game->at[run] + record_size(encoding, game->at[run]),
+	for (size_t run = 0; run < tournament->count; run++)
+		keys[run] = key_of(encoding,
+				   tournament->at[run] + record_size(encoding, tournament->at[run]),
 				   from_ns, run);
 	for (key = losers[0]; key < stop_key;) {
 		size_t run = key % TOURNAMENT_RUNS_MAX;
-		uint8_t *record = game->at[run], *next;
+		uint8_t *record = tournament->at[run], *next;
 		uint32_t size = record_size(encoding, record);
 
 		if (UNLIKELY(size > room))
@@ -71,15 +73,15 @@ static ALWAYS_INLINE void play(struct tournament *restrict game, enum encoding e
 		record_stream_data(&stream, record, size);
 		room -= size;
 		packets++;
-		game->at[run] = next = record + size;
-		if (UNLIKELY(next == game->end[run]))
+		tournament->at[run] = next = record + size;
+		if (UNLIKELY(next == tournament->end[run]))
 			break;
 		keys[run] = key_of(encoding, next + record_size(encoding, next), from_ns, run);
 	}
-	stream_suspend(&stream, game->tail);
-	game->to = game->limit - room;
-	game->packets = packets;
-	game->last_ns = from_ns + (last_key >> TOURNAMENT_BITS);
+	stream_suspend(&stream, tournament->tail);
+	tournament->to = tournament->limit - room;
+	tournament->packets = packets;
+	tournament->last_ns = from_ns + (last_key >> TOURNAMENT_BITS);
 }
 
 void tournament_play(struct tournament *tournament)

@@ -123,7 +123,7 @@ static uint64_t file_offset(void *context)
 }
 
 struct writer *writer_new(const struct writer_config *config,
-			  struct worker_lanes *const *workers_lanes, unsigned count,
+			  struct worker_lanes *const *worker_lanes, unsigned count,
 			  struct error *err)
 {
 	size_t bytes = sizeof(struct writer) + count * sizeof(struct lane);
@@ -146,7 +146,7 @@ struct writer *writer_new(const struct writer_config *config,
 	merge_init(&writer->merge, &writer->inbox,
 		   (struct merge_target){ write_span, file_offset, writer });
 	for (unsigned i = 0; i < count; i++)
-		lane_init(&writer->lanes[i], &writer->inbox, workers_lanes[i]);
+		lane_init(&writer->lanes[i], &writer->inbox, worker_lanes[i]);
 	return writer;
 }
 
@@ -219,8 +219,8 @@ static bool first_is_due(struct writer *writer, struct bounds bounds, uint64_t n
 				lane_hurry(&writer->lanes[i]);
 	}
 	TAILQ_FOREACH(chunk, &merge->held, held)
-	if (now_ns - chunk->arrival_ns > HOLD_MAX_NS)
-		return true;
+		if (now_ns - chunk->arrival_ns > HOLD_MAX_NS)
+			return true;
 	return false;
 }
 
@@ -241,7 +241,7 @@ static uint64_t write_in_time_order(struct writer *writer, bool finishing)
 	}
 	merge_flush(&writer->merge);
 	TAILQ_FOREACH(chunk, &writer->merge.held, held)
-	bounds.certain_ns = MIN(bounds.certain_ns, chunk->oldest_ns);
+		bounds.certain_ns = MIN(bounds.certain_ns, chunk->oldest_ns);
 	return bounds.certain_ns;
 }
 

@@ -35,7 +35,7 @@ struct writer;
 
 /* It has one lane for each feed. Workers may fill them before the writer runs. */
 struct writer *writer_new(const struct writer_config *config,
-			  struct worker_lanes *const *workers_lanes, unsigned count,
+			  struct worker_lanes *const *worker_lanes, unsigned count,
 			  struct error *err);
 /* Frees the sink too. */
 void writer_free(struct writer *writer);

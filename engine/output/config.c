@@ -15,63 +15,51 @@ int output_stripe_path(const struct output_config *config, unsigned stripe, char
 	return 0;
 }
 
-static size_t text_bytes(const char *text)
-{
-	return text ? strlen(text) + 1 : 0;
-}
+enum { TEXTS = 4 + STRIPES_MAX };
 
-static const char *copy_text(char **space, const char *text)
+/* The strings of a configuration, by number. Unused ones are NULL. */
+static const char **text_at(const struct output_config *config, unsigned i)
 {
-	char *copy = *space;
+	const char *const *named[] = { &config->name, &config->path, &config->hook,
+				       &config->group };
 
-	*space += text_bytes(text);
-	return text ? memcpy(copy, text, text_bytes(text)) : NULL;
+	return (const char **)(i < STRIPES_MAX ? &config->stripes.directories[i]
+					       : named[i - STRIPES_MAX]);
 }
 
 size_t output_config_text_bytes(const struct output_config *config)
 {
-	size_t bytes = text_bytes(config->name) + text_bytes(config->path) +
-		       text_bytes(config->hook) + text_bytes(config->group);
+	size_t bytes = 0;
 
-	for (unsigned i = 0; i < config->stripes.count; i++)
-		bytes += text_bytes(config->stripes.directories[i]);
+	for (unsigned i = 0; i < TEXTS; i++)
+		bytes += strlen(*text_at(config, i) ?: "") + 1;
 	return bytes;
 }
 
 void output_config_copy(struct output_config *copy, const struct output_config *config, char *space)
 {
 	*copy = *config;
-	copy->name = copy_text(&space, config->name);
-	copy->path = copy_text(&space, config->path);
-	copy->hook = copy_text(&space, config->hook);
-	copy->group = copy_text(&space, config->group);
-	for (unsigned i = 0; i < config->stripes.count; i++)
-		copy->stripes.directories[i] = copy_text(&space, config->stripes.directories[i]);
-}
-
-static bool same_text(const char *a, const char *b)
-{
-	return a && b ? !strcmp(a, b) : a == b;
-}
-
-static bool same_stripes(const struct stripes *a, const struct stripes *b)
-{
-	for (unsigned i = 0; i < a->count; i++)
-		if (!same_text(a->directories[i], b->directories[i]))
-			return false;
-	return a->count == b->count;
+	for (unsigned i = 0; i < TEXTS; i++) {
+		if (!*text_at(config, i))
+			continue;
+		*text_at(copy, i) = space;
+		space = stpcpy(space, *text_at(config, i)) + 1;
+	}
 }
 
 bool output_config_equal(const struct output_config *a, const struct output_config *b)
 {
-	return same_text(a->name, b->name) && a->kind == b->kind && same_text(a->path, b->path) &&
-	       same_text(a->hook, b->hook) && same_text(a->group, b->group) &&
-	       a->format.encoding == b->format.encoding &&
+	for (unsigned i = 0; i < TEXTS; i++) {
+		const char *x = *text_at(a, i), *y = *text_at(b, i);
+
+		if (x && y ? strcmp(x, y) != 0 : x != y)
+			return false;
+	}
+	return a->kind == b->kind && a->format.encoding == b->format.encoding &&
 	       a->format.compress == b->format.compress && a->format.index == b->format.index &&
 	       a->format.snaplen == b->format.snaplen && a->rotation.bytes == b->rotation.bytes &&
 	       a->rotation.period_ns == b->rotation.period_ns &&
-	       !memcmp(&a->policy, &b->policy, sizeof(a->policy)) && a->per_queue == b->per_queue &&
-	       same_stripes(&a->stripes, &b->stripes);
+	       !memcmp(&a->policy, &b->policy, sizeof(a->policy)) && a->per_queue == b->per_queue;
 }
 
 static const char *use_pcapng(const struct output_config *config)

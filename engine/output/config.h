@@ -42,7 +42,7 @@ struct output_config {
 
 static inline bool output_config_keeps(const struct output_config *config)
 {
-	return config->policy.bytes || config->policy.age_ns || config->policy.files;
+	return retention_policy_is_set(&config->policy);
 }
 
 /* Whether -w names a series of files. Only closed files can be removed, so --keep makes one. */

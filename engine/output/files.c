@@ -35,7 +35,6 @@ static struct file_sink_config sink_config(struct output_stream *stream,
 
 	output->hook_queue = (struct hook_queue){ submit, miss_hook, output };
 	return (struct file_sink_config){
-		.path = "",
 		.fd = stream->preopened_fd,
 		.format = config->format,
 		.rotation = config->rotation,
@@ -113,17 +112,22 @@ static struct sink *open_path(struct output_stream *stream, struct error *err)
 	return file_sink_open(&files, err);
 }
 
-/* NULL without --keep. */
+/* NULL for -w without --keep. */
 static struct retention *retention_of(const struct output_stream *stream)
 {
 	return stream->sink ? file_sink_retention(stream->sink) : NULL;
 }
 
-static bool path_figures(const struct output *output, struct retention_figures *figures)
+static bool files_figures(const struct output *output, struct retention_figures *figures)
 {
-	FOR_EACH_STREAM(stream, output)
-		if (retention_of(stream))
-			retention_figures_add(figures, retention_figures(retention_of(stream)));
+	/* The queues of an archive share the retention of their stripe. Those of -w have their own.
+	 */
+	unsigned count = output->archives[0] ? output->stripe_count : output->stream_count;
+
+	for (unsigned i = 0; i < count; i++)
+		if (retention_of(&output->streams[i]))
+			retention_figures_add(figures,
+					      retention_figures(retention_of(&output->streams[i])));
 	return retention_of(output->streams);
 }
 
@@ -138,7 +142,7 @@ const struct output_kind output_to_path = {
 	.writes_captures = true,
 	.preopen = preopen_path,
 	.open = open_path,
-	.figures = path_figures,
+	.figures = files_figures,
 	.conclude = conclude_files,
 };
 
@@ -165,7 +169,7 @@ static int prepare_stripe(struct output *output, unsigned stripe, struct error *
 	if (volume)
 		return fail(err, 0, "name each directory once",
 			    "the stripes %s and %s of output %s are the same directory",
-			    volume_directory(volume), directory, config->name);
+			    volume->directory, directory, config->name);
 	volume = exists ? output->volumes.find(output->volumes.context, &status) : NULL;
 	volume = volume ? volume_share(volume)
 			: volume_open(directory, !output->workers->replay, err);
@@ -214,13 +218,6 @@ static bool stripe_has_room(struct output_stream *stream)
 	return archive_has_room(stream->output->archives[stream->stripe]);
 }
 
-static bool stripes_figures(const struct output *output, struct retention_figures *figures)
-{
-	for (unsigned i = 0; i < output->stripe_count && output->archives[i]; i++)
-		retention_figures_add(figures, archive_figures(output->archives[i]));
-	return output->archives[0];
-}
-
 static void rotate_archive(struct output *output)
 {
 	FOR_EACH_STREAM(stream, output)
@@ -244,7 +241,7 @@ const struct output_kind output_to_archive = {
 	.check = check_floor,
 	.open = open_archive,
 	.has_room = stripe_has_room,
-	.figures = stripes_figures,
+	.figures = files_figures,
 	.rotate = rotate_archive,
 	.conclude = conclude_files,
 	.destroy = destroy_archive,

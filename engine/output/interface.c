@@ -282,12 +282,10 @@ static int prepare_interface(struct output *output, struct error *err)
 static struct sink *open_interface(struct output_stream *stream, struct error *err)
 {
 	const struct output *output = stream->output;
-	struct forward_sink *forward = calloc(1, sizeof(*forward));
+	struct forward_sink *forward = output_calloc(sizeof(*forward), err);
 
-	if (!forward) {
-		fail(err, errno, NULL, "cannot allocate an output");
+	if (!forward)
 		return NULL;
-	}
 	forward->sink.ops = &forward_sink_ops;
 	forward->format = output->config.format;
 	forward->notifier = output->notifier;

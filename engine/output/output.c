@@ -56,13 +56,13 @@ struct output *output_new(const struct output_config *config, struct workers *wo
 			  const struct notifier *notifier, struct error *err)
 {
 	unsigned count = (config->per_queue ? workers->count : 1) * MAX(config->stripes.count, 1);
-	struct output *output = calloc(1, sizeof(*output) + count * sizeof(struct output_stream) +
-						  output_config_text_bytes(config));
+	struct output *output =
+		output_calloc(sizeof(*output) + count * sizeof(struct output_stream) +
+				      output_config_text_bytes(config),
+			      err);
 
-	if (!output) {
-		fail(err, errno, NULL, "cannot allocate an output");
+	if (!output)
 		return NULL;
-	}
 	output_config_copy(&output->config, config, (char *)&output->streams[count]);
 	output->stripe_count = MAX(config->stripes.count, 1);
 	sem_init(&output->gate, 0, 0);

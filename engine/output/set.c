@@ -311,8 +311,8 @@ static unsigned find_unbudgeted(struct output_set *set)
 	FOR_EACH_SLOT(slot, set)
 		for (unsigned i = 0; i < STRIPES_MAX && slot->output->archives[i]; i++)
 			count = survey_add_findings(
-				volume_survey(archive_volume(slot->output->archives[i])),
-				set->unbudgeted, count);
+				archive_volume(slot->output->archives[i])->survey, set->unbudgeted,
+				count);
 	return count;
 }
 

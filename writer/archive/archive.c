@@ -34,7 +34,7 @@ struct archive {
 	struct last_name last_name;
 	const struct hook_queue *hook; /* or NULL */
 	bool replay;
-	atomic_bool said_forgetful;
+	atomic_bool warned_of_last_name;
 	const char *name; /* the end of the directory */
 	char directory[];
 };
@@ -43,8 +43,7 @@ struct archive {
 struct archive_series {
 	struct series series;
 	struct archive *archive;
-	struct rotation rotation; /* as the user gave it */
-	bool replay, is_open, is_first;
+	bool is_open, is_first;
 	struct archive_name name;
 	struct claim claim;
 	uint64_t period_ns; /* in which the last file began; TIME_NEVER before the first */
@@ -63,23 +62,21 @@ struct archive *archive_new(struct volume *volume, const char *name,
 			    const struct retention_policy *policy, const struct notifier *notifier,
 			    struct error *err)
 {
-	size_t bytes = strlen(volume_directory(volume)) + strlen(name) + 2;
+	size_t bytes = strlen(volume->directory) + strlen(name) + 2;
 	char prefix[PATH_MAX], title[PATH_MAX];
 	struct archive *archive;
 
 	if (strlen(name) + ARCHIVE_NAME_EXTRA > NAME_MAX || bytes + NAME_MAX >= PATH_MAX) {
-		fail(err, ENAMETOOLONG, NULL, "output %s in %s", name, volume_directory(volume));
+		fail(err, ENAMETOOLONG, NULL, "output %s in %s", name, volume->directory);
 		return NULL;
 	}
-	archive = calloc(1, sizeof(*archive) + bytes);
-	if (!archive) {
-		fail(err, errno, NULL, "cannot allocate an output");
+	archive = output_calloc(sizeof(*archive) + bytes, err);
+	if (!archive)
 		return NULL;
-	}
 	archive->policy = *policy;
 	archive->notifier = notifier;
-	snprintf(archive->directory, bytes, "%s/%s", volume_directory(volume), name);
-	archive->name = strrchr(archive->directory, '/') + 1;
+	snprintf(archive->directory, bytes, "%s/%s", volume->directory, name);
+	archive->name = basename(archive->directory);
 	snprintf(prefix, sizeof(prefix), "%s/%s", archive->directory, name);
 	snprintf(title, sizeof(title), "output %s", name);
 	if (volume_make_directory(archive->directory, err) ||
@@ -111,19 +108,14 @@ struct volume *archive_volume(const struct archive *archive)
 	return archive->volume;
 }
 
-struct retention_figures archive_figures(const struct archive *archive)
-{
-	return retention_figures(archive->retention);
-}
-
 int archive_check_floor(struct archive *archive, struct error *err)
 {
-	return floor_check(volume_floor(archive->volume), &archive->member, err);
+	return floor_check(&archive->volume->floor, &archive->member, err);
 }
 
 static int keep_floor(struct archive *archive, uint64_t bytes, struct error *err)
 {
-	return floor_keep(volume_floor(archive->volume), &archive->member, bytes, err);
+	return floor_keep(&archive->volume->floor, &archive->member, bytes, err);
 }
 
 bool archive_has_room(struct archive *archive)
@@ -143,7 +135,7 @@ static void remember_name(struct archive *archive, const struct archive_name *na
 
 	if ((!archive->replay || archive->hook) &&
 	    last_name_save(&archive->last_name, name, archive->hook, &err) &&
-	    !atomic_exchange(&archive->said_forgetful, true))
+	    !atomic_exchange(&archive->warned_of_last_name, true))
 		notify(archive->notifier,
 		       "warning: %s; if the files of output %s are moved away, its sequence will "
 		       "start again",
@@ -152,8 +144,8 @@ static void remember_name(struct archive *archive, const struct archive_name *na
 
 static void fill_reserve(struct archive *archive)
 {
-	reserve_fill(volume_reserve(archive->volume), archive->directory,
-		     volume_member_count(archive->volume) + archive->member.sinks);
+	reserve_fill(&archive->volume->reserve, archive->directory,
+		     archive->volume->member_count + archive->member.sinks);
 }
 
 static struct archive_series *files_of(struct series *series)
@@ -171,7 +163,7 @@ static void choose_start(struct archive_series *files, uint64_t period_ns, uint6
 	uint64_t start_s = (new_period ? period_ns : time_ns) / NS_PER_S;
 
 	if (start_s > files->name.start_s ||
-	    (!files->replay && start_s + DAY_S < files->name.start_s))
+	    (!files->archive->replay && start_s + DAY_S < files->name.start_s))
 		files->name.start_s = start_s;
 	files->period_ns = period_ns;
 }
@@ -220,18 +212,18 @@ static int archive_open(struct series *series, uint64_t period_ns, uint64_t time
 	return fd;
 }
 
-static int finish_file(struct archive_series *files, int fd, const struct sidecar *record)
+static int finish_file(struct archive_series *files, int fd, const struct sidecar *sidecar)
 {
 	struct archive *archive = files->archive;
 	int result;
 
 	remember_name(archive, &files->name);
-	result = retention_finish(archive->retention, &files->claim, &files->name, fd, record);
+	result = retention_finish(archive->retention, &files->claim, &files->name, fd, sidecar);
 	if (result)
 		return result;
 	files->finished_sequence = files->name.sequence;
-	while (!retention_mend(archive->retention) &&
-	       reserve_release(volume_reserve(archive->volume)))
+	while (!retention_retry_sidecars(archive->retention) &&
+	       reserve_release(&archive->volume->reserve))
 		;
 	return 0;
 }
@@ -241,27 +233,27 @@ static int archive_close(struct series *series, int fd, struct closed_file *file
 {
 	struct archive_series *files = files_of(series);
 	struct retention *retention = files->archive->retention;
-	struct sidecar record = { .packets = file->packets,
-				  .bytes = file->bytes,
-				  .first_ns = file->first_ns,
-				  .last_ns = file->last_ns,
-				  .lost = file->lost + files->lost_earlier,
-				  .detail = file->detail,
-				  .replay = files->replay };
+	struct sidecar sidecar = { .packets = file->packets,
+				   .bytes = file->bytes,
+				   .first_ns = file->first_ns,
+				   .last_ns = file->last_ns,
+				   .lost = file->lost + files->lost_earlier,
+				   .detail = file->detail,
+				   .replay = files->archive->replay };
 	int result = 0;
 
 	file->path = NULL;
 	files->is_open = false;
-	loss_detail_add(&record.detail, &files->detail_earlier);
-	files->lost_earlier = record.lost;
-	files->detail_earlier = record.detail;
-	if (!file->packets && (!files->replay || !file->bytes)) {
+	loss_detail_add(&sidecar.detail, &files->detail_earlier);
+	files->lost_earlier = sidecar.lost;
+	files->detail_earlier = sidecar.detail;
+	if (!file->packets && (!sidecar.replay || !file->bytes)) {
 		remove_empty_part(files);
 		retention_release(retention, &files->claim);
-	} else if (!(result = finish_file(files, fd, &record))) {
+	} else if (!(result = finish_file(files, fd, &sidecar))) {
 		file->path = files->finished_path;
-		file->lost = record.lost;
-		file->detail = record.detail;
+		file->lost = sidecar.lost;
+		file->detail = sidecar.detail;
 		files->lost_earlier = 0;
 		files->detail_earlier = (struct loss_detail){ 0 };
 	}
@@ -269,20 +261,19 @@ static int archive_close(struct series *series, int fd, struct closed_file *file
 	return result;
 }
 
-static uint64_t archive_full_bytes(struct series *series)
+/* Each sink gets an equal part of the `keep` size, or of what the floor leaves if that is less. */
+static uint64_t archive_budget_bytes(struct series *series)
 {
 	const struct archive_series *files = files_of(series);
 	const struct archive *archive = files->archive;
 	uint64_t budget = archive->member.room_bytes;
 
-	if (files->replay)
-		return files->rotation.bytes;
+	if (archive->replay)
+		return UINT64_MAX;
 	if (files->is_open && files->claim.must_close)
-		return 1;
-	if (archive->policy.bytes)
-		budget = MIN(budget, archive->policy.bytes / archive->member.sinks);
-	return retention_policy_file_bytes(budget, rotation_is_on(&files->rotation),
-					   files->rotation.bytes);
+		return 0;
+	return archive->policy.bytes ? MIN(budget, archive->policy.bytes / archive->member.sinks)
+				     : budget;
 }
 
 static int keep_floor_for(struct archive_series *files, uint64_t bytes, struct error *err)
@@ -300,7 +291,8 @@ static int archive_make_room(struct series *series, uint64_t bytes, uint64_t fir
 	struct archive_series *files = files_of(series);
 	struct archive *archive = files->archive;
 
-	if (!files->replay && keep_floor_for(files, bytes - MIN(bytes, files->claimed_bytes), err))
+	if (!archive->replay &&
+	    keep_floor_for(files, bytes - MIN(bytes, files->claimed_bytes), err))
 		return -1;
 	files->claimed_bytes = bytes;
 	retention_grow(archive->retention, &files->claim, bytes + SIDECAR_MAX, first_ns);
@@ -315,10 +307,9 @@ static void archive_tick(struct series *series)
 	struct error err;
 
 	recovery_start(&files->recovery);
-	retention_tend(archive->retention);
-	if (files->replay)
+	if (archive->replay)
 		return;
-	survey_step(volume_survey(archive->volume), archive->notifier);
+	survey_step(archive->volume->survey, archive->notifier);
 	if (files->is_open && files->claim.must_close)
 		atomic_store(&files->sink->rotate_requested, true);
 	if (now_ns - files->floor_checked_ns < FLOOR_CHECK_NS)
@@ -330,8 +321,8 @@ static void archive_tick(struct series *series)
 }
 
 /* No later file will carry the last losses, so the last one that was kept takes them. */
-static void record_last_loss(struct archive_series *files, uint64_t lost,
-			     const struct loss_detail *detail)
+static void add_last_loss(struct archive_series *files, uint64_t lost,
+			  const struct loss_detail *detail)
 {
 	struct archive *archive = files->archive;
 
@@ -345,7 +336,7 @@ static void record_last_loss(struct archive_series *files, uint64_t lost,
 		return;
 	if (lost)
 		notify(archive->notifier,
-		       "output %s: %" PRIu64 " lost packet%s in no file's record", archive->name,
+		       "output %s: %" PRIu64 " lost packet%s in no file's sidecar", archive->name,
 		       lost, lost == 1 ? " is" : "s are");
 }
 
@@ -353,7 +344,7 @@ static void archive_finish(struct series *series, uint64_t lost, const struct lo
 {
 	struct archive_series *files = files_of(series);
 
-	record_last_loss(files, lost, detail);
+	add_last_loss(files, lost, detail);
 	recovery_start(&files->recovery);
 	recovery_wait(&files->recovery);
 }
@@ -378,18 +369,18 @@ static int scan(struct archive *archive, struct error *err)
 
 	if (result)
 		return fail(err, -result, NULL, "cannot list %s-*", prefix);
-	archive->inherited = last_name_load(&archive->last_name, volume_directory(archive->volume),
-					    archive->name);
+	archive->inherited =
+		last_name_load(&archive->last_name, archive->volume->directory, archive->name);
 	if (listing.newest.sequence >= archive->inherited.sequence)
 		archive->inherited = listing.newest;
 	archive->last_sequence = archive->inherited.sequence;
 	remember_name(archive, &archive->inherited);
-	if (listing.strangers)
+	if (listing.unknown_files)
 		notify(archive->notifier,
 		       "%s-*: leaving alone %u file%s that rcap has no record of writing", prefix,
-		       listing.strangers, plural(listing.strangers));
+		       listing.unknown_files, plural(listing.unknown_files));
 	if (!archive->replay)
-		retention_take_charge(archive->retention, &listing.files, archive->hook);
+		retention_adopt(archive->retention, &listing.files, archive->hook);
 	return 0;
 }
 
@@ -414,7 +405,7 @@ static int archive_start(struct series *series, struct error *err)
 	retention_begin_start(archive->retention);
 	if (files->is_first && scan(archive, err))
 		return -1;
-	files->name.start_s = files->replay ? 0 : archive->inherited.start_s;
+	files->name.start_s = archive->replay ? 0 : archive->inherited.start_s;
 	files->recovery.last_sequence = archive->inherited.sequence;
 	return 0;
 }
@@ -424,8 +415,7 @@ static void archive_started(struct series *series)
 	struct archive_series *files = files_of(series);
 	struct archive *archive = files->archive;
 
-	retention_end_start(archive->retention);
-	if (files->replay)
+	if (archive->replay)
 		return;
 	fill_reserve(archive);
 	if (files->is_first && archive->hook)
@@ -439,25 +429,23 @@ static const struct series_ops archive_ops = {
 	.free = archive_series_free,
 	.start = archive_start,
 	.started = archive_started,
-	.full_bytes = archive_full_bytes,
+	.budget_bytes = archive_budget_bytes,
 	.make_room = archive_make_room,
 	.tick = archive_tick,
 	.finish = archive_finish,
 };
 
-static struct archive_series *series_new(struct archive *archive, int queue,
-					 const struct file_sink_config *config, struct error *err)
+struct sink *archive_sink_new(struct archive *archive, int queue,
+			      const struct file_sink_config *config, struct error *err)
 {
-	struct archive_series *files = calloc(1, sizeof(*files));
+	struct archive_series *files = output_calloc(sizeof(*files), err);
+	struct file_sink_config ours = *config;
+	struct sink *sink;
 
-	if (!files) {
-		fail(err, errno, NULL, "cannot allocate an output");
+	if (!files)
 		return NULL;
-	}
 	files->series = (struct series){ &archive_ops, files->path, archive->retention };
 	files->archive = archive;
-	files->rotation = config->rotation;
-	files->replay = config->replay;
 	files->is_first = !archive->member.sinks++;
 	files->period_ns = TIME_NEVER;
 	files->name = (struct archive_name){
@@ -472,28 +460,13 @@ static struct archive_series *series_new(struct archive *archive, int queue,
 					     .closed = config->closed,
 					     .context = config->context,
 					     .tried = !files->is_first };
-	return files;
-}
-
-struct sink *archive_sink_new(struct archive *archive, int queue,
-			      const struct file_sink_config *config, struct error *err)
-{
-	struct archive_series *files = series_new(archive, queue, config, err);
-	struct file_sink_config ours = *config;
-	struct sink *sink;
-
-	if (!files)
-		return NULL;
 	archive->hook = config->hook;
 	archive->replay = config->replay;
 	ours.path = NULL;
 	ours.fd = -1;
 	ours.format.framed = true; /* so that damage costs one frame */
-	ours.endures = !config->replay;
-	ours.lean = volume_member_count(archive->volume) > ROOMY_OUTPUTS_MAX;
-	ours.notifier = archive->notifier;
-	if (!config->replay && !ours.rotation.period_ns)
-		ours.rotation.period_ns = retention_policy_period_ns(&archive->policy);
+	ours.retries = !config->replay;
+	ours.lean = archive->volume->member_count > ROOMY_OUTPUTS_MAX;
 	sink = file_sink_new(&ours, &files->series, err);
 	if (sink) {
 		files->sink = sink;

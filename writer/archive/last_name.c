@@ -31,7 +31,7 @@ static bool parse(const struct last_name *last, const char *entry, struct archiv
 		return false;
 	name->start_s = strtoull(entry + skip, &rest, 10);
 	name->sequence = *rest ? strtoull(rest + 1, NULL, 10) : 0;
-	return !strcmp(strrchr(path_for(last, name, path), '/') + 1, entry);
+	return !strcmp(basename(path_for(last, name, path)), entry);
 }
 
 struct archive_name last_name_load(struct last_name *last, const char *directory,

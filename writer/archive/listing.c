@@ -45,10 +45,10 @@ static bool parse_copy(const char *entry, const char *output, struct found_name 
 	return false;
 }
 
-/* Whether rcap or a hook made a .zst shows in the name of its record. */
+/* Whether rcap or a hook made a .zst shows in the name of its sidecar. */
 static bool parse_entry(const char *prefix, const char *entry, struct found_name *found)
 {
-	const char *output = strrchr(prefix, '/') + 1;
+	const char *output = basename(prefix);
 	struct found_name copy;
 
 	found->is_copy = false;
@@ -69,7 +69,7 @@ enum entry_kind archive_judge_entry(const char *prefix, const char *entry, bool 
 		return ENTRY_BUDGETED;
 	return (has_hook || !found.is_copy) && exists(prefix, &found.name, ROLE_SIDECAR)
 		       ? ENTRY_BUDGETED
-		       : ENTRY_UNVOUCHED;
+		       : ENTRY_UNBUDGETED;
 }
 
 static const char *directory_of(const char *prefix, char directory[PATH_MAX])
@@ -127,19 +127,19 @@ static int add_file(const char *prefix, const struct found_name *found, bool has
 	if (archived_file_measure(file)) {
 		TAILQ_INSERT_TAIL(&listing->files, file, link);
 	} else {
-		listing->strangers++;
+		listing->unknown_files++;
 		free(file);
 	}
 	return 0;
 }
 
-/* A capture that a hook has replaced with a compressed copy is found by its record. */
+/* A capture that a hook has replaced with a compressed copy is found by its sidecar. */
 static int list_companion(const char *prefix, const struct found_name *found, bool has_hook,
 			  struct listing *listing)
 {
 	struct guard_cause cause = { .kind = found->role == ROLE_INDEX ? FILE_INDEX
 								       : FILE_SIDECAR };
-	struct sidecar record;
+	struct sidecar sidecar;
 	char path[PATH_MAX];
 
 	if (exists(prefix, &found->name, ROLE_PART) || exists(prefix, &found->name, ROLE_CAPTURE))
@@ -148,7 +148,7 @@ static int list_companion(const char *prefix, const struct found_name *found, bo
 	    hook_has_compressed(archive_name_format(path, prefix, &found->name, ROLE_CAPTURE)))
 		return has_hook ? add_file(prefix, found, has_hook, listing) : 0;
 	archive_name_format(path, prefix, &found->name, found->role);
-	if (found->role != ROLE_SIDECAR || sidecar_read(path, &record))
+	if (found->role != ROLE_SIDECAR || sidecar_read(path, &sidecar))
 		guard_remove(path, cause, NULL);
 	return 0;
 }
@@ -156,19 +156,19 @@ static int list_companion(const char *prefix, const struct found_name *found, bo
 static int list_file(const char *prefix, const struct found_name *found, bool has_hook,
 		     struct listing *listing)
 {
-	if (found->role ==
-	    ROLE_DAMAGED) /* it may hold packets, so it is never an orphan to remove */
+	/* It may hold packets, so it is not removed even if its capture is gone. */
+	if (found->role == ROLE_DAMAGED)
 		return 0;
 	if (found->role != ROLE_CAPTURE && found->role != ROLE_PART)
 		return list_companion(prefix, found, has_hook, listing);
 	if (found->role == ROLE_PART ? is_abandoned_part(prefix, &found->name)
 				     : exists(prefix, &found->name, ROLE_SIDECAR))
 		return found->is_copy ? 0 : add_file(prefix, found, has_hook, listing);
-	listing->strangers++;
+	listing->unknown_files++;
 	return 0;
 }
 
-/* An orphaned index goes before its record counts it. */
+/* An orphaned index goes before its sidecar counts it. */
 static int compare_found_names(const void *left, const void *right)
 {
 	const struct found_name *a = left, *b = right;
@@ -203,7 +203,7 @@ static int find_names(const char *prefix, struct found_name **names)
 	return count;
 }
 
-int archive_list(const char *prefix, bool in_charge, bool has_hook, struct listing *listing)
+int archive_list(const char *prefix, bool adopting, bool has_hook, struct listing *listing)
 {
 	struct found_name *names = NULL;
 	int count = find_names(prefix, &names), result = MIN(count, 0);
@@ -211,7 +211,7 @@ int archive_list(const char *prefix, bool in_charge, bool has_hook, struct listi
 	*listing = (struct listing){ .files = TAILQ_HEAD_INITIALIZER(listing->files) };
 	if (names && count > 0)
 		listing->newest = names[count - 1].name;
-	for (int i = 0; names && in_charge && i < count && !result; i++)
+	for (int i = 0; names && adopting && i < count && !result; i++)
 		result = list_file(prefix, &names[i], has_hook, listing);
 	free(names);
 	if (result)

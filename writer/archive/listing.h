@@ -10,19 +10,19 @@
 struct listing {
 	struct archived_files files; /* by sequence; the caller frees each */
 	struct archive_name newest;  /* of any file with one of rcap's names */
-	unsigned strangers;	     /* files with such a name that rcap cannot vouch for */
+	unsigned unknown_files;	     /* files with such a name that rcap cannot vouch for */
 };
 
 /*
- * Without `in_charge` it only finds the newest name. With it, it also removes records and indexes
+ * Without `adopting` it only finds the newest name. With it, it also removes sidecars and indexes
  * that have outlived their captures. Returns 0, or -errno with no files.
  */
-int archive_list(const char *prefix, bool in_charge, bool has_hook, struct listing *listing);
+int archive_list(const char *prefix, bool adopting, bool has_hook, struct listing *listing);
 
 enum entry_kind {
 	ENTRY_FOREIGN,
-	ENTRY_UNVOUCHED, /* named like a capture, compressed or not, but retention leaves it alone
-			  */
+	ENTRY_UNBUDGETED, /* named like a capture, compressed or not, but retention leaves it alone
+			   */
 	ENTRY_BUDGETED,
 };
 

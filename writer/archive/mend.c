@@ -204,21 +204,25 @@ int mend(struct mending *mending, struct mended *mended)
 	if (fstat(mending->fd, &status))
 		return -errno;
 	result = salvage_survey(mending->fd, mending->hint, NULL, mending->stop, &found);
-	*mended = (struct mended){ .packets = found.packets,
-				   .first_ns = found.first_ns,
-				   .last_ns = found.last_ns,
-				   .holes = found.hole_count,
-				   .hole_bytes = found.hole_bytes,
-				   .new_header = found.needs_copy && !found.has_header };
+	*mended = (struct mended){
+		.sidecar = { .packets = found.packets,
+			     .first_ns = found.first_ns,
+			     .last_ns = found.last_ns,
+			     .lost = LOSS_UNKNOWN,
+			     .recovered = true,
+			     .holes = found.hole_count,
+			     .damaged_bytes = found.hole_bytes },
+		.new_header = found.needs_copy && !found.has_header,
+	};
 	if (!result)
 		result = found.needs_copy ? mend_by_copy(mending, &found, &status)
 					  : mend_by_cut(mending, &found, &status);
 	salvage_free(&found);
 	if (result || fstat(mending->fd, &status))
 		return result ? result : -errno;
-	mended->bytes = (uint64_t)status.st_size;
+	mended->sidecar.bytes = (uint64_t)status.st_size;
 	/* They may also be from an attempt that was killed just after it had mended the file. */
-	mended->kept_holes =
-		damaged_file_counts(mending->damaged_path, &mended->holes, &mended->hole_bytes);
+	mended->kept_holes = damaged_file_counts(mending->damaged_path, &mended->sidecar.holes,
+						 &mended->sidecar.damaged_bytes);
 	return 0;
 }

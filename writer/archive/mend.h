@@ -7,6 +7,7 @@
 #define RCAP_WRITER_ARCHIVE_MEND_H
 
 #include "format/pcap/salvage.h"
+#include "writer/archive/sidecar.h"
 #include "writer/file/capture_file.h"
 
 struct mending {
@@ -21,9 +22,7 @@ struct mending {
 };
 
 struct mended {
-	uint64_t packets, bytes;
-	uint64_t first_ns, last_ns;
-	uint64_t holes, hole_bytes;
+	struct sidecar sidecar;
 	bool kept_holes; /* in the second file; mere zeros at the end are not */
 	bool new_header;
 };

@@ -12,19 +12,19 @@
 #include "writer/archive/mend.h"
 
 static void announce(const struct recovery *recovery, const struct archive_name *name,
-		     const struct sidecar *record)
+		     const struct sidecar *sidecar)
 {
 	char path[PATH_MAX];
 	struct closed_file closed = {
 		.path = retention_path(recovery->retention, name, ROLE_CAPTURE, path),
-		.packets = record->packets,
-		.bytes = record->bytes,
-		.first_ns = record->first_ns,
-		.last_ns = record->last_ns,
+		.packets = sidecar->packets,
+		.bytes = sidecar->bytes,
+		.first_ns = sidecar->first_ns,
+		.last_ns = sidecar->last_ns,
 	};
 
-	notify(recovery->notifier, "recovered %s: %" PRIu64 " packet%s", path, record->packets,
-	       plural(record->packets));
+	notify(recovery->notifier, "recovered %s: %" PRIu64 " packet%s", path, sidecar->packets,
+	       plural(sidecar->packets));
 	if (recovery->closed)
 		recovery->closed(recovery->context, &closed);
 }
@@ -39,12 +39,13 @@ static void tell_of_holes(const struct recovery *recovery, const struct archive_
 		notify(recovery->notifier,
 		       "%s had %" PRIu64 " hole%s, so packets are missing; the %" PRIu64
 		       " bytes that could not be read are in %s",
-		       path, mended->holes, plural(mended->holes), mended->hole_bytes,
+		       path, mended->sidecar.holes, plural(mended->sidecar.holes),
+		       mended->sidecar.damaged_bytes,
 		       retention_path(recovery->retention, name, ROLE_DAMAGED, damaged));
-	else if (mended->holes)
+	else if (mended->sidecar.holes)
 		notify(recovery->notifier,
 		       "%s ended in a hole of %" PRIu64 " zeros, so packets are missing", path,
-		       mended->hole_bytes);
+		       mended->sidecar.damaged_bytes);
 	if (mended->new_header)
 		notify(recovery->notifier,
 		       "%s had lost its header; the new one has the output's present link type",
@@ -75,25 +76,18 @@ static void renew_index(const struct recovery *recovery, const struct archive_na
 static int finish_file(const struct recovery *recovery, const struct archive_name *name, int fd,
 		       const struct mended *mended)
 {
-	struct sidecar record = { .packets = mended->packets,
-				  .bytes = mended->bytes,
-				  .first_ns = mended->first_ns,
-				  .last_ns = mended->last_ns,
-				  .lost = LOST_UNKNOWN,
-				  .recovered = true,
-				  .holes = mended->holes,
-				  .damaged_bytes = mended->hole_bytes };
+	const struct sidecar *sidecar = &mended->sidecar;
 	int result;
 
-	if (!mended->packets && !mended->holes) {
+	if (!sidecar->packets && !sidecar->holes) {
 		retention_discard(recovery->retention, name);
 		return 0;
 	}
 	tell_of_holes(recovery, name, mended);
 	renew_index(recovery, name);
-	result = retention_finish(recovery->retention, NULL, name, fd, &record);
+	result = retention_finish(recovery->retention, NULL, name, fd, sidecar);
 	if (!result)
-		announce(recovery, name, &record);
+		announce(recovery, name, sidecar);
 	return result;
 }
 
@@ -150,13 +144,21 @@ static bool find_next(const struct recovery *recovery, struct archive_name *name
 	       name->sequence <= recovery->last_sequence;
 }
 
+/* The wait is short, so that the caller can look for a request to stop. */
+static bool try_for_turn(struct volume *volume)
+{
+	struct timespec deadline = timespec_from_ns(clock_utc_ns() + 200 * NS_PER_MS);
+
+	return !pthread_mutex_timedlock(&volume->recovery, &deadline);
+}
+
 static void *recover_all(void *argument)
 {
 	const struct recovery *recovery = argument;
 	char path[PATH_MAX], text[ERROR_TEXT_MAX];
 	struct error err;
 
-	while (!volume_begin_recovery(recovery->volume))
+	while (!try_for_turn(recovery->volume))
 		if (atomic_load(recovery->stop))
 			return NULL;
 	for (struct archive_name name = { 0 }; find_next(recovery, &name); name.sequence++) {
@@ -170,7 +172,7 @@ static void *recover_all(void *argument)
 		notify(recovery->notifier, "%s; nothing is removed, and the next start tries again",
 		       error_text(&err, text));
 	}
-	volume_end_recovery(recovery->volume);
+	pthread_mutex_unlock(&recovery->volume->recovery);
 	return NULL;
 }
 

@@ -13,7 +13,7 @@ static bool is_live_output(const char *directory, const char *output)
 {
 	char path[PATH_MAX], prefix[PATH_MAX];
 	struct archive_name name, newest = { 0 };
-	struct sidecar record;
+	struct sidecar sidecar;
 	enum archive_role role;
 	DIR *listing;
 
@@ -29,7 +29,7 @@ static bool is_live_output(const char *directory, const char *output)
 	if (!newest.sequence)
 		return false;
 	archive_name_format(path, prefix, &newest, ROLE_SIDECAR);
-	return !sidecar_read(path, &record) || !record.replay;
+	return !sidecar_read(path, &sidecar) || !sidecar.replay;
 }
 
 int replay_check_directory(const char *directory, struct error *err)

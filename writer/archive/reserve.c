@@ -40,9 +40,9 @@ static int open_nameless(const char *directory)
 	return fd;
 }
 
-void reserve_fill(struct reserve *reserve, const char *directory, unsigned records)
+void reserve_fill(struct reserve *reserve, const char *directory, unsigned sidecars)
 {
-	uint64_t bytes = (uint64_t)(records + SPARE_BLOCKS) * BLOCK_BYTES;
+	uint64_t bytes = (uint64_t)(sidecars + SPARE_BLOCKS) * BLOCK_BYTES;
 
 	if (reserve->bytes >= bytes || clock_steady_ns() < reserve->retry_ns)
 		return;

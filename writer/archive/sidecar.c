@@ -10,33 +10,29 @@
 
 enum { VERSION = 1 };
 
-_Static_assert(SIDECAR_MAX >= 256 + LOSS_JSON_BYTES_MAX, "every record fits");
+_Static_assert(SIDECAR_MAX >= 256 + LOSS_JSON_BYTES_MAX, "every sidecar fits");
 
-static json_t *number_or_null(uint64_t value, bool known)
+static int set_recovery(json_t *root, const struct sidecar *sidecar)
 {
-	return known ? json_integer((json_int_t)value) : json_null();
-}
-
-static int set_recovery(json_t *root, const struct sidecar *record)
-{
-	return json_object_set_new(root, "recovered", json_boolean(record->recovered)) ||
-	       (record->recovered &&
-		(json_object_set_new(root, "holes", count_json(record->holes)) ||
-		 json_object_set_new(root, "damaged_bytes", count_json(record->damaged_bytes))));
+	return json_object_set_new(root, "recovered", json_boolean(sidecar->recovered)) ||
+	       (sidecar->recovered &&
+		(json_object_set_new(root, "holes", count_json(sidecar->holes)) ||
+		 json_object_set_new(root, "damaged_bytes", count_json(sidecar->damaged_bytes))));
 }
 
 /* Returns the length, or 0 for want of memory. */
-static size_t format_record(const struct sidecar *record, char text[SIDECAR_MAX])
+static size_t format_sidecar(const struct sidecar *sidecar, char text[SIDECAR_MAX])
 {
-	json_t *root = json_pack("{si sI sI so so}", "version", VERSION, "packets",
-				 (json_int_t)record->packets, "bytes", (json_int_t)record->bytes,
-				 "first_ns", number_or_null(record->first_ns, record->packets),
-				 "last_ns", number_or_null(record->last_ns, record->packets));
+	json_t *root = json_pack(
+		"{si sI sI so so}", "version", VERSION, "packets", (json_int_t)sidecar->packets,
+		"bytes", (json_int_t)sidecar->bytes, "first_ns",
+		count_json(sidecar->packets ? sidecar->first_ns : LOSS_UNKNOWN), "last_ns",
+		count_json(sidecar->packets ? sidecar->last_ns : LOSS_UNKNOWN));
 	size_t bytes = 0;
 
-	if (root && !loss_json_set_detail(root, record->lost, &record->detail) &&
-	    !set_recovery(root, record) &&
-	    !(record->replay && json_object_set_new(root, "replay", json_true())))
+	if (root && !loss_json_set_detail(root, sidecar->lost, &sidecar->detail) &&
+	    !set_recovery(root, sidecar) &&
+	    !(sidecar->replay && json_object_set_new(root, "replay", json_true())))
 		bytes = json_dumpb(root, text, SIDECAR_MAX, 0);
 	json_decref(root);
 	if (!bytes || bytes >= SIDECAR_MAX)
@@ -45,10 +41,10 @@ static size_t format_record(const struct sidecar *record, char text[SIDECAR_MAX]
 	return bytes + 1;
 }
 
-int sidecar_write(const char *path, const struct sidecar *record)
+int sidecar_write(const char *path, const struct sidecar *sidecar)
 {
 	char text[SIDECAR_MAX];
-	size_t bytes = format_record(record, text);
+	size_t bytes = format_sidecar(sidecar, text);
 	int fd, result = 0;
 
 	if (!bytes)
@@ -72,7 +68,7 @@ static uint64_t number_at(const json_t *root, const char *key, uint64_t otherwis
 	return json_is_integer(value) ? (uint64_t)json_integer_value(value) : otherwise;
 }
 
-bool sidecar_read(const char *path, struct sidecar *record)
+bool sidecar_read(const char *path, struct sidecar *sidecar)
 {
 	int fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
 	char text[SIDECAR_MAX];
@@ -87,12 +83,12 @@ bool sidecar_read(const char *path, struct sidecar *record)
 	root = bytes > 0 ? json_loadb(text, (size_t)bytes, 0, NULL) : NULL;
 	valid = number_at(root, "version", 0) == VERSION;
 	if (valid)
-		*record = (struct sidecar){
+		*sidecar = (struct sidecar){
 			.packets = number_at(root, "packets", 0),
 			.bytes = number_at(root, "bytes", 0),
 			.first_ns = number_at(root, "first_ns", 0),
 			.last_ns = number_at(root, "last_ns", 0),
-			.lost = number_at(root, "lost", LOST_UNKNOWN),
+			.lost = number_at(root, "lost", LOSS_UNKNOWN),
 			.recovered = json_is_true(json_object_get(root, "recovered")),
 			.replay = json_is_true(json_object_get(root, "replay")),
 			.holes = number_at(root, "holes", 0),

@@ -9,7 +9,7 @@
 
 enum { SIDECAR_MAX = 768, ARCHIVE_FILE_MODE = 0640 };
 
-#define LOST_UNKNOWN LOSS_UNKNOWN
+#define LOST_UNKNOWN LOSS_UNKNOWN /* until its last user has moved */
 
 struct sidecar {
 	uint64_t packets, bytes;
@@ -24,8 +24,8 @@ struct sidecar {
  * Writes and syncs it. Returns 0 or -errno; a full disk may leave a new one empty, but has room to
  * rewrite one.
  */
-int sidecar_write(const char *path, const struct sidecar *record);
+int sidecar_write(const char *path, const struct sidecar *sidecar);
 /* False if it is missing, damaged or of another version. */
-bool sidecar_read(const char *path, struct sidecar *record);
+bool sidecar_read(const char *path, struct sidecar *sidecar);
 
 #endif

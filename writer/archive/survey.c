@@ -18,7 +18,7 @@ enum { STEP_ENTRIES = 128 };
 struct survey_finding {
 	char name[NAME_MAX + 1]; /* empty for "the rest" */
 	uint64_t files, bytes;
-	enum floor_cover cover;
+	enum floor_coverage coverage;
 	unsigned rounds; /* in a row in which it was found */
 };
 
@@ -31,13 +31,13 @@ struct volume_survey {
 	const char *directory;
 	struct floor *floor;
 	_Atomic uint64_t step_ns;
-	atomic_bool hastened;
+	atomic_bool round_requested;
 
 	pthread_mutex_t walk_lock;
 	uint64_t round_ns;
 	DIR *top, *inner;
 	char prefix[PATH_MAX]; /* of the names in `inner` */
-	enum floor_cover cover;
+	enum floor_coverage coverage;
 	struct survey_finding current;
 	struct survey_findings found;
 
@@ -67,9 +67,9 @@ void survey_free(struct volume_survey *survey)
 	free(survey);
 }
 
-void survey_hasten(struct volume_survey *survey)
+void survey_request_round(struct volume_survey *survey)
 {
-	survey->hastened = true;
+	survey->round_requested = true;
 }
 
 static void enter(struct volume_survey *survey, const char *name)
@@ -80,9 +80,9 @@ static void enter(struct volume_survey *survey, const char *name)
 	    snprintf(path, sizeof(path), "%s/%s", survey->directory, name) >= PATH_MAX ||
 	    snprintf(survey->prefix, PATH_MAX, "%s/%s", path, name) >= PATH_MAX)
 		return;
-	survey->cover = floor_cover_of(survey->floor, path);
-	if (survey->cover == COVER_UNKNOWN) {
-		survey_hasten(survey);
+	survey->coverage = floor_coverage_of(survey->floor, path);
+	if (survey->coverage == COVERAGE_UNKNOWN) {
+		survey_request_round(survey);
 		return;
 	}
 	survey->current = (struct survey_finding){ .rounds = 1 };
@@ -94,10 +94,10 @@ static void enter(struct volume_survey *survey, const char *name)
 static void look_at(struct volume_survey *survey, const char *name)
 {
 	enum entry_kind kind =
-		archive_judge_entry(survey->prefix, name, survey->cover == COVER_WITH_HOOK);
+		archive_judge_entry(survey->prefix, name, survey->coverage == COVERAGE_WITH_HOOK);
 	struct stat status;
 
-	if (kind == (survey->cover == COVER_NONE ? ENTRY_FOREIGN : ENTRY_BUDGETED) ||
+	if (kind == (survey->coverage == COVERAGE_NONE ? ENTRY_FOREIGN : ENTRY_BUDGETED) ||
 	    fstatat(dirfd(survey->inner), name, &status, AT_SYMLINK_NOFOLLOW) ||
 	    !S_ISREG(status.st_mode) || !status.st_size)
 		return;
@@ -111,13 +111,13 @@ static void tell(const struct volume_survey *survey, const struct notifier *noti
 	const struct survey_finding *finding = &survey->current;
 	char size[QUANTITY_TEXT_MAX];
 
-	if (survey->cover == COVER_PLAIN ||
-	    finding->rounds != (survey->cover == COVER_NONE ? 1 : 2))
+	if (survey->coverage == COVERAGE_PLAIN ||
+	    finding->rounds != (survey->coverage == COVERAGE_NONE ? 1 : 2))
 		return;
 	notify(notifier, "warning: %s/%s holds %" PRIu64 " file%s (%sB) that no limit covers: %s",
 	       survey->directory, finding->name, finding->files, plural(finding->files),
 	       format_quantity((double)finding->bytes, size),
-	       survey->cover == COVER_NONE
+	       survey->coverage == COVERAGE_NONE
 		       ? "the rules have no such output; remove them, or name it again"
 		       : "rcap removes only its captures and their compressed copies");
 }
@@ -137,10 +137,10 @@ static void leave(struct volume_survey *survey, const struct notifier *notifier)
 						 .bytes = rest->bytes + current->bytes };
 		return;
 	}
-	current->cover = survey->cover;
+	current->coverage = survey->coverage;
 	for (unsigned i = 0; i < survey->result.count; i++)
 		if (!strcmp(survey->result.items[i].name, current->name) &&
-		    survey->result.items[i].cover == current->cover)
+		    survey->result.items[i].coverage == current->coverage)
 			current->rounds += survey->result.items[i].rounds;
 	found->items[found->count++] = *current;
 	if (found->count < UNBUDGETED_MAX)
@@ -179,7 +179,7 @@ void survey_step(struct volume_survey *survey, const struct notifier *notifier)
 		return;
 	survey->step_ns = now_ns + STEP_EVERY_NS;
 	if (!survey->top &&
-	    (atomic_exchange(&survey->hastened, false) || now_ns >= survey->round_ns))
+	    (atomic_exchange(&survey->round_requested, false) || now_ns >= survey->round_ns))
 		survey->top = opendir(survey->directory);
 	for (unsigned i = 0; survey->top && i < STEP_ENTRIES; i++) {
 		survey->round_ns = now_ns + ROUND_EVERY_NS;

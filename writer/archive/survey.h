@@ -26,7 +26,7 @@ void survey_free(struct volume_survey *survey);
 /* Call it often. It looks at a few files at a time, so that it never stalls a writer. */
 void survey_step(struct volume_survey *survey, const struct notifier *notifier);
 /* The outputs have changed, so the next round is due. */
-void survey_hasten(struct volume_survey *survey);
+void survey_request_round(struct volume_survey *survey);
 /*
  * Adds the findings of the last whole round to a list, unless it has them or is full. Returns the
  * new count. Never waits for the disk.

@@ -2,34 +2,18 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
-#include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "base/path.h"
 
 #define GIVE_DIRECTORY "give the directory to the user that rcap runs as"
-#define TURN_WAIT_NS (200 * NS_PER_MS)
 
 enum { DIRECTORY_MODE = 0750 };
-
-struct volume {
-	int fd;
-	dev_t device;
-	ino_t inode;
-	_Atomic unsigned references, member_count;
-	pthread_mutex_t recovery;
-	struct floor floor;
-	struct volume_survey *survey;
-	struct reserve reserve;
-	char directory[];
-};
 
 int volume_make_directory(const char *path, struct error *err)
 {
@@ -116,11 +100,6 @@ bool volume_is_at(const struct volume *volume, const struct stat *directory)
 	return volume->device == directory->st_dev && volume->inode == directory->st_ino;
 }
 
-const char *volume_directory(const struct volume *volume)
-{
-	return volume->directory;
-}
-
 void volume_join(struct volume *volume, struct floor_member *member)
 {
 	floor_join(&volume->floor, member);
@@ -131,27 +110,7 @@ void volume_leave(struct volume *volume, struct floor_member *member)
 {
 	floor_leave(&volume->floor, member);
 	volume->member_count--;
-	survey_hasten(volume->survey);
-}
-
-unsigned volume_member_count(const struct volume *volume)
-{
-	return volume->member_count;
-}
-
-struct floor *volume_floor(struct volume *volume)
-{
-	return &volume->floor;
-}
-
-struct volume_survey *volume_survey(struct volume *volume)
-{
-	return volume->survey;
-}
-
-struct reserve *volume_reserve(struct volume *volume)
-{
-	return &volume->reserve;
+	survey_request_round(volume->survey);
 }
 
 uint64_t volume_free_bytes(const struct volume *volume)
@@ -161,16 +120,4 @@ uint64_t volume_free_bytes(const struct volume *volume)
 	if (fstatvfs(volume->fd, &status) || !status.f_blocks)
 		return UINT64_MAX;
 	return (uint64_t)status.f_bavail * status.f_frsize;
-}
-
-bool volume_begin_recovery(struct volume *volume)
-{
-	struct timespec deadline = timespec_from_ns(clock_utc_ns() + TURN_WAIT_NS);
-
-	return !pthread_mutex_timedlock(&volume->recovery, &deadline);
-}
-
-void volume_end_recovery(struct volume *volume)
-{
-	pthread_mutex_unlock(&volume->recovery);
 }

@@ -4,30 +4,26 @@
 #include <stdlib.h>
 #include <sys/ioctl.h>
 
-static int make_room(struct backlog *backlog, size_t more)
+#include "base/array.h"
+
+/* Moving the unread ends to the front is rare, since half of the array is then left free. */
+static bool make_room(struct backlog *backlog, size_t more)
 {
-	size_t unread = backlog->count - backlog->first, capacity = 2 * (unread + more);
-	uint64_t *ends;
+	size_t unread = backlog_packets(backlog);
 
 	if (backlog->count + more <= backlog->capacity)
-		return 0;
+		return true;
 	if (backlog->first)
-		memmove(backlog->ends, backlog->ends + backlog->first, unread * sizeof(*ends));
+		memmove(backlog->ends, backlog->ends + backlog->first,
+			unread * sizeof(*backlog->ends));
 	backlog->first = 0;
 	backlog->count = unread;
-	if (capacity <= backlog->capacity)
-		return 0;
-	ends = reallocarray(backlog->ends, capacity, sizeof(*ends));
-	if (!ends)
-		return -ENOMEM;
-	backlog->ends = ends;
-	backlog->capacity = capacity;
-	return 0;
+	return ARRAY_RESERVE(backlog->ends, backlog->capacity, 2 * (unread + more));
 }
 
 int backlog_add(struct backlog *backlog, struct span span, enum encoding encoding, uint64_t offset)
 {
-	if (make_room(backlog, span.packets))
+	if (!make_room(backlog, span.packets))
 		return -ENOMEM;
 	for (size_t at = 0; at < span.bytes;) {
 		at += record_size(encoding, span.data + at);
@@ -38,7 +34,7 @@ int backlog_add(struct backlog *backlog, struct span span, enum encoding encodin
 
 int backlog_add_piece(struct backlog *backlog, uint64_t packets, uint64_t end_offset)
 {
-	if (make_room(backlog, packets))
+	if (!make_room(backlog, packets))
 		return -ENOMEM;
 	while (packets--)
 		backlog->ends[backlog->count++] = end_offset;

@@ -127,7 +127,7 @@ static int note_in_pipe(struct capture_file *file, const struct span *span)
 	return backlog_add(&file->backlog, *span, file->format->encoding, offset);
 }
 
-static int store(struct capture_file *file, struct span *span)
+static int write_to_disk(struct capture_file *file, struct span *span)
 {
 	if (!span->data || (file->disk.pipe && note_in_pipe(file, span)))
 		return -ENOMEM;
@@ -159,7 +159,7 @@ int capture_file_write(struct capture_file *file, struct span span)
 		file->taken = mark_after(before, &span);
 		return settle(file, result);
 	}
-	result = store(file, &span);
+	result = write_to_disk(file, &span);
 	file->taken = mark_after(before, &span);
 	file->taken.checksum = file->compressor ? compressor_checksum(file->compressor) : 0;
 	reach_mark(file, before);

@@ -5,8 +5,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "writer/file/backlog.h"
-
 /* A write blocks until its last byte is in the pipe, and the counts stand still meanwhile. */
 #define PART_BYTES RECORD_MAX
 #define DRAIN_LOOK_NS (5 * NS_PER_MS)
@@ -17,11 +15,10 @@ struct fifo_sink {
 	const struct notifier *notifier;
 	bool has_reader;
 	bool complained; /* since the last reader came */
-	struct capture_file
-		file; /* for the header; it would count a packet once it is in the pipe */
+	/* Writes only the headers: it would count a packet as written once it is in the pipe. */
+	struct capture_file file;
 	struct backlog backlog;
-	const char *group; /* or NULL */
-	char path[];
+	const char *path, *group;
 };
 
 static struct fifo_sink *fifo_of(struct sink *sink)
@@ -177,21 +174,18 @@ static const struct sink_ops fifo_sink_ops = {
 struct sink *fifo_sink_new(const char *path, const char *group, const struct file_format *format,
 			   const struct notifier *notifier, struct error *err)
 {
-	size_t path_bytes = strlen(path) + 1;
 	struct fifo_sink *fifo;
 
 	if (fifo_make(path, group, err))
 		return NULL;
-	fifo = calloc(1, sizeof(*fifo) + path_bytes);
-	if (!fifo) {
-		fail(err, errno, NULL, "cannot allocate an output");
+	fifo = output_calloc(sizeof(*fifo), err);
+	if (!fifo)
 		return NULL;
-	}
 	fifo->sink.ops = &fifo_sink_ops;
 	fifo->format = *format;
 	fifo->notifier = notifier;
 	fifo->file.format = &fifo->format;
 	fifo->group = group;
-	memcpy(fifo->path, path, path_bytes);
+	fifo->path = path;
 	return &fifo->sink;
 }

@@ -10,10 +10,11 @@
 #include "writer/file/schedule.h"
 #include "writer/quota.h"
 #include "writer/retention/kept_series.h"
+#include "writer/retention/retention.h"
 
 /* A direct write leaves a partial block over. It is stored once no other write has come for it. */
 #define FLUSH_AFTER_NS (150 * NS_PER_MS)
-/* For a sink that endures: its wait after a failure, and how long after the last it has resumed. */
+/* For a sink that retries: its wait after a failure, and how long after the last it has resumed. */
 #define RETRY_AFTER_NS (250 * NS_PER_MS)
 #define RESUMED_AFTER_NS NS_PER_S
 
@@ -184,12 +185,15 @@ static enum sink_state rotate(struct file_sink *files, uint64_t time_ns, struct 
 	return open_file(files, time_ns, err);
 }
 
+/* The size at which to rotate, or 0. */
 static uint64_t full_bytes(const struct file_sink *files)
 {
+	const struct rotation *rotation = &files->config.rotation;
 	struct series *series = files->series;
+	uint64_t budget = series->ops->budget_bytes ? series->ops->budget_bytes(series)
+						    : files->config.policy.bytes ?: UINT64_MAX;
 
-	return series->ops->full_bytes ? series->ops->full_bytes(series)
-				       : files->config.rotation.bytes;
+	return retention_policy_file_bytes(budget, rotation_is_on(rotation), rotation->bytes);
 }
 
 /* Opens the file in which a record of this time belongs, if that is not the open one. */
@@ -208,7 +212,7 @@ static enum sink_state choose_file(struct file_sink *files, uint64_t time_ns, st
 	return rotate(files, time_ns, err);
 }
 
-static enum sink_state store_part(struct file_sink *files, struct span part, struct error *err)
+static enum sink_state write_packets(struct file_sink *files, struct span part, struct error *err)
 {
 	const struct file_format *format = &files->config.format;
 	enum sink_state state;
@@ -258,20 +262,21 @@ static enum sink_state write_part(struct file_sink *files, struct span *span, st
 	if (!compress || budget < frame_bytes_max(limit.bytes) || limit.bytes > FRAME_INPUT_MAX)
 		limit.bytes = compress ? frame_input_max(budget) : budget;
 	part = span_take(span, config->format.encoding, limit);
-	if (part.packets && (state = store_part(files, part, err)) != SINK_OPEN)
+	if (part.packets && (state = write_packets(files, part, err)) != SINK_OPEN)
 		return state;
 	files->granted_bytes += files->file.taken.bytes - before;
 	quota_refund(config->bytes_left, budget - (files->file.taken.bytes - before));
 	return first_bytes > limit.bytes ? SINK_COMPLETE : SINK_OPEN;
 }
 
-/* Turns a failure into a pause, if the sink endures. A file that took packets earns no wait. */
-static enum sink_state endure(struct file_sink *files, enum sink_state state, struct error *err)
+/* Turns a failure into a pause, if the sink retries. A file that took packets earns no wait. */
+static enum sink_state pause_on_failure(struct file_sink *files, enum sink_state state,
+					struct error *err)
 {
 	bool took_packets = files->is_open && files->file.whole.bytes > files->overhead_bytes;
 	char text[ERROR_TEXT_MAX];
 
-	if (state == SINK_OPEN || !files->config.endures)
+	if (state == SINK_OPEN || !files->config.retries)
 		return state;
 	if (!files->failed_ns)
 		notify(files->config.notifier, "%s; packets are counted as lost until it resumes",
@@ -301,12 +306,12 @@ static enum sink_state files_write(struct sink *sink, struct span *span, struct 
 			state = end_frame_if_due(files, err);
 		if (state == SINK_OPEN)
 			state = write_part(files, span, err);
-		state = endure(files, state, err);
+		state = pause_on_failure(files, state, err);
 	}
 	files->wrote_ns = clock_steady_ns();
 	if (state == SINK_OPEN && files->is_open && files->config.eager)
 		state = judge(files, capture_file_flush(&files->file), err);
-	return endure(files, state, err);
+	return pause_on_failure(files, state, err);
 }
 
 static enum sink_state follow_clock(struct file_sink *files, uint64_t complete_ns,
@@ -367,12 +372,14 @@ static enum sink_state files_tick(struct sink *sink, uint64_t complete_ns, struc
 		state = follow_request(files, complete_ns, err);
 	if (state == SINK_OPEN)
 		state = tend_file(files, err);
-	state = endure(files, state, err);
+	state = pause_on_failure(files, state, err);
 	if (files->failed_ns && files->is_open && files->file.whole.packets &&
 	    clock_steady_ns() - files->failed_ns > RESUMED_AFTER_NS) {
 		notify(files->config.notifier, "resumed in %s", files->series->path);
 		files->failed_ns = files->retry_ns = 0;
 	}
+	if (files->series->retention)
+		retention_tend(files->series->retention);
 	if (files->series->ops->tick)
 		files->series->ops->tick(files->series);
 	return state;
@@ -394,7 +401,7 @@ static enum sink_state files_finish(struct sink *sink, struct error *err)
 
 		files->series->ops->finish(files->series, lost, &files->losses.detail);
 	}
-	return endure(files, state, err);
+	return pause_on_failure(files, state, err);
 }
 
 static void files_free(struct sink *sink)
@@ -419,7 +426,8 @@ static int open_first_file(struct file_sink *files, struct error *err)
 
 	if (config->replay && (config->rotation.period_ns || !config->path))
 		return 0; /* the first packet names the first file */
-	state = endure(files, choose_file(files, schedule_now_ns(&files->schedule), err), err);
+	state = pause_on_failure(files, choose_file(files, schedule_now_ns(&files->schedule), err),
+				 err);
 	if (state == SINK_COMPLETE)
 		return fail(err, 0, NULL, "the size limit is too small for the header of %s",
 			    files->series->path);
@@ -436,6 +444,8 @@ static int files_start(struct sink *sink, struct error *err)
 	files->started = true;
 	if ((series->ops->start && series->ops->start(series, err)) || open_first_file(files, err))
 		return -1;
+	if (series->retention)
+		retention_end_start(series->retention);
 	if (series->ops->started)
 		series->ops->started(series);
 	return 0;
@@ -447,29 +457,30 @@ static const struct sink_ops file_sink_ops = { files_write, files_tick, files_fi
 struct sink *file_sink_new(const struct file_sink_config *config, struct series *series,
 			   struct error *err)
 {
-	struct file_sink *files = calloc(1, sizeof(*files));
+	struct file_sink *files = output_calloc(sizeof(*files), err);
+	uint64_t period_ns = config->rotation.period_ns;
 
 	if (!files) {
-		fail(err, errno, NULL, "cannot allocate an output");
 		series->ops->free(series);
 		return NULL;
 	}
 	files->sink.ops = &file_sink_ops;
 	files->config = *config;
 	files->file.format = &files->config.format;
-	schedule_init(&files->schedule, &config->format.links->links[0], config->rotation.period_ns,
+	if (!period_ns && !config->replay)
+		period_ns = retention_policy_period_ns(&config->policy);
+	schedule_init(&files->schedule, &config->format.links->links[0], period_ns,
 		      config->rotation.alignment);
 	files->series = series;
 	if (loss_report_init(&files->losses, config->format.links, err) ||
 	    (config->format.compress && !(files->file.compressor = compressor_new(err))) ||
-	    (config->format.index && !(files->file.index = index_builder_new(err))))
-		goto undo;
+	    (config->format.index && !(files->file.index = index_builder_new(err)))) {
+		files_free(&files->sink);
+		return NULL;
+	}
 	if (config->format.compress && config->lean)
 		compressor_make_lean(files->file.compressor);
 	return &files->sink;
-undo:
-	files_free(&files->sink);
-	return NULL;
 }
 
 struct retention *file_sink_retention(struct sink *sink)
@@ -520,13 +531,12 @@ struct sink *file_sink_open(const struct file_sink_config *config, struct error 
 	struct sink *sink;
 
 	if (names && retention_policy_is_set(&config->policy))
-		series = kept_series_new(names, config, err);
+		series = kept_series_new(names, config->path, &config->policy, config->hook,
+					 config->notifier, err);
 	if (!series)
 		return NULL;
 	if (!rotation_is_on(&config->rotation))
 		ours.rotation.files = 0;
-	if (!ours.rotation.period_ns && !config->replay)
-		ours.rotation.period_ns = retention_policy_period_ns(&config->policy);
 	sink = file_sink_new(&ours, series, err);
 	if (!sink)
 		return NULL;

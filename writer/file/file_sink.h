@@ -29,7 +29,7 @@ struct file_sink_config {
 	bool replay;			/* periods follow the packets' stamps, not the clock */
 	bool eager;			/* store every span at once */
 	bool lean;	/* it is one of many, so memory counts for more than compression */
-	bool endures;	/* after a failure: say so, count the loss, and try a new file */
+	bool retries;	/* after a failure: say so, count the loss, and try a new file */
 	bool secondary; /* it leaves to the first sink of its output what each would say */
 	const struct notifier *notifier;
 	const struct hook_queue *hook; /* if `closed` submits each file to a hook; or NULL */

@@ -38,7 +38,7 @@ size_t loss_report_bytes(const struct loss_report *report, const struct file_for
 	return report->link_count * frame_bytes_max(PCAPNG_STATISTICS_MAX);
 }
 
-static uint64_t news(uint64_t *reported, uint64_t total)
+static uint64_t take_increase(uint64_t *reported, uint64_t total)
 {
 	uint64_t before = *reported;
 
@@ -46,38 +46,43 @@ static uint64_t news(uint64_t *reported, uint64_t total)
 	return *reported - before;
 }
 
-static struct missed missed_news(struct missed *reported, struct missed missed)
+static struct missed take_missed(struct missed *reported, struct missed missed)
 {
 	for (enum drop_cause cause = 0; cause < DROP_CAUSES; cause++)
-		missed.dropped[cause] = news(&reported->dropped[cause], missed.dropped[cause]);
-	missed.doubts = news(&reported->doubts, missed.doubts);
-	missed.untimed_outages = news(&reported->untimed_outages, missed.untimed_outages);
-	missed.outages = news(&reported->outages, missed.outages);
-	missed.outage_ns = news(&reported->outage_ns, missed.outage_ns);
-	missed.roce_unseen = news(&reported->roce_unseen, missed.roce_unseen);
+		missed.dropped[cause] =
+			take_increase(&reported->dropped[cause], missed.dropped[cause]);
+	missed.doubts = take_increase(&reported->doubts, missed.doubts);
+	missed.untimed_outages = take_increase(&reported->untimed_outages, missed.untimed_outages);
+	missed.outages = take_increase(&reported->outages, missed.outages);
+	missed.outage_ns = take_increase(&reported->outage_ns, missed.outage_ns);
+	missed.roce_unseen = take_increase(&reported->roce_unseen, missed.roce_unseen);
 	return missed;
 }
 
 /* Fills in what is new on one link, adds its detail to the report's, and returns its losses. */
 static uint64_t take_link(struct loss_report *report, const struct link_table *links,
-			  unsigned index, const struct sink *sink, struct pcapng_statistics *new)
+			  unsigned index, const struct sink *sink,
+			  struct pcapng_statistics *statistics)
 {
 	struct link_losses now = link_get_losses(&links->links[index]);
 	struct link_losses *reported = &report->reported[index];
 	bool has_gap = now.adapter_gaps > reported->adapter_gaps;
-	struct loss_detail *detail = &new->detail;
+	struct loss_detail *detail = &statistics->detail;
 
 	reported->adapter_gaps = now.adapter_gaps;
-	new->lost_in_adapter = news(&reported->adapter.packets, now.adapter.packets);
-	new->lost_in_kernel = news(&reported->kernel, now.kernel);
+	statistics->lost_in_adapter =
+		take_increase(&reported->adapter.packets, now.adapter.packets);
+	statistics->lost_in_kernel = take_increase(&reported->kernel, now.kernel);
 	/* Buffers belong to no interface; the first one carries their count. */
-	new->lost_in_buffers = news(&report->buffers_reported, sink->lost_in_buffers);
-	detail->missed = missed_news(&reported->missed, now.missed);
-	detail->shared = new->lost_in_adapter &&now.adapter.shared;
-	detail->at_least = (new->lost_in_adapter &&now.adapter.at_least) || has_gap ||
+	statistics->lost_in_buffers =
+		take_increase(&report->buffers_reported, sink->lost_in_buffers);
+	detail->missed = take_missed(&reported->missed, now.missed);
+	detail->shared = statistics->lost_in_adapter && now.adapter.shared;
+	detail->at_least = (statistics->lost_in_adapter && now.adapter.at_least) || has_gap ||
 			   missed_any(&detail->missed) || detail->missed.doubts;
 	loss_detail_add(&report->detail, detail);
-	return new->lost_in_adapter + new->lost_in_kernel + new->lost_in_buffers;
+	return statistics->lost_in_adapter + statistics->lost_in_kernel +
+	       statistics->lost_in_buffers;
 }
 
 uint64_t loss_report_take(struct loss_report *report, const struct link_table *links,

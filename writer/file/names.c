@@ -12,15 +12,14 @@
 #include "base/guard/guard.h"
 #include "base/path.h"
 #include "writer/file/name_glob.h"
+#include "writer/sink.h"
 
 enum { FILE_MODE = 0666, DIRECTORY_MODE = 0777 }; /* the umask has the last word */
 
 struct names {
 	struct series series;
-	enum naming naming;
+	struct names_config config;
 	char pattern[PATH_MAX];
-	bool dated, by_period, has_hook;
-	unsigned ring_files;
 
 	char stem[PATH_MAX]; /* the pattern, expanded */
 	uint64_t number;     /* of the next file with this stem */
@@ -30,7 +29,7 @@ struct names {
 
 int name_for_queue(char name[PATH_MAX], const char *path, unsigned queue, struct error *err)
 {
-	const char *slash = strrchr(path, '/'), *base = slash ? slash + 1 : path;
+	const char *base = basename(path);
 	const char *suffix = strstr(base, ".pcap");
 
 	if (!suffix)
@@ -85,9 +84,9 @@ static int expand_stem(struct names *names, uint64_t start_ns, struct error *err
 	struct tm local;
 
 	memcpy(stem, names->pattern, sizeof(stem));
-	if (names->dated && !expand(stem, names->pattern, start_ns, &local))
+	if (names->config.dated && !expand(stem, names->pattern, start_ns, &local))
 		return fail(err, 0, NULL, "%s: the name is empty or too long", names->pattern);
-	if (names->dated)
+	if (names->config.dated)
 		path_make_parents(stem, DIRECTORY_MODE);
 	if (strcmp(stem, names->stem) != 0)
 		names->number = 0;
@@ -108,8 +107,7 @@ bool name_in_series(char name[PATH_MAX], const char *stem, uint64_t number, unsi
 static bool set_path(struct names *names, uint64_t number)
 {
 	errno = ENAMETOOLONG;
-	return name_in_series(names->path, names->stem, number,
-			      names->naming == NAMING_RING ? names->ring_files : 0);
+	return name_in_series(names->path, names->stem, number, names->config.ring_files);
 }
 
 /* A restarted ring goes on where the last run stopped. */
@@ -118,7 +116,7 @@ static uint64_t oldest_in_ring(struct names *names)
 	uint64_t oldest = 0, oldest_ns = TIME_NEVER;
 	struct stat status;
 
-	for (unsigned number = 0; number < names->ring_files; number++) {
+	for (unsigned number = 0; number < names->config.ring_files; number++) {
 		uint64_t time_ns;
 
 		if (!set_path(names, number) || stat(names->path, &status))
@@ -133,9 +131,9 @@ static uint64_t oldest_in_ring(struct names *names)
 }
 
 /* A name whose file a hook has compressed, or is still at work on, is not free. */
-static bool is_hooks(const struct names *names)
+static bool hook_holds_name(const struct names *names)
 {
-	return names->has_hook &&
+	return names->config.has_hook &&
 	       (hook_mark_exists(names->path) || hook_has_compressed(names->path));
 }
 
@@ -143,7 +141,7 @@ static bool is_taken(struct names *names, uint64_t number)
 {
 	struct stat status;
 
-	return set_path(names, number) && (!lstat(names->path, &status) || is_hooks(names));
+	return set_path(names, number) && (!lstat(names->path, &status) || hook_holds_name(names));
 }
 
 /* A free number after a taken one. It leaps, since a name like %M comes round again and again. */
@@ -174,7 +172,7 @@ static int open_path(const struct names *names, enum guard_opening opening, stru
 static int open_unused(struct names *names, struct error *err)
 {
 	while (set_path(names, names->number++)) {
-		int fd = is_hooks(names) ? -EEXIST : open_path(names, GUARD_NEW, err);
+		int fd = hook_holds_name(names) ? -EEXIST : open_path(names, GUARD_NEW, err);
 
 		if (fd != -EEXIST) {
 			names->last_used = names->number - 1;
@@ -188,18 +186,18 @@ static int open_unused(struct names *names, struct error *err)
 static int names_open(struct series *series, uint64_t period_ns, uint64_t time_ns,
 		      struct error *err)
 {
-	struct names *names = CONTAINER_OF(series, struct names, series);
+	struct names *names = names_of(series);
 	uint64_t number = 0;
 	int fd;
 
-	if (expand_stem(names, names->by_period ? period_ns : time_ns, err))
+	if (expand_stem(names, names->config.by_period ? period_ns : time_ns, err))
 		return -1;
-	if (names->naming == NAMING_RING) {
+	if (names->config.naming == NAMING_RING) {
 		if (!names->number)
 			names->number = oldest_in_ring(names);
-		number = names->number++ % names->ring_files;
+		number = names->number++ % names->config.ring_files;
 	}
-	if (names->naming == NAMING_NUMBERED)
+	if (names->config.naming == NAMING_NUMBERED)
 		fd = open_unused(names, err);
 	else if (set_path(names, number))
 		fd = open_path(names, GUARD_ANY, err);
@@ -213,8 +211,8 @@ static int names_close(struct series *series, int fd, struct closed_file *file)
 	struct stat status;
 
 	file->path = series->path;
-	if (names_of(series)->has_hook && fd != STDOUT_FILENO && !lstat(series->path, &status) &&
-	    S_ISREG(status.st_mode))
+	if (names_of(series)->config.has_hook && fd != STDOUT_FILENO &&
+	    !lstat(series->path, &status) && S_ISREG(status.st_mode))
 		hook_mark_set(series->path);
 	return close(fd) ? -errno : 0; /* where NFS reports a failed write */
 }
@@ -229,18 +227,13 @@ struct series *names_new(const struct names_config *config, struct error *err)
 	static const struct series_ops ops = { .open = names_open,
 					       .close = names_close,
 					       .free = names_free };
-	struct names *names = calloc(1, sizeof(*names));
+	struct names *names = output_calloc(sizeof(*names), err);
 
-	if (!names) {
-		fail(err, errno, NULL, "cannot allocate an output");
+	if (!names)
 		return NULL;
-	}
 	names->series = (struct series){ .ops = &ops, .path = names->path };
-	names->naming = config->naming;
-	names->dated = config->dated;
-	names->by_period = config->by_period;
-	names->ring_files = config->ring_files;
-	names->has_hook = config->has_hook;
+	names->config = *config;
+	names->config.pattern = names->pattern;
 	memcpy(names->pattern, config->pattern, strnlen(config->pattern, PATH_MAX - 1));
 	memcpy(names->path, names->pattern, PATH_MAX);
 	return &names->series;
@@ -248,19 +241,20 @@ struct series *names_new(const struct names_config *config, struct error *err)
 
 bool names_are_dated(const struct series *series)
 {
-	return names_of(series)->dated;
+	return names_of(series)->config.dated;
 }
 
 bool names_include(const struct series *series, const char *path)
 {
 	const struct names *names = names_of(series);
 
-	return name_matches(names->pattern, names->dated, names->naming != NAMING_SINGLE, path);
+	return name_matches(names->pattern, names->config.dated,
+			    names->config.naming != NAMING_SINGLE, path);
 }
 
 size_t names_count_files(const struct series *series)
 {
-	glob_t found = name_glob(names_of(series)->pattern, names_of(series)->dated, "*");
+	glob_t found = name_glob(names_of(series)->pattern, names_of(series)->config.dated, "*");
 	size_t count = 0;
 
 	for (size_t i = 0; i < found.gl_pathc; i++)
@@ -290,6 +284,6 @@ static bool includes(const void *series, const char *path)
 
 void names_resume_hooks(const struct series *series, const struct hook_queue *hook)
 {
-	hook_marks_resume(names_of(series)->pattern, names_of(series)->dated, includes, series,
-			  hook);
+	hook_marks_resume(names_of(series)->pattern, names_of(series)->config.dated, includes,
+			  series, hook);
 }

@@ -17,10 +17,10 @@ enum naming {
 struct names_config {
 	const char *pattern;
 	enum naming naming;
-	bool dated;	/* the pattern goes through strftime(), and its directories are made */
-	bool by_period; /* with the start of the period, and not that of the file */
-	unsigned ring_files;
-	bool has_hook; /* closed files get a mark (writer/retention/hook_mark.h) */
+	bool dated;	     /* the pattern goes through strftime(), and its directories are made */
+	bool by_period;	     /* with the start of the period, and not that of the file */
+	unsigned ring_files; /* 0 unless it is a ring */
+	bool has_hook;	     /* closed files get a mark (writer/retention/hook_mark.h) */
 };
 
 struct series *names_new(const struct names_config *config, struct error *err);

@@ -18,7 +18,7 @@ struct closed_file {
 struct series {
 	const struct series_ops *ops;
 	const char *path;	     /* of the last file opened */
-	struct retention *retention; /* its closed files, if it keeps track of them */
+	struct retention *retention; /* or NULL; the sink tends it, and ends its start */
 };
 
 struct series_ops {
@@ -35,8 +35,9 @@ struct series_ops {
 	/* Before the first open(), and after it; the latter also if that is put off. */
 	int (*start)(struct series *series, struct error *err);
 	void (*started)(struct series *series);
-	/* The size at which to rotate, in place of the configuration's. */
-	uint64_t (*full_bytes)(struct series *series);
+	/* The room for the open file and the closed ones before it, instead of the policy's size.
+	 * UINT64_MAX is no limit, and 0 ends the file. */
+	uint64_t (*budget_bytes)(struct series *series);
 	/* The open file is about to grow to at most this size. first_ns is 0 with no packet. */
 	int (*make_room)(struct series *series, uint64_t bytes, uint64_t first_ns,
 			 struct error *err);

@@ -70,10 +70,10 @@ static bool find_capture(const struct archived_file *file, struct stat *status)
 {
 	if (!find(file, own_suffix(file), status))
 		return false;
-	if (file->record_state != RECORD_NONE ||
-	    ((uint64_t)status->st_size == file->record.bytes &&
+	if (file->sidecar_state != SIDECAR_NONE ||
+	    ((uint64_t)status->st_size == file->sidecar.bytes &&
 	     (timespec_to_ns(status->st_mtim) == file->written_ns || !status->st_size ||
-	      begins_at(file->path, file->record.first_ns))))
+	      begins_at(file->path, file->sidecar.first_ns))))
 		return true;
 	errno = ESTALE;
 	return false;
@@ -104,14 +104,14 @@ bool archived_file_measure(struct archived_file *file)
 		add_sizes(file, &status);
 		file->written_ns = file->written_ns ?: timespec_to_ns(status.st_mtim);
 	}
-	if (file->unfinished || file->record_state == RECORD_UNWRITTEN)
+	if (file->unfinished || file->sidecar_state == SIDECAR_UNWRITTEN)
 		file->bytes += SIDECAR_MAX;
-	else if (file->record_state != RECORD_NONE &&
+	else if (file->sidecar_state != SIDECAR_NONE &&
 		 find(file, archive_suffixes[ROLE_SIDECAR], &status))
 		add_sizes(file, &status);
 	if (find(file, archive_suffixes[ROLE_INDEX], &status))
 		add_sizes(file, &status);
-	if (file->record_state != RECORD_NONE &&
+	if (file->sidecar_state != SIDECAR_NONE &&
 	    find(file, archive_suffixes[ROLE_DAMAGED], &status))
 		add_sizes(file, &status);
 	errno = ENOENT;
@@ -122,26 +122,26 @@ void archived_file_span(struct archived_file *file, uint64_t *first_ns, uint64_t
 {
 	char path[PATH_MAX];
 
-	if (file->record_state == RECORD_UNREAD) {
+	if (file->sidecar_state == SIDECAR_UNREAD) {
 		if (!sidecar_read(path_with(file, archive_suffixes[ROLE_SIDECAR], path),
-				  &file->record)) {
-			file->record.first_ns = file->name.start_s * NS_PER_S;
-			file->record.last_ns = file->written_ns;
+				  &file->sidecar)) {
+			file->sidecar.first_ns = file->name.start_s * NS_PER_S;
+			file->sidecar.last_ns = file->written_ns;
 		}
-		file->record_state = RECORD_KNOWN;
+		file->sidecar_state = SIDECAR_KNOWN;
 	}
-	*first_ns = file->record.first_ns;
-	*last_ns = file->record.last_ns;
+	*first_ns = file->sidecar.first_ns;
+	*last_ns = file->sidecar.last_ns;
 }
 
-bool archived_file_mend(struct archived_file *file)
+bool archived_file_retry_sidecar(struct archived_file *file)
 {
 	char path[PATH_MAX];
 
-	if (file->record_state == RECORD_UNWRITTEN &&
-	    !sidecar_write(path_with(file, archive_suffixes[ROLE_SIDECAR], path), &file->record))
-		file->record_state = RECORD_KNOWN;
-	return file->record_state != RECORD_UNWRITTEN;
+	if (file->sidecar_state == SIDECAR_UNWRITTEN &&
+	    !sidecar_write(path_with(file, archive_suffixes[ROLE_SIDECAR], path), &file->sidecar))
+		file->sidecar_state = SIDECAR_KNOWN;
+	return file->sidecar_state != SIDECAR_UNWRITTEN;
 }
 
 int archived_file_finish(struct archived_file *file, int fd)
@@ -151,15 +151,15 @@ int archived_file_finish(struct archived_file *file, int fd)
 
 	if (fdatasync(fd))
 		return -errno;
-	/* Before the record, whose sync takes it along, and before the name says "finished". */
+	/* Before the sidecar, whose sync takes it along, and before the name says "finished". */
 	if (file->has_hook)
 		hook_mark_set(file->path);
-	result =
-		sidecar_write(path_with(file, archive_suffixes[ROLE_SIDECAR], path), &file->record);
-	/* Even an empty record marks the capture as rcap's, for the budgets of later runs. */
+	result = sidecar_write(path_with(file, archive_suffixes[ROLE_SIDECAR], path),
+			       &file->sidecar);
+	/* Even an empty sidecar marks the capture as rcap's, for the budgets of later runs. */
 	if (result && access(path, F_OK))
 		return result;
-	file->record_state = result ? RECORD_UNWRITTEN : RECORD_KNOWN;
+	file->sidecar_state = result ? SIDECAR_UNWRITTEN : SIDECAR_KNOWN;
 	result = guard_rename(path_with(file, archive_suffixes[ROLE_PART], path), file->path,
 			      FILE_CAPTURE, NULL);
 	file->unfinished = result;
@@ -197,7 +197,7 @@ int archived_file_remove(const struct archived_file *file, bool by_limit, struct
 	if (result || (result = archived_file_remove_copies(file, err)))
 		return result;
 	remove_one(file, archive_suffixes[ROLE_INDEX], FILE_INDEX, NULL);
-	if (file->record_state == RECORD_NONE)
+	if (file->sidecar_state == SIDECAR_NONE)
 		return 0;
 	if (by_limit)
 		remove_one(file, archive_suffixes[ROLE_DAMAGED], FILE_CAPTURE, NULL);

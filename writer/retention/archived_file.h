@@ -19,9 +19,9 @@ struct archived_file {
 	uint64_t bytes, disk_bytes; /* with the files beside it; the latter is what removal frees */
 	uint64_t written_ns;
 	/* A series of -w keeps no record on the disk. A file is its own while its size is the
-	 * record's, and so is its first packet or else its time is `written_ns`. */
-	enum { RECORD_UNREAD, RECORD_KNOWN, RECORD_UNWRITTEN, RECORD_NONE } record_state;
-	struct sidecar record;
+	 * sidecar's, and so is its first packet or else its time is `written_ns`. */
+	enum { SIDECAR_UNREAD, SIDECAR_KNOWN, SIDECAR_UNWRITTEN, SIDECAR_NONE } sidecar_state;
+	struct sidecar sidecar;
 	char path[]; /* without .part */
 };
 
@@ -35,12 +35,12 @@ struct archived_file *archived_file_new(const char *path, bool has_hook);
  * ESTALE if its name is now another file's.
  */
 bool archived_file_measure(struct archived_file *file);
-/* Failing a record, the times of its name and its last write. Zeros if it is empty. */
+/* Failing a sidecar, the times of its name and its last write. Zeros if it is empty. */
 void archived_file_span(struct archived_file *file, uint64_t *first_ns, uint64_t *last_ns);
-/* Syncs it, writes its record and renames it. Returns 0 or -errno. */
+/* Syncs it, writes its sidecar and renames it. Returns 0 or -errno. */
 int archived_file_finish(struct archived_file *file, int fd);
-/* Writes the record again, if the disk had no room for it. False if it still has none. */
-bool archived_file_mend(struct archived_file *file);
+/* Writes the sidecar again, if the disk had no room for it. False if it still has none. */
+bool archived_file_retry_sidecar(struct archived_file *file);
 /*
  * With the files beside it, but for its hook's mark. What recovery set aside goes only `by_limit`.
  * Succeeds if the capture is already gone.

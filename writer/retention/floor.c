@@ -13,8 +13,6 @@
 /* With less, a file would be removed as soon as it was written. */
 #define ROOM_MIN_BYTES (128 * KIB)
 
-#define FOR_EACH_MEMBER(member, floor) LIST_FOREACH(member, &(floor)->members, link)
-
 struct space {
 	uint64_t capacity_bytes, free_bytes, floor_bytes;
 };
@@ -77,19 +75,20 @@ static const struct floor_member *member_at(const struct floor *floor, const cha
 	return member;
 }
 
-enum floor_cover floor_cover_of(struct floor *floor, const char *directory)
+enum floor_coverage floor_coverage_of(struct floor *floor, const char *directory)
 {
 	const struct floor_member *member;
-	enum floor_cover cover = COVER_NONE;
+	enum floor_coverage coverage = COVERAGE_NONE;
 
 	pthread_mutex_lock(&floor->lock);
 	member = member_at(floor, directory);
-	if (member && !retention_is_in_charge(member->retention))
-		cover = COVER_UNKNOWN;
+	if (member && !retention_has_adopted(member->retention))
+		coverage = COVERAGE_UNKNOWN;
 	else if (member)
-		cover = retention_has_hook(member->retention) ? COVER_WITH_HOOK : COVER_PLAIN;
+		coverage =
+			retention_has_hook(member->retention) ? COVERAGE_WITH_HOOK : COVERAGE_PLAIN;
 	pthread_mutex_unlock(&floor->lock);
-	return cover;
+	return coverage;
 }
 
 /* In a reload, a member with another floor is on its way out, and so is an older namesake. */
@@ -114,10 +113,10 @@ int floor_check(struct floor *floor, const struct floor_member *member, struct e
 		return 0;
 	bytes = space.free_bytes;
 	needed_bytes = MIN(space.floor_bytes, space.capacity_bytes) + ROOM_MIN_BYTES;
-	FOR_EACH_MEMBER(other, floor)
-	if (bytes < needed_bytes && will_share_floor(floor, member, other))
-		bytes += archive_freeable_bytes(retention_prefix(other->retention),
-						needed_bytes - bytes);
+	LIST_FOREACH(other, &floor->members, link)
+		if (bytes < needed_bytes && will_share_floor(floor, member, other))
+			bytes += archive_freeable_bytes(retention_prefix(other->retention),
+							needed_bytes - bytes);
 	if (bytes >= needed_bytes)
 		return 0;
 	return fail(err, 0, "lower `free`, or make room on that disk",
@@ -139,13 +138,12 @@ static struct usage sum_usage(const struct floor *floor, dev_t device)
 	struct usage sum = { .complete = true };
 	const struct floor_member *member;
 
-	FOR_EACH_MEMBER(member, floor)
-	{
+	LIST_FOREACH(member, &floor->members, link) {
 		if (member->device != device)
 			continue;
 		sum.bytes += retention_freeable_bytes(member->retention);
 		sum.sinks += MAX(member->sinks, 1);
-		sum.complete &= retention_is_in_charge(member->retention);
+		sum.complete &= retention_has_adopted(member->retention);
 	}
 	return sum;
 }
@@ -155,8 +153,7 @@ static struct floor_member *largest_holder(const struct floor *floor, dev_t devi
 	struct floor_member *member, *largest = NULL;
 	uint64_t largest_bytes = 0;
 
-	FOR_EACH_MEMBER(member, floor)
-	{
+	LIST_FOREACH(member, &floor->members, link) {
 		uint64_t bytes = retention_freeable_bytes(member->retention);
 
 		if (member->device == device && !member->spent && bytes > largest_bytes) {
@@ -272,8 +269,7 @@ static enum floor_verdict keep_locked(struct floor *floor, struct demand *demand
 		    ROOM_MIN_BYTES);
 	member->room_due_ns = demand->now_ns + ROOM_LASTS_NS;
 	verdict = free_up(floor, demand);
-	FOR_EACH_MEMBER(member, floor)
-	{
+	LIST_FOREACH(member, &floor->members, link) {
 		if (member->touched)
 			retention_tell_of_floor(member->retention);
 		member->touched = member->spent = false;

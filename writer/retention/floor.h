@@ -23,8 +23,9 @@ struct floor_member {
 	LIST_ENTRY(floor_member) link;
 	dev_t device; /* its directory may be a mount, or a link to another disk */
 	uint64_t room_due_ns;
-	bool touched,
-		spent; /* within one floor_keep(): it gave files, and has no closed one left */
+	/* Within one floor_keep(). */
+	bool touched; /* it was asked to remove a file */
+	bool spent;   /* it has no closed file left */
 };
 
 /* Past this many under one directory, they share the last place. */
@@ -48,10 +49,10 @@ void floor_init(struct floor *floor);
 void floor_join(struct floor *floor, struct floor_member *member);
 void floor_leave(struct floor *floor, struct floor_member *member);
 
-enum floor_cover { COVER_UNKNOWN, COVER_NONE, COVER_PLAIN, COVER_WITH_HOOK };
+enum floor_coverage { COVERAGE_UNKNOWN, COVERAGE_NONE, COVERAGE_PLAIN, COVERAGE_WITH_HOOK };
 
-/* Whether a member is in charge of this directory. COVER_UNKNOWN while one is starting there. */
-enum floor_cover floor_cover_of(struct floor *floor, const char *directory);
+/* Whether a member is in charge of this directory. COVERAGE_UNKNOWN while one is starting there. */
+enum floor_coverage floor_coverage_of(struct floor *floor, const char *directory);
 
 /*
  * Fails if the disk could not give the member's floor with all the members' files gone. Changes

@@ -4,7 +4,7 @@
 #include "base/macros.h"
 
 /* Btrfs, the slowest, commits every 30 s. */
-#define PATIENCE_NS (40 * NS_PER_S)
+#define FREE_DELAY_MAX_NS (40 * NS_PER_S)
 
 /* A reader may well hold the oldest file or two. */
 enum { UNSHOWN_FILES = 3, DOUBLINGS_MAX = 16, PROBES_MAX = 16 };
@@ -57,7 +57,7 @@ uint64_t free_space_wait_ns(const struct free_space *space, uint64_t now_ns)
 
 bool free_space_is_held(const struct free_space *space, uint64_t now_ns)
 {
-	return free_space_wait_ns(space, now_ns) > PATIENCE_NS;
+	return free_space_wait_ns(space, now_ns) > FREE_DELAY_MAX_NS;
 }
 
 uint64_t free_space_expected(const struct free_space *space, uint64_t now_ns)
@@ -69,5 +69,5 @@ bool free_space_may_remove(const struct free_space *space, uint64_t now_ns)
 {
 	return space->files < files_allowed(space) ||
 	       (space->probes < PROBES_MAX &&
-		free_space_wait_ns(space, now_ns) > PATIENCE_NS << space->probes);
+		free_space_wait_ns(space, now_ns) > FREE_DELAY_MAX_NS << space->probes);
 }

@@ -17,17 +17,10 @@ enum { MARK_MODE = 0640 };
 const char *const hook_suffixes[] = { ".gz", ".zst", ".xz",  ".bz2", ".lz4", ".lzma", ".lz", ".lzo",
 				      ".br", ".Z",   ".zip", ".7z",  ".gpg", ".age",  NULL };
 
-static const char *last_name(const char *path)
-{
-	const char *slash = strrchr(path, '/');
-
-	return slash ? slash + 1 : path;
-}
-
 /* A name that is too long becomes the empty one, which every call refuses. */
 static const char *mark_path(char mark[PATH_MAX], const char *capture)
 {
-	const char *name = last_name(capture);
+	const char *name = basename(capture);
 
 	if (snprintf(mark, PATH_MAX, "%.*s.%s" MARK_SUFFIX, (int)(name - capture), capture, name) >=
 	    PATH_MAX)
@@ -37,7 +30,7 @@ static const char *mark_path(char mark[PATH_MAX], const char *capture)
 
 bool hook_mark_parse(const char *mark, char capture[PATH_MAX])
 {
-	const char *name = last_name(mark);
+	const char *name = basename(mark);
 	int length = (int)strlen(name) - (int)strlen(MARK_SUFFIX);
 
 	if (*name != '.' || length < 2 || strcmp(name + length, MARK_SUFFIX) != 0)

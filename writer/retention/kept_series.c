@@ -8,18 +8,17 @@
 #include "base/units.h"
 #include "writer/retention/manifest.h"
 #include "writer/retention/retention.h"
+#include "writer/sink.h"
 
 struct kept_series {
 	struct series series;
 	struct series *names;
 	struct manifest *manifest;
-	struct rotation rotation; /* as the user gave it */
-	uint64_t budget_bytes;
 	const struct notifier *notifier;
 	bool has_hook, said_unlisted;
 	struct claim claim;
-	struct manifest_entry
-		latest; /* outlasts its file, so that its number does not come again */
+	/* It stays in the manifest when its file is gone, so that its number is not used again. */
+	struct manifest_entry latest;
 	char latest_path[PATH_MAX];
 	struct archived_files found; /* while the manifest is read */
 	size_t found_plain;	     /* those of them that no hook has replaced */
@@ -47,11 +46,11 @@ static struct archived_file *file_for(const struct kept_series *kept,
 	struct archived_file *file = archived_file_new(entry->path, kept->has_hook);
 
 	if (file) {
-		file->record_state = RECORD_NONE;
+		file->sidecar_state = SIDECAR_NONE;
 		file->written_ns = entry->written_ns;
-		file->record = (struct sidecar){ .bytes = entry->bytes,
-						 .first_ns = entry->first_ns,
-						 .last_ns = entry->last_ns };
+		file->sidecar = (struct sidecar){ .bytes = entry->bytes,
+						  .first_ns = entry->first_ns,
+						  .last_ns = entry->last_ns };
 	}
 	return file;
 }
@@ -66,10 +65,10 @@ static void set_latest(struct kept_series *kept, struct manifest_entry entry)
 static void list_file(void *manifest, const struct archived_file *file)
 {
 	manifest_append(manifest, &(struct manifest_entry){ .path = file->path,
-							    .bytes = file->record.bytes,
+							    .bytes = file->sidecar.bytes,
 							    .written_ns = file->written_ns,
-							    .first_ns = file->record.first_ns,
-							    .last_ns = file->record.last_ns });
+							    .first_ns = file->sidecar.first_ns,
+							    .last_ns = file->sidecar.last_ns });
 }
 
 static void list_files(void *context)
@@ -135,14 +134,6 @@ static int kept_close(struct series *series, int fd, struct closed_file *closed)
 	return result;
 }
 
-static uint64_t kept_full_bytes(struct series *series)
-{
-	const struct kept_series *kept = kept_of(series);
-
-	return retention_policy_file_bytes(kept->budget_bytes, rotation_is_on(&kept->rotation),
-					   kept->rotation.bytes);
-}
-
 /* After a kill, the stamp of the first packet is what tells the file from any other. */
 static int kept_make_room(struct series *series, uint64_t bytes, uint64_t first_ns,
 			  struct error *err)
@@ -156,16 +147,6 @@ static int kept_make_room(struct series *series, uint64_t bytes, uint64_t first_
 	}
 	retention_grow(series->retention, &kept->claim, bytes, first_ns);
 	return 0;
-}
-
-static void kept_started(struct series *series)
-{
-	retention_end_start(series->retention);
-}
-
-static void kept_tick(struct series *series)
-{
-	retention_tend(series->retention);
 }
 
 static void kept_free(struct series *series)
@@ -183,10 +164,7 @@ static const struct series_ops kept_ops = {
 	.open = kept_open,
 	.close = kept_close,
 	.free = kept_free,
-	.started = kept_started,
-	.full_bytes = kept_full_bytes,
 	.make_room = kept_make_room,
-	.tick = kept_tick,
 };
 
 static bool take_entry(void *context, const struct manifest_entry *listed)
@@ -217,47 +195,44 @@ static bool take_entry(void *context, const struct manifest_entry *listed)
 	return true;
 }
 
-static int take_charge(struct kept_series *kept, const struct file_sink_config *config,
+static int adopt_files(struct kept_series *kept, const char *pattern, const struct hook_queue *hook,
 		       struct error *err)
 {
-	size_t strangers;
+	size_t unknown_files;
 
 	if (manifest_read(kept->manifest, take_entry, kept, err))
 		return -1;
-	strangers = names_count_files(kept->names);
-	strangers -= MIN(strangers, kept->found_plain);
-	if (strangers)
+	unknown_files = names_count_files(kept->names);
+	unknown_files -= MIN(unknown_files, kept->found_plain);
+	if (unknown_files)
 		notify(kept->notifier,
-		       "%s: leaving alone %zu file%s that --keep has no record of writing",
-		       config->path, strangers, plural(strangers));
+		       "%s: leaving alone %zu file%s that --keep has no record of writing", pattern,
+		       unknown_files, plural(unknown_files));
 	retention_begin_start(kept->series.retention);
-	retention_take_charge(kept->series.retention, &kept->found, config->hook);
+	retention_adopt(kept->series.retention, &kept->found, hook);
 	if (kept->latest.path)
 		rewrite_manifest(kept);
 	return 0;
 }
 
-struct series *kept_series_new(struct series *names, const struct file_sink_config *config,
-			       struct error *err)
+struct series *kept_series_new(struct series *names, const char *pattern,
+			       const struct retention_policy *policy, const struct hook_queue *hook,
+			       const struct notifier *notifier, struct error *err)
 {
-	struct kept_series *kept = calloc(1, sizeof(*kept));
+	struct kept_series *kept = output_calloc(sizeof(*kept), err);
 
 	if (!kept) {
-		fail(err, errno, NULL, "cannot allocate an output");
 		names->ops->free(names);
 		return NULL;
 	}
 	kept->series = (struct series){ .ops = &kept_ops, .path = names->path };
 	kept->names = names;
-	kept->rotation = config->rotation;
-	kept->budget_bytes = config->policy.bytes ?: UINT64_MAX;
-	kept->notifier = config->notifier;
-	kept->has_hook = config->hook;
+	kept->notifier = notifier;
+	kept->has_hook = hook;
 	TAILQ_INIT(&kept->found);
-	if ((kept->series.retention = retention_new(config->path, config->path, &config->policy,
-						    config->notifier, err)) &&
-	    (kept->manifest = manifest_open(config->path, names_are_dated(names), err)) &&
-	    !take_charge(kept, config, err))
+	if ((kept->series.retention = retention_new(pattern, pattern, policy, notifier, err)) &&
+	    (kept->manifest = manifest_open(pattern, names_are_dated(names), err)) &&
+	    !adopt_files(kept, pattern, hook, err))
 		return &kept->series;
 	kept_free(&kept->series);
 	return NULL;

@@ -5,10 +5,12 @@
 #ifndef RCAP_WRITER_RETENTION_KEPT_SERIES_H
 #define RCAP_WRITER_RETENTION_KEPT_SERIES_H
 
-#include "writer/file/file_sink.h"
+#include "writer/file/names.h"
+#include "writer/retention/policy.h"
 
-/* Takes over the series from names_new(), always, and removes what no longer fits. */
-struct series *kept_series_new(struct series *names, const struct file_sink_config *config,
-			       struct error *err);
+/* Takes over the series from names_new(), even on failure, and removes what no longer fits. */
+struct series *kept_series_new(struct series *names, const char *pattern,
+			       const struct retention_policy *policy, const struct hook_queue *hook,
+			       const struct notifier *notifier, struct error *err);
 
 #endif

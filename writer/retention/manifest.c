@@ -13,6 +13,7 @@
 
 #include "base/guard/guard.h"
 #include "base/path.h"
+#include "writer/sink.h"
 
 #define HEADER "rcap-manifest 1 "
 #define START_AFRESH "remove it to start afresh; --keep then leaves the earlier files alone"
@@ -79,14 +80,12 @@ static int lock_manifest(struct manifest *manifest, struct error *err)
 
 struct manifest *manifest_open(const char *pattern, bool dated, struct error *err)
 {
-	struct manifest *manifest = calloc(1, sizeof(*manifest));
+	struct manifest *manifest = output_calloc(sizeof(*manifest), err);
 	const char *slash = memrchr(pattern, '/', strcspn(pattern, dated ? "%" : ""));
 	const char *rest = slash ? slash + 1 : pattern;
 
-	if (!manifest) {
-		fail(err, errno, NULL, "cannot allocate an output");
+	if (!manifest)
 		return NULL;
-	}
 	manifest->fd = -1;
 	manifest->directory_length = (int)(rest - pattern);
 	snprintf(manifest->header, sizeof(manifest->header), HEADER "%s\n", rest);

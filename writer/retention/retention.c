@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "base/counter.h"
 #include "writer/retention/removal_log.h"
+#include "writer/sink.h"
 
 /* An audit looks at a few files at a time, so that a long shelf never stalls a writer. */
 #define AUDIT_EVERY_NS (10 * NS_PER_S)
@@ -24,8 +25,8 @@ struct retention {
 	const struct hook_queue *hook;
 	const char *title;
 	pthread_mutex_t lock;
-	atomic_bool in_charge;
-	bool starting, said_stuck, owes_records;
+	atomic_bool adopted;
+	bool starting, said_stuck, owes_sidecars;
 	struct archived_files files, awaiting_hook;
 	struct archived_files overtaken; /* removed while their hooks ran */
 	LIST_HEAD(, claim) claims;
@@ -45,12 +46,11 @@ struct retention *retention_new(const char *prefix, const char *title,
 				const struct notifier *notifier, struct error *err)
 {
 	size_t prefix_bytes = strlen(prefix) + 1, title_bytes = strlen(title) + 1;
-	struct retention *retention = calloc(1, sizeof(*retention) + prefix_bytes + title_bytes);
+	struct retention *retention =
+		output_calloc(sizeof(*retention) + prefix_bytes + title_bytes, err);
 
-	if (!retention) {
-		fail(err, errno, NULL, "cannot allocate an output");
+	if (!retention)
 		return NULL;
-	}
 	retention->policy = *policy;
 	retention->notifier = notifier;
 	pthread_mutex_init(&retention->lock, NULL);
@@ -130,14 +130,14 @@ struct retention_figures retention_figures(const struct retention *retention)
 	};
 }
 
-bool retention_is_in_charge(const struct retention *retention)
+bool retention_has_adopted(const struct retention *retention)
 {
-	return retention->in_charge;
+	return retention->adopted;
 }
 
 bool retention_has_hook(const struct retention *retention)
 {
-	return retention->in_charge && retention->hook;
+	return retention->adopted && retention->hook;
 }
 
 static void add_file(struct retention *retention, struct archived_file *file)
@@ -158,7 +158,7 @@ static void stop_awaiting(struct retention *retention, struct archived_file *fil
 	file->awaits_hook = false;
 }
 
-static void take_off(struct retention *retention, struct archived_file *file)
+static void unlist_file(struct retention *retention, struct archived_file *file)
 {
 	if (retention->next_to_audit == file)
 		retention->next_to_audit = TAILQ_NEXT(file, link);
@@ -171,7 +171,7 @@ static void take_off(struct retention *retention, struct archived_file *file)
 
 static void forget_file(struct retention *retention, struct archived_file *file)
 {
-	take_off(retention, file);
+	unlist_file(retention, file);
 	free(file);
 }
 
@@ -234,7 +234,7 @@ static uint64_t expire_file(struct retention *retention, struct archived_file *f
 		if ((hook_mark_clear(file->path) || file->unfinished) && retention->hook)
 			retention->hook->miss(retention->hook->context, file->path);
 	}
-	take_off(retention, file);
+	unlist_file(retention, file);
 	if (overtaken) {
 		sweep_overtaken(retention, NULL, false); /* so it holds no more than are running */
 		TAILQ_INSERT_TAIL(&retention->overtaken, file, link);
@@ -299,23 +299,23 @@ static void audit(struct retention *retention)
 	}
 }
 
-static void mend_records(struct retention *retention)
+static void retry_sidecars(struct retention *retention)
 {
 	struct archived_file *file =
-		retention->owes_records ? TAILQ_FIRST(&retention->files) : NULL;
+		retention->owes_sidecars ? TAILQ_FIRST(&retention->files) : NULL;
 
-	while (file && archived_file_mend(file))
+	while (file && archived_file_retry_sidecar(file))
 		file = TAILQ_NEXT(file, link);
-	retention->owes_records = file;
+	retention->owes_sidecars = file;
 }
 
 static void find_oldest_packet(struct retention *retention)
 {
 	struct archived_file *file = TAILQ_FIRST(&retention->files);
 	uint64_t oldest_ns = TIME_NEVER, first_ns, last_ns;
+	const struct claim *claim;
 
-	for (struct claim *claim = LIST_FIRST(&retention->claims); claim;
-	     claim = LIST_NEXT(claim, link))
+	LIST_FOREACH(claim, &retention->claims, link)
 		oldest_ns = MIN(oldest_ns, claim->first_ns ?: TIME_NEVER);
 	/* The files of several queues overlap in time. */
 	for (unsigned i = 0; file && i < OVERLAPPING_FILES; i++, file = TAILQ_NEXT(file, link)) {
@@ -333,7 +333,7 @@ static void settle_and_unlock(struct retention *retention)
 
 	if (is_over_budget(retention))
 		follow_hooks(retention, HOOKED_FILES);
-	for (file = retention->in_charge ? TAILQ_FIRST(&retention->files) : NULL;
+	for (file = retention->adopted ? TAILQ_FIRST(&retention->files) : NULL;
 	     file && (is_over_budget(retention) || is_too_old(retention, file)); file = next) {
 		next = TAILQ_NEXT(file, link);
 		expire_by_keep(retention, file);
@@ -342,8 +342,8 @@ static void settle_and_unlock(struct retention *retention)
 	pthread_mutex_unlock(&retention->lock);
 }
 
-void retention_take_charge(struct retention *retention, struct archived_files *files,
-			   const struct hook_queue *hook)
+void retention_adopt(struct retention *retention, struct archived_files *files,
+		     const struct hook_queue *hook)
 {
 	struct archived_file *file;
 
@@ -357,7 +357,7 @@ void retention_take_charge(struct retention *retention, struct archived_files *f
 		if (is_too_old(retention, file))
 			expire_by_keep(retention, file);
 	}
-	retention->in_charge = true;
+	retention->adopted = true;
 	settle_and_unlock(retention);
 }
 
@@ -458,7 +458,7 @@ static void add_and_unlock(struct retention *retention, struct archived_file *fi
 }
 
 int retention_finish(struct retention *retention, struct claim *claim,
-		     const struct archive_name *name, int fd, const struct sidecar *record)
+		     const struct archive_name *name, int fd, const struct sidecar *sidecar)
 {
 	char path[PATH_MAX];
 	struct archived_file *file = archived_file_new(
@@ -472,8 +472,8 @@ int retention_finish(struct retention *retention, struct claim *claim,
 	}
 	file->name = *name;
 	file->unfinished = true;
-	file->record_state = RECORD_KNOWN;
-	file->record = *record;
+	file->sidecar_state = SIDECAR_KNOWN;
+	file->sidecar = *sidecar;
 	/* No budget can remove a claimed file, so other queues need not wait for its sync. */
 	if (claim) {
 		result = archived_file_finish(file, fd);
@@ -484,20 +484,20 @@ int retention_finish(struct retention *retention, struct claim *claim,
 		result = drop_unfinished(retention, name, false) ? archived_file_finish(file, fd)
 								 : -ENOENT;
 	}
-	mend_records(retention);
-	retention->owes_records |= file->record_state == RECORD_UNWRITTEN;
+	retry_sidecars(retention);
+	retention->owes_sidecars |= file->sidecar_state == SIDECAR_UNWRITTEN;
 	counter_add(claim ? &retention->closed : &retention->recovered, !result);
 	add_and_unlock(retention, file);
 	return result;
 }
 
-bool retention_mend(struct retention *retention)
+bool retention_retry_sidecars(struct retention *retention)
 {
 	bool mended;
 
 	pthread_mutex_lock(&retention->lock);
-	mend_records(retention);
-	mended = !retention->owes_records;
+	retry_sidecars(retention);
+	mended = !retention->owes_sidecars;
 	pthread_mutex_unlock(&retention->lock);
 	return mended;
 }
@@ -514,10 +514,10 @@ bool retention_add_loss(struct retention *retention, uint64_t sequence, uint64_t
 		file = TAILQ_PREV(file, archived_files, link);
 	added = file && file->name.sequence == sequence && measure_again(retention, file);
 	if (added) {
-		file->record.lost += lost;
-		loss_detail_add(&file->record.detail, detail);
-		file->record_state = RECORD_UNWRITTEN;
-		added = archived_file_mend(file);
+		file->sidecar.lost += lost;
+		loss_detail_add(&file->sidecar.detail, detail);
+		file->sidecar_state = SIDECAR_UNWRITTEN;
+		added = archived_file_retry_sidecar(file);
 		measure_again(retention, file);
 	}
 	pthread_mutex_unlock(&retention->lock);
@@ -581,9 +581,9 @@ void retention_tend(struct retention *retention)
 	if (now_ns < retention->tend_ns || pthread_mutex_trylock(&retention->lock))
 		return;
 	retention->tend_ns = now_ns + TEND_EVERY_NS;
-	mend_records(retention);
+	retry_sidecars(retention);
 	follow_hooks(retention, HOOKED_FILES);
-	if (retention->in_charge && now_ns >= retention->audit_ns) {
+	if (retention->adopted && now_ns >= retention->audit_ns) {
 		retention->audit_ns = now_ns + AUDIT_EVERY_NS;
 		audit(retention);
 	}
@@ -601,7 +601,7 @@ void retention_conclude(struct retention *retention)
 
 uint64_t retention_freeable_bytes(const struct retention *retention)
 {
-	return retention->in_charge ? counter_read(&retention->freeable_bytes) : 0;
+	return retention->adopted ? counter_read(&retention->freeable_bytes) : 0;
 }
 
 bool retention_remove_oldest(struct retention *retention, uint64_t *freed_bytes)
@@ -619,11 +619,11 @@ bool retention_remove_oldest(struct retention *retention, uint64_t *freed_bytes)
 
 uint64_t retention_ask_to_close(struct retention *retention)
 {
+	struct claim *claim;
 	uint64_t bytes = 0;
 
 	pthread_mutex_lock(&retention->lock);
-	for (struct claim *claim = LIST_FIRST(&retention->claims); claim;
-	     claim = LIST_NEXT(claim, link)) {
+	LIST_FOREACH(claim, &retention->claims, link) {
 		claim->must_close = freeable_in(claim) > 0;
 		bytes += freeable_in(claim);
 	}

@@ -58,10 +58,10 @@ struct retention_figures retention_figures(const struct retention *retention);
  * Takes over the measured files of earlier runs, once. Until then it removes nothing. The hook may
  * be NULL, and must outlive the shelf.
  */
-void retention_take_charge(struct retention *retention, struct archived_files *files,
-			   const struct hook_queue *hook);
+void retention_adopt(struct retention *retention, struct archived_files *files,
+		     const struct hook_queue *hook);
 /* Neither waits. */
-bool retention_is_in_charge(const struct retention *retention);
+bool retention_has_adopted(const struct retention *retention);
 bool retention_has_hook(const struct retention *retention);
 /* What the budgets remove between these two is logged; later it is routine. */
 void retention_begin_start(struct retention *retention);
@@ -75,13 +75,13 @@ void retention_grow(struct retention *retention, struct claim *claim, uint64_t b
 void retention_release(struct retention *retention, struct claim *claim);
 /*
  * Ends a claim, or with none takes the place of an unfinished file: syncs the file, writes its
- * record, and takes .part off its name. Returns 0, or -errno and leaves it unfinished.
+ * sidecar, and takes .part off its name. Returns 0, or -errno and leaves it unfinished.
  */
 int retention_finish(struct retention *retention, struct claim *claim,
-		     const struct archive_name *name, int fd, const struct sidecar *record);
-/* Writes the records for which the disk had no room. False if it still has none. */
-bool retention_mend(struct retention *retention);
-/* Adds to the record of a file that this shelf finished. False if that cannot be done. */
+		     const struct archive_name *name, int fd, const struct sidecar *sidecar);
+/* Writes the sidecars for which the disk had no room. False if it still has none. */
+bool retention_retry_sidecars(struct retention *retention);
+/* Adds to the sidecar of a file that this shelf finished. False if that cannot be done. */
 bool retention_add_loss(struct retention *retention, uint64_t sequence, uint64_t lost,
 			const struct loss_detail *detail);
 /* Ends a claim with a file that needs no finishing, and takes it over. */

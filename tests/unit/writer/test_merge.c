@@ -14,7 +14,7 @@ enum { LANES = 20, PACKETS = 6000, NUMBER_BYTES = 4 };
 
 struct rig {
 	struct inbox inbox;
-	struct worker_lanes workers_lanes[LANES];
+	struct worker_lanes worker_lanes[LANES];
 	struct lane lanes[LANES];
 	struct merge merge;
 	struct packet sent[PACKETS]; /* without their data; `link` is the lane */
@@ -75,7 +75,7 @@ static struct rig *rig_new(enum encoding encoding, uint32_t snaplen, size_t pool
 	rig->inbox.encoding = encoding;
 	rig->inbox.snaplen = snaplen;
 	for (unsigned i = 0; i < LANES; i++)
-		lane_init(&rig->lanes[i], &rig->inbox, &rig->workers_lanes[i]);
+		lane_init(&rig->lanes[i], &rig->inbox, &rig->worker_lanes[i]);
 	merge_init(&rig->merge, &rig->inbox, (struct merge_target){ receive, any_offset, rig });
 	return rig;
 }
@@ -113,7 +113,7 @@ static void merge_everything(struct rig *rig)
 	struct chunk *chunk, *next;
 
 	for (unsigned i = 0; i < LANES; i++)
-		worker_lanes_seal(&rig->workers_lanes[i], TIME_NEVER);
+		worker_lanes_seal(&rig->worker_lanes[i], TIME_NEVER);
 	for (chunk = inbox_take(&rig->inbox); chunk; chunk = next) {
 		next = chunk->next;
 		merge_add(&rig->merge, chunk, 0);
@@ -188,7 +188,7 @@ static void test_random_disorder_comes_out_sorted(void **state)
 			send_packet(rig, lane, now_ns - random_below(&random, jitter_ns),
 				    random_size(&random));
 			if (random_one_in(&random, 300))
-				worker_lanes_seal(&rig->workers_lanes[lane], TIME_NEVER);
+				worker_lanes_seal(&rig->worker_lanes[lane], TIME_NEVER);
 		}
 		merge_everything(rig);
 		assert_as_sorted(rig);
