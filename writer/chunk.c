@@ -1,3 +1,11 @@
+/*
+ * The layout of a chunk's buffer:
+ *
+ *  | headroom | records ... | RECORD_SLACK | struct chunk |
+ *
+ * Only a buffer that is large enough for a direct write has headroom. The writer puts the file's
+ * last partial block there, in front of the records, so that one write starts on a block boundary.
+ */
 #include "writer/chunk.h"
 
 enum {

@@ -1,3 +1,17 @@
+/*
+ * The one copy of a packet, from the receive ring into a chunk, as a finished pcap or pcapng
+ * record. This runs on the worker for every packet that an output keeps.
+ *
+ * fill_chunk() is the inner loop. It is compiled once for each encoding and each kind of store, so
+ * that it tests neither. A busy lane uses streaming stores (base/streaming.h), which bypass the
+ * cache.
+ *
+ * A sealed chunk goes to the writer through the inbox, a lock-free stack. Workers push one chunk at
+ * a time, and the writer takes the whole stack with one exchange and reverses it.
+ *
+ * A striped output has a lane for each stripe, linked in a ring. The worker fills one for a turn,
+ * and then moves to the next whose disk is keeping up.
+ */
 #include "writer/lane.h"
 
 #include <sys/eventfd.h>
@@ -33,6 +47,7 @@ void lane_add_stripe(struct lane *first, struct lane *lane)
 	first->turn.lane = first;
 }
 
+/* Hands the open chunk to the writer. */
 static void lane_seal(struct lane *lane)
 {
 	struct chunk *chunk = lane->chunk;
@@ -50,7 +65,7 @@ static void lane_seal(struct lane *lane)
 	chunk->next = atomic_load(&inbox->newest);
 	while (!atomic_compare_exchange_weak(&inbox->newest, &chunk->next, chunk))
 		;
-	/* Only now: a writer that sees no open chunk must find these records in its inbox. */
+	/* After the push: a writer that sees no open chunk must find these records in its inbox. */
 	atomic_store(&lane->open_oldest_ns, TIME_NEVER);
 	wakeup_signal(&inbox->wakeup);
 }
@@ -68,6 +83,10 @@ static struct chunk *take_chunk(struct lane *lane, size_t record_bytes)
 			 lane->filled_bytes + lane->file_skew);
 }
 
+/*
+ * Seals the open chunk, if any, and opens one with room for the record. With no buffer to be had, a
+ * live capture gets NULL and a replay waits.
+ */
 static struct chunk *lane_renew(struct lane *lane, size_t record_bytes, uint64_t time_ns)
 {
 	struct chunk *chunk;
@@ -93,6 +112,7 @@ static struct chunk *lane_renew(struct lane *lane, size_t record_bytes, uint64_t
 	return chunk;
 }
 
+/* The merge must now split this chunk into runs, and the writer must know its new oldest stamp. */
 static void note_out_of_order(struct lane *lane, uint64_t time_ns)
 {
 	lane->chunk->unsorted = true;
@@ -102,7 +122,11 @@ static void note_out_of_order(struct lane *lane, uint64_t time_ns)
 	}
 }
 
-/* Copies packets until the open chunk is full, and returns those that are left. */
+/*
+ * Copies packets until the open chunk is full, and returns the mask of those that are left. The
+ * chunk's fields are kept in locals, since the compiler must assume that a store of bytes changes
+ * them.
+ */
 static ALWAYS_INLINE uint64_t fill_chunk(struct lane *lane, enum encoding encoding,
 					 enum stores stores, const struct batch *batch,
 					 uint64_t mask)
@@ -126,7 +150,8 @@ static ALWAYS_INLINE uint64_t fill_chunk(struct lane *lane, enum encoding encodi
 		if (UNLIKELY(size > room))
 			break;
 		room -= size;
-		/* Here and not in the source: a burst of prefetches is largely ignored. */
+		/* One prefetch for each packet: a burst of them in the source is largely ignored.
+		 */
 		__builtin_prefetch(packet.data + ahead_bytes, 0, TO_SECOND_CACHE);
 		if (UNLIKELY(packet.time_ns < newest_ns))
 			note_out_of_order(lane, packet.time_ns);
@@ -179,6 +204,7 @@ static uint64_t fill_open_chunk(struct lane *lane, const struct batch *batch, ui
 	return fill_chunk_encoded(lane, STORES_STREAMED, batch, mask);
 }
 
+/* What finds no buffer is counted as lost, so that the worker never waits for a live output. */
 static void copy_packets(struct lane *lane, const struct batch *batch, uint64_t mask)
 {
 	const struct inbox *inbox = lane->inbox;
@@ -198,6 +224,7 @@ static void copy_packets(struct lane *lane, const struct batch *batch, uint64_t 
 	}
 }
 
+/* How far a stripe's writer is behind. One that is resting after a loss comes last. */
 static size_t backlog_bytes(const struct lane *lane)
 {
 	return lane->inbox->resting ? SIZE_MAX / 2 : lane->inbox->pool_bytes;
@@ -259,7 +286,10 @@ static void deal_packets(struct turn *turn, const struct batch *batch, uint64_t 
 	turn->last_ns = last_ns;
 }
 
-/* The buffers are the worker's until it releases them, and other lanes want them as they were. */
+/*
+ * Finishes the checksums in the ring's own buffers, copies the packets, and then restores the
+ * buffers, because other outputs must record the packets as they were captured.
+ */
 static __attribute__((noinline)) void copy_finished(struct lane *lane, const struct batch *batch,
 						    uint64_t mask)
 {

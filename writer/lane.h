@@ -18,7 +18,7 @@ struct inbox {
 	uint32_t snaplen;
 	bool shares_pool; /* with other writers, so it may not take all of it */
 	bool waits;	  /* for buffers, as a replay does; a live capture drops and counts */
-	bool finishes_checksums; /* for a program that judges them, such as an IDS */
+	bool finishes_checksums; /* for a reader that checks them, such as an IDS */
 
 	_Atomic(struct chunk *) newest; /* a stack of sealed chunks */
 	_Atomic size_t pool_bytes;	/* held by its chunks, open or sealed */
@@ -30,7 +30,7 @@ struct inbox {
 struct worker_lanes {
 	/* Nothing older than this should be appended to any of its lanes. */
 	_Atomic uint64_t watermark_ns;
-	atomic_bool hurried;
+	atomic_bool hurried;	/* a writer is waiting for one of its lanes */
 	int wake_fd;		/* an eventfd that ends the worker's sleep */
 	struct wakeup refilled; /* a writer has freed one of its chunks */
 	struct counter lost;	/* by all its lanes */
@@ -52,7 +52,8 @@ struct lane {
 	struct lane *next_stripe; /* a ring, or NULL */
 	struct turn turn;	  /* in the first lane of a ring */
 	LIST_ENTRY(lane) open_link;
-	uint64_t opened_ns, filled_bytes;
+	uint64_t opened_ns;    /* of the open chunk, by the steady clock */
+	uint64_t filled_bytes; /* in all the chunks that it has sealed */
 	size_t next_chunk_bytes;
 	bool streams; /* into the open chunk, past the cache */
 	struct stream_tail tail;
@@ -60,7 +61,7 @@ struct lane {
 	/* Shared with the writer. */
 	_Alignas(CACHE_LINE) _Atomic uint64_t open_oldest_ns; /* TIME_NEVER with no open chunk */
 	_Atomic uint64_t file_skew; /* the writer's guess at file offset minus filled_bytes */
-	atomic_bool hurried;
+	atomic_bool hurried;	    /* the writer is waiting for the open chunk */
 };
 
 /* Before the worker uses it, from any thread. */
@@ -69,10 +70,10 @@ void lane_init(struct lane *lane, struct inbox *inbox, struct worker_lanes *work
 /* Before the worker uses them: what is appended to `first` is now dealt to `lane` as well. */
 void lane_add_stripe(struct lane *first, struct lane *lane);
 
-/* Copies the packets that mask picks. */
+/* Copies the packets whose bits are set in the mask. Those that find no buffer count as lost. */
 void lane_append(struct lane *lane, const struct batch *batch, uint64_t mask);
 
-/* Seals the chunks that were opened before a steady time, and those that a writer waits for. */
+/* Seals the chunks opened before this time of the steady clock, and those that a writer awaits. */
 void worker_lanes_seal(struct worker_lanes *worker_lanes, uint64_t opened_before_ns);
 
 static inline void worker_lanes_publish_watermark(struct worker_lanes *worker_lanes,
@@ -84,7 +85,7 @@ static inline void worker_lanes_publish_watermark(struct worker_lanes *worker_la
 /* From any thread. */
 void worker_lanes_wake(struct worker_lanes *worker_lanes);
 
-/* For the writer: asks the worker to seal the lane and to publish its horizon. */
+/* For the writer: asks the worker to seal the lane and to publish its watermark. */
 void lane_hurry(struct lane *lane);
 /* For the writer: the sealed chunks, oldest first, linked by `next`. */
 struct chunk *inbox_take(struct inbox *inbox);

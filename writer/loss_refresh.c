@@ -1,3 +1,8 @@
+/*
+ * Requests are numbered. The control thread notes the last number before it reads the losses, and
+ * publishes it afterwards. Writers sleep on a futex, which has only 32 bits, so `readings` is apart
+ * from that number.
+ */
 #include "writer/loss_refresh.h"
 
 #include <limits.h>

@@ -1,3 +1,18 @@
+/*
+ * A k-way merge on a binary min-heap of runs, ordered by the stamp of each run's next record.
+ *
+ * A new chunk enters the heap unread, as one entry under its oldest stamp. When it reaches the top,
+ * one of three things happens:
+ *
+ *  - It is sorted, and ends before the next entry begins. It goes to the sink whole, with no
+ *    copy. This is the usual case with one queue.
+ *  - Otherwise it is split into its ascending runs. Runs that overlap leave the heap together, and
+ *    tournament.h copies their records into the staging chunk.
+ *  - A record that the tournament cannot take, because it is late or ties with a run left in the
+ *    heap, is passed on by itself.
+ *
+ * Running out of memory can cost order, which is counted as `late`, but never a packet.
+ */
 #include "writer/merge.h"
 
 #include <stdlib.h>
@@ -11,7 +26,7 @@
 struct run {
 	uint64_t time_ns; /* of its next record */
 	uint64_t last_ns; /* of its last; 0 if it is not ascending after all */
-	uint64_t arrival; /* breaks ties: the chunk's number, then the run's place in it */
+	uint64_t arrival; /* breaks ties: the chunk's number, then the run's offset in it */
 	uint8_t *at;	  /* NULL for a chunk that has not been split into runs */
 	uint8_t *end;
 	struct chunk *chunk;
@@ -43,6 +58,7 @@ static bool heap_push(struct merge *merge, struct run run)
 	return true;
 }
 
+/* Sifts `run` down from the root. */
 static void heap_replace_top(struct merge *merge, struct run run)
 {
 	struct run *heap = merge->heap;
@@ -68,6 +84,7 @@ static struct run heap_pop(struct merge *merge)
 	return top;
 }
 
+/* The entry that would be on top after a pop, or one that comes after all others. */
 static struct run heap_runner_up(const struct merge *merge)
 {
 	const struct run *heap = merge->heap;
@@ -77,7 +94,7 @@ static struct run heap_runner_up(const struct merge *merge)
 	return heap[merge->heap_count > 2 && run_before(&heap[2], &heap[1]) ? 2 : 1];
 }
 
-/* For a run that is out of the heap. Its chunk goes with the last one. */
+/* The run has left the heap for good. With a chunk's last run, the chunk is recycled. */
 static void finish_run(struct merge *merge, struct chunk *chunk)
 {
 	if (--chunk->runs)
@@ -112,6 +129,7 @@ void merge_flush(struct merge *merge)
 	merge->staging = NULL;
 }
 
+/* What is staged is older, so it is written first. */
 static void pass_whole(struct merge *merge, const struct chunk *chunk)
 {
 	struct span span = chunk_span(chunk);
@@ -180,13 +198,14 @@ static void split_top(struct merge *merge)
 		if (run.end == chunk->end || !heap_push(merge, run))
 			break;
 	}
+	/* If the heap could not grow, the rest of the chunk stays one run, which is not sorted. */
 	if (run.end < chunk->end)
 		run.last_ns = 0;
 	run.end = chunk->end;
 	heap_replace_top(merge, run);
 }
 
-/* For a run that has left the heap and moved on; so there is room for it. */
+/* Puts back a run that was popped and has advanced. The push cannot fail, as its slot is free. */
 static void return_run(struct merge *merge, struct run run)
 {
 	if (run.at == run.end) {
@@ -197,6 +216,7 @@ static void return_run(struct merge *merge, struct run run)
 	heap_push(merge, run);
 }
 
+/* After a step of the clock, only the first record counts as late. */
 static void note_late(struct merge *merge, uint64_t time_ns)
 {
 	counter_add(&merge->late, 1);
@@ -217,7 +237,7 @@ static bool make_room(struct merge *merge, uint32_t size)
 	return merge->staging;
 }
 
-/* The obvious way, which also takes late records, and needs no buffer. */
+/* The slow path. It also takes late records, and writes straight from the run with no buffer. */
 static void pass_one_record(struct merge *merge)
 {
 	struct run run = heap_pop(merge);
@@ -263,7 +283,7 @@ static unsigned pop_overlapping(struct merge *merge, struct run runs[TOURNAMENT_
 	return count;
 }
 
-/* The fast way. Returns false if it could pass nothing. */
+/* The fast path. Returns false if it could pass nothing. */
 static bool pass_many_records(struct merge *merge)
 {
 	struct tournament tournament = { .encoding = merge->inbox->encoding,

@@ -1,4 +1,11 @@
-/* Where a writer's ordered records end up. Only the writer's thread calls the operations. */
+/*
+ * Where a writer's records end up, in time order: files, a FIFO, an interface or the terminal.
+ *
+ * A sink embeds struct sink in a struct of its own, and the writer owns it from writer_attach() on.
+ * The writer's thread calls the operations unless their comments say otherwise. The sink must add
+ * every packet that it takes from a span to `written` or to `lost`. span_take_packet() decodes
+ * records.
+ */
 #ifndef RCAP_WRITER_SINK_H
 #define RCAP_WRITER_SINK_H
 
@@ -42,7 +49,7 @@ struct sink_ops {
 	enum sink_state (*finish)(struct sink *sink, struct error *err);
 	/* From any thread, once the writer has ended or if it never ran. */
 	void (*free)(struct sink *sink);
-	/* Before the others, on the control thread. Until then it has changed no recording. */
+	/* Before the others, on the control thread. A sink changes no recording before this. */
 	int (*start)(struct sink *sink, struct error *err);
 };
 

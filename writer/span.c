@@ -4,6 +4,7 @@ struct span span_take(struct span *span, enum encoding encoding, struct span_lim
 {
 	struct span front = *span;
 
+	/* Usually all of it fits, and no record is read. */
 	if (span->packets > limit.packets || span->bytes > limit.bytes ||
 	    span->newest_ns >= limit.before_ns) {
 		front.bytes = front.packets = front.newest_ns = 0;

@@ -1,4 +1,7 @@
-/* Whole records, end to end in memory, on their way to a sink. */
+/*
+ * A span is whole records, end to end in memory, on their way to a sink. It borrows the memory from
+ * a chunk, and is valid only during the call that it was passed to.
+ */
 #ifndef RCAP_WRITER_SPAN_H
 #define RCAP_WRITER_SPAN_H
 

@@ -1,10 +1,19 @@
+/*
+ * A tree of losers, the classic structure for a k-way merge.
+ *
+ * Each run is a leaf, and each inner node holds the key that lost the match played there. When the
+ * winner's record has been copied, the next key of its run replays only the matches on the path
+ * from that leaf to the root. A match is a minimum and two XORs, with no branch.
+ *
+ * A key holds the run's number in its low bits, so the winning key also says where to copy from.
+ */
 #include "writer/tournament.h"
 
 enum { PREFETCH_BYTES = 512 };
 
 #define SPAN_MAX_NS (UINT64_MAX >> TOURNAMENT_BITS)
 
-/* A record's time since the start, above the number of its run: one comparison orders both. */
+/* The time since from_ns, with the run's number in the low bits to break ties. */
 static ALWAYS_INLINE uint64_t key_of(enum encoding encoding, const uint8_t *record,
 				     uint64_t from_ns, size_t run)
 {
@@ -25,6 +34,7 @@ static void seed_tree(uint64_t *losers, const uint64_t *keys, size_t leaves)
 	losers[0] = winners[1];
 }
 
+/* Takes a run's new key up the tree, and returns the new winner. */
 static ALWAYS_INLINE uint64_t replay_matches(uint64_t *losers, unsigned rounds, size_t run,
 					     uint64_t key)
 {
@@ -54,7 +64,9 @@ static ALWAYS_INLINE void play(struct tournament *restrict tournament, enum enco
 				    ? key_of(encoding, tournament->at[run], from_ns, run)
 				    : UINT64_MAX;
 	seed_tree(losers, keys, (size_t)1 << rounds);
-	/* From here on each key is that of its run's second record, so no match waits for a load.
+	/*
+	 * From here on keys[] is one record ahead in each run, so that no match waits for a load.
+	 * Past a run's end that reads other bytes, which is harmless: the loop stops there.
 	 */
 	for (size_t run = 0; run < tournament->count; run++)
 		keys[run] = key_of(encoding,
@@ -90,7 +102,7 @@ void tournament_play(struct tournament *tournament)
 
 	while (1U << rounds < tournament->count)
 		rounds++;
-	/* The defaults deserve a loop of their own. */
+	/* The default encoding with up to four runs gets a loop with both as constants. */
 	if (tournament->encoding == PCAP_NANO && rounds <= 2)
 		play(tournament, PCAP_NANO, 2);
 	else

@@ -1,3 +1,15 @@
+/*
+ * The writer's loop: collect sealed chunks, pass on those whose order is settled, let the sink do
+ * its timed work, and sleep.
+ *
+ * A chunk's order is settled when no lane can still bring an older record. Each lane gives two
+ * limits on that: its worker's watermark, less the window by which packets may trail their stamps,
+ * and the oldest stamp in its open chunk. first_is_due() waits less as memory runs short. A replay
+ * comes in order already, and skips the merge.
+ *
+ * A matched packet ends in exactly one count: written, lost_buffer (no chunk for it), lost_disk
+ * (the sink lost it, or had ended) or surplus.
+ */
 #include "writer/writer.h"
 
 #include <errno.h>
@@ -21,8 +33,10 @@ struct writer {
 	atomic_bool finishing, ended;
 	_Atomic enum sink_state state;
 	struct error error;
-	struct counter counted, refused, surplus;
-	uint64_t lost_seen, rest_ns, rest_until_ns;
+	struct counter counted; /* with no sink */
+	struct counter refused; /* came after the sink had failed or lost its reader */
+	struct counter surplus; /* came after a limit was reached */
+	uint64_t lost_seen, rest_ns, rest_until_ns; /* see rest_after_loss() */
 	unsigned lane_count;
 	struct lane lanes[];
 };
@@ -33,7 +47,7 @@ struct bounds {
 	uint64_t certain_ns; /* nothing older, if none trails its stamp by more than the window */
 };
 
-/* The first end stands, except that a failure is never hidden. */
+/* The first state other than SINK_OPEN stays, except that SINK_FAILED replaces any other. */
 static void set_state(struct writer *writer, enum sink_state state, const struct error *err)
 {
 	if (state == SINK_OPEN || writer->state == SINK_FAILED ||
@@ -64,6 +78,7 @@ static void update_sink_losses(struct writer *writer)
 		writer->sink->lost_in_buffers += counter_read(&writer->lanes[i].lost);
 }
 
+/* A stripe whose sink has lost packets rests: workers pass it over while another is usable. */
 static void rest_after_loss(struct writer *writer)
 {
 	uint64_t lost = counter_read(&writer->sink->lost), now_ns;
@@ -88,6 +103,7 @@ static void tend_rest(struct writer *writer)
 		writer->inbox.resting = false;
 }
 
+/* The merge's target. What the sink leaves in the span is counted here. */
 static void write_span(void *context, struct span *span, const struct chunk *whole)
 {
 	struct writer *writer = context;
@@ -170,7 +186,10 @@ void writer_attach(struct writer *writer, struct sink *sink)
 	writer->sink = sink;
 }
 
-/* Read the horizon first and the inbox last: records move the other way. */
+/*
+ * Records move from the worker to the open chunk, and then to the inbox. Reading the watermark
+ * first and the inbox last therefore cannot miss one that is on its way.
+ */
 static struct bounds lane_bounds(const struct lane *lane, uint64_t window_ns)
 {
 	uint64_t watermark_ns = atomic_load(&lane->worker_lanes->watermark_ns);
@@ -198,7 +217,11 @@ static struct bounds collect_chunks(struct writer *writer, uint64_t now_ns)
 	return all;
 }
 
-/* Holding records back uses the buffers that should ride out a slow disk, so patience shrinks. */
+/*
+ * Whether to pass on the chunk that ends first. Held chunks use up the buffers that should ride out
+ * a slow disk, so the more of this writer's share they take, the less it waits: above a sixth it
+ * drops the window and asks slow lanes to seal, and above three quarters it does not wait at all.
+ */
 static bool first_is_due(struct writer *writer, struct bounds bounds, uint64_t now_ns)
 {
 	const struct merge *merge = &writer->merge;
@@ -245,6 +268,7 @@ static uint64_t write_in_time_order(struct writer *writer, bool finishing)
 	return bounds.certain_ns;
 }
 
+/* For a replay. */
 static void write_as_they_came(struct writer *writer)
 {
 	struct chunk *chunk, *next;
@@ -264,6 +288,7 @@ void writer_run(struct writer *writer)
 	struct error err;
 
 	for (;;) {
+		/* Read first, so that the last round sees every chunk that was sealed. */
 		bool finishing = atomic_load(&writer->finishing);
 		uint64_t complete_ns = 0;
 

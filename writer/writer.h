@@ -33,7 +33,7 @@ void writer_counts_add(struct writer_counts *sum, const struct writer_counts *mo
 
 struct writer;
 
-/* It has one lane for each feed. Workers may fill them before the writer runs. */
+/* It has one lane for each worker. Workers may fill them before the writer runs. */
 struct writer *writer_new(const struct writer_config *config,
 			  struct worker_lanes *const *worker_lanes, unsigned count,
 			  struct error *err);

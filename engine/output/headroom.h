@@ -1,4 +1,8 @@
-/* Whether the process's limits leave room for what its outputs will take later, as they run. */
+/*
+ * Whether the process's limits leave room for what its outputs will take later, as they run.
+ * Checking it in advance lets a start or a reload fail, instead of a recording. For the control
+ * thread.
+ */
 #ifndef RCAP_ENGINE_OUTPUT_HEADROOM_H
 #define RCAP_ENGINE_OUTPUT_HEADROOM_H
 

@@ -1,6 +1,5 @@
 #include "engine/output/output.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <unistd.h>
 

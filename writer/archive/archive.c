@@ -1,3 +1,16 @@
+/*
+ * An archive is the series (writer/file/series.h) behind the file sinks of one output, in one
+ * directory. A file's life:
+ *
+ *  1. It is created as NAME....part, and locked with flock() while it is open.
+ *  2. Before each write it claims the space, which may remove old files: for the output's own
+ *     `keep` (retention.h), or for the free space of the disk (floor.h).
+ *  3. At its close it is synced, its sidecar is written, and only then is .part taken off. So a
+ *     finished name always means a complete file.
+ *
+ * A .part file that a crash left behind is finished by recovery.h after the next start. The first
+ * sink to start lists the directory and runs the recovery, for all the queues.
+ */
 #include "writer/archive/archive.h"
 
 #include <errno.h>
@@ -127,7 +140,7 @@ bool archive_has_room(struct archive *archive)
 		       : volume_free_bytes(archive->volume) >= ROOM_BYTES;
 }
 
-/* Before a hook, or anybody else, can take the file of that name away. */
+/* Saves the sequence number before a hook, or anybody else, can move the file of that name away. */
 static void remember_name(struct archive *archive, const struct archive_name *name)
 {
 	char text[ERROR_TEXT_MAX];
@@ -222,13 +235,17 @@ static int finish_file(struct archive_series *files, int fd, const struct sideca
 	if (result)
 		return result;
 	files->finished_sequence = files->name.sequence;
+	/* On a full disk, gives up reserved blocks until the sidecar fits. */
 	while (!retention_retry_sidecars(archive->retention) &&
 	       reserve_release(&archive->volume->reserve))
 		;
 	return 0;
 }
 
-/* A live file with no packets is not kept: an idle output would fill its directory with them. */
+/*
+ * A live file with no packets is removed, or a quiet output would fill its directory with them.
+ * What was lost meanwhile is carried over to the next file's sidecar.
+ */
 static int archive_close(struct series *series, int fd, struct closed_file *file)
 {
 	struct archive_series *files = files_of(series);
@@ -276,6 +293,7 @@ static uint64_t archive_budget_bytes(struct series *series)
 				     : budget;
 }
 
+/* Tells the floor what this sink has written since the last time, and asks it for more room. */
 static int keep_floor_for(struct archive_series *files, uint64_t bytes, struct error *err)
 {
 	uint64_t written_bytes = MAX(counter_read(&files->sink->bytes), files->told_bytes);
@@ -320,7 +338,7 @@ static void archive_tick(struct series *series)
 	keep_floor_for(files, 0, &err);
 }
 
-/* No later file will carry the last losses, so the last one that was kept takes them. */
+/* No later file will carry the last losses, so they are added to the sidecar of the last one. */
 static void add_last_loss(struct archive_series *files, uint64_t lost,
 			  const struct loss_detail *detail)
 {
@@ -360,7 +378,10 @@ static void archive_series_free(struct series *series)
 	free(files);
 }
 
-/* A replay takes on no earlier file, and so removes none. */
+/*
+ * Finds where the sequence goes on, and adopts the files of earlier runs. A replay adopts none, and
+ * so removes none.
+ */
 static int scan(struct archive *archive, struct error *err)
 {
 	const char *prefix = retention_prefix(archive->retention);
@@ -384,7 +405,7 @@ static int scan(struct archive *archive, struct error *err)
 	return 0;
 }
 
-/* The hook of a file that is still unfinished follows its recovery. */
+/* A file that is still unfinished gets its hook later, from recovery. */
 static bool is_finished_capture(const void *context, const char *path)
 {
 	const struct retention *retention = context;
@@ -455,10 +476,7 @@ struct sink *archive_sink_new(struct archive *archive, int queue,
 	};
 	files->recovery = (struct recovery){ .volume = archive->volume,
 					     .retention = archive->retention,
-					     .format = config->format,
-					     .notifier = archive->notifier,
-					     .closed = config->closed,
-					     .context = config->context,
+					     .config = *config,
 					     .tried = !files->is_first };
 	archive->hook = config->hook;
 	archive->replay = config->replay;

@@ -13,7 +13,7 @@ struct archive;
 
 /*
  * Makes the directory and checks that files can be made there, but changes nothing in it. Takes a
- * reference to the store.
+ * reference to the volume.
  */
 struct archive *archive_new(struct volume *volume, const char *name,
 			    const struct retention_policy *policy, const struct notifier *notifier,

@@ -43,7 +43,7 @@ static int append_hole(int fd, int capture_fd, struct hole hole)
 	return result;
 }
 
-/* The first lines, which are zeros if there is no such file. */
+/* Reads the first lines as a string, which is empty if there is no such file. */
 static void read_start(const char *path, char start[2 * LINE_BYTES])
 {
 	int fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
@@ -54,7 +54,10 @@ static void read_start(const char *path, char start[2 * LINE_BYTES])
 		close(fd);
 }
 
-/* An interrupted attempt at the same holes is written over. Anything else stays in front. */
+/*
+ * False if the file holds only an interrupted attempt at these same holes, which may be
+ * overwritten.
+ */
 static bool holds_other_holes(const char *path, const struct salvage *found)
 {
 	struct hole first = found->holes[0];

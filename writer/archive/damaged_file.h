@@ -1,4 +1,7 @@
-/* The file that keeps what recovery did not understand of a capture. See docs/outputs.md. */
+/*
+ * NAME.damaged keeps the bytes of a capture that recovery could not read, so that nothing is
+ * destroyed. docs/outputs.md gives its format. For the recovery thread.
+ */
 #ifndef RCAP_WRITER_ARCHIVE_DAMAGED_FILE_H
 #define RCAP_WRITER_ARCHIVE_DAMAGED_FILE_H
 

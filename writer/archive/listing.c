@@ -1,3 +1,8 @@
+/*
+ * A name alone does not make a file rcap's, since somebody may have copied it there. A finished
+ * capture is rcap's if it has a sidecar. A .part file is if nobody holds its lock and it begins
+ * like a capture. Any other file is counted, and never removed.
+ */
 #include "writer/archive/listing.h"
 
 #include <dirent.h>
@@ -45,7 +50,7 @@ static bool parse_copy(const char *entry, const char *output, struct found_name 
 	return false;
 }
 
-/* Whether rcap or a hook made a .zst shows in the name of its sidecar. */
+/* A .zst may be rcap's own or a hook's copy. It is a copy if the sidecar's name has no .zst. */
 static bool parse_entry(const char *prefix, const char *entry, struct found_name *found)
 {
 	const char *output = basename(prefix);
@@ -133,7 +138,10 @@ static int add_file(const char *prefix, const struct found_name *found, bool has
 	return 0;
 }
 
-/* A capture that a hook has replaced with a compressed copy is found by its sidecar. */
+/*
+ * For a sidecar, an index or a temporary copy. It is removed if its capture is gone, unless a hook
+ * has replaced the capture with a compressed copy, which is found by way of the sidecar.
+ */
 static int list_companion(const char *prefix, const struct found_name *found, bool has_hook,
 			  struct listing *listing)
 {
@@ -168,7 +176,10 @@ static int list_file(const char *prefix, const struct found_name *found, bool ha
 	return 0;
 }
 
-/* An orphaned index goes before its sidecar counts it. */
+/*
+ * By sequence. Within one name an index comes before the sidecar, so that an orphaned index is
+ * removed before the sidecar's file is measured.
+ */
 static int compare_found_names(const void *left, const void *right)
 {
 	const struct found_name *a = left, *b = right;
@@ -180,8 +191,10 @@ static int compare_found_names(const void *left, const void *right)
 	return (int)b->role - (int)a->role;
 }
 
-/* The output's names in order of sequence, which a clock set back makes other than that of the
- * names. */
+/*
+ * Lists the output's names by sequence, which differs from alphabetical order after a clock was set
+ * back. Returns their number, or -errno.
+ */
 static int find_names(const char *prefix, struct found_name **names)
 {
 	struct dirent **entries;

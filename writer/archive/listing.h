@@ -10,7 +10,7 @@
 struct listing {
 	struct archived_files files; /* by sequence; the caller frees each */
 	struct archive_name newest;  /* of any file with one of rcap's names */
-	unsigned unknown_files;	     /* files with such a name that rcap cannot vouch for */
+	unsigned unknown_files;	     /* files with such a name that are not known to be rcap's */
 };
 
 /*
@@ -21,8 +21,7 @@ int archive_list(const char *prefix, bool adopting, bool has_hook, struct listin
 
 enum entry_kind {
 	ENTRY_FOREIGN,
-	ENTRY_UNBUDGETED, /* named like a capture, compressed or not, but retention leaves it alone
-			   */
+	ENTRY_UNBUDGETED, /* named like a capture, but retention leaves it alone */
 	ENTRY_BUDGETED,
 };
 

@@ -1,3 +1,8 @@
+/*
+ * format/pcap/salvage.h finds the file's intact records, and the holes between them that a power
+ * cut can leave. If all the damage is at the end, the file is cut there. Otherwise the intact
+ * records are copied to NAME.mending, which is synced and then renamed over the original.
+ */
 #include "writer/archive/mend.h"
 
 #include <errno.h>
@@ -42,7 +47,10 @@ static int add(struct copy *copy, const void *item, size_t bytes)
 	return result;
 }
 
-/* Makes up for what a hole took, from the output's interfaces as they are now. */
+/*
+ * Writes the header and the interface blocks that a hole destroyed, from the output's present
+ * links.
+ */
 static int describe(struct copy *copy, unsigned interfaces)
 {
 	const struct file_format *format = &copy->format;
@@ -118,7 +126,7 @@ static int write_copy(int fd, const struct mending *mending, struct salvage_hint
 	return result;
 }
 
-/* So that the file keeps its age. */
+/* Restores the file's times, so that retention still knows its age, and syncs it. */
 static int seal(int fd, const struct stat *original)
 {
 	futimens(fd, (struct timespec[]){ original->st_atim, original->st_mtim });
@@ -140,7 +148,7 @@ static int mend_by_copy(struct mending *mending, const struct salvage *found,
 	struct guard_cause undo = { FILE_CAPTURE, "the original is still there", NULL };
 	int fd, result;
 
-	/* The space of a copy that a kill left is not free yet. */
+	/* If an old copy was just removed, its space is not in free_bytes, so the copy is tried. */
 	if (guard_remove(mending->copy_path, undo, NULL) &&
 	    (uint64_t)original->st_size > mending->free_bytes)
 		return -ENOSPC;
@@ -175,7 +183,7 @@ static bool is_all_zeros(int fd, struct hole hole)
 	return true;
 }
 
-/* It needs no room for a torn packet or for zeros, so those are mended on a full disk too. */
+/* Cutting off a torn packet or zeros needs no space, so it works on a full disk too. */
 static int mend_by_cut(const struct mending *mending, const struct salvage *found,
 		       const struct stat *original)
 {

@@ -11,7 +11,7 @@
 #include "writer/file/capture_file.h"
 
 struct mending {
-	int fd; /* from guard_open(); replaced by the copy's, if it takes one */
+	int fd; /* from guard_open(); replaced by the copy's, if one is made */
 	const char *path;
 	const char *damaged_path, *copy_path;
 	struct salvage_hint hint;

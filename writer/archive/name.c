@@ -30,6 +30,7 @@ const char *archive_name_format(char path[PATH_MAX], const char *prefix,
 	return path;
 }
 
+/* It parses loosely, and then accepts the name only if formatting gives the same text again. */
 bool archive_name_parse(const char *text, const char *prefix, struct archive_name *name,
 			enum archive_role *role)
 {

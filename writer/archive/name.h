@@ -1,4 +1,7 @@
-/* The names in an output's directory: NAME-20260102T030405Z-00000001[-q2].pcap[ng][.zst]. */
+/*
+ * The names in an output's directory: NAME-20260102T030405Z-00000001[-q2].pcap[ng][.zst]. Any
+ * thread may call.
+ */
 #ifndef RCAP_WRITER_ARCHIVE_NAME_H
 #define RCAP_WRITER_ARCHIVE_NAME_H
 

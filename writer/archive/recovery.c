@@ -23,10 +23,10 @@ static void announce(const struct recovery *recovery, const struct archive_name 
 		.last_ns = sidecar->last_ns,
 	};
 
-	notify(recovery->notifier, "recovered %s: %" PRIu64 " packet%s", path, sidecar->packets,
-	       plural(sidecar->packets));
-	if (recovery->closed)
-		recovery->closed(recovery->context, &closed);
+	notify(recovery->config.notifier, "recovered %s: %" PRIu64 " packet%s", path,
+	       sidecar->packets, plural(sidecar->packets));
+	if (recovery->config.closed)
+		recovery->config.closed(recovery->config.context, &closed);
 }
 
 static void tell_of_holes(const struct recovery *recovery, const struct archive_name *name,
@@ -36,18 +36,18 @@ static void tell_of_holes(const struct recovery *recovery, const struct archive_
 
 	retention_path(recovery->retention, name, ROLE_CAPTURE, path);
 	if (mended->kept_holes)
-		notify(recovery->notifier,
+		notify(recovery->config.notifier,
 		       "%s had %" PRIu64 " hole%s, so packets are missing; the %" PRIu64
 		       " bytes that could not be read are in %s",
 		       path, mended->sidecar.holes, plural(mended->sidecar.holes),
 		       mended->sidecar.damaged_bytes,
 		       retention_path(recovery->retention, name, ROLE_DAMAGED, damaged));
 	else if (mended->sidecar.holes)
-		notify(recovery->notifier,
+		notify(recovery->config.notifier,
 		       "%s ended in a hole of %" PRIu64 " zeros, so packets are missing", path,
 		       mended->sidecar.damaged_bytes);
 	if (mended->new_header)
-		notify(recovery->notifier,
+		notify(recovery->config.notifier,
 		       "%s had lost its header; the new one has the output's present link type",
 		       path);
 }
@@ -63,7 +63,7 @@ static void renew_index(const struct recovery *recovery, const struct archive_na
 
 	if ((guard_remove(retention_path(recovery->retention, name, ROLE_INDEX, path), cause,
 			  NULL) &&
-	     !recovery->format.index) ||
+	     !recovery->config.format.index) ||
 	    !(links = calloc(1, sizeof(*links))))
 		return;
 	if (!reader_open(&reader, retention_path(recovery->retention, name, ROLE_PART, path),
@@ -91,7 +91,7 @@ static int finish_file(const struct recovery *recovery, const struct archive_nam
 	return result;
 }
 
-/* A budget removed the capture meanwhile, and could not know of what was made since. */
+/* Retention removed the capture during its recovery, and so missed the files made since then. */
 static void remove_leftovers(const struct recovery *recovery, const struct archive_name *name)
 {
 	static const enum archive_role roles[] = { ROLE_DAMAGED, ROLE_INDEX };
@@ -115,12 +115,13 @@ static int recover_file(const struct recovery *recovery, const struct archive_na
 		.copy_path = retention_path(recovery->retention, name, ROLE_MENDING, copy),
 		.hint = { .compressed = name->compressed,
 			  .encoding = encoding_for(
-				  name->pcapng, encoding_tick_ns(recovery->format.encoding) == 1),
+				  name->pcapng,
+				  encoding_tick_ns(recovery->config.format.encoding) == 1),
 			  /* The first packets may have been waiting when the file was opened. */
 			  .start_ns = (name->start_s - MIN(name->start_s, 1)) * NS_PER_S },
-		.links = recovery->format.links,
+		.links = recovery->config.format.links,
 		.free_bytes = volume_free_bytes(recovery->volume),
-		.notifier = recovery->notifier,
+		.notifier = recovery->config.notifier,
 		.stop = recovery->stop,
 	};
 	struct mended mended;
@@ -169,7 +170,8 @@ static void *recover_all(void *argument)
 		if (!result || result == -ENOENT) /* a budget may have removed it */
 			continue;
 		fail(&err, -result, NULL, "cannot recover %s", path);
-		notify(recovery->notifier, "%s; nothing is removed, and the next start tries again",
+		notify(recovery->config.notifier,
+		       "%s; nothing is removed, and the next start tries again",
 		       error_text(&err, text));
 	}
 	pthread_mutex_unlock(&recovery->volume->recovery);

@@ -1,4 +1,8 @@
-/* Finishes the .part files that an earlier run left on a shelf, on a thread of its own. */
+/*
+ * Finishes the .part files that an earlier run left in an archive: mends each (mend.h), indexes it
+ * and gives it a sidecar. That reads whole files, so it has a thread of its own, which the writer's
+ * thread starts and waits for.
+ */
 #ifndef RCAP_WRITER_ARCHIVE_RECOVERY_H
 #define RCAP_WRITER_ARCHIVE_RECOVERY_H
 
@@ -10,11 +14,9 @@
 struct recovery {
 	struct volume *volume;
 	struct retention *retention;
-	uint64_t last_sequence;	   /* later files are this run's */
-	struct file_format format; /* the output's, for a file that has lost its header */
-	const struct notifier *notifier;
-	void (*closed)(void *context, const struct closed_file *file); /* may be NULL */
-	void *context;
+	uint64_t last_sequence; /* later files are this run's */
+	/* The sink's, for its format, its notifier and closed(). */
+	struct file_sink_config config;
 	const atomic_bool *stop;
 
 	bool tried, running;

@@ -3,7 +3,6 @@
 #include <dirent.h>
 #include <errno.h>
 #include <stdio.h>
-#include <string.h>
 
 #include "writer/archive/name.h"
 #include "writer/archive/sidecar.h"

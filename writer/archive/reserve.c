@@ -35,7 +35,7 @@ static int open_nameless(const char *directory)
 
 	snprintf(path, sizeof(path), "%s/.reserve", directory);
 	fd = guard_open(path, FILE_SIDECAR, GUARD_NEW, 0600, NULL);
-	/* Also the empty one that a kill at this very place would leave. */
+	/* Even if the open failed: a kill between these two calls leaves the name behind. */
 	guard_remove(path, cause, NULL);
 	return fd;
 }

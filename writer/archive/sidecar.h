@@ -1,4 +1,8 @@
-/* The small JSON file beside a finished capture that says what it holds. See docs/outputs.md. */
+/*
+ * The sidecar is the small JSON file beside a finished capture that says what it holds and what was
+ * lost. It also marks the capture as rcap's own. docs/outputs.md gives its format. Any thread may
+ * call.
+ */
 #ifndef RCAP_WRITER_ARCHIVE_SIDECAR_H
 #define RCAP_WRITER_ARCHIVE_SIDECAR_H
 

@@ -1,3 +1,8 @@
+/*
+ * A round walks the volume's directory and each directory in it. The writers do that in their
+ * ticks, a few entries at a time, with both directories held open in between. Readers see only the
+ * result of the last whole round.
+ */
 #include "writer/archive/survey.h"
 
 #include <dirent.h>
@@ -90,7 +95,10 @@ static void enter(struct volume_survey *survey, const char *name)
 	survey->inner = opendir(path);
 }
 
-/* Beside the outputs' directories may be anybody's, and there only rcap's names count. */
+/*
+ * In an output's directory, any file outside the budget counts. Another directory may be anybody's,
+ * so there only files with rcap's names do.
+ */
 static void look_at(struct volume_survey *survey, const char *name)
 {
 	enum entry_kind kind =
@@ -105,7 +113,7 @@ static void look_at(struct volume_survey *survey, const char *name)
 	survey->current.bytes += (uint64_t)status.st_size;
 }
 
-/* A hook's temporary file is gone by the next round. */
+/* Warns once. With a hook it waits for a second round, by which a temporary file is gone. */
 static void tell(const struct volume_survey *survey, const struct notifier *notifier)
 {
 	const struct survey_finding *finding = &survey->current;

@@ -1,4 +1,8 @@
-/* The directory of a rules file: what the archives in it share. Any thread may call. */
+/*
+ * A volume is the `directory` of a rules file, or one of its stripes. It holds what the archives in
+ * it share: the lock against a second rcap, the floor of free space, the reserve and the survey.
+ * Each archive holds a reference. Any thread may call.
+ */
 #ifndef RCAP_WRITER_ARCHIVE_VOLUME_H
 #define RCAP_WRITER_ARCHIVE_VOLUME_H
 
@@ -12,7 +16,7 @@ struct volume {
 	dev_t device;
 	ino_t inode;
 	_Atomic unsigned references, member_count;
-	pthread_mutex_t recovery; /* it reads whole files, so the archives take turns */
+	pthread_mutex_t recovery; /* the archives take turns at reading whole files */
 	struct floor floor;
 	struct volume_survey *survey;
 	struct reserve reserve;

@@ -1,3 +1,18 @@
+/*
+ * A file's progress is four marks, each at the end of a record:
+ *
+ *  taken      all that was handed to the disk layer
+ *  whole      the last that is known to be in the file; its packets count as written
+ *  in_flight  where the writeback that is under way ends
+ *  confirmed  the last that the device is known to have taken
+ *
+ * When a write fails, the file is cut back to `whole`, and the packets after it count as lost. The
+ * page cache reports a device's errors only later, so when a writeback fails, `whole` and the count
+ * of written packets first go back to `confirmed`.
+ *
+ * A compressed file that is indexed or archived is a series of independent zstd frames. Each is
+ * padded to a multiple of FRAME_ALIGNMENT, so that a reader can start at any of them.
+ */
 #include "writer/file/capture_file.h"
 
 #include <errno.h>
@@ -36,6 +51,7 @@ static struct file_mark mark_after(struct file_mark mark, const struct span *spa
 				   .newest_ns = MAX(mark.newest_ns, span->newest_ns) };
 }
 
+/* Counts the packets before the mark as written, if the file has reached it. */
 static void reach_mark(struct capture_file *file, struct file_mark mark)
 {
 	if (file->disk.stored < mark.bytes)
@@ -58,6 +74,7 @@ static int end_frame(struct capture_file *file)
 	return result;
 }
 
+/* Whether the page cache may hold bytes that the device has not yet taken. */
 static bool awaits_device(const struct capture_file *file)
 {
 	return file->disk.cached || file->in_flight.bytes > file->confirmed.bytes;
@@ -108,7 +125,7 @@ static int settle(struct capture_file *file, int result)
 
 /*
  * A direct write goes to the device at once, and takes the file's size with it. If earlier bytes
- * were still in the page cache, a power cut would leave zeros in their place.
+ * were still in the page cache, a power cut would leave zeros where they belong.
  */
 static int keep_order(struct capture_file *file, const struct span *span)
 {
@@ -163,6 +180,7 @@ int capture_file_write(struct capture_file *file, struct span span)
 	file->taken = mark_after(before, &span);
 	file->taken.checksum = file->compressor ? compressor_checksum(file->compressor) : 0;
 	reach_mark(file, before);
+	/* A write that failed halfway may have left some whole records, which are kept. */
 	if (result && !file->compressor && span.packets && file->disk.stored > before.bytes) {
 		struct span_limit limit = { UINT64_MAX, file->disk.stored - before.bytes,
 					    TIME_NEVER };
@@ -206,7 +224,9 @@ int capture_file_confirm(struct capture_file *file, uint64_t now_ns)
 	return settle(file, judge_writeback(file, result));
 }
 
-/* An extract with no packet has no header yet, and one of pcapng ends with its inputs' statistics.
+/*
+ * Ends a file made from -r. With no packet it has no header yet, and a pcapng file ends with the
+ * statistics of its inputs.
  */
 static int end_extract(struct capture_file *file)
 {
@@ -226,7 +246,9 @@ static int end_extract(struct capture_file *file)
 	return result;
 }
 
-/* Only now is it known that no packet is longer than the inputs said. An index samples the header.
+/*
+ * Only at the end is it known that no packet was longer than the inputs' snap length, which the
+ * header can then state. An indexed file stays as it is, since the index samples its header.
  */
 static int lower_snaplen(struct capture_file *file)
 {
@@ -254,6 +276,7 @@ int capture_file_finish(struct capture_file *file)
 	return settle(file, result ? result : confirm_all(file));
 }
 
+/* The bytes from here to the first aligned offset at which this frame may end. */
 static uint64_t frame_gap(const struct capture_file *file)
 {
 	uint64_t least =

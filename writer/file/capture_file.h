@@ -18,7 +18,7 @@
 struct file_format {
 	enum encoding encoding;
 	bool compress;
-	bool index;  /* each file gets a sidecar */
+	bool index;  /* each file gets an index */
 	bool framed; /* compressed in independent frames, as an indexed file always is */
 	uint32_t snaplen;
 	const struct link_table *links;
@@ -26,7 +26,7 @@ struct file_format {
 	struct extract *extract; /* with -r; else NULL */
 };
 
-/* A place in the file at which a record ends. */
+/* A point in the file at which a record ends. */
 struct file_mark {
 	uint64_t bytes, packets;
 	uint64_t newest_ns; /* of the packets before it */
@@ -64,12 +64,12 @@ int capture_file_write(struct capture_file *file, struct span span);
 /* Writes a block that holds no packet. */
 int capture_file_write_block(struct capture_file *file, void *block, size_t bytes);
 int capture_file_flush(struct capture_file *file);
-/* Call it often. At its own pace, it makes sure that the device took what the page cache did. */
+/* Call it often. It checks in the background that the device took what the page cache did. */
 int capture_file_confirm(struct capture_file *file, uint64_t now_ns);
 /* The last write: it completes the file, flushes it and waits for the device. */
 int capture_file_finish(struct capture_file *file);
 
-/* How much input is sure to fit before the place where the frame should end. */
+/* How much input is sure to fit before the offset where the frame should end. */
 size_t capture_file_frame_room(const struct capture_file *file);
 /* The bytes that it takes to end the frame, if that is due; or 0. */
 size_t capture_file_padding(const struct capture_file *file);

@@ -1,3 +1,12 @@
+/*
+ * O_DIRECT needs the address, the offset and the length to be multiples of a block (open(2)), and
+ * records end anywhere. So a direct write stops at its last whole block, and the rest is kept in
+ * `last_block`. The next direct write copies it into the headroom in front of its span, and starts
+ * from there. disk_flush() or a small write sends it through the page cache instead.
+ *
+ * That is why `size`, the bytes accepted, can be ahead of `stored`, the bytes in the file. One
+ * descriptor serves both ways, with O_DIRECT switched by fcntl().
+ */
 #include "writer/file/disk.h"
 
 #include <errno.h>
@@ -55,7 +64,7 @@ static void note_stored(struct disk *disk, uint64_t stored)
 	disk->stored = stored;
 }
 
-/* The data belongs at `stored`. */
+/* Writes through the page cache, or to a pipe, at offset `stored`. */
 static int write_buffered(struct disk *disk, const uint8_t *data, size_t bytes)
 {
 	int result = set_direct(disk, false);
@@ -100,7 +109,7 @@ int disk_amend(struct disk *disk, uint64_t offset, const void *data, size_t byte
 	return pwrite(disk->fd, data, bytes, (off_t)offset) < 0 ? -errno : 0;
 }
 
-/* Accepts bytes that are stored up to their last whole block at least. */
+/* Counts bytes as accepted, and keeps their last partial block to lead the next direct write. */
 static void accept_bytes(struct disk *disk, const uint8_t *data, size_t bytes)
 {
 	size_t keep;
@@ -200,7 +209,10 @@ int disk_write_ahead(struct disk *disk, const struct span *span, size_t ahead_by
 	return result;
 }
 
-/* Where the call itself is refused, as a sandbox may, nothing is known against the data. */
+/*
+ * A length of 0 means to the end (sync_file_range(2)). If the call itself is refused, as in a
+ * sandbox, that says nothing about the data, and is no error.
+ */
 static int sync_range(const struct disk *disk, uint64_t bytes, unsigned flags)
 {
 	if (!sync_file_range(disk->fd, (off_t)disk->origin, (off_t)bytes, flags))

@@ -44,7 +44,7 @@ int disk_write_back(struct disk *disk);
 /* After a failure: drops everything past a size of at most `stored`, where the target allows. */
 int disk_cut(struct disk *disk, uint64_t size);
 
-/* What the result of a write means for a sink. */
+/* Turns 0 or -errno from a write into a sink's state. With SINK_FAILED, err is filled in. */
 enum sink_state disk_judge(int result, const char *name, struct error *err);
 
 bool disk_may_go_direct(const struct disk *disk, const struct span *span);

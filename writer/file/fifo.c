@@ -39,7 +39,7 @@ static int find_group(const char *name, gid_t *gid, struct error *err)
 	return 0;
 }
 
-/* An owner needs no membership and no capability for this, as it would for chown(). */
+/* The owner may set an ACL for any group, while chown() needs membership or a capability. */
 static int grant_by_acl(const char *path, gid_t gid)
 {
 	const uint32_t none = (uint32_t)ACL_UNDEFINED_ID;
@@ -56,7 +56,9 @@ static int grant_by_acl(const char *path, gid_t gid)
 	return setxattr(path, ACL_NAME, &acl, sizeof(acl), 0);
 }
 
-/* `fd` is an O_PATH descriptor, which fchmod() and fsetxattr() refuse. Returns 0, or -1 with errno.
+/*
+ * Lets the group read the FIFO. `fd` is an O_PATH descriptor, which fchmod() and fsetxattr()
+ * refuse, so they go through /proc. Returns 0, or -1 with errno.
  */
 static int grant(int fd, const struct stat *status, gid_t gid)
 {
@@ -97,6 +99,7 @@ static bool lets_search(const char *directory, gid_t gid)
 	       acl_lets_search(directory, gid);
 }
 
+/* Fails if a directory above the FIFO would keep the group out. */
 static int check_way(const char *path, const char *group, gid_t gid, struct error *err)
 {
 	char directory[PATH_MAX], *slash;

@@ -1,4 +1,4 @@
-/* A FIFO's place in the file system: who makes it, and who may read it. */
+/* Creates a FIFO in the file system, and sets who may read it. Any thread may call. */
 #ifndef RCAP_WRITER_FILE_FIFO_H
 #define RCAP_WRITER_FILE_FIFO_H
 

@@ -1,3 +1,8 @@
+/*
+ * A FIFO with no reader cannot be opened for writing without blocking (fifo(7)), so the sink tries
+ * a non-blocking open() at every write and tick. The backlog remembers where each packet in the
+ * pipe ends. Comparing that with the pipe's unread bytes tells which packets the reader really got.
+ */
 #include "writer/file/fifo_sink.h"
 
 #include <errno.h>
@@ -130,7 +135,10 @@ static enum sink_state fifo_tick(struct sink *sink, uint64_t complete_ns, struct
 	return SINK_OPEN;
 }
 
-/* Takes the unread bytes back, and counts them as they are read: that is this sink's progress. */
+/*
+ * Waits for the reader to empty the pipe. Unread bytes are subtracted from `bytes` and added back
+ * as they are read, so that a slow reader shows as progress and is not given up on.
+ */
 static void await_reader(struct fifo_sink *fifo)
 {
 	uint64_t taken_back = 0;

@@ -1,3 +1,13 @@
+/*
+ * The sink decides when a file ends. Its series (series.h) names, creates and closes the files, and
+ * capture_file.h writes them. There are three series: names.h for -w, kept_series.h around that for
+ * --keep, and an archive's.
+ *
+ * files_write() cuts a span into parts, each ending where the file must: at the end of a period, at
+ * the rotation size, at the end of a zstd frame, or where the size limit of the capture runs out.
+ * The series is asked for room before each part is written, so that old files go before a limit is
+ * passed. files_tick() does what depends on time alone, so that a quiet output rotates too.
+ */
 #include "writer/file/file_sink.h"
 
 #include <errno.h>
@@ -14,7 +24,7 @@
 
 /* A direct write leaves a partial block over. It is stored once no other write has come for it. */
 #define FLUSH_AFTER_NS (150 * NS_PER_MS)
-/* For a sink that retries: its wait after a failure, and how long after the last it has resumed. */
+/* With `retries`: the pause after a failure, and how long without one counts as resumed. */
 #define RETRY_AFTER_NS (250 * NS_PER_MS)
 #define RESUMED_AFTER_NS NS_PER_S
 
@@ -30,7 +40,7 @@ struct file_sink {
 	uint64_t first_ns;	      /* of the open file's first packet */
 	uint64_t overhead_bytes;      /* the most that it holds besides packets */
 	uint64_t granted_bytes;	      /* what it has taken from `bytes_left` */
-	uint64_t failed_ns, retry_ns; /* 0 unless it is enduring a failure */
+	uint64_t failed_ns, retry_ns; /* 0 unless a failure has paused it */
 	uint64_t wrote_ns, checked_ns;
 	struct capture_file file;
 };
@@ -51,6 +61,7 @@ static enum sink_state judge(struct file_sink *files, int result, struct error *
 	return state;
 }
 
+/* Writes to an unlinked file succeed, so without this its packets would count as written. */
 static enum sink_state check_not_deleted(struct file_sink *files, struct error *err)
 {
 	if (files->broken || !disk_was_deleted(&files->file.disk))
@@ -123,6 +134,7 @@ static enum sink_state close_file(struct file_sink *files, struct error *err)
 	return state;
 }
 
+/* Tells the series the most that the file and its index can take up after the next write. */
 static enum sink_state make_room(struct file_sink *files, uint64_t more_bytes,
 				 const struct span *part, struct error *err)
 {
@@ -269,7 +281,8 @@ static enum sink_state write_part(struct file_sink *files, struct span *span, st
 	return first_bytes > limit.bytes ? SINK_COMPLETE : SINK_OPEN;
 }
 
-/* Turns a failure into a pause, if the sink retries. A file that took packets earns no wait. */
+/* Turns a failure into a pause, if the sink retries. After a file that took packets, there is none.
+ */
 static enum sink_state pause_on_failure(struct file_sink *files, enum sink_state state,
 					struct error *err)
 {
@@ -314,6 +327,7 @@ static enum sink_state files_write(struct sink *sink, struct span *span, struct 
 	return pause_on_failure(files, state, err);
 }
 
+/* Rotates a live file at the end of its period, even if no packet comes. */
 static enum sink_state follow_clock(struct file_sink *files, uint64_t complete_ns,
 				    struct error *err)
 {
@@ -323,6 +337,7 @@ static enum sink_state follow_clock(struct file_sink *files, uint64_t complete_n
 	return rotate(files, complete_ns, err);
 }
 
+/* Rotates when asked to, but not away from a file that has no packets. */
 static enum sink_state follow_request(struct file_sink *files, uint64_t complete_ns,
 				      struct error *err)
 {
@@ -343,6 +358,7 @@ static enum sink_state follow_request(struct file_sink *files, uint64_t complete
 	return state;
 }
 
+/* Flushes a quiet file, checks its writeback, and notices if it was deleted or its reader left. */
 static enum sink_state tend_file(struct file_sink *files, struct error *err)
 {
 	enum sink_state state;
@@ -488,7 +504,7 @@ struct retention *file_sink_retention(struct sink *sink)
 	return files_of(sink)->series->retention;
 }
 
-/* tcpdump overwrites such a name, and its users count on that to bound the files. */
+/* tcpdump overwrites a name that comes again, and its users count on that to limit the files. */
 static void warn_if_name_repeats(const struct file_sink_config *config)
 {
 	const struct rotation *rotation = &config->rotation;

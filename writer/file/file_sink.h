@@ -1,4 +1,7 @@
-/* The sink that writes capture files: one, or a series that rotates by size and by time. */
+/*
+ * The sink that writes capture files: one, or a series that rotates by size and by time. Its writer
+ * owns it (writer/sink.h).
+ */
 #ifndef RCAP_WRITER_FILE_FILE_SINK_H
 #define RCAP_WRITER_FILE_FILE_SINK_H
 
@@ -27,10 +30,10 @@ struct file_sink_config {
 	struct retention_policy policy; /* for the series of `path`; it implies rotation */
 	_Atomic uint64_t *bytes_left;	/* a budget for all files, which sinks may share; or NULL */
 	bool replay;			/* periods follow the packets' stamps, not the clock */
-	bool eager;			/* store every span at once */
+	bool eager;			/* flush after every span */
 	bool lean;	/* it is one of many, so memory counts for more than compression */
 	bool retries;	/* after a failure: say so, count the loss, and try a new file */
-	bool secondary; /* it leaves to the first sink of its output what each would say */
+	bool secondary; /* not its output's first sink, so it repeats no warning */
 	const struct notifier *notifier;
 	const struct hook_queue *hook; /* if `closed` submits each file to a hook; or NULL */
 	/* Called on the writer's thread for every regular file; must not block. May be NULL. */
@@ -41,7 +44,7 @@ struct file_sink_config {
 /* Opens the first file. The path is copied; every other pointer must outlive the sink. */
 struct sink *file_sink_open(const struct file_sink_config *config, struct error *err);
 /*
- * With files from a series in place of the path. It takes the series over, always, and opens
+ * With files from a series instead of the path. It takes the series over even on failure, and opens
  * nothing before its start().
  */
 struct sink *file_sink_new(const struct file_sink_config *config, struct series *series,

@@ -1,4 +1,4 @@
-/* Losses as JSON, so that a file's record and the accounts say them with the same keys. */
+/* Losses as JSON, so that sidecars and the statistics use the same keys. Any thread may call. */
 #ifndef RCAP_WRITER_FILE_LOSS_JSON_H
 #define RCAP_WRITER_FILE_LOSS_JSON_H
 

@@ -1,3 +1,8 @@
+/*
+ * The links' loss counters only ever grow. A report remembers what it last saw of each, and gives a
+ * file the increase. The control thread reads those counters, so a writer that closes a file first
+ * asks it for a fresh reading (writer/loss_refresh.h).
+ */
 #include "writer/file/loss_report.h"
 
 #include <errno.h>
@@ -38,6 +43,7 @@ size_t loss_report_bytes(const struct loss_report *report, const struct file_for
 	return report->link_count * frame_bytes_max(PCAPNG_STATISTICS_MAX);
 }
 
+/* Returns how much a total has grown since it was last reported, and notes it as reported. */
 static uint64_t take_increase(uint64_t *reported, uint64_t total)
 {
 	uint64_t before = *reported;
@@ -98,7 +104,11 @@ uint64_t loss_report_take(struct loss_report *report, const struct link_table *l
 	return lost;
 }
 
-/* False if the links' losses may be out of date. */
+/*
+ * Asks for fresh counts, and returns false if they did not come in time. Each wait moves
+ * `rested_ns` WAIT_SHARE times as far ahead, and the further ahead that is, the shorter the next
+ * wait may be.
+ */
 static bool refresh(struct loss_report *report, const struct link_table *links)
 {
 	uint64_t now_ns = clock_steady_ns(), waited_ns;

@@ -48,6 +48,7 @@ static bool field_may_hold(char field, char character)
 	return isdigit((unsigned char)character) || character == ' ';
 }
 
+/* Simulates a nondeterministic automaton, since a field may match any number of characters. */
 bool name_matches(const char *pattern, bool dated, bool numbered, const char *path)
 {
 	size_t length = strnlen(path, PATH_MAX);

@@ -1,3 +1,7 @@
+/*
+ * The series of -w, with tcpdump's names. The pattern goes through strftime() to give a stem, and a
+ * number follows the stem. A numbered series never overwrites a file; a ring and a single file do.
+ */
 #include "writer/file/names.h"
 
 #include <errno.h>
@@ -62,7 +66,7 @@ static bool expand(char text[PATH_MAX], const char *pattern, uint64_t time_ns, s
 	return localtime_r(&seconds, local) && format_time(text, pattern, local);
 }
 
-/* Either two periods in a row share a name, or the name holds no year. */
+/* A name repeats if two periods in a row share it, or if it holds no year. */
 bool name_repeats(const char *pattern, uint64_t period_ns)
 {
 	char names[3][PATH_MAX];
@@ -144,7 +148,10 @@ static bool is_taken(struct names *names, uint64_t number)
 	return set_path(names, number) && (!lstat(names->path, &status) || hook_holds_name(names));
 }
 
-/* A free number after a taken one. It leaps, since a name like %M comes round again and again. */
+/*
+ * Finds a free number that follows a taken one, by doubling and then halving its steps. A name such
+ * as %M comes round again and again, so trying one number at a time would get ever slower.
+ */
 static uint64_t free_number_after(struct names *names, uint64_t taken)
 {
 	uint64_t step = 1;

@@ -36,7 +36,7 @@ size_t names_count_files(const struct series *series);
 uint64_t names_last_number(const struct series *series);
 /* Numbers the next file after this one, if their names are otherwise the same. */
 void names_go_on_after(struct series *series, const char *path, uint64_t number);
-/* Submits the files whose hooks an earlier run did not see through. */
+/* Submits the files whose hooks an earlier run did not run to their end. */
 void names_resume_hooks(const struct series *series, const struct hook_queue *hook);
 
 /* Whether a dated pattern gives the same name to two periods. */

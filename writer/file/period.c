@@ -24,7 +24,7 @@ static uint64_t local_boundary_before(uint64_t time_ns, uint64_t length_ns)
 	return boundary_before(time_ns, -local_offset_ns(time_ns), length_ns);
 }
 
-/* The moment after early_ns, and at most late_ns, at which the clocks change; 0 if they do not. */
+/* Bisects for a change of the UTC offset after early_ns and by late_ns. 0 if there is none. */
 static uint64_t find_clock_change(uint64_t early_ns, uint64_t late_ns)
 {
 	int64_t offset_ns = local_offset_ns(early_ns);

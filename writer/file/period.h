@@ -2,7 +2,6 @@
 #ifndef RCAP_WRITER_FILE_PERIOD_H
 #define RCAP_WRITER_FILE_PERIOD_H
 
-#include <stdbool.h>
 #include <stdint.h>
 
 enum alignment {

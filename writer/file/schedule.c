@@ -35,7 +35,10 @@ uint64_t schedule_end_ns(const struct schedule *schedule)
 								: schedule->period.end_ns;
 }
 
-/* A step forward ends the period by itself. After one back, it would not end for that long. */
+/*
+ * A step forward ends the period by itself. After a step back, the period would last longer by the
+ * size of the step, so it is ended early.
+ */
 static bool clock_was_set_back(struct schedule *schedule)
 {
 	int64_t before_ns = schedule->clock_offset_ns;
@@ -49,7 +52,7 @@ bool schedule_follow_clock(struct schedule *schedule, uint64_t *complete_ns)
 {
 	if (!schedule->period.length_ns)
 		return false;
-	/* Workers that have ended promise all of the future, which is no time for a file. */
+	/* A worker that has ended has a watermark in the far future, where no file may begin. */
 	*complete_ns = MIN(*complete_ns, schedule_now_ns(schedule));
 	if (clock_was_set_back(schedule)) {
 		schedule->unsettled_until_ns = clock_steady_ns() + STEP_SETTLES_NS;

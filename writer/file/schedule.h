@@ -8,8 +8,9 @@
 struct schedule {
 	const struct link *link; /* whose clock stamps the packets; borrowed */
 	struct period period;
-	int64_t clock_offset_ns;
-	uint64_t unsettled_until_ns, requested_ns;
+	int64_t clock_offset_ns;     /* from the steady clock; a change means that it was set */
+	uint64_t unsettled_until_ns; /* after a step back, stamps end no period until then */
+	uint64_t requested_ns;	     /* when a request to rotate was first seen, or 0 */
 };
 
 void schedule_init(struct schedule *schedule, const struct link *link, uint64_t period_ns,

@@ -1,6 +1,6 @@
 #include "writer/file/span_index.h"
 
-/* Another core wrote the records, and each one's place is known only from the one before. */
+/* Another core wrote the records, and each one's offset is known only from the one before. */
 enum { PREFETCH_RECORDS = 8 };
 
 void span_index(struct index_builder *builder, const struct span *span, uint64_t offset,

@@ -1,4 +1,6 @@
-/* Feeds records that are on their way to a file to that file's index. */
+/*
+ * Adds the records that are on their way to a file to that file's index. For the writer's thread.
+ */
 #ifndef RCAP_WRITER_FILE_SPAN_INDEX_H
 #define RCAP_WRITER_FILE_SPAN_INDEX_H
 

@@ -44,7 +44,7 @@ static bool find(const struct archived_file *file, const char *suffix, struct st
 	return !lstat(path_with(file, suffix, path), status) && S_ISREG(status->st_mode);
 }
 
-/* With 0, whether it is a capture that has no packet. */
+/* Whether the first packet has this stamp. With 0, whether it is a capture with no packet. */
 static bool begins_at(const char *path, uint64_t first_ns)
 {
 	struct link_table *links = calloc(1, sizeof(*links));
@@ -151,7 +151,7 @@ int archived_file_finish(struct archived_file *file, int fd)
 
 	if (fdatasync(fd))
 		return -errno;
-	/* Before the sidecar, whose sync takes it along, and before the name says "finished". */
+	/* First, so that the sidecar's sync covers it, and no finished file is without it. */
 	if (file->has_hook)
 		hook_mark_set(file->path);
 	result = sidecar_write(path_with(file, archive_suffixes[ROLE_SIDECAR], path),

@@ -1,4 +1,7 @@
-/* One capture that rcap wrote and is no longer writing, with the files beside it. */
+/*
+ * One capture that rcap wrote and is no longer writing, with the files beside it: its sidecar, its
+ * index and a hook's compressed copy. A retention owns it, and uses it under its lock.
+ */
 #ifndef RCAP_WRITER_RETENTION_ARCHIVED_FILE_H
 #define RCAP_WRITER_RETENTION_ARCHIVED_FILE_H
 
@@ -18,9 +21,14 @@ struct archived_file {
 	int mark_fd;		    /* only after its removal, while its hook still runs */
 	uint64_t bytes, disk_bytes; /* with the files beside it; the latter is what removal frees */
 	uint64_t written_ns;
-	/* A series of -w keeps no record on the disk. A file is its own while its size is the
-	 * sidecar's, and so is its first packet or else its time is `written_ns`. */
-	enum { SIDECAR_UNREAD, SIDECAR_KNOWN, SIDECAR_UNWRITTEN, SIDECAR_NONE } sidecar_state;
+	enum {
+		SIDECAR_UNREAD, /* it is on the disk, and is read when first needed */
+		SIDECAR_KNOWN,
+		SIDECAR_UNWRITTEN, /* the disk had no room for it */
+		/* In a series of -w. The file is taken for rcap's while its size is as in
+		 * `sidecar`, and either its first stamp is too, or its time is `written_ns`. */
+		SIDECAR_NONE,
+	} sidecar_state;
 	struct sidecar sidecar;
 	char path[]; /* without .part */
 };
@@ -35,7 +43,7 @@ struct archived_file *archived_file_new(const char *path, bool has_hook);
  * ESTALE if its name is now another file's.
  */
 bool archived_file_measure(struct archived_file *file);
-/* Failing a sidecar, the times of its name and its last write. Zeros if it is empty. */
+/* Its first and last stamps, or zeros. With no sidecar, the times of its name and last write. */
 void archived_file_span(struct archived_file *file, uint64_t *first_ns, uint64_t *last_ns);
 /* Syncs it, writes its sidecar and renames it. Returns 0 or -errno. */
 int archived_file_finish(struct archived_file *file, int fd);

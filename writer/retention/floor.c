@@ -1,3 +1,11 @@
+/*
+ * The floor is the free space that `directory DIR free SIZE` keeps on a disk. Before each write, a
+ * member asks for room above it. If there is none, the oldest file of the member that holds most is
+ * removed, and so on, so that a busy output cannot wipe out a quiet one's history.
+ *
+ * Removing a file does not always raise the free space, or not at once. free_space.h follows that,
+ * and stops the removals before they empty the archives for nothing.
+ */
 #include "writer/retention/floor.h"
 
 #include <string.h>
@@ -91,7 +99,8 @@ enum floor_coverage floor_coverage_of(struct floor *floor, const char *directory
 	return coverage;
 }
 
-/* In a reload, a member with another floor is on its way out, and so is an older namesake. */
+/* In a reload, a member with another floor is on its way out, and so is an older one of its name.
+ */
 static bool will_share_floor(const struct floor *floor, const struct floor_member *member,
 			     const struct floor_member *other)
 {
@@ -194,7 +203,7 @@ static bool take_reading(struct demand *demand)
 	return true;
 }
 
-/* A slow file system is given time, and half of the floor. */
+/* While removed space has yet to show, writing may go on down to half of the floor. */
 static enum floor_verdict wait_for_space(const struct demand *demand)
 {
 	struct floor_disk *disk = demand->disk;
@@ -221,7 +230,7 @@ static void warn_of_held_space(const struct demand *demand)
 
 /*
  * Where the largest holder has only open files left, they are closed to be removed next. That is
- * worth a moment below the floor, since the alternative is another output's history.
+ * worth a short time below the floor, since the alternative is another output's history.
  */
 static enum floor_verdict free_up(struct floor *floor, struct demand *demand)
 {

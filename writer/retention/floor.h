@@ -28,7 +28,7 @@ struct floor_member {
 	bool spent;   /* it has no closed file left */
 };
 
-/* Past this many under one directory, they share the last place. */
+/* Past this many under one directory, the rest share the last entry. */
 enum { FLOOR_DISKS = 16 };
 
 struct floor_disk {
@@ -39,7 +39,7 @@ struct floor_disk {
 
 /* The fields are the module's. */
 struct floor {
-	pthread_mutex_t lock; /* taken before a shelf's */
+	pthread_mutex_t lock; /* taken before a retention's */
 	LIST_HEAD(, floor_member) members;
 	struct floor_disk disks[FLOOR_DISKS];
 };
@@ -51,7 +51,7 @@ void floor_leave(struct floor *floor, struct floor_member *member);
 
 enum floor_coverage { COVERAGE_UNKNOWN, COVERAGE_NONE, COVERAGE_PLAIN, COVERAGE_WITH_HOOK };
 
-/* Whether a member is in charge of this directory. COVERAGE_UNKNOWN while one is starting there. */
+/* Whether a member keeps this directory. COVERAGE_UNKNOWN while one is starting there. */
 enum floor_coverage floor_coverage_of(struct floor *floor, const char *directory);
 
 /*

@@ -1,3 +1,8 @@
+/*
+ * Only a few removals may be outstanding: made, but not yet seen in the free space. If the space
+ * does come, the file system was only slow, and twice as many are allowed from then on. If it does
+ * not, single files are removed as probes, at intervals that double.
+ */
 #include "writer/retention/free_space.h"
 
 #include "base/clock.h"
@@ -15,8 +20,9 @@ static uint64_t files_allowed(const struct free_space *space)
 }
 
 /*
- * Other programs' writes can hide a rise in the sum, and rcap's own can hide it in one step, so
- * either will do. Half is enough, since neither is exact.
+ * Whether the removals have shown, either in the total since the first of them or in the last step
+ * alone. Other programs' writes can hide the one, and rcap's own the other. Half the expected rise
+ * is enough, since neither is exact.
  */
 static bool has_shown(const struct free_space *space, uint64_t free_bytes)
 {

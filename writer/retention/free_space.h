@@ -12,8 +12,7 @@
 /* The fields are the module's. */
 struct free_space {
 	uint64_t seen_bytes;
-	/* The removals that have not shown yet, what was free before them, and rcap's writes since.
-	 */
+	/* Removals that have yet to show, what was free before them, and rcap's writes since. */
 	uint64_t files, removed_bytes, before_bytes, written_bytes, since_ns;
 	unsigned doublings; /* of how many such files are allowed */
 	unsigned probes;    /* one more file each, ever more rarely */

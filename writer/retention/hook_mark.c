@@ -72,7 +72,7 @@ int hook_mark_open(const char *capture)
 	return fd < 0 ? -errno : fd;
 }
 
-/* Not guard_open()'s lock, which would keep retention from the mark. */
+/* It is flock(), since the lock of guard_open() would keep retention from removing the mark. */
 bool hook_mark_try_lock(int fd)
 {
 	return !flock(fd, LOCK_EX | LOCK_NB) || errno != EWOULDBLOCK;

@@ -30,8 +30,7 @@ bool hook_mark_parse(const char *mark, char capture[PATH_MAX]);
 int hook_mark_open(const char *capture);
 /* Keeps the hook from starting until the descriptor is closed. False while it runs. */
 bool hook_mark_try_lock(int fd);
-/* Both, for the time of a run. Returns a descriptor, or -errno: -EWOULDBLOCK if the hook is
- * running. */
+/* Opens and locks it while the hook runs. A descriptor, or -errno: -EWOULDBLOCK if held. */
 int hook_mark_lock(const char *capture);
 /* Closes the descriptor. With `done` the mark goes, unless it is by now a later file's. */
 void hook_mark_unlock(int fd, const char *capture, bool done);

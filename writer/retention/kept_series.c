@@ -1,3 +1,9 @@
+/*
+ * It wraps the series of names.h, and adds a retention and a manifest. Files of -w have no sidecars
+ * and can have any name, so the manifest is the only proof that rcap wrote one. A file is listed
+ * when it is opened, at its first packet and when it is closed, so that it is known even after a
+ * kill.
+ */
 #include "writer/retention/kept_series.h"
 
 #include <errno.h>
@@ -115,7 +121,7 @@ static int kept_close(struct series *series, int fd, struct closed_file *closed)
 	struct archived_file *file;
 	int result;
 
-	if (fstat(fd, &status)) /* then nothing vouches for it */
+	if (fstat(fd, &status)) /* then it will not match its entry */
 		status = (struct stat){ 0 };
 	result = kept->names->ops->close(kept->names, fd, closed);
 	kept->latest.bytes = (uint64_t)status.st_size;

@@ -1,7 +1,11 @@
+/*
+ * A text file that is only appended to, with a line for each entry. The last line for a name is the
+ * one that counts, so it is read backwards. When most lines are stale, a new file is written and
+ * renamed over it.
+ */
 #include "writer/retention/manifest.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <search.h>
@@ -146,6 +150,7 @@ static int compare_names(const void *left, const void *right)
 	return strcmp(left, right);
 }
 
+/* For tdestroy(): the names point into the text. */
 static void keep_name(void *name)
 {
 	(void)name;
@@ -200,7 +205,7 @@ int manifest_read(struct manifest *manifest,
 	return result;
 }
 
-/* Each file gets three entries. */
+/* Each file gets three entries, so this allows twice what the present files need. */
 bool manifest_needs_rewrite(const struct manifest *manifest, uint64_t files)
 {
 	return manifest->failure || manifest->entries > 6 * files + SPARE_ENTRIES;

@@ -1,8 +1,18 @@
+/*
+ * Closed files are in a list by sequence, and open ones are claims. Both count towards the limits.
+ * Nearly every change ends in settle_and_unlock(), which removes the oldest closed files until the
+ * limits hold.
+ *
+ * Others change the directory too: a hook compresses or moves its file, and people delete them. So
+ * a file is measured again before it is removed, when its hook has ended, and in a slow audit.
+ *
+ * One mutex guards the lists. The totals are counters, so that they can be read while a writer
+ * holds the mutex and waits for the disk.
+ */
 #include "writer/retention/retention.h"
 
 #include <errno.h>
 #include <pthread.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -12,7 +22,7 @@
 #include "writer/retention/removal_log.h"
 #include "writer/sink.h"
 
-/* An audit looks at a few files at a time, so that a long shelf never stalls a writer. */
+/* An audit looks at a few files at a time, so that a long list never stalls a writer. */
 #define AUDIT_EVERY_NS (10 * NS_PER_S)
 #define TEND_EVERY_NS NS_PER_S
 #define TELL_EVERY_NS (60 * NS_PER_S)
@@ -30,8 +40,8 @@ struct retention {
 	struct archived_files files, awaiting_hook;
 	struct archived_files overtaken; /* removed while their hooks ran */
 	LIST_HEAD(, claim) claims;
-	struct archived_file *next_to_audit; /* NULL: the first */
-	struct removal_log start_log, floor_log;
+	struct archived_file *next_to_audit;	 /* NULL: the first */
+	struct removal_log start_log, floor_log; /* routine removals are not logged */
 	uint64_t audit_ns, tell_ns;
 	_Atomic uint64_t tend_ns;
 
@@ -75,8 +85,9 @@ static void tell_of_floor(struct retention *retention, bool now)
 }
 
 /*
- * A compressor that had its file open goes on without it, and its copy would be in no budget. The
- * file at `path`, or with `all` each one, is no longer watched.
+ * A compressor whose file was removed under it still writes its copy, which no budget would count.
+ * This removes such copies once their hooks have ended. It also stops following the file at `path`,
+ * or with `all` every one, even if its hook still runs.
  */
 static void sweep_overtaken(struct retention *retention, const char *path, bool all)
 {
@@ -209,8 +220,8 @@ static bool measure_again(struct retention *retention, struct archived_file *fil
 }
 
 /*
- * Returns the disk space that it freed. A file that cannot be removed leaves the budget, or it
- * would cost every newer one its place.
+ * Removes a file for a limit, and returns the disk space that this freed. A file that cannot be
+ * removed is dropped from the budget, or else newer files would be removed in its stead.
  */
 static uint64_t expire_file(struct retention *retention, struct archived_file *file,
 			    struct removal_log *log)
@@ -266,7 +277,10 @@ static bool is_over_budget(const struct retention *retention)
 	       (limit->files && counter_read(&retention->file_count) > limit->files);
 }
 
-/* A hook may have compressed its file, or moved it away. */
+/*
+ * Measures again the files whose hooks have ended, since they may be compressed or gone. It stops
+ * after `waiting_max` whose hooks have not.
+ */
 static void follow_hooks(struct retention *retention, size_t waiting_max)
 {
 	struct archived_file *file = TAILQ_FIRST(&retention->awaiting_hook), *next;
@@ -290,7 +304,7 @@ static void audit(struct retention *retention)
 
 	for (unsigned count = 0; file && count < AUDIT_FILES;
 	     count++, file = retention->next_to_audit) {
-		/* A compressor at work has both copies for a moment. */
+		/* A compressor at work has both copies for a while. */
 		bool in_flux = file->awaits_hook && hook_mark_exists(file->path);
 
 		retention->next_to_audit = TAILQ_NEXT(file, link);
@@ -299,6 +313,7 @@ static void audit(struct retention *retention)
 	}
 }
 
+/* Stops at the first sidecar for which the disk still has no room. */
 static void retry_sidecars(struct retention *retention)
 {
 	struct archived_file *file =
@@ -327,6 +342,7 @@ static void find_oldest_packet(struct retention *retention)
 	counter_set(&retention->oldest_ns, oldest_ns == TIME_NEVER ? 0 : oldest_ns);
 }
 
+/* Removes the oldest files until the limits hold. */
 static void settle_and_unlock(struct retention *retention)
 {
 	struct archived_file *file, *next;

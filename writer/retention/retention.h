@@ -1,5 +1,7 @@
 /*
- * The files of one series that rcap wrote, oldest first, and the budgets that they are kept within.
+ * Retention keeps the files of one series within a retention_policy, by removing the oldest. An
+ * archive or a kept series owns it. It removes only files that it was given, or that it adopted.
+ *
  * Any thread may call, and may have to wait for the disk unless a comment says otherwise.
  */
 #ifndef RCAP_WRITER_RETENTION_RETENTION_H
@@ -31,7 +33,7 @@ static inline void retention_figures_add(struct retention_figures *sum,
 		sum->oldest_ns = more.oldest_ns;
 }
 
-/* What an open file may take up. It belongs to the caller; the fields are the shelf's. */
+/* What an open file may take up. It belongs to the caller; only retention sets the fields. */
 struct claim {
 	LIST_ENTRY(claim) link;
 	uint64_t bytes, first_ns;
@@ -56,7 +58,7 @@ struct retention_figures retention_figures(const struct retention *retention);
 
 /*
  * Takes over the measured files of earlier runs, once. Until then it removes nothing. The hook may
- * be NULL, and must outlive the shelf.
+ * be NULL, and must outlive the retention.
  */
 void retention_adopt(struct retention *retention, struct archived_files *files,
 		     const struct hook_queue *hook);
@@ -67,28 +69,28 @@ bool retention_has_hook(const struct retention *retention);
 void retention_begin_start(struct retention *retention);
 void retention_end_start(struct retention *retention);
 
-/* Each removes the files that no longer fit. */
+/* For a new open file, and before it grows. Each removes the files that no longer fit. */
 void retention_claim(struct retention *retention, struct claim *claim);
 void retention_grow(struct retention *retention, struct claim *claim, uint64_t bytes,
 		    uint64_t first_ns);
 /* Ends a claim whose file is gone. */
 void retention_release(struct retention *retention, struct claim *claim);
 /*
- * Ends a claim, or with none takes the place of an unfinished file: syncs the file, writes its
+ * Ends a claim, or with none completes an adopted .part file: syncs the file, writes its
  * sidecar, and takes .part off its name. Returns 0, or -errno and leaves it unfinished.
  */
 int retention_finish(struct retention *retention, struct claim *claim,
 		     const struct archive_name *name, int fd, const struct sidecar *sidecar);
 /* Writes the sidecars for which the disk had no room. False if it still has none. */
 bool retention_retry_sidecars(struct retention *retention);
-/* Adds to the sidecar of a file that this shelf finished. False if that cannot be done. */
+/* Adds to the sidecar of a file that it finished in this run. False if that cannot be done. */
 bool retention_add_loss(struct retention *retention, uint64_t sequence, uint64_t lost,
 			const struct loss_detail *detail);
 /* Ends a claim with a file that needs no finishing, and takes it over. */
 void retention_add(struct retention *retention, struct claim *claim, struct archived_file *file);
 /* The name is about to be another file's. */
 void retention_forget(struct retention *retention, const char *path);
-/* Oldest first. `visit` may not call the shelf. */
+/* Oldest first. `visit` runs under the lock, so it may not call back. */
 void retention_visit(struct retention *retention,
 		     void (*visit)(void *context, const struct archived_file *file), void *context);
 

@@ -21,7 +21,7 @@ enum { FRAME_BYTES = 1000, RECORD_BYTES = PCAP_RECORD_HEAD + FRAME_BYTES, RECORD
 
 static int writeback_error;
 
-/* Takes the place of libc's. As the kernel does, it reports an error once. */
+/* Replaces libc's. As the kernel does, it reports an error once. */
 int sync_file_range(int fd, off64_t offset, off64_t count, unsigned flags)
 {
 	(void)fd, (void)offset, (void)count, (void)flags;

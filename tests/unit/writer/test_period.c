@@ -52,7 +52,7 @@ static uint64_t local_ns(uint64_t time_ns)
 	return time_ns + (uint64_t)local.tm_gmtoff * NS_PER_S;
 }
 
-/* Each period starts where the last one ended, and is the same whichever moment in it is asked. */
+/* Each period starts where the last one ended, and is the same whichever time in it is asked. */
 static void walk_a_year(uint64_t length_ns)
 {
 	struct period period = { .length_ns = length_ns, .alignment = ALIGN_LOCAL };
