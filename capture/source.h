@@ -99,6 +99,8 @@ struct source_ops {
 	/* Final once the queues have ended; before that, never more than then. */
 	void (*losses)(struct source *source, struct losses *losses);
 	void (*close)(struct source *source);
+	/* Brings an adapter's facts up to date. NULL for any other source. */
+	void (*describe)(struct source *source, struct adapter_facts *facts);
 };
 
 #endif

@@ -30,22 +30,12 @@ static void keep_notice(void *notices, const char *line)
 	findings_add(notices, "at start", FINDING_NOTE, "%s", line);
 }
 
-/* The line about a fallback is left out, since an earlier finding has it. */
-static void pass_on_notices(struct examination *exam)
-{
-	const char *fallback = exam->live->fallback.what;
-
-	for (unsigned i = 0; i < exam->notices.count; i++)
-		if (!*fallback || !strstr(exam->notices.items[i].text, fallback))
-			keep_notice(exam->findings, exam->notices.items[i].text);
-}
-
 /* Opening an adapter takes no privilege; only its queues and rules do. */
 static int look_at_adapter(struct examination *exam, struct error *err)
 {
 	struct live_config config = exam->live->config;
 	struct mlx5_device device = { 0 };
-	int result = mlx5_device_open(&device, &config.interface, err);
+	int result = mlx5_device_open(&device, config.interface.name, err);
 
 	config.tap = exam->interface.unfiltered ? TAP_SNIFF : TAP_MIRROR;
 	if (!result)
@@ -59,12 +49,12 @@ static void tell_of_kernel_path(struct examination *exam, const struct error *wh
 	struct rdma_port port;
 	struct error reason;
 
-	exam->subject->backend = "kernel";
-	if (!rdma_port_find(&port, &exam->live->config.interface, &reason))
+	exam->subject->backend = backend_types[BACKEND_KERNEL].name;
+	if (!rdma_port_find(&port, exam->live->config.interface.name, &reason))
 		reason = *why;
 	else if (!*port.device)
 		reason.remedy = NULL;
-	if (reason.remedy && !strcmp(reason.remedy, MLX5_USE_KERNEL))
+	if (reason.kind == ERROR_ADAPTER_UNFIT)
 		reason.remedy = NULL;
 	findings_add_error(exam->findings, "back end", *port.device ? FINDING_WARNING : FINDING_OK,
 			   "kernel: ", &reason);
@@ -80,10 +70,10 @@ static void tell_of_tap(struct examination *exam)
 	const char *why = "there is a filter, so the adapter copies only what may match";
 	char lead[32];
 
-	exam->subject->backend = live->backend_name;
+	exam->subject->backend = live->opened->name;
 	exam->subject->tap = tap_name(live->tap);
-	findings_add(exam->findings, "back end", FINDING_OK, "mlx5: port %u of %s",
-		     live->adapter.port, live->adapter.device);
+	findings_add(exam->findings, "back end", FINDING_OK, "%s: port %u of %s",
+		     live->opened->name, live->adapter.port, live->adapter.device);
 	snprintf(lead, sizeof(lead), "%s: ", exam->subject->tap);
 	if (live->tap == TAP_SNIFF)
 		why = exam->interface.unfiltered
@@ -108,12 +98,12 @@ static void examine_by_probe(struct examination *exam)
 		findings_add_error(exam->findings, "back end", FINDING_PROBLEM, "none: ", &err);
 		return;
 	}
-	if (live->on_adapter)
+	if (live->opened->has_flow_rules)
 		tell_of_tap(exam);
 	else
 		tell_of_kernel_path(exam, &live->fallback);
 	exam->subject->locked_bytes = live->adapter.locked_bytes_wanted;
-	if (!live->on_adapter && live->fallback.code == ENOMEM)
+	if (!live->opened->has_flow_rules && live->fallback.code == ENOMEM)
 		look_at_adapter(exam, &err);
 }
 
@@ -121,7 +111,7 @@ static void examine_unprivileged(struct examination *exam)
 {
 	struct error err = { 0 };
 
-	if (!live_may_use_adapter(exam->live) || look_at_adapter(exam, &err)) {
+	if (!live_backend(exam->live)->has_flow_rules || look_at_adapter(exam, &err)) {
 		tell_of_kernel_path(exam, &err);
 		return;
 	}
@@ -208,11 +198,12 @@ static void examine_placement(struct examination *exam)
 static void examine_offloads(struct examination *exam)
 {
 	const struct live *live = exam->live;
+	const char *name = live->config.interface.name;
+	bool only_sent = live->opened && live->opened->has_flow_rules;
 	char text[OFFLOAD_TEXT_MAX];
-	const char *words = offloads_to_turn_off(live->config.interface.name, text);
+	const char *words = only_sent ? send_offloads_to_turn_off(name, text)
+				      : offloads_to_turn_off(name, text);
 
-	while (live->on_adapter && (!strncmp(words, "gro", 3) || !strncmp(words, "lro", 3)))
-		words += MIN(strlen(words), strlen("gro off "));
 	if (!*words || live->tap == TAP_SNIFF) {
 		findings_add(exam->findings, "offloads", FINDING_OK, "none affects a capture");
 		return;
@@ -220,7 +211,7 @@ static void examine_offloads(struct examination *exam)
 	findings_add(exam->findings, "offloads", FINDING_NOTE,
 		     "%spackets may be recorded larger than the wire's; turning that off costs the "
 		     "host CPU",
-		     live->on_adapter ? "sent " : "");
+		     only_sent ? "sent " : "");
 	findings_fix(exam->findings, "sudo ethtool -K %s %s", exam->name, words);
 }
 
@@ -278,7 +269,8 @@ static void examine(struct examination *exam)
 		examine_by_probe(exam);
 	else
 		examine_unprivileged(exam);
-	pass_on_notices(exam);
+	for (unsigned i = 0; i < exam->notices.count; i++)
+		keep_notice(exam->findings, exam->notices.items[i].text);
 	examine_link(exam);
 	examine_locked_memory(exam);
 	examine_placement(exam);

@@ -19,18 +19,18 @@
 
 enum { NOBODY = 65534 };
 
-struct doctor_output_target {
+struct output_target {
 	struct destination destination;
 	char inside[PATH_MAX + sizeof("/output")]; /* a rules file's outputs are subdirectories */
 	char directory[PATH_MAX];
 	char existing[PATH_MAX]; /* that directory, or the nearest above it */
 };
 
-static void find_target(struct doctor_output_target *target, const struct doctor_config *config)
+static void find_target(struct output_target *target, const struct doctor_config *config)
 {
 	struct stat status;
 
-	*target = (struct doctor_output_target){ 0 };
+	*target = (struct output_target){ 0 };
 	if (config->directory) {
 		snprintf(target->inside, sizeof(target->inside), "%s/output", config->directory);
 		target->destination = (struct destination){ .path = target->inside,
@@ -52,7 +52,7 @@ static void find_target(struct doctor_output_target *target, const struct doctor
 }
 
 /* A single file that only root may write is opened before the change of user. */
-static bool may_open_early(const struct doctor_output_target *target)
+static bool may_preopen(const struct output_target *target)
 {
 	const char *path = target->destination.path;
 
@@ -72,7 +72,7 @@ static bool is_fit_owner(const struct identity *identity)
  * Opens the output to rcap's own user, or else to the one who ran sudo. With neither, it makes the
  * first.
  */
-static void fix_owner(struct findings *findings, const struct doctor_output_target *target)
+static void fix_owner(struct findings *findings, const struct output_target *target)
 {
 	const char *sudo_uid = getenv("SUDO_UID"), *first = "";
 	const struct passwd *user = getpwnam(OWN_USER);
@@ -96,7 +96,7 @@ static void fix_owner(struct findings *findings, const struct doctor_output_targ
 		findings_fix(findings, MAKE_OWN_USER);
 }
 
-static void fix_by_making(struct findings *findings, const struct doctor_output_target *target,
+static void fix_by_making(struct findings *findings, const struct output_target *target,
 			  const struct identity *identity)
 {
 	char quoted[QUOTED_MAX];
@@ -109,7 +109,7 @@ static void fix_by_making(struct findings *findings, const struct doctor_output_
 }
 
 /* An ACL adds a right, where a new owner would take the directory from its present one. */
-static void tell_of_rights(struct findings *findings, const struct doctor_output_target *target,
+static void tell_of_rights(struct findings *findings, const struct output_target *target,
 			   const struct identity *identity)
 {
 	const char *file = target->destination.series ? NULL : target->destination.path;
@@ -129,7 +129,7 @@ static void tell_of_rights(struct findings *findings, const struct doctor_output
 }
 
 /* True if that is the whole story. */
-static bool tell_of_wrong_path(struct findings *findings, const struct doctor_output_target *target,
+static bool tell_of_wrong_path(struct findings *findings, const struct output_target *target,
 			       const struct identity *identity)
 {
 	const char *file = target->destination.series ? NULL : target->destination.path;
@@ -167,7 +167,7 @@ static void examine_space(struct findings *findings, const char *directory,
 		     "%sB free in %s", format_quantity(bytes, quantity), directory);
 }
 
-static void examine_target(struct findings *findings, const struct doctor_output_target *target,
+static void examine_target(struct findings *findings, const struct output_target *target,
 			   const struct identity *identity)
 {
 	struct statvfs volume;
@@ -189,7 +189,7 @@ static void examine_target(struct findings *findings, const struct doctor_output
 	if (identity_may_write(identity, target->destination))
 		findings_add(findings, "output", FINDING_OK, "user %s may write it",
 			     identity->name);
-	else if (may_open_early(target))
+	else if (may_preopen(target))
 		findings_add(findings, "output", FINDING_OK,
 			     "root opens it before becoming user %s", identity->name);
 	else
@@ -207,7 +207,7 @@ int doctor_examine_output(struct findings *findings, const struct doctor_config 
 			  struct identity *identity, struct error *err)
 {
 	unsigned count = findings->count;
-	struct doctor_output_target target;
+	struct output_target target;
 
 	find_target(&target, config);
 	if (identity_choose(identity, NULL, target.destination,

@@ -4,22 +4,21 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/array.h"
 #include "base/escape.h"
 
 void findings_add(struct findings *findings, const char *topic, enum finding_level level,
 		  const char *fmt, ...)
 {
-	struct finding *items = realloc(findings->items, (findings->count + 1) * sizeof(*items));
 	va_list args;
 	char *text;
 
-	if (items)
-		findings->items = items;
 	va_start(args, fmt);
-	if (!items || vasprintf(&text, fmt, args) < 0)
+	if (!ARRAY_RESERVE(findings->items, findings->capacity, findings->count + 1) ||
+	    vasprintf(&text, fmt, args) < 0)
 		findings->lacks_memory = true;
 	else
-		items[findings->count++] = (struct finding){ topic, level, text, NULL };
+		findings->items[findings->count++] = (struct finding){ topic, level, text, NULL };
 	va_end(args);
 }
 

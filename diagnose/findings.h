@@ -27,6 +27,7 @@ struct finding {
 struct findings {
 	struct finding *items;
 	unsigned count;
+	size_t capacity;
 	bool lacks_memory; /* so some are missing */
 };
 

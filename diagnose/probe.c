@@ -28,13 +28,13 @@ int probe_open(struct probe *probe, struct mlx5_device *device,
 	for (unsigned i = 0; i < probe->ring_count; i++)
 		probe->each[i] = (struct probe_ring){ .queue = mlx5_rings_queue(probe->rings, i),
 						      .armed_fd = -1 };
-	probe->flows = mlx5_flows_new(device, &probe->rss, err);
-	return probe->flows ? 0 : -1;
+	probe->flow_rules = flow_rules_new(device, &probe->rss, err);
+	return probe->flow_rules ? 0 : -1;
 }
 
 void probe_close(struct probe *probe)
 {
-	mlx5_flows_close(probe->flows);
+	flow_rules_close(probe->flow_rules);
 	mlx5_rss_close(&probe->rss);
 	mlx5_rings_close(probe->rings);
 	*probe = (struct probe){ 0 };
@@ -68,22 +68,22 @@ void probe_start(struct probe *probe, enum observer observer)
 	struct rule_set *set;
 
 	if (observer == BY_SNIFFER) {
-		probe->is_live = !mlx5_flows_sniff(probe->flows, rules, &probe->refusal);
+		probe->is_live = !flow_rules_sniff(probe->flow_rules, rules, &probe->refusal);
 		return;
 	}
 	probe->rule_count = observer == BY_ALL_RULE ? 1 : list_rules(rules, observer);
-	if (mlx5_flows_prepare(probe->flows, MATCH_COPY, &probe->refusal))
+	if (flow_rules_prepare(probe->flow_rules, MATCH_COPY, &probe->refusal))
 		return;
 	set = rule_set_new(rules, probe->rule_count, &probe->refusal);
 	began_ns = clock_steady_ns();
-	probe->is_live = set && !mlx5_flows_add(probe->flows, set, &probe->refusal);
+	probe->is_live = set && !flow_rules_add(probe->flow_rules, set, &probe->refusal);
 	probe->insertion_ns = clock_steady_ns() - began_ns;
 	rule_set_free(set);
 }
 
 void probe_stop(struct probe *probe)
 {
-	mlx5_flows_stop(probe->flows);
+	flow_rules_stop(probe->flow_rules);
 }
 
 /* A request is answered by one event, and only then is the next one made. */
@@ -174,7 +174,7 @@ static void discard_rest(struct probe_ring *ring)
 
 void probe_count(struct probe *probe)
 {
-	probe->matched = mlx5_flows_count_steered(probe->flows);
+	probe->matched = flow_rules_count_steered(probe->flow_rules);
 	for (struct probe_ring *ring = probe->each; ring < probe->each + probe->ring_count;
 	     ring++) {
 		const struct drain *drain = drain_of(ring);

@@ -21,7 +21,7 @@ struct probe_ring {
 struct probe {
 	struct mlx5_rings *rings;
 	struct mlx5_rss rss;
-	struct mlx5_flows *flows;
+	struct flow_rules *flow_rules;
 	struct probe_ring each[PROBE_RINGS];
 	unsigned ring_count;
 

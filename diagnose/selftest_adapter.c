@@ -262,9 +262,9 @@ static void check_full_ring(struct check *check, const struct survey *survey)
 
 	if (!filled_unread_ring(check, survey))
 		return;
-	for (const struct sighting *entry = sightings->entries;
-	     entry < sightings->entries + sightings->count; entry++)
-		frames += entry->is_inside ? entry->counts[BY_HOST_IN] : 0;
+	for (size_t i = 0; i < sightings->count; i++)
+		frames += sightings->entries[i].is_inside ? sightings->entries[i].counts[BY_HOST_IN]
+							  : 0;
 	if (frames > survey->unread.received)
 		check_conclude(check, CHECK_PASSED, "%" PRIu64 " or more came meanwhile",
 			       frames - survey->unread.received);

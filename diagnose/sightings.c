@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/bytes.h"
+#include "base/hash.h"
 #include "base/net/headers.h"
 #include "base/net/layout.h"
 #include "base/net/match.h"
@@ -13,23 +14,6 @@
 enum { SLOTS = 1 << 18, CROWDED = SLOTS / 2, FULL = SLOTS / 4 * 3 };
 enum { KEY_BYTES_MAX = 160, KEY_BYTES_NOT_IP = 44 };
 enum { UDP_CHECKSUM_OFFSET = 6, IPV4_CHECKSUM_OFFSET = 10 };
-
-static uint64_t mix(uint64_t hash, uint64_t word)
-{
-	hash = (hash ^ word) * UINT64_C(0x9e3779b97f4a7c15);
-	return hash ^ hash >> 29;
-}
-
-static uint64_t hash_bytes(uint64_t hash, const uint8_t *data, size_t bytes)
-{
-	uint64_t tail = 0;
-
-	hash = mix(hash, bytes);
-	for (; bytes >= sizeof(tail); data += sizeof(tail), bytes -= sizeof(tail))
-		hash = mix(hash, load64(data));
-	memcpy(&tail, data, bytes);
-	return mix(mix(hash, tail), 0);
-}
 
 static bool is_transport(uint8_t protocol)
 {
@@ -100,7 +84,8 @@ static void describe(struct sighting *entry, const struct sightings *sightings,
 
 	entry->kind = kind_of(packet, headers, &frame);
 	entry->bytes = packet->wirelen;
-	entry->connection = frame.mask.src_port ? mix(source + destination, is->protocol) | 1 : 0;
+	entry->connection =
+		frame.mask.src_port ? hash_mix(source + destination, is->protocol) | 1 : 0;
 	entry->is_reply = source > destination;
 	entry->is_tcp4 = is->ethertype == ETH_P_IP && is->protocol == IPPROTO_TCP;
 	entry->is_tagged = headers->tag_count;

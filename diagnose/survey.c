@@ -5,7 +5,7 @@
 
 #include "base/clock.h"
 #include "base/sysfs.h"
-#include "capture/mlx5/shape.h"
+#include "capture/mlx5/sizing.h"
 #include "capture/packet/kernel.h"
 #include "engine/process/privilege.h"
 
@@ -26,7 +26,7 @@ static int find_interface(struct survey *survey, const char *name, struct error 
 
 	if (interface_find(&survey->interface, name, err))
 		return -1;
-	if (rdma_port_find(&port, &survey->interface, err)) {
+	if (rdma_port_find(&port, survey->interface.name, err)) {
 		err->remedy =
 			"selftest is for ConnectX ports; rcap doctor says what each interface gets";
 		return -1;
@@ -79,8 +79,7 @@ static int open_probe(struct survey *survey, struct probe *probe, unsigned rings
 	struct mlx5_device *device = &survey->device;
 	struct mlx5_rings_config config = {
 		.count = rings,
-		.shape = ring_shape_choose(bytes, &device->striding,
-					   (uint32_t)device->attr.orig_attr.max_cqe),
+		.shape = sizing_shape(device, bytes),
 		.numa_node = survey->interface.numa_node,
 		.timebase = &survey->timebase,
 	};
@@ -110,14 +109,11 @@ static int open_adapter(struct survey *survey, struct error *err)
 {
 	struct mlx5_device *device = &survey->device;
 
-	if (mlx5_device_open(device, &survey->interface, err))
+	if (mlx5_device_open(device, survey->interface.name, err))
 		return -1;
 	if (!open_probes(survey, STAMPS_TICKS, err))
 		return 0;
-	if (err->code != EOPNOTSUPP)
-		return -1;
-	return open_probes(survey,
-			   device->has_time_of_day_stamps ? STAMPS_TIME_OF_DAY : STAMPS_NONE, err);
+	return err->code == EOPNOTSUPP ? open_probes(survey, device->other_stamps, err) : -1;
 }
 
 static void end_early(struct survey *survey, enum survey_end end, uint64_t complete_ns)
@@ -186,7 +182,7 @@ static int service(struct survey *survey, struct error *err)
 }
 
 /* Its last reading begins after the time is up, so all that came before has then been read. */
-static int watch(struct survey *survey, uint64_t duration_ns, int stop_fd, struct error *err)
+static int observe(struct survey *survey, uint64_t duration_ns, int stop_fd, struct error *err)
 {
 	uint64_t began_ns = clock_steady_ns();
 	bool is_over = false;
@@ -215,7 +211,7 @@ int survey_open(struct survey *survey, const char *interface, const struct notif
 		probe_start(&survey->probes[i], i);
 	probe_start(&survey->unread, BY_ALL_RULE);
 	survey->complete_ns = TIME_NEVER;
-	if (privilege_keep(KEEP_NOTHING, err) || watch(survey, MARGIN_NS, -1, err))
+	if (privilege_keep(KEEP_NOTHING, err) || observe(survey, MARGIN_NS, -1, err))
 		return -1;
 	survey->from_ns = clock_steady_ns();
 	return 0;
@@ -242,7 +238,7 @@ int survey_run(struct survey *survey, uint64_t duration_ns, int stop_fd, struct 
 {
 	/* One margin for the window's last frames to be seen by all, and one to tell them apart
 	 * from those that came as the rules went. */
-	if (watch(survey, duration_ns, stop_fd, err) || watch(survey, 2 * MARGIN_NS, -1, err))
+	if (observe(survey, duration_ns, stop_fd, err) || observe(survey, 2 * MARGIN_NS, -1, err))
 		return -1;
 	survey->complete_ns = MIN(survey->complete_ns, clock_steady_ns());
 	stop_and_count(survey);

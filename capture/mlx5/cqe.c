@@ -4,8 +4,8 @@
 
 #include "base/macros.h"
 
-unsigned cqes_place_portable(struct wqe_cursor *restrict cursor, const struct mlx5_cqe64 *cqes,
-			     unsigned count, struct packet *restrict packets)
+unsigned cqes_decode_portable(struct wqe_cursor *restrict cursor, const struct mlx5_cqe64 *cqes,
+			      unsigned count, struct packet *restrict packets)
 {
 	const struct mlx5_cqe64 *cqe = cqes;
 	struct packet *packet = packets;
@@ -119,8 +119,8 @@ static AVX2 ALWAYS_INLINE void store_packets(struct packet *packets, COLUMN data
 }
 
 /* Takes only whole fours in which every CQE is sound. */
-static AVX2 unsigned place_fours(struct wqe_cursor *cursor, const struct mlx5_cqe64 *cqes,
-				 unsigned count, struct packet *packets)
+static AVX2 unsigned decode_fours(struct wqe_cursor *cursor, const struct mlx5_cqe64 *cqes,
+				  unsigned count, struct packet *packets)
 {
 	const struct wqe_cursor wqe = *cursor;
 	const COLUMN shift = _mm256_set1_epi64x(wqe.log_stride_bytes);
@@ -167,14 +167,14 @@ static AVX2 unsigned place_fours(struct wqe_cursor *cursor, const struct mlx5_cq
 }
 #endif
 
-unsigned cqes_place(struct wqe_cursor *cursor, const struct mlx5_cqe64 *cqes, unsigned count,
-		    struct packet *packets)
+unsigned cqes_decode(struct wqe_cursor *cursor, const struct mlx5_cqe64 *cqes, unsigned count,
+		     struct packet *packets)
 {
 	unsigned done = 0;
 
 #ifdef __x86_64__
 	if (__builtin_cpu_supports("avx2"))
-		done = place_fours(cursor, cqes, count, packets);
+		done = decode_fours(cursor, cqes, count, packets);
 #endif
-	return done + cqes_place_portable(cursor, cqes + done, count - done, packets + done);
+	return done + cqes_decode_portable(cursor, cqes + done, count - done, packets + done);
 }

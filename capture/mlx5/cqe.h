@@ -41,11 +41,11 @@ struct wqe_cursor {
  * are, and moves the cursor past them. It stops before any CQE that is not a packet in just the
  * strides that come next in this WQE, and returns how many it took.
  */
-unsigned cqes_place(struct wqe_cursor *cursor, const struct mlx5_cqe64 *cqes, unsigned count,
-		    struct packet *packets);
+unsigned cqes_decode(struct wqe_cursor *cursor, const struct mlx5_cqe64 *cqes, unsigned count,
+		     struct packet *packets);
 
 /* The same, without the instructions that only some processors have. */
-unsigned cqes_place_portable(struct wqe_cursor *cursor, const struct mlx5_cqe64 *cqes,
-			     unsigned count, struct packet *packets);
+unsigned cqes_decode_portable(struct wqe_cursor *cursor, const struct mlx5_cqe64 *cqes,
+			      unsigned count, struct packet *packets);
 
 #endif

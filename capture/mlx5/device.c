@@ -9,6 +9,14 @@
 #define ALLOW_NODE "let the capturing user open /dev/infiniband/uverbs*"
 #define GRANT_NET_RAW "run as root or grant CAP_NET_RAW, outside any user namespace"
 
+/* For a failure whose only remedy is the kernel path. */
+#define FAIL_UNFIT(err, code, ...) \
+	({ \
+		error_set(err, code, MLX5_USE_KERNEL, __VA_ARGS__); \
+		(err)->kind = ERROR_ADAPTER_UNFIT; \
+		-1; \
+	})
+
 /* MLX5DV_CONTEXT_FLAGS_REAL_TIME_TS, which the headers of older rdma-core lack. */
 enum { CONTEXT_REAL_TIME_TS = 1 << 7 };
 
@@ -18,7 +26,7 @@ int mlx5_device_fail(const struct mlx5_device *device, int code, const char *act
 	if (code == EPERM)
 		return fail(err, code, GRANT_NET_RAW, "cannot %s on %s without CAP_NET_RAW", action,
 			    device->port.device);
-	return fail(err, code, MLX5_USE_KERNEL, "cannot %s on %s", action, device->port.device);
+	return FAIL_UNFIT(err, code, "cannot %s on %s", action, device->port.device);
 }
 
 int mlx5_device_unblock(const struct mlx5_device *device, int fd, struct error *err)
@@ -45,7 +53,7 @@ static int open_context(struct mlx5_device *device, struct error *err)
 	if (!*entry) {
 		fail(err, 0, LOAD_VERBS, "libibverbs does not list %s", name);
 	} else if (!mlx5dv_is_supported(*entry)) {
-		fail(err, 0, MLX5_USE_KERNEL, "%s is not an mlx5 device", name);
+		FAIL_UNFIT(err, 0, "%s is not an mlx5 device", name);
 	} else {
 		device->context = ibv_open_device(*entry);
 		if (!device->context)
@@ -69,24 +77,25 @@ static int check_abilities(struct mlx5_device *device, struct error *err)
 	if (code)
 		return mlx5_device_fail(device, code, "query the port", err);
 	device->striding = direct.striding_rq_caps;
-	device->has_time_of_day_stamps = direct.flags & CONTEXT_REAL_TIME_TS;
+	device->other_stamps =
+		direct.flags & CONTEXT_REAL_TIME_TS ? STAMPS_TIME_OF_DAY : STAMPS_NONE;
 
 	if (port.link_layer != IBV_LINK_LAYER_ETHERNET)
-		return fail(err, 0, MLX5_USE_KERNEL,
-			    "port %u of %s has an InfiniBand link, and flow rules need Ethernet",
-			    device->port.number, name);
+		return FAIL_UNFIT(
+			err, 0,
+			"port %u of %s has an InfiniBand link, and flow rules need Ethernet",
+			device->port.number, name);
 	/* comp_mask is echoed even by a card with no striding RQ. */
 	if (!ibv_is_qpt_supported(device->striding.supported_qpts, IBV_QPT_RAW_PACKET))
-		return fail(err, 0, MLX5_USE_KERNEL, "%s has no striding RQ for raw packets", name);
+		return FAIL_UNFIT(err, 0, "%s has no striding RQ for raw packets", name);
 	if (!device->attr.rss_caps.max_rwq_indirection_table_size)
-		return fail(err, 0, MLX5_USE_KERNEL, "%s has no RSS for raw packets", name);
+		return FAIL_UNFIT(err, 0, "%s has no RSS for raw packets", name);
 	return 0;
 }
 
-int mlx5_device_open(struct mlx5_device *device, const struct interface *interface,
-		     struct error *err)
+int mlx5_device_open(struct mlx5_device *device, const char *interface_name, struct error *err)
 {
-	if (rdma_port_find(&device->port, interface, err) || open_context(device, err) ||
+	if (rdma_port_find(&device->port, interface_name, err) || open_context(device, err) ||
 	    check_abilities(device, err) ||
 	    mlx5_device_unblock(device, device->context->async_fd, err))
 		return -1;

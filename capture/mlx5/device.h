@@ -8,21 +8,23 @@
 
 #define MLX5_SEE_DMESG "see the kernel log for the cause, then start the capture again"
 
+/* What a CQE's stamp holds. */
+enum stamps { STAMPS_NONE, STAMPS_TICKS, STAMPS_TIME_OF_DAY };
+
 struct mlx5_device {
 	struct rdma_port port;
 	struct ibv_context *context;
 	struct ibv_pd *pd;
 	struct ibv_device_attr_ex attr;
 	struct mlx5dv_striding_rq_caps striding;
-	bool has_time_of_day_stamps;
+	enum stamps other_stamps; /* to use if the card refuses STAMPS_TICKS */
 
 	bool has_failed, is_gone; /* the second: and its counters mean nothing any more */
 	struct error failure;
 };
 
 /* The device starts zeroed, and is closed whether or not this succeeds. */
-int mlx5_device_open(struct mlx5_device *device, const struct interface *interface,
-		     struct error *err);
+int mlx5_device_open(struct mlx5_device *device, const char *interface_name, struct error *err);
 void mlx5_device_close(struct mlx5_device *device);
 
 /*

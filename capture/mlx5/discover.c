@@ -1,13 +1,14 @@
 #include "capture/mlx5/discover.h"
 
 #include <errno.h>
+#include <linux/if_ether.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/sysfs.h"
 #include "base/units.h"
-#include "capture/netdev/vlan.h"
+#include "capture/netdev/netlink.h"
 
 #define SYSFS "/sys"
 #define NO_DEVICE MLX5_USE_KERNEL ", or for a ConnectX load the mlx5_ib module"
@@ -211,19 +212,21 @@ int rdma_port_find_under(const char *root, struct rdma_port *port, const char *n
 	return 0;
 }
 
-int rdma_port_find(struct rdma_port *port, const struct interface *interface, struct error *err)
+int rdma_port_find(struct rdma_port *port, const char *name, struct error *err)
 {
-	struct vlan_device vlan;
+	struct netlink_link link;
+	char lower[IF_NAMESIZE];
 
-	if (!vlan_device_find(&vlan, interface->index))
-		return rdma_port_find_under(SYSFS, port, interface->name, err);
-	if (rdma_port_find_under(SYSFS, port, vlan.lower, err))
-		return *port->device ? -1 : rdma_port_find_under(SYSFS, port, interface->name, err);
-	if (!vlan.is_plain)
+	/* A VLAN device has no RDMA device of its own, and sysfs does not give its id. */
+	if (netlink_get_link(&link, 0, name) || !link.is_vlan || !if_indextoname(link.lower, lower))
+		return rdma_port_find_under(SYSFS, port, name, err);
+	if (rdma_port_find_under(SYSFS, port, lower, err))
+		return *port->device ? -1 : rdma_port_find_under(SYSFS, port, name, err);
+	if (!link.vlan_id || link.vlan_protocol != ETH_P_8021Q || !link.strips_tag)
 		return fail(err, 0, "to use the adapter, capture on the interface under it",
 			    "flow rules can pick only an 802.1Q VLAN with an id, which %s is not",
-			    interface->name);
-	port->vlan_id = vlan.id;
+			    name);
+	port->vlan_id = link.vlan_id;
 	return 0;
 }
 

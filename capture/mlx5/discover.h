@@ -4,9 +4,10 @@
 #define RCAP_CAPTURE_MLX5_DISCOVER_H
 
 #include <infiniband/verbs.h>
+#include <net/if.h>
+#include <stdbool.h>
 
-#include "base/net/layout.h"
-#include "capture/netdev/interface.h"
+#include "base/error.h"
 
 #define MLX5_USE_KERNEL "use --backend kernel"
 
@@ -22,7 +23,7 @@ struct rdma_port {
  * Finds the adapter's port that carries just this interface's frames. If there is none, `device`
  * still names any RDMA device that has to do with the interface, and is empty otherwise.
  */
-int rdma_port_find(struct rdma_port *port, const struct interface *interface, struct error *err);
+int rdma_port_find(struct rdma_port *port, const char *name, struct error *err);
 
 /* The same for an interface that is not a VLAN device, with sysfs at `root`. */
 int rdma_port_find_under(const char *root, struct rdma_port *port, const char *name,

@@ -57,7 +57,7 @@ static uint32_t strides_left_in_wqe(const struct drain *drain)
 	return per_wqe - (drain->strides_read & (per_wqe - 1));
 }
 
-static inline unsigned place_packets(struct drain *drain, unsigned count, struct packet *packets)
+static inline unsigned decode_packets(struct drain *drain, unsigned count, struct packet *packets)
 {
 	const struct ring_shape *shape = &drain->shape;
 	/* WQEs lie end to end and fill in order, so strides alone tell the place. */
@@ -76,7 +76,7 @@ static inline unsigned place_packets(struct drain *drain, unsigned count, struct
 		.prefetch_cqes = count == BATCH_MAX ? 2 * BATCH_MAX : 0,
 	};
 
-	count = cqes_place(&cursor, cqe_at(drain, drain->cqes_read), count, packets);
+	count = cqes_decode(&cursor, cqe_at(drain, drain->cqes_read), count, packets);
 	drain->strides_read += cursor.stride - first;
 	drain->cqes_read += count;
 	if (UNLIKELY(cursor.dropped))
@@ -112,7 +112,7 @@ static int pass_error(struct drain *drain, const struct mlx5_cqe64 *cqe, struct 
 	return 1;
 }
 
-/* For a CQE that is ours, and that place_packets() does not take. */
+/* For a CQE that is ours, and that decode_packets() does not take. */
 static int read_odd_cqe(struct drain *drain, struct error *err)
 {
 	const struct mlx5_cqe64 *cqe = cqe_at(drain, drain->cqes_read);
@@ -191,7 +191,7 @@ int drain_read(struct drain *restrict drain, const struct tick_scale *restrict s
 	unsigned count = ready ? count_received(drain) : 0;
 
 	barrier_after_ownership();
-	batch->count = count = place_packets(drain, count, batch->packets);
+	batch->count = count = decode_packets(drain, count, batch->packets);
 	if (!count)
 		return ready ? read_odd_cqe(drain, err) : 0;
 	if (count == BATCH_MAX)

@@ -6,9 +6,10 @@
 enum { COUNTER_CACHE_NS = 20000000 };
 
 void mlx5_losses_start(struct mlx5_losses *counts, struct mlx5_device *device,
-		       struct mlx5_rings *rings, struct mlx5_flows *flows)
+		       struct mlx5_rings *rings, struct flow_rules *flow_rules)
 {
-	*counts = (struct mlx5_losses){ .device = device, .rings = rings, .flows = flows };
+	*counts =
+		(struct mlx5_losses){ .device = device, .rings = rings, .flow_rules = flow_rules };
 	counts->steered = counts->discarded = LOSS_UNKNOWN;
 	if (!rdma_port_read_out_of_buffer(&device->port, &counts->out_of_buffer_reading))
 		counts->out_of_buffer = LOSS_UNKNOWN;
@@ -25,12 +26,13 @@ static uint64_t keep_reading(struct mlx5_losses *counts, uint64_t *last, uint64_
 
 static uint64_t count_steered(struct mlx5_losses *counts)
 {
-	return keep_reading(counts, &counts->steered, mlx5_flows_count_steered(counts->flows));
+	return keep_reading(counts, &counts->steered, flow_rules_count_steered(counts->flow_rules));
 }
 
 static uint64_t count_discarded(struct mlx5_losses *counts)
 {
-	return keep_reading(counts, &counts->discarded, mlx5_flows_count_discarded(counts->flows));
+	return keep_reading(counts, &counts->discarded,
+			    flow_rules_count_discarded(counts->flow_rules));
 }
 
 void mlx5_losses_refresh(struct mlx5_losses *counts)
@@ -95,11 +97,10 @@ static void estimate(const struct ring_losses *own, struct losses *losses)
 		losses->adapter_gaps += own->fills;
 	else if (shared <= own->dropped)
 		losses->adapter_gaps += own->untold_fills;
-	losses->adapter = (struct loss_count){
-		.packets = MAX(own->dropped, shared) + own->spoiled,
-		.at_least =
-			losses->adapter_gaps || shared<own->dropped, .shared = shared> own->dropped,
-	};
+	losses->adapter =
+		(struct loss_count){ .packets = MAX(own->dropped, shared) + own->spoiled };
+	losses->adapter.at_least = losses->adapter_gaps || shared < own->dropped;
+	losses->adapter.shared = shared > own->dropped;
 }
 
 void mlx5_losses_read(struct mlx5_losses *counts, struct losses *losses)

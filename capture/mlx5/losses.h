@@ -10,7 +10,7 @@
 struct mlx5_losses {
 	struct mlx5_device *device;
 	struct mlx5_rings *rings;
-	struct mlx5_flows *flows;
+	struct flow_rules *flow_rules;
 
 	uint64_t steered, discarded; /* the flow counters, as last read */
 	uint64_t lost, out_of_buffer, stopped_ns;
@@ -20,7 +20,7 @@ struct mlx5_losses {
 
 /* Before any rule is installed. Borrows all three. */
 void mlx5_losses_start(struct mlx5_losses *counts, struct mlx5_device *device,
-		       struct mlx5_rings *rings, struct mlx5_flows *flows);
+		       struct mlx5_rings *rings, struct flow_rules *flow_rules);
 /* Reads the flow counters, since the device may fail before it is next asked. */
 void mlx5_losses_refresh(struct mlx5_losses *counts);
 /* Nothing more can arrive. */

@@ -22,7 +22,7 @@ struct mlx5_source {
 	/* These three are unused if only sent frames are wanted. */
 	struct mlx5_rings *rings;
 	struct mlx5_rss rss;
-	struct mlx5_flows *flows;
+	struct flow_rules *flow_rules;
 	size_t shrunk_ring_bytes; /* 0 if they have the size that was wanted */
 
 	struct mlx5_losses losses;
@@ -106,8 +106,8 @@ static int sniff(struct mlx5_source *mlx5, const struct steering *steering, stru
 		return fail(err, 0, "start again with the mirror tap",
 			    "%s: the sniff tap only copies, so it cannot take or drop packets",
 			    mlx5->config.interface.name);
-	return mlx5_flows_sniff(mlx5->flows, steering->rule_count ? steering->rules : &anything,
-				err);
+	return flow_rules_sniff(mlx5->flow_rules,
+				steering->rule_count ? steering->rules : &anything, err);
 }
 
 static int steer_by_rules(struct mlx5_source *mlx5, const struct steering *steering,
@@ -115,7 +115,7 @@ static int steer_by_rules(struct mlx5_source *mlx5, const struct steering *steer
 {
 	enum match_action action = mlx5->config.tap == TAP_TAKE ? MATCH_TAKE : MATCH_COPY;
 
-	if (mlx5_flows_prepare(mlx5->flows, action, err) ||
+	if (flow_rules_prepare(mlx5->flow_rules, action, err) ||
 	    steerer_steer(&mlx5->steerer, steering, err))
 		return -1;
 	tell_of_fragments(mlx5, steering);
@@ -149,7 +149,7 @@ static int mlx5_service(struct source *source, struct error *err)
 		return -1;
 	}
 	if (mlx5->rings &&
-	    (mlx5_flows_check(mlx5->flows, err) ||
+	    (flow_rules_check(mlx5->flow_rules, err) ||
 	     mlx5_rings_mend(mlx5->rings, config->interface.name, config->notifier, err)))
 		return -1;
 	overlap_collect(&mlx5->overlap);
@@ -161,8 +161,8 @@ static void mlx5_stop(struct source *source)
 {
 	struct mlx5_source *mlx5 = mlx5_of(source);
 
-	if (mlx5->flows)
-		mlx5_flows_stop(mlx5->flows);
+	if (mlx5->flow_rules)
+		flow_rules_stop(mlx5->flow_rules);
 	mlx5->sockets->ops->stop(mlx5->sockets);
 	if (mlx5->rings) {
 		clock_sleep(RING_SETTLE_NS);
@@ -184,7 +184,7 @@ static void mlx5_close(struct source *source)
 {
 	struct mlx5_source *mlx5 = mlx5_of(source);
 
-	mlx5_flows_close(mlx5->flows);
+	flow_rules_close(mlx5->flow_rules);
 	mlx5_rss_close(&mlx5->rss);
 	mlx5_rings_close(mlx5->rings);
 	mlx5_device_close(&mlx5->device);
@@ -220,19 +220,18 @@ static int open_stamped_rings(struct mlx5_source *mlx5, enum stamps stamps, stru
 static int open_rings(struct mlx5_source *mlx5, struct error *err)
 {
 	const struct live_config *config = &mlx5->config;
-	enum stamps other = mlx5->device.has_time_of_day_stamps ? STAMPS_TIME_OF_DAY : STAMPS_NONE;
 
 	/* A card that cannot stamp with ticks says so only when a queue asks for them. */
 	if (open_stamped_rings(mlx5, STAMPS_TICKS, err) &&
-	    (err->code != EOPNOTSUPP || open_stamped_rings(mlx5, other, err)))
+	    (err->code != EOPNOTSUPP || open_stamped_rings(mlx5, mlx5->device.other_stamps, err)))
 		return -1;
 	if (mlx5_rss_open(&mlx5->rss, &mlx5->device, mlx5->rings, config->worker_groups,
 			  config->workers, err))
 		return -1;
-	mlx5->flows = mlx5_flows_new(&mlx5->device, &mlx5->rss, err);
-	if (!mlx5->flows)
+	mlx5->flow_rules = flow_rules_new(&mlx5->device, &mlx5->rss, err);
+	if (!mlx5->flow_rules)
 		return -1;
-	mlx5_losses_start(&mlx5->losses, &mlx5->device, mlx5->rings, mlx5->flows);
+	mlx5_losses_start(&mlx5->losses, &mlx5->device, mlx5->rings, mlx5->flow_rules);
 	return 0;
 }
 
@@ -269,7 +268,7 @@ static void connect_queues(struct mlx5_source *mlx5)
 		if (mlx5->rings)
 			queues[1] = overlap_wrap(&mlx5->overlap, ring_queue(mlx5, i), way);
 	}
-	mlx5->steerer = (struct steerer){ .flows = mlx5->flows,
+	mlx5->steerer = (struct steerer){ .flow_rules = mlx5->flow_rules,
 					  .rss = &mlx5->rss,
 					  .overlap = &mlx5->overlap,
 					  .sockets = mlx5->sockets,
@@ -293,7 +292,7 @@ bool mlx5_source_possible(const struct interface *interface)
 	struct rdma_port port;
 	struct error ignored;
 
-	return rdma_port_find(&port, interface, &ignored) == 0;
+	return rdma_port_find(&port, interface->name, &ignored) == 0;
 }
 
 bool mlx5_source_expected(const struct interface *interface)
@@ -301,11 +300,11 @@ bool mlx5_source_expected(const struct interface *interface)
 	struct rdma_port port;
 	struct error ignored;
 
-	rdma_port_find(&port, interface, &ignored);
+	rdma_port_find(&port, interface->name, &ignored);
 	return *port.device;
 }
 
-void mlx5_source_describe(struct source *source, struct adapter_facts *facts)
+static void mlx5_describe(struct source *source, struct adapter_facts *facts)
 {
 	const struct mlx5_source *mlx5 = mlx5_of(source);
 
@@ -323,7 +322,7 @@ void mlx5_source_describe(struct source *source, struct adapter_facts *facts)
 struct source *mlx5_source_open(const struct live_config *config, struct error *err)
 {
 	static const struct source_ops ops = {
-		mlx5_steer, mlx5_service, mlx5_stop, mlx5_losses, mlx5_close,
+		mlx5_steer, mlx5_service, mlx5_stop, mlx5_losses, mlx5_close, mlx5_describe,
 	};
 	struct mlx5_source *mlx5 = aligned_alloc(CACHE_LINE, sizeof(*mlx5));
 
@@ -333,10 +332,10 @@ struct source *mlx5_source_open(const struct live_config *config, struct error *
 	}
 	memset(mlx5, 0, sizeof(*mlx5));
 	mlx5->source.ops = &ops;
-	mlx5->source.backend = "mlx5";
 	/* Sockets before rings, so that a lack of CAP_NET_RAW is named before one of memory. */
 	if (configure(mlx5, config, err) || overlap_init(&mlx5->overlap, err) ||
-	    mlx5_device_open(&mlx5->device, &config->interface, err) || open_sockets(mlx5, err) ||
+	    mlx5_device_open(&mlx5->device, config->interface.name, err) ||
+	    open_sockets(mlx5, err) ||
 	    (config->direction != DIRECTION_OUT && open_rings(mlx5, err))) {
 		mlx5_close(&mlx5->source);
 		return NULL;

@@ -16,7 +16,4 @@ bool mlx5_source_expected(const struct interface *interface);
  */
 struct source *mlx5_source_open(const struct live_config *config, struct error *err);
 
-/* Brings the facts up to date. The source must be one of ours. */
-void mlx5_source_describe(struct source *source, struct adapter_facts *facts);
-
 #endif

@@ -40,7 +40,7 @@ static enum receive_result receiver_end(struct mlx5_receiver *receiver, enum rec
 static void park(struct mlx5_receiver *receiver)
 {
 	counter_add(&receiver->stops, 1);
-	receiver->idle_strides = 0; /* a reset starts the count again */
+	receiver->strides_when_empty = 0; /* a reset starts the count again */
 	atomic_store(&receiver->state, RING_PARKED);
 }
 
@@ -50,12 +50,12 @@ static void note_end_of_backlog(struct mlx5_receiver *receiver)
 {
 	const struct drain *drain = &receiver->drain;
 	uint64_t per_wqe = UINT64_C(1) << drain->shape.log_strides;
-	uint64_t backlog = drain->strides_read - receiver->idle_strides;
+	uint64_t backlog = drain->strides_read - receiver->strides_when_empty;
 	bool may_have_filled = backlog > ring_shape_strides(&drain->shape) - per_wqe;
 
 	if (!backlog)
 		return;
-	receiver->idle_strides = drain->strides_read;
+	receiver->strides_when_empty = drain->strides_read;
 	counter_add(&receiver->fills, may_have_filled);
 	atomic_store_explicit(&receiver->ended_full,
 			      may_have_filled && !(drain->strides_read & (per_wqe - 1)),

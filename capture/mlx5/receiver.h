@@ -25,8 +25,8 @@ struct mlx5_receiver {
 
 	/* For any thread; see struct ring_losses. */
 	struct counter stops, fills;
-	atomic_bool ended_full; /* the last backlog did */
-	uint64_t idle_strides;	/* the drain's count when the ring was last seen empty */
+	atomic_bool ended_full;	     /* the last backlog did */
+	uint64_t strides_when_empty; /* the drain's count when the ring was last seen empty */
 
 	atomic_bool stopped; /* set by the control thread once nothing more can arrive */
 	atomic_bool ended;   /* set by the worker once it will read no more */

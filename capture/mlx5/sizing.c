@@ -26,7 +26,7 @@ size_t sizing_socket_bytes(const struct live_config *config)
 	return MAX(config->direction == DIRECTION_OUT ? bytes : bytes / 3, 1);
 }
 
-static struct ring_shape choose_shape(const struct mlx5_device *device, size_t bytes)
+struct ring_shape sizing_shape(const struct mlx5_device *device, size_t bytes)
 {
 	return ring_shape_choose(bytes, &device->striding,
 				 (uint32_t)device->attr.orig_attr.max_cqe);
@@ -37,7 +37,7 @@ static struct ring_shape shape_for(const struct mlx5_device *device,
 {
 	size_t share = bytes_per_worker(buffer_bytes, config->workers);
 
-	return choose_shape(device, config->tap == TAP_SNIFF ? share : share - share / 3);
+	return sizing_shape(device, config->tap == TAP_SNIFF ? share : share - share / 3);
 }
 
 size_t sizing_default_locked_bytes(const struct mlx5_device *device,
@@ -72,7 +72,7 @@ struct mlx5_rings *sizing_open_rings(struct mlx5_device *device, const struct li
 	for (size_t bytes = ring_shape_bytes(&wanted.shape) / 2;
 	     !rings && err->code == ENOMEM && may_shrink && bytes >= FITTED_RING_BYTES_MIN;
 	     bytes /= 2) {
-		wanted.shape = choose_shape(device, bytes);
+		wanted.shape = sizing_shape(device, bytes);
 		if (wanted.count * ring_shape_locked_bytes(&wanted.shape) > locked_memory_allowed())
 			continue;
 		rings = mlx5_rings_open(device, &wanted, err);

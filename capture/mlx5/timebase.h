@@ -5,9 +5,6 @@
 #include "capture/mlx5/clock.h"
 #include "capture/mlx5/device.h"
 
-/* What a CQE's stamp holds. */
-enum stamps { STAMPS_NONE, STAMPS_TICKS, STAMPS_TIME_OF_DAY };
-
 struct timebase {
 	const struct mlx5_device *device;
 	enum stamps stamps;

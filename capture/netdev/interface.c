@@ -5,9 +5,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/ioctl.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
 #include "base/memory.h"
 #include "base/net/link.h"
@@ -15,8 +12,6 @@
 #include "base/sysfs.h"
 #include "capture/mlx5/discover.h"
 #include "capture/netdev/netlink.h"
-
-enum { ALTERNATIVE_NAME = 53 }; /* IFLA_ALT_IFNAME, which headers before Linux 5.5 lack */
 
 static uint32_t linktype_of(unsigned hardware_type)
 {
@@ -44,77 +39,24 @@ static int read_numa_node(const char *name)
 	return (int)strtol(text, NULL, 10);
 }
 
-static int take_index(void *index, const struct nlmsghdr *message)
-{
-	*(unsigned *)index = (unsigned)((const struct ifinfomsg *)NLMSG_DATA(message))->ifi_index;
-	return 0;
-}
-
-/* An alternative name may be longer than an ioctl takes. */
-static unsigned index_of_long_name(const char *name)
-{
-	size_t bytes = strlen(name) + 1;
-	struct {
-		struct ifinfomsg link;
-		struct rtattr attribute;
-		char name[LINK_NAME_MAX];
-	} request = { .attribute = { (unsigned short)RTA_LENGTH(bytes), ALTERNATIVE_NAME } };
-	unsigned index = 0;
-
-	memcpy(request.name, name, bytes);
-	netlink_ask(RTM_GETLINK, 0, &request, sizeof(request.link) + RTA_SPACE(bytes), take_index,
-		    &index);
-	return index;
-}
-
-/* These three return 0 or an errno value. */
-
-static int find_own_name(struct interface *interface, int fd, const char *name)
-{
-	struct ifreq request = { 0 };
-
-	/* The kernel would cut the name short, or at a colon, and find another interface. */
-	if (strlen(name) >= IF_NAMESIZE || strchr(name, ':')) {
-		request.ifr_ifindex = (int)index_of_long_name(name);
-	} else {
-		memcpy(request.ifr_name, name, strlen(name));
-		if (ioctl(fd, SIOCGIFINDEX, &request))
-			return errno;
-	}
-	if (ioctl(fd, SIOCGIFNAME, &request))
-		return errno;
-	interface->index = (unsigned)request.ifr_ifindex;
-	memcpy(interface->name, request.ifr_name, sizeof(interface->name));
-	return 0;
-}
-
-static int query(struct interface *interface, int fd)
-{
-	struct ifreq request = { 0 };
-
-	memcpy(request.ifr_name, interface->name, sizeof(request.ifr_name));
-	if (ioctl(fd, SIOCGIFMTU, &request))
-		return errno;
-	interface->mtu = (unsigned)request.ifr_mtu;
-	if (ioctl(fd, SIOCGIFFLAGS, &request))
-		return errno;
-	interface->flags = (unsigned short)request.ifr_flags;
-	if (ioctl(fd, SIOCGIFHWADDR, &request))
-		return errno;
-	interface->linktype = linktype_of(request.ifr_hwaddr.sa_family);
-	interface->numa_node = read_numa_node(interface->name);
-	return 0;
-}
-
+/* Returns 0 or an errno value. */
 static int find_by_name(struct interface *interface, const char *name)
 {
-	int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0), code;
+	struct netlink_link link;
+	int code = -netlink_get_link(&link, 0, name);
 
-	if (fd < 0)
-		return errno;
-	code = find_own_name(interface, fd, name) ?: query(interface, fd);
-	close(fd);
-	return code;
+	/* Before Linux 5.5 there are no long names, and asking for one is invalid. */
+	if (code)
+		return code == EINVAL ? ENODEV : code;
+	*interface = (struct interface){
+		.index = link.index,
+		.mtu = link.mtu,
+		.flags = link.flags,
+		.linktype = linktype_of(link.hardware_type),
+		.numa_node = read_numa_node(link.name),
+	};
+	memcpy(interface->name, link.name, sizeof(interface->name));
+	return 0;
 }
 
 int interface_find(struct interface *interface, const char *name, struct error *err)
@@ -144,7 +86,10 @@ int interface_find(struct interface *interface, const char *name, struct error *
 	if (code == ENODEV)
 		return fail(err, 0, "rcap -D lists the interfaces", "%s: No such device exists",
 			    name);
-	return code ? fail(err, code, NULL, "%s: cannot query the interface", name) : 0;
+	if (code)
+		return fail(err, code, code == EAFNOSUPPORT ? "allow netlink sockets" : NULL,
+			    "%s: cannot query the interface", name);
+	return 0;
 }
 
 unsigned interface_index_of(const char *name)

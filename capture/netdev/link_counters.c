@@ -1,37 +1,20 @@
 #include "capture/netdev/link_counters.h"
 
-#include <errno.h>
-#include <linux/if_link.h>
 #include <net/if.h>
 #include <string.h>
 
 #include "base/macros.h"
 #include "capture/mlx5/discover.h"
-#include "capture/netdev/ethtool_stats.h"
+#include "capture/netdev/ethtool.h"
 #include "capture/netdev/netlink.h"
-
-/* The structure grows with the kernel. */
-static int take_stats(void *stats, const struct nlmsghdr *message)
-{
-	size_t at = NLMSG_SPACE(sizeof(struct if_stats_msg));
-	const struct rtattr *attribute = (const void *)((const char *)message + at);
-
-	if (message->nlmsg_len < at + sizeof(*attribute) ||
-	    attribute->rta_type != IFLA_STATS_LINK_64)
-		return -EPROTO;
-	memcpy(stats, RTA_DATA(attribute),
-	       MIN(RTA_PAYLOAD(attribute), sizeof(struct rtnl_link_stats64)));
-	return 0;
-}
+#include "capture/source.h"
 
 /* By netlink, since /sys may belong to another network namespace. */
 static bool read_standard(unsigned index, uint64_t values[LINK_COUNTERS])
 {
-	struct if_stats_msg subject = { .ifindex = index,
-					.filter_mask = IFLA_STATS_FILTER_BIT(IFLA_STATS_LINK_64) };
-	struct rtnl_link_stats64 stats = { 0 };
+	struct rtnl_link_stats64 stats;
 
-	if (netlink_ask(RTM_GETSTATS, 0, &subject, sizeof(subject), take_stats, &stats))
+	if (netlink_get_stats(&stats, index))
 		return false;
 	values[CAUSE_DISCARDS] = values[COUNTER_ROCE_RECEIVED] = values[COUNTER_ROCE_SENT] =
 		LOSS_UNKNOWN;
@@ -43,11 +26,6 @@ static bool read_standard(unsigned index, uint64_t values[LINK_COUNTERS])
 	values[COUNTER_OVERRUN] = stats.rx_over_errors;
 	values[COUNTER_RX_DROPPED] = stats.rx_dropped;
 	return true;
-}
-
-static uint64_t sum_or_unknown(uint64_t a, uint64_t b)
-{
-	return a == LOSS_UNKNOWN || b == LOSS_UNKNOWN ? LOSS_UNKNOWN : a + b;
 }
 
 /*
@@ -76,8 +54,10 @@ static int read_mlx5(const char *name, uint64_t values[LINK_COUNTERS])
 	if (read[CAUSE_DISCARDS] == LOSS_UNKNOWN && read[RX_UNICAST] == LOSS_UNKNOWN)
 		return 0;
 	memcpy(values, read, DROP_CAUSES * sizeof(*read));
-	values[COUNTER_ROCE_RECEIVED] = sum_or_unknown(read[RX_UNICAST], read[RX_MULTICAST]);
-	values[COUNTER_ROCE_SENT] = sum_or_unknown(read[TX_UNICAST], read[TX_MULTICAST]);
+	values[COUNTER_ROCE_RECEIVED] = read[RX_UNICAST];
+	loss_add(&values[COUNTER_ROCE_RECEIVED], read[RX_MULTICAST]);
+	values[COUNTER_ROCE_SENT] = read[TX_UNICAST];
+	loss_add(&values[COUNTER_ROCE_SENT], read[TX_MULTICAST]);
 	return found;
 }
 

@@ -24,7 +24,7 @@ struct link_counters {
 	enum device_kind kind;
 	bool drops_in_rx_dropped;	  /* it has real drops that are in no other counter */
 	enum drop_cause rx_dropped_cause; /* their usual one */
-	bool is_watched;		/* for the caller: its unwanted frames are being counted */
+	bool counts_unwanted;		/* for the caller: its unwanted frames are being counted */
 	uint64_t values[LINK_COUNTERS]; /* LOSS_UNKNOWN for those that it does not have */
 };
 

@@ -31,7 +31,7 @@ void link_drops_note(struct link_drops *drops, const struct link_counters *befor
 	for (unsigned i = 0; i < LINK_COUNTERS; i++)
 		rises[i] = rise(before->values[i], now->values[i]);
 	if (receives && now->drops_in_rx_dropped) {
-		if (before->is_watched) {
+		if (before->counts_unwanted) {
 			drops->mixed[now->rx_dropped_cause] += rises[COUNTER_RX_DROPPED];
 			/* ena may count one drop as an overrun as well. */
 			rises[COUNTER_OVERRUN] = 0;
@@ -123,14 +123,14 @@ static bool read_device(struct link_drops *drops, unsigned index, struct link_co
 	return true;
 }
 
-static void forget_watched(struct link_drops *drops)
+static void stop_counting_unwanted(struct link_drops *drops)
 {
 	for (unsigned i = 0; i < drops->device_count; i++)
-		drops->devices[i].is_watched = false;
+		drops->devices[i].counts_unwanted = false;
 }
 
 /* Has the unwanted frames counted on each device that needs it. */
-static void watch_devices(struct link_drops *drops, unsigned only_index)
+static void start_counting_unwanted(struct link_drops *drops, unsigned only_index)
 {
 	unsigned count = 0, indexes[LINK_DEVICES_MAX];
 	bool has_new = false;
@@ -139,52 +139,50 @@ static void watch_devices(struct link_drops *drops, unsigned only_index)
 		if (!drops->devices[i].drops_in_rx_dropped)
 			continue;
 		indexes[count++] = drops->devices[i].index;
-		has_new |= !drops->devices[i].is_watched;
+		has_new |= !drops->devices[i].counts_unwanted;
 	}
 	if (!has_new || drops->direction == DIRECTION_OUT)
 		return;
-	if (!unwanted_watch(&drops->unwanted, only_index, indexes, count)) {
-		forget_watched(drops);
+	if (!unwanted_count_on(&drops->unwanted, only_index, indexes, count)) {
+		stop_counting_unwanted(drops);
 		return;
 	}
 	/* Their rises are judged only from a reading that was taken under watch. */
 	for (unsigned i = 0; i < drops->device_count; i++) {
 		struct link_counters *device = &drops->devices[i], now = *device;
 
-		if (!now.drops_in_rx_dropped || now.is_watched || !link_counters_read(&now))
+		if (!now.drops_in_rx_dropped || now.counts_unwanted || !link_counters_read(&now))
 			continue;
 		device->values[COUNTER_RX_DROPPED] = now.values[COUNTER_RX_DROPPED];
-		device->is_watched = true;
+		device->counts_unwanted = true;
 	}
 	drops->unwanted.carried += unwanted_take(&drops->unwanted);
 }
 
-static int find_ingress_qdisc(void *drops, const struct nlmsghdr *message)
+static int find_ingress_qdisc(void *drops, const struct netlink_qdisc *qdisc)
 {
-	const struct tcmsg *qdisc = NLMSG_DATA(message);
-	const struct link_counters *device = find_device(drops, (unsigned)qdisc->tcm_ifindex);
+	const struct link_counters *device = find_device(drops, qdisc->index);
 
-	return qdisc->tcm_parent == TC_H_INGRESS && device && device->is_watched ? -EEXIST : 0;
+	return qdisc->parent == TC_H_INGRESS && device && device->counts_unwanted ? -EEXIST : 0;
 }
 
 /* Whether a watched device has an upper device or an ingress qdisc. */
 static bool has_ingress_hook(struct link_drops *drops)
 {
-	const struct tcmsg all = { 0 };
 	char name[IF_NAMESIZE];
 	bool found = false;
 
 	for (unsigned i = 0; i < drops->device_count && !found; i++) {
 		DIR *directory;
 
-		if (!drops->devices[i].is_watched || !if_indextoname(drops->devices[i].index, name))
+		if (!drops->devices[i].counts_unwanted ||
+		    !if_indextoname(drops->devices[i].index, name))
 			continue;
 		directory = sysfs_list("/sys/class/net/%s", name);
 		found = sysfs_next(directory, "upper_");
 		sysfs_end(directory);
 	}
-	return found || netlink_ask(RTM_GETQDISC, NLM_F_DUMP, &all, sizeof(all), find_ingress_qdisc,
-				    drops) == -EEXIST;
+	return found || netlink_list_qdiscs(find_ingress_qdisc, drops) == -EEXIST;
 }
 
 static void note_mixed(struct link_drops *drops, uint64_t unwanted_before)
@@ -210,7 +208,7 @@ static void note_mixed(struct link_drops *drops, uint64_t unwanted_before)
 void link_drops_close(struct link_drops *drops)
 {
 	unwanted_close(&drops->unwanted);
-	forget_watched(drops);
+	stop_counting_unwanted(drops);
 }
 
 /* A bond's own counts are its members' again, so only the lowest devices are read. */
@@ -238,5 +236,6 @@ void link_drops_update(struct link_drops *drops, unsigned interface_index)
 	memcpy(drops->devices, devices, count * sizeof(*devices));
 	drops->device_count = count;
 	note_mixed(drops, unwanted_before);
-	watch_devices(drops, count && devices[0].index == interface_index ? interface_index : 0);
+	start_counting_unwanted(drops,
+				count && devices[0].index == interface_index ? interface_index : 0);
 }

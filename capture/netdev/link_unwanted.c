@@ -43,8 +43,8 @@ static int set_filter(int fd, bool tagged, const unsigned *indexes, unsigned cou
 	return setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof(program));
 }
 
-bool unwanted_watch(struct unwanted *unwanted, unsigned only_index, const unsigned *indexes,
-		    unsigned count)
+bool unwanted_count_on(struct unwanted *unwanted, unsigned only_index, const unsigned *indexes,
+		       unsigned count)
 {
 	struct sockaddr_ll address = { .sll_family = AF_PACKET,
 				       .sll_protocol = htons(ETH_P_ALL),

@@ -33,8 +33,8 @@ struct unwanted {
  * Counts on these devices from now on. `only_index` is the one device that there can ever be, or 0.
  * The first call needs CAP_NET_RAW. It is closed if it fails.
  */
-bool unwanted_watch(struct unwanted *unwanted, unsigned only_index, const unsigned *indexes,
-		    unsigned count);
+bool unwanted_count_on(struct unwanted *unwanted, unsigned only_index, const unsigned *indexes,
+		       unsigned count);
 void unwanted_close(struct unwanted *unwanted);
 
 /* The frames since the last call. */

@@ -6,6 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/array.h"
+
 static void set_address(struct sockaddr_storage *to, int family, const uint8_t *address)
 {
 	to->ss_family = (sa_family_t)family;
@@ -34,14 +36,14 @@ static int join(int fd, unsigned interface_index, int family, const uint8_t *gro
 /* It is never bound, so the host delivers nothing to it. */
 static int add_socket(struct memberships *memberships, int family)
 {
-	struct membership_socket *sockets =
-		realloc(memberships->sockets, (memberships->socket_count + 1) * sizeof(*sockets));
-	int fd = sockets ? socket(family, SOCK_DGRAM | SOCK_CLOEXEC, 0) : -1;
+	int fd = -1;
 
-	if (sockets)
-		memberships->sockets = sockets;
+	if (ARRAY_RESERVE(memberships->sockets, memberships->capacity,
+			  memberships->socket_count + 1))
+		fd = socket(family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 	if (fd >= 0)
-		sockets[memberships->socket_count++] = (struct membership_socket){ fd, family };
+		memberships->sockets[memberships->socket_count++] =
+			(struct membership_socket){ fd, family };
 	return fd;
 }
 
@@ -51,7 +53,7 @@ int memberships_join(struct memberships *memberships, unsigned interface_index, 
 	char text[INET6_ADDRSTRLEN];
 	int fd = -1, code;
 
-	for (unsigned i = memberships->socket_count; i-- && fd < 0;)
+	for (size_t i = memberships->socket_count; i-- && fd < 0;)
 		if (memberships->sockets[i].family == family)
 			fd = memberships->sockets[i].fd;
 	/* One socket holds some twenty groups, and each of them in only one way. */
@@ -67,7 +69,7 @@ int memberships_join(struct memberships *memberships, unsigned interface_index, 
 
 void memberships_clear(struct memberships *memberships)
 {
-	for (unsigned i = 0; i < memberships->socket_count; i++)
+	for (size_t i = 0; i < memberships->socket_count; i++)
 		close(memberships->sockets[i].fd);
 	free(memberships->sockets);
 	*memberships = (struct memberships){ 0 };

@@ -11,7 +11,7 @@ struct memberships {
 	struct membership_socket {
 		int fd, family;
 	} * sockets;
-	unsigned socket_count;
+	size_t socket_count, capacity;
 };
 
 /* Addresses are in network order; `source` may be NULL. Needs no privilege. */

@@ -1,17 +1,14 @@
 #include "capture/netdev/offload.h"
 
 #include <linux/ethtool.h>
-#include <linux/sockios.h>
-#include <net/if.h>
-#include <stdint.h>
 #include <stdio.h>
-#include <sys/ioctl.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
 #include "base/macros.h"
+#include "capture/netdev/ethtool.h"
 
-const char *offloads_to_turn_off(const char *interface_name, char text[OFFLOAD_TEXT_MAX])
+enum { FIRST_SEND_OFFLOAD = 2 };
+
+static const char *list_from(size_t first, const char *interface_name, char text[OFFLOAD_TEXT_MAX])
 {
 	static const struct {
 		const char *name;
@@ -19,23 +16,28 @@ const char *offloads_to_turn_off(const char *interface_name, char text[OFFLOAD_T
 	} offloads[] = {
 		{ "gro", ETHTOOL_GGRO, 1 },
 		{ "lro", ETHTOOL_GFLAGS, ETH_FLAG_LRO },
-		{ "tso", ETHTOOL_GTSO, 1 },
+		[FIRST_SEND_OFFLOAD] = { "tso", ETHTOOL_GTSO, 1 },
 		{ "gso", ETHTOOL_GGSO, 1 },
 	};
-	int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0), used = 0;
+	int used = 0;
 
 	text[0] = '\0';
-	if (fd < 0)
-		return text;
-	for (size_t i = 0; i < ARRAY_SIZE(offloads); i++) {
+	for (size_t i = first; i < ARRAY_SIZE(offloads); i++) {
 		struct ethtool_value value = { .cmd = offloads[i].command };
-		struct ifreq request = { .ifr_data = (void *)&value };
 
-		snprintf(request.ifr_name, sizeof(request.ifr_name), "%s", interface_name);
-		if (!ioctl(fd, SIOCETHTOOL, &request) && value.data & offloads[i].bits)
+		if (!ethtool_ask(interface_name, &value) && value.data & offloads[i].bits)
 			used += snprintf(text + used, (size_t)(OFFLOAD_TEXT_MAX - used), "%s%s off",
 					 used ? " " : "", offloads[i].name);
 	}
-	close(fd);
 	return text;
+}
+
+const char *offloads_to_turn_off(const char *interface_name, char text[OFFLOAD_TEXT_MAX])
+{
+	return list_from(0, interface_name, text);
+}
+
+const char *send_offloads_to_turn_off(const char *interface_name, char text[OFFLOAD_TEXT_MAX])
+{
+	return list_from(FIRST_SEND_OFFLOAD, interface_name, text);
 }

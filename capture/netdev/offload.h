@@ -9,5 +9,7 @@ enum { OFFLOAD_TEXT_MAX = 48 };
  * nothing if none is. Needs no privilege and changes nothing. Returns text.
  */
 const char *offloads_to_turn_off(const char *interface_name, char text[OFFLOAD_TEXT_MAX]);
+/* The same, for only those that affect sent packets. */
+const char *send_offloads_to_turn_off(const char *interface_name, char text[OFFLOAD_TEXT_MAX]);
 
 #endif

@@ -21,21 +21,21 @@ struct outages {
 void outages_note(struct outages *outages, bool is_out);
 
 /* Follows one interface's link. A bounce can be over between two looks; its events stay. */
-struct link_watch {
+struct link_monitor {
 	const struct interface *interface;
 	const struct notifier *notifier;
-	int fd; /* -1 for "any" */
+	struct nl_sock *subscription; /* NULL for "any" */
 	bool is_down, knows_carrier_losses;
 	uint32_t carrier_losses;
 	uint64_t asked_ns;
 };
 
 /* Borrows both pointers. */
-int link_watch_open(struct link_watch *watch, const struct interface *interface,
-		    const struct notifier *notifier, struct error *err);
-void link_watch_close(struct link_watch *watch);
+int link_monitor_open(struct link_monitor *monitor, const struct interface *interface,
+		      const struct notifier *notifier, struct error *err);
+void link_monitor_close(struct link_monitor *monitor);
 
 /* Notes and tells what has happened since the last look. `final`: it is the last. */
-void link_watch_look(struct link_watch *watch, struct outages *outages, bool final);
+void link_monitor_poll(struct link_monitor *monitor, struct outages *outages, bool final);
 
 #endif

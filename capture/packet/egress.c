@@ -3,67 +3,35 @@
 #include <errno.h>
 #include <linux/pkt_sched.h>
 
-#include "base/bytes.h"
 #include "base/macros.h"
 #include "capture/netdev/netlink.h"
 
-struct egress_question {
-	unsigned index;
-	struct egress_reading reading;
-};
-
-static int take_link(void *context, const struct nlmsghdr *message)
+/* The root's counts include those of the queues below it. */
+static int keep_root(void *context, const struct netlink_qdisc *qdisc)
 {
-	struct egress_reading *reading = &((struct egress_question *)context)->reading;
-	int left = (int)IFLA_PAYLOAD(message);
+	struct netlink_qdisc *root = context;
 
-	for (const struct rtattr *at = IFLA_RTA(NLMSG_DATA(message)); RTA_OK(at, left);
-	     at = RTA_NEXT(at, left)) {
-		if (at->rta_type == IFLA_STATS)
-			reading->drops +=
-				((const struct rtnl_link_stats *)RTA_DATA(at))->tx_dropped;
-		else if (at->rta_type == IFLA_CARRIER_CHANGES)
-			reading->carrier_changes = load32(RTA_DATA(at));
-	}
-	return 0;
-}
-
-/* The root's counts take in those of the queues below it. */
-static int take_queue(void *context, const struct nlmsghdr *message)
-{
-	const struct tcmsg *queue = NLMSG_DATA(message);
-	struct egress_question *question = context;
-	int left = (int)TCA_PAYLOAD(message);
-
-	if (queue->tcm_ifindex != (int)question->index || queue->tcm_parent != TC_H_ROOT)
-		return 0;
-	question->reading.queue_handle = queue->tcm_handle;
-	for (const struct rtattr *at = TCA_RTA(queue); RTA_OK(at, left); at = RTA_NEXT(at, left)) {
-		struct tc_stats stats;
-
-		if (at->rta_type != TCA_STATS ||
-		    RTA_PAYLOAD(at) < offsetof(struct tc_stats, backlog))
-			continue;
-		memcpy(&stats, RTA_DATA(at), offsetof(struct tc_stats, backlog));
-		question->reading.drops += stats.drops;
-		question->reading.queued = stats.qlen;
-	}
+	if (qdisc->index == root->index && qdisc->parent == TC_H_ROOT)
+		*root = *qdisc;
 	return 0;
 }
 
 struct egress_reading egress_read(unsigned interface_index)
 {
-	struct ifinfomsg link = { .ifi_index = (int)interface_index };
-	struct tcmsg queues = { .tcm_ifindex = (int)interface_index };
-	struct egress_question question = { .index = interface_index };
-	int result = netlink_ask(RTM_GETQDISC, NLM_F_DUMP, &queues, sizeof(queues), take_queue,
-				 &question);
+	struct netlink_qdisc root = { .index = interface_index };
+	struct netlink_link link = { 0 };
+	int result = netlink_list_qdiscs(keep_root, &root);
 
 	/* A kernel without traffic control has no queue that drops later. */
 	if (!result || result == -EOPNOTSUPP)
-		result = netlink_ask(RTM_GETLINK, 0, &link, sizeof(link), take_link, &question);
-	question.reading.known = !result;
-	return question.reading;
+		result = netlink_get_link(&link, interface_index, NULL);
+	return (struct egress_reading){
+		.known = !result,
+		.queue_handle = root.handle,
+		.carrier_changes = link.carrier_changes,
+		.drops = root.drops + link.tx_dropped,
+		.queued = root.queued,
+	};
 }
 
 /* A queue that is replaced, or whose link goes down, is emptied without a count. */

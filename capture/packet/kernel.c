@@ -190,9 +190,7 @@ struct source *kernel_source_open(const struct live_config *config, struct error
 		return NULL;
 	}
 	*kernel = (struct kernel_source){
-		.source = { .ops = &kernel_ops,
-			    .backend = "kernel",
-			    .socket_drops = kernel->dropped },
+		.source = { .ops = &kernel_ops, .socket_drops = kernel->dropped },
 		.config = *config,
 	};
 	if (!total_bytes)

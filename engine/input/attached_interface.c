@@ -92,7 +92,7 @@ void attached_interface_stop(struct attached_interface *attached)
 {
 	if (attached->state != INTERFACE_ATTACHED)
 		return;
-	live_watch_link(&attached->live, true);
+	link_monitor_poll(&attached->live.monitor, &attached->live.outages, true);
 	leave(attached);
 }
 
@@ -123,7 +123,7 @@ int attached_interface_check(struct attached_interface *attached, struct error *
 	if (attached->state != INTERFACE_ATTACHED)
 		return result;
 	if (!result)
-		live_watch_link(&attached->live, false);
+		link_monitor_poll(&attached->live.monitor, &attached->live.outages, false);
 	/* A reset of the device bounces its link too, and the two are one outage. */
 	if (!result && outages->count > earlier_outages) {
 		result = find_failure(attached, err);
@@ -178,7 +178,7 @@ void attached_interface_recover(struct attached_interface *attached, struct work
 		return;
 	}
 	live_note_absence(&attached->live); /* attaching takes time too */
-	live_watch_link(&attached->live, false);
+	link_monitor_poll(&attached->live.monitor, &attached->live.outages, false);
 	workers_order(workers, NULL);
 	*attached->told = '\0';
 }
@@ -189,7 +189,7 @@ static struct losses losses_of(const struct live *live)
 	struct losses losses = live->losses;
 	struct missed missed = live_missed(live);
 
-	if (!live->on_adapter && live->backend_name)
+	if (live->opened && !live->opened->has_flow_rules)
 		losses.adapter.at_least = loss_count_shown(missed_dropped(&missed)) != 0;
 	return losses;
 }
@@ -200,7 +200,7 @@ struct source_stats attached_interface_stats(const struct attached_interface *at
 
 	return (struct source_stats){
 		.name = live->link->name,
-		.backend = live->on_adapter ? "mlx5" : "kernel",
+		.backend = (live->opened ?: &backend_types[BACKEND_KERNEL])->name,
 		.clock = live->link->clock,
 		.waiting = attached->state == INTERFACE_AWAITED || live->outages.is_out,
 		.tap = live->tap,

@@ -10,7 +10,6 @@
 #include "base/net/protocols.h"
 #include "base/sysfs.h"
 #include "capture/mlx5/mlx5.h"
-#include "capture/packet/kernel.h"
 #include "capture/packet/socket_program.h"
 
 /* For each worker: the least that a default buffer shrinks to before rcap falls back. */
@@ -19,13 +18,15 @@
 /* Where a network namespace does not show net.core.optmem_max, this is its likely value. */
 enum { OPTMEM_DEFAULT_BYTES = 20480, OPTMEM_SPARE_BYTES = 1024 };
 
-bool live_may_use_adapter(const struct live *live)
+const struct backend_type *live_backend(const struct live *live)
 {
-	if (live->backend_name)
-		return live->on_adapter;
+	if (live->opened)
+		return live->opened;
 	if (live->backend != BACKEND_AUTO)
-		return live->backend == BACKEND_MLX5;
-	return live->config.tap != TAP_DEFAULT || mlx5_source_expected(&live->config.interface);
+		return &backend_types[live->backend];
+	/* Only an adapter has taps, so to name one is to ask for it. */
+	return live->config.tap != TAP_DEFAULT ? &backend_types[BACKEND_MLX5]
+					       : backend_probe(&live->config.interface);
 }
 
 /* At a change of steering, a socket is charged for the old filter and for both joined. */
@@ -42,34 +43,32 @@ static size_t socket_filter_budget(void)
 static int build_plan(const struct live *live, bool adapter, struct planner planner,
 		      struct plan *plan, struct error *err)
 {
-	struct live_config actual = live->config;
-	const struct live_config *config = &actual;
+	struct live_config config = live->config;
 	struct plan_options options = {
 		.mirror = adapter,
-		.take = adapter && config->tap == TAP_TAKE,
-		.direction = config->direction,
-		.loopback_once = !config->interface.index || config->interface.flags & IFF_LOOPBACK,
+		.take = adapter && config.tap == TAP_TAKE,
+		.direction = config.direction,
+		.loopback_once = !config.interface.index || config.interface.flags & IFF_LOOPBACK,
 		.snaplen = live->link->snaplen,
 		.socket_memory_bytes = socket_filter_budget(),
 	};
 
 	if (live->source)
-		actual.tap = live->tap;
+		config.tap = live->tap;
 	*plan = (struct plan){ 0 };
-	if (planner.build(planner.context, config, &options, plan, err))
+	if (planner.build(planner.context, &config, &options, plan, err))
 		return -1;
-	if (adapter && config->tap == TAP_SNIFF && plan->needs_direction) {
+	if (adapter && config.tap == TAP_SNIFF && plan->needs_direction) {
 		plan_free(plan);
 		return fail(err, 0, "start rcap with the mirror tap",
 			    "%s: the sniff tap cannot tell `inbound` from `outbound`",
-			    config->interface.name);
+			    config.interface.name);
 	}
-	if (adapter || (config->tap != TAP_TAKE && !match_any_traps(plan->rules, plan->rule_count)))
+	if (adapter || (config.tap != TAP_TAKE && !match_any_traps(plan->rules, plan->rule_count)))
 		return 0;
 	plan_free(plan);
 	return fail(err, 0, "use the mlx5 back end, or only copy packets",
-		    "%s: the kernel path cannot keep packets from the host",
-		    config->interface.name);
+		    "%s: the kernel path cannot keep packets from the host", config.interface.name);
 }
 
 static int steer(struct source *source, const struct plan *plan, struct error *err)
@@ -157,7 +156,7 @@ static enum tap second_tap(const struct live *live, const struct plan *plan, enu
 	return can_sniff(live, plan) ? TAP_SNIFF : TAP_DEFAULT;
 }
 
-static void word_clock(struct live *live)
+static void describe_clock(struct live *live)
 {
 	const struct adapter_facts *adapter = &live->adapter;
 	const char *stamps = "the host's, UTC";
@@ -179,8 +178,8 @@ static void word_clock(struct live *live)
 
 static void read_facts(struct live *live)
 {
-	if (live->on_adapter)
-		mlx5_source_describe(live->source, &live->adapter);
+	if (live->source->ops->describe)
+		live->source->ops->describe(live->source, &live->adapter);
 	if (live->adapter.keeps_own_time)
 		atomic_store(&live->link->clock_lead_ns, live->adapter.clock_offset_ns);
 }
@@ -210,18 +209,17 @@ static void publish_losses(struct live *live)
 
 enum live_attempt { STARTED, TAP_REFUSED, DEVICE_REFUSED };
 
-/* TAP_DEFAULT stands for the kernel path. */
-static enum live_attempt try_tap(struct live *live, enum tap tap, const struct plan *plan,
-				 struct error *err)
+/* A back end without flow rules is opened with TAP_DEFAULT. */
+static enum live_attempt try_tap(struct live *live, const struct backend_type *backend,
+				 enum tap tap, const struct plan *plan, struct error *err)
 {
 	struct live_config config = live->config;
 	struct source *source;
 
 	config.tap = tap;
 	/* By now CAP_IPC_LOCK has gone, and smaller rings are better than none. */
-	config.may_shrink = live->backend_name != NULL;
-	source = tap == TAP_DEFAULT ? kernel_source_open(&config, err)
-				    : mlx5_source_open(&config, err);
+	config.may_shrink = live->opened != NULL;
+	source = backend->open(&config, err);
 	if (!source)
 		return DEVICE_REFUSED;
 	if (steer(source, plan, err)) {
@@ -229,13 +227,12 @@ static enum live_attempt try_tap(struct live *live, enum tap tap, const struct p
 		return TAP_REFUSED;
 	}
 	live->source = source;
-	live->backend_name = source->backend;
-	live->on_adapter = tap != TAP_DEFAULT;
+	live->opened = backend;
 	live->tap = tap;
 	follow_plan(live, plan);
 	read_facts(live);
 	if (!*live->clock_text)
-		word_clock(live);
+		describe_clock(live);
 	return STARTED;
 }
 
@@ -252,13 +249,13 @@ static void tell_of_roce(struct live *live)
 static void tell_of_outcome(struct live *live, bool misses_roce)
 {
 	const struct error *why = &live->fallback;
-	const char *advice = live->on_adapter ? NULL : why->remedy;
-	char text[ERROR_TEXT_MAX], taken[32] = "kernel path";
+	bool has_tap = live->opened->has_flow_rules;
+	const char *advice = has_tap ? NULL : why->remedy;
+	char text[ERROR_TEXT_MAX];
 
-	if (live->on_adapter)
-		snprintf(taken, sizeof(taken), "%s tap", tap_name(live->tap));
 	if (*why->what)
-		notify(live->config.notifier, "using the %s: %s%s%s%s%s", taken,
+		notify(live->config.notifier, "using the %s %s: %s%s%s%s%s",
+		       has_tap ? tap_name(live->tap) : live->opened->name, has_tap ? "tap" : "path",
 		       error_text(why, text), advice ? "; " : "", advice ? advice : "",
 		       misses_roce ? "; " : "", misses_roce ? roce_notice : "");
 	else if (misses_roce)
@@ -266,65 +263,49 @@ static void tell_of_outcome(struct live *live, bool misses_roce)
 	live->told_of_roce |= misses_roce;
 }
 
-/* The error is that of the first tap. */
-static int open_adapter(struct live *live, const struct plan *plan, struct error *err)
+/* Tries each tap that can carry out the plan. The error is that of the first. */
+static int open_backend(struct live *live, const struct backend_type *backend,
+			const struct plan *plan, struct error *err)
 {
-	enum tap first = first_tap(live, plan), second = second_tap(live, plan, first);
-	enum live_attempt attempt = try_tap(live, first, plan, err);
+	enum tap first = backend->has_flow_rules ? first_tap(live, plan) : TAP_DEFAULT;
+	enum tap second = backend->has_flow_rules ? second_tap(live, plan, first) : TAP_DEFAULT;
+	enum live_attempt attempt = try_tap(live, backend, first, plan, err);
 	struct error ignored;
 
 	if (attempt == STARTED)
 		return 0;
 	if (attempt == DEVICE_REFUSED || second == TAP_DEFAULT ||
-	    try_tap(live, second, plan, &ignored) != STARTED)
+	    try_tap(live, backend, second, plan, &ignored) != STARTED)
 		return -1;
 	live->fallback = *err;
 	return 0;
 }
 
-static int open_kernel(struct live *live, struct planner planner, struct error *err)
-{
-	struct plan plan;
-	int result;
-
-	if (build_plan(live, false, planner, &plan, err))
-		return -1;
-	result = try_tap(live, TAP_DEFAULT, &plan, err) == STARTED ? 0 : -1;
-	plan_free(&plan);
-	return result;
-}
-
-/* A device that comes back has a new index. */
-static int find_again(struct interface *interface, struct error *err)
-{
-	struct interface found;
-
-	if (interface_find(&found, interface->name, err))
-		return -1;
-	found.linktype = interface->linktype;
-	*interface = found;
-	return 0;
-}
-
+/*
+ * Only `auto` falls back to the kernel, and only at the start. It does not if the plan takes or
+ * drops packets, because the host would then get what the user meant to keep from it.
+ */
 static int open_source(struct live *live, struct planner planner, struct error *err)
 {
-	bool may_fall_back = live->backend == BACKEND_AUTO && !live->backend_name;
+	const struct backend_type *backend = live_backend(live),
+				  *kernel = &backend_types[BACKEND_KERNEL];
+	bool may_fall_back = live->backend == BACKEND_AUTO && !live->opened && backend != kernel,
+	     roce;
 	struct plan plan;
-	bool roce;
-	int result;
+	int result = build_plan(live, backend->has_flow_rules, planner, &plan, err)
+			     ?: open_backend(live, backend, &plan, err);
 
-	if (!live_may_use_adapter(live))
-		return open_kernel(live, planner, err);
-
-	result = build_plan(live, true, planner, &plan, err) ? -1 : open_adapter(live, &plan, err);
 	may_fall_back &= !needs_traps(live, &plan);
-	roce = names_roce(&plan) && mlx5_source_possible(&live->config.interface);
+	roce = backend->has_flow_rules && names_roce(&plan) &&
+	       mlx5_source_possible(&live->config.interface);
 	plan_free(&plan);
 	if (result && may_fall_back) {
 		live->fallback = *err;
-		result = open_kernel(live, planner, err);
+		result = build_plan(live, false, planner, &plan, err)
+				 ?: open_backend(live, kernel, &plan, err);
+		plan_free(&plan);
 	}
-	if (!result)
+	if (!result && !live->is_probe)
 		tell_of_outcome(live, roce && live->tap != TAP_SNIFF);
 	return result;
 }
@@ -332,14 +313,12 @@ static int open_source(struct live *live, struct planner planner, struct error *
 int live_open(struct live *live, struct planner planner, struct error *err)
 {
 	live->fallback = (struct error){ 0 };
-	if (live->backend_name && find_again(&live->config.interface, err))
-		return -1;
 	live->drops.direction = live->config.direction;
 	read_drops(live);
-	if (link_watch_open(&live->watch, &live->config.interface, live->config.notifier, err))
+	if (link_monitor_open(&live->monitor, &live->config.interface, live->config.notifier, err))
 		return -1;
 	if (open_source(live, planner, err)) {
-		link_watch_close(&live->watch);
+		link_monitor_close(&live->monitor);
 		return -1;
 	}
 	publish_losses(live);
@@ -350,7 +329,7 @@ void live_close(struct live *live)
 {
 	if (live->source) {
 		live->source->ops->close(live->source);
-		link_watch_close(&live->watch);
+		link_monitor_close(&live->monitor);
 	}
 	link_drops_close(&live->drops);
 	live->source = NULL;
@@ -364,7 +343,7 @@ int live_steer(struct live *live, struct planner planner, struct error *err)
 	struct plan plan;
 	int result;
 
-	if (build_plan(live, live->on_adapter, planner, &plan, err))
+	if (build_plan(live, live->opened->has_flow_rules, planner, &plan, err))
 		return -1;
 	read_drops(live);
 	result = steer(live->source, &plan, err);
@@ -391,7 +370,8 @@ int live_probe(struct live *live, struct planner planner, struct error *err)
 	struct live probe = { .config = live->config,
 			      .backend = live->backend,
 			      .unfiltered = live->unfiltered,
-			      .link = &link };
+			      .link = &link,
+			      .is_probe = true };
 	struct plan plan;
 	int result;
 
@@ -418,11 +398,6 @@ bool live_wants_sniffer(const struct live *live)
 	       !*live->fallback.what;
 }
 
-void live_watch_link(struct live *live, bool final)
-{
-	link_watch_look(&live->watch, &live->outages, final);
-}
-
 void live_note_absence(struct live *live)
 {
 	outages_note(&live->outages, true);
@@ -442,7 +417,7 @@ struct missed live_missed(const struct live *live)
 
 void live_expire_readings(struct live *live)
 {
-	live->drops_read_ns = live->watch.asked_ns = 0;
+	live->drops_read_ns = live->monitor.asked_ns = 0;
 }
 
 void live_read_losses(struct live *live, bool final)

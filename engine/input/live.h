@@ -4,12 +4,10 @@
 #define RCAP_ENGINE_INPUT_LIVE_H
 
 #include "base/net/link.h"
+#include "capture/backend.h"
 #include "capture/netdev/link_drops.h"
 #include "capture/netdev/outages.h"
-#include "capture/source.h"
 #include "steer/offload/plan.h"
-
-enum backend { BACKEND_AUTO, BACKEND_MLX5, BACKEND_KERNEL };
 
 /* Says what a source should deliver. For an open source, config->tap is the one that it has. */
 struct planner {
@@ -28,11 +26,10 @@ struct live {
 	struct source *source; /* NULL while closed */
 
 	/* For the accounts. They outlast live_close(), and the counts go on across it. */
-	const char *backend_name; /* NULL until it has been open */
-	bool on_adapter;
-	enum tap tap;		      /* TAP_DEFAULT on the kernel path */
-	struct adapter_facts adapter; /* zero on the kernel path */
-	struct error fallback;	      /* why it did not get its first choice; empty if it did */
+	const struct backend_type *opened; /* NULL until it has been open */
+	enum tap tap;			   /* TAP_DEFAULT on the kernel path */
+	struct adapter_facts adapter;	   /* zero on the kernel path */
+	struct error fallback; /* why it did not get its first choice; empty if it did */
 	struct losses losses;
 	uint64_t socket_drops[WORKERS_MAX], ring_drops[WORKERS_MAX]; /* as in struct source */
 	struct link_drops drops;
@@ -41,14 +38,15 @@ struct live {
 	struct losses earlier; /* of the sources that have been closed */
 	uint64_t earlier_socket_drops[WORKERS_MAX], earlier_ring_drops[WORKERS_MAX];
 	uint64_t drops_read_ns;
-	struct link_watch watch; /* open while the source is */
-	bool sniffs_for_roce;	 /* the plan in force is one to sniff for, where RoCE is in use */
+	struct link_monitor monitor; /* open while the source is */
+	bool sniffs_for_roce; /* the plan in force is one to sniff for, where RoCE is in use */
 	bool told_of_roce;
+	bool is_probe;	      /* its caller reports a fallback, so it gives no notice of one */
 	char clock_text[160]; /* for the link; it never changes, since writers read it */
 };
 
-/* Whether live_open() will try an adapter, and so may want to lock memory. */
-bool live_may_use_adapter(const struct live *live);
+/* The back end that live_open() will try first. Once one has been open, it is always that one. */
+const struct backend_type *live_backend(const struct live *live);
 
 /*
  * Opens a source and starts its traffic. It falls back as far as the back end and the plan allow,
@@ -77,8 +75,6 @@ int live_probe(struct live *live, struct planner planner, struct error *err);
  */
 bool live_wants_sniffer(const struct live *live);
 
-/* Looks whether the link of an open source is up. `final`: the source is about to stop. */
-void live_watch_link(struct live *live, bool final);
 /* Notes that it has no source that works. Call it until it has one. */
 void live_note_absence(struct live *live);
 /* What was kept from the capture before any filter could judge it. */

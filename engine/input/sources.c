@@ -109,7 +109,7 @@ int sources_place(struct sources *sources, struct placement *placement, struct e
 bool sources_may_use_adapter(const struct sources *sources)
 {
 	FOR_EACH_ATTACHED(attached, sources)
-		if (sources->config.persistent || live_may_use_adapter(&attached->live))
+		if (sources->config.persistent || live_backend(&attached->live)->locks_memory)
 			return true;
 	return false;
 }
@@ -117,7 +117,7 @@ bool sources_may_use_adapter(const struct sources *sources)
 bool sources_use_adapter(const struct sources *sources)
 {
 	FOR_EACH_ATTACHED(attached, sources)
-		if (attached->live.on_adapter)
+		if (attached->live.opened && attached->live.opened->has_flow_rules)
 			return true;
 	return false;
 }
@@ -249,8 +249,8 @@ void sources_stats(struct sources *sources, struct stats *stats)
 		missed_add(&stats->missed, &sources->stats[i].missed);
 	}
 	for (unsigned i = 0; i < config->file_count && !sources->stats[i].name; i++)
-		sources->stats[i] = (struct source_stats){ .name = config->files[i],
-							   .backend = sources->files->backend };
+		sources->stats[i] =
+			(struct source_stats){ .name = config->files[i], .backend = "file" };
 	if (sources->files)
 		file_source_progress(sources->files, &stats->read_bytes, &stats->total_bytes);
 	stats->sources = sources->stats;

@@ -1,6 +1,6 @@
 /*
  * Whatever a card writes, the drain loop does what a twin does one CQE at a time: the same packets
- * in the same places with the same stamps, the same refusals, and the same doorbells.
+ * in the same strides with the same stamps, the same refusals, and the same doorbells.
  *
  * The input: the ring's shape and age; the clock; then steps of the card and of the reader.
  */
@@ -20,7 +20,7 @@ enum meaning { MEANS_NOTHING_YET, MEANS_PACKET, MEANS_SKIP, MEANS_FAILURE };
 
 #define FILLER UINT32_C(0x80000000)
 
-struct place {
+struct position {
 	uint64_t cqe, stride; /* counted since the start */
 };
 
@@ -30,7 +30,7 @@ struct rig {
 	uint8_t *cqes;
 	__be32 cq_record, rq_record;
 	uint32_t wqes, strides, stride_bytes, cq_size;
-	struct place card, twin;
+	struct position card, twin;
 	uint64_t ticks, packets;
 	uint64_t last_ticks, last_ns, last_steps; /* the twin's */
 	bool stamps_are_undefined;
@@ -41,9 +41,9 @@ static uint8_t *cqe_at(const struct rig *rig, uint64_t index)
 	return rig->cqes + index % rig->cq_size * CQE_BYTES;
 }
 
-static uint32_t strides_left(const struct rig *rig, struct place place)
+static uint32_t strides_left(const struct rig *rig, struct position at)
 {
-	return rig->strides - place.stride % rig->strides;
+	return rig->strides - at.stride % rig->strides;
 }
 
 /* NULL if the CQ is full. */
@@ -102,7 +102,7 @@ static bool stops_queue(uint8_t syndrome)
 	return syndrome == 0x02 || syndrome == 0x04 || syndrome == 0x05;
 }
 
-/* It places a packet by what its CQE says, where the drain loop goes by counting. */
+/* It finds a packet by what its CQE says, where the drain loop goes by counting. */
 static enum meaning twin_read(struct rig *rig, struct packet *packet)
 {
 	const uint8_t *cqe = cqe_at(rig, rig->twin.cqe);
@@ -149,7 +149,7 @@ static void restart(struct rig *rig)
 {
 	drain_restart(&rig->drain);
 	require(rig->drain.cqes_read - rig->twin.cqe <= rig->cq_size && !drain_ready(&rig->drain));
-	rig->card = rig->twin = (struct place){ rig->drain.cqes_read, 0 };
+	rig->card = rig->twin = (struct position){ rig->drain.cqes_read, 0 };
 	release(rig);
 }
 

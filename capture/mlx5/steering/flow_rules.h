@@ -5,36 +5,36 @@
 #include "capture/mlx5/rss.h"
 #include "capture/mlx5/steering/rule_set.h"
 
-struct mlx5_flows;
+struct flow_rules;
 
 /* Borrows both, and installs nothing. */
-struct mlx5_flows *mlx5_flows_new(struct mlx5_device *device, const struct mlx5_rss *rss,
+struct flow_rules *flow_rules_new(struct mlx5_device *device, const struct mlx5_rss *rss,
 				  struct error *err);
 /* Accepts NULL. */
-void mlx5_flows_close(struct mlx5_flows *flows);
+void flow_rules_close(struct flow_rules *self);
 
 /* Fails if the adapter refuses rules with this action. Delivers nothing. Needs CAP_NET_RAW. */
-int mlx5_flows_prepare(struct mlx5_flows *flows, enum match_action action, struct error *err);
+int flow_rules_prepare(struct flow_rules *self, enum match_action action, struct error *err);
 
 /*
  * Installs those of the rules that are not there yet, or on failure none. None may equal an
  * installed rule of another group. Needs CAP_NET_RAW. Keeps no pointer to `rules`.
  */
-int mlx5_flows_add(struct mlx5_flows *flows, const struct rule_set *rules, struct error *err);
-/* Removes every rule but these. */
-void mlx5_flows_keep(struct mlx5_flows *flows, const struct rule_set *rules);
+int flow_rules_add(struct flow_rules *self, const struct rule_set *rules, struct error *err);
+/* Removes every rule but these. NULL removes those of the last flow_rules_add(). */
+void flow_rules_keep(struct flow_rules *self, const struct rule_set *kept);
 
 /* Copies all that the port receives and sends, spread as this rule's packets would best be. */
-int mlx5_flows_sniff(struct mlx5_flows *flows, const struct match *like, struct error *err);
+int flow_rules_sniff(struct flow_rules *self, const struct match *like, struct error *err);
 
 /* Ends delivery. The counts can still be read. */
-void mlx5_flows_stop(struct mlx5_flows *flows);
+void flow_rules_stop(struct flow_rules *self);
 
 /* Fails if a rule that should have gone is still in the adapter. */
-int mlx5_flows_check(const struct mlx5_flows *flows, struct error *err);
+int flow_rules_check(const struct flow_rules *self, struct error *err);
 
 /* Each asks the firmware, and gives LOSS_UNKNOWN if it cannot tell. */
-uint64_t mlx5_flows_count_steered(const struct mlx5_flows *flows);
-uint64_t mlx5_flows_count_discarded(const struct mlx5_flows *flows);
+uint64_t flow_rules_count_steered(const struct flow_rules *self);
+uint64_t flow_rules_count_discarded(const struct flow_rules *self);
 
 #endif

@@ -15,7 +15,7 @@ struct epoch {
 	_Atomic uint64_t cut_ns, end_ns; /* TIME_NEVER until they are known */
 	/* Workers may read these once either time is known. */
 	struct rule_set *rules;
-	struct overlap_pairs *overlap_pairs;
+	struct overlap_pairs pairs;
 };
 
 /* The tables whose rules keep this way from owning a frame. */
@@ -40,7 +40,7 @@ static bool owns(const struct rule_set *rules, enum way way, const struct packet
 	       matched & 1U << (way == WAY_COMMON_RING ? COPY_COMMON : COPY_GROUP);
 }
 
-static bool keeps_during_change(const struct epoch *old, const struct epoch *next, enum way way,
+static bool keeps_during_change(const struct epoch *old, struct epoch *next, enum way way,
 				const struct packet *packet)
 {
 	struct match frame = match_of_frame(packet);
@@ -54,7 +54,7 @@ static bool keeps_during_change(const struct epoch *old, const struct epoch *nex
 	after = owns(next->rules, way, packet, &frame);
 	if (before == after || packet->time_ns > cut_ns + doubt_ns)
 		return after;
-	return overlap_pairs_settle(next->overlap_pairs, packet, after,
+	return overlap_pairs_settle(&next->pairs, packet, after,
 				    packet->time_ns < cut_ns ? before : after);
 }
 
@@ -70,7 +70,7 @@ static struct epoch *epoch_at(struct epoch *epoch, uint64_t time_ns)
 
 static bool keeps(struct epoch *epoch, enum way way, const struct packet *packet)
 {
-	const struct epoch *next;
+	struct epoch *next;
 	struct match frame;
 
 	if (packet->direction == DIRECTION_OUT)
@@ -124,13 +124,13 @@ static struct epoch *epoch_new(struct rule_set *rules, struct error *err)
 {
 	struct epoch *epoch = calloc(1, sizeof(*epoch));
 
-	if (!epoch || !(epoch->overlap_pairs = overlap_pairs_new())) {
+	if (!epoch) {
 		fail(err, errno, NULL, "cannot allocate a change of flow rules");
 		rule_set_free(rules);
-		free(epoch);
 		return NULL;
 	}
 	epoch->rules = rules;
+	pthread_mutex_init(&epoch->pairs.lock, NULL);
 	atomic_init(&epoch->cut_ns, TIME_NEVER);
 	atomic_init(&epoch->end_ns, TIME_NEVER);
 	return epoch;
@@ -143,7 +143,7 @@ static void free_oldest(struct overlap *overlap)
 	/* A change that was given up has passed the old rules on. */
 	if (!next || next->rules != epoch->rules)
 		rule_set_free(epoch->rules);
-	overlap_pairs_free(epoch->overlap_pairs);
+	pthread_mutex_destroy(&epoch->pairs.lock);
 	free(epoch);
 	overlap->oldest = next;
 }

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/hash.h"
+
 enum { FIELD_WORDS = sizeof(struct match_fields) / sizeof(uint32_t) };
 
 _Static_assert(sizeof(struct match_fields) % sizeof(uint32_t) == 0, "fields are masked in words");
@@ -48,8 +50,7 @@ static uint32_t *find_slot(const struct rule_set *set, const struct match *rule)
 	memcpy(values, &rule->value, sizeof(values));
 	memcpy(masks, &rule->mask, sizeof(masks));
 	for (size_t i = 0; i < FIELD_WORDS; i++)
-		hash = (hash ^ hash >> 32 ^ values[i] ^ (uint64_t)masks[i] << 32) *
-		       UINT64_C(0x9e3779b97f4a7c15);
+		hash = hash_mix(hash, values[i] | (uint64_t)masks[i] << 32);
 	for (size_t at = hash >> 32;; at++) {
 		uint32_t *slot = &set->slots[at & set->slot_mask];
 

@@ -4,9 +4,10 @@
 #include <netinet/in.h>
 
 #include "base/bytes.h"
-#include "capture/mlx5/drain.h"
+#include "base/net/layout.h"
+#include "capture/mlx5/cqe.h"
 
-static void append(struct flow_request *request, const void *spec, uint16_t size)
+static void append(struct flow_rule_spec *request, const void *spec, uint16_t size)
 {
 	memcpy(request->specs + (request->attr.size - sizeof(request->attr)), spec, size);
 	request->attr.size += size;
@@ -48,7 +49,8 @@ static void begin(struct ibv_flow_spec *spec, enum ibv_flow_spec_type type, uint
 	spec->hdr.size = size;
 }
 
-static void append_headers(struct flow_request *request, const struct match *rule, uint16_t vlan_id)
+static void append_headers(struct flow_rule_spec *request, const struct match *rule,
+			   uint16_t vlan_id)
 {
 	struct ibv_flow_spec spec;
 
@@ -87,9 +89,9 @@ static void append_headers(struct flow_request *request, const struct match *rul
 	}
 }
 
-void flow_request_build(struct flow_request *request, const struct match *rule,
-			const struct rdma_port *port, uint16_t priority,
-			struct ibv_counters *counters)
+void flow_rule_spec_build(struct flow_rule_spec *request, const struct match *rule,
+			  const struct rdma_port *port, uint16_t priority,
+			  struct ibv_counters *counters)
 {
 	struct ibv_flow_spec spec;
 

@@ -8,7 +8,7 @@
 #include "capture/mlx5/discover.h"
 
 /* The specs follow the header with no padding, so they may be misaligned. */
-struct flow_request {
+struct flow_rule_spec {
 	struct ibv_flow_attr attr;
 	uint8_t specs[2 * sizeof(struct ibv_flow_spec_eth) +
 		      sizeof(struct ibv_flow_spec_action_tag) + sizeof(struct ibv_flow_spec_ipv6) +
@@ -17,8 +17,8 @@ struct flow_request {
 };
 
 /* `counters` may be NULL. */
-void flow_request_build(struct flow_request *request, const struct match *rule,
-			const struct rdma_port *port, uint16_t priority,
-			struct ibv_counters *counters);
+void flow_rule_spec_build(struct flow_rule_spec *request, const struct match *rule,
+			  const struct rdma_port *port, uint16_t priority,
+			  struct ibv_counters *counters);
 
 #endif

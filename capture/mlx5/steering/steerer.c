@@ -43,9 +43,9 @@ static int hand_over(struct steerer *steerer, struct rule_set *rules,
 
 	if (overlap_begin(overlap, rules, err))
 		return -1;
-	if (mlx5_flows_add(steerer->flows, rules, err) ||
+	if (flow_rules_add(steerer->flow_rules, rules, err) ||
 	    filter_sockets_for_both(steerer, program, err)) {
-		mlx5_flows_keep(steerer->flows, old);
+		flow_rules_keep(steerer->flow_rules, old);
 		overlap_end(overlap, card_clock_now_ns(steerer->clock) + STRAY_NS);
 		return -1;
 	}
@@ -56,7 +56,7 @@ static int hand_over(struct steerer *steerer, struct rule_set *rules,
 	}
 	overlap_cut(overlap, card_clock_now_ns(steerer->clock) + OVERLAP_DOUBT_NS);
 	clock_sleep(2 * (uint64_t)OVERLAP_DOUBT_NS);
-	mlx5_flows_keep(steerer->flows, rules);
+	flow_rules_keep(steerer->flow_rules, rules);
 	overlap_end(overlap, card_clock_now_ns(steerer->clock) + STRAY_NS);
 	return 0;
 }
@@ -142,8 +142,8 @@ static int cross_bridge(struct steerer *steerer, const struct match *rules, size
  * an equal rule of another group were still there, so such a rule is common for one step. Returns
  * whether any is.
  */
-static bool place_rules(const struct steerer *steerer, const struct steering *steering,
-			struct match *rules)
+static bool assign_groups(const struct steerer *steerer, const struct steering *steering,
+			  struct match *rules)
 {
 	bool deferred = false;
 
@@ -174,13 +174,13 @@ int steerer_steer(struct steerer *steerer, const struct steering *steering, stru
 
 	if (!rules)
 		return fail(err, errno, NULL, "cannot allocate %zu flow rules", count);
-	deferred = place_rules(steerer, steering, rules);
+	deferred = assign_groups(steerer, steering, rules);
 	result = step_to(steerer, rules, count, program, err);
 	if (result && (err->code == ENOSPC || err->code == ENOMEM))
 		result = cross_bridge(steerer, rules, count, program, err);
 	/* The new steering is in force already: only the place of some packets depends on this. */
 	if (!result && deferred) {
-		place_rules(steerer, steering, rules);
+		assign_groups(steerer, steering, rules);
 		step_to(steerer, rules, count, program, &ignored);
 	}
 	free(rules);

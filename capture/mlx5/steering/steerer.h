@@ -7,7 +7,7 @@
 
 /* Set the first group, which is borrowed, and zero the rest. For the control thread. */
 struct steerer {
-	struct mlx5_flows *flows;
+	struct flow_rules *flow_rules;
 	const struct mlx5_rss *rss;
 	struct overlap *overlap;
 	struct source *sockets;

@@ -52,7 +52,7 @@ static void fill_cqes(struct random *random, const struct wqe_cursor *cursor,
 	}
 }
 
-static void test_any_cqes_are_placed_as_the_twin_places_them(void **state)
+static void test_any_cqes_are_decoded_as_the_twin_decodes_them(void **state)
 {
 	static const unsigned fields[] = { 2, 3, 44, 45, 46, 47, 56, 57, 58, 59, 60, 61 };
 	struct random random = random_seeded(1);
@@ -61,25 +61,25 @@ static void test_any_cqes_are_placed_as_the_twin_places_them(void **state)
 	(void)state;
 	for (int round = 0; round < 10000; round++) {
 		struct wqe_cursor cursor = random_cursor(&random), twin = cursor;
-		unsigned count = random_below(&random, BATCH_MAX + 1), placed;
+		unsigned count = random_below(&random, BATCH_MAX + 1), decoded;
 		struct packet got[BATCH_MAX], want[BATCH_MAX];
 		struct mlx5_cqe64 cqes[BATCH_MAX];
 
 		fill_cqes(&random, &cursor, cqes);
 		((uint8_t *)&cqes[random_below(&random, BATCH_MAX)])[RANDOM_PICK(
 			&random, fields)] ^= 1U << random_below(&random, 8);
-		placed = cqes_place_portable(&twin, cqes, count, want);
-		assert_int_equal(cqes_place(&cursor, cqes, count, got), placed);
+		decoded = cqes_decode_portable(&twin, cqes, count, want);
+		assert_int_equal(cqes_decode(&cursor, cqes, count, got), decoded);
 		assert_int_equal(cursor.stride, twin.stride);
 		assert_int_equal(cursor.dropped, twin.dropped);
-		for (unsigned i = 0; i < placed; i++)
+		for (unsigned i = 0; i < decoded; i++)
 			twin.dropped -= ((const uint8_t *)&cqes[i])[56];
 		assert_int_equal(twin.dropped, 0);
-		for (unsigned i = 0; i < placed; i++)
+		for (unsigned i = 0; i < decoded; i++)
 			assert_memory_equal(&got[i], &want[i],
 					    offsetof(struct packet, trapped) + 1);
-		whole += placed == count;
-		cut += placed < count;
+		whole += decoded == count;
+		cut += decoded < count;
 	}
 	assert_true(whole > 1000 && cut > 1000);
 }
@@ -87,7 +87,7 @@ static void test_any_cqes_are_placed_as_the_twin_places_them(void **state)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(test_any_cqes_are_placed_as_the_twin_places_them),
+		cmocka_unit_test(test_any_cqes_are_decoded_as_the_twin_decodes_them),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -54,11 +54,11 @@ static void make_entry(const char *root, const char *entry)
 	fclose(file);
 }
 
-static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *place)
+static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)
 {
 	(void)status;
 	(void)type;
-	(void)place;
+	(void)walk;
 	return remove(path);
 }
 

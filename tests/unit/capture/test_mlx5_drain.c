@@ -164,7 +164,7 @@ static void check_bytes(struct card *card, const struct batch *batch)
 	}
 }
 
-/* The slow twin: a CQE at a time, placing each packet by what its CQE says. */
+/* The slow twin: a CQE at a time, finding each packet by what its CQE says. */
 static int twin_read(const struct card *card, struct batch *batch)
 {
 	uint64_t index = card->drain->cqes_read, position = card->drain->strides_read;
@@ -366,7 +366,8 @@ static void test_error_cqe_parks_the_queue_after_the_packets_before_it(void **st
 	card_close(&card);
 }
 
-/* A card may not say how many strides the lost frame took. Then the next CQE is out of place. */
+/* A card may not say how many strides the lost frame took. Then the next CQE is not where it is
+ * expected. */
 static void test_lost_frame_is_passed_over_if_its_strides_add_up(void **state)
 {
 	struct card card;
@@ -416,7 +417,7 @@ static void test_only_a_step_moves_stamps_backwards(void **state)
 	card_close(&card);
 }
 
-static void test_idle_queue_advances_its_horizon_and_ends_once_drained(void **state)
+static void test_idle_queue_advances_its_watermark_and_ends_once_drained(void **state)
 {
 	struct card card;
 	struct queue *queue = &card.receiver.queue;
@@ -495,7 +496,7 @@ int main(void)
 		cmocka_unit_test(test_lost_frame_is_passed_over_if_its_strides_add_up),
 		cmocka_unit_test(test_error_cqe_parks_the_queue_after_the_packets_before_it),
 		cmocka_unit_test(test_only_a_step_moves_stamps_backwards),
-		cmocka_unit_test(test_idle_queue_advances_its_horizon_and_ends_once_drained),
+		cmocka_unit_test(test_idle_queue_advances_its_watermark_and_ends_once_drained),
 		cmocka_unit_test(test_two_workers_run_beside_the_card_for_many_laps),
 	};
 

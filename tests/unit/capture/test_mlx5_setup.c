@@ -47,13 +47,13 @@ static void test_every_size_gets_a_shape_that_the_card_allows(void **state)
 
 static void test_port_rule_copies_and_is_laid_out_unpadded(void **state)
 {
-	struct flow_request request;
+	struct flow_rule_spec request;
 	struct ibv_counters counters;
 	const uint8_t *ip = request.specs + 40, *udp = ip + 32, *count = udp + 16;
 
 	(void)state;
-	flow_request_build(&request, &udp_to_5201, &(struct rdma_port){ .number = 2 }, 5,
-			   &counters);
+	flow_rule_spec_build(&request, &udp_to_5201, &(struct rdma_port){ .number = 2 }, 5,
+			     &counters);
 	assert_int_equal(request.specs - (uint8_t *)&request, 20);
 	assert_int_equal(request.attr.flags, IBV_FLOW_ATTR_FLAGS_DONT_TRAP);
 	assert_int_equal(request.attr.port, 2);
@@ -70,11 +70,11 @@ static void test_port_rule_copies_and_is_laid_out_unpadded(void **state)
 static void test_rule_without_ports_has_no_transport_spec(void **state)
 {
 	struct match any_udp = udp_to_5201;
-	struct flow_request request;
+	struct flow_rule_spec request;
 
 	(void)state;
 	any_udp.value.dst_port = any_udp.mask.dst_port = 0;
-	flow_request_build(&request, &any_udp, &(struct rdma_port){ .number = 1 }, 0, NULL);
+	flow_rule_spec_build(&request, &any_udp, &(struct rdma_port){ .number = 1 }, 0, NULL);
 	assert_int_equal(request.attr.num_of_specs, 2);
 	assert_int_equal(request.specs[40 + offsetof(struct ibv_flow_spec_ipv4_ext, val.proto)],
 			 IPPROTO_UDP);
@@ -85,10 +85,10 @@ static void test_take_is_tagged_and_keeps_its_priority_for_multicast(void **stat
 	struct match take = { .value.dst_mac = { 1 }, .mask.dst_mac = { 1 }, .action = MATCH_TAKE };
 	struct rdma_port vlan = { .number = 1, .vlan_id = 7 };
 	struct ibv_flow_spec_eth first, second;
-	struct flow_request request;
+	struct flow_rule_spec request;
 
 	(void)state;
-	flow_request_build(&request, &take, &vlan, 14, NULL);
+	flow_rule_spec_build(&request, &take, &vlan, 14, NULL);
 	memcpy(&first, request.specs, sizeof(first));
 	memcpy(&second, request.specs + sizeof(first), sizeof(second));
 	assert_int_equal(request.attr.flags, 0);

@@ -1,10 +1,14 @@
 /* A driver's statistics by name, as `ethtool -S` shows them. Needs no privilege. */
-#ifndef RCAP_CAPTURE_NETDEV_ETHTOOL_STATS_H
-#define RCAP_CAPTURE_NETDEV_ETHTOOL_STATS_H
+#ifndef RCAP_CAPTURE_NETDEV_ETHTOOL_H
+#define RCAP_CAPTURE_NETDEV_ETHTOOL_H
 
 #include <stddef.h>
 
 #include "base/net/loss.h"
+
+/* Runs a command of linux/ethtool.h, which also receives the answer. Returns 0 or an errno value.
+ */
+int ethtool_ask(const char *interface_name, void *command);
 
 /*
  * Gives each name its value, or LOSS_UNKNOWN if the driver has no such counter. Returns how many it

@@ -1,4 +1,4 @@
-#include "capture/netdev/ethtool_stats.h"
+#include "capture/netdev/ethtool.h"
 
 #include <errno.h>
 #include <linux/ethtool.h>
@@ -15,35 +15,43 @@
 
 enum { TRIES = 3 };
 
-struct query {
-	int fd;
-	struct ifreq request;
+int ethtool_ask(const char *interface_name, void *command)
+{
+	/* The kernel takes an interface's ioctls on a socket of any family (netdevice(7)). */
+	int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0), code;
+	struct ifreq request = { .ifr_data = command };
+
+	if (fd < 0)
+		return errno;
+	snprintf(request.ifr_name, sizeof(request.ifr_name), "%s", interface_name);
+	code = ioctl(fd, SIOCETHTOOL, &request) ? errno : 0;
+	close(fd);
+	return code;
+}
+
+struct stats_query {
+	const char *interface_name;
 	const char *const *names;
 	size_t count;
 	uint64_t *values;
 };
 
-static int ask(struct query *query, void *command)
-{
-	query->request.ifr_data = command;
-	return ioctl(query->fd, SIOCETHTOOL, &query->request);
-}
-
-static int count_statistics(struct query *query, uint32_t *total)
+static int count_statistics(const struct stats_query *query, uint32_t *total)
 {
 	union {
 		struct ethtool_sset_info head;
 		uint32_t words[sizeof(struct ethtool_sset_info) / sizeof(uint32_t) + 1];
 	} info = { .head = { .cmd = ETHTOOL_GSSET_INFO, .sset_mask = 1 << ETH_SS_STATS } };
+	int code = ethtool_ask(query->interface_name, &info);
 
-	if (ask(query, &info) && errno != EOPNOTSUPP)
+	if (code && code != EOPNOTSUPP)
 		return -1;
 	*total = info.words[ARRAY_SIZE(info.words) - 1];
 	return 0;
 }
 
 /* Fails if there are no longer `total` statistics, as after `ethtool -L`. */
-static int look_up(struct query *query, uint32_t total, void *room)
+static int look_up(const struct stats_query *query, uint32_t total, void *room)
 {
 	struct ethtool_gstrings *strings = room;
 	struct ethtool_stats *stats = room;
@@ -51,7 +59,7 @@ static int look_up(struct query *query, uint32_t total, void *room)
 	int found = 0;
 
 	*strings = (struct ethtool_gstrings){ ETHTOOL_GSTRINGS, ETH_SS_STATS, total };
-	if (total && (ask(query, strings) || strings->len != total))
+	if (total && (ethtool_ask(query->interface_name, strings) || strings->len != total))
 		return -1;
 	for (size_t i = 0; i < query->count; i++) {
 		values[i] = LOSS_UNKNOWN;
@@ -62,7 +70,7 @@ static int look_up(struct query *query, uint32_t total, void *room)
 		found += values[i] != LOSS_UNKNOWN;
 	}
 	*stats = (struct ethtool_stats){ ETHTOOL_GSTATS, total };
-	if (found && (ask(query, stats) || stats->n_stats != total))
+	if (found && (ethtool_ask(query->interface_name, stats) || stats->n_stats != total))
 		return -1;
 	for (size_t i = 0; i < query->count; i++)
 		if (values[i] != LOSS_UNKNOWN)
@@ -71,7 +79,7 @@ static int look_up(struct query *query, uint32_t total, void *room)
 }
 
 /* Older kernels write as many as there are by then, so the room ends in a page that stops them. */
-static int read_once(struct query *query)
+static int read_once(const struct stats_query *query)
 {
 	size_t page_bytes = (size_t)getpagesize(), bytes;
 	uint32_t total;
@@ -94,30 +102,19 @@ static int read_once(struct query *query)
 int ethtool_stats_read(const char *interface_name, const char *const *names, size_t count,
 		       uint64_t *values)
 {
-	struct query query = { .fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0),
-			       .names = names,
-			       .count = count };
+	struct stats_query query = { interface_name, names, count, NULL };
 	int found = -1;
 
-	if (query.fd < 0)
-		return -1;
 	query.values = values;
-	snprintf(query.request.ifr_name, sizeof(query.request.ifr_name), "%s", interface_name);
 	for (int i = 0; i < TRIES && found < 0; i++)
 		found = read_once(&query);
-	close(query.fd);
 	return found;
 }
 
 bool ethtool_driver_is(const char *interface_name, const char *driver)
 {
-	struct query query = { .fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0) };
 	struct ethtool_drvinfo info = { .cmd = ETHTOOL_GDRVINFO };
 
-	if (query.fd < 0)
-		return false;
-	snprintf(query.request.ifr_name, sizeof(query.request.ifr_name), "%s", interface_name);
-	ask(&query, &info);
-	close(query.fd);
-	return !strncmp(info.driver, driver, sizeof(info.driver));
+	return !ethtool_ask(interface_name, &info) &&
+	       !strncmp(info.driver, driver, sizeof(info.driver));
 }
