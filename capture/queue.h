@@ -1,4 +1,8 @@
-/* One receive queue, used by one worker thread at a time. */
+/*
+ * One receive queue, as a worker sees every kind of source. The source owns the queue and its
+ * buffers, and one worker thread at a time calls it: receive() borrows a batch of packets where
+ * they lie, release() returns the buffers, and arm() prepares to sleep.
+ */
 #ifndef RCAP_CAPTURE_QUEUE_H
 #define RCAP_CAPTURE_QUEUE_H
 
@@ -16,19 +20,21 @@ enum receive_result {
 
 struct queue {
 	const struct queue_ops *ops;
-	/* How long the queue can go unwatched at full rate. Between bursts a worker naps this long,
-	 * which is cheaper than being woken; it calls arm() once a nap has brought nothing. */
-	uint64_t nap_ns;
-	/* Set by arm(), or 0: something will be due this soon, though the descriptor stays silent.
+	/*
+	 * How long the queue can go unread at full rate. Between bursts a worker sleeps this long,
+	 * which is cheaper than being woken. It calls arm() only once such a nap has brought
+	 * nothing.
 	 */
+	uint64_t nap_ns;
+	/* Set by arm(), or 0: the worker must look again this soon, even if nothing wakes it. */
 	uint64_t sleep_max_ns;
 };
 
 struct queue_ops {
 	/*
-	 * Lends packets until release(). Never blocks. Always sets the horizon, with no safety
-	 * margin (the merge adds one): about the last stamp while busy, and when idle the time
-	 * read just before looking.
+	 * Lends packets until release(). Never blocks. Always sets the batch's watermark, with no
+	 * safety margin (the merge adds one): about the last timestamp while busy, and when idle
+	 * the time read just before looking.
 	 */
 	enum receive_result (*receive)(struct queue *queue, struct batch *batch, struct error *err);
 	/* Hands the last batch's buffers back. Follows every RECEIVE_MORE. */

@@ -21,7 +21,11 @@ enum {
 	SERVICE_PERIOD_MS = 100,
 };
 
-/* How an adapter delivers. */
+/*
+ * How an adapter delivers. Mirror: flow rules copy received frames, and a packet socket brings the
+ * sent ones. Sniff: one sniffer rule copies the whole port, in both directions. Take: as mirror,
+ * but the host does not get the frames that the rules match.
+ */
 enum tap { TAP_DEFAULT, TAP_MIRROR, TAP_SNIFF, TAP_TAKE };
 
 /* NULL for TAP_DEFAULT. */
@@ -66,7 +70,7 @@ struct losses {
 void loss_add(uint64_t *total, uint64_t count);
 void losses_add(struct losses *total, const struct losses *more);
 
-/* What the accounts say of an adapter. */
+/* What the statistics say of an adapter. */
 struct adapter_facts {
 	char device[64]; /* the RDMA device */
 	unsigned port;

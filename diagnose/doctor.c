@@ -40,7 +40,7 @@ static size_t read_huge_pages(const char *name)
 	return sysfs_read(text, HUGE_PAGES "/%s", name) ? strtoul(text, NULL, 10) : 0;
 }
 
-/* The order is that of memory_map(). */
+/* Looks for each kind in the order in which memory_map() tries them. */
 static void examine_huge_pages(struct findings *host, size_t wanted_bytes)
 {
 	size_t wanted = ROUND_UP(wanted_bytes, HUGE_PAGE) / HUGE_PAGE;
@@ -96,6 +96,7 @@ int doctor_examine(struct diagnosis *diagnosis, const struct doctor_config *conf
 	examine_capabilities(diagnosis);
 	if (doctor_examine_output(&diagnosis->host, config, &identity, err))
 		return -1;
+	/* The interfaces are tried with just the rights that a capture would have by then. */
 	privilege_raise_locked_memory();
 	if (privilege_drop(&identity, KEEP_NET_RAW | KEEP_IPC_LOCK, err))
 		return -1;

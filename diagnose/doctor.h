@@ -1,6 +1,7 @@
 /*
- * Finds out what a capture would get on this host, and what stands in its way. It leaves nothing
- * changed but its own process, which gives up its privileges as a capture does.
+ * `rcap doctor`: finds out what a capture would get on this host, and what stands in its way. The
+ * result is plain data, which the caller owns and prints. It leaves nothing changed but its own
+ * process, which gives up its privileges as a capture does. For the main thread.
  */
 #ifndef RCAP_DIAGNOSE_DOCTOR_H
 #define RCAP_DIAGNOSE_DOCTOR_H

@@ -1,4 +1,7 @@
-/* What one interface would get. A capture's own code makes each decision. */
+/*
+ * The doctor's findings on one interface. It sets up a capture's own sources and router, and probes
+ * with those, so its answers cannot drift from what a capture does. For the main thread.
+ */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -22,7 +25,7 @@ struct examination {
 	struct rules_router *router;
 	struct live *live;
 	struct notifier notifier;
-	struct findings notices;
+	struct findings notices; /* what a capture would say at its start */
 };
 
 static void keep_notice(void *notices, const char *line)
@@ -44,6 +47,10 @@ static int look_at_adapter(struct examination *exam, struct error *err)
 	return result;
 }
 
+/*
+ * `why` is the adapter's refusal, if there was one. An interface with no RDMA device is no cause
+ * for a warning, and advice to use the kernel path is dropped, since that is what it gets.
+ */
 static void tell_of_kernel_path(struct examination *exam, const struct error *why)
 {
 	struct rdma_port port;
@@ -103,6 +110,7 @@ static void examine_by_probe(struct examination *exam)
 	else
 		tell_of_kernel_path(exam, &live->fallback);
 	exam->subject->locked_bytes = live->adapter.locked_bytes_wanted;
+	/* The rings did not fit, so find out how much locked memory they would need. */
 	if (!live->opened->has_flow_rules && live->fallback.code == ENOMEM)
 		look_at_adapter(exam, &err);
 }
@@ -194,7 +202,7 @@ static void examine_placement(struct examination *exam)
 		     "taskset -cp $(cat /sys/devices/system/node/node%d/cpulist) $$", node);
 }
 
-/* The adapter's copies are wire frames. Only what comes through the kernel can be merged. */
+/* The adapter's copies are wire frames. Only sent ones come through the kernel. */
 static void examine_offloads(struct examination *exam)
 {
 	const struct live *live = exam->live;

@@ -1,4 +1,8 @@
-/* Who a capture would run as, and whether that user could write its output. */
+/*
+ * The doctor's findings on the output: who a capture would run as, whether that user could write
+ * there, and a command that would mend it. It creates and changes nothing. For the main thread,
+ * before it gives up its privileges.
+ */
 #include <errno.h>
 #include <fcntl.h>
 #include <pwd.h>
@@ -61,7 +65,10 @@ static bool may_preopen(const struct output_target *target)
 	return !access(path, W_OK) || (errno == ENOENT && !access(target->directory, W_OK | X_OK));
 }
 
-/* Other services run as nobody too. An ordinary user's capture can run as no one else. */
+/*
+ * Whether this user should own captures. Root should not, nor nobody, whom other services share.
+ * Without root there is no choice, so any user will do.
+ */
 static bool is_fit_owner(const struct identity *identity)
 {
 	return geteuid() ||
@@ -69,8 +76,8 @@ static bool is_fit_owner(const struct identity *identity)
 }
 
 /*
- * Opens the output to rcap's own user, or else to the one who ran sudo. With neither, it makes the
- * first.
+ * Suggests a command that opens the output to the user "rcap", or else to the one who ran sudo. If
+ * there is neither, the command creates the first.
  */
 static void fix_owner(struct findings *findings, const struct output_target *target)
 {
@@ -128,7 +135,7 @@ static void tell_of_rights(struct findings *findings, const struct output_target
 			     shell_quote(has_file ? file : target->directory, quoted));
 }
 
-/* True if that is the whole story. */
+/* Reports a path that cannot be written whatever the rights. True if it did. */
 static bool tell_of_wrong_path(struct findings *findings, const struct output_target *target,
 			       const struct identity *identity)
 {

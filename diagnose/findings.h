@@ -1,4 +1,7 @@
-/* What the doctor found, as plain data. */
+/*
+ * A list of what the doctor found, as plain data for one thread. Adding never fails: a lack of
+ * memory is noted in the list, and checked once at the end.
+ */
 #ifndef RCAP_DIAGNOSE_FINDINGS_H
 #define RCAP_DIAGNOSE_FINDINGS_H
 

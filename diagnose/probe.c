@@ -40,7 +40,10 @@ void probe_close(struct probe *probe)
 	*probe = (struct probe){ 0 };
 }
 
-/* Each bit of a rule's number makes one choice. Any port is either even or odd. */
+/*
+ * TCP and UDP over both IP versions, each bit of a rule's number making one choice. Port rules
+ * match only a port's lowest bit, either way, so that every frame with ports matches two of them.
+ */
 static size_t list_rules(struct match rules[RULES_MAX], enum observer observer)
 {
 	enum { IPV6 = 1, UDP = 2, ODD = 4, SOURCE = 8 };
@@ -86,7 +89,7 @@ void probe_stop(struct probe *probe)
 	flow_rules_stop(probe->flow_rules);
 }
 
-/* A request is answered by one event, and only then is the next one made. */
+/* Tests arming. A request is answered by one event, and only then is the next one made. */
 static void follow_events(struct probe *probe, struct probe_ring *ring)
 {
 	if (ring->event_due_ns && poll(&(struct pollfd){ ring->armed_fd, POLLIN, 0 }, 1, 0) > 0) {
@@ -110,9 +113,10 @@ static bool skips_filler(const struct drain *drain)
 }
 
 /*
- * Reads what had come when it began, so that a busy ring does not starve the others. Then no more
- * was ever waiting than two visits in a row have read; and the card lacks at most a quarter more,
- * the WQE that is partly read.
+ * Reads only what had come when it began, so that a busy ring does not starve the others. A visit
+ * that reads over a third of the ring counts as an overrun. Below that the ring cannot have been
+ * full: at most two visits' worth was ever waiting, and the WQE that is partly read keeps at most
+ * another quarter from the card.
  */
 static enum probe_result read_ring(struct probe *probe, unsigned index, enum observer observer,
 				   struct sightings *sightings, struct error *err)

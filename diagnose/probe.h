@@ -1,6 +1,7 @@
 /*
- * One set of copying rules with rings of its own, as the self-test sets it up. It is made of the
- * parts that a capture uses. One thread does everything.
+ * One of the self-test's observers in the adapter: a set of copying rules, with rings of its own.
+ * It is made of the parts that a capture uses, and owns them; the device is borrowed. One thread
+ * does everything.
  */
 #ifndef RCAP_DIAGNOSE_PROBE_H
 #define RCAP_DIAGNOSE_PROBE_H

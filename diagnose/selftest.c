@@ -40,6 +40,7 @@ struct check *selftest_begin(struct selftest *selftest, const char *name, const 
 	return NULL;
 }
 
+/* Assumptions that listening alone cannot test. They are listed, so that the report is complete. */
 static const struct {
 	const char *name, *claim, *why;
 } beyond_reach[] = {

@@ -1,4 +1,8 @@
-/* What a finished survey says of each thing that rcap assumes about an adapter. */
+/*
+ * `rcap selftest`: judges, from a finished survey, each thing that rcap assumes about an adapter. A
+ * check passes, fails, or is not made, for want of the right traffic or because one that it rests
+ * on has failed. The result is plain data that the caller owns. Nothing here touches the adapter.
+ */
 #ifndef RCAP_DIAGNOSE_SELFTEST_H
 #define RCAP_DIAGNOSE_SELFTEST_H
 

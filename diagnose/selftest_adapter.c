@@ -1,4 +1,7 @@
-/* The checks that ask what the adapter did as a whole: its queues, counters, spread and clock. */
+/*
+ * The self-test's checks on the adapter as a whole: its queues, counters, spread over the rings and
+ * clock. Each is a function that reads the survey, and a row in one of the tables at the end.
+ */
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -226,6 +229,7 @@ static void check_counter(struct check *check, const struct survey *survey)
 		check_conclude(check, CHECK_NOT_MADE, "saw no received frames");
 }
 
+/* If the ring that nobody read did not overflow, this concludes the check as not made. */
 static bool filled_unread_ring(struct check *check, const struct survey *survey)
 {
 	const struct probe *unread = &survey->unread;

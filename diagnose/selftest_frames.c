@@ -1,4 +1,7 @@
-/* The checks that ask, of each frame of some kind, who saw it and how often. */
+/*
+ * The self-test's checks that ask, of each frame of some kind, who saw it and how often. Each is a
+ * function that weighs one frame, and a row in the table. One frame against a claim fails it.
+ */
 #include <inttypes.h>
 
 #include "base/units.h"

@@ -11,6 +11,7 @@
 #include "base/net/match.h"
 #include "base/net/protocols.h"
 
+/* A hash table with linear probing. Once it is crowded, the rest is kept for the rarer kinds. */
 enum { SLOTS = 1 << 18, CROWDED = SLOTS / 2, FULL = SLOTS / 4 * 3 };
 enum { KEY_BYTES_MAX = 160, KEY_BYTES_NOT_IP = 44 };
 enum { UDP_CHECKSUM_OFFSET = 6, IPV4_CHECKSUM_OFFSET = 10 };
@@ -26,8 +27,9 @@ static size_t link_header_bytes(const struct headers *headers)
 }
 
 /*
- * Leaves out the tags, the padding and the last byte, so that a copy which is wrong in those is
- * still known for a copy; and the checksums, which a sending host leaves to the adapter.
+ * Identifies a frame by its first bytes, never as 0. It leaves out the tags, the padding and the
+ * last byte, so that a copy which is wrong in those is still known for a copy; and the checksums,
+ * which a sending host leaves to the adapter.
  */
 static uint64_t key_of(const struct packet *packet, const struct headers *headers)
 {

@@ -1,6 +1,7 @@
 /*
- * Which of several observers saw which frame, for the self-test. It keeps hashes, and no byte of a
- * frame. Frames that begin alike share an entry, and are compared by their number.
+ * The self-test's table of which observer saw which frame, and how often. It keeps hashes, and no
+ * byte of a frame. Frames that begin alike share an entry, so observers are compared by their
+ * counts. It owns its entries. For one thread.
  */
 #ifndef RCAP_DIAGNOSE_SIGHTINGS_H
 #define RCAP_DIAGNOSE_SIGHTINGS_H

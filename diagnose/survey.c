@@ -96,6 +96,7 @@ static int open_probes_sized(struct survey *survey, size_t bytes, struct error *
 	return open_probe(survey, &survey->unread, 1, 1, err);
 }
 
+/* Halves the rings until they fit the locked-memory limit. */
 static int open_probes(struct survey *survey, enum stamps stamps, struct error *err)
 {
 	timebase_start(&survey->timebase, &survey->device, stamps, false);
@@ -105,6 +106,7 @@ static int open_probes(struct survey *survey, enum stamps stamps, struct error *
 	return 0;
 }
 
+/* A card that cannot stamp with ticks says so only when a queue asks for them. */
 static int open_adapter(struct survey *survey, struct error *err)
 {
 	struct mlx5_device *device = &survey->device;

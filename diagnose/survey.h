@@ -1,6 +1,7 @@
 /*
- * The self-test's look at a link: probes in the adapter and a packet socket watch the same traffic
- * for a while. It only copies, sends nothing and leaves promiscuous mode off. For the main thread.
+ * Gathers the evidence for the self-test: probes in the adapter and a packet socket observe the
+ * same traffic for a while. It only copies, sends nothing and leaves promiscuous mode off. It owns
+ * the device, the probes and the socket. For the main thread.
  */
 #ifndef RCAP_DIAGNOSE_SURVEY_H
 #define RCAP_DIAGNOSE_SURVEY_H
@@ -39,7 +40,7 @@ struct survey {
  */
 int survey_open(struct survey *survey, const char *interface, const struct notifier *notifier,
 		struct error *err);
-/* Watches for this long, or until stop_fd is readable. Then it removes the rules, and counts. */
+/* Observes for this long, or until stop_fd is readable. Then it removes the rules, and counts. */
 int survey_run(struct survey *survey, uint64_t duration_ns, int stop_fd, struct error *err);
 void survey_close(struct survey *survey);
 

@@ -1,7 +1,8 @@
 /*
- * Ordering against the card's DMA, which C11 fences do not promise. The instructions are those of
- * rdma-core's util/udma_barrier.h and util/mmio.h, which it does not install. FENCE_MEMORY
- * is stronger than its "dmb oshst", since reads of the rings must come before the record too.
+ * Memory barriers that order the processor against the card's DMA, which C11 fences do not promise
+ * to do. The instructions are those of rdma-core's util/udma_barrier.h and util/mmio.h, which it
+ * does not install. FENCE_MEMORY is stronger than its "dmb oshst": a doorbell record gives buffers
+ * back, so our reads of them must be complete too.
  */
 #ifndef RCAP_CAPTURE_MLX5_BARRIER_H
 #define RCAP_CAPTURE_MLX5_BARRIER_H

@@ -1,7 +1,9 @@
 /*
- * A reading can only be late: the card showed those ticks before the host looked at its own clock.
- * So of all recent pairs, the one that makes the present earliest is the truest. Pairs are kept on
- * the steady clock, which runs at the rate of UTC but never steps.
+ * About ten times a second the control thread reads the card's clock and then the host's, which
+ * makes a pair. The host's half can only be late, never early, so of the recent pairs the one that
+ * implies the earliest present is the truest. The slope comes from two such pairs far apart.
+ *
+ * Pairs are kept on the steady clock, which runs at the rate of UTC but never steps.
  */
 #include "capture/mlx5/clock.h"
 
@@ -37,7 +39,9 @@ struct tick_scale tick_scale_between(const struct tick_scale *from, const struct
 	};
 }
 
-/* Whatever interrupts the two reads makes the difference too small, so the largest wins. */
+/*
+ * UTC less the steady clock. A delay between the two reads makes it too small, so the largest wins.
+ */
 static uint64_t measure_utc_offset(void)
 {
 	int64_t best = INT64_MIN;
@@ -65,7 +69,10 @@ bool clock_pair_measure(struct clock_pair *pair, bool (*read_ticks)(void *, uint
 		if (!read_ticks(context, &ticks))
 			return false;
 		ended_ns = clock_steady_ns();
-		/* Only a change proves that a value is fresh: it came since the last read began. */
+		/*
+		 * The register may show a stale value. One that has changed is known to date from
+		 * after the previous read began, which bounds the doubt.
+		 */
 		if (ticks != previous && ended_ns - previous_began_ns < pair->doubt_ns)
 			*pair = (struct clock_pair){ ticks, ended_ns, ended_ns - previous_began_ns,
 						     0 };
@@ -79,6 +86,7 @@ bool clock_pair_measure(struct clock_pair *pair, bool (*read_ticks)(void *, uint
 	return true;
 }
 
+/* The writing half of a sequence lock. The words are atomic, so a torn read is no data race. */
 static void publish(struct card_clock *clock)
 {
 	uint64_t words[ARRAY_SIZE(clock->words)];
@@ -90,6 +98,7 @@ static void publish(struct card_clock *clock)
 	atomic_fetch_add(&clock->version, 1);
 }
 
+/* The reading half. It does not retry: the old scale is good for another batch. */
 void card_clock_refresh(const struct card_clock *clock, struct tick_scale *scale, uint64_t *version)
 {
 	uint64_t words[ARRAY_SIZE(clock->words)];
@@ -117,7 +126,7 @@ uint64_t card_clock_now_ns(const struct card_clock *clock)
 	return clock_utc_ns() + (clock ? (uint64_t)atomic_load(&clock->lead_ns) : 0);
 }
 
-/* Forgets the past, all but the rate, and takes the pair at its word. */
+/* Forgets everything but the slope, and takes the pair as true. Timestamps step here. */
 static void restart(struct card_clock *clock, const struct clock_pair *pair)
 {
 	clock->history[0] = *pair;
@@ -176,7 +185,11 @@ static void remember(struct card_clock *clock, const struct clock_pair *pair)
 	clock->history[clock->history_count++] = *pair;
 }
 
-/* Between the oldest and the newest quarter of the history, if they are far enough apart. */
+/*
+ * Measures the card's rate between the best pairs of the oldest and the newest quarter of the
+ * history. The result is ignored if their doubt is too large for their distance, or no crystal
+ * could be so far off.
+ */
 static void measure_slope(struct card_clock *clock)
 {
 	unsigned count = clock->history_count, quarter = (count + 3) / 4;
@@ -208,6 +221,10 @@ void card_clock_update(struct card_clock *clock, const struct clock_pair *pair)
 	}
 	remember(clock, pair);
 	measure_slope(clock);
+	/*
+	 * Start from the time that the old scale shows, so that the two join up, and work the error
+	 * off over the next period, at no more than 1% of the clock's rate.
+	 */
 	error_ns =
 		project(clock, truest(clock, clock->history, clock->history_count), pair->ticks) -
 		shown_steady_ns;

@@ -42,7 +42,10 @@ static inline uint64_t tick_scale_apply(const struct tick_scale *scale, uint64_t
 	       (uint64_t)(((__int128)span * scale->slope + slewed) >> TICK_FRACTION_BITS);
 }
 
-/* Of two scales of one counter: takes the times of `from`, as its ticks, to those of `to`. */
+/*
+ * Given two scales of one counter, returns the scale that converts times of `from` to those of
+ * `to`.
+ */
 struct tick_scale tick_scale_between(const struct tick_scale *from, const struct tick_scale *to);
 
 /* A straight stretch of a scale, short enough for 64-bit arithmetic to give the same times. */
@@ -57,6 +60,7 @@ static inline struct tick_line tick_scale_line(const struct tick_scale *scale, u
 	enum { LINE_SPAN_BITS = 23, LINE_SLOPE_BITS = 63 - LINE_SPAN_BITS };
 	int64_t span = tick_scale_span(scale, scale->ticks, ticks);
 	bool slews = span >= 0 && span < scale->slew_ticks;
+	/* Where the line next bends: at the slew's start or end, or where the span would wrap. */
 	uint64_t bend = span < 0 ? 0
 			: slews	 ? (uint64_t)scale->slew_ticks
 				 : INT64_MAX >> scale->spare_bits;
@@ -113,7 +117,7 @@ void card_clock_init(struct card_clock *clock, uint64_t rate_khz, uint64_t tick_
 /* To be called about ten times a second. */
 void card_clock_update(struct card_clock *clock, const struct clock_pair *pair);
 
-/* For a clock that follows a given scale, in place of the two calls above. It starts zeroed. */
+/* For a clock that follows a given scale, instead of the two calls above. It starts zeroed. */
 void card_clock_set(struct card_clock *clock, const struct tick_scale *scale, int64_t lead_ns);
 
 /* For any thread: the present on the clock's scale. With no clock, that is UTC. */

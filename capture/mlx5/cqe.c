@@ -1,3 +1,7 @@
+/*
+ * Two decoders that give the same result: a plain one, which is the one to read first, and one that
+ * does four CQEs at a time with AVX2. The second leaves whatever is unusual to the first.
+ */
 #include "capture/mlx5/cqe.h"
 
 #include <endian.h>
@@ -18,7 +22,11 @@ unsigned cqes_decode_portable(struct wqe_cursor *restrict cursor, const struct m
 		uint32_t strides =
 			(word & (COUNT_FILLER | COUNT_STRIDES_MASK)) >> COUNT_STRIDES_SHIFT;
 
-		/* wqe_counter is the first stride (Linux mpwrq_get_cqe_stride_index). */
+		/*
+		 * Nothing that the card says is used as an address. The frame must end within the
+		 * WQE, have a length above 0 that fits its strides, and start at the stride and in
+		 * the WQE that we expect (Linux mlx5/device.h:mpwrq_get_cqe_stride_index).
+		 */
 		if (UNLIKELY(stride + strides > cursor->strides ||
 			     length - 1 >= strides << cursor->log_stride_bytes ||
 			     be16toh(cqe->wqe_counter) != stride ||
@@ -33,6 +41,10 @@ unsigned cqes_decode_portable(struct wqe_cursor *restrict cursor, const struct m
 			.direction = cursor->direction,
 			.trapped = (drops_and_tag & FLOW_TAG_MASK) == FLOW_TAG_TRAPPED,
 		};
+		/*
+		 * The filter reads the frame's headers next, and they are not yet in this core's
+		 * cache.
+		 */
 		__builtin_prefetch(packet->data);
 		__builtin_prefetch(cqe + cursor->prefetch_cqes);
 		stride += strides;
@@ -46,7 +58,10 @@ unsigned cqes_decode_portable(struct wqe_cursor *restrict cursor, const struct m
 #ifdef __x86_64__
 #include <immintrin.h>
 
-/* Four CQEs at a time. A column holds one 64-bit word of each, and so later of each packet. */
+/*
+ * A column is a vector with the same field of four CQEs, each widened to 64 bits. The checks are
+ * made on columns, and four of them are then transposed into four struct packets.
+ */
 #define AVX2 __attribute__((target("avx2")))
 #define COLUMN long long __attribute__((vector_size(32)))
 #define CQE_AT(field) offsetof(struct mlx5_cqe64, field)
@@ -74,7 +89,7 @@ static AVX2 ALWAYS_INLINE COLUMN load_column(const struct mlx5_cqe64 *cqes, size
 	return at % 16 < 8 ? _mm256_unpacklo_epi64(even, odd) : _mm256_unpackhi_epi64(even, odd);
 }
 
-/* Each byte of `picks` names the byte of that word to put in its place, or NO_BYTE. */
+/* Each byte of `picks` names the byte of that word to put there, or is NO_BYTE for a zero. */
 static AVX2 ALWAYS_INLINE COLUMN load_picked(const struct mlx5_cqe64 *cqes, size_t at,
 					     uint64_t picks)
 {
@@ -103,6 +118,7 @@ static AVX2 ALWAYS_INLINE COLUMN load_drops_and_tags(const struct mlx5_cqe64 *cq
 	return load_picked(cqes, CQE_AT(sop_drop_qpn), UINT64_C(0x8080800080010203));
 }
 
+/* Transposes four columns, so that each row becomes one packet. */
 static AVX2 ALWAYS_INLINE void store_packets(struct packet *packets, COLUMN data, COLUMN ticks,
 					     COLUMN lengths, COLUMN rest)
 {
@@ -136,9 +152,12 @@ static AVX2 unsigned decode_fours(struct wqe_cursor *cursor, const struct mlx5_c
 		COLUMN drops_and_tags = load_drops_and_tags(cqes);
 		COLUMN trapped =
 			_mm256_cmpeq_epi32(drops_and_tags, _mm256_set1_epi64x(FLOW_TAG_TRAPPED));
-		/* Turned by one row, so that each end lies beside the start that should follow it.
-		 */
+		/* Rotated by one row, so that each end lies beside the start that must equal it. */
 		COLUMN ends = _mm256_permute4x64_epi64(starts + strides, _MM_SHUFFLE(2, 1, 0, 3));
+		/*
+		 * The plain decoder's checks. The first start is compared with the previous four's
+		 * end.
+		 */
 		COLUMN faults = (ends > wqe.strides) | (lengths == 0) |
 				(lengths > _mm256_sllv_epi64(strides, shift)) |
 				(starts ^ _mm256_blend_epi32(ends, earlier_ends, 3)) |

@@ -1,7 +1,14 @@
 /*
- * From receive CQEs to packets. mlx5dv.h gives the layout of a CQE, but not what its fields mean on
- * a striding RQ. For that the sources are Linux (mlx5/device.h; en_rx.c:mlx5e_handle_rx_cqe_mpwrq)
- * and DPDK (mlx5_prm.h; mlx5_rx.c:mlx5_rx_burst_mprq). Every field is big-endian.
+ * Turns receive CQEs into packets, checking each against where the next frame must lie. It keeps no
+ * state. mlx5dv.h gives the layout of a CQE, but not what its fields mean on a striding queue. For
+ * that the sources are Linux (mlx5/device.h; en_rx.c:mlx5e_handle_rx_cqe_mpwrq) and DPDK
+ * (mlx5_prm.h; mlx5_rx.c:mlx5_rx_burst_mprq). These are read, all big-endian:
+ *
+ *	wqe_id		the WQE that holds the frame
+ *	wqe_counter	the frame's first stride in that WQE
+ *	byte_cnt	a filler flag, the number of strides and the frame's length
+ *	timestamp	by the card's clock
+ *	sop_drop_qpn	a count of dropped frames, and the tag of the flow rule that matched
  */
 #ifndef RCAP_CAPTURE_MLX5_CQE_H
 #define RCAP_CAPTURE_MLX5_CQE_H

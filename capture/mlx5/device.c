@@ -43,7 +43,10 @@ static int open_context(struct mlx5_device *device, struct error *err)
 	const char *name = device->port.device;
 	struct ibv_device **list, **entry;
 
-	/* Or libibverbs would keep the objects of a removed device, which the kernel has freed. */
+	/*
+	 * Without this, libibverbs refuses to free the objects of a device that has been removed
+	 * (ibv_open_device(3)).
+	 */
 	setenv("RDMAV_ALLOW_DISASSOC_DESTROY", "1", 0);
 	entry = list = ibv_get_device_list(NULL);
 	if (!list)
@@ -85,7 +88,10 @@ static int check_abilities(struct mlx5_device *device, struct error *err)
 			err, 0,
 			"port %u of %s has an InfiniBand link, and flow rules need Ethernet",
 			device->port.number, name);
-	/* comp_mask is echoed even by a card with no striding RQ. */
+	/*
+	 * comp_mask is echoed even by a card with no striding RQ (libmlx5
+	 * mlx5.c:_mlx5dv_query_device), so only the capabilities tell.
+	 */
 	if (!ibv_is_qpt_supported(device->striding.supported_qpts, IBV_QPT_RAW_PACKET))
 		return FAIL_UNFIT(err, 0, "%s has no striding RQ for raw packets", name);
 	if (!device->attr.rss_caps.max_rwq_indirection_table_size)
@@ -137,6 +143,7 @@ const struct ibv_wq *mlx5_device_take_events(struct mlx5_device *device)
 			  device->is_gone ? "its firmware failed, or it was removed"
 					  : ibv_event_type_str(event.event_type));
 	}
+	/* Any other failure means that the kernel has closed the device under us. */
 	if (errno == EAGAIN || errno == EINTR)
 		return NULL;
 	if (!device->has_failed)

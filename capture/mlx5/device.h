@@ -1,4 +1,8 @@
-/* An open mlx5 device that is known to suit us. For the control thread. */
+/*
+ * An open mlx5 device, checked for all that rcap needs: an Ethernet port, striding receive queues
+ * and RSS. It owns the verbs context and the protection domain, so it must be closed after
+ * everything that was made on them. For the control thread.
+ */
 #ifndef RCAP_CAPTURE_MLX5_DEVICE_H
 #define RCAP_CAPTURE_MLX5_DEVICE_H
 
@@ -19,7 +23,7 @@ struct mlx5_device {
 	struct mlx5dv_striding_rq_caps striding;
 	enum stamps other_stamps; /* to use if the card refuses STAMPS_TICKS */
 
-	bool has_failed, is_gone; /* the second: and its counters mean nothing any more */
+	bool has_failed, is_gone; /* one that is gone has no counters left to read */
 	struct error failure;
 };
 
@@ -28,15 +32,16 @@ int mlx5_device_open(struct mlx5_device *device, const char *interface_name, str
 void mlx5_device_close(struct mlx5_device *device);
 
 /*
- * Takes waiting events, up to one that says that a WQ has failed, which it returns; else NULL. Any
- * event that ends delivery for good, which the rings do not show, sets `failure`.
+ * Takes the device's asynchronous events. Stops at one that reports a failed receive queue, and
+ * returns that queue; returns NULL when none is left. An event that ends delivery for good sets
+ * `failure`: the rings would only fall silent.
  */
 const struct ibv_wq *mlx5_device_take_events(struct mlx5_device *device);
 
 /* Reads the card's free-running clock. False if it cannot be read. */
 bool mlx5_device_read_ticks(const struct mlx5_device *device, uint64_t *ticks);
 
-/* Words a failed verb as "cannot ACTION on DEVICE", with a remedy for the code. Returns -1. */
+/* Reports a failed verb as "cannot ACTION on DEVICE", with a remedy for the code. Returns -1. */
 int mlx5_device_fail(const struct mlx5_device *device, int code, const char *action,
 		     struct error *err);
 

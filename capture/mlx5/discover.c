@@ -48,7 +48,10 @@ bool netdev_is_virtual_function(const char *interface_name)
 	return is_virtual(SYSFS, interface_name);
 }
 
-/* A function is the parent of both its interface and its RDMA device. Returns 1, 0 or -errno. */
+/*
+ * A PCI function is the parent of both its interface and its RDMA device (Linux
+ * hw/mlx5/main.c:mlx5_netdev_event). Returns 1 if it has such a device, 0 if not, or -errno.
+ */
 static int find_on_function(const char *root, struct rdma_port *port, const char *name)
 {
 	DIR *directory = sysfs_list("%s/class/net/%s/device/infiniband", root, name);
@@ -91,6 +94,7 @@ static bool has_address_as_gid(const char *root, const char *device, const char 
 	return !strcmp(gid, wanted);
 }
 
+/* Finds a Soft-RoCE or SoftiWARP device on the interface, only to explain why it is of no use. */
 static bool find_in_software(const char *root, struct rdma_port *port, const char *name)
 {
 	DIR *directory = sysfs_list("%s/class/infiniband", root);
@@ -173,7 +177,9 @@ static int find_under_bond(const char *root, struct rdma_port *port, const char 
 		    name);
 }
 
-/* In switchdev mode, such an interface shares the uplink's function but not its frames. */
+/*
+ * In switchdev mode a representor ("pf0vf1") shares the uplink's PCI function, but not its frames.
+ */
 static bool is_representor(const char *root, const char *name)
 {
 	char text[SYSFS_TEXT_MAX];
@@ -230,7 +236,10 @@ int rdma_port_find(struct rdma_port *port, const char *name, struct error *err)
 	return 0;
 }
 
-/* How well an interface stands for a port: 2 if it carries just its frames, 1 in software. */
+/*
+ * How well an interface stands for a port: 2 if it carries just that port's frames, 1 if it has a
+ * software RDMA device of that name, and 0 if not at all.
+ */
 static int rank_interface(const char *root, const char *name, const struct rdma_port *wanted)
 {
 	struct rdma_port port;
@@ -293,7 +302,10 @@ int rdma_port_find_interface(const char *name, char found[IF_NAMESIZE], struct e
 	return rdma_port_find_interface_under(SYSFS, name, found, err);
 }
 
-/* Receive queues count on the first port, or in switchdev mode on the device. */
+/*
+ * Receive queues count on the first port, or in switchdev mode on the device (Linux
+ * hw/mlx5/qp.c:mlx5_ib_modify_wq, counters.c:mlx5_ib_counters_init).
+ */
 bool rdma_port_read_out_of_buffer(const struct rdma_port *port, uint32_t *count)
 {
 	char text[SYSFS_TEXT_MAX], *end;

@@ -1,4 +1,7 @@
-/* From a network interface to its RDMA device, and back. Opens no device, and needs no privilege.
+/*
+ * Finds the RDMA device and port that belong to a network interface, and the other way round,
+ * through bonds and VLAN devices. It only reads sysfs and netlink: it opens no device, needs no
+ * privilege and keeps no state, so any thread may call it.
  */
 #ifndef RCAP_CAPTURE_MLX5_DISCOVER_H
 #define RCAP_CAPTURE_MLX5_DISCOVER_H
@@ -37,7 +40,7 @@ int rdma_port_find_interface(const char *name, char found[IF_NAMESIZE], struct e
 int rdma_port_find_interface_under(const char *root, const char *name, char found[IF_NAMESIZE],
 				   struct error *err);
 
-/* Or a sub-function, whether or not it has an RDMA device. */
+/* Whether it is a virtual function or a sub-function, with or without an RDMA device. */
 bool netdev_is_virtual_function(const char *interface_name);
 
 /* Frames that found a full queue of any verbs program on the device. The count wraps. */

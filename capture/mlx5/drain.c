@@ -1,3 +1,15 @@
+/*
+ * The hot path of the adapter. For each batch, drain_read() and drain_release() do this:
+ *
+ *	1. Count the CQEs that the card has finished, by their owner bits.
+ *	2. A barrier, so that nothing else in them is read too early.
+ *	3. Check each, and turn it into a struct packet (cqe.c).
+ *	4. Convert the card's timestamps.
+ *	5. When the worker is done with the packets, write the two doorbell records.
+ *
+ * None of it takes a lock or a system call, or touches a register of the card: the doorbell records
+ * are ordinary memory, which the card reads when it needs to.
+ */
 #include "capture/mlx5/drain.h"
 
 #include <endian.h>
@@ -20,7 +32,12 @@ static inline const struct mlx5_cqe64 *cqe_at(const struct drain *drain, uint64_
 	return &drain->cqes[index & (ring_shape_strides(&drain->shape) - 1)];
 }
 
-/* The owner bit flips with each lap, and a new ring is all invalid (libmlx5 cq.c:get_sw_cqe). */
+/*
+ * The card hands a CQE over by its last byte, op_own. The owner bit there flips with each lap of
+ * the CQ, so we never have to clear an entry; a new CQ is filled with the invalid opcode (libmlx5
+ * cq.c:get_sw_cqe, mlx5_alloc_cq_buf). The size is a power of two, so that bit of the index is the
+ * lap's parity.
+ */
 static inline bool cqe_is_ours(const struct drain *drain, uint64_t index)
 {
 	uint8_t op_own = __atomic_load_n(&cqe_at(drain, index)->op_own, __ATOMIC_ACQUIRE);
@@ -35,7 +52,10 @@ bool drain_ready(const struct drain *drain)
 	return cqe_is_ours(drain, drain->cqes_read);
 }
 
-/* How many CQEs in a row are ours and report no error, up to a batch or the end of the CQ. */
+/*
+ * How many CQEs in a row are ours and report no error, up to a batch or the end of the CQ. Within
+ * one lap they all have the same opcode, format and owner, so one comparison tests all three.
+ */
 static inline unsigned count_received(const struct drain *drain)
 {
 	uint32_t size = ring_shape_strides(&drain->shape), first = drain->cqes_read & (size - 1);
@@ -57,10 +77,11 @@ static uint32_t strides_left_in_wqe(const struct drain *drain)
 	return per_wqe - (drain->strides_read & (per_wqe - 1));
 }
 
+/* Decodes up to `count` CQEs of the current WQE, and advances past those that were sound. */
 static inline unsigned decode_packets(struct drain *drain, unsigned count, struct packet *packets)
 {
 	const struct ring_shape *shape = &drain->shape;
-	/* WQEs lie end to end and fill in order, so strides alone tell the place. */
+	/* WQEs lie end to end and fill in order, so the count of strides gives the address. */
 	uint32_t position = drain->strides_read & (ring_shape_strides(shape) - 1);
 	uint32_t per_wqe = UINT32_C(1) << shape->log_strides, first = position & (per_wqe - 1);
 	struct wqe_cursor cursor = {
@@ -72,7 +93,10 @@ static inline unsigned decode_packets(struct drain *drain, unsigned count, struc
 		.id_bits = (uint16_t)((UINT32_C(1) << shape->log_wqes) - 1),
 		.link = drain->link,
 		.direction = drain->direction,
-		/* After a full batch more is surely waiting. Otherwise it would hinder the card. */
+		/*
+		 * After a full batch more CQEs are surely waiting. Otherwise a prefetch would take
+		 * the cache lines that the card is about to write.
+		 */
 		.prefetch_cqes = count == BATCH_MAX ? 2 * BATCH_MAX : 0,
 	};
 
@@ -92,7 +116,10 @@ static bool syndrome_stops_queue(uint8_t syndrome)
 	       syndrome == MLX5_CQE_SYNDROME_WR_FLUSH_ERR;
 }
 
-/* Linux takes an error's strides as it takes a packet's (en_rx.c:mlx5e_handle_rx_cqe_mpwrq). */
+/*
+ * Steps over an error that spoiled one frame. Such a CQE has a count of strides as a packet's has,
+ * which is how Linux reads it (en_rx.c:mlx5e_handle_rx_cqe_mpwrq).
+ */
 static int pass_error(struct drain *drain, const struct mlx5_cqe64 *cqe, struct error *err)
 {
 	const struct mlx5_err_cqe *error = (const void *)cqe;
@@ -112,7 +139,7 @@ static int pass_error(struct drain *drain, const struct mlx5_cqe64 *cqe, struct 
 	return 1;
 }
 
-/* For a CQE that is ours, and that decode_packets() does not take. */
+/* For a CQE that is ours and that decode_packets() refused: a filler, an error or nonsense. */
 static int read_odd_cqe(struct drain *drain, struct error *err)
 {
 	const struct mlx5_cqe64 *cqe = cqe_at(drain, drain->cqes_read);
@@ -130,7 +157,10 @@ static int read_odd_cqe(struct drain *drain, struct error *err)
 	}
 	if (cqe->op_own >> OPCODE_SHIFT == MLX5_CQE_RESP_ERR)
 		return pass_error(drain, cqe, err);
-	/* Then it was the error's stride count that could not be trusted. */
+	/*
+	 * Right after an error, the likely cause is that its count of strides was wrong. A reset
+	 * brings us and the card back in step.
+	 */
 	drain->needs_reset = drain->after_error && drain->after_error == drain->cqes_read;
 	return fail(err, 0, RESTART,
 		    "the adapter's completion makes no sense after %" PRIu64
@@ -139,7 +169,10 @@ static int read_odd_cqe(struct drain *drain, struct error *err)
 		    be16toh(cqe->wqe_counter));
 }
 
-/* A new scale may put a tick a little before the old one did. That must not reorder packets. */
+/*
+ * Converts one timestamp in full. A new scale may put a tick slightly before the old one did, so
+ * the result is held at the last one unless the ticks went back too, or a clock was stepped.
+ */
 static inline uint64_t stamp(struct drain *drain, const struct tick_scale *scale, uint64_t ticks)
 {
 	uint64_t time_ns = tick_scale_apply(scale, ticks);
@@ -154,8 +187,10 @@ static inline uint64_t stamp(struct drain *drain, const struct tick_scale *scale
 }
 
 /*
- * Turns the card's stamps, in the format that the CQ asked for (Linux qp.c:get_ts_format,
- * lib/clock.h), into UTC. One goes the long way, and those close behind it follow its line.
+ * Replaces the card's timestamps by nanoseconds. They are ticks, or else seconds in the high half
+ * and nanoseconds in the low (Linux hw/mlx5/qp.c:get_ts_format, lib/clock.h). The full conversion
+ * takes 128-bit arithmetic, so only the first packet gets it. Those close behind it cost one 64-bit
+ * multiplication each, along a straight line from there.
  */
 static inline void stamp_packets(struct drain *drain, const struct tick_scale *scale,
 				 struct packet *packet, const struct packet *end)
@@ -186,7 +221,11 @@ static inline void stamp_packets(struct drain *drain, const struct tick_scale *s
 int drain_read(struct drain *restrict drain, const struct tick_scale *restrict scale,
 	       struct batch *restrict batch, struct error *err)
 {
-	/* Ownership of the whole batch first, so that one barrier serves it. */
+	/*
+	 * Ownership of the whole batch comes first, so that one barrier serves it. Without the
+	 * barrier the processor could read a CQE's fields, or its frame, before the card had
+	 * written them.
+	 */
 	bool ready = drain_ready(drain);
 	unsigned count = ready ? count_received(drain) : 0;
 
@@ -194,6 +233,7 @@ int drain_read(struct drain *restrict drain, const struct tick_scale *restrict s
 	batch->count = count = decode_packets(drain, count, batch->packets);
 	if (!count)
 		return ready ? read_odd_cqe(drain, err) : 0;
+	/* In a flood the next batch lies about as far on again, and the worker can prefetch it. */
 	if (count == BATCH_MAX)
 		batch->ahead_bytes =
 			2 * (uint32_t)(batch->packets[BATCH_MAX / 2].data - batch->packets[0].data);
@@ -203,6 +243,7 @@ int drain_read(struct drain *restrict drain, const struct tick_scale *restrict s
 
 void drain_release(struct drain *drain)
 {
+	/* The card may always have a whole ring's worth of WQEs beyond the last finished one. */
 	uint64_t wqes_finished = drain->strides_read >> drain->shape.log_strides;
 	uint64_t wqes_posted = wqes_finished + (UINT64_C(1) << drain->shape.log_wqes);
 
@@ -210,7 +251,10 @@ void drain_release(struct drain *drain)
 	atomic_store_explicit(&drain->cqes_released, drain->cqes_read, memory_order_release);
 	atomic_store_explicit(&drain->fillers_released, drain->fillers_read, memory_order_release);
 
-	/* The CQ first: strides that came back before their CQEs could overrun it. */
+	/*
+	 * The CQ's record goes first. If strides came back before their CQEs did, the card could
+	 * overrun the CQ (DPDK mlx5_rx.c:mlx5_rx_burst_mprq).
+	 */
 	barrier_before_record();
 	__atomic_store_n(drain->cq_record, htobe32(drain->cqes_read & CQ_COUNTER_MASK),
 			 __ATOMIC_RELEASE);
@@ -235,7 +279,11 @@ uint64_t drain_count_released(const struct drain *drain)
 	return atomic_load(&drain->cqes_released) - fillers;
 }
 
-/* Bisects the lap ahead of the reader for the first CQE that the card has yet to write. */
+/*
+ * The card writes CQEs in order, so a binary search of the lap ahead of the reader finds the first
+ * that it has yet to write. Unread fillers are counted as packets, which is why this may be too
+ * high.
+ */
 uint64_t drain_count_delivered(const struct drain *drain)
 {
 	uint64_t fillers = atomic_load(&drain->fillers_released);

@@ -1,6 +1,19 @@
 /*
- * Reads a striding receive queue. It calls no library and knows only the memory that it shares
- * with the card, so it runs as well over rings that software fills.
+ * Reads one striding receive queue. It calls no library and knows only the memory that it shares
+ * with the card, so it runs as well over rings that a test fills. That memory has three parts:
+ *
+ *	buffer	| WQE 0                         | WQE 1                         | ...
+ *		| frame | frame . . . |  filler | frame . . . . . | frame |
+ *	CQ	  CQE     CQE            CQE      CQE               CQE
+ *	doorbell records: how many CQEs we have read, and how many WQEs we have posted
+ *
+ * A work queue entry (WQE) lends the card a row of equal strides. The card fills WQEs in order. It
+ * puts each frame in the next free strides, and then writes a completion queue entry (CQE) for it.
+ * A frame never crosses into the next WQE: if it does not fit, a filler CQE uses up the rest. A WQE
+ * goes back to the card only when all its strides have been read. With no WQE left, the card drops
+ * frames. (DPDK mlx5_rx.c:mlx5_rx_burst_mprq; Linux en_rx.c:mlx5e_handle_rx_cqe_mpwrq.)
+ *
+ * The memory belongs to ring.c. One thread uses a drain, except where noted.
  */
 #ifndef RCAP_CAPTURE_MLX5_DRAIN_H
 #define RCAP_CAPTURE_MLX5_DRAIN_H
@@ -29,7 +42,7 @@ static inline size_t ring_shape_bytes(const struct ring_shape *shape)
 	return (size_t)ring_shape_strides(shape) << shape->log_stride_bytes;
 }
 
-/* Zero all but the first group to start on a new queue. One thread uses it, except as noted. */
+/* To start on a new queue, set the first group of fields and zero the rest. */
 struct drain {
 	struct ring_shape shape;
 	const uint8_t *buffer; /* with PACKET_SLACK readable bytes after it */
@@ -48,8 +61,7 @@ struct drain {
 
 	/* As of the last release, for other threads. */
 	_Atomic uint64_t cqes_released, fillers_released;
-	/* For any thread: the sum of the CQEs' drop counts, and the errors that were passed over.
-	 */
+	/* For any thread: frames that found no WQE, by the CQEs' counts, and frames with errors. */
 	struct counter dropped, spoiled;
 };
 
@@ -57,10 +69,10 @@ struct drain {
 bool drain_ready(const struct drain *drain);
 
 /*
- * Fills the batch's packets and count, and returns how many CQEs that took: 0 if none is waiting.
- * A batch ends with its WQE, and before any CQE that is not a sound packet. An error that concerns
- * one frame is then passed over. Any other gives -1 from then on, with needs_reset if a reset of
- * the WQ may mend it.
+ * Fills the batch's packets and count, and returns how many CQEs that took: 0 if none is waiting. A
+ * batch ends with its WQE, and before any CQE that is not a sound packet. The next call passes over
+ * a filler, or an error that concerns one frame. Anything else gives -1 from then on, and sets
+ * needs_reset if a reset of the queue may mend it.
  */
 int drain_read(struct drain *drain, const struct tick_scale *scale, struct batch *batch,
 	       struct error *err);

@@ -1,3 +1,15 @@
+/*
+ * Three things count such drops, and none is always there:
+ *
+ * - The flow rules' counter. What it matched, less what the rings received, is exact. But a
+ *   sniffer has no counter, nor has every card.
+ * - The drop count in each CQE. It is ours alone, but has only 8 bits, and tells of a drop only
+ *   when a later frame arrives.
+ * - The port's out_of_buffer. It is shared with every verbs program on the device, and has 32
+ *   bits (Linux hw/mlx5/counters.c:mlx5_ib_query_q_counters).
+ *
+ * The first is used if it can be, and otherwise the other two bound the loss.
+ */
 #include "capture/mlx5/losses.h"
 
 #include "base/clock.h"
@@ -46,7 +58,10 @@ void mlx5_losses_stop(struct mlx5_losses *counts)
 	counts->stopped_ns = clock_steady_ns();
 }
 
-/* What matched and never came. False if the rules are not counted, or not all of the time. */
+/*
+ * Updates `lost`: what matched and never came. False if the rules are not counted, or if at the end
+ * they have counted fewer frames than the rings know of.
+ */
 static bool count_by_rules(struct mlx5_losses *counts, const struct ring_losses *own)
 {
 	uint64_t matched = count_steered(counts), received;
@@ -84,8 +99,9 @@ static uint64_t count_out_of_buffer(struct mlx5_losses *counts)
 }
 
 /*
- * The CQEs' drop counts are ours, but may fall short. out_of_buffer has them all, and those of
- * other programs. Where the two agree, the count is exact.
+ * The CQEs' drop counts may fall short, and out_of_buffer may include other programs' drops. Where
+ * the two agree, the count is exact, unless there was a gap: a time when frames may have been
+ * dropped and neither counted them.
  */
 static void estimate(const struct ring_losses *own, struct losses *losses)
 {

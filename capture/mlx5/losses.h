@@ -1,5 +1,7 @@
-/* What an adapter dropped on the way to a source's rings, from all that counts it. For the control
- * thread. */
+/*
+ * Counts the frames that an adapter dropped on their way to a source's rings. For the control
+ * thread.
+ */
 #ifndef RCAP_CAPTURE_MLX5_LOSSES_H
 #define RCAP_CAPTURE_MLX5_LOSSES_H
 

@@ -1,3 +1,23 @@
+/*
+ * Puts the parts of the ConnectX source together. A received frame meets them in this order:
+ *
+ *	steering/flow_rules	a rule matches it, and names a queue pair (QP)
+ *	rss			the QP hashes it to one of the rings
+ *	ring			the card writes it into that ring's buffer, and then writes a
+ *				completion queue entry (CQE) that says where
+ *	drain, cqe		the worker turns CQEs into a batch of packets
+ *	clock, timebase		the card's ticks become UTC
+ *	receiver		lends the batch as a struct queue, and sleeps when there is none
+ *	steering/overlap	discards it if another copy of it is the one to keep
+ *
+ * Ordinary flow rules never see what the host sends (Linux hw/mlx5/fs.c:mlx5_ib_create_flow). So
+ * under the mirror and take taps each worker also has a packet socket, for sent frames and for
+ * whatever else the rules cannot pick.
+ *
+ * Sources named as "Linux FILE" in this folder are in drivers/infiniband/ or in
+ * drivers/net/ethernet/mellanox/mlx5/core/. "libmlx5" is rdma-core's providers/mlx5/, and "DPDK" is
+ * its mlx5 driver.
+ */
 #include "capture/mlx5/mlx5.h"
 
 #include <errno.h>
@@ -27,8 +47,10 @@ struct mlx5_source {
 
 	struct mlx5_losses losses;
 
-	struct source
-		*sockets; /* under a sniffer they pass nothing, and only watch the interface */
+	/* Under a sniffer they pass nothing, and only notice if the interface goes. */
+	struct source *sockets;
+
+	/* These change the steering under traffic, and keep one copy of each frame meanwhile. */
 	struct steerer steerer;
 	struct overlap overlap;
 	struct shift_relay shifts[WORKERS_MAX];
@@ -49,6 +71,10 @@ static bool any_has_ports(const struct match *rules, size_t count)
 	return false;
 }
 
+/*
+ * A rule with ports misses every IP fragment (DPDK's mlx5 guide), so those come by the socket. That
+ * gets other hosts' frames only in promiscuous mode.
+ */
 static void tell_of_fragments(struct mlx5_source *mlx5, const struct steering *steering)
 {
 	if (mlx5->config.promiscuous || mlx5->told_of_fragments ||
@@ -98,6 +124,7 @@ static void tell_of_start(const struct mlx5_source *mlx5)
 		       timebase->keeps_own ? "on its time" : "converted to UTC");
 }
 
+/* A sniffer copies everything, so the first rule only hints at how best to spread it. */
 static int sniff(struct mlx5_source *mlx5, const struct steering *steering, struct error *err)
 {
 	static const struct match anything;
@@ -157,6 +184,9 @@ static int mlx5_service(struct source *source, struct error *err)
 	return mlx5->sockets->ops->service(mlx5->sockets, err);
 }
 
+/*
+ * The rules go first. The rings end only when the last frames that matched have had time to land.
+ */
 static void mlx5_stop(struct source *source)
 {
 	struct mlx5_source *mlx5 = mlx5_of(source);
@@ -243,6 +273,7 @@ static struct queue *ring_queue(struct mlx5_source *mlx5, unsigned worker)
 	return vlan_id ? vlan_relay_init(&mlx5->vlans[worker], queue, vlan_id) : queue;
 }
 
+/* The kernel stamps on UTC. If the rings are on the card's time of day, the sockets must be too. */
 static struct queue *socket_queue(struct mlx5_source *mlx5, unsigned worker)
 {
 	struct queue *queue = mlx5->sockets->queues[worker][0];
@@ -252,6 +283,9 @@ static struct queue *socket_queue(struct mlx5_source *mlx5, unsigned worker)
 	return shift_relay_init(&mlx5->shifts[worker], queue, &mlx5->timebase.utc_to_own);
 }
 
+/*
+ * Gives each worker its queues. A sniffer delivers each frame once, so it needs no overlap check.
+ */
 static void connect_queues(struct mlx5_source *mlx5)
 {
 	mlx5->source.socket_drops = mlx5->sockets->socket_drops;

@@ -1,4 +1,7 @@
-/* The ConnectX source: flow rules steer frames into one striding receive queue for each worker. */
+/*
+ * The ConnectX source: flow rules steer frames into one striding receive queue for each worker.
+ * These functions are for the control thread; capture/source.h gives the life cycle.
+ */
 #ifndef RCAP_CAPTURE_MLX5_MLX5_H
 #define RCAP_CAPTURE_MLX5_MLX5_H
 
@@ -6,7 +9,10 @@
 
 /* Whether the interface has an adapter's RDMA device. Opens nothing; needs no privilege. */
 bool mlx5_source_possible(const struct interface *interface);
-/* Likewise, whether it has to do with any RDMA device, so that the kernel path needs a reason. */
+/*
+ * Whether the interface has any RDMA device, even one that does not suit. Its user then expects the
+ * adapter to be used, and should be told why it is not.
+ */
 bool mlx5_source_expected(const struct interface *interface);
 
 /*

@@ -26,7 +26,10 @@ static void refresh_scale(struct mlx5_receiver *receiver)
 		card_clock_refresh(receiver->clock, &receiver->scale, &receiver->scale_version);
 		return;
 	}
-	/* With no slope every tick is now, and each reading stands by itself. */
+	/*
+	 * No card clock: a scale with no slope maps every tick to now. Counting a step lets the
+	 * stamps follow the host's clock even backwards.
+	 */
 	receiver->scale.time_ns = clock_utc_ns();
 	receiver->scale.steps++;
 }
@@ -44,7 +47,11 @@ static void park(struct mlx5_receiver *receiver)
 	atomic_store(&receiver->state, RING_PARKED);
 }
 
-/* A full ring leaves a backlog of all its WQEs but the one being read, up to the end of the last.
+/*
+ * Called when the ring is found empty, to judge whether it can have been full since it last was.
+ * That takes a backlog of all its WQEs but one. If the backlog also ends just at the end of a WQE,
+ * no later CQE has reported what was dropped. losses.c needs both to say whether its count is
+ * exact.
  */
 static void note_end_of_backlog(struct mlx5_receiver *receiver)
 {
@@ -62,11 +69,14 @@ static void note_end_of_backlog(struct mlx5_receiver *receiver)
 			      memory_order_relaxed);
 }
 
-/* False if a CQE has come meanwhile. */
+/* Reports an empty ring, with the present as its watermark. False if a CQE has come meanwhile. */
 static bool report_idle(struct mlx5_receiver *receiver, enum ring_state state, struct batch *batch,
 			enum receive_result *result)
 {
-	/* Both must be known before the look that finds the ring empty. */
+	/*
+	 * Read both before the look that finds the ring empty. Otherwise a frame could arrive in
+	 * between, and be older than the watermark or be left behind at the end.
+	 */
 	bool stopped = atomic_load(&receiver->stopped);
 	uint64_t now_ns = card_clock_now_ns(receiver->clock);
 
@@ -120,7 +130,12 @@ static void receiver_release(struct queue *queue)
 	drain_release(&receiver_of(queue)->drain);
 }
 
-/* ibv_req_notify_cq() would arm at the library's consumer index, which we never move. */
+/*
+ * Asks the card for one event at the next CQE. ibv_req_notify_cq() would arm at the library's
+ * consumer index, which we never move, so this does its steps by hand: the request goes into the
+ * doorbell record, and then with the CQ's number into the card's register (DPDK
+ * mlx5_rxq.c:mlx5_arm_cq). Its sequence number is the count of events received.
+ */
 static void request_event(struct mlx5_receiver *receiver)
 {
 	uint32_t request = (receiver->events & ARM_SEQUENCE_MASK) << ARM_SEQUENCE_SHIFT |
@@ -149,6 +164,7 @@ static int receiver_arm(struct queue *queue)
 	if (atomic_load(&receiver->state) == RING_PARKED)
 		return atomic_load(&receiver->stopped) ? -1 : receiver->channel->fd;
 	request_event(receiver);
+	/* Look once more, so as not to sleep on a CQE that came while we were arming. */
 	if (drain_ready(&receiver->drain) || atomic_load(&receiver->stopped))
 		return -1;
 	return receiver->channel->fd;

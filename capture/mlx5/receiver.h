@@ -1,11 +1,20 @@
-/* A worker's side of one striding ring: struct queue over the drain loop, with sleep and ending. */
+/*
+ * A worker's side of one ring: struct queue on top of the drain, adding what a live queue needs
+ * besides packets. It sleeps on the CQ's events, advances the watermark while idle, ends after a
+ * stop, and hands a failed ring to the control thread. The struct is part of a ring in ring.c, and
+ * belongs to the worker except where noted.
+ */
 #ifndef RCAP_CAPTURE_MLX5_RECEIVER_H
 #define RCAP_CAPTURE_MLX5_RECEIVER_H
 
 #include "capture/mlx5/drain.h"
 #include "capture/queue.h"
 
-/* Only the worker parks a ring. The control thread then owns its drain, until it sets it going. */
+/*
+ * A failed ring is parked until it has been reset. Only its worker parks it, at the control
+ * thread's request or on an error CQE. The control thread then owns the drain, until it sets
+ * RING_GOING.
+ */
 enum ring_state { RING_GOING, RING_ASKED_TO_PARK, RING_PARKED };
 
 struct mlx5_receiver {
@@ -25,7 +34,7 @@ struct mlx5_receiver {
 
 	/* For any thread; see struct ring_losses. */
 	struct counter stops, fills;
-	atomic_bool ended_full;	     /* the last backlog did */
+	atomic_bool ended_full;	     /* the last backlog may have filled the ring */
 	uint64_t strides_when_empty; /* the drain's count when the ring was last seen empty */
 
 	atomic_bool stopped; /* set by the control thread once nothing more can arrive */

@@ -1,3 +1,15 @@
+/*
+ * Sets up the rings through libibverbs and libmlx5, and then takes their memory over, because the
+ * libraries cannot drive a striding queue: ibv_post_wq_recv() writes the wrong layout (libmlx5
+ * qp.c:mlx5_post_wq_recv), and ibv_poll_cq() assumes one CQE for each WQE (cq.c:handle_responder).
+ *
+ *	pin_buffer()	1. register the buffer, once for all rings
+ *	create_cq()	2. a CQ with an entry for every stride, and a channel to sleep on
+ *	create_wq()	3. the striding queue, moved to its ready state
+ *	take_over()	4. map both, write the WQEs, and post them all
+ *
+ * No frame arrives until rss.c has put the queues in a table and a flow rule points at that.
+ */
 #include "capture/mlx5/ring.h"
 
 #include <errno.h>
@@ -20,7 +32,7 @@ struct ring {
 	struct ibv_cq *cq;
 	struct ibv_wq *wq;
 	uint64_t packets_at_reset;
-	unsigned vain_resets; /* in a row, with no packet after them */
+	unsigned vain_resets; /* resets in a row that no packet has followed */
 	bool is_past_mending; /* so its last stop is an outage of the source */
 };
 
@@ -40,7 +52,10 @@ size_t locked_memory_allowed(void)
 	return getrlimit(RLIMIT_MEMLOCK, &limit) ? 0 : (size_t)limit.rlim_cur;
 }
 
-/* For the verbs that pin memory. They need no CAP_NET_RAW: their EPERM means a limit of 0. */
+/*
+ * For the verbs that pin memory. They need no CAP_NET_RAW, so their EPERM means a locked-memory
+ * limit of 0, and ENOMEM may mean one that is too low (Linux core/umem.c:ib_umem_get).
+ */
 static int fail_pinning(const struct mlx5_rings *rings, int code, const char *action,
 			struct error *err)
 {
@@ -58,6 +73,10 @@ static int fail_pinning(const struct mlx5_rings *rings, int code, const char *ac
 		name, needed, allowed);
 }
 
+/*
+ * The card writes by DMA, so the pages must stay in memory. Registering pins them, and gives the
+ * key (lkey) by which a WQE refers to them.
+ */
 static int pin_buffer(struct mlx5_rings *rings, struct error *err)
 {
 	rings->buffer_bytes = rings->config.count * ring_shape_bytes(&rings->config.shape);
@@ -70,6 +89,11 @@ static int pin_buffer(struct mlx5_rings *rings, struct error *err)
 	return rings->mr ? 0 : fail_pinning(rings, errno, "register the buffer", err);
 }
 
+/*
+ * Every CQE uses up at least one stride, so a CQ with an entry for each stride cannot overrun (DPDK
+ * mlx5_rxq.c:mlx5_rxq_cqe_num). An overrun would kill it (ibv_poll_cq(3)). The flags choose what a
+ * CQE's timestamp holds (libmlx5 verbs.c:create_cq).
+ */
 static int create_cq(struct mlx5_rings *rings, unsigned index, struct error *err)
 {
 	static const uint64_t stamp_flags[] = {
@@ -83,7 +107,9 @@ static int create_cq(struct mlx5_rings *rings, unsigned index, struct error *err
 		.comp_vector = index % (unsigned)MAX(context->num_comp_vectors, 1),
 		.wc_flags = stamp_flags[rings->config.timebase->stamps],
 	};
-	/* Stated, or MLX5_CQE_SIZE in the environment would decide. */
+	/*
+	 * Stated, or MLX5_CQE_SIZE in the environment would decide (libmlx5 verbs.c:get_cqe_size).
+	 */
 	struct mlx5dv_cq_init_attr direct = {
 		.comp_mask = MLX5DV_CQ_INIT_ATTR_MASK_CQE_SIZE,
 		.cqe_size = sizeof(struct mlx5_cqe64),
@@ -109,6 +135,10 @@ static int set_state(const struct ring *ring, enum ibv_wq_state state)
 	return ibv_modify_wq(ring->wq, &attr);
 }
 
+/*
+ * In an ordinary queue each frame takes a whole WQE, sized for the largest frame. In a striding one
+ * a WQE is a long row of small strides, and a frame takes only as many as it needs.
+ */
 static int create_wq(struct mlx5_rings *rings, unsigned index, struct error *err)
 {
 	const struct ring_shape *shape = &rings->config.shape;
@@ -130,12 +160,18 @@ static int create_wq(struct mlx5_rings *rings, unsigned index, struct error *err
 	ring->wq = mlx5dv_create_wq(rings->device->context, &attr, &direct);
 	if (!ring->wq)
 		return fail_pinning(rings, errno, "create a striding receive queue", err);
-	/* This zeroes the doorbell record, so it comes before posting. */
+	/*
+	 * This zeroes the doorbell record (libmlx5 verbs.c:mlx5_modify_wq), so it precedes posting.
+	 */
 	code = set_state(ring, IBV_WQS_RDY);
 	return code ? mlx5_device_fail(rings->device, code, "start a receive queue", err) : 0;
 }
 
-/* ibv_post_wq_recv() puts the data segment where a striding WQE has its unused link. */
+/*
+ * A striding WQE is an unused link, all zeros, and then one data segment: address, length and key
+ * (DPDK mlx5_rx.c:mlx5_rxq_initialize). WQE i points at the i-th part of the buffer for good, so
+ * this is the only time that they are written.
+ */
 static void write_wqes(struct mlx5_mprq_wqe *wqes, const struct drain *drain, uint32_t lkey)
 {
 	uint32_t wqe_bytes = UINT32_C(1)
@@ -161,6 +197,7 @@ static int take_over(struct mlx5_rings *rings, unsigned index, struct error *err
 
 	if (code)
 		return mlx5_device_fail(rings->device, code, "map a receive queue", err);
+	/* The drain computes every address from the shape, so the library must have kept to it. */
 	if (rwq.stride != sizeof(struct mlx5_mprq_wqe) || rwq.wqe_cnt != 1U << shape->log_wqes ||
 	    receiver->cq.cqe_cnt != ring_shape_strides(shape))
 		return fail(
@@ -256,9 +293,10 @@ void mlx5_rings_take_events(struct mlx5_rings *rings, struct mlx5_device *device
 }
 
 /*
- * Firmware is told which state the queue leaves, and Linux does not learn that one has failed: it
- * would name RDY (uverbs_cmd.c:ib_uverbs_ex_modify_wq), where its own queues name ERR
- * (en/reporter_rx.c). A queue that only lost our place is still in RDY.
+ * Firmware must be told which state the queue is leaving. Linux does not learn that a queue has
+ * failed, and would say RDY (core/uverbs_cmd.c:ib_uverbs_ex_modify_wq), so we say ERR, as it does
+ * for its own queues (en/reporter_rx.c). If only our reading went wrong, the queue is still in RDY
+ * and that is refused.
  */
 static int reset_wq(const struct ring *ring)
 {
@@ -272,7 +310,10 @@ static int reset_wq(const struct ring *ring)
 	return code == EINVAL ? set_state(ring, IBV_WQS_RESET) : code;
 }
 
-/* The steps are DPDK's (mlx5_rx.c:mlx5_rx_err_handle). */
+/*
+ * Reset the queue, skip the CQEs that are left, make it ready and post every WQE again, as DPDK
+ * does (mlx5_rx.c:mlx5_rx_err_handle). The worker has parked the ring, so its drain is ours.
+ */
 static int mend(struct mlx5_rings *rings, struct ring *ring, struct error *err)
 {
 	struct drain *drain = &ring->receiver.drain;

@@ -1,4 +1,10 @@
-/* The striding receive queues, one for each worker, over one pinned buffer. */
+/*
+ * A source's receive rings, one for each worker. A ring is a striding receive queue (a WQ, to
+ * verbs), the completion queue (CQ) that reports on it, and its share of one pinned buffer. This
+ * module creates, resets and destroys them; drain.h says how one is read.
+ *
+ * The functions are for the control thread. A worker uses only its ring's struct queue.
+ */
 #ifndef RCAP_CAPTURE_MLX5_RING_H
 #define RCAP_CAPTURE_MLX5_RING_H
 
@@ -10,7 +16,7 @@
 /* Far longer than a packet takes from its rule to its CQE. */
 enum { RING_SETTLE_NS = 1000000 };
 
-/* All of these are for the control thread; a worker uses only its struct queue. */
+/* Owns the buffer and the queues, and borrows the device. */
 struct mlx5_rings;
 
 struct mlx5_rings_config {
@@ -32,11 +38,11 @@ struct queue *mlx5_rings_queue(struct mlx5_rings *rings, unsigned index);
 struct ibv_wq *mlx5_rings_wq(const struct mlx5_rings *rings, unsigned index);
 
 /*
- * Takes all the device's events; the rings may be NULL. After IBV_EVENT_WQ_FATAL, the queue's
- * worker gives it up for mending once it has read it.
+ * Takes all the device's events; the rings may be NULL. The worker of a queue that has failed is
+ * asked to park it, which it does once it has read what is left.
  */
 void mlx5_rings_take_events(struct mlx5_rings *rings, struct mlx5_device *device);
-/* Resets the queues that have been given up, and says so. Fails if that does not help. */
+/* Resets the queues that their workers have parked, and says so. Fails if that does not help. */
 int mlx5_rings_mend(struct mlx5_rings *rings, const char *interface,
 		    const struct notifier *notifier, struct error *err);
 
@@ -54,8 +60,8 @@ struct ring_losses {
 	uint64_t dropped;      /* at least so many found no WQE */
 	uint64_t spoiled;      /* each got an error CQE */
 	uint64_t stops;	       /* times that a queue failed, and took nothing until its reset */
-	uint64_t fills;	       /* times that a ring may have been full; it drops at no other */
-	uint64_t untold_fills; /* rings whose last CQE filled them, so that none tells of drops */
+	uint64_t fills;	       /* times that a ring may have been full, and so have dropped */
+	uint64_t untold_fills; /* rings that ended full: no later CQE reported their drops */
 	bool have_ended;
 };
 

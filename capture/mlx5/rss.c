@@ -15,6 +15,7 @@ enum { LOG_TABLE_MAX = 8 };
  */
 enum { KEY_BYTES = 40, KEY_WORD = 0x1117 };
 
+/* The hash's low bits index the table, whose size is a power of two. Rings repeat to fill it. */
 static int create_table(struct rss_group *group, struct mlx5_device *device,
 			struct ibv_wq *const *wqs, unsigned wq_count, struct error *err)
 {
@@ -103,6 +104,7 @@ int mlx5_rss_open(struct mlx5_rss *rss, struct mlx5_device *device, const struct
 	return 0;
 }
 
+/* QPs first: a table that is still in use cannot be destroyed. */
 void mlx5_rss_close(struct mlx5_rss *rss)
 {
 	struct rss_group *end = rss->groups + rss->count;

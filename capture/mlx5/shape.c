@@ -26,6 +26,7 @@ static int clamp(int value, int low, int high)
 struct ring_shape ring_shape_choose(size_t bytes, const struct mlx5dv_striding_rq_caps *caps,
 				    uint32_t max_cqe)
 {
+	/* Every size here is a base-2 logarithm. */
 	int strides_min = (int)caps->min_single_wqe_log_num_of_strides;
 	int strides_max = MIN((int)caps->max_single_wqe_log_num_of_strides, LOG_STRIDES_MAX);
 	int ring = log2_floor(bytes), cq_max = log2_floor((uint64_t)max_cqe + 1);

@@ -1,4 +1,4 @@
-/* How a ring's memory is cut into WQEs and strides. */
+/* How a ring's memory is cut into WQEs and strides, within a card's limits. Pure arithmetic. */
 #ifndef RCAP_CAPTURE_MLX5_SHAPE_H
 #define RCAP_CAPTURE_MLX5_SHAPE_H
 

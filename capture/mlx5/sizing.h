@@ -1,4 +1,7 @@
-/* How a source's buffer is shared out between its rings and its packet sockets. */
+/*
+ * How a source's buffer (-B) is shared out between its rings and its packet sockets, and how the
+ * rings shrink to fit the locked-memory limit. It keeps no state. For the control thread.
+ */
 #ifndef RCAP_CAPTURE_MLX5_SIZING_H
 #define RCAP_CAPTURE_MLX5_SIZING_H
 
@@ -15,7 +18,7 @@ size_t sizing_socket_bytes(const struct live_config *config);
 size_t sizing_default_locked_bytes(const struct mlx5_device *device,
 				   const struct live_config *config);
 
-/* If the rings have to shrink to the locked-memory limit, it says to what. */
+/* *shrunk_bytes becomes the size of one ring if they had to shrink, and otherwise 0. */
 struct mlx5_rings *sizing_open_rings(struct mlx5_device *device, const struct live_config *config,
 				     const struct timebase *timebase, size_t *shrunk_bytes,
 				     struct error *err);

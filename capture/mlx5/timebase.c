@@ -21,6 +21,7 @@ static bool read_own_scale(const struct timebase *timebase, struct tick_scale *s
 	struct mlx5dv_clock_info info;
 	int code = EBUSY;
 
+	/* The driver shares a page with us, and EBUSY means that it is updating it. */
 	for (int tries = 0; tries < BUSY_TRIES && code == EBUSY; tries++)
 		code = mlx5dv_get_clock_info(timebase->device->context, &info);
 	if (code || !info.mask || !info.mult || info.shift >= 64)
@@ -50,6 +51,7 @@ static bool read_stamp(void *context, uint64_t *stamp)
 	return true;
 }
 
+/* Publishes the scales for the card's time of day, and notes how far that is from UTC. */
 static void follow_own_clock(struct timebase *timebase, uint64_t stamp)
 {
 	struct tick_scale own = { .slope = INT64_C(1) << TICK_FRACTION_BITS }, utc_to_own;
@@ -96,7 +98,10 @@ void timebase_update(struct timebase *timebase)
 	if (timebase->stamps == STAMPS_NONE ||
 	    !clock_pair_measure(&pair, read_stamp, timebase, PAIRING_NS))
 		return;
-	/* The registers of a removed device read 0. */
+	/*
+	 * A removed device's registers become a page of zeros (Linux
+	 * core/uverbs_main.c:rdma_umap_fault).
+	 */
 	if (!pair.ticks)
 		return;
 	card_clock_update(&timebase->utc, &pair);

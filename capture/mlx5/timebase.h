@@ -1,4 +1,10 @@
-/* The time scale of a source's stamps, kept up from the card's clock. For the control thread. */
+/*
+ * Keeps a source's time scales up to date from the card. The card has a free-running counter of
+ * ticks, and the driver derives a time of day from it, which ptp4l may steer and which is then
+ * usually TAI. So by default rcap ignores that, and pairs the ticks with the host's UTC (clock.h).
+ *
+ * It borrows the device. The functions are for the control thread; workers only read the clocks.
+ */
 #ifndef RCAP_CAPTURE_MLX5_TIMEBASE_H
 #define RCAP_CAPTURE_MLX5_TIMEBASE_H
 
@@ -12,7 +18,7 @@ struct timebase {
 	bool knows_offset;
 	int64_t offset_ns; /* the card's time of day less UTC */
 	struct card_clock utc, own;
-	struct card_clock utc_to_own; /* its ticks are the host's stamps */
+	struct card_clock utc_to_own; /* for packet sockets, whose stamps are on UTC */
 };
 
 /* Makes do with STAMPS_NONE if the clock cannot be read, and with UTC if its time of day cannot. */

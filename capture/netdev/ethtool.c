@@ -1,3 +1,7 @@
+/*
+ * Statistics take three commands: their number, their names and their values (Linux
+ * net/ethtool/ioctl.c). The number can change in between, so a reading may have to start again.
+ */
 #include "capture/netdev/ethtool.h"
 
 #include <errno.h>
@@ -50,7 +54,10 @@ static int count_statistics(const struct stats_query *query, uint32_t *total)
 	return 0;
 }
 
-/* Fails if there are no longer `total` statistics, as after `ethtool -L`. */
+/*
+ * Finds each name's position, keeping that in `values` for now, and then fetches the values into
+ * the same room. Fails if there are no longer `total` statistics, as after `ethtool -L`.
+ */
 static int look_up(const struct stats_query *query, uint32_t total, void *room)
 {
 	struct ethtool_gstrings *strings = room;
@@ -78,7 +85,10 @@ static int look_up(const struct stats_query *query, uint32_t total, void *room)
 	return found;
 }
 
-/* Older kernels write as many as there are by then, so the room ends in a page that stops them. */
+/*
+ * Older kernels ignore the size that we give, and write as many statistics as there are by then. So
+ * the room ends in an inaccessible page, which turns an overflow into EFAULT.
+ */
 static int read_once(const struct stats_query *query)
 {
 	size_t page_bytes = (size_t)getpagesize(), bytes;

@@ -1,4 +1,7 @@
-/* A driver's statistics by name, as `ethtool -S` shows them. Needs no privilege. */
+/*
+ * Questions to an interface's driver through the ethtool ioctl. Those that rcap asks need no
+ * privilege. It keeps no state, so any thread may call.
+ */
 #ifndef RCAP_CAPTURE_NETDEV_ETHTOOL_H
 #define RCAP_CAPTURE_NETDEV_ETHTOOL_H
 
@@ -6,13 +9,13 @@
 
 #include "base/net/loss.h"
 
-/* Runs a command of linux/ethtool.h, which also receives the answer. Returns 0 or an errno value.
- */
+/* Runs a command of linux/ethtool.h, which also receives the answer. Returns 0 or errno. */
 int ethtool_ask(const char *interface_name, void *command);
 
 /*
- * Gives each name its value, or LOSS_UNKNOWN if the driver has no such counter. Returns how many it
- * has, or -1 if it did not answer. It may run firmware commands, so ask about once a second.
+ * Reads statistics by the names that `ethtool -S` shows. Gives each its value, or LOSS_UNKNOWN if
+ * the driver has no such counter. Returns how many it has, or -1 if it did not answer. On mlx5 this
+ * runs firmware commands (Linux en_stats.c:mlx5e_stats_update), so ask about once a second.
  */
 int ethtool_stats_read(const char *interface_name, const char *const *names, size_t count,
 		       uint64_t *values);

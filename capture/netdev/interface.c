@@ -76,6 +76,9 @@ int interface_find(struct interface *interface, const char *name, struct error *
 		return fail(err, 0, "rcap -D lists the interfaces",
 			    "%s: No such device exists, or its name is longer than %d bytes", name,
 			    LINK_NAME_MAX - 1);
+	/*
+	 * An interface of just this name wins, then an RDMA port, and then the owner of an alias.
+	 */
 	code = find_by_name(interface, name);
 	if (code == ENODEV && rdma_port_find_interface(name, other, err) < 0)
 		return -1;

@@ -1,4 +1,7 @@
-/* What the kernel says about a network interface. None of it needs a privilege. */
+/*
+ * Finds a network interface by any name that a user may give it. The result is a snapshot, as plain
+ * data. Nothing here needs a privilege, and any thread may call.
+ */
 #ifndef RCAP_CAPTURE_NETDEV_INTERFACE_H
 #define RCAP_CAPTURE_NETDEV_INTERFACE_H
 

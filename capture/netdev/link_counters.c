@@ -61,7 +61,10 @@ static int read_mlx5(const char *name, uint64_t values[LINK_COUNTERS])
 	return found;
 }
 
-/* Linux veth.c:veth_forward_skb, and ena_netdev.c:ena_get_stats64. */
+/*
+ * Two drivers count real drops only in rx_dropped (Linux veth.c:veth_forward_skb,
+ * ena_netdev.c:ena_get_stats64).
+ */
 static void identify_plain(struct link_counters *counters, const char *name)
 {
 	bool is_veth = ethtool_driver_is(name, "veth");
@@ -79,6 +82,10 @@ bool link_counters_read(struct link_counters *counters)
 
 	if (!read_standard(counters->index, values))
 		return false;
+	/*
+	 * A device that was mlx5 must answer as one again: its standard counters are not
+	 * comparable.
+	 */
 	if (counters->kind != DEVICE_PLAIN &&
 	    (!if_indextoname(counters->index, name) || (found = read_mlx5(name, values)) < 0 ||
 	     (!found && counters->kind != DEVICE_UNASKED)))
@@ -88,7 +95,7 @@ bool link_counters_read(struct link_counters *counters)
 	else if (counters->kind == DEVICE_UNASKED)
 		counters->kind =
 			netdev_is_virtual_function(name) ? DEVICE_MLX5_VIRTUAL : DEVICE_MLX5;
-	/* It has the names of the port's counters, which read 0 whatever the port drops. */
+	/* A virtual function lists the port's counters, but they read 0 whatever the port drops. */
 	if (counters->kind == DEVICE_MLX5_VIRTUAL)
 		values[CAUSE_DISCARDS] = values[CAUSE_OVERSIZE] = values[CAUSE_CRC] = LOSS_UNKNOWN;
 	memcpy(counters->values, values, sizeof(values));

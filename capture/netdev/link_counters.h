@@ -1,4 +1,6 @@
-/* One reading of the counters in which a network device says what it dropped. Needs no privilege.
+/*
+ * One reading of the counters in which a network device says what it dropped, with the differences
+ * between drivers evened out. Plain data that the caller owns. Needs no privilege.
  */
 #ifndef RCAP_CAPTURE_NETDEV_LINK_COUNTERS_H
 #define RCAP_CAPTURE_NETDEV_LINK_COUNTERS_H

@@ -1,3 +1,8 @@
+/*
+ * Each update lists the devices afresh, since a bond's members may change, reads their counters,
+ * and adds what has risen since the last one. A rise of rx_dropped may be real drops or frames that
+ * no protocol wanted, so it waits in `mixed` until link_unwanted.h has told the two apart.
+ */
 #include "capture/netdev/link_drops.h"
 
 #include <errno.h>
@@ -41,6 +46,7 @@ void link_drops_note(struct link_drops *drops, const struct link_counters *befor
 	}
 	rises[CAUSE_MISSED] =
 		MAX(rises[CAUSE_MISSED], MAX(rises[COUNTER_FIFO], rises[COUNTER_OVERRUN]));
+	/* A sniffer gets its copy in the adapter, before the driver's ring can overflow. */
 	if (drops->bypasses_driver)
 		rises[CAUSE_MISSED] = 0;
 	for (enum drop_cause cause = 0; cause < DROP_CAUSES; cause++) {
@@ -129,7 +135,7 @@ static void stop_counting_unwanted(struct link_drops *drops)
 		drops->devices[i].counts_unwanted = false;
 }
 
-/* Has the unwanted frames counted on each device that needs it. */
+/* Has the unwanted frames counted on each device that mixes them with real drops. */
 static void start_counting_unwanted(struct link_drops *drops, unsigned only_index)
 {
 	unsigned count = 0, indexes[LINK_DEVICES_MAX];
@@ -147,7 +153,7 @@ static void start_counting_unwanted(struct link_drops *drops, unsigned only_inde
 		stop_counting_unwanted(drops);
 		return;
 	}
-	/* Their rises are judged only from a reading that was taken under watch. */
+	/* Only a rise since the counting began can be judged, so take a new first reading. */
 	for (unsigned i = 0; i < drops->device_count; i++) {
 		struct link_counters *device = &drops->devices[i], now = *device;
 
@@ -166,7 +172,7 @@ static int find_ingress_qdisc(void *drops, const struct netlink_qdisc *qdisc)
 	return qdisc->parent == TC_H_INGRESS && device && device->counts_unwanted ? -EEXIST : 0;
 }
 
-/* Whether a watched device has an upper device or an ingress qdisc. */
+/* Whether a device whose unwanted frames are counted has an upper device or an ingress qdisc. */
 static bool has_ingress_hook(struct link_drops *drops)
 {
 	char name[IF_NAMESIZE];
@@ -185,6 +191,7 @@ static bool has_ingress_hook(struct link_drops *drops)
 	return found || netlink_list_qdiscs(find_ingress_qdisc, drops) == -EEXIST;
 }
 
+/* Moves the real drops among this update's rises of rx_dropped to their causes. */
 static void note_mixed(struct link_drops *drops, uint64_t unwanted_before)
 {
 	struct loss_count real;

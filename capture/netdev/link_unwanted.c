@@ -14,6 +14,10 @@
 #define IF_EQUAL(value, then, otherwise) BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, then, otherwise)
 #define RETURN(bytes) BPF_STMT(BPF_RET | BPF_K, bytes)
 
+/*
+ * Passes the received frames of these devices that are neither IP nor ARP, and are tagged or
+ * untagged as asked. IPv6 counts as IP only if the host has it.
+ */
 static int set_filter(int fd, bool tagged, const unsigned *indexes, unsigned count)
 {
 	bool has_ipv6 = !access("/proc/sys/net/ipv6", F_OK);
@@ -85,6 +89,11 @@ uint64_t unwanted_take(struct unwanted *unwanted)
 	return (uint64_t)stats[0].tp_packets + stats[1].tp_packets;
 }
 
+/*
+ * The counter and the sockets cannot be read at the same instant. Frames counted before the reading
+ * are surely in the rise. Those counted just after may be, so they explain what is left of it, and
+ * the remainder of them is carried over to the next rise.
+ */
 struct loss_count unwanted_subtract(struct unwanted *unwanted, uint64_t rise, uint64_t before,
 				    uint64_t after)
 {

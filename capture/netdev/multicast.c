@@ -56,7 +56,10 @@ int memberships_join(struct memberships *memberships, unsigned interface_index, 
 	for (size_t i = memberships->socket_count; i-- && fd < 0;)
 		if (memberships->sockets[i].family == family)
 			fd = memberships->sockets[i].fd;
-	/* One socket holds some twenty groups, and each of them in only one way. */
+	/*
+	 * Try the newest socket, and then a new one. A socket holds only some twenty groups
+	 * (net.ipv4.igmp_max_memberships), and each either from any source or from chosen ones.
+	 */
 	if (fd >= 0 && !join(fd, interface_index, family, group, source))
 		return 0;
 	fd = add_socket(memberships, family);

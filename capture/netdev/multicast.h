@@ -1,4 +1,7 @@
-/* Multicast memberships, which make switches send a feed. They end with the process. */
+/*
+ * Multicast memberships, which make switches send a group's traffic to this port. Each is held by a
+ * socket, so they end with the process at the latest.
+ */
 #ifndef RCAP_CAPTURE_NETDEV_MULTICAST_H
 #define RCAP_CAPTURE_NETDEV_MULTICAST_H
 

@@ -1,4 +1,8 @@
-/* The offloads that make the kernel show packets larger than any on the wire. */
+/*
+ * Finds the offloads that make the kernel show packets larger than any on the wire: it merges
+ * received ones (GRO, LRO), and splits sent ones only after a capture has seen them (TSO, GSO). Any
+ * thread may call.
+ */
 #ifndef RCAP_CAPTURE_NETDEV_OFFLOAD_H
 #define RCAP_CAPTURE_NETDEV_OFFLOAD_H
 

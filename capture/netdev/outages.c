@@ -99,6 +99,10 @@ void link_monitor_poll(struct link_monitor *monitor, struct outages *outages, bo
 	uint64_t now_ns = clock_steady_ns();
 	bool late = is_late(outages, now_ns);
 
+	/*
+	 * After a long pause, its length is charged to an outage only if the link was down
+	 * throughout. If anything changed in it, nothing says when.
+	 */
 	if (late)
 		outages->noted_ns = now_ns;
 	if (monitor->subscription) {

@@ -1,6 +1,6 @@
 /*
- * The times that an interface could bring no packet: it was missing or down, had no carrier, or had
- * failed. For one thread.
+ * Counts and times the outages of an interface: when it could bring no packet, because it was
+ * missing or down, had no carrier, or had failed. For one thread.
  */
 #ifndef RCAP_CAPTURE_NETDEV_OUTAGES_H
 #define RCAP_CAPTURE_NETDEV_OUTAGES_H
@@ -12,15 +12,16 @@
 struct outages {
 	bool is_out;
 	uint64_t count, total_ns; /* up to the last note */
-	uint64_t
-		untimed; /* times that one began or ended unwatched, so that the total is too low */
+	uint64_t untimed;	  /* times that one began or ended unseen */
 	uint64_t noted_ns;
 };
 
 /* Call it often, since a length is as exact as the notes are close. */
 void outages_note(struct outages *outages, bool is_out);
 
-/* Follows one interface's link. A bounce can be over between two looks; its events stay. */
+/*
+ * Follows one interface's link. Its changes queue up, so a bounce between two polls is not missed.
+ */
 struct link_monitor {
 	const struct interface *interface;
 	const struct notifier *notifier;
@@ -35,7 +36,7 @@ int link_monitor_open(struct link_monitor *monitor, const struct interface *inte
 		      const struct notifier *notifier, struct error *err);
 void link_monitor_close(struct link_monitor *monitor);
 
-/* Notes and tells what has happened since the last look. `final`: it is the last. */
+/* Notes and announces what has happened since the last poll. `final`: no other will follow. */
 void link_monitor_poll(struct link_monitor *monitor, struct outages *outages, bool final);
 
 #endif

@@ -1,3 +1,4 @@
+/* Union-find over the kernel's list of links: each is joined to its master and its lower device. */
 #include "capture/netdev/topology.h"
 
 #include <errno.h>

@@ -1,4 +1,7 @@
-/* How the interfaces of this network namespace are joined to each other. Needs no privilege. */
+/*
+ * Which interfaces of this network namespace can pass frames to each other, so that a feed is not
+ * sent back into a capture. It is a snapshot that never changes. Needs no privilege.
+ */
 #ifndef RCAP_CAPTURE_NETDEV_TOPOLOGY_H
 #define RCAP_CAPTURE_NETDEV_TOPOLOGY_H
 

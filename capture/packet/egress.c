@@ -47,10 +47,12 @@ struct egress_outcome egress_settle(struct egress *egress, struct egress_reading
 	uint64_t drops = now.drops - egress->last.drops, pending = egress->pending;
 	struct egress_outcome outcome;
 
+	/* Drops that the sender was told of at once are in the kernel's count too, and not new. */
 	if (may_have_been_emptied(egress->last, now))
 		outcome.lost = egress->may_be_queued ? pending : 0;
 	else
 		outcome.lost = MIN(pending, drops - MIN(drops, egress->refused));
+	/* No more of ours can be waiting than the queue holds. The rest have left. */
 	egress->pending = MIN(pending - outcome.lost, now.queued);
 	outcome.sent = pending - outcome.lost - egress->pending;
 	egress->may_be_queued = egress->pending;

@@ -33,6 +33,7 @@ static void pass_nothing(struct kernel_source *kernel)
 		packet_ring_filter(&kernel->rings[i], NULL);
 }
 
+/* Replacing a socket's filter is atomic. If one socket refuses, the earlier ones are put back. */
 static int kernel_steer(struct source *source, const struct steering *steering, struct error *err)
 {
 	struct kernel_source *kernel = kernel_of(source);
@@ -80,7 +81,10 @@ static void tell_of_offload(struct kernel_source *kernel)
 		       name, bytes);
 }
 
-/* By index, because an interface can be renamed, and its name given to another. */
+/*
+ * The kernel unbinds the socket when its interface goes (af_packet.c:packet_notifier). Asking by
+ * name would not do: an interface can be renamed, and its name given to another.
+ */
 static int check_bound(struct kernel_source *kernel, struct error *err)
 {
 	const struct interface *interface = &kernel->config.interface;
@@ -146,7 +150,10 @@ static const struct source_ops kernel_ops = {
 	.close = kernel_close,
 };
 
-/* The kernel's fanout hash is symmetric, so both directions of a flow reach one worker. */
+/*
+ * The kernel's fanout hash is symmetric, so both directions of a flow reach one worker. The first
+ * socket has the kernel choose an unused group id, which is read back for the others to join.
+ */
 static int join_fanout(struct kernel_source *kernel, struct error *err)
 {
 	int group = (PACKET_FANOUT_HASH | PACKET_FANOUT_FLAG_UNIQUEID) << 16;

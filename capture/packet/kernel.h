@@ -1,4 +1,8 @@
-/* The kernel source: a TPACKET_V3 ring for each worker, in one symmetric fanout group. */
+/*
+ * The kernel source, which works on any interface: a packet socket with a TPACKET_V3 ring for each
+ * worker, in one fanout group (packet(7)). The mlx5 source uses one too, for what its flow rules
+ * cannot see. For the control thread; capture/source.h gives the life cycle.
+ */
 #ifndef RCAP_CAPTURE_PACKET_KERNEL_H
 #define RCAP_CAPTURE_PACKET_KERNEL_H
 

@@ -1,3 +1,18 @@
+/*
+ * The ring is a row of blocks that the kernel shares with us (Linux
+ * Documentation/networking/packet_mmap.rst, net/packet/af_packet.c). The kernel appends frames to
+ * one block, each with a header that gives the distance to the next. It closes the block by setting
+ * TP_STATUS_USER, and we give it back with TP_STATUS_KERNEL. If the next block is still ours, it
+ * drops frames. For each batch:
+ *
+ *	find_frames()		1. How many frames of this block may be lent? All, if it is
+ *				   closed; otherwise those that look() has seen to be whole.
+ *	read_frames()		2. Describe up to a batch of them, where they lie.
+ *	complete_frame()	3. For the few that need it, undo what the kernel did to them.
+ *	ring_release()		4. After the last frame of a closed block, give the block back.
+ *
+ * The file starts with the helpers of step 3, and ends with setting the socket up.
+ */
 #include "capture/packet/ring.h"
 
 #include <errno.h>
@@ -15,7 +30,7 @@
 enum {
 	BLOCK_BYTES = 512 * 1024, /* the least that holds a frame of SNAPLEN_MAX */
 	BLOCKS_MIN = 4,
-	BLOCKS_MAX = 65536, /* Linux takes more, but its place has 16 bits (kactive_blk_num) */
+	BLOCKS_MAX = 65536, /* Linux takes more, but its index has 16 bits (kactive_blk_num) */
 	/* A block that times out takes its whole size from the ring, however little it holds. */
 	BLOCK_TIMEOUT_MS = 60000,
 	LOOK_NS = 8000000,
@@ -67,6 +82,10 @@ static uint16_t tag_type(const struct tpacket3_hdr *frame)
 	return frame->tp_status & TP_STATUS_VLAN_TPID_VALID ? frame->hv1.tp_vlan_tpid : ETH_P_8021Q;
 }
 
+/*
+ * The kernel takes the outer VLAN tag out of a frame, and reports it in the header. We own the
+ * buffer, so the two addresses can move back to make room for it.
+ */
 static void restore_tag(struct packet *packet, const struct tpacket3_hdr *frame)
 {
 	uint8_t *start;
@@ -115,7 +134,10 @@ static uint16_t restore_cooked_tag(struct packet *packet, const struct tpacket3_
 	return tag_type(frame);
 }
 
-/* The layouts are LINKTYPE_LINUX_SLL and LINKTYPE_LINUX_SLL2. */
+/*
+ * A cooked socket (SOCK_DGRAM) gives no link header, so one is made from the sender's address. The
+ * layouts are tcpdump.org's LINKTYPE_LINUX_SLL and LINKTYPE_LINUX_SLL2.
+ */
 static void add_cooked_header(struct packet *packet, const struct tpacket3_hdr *frame,
 			      const struct sockaddr_ll *from, uint32_t linktype)
 {
@@ -144,6 +166,7 @@ static void add_cooked_header(struct packet *packet, const struct tpacket3_hdr *
 	memcpy(address, from->sll_addr, MIN(from->sll_halen, SLL_ADDRESS_BYTES));
 }
 
+/* CSUMNOTREADY marks a checksum that is left for the adapter to finish (packet_mmap.rst). */
 static enum checksum checksum_state(uint32_t status, bool oversize)
 {
 	if (status & TP_STATUS_CSUMNOTREADY)
@@ -151,7 +174,7 @@ static enum checksum checksum_state(uint32_t status, bool oversize)
 	return oversize && status & TP_STATUS_CSUM_VALID ? CHECKSUM_STALE : CHECKSUM_AS_ON_WIRE;
 }
 
-/* For any frame but an untagged Ethernet one of a likely size, with its checksum. */
+/* The slow path, for any frame but an untagged Ethernet one of normal size with its checksum. */
 static void complete_frame(struct packet_ring *ring, struct packet *packet,
 			   const struct tpacket3_hdr *frame, const struct sockaddr_ll *from)
 {
@@ -172,8 +195,10 @@ static void complete_frame(struct packet_ring *ring, struct packet *packet,
 	}
 }
 
+/* Describes the next frames that find_frames() has allowed. With none, the batch is empty. */
 static void read_frames(struct packet_ring *ring, struct batch *batch)
 {
+	/* With 0, every frame of another link type takes the slow path. */
 	uint32_t plain_below = ring->linktype == LINK_ETHERNET ? ring->wire_max_bytes : 0;
 	unsigned count = MIN(ring->frames_left, BATCH_MAX);
 	uint16_t link = ring->link;
@@ -184,8 +209,10 @@ static void read_frames(struct packet_ring *ring, struct batch *batch)
 		struct sockaddr_ll *from = address_of(frame);
 		size_t step = frame->tp_next_offset;
 
-		/* Each header names the next, so without this every one is a wait for memory.
-		 * Neighbours tend to be of one size. */
+		/*
+		 * Only a header says where the next one is, so each would be a wait for memory.
+		 * Neighbouring frames tend to be of one size, which makes a good guess.
+		 */
 		__builtin_prefetch(at + PREFETCH_FRAMES * step);
 		__builtin_prefetch(at + PREFETCH_FRAMES * step + CACHE_LINE);
 		packet->data = at + frame->tp_mac;
@@ -215,8 +242,10 @@ static void read_frames(struct packet_ring *ring, struct batch *batch)
 }
 
 /*
- * Linux counts a frame into its block and clears its status, copies the data, sets the status,
- * fills in the header, and stores the interface's index last (af_packet.c:tpacket_rcv).
+ * Whether the kernel seems to have finished a frame in the open block. Linux counts a frame into
+ * its block and clears its status, copies the data, sets the status, fills in the header, and
+ * stores the interface's index last (af_packet.c:tpacket_rcv). read_frames() zeroes that index, so
+ * that a header from the last lap does not pass.
  */
 static bool looks_whole(const struct packet_ring *ring, const struct tpacket3_hdr *frame,
 			size_t room)
@@ -259,7 +288,10 @@ static uint32_t count_unread(const struct packet_ring *ring, const struct tpacke
 	return __atomic_load_n(&block->num_pkts, __ATOMIC_ACQUIRE) - ring->frames_read;
 }
 
-/* In a flood a block fills before a look is due, and its cache lines are left to the kernel. */
+/*
+ * How long until the next look at the open block is due. The first waits twice as long: in a flood
+ * the block fills before then, and we never contend with the kernel for its cache lines.
+ */
 static uint64_t time_to_look_ns(const struct packet_ring *ring, uint64_t now_ns)
 {
 	const struct tpacket_bd_ts *opened = &current_block(ring)->ts_first_pkt;
@@ -273,6 +305,10 @@ static uint64_t time_to_look_ns(const struct packet_ring *ring, uint64_t now_ns)
 static enum receive_result find_frames(struct packet_ring *ring)
 {
 	const struct tpacket_hdr_v1 *block = current_block(ring);
+	/*
+	 * Read both before the block. Otherwise a frame could arrive in between, and be older than
+	 * the watermark or be left behind at the end.
+	 */
 	bool stopping = atomic_load(&ring->stopping);
 	uint64_t now_ns = clock_utc_ns();
 	uint32_t unread;
@@ -350,6 +386,10 @@ static int set_option(const struct packet_ring *ring, int option, int value)
 	return setsockopt(ring->fd, SOL_PACKET, option, &value, sizeof(value));
 }
 
+/*
+ * In TPACKET_V3 frames vary in size, and the request's frame size only has to divide a block. The
+ * ring is mapped over the start of a larger, readable mapping, whose end is the guard.
+ */
 static int map_ring(struct packet_ring *ring)
 {
 	size_t bytes = (size_t)ring->block_count * BLOCK_BYTES;
@@ -398,6 +438,10 @@ int packet_ring_open(struct packet_ring *ring, const struct live_config *config,
 		return fail(err, 0, "use a smaller buffer (-B), or more queues",
 			    "%s: a packet socket's ring holds at most %zu MiB, not %zu",
 			    interface->name, (size_t)BLOCKS_MAX * BLOCK_BYTES / MIB, bytes / MIB);
+	/*
+	 * A socket with protocol 0 gets nothing until it is bound (packet(7)), so all is set up by
+	 * then. PACKET_RESERVE leaves room before each frame for a tag and a cooked header.
+	 */
 	if (ring->fd < 0 || packet_ring_filter(ring, NULL) ||
 	    set_option(ring, PACKET_VERSION, TPACKET_V3) ||
 	    set_option(ring, PACKET_RESERVE, type == SOCK_RAW ? TAG_BYTES : SLL2_BYTES + TAG_BYTES))

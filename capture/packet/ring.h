@@ -1,5 +1,6 @@
 /*
- * One packet socket and its TPACKET_V3 ring, as a queue.
+ * One packet socket and its TPACKET_V3 ring, as a queue. It owns the socket and the mapping. The
+ * control thread opens, filters and closes it, and one worker reads it.
  *
  * The kernel closes a block when it is full or after a timeout. A short timeout would spend the
  * ring on nearly empty blocks whenever the worker is held up. So the timeout is long, and on a slow

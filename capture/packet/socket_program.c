@@ -25,6 +25,7 @@ int socket_program_join(struct sock_fprog *both, const struct sock_fprog *first,
 {
 	if (allocate(both, first->len + second->len, err))
 		return -1;
+	/* Wherever the first would refuse a frame, it jumps to the second instead. */
 	for (unsigned at = 0; at < first->len; at++) {
 		struct sock_filter go_on = BPF_STMT(BPF_JMP | BPF_JA, first->len - at - 1);
 		const struct sock_filter *insn = &first->filter[at];

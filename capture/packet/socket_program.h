@@ -1,4 +1,6 @@
-/* Copies of socket filters. The caller frees the result's `filter`. */
+/*
+ * Copies and joins socket filters, which are classic BPF. The caller frees the result's `filter`.
+ */
 #ifndef RCAP_CAPTURE_PACKET_SOCKET_PROGRAM_H
 #define RCAP_CAPTURE_PACKET_SOCKET_PROGRAM_H
 

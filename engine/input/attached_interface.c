@@ -6,6 +6,7 @@
 
 #define RETRY_NS (250 * NS_PER_MS)
 
+/* Called before every attachment, since a device that comes back has a new index. */
 static int find_interface(struct attached_interface *attached, struct error *err)
 {
 	struct interface found;
@@ -124,7 +125,10 @@ int attached_interface_check(struct attached_interface *attached, struct error *
 		return result;
 	if (!result)
 		link_monitor_poll(&attached->live.monitor, &attached->live.outages, false);
-	/* A reset of the device bounces its link too, and the two are one outage. */
+	/*
+	 * A reset of the device also bounces its link. Look again for the failure now, so that the
+	 * two count as one outage.
+	 */
 	if (!result && outages->count > earlier_outages) {
 		result = find_failure(attached, err);
 		outages->is_out |= result != 0;
@@ -212,7 +216,10 @@ struct source_stats attached_interface_stats(const struct attached_interface *at
 	};
 }
 
-/* A queue's CQEs may tell of only some of its drops, unless all queues' add up to the adapter's. */
+/*
+ * A queue's own CQEs may report only some of its drops. So its count is marked as a lower bound,
+ * unless those of all the queues add up to the adapter's.
+ */
 void attached_interface_stats_queues(const struct attached_interface *attached,
 				     struct queue_stats *queues)
 {

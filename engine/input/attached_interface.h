@@ -1,6 +1,10 @@
 /*
- * One captured interface over time: which workers serve it, and whether it is attached, on its way
- * out, or awaited. For the control thread.
+ * One captured interface over time: which workers serve it, and whether it has traffic.
+ *
+ *	AWAITED --attach--> ATTACHED --failure, stop--> LEAVING --queues ended--> AWAITED
+ *
+ * While it is leaving, its source is stopped but still open, because workers are reading what is
+ * left in the queues. For the control thread.
  */
 #ifndef RCAP_ENGINE_INPUT_ATTACHED_INTERFACE_H
 #define RCAP_ENGINE_INPUT_ATTACHED_INTERFACE_H
@@ -28,7 +32,7 @@ enum attached_interface_state { INTERFACE_AWAITED, INTERFACE_ATTACHED, INTERFACE
 struct attached_interface {
 	const struct interface_config *config;
 	struct live live;
-	uint8_t workers[WORKERS_MAX]; /* the crew's number for each of the source's */
+	uint8_t workers[WORKERS_MAX]; /* the session's number for each worker of the source */
 	enum attached_interface_state state;
 	struct attachment attachment;
 	unsigned attachments; /* so far */
@@ -52,15 +56,14 @@ int attached_interface_attach(struct attached_interface *attached, struct worker
 /* Ends the traffic, if it has not been ended. */
 void attached_interface_stop(struct attached_interface *attached);
 
-/* Fails if the interface or one of its queues has. It has then stopped the port. */
+/* Fails if the interface or one of its queues has. It is then leaving. */
 int attached_interface_check(struct attached_interface *attached, struct error *err);
-/* Stops the port if another tap would now see more, so that attached_interface_recover() gives it
- * that one. */
+/* If another tap would now see more, leaves, so that the recovery attaches with that one. */
 bool attached_interface_reconsider_tap(struct attached_interface *attached);
-/* Says why the port has no traffic, unless that is what it said last. */
+/* Says why the interface has no traffic, unless that is what it said last. */
 void attached_interface_tell_waiting(struct attached_interface *attached,
 				     const struct error *reason);
-/* Takes a port that is not attached one step towards that. */
+/* Takes an interface that is not attached one step towards that. Call it periodically. */
 void attached_interface_recover(struct attached_interface *attached, struct workers *workers,
 				struct planner planner);
 

@@ -10,7 +10,9 @@ static struct number_range range_of(const struct cube *cube, enum field field)
 	return (struct number_range){ cube->ranges[field].low, cube->ranges[field].high };
 }
 
-/* Whatever follows the first hole in the mask is left to the filter. */
+/*
+ * The index knows only prefixes, so whatever follows the mask's first 0 bit is left to the filter.
+ */
 static struct prefix prefix_of(const struct cube *cube, unsigned first)
 {
 	const uint8_t *mask = cube->mask.bytes + first;
@@ -40,7 +42,10 @@ static struct query_term term_of(const struct cube *cube)
 	};
 }
 
-/* The protocols are for an index with no row for fragments, which has a key for them. */
+/*
+ * An index with no row for fragments can find IPv6 ones only by their first next header. So this
+ * adds a term for each protocol that may lead to a fragment header.
+ */
 static int add_ipv6_fragments(struct index_query *query, struct query_term term)
 {
 	for (uint16_t protocol = 0; protocol <= UINT8_MAX; protocol++) {

@@ -1,4 +1,7 @@
-/* Puts the rules' covers in the terms of the sidecar index. */
+/*
+ * Turns the rules into a query of the sidecar index, so that a replay can skip the parts of a file
+ * that hold nothing for them. A query may select too much, never too little. It keeps no state.
+ */
 #ifndef RCAP_ENGINE_INPUT_FILTER_QUERY_H
 #define RCAP_ENGINE_INPUT_FILTER_QUERY_H
 

@@ -1,4 +1,7 @@
-/* The multicast groups of a rules file, kept joined on each interface. For the control thread. */
+/*
+ * Keeps the multicast groups of a rules file joined on each captured interface, across reloads and
+ * outages. It owns the memberships. For the control thread.
+ */
 #ifndef RCAP_ENGINE_INPUT_JOINS_H
 #define RCAP_ENGINE_INPUT_JOINS_H
 

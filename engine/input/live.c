@@ -1,3 +1,14 @@
+/*
+ * Opening tries up to three things, and the first that works is kept:
+ *
+ *	1. The back end that was asked for, or else the one whose probe accepts the interface.
+ *	   On an adapter that means its best tap for the plan: see first_tap().
+ *	2. The other copying tap, if the adapter opened but refused the first one's rules.
+ *	3. The kernel path, if the back end is `auto`.
+ *
+ * The plan is the flow rules and the socket filter that the user's rules need. It depends on the
+ * back end, so the caller gives a planner and not a plan.
+ */
 #include "engine/input/live.h"
 
 #include <net/ethernet.h>
@@ -29,7 +40,10 @@ const struct backend_type *live_backend(const struct live *live)
 					       : backend_probe(&live->config.interface);
 }
 
-/* At a change of steering, a socket is charged for the old filter and for both joined. */
+/*
+ * How large a socket filter may be. The kernel charges filters to net.core.optmem_max, and at a
+ * change of steering a socket holds the old one and also the old and the new joined: three in all.
+ */
 static size_t socket_filter_budget(void)
 {
 	size_t bytes = OPTMEM_DEFAULT_BYTES;
@@ -40,6 +54,7 @@ static size_t socket_filter_budget(void)
 	return MIN(PLAN_SOCKET_MEMORY_BYTES, (MAX(bytes, 2 * KIB) - OPTMEM_SPARE_BYTES) / 3);
 }
 
+/* `adapter`: for a back end with flow rules. Fails if that cannot do what the plan asks. */
 static int build_plan(const struct live *live, bool adapter, struct planner planner,
 		      struct plan *plan, struct error *err)
 {
@@ -78,6 +93,10 @@ static int steer(struct source *source, const struct plan *plan, struct error *e
 	return source->ops->steer(source, &steering, err);
 }
 
+/*
+ * The adapter handles RoCE and pause frames itself, so ordinary flow rules are not expected to see
+ * them.
+ */
 static bool rule_names_roce(const struct match *rule)
 {
 	const struct match_fields *value = &rule->value, *mask = &rule->mask;
@@ -126,7 +145,10 @@ static bool may_choose_sniffer(const struct live *live, const struct plan *plan)
 	return live->config.tap == TAP_DEFAULT && can_sniff(live, plan);
 }
 
-/* For a narrower filter, a copy of the whole port would cost too much. */
+/*
+ * Whether to sniff where RoCE is in use: if the plan names it, or wants the whole port anyway. For
+ * any other filter, a copy of the whole port would cost too much.
+ */
 static bool sniffs_for_roce(const struct live *live, const struct plan *plan)
 {
 	return may_choose_sniffer(live, plan) &&
@@ -156,6 +178,7 @@ static enum tap second_tap(const struct live *live, const struct plan *plan, enu
 	return can_sniff(live, plan) ? TAP_SNIFF : TAP_DEFAULT;
 }
 
+/* Says for the capture files where the timestamps come from. */
 static void describe_clock(struct live *live)
 {
 	const struct adapter_facts *adapter = &live->adapter;
@@ -190,7 +213,7 @@ static void read_drops(struct live *live)
 	live->drops_read_ns = clock_steady_ns();
 }
 
-/* After a reading of the drops, so that each counts under the plan and the tap that it met. */
+/* Call it just after reading the drops, so that each counts under the plan and tap of its time. */
 static void follow_plan(struct live *live, const struct plan *plan)
 {
 	live->drops.bypasses_driver = live->tap == TAP_SNIFF;
@@ -198,6 +221,7 @@ static void follow_plan(struct live *live, const struct plan *plan)
 	live->sniffs_for_roce = sniffs_for_roce(live, plan);
 }
 
+/* For the writers, which record losses in the files. */
 static void publish_losses(struct live *live)
 {
 	link_set_losses(live->link,
@@ -245,7 +269,7 @@ static void tell_of_roce(struct live *live)
 	live->told_of_roce = true;
 }
 
-/* One line, whatever the number of steps. */
+/* Says in one line what rcap fell back to and why, however many steps that took. */
 static void tell_of_outcome(struct live *live, bool misses_roce)
 {
 	const struct error *why = &live->fallback;
@@ -353,6 +377,7 @@ int live_steer(struct live *live, struct planner planner, struct error *err)
 	return result;
 }
 
+/* The planner of a probe: no flow rule, and a socket filter that refuses everything. */
 static int plan_nothing(void *context, const struct live_config *config,
 			struct plan_options *options, struct plan *plan, struct error *err)
 {
@@ -376,6 +401,7 @@ int live_probe(struct live *live, struct planner planner, struct error *err)
 	int result;
 
 	read_drops(&probe);
+	/* The probe's own plan is empty, so the real one's choice of tap is passed on this way. */
 	if (!build_plan(live, true, planner, &plan, err)) {
 		probe.unfiltered = prefers_sniffer(&probe, &plan);
 		plan_free(&plan);

@@ -1,5 +1,8 @@
-/* One interface being captured: picks its back end and tap, steers it and follows its losses. For
- * the control thread. */
+/*
+ * One interface being captured. This chooses its back end and its tap, opens and steers the source,
+ * which it owns, and adds up the losses. The struct outlives the source, so the counts go on when
+ * an interface disappears and is opened again. For the control thread.
+ */
 #ifndef RCAP_ENGINE_INPUT_LIVE_H
 #define RCAP_ENGINE_INPUT_LIVE_H
 
@@ -25,7 +28,7 @@ struct live {
 
 	struct source *source; /* NULL while closed */
 
-	/* For the accounts. They outlast live_close(), and the counts go on across it. */
+	/* For the statistics. They outlast live_close(), and the counts go on across it. */
 	const struct backend_type *opened; /* NULL until it has been open */
 	enum tap tap;			   /* TAP_DEFAULT on the kernel path */
 	struct adapter_facts adapter;	   /* zero on the kernel path */
@@ -39,7 +42,7 @@ struct live {
 	uint64_t earlier_socket_drops[WORKERS_MAX], earlier_ring_drops[WORKERS_MAX];
 	uint64_t drops_read_ns;
 	struct link_monitor monitor; /* open while the source is */
-	bool sniffs_for_roce; /* the plan in force is one to sniff for, where RoCE is in use */
+	bool sniffs_for_roce;	     /* with this plan, RoCE on the port would call for a sniffer */
 	bool told_of_roce;
 	bool is_probe;	      /* its caller reports a fallback, so it gives no notice of one */
 	char clock_text[160]; /* for the link; it never changes, since writers read it */
@@ -49,9 +52,9 @@ struct live {
 const struct backend_type *live_backend(const struct live *live);
 
 /*
- * Opens a source and starts its traffic. It falls back as far as the back end and the plan allow,
- * and says why. After live_close() it finds the interface afresh by its name, and fails until the
- * back end that it had is there again.
+ * Opens a source on config.interface, which the caller has just found, and starts its traffic. It
+ * falls back as far as the back end and the plan allow, and says why. After live_close() it fails
+ * until the back end that it had is there again.
  */
 int live_open(struct live *live, struct planner planner, struct error *err);
 /* Once no worker reads its queues, and after the final live_read_losses(). May be repeated. */
@@ -64,15 +67,14 @@ void live_close(struct live *live);
 int live_steer(struct live *live, struct planner planner, struct error *err);
 
 /*
- * Finds out what live_open() would get, and leaves that in the fields for the accounts. It opens
+ * Finds out what live_open() would get, and leaves that in the fields for the statistics. It opens
  * the smallest source, with no rule that matches a frame and no promiscuous mode, and closes it at
  * once. Needs CAP_NET_RAW. The plan only helps to choose the tap. Fails as live_open() would. The
  * struct cannot be opened afterwards.
  */
 int live_probe(struct live *live, struct planner planner, struct error *err);
 
-/* Whether RoCE has come into use on the port, and live_open() would now choose a tap that sees it.
- */
+/* Whether RoCE has come into use on the port, and live_open() would now choose the sniff tap. */
 bool live_wants_sniffer(const struct live *live);
 
 /* Notes that it has no source that works. Call it until it has one. */
@@ -80,7 +82,8 @@ void live_note_absence(struct live *live);
 /* What was kept from the capture before any filter could judge it. */
 struct missed live_missed(const struct live *live);
 
-/* Makes the next look and the next reading ask the kernel, however recent the last ones. */
+/* Makes the next poll of the link and the next reading ask the kernel, however recent the last
+ * ones. */
 void live_expire_readings(struct live *live);
 /* Brings the losses and facts of an open source up to date. `final`: the queues have ended. */
 void live_read_losses(struct live *live, bool final);

@@ -66,7 +66,10 @@ int sources_numa_node(const struct sources *sources)
 	return sources->files ? NODE_ANY : sources->attached[0].live.config.interface.numa_node;
 }
 
-/* Those who name their cores go first, so that the defaults keep off them. */
+/*
+ * Gives cores to the teams that name theirs, or to those that do not. The first must go first, so
+ * that the others keep off their cores.
+ */
 static int place_teams(struct sources *sources, struct placement *placement, bool named,
 		       struct team *common, struct error *err)
 {
@@ -180,6 +183,7 @@ static enum sources_state check_files(struct sources *sources, struct error *err
 	return SOURCES_FAILED;
 }
 
+/* A writer has asked for the losses up to now, so the cached readings will not do. */
 static void take_refresh_requests(struct sources *sources)
 {
 	uint64_t asked = atomic_load(&sources->refresh.asked);

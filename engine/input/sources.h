@@ -1,4 +1,10 @@
-/* All the sources of one session: interfaces, or files. For the control thread. */
+/*
+ * All the sources of one session, which are either interfaces or files. It owns them and the link
+ * table, and gives their queues to the workers.
+ *
+ * The order of calls: init, place, open; then service, steer and read_losses as often as wanted;
+ * stop, the final read_losses once the queues have ended, and destroy. For the control thread.
+ */
 #ifndef RCAP_ENGINE_INPUT_SOURCES_H
 #define RCAP_ENGINE_INPUT_SOURCES_H
 
@@ -46,12 +52,14 @@ void sources_destroy(struct sources *sources);
 /* Decides how many workers there are, where they run and what they serve. */
 int sources_place(struct sources *sources, struct placement *placement, struct error *err);
 int sources_numa_node(const struct sources *sources);
+/* Whether a source may want to lock memory, now or when an interface comes back. */
 bool sources_may_use_adapter(const struct sources *sources);
+/* Whether a source has been opened with flow rules. */
 bool sources_use_adapter(const struct sources *sources);
 /* What the pool should hold to take a full ring's worth, and ride out a slow disk as well. */
 size_t sources_pool_bytes(const struct sources *sources, unsigned workers);
 
-/* Starts the traffic, and hands the queues to the crew. Keeps the crew and the planner. */
+/* Starts the traffic, and hands the queues to the workers. Keeps the workers and the planner. */
 int sources_open(struct sources *sources, struct workers *workers, struct planner planner,
 		 struct error *err);
 /* Steers the attached interfaces anew. After a failure, some may have the new steering. */
@@ -59,12 +67,13 @@ int sources_steer(struct sources *sources, struct planner planner, struct error 
 
 enum sources_state { SOURCES_FAILED = -1, SOURCES_RUNNING, SOURCES_ENDED };
 
+/* Every SERVICE_PERIOD_MS: looks for failures, and if persistent, attaches what has come back. */
 enum sources_state sources_service(struct sources *sources, struct error *err);
 void sources_stop(struct sources *sources);
 /* `final`: the queues have ended. */
 void sources_read_losses(struct sources *sources, bool final);
 void sources_stats(struct sources *sources, struct stats *stats);
-/* Adds the losses of their rings to the accounts of the crew's workers. */
+/* Adds the losses of their rings to the statistics of the workers. */
 void sources_stats_queues(const struct sources *sources, struct queue_stats *queues);
 
 /* Changes whenever the interface is attached; 0 while it is not. */

@@ -16,9 +16,10 @@ struct installed_rule {
 };
 
 /*
- * Linux refuses to read a counter that no flow uses (uverbs_std_types_counters.c), and the final
- * count is wanted after the rules have gone. The anchor keeps it in use, and also shows whether the
- * card takes such rules at all.
+ * Linux refuses to read a counter that no rule uses (core/uverbs_std_types_counters.c), and the
+ * final count is wanted after the rules have gone. The anchor is a rule that matches nothing and
+ * keeps the counter in use. Creating it also shows whether the card takes rules with that action at
+ * all.
  */
 struct rule_counter {
 	struct ibv_counters *counters; /* NULL if the card cannot count */
@@ -57,7 +58,10 @@ struct flow_rules *flow_rules_new(struct mlx5_device *device, const struct mlx5_
 	self->rss = rss;
 	for (enum table table = 0; table < TABLE_COUNT; table++)
 		self->claim_fds[table] = -1;
-	/* A trap hides its packets from every later table, so all captures share the last ones. */
+	/*
+	 * A trap (a rule that takes or drops) hides its packets from every later table, so all
+	 * captures put theirs in the last ones. Copying rules claim a priority when first needed.
+	 */
 	self->priorities[TAKE_GROUP] = FLOW_PRIORITIES - 3;
 	self->priorities[TAKE_COMMON] = FLOW_PRIORITIES - 2;
 	self->priorities[DROP_ALL] = FLOW_PRIORITIES - 1;
@@ -134,6 +138,7 @@ int flow_rules_prepare(struct flow_rules *self, enum match_action action, struct
 	counter->counters = ibv_create_counters(self->device->context, &init);
 	if (counter->counters && !ibv_attach_counters_point_flow(counter->counters, &packets, NULL))
 		counter->anchor = create_rule(self, &rule, err);
+	/* The card may take the rule but not a counter on it, so try again without. */
 	if (!counter->anchor) {
 		close_counter(self, counter);
 		counter->anchor = create_rule(self, &rule, err);
@@ -141,7 +146,7 @@ int flow_rules_prepare(struct flow_rules *self, enum match_action action, struct
 	return counter->anchor ? 0 : -1;
 }
 
-/* Backwards, and closes the gaps. With no `kept`, it removes the new ones. */
+/* Rules leave in the reverse of the order in which they go in; see enum table. */
 void flow_rules_keep(struct flow_rules *self, const struct rule_set *kept)
 {
 	size_t count = 0;
@@ -158,7 +163,7 @@ void flow_rules_keep(struct flow_rules *self, const struct rule_set *kept)
 	self->count = count;
 }
 
-/* Gives each rule that is not installed its place in the list. */
+/* Merges the rules into the sorted list, and marks those that are not installed yet as new. */
 static int list_new_rules(struct flow_rules *self, const struct rule_set *rules, struct error *err)
 {
 	struct installed_rule *list = calloc(self->count + rules->count + 1, sizeof(*list));
@@ -255,7 +260,7 @@ static uint64_t read_counter(const struct rule_counter *counter)
 	return packets;
 }
 
-/* A sniffer flow ignores its actions, so it cannot be counted. */
+/* A sniffer rule ignores its actions, so it cannot be counted. */
 uint64_t flow_rules_count_steered(const struct flow_rules *self)
 {
 	return self->has_sniffed ? LOSS_UNKNOWN : read_counter(&self->steered);

@@ -1,4 +1,8 @@
-/* A source's rules in the adapter, and the counts of what they match. For the control thread. */
+/*
+ * A source's flow rules in the adapter, and the counters of what they match. It owns the verbs
+ * handles. The kernel removes the rules when the device is closed, so they do not outlive even a
+ * killed process (Linux core/rdma_core.c:uverbs_destroy_ufile_hw). For the control thread.
+ */
 #ifndef RCAP_CAPTURE_MLX5_STEERING_FLOW_RULES_H
 #define RCAP_CAPTURE_MLX5_STEERING_FLOW_RULES_H
 

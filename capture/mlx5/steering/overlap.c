@@ -1,3 +1,8 @@
+/*
+ * The sets of rules form a list of epochs, oldest first. The control thread appends to it. Each
+ * queue points at the oldest epoch that its frames can still belong to, and moves on as its
+ * watermark passes the end of a change. An epoch that no queue points at any more is freed.
+ */
 #include "capture/mlx5/steering/overlap.h"
 
 #include <errno.h>
@@ -26,7 +31,10 @@ static unsigned rivals_of(enum way way)
 	return way == WAY_COMMON_RING ? TABLES_TRAP | 1U << COPY_GROUP : TABLES_TRAP;
 }
 
-/* Whether this copy is the one to keep. It may have been delivered by a rule of another set. */
+/*
+ * Whether this copy is the one to keep, by one set of rules. A rule of the other set may have
+ * delivered it. A taken frame has no other copy, unless these rules would only copy it.
+ */
 static bool owns(const struct rule_set *rules, enum way way, const struct packet *packet,
 		 const struct match *frame)
 {
@@ -40,6 +48,7 @@ static bool owns(const struct rule_set *rules, enum way way, const struct packet
 	       matched & 1U << (way == WAY_COMMON_RING ? COPY_COMMON : COPY_GROUP);
 }
 
+/* Only a frame near the cut on which the two sets disagree needs its other copy looked for. */
 static bool keeps_during_change(const struct epoch *old, struct epoch *next, enum way way,
 				const struct packet *packet)
 {
@@ -95,6 +104,10 @@ static enum receive_result overlap_receive(struct queue *queue, struct batch *ba
 	/* Read after the frames, so that it shows every rule that can have steered them. */
 	bool changing = atomic_load(&epoch->next);
 
+	/*
+	 * Usually no rule competes with this way, and the batch passes without a look at its
+	 * frames.
+	 */
 	if (result == RECEIVE_MORE && (changing || epoch->rules->tables & rivals_of(self->way))) {
 		unsigned kept = 0;
 

@@ -1,11 +1,14 @@
 /*
- * A received frame can reach rcap by several ways at once: a trap, a group's copy, the common copy
- * and the packet socket. The first of these that the rules give it owns it, and the arbiter's
- * queues discard the other copies, and those of a frame that a rule drops.
+ * Keeps one copy of each received frame. A frame can reach rcap by several ways at once: a rule
+ * that takes it, a rule that copies it to a group's rings, one that copies it to the common rings,
+ * and the packet socket. The first of these that applies owns the frame. Each queue is wrapped in
+ * one that evaluates the rules in software, and discards the copies that its way does not own, and
+ * those of a frame that a rule drops. So workers need not talk to each other.
  *
- * While the rules change, the adapter holds both sets. Frames stamped before the cut are judged by
- * the old one and later frames by the new, however long they have waited in a ring. Near the cut
- * two copies may be stamped on either side of it, so there they are paired by their contents.
+ * While the rules change, the adapter holds both sets, and the control thread names a time: the
+ * cut. Frames stamped before it are judged by the old set and later ones by the new, however long
+ * they have waited in a ring. Near the cut, the two copies of a frame may be stamped on either side
+ * of it, so there they are paired by their contents (overlap_pairs.h).
  */
 #ifndef RCAP_CAPTURE_MLX5_STEERING_OVERLAP_H
 #define RCAP_CAPTURE_MLX5_STEERING_OVERLAP_H
@@ -38,7 +41,7 @@ struct overlap {
 int overlap_init(struct overlap *overlap, struct error *err);
 void overlap_destroy(struct overlap *overlap);
 
-/* Returns the queue that a worker reads in place of `inner`. */
+/* Returns the queue that a worker reads instead of `inner`. */
 struct queue *overlap_wrap(struct overlap *overlap, struct queue *inner, enum way way);
 
 /* The rules in force. */

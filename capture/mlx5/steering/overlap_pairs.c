@@ -2,7 +2,7 @@
 
 #include "base/hash.h"
 
-/* A copy is its frame's hash, with these in place of the low bits. */
+/* A copy is its frame's hash, with these flags as its low bits. */
 enum { BY_NEW_WAY = 1, KEPT = 2, FLAGS = BY_NEW_WAY | KEPT };
 
 static bool bucket_settle(struct pair_bucket *bucket, uint64_t copy)
@@ -10,6 +10,7 @@ static bool bucket_settle(struct pair_bucket *bucket, uint64_t copy)
 	for (size_t i = 0; i < bucket->count; i++) {
 		uint64_t other = bucket->copies[i];
 
+		/* The other copy has the same hash, and came by the opposite way. */
 		if (((other ^ copy) & ~(uint64_t)KEPT) != BY_NEW_WAY)
 			continue;
 		memmove(bucket->copies + i, bucket->copies + i + 1,

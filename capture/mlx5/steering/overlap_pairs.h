@@ -1,7 +1,7 @@
 /*
- * Pairs up the two copies of a frame that arrive, with different stamps and perhaps at different
- * workers, while it changes from one way to another. For any thread. It takes a lock, and is asked
- * only about the frames that move, in the moments around a change of steering.
+ * Pairs up the two copies of a frame that arrive while a change of rules moves it from one way to
+ * another. They have different timestamps, and may reach different workers. Any thread may call. It
+ * takes a lock, but is asked only about frames that change their way, and only near the cut.
  */
 #ifndef RCAP_CAPTURE_MLX5_STEERING_OVERLAP_PAIRS_H
 #define RCAP_CAPTURE_MLX5_STEERING_OVERLAP_PAIRS_H
@@ -24,8 +24,9 @@ struct overlap_pairs {
 };
 
 /*
- * Whether to keep this copy. If its twin has come by the other way, the opposite of what that was
- * told. If not, `proposed`, which is remembered while there is room.
+ * Whether to keep this copy. If the frame has already come by the other way, the answer is the
+ * opposite of the one given then. If not, it is `proposed`, which is remembered while there is
+ * room.
  */
 bool overlap_pairs_settle(struct overlap_pairs *pairs, const struct packet *packet, bool by_new_way,
 			  bool proposed);

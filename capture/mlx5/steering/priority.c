@@ -7,7 +7,10 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-/* An abstract name needs no file and no privilege. Nothing listens, so nothing can connect. */
+/*
+ * The claim is a Unix socket's abstract name, which only one socket can hold, and which needs no
+ * file and no privilege (unix(7)). Nothing listens, so nothing can connect.
+ */
 static int bind_name(int fd, const char *device, unsigned priority)
 {
 	struct sockaddr_un address = { .sun_family = AF_UNIX };

@@ -1,6 +1,7 @@
 /*
- * All processes share a device's flow tables, one for each priority, and in a table one rule wins.
- * So two captures at one priority would hide packets from each other.
+ * Gives each capture a priority of its own for its copying rules. All processes share a device's
+ * flow tables, one for each priority (Linux hw/mlx5/fs.c:get_flow_table), and in a table one rule
+ * wins. So two captures at one priority would hide packets from each other. Any thread may call.
  */
 #ifndef RCAP_CAPTURE_MLX5_STEERING_PRIORITY_H
 #define RCAP_CAPTURE_MLX5_STEERING_PRIORITY_H

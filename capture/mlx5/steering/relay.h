@@ -1,4 +1,7 @@
-/* Queues that pass on another's batches, changed. */
+/*
+ * Queues that wrap another queue and alter its batches. A relay borrows the inner queue. The
+ * control thread sets it up, and from then on it belongs to that queue's worker.
+ */
 #ifndef RCAP_CAPTURE_MLX5_STEERING_RELAY_H
 #define RCAP_CAPTURE_MLX5_STEERING_RELAY_H
 
@@ -22,8 +25,8 @@ struct shift_relay {
 };
 
 /*
- * Converts the kernel's stamps, which are the clock's ticks. Borrows both, and returns the queue.
- * For the control thread.
+ * Converts the kernel's timestamps to the clock's scale, taking them as its ticks. Borrows the
+ * clock, and returns the queue to read.
  */
 struct queue *shift_relay_init(struct shift_relay *shift, struct queue *inner,
 			       const struct card_clock *clock);

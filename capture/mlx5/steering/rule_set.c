@@ -1,3 +1,8 @@
+/*
+ * Matching is a tuple space search. Rules with the same table and mask form a run. For each run,
+ * the frame's fields are masked and looked up in one hash table, so the cost grows with the number
+ * of masks and not with the number of rules.
+ */
 #include "capture/mlx5/steering/rule_set.h"
 
 #include <errno.h>
@@ -59,6 +64,7 @@ static uint32_t *find_slot(const struct rule_set *set, const struct match *rule)
 	}
 }
 
+/* Hashes the sorted rules, closes up the duplicates, and notes where each run starts. */
 static void index_rules(struct rule_set *set, size_t count)
 {
 	for (size_t i = 0; i < count; i++) {

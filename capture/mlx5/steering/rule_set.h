@@ -1,4 +1,7 @@
-/* The flow rules of one steering, sorted and indexed. Immutable, so threads may share one. */
+/*
+ * The flow rules of one steering, sorted for comparing two sets and indexed for matching a frame in
+ * software. A set never changes, so threads may share one.
+ */
 #ifndef RCAP_CAPTURE_MLX5_STEERING_RULE_SET_H
 #define RCAP_CAPTURE_MLX5_STEERING_RULE_SET_H
 
@@ -6,9 +9,9 @@
 #include "base/net/match.h"
 
 /*
- * In a flow table one rule wins, and nothing says which. So each kind of rule has its own table.
- * This is the order in which rules go in: no trap before the copies, and no drop before the takes
- * that are its exceptions.
+ * In one of the adapter's flow tables a single rule wins, and nothing says which. So each kind of
+ * rule has its own table. This is the order in which rules go in: the copies before any trap (a
+ * take or a drop), and the takes before the drops to which they are exceptions.
  */
 enum table { COPY_COMMON, COPY_GROUP, TAKE_GROUP, TAKE_COMMON, DROP_ALL, TABLE_COUNT };
 

@@ -102,7 +102,10 @@ void flow_rule_spec_build(struct flow_rule_spec *request, const struct match *ru
 	request->attr.port = port->number;
 	append_headers(request, rule, port->vlan_id);
 
-	/* A copy has no tag: the host would find it in skb->mark. */
+	/*
+	 * DONT_TRAP lets the frame go on to the later tables, and so to the host. Such a rule gets
+	 * no tag, which the host might find in skb->mark.
+	 */
 	if (rule->action == MATCH_COPY) {
 		request->attr.flags = IBV_FLOW_ATTR_FLAGS_DONT_TRAP;
 	} else if (rule->action == MATCH_TAKE) {

@@ -1,4 +1,8 @@
-/* A rule in the form that ibv_create_flow() takes. */
+/*
+ * Writes a struct match in the form that ibv_create_flow(3) takes: a header, a spec for each layer
+ * of the frame, and a spec for each action. Linux reads them in hw/mlx5/fs.c:parse_flow_attr. It
+ * keeps no state.
+ */
 #ifndef RCAP_CAPTURE_MLX5_STEERING_SPEC_H
 #define RCAP_CAPTURE_MLX5_STEERING_SPEC_H
 

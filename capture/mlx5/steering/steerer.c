@@ -1,3 +1,13 @@
+/*
+ * The adapter cannot swap its rules atomically, so a change makes before it breaks:
+ *
+ *	1. Tell the workers of the new rules (overlap.h).
+ *	2. Add them beside the old ones, and let the sockets pass what either steering wants.
+ *	3. Name the cut, and wait until it is well past.
+ *	4. Remove the old rules, and narrow the socket filter.
+ *
+ * If the adapter has no room for both sets, the change goes by way of a smaller set: the bridge.
+ */
 #include "capture/mlx5/steering/steerer.h"
 
 #include <errno.h>
@@ -33,7 +43,7 @@ static int filter_sockets_for_both(struct steerer *steerer, const struct sock_fp
 	return result;
 }
 
-/* Takes over the rules. The sockets are left with the filters of both steerings. */
+/* Steps 1 to 4, but for narrowing the socket filter. Takes over the rules. */
 static int hand_over(struct steerer *steerer, struct rule_set *rules,
 		     const struct sock_fprog *program, struct error *err)
 {
@@ -49,6 +59,7 @@ static int hand_over(struct steerer *steerer, struct rule_set *rules,
 		overlap_end(overlap, card_clock_now_ns(steerer->clock) + STRAY_NS);
 		return -1;
 	}
+	/* Nothing was being delivered, so the new rules hold from the beginning of time. */
 	if (first) {
 		overlap_cut(overlap, 0);
 		overlap_end(overlap, 0);
@@ -66,7 +77,7 @@ static bool sets_are_equal(const struct rule_set *a, const struct rule_set *b)
 	return a->count == b->count && !memcmp(a->rules, b->rules, a->count * sizeof(*a->rules));
 }
 
-/* One step: nothing has changed if it fails. */
+/* One whole change. Nothing has changed if it fails. */
 static int step_to(struct steerer *steerer, const struct match *rules, size_t count,
 		   const struct sock_fprog *program, struct error *err)
 {
@@ -113,7 +124,7 @@ static size_t build_bridge(struct match *bridge, const struct rule_set *old,
 	return count + 1;
 }
 
-/* `err` holds the failure of the direct way, which stands unless this gets further. */
+/* `err` holds the failure of the direct change, which stands unless this gets further. */
 static int cross_bridge(struct steerer *steerer, const struct match *rules, size_t count,
 			const struct sock_fprog *program, struct error *err)
 {
@@ -138,9 +149,9 @@ static int cross_bridge(struct steerer *steerer, const struct match *rules, size
 }
 
 /*
- * Copies the rules, with a group that can be had now. The adapter would deliver to both queues if
- * an equal rule of another group were still there, so such a rule is common for one step. Returns
- * whether any is.
+ * Copies the rules, giving each a group of workers that it can have now. The adapter delivers to
+ * both QPs if two rules differ only in those (Linux fs_core.c:add_rule_fg). So a rule that moves
+ * between groups goes to the common one for a step. Returns whether any does.
  */
 static bool assign_groups(const struct steerer *steerer, const struct steering *steering,
 			  struct match *rules)
@@ -148,14 +159,14 @@ static bool assign_groups(const struct steerer *steerer, const struct steering *
 	bool deferred = false;
 
 	for (size_t i = 0; i < steering->rule_count; i++) {
-		const struct match *twin;
+		const struct match *installed;
 
 		rules[i] = steering->rules[i];
 		if (rules[i].action == MATCH_DROP ||
 		    !mlx5_rss_has_group(steerer->rss, rules[i].group))
 			rules[i].group = 0;
-		twin = rule_set_find(overlap_rules(steerer->overlap), &rules[i]);
-		if (twin && twin->group != rules[i].group) {
+		installed = rule_set_find(overlap_rules(steerer->overlap), &rules[i]);
+		if (installed && installed->group != rules[i].group) {
 			rules[i].group = 0;
 			deferred = true;
 		}
@@ -178,7 +189,9 @@ int steerer_steer(struct steerer *steerer, const struct steering *steering, stru
 	result = step_to(steerer, rules, count, program, err);
 	if (result && (err->code == ENOSPC || err->code == ENOMEM))
 		result = cross_bridge(steerer, rules, count, program, err);
-	/* The new steering is in force already: only the place of some packets depends on this. */
+	/*
+	 * The new steering is in force already. This only decides which workers get some packets.
+	 */
 	if (!result && deferred) {
 		assign_groups(steerer, steering, rules);
 		step_to(steerer, rules, count, program, &ignored);

@@ -1,11 +1,14 @@
-/* Takes the flow rules and the socket filter from one steering to the next, with no gap. */
+/*
+ * Takes the flow rules and the socket filter from one steering to the next under traffic, with no
+ * frame lost or doubled. It owns only its copy of the socket filter. For the control thread.
+ */
 #ifndef RCAP_CAPTURE_MLX5_STEERING_STEERER_H
 #define RCAP_CAPTURE_MLX5_STEERING_STEERER_H
 
 #include "capture/mlx5/steering/flow_rules.h"
 #include "capture/mlx5/steering/overlap.h"
 
-/* Set the first group, which is borrowed, and zero the rest. For the control thread. */
+/* Set the first group, which is borrowed, and zero the rest. */
 struct steerer {
 	struct flow_rules *flow_rules;
 	const struct mlx5_rss *rss;

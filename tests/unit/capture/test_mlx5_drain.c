@@ -1,5 +1,4 @@
-/* The drain loop over rings in ordinary memory, filled by a small card that checks its doorbells.
- */
+/* The drain loop over rings in ordinary memory, filled by a small card that checks doorbells. */
 #include <pthread.h>
 #include <sched.h>
 #include <setjmp.h>
