@@ -7,6 +7,7 @@
 #include "base/sysfs.h"
 #include "capture/mlx5/sizing.h"
 #include "capture/packet/kernel.h"
+#include "engine/process/identity.h"
 #include "engine/process/privilege.h"
 
 /* All copies of a frame are taken to arrive within this time of each other. */
