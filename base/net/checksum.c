@@ -3,8 +3,7 @@
 #include <netinet/in.h>
 
 #include "base/bytes.h"
-#include "base/macros.h"
-#include "base/net/layout.h"
+#include "base/net/headers.h"
 #include "base/net/protocols.h"
 
 enum {
@@ -65,48 +64,21 @@ static uint32_t crc32c(const uint8_t *data, size_t bytes)
 	return ~crc;
 }
 
-/* A length of 0 stands for more than the field holds (BIG TCP). A fragment has no payload here. */
-static bool parse_ip(uint8_t *ip, const uint8_t *end, struct checksum_payload *payload)
-{
-	uint32_t room = (uint32_t)(end - ip), head, total;
-	uint8_t protocol;
-
-	if (room >= IPV4_BYTES && *ip >> 4 == 4 && !(load_be16(ip + 6) & IPV4_FRAGMENT_BITS)) {
-		head = (*ip & 15) * 4U;
-		total = load_be16(ip + 2) ?: room;
-		protocol = ip[9];
-	} else if (room >= IPV6_BYTES && *ip >> 4 == 6) {
-		total = load_be16(ip + 4) ? IPV6_BYTES + (uint32_t)load_be16(ip + 4) : room;
-		protocol = ip[6];
-		for (head = IPV6_BYTES; protocol != IPPROTO_FRAGMENT &&
-					leads_to_fragment_header(protocol) && head + 2 <= room;
-		     head += (ip[head + 1] + 1U) * 8)
-			protocol = ip[head];
-	} else {
-		return false;
-	}
-	*payload = (struct checksum_payload){ ip, ip + MIN(head, room), total - head, protocol };
-	return head >= IPV4_BYTES && head <= total && total <= room;
-}
-
-/* Of a frame that starts `skip` bytes into these. */
-static bool parse_frame(uint8_t *data, uint32_t bytes, uint32_t skip, uint32_t linktype,
+/* Parses the frame that starts `skip` bytes into the data. False unless all its payload is there.
+ */
+static bool parse_frame(const uint8_t *data, uint32_t bytes, uint32_t skip, uint32_t linktype,
 			struct checksum_payload *payload)
 {
-	struct layout layout = layout_of(linktype);
-	uint32_t at = skip + layout.header_bytes;
-	uint16_t type;
+	struct headers headers;
 
-	if (!layout.known || at > bytes)
+	if (skip > bytes)
 		return false;
-	type = layout.has_type ? load_be16(data + skip + layout.type_offset) : ETH_P_IP;
-	for (; tag_kind(type) >= 0 && at + TAG_BYTES <= bytes; at += TAG_BYTES)
-		type = load_be16(data + at + 2);
-	/* Labels, up to the one that marks the bottom of their stack. */
-	for (; type == ETH_P_MPLS_UC && at + 4 <= bytes; at += 4)
-		type = data[at + 2] & 1 ? ETH_P_IP : type;
-	return (type == ETH_P_IP || type == ETH_P_IPV6) &&
-	       parse_ip(data + at, data + bytes, payload);
+	headers_parse_for_checksum(&headers, linktype,
+				   &(struct packet){ .data = data + skip, .caplen = bytes - skip });
+	*payload = (struct checksum_payload){ headers.ip, (uint8_t *)headers.rest.data,
+					      headers.rest.captured, headers.protocol };
+	return headers.ip && !headers.flaw && !headers.is_fragment &&
+	       headers.ip_bytes <= (size_t)(data + bytes - headers.ip);
 }
 
 /* Steps into IP in IP, GRE, Geneve, or VXLAN on any port. */
@@ -198,7 +170,7 @@ void checksum_finish(const struct packet *packet, uint32_t linktype, struct chec
 
 	undo->count = 0;
 	if (packet->checksum == CHECKSUM_AS_ON_WIRE || packet->caplen < packet->wirelen ||
-	    !parse_frame((uint8_t *)packet->data, packet->caplen, 0, linktype, &outer))
+	    !parse_frame(packet->data, packet->caplen, 0, linktype, &outer))
 		return;
 	if ((!merged && awaits_adapter(&outer)) || !parse_tunnel(&outer, &inner)) {
 		finish_payload(&outer, stale, undo);

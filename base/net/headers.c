@@ -1,3 +1,8 @@
+/*
+ * Each step takes its header off the front of `rest`. The three entry points share the steps, and
+ * differ by a constant `view`. The steps are inlined, so no entry point pays for another's
+ * branches.
+ */
 #include "base/net/headers.h"
 
 #include <linux/if_ether.h>
@@ -10,10 +15,16 @@
 #include "base/net/layout.h"
 #include "base/net/protocols.h"
 
-enum { IPOIB_BYTES = 44 }; /* 40 of addresses, then the type */
+enum {
+	IPOIB_BYTES = 44, /* 40 of addresses, then the type */
+	MPLS_LABEL_BYTES = 4,
+	ADAPTER_TAGS_MAX = 2,
+};
+
+enum headers_view { VIEW_HOST, VIEW_ADAPTER, VIEW_CHECKSUM };
 
 /* Removes a header from the rest and returns it, or notes the flaw and returns NULL. */
-static const uint8_t *take(struct headers *headers, uint32_t bytes)
+static ALWAYS_INLINE const uint8_t *take(struct headers *headers, uint32_t bytes)
 {
 	struct slice *rest = &headers->rest;
 	const uint8_t *header = rest->data;
@@ -24,7 +35,7 @@ static const uint8_t *take(struct headers *headers, uint32_t bytes)
 	return header;
 }
 
-/* Drops the link's padding and checksum. */
+/* Ends the rest where the IP packet ends, before the link's padding and FCS. */
 static void limit_rest(struct headers *headers, uint32_t length)
 {
 	headers->rest.length = MIN(headers->rest.length, length);
@@ -52,7 +63,14 @@ static uint16_t ethertype_of_family(const uint8_t *header)
 	}
 }
 
-static void parse_link(struct headers *headers, uint32_t linktype)
+/* Where no EtherType says which IP follows, the version field does. */
+static void set_type_by_version(struct headers *headers)
+{
+	if (!(headers->flaw = slice_check(&headers->rest, 1)))
+		headers->ethertype = *headers->rest.data >> 4 == 6 ? ETH_P_IPV6 : ETH_P_IP;
+}
+
+static ALWAYS_INLINE void parse_link(struct headers *headers, uint32_t linktype)
 {
 	const uint8_t *at;
 
@@ -87,107 +105,150 @@ static void parse_link(struct headers *headers, uint32_t linktype)
 	case LINK_RAW:
 	case LINK_IPV4:
 	case LINK_IPV6:
-		if (!(headers->flaw = slice_check(&headers->rest, 1)))
-			headers->ethertype = *headers->rest.data >> 4 == 6 ? ETH_P_IPV6 : ETH_P_IP;
+		set_type_by_version(headers);
 		break;
 	default:
 		headers->link_is_known = false;
 	}
 }
 
-static void parse_tags(struct headers *headers)
+static ALWAYS_INLINE bool looks_past_tag(const struct headers *headers, enum headers_view view)
 {
-	const uint8_t *tag;
-
-	while (tag_kind(headers->ethertype) >= 0 && headers->tag_count < HEADERS_TAGS_MAX &&
-	       (tag = take(headers, TAG_BYTES))) {
-		headers->vlans[headers->tag_count++] = load_be16(tag) & 0xfff;
-		headers->ethertype = load_be16(tag + 2);
-	}
+	if (view == VIEW_ADAPTER)
+		return is_standard_tag(headers->ethertype) && headers->tag_count < ADAPTER_TAGS_MAX;
+	return tag_kind(headers->ethertype) >= 0 &&
+	       (view == VIEW_CHECKSUM || headers->tag_count < HEADERS_TAGS_MAX);
 }
 
-static void parse_ipv4(struct headers *headers)
+static ALWAYS_INLINE void parse_tags(struct headers *headers, enum headers_view view)
 {
+	const uint8_t *at;
+
+	while (looks_past_tag(headers, view) && (at = take(headers, TAG_BYTES))) {
+		if (headers->tag_count < HEADERS_TAGS_MAX)
+			headers->vlans[headers->tag_count++] = load_be16(at) & VLAN_ID_MASK;
+		headers->ethertype = load_be16(at + 2);
+	}
+	while (view == VIEW_CHECKSUM && headers->ethertype == ETH_P_MPLS_UC &&
+	       (at = take(headers, MPLS_LABEL_BYTES)))
+		if (at[2] & 1) /* the bottom of the stack (RFC 3032, 2.1) */
+			set_type_by_version(headers);
+}
+
+static ALWAYS_INLINE void parse_ipv4(struct headers *headers, enum headers_view view)
+{
+	const struct slice whole = headers->rest;
 	const uint8_t *ip = take(headers, IPV4_BYTES);
 	uint32_t header_bytes, total_bytes;
 
 	if (!ip)
 		return;
-	header_bytes = (*ip & 0xfU) * 4;
+	header_bytes = ipv4_header_bytes(ip);
 	total_bytes = load_be16(ip + 2);
-	if (*ip >> 4 != 4 || header_bytes < IPV4_BYTES ||
-	    (total_bytes && total_bytes < header_bytes)) {
+	if (view != VIEW_ADAPTER && (*ip >> 4 != 4 || header_bytes < IPV4_BYTES ||
+				     (total_bytes && total_bytes < header_bytes))) {
 		headers->flaw = FLAW_MALFORMED;
 		return;
 	}
+	headers->ip = ip;
+	headers->ip_bytes = total_bytes;
 	headers->ip_version = 4;
 	headers->source = ip + 12;
 	headers->destination = ip + 16;
 	headers->protocol = ip[9];
 	headers->ecn = ip[1] & 3;
+	headers->is_fragment = load_be16(ip + 6) & IPV4_FRAGMENT_BITS;
 	headers->fragment_id = load_be16(ip + 4);
 	headers->fragment_offset = (load_be16(ip + 6) & IP_OFFMASK) * 8U;
 	headers->more_fragments = load_be16(ip + 6) & IP_MF;
+	if (view == VIEW_ADAPTER) { /* it obeys even a length that ends inside the fixed header */
+		headers->rest = whole;
+		take(headers, header_bytes);
+		return;
+	}
 	if (total_bytes) /* segmentation offload and BIG TCP leave it zero */
 		limit_rest(headers, total_bytes - IPV4_BYTES);
 	take(headers, header_bytes - IPV4_BYTES);
 }
 
-static bool is_extension(uint8_t protocol)
+static ALWAYS_INLINE void parse_extensions(struct headers *headers, enum headers_view view)
 {
-	return protocol == IPPROTO_HOPOPTS || protocol == IPPROTO_ROUTING ||
-	       protocol == IPPROTO_FRAGMENT || protocol == IPPROTO_DSTOPTS ||
-	       protocol == IPPROTO_AH;
-}
-
-static void parse_extensions(struct headers *headers)
-{
+	static const uint8_t columns[] = { [VIEW_HOST] = EXTENSION_PARSED,
+					   [VIEW_ADAPTER] = EXTENSION_ADAPTER_SKIPS,
+					   [VIEW_CHECKSUM] = EXTENSION_LEADS_TO_FRAGMENT };
 	const uint8_t *at;
 
-	while (is_extension(headers->protocol) && !headers->fragment_offset &&
+	/* Only the first fragment has more headers after its Fragment header. */
+	while (ipv6_extensions[headers->protocol] & columns[view] && !headers->fragment_offset &&
 	       (at = take(headers, EXTENSION_MIN_BYTES))) {
 		if (headers->protocol == IPPROTO_FRAGMENT) {
+			headers->is_fragment = true;
 			headers->fragment_offset = load_be16(at + 2) & ~7U;
 			headers->more_fragments = at[3] & 1;
 			headers->fragment_id = load_be32(at + 4);
-		} else if (!take(headers, at[1] * (headers->protocol == IPPROTO_AH ? 4U : 8U))) {
-			return;
 		}
-		headers->protocol = at[0];
+		take(headers, ipv6_extension_bytes(headers->protocol, at) - EXTENSION_MIN_BYTES);
+		/* An adapter believes the Next Header field even of a header that is cut short. */
+		if (!headers->flaw || view == VIEW_ADAPTER)
+			headers->protocol = at[0];
+		if (headers->flaw)
+			return;
 	}
 }
 
-static void parse_ipv6(struct headers *headers)
+static ALWAYS_INLINE void parse_ipv6(struct headers *headers, enum headers_view view)
 {
 	const uint8_t *ip = take(headers, IPV6_BYTES);
+	uint32_t payload_bytes;
 
 	if (!ip)
 		return;
-	if (*ip >> 4 != 6) {
+	if (view != VIEW_ADAPTER && *ip >> 4 != 6) {
 		headers->flaw = FLAW_MALFORMED;
 		return;
 	}
+	payload_bytes = load_be16(ip + 4);
+	headers->ip = ip;
 	headers->ip_version = 6;
 	headers->source = ip + 8;
 	headers->destination = ip + 24;
 	headers->protocol = ip[6];
 	headers->ecn = ip[1] >> 4 & 3;
 	/* Jumbograms and BIG TCP leave the length zero. */
-	if (load_be16(ip + 4) || headers->protocol == IPPROTO_NONE)
-		limit_rest(headers, load_be16(ip + 4));
-	parse_extensions(headers);
+	if (payload_bytes || headers->protocol == IPPROTO_NONE)
+		headers->ip_bytes = IPV6_BYTES + payload_bytes;
+	if (headers->ip_bytes && view != VIEW_ADAPTER)
+		limit_rest(headers, payload_bytes);
+	parse_extensions(headers, view);
 }
 
-void headers_parse(struct headers *headers, uint32_t linktype, const struct packet *packet)
+static ALWAYS_INLINE void parse(struct headers *headers, uint32_t linktype,
+				const struct packet *packet, enum headers_view view)
 {
 	*headers = (struct headers){
 		.rest = { packet->data, packet->caplen, MAX(packet->wirelen, packet->caplen) },
 		.direction = packet->direction,
 	};
 	parse_link(headers, linktype);
-	parse_tags(headers);
+	parse_tags(headers, view);
 	if (headers->ethertype == ETH_P_IP)
-		parse_ipv4(headers);
+		parse_ipv4(headers, view);
 	else if (headers->ethertype == ETH_P_IPV6)
-		parse_ipv6(headers);
+		parse_ipv6(headers, view);
+}
+
+void headers_parse(struct headers *headers, uint32_t linktype, const struct packet *packet)
+{
+	parse(headers, linktype, packet, VIEW_HOST);
+}
+
+void headers_parse_as_adapter(struct headers *headers, const struct packet *packet)
+{
+	parse(headers, LINK_ETHERNET, packet, VIEW_ADAPTER);
+}
+
+void headers_parse_for_checksum(struct headers *headers, uint32_t linktype,
+				const struct packet *packet)
+{
+	parse(headers, linktype, packet, VIEW_CHECKSUM);
 }

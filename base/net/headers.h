@@ -1,4 +1,9 @@
-/* Finds a packet's link and IP headers. It never reads past the captured bytes. */
+/*
+ * The one parser of a packet's link and IP headers. It never reads past the captured bytes, keeps
+ * no state and allocates nothing, so any thread may call it.
+ *
+ * Filters do not use it: they must read where libpcap reads, even in a malformed packet.
+ */
 #ifndef RCAP_BASE_NET_HEADERS_H
 #define RCAP_BASE_NET_HEADERS_H
 
@@ -36,15 +41,33 @@ struct headers {
 	uint16_t vlans[HEADERS_TAGS_MAX];
 	uint16_t ethertype; /* after the tags; below 0x600 it is none */
 
+	const uint8_t *ip;   /* the IP header, once there are addresses */
+	uint32_t ip_bytes;   /* the packet's length, as that header gives it; 0 if it gives none */
 	unsigned ip_version; /* 4 or 6, once there are addresses */
 	const uint8_t *source, *destination;
 	uint8_t protocol; /* after any extension headers */
 	uint8_t ecn;
+	bool is_fragment; /* in IPv6, it has a Fragment header, even if it is the only fragment */
 	bool more_fragments;
 	uint32_t fragment_id, fragment_offset; /* with an offset, the rest has no header */
 };
 
+/* Parses as a receiving host does. */
 void headers_parse(struct headers *headers, uint32_t linktype, const struct packet *packet);
+
+/*
+ * Parses an Ethernet frame as an adapter is assumed to. That looks past two 802.1Q or 802.1ad tags
+ * and the extension headers marked EXTENSION_ADAPTER_SKIPS. It goes by the EtherType alone, and
+ * checks neither the IP version nor any length.
+ */
+void headers_parse_as_adapter(struct headers *headers, const struct packet *packet);
+
+/*
+ * Finds the header whose checksum an offload may have left unfinished. That looks past any number
+ * of tags and MPLS labels, but not past AH, which signs the checksum as it stands.
+ */
+void headers_parse_for_checksum(struct headers *headers, uint32_t linktype,
+				const struct packet *packet);
 
 /* Whether a header of this size can be read at the front of the slice. */
 static inline enum flaw slice_check(const struct slice *slice, uint32_t bytes)

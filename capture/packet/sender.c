@@ -12,7 +12,7 @@
 
 #include "base/bytes.h"
 #include "base/net/checksum.h"
-#include "base/net/layout.h"
+#include "base/net/headers.h"
 #include "base/net/protocols.h"
 
 enum { TCP_FLAG_CWR = 0x80 };
@@ -29,10 +29,10 @@ int sender_open(const char *interface_name, struct error *err)
 {
 	/* With no protocol it receives nothing. */
 	int fd = socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0), on = 1;
-	struct timeval patience = { .tv_usec = SENDER_WAIT_NS / NS_PER_US };
+	struct timeval timeout = { .tv_usec = SENDER_WAIT_NS / NS_PER_US };
 
 	if (fd >= 0 && !setsockopt(fd, SOL_PACKET, PACKET_VNET_HDR, &on, sizeof(on)) &&
-	    !setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience)))
+	    !setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout)))
 		return fd;
 	fail(err, errno, errno == EPERM ? "sending packets needs CAP_NET_RAW" : NULL,
 	     "%s: cannot open a packet socket", interface_name);
@@ -56,39 +56,39 @@ static uint16_t checksum_to_finish(const uint8_t *ip, const uint8_t *tcp, uint32
 	return checksum_add((uint32_t)pseudo + checksum_add(pseudo, tcp, tcp_bytes), tcp, 0);
 }
 
-/* The size of the IP header, if it leads straight to TCP and covers exactly `bytes`; or 0. */
-static uint32_t ip_header_before_tcp(const uint8_t *ip, uint16_t type, uint32_t bytes)
+/* Whether the frame is one whole IP packet, with no padding, whose header leads straight to TCP. */
+static bool is_plain_tcp(const struct headers *parsed, const struct packet *packet)
 {
-	if (type == ETH_P_IPV6 && ip[6] == IPPROTO_TCP && load_be16(ip + 4) == bytes - IPV6_BYTES)
-		return IPV6_BYTES;
-	if (type == ETH_P_IP && ip[9] == IPPROTO_TCP && load_be16(ip + 2) == bytes &&
-	    !(load_be16(ip + 6) & IPV4_FRAGMENT_BITS) && (ip[0] & 15) * 4 >= IPV4_BYTES)
-		return (ip[0] & 15) * 4U;
-	return 0;
+	if (parsed->protocol != IPPROTO_TCP || parsed->flaw || parsed->is_fragment ||
+	    parsed->rest.captured < TCP_BYTES ||
+	    parsed->ip_bytes != (size_t)(packet->data + packet->caplen - parsed->ip))
+		return false;
+	return parsed->ip_version == 6 ? parsed->rest.data == parsed->ip + IPV6_BYTES
+				       : parsed->rest.data >= parsed->ip + IPV4_BYTES;
 }
 
-/* Returns the number of parts. A frame that cannot be cut is left for the kernel to refuse. */
+/*
+ * Asks the kernel to cut a large TCP frame into segments, and returns the number of parts in
+ * `out`. A frame that cannot be cut is left as it is, for the kernel to refuse.
+ */
 static size_t ask_for_segments(struct outgoing *out, const struct packet *packet, unsigned mtu)
 {
-	uint32_t ip = ETH_HLEN, ip_bytes, tcp, headers, checksum;
+	uint32_t ip, tcp, headers, checksum; /* offsets into the frame */
 	uint8_t *data = (uint8_t *)packet->data;
-	uint16_t type;
-	bool six;
+	struct headers parsed;
 
-	while (ip < ETH_HLEN + 2 * TAG_BYTES && is_standard_tag(load_be16(data + ip - 2)))
-		ip += TAG_BYTES;
-	type = load_be16(data + ip - 2);
-	six = type == ETH_P_IPV6;
-	ip_bytes = ip_header_before_tcp(data + ip, type, packet->caplen - ip);
-	tcp = ip + ip_bytes;
-	if (!ip_bytes || packet->caplen < tcp + TCP_BYTES || packet->caplen - ip <= mtu)
+	headers_parse_as_adapter(&parsed, packet);
+	if (!is_plain_tcp(&parsed, packet) || parsed.ip_bytes <= mtu)
 		return 2;
+	ip = (uint32_t)(parsed.ip - data);
+	tcp = (uint32_t)(parsed.rest.data - data);
 	headers = tcp + (data[tcp + 12] >> 4) * 4U;
 	if (headers < tcp + TCP_BYTES || headers - ip >= mtu)
 		return 2;
 	out->offload = (struct virtio_net_hdr){
 		.flags = VIRTIO_NET_HDR_F_NEEDS_CSUM,
-		.gso_type = (six ? VIRTIO_NET_HDR_GSO_TCPV6 : VIRTIO_NET_HDR_GSO_TCPV4) |
+		.gso_type = (parsed.ip_version == 6 ? VIRTIO_NET_HDR_GSO_TCPV6
+						    : VIRTIO_NET_HDR_GSO_TCPV4) |
 			    (data[tcp + 13] & TCP_FLAG_CWR ? VIRTIO_NET_HDR_GSO_ECN : 0),
 		.hdr_len = (uint16_t)headers,
 		.gso_size = (uint16_t)(mtu - (headers - ip)),
