@@ -11,6 +11,7 @@ enum error_kind {
 	ERROR_FILTER_REJECTS_ALL,  /* no packet of this link type can match it */
 	ERROR_FILTER_MASK_ON_HOST, /* a network where one address is due */
 	ERROR_ADAPTER_UNFIT,	   /* the kernel path would do */
+	ERROR_TOO_LARGE,	   /* a text file is over its limit */
 };
 
 struct error {

@@ -1,13 +1,14 @@
 #include "base/escape.h"
 
 #include <string.h>
+#include <unicode/utf8.h>
 
-#include "base/unicode.h"
+#include "base/text_file.h"
 
 #define SHELL_PLAIN "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789%+,-./:=@_"
 
 struct shown {
-	char text[ESCAPE_GROWTH * UNICODE_BYTES_MAX + 1];
+	char text[ESCAPE_GROWTH * U8_MAX_LENGTH + 1];
 	bool is_escaped;
 };
 
@@ -16,11 +17,10 @@ static struct shown show_next(const char **text)
 {
 	const char *from = *text;
 	struct shown shown = { 0 };
-	uint32_t code;
-	size_t bytes = unicode_decode(from, &code);
+	uint32_t code = text_next(text);
+	size_t bytes = (size_t)(*text - from);
 
-	*text += bytes;
-	shown.is_escaped = !unicode_is_printable(code);
+	shown.is_escaped = !text_is_printable(code);
 	if (!shown.is_escaped)
 		memcpy(shown.text, from, bytes);
 	else if (code == '\n' || code == '\r' || code == '\t')

@@ -2,123 +2,97 @@
 
 #include <ctype.h>
 #include <errno.h>
-#include <stdio.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "capture/file/files.h"
+#include "base/text_file.h"
+#include "capture/file/directory.h"
 
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
-#define NO_BREAK_SPACE "\xc2\xa0"
-#define FILTER_FILE_MAX MIB /* comments included */
+enum { FILTER_FILE_MIB_MAX = 1, NAME_LIST_MIB_MAX = 128 };
+enum { NO_BREAK_SPACE = 0xa0, BYTE_ORDER_MARK = 0xfeff };
 
-struct args_text_file {
-	const char *path;
-	FILE *stream;
-	unsigned line_number;
-	size_t bytes; /* read so far */
-};
-
-static int text_open(struct args_text_file *file, const char *path, struct error *err)
+static int read_text(struct text_file *file, const char *path, size_t mib_max, struct error *err)
 {
-	*file = (struct args_text_file){ path, strcmp(path, "-") ? fopen(path, "re") : stdin, 0,
-					 0 };
-	return file->stream ? 0 : fail(err, errno, NULL, "can't open %s", path);
+	bool is_stdin = !strcmp(path, "-");
+	int fd = is_stdin ? STDIN_FILENO : open(path, O_RDONLY | O_CLOEXEC), result;
+	struct error cause;
+
+	if (fd < 0)
+		return fail(err, errno, NULL, "can't open %s", path);
+	result = text_file_read_fd(file, fd, mib_max, &cause);
+	if (!is_stdin)
+		close(fd);
+	if (!result)
+		return 0;
+	if (file->bad_line)
+		return fail(err, 0, cause.remedy, "%s:%u: %s", path, file->bad_line, cause.what);
+	if (cause.kind == ERROR_TOO_LARGE)
+		return fail(err, 0, NULL, "%s is larger than %zu MiB", path, mib_max);
+	if (cause.code)
+		return fail(err, cause.code, NULL, "can't read %s", path);
+	return fail(err, 0, cause.remedy, "%s: %s", path, cause.what);
 }
 
-static void text_close(struct args_text_file *file)
+/* Files that were joined with cat(1) have a mark at the start of each part. */
+static char *skip_mark(char *line)
 {
-	if (file->stream && file->stream != stdin)
-		fclose(file->stream);
+	const char *after = line;
+
+	return text_next(&after) == BYTE_ORDER_MARK ? line + (after - line) : line;
 }
 
-static bool starts_with(const char *text, const char *start)
-{
-	return !strncmp(text, start, strlen(start));
-}
-
-/* Returns 1 with a line, which may have ended in LF, CRLF or CR; 0 at the end; or -1. */
-static int text_read_line(struct args_text_file *file, char *line, size_t room, struct error *err)
-{
-	size_t length = 0;
-	int c, next;
-
-	file->line_number++;
-	while ((c = getc(file->stream)) != EOF && c != '\n' && c != '\r') {
-		if (!c)
-			return fail(err, 0, "save it as UTF-8, with line breaks",
-				    "%s:%u: this is not plain text: it holds a NUL byte",
-				    file->path, file->line_number);
-		if (length + 1 == room)
-			return fail(err, 0, NULL, "%s:%u: the line is longer than %zu bytes",
-				    file->path, file->line_number, length);
-		line[length++] = (char)c;
-	}
-	if (c == '\r' && (next = getc(file->stream)) != '\n')
-		ungetc(next, file->stream);
-	if (ferror(file->stream))
-		return fail(err, errno, NULL, "can't read %s", file->path);
-	line[length] = '\0';
-	file->bytes += length + (c != EOF);
-	if (starts_with(line, BYTE_ORDER_MARK))
-		memmove(line, line + strlen(BYTE_ORDER_MARK), length + 1 - strlen(BYTE_ORDER_MARK));
-	return length || c != EOF;
-}
-
-/* Appends the line up to its comment, with one blank before each word. NULL on failure. */
-static char *add_words(char *end, const char *line, const struct args_text_file *file,
+/*
+ * Appends the line up to its comment, with one blank before each word. Returns the new end, or
+ * NULL on failure.
+ */
+static char *add_words(char *end, const char *line, const char *path, unsigned number,
 		       struct error *err)
 {
-	for (bool in_word = false; *line && *line != '#'; line++) {
-		bool is_blank = isspace((unsigned char)*line) || starts_with(line, NO_BREAK_SPACE);
+	for (bool in_word = false; *line && *line != '#';) {
+		unsigned char byte = (unsigned char)*line;
+		uint32_t code = text_next(&line);
+		bool is_blank = isspace(byte) || code == NO_BREAK_SPACE;
 
-		if (!is_blank && !isgraph((unsigned char)*line)) {
+		if (code == TEXT_INVALID) {
+			fail(err, 0, TEXT_INVALID_REMEDY, "%s:%u: " TEXT_INVALID_CAUSE, path,
+			     number);
+			return NULL;
+		}
+		if (!is_blank && !isgraph(byte)) {
 			fail(err, 0, "outside its comments, a filter is plain ASCII",
-			     "%s:%u: byte 0x%02x cannot be part of a filter", file->path,
-			     file->line_number, (unsigned char)*line);
+			     "%s:%u: byte 0x%02x cannot be part of a filter", path, number, byte);
 			return NULL;
 		}
 		if (!is_blank && !in_word)
 			*end++ = ' ';
 		if (!is_blank)
-			*end++ = *line;
-		else if (starts_with(line, NO_BREAK_SPACE))
-			line++;
+			*end++ = (char)byte;
 		in_word = !is_blank;
 	}
 	return end;
 }
 
-/* The text has room for the file, a first blank and a NUL; the line for the file and a NUL. */
-static int read_words(struct args_text_file *file, char *text, char *line, struct error *err)
-{
-	int result;
-
-	while ((result = text_read_line(file, line, FILTER_FILE_MAX + 1, err)) > 0) {
-		if (file->bytes > FILTER_FILE_MAX)
-			return fail(err, 0, NULL, "%s is larger than %zu MiB", file->path,
-				    FILTER_FILE_MAX / MIB);
-		if (!(text = add_words(text, line, file, err)))
-			return -1;
-	}
-	return result;
-}
-
 char *read_filter_file(const char *path, struct error *err)
 {
-	char *text = calloc(1, FILTER_FILE_MAX + 2), *line = malloc(FILTER_FILE_MAX + 1);
-	struct args_text_file file = { 0 };
-	char *filter = NULL;
+	struct text_file file;
+	unsigned number = 0;
+	char *filter, *end;
 
-	if (!text || !line ||
-	    (!text_open(&file, path, err) && !read_words(&file, text, line, err) &&
-	     !(filter = strdup(text + 1))))
+	if (read_text(&file, path, FILTER_FILE_MIB_MAX, err))
+		return NULL;
+	/* Room for the whole file, a blank before the first word, and a NUL. */
+	if (!(end = filter = calloc(1, file.bytes + 2)))
 		fail(err, ENOMEM, NULL, "can't read %s", path);
-	text_close(&file);
-	free(line);
-	free(text);
-	return filter;
+	for (char *line = file.lines; end && line < file.lines + file.bytes;
+	     line += strlen(line) + 1)
+		end = add_words(end, skip_mark(line), path, ++number, err);
+	free(file.lines);
+	if (end)
+		return memmove(filter, filter + 1, (size_t)(end - filter));
+	free(filter);
+	return NULL;
 }
 
 /* Blanks at the ends of a line are part of the name only if there is such a file. */
@@ -134,23 +108,39 @@ static const char *name_in(char *line)
 	return line + lead;
 }
 
+static int add_name(struct string_list *list, char *line, const char *path, unsigned number,
+		    struct error *err)
+{
+	const char *name;
+
+	if (strstr(line, TEXT_INVALID_UTF8))
+		return fail(err, 0, TEXT_INVALID_REMEDY ", or give this name with -r",
+			    "%s:%u: " TEXT_INVALID_CAUSE, path, number);
+	if (strlen(line) >= PATH_MAX)
+		return fail(err, 0, NULL, "%s:%u: the line is longer than %d bytes", path, number,
+			    PATH_MAX - 1);
+	if (!*(name = name_in(line)))
+		return 0;
+	if (list->count == FILES_MAX)
+		return fail(err, 0, NULL, "%s:%u: more than %d files", path, number, FILES_MAX);
+	return string_list_add(list, name, err);
+}
+
 int read_name_list(struct string_list *list, const char *path, struct error *err)
 {
-	unsigned before = list->count;
-	struct args_text_file file;
-	char line[PATH_MAX];
-	int result = text_open(&file, path, err);
+	size_t before = list->count;
+	struct text_file file;
+	unsigned number = 0;
+	int result = 0;
 
-	while (result >= 0 && (result = text_read_line(&file, line, sizeof(line), err)) > 0) {
-		const char *name = name_in(line);
-
-		if (*name && list->count == FILES_MAX)
-			result = fail(err, 0, NULL, "%s:%u: more than %d files", path,
-				      file.line_number, FILES_MAX);
-		else if (*name)
-			result = string_list_add(list, name, err);
+	if (read_text(&file, path, NAME_LIST_MIB_MAX, err))
+		return -1;
+	for (char *line = file.lines, *next; !result && line < file.lines + file.bytes;
+	     line = next) {
+		next = line + strlen(line) + 1; /* before name_in() shortens the line */
+		result = add_name(list, skip_mark(line), path, ++number, err);
 	}
-	text_close(&file);
+	free(file.lines);
 	if (result)
 		return -1;
 	return list->count > before ? 0 : fail(err, 0, NULL, "%s names no file", path);

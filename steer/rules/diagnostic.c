@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "base/escape.h"
-#include "base/unicode.h"
+#include "base/text_file.h"
 
 enum {
 	REPORTS_MAX = 2 * (DIAGNOSTICS_SHOWN_MAX + 1),
@@ -23,16 +23,16 @@ struct report {
 /* Nothing in a user's file may act on the terminal. Returns the next character. */
 static const char *print_character(FILE *out, const char *text)
 {
-	uint32_t code;
-	unsigned bytes = unicode_decode(text, &code);
+	const char *next = text;
+	uint32_t code = text_next(&next);
 
-	if (unicode_is_blank(code))
+	if (text_is_blank(code))
 		fputc(' ', out);
-	else if (unicode_is_printable(code))
-		fwrite(text, 1, bytes, out);
+	else if (text_is_printable(code))
+		fwrite(text, 1, (size_t)(next - text), out);
 	else
 		fputc('?', out);
-	return text + bytes;
+	return next;
 }
 
 static void print_text(FILE *out, const char *text)
@@ -46,7 +46,7 @@ static void print_excerpt(FILE *out, const struct location *location)
 {
 	unsigned before = MAX(location->column, 1) - 1;
 	unsigned skipped = before > EXCERPT_CHARACTERS - 20 ? before - EXCERPT_CHARACTERS / 2 : 0;
-	const char *text = unicode_skip(location->line_text, skipped);
+	const char *text = text_skip(location->line_text, skipped);
 	const char *ellipsis = skipped ? "..." : "";
 
 	fprintf(out, "    %s", ellipsis);

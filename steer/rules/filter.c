@@ -1,57 +1,19 @@
 /* A rule's filter: from the words as typed to one line for libpcap, and back to their places. */
-#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
-#include "base/unicode.h"
+#include "base/text_file.h"
 #include "steer/filter/filter.h"
 #include "steer/filter/keywords.h"
+#include "steer/filter/lexer.h"
 #include "steer/rules/parser.h"
 
 static const struct syntax filter_syntax = { "", "", false };
 
 size_t set_name_bytes(const char *text)
 {
-	size_t bytes = 0;
-
-	for (size_t i = 0; isalnum((unsigned char)text[i]) || text[i] == '_' || text[i] == '-'; i++)
-		if (text[i] != '-')
-			bytes = i + 1;
-	return bytes;
-}
-
-/*
- * libpcap knows its keywords in lower case only. Where a name is due, capitals are how one writes
- * a host called "GATEWAY", so they stay.
- */
-static void lower_keywords(char *text)
-{
-	static const char *const before_names[] = { "host",  "net",	   "gateway",
-						    "proto", "protochain", NULL };
-	struct word previous = { .text = "" };
-
-	for (char *at = text; *at;) {
-		struct word word = { .kind = WORD_PLAIN, .text = at };
-		char before = at > text ? at[-1] : ' ';
-		bool stays;
-
-		if (!isalnum((unsigned char)*at) && *at != '_') {
-			at++;
-			continue;
-		}
-		while (isalnum((unsigned char)at[word.bytes]) ||
-		       (at[word.bytes] && strchr("-_.", at[word.bytes])))
-			word.bytes++;
-		stays = before == '$' || (before != '\\' && !word_is(&word, "not") &&
-					  choice_find(&previous, before_names) >= 0);
-		if (!stays && (is_filter_keyword(at, word.bytes) ||
-			       is_filter_constant(at, word.bytes) || word_is(&previous, "port")))
-			for (size_t i = 0; i < word.bytes; i++)
-				at[i] = (char)tolower((unsigned char)at[i]);
-		previous = stays ? (struct word){ .text = "" } : word;
-		at += word.bytes;
-	}
+	return lexer_set_name_bytes(text);
 }
 
 static bool check_characters(struct parser *parser, const struct word *word, unsigned *depth)
@@ -111,7 +73,7 @@ bool read_filter(struct parser *parser, struct rule *rule)
 	if (!bytes || !(filter = parser_own(parser, strndup(text, bytes - 1))))
 		return false;
 	if (strpbrk(filter, "ABCDEFGHIJKLMNOPQRSTUVWXYZ"))
-		lower_keywords(filter);
+		keywords_lower(filter);
 	rule->filter = strcasecmp(filter, "any") ? filter : "";
 	return true;
 }
@@ -125,8 +87,7 @@ struct location rules_filter_location(const struct rules *rules, const struct ru
 
 	if (rules->from_flags)
 		return rule->filter_location;
-	scanner.at =
-		unicode_skip(rule->filter_location.line_text, rule->filter_location.column - 1);
+	scanner.at = text_skip(rule->filter_location.line_text, rule->filter_location.column - 1);
 	word = scanner_next(&scanner, &filter_syntax);
 	while (offset > word.bytes &&
 	       (next = scanner_next(&scanner, &filter_syntax)).kind != WORD_END) {

@@ -37,6 +37,30 @@ static bool check_line_lengths(struct parser *parser, struct scanner scanner)
 	return true;
 }
 
+/* Reports each word with bytes that are not a character. Comments may be in any encoding. */
+static bool check_encoding(struct parser *parser, struct scanner scanner)
+{
+	unsigned errors = parser->diagnostics->errors;
+	const size_t bytes = strlen(TEXT_INVALID_UTF8);
+
+	if (!memmem(scanner.at, (size_t)(scanner.end - scanner.at), TEXT_INVALID_UTF8, bytes))
+		return true;
+	while (parser_goes_on(parser)) {
+		struct word word = scanner_next(&scanner, &statement_syntax);
+		const char *invalid = memmem(word.text, word.bytes, TEXT_INVALID_UTF8, bytes);
+
+		if (invalid) {
+			struct location location =
+				word_location(&word, (size_t)(invalid - word.text));
+
+			parse_error(parser, &location, TEXT_INVALID_REMEDY, TEXT_INVALID_CAUSE);
+		} else if (word.kind == WORD_END && !scanner_next_line(&scanner)) {
+			break;
+		}
+	}
+	return errors == parser->diagnostics->errors;
+}
+
 /* A pipe has no directory of its own, so its paths are relative to the current one. */
 static bool find_base_directory(struct parser *parser, const struct location *whole, bool piped)
 {
@@ -51,21 +75,30 @@ static bool find_base_directory(struct parser *parser, const struct location *wh
 	       (parser->base_directory = path_resolve(parser, dirname(path)));
 }
 
-bool parser_open(struct parser *parser, const struct location *whole, struct scanner *scanner)
+/* A set file that fails as a whole is reported at the statement that names it. */
+static bool report_unreadable(struct parser *parser, struct location whole, unsigned bad_line,
+			      const struct error *err)
 {
 	char text[ERROR_TEXT_MAX];
+
+	whole.line = bad_line;
+	whole.column = bad_line ? 1 : 0;
+	if (bad_line || !whole.read_from)
+		return parse_error(parser, &whole, err->remedy, "%s", error_text(err, text));
+	return parse_error(parser, whole.read_from,
+			   err->code == ENOENT
+				   ? "a relative path starts at the rules file's directory"
+				   : err->remedy,
+			   "%s: %s", whole.file, error_text(err, text));
+}
+
+bool parser_open(struct parser *parser, const struct location *whole, struct scanner *scanner)
+{
 	struct text_file file;
 	struct error err;
 
-	if (text_file_read(&file, whole->file, RULES_FILE_MIB_MAX, &err)) {
-		if (!whole->read_from)
-			return parse_error(parser, whole, err.remedy, "%s", error_text(&err, text));
-		return parse_error(parser, whole->read_from,
-				   err.code == ENOENT
-					   ? "a relative path starts at the rules file's directory"
-					   : err.remedy,
-				   "%s: %s", whole->file, error_text(&err, text));
-	}
+	if (text_file_read(&file, whole->file, RULES_FILE_MIB_MAX, &err))
+		return report_unreadable(parser, *whole, file.bad_line, &err);
 	if (!parser_own(parser, file.lines))
 		return false;
 	*scanner = (struct scanner){ file.lines, file.lines + file.bytes, *whole };
@@ -75,7 +108,7 @@ bool parser_open(struct parser *parser, const struct location *whole, struct sca
 	if (!whole->read_from && !find_base_directory(parser, whole, file.piped))
 		return false;
 	if (parser->bytes_read <= RULES_TOTAL_MIB_MAX * MIB)
-		return check_line_lengths(parser, *scanner);
+		return check_line_lengths(parser, *scanner) && check_encoding(parser, *scanner);
 	parser->stopped = true;
 	return parse_error(parser, whole, NULL,
 			   "more than the limit of %d MiB in the rules and their set files",

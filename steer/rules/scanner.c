@@ -4,21 +4,19 @@
 #include <string.h>
 #include <strings.h>
 
-#include "base/unicode.h"
+#include "base/text_file.h"
 
 static uint32_t character(const struct scanner *scanner)
 {
-	uint32_t code = (unsigned char)*scanner->at;
+	const char *at = scanner->at;
 
-	if (code >= 0x80)
-		unicode_decode(scanner->at, &code);
-	return code;
+	return (unsigned char)*at < 0x80 ? (unsigned char)*at : text_next(&at);
 }
 
 static void advance(struct scanner *scanner)
 {
 	scanner->at =
-		(unsigned char)*scanner->at < 0x80 ? scanner->at + 1 : unicode_skip(scanner->at, 1);
+		(unsigned char)*scanner->at < 0x80 ? scanner->at + 1 : text_skip(scanner->at, 1);
 	scanner->location.column++;
 }
 
@@ -36,7 +34,7 @@ static bool at_one_of(const struct scanner *scanner, const char *characters)
 
 static void skip_blanks(struct scanner *scanner, const char *separators)
 {
-	while (unicode_is_blank(character(scanner)) || at_one_of(scanner, separators))
+	while (text_is_blank(character(scanner)) || at_one_of(scanner, separators))
 		advance(scanner);
 }
 
@@ -103,7 +101,7 @@ static void scan_plain(struct scanner *scanner, const struct syntax *syntax)
 		/* Most of any file, and quick to tell. */
 		for (; isalnum((unsigned char)*scanner->at) || *scanner->at == '.'; scanner->at++)
 			scanner->location.column++;
-		if (at_line_end(scanner) || unicode_is_blank(character(scanner)) ||
+		if (at_line_end(scanner) || text_is_blank(character(scanner)) ||
 		    at_one_of(scanner, syntax->separators) || at_one_of(scanner, syntax->marks) ||
 		    at_continuation(scanner))
 			return;
@@ -150,7 +148,7 @@ struct location word_location(const struct word *word, size_t offset)
 	struct location location = word->location;
 
 	location.column += word->kind == WORD_QUOTED;
-	for (const char *at = word->text; at < word->text + offset; at = unicode_skip(at, 1))
+	for (const char *at = word->text; at < word->text + offset; at = text_skip(at, 1))
 		location.column++;
 	return location;
 }

@@ -1,38 +1,15 @@
 /* The `set` statement, and set files. */
-#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "steer/filter/lexer.h"
 #include "steer/rules/parser.h"
 
-#define DIGITS "0123456789"
-#define HEX_DIGITS DIGITS "abcdefABCDEF"
 #define SET_FORMS "write 'set NAME { MEMBER... }' or 'set NAME file PATH'"
 
 enum { MEMBER_BYTES_MAX = 253 }; /* the longest host name */
 
 static const struct syntax member_syntax = { ",;", "{}", true };
-
-/*
- * Whether libpcap reads the text as one word, with at most a prefix length after it. It would
- * split "::1or::2", so a word with a colon may hold only what an address does.
- */
-static bool is_one_word(const char *text)
-{
-	const char *end = text;
-
-	if (strchr(text, ':')) {
-		end += strspn(text, HEX_DIGITS ":.");
-	} else if (isalnum((unsigned char)*text)) {
-		while (isalnum((unsigned char)*end) || (*end && strchr("-_.", *end)))
-			end++;
-		if (strchr("-_", end[-1]))
-			return false;
-	}
-	if (end > text && *end == '/' && isdigit((unsigned char)end[1]))
-		end += 1 + strspn(end + 1, DIGITS);
-	return end > text && !*end;
-}
 
 /* Returns the text for libpcap, or NULL. */
 static const char *check_member(struct parser *parser, const struct word *word, const char *text)
@@ -48,7 +25,7 @@ static const char *check_member(struct parser *parser, const struct word *word, 
 			    "the member is longer than the limit of %d bytes", MEMBER_BYTES_MAX);
 		return NULL;
 	}
-	if (word->kind == WORD_UNCLOSED_QUOTE || !is_one_word(text)) {
+	if (word->kind == WORD_UNCLOSED_QUOTE || !lexer_is_one_value(text)) {
 		parse_error(parser, &word->location,
 			    "a member is one address, prefix, port, range, VLAN id or name",
 			    "'%.*s' cannot be a member of a set", WORD_SHOWN(word));
@@ -170,7 +147,7 @@ static struct symbol *declare_set(struct parser *parser, const struct word *keyw
 
 	if (!name)
 		return NULL;
-	if (name[set_name_bytes(name)])
+	if (name[lexer_set_name_bytes(name)])
 		parse_error(parser, &location,
 			    "use letters, digits and '_', with '-' only between them",
 			    "a filter could not name the set '%s'", name);

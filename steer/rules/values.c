@@ -10,7 +10,7 @@
 
 #include "base/net/link.h"
 #include "base/spelling.h"
-#include "base/unicode.h"
+#include "base/text_file.h"
 #include "base/units.h"
 #include "steer/rules/parser.h"
 
@@ -65,17 +65,12 @@ const char *read_name(struct parser *parser, const struct syntax *syntax,
 
 static bool check_printable(struct parser *parser, const struct word *word)
 {
-	for (size_t at = 0, bytes; at < word->bytes; at += bytes) {
-		uint32_t code;
+	for (const char *at = word->text, *next = at; at < word->text + word->bytes; at = next) {
 		struct location location;
 
-		bytes = unicode_decode(word->text + at, &code);
-		if (unicode_is_printable(code))
+		if (text_is_printable(text_next(&next)))
 			continue;
-		location = word_location(word, at);
-		if (code == UNICODE_INVALID)
-			return parse_error(parser, &location, "save the file as UTF-8",
-					   "outside comments, accents must be in Unicode");
+		location = word_location(word, (size_t)(at - word->text));
 		return parse_error(parser, &location, "remove it",
 				   "there is a control character here");
 	}

@@ -10,6 +10,7 @@
 
 #include "base/text_file.h"
 #include "steer/classify/classifier.h"
+#include "steer/filter/lexer.h"
 #include "tests/fuzz/support/grammar.h"
 #include "tests/fuzz/support/judge.h"
 #include "tests/unit/support/delivery.h"
@@ -42,7 +43,7 @@ static uint64_t write_choice(FILE *out, const struct rules *rules, const char *f
 	uint64_t choices = 1;
 
 	for (; *filter && choices && choices <= CHOICES_MAX; filter++) {
-		size_t bytes = *filter == '$' ? set_name_bytes(filter + 1) : 0;
+		size_t bytes = *filter == '$' ? lexer_set_name_bytes(filter + 1) : 0;
 		const struct set *set = bytes ? rules_find_set(rules, filter + 1, bytes) : NULL;
 
 		if (!set) {

@@ -16,6 +16,8 @@ static void test_what_could_act_is_escaped_and_nothing_else(void **state)
 		{ "CSI \xc2\x9b and \x9b", "CSI \\xc2\\x9b and \\x9b" },
 		{ "override \xe2\x80\xae pop \xe2\x80\xac",
 		  "override \\xe2\\x80\\xae pop \\xe2\\x80\\xac" },
+		{ "separator \xe2\x80\xa8", "separator \\xe2\\x80\\xa8" },
+		{ "joiner \xe2\x80\x8d", "joiner \xe2\x80\x8d" },
 		{ "overlong \xc0\x9b", "overlong \\xc0\\x9b" },
 		{ "cut \xe2\x80", "cut \\xe2\\x80" },
 	};

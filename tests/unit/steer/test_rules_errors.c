@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "steer/filter/filter.h"
+#include "steer/filter/lexer.h"
 #include "tests/unit/support/random.h"
 #include "tests/unit/support/rules_text.h"
 
@@ -52,7 +53,10 @@ static void test_mistakes_in_settings(void **state)
 		{ "directory \"/a", "1:11: error: this quote is never closed" },
 		{ "directory \"\"", "1:11: error: the path is empty" },
 		{ "directory ~/a", "1:11: error: '~'" },
-		{ "directory /caf\xe9", "1:15: error: outside comments, accents" },
+		{ "directory /caf\xe9", "1:15: error: invalid bytes" },
+		{ "directory \"/#caf\xe9\"", "1:17: error: invalid bytes" },
+		{ "count a: ip and \\\n host caf\xe9 # \xe9", "2:10: error: invalid bytes" },
+		{ "directory /a\033", "1:13: error: there is a control character" },
 		{ "directory /a free 1h", "1:19: error: 'free' takes no time" },
 		{ "metrics a\nmetrics b", "2:1: error: 'metrics' is given twice" },
 		{ "join 192.0.2.1", "1:6: error: '192.0.2.1' is not a multicast group" },
@@ -261,8 +265,8 @@ static void test_damaged_file_is_read_whole_or_refused(void **state)
 			const char *name = strchr(rule->filter, '$');
 
 			assert_true(rule->output < rules->output_count);
-			assert_true(!name ||
-				    rules_find_set(rules, name + 1, set_name_bytes(name + 1)));
+			assert_true(!name || rules_find_set(rules, name + 1,
+							    lexer_set_name_bytes(name + 1)));
 		}
 	}
 }

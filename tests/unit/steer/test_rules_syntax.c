@@ -262,11 +262,25 @@ static void test_files_as_people_save_them(void **state)
 	static const char *const unicode[] = { "UTF-8", "UTF-16LE", "UTF-16BE", "UTF-32LE",
 					       "UTF-32BE" };
 
-	for (size_t i = 0; i < ARRAY_SIZE(unicode); i++)
-		for (size_t j = 0; j < 2 * ARRAY_SIZE(line_ends); j++)
-			check_saved(*state, unicode[i], j % 2 ? "\xef\xbb\xbf" : "",
-				    line_ends[j / 2]);
+	for (size_t i = 0; i < ARRAY_SIZE(line_ends); i++) {
+		check_saved(*state, "UTF-8", "", line_ends[i]);
+		for (size_t j = 0; j < ARRAY_SIZE(unicode); j++)
+			check_saved(*state, unicode[j], "\xef\xbb\xbf", line_ends[i]);
+	}
 	check_saved(*state, "ISO-8859-1", "", "\r\n");
+}
+
+static void test_wide_text_with_no_mark_is_refused(void **state)
+{
+	static const char *const wide[] = { "UTF-16LE", "UTF-16BE", "UTF-32LE", "UTF-32BE" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(wide); i++) {
+		save(*state, "test.rules", wide[i], "", "\n",
+		     (const char *[]){ "count a: any", NULL });
+		assert_null(rules_text_read_file(*state));
+		rules_text_expect(*state, "test.rules:1:1: error: this is not plain text");
+		rules_text_expect(*state, "no byte-order mark");
+	}
 }
 
 static void test_path_in_utf16_keeps_its_characters(void **state)
@@ -287,6 +301,7 @@ int main(void)
 		cmocka_unit_test(test_every_byte_of_a_filter_has_its_place),
 		cmocka_unit_test(test_inline_sets),
 		cmocka_unit_test(test_files_as_people_save_them),
+		cmocka_unit_test(test_wide_text_with_no_mark_is_refused),
 		cmocka_unit_test(test_path_in_utf16_keeps_its_characters),
 	};
 
