@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-static uint64_t hash_wording(const char *line)
+static uint64_t hash_without_digits(const char *line)
 {
 	uint64_t hash = 0;
 
@@ -27,7 +27,7 @@ static struct log_kind *find_kind(struct log_limit *limit, uint64_t hash)
 
 bool log_limit_admit(struct log_limit *limit, const char *line, uint64_t now_ns)
 {
-	uint64_t hash = hash_wording(line);
+	uint64_t hash = hash_without_digits(line);
 	struct log_kind *kind = find_kind(limit, hash);
 
 	if (!kind->count) {

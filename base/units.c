@@ -7,42 +7,41 @@
 
 #include "base/clock.h"
 
-struct base_unit {
+struct unit {
 	const char *name;
 	uint64_t factor;
 };
 
-struct units_dimension {
+struct unit_table {
 	const char *noun, *remedy;
-	const struct base_unit
-		*units; /* the first is that of a bare number; ends with a NULL name */
+	const struct unit *units; /* the first is that of a bare number; a NULL name ends them */
 };
 
-static const struct units_dimension size_dimension = {
+static const struct unit_table size_units = {
 	"size",
 	"give a unit: B, kB, MB, GB, TB (powers of 1,000) or KiB, MiB, GiB, TiB (of 1,024)",
-	(const struct base_unit[]){ { "B", 1 },
-				    { "kB", 1000 },
-				    { "MB", 1000000 },
-				    { "GB", 1000000000 },
-				    { "TB", UINT64_C(1000000000000) },
-				    { "KiB", UINT64_C(1) << 10 },
-				    { "MiB", UINT64_C(1) << 20 },
-				    { "GiB", UINT64_C(1) << 30 },
-				    { "TiB", UINT64_C(1) << 40 },
-				    { NULL, 0 } },
+	(const struct unit[]){ { "B", 1 },
+			       { "kB", 1000 },
+			       { "MB", 1000000 },
+			       { "GB", 1000000000 },
+			       { "TB", UINT64_C(1000000000000) },
+			       { "KiB", UINT64_C(1) << 10 },
+			       { "MiB", UINT64_C(1) << 20 },
+			       { "GiB", UINT64_C(1) << 30 },
+			       { "TiB", UINT64_C(1) << 40 },
+			       { NULL, 0 } },
 };
 
-static const struct units_dimension time_dimension = {
+static const struct unit_table time_units = {
 	"time",
 	"give a unit: ms, s, m, h or d",
-	(const struct base_unit[]){ { "s", NS_PER_S },
-				    { "ms", NS_PER_MS },
-				    { "m", 60 * NS_PER_S },
-				    { "min", 60 * NS_PER_S },
-				    { "h", 3600 * NS_PER_S },
-				    { "d", 86400 * NS_PER_S },
-				    { NULL, 0 } },
+	(const struct unit[]){ { "s", NS_PER_S },
+			       { "ms", NS_PER_MS },
+			       { "m", 60 * NS_PER_S },
+			       { "min", 60 * NS_PER_S },
+			       { "h", 3600 * NS_PER_S },
+			       { "d", 86400 * NS_PER_S },
+			       { NULL, 0 } },
 };
 
 /* Reads digits, and returns what follows them; NULL if there are none or they overflow. */
@@ -63,20 +62,20 @@ bool parse_count(const char *text, uint64_t least, uint64_t most, uint64_t *valu
 	return text && !*text && *value >= least && *value <= most;
 }
 
-static const struct base_unit *find_unit(const struct units_dimension *dimension, const char *name)
+static const struct unit *find_unit(const struct unit_table *table, const char *name)
 {
-	for (const struct base_unit *unit = dimension->units; unit->name; unit++)
+	for (const struct unit *unit = table->units; unit->name; unit++)
 		if (!strcasecmp(unit->name, name))
 			return unit;
 	return NULL;
 }
 
-static int parse_quantity(const struct units_dimension *dimension, const char *text,
-			  enum bare_number bare, uint64_t *value, struct error *err)
+static int parse_quantity(const struct unit_table *table, const char *text, enum bare_number bare,
+			  uint64_t *value, struct error *err)
 {
 	uint64_t whole, fraction = 0, divisor = 1;
 	const char *rest = read_digits(text, &whole);
-	const struct base_unit *unit;
+	const struct unit *unit;
 	__uint128_t exact;
 
 	if (rest && *rest == '.')
@@ -85,18 +84,17 @@ static int parse_quantity(const struct units_dimension *dimension, const char *t
 			divisor *= 10;
 		}
 	if (!rest)
-		return fail(err, 0, NULL, "'%s' is not a %s", text, dimension->noun);
+		return fail(err, 0, NULL, "'%s' is not a %s", text, table->noun);
 	rest += strspn(rest, " \t");
 	/* A lone M could be minutes, months, megabytes or mebibytes. */
 	if (!strcmp(rest, "M") || (!*rest && bare == BARE_REFUSED))
-		return fail(err, 0, dimension->remedy, "the %s '%s' is ambiguous", dimension->noun,
-			    text);
-	unit = *rest ? find_unit(dimension, rest) : dimension->units;
+		return fail(err, 0, table->remedy, "the %s '%s' is ambiguous", table->noun, text);
+	unit = *rest ? find_unit(table, rest) : table->units;
 	if (!unit)
-		return fail(err, 0, dimension->remedy, "'%s' is not a %s", text, dimension->noun);
+		return fail(err, 0, table->remedy, "'%s' is not a %s", text, table->noun);
 	exact = (__uint128_t)whole * unit->factor + (__uint128_t)fraction * unit->factor / divisor;
 	if (!exact || exact > INT64_MAX)
-		return fail(err, 0, NULL, "the %s '%s' is too %s", dimension->noun, text,
+		return fail(err, 0, NULL, "the %s '%s' is too %s", table->noun, text,
 			    exact ? "large" : "small");
 	*value = (uint64_t)exact;
 	return 0;
@@ -104,12 +102,12 @@ static int parse_quantity(const struct units_dimension *dimension, const char *t
 
 int parse_size(const char *text, enum bare_number bare, uint64_t *bytes, struct error *err)
 {
-	return parse_quantity(&size_dimension, text, bare, bytes, err);
+	return parse_quantity(&size_units, text, bare, bytes, err);
 }
 
 int parse_duration(const char *text, enum bare_number bare, uint64_t *ns, struct error *err)
 {
-	return parse_quantity(&time_dimension, text, bare, ns, err);
+	return parse_quantity(&time_units, text, bare, ns, err);
 }
 
 const char *format_quantity(double value, char text[QUANTITY_TEXT_MAX])

@@ -11,6 +11,9 @@
 #include "base/guard/mode.h"
 #include "base/guard/path.h"
 
+/* Somewhere to write the error of a caller that wants none. It lasts until the function ends. */
+#define OR_DISCARDED(err) ((err) ?: &(struct error){ 0 })
+
 static int finish(int result)
 {
 	if (result < 0)
@@ -121,10 +124,9 @@ static int open_path(const char *path, enum guard_opening opening, mode_t mode, 
 int guard_open(const char *path, enum file_kind kind, enum guard_opening opening, mode_t mode,
 	       struct error *err)
 {
-	struct error unused;
 	int fd;
 
-	err = err ? err : &unused;
+	err = OR_DISCARDED(err);
 	fd = open_path(path, opening, mode, err);
 	if (fd == -EEXIST && opening != GUARD_NEW) /* somebody made it in between */
 		fd = open_path(path, opening, mode, err);
@@ -135,10 +137,9 @@ int guard_open(const char *path, enum file_kind kind, enum guard_opening opening
 
 int guard_cut(int fd, const char *path, uint64_t bytes, struct guard_cause cause, struct error *err)
 {
-	struct error unused;
 	struct stat status;
 
-	err = err ? err : &unused;
+	err = OR_DISCARDED(err);
 	if (fstat(fd, &status))
 		return finish(fail_from_errno(path, err));
 	if (!S_ISREG(status.st_mode) || (uint64_t)status.st_size == bytes)
@@ -202,10 +203,9 @@ static int check_expendable(const struct guard_entry *entry, const char *path, e
 int guard_remove(const char *path, struct guard_cause cause, struct error *err)
 {
 	struct guard_entry entry;
-	struct error unused;
 	int result;
 
-	err = err ? err : &unused;
+	err = OR_DISCARDED(err);
 	if ((result = guard_path_find(path, false, &entry, err)))
 		return finish(result);
 	result = check_expendable(&entry, path, cause.kind, err);
@@ -244,10 +244,9 @@ static int rename_path(const char *from, const char *to, enum file_kind kind, bo
 		       struct error *err)
 {
 	struct guard_entry source;
-	struct error unused;
 	int result;
 
-	err = err ? err : &unused;
+	err = OR_DISCARDED(err);
 	if ((result = guard_path_find(from, false, &source, err)))
 		return finish(result);
 	if (!(result = check_expendable(&source, from, kind, err)))

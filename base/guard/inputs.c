@@ -12,7 +12,7 @@
 struct protected_file {
 	dev_t device;
 	ino_t inode;
-	char *path;
+	char path[];
 };
 
 static struct {
@@ -24,9 +24,7 @@ static int compare(const void *left, const void *right)
 {
 	const struct protected_file *a = left, *b = right;
 
-	if (a->device != b->device)
-		return a->device < b->device ? -1 : 1;
-	return (a->inode > b->inode) - (a->inode < b->inode);
+	return COMPARE(a->device, b->device) ?: COMPARE(a->inode, b->inode);
 }
 
 int guard_protect(const char *path, const struct stat *status, struct error *err)
@@ -35,11 +33,11 @@ int guard_protect(const char *path, const struct stat *status, struct error *err
 
 	if (!S_ISREG(status->st_mode) && !S_ISFIFO(status->st_mode))
 		return 0; /* a terminal or a socket may well be read and written */
-	file = calloc(1, sizeof(*file));
+	file = malloc(sizeof(*file) + strlen(path) + 1);
 	pthread_mutex_lock(&inputs.lock);
-	if (file && (file->path = strdup(path))) {
-		file->device = status->st_dev;
-		file->inode = status->st_ino;
+	if (file) {
+		*file = (struct protected_file){ status->st_dev, status->st_ino };
+		memcpy(file->path, path, strlen(path) + 1);
 		node = tsearch(file, &inputs.files, compare);
 	}
 	if (node) { /* the newer entry stays, since the older one's name may be gone */
@@ -49,8 +47,6 @@ int guard_protect(const char *path, const struct stat *status, struct error *err
 		file = older;
 	}
 	pthread_mutex_unlock(&inputs.lock);
-	if (file)
-		free(file->path);
 	free(file);
 	return node ? 0 : fail(err, ENOMEM, NULL, "cannot list the inputs");
 }
@@ -77,7 +73,7 @@ static bool is_still_there(const struct protected_file *file)
 
 bool guard_is_protected(const struct stat *status, char name[PATH_MAX])
 {
-	struct protected_file key = { status->st_dev, status->st_ino, NULL }, **node;
+	struct protected_file key = { status->st_dev, status->st_ino }, **node;
 	bool found;
 
 	pthread_mutex_lock(&inputs.lock);

@@ -176,17 +176,15 @@ static bool read_amount(struct parser *parser, const struct word *keyword,
 bool read_amounts(struct parser *parser, const struct word *keyword,
 		  uint64_t *const amounts[DIMENSION_COUNT])
 {
-	struct word next = scanner_peek(&parser->scanner, &statement_syntax);
+	struct word next;
 
-	if (word_is(&next, "every"))
-		scanner_next(&parser->scanner, &statement_syntax);
+	accept_keyword(parser, "every");
 	do {
 		if (!read_amount(parser, keyword, amounts))
 			return false;
 		next = scanner_peek(&parser->scanner, &statement_syntax);
-		if (is_conjunction(&next))
-			scanner_next(&parser->scanner, &statement_syntax);
-	} while (is_conjunction(&next) || starts_with_digit(&next));
+	} while (accept_keyword(parser, "or") || accept_keyword(parser, "and") ||
+		 starts_with_digit(&next));
 	return true;
 }
 

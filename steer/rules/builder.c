@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/array.h"
 #include "steer/rules/parser.h"
 
 static bool run_out_of_memory(struct parser *parser)
@@ -15,13 +16,8 @@ static bool run_out_of_memory(struct parser *parser)
 
 bool parser_append(struct parser *parser, struct list *list, const void *item, size_t item_bytes)
 {
-	if (!(list->count & (list->count - 1))) {
-		void *items = realloc(list->items, MAX(2 * list->count, 1) * item_bytes);
-
-		if (!items)
-			return run_out_of_memory(parser);
-		list->items = items;
-	}
+	if (!array_reserve(&list->items, &list->capacity, list->count + 1, item_bytes))
+		return run_out_of_memory(parser);
 	memcpy((char *)list->items + list->count++ * item_bytes, item, item_bytes);
 	return true;
 }
@@ -58,9 +54,7 @@ static int symbol_compare(const void *left, const void *right)
 {
 	const struct symbol *a = left, *b = right;
 
-	if (a->name_bytes != b->name_bytes)
-		return a->name_bytes < b->name_bytes ? -1 : 1;
-	return memcmp(a->name, b->name, a->name_bytes);
+	return COMPARE(a->name_bytes, b->name_bytes) ?: memcmp(a->name, b->name, a->name_bytes);
 }
 
 struct symbol *symbol_find(void *const *tree, const char *name, size_t name_bytes)

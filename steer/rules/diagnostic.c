@@ -6,14 +6,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/array.h"
 #include "base/escape.h"
 #include "base/text_file.h"
 
-enum {
-	REPORTS_MAX = 2 * (DIAGNOSTICS_SHOWN_MAX + 1),
-	MESSAGE_MAX = 2048,
-	EXCERPT_CHARACTERS = 160,
-};
+enum { MESSAGE_MAX = 2048, EXCERPT_CHARACTERS = 160 };
 
 struct report {
 	uint64_t order;
@@ -71,17 +68,15 @@ static void print_finding(FILE *out, const struct location *location, const char
 
 static void insert_report(struct diagnostics *diagnostics, struct report report, const char *text)
 {
-	size_t offset = 0;
-	unsigned at = 0;
+	size_t offset = 0, at = 0;
 	char *all;
 
-	if (!diagnostics->reports)
-		diagnostics->reports = calloc(REPORTS_MAX, sizeof(report));
-	if (!diagnostics->reports)
+	if (!ARRAY_RESERVE(diagnostics->reports, diagnostics->report_capacity,
+			   diagnostics->report_count + 1) ||
+	    !ARRAY_RESERVE(diagnostics->text, diagnostics->text_capacity,
+			   diagnostics->text_bytes + report.bytes + 1))
 		return;
-	all = realloc(diagnostics->text, diagnostics->text_bytes + report.bytes + 1);
-	if (!all)
-		return;
+	all = diagnostics->text;
 	while (at < diagnostics->report_count && diagnostics->reports[at].order <= report.order)
 		offset += diagnostics->reports[at++].bytes;
 	memmove(diagnostics->reports + at + 1, diagnostics->reports + at,
@@ -89,7 +84,6 @@ static void insert_report(struct diagnostics *diagnostics, struct report report,
 	diagnostics->reports[at] = report;
 	memmove(all + offset + report.bytes, all + offset, diagnostics->text_bytes - offset);
 	memcpy(all + offset, text, report.bytes);
-	diagnostics->text = all;
 	diagnostics->text_bytes += report.bytes;
 	all[diagnostics->text_bytes] = '\0';
 }

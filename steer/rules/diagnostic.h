@@ -24,9 +24,9 @@ struct location {
 struct diagnostics {
 	unsigned errors, warnings;
 	char *text; /* ready to print, ending in a newline; NULL if there is nothing */
-	size_t text_bytes;
+	size_t text_bytes, text_capacity;
 	struct report *reports; /* keeps the text in the order of the rules file */
-	unsigned report_count;
+	size_t report_count, report_capacity;
 };
 
 enum severity { SEVERITY_WARNING, SEVERITY_ERROR };

@@ -11,7 +11,7 @@
 
 struct list {
 	void *items;
-	size_t count;
+	size_t count, capacity;
 };
 
 /* A set, an output or a counter. */
@@ -90,6 +90,8 @@ int read_choice(struct parser *parser, const struct word *keyword, const char *c
 bool read_workers(struct parser *parser, const struct syntax *syntax, const struct word *keyword,
 		  struct worker_request *workers);
 bool read_end(struct parser *parser);
+/* Reads the next word only if it is this keyword. It reports nothing. */
+bool accept_keyword(struct parser *parser, const char *keyword);
 
 /*
  * Returns the index of the next option, or -1 at the end of the statement. Reports and skips

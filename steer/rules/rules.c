@@ -42,21 +42,17 @@ static bool check_encoding(struct parser *parser, struct scanner scanner)
 {
 	unsigned errors = parser->diagnostics->errors;
 	const size_t bytes = strlen(TEXT_INVALID_UTF8);
+	struct word word;
 
 	if (!memmem(scanner.at, (size_t)(scanner.end - scanner.at), TEXT_INVALID_UTF8, bytes))
 		return true;
-	while (parser_goes_on(parser)) {
-		struct word word = scanner_next(&scanner, &statement_syntax);
+	while (parser_goes_on(parser) && scanner_next_in_file(&scanner, &statement_syntax, &word)) {
 		const char *invalid = memmem(word.text, word.bytes, TEXT_INVALID_UTF8, bytes);
 
-		if (invalid) {
-			struct location location =
-				word_location(&word, (size_t)(invalid - word.text));
-
-			parse_error(parser, &location, TEXT_INVALID_REMEDY, TEXT_INVALID_CAUSE);
-		} else if (word.kind == WORD_END && !scanner_next_line(&scanner)) {
-			break;
-		}
+		if (!invalid)
+			continue;
+		word.location = word_location(&word, (size_t)(invalid - word.text));
+		parse_error(parser, &word.location, TEXT_INVALID_REMEDY, TEXT_INVALID_CAUSE);
 	}
 	return errors == parser->diagnostics->errors;
 }
@@ -132,24 +128,15 @@ static void parse_directory(struct parser *parser, const struct word *keyword)
 	if (!read_only_path(parser, keyword, &parser->result.directory))
 		return;
 	option = scanner_peek(&parser->scanner, &statement_syntax);
-	if (word_is(&option, "free")) {
-		scanner_next(&parser->scanner, &statement_syntax);
-		if (!read_floor(parser, &option, &parser->result))
-			return;
-	}
-	read_end(parser);
+	if (!accept_keyword(parser, "free") || read_floor(parser, &option, &parser->result))
+		read_end(parser);
 }
 
 static void parse_metrics(struct parser *parser, const struct word *keyword)
 {
-	struct word option;
-
 	if (!read_only_path(parser, keyword, &parser->result.metrics_path))
 		return;
-	option = scanner_peek(&parser->scanner, &statement_syntax);
-	parser->result.metrics_show_filters = word_is(&option, "filters");
-	if (parser->result.metrics_show_filters)
-		scanner_next(&parser->scanner, &statement_syntax);
+	parser->result.metrics_show_filters = accept_keyword(parser, "filters");
 	read_end(parser);
 }
 
@@ -184,36 +171,23 @@ static void report_unknown(struct parser *parser, const struct word *keyword)
 
 static void parse_statement(struct parser *parser, const struct word *keyword)
 {
+	static void (*const parsers[])(struct parser *, const struct word *) = {
+		[INTERFACE] = parse_interface,
+		[DIRECTORY] = parse_directory,
+		[METRICS] = parse_metrics,
+		[JOIN] = parse_join,
+		[SET] = parse_set,
+		[OUTPUT] = parse_output,
+		[VERSION] = parse_version,
+	};
 	int statement = choice_find(keyword, statements);
 
-	switch (statement) {
-	case -1:
+	if (statement < 0)
 		report_unknown(parser, keyword);
-		break;
-	case INTERFACE:
-		parse_interface(parser, keyword);
-		break;
-	case DIRECTORY:
-		parse_directory(parser, keyword);
-		break;
-	case METRICS:
-		parse_metrics(parser, keyword);
-		break;
-	case JOIN:
-		parse_join(parser, keyword);
-		break;
-	case SET:
-		parse_set(parser, keyword);
-		break;
-	case OUTPUT:
-		parse_output(parser, keyword);
-		break;
-	case VERSION:
-		parse_version(parser, keyword);
-		break;
-	default:
+	else if (statement <= RULE_DROP)
 		parse_rule(parser, keyword, (enum rule_action)statement);
-	}
+	else
+		parsers[statement](parser, keyword);
 }
 
 static void parse_statements(struct parser *parser)

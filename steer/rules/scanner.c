@@ -137,6 +137,14 @@ struct word scanner_peek(const struct scanner *scanner, const struct syntax *syn
 	return scanner_next(&ahead, syntax);
 }
 
+bool scanner_next_in_file(struct scanner *scanner, const struct syntax *syntax, struct word *word)
+{
+	while ((*word = scanner_next(scanner, syntax)).kind == WORD_END)
+		if (!scanner_next_line(scanner))
+			return false;
+	return true;
+}
+
 bool word_is(const struct word *word, const char *keyword)
 {
 	return word->kind != WORD_UNCLOSED_QUOTE &&

@@ -32,6 +32,8 @@ struct word {
 /* Skips comments and follows backslashes. Stays at WORD_END once the statement is over. */
 struct word scanner_next(struct scanner *scanner, const struct syntax *syntax);
 struct word scanner_peek(const struct scanner *scanner, const struct syntax *syntax);
+/* The next word, on whichever line. False at the end of the file. */
+bool scanner_next_in_file(struct scanner *scanner, const struct syntax *syntax, struct word *word);
 /* Leaves the rest of this line unread. False at the end of the file. */
 bool scanner_next_line(struct scanner *scanner);
 

@@ -59,14 +59,12 @@ static void add_member(struct parser *parser, struct list *members, const struct
 
 static bool closing_brace_follows(struct scanner scanner)
 {
-	for (;;) {
-		struct word word = scanner_next(&scanner, &member_syntax);
+	struct word word;
 
+	while (scanner_next_in_file(&scanner, &member_syntax, &word))
 		if (word.kind == WORD_MARK)
 			return word_is(&word, "}");
-		if (word.kind == WORD_END && !scanner_next_line(&scanner))
-			return false;
-	}
+	return false;
 }
 
 static bool statement_follows(struct scanner scanner)
@@ -109,19 +107,14 @@ static void read_file_members(struct parser *parser, const struct word *keyword,
 	struct location *read_from = parser_own(parser, malloc(sizeof(*read_from)));
 	struct location whole = { .read_from = read_from };
 	struct scanner scanner;
+	struct word word;
 
 	if (!read_from ||
 	    !(*path = whole.file = path_resolve(parser, read_path(parser, keyword, read_from))) ||
 	    !read_end(parser) || !parser_open(parser, &whole, &scanner))
 		return;
-	while (parser_goes_on(parser)) {
-		struct word word = scanner_next(&scanner, &member_syntax);
-
-		if (word.kind != WORD_END)
-			add_member(parser, members, &word);
-		else if (!scanner_next_line(&scanner))
-			return;
-	}
+	while (parser_goes_on(parser) && scanner_next_in_file(&scanner, &member_syntax, &word))
+		add_member(parser, members, &word);
 }
 
 /* The opening brace may stand on the next line. */

@@ -286,6 +286,15 @@ bool read_end(struct parser *parser)
 			   "unexpected '%.*s'", WORD_SHOWN(&word));
 }
 
+bool accept_keyword(struct parser *parser, const char *keyword)
+{
+	struct word word = scanner_peek(&parser->scanner, &statement_syntax);
+
+	if (word_is(&word, keyword))
+		scanner_next(&parser->scanner, &statement_syntax);
+	return word_is(&word, keyword);
+}
+
 bool value_follows(const struct parser *parser, const char *const *options)
 {
 	struct word word = scanner_peek(&parser->scanner, &statement_syntax);

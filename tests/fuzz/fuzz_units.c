@@ -1,8 +1,6 @@
 /*
- * Counts, sizes, durations, lists of cores and moments mean what the C library makes of them, and a
- * moment reads back as it is shown.
- *
- * Pieces: the text; the time zone and the present.
+ * Counts, sizes, durations, lists of cores and timestamps mean what the C library makes of them,
+ * and a timestamp reads back as it is shown.
  */
 #include <errno.h>
 #include <stdio.h>
@@ -108,7 +106,7 @@ static void check_round_trip(uint64_t time_ns)
 	require(again_ns == time_ns - time_ns % NS_PER_S);
 }
 
-static void check_moment(const char *text, uint64_t now_ns)
+static void check_timestamp(const char *text, uint64_t now_ns)
 {
 	struct error err = { 0 };
 	uint64_t time_ns;
@@ -143,7 +141,7 @@ void fuzz_one(struct bytes input)
 	take_zone(&input);
 	check_count(text);
 	check_cores(text);
-	check_moment(text, take_number(&input, 8) / 4);
+	check_timestamp(text, take_number(&input, 8) / 4);
 	if (!parse_size(text, BARE_ALLOWED, &value, &err))
 		check_quantity(text, sizes, value);
 	else

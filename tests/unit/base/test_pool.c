@@ -10,26 +10,26 @@
 
 enum { UNITS = 2 * POOL_BUFFER_MAX / POOL_BUFFER_MIN };
 
-struct twin {
+struct model {
 	uint8_t *base;
 	bool used[UNITS];
 	size_t taken_bytes[UNITS]; /* at the first unit of each buffer */
 };
 
 /* The largest aligned free stretch, of at most `wanted`. */
-static size_t largest_free(const struct twin *twin, size_t wanted)
+static size_t largest_free(const struct model *model, size_t wanted)
 {
 	for (size_t units = wanted / POOL_BUFFER_MIN; units; units /= 2)
 		for (size_t at = 0; at < UNITS; at += units)
-			if (!memchr(twin->used + at, true, units))
+			if (!memchr(model->used + at, true, units))
 				return units * POOL_BUFFER_MIN;
 	return 0;
 }
 
-static void take(struct pool *pool, struct twin *twin, struct random *random)
+static void take(struct pool *pool, struct model *model, struct random *random)
 {
 	size_t least = POOL_BUFFER_MIN << random_below(random, 5);
-	size_t bytes = least << random_below(random, 5), expected = largest_free(twin, bytes),
+	size_t bytes = least << random_below(random, 5), expected = largest_free(model, bytes),
 	       first;
 	uint8_t *buffer = pool_take(pool, &bytes, least);
 
@@ -39,22 +39,22 @@ static void take(struct pool *pool, struct twin *twin, struct random *random)
 	}
 	assert_non_null(buffer);
 	assert_int_equal(bytes, expected);
-	first = (size_t)(buffer - twin->base) / POOL_BUFFER_MIN;
+	first = (size_t)(buffer - model->base) / POOL_BUFFER_MIN;
 	assert_in_range(first + bytes / POOL_BUFFER_MIN, 1, UNITS);
-	assert_null(memchr(twin->used + first, true, bytes / POOL_BUFFER_MIN));
-	memset(twin->used + first, true, bytes / POOL_BUFFER_MIN);
-	twin->taken_bytes[first] = bytes;
+	assert_null(memchr(model->used + first, true, bytes / POOL_BUFFER_MIN));
+	memset(model->used + first, true, bytes / POOL_BUFFER_MIN);
+	model->taken_bytes[first] = bytes;
 }
 
-static void give(struct pool *pool, struct twin *twin, size_t from)
+static void give(struct pool *pool, struct model *model, size_t from)
 {
-	while (from < UNITS && !twin->taken_bytes[from])
+	while (from < UNITS && !model->taken_bytes[from])
 		from++;
 	if (from == UNITS)
 		return;
-	pool_give(pool, twin->base + from * POOL_BUFFER_MIN, twin->taken_bytes[from]);
-	memset(twin->used + from, false, twin->taken_bytes[from] / POOL_BUFFER_MIN);
-	twin->taken_bytes[from] = 0;
+	pool_give(pool, model->base + from * POOL_BUFFER_MIN, model->taken_bytes[from]);
+	memset(model->used + from, false, model->taken_bytes[from] / POOL_BUFFER_MIN);
+	model->taken_bytes[from] = 0;
 }
 
 static void test_buffers_never_overlap_and_free_space_is_always_found(void **state)
@@ -63,19 +63,19 @@ static void test_buffers_never_overlap_and_free_space_is_always_found(void **sta
 	size_t bytes = POOL_BUFFER_MAX;
 	struct error err;
 	struct pool *pool = pool_new(POOL_BUFFER_MAX + 1, -1, &err);
-	struct twin twin = { .base = pool_take(pool, &bytes, bytes) };
+	struct model model = { .base = pool_take(pool, &bytes, bytes) };
 
 	(void)state;
-	pool_give(pool, twin.base, bytes);
+	pool_give(pool, model.base, bytes);
 	for (int step = 0; step < 20000; step++) {
 		size_t free_units = 0;
 
 		if (random_one_in(&random, 2))
-			take(pool, &twin, &random);
+			take(pool, &model, &random);
 		else
-			give(pool, &twin, random_below(&random, UNITS));
+			give(pool, &model, random_below(&random, UNITS));
 		for (size_t i = 0; i < UNITS; i++)
-			free_units += !twin.used[i];
+			free_units += !model.used[i];
 		assert_int_equal(pool_available_bytes(pool), free_units * POOL_BUFFER_MIN);
 	}
 	pool_free(pool);

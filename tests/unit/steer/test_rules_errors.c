@@ -1,4 +1,4 @@
-/* Each mistake in a rules file is reported once, at its place, and limits hold exactly. */
+/* Each error in a rules file is reported once, at its location, and limits hold exactly. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -29,7 +29,7 @@ static void check_rows(struct rules_text *files, const struct row *rows, size_t 
 	}
 }
 
-static void test_mistakes_in_settings(void **state)
+static void test_errors_in_settings(void **state)
 {
 	static const struct row rows[] = {
 		{ "interfcae ens1", "did you mean 'interface'?" },
@@ -68,7 +68,7 @@ static void test_mistakes_in_settings(void **state)
 	check_rows(*state, rows, ARRAY_SIZE(rows));
 }
 
-static void test_mistakes_in_outputs(void **state)
+static void test_errors_in_outputs(void **state)
 {
 	static const struct row rows[] = {
 		{ "output ..", "1:8: error: '..' is not a safe name" },
@@ -104,7 +104,7 @@ static void test_mistakes_in_outputs(void **state)
 	check_rows(*state, rows, ARRAY_SIZE(rows));
 }
 
-static void test_mistakes_in_rules_and_sets(void **state)
+static void test_errors_in_rules_and_sets(void **state)
 {
 	static const struct row rows[] = {
 		{ "capture: tcp", "1:8: error: 'capture' needs a name" },
@@ -198,7 +198,7 @@ static void read_repeated(struct rules_text *files, const char *head, const char
 	free(text);
 }
 
-/* Those that size an array, for the sanitizers to watch. test_limits.py has them all. */
+/* Those that size an array, for the sanitizers to check. test_limits.py has them all. */
 static void test_limits_are_exact(void **state)
 {
 	static const struct {
@@ -274,9 +274,9 @@ static void test_damaged_file_is_read_whole_or_refused(void **state)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(test_mistakes_in_settings),
-		cmocka_unit_test(test_mistakes_in_outputs),
-		cmocka_unit_test(test_mistakes_in_rules_and_sets),
+		cmocka_unit_test(test_errors_in_settings),
+		cmocka_unit_test(test_errors_in_outputs),
+		cmocka_unit_test(test_errors_in_rules_and_sets),
 		cmocka_unit_test(test_member_cannot_bring_in_filter_syntax),
 		cmocka_unit_test(test_reports_are_whole_and_in_file_order),
 		cmocka_unit_test(test_limits_are_exact),

@@ -169,7 +169,7 @@ static void test_filters_in_capitals(void **state)
 	}
 }
 
-static void test_every_byte_of_a_filter_has_its_place(void **state)
+static void test_every_byte_of_a_filter_has_its_location(void **state)
 {
 	const struct rules *rules =
 		rules_text_read_clean(*state, "\ncapture a:\xc2\xa0tcp   port\\ # why\n"
@@ -298,7 +298,7 @@ int main(void)
 		cmocka_unit_test(test_output_options),
 		cmocka_unit_test(test_ways_to_say_both_size_and_time),
 		cmocka_unit_test(test_filters_in_capitals),
-		cmocka_unit_test(test_every_byte_of_a_filter_has_its_place),
+		cmocka_unit_test(test_every_byte_of_a_filter_has_its_location),
 		cmocka_unit_test(test_inline_sets),
 		cmocka_unit_test(test_files_as_people_save_them),
 		cmocka_unit_test(test_wide_text_with_no_mark_is_refused),
