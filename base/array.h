@@ -1,6 +1,7 @@
 /*
  * Arrays that grow. One starts as a NULL pointer with a capacity of 0, and its owner frees it. The
- * capacity doubles, so appending takes constant time on average, and never shrinks.
+ * capacity doubles, so appending takes constant time on average, and never shrinks. Growing may
+ * move the items. For one thread at a time.
  */
 #ifndef RCAP_BASE_ARRAY_H
 #define RCAP_BASE_ARRAY_H
@@ -8,7 +9,9 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* `items` is the address of the pointer. False if there is no memory; the array is then as it was.
+/*
+ * `items` is the address of the array's pointer. Returns false if there is no memory, and the array
+ * is then unchanged.
  */
 bool array_reserve(void *items, size_t *capacity, size_t count, size_t item_bytes);
 

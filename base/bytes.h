@@ -1,4 +1,7 @@
-/* Unaligned loads and stores. */
+/*
+ * Loads and stores at any alignment, for fields in packets and files. Those without `be` in their
+ * name use the host's byte order. The compiler turns each memcpy() here into a plain move.
+ */
 #ifndef RCAP_BASE_BYTES_H
 #define RCAP_BASE_BYTES_H
 
@@ -59,7 +62,10 @@ static inline void store32_pair(void *at, uint32_t first, uint32_t second)
 	memcpy(at, &pair, sizeof(pair));
 }
 
-/* 64 bytes, onto themselves or apart. Unlike memcpy(), it uses AVX2 in code compiled for that. */
+/*
+ * Copies 64 bytes. The ranges must be the same or not overlap. Unlike memcpy(), it uses AVX2 in a
+ * function that is compiled for it.
+ */
 static inline void copy64(void *to, const void *from)
 {
 	typedef uint8_t half __attribute__((vector_size(32), aligned(1), may_alias));

@@ -1,4 +1,7 @@
-/* The host's clocks, in nanoseconds. Neither read makes a system call. */
+/*
+ * The host's clocks, in nanoseconds. Any thread may call. Reads go through the vDSO, and so
+ * normally make no system call.
+ */
 #ifndef RCAP_BASE_CLOCK_H
 #define RCAP_BASE_CLOCK_H
 
@@ -12,7 +15,7 @@
 #define NS_PER_S UINT64_C(1000000000)
 #define TIME_NEVER UINT64_MAX
 
-/* Since the Unix epoch. Zeroed, it is all of time. */
+/* A span of time since the Unix epoch, as --from and --to give it. Zeroed, it is all of time. */
 struct time_window {
 	uint64_t from_ns; /* included */
 	uint64_t to_ns;	  /* not included; 0 for no end */
@@ -23,7 +26,7 @@ static inline bool window_is_set(struct time_window window)
 	return window.from_ns || window.to_ns;
 }
 
-/* Whether it holds any moment from the one to the other. */
+/* Whether the window overlaps the span from oldest_ns to newest_ns, both included. */
 static inline bool window_meets(struct time_window window, uint64_t oldest_ns, uint64_t newest_ns)
 {
 	return newest_ns >= window.from_ns && (!window.to_ns || oldest_ns < window.to_ns);
@@ -42,7 +45,7 @@ static inline uint64_t clock_read_ns(clockid_t clock)
 	return timespec_to_ns(now);
 }
 
-/* Since the Unix epoch: the scale of packet stamps. It can step. */
+/* Since the Unix epoch, like packet timestamps. It jumps when the host's time is set. */
 static inline uint64_t clock_utc_ns(void)
 {
 	return clock_read_ns(CLOCK_REALTIME);

@@ -1,4 +1,8 @@
-/* A count that one thread changes and any thread reads, at the cost of a plain add. */
+/*
+ * A count that one thread changes and any thread reads. With a single writer, an add needs no
+ * locked instruction: the atomics only keep a reader from seeing half a value. They order nothing
+ * else.
+ */
 #ifndef RCAP_BASE_COUNTER_H
 #define RCAP_BASE_COUNTER_H
 

@@ -1,4 +1,7 @@
-/* Errors and notices. The layer that knows the cause words it once; only cli/ prints. */
+/*
+ * Errors and notices. The layer that knows the cause describes it once, in a struct error that its
+ * caller provides. The layers above pass it on, and only cli/ prints. Any thread may call.
+ */
 #ifndef RCAP_BASE_ERROR_H
 #define RCAP_BASE_ERROR_H
 

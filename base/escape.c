@@ -7,6 +7,7 @@
 
 #define SHELL_PLAIN "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789%+,-./:=@_"
 
+/* One character as it is printed. */
 struct shown {
 	char text[ESCAPE_GROWTH * U8_MAX_LENGTH + 1];
 	bool is_escaped;
@@ -72,6 +73,10 @@ static bool needs_escapes(const char *text)
 	return false;
 }
 
+/*
+ * Inside '...' nothing is special, so a quote is written as '\''. Escapes need $'...', in which a
+ * quote or a backslash takes a backslash.
+ */
 void escape_print_for_shell(FILE *out, const char *word)
 {
 	bool escapes = needs_escapes(word);

@@ -1,7 +1,8 @@
 /*
- * Users' text, made fit for a terminal or a log: on one line, with nothing in it that acts. Control
- * characters, those that reorder text, and bytes that are not UTF-8 become \n, \r, \t or \xNN. A
- * backslash stays, so escaping twice changes nothing. Any thread may call these.
+ * Makes users' text safe for a terminal or a log, where a file's name could otherwise move the
+ * cursor or forge a line. Control characters, those that reorder text, and bytes that are not UTF-8
+ * become \n, \r, \t or \xNN. A backslash stays, so escaping twice changes nothing. Any thread may
+ * call.
  */
 #ifndef RCAP_BASE_ESCAPE_H
 #define RCAP_BASE_ESCAPE_H
@@ -20,7 +21,7 @@ const char *escape_text(const char *text, char *buffer, size_t bytes);
 
 /* For text of any length. */
 void escape_print(FILE *out, const char *text);
-/* The same, but it keeps newlines: for lines of ours, in which any name is escaped already. */
+/* The same, but it keeps newlines. For rcap's own messages, whose names are already escaped. */
 void escape_print_lines(FILE *out, const char *text);
 
 /* As one word that a shell reads back unchanged, and quoted only if it must be. */

@@ -12,6 +12,7 @@ static uint64_t hash_without_digits(const char *line)
 	return hash;
 }
 
+/* The entry with this hash, or else the first free one, or else the last. */
 static struct log_kind *find_kind(struct log_limit *limit, uint64_t hash)
 {
 	struct log_kind *last = &limit->kinds[LOG_KINDS_MAX - 1], *vacant = last;

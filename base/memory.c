@@ -30,7 +30,7 @@ static void *map_transparent(size_t bytes)
 	return wide + skip;
 }
 
-/* Preferred, not bound: a full node should cost speed and not the capture. */
+/* MPOL_PREFERRED rather than MPOL_BIND: a full node should slow the capture, not end it. */
 static void prefer_node(void *memory, size_t bytes, int node)
 {
 	enum { WORD_BITS = 8 * sizeof(unsigned long), NODES_MAX = 1024 };
@@ -45,6 +45,7 @@ static void prefer_node(void *memory, size_t bytes, int node)
 void *memory_map(size_t bytes, int numa_node)
 {
 	size_t whole = ROUND_UP(bytes, HUGE_PAGE);
+	/* This succeeds only if the administrator has reserved enough huge pages. */
 	void *memory = map_anonymous(whole, MAP_HUGETLB | MAP_HUGE_2MB);
 
 	if (!memory)

@@ -1,4 +1,8 @@
-/* Large buffers: on huge pages and near a device where the host allows, and quietly not if not. */
+/*
+ * Maps large buffers, on huge pages and on a device's NUMA node where the host allows. Both are
+ * only for speed, so failing to get them is no error. The caller owns the mapping. Any thread may
+ * call.
+ */
 #ifndef RCAP_BASE_MEMORY_H
 #define RCAP_BASE_MEMORY_H
 

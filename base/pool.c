@@ -1,3 +1,9 @@
+/*
+ * A buddy allocator, with a free list for each size. A buffer that is too large is halved until it
+ * fits. A buffer that comes back joins its other half, its buddy, if that is free too, and so on
+ * upwards. Buffers are aligned to their size within the pool, so buddies' indexes differ in one
+ * bit.
+ */
 #include "base/pool.h"
 
 #include <errno.h>
@@ -27,8 +33,8 @@ struct pool {
 	uint8_t *memory;
 	size_t bytes;
 	_Atomic size_t available_bytes;
-	LIST_HEAD(, pool_unit)
-	free[ORDERS]; /* last in, first out: that buffer may still be cached */
+	/* Last in, first out: the buffer that came back last may still be in the cache. */
+	LIST_HEAD(, pool_unit) free[ORDERS];
 	struct pool_unit units[];
 };
 
@@ -66,6 +72,7 @@ struct pool *pool_new(size_t bytes, int numa_node, struct error *err)
 	pthread_mutex_init(&pool->lock, NULL);
 	pool->bytes = whole;
 	pool->available_bytes = whole;
+	/* From the end, so that the lowest addresses are handed out first: see pool_warm(). */
 	while (units) {
 		units -= (size_t)1 << TOP_ORDER;
 		list_buffer(pool, units, TOP_ORDER);
@@ -107,6 +114,7 @@ size_t pool_buffer_size(size_t bytes)
 	return size;
 }
 
+/* The smallest free buffer that is large enough; or else the largest down to `least`. */
 static struct pool_unit *find_buffer(struct pool *pool, unsigned wanted, unsigned least)
 {
 	for (unsigned order = wanted; order < ORDERS; order++)
@@ -131,6 +139,7 @@ void *pool_take(struct pool *pool, size_t *bytes, size_t least)
 		unsigned order = unit->order;
 
 		unlist_buffer(unit);
+		/* Keeps the lower half each time, and frees the upper. */
 		for (; order > wanted; order--)
 			list_buffer(pool, index + ((size_t)1 << (order - 1)), order - 1);
 		buffer = pool->memory + index * POOL_BUFFER_MIN;

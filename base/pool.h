@@ -1,6 +1,7 @@
 /*
- * The fixed buffer pool: a buddy allocator over one mapping, so that a quiet output ties up a few
- * kilobytes and a busy one gets huge pages. Thread-safe; it takes a lock for each buffer.
+ * The buffer pool, in which packets wait between workers and writers. It is one mapping of a fixed
+ * size, handed out in powers of two, so that a quiet output ties up a few kilobytes and a busy one
+ * gets huge pages. Any thread may take and give: that costs a lock for each buffer.
  */
 #ifndef RCAP_BASE_POOL_H
 #define RCAP_BASE_POOL_H
@@ -15,7 +16,10 @@ struct pool;
 /* The size is rounded up to whole POOL_BUFFER_MAX. */
 struct pool *pool_new(size_t bytes, int numa_node, struct error *err);
 void pool_free(struct pool *pool);
-/* Takes the page faults of the first buffers to be handed out now, rather than under traffic. */
+/*
+ * Touches the first `bytes`, which are handed out first, so that their page faults come now and not
+ * under traffic.
+ */
 void pool_warm(struct pool *pool, size_t bytes);
 
 size_t pool_bytes(const struct pool *pool);
@@ -25,10 +29,12 @@ size_t pool_available_bytes(const struct pool *pool);
 size_t pool_buffer_size(size_t bytes);
 
 /*
- * A page-aligned buffer of *bytes, or failing that the largest of at least `least`, with *bytes
- * set to its size; NULL if there is none. Both sizes come from pool_buffer_size().
+ * Returns a page-aligned buffer of *bytes. If there is none, it returns the largest one of at least
+ * `least` bytes, or else NULL. *bytes becomes the size given. Both sizes must come from
+ * pool_buffer_size().
  */
 void *pool_take(struct pool *pool, size_t *bytes, size_t least);
+/* `bytes` is the size that pool_take() gave. */
 void pool_give(struct pool *pool, void *buffer, size_t bytes);
 
 #endif

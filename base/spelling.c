@@ -13,7 +13,10 @@ static bool same_letter(char a, char b)
 	return tolower((unsigned char)a) == tolower((unsigned char)b);
 }
 
-/* Letters added, dropped, replaced, or swapped with a neighbour. */
+/*
+ * The edit distance (optimal string alignment): letters added, dropped, replaced, or swapped with a
+ * neighbour. edits[i][j] is the distance between the first i letters of a and the first j of b.
+ */
 static unsigned count_edits(const char *a, size_t a_bytes, const char *b, size_t b_bytes)
 {
 	uint8_t edits[SPELLING_BYTES_MAX + 1][SPELLING_BYTES_MAX + 1];
@@ -37,6 +40,7 @@ static unsigned count_edits(const char *a, size_t a_bytes, const char *b, size_t
 	return edits[a_bytes][b_bytes];
 }
 
+/* One edit is allowed for every three letters, and three at most. The first of equals wins. */
 void spelling_offer(struct spelling *spelling, const char *word)
 {
 	size_t bytes = strlen(word), longer = MAX(bytes, spelling->typed_bytes);

@@ -1,4 +1,7 @@
-/* "Did you mean": the known word that is nearest to one that was typed. */
+/*
+ * "Did you mean": finds the known word that is nearest to one that was typed. The caller offers
+ * each known word in turn, and then asks for the advice. All state is in the caller's struct.
+ */
 #ifndef RCAP_BASE_SPELLING_H
 #define RCAP_BASE_SPELLING_H
 
@@ -6,7 +9,7 @@
 
 enum { SPELLING_BYTES_MAX = 64 };
 
-/* Start with the typed word, and zeroes. */
+/* Set `typed` and `typed_bytes`, and leave the rest zero. */
 struct spelling {
 	const char *typed;
 	size_t typed_bytes;
@@ -15,7 +18,7 @@ struct spelling {
 	char advice[SPELLING_BYTES_MAX + 32];
 };
 
-/* Borrows the word. */
+/* The word is not copied, and must last as long as the spelling. */
 void spelling_offer(struct spelling *spelling, const char *word);
 /* "did you mean 'WORD'?", which lives in the spelling; or `otherwise`. */
 const char *spelling_advice(struct spelling *spelling, const char *otherwise);

@@ -1,7 +1,12 @@
 /*
- * Appends to memory that will not be read again soon, with stores that pass the cache by. They
- * spare the read that an ordinary store makes of each line, but only whole lines gain. So small
- * pieces gather in a window first, and its last partial line is kept back. For one thread.
+ * Appends to memory with non-temporal stores, which bypass the cache. An ordinary store first reads
+ * the cache line that it writes to, and that is wasted on data that will not be read again soon.
+ *
+ * Only whole lines gain. So small pieces gather in a window, which stays in the cache, and go out a
+ * line at a time. The last, partial line is kept back until more follows or the stream is closed.
+ *
+ * A stream is for one thread, which calls stream_resume(), then stream_room() or stream_append()
+ * for each piece, then stream_suspend(); and at the very end stream_close().
  */
 #ifndef RCAP_BASE_STREAMING_H
 #define RCAP_BASE_STREAMING_H
@@ -18,9 +23,9 @@
 #include "base/macros.h"
 
 enum {
-	STREAM_PIECE_MAX = 512, /* that stream_room() offers */
+	STREAM_PIECE_MAX = 512, /* the room that stream_room() guarantees */
 	STREAM_WINDOW_BYTES = 1024,
-	/* The processor foresees a long run by itself, and a distant prefetch only hinders it. */
+	/* The processor prefetches a long copy by itself, and a distant hint only slows it. */
 	STREAM_LONG_BYTES = 1024,
 	STREAM_LONG_PREFETCH_BYTES = 512,
 	STREAM_SHORT_PREFETCH_BYTES = 4096,
@@ -54,6 +59,7 @@ __attribute__((target("avx2"))) static inline void stream_line_avx2(uint8_t *to,
 }
 #endif
 
+/* Stores one cache line. `to` must be aligned to it. */
 static ALWAYS_INLINE void stream_line(uint8_t *to, const uint8_t *from)
 {
 #if defined(__x86_64__)
@@ -88,7 +94,10 @@ static ALWAYS_INLINE void stream_next_line(struct streamer *stream, const uint8_
 	stream->to += CACHE_LINE;
 }
 
-/* Goes on at `end`. A new stream may overwrite the part of its first line that lies before it. */
+/*
+ * Continues the stream that ends at `end`. A new stream may overwrite the bytes before `end` in the
+ * same cache line.
+ */
 static ALWAYS_INLINE struct streamer stream_resume(struct stream_window *window,
 						   const struct stream_tail *tail, uint8_t *end)
 {
@@ -98,6 +107,7 @@ static ALWAYS_INLINE struct streamer stream_resume(struct stream_window *window,
 	return (struct streamer){ window->bytes, window->bytes + kept, end - kept, false };
 }
 
+/* Stores the window's whole lines, and moves the partial one to its front. */
 static ALWAYS_INLINE void stream_drain_window(struct streamer *stream)
 {
 	const uint8_t *line = stream->window;
@@ -116,7 +126,10 @@ static ALWAYS_INLINE uint8_t *stream_room(struct streamer *stream)
 	return stream->at;
 }
 
-/* For at least a line's worth, with a line more readable after it. */
+/*
+ * Appends a piece of at least CACHE_LINE bytes, after which CACHE_LINE more must be readable. Only
+ * its two ends go through the window.
+ */
 static ALWAYS_INLINE void stream_append(struct streamer *stream, const uint8_t *from, size_t bytes)
 {
 	size_t to_boundary = -(uintptr_t)stream_room(stream) % CACHE_LINE;
@@ -146,7 +159,7 @@ static inline void stream_close(const struct stream_tail *tail, uint8_t *end)
 {
 	stream_line(end - (uintptr_t)end % CACHE_LINE, tail->line);
 #ifdef __x86_64__
-	_mm_sfence();
+	_mm_sfence(); /* non-temporal stores are not ordered with later ones */
 #endif
 }
 

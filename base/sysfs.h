@@ -1,4 +1,7 @@
-/* Small reads of /sys and /proc. Each path is a printf format. */
+/*
+ * Small reads of /sys and /proc. Each path is a printf format. A missing file is common there, so
+ * failure is just false or NULL. Any thread may call.
+ */
 #ifndef RCAP_BASE_SYSFS_H
 #define RCAP_BASE_SYSFS_H
 
@@ -15,7 +18,7 @@ bool sysfs_read(char text[SYSFS_TEXT_MAX], const char *path, ...) PRINTF_LIKE(2,
 /* Where a symbolic link points. False if that does not fit. */
 bool sysfs_read_link(char text[SYSFS_TEXT_MAX], const char *path, ...) PRINTF_LIKE(2, 3);
 
-/* NULL if there is no such directory, which the other two accept. */
+/* Close it with sysfs_end(). NULL if there is no such directory, which the next two accept. */
 DIR *sysfs_list(const char *path, ...) PRINTF_LIKE(1, 2);
 /* What follows the prefix in the next name that has it; valid until the next call. Or NULL. */
 const char *sysfs_next(DIR *directory, const char *prefix);

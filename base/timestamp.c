@@ -1,3 +1,8 @@
+/*
+ * timestamp_parse() tells the form by its first characters: relative, epoch seconds, or a date and
+ * time. Text that could be read in two ways is refused with the reason, because a wrong guess would
+ * silently select the wrong packets.
+ */
 #include "base/timestamp.h"
 
 #include <ctype.h>
@@ -15,6 +20,7 @@
 
 enum { HOUR_S = 3600, DAY_S = 24 * HOUR_S, EPOCH_DIGITS_MAX = 10 };
 
+/* A date and time as typed, before its zone is applied. */
 struct civil {
 	struct tm fields;
 	uint64_t fraction_ns;
@@ -69,6 +75,7 @@ static bool take_date(const char **at, struct tm *fields)
 	return true;
 }
 
+/* 9:05, 14:05, 14:05:00.5, or without colons 1405 and 140500. */
 static bool take_clock(const char **at, struct civil *civil)
 {
 	struct tm *fields = &civil->fields;
@@ -82,6 +89,7 @@ static bool take_clock(const char **at, struct civil *civil)
 	return take_number(at, 2, &fields->tm_sec) && take_fraction(at, &civil->fraction_ns);
 }
 
+/* Z, UTC, GMT, +01, +0100 or +01:00. It also succeeds if there is no zone. */
 static bool take_zone(const char **at, struct civil *civil)
 {
 	int hours, minutes = 0, sign;
@@ -113,6 +121,7 @@ static bool take_civil(const char **at, struct civil *civil)
 	       take_zone(at, civil);
 }
 
+/* A time with no date means today, in the zone that it was given in. */
 static void set_today(struct civil *civil, uint64_t now_ns)
 {
 	time_t now = (time_t)(now_ns / NS_PER_S) + civil->offset_s;
@@ -127,6 +136,9 @@ static void set_today(struct civil *civil, uint64_t now_ns)
 	civil->fields.tm_mday = today.tm_mday;
 }
 
+/*
+ * timegm() turns 30 February into a day in March, which gives it away. Second 60 is a leap second.
+ */
 static bool exists(struct tm fields)
 {
 	struct tm normal = fields;
@@ -145,7 +157,11 @@ static long local_offset_s(time_t seconds)
 	return local.tm_gmtoff;
 }
 
-/* Around a change of the clocks, the offset from before it may fit, that from after, or both. */
+/*
+ * Converts local time, which *seconds holds as if it were UTC. Around a change to or from summer
+ * time, the offset from before the change may fit, or that from after it, or both, or neither.
+ * mktime() would pick one silently.
+ */
 static int from_local(const char *text, time_t *seconds, struct error *err)
 {
 	long before = local_offset_s(*seconds - DAY_S), after = local_offset_s(*seconds + DAY_S);

@@ -70,6 +70,7 @@ static const struct unit *find_unit(const struct unit_table *table, const char *
 	return NULL;
 }
 
+/* In integers, so that "1.1GB" is exact. A fraction may have up to nine digits. */
 static int parse_quantity(const struct unit_table *table, const char *text, enum bare_number bare,
 			  uint64_t *value, struct error *err)
 {
@@ -116,6 +117,7 @@ const char *format_quantity(double value, char text[QUANTITY_TEXT_MAX])
 	size_t step = 0;
 	int decimals;
 
+	/* The thresholds are where rounding would add a fourth digit. */
 	for (; value >= 999.5 && step + 1 < ARRAY_SIZE(prefixes); step++)
 		value /= 1000;
 	decimals = step ? (value < 99.95) + (value < 9.995) : 0;

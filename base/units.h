@@ -1,4 +1,4 @@
-/* Numbers, sizes and times as people type and read them. */
+/* Numbers, sizes and durations as people type and read them. Any thread may call. */
 #ifndef RCAP_BASE_UNITS_H
 #define RCAP_BASE_UNITS_H
 

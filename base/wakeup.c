@@ -15,6 +15,10 @@ void wakeup_signal(struct wakeup *wakeup)
 		syscall(SYS_futex, &wakeup->state, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
 }
 
+/*
+ * No signal is lost. One that comes before the compare-and-swap makes that fail. One that comes
+ * after it changes the state, so FUTEX_WAIT returns at once or is woken.
+ */
 void wakeup_wait(struct wakeup *wakeup, uint64_t timeout_ns)
 {
 	struct timespec timeout = timespec_from_ns(timeout_ns);

@@ -1,4 +1,7 @@
-/* Lets one thread sleep until any other has news for it. It uses no descriptor. */
+/*
+ * Lets one thread sleep until another has work for it. Any thread may signal, but only one may
+ * wait. It is a futex, so it uses no descriptor and needs no cleanup.
+ */
 #ifndef RCAP_BASE_WAKEUP_H
 #define RCAP_BASE_WAKEUP_H
 

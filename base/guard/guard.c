@@ -1,3 +1,9 @@
+/*
+ * Every operation first resolves its path to an open directory and a name in it (path.h). It checks
+ * that entry against the inputs (inputs.h) and other writers' locks (lock.h), and then acts through
+ * the directory's descriptor. So no directory in the path can be swapped for a link between the
+ * check and the act.
+ */
 #include "base/guard/guard.h"
 
 #include <errno.h>
@@ -14,6 +20,7 @@
 /* Somewhere to write the error of a caller that wants none. It lasts until the function ends. */
 #define OR_DISCARDED(err) ((err) ?: &(struct error){ 0 })
 
+/* Public functions return through this, so that errno agrees with their result. */
 static int finish(int result)
 {
 	if (result < 0)
@@ -47,7 +54,10 @@ bool guard_is_being_written(int fd)
 	return guard_lock_holder(fd) != HELD_BY_NONE;
 }
 
-/* Holding the other end open for a moment gets a write end while there is no reader. */
+/*
+ * A non-blocking open of a FIFO for writing fails while there is no reader (fifo(7)). So this
+ * process briefly is one.
+ */
 static int open_unread_fifo(const struct guard_entry *entry, int flags)
 {
 	int both = openat(entry->directory, entry->name, O_RDWR | flags);
@@ -58,7 +68,10 @@ static int open_unread_fifo(const struct guard_entry *entry, int flags)
 	return fd;
 }
 
-/* O_CREAT stays on for a file that exists, so that fs.protected_regular has its say. */
+/*
+ * O_NONBLOCK keeps open() from waiting on a FIFO, and is cleared afterwards. O_CREAT stays on for a
+ * file that exists, because the kernel applies fs.protected_regular only with it.
+ */
 static int open_entry(const struct guard_entry *entry, enum guard_opening opening, mode_t mode)
 {
 	int flags = O_NONBLOCK | O_NOCTTY | O_CLOEXEC | (entry->is_descriptor ? 0 : O_NOFOLLOW);
@@ -74,6 +87,7 @@ static int open_entry(const struct guard_entry *entry, enum guard_opening openin
 	return fd;
 }
 
+/* Checks that the file is the one that was looked up, locks it, and limits who may read it. */
 static int check_opened(int fd, const char *path, const struct guard_entry *entry,
 			enum guard_opening opening, mode_t mode, struct error *err)
 {
@@ -94,7 +108,7 @@ static int check_opened(int fd, const char *path, const struct guard_entry *entr
 		return 0;
 	if (!guard_lock_file(fd))
 		return refuse_busy(path, err);
-	/* Whoever opened /dev/stdout chose its readers. A file that is mended keeps its own. */
+	/* The shell chose the mode of /dev/stdout, and a file under repair keeps its own. */
 	if (entry->is_descriptor || opening == GUARD_EXISTING ||
 	    guard_mode_limit(fd, !entry->exists, mode))
 		return 0;
@@ -173,7 +187,9 @@ int guard_check(const char *path, bool follow, uid_t user, struct error *err)
 	struct guard_entry entry;
 	int result = guard_path_find_for(user, path, follow, &entry, err);
 
-	if (result) /* that user may get where this one cannot, and opening it tells the rest */
+	/* Only a planted link is refused here: `user` may have access where this process has none.
+	 */
+	if (result)
 		return result == -EPERM && !err->code ? finish(result) : 0;
 	if ((entry.exists && S_ISREG(entry.status.st_mode) && holder_of(&entry) == HELD_BY_OTHER) ||
 	    guard_lock_is_in_ring(entry.directory, entry.name))
@@ -182,7 +198,7 @@ int guard_check(const char *path, bool follow, uid_t user, struct error *err)
 	return finish(result);
 }
 
-/* Whether the name may lose the file that it has. */
+/* Whether the file at this entry may be removed, renamed or replaced. */
 static int check_expendable(const struct guard_entry *entry, const char *path, enum file_kind kind,
 			    struct error *err)
 {
@@ -219,17 +235,17 @@ int guard_remove(const char *path, struct guard_cause cause, struct error *err)
 }
 
 static int rename_entry(const struct guard_entry *from, const char *to, enum file_kind kind,
-			bool mends, struct error *err)
+			bool repairs, struct error *err)
 {
 	struct guard_entry target;
 	int result = guard_path_find(to, false, &target, err);
 
 	if (result)
 		return result;
-	if (mends && !target.exists) {
+	if (repairs && !target.exists) {
 		error_set(err, ENOENT, NULL, "%s", to);
 		result = -ENOENT;
-	} else if (kind == FILE_CAPTURE && target.exists && !mends) {
+	} else if (kind == FILE_CAPTURE && target.exists && !repairs) {
 		error_set(err, EEXIST, NULL, "%s", to);
 		result = -EEXIST;
 	} else if (!(result = check_expendable(&target, to, kind, err)) &&
@@ -240,7 +256,7 @@ static int rename_entry(const struct guard_entry *from, const char *to, enum fil
 	return result;
 }
 
-static int rename_path(const char *from, const char *to, enum file_kind kind, bool mends,
+static int rename_path(const char *from, const char *to, enum file_kind kind, bool repairs,
 		       struct error *err)
 {
 	struct guard_entry source;
@@ -250,7 +266,7 @@ static int rename_path(const char *from, const char *to, enum file_kind kind, bo
 	if ((result = guard_path_find(from, false, &source, err)))
 		return finish(result);
 	if (!(result = check_expendable(&source, from, kind, err)))
-		result = rename_entry(&source, to, kind, mends, err);
+		result = rename_entry(&source, to, kind, repairs, err);
 	close(source.directory);
 	return finish(result);
 }

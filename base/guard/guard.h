@@ -1,5 +1,5 @@
 /*
- * The one place that creates, empties, cuts, removes or renames files; `make lint` refuses those
+ * The only code that creates, empties, cuts, removes or renames files; `make lint` refuses those
  * calls anywhere else. Whatever a caller asks, it never harms
  *
  *  - a file that the command reads,
@@ -18,7 +18,7 @@
 #include "base/error.h"
 
 enum file_kind {
-	FILE_CAPTURE, /* holds packets: never renamed over, and its loss is told */
+	FILE_CAPTURE, /* holds packets: never renamed over, and a notice reports any loss */
 	FILE_INDEX,
 	FILE_SIDECAR, /* and whatever else rcap notes for itself beside a recording */
 	FILE_REPORT,  /* --stats, --html */
@@ -26,10 +26,13 @@ enum file_kind {
 	FILE_SOCKET,
 };
 
+/* Why a file is cut or removed. */
 struct guard_cause {
 	enum file_kind kind;
 	const char *reason; /* ends "removed PATH (N bytes): " */
-	/* Told when a capture loses bytes. NULL if none are packets, or the caller says it better.
+	/*
+	 * Hears when a capture loses bytes. NULL if they hold no packets, or if the caller reports
+	 * the loss itself.
 	 */
 	const struct notifier *notifier;
 };
@@ -53,18 +56,22 @@ int guard_open(const char *path, enum file_kind kind, enum guard_opening opening
 int guard_cut(int fd, const char *path, uint64_t bytes, struct guard_cause cause,
 	      struct error *err);
 
-/* -ENOENT if it is not there. A link goes itself. A file that this process has open may go. */
+/*
+ * -ENOENT if it is not there. Of a link, it removes the link and not the target. It may remove a
+ * file that this process has open.
+ */
 int guard_remove(const char *path, struct guard_cause cause, struct error *err);
 
-/* Replaces what is at `to`, but for FILE_CAPTURE: that fails with -EEXIST. */
+/* Replaces what is at `to`, except for FILE_CAPTURE, which fails with -EEXIST. */
 int guard_rename(const char *from, const char *to, enum file_kind kind, struct error *err);
 
-/* Puts a mended copy in the place of a capture that this process holds by guard_open(). */
+/* Replaces a capture, which this process holds open by guard_open(), with its repaired copy. */
 int guard_replace(const char *copy, const char *capture, struct error *err);
 
 /*
- * Fails now, touching nothing, if `user` would be refused the path for a link or another writer.
- * `follow` is for a path that will be opened, and not replaced. `err` is needed.
+ * Checks early, and without touching anything, whether `user` would be refused the path because of
+ * a planted link or another writer. `follow` is for a path that will be opened rather than
+ * replaced. `err` must not be NULL.
  */
 int guard_check(const char *path, bool follow, uid_t user, struct error *err);
 

@@ -9,6 +9,7 @@
 
 #include "base/guard/mode.h"
 
+/* Files are known by device and inode, so that another name for one is protected too. */
 struct protected_file {
 	dev_t device;
 	ino_t inode;
@@ -59,7 +60,10 @@ int guard_protect_source(const char *path, const struct stat *status, struct err
 	return guard_protect(path, status, err);
 }
 
-/* An editor that replaces the rules file frees its inode, which the next capture may be given. */
+/*
+ * Inodes are reused. An editor that replaces the rules file frees its inode, and the next capture
+ * file may get it. So an entry counts only while its path still leads to that inode.
+ */
 static bool is_still_there(const struct protected_file *file)
 {
 	struct stat now;

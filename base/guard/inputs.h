@@ -1,6 +1,6 @@
 /*
- * The files that this command reads. Like the umask they belong to the process, and
- * base/guard/guard.h honours them wherever it is called. Any thread may call.
+ * The files that this command reads, which base/guard/guard.h refuses to harm. There is one list
+ * for the whole process, so that no caller can forget to pass it. Any thread may call.
  */
 #ifndef RCAP_BASE_GUARD_INPUTS_H
 #define RCAP_BASE_GUARD_INPUTS_H
@@ -16,7 +16,7 @@ int guard_protect(const char *path, const struct stat *status, struct error *err
 /* The same for a capture whose packets go into what is written: see base/guard/mode.h. */
 int guard_protect_source(const char *path, const struct stat *status, struct error *err);
 
-/* If so, `name` gets the path that it is read by, unless that is NULL. */
+/* If it is, and `name` is not NULL, that gets the path by which the file is read. */
 bool guard_is_protected(const struct stat *status, char name[PATH_MAX]);
 
 #endif

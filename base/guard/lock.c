@@ -18,13 +18,16 @@ enum { RING_DIGITS_MAX = 7, RING_NUMBER_BITS = 24 };
 
 static off_t own_length;
 
-/* Process ids repeat between containers. */
+/* The time is mixed in because process ids repeat between containers. */
 static void choose_length(void)
 {
 	own_length = (off_t)((clock_utc_ns() ^ (uint64_t)getpid() << 32) % (LOCKS_START / 2)) + 1;
 }
 
-/* All begin at one byte, so two always collide. The kernel names no holder, so the length does. */
+/*
+ * All file locks begin at the same byte, so any two conflict. F_OFD_GETLK does not say which
+ * process holds a lock, so each process uses a length of its own, and knows its locks by that.
+ */
 static struct flock file_lock(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -49,7 +52,10 @@ bool guard_lock_file(int fd)
 	return !fcntl(fd, F_OFD_SETLK, &lock) || guard_lock_holder(fd) == HELD_BY_NONE;
 }
 
-/* A byte for each name: the stem and the width of its numbers choose the range. */
+/*
+ * One byte stands for each name. A hash of the stem and the number of digits picks the range, and a
+ * file's number is its offset there.
+ */
 static struct flock ring_lock(const char *stem, size_t bytes, unsigned digits, unsigned first,
 			      unsigned count)
 {
@@ -66,7 +72,10 @@ static bool is_held(int fd, struct flock lock)
 	       lock.l_start >= LOCKS_START;
 }
 
-/* A directory takes only shared locks, so each ring sets its own and then looks for another. */
+/*
+ * A directory cannot be opened for writing, so it takes only shared locks, which never conflict.
+ * Each ring therefore sets its own lock, and then looks for another's.
+ */
 int guard_lock_ring(int directory, const char *stem, unsigned files)
 {
 	int fd = openat(directory, ".", O_RDONLY | O_CLOEXEC), result;
@@ -85,6 +94,7 @@ int guard_lock_ring(int directory, const char *stem, unsigned files)
 	return result;
 }
 
+/* The stem may itself end in digits, so it tries every split into a stem and a number. */
 bool guard_lock_is_in_ring(int directory, const char *name)
 {
 	int fd = openat(directory, ".", O_RDONLY | O_CLOEXEC);

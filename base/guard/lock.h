@@ -1,9 +1,9 @@
 /*
  * How one rcap tells another what it is writing. Any thread may call.
  *
- * The locks are on bytes that no file reaches, so they hinder nobody, even where locks are
- * mandatory as on SMB. They leave no file behind, and end with their descriptor however the process
- * ends.
+ * These are open file description locks (fcntl(2)) on bytes far beyond the end of any file. So they
+ * hinder no reader, even where locks are mandatory, as on SMB. They leave no file behind, and end
+ * with their descriptor however the process ends.
  */
 #ifndef RCAP_BASE_GUARD_LOCK_H
 #define RCAP_BASE_GUARD_LOCK_H
@@ -12,14 +12,15 @@
 
 enum lock_holder { HELD_BY_NONE, HELD_BY_US, HELD_BY_OTHER };
 
-/* False if an rcap has it. A file system without locks is no reason to record nothing. */
+/* False if an rcap already holds it. True where there are no locks, so that capture can go on. */
 bool guard_lock_file(int fd);
-/* Through another descriptor than this one. */
+/* Who holds the file's lock through a descriptor other than this one. */
 enum lock_holder guard_lock_holder(int fd);
 
 /*
- * A ring is in use between its files too, so its names are locked in their directory. Returns a
- * descriptor that holds the lock, -EBUSY, or another -errno if the directory takes no lock.
+ * Locks all the names of a ring of files (-W), which are in use even while they are closed. The
+ * lock is on their directory. Returns a descriptor that holds it, -EBUSY, or another -errno if the
+ * directory cannot be locked.
  */
 int guard_lock_ring(int directory, const char *stem, unsigned files);
 bool guard_lock_is_in_ring(int directory, const char *name);

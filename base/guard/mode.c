@@ -8,7 +8,7 @@
 #define NO_GROUP ((gid_t)-1)
 #define NO_OWNER ((uid_t)-1)
 
-/* Who may read all of some files. */
+/* Who may read every one of a set of files. NO_OWNER and NO_GROUP mean that they differ. */
 struct readers {
 	uid_t owner;
 	gid_t group;
@@ -35,7 +35,7 @@ void guard_mode_add_source(const char *path, const struct stat *status)
 	if (file.group_reads && file.others_read)
 		return;
 	if (!has_source) {
-		umask(process_umask = umask(0077));
+		umask(process_umask = umask(0077)); /* it can be read only by setting it */
 		sources = file;
 		has_source = true;
 	}
@@ -45,7 +45,10 @@ void guard_mode_add_source(const char *path, const struct stat *status)
 	sources.others_read &= file.others_read;
 }
 
-/* With another group, its members and the others may each be in the readers' group or not. */
+/*
+ * The part of `mode` that a file of this group may have. If it is not the readers' group, nothing
+ * is known of who its members are, so only the owner may read, unless everyone may.
+ */
 static mode_t allowed(const struct readers *readers, mode_t mode, gid_t group)
 {
 	if (group == NO_GROUP || group != readers->group)
@@ -73,7 +76,10 @@ static mode_t join_group(int fd, const struct stat *status, const struct readers
 	return allowed(readers, mode, group);
 }
 
-/* An owner can always read. Whoever ran sudo asked for the packets, and keeps their file. */
+/*
+ * An owner can always read the file, so only these may keep it: root, this user, the sources'
+ * owner, and whoever ran sudo.
+ */
 static bool may_own(uid_t owner)
 {
 	const char *sudoer = getenv("SUDO_UID");
@@ -106,7 +112,7 @@ void guard_mode_copy(int fd, int capture_fd)
 		return;
 	readers = readers_of(&capture, fgetxattr(capture_fd, ACL_ATTRIBUTE, NULL, 0) > 0);
 	fchmod(fd, join_group(fd, &status, &readers, capture.st_mode & DEFFILEMODE));
-	/* Only root can give it away; anyone else's serves as it is. */
+	/* Only root can change the owner. If that fails, the file is still usable. */
 	if (!geteuid() && fchown(fd, capture.st_uid, capture.st_gid))
 		return;
 }

@@ -1,3 +1,7 @@
+/*
+ * Walks the path a name at a time with O_PATH and O_NOFOLLOW, and follows links itself, so that it
+ * can check the owner of each.
+ */
 #include "base/guard/path.h"
 
 #include <errno.h>
@@ -14,9 +18,9 @@ enum { LINKS_MAX = 40 }; /* the kernel's limit */
 
 struct path_walk {
 	uid_t user;
-	bool strict;
+	bool strict; /* check the links among the directories too, and hard links */
 	unsigned links;
-	bool planted;
+	bool planted; /* the walk stopped at an untrusted link, which belongs to `planter` */
 	uid_t planter;
 };
 
@@ -27,7 +31,7 @@ void guard_path_stay_strict(void)
 	was_root |= !geteuid();
 }
 
-/* In a user namespace the real root has another number, which / shows. */
+/* In a user namespace the real root has another uid, which is that of the owner of /. */
 static bool is_trusted(const struct path_walk *walk, uid_t owner)
 {
 	struct stat root;
@@ -54,6 +58,7 @@ static int follow_link(struct path_walk *walk, int link, bool last, struct guard
 	struct stat end;
 	ssize_t bytes;
 
+	/* The text of a link in /proc may be no path at all, such as "pipe:[123]". */
 	if (is_in_proc(start)) {
 		entry->is_descriptor = true;
 		return fstatat(start, entry->name, &entry->status, 0) ? -errno : 0;
@@ -94,7 +99,7 @@ static int look_up(struct path_walk *walk, bool follow, bool last, struct guard_
 	return result;
 }
 
-/* O_DIRECTORY also sets off an automounter. */
+/* Steps into the directory that the entry names. O_DIRECTORY also triggers an automount. */
 static int enter(struct guard_entry *entry)
 {
 	int fd = openat(entry->directory, entry->name,

@@ -1,5 +1,6 @@
 /*
- * Follows a path without trusting other users' links. Any thread may call.
+ * Resolves a path without trusting other users' symbolic links. Otherwise a user could plant a link
+ * where root's rcap will write, and have it overwrite any file. Any thread may call.
  *
  * Root's links and this user's are followed. Anyone else's must lead to something of their own,
  * which they could have harmed anyway. A process that never was root checks only the last name, so
@@ -14,7 +15,7 @@
 
 #include "base/error.h"
 
-/* A name in a directory that is held open, so that no link can be slipped in above it later. */
+/* A name in a directory that is held open, so that no link can be put above it later. */
 struct guard_entry {
 	int directory;
 	char name[NAME_MAX + 1];
@@ -25,14 +26,15 @@ struct guard_entry {
 
 /*
  * Returns 0, and the caller closes entry->directory; or -errno, which is -EPERM for a planted link.
- * With `follow`, the entry is what a link in the last place leads to, and hard links count too.
+ * With `follow`, the entry is what a link at the end of the path leads to, and hard links count
+ * too.
  */
 int guard_path_find(const char *path, bool follow, struct guard_entry *entry, struct error *err);
 /* As if this process had become that user. */
 int guard_path_find_for(uid_t user, const char *path, bool follow, struct guard_entry *entry,
 			struct error *err);
 
-/* Keeps root's caution for the user that it is about to become. Before any thread starts. */
+/* Call it before giving up root, and before any thread starts, to go on checking every name. */
 void guard_path_stay_strict(void);
 
 #endif

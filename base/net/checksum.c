@@ -52,6 +52,7 @@ uint16_t checksum_of_pseudo_header(const uint8_t *ip, uint8_t protocol, uint32_t
 	return checksum_add(protocol + bytes, ip + (six ? 8 : 12), six ? 32 : 8);
 }
 
+/* SCTP's checksum (RFC 3309). */
 static uint32_t crc32c(const uint8_t *data, size_t bytes)
 {
 	uint32_t crc = UINT32_MAX;
@@ -106,7 +107,7 @@ static bool parse_tunnel(const struct checksum_payload *outer, struct checksum_p
 			   type == ETH_P_TEB ? LINK_ETHERNET : LINK_RAW, inner);
 }
 
-/* NULL if it has no Internet checksum, which UDP says with 0. */
+/* The TCP or UDP checksum field. NULL for other protocols, and for UDP's 0, which means none. */
 static uint8_t *field_of(const struct checksum_payload *payload)
 {
 	if (payload->protocol == IPPROTO_TCP && payload->bytes >= TCP_BYTES)
@@ -122,6 +123,7 @@ static uint16_t pseudo_sum_of(const struct checksum_payload *payload)
 	return checksum_of_pseudo_header(payload->ip, payload->protocol, payload->bytes);
 }
 
+/* Linux leaves the pseudo-header's sum in a field that the adapter is to finish. */
 static bool awaits_adapter(const struct checksum_payload *payload)
 {
 	const uint8_t *field = field_of(payload);
@@ -135,7 +137,10 @@ static void remember(struct checksum_undo *undo, uint8_t *field)
 	undo->words[undo->count++].value = load16(field);
 }
 
-/* As an adapter does: the field holds the pseudo-header's sum, unless it is to start `afresh`. */
+/*
+ * Does what an adapter does, and so expects the pseudo-header's sum in the field. With `afresh` the
+ * field holds something else, and that sum is put there first.
+ */
 static void finish_payload(const struct checksum_payload *payload, bool afresh,
 			   struct checksum_undo *undo)
 {
@@ -153,14 +158,16 @@ static void finish_payload(const struct checksum_payload *payload, bool afresh,
 		if (afresh)
 			store_be16(field, pseudo_sum_of(payload));
 		checksum = (uint16_t)~checksum_add(0, payload->data, payload->bytes);
+		/* UDP sends a checksum of 0 as all ones (RFC 768). */
 		store_be16(field, checksum || payload->protocol == IPPROTO_TCP ? checksum : 0xffff);
 	}
 }
 
 /*
- * Only one checksum is ever left to the adapter. Linux makes a tunnel's own as if the inner one
- * were finished already (Documentation/networking/checksum-offloads.rst), but for a frame that is
- * yet to be cut into segments.
+ * Only one checksum is ever left to the adapter: in a tunnel, usually the inner one. Linux computes
+ * the outer one as if the inner were already finished
+ * (Documentation/networking/checksum-offloads.rst). The exception is a frame that stands for
+ * several segments, where both need finishing.
  */
 void checksum_finish(const struct packet *packet, uint32_t linktype, struct checksum_undo *undo)
 {

@@ -1,7 +1,7 @@
 /*
- * TCP, UDP and SCTP checksums that an offload has left undone. A host leaves them to its adapter,
- * so a packet socket sees them unfinished in sent frames, on a veth, and after GRO. An IDS takes
- * such frames for corrupt.
+ * Finishes the TCP, UDP and SCTP checksums that an offload has left undone. A host leaves them to
+ * its adapter, so a packet socket sees them unfinished in sent frames, on a veth, and after GRO. An
+ * IDS would take such frames for corrupt. Any thread may call, on packets that it has borrowed.
  */
 #ifndef RCAP_BASE_NET_CHECKSUM_H
 #define RCAP_BASE_NET_CHECKSUM_H
@@ -29,6 +29,7 @@ struct checksum_undo {
  * packet that is CHECKSUM_AS_ON_WIRE, one that was cut short, and one that it cannot parse.
  */
 void checksum_finish(const struct packet *packet, uint32_t linktype, struct checksum_undo *undo);
+/* Puts back what checksum_finish() replaced. */
 void checksum_restore(const struct checksum_undo *undo);
 
 #endif

@@ -1,4 +1,7 @@
-/* Where a link type keeps the EtherType, the VLAN tags and the network header. */
+/*
+ * Where a link type keeps the EtherType, the VLAN tags and the network header. For code that reads
+ * at fixed offsets, as filters and the index do. Plain data.
+ */
 #ifndef RCAP_BASE_NET_LAYOUT_H
 #define RCAP_BASE_NET_LAYOUT_H
 

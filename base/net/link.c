@@ -5,6 +5,7 @@
 #include "base/bytes.h"
 #include "base/macros.h"
 
+/* The struct is copied as 64-bit words, each of them atomic, so that no lock is needed. */
 void link_set_losses(struct link *link, const struct link_losses *losses)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(link->losses); i++)
@@ -38,7 +39,7 @@ int link_table_add(struct link_table *table, const struct link *link, struct err
 	if (count == LINKS_MAX)
 		return fail(err, 0, NULL, "more than %d different interfaces", LINKS_MAX);
 	table->links[count] = *link;
-	table->count = count + 1;
+	table->count = count + 1; /* atomic, and last: it publishes the entry */
 	return (int)count;
 }
 

@@ -28,7 +28,7 @@ struct link {
 	uint32_t snaplen;
 	bool swapped; /* read from a file in the other byte order */
 	char name[LINK_NAME_MAX];
-	unsigned twin; /* how many before it in its file look the same */
+	unsigned twin; /* tells apart interfaces that one file describes alike: 0, 1, ... */
 
 	/* Live links only; the control thread keeps the losses current. */
 	const char *_Atomic clock;     /* where the stamps come from; NULL if not live */
@@ -42,18 +42,23 @@ struct link_table {
 	struct link links[LINKS_MAX];
 };
 
-/* One thread sets them. Another may read a mixture of two settings, in which each count is whole.
+/*
+ * One thread sets the losses. A reader in another may get some counts from before an update and
+ * some from after it, but never half a count.
  */
 void link_set_losses(struct link *link, const struct link_losses *losses);
 struct link_losses link_get_losses(const struct link *link);
 
-/* Whether they are described alike, though they may be twins. */
+/* Whether the descriptions are equal. They may still be two interfaces: see `twin`. */
 bool link_is_like(const struct link *a, const struct link *b);
 
 /* Returns the index of the entry that equals link, adding one if need be; -1 if full. */
 int link_table_add(struct link_table *table, const struct link *link, struct error *err);
 
-/* The first entry whose packets a filter reads in the same way; perhaps this one. */
+/*
+ * The first entry with the same link type and byte order, which can share a compiled filter with
+ * this one. It may be this one.
+ */
 unsigned link_table_first_alike(const struct link_table *table, unsigned index);
 
 #endif

@@ -1,4 +1,8 @@
-/* Counts of lost packets, with what is known of how good they are. Plain data. */
+/*
+ * Counts of lost packets, and how far each can be trusted. An adapter's counters may be missing, or
+ * shared with other programs, and rcap says so rather than show a number that looks exact. Plain
+ * data, with no locking.
+ */
 #ifndef RCAP_BASE_NET_LOSS_H
 #define RCAP_BASE_NET_LOSS_H
 
@@ -7,7 +11,7 @@
 
 #define LOSS_UNKNOWN UINT64_MAX
 
-/* With neither mark it is exact. "At least 0" says nothing, and is shown as unknown. */
+/* With neither flag the count is exact. "At least 0" says nothing, and is shown as unknown. */
 struct loss_count {
 	uint64_t packets;
 	bool at_least; /* more may have been lost */
@@ -34,12 +38,13 @@ enum drop_cause {
 const char *drop_cause_name(enum drop_cause cause);
 
 /*
- * What an interface kept from a capture before any filter could judge it. Nobody knows how much of
- * it was wanted, so it stands outside the sums. Zeroed, it knows no cause.
+ * Packets that never reached a filter: the interface dropped them, or was down. Nobody knows how
+ * many of them the filter would have matched, so they are not added to the other losses. When
+ * zeroed, no cause is known.
  */
 struct missed {
 	uint64_t dropped[DROP_CAUSES];
-	unsigned known_causes; /* a bit for each */
+	unsigned known_causes; /* a bit for each cause that the driver counts */
 	bool hides_drops;      /* the interface has drops that it does not let us count */
 	uint64_t doubts;       /* readings that may have left drops out */
 	uint64_t outages, outage_ns;
@@ -59,17 +64,17 @@ bool missed_any(const struct missed *missed);
 
 /* What goes with the number of packets that were lost while one file was open. */
 struct loss_detail {
-	bool at_least, shared; /* that number's marks */
+	bool at_least, shared; /* as in struct loss_count, for that number */
 	struct missed missed;
 };
 
 void loss_detail_add(struct loss_detail *total, const struct loss_detail *more);
-/* The number with its marks. */
+/* The number of lost packets, with the detail's flags. */
 struct loss_count loss_detail_count(const struct loss_detail *detail, uint64_t lost);
 
 enum { LOSS_DETAIL_TEXT_MAX = 320 };
 
-/* " KEY=VALUE" for each thing that there is to tell; empty if the number says it all. */
+/* " KEY=VALUE" for each item that is not zero. Empty if there is nothing to add to the number. */
 const char *loss_detail_text(const struct loss_detail *detail, char text[LOSS_DETAIL_TEXT_MAX]);
 
 #endif

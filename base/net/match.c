@@ -16,6 +16,10 @@ bool match_any_traps(const struct match *rules, size_t count)
 	return false;
 }
 
+/*
+ * Every bit that `outer` tests, `inner` must test too, for the same value. The loop has no early
+ * exit, so that the compiler can vectorize it.
+ */
 bool match_contains(const struct match *outer, const struct match *inner)
 {
 	const uint8_t *value = (const uint8_t *)&outer->value;

@@ -1,4 +1,7 @@
-/* A flow rule as an adapter can match it: masked header fields, with no negation and no range. */
+/*
+ * A flow rule as an adapter can match it: masked header fields, with no negation and no range.
+ * steer/ makes these, and capture/ installs them. Plain data; any thread may call.
+ */
 #ifndef RCAP_BASE_NET_MATCH_H
 #define RCAP_BASE_NET_MATCH_H
 
@@ -41,14 +44,15 @@ bool match_any_traps(const struct match *rules, size_t count);
 /* Whether `outer` matches every frame that `inner` does. */
 bool match_contains(const struct match *outer, const struct match *inner);
 
-/* The narrowest rule that delivers this Ethernet frame: it masks each field that an adapter finds.
+/*
+ * The narrowest rule that matches this Ethernet frame: it has every field that an adapter finds
+ * there. So a rule matches the frame if it contains this one.
  */
 struct match match_of_frame(const struct packet *packet);
 
 /*
- * Whether an adapter delivers this Ethernet frame for any of the rules. It looks through two VLAN
- * tags and past IPv6 extension headers, and a rule with ports misses every IP fragment.
- * It is assumed to go by the EtherType alone, and to check neither IP version nor header length.
+ * Whether an adapter delivers this Ethernet frame for any of the rules. It is assumed to parse as
+ * headers_parse_as_adapter() does, and to find no ports in any IP fragment, even the first.
  */
 bool match_any_delivers(const struct match *rules, size_t count, const struct packet *packet);
 

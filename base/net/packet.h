@@ -1,4 +1,7 @@
-/* Packets as every source lends them. */
+/*
+ * Packets and batches, as every source lends them to a worker. The data belongs to the source, and
+ * is valid only until the batch is released. A batch is used by one thread.
+ */
 #ifndef RCAP_BASE_NET_PACKET_H
 #define RCAP_BASE_NET_PACKET_H
 

@@ -1,4 +1,6 @@
-/* Sizes and numbers of the protocols that several layers look into. */
+/*
+ * Sizes and numbers of the protocols that several layers look into. Constants and pure functions.
+ */
 #ifndef RCAP_BASE_NET_PROTOCOLS_H
 #define RCAP_BASE_NET_PROTOCOLS_H
 
@@ -21,7 +23,7 @@ enum { EXTENSION_MIN_BYTES = 8 };
 
 enum { ROCE_V1_TYPE = 0x8915, ROCE_V2_UDP_PORT = 4791 };
 
-/* The tags that adapters and the kernel know. Filters know one more: see tag_kind(). */
+/* The tags that adapters and the kernel know. libpcap knows a third: see tag_kind(). */
 static inline bool is_standard_tag(uint16_t ethertype)
 {
 	return ethertype == ETH_P_8021Q || ethertype == ETH_P_8021AD;
@@ -72,7 +74,10 @@ static inline uint32_t ipv4_header_bytes(const uint8_t *ip)
 	return (*ip & 0xfU) * 4;
 }
 
-/* True of every fragment, and of hardly anything else. Reads one byte past the fixed header. */
+/*
+ * A quick test that is true of every fragment. It is also true of the rare packet with two other
+ * such extension headers. It reads one byte past the fixed header.
+ */
 static inline bool ipv6_may_be_fragment(const uint8_t *ip)
 {
 	return leads_to_fragment_header(ip[6]) &&

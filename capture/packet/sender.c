@@ -1,3 +1,8 @@
+/*
+ * A captured TCP frame can be far larger than the MTU, because GRO merged it or TSO had yet to cut
+ * it. With PACKET_VNET_HDR each frame is sent behind a struct virtio_net_hdr, which can ask the
+ * kernel to cut it into segments again.
+ */
 #include "capture/packet/sender.h"
 
 #include <errno.h>
@@ -22,7 +27,7 @@ struct outgoing {
 	struct virtio_net_hdr offload;
 	struct sockaddr_ll to;
 	uint8_t checksum[2];
-	struct iovec parts[4];
+	struct iovec parts[4]; /* `offload`, the frame; if it is cut, `checksum` and the rest */
 };
 
 int sender_open(const char *interface_name, struct error *err)

@@ -1,4 +1,7 @@
-/* Sends Ethernet frames in batches through a packet socket. For one thread at a time. */
+/*
+ * Sends Ethernet frames in batches through a packet socket. The caller owns the descriptor, and
+ * uses it from one thread at a time.
+ */
 #ifndef RCAP_CAPTURE_PACKET_SENDER_H
 #define RCAP_CAPTURE_PACKET_SENDER_H
 
@@ -8,7 +11,10 @@
 
 #define SENDER_WAIT_NS (200 * NS_PER_MS)
 
-/* Needs CAP_NET_RAW; sending does not, on this interface or any other. Returns a descriptor. */
+/*
+ * Returns a descriptor, or -1. Opening needs CAP_NET_RAW, but sending does not, on this interface
+ * or any other.
+ */
 int sender_open(const char *interface_name, struct error *err);
 
 /*

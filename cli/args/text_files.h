@@ -1,4 +1,8 @@
-/* The text files that flags name: tcpdump's -F and -V. "-" is standard input. */
+/*
+ * The text files that flags name: tcpdump's -F and -V. "-" is standard input. Unlike a rules file,
+ * they may be devices or slow pipes, since they are read once, by the main thread, before a capture
+ * starts.
+ */
 #ifndef RCAP_CLI_ARGS_TEXT_FILES_H
 #define RCAP_CLI_ARGS_TEXT_FILES_H
 

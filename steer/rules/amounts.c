@@ -1,4 +1,8 @@
-/* Sizes, times and numbers of files: "1GiB", "1 GiB or 1 hour", "30d, 100 files". */
+/*
+ * Sizes, times and numbers of files: "1GiB", "1 GiB or 1 hour", "30d, 100 files". The unit tells
+ * which it is. `keep` deletes files by these, so an ambiguous unit is refused and a doubtful one
+ * gets a warning.
+ */
 #include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -45,7 +49,10 @@ static bool is_conjunction(const struct word *word)
 	return word_is(word, "or") || word_is(word, "and");
 }
 
-/* Splits the unit off the number, or takes the next word if that looks like one. */
+/*
+ * Splits the unit off the number, or takes the next word if that looks like one: a known long form,
+ * or up to three letters. "tap" is that short, but is an option of `interface`.
+ */
 static struct word take_unit(struct parser *parser, struct word *number)
 {
 	struct word unit = *number, next = scanner_peek(&parser->scanner, &statement_syntax);
@@ -108,7 +115,10 @@ static bool parse_amount(const char *number, const char *unit, struct amount *am
 	return err->remedy && !fail(err, 0, NULL, "unknown unit '%s'", unit);
 }
 
-/* A unit that may have been meant as another: Mb as megabits, m or ms as months or megabytes. */
+/*
+ * Warns of a unit that may have been meant as another: Mb as megabits, m or ms as months or
+ * megabytes. `deletes` is true for `keep`.
+ */
 static void warn_of_reading(struct parser *parser, const struct word *keyword,
 			    const struct word *number, const char *unit, struct amount amount,
 			    bool deletes)

@@ -1,4 +1,7 @@
-/* Builds rules, for a file or a command line: their strings, lists and tables of names. */
+/*
+ * Builds rules, for a file or a command line. Every allocation goes on one list, which rules_free()
+ * frees, so the parser needs no cleanup on its error paths. Names are kept in tsearch() trees.
+ */
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>

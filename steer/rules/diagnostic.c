@@ -12,12 +12,16 @@
 
 enum { MESSAGE_MAX = 2048, EXCERPT_CHARACTERS = 160 };
 
+/* One error or warning in the text: where it sorts, and its length. */
 struct report {
 	uint64_t order;
 	size_t bytes;
 };
 
-/* Nothing in a user's file may act on the terminal. Returns the next character. */
+/*
+ * Prints one character as one, so that the caret lines up, and nothing that could control the
+ * terminal. Returns the next character.
+ */
 static const char *print_character(FILE *out, const char *text)
 {
 	const char *next = text;
@@ -38,7 +42,7 @@ static void print_text(FILE *out, const char *text)
 		text = print_character(out, text);
 }
 
-/* Of a long line, only the part around the column. */
+/* Prints the line, with a caret under the column. Of a long line, only the part around it. */
 static void print_excerpt(FILE *out, const struct location *location)
 {
 	unsigned before = MAX(location->column, 1) - 1;
@@ -66,6 +70,10 @@ static void print_finding(FILE *out, const struct location *location, const char
 		print_excerpt(out, location);
 }
 
+/*
+ * Names and filters are checked after the whole file is read, so reports do not come in the order
+ * of their lines. This sorts each into the text.
+ */
 static void insert_report(struct diagnostics *diagnostics, struct report report, const char *text)
 {
 	size_t offset = 0, at = 0;
@@ -88,6 +96,7 @@ static void insert_report(struct diagnostics *diagnostics, struct report report,
 	all[diagnostics->text_bytes] = '\0';
 }
 
+/* By line, then column. A set file's reports follow the statement that reads it. */
 static uint64_t order_of(const struct location *location)
 {
 	if (location->read_from)

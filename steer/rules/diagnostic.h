@@ -1,4 +1,7 @@
-/* Mistakes and warnings in a rules file, gathered so that one run reports them all. */
+/*
+ * Errors and warnings about a rules file, gathered so that one run reports them all. Each is turned
+ * into text at once, so the diagnostics may outlive the rules. The caller owns and prints them.
+ */
 #ifndef RCAP_STEER_RULES_DIAGNOSTIC_H
 #define RCAP_STEER_RULES_DIAGNOSTIC_H
 

@@ -1,4 +1,8 @@
-/* A rule's filter: from the words as typed to one line for libpcap, and back to their places. */
+/*
+ * A rule's filter. Its words, which may span several lines, are joined into one line for libpcap.
+ * When an error is later found at an offset into that line, it is traced back to where it was
+ * typed.
+ */
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -16,6 +20,7 @@ size_t set_name_bytes(const char *text)
 	return lexer_set_name_bytes(text);
 }
 
+/* `depth` carries the nesting of parentheses and brackets from word to word. */
 static bool check_characters(struct parser *parser, const struct word *word, unsigned *depth)
 {
 	for (size_t i = 0; i < word->bytes; i++) {
@@ -78,6 +83,7 @@ bool read_filter(struct parser *parser, struct rule *rule)
 	return true;
 }
 
+/* Scans the words again, as join_words() did, rather than keep a location for each. */
 struct location rules_filter_location(const struct rules *rules, const struct rule *rule,
 				      size_t offset)
 {

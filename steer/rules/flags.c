@@ -1,4 +1,6 @@
-/* The command line, in the terms of a rules file. */
+/*
+ * Builds rules from the command line, so that a plain capture runs the same code as a rules file.
+ */
 #include <string.h>
 
 #include "steer/rules/parser.h"

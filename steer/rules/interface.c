@@ -28,7 +28,7 @@ static bool read_switch(struct parser *parser, const struct word *keyword, bool 
 
 	if (value_follows(parser, interface_options))
 		choice = read_choice(parser, keyword, states);
-	*on = choice % 2 == 0;
+	*on = choice % 2 == 0; /* the states alternate */
 	return choice >= 0;
 }
 

@@ -1,4 +1,7 @@
-/* The rules themselves: `capture`, `take`, `count`, `ignore` and `drop`. */
+/*
+ * The rules themselves: `capture`, `take`, `count`, `ignore` and `drop`. Each is written ACTION
+ * [NAME] [OPTION...]: FILTER.
+ */
 #include "steer/rules/parser.h"
 
 #define RULE_FORM "a rule is written like 'capture web stop: tcp port 443'"

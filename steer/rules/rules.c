@@ -1,4 +1,7 @@
-/* Reads a rules file statement by statement. */
+/*
+ * Reads a rules file. The first word of each statement picks the function that parses it. The table
+ * of statements, and the checks on a file as a whole, are here.
+ */
 #include <errno.h>
 #include <libgen.h>
 #include <stdlib.h>
@@ -140,7 +143,7 @@ static void parse_metrics(struct parser *parser, const struct word *keyword)
 	read_end(parser);
 }
 
-/* The rest of a later format would only give a heap of misleading errors. */
+/* Stops at a later version, whose statements would only cause misleading errors. */
 static void parse_version(struct parser *parser, const struct word *keyword)
 {
 	uint64_t version;
@@ -199,6 +202,7 @@ static void parse_statements(struct parser *parser)
 
 		if (word.kind != WORD_END)
 			parse_statement(parser, &word);
+		/* Skips what an error has left unread, continuation lines included. */
 		while (word.kind != WORD_END && parser_goes_on(parser))
 			word = scanner_next(&parser->scanner, &any_words);
 	} while (parser_goes_on(parser) && scanner_next_line(&parser->scanner));

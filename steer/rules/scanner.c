@@ -38,6 +38,7 @@ static void skip_blanks(struct scanner *scanner, const char *separators)
 		advance(scanner);
 }
 
+/* A backslash with only blanks or a comment after it joins the next line to this one. */
 static bool at_continuation(const struct scanner *scanner)
 {
 	struct scanner ahead = *scanner;
@@ -72,7 +73,10 @@ static void skip_to_word(struct scanner *scanner, const char *separators)
 		} while (*scanner->at == '#');
 }
 
-/* Word processors curl quotes, each language in its own direction, so they all pair up. */
+/*
+ * Word processors curl quotes, and each language in its own direction. So any curled quote is
+ * closed by any other of its kind, single or double.
+ */
 static char quote_kind(uint32_t code)
 {
 	if (code == '"' || (code >= 0x201c && code <= 0x201e))
@@ -98,7 +102,7 @@ static void scan_quoted(struct scanner *scanner, struct word *word)
 static void scan_plain(struct scanner *scanner, const struct syntax *syntax)
 {
 	for (;;) {
-		/* Most of any file, and quick to tell. */
+		/* A fast path: a large set file is almost all letters, digits and dots. */
 		for (; isalnum((unsigned char)*scanner->at) || *scanner->at == '.'; scanner->at++)
 			scanner->location.column++;
 		if (at_line_end(scanner) || text_is_blank(character(scanner)) ||

@@ -1,4 +1,8 @@
-/* Splits the lines of a rules file or a set file into words. A copy of a scanner looks ahead. */
+/*
+ * Splits the lines of a rules file or a set file into words. It borrows the lines
+ * (base/text_file.h), and words point into them. A scanner is a plain value: to look ahead, copy
+ * it.
+ */
 #ifndef RCAP_STEER_RULES_SCANNER_H
 #define RCAP_STEER_RULES_SCANNER_H
 
@@ -37,8 +41,9 @@ bool scanner_next_in_file(struct scanner *scanner, const struct syntax *syntax, 
 /* Leaves the rest of this line unread. False at the end of the file. */
 bool scanner_next_line(struct scanner *scanner);
 
-/* In any case. */
+/* Ignores the case of letters. */
 bool word_is(const struct word *word, const char *keyword);
+/* The location of the byte at this offset into the word's text. */
 struct location word_location(const struct word *word, size_t offset);
 
 #endif

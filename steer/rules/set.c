@@ -1,4 +1,7 @@
-/* The `set` statement, and set files. */
+/*
+ * The `set` statement, and set files. Members are later put into a filter's text in turn, so each
+ * must be a single value to libpcap. Otherwise a set file could change what the filter means.
+ */
 #include <stdlib.h>
 #include <string.h>
 

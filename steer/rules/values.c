@@ -18,7 +18,7 @@ const struct syntax statement_syntax = { ",=", "{}", true };
 const struct syntax rule_head_syntax = { ",=", ":", true };
 static const struct syntax path_syntax = { "", "", true };
 
-/* Leaves a mark unread, for whoever expects it. */
+/* A mark, such as '{' or ':', is no value, and is left unread for the code that expects it. */
 bool read_word(struct parser *parser, const struct syntax *syntax, const struct word *keyword,
 	       const char *what, struct word *word)
 {
@@ -121,6 +121,7 @@ const char *read_path(struct parser *parser, const struct word *keyword, struct 
 	if (path.kind != WORD_QUOTED && !read_word(parser, &path_syntax, keyword, "a path", &path))
 		return NULL;
 	*location = path.location;
+	/* A last comma separates it from the next option. */
 	path.bytes -= path.kind == WORD_PLAIN && path.text[path.bytes - 1] == ',';
 	if (!path.bytes) {
 		parse_error(parser, location, NULL, "the path is empty");
@@ -129,7 +130,10 @@ const char *read_path(struct parser *parser, const struct word *keyword, struct 
 	return check_path(parser, &path) ? parser_copy(parser, &path) : NULL;
 }
 
-/* Drops "." and doubled slashes, so that equal paths compare equal. ".." may cross a link. */
+/*
+ * Drops "." and doubled slashes, so that equal paths compare equal. ".." stays, because after a
+ * symbolic link it does not undo the name before it.
+ */
 static void path_tidy(char *path)
 {
 	const char *from = path;
