@@ -3,7 +3,7 @@
 #include <netinet/in.h>
 
 #include "base/bytes.h"
-#include "base/net/headers.h"
+#include "base/net/headers_walk.h"
 #include "base/net/protocols.h"
 
 enum {
@@ -70,12 +70,11 @@ static uint32_t crc32c(const uint8_t *data, size_t bytes)
 static bool parse_frame(const uint8_t *data, uint32_t bytes, uint32_t skip, uint32_t linktype,
 			struct checksum_payload *payload)
 {
+	struct packet frame = { .data = data + MIN(skip, bytes),
+				.caplen = bytes - MIN(skip, bytes) };
 	struct headers headers;
 
-	if (skip > bytes)
-		return false;
-	headers_parse_for_checksum(&headers, linktype,
-				   &(struct packet){ .data = data + skip, .caplen = bytes - skip });
+	headers_walk(&headers, linktype, &frame, VIEW_CHECKSUM);
 	*payload = (struct checksum_payload){ headers.ip, (uint8_t *)headers.rest.data,
 					      headers.rest.captured, headers.protocol };
 	return headers.ip && !headers.flaw && !headers.is_fragment &&

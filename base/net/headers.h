@@ -1,5 +1,5 @@
 /*
- * The one parser of a packet's link and IP headers. It never reads past the captured bytes, keeps
+ * Finds a packet's link and IP headers. It never reads past the captured bytes, keeps
  * no state and allocates nothing, so any thread may call it.
  *
  * Filters do not use it: they must read where libpcap reads, even in a malformed packet.
@@ -54,20 +54,6 @@ struct headers {
 
 /* Parses as a receiving host does. */
 void headers_parse(struct headers *headers, uint32_t linktype, const struct packet *packet);
-
-/*
- * Parses an Ethernet frame as an adapter is assumed to. That looks past two 802.1Q or 802.1ad tags
- * and the extension headers marked EXTENSION_ADAPTER_SKIPS. It goes by the EtherType alone, and
- * checks neither the IP version nor any length.
- */
-void headers_parse_as_adapter(struct headers *headers, const struct packet *packet);
-
-/*
- * Finds the header whose checksum an offload may have left unfinished. That looks past any number
- * of tags and MPLS labels, but not past AH, which signs the checksum as it stands.
- */
-void headers_parse_for_checksum(struct headers *headers, uint32_t linktype,
-				const struct packet *packet);
 
 /* Whether a header of this size can be read at the front of the slice. */
 static inline enum flaw slice_check(const struct slice *slice, uint32_t bytes)

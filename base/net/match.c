@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/bytes.h"
-#include "base/net/headers.h"
+#include "base/net/headers_walk.h"
 #include "base/net/protocols.h"
 
 bool match_any_traps(const struct match *rules, size_t count)
@@ -33,7 +33,8 @@ bool match_contains(const struct match *outer, const struct match *inner)
 	return !differs;
 }
 
-static void set_addresses(struct match *frame, const struct headers *headers, size_t bytes)
+static ALWAYS_INLINE void set_addresses(struct match *frame, const struct headers *headers,
+					size_t bytes)
 {
 	memcpy(frame->value.src_ip, headers->source, bytes);
 	memcpy(frame->value.dst_ip, headers->destination, bytes);
@@ -52,7 +53,7 @@ struct match match_of_frame(const struct packet *packet)
 	struct match frame = { 0 };
 	struct headers headers;
 
-	headers_parse_as_adapter(&headers, packet);
+	headers_walk(&headers, LINK_ETHERNET, packet, VIEW_ADAPTER);
 	if (!headers.macs)
 		return frame;
 	memcpy(frame.value.dst_mac, headers.macs, ETH_ALEN);

@@ -52,7 +52,7 @@ struct match match_of_frame(const struct packet *packet);
 
 /*
  * Whether an adapter delivers this Ethernet frame for any of the rules. It is assumed to parse as
- * headers_parse_as_adapter() does, and to find no ports in any IP fragment, even the first.
+ * VIEW_ADAPTER in base/net/headers_walk.h says, and to find no ports in any IP fragment.
  */
 bool match_any_delivers(const struct match *rules, size_t count, const struct packet *packet);
 

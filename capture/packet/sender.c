@@ -17,7 +17,7 @@
 
 #include "base/bytes.h"
 #include "base/net/checksum.h"
-#include "base/net/headers.h"
+#include "base/net/headers_walk.h"
 #include "base/net/protocols.h"
 
 enum { TCP_FLAG_CWR = 0x80 };
@@ -82,7 +82,7 @@ static size_t ask_for_segments(struct outgoing *out, const struct packet *packet
 	uint8_t *data = (uint8_t *)packet->data;
 	struct headers parsed;
 
-	headers_parse_as_adapter(&parsed, packet);
+	headers_walk(&parsed, LINK_ETHERNET, packet, VIEW_ADAPTER);
 	if (!is_plain_tcp(&parsed, packet) || parsed.ip_bytes <= mtu)
 		return 2;
 	ip = (uint32_t)(parsed.ip - data);

@@ -1,9 +1,12 @@
 /*
- * Each step takes its header off the front of `rest`. The three entry points share the steps, and
- * differ by a constant `view`. The steps are inlined, so no entry point pays for another's
- * branches.
+ * The one walk over a packet's link and IP headers. Each step takes its header off the front of
+ * `rest`. Most code wants headers_parse(); this is for those that need another view, or the speed.
+ *
+ * It is all inline, so that a caller pays only for its own view and for the fields that it reads.
+ * That matters to match_of_frame(), which runs for each packet.
  */
-#include "base/net/headers.h"
+#ifndef RCAP_BASE_NET_HEADERS_WALK_H
+#define RCAP_BASE_NET_HEADERS_WALK_H
 
 #include <linux/if_ether.h>
 #include <linux/if_packet.h>
@@ -12,6 +15,7 @@
 
 #include "base/bytes.h"
 #include "base/macros.h"
+#include "base/net/headers.h"
 #include "base/net/layout.h"
 #include "base/net/protocols.h"
 
@@ -21,10 +25,25 @@ enum {
 	ADAPTER_TAGS_MAX = 2,
 };
 
-enum headers_view { VIEW_HOST, VIEW_ADAPTER, VIEW_CHECKSUM };
+enum headers_view {
+	/* As a receiving host parses. */
+	VIEW_HOST,
+	/*
+	 * As an adapter is assumed to. It looks past two 802.1Q or 802.1ad tags and the headers
+	 * marked EXTENSION_ADAPTER_SKIPS. It goes by the EtherType alone, and checks neither the IP
+	 * version nor any length.
+	 */
+	VIEW_ADAPTER,
+	/*
+	 * To find a checksum that an offload left unfinished. It looks past any number of tags and
+	 * MPLS labels. It stops at a Fragment header and at AH, behind which nothing may be
+	 * changed.
+	 */
+	VIEW_CHECKSUM,
+};
 
 /* Removes a header from the rest and returns it, or notes the flaw and returns NULL. */
-static ALWAYS_INLINE const uint8_t *take(struct headers *headers, uint32_t bytes)
+static ALWAYS_INLINE const uint8_t *walk_take(struct headers *headers, uint32_t bytes)
 {
 	struct slice *rest = &headers->rest;
 	const uint8_t *header = rest->data;
@@ -36,19 +55,19 @@ static ALWAYS_INLINE const uint8_t *take(struct headers *headers, uint32_t bytes
 }
 
 /* Ends the rest where the IP packet ends, before the link's padding and FCS. */
-static void limit_rest(struct headers *headers, uint32_t length)
+static inline void limit_rest(struct headers *headers, uint32_t length)
 {
 	headers->rest.length = MIN(headers->rest.length, length);
 	headers->rest.captured = MIN(headers->rest.captured, length);
 }
 
-static enum direction cooked_direction(unsigned packet_type)
+static inline enum direction cooked_direction(unsigned packet_type)
 {
 	return packet_type == PACKET_OUTGOING ? DIRECTION_OUT : DIRECTION_IN;
 }
 
 /* The family is in the byte order of whoever captured it, and each system numbers IPv6 anew. */
-static uint16_t ethertype_of_family(const uint8_t *header)
+static inline uint16_t ethertype_of_family(const uint8_t *header)
 {
 	switch (header[1] || header[2] ? 0 : header[0] | header[3]) {
 	case 2:
@@ -64,42 +83,42 @@ static uint16_t ethertype_of_family(const uint8_t *header)
 }
 
 /* Where no EtherType says which IP follows, the version field does. */
-static void set_type_by_version(struct headers *headers)
+static inline void set_type_by_version(struct headers *headers)
 {
 	if (!(headers->flaw = slice_check(&headers->rest, 1)))
 		headers->ethertype = *headers->rest.data >> 4 == 6 ? ETH_P_IPV6 : ETH_P_IP;
 }
 
-static ALWAYS_INLINE void parse_link(struct headers *headers, uint32_t linktype)
+static ALWAYS_INLINE void walk_link(struct headers *headers, uint32_t linktype)
 {
 	const uint8_t *at;
 
 	headers->link_is_known = true;
 	switch (linktype) {
 	case LINK_ETHERNET:
-		if ((headers->macs = take(headers, ETH_HLEN)))
+		if ((headers->macs = walk_take(headers, ETH_HLEN)))
 			headers->ethertype = load_be16(headers->macs + 12);
 		break;
 	case LINK_SLL:
-		if (!(at = take(headers, SLL_BYTES)))
+		if (!(at = walk_take(headers, SLL_BYTES)))
 			break;
 		headers->direction = cooked_direction(load_be16(at));
 		headers->ethertype = load_be16(at + 14);
 		break;
 	case LINK_SLL2:
-		if (!(at = take(headers, SLL2_BYTES)))
+		if (!(at = walk_take(headers, SLL2_BYTES)))
 			break;
 		headers->ethertype = load_be16(at);
 		headers->interface_index = load_be32(at + 4);
 		headers->direction = cooked_direction(at[10]);
 		break;
 	case LINK_IPOIB:
-		if ((at = take(headers, IPOIB_BYTES)))
+		if ((at = walk_take(headers, IPOIB_BYTES)))
 			headers->ethertype = load_be16(at + 40);
 		break;
 	case LINK_NULL:
 	case LINK_LOOP:
-		if ((at = take(headers, 4)))
+		if ((at = walk_take(headers, 4)))
 			headers->ethertype = ethertype_of_family(at);
 		break;
 	case LINK_RAW:
@@ -120,25 +139,25 @@ static ALWAYS_INLINE bool looks_past_tag(const struct headers *headers, enum hea
 	       (view == VIEW_CHECKSUM || headers->tag_count < HEADERS_TAGS_MAX);
 }
 
-static ALWAYS_INLINE void parse_tags(struct headers *headers, enum headers_view view)
+static ALWAYS_INLINE void walk_tags(struct headers *headers, enum headers_view view)
 {
 	const uint8_t *at;
 
-	while (looks_past_tag(headers, view) && (at = take(headers, TAG_BYTES))) {
+	while (looks_past_tag(headers, view) && (at = walk_take(headers, TAG_BYTES))) {
 		if (headers->tag_count < HEADERS_TAGS_MAX)
 			headers->vlans[headers->tag_count++] = load_be16(at) & VLAN_ID_MASK;
 		headers->ethertype = load_be16(at + 2);
 	}
 	while (view == VIEW_CHECKSUM && headers->ethertype == ETH_P_MPLS_UC &&
-	       (at = take(headers, MPLS_LABEL_BYTES)))
+	       (at = walk_take(headers, MPLS_LABEL_BYTES)))
 		if (at[2] & 1) /* the bottom of the stack (RFC 3032, 2.1) */
 			set_type_by_version(headers);
 }
 
-static ALWAYS_INLINE void parse_ipv4(struct headers *headers, enum headers_view view)
+static ALWAYS_INLINE void walk_ipv4(struct headers *headers, enum headers_view view)
 {
 	const struct slice whole = headers->rest;
-	const uint8_t *ip = take(headers, IPV4_BYTES);
+	const uint8_t *ip = walk_take(headers, IPV4_BYTES);
 	uint32_t header_bytes, total_bytes;
 
 	if (!ip)
@@ -163,15 +182,15 @@ static ALWAYS_INLINE void parse_ipv4(struct headers *headers, enum headers_view 
 	headers->more_fragments = load_be16(ip + 6) & IP_MF;
 	if (view == VIEW_ADAPTER) { /* it obeys even a length that ends inside the fixed header */
 		headers->rest = whole;
-		take(headers, header_bytes);
+		walk_take(headers, header_bytes);
 		return;
 	}
 	if (total_bytes) /* segmentation offload and BIG TCP leave it zero */
 		limit_rest(headers, total_bytes - IPV4_BYTES);
-	take(headers, header_bytes - IPV4_BYTES);
+	walk_take(headers, header_bytes - IPV4_BYTES);
 }
 
-static ALWAYS_INLINE void parse_extensions(struct headers *headers, enum headers_view view)
+static ALWAYS_INLINE void walk_extensions(struct headers *headers, enum headers_view view)
 {
 	static const uint8_t columns[] = { [VIEW_HOST] = EXTENSION_PARSED,
 					   [VIEW_ADAPTER] = EXTENSION_ADAPTER_SKIPS,
@@ -180,14 +199,16 @@ static ALWAYS_INLINE void parse_extensions(struct headers *headers, enum headers
 
 	/* Only the first fragment has more headers after its Fragment header. */
 	while (ipv6_extensions[headers->protocol] & columns[view] && !headers->fragment_offset &&
-	       (at = take(headers, EXTENSION_MIN_BYTES))) {
+	       !(view == VIEW_CHECKSUM && headers->protocol == IPPROTO_FRAGMENT) &&
+	       (at = walk_take(headers, EXTENSION_MIN_BYTES))) {
 		if (headers->protocol == IPPROTO_FRAGMENT) {
 			headers->is_fragment = true;
 			headers->fragment_offset = load_be16(at + 2) & ~7U;
 			headers->more_fragments = at[3] & 1;
 			headers->fragment_id = load_be32(at + 4);
 		}
-		take(headers, ipv6_extension_bytes(headers->protocol, at) - EXTENSION_MIN_BYTES);
+		walk_take(headers,
+			  ipv6_extension_bytes(headers->protocol, at) - EXTENSION_MIN_BYTES);
 		/* An adapter believes the Next Header field even of a header that is cut short. */
 		if (!headers->flaw || view == VIEW_ADAPTER)
 			headers->protocol = at[0];
@@ -196,9 +217,9 @@ static ALWAYS_INLINE void parse_extensions(struct headers *headers, enum headers
 	}
 }
 
-static ALWAYS_INLINE void parse_ipv6(struct headers *headers, enum headers_view view)
+static ALWAYS_INLINE void walk_ipv6(struct headers *headers, enum headers_view view)
 {
-	const uint8_t *ip = take(headers, IPV6_BYTES);
+	const uint8_t *ip = walk_take(headers, IPV6_BYTES);
 	uint32_t payload_bytes;
 
 	if (!ip)
@@ -219,36 +240,22 @@ static ALWAYS_INLINE void parse_ipv6(struct headers *headers, enum headers_view 
 		headers->ip_bytes = IPV6_BYTES + payload_bytes;
 	if (headers->ip_bytes && view != VIEW_ADAPTER)
 		limit_rest(headers, payload_bytes);
-	parse_extensions(headers, view);
+	walk_extensions(headers, view);
 }
 
-static ALWAYS_INLINE void parse(struct headers *headers, uint32_t linktype,
-				const struct packet *packet, enum headers_view view)
+static ALWAYS_INLINE void headers_walk(struct headers *headers, uint32_t linktype,
+				       const struct packet *packet, enum headers_view view)
 {
 	*headers = (struct headers){
 		.rest = { packet->data, packet->caplen, MAX(packet->wirelen, packet->caplen) },
 		.direction = packet->direction,
 	};
-	parse_link(headers, linktype);
-	parse_tags(headers, view);
+	walk_link(headers, linktype);
+	walk_tags(headers, view);
 	if (headers->ethertype == ETH_P_IP)
-		parse_ipv4(headers, view);
+		walk_ipv4(headers, view);
 	else if (headers->ethertype == ETH_P_IPV6)
-		parse_ipv6(headers, view);
+		walk_ipv6(headers, view);
 }
 
-void headers_parse(struct headers *headers, uint32_t linktype, const struct packet *packet)
-{
-	parse(headers, linktype, packet, VIEW_HOST);
-}
-
-void headers_parse_as_adapter(struct headers *headers, const struct packet *packet)
-{
-	parse(headers, LINK_ETHERNET, packet, VIEW_ADAPTER);
-}
-
-void headers_parse_for_checksum(struct headers *headers, uint32_t linktype,
-				const struct packet *packet)
-{
-	parse(headers, linktype, packet, VIEW_CHECKSUM);
-}
+#endif
