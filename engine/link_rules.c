@@ -78,7 +78,7 @@ static bool is_first_of_kind(struct link_rules *compiled, unsigned index)
 /* As `arp` on raw IP: libpcap has judged every packet. Among several rules, the others are not. */
 static bool matches_nothing(const struct link_rules *compiled, const struct error *why)
 {
-	return compiled->rules->rule_count == 1 && strstr(why->what, "rejects all packets");
+	return compiled->rules->rule_count == 1 && why->kind == ERROR_FILTER_REJECTS_ALL;
 }
 
 void link_rules_learn(struct link_rules *compiled)

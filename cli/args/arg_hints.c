@@ -15,14 +15,12 @@
 #include "steer/filter/keywords.h"
 #include "steer/filter/syntax_hint.h"
 
-#define BLANKS " \t\r\n"
-
 static bool has_syntax_error(const char *text)
 {
 	struct error err;
 	struct filter *filter =
 		filter_compile(text, &(struct filter_options){ .linktype = LINK_ETHERNET }, &err);
-	bool refused = !filter && strstr(err.what, "syntax error");
+	bool refused = !filter && err.kind == ERROR_FILTER_SYNTAX;
 
 	filter_free(filter);
 	return refused;
@@ -72,15 +70,15 @@ static int refuse_word(const char *word, struct error *err)
 
 int check_filter_words(const char *filter, struct error *err)
 {
-	struct slip slip = syntax_hint_find((struct token){ filter, strlen(filter) });
-	const char *start = slip.word.text;
+	struct syntax_hint hint = syntax_hint_find((struct token){ filter, strlen(filter) });
+	const char *start = hint.word.text;
 	char word[PATH_MAX];
 
-	if (!slip.word.length)
+	if (!hint.word.length)
 		return 0;
-	while (start > filter && !strchr(BLANKS, start[-1]))
+	while (start > filter && !strchr(FILTER_BLANKS, start[-1]))
 		start--;
-	snprintf(word, sizeof(word), "%.*s", (int)strcspn(start, BLANKS), start);
+	snprintf(word, sizeof(word), "%.*s", (int)strcspn(start, FILTER_BLANKS), start);
 	if (!refuse_word(word, err))
 		return 0;
 	return has_syntax_error(filter) ? -1 : 0;

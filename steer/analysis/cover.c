@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/macros.h"
+#include "base/array.h"
 #include "base/net/protocols.h"
 
 enum { QUADRATIC_CUBES_MAX = 512 };
@@ -16,32 +16,14 @@ void cover_free(struct cover *cover)
 	*cover = (struct cover){ 0 };
 }
 
-static int cover_reserve(struct cover *cover, size_t more)
-{
-	size_t capacity = MAX(MAX(cover->count + more, 2 * cover->capacity), 4);
-	struct cube *cubes;
-
-	if (cover->count + more <= cover->capacity)
-		return 0;
-	cubes = reallocarray(cover->cubes, capacity, sizeof(*cubes));
-	if (!cubes)
-		return -ENOMEM;
-	cover->cubes = cubes;
-	cover->capacity = capacity;
-	return 0;
-}
-
 int cover_append(struct cover *cover, const struct cube *cube)
 {
-	if (cover_reserve(cover, 1))
-		return -ENOMEM;
-	cover->cubes[cover->count++] = *cube;
-	return 0;
+	return ARRAY_APPEND(cover->cubes, cover->count, cover->capacity, *cube) ? 0 : -ENOMEM;
 }
 
 int cover_union(struct cover *cover, const struct cover *other)
 {
-	if (cover_reserve(cover, other->count))
+	if (!ARRAY_RESERVE(cover->cubes, cover->capacity, cover->count + other->count))
 		return -ENOMEM;
 	for (size_t i = 0; i < other->count; i++)
 		cover->cubes[cover->count++] = other->cubes[i];
@@ -76,7 +58,7 @@ static void insert_in_place(struct cover *cover, struct cube cube)
 
 int cover_insert(struct cover *cover, const struct cube *cube)
 {
-	if (cover_reserve(cover, 1))
+	if (!ARRAY_RESERVE(cover->cubes, cover->capacity, cover->count + 1))
 		return -ENOMEM;
 	insert_in_place(cover, *cube);
 	return 0;

@@ -9,10 +9,16 @@
 #ifndef RCAP_STEER_ANALYSIS_CUBE_H
 #define RCAP_STEER_ANALYSIS_CUBE_H
 
+#include <linux/if_ether.h>
 #include <stdbool.h>
 #include <stdint.h>
 
 enum family { FAMILY_OTHER, FAMILY_IPV4, FAMILY_IPV6, FAMILY_COUNT };
+
+static inline enum family family_of_ethertype(uint16_t type)
+{
+	return type == ETH_P_IP ? FAMILY_IPV4 : type == ETH_P_IPV6 ? FAMILY_IPV6 : FAMILY_OTHER;
+}
 
 enum field {
 	FIELD_SRC_PORT,

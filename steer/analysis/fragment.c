@@ -4,9 +4,7 @@
 #include <netinet/ip.h>
 #include <string.h>
 
-#include "base/bytes.h"
-#include "base/macros.h"
-#include "base/net/protocols.h"
+#include "base/net/bpf_fields.h"
 
 /* Link types with nothing but IP behind a header of fixed length. */
 enum { LINK_NULL = 0, LINK_LOOP = 108, LINK_IPV4 = 228, LINK_IPV6 = 229, LOOPBACK_BYTES = 4 };
@@ -50,25 +48,23 @@ static enum family skip_pppoe(struct fragment_cursor *cursor)
 
 static enum family skip_typed_link(struct fragment_cursor *cursor, const struct layout *layout)
 {
-	uint16_t type;
+	struct frame_cursor link;
 
-	cursor->at = layout->header_bytes;
-	if (cursor->at > cursor->end)
+	if (layout->header_bytes > cursor->end)
 		return FAMILY_OTHER;
-	type = load_be16(cursor->data + layout->type_offset);
-	for (; tag_kind(type) >= 0 && cursor->at + TAG_BYTES <= cursor->end;
-	     cursor->at += TAG_BYTES) {
-		uint32_t id = load_be16(cursor->data + cursor->at) & VLAN_ID_MASK;
+	link = frame_start(layout, cursor->data);
+	while (frame_at_tag(link) && link.offset + TAG_BYTES <= cursor->end) {
+		uint32_t id = frame_pass_tag(&link, cursor->data);
 
 		if (id) /* 0 carries only a priority */
 			cursor->vlans = cursor->vlans * (VLAN_ID_MASK + 2) + id;
-		type = load_be16(cursor->data + cursor->at + 2);
 	}
-	if (type == ETH_P_MPLS_UC || type == ETH_P_MPLS_MC)
+	cursor->at = link.offset;
+	if (link.type == ETH_P_MPLS_UC || link.type == ETH_P_MPLS_MC)
 		return skip_labels(cursor);
-	if (type == ETH_P_PPP_SES)
+	if (link.type == ETH_P_PPP_SES)
 		return skip_pppoe(cursor);
-	return type == ETH_P_IP ? FAMILY_IPV4 : type == ETH_P_IPV6 ? FAMILY_IPV6 : FAMILY_OTHER;
+	return family_of_ethertype(link.type);
 }
 
 static enum family skip_link(struct fragment_cursor *cursor, uint32_t linktype,

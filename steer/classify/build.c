@@ -27,7 +27,7 @@ static void note_following(struct classifier *classifier, size_t rule)
 
 	if (!expr->follows_fragments)
 		return;
-	classifier->traits[rule] |= TRAIT_FOLLOWS;
+	classifier->flags[rule] |= FLAG_FOLLOWS;
 	classifier->follows_fragments = true;
 	classifier->follow_reach = MAX(classifier->follow_reach, expr->reach);
 }
@@ -53,7 +53,7 @@ static int translate_rules(struct classifier *classifier, struct diagnostics *di
 	struct translator translator = {
 		.rules = rules,
 		.diagnostics = diagnostics,
-		.store = &classifier->terms,
+		.cache = &classifier->terms,
 		.set_cubes_max = set_cubes_max(rules),
 	};
 	struct error err;
@@ -72,9 +72,9 @@ static int translate_rules(struct classifier *classifier, struct diagnostics *di
 
 		if (translate_rule(&translator, rule, expr))
 			expr->cover = NULL;
-		classifier->traits[i] = (rule->stop ? TRAIT_STOPS : 0) |
-					(rule_traps(rule) ? TRAIT_TRAPS : 0) |
-					(rule->action == RULE_CAPTURE ? TRAIT_CAPTURES : 0);
+		classifier->flags[i] = (rule->stop ? FLAG_STOPS : 0) |
+				       (rule_traps(rule) ? FLAG_TRAPS : 0) |
+				       (rule->action == RULE_CAPTURE ? FLAG_CAPTURES : 0);
 		note_following(classifier, i);
 		if (rule_traps(rule) && !classifier->first_trapping)
 			classifier->first_trapping = rule;
@@ -96,7 +96,7 @@ static int choose_scanned(struct classifier *classifier)
 		if (!cover->count ||
 		    (rules->rule_count > ALL_SCANNED_RULES_MAX && cover_has_key(cover)))
 			continue;
-		classifier->traits[i] |= TRAIT_SCANNED;
+		classifier->flags[i] |= FLAG_SCANNED;
 		classifier->scanned[classifier->scanned_count++] = i;
 		if (compiled->expr.has_sets) {
 			classifier->needs_keys = true;
@@ -110,38 +110,21 @@ static int choose_scanned(struct classifier *classifier)
 	return 0;
 }
 
-/* Only counts them if `items` is NULL. */
-static size_t list_indexed_cubes(const struct classifier *classifier, struct index_item *items)
-{
-	size_t count = 0;
-
-	for (size_t i = 0; i < classifier->rules->rule_count; i++) {
-		const struct cover *cover = classifier->compiled[i].expr.cover;
-
-		if (classifier->traits[i] & TRAIT_SCANNED)
-			continue;
-		for (size_t j = 0; items && j < cover->count; j++)
-			items[count + j] = (struct index_item){ &cover->cubes[j], i };
-		count += cover->count;
-	}
-	return count;
-}
-
 static int build_index(struct classifier *classifier)
 {
-	size_t count = list_indexed_cubes(classifier, NULL);
-	struct index_item *items;
+	struct index_items items = { 0 };
+	int result = 0;
 
-	if (!count)
-		return 0;
-	items = calloc(count, sizeof(*items));
-	if (!items)
-		return -ENOMEM;
-	list_indexed_cubes(classifier, items);
-	classifier->index = index_build(items, count);
-	classifier->needs_keys = true;
-	free(items);
-	return classifier->index ? 0 : -ENOMEM;
+	for (size_t i = 0; i < classifier->rules->rule_count && !result; i++)
+		if (!(classifier->flags[i] & FLAG_SCANNED))
+			result = index_items_add(&items, classifier->compiled[i].expr.cover, i);
+	if (!result && items.count) {
+		classifier->index = index_build(&items);
+		classifier->needs_keys = true;
+		result = classifier->index ? 0 : -ENOMEM;
+	}
+	free(items.items);
+	return result;
 }
 
 static struct classifier *classifier_new(const struct rules *rules,
@@ -155,8 +138,8 @@ static struct classifier *classifier_new(const struct rules *rules,
 	classifier->options = *options;
 	classifier->layout = layout_of(options->linktype);
 	classifier->compiled = calloc(rules->rule_count + 1, sizeof(*classifier->compiled));
-	classifier->traits = calloc(rules->rule_count + 1, sizeof(*classifier->traits));
-	if (classifier->compiled && classifier->traits)
+	classifier->flags = calloc(rules->rule_count + 1, sizeof(*classifier->flags));
+	if (classifier->compiled && classifier->flags)
 		return classifier;
 	classifier_free(classifier);
 	return NULL;
@@ -232,7 +215,7 @@ struct classifier *classifier_of_filter(const struct rules *rules, struct filter
 			  .follows_fragments = filter_follows_fragments(filter) },
 		.filter = filter,
 	};
-	classifier->traits[0] = TRAIT_SCANNED | TRAIT_CAPTURES;
+	classifier->flags[0] = FLAG_SCANNED | FLAG_CAPTURES;
 	note_following(classifier, 0);
 	classifier->scanned_count = 1;
 	classifier->needs_direction = filter_for_sent(filter);
@@ -250,10 +233,10 @@ void classifier_free(struct classifier *classifier)
 		filter_free(classifier->compiled[i].filter);
 	}
 	classifier_free(classifier->sent);
-	term_store_free(&classifier->terms);
+	term_cache_free(&classifier->terms);
 	index_free(classifier->index);
 	free(classifier->compiled);
-	free(classifier->traits);
+	free(classifier->flags);
 	trap_set_free(&classifier->as_written, classifier->rules->rule_count);
 	trap_set_free(&classifier->on_take_tap, classifier->rules->rule_count);
 	free(classifier);
@@ -293,8 +276,8 @@ struct rule_facts classifier_rule_facts(const struct classifier *classifier, siz
 
 	return (struct rule_facts){
 		.cover = compiled->expr.cover,
-		.trap = set->traps && classifier->traits[rule] & set->traits ? &set->traps[rule]
-									     : NULL,
+		.trap = set->traps && classifier->flags[rule] & set->flags ? &set->traps[rule]
+									   : NULL,
 		.sent = sent_cover(classifier, rule),
 		.skips_tags = compiled->expr.skips_tags,
 		.follows_fragments = compiled->expr.follows_fragments,

@@ -8,9 +8,6 @@
 const char *error_location_filter(struct compiler *compiler, const char *filter, struct error *err);
 const char *error_location_word(const struct ast_node *test, struct error *err);
 
-/* The test with the member in place of its `$name`, to free(). NULL if that is no single value. */
-char *error_location_with_member(const char *test, const char *member, struct error *err);
-
 /* False if the test is wrong whatever the member. */
 bool error_location_takes_members(struct compiler *compiler, const char *test, struct error *err);
 

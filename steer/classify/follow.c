@@ -76,17 +76,17 @@ static uint32_t act(const struct classifier *classifier, struct classifier_scrat
 	classifier_match(classifier, scratch, trial, all, 0, &scratch->spare);
 	for (size_t i = 0; i < scratch->spare.count; i++) {
 		const struct rule_hit *hit = &scratch->spare.hits[i];
-		unsigned traits = classifier->traits[hit->rule];
-		bool follows = traits & TRAIT_FOLLOWS && stand_ins &&
+		unsigned flags = classifier->flags[hit->rule];
+		bool follows = flags & FLAG_FOLLOWS && stand_ins &&
 			       (hit->packets & stand_ins) == stand_ins;
 
 		/* What stops this fragment need not stop the next. */
-		if (follows && traits & TRAIT_CAPTURES)
+		if (follows && flags & FLAG_CAPTURES)
 			*wanted |= KEY_BIT(hit->rule % WANTED_BITS);
 		if (hit->rule > stopper || !(follows || hit->packets & KEY_BIT(ROW_ALONE)))
 			continue;
 		hit_list_add(&scratch->result, hit->rule, KEY_BIT(row));
-		if (traits & TRAIT_STOPS)
+		if (flags & FLAG_STOPS)
 			stopper = hit->rule;
 	}
 	return stopper;
@@ -97,11 +97,11 @@ static void keep_in_doubt(const struct classifier *classifier, struct classifier
 			  const struct fragment *fragment, unsigned row, uint64_t wanted,
 			  uint32_t stopper)
 {
-	const unsigned traits = TRAIT_FOLLOWS | TRAIT_CAPTURES;
+	const unsigned flags = FLAG_FOLLOWS | FLAG_CAPTURES;
 
 	for (; wanted; wanted &= wanted - 1)
 		for (uint32_t rule = __builtin_ctzll(wanted); rule < stopper; rule += WANTED_BITS)
-			if ((classifier->traits[rule] & traits) == traits &&
+			if ((classifier->flags[rule] & flags) == flags &&
 			    cover_has_addresses(classifier->compiled[rule].expr.cover,
 						&fragment->key))
 				hit_list_add(&scratch->result, rule, KEY_BIT(row));

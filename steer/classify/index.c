@@ -1,15 +1,202 @@
-#include "steer/classify/table.h"
+#include "steer/classify/index.h"
 
-enum { PROBED_ENTRIES_MAX = 256 };
+#include <errno.h>
+#include <stdlib.h>
 
-static ALWAYS_INLINE uint64_t lanes_miss(struct lane_bounds bounds, uint64_t word, uint64_t spares)
+#include "base/array.h"
+
+enum {
+	PRESENCE_BITS = 4, /* the bitmap is finer than the buckets by this many bits of the hash */
+	PROBED_ENTRIES_MAX = 256,
+};
+
+/* The words that few cubes test. */
+struct entry_rest {
+	uint64_t value[KEY_WORDS - 2], mask[KEY_WORDS - 2];
+	struct lane_bounds tags;
+};
+
+struct entry {
+	struct lane_bounds transport;
+	uint64_t value, mask; /* of the first word of addresses */
+	uint32_t id : 31, exact : 1;
+	uint32_t rest; /* an index into the rests, from 1; or 0 */
+};
+
+struct index_table {
+	struct key mask;
+	bool wide;	       /* the mask goes past the first two words */
+	unsigned shift;	       /* from a hash to its bit of `present` */
+	uint64_t *present;     /* small enough to stay in cache, it turns most misses away */
+	uint32_t *starts;      /* of each bucket's entries, and the end of the last */
+	struct entry *entries; /* by bucket, and within one in the items' order */
+};
+
+struct index {
+	struct index_table tables[FAMILY_COUNT][TABLES_MAX];
+	unsigned table_counts[FAMILY_COUNT];
+	struct entry_rest *rests;
+};
+
+struct builder {
+	struct index *index;
+	const struct index_item *items;
+	struct table_masks chosen[FAMILY_COUNT];
+	uint8_t *tables; /* for each item, the number of its table among those of its family */
+	size_t count, rest_count;
+};
+
+static bool needs_rest(const struct cube *cube, const struct key_box *box)
 {
-	return ~((word + bounds.add) & (bounds.subtract_from - word)) & spares;
+	for (int field = FIELD_OUTER_KIND; field <= FIELD_INNER_ID; field++)
+		if (cube_limits(cube, field))
+			return true;
+	return key_is_wide(&box->fixed);
+}
+
+static struct lane_bounds bounds_of(const struct key_box *box, unsigned word, uint64_t spares)
+{
+	return (struct lane_bounds){ spares - box->low.words[word],
+				     spares + box->high.words[word] };
+}
+
+static struct entry entry_of(struct builder *builder, const struct index_item *item,
+			     const struct key_box *box)
+{
+	struct entry entry = {
+		.transport = bounds_of(box, WORD_TRANSPORT, TRANSPORT_SPARES),
+		.value = box->low.words[WORD_ADDRESSES],
+		.mask = box->fixed.words[WORD_ADDRESSES],
+		.id = item->id,
+		.exact = item->cube->exact,
+	};
+	struct entry_rest *rest;
+
+	if (!needs_rest(item->cube, box))
+		return entry;
+	entry.rest = builder->rest_count--;
+	rest = &builder->index->rests[entry.rest - 1];
+	rest->tags = bounds_of(box, WORD_TAGS, TAGS_SPARES);
+	for (size_t i = 0; i < ARRAY_SIZE(rest->mask); i++) {
+		rest->mask[i] = box->fixed.words[i + 2];
+		rest->value[i] = box->low.words[i + 2] & rest->mask[i];
+	}
+	return entry;
+}
+
+static bool is_in_table(const struct builder *builder, size_t item, enum family family,
+			unsigned number)
+{
+	return builder->tables[item] == number && builder->items[item].cube->family == family;
+}
+
+/* A counting sort by bucket. `bits` is scratch, for each item's bit of the bitmap. */
+static int fill_table(struct builder *builder, enum family family, unsigned number, uint32_t *bits)
+{
+	struct index_table *table = &builder->index->tables[family][number];
+	size_t count = 0, buckets;
+
+	builder->index->table_counts[family]++;
+	table->mask = builder->chosen[family].masks[number];
+	table->wide = builder->chosen[family].wide[number];
+	for (size_t i = 0; i < builder->count; i++)
+		count += is_in_table(builder, i, family, number);
+	buckets = (size_t)1 << MAX(bits_to_count(2 * count), 6);
+	table->shift = 64 - PRESENCE_BITS - bits_to_count(buckets);
+	table->present = calloc((buckets << PRESENCE_BITS) / 64, sizeof(*table->present));
+	table->starts = calloc(buckets + 1, sizeof(*table->starts));
+	table->entries = calloc(count + 1, sizeof(*table->entries));
+	if (!table->present || !table->starts || !table->entries)
+		return -ENOMEM;
+	for (size_t i = 0; i < builder->count; i++) {
+		struct key_box box;
+
+		if (!is_in_table(builder, i, family, number))
+			continue;
+		box = key_box_of(builder->items[i].cube);
+		bits[i] = key_hash(&box.low, &table->mask, table->wide) >> table->shift;
+		table->present[bits[i] / 64] |= KEY_BIT(bits[i] % 64);
+		table->starts[bits[i] >> PRESENCE_BITS]++;
+	}
+	for (size_t bucket = 0; bucket < buckets; bucket++)
+		table->starts[bucket + 1] += table->starts[bucket];
+	for (size_t i = builder->count; i--;) {
+		struct key_box box;
+
+		if (!is_in_table(builder, i, family, number))
+			continue;
+		box = key_box_of(builder->items[i].cube);
+		table->entries[--table->starts[bits[i] >> PRESENCE_BITS]] =
+			entry_of(builder, &builder->items[i], &box);
+	}
+	return 0;
+}
+
+static int fill_tables(struct builder *builder)
+{
+	struct index *index = builder->index;
+	uint32_t *bits = calloc(builder->count + 1, sizeof(*bits));
+	int result;
+
+	for (size_t i = 0; i < builder->count; i++) {
+		struct key_box box = key_box_of(builder->items[i].cube);
+
+		builder->rest_count += needs_rest(builder->items[i].cube, &box);
+	}
+	index->rests = calloc(builder->rest_count + 1, sizeof(*index->rests));
+	result = bits && index->rests ? 0 : -ENOMEM;
+	for (int family = 0; family < FAMILY_COUNT; family++)
+		for (unsigned i = 0; i < builder->chosen[family].count && !result; i++)
+			result = fill_table(builder, family, i, bits);
+	free(bits);
+	return result;
+}
+
+struct index *index_build(const struct index_items *list)
+{
+	struct builder builder = {
+		.index = calloc(1, sizeof(*builder.index)),
+		.items = list->items,
+		.tables = calloc(list->count + 1, sizeof(*builder.tables)),
+		.count = list->count,
+	};
+
+	if (!builder.index || !builder.tables ||
+	    tuple_merge(builder.chosen, builder.tables, list) || fill_tables(&builder)) {
+		index_free(builder.index);
+		builder.index = NULL;
+	}
+	free(builder.tables);
+	return builder.index;
+}
+
+int index_items_add(struct index_items *list, const struct cover *cover, uint32_t id)
+{
+	if (!ARRAY_RESERVE(list->items, list->capacity, list->count + cover->count))
+		return -ENOMEM;
+	for (size_t i = 0; i < cover->count; i++)
+		list->items[list->count++] = (struct index_item){ &cover->cubes[i], id };
+	return 0;
+}
+
+void index_free(struct index *index)
+{
+	if (!index)
+		return;
+	for (int family = 0; family < FAMILY_COUNT; family++) {
+		for (unsigned i = 0; i < index->table_counts[family]; i++) {
+			free(index->tables[family][i].present);
+			free(index->tables[family][i].starts);
+			free(index->tables[family][i].entries);
+		}
+	}
+	free(index->rests);
+	free(index);
 }
 
 static bool rest_holds(const struct entry_rest *rest, const struct key *key)
 {
-	uint64_t miss = lanes_miss(rest->tags, key->words[WORD_TAGS], TAGS_SPARES);
+	uint64_t miss = LANES_MISS(rest->tags, key->words[WORD_TAGS], TAGS_SPARES);
 
 	for (size_t i = 0; i < ARRAY_SIZE(rest->mask); i++)
 		miss |= (key->words[i + 2] & rest->mask[i]) ^ rest->value[i];
@@ -19,21 +206,22 @@ static bool rest_holds(const struct entry_rest *rest, const struct key *key)
 static ALWAYS_INLINE bool entry_holds(const struct index *index, const struct entry *entry,
 				      const struct key *key)
 {
-	uint64_t miss = lanes_miss(entry->transport, key->words[WORD_TRANSPORT], TRANSPORT_SPARES) |
+	uint64_t miss = LANES_MISS(entry->transport, key->words[WORD_TRANSPORT], TRANSPORT_SPARES) |
 			((key->words[WORD_ADDRESSES] & entry->mask) ^ entry->value);
 
 	return !miss && (!entry->rest || rest_holds(&index->rests[entry->rest - 1], key));
 }
 
 /* A packet whose bucket may hold something for it. */
-struct lead {
+struct candidate {
 	uint32_t row;
 	uint32_t at, end; /* first the bucket, then its entries */
 };
 
 /* No branch depends on a packet, so none is mispredicted. */
-static ALWAYS_INLINE size_t find_leads(struct lead *leads, const struct index_table *table,
-				       const struct keys *keys, uint64_t packets, bool wide)
+static ALWAYS_INLINE size_t find_candidates(struct candidate *candidates,
+					    const struct index_table *table,
+					    const struct keys *keys, uint64_t packets, bool wide)
 {
 	const struct key mask = table->mask;
 	const uint64_t *present = table->present;
@@ -44,14 +232,15 @@ static ALWAYS_INLINE size_t find_leads(struct lead *leads, const struct index_ta
 		uint32_t row = __builtin_ctzll(packets);
 		uint32_t bit = key_hash(&keys->of[row], &mask, wide) >> shift;
 
-		leads[count].row = row;
-		leads[count].at = bit >> PRESENCE_BITS;
+		candidates[count].row = row;
+		candidates[count].at = bit >> PRESENCE_BITS;
 		count += present[bit / 64] >> bit % 64 & 1;
 	}
 	return count;
 }
 
-static ALWAYS_INLINE void record(const struct finds *finds, const struct entry *entry, uint32_t row)
+static ALWAYS_INLINE void note_find(const struct finds *finds, const struct entry *entry,
+				    uint32_t row)
 {
 	struct find *find = &finds->by_id[entry->id];
 
@@ -63,20 +252,22 @@ static ALWAYS_INLINE void record(const struct finds *finds, const struct entry *
 static void table_search(const struct index *index, const struct index_table *table,
 			 const struct keys *keys, uint64_t packets, const struct finds *finds)
 {
-	struct lead leads[BATCH_MAX] = { 0 };
-	size_t count = table->wide ? find_leads(leads, table, keys, packets, true)
-				   : find_leads(leads, table, keys, packets, false);
+	struct candidate candidates[BATCH_MAX] = { 0 };
+	size_t count = table->wide ? find_candidates(candidates, table, keys, packets, true)
+				   : find_candidates(candidates, table, keys, packets, false);
 
-	for (struct lead *lead = leads; lead < leads + count; lead++) {
-		lead->end = table->starts[lead->at + 1];
-		lead->at = table->starts[lead->at];
-		__builtin_prefetch(&table->entries[lead->at]);
-		__builtin_prefetch((const char *)&table->entries[lead->end] - 1);
+	for (struct candidate *candidate = candidates; candidate < candidates + count;
+	     candidate++) {
+		candidate->end = table->starts[candidate->at + 1];
+		candidate->at = table->starts[candidate->at];
+		__builtin_prefetch(&table->entries[candidate->at]);
+		__builtin_prefetch((const char *)&table->entries[candidate->end] - 1);
 	}
-	for (const struct lead *lead = leads; lead < leads + count; lead++)
-		for (uint32_t at = lead->at; at < lead->end; at++)
-			if (entry_holds(index, &table->entries[at], &keys->of[lead->row]))
-				record(finds, &table->entries[at], lead->row);
+	for (const struct candidate *candidate = candidates; candidate < candidates + count;
+	     candidate++)
+		for (uint32_t at = candidate->at; at < candidate->end; at++)
+			if (entry_holds(index, &table->entries[at], &keys->of[candidate->row]))
+				note_find(finds, &table->entries[at], candidate->row);
 }
 
 void index_search(const struct index *index, const struct keys *keys, uint64_t packets,

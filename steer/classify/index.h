@@ -6,21 +6,16 @@
 #ifndef RCAP_STEER_CLASSIFY_INDEX_H
 #define RCAP_STEER_CLASSIFY_INDEX_H
 
-#include "steer/classify/keys.h"
+#include "steer/classify/tuple_merge.h"
 
 struct index;
 
-struct index_item {
-	const struct cube *cube;
-	uint32_t id; /* below 2^31; several cubes may share one */
-};
+/* Lists all the cubes of the cover under one id. Returns 0 or -ENOMEM. */
+int index_items_add(struct index_items *list, const struct cover *cover, uint32_t id);
 
 /* Keeps no pointer. NULL if memory is short. */
-struct index *index_build(const struct index_item *items, size_t count);
+struct index *index_build(const struct index_items *list);
 void index_free(struct index *index);
-
-/* Whether it fixes enough of an address, port or VLAN ID for few packets to reach it. */
-bool cover_has_key(const struct cover *cover);
 
 /* Packets of a batch: those in an id's exact cubes, and those in its others. */
 struct find {

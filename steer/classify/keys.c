@@ -1,31 +1,21 @@
 #include "steer/classify/keys.h"
 
-#include "base/bytes.h"
-#include "base/net/protocols.h"
-
-static ALWAYS_INLINE uint64_t transport_lanes(uint64_t protocol, const uint8_t *header)
-{
-	uint64_t ports = load_be32(header);
-
-	/* Adding the source port to itself moves it up past the other port's spare bit. */
-	return protocol << LANE_PROTOCOL | (ports + (ports & 0xffff0000));
-}
-
 /* Each reader returns whether the packet is plain. `bytes` of the network header were captured. */
 static ALWAYS_INLINE bool read_ipv4(struct key *key, const uint8_t *ip, uint32_t bytes)
 {
-	uint32_t header = (ip[0] & 0xf) * 4;
+	struct ip_fields fields = ipv4_fields(ip);
 
-	key->words[WORD_TRANSPORT] = transport_lanes(ip[9], ip + header) |
-				     (uint64_t)(load_be16(ip + 6) & 0x1fff) << LANE_FRAGMENT;
-	key->words[WORD_ADDRESSES] = load64(ip + 12);
-	return header >= IPV4_BYTES && bytes >= header + PORTS_BYTES;
+	key->words[WORD_TRANSPORT] = transport_lanes(fields.protocol, ip + fields.header_bytes) |
+				     (uint64_t)(fields.fragment & field_max(FIELD_FRAGMENT))
+					     << LANE_FRAGMENT;
+	key->words[WORD_ADDRESSES] = load64(fields.addresses);
+	return fields.header_bytes >= IPV4_BYTES && bytes >= fields.header_bytes + PORTS_BYTES;
 }
 
 static bool read_ipv6(struct key *key, const uint8_t *ip, uint32_t bytes)
 {
-	key->words[WORD_TRANSPORT] = transport_lanes(ip[6], ip + IPV6_BYTES);
-	memcpy(&key->words[WORD_ADDRESSES], ip + 8, 32);
+	key->words[WORD_TRANSPORT] = transport_lanes(ipv6_fields(ip).protocol, ip + IPV6_BYTES);
+	memcpy(&key->words[WORD_ADDRESSES], ipv6_fields(ip).addresses, 32);
 	return bytes >= IPV6_BYTES + PORTS_BYTES;
 }
 
@@ -39,27 +29,22 @@ static bool read_other(struct key *key, uint16_t type, const uint8_t *header, ui
 	return bytes >= ARP_BYTES;
 }
 
-/* Returns the EtherType after the tags. */
-static uint16_t read_tags(struct key *key, const struct packet *packet, const struct layout *layout,
-			  uint32_t *tags)
+/* Moves the cursor past the tags, puts the first two in the key, and returns how many there are. */
+static uint32_t read_tags(struct key *key, const struct packet *packet, struct frame_cursor *at)
 {
-	uint16_t type;
+	uint32_t tags;
 
-	if (!layout->has_type) {
-		unsigned version = layout->known ? packet->data[0] >> 4 : 0;
+	for (tags = 0; frame_at_tag(*at); tags++) {
+		uint64_t tag = (uint64_t)tag_kind(at->type) << LANE_OUTER_KIND;
 
-		return version == 4 ? ETH_P_IP : version == 6 ? ETH_P_IPV6 : 0;
+		tag |= frame_pass_tag(at, packet->data);
+		if (tags < 2)
+			key->words[WORD_TAGS] |= tag << tags * LANE_INNER_ID;
+		/* That tag lay wholly in the slack. Stop before the slack ends too. */
+		if (at->offset - TAG_BYTES >= packet->caplen)
+			at->type = 0;
 	}
-	for (type = load_be16(packet->data + layout->type_offset); tag_kind(type) >= 0; ++*tags) {
-		uint32_t at = layout->header_bytes + *tags * TAG_BYTES;
-		uint64_t tag = (load_be16(packet->data + at) & VLAN_ID_MASK) |
-			       (uint64_t)tag_kind(type) << LANE_OUTER_KIND;
-
-		if (*tags < 2)
-			key->words[WORD_TAGS] |= tag << *tags * LANE_INNER_ID;
-		type = at < packet->caplen ? load_be16(packet->data + at + 2) : 0;
-	}
-	return type;
+	return tags;
 }
 
 /* Anything but untagged, unfragmented IPv4, which is what the masks start out saying. */
@@ -68,23 +53,22 @@ static void gather_one(struct keys *keys, unsigned row, const struct packet *pac
 {
 	static const uint8_t absent[PACKET_SLACK];
 	struct key *key = &keys->of[row];
-	uint32_t tags = 0;
-	uint16_t type = read_tags(key, packet, layout, &tags);
-	uint32_t offset = layout->header_bytes + tags * TAG_BYTES;
-	uint32_t bytes = packet->caplen > offset ? packet->caplen - offset : 0;
-	const uint8_t *header = bytes ? packet->data + offset : absent;
+	struct frame_cursor at = frame_start(layout, packet->data);
+	uint32_t tags = read_tags(key, packet, &at);
+	uint32_t bytes = packet->caplen > at.offset ? packet->caplen - at.offset : 0;
+	const uint8_t *header = bytes ? packet->data + at.offset : absent;
 	uint64_t bit = KEY_BIT(row);
 	bool plain, unusual = true;
 
-	if (type == ETH_P_IP) {
+	if (at.type == ETH_P_IP) {
 		plain = read_ipv4(key, header, bytes);
-		unusual = load_be16(header + 6) & IPV4_FRAGMENT_BITS;
-	} else if (type == ETH_P_IPV6) {
+		unusual = ipv4_fields(header).fragment & IPV4_FRAGMENT_BITS;
+	} else if (at.type == ETH_P_IPV6) {
 		plain = read_ipv6(key, header, bytes);
-		unusual = leads_to_fragment_header(header[6]);
+		unusual = leads_to_fragment_header(ipv6_fields(header).protocol);
 		keys->families[FAMILY_IPV6] |= bit;
 	} else {
-		plain = read_other(key, type, header, bytes) && layout->known;
+		plain = read_other(key, at.type, header, bytes) && layout->known;
 		keys->families[FAMILY_OTHER] |= bit;
 	}
 	tags = MIN(tags, TAGS_DEEP);
@@ -114,7 +98,7 @@ void keys_gather(struct keys *keys, const struct batch *batch, const struct layo
 		memcpy(&key->words[WORD_MACS], data, 2 * sizeof(uint64_t));
 		if (UNLIKELY(load_be16(data + type_offset) != ETH_P_IP ||
 			     packet->caplen < shortest ||
-			     load_be16(data + offset + 6) & IPV4_FRAGMENT_BITS))
+			     ipv4_fields(data + offset).fragment & IPV4_FRAGMENT_BITS))
 			gather_one(keys, row, packet, layout);
 		else if (UNLIKELY(!read_ipv4(key, data + offset, packet->caplen - offset)))
 			keys->plain &= ~KEY_BIT(row);
@@ -167,7 +151,7 @@ struct key_box key_box_of(const struct cube *cube)
 	put_addresses(&box.low, &cube->value, cube->family);
 	put_addresses(&box.fixed, &cube->mask, cube->family);
 	box.high = box.low;
-	box_set_lane(&box, WORD_TRANSPORT, 0, cube,
+	box_set_lane(&box, WORD_TRANSPORT, LANE_DST_PORT, cube,
 		     cube->family == FAMILY_OTHER ? FIELD_ETHERTYPE : FIELD_DST_PORT);
 	box_set_lane(&box, WORD_TRANSPORT, LANE_SRC_PORT, cube, FIELD_SRC_PORT);
 	box_set_lane(&box, WORD_TRANSPORT, LANE_PROTOCOL, cube, FIELD_PROTOCOL);

@@ -5,9 +5,9 @@
 #ifndef RCAP_STEER_CLASSIFY_KEYS_H
 #define RCAP_STEER_CLASSIFY_KEYS_H
 
-#include "base/macros.h"
 #include "base/net/packet.h"
 #include "steer/analysis/derive.h"
+#include "steer/analysis/swar.h"
 
 enum {
 	WORD_TRANSPORT,
@@ -21,7 +21,7 @@ enum {
  * Small fields lie in lanes, each with a spare bit above it, so that one addition and one
  * subtraction check all their ranges. The EtherType of FAMILY_OTHER shares the first lane.
  */
-enum { LANE_SRC_PORT = 17, LANE_PROTOCOL = 34, LANE_FRAGMENT = 43, LANE_TAGS = 57 };
+enum { LANE_FRAGMENT = 43, LANE_TAGS = 57 };
 enum { LANE_OUTER_KIND = 13, LANE_INNER_ID = 16, LANE_INNER_KIND = 29 };
 
 #define KEY_BIT(shift) (UINT64_C(1) << (shift))

@@ -10,7 +10,7 @@ static uint64_t select_slowly(const struct compiled_rule *compiled,
 			      uint64_t packets)
 {
 	if (compiled->filter)
-		return filter_select_noting(compiled->filter, batch, &scratch->unusual) & packets;
+		return filter_select(compiled->filter, batch, &scratch->unusual) & packets;
 	return expr_select(&compiled->expr, batch, &scratch->keys, packets);
 }
 
@@ -70,7 +70,7 @@ void classifier_match(const struct classifier *classifier, struct classifier_scr
 
 				*hit = (struct rule_hit){ rule, matched };
 				hit += matched != 0;
-				packets &= classifier->traits[rule] & stopping ? ~matched : packets;
+				packets &= classifier->flags[rule] & stopping ? ~matched : packets;
 			}
 		}
 	}

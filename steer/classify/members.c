@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/bytes.h"
+#include "base/array.h"
 #include "base/macros.h"
 #include "steer/filter/loops.h"
 
@@ -28,7 +28,7 @@ struct pattern {
 	 * one for each column, and the rows are sorted.
 	 */
 	uint32_t *rows;
-	size_t row_count, row_capacity, width;
+	size_t row_count, cell_capacity, width;
 	/* For each instruction, the column that holds its constant, from 1; or 0. */
 	uint32_t *columns;
 };
@@ -87,15 +87,10 @@ static int add_row(struct pattern *pattern, const struct bpf_insn *code)
 {
 	uint32_t *row;
 
-	if (pattern->row_count == pattern->row_capacity) {
-		size_t capacity = 2 * pattern->row_capacity + 1;
-
-		row = reallocarray(pattern->rows, capacity * pattern->width + 1, sizeof(*row));
-		if (!row)
-			return -ENOMEM;
-		pattern->rows = row;
-		pattern->row_capacity = capacity;
-	}
+	/* One cell more, so that there is an array even if the rows are empty. */
+	if (!ARRAY_RESERVE(pattern->rows, pattern->cell_capacity,
+			   (pattern->row_count + 1) * pattern->width + 1))
+		return -ENOMEM;
 	row = pattern->rows + pattern->row_count++ * pattern->width;
 	for (uint32_t pc = 0; pc < pattern->length; pc++)
 		if (code[pc].code == COMPARE)
@@ -250,7 +245,7 @@ static bool has_row(const struct pattern *pattern, const uint32_t *row)
 
 /*
  * A lookup runs the pattern on the packet with its columns unknown. Where one is compared it goes
- * both ways, and the way that finds them equal learns the column. A way that is accepted has
+ * both ways, and the path that finds them equal learns the column. A path that is accepted has
  * learnt the row of the one member that could take it.
  */
 struct lookup {
@@ -261,7 +256,7 @@ struct lookup {
 	bool failed; /* the pattern is not of a kind that can be looked up */
 };
 
-struct members_way {
+struct lookup_path {
 	uint32_t pc, a, x;
 	uint32_t learnt; /* a bit for each column */
 	uint32_t row[LOOKUP_COLUMNS_MAX];
@@ -281,68 +276,68 @@ static bool load(struct lookup *lookup, uint32_t *value, uint64_t offset, unsign
 	return true;
 }
 
-static void arrive(struct lookup *lookup, const struct members_way *way)
+static void arrive(struct lookup *lookup, const struct lookup_path *path)
 {
 	const struct pattern *pattern = lookup->pattern;
 
-	if (way->learnt != (1u << pattern->width) - 1)
+	if (path->learnt != (1u << pattern->width) - 1)
 		lookup->failed = true;
-	else if (has_row(pattern, way->row))
-		lookup->accepted |= run_rows(pattern, way->row, 1, lookup->packet,
+	else if (has_row(pattern, path->row))
+		lookup->accepted |= run_rows(pattern, path->row, 1, lookup->packet,
 					     VERDICT_ACCEPT) == VERDICT_ACCEPT;
 }
 
-static void follow(struct lookup *lookup, struct members_way way);
+static void follow(struct lookup *lookup, struct lookup_path path);
 
-static bool is_equal(struct lookup *lookup, const struct members_way *way,
+static bool is_equal(struct lookup *lookup, const struct lookup_path *path,
 		     const struct bpf_insn *insn)
 {
-	uint32_t column = lookup->pattern->columns[way->pc - 1];
-	struct members_way equal;
+	uint32_t column = lookup->pattern->columns[path->pc - 1];
+	struct lookup_path equal;
 
 	if (!column--)
-		return way->a == insn->k;
-	if (way->learnt & 1u << column)
-		return way->a == way->row[column];
-	equal = *way;
+		return path->a == insn->k;
+	if (path->learnt & 1u << column)
+		return path->a == path->row[column];
+	equal = *path;
 	equal.pc += insn->jt;
 	equal.learnt |= 1u << column;
-	equal.row[column] = way->a;
+	equal.row[column] = path->a;
 	follow(lookup, equal);
 	return false;
 }
 
-/* Knows the instructions of tests of addresses and numbers. False at the end of the way. */
-static bool take_step(struct lookup *lookup, struct members_way *way)
+/* Knows the instructions of tests of addresses and numbers. False at the end of the path. */
+static bool take_step(struct lookup *lookup, struct lookup_path *path)
 {
-	const struct bpf_insn *insn = &lookup->pattern->code[way->pc++];
+	const struct bpf_insn *insn = &lookup->pattern->code[path->pc++];
 
 	switch (insn->code) {
 	case BPF_LD | BPF_ABS | BPF_W:
 	case BPF_LD | BPF_ABS | BPF_H:
 	case BPF_LD | BPF_ABS | BPF_B:
-		return load(lookup, &way->a, insn->k, BPF_SIZE(insn->code));
+		return load(lookup, &path->a, insn->k, BPF_SIZE(insn->code));
 	case BPF_LD | BPF_IND | BPF_W:
 	case BPF_LD | BPF_IND | BPF_H:
 	case BPF_LD | BPF_IND | BPF_B:
-		return load(lookup, &way->a, (uint64_t)way->x + insn->k, BPF_SIZE(insn->code));
+		return load(lookup, &path->a, (uint64_t)path->x + insn->k, BPF_SIZE(insn->code));
 	case BPF_LDX | BPF_MSH | BPF_B:
-		if (!load(lookup, &way->x, insn->k, BPF_B))
+		if (!load(lookup, &path->x, insn->k, BPF_B))
 			return false;
-		way->x = (way->x & 0xf) * 4;
+		path->x = (path->x & 0xf) * 4;
 		return true;
 	case BPF_ALU | BPF_AND | BPF_K:
-		way->a &= insn->k;
+		path->a &= insn->k;
 		return true;
 	case BPF_JMP | BPF_JSET | BPF_K:
-		way->pc += way->a & insn->k ? insn->jt : insn->jf;
+		path->pc += path->a & insn->k ? insn->jt : insn->jf;
 		return true;
 	case COMPARE:
-		way->pc += is_equal(lookup, way, insn) ? insn->jt : insn->jf;
+		path->pc += is_equal(lookup, path, insn) ? insn->jt : insn->jf;
 		return true;
 	case RETURN:
 		if (insn->k == RETURNED_ACCEPT)
-			arrive(lookup, way);
+			arrive(lookup, path);
 		return false;
 	default:
 		lookup->failed = true;
@@ -350,9 +345,9 @@ static bool take_step(struct lookup *lookup, struct members_way *way)
 	}
 }
 
-static void follow(struct lookup *lookup, struct members_way way)
+static void follow(struct lookup *lookup, struct lookup_path path)
 {
-	while (!lookup->accepted && !lookup->failed && take_step(lookup, &way))
+	while (!lookup->accepted && !lookup->failed && take_step(lookup, &path))
 		lookup->failed |= ++lookup->steps > LOOKUP_STEPS_MAX;
 }
 
@@ -366,7 +361,7 @@ static enum verdict judge_pattern(const struct pattern *pattern, const struct pa
 
 	if (!pattern->width)
 		return interpret(pattern->code, packet);
-	follow(&lookup, (struct members_way){ 0 });
+	follow(&lookup, (struct lookup_path){ 0 });
 	if (lookup.accepted)
 		return VERDICT_ACCEPT;
 	if (!lookup.failed && !lookup.aborted)

@@ -57,7 +57,7 @@ static uint64_t claim(const struct classifier *classifier, const struct trap_set
 	if (!set->count)
 		return packets;
 	for (size_t i = 0; packets && i < scratch->result.count; i++)
-		if (classifier->traits[scratch->result.hits[i].rule] & set->traits)
+		if (classifier->flags[scratch->result.hits[i].rule] & set->flags)
 			packets &= ~scratch->result.hits[i].packets;
 	for (; packets; packets &= packets - 1) {
 		int row = __builtin_ctzll(packets);
@@ -105,11 +105,11 @@ static void match_by_direction(const struct classifier *classifier,
 
 	scratch->result.count = 0;
 	if (packets & ~sent)
-		classifier_match(classifier, scratch, batch, packets & ~sent, TRAIT_STOPS,
+		classifier_match(classifier, scratch, batch, packets & ~sent, FLAG_STOPS,
 				 &scratch->result);
 	if (!sent)
 		return;
-	classifier_match(classifier->sent, scratch, batch, sent, TRAIT_STOPS, &scratch->spare);
+	classifier_match(classifier->sent, scratch, batch, sent, FLAG_STOPS, &scratch->spare);
 	for (size_t i = 0; i < scratch->spare.count; i++)
 		hit_list_add(&scratch->result, scratch->spare.hits[i].rule,
 			     scratch->spare.hits[i].packets);
@@ -125,8 +125,7 @@ size_t classifier_run(const struct classifier *classifier, struct classifier_scr
 		packets &= ~batch_going(batch, DIRECTION_ANY);
 		match_by_direction(classifier, scratch, batch, packets);
 	} else {
-		classifier_match(classifier, scratch, batch, packets, TRAIT_STOPS,
-				 &scratch->result);
+		classifier_match(classifier, scratch, batch, packets, FLAG_STOPS, &scratch->result);
 	}
 	if (UNLIKELY(scratch->unusual) && classifier->follows_fragments)
 		follow_fragments(classifier, scratch, batch, scratch->unusual & packets);

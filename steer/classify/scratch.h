@@ -35,7 +35,7 @@ static inline void hit_list_add(struct hit_list *list, uint32_t rule, uint64_t p
 
 /*
  * match.c. Judges each chosen packet alone, and lists the hits in the file's order. A packet goes
- * no further than a matching rule that has one of the traits `stopping`.
+ * no further than a matching rule that has one of the flags `stopping`.
  */
 void classifier_match(const struct classifier *classifier, struct classifier_scratch *scratch,
 		      const struct batch *batch, uint64_t packets, unsigned stopping,

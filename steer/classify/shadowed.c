@@ -8,10 +8,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/array.h"
 #include "steer/classify/state.h"
 
 /* Why a rule never matches, if it does not. */
-struct idleness {
+struct shadowing {
 	bool contradicts;
 	const struct rule *shadow; /* the first of the rules that stop its packets */
 	bool alone;
@@ -19,10 +20,9 @@ struct idleness {
 
 struct shadowed_survey {
 	const struct classifier *classifier;
-	/* The cubes of the rules that stop, in the file's order. An item's id is its own number. */
-	struct index_item *items;
-	uint32_t *owners;
-	size_t count;
+	struct index_items stopping; /* the cubes of the rules that stop, in the file's order */
+	uint32_t *owners;	     /* the rule of each, by its id */
+	size_t owner_count, owner_capacity;
 	struct index *index;
 	void *stops_by_text; /* a search tree of the rules that stop, so far */
 };
@@ -40,27 +40,25 @@ static bool can_shadow(const struct cube *cube)
 	return cube->exact || cube_holds_only_fragments_or_extensions(cube);
 }
 
-/* Only counts them if there is no room yet. */
-static void list_stopping_cubes(struct shadowed_survey *survey)
+static int list_stopping_cubes(struct shadowed_survey *survey)
 {
 	const struct classifier *classifier = survey->classifier;
+	struct index_items *list = &survey->stopping;
 
-	survey->count = 0;
 	for (size_t i = 0; i < classifier->rules->rule_count; i++) {
 		const struct cover *cover = classifier->compiled[i].expr.cover;
 
 		for (size_t j = 0; cover && classifier->rules->rules[i].stop && j < cover->count;
-		     j++) {
-			const struct cube *cube = &cover->cubes[j];
-
-			if (can_shadow(cube) && survey->items) {
-				survey->items[survey->count] =
-					(struct index_item){ cube, survey->count };
-				survey->owners[survey->count] = i;
-			}
-			survey->count += can_shadow(cube);
-		}
+		     j++)
+			if (can_shadow(&cover->cubes[j]) &&
+			    (!ARRAY_APPEND(survey->owners, survey->owner_count,
+					   survey->owner_capacity, i) ||
+			     !ARRAY_APPEND(list->items, list->count, list->capacity,
+					   (struct index_item){ &cover->cubes[j],
+								survey->owner_count - 1 })))
+				return -ENOMEM;
 	}
+	return 0;
 }
 
 static bool shadows(void *context, uint32_t item)
@@ -69,7 +67,7 @@ static bool shadows(void *context, uint32_t item)
 	uint32_t owner = question->survey->owners[item];
 
 	if (owner >= question->rule ||
-	    !cube_absorbs(question->survey->items[item].cube, &question->cube))
+	    !cube_absorbs(question->survey->stopping.items[item].cube, &question->cube))
 		return false;
 	question->first = MIN(question->first, owner);
 	question->last = MAX(question->last, owner);
@@ -91,7 +89,7 @@ static int compare_filters(const void *left, const void *right)
 	return strcmp(((const struct rule *)left)->filter, ((const struct rule *)right)->filter);
 }
 
-static int survey_rule(struct shadowed_survey *survey, uint32_t number, struct idleness *idleness)
+static int survey_rule(struct shadowed_survey *survey, uint32_t number, struct shadowing *found)
 {
 	const struct rule *rules = survey->classifier->rules->rules, *rule = &rules[number];
 	const struct cover *cover = survey->classifier->compiled[number].expr.cover;
@@ -101,12 +99,12 @@ static int survey_rule(struct shadowed_survey *survey, uint32_t number, struct i
 	if (!cover)
 		return 0;
 	if (!cover->count)
-		idleness->contradicts = true;
+		found->contradicts = true;
 	else if (same)
-		*idleness = (struct idleness){ .shadow = *same, .alone = true };
-	else if (survey->count && is_shadowed(&question, cover))
-		*idleness = (struct idleness){ .shadow = &rules[question.first],
-					       .alone = question.first == question.last };
+		*found = (struct shadowing){ .shadow = *same, .alone = true };
+	else if (survey->stopping.count && is_shadowed(&question, cover))
+		*found = (struct shadowing){ .shadow = &rules[question.first],
+					     .alone = question.first == question.last };
 	return !rule->stop || tsearch(rule, &survey->stops_by_text, compare_filters) ? 0 : -ENOMEM;
 }
 
@@ -115,50 +113,45 @@ static void keep_rule(void *rule)
 	(void)rule;
 }
 
-static int survey_rules(const struct classifier *classifier, struct idleness *by_rule)
+static int survey_rules(const struct classifier *classifier, struct shadowing *by_rule)
 {
 	struct shadowed_survey survey = { .classifier = classifier };
 	int result;
 
-	list_stopping_cubes(&survey);
-	survey.items = calloc(survey.count + 1, sizeof(*survey.items));
-	survey.owners = calloc(survey.count + 1, sizeof(*survey.owners));
-	if (survey.items && survey.owners) {
-		list_stopping_cubes(&survey);
-		survey.index = index_build(survey.items, survey.count);
-	}
+	if (!list_stopping_cubes(&survey))
+		survey.index = index_build(&survey.stopping);
 	result = survey.index ? 0 : -ENOMEM;
 	for (size_t i = 0; i < classifier->rules->rule_count && !result; i++)
 		result = survey_rule(&survey, i, &by_rule[i]);
 	tdestroy(survey.stops_by_text, keep_rule);
 	index_free(survey.index);
-	free(survey.items);
+	free(survey.stopping.items);
 	free(survey.owners);
 	return result;
 }
 
-static void report_idleness(struct diagnostics *diagnostics, const struct rule *rule,
-			    struct idleness idleness)
+static void warn_of_rule(struct diagnostics *diagnostics, const struct rule *rule,
+			 struct shadowing found)
 {
-	if (idleness.contradicts)
+	if (found.contradicts)
 		diagnose(diagnostics, SEVERITY_WARNING, &rule->location,
 			 "look for an `and` that should be an `or`, or for an empty set",
 			 "this rule can never match: no packet passes its filter");
-	else if (idleness.shadow)
+	else if (found.shadow)
 		diagnose(diagnostics, SEVERITY_WARNING, &rule->location,
 			 "move this rule up, or remove it",
 			 "this rule can never match: the rule at %s:%u%s its packets",
-			 idleness.shadow->location.file, idleness.shadow->location.line,
-			 idleness.alone ? " stops all" : " and others after it stop all");
+			 found.shadow->location.file, found.shadow->location.line,
+			 found.alone ? " stops all" : " and others after it stop all");
 }
 
-static struct idleness in_both_directions(struct idleness received, struct idleness sent)
+static struct shadowing in_both_directions(struct shadowing received, struct shadowing sent)
 {
 	if (received.contradicts || sent.contradicts)
 		return received.contradicts ? sent : received;
 	if (!received.shadow || !sent.shadow)
-		return (struct idleness){ 0 };
-	return (struct idleness){
+		return (struct shadowing){ 0 };
+	return (struct shadowing){
 		.shadow = MIN(received.shadow, sent.shadow),
 		.alone = received.alone && sent.alone && received.shadow == sent.shadow,
 	};
@@ -168,7 +161,7 @@ int classifier_warn_of_shadowed_rules(const struct classifier *classifier,
 				      struct diagnostics *diagnostics)
 {
 	size_t count = classifier->rules->rule_count;
-	struct idleness *found;
+	struct shadowing *found;
 	int result;
 
 	/* After a mistake the sent side is not compiled, and one side alone proves nothing. */
@@ -179,9 +172,9 @@ int classifier_warn_of_shadowed_rules(const struct classifier *classifier,
 	if (!result && classifier->sent)
 		result = survey_rules(classifier->sent, found + count);
 	for (size_t i = 0; i < count && !result; i++)
-		report_idleness(diagnostics, &classifier->rules->rules[i],
-				classifier->sent ? in_both_directions(found[i], found[count + i])
-						 : found[i]);
+		warn_of_rule(diagnostics, &classifier->rules->rules[i],
+			     classifier->sent ? in_both_directions(found[i], found[count + i])
+					      : found[i]);
 	free(found);
 	return result;
 }

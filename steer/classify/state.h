@@ -11,11 +11,11 @@ enum { SCANNED_RULES_MAX = 16 };
 
 /* What the loop over a batch's candidates reads of each, kept apart so that it stays in cache. */
 enum {
-	TRAIT_STOPS = 1,
-	TRAIT_SCANNED = 2,
-	TRAIT_TRAPS = 4,
-	TRAIT_CAPTURES = 8,
-	TRAIT_FOLLOWS = 16 /* fragments */
+	FLAG_STOPS = 1,
+	FLAG_SCANNED = 2,
+	FLAG_TRAPS = 4,
+	FLAG_CAPTURES = 8,
+	FLAG_FOLLOWS = 16 /* fragments */
 };
 
 struct compiled_rule {
@@ -25,7 +25,7 @@ struct compiled_rule {
 
 /* The flow rules that keep packets from the host. Empty unless the link is Ethernet. */
 struct trap_set {
-	unsigned traits;     /* a rule with one of these traps */
+	unsigned flags;	     /* a rule with one of these traps */
 	struct trap *traps;  /* one for each rule */
 	struct match *flows; /* those of all the traps, in the file's order */
 	uint32_t *owners;    /* the rule that each is for */
@@ -36,9 +36,9 @@ struct classifier {
 	const struct rules *rules;
 	struct filter_options options;
 	struct layout layout;
-	struct term_store terms;
+	struct term_cache terms;
 	struct compiled_rule *compiled; /* these two: one for each rule */
-	uint8_t *traits;
+	uint8_t *flags;
 	struct index *index; /* of the rules that are not scanned; NULL if there are none */
 	uint32_t scanned[SCANNED_RULES_MAX];
 	unsigned scanned_count;

@@ -100,14 +100,11 @@ int term_add(struct term *term, const struct bpf_program *program)
 
 static int build_index(struct term *term)
 {
-	struct index_item *items = calloc(term->accepted.count + 1, sizeof(*items));
+	struct index_items items = { 0 };
 
-	if (!items)
-		return -ENOMEM;
-	for (size_t i = 0; i < term->accepted.count; i++)
-		items[i].cube = &term->accepted.cubes[i];
-	term->index = index_build(items, term->accepted.count);
-	free(items);
+	if (!index_items_add(&items, &term->accepted, 0))
+		term->index = index_build(&items);
+	free(items.items);
 	return term->index ? 0 : -ENOMEM;
 }
 

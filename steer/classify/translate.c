@@ -11,7 +11,9 @@
 
 enum { BAD_MEMBERS_MAX = 10 }; /* reported for one test */
 
-struct stored_term {
+_Static_assert(AST_DEPTH_MAX > 2 * RULES_NESTING_MAX, "each level of a rule may be negated");
+
+struct cached_term {
 	char *text;
 	bool failed; /* and that has been reported */
 	struct term term;
@@ -27,7 +29,7 @@ struct translation {
 
 static int compare_terms(const void *left, const void *right)
 {
-	const struct stored_term *one = left, *other = right;
+	const struct cached_term *one = left, *other = right;
 	const struct term_options *these = &one->term.options, *those = &other->term.options;
 	int order = strcmp(one->text, other->text);
 
@@ -40,19 +42,19 @@ static int compare_terms(const void *left, const void *right)
 	return order ? order : (int)these->cubes_max - (int)those->cubes_max;
 }
 
-static void free_stored_term(void *node)
+static void free_cached_term(void *node)
 {
-	struct stored_term *stored = node;
+	struct cached_term *cached = node;
 
-	term_free(&stored->term);
-	free(stored->text);
-	free(stored);
+	term_free(&cached->term);
+	free(cached->text);
+	free(cached);
 }
 
-void term_store_free(struct term_store *store)
+void term_cache_free(struct term_cache *cache)
 {
-	tdestroy(store->by_text, free_stored_term);
-	store->by_text = NULL;
+	tdestroy(cache->by_text, free_cached_term);
+	cache->by_text = NULL;
 }
 
 /* `where` points into the rule's filter. Returns -1. */
@@ -81,12 +83,10 @@ static int add_program(struct translator *translator, struct term *term, const c
 		       unsigned terms, struct error *err)
 {
 	struct bpf_program program;
-	enum compile_result result =
-		compiler_run(&translator->compiler, &program, text, terms, err);
 	int added;
 
-	if (result != COMPILED)
-		return result == COMPILE_CONTRADICTION ? 0 : -1;
+	if (compiler_run(&translator->compiler, &program, text, terms, err))
+		return err->kind == ERROR_FILTER_REJECTS_ALL ? 0 : -1;
 	added = term_add(term, &program);
 	pcap_freecode(&program);
 	return added ? fail(err, ENOMEM, NULL, "cannot compile the filter") : 0;
@@ -95,8 +95,9 @@ static int add_program(struct translator *translator, struct term *term, const c
 static int add_member(struct translator *translator, struct term *term, const char *test,
 		      const char *member, struct error *err)
 {
-	char *text = error_location_with_member(test, member, err);
-	int result = text ? add_program(translator, term, text, 1, err) : -1;
+	char *text = ast_test_with_member(test, member);
+	int result = text ? add_program(translator, term, text, 1, err)
+			  : fail(err, ENOMEM, NULL, "cannot compile the filter");
 
 	free(text);
 	return result;
@@ -107,7 +108,7 @@ static void report_member(const struct translation *translation, const struct as
 {
 	const char *remedy = "correct the member, or move it to a set of its own";
 
-	if (strstr(err->what, "Mask syntax for networks only"))
+	if (err->kind == ERROR_FILTER_MASK_ON_HOST)
 		remedy = "write `net` in place of `host`: it takes single addresses too";
 	diagnose(translation->translator->diagnostics, SEVERITY_ERROR, &member->location, remedy,
 		 "'%s' does not fit `%.*s%s%.*s` (%s:%u): %s", member->text, (int)test->head.length,
@@ -116,17 +117,17 @@ static void report_member(const struct translation *translation, const struct as
 		 translation->rule->location.line, err->what);
 }
 
-static int add_members(const struct translation *translation, struct stored_term *stored,
+static int add_members(const struct translation *translation, struct cached_term *cached,
 		       const struct ast_node *test, const struct set *set)
 {
 	struct translator *translator = translation->translator;
 	unsigned bad = 0;
 	struct error err;
 
-	if (!error_location_takes_members(&translator->compiler, stored->text, &err))
+	if (!error_location_takes_members(&translator->compiler, cached->text, &err))
 		return report(translation, test->words.text, &err);
 	for (size_t i = 0; i < set->member_count && bad < BAD_MEMBERS_MAX; i++) {
-		if (!add_member(translator, &stored->term, stored->text, set->members[i].text,
+		if (!add_member(translator, &cached->term, cached->text, set->members[i].text,
 				&err))
 			continue;
 		if (err.code)
@@ -146,59 +147,57 @@ static const struct set *set_of(const struct translation *translation, const str
 }
 
 /* `test` is NULL for a whole filter. */
-static int fill_term(const struct translation *translation, struct stored_term *stored,
+static int fill_term(const struct translation *translation, struct cached_term *cached,
 		     const struct ast_node *test)
 {
 	struct translator *translator = translation->translator;
 	const struct set *set = set_of(translation, test);
-	struct term_options options = stored->term.options;
+	struct term_options options = cached->term.options;
 	struct error err;
 
 	options.member_count = set ? set->member_count : 1;
-	if (term_init(&stored->term, &options))
+	if (term_init(&cached->term, &options))
 		return report_no_memory(translation);
-	if (set && add_members(translation, stored, test, set))
+	if (set && add_members(translation, cached, test, set))
 		return -1;
-	if (!set && add_program(translator, &stored->term, stored->text,
+	if (!set && add_program(translator, &cached->term, cached->text,
 				test ? 1 : translation->traits.terms, &err)) {
-		struct compiler *compiler = &translator->compiler;
+		const char *where = test ? error_location_word(test, &err)
+					 : error_location_filter(&translator->compiler,
+								 translation->rule->filter, &err);
 
-		return report(
-			translation,
-			test ? error_location_word(test, &err)
-			     : error_location_filter(compiler, translation->rule->filter, &err),
-			&err);
+		return report(translation, where, &err);
 	}
-	return term_finish(&stored->term) ? report_no_memory(translation) : 0;
+	return term_finish(&cached->term) ? report_no_memory(translation) : 0;
 }
 
 /* Takes the text. NULL after a report. */
 static const struct term *term_of(const struct translation *translation, char *text,
 				  const struct ast_node *test)
 {
-	struct stored_term *stored = text ? calloc(1, sizeof(*stored)) : NULL, **found = NULL;
-	void **tree = &translation->translator->store->by_text;
+	struct cached_term *cached = text ? calloc(1, sizeof(*cached)) : NULL, **found = NULL;
+	void **tree = &translation->translator->cache->by_text;
 
-	if (stored) {
-		stored->text = text;
-		stored->term.options = translation->options;
-		stored->term.options.negated = test && test->negated;
-		found = tsearch(stored, tree, compare_terms);
+	if (cached) {
+		cached->text = text;
+		cached->term.options = translation->options;
+		cached->term.options.negated = test && test->negated;
+		found = tsearch(cached, tree, compare_terms);
 	}
-	if (!found || *found != stored) {
-		free(stored);
+	if (!found || *found != cached) {
+		free(cached);
 		free(text);
 		if (!found)
 			report_no_memory(translation);
 		return found && !(*found)->failed ? &(*found)->term : NULL;
 	}
-	if (!fill_term(translation, stored, test))
-		return &stored->term;
+	if (!fill_term(translation, cached, test))
+		return &cached->term;
 	/* A set's mistakes are reported once, and those of a filter wherever it is repeated. */
-	stored->failed = true;
+	cached->failed = true;
 	if (!set_of(translation, test)) {
-		tdelete(stored, tree, compare_terms);
-		free_stored_term(stored);
+		tdelete(cached, tree, compare_terms);
+		free_cached_term(cached);
 	}
 	return NULL;
 }

@@ -6,16 +6,16 @@
 #include "steer/rules/rules.h"
 
 /* Owns terms. Rules that make the same test share one, so a set is compiled once for it. */
-struct term_store {
+struct term_cache {
 	void *by_text; /* a search tree */
 };
 
-void term_store_free(struct term_store *store);
+void term_cache_free(struct term_cache *cache);
 
 struct translator {
 	const struct rules *rules;
 	struct diagnostics *diagnostics;
-	struct term_store *store;
+	struct term_cache *cache;
 	struct compiler compiler;
 	size_t set_cubes_max; /* for the cover of a rule with sets, unless it traps */
 	/* By set, once it has been asked: whether a member is the EtherType of a tag. */

@@ -9,7 +9,7 @@
 #include "steer/classify/state.h"
 #include "steer/offload/flow_rules.h"
 
-enum { TAKE_TAP_TRAITS = TRAIT_TRAPS | TRAIT_CAPTURES };
+enum { TAKE_TAP_FLAGS = FLAG_TRAPS | FLAG_CAPTURES };
 
 /* One rule that traps, on its way. A step that refuses it fills in `err`. */
 struct traps_attempt {
@@ -41,9 +41,9 @@ static const struct cover *cover_of(const struct traps_attempt *attempt, size_t 
 /* What an earlier take or drop stops has left the host anyway, and software sorts it out. */
 static bool keeps_for_the_host(const struct traps_attempt *attempt, size_t rule)
 {
-	unsigned traits = attempt->classifier->traits[rule];
+	unsigned flags = attempt->classifier->flags[rule];
 
-	return traits & TRAIT_STOPS && !(traits & attempt->set->traits);
+	return flags & FLAG_STOPS && !(flags & attempt->set->flags);
 }
 
 static int refuse_overlap(const struct traps_attempt *attempt, size_t earlier, const char *reason,
@@ -216,7 +216,7 @@ void trap_set_free(struct trap_set *set, size_t rule_count)
 }
 
 /* With no diagnostics it stops at the first refusal, and keeps that for classifier_plan(). */
-static int fill_set(struct classifier *classifier, struct trap_set *set, unsigned traits,
+static int fill_set(struct classifier *classifier, struct trap_set *set, unsigned flags,
 		    struct diagnostics *diagnostics)
 {
 	const struct rules *rules = classifier->rules;
@@ -225,7 +225,7 @@ static int fill_set(struct classifier *classifier, struct trap_set *set, unsigne
 	int result = 0;
 
 	*set = (struct trap_set){
-		.traits = traits,
+		.flags = flags,
 		.traps = calloc(rules->rule_count + 1, sizeof(*set->traps)),
 		.flows = calloc(PLAN_RULES_MAX, sizeof(*set->flows)),
 		.owners = calloc(PLAN_RULES_MAX, sizeof(*set->owners)),
@@ -238,7 +238,7 @@ static int fill_set(struct classifier *classifier, struct trap_set *set, unsigne
 		struct traps_attempt attempt = { classifier,	 set,	 i,    rule,
 						 &set->traps[i], action, &err, 0 };
 
-		if (!(classifier->traits[i] & traits))
+		if (!(classifier->flags[i] & flags))
 			continue;
 		attempt.ordinal = ++attempts;
 		result = attempt_trap(&attempt);
@@ -280,10 +280,10 @@ static int check_room_for_copies(const struct classifier *classifier, const stru
 	return 0;
 }
 
-static int check_set(struct classifier *classifier, struct trap_set *set, unsigned traits,
+static int check_set(struct classifier *classifier, struct trap_set *set, unsigned flags,
 		     struct diagnostics *diagnostics)
 {
-	if (fill_set(classifier, set, traits, diagnostics))
+	if (fill_set(classifier, set, flags, diagnostics))
 		return -ENOMEM;
 	return diagnostics->errors ? 0 : check_room_for_copies(classifier, set, diagnostics);
 }
@@ -303,7 +303,7 @@ static int prepare_for_take_tap(struct classifier *classifier)
 	enum { PREPARED_RULES_MAX = 2 * PLAN_RULES_MAX };
 
 	if (classifier->rules->rule_count <= PREPARED_RULES_MAX)
-		return fill_set(classifier, &classifier->on_take_tap, TAKE_TAP_TRAITS, NULL);
+		return fill_set(classifier, &classifier->on_take_tap, TAKE_TAP_FLAGS, NULL);
 	error_set(&classifier->take_tap_refusal, 0, "write `tap take` on the interface's line",
 		  "with more than %d rules, the file itself must ask for the take tap",
 		  PREPARED_RULES_MAX);
@@ -316,12 +316,12 @@ int classifier_build_traps(struct classifier *classifier, struct diagnostics *di
 
 	if (classifier->options.linktype != LINK_ETHERNET)
 		return 0;
-	if (check_set(classifier, &classifier->as_written, TRAIT_TRAPS, diagnostics))
+	if (check_set(classifier, &classifier->as_written, FLAG_TRAPS, diagnostics))
 		return -ENOMEM;
 	/* The second set would repeat the refusals of the first. */
 	if (diagnostics->errors > errors)
 		return 0;
 	if (!rules_ask_for_take_tap(classifier->rules))
 		return prepare_for_take_tap(classifier);
-	return check_set(classifier, &classifier->on_take_tap, TAKE_TAP_TRAITS, diagnostics);
+	return check_set(classifier, &classifier->on_take_tap, TAKE_TAP_FLAGS, diagnostics);
 }

@@ -7,11 +7,11 @@
  * A table that turns many cubes away has a key that tells little, so packets would find its buckets
  * full and search them in vain. Its mask is banned, and the filing starts again.
  */
+#include "steer/classify/tuple_merge.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-
-#include "steer/classify/table.h"
 
 enum { CROWD = 3, SELECTIVE_BITS = 12, ROUNDS_MAX = 3 };
 
@@ -21,7 +21,7 @@ struct key_field {
 };
 
 static const struct key_field lane_fields[] = {
-	{ WORD_TRANSPORT, 0, 16 },
+	{ WORD_TRANSPORT, LANE_DST_PORT, 16 },
 	{ WORD_TRANSPORT, LANE_SRC_PORT, 16 },
 	{ WORD_TAGS, 0, 12 },
 	{ WORD_TRANSPORT, LANE_PROTOCOL, 8 },
@@ -121,170 +121,167 @@ bool cover_has_key(const struct cover *cover)
 	return true;
 }
 
-struct tuple_merge_turn {
+/* An item, and what it is sorted by. */
+struct ranked_item {
 	uint32_t item, fixed_bits;
 };
 
-struct tuple_merge_bucket {
-	uint32_t filed, turned_away;
+/* The work on one family's tables. */
+struct merger {
+	struct table_masks *tables;
+	enum family family;
+	uint32_t accepted[TABLES_MAX], turned_away[TABLES_MAX]; /* cubes, in this round */
+	struct key banned[ROUNDS_MAX * TABLES_MAX];
+	unsigned banned_count;
 };
 
-struct clerk {
-	struct index *index;
-	uint8_t *loads; /* cubes by table and hashed key; a collision only overcounts */
-	unsigned load_bits;
-	struct tuple_merge_bucket buckets[FAMILY_COUNT][TABLES_MAX];
-	struct key banned[FAMILY_COUNT][ROUNDS_MAX * TABLES_MAX];
-	unsigned banned_counts[FAMILY_COUNT];
+/* How many cubes each bucket has, by a hash of its table and key. A collision only overcounts. */
+struct bucket_loads {
+	uint8_t *counts;
+	unsigned bits;
 };
 
-static uint8_t *load_of(const struct clerk *clerk, enum family family, unsigned number,
+static uint8_t *load_of(struct bucket_loads loads, const struct merger *merger, unsigned number,
 			const struct key_box *box)
 {
-	const struct index_table *table = &clerk->index->tables[family][number];
-	uint64_t hash = hash_step(key_hash(&box->low, &table->mask, table->wide),
-				  family * TABLES_MAX + number);
+	const struct table_masks *tables = merger->tables;
+	uint64_t hash = hash_step(key_hash(&box->low, &tables->masks[number], tables->wide[number]),
+				  merger->family * TABLES_MAX + number);
 
-	return &clerk->loads[hash >> (64 - clerk->load_bits)];
+	return &loads.counts[hash >> (64 - loads.bits)];
 }
 
-static bool is_banned(const struct clerk *clerk, enum family family, const struct key *mask)
+static bool is_among(const struct key *mask, const struct key *masks, unsigned count)
 {
-	for (unsigned i = 0; i < clerk->banned_counts[family]; i++)
-		if (!memcmp(&clerk->banned[family][i], mask, sizeof(*mask)))
+	for (unsigned i = 0; i < count; i++)
+		if (!memcmp(&masks[i], mask, sizeof(*mask)))
 			return true;
 	return false;
 }
 
 /* Returns the new table's number, or -1 if there is one with this mask already. */
-static int start_table(struct index *index, enum family family, const struct key *mask)
+static int start_table(struct table_masks *tables, const struct key *mask)
 {
-	struct index_table *tables = index->tables[family];
-	unsigned *count = &index->table_counts[family];
-
-	for (unsigned i = 0; i < *count; i++)
-		if (!memcmp(&tables[i].mask, mask, sizeof(*mask)))
-			return -1;
-	tables[*count] = (struct index_table){ .mask = *mask, .wide = key_is_wide(mask) };
-	return (int)(*count)++;
+	if (is_among(mask, tables->masks, tables->count))
+		return -1;
+	tables->masks[tables->count] = *mask;
+	tables->wide[tables->count] = key_is_wide(mask);
+	return (int)tables->count++;
 }
 
-static int start_best_table(const struct clerk *clerk, enum family family,
-			    const struct key_box *box)
+static int start_best_table(const struct merger *merger, const struct key_box *box)
 {
-	struct choices choices = choices_of(&box->fixed, family);
+	struct choices choices = choices_of(&box->fixed, merger->family);
 	int number = -1;
 
-	if (!is_banned(clerk, family, &choices.single))
-		number = start_table(clerk->index, family, &choices.single);
-	if (number < 0 && !is_banned(clerk, family, &choices.rounded))
-		number = start_table(clerk->index, family, &choices.rounded);
-	return number < 0 ? start_table(clerk->index, family, &box->fixed) : number;
+	if (!is_among(&choices.single, merger->banned, merger->banned_count))
+		number = start_table(merger->tables, &choices.single);
+	if (number < 0 && !is_among(&choices.rounded, merger->banned, merger->banned_count))
+		number = start_table(merger->tables, &choices.rounded);
+	return number < 0 ? start_table(merger->tables, &box->fixed) : number;
 }
 
-/* Sets a bit in `crowded` for each table that the cube fits but finds crowded. */
-static unsigned choose_table(const struct clerk *clerk, enum family family,
+/*
+ * Sets a bit in `crowded` for each table that the cube fits but finds crowded. If it cannot start a
+ * new table, it joins the one of those that hashes the most bits.
+ */
+static unsigned choose_table(const struct merger *merger, struct bucket_loads loads,
 			     const struct key_box *box, uint32_t *crowded)
 {
-	struct index *index = clerk->index;
-	const struct index_table *tables = index->tables[family];
+	const struct key *masks = merger->tables->masks;
 	int narrowest = -1, started = -1;
 
-	for (unsigned i = 0; i < index->table_counts[family]; i++) {
-		if (!key_within(&tables[i].mask, &box->fixed))
+	for (unsigned i = 0; i < merger->tables->count; i++) {
+		if (!key_within(&masks[i], &box->fixed))
 			continue;
-		if (*load_of(clerk, family, i, box) < CROWD)
+		if (*load_of(loads, merger, i, box) < CROWD)
 			return i;
 		*crowded |= UINT32_C(1) << i;
-		if (narrowest < 0 ||
-		    key_bit_count(&tables[i].mask) > key_bit_count(&tables[narrowest].mask))
+		if (narrowest < 0 || key_bit_count(&masks[i]) > key_bit_count(&masks[narrowest]))
 			narrowest = (int)i;
 	}
-	/* The last place is kept for a table with no mask, which every cube fits. */
-	if (index->table_counts[family] < TABLES_MAX - 1)
-		started = start_best_table(clerk, family, box);
+	/* The last table is reserved for the empty mask, which every cube fits. */
+	if (merger->tables->count < TABLES_MAX - 1)
+		started = start_best_table(merger, box);
 	else if (narrowest < 0)
-		started = start_table(index, family, &(struct key){ 0 });
+		started = start_table(merger->tables, &(struct key){ 0 });
 	return MAX(started < 0 ? narrowest : started, 0);
 }
 
-static unsigned file_cube(struct clerk *clerk, const struct cube *cube)
+static unsigned assign_cube(struct merger *merger, struct bucket_loads loads,
+			    const struct cube *cube)
 {
-	struct tuple_merge_bucket *buckets = clerk->buckets[cube->family];
 	struct key_box box = key_box_of(cube);
 	uint32_t crowded = 0;
-	unsigned number = choose_table(clerk, cube->family, &box, &crowded);
-	uint8_t *load = load_of(clerk, cube->family, number, &box);
+	unsigned number = choose_table(merger, loads, &box, &crowded);
+	uint8_t *load = load_of(loads, merger, number, &box);
 
 	*load += *load < CROWD;
-	buckets[number].filed++;
+	merger->accepted[number]++;
 	for (crowded &= ~(UINT32_C(1) << number); crowded; crowded &= crowded - 1)
-		buckets[__builtin_ctz(crowded)].turned_away++;
+		merger->turned_away[__builtin_ctz(crowded)]++;
 	return number;
 }
 
-/* Returns whether there were any. */
-static bool ban_poor_tables(struct clerk *clerk)
+/* Ends a round. Returns whether it banned any table. */
+static bool ban_poor_tables(struct merger *merger)
 {
-	bool any = false;
+	unsigned before = merger->banned_count;
 
-	for (int family = 0; family < FAMILY_COUNT; family++) {
-		for (unsigned i = 0; i < clerk->index->table_counts[family]; i++) {
-			const struct key *mask = &clerk->index->tables[family][i].mask;
-			struct tuple_merge_bucket bucket = clerk->buckets[family][i];
+	for (unsigned i = 0; i < merger->tables->count; i++) {
+		const struct key *mask = &merger->tables->masks[i];
 
-			if (bucket.turned_away <= bucket.filed / 4 ||
-			    is_banned(clerk, family, mask))
-				continue;
-			clerk->banned[family][clerk->banned_counts[family]++] = *mask;
-			any = true;
-		}
+		if (merger->turned_away[i] > merger->accepted[i] / 4 &&
+		    !is_among(mask, merger->banned, merger->banned_count))
+			merger->banned[merger->banned_count++] = *mask;
+		merger->turned_away[i] = merger->accepted[i] = 0;
 	}
-	return any;
+	return merger->banned_count > before;
 }
 
-static int compare_turns(const void *left, const void *right)
+static int compare_ranks(const void *left, const void *right)
 {
-	const struct tuple_merge_turn *one = left, *other = right;
+	const struct ranked_item *one = left, *other = right;
 
 	if (one->fixed_bits != other->fixed_bits)
 		return one->fixed_bits < other->fixed_bits ? -1 : 1;
 	return one->item < other->item ? -1 : 1;
 }
 
-static void file_all(struct clerk *clerk, const struct index_item *items,
-		     struct tuple_merge_turn *turns, size_t count, uint8_t *tables)
+int tuple_merge(struct table_masks tables[FAMILY_COUNT], uint8_t *numbers,
+		const struct index_items *list)
 {
-	unsigned round = 0;
+	/* With 32 counters for each cube, chance alone almost never looks like a crowd. */
+	struct bucket_loads loads = { .bits = bits_to_count(list->count) + 5 };
+	struct ranked_item *order = calloc(list->count + 1, sizeof(*order));
+	struct merger mergers[FAMILY_COUNT];
+	bool again = true;
 
-	for (size_t i = 0; i < count; i++) {
-		struct key_box box = key_box_of(items[i].cube);
-
-		turns[i] = (struct tuple_merge_turn){ i, key_bit_count(&box.fixed) };
+	if (!order || !(loads.counts = malloc((size_t)1 << loads.bits))) {
+		free(order);
+		return -ENOMEM;
 	}
-	qsort(turns, count, sizeof(*turns), compare_turns);
-	do {
-		memset(clerk->index->table_counts, 0, sizeof(clerk->index->table_counts));
-		memset(clerk->buckets, 0, sizeof(clerk->buckets));
-		memset(clerk->loads, 0, (size_t)1 << clerk->load_bits);
-		for (size_t i = 0; i < count; i++)
-			tables[turns[i].item] = file_cube(clerk, items[turns[i].item].cube);
-	} while (++round < ROUNDS_MAX && ban_poor_tables(clerk));
-}
+	for (enum family family = 0; family < FAMILY_COUNT; family++)
+		mergers[family] = (struct merger){ .tables = &tables[family], .family = family };
+	for (size_t i = 0; i < list->count; i++) {
+		struct key_box box = key_box_of(list->items[i].cube);
 
-int index_file_cubes(struct index *index, const struct index_item *items, size_t count,
-		     uint8_t *tables)
-{
-	/* The loads are so sparse that chance alone almost never looks like a crowd. */
-	struct clerk clerk = { .index = index, .load_bits = bits_to_count(count) + 5 };
-	struct tuple_merge_turn *turns = calloc(count + 1, sizeof(*turns));
-	bool ready;
+		order[i] = (struct ranked_item){ i, key_bit_count(&box.fixed) };
+	}
+	qsort(order, list->count, sizeof(*order), compare_ranks);
+	for (unsigned round = 0; round < ROUNDS_MAX && again; round++) {
+		memset(tables, 0, FAMILY_COUNT * sizeof(*tables));
+		memset(loads.counts, 0, (size_t)1 << loads.bits);
+		for (size_t i = 0; i < list->count; i++) {
+			const struct cube *cube = list->items[order[i].item].cube;
 
-	clerk.loads = malloc((size_t)1 << clerk.load_bits);
-	ready = turns && clerk.loads;
-	if (ready)
-		file_all(&clerk, items, turns, count, tables);
-	free(clerk.loads);
-	free(turns);
-	return ready ? 0 : -ENOMEM;
+			numbers[order[i].item] = assign_cube(&mergers[cube->family], loads, cube);
+		}
+		again = false;
+		for (enum family family = 0; family < FAMILY_COUNT; family++)
+			again |= ban_poor_tables(&mergers[family]);
+	}
+	free(loads.counts);
+	free(order);
+	return 0;
 }

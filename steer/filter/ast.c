@@ -5,12 +5,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/macros.h"
+#include "base/array.h"
 #include "steer/filter/rdma_words.h"
 
 struct ast_parser {
 	struct ast *ast;
-	unsigned capacity;
 	struct compiler *compiler;
 	struct token token; /* the next one */
 	struct token head;  /* what a bare value would inherit */
@@ -24,20 +23,6 @@ static struct token tokens_between(struct token first, struct token last)
 	return (struct token){ first.text, last.text + last.length - first.text };
 }
 
-/* `words` has a space before and after each. */
-static bool token_among(struct token token, const char *words)
-{
-	for (const char *at = words + 1; *at; at += strcspn(at, " ") + 1)
-		if (strcspn(at, " ") == token.length && !memcmp(at, token.text, token.length))
-			return true;
-	return false;
-}
-
-static bool is_connective(struct token token)
-{
-	return token_among(token, " and or && || ");
-}
-
 static bool is_not(struct token token)
 {
 	return token_is(token, "not") || (token_is(token, "!") && token.text[1] != '=');
@@ -45,18 +30,18 @@ static bool is_not(struct token token)
 
 static bool ends_operand(struct token token)
 {
-	return !token.length || token_is(token, ")") || is_connective(token);
+	return !token.length || token_is(token, ")") || token_is_connective(token);
 }
 
 static bool is_direction(struct token token)
 {
-	return token_among(token, " src dst ");
+	return TOKEN_IS(token, "src", "dst");
 }
 
 static bool is_qualifier(struct token token)
 {
-	return token_among(token, " src dst host net port portrange proto protochain gateway ra ta "
-				  "addr1 addr2 addr3 addr4 address1 address2 address3 address4 ");
+	return TOKEN_IS(token, VALUE_QUALIFIERS, "src", "dst", "ra", "ta", "addr1", "addr2",
+			"addr3", "addr4", "address1", "address2", "address3", "address4");
 }
 
 /* The last token of the qualifiers that start here, such as `tcp src or dst port`; or none. */
@@ -69,8 +54,9 @@ static struct token end_of_head(struct token token)
 	/* Any word before a qualifier is a protocol, or libpcap will say that it is not. */
 	if (!is_qualifier(token) && !ends_operand(token))
 		token = token_next(token);
-	for (; is_qualifier(token) || (last.length && is_direction(last) && is_connective(token) &&
-				       is_direction(token_next(token)));
+	for (;
+	     is_qualifier(token) || (last.length && is_direction(last) &&
+				     token_is_connective(token) && is_direction(token_next(token)));
 	     token = token_next(token))
 		last = token;
 	return last;
@@ -98,25 +84,15 @@ static int add_node(struct ast_parser *parser, struct ast_node node)
 {
 	struct ast *ast = parser->ast;
 
-	if (ast->count == parser->capacity) {
-		struct ast_node *nodes =
-			reallocarray(ast->nodes, 2 * ast->count + 4, sizeof(*nodes));
-
-		if (!nodes)
-			return fail(parser->err, ENOMEM, NULL, "cannot compile the filter");
-		ast->nodes = nodes;
-		parser->capacity = 2 * ast->count + 4;
-	}
-	ast->nodes[ast->count] = node;
-	return (int)ast->count++;
+	if (!ARRAY_APPEND(ast->nodes, ast->count, ast->capacity, node))
+		return fail(parser->err, ENOMEM, NULL, "cannot compile the filter");
+	return (int)ast->count - 1;
 }
 
 /* Only libpcap knows all its keywords: a name that is none of them makes no sense alone. */
 static bool is_bare_value(struct ast_parser *parser, const struct ast_node *test)
 {
-	struct bpf_program program;
-	enum compile_result result;
-	struct error ignored;
+	struct error err;
 	char text[256];
 
 	for (size_t i = 0; i < test->words.length; i++)
@@ -125,10 +101,7 @@ static bool is_bare_value(struct ast_parser *parser, const struct ast_node *test
 	if (test->set.length)
 		return test->set.text == test->words.text;
 	snprintf(text, sizeof(text), "%.*s", (int)test->words.length, test->words.text);
-	result = compiler_run(parser->compiler, &program, text, 1, &ignored);
-	if (result == COMPILED)
-		pcap_freecode(&program);
-	return result == COMPILE_BAD_SYNTAX;
+	return compiler_check(parser->compiler, text, &err) && err.kind == ERROR_FILTER_SYNTAX;
 }
 
 /* Reads on to the end of the test. `start` is its qualifiers, or else its first token. */
@@ -174,7 +147,7 @@ static int parse_test(struct ast_parser *parser, bool negated)
 			    "give each test all its qualifiers, as in `not dst net A` or "
 			    "`src host A or src net B`",
 			    "syntax error: only values can follow `%.*s`",
-			    (int)MIN(parser->head.length, 200), parser->head.text);
+			    TOKEN_SHOWN(parser->head));
 	if (head_end.length) {
 		parser->head = tokens_between(first, head_end);
 		parser->token = token_next(head_end);
@@ -188,7 +161,7 @@ static int parse_test(struct ast_parser *parser, bool negated)
 		test.head = parser->head;
 	else if (!head_end.length)
 		parser->head = (struct token){ 0 };
-	if (token_among(first, " vlan mpls pppoes geneve vxlan "))
+	if (token_shift(first))
 		test.shift = first;
 	return add_node(parser, test);
 }
@@ -239,8 +212,8 @@ static int parse_expression(struct ast_parser *parser, bool negated)
 {
 	int left = parse_operand(parser, negated);
 
-	while (left >= 0 && is_connective(parser->token)) {
-		bool is_and = token_among(parser->token, " and && ");
+	while (left >= 0 && token_is_connective(parser->token)) {
+		bool is_and = TOKEN_IS(parser->token, "and", "&&");
 		int right;
 
 		parser->token = token_next(parser->token);
@@ -287,7 +260,7 @@ void ast_free(struct ast *ast)
  */
 static void write_shift(FILE *out, struct token shift)
 {
-	if (token_among(shift, " geneve vxlan "))
+	if (TOKEN_IS(shift, "geneve", "vxlan"))
 		fprintf(out, "%.*s and ", (int)shift.length, shift.text);
 	else
 		fprintf(out, "(0 = 0 or %.*s) and ", (int)shift.length, shift.text);
@@ -312,4 +285,16 @@ char *ast_test_text(const struct ast *ast, unsigned node)
 		return text;
 	free(text);
 	return NULL;
+}
+
+char *ast_test_with_member(const char *test, const char *member)
+{
+	struct token name = token_at(strchr(test, '$'));
+	char *text;
+
+	/* The space keeps `port$p` from becoming one word. */
+	if (asprintf(&text, "%.*s %s%s", (int)(name.text - test), test, member,
+		     name.text + name.length) < 0)
+		return NULL;
+	return text;
 }

@@ -5,11 +5,11 @@
 #ifndef RCAP_STEER_FILTER_AST_H
 #define RCAP_STEER_FILTER_AST_H
 
+#include "steer/filter/lexer.h"
 #include "steer/filter/program.h"
-#include "steer/rules/rules.h"
 
-/* Of parentheses and `not`: each level that a rule may have can be negated. */
-enum { AST_DEPTH_MAX = 2 * RULES_NESTING_MAX + 1 };
+/* Levels of parentheses and `not` together. It bounds the recursion of the parser. */
+enum { AST_DEPTH_MAX = 257 };
 
 enum node_kind { NODE_TEST, NODE_AND, NODE_OR };
 
@@ -29,6 +29,7 @@ struct ast_node {
 struct ast {
 	struct ast_node *nodes;
 	unsigned count;
+	size_t capacity;
 };
 
 /* On failure `*where` points into the text. Free the phrase even then. */
@@ -38,5 +39,8 @@ void ast_free(struct ast *ast);
 
 /* A filter that means what the test does there, but for its `not`. To free(); NULL: no memory. */
 char *ast_test_text(const struct ast *ast, unsigned node);
+
+/* That text with a member of the set substituted for its `$name`. The same for the result. */
+char *ast_test_with_member(const char *test, const char *member);
 
 #endif

@@ -6,46 +6,41 @@
 
 #include <stdlib.h>
 
-#include "base/bytes.h"
-#include "base/macros.h"
-#include "base/net/protocols.h"
+#include "steer/analysis/swar.h"
 
-/*
- * The small fields share one word, the key, each in a lane with a spare bit above it. Adding
- * (spare - low) sets that bit if field >= low, and subtracting from (spare + high) leaves it if
- * field <= high, so two operations check every range at once.
- */
-enum { AT_SRC_PORT = 17, AT_PROTOCOL = 34, AT_ID = 43, AT_KIND = 56, AT_TAGS = 59 };
+/* The small fields share one word, the key. These lanes follow those of swar.h. */
+enum { AT_ID = 43, AT_KIND = 56, AT_TAGS = 59 };
 
 static const struct fast_match_lane {
 	enum field field;
 	unsigned shift, bits;
 } lanes[] = {
-	{ FIELD_DST_PORT, 0, 16 },	    { FIELD_SRC_PORT, AT_SRC_PORT, 16 },
-	{ FIELD_PROTOCOL, AT_PROTOCOL, 8 }, { FIELD_OUTER_ID, AT_ID, 12 },
-	{ FIELD_OUTER_KIND, AT_KIND, 2 },   { FIELD_TAGS, AT_TAGS, 2 },
+	{ FIELD_DST_PORT, LANE_DST_PORT, 16 }, { FIELD_SRC_PORT, LANE_SRC_PORT, 16 },
+	{ FIELD_PROTOCOL, LANE_PROTOCOL, 8 },  { FIELD_OUTER_ID, AT_ID, 12 },
+	{ FIELD_OUTER_KIND, AT_KIND, 2 },      { FIELD_TAGS, AT_TAGS, 2 },
 };
 
 enum { ADDRESS_WORDS = 4 }; /* source, then destination, as in the packet: IPv4 needs one */
 
 /* A cube, ready for the columns. */
-struct mesh {
-	uint64_t add, subtract_from, spare_bits;
+struct packed_cube {
+	struct lane_bounds bounds;
+	uint64_t spare_bits;
 	uint64_t value[ADDRESS_WORDS], mask[ADDRESS_WORDS];
 	bool exact, tests_addresses;
 };
 
 struct fast_match_table {
 	size_t count;
-	bool rejects; /* its meshes hold what the filter rejects */
-	const struct mesh *meshes;
+	bool rejects; /* its cubes hold what the filter rejects */
+	const struct packed_cube *cubes;
 };
 
 struct fast_match {
 	struct layout layout;
 	bool avx2;
 	struct fast_match_table ipv4, ipv6;
-	struct mesh meshes[];
+	struct packed_cube cubes[];
 };
 
 struct columns {
@@ -68,8 +63,8 @@ static bool cube_applies(const struct cube *cube, enum family family)
 	       cube->ranges[FIELD_TAGS].low < TAGS_DEEP;
 }
 
-/* A mesh does not see MAC addresses or the inner tag. */
-static bool mesh_is_exact(const struct cube *cube)
+/* A packed does not see MAC addresses or the inner tag. */
+static bool is_exact_when_packed(const struct cube *cube)
 {
 	return cube->exact && !cube_limits(cube, FIELD_INNER_KIND) &&
 	       !cube_limits(cube, FIELD_INNER_ID) &&
@@ -82,7 +77,7 @@ static void count_cubes(struct choice *choice)
 		if (!cube_applies(&choice->cover->cubes[i], choice->family))
 			continue;
 		choice->count++;
-		choice->inexact += !mesh_is_exact(&choice->cover->cubes[i]);
+		choice->inexact += !is_exact_when_packed(&choice->cover->cubes[i]);
 	}
 }
 
@@ -97,36 +92,37 @@ static struct choice choose(const struct cover *accepted, const struct cover *re
 	return !no.inexact && (yes.inexact || no.count < yes.count) ? no : yes;
 }
 
-static struct mesh mesh_of(const struct cube *cube)
+static struct packed_cube pack_cube(const struct cube *cube)
 {
-	struct mesh mesh = {
-		.exact = mesh_is_exact(cube),
+	struct packed_cube packed = {
+		.exact = is_exact_when_packed(cube),
 		.tests_addresses = cube_limits_addresses(cube, 0, ADDRESS_DST_MAC),
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(lanes); i++) {
 		uint64_t spare = UINT64_C(1) << lanes[i].bits;
 
-		mesh.add |= (spare - cube->ranges[lanes[i].field].low) << lanes[i].shift;
-		mesh.subtract_from |= (spare + cube->ranges[lanes[i].field].high) << lanes[i].shift;
-		mesh.spare_bits |= spare << lanes[i].shift;
+		packed.bounds.add |= (spare - cube->ranges[lanes[i].field].low) << lanes[i].shift;
+		packed.bounds.subtract_from |= (spare + cube->ranges[lanes[i].field].high)
+					       << lanes[i].shift;
+		packed.spare_bits |= spare << lanes[i].shift;
 	}
 	for (size_t side = 0, bytes = cube->family == FAMILY_IPV4 ? 4 : 16; side < 2; side++) {
 		size_t address = side ? ADDRESS_DST_IP : ADDRESS_SRC_IP;
 
-		memcpy((uint8_t *)mesh.value + side * bytes, cube->value.bytes + address, bytes);
-		memcpy((uint8_t *)mesh.mask + side * bytes, cube->mask.bytes + address, bytes);
+		memcpy((uint8_t *)packed.value + side * bytes, cube->value.bytes + address, bytes);
+		memcpy((uint8_t *)packed.mask + side * bytes, cube->mask.bytes + address, bytes);
 	}
-	return mesh;
+	return packed;
 }
 
-static struct fast_match_table table_make(const struct choice *choice, struct mesh *meshes)
+static struct fast_match_table table_make(const struct choice *choice, struct packed_cube *cubes)
 {
-	struct fast_match_table table = { .rejects = choice->rejects, .meshes = meshes };
+	struct fast_match_table table = { .rejects = choice->rejects, .cubes = cubes };
 
 	for (size_t i = 0; i < choice->cover->count; i++)
 		if (cube_applies(&choice->cover->cubes[i], choice->family))
-			meshes[table.count++] = mesh_of(&choice->cover->cubes[i]);
+			cubes[table.count++] = pack_cube(&choice->cover->cubes[i]);
 	return table;
 }
 
@@ -135,8 +131,8 @@ struct fast_match *fast_match_new(struct layout layout, const struct cover *acce
 {
 	struct choice ipv4 = choose(accepted, rejected, FAMILY_IPV4);
 	struct choice ipv6 = choose(accepted, rejected, FAMILY_IPV6);
-	struct fast_match *fast_match =
-		malloc(sizeof(*fast_match) + (ipv4.count + ipv6.count) * sizeof(struct mesh));
+	struct fast_match *fast_match = malloc(
+		sizeof(*fast_match) + (ipv4.count + ipv6.count) * sizeof(struct packed_cube));
 
 	if (!fast_match)
 		return NULL;
@@ -144,17 +140,9 @@ struct fast_match *fast_match_new(struct layout layout, const struct cover *acce
 #ifdef __x86_64__
 	fast_match->avx2 = __builtin_cpu_supports("avx2");
 #endif
-	fast_match->ipv4 = table_make(&ipv4, fast_match->meshes);
-	fast_match->ipv6 = table_make(&ipv6, fast_match->meshes + ipv4.count);
+	fast_match->ipv4 = table_make(&ipv4, fast_match->cubes);
+	fast_match->ipv6 = table_make(&ipv6, fast_match->cubes + ipv4.count);
 	return fast_match;
-}
-
-static ALWAYS_INLINE uint64_t transport_lanes(uint64_t protocol, const uint8_t *header)
-{
-	uint64_t ports = load_be32(header);
-
-	/* Adding the source port to itself moves it up past the other port's spare bit. */
-	return protocol << AT_PROTOCOL | (ports + (ports & 0xffff0000));
 }
 
 /* Refuses IPv4 options, so that the ports have one place, and fragments, so that they are noted. */
@@ -164,11 +152,11 @@ static ALWAYS_INLINE bool gather_ipv4(struct columns *columns, size_t row,
 	const uint64_t length_and_fragment = htobe64(UINT64_C(0x0f00000000003fff));
 	const uint8_t *ip = packet->data + offset;
 
-	if (UNLIKELY(packet->caplen < offset + 24 ||
+	if (UNLIKELY(packet->caplen < offset + IPV4_BYTES + PORTS_BYTES ||
 		     (load64(ip) & length_and_fragment) != htobe64(UINT64_C(5) << 56)))
 		return false;
-	columns->keys[row] = key | transport_lanes(ip[9], ip + 20);
-	columns->addresses[0][row] = load64(ip + 12);
+	columns->keys[row] = key | transport_lanes(ipv4_fields(ip).protocol, ip + IPV4_BYTES);
+	columns->addresses[0][row] = load64(ipv4_fields(ip).addresses);
 	return true;
 }
 
@@ -177,39 +165,39 @@ static ALWAYS_INLINE bool gather_ipv6(struct columns *columns, size_t row,
 {
 	const uint8_t *ip = packet->data + offset;
 
-	if (UNLIKELY(packet->caplen < offset + 44 || leads_to_fragment_header(ip[6])))
+	if (UNLIKELY(packet->caplen < offset + IPV6_BYTES + PORTS_BYTES ||
+		     leads_to_fragment_header(ipv6_fields(ip).protocol)))
 		return false;
 	if (!columns->ipv6)
 		memset(columns->addresses + 1, 0,
 		       (ADDRESS_WORDS - 1) * sizeof(*columns->addresses));
 	columns->ipv6 |= UINT64_C(1) << row;
-	columns->keys[row] = key | transport_lanes(ip[6], ip + 40);
+	columns->keys[row] = key | transport_lanes(ipv6_fields(ip).protocol, ip + IPV6_BYTES);
 	for (size_t word = 0; word < ADDRESS_WORDS; word++)
-		columns->addresses[word][row] = load64(ip + 8 + 8 * word);
+		columns->addresses[word][row] = load64(ipv6_fields(ip).addresses + 8 * word);
 	return true;
 }
 
 /* Types and tags are read before the length is checked: at worst they come from the slack. */
 static ALWAYS_INLINE bool gather(struct columns *columns, size_t row, const struct packet *packet,
-				 size_t type_offset, size_t offset)
+				 struct layout layout)
 {
-	uint16_t type = load_be16(packet->data + type_offset);
+	struct frame_cursor at = frame_start(&layout, packet->data);
 	uint64_t key;
 
-	if (LIKELY(type == ETH_P_IP))
-		return gather_ipv4(columns, row, packet, offset, 0);
-	if (type == ETH_P_IPV6)
-		return gather_ipv6(columns, row, packet, offset, 0);
-	key = (uint64_t)(load_be16(packet->data + offset) & VLAN_ID_MASK) << AT_ID |
-	      (uint64_t)(tag_kind(type) & 3) << AT_KIND;
-	for (unsigned tags = 1; tags < TAGS_DEEP && tag_kind(type) >= 0; tags++) {
-		key += UINT64_C(1) << AT_TAGS;
-		offset += TAG_BYTES;
-		type = load_be16(packet->data + offset - 2);
-		if (type == ETH_P_IP)
-			return gather_ipv4(columns, row, packet, offset, key);
-		if (type == ETH_P_IPV6)
-			return gather_ipv6(columns, row, packet, offset, key);
+	if (LIKELY(at.type == ETH_P_IP))
+		return gather_ipv4(columns, row, packet, at.offset, 0);
+	if (at.type == ETH_P_IPV6)
+		return gather_ipv6(columns, row, packet, at.offset, 0);
+	key = (uint64_t)(tag_kind(at.type) & 3) << AT_KIND;
+	for (unsigned tags = 1; tags < TAGS_DEEP && frame_at_tag(at); tags++) {
+		uint64_t id = frame_pass_tag(&at, packet->data);
+
+		key += UINT64_C(1) << AT_TAGS | (tags == 1 ? id << AT_ID : 0);
+		if (at.type == ETH_P_IP)
+			return gather_ipv4(columns, row, packet, at.offset, key);
+		if (at.type == ETH_P_IPV6)
+			return gather_ipv6(columns, row, packet, at.offset, key);
 	}
 	return false;
 }
@@ -220,13 +208,13 @@ enum { VECTOR_ROWS = 4 };
 
 /* Returns the rows used: the packets, made up to whole vectors. */
 static ALWAYS_INLINE size_t gather_batch(struct columns *columns, const struct batch *batch,
-					 size_t type_offset, size_t header_bytes)
+					 struct layout layout)
 {
 	size_t row, count = batch->count;
 
 	columns->ipv6 = columns->unusual = 0;
 	for (row = 0; row < count; row++) {
-		if (LIKELY(gather(columns, row, &batch->packets[row], type_offset, header_bytes)))
+		if (LIKELY(gather(columns, row, &batch->packets[row], layout)))
 			continue;
 		columns->unusual |= UINT64_C(1) << row;
 		columns->keys[row] = columns->addresses[0][row] = 0;
@@ -236,28 +224,27 @@ static ALWAYS_INLINE size_t gather_batch(struct columns *columns, const struct b
 	return row;
 }
 
-/* The rows that the mesh holds, and noise past the last. */
-static ALWAYS_INLINE uint64_t mesh_holds(const struct mesh *mesh, const struct columns *columns,
-					 size_t rows, size_t words)
+/* The rows that the packed holds, and noise past the last. */
+static ALWAYS_INLINE uint64_t rows_in_cube(const struct packed_cube *packed,
+					   const struct columns *columns, size_t rows, size_t words)
 {
 	uint64_t VECTOR misses = { 0 };
 
 	for (size_t row = rows; row;) {
 		uint64_t VECTOR key = *(const uint64_t VECTOR *)&columns->keys[row -= VECTOR_ROWS];
-		uint64_t VECTOR miss =
-			~((key + mesh->add) & (mesh->subtract_from - key)) & mesh->spare_bits;
+		uint64_t VECTOR miss = LANES_MISS(packed->bounds, key, packed->spare_bits);
 
 		for (size_t word = 0; word < words; word++)
 			miss |= (*(const uint64_t VECTOR *)&columns->addresses[word][row] &
-				 mesh->mask[word]) ^
-				mesh->value[word];
+				 packed->mask[word]) ^
+				packed->value[word];
 		/* SSE2 cannot compare 64-bit words, but x or -x is negative unless x is zero. */
 		misses = misses << VECTOR_ROWS | (miss | -miss) >> 63;
 	}
 	return ~(misses[0] | misses[1] << 1 | misses[2] << 2 | misses[3] << 3);
 }
 
-static ALWAYS_INLINE void table_judge(struct fast_matched *result,
+static ALWAYS_INLINE void table_judge(struct fast_verdicts *result,
 				      const struct fast_match_table *table,
 				      const struct columns *columns, size_t rows, size_t words,
 				      uint64_t packets)
@@ -267,54 +254,57 @@ static ALWAYS_INLINE void table_judge(struct fast_matched *result,
 	if (!packets)
 		return;
 	for (size_t i = 0; i < table->count; i++) {
-		const struct mesh *mesh = &table->meshes[i];
-		uint64_t held = mesh->tests_addresses ? mesh_holds(mesh, columns, rows, words)
-						      : mesh_holds(mesh, columns, rows, 0);
+		const struct packed_cube *packed = &table->cubes[i];
+		uint64_t held = packed->tests_addresses ? rows_in_cube(packed, columns, rows, words)
+							: rows_in_cube(packed, columns, rows, 0);
 
 		perhaps |= held;
-		surely |= mesh->exact ? held : 0;
+		surely |= packed->exact ? held : 0;
 	}
 	result->accepted |= packets & (table->rejects ? ~perhaps : surely);
 	result->undecided |= packets & perhaps & ~surely;
 }
 
-static ALWAYS_INLINE struct fast_matched run(const struct fast_match *fast_match,
-					     const struct batch *batch)
+static ALWAYS_INLINE struct fast_verdicts run(const struct fast_match *fast_match,
+					      const struct batch *batch)
 {
-	const struct layout *layout = &fast_match->layout;
+	const struct layout ethernet = { .has_type = true,
+					 .type_offset = MAC_PAIR_BYTES,
+					 .header_bytes = ETH_HLEN };
+	const struct layout layout = fast_match->layout;
 	uint64_t all = batch_mask(batch->count);
 	struct columns columns;
-	struct fast_matched result;
+	struct fast_verdicts result;
 	size_t rows;
 
-	if (layout->has_macs) /* a copy of the loop with Ethernet's offsets built in */
-		rows = gather_batch(&columns, batch, ETH_HLEN - 2, ETH_HLEN);
-	else if (layout->has_type)
-		rows = gather_batch(&columns, batch, layout->type_offset, layout->header_bytes);
+	if (layout.has_macs) /* a copy of the loop with Ethernet's offsets built in */
+		rows = gather_batch(&columns, batch, ethernet);
+	else if (layout.has_type)
+		rows = gather_batch(&columns, batch, layout);
 	else
-		return (struct fast_matched){ .undecided = all, .unusual = all };
-	result = (struct fast_matched){ .undecided = columns.unusual, .unusual = columns.unusual };
+		return (struct fast_verdicts){ .undecided = all, .unusual = all };
+	result = (struct fast_verdicts){ .undecided = columns.unusual, .unusual = columns.unusual };
 	table_judge(&result, &fast_match->ipv4, &columns, rows, 1,
 		    all & ~columns.ipv6 & ~columns.unusual);
 	table_judge(&result, &fast_match->ipv6, &columns, rows, ADDRESS_WORDS, columns.ipv6);
 	return result;
 }
 
-struct fast_matched fast_match_run_portable(const struct fast_match *fast_match,
-					    const struct batch *batch)
+struct fast_verdicts fast_match_run_portable(const struct fast_match *fast_match,
+					     const struct batch *batch)
 {
 	return run(fast_match, batch);
 }
 
 #ifdef __x86_64__
-__attribute__((target("avx2"))) static struct fast_matched
+__attribute__((target("avx2"))) static struct fast_verdicts
 run_avx2(const struct fast_match *fast_match, const struct batch *batch)
 {
 	return run(fast_match, batch);
 }
 #endif
 
-struct fast_matched fast_match_run(const struct fast_match *fast_match, const struct batch *batch)
+struct fast_verdicts fast_match_run(const struct fast_match *fast_match, const struct batch *batch)
 {
 #ifdef __x86_64__
 	if (fast_match->avx2)

@@ -13,7 +13,7 @@
 struct fast_match;
 
 /* Bit i stands for packet i. */
-struct fast_matched {
+struct fast_verdicts {
 	uint64_t accepted, undecided; /* no packet is in both */
 	uint64_t unusual;
 };
@@ -26,10 +26,10 @@ struct fast_match *fast_match_new(struct layout layout, const struct cover *acce
 				  const struct cover *rejected);
 
 /* Reads up to PACKET_SLACK bytes past a packet's end. */
-struct fast_matched fast_match_run(const struct fast_match *fast_match, const struct batch *batch);
+struct fast_verdicts fast_match_run(const struct fast_match *fast_match, const struct batch *batch);
 
 /* The same without the vector instructions that only some processors have. */
-struct fast_matched fast_match_run_portable(const struct fast_match *fast_match,
-					    const struct batch *batch);
+struct fast_verdicts fast_match_run_portable(const struct fast_match *fast_match,
+					     const struct batch *batch);
 
 #endif

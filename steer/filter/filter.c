@@ -49,40 +49,36 @@ static int analyse_program(struct filter *filter)
 	return filter->fast_match ? 0 : -1;
 }
 
+/* libpcap says only "syntax error", so add the word that most likely caused it. */
 static int explain_syntax(const char *text, struct error *err)
 {
-	struct slip slip = syntax_hint_find((struct token){ text, strlen(text) });
+	struct syntax_hint hint = syntax_hint_find((struct token){ text, strlen(text) });
 
-	err->remedy = slip.remedy;
-	if (!slip.word.length)
-		return -1;
-	return fail(err, 0, slip.remedy, "can't parse filter expression: syntax error at '%.*s'%s",
-		    (int)MIN(slip.word.length, 200), slip.word.text, slip.guess);
-}
-
-static int reject_all(struct bpf_program *program)
-{
-	*program = (struct bpf_program){ 1, calloc(1, sizeof(struct bpf_insn)) };
-	if (!program->bf_insns)
-		return -1;
-	program->bf_insns->code = BPF_RET | BPF_K;
-	return 0;
+	if (hint.word.length)
+		error_set(err, 0, NULL, "can't parse filter expression: syntax error at '%.*s'%s",
+			  TOKEN_SHOWN(hint.word), hint.guess);
+	err->kind = ERROR_FILTER_SYNTAX;
+	err->remedy = hint.remedy;
+	return -1;
 }
 
 static int compile_program(struct filter *filter, struct compiler *compiler, const char *text,
 			   unsigned terms, struct error *err)
 {
-	enum compile_result result = compiler_run(compiler, &filter->program, text, terms, err);
-
-	if (result == COMPILE_BAD_SYNTAX)
+	if (!compiler_run(compiler, &filter->program, text, terms, err))
+		return 0;
+	if (err->kind == ERROR_FILTER_SYNTAX)
 		return explain_syntax(text, err);
-	/* It is a mistake only if the other direction has no packets either. */
-	if (result != COMPILE_CONTRADICTION || !compiler->options.direction ||
+	/* `inbound` matches no sent packet. That is an error only if both directions have none. */
+	if (err->kind != ERROR_FILTER_REJECTS_ALL || !compiler->options.direction ||
 	    (filter->sent && filter->sent->contradicts))
-		return result == COMPILED ? 0 : -1;
+		return -1;
 	filter->contradicts = true;
-	return reject_all(&filter->program) ? fail(err, ENOMEM, NULL, "cannot compile the filter")
-					    : 0;
+	filter->program = (struct bpf_program){ 1, malloc(sizeof(struct bpf_insn)) };
+	if (!filter->program.bf_insns)
+		return fail(err, ENOMEM, NULL, "cannot compile the filter");
+	*filter->program.bf_insns = (struct bpf_insn)BPF_STMT(BPF_RET | BPF_K, 0);
+	return 0;
 }
 
 static int compile(struct filter *filter, struct compiler *compiler, const char *text,
@@ -115,32 +111,22 @@ static int compile(struct filter *filter, struct compiler *compiler, const char 
 	return 0;
 }
 
-static int filter_init(struct filter *filter, const char *text,
-		       const struct filter_options *options, struct error *err)
-{
-	struct compiler compiler;
-	int result;
-
-	if (compiler_open(&compiler, options, err))
-		return -1;
-	result = compile(filter, &compiler, text, err);
-	compiler_close(&compiler);
-	return result;
-}
-
 struct filter *filter_compile(const char *text, const struct filter_options *options,
 			      struct error *err)
 {
-	struct filter *filter = calloc(1, sizeof(*filter));
+	struct compiler compiler;
+	struct filter *filter;
 
+	if (compiler_open(&compiler, options, err))
+		return NULL;
+	filter = calloc(1, sizeof(*filter));
 	if (!filter) {
-		fail(err, errno, NULL, "cannot compile the filter");
-		return NULL;
-	}
-	if (filter_init(filter, text, options, err)) {
+		fail(err, ENOMEM, NULL, "cannot compile the filter");
+	} else if (compile(filter, &compiler, text, err)) {
 		filter_free(filter);
-		return NULL;
+		filter = NULL;
 	}
+	compiler_close(&compiler);
 	return filter;
 }
 
@@ -174,25 +160,23 @@ static bool judge(const struct filter *filter, const struct packet *packet)
 static uint64_t select_among(const struct filter *filter, const struct batch *batch,
 			     uint64_t packets, uint64_t *unusual)
 {
-	struct fast_matched fast_matched;
+	struct fast_verdicts fast;
 
 	if (filter->accepts_all || !packets)
 		return packets;
 	if (filter->contradicts)
 		return 0;
-	fast_matched = fast_match_run(filter->fast_match, batch);
-	*unusual |= fast_matched.unusual;
-	for (fast_matched.undecided &= packets; fast_matched.undecided;
-	     fast_matched.undecided &= fast_matched.undecided - 1) {
-		int i = __builtin_ctzll(fast_matched.undecided);
+	fast = fast_match_run(filter->fast_match, batch);
+	*unusual |= fast.unusual;
+	for (fast.undecided &= packets; fast.undecided; fast.undecided &= fast.undecided - 1) {
+		int i = __builtin_ctzll(fast.undecided);
 
-		fast_matched.accepted |= (uint64_t)judge(filter, &batch->packets[i]) << i;
+		fast.accepted |= (uint64_t)judge(filter, &batch->packets[i]) << i;
 	}
-	return fast_matched.accepted & packets;
+	return fast.accepted & packets;
 }
 
-uint64_t filter_select_noting(const struct filter *filter, const struct batch *batch,
-			      uint64_t *unusual)
+uint64_t filter_select(const struct filter *filter, const struct batch *batch, uint64_t *unusual)
 {
 	uint64_t all = batch_mask(batch->count), sent;
 
@@ -201,11 +185,6 @@ uint64_t filter_select_noting(const struct filter *filter, const struct batch *b
 	sent = batch_going(batch, DIRECTION_OUT);
 	return select_among(filter, batch, all & ~sent, unusual) |
 	       select_among(filter->sent, batch, sent, unusual);
-}
-
-uint64_t filter_select(const struct filter *filter, const struct batch *batch)
-{
-	return filter_select_noting(filter, batch, &(uint64_t){ 0 });
 }
 
 bool filter_follows_fragments(const struct filter *filter)

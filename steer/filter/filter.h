@@ -5,29 +5,12 @@
 #ifndef RCAP_STEER_FILTER_FILTER_H
 #define RCAP_STEER_FILTER_FILTER_H
 
-#include <stdbool.h>
-
 #include "base/error.h"
-#include "base/net/packet.h"
-
-enum {
-	FILTER_BYTES_MAX = 65536,
-	FILTER_TERMS_MAX = 512, /* joined by `and`, `or` or arithmetic */
-	FILTER_REACH_TAGS = 8,
-};
+#include "steer/filter/options.h"
 
 struct filter;
 struct bpf_program;
 struct cover;
-
-struct filter_options {
-	uint32_t linktype;
-	bool literal_vlan;	/* judge the wire bytes even if the text says nothing about tags */
-	bool swapped;		/* the packets come from a file in the other byte order */
-	bool literal_fragments; /* judge each fragment alone, as libpcap does */
-	/* If set, the filter is only for packets of this direction, and may match none of them. */
-	enum direction direction;
-};
 
 /* Empty text accepts everything. Not thread-safe. */
 struct filter *filter_compile(const char *text, const struct filter_options *options,
@@ -38,14 +21,11 @@ void filter_free(struct filter *filter);
 const char *filter_warning(const struct filter *filter);
 
 /*
- * Bit i is set if packet i matches, judged alone: following fragments takes a classifier. May use
- * filter_reach() bytes of stack.
+ * Returns a mask of the batch's packets that match. Each is judged alone: following fragments takes
+ * a classifier. For that purpose it adds to `*unusual` the packets that the fast match could not
+ * read, which include any fragments that could matter. May use filter_reach() bytes of stack.
  */
-uint64_t filter_select(const struct filter *filter, const struct batch *batch);
-
-/* The same, and adds to `*unusual` a few packets, among them any fragments that could matter. */
-uint64_t filter_select_noting(const struct filter *filter, const struct batch *batch,
-			      uint64_t *unusual);
+uint64_t filter_select(const struct filter *filter, const struct batch *batch, uint64_t *unusual);
 
 /* Whether it also stands for the other fragments of the datagrams that it matches. */
 bool filter_follows_fragments(const struct filter *filter);

@@ -46,6 +46,9 @@ bool token_spells(struct token token, const char *word);
 bool token_spells_any(struct token token, const char *const *words);
 #define TOKEN_SPELLS(token, ...) token_spells_any(token, (const char *const[]){ __VA_ARGS__, NULL })
 
+/* The qualifiers that a name or a number must follow, as a list for the two macros above. */
+#define VALUE_QUALIFIERS "host", "net", "port", "portrange", "proto", "protochain", "gateway"
+
 /* `inbound` or `outbound`. */
 bool token_names_direction(struct token token);
 

@@ -120,7 +120,7 @@ static void scan_token(struct pitfalls_scanner *scanner, struct token token)
 {
 	struct level *level = level_of(scanner);
 
-	if (TOKEN_SPELLS(token, "or", "||", "and", "&&")) {
+	if (token_is_connective(token)) {
 		scan_connective(scanner, TOKEN_SPELLS(token, "or", "||"));
 	} else if (TOKEN_SPELLS(token, "not", "!")) {
 		level->operand_negated ^= !level->operand_begun;
@@ -141,8 +141,7 @@ struct pitfalls pitfalls_find(const char *text)
 	for (struct token token = token_at(text); token.length; token = token_next(token)) {
 		scan_token(&scanner, token);
 		/* `src or dst` is one qualifier. */
-		if (TOKEN_SPELLS(token, "src", "dst") &&
-		    TOKEN_SPELLS(token_next(token), "or", "||", "and", "&&"))
+		if (TOKEN_SPELLS(token, "src", "dst") && token_is_connective(token_next(token)))
 			token = token_next(token);
 	}
 	scanner.found.misses_ipv6 = fold(level_of(&scanner)).misses_ipv6 && !scanner.reads_ipv6;

@@ -6,7 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/bytes.h"
+#include "base/net/bpf_fields.h"
+#include "steer/filter/lexer.h"
 #include "steer/filter/rdma_words.h"
 #include "steer/filter/scratch.h"
 
@@ -101,37 +102,46 @@ static char *settle_direction(const char *text, enum direction direction)
 	return settled;
 }
 
-static enum compile_result explain_refusal(const char *message, struct error *err)
+/*
+ * libpcap has no error codes, so this is the one function that reads the text of its messages.
+ * Everything else goes by the kind that is set here.
+ */
+static int explain_refusal(const char *message, struct error *err)
 {
-	if (strstr(message, "rejects all packets")) {
-		error_set(err, 0, "look for an `and` that should be an `or`", "%s", message);
-		return COMPILE_CONTRADICTION;
-	}
-	/* Before 1.10 libpcap worded this differently. */
-	if (strstr(message, "syntax error")) {
-		error_set(err, 0, SEE_PCAP_FILTER, "can't parse filter expression: syntax error");
-		return COMPILE_BAD_SYNTAX;
-	}
-	if (strstr(message, "ifindex not supported"))
-		error_set(err, 0, "choose an interface with -i",
-			  "ifindex not supported: this link type records no interface");
-	else if (strstr(message, "Mask syntax for networks only"))
-		error_set(err, 0, "write `net` in place of `host`", "%s", message);
-	else if (strstr(message, "memory exhausted"))
-		error_set(err, 0, SHORTEN, "the filter is nested too deeply");
-	else
-		error_set(err, 0, SEE_PCAP_FILTER, "%s", message);
-	return COMPILE_FAILED;
+	static const struct {
+		const char *fragment;
+		enum error_kind kind;
+		const char *remedy, *instead;
+	} known[] = {
+		{ "rejects all packets", ERROR_FILTER_REJECTS_ALL,
+		  "look for an `and` that should be an `or`", NULL },
+		/* The words around these two changed in libpcap 1.10. */
+		{ "syntax error", ERROR_FILTER_SYNTAX, SEE_PCAP_FILTER,
+		  "can't parse filter expression: syntax error" },
+		{ "ifindex not supported", ERROR_OTHER, "choose an interface with -i",
+		  "ifindex not supported: this link type records no interface" },
+		{ "Mask syntax for networks only", ERROR_FILTER_MASK_ON_HOST,
+		  "write `net` in place of `host`", NULL },
+		{ "memory exhausted", ERROR_OTHER, SHORTEN, "the filter is nested too deeply" },
+		{ "", ERROR_OTHER, SEE_PCAP_FILTER, NULL },
+	};
+	size_t i = 0;
+
+	while (!strstr(message, known[i].fragment))
+		i++;
+	error_set(err, 0, known[i].remedy, "%s", known[i].instead ?: message);
+	err->kind = known[i].kind;
+	return -1;
 }
 
-static enum compile_result compile_settled(struct compiler *compiler, struct bpf_program *program,
-					   const char *text, unsigned terms, struct error *err)
+static int compile_settled(struct compiler *compiler, struct bpf_program *program, const char *text,
+			   unsigned terms, struct error *err)
 {
 	char *expanded;
 	int result;
 
 	if (rdma_words_expand(text, &compiler->layout, &expanded, err))
-		return COMPILE_FAILED;
+		return -1;
 	if (expanded) {
 		text = expanded;
 		terms = traits_of(text, 0).terms;
@@ -142,53 +152,58 @@ static enum compile_result compile_settled(struct compiler *compiler, struct bpf
 	if (result)
 		return explain_refusal(pcap_geterr(compiler->pcap), err);
 	if (!scratch_clear_unset(program))
-		return COMPILED;
+		return 0;
 	pcap_freecode(program);
-	error_set(err, ENOMEM, NULL, "cannot compile the filter");
-	return COMPILE_FAILED;
+	return fail(err, ENOMEM, NULL, "cannot compile the filter");
 }
 
-enum compile_result compiler_run(struct compiler *compiler, struct bpf_program *program,
-				 const char *text, unsigned terms, struct error *err)
+int compiler_run(struct compiler *compiler, struct bpf_program *program, const char *text,
+		 unsigned terms, struct error *err)
 {
-	enum compile_result result;
-	char *settled;
+	char *settled = NULL;
+	int result;
 
-	if (!compiler->options.direction)
-		return compile_settled(compiler, program, text, terms, err);
-	settled = settle_direction(text, compiler->options.direction);
-	if (!settled) {
-		error_set(err, ENOMEM, NULL, "cannot compile the filter");
-		return COMPILE_FAILED;
-	}
-	result = compile_settled(compiler, program, settled, terms, err);
+	if (compiler->options.direction &&
+	    !(settled = settle_direction(text, compiler->options.direction)))
+		return fail(err, ENOMEM, NULL, "cannot compile the filter");
+	result = compile_settled(compiler, program, settled ?: text, terms, err);
 	free(settled);
 	return result;
+}
+
+int compiler_check(struct compiler *compiler, const char *text, struct error *err)
+{
+	struct bpf_program program;
+
+	if (compiler_run(compiler, &program, text, 1, err))
+		return -1;
+	pcap_freecode(&program);
+	return 0;
 }
 
 struct packet packet_without_tags(const struct layout *layout, const struct packet *packet,
 				  uint32_t reach, uint8_t *copy)
 {
-	uint32_t header = layout->header_bytes, network = header, tags = 0, payload;
+	uint32_t header = layout->header_bytes, payload;
 	struct packet seen = *packet;
+	struct frame_cursor at;
 
 	if (packet->caplen < layout->type_offset + 2u)
 		return seen;
-	while (tag_kind(load_be16(packet->data + layout_type_offset(layout, tags))) >= 0) {
-		tags++;
-		network += TAG_BYTES;
+	at = frame_start(layout, packet->data);
+	if (!frame_at_tag(at))
+		return seen;
+	for (; frame_at_tag(at); frame_pass_tag(&at, packet->data)) {
 		/* Cut inside a tag: the real EtherType was not captured. */
-		if (packet->caplen < network) {
+		if (packet->caplen < at.offset + TAG_BYTES) {
 			seen.caplen = layout->type_offset;
 			return seen;
 		}
 	}
-	if (!tags)
-		return seen;
-	payload = MIN(packet->caplen - network, reach);
+	payload = MIN(packet->caplen - at.offset, reach);
 	memcpy(copy, packet->data, header);
-	memcpy(copy + layout->type_offset, packet->data + network - 2, 2);
-	memcpy(copy + header, packet->data + network, payload);
+	store_be16(copy + layout->type_offset, at.type);
+	memcpy(copy + header, packet->data + at.offset, payload);
 	seen.data = copy;
 	seen.caplen = header + payload;
 	return seen;

@@ -4,9 +4,9 @@
 
 #include <pcap/pcap.h>
 
+#include "base/error.h"
 #include "base/net/layout.h"
-#include "steer/filter/filter.h"
-#include "steer/filter/lexer.h"
+#include "steer/filter/options.h"
 #include "steer/filter/traits.h"
 
 /* For one thread at a time, and not to be moved while it is open. */
@@ -35,12 +35,15 @@ bool compiler_follows_fragments(const struct compiler *compiler,
  */
 bool compiler_needs_direction(struct compiler *compiler, const struct filter_traits *traits);
 
-/* Each but COMPILED fills in the error. */
-enum compile_result { COMPILED, COMPILE_CONTRADICTION, COMPILE_BAD_SYNTAX, COMPILE_FAILED };
+/*
+ * `terms` is the count from compiler_scan(). Free the program with pcap_freecode(). A failure has
+ * one of the ERROR_FILTER_ kinds, if any fits.
+ */
+int compiler_run(struct compiler *compiler, struct bpf_program *program, const char *text,
+		 unsigned terms, struct error *err);
 
-/* `terms` is the traits's count. Free the program with pcap_freecode(). */
-enum compile_result compiler_run(struct compiler *compiler, struct bpf_program *program,
-				 const char *text, unsigned terms, struct error *err);
+/* The same for a single test, when only the error is of interest. */
+int compiler_check(struct compiler *compiler, const char *text, struct error *err);
 
 /* What a program that skips tags can read of a frame with up to FILTER_REACH_TAGS of them. */
 static inline uint32_t reach_with_tags(const struct layout *layout, uint32_t reach)

@@ -130,8 +130,7 @@ static int write_selection(struct expander *expander, struct token first, struct
 	if (!test) {
 		if (!read_number(value, is_qp ? QP_MAX : OPCODE_MAX, &number))
 			return fail(expander->err, 0, choices, "'%.*s' is no RoCE %s",
-				    (int)MIN(value.length, 200), value.text,
-				    is_qp ? "QP number" : "opcode");
+				    TOKEN_SHOWN(value), is_qp ? "QP number" : "opcode");
 		snprintf(numbered, sizeof(numbered), "%s = 0x%lx", is_qp ? "Q & 0xffffff" : "O",
 			 number);
 		test = numbered;
@@ -160,10 +159,9 @@ static void pass_over(struct expander *expander, struct token token)
 		expander->inherited = SELECT_NONE;
 	if (token_is(token, "vlan") && expander->payload_offset)
 		expander->payload_offset += TAG_BYTES;
-	if (!expander->name_is_due && TOKEN_SPELLS(token, "mpls", "pppoes", "geneve", "vxlan"))
+	if (!expander->name_is_due && token_shift(token) > SHIFT_VLAN)
 		expander->payload_offset = 0;
-	expander->name_is_due = TOKEN_SPELLS(token, "host", "net", "port", "portrange", "proto",
-					     "protochain", "gateway", "src", "dst");
+	expander->name_is_due = TOKEN_SPELLS(token, VALUE_QUALIFIERS, "src", "dst");
 }
 
 static int expand(struct expander *expander)

@@ -26,46 +26,39 @@ static bool is_known(struct token token)
 	       is_filter_constant(token.text, token.length);
 }
 
-/* An address with colons is several tokens. Returns them as one. */
 static struct token word_at(const char *at, const char *end)
 {
-	struct token word = token_at(at);
+	struct token word = token_or_address_at(at);
 
-	if (word.text >= end)
-		return (struct token){ end, 0 };
-	if (isxdigit((unsigned char)*word.text) || *word.text == ':')
-		while (word.text[word.length] == ':' ||
-		       isxdigit((unsigned char)word.text[word.length]))
-			word.length++;
-	return word;
+	return word.text < end ? word : (struct token){ end, 0 };
 }
 
-static struct slip guess_at_name(struct token word)
+static struct syntax_hint guess_at_name(struct token word)
 {
 	struct spelling spelling = { .typed = word.text, .typed_bytes = word.length };
-	struct slip slip = { .word = word, .remedy = QUALIFY };
+	struct syntax_hint hint = { .word = word, .remedy = QUALIFY };
 	const char *dot = memchr(word.text, '.', word.length);
 
 	if (dot && TOKEN_SPELLS(((struct token){ word.text, dot - word.text }), "eth", "frame",
 				"ip", "ipv6", "tcp", "udp", "vlan")) {
-		slip.remedy = NOT_WIRESHARK;
-		return slip;
+		hint.remedy = NOT_WIRESHARK;
+		return hint;
 	}
 	if (token_is(word, "any")) {
-		slip.remedy = "`any` stands alone, in a rules file; elsewhere, give no filter";
-		return slip;
+		hint.remedy = "`any` stands alone, in a rules file; elsewhere, give no filter";
+		return hint;
 	}
 	keywords_offer(&spelling);
 	spelling_offer(&spelling, "roce");
 	spelling_offer(&spelling, "opcode");
 	if (spelling.nearest) {
-		snprintf(slip.guess, sizeof(slip.guess), "; %s", spelling_advice(&spelling, ""));
-		slip.remedy = SEE_PCAP_FILTER;
+		snprintf(hint.guess, sizeof(hint.guess), "; %s", spelling_advice(&spelling, ""));
+		hint.remedy = SEE_PCAP_FILTER;
 	}
-	return slip;
+	return hint;
 }
 
-struct slip syntax_hint_find(struct token text)
+struct syntax_hint syntax_hint_find(struct token text)
 {
 	const char *end = text.text + text.length;
 	struct token word = word_at(text.text, end), next;
@@ -77,19 +70,20 @@ struct slip syntax_hint_find(struct token text)
 
 		next = word_at(word.text + word.length, end);
 		if (initial > '~')
-			return (struct slip){ { word.text, strcspn(word.text, " \t\r\n") },
-					      .remedy = "retype it: pasted dashes and quotes often "
-							"differ" };
+			return (struct syntax_hint){
+				{ word.text, strcspn(word.text, FILTER_BLANKS) },
+				.remedy = "retype it: pasted dashes and quotes often "
+					  "differ"
+			};
 		if (initial == ',')
-			return (struct slip){ word, .remedy = "join values with `or`" };
+			return (struct syntax_hint){ word, .remedy = "join values with `or`" };
 		if (first && isdigit(initial) && token_ends_test(next))
-			return (struct slip){ word, .remedy = QUALIFY };
+			return (struct syntax_hint){ word, .remedy = QUALIFY };
 		if (isalpha(initial) && !is_known(word) && due != DUE_ANY_VALUE &&
 		    !(due == DUE_LAST_VALUE && token_ends_test(next)))
 			return guess_at_name(word);
 
-		if (TOKEN_SPELLS(word, "host", "net", "port", "portrange", "gateway", "proto",
-				 "protochain", "opcode", "type", "subtype", "dir", "llc"))
+		if (TOKEN_SPELLS(word, VALUE_QUALIFIERS, "opcode", "type", "subtype", "dir", "llc"))
 			due = DUE_ANY_VALUE;
 		else if (TOKEN_SPELLS(word, "src", "dst") || (qualified && token_ends_test(word)))
 			due = DUE_LAST_VALUE; /* a bare value takes the last qualifiers */
@@ -97,6 +91,6 @@ struct slip syntax_hint_find(struct token text)
 			due = DUE_NOTHING;
 		qualified |= due != DUE_NOTHING;
 	}
-	return (struct slip){ { text.text, 0 },
-			      .remedy = SEE_PCAP_FILTER "; join tests with `and` or `or`" };
+	return (struct syntax_hint){ { text.text, 0 },
+				     .remedy = SEE_PCAP_FILTER "; join tests with `and` or `or`" };
 }

@@ -4,13 +4,13 @@
 
 #include "steer/filter/lexer.h"
 
-struct slip {
+struct syntax_hint {
 	struct token word;  /* in the text; empty and at its start if no word stands out */
 	char guess[48];	    /* "; did you mean 'WORD'?", or empty */
 	const char *remedy; /* static text */
 };
 
 /* Only advice: it can point at a word of a valid filter, so ask libpcap first. */
-struct slip syntax_hint_find(struct token text);
+struct syntax_hint syntax_hint_find(struct token text);
 
 #endif

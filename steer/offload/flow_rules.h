@@ -5,6 +5,18 @@
 #include "base/net/match.h"
 #include "steer/analysis/cover.h"
 
+/* What one plan may ask of an adapter. */
+enum {
+	PLAN_RULES_MAX = 1024,
+	PLAN_MASKS_MAX = 48,
+	/*
+	 * Rules that trap cannot be widened, so they may go past that. The adapter gives each rule
+	 * of a further mask a group of its own, and has more of those than PLAN_RULES_MAX.
+	 */
+	PLAN_TRAP_MASKS_MAX = 256,
+	PLAN_COPY_MASKS_MIN = 16, /* what is left for the other rules in any case */
+};
+
 struct flow_budget {
 	size_t rules, masks; /* each at least 1 */
 };

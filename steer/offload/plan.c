@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "steer/analysis/fragment.h"
-#include "steer/offload/flow_rules.h"
 #include "steer/offload/socket_filter.h"
 #include "steer/offload/trap.h"
 
@@ -30,8 +29,8 @@ static struct flow_budget budget_of(const struct plan_needs *needs,
 	size_t masks = MAX(trap_masks + PLAN_COPY_MASKS_MIN, PLAN_MASKS_MAX);
 
 	return (struct flow_budget){
-		.rules = options->rules_max ? options->rules_max : PLAN_RULES_MAX,
-		.masks = options->masks_max ? options->masks_max : masks,
+		.rules = options->rules_max ?: PLAN_RULES_MAX,
+		.masks = options->masks_max ?: masks,
 	};
 }
 
@@ -116,7 +115,7 @@ static int build_for_directions(struct plan *plan, const struct plan_needs *need
 static int plan_fill(struct plan *plan, const struct plan_needs *needs,
 		     const struct plan_options *options)
 {
-	uint32_t snaplen = options->snaplen ? options->snaplen : SNAPLEN_MAX;
+	uint32_t snaplen = options->snaplen ?: SNAPLEN_MAX;
 	struct socket_filter_options socket = {
 		.layout = layout_of(needs->linktype),
 		.received = options->direction == DIRECTION_OUT ? RECEIVED_NONE : RECEIVED_ALL,
@@ -125,8 +124,7 @@ static int plan_fill(struct plan *plan, const struct plan_needs *needs,
 		.fragments = needs->fragments,
 		/* A tag from the metadata can only be put back into a whole Ethernet header. */
 		.keep_bytes = MAX(MAX(snaplen, ETH_HLEN), needs->reach),
-		.memory_bytes = options->socket_memory_bytes ? options->socket_memory_bytes
-							     : PLAN_SOCKET_MEMORY_BYTES,
+		.memory_bytes = options->socket_memory_bytes ?: PLAN_SOCKET_MEMORY_BYTES,
 	};
 
 	if (options->mirror && options->direction != DIRECTION_OUT) {

@@ -4,20 +4,11 @@
 
 #include <linux/filter.h>
 
-#include "base/net/match.h"
-#include "steer/analysis/cover.h"
 #include "steer/filter/filter.h"
+#include "steer/offload/flow_rules.h"
 
-enum {
-	PLAN_RULES_MAX = 1024,
-	PLAN_MASKS_MAX = 48,
-	/* Rules that trap cannot be widened, so they may go past that. The adapter gives each rule
-	 * of a further mask a group of its own, and has more of those than PLAN_RULES_MAX. */
-	PLAN_TRAP_MASKS_MAX = 256,
-	PLAN_COPY_MASKS_MIN = 16, /* what is left for the other rules in any case */
-	/* net.core.optmem_max is 20 KiB before Linux 6.9. The filter being replaced counts too. */
-	PLAN_SOCKET_MEMORY_BYTES = 19 * 1024,
-};
+/* net.core.optmem_max is 20 KiB before Linux 6.9. The filter being replaced counts too. */
+enum { PLAN_SOCKET_MEMORY_BYTES = 19 * 1024 };
 
 struct plan_options {
 	/* True: flow rules, and a socket filter for just what they cannot see. False: no rules. */

@@ -69,11 +69,16 @@ static void load_metadata(struct assembler *out, int item)
 	emit(out, BPF_LD | BPF_W | BPF_ABS, SKF_AD_OFF + item);
 }
 
-/* X never lies past the end of the frame. */
-static void require_bytes_after_x(struct assembler *out, uint32_t bytes, enum label otherwise)
+static void load_bytes_after_x(struct assembler *out)
 {
 	emit(out, BPF_LD | BPF_W | BPF_LEN, 0);
 	emit(out, BPF_ALU | BPF_SUB | BPF_X, 0);
+}
+
+/* X never lies past the end of the frame. */
+static void require_bytes_after_x(struct assembler *out, uint32_t bytes, enum label otherwise)
+{
+	load_bytes_after_x(out);
 	emit_goto_if(out, BPF_JGE, bytes, false, otherwise);
 }
 
@@ -85,8 +90,7 @@ static void step_over_ipv4(struct assembler *out, enum label too_short)
 	emit(out, BPF_ALU | BPF_LSH | BPF_K, 2);
 	emit(out, BPF_ALU | BPF_ADD | BPF_X, 0);
 	emit(out, BPF_MISC | BPF_TAX, 0);
-	emit(out, BPF_LD | BPF_W | BPF_LEN, 0);
-	emit(out, BPF_ALU | BPF_SUB | BPF_X, 0);
+	load_bytes_after_x(out);
 	emit_goto_if(out, BPF_JSET, UINT32_C(1) << 31, true, too_short);
 }
 
@@ -191,8 +195,7 @@ static void drop_regular_frames(struct assembler *out, bool fragments, bool ipv6
 	copy_to_slot(out, BPF_B, 6, SLOT_PROTOCOL);
 	if (ipv6_fragments)
 		goto_if_leads_to_fragment(out, LABEL_ODD);
-	emit(out, BPF_LD | BPF_W | BPF_LEN, 0);
-	emit(out, BPF_ALU | BPF_SUB | BPF_X, 0);
+	load_bytes_after_x(out);
 	emit(out, BPF_ALU | BPF_SUB | BPF_K, IPV6_BYTES);
 	emit_goto(out, LABEL_ODD_TRANSPORT);
 
@@ -300,12 +303,10 @@ static void store_ports(struct assembler *out, enum family family)
 {
 	uint32_t offset = family == FAMILY_IPV4 ? 0 : IPV6_BYTES;
 
-	if (family == FAMILY_IPV4) {
+	if (family == FAMILY_IPV4)
 		step_over_ipv4(out, LABEL_PASS);
-	} else {
-		emit(out, BPF_LD | BPF_W | BPF_LEN, 0);
-		emit(out, BPF_ALU | BPF_SUB | BPF_X, 0);
-	}
+	else
+		load_bytes_after_x(out);
 	emit_goto_if(out, BPF_JGE, offset + PORTS_BYTES, false, LABEL_PASS);
 	copy_to_slot(out, BPF_H, offset, SLOT_SRC_PORT);
 	copy_to_slot(out, BPF_H, offset + 2, SLOT_DST_PORT);

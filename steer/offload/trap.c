@@ -7,7 +7,6 @@
 
 #include "base/net/layout.h"
 #include "steer/offload/flow_rules.h"
-#include "steer/offload/plan.h"
 
 enum { ETHERTYPES_LISTED_MAX = 8, PIECES_MAX = 4 * PLAN_RULES_MAX };
 
@@ -335,9 +334,7 @@ static bool transport_meets(const struct match *rule, const struct cube *cube)
 bool trap_may_catch(const struct match *rule, const struct cube *cube)
 {
 	const struct match_fields *value = &rule->value, *mask = &rule->mask;
-	enum family family = value->ethertype == ETH_P_IP     ? FAMILY_IPV4
-			     : value->ethertype == ETH_P_IPV6 ? FAMILY_IPV6
-							      : FAMILY_OTHER;
+	enum family family = family_of_ethertype(value->ethertype);
 
 	if (!addresses_meet(value->dst_mac, mask->dst_mac, cube, ADDRESS_DST_MAC, ETH_ALEN) ||
 	    !addresses_meet(value->src_mac, mask->src_mac, cube, ADDRESS_SRC_MAC, ETH_ALEN))

@@ -197,7 +197,7 @@ static struct fast_match *fast_match_of(const struct filter *filter)
 	return fast_match;
 }
 
-static void test_sieve_is_the_same_on_every_processor(void **state)
+static void test_fast_match_is_the_same_on_every_processor(void **state)
 {
 	struct random random = random_seeded(11);
 	struct frame frames[BATCH_MAX];
@@ -205,7 +205,7 @@ static void test_sieve_is_the_same_on_every_processor(void **state)
 	(void)state;
 	for (int round = 0; round < 500; round++) {
 		struct batch batch = { .count = 1 + round % BATCH_MAX };
-		struct fast_matched best, portable;
+		struct fast_verdicts best, portable;
 		struct fast_match *fast_match;
 		struct trial trial;
 
@@ -223,7 +223,7 @@ static void test_sieve_is_the_same_on_every_processor(void **state)
 	}
 }
 
-static void test_sieve_decides_everyday_filters(void **state)
+static void test_fast_match_decides_everyday_filters(void **state)
 {
 	static const char *const texts[] = {
 		"tcp port 5201",    "udp dst port 5201 and net 192.0.2.0/24",
@@ -261,8 +261,8 @@ int main(void)
 		cmocka_unit_test(test_cover_is_sound_however_it_is_widened),
 		cmocka_unit_test(test_common_filters_have_small_covers),
 		cmocka_unit_test(test_exploding_filter_is_widened),
-		cmocka_unit_test(test_sieve_is_the_same_on_every_processor),
-		cmocka_unit_test(test_sieve_decides_everyday_filters),
+		cmocka_unit_test(test_fast_match_is_the_same_on_every_processor),
+		cmocka_unit_test(test_fast_match_decides_everyday_filters),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
