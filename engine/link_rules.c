@@ -38,6 +38,7 @@ static struct classifier *compile_flags(const struct link_rules *compiled,
 	return classifier;
 }
 
+/* Compiles a rules file, and keeps only the first line of its diagnostics, as the error. */
 static struct classifier *compile_quietly(const struct rules *rules,
 					  const struct filter_options *options, struct error *err)
 {
@@ -68,6 +69,7 @@ static int compile(struct link_rules *compiled, unsigned index, struct diagnosti
 	return *classifier ? 0 : -1;
 }
 
+/* Links that are alike share the classifier of the first of them. Notes which one that is. */
 static bool is_first_of_kind(struct link_rules *compiled, unsigned index)
 {
 	compiled->first_alike[index] =
@@ -75,7 +77,10 @@ static bool is_first_of_kind(struct link_rules *compiled, unsigned index)
 	return compiled->first_alike[index] == index;
 }
 
-/* As `arp` on raw IP: libpcap has judged every packet. Among several rules, the others are not. */
+/*
+ * Whether the only rule cannot match on this link type, as `arp` on raw IP. Selecting nothing is
+ * then the right answer, and no failure. With several rules, the others would go unjudged.
+ */
 static bool matches_nothing(const struct link_rules *compiled, const struct error *why)
 {
 	return compiled->rules->rule_count == 1 && why->kind == ERROR_FILTER_REJECTS_ALL;
@@ -91,7 +96,7 @@ void link_rules_learn(struct link_rules *compiled)
 		file_source_refuse_link(compiled->config.files, index, why.what);
 }
 
-/* The link that the rules' mistakes are reported for: the first that they suit, if any does. */
+/* The link that the rules' errors are reported for: the first that they suit, if any does. */
 static unsigned choose_reported_link(struct link_rules *compiled)
 {
 	unsigned count = compiled->config.links->count, kinds = 0;

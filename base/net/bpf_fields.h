@@ -62,7 +62,7 @@ struct ip_fields {
 /* The offsets are those of RFC 791, 3.1 and RFC 8200, 3. */
 static ALWAYS_INLINE struct ip_fields ipv4_fields(const uint8_t *ip)
 {
-	return (struct ip_fields){ (*ip & 0xfU) * 4, load_be16(ip + 6), ip[9], ip + 12 };
+	return (struct ip_fields){ ipv4_header_bytes(ip), load_be16(ip + 6), ip[9], ip + 12 };
 }
 
 static ALWAYS_INLINE struct ip_fields ipv6_fields(const uint8_t *ip)

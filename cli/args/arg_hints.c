@@ -81,6 +81,7 @@ int check_filter_words(const char *filter, struct error *err)
 	snprintf(word, sizeof(word), "%.*s", (int)strcspn(start, FILTER_BLANKS), start);
 	if (!refuse_word(word, err))
 		return 0;
+	/* The hint is only a guess. The word may be a valid host name, so libpcap decides. */
 	return has_syntax_error(filter) ? -1 : 0;
 }
 

@@ -1,4 +1,7 @@
-/* Arguments that were meant for another place on the command line. */
+/*
+ * Recognises arguments that were meant for another part of the command line, such as a file name
+ * that ended up in the filter, and says what to type instead. For the main thread.
+ */
 #ifndef RCAP_CLI_ARGS_ARG_HINTS_H
 #define RCAP_CLI_ARGS_ARG_HINTS_H
 

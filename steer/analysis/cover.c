@@ -38,7 +38,10 @@ bool cover_absorbs(const struct cover *cover, const struct cube *cube)
 	return false;
 }
 
-/* There must be room for one more. */
+/*
+ * Adds the cube unless it is redundant, and removes those that it absorbs or joins. There must be
+ * room for one more.
+ */
 static void insert_in_place(struct cover *cover, struct cube cube)
 {
 	if (cover_absorbs(cover, &cube))
@@ -88,20 +91,11 @@ void cover_tidy(struct cover *cover)
 		drop_duplicates(cover);
 	if (cover->count > QUADRATIC_CUBES_MAX)
 		return;
+	/* Inserts the cubes anew into the front of their own array, which never overtakes `i`. */
 	count = cover->count;
 	cover->count = 0;
 	for (size_t i = 0; i < count; i++)
 		insert_in_place(cover, cover->cubes[i]);
-}
-
-bool protocol_extends_ipv6(unsigned protocol)
-{
-	enum { PROTOCOL_HIP = 139, PROTOCOL_SHIM6 = 140 };
-
-	return protocol == IPPROTO_HOPOPTS || protocol == IPPROTO_ROUTING ||
-	       protocol == IPPROTO_FRAGMENT || protocol == IPPROTO_AH ||
-	       protocol == IPPROTO_DSTOPTS || protocol == IPPROTO_MH || protocol == PROTOCOL_HIP ||
-	       protocol == PROTOCOL_SHIM6;
 }
 
 bool cube_holds_only_fragments_or_extensions(const struct cube *cube)
@@ -110,7 +104,7 @@ bool cube_holds_only_fragments_or_extensions(const struct cube *cube)
 
 	return cube->ranges[FIELD_FRAGMENT].low ||
 	       (cube->family == FAMILY_IPV6 && protocol.low == protocol.high &&
-		protocol_extends_ipv6(protocol.low));
+		is_ipv6_extension(protocol.low));
 }
 
 void cover_forget_arp(struct cover *cover)

@@ -1,8 +1,14 @@
 /*
- * A cover is a union of cubes that holds every packet a filter accepts, and perhaps more.
- * Everything here may grow the set of packets but never shrinks it, and a cube that grows stops
- * being exact. A zeroed cover is empty. Functions that return int give 0 or -ENOMEM.
- * Those that may widen a cover to bound its size are in widen.c.
+ * A cover is a union of cubes that holds every packet that a filter accepts, and perhaps more. It
+ * is what an adapter, a socket filter or an index is given, since none of them can run the filter.
+ * `tcp port 80` has a cube for each direction and IP version.
+ *
+ * A cover may err in one direction only. Any function here may add packets to it, but none loses
+ * one, and a cube that grows stops being exact. Too wide a cover only costs time, because the
+ * filter's program still judges each packet.
+ *
+ * A zeroed cover is empty. Its owner frees it, and threads may share one that nobody changes.
+ * Functions that return int give 0 or -ENOMEM. Those that bound its size are in widen.c.
  */
 #ifndef RCAP_STEER_ANALYSIS_COVER_H
 #define RCAP_STEER_ANALYSIS_COVER_H
@@ -52,9 +58,7 @@ void cover_forget_arp(struct cover *cover);
 /* Whether it may hold RoCE as adapters send it: version 1, or 2 from a port of 49152 up. */
 bool cover_may_hold_roce(const struct cover *cover);
 
+/* Whether all its packets are later IPv4 fragments, or have an IPv6 extension header. */
 bool cube_holds_only_fragments_or_extensions(const struct cube *cube);
-
-/* Whether an IPv6 header can follow one of this protocol, as an adapter might see it. */
-bool protocol_extends_ipv6(unsigned protocol);
 
 #endif

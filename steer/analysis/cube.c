@@ -20,6 +20,13 @@ bool cube_limits(const struct cube *cube, enum field field)
 	return cube->ranges[field].low || cube->ranges[field].high != field_max(field);
 }
 
+bool cube_limits_any(const struct cube *cube, enum field first, enum field last)
+{
+	while (first <= last && !cube_limits(cube, first))
+		first++;
+	return first <= last;
+}
+
 bool cube_limits_addresses(const struct cube *cube, unsigned first, unsigned bytes)
 {
 	for (unsigned i = first; i < first + bytes; i++)

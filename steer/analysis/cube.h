@@ -1,10 +1,15 @@
 /*
- * A cube is a set of packets: a family, a range for each small field, and masked addresses.
+ * A cube is a set of packets that is simple enough for hardware: one family, a range for each small
+ * field, and a value and mask for the addresses. The word is from logic minimisation, where a cube
+ * is a conjunction of tests on single variables. `tcp dst port 80 and src net 10.0.0.0/8` is one
+ * cube: IPv4, protocol 6, fragment offset 0, destination port 80, and 8 bits of the source.
  *
- * Fields are read where libpcap's program reads them, past all VLAN tags, however malformed the
- * packet: the protocol is the one in the fixed IP header, and the ports are the four bytes after
- * that header (after its options, in IPv4) whatever the protocol. A field that a packet lacks, or
- * that was not captured, may be taken to hold anything.
+ * Fields are read where libpcap's program reads them (base/net/bpf_fields.h), past all VLAN tags.
+ * The protocol is the one in the fixed IP header, and the ports are the four bytes after that
+ * header (after its options, in IPv4) whatever the protocol. A field that a packet lacks, or that
+ * was not captured, may be taken to hold anything.
+ *
+ * Cubes are plain values, and any thread may call these functions.
  */
 #ifndef RCAP_STEER_ANALYSIS_CUBE_H
 #define RCAP_STEER_ANALYSIS_CUBE_H
@@ -62,8 +67,9 @@ struct range {
 struct cube {
 	uint32_t family; /* enum family */
 	/*
-	 * Every plain packet in the cube is accepted. A plain packet has its link header and tags
-	 * whole and, if it is IP, a whole IP header of legal length and four bytes more.
+	 * If set, the filter accepts every plain packet in the cube; if not, only its program can
+	 * tell. A plain packet has its link header and tags whole and, if it is IP, a whole IP
+	 * header of legal length and four bytes more.
 	 */
 	uint32_t exact;
 	struct range ranges[FIELD_COUNT];
@@ -93,10 +99,12 @@ static inline uint16_t field_max(enum field field)
 /* Every packet of a family. */
 struct cube cube_whole(enum family family, bool exact);
 
+/* Whether the cube excludes any value of: a field; a run of fields; a run of address bytes. */
 bool cube_limits(const struct cube *cube, enum field field);
+bool cube_limits_any(const struct cube *cube, enum field first, enum field last);
 bool cube_limits_addresses(const struct cube *cube, unsigned first, unsigned bytes);
 
-/* See derive_options.arp_addresses. */
+/* Whether it tests the IP addresses inside ARP. See derive_options.arp_addresses. */
 static inline bool cube_limits_arp(const struct cube *cube)
 {
 	return cube->family == FAMILY_OTHER && cube_limits_addresses(cube, 0, ADDRESS_DST_MAC);
@@ -114,7 +122,11 @@ bool cube_absorbs(const struct cube *outer, const struct cube *inner);
 /* If the two differ in one range alone, and those ranges touch, makes `cube` their union. */
 bool cube_join(struct cube *cube, const struct cube *other);
 
-/* The size of the largest aligned power-of-two block that starts at `low` and ends by `high`. */
+/*
+ * A value and mask can match only an aligned block whose size is a power of two, so a range of
+ * ports takes several flow rules: 6-9 is 6-7 and 8-9. This gives the size of the largest such block
+ * that starts at `low` and ends at or before `high`.
+ */
 uint32_t range_first_block(uint32_t low, uint32_t high);
 
 /* How many such blocks make up the range. */

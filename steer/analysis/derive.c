@@ -1,8 +1,21 @@
 /*
- * Walks a trace from its end to its start. Each instruction gets the cover of the packets that
- * are accepted from there on: at a branch, each edge's cover narrowed by what the edge says.
- * A cube is left as it is where the other edge accepts the rest of it anyway, which keeps
- * `a or b` from turning into `a or (not a and b)`.
+ * The program is analysed once for each shape of frame (shape.h), and the results are united. For
+ * one shape:
+ *
+ * 1. trace.c goes forward, and finds out which field each branch tests.
+ * 2. This file goes backward, and gives each instruction the cover of the packets that are accepted
+ *    from there on. An accepting return has the whole family, and a rejecting one has nothing. A
+ *    branch has the cover of each successor, narrowed to the packets that take that edge. The cover
+ *    at the first instruction is the answer.
+ *
+ * A test that cubes cannot express, such as one of TCP flags, narrows neither edge and makes the
+ * cubes inexact. So the result can be too wide, but never too narrow.
+ *
+ * A cube is not narrowed if the other edge accepts the rest of it anyway. That keeps `a or b` as
+ * two cubes, where it would otherwise become `a or (not a and b)`.
+ *
+ * Covers can grow exponentially. So the work is counted, and the more has been done, the smaller
+ * the covers that are allowed.
  */
 #include "steer/analysis/derive.h"
 
@@ -61,6 +74,7 @@ static void set_address(struct cube *cube, const struct test *test, uint32_t val
 	}
 }
 
+/* Sets edges[0] to the packets that pass the test, and edges[1] to those that fail it. */
 static void split(struct edge edges[2], const struct test *test, enum family family)
 {
 	edges[0].count = edges[1].count = 1;
@@ -69,6 +83,7 @@ static void split(struct edge edges[2], const struct test *test, enum family fam
 		split_by_range(edges, test);
 	} else if (test->kind == TEST_ADDRESS) {
 		set_address(&edges[0].cubes[0], test, test->value);
+		/* "Any other address" is a cube only if a single bit is tested. */
 		if (__builtin_popcount(test->mask) == 1)
 			set_address(&edges[1].cubes[0], test, test->value ^ test->mask);
 		else
@@ -100,6 +115,10 @@ static bool edge_keeps(const struct edge *edge, const struct cover *cover, const
 	return true;
 }
 
+/*
+ * Inserting takes linear time. The cubes of the larger edge were tidy among themselves before this
+ * branch, so past the first few they are only appended.
+ */
 static int collect(struct cover *result, const struct cube *cube, bool larger_edge)
 {
 	if (larger_edge && result->count >= CUBES_INSERTED_MAX)
@@ -107,6 +126,11 @@ static int collect(struct cover *result, const struct cube *cube, bool larger_ed
 	return cover_insert(result, cube);
 }
 
+/*
+ * Adds to `result` the packets that take the edge `taken` and are accepted after it. A cube that
+ * lies wholly on the other edge adds nothing. One that lies wholly on this edge, or whose remainder
+ * the other edge accepts too, is added whole. Any other is cut down to this edge.
+ */
 static int follow_edge(struct cover *result, const struct edge edges[2],
 		       const struct cover *covers[2], int taken, bool larger)
 {
@@ -133,6 +157,7 @@ static int follow_edge(struct cover *result, const struct edge edges[2],
 	return 0;
 }
 
+/* One of the edges into `pc` has used its cover. The last one frees it. */
 static void release(struct derive_walk *walk, uint32_t pc)
 {
 	if (--walk->trace.steps[pc].entries)
@@ -141,6 +166,7 @@ static void release(struct derive_walk *walk, uint32_t pc)
 	cover_free(&walk->covers[pc]);
 }
 
+/* Widens the cover if it has more cubes than the work and the memory used so far allow. */
 static void keep_within_bounds(struct derive_walk *walk, struct cover *cover)
 {
 	size_t limit = walk->options->cubes_max;
@@ -184,6 +210,9 @@ static int walk_branch(struct derive_walk *walk, const struct step *step, struct
 	return 0;
 }
 
+/*
+ * An instruction with one successor has the same cover. If it is the only user, it takes it over.
+ */
 static int walk_on(struct derive_walk *walk, uint32_t next, struct cover *result)
 {
 	if (walk->trace.steps[next].entries == 1) {
@@ -251,6 +280,7 @@ static int walk_shape(struct derive_walk *walk, const struct shape *shape)
 	return 0;
 }
 
+/* The shape_bit()s that this trace stands for, if the program may abort on it; otherwise 0. */
 static uint32_t aborting_shapes(const struct trace *trace, const struct shape *shape, bool any_tags)
 {
 	uint32_t shapes = 0;
@@ -264,6 +294,7 @@ static uint32_t aborting_shapes(const struct trace *trace, const struct shape *s
 	return shapes;
 }
 
+/* With `any_tags` the program never sees a tag, so one walk serves every number of tags. */
 static int add_shape(struct derive_walk *walk, struct cover *cover, const struct shape *shape,
 		     bool any_tags)
 {

@@ -1,4 +1,9 @@
-/* Derives a cover from libpcap's compiled program, so no second parser can disagree with it. */
+/*
+ * Derives a cover from libpcap's compiled program. Working from the program, and not from the text,
+ * means that rcap has no second parser that could disagree with libpcap.
+ *
+ * It runs while filters are compiled and keeps no state, so any thread may call.
+ */
 #ifndef RCAP_STEER_ANALYSIS_DERIVE_H
 #define RCAP_STEER_ANALYSIS_DERIVE_H
 

@@ -90,22 +90,26 @@ static bool find_in_ipv4(struct fragment *fragment, const uint8_t *ip, uint32_t 
 		.start = (field & IP_OFFMASK) * 8,
 		.is_last = !(field & IP_MF),
 	};
-	header = (ip[0] & 0xfU) * 4;
+	header = ipv4_header_bytes(ip);
 	fragment->end = fragment->start + MAX(load_be16(ip + 2), header) - header;
 	memcpy(fragment->key.addresses, ip + 12, 8);
 	return true;
 }
 
+/* Walks the extension headers to the Fragment header (RFC 8200, 4.5). */
 static bool find_in_ipv6(struct fragment *fragment, const uint8_t *ip, uint32_t bytes)
 {
-	uint32_t announced_at = 6, at = IPV6_BYTES, field, headers;
+	uint32_t announced_at = 6, at = IPV6_BYTES, length, field, headers;
 
-	for (;; announced_at = at, at += (ip[at + 1] + 1U) * 8) {
+	for (;;) {
 		if (at + FRAGMENT_HEADER_BYTES > bytes ||
 		    !leads_to_fragment_header(ip[announced_at]))
 			return false;
 		if (ip[announced_at] == IPPROTO_FRAGMENT)
 			break;
+		length = ipv6_extension_bytes(ip[announced_at], ip + at);
+		announced_at = at;
+		at += length;
 	}
 	field = load_be16(ip + at + 2);
 	*fragment = (struct fragment){
@@ -153,6 +157,7 @@ uint32_t fragment_copy_as_whole(uint8_t *to, uint32_t room, const struct fragmen
 		store_be16(to + 6, load_be16(ip + 6) & ~IP_MF);
 		return bytes;
 	}
+	/* Cut the Fragment header out, and mend the length and the chain of Next Headers. */
 	bytes = MIN(bytes - FRAGMENT_HEADER_BYTES, room);
 	before = MIN(fragment->header_at, bytes);
 	memcpy(to, ip, before);

@@ -1,6 +1,9 @@
 /*
- * Finds IP fragments, and says which of them a filter may select for their datagram's sake.
- * Nothing here has state, so any thread may call it.
+ * Recognises IP fragments, and widens covers to hold them.
+ *
+ * Only the first fragment of a datagram has ports, so libpcap's `port 53` misses the others. rcap
+ * gives them the verdict of the first (steer/classify/follow.c), and so they must reach it too.
+ * Nothing here has state, so any thread may call.
  */
 #ifndef RCAP_STEER_ANALYSIS_FRAGMENT_H
 #define RCAP_STEER_ANALYSIS_FRAGMENT_H
@@ -51,8 +54,9 @@ uint32_t fragment_copy_as_whole(uint8_t *to, uint32_t room, const struct fragmen
 				const struct packet *packet);
 
 /*
- * Adds cubes that hold every fragment of each datagram in `cover`, and of those that might be
- * mistaken for one. They are meant to be narrowed to fragments. Returns 0 or -ENOMEM.
+ * Adds cubes that hold every fragment of each datagram in `cover`, and of any datagram that could
+ * be confused with one. The cubes hold whole packets too: the caller tests separately for being a
+ * fragment. Returns 0 or -ENOMEM.
  */
 int fragment_cover_add(struct cover *fragments, const struct cover *cover);
 

@@ -33,7 +33,10 @@ static bool load_within(const struct load *load, uint32_t offset, uint32_t bytes
 	return load->offset >= offset && (uint64_t)load->offset + load->bytes <= offset + bytes;
 }
 
-/* The mask must keep the field's high bits and no others: only then is the result a range. */
+/*
+ * The load is the field under a mask. The result is a range only if the mask drops nothing but low
+ * bits, as in `ip[9] & 0xfc = 4`. The bounds are then extended over the dropped bits.
+ */
 static struct test test_field(enum field field, const struct load *load, struct range bounds)
 {
 	uint32_t dropped = field_max(field) ^ load->mask;
@@ -63,6 +66,7 @@ static struct test test_address(uint32_t first, const struct load *load, uint32_
 			      .mask = load->mask & ~loose };
 }
 
+/* The shape says that this EtherType is a tag's, so it is 0x8100, 0x88a8 or 0x9100. */
 static struct test test_tag_kind(unsigned tag, const struct load *load, struct range bounds)
 {
 	int kind = tag_kind(bounds.low);
@@ -82,6 +86,7 @@ static struct test test_tag_kind(unsigned tag, const struct load *load, struct r
 			      .range = { kind, kind } };
 }
 
+/* The EtherType after the tags. The shape has fixed it, unless the family is FAMILY_OTHER. */
 static struct test test_ethertype(enum family family, const struct load *load, struct range bounds)
 {
 	uint32_t type = (family == FAMILY_IPV4 ? ETH_P_IP : ETH_P_IPV6) & load->mask;
@@ -94,6 +99,7 @@ static struct test test_ethertype(enum family family, const struct load *load, s
 	return test_field(FIELD_ETHERTYPE, load, bounds);
 }
 
+/* On raw IP, libpcap tells the family by the version in the top four bits of the first byte. */
 static struct test test_version(enum family family, struct range bounds)
 {
 	uint32_t version = family == FAMILY_IPV4 ? 0x40 : 0x60;

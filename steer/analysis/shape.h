@@ -1,11 +1,17 @@
-/* Once the tags and the family of a frame are fixed, an offset in a program names a field. */
+/*
+ * Says which field a BPF load reads.
+ *
+ * An offset alone does not: byte 23 of an Ethernet frame is the protocol in untagged IPv4, and part
+ * of the source address in IPv6. A shape fixes the number of VLAN tags and the family, and then
+ * each offset has one meaning. There is no state, so any thread may call.
+ */
 #ifndef RCAP_STEER_ANALYSIS_SHAPE_H
 #define RCAP_STEER_ANALYSIS_SHAPE_H
 
 #include "base/net/layout.h"
 #include "steer/analysis/cube.h"
 
-/* With an unknown layout or TAGS_DEEP the family means nothing: no IP field has a known place. */
+/* With an unknown layout or TAGS_DEEP, no IP field has a known offset and the family is unused. */
 struct shape {
 	struct layout layout;
 	unsigned tags; /* that the program sees */
@@ -45,7 +51,7 @@ static inline uint32_t shape_network_offset(const struct shape *shape)
 /* Whether every plain packet of this shape is long enough for the load. */
 bool shape_holds(const struct shape *shape, const struct load *load);
 
-/* The test for low <= load <= high. */
+/* What `low <= load <= high` says about a packet. TEST_UNKNOWN is always a safe answer. */
 struct test shape_test(const struct shape *shape, const struct load *load, uint32_t low,
 		       uint32_t high);
 

@@ -1,3 +1,16 @@
+/*
+ * A register holds a symbol: a constant, masked bytes of the packet, the length of the IPv4 header,
+ * or an unknown value with an upper bound. That is just enough to recognise what libpcap generates
+ * for addresses and ports. For IPv4 `dst port 80`:
+ *
+ *   ldxb 4*([14]&0xf)    X is the length of the IPv4 header
+ *   ldh  [x + 16]        A is the two bytes at offset 2 after that header
+ *   jeq  #80             shape_test() names those bytes: the destination port
+ *
+ * Apart from `protochain`, BPF jumps only forward. So one pass in program order sees every way into
+ * an instruction before the instruction itself. The upper bounds show how far a load with a
+ * computed offset can reach.
+ */
 #include "steer/analysis/trace.h"
 
 #include <errno.h>
@@ -69,6 +82,7 @@ static struct trace_symbol symbol_add(struct trace_symbol left, struct trace_sym
 	return sum;
 }
 
+/* An ALU operation. Only `&` and `+` can keep a meaning; the others keep just a bound. */
 static struct trace_symbol compute(unsigned operation, struct trace_symbol left,
 				   struct trace_symbol right)
 {
@@ -103,9 +117,10 @@ struct trace_cursor {
 	uint32_t pc;
 	const struct bpf_insn *insn;
 	struct step *step;
-	struct trace_symbol *at; /* the registers, changed in place */
+	struct trace_symbol *at; /* the registers, which it updates */
 };
 
+/* A load from the offset `index + k`. Notes its reach, and whether it may pass the packet's end. */
 static struct trace_symbol load_packet(struct trace_cursor *cursor, struct trace_symbol index,
 				       uint8_t bytes)
 {
@@ -128,6 +143,7 @@ static struct trace_symbol load_packet(struct trace_cursor *cursor, struct trace
 	return (struct trace_symbol){ .kind = SYMBOL_LOAD, .max = load.mask, .load = load };
 }
 
+/* `ldxb 4*([k]&0xf)`. It is the IPv4 header's length only if this shape has that header at k. */
 static struct trace_symbol load_header_length(struct trace_cursor *cursor)
 {
 	const struct shape *shape = cursor->shape;
@@ -167,7 +183,7 @@ static struct trace_symbol second_operand(const struct trace_cursor *cursor)
 						    : constant(cursor->insn->k);
 }
 
-/* Where paths meet, a register keeps its symbol only if they agree on it. */
+/* Follows an edge to `pc`. Where paths meet, a register keeps its symbol only if they agree. */
 static void enter(struct trace_cursor *cursor, uint32_t pc)
 {
 	struct trace_symbol *there = cursor->trace->registers[pc].at;

@@ -1,6 +1,10 @@
 /*
- * Runs a BPF program on all frames of one shape at once, with symbols in its registers, and
- * leaves a graph of what each instruction tests. No path of a real run is left out.
+ * Symbolic execution of a BPF program, for all the frames of one shape at once. The result is the
+ * program's control-flow graph, in which each branch says what it tests about the packet, such as
+ * "the destination port is 80". Branches that the shape decides are followed one way only. No path
+ * that a real packet could take is left out.
+ *
+ * The caller owns a trace, and uses it from one thread.
  */
 #ifndef RCAP_STEER_ANALYSIS_TRACE_H
 #define RCAP_STEER_ANALYSIS_TRACE_H
@@ -31,8 +35,8 @@ struct trace {
 	const struct bpf_program *program;
 	struct step *steps; /* one for each instruction */
 	uint32_t count;
-	uint32_t reach; /* no load ends past this many bytes; at most SNAPLEN_MAX */
-	struct registers *registers;
+	uint32_t reach;		     /* no load ends past this many bytes; at most SNAPLEN_MAX */
+	struct registers *registers; /* on entry to each instruction */
 };
 
 /* The program must be libpcap's, and outlive the trace. Returns 0 or -ENOMEM. */

@@ -1,4 +1,11 @@
-/* Widening trades precision for size in the field where that buys most. */
+/*
+ * Makes a cover smaller by making its cubes larger.
+ *
+ * Each step picks the field that has the most different values, since that is what keeps the cubes
+ * apart, and drops its lowest bits in every cube: 4 bits of an address, or 2 of a range. Cubes that
+ * have become equal or adjacent then merge. So a thousand hosts become a few prefixes, while the
+ * one port that they all share stays exact. Repeated steps end at one cube for each family.
+ */
 #include <errno.h>
 #include <string.h>
 
@@ -43,7 +50,7 @@ static bool seen_first_time(struct seen *seen, uint64_t value)
 	return first;
 }
 
-/* A port range counts once for each flow rule that it needs. */
+/* How many different ranges the field has. A port range counts once for each flow rule it needs. */
 static size_t range_variety(const struct cover *cover, enum field field, struct seen *seen)
 {
 	bool is_port = field == FIELD_SRC_PORT || field == FIELD_DST_PORT;
@@ -60,7 +67,10 @@ static size_t range_variety(const struct cover *cover, enum field field, struct 
 	return variety;
 }
 
-/* Rounds every range outwards, to a coarser grid than the finest that any of them uses. */
+/*
+ * Rounds every range outwards. The lowest bit set in any of their bounds gives the finest grid in
+ * use, and the new grid is RANGE_STEP_BITS coarser than that.
+ */
 static void coarsen_range(struct cover *cover, enum field field)
 {
 	uint32_t bounds = UINT16_MAX + 1, low_bits;
@@ -82,7 +92,7 @@ static void coarsen_range(struct cover *cover, enum field field)
 	}
 }
 
-/* Up to and including the last bit that is tested; 0 if none is. */
+/* The length of the cube's prefix, up to and including the last bit that is tested; or 0. */
 static unsigned prefix_bits(const struct cube *cube, const struct widen_prefix *prefix)
 {
 	if (prefix->family != FAMILY_COUNT && prefix->family != cube->family)
@@ -184,7 +194,11 @@ static void widen_to(struct cover *cover, size_t cubes_max)
 		;
 }
 
-/* What is too long for a part of the cover is too long for all, and the part is quicker to try. */
+/*
+ * A shortcut for huge covers, on which each step is slow. It widens a sample, and cuts the whole
+ * cover's prefixes to the lengths that the sample ended with. A prefix that is too long for a part
+ * of the cover is also too long for all of it.
+ */
 static int clip_by_sample(struct cover *cover, size_t cubes_max)
 {
 	unsigned before[ARRAY_SIZE(prefixes)];
@@ -220,43 +234,42 @@ int cover_shrink(struct cover *cover, size_t cubes_max)
 	return 0;
 }
 
-/* How many pairs of cubes meet, counting no further than just past `limit`. */
-static size_t count_meetings(const struct cover *one, const struct cover *other, size_t limit)
+/* Fills `product` with what each pair of cubes shares, but stops once it has more than `limit`. */
+static int multiply(struct cover *product, const struct cover *one, const struct cover *other,
+		    size_t limit)
 {
-	size_t count = 0;
-
-	for (size_t i = 0; i < one->count && count <= limit; i++) {
+	product->count = 0;
+	for (size_t i = 0; i < one->count && product->count <= limit; i++) {
 		for (size_t j = 0; j < other->count; j++) {
 			struct cube shared = one->cubes[i];
 
-			count += cube_intersect(&shared, &other->cubes[j]);
+			if (cube_intersect(&shared, &other->cubes[j]) &&
+			    cover_append(product, &shared))
+				return -ENOMEM;
 		}
 	}
-	return count;
+	return 0;
 }
 
+/* The larger side is widened, a quarter at a time, until the product is affordable. */
 int cover_intersect(struct cover *cover, struct cover *other, size_t cubes_max)
 {
 	struct cover product = { 0 };
 
-	while (cover->count * other->count > PAIRS_PER_CUBE * cubes_max ||
-	       count_meetings(cover, other, 2 * cubes_max) > 2 * cubes_max) {
+	for (;;) {
 		struct cover *larger = cover->count > other->count ? cover : other;
+		size_t limit = larger->count > FAMILY_COUNT ? 2 * cubes_max : SIZE_MAX;
 
-		if (larger->count <= FAMILY_COUNT)
-			break;
-		widen_to(larger, larger->count * 3 / 4);
-	}
-	for (size_t i = 0; i < cover->count; i++) {
-		for (size_t j = 0; j < other->count; j++) {
-			struct cube shared = cover->cubes[i];
-
-			if (cube_intersect(&shared, &other->cubes[j]) &&
-			    cover_append(&product, &shared)) {
+		if (limit == SIZE_MAX ||
+		    cover->count * other->count <= PAIRS_PER_CUBE * cubes_max) {
+			if (multiply(&product, cover, other, limit)) {
 				cover_free(&product);
 				return -ENOMEM;
 			}
+			if (product.count <= limit)
+				break;
 		}
+		widen_to(larger, larger->count * 3 / 4);
 	}
 	cover_free(cover);
 	*cover = product;

@@ -1,3 +1,13 @@
+/*
+ * Builds a classifier, on the caller's thread:
+ *
+ * 1. Compile each rule's filter, and derive its cover. If a rule tests the direction, do it all a
+ *    second time for sent packets.
+ * 2. Work out the flow rules of take and drop, and warn of rules that can never match.
+ * 3. Choose the rules that are scanned, and index the cubes of the others.
+ *
+ * An error in one rule does not stop steps 1 and 2, so that one run reports them all.
+ */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -46,7 +56,7 @@ static bool needs_direction(struct compiler *compiler, const struct rules *rules
 	return false;
 }
 
-/* These steps report the mistakes that they find. They fail for want of memory, or at a limit. */
+/* Errors in rules go to the diagnostics. It fails only for lack of memory, or at a limit. */
 static int translate_rules(struct classifier *classifier, struct diagnostics *diagnostics)
 {
 	const struct rules *rules = classifier->rules;
@@ -83,6 +93,7 @@ static int translate_rules(struct classifier *classifier, struct diagnostics *di
 	return result;
 }
 
+/* A scanned rule with no sets gets a whole filter, for the sake of its fast match. */
 static int choose_scanned(struct classifier *classifier)
 {
 	const struct rules *rules = classifier->rules;
@@ -145,12 +156,7 @@ static struct classifier *classifier_new(const struct rules *rules,
 	return NULL;
 }
 
-static int prepare_search(struct classifier *classifier)
-{
-	return choose_scanned(classifier) ? -ENOMEM : build_index(classifier);
-}
-
-/* The rules have no mistakes by now, and their warnings have been given. */
+/* The rules have no errors by now, and their warnings have been given. */
 static int build_sent(struct classifier *classifier)
 {
 	struct filter_options options = classifier->options;
@@ -164,7 +170,7 @@ static int build_sent(struct classifier *classifier)
 	result = translate_rules(classifier->sent, &repeated) || repeated.errors ? -ENOMEM : 0;
 	diagnostics_free(&repeated);
 	classifier->follow_reach = MAX(classifier->follow_reach, classifier->sent->follow_reach);
-	return result ? result : prepare_search(classifier->sent);
+	return result ?: choose_scanned(classifier->sent) ?: build_index(classifier->sent);
 }
 
 static int build(struct classifier *classifier, struct diagnostics *diagnostics)
@@ -181,7 +187,7 @@ static int build(struct classifier *classifier, struct diagnostics *diagnostics)
 		return -ENOMEM;
 	if (diagnostics->errors > errors)
 		return -EINVAL;
-	return prepare_search(classifier);
+	return choose_scanned(classifier) ?: build_index(classifier);
 }
 
 struct classifier *classifier_build(const struct rules *rules, const struct filter_options *options,
@@ -250,15 +256,6 @@ bool classifier_needs_direction(const struct classifier *classifier)
 uint32_t classifier_linktype(const struct classifier *classifier)
 {
 	return classifier->options.linktype;
-}
-
-uint32_t classifier_reach(const struct classifier *classifier)
-{
-	uint32_t reach = classifier->sent ? classifier_reach(classifier->sent) : 0;
-
-	for (size_t i = 0; i < classifier->rules->rule_count; i++)
-		reach = MAX(reach, classifier->compiled[i].expr.reach);
-	return reach;
 }
 
 static const struct cover *sent_cover(const struct classifier *classifier, size_t rule)

@@ -1,16 +1,23 @@
 /*
- * Finds the rules that act on each packet, at a cost that hardly grows with their number. A
- * classifier is immutable, so workers share one; each has a scratch of its own.
+ * Finds the rules that act on each packet, at a cost that hardly grows with their number.
+ *
+ * The covers of all the rules (steer/analysis/cover.h) go into one index. A lookup in it nominates
+ * the few rules that may match a packet. If the packet is in an exact cube that settles it, and
+ * otherwise libpcap's program decides.
+ *
+ * One thread builds a classifier. It is immutable from then on, so the workers share it.
+ * Each worker has a scratch of its own.
  *
  * In steer/classify/, state.h has the data, build.c fills it in, and run.c is the packet path.
  *   match               judges each packet alone
  *   follow, datagrams   give the fragments of a datagram the verdicts of its first
- *   phrase, translate   split a filter that has sets into tests, and have libpcap compile each
- *   term, members       a test's programs, and its cover (steer/analysis/cover.h)
- *   formula             a rule's terms, joined by `and` and `or`
- *   keys, index         look a packet up among the cubes of all the covers; filing picks the tables
+ *   translate           splits a filter that has sets into tests, and has libpcap compile each
+ *   term, members       a test's programs, and its cover
+ *   expr                a rule's terms, joined by `and` and `or`
+ *   keys, index         look a packet up among the cubes; tuple_merge chooses the tables
  *   traps, union        the flow rules of take and drop, and the plan for all the rules
- *   blame, idle         place a mistake in a filter, and find rules that never match
+ *   error_location      finds where in a filter an error is
+ *   shadowed            finds rules that can never match
  *   workload            refuses sets that would take too long to compile
  */
 #ifndef RCAP_STEER_CLASSIFY_CLASSIFIER_H
@@ -24,13 +31,13 @@ struct classifier_scratch;
 struct trap;
 
 /*
- * Borrows the rules. Reports every mistake in their filters, take and drop rules that an adapter
+ * Borrows the rules. Reports every error in their filters, take and drop rules that an adapter
  * cannot carry out exactly, and rules that can never match. NULL if any was an error.
  */
 struct classifier *classifier_build(const struct rules *rules, const struct filter_options *options,
 				    struct diagnostics *diagnostics);
 /*
- * The same for the one rule of a command line, which has no place in a file and no sets. Takes over
+ * The same for the one rule of a command line, which has no line to report and no sets. Takes over
  * the rule's filter, compiled with these options, even on failure. NULL if there is no memory.
  * Only with `take_tap` does it look for trapped packets, or plan for that tap.
  */
@@ -43,8 +50,9 @@ struct classifier_scratch *classifier_scratch_new(const struct classifier *class
 void classifier_scratch_free(struct classifier_scratch *scratch);
 
 /*
- * For a reload: has a new scratch go on with the fragmented datagrams that an earlier one, of the
- * same worker, knows or comes to know. Make and free scratches on one thread.
+ * For a reload: the new scratch shares the table of fragmented datagrams with the same worker's
+ * earlier one, so a datagram that spans the reload is still followed. Make and free scratches on
+ * one thread.
  */
 void classifier_scratch_inherit(struct classifier_scratch *scratch,
 				struct classifier_scratch *earlier);
@@ -84,9 +92,6 @@ int classifier_covers(struct cover *alone, struct cover *fragments,
 		      const struct classifier *classifier);
 
 uint32_t classifier_linktype(const struct classifier *classifier);
-
-/* As filter_reach(), for all the rules. */
-uint32_t classifier_reach(const struct classifier *classifier);
 
 /* Whether an interface line says `tap take`. */
 bool rules_ask_for_take_tap(const struct rules *rules);

@@ -1,3 +1,8 @@
+/*
+ * A set-associative cache: a datagram's key hashes to a bucket of WAYS entries. A full bucket
+ * evicts the entry that is worth least, and the oldest among equals. Nothing is allocated after
+ * datagrams_new().
+ */
 #include "steer/classify/datagrams.h"
 
 #include <stdlib.h>
@@ -132,7 +137,7 @@ struct datagram *datagrams_begin(struct datagrams *table, const struct fragment 
 	*datagram = (struct datagram){
 		.key = fragment->key,
 		.time_ns = packet->time_ns,
-		/* Another copy of this fragment, as from the other side of a router, may be. */
+		/* An earlier copy of this fragment, as from across a router, may be wanted. */
 		.wanted = datagram->complete ? 0 : datagram->wanted,
 		.wirelen = packet->wirelen - fragment->link_bytes,
 		.bytes = fragment_copy_as_whole(head, table->head_bytes, fragment, packet),

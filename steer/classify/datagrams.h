@@ -1,10 +1,10 @@
 /*
- * The beginnings of the fragmented datagrams that one worker has seen lately, by which their later
- * fragments are judged. It holds bytes and not verdicts, so it outlives a reload. Its size is
- * fixed, and its pages are taken as they are first needed. Time is the packets' own.
+ * A table of the first fragments that one worker has seen lately, by which it judges the later
+ * fragments. It holds bytes and not verdicts, so it stays valid across a reload. Its size is fixed,
+ * and its pages are touched only when first needed. Entries expire by the packets' own time.
  *
- * One worker is enough: RSS and the kernel's fanout hash no ports of any fragment, not even of the
- * first, and no flow rule with ports matches one. So all of a datagram comes by one queue.
+ * Workers need not share one. RSS and the kernel's fanout hash no ports of any fragment, not even
+ * of the first, and no flow rule with ports matches one. So all of a datagram comes by one queue.
  */
 #ifndef RCAP_STEER_CLASSIFY_DATAGRAMS_H
 #define RCAP_STEER_CLASSIFY_DATAGRAMS_H
@@ -44,8 +44,8 @@ struct datagram *datagrams_begin(struct datagrams *table, const struct fragment 
 				 const struct packet *packet);
 
 /*
- * For a later fragment. NULL if its datagram is not known. Then `*wanted` is the union of those of
- * the unfinished datagrams that had to make room, and that it may belong to.
+ * For a later fragment. NULL if its datagram is not known. It may have been evicted, so `*wanted`
+ * is then the union of the `wanted` of the unfinished datagrams lately evicted from its bucket.
  */
 struct datagram *datagrams_continue(struct datagrams *table, const struct fragment *fragment,
 				    uint64_t time_ns, uint64_t *wanted);

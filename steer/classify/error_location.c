@@ -5,6 +5,7 @@
 
 #include "steer/filter/syntax_hint.h"
 
+/* Whether the message has the token as a whole word. */
 static bool mentions(const char *message, struct token token)
 {
 	for (const char *at = message; (at = memmem(at, strlen(at), token.text, token.length));
@@ -15,7 +16,10 @@ static bool mentions(const char *message, struct token token)
 	return false;
 }
 
-/* libpcap's messages mostly quote the value, which comes after the keywords that they use too. */
+/*
+ * libpcap's messages mostly quote the bad value, so look for a word of the test in the message.
+ * Take the last such word, because a message may also use the keywords that precede the value.
+ */
 const char *error_location_word(const struct ast_node *test, struct error *err)
 {
 	const char *end = test->words.text + test->words.length, *where = test->words.text;
@@ -38,8 +42,8 @@ const char *error_location_word(const struct ast_node *test, struct error *err)
 	return where;
 }
 
-static const char *error_location_test(struct compiler *compiler, const struct ast *ast,
-				       struct error *err)
+static const char *find_failing_test(struct compiler *compiler, const struct ast *ast,
+				     struct error *err)
 {
 	for (unsigned i = 0; i < ast->count; i++) {
 		char *text = ast->nodes[i].kind == NODE_TEST ? ast_test_text(ast, i) : NULL;
@@ -64,14 +68,14 @@ const char *error_location_filter(struct compiler *compiler, const char *filter,
 	if (ast_parse(&ast, filter, compiler, &where, &structural))
 		*err = structural;
 	else
-		where = error_location_test(compiler, &ast, err);
+		where = find_failing_test(compiler, &ast, err);
 	ast_free(&ast);
 	return where ? where : filter;
 }
 
 bool error_location_takes_members(struct compiler *compiler, const char *test, struct error *err)
 {
-	/* None is a name, so none is looked up. */
+	/* One value of each kind. None is a name, so libpcap makes no DNS query. */
 	static const char *const samples[] = { "1", "192.0.2.0", "2:0:0:0:0:1", "2001:db8::" };
 
 	for (size_t i = 0; i < ARRAY_SIZE(samples); i++) {

@@ -1,4 +1,7 @@
-/* libpcap says what is wrong with a filter but not where. These find out by compiling its parts. */
+/*
+ * libpcap says what is wrong with a filter, but not where. These functions find out, by compiling
+ * its tests one at a time. They use the caller's compiler, on the caller's thread.
+ */
 #ifndef RCAP_STEER_CLASSIFY_ERROR_LOCATION_H
 #define RCAP_STEER_CLASSIFY_ERROR_LOCATION_H
 
@@ -8,7 +11,7 @@
 const char *error_location_filter(struct compiler *compiler, const char *filter, struct error *err);
 const char *error_location_word(const struct ast_node *test, struct error *err);
 
-/* False if the test is wrong whatever the member. */
+/* False if a test of a set is wrong whatever the member, so that no member is reported for it. */
 bool error_location_takes_members(struct compiler *compiler, const char *test, struct error *err);
 
 #endif

@@ -1,6 +1,5 @@
 #include "steer/classify/expr.h"
 
-#include <errno.h>
 #include <stdlib.h>
 
 #include "steer/analysis/fragment.h"
@@ -77,6 +76,11 @@ void expr_free(struct expr *expr)
 	cover_free(&expr->combined);
 }
 
+/*
+ * Short-circuit evaluation on masks of packets: the right side sees only the packets that the left
+ * has not settled. A packet on which a program aborts is rejected whatever follows, as it would be
+ * by one program for the whole filter.
+ */
 static struct outcome select_node(const struct expr *expr, unsigned number,
 				  const struct batch *batch, const struct keys *keys,
 				  uint64_t packets)

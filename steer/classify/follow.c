@@ -1,7 +1,10 @@
 /*
- * Fragments follow their datagram. Beside each fragment, the rules are shown a stand-in: its own
- * link header and direction, and then the datagram's first fragment as if that were whole. So
- * libpcap stays the judge, and nothing is remembered for each rule.
+ * Gives the fragments of a datagram the verdict of its first, on the worker's thread.
+ *
+ * A later fragment has no ports, so the rules cannot judge it. They are shown a stand-in as well:
+ * the fragment's own link header and direction, followed by the saved first fragment, rewritten as
+ * if it were a whole packet. A rule that follows fragments gets this one if it matches the
+ * stand-in. So libpcap stays the judge, and no verdict has to be remembered for each rule.
  */
 #include <errno.h>
 #include <netinet/ip.h>
@@ -17,7 +20,7 @@
  */
 enum { ROW_ALONE, ROW_WHOLE, ROW_FLAGGED, ROW_COUNT };
 
-/* Rules share the bits of a datagram's `wanted`, which only ever keeps too much. */
+/* Rule n has bit n % 64 of a datagram's `wanted`. A shared bit can only keep too much. */
 enum { WANTED_BITS = 64 };
 
 int follow_init(struct classifier_scratch *scratch, uint32_t reach)
@@ -92,7 +95,11 @@ static uint32_t act(const struct classifier *classifier, struct classifier_scrat
 	return stopper;
 }
 
-/* The table was full, and the fragment may be of a datagram that one of these rules records. */
+/*
+ * The fragment's datagram is unknown, but a wanted one was evicted from its bucket lately. Rather
+ * than lose the fragment, give it to each rule that wanted such a datagram and whose cover has
+ * these addresses.
+ */
 static void keep_in_doubt(const struct classifier *classifier, struct classifier_scratch *scratch,
 			  const struct fragment *fragment, unsigned row, uint64_t wanted,
 			  uint32_t stopper)
@@ -107,6 +114,7 @@ static void keep_in_doubt(const struct classifier *classifier, struct classifier
 				hit_list_add(&scratch->result, rule, KEY_BIT(row));
 }
 
+/* Takes a packet out of the hits, before it is judged again. */
 static void forget_row(struct hit_list *list, unsigned row)
 {
 	size_t kept = 0;

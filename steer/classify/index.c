@@ -1,3 +1,11 @@
+/*
+ * A table is three arrays. `entries` holds the cubes, sorted by bucket, and `starts` says where
+ * each bucket begins. `present` is a bitmap with 16 bits for each bucket, set where a cube's hash
+ * falls. Most packets match nothing in most tables, and the bitmap tells them so without a cache
+ * miss on the larger arrays.
+ *
+ * The first half of this file builds the tables, and the second searches them.
+ */
 #include "steer/classify/index.h"
 
 #include <errno.h>
@@ -10,12 +18,13 @@ enum {
 	PROBED_ENTRIES_MAX = 256,
 };
 
-/* The words that few cubes test. */
+/* The words that few cubes test: the rest of IPv6 addresses, tags and MAC addresses. */
 struct entry_rest {
 	uint64_t value[KEY_WORDS - 2], mask[KEY_WORDS - 2];
 	struct lane_bounds tags;
 };
 
+/* A cube, in the form that is quickest to test. It has the two words that most cubes limit. */
 struct entry {
 	struct lane_bounds transport;
 	uint64_t value, mask; /* of the first word of addresses */
@@ -48,10 +57,7 @@ struct builder {
 
 static bool needs_rest(const struct cube *cube, const struct key_box *box)
 {
-	for (int field = FIELD_OUTER_KIND; field <= FIELD_INNER_ID; field++)
-		if (cube_limits(cube, field))
-			return true;
-	return key_is_wide(&box->fixed);
+	return cube_limits_any(cube, FIELD_OUTER_KIND, FIELD_INNER_ID) || key_is_wide(&box->fixed);
 }
 
 static struct lane_bounds bounds_of(const struct key_box *box, unsigned word, uint64_t spares)
@@ -90,7 +96,11 @@ static bool is_in_table(const struct builder *builder, size_t item, enum family 
 	return builder->tables[item] == number && builder->items[item].cube->family == family;
 }
 
-/* A counting sort by bucket. `bits` is scratch, for each item's bit of the bitmap. */
+/*
+ * A counting sort by bucket. `starts` first counts the entries, then holds each bucket's end, and
+ * reaches its start as the entries are put in from the back. `bits` is scratch memory, for each
+ * item's bit of the bitmap.
+ */
 static int fill_table(struct builder *builder, enum family family, unsigned number, uint32_t *bits)
 {
 	struct index_table *table = &builder->index->tables[family][number];
@@ -218,7 +228,10 @@ struct candidate {
 	uint32_t at, end; /* first the bucket, then its entries */
 };
 
-/* No branch depends on a packet, so none is mispredicted. */
+/*
+ * Lists the packets whose bit is set in the bitmap. Each is written to the list, but counted only
+ * if the bit is set, so there is no branch to mispredict.
+ */
 static ALWAYS_INLINE size_t find_candidates(struct candidate *candidates,
 					    const struct index_table *table,
 					    const struct keys *keys, uint64_t packets, bool wide)
@@ -248,7 +261,10 @@ static ALWAYS_INLINE void note_find(const struct finds *finds, const struct entr
 	finds_mark(finds, entry->id);
 }
 
-/* Each pass starts the loads of the next for the whole batch, so their cache misses overlap. */
+/*
+ * Three passes over the batch: the bitmap, the buckets, the entries. Within a pass the packets do
+ * not wait for each other, so their cache misses overlap.
+ */
 static void table_search(const struct index *index, const struct index_table *table,
 			 const struct keys *keys, uint64_t packets, const struct finds *finds)
 {

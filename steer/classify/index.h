@@ -1,7 +1,13 @@
 /*
- * Finds the cubes that hold each packet, by merged tuple-space search. A table hashes some bits of
- * the key, and holds cubes that fix at least those. Few tables serve many kinds of cube, and a
- * packet visits each table of its family once. Immutable once built.
+ * Finds the cubes that hold each packet of a batch, by merged tuple-space search.
+ *
+ * Plain tuple-space search has a hash table for each combination of bits that some cube fixes, and
+ * a packet must visit them all. Here a table hashes only some bits of the key, and may hold any
+ * cube that fixes at least those. A table on the first 16 bits of the source address serves /16,
+ * /24 and /32 alike. So there are few tables, and each cube found in a bucket is then tested in
+ * full.
+ *
+ * The caller owns an index. It is immutable once built, so workers share it.
  */
 #ifndef RCAP_STEER_CLASSIFY_INDEX_H
 #define RCAP_STEER_CLASSIFY_INDEX_H
@@ -22,7 +28,10 @@ struct find {
 	uint64_t inexact, exact;
 };
 
-/* The caller clears what it has read. */
+/*
+ * The results of a search, by id. Two levels of bitmap let the caller visit the ids that found
+ * something, in order, without scanning them all. The caller clears what it has read.
+ */
 struct finds {
 	struct find *by_id;
 	uint64_t *marks;   /* a bit for each id that found something */

@@ -47,7 +47,10 @@ static uint32_t read_tags(struct key *key, const struct packet *packet, struct f
 	return tags;
 }
 
-/* Anything but untagged, unfragmented IPv4, which is what the masks start out saying. */
+/*
+ * The general case. keys_gather() handles untagged, unfragmented IPv4 itself, and starts the masks
+ * as if every packet were that.
+ */
 static void gather_one(struct keys *keys, unsigned row, const struct packet *packet,
 		       const struct layout *layout)
 {
@@ -121,6 +124,7 @@ uint64_t keys_of_shapes(const struct keys *keys, uint32_t shapes)
 	return packets;
 }
 
+/* The fixed bits of a range are those above the highest bit in which its two ends differ. */
 static void box_set_lane(struct key_box *box, unsigned word, unsigned shift,
 			 const struct cube *cube, enum field field)
 {

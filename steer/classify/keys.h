@@ -1,6 +1,10 @@
 /*
- * A packet's key holds the fields that cubes limit, read where libpcap's programs read them
- * however malformed the packet. What was not captured holds noise, which no program has seen.
+ * A key is a packet's header fields, packed into a few words that are quick to hash and compare.
+ *
+ * It has the fields that cubes limit, read where libpcap's programs read them
+ * (base/net/bpf_fields.h). A field that was not captured holds arbitrary bytes. That is harmless,
+ * because a program that reads it rejects the packet. Each worker gathers keys into its own
+ * scratch.
  */
 #ifndef RCAP_STEER_CLASSIFY_KEYS_H
 #define RCAP_STEER_CLASSIFY_KEYS_H
@@ -18,8 +22,8 @@ enum {
 };
 
 /*
- * Small fields lie in lanes, each with a spare bit above it, so that one addition and one
- * subtraction check all their ranges. The EtherType of FAMILY_OTHER shares the first lane.
+ * The lanes (steer/analysis/swar.h) of WORD_TRANSPORT and of WORD_TAGS. In FAMILY_OTHER the
+ * EtherType uses the lane of the destination port. The outer ID is at bit 0 of WORD_TAGS.
  */
 enum { LANE_FRAGMENT = 43, LANE_TAGS = 57 };
 enum { LANE_OUTER_KIND = 13, LANE_INNER_ID = 16, LANE_INNER_KIND = 29 };
@@ -36,7 +40,7 @@ struct key {
 struct keys {
 	_Alignas(CACHE_LINE) struct key of[BATCH_MAX];
 	uint64_t families[FAMILY_COUNT];
-	uint64_t tagged[TAGS_DEEP + 1]; /* by their number of tags, from 1 */
+	uint64_t tagged[TAGS_DEEP + 1]; /* by their number of tags */
 	uint64_t plain;			/* as steer/analysis/cube.h has it, with ARP's addresses */
 	uint64_t unusual;		/* a few, among them all fragments */
 };

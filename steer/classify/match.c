@@ -1,7 +1,9 @@
 /*
- * The index nominates rules for the packets of a batch. They are then visited in the file's order,
- * with the packets that no earlier rule has stopped. A packet in an exact cube needs nothing more;
- * for the others libpcap's program decides.
+ * Judges each packet of a batch alone, on the worker's thread.
+ *
+ * The index nominates rules for the packets. Those rules are then visited in the file's order, each
+ * with the packets that no earlier rule has stopped. A plain packet in an exact cube needs nothing
+ * more; for the others libpcap's program decides.
  */
 #include "steer/classify/scratch.h"
 
@@ -14,6 +16,7 @@ static uint64_t select_slowly(const struct compiled_rule *compiled,
 	return expr_select(&compiled->expr, batch, &scratch->keys, packets);
 }
 
+/* Returns which of the `alive` packets match the rule, and clears its finds for the next batch. */
 static ALWAYS_INLINE uint64_t visit(const struct classifier *classifier,
 				    struct classifier_scratch *scratch, const struct batch *batch,
 				    uint32_t rule, uint64_t alive)
@@ -68,6 +71,7 @@ void classifier_match(const struct classifier *classifier, struct classifier_scr
 				uint32_t rule = word * 64 + __builtin_ctzll(marks);
 				uint64_t matched = visit(classifier, scratch, batch, rule, packets);
 
+				/* Always written and kept only if it matched, to save a branch. */
 				*hit = (struct rule_hit){ rule, matched };
 				hit += matched != 0;
 				packets &= classifier->flags[rule] & stopping ? ~matched : packets;

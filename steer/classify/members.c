@@ -1,3 +1,16 @@
+/*
+ * A pattern's table has a row for each member. Its columns are the constants that vary between
+ * members: `host $set` compares the same IPv4 address several times, and has one column.
+ *
+ * To judge a packet, a small interpreter runs the pattern with the columns unknown. Where the
+ * program compares a value with an unknown column, it follows both edges, and on the "equal" edge
+ * it has learnt what that column must be. A path that reaches "accept" has thus learnt a whole row.
+ * A binary search says whether some member has that row, and if so libpcap's interpreter confirms
+ * the verdict with that member's program.
+ *
+ * The lookup gives up on instructions that it does not know, such as the `>` of a port range. Then
+ * every row is run in turn.
+ */
 #include "steer/classify/members.h"
 
 #include <errno.h>
@@ -33,6 +46,7 @@ struct pattern {
 	uint32_t *columns;
 };
 
+/* Programs are equal if they differ only in the constants of their COMPAREs. */
 static int compare_patterns(const void *left, const void *right)
 {
 	const struct pattern *one = left, *other = right;
@@ -50,6 +64,7 @@ static int compare_patterns(const void *left, const void *right)
 	return 0;
 }
 
+/* A copy to run, whose return value tells a rejection from an abort. */
 static struct bpf_insn *code_of(const struct bpf_program *program, uint32_t *length)
 {
 	struct bpf_insn *code = loops_unroll(program);
@@ -114,6 +129,10 @@ int members_add(struct members *members, const struct bpf_program *program)
 	return result;
 }
 
+/*
+ * Whether in each row the cell `one` equals the cell `other`: of the same row if `stride` is the
+ * width, or of the first row if it is 0.
+ */
 static bool cells_agree(const struct pattern *pattern, size_t one, size_t other, size_t stride)
 {
 	for (size_t row = 0; row < pattern->row_count; row++)
@@ -169,6 +188,7 @@ static void finish_pattern(struct pattern *pattern)
 		pattern->rows = smaller;
 }
 
+/* For tdestroy(): the list owns the patterns. */
 static void keep_pattern(void *pattern)
 {
 	(void)pattern;
@@ -243,11 +263,7 @@ static bool has_row(const struct pattern *pattern, const uint32_t *row)
 	return false;
 }
 
-/*
- * A lookup runs the pattern on the packet with its columns unknown. Where one is compared it goes
- * both ways, and the path that finds them equal learns the column. A path that is accepted has
- * learnt the row of the one member that could take it.
- */
+/* One lookup of one packet, over all its paths. */
 struct lookup {
 	const struct pattern *pattern;
 	const struct packet *packet;
@@ -276,6 +292,7 @@ static bool load(struct lookup *lookup, uint32_t *value, uint64_t offset, unsign
 	return true;
 }
 
+/* A path has reached "accept". If it has not learnt every column, no search is possible. */
 static void arrive(struct lookup *lookup, const struct lookup_path *path)
 {
 	const struct pattern *pattern = lookup->pattern;
@@ -289,6 +306,7 @@ static void arrive(struct lookup *lookup, const struct lookup_path *path)
 
 static void follow(struct lookup *lookup, struct lookup_path path);
 
+/* Whether this path takes the "equal" edge. At an unknown column it forks, and takes the other. */
 static bool is_equal(struct lookup *lookup, const struct lookup_path *path,
 		     const struct bpf_insn *insn)
 {

@@ -1,7 +1,11 @@
 /*
- * The programs of one test, compiled for each member of a set, and their verdict together. Programs
- * that differ only in the constants that they compare for equality are kept as one, with a table
- * of those constants. So the members that might accept a packet are looked up, not tried in turn.
+ * The programs of one test, compiled once for each member of a set, and their joint verdict.
+ *
+ * The programs of `host 10.0.0.1` and `host 10.0.0.2` differ only in the constants that they
+ * compare for equality. Such programs are kept as one pattern, with a table of those constants. So
+ * the members that might accept a packet can be looked up, and need not be tried in turn.
+ *
+ * One thread adds the members. Once finished they are immutable, and workers share them.
  */
 #ifndef RCAP_STEER_CLASSIFY_MEMBERS_H
 #define RCAP_STEER_CLASSIFY_MEMBERS_H
@@ -11,7 +15,7 @@
 
 #include "base/net/packet.h"
 
-/* Of several programs, the verdict that is last here. */
+/* The joint verdict of several programs is the greatest of theirs. */
 enum verdict {
 	VERDICT_REJECT,
 	VERDICT_ABORT, /* it read past the end, which rejects a packet even under `not` */

@@ -1,4 +1,8 @@
-/* A batch's way through a classifier: each direction's rules, then fragments, then traps. */
+/*
+ * A batch's way through a classifier, on the worker's thread. Each packet is judged alone
+ * (match.c), the verdicts on fragments are corrected (follow.c), and trapped packets that no rule
+ * has claimed go to the rule that trapped them.
+ */
 #include <stdlib.h>
 
 #include "steer/classify/scratch.h"
@@ -83,7 +87,10 @@ static uint64_t trapped_packets(const struct batch *batch)
 	return trapped;
 }
 
-/* An adapter also traps some packets that the filter rejects, such as those with IPv6 options. */
+/*
+ * An adapter also traps some packets that the filter rejects, such as those with IPv6 options. The
+ * host will never see them, so they go to the rule whose flow rule took them.
+ */
 static void claim_trapped(const struct classifier *classifier, struct classifier_scratch *scratch,
 			  const struct batch *batch)
 {

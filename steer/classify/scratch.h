@@ -1,4 +1,7 @@
-/* One worker's side of a classifier, shared by run.c and follow.c. */
+/*
+ * One worker's side of a classifier, shared by run.c, match.c and follow.c. All of it is allocated
+ * beforehand, so the packet path allocates nothing.
+ */
 #ifndef RCAP_STEER_CLASSIFY_SCRATCH_H
 #define RCAP_STEER_CLASSIFY_SCRATCH_H
 

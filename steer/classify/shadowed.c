@@ -1,7 +1,10 @@
 /*
- * Warns of rules that can never match: contradictions, and rules each of whose cubes lies inside
- * an exact cube of an earlier rule that stops. It may miss some, but it raises no false alarm about
- * whole, unfragmented packets.
+ * Warns of rules that can never match, while the classifier is built. These are contradictions, and
+ * rules each of whose cubes lies inside an exact cube of an earlier rule that stops.
+ *
+ * Comparing every pair of cubes would take quadratic time. So the stopping cubes go into an index,
+ * and each cube is compared only with those that hold one of its corners. This may miss some
+ * shadowed rules, but it raises no false alarm about whole, unfragmented packets.
  */
 #include <errno.h>
 #include <search.h>
@@ -11,18 +14,18 @@
 #include "base/array.h"
 #include "steer/classify/state.h"
 
-/* Why a rule never matches, if it does not. */
+/* Why a rule can never match. All zeroes if it can. */
 struct shadowing {
 	bool contradicts;
 	const struct rule *shadow; /* the first of the rules that stop its packets */
-	bool alone;
+	bool alone;		   /* that rule stops them all */
 };
 
 struct shadowed_survey {
 	const struct classifier *classifier;
 	struct index_items stopping; /* the cubes of the rules that stop, in the file's order */
 	uint32_t *owners;	     /* the rule of each, by its id */
-	size_t owner_count, owner_capacity;
+	size_t owner_capacity;
 	struct index *index;
 	void *stops_by_text; /* a search tree of the rules that stop, so far */
 };
@@ -48,15 +51,17 @@ static int list_stopping_cubes(struct shadowed_survey *survey)
 	for (size_t i = 0; i < classifier->rules->rule_count; i++) {
 		const struct cover *cover = classifier->compiled[i].expr.cover;
 
-		for (size_t j = 0; cover && classifier->rules->rules[i].stop && j < cover->count;
-		     j++)
-			if (can_shadow(&cover->cubes[j]) &&
-			    (!ARRAY_APPEND(survey->owners, survey->owner_count,
-					   survey->owner_capacity, i) ||
-			     !ARRAY_APPEND(list->items, list->count, list->capacity,
-					   (struct index_item){ &cover->cubes[j],
-								survey->owner_count - 1 })))
-				return -ENOMEM;
+		if (!cover || !classifier->rules->rules[i].stop)
+			continue;
+		if (!ARRAY_RESERVE(list->items, list->capacity, list->count + cover->count) ||
+		    !ARRAY_RESERVE(survey->owners, survey->owner_capacity, list->capacity))
+			return -ENOMEM;
+		for (size_t j = 0; j < cover->count; j++) {
+			list->items[list->count] =
+				(struct index_item){ &cover->cubes[j], list->count };
+			survey->owners[list->count] = i;
+			list->count += can_shadow(&cover->cubes[j]);
+		}
 	}
 	return 0;
 }
@@ -108,6 +113,7 @@ static int survey_rule(struct shadowed_survey *survey, uint32_t number, struct s
 	return !rule->stop || tsearch(rule, &survey->stops_by_text, compare_filters) ? 0 : -ENOMEM;
 }
 
+/* For tdestroy(): the tree only borrows the rules. */
 static void keep_rule(void *rule)
 {
 	(void)rule;
@@ -164,7 +170,7 @@ int classifier_warn_of_shadowed_rules(const struct classifier *classifier,
 	struct shadowing *found;
 	int result;
 
-	/* After a mistake the sent side is not compiled, and one side alone proves nothing. */
+	/* After an error the sent side is not compiled, and one side alone proves nothing. */
 	if (classifier->needs_direction && !classifier->sent)
 		return 0;
 	found = calloc(2 * count + 1, sizeof(*found));

@@ -6,10 +6,13 @@
 #include "steer/classify/translate.h"
 #include "steer/offload/trap.h"
 
-/* A few rules are quicker tried on every batch than indexed, and so are a few with no key. */
+/*
+ * A scanned rule is tried on every batch, and is not in the index. That is quicker when there are
+ * very few rules, and for a rule such as `tcp`, which has no selective field to look up.
+ */
 enum { SCANNED_RULES_MAX = 16 };
 
-/* What the loop over a batch's candidates reads of each, kept apart so that it stays in cache. */
+/* A rule's flags. They have an array of their own, so that the packet path stays in cache. */
 enum {
 	FLAG_STOPS = 1,
 	FLAG_SCANNED = 2,
@@ -19,7 +22,7 @@ enum {
 };
 
 struct compiled_rule {
-	struct expr expr;      /* its cover is NULL if it had a mistake */
+	struct expr expr;      /* its cover is NULL if it had an error */
 	struct filter *filter; /* of a scanned rule with no sets */
 };
 
@@ -42,12 +45,12 @@ struct classifier {
 	struct index *index; /* of the rules that are not scanned; NULL if there are none */
 	uint32_t scanned[SCANNED_RULES_MAX];
 	unsigned scanned_count;
-	bool needs_keys;
+	bool needs_keys; /* there is an index, or a scanned rule has sets */
 	/* Of a command line: the filter of its one rule, and whether the tap takes. */
 	const struct filter *only;
 	bool only_takes;
 	bool needs_direction, follows_fragments;
-	uint32_t follow_reach; /* of the rules that do */
+	uint32_t follow_reach; /* of the rules that follow fragments */
 	/*
 	 * If a rule says `inbound` or `outbound` on a link whose header does not: all the rules
 	 * again, for sent packets, and with no traps. This classifier is then for the others.

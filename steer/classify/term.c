@@ -8,7 +8,10 @@
 
 enum {
 	DERIVED_CUBES_MAX = 2048,
-	/* Past this, cubes for ARP would triple the index, and what is left of the rest is dust. */
+	/*
+	 * A larger set gets no cubes for the addresses in ARP, which would triple its index. Under
+	 * `not` its cover is simply everything, since the complement would have too many cubes.
+	 */
 	SMALL_SET_MEMBERS = 64,
 };
 
@@ -65,6 +68,10 @@ static int add_accepted(struct term *term, const struct bpf_program *program)
 	return result;
 }
 
+/*
+ * Narrows a negated term's cover to what this member rejects. That is what the program accepts once
+ * its returns are swapped, which rightly leaves out the packets on which it aborts.
+ */
 static int keep_rejected(struct term *term, const struct bpf_program *program)
 {
 	struct bpf_insn *code = reallocarray(NULL, program->bf_len, sizeof(*code));
@@ -108,7 +115,7 @@ static int build_index(struct term *term)
 	return term->index ? 0 : -ENOMEM;
 }
 
-/* The copy gives back the memory of a cover that was huge. */
+/* Copies the cover instead of keeping it, to give back the memory of one that was huge. */
 static int keep_accepted(struct term *term)
 {
 	size_t cubes_max = term->options.cubes_max;

@@ -1,7 +1,9 @@
 /*
  * A term is what libpcap compiles in one piece: a whole filter with no set, or one test of a filter
  * that has sets. A test of a set has a program for each member, and holds if any of them accepts.
- * Immutable once finished.
+ * It then also has an index of its members' cubes, so that most packets need no program.
+ *
+ * The classifier owns its terms. They are immutable once finished, so workers share them.
  */
 #ifndef RCAP_STEER_CLASSIFY_TERM_H
 #define RCAP_STEER_CLASSIFY_TERM_H

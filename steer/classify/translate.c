@@ -19,7 +19,7 @@ struct cached_term {
 	struct term term;
 };
 
-/* One rule, on its way. */
+/* The rule that is being translated. */
 struct translation {
 	struct translator *translator;
 	const struct rule *rule;
@@ -78,7 +78,7 @@ static int report_no_memory(const struct translation *translation)
 	return report(translation, translation->rule->filter, &err);
 }
 
-/* A contradiction is no mistake here: it adds nothing to the term. */
+/* A contradiction is no error here: it adds nothing to the term. */
 static int add_program(struct translator *translator, struct term *term, const char *text,
 		       unsigned terms, struct error *err)
 {
@@ -171,7 +171,7 @@ static int fill_term(const struct translation *translation, struct cached_term *
 	return term_finish(&cached->term) ? report_no_memory(translation) : 0;
 }
 
-/* Takes the text. NULL after a report. */
+/* Finds the term in the cache, or compiles it. Takes over the text. NULL after an error. */
 static const struct term *term_of(const struct translation *translation, char *text,
 				  const struct ast_node *test)
 {
@@ -193,7 +193,7 @@ static const struct term *term_of(const struct translation *translation, char *t
 	}
 	if (!fill_term(translation, cached, test))
 		return &cached->term;
-	/* A set's mistakes are reported once, and those of a filter wherever it is repeated. */
+	/* A set's errors are reported once. Those of a filter are reported at each repeat. */
 	cached->failed = true;
 	if (!set_of(translation, test)) {
 		tdelete(cached, tree, compare_terms);
@@ -202,6 +202,7 @@ static const struct term *term_of(const struct translation *translation, char *t
 	return NULL;
 }
 
+/* Whether `LINK proto VALUE` tests for a VLAN tag. */
 static bool proto_names_tag(struct token link, const char *value)
 {
 	char text[64];

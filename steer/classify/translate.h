@@ -1,4 +1,7 @@
-/* Compiles the rules' filters into formulas, and reports their mistakes where they were typed. */
+/*
+ * Compiles each rule's filter into an expression (expr.h), and reports errors at the line and
+ * column where they were typed. It runs on the thread that builds the classifier.
+ */
 #ifndef RCAP_STEER_CLASSIFY_TRANSLATE_H
 #define RCAP_STEER_CLASSIFY_TRANSLATE_H
 
@@ -22,7 +25,7 @@ struct translator {
 	bool searched_for_tags[RULES_SETS_MAX], holds_tag_type[RULES_SETS_MAX];
 };
 
-/* Returns 0, or -1 after reporting why not. Free the formula even then. */
+/* Returns 0, or -1 after reporting why not. Free the expression even then. */
 int translate_rule(struct translator *translator, const struct rule *rule, struct expr *expr);
 
 static inline bool rule_traps(const struct rule *rule)

@@ -1,6 +1,14 @@
 /*
- * The flow rules of take and drop. An adapter knows no order among them, so what earlier rules
- * keep from one is cut out of it beforehand.
+ * Works out the flow rules of `take` and `drop` (steer/offload/trap.h), while the classifier is
+ * built.
+ *
+ * Rules act in the file's order, but an adapter knows no order among flow rules. Given `ignore: tcp
+ * dst port 22` and then `drop: tcp`, the flow rules of the second must not keep SSH from the host.
+ * So the cover of each earlier rule that stops packets for the host is subtracted first. If that
+ * cannot be done exactly, the rule is refused.
+ *
+ * There are two sets of traps: for the rules as written, and for `tap take`, under which every
+ * capture rule takes too.
  */
 #include <errno.h>
 #include <stdlib.h>
@@ -11,7 +19,7 @@
 
 enum { TAKE_TAP_FLAGS = FLAG_TRAPS | FLAG_CAPTURES };
 
-/* One rule that traps, on its way. A step that refuses it fills in `err`. */
+/* The rule whose trap is being built. A step that refuses it fills in `err`. */
 struct traps_attempt {
 	const struct classifier *classifier;
 	struct trap_set *set;
@@ -38,7 +46,10 @@ static const struct cover *cover_of(const struct traps_attempt *attempt, size_t 
 	return cover ? cover : &unknown;
 }
 
-/* What an earlier take or drop stops has left the host anyway, and software sorts it out. */
+/*
+ * Whether an earlier rule stops packets that must still reach the host. Those that a take or drop
+ * stops have left the host anyway, and software sorts them out.
+ */
 static bool keeps_for_the_host(const struct traps_attempt *attempt, size_t rule)
 {
 	unsigned flags = attempt->classifier->flags[rule];
@@ -159,7 +170,7 @@ static int add_flows(const struct traps_attempt *attempt)
 	for (size_t i = 0; fits && i < attempt->trap->count; i++) {
 		struct match *flow = &attempt->trap->rules[i];
 
-		/* It is brought in for the earlier rule, and software discards it afterwards. */
+		/* An earlier rule may want some of these, so take them and drop in software. */
 		if (flow->action == MATCH_DROP && is_wanted_earlier(attempt, flow))
 			flow->action = MATCH_TAKE;
 		flow->group = attempt->rule->group;
@@ -296,10 +307,13 @@ bool rules_ask_for_take_tap(const struct rules *rules)
 	return false;
 }
 
-/* The command line can ask for that tap too, which is not known yet. */
+/*
+ * The command line can also ask for `tap take`, which is not known yet. So build that set quietly,
+ * and keep any refusal until a plan needs it.
+ */
 static int prepare_for_take_tap(struct classifier *classifier)
 {
-	/* The work is quadratic, and is wasted unless it does. */
+	/* The work is quadratic, and is wasted if it never asks. */
 	enum { PREPARED_RULES_MAX = 2 * PLAN_RULES_MAX };
 
 	if (classifier->rules->rule_count <= PREPARED_RULES_MAX)

@@ -1,11 +1,18 @@
 /*
- * Cubes are filed from the least specific to the most. Each goes into the first table that it fits
- * and where its bucket is not crowded. If there is none it starts one: first on its most selective
- * field alone, which many other cubes will fit; then on all its fields, rounded down to whole bytes
- * or nibbles; and at last on every bit that it fixes.
+ * The aim is few tables, since a packet visits them all, and short buckets, since it tests every
+ * cube in its bucket. The method is greedy.
  *
- * A table that turns many cubes away has a key that tells little, so packets would find its buckets
- * full and search them in vain. Its mask is banned, and the filing starts again.
+ * Cubes are taken from the least specific to the most. Each goes into the first table that it fits
+ * and where its bucket has fewer than CROWD cubes. It fits a table if it fixes every bit that the
+ * table hashes. If there is none it starts a table, with the first of these masks that is new:
+ *
+ * 1. Its most selective field alone, which many later cubes will fit.
+ * 2. All its fields, rounded down to whole bytes or nibbles.
+ * 3. Every bit that it fixes.
+ *
+ * If a table turns many cubes away, its mask does not tell them apart, and packets would search its
+ * full buckets in vain. That mask is banned, and the work starts again, for up to ROUNDS_MAX
+ * rounds.
  */
 #include "steer/classify/tuple_merge.h"
 
@@ -73,7 +80,7 @@ static struct key address_part(const struct key *fixed, unsigned word, size_t fi
 	return part;
 }
 
-/* Masks for a table that a cube may start. */
+/* The first two masks of the list above, for one cube. */
 struct choices {
 	struct key single, rounded;
 };

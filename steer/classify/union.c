@@ -1,4 +1,7 @@
-/* classifier_plan(): gathers what all the rules want, for plan_compose(). */
+/*
+ * Unites the covers of all the rules, for a plan or for a search of an index. It only reads the
+ * classifier, so any thread may call.
+ */
 #include <errno.h>
 
 #include "steer/analysis/fragment.h"
@@ -55,6 +58,16 @@ static int gather(struct covers *covers, const struct classifier *classifier,
 	cover_forget_arp(&covers->sent);
 	return cover_shrink(&covers->wanted, WANTED_CUBES_MAX)
 		       ?: cover_shrink(&covers->sent, WANTED_CUBES_MAX);
+}
+
+/* As filter_reach(), for all the rules. */
+static uint32_t classifier_reach(const struct classifier *classifier)
+{
+	uint32_t reach = classifier->sent ? classifier_reach(classifier->sent) : 0;
+
+	for (size_t i = 0; i < classifier->rules->rule_count; i++)
+		reach = MAX(reach, classifier->compiled[i].expr.reach);
+	return reach;
 }
 
 int classifier_plan(struct plan *plan, const struct classifier *classifier,

@@ -31,7 +31,7 @@ static int add_test(struct workload *workload, const struct rules *rules, const 
 	return workload->members > TESTED_MEMBERS_MAX ? -E2BIG : 0;
 }
 
-/* A filter with a mistake costs nothing, and is reported when it is translated. */
+/* A filter with an error costs nothing, and is reported when it is translated. */
 static int add_rule(struct workload *workload, struct translator *translator,
 		    const struct rule *rule)
 {

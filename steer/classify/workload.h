@@ -1,4 +1,7 @@
-/* A set is compiled once for each different test that uses it, so the two counts multiply. */
+/*
+ * Refuses rules that would take too long to compile. A set is compiled once for each different test
+ * that uses it, so the two counts multiply. It runs before any rule is translated, on that thread.
+ */
 #ifndef RCAP_STEER_CLASSIFY_WORKLOAD_H
 #define RCAP_STEER_CLASSIFY_WORKLOAD_H
 

@@ -1,3 +1,14 @@
+/*
+ * A recursive-descent parser for this grammar:
+ *
+ *   expression = operand { connective operand }
+ *   operand    = "not" operand | "(" expression ")" | test
+ *   test       = [ head ] words | head operand
+ *
+ * The head is a test's qualifiers, such as `tcp src port`. A later bare value inherits it, so `port
+ * 53 or 80` has two tests with one head. Each parse_ function returns the number of the node that
+ * it added, or -1.
+ */
 #include "steer/filter/ast.h"
 
 #include <errno.h>
@@ -89,7 +100,10 @@ static int add_node(struct ast_parser *parser, struct ast_node node)
 	return (int)ast->count - 1;
 }
 
-/* Only libpcap knows all its keywords: a name that is none of them makes no sense alone. */
+/*
+ * Whether the test is only a value, which inherits the last head. `arp` is a test and `alpha` is a
+ * host name, and only libpcap knows all its keywords. So ask it: a value alone is a syntax error.
+ */
 static bool is_bare_value(struct ast_parser *parser, const struct ast_node *test)
 {
 	struct error err;
@@ -255,8 +269,9 @@ void ast_free(struct ast *ast)
 }
 
 /*
- * libpcap moves its offsets as it reads the keyword, whether or not the test is ever run. The
- * tunnels are different: their offsets are worked out by running it.
+ * Repeats the effect of an earlier `vlan` or the like, without testing for it. libpcap moves its
+ * offsets when it reads the keyword, whether or not that test is ever run, so it can stand in a
+ * branch that is never taken. A tunnel's offsets are computed by running its test, so it must run.
  */
 static void write_shift(FILE *out, struct token shift)
 {

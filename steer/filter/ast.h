@@ -1,6 +1,12 @@
 /*
- * Splits a filter at its `and`, `or` and `not`, into tests that libpcap can compile one at a time.
- * Each test gets back the context that gave it its meaning in the whole.
+ * A filter's syntax tree, down to single tests such as `tcp port 80`.
+ *
+ * libpcap compiles only whole filters. rcap needs the tests one by one, to compile a test for each
+ * member of a set, and to find which test an error is in. The tree is therefore shallow: it knows
+ * `and`, `or`, `not` and parentheses, and leaves the inside of a test to libpcap. A test can depend
+ * on those before it, by their qualifiers or by a `vlan`, so ast_test_text() restores that context.
+ *
+ * The caller owns the tree, which points into the text. Parsing uses the caller's compiler.
  */
 #ifndef RCAP_STEER_FILTER_AST_H
 #define RCAP_STEER_FILTER_AST_H
@@ -13,7 +19,7 @@ enum { AST_DEPTH_MAX = 257 };
 
 enum node_kind { NODE_TEST, NODE_AND, NODE_OR };
 
-/* A `not` before parentheses is already moved inside them. */
+/* Only tests are negated: a `not` before parentheses is moved inside, by De Morgan's laws. */
 struct ast_node {
 	enum node_kind kind;
 	unsigned left, right; /* earlier nodes */
@@ -32,15 +38,18 @@ struct ast {
 	size_t capacity;
 };
 
-/* On failure `*where` points into the text. Free the phrase even then. */
+/* On failure `*where` points into the text. Free the tree even then. */
 int ast_parse(struct ast *ast, const char *text, struct compiler *compiler, const char **where,
 	      struct error *err);
 void ast_free(struct ast *ast);
 
-/* A filter that means what the test does there, but for its `not`. To free(); NULL: no memory. */
+/*
+ * A filter that means what this test means within the whole, ignoring `negated`. The caller frees
+ * it. NULL if there is no memory.
+ */
 char *ast_test_text(const struct ast *ast, unsigned node);
 
-/* That text with a member of the set substituted for its `$name`. The same for the result. */
+/* That text, with a member of the set substituted for its `$name`. Returned in the same way. */
 char *ast_test_with_member(const char *test, const char *member);
 
 #endif

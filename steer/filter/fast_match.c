@@ -1,6 +1,13 @@
 /*
- * One pass over a batch gathers each packet's fields into columns. Then each cube is tried on a
- * whole column with vector arithmetic, so no branch depends on whether a packet matches.
+ * A batch takes two passes.
+ *
+ * 1. Gather. Each packet's fields are copied into columns, with a row for each packet: one word of
+ *    small fields (see swar.h), and one or four words of addresses.
+ * 2. Judge. Each cube is tried on the whole columns, four rows at a time, which gives a mask of the
+ *    packets that it holds. No branch depends on whether a packet matches, so none is mispredicted.
+ *
+ * IPv4 and IPv6 each have a table of cubes. A table describes either what the filter accepts or
+ * what it rejects, whichever is exact or shorter.
  */
 #include "steer/filter/fast_match.h"
 
@@ -57,17 +64,17 @@ struct choice {
 	size_t count, inexact;
 };
 
+/* Fragments and packets with three tags are never gathered, so their cubes are left out. */
 static bool cube_applies(const struct cube *cube, enum family family)
 {
 	return cube->family == family && !cube->ranges[FIELD_FRAGMENT].low &&
 	       cube->ranges[FIELD_TAGS].low < TAGS_DEEP;
 }
 
-/* A packed does not see MAC addresses or the inner tag. */
+/* The columns have no MAC addresses and no inner tag, so a cube that tests those is widened. */
 static bool is_exact_when_packed(const struct cube *cube)
 {
-	return cube->exact && !cube_limits(cube, FIELD_INNER_KIND) &&
-	       !cube_limits(cube, FIELD_INNER_ID) &&
+	return cube->exact && !cube_limits_any(cube, FIELD_INNER_KIND, FIELD_INNER_ID) &&
 	       !cube_limits_addresses(cube, ADDRESS_DST_MAC, 2 * ETH_ALEN);
 }
 
@@ -81,6 +88,7 @@ static void count_cubes(struct choice *choice)
 	}
 }
 
+/* The rejected cover is usable only if it is wholly exact. Then use it if it is the better one. */
 static struct choice choose(const struct cover *accepted, const struct cover *rejected,
 			    enum family family)
 {
@@ -145,7 +153,11 @@ struct fast_match *fast_match_new(struct layout layout, const struct cover *acce
 	return fast_match;
 }
 
-/* Refuses IPv4 options, so that the ports have one place, and fragments, so that they are noted. */
+/*
+ * Each gather function fills in a row, or returns false for an unusual packet. This one refuses
+ * IPv4 options, so that the ports are at a fixed offset, and fragments, which the classifier must
+ * hear of. One comparison of the first eight bytes checks both.
+ */
 static ALWAYS_INLINE bool gather_ipv4(struct columns *columns, size_t row,
 				      const struct packet *packet, size_t offset, uint64_t key)
 {
@@ -168,6 +180,7 @@ static ALWAYS_INLINE bool gather_ipv6(struct columns *columns, size_t row,
 	if (UNLIKELY(packet->caplen < offset + IPV6_BYTES + PORTS_BYTES ||
 		     leads_to_fragment_header(ipv6_fields(ip).protocol)))
 		return false;
+	/* Only IPv6 uses these columns, so a batch of IPv4 never pays for clearing them. */
 	if (!columns->ipv6)
 		memset(columns->addresses + 1, 0,
 		       (ADDRESS_WORDS - 1) * sizeof(*columns->addresses));
@@ -224,7 +237,11 @@ static ALWAYS_INLINE size_t gather_batch(struct columns *columns, const struct b
 	return row;
 }
 
-/* The rows that the packed holds, and noise past the last. */
+/*
+ * A mask of the rows that the cube holds; the bits past `rows` mean nothing. It goes from the last
+ * rows to the first, so that each step can shift its result in at the bottom. Element i of `misses`
+ * collects rows i, i + 4, i + 8 and so on, and the four are interleaved at the end.
+ */
 static ALWAYS_INLINE uint64_t rows_in_cube(const struct packed_cube *packed,
 					   const struct columns *columns, size_t rows, size_t words)
 {
@@ -244,6 +261,7 @@ static ALWAYS_INLINE uint64_t rows_in_cube(const struct packed_cube *packed,
 	return ~(misses[0] | misses[1] << 1 | misses[2] << 2 | misses[3] << 3);
 }
 
+/* Judges `packets`, which are of the table's family and have `words` of addresses. */
 static ALWAYS_INLINE void table_judge(struct fast_verdicts *result,
 				      const struct fast_match_table *table,
 				      const struct columns *columns, size_t rows, size_t words,
@@ -265,6 +283,7 @@ static ALWAYS_INLINE void table_judge(struct fast_verdicts *result,
 	result->undecided |= packets & perhaps & ~surely;
 }
 
+/* Inlined into both callers below, so that the compiler makes it once for each instruction set. */
 static ALWAYS_INLINE struct fast_verdicts run(const struct fast_match *fast_match,
 					      const struct batch *batch)
 {

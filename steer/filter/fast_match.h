@@ -1,7 +1,12 @@
 /*
- * Decides most packets without running the filter's program. It looks at plain, unfragmented IPv4
- * and IPv6 with up to two tags: one in an exact cube is accepted, one in no cube is rejected. Every
- * other packet is unusual, and left undecided. Immutable once built.
+ * Decides most packets of a batch without running the filter's program, by testing them against the
+ * filter's cover (steer/analysis/cover.h).
+ *
+ * It reads plain, unfragmented IPv4 and IPv6 with up to two tags. Such a packet is accepted if it
+ * is in an exact cube, rejected if it is in no cube, and otherwise left undecided. Every other
+ * packet is "unusual", and undecided too. The caller runs the program on the undecided ones.
+ *
+ * Immutable once built, so threads may share one.
  */
 #ifndef RCAP_STEER_FILTER_FAST_MATCH_H
 #define RCAP_STEER_FILTER_FAST_MATCH_H

@@ -1,3 +1,8 @@
+/*
+ * A filter is held in three forms. libpcap's program is the truth. The cover is derived from that
+ * program, and serves the flow rules, the socket filter and the index. The fast match is built from
+ * the cover, and settles most packets of a batch, so the program runs only on those that are left.
+ */
 #include "steer/filter/filter.h"
 
 #include <errno.h>
@@ -12,21 +17,21 @@
 #include "steer/filter/program.h"
 #include "steer/filter/syntax_hint.h"
 
-/* What is rejected is only of use to the sieve, and only while it is short and exact. */
+/* Only the fast match uses the cover of rejected packets, and only if it is short and exact. */
 enum { COVER_CUBES_MAX = 2048, REJECTED_CUBES_MAX = 256 };
 
 struct filter {
 	struct bpf_program program;
-	struct bpf_insn *code; /* the program as it is run */
+	struct bpf_insn *code; /* the program as it is run, with its loops unrolled */
 	uint32_t linktype;
 	struct layout layout;
 	struct cover cover;
 	struct fast_match *fast_match;
 	uint32_t reach; /* of the program, so without skipped tags */
 	bool accepts_all, skips_tags, follows_fragments;
-	bool contradicts; /* as it may in one direction */
+	bool contradicts; /* matches nothing, as `inbound` does among sent packets */
 	const char *warning;
-	struct filter *sent;
+	struct filter *sent; /* see filter_for_sent() */
 };
 
 static int analyse_program(struct filter *filter)
@@ -147,6 +152,7 @@ const char *filter_warning(const struct filter *filter)
 	return filter->warning;
 }
 
+/* Runs the program on one packet. */
 static bool judge(const struct filter *filter, const struct packet *packet)
 {
 	uint8_t copy[untagged_bytes(&filter->layout, packet, filter->reach)];
@@ -157,6 +163,7 @@ static bool judge(const struct filter *filter, const struct packet *packet)
 	return bpf_filter(filter->code, seen.data, seen.wirelen, seen.caplen);
 }
 
+/* Which of `packets` match: the fast match first, and then the program on its undecided ones. */
 static uint64_t select_among(const struct filter *filter, const struct batch *batch,
 			     uint64_t packets, uint64_t *unusual)
 {

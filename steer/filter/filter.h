@@ -1,6 +1,10 @@
 /*
- * A capture filter: libpcap's language, compiled by libpcap, with rcap's rule for VLAN tags.
- * Immutable once compiled, so any number of threads may share one.
+ * A capture filter: libpcap's language, compiled by libpcap.
+ *
+ * rcap adds one rule. Unless the text mentions VLAN tags, packets are judged as if they had none,
+ * so `tcp port 80` also finds tagged traffic (see compiler_skips_tags()).
+ *
+ * The caller owns a filter. It is immutable once compiled, so any number of threads may share one.
  */
 #ifndef RCAP_STEER_FILTER_FILTER_H
 #define RCAP_STEER_FILTER_FILTER_H
@@ -27,12 +31,13 @@ const char *filter_warning(const struct filter *filter);
  */
 uint64_t filter_select(const struct filter *filter, const struct batch *batch, uint64_t *unusual);
 
-/* Whether it also stands for the other fragments of the datagrams that it matches. */
+/* Whether the later fragments of a datagram should share the verdict of its first. */
 bool filter_follows_fragments(const struct filter *filter);
 
 /*
- * NULL unless it says `inbound` or `outbound` on a link whose header does not. Then this is the
- * filter for sent packets, and the cover and the program below are those for all others.
+ * NULL, unless the text says `inbound` or `outbound` on a link whose header has no direction. Then
+ * the text is compiled twice. This returns the filter for sent packets, and the cover and the
+ * program of `filter` itself are those for all other packets.
  */
 const struct filter *filter_for_sent(const struct filter *filter);
 

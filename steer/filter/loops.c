@@ -22,7 +22,10 @@ unsigned loops_unrolled_length(const struct bpf_program *program)
 	return program->bf_len * (has_loop(program) ? LOOP_TURNS_MAX + 1 : 1);
 }
 
-/* No scratch word is sure to be free for a counter, so each jump back goes on to the next copy. */
+/*
+ * A counter would need a scratch word, and none is sure to be free. So the program is repeated, and
+ * each jump back lands in the next copy. In the last copy it rejects the packet.
+ */
 struct bpf_insn *loops_unroll(const struct bpf_program *program)
 {
 	size_t length = program->bf_len, total = loops_unrolled_length(program);

@@ -1,6 +1,9 @@
 /*
+ * Bounds the loops of a libpcap program, by unrolling them.
+ *
  * `protochain` compiles to a loop, and an Authentication Header can send it back to where it was.
- * libpcap 1.10's interpreter then never returns, so one packet would hang a worker.
+ * libpcap 1.10's interpreter then never returns, so one packet would hang a worker. There is no
+ * state, so any thread may call.
  */
 #ifndef RCAP_STEER_FILTER_LOOPS_H
 #define RCAP_STEER_FILTER_LOOPS_H

@@ -1,6 +1,8 @@
 /*
- * Folds the filter from the left, as libpcap binds `and` and `or`, with a level for each open
- * parenthesis. Those of arithmetic are levels too, which does no harm.
+ * Summarises each part of the filter in a `struct part`, and combines the parts from left to right,
+ * as libpcap binds `and` and `or`. Each open parenthesis starts a level; those of arithmetic do
+ * too, which does no harm. This works on the tokens and not on the tree of ast.h, because it runs
+ * on every rule and building the tree can call libpcap's compiler.
  */
 #include "steer/filter/pitfalls.h"
 
@@ -19,6 +21,7 @@ struct part {
 	bool misses_ipv6;
 };
 
+/* One level of parentheses: `left`, a connective, and the operand that is being read. */
 struct level {
 	struct part left, operand;
 	bool has_left, is_or;

@@ -17,8 +17,9 @@ enum { OPTIMIZED_TERMS_MAX = 256 };
 #define SHORTEN "shorten it with `net` and `portrange`, or put the list in a set: man rcap.rules"
 
 /*
- * libpcap compiles differently for a file than for a dead handle or an interface, and only its
- * file reader maps link types to DLT_ values. So it is given a file, of a header alone.
+ * libpcap compiles differently for a file than for a dead handle or an interface, and only its file
+ * reader maps link types to DLT_ values. So it is given a file in memory, which holds only a
+ * header.
  */
 int compiler_open(struct compiler *compiler, const struct filter_options *options,
 		  struct error *err)
@@ -80,13 +81,17 @@ bool compiler_needs_direction(struct compiler *compiler, const struct filter_tra
 
 	if (!traits->names_direction || compiler->options.direction)
 		return false;
+	/* libpcap compiles the word only for link types whose header records the direction. */
 	if (pcap_compile(compiler->pcap, &program, "inbound", 0, 0))
 		return true;
 	pcap_freecode(&program);
 	return false;
 }
 
-/* Writes a test that is always or never true over each of the two words, in as many bytes. */
+/*
+ * Overwrites `inbound` and `outbound` with a test that is always or never true. The replacement has
+ * the same length as the word, so the rest of the text does not move.
+ */
 static char *settle_direction(const char *text, enum direction direction)
 {
 	char *settled = strdup(text);
@@ -103,8 +108,8 @@ static char *settle_direction(const char *text, enum direction direction)
 }
 
 /*
- * libpcap has no error codes, so this is the one function that reads the text of its messages.
- * Everything else goes by the kind that is set here.
+ * libpcap has no error codes, so this is the one function that knows the text of its messages.
+ * Other code branches on the kind that is set here.
  */
 static int explain_refusal(const char *message, struct error *err)
 {

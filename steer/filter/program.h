@@ -1,4 +1,10 @@
-/* Compiling with libpcap, and showing a packet to the result. */
+/*
+ * Compiles filter text with libpcap, after writing out the words that libpcap does not know. Also
+ * prepares a tagged packet for a program that expects no tags.
+ *
+ * libpcap's compiler is run only while rules are loaded. The functions on packets have no state, so
+ * any thread may call them.
+ */
 #ifndef RCAP_STEER_FILTER_PROGRAM_H
 #define RCAP_STEER_FILTER_PROGRAM_H
 
@@ -9,7 +15,7 @@
 #include "steer/filter/options.h"
 #include "steer/filter/traits.h"
 
-/* For one thread at a time, and not to be moved while it is open. */
+/* For one thread at a time. libpcap reads `header` through a stream, so do not move an open one. */
 struct compiler {
 	struct filter_options options;
 	struct layout layout;
@@ -25,7 +31,13 @@ void compiler_close(struct compiler *compiler);
 int compiler_scan(const struct compiler *compiler, const char *text, struct filter_traits *traits,
 		  struct error *err);
 
+/*
+ * Whether the program should be shown packets with their VLAN tags taken out. Not so if the text
+ * itself tests tags, or under --literal-vlan.
+ */
 bool compiler_skips_tags(const struct compiler *compiler, const struct filter_traits *traits);
+
+/* Whether the text tests bytes that only a first fragment has, so that later ones must follow. */
 bool compiler_follows_fragments(const struct compiler *compiler,
 				const struct filter_traits *traits);
 
@@ -58,7 +70,10 @@ static inline uint32_t untagged_bytes(const struct layout *layout, const struct 
 	return layout->header_bytes + MIN(packet->caplen, reach) + 1;
 }
 
-/* Sources lend read-only memory, so the result points into `copy` if there were tags. */
+/*
+ * The packet as it would be with no VLAN tags. Sources lend read-only memory, so if it has tags the
+ * result points into `copy`, which gets the link header and up to `reach` bytes after it.
+ */
 struct packet packet_without_tags(const struct layout *layout, const struct packet *packet,
 				  uint32_t reach, uint8_t *copy);
 

@@ -70,6 +70,7 @@ static void replace(struct expander *expander, struct token first, struct token 
 	expander->copied = last.text + last.length;
 }
 
+/* Writes a test from opcodes[], for a base transport header at `layer[offset]`. */
 static void write_test(FILE *out, const char *test, const char *layer, unsigned offset)
 {
 	fputc('(', out);
@@ -84,7 +85,11 @@ static void write_test(FILE *out, const char *test, const char *layer, unsigned 
 	fputc(')', out);
 }
 
-/* libpcap's udp[] reads only IPv4, and its `port` does not look past IPv6 extension headers. */
+/*
+ * Writes RoCE v2 over IPv4, v2 over IPv6 and v1 as alternatives, each with the test if there is
+ * one. libpcap's udp[] reads only IPv4, so IPv6 uses ip6[]. The fixed offset is safe there, because
+ * `port` does not look past extension headers.
+ */
 static void write_roce(const struct expander *expander, const char *test)
 {
 	FILE *out = expander->out;
@@ -147,6 +152,7 @@ static bool is_inheriting(const struct expander *expander, struct token token)
 	       (isdigit((unsigned char)*token.text) || opcode_test(token));
 }
 
+/* Keeps track of the context at a token that is copied unchanged. */
 static void pass_over(struct expander *expander, struct token token)
 {
 	if (TOKEN_SPELLS(token, "not", "!"))

@@ -1,4 +1,7 @@
-/* The filter words `roce`, `roce qp N`, `roce opcode NAME|N` and `pfc`, as libpcap text. */
+/*
+ * rcap's own filter words, `roce`, `roce qp N`, `roce opcode NAME|N` and `pfc`. They are macros:
+ * each is replaced by text that libpcap compiles. Any thread may call.
+ */
 #ifndef RCAP_STEER_FILTER_RDMA_WORDS_H
 #define RCAP_STEER_FILTER_RDMA_WORDS_H
 

@@ -13,7 +13,11 @@ static void pass_on(uint16_t *unset, size_t left, uint32_t skip, uint16_t words)
 		unset[1 + skip] |= words;
 }
 
-/* `unset` starts zeroed, and gets for each instruction the words that some path leaves unset. */
+/*
+ * Returns a bit for each word that some path reads before it writes it. This is one forward pass of
+ * data-flow analysis: `unset` starts zeroed, and gets for each instruction the words that some path
+ * to it leaves unwritten.
+ */
 static uint16_t words_read_unset(const struct bpf_program *program, uint16_t *unset)
 {
 	uint16_t found = 0;

@@ -1,6 +1,9 @@
 /*
- * After `geneve or`, libpcap's program reads scratch words that only the other branch has set. Its
- * interpreter leaves them as it finds them on the stack, so a packet's verdict would be chance.
+ * Repairs libpcap programs that read BPF scratch memory before they have written it.
+ *
+ * After `geneve or`, the program reads words that only the other branch has set. libpcap's
+ * interpreter does not clear them, so a packet's verdict would depend on what was on the stack.
+ * There is no state, so any thread may call.
  */
 #ifndef RCAP_STEER_FILTER_SCRATCH_H
 #define RCAP_STEER_FILTER_SCRATCH_H

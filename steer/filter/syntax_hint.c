@@ -1,3 +1,7 @@
+/*
+ * Looks for the first word that is neither a keyword nor in a position where a name may stand. That
+ * is usually a misspelt keyword, a value with no qualifier, or Wireshark's syntax.
+ */
 #include "steer/filter/syntax_hint.h"
 
 #include <ctype.h>
@@ -11,7 +15,7 @@
 #define NOT_WIRESHARK \
 	"filters are tcpdump's, not Wireshark's: write such as `host 192.0.2.7 and tcp port 80`"
 
-/* What may stand at a place, besides keywords. */
+/* Whether a name may come next: no; only as the last word of its test; or in any case. */
 enum due { DUE_NOTHING, DUE_LAST_VALUE, DUE_ANY_VALUE };
 
 /* libpcap knows its words in lower case only. */

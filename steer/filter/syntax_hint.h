@@ -1,4 +1,7 @@
-/* Guesses what is wrong with a filter, where libpcap says only "syntax error". */
+/*
+ * Guesses what is wrong with a filter when libpcap says only "syntax error". There is no state, so
+ * any thread may call.
+ */
 #ifndef RCAP_STEER_FILTER_SYNTAX_HINT_H
 #define RCAP_STEER_FILTER_SYNTAX_HINT_H
 

@@ -22,12 +22,13 @@ void emit_skip(struct assembler *assembler, uint16_t test, uint32_t k, bool resu
 						       result ? count : 0, result ? 0 : count));
 }
 
+/* The jump holds the label's number until assembler_finish() turns that into a distance. */
 void emit_goto(struct assembler *assembler, unsigned label)
 {
 	emit(assembler, BPF_JMP | BPF_JA, label);
 }
 
-/* A conditional jump spans 255 instructions at most, so it only steps over a long one. */
+/* A conditional jump spans at most 255 instructions, so it only skips an unconditional one. */
 void emit_goto_if(struct assembler *assembler, uint16_t test, uint32_t k, bool result,
 		  unsigned label)
 {
@@ -58,8 +59,9 @@ void emit_clause_end(struct assembler *assembler, size_t start)
 }
 
 /*
- * The kernel charges for the eBPF that it translates the program to, after blinding where
- * bpf_jit_harden asks for it: that makes three instructions of each one with a constant.
+ * An upper bound on the eBPF instructions that the kernel makes of this one, which are what it
+ * charges for (bpf_convert_filter() in Linux net/core/filter.c). It allows for constant blinding
+ * under bpf_jit_harden, which turns each instruction with a constant into three.
  */
 static size_t translated_length(const struct sock_filter *insn)
 {
@@ -73,8 +75,7 @@ static size_t translated_length(const struct sock_filter *insn)
 	case BPF_JMP:
 		if (BPF_OP(insn->code) == BPF_JA)
 			return 1;
-		/* A constant with its top bit set goes through a register; BPF_JSET has no inverse.
-		 */
+		/* One more for a constant with its top bit set, and one as JSET has no inverse. */
 		return 3 + (insn->k >> 31) + (BPF_OP(insn->code) == BPF_JSET);
 	case BPF_RET:
 		return 4;

@@ -1,11 +1,20 @@
+/*
+ * Three steps, which are repeated with a wider cover until the result fits the budget:
+ *
+ * 1. Project: drop from each cube what no flow rule can test, such as tags and the ports of SCTP.
+ * 2. Expand: split each port range into aligned blocks, and make a rule for each pair of blocks.
+ * 3. Count the rules and their masks.
+ *
+ * If nothing else fits, the result is one rule that matches everything.
+ */
 #include "steer/offload/flow_rules.h"
 
 #include <errno.h>
 #include <netinet/in.h>
 #include <string.h>
 
-#include "base/macros.h"
 #include "base/net/layout.h"
+#include "base/net/protocols.h"
 
 /* Rules that others contain are dropped, so a cover may fit though it expands to more. */
 enum { EXPANSION_SLACK = 4 };
@@ -29,7 +38,7 @@ static void project_cube(struct cube *cube)
 		cube_release(cube, FIELD_ETHERTYPE);
 	/* The adapter matches the protocol after the extension headers, libpcap the first. */
 	if (!is_single(protocol) ||
-	    (cube->family == FAMILY_IPV6 && protocol_extends_ipv6(protocol.low)))
+	    (cube->family == FAMILY_IPV6 && is_ipv6_extension(protocol.low)))
 		cube_release(cube, FIELD_PROTOCOL);
 	if (!is_single(protocol) || (protocol.low != IPPROTO_TCP && protocol.low != IPPROTO_UDP)) {
 		cube_release(cube, FIELD_SRC_PORT);
@@ -37,7 +46,10 @@ static void project_cube(struct cube *cube)
 	}
 }
 
-/* Neighbouring protocols and EtherTypes are joined into ranges, which no rule can hold. */
+/*
+ * No rule holds a range of protocols or EtherTypes. A short range comes from joining neighbours, as
+ * in `icmp or igmp`, and is split into its values again. A long one is dropped by project_cube().
+ */
 static int append_projected(struct cover *cover, const struct cube *cube)
 {
 	enum { LISTED_MAX = 8 };
@@ -84,6 +96,7 @@ struct rule_list {
 	size_t count, capacity;
 };
 
+/* Keeps only rules that no other contains. False if the list is full. */
 static bool list_insert(struct rule_list *list, const struct match *rule)
 {
 	size_t kept = 0;
@@ -177,7 +190,10 @@ size_t flow_rules_count_new_masks(const struct match *rules, size_t known, size_
 	return masks;
 }
 
-/* Deep frames are the socket's, and a rule that took them in would have to match everything. */
+/*
+ * Cubes for three tags or more are left to the socket filter. A flow rule could take them in only
+ * by matching everything.
+ */
 static int project(struct cover *projected, const struct cover *cover)
 {
 	projected->count = 0;

@@ -1,4 +1,10 @@
-/* Turns a cover of Ethernet frames into rules that an adapter can hold. */
+/*
+ * Turns a cover of Ethernet frames into flow rules (base/net/match.h).
+ *
+ * A flow rule can say less than a cube: it has values and masks, but no ranges. And an adapter
+ * holds only so many rules, and so many different masks. The caller provides the memory for the
+ * rules. There is no state, so any thread may call.
+ */
 #ifndef RCAP_STEER_OFFLOAD_FLOW_RULES_H
 #define RCAP_STEER_OFFLOAD_FLOW_RULES_H
 

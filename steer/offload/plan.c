@@ -7,7 +7,10 @@
 #include "steer/offload/socket_filter.h"
 #include "steer/offload/trap.h"
 
-/* The most that the rules can miss of what the card receives. */
+/*
+ * Which received frames the flow rules may miss, so that the socket must pass them. A rule that
+ * matches everything misses none, and a rule with ports misses fragments.
+ */
 static enum received missed_by(const struct plan *plan, const struct plan_needs *needs)
 {
 	static const struct match everything;
@@ -56,7 +59,7 @@ static int add_traps(struct plan *plan, const struct plan_needs *needs, struct f
 	return 0;
 }
 
-/* The group gets one of `shares` equal parts of what is left. */
+/* Adds the rules of one group of workers, which gets one of `shares` equal parts of the rest. */
 static int add_copies(struct plan *plan, const struct cover *cover, unsigned group,
 		      struct flow_budget budget, unsigned shares)
 {
@@ -87,6 +90,7 @@ static int plan_rules(struct plan *plan, const struct plan_needs *needs, struct 
 	result = plan->rules ? add_traps(plan, needs, budget) : -ENOMEM;
 	for (unsigned group = 0; group < needs->group_count; group++)
 		shares += needs->copies[group].count > 0;
+	/* Group 0 goes last, so that its rules cannot displace those of the other groups. */
 	for (unsigned turn = 1; turn <= needs->group_count && !result; turn++) {
 		unsigned group = turn % needs->group_count;
 

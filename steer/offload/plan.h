@@ -1,4 +1,13 @@
-/* What to ask of an adapter and of the kernel so that every packet a filter accepts arrives. */
+/*
+ * A plan is what to ask of an adapter and of the kernel, so that every packet that the rules want
+ * arrives: a list of flow rules, and a socket filter.
+ *
+ * On the kernel path the socket filter does all the work. On an adapter, flow rules deliver most
+ * frames, and the socket filter passes only what they cannot see: sent frames, fragments and
+ * malformed headers. Either may deliver too much, since each packet is checked exactly later on.
+ *
+ * Planning touches no device. The caller owns the plan, and any thread may call.
+ */
 #ifndef RCAP_STEER_OFFLOAD_PLAN_H
 #define RCAP_STEER_OFFLOAD_PLAN_H
 
@@ -55,7 +64,10 @@ struct plan_needs {
 	unsigned group_count;
 };
 
-/* Takes come first, then drops, the copies of groups 1 and up, and the common copies. */
+/*
+ * As plan_build(), from covers. The rules come in this order: takes, drops, the copies of groups 1
+ * and up, and the common copies.
+ */
 int plan_compose(struct plan *plan, const struct plan_needs *needs,
 		 const struct plan_options *options, struct error *err);
 

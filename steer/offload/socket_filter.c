@@ -1,7 +1,18 @@
 /*
- * The program finds the network header, copies the fields that the cover tests to scratch memory,
- * and tries the cubes in turn. A load past the end of the frame would reject it, so a frame that
- * is too short for the next load passes unexamined.
+ * The generated program has these parts, in the order of assemble():
+ *
+ * 1. Direction. Drop the directions that are not wanted. Beside an adapter, also drop the received
+ *    frames that its flow rules deliver, so that only the "odd" ones go on.
+ * 2. Family. Step over the VLAN tags, leave X at the network header, and branch on the EtherType.
+ * 3. Fields. Copy the fields that the cover tests into scratch memory, each only once.
+ * 4. Cubes. Try each cube of the family as a run of comparisons. The first that holds passes the
+ *    frame. Fragments are tried first, against a cover of their own.
+ *
+ * In BPF a load past the end of the frame rejects it. So every load follows a check of the length,
+ * and a frame that is too short passes unexamined: the exact check sees it later.
+ *
+ * The functions here emit code. Their comments say what that code does when the kernel runs it,
+ * with A and X being its two registers.
  */
 #include "steer/offload/socket_filter.h"
 
@@ -75,14 +86,17 @@ static void load_bytes_after_x(struct assembler *out)
 	emit(out, BPF_ALU | BPF_SUB | BPF_X, 0);
 }
 
-/* X never lies past the end of the frame. */
+/* Jumps unless the frame has that many bytes from X on. X must not lie past its end. */
 static void require_bytes_after_x(struct assembler *out, uint32_t bytes, enum label otherwise)
 {
 	load_bytes_after_x(out);
 	emit_goto_if(out, BPF_JGE, bytes, false, otherwise);
 }
 
-/* Moves X over the IPv4 header, which may take it past the end, and checks what follows. */
+/*
+ * Moves X over the IPv4 header, and leaves in A the bytes that follow. If X has passed the end, the
+ * subtraction wraps and sets the top bit.
+ */
 static void step_over_ipv4(struct assembler *out, enum label too_short)
 {
 	emit(out, BPF_LD | BPF_B | BPF_IND, 0);
@@ -95,8 +109,9 @@ static void step_over_ipv4(struct assembler *out, enum label too_short)
 }
 
 /*
- * Leaves the EtherType in A and the offset of the network header in X. Takes a third tag in the
- * frame, or one that is cut short, to `lost`; and a 0x9100 tag too, unless `any_kind`.
+ * Leaves the EtherType in A and the offset of the network header in X. Jumps to `lost` at a third
+ * tag in the frame or at one that is cut short; and at a 0x9100 tag too, unless `any_kind`. The
+ * loop is unrolled because classic BPF cannot jump back.
  */
 static void skip_inline_tags(struct assembler *out, bool any_kind, enum label typed,
 			     enum label lost)
@@ -120,7 +135,10 @@ static void skip_inline_tags(struct assembler *out, bool any_kind, enum label ty
 	emit(out, BPF_ST, SLOT_TYPE);
 }
 
-/* The outer tag is in the metadata on receipt, and in either place on sending. Keeps X. */
+/*
+ * Stores the number of tags: the one in the metadata, if any, plus those that X has passed. The
+ * outer tag is in the metadata on receipt, and may be in either on sending. Keeps X.
+ */
 static void count_tags(struct assembler *out, enum label deep)
 {
 	load_metadata(out, SKF_AD_VLAN_TAG_PRESENT);
@@ -132,7 +150,7 @@ static void count_tags(struct assembler *out, enum label deep)
 	emit(out, BPF_ST, SLOT_TAGS);
 }
 
-/* Follows count_tags(). Without a tag the ID is zero. */
+/* Takes the number of tags in A. Stores the ID from the metadata or the frame, or 0 if no tag. */
 static void store_outer_id(struct assembler *out)
 {
 	emit_skip(out, BPF_JEQ, 0, true, 5);
@@ -145,7 +163,10 @@ static void store_outer_id(struct assembler *out)
 	emit(out, BPF_ST, SLOT_OUTER_ID);
 }
 
-/* Takes the bytes after the IP header in A, and ends at LABEL_ODD or LABEL_DROP. */
+/*
+ * Takes in A the number of bytes after the IP header. A TCP or UDP header that is cut short is odd,
+ * since an adapter may not match its ports. Any other frame is dropped.
+ */
 static void check_transport_header(struct assembler *out)
 {
 	emit_goto_if(out, BPF_JGE, TCP_BYTES, true, LABEL_DROP);
@@ -219,6 +240,7 @@ static void drop_regular_frames(struct assembler *out, bool fragments, bool ipv6
 	emit_label(out, LABEL_ODD);
 }
 
+/* Sets how many bytes of the frame LABEL_PASS keeps. */
 static void keep(struct assembler *out, uint32_t bytes)
 {
 	emit(out, BPF_LD | BPF_W | BPF_IMM, bytes);
@@ -248,6 +270,7 @@ static void sort_by_direction(struct assembler *out, const struct socket_filter_
 	emit_label(out, LABEL_COVER);
 }
 
+/* FAMILY_COUNT stands for any family. */
 static bool cover_limits(const struct cover *cover, enum family family, enum field field)
 {
 	for (size_t i = 0; i < cover->count; i++)
@@ -400,7 +423,10 @@ static void require_ipv6_fragment(struct assembler *out, enum label otherwise)
 	emit_label(out, LABEL_IPV6_FRAGMENT);
 }
 
-/* They pass uncut, since the headers before a first fragment's ports have any length. Keeps X. */
+/*
+ * Passes a fragment that is in the fragments' cover. It passes uncut, since the headers before a
+ * first fragment's ports can have any length. Falls through with other frames, and keeps X.
+ */
 static void try_fragments(struct assembler *out, const struct cover *fragments, enum family family)
 {
 	enum label alone = family == FAMILY_IPV4 ? LABEL_IPV4_ALONE : LABEL_IPV6_ALONE;
@@ -464,7 +490,10 @@ static void assemble(struct assembler *out, const struct cover *cover,
 	emit(out, BPF_RET | BPF_K, 0);
 }
 
-/* A cooked socket's reader may or may not put a tag back, so there the tags decide nothing. */
+/*
+ * Drops from the cubes what the program does not test. The reader of a SOCK_DGRAM socket may or may
+ * not put a tag back, so there the tags decide nothing.
+ */
 static void project(struct cover *cover, struct layout layout)
 {
 	for (size_t i = 0; i < cover->count; i++) {
@@ -476,6 +505,7 @@ static void project(struct cover *cover, struct layout layout)
 	cover_tidy(cover);
 }
 
+/* Widens the covers until the program fits the kernel's limits. The fragments' cover goes first. */
 static int fit(struct sock_fprog *program, struct assembler *out, struct cover *cover,
 	       struct cover *fragments, struct socket_filter_options options)
 {

@@ -1,4 +1,10 @@
-/* Turns a cover into the classic BPF program of a packet socket. */
+/*
+ * Turns a cover into the classic BPF program of a packet socket.
+ *
+ * libpcap's own program cannot serve. The kernel moves the outer VLAN tag into metadata, so the
+ * offsets differ; a rules file has many programs, and a socket takes one; and the kernel limits its
+ * size. There is no state, so any thread may call.
+ */
 #ifndef RCAP_STEER_OFFLOAD_SOCKET_FILTER_H
 #define RCAP_STEER_OFFLOAD_SOCKET_FILTER_H
 
@@ -8,7 +14,7 @@
 #include "base/net/packet.h"
 #include "steer/analysis/cover.h"
 
-/* Which received frames pass, of those in the cover. Each takes in the ones before. */
+/* Which received frames pass, of those in the cover. Each value includes those before it. */
 enum received {
 	RECEIVED_NONE,
 	RECEIVED_ODD,	    /* with a 0x9100 tag or over two tags, or malformed IP headers */

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/net/layout.h"
+#include "base/net/protocols.h"
 #include "steer/offload/flow_rules.h"
 
 enum { ETHERTYPES_LISTED_MAX = 8, PIECES_MAX = 4 * PLAN_RULES_MAX };
@@ -25,23 +26,11 @@ static const struct obstacle obstacles[OBSTACLES_MAX] = {
 			     "use only addresses, protocols and ports, and fewer of them" },
 };
 
+/* Whether the cube holds any packet for which a trap must be exact. */
 static bool is_judged(const struct cube *cube)
 {
 	return !cube_holds_only_fragments_or_extensions(cube) &&
 	       cube->ranges[FIELD_TAGS].low < TAGS_DEEP;
-}
-
-static bool limits_ports(const struct cube *cube)
-{
-	return cube_limits(cube, FIELD_SRC_PORT) || cube_limits(cube, FIELD_DST_PORT);
-}
-
-static bool limits_tags(const struct cube *cube)
-{
-	for (int field = FIELD_TAGS; field <= FIELD_INNER_ID; field++)
-		if (cube_limits(cube, field))
-			return true;
-	return false;
 }
 
 static bool holds_extensions(const struct cube *cube)
@@ -49,12 +38,15 @@ static bool holds_extensions(const struct cube *cube)
 	struct range range = cube->ranges[FIELD_PROTOCOL];
 
 	for (unsigned at = range.low; cube->family == FAMILY_IPV6 && at <= range.high; at++)
-		if (protocol_extends_ipv6(at))
+		if (is_ipv6_extension(at))
 			return true;
 	return false;
 }
 
-/* A rule with no EtherType matches IP as well. */
+/*
+ * Whether flow rules can express a cube of frames that are not IP. A few EtherTypes can be listed.
+ * A rule with no EtherType matches IP as well, so the cover must then hold that too.
+ */
 static bool ethertypes_fit(const struct cover *cover, const struct cube *cube)
 {
 	struct range range = cube->ranges[FIELD_ETHERTYPE];
@@ -76,14 +68,15 @@ static unsigned obstacle_of(const struct cover *cover, const struct cube *cube)
 
 	if (!is_judged(cube))
 		return BY_NOTHING;
-	if (limits_tags(cube))
+	if (cube_limits_any(cube, FIELD_TAGS, FIELD_INNER_ID))
 		return BY_TAGS;
 	if (cube_limits_arp(cube) || (arp && !cube->exact))
 		return BY_ARP;
 	if (!cube->exact)
 		return BY_OTHER_TESTS;
-	if (limits_ports(cube) && (protocol.low != protocol.high ||
-				   (protocol.low != IPPROTO_TCP && protocol.low != IPPROTO_UDP)))
+	if (cube_limits_any(cube, FIELD_SRC_PORT, FIELD_DST_PORT) &&
+	    (protocol.low != protocol.high ||
+	     (protocol.low != IPPROTO_TCP && protocol.low != IPPROTO_UDP)))
 		return BY_PORTS;
 	if (cube->family == FAMILY_OTHER && !ethertypes_fit(cover, cube))
 		return BY_ETHERTYPES;
@@ -122,6 +115,10 @@ static int append_listed(struct cover *listed, const struct cube *cube)
 	return 0;
 }
 
+/*
+ * Collects what the filter wants but the trap may miss, so that copying rules can bring it in. An
+ * adapter matches the protocol after IPv6's extension headers, so the protocol is released there.
+ */
 static int append_leftover(struct cover *leftover, const struct cube *cube)
 {
 	struct cube part = *cube;
@@ -202,7 +199,11 @@ void trap_free(struct trap *trap)
 	*trap = (struct trap){ 0 };
 }
 
-/* Each of these moves what lies outside the hole from `rest` to `pieces`. */
+/*
+ * Subtracting a cube from a cube. Each field is taken in turn: what lies outside the hole in that
+ * field goes to `pieces`, and `rest` is narrowed to the hole there. A range gives up to two pieces,
+ * and an address gives one for each bit that only the hole fixes. In the end `rest` is the hole.
+ */
 static int cut_range(struct cover *pieces, struct cube *rest, const struct cube *hole,
 		     enum field field)
 {
@@ -250,23 +251,16 @@ static int cut(struct cover *pieces, struct cube rest, const struct cube *hole)
 	return 0;
 }
 
-static bool share_judged_packets(struct cube *shared, const struct cube *one,
-				 const struct cube *other)
-{
-	*shared = *one;
-	return cube_intersect(shared, other) && is_judged(shared);
-}
-
-/* Returns whether the cube met the cover, or a negative error. */
+/* Returns 1 if the cube met the cover, 0 if not, or an error as from trap_subtract(). */
 static int subtract_cube(struct cover *cover, const struct cube *kept)
 {
 	int met = 0;
 
 	/* Pieces are added at the end, and none of them meets the cube. */
 	for (size_t i = cover->count; i--;) {
-		struct cube hole, cube = cover->cubes[i];
+		struct cube cube = cover->cubes[i], hole = cube;
 
-		if (!share_judged_packets(&hole, &cube, kept))
+		if (!cube_intersect(&hole, kept) || !is_judged(&hole))
 			continue;
 		if (!kept->exact)
 			return -EDOM;
@@ -309,6 +303,7 @@ static bool addresses_meet(const uint8_t *value, const uint8_t *mask, const stru
 	return true;
 }
 
+/* Whether the block of numbers that a value and a prefix mask match overlaps the range. */
 static bool block_meets(uint16_t value, uint16_t mask, struct range range)
 {
 	return value <= range.high && (uint16_t)(value | ~mask) >= range.low;

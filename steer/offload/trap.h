@@ -1,6 +1,12 @@
 /*
- * Flow rules that keep packets from the host, and so are never widened. Exactness is judged on
- * unfragmented packets with no IPv6 extension headers and at most two tags.
+ * A trap is the set of flow rules of a `take` or a `drop`, which keep packets from the host.
+ *
+ * Flow rules that copy may match too much, but a trap that did would take other traffic away from
+ * the host. So traps are never widened, and a filter that flow rules cannot express exactly is
+ * refused with the reason. Exactness is required only of "judged" packets: those that are not
+ * fragments, have no IPv6 extension header, and have at most two tags.
+ *
+ * The caller owns a trap. There is no other state, so any thread may call.
  */
 #ifndef RCAP_STEER_OFFLOAD_TRAP_H
 #define RCAP_STEER_OFFLOAD_TRAP_H
@@ -17,7 +23,7 @@ struct trap {
 
 /* Why flow rules cannot say a cover exactly. */
 struct obstacle {
-	const char *what; /* a plural noun phrase: what only software can test */
+	const char *what; /* what only software can test, to follow "cannot test" */
 	const char *remedy;
 };
 

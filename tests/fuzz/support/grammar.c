@@ -125,8 +125,8 @@ static bool ends_test(const uint8_t *at, const uint8_t *end)
 	       (end - at > 4 && (!memcmp(at, " and ", 5) || !memcmp(at, " or ", 4)));
 }
 
-/* Writes a phrase, and returns the part of the text that it replaces. */
-static struct bytes rephrase(struct author *author, struct bytes text)
+/* Writes a clause, and returns the part of the text that it replaces. */
+static struct bytes rewrite(struct author *author, struct bytes text)
 {
 	const uint8_t *end = text.data + text.count;
 	const uint8_t *from = text.data + random_below(&author->random, text.count + 1), *to;
@@ -159,7 +159,7 @@ size_t grammar_mutate(enum language language, uint8_t *data, size_t count, size_
 		      unsigned seed)
 {
 	struct author author = { .random = { seed }, .language = language };
-	struct bytes old = rephrase(&author, take_piece(&(struct bytes){ data, count }));
+	struct bytes old = rewrite(&author, take_piece(&(struct bytes){ data, count }));
 	size_t at = old.data - data, new_count = count - old.count + author.count;
 
 	if (new_count > room || random_one_in(&author.random, 3))

@@ -1,5 +1,5 @@
 /*
- * Mutates filters and rules by whole phrases. libpcap's parser gives libFuzzer no coverage to
+ * Mutates filters and rules by whole clauses. libpcap's parser gives libFuzzer no coverage to
  * steer by, so mutations of bytes alone would seldom get past it.
  */
 #ifndef RCAP_TESTS_GRAMMAR_H
@@ -10,7 +10,7 @@
 
 enum language { LANGUAGE_FILTER, LANGUAGE_RULES };
 
-/* Changes the input's first piece by a phrase, or any of it by bytes. Returns the new count. */
+/* Changes the input's first piece by a clause, or any of it by bytes. Returns the new count. */
 size_t grammar_mutate(enum language language, uint8_t *data, size_t count, size_t room,
 		      unsigned seed);
 

@@ -1,4 +1,4 @@
-/* What the classifier says about filters that are wrong, inexact or idle, and where it points. */
+/* What the classifier says about filters that are wrong, inexact or shadowed, and where. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdlib.h>

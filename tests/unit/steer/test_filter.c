@@ -312,7 +312,7 @@ static void test_syntax_error_names_the_word_that_slipped(void **state)
 		{ "any", "at 'any'", "give no filter" },
 		{ "\u2018tcp port 80\u2019", "at '\u2018tcp'", "retype" },
 		{ "host 192.0.2.0/24", "Mask syntax", "write `net`" },
-		/* Names and addresses before the slip are not blamed. */
+		/* Names and addresses before the error are not pointed at. */
 		{ "port ssh or (not http) or tcp prot 1", "at 'prot'", "pcap-filter" },
 		{ "ether src aa:bb:cc:dd:ee:ff and dst fe80::a and tcp prot 1", "at 'prot'",
 		  "pcap" },

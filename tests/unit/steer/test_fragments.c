@@ -1,5 +1,5 @@
 /*
- * Fragments follow their datagram, and filters may test the direction. The slow twin knows each
+ * Fragments follow their datagram, and filters may test the direction. The reference knows each
  * datagram as it was before it was cut up, and asks libpcap about that.
  */
 #include <netinet/in.h>
