@@ -188,30 +188,25 @@ static void finish_pattern(struct pattern *pattern)
 		pattern->rows = smaller;
 }
 
-/* For tdestroy(): the list owns the patterns. */
-static void keep_pattern(void *pattern)
-{
-	(void)pattern;
-}
-
 void members_finish(struct members *members)
 {
-	tdestroy(members->by_code, keep_pattern);
-	members->by_code = NULL;
 	for (struct pattern *pattern = members->patterns; pattern; pattern = pattern->next)
 		finish_pattern(pattern);
 }
 
+static void free_pattern(void *node)
+{
+	struct pattern *pattern = node;
+
+	free(pattern->code);
+	free(pattern->rows);
+	free(pattern->columns);
+	free(pattern);
+}
+
 void members_free(struct members *members)
 {
-	tdestroy(members->by_code, keep_pattern);
-	for (struct pattern *pattern = members->patterns, *next; pattern; pattern = next) {
-		next = pattern->next;
-		free(pattern->code);
-		free(pattern->rows);
-		free(pattern->columns);
-		free(pattern);
-	}
+	tdestroy(members->by_code, free_pattern);
 	*members = (struct members){ 0 };
 }
 

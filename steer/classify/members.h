@@ -27,7 +27,7 @@ struct pattern;
 /* All zeroes is empty, and rejects everything. Immutable once finished. */
 struct members {
 	struct pattern *patterns; /* a list */
-	void *by_code;		  /* a search tree of the same, until finished */
+	void *by_code;		  /* a search tree of the same, which owns them */
 };
 
 /* Keeps no pointer to the program. Returns 0 or -ENOMEM. */

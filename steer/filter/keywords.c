@@ -71,13 +71,13 @@ void keywords_lower(char *filter)
 		if (!isalnum((unsigned char)*letters) && *letters != '$')
 			continue;
 		if (*letters == '$' ||
-		    (!escaped && !token_spells(word, "not") &&
+		    (!escaped && !TOKEN_SPELLS(word, "not") &&
 		     TOKEN_SPELLS(previous, "host", "net", "gateway", "proto", "protochain"))) {
 			previous.length = 0;
 			continue;
 		}
 		if (is_filter_keyword(letters, word.length) ||
-		    is_filter_constant(letters, word.length) || token_spells(previous, "port"))
+		    is_filter_constant(letters, word.length) || TOKEN_SPELLS(previous, "port"))
 			for (size_t i = 0; i < word.length; i++)
 				letters[i] = (char)tolower((unsigned char)letters[i]);
 		previous = word;

@@ -86,14 +86,10 @@ bool token_is_any(struct token token, const char *const *words)
 	return *words;
 }
 
-bool token_spells(struct token token, const char *word)
-{
-	return strlen(word) == token.length && !strncasecmp(token.text, word, token.length);
-}
-
 bool token_spells_any(struct token token, const char *const *words)
 {
-	while (*words && !token_spells(token, *words))
+	while (*words && (strlen(*words) != token.length ||
+			  strncasecmp(token.text, *words, token.length) != 0))
 		words++;
 	return *words;
 }

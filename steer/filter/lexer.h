@@ -42,7 +42,6 @@ bool token_is_any(struct token token, const char *const *words); /* the list end
 #define TOKEN_IS(token, ...) token_is_any(token, (const char *const[]){ __VA_ARGS__, NULL })
 
 /* The same, in any case of letters. */
-bool token_spells(struct token token, const char *word);
 bool token_spells_any(struct token token, const char *const *words);
 #define TOKEN_SPELLS(token, ...) token_spells_any(token, (const char *const[]){ __VA_ARGS__, NULL })
 

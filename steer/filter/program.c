@@ -120,7 +120,7 @@ static int explain_refusal(const char *message, struct error *err)
 	} known[] = {
 		{ "rejects all packets", ERROR_FILTER_REJECTS_ALL,
 		  "look for an `and` that should be an `or`", NULL },
-		/* The words around these two changed in libpcap 1.10. */
+		/* Before 1.10, libpcap put other words around this one. */
 		{ "syntax error", ERROR_FILTER_SYNTAX, SEE_PCAP_FILTER,
 		  "can't parse filter expression: syntax error" },
 		{ "ifindex not supported", ERROR_OTHER, "choose an interface with -i",

@@ -43,13 +43,13 @@ struct expander {
 
 bool rdma_words_qualify(struct token first, struct token second)
 {
-	return token_spells(first, "roce") && TOKEN_SPELLS(second, "qp", "opcode");
+	return TOKEN_SPELLS(first, "roce") && TOKEN_SPELLS(second, "qp", "opcode");
 }
 
 static const char *opcode_test(struct token name)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(opcodes); i++)
-		if (token_spells(name, opcodes[i].name))
+		if (TOKEN_SPELLS(name, opcodes[i].name))
 			return opcodes[i].test;
 	return NULL;
 }
@@ -179,7 +179,7 @@ static int expand(struct expander *expander)
 
 		if (!is_name && rdma_words_qualify(first, second)) {
 			expander->inherited =
-				token_spells(second, "qp") ? SELECT_QP : SELECT_OPCODE;
+				TOKEN_SPELLS(second, "qp") ? SELECT_QP : SELECT_OPCODE;
 			token = token_next(second);
 			if (write_selection(expander, first, token))
 				return -1;
@@ -189,7 +189,7 @@ static int expand(struct expander *expander)
 		} else if (!is_name && TOKEN_SPELLS(token, "roce", "pfc")) {
 			expander->inherited = SELECT_NONE;
 			replace(expander, token, token);
-			if (token_spells(token, "roce"))
+			if (TOKEN_SPELLS(token, "roce"))
 				write_roce(expander, NULL);
 			else
 				write_pfc(expander);

@@ -10,7 +10,6 @@
 #include "steer/offload/flow_rules.h"
 
 #include <errno.h>
-#include <netinet/in.h>
 #include <string.h>
 
 #include "base/net/layout.h"
@@ -18,11 +17,6 @@
 
 /* Rules that others contain are dropped, so a cover may fit though it expands to more. */
 enum { EXPANSION_SLACK = 4 };
-
-static bool is_single(struct range range)
-{
-	return range.low == range.high;
-}
 
 /* Widens a cube to what one kind of rule can say. Only its ports may still be ranges. */
 static void project_cube(struct cube *cube)
@@ -34,13 +28,13 @@ static void project_cube(struct cube *cube)
 		cube_release(cube, field);
 	cube_release(cube, FIELD_FRAGMENT);
 	/* Below the minimum the field is a length. */
-	if (!is_single(type) || type.low < ETH_P_802_3_MIN)
+	if (type.low != type.high || type.low < ETH_P_802_3_MIN)
 		cube_release(cube, FIELD_ETHERTYPE);
 	/* The adapter matches the protocol after the extension headers, libpcap the first. */
-	if (!is_single(protocol) ||
+	if (protocol.low != protocol.high ||
 	    (cube->family == FAMILY_IPV6 && is_ipv6_extension(protocol.low)))
 		cube_release(cube, FIELD_PROTOCOL);
-	if (!is_single(protocol) || (protocol.low != IPPROTO_TCP && protocol.low != IPPROTO_UDP)) {
+	if (!range_is_tcp_or_udp(protocol)) {
 		cube_release(cube, FIELD_SRC_PORT);
 		cube_release(cube, FIELD_DST_PORT);
 	}

@@ -8,6 +8,8 @@
 #ifndef RCAP_STEER_OFFLOAD_FLOW_RULES_H
 #define RCAP_STEER_OFFLOAD_FLOW_RULES_H
 
+#include <netinet/in.h>
+
 #include "base/net/match.h"
 #include "steer/analysis/cover.h"
 
@@ -22,6 +24,13 @@ enum {
 	PLAN_TRAP_MASKS_MAX = 256,
 	PLAN_COPY_MASKS_MIN = 16, /* what is left for the other rules in any case */
 };
+
+/* A flow rule can test ports only under one of these two protocols. */
+static inline bool range_is_tcp_or_udp(struct range protocol)
+{
+	return protocol.low == protocol.high &&
+	       (protocol.low == IPPROTO_TCP || protocol.low == IPPROTO_UDP);
+}
 
 struct flow_budget {
 	size_t rules, masks; /* each at least 1 */

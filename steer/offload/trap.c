@@ -63,7 +63,7 @@ static bool ethertypes_fit(const struct cover *cover, const struct cube *cube)
 
 static unsigned obstacle_of(const struct cover *cover, const struct cube *cube)
 {
-	struct range protocol = cube->ranges[FIELD_PROTOCOL], type = cube->ranges[FIELD_ETHERTYPE];
+	struct range type = cube->ranges[FIELD_ETHERTYPE];
 	bool arp = type.low == type.high && (type.low == ETH_P_ARP || type.low == ETH_P_RARP);
 
 	if (!is_judged(cube))
@@ -75,8 +75,7 @@ static unsigned obstacle_of(const struct cover *cover, const struct cube *cube)
 	if (!cube->exact)
 		return BY_OTHER_TESTS;
 	if (cube_limits_any(cube, FIELD_SRC_PORT, FIELD_DST_PORT) &&
-	    (protocol.low != protocol.high ||
-	     (protocol.low != IPPROTO_TCP && protocol.low != IPPROTO_UDP)))
+	    !range_is_tcp_or_udp(cube->ranges[FIELD_PROTOCOL]))
 		return BY_PORTS;
 	if (cube->family == FAMILY_OTHER && !ethertypes_fit(cover, cube))
 		return BY_ETHERTYPES;
