@@ -113,8 +113,6 @@ def test_one_run_reports_mistakes_of_every_kind_in_order(check, workdir):
     (lambda path: path.mkdir(), "a directory"),
     (lambda path: path.symlink_to("/dev/zero"), "a device"),
     (os.mkfifo, "nothing writes"),
-    (lambda path: path.write_bytes(b"\xd4\xc3\xb2\xa1\2\0\4\0"), "not a text file"),
-    (lambda path: path.write_bytes("80".encode("utf-16")[:-1]), "part of a character"),
 ], ids=lambda value: value if isinstance(value, str) else "")
 def test_unreadable_file_is_refused(check, workdir, make, cause):
     make(workdir / "bad")
@@ -122,6 +120,20 @@ def test_unreadable_file_is_refused(check, workdir, make, cause):
     assert stderr.startswith("bad: error: ") and cause in stderr
     stderr = check(text="set s file bad\ncount a: port $s\n", status=1).stderr
     assert places(stderr) == ["rcap.rules:1:12: error"] and cause in stderr
+
+
+@pytest.mark.parametrize("content, where, cause", [
+    (b"\xd4\xc3\xb2\xa1\2\0\4\0", "1:1", "not plain text"),
+    ("80".encode("utf-16-le"), "1:1", "no byte-order mark"),
+    ("80".encode("utf-16")[:-1], "1:2", "invalid bytes"),
+    ("# caf\xe9\ncaf\xe9".encode("latin-1"), "2:4", "invalid bytes"),
+], ids=["capture", "no_mark", "half_a_character", "latin1"])
+def test_bytes_that_are_not_text_are_refused(check, workdir, content, where, cause):
+    (workdir / "bad").write_bytes(content)
+    stderr = check("bad", status=1).stderr
+    assert stderr.startswith(f"bad:{where}: error: ") and cause in stderr
+    stderr = check(text="set s file bad\ncount a: port $s\n", status=1).stderr
+    assert places(stderr) == [f"bad:{where}: error", "rcap.rules:1:12: note"] and cause in stderr
 
 
 def test_pipe_is_read_with_paths_from_the_current_directory(check, workdir):

@@ -268,7 +268,7 @@ def test_figure_is_the_constant(what):
 
 
 @pytest.mark.parametrize("args, refusal", [
-    (["-V", "-"], "more than"), (["-F", "-"], "larger than"),
+    (["-V", "-"], "larger than 128 MiB"), (["-F", "-"], "larger than"),
     (["check", "/dev/stdin"], "limit of|did not end"),
 ])
 def test_endless_text_is_refused(rcap, host, args, refusal):

@@ -315,13 +315,24 @@ def test_filter_file_as_editors_save_it(rcap, workdir, text):
     assert len(rcap.read(source, "-F", "filter").records) == 2
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_list_and_filter_in_marked_wide_text(rcap, workdir, encoding):
+    for name in "a", "é":
+        pcapfile.write(workdir / name, frames.stream(3) + frames.stream(2, dport=53))
+    (workdir / "list").write_bytes("\ufeffé\r\n".encode(encoding))
+    (workdir / "filter").write_bytes("\ufeffudp # é\r\nport 53\r\n".encode(encoding))
+    assert len(rcap.read("a", "-V", "list", "-F", "filter").records) == 4
+
+
 @pytest.mark.parametrize("flag, content, complaint", [
     ("-V", b"small.pcap\0small.pcap\0", "text:1: this is not plain text"),
     ("-V", b"\n" + b"x" * 5000, "text:2: the line is longer"),
-    ("-F", "udp".encode("utf-16"), "text:1: this is not plain text"),
+    ("-F", "udp".encode("utf-16-le"), "text:1: this is not plain text"),
+    ("-F", b"udp # \xe9\nhost caf\xe9", "text:2: invalid bytes"),
+    ("-V", b"small.pcap\ncaf\xe9", "text:2: invalid bytes"),
     ("-F", "udp\r\nportrange 1\u20135".encode(), "text:2: byte 0xe2"),
     ("-F", b"#\n" * 600000, "larger than 1 MiB"),
-], ids=["print0", "long_line", "utf16", "dash", "huge"])
+], ids=["print0", "long_line", "no_mark", "latin1_filter", "latin1_name", "dash", "huge"])
 def test_text_that_cannot_be_meant_is_refused(rcap, workdir, small_capture, flag, content,
                                               complaint):
     (workdir / "text").write_bytes(content)
