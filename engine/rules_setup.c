@@ -33,13 +33,12 @@ static int read_interface(struct interface_config *interface,
 			  const struct interface_statement *statement,
 			  const struct daemon_config *config, struct error *err)
 {
-	static const char *const backends[] = { "auto", "mlx5", "kernel" };
 	static const char *const taps[] = { "", "mirror", "sniff", "take" };
 
 	if (!statement)
 		return 0;
-	if (!interface->backend)
-		interface->backend = word_index(statement->backend, backends, ARRAY_SIZE(backends));
+	if (!interface->backend && statement->backend)
+		interface->backend = (enum backend)MAX(backend_find(statement->backend), 0);
 	if (!interface->tap)
 		interface->tap = word_index(statement->tap, taps, ARRAY_SIZE(taps));
 	if (!interface->buffer_bytes)

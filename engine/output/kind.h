@@ -8,7 +8,8 @@
 #ifndef RCAP_ENGINE_OUTPUT_KIND_H
 #define RCAP_ENGINE_OUTPUT_KIND_H
 
-#include "base/error.h"
+#include <stdbool.h>
+
 #include "steer/rules/rules.h"
 
 /* The first is the default, for an `output` statement that names no kind. */
@@ -19,6 +20,7 @@
 	ROW(output_to_interface)
 // clang-format on
 
+struct error;
 struct identity;
 struct output;
 struct output_stream;

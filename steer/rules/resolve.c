@@ -6,13 +6,14 @@
 #include <string.h>
 
 #include "base/spelling.h"
+#include "steer/filter/lexer.h"
 #include "steer/rules/parser.h"
 
 static void report_unknown_set(struct parser *parser, const struct rule *rule, const char *dollar)
 {
 	struct location location =
 		rules_filter_location(&parser->result, rule, (size_t)(dollar - rule->filter));
-	struct word name = { .text = dollar + 1, .bytes = set_name_bytes(dollar + 1) };
+	struct word name = { .text = dollar + 1, .bytes = lexer_set_name_bytes(dollar + 1) };
 	struct spelling spelling = { .typed = name.text, .typed_bytes = name.bytes };
 	const struct set *sets = parser->sets.items;
 
@@ -40,7 +41,7 @@ static bool resolve_sets(struct parser *parser, const struct rule *rule)
 	for (const char *at = rule->filter; parser_goes_on(parser) && (at = strchr(at, '$'));
 	     at++) {
 		struct symbol *set =
-			symbol_find(&parser->set_names, at + 1, set_name_bytes(at + 1));
+			symbol_find(&parser->set_names, at + 1, lexer_set_name_bytes(at + 1));
 
 		if (set)
 			set->used = true;
