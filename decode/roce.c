@@ -12,7 +12,6 @@
 #include "base/macros.h"
 
 enum {
-	UDP_HEADER = 8,
 	GRH = 40,
 	BTH = 12,
 	RETH = 16,
@@ -36,7 +35,7 @@ enum { STARTS = 1, ENDS = 2, ONLY = STARTS | ENDS };
 /* By the low five bits of the opcode. */
 static const struct operation {
 	const char *name;
-	uint8_t kind, place, header_bytes;
+	uint8_t kind, position, header_bytes;
 } operations[32] = {
 	{ "SEND First", ROCE_SEND, STARTS, 0 },
 	{ "SEND Middle", ROCE_SEND, 0, 0 },
@@ -86,15 +85,6 @@ static const struct operation *operation_of(uint8_t opcode)
 	}
 }
 
-/* The bytes must be there on the wire, but need not have been captured. */
-static struct slice slice_after(struct slice slice, uint32_t bytes)
-{
-	uint32_t skipped = MIN(bytes, slice.captured);
-
-	return (struct slice){ slice.data + skipped, slice.captured - skipped,
-			       slice.length - bytes };
-}
-
 static void slice_limit(struct slice *slice, uint32_t length)
 {
 	slice->length = length;
@@ -103,13 +93,13 @@ static void slice_limit(struct slice *slice, uint32_t length)
 
 static enum flaw parse_udp(struct roce *roce, const struct headers *headers, struct slice *rest)
 {
-	enum flaw flaw = slice_check(rest, UDP_HEADER);
+	enum flaw flaw = slice_check(rest, UDP_BYTES);
 	uint32_t length;
 
 	if (flaw)
 		return flaw;
 	length = load_be16(rest->data + 4);
-	if (length < UDP_HEADER || length > rest->length)
+	if (length < UDP_BYTES || length > rest->length)
 		return FLAW_MALFORMED;
 	roce->source = headers->source;
 	roce->destination = headers->destination;
@@ -117,7 +107,7 @@ static enum flaw parse_udp(struct roce *roce, const struct headers *headers, str
 	roce->source_port = load_be16(rest->data);
 	roce->congested = headers->ecn == ECN_CE;
 	slice_limit(rest, length);
-	*rest = slice_after(*rest, UDP_HEADER);
+	*rest = slice_after(*rest, UDP_BYTES);
 	return FLAW_NONE;
 }
 
@@ -180,8 +170,8 @@ static enum flaw parse_transport(struct roce *roce, struct slice rest)
 	roce->opcode = bth[0];
 	roce->kind = (enum roce_kind)operation->kind;
 	roce->transport = roce->kind ? (enum transport)(bth[0] >> 5) : TRANSPORT_UNKNOWN;
-	roce->starts = operation->place & STARTS;
-	roce->ends = operation->place & ENDS;
+	roce->starts = operation->position & STARTS;
+	roce->ends = operation->position & ENDS;
 	roce->qp = load_be32(bth + 4) & PSN_MASK;
 	roce->wants_ack = bth[8] >> 7;
 	roce->psn = load_be32(bth + 8) & PSN_MASK;

@@ -1,7 +1,11 @@
-/* The InfiniBand transport headers in a RoCE frame, and Ethernet's pause frames. */
+/*
+ * Parses the InfiniBand transport headers in a RoCE frame, and Ethernet's pause frames, for both
+ * the summary and the RDMA analysis. The results point into the packet. Any thread may call.
+ */
 #ifndef RCAP_DECODE_ROCE_H
 #define RCAP_DECODE_ROCE_H
 
+#include "base/macros.h"
 #include "base/net/headers.h"
 #include "base/net/protocols.h"
 
@@ -64,6 +68,15 @@ struct roce {
 	unsigned cm_message; /* or 0 */
 	struct slice cm;     /* after the MAD header */
 };
+
+/* Skips bytes that must be there on the wire, but need not have been captured. */
+static inline struct slice slice_after(struct slice slice, uint32_t bytes)
+{
+	uint32_t skipped = MIN(bytes, slice.captured);
+
+	return (struct slice){ slice.data + skipped, slice.captured - skipped,
+			       slice.length - bytes };
+}
 
 /* Returns false if the frame is not RoCE. Never reads past the captured bytes. */
 bool roce_parse(struct roce *roce, const struct headers *headers);

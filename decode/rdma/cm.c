@@ -24,44 +24,35 @@ static uint32_t qp_at(const struct slice *message, uint32_t offset)
 						: load_be32(message->data + offset) >> 8;
 }
 
-static struct flow *add_pair(struct rdma *rdma, const struct flow_key *hosts)
-{
-	struct flow_key back = key_reversed(hosts);
-	struct flow *flow = flow_add(rdma, hosts, NULL);
-
-	if (flow)
-		flow_add(rdma, &back, flow);
-	return flow;
-}
-
-static void read_request(struct flow *flow, struct flow *peer, const struct slice *message)
+static void read_request(struct rdma_half *half, struct rdma_half *peer,
+			 const struct slice *message)
 {
 	const uint8_t *data = message->data;
 	unsigned mtu_code = slice_check(message, REQ_MTU + 1) ? 0 : data[REQ_MTU] >> 4;
 
 	if (!slice_check(message, REQ_SERVICE + 8) && !load_be32(data + REQ_SERVICE) &&
 	    data[REQ_SERVICE + 4] == IP_SERVICE_PREFIX)
-		flow->roce.service_port = load_be16(data + REQ_SERVICE + 6);
+		half->roce.service_port = load_be16(data + REQ_SERVICE + 6);
 	if (mtu_code >= 1 && mtu_code <= 5)
-		flow->roce.mtu = peer->roce.mtu = (uint16_t)(128 << mtu_code);
+		half->roce.mtu = peer->roce.mtu = (uint16_t)(128 << mtu_code);
 }
 
-static struct flow *follow_request(struct rdma *rdma, struct flow *flow,
-				   const struct flow_key *hosts, const struct slice *message)
+static struct rdma_half *follow_request(struct rdma *rdma, struct rdma_half *half,
+					const struct half_key *hosts, const struct slice *message)
 {
 	uint32_t qp = qp_at(message, REQ_QP);
 
-	if (!flow || flow->state > STATE_ESTABLISHED) {
-		if (!(flow = add_pair(rdma, hosts)))
+	if (!half || half->state > STATE_ESTABLISHED) {
+		if (!(half = half_add_pair(rdma, hosts)))
 			return NULL;
-		read_request(flow, &rdma->flows[flow->peer], message);
+		read_request(half, &rdma->halves[half->peer], message);
 		if (qp != QP_UNKNOWN)
-			flow_name(rdma, &rdma->flows[flow->peer], qp);
-		flow_set_state(rdma, flow, STATE_CONNECTING, 0);
-		flow->sequence.waiting_ns = rdma->now_ns;
+			half_name(rdma, &rdma->halves[half->peer], qp);
+		half_set_state(rdma, half, STATE_CONNECTING, 0);
+		half->sequence.waiting_ns = rdma->now_ns;
 	}
-	flow->roce.cm_requests += flow->roce.cm_requests < UINT8_MAX;
-	return flow;
+	half->roce.cm_requests += half->roce.cm_requests < UINT8_MAX;
+	return half;
 }
 
 /* An XRC target leaves the QP's field at 0, and uses the next (Linux cm.c:cm_format_rep). */
@@ -73,41 +64,42 @@ static uint32_t replying_qp(const struct slice *message)
 }
 
 /* A QP that was cut off is entered as unknown, for the first packet to it to fill in. */
-static void follow_reply(struct rdma *rdma, struct flow *flow, const struct slice *message)
+static void follow_reply(struct rdma *rdma, struct rdma_half *half, const struct slice *message)
 {
-	struct flow *peer = flow_at(rdma, flow->peer);
+	struct rdma_half *peer = half_at(rdma, half->peer);
 
-	if (!peer || flow->state > STATE_CONNECTING)
+	if (!peer || half->state > STATE_CONNECTING)
 		return;
-	flow_name(rdma, peer, replying_qp(message));
-	if (flow->key.to == QP_UNKNOWN)
-		flow_name(rdma, flow, QP_UNKNOWN);
-	flow_set_state(rdma, flow, STATE_ESTABLISHED, 0);
+	half_name(rdma, peer, replying_qp(message));
+	if (half->key.to == QP_UNKNOWN)
+		half_name(rdma, half, QP_UNKNOWN);
+	half_set_state(rdma, half, STATE_ESTABLISHED, 0);
 }
 
-static struct flow *find_flow(struct rdma *rdma, const struct flow_key *hosts,
-			      const struct roce *roce)
+static struct rdma_half *find_half(struct rdma *rdma, const struct half_key *hosts,
+				   const struct roce *roce)
 {
-	struct flow_key key = key_reversed(hosts);
-	struct flow *peer = flow_find_by_id(rdma, &key, load_be32(roce->cm.data + 4));
+	struct half_key key = key_reversed(hosts);
+	struct rdma_half *peer = half_find_by_id(rdma, &key, load_be32(roce->cm.data + 4));
 
 	if (peer && peer->peer)
-		return flow_at(rdma, peer->peer);
+		return half_at(rdma, peer->peer);
 	if (peer) {
-		flow_set_state(rdma, peer, roce->cm_message == CM_DREP ? STATE_CLOSED : 0, 0);
+		half_set_state(rdma, peer, roce->cm_message == CM_DREP ? STATE_CLOSED : 0, 0);
 		return NULL;
 	}
 	key = *hosts;
 	if (roce->cm_message == CM_DREQ &&
 	    (key.to = qp_at(&roce->cm, DREQ_REMOTE_QP)) != QP_UNKNOWN)
-		return flow_find(rdma, &key, NULL);
-	return flow_find_by_id(rdma, hosts, load_be32(roce->cm.data));
+		return half_find(rdma, &key, NULL);
+	return half_find_by_id(rdma, hosts, load_be32(roce->cm.data));
 }
 
-struct flow *cm_follow(struct rdma *rdma, const struct flow_key *hosts, const struct roce *roce)
+struct rdma_half *cm_follow(struct rdma *rdma, const struct half_key *hosts,
+			    const struct roce *roce)
 {
 	const struct slice *message = &roce->cm;
-	struct flow *flow;
+	struct rdma_half *half;
 
 	if (roce->cm_message < CM_REQ || roce->cm_message > CM_DREP)
 		return NULL;
@@ -115,24 +107,24 @@ struct flow *cm_follow(struct rdma *rdma, const struct flow_key *hosts, const st
 	if (slice_check(message, IDS_BYTES))
 		return NULL;
 	if (roce->cm_message == CM_REQ)
-		flow = follow_request(rdma, flow_find_by_id(rdma, hosts, load_be32(message->data)),
+		half = follow_request(rdma, half_find_by_id(rdma, hosts, load_be32(message->data)),
 				      hosts, message);
 	else
-		flow = find_flow(rdma, hosts, roce);
-	if (!flow)
+		half = find_half(rdma, hosts, roce);
+	if (!half)
 		return NULL;
 	/* In a REJ, either ID may be 0 for none (Linux cm.c:cm_format_rej). */
 	if (roce->cm_message != CM_REJ)
-		flow_set_id(rdma, flow, load_be32(message->data));
+		half_set_id(rdma, half, load_be32(message->data));
 	if (roce->cm_message == CM_REP)
-		follow_reply(rdma, flow, message);
+		follow_reply(rdma, half, message);
 	else if (roce->cm_message == CM_REJ)
-		flow_set_state(rdma, flow, STATE_REJECTED,
+		half_set_state(rdma, half, STATE_REJECTED,
 			       slice_check(message, REJ_REASON + 2)
 				       ? 0
 				       : load_be16(message->data + REJ_REASON));
 	else if (roce->cm_message >= CM_DREQ)
-		flow_set_state(rdma, flow,
+		half_set_state(rdma, half,
 			       roce->cm_message == CM_DREQ ? STATE_CLOSING : STATE_CLOSED, 0);
-	return flow;
+	return half;
 }

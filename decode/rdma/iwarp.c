@@ -2,11 +2,12 @@
  * Follows iWARP, laid out as in the Linux SoftiWARP driver's iwarp.h. After the MPA handshake a TCP
  * stream is a chain of FPDUs: a length, the DDP and RDMAP headers, data, padding and a CRC.
  */
+#include <netinet/tcp.h>
+
 #include "base/bytes.h"
 #include "base/macros.h"
 #include "decode/rdma/state.h"
 
-enum { TCP_HEADER = 20, TCP_FIN = 0x01, TCP_SYN = 0x02, TCP_RST = 0x04, TCP_ACK = 0x10 };
 enum { MPA_KEY_BYTES = 16, MPA_HEADER = 20, MPA_MARKERS = 0x80, MPA_REJECT = 0x20 };
 enum { MARKER_BYTES = 4, MARKER_PERIOD = 512, BETWEEN_MARKERS = MARKER_PERIOD - MARKER_BYTES };
 enum { CONTROL_BYTES = 4, DDP_TAGGED = 0x80, DDP_LAST = 0x40, CRC_BYTES = 4 };
@@ -22,7 +23,7 @@ enum {
 };
 
 struct segment {
-	struct flow_key key;
+	struct half_key key;
 	uint32_t start, ack;
 	uint8_t flags;
 	struct slice data;
@@ -31,15 +32,14 @@ struct segment {
 static enum flaw parse_segment(struct segment *segment, const struct headers *headers)
 {
 	const struct slice *tcp = &headers->rest;
-	enum flaw flaw = slice_check(tcp, TCP_HEADER);
-	uint32_t header_bytes, skipped;
+	enum flaw flaw = slice_check(tcp, TCP_BYTES);
+	uint32_t header_bytes;
 
 	if (flaw)
 		return flaw;
 	header_bytes = (tcp->data[12] >> 4) * 4U;
-	if (header_bytes < TCP_HEADER || header_bytes > tcp->length)
+	if (header_bytes < TCP_BYTES || header_bytes > tcp->length)
 		return FLAW_MALFORMED;
-	skipped = MIN(header_bytes, tcp->captured);
 	*segment = (struct segment){
 		.key = { .from = load_be16(tcp->data),
 			 .to = load_be16(tcp->data + 2),
@@ -47,8 +47,7 @@ static enum flaw parse_segment(struct segment *segment, const struct headers *he
 		.start = load_be32(tcp->data + 4),
 		.ack = load_be32(tcp->data + 8),
 		.flags = tcp->data[13],
-		.data = { tcp->data + skipped, tcp->captured - skipped,
-			  tcp->length - header_bytes },
+		.data = slice_after(*tcp, header_bytes),
 	};
 	key_set_addresses(&segment->key, headers->source, headers->destination,
 			  headers->ip_version == 4 ? 4 : 16);
@@ -70,18 +69,21 @@ static bool is_handshake(const struct slice *data)
 	return starts_with_key(data, "MPA ID Req Frame") || is_reply(data);
 }
 
-/* Its private data may come in a later segment, so the offset can start below zero. */
-static void follow_handshake(struct rdma *rdma, struct flow *flow, const struct slice *data)
+/*
+ * The stream's offsets count from the end of the handshake's private data. That may come in a later
+ * segment, so the offset can start below zero.
+ */
+static void follow_handshake(struct rdma *rdma, struct rdma_half *half, const struct slice *data)
 {
 	uint8_t flags = data->data[MPA_KEY_BYTES];
 
-	flow->iwarp.streaming = true;
-	flow->iwarp.offset = (uint64_t)data->length - MPA_HEADER - load_be16(data->data + 18);
-	flow_at(rdma, flow->peer)->iwarp.markers = flags & MPA_MARKERS;
+	half->iwarp.streaming = true;
+	half->iwarp.offset = (uint64_t)data->length - MPA_HEADER - load_be16(data->data + 18);
+	half_at(rdma, half->peer)->iwarp.markers = flags & MPA_MARKERS;
 	if (!is_reply(data))
-		flow_set_state(rdma, flow, STATE_CONNECTING, 0);
+		half_set_state(rdma, half, STATE_CONNECTING, 0);
 	else
-		flow_set_state(rdma, flow, flags & MPA_REJECT ? STATE_REJECTED : STATE_ESTABLISHED,
+		half_set_state(rdma, half, flags & MPA_REJECT ? STATE_REJECTED : STATE_ESTABLISHED,
 			       0);
 }
 
@@ -96,24 +98,24 @@ static bool is_plausible(const uint8_t *head)
 	       load_be16(head) >= (tagged ? TAGGED_HEADER : UNTAGGED_HEADER);
 }
 
-static void count_fpdu(struct rdma *rdma, struct flow *flow, const uint8_t *head)
+static void count_fpdu(struct rdma *rdma, struct rdma_half *half, const uint8_t *head)
 {
 	unsigned opcode = head[3] & 0xf;
 
 	rdma->totals.rdmap_opcodes[opcode]++;
 	if (opcode == RDMAP_TERMINATE) {
 		rdma->totals.terminations++;
-		flow_set_state(rdma, flow, STATE_TERMINATED, load_be16(head + 2 + UNTAGGED_HEADER));
+		half_set_state(rdma, half, STATE_TERMINATED, load_be16(head + 2 + UNTAGGED_HEADER));
 	} else if (!(head[2] & DDP_LAST)) {
 		return;
 	} else if (opcode == RDMAP_WRITE) {
-		flow->operations[OP_WRITE]++;
+		half->operations[OP_WRITE]++;
 	} else if (opcode == RDMAP_READ_REQUEST) {
-		flow->operations[OP_READ]++;
+		half->operations[OP_READ]++;
 	} else if (opcode == RDMAP_ATOMIC_REQUEST) {
-		flow->operations[OP_ATOMIC]++;
+		half->operations[OP_ATOMIC]++;
 	} else if (opcode > RDMAP_READ_RESPONSE && opcode < RDMAP_TERMINATE) {
-		flow->operations[OP_SEND]++;
+		half->operations[OP_SEND]++;
 	}
 }
 
@@ -125,15 +127,19 @@ static unsigned head_bytes_needed(const struct fpdu_cursor *cursor)
 	return terminates ? FPDU_HEAD_BYTES : CONTROL_BYTES;
 }
 
-/* Reads the FPDUs that start in data at this offset. Returns false if it loses their chain. */
-static bool walk(struct rdma *rdma, struct flow *flow, struct fpdu_cursor *cursor,
+/*
+ * Reads the heads of the FPDUs that start in this data, which lies at `offset` in the stream. It
+ * goes a byte at a time, because a head may be split by a marker or between segments. Returns false
+ * if it loses the chain.
+ */
+static bool walk(struct rdma *rdma, struct rdma_half *half, struct fpdu_cursor *cursor,
 		 const struct slice *data, uint64_t offset)
 {
 	for (;;) {
 		uint64_t wanted = cursor->offset + cursor->head_bytes;
 		int64_t at;
 
-		if (flow->iwarp.markers)
+		if (half->iwarp.markers)
 			wanted += (wanted / BETWEEN_MARKERS + 1) * MARKER_BYTES;
 		at = (int64_t)(wanted - offset);
 		if (at >= data->length)
@@ -145,35 +151,35 @@ static bool walk(struct rdma *rdma, struct flow *flow, struct fpdu_cursor *curso
 			return false;
 		if (cursor->head_bytes < head_bytes_needed(cursor))
 			continue;
-		count_fpdu(rdma, flow, cursor->head);
+		count_fpdu(rdma, half, cursor->head);
 		cursor->offset += ROUND_UP(2U + load_be16(cursor->head), 4) + CRC_BYTES;
 		cursor->head_bytes = 0;
 	}
 }
 
 /* Senders try to start each segment with an FPDU, which is how a lost chain is found again. */
-static struct fpdu_cursor cursor_at(const struct flow *flow, uint64_t offset)
+static struct fpdu_cursor cursor_at(const struct rdma_half *half, uint64_t offset)
 {
-	uint64_t markers = flow->iwarp.markers ? (offset + MARKER_PERIOD - 1) / MARKER_PERIOD : 0;
+	uint64_t markers = half->iwarp.markers ? (offset + MARKER_PERIOD - 1) / MARKER_PERIOD : 0;
 
 	return (struct fpdu_cursor){ .offset = offset - markers * MARKER_BYTES };
 }
 
-static void read_stream(struct rdma *rdma, struct flow *flow, const struct slice *data,
+static void read_stream(struct rdma *rdma, struct rdma_half *half, const struct slice *data,
 			uint64_t offset, bool after_gap)
 {
-	struct fpdu_cursor *cursor = &flow->iwarp.cursor;
+	struct fpdu_cursor *cursor = &half->iwarp.cursor;
 
-	if (cursor->lost || (after_gap && cursor->offset < cursor_at(flow, offset).offset))
-		*cursor = cursor_at(flow, offset);
-	cursor->lost = !walk(rdma, flow, cursor, data, offset);
+	if (cursor->lost || (after_gap && cursor->offset < cursor_at(half, offset).offset))
+		*cursor = cursor_at(half, offset);
+	cursor->lost = !walk(rdma, half, cursor, data, offset);
 	rdma->totals.iwarp_unread += cursor->lost;
 }
 
-static void follow_data(struct rdma *rdma, struct flow *flow, const struct segment *segment)
+static void follow_data(struct rdma *rdma, struct rdma_half *half, const struct segment *segment)
 {
-	struct sequence *sequence = &flow->sequence;
-	struct iwarp_flow *state = &flow->iwarp;
+	struct sequence *sequence = &half->sequence;
+	struct iwarp_half *state = &half->iwarp;
 	const struct slice *data = &segment->data;
 	uint32_t next = sequence->started ? sequence->next : segment->start;
 	uint64_t offset = state->offset + (uint64_t)(int64_t)(int32_t)(segment->start - next);
@@ -181,21 +187,21 @@ static void follow_data(struct rdma *rdma, struct flow *flow, const struct segme
 
 	state->offset += sequence->next - next;
 	if (carried == CARRIED_AGAIN)
-		rdma->moment[SERIES_RETRANSMITS]++;
+		rdma->interval[SERIES_RETRANSMITS]++;
 	else
 		sequence_await(sequence, segment->start + data->length - 1, rdma->now_ns);
 	if (!state->streaming && is_handshake(data)) {
-		follow_handshake(rdma, flow, data);
+		follow_handshake(rdma, half, data);
 		offset = state->offset - data->length;
-	} else if (!state->streaming) { /* its half of the handshake was missed */
+	} else if (!state->streaming) { /* its part of the handshake was missed */
 		state->streaming = state->cursor.lost = true;
 	}
 	if (sequence->next != next) {
-		read_stream(rdma, flow, data, offset, position_before(next, segment->start));
+		read_stream(rdma, half, data, offset, position_before(next, segment->start));
 	} else if (carried == CARRIED_LATE) {
-		struct fpdu_cursor alone = cursor_at(flow, offset);
+		struct fpdu_cursor alone = cursor_at(half, offset);
 
-		rdma->totals.iwarp_unread += !walk(rdma, flow, &alone, data, offset);
+		rdma->totals.iwarp_unread += !walk(rdma, half, &alone, data, offset);
 	}
 }
 
@@ -206,52 +212,48 @@ static bool is_keep_alive(const struct sequence *sequence, const struct segment 
 	       sequence->acked == sequence->next && segment->start + 1 == sequence->next;
 }
 
-static void follow_flags(struct rdma *rdma, struct flow *flow, const struct segment *segment)
+static void follow_flags(struct rdma *rdma, struct rdma_half *half, const struct segment *segment)
 {
-	struct flow *peer = flow_at(rdma, flow->peer);
+	struct rdma_half *peer = half_at(rdma, half->peer);
 	uint32_t ack = segment->ack;
 
 	/* A FIN takes a sequence number, but is no data. */
 	if (peer->iwarp.finished && ack == peer->sequence.next + 1)
 		ack--;
-	if (segment->flags & TCP_ACK)
+	if (segment->flags & TH_ACK)
 		sequence_answer(&peer->sequence, &rdma->holes, ack, false, rdma->now_ns);
-	flow->iwarp.finished |= segment->flags & TCP_FIN;
-	if (segment->flags & TCP_RST && flow->state < STATE_CLOSING)
-		flow_set_state(rdma, flow, STATE_RESET, 0);
-	else if (segment->flags & TCP_FIN)
-		flow_set_state(rdma, flow, peer->iwarp.finished ? STATE_CLOSED : STATE_CLOSING, 0);
+	half->iwarp.finished |= segment->flags & TH_FIN;
+	if (segment->flags & TH_RST && half->state < STATE_CLOSING)
+		half_set_state(rdma, half, STATE_RESET, 0);
+	else if (segment->flags & TH_FIN)
+		half_set_state(rdma, half, peer->iwarp.finished ? STATE_CLOSED : STATE_CLOSING, 0);
 }
 
-void iwarp_follow(struct rdma *rdma, const struct headers *headers, uint32_t bytes)
+enum flaw iwarp_follow(struct rdma *rdma, const struct headers *headers, uint32_t bytes)
 {
 	struct segment segment;
 	enum flaw flaw = parse_segment(&segment, headers);
-	struct flow *flow;
+	struct rdma_half *half;
 
-	if (flaw) {
-		++*(flaw == FLAW_TRUNCATED ? &rdma->totals.truncated : &rdma->totals.malformed);
-		return;
+	if (flaw)
+		return flaw;
+	half = half_find(rdma, &segment.key, NULL);
+	if (half && segment.flags & TH_SYN) {
+		half_retire(rdma, half);
+		half = NULL;
 	}
-	flow = flow_find(rdma, &segment.key, NULL);
-	if (flow && segment.flags & TCP_SYN) {
-		flow_retire(rdma, flow);
-		flow = NULL;
-	}
-	if (!flow && !is_handshake(&segment.data)) {
+	if (!half && !is_handshake(&segment.data)) {
 		rdma->totals.other++;
-		return;
+		return FLAW_NONE;
 	}
-	if (!flow && (flow = flow_add(rdma, &segment.key, NULL))) {
-		struct flow_key back = key_reversed(&segment.key);
-
-		flow_add(rdma, &back, flow);
-	}
+	if (!half)
+		half = half_add_pair(rdma, &segment.key);
 	rdma->totals.iwarp++;
-	flow_count_packet(rdma, flow, bytes, headers->ecn == ECN_CE);
-	if (!flow)
-		return;
-	if (segment.data.length && !is_keep_alive(&flow->sequence, &segment))
-		follow_data(rdma, flow, &segment);
-	follow_flags(rdma, flow, &segment);
+	half_count_packet(rdma, half, bytes, headers->ecn == ECN_CE);
+	if (!half)
+		return FLAW_NONE;
+	if (segment.data.length && !is_keep_alive(&half->sequence, &segment))
+		follow_data(rdma, half, &segment);
+	follow_flags(rdma, half, &segment);
+	return FLAW_NONE;
 }

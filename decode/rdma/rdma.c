@@ -1,4 +1,9 @@
-/* Sorts each packet into its kind, and keeps the link's own counts. */
+/*
+ * Sorts each packet into RoCE, iWARP, pause or other, and keeps the totals and the timeline. roce.c
+ * and iwarp.c follow the connections, and verdict.c ranks them at the end.
+ */
+#include "decode/rdma/rdma.h"
+
 #include <errno.h>
 #include <netinet/in.h>
 #include <stdlib.h>
@@ -7,14 +12,14 @@
 #include "base/macros.h"
 #include "decode/rdma/state.h"
 
-enum { FIRST_MOMENT_SHIFT = 10 };
+enum { FIRST_INTERVAL_SHIFT = 10 };
 
 struct rdma *rdma_new(uint32_t connections_max, uint64_t seed, struct error *err)
 {
 	struct rdma *rdma = calloc(1, sizeof(*rdma));
 
 	if (!rdma ||
-	    !(rdma->flows = calloc(2 * (size_t)connections_max + 1, sizeof(struct flow))) ||
+	    !(rdma->halves = calloc(2 * (size_t)connections_max + 1, sizeof(struct rdma_half))) ||
 	    !(rdma->ranking = calloc(connections_max, sizeof(struct ranking)))) {
 		fail(err, ENOMEM, "raise the limit on address space (ulimit -v)",
 		     "cannot reserve memory for %u connections", connections_max);
@@ -23,7 +28,7 @@ struct rdma *rdma_new(uint32_t connections_max, uint64_t seed, struct error *err
 	}
 	rdma->seed = seed;
 	rdma->connections_max = connections_max;
-	rdma->timeline.shift = FIRST_MOMENT_SHIFT;
+	rdma->timeline.shift = FIRST_INTERVAL_SHIFT;
 	return rdma;
 }
 
@@ -32,29 +37,30 @@ void rdma_free(struct rdma *rdma)
 	if (!rdma)
 		return;
 	free(rdma->ranking);
-	free(rdma->flows);
+	free(rdma->halves);
 	free(rdma);
 }
 
+/* Doubles the length of an interval by joining them in pairs, which frees half of the timeline. */
 static void timeline_widen(struct rdma_timeline *timeline)
 {
-	for (size_t i = 0; i < RDMA_MOMENTS / 2; i++)
+	for (size_t i = 0; i < RDMA_INTERVALS / 2; i++)
 		for (size_t series = 0; series < RDMA_SERIES; series++)
-			timeline->moments[i][series] = timeline->moments[2 * i][series] +
-						       timeline->moments[2 * i + 1][series];
-	memset(timeline->moments + RDMA_MOMENTS / 2, 0, sizeof(timeline->moments) / 2);
+			timeline->intervals[i][series] = timeline->intervals[2 * i][series] +
+							 timeline->intervals[2 * i + 1][series];
+	memset(timeline->intervals + RDMA_INTERVALS / 2, 0, sizeof(timeline->intervals) / 2);
 	timeline->count = (timeline->count + 1) / 2;
 	timeline->shift++;
 }
 
-static uint64_t *timeline_moment(struct rdma_timeline *timeline, uint64_t time_ns)
+static uint64_t *timeline_interval(struct rdma_timeline *timeline, uint64_t time_ns)
 {
 	uint64_t since_ns = time_ns - MIN(time_ns, timeline->start_ns);
 
-	while (since_ns >> timeline->shift >= RDMA_MOMENTS)
+	while (since_ns >> timeline->shift >= RDMA_INTERVALS)
 		timeline_widen(timeline);
 	timeline->count = MAX(timeline->count, (unsigned)(since_ns >> timeline->shift) + 1);
-	return timeline->moments[since_ns >> timeline->shift];
+	return timeline->intervals[since_ns >> timeline->shift];
 }
 
 static void note_time(struct rdma *rdma, uint64_t time_ns)
@@ -66,7 +72,7 @@ static void note_time(struct rdma *rdma, uint64_t time_ns)
 	totals->first_ns = MIN(totals->first_ns, time_ns);
 	totals->last_ns = MAX(totals->last_ns, time_ns);
 	rdma->now_ns = time_ns;
-	rdma->moment = timeline_moment(&rdma->timeline, time_ns);
+	rdma->interval = timeline_interval(&rdma->timeline, time_ns);
 }
 
 static void count_pause(struct rdma *rdma, const struct pause *pause)
@@ -83,7 +89,7 @@ static void count_pause(struct rdma *rdma, const struct pause *pause)
 		priority->quanta += pause->quanta[i];
 		pauses |= pause->quanta[i] != 0;
 	}
-	rdma->moment[SERIES_PAUSES] += pauses;
+	rdma->interval[SERIES_PAUSES] += pauses;
 }
 
 /* Returns the flaw of a packet that it could not count. */
@@ -105,7 +111,7 @@ static enum flaw follow(struct rdma *rdma, const struct headers *headers, uint32
 			return pause.flaw;
 		count_pause(rdma, &pause);
 	} else if (headers->protocol == IPPROTO_TCP && is_whole) {
-		iwarp_follow(rdma, headers, bytes);
+		return iwarp_follow(rdma, headers, bytes);
 	} else if (headers->protocol == IPPROTO_UDP && is_whole && headers->rest.captured < 4) {
 		return slice_check(&headers->rest, 4); /* its port could have been RoCE's */
 	} else {

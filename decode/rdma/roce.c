@@ -1,4 +1,10 @@
-/* Follows RoCE's requests and responses. */
+/*
+ * Follows RoCE's requests and responses. A request advances the sequence of its own half, and a
+ * response acknowledges that of its peer.
+ *
+ * A READ request takes one PSN for each packet of its response, so its span depends on the MTU,
+ * which no data packet states. Until the MTU is learned, such a READ stays "open".
+ */
 #include "base/macros.h"
 #include "decode/rdma/state.h"
 
@@ -24,69 +30,73 @@ static bool is_reliable(const struct roce *roce)
 	return roce->transport == TRANSPORT_RC || roce->transport == TRANSPORT_XRC;
 }
 
+/* How many PSNs a READ of this size takes. */
 static uint32_t read_span(uint32_t bytes, uint32_t mtu)
 {
 	return bytes ? MIN((bytes - 1) / mtu + 1, PSN_MASK / 2) : 1;
 }
 
-static void close_read(struct flow *flow, uint32_t mtu)
+static void close_read(struct rdma_half *half, uint32_t mtu)
 {
-	flow->sequence.next = flow->roce.open_read_psn + read_span(flow->roce.open_read_bytes, mtu);
-	flow->roce.open_read_bytes = 0;
+	half->sequence.next = half->roce.open_read_psn + read_span(half->roce.open_read_bytes, mtu);
+	half->roce.open_read_bytes = 0;
 }
 
 /* With no response to tell the MTU, takes the one that leaves the least gap before `position`. */
-static void close_read_before(struct flow *flow, uint32_t position)
+static void close_read_before(struct rdma_half *half, uint32_t position)
 {
-	const struct roce_flow *state = &flow->roce;
+	const struct roce_half *state = &half->roce;
 	uint32_t mtu = MTU_MIN;
 
 	while (mtu < MTU_MAX &&
 	       position - state->open_read_psn < read_span(state->open_read_bytes, mtu))
 		mtu *= 2;
-	close_read(flow, mtu);
+	close_read(half, mtu);
 }
 
-/* Every packet of a message but the last is full. */
-static void learn_mtu(struct flow *flow, const struct roce *roce)
+/* Every packet of a message but the last is full, so its payload is the MTU. */
+static void learn_mtu(struct rdma_half *half, const struct roce *roce)
 {
 	uint32_t bytes = roce->payload_bytes;
 
 	if (roce->ends || bytes < MTU_MIN || bytes > MTU_MAX || bytes & (bytes - 1))
 		return;
-	flow->roce.mtu = (uint16_t)bytes;
-	if (flow->roce.open_read_bytes)
-		close_read(flow, bytes);
+	half->roce.mtu = (uint16_t)bytes;
+	if (half->roce.open_read_bytes)
+		close_read(half, bytes);
 }
 
-/* A requester that asks again for missing READ responses did not get them either. */
-static void settle_response_gaps(struct flow *flow, uint32_t position)
+/*
+ * If the requester asks again for READ responses that the capture lacks, it did not get them
+ * either. So that gap was the fabric's.
+ */
+static void settle_response_gaps(struct rdma_half *half, uint32_t position)
 {
-	struct roce_flow *state = &flow->roce;
+	struct roce_half *state = &half->roce;
 
 	if (!state->response_gaps || position_before(state->response_missing, position))
 		return;
-	flow->sequence.gaps++;
-	flow->sequence.capture_gaps -= state->response_gaps;
+	half->sequence.gaps++;
+	half->sequence.capture_gaps -= state->response_gaps;
 	state->response_gaps = 0;
 }
 
-static void count_operation(struct flow *flow, const struct roce *roce)
+static void count_operation(struct rdma_half *half, const struct roce *roce)
 {
 	if (roce->ends && roce->kind <= ROCE_ATOMIC && !roce->cm_message)
-		flow->operations[OP_SEND + roce->kind - ROCE_SEND]++;
+		half->operations[OP_SEND + roce->kind - ROCE_SEND]++;
 }
 
-static void follow_request(struct rdma *rdma, struct flow *flow, const struct roce *roce)
+static void follow_request(struct rdma *rdma, struct rdma_half *half, const struct roce *roce)
 {
-	struct sequence *sequence = &flow->sequence;
-	struct roce_flow *state = &flow->roce;
+	struct sequence *sequence = &half->sequence;
+	struct roce_half *state = &half->roce;
 	uint32_t position = position_of_psn(sequence, roce->psn), span = 1;
 	enum carried carried;
 
-	learn_mtu(flow, roce);
+	learn_mtu(half, roce);
 	if (state->open_read_bytes && !position_before(position, sequence->next))
-		close_read_before(flow, position);
+		close_read_before(half, position);
 	if (roce->kind == ROCE_READ)
 		span = read_span(roce->read_bytes, state->mtu ? state->mtu : MTU_MAX);
 	carried = sequence_carry(sequence, &rdma->holes, position, span);
@@ -95,10 +105,10 @@ static void follow_request(struct rdma *rdma, struct flow *flow, const struct ro
 		state->open_read_bytes = roce->read_bytes;
 	}
 	if (carried == CARRIED_AGAIN) {
-		rdma->moment[SERIES_RETRANSMITS]++;
-		settle_response_gaps(flow, position);
+		rdma->interval[SERIES_RETRANSMITS]++;
+		settle_response_gaps(half, position);
 	} else {
-		count_operation(flow, roce);
+		count_operation(half, roce);
 	}
 	if (!is_reliable(roce))
 		return;
@@ -108,14 +118,15 @@ static void follow_request(struct rdma *rdma, struct flow *flow, const struct ro
 		sequence_await(sequence, position, rdma->now_ns);
 		sequence->timing &= was_timing || carried != CARRIED_AGAIN;
 	}
-	if (!flow->peer)
-		pairing_note_request(rdma, flow, roce);
+	if (!half->peer)
+		pairing_note_request(rdma, half, roce);
 }
 
 /* A gap inside a response is the capture's, until the requester shows otherwise. */
-static void follow_read_response(struct flow *requester, const struct roce *roce, uint32_t position)
+static void follow_read_response(struct rdma_half *requester, const struct roce *roce,
+				 uint32_t position)
 {
-	struct roce_flow *state = &requester->roce;
+	struct roce_half *state = &requester->roce;
 	uint32_t due = state->inside_response ? state->response_due : position - !roce->starts;
 
 	if (position_before(due, position) && requester->sequence.answered) {
@@ -134,7 +145,7 @@ static void follow_read_response(struct flow *requester, const struct roce *roce
 		close_read(requester, MTU_MAX);
 }
 
-static void follow_response(struct rdma *rdma, struct flow *requester, const struct roce *roce)
+static void follow_response(struct rdma *rdma, struct rdma_half *requester, const struct roce *roce)
 {
 	struct sequence *sequence = &requester->sequence;
 	uint32_t position = position_of_psn(sequence, roce->psn);
@@ -150,107 +161,112 @@ static void follow_response(struct rdma *rdma, struct flow *requester, const str
 		sequence->waiting = false;
 }
 
-static void count_signals(struct rdma *rdma, struct roce_flow *state, const struct roce *roce)
+static void count_signals(struct rdma *rdma, struct roce_half *state, const struct roce *roce)
 {
 	if (roce->kind == ROCE_CNP) {
 		state->cnps++;
-		rdma->moment[SERIES_CNPS]++;
+		rdma->interval[SERIES_CNPS]++;
 	} else if (roce->answer == ANSWER_NAK) {
 		state->naks[roce_nak(roce)]++;
-		rdma->moment[SERIES_NAKS]++;
+		rdma->interval[SERIES_NAKS]++;
 	} else if (roce->answer == ANSWER_RNR) {
 		state->rnr_naks++;
 		state->rnr_wait_us += roce_rnr_wait_us(roce);
-		rdma->moment[SERIES_NAKS]++;
+		rdma->interval[SERIES_NAKS]++;
 	}
 }
 
-static bool is_reused(const struct rdma *rdma, const struct flow *flow, const struct roce *roce)
+static bool is_reused(const struct rdma *rdma, const struct rdma_half *half,
+		      const struct roce *roce)
 {
-	const struct sequence *sequence = &flow->sequence;
+	const struct sequence *sequence = &half->sequence;
 	uint32_t distance = position_of_psn(sequence, roce->psn) - sequence->next;
 
 	return is_request(roce) && sequence->started &&
-	       distance + REUSE_DISTANCE > 2 * REUSE_DISTANCE && !flow->roce.open_read_bytes &&
-	       (flow->state >= STATE_CLOSING || rdma->now_ns > flow->last_ns + SILENCE_NS);
+	       distance + REUSE_DISTANCE > 2 * REUSE_DISTANCE && !half->roce.open_read_bytes &&
+	       (half->state >= STATE_CLOSING || rdma->now_ns > half->last_ns + SILENCE_NS);
 }
 
-static struct flow *find_datagrams(struct rdma *rdma, struct flow_key key, const struct roce *roce)
+static struct rdma_half *find_datagrams(struct rdma *rdma, struct half_key key,
+					const struct roce *roce)
 {
-	struct flow_key back;
-	struct flow *flow;
+	struct half_key back;
+	struct rdma_half *half;
 
 	key.from = roce->source_qp;
-	if ((flow = flow_find(rdma, &key, NULL)))
-		return flow;
+	if ((half = half_find(rdma, &key, NULL)))
+		return half;
 	back = key_reversed(&key);
-	return flow_add(rdma, &key, flow_find(rdma, &back, NULL));
+	return half_add(rdma, &key, half_find(rdma, &back, NULL));
 }
 
-/* The one connection between these hosts whose QP the capture cut off its set-up, or NULL. */
-static struct flow *find_unnamed(struct rdma *rdma, const struct flow_key *key)
+/*
+ * A header-only capture cuts the QP off the set-up messages. If exactly one established half
+ * between these hosts lacks its QP, this packet supplies it. Otherwise NULL.
+ */
+static struct rdma_half *find_unnamed(struct rdma *rdma, const struct half_key *key)
 {
-	struct flow_key unnamed = *key;
-	struct flow *flow;
+	struct half_key unnamed = *key;
+	struct rdma_half *half;
 
 	unnamed.to = QP_UNKNOWN;
-	flow = flow_find(rdma, &unnamed, NULL);
-	if (!flow || flow->state != STATE_ESTABLISHED || flow_find(rdma, &unnamed, flow))
+	half = half_find(rdma, &unnamed, NULL);
+	if (!half || half->state != STATE_ESTABLISHED || half_find(rdma, &unnamed, half))
 		return NULL;
-	flow_name(rdma, flow, key->to);
-	return flow;
+	half_name(rdma, half, key->to);
+	return half;
 }
 
-static struct flow *find_connected(struct rdma *rdma, const struct flow_key *key,
-				   const struct roce *roce)
+static struct rdma_half *find_connected(struct rdma *rdma, const struct half_key *key,
+					const struct roce *roce)
 {
-	struct flow *flow = flow_find(rdma, key, NULL), *peer = NULL;
+	struct rdma_half *half = half_find(rdma, key, NULL), *peer = NULL;
 
-	if (flow && is_reused(rdma, flow, roce)) {
-		flow_retire(rdma, flow);
-		flow = NULL;
+	if (half && is_reused(rdma, half, roce)) {
+		half_retire(rdma, half);
+		half = NULL;
 	}
-	if (LIKELY(flow && flow->peer))
-		return flow;
+	if (LIKELY(half && half->peer))
+		return half;
 	if (is_response(roce))
 		peer = pairing_find(rdma, key, roce);
-	if (flow && peer && peer != flow)
-		flow_join(rdma, flow, peer);
-	if (!flow && !peer)
-		flow = find_unnamed(rdma, key);
-	return flow ? flow : flow_add(rdma, key, peer);
+	if (half && peer && peer != half)
+		half_join(rdma, half, peer);
+	if (!half && !peer)
+		half = find_unnamed(rdma, key);
+	return half ? half : half_add(rdma, key, peer);
 }
 
 void roce_follow(struct rdma *rdma, const struct roce *roce, uint32_t bytes)
 {
-	struct flow_key key = { .to = QP_UNKNOWN, .from = QP_UNKNOWN, .protocol = roce->version };
-	struct flow *flow, *counted;
+	struct half_key key = { .to = QP_UNKNOWN, .from = QP_UNKNOWN, .protocol = roce->version };
+	struct rdma_half *half, *counted;
 
 	key_set_addresses(&key, roce->source, roce->destination, roce->address_bytes);
 	rdma->totals.opcodes[roce->opcode]++;
-	if (roce->cm_message && (flow = cm_follow(rdma, &key, roce))) {
-		flow_count_packet(rdma, flow, bytes, roce->congested);
+	if (roce->cm_message && (half = cm_follow(rdma, &key, roce))) {
+		half_count_packet(rdma, half, bytes, roce->congested);
 		return;
 	}
 	key.to = roce->qp;
-	flow = roce->transport == TRANSPORT_UD ? find_datagrams(rdma, key, roce)
+	half = roce->transport == TRANSPORT_UD ? find_datagrams(rdma, key, roce)
 					       : find_connected(rdma, &key, roce);
-	counted = flow_count_packet(rdma, flow, bytes, roce->congested);
+	counted = half_count_packet(rdma, half, bytes, roce->congested);
 	count_signals(rdma, &counted->roce, roce);
-	if (!flow || (!is_request(roce) && !is_response(roce)))
+	if (!half || (!is_request(roce) && !is_response(roce)))
 		return;
-	flow->transport = (uint8_t)roce->transport;
+	half->transport = (uint8_t)roce->transport;
 	/* A datagram QP numbers its packets to all destinations together. */
 	if (roce->transport == TRANSPORT_UD)
-		count_operation(flow, roce);
+		count_operation(half, roce);
 	else if (is_request(roce))
-		follow_request(rdma, flow, roce);
-	else if (flow->peer)
-		follow_response(rdma, flow_at(rdma, flow->peer), roce);
+		follow_request(rdma, half, roce);
+	else if (half->peer)
+		follow_response(rdma, half_at(rdma, half->peer), roce);
 }
 
-void roce_finish(struct flow *flow)
+void roce_finish(struct rdma_half *half)
 {
-	if (flow->roce.open_read_bytes)
-		close_read(flow, MTU_MIN);
+	if (half->roce.open_read_bytes)
+		close_read(half, MTU_MIN);
 }

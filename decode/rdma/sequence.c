@@ -52,7 +52,7 @@ static void hole_add(struct sequence *sequence, struct hole_pool *pool, struct s
 	sequence->hole_count++;
 }
 
-/* Returns whether `start` was in a hole. */
+/* Takes a range out of the holes, which may split one. Returns whether `start` was in a hole. */
 static bool fill(struct sequence *sequence, struct hole_pool *pool, uint32_t start, uint32_t end)
 {
 	bool was_missing = false;
@@ -74,6 +74,7 @@ static bool fill(struct sequence *sequence, struct hole_pool *pool, uint32_t sta
 	return was_missing;
 }
 
+/* Counts the gap before `start`. Any part of it that is already acknowledged is the capture's. */
 static void skip_to(struct sequence *sequence, struct hole_pool *pool, uint32_t start)
 {
 	uint32_t from = sequence->next;
@@ -111,6 +112,7 @@ static void note_rewind(struct sequence *sequence, uint32_t start)
 	sequence->timing = false; /* an answer could now be to either copy */
 }
 
+/* For a packet before the next position. It is late if it is new, and otherwise a repeat. */
 static enum carried go_back(struct sequence *sequence, struct hole_pool *pool, uint32_t start,
 			    uint32_t end)
 {
@@ -167,13 +169,6 @@ void sequence_await(struct sequence *sequence, uint32_t position, uint64_t time_
 	}
 }
 
-static void error_location_capture(struct sequence *sequence, struct sequence_hole *hole)
-{
-	sequence->gaps -= hole->is_gap;
-	sequence->capture_gaps++;
-	hole->is_gap = false;
-}
-
 static void settle_holes(struct sequence *sequence, struct hole_pool *pool, uint32_t end,
 			 bool refused)
 {
@@ -187,7 +182,9 @@ static void settle_holes(struct sequence *sequence, struct hole_pool *pool, uint
 			hole->is_gap &= !refused;
 			return;
 		}
-		error_location_capture(sequence, hole);
+		/* It was acknowledged without being seen, so it was the capture that missed it. */
+		sequence->gaps -= hole->is_gap;
+		sequence->capture_gaps++;
 		hole_remove(sequence, pool, &sequence->holes);
 	}
 }

@@ -1,9 +1,10 @@
 /*
  * What one end of a connection has sent, and what was acknowledged. Positions are PSNs extended to
- * 32 bits, or TCP sequence numbers, and wrap.
+ * 32 bits, or TCP sequence numbers, and wrap. The analysis owns the sequences and their pool.
  *
- * A gap that is filled later, or draws a NAK, was the fabric's. One that is acknowledged as it
- * stands reached the other end, so the capture missed it.
+ * A gap in the positions may be loss in the fabric or in the capture. If it is filled later or
+ * draws a NAK, it was the fabric's. If it is acknowledged without being filled, the packets did
+ * reach the other end, so the capture missed them.
  */
 #ifndef RCAP_DECODE_RDMA_SEQUENCE_H
 #define RCAP_DECODE_RDMA_SEQUENCE_H

@@ -1,14 +1,15 @@
-/* At the end: makes connections of the flows, and ranks them by trouble. */
+/* At the end of the capture: makes connections of the halves, and ranks them by trouble. */
 #include <stdlib.h>
 
 #include "base/bytes.h"
 #include "base/macros.h"
+#include "decode/rdma/rdma.h"
 #include "decode/rdma/state.h"
 #include "decode/summary/text.h"
 
 /* One retry may be the answer to a NAK, or to a single loss. */
 enum { RETRIES_UNANSWERED = 2 };
-/* A ranking's trouble is its gravity, above a count of the events. */
+/* A ranking's trouble has the gravity in its top bits and a count of events below, to sort by. */
 enum gravity { HEALTHY, CONGESTED, LOSING, FAILED, UNANSWERED };
 enum { GRAVITY_SHIFT = 60 };
 
@@ -21,53 +22,54 @@ static void counts_add(struct rdma_counts *sum, const struct rdma_counts *more)
 	}
 }
 
-static struct rdma_counts counts_of(const struct flow *flow)
+static struct rdma_counts counts_of(const struct rdma_half *half)
 {
-	const struct sequence *sequence = &flow->sequence;
+	const struct sequence *sequence = &half->sequence;
 	struct rdma_counts counts = {
-		.packets = flow->packets,
-		.bytes = flow->bytes,
+		.packets = half->packets,
+		.bytes = half->bytes,
 		.gaps = sequence->gaps,
 		.capture_gaps = sequence->capture_gaps,
 		.retransmits = sequence->repeats,
-		.ecn_ce = flow->ecn_ce,
+		.ecn_ce = half->ecn_ce,
 		.delays = sequence->delays,
 		.delay_sum_ns = sequence->delay_sum_ns,
 	};
 
-	memcpy(counts.operations, flow->operations, sizeof(counts.operations));
-	if (flow->key.protocol == RDMA_IWARP)
+	memcpy(counts.operations, half->operations, sizeof(counts.operations));
+	if (half->key.protocol == RDMA_IWARP)
 		return counts;
 	for (size_t i = 0; i < NAK_KINDS; i++) {
-		counts.naks_by_kind[i] = flow->roce.naks[i];
-		counts.naks += flow->roce.naks[i];
+		counts.naks_by_kind[i] = half->roce.naks[i];
+		counts.naks += half->roce.naks[i];
 	}
-	counts.rnr_naks = flow->roce.rnr_naks;
-	counts.rnr_wait_us = flow->roce.rnr_wait_us;
-	counts.cnps = flow->roce.cnps;
+	counts.rnr_naks = half->roce.rnr_naks;
+	counts.rnr_wait_us = half->roce.rnr_wait_us;
+	counts.cnps = half->roce.cnps;
 	return counts;
 }
 
 /* Any NAK but a sequence error ends both QPs. */
-static bool sent_fatal_nak(const struct flow *flow)
+static bool sent_fatal_nak(const struct rdma_half *half)
 {
-	if (!flow || flow->key.protocol == RDMA_IWARP)
+	if (!half || half->key.protocol == RDMA_IWARP)
 		return false;
 	for (enum nak nak = NAK_INVALID_REQUEST; nak < NAK_KINDS; nak++)
-		if (flow->roce.naks[nak])
+		if (half->roce.naks[nak])
 			return true;
 	return false;
 }
 
 /* Retries prove it. Silence alone counts only where the capture would have shown an answer. */
-static bool is_unanswered(const struct rdma *rdma, const struct flow *flow, const struct flow *peer)
+static bool is_unanswered(const struct rdma *rdma, const struct rdma_half *half,
+			  const struct rdma_half *peer)
 {
-	const struct sequence *sequence = &flow->sequence;
-	bool is_over = flow->state >= STATE_CLOSING || sent_fatal_nak(flow) || sent_fatal_nak(peer);
-	uint64_t end_ns = is_over ? flow->last_ns : rdma->end_ns;
+	const struct sequence *sequence = &half->sequence;
+	bool is_over = half->state >= STATE_CLOSING || sent_fatal_nak(half) || sent_fatal_nak(peer);
+	uint64_t end_ns = is_over ? half->last_ns : rdma->end_ns;
 
-	if (flow->key.protocol != RDMA_IWARP && flow->state == STATE_CONNECTING)
-		return flow->roce.cm_requests > RETRIES_UNANSWERED && !peer->packets;
+	if (half->key.protocol != RDMA_IWARP && half->state == STATE_CONNECTING)
+		return half->roce.cm_requests > RETRIES_UNANSWERED && !peer->packets;
 	if (!sequence->waiting)
 		return false;
 	if (sequence->rewinds >= RETRIES_UNANSWERED)
@@ -77,40 +79,40 @@ static bool is_unanswered(const struct rdma *rdma, const struct flow *flow, cons
 }
 
 static void add_direction(const struct rdma *rdma, struct rdma_connection *connection,
-			  struct rdma_end *end, const struct flow *flow)
+			  struct rdma_end *end, const struct rdma_half *half)
 {
-	end->sent = counts_of(flow);
-	end->unanswered = is_unanswered(rdma, flow, flow_at(rdma, flow->peer));
+	end->sent = counts_of(half);
+	end->unanswered = is_unanswered(rdma, half, half_at(rdma, half->peer));
 	counts_add(&connection->counts, &end->sent);
 	if (end->unanswered)
-		connection->unanswered_ns = flow->sequence.waiting_ns;
-	if (flow->transport != TRANSPORT_UNKNOWN)
-		connection->transport = transport_name((enum transport)flow->transport);
-	if (flow->packets)
-		connection->first_ns = MIN(connection->first_ns, flow->first_ns);
-	connection->last_ns = MAX(connection->last_ns, flow->last_ns);
-	connection->delay_max_ns = MAX(connection->delay_max_ns, flow->sequence.delay_max_ns);
+		connection->unanswered_ns = half->sequence.waiting_ns;
+	if (half->transport != TRANSPORT_UNKNOWN)
+		connection->transport = transport_name((enum transport)half->transport);
+	if (half->packets)
+		connection->first_ns = MIN(connection->first_ns, half->first_ns);
+	connection->last_ns = MAX(connection->last_ns, half->last_ns);
+	connection->delay_max_ns = MAX(connection->delay_max_ns, half->sequence.delay_max_ns);
 }
 
 /* All but the text of the addresses. */
-static void describe(const struct rdma *rdma, const struct flow *flow,
+static void describe(const struct rdma *rdma, const struct rdma_half *half,
 		     struct rdma_connection *connection)
 {
-	const struct flow *peer = flow_at(rdma, flow->peer);
-	bool is_iwarp = flow->key.protocol == RDMA_IWARP;
+	const struct rdma_half *peer = half_at(rdma, half->peer);
+	bool is_iwarp = half->key.protocol == RDMA_IWARP;
 
 	*connection = (struct rdma_connection){
-		.protocol = (enum rdma_protocol)flow->key.protocol,
+		.protocol = (enum rdma_protocol)half->key.protocol,
 		.transport = is_iwarp ? "RC" : "",
-		.state = (enum rdma_state)flow->state,
-		.ends = { { .number = peer ? peer->key.to : flow->key.from },
-			  { .number = flow->key.to } },
+		.state = (enum rdma_state)half->state,
+		.ends = { { .number = peer ? peer->key.to : half->key.from },
+			  { .number = half->key.to } },
 		.paired = peer && peer->packets,
-		.service_port = is_iwarp ? 0 : flow->roce.service_port,
-		.reason = flow->reason,
+		.service_port = is_iwarp ? 0 : half->roce.service_port,
+		.reason = half->reason,
 		.first_ns = UINT64_MAX,
 	};
-	add_direction(rdma, connection, &connection->ends[0], flow);
+	add_direction(rdma, connection, &connection->ends[0], half);
 	if (peer)
 		add_direction(rdma, connection, &connection->ends[1], peer);
 }
@@ -134,11 +136,7 @@ static int compare_rankings(const void *left, const void *right)
 {
 	const struct ranking *a = left, *b = right;
 
-	if (a->trouble != b->trouble)
-		return a->trouble > b->trouble ? -1 : 1;
-	if (a->bytes != b->bytes)
-		return a->bytes > b->bytes ? -1 : 1;
-	return a->flow < b->flow ? -1 : 1;
+	return COMPARE(b->trouble, a->trouble) ?: COMPARE(b->bytes, a->bytes) ?: COMPARE(a->half, b->half);
 }
 
 void rdma_finish(struct rdma *rdma, uint64_t end_ns, bool lossy)
@@ -147,19 +145,19 @@ void rdma_finish(struct rdma *rdma, uint64_t end_ns, bool lossy)
 
 	rdma->end_ns = MAX(end_ns, totals->last_ns);
 	rdma->lossy = lossy;
-	for (uint32_t i = 1; i <= rdma->flow_count; i++) {
-		if (rdma->flows[i].key.protocol != RDMA_IWARP)
-			roce_finish(&rdma->flows[i]);
-		sequence_finish(&rdma->flows[i].sequence, &rdma->holes, lossy);
+	for (uint32_t i = 1; i <= rdma->half_count; i++) {
+		if (rdma->halves[i].key.protocol != RDMA_IWARP)
+			roce_finish(&rdma->halves[i]);
+		sequence_finish(&rdma->halves[i].sequence, &rdma->holes, lossy);
 	}
-	totals->counts = counts_of(rdma->flows);
-	for (uint32_t i = 1; i <= rdma->flow_count; i++) {
+	totals->counts = counts_of(rdma->halves);
+	for (uint32_t i = 1; i <= rdma->half_count; i++) {
 		struct rdma_connection connection;
 		uint64_t trouble;
 
-		if (rdma->flows[i].peer && rdma->flows[i].peer < i)
+		if (rdma->halves[i].peer && rdma->halves[i].peer < i)
 			continue;
-		describe(rdma, &rdma->flows[i], &connection);
+		describe(rdma, &rdma->halves[i], &connection);
 		trouble = trouble_of(&connection);
 		counts_add(&totals->counts, &connection.counts);
 		totals->unanswered += trouble >> GRAVITY_SHIFT == UNANSWERED;
@@ -178,9 +176,9 @@ static void write_address(char *text, const uint8_t address[16])
 
 void rdma_connection(const struct rdma *rdma, size_t rank, struct rdma_connection *connection)
 {
-	const struct flow *flow = &rdma->flows[rdma->ranking[rank].flow];
+	const struct rdma_half *half = &rdma->halves[rdma->ranking[rank].half];
 
-	describe(rdma, flow, connection);
-	write_address(connection->ends[0].address, flow->key.source);
-	write_address(connection->ends[1].address, flow->key.destination);
+	describe(rdma, half, connection);
+	write_address(connection->ends[0].address, half->key.source);
+	write_address(connection->ends[1].address, half->key.destination);
 }

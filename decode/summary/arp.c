@@ -14,15 +14,15 @@ static const struct name hardware_types[] = {
 	{ 0 },
 };
 
-static char *word_kinds(char *at, const uint8_t *arp)
+static char *show_kinds(char *at, const uint8_t *arp)
 {
 	const char *name = name_find(hardware_types, load_be16(arp));
 
-	at = name ? text_put(at, name) : word_format(at, "Unknown Hardware (%u)", load_be16(arp));
-	return word_format(at, " (len %u), IPv4 (len 4), ", arp[4]);
+	at = name ? text_put(at, name) : show_format(at, "Unknown Hardware (%u)", load_be16(arp));
+	return show_format(at, " (len %u), IPv4 (len 4), ", arp[4]);
 }
 
-static char *word_request(char *at, const uint8_t *sender_ip, unsigned hardware_bytes)
+static char *show_request(char *at, const uint8_t *sender_ip, unsigned hardware_bytes)
 {
 	static const uint8_t unknown[ARP_HARDWARE_MAX];
 	const uint8_t *target = sender_ip + 4;
@@ -34,7 +34,7 @@ static char *word_request(char *at, const uint8_t *sender_ip, unsigned hardware_
 	return text_ipv4(text_put(at, " tell "), sender_ip);
 }
 
-char *word_arp(char *at, const struct subject *subject)
+char *show_arp(char *at, const struct subject *subject)
 {
 	const struct slice *rest = &subject->network;
 	const uint8_t *arp = rest->data, *sender;
@@ -42,7 +42,7 @@ char *word_arp(char *at, const struct subject *subject)
 	unsigned operation, hardware_bytes;
 
 	if (flaw || (flaw = slice_check(rest, ARP_FIXED_BYTES + 2U * (arp[4] + arp[5]))))
-		return word_flaw_in(flaw == FLAW_TRUNCATED ? at : text_put(at, "ARP"), flaw, "arp");
+		return show_flaw_in(flaw == FLAW_TRUNCATED ? at : text_put(at, "ARP"), flaw, "arp");
 	operation = load_be16(arp + 6);
 	hardware_bytes = arp[4];
 	if (load_be16(arp + 2) != ETH_P_IP || arp[5] != 4 || hardware_bytes > ARP_HARDWARE_MAX ||
@@ -52,10 +52,10 @@ char *word_arp(char *at, const struct subject *subject)
 	if (!subject->style->link_header)
 		at = text_put(at, "ARP, ");
 	if (subject->style->verbosity)
-		at = word_kinds(at, arp);
+		at = show_kinds(at, arp);
 	if (operation == ARPOP_REQUEST)
-		return word_length(word_request(at, sender + hardware_bytes, hardware_bytes),
+		return show_length(show_request(at, sender + hardware_bytes, hardware_bytes),
 				   rest->length);
 	at = text_put(text_ipv4(text_put(at, "Reply "), sender + hardware_bytes), " is-at ");
-	return word_length(text_hardware_address(at, sender, hardware_bytes), rest->length);
+	return show_length(text_hardware_address(at, sender, hardware_bytes), rest->length);
 }

@@ -1,3 +1,4 @@
+/* A set-associative cache. In each set, the least recently used entry gives way to a new one. */
 #include "decode/summary/conversations.h"
 
 #include <netinet/tcp.h>
@@ -15,7 +16,7 @@ struct end {
 struct conversation {
 	struct end ends[2]; /* the lesser first */
 	uint32_t origins[2];
-	uint64_t used; /* 0 if the place is free */
+	uint64_t used; /* 0 if the entry is free */
 };
 
 struct conversations {
@@ -37,7 +38,7 @@ static struct end end_of(const struct headers *headers, const uint8_t *address, 
 	return end;
 }
 
-/* Its place, or else a free one. */
+/* The entry for these ends. If there is none, the oldest of the set is cleared for them. */
 static struct conversation *find(struct conversations *conversations, const struct end ends[2])
 {
 	struct conversation *set, *oldest;
@@ -48,11 +49,11 @@ static struct conversation *find(struct conversations *conversations, const stru
 		hash ^= hash >> 32;
 	}
 	oldest = set = conversations->sets[hash >> (64 - SET_BITS)];
-	for (struct conversation *place = set; place < set + WAYS; place++) {
-		if (!memcmp(place->ends, ends, sizeof(place->ends)))
-			return place;
-		if (place->used < oldest->used)
-			oldest = place;
+	for (struct conversation *way = set; way < set + WAYS; way++) {
+		if (!memcmp(way->ends, ends, sizeof(way->ends)))
+			return way;
+		if (way->used < oldest->used)
+			oldest = way;
 	}
 	*oldest = (struct conversation){ .ends = { ends[0], ends[1] } };
 	return oldest;

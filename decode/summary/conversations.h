@@ -1,6 +1,7 @@
 /*
- * Where the sequence numbers of each TCP conversation began, so that a listing can count from
- * there. Its size is fixed: those that were silent longest are forgotten. For one thread.
+ * Where the sequence numbers of each TCP conversation began, so that a listing can count from there
+ * as tcpdump does. Its size is fixed: those that were silent longest are forgotten. The caller owns
+ * it, and one thread at a time may use it.
  */
 #ifndef RCAP_DECODE_SUMMARY_CONVERSATIONS_H
 #define RCAP_DECODE_SUMMARY_CONVERSATIONS_H

@@ -1,6 +1,6 @@
 /*
  * A packet's bytes as tcpdump shows them. The functions work as those of text.h do, and each line
- * that they write starts with its newline.
+ * that they write starts with its newline. Any thread may call.
  */
 #ifndef RCAP_DECODE_SUMMARY_DUMP_H
 #define RCAP_DECODE_SUMMARY_DUMP_H

@@ -41,7 +41,7 @@ static bool quotes_a_packet(unsigned type)
 
 static uint32_t quoted_ports_at(const uint8_t *icmp)
 {
-	return ICMP_MINLEN + (icmp[ICMP_MINLEN] & 0xfU) * 4;
+	return ICMP_MINLEN + ipv4_header_bytes(icmp + ICMP_MINLEN);
 }
 
 static enum flaw check_message(const struct slice *icmp)
@@ -56,67 +56,66 @@ static enum flaw check_message(const struct slice *icmp)
 	return FLAW_NONE;
 }
 
-static char *word_unreachable(char *at, const uint8_t *icmp)
+static char *show_unreachable(char *at, const uint8_t *icmp)
 {
 	const char *address = IPV4_TEXT(icmp + ICMP_MINLEN + 16);
 	unsigned code = icmp[1], protocol = icmp[ICMP_MINLEN + 9];
 
 	if (code == ICMP_PROT_UNREACH)
-		return word_format(at, "%s protocol %u unreachable", address, protocol);
+		return show_format(at, "%s protocol %u unreachable", address, protocol);
 	if (code == ICMP_PORT_UNREACH) {
 		at = text_put(at, address);
 		if (protocol == IPPROTO_TCP || protocol == IPPROTO_UDP)
 			at = text_put(at, protocol == IPPROTO_TCP ? " tcp" : " udp");
 		else
-			at = word_number(at, " protocol ", protocol);
-		return word_format(at, " port %u unreachable",
+			at = show_number(at, " protocol ", protocol);
+		return show_format(at, " port %u unreachable",
 				   load_be16(icmp + quoted_ports_at(icmp) + 2));
 	}
 	if (code >= ARRAY_SIZE(unreachables))
-		return word_format(at, "%s unreachable - #%u", address, code);
-	at = word_format(at, "%s%s unreachable%s", unreachables[code][0], address,
+		return show_format(at, "%s unreachable - #%u", address, code);
+	at = show_format(at, "%s%s unreachable%s", unreachables[code][0], address,
 			 unreachables[code][1]);
 	if (code == ICMP_FRAG_NEEDED && load16(icmp + 6))
-		at = word_format(at, " (mtu %u)", load_be16(icmp + 6));
+		at = show_format(at, " (mtu %u)", load_be16(icmp + 6));
 	return at;
 }
 
-static char *word_message(char *at, const uint8_t *icmp)
+static char *show_message(char *at, const uint8_t *icmp)
 {
-	const char *name = name_find(plain_types, icmp[0]);
 	unsigned code = icmp[1];
 
 	switch (icmp[0]) {
 	case ICMP_ECHO:
 	case ICMP_ECHOREPLY:
 		at = text_put(at, icmp[0] == ICMP_ECHO ? "echo request" : "echo reply");
-		return word_number(word_number(at, ", id ", load_be16(icmp + 4)), ", seq ",
+		return show_number(show_number(at, ", id ", load_be16(icmp + 4)), ", seq ",
 				   load_be16(icmp + 6));
 	case ICMP_TIMESTAMP:
 	case ICMP_TIMESTAMPREPLY:
-		return word_format(at, "time stamp %s id %u seq %u",
+		return show_format(at, "time stamp %s id %u seq %u",
 				   icmp[0] == ICMP_TIMESTAMP ? "query" : "reply",
 				   load_be16(icmp + 4), load_be16(icmp + 6));
 	case ICMP_DEST_UNREACH:
-		return word_unreachable(at, icmp);
+		return show_unreachable(at, icmp);
 	case ICMP_REDIRECT:
-		return word_format(at, "redirect%s %s to %s %s", code & 2 ? "-tos" : "",
+		return show_format(at, "redirect%s %s to %s %s", code & 2 ? "-tos" : "",
 				   IPV4_TEXT(icmp + ICMP_MINLEN + 16), code & 1 ? "host" : "net",
 				   IPV4_TEXT(icmp + 4));
 	case ICMP_TIME_EXCEEDED:
 		if (code > ICMP_EXC_FRAGTIME)
-			return word_number(at, "time exceeded-#", code);
+			return show_number(at, "time exceeded-#", code);
 		return text_put(at,
 				code ? "ip reassembly time exceeded" : "time exceeded in-transit");
 	case ICMP_PARAMETERPROB:
 		at = text_put(at, "parameter problem - ");
-		return code ? word_number(at, "code ", code) : word_number(at, "octet ", icmp[4]);
+		return code ? show_number(at, "code ", code) : show_number(at, "octet ", icmp[4]);
 	default:
-		return name ? text_put(at, name) : word_number(at, "type-#", icmp[0]);
+		return show_name(at, plain_types, "type-#", icmp[0]);
 	}
 }
 
-static char *word_quoted(char *at, const struct subject *outer)
+static char *show_quoted(char *at, const struct subject *outer)
 {
 	const struct slice *icmp = &outer->headers->rest;
 	struct packet packet = { .data = icmp->data + ICMP_MINLEN,
@@ -127,29 +126,30 @@ static char *word_quoted(char *at, const struct subject *outer)
 	packet.wirelen = load_be16(packet.data + 2);
 	headers_parse(&headers, LINK_RAW, &packet);
 	quoted.headers = &headers;
-	quoted.network = summary_payload(LINK_RAW, &packet, &headers);
+	quoted.network =
+		(struct slice){ packet.data, packet.caplen, MAX(packet.wirelen, packet.caplen) };
 	quoted.is_quoted = true;
-	return word_ip(text_put(at, "\n\t"), &quoted);
+	return show_ip(text_put(at, "\n\t"), &quoted);
 }
 
-char *word_icmp(char *at, const struct subject *subject)
+char *show_icmp(char *at, const struct subject *subject)
 {
 	const struct slice *icmp = &subject->headers->rest;
 	enum flaw flaw = check_message(icmp);
 
 	if (flaw)
-		return word_flaw_in(flaw == FLAW_TRUNCATED ? at : text_put(at, "ICMP"), flaw,
+		return show_flaw_in(flaw == FLAW_TRUNCATED ? at : text_put(at, "ICMP"), flaw,
 				    "icmp");
-	at = word_length(word_message(text_put(at, "ICMP "), icmp->data), icmp->length);
+	at = show_length(show_message(text_put(at, "ICMP "), icmp->data), icmp->length);
 	if (!subject->style->verbosity)
 		return at;
 	if (!subject->headers->more_fragments && icmp->captured == icmp->length) {
-		struct checked_sum checksum = checksum_of(icmp->data, icmp->length, 2);
+		struct checked_sum checksum = checksum_of(0, icmp->data, icmp->length, 2);
 
 		if (!checksum.is_right)
-			at = word_format(at, " (wrong icmp cksum %x (->%x)!)", checksum.found,
+			at = show_format(at, " (wrong icmp cksum %x (->%x)!)", checksum.found,
 					 checksum.right);
 	}
-	return quotes_a_packet(icmp->data[0]) && !subject->is_quoted ? word_quoted(at, subject)
+	return quotes_a_packet(icmp->data[0]) && !subject->is_quoted ? show_quoted(at, subject)
 								     : at;
 }

@@ -49,43 +49,43 @@ static const struct name options[] = {
 	{ 0 },
 };
 
-static char *word_lifetime(char *at, const char *label, const uint8_t *seconds)
+static char *show_lifetime(char *at, const char *label, const uint8_t *seconds)
 {
 	if (load32(seconds) == UINT32_MAX)
 		return text_put(text_put(at, label), "infinity");
-	return text_put(word_number(at, label, load_be32(seconds)), "s");
+	return text_put(show_number(at, label, load_be32(seconds)), "s");
 }
 
-static char *word_prefix(char *at, const uint8_t *option)
+static char *show_prefix(char *at, const uint8_t *option)
 {
 	static const struct name flags[] = {
 		{ 0x80, "onlink" }, { 0x40, "auto" }, { 0x20, "router" }, { 0 }
 	};
 
-	at = word_format(at, "%s/%u, Flags [", IPV6_TEXT(option + 16), option[2]);
-	at = word_lifetime(word_bits(at, flags, option[3]), "], valid time ", option + 4);
-	return word_lifetime(at, ", pref. time ", option + 8);
+	at = show_format(at, "%s/%u, Flags [", IPV6_TEXT(option + 16), option[2]);
+	at = show_lifetime(show_bits(at, flags, option[3]), "], valid time ", option + 4);
+	return show_lifetime(at, ", pref. time ", option + 8);
 }
 
-static char *word_option(char *at, const uint8_t *option, unsigned bytes)
+static char *show_option(char *at, const uint8_t *option, unsigned bytes)
 {
-	at = word_format(at, "\n\t  %s option (%u), length %u (%u): ",
+	at = show_format(at, "\n\t  %s option (%u), length %u (%u): ",
 			 name_find(options, *option) ?: "unknown", *option, bytes, option[1]);
 	if (*option == ND_OPT_SOURCE_LINKADDR || *option == ND_OPT_TARGET_LINKADDR)
 		return text_hardware_address(at, option + 2, bytes - 2);
 	if (*option == ND_OPT_PREFIX_INFORMATION && bytes == sizeof(struct nd_opt_prefix_info))
-		return word_prefix(at, option);
+		return show_prefix(at, option);
 	if (*option == ND_OPT_MTU)
-		return word_number(at, " ", load_be32(option + 4));
+		return show_number(at, " ", load_be32(option + 4));
 	if (*option != OPTION_NAME_SERVERS)
 		return at;
-	at = word_format(at, " lifetime %us,", load_be32(option + 4));
+	at = show_format(at, " lifetime %us,", load_be32(option + 4));
 	for (unsigned i = 8; i + ADDRESS_BYTES <= bytes; i += ADDRESS_BYTES)
 		at = text_ipv6(text_put(at, " addr: "), option + i);
 	return at;
 }
 
-static char *word_options(char *at, const struct subject *subject, uint32_t from)
+static char *show_options(char *at, const struct subject *subject, uint32_t from)
 {
 	const struct slice *icmp = &subject->headers->rest;
 
@@ -94,31 +94,31 @@ static char *word_options(char *at, const struct subject *subject, uint32_t from
 
 		bytes = flaw ? 0 : icmp->data[from + 1] * 8U;
 		if (flaw || (flaw = bytes ? slice_check(icmp, from + bytes) : FLAW_MALFORMED))
-			return word_flaw_in(at, flaw, "icmp6");
+			return show_flaw_in(at, flaw, "icmp6");
 		if (subject->lists_end - at < (ptrdiff_t)(2 * DUMP_MAX(bytes)))
 			return text_put(at, " ...");
-		at = word_option(at, icmp->data + from, bytes);
+		at = show_option(at, icmp->data + from, bytes);
 		if (subject->style->verbosity > 1)
 			at = dump_hex(at, "\t    ", icmp->data + from + 2, bytes - 2);
 	}
 	return at;
 }
 
-static char *word_router(char *at, const uint8_t *icmp)
+static char *show_router(char *at, const uint8_t *icmp)
 {
 	static const struct name flags[] = {
 		{ 0x80, "managed" }, { 0x40, "other stateful" }, { 0x20, "home agent" }, { 0 }
 	};
 	static const char *const preferences[] = { "medium", "high", "rsv", "low" };
 
-	at = word_bits(word_format(at, "\n\thop limit %u, Flags [", icmp[4]), flags, icmp[5]);
-	return word_format(
+	at = show_bits(show_format(at, "\n\thop limit %u, Flags [", icmp[4]), flags, icmp[5]);
+	return show_format(
 		at, "], pref %s, router lifetime %us, reachable time %ums, retrans timer %ums",
 		preferences[icmp[5] >> 3 & 3], load_be16(icmp + 6), load_be32(icmp + 8),
 		load_be32(icmp + 12));
 }
 
-static char *word_discovery(char *at, const struct subject *subject, const struct message *message)
+static char *show_discovery(char *at, const struct subject *subject, const struct message *message)
 {
 	static const struct name flags[] = {
 		{ 0x80, "router" }, { 0x40, "solicited" }, { 0x20, "override" }, { 0 }
@@ -127,24 +127,24 @@ static char *word_discovery(char *at, const struct subject *subject, const struc
 	bool is_verbose = subject->style->verbosity;
 
 	if (is_verbose)
-		at = word_length(at, subject->headers->rest.length);
+		at = show_length(at, subject->headers->rest.length);
 	if (*icmp == ND_NEIGHBOR_SOLICIT)
 		at = text_ipv6(text_put(at, ", who has "), target);
 	else if (*icmp == ND_NEIGHBOR_ADVERT)
 		at = text_ipv6(text_put(at, ", tgt is "), target);
 	else if (*icmp == ND_REDIRECT)
-		at = word_format(at, ", %s to %s", IPV6_TEXT(target + ADDRESS_BYTES),
+		at = show_format(at, ", %s to %s", IPV6_TEXT(target + ADDRESS_BYTES),
 				 IPV6_TEXT(target));
 	if (!is_verbose)
 		return at;
 	if (*icmp == ND_NEIGHBOR_ADVERT)
-		at = text_put(word_bits(text_put(at, ", Flags ["), flags, icmp[4]), "]");
+		at = text_put(show_bits(text_put(at, ", Flags ["), flags, icmp[4]), "]");
 	else if (*icmp == ND_ROUTER_ADVERT)
-		at = word_router(at, icmp);
-	return word_options(at, subject, message->bytes);
+		at = show_router(at, icmp);
+	return show_options(at, subject, message->bytes);
 }
 
-static char *word_groups(char *at, const struct subject *subject)
+static char *show_groups(char *at, const struct subject *subject)
 {
 	enum { RECORD_BYTES = 4 + ADDRESS_BYTES };
 	static const struct name changes[] = { { 1, "is_in" }, { 2, "is_ex" }, { 3, "to_in" },
@@ -154,7 +154,7 @@ static char *word_groups(char *at, const struct subject *subject)
 	unsigned count = load_be16(icmp->data + 6);
 	uint32_t from = ICMP6_BYTES;
 
-	at = word_format(at, ", %u group record(s)", count);
+	at = show_format(at, ", %u group record(s)", count);
 	for (; subject->style->verbosity && count && at < subject->lists_end; count--) {
 		const uint8_t *record = icmp->data + from;
 		enum flaw flaw = slice_check(icmp, from + RECORD_BYTES);
@@ -162,11 +162,11 @@ static char *word_groups(char *at, const struct subject *subject)
 
 		from += RECORD_BYTES + sources * ADDRESS_BYTES;
 		if (flaw || (flaw = slice_check(icmp, from += record[1] * 4U)))
-			return word_flaw_in(at, flaw, "icmp6");
-		at = word_format(at, " [gaddr %s %s", IPV6_TEXT(record + 4),
+			return show_flaw_in(at, flaw, "icmp6");
+		at = show_format(at, " [gaddr %s %s", IPV6_TEXT(record + 4),
 				 name_find(changes, *record) ?: "unknown");
 		if (subject->style->verbosity == 1) {
-			at = word_format(at, ", %u source(s)]", sources);
+			at = show_format(at, ", %u source(s)]", sources);
 			continue;
 		}
 		at = text_put(at, " {");
@@ -178,7 +178,7 @@ static char *word_groups(char *at, const struct subject *subject)
 	return at < subject->lists_end ? at : text_put(at, " ...");
 }
 
-static char *word_unreachable(char *at, const struct slice *icmp)
+static char *show_unreachable(char *at, const struct slice *icmp)
 {
 	static const char *const reasons[] = { "unreachable route", " unreachable prohibited",
 					       "beyond scope", "unreachable address",
@@ -187,8 +187,8 @@ static char *word_unreachable(char *at, const struct slice *icmp)
 	unsigned code = icmp->data[1], protocol = icmp->data[ICMP6_BYTES + 6];
 
 	if (code >= ARRAY_SIZE(reasons))
-		return word_format(at, ", unknown unreach code (%u)", code);
-	at = word_format(at, ", %s%s %s", reasons[code],
+		return show_format(at, ", unknown unreach code (%u)", code);
+	at = show_format(at, ", %s%s %s", reasons[code],
 			 code == ICMP6_DST_UNREACH_NOPORT ? "," : "", address);
 	if (code == ICMP6_DST_UNREACH_BEYONDSCOPE)
 		return text_ipv6(text_put(at, ", source address "), icmp->data + QUOTED_SOURCE);
@@ -196,12 +196,12 @@ static char *word_unreachable(char *at, const struct slice *icmp)
 	    (protocol != IPPROTO_TCP && protocol != IPPROTO_UDP))
 		return at;
 	if (slice_check(icmp, QUOTED_END + PORTS_BYTES))
-		return word_flaw_in(at, slice_check(icmp, QUOTED_END + PORTS_BYTES), "icmp6");
-	return word_number(at, protocol == IPPROTO_TCP ? " tcp port " : " udp port ",
+		return show_flaw_in(at, slice_check(icmp, QUOTED_END + PORTS_BYTES), "icmp6");
+	return show_number(at, protocol == IPPROTO_TCP ? " tcp port " : " udp port ",
 			   load_be16(icmp->data + QUOTED_END + 2));
 }
 
-static char *word_details(char *at, const struct subject *subject, const struct message *message)
+static char *show_details(char *at, const struct subject *subject, const struct message *message)
 {
 	static const char *const problems[] = { "erroneous", "next header", "option" };
 	const struct slice *rest = &subject->headers->rest;
@@ -209,49 +209,36 @@ static char *word_details(char *at, const struct subject *subject, const struct 
 
 	switch (*icmp) {
 	case ICMP6_DST_UNREACH:
-		return word_unreachable(at, rest);
+		return show_unreachable(at, rest);
 	case ICMP6_PACKET_TOO_BIG:
-		return word_number(at, ", mtu ", load_be32(icmp + 4));
+		return show_number(at, ", mtu ", load_be32(icmp + 4));
 	case ICMP6_TIME_EXCEEDED:
 		if (icmp[1] == ICMP6_TIME_EXCEED_REASSEMBLY)
 			return text_put(at, " (reassembly)");
 		return text_ipv6(text_put(at, " for "), icmp + QUOTED_DESTINATION);
 	case ICMP6_PARAM_PROB:
 		if (icmp[1] >= ARRAY_SIZE(problems))
-			return word_number(at, ", code-#", icmp[1]);
-		return word_format(at, ", %s - octet %u", problems[icmp[1]], load_be32(icmp + 4));
+			return show_number(at, ", code-#", icmp[1]);
+		return show_format(at, ", %s - octet %u", problems[icmp[1]], load_be32(icmp + 4));
 	case ICMP6_ECHO_REQUEST:
 	case ICMP6_ECHO_REPLY:
-		return word_number(word_number(at, ", id ", load_be16(icmp + 4)), ", seq ",
+		return show_number(show_number(at, ", id ", load_be16(icmp + 4)), ", seq ",
 				   load_be16(icmp + 6));
 	case MLD_LISTENER_QUERY:
 	case MLD_LISTENER_REPORT:
 	case MLD_LISTENER_REDUCTION:
 		if (*icmp == MLD_LISTENER_QUERY && rest->length > message->bytes)
-			return word_format(at, " v2 [gaddr %s]", IPV6_TEXT(icmp + ICMP6_BYTES));
-		return word_format(at, "max resp delay: %u addr: %s", load_be16(icmp + 4),
+			return show_format(at, " v2 [gaddr %s]", IPV6_TEXT(icmp + ICMP6_BYTES));
+		return show_format(at, "max resp delay: %u addr: %s", load_be16(icmp + 4),
 				   IPV6_TEXT(icmp + ICMP6_BYTES));
 	case MLD2_REPORT:
-		return word_groups(at, subject);
+		return show_groups(at, subject);
 	default:
-		return word_discovery(at, subject, message);
+		return show_discovery(at, subject, message);
 	}
 }
 
-static char *word_checksum(char *at, const struct subject *subject)
-{
-	struct checked_sum checksum;
-
-	if (!subject->style->verbosity ||
-	    !checksum_of_transport(&checksum, subject, subject->headers->rest.length, 2))
-		return at;
-	if (checksum.is_right)
-		return text_put(at, "[icmp6 sum ok] ");
-	return word_format(at, "[bad icmp6 cksum 0x%04x -> 0x%04x!] ", checksum.found,
-			   checksum.right);
-}
-
-char *word_icmp6(char *at, const struct subject *subject)
+char *show_icmp6(char *at, const struct subject *subject)
 {
 	const struct slice *icmp = &subject->headers->rest;
 	const struct message *message = messages;
@@ -260,14 +247,16 @@ char *word_icmp6(char *at, const struct subject *subject)
 	while (!flaw && message->name && message->type != *icmp->data)
 		message++;
 	if (flaw)
-		return word_flaw_in(text_put(at, "ICMP6"), flaw, "icmp6");
-	at = text_put(word_checksum(at, subject), "ICMP6, ");
+		return show_flaw_in(text_put(at, "ICMP6"), flaw, "icmp6");
+	if (subject->style->verbosity)
+		at = show_sum_verdict(at, subject, "icmp6", icmp->length, 2);
+	at = text_put(at, "ICMP6, ");
 	if (!message->name)
-		return word_length(word_format(at, "unknown icmp6 type (%u)", *icmp->data),
+		return show_length(show_format(at, "unknown icmp6 type (%u)", *icmp->data),
 				   icmp->length);
 	at = text_put(at, message->name);
 	if ((flaw = slice_check(icmp, message->bytes)))
-		return word_flaw_in(at, flaw, "icmp6");
-	at = word_details(at, subject, message);
-	return subject->style->verbosity ? at : word_length(at, icmp->length);
+		return show_flaw_in(at, flaw, "icmp6");
+	at = show_details(at, subject, message);
+	return subject->style->verbosity ? at : show_length(at, icmp->length);
 }

@@ -14,7 +14,7 @@ static const struct name options[] = {
 };
 
 /* A comma follows each hop that has been passed. */
-static char *word_route(char *at, struct subject *subject, const uint8_t *option)
+static char *show_route(char *at, struct subject *subject, const uint8_t *option)
 {
 	for (unsigned i = IPOPT_MINOFF - 1; i + 4 <= option[IPOPT_OLEN]; i += 4) {
 		at = text_ipv4(text_put(at, " "), option + i);
@@ -26,14 +26,11 @@ static char *word_route(char *at, struct subject *subject, const uint8_t *option
 	return at;
 }
 
-static char *word_options(char *at, struct subject *subject, const uint8_t *option,
+static char *show_options(char *at, struct subject *subject, const uint8_t *option,
 			  const uint8_t *end)
 {
 	for (const char *before = ""; option < end; before = ",") {
-		const char *name = name_find(options, *option);
-
-		at = text_put(at, before);
-		at = name ? text_put(at, name) : word_number(at, "unknown ", *option);
+		at = show_name(text_put(at, before), options, "unknown ", *option);
 		if (*option == IPOPT_EOL)
 			break;
 		if (*option == IPOPT_NOP) {
@@ -41,37 +38,37 @@ static char *word_options(char *at, struct subject *subject, const uint8_t *opti
 			continue;
 		}
 		if (end - option < 2 || option[IPOPT_OLEN] < 2 || option[IPOPT_OLEN] > end - option)
-			return word_flaw(at, FLAW_MALFORMED);
+			return show_flaw(at, FLAW_MALFORMED);
 		if (*option == IPOPT_RR || *option == IPOPT_SSRR || *option == IPOPT_LSRR)
-			at = word_route(at, subject, option);
+			at = show_route(at, subject, option);
 		option += option[IPOPT_OLEN];
 	}
 	return at;
 }
 
-char *word_ipv4_header(char *at, struct subject *subject)
+char *show_ipv4_header(char *at, struct subject *subject)
 {
 	static const char *const congestion[] = { "", ",ECT(1)", ",ECT(0)", ",CE" };
 	const struct headers *headers = subject->headers;
 	const uint8_t *ip = subject->network.data;
-	uint32_t bytes = (*ip & 0xfU) * 4;
+	uint32_t bytes = ipv4_header_bytes(ip);
 	struct checked_sum checksum;
 
-	at = word_format(at, "(tos 0x%x%s", ip[1], congestion[headers->ecn]);
+	at = show_format(at, "(tos 0x%x%s", ip[1], congestion[headers->ecn]);
 	if (ip[8])
-		at = word_number(at, ", ttl ", ip[8]);
-	at = word_format(at, ", id %u, offset %u, flags [", headers->fragment_id,
+		at = show_number(at, ", ttl ", ip[8]);
+	at = show_format(at, ", id %u, offset %u, flags [", headers->fragment_id,
 			 headers->fragment_offset);
-	at = word_format(word_bits(at, flags, load_be16(ip + 6)), "], proto %s (%u), length %u",
+	at = show_format(show_bits(at, flags, load_be16(ip + 6)), "], proto %s (%u), length %u",
 			 ip_protocol_name(ip[9]) ?: "unknown", ip[9], load_be16(ip + 2));
 	if (headers->flaw)
 		return text_put(at, ")\n    ");
 	if (bytes > IPV4_BYTES)
-		at = text_put(word_options(text_put(at, ", options ("), subject, ip + IPV4_BYTES,
+		at = text_put(show_options(text_put(at, ", options ("), subject, ip + IPV4_BYTES,
 					   ip + bytes),
 			      ")");
-	checksum = checksum_of(ip, bytes, 10);
+	checksum = checksum_of(0, ip, bytes, 10);
 	if (!checksum.is_right && !subject->style->trusts_checksums)
-		at = word_format(at, ", bad cksum %x (->%x)!", checksum.found, checksum.right);
+		at = show_format(at, ", bad cksum %x (->%x)!", checksum.found, checksum.right);
 	return text_put(at, ")\n    ");
 }

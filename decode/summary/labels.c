@@ -4,10 +4,11 @@
 #include <stdio.h>
 
 #include "base/bytes.h"
+#include "base/net/checksum.h"
 
 enum { FORMATTED_MAX = 256 };
 
-char *word_format(char *at, const char *fmt, ...)
+char *show_format(char *at, const char *fmt, ...)
 {
 	va_list args;
 
@@ -23,7 +24,7 @@ const char *address_text(char text[INET6_ADDRSTRLEN], unsigned version, const ui
 	return text;
 }
 
-char *word_bits(char *at, const struct name *names, unsigned bits)
+char *show_bits(char *at, const struct name *names, unsigned bits)
 {
 	char *start = at;
 
@@ -33,52 +34,45 @@ char *word_bits(char *at, const struct name *names, unsigned bits)
 	return at == start ? text_put(at, "none") : at;
 }
 
-char *word_bytes(char *at, const uint8_t *data, size_t bytes)
+char *show_bytes(char *at, const uint8_t *data, size_t bytes)
 {
 	for (size_t i = 0; i < bytes; i++)
 		at = text_hex(at, data[i], 2);
 	return at;
 }
 
-static uint64_t add_words(const uint8_t *data, uint32_t bytes)
+/* A right checksum makes the sum all ones, so adding what the sum lacks corrects the field. */
+struct checked_sum checksum_of(uint32_t start, const uint8_t *data, uint32_t bytes, unsigned offset)
 {
-	uint64_t sum = bytes % 2 ? (unsigned)data[bytes - 1] << 8 : 0;
+	uint16_t lack = (uint16_t)~checksum_add(start, data, bytes);
 
-	for (size_t i = 0; i + 1 < bytes; i += 2)
-		sum += load_be16(data + i);
-	return sum;
-}
-
-static uint16_t fold(uint64_t sum)
-{
-	while (sum >> 16)
-		sum = (sum & 0xffff) + (sum >> 16);
-	return (uint16_t)sum;
-}
-
-static struct checked_sum judge(uint64_t sum, const uint8_t *field)
-{
-	uint16_t lack = (uint16_t)~fold(sum), found = load_be16(field);
-
-	return (struct checked_sum){ found, fold((uint64_t)found + lack), !lack };
-}
-
-struct checked_sum checksum_of(const uint8_t *data, uint32_t bytes, unsigned offset)
-{
-	return judge(add_words(data, bytes), data + offset);
+	return (struct checked_sum){ load_be16(data + offset), checksum_add(lack, data + offset, 2),
+				     !lack };
 }
 
 bool checksum_of_transport(struct checked_sum *checksum, const struct subject *subject,
 			   uint32_t bytes, unsigned offset)
 {
 	const struct headers *headers = subject->headers;
-	uint32_t address_bytes = headers->ip_version == 4 ? 4 : 16;
+	uint32_t address_bytes = headers->ip_version == 4 ? 4 : 16, pseudo;
 
 	if (headers->more_fragments || bytes > headers->rest.captured)
 		return false;
-	*checksum = judge(add_words(headers->source, address_bytes) +
-				  add_words(subject->final_destination, address_bytes) +
-				  headers->protocol + bytes + add_words(headers->rest.data, bytes),
-			  headers->rest.data + offset);
+	pseudo = checksum_add(headers->protocol + bytes, headers->source, address_bytes);
+	pseudo = checksum_add(pseudo, subject->final_destination, address_bytes);
+	*checksum = checksum_of(pseudo, headers->rest.data, bytes, offset);
 	return true;
+}
+
+char *show_sum_verdict(char *at, const struct subject *subject, const char *protocol,
+		       uint32_t bytes, unsigned offset)
+{
+	struct checked_sum checksum;
+
+	if (!checksum_of_transport(&checksum, subject, bytes, offset))
+		return at;
+	if (checksum.is_right)
+		return text_put(text_put(text_put(at, "["), protocol), " sum ok] ");
+	return show_format(at, "[bad %s cksum 0x%04x -> 0x%04x!] ", protocol, checksum.found,
+			   checksum.right);
 }

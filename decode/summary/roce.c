@@ -1,12 +1,12 @@
 /* The summary of RoCE and pause frames. */
 #include "decode/summary/labels.h"
 
-static char *word_operation(char *at, const struct roce *roce)
+static char *show_operation(char *at, const struct roce *roce)
 {
 	const char *name = roce_operation_name(roce);
 
 	if (!name)
-		return word_number(at, " opcode ", roce->opcode);
+		return show_number(at, " opcode ", roce->opcode);
 	if (roce->cm_message)
 		return text_put(text_put(at, " CM "), cm_message_name(roce->cm_message));
 	if (roce->kind != ROCE_CNP)
@@ -14,11 +14,11 @@ static char *word_operation(char *at, const struct roce *roce)
 	if (roce->answer == ANSWER_NAK)
 		return text_put(text_put(text_put(at, " NAK ("), nak_name(roce_nak(roce))), ")");
 	if (roce->answer == ANSWER_RNR)
-		return text_put(word_number(at, " RNR NAK (", roce_rnr_wait_us(roce)), " us)");
+		return text_put(show_number(at, " RNR NAK (", roce_rnr_wait_us(roce)), " us)");
 	return text_put(text_put(at, " "), name);
 }
 
-char *word_roce(char *at, const struct roce *roce)
+char *show_roce(char *at, const struct roce *roce)
 {
 	unsigned digits = 1;
 
@@ -28,28 +28,28 @@ char *word_roce(char *at, const struct roce *roce)
 	}
 	at = text_put(at, roce->version == 1 ? "RoCEv1" : "RoCE");
 	if (roce->flaw)
-		return word_flaw(at, roce->flaw);
+		return show_flaw(at, roce->flaw);
 	while (roce->qp >> 4 * digits)
 		digits++;
-	at = text_hex(text_put(word_operation(at, roce), ", qp 0x"), roce->qp, digits);
-	at = word_number(at, ", psn ", roce->psn);
+	at = text_hex(text_put(show_operation(at, roce), ", qp 0x"), roce->qp, digits);
+	at = show_number(at, ", psn ", roce->psn);
 	if (roce->congested)
 		at = text_put(at, ", ECN CE");
 	if (roce->kind == ROCE_READ)
-		at = text_put(word_number(at, ", for ", roce->read_bytes), " bytes");
+		at = text_put(show_number(at, ", for ", roce->read_bytes), " bytes");
 	return at;
 }
 
-char *word_pause(char *at, const struct pause *pause)
+char *show_pause(char *at, const struct pause *pause)
 {
 	at = text_put(at, pause->per_priority ? "PFC" : "pause");
 	if (pause->flaw)
-		return word_flaw(at, pause->flaw);
+		return show_flaw(at, pause->flaw);
 	if (!pause->per_priority)
-		return word_number(at, ", quanta ", pause->quanta[0]);
+		return show_number(at, ", quanta ", pause->quanta[0]);
 	for (unsigned i = 0; i < PRIORITIES; i++)
 		if (pause->priorities >> i & 1)
-			at = word_number(word_number(at, ", priority ", i), " quanta ",
+			at = show_number(show_number(at, ", priority ", i), " quanta ",
 					 pause->quanta[i]);
 	return at;
 }

@@ -1,4 +1,7 @@
-/* The link's part of the summary, and the frames that hold neither IP nor ARP. */
+/*
+ * The link's part of the summary, and the frames that hold neither IP nor ARP. Each protocol above
+ * has a file of its own, and labels.h lists them. The odd spacing and spelling are tcpdump's.
+ */
 #include "decode/summary/summary.h"
 
 #include <linux/if_packet.h>
@@ -32,7 +35,7 @@ static const struct name ethertypes[] = {
 	{ 0 },
 };
 
-const char *ethertype_name(unsigned ethertype)
+static const char *ethertype_name(unsigned ethertype)
 {
 	return name_find(ethertypes, ethertype);
 }
@@ -40,19 +43,13 @@ const char *ethertype_name(unsigned ethertype)
 static uint32_t link_header_bytes(uint32_t linktype)
 {
 	switch (linktype) {
-	case LINK_ETHERNET:
-		return ETH_HLEN;
-	case LINK_SLL:
-		return SLL_BYTES;
-	case LINK_SLL2:
-		return SLL2_BYTES;
 	case LINK_IPOIB:
 		return IPOIB_BYTES;
 	case LINK_NULL:
 	case LINK_LOOP:
 		return FAMILY_BYTES;
 	default:
-		return 0;
+		return layout_of(linktype).header_bytes;
 	}
 }
 
@@ -82,7 +79,7 @@ const char *summary_direction(uint32_t linktype, const struct packet *packet)
 	return type < ARRAY_SIZE(cooked) ? cooked[type] : "?";
 }
 
-static char *word_ethertype(char *at, bool quiet, unsigned type)
+static char *show_ethertype(char *at, bool quiet, unsigned type)
 {
 	const char *name = ethertype_name(type);
 
@@ -95,104 +92,104 @@ static char *word_ethertype(char *at, bool quiet, unsigned type)
 	return text_put(text_hex(text_put(at, " (0x"), type, 4), ")");
 }
 
-static char *word_link_length(char *at, const struct packet *packet)
+static char *show_link_length(char *at, const struct packet *packet)
 {
-	return text_put(word_length(at, MAX(packet->wirelen, packet->caplen)), ": ");
+	return text_put(show_length(at, MAX(packet->wirelen, packet->caplen)), ": ");
 }
 
-static char *word_macs(char *at, const uint8_t *macs)
+static char *show_macs(char *at, const uint8_t *macs)
 {
 	at = text_hardware_address(at, macs + ETH_ALEN, ETH_ALEN);
 	return text_hardware_address(text_put(at, " > "), macs, ETH_ALEN);
 }
 
-static char *word_tag(char *at, const uint8_t *tag)
+static char *show_tag(char *at, const uint8_t *tag)
 {
 	unsigned control = load_be16(tag);
 
-	at = word_number(word_number(at, "vlan ", control & 0xfff), ", p ", control >> 13);
+	at = show_number(show_number(at, "vlan ", control & 0xfff), ", p ", control >> 13);
 	return text_put(at, control & 0x1000 ? ", DEI, " : ", ");
 }
 
-static char *word_ethernet(char *at, const struct subject *subject, const struct packet *packet)
+static char *show_ethernet(char *at, const struct subject *subject, const struct packet *packet)
 {
 	const uint8_t *tag = packet->data + ETH_HLEN;
 	bool quiet = subject->style->quiet;
 
-	at = text_put(word_macs(at, packet->data), ", ");
-	at = word_link_length(word_ethertype(at, quiet, load_be16(tag - 2)), packet);
+	at = text_put(show_macs(at, packet->data), ", ");
+	at = show_link_length(show_ethertype(at, quiet, load_be16(tag - 2)), packet);
 	for (; tag < subject->network.data; tag += TAG_BYTES)
-		at = text_put(word_ethertype(word_tag(at, tag), quiet, load_be16(tag + 2)), ", ");
+		at = text_put(show_ethertype(show_tag(at, tag), quiet, load_be16(tag + 2)), ", ");
 	return at;
 }
 
-static char *word_cooked(char *at, const struct subject *subject, uint32_t linktype,
+static char *show_cooked(char *at, const struct subject *subject, uint32_t linktype,
 			 const struct packet *packet)
 {
 	const uint8_t *header = packet->data;
 	bool is_first = linktype == LINK_SLL, quiet = subject->style->quiet;
 
 	if (is_first)
-		at = word_format(at, "%3s ", summary_direction(linktype, packet));
+		at = show_format(at, "%3s ", summary_direction(linktype, packet));
 	else
-		at = text_put(word_number(at, "ifindex ", load_be32(header + 4)), " ");
+		at = text_put(show_number(at, "ifindex ", load_be32(header + 4)), " ");
 	if ((is_first ? load_be16(header + 4) : header[11]) == ETH_ALEN)
 		at = text_put(text_hardware_address(at, header + (is_first ? 6 : 12), ETH_ALEN),
 			      " ");
 	if (!quiet)
-		at = word_link_length(
-			word_ethertype(at, false, load_be16(header + (is_first ? 14 : 0))), packet);
+		at = show_link_length(
+			show_ethertype(at, false, load_be16(header + (is_first ? 14 : 0))), packet);
 	return at;
 }
 
 /* tcpdump names the type behind these even without -e. */
-static char *word_cooked_tags(char *at, const struct subject *subject)
+static char *show_cooked_tags(char *at, const struct subject *subject)
 {
 	const uint8_t *end = subject->network.data;
 
 	for (const uint8_t *tag = end - (size_t)subject->headers->tag_count * TAG_BYTES; tag < end;
 	     tag += TAG_BYTES) {
 		if (subject->style->link_header)
-			at = word_tag(at, tag);
+			at = show_tag(at, tag);
 		if (!subject->style->quiet)
-			at = word_format(at, "ethertype %s, ",
+			at = show_format(at, "ethertype %s, ",
 					 ethertype_name(load_be16(tag + 2)) ?: "Unknown");
 	}
 	return at;
 }
 
-static char *word_family(char *at, const struct subject *subject, const struct packet *packet)
+static char *show_family(char *at, const struct subject *subject, const struct packet *packet)
 {
 	const char *name = ethertype_name(subject->headers->ethertype) ?: "Unknown";
 
 	if (subject->style->quiet)
 		return text_put(at, name);
-	return word_format(at, "AF %s (%u)", name, packet->data[0] | packet->data[3]);
+	return show_format(at, "AF %s (%u)", name, packet->data[0] | packet->data[3]);
 }
 
 /* The link's header is whole. */
-static char *word_link(char *at, const struct subject *subject, uint32_t linktype,
+static char *show_link(char *at, const struct subject *subject, uint32_t linktype,
 		       const struct packet *packet)
 {
 	switch (linktype) {
 	case LINK_ETHERNET:
-		return word_ethernet(at, subject, packet);
+		return show_ethernet(at, subject, packet);
 	case LINK_SLL:
 	case LINK_SLL2:
-		return word_cooked(at, subject, linktype, packet);
+		return show_cooked(at, subject, linktype, packet);
 	case LINK_IPOIB:
 		at = text_put(at, subject->style->quiet ? "IPOIB, ethertype " : "IPOIB, ");
-		at = word_ethertype(at, subject->style->quiet, load_be16(packet->data + 40));
-		return word_link_length(at, packet);
+		at = show_ethertype(at, subject->style->quiet, load_be16(packet->data + 40));
+		return show_link_length(at, packet);
 	case LINK_NULL:
 	case LINK_LOOP:
-		return word_link_length(word_family(at, subject, packet), packet);
+		return show_link_length(show_family(at, subject, packet), packet);
 	default:
 		return text_put(at, "ip: ");
 	}
 }
 
-static char *word_frame(char *at, const struct subject *subject)
+static char *show_frame(char *at, const struct subject *subject)
 {
 	const struct headers *headers = subject->headers;
 	const char *name = ethertype_name(headers->ethertype);
@@ -200,18 +197,18 @@ static char *word_frame(char *at, const struct subject *subject)
 	struct roce roce;
 
 	if (roce_parse(&roce, headers))
-		return word_roce(at, &roce);
+		return show_roce(at, &roce);
 	if (headers->macs && !subject->style->link_header)
-		at = text_put(word_macs(at, headers->macs), ": ");
+		at = text_put(show_macs(at, headers->macs), ": ");
 	if (pause_parse(&pause, headers))
-		return word_pause(at, &pause);
+		return show_pause(at, &pause);
 	if (name)
 		at = text_put(at, name);
 	else if (headers->ethertype >= ETH_P_802_3_MIN)
 		at = text_hex(text_put(at, "ethertype 0x"), headers->ethertype, 4);
 	else
 		at = text_put(at, headers->macs ? "802.3" : "frame");
-	return headers->flaw ? word_flaw(at, headers->flaw) : word_length(at, headers->rest.length);
+	return headers->flaw ? show_flaw(at, headers->flaw) : show_length(at, headers->rest.length);
 }
 
 char *summary_write(char *at, const struct summary_style *style, uint32_t linktype,
@@ -226,14 +223,14 @@ char *summary_write(char *at, const struct summary_style *style, uint32_t linkty
 	char *end;
 
 	if (!headers->link_is_known)
-		return word_length(word_number(at, "link-type ", linktype), headers->rest.length);
+		return show_length(show_number(at, "link-type ", linktype), headers->rest.length);
 	if (style->link_header && packet->caplen >= link_header_bytes(linktype))
-		at = word_link(at, &subject, linktype, packet);
+		at = show_link(at, &subject, linktype, packet);
 	if (linktype == LINK_SLL || linktype == LINK_SLL2)
-		at = word_cooked_tags(at, &subject);
+		at = show_cooked_tags(at, &subject);
 	if (headers->ethertype == ETH_P_IP || headers->ethertype == ETH_P_IPV6)
-		return word_ip(at, &subject);
-	if (headers->ethertype == ETH_P_ARP && (end = word_arp(at, &subject)))
+		return show_ip(at, &subject);
+	if (headers->ethertype == ETH_P_ARP && (end = show_arp(at, &subject)))
 		return end;
-	return word_frame(at, &subject);
+	return show_frame(at, &subject);
 }

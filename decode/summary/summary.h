@@ -1,19 +1,11 @@
 /*
- * What `tcpdump -n` says of a packet's link, IP and transport headers, and RoCE besides. Any thread
- * may call it, with conversations of its own.
+ * Describes a packet's link, IP and transport headers as `tcpdump -n` does, and RoCE besides. It
+ * writes into the caller's buffer. Any thread may call, with conversations of its own.
  */
 #ifndef RCAP_DECODE_SUMMARY_SUMMARY_H
 #define RCAP_DECODE_SUMMARY_SUMMARY_H
 
-#include "decode/summary/conversations.h"
-
-enum { SUMMARY_MAX = 16384 };
-
-struct summary_style {
-	unsigned verbosity;
-	bool link_header, quiet, trusts_checksums;
-	struct conversations *conversations; /* NULL for absolute sequence numbers */
-};
+#include "decode/summary/style.h"
 
 /*
  * Writes up to SUMMARY_MAX printable characters, with no NUL, and returns their end. With verbosity

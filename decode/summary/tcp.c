@@ -21,35 +21,35 @@ static const struct name options[] = {
 	{ 0 },
 };
 
-static char *word_blocks(char *at, const uint8_t *value, unsigned bytes, uint32_t origin)
+static char *show_blocks(char *at, const uint8_t *value, unsigned bytes, uint32_t origin)
 {
-	at = text_put(word_number(at, " ", bytes / 8), " ");
+	at = text_put(show_number(at, " ", bytes / 8), " ");
 	for (unsigned i = 0; i < bytes; i += 8) {
-		at = word_number(at, "{", load_be32(value + i) - origin);
-		at = text_put(word_number(at, ":", load_be32(value + i + 4) - origin), "}");
+		at = show_number(at, "{", load_be32(value + i) - origin);
+		at = text_put(show_number(at, ":", load_be32(value + i + 4) - origin), "}");
 	}
 	return at;
 }
 
-static char *word_value(char *at, unsigned kind, const uint8_t *value, unsigned bytes,
+static char *show_value(char *at, unsigned kind, const uint8_t *value, unsigned bytes,
 			uint32_t origin)
 {
 	if (kind == TCPOPT_MAXSEG && bytes == 2)
-		return word_number(at, " ", load_be16(value));
+		return show_number(at, " ", load_be16(value));
 	if (kind == TCPOPT_WINDOW && bytes == 1)
-		return word_number(at, " ", *value);
+		return show_number(at, " ", *value);
 	if (kind == TCPOPT_TIMESTAMP && bytes == 8)
-		return word_number(word_number(at, " val ", load_be32(value)), " ecr ",
+		return show_number(show_number(at, " val ", load_be32(value)), " ecr ",
 				   load_be32(value + 4));
 	if (kind == TCPOPT_SACK && bytes % 8 == 0)
-		return word_blocks(at, value, bytes, origin);
+		return show_blocks(at, value, bytes, origin);
 	if (kind == OPTION_FAST_OPEN)
-		return word_bytes(text_put(at, bytes ? "  cookie " : "  cookiereq"), value, bytes);
-	return bytes ? word_bytes(text_put(at, " 0x"), value, bytes) : at;
+		return show_bytes(text_put(at, bytes ? "  cookie " : "  cookiereq"), value, bytes);
+	return bytes ? show_bytes(text_put(at, " 0x"), value, bytes) : at;
 }
 
 /* After a flaw, the line ends where it stands. */
-static char *word_options(char *at, const struct slice *tcp, uint32_t header_bytes, uint32_t origin,
+static char *show_options(char *at, const struct slice *tcp, uint32_t header_bytes, uint32_t origin,
 			  enum flaw *flaw)
 {
 	const struct slice header = { tcp->data, MIN(tcp->captured, header_bytes), header_bytes };
@@ -57,7 +57,6 @@ static char *word_options(char *at, const struct slice *tcp, uint32_t header_byt
 	at = text_put(at, ", options [");
 	for (uint32_t i = TCP_BYTES, bytes; i < header_bytes; i += bytes) {
 		const uint8_t *option = header.data + i;
-		const char *name;
 		bool has_length;
 
 		if (i > TCP_BYTES)
@@ -68,20 +67,19 @@ static char *word_options(char *at, const struct slice *tcp, uint32_t header_byt
 		if (has_length && (*flaw = slice_check(&header, i + 2)))
 			return at;
 		bytes = has_length ? option[1] : 1;
-		name = name_find(options, *option);
-		at = name ? text_put(at, name) : word_number(at, "unknown-", *option);
+		at = show_name(at, options, "unknown-", *option);
 		if ((*flaw = has_length && bytes < 2 ? FLAW_MALFORMED
 						     : slice_check(&header, i + bytes)))
 			return at;
 		if (has_length)
-			at = word_value(at, *option, option + 2, bytes - 2, origin);
+			at = show_value(at, *option, option + 2, bytes - 2, origin);
 		else if (*option == TCPOPT_EOL)
 			break;
 	}
 	return text_put(at, "]");
 }
 
-static char *word_checksum(char *at, const struct subject *subject)
+static char *show_checksum(char *at, const struct subject *subject)
 {
 	struct checked_sum checksum;
 
@@ -95,8 +93,8 @@ static char *word_checksum(char *at, const struct subject *subject)
 	return text_put(text_hex(text_put(at, " (incorrect -> 0x"), checksum.right, 4), ")");
 }
 
-/* Some hosts give a reason there. It is written as `cat -v` would. */
-static char *word_reset_text(char *at, const struct slice *tcp, uint32_t header_bytes)
+/* Some hosts put a reason in the data of a reset. It is written as `cat -v` would. */
+static char *show_reset_text(char *at, const struct slice *tcp, uint32_t header_bytes)
 {
 	at = text_put(at, tcp->captured < tcp->length ? " [!RST" : " [RST");
 	at = text_put(at, tcp->length - header_bytes > RESET_TEXT_MAX ? "+ " : " ");
@@ -111,23 +109,23 @@ static char *word_reset_text(char *at, const struct slice *tcp, uint32_t header_
 	return text_put(at, "]");
 }
 
-static char *word_numbers(char *at, const struct subject *subject, uint32_t length,
+static char *show_numbers(char *at, const struct subject *subject, uint32_t length,
 			  struct origins origins)
 {
 	const uint8_t *tcp = subject->headers->rest.data;
 	uint32_t sequence = load_be32(tcp + 4) - origins.sequence;
 
 	if (length || tcp[13] & (TH_SYN | TH_FIN | TH_RST) || subject->style->verbosity > 1)
-		at = word_number(at, ", seq ", sequence);
+		at = show_number(at, ", seq ", sequence);
 	if (length)
-		at = word_number(at, ":", sequence + length);
+		at = show_number(at, ":", sequence + length);
 	if (tcp[13] & TH_ACK)
-		at = word_number(at, ", ack ", load_be32(tcp + 8) - origins.acknowledgment);
-	at = word_number(at, ", win ", load_be16(tcp + 14));
-	return tcp[13] & TH_URG ? word_number(at, ", urg ", load_be16(tcp + 18)) : at;
+		at = show_number(at, ", ack ", load_be32(tcp + 8) - origins.acknowledgment);
+	at = show_number(at, ", win ", load_be16(tcp + 14));
+	return tcp[13] & TH_URG ? show_number(at, ", urg ", load_be16(tcp + 18)) : at;
 }
 
-char *word_tcp(char *at, const struct subject *subject)
+char *show_tcp(char *at, const struct subject *subject)
 {
 	const struct summary_style *style = subject->style;
 	const struct slice *tcp = &subject->headers->rest;
@@ -137,25 +135,25 @@ char *word_tcp(char *at, const struct subject *subject)
 	unsigned flags;
 
 	if (flaw == FLAW_TRUNCATED)
-		return word_flaw_in(at, flaw, "tcp");
+		return show_flaw_in(at, flaw, "tcp");
 	if (header_bytes < TCP_BYTES || header_bytes > tcp->length)
-		return word_flaw(text_put(at, "TCP"), FLAW_MALFORMED);
+		return show_flaw(text_put(at, "TCP"), FLAW_MALFORMED);
 	length = tcp->length - header_bytes;
 	if (style->quiet)
-		return word_number(at, "tcp ", length);
+		return show_number(at, "tcp ", length);
 	flags = tcp->data[13];
 	at = text_put(at, flags ? "Flags [" : "Flags [none");
 	for (unsigned left = flags; left; left &= left - 1)
 		*at++ = "FSRP.UEW"[__builtin_ctz(left)];
-	at = word_checksum(text_put(at, "]"), subject);
+	at = show_checksum(text_put(at, "]"), subject);
 	if (style->conversations && flags & TH_ACK)
 		origins = conversations_follow(style->conversations, subject->headers);
-	at = word_numbers(at, subject, length, origins.is_new ? (struct origins){ 0 } : origins);
+	at = show_numbers(at, subject, length, origins.is_new ? (struct origins){ 0 } : origins);
 	if (header_bytes > TCP_BYTES)
-		at = word_options(at, tcp, header_bytes, origins.acknowledgment, &flaw);
+		at = show_options(at, tcp, header_bytes, origins.acknowledgment, &flaw);
 	if (flaw)
-		return word_flaw_in(at, flaw, "tcp");
-	at = word_length(at, length);
-	return flags & TH_RST && length && style->verbosity ? word_reset_text(at, tcp, header_bytes)
+		return show_flaw_in(at, flaw, "tcp");
+	at = show_length(at, length);
+	return flags & TH_RST && length && style->verbosity ? show_reset_text(at, tcp, header_bytes)
 							    : at;
 }

@@ -1,6 +1,6 @@
 /*
- * Builds lines without stdio. Each function writes at `at`, adds no NUL, and returns the end of
- * what it wrote. The caller provides the room.
+ * Builds lines without stdio, for speed. Each function writes at `at`, adds no NUL, and returns the
+ * end of what it wrote. The caller provides the room. Any thread may call.
  */
 #ifndef RCAP_DECODE_SUMMARY_TEXT_H
 #define RCAP_DECODE_SUMMARY_TEXT_H

@@ -138,7 +138,7 @@ static void check_sums(const struct rdma *rdma, uint64_t packets, uint32_t conne
 	}
 	require(listed + totals->left_out == totals->roce + totals->iwarp);
 	for (unsigned i = 0; i < timeline->count; i++)
-		bytes += timeline->moments[i][SERIES_BYTES];
+		bytes += timeline->intervals[i][SERIES_BYTES];
 	require(bytes == totals->counts.bytes);
 }
 
