@@ -3,8 +3,6 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "format/index/index.h"
 #include "format/pcap/reader.h"
@@ -21,6 +19,7 @@ static const struct {
 	{ "rcap_", CONTENT_METRICS },
 };
 
+/* Only the reader can tell, since the magic number may be compressed. "-" is a file here. */
 static bool is_capture(const char *path)
 {
 	struct link_table *links = calloc(1, sizeof(*links));
@@ -37,37 +36,24 @@ static bool is_capture(const char *path)
 	return recognised;
 }
 
-static ssize_t read_head(const char *path, char head[HEAD_BYTES])
-{
-	int fd = open_for_reading(path), code;
-	ssize_t bytes;
-
-	if (fd < 0)
-		return -1;
-	bytes = read(fd, head, HEAD_BYTES);
-	code = errno;
-	close(fd);
-	errno = code;
-	return bytes;
-}
-
 enum file_content file_content_of(const char *path)
 {
 	char head[HEAD_BYTES + 1] = "";
 	struct stat status;
 	ssize_t bytes;
 
-	if (stat(path, &status))
+	if (input_stat(path, &status))
 		return errno == ENOENT || errno == ENOTDIR ? CONTENT_NOTHING : CONTENT_UNREADABLE;
 	if (!S_ISREG(status.st_mode))
 		return CONTENT_SPECIAL;
 	if (!status.st_size)
 		return CONTENT_NOTHING;
-	if ((bytes = read_head(path, head)) < 0)
+	if ((bytes = input_read_start(path, head, HEAD_BYTES)) < 0)
 		return CONTENT_UNREADABLE;
 	for (size_t i = 0; i < ARRAY_SIZE(signatures); i++)
 		if (!strncmp(head, signatures[i].start, strlen(signatures[i].start)))
 			return signatures[i].content;
+	/* Captures have such control bytes near their start, and text does not. */
 	for (ssize_t i = 0; i < bytes; i++)
 		if ((unsigned char)head[i] < '\a')
 			return is_capture(path) ? CONTENT_CAPTURE : CONTENT_BINARY;
@@ -78,5 +64,5 @@ bool file_begins_with_zeros(const char *path)
 {
 	char head[HEAD_BYTES];
 
-	return read_head(path, head) >= 4 && !memcmp(head, "\0\0\0", 4);
+	return input_read_start(path, head, HEAD_BYTES) >= 4 && !memcmp(head, "\0\0\0", 4);
 }

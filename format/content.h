@@ -1,4 +1,7 @@
-/* Tells by its first bytes what a file holds. Any thread may call. */
+/*
+ * Tells by its first bytes what a file holds, so that rcap neither overwrites a capture nor takes
+ * its own reports for one. Any thread may call.
+ */
 #ifndef RCAP_FORMAT_CONTENT_H
 #define RCAP_FORMAT_CONTENT_H
 
@@ -14,7 +17,7 @@ enum file_content {
 	CONTENT_REPORT, /* of --stats or --html */
 	CONTENT_METRICS,
 	CONTENT_TEXT,
-	CONTENT_BINARY, /* which a damaged capture is too */
+	CONTENT_BINARY, /* anything else, including a capture with a damaged header */
 };
 
 /* Follows links. With CONTENT_UNREADABLE, errno says why. */

@@ -3,7 +3,6 @@
 #include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/escape.h"
 #include "format/index/index.h"
@@ -71,7 +70,7 @@ static bool has_index(const char *path)
 {
 	char index[PATH_MAX];
 
-	return index_path(index, path) && !access(index, F_OK);
+	return index_path(index, path) && input_exists(index);
 }
 
 static bool window_has(const struct input *input, const void *magic, size_t bytes, size_t at)

@@ -1,12 +1,15 @@
-/* Tells what a file is that does not begin as pcap or pcapng does. Any thread may call. */
+/*
+ * Recognises files that rcap does not read, such as archives and other capture formats, so that the
+ * error can say what to do with them. Any thread may call.
+ */
 #ifndef RCAP_FORMAT_FOREIGN_H
 #define RCAP_FORMAT_FOREIGN_H
 
 #include "format/input.h"
 
 /*
- * Words why the input, whose window is at its start, is not read, with a command that does read it
- * where there is one. Returns whether it may hold packets; where in doubt, it may.
+ * Sets `err` to why the input is not read, with a command that does read it if there is one. The
+ * window must be at the start. Returns true if the file may hold packets, and when in doubt.
  */
 bool foreign_explain(const struct input *input, struct error *err);
 

@@ -1,4 +1,8 @@
-/* What recovery left beside a capture about its holes. See docs/outputs.md. Any thread may call. */
+/*
+ * Reads what recovery recorded about the holes in a capture, which are the stretches that a crash
+ * destroyed. It is in the capture's ".damaged" file or its sidecar: see docs/outputs.md. Any thread
+ * may call.
+ */
 #ifndef RCAP_FORMAT_HOLES_H
 #define RCAP_FORMAT_HOLES_H
 
@@ -13,10 +17,10 @@ struct holes {
 	bool kept; /* in the capture's DAMAGED_SUFFIX file */
 };
 
-/* The counts that such a file was first given. False if it is missing, or is none. */
+/* Reads the counts at the start of a ".damaged" file. False if the path is not such a file. */
 bool damaged_file_counts(const char *path, uint64_t *count, uint64_t *bytes);
 
-/* Zeros at a capture's end are not kept, so only its record tells of those. */
+/* Zeros at the end of a capture get no ".damaged" file, so the sidecar is asked as well. */
 struct holes holes_of(const char *capture);
 
 #endif

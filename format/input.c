@@ -1,14 +1,22 @@
+/*
+ * The buffer has two parts: INPUT_KEEP_MAX bytes for what is left of the window, and then the read
+ * area. A fill moves the leftover, which is normally one partial record, to just before the read
+ * area and reads behind it. So a record is always contiguous, and packets are parsed where they
+ * were read.
+ *
+ * A seek in a compressed file only notes the entry point. The next fill starts the decompressor
+ * there, unless it is already between that point and the target, and drops what lies before the
+ * target.
+ */
 #include "format/input.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -17,12 +25,11 @@
 /* Small enough to stay in a core's own cache between the read and the filter. */
 #define READ_BYTES (256 * KIB)
 #define FRUGAL_READ_BYTES (16 * KIB)
-/* To save memory: what is decompressed at a time, and the most that is done again to reach it. */
+/* For input_save_memory(): the size of a fill, and the most that is decompressed again for one. */
 #define SAVING_WINDOW_BYTES (128 * KIB)
 #define SAVING_REPEAT_BYTES (16 * MIB)
 #define PIPE_PATIENCE_NS (200 * NS_PER_MS)
 #define PAGE_BYTES (4 * KIB)
-#define OPEN_FLAGS (O_RDONLY | O_NOCTTY | O_CLOEXEC)
 
 size_t finished_name_length(const char *path)
 {
@@ -31,43 +38,44 @@ size_t finished_name_length(const char *path)
 	return dot && !strcmp(dot, ".part") ? (size_t)(dot - path) : strlen(path);
 }
 
-int open_for_reading(const char *path)
+/* A growing file loses its ".part" when its writer finishes it, which may be at any time. */
+static int open_named(const struct input *input, struct input_handle *handle, bool in_order)
 {
-	return open(path, OPEN_FLAGS | O_NONBLOCK);
-}
-
-static int open_named(const struct input *input, int flags)
-{
-	int fd = open(input->name, OPEN_FLAGS | flags);
+	int result = input_handle_open(handle, input->name, in_order);
 	char finished[PATH_MAX];
 
-	if (fd >= 0 || errno != ENOENT || !input->growing)
-		return fd;
+	if (!result || errno != ENOENT || !input->growing)
+		return result;
 	snprintf(finished, sizeof(finished), "%.*s", (int)finished_name_length(input->name),
 		 input->name);
-	return open(finished, OPEN_FLAGS | flags);
+	/* "-.part" is a file, and does not become standard input. */
+	return input_handle_open(handle, strcmp(finished, "-") ? finished : "./-", in_order);
 }
 
-int input_reopen(const struct input *input)
+int input_reopen(const struct input *input, struct input_handle *handle)
 {
 	struct stat status;
-	int fd;
 
-	if (input->fd >= 0)
-		return fcntl(input->fd, F_DUPFD_CLOEXEC, 0);
-	fd = open_named(input, O_NONBLOCK);
-	if (fd < 0 || (!fstat(fd, &status) && status.st_dev == input->device &&
-		       status.st_ino == input->inode))
-		return fd;
-	close(fd);
+	if (!input->reopens) {
+		*handle = input->handle;
+		handle->borrowed = true;
+		handle->in_order = false;
+		return 0;
+	}
+	if (open_named(input, handle, false))
+		return -1;
+	if (!handle->ops->stat(handle, NULL, &status) && status.st_dev == input->device &&
+	    status.st_ino == input->inode)
+		return 0;
+	input_handle_close(handle);
 	errno = ESTALE;
 	return -1;
 }
 
-/* As read(). */
+/* As read(). A growing file ends at the size that it had when it was opened. */
 static ssize_t read_on(const struct input *input, uint8_t *to, size_t bytes)
 {
-	int fd, code;
+	struct input_handle file;
 	ssize_t got;
 
 	if (input->growing && input->regular)
@@ -75,25 +83,25 @@ static ssize_t read_on(const struct input *input, uint8_t *to, size_t bytes)
 	if (!bytes)
 		return 0;
 	if (!input->reopens)
-		return input->has_sought ? pread(input->fd, to, bytes, (off_t)input->file_bytes)
-					 : read(input->fd, to, bytes);
-	fd = input_reopen(input);
-	if (fd < 0)
-		return -1;
-	got = pread(fd, to, bytes, (off_t)input->file_bytes);
-	code = errno;
-	close(fd);
-	errno = code;
+		return input->handle.ops->read_at(&input->handle, to, bytes, input->file_bytes);
+	got = input_reopen(input, &file) ?: file.ops->read_at(&file, to, bytes, input->file_bytes);
+	input_handle_close(&file);
 	return got;
+}
+
+static bool becomes_readable(const struct input *input, int timeout_ms)
+{
+	struct pollfd ready = { .fd = input->handle.fd, .events = POLLIN };
+
+	return input->regular || poll(&ready, 1, timeout_ms) > 0;
 }
 
 static enum read_result read_file(struct input *input, uint8_t *to, size_t *bytes,
 				  struct error *err)
 {
-	struct pollfd ready = { .fd = input->fd, .events = POLLIN };
 	ssize_t got;
 
-	if (!input->regular && poll(&ready, 1, 0) <= 0)
+	if (!becomes_readable(input, 0))
 		return READ_WAIT;
 	got = read_on(input, to, *bytes);
 	if (got < 0 && !input->regular && (errno == EINTR || errno == EAGAIN))
@@ -105,21 +113,25 @@ static enum read_result read_file(struct input *input, uint8_t *to, size_t *byte
 	return got ? READ_MORE : READ_ENDED;
 }
 
-/* The end that a growing zstd file had when it was opened is replaced by the next write. */
+/*
+ * rcap ends a growing zstd file with a frame end after every write, and overwrites that with the
+ * next. If the file has grown, an error in its last bytes is therefore not damage.
+ */
 static bool end_was_replaced(const struct input *input)
 {
-	int fd =
-		input->growing && input->file_bytes == input->size_bytes ? input_reopen(input) : -1;
+	struct input_handle file;
 	struct stat status;
 	bool grown;
 
-	if (fd < 0)
+	if (!input->growing || input->file_bytes != input->size_bytes || input_reopen(input, &file))
 		return false;
-	grown = !fstat(fd, &status) && (uint64_t)status.st_size > input->size_bytes;
-	close(fd);
+	grown = !file.ops->stat(&file, NULL, &status) &&
+		(uint64_t)status.st_size > input->size_bytes;
+	input_handle_close(&file);
 	return grown;
 }
 
+/* Between two members, remembers where the next begins. The index stores these entry points. */
 static void note_entry(struct input *input)
 {
 	const struct decompressor *decompressor = input->decompressor;
@@ -172,6 +184,7 @@ void input_seek(struct input *input, const struct extent *extent)
 	input->stop_offset = extent->end;
 	input->unverified &= input->has_sought; /* opening used no packet */
 	input->has_sought = true;
+	input->handle.in_order = false;
 	if (!input->decompressor) {
 		input->file_bytes = extent->start;
 	} else {
@@ -206,7 +219,10 @@ int input_verify(struct input *input, uint64_t most_bytes, struct error *err)
 	return result == READ_FAILED ? -1 : 0;
 }
 
-/* A step back stays within the member, whose checksum is still to come. */
+/*
+ * Goes to the entry point of a seek. Before a jump forward, the present member is checked. A jump
+ * back needs no check, because the same member will be decompressed again.
+ */
 static int restart(struct input *input, struct error *err)
 {
 	if (input->decompressed_offset < input->next_entry.offset &&
@@ -261,7 +277,10 @@ static enum read_result fill_once(struct input *input, struct error *err)
 	return result;
 }
 
-/* An end or a failure that this meets will show again. */
+/*
+ * Fills the window further, and then frees the decompressor if that is cheap to undo. An end or an
+ * error is ignored here, because the next fill meets it again.
+ */
 static void fill_and_sleep(struct input *input)
 {
 	struct decompressor *decompressor = input->decompressor;
@@ -296,7 +315,7 @@ void input_save_memory(struct input *input)
 		return;
 	input->saves_memory = true;
 	fill_and_sleep(input);
-	/* The buffer may lie in pages that another's decompressor has touched. */
+	/* malloc() may have reused the pages of a freed decompressor. Give the unused ones back. */
 	page = (size_t)getpagesize();
 	unused = (size_t)(input->at - input->buffer);
 	if (unused > 2 * page)
@@ -315,8 +334,7 @@ bool input_fill_to_end(struct input *input)
 
 		if (result == READ_WAIT &&
 		    (now_ns >= until_ns ||
-		     poll(&(struct pollfd){ .fd = input->fd, .events = POLLIN }, 1,
-			  (int)((until_ns - now_ns) / NS_PER_MS)) <= 0))
+		     !becomes_readable(input, (int)((until_ns - now_ns) / NS_PER_MS))))
 			break;
 		result = input_fill(input, &again);
 	}
@@ -337,9 +355,10 @@ size_t input_memory_bytes(const struct input *input)
 
 void input_wait(const struct input *input)
 {
-	poll(&(struct pollfd){ .fd = input->fd, .events = POLLIN }, 1, -1);
+	becomes_readable(input, -1);
 }
 
+/* Reads the first bytes. They become the window, or else the decompressor's first input. */
 static int detect_compression(struct input *input, struct error *err)
 {
 	uint8_t *area = input->buffer + INPUT_KEEP_MAX;
@@ -379,33 +398,29 @@ int input_open(struct input *input, const char *path, unsigned manner, struct er
 	*input = (struct input){ .name = path, .stop_offset = UINT64_MAX };
 	input->growing = named && manner & INPUT_GROWING;
 	input->read_bytes = manner & INPUT_FRUGAL ? FRUGAL_READ_BYTES : READ_BYTES;
-	input->fd = named ? open_named(input, 0) : fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0);
-	if (input->fd < 0 || fstat(input->fd, &status) ||
+	if (open_named(input, &input->handle, true) ||
+	    input->handle.ops->stat(&input->handle, NULL, &status) ||
 	    !(input->buffer =
 		      aligned_alloc(PAGE_BYTES, INPUT_KEEP_MAX + input->read_bytes + PAGE_BYTES)))
 		return fail(err, errno, errno == EACCES ? INPUT_GAIN_ACCESS : NULL, "%s", path);
-	if (!named && isatty(input->fd))
+	if (!named && isatty(input->handle.fd))
 		return fail(err, 0, "pipe a capture to rcap, or name a file",
 			    "will not read a binary capture from a terminal");
 	input->regular = S_ISREG(status.st_mode);
 	input->size_bytes = (uint64_t)status.st_size;
 	input->device = status.st_dev;
 	input->inode = status.st_ino;
-	posix_fadvise(input->fd, 0, 0, POSIX_FADV_SEQUENTIAL);
 	if (detect_compression(input, err))
 		return -1;
 	input->reopens = manner & INPUT_FRUGAL && named && input->regular;
-	if (input->reopens) {
-		close(input->fd);
-		input->fd = -1;
-	}
+	if (input->reopens)
+		input_handle_close(&input->handle);
 	return 0;
 }
 
 void input_close(struct input *input)
 {
-	if (input->fd >= 0)
-		close(input->fd);
+	input_handle_close(&input->handle);
 	decompressor_free(input->decompressor);
 	free(input->buffer);
 }

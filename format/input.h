@@ -1,12 +1,16 @@
-/* A window on a file's bytes, with gzip and zstd undone by content. For one thread at a time. */
+/*
+ * A window on a file's bytes, with gzip and zstd undone. The compression is recognised by content,
+ * whatever the name. A parser takes records from the front of the window, and calls input_fill()
+ * when it needs more. The caller owns the struct, and one thread at a time may use it.
+ *
+ * An "offset" counts decompressed bytes, unless its name says "file". A "member" is a gzip member
+ * or a zstd frame: the smallest part that can be decompressed alone.
+ */
 #ifndef RCAP_FORMAT_INPUT_H
 #define RCAP_FORMAT_INPUT_H
 
-#include <stdbool.h>
-#include <stdint.h>
-#include <sys/types.h>
-
 #include "base/error.h"
+#include "format/input_table.h"
 
 #define INPUT_GAIN_ACCESS "use sudo, or join the group that owns the recording"
 
@@ -22,9 +26,12 @@ enum read_result {
 
 enum input_manner {
 	INPUT_FAST,
-	/* For one of very many: small reads, and a named file's descriptor only during them. */
+	/* For one of very many files: small reads, and a named file is open only during them. */
 	INPUT_FRUGAL,
-	/* With either: a regular file ends where it did when opened, and may lose its ".part". */
+	/*
+	 * May be ORed with either, for a file that is still being written. It is read up to the
+	 * size that it had when opened, and is found again if it loses its ".part".
+	 */
 	INPUT_GROWING,
 };
 
@@ -33,33 +40,35 @@ struct entry_point {
 	uint64_t file_offset, offset; /* in the file, and decompressed */
 };
 
-/* Whole records, by their decompressed offsets. */
+/* A run of whole records that the index has picked out, by their decompressed offsets. */
 struct extent {
 	uint64_t start, end;
-	struct entry_point entry; /* at or before the start */
-	uint64_t newest_before_ns;
+	struct entry_point entry;  /* at or before the start */
+	uint64_t newest_before_ns; /* the latest stamp in the file before the start */
 };
 
 struct input {
 	const uint8_t *at, *end; /* the window; PACKET_SLACK more bytes are readable */
 	const char *name;	 /* borrowed */
-	int fd;
+	struct input_handle handle;
 	bool regular;
 	uint64_t size_bytes;	  /* of a regular file, when it was opened */
 	uint64_t file_bytes;	  /* how far the file has been read */
 	uint64_t end_offset;	  /* of the window's end, in the decompressed stream */
 	struct entry_point entry; /* the last one passed */
-	bool torn;		  /* the failure was an end in the middle of something */
+	bool torn;		  /* it failed because the file ends inside a record or member */
 
+	/* The rest is for input.c. */
 	size_t read_bytes;
-	uint64_t stop_offset, decompressed_offset;
+	uint64_t stop_offset;	      /* the end of the extent */
+	uint64_t decompressed_offset; /* how far the decompressor has come */
 	size_t kept_bytes_max;
 	bool growing, has_sought;
 	bool saves_memory;
 	bool must_restart; /* at next_entry */
 	struct entry_point next_entry;
-	bool unverified; /* something was used of a member whose checksum is still to come */
-	bool reopens;	 /* then fd is -1, and the name must keep to this file: */
+	bool unverified; /* packets were taken from a member whose checksum is still to come */
+	bool reopens;	 /* for each read; the name must then keep to this version: */
 	dev_t device;
 	ino_t inode;
 	uint8_t *buffer;
@@ -70,32 +79,38 @@ struct input {
 int input_open(struct input *input, const char *path, unsigned manner, struct error *err);
 void input_close(struct input *input);
 
-/* Never waits for a FIFO's writer. Returns a descriptor, or -1 with errno. */
-int open_for_reading(const char *path);
-/* Another descriptor for a named regular file, or -1 with errno: ESTALE if it was replaced. */
-int input_reopen(const struct input *input);
+/*
+ * Gives a handle for reading a named regular file at any offset. Close it before the input. Returns
+ * 0, or -1 with errno: ESTALE if the name now leads to another file.
+ */
+int input_reopen(const struct input *input, struct input_handle *handle);
 /* The length of the name without the ".part" of a file that is still being written. */
 size_t finished_name_length(const char *path);
+
+static inline bool has_unfinished_name(const char *path)
+{
+	return path[finished_name_length(path)];
+}
 
 /* Empties the window, and makes the extent all that is left of a named regular file. */
 void input_seek(struct input *input, const struct extent *extent);
 
-/* Adds to the window, which moves: pointers into it die. */
+/* Adds to the window. Its bytes move, so pointers into it become invalid. */
 enum read_result input_fill(struct input *input, struct error *err);
 /* Adds what a small file has left, waiting briefly for a pipe. True if that is all of it. */
 bool input_fill_to_end(struct input *input);
 /*
- * For one that is read no further: decompresses up to this much more, to reach the checksum of what
- * has been used. The window is lost.
+ * A member's checksum comes at its end, so a search that stops early has not checked its packets.
+ * This decompresses up to `most_bytes` more to reach that checksum. It destroys the window.
  */
 int input_verify(struct input *input, uint64_t most_bytes, struct error *err);
 /*
- * For a frugal input that is zstd, and nothing to any other. From now on it decompresses more
- * at a time and frees the decompressor in between, for as long as it is cheap to decompress up to
- * the same place again. The window moves.
+ * Makes a frugal zstd input free its decompressor between fills, and does nothing to any other.
+ * Each fill then decompresses from the start of the frame again, so it takes more at a time. The
+ * window moves.
  */
 void input_save_memory(struct input *input);
-/* What it has touched so far, at most. */
+/* An upper bound on the memory that it has touched so far. */
 size_t input_memory_bytes(const struct input *input);
 /* Blocks until input_fill() has something to do. */
 void input_wait(const struct input *input);
@@ -105,7 +120,7 @@ static inline size_t input_bytes(const struct input *input)
 	return (size_t)(input->end - input->at);
 }
 
-/* For a place in the window, or in what has been taken from it since it was filled. */
+/* The offset of a byte that is in the window, or was taken from it since the last fill. */
 static inline uint64_t input_offset_of(const struct input *input, const uint8_t *at)
 {
 	return input->end_offset - (uint64_t)(input->end - at);

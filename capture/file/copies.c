@@ -1,3 +1,11 @@
+/*
+ * The queue is a ring of entries, each followed by its packet's bytes. Entries with the same stamp
+ * are "ties", and only ties can be copies. A hash table by stamp links each new entry to its ties.
+ *
+ * When the oldest entry leaves, all its ties are picked with it. They are sorted by content, so
+ * that copies become neighbours. The copies are dropped, and the rest are sorted back into their
+ * order.
+ */
 #include "capture/file/copies.h"
 
 #include <stdlib.h>
@@ -10,16 +18,16 @@
 
 enum { BUCKET_BITS = 18 };
 
-/* Places count the bytes that have ever been queued. 0 is no place. */
+/* Positions count the bytes that have ever been queued. 0 is no position. */
 struct copies_entry {
 	struct packet packet;	       /* its data and options follow the entry */
-	uint64_t place;		       /* once it is picked, where it belongs in the order */
-	uint64_t bucket_earlier;       /* the place of the entry before it in its bucket */
+	uint64_t position;	       /* once it is picked, where it belongs in the order */
+	uint64_t bucket_earlier;       /* the position of the entry before it in its bucket */
 	struct copies_entry *next_tie; /* with the same stamp */
 	uint32_t bytes;
 	uint32_t output;
 	uint32_t last_copy_output;
-	uint32_t place_ties; /* how many of the ties came from the output that gave the place */
+	uint32_t position_ties; /* the ties of the output that gave the position */
 	bool picked, is_copy;
 };
 
@@ -34,7 +42,7 @@ struct copies {
 	uint32_t *ties_by_output;
 	struct copies_entry **ties;
 	size_t tie_count, next_tie;
-	uint64_t buckets[1 << BUCKET_BITS]; /* by stamp: the place of the latest entry */
+	uint64_t buckets[1 << BUCKET_BITS]; /* by stamp: the position of the latest entry */
 };
 
 struct copies *copies_new(size_t queue_bytes, unsigned outputs, const struct link_table *links)
@@ -66,11 +74,12 @@ void copies_free(struct copies *copies)
 	free(copies);
 }
 
-static struct copies_entry *entry_at(const struct copies *copies, uint64_t place)
+static struct copies_entry *entry_at(const struct copies *copies, uint64_t position)
 {
-	return (struct copies_entry *)(copies->queue + (place & (copies->queue_bytes - 1)));
+	return (struct copies_entry *)(copies->queue + (position & (copies->queue_bytes - 1)));
 }
 
+/* Links the entry to the last with its stamp. A stamp later than all before it needs no search. */
 static void join_ties(struct copies *copies, struct copies_entry *entry)
 {
 	uint64_t time_ns = entry->packet.time_ns;
@@ -78,20 +87,20 @@ static void join_ties(struct copies *copies, struct copies_entry *entry)
 		&copies->buckets[time_ns * UINT64_C(0x9e3779b97f4a7c15) >> (64 - BUCKET_BITS)];
 
 	entry->bucket_earlier = *bucket;
-	*bucket = entry->place;
+	*bucket = entry->position;
 	copies->may_have_missed |= time_ns < copies->passed_ns;
 	if (time_ns > copies->newest_ns) {
 		copies->newest_ns = time_ns;
 		return;
 	}
-	for (uint64_t place = entry->bucket_earlier; place >= copies->head;) {
-		struct copies_entry *earlier = entry_at(copies, place);
+	for (uint64_t position = entry->bucket_earlier; position >= copies->head;) {
+		struct copies_entry *earlier = entry_at(copies, position);
 
 		if (earlier->packet.time_ns == time_ns) {
 			earlier->next_tie = entry;
 			return;
 		}
-		place = earlier->bucket_earlier;
+		position = earlier->bucket_earlier;
 	}
 }
 
@@ -105,17 +114,16 @@ bool copies_add(struct copies *copies, const struct packet *packet, unsigned out
 		copies->held = copies->head;
 	if (copies->tail + bytes > copies->held + copies->queue_bytes)
 		return false;
-	*entry = (struct copies_entry){
-		.packet = *packet, .place = copies->tail, .bytes = (uint32_t)bytes, .output = output
-	};
+	*entry = (struct copies_entry){ .packet = *packet,
+					.position = copies->tail,
+					.bytes = (uint32_t)bytes,
+					.output = output };
 	entry->packet.data = memcpy(entry + 1, packet->data, data_bytes);
 	copies->tail += bytes;
 	if (output != NO_OUTPUT)
 		join_ties(copies, entry);
 	return true;
 }
-
-#define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
 
 static const struct link *link_of(const struct copies *copies, const struct copies_entry *entry)
 {
@@ -126,18 +134,18 @@ static const struct link *link_of(const struct copies *copies, const struct copi
 static int compare_contents(const struct copies *copies, const struct copies_entry *a,
 			    const struct copies_entry *b)
 {
-	return ORDER(a->packet.wirelen, b->packet.wirelen)
-		       ?: ORDER(link_of(copies, a)->linktype, link_of(copies, b)->linktype)
-		       ?: ORDER(link_of(copies, a)->swapped, link_of(copies, b)->swapped)
+	return COMPARE(a->packet.wirelen, b->packet.wirelen)
+		       ?: COMPARE(link_of(copies, a)->linktype, link_of(copies, b)->linktype)
+		       ?: COMPARE(link_of(copies, a)->swapped, link_of(copies, b)->swapped)
 		       ?: memcmp(a->packet.data, b->packet.data,
 				 MIN(a->packet.caplen, b->packet.caplen));
 }
 
 static int compare_origins(const struct copies_entry *a, const struct copies_entry *b)
 {
-	return ORDER(b->packet.caplen, a->packet.caplen) ?: ORDER(a->output, b->output)
-		       ?: ORDER(a->packet.link, b->packet.link)
-		       ?: ORDER(a->packet.direction, b->packet.direction);
+	return COMPARE(b->packet.caplen, a->packet.caplen) ?: COMPARE(a->output, b->output)
+		       ?: COMPARE(a->packet.link, b->packet.link)
+		       ?: COMPARE(a->packet.direction, b->packet.direction);
 }
 
 /* In this order, a packet comes straight after all those that it could be a copy of. */
@@ -146,16 +154,16 @@ static int by_content(const void *left, const void *right, void *copies)
 	const struct copies_entry *a = *(struct copies_entry *const *)left,
 				  *b = *(struct copies_entry *const *)right;
 
-	return compare_contents(copies, a, b) ?: compare_origins(a, b) ?: ORDER(a->place, b->place);
+	return compare_contents(copies, a, b) ?: compare_origins(a, b) ?: COMPARE(a->position, b->position);
 }
 
-static int by_place(const void *left, const void *right)
+static int by_position(const void *left, const void *right)
 {
-	return ORDER((*(struct copies_entry *const *)left)->place,
-		     (*(struct copies_entry *const *)right)->place);
+	return COMPARE((*(struct copies_entry *const *)left)->position,
+		       (*(struct copies_entry *const *)right)->position);
 }
 
-/* For two of the same content. */
+/* For two of the same content. A packet absorbs at most one copy from each other output. */
 static bool can_absorb(const struct copies *copies, const struct copies_entry *kept,
 		       const struct copies_entry *copy)
 {
@@ -168,15 +176,18 @@ static bool can_absorb(const struct copies *copies, const struct copies_entry *k
 		kept->packet.direction == copy->packet.direction);
 }
 
-/* The output that has most of the ties knows their order best. */
+/*
+ * Drops the copy. The kept packet takes its interface and direction if it has none, and its
+ * position if the copy's output holds more of the ties, since that output knows their order best.
+ */
 static void absorb(const struct copies *copies, struct copies_entry *kept,
 		   struct copies_entry *copy)
 {
 	copy->is_copy = true;
 	kept->last_copy_output = copy->output;
-	if (copy->place_ties > kept->place_ties) {
-		kept->place = copy->place;
-		kept->place_ties = copy->place_ties;
+	if (copy->position_ties > kept->position_ties) {
+		kept->position = copy->position;
+		kept->position_ties = copy->position_ties;
 	}
 	if (!*link_of(copies, kept)->name && *link_of(copies, copy)->name)
 		kept->packet.link = copy->packet.link;
@@ -212,10 +223,10 @@ static void drop_copies(struct copies *copies)
 	for (size_t i = 0; i < count; i++)
 		copies->ties_by_output[ties[i]->output]++;
 	for (size_t i = 0; i < count; i++)
-		ties[i]->place_ties = copies->ties_by_output[ties[i]->output];
+		ties[i]->position_ties = copies->ties_by_output[ties[i]->output];
 	for (size_t i = 0; i < count; i++)
 		copies->ties_by_output[ties[i]->output] = 0;
-	if (ties[0]->place_ties == count)
+	if (ties[0]->position_ties == count) /* all are from one output */
 		return;
 	qsort_r(ties, count, sizeof(struct copies_entry *), by_content, copies);
 	mark_copies(copies);
@@ -223,7 +234,7 @@ static void drop_copies(struct copies *copies)
 	for (size_t i = 0; i < count; i++)
 		if (!ties[i]->is_copy)
 			ties[copies->tie_count++] = ties[i];
-	qsort(ties, copies->tie_count, sizeof(struct copies_entry *), by_place);
+	qsort(ties, copies->tie_count, sizeof(struct copies_entry *), by_position);
 }
 
 /* Picks the oldest entry, and all with its stamp. False if there is none. */

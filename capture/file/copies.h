@@ -1,9 +1,13 @@
 /*
- * Gives each packet once, in its longest copy, where several outputs of `rcap run` hold it. Copies
- * have one stamp, link type and wire length, and the same bytes as far as the shorter goes; where
- * both name an interface or a direction, the same. Packets of one output are never copies of each
- * other. Packets wait in a queue, because two files need not have them in the same order; copies
- * that come further apart than it holds both pass. For one thread at a time.
+ * Gives each packet once, in its longest copy, where several outputs of `rcap run` hold it. The
+ * file source owns it, and one thread at a time may use it.
+ *
+ * Copies have the same stamp, link type and wire length, and the same bytes as far as the shorter
+ * goes. If both name an interface or a direction, those agree too. Packets of one output are never
+ * copies of each other.
+ *
+ * Two files need not hold their packets in the same order, so packets wait in a queue. Copies that
+ * come further apart than it holds both pass.
  */
 #ifndef RCAP_CAPTURE_FILE_COPIES_H
 #define RCAP_CAPTURE_FILE_COPIES_H

@@ -1,64 +1,35 @@
+/*
+ * The walk keeps a list of directories still to read, and a set of those already read, which stops
+ * loops. Links to directories are followed last, so that a directory is found under its own name if
+ * it can be.
+ */
 #include "capture/file/directory.h"
 
-#include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
+#include "base/array.h"
 #include "format/content.h"
 #include "format/holes.h"
 #include "format/index/index.h"
 #include "format/input.h"
 
-struct entries {
-	char *data; /* struct dirent64, end to end */
-	size_t bytes;
-};
-
 struct directory_walk {
 	struct file_list *files;
+	const char *directory; /* the one being listed */
+	struct error *err;
 	struct file_list directories, links; /* still to be listed; the links come last */
-	void *seen; /* a tree of struct directory_identity, for directories */
-};
-
-struct directory_identity {
-	dev_t device;
-	ino_t inode;
+	void *seen; /* a tree of the directories met so far, as struct listed_file */
 };
 
 bool is_directory(const char *path)
 {
 	struct stat status;
 
-	return strcmp(path, "-") != 0 && !stat(path, &status) && S_ISDIR(status.st_mode);
-}
-
-/*
- * A file that is renamed between two reads of its directory can be missed under both names, so
- * this starts again until one read has room for everything. Returns 0 or -errno.
- */
-static int read_entries(int fd, struct entries *entries)
-{
-	for (size_t room = 256 * KIB;; room *= 4) {
-		long got = 0;
-
-		free(entries->data);
-		*entries = (struct entries){ malloc(room), 0 };
-		if (!entries->data || lseek(fd, 0, SEEK_SET) < 0)
-			return -errno;
-		while (room - entries->bytes >= 2 * sizeof(struct dirent64) &&
-		       (got = syscall(SYS_getdents64, fd, entries->data + entries->bytes,
-				      room - entries->bytes)) > 0)
-			entries->bytes += (size_t)got;
-		if (got <= 0)
-			return got ? -errno : 0;
-	}
+	return strcmp(path, "-") != 0 && !input_stat(path, &status) && S_ISDIR(status.st_mode);
 }
 
 struct listed_file listed_file_of(char *path, const struct stat *status)
@@ -74,21 +45,10 @@ struct listed_file listed_file_of(char *path, const struct stat *status)
 
 int file_list_add(struct file_list *list, struct listed_file file, struct error *err)
 {
-	if (list->count == list->capacity && list->count < FILES_MAX) {
-		size_t capacity = MIN(MAX(2 * list->capacity, 64), FILES_MAX);
-		struct listed_file *files = reallocarray(list->files, capacity, sizeof(file));
-
-		if (files) {
-			list->files = files;
-			list->capacity = capacity;
-		}
-	}
-	if (list->count < list->capacity) {
-		list->files[list->count++] = file;
-		return 0;
-	}
 	if (list->count == FILES_MAX)
 		fail(err, 0, "name a directory further down", "more than %d files", FILES_MAX);
+	else if (ARRAY_APPEND(list->files, list->count, list->capacity, file))
+		return 0;
 	else
 		fail(err, ENOMEM, NULL, "%s", file.path);
 	free(file.path);
@@ -102,15 +62,18 @@ static bool is_link(const char *path)
 	return !lstat(path, &status) && S_ISLNK(status.st_mode);
 }
 
-/* Follows an open capture to its finished name. Returns 0 or an errno value. */
+/*
+ * As stat(), but if a ".part" file is gone, it has probably been finished: the suffix is cut from
+ * the path, and that is tried. Returns 0 or an errno value.
+ */
 static int find(char *path, struct stat *status)
 {
-	int code = stat(path, status) ? errno : 0;
+	int code = input_stat(path, status) ? errno : 0;
 
-	if (code != ENOENT || is_link(path) || !path[finished_name_length(path)])
+	if (code != ENOENT || is_link(path) || !has_unfinished_name(path))
 		return code;
 	path[finished_name_length(path)] = '\0';
-	return stat(path, status) ? errno : 0;
+	return input_stat(path, status) ? errno : 0;
 }
 
 static bool stands_beside_capture(const char *path, const char *suffix)
@@ -124,8 +87,9 @@ static bool stands_beside_capture(const char *path, const char *suffix)
 }
 
 /*
- * A recording has several of these for each capture. They should not count towards the limit. A
- * capture may have such a name too, but recovery's unfinished copy would repeat its original.
+ * Whether rcap keeps this file beside a capture: an index, a sidecar or the like. They must not
+ * count towards FILES_MAX. A capture could have such a name too, so the content decides. The
+ * exception is recovery's unfinished copy, which is a capture but would repeat its original.
  */
 static bool is_companion(const char *path)
 {
@@ -147,18 +111,20 @@ static bool is_companion(const char *path)
 	}
 }
 
-static int sort_entry(struct directory_walk *walk, const char *directory, const char *name,
-		      struct error *err)
+/* Puts a directory's entry on the list where it belongs, if any. */
+static int sort_entry(void *context, const char *name)
 {
-	const char *slash = directory[strlen(directory) - 1] == '/' ? "" : "/";
+	struct directory_walk *walk = context;
+	const char *slash = walk->directory[strlen(walk->directory) - 1] == '/' ? "" : "/";
+	struct error *err = walk->err;
 	struct stat status;
 	char *path;
 	int code;
 
 	if (!strcmp(name, ".") || !strcmp(name, "..") || !strcmp(name, "lost+found"))
 		return 0;
-	if (asprintf(&path, "%s%s%s", directory, slash, name) < 0)
-		return fail(err, ENOMEM, NULL, "%s", directory);
+	if (asprintf(&path, "%s%s%s", walk->directory, slash, name) < 0)
+		return fail(err, ENOMEM, NULL, "%s", walk->directory);
 	code = find(path, &status);
 	if (!code && S_ISDIR(status.st_mode))
 		return file_list_add(is_link(path) ? &walk->links : &walk->directories,
@@ -172,68 +138,52 @@ static int sort_entry(struct directory_walk *walk, const char *directory, const 
 	return 0;
 }
 
-static int compare_directories(const void *left, const void *right)
+static int compare_versions(const void *left, const void *right)
 {
-	const struct directory_identity *a = left, *b = right;
+	const struct listed_file *a = left, *b = right;
 
-	if (a->device != b->device)
-		return a->device < b->device ? -1 : 1;
-	return (a->inode > b->inode) - (a->inode < b->inode);
+	return COMPARE(a->device, b->device) ?: COMPARE(a->inode, b->inode);
 }
 
 /* Returns 1 the first time, 0 after that, or -ENOMEM. */
 static int note_directory(struct directory_walk *walk, dev_t device, ino_t inode)
 {
-	struct directory_identity *identity = malloc(sizeof(*identity)), **found;
+	struct listed_file *identity = malloc(sizeof(*identity)), **found;
 
 	if (!identity)
 		return -ENOMEM;
-	*identity = (struct directory_identity){ device, inode };
-	found = tsearch(identity, &walk->seen, compare_directories);
+	*identity = (struct listed_file){ .device = device, .inode = inode };
+	found = tsearch(identity, &walk->seen, compare_versions);
 	if (found && *found == identity)
 		return 1;
 	free(identity);
 	return found ? 0 : -ENOMEM;
 }
 
-/* A link to one of these is a loop, and would widen the search as well. */
+/* Marks the directory and those above it as read. A link to one would loop, or widen the search. */
 static void note_ancestors(struct directory_walk *walk, const char *path)
 {
 	char above[PATH_MAX];
 	struct stat status;
 	size_t length = (size_t)snprintf(above, sizeof(above), "%s", path);
 
-	while (length < sizeof(above) && !stat(above, &status) &&
+	while (length < sizeof(above) && !input_stat(above, &status) &&
 	       note_directory(walk, status.st_dev, status.st_ino) > 0)
 		length += (size_t)snprintf(above + length, sizeof(above) - length, "/..");
 }
 
 /* Returns 0, -1, or an errno value if the directory cannot be read. */
-static int list_one(struct directory_walk *walk, const char *path, struct error *err)
+static int list_one(struct directory_walk *walk, const char *path)
 {
-	int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	struct entries entries = { 0 };
-	int result = fd < 0 ? errno : -read_entries(fd, &entries);
-
-	if (fd >= 0)
-		close(fd);
-	for (size_t at = 0; !result && at < entries.bytes;) {
-		const char *entry = entries.data + at;
-		unsigned short bytes;
-
-		memcpy(&bytes, entry + offsetof(struct dirent64, d_reclen), sizeof(bytes));
-		result = sort_entry(walk, path, entry + offsetof(struct dirent64, d_name), err);
-		at += bytes;
-	}
-	free(entries.data);
-	return result;
+	walk->directory = path;
+	return input_ops_for(path)->list(path, sort_entry, walk);
 }
 
 /* Takes the directory's path over. */
 static int list_below(struct directory_walk *walk, struct listed_file directory, struct error *err)
 {
 	int first = note_directory(walk, directory.device, directory.inode);
-	int result = first > 0 ? list_one(walk, directory.path, err) : -first;
+	int result = first > 0 ? list_one(walk, directory.path) : -first;
 
 	if (result > 0 && result != ENOENT)
 		return file_list_add(walk->files,
@@ -252,16 +202,13 @@ static int compare_names(const void *left, const void *right)
 
 static int compare_identities(const void *left, const void *right)
 {
-	const struct listed_file *a = left, *b = right;
-
-	if (a->device != b->device)
-		return a->device < b->device ? -1 : 1;
-	if (a->inode != b->inode)
-		return a->inode < b->inode ? -1 : 1;
-	return compare_names(left, right);
+	return compare_versions(left, right) ?: compare_names(left, right);
 }
 
-/* Of several names for a file, its own is kept, since its index goes by that. */
+/*
+ * Keeps one name for each file, and not a link if it can, since the index lies beside the real
+ * name.
+ */
 static void drop_repeats(struct file_list *list)
 {
 	size_t kept = 1;
@@ -270,8 +217,7 @@ static void drop_repeats(struct file_list *list)
 	for (size_t i = 1; i < list->count; i++) {
 		struct listed_file *last = &list->files[kept - 1], file = list->files[i];
 
-		if (file.code || last->code || file.device != last->device ||
-		    file.inode != last->inode) {
+		if (file.code || last->code || compare_versions(&file, last)) {
 			list->files[kept++] = file;
 		} else if (is_link(last->path)) {
 			free(last->path);
@@ -285,8 +231,8 @@ static void drop_repeats(struct file_list *list)
 
 int directory_list(struct file_list *list, const char *path, struct error *err)
 {
-	struct directory_walk walk = { .files = list };
-	int result = list_one(&walk, path, err);
+	struct directory_walk walk = { .files = list, .err = err };
+	int result = list_one(&walk, path);
 
 	if (result > 0)
 		result = fail(err, result, result == EACCES ? INPUT_GAIN_ACCESS : NULL, "%s", path);

@@ -1,4 +1,7 @@
-/* Lists the files that may be captures, in directories that a recorder is changing. */
+/*
+ * Lists the files that may be captures, in directories that a recorder may be changing meanwhile.
+ * The caller owns the list, and the list owns its paths. Any thread may call.
+ */
 #ifndef RCAP_CAPTURE_FILE_DIRECTORY_H
 #define RCAP_CAPTURE_FILE_DIRECTORY_H
 

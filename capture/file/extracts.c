@@ -23,7 +23,10 @@ static bool has_one_linktype(const struct link_table *links)
 	return true;
 }
 
-/* A pipe's header cannot be put right later, but of a small file all can be known beforehand. */
+/*
+ * A pcap header that went to a pipe cannot be corrected later. If the only input is small, looking
+ * through it first gives the right link type and snapshot length.
+ */
 static void preview_only_file(struct extracts *extracts, struct inventory *inventory)
 {
 	struct open_file *open = inventory->file_count == 1 ? inventory->files[0].open : NULL;
@@ -108,25 +111,20 @@ void extracts_settle(struct extracts *extracts, struct inventory *inventory)
 void extracts_follow(struct extracts *extracts, const struct inventory *inventory,
 		     const struct reader *reader)
 {
-	const struct notifier *notifier = inventory->unread.notifier;
-
 	follow_links(extracts, inventory->links);
 	if (reader->has_overlong)
 		raise_snaplen(extracts, SNAPLEN_MAX);
-	if (reader->has_secrets && extracts->withholds_secrets && !extracts->told_of_secrets) {
-		extracts->told_of_secrets = true;
-		notify(notifier,
-		       "the decryption secrets in %s were left out: they go only to a pcapng "
-		       "output that takes every packet, uncut",
-		       reader->input.name);
-	}
-	if (reader->lost_annotations && inventory->annotations && !extracts->told_of_loss) {
-		extracts->told_of_loss = true;
-		notify(notifier,
-		       "warning: some comments or other annotations in %s were left out: they are "
-		       "too large, or their section or interface is described already",
-		       reader->input.name);
-	}
+	if (reader->has_secrets && extracts->withholds_secrets)
+		NOTIFY_ONCE(inventory, extracts->told_of_secrets,
+			    "the decryption secrets in %s were left out: they go only to a pcapng "
+			    "output that takes every packet, uncut",
+			    reader->input.name);
+	if (reader->lost_annotations && inventory->annotations)
+		NOTIFY_ONCE(
+			inventory, extracts->told_of_loss,
+			"warning: some comments or other annotations in %s were left out: they are "
+			"too large, or their section or interface is described already",
+			reader->input.name);
 }
 
 void extracts_destroy(struct extracts *extracts)

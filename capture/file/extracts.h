@@ -1,6 +1,7 @@
 /*
- * Keeps the outputs of -r abreast of what the inputs turn out to hold. For the control thread until
- * it is settled, and then for the reading one.
+ * Keeps the extracts (format/pcap/extract.h) up to date with what the inputs turn out to hold. The
+ * file source owns it. The main thread adds extracts; from extracts_settle() on, only the reading
+ * thread may call.
  */
 #ifndef RCAP_CAPTURE_FILE_EXTRACTS_H
 #define RCAP_CAPTURE_FILE_EXTRACTS_H

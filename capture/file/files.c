@@ -1,3 +1,11 @@
+/*
+ * The files that are not finished are in a min-heap, ordered by the time of their next packet. A
+ * file is opened when it first comes to the top, and its index is searched then. The merge takes
+ * packets from the top file's batch without copying them. When only one file is left, its batches
+ * go straight to the worker.
+ *
+ * If the files are of several outputs, merged packets pass through the queue in copies.c.
+ */
 #include "capture/file/files.h"
 
 #include <errno.h>
@@ -34,7 +42,7 @@ struct file_source {
 	atomic_bool stopping;
 	atomic_bool cuts_unasked; /* stamps go out in microseconds because of the first files */
 	struct counter read_bytes;
-	struct file **heap; /* the unfinished files, by time and then by their place in the list */
+	struct file **heap; /* the unfinished files, by time and then by their order in the list */
 	unsigned heap_count, fast_count_max;
 	unsigned index_notices;
 	bool told_of_missing_index, told_of_outdated_index, told_of_copies;
@@ -71,20 +79,16 @@ static void sift_down(struct file_source *files, unsigned at)
 
 static void tell_of_scan(struct file_source *files, const struct file *file, enum index_state state)
 {
-	const struct notifier *notifier = files->inventory.unread.notifier;
-
-	if (state == INDEX_MISSING) {
-		if (!file->listed || !file->time_ns || files->told_of_missing_index)
-			return;
-		files->told_of_missing_index = true;
-		notify(notifier,
-		       "scanning %s and any other file that has no index; rcap index makes them",
-		       file->path);
-	} else if (files->index_notices++ < INDEX_NOTICES_MAX) {
-		notify(notifier, "scanning %s: its index %s; rcap index makes a new one%s",
-		       file->path, index_state_text(state),
+	if (state == INDEX_MISSING && file->listed && file->time_ns)
+		NOTIFY_ONCE(
+			&files->inventory, files->told_of_missing_index,
+			"scanning %s and any other file that has no index; rcap index makes them",
+			file->path);
+	else if (state != INDEX_MISSING && files->index_notices++ < INDEX_NOTICES_MAX)
+		notify(files->inventory.unread.notifier,
+		       "scanning %s: its index %s; rcap index makes a new one%s", file->path,
+		       index_state_text(state),
 		       files->index_notices < INDEX_NOTICES_MAX ? "" : " (no more will be named)");
-	}
 }
 
 static void search_index(struct file_source *files, struct file *file)
@@ -100,14 +104,12 @@ static void search_index(struct file_source *files, struct file *file)
 	state = excerpt_narrow(&open->excerpt, &open->reader.input, &files->query);
 	if (state)
 		tell_of_scan(files, file, state);
-	if (open->excerpt.outdated && !files->told_of_outdated_index) {
-		files->told_of_outdated_index = true;
-		notify(files->inventory.unread.notifier,
-		       "%s and perhaps others have an index from before rcap followed fragments, "
-		       "so "
-		       "a search by port reads more; rcap index makes new ones",
-		       file->path);
-	}
+	if (open->excerpt.outdated)
+		NOTIFY_ONCE(
+			&files->inventory, files->told_of_outdated_index,
+			"%s and perhaps others have an index from before rcap followed fragments, "
+			"so a search by port reads more; rcap index makes new ones",
+			file->path);
 }
 
 static void tell_of_finer_stamps(struct file_source *files, const struct file *file)
@@ -121,6 +123,7 @@ static void tell_of_finer_stamps(struct file_source *files, const struct file *f
 	       file->path);
 }
 
+/* Notes what kind of link the file had within the window, for refusals_report(). */
 static void note_link_kind(struct file_source *files, struct file *file, const struct batch *batch)
 {
 	for (unsigned i = 0; i < batch->count; i++) {
@@ -135,6 +138,7 @@ static void note_link_kind(struct file_source *files, struct file *file, const s
 	}
 }
 
+/* Reads the file's next packets into `batch`, or with NULL into the file's own batch. */
 static enum read_result read_file(struct file_source *files, struct file *file, struct batch *batch,
 				  struct error *err)
 {
@@ -143,7 +147,7 @@ static enum read_result read_file(struct file_source *files, struct file *file, 
 	struct open_file *open;
 
 	if (!file->open &&
-	    file_open(&files->inventory, file, fast ? INPUT_FAST : INPUT_FRUGAL, err))
+	    file_open(&files->inventory, file, fast ? INPUT_FAST : INPUT_FRUGAL, false, err))
 		return READ_FAILED;
 	open = file->open;
 	file_save_memory(&files->inventory, file);
@@ -185,10 +189,11 @@ static enum read_result read_first(struct file_source *files, struct batch *batc
 }
 
 /*
- * A packet that is older than one before it in its file follows that one at once. Going by the
- * latest stamp so far keeps this order when an index leaves the earlier one out.
+ * Moves the top file to where its next packet belongs. Its key is the latest stamp so far, so a
+ * packet that is older than one before it in its file follows that one at once. Counting the
+ * packets that the index skipped keeps the order the same with an index as without.
  */
-static void place_first(struct file_source *files)
+static void reorder_first(struct file_source *files)
 {
 	struct file *file = files->heap[0];
 	const struct open_file *open = file->open;
@@ -221,7 +226,7 @@ static const struct link *next_link(const struct file_source *files, const struc
 	return &files->inventory.links->links[open->batch.packets[open->next].link];
 }
 
-/* Stops at a file that has to be read again, since that would end the loan of its packets. */
+/* Stops when a file's batch is used up: reading it again would invalidate the packets taken. */
 static void merge_packets(struct file_source *files, struct batch *batch)
 {
 	const struct link *first = next_link(files, files->heap[0]->open);
@@ -239,7 +244,7 @@ static void merge_packets(struct file_source *files, struct batch *batch)
 		batch->packets[batch->count++] = open->batch.packets[open->next++];
 		if (!has_packet(file))
 			break;
-		place_first(files);
+		reorder_first(files);
 	}
 }
 
@@ -256,7 +261,7 @@ static enum receive_result merge_next(struct file_source *files, struct batch *b
 	} else {
 		result = read_first(files, alone ? batch : NULL);
 		if (result == READ_MORE && !alone)
-			place_first(files);
+			reorder_first(files);
 	}
 	if (window_is_set(files->query.window))
 		keep_window(batch, files->merged.outputs, files->query.window);
@@ -279,14 +284,12 @@ static enum receive_result merge_without_copies(struct file_source *files, struc
 		merged->next++;
 	if (merged->next < merged->batch.count || result != RECEIVE_MORE)
 		copies_take(files->copies, batch);
-	if (copies_may_have_missed(files->copies) && !files->told_of_copies) {
-		files->told_of_copies = true;
-		notify(files->inventory.unread.notifier,
-		       "warning: some packets are over %zu MiB out of time order, and may come "
-		       "once "
-		       "for each output that holds them",
-		       COPIES_QUEUE_BYTES / MIB);
-	}
+	if (copies_may_have_missed(files->copies))
+		NOTIFY_ONCE(
+			&files->inventory, files->told_of_copies,
+			"warning: some packets are over %zu MiB out of time order, and may come "
+			"once for each output that holds them",
+			COPIES_QUEUE_BYTES / MIB);
 	return batch->count ? RECEIVE_MORE : result;
 }
 
@@ -315,7 +318,9 @@ static void files_release(struct queue *queue)
 
 static int files_arm(struct queue *queue)
 {
-	return CONTAINER_OF(queue, struct file_source, queue)->heap[0]->open->reader.input.fd;
+	const struct file *waiting = CONTAINER_OF(queue, struct file_source, queue)->heap[0];
+
+	return waiting->open->reader.input.handle.fd;
 }
 
 static const struct queue_ops file_queue_ops = { files_receive, files_release, files_arm };
@@ -421,7 +426,6 @@ struct source *file_source_open(const char *const *paths, unsigned count, struct
 		return NULL;
 	}
 	files->source.ops = &file_source_ops;
-	files->source.backend = "file";
 	files->source.queues[0][0] = &files->queue;
 	files->queue.ops = &file_queue_ops;
 	files->inventory.links = links;

@@ -1,7 +1,10 @@
 /*
- * The file source. One file keeps its own order; several are merged by time, and each is open only
+ * The file source. One file keeps its own order. Several are merged by time, and each is open only
  * while the merge is within its span. Any number may overlap, whatever the limit on descriptors. A
- * packet that several outputs of `rcap run` hold comes once. It has one queue, for worker 0.
+ * packet that several outputs of `rcap run` hold comes once.
+ *
+ * It has one queue, for worker 0. The main thread opens it, sets it up before the first receive,
+ * and closes it.
  */
 #ifndef RCAP_CAPTURE_FILE_FILES_H
 #define RCAP_CAPTURE_FILE_FILES_H

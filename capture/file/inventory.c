@@ -30,8 +30,8 @@ void file_close(struct inventory *inventory, struct file *file)
 	inventory->open_count--;
 }
 
-static int open_as(struct inventory *inventory, struct file *file, enum input_manner manner,
-		   bool peeks, struct error *err)
+int file_open(struct inventory *inventory, struct file *file, enum input_manner manner, bool peeks,
+	      struct error *err)
 {
 	file->open = calloc(1, sizeof(*file->open));
 	if (!file->open)
@@ -46,12 +46,6 @@ static int open_as(struct inventory *inventory, struct file *file, enum input_ma
 	if (err->code == EMFILE)
 		err->remedy = "raise the limit on open files (ulimit -n)";
 	return -1;
-}
-
-int file_open(struct inventory *inventory, struct file *file, enum input_manner manner,
-	      struct error *err)
-{
-	return open_as(inventory, file, manner, false, err);
 }
 
 void file_save_memory(const struct inventory *inventory, struct file *file)
@@ -76,16 +70,19 @@ int file_count_memory(struct inventory *inventory, struct file *file, struct err
 		    file->path, OPEN_FILES_MEMORY_MAX / MIB);
 }
 
-/* At the latest. */
+/* The latest that the file's last packet can be stamped. */
 static uint64_t ended_ns(const struct file *file)
 {
 	return MAX(file->modified_ns + STAMP_LEAD_MAX_NS, file->time_ns);
 }
 
-/* Retention removes old files during a search for recent packets, and rotation empty ones. */
+/*
+ * Whether a file that vanished may have held wanted packets. Retention removes old files during a
+ * search for recent ones, and rotation removes files that stayed empty.
+ */
 static bool would_be_missed(const struct inventory *inventory, const struct file *file)
 {
-	if (!file->time_ns && file->path[finished_name_length(file->path)])
+	if (!file->time_ns && has_unfinished_name(file->path))
 		return false;
 	return window_meets(inventory->window, file->time_ns, ended_ns(file));
 }
@@ -111,8 +108,9 @@ void file_failed(struct inventory *inventory, const struct file *file, const str
 }
 
 /*
- * Takes on the open file that follows the last, and learns when it begins if it is to be closed.
- * Returns the link of its first packet, or else of its first interface, or -1.
+ * Counts the file that has just been opened among the captures. With `closes`, notes its first
+ * stamp and closes it until the merge gets there. Returns the link of its first packet if that was
+ * read, or else of its first interface, or -1.
  */
 static int admit(struct inventory *inventory, bool closes)
 {
@@ -136,7 +134,7 @@ static int admit(struct inventory *inventory, bool closes)
 }
 
 /* A name that is wrong, or leads to no capture, is better refused before any output is opened. */
-static bool is_parse_error(const struct file *file, const struct error *why)
+static bool is_bad_argument(const struct file *file, const struct error *why)
 {
 	if (why->code || !file->open)
 		return why->code != EACCES && why->code != EIO;
@@ -159,14 +157,14 @@ static int take_input(struct inventory *inventory, struct listed_file *input, bo
 		unread_add(&inventory->unread, err);
 		return 0;
 	}
-	if (!open_as(inventory, file, closes ? INPUT_FRUGAL : INPUT_FAST, closes, err)) {
+	if (!file_open(inventory, file, closes ? INPUT_FRUGAL : INPUT_FAST, closes, err)) {
 		int first = admit(inventory, closes);
 
 		*link = *link < 0 ? first : *link;
 		input->is_capture = true;
 		return 0;
 	}
-	if (!listed && is_parse_error(file, err))
+	if (!listed && is_bad_argument(file, err))
 		result = -1;
 	else
 		file_failed(inventory, file, err);
@@ -182,7 +180,7 @@ static int add_path(struct file_list *inputs, const char *path, struct error *er
 	int result;
 
 	if (!is_directory(path)) {
-		if (strcmp(path, "-") != 0 && stat(path, &status))
+		if (strcmp(path, "-") != 0 && input_stat(path, &status))
 			status = (struct stat){ 0 };
 		if (!(copy = strdup(path)))
 			return fail(err, errno, NULL, "%s", path);
@@ -247,14 +245,14 @@ static int take_inputs(struct inventory *inventory, const char *const *paths, un
 	return fail(err, 0, NULL, "%s holds no capture", count > 1 ? "what -r names" : paths[0]);
 }
 
-struct inventory_output_name {
+struct name_stem {
 	const char *text;
 	size_t length;
 	struct file *file;
 };
 
 /* From NAME-20260102T030405Z-00000001[-q2].pcap[ng], and whatever a hook has added to that. */
-static struct inventory_output_name output_name_of(struct file *file)
+static struct name_stem stem_of(struct file *file)
 {
 #define D2 "[0-9][0-9]"
 	static const char rest[] = "-" D2 D2 D2 D2 "T" D2 D2 D2 "Z-" D2 D2 D2 D2
@@ -263,45 +261,48 @@ static struct inventory_output_name output_name_of(struct file *file)
 
 	for (const char *dash = strchr(name, '-'); dash; dash = strchr(dash + 1, '-'))
 		if (!fnmatch(rest, dash, FNM_EXTMATCH))
-			return (struct inventory_output_name){ name, (size_t)(dash - name), file };
-	return (struct inventory_output_name){ 0 };
+			return (struct name_stem){ name, (size_t)(dash - name), file };
+	return (struct name_stem){ 0 };
 }
 
-static int compare_output_names(const void *left, const void *right)
+static int compare_stems(const void *left, const void *right)
 {
-	const struct inventory_output_name *a = left, *b = right;
+	const struct name_stem *a = left, *b = right;
 
-	if (a->length != b->length)
-		return a->length < b->length ? -1 : 1;
-	return memcmp(a->text, b->text, a->length);
+	return COMPARE(a->length, b->length) ?: memcmp(a->text, b->text, a->length);
 }
 
-/* Not by directory: an output's stripes lie in several. */
+/*
+ * Numbers the outputs by the stems of their files' names. Directories would not do, since an
+ * output's stripes lie in several.
+ */
 static int number_outputs(struct inventory *inventory, struct error *err)
 {
-	struct inventory_output_name *names = calloc(inventory->file_count, sizeof(*names));
+	struct name_stem *names = calloc(inventory->file_count, sizeof(*names));
 	size_t count = 0;
 
 	if (!names)
 		return fail(err, errno, NULL, "cannot allocate a source");
 	for (unsigned i = 0; i < inventory->file_count; i++) {
-		names[count] = output_name_of(&inventory->files[i]);
+		names[count] = stem_of(&inventory->files[i]);
 		count += names[count].length > 0;
 	}
-	qsort(names, count, sizeof(*names), compare_output_names);
+	qsort(names, count, sizeof(*names), compare_stems);
 	for (size_t i = 0; i < count; i++) {
-		inventory->output_count += !i || compare_output_names(&names[i - 1], &names[i]);
+		inventory->output_count += !i || compare_stems(&names[i - 1], &names[i]);
 		names[i].file->output = NO_OUTPUT + inventory->output_count;
 	}
 	free(names);
 	return 0;
 }
 
-/* A hole may have taken the first packets, so the file's name is asked too. 0 if it does not say.
+/*
+ * When a file of `rcap run` began, by its name or its first packet, since a hole may have taken the
+ * first packets. 0 for a file of any other name.
  */
 static uint64_t began_ns(struct file *file)
 {
-	struct inventory_output_name name = output_name_of(file);
+	struct name_stem name = stem_of(file);
 	struct tm time = { 0 };
 	uint64_t named_ns;
 

@@ -1,4 +1,8 @@
-/* Learns what the files and directories after -r hold, before any of it is merged. */
+/*
+ * Learns what the files and directories after -r hold, before any of it is merged: each file's
+ * interfaces, and the stamp of its first packet. It also opens and closes the files for the merge,
+ * and limits their memory. The file source owns it, and one thread at a time may use it.
+ */
 #ifndef RCAP_CAPTURE_FILE_INVENTORY_H
 #define RCAP_CAPTURE_FILE_INVENTORY_H
 
@@ -32,7 +36,7 @@ struct named_path {
 	bool has_capture;    /* that could be opened */
 };
 
-/* Starts as all zeroes but for the first four. For one thread at a time. */
+/* Starts as all zeroes but for the first four. */
 struct inventory {
 	struct link_table *links;
 	struct annotations *annotations; /* or NULL */
@@ -49,13 +53,17 @@ struct inventory {
 	size_t memory_bytes;	     /* of the open files */
 };
 
+/* Gives a notice unless the flag is set, and sets it. */
+#define NOTIFY_ONCE(inventory, told, ...) \
+	((told) ? (void)0 : ((told) = true, notify((inventory)->unread.notifier, __VA_ARGS__)))
+
 /* May block on a pipe. Destroy it even after a failure. */
 int inventory_take(struct inventory *inventory, const char *const *paths, unsigned count,
 		   struct error *err);
 void inventory_destroy(struct inventory *inventory);
 
-/* Close it even after a failure. */
-int file_open(struct inventory *inventory, struct file *file, enum input_manner manner,
+/* `peeks` is as in struct reader. Close it even after a failure. */
+int file_open(struct inventory *inventory, struct file *file, enum input_manner manner, bool peeks,
 	      struct error *err);
 void file_close(struct inventory *inventory, struct file *file);
 /* Before each read. Trades time for memory, once the open files have much of it. */

@@ -1,4 +1,8 @@
-/* Finds the files that held packets which the filter could not judge. For one thread at a time. */
+/*
+ * A filter may not compile for every link type in the inputs. This keeps the reasons, and at the
+ * end names the files that held such packets. The file source owns it, and one thread at a time may
+ * use it.
+ */
 #ifndef RCAP_CAPTURE_FILE_REFUSALS_H
 #define RCAP_CAPTURE_FILE_REFUSALS_H
 

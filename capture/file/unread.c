@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <stdio.h>
-#include <unistd.h>
 
 #include "base/guard/guard.h"
 #include "format/foreign.h"
@@ -58,30 +57,25 @@ int listed_file_check(const struct listed_file *file, struct error *err)
 
 bool is_being_written(const char *path)
 {
-	bool marked;
-	int fd;
-
-	if (path[finished_name_length(path)])
-		return true;
-	fd = open_for_reading(path);
-	marked = fd >= 0 && guard_is_being_written(fd);
-	if (fd >= 0)
-		close(fd);
-	return marked || index_is_live(path);
+	return has_unfinished_name(path) || input_is_locked(path, guard_is_being_written) ||
+	       index_is_live(path);
 }
 
-/* `rcap run` writes a capture's record once it is finished. */
+/*
+ * True if it has grown since it was opened, or if it is uncompressed, was written lately and has no
+ * sidecar. `rcap run` writes the sidecar when it finishes a file.
+ */
 static bool may_be_growing(const struct input *input)
 {
-	char record[PATH_MAX];
+	char sidecar[PATH_MAX];
 	struct stat status;
 
-	if (stat(input->name, &status))
+	if (input_stat(input->name, &status))
 		return false;
 	if ((uint64_t)status.st_size > input->size_bytes)
 		return true;
-	snprintf(record, sizeof(record), "%s.json", input->name);
-	return !input->decompressor && access(record, F_OK) &&
+	snprintf(sidecar, sizeof(sidecar), "%s.json", input->name);
+	return !input->decompressor && !input_exists(sidecar) &&
 	       modified_ns(&status) + STILL_GROWING_NS > clock_utc_ns();
 }
 

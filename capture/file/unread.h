@@ -1,4 +1,8 @@
-/* Names the inputs that a command was given and did not read to their end. For one thread. */
+/*
+ * Counts and names the inputs that a command did not read to their end, so that it can go on with
+ * the others and still fail at the end. The caller owns the struct, and one thread at a time may
+ * use it.
+ */
 #ifndef RCAP_CAPTURE_FILE_UNREAD_H
 #define RCAP_CAPTURE_FILE_UNREAD_H
 
@@ -17,7 +21,7 @@ void unread_add(struct unread *unread, const struct error *why);
 /* Fails if there is any. */
 int unread_conclude(const struct unread *unread, struct error *err);
 
-/* In place of that, where another error ends the command. */
+/* Gives the first a notice too, when another error ends the command. */
 void unread_tell_first(const struct unread *unread);
 
 /* Fails for a directory's entry that could not even be looked at. */

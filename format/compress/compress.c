@@ -59,6 +59,11 @@ size_t frame_input_max(size_t frame_bytes)
 	return input;
 }
 
+bool frame_has_magic(const void *at, size_t bytes)
+{
+	return bytes >= sizeof(uint32_t) && le32toh(load32(at)) == ZSTD_MAGICNUMBER;
+}
+
 /* An empty block, stored raw and marked as the last (RFC 8878, 3.1.1.2), and the checksum. */
 void frame_end(uint8_t to[FRAME_END_BYTES], uint32_t checksum)
 {
@@ -67,14 +72,15 @@ void frame_end(uint8_t to[FRAME_END_BYTES], uint32_t checksum)
 	store32(mempcpy(to, last_block, sizeof(last_block)), htole32(checksum));
 }
 
-/* An empty raw block is three zeros, and an empty run takes four bytes. */
+/*
+ * An empty raw block is three zeros, and an empty RLE block takes four bytes. At most two of the
+ * second kind make the rest a multiple of three.
+ */
 void frame_pad(uint8_t *to, size_t bytes, uint32_t checksum)
 {
-	enum { RUN_BLOCK = 2, RUN_BYTES = 4 };
-
 	memset(to, 0, bytes);
-	for (size_t run = 0; run < (bytes - FRAME_END_BYTES) % 3; run++)
-		to[run * RUN_BYTES] = RUN_BLOCK;
+	for (size_t run = 0; run < (bytes - FRAME_END_BYTES) % FRAME_BLOCK_HEAD; run++)
+		to[run * (FRAME_BLOCK_HEAD + 1)] = BLOCK_RLE << 1;
 	frame_end(to + bytes - FRAME_END_BYTES, checksum);
 }
 

@@ -1,10 +1,15 @@
 /*
- * zstd, in frames that are built piece by piece. A frame's end, with the checksum of all before it,
- * can follow any piece and make a valid file of it. For one thread at a time.
+ * Writes zstd (RFC 8878) so that a file is valid after every write. A frame is built from pieces,
+ * each of whole blocks. A "frame end" is an empty last block and the checksum so far. The writer
+ * puts one after each piece, and overwrites it with the next piece.
+ *
+ * The caller owns a compressor, and one thread at a time may use it. The frame_*() functions keep
+ * no state.
  */
 #ifndef RCAP_FORMAT_COMPRESS_COMPRESS_H
 #define RCAP_FORMAT_COMPRESS_COMPRESS_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "base/error.h"
@@ -12,8 +17,9 @@
 #define FRAME_INPUT_MAX MIB
 
 enum {
+	FRAME_BLOCK_HEAD = 3,
 	FRAME_CHECKSUM_BYTES = 4,
-	FRAME_END_BYTES = 3 + FRAME_CHECKSUM_BYTES,
+	FRAME_END_BYTES = FRAME_BLOCK_HEAD + FRAME_CHECKSUM_BYTES,
 	/* The byte of a frame's header that says what the frame has (RFC 8878, 3.1.1.1.1). */
 	FRAME_DESCRIPTOR = 4,
 	FRAME_HAS_CHECKSUM = 0x04,
@@ -23,6 +29,9 @@ enum {
 	FRAME_PADDING_MIN = 6 + FRAME_END_BYTES,
 	FRAME_PADDING_MAX = 16384,
 };
+
+/* Types of block, in bits 1 and 2 of its head (RFC 8878, 3.1.1.2.2). */
+enum { BLOCK_RAW, BLOCK_RLE };
 
 struct compressor;
 
@@ -36,6 +45,8 @@ size_t frame_bytes_max(size_t input_bytes);
 /* The most input whose piece is sure to fit. */
 size_t frame_input_max(size_t frame_bytes);
 
+bool frame_has_magic(const void *at, size_t bytes);
+/* An empty last block, and the checksum. */
 void frame_end(uint8_t to[FRAME_END_BYTES], uint32_t checksum);
 /* Empty blocks that end the frame: from FRAME_PADDING_MIN to FRAME_PADDING_MAX bytes of them. */
 void frame_pad(uint8_t *to, size_t bytes, uint32_t checksum);

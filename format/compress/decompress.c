@@ -6,7 +6,9 @@
 #include <zstd_errors.h>
 
 #include "base/bytes.h"
+#include "format/compress/compress.h"
 
+/* Adding 16 to the window bits makes zlib accept gzip alone (zlib.h, inflateInit2). */
 enum { GZIP_MAGIC = 0x1f8b, GZIP_ONLY_WINDOW = 16 + MAX_WBITS };
 
 enum compression compression_of(const uint8_t magic[COMPRESSION_MAGIC_BYTES])
@@ -129,14 +131,13 @@ size_t decompressor_memory_bytes(const struct decompressor *decompressor, uint64
 			   ahead_bytes);
 }
 
-/* A zstd frame says so in its fifth byte (RFC 8878, 3.1.1.1.1). */
+/* gzip always has a checksum. If a zstd frame's header is not in sight, assume that it has one. */
 static bool next_member_is_checked(const struct decompressor *decompressor)
 {
-	enum { DESCRIPTOR = 4, HAS_CHECKSUM = 4 };
-	size_t at = decompressor->input_used + DESCRIPTOR;
+	size_t at = decompressor->input_used + FRAME_DESCRIPTOR;
 
 	return decompressor->compression == COMPRESSION_GZIP || at >= decompressor->input_bytes ||
-	       decompressor->input[at] & HAS_CHECKSUM;
+	       decompressor->input[at] & FRAME_HAS_CHECKSUM;
 }
 
 const char *decompressor_run(struct decompressor *decompressor, uint8_t *to, size_t *bytes)

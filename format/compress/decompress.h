@@ -1,4 +1,7 @@
-/* Streaming gzip and zstd decompression, of any number of members. For one thread at a time. */
+/*
+ * Streaming gzip and zstd decompression, of any number of members or frames in a row. The caller
+ * owns a decompressor and fills its input. One thread at a time may use it.
+ */
 #ifndef RCAP_FORMAT_COMPRESS_DECOMPRESS_H
 #define RCAP_FORMAT_COMPRESS_DECOMPRESS_H
 
@@ -13,7 +16,7 @@ enum compression { COMPRESSION_NONE, COMPRESSION_GZIP, COMPRESSION_ZSTD };
 
 struct decompressor {
 	size_t input_used, input_bytes;
-	bool inside_member; /* so the end of the input here would be a tear */
+	bool inside_member; /* if the input ends here, the file was cut short */
 
 	bool checks_member; /* the present one ends with a checksum */
 
@@ -38,7 +41,10 @@ bool decompressor_restart(struct decompressor *decompressor);
 size_t decompressor_memory_bytes(const struct decompressor *decompressor, uint64_t taken_bytes,
 				 uint64_t given_bytes);
 
-/* Sets *bytes, the room at `to`, to what it produced. Returns NULL, or what is and stays wrong. */
+/*
+ * *bytes is the room at `to`, and is set to how much was produced. Returns NULL, or static text
+ * that describes the damage. Every later call returns that again, until a restart.
+ */
 const char *decompressor_run(struct decompressor *decompressor, uint8_t *to, size_t *bytes);
 
 #endif

@@ -1,6 +1,6 @@
 /*
  * XXH64 with seed 0, of which zstd makes a frame's checksum (RFC 8878, 3.1.1). libzstd gives that
- * only by ending the frame, and an open file needs it after every write.
+ * only by ending the frame, and an open file needs it after every write. The caller owns the state.
  */
 #ifndef RCAP_FORMAT_COMPRESS_XXH64_H
 #define RCAP_FORMAT_COMPRESS_XXH64_H

@@ -1,3 +1,11 @@
+/*
+ * The bit matrix of the open segment is in memory, and each packet sets bits in the column of the
+ * open block. That allocates nothing and makes no system call. When the segment is full, its matrix
+ * is transposed into rows and written out in pages, each with a checksum.
+ *
+ * A write error removes the index and is kept for index_builder_finish() to report, so that the
+ * capture itself goes on.
+ */
 #include "format/index/builder.h"
 
 #include <errno.h>
@@ -12,7 +20,7 @@
 #include "format/content.h"
 #include "format/index/keys.h"
 
-/* A search scans what no segment covers yet. */
+/* A search must scan all that no written segment covers yet, so this bounds that scan. */
 #define SEGMENT_BYTES_MAX (128 * MIB)
 
 enum {
@@ -153,6 +161,7 @@ static void flush_pages(struct index_builder *builder)
 	builder->out_pages = 0;
 }
 
+/* Appends to the segment's body, and puts a checksum after each page that this fills. */
 static void put_body(struct index_builder *builder, const struct index_part *part, const void *data,
 		     size_t bytes)
 {
@@ -170,6 +179,7 @@ static void put_body(struct index_builder *builder, const struct index_part *par
 	}
 }
 
+/* An entry point may be noted ahead of the records. It counts once they have reached it. */
 static void adopt_entry(struct progress *at)
 {
 	if (at->next_entry.offset <= at->head.end)
@@ -180,7 +190,7 @@ static void put_segment(struct index_builder *builder)
 {
 	static const uint8_t zeros[INDEX_PAGE];
 	struct segment_head *head = &builder->at.head;
-	struct body_layout layout = body_layout_of(head->blocks);
+	struct body_layout layout = body_layout_of(INDEX_VERSION, head->blocks);
 	struct index_part part = { .kind = PART_SEGMENT };
 
 	adopt_entry(&builder->at);
@@ -389,7 +399,7 @@ uint64_t index_builder_bytes_max(const struct index_builder *builder, uint64_t p
 		blocks += 16 + bytes / BLOCK_BYTES + packets / (BLOCK_ROWS_SET / PACKET_ROWS_MAX);
 	parts += blocks / SEGMENT_BLOCKS + !!packets;
 	return builder->at.written_bytes + parts * sizeof(struct index_part) +
-	       body_layout_of(blocks).pages * INDEX_PAGE_STORED;
+	       body_layout_of(INDEX_VERSION, blocks).pages * INDEX_PAGE_STORED;
 }
 
 int index_builder_finish(struct index_builder *builder, const struct stat *status, bool complete,

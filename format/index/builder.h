@@ -1,4 +1,7 @@
-/* Writes the index of one capture after another, a segment at a time. For one thread. */
+/*
+ * Writes the index of a capture while its packets go by, and can then be used for the next capture.
+ * The caller owns the builder, and one thread at a time may use it.
+ */
 #ifndef RCAP_FORMAT_INDEX_BUILDER_H
 #define RCAP_FORMAT_INDEX_BUILDER_H
 
@@ -18,11 +21,11 @@ void index_builder_free(struct index_builder *builder);
 int index_builder_start(struct index_builder *builder, const char *capture, int capture_fd,
 			struct error *err);
 
-/* What lies between the last packet and the end of the next describes a section or interface. */
+/* A section, an interface or the like precedes the next packet, so no search may skip that. */
 void index_builder_note_structure(struct index_builder *builder);
 /* Decompression can begin here. */
 void index_builder_note_entry(struct index_builder *builder, struct entry_point entry);
-/* Bytes of the capture near the next packet. Due before the first. */
+/* A sample of the capture near the next packet. One must be given before the first packet. */
 void index_builder_note_content_sample(struct index_builder *builder,
 				       struct content_sample content_sample);
 /* The packet's record ends at `end`, in decompressed bytes. */

@@ -3,14 +3,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
-#include <unistd.h>
 #include <zlib.h>
 
 _Static_assert(sizeof(struct index_part) == 104 && sizeof(struct index_group) == 32 &&
 		       sizeof(struct index_block) == 12,
 	       "these sizes are part of the format");
 
-struct body_layout body_layout_in(uint32_t version, size_t blocks)
+struct body_layout body_layout_of(uint32_t version, size_t blocks)
 {
 	struct body_layout layout = { .row_bytes = ROUND_UP(blocks, 8) / 8 };
 
@@ -30,6 +29,7 @@ uint32_t part_checksum(uint32_t previous, const struct index_part *part)
 			       sizeof(*part) - sizeof(part->checksum));
 }
 
+/* It starts from the part's checksum and the page's number, so a page from elsewhere fails. */
 uint32_t page_checksum(const struct index_part *part, size_t number, const uint8_t *page)
 {
 	return (uint32_t)crc32((uint32_t)(part->checksum + number), page, INDEX_PAGE);
@@ -42,10 +42,11 @@ struct content_sample content_sample_of(uint64_t offset, const uint8_t *data, si
 	return (struct content_sample){ offset, kept, (uint32_t)crc32(0, data, kept) };
 }
 
-struct content_sample content_sample_read(int fd, uint64_t offset, size_t bytes)
+struct content_sample content_sample_read(const struct input_handle *file, uint64_t offset,
+					  size_t bytes)
 {
 	uint8_t data[CONTENT_SAMPLE_BYTES_MAX];
-	ssize_t got = pread(fd, data, MIN(bytes, sizeof(data)), (off_t)offset);
+	ssize_t got = file->ops->read_at(file, data, MIN(bytes, sizeof(data)), offset);
 
 	return content_sample_of(offset, data, (size_t)MAX(got, 0));
 }
@@ -67,10 +68,6 @@ bool index_fd_is_live(int fd)
 bool index_is_live(const char *capture)
 {
 	char path[PATH_MAX];
-	int fd = index_path(path, capture) ? open_for_reading(path) : -1;
-	bool live = fd >= 0 && index_fd_is_live(fd);
 
-	if (fd >= 0)
-		close(fd);
-	return live;
+	return index_path(path, capture) && input_is_locked(path, index_fd_is_live);
 }

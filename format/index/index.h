@@ -1,13 +1,18 @@
 /*
- * The sidecar index as it lies on disk; docs/recall.md describes it. A capture is cut into blocks
- * of records. A segment holds a bit matrix with a column for each block, in which every key of a
- * packet sets a few rows, so a search reads only the rows of the keys that it asks for.
+ * The index of a capture as it lies on disk; docs/recall.md is the specification. Any thread may
+ * call.
+ *
+ * A capture is cut into blocks of about 16 kB of records. Each block has a Bloom filter of its
+ * packets' keys: addresses, ports and so on. A segment stores the filters of up to 4,096 blocks as
+ * a bit matrix, with a column for each block, and row by row. So a search reads only the few rows
+ * that its keys hash to. It may get a block that has no match, but never misses one that has.
+ *
+ * The file is a header, segments, and a seal that ties it to the finished capture.
  */
 #ifndef RCAP_FORMAT_INDEX_INDEX_H
 #define RCAP_FORMAT_INDEX_INDEX_H
 
 #include <limits.h>
-#include <sys/stat.h>
 
 #include "base/clock.h"
 #include "format/input.h"
@@ -41,7 +46,7 @@ struct index_header {
 	uint32_t version, reserved;
 };
 
-/* Some of the capture's bytes, as they lie in the file. */
+/* The checksum of some of the capture's bytes. It shows that an index belongs to this capture. */
 struct content_sample {
 	uint64_t offset;
 	uint32_t bytes, checksum;
@@ -67,6 +72,7 @@ struct index_seal {
 	uint64_t complete; /* 1 if no packet and no flaw follows the last segment */
 };
 
+/* The head of a segment, or the seal. */
 struct index_part {
 	uint32_t checksum; /* of the rest, continued from the part before */
 	uint32_t kind;
@@ -76,6 +82,7 @@ struct index_part {
 	};
 };
 
+/* For GROUP_BLOCKS blocks: their span of time, and where decompression can begin for them. */
 struct index_group {
 	uint64_t oldest_ns, newest_ns;
 	struct entry_point entry;
@@ -98,12 +105,7 @@ struct body_layout {
 		 INDEX_PAGE + \
 	 1)
 
-struct body_layout body_layout_in(uint32_t version, size_t blocks);
-
-static inline struct body_layout body_layout_of(size_t blocks)
-{
-	return body_layout_in(INDEX_VERSION, blocks);
-}
+struct body_layout body_layout_of(uint32_t version, size_t blocks);
 
 uint32_t part_checksum(uint32_t previous, const struct index_part *part);
 uint32_t page_checksum(const struct index_part *part, size_t number, const uint8_t *page);
@@ -111,7 +113,8 @@ uint32_t page_checksum(const struct index_part *part, size_t number, const uint8
 /* Of the first CONTENT_SAMPLE_BYTES_MAX bytes at most. */
 struct content_sample content_sample_of(uint64_t offset, const uint8_t *data, size_t bytes);
 /* As content_sample_of(), from a file; shorter if that ends or fails. */
-struct content_sample content_sample_read(int fd, uint64_t offset, size_t bytes);
+struct content_sample content_sample_read(const struct input_handle *file, uint64_t offset,
+					  size_t bytes);
 
 static inline uint64_t modified_ns(const struct stat *status)
 {

@@ -1,7 +1,6 @@
 #include "format/index/indexer.h"
 
 #include <errno.h>
-#include <unistd.h>
 
 #include "format/compress/compress.h"
 #include "format/index/builder.h"
@@ -18,32 +17,33 @@ bool index_is_current(const struct reader *reader)
 	return index.live || (!index.state && index.complete && index.version == INDEX_VERSION);
 }
 
-/* Notes the last bytes read, short of the frame end that a growing zstd file replaces. */
-static int note_content_sample(struct index_builder *builder, const struct input *input, int fd,
-			       struct error *err)
+/* Samples the last bytes read, but not the frame end, which a growing zstd file overwrites. */
+static int note_sample(struct index_builder *builder, const struct input *input,
+		       const struct input_handle *file, struct error *err)
 {
 	uint64_t end = input->file_bytes - (input->decompressor ? FRAME_END_BYTES : 0);
 	uint64_t bytes = MIN(end, CONTENT_SAMPLE_BYTES_MAX);
-	struct content_sample content_sample;
+	struct content_sample sample;
 
 	errno = 0;
-	content_sample = content_sample_read(fd, end - bytes, bytes);
-	/* An empty witness would vouch for any file. */
-	if (!content_sample.bytes && errno)
+	sample = content_sample_read(file, end - bytes, bytes);
+	/* An empty sample would match any file. */
+	if (!sample.bytes && errno)
 		return fail(err, errno, NULL, "%s", input->name);
-	index_builder_note_content_sample(builder, content_sample);
+	index_builder_note_content_sample(builder, sample);
 	return 0;
 }
 
-static enum read_result add_packets(struct index_builder *builder, struct reader *reader, int fd,
-				    const atomic_bool *stop, struct error *err)
+static enum read_result add_packets(struct index_builder *builder, struct reader *reader,
+				    const struct input_handle *file, const atomic_bool *stop,
+				    struct error *err)
 {
 	const struct input *input = &reader->input;
 	uint64_t sampled = 0, described = 0;
 	enum read_result result;
 	struct batch batch;
 
-	if (note_content_sample(builder, input, fd, err))
+	if (note_sample(builder, input, file, err))
 		return READ_FAILED;
 	while ((result = reader_read_one(reader, &batch, err)) == READ_MORE) {
 		if (stop && atomic_load(stop))
@@ -53,24 +53,24 @@ static enum read_result add_packets(struct index_builder *builder, struct reader
 		described = reader->descriptions;
 		index_builder_note_entry(builder, input->entry);
 		index_builder_add(builder, batch.packets, batch.linktype, reader_offset(reader));
-		if (input->file_bytes != sampled && note_content_sample(builder, input, fd, err))
+		if (input->file_bytes != sampled && note_sample(builder, input, file, err))
 			return READ_FAILED;
 		sampled = input->file_bytes;
 	}
 	return result;
 }
 
-static int build(struct index_builder *builder, struct reader *reader, int fd,
-		 const atomic_bool *stop, struct error *err)
+static int build(struct index_builder *builder, struct reader *reader,
+		 const struct input_handle *file, const atomic_bool *stop, struct error *err)
 {
 	enum read_result result;
 	struct stat status;
 
-	if (fstat(fd, &status))
+	if (file->ops->stat(file, NULL, &status))
 		return fail(err, errno, NULL, "%s", reader->input.name);
-	if (index_builder_start(builder, reader->input.name, fd, err))
+	if (index_builder_start(builder, reader->input.name, file->fd, err))
 		return -1;
-	result = add_packets(builder, reader, fd, stop, err);
+	result = add_packets(builder, reader, file, stop, err);
 	if (result == READ_FAILED && err->code)
 		return -1;
 	if (index_builder_finish(builder, &status,
@@ -85,14 +85,15 @@ static int build(struct index_builder *builder, struct reader *reader, int fd,
 
 int index_capture(struct reader *reader, const atomic_bool *stop, struct error *err)
 {
-	int fd = input_reopen(&reader->input), result;
 	struct index_builder *builder;
+	struct input_handle file;
+	int result;
 
-	if (fd < 0)
+	if (input_reopen(&reader->input, &file))
 		return fail(err, errno, NULL, "%s", reader->input.name);
 	builder = index_builder_new(err);
-	result = builder ? build(builder, reader, fd, stop, err) : -1;
-	close(fd);
+	result = builder ? build(builder, reader, &file, stop, err) : -1;
+	input_handle_close(&file);
 	index_builder_free(builder);
 	return result;
 }

@@ -1,4 +1,7 @@
-/* Indexes a capture that is already on disk. */
+/*
+ * Indexes a capture that is already on disk, by reading all of it. Any thread may call, with a
+ * reader of its own.
+ */
 #ifndef RCAP_FORMAT_INDEX_INDEXER_H
 #define RCAP_FORMAT_INDEX_INDEXER_H
 

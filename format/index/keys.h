@@ -1,4 +1,7 @@
-/* Which rows of the index a key sets. Keys have no direction: a source is keyed as a destination.
+/*
+ * Which rows of the index a key sets. The builder and the search share it, and all of it is part of
+ * the file format. Keys have no direction: a source and a destination set the same rows. Addresses
+ * are also keyed by a few prefixes, so that a search for a network needs few keys.
  */
 #ifndef RCAP_FORMAT_INDEX_KEYS_H
 #define RCAP_FORMAT_INDEX_KEYS_H

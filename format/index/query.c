@@ -3,9 +3,12 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "base/array.h"
+
 /* With more keys than this to choose from, nearly every block would seem to have one. */
 enum { CLAUSE_KEYS_MAX = 32 };
 
+/* Keeps the clauses with the most rows first, since they rule out the most blocks. */
 static void add_clause(struct clauses *term, enum key_kind kind, uint64_t low, uint64_t high)
 {
 	unsigned at = term->count;
@@ -18,7 +21,10 @@ static void add_clause(struct clauses *term, enum key_kind kind, uint64_t low, u
 	term->count++;
 }
 
-/* For the key that holds the first `key_bits` of an address. */
+/*
+ * Adds a clause for the key that holds the first `key_bits` of an address. A shorter prefix covers
+ * a range of such keys.
+ */
 static void add_network(struct clauses *term, enum key_kind kind, unsigned key_bits,
 			const struct prefix *prefix)
 {
@@ -71,13 +77,9 @@ static struct clauses clauses_of(const struct query_term *term)
 
 int index_query_add(struct index_query *query, const struct query_term *term)
 {
-	struct clauses *terms = reallocarray(query->terms, query->term_count + 1, sizeof(*terms));
-
-	if (!terms)
-		return -ENOMEM;
-	query->terms = terms;
-	terms[query->term_count++] = clauses_of(term);
-	return 0;
+	return ARRAY_APPEND(query->terms, query->term_count, query->term_capacity, clauses_of(term))
+		       ? 0
+		       : -ENOMEM;
 }
 
 void index_query_destroy(struct index_query *query)
@@ -92,6 +94,7 @@ bool index_query_narrows(const struct index_query *query)
 	for (size_t i = 0; i < query->term_count; i++)
 		if (!query->terms[i].count && !query->terms[i].fragment)
 			whole_families |= 1U << (query->terms[i].family_row - ROW_NOT_IP);
+	/* Terms that take all of IPv4, IPv6 and the rest leave nothing to rule out. */
 	return window_is_set(query->window) ||
 	       (query->link_kinds && __builtin_popcount(whole_families) <= ROW_IPV6 - ROW_NOT_IP);
 }

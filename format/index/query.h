@@ -1,4 +1,10 @@
-/* What a search of the index looks for: a window of time, and any of some kinds of packet. */
+/*
+ * What a search of the index looks for: a window of time, and packets that match any of its terms.
+ * The caller owns the query, and one thread at a time may use it.
+ *
+ * A term becomes clauses, all of which a block must meet. A condition that is too wide for a clause
+ * is left out, so a query errs only by finding too much.
+ */
 #ifndef RCAP_FORMAT_INDEX_QUERY_H
 #define RCAP_FORMAT_INDEX_QUERY_H
 
@@ -45,7 +51,7 @@ struct index_query {
 	uint32_t link_kinds; /* the link_kind_bit() of each link type that the terms speak for */
 	bool wants_tail;     /* the blocks after the last packet, such as statistics */
 	struct clauses *terms;
-	size_t term_count;
+	size_t term_count, term_capacity;
 };
 
 /* Returns 0 or -ENOMEM. */

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "base/bytes.h"
 #include "base/guard/guard.h"
@@ -25,29 +24,29 @@ const char *index_state_text(enum index_state state)
 
 static bool read_whole(const struct index_reader *reader, void *to, size_t bytes, uint64_t at)
 {
-	return pread(reader->fd, to, bytes, (off_t)at) == (ssize_t)bytes;
+	return reader->file.ops->read_at(&reader->file, to, bytes, at) == (ssize_t)bytes;
 }
 
 static enum index_state open_files(struct index_reader *reader, const struct input *input)
 {
+	struct input_handle *file = &reader->file, *capture = &reader->capture_file;
 	struct index_header header;
 	char path[PATH_MAX];
 	struct stat status;
 
-	if (!index_path(path, input->name) || (reader->fd = open_for_reading(path)) < 0)
+	if (!index_path(path, input->name) || input_handle_open(file, path, false))
 		return errno == ENOENT || errno == ENAMETOOLONG ? INDEX_MISSING : INDEX_UNREADABLE;
 	/* Asked first: if nobody is writing now, both files are as they will stay. */
-	reader->live = index_fd_is_live(reader->fd);
-	reader->capture_fd = input_reopen(input);
-	if (reader->capture_fd < 0 || fstat(reader->capture_fd, &reader->capture) ||
-	    fstat(reader->fd, &status) || !S_ISREG(status.st_mode) ||
+	reader->live = index_fd_is_live(file->fd);
+	if (input_reopen(input, capture) || capture->ops->stat(capture, NULL, &reader->capture) ||
+	    file->ops->stat(file, NULL, &status) || !S_ISREG(status.st_mode) ||
 	    !(reader->body = malloc(BODY_PAGES_MAX * INDEX_PAGE + sizeof(uint64_t))))
 		return INDEX_UNREADABLE;
-	reader->only_grows = input->name[finished_name_length(input->name)] ||
-			     guard_is_being_written(reader->capture_fd);
+	reader->only_grows =
+		has_unfinished_name(input->name) || guard_is_being_written(capture->fd);
 	reader->size_bytes = (uint64_t)status.st_size;
 	reader->next_at = sizeof(header);
-	posix_fadvise(reader->fd, 0, 0, POSIX_FADV_RANDOM);
+	posix_fadvise(file->fd, 0, 0, POSIX_FADV_RANDOM);
 	if (!read_whole(reader, &header, sizeof(header), 0) ||
 	    memcmp(header.magic, INDEX_MAGIC, sizeof(header.magic)) != 0)
 		return INDEX_DAMAGED;
@@ -59,16 +58,14 @@ static enum index_state open_files(struct index_reader *reader, const struct inp
 
 void index_reader_open(struct index_reader *reader, const struct input *input)
 {
-	*reader = (struct index_reader){ .fd = -1, .capture_fd = -1 };
+	*reader = (struct index_reader){ 0 };
 	reader->state = open_files(reader, input);
 }
 
 void index_reader_close(struct index_reader *reader)
 {
-	if (reader->fd >= 0)
-		close(reader->fd);
-	if (reader->capture_fd >= 0)
-		close(reader->capture_fd);
+	input_handle_close(&reader->file);
+	input_handle_close(&reader->capture_file);
 	free(reader->body);
 }
 
@@ -78,7 +75,10 @@ static bool end_as(struct index_reader *reader, enum index_state state)
 	return false;
 }
 
-/* A live index and its capture each run ahead of the other at times. */
+/*
+ * While both files are being written, either may be ahead of the other. A live index that does not
+ * agree with the capture therefore just ends here, and is sound so far.
+ */
 static bool end_early(struct index_reader *reader, enum index_state state)
 {
 	return end_as(reader, reader->live ? INDEX_SOUND : state);
@@ -90,6 +90,7 @@ static bool is_same_time(uint64_t now_ns, uint64_t sealed_ns)
 	return now_ns == sealed_ns || now_ns == sealed_ns - sealed_ns % NS_PER_S;
 }
 
+/* Checks that the capture is as it was sealed, or has only grown. No segment follows, so: false. */
 static bool take_seal(struct index_reader *reader, const struct index_seal *seal)
 {
 	uint64_t size_bytes = (uint64_t)reader->capture.st_size;
@@ -105,15 +106,14 @@ static bool take_seal(struct index_reader *reader, const struct index_seal *seal
 	return end_early(reader, INDEX_STALE);
 }
 
-static bool check_content_sample(struct index_reader *reader,
-				 const struct content_sample *content_sample)
+static bool check_sample(struct index_reader *reader, const struct content_sample *sample)
 {
-	struct content_sample found = content_sample_read(
-		reader->capture_fd, content_sample->offset, content_sample->bytes);
+	struct content_sample found =
+		content_sample_read(&reader->capture_file, sample->offset, sample->bytes);
 
-	if (found.bytes != content_sample->bytes)
+	if (found.bytes != sample->bytes)
 		return end_early(reader, INDEX_STALE);
-	return found.checksum == content_sample->checksum || end_as(reader, INDEX_STALE);
+	return found.checksum == sample->checksum || end_as(reader, INDEX_STALE);
 }
 
 bool index_reader_next(struct index_reader *reader)
@@ -134,13 +134,13 @@ bool index_reader_next(struct index_reader *reader)
 	    head->start != reader->part.segment.end || head->end <= head->start ||
 	    head->end > INT64_MAX || head->end_entry.offset > head->end)
 		return end_as(reader, INDEX_DAMAGED);
-	reader->layout = body_layout_in(reader->version, head->blocks);
+	reader->layout = body_layout_of(reader->version, head->blocks);
 	reader->body_at = reader->next_at + sizeof(part);
 	reader->next_at = reader->body_at + reader->layout.pages * INDEX_PAGE_STORED;
 	if (reader->next_at > reader->size_bytes)
 		return end_early(reader, INDEX_UNFINISHED);
-	if (!check_content_sample(reader, &head->content_samples[0]) ||
-	    !check_content_sample(reader, &head->content_samples[1]))
+	if (!check_sample(reader, &head->content_samples[0]) ||
+	    !check_sample(reader, &head->content_samples[1]))
 		return false;
 	reader->part = part;
 	memset(reader->loaded, 0, sizeof(reader->loaded));

@@ -1,4 +1,8 @@
-/* Reads an index, segment by segment, and vouches for all that it hands out. For one thread. */
+/*
+ * Reads an index segment by segment. It checks each part and page against its checksum, and the
+ * index against the capture, so that a damaged or stale index cannot hide packets. The caller owns
+ * the struct, and one thread at a time may use it.
+ */
 #ifndef RCAP_FORMAT_INDEX_READER_H
 #define RCAP_FORMAT_INDEX_READER_H
 
@@ -24,9 +28,9 @@ struct index_reader {
 	struct body_layout layout;
 	bool complete; /* after the last segment: they cover every packet */
 
-	int fd, capture_fd;
-	bool live;
-	bool only_grows; /* rcap has not finished the capture; any other may have been edited too */
+	struct input_handle file, capture_file;
+	bool live;	 /* some process is still adding to the index */
+	bool only_grows; /* rcap has not finished the capture, so growth does not mean an edit */
 	uint64_t size_bytes, body_at, next_at;
 	struct stat capture;
 	bool loaded[BODY_PAGES_MAX];
@@ -39,7 +43,7 @@ void index_reader_close(struct index_reader *reader);
 
 /* False after the last segment, which is when the state is final. */
 bool index_reader_next(struct index_reader *reader);
-/* Bytes of the present segment's body, and eight more of any value. */
+/* Loads bytes of the segment's body. Eight more are readable, for loads of whole words. */
 const uint8_t *index_reader_body(struct index_reader *reader, size_t at, size_t bytes);
 
 #endif

@@ -1,6 +1,14 @@
+/*
+ * For each segment, a bitmap of candidate blocks starts as those within the window of time. Each
+ * row that a key hashes to is ANDed into it; the keys of a clause, and the terms, are ORed. Blocks
+ * with packets that have no keys are always candidates. Adjacent candidates are joined into one
+ * extent.
+ */
 #include "format/index/search.h"
 
 #include <stdlib.h>
+
+#include "base/array.h"
 
 /* Bounds the memory. Past it, the last extent grows instead. */
 enum { EXTENTS_MAX = 1 << 18 };
@@ -10,7 +18,7 @@ struct blocks {
 	uint64_t words[SEGMENT_GROUPS];
 };
 
-/* Returns whether any block is left. */
+/* Keeps the blocks that have this row set. Returns whether any is left. */
 static bool keep_row(struct index_reader *index, struct blocks *blocks, unsigned row)
 {
 	size_t bytes = index->layout.row_bytes;
@@ -35,6 +43,7 @@ static void add_row(struct index_reader *index, struct blocks *blocks, struct bl
 	add_blocks(blocks, &among);
 }
 
+/* Keeps the blocks that may have one of the clause's keys. Returns whether any is left. */
 static bool keep_clause(struct index_reader *index, struct blocks *blocks,
 			const struct clause *clause)
 {
@@ -112,6 +121,7 @@ static struct blocks find_candidates(struct index_reader *index, const struct in
 		found.words[i] = all.words[i];
 		any = true;
 	}
+	/* The terms hold only for the link types that the filter was compiled for. */
 	if (any && query->link_kinds && !(head->link_kinds & ~query->link_kinds))
 		found = match_terms(index, &found, query);
 	add_row(index, &found, all, ROW_STRUCTURE);
@@ -123,26 +133,12 @@ static void add_extent(struct index_reader *index, struct excerpt *excerpt, stru
 	struct extent *last = excerpt->count ? &excerpt->extents[excerpt->count - 1] : NULL;
 
 	if (extent.end <= extent.start || extent.entry.offset > extent.start ||
-	    (last && extent.start < last->end)) {
+	    (last && extent.start < last->end))
 		index->state = INDEX_DAMAGED;
-		return;
-	}
-	if (last && (last->end == extent.start || excerpt->count == EXTENTS_MAX)) {
+	else if (last && (last->end == extent.start || excerpt->count == EXTENTS_MAX))
 		last->end = extent.end;
-		return;
-	}
-	if (!last || excerpt->count == excerpt->capacity) {
-		size_t capacity = MAX(2 * excerpt->capacity, 16);
-		struct extent *extents = reallocarray(excerpt->extents, capacity, sizeof(extent));
-
-		if (!extents) {
-			index->state = INDEX_UNREADABLE;
-			return;
-		}
-		excerpt->extents = extents;
-		excerpt->capacity = capacity;
-	}
-	excerpt->extents[excerpt->count++] = extent;
+	else if (!ARRAY_APPEND(excerpt->extents, excerpt->count, excerpt->capacity, extent))
+		index->state = INDEX_UNREADABLE;
 }
 
 static void add_block(struct index_reader *index, struct excerpt *excerpt, size_t number)
@@ -179,6 +175,7 @@ enum index_state excerpt_narrow(struct excerpt *excerpt, const struct input *inp
 		excerpt->oldest_ns = MIN(excerpt->oldest_ns, head->oldest_ns);
 		excerpt->newest_ns = head->newest_ns;
 	}
+	/* Whatever follows the last segment has to be scanned. */
 	if (!index.state && (!index.complete || query->wants_tail))
 		add_extent(
 			&index, excerpt,

@@ -1,4 +1,7 @@
-/* Finds the stretches of a capture that may hold what a query asks for. For one thread. */
+/*
+ * Uses the index to find the extents of a capture that may hold what a query asks for, and then
+ * reads only those. The caller owns the excerpt, and one thread at a time may use it.
+ */
 #ifndef RCAP_FORMAT_INDEX_SEARCH_H
 #define RCAP_FORMAT_INDEX_SEARCH_H
 

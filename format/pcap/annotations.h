@@ -1,6 +1,9 @@
 /*
- * What pcapng inputs hold besides packets, on its way to the outputs, in host byte order. The
- * reading thread adds; any thread may read what has been added, which never changes or moves.
+ * What pcapng inputs hold besides packets, on its way to the outputs: comments, interface options,
+ * statistics, name records and secrets. All is in host byte order.
+ *
+ * The file source owns it. The reading thread adds, and any thread may read what has been added,
+ * which never changes or moves.
  */
 #ifndef RCAP_FORMAT_PCAP_ANNOTATIONS_H
 #define RCAP_FORMAT_PCAP_ANNOTATIONS_H
@@ -35,7 +38,7 @@ struct annotations {
 
 	uint8_t section[SECTION_OPTIONS_MAX];
 	size_t section_bytes;
-	_Atomic size_t later_bytes; /* after those: comments that were met once it was settled */
+	_Atomic size_t later_bytes; /* of comments that follow those, met once it was settled */
 	struct annotation *interfaces[LINKS_MAX]; /* by link; set before the table has it */
 	struct annotation_list statistics;	  /* by link, and stamped in nanoseconds */
 	struct annotation_list blocks;		  /* secrets, names and the like */

@@ -1,14 +1,6 @@
 #include "format/pcap/extract.h"
 
-#include "format/pcap/options.h"
-
-enum {
-	BLOCK_TAIL = 8, /* the end of options, and the size */
-	STATISTICS_LINK = 8,
-	STATISTICS_TIME = 12,
-	ISB_STARTTIME = 2,
-	ISB_ENDTIME = 3,
-};
+enum { BLOCK_TAIL = 8 }; /* the end of options, and the size */
 
 int extract_admit(struct extract *extract, unsigned link, struct error *err)
 {
@@ -41,7 +33,10 @@ uint32_t extract_snaplen(const struct extract *extract, uint32_t most, bool file
 	return *extract->snaplen;
 }
 
-/* Where rcap has written an option that a block may have only once, its own stands. */
+/*
+ * Appends options to a finished block, as far as they fit, and returns its new size. Only a comment
+ * may appear twice, so any other option that rcap has already written there is skipped.
+ */
 static size_t add_options(uint8_t block[PCAPNG_BLOCK_MAX], size_t bytes, size_t own_at,
 			  const uint8_t *options, size_t options_bytes)
 {
@@ -52,14 +47,13 @@ static size_t add_options(uint8_t block[PCAPNG_BLOCK_MAX], size_t bytes, size_t 
 
 		size = option_size(options + at);
 		if (bytes + size > PCAPNG_BLOCK_MAX ||
-		    (code != OPTION_COMMENT_CODE && option_find(block + own_at, own_bytes, code)))
+		    (code != OPTION_COMMENT && option_find(block + own_at, own_bytes, code)))
 			continue;
 		memcpy(block + bytes - BLOCK_TAIL, options + at, size);
 		bytes += size;
 	}
 	store32(block + 4, (uint32_t)bytes);
-	store32(block + bytes - BLOCK_TAIL, 0);
-	store32(block + bytes - 4, (uint32_t)bytes);
+	store32_pair(block + bytes - BLOCK_TAIL, 0, (uint32_t)bytes);
 	return bytes;
 }
 
@@ -102,13 +96,6 @@ const struct annotation *extract_next_block(const struct extract *extract,
 	return annotation_list_next(&extract->annotations->blocks, previous);
 }
 
-static void convert_time(uint8_t *at, uint64_t tick_ns)
-{
-	uint64_t ticks = ((uint64_t)load32(at) << 32 | load32(at + 4)) / tick_ns;
-
-	store32_pair(at, (uint32_t)(ticks >> 32), (uint32_t)ticks);
-}
-
 size_t extract_next_statistics(const struct extract *extract, const struct annotation **last,
 			       unsigned links, uint64_t tick_ns, uint8_t block[PCAPNG_BLOCK_MAX])
 {
@@ -116,14 +103,13 @@ size_t extract_next_statistics(const struct extract *extract, const struct annot
 
 	if (extract && extract->annotations && !extract->request.budgeted)
 		next = annotation_list_next(&extract->annotations->statistics, *last);
-	if (!next || load32(next->data + STATISTICS_LINK) >= links)
+	if (!next || load32(next->data + STATISTICS_LINK_AT) >= links)
 		return 0;
 	*last = next;
 	memcpy(block, next->data, next->bytes);
-	convert_time(block + STATISTICS_TIME, tick_ns);
+	store_ticks(block + STATISTICS_TIME_AT, load_ticks(block + STATISTICS_TIME_AT) / tick_ns);
 	for (uint8_t *at = block + STATISTICS_OPTIONS_AT; load16(at); at += option_size(at))
-		if ((load16(at) == ISB_STARTTIME || load16(at) == ISB_ENDTIME) &&
-		    load16(at + 2) == 8)
-			convert_time(at + OPTION_HEAD, tick_ns);
+		if (option_is(at, ISB_STARTTIME, 8) || option_is(at, ISB_ENDTIME, 8))
+			store_ticks(at + OPTION_HEAD, load_ticks(at + OPTION_HEAD) / tick_ns);
 	return next->bytes;
 }

@@ -1,6 +1,9 @@
 /*
- * What an output of -r takes over from its inputs and cannot know at the start: the link type and
- * the snapshot length of a pcap header, and pcapng's annotations. The file source owns it.
+ * An extract is an output of -r that goes to files. This is what it takes over from its inputs and
+ * cannot know at the start: the link type and the snapshot length of a pcap header, and pcapng's
+ * annotations.
+ *
+ * The file source owns it. The worker calls extract_admit(), and the writers call the rest.
  */
 #ifndef RCAP_FORMAT_PCAP_EXTRACT_H
 #define RCAP_FORMAT_PCAP_EXTRACT_H

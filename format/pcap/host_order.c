@@ -8,21 +8,23 @@
 
 enum { LINK_PFLOG = 117, LINK_USB = 189, LINK_USB_MAPPED = 220, LINK_NFLOG = 239 };
 
-/* Reverses a field, if all of it lies before the end. */
-static void swap_field(uint8_t *data, size_t end, size_t at, size_t bytes)
+void reverse_fields(uint8_t *at, size_t bytes, size_t count)
 {
-	for (size_t i = 0; at + bytes <= end && i < bytes / 2; i++) {
-		uint8_t first = data[at + i];
+	for (; count--; at += bytes) {
+		for (size_t i = 0; i < bytes / 2; i++) {
+			uint8_t first = at[i];
 
-		data[at + i] = data[at + bytes - 1 - i];
-		data[at + bytes - 1 - i] = first;
+			at[i] = at[bytes - 1 - i];
+			at[bytes - 1 - i] = first;
+		}
 	}
 }
 
-static void swap_words(uint8_t *data, size_t end, size_t at, size_t count)
+/* Reverses those of the fields that lie wholly before the end. */
+static void swap_fields(uint8_t *data, size_t end, size_t at, size_t bytes, size_t count)
 {
-	for (size_t i = 0; i < count; i++)
-		swap_field(data, end, at + 4 * i, 4);
+	if (at < end)
+		reverse_fields(data + at, bytes, MIN(count, (end - at) / bytes));
 }
 
 static void swap_can_id(uint8_t *data, size_t end, size_t protocol_at, size_t header_bytes)
@@ -30,7 +32,7 @@ static void swap_can_id(uint8_t *data, size_t end, size_t protocol_at, size_t he
 	unsigned protocol = end > header_bytes ? load_be16(data + protocol_at) : 0;
 
 	if (protocol == ETH_P_CAN || protocol == ETH_P_CANFD)
-		swap_words(data, end, header_bytes, 1);
+		swap_fields(data, end, header_bytes, 4, 1);
 }
 
 /* The layout is that of struct mon_bin_hdr, in Linux's usbmon. */
@@ -39,17 +41,17 @@ static void swap_usb(uint8_t *data, size_t end, bool mapped)
 	enum { TRANSFER_TYPE = 9, DESCRIPTOR_COUNT = 60, DESCRIPTORS = 64, DESCRIPTOR_BYTES = 16 };
 	bool isochronous = end > TRANSFER_TYPE && !data[TRANSFER_TYPE];
 
-	swap_field(data, end, 0, 8);  /* URB */
-	swap_field(data, end, 12, 2); /* bus */
-	swap_field(data, end, 16, 8); /* seconds */
-	swap_words(data, end, 24, isochronous ? 6 : 4);
+	swap_fields(data, end, 0, 8, 1);  /* URB */
+	swap_fields(data, end, 12, 2, 1); /* bus */
+	swap_fields(data, end, 16, 8, 1); /* seconds */
+	swap_fields(data, end, 24, 4, isochronous ? 6 : 4);
 	if (!mapped)
 		return;
-	swap_words(data, end, 48, 4);
+	swap_fields(data, end, 48, 4, 4);
 	for (size_t i = 0, at = DESCRIPTORS;
 	     isochronous && at < end && i < load32(data + DESCRIPTOR_COUNT);
 	     i++, at += DESCRIPTOR_BYTES)
-		swap_words(data, end, at, 3);
+		swap_fields(data, end, at, 4, 3);
 }
 
 /* After the family, a version of zero and the group come attributes: a length, a type, a value. */
@@ -57,8 +59,7 @@ static void swap_nflog(uint8_t *data, size_t end, size_t wirelen)
 {
 	for (size_t at = 4, bytes = 4; bytes >= 4 && at + 4 <= end && at <= wirelen && !data[1];
 	     at += bytes) {
-		swap_field(data, end, at, 2);
-		swap_field(data, end, at + 2, 2);
+		swap_fields(data, end, at, 2, 2);
 		bytes = ROUND_UP((size_t)load16(data + at), 4);
 	}
 }
@@ -79,7 +80,7 @@ void batch_to_host_order(const struct batch *batch)
 			swap_can_id(data, end, 0, 20);
 			break;
 		case LINK_PFLOG: /* users and processes; the first byte is the header's length */
-			swap_words(data, end ? MIN(end, *data) : 0, 44, 4);
+			swap_fields(data, end ? MIN(end, *data) : 0, 44, 4, 4);
 			break;
 		case LINK_USB:
 		case LINK_USB_MAPPED:

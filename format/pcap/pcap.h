@@ -1,7 +1,8 @@
-/* The file header of classic pcap. */
+/* The file header of classic pcap (pcap-savefile(5)). Its records are in record.h. */
 #ifndef RCAP_FORMAT_PCAP_PCAP_H
 #define RCAP_FORMAT_PCAP_PCAP_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #define PCAP_MAGIC_MICRO 0xa1b2c3d4U
@@ -17,5 +18,10 @@ struct pcap_head {
 	uint32_t snaplen;
 	uint32_t linktype;
 };
+
+static inline bool is_pcap_magic(uint32_t word)
+{
+	return word == PCAP_MAGIC_MICRO || word == PCAP_MAGIC_NANO;
+}
 
 #endif

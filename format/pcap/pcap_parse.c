@@ -1,4 +1,8 @@
-/* Classic pcap, read as libpcap reads it, but that no packet is cut and zeros are no packet. */
+/*
+ * Parses classic pcap as libpcap does, with two differences. A packet that is longer than the
+ * header's snapshot length is not cut. A record of zeros is reported as damage, and not taken for
+ * an empty packet.
+ */
 #include <linux/if_ether.h>
 
 #include "format/pcap/parser.h"
@@ -10,8 +14,7 @@
 
 static bool is_magic(uint32_t word)
 {
-	return word == PCAP_MAGIC_MICRO || word == PCAP_MAGIC_NANO ||
-	       word == PCAP_MAGIC_LONG_RECORDS;
+	return is_pcap_magic(word) || word == PCAP_MAGIC_LONG_RECORDS;
 }
 
 bool pcap_has_magic(const uint8_t *start)
@@ -54,7 +57,7 @@ static bool wire_length_is_first(uint16_t minor, uint32_t first, uint32_t second
 	return minor < 3 || (minor == 3 && first > second);
 }
 
-/* What a power cut leaves. */
+/* A power cut leaves zeros where the data had not reached the disk. */
 static bool is_hole(const uint8_t *record)
 {
 	return !load64(record + 8) && !load64(record);
@@ -108,15 +111,13 @@ int pcap_parse(struct reader *reader, struct batch *batch, unsigned most, struct
 		if (parse_head(reader, err))
 			return -1;
 	}
-	/* The usual kind gets a loop of its own, which tests for neither. */
+	/* With constant arguments, the usual kind of file gets a loop with neither test in it. */
 	if (!reader->swapped && reader->pcap_minor == PCAP_MINOR)
 		too_long = parse_records(reader, false, PCAP_MINOR, batch, most);
 	else
 		too_long = parse_records(reader, reader->swapped, reader->pcap_minor, batch, most);
 	if (too_long)
-		return reader_damaged(reader, err,
-				      "invalid packet capture length %u, bigger than maximum of %d",
-				      too_long, SNAPLEN_MAX);
+		return reader_too_long(reader, too_long, err);
 	if (input_bytes(&reader->input) >= PCAP_RECORD_HEAD && is_hole(reader->input.at))
 		return reader_damaged(reader, err, "zeros in place of a record");
 	return 0;

@@ -3,48 +3,26 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "base/bytes.h"
-
-enum {
-	OPTION_COMMENT = 1,
-	SHB_USERAPPL = 4,
-	IF_FILTER = 11,
-	ISB_STARTTIME = 2,
-	ISB_ENDTIME = 3,
-	ISB_IFDROP = 5,
-	ISB_OSDROP = 7,
-	BLOCK_HEAD = 8,
-};
-
-static uint8_t *put(uint8_t *at, const void *data, size_t bytes)
-{
-	memcpy(at, data, bytes);
-	return at + bytes;
-}
+enum { BLOCK_HEAD = 8, SHB_USERAPPL = 4, IF_FILTER = 11, ISB_IFDROP = 5, ISB_OSDROP = 7 };
 
 static uint8_t *put32(uint8_t *at, uint32_t value)
 {
-	return put(at, &value, sizeof(value));
+	return mempcpy(at, &value, sizeof(value));
 }
 
 static uint8_t *put_pair(uint8_t *at, uint16_t first, uint16_t second)
 {
-	return put(at, (uint16_t[]){ first, second }, 4);
-}
-
-static uint8_t *put_time(uint8_t *at, uint64_t ticks)
-{
-	return put32(put32(at, (uint32_t)(ticks >> 32)), (uint32_t)ticks);
+	return mempcpy(at, (uint16_t[]){ first, second }, 4);
 }
 
 static uint8_t *put_padding(uint8_t *at, size_t after_bytes)
 {
-	return put(at, "\0\0\0", -after_bytes % 4);
+	return mempcpy(at, "\0\0\0", -after_bytes % 4);
 }
 
 static uint8_t *put_option(uint8_t *at, uint16_t code, const void *value, size_t bytes)
 {
-	return put_padding(put(put_pair(at, code, (uint16_t)bytes), value, bytes), bytes);
+	return put_padding(mempcpy(put_pair(at, code, (uint16_t)bytes), value, bytes), bytes);
 }
 
 static uint8_t *put_text(uint8_t *at, uint16_t code, const char *text)
@@ -52,6 +30,7 @@ static uint8_t *put_text(uint8_t *at, uint16_t code, const char *text)
 	return *text ? put_option(at, code, text, strlen(text)) : at;
 }
 
+/* Adds the end of options, and fills in the type and both sizes. */
 static size_t close_block(uint8_t *block, uint32_t type, uint8_t *at)
 {
 	uint32_t size = (uint32_t)(at - block) + 8;
@@ -65,7 +44,7 @@ size_t pcapng_section(uint8_t block[PCAPNG_BLOCK_MAX])
 {
 	uint8_t *at = put_pair(put32(block + BLOCK_HEAD, PCAPNG_BYTE_ORDER), 1, 0);
 
-	at = put(at, &(int64_t){ -1 }, 8); /* the section's length is not given */
+	at = mempcpy(at, &(int64_t){ -1 }, 8); /* the section's length is not given */
 	at = put_text(at, SHB_USERAPPL, "rcap " RCAP_VERSION);
 	return close_block(block, PCAPNG_SECTION, at);
 }
@@ -77,12 +56,12 @@ size_t pcapng_interface(uint8_t block[PCAPNG_BLOCK_MAX], const struct link *link
 	size_t filter_bytes = filter ? strlen(filter) : 0;
 	char comment[256];
 
-	at = put_text(at, PCAPNG_IF_NAME, link->name);
-	at = put_option(at, PCAPNG_IF_TSRESOL, &(uint8_t){ tick_ns == 1 ? 9 : 6 }, 1);
+	at = put_text(at, IF_NAME, link->name);
+	at = put_option(at, IF_TSRESOL, &(uint8_t){ tick_ns == 1 ? 9 : 6 }, 1);
 	if (filter_bytes && filter_bytes < UINT16_MAX) {
 		/* A leading zero says that the filter is libpcap's text. */
-		at = put(put_pair(at, IF_FILTER, (uint16_t)(1 + filter_bytes)), "", 1);
-		at = put_padding(put(at, filter, filter_bytes), 1 + filter_bytes);
+		at = mempcpy(put_pair(at, IF_FILTER, (uint16_t)(1 + filter_bytes)), "", 1);
+		at = put_padding(mempcpy(at, filter, filter_bytes), 1 + filter_bytes);
 	}
 	if (link->clock) {
 		snprintf(comment, sizeof(comment), "clock: %s", link->clock);
@@ -95,14 +74,14 @@ size_t pcapng_statistics(uint8_t block[PCAPNG_STATISTICS_MAX], unsigned link, ui
 			 const struct pcapng_statistics *statistics)
 {
 	uint64_t lost_in_host = statistics->lost_in_kernel + statistics->lost_in_buffers;
-	uint8_t *at = put_time(put32(block + BLOCK_HEAD, link), statistics->end_ns / tick_ns);
+	uint8_t *at = store_ticks(put32(block + BLOCK_HEAD, link), statistics->end_ns / tick_ns);
 	struct loss_count before_host = missed_dropped(&statistics->detail.missed);
 	char comment[96 + LOSS_DETAIL_TEXT_MAX], detail[LOSS_DETAIL_TEXT_MAX];
 
 	loss_count_add(&before_host,
 		       loss_detail_count(&statistics->detail, statistics->lost_in_adapter));
-	at = put_time(put_pair(at, ISB_STARTTIME, 8), statistics->start_ns / tick_ns);
-	at = put_time(put_pair(at, ISB_ENDTIME, 8), statistics->end_ns / tick_ns);
+	at = store_ticks(put_pair(at, ISB_STARTTIME, 8), statistics->start_ns / tick_ns);
+	at = store_ticks(put_pair(at, ISB_ENDTIME, 8), statistics->end_ns / tick_ns);
 	if (loss_count_shown(before_host) != LOSS_UNKNOWN)
 		at = put_option(at, ISB_IFDROP, &before_host.packets, 8);
 	at = put_option(at, ISB_OSDROP, &lost_in_host, 8);

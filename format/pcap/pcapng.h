@@ -1,17 +1,14 @@
-/* The pcapng blocks that surround the packets. Each function returns the bytes that it wrote. */
+/*
+ * Builds the pcapng blocks that surround the packets, in the caller's buffer. Each function returns
+ * the bytes that it wrote. Any thread may call.
+ */
 #ifndef RCAP_FORMAT_PCAP_PCAPNG_H
 #define RCAP_FORMAT_PCAP_PCAPNG_H
 
 #include "base/net/link.h"
-
-#define PCAPNG_SECTION 0x0a0d0d0aU
-#define PCAPNG_BYTE_ORDER 0x1a2b3c4dU
+#include "format/pcap/options.h"
 
 enum {
-	PCAPNG_INTERFACE = 1,
-	PCAPNG_STATISTICS = 5,
-	PCAPNG_IF_NAME = 2,
-	PCAPNG_IF_TSRESOL = 9,
 	PCAPNG_BLOCK_MAX = 68 * 1024, /* of those written here: an option holds under 64 KiB */
 	PCAPNG_STATISTICS_MAX = 512,
 };

@@ -1,6 +1,6 @@
 #include "format/pcap/pcapng_annotate.h"
 
-#include "format/pcap/options.h"
+#include "format/pcap/host_order.h"
 #include "format/pcap/pcapng.h"
 #include "format/pcap/record.h"
 
@@ -11,9 +11,6 @@ enum {
 	CUSTOM_TEXT = 2988,
 	CUSTOM_BYTES = 2989,
 	NO_COPY = 0x4000, /* added to either */
-	IF_TSOFFSET = 14,
-	ISB_STARTTIME = 2,
-	ISB_ENDTIME = 3,
 };
 
 /* The options that hold numbers: `count` of them, each of `bytes`, from `at` in the value. */
@@ -35,29 +32,17 @@ static const struct numbers {
 	{ PCAPNG_ENHANCED_PACKET, 8, 8, 0, 4, 2 }, /* process and thread */
 };
 
-static void reverse(uint8_t *at, size_t bytes, size_t count)
-{
-	for (; count--; at += bytes) {
-		for (size_t i = 0; i < bytes / 2; i++) {
-			uint8_t first = at[i];
-
-			at[i] = at[bytes - 1 - i];
-			at[bytes - 1 - i] = first;
-		}
-	}
-}
-
 static void option_to_host_order(uint8_t *option, uint32_t type)
 {
-	reverse(option, 2, 2);
+	reverse_fields(option, 2, 2);
 	for (const struct numbers *row = numbers; row < numbers + ARRAY_SIZE(numbers); row++)
 		if ((!row->type || row->type == type) && load16(option) >= row->first_code &&
 		    load16(option) <= row->last_code &&
 		    load16(option + 2) >= row->at + row->bytes * row->count)
-			reverse(option + OPTION_HEAD + row->at, row->bytes, row->count);
+			reverse_fields(option + OPTION_HEAD + row->at, row->bytes, row->count);
 }
 
-/* rcap's stamps have the offset added already. */
+/* Some custom options forbid copying. if_tsoffset is dropped, as the stamps now include it. */
 static bool may_be_copied(uint32_t type, uint16_t code)
 {
 	return code != NO_COPY + CUSTOM_TEXT && code != NO_COPY + CUSTOM_BYTES &&
@@ -69,10 +54,8 @@ static size_t tidy_options(bool swapped, uint32_t type, uint8_t *options, size_t
 {
 	size_t kept = 0;
 
-	for (size_t at = 0, size; at + OPTION_HEAD <= bytes && load16(options + at); at += size) {
-		size = OPTION_HEAD + ROUND_UP((size_t)file16(swapped, options + at + 2), 4);
-		if (at + size > bytes)
-			break;
+	for (size_t at = 0, size; (size = file_option_size(swapped, options + at, bytes - at));
+	     at += size) {
 		if (swapped)
 			option_to_host_order(options + at, type);
 		if (!may_be_copied(type, load16(options + at)))
@@ -92,13 +75,15 @@ static uint8_t *options_of(const struct reader *reader, const struct block *bloc
 	return options;
 }
 
-/* Blocks of many files become one, which keeps each comment once, and of other options the first.
+/*
+ * The blocks of many files become one. It keeps each distinct comment, and the first of any other
+ * option.
  */
 static bool already_has(const uint8_t *options, size_t bytes, const uint8_t *option)
 {
 	for (const uint8_t *held = options; held < options + bytes; held += option_size(held))
 		if (load16(held) == load16(option) &&
-		    (load16(option) != OPTION_COMMENT_CODE ||
+		    (load16(option) != OPTION_COMMENT ||
 		     (load32(held) == load32(option) && !memcmp(held, option, option_size(held)))))
 			return true;
 	return false;
@@ -112,7 +97,7 @@ void annotate_section(struct reader *reader, const struct block *block)
 
 	for (const uint8_t *at = options; at < options + bytes; at += option_size(at)) {
 		size_t held = annotations->section_bytes + annotations->later_bytes;
-		bool is_comment = load16(at) == OPTION_COMMENT_CODE;
+		bool is_comment = load16(at) == OPTION_COMMENT;
 
 		if (already_has(annotations->section, held, at))
 			continue;
@@ -129,32 +114,36 @@ void annotate_section(struct reader *reader, const struct block *block)
 	}
 }
 
-/* They wait in the place of the table's next link, which this is unless it has been met before. */
+/*
+ * Stores the options under the table's next free link number, because a writer may ask for them as
+ * soon as the link is added. If the interface turns out to be known, annotate_interface_added()
+ * frees them again.
+ */
 void annotate_interface(struct reader *reader, const struct block *block)
 {
-	struct annotation **place = &reader->annotations->interfaces[reader->links->count];
+	struct annotation **slot = &reader->annotations->interfaces[reader->links->count];
 	size_t bytes;
 	const uint8_t *options =
 		options_of(reader, block, block->type, INTERFACE_OPTIONS_AT, &bytes);
 
-	annotation_free(reader->annotations, *place); /* that of one which could not be added */
-	*place = annotation_new(reader->annotations, bytes);
-	if (*place)
-		memcpy((*place)->data, options, bytes);
-	reader->lost_annotations |= !*place;
+	annotation_free(reader->annotations, *slot); /* that of one which could not be added */
+	*slot = annotation_new(reader->annotations, bytes);
+	if (*slot)
+		memcpy((*slot)->data, options, bytes);
+	reader->lost_annotations |= !*slot;
 }
 
 void annotate_interface_added(struct reader *reader, unsigned link)
 {
-	struct annotation **place = &reader->annotations->interfaces[reader->links->count];
-	const struct annotation *first = reader->annotations->interfaces[link], *again = *place;
+	struct annotation **slot = &reader->annotations->interfaces[reader->links->count];
+	const struct annotation *first = reader->annotations->interfaces[link], *again = *slot;
 
 	for (size_t at = 0; again && at < again->bytes; at += option_size(again->data + at))
-		if (load16(again->data + at) == OPTION_COMMENT_CODE)
+		if (load16(again->data + at) == OPTION_COMMENT)
 			reader->lost_annotations |=
 				!first || !already_has(first->data, first->bytes, again->data + at);
-	annotation_free(reader->annotations, *place);
-	*place = NULL;
+	annotation_free(reader->annotations, *slot);
+	*slot = NULL;
 }
 
 uint16_t annotate_packet(struct reader *reader, const struct block *block, size_t options_at)
@@ -168,16 +157,17 @@ uint16_t annotate_packet(struct reader *reader, const struct block *block, size_
 
 static uint64_t convert_time(const struct file_link *link, uint8_t *at)
 {
-	uint64_t time_ns = pcapng_time_ns(link, (uint64_t)load32(at) << 32 | load32(at + 4));
+	uint64_t time_ns = pcapng_time_ns(link, load_ticks(at));
 
-	store32_pair(at, (uint32_t)(time_ns >> 32), (uint32_t)time_ns);
+	store_ticks(at, time_ns);
 	return time_ns;
 }
 
+/* Keeps a copy of the block, with its link renumbered and its stamps in nanoseconds. */
 static void keep_statistics(struct reader *reader, const struct block *block)
 {
 	struct annotations *annotations = reader->annotations;
-	uint32_t number = file32(reader->swapped, block->start + 8);
+	uint32_t number = file32(reader->swapped, block->start + STATISTICS_LINK_AT);
 	uint8_t *start = (uint8_t *)block->start, *options;
 	uint64_t from_ns = 0, to_ns;
 	const struct file_link *link;
@@ -188,12 +178,12 @@ static void keep_statistics(struct reader *reader, const struct block *block)
 		return;
 	link = &reader->file_links[number];
 	options = options_of(reader, block, block->type, STATISTICS_OPTIONS_AT, &bytes);
-	reverse(start + 12, 4, reader->swapped ? 2 : 0);
-	to_ns = convert_time(link, start + 12);
+	reverse_fields(start + STATISTICS_TIME_AT, 4, reader->swapped ? 2 : 0);
+	to_ns = convert_time(link, start + STATISTICS_TIME_AT);
 	for (uint8_t *at = options; at < options + bytes; at += option_size(at)) {
-		if (load16(at) == ISB_STARTTIME && load16(at + 2) == 8)
+		if (option_is(at, ISB_STARTTIME, 8))
 			from_ns = convert_time(link, at + OPTION_HEAD);
-		else if (load16(at) == ISB_ENDTIME && load16(at + 2) == 8)
+		else if (option_is(at, ISB_ENDTIME, 8))
 			to_ns = convert_time(link, at + OPTION_HEAD);
 	}
 	if (!window_meets(annotations->window, from_ns, to_ns))
@@ -205,7 +195,7 @@ static void keep_statistics(struct reader *reader, const struct block *block)
 		return;
 	memcpy(kept->data, start, bytes - 8);
 	store32_pair(kept->data, PCAPNG_STATISTICS, (uint32_t)bytes);
-	store32(kept->data + 8, link->link);
+	store32(kept->data + STATISTICS_LINK_AT, link->link);
 	store32_pair(kept->data + bytes - 8, 0, (uint32_t)bytes);
 	annotation_list_add(&annotations->statistics, kept);
 }
@@ -235,7 +225,7 @@ void annotate_other(struct reader *reader, const struct block *block)
 static size_t list_to_host_order(uint8_t *block, size_t at, size_t end)
 {
 	for (bool last = false; !last && at + OPTION_HEAD <= end; at += option_size(block + at)) {
-		reverse(block + at, 2, 2);
+		reverse_fields(block + at, 2, 2);
 		last = !load16(block + at);
 	}
 	return at;
@@ -245,14 +235,14 @@ static void block_to_host_order(uint8_t *block, size_t bytes)
 {
 	size_t end = bytes - 4;
 
-	reverse(block, 4, 2);
-	reverse(block + end, 4, 1);
+	reverse_fields(block, 4, 2);
+	reverse_fields(block + end, 4, 1);
 	if (load32(block) == CUSTOM && end >= 12) {
-		reverse(block + 8, 4, 1);
+		reverse_fields(block + 8, 4, 1);
 	} else if (load32(block) == NAMES) {
 		list_to_host_order(block, list_to_host_order(block, 8, end), end);
 	} else if (load32(block) == PCAPNG_SECRETS && end >= 16) {
-		reverse(block + 8, 4, 2);
+		reverse_fields(block + 8, 4, 2);
 		list_to_host_order(block, 16 + ROUND_UP((size_t)load32(block + 12), 4), end);
 	}
 }

@@ -1,4 +1,7 @@
-/* The part of the pcapng parser that keeps what is no packet. It may rewrite a block in place. */
+/*
+ * The part of the pcapng parser that keeps all that is not a packet, in the reader's annotations.
+ * It converts options where they lie, so it changes the window. For the reader's thread.
+ */
 #ifndef RCAP_FORMAT_PCAP_PCAPNG_ANNOTATE_H
 #define RCAP_FORMAT_PCAP_PCAPNG_ANNOTATE_H
 
@@ -11,8 +14,6 @@ struct block {
 };
 
 enum { PCAPNG_SECRETS = 10 };
-
-uint64_t pcapng_time_ns(const struct file_link *link, uint64_t ticks);
 
 /* The first four are for a reader that has annotations. */
 void annotate_section(struct reader *reader, const struct block *block);

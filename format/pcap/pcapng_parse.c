@@ -1,42 +1,35 @@
-/* pcapng: sections, interfaces and the three kinds of packet block. The rest are annotations. */
+/*
+ * Parses pcapng's sections, interfaces and three kinds of packet block. These must fit the window.
+ * Any other block may be of any size: it is skipped a window at a time, and pcapng_annotate.c may
+ * keep a copy.
+ */
 #include "format/pcap/pcapng.h"
 #include "format/pcap/pcapng_annotate.h"
 #include "format/pcap/record.h"
 
-enum {
-	OBSOLETE_PACKET = 2,
-	SIMPLE_PACKET = 3,
-	IF_TSOFFSET = 14,
-	BLOCK_MIN = 12, /* type, size and size again */
-	SECTION_MIN = 28,
-	INTERFACE_MIN = 20,
-	SIMPLE_HEAD = 12,
-	RESOLUTION_IS_BINARY = 0x80,
-};
+enum { OBSOLETE_PACKET = 2, SIMPLE_PACKET = 3, SIMPLE_HEAD = 12, RESOLUTION_IS_BINARY = 0x80 };
 
-/* What came of one block. */
-enum pcapng_parse_step { STEP_FAILED = -1, STEP_TAKEN, STEP_LEFT };
+/* What came of one block. One that is left waits for more of the file, or for the next batch. */
+enum block_step { STEP_FAILED = -1, STEP_TAKEN, STEP_LEFT };
 
 /* The value of the first option with this code between `at` and the block's end, or NULL. */
 static const uint8_t *find_option(bool swapped, const struct block *block, size_t at, uint16_t code,
 				  size_t *bytes)
 {
-	for (size_t end = block->size - 4; at + 4 <= end; at += 4 + ROUND_UP(*bytes, 4)) {
-		uint16_t found = file16(swapped, block->start + at);
-
+	for (size_t size;
+	     (size = file_option_size(swapped, block->start + at, block->size - 4 - at));
+	     at += size) {
 		*bytes = file16(swapped, block->start + at + 2);
-		if (!found || at + 4 + *bytes > end)
-			break;
-		if (found == code)
-			return block->start + at + 4;
+		if (file16(swapped, block->start + at) == code)
+			return block->start + at + OPTION_HEAD;
 	}
 	return NULL;
 }
 
-static enum pcapng_parse_step parse_section(struct reader *reader, const struct block *block,
-					    struct error *err)
+static enum block_step parse_section(struct reader *reader, const struct block *block,
+				     struct error *err)
 {
-	if (block->size < SECTION_MIN || file16(reader->swapped, block->start + 12) != 1)
+	if (block->size < SECTION_OPTIONS_AT + 4 || file16(reader->swapped, block->start + 12) != 1)
 		return reader_damaged(reader, err, "unsupported pcapng version");
 	reader->file_link_count = 0;
 	reader->descriptions++;
@@ -56,10 +49,9 @@ static uint64_t ticks_per_s(uint8_t resolution)
 	return ticks;
 }
 
-static enum pcapng_parse_step parse_interface(struct reader *reader, const struct block *block,
-					      struct error *err)
+static enum block_step parse_interface(struct reader *reader, const struct block *block,
+				       struct error *err)
 {
-	enum { OPTIONS = 16 };
 	bool swapped = reader->swapped;
 	struct link link = { 0 };
 	struct file_link *added;
@@ -68,17 +60,18 @@ static enum pcapng_parse_step parse_interface(struct reader *reader, const struc
 	uint64_t ticks;
 	size_t bytes;
 
-	if (block->size < INTERFACE_MIN)
+	if (block->size < INTERFACE_OPTIONS_AT + 4)
 		return reader_damaged(reader, err, "an interface block is too short");
 	link.linktype = file16(swapped, block->start + 8);
 	link.snaplen = file32(swapped, block->start + 12);
-	if ((value = find_option(swapped, block, OPTIONS, PCAPNG_IF_NAME, &bytes)))
+	if ((value = find_option(swapped, block, INTERFACE_OPTIONS_AT, IF_NAME, &bytes)))
 		memcpy(link.name, value, MIN(bytes, sizeof(link.name) - 1));
-	value = find_option(swapped, block, OPTIONS, PCAPNG_IF_TSRESOL, &bytes);
+	value = find_option(swapped, block, INTERFACE_OPTIONS_AT, IF_TSRESOL, &bytes);
 	ticks = ticks_per_s(value && bytes ? *value : 6);
 	if (!ticks)
 		return reader_damaged(reader, err, "an interface's time resolution is too fine");
-	if ((value = find_option(swapped, block, OPTIONS, IF_TSOFFSET, &bytes)) && bytes == 8)
+	if ((value = find_option(swapped, block, INTERFACE_OPTIONS_AT, IF_TSOFFSET, &bytes)) &&
+	    bytes == 8)
 		offset_s = (int64_t)(swapped ? __builtin_bswap64(load64(value)) : load64(value));
 	if (reader->annotations && reader->links->count < LINKS_MAX)
 		annotate_interface(reader, block);
@@ -93,17 +86,6 @@ static enum pcapng_parse_step parse_interface(struct reader *reader, const struc
 	return STEP_TAKEN;
 }
 
-uint64_t pcapng_time_ns(const struct file_link *link, uint64_t ticks)
-{
-	uint64_t offset_ns = (uint64_t)link->offset_s * NS_PER_S;
-
-	if (link->ticks_per_s == NS_PER_S)
-		return offset_ns + ticks;
-	if (link->ticks_per_s == NS_PER_S / NS_PER_US)
-		return offset_ns + ticks * NS_PER_US;
-	return offset_ns + (uint64_t)((__uint128_t)ticks * NS_PER_S / link->ticks_per_s);
-}
-
 static void read_options(struct reader *reader, const struct block *block, struct packet *packet)
 {
 	size_t at = PCAPNG_RECORD_HEAD + ROUND_UP(packet->caplen, 4), bytes;
@@ -111,15 +93,15 @@ static void read_options(struct reader *reader, const struct block *block, struc
 
 	if (at + 4 == block->size)
 		return;
-	flags = find_option(reader->swapped, block, at, PCAPNG_OPTION_FLAGS, &bytes);
+	flags = find_option(reader->swapped, block, at, EPB_FLAGS, &bytes);
 	if (flags && bytes == 4)
 		packet->direction = direction_of_flags(file32(reader->swapped, flags));
 	if (reader->annotations)
 		packet->option_words = annotate_packet(reader, block, at);
 }
 
-static enum pcapng_parse_step parse_packet(struct reader *reader, const struct block *block,
-					   struct batch *batch, unsigned most, struct error *err)
+static enum block_step parse_packet(struct reader *reader, const struct block *block,
+				    struct batch *batch, unsigned most, struct error *err)
 {
 	bool swapped = reader->swapped, simple = block->type == SIMPLE_PACKET;
 	size_t head = simple ? SIMPLE_HEAD : PCAPNG_RECORD_HEAD;
@@ -142,9 +124,7 @@ static enum pcapng_parse_step parse_packet(struct reader *reader, const struct b
 	packet.wirelen = file32(swapped, at + head - 4);
 	packet.caplen = simple ? MIN(packet.wirelen, link->snaplen) : file32(swapped, at + 20);
 	if (packet.caplen > SNAPLEN_MAX)
-		return reader_damaged(reader, err,
-				      "invalid packet capture length %u, bigger than maximum of %d",
-				      packet.caplen, SNAPLEN_MAX);
+		return reader_too_long(reader, packet.caplen, err);
 	if (packet.caplen > block->size - head - 4)
 		return reader_damaged(reader, err, "invalid packet capture length %u",
 				      packet.caplen);
@@ -169,18 +149,18 @@ static bool is_of_interest(uint32_t type)
 	       type == PCAPNG_INTERFACE || type == SIMPLE_PACKET || type == OBSOLETE_PACKET;
 }
 
-static enum pcapng_parse_step skip_block(struct reader *reader, const struct block *block)
+static enum block_step skip_block(struct reader *reader, const struct block *block)
 {
 	annotate_other(reader, block);
 	reader->skip_bytes = block->size;
 	return STEP_TAKEN;
 }
 
-static enum pcapng_parse_step parse_block(struct reader *reader, struct batch *batch, unsigned most,
-					  struct error *err)
+static enum block_step parse_block(struct reader *reader, struct batch *batch, unsigned most,
+				   struct error *err)
 {
 	struct block block = { .start = reader->input.at };
-	enum pcapng_parse_step step;
+	enum block_step step;
 
 	if (load32(block.start) == PCAPNG_SECTION) {
 		reader->swapped = load32(block.start + 8) != PCAPNG_BYTE_ORDER;
@@ -220,7 +200,7 @@ static enum pcapng_parse_step parse_block(struct reader *reader, struct batch *b
 int pcapng_parse(struct reader *reader, struct batch *batch, unsigned most, struct error *err)
 {
 	struct input *input = &reader->input;
-	enum pcapng_parse_step step = STEP_TAKEN;
+	enum block_step step = STEP_TAKEN;
 
 	while (step == STEP_TAKEN) {
 		size_t skipped = MIN(reader->skip_bytes, input_bytes(input));

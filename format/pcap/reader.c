@@ -1,57 +1,9 @@
 #include "format/pcap/reader.h"
 
-#include <errno.h>
-#include <inttypes.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "format/foreign.h"
 #include "format/pcap/host_order.h"
-#include "format/pcap/parser.h"
-#include "format/pcap/pcapng.h"
-
-struct file_link *reader_add_link(struct reader *reader, struct link *link, struct error *err)
-{
-	struct file_link *links;
-	int index;
-
-	if (reader->file_link_count == LINKS_MAX) {
-		reader_damaged(reader, err, "more than %d interfaces", LINKS_MAX);
-		return NULL;
-	}
-	if (!link->snaplen || link->snaplen > SNAPLEN_MAX)
-		link->snaplen = SNAPLEN_MAX;
-	link->swapped = reader->swapped;
-	for (unsigned i = 0; i < reader->file_link_count; i++)
-		link->twin += link_is_like(&reader->links->links[reader->file_links[i].link], link);
-	index = link_table_add(reader->links, link, err);
-	if (index < 0) {
-		reader_damaged(reader, err, "more than %d different interfaces", LINKS_MAX);
-		return NULL;
-	}
-	links = realloc(reader->file_links, (reader->file_link_count + 1) * sizeof(*links));
-	if (!links) {
-		fail(err, errno, NULL, "%s", reader->input.name);
-		return NULL;
-	}
-	reader->file_links = links;
-	links += reader->file_link_count++;
-	*links = (struct file_link){ (uint16_t)index, link->linktype, link->snaplen, 0, 0 };
-	return links;
-}
-
-int reader_damaged(const struct reader *reader, struct error *err, const char *fmt, ...)
-{
-	char what[128];
-	va_list args;
-
-	va_start(args, fmt);
-	vsnprintf(what, sizeof(what), fmt, args);
-	va_end(args);
-	return fail(err, 0, NULL, "%s: %s, at byte %" PRIu64, reader->input.name, what,
-		    input_offset(&reader->input));
-}
 
 /* Stands in for the parser until the window shows which format this is. */
 static int parse_magic(struct reader *reader, struct batch *batch, unsigned most, struct error *err)
@@ -131,7 +83,7 @@ static enum read_result read_packets(struct reader *reader, struct batch *batch,
 	while (result == READ_MORE) {
 		bool damaged = reader->parse(reader, batch, most, err);
 
-		if (batch->count)
+		if (batch->count) /* any damage is met again by the next call */
 			break;
 		result = damaged ? READ_FAILED : refill(reader, err);
 	}
@@ -167,7 +119,10 @@ static void preview_with(struct reader *scout, unsigned known_links, struct prev
 		preview->snaplen = MAX(preview->snaplen, scout->links->links[i].snaplen);
 }
 
-/* The parsers change nothing in the window of a reader that has no annotations. */
+/*
+ * Parses the window with a copy of the reader and its link table. The copy has no annotations, so
+ * the parsers leave the window unchanged.
+ */
 void reader_preview(struct reader *reader, struct preview *preview)
 {
 	bool complete = input_fill_to_end(&reader->input);
@@ -177,7 +132,8 @@ void reader_preview(struct reader *reader, struct preview *preview)
 	scout.annotations = NULL;
 	scout.skipped = NULL;
 	scout.links = malloc(sizeof(*scout.links));
-	scout.file_links = calloc(reader->file_link_count + 1, sizeof(*scout.file_links));
+	scout.file_link_capacity = reader->file_link_count + 1;
+	scout.file_links = calloc(scout.file_link_capacity, sizeof(*scout.file_links));
 	if (scout.links && scout.file_links && reader->file_link_count) {
 		memcpy(scout.links, reader->links, sizeof(*scout.links));
 		memcpy(scout.file_links, reader->file_links,

@@ -21,8 +21,6 @@ enum {
 	PCAP_RECORD_HEAD = 16,	 /* seconds, fraction, captured length, wire length */
 	PCAPNG_RECORD_HEAD = 28, /* type, size, interface, time high and low, the two lengths */
 	PCAPNG_FLAGS_BYTES = 12, /* the epb_flags option, and the end of options */
-	PCAPNG_ENHANCED_PACKET = 6,
-	PCAPNG_OPTION_FLAGS = 2,
 	RECORD_MAX = PCAPNG_RECORD_HEAD + SNAPLEN_MAX + PCAPNG_FLAGS_BYTES + 4,
 	RECORD_SMALL_BYTES = 2 * PACKET_SLACK,
 	RECORD_SLACK = PACKET_SLACK, /* record_write() may scribble on this much past its record */
@@ -106,7 +104,7 @@ static ALWAYS_INLINE uint8_t *record_write_tail(enum encoding encoding, uint8_t 
 		store32(at, 0);
 		at += 4;
 	} else if (packet->direction) {
-		store16(at, PCAPNG_OPTION_FLAGS);
+		store16(at, EPB_FLAGS);
 		store16(at + 2, 4);
 		store32(at + 4, packet->direction);
 		store32(at + 8, 0);
@@ -164,8 +162,7 @@ static ALWAYS_INLINE uint32_t record_size(enum encoding encoding, const uint8_t 
 static ALWAYS_INLINE uint64_t record_time_ns(enum encoding encoding, const uint8_t *at)
 {
 	if (encoding_is_pcapng(encoding))
-		return ((uint64_t)load32(at + 12) << 32 | load32(at + 16)) *
-		       encoding_tick_ns(encoding);
+		return load_ticks(at + 12) * encoding_tick_ns(encoding);
 	return load32(at) * NS_PER_S + load32(at + 4) * encoding_tick_ns(encoding);
 }
 
@@ -180,7 +177,7 @@ static inline struct packet record_packet(enum encoding encoding, const uint8_t 
 	if (encoding_is_pcapng(encoding)) {
 		size_t options = head + ROUND_UP(packet.caplen, 4);
 		const uint8_t *flags = option_find(
-			at + options, record_size(encoding, at) - 4 - options, PCAPNG_OPTION_FLAGS);
+			at + options, record_size(encoding, at) - 4 - options, EPB_FLAGS);
 
 		packet.link = (uint16_t)load32(at + 8);
 		if (flags && load16(flags + 2) == 4)

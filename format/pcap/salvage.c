@@ -4,10 +4,8 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
-#include <zstd.h>
 
 #include "format/pcap/pcap.h"
-#include "format/pcap/pcapng.h"
 #include "format/pcap/salvage_walk.h"
 
 /* How far a file that begins with garbage is searched, before it is taken for somebody else's. */
@@ -17,15 +15,20 @@ _Static_assert(sizeof(((struct salvage *)0)->end) >= FRAME_END_BYTES, "a frame's
 
 static bool is_plain_magic(uint32_t word)
 {
-	return word == PCAP_MAGIC_MICRO || word == PCAP_MAGIC_NANO || word == PCAPNG_SECTION;
+	return is_pcap_magic(word) || word == PCAPNG_SECTION;
 }
 
+/* Corrects a stamp whose fraction was read as nanoseconds. */
 static uint64_t as_microseconds(uint64_t time_ns)
 {
 	return time_ns - time_ns % NS_PER_S + time_ns % NS_PER_S * NS_PER_US;
 }
 
-/* With no header the stamps tell: nanoseconds do not all lie in the first millisecond. */
+/*
+ * Decides the precision of a file that has lost its header. If no pcap fraction reached a million
+ * though the packets span more than one second, they are microseconds. Where the stamps cannot
+ * tell, the hint decides.
+ */
 static void settle_precision(struct walk *walk, enum encoding hinted)
 {
 	struct salvage *found = &walk->found;
@@ -57,8 +60,8 @@ static int walk_file(struct walk *walk, int fd, uint64_t most_bytes, const atomi
 	window->fd = fd;
 	window->stop = stop;
 	window->file_bytes = MIN((uint64_t)status.st_size, most_bytes);
-	kind->compressed =
-		le32toh(magic) == ZSTD_MAGICNUMBER || (kind->compressed && !is_plain_magic(magic));
+	kind->compressed = frame_has_magic(&magic, sizeof(magic)) ||
+			   (kind->compressed && !is_plain_magic(magic));
 	if (kind->compressed)
 		walk_compressed(walk);
 	else
@@ -103,7 +106,7 @@ bool salvage_recognises(int fd)
 
 	if (bytes < (ssize_t)sizeof(magic))
 		return !bytes;
-	return !magic || is_plain_magic(magic) || le32toh(magic) == ZSTD_MAGICNUMBER ||
+	return !magic || is_plain_magic(magic) || frame_has_magic(&magic, sizeof(magic)) ||
 	       has_packets_as(fd, true, PCAP_NANO) || has_packets_as(fd, true, PCAPNG_NANO) ||
 	       has_packets_as(fd, false, PCAPNG_NANO) || has_packets_as(fd, false, PCAP_NANO);
 }

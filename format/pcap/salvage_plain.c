@@ -1,4 +1,10 @@
-/* Salvage of an uncompressed file. It has no checksums, so only its records' shape can tell. */
+/*
+ * Salvage of an uncompressed file. It has no checksums, so only the shape of its records can tell.
+ *
+ * The walk takes one item after another, and judge() looks at what follows each for signs that
+ * damage began inside it. After damage, find_resumption() tries every offset until it finds a chain
+ * of records that is too long, or too close in time, to be chance.
+ */
 #include <linux/if_ether.h>
 
 #include "format/pcap/salvage_walk.h"
@@ -6,16 +12,16 @@
 #define NEAR_NS (24 * 3600 * NS_PER_S)
 
 enum {
-	CHANCE_ZEROS = 1, /* that any data may have beside a hole */
-	PAGE_EDGE_ZEROS =
-		PCAP_RECORD_HEAD - 1, /* the same, where both edges of the hole bear it out */
+	CHANCE_ZEROS = 1, /* how many zeros beside a hole may be the data's own */
+	/* The same, if both edges of the hole are that close to the edges of pages. */
+	PAGE_EDGE_ZEROS = PCAP_RECORD_HEAD - 1,
 	USUAL_PACKET_MAX = 2048,
 };
 
-enum salvage_plain_verdict { INTACT, TOUCHED, BEFORE_GARBAGE };
+enum item_verdict { INTACT, TOUCHED, BEFORE_GARBAGE };
 
 /* A whole item, and what follows it in the window. */
-struct place {
+struct item_view {
 	const uint8_t *at;
 	uint64_t offset;
 	size_t size, bytes;
@@ -35,7 +41,7 @@ static bool is_near(uint64_t a_ns, uint64_t b_ns)
  * Whether zeros begin in it just where a page does, and end just where a page or the file does.
  * A packet's own zeros take no notice of the file's pages.
  */
-static bool has_lost_page(const struct walk *walk, const struct place *item)
+static bool has_lost_page(const struct walk *walk, const struct item_view *item)
 {
 	size_t page = ROUND_UP(item->offset + PCAP_RECORD_HEAD, PAGE_BYTES) - item->offset;
 
@@ -54,8 +60,12 @@ static bool has_lost_page(const struct walk *walk, const struct place *item)
 	return false;
 }
 
-/* Zeros follow the record and end it. A file that grew without its data begins so at a record. */
-static bool owns_its_zeros(const struct place *record, struct ending last)
+/*
+ * The record ends in zeros, and a hole follows. Are they its own? Yes if the last packet ended
+ * alike, if they can be chance, or if it is a minimal Ethernet frame, whose padding is zeros, and
+ * no sector begins among them.
+ */
+static bool owns_its_zeros(const struct item_view *record, struct ending last)
 {
 	size_t zeros = run_from_end(record->at, record->size, 0);
 	uint64_t end = record->offset + record->size;
@@ -69,8 +79,8 @@ static bool owns_its_zeros(const struct place *record, struct ending last)
 }
 
 /* Nothing marks a pcap record's end, so damage to the next one's head may have begun in it. */
-static enum salvage_plain_verdict judge(const struct walk *walk, const struct place *item,
-					struct ending last)
+static enum item_verdict judge(const struct walk *walk, const struct item_view *item,
+			       struct ending last)
 {
 	const uint8_t *next = item->at + item->size;
 	size_t head = MIN(item->bytes - item->size, PCAP_RECORD_HEAD);
@@ -78,7 +88,7 @@ static enum salvage_plain_verdict judge(const struct walk *walk, const struct pl
 
 	if (has_lost_page(walk, item))
 		return TOUCHED;
-	if (!walk->has_begun || encoding_is_pcapng(walk->found.kind.encoding) || !head)
+	if (!walk->has_begun || walk_is_pcapng(walk) || !head)
 		return INTACT;
 	if (head < PCAP_RECORD_HEAD)
 		return run_from_front(next, head, 0) < head || owns_its_zeros(item, last) ? INTACT
@@ -94,7 +104,7 @@ static enum salvage_plain_verdict judge(const struct walk *walk, const struct pl
 	return !next[0] && owns_its_zeros(item, last) ? INTACT : TOUCHED;
 }
 
-/* The items that follow each other from some place on, up to more than any packet could hold. */
+/* The items that follow each other from some offset on, until they are too long for one packet. */
 struct chain {
 	size_t bytes, packets;
 	uint64_t first_ns, second_ns;
@@ -128,11 +138,13 @@ static bool ends_for_a_reason(const struct walk *walk, const uint8_t *at, size_t
 		return true;
 	/* In pcapng, zeros that begin inside a block leave its head standing. */
 	size = load32(at + 4);
-	return encoding_is_pcapng(walk->found.kind.encoding) && size >= 4 && size <= bytes &&
-	       !load32(at + size - 4);
+	return walk_is_pcapng(walk) && size >= 4 && size <= bytes && !load32(at + size - 4);
 }
 
-/* Whether the packet at the front and those after it are too many, or too timely, for chance. */
+/*
+ * Whether the file's records go on here: the chain must be too long, or too close in time, to be
+ * chance. `early` says that its first stamp is older than the last packet taken.
+ */
 static bool resumes_at(const struct walk *walk, const uint8_t *at, size_t bytes, bool early)
 {
 	struct chain chain = follow_chain(walk, at, bytes);
@@ -147,8 +159,7 @@ static bool resumes_at(const struct walk *walk, const uint8_t *at, size_t bytes,
 	    load32(at) < chain.second_ns / NS_PER_S)
 		return false;
 	/* Garbage that ended there may have put it ahead of the next. */
-	if (has_company && !encoding_is_pcapng(walk->found.kind.encoding) &&
-	    chain.first_ns > chain.second_ns + NS_PER_S)
+	if (has_company && !walk_is_pcapng(walk) && chain.first_ns > chain.second_ns + NS_PER_S)
 		return false;
 	if (has_company && (chain.bytes > MAX(walk->largest_bytes, USUAL_PACKET_MAX) ||
 			    (chain.bytes == bytes && !walk->found.packets)))
@@ -188,7 +199,7 @@ static uint64_t find_resumption(const struct walk *walk, uint64_t offset, bool c
 	return older;
 }
 
-static void take(struct walk *walk, const struct place *item, struct ending *last)
+static void take(struct walk *walk, const struct item_view *item, struct ending *last)
 {
 	walk_take(walk, item->at, item->size);
 	*last = (struct ending){ item->size, run_from_end(item->at, item->size, 0) };
@@ -199,8 +210,8 @@ static void take(struct walk *walk, const struct place *item, struct ending *las
 /* Deals with the item, or the hole, at this offset, and returns its end. */
 static uint64_t step(struct walk *walk, uint64_t offset, struct ending *last)
 {
-	struct place item = { .offset = offset };
-	enum salvage_plain_verdict verdict = TOUCHED;
+	struct item_view item = { .offset = offset };
+	enum item_verdict verdict = TOUCHED;
 	uint64_t next;
 	ssize_t size;
 
@@ -214,8 +225,7 @@ static uint64_t step(struct walk *walk, uint64_t offset, struct ending *last)
 	next = find_resumption(walk, offset + item.size, size != ITEM_CUT_SHORT);
 	if (next == walk->window->file_bytes && size == ITEM_CUT_SHORT)
 		return next; /* a torn record */
-	/* Garbage at the end most likely begins where the file once ended, and so after a record.
-	 */
+	/* Garbage at the end most likely begins where the file once ended, after a whole record. */
 	if (next == walk->window->file_bytes && verdict == BEFORE_GARBAGE) {
 		item.at = window_look(walk->window, offset, &item.bytes);
 		if (item.bytes)

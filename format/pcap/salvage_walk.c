@@ -1,13 +1,13 @@
 #include "format/pcap/salvage_walk.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <unistd.h>
 
+#include "base/array.h"
+#include "base/net/link.h"
 #include "format/pcap/pcap.h"
-#include "format/pcap/pcapng.h"
 
-enum { BLOCK_MIN = 12, SECTION_MIN = 28, INTERFACE_OPTIONS = 16, NANOSECOND_DIGITS = 9 };
+enum { NANOSECOND_DIGITS = 9 };
 
 /* As nanoseconds this is 1973, and as microseconds the year 5138. */
 #define NANOSECOND_TICKS_MIN 100000000000000000ULL
@@ -62,11 +62,6 @@ bool zeros_are_chance(const uint8_t *after, size_t bytes, uint64_t offset, size_
 			  (!run || run == bytes || (offset + run) % SECTOR_BYTES <= 1));
 }
 
-static bool is_pcapng(const struct walk *walk)
-{
-	return encoding_is_pcapng(walk->found.kind.encoding);
-}
-
 static ssize_t measure_pcap_head(const uint8_t *at, size_t bytes)
 {
 	struct pcap_head head;
@@ -104,9 +99,9 @@ static bool fits_its_type(const uint8_t *block, uint32_t size)
 	case 0:
 		return false;
 	case PCAPNG_SECTION:
-		return size >= SECTION_MIN && load32(block + 8) == PCAPNG_BYTE_ORDER;
+		return size >= SECTION_OPTIONS_AT + 4 && load32(block + 8) == PCAPNG_BYTE_ORDER;
 	case PCAPNG_INTERFACE:
-		return size >= INTERFACE_OPTIONS + 4;
+		return size >= INTERFACE_OPTIONS_AT + 4;
 	case PCAPNG_ENHANCED_PACKET:
 		return size >= PCAPNG_RECORD_HEAD + 4 && load32(block + 8) < LINKS_MAX &&
 		       load32(block + 20) <= MIN(size - PCAPNG_RECORD_HEAD - 4, SNAPLEN_MAX);
@@ -133,34 +128,34 @@ static ssize_t measure_block(const uint8_t *at, size_t bytes)
 ssize_t walk_measure(const struct walk *walk, const uint8_t *at, size_t bytes)
 {
 	if (walk->has_begun)
-		return is_pcapng(walk) ? measure_block(at, bytes)
-				       : measure_pcap_record(walk, at, bytes);
+		return walk_is_pcapng(walk) ? measure_block(at, bytes)
+					    : measure_pcap_record(walk, at, bytes);
 	if (bytes < sizeof(uint32_t))
 		return ITEM_CUT_SHORT;
-	if (load32(at) == PCAP_MAGIC_MICRO || load32(at) == PCAP_MAGIC_NANO)
+	if (is_pcap_magic(load32(at)))
 		return measure_pcap_head(at, bytes);
 	return load32(at) == PCAPNG_SECTION ? measure_block(at, bytes) : ITEM_INVALID;
 }
 
 enum item_kind walk_kind(const struct walk *walk, const uint8_t *item)
 {
-	if (!walk->has_begun || (is_pcapng(walk) && load32(item) == PCAPNG_SECTION))
+	if (!walk->has_begun || (walk_is_pcapng(walk) && load32(item) == PCAPNG_SECTION))
 		return ITEM_HEADER;
-	if (!is_pcapng(walk) || load32(item) == PCAPNG_ENHANCED_PACKET)
+	if (!walk_is_pcapng(walk) || load32(item) == PCAPNG_ENHANCED_PACKET)
 		return ITEM_PACKET;
 	return load32(item) == PCAPNG_INTERFACE ? ITEM_INTERFACE : ITEM_OTHER;
 }
 
 static bool has_fine_stamp(const struct walk *walk, const uint8_t *packet)
 {
-	return is_pcapng(walk) ? record_time_ns(PCAPNG_NANO, packet) >= NANOSECOND_TICKS_MIN
-			       : load32(packet + 4) >= NS_PER_S / NS_PER_US;
+	return walk_is_pcapng(walk) ? record_time_ns(PCAPNG_NANO, packet) >= NANOSECOND_TICKS_MIN
+				    : load32(packet + 4) >= NS_PER_S / NS_PER_US;
 }
 
 /* With no header, a pcap stamp is read as nanoseconds, which keeps the order either way. */
 uint64_t walk_time_ns(const struct walk *walk, const uint8_t *packet)
 {
-	bool pcapng = is_pcapng(walk);
+	bool pcapng = walk_is_pcapng(walk);
 
 	return record_time_ns(
 		walk->found.has_header
@@ -171,11 +166,10 @@ uint64_t walk_time_ns(const struct walk *walk, const uint8_t *packet)
 
 static bool has_nanoseconds(const uint8_t *interface, size_t size)
 {
-	for (size_t at = INTERFACE_OPTIONS; at + 8 <= size;
-	     at += 4 + ROUND_UP(load16(interface + at + 2), 4))
-		if (load16(interface + at) == PCAPNG_IF_TSRESOL)
-			return interface[at + 4] == NANOSECOND_DIGITS;
-	return false;
+	const uint8_t *option = option_find(interface + INTERFACE_OPTIONS_AT,
+					    size - INTERFACE_OPTIONS_AT - 4, IF_TSRESOL);
+
+	return option && option[OPTION_HEAD] == NANOSECOND_DIGITS;
 }
 
 static void count_packet(struct walk *walk, const uint8_t *packet, size_t bytes)
@@ -188,7 +182,7 @@ static void count_packet(struct walk *walk, const uint8_t *packet, size_t bytes)
 	if (!found->packets++)
 		found->first_ns = walk->latest_ns;
 	found->last_ns = MAX(found->last_ns, walk->latest_ns);
-	found->needs_copy |= is_pcapng(walk) && load32(packet + 8) >= walk->interfaces;
+	found->needs_copy |= walk_is_pcapng(walk) && load32(packet + 8) >= walk->interfaces;
 }
 
 void walk_take(struct walk *walk, const uint8_t *item, size_t bytes)
@@ -209,7 +203,6 @@ void walk_take(struct walk *walk, const uint8_t *item, size_t bytes)
 		walk->interfaces++;
 	}
 	walk->has_begun = true;
-	walk->last_bytes = bytes;
 	found->needs_copy |= found->hole_count > 0;
 	if (walk->visitor && !walk->window->result)
 		walk->window->result =
@@ -219,21 +212,12 @@ void walk_take(struct walk *walk, const uint8_t *item, size_t bytes)
 void walk_note_hole(struct walk *walk, uint64_t start, uint64_t end)
 {
 	struct salvage *found = &walk->found;
-	struct hole *holes = found->holes;
-	size_t count = found->hole_count;
 
 	walk->has_begun = true;
 	found->hole_bytes += end - start;
-	if (count && holes[count - 1].end == start) {
-		holes[count - 1].end = end;
-		return;
-	}
-	if (!(count & (count - 1))) /* it doubles at each power of two */
-		holes = reallocarray(holes, MAX(2 * count, 1), sizeof(*holes));
-	if (!holes) {
+	if (found->hole_count && found->holes[found->hole_count - 1].end == start)
+		found->holes[found->hole_count - 1].end = end;
+	else if (!ARRAY_APPEND(found->holes, found->hole_count, walk->hole_capacity,
+			       (struct hole){ start, end }))
 		walk->window->result = -ENOMEM;
-		return;
-	}
-	holes[found->hole_count++] = (struct hole){ start, end };
-	found->holes = holes;
 }

@@ -1,11 +1,15 @@
-/* What the parts of salvage share: a window on the file, and the items that are met in it. */
+/*
+ * What the plain and the zstd salvage share: a window on the file, the checks that tell an item
+ * from garbage, and the tally of what was found. Each walk belongs to the one call that made it.
+ */
 #ifndef RCAP_FORMAT_PCAP_SALVAGE_WALK_H
 #define RCAP_FORMAT_PCAP_SALVAGE_WALK_H
 
+#include <stdatomic.h>
 #include <sys/types.h>
 
 #include "format/compress/compress.h"
-#include "format/pcap/salvage.h"
+#include "format/pcap/salvage_result.h"
 
 #define ITEM_MAX FRAME_INPUT_MAX
 #define WINDOW_SIGHT (ITEM_MAX + 2 * RECORD_MAX)
@@ -25,17 +29,22 @@ struct window {
 	uint8_t data[WINDOW_BYTES];
 };
 
-/* It may be copied, to go back to an earlier place, as long as no hole is noted in between. */
+/* It may be copied, to try something and go back, as long as no hole is noted in between. */
 struct walk {
 	struct window *window;
 	const struct salvage_visitor *visitor; /* or NULL */
 	struct salvage found;
-	bool has_begun;	      /* the place of the header is behind it */
-	bool has_fine_stamps; /* some are no microseconds */
+	bool has_begun;	      /* it is past the header, or where that should have been */
+	bool has_fine_stamps; /* some can only be nanoseconds */
 	unsigned interfaces;
 	uint64_t latest_ns; /* the last packet's stamp, or at first the hint */
-	size_t last_bytes, largest_bytes;
+	size_t largest_bytes, hole_capacity;
 };
+
+static inline bool walk_is_pcapng(const struct walk *walk)
+{
+	return encoding_is_pcapng(walk->found.kind.encoding);
+}
 
 /* Gives WINDOW_SIGHT bytes or more, or all the rest. They last until the next call. */
 const uint8_t *window_look(struct window *window, uint64_t offset, size_t *bytes);
@@ -52,9 +61,9 @@ size_t run_from_front(const uint8_t *at, size_t bytes, uint8_t value);
 size_t run_from_end(const uint8_t *at, size_t bytes, uint8_t value);
 
 /*
- * Whether the zeros that end something, with more zeros after them at this offset, are one zero of
- * its own or none. A disk's holes begin and end with a sector, or else with the file as it once
- * was.
+ * Something ends in `zeros` zero bytes at this file offset, and a hole may follow it. True if they
+ * are its own, and not the start of the hole: there is none, or there is one and the hole fits the
+ * sectors without it.
  */
 bool zeros_are_chance(const uint8_t *after, size_t bytes, uint64_t offset, size_t zeros);
 

@@ -1,7 +1,10 @@
 /*
- * Salvage of a compressed file (RFC 8878). Each block leans on those before it, so a hole takes
- * the rest of its frame. A frame is read once to learn how far it can be trusted, and if need be
- * again, up to there.
+ * Salvage of a compressed file (RFC 8878). A block depends on those before it, so a hole takes the
+ * rest of its frame.
+ *
+ * Each frame is first read on trial, a block at a time, noting any runs of zeros. From how the
+ * trial ended, trust() works out how much of the frame is sound. If that is not all, or a visitor
+ * wants the items, the frame is read again up to there.
  */
 #include <errno.h>
 #include <stdlib.h>
@@ -11,13 +14,13 @@
 #include "format/compress/xxh64.h"
 #include "format/pcap/salvage_walk.h"
 
-enum { BLOCK_HEAD = 3, BLOCK_RAW = 0, BLOCK_RLE = 1, FRAME_HEAD_MIN = 6 };
+enum { FRAME_HEAD_MIN = 6 };
 
 #define NOWHERE UINT64_MAX
 
-enum salvage_zstd_outcome { GOES_ON, ENDED, TORN, BROKEN, WRONG_CHECKSUM };
+enum frame_outcome { GOES_ON, ENDED, TORN, BROKEN, WRONG_CHECKSUM };
 
-/* A place between blocks that is between items too, where the frame could be ended. */
+/* A boundary of both blocks and items, where the file could be cut and the frame ended. */
 struct mark {
 	uint64_t offset, packets;
 	uint32_t checksum;
@@ -27,7 +30,8 @@ struct frame {
 	uint64_t start, limit;
 	uint64_t offset;  /* of the next block */
 	uint64_t trusted; /* the end of the last block that had content, and gave sound items */
-	bool has_checksum, last_was_raw;
+	size_t checksum_bytes; /* 0 if it has none */
+	bool last_was_raw;
 	uint64_t zero_sector, zero_page; /* where the first such run of zeros begins, or NOWHERE */
 	struct mark mark, before_packets;
 	struct xxh64 hash;
@@ -40,6 +44,7 @@ struct unpacker {
 	uint8_t plain[ITEM_MAX + ZSTD_BLOCKSIZE_MAX];
 };
 
+/* RFC 8878, 3.1.1.1. */
 static size_t frame_head_bytes(uint8_t descriptor)
 {
 	static const uint8_t dictionary[] = { 0, 1, 2, 4 }, content[] = { 0, 2, 4, 8 };
@@ -47,11 +52,6 @@ static size_t frame_head_bytes(uint8_t descriptor)
 
 	return FRAME_DESCRIPTOR + 1 + !single_segment + dictionary[descriptor & 3] +
 	       (content[descriptor >> 6] ?: single_segment);
-}
-
-static bool has_magic(const uint8_t *at, size_t bytes)
-{
-	return bytes >= sizeof(uint32_t) && le32toh(load32(at)) == ZSTD_MAGICNUMBER;
 }
 
 /* Zeros would have been compressed away, so a long run in a block is a hole. */
@@ -69,8 +69,8 @@ static void note_zeros(struct frame *frame, const uint8_t *block, size_t bytes)
 }
 
 /* Decompresses the bytes and takes the items that they complete. */
-static enum salvage_zstd_outcome unpack(struct unpacker *unpacker, struct walk *walk,
-					const uint8_t *at, size_t bytes, bool raw)
+static enum frame_outcome unpack(struct unpacker *unpacker, struct walk *walk, const uint8_t *at,
+				 size_t bytes, bool raw)
 {
 	struct frame *frame = &unpacker->frame;
 	ZSTD_outBuffer out = { unpacker->plain, sizeof(unpacker->plain), frame->pending_bytes };
@@ -92,7 +92,7 @@ static enum salvage_zstd_outcome unpack(struct unpacker *unpacker, struct walk *
 	}
 	/* A raw block's items lie in the file as they are, so those well before the flaw hold. */
 	if (size == ITEM_INVALID && raw && used > frame->pending_bytes) {
-		frame->trusted = frame->offset + BLOCK_HEAD + used - frame->pending_bytes;
+		frame->trusted = frame->offset + FRAME_BLOCK_HEAD + used - frame->pending_bytes;
 		frame->last_was_raw = true;
 	}
 	frame->pending_bytes = out.pos - used;
@@ -115,24 +115,24 @@ static void pass_block(struct frame *frame, const struct walk *walk, size_t byte
 }
 
 /* Empty blocks come only as padding before the frame's end. Zeros read as such blocks. */
-static enum salvage_zstd_outcome read_block(struct unpacker *unpacker, struct walk *walk)
+static enum frame_outcome read_block(struct unpacker *unpacker, struct walk *walk)
 {
 	struct frame *frame = &unpacker->frame;
 	uint64_t padding = frame->offset - frame->trusted;
 	size_t bytes, size, content;
 	const uint8_t *at = window_look(walk->window, frame->offset, &bytes);
-	enum salvage_zstd_outcome outcome;
+	enum frame_outcome outcome;
 	unsigned type;
 
 	bytes = MIN(bytes, frame->limit - MIN(frame->offset, frame->limit));
-	if (bytes < BLOCK_HEAD)
+	if (bytes < FRAME_BLOCK_HEAD)
 		return padding ? BROKEN : TORN;
 	type = at[0] >> 1 & 3;
 	content = (size_t)(at[0] | at[1] << 8 | at[2] << 16) >> 3;
 	if (content > ZSTD_BLOCKSIZE_MAX || padding > (content ? 0 : FRAME_PADDING_MAX))
 		return BROKEN;
-	size = BLOCK_HEAD + (type == BLOCK_RLE ? 1 : content) +
-	       (at[0] & 1 && frame->has_checksum ? FRAME_CHECKSUM_BYTES : 0);
+	size = FRAME_BLOCK_HEAD + (type == BLOCK_RLE ? 1 : content) +
+	       (at[0] & 1 ? frame->checksum_bytes : 0);
 	bytes = MIN(bytes, size);
 	note_zeros(frame, at, bytes);
 	outcome = unpack(unpacker, walk, at, bytes, type == BLOCK_RAW);
@@ -156,14 +156,14 @@ static enum salvage_zstd_outcome read_block(struct unpacker *unpacker, struct wa
 	return outcome;
 }
 
-static enum salvage_zstd_outcome read_frame(struct unpacker *unpacker, struct walk *walk,
-					    uint64_t start, uint64_t limit)
+static enum frame_outcome read_frame(struct unpacker *unpacker, struct walk *walk, uint64_t start,
+				     uint64_t limit)
 {
 	struct frame *frame = &unpacker->frame;
 	struct mark mark = { start, walk->found.packets, 0 };
 	size_t bytes, head;
 	const uint8_t *at = window_look(walk->window, start, &bytes);
-	enum salvage_zstd_outcome outcome;
+	enum frame_outcome outcome;
 
 	*frame = (struct frame){ .start = start,
 				 .limit = limit,
@@ -173,11 +173,12 @@ static enum salvage_zstd_outcome read_frame(struct unpacker *unpacker, struct wa
 				 .zero_page = NOWHERE,
 				 .mark = mark,
 				 .before_packets = mark };
-	if (!has_magic(at, bytes))
+	if (!frame_has_magic(at, bytes))
 		return bytes < sizeof(uint32_t) ? TORN : BROKEN;
 	if (bytes < FRAME_HEAD_MIN || bytes < (head = frame_head_bytes(at[FRAME_DESCRIPTOR])))
 		return TORN;
-	frame->has_checksum = at[FRAME_DESCRIPTOR] & FRAME_HAS_CHECKSUM;
+	frame->checksum_bytes =
+		at[FRAME_DESCRIPTOR] & FRAME_HAS_CHECKSUM ? FRAME_CHECKSUM_BYTES : 0;
 	xxh64_start(&frame->hash);
 	ZSTD_initDStream(unpacker->context);
 	outcome = unpack(unpacker, walk, at, head, false);
@@ -195,25 +196,28 @@ static uint64_t find_next_frame(struct window *window, uint64_t after)
 	size_t bytes;
 
 	for (; at = window_look(window, offset, &bytes), bytes; offset += FRAME_ALIGNMENT)
-		if (has_magic(at, bytes))
+		if (frame_has_magic(at, bytes))
 			return offset;
 	return window->file_bytes;
 }
 
-/* Then it was not cut short, whatever a block's size says. A raw block's items speak for it. */
+/*
+ * Whether the file closes with a frame end. If so it was not cut short, whatever a block's size
+ * says. Always false if the unfinished block is raw and gave sound items.
+ */
 static bool has_its_end(struct window *window, const struct frame *frame)
 {
 	uint8_t end[FRAME_END_BYTES];
 	const uint8_t *at;
-	size_t size = FRAME_END_BYTES - (frame->has_checksum ? 0 : FRAME_CHECKSUM_BYTES), bytes;
+	size_t size = FRAME_BLOCK_HEAD + frame->checksum_bytes, bytes;
 
 	if (frame->trusted > frame->offset || window->file_bytes <= frame->offset + size)
 		return false;
 	at = window_look(window, window->file_bytes - size, &bytes);
 	frame_end(end, 0);
 	/* Small numbers look like the last block, but end in zeros, as hardly any checksum does. */
-	return bytes && !memcmp(at, end, BLOCK_HEAD) &&
-	       (!frame->has_checksum || load16(at + size - 2));
+	return bytes && !memcmp(at, end, FRAME_BLOCK_HEAD) &&
+	       (!frame->checksum_bytes || load16(at + size - 2));
 }
 
 /* Whether the flaw after a block is plainly zeros, or is only in the frame's end. */
@@ -221,7 +225,7 @@ static bool is_no_garbage(const uint8_t *after, size_t bytes)
 {
 	static const uint8_t page[PAGE_BYTES]; /* padding seldom has as many */
 
-	return bytes < BLOCK_HEAD || (after[0] >> 1 <= BLOCK_RLE && !load16(after + 1)) ||
+	return bytes < FRAME_BLOCK_HEAD || (after[0] >> 1 <= BLOCK_RLE && !load16(after + 1)) ||
 	       memmem(after, MIN(bytes, ZSTD_BLOCKSIZE_MAX + 2 * PAGE_BYTES), page, PAGE_BYTES);
 }
 
@@ -231,8 +235,7 @@ static uint64_t back_from_flaw(const struct walk *walk, const struct frame *fram
 	size_t before = MIN(frame->trusted - frame->start, PAGE_BYTES), bytes, zeros;
 	const uint8_t *at = window_look(walk->window, frame->trusted - before, &bytes);
 
-	if (bytes < before || !(torn || frame->last_was_raw) ||
-	    encoding_is_pcapng(walk->found.kind.encoding))
+	if (bytes < before || !(torn || frame->last_was_raw) || walk_is_pcapng(walk))
 		return frame->trusted;
 	zeros = run_from_end(at, before, 0);
 	if (torn && ROUND_UP(frame->trusted - zeros, SECTOR_BYTES) >= frame->trusted)
@@ -259,14 +262,14 @@ static uint64_t lost_page_before_padding(const struct walk *walk, const struct f
 
 /* How far a frame can be trusted. NOWHERE: to its end. */
 static uint64_t trust(const struct walk *walk, const struct frame *frame,
-		      enum salvage_zstd_outcome outcome)
+		      enum frame_outcome outcome)
 {
 	/* Without a failure that points to it, a mere sector of zeros may be the data's own. */
-	bool failed = frame->has_checksum && outcome != TORN;
+	bool failed = frame->checksum_bytes && outcome != TORN;
 	uint64_t zeros = failed ? frame->zero_sector : frame->zero_page;
 
 	if (outcome == ENDED)
-		return frame->has_checksum ? NOWHERE : zeros;
+		return frame->checksum_bytes ? NOWHERE : zeros;
 	if (outcome == WRONG_CHECKSUM && zeros == NOWHERE)
 		zeros = lost_page_before_padding(walk, frame);
 	if (outcome == WRONG_CHECKSUM) /* with no zeros, any of its packets may be the wrong one */
@@ -281,8 +284,7 @@ static void offer_cut(struct salvage *found, const struct frame *frame)
 	found->needs_copy |= found->packets > frame->mark.packets;
 	frame_end(found->end, frame->mark.checksum);
 	if (frame->mark.offset > frame->start)
-		found->end_bytes =
-			FRAME_END_BYTES - (frame->has_checksum ? 0 : FRAME_CHECKSUM_BYTES);
+		found->end_bytes = FRAME_BLOCK_HEAD + frame->checksum_bytes;
 }
 
 /* Deals with the frame, or the hole, at this offset, and returns its end. */
@@ -291,7 +293,7 @@ static uint64_t step(struct unpacker *unpacker, struct walk *walk, uint64_t star
 	const struct frame *frame = &unpacker->frame;
 	struct window *window = walk->window;
 	struct walk trial = *walk;
-	enum salvage_zstd_outcome outcome;
+	enum frame_outcome outcome;
 	uint64_t limit, next;
 	bool is_hole, is_tail;
 

@@ -100,7 +100,9 @@ static void forge_checksums(uint8_t *index, size_t count)
 		memcpy(&part, index + at, sizeof(part));
 		store32(index + at, part.checksum = part_checksum(previous, &part));
 		at += sizeof(part);
-		pages = part.kind == PART_SEGMENT ? body_layout_of(part.segment.blocks).pages : 0;
+		pages = part.kind == PART_SEGMENT
+				? body_layout_of(INDEX_VERSION, part.segment.blocks).pages
+				: 0;
 		for (size_t i = 0; i < pages && at + INDEX_PAGE_STORED <= count; i++) {
 			store32(index + at + INDEX_PAGE, page_checksum(&part, i, index + at));
 			at += INDEX_PAGE_STORED;
@@ -109,8 +111,8 @@ static void forge_checksums(uint8_t *index, size_t count)
 }
 
 /*
- * Each change is a place, a width and a value; with no width the file ends there. Odd places count
- * from the end, where the blocks and the seal are. Returns whether the result is a forgery.
+ * Each change is a position, a width and a value; with no width the file ends there. Odd positions
+ * count from the end, where the blocks and the seal are. Returns whether the result is a forgery.
  */
 static bool write_changed(const char *path, struct bytes original, struct bytes changes)
 {
@@ -121,11 +123,11 @@ static bool write_changed(const char *path, struct bytes original, struct bytes 
 	require(index);
 	memcpy(index, original.data, count);
 	while (changes.count && count) {
-		size_t place = take_number(&changes, 2), at = place / 2 % count;
+		size_t position = take_number(&changes, 2), at = position / 2 % count;
 		size_t width = take_number(&changes, 1) % 9;
 		struct bytes value = take_bytes(&changes, width);
 
-		at = place % 2 ? count - 1 - at : at;
+		at = position % 2 ? count - 1 - at : at;
 		memcpy(index + at, value.data, MIN(value.count, count - at));
 		count = width ? count : at;
 	}
@@ -188,14 +190,14 @@ static void build_index(const struct input *capture, const struct frame *frames)
 	struct error err;
 
 	builder = builder ?: index_builder_new(&err);
-	require(builder && !index_builder_start(builder, capture->name, capture->fd, &err));
+	require(builder && !index_builder_start(builder, capture->name, capture->handle.fd, &err));
 	for (unsigned i = 0; i < BUILT_FRAMES; i++) {
 		struct packet packet = frame_packet(&frames[i]);
 
 		packet.time_ns = i;
 		index_builder_add(builder, &packet, frames[i].linktype, record_start(i + 1));
 	}
-	require(!fstat(capture->fd, &status));
+	require(!fstat(capture->handle.fd, &status));
 	require(!index_builder_finish(builder, &status, true, &err));
 }
 
@@ -214,13 +216,14 @@ static void search_frames(const struct trial *trial, const struct index_query *q
 	struct random random = random_of_input(input);
 	struct bytes changes = take_piece(&input), index;
 	char name[PATH_MAX], path[PATH_MAX];
-	struct input capture = { .name = scratch_path(name, "empty") };
+	struct input capture = { .name = scratch_path(name, "empty"),
+				 .handle.ops = &local_input_ops };
 	struct frame frames[BUILT_FRAMES];
 	struct excerpt excerpt = { 0 };
 	bool forged;
 
-	capture.fd = open(name, O_RDONLY | O_CREAT | O_CLOEXEC, 0600);
-	require(capture.fd >= 0 && index_path(path, name));
+	capture.handle.fd = open(name, O_RDONLY | O_CREAT | O_CLOEXEC, 0600);
+	require(capture.handle.fd >= 0 && index_path(path, name));
 	for (unsigned i = 0; i < BUILT_FRAMES; i++) {
 		frames[i] = take_frame(&input, &random, filter_linktype(trial->filter));
 		if (i % 2)
@@ -235,22 +238,22 @@ static void search_frames(const struct trial *trial, const struct index_query *q
 		require_of(&frames[i],
 			   excerpt_holds(&excerpt, i) || !is_wanted(trial, query, &frames[i], i));
 	excerpt_destroy(&excerpt);
-	close(capture.fd);
+	close(capture.handle.fd);
 }
 
-static void check_record(struct bytes text)
+static void check_sidecar(struct bytes text)
 {
-	struct sidecar record, again;
+	struct sidecar sidecar, again;
 	char path[PATH_MAX];
 
-	scratch_write(scratch_path(path, "record"), text);
-	if (!sidecar_read(path, &record))
+	scratch_write(scratch_path(path, "sidecar"), text);
+	if (!sidecar_read(path, &sidecar))
 		return;
-	require(!sidecar_write(path, &record) && sidecar_read(path, &again));
-	require(again.packets == record.packets && again.bytes == record.bytes);
-	require(again.lost == record.lost && again.recovered == record.recovered);
-	require(!record.packets ||
-		(again.first_ns == record.first_ns && again.last_ns == record.last_ns));
+	require(!sidecar_write(path, &sidecar) && sidecar_read(path, &again));
+	require(again.packets == sidecar.packets && again.bytes == sidecar.bytes);
+	require(again.lost == sidecar.lost && again.recovered == sidecar.recovered);
+	require(!sidecar.packets ||
+		(again.first_ns == sidecar.first_ns && again.last_ns == sidecar.last_ns));
 }
 
 static void check_name(struct bytes input)
@@ -273,7 +276,7 @@ void fuzz_one(struct bytes input)
 	struct index_query query = { 0 };
 
 	if (subject == SUBJECT_RECORD) {
-		check_record(take_piece(&input));
+		check_sidecar(take_piece(&input));
 		check_name(input);
 		return;
 	}

@@ -27,14 +27,14 @@ static void write_index(const struct input *input, const struct frame *frames)
 	uint64_t promised;
 
 	assert_non_null(builder = index_builder_new(&err));
-	assert_int_equal(index_builder_start(builder, input->name, input->fd, &err), 0);
+	assert_int_equal(index_builder_start(builder, input->name, input->handle.fd, &err), 0);
 	promised = index_builder_bytes_max(builder, FRAMES, FRAMES * RECORD_BYTES);
 	for (uint64_t i = 0; i < FRAMES; i++) {
 		struct packet packet = frame_packet(&frames[i]);
 
 		index_builder_add(builder, &packet, frames[i].linktype, (i + 1) * RECORD_BYTES);
 	}
-	assert_int_equal(fstat(input->fd, &status), 0);
+	assert_int_equal(fstat(input->handle.fd, &status), 0);
 	assert_int_equal(index_builder_finish(builder, &status, true, &err), 0);
 	index_builder_free(builder);
 	assert_true(index_path(path, input->name) && !stat(path, &status));
@@ -72,11 +72,11 @@ static void test_index_never_loses_a_match(void **state)
 	static const uint32_t linktypes[] = { LINK_ETHERNET, LINK_RAW, LINK_SLL, LINK_SLL2 };
 	struct frame *frames = calloc(FRAMES, sizeof(*frames));
 	char name[] = "/tmp/rcap-index-XXXXXX", path[PATH_MAX];
-	struct input input = { .name = name, .fd = mkstemp(name) };
+	struct input input = { .name = name, .handle = { &local_input_ops, mkstemp(name) } };
 	struct random random = random_seeded(1);
 
 	(void)state;
-	assert_true(frames && input.fd >= 0 && index_path(path, name));
+	assert_true(frames && input.handle.fd >= 0 && index_path(path, name));
 	for (size_t link = 0; link < ARRAY_SIZE(linktypes); link++) {
 		unsigned ruled_out = 0;
 
@@ -94,7 +94,7 @@ static void test_index_never_loses_a_match(void **state)
 	}
 	unlink(path);
 	unlink(name);
-	close(input.fd);
+	close(input.handle.fd);
 	free(frames);
 }
 
