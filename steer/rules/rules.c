@@ -208,13 +208,15 @@ static void parse_statements(struct parser *parser)
 	} while (parser_goes_on(parser) && scanner_next_line(&parser->scanner));
 }
 
-struct rules *rules_read(const char *path, struct diagnostics *diagnostics)
+struct rules *rules_from_file(const char *path, const struct output_syntax *const *output_kinds,
+			      struct diagnostics *diagnostics)
 {
 	struct parser *parser = parser_new(path, diagnostics);
 	struct location whole;
 
 	if (!parser)
 		return NULL;
+	parser->result.output_kinds = output_kinds;
 	whole = parser->scanner.location;
 	if (parser_open(parser, &whole, &parser->scanner))
 		parse_statements(parser);

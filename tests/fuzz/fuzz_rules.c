@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "base/text_file.h"
+#include "engine/output/kind.h"
 #include "steer/classify/classifier.h"
 #include "steer/filter/lexer.h"
 #include "tests/fuzz/support/grammar.h"
@@ -202,7 +203,7 @@ void fuzz_one(struct bytes input)
 
 	scratch_write(scratch_path(rules_path, "rules"), take_piece(&input));
 	scratch_write(scratch_path(set_path, "set"), take_piece(&input));
-	rules = rules_read(rules_path, &diagnostics);
+	rules = rules_from_file(rules_path, output_syntaxes, &diagnostics);
 	require(rules || diagnostics.errors);
 	if (rules && !rules_are_slow(rules)) {
 		unsigned errors = diagnostics.errors;

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "engine/output/kind.h"
 #include "tests/unit/support/rules_text.h"
 
 #include <cmocka.h>
@@ -107,7 +108,7 @@ static void test_output_options(void **state)
 		state,
 		"keep 2 weeks, 1GiB 10 files format PCAPNG compress per-queue index on-close ./x");
 
-	assert_int_equal(output->kind, OUTPUT_FILES);
+	assert_ptr_equal(output_kinds[output->kind], &output_to_archive);
 	assert_int_equal(output->keep.ns, HOUR_NS * 14 * 24);
 	assert_int_equal(output->keep.bytes, GIB);
 	assert_int_equal(output->keep.files, 10);
@@ -119,11 +120,11 @@ static void test_output_options(void **state)
 	assert_string_equal(output->on_close, "gzip");
 
 	output = read_output(state, "snaplen 96 fifo “a b”");
-	assert_int_equal(output->kind, OUTPUT_FIFO);
+	assert_ptr_equal(output_kinds[output->kind], &output_to_fifo);
 	assert_inside(*state, output->target, "a b");
 
 	output = read_output(state, "interface ids0");
-	assert_int_equal(output->kind, OUTPUT_INTERFACE);
+	assert_ptr_equal(output_kinds[output->kind], &output_to_interface);
 	assert_string_equal(output->target, "ids0");
 }
 

@@ -11,6 +11,8 @@
 
 #include <cmocka.h>
 
+#include "engine/output/kind.h"
+
 int rules_text_open(void **state)
 {
 	struct rules_text *files = malloc(sizeof(*files));
@@ -65,7 +67,7 @@ const struct rules *rules_text_read_file(struct rules_text *files)
 
 	forget(files);
 	snprintf(path, sizeof(path), "%s/test.rules", files->directory);
-	return files->rules = rules_read(path, &files->diagnostics);
+	return files->rules = rules_from_file(path, output_syntaxes, &files->diagnostics);
 }
 
 const struct rules *rules_text_read(struct rules_text *files, const char *text)
