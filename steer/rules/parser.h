@@ -133,7 +133,7 @@ void parse_set(struct parser *parser, const struct word *keyword);
 void parse_output(struct parser *parser, const struct word *keyword);
 void parse_rule(struct parser *parser, const struct word *keyword, enum rule_action action);
 
-/* rules.c */
+/* statements.c */
 
 /* Points the scanner at the file's first line. `whole` names the file, with line 0. */
 bool parser_open(struct parser *parser, const struct location *whole, struct scanner *scanner);
