@@ -10,15 +10,9 @@
 #include "base/text_file.h"
 #include "steer/filter/filter.h"
 #include "steer/filter/keywords.h"
-#include "steer/filter/lexer.h"
 #include "steer/rules/parser.h"
 
 static const struct syntax filter_syntax = { "", "", false };
-
-size_t set_name_bytes(const char *text)
-{
-	return lexer_set_name_bytes(text);
-}
 
 /* `depth` carries the nesting of parentheses and brackets from word to word. */
 static bool check_characters(struct parser *parser, const struct word *word, unsigned *depth)

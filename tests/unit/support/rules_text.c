@@ -9,9 +9,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include <cmocka.h>
-
 #include "engine/output/kind.h"
+
+#include <cmocka.h>
 
 int rules_text_open(void **state)
 {
