@@ -5,8 +5,11 @@
 #include <unistd.h>
 
 #include "base/escape.h"
+#include "cli/args/arg_hints.h"
 #include "cli/args/conflicts.h"
+#include "cli/args/interfaces.h"
 #include "cli/commands.h"
+#include "cli/dump_filter.h"
 #include "cli/main_loop.h"
 #include "cli/term/console.h"
 #include "cli/term/printer.h"
@@ -74,36 +77,66 @@ static void configure_output(struct options *options)
 		output->closed = announce_file;
 }
 
-/* With -w -, the program at the other end of the pipe has it. */
-static bool has_terminal(const struct options *options)
+/* With -w -, the program at the other end of the pipe may be printing to the terminal. */
+static bool shares_terminal(const struct options *options)
 {
 	const char *path = options->capture.output.path;
 
 	if (options->announce && isatty(STDOUT_FILENO))
-		return false;
-	return path ? strcmp(path, "-") != 0 : options->count_only;
+		return true;
+	return path ? is_dash(path) : !options->count_only;
 }
 
-int command_capture(struct options *options)
+static int capture(struct options *options)
 {
-	struct interface_config interfaces[SOURCES_MAX];
-	struct main_loop loop = { .options = options };
+	struct main_loop loop = { .options = options, .shares_terminal = shares_terminal(options) };
 	const char *filter = options->capture.filter;
 	struct error err;
 	int status;
 
-	options->interface.unfiltered = !filter[strspn(filter, " \t\r\n")];
-	if (check_options(options, &err) || configure_session(options, interfaces, &err))
+	if (check_options(options, &err))
 		return console_error(&err);
+	options->capture.interface.unfiltered = !filter[strspn(filter, " \t\r\n")];
 	configure_output(options);
-	loop.daemon = options_prepare(options);
-	if (!loop.daemon)
-		return EXIT_FAILURE;
-	if (main_loop_begin(&loop, &err) || daemon_start(loop.daemon, &err) ||
-	    main_loop_started(&loop, &err))
-		status = console_error(&err);
-	else
-		status = main_loop_run(&loop, -1, has_terminal(options));
-	daemon_free(loop.daemon);
+	status = main_loop_run(&loop);
+	main_loop_destroy(&loop);
 	return status;
+}
+
+static int list(const struct options *options, struct error *err)
+{
+	if (options->action == ACTION_LIST_INTERFACES)
+		return list_interfaces(err);
+	for (unsigned i = 0; i < options->interfaces.count; i++) {
+		const char *name = options->interfaces.items[i];
+
+		if (options->action == ACTION_LIST_CLOCKS ? list_clocks(name, err)
+							  : list_link_types(name, err))
+			return -1;
+	}
+	return 0;
+}
+
+static int run_action(struct options *options)
+{
+	bool defaults_to_first = options->action == ACTION_LIST_LINK_TYPES ||
+				 options->action == ACTION_LIST_CLOCKS ||
+				 (options->action == ACTION_CAPTURE && !options->files.count);
+	struct error err;
+
+	if (check_filter_words(options->capture.filter, &err))
+		return console_error(&err);
+	if ((defaults_to_first || (options->interfaces.count && !options->files.count)) &&
+	    interfaces_resolve(&options->interfaces, &err))
+		return console_error(&err);
+	if (options->action == ACTION_CAPTURE)
+		return capture(options);
+	if (options->action == ACTION_DUMP_FILTER)
+		return dump_filter(options);
+	return list(options, &err) ? console_error(&err) : EXIT_SUCCESS;
+}
+
+int capture_main(int argc, char **argv)
+{
+	return options_run(FOR_CAPTURE, argc, argv, capture_help, run_action);
 }

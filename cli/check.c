@@ -1,5 +1,4 @@
 /* `rcap check RULES`: finds the mistakes in a rules file, with no privilege and no interface. */
-#include <getopt.h>
 #include <pcap/dlt.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,8 +9,6 @@
 #include "cli/term/console.h"
 #include "engine/rules_setup.h"
 #include "steer/classify/classifier.h"
-
-#define USAGE "usage: rcap check [--literal | --literal-vlan] RULES"
 
 static void print_summary(const struct rules *rules, unsigned warnings)
 {
@@ -66,34 +63,29 @@ static int check_file(const char *path, const struct filter_options *options)
 	return sound ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-int command_check(int argc, char **argv)
+static int run(struct command_line *line)
 {
-	static const struct option flags[] = {
-		{ "help", no_argument, NULL, 'h' },
-		{ "literal", no_argument, NULL, 'L' },
-		{ "literal-vlan", no_argument, NULL, 'l' },
-		{ 0 },
+	const struct filter_options options = {
+		.linktype = DLT_EN10MB,
+		.literal_vlan = line->flags['l'].times || line->flags['L'].times,
+		.literal_fragments = line->flags['L'].times,
 	};
-	struct filter_options options = { .linktype = DLT_EN10MB };
-	struct error err;
-	int flag;
 
-	opterr = 0;
-	while ((flag = getopt_long(argc, argv, "h", flags, NULL)) == 'l' || flag == 'L') {
-		options.literal_vlan = true;
-		options.literal_fragments |= flag == 'L';
-	}
-	if (flag == 'h') {
-		puts(USAGE "\nReports every mistake in a rules file. See rcap.rules(5).");
-		return EXIT_SUCCESS;
-	}
-	if (flag == -1 && optind == argc - 1)
-		return check_file(argv[optind], &options);
-	if (flag == -1)
-		fail(&err, 0, USAGE, "check needs one rules file");
-	else if (optopt && optopt != 'l' && optopt != 'h')
-		fail(&err, 0, USAGE, "unknown option -%c", optopt);
-	else
-		fail(&err, 0, USAGE, "unknown option %s", argv[optind - 1]);
-	return console_error(&err);
+	if (line->word_count != 1)
+		return command_refuse(line, "check needs one rules file");
+	return check_file(line->words[0], &options);
 }
+
+static const struct option flags[] = {
+	{ "help", no_argument, NULL, 'h' },
+	{ "literal", no_argument, NULL, 'L' },
+	{ "literal-vlan", no_argument, NULL, 'l' },
+	{ 0 },
+};
+
+const struct command command_check = {
+	.usage = "usage: rcap check [--literal | --literal-vlan] RULES",
+	.about = "Reports every error in a rules file. See rcap.rules(5).\n",
+	.flags = flags,
+	.run = run,
+};

@@ -1,8 +1,6 @@
 /* rcap doctor: what a capture would get on this host, and what to change. */
 #include "diagnose/doctor.h"
-#include "cli/args/arg_hints.h"
 
-#include <getopt.h>
 #include <net/if.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,19 +8,11 @@
 
 #include "base/escape.h"
 #include "base/units.h"
+#include "cli/args/arg_hints.h"
 #include "cli/args/interfaces.h"
 #include "cli/commands.h"
 #include "cli/term/console.h"
 #include "cli/term/prose.h"
-
-#define USAGE "Usage: rcap doctor [-i IF]... [-w FILE | --directory DIR] [--json] [FILTER]"
-
-struct doctor_request {
-	struct doctor_config config;
-	struct string_list interfaces;
-	char *filter;
-	bool json, help;
-};
 
 static void print_finding(const struct finding *finding, bool colour)
 {
@@ -72,12 +62,11 @@ static void print_diagnosis(const struct diagnosis *diagnosis, bool colour)
 		puts("A capture would work.");
 }
 
-static int report(const struct diagnosis *diagnosis, const struct doctor_request *request,
-		  struct error *err)
+static int report(const struct diagnosis *diagnosis, bool as_json, struct error *err)
 {
 	char *json;
 
-	if (!request->json) {
+	if (!as_json) {
 		print_diagnosis(diagnosis, isatty(STDOUT_FILENO) && !getenv("NO_COLOR"));
 		return 0;
 	}
@@ -102,55 +91,25 @@ static int list_all_interfaces(struct string_list *names, struct error *err)
 	return result;
 }
 
-static int read_flags(struct doctor_request *request, int argc, char **argv, struct error *err)
+static int examine(struct command_line *line, const char *filter)
 {
-	static const struct option flags[] = {
-		{ "directory", required_argument, NULL, 'd' },
-		{ "help", no_argument, NULL, 'h' },
-		{ "interface", required_argument, NULL, 'i' },
-		{ "json", no_argument, NULL, 'j' },
-		{ 0 },
+	struct doctor_config config = {
+		.file = line->flags['w'].value,
+		.directory = line->flags['d'].value,
+		.filter = filter,
+		.needs_all = line->interfaces.count,
 	};
-	struct doctor_config *config = &request->config;
-	int flag;
-
-	while ((flag = getopt_long(argc, argv, ":hi:w:", flags, NULL)) != -1) {
-		if (flag == ':')
-			return fail(err, 0, USAGE, "%s needs a value", argv[optind - 1]);
-		if (flag == '?')
-			return fail(err, 0, USAGE, "rcap doctor does not take that flag");
-		if (flag == 'i' && string_list_add(&request->interfaces, optarg, err))
-			return -1;
-		request->json |= flag == 'j';
-		request->help |= flag == 'h';
-		if (flag != 'w' && flag != 'd')
-			continue;
-		if (config->file || config->directory)
-			return fail(err, 0, USAGE, "name one output, with -w or --directory");
-		if (!*optarg || strlen(optarg) >= PATH_MAX)
-			return fail(err, 0, NULL, "the output's name is empty or too long");
-		*(flag == 'w' ? &config->file : &config->directory) = optarg;
-	}
-	return filter_add_words(&request->filter, argv + optind, argc - optind, err);
-}
-
-static int examine(struct doctor_request *request)
-{
-	struct doctor_config *config = &request->config;
 	struct diagnosis diagnosis;
 	struct error err;
 	int status;
 
-	if (check_filter_words(request->filter, &err))
+	if (config.needs_all ? interfaces_resolve(&line->interfaces, &err)
+			     : list_all_interfaces(&line->interfaces, &err))
 		return console_error(&err);
-	config->needs_all = request->interfaces.count;
-	if (config->needs_all ? interfaces_resolve(&request->interfaces, &err)
-			      : list_all_interfaces(&request->interfaces, &err))
-		return console_error(&err);
-	config->interfaces = (const char *const *)request->interfaces.items;
-	config->interface_count = request->interfaces.count;
-	config->filter = request->filter;
-	if (doctor_examine(&diagnosis, config, &err) || report(&diagnosis, request, &err))
+	config.interfaces = (const char *const *)line->interfaces.items;
+	config.interface_count = line->interfaces.count;
+	if (doctor_examine(&diagnosis, &config, &err) ||
+	    report(&diagnosis, line->flags['j'].times, &err))
 		status = console_error(&err);
 	else
 		status = diagnosis.works ? EXIT_SUCCESS : EXIT_FAILURE;
@@ -158,19 +117,37 @@ static int examine(struct doctor_request *request)
 	return status;
 }
 
-int command_doctor(int argc, char **argv)
+static int run(struct command_line *line)
 {
-	struct doctor_request request = { 0 };
-	int status = EXIT_SUCCESS;
+	const char *output = line->flags['w'].value ?: line->flags['d'].value;
+	char *filter = NULL;
 	struct error err;
+	int status;
 
-	if (read_flags(&request, argc, argv, &err))
+	if (line->flags['w'].times + line->flags['d'].times > 1)
+		return command_refuse(line, "name one output, with -w or --directory");
+	if (output && (!*output || strlen(output) >= PATH_MAX))
+		return command_refuse(line, "the output's name is empty or too long");
+	if (filter_add_words(&filter, line->words, line->word_count, &err) ||
+	    check_filter_words(filter, &err))
 		status = console_error(&err);
-	else if (request.help)
-		puts(USAGE);
 	else
-		status = examine(&request);
-	string_list_free(&request.interfaces);
-	free(request.filter);
+		status = examine(line, filter);
+	free(filter);
 	return status;
 }
+
+static const struct option flags[] = {
+	{ "directory", required_argument, NULL, 'd' },
+	{ "help", no_argument, NULL, 'h' },
+	{ "interface", required_argument, NULL, 'i' },
+	{ "json", no_argument, NULL, 'j' },
+	{ 0 },
+};
+
+const struct command command_doctor = {
+	.usage = "Usage: rcap doctor [-i IF]... [-w FILE | --directory DIR] [--json] [FILTER]",
+	.letters = "i:w:",
+	.flags = flags,
+	.run = run,
+};

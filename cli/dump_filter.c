@@ -1,4 +1,5 @@
-/* -d, -dd and -ddd: the program that libpcap compiles a filter to. */
+#include "cli/dump_filter.h"
+
 #include <errno.h>
 #include <linux/filter.h>
 #include <linux/if_packet.h>
@@ -7,7 +8,6 @@
 
 #include "capture/file/files.h"
 #include "cli/args/interfaces.h"
-#include "cli/commands.h"
 #include "cli/term/console.h"
 
 static int link_of_file(struct link *link, const char *path, struct error *err)
@@ -87,7 +87,7 @@ static int dump(const struct filter *filter, uint32_t snaplen, unsigned level, s
 	return 0;
 }
 
-int command_dump_filter(const struct options *options)
+int dump_filter(const struct options *options)
 {
 	struct filter *filter = NULL;
 	struct link link;

@@ -1,6 +1,5 @@
 /* rcap explain: what an adapter does for a filter or a rules file, and what is left to software. */
 #include <errno.h>
-#include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,67 +13,29 @@
 #include "cli/term/flow_text.h"
 #include "steer/classify/classifier.h"
 #include "steer/classify/index.h"
-#include "steer/filter/lexer.h"
 #include "steer/filter/rdma_words.h"
+#include "steer/filter/traits.h"
 #include "steer/offload/flow_rules.h"
 #include "steer/offload/trap.h"
-
-#define USAGE "rcap explain [-i IF] [--literal | --literal-vlan] [--all] FILTER | --rules RULES"
 
 enum { SHOWN_FOR_A_RULE = 16, SHOWN_FOR_A_PLAN = 48 };
 
 struct explain_request {
-	struct string_list interfaces;
 	const char *rules_path;
 	char *filter;
-	bool help, all;
+	bool all;
 	struct filter_options filter_options;
 	struct interface interface; /* its name is empty without -i */
 };
 
-static int parse_arguments(struct explain_request *request, int argc, char **argv,
-			   struct error *err)
-{
-	static const struct option flags[] = {
-		{ "interface", required_argument, NULL, 'i' },
-		{ "rules", required_argument, NULL, 'R' },
-		{ "literal", no_argument, NULL, 'l' },
-		{ "literal-vlan", no_argument, NULL, 'L' },
-		{ "all", no_argument, NULL, 'A' },
-		{ "help", no_argument, NULL, 'h' },
-		{ 0 },
-	};
-
-	for (int flag; (flag = getopt_long(argc, argv, ":i:h", flags, NULL)) != -1;) {
-		if (flag == '?' || flag == ':')
-			return fail(err, 0, USAGE,
-				    flag == ':' ? "%s needs a value" : "unknown flag %s",
-				    argv[optind - 1]);
-		if (flag == 'i' && string_list_add(&request->interfaces, optarg, err))
-			return -1;
-		if (flag == 'R')
-			request->rules_path = optarg;
-		request->filter_options.literal_vlan |= flag == 'L' || flag == 'l';
-		request->filter_options.literal_fragments |= flag == 'l';
-		request->all |= flag == 'A';
-		request->help |= flag == 'h';
-	}
-	if (request->help)
-		return 0;
-	if (request->interfaces.count > 1)
-		return fail(err, 0, USAGE, "explain takes one interface");
-	if (!request->rules_path == (optind == argc))
-		return fail(err, 0, USAGE, "explain needs either a filter or a rules file");
-	return filter_add_words(&request->filter, argv + optind, argc - optind, err);
-}
-
-static int find_interface(struct explain_request *request, struct error *err)
+static int find_interface(struct explain_request *request, struct string_list *names,
+			  struct error *err)
 {
 	request->filter_options.linktype = LINK_ETHERNET;
-	if (!request->interfaces.count)
+	if (!names->count)
 		return 0;
-	if (interfaces_resolve(&request->interfaces, err) ||
-	    interface_find(&request->interface, request->interfaces.items[0], err))
+	if (interfaces_resolve(names, err) ||
+	    interface_find(&request->interface, names->items[0], err))
 		return -1;
 	request->filter_options.linktype = request->interface.linktype;
 	return 0;
@@ -134,7 +95,7 @@ static void print_fragments(const struct explain_request *request, const char *f
 		       has_flow_rules(request)
 			       ? "; the packet socket brings those that flow rules miss"
 			       : "");
-	else if (lexer_scan(filter, layout.type_offset).tests_transport)
+	else if (traits_of(filter, layout.type_offset).tests_transport)
 		printf("  Fragments:  judged alone, as in tcpdump -r, since %s\n",
 		       request->filter_options.literal_fragments ? "--literal is given"
 								 : "the rule takes or drops");
@@ -144,9 +105,8 @@ static void print_fragments(const struct explain_request *request, const char *f
 static void print_direction(const struct cover *sent)
 {
 	if (sent)
-		printf("  Direction:  flow rules are for received frames; %s; the sniff tap cannot "
-		       "be "
-		       "used\n",
+		printf("  Direction:  flow rules are for received frames; %s; "
+		       "the sniff tap cannot be used\n",
 		       sent->count ? "sent ones come by the packet socket" : "no sent one matches");
 }
 
@@ -291,7 +251,7 @@ static int print_rule(const struct explain_request *request, const struct rule *
 		result = print_trap(request, rule, facts->trap);
 	else
 		result = print_copies(request, facts->cover, rule->group, SHOWN_FOR_A_RULE);
-	if (lexer_scan(rule->filter, 0).names_direction)
+	if (traits_of(rule->filter, 0).names_direction)
 		print_direction(facts->sent);
 	print_fragments(request, rule->filter, facts->follows_fragments);
 	print_tags(request, facts->skips_tags);
@@ -353,8 +313,7 @@ static int explain_rules(const struct explain_request *request)
 	int status = EXIT_FAILURE;
 	struct error err;
 
-	if (diagnostics.text)
-		console_text(diagnostics.text);
+	console_text(diagnostics.text);
 	if (classifier && !diagnostics.errors)
 		status = print_rules(request, rules, classifier, &err) ? console_error(&err)
 								       : EXIT_SUCCESS;
@@ -390,21 +349,46 @@ static int explain_filter(const struct explain_request *request, struct error *e
 	return result ? fail(err, -result, NULL, "cannot explain the filter") : 0;
 }
 
-int command_explain(int argc, char **argv)
+static int run(struct command_line *line)
 {
-	struct explain_request request = { 0 };
-	int status = EXIT_SUCCESS;
+	struct explain_request request = {
+		.rules_path = line->flags['R'].value,
+		.all = line->flags['A'].times,
+		.filter_options.literal_vlan = line->flags['l'].times || line->flags['L'].times,
+		.filter_options.literal_fragments = line->flags['l'].times,
+	};
 	struct error err;
+	int status;
 
-	if (parse_arguments(&request, argc, argv, &err) || find_interface(&request, &err))
+	if (line->interfaces.count > 1)
+		return command_refuse(line, "explain takes one interface");
+	if (!request.rules_path == !line->word_count)
+		return command_refuse(line, "explain needs either a filter or a rules file");
+	if (filter_add_words(&request.filter, line->words, line->word_count, &err) ||
+	    find_interface(&request, &line->interfaces, &err))
 		status = console_error(&err);
-	else if (request.help)
-		puts("Usage: " USAGE);
 	else if (request.rules_path)
 		status = explain_rules(&request);
 	else
 		status = explain_filter(&request, &err) ? console_error(&err) : EXIT_SUCCESS;
-	string_list_free(&request.interfaces);
 	free(request.filter);
 	return status;
 }
+
+static const struct option flags[] = {
+	{ "interface", required_argument, NULL, 'i' },
+	{ "rules", required_argument, NULL, 'R' },
+	{ "literal", no_argument, NULL, 'l' },
+	{ "literal-vlan", no_argument, NULL, 'L' },
+	{ "all", no_argument, NULL, 'A' },
+	{ "help", no_argument, NULL, 'h' },
+	{ 0 },
+};
+
+const struct command command_explain = {
+	.usage = "Usage: rcap explain [-i IF] [--literal | --literal-vlan] [--all] FILTER | "
+		 "--rules RULES",
+	.letters = "i:",
+	.flags = flags,
+	.run = run,
+};

@@ -1,17 +1,13 @@
-#include <pcap/pcap.h>
-#include <stdio.h>
-#include <stdlib.h>
-
+/* The text of `rcap --help`. */
 #include "cli/commands.h"
 
 /* It fits 80 columns by 24 lines, with the prompt. */
-static const char help[] =
+const char capture_help[] =
 	"rcap -i ens1 'tcp port 5201' -w out.pcap        record one flow, both directions\n"
 	"rcap -i ens1 -C 1000 -W 20 -w ring.pcap         keep the newest 20 GB\n"
 	"rcap -i ens1 -G 1h --align -w %F-%H.pcapng.zst  a compressed file for each hour\n"
 	"rcap -r /var/lib/rcap --from -10m 'port 443'    search a recording, and list it\n"
 	"rcap run /etc/rcap/rcap.rules                   many rules, many outputs\n"
-	"\n"
 	"Usage: rcap [-i IF | -r FILE|DIR]... [-w FILE] [FLAG]... [FILTER]\n"
 	"   rcap run|check|explain|status|reload|rotate|doctor|selftest|index|rdma --help\n"
 	"  -i IF      name, number or any; -D lists   -w FILE    - is standard output\n"
@@ -22,21 +18,10 @@ static const char help[] =
 	"  -B KIB     size of the receive rings       -W N       limit the files to N\n"
 	"  -Z USER    run as this user                -z PROGRAM run on each closed file\n"
 	"  -d         print the compiled filter       -U         write without delay\n"
+	"  Without -w it lists packets: -e link header, -t time, -v detail, -x -X -A data\n"
 	"  --backend auto|mlx5|kernel, --tap TAP      --duration TIME, --max-size SIZE\n"
 	"  --queues N, --cpus LIST, --per-queue       --micro, --nano, --format FORMAT\n"
 	"  --from TIME, --to TIME  a window over -r   --index, --keep SIZE|TIME\n"
-	"  --literal  select exactly as tcpdump does  --stats FILE  the accounts, in JSON\n"
+	"  --literal  select exactly as tcpdump does  --stats FILE  statistics, in JSON\n"
 	"  --fail-on-loss  exit 2 on any loss         --announce    name each closed file\n"
 	"The filter is tcpdump's (man pcap-filter), with roce and pfc. More in: man rcap\n";
-
-int command_help(void)
-{
-	fputs(help, stdout);
-	return EXIT_SUCCESS;
-}
-
-int command_version(void)
-{
-	printf("rcap %s\n%s\n", RCAP_VERSION, pcap_lib_version());
-	return EXIT_SUCCESS;
-}

@@ -15,23 +15,17 @@
 #include "capture/file/files.h"
 #include "cli/args/interfaces.h"
 #include "cli/term/console.h"
+#include "cli/term/report.h"
 #include "engine/process/report_file.h"
 
 /* `timeout` signals a command and then its group, which is one request to stop and not two. */
 #define SAME_REQUEST_NS (500 * NS_PER_MS)
 
-int configure_session(struct options *options, struct interface_config interfaces[SOURCES_MAX],
-		      struct error *err)
+static int configure_sources(struct main_loop *loop, struct sources_config *sources,
+			     struct error *err)
 {
-	struct sources_config *sources = &options->capture.session.sources;
-	struct rlimit limit;
+	const struct options *options = loop->options;
 
-	options->capture.session.notifier = &console_notifier;
-	tzset();
-	if (!getrlimit(RLIMIT_NOFILE, &limit)) { /* for many inputs, or many outputs */
-		limit.rlim_cur = limit.rlim_max;
-		setrlimit(RLIMIT_NOFILE, &limit);
-	}
 	if (options->files.count) {
 		sources->files = (const char *const *)options->files.items;
 		sources->file_count = options->files.count;
@@ -39,15 +33,50 @@ int configure_session(struct options *options, struct interface_config interface
 	}
 	if (options->interfaces.count > SOURCES_MAX)
 		return fail(err, 0, NULL, "more than %d interfaces", SOURCES_MAX);
-	sources->interfaces = interfaces;
+	sources->interfaces = loop->interfaces;
 	sources->interface_count = options->interfaces.count;
 	for (unsigned i = 0; i < sources->interface_count; i++) {
-		interfaces[i] = options->interface;
-		interfaces[i].name = options->interfaces.items[i];
-		if (!sources->may_be_late && interface_configure(&interfaces[i], options, err))
+		struct interface_config *interface = &loop->interfaces[i];
+
+		*interface = options->capture.interface;
+		interface->name = options->interfaces.items[i];
+		if (!sources->may_be_late && interface_configure(interface, options, err))
 			return -1;
 	}
 	return 0;
+}
+
+/* Prints the warnings about the rules, and any failure. */
+static struct daemon *prepare_daemon(struct main_loop *loop)
+{
+	const struct options *options = loop->options;
+	struct daemon_config config = options->capture;
+	struct diagnostics diagnostics = { 0 };
+	struct daemon *daemon = NULL;
+	struct error err;
+
+	config.session.notifier = &console_notifier;
+	config.default_directory = getenv("RCAP_DIRECTORY");
+	config.files.prints = !config.rules_path &&
+			      (!config.output.path || options->count_only || options->announce);
+	if (!configure_sources(loop, &config.session.sources, &err))
+		daemon = daemon_prepare(&config, &diagnostics, &err);
+	console_text(diagnostics.text);
+	if (!daemon && !diagnostics.errors)
+		console_error(&err);
+	diagnostics_free(&diagnostics);
+	return daemon;
+}
+
+/* Many inputs, or many outputs, need more than the usual 1,024. */
+static void raise_open_file_limit(void)
+{
+	struct rlimit limit;
+
+	if (!getrlimit(RLIMIT_NOFILE, &limit)) {
+		limit.rlim_cur = limit.rlim_max;
+		setrlimit(RLIMIT_NOFILE, &limit);
+	}
 }
 
 static int catch_signals(struct main_loop *loop, struct error *err)
@@ -61,7 +90,7 @@ static int catch_signals(struct main_loop *loop, struct error *err)
 	sigaddset(&signals, SIGUSR1);
 	sigaddset(&signals, SIGUSR2);
 	/* Under nohup it stays ignored, unless it means "reload". */
-	if (loop->hangup || (!sigaction(SIGHUP, NULL, &hangup) && hangup.sa_handler != SIG_IGN))
+	if (loop->reload || (!sigaction(SIGHUP, NULL, &hangup) && hangup.sa_handler != SIG_IGN))
 		sigaddset(&signals, SIGHUP);
 	/* These two come back as errors from the write that caused them. */
 	signal(SIGPIPE, SIG_IGN);
@@ -72,13 +101,15 @@ static int catch_signals(struct main_loop *loop, struct error *err)
 	return loop->signal_fd < 0 ? fail(err, errno, NULL, "cannot catch signals") : 0;
 }
 
-int main_loop_begin(struct main_loop *loop, struct error *err)
+/* `--html -` is printed by the command, as its other forms are. */
+static int open_reports(struct main_loop *loop, struct error *err)
 {
-	loop->session = daemon_session(loop->daemon);
-	loop->stats_fd = -1;
-	if (report_file_open(loop->options->stats_path, loop->session, &loop->stats_fd, err))
+	const struct command_files *files = &loop->options->capture.files;
+
+	if (!is_dash(files->html) &&
+	    report_file_open(files->html, loop->session, &loop->html_fd, err))
 		return -1;
-	return catch_signals(loop, err);
+	return report_file_open(files->stats, loop->session, &loop->stats_fd, err);
 }
 
 /* Again whenever an interface has come late, or come back. */
@@ -116,20 +147,34 @@ static void say_reading(const struct session *session)
 	}
 }
 
-int main_loop_started(struct main_loop *loop, struct error *err)
+/*
+ * The reports are opened on both sides of the drop of privileges: see report_file_open(). Signals
+ * are blocked before any thread starts, so that every thread inherits the mask.
+ */
+static int start(struct main_loop *loop, struct error *err)
 {
-	if (report_file_open(loop->options->stats_path, loop->session, &loop->stats_fd, err))
+	const char *rules_path = loop->options->capture.rules_path;
+
+	if ((loop->before_start && loop->before_start(loop, err)) || open_reports(loop, err) ||
+	    catch_signals(loop, err) || daemon_start(loop->daemon, err))
+		return -1;
+	if (loop->reload && access(rules_path, R_OK))
+		console_say("warning: user %s cannot read %s, so a reload will fail",
+			    loop->session->identity.name, rules_path);
+	if (open_reports(loop, err))
 		return -1;
 	say_listening(loop);
 	say_reading(loop->session);
-	return 0;
+	return loop->after_start ? loop->after_start(loop, err) : 0;
 }
 
-static enum meter_kind choose_meter(const struct options *options, bool has_terminal)
+static enum meter_kind choose_meter(const struct main_loop *loop)
 {
+	const struct options *options = loop->options;
 	pid_t foreground = tcgetpgrp(STDERR_FILENO);
 
-	if (has_terminal && isatty(STDERR_FILENO) && (foreground < 0 || foreground == getpgrp()))
+	if (!loop->shares_terminal && isatty(STDERR_FILENO) &&
+	    (foreground < 0 || foreground == getpgrp()))
 		return options->files.count ? METER_PROGRESS : METER_LIVE;
 	return options->verbose && options->capture.output.path && !options->files.count
 		       ? METER_COUNT
@@ -145,8 +190,8 @@ static void handle_signals(struct main_loop *loop)
 		if (info.ssi_signo == SIGUSR1) {
 			daemon_stats(loop->daemon, &stats);
 			report_summary(&stats, true);
-		} else if (info.ssi_signo == SIGHUP && loop->hangup) {
-			loop->hangup(loop->context);
+		} else if (info.ssi_signo == SIGHUP && loop->reload) {
+			loop->reload(loop);
 		} else if (info.ssi_signo == SIGUSR2) {
 			continue; /* tcpdump's "flush": one is at most half a second away */
 		} else if (!loop->interrupted_ns ||
@@ -160,13 +205,14 @@ static void handle_signals(struct main_loop *loop)
 /* A plain -r stays as silent as tcpdump's. */
 static bool is_search(const struct options *options)
 {
-	return options->files.count && !options->count_only && !options->rules_path &&
+	return options->files.count && !options->count_only && !options->capture.rules_path &&
 	       (options->from || options->to || is_directory(options->files.items[0]));
 }
 
 static int conclude(struct main_loop *loop)
 {
 	const struct options *options = loop->options;
+	const char *stats_path = options->capture.files.stats;
 	int status = loop->session->failed ? console_error(&loop->session->failure) : EXIT_SUCCESS;
 	struct stats stats;
 	struct error err;
@@ -180,21 +226,31 @@ static int conclude(struct main_loop *loop)
 		report_summary(&stats, false);
 	if (!status && !stats.matched && is_search(options))
 		console_say("no packet matched; rcap index --list shows the times that are held");
-	if (loop->stats_fd >= 0 && (report_file_empty(loop->stats_fd, options->stats_path, &err) ||
-				    report_json(&stats, loop->stats_fd, options->stats_path, &err)))
+	if (loop->stats_fd >= 0 && (report_file_empty(loop->stats_fd, stats_path, &err) ||
+				    report_json(&stats, loop->stats_fd, stats_path, &err)))
 		status = console_error(&err);
-	if (!status && options->fail_on_loss && stats_show_loss(&stats))
+	if (!status && options->fail_on_loss && (stats_lost(&stats) || stats_suggest_loss(&stats)))
 		status = EXIT_LOSS;
 	return status;
 }
 
-int main_loop_run(struct main_loop *loop, int fd, bool has_terminal)
+int main_loop_run(struct main_loop *loop)
 {
-	const int fds[] = { loop->signal_fd, fd };
 	struct stats stats;
+	struct error err;
 
-	meter_start(&loop->meter, choose_meter(loop->options, has_terminal));
+	loop->wake_fd = loop->html_fd = loop->stats_fd = -1;
+	tzset();
+	raise_open_file_limit();
+	if (!(loop->daemon = prepare_daemon(loop)))
+		return EXIT_FAILURE;
+	loop->session = daemon_session(loop->daemon);
+	if (start(loop, &err))
+		return console_error(&err);
+	meter_start(&loop->meter, choose_meter(loop));
 	while (daemon_service(loop->daemon)) {
+		const int fds[] = { loop->signal_fd, loop->wake_fd };
+
 		say_listening(loop);
 		if (meter_is_due(&loop->meter)) {
 			session_stats(loop->session, &stats);
@@ -203,8 +259,15 @@ int main_loop_run(struct main_loop *loop, int fd, bool has_terminal)
 		session_wait(loop->session, fds, ARRAY_SIZE(fds));
 		handle_signals(loop);
 		if (loop->service)
-			loop->service(loop->context);
+			loop->service(loop);
 	}
 	meter_erase(&loop->meter);
 	return conclude(loop);
+}
+
+void main_loop_destroy(struct main_loop *loop)
+{
+	daemon_free(loop->daemon);
+	if (loop->html_fd >= 0)
+		close(loop->html_fd);
 }

@@ -1,38 +1,40 @@
-/* What the commands that run a session have in common: signals, the live line and the ending. */
+/*
+ * Runs a capture from its options to its exit status, for `rcap`, `rcap run` and `rcap rdma`: it
+ * starts the daemon, handles signals, draws the live line and prints the summary. This is the
+ * control thread.
+ */
 #ifndef RCAP_CLI_MAIN_LOOP_H
 #define RCAP_CLI_MAIN_LOOP_H
 
 #include "cli/args/options.h"
 #include "cli/term/meter.h"
-#include "cli/term/report.h"
 
+/* A command that needs state in its callbacks embeds this in a struct of its own. */
 struct main_loop {
-	/* Set before main_loop_begin(). */
+	/* The command sets these, and zeroes the rest. Any callback may be NULL. */
 	const struct options *options;
-	struct daemon *daemon;
-	void (*service)(void *context); /* more to do at each turn, or NULL */
-	void (*hangup)(void *context);	/* in place of stopping on SIGHUP, or NULL */
-	void *context;
+	bool shares_terminal; /* with a listing or the like, so no live line is drawn */
+	/* Before privileges are dropped. It may set wake_fd. */
+	int (*before_start)(struct main_loop *loop, struct error *err);
+	/* Once packets are being captured, and that has been announced. */
+	int (*after_start)(struct main_loop *loop, struct error *err);
+	void (*service)(struct main_loop *loop); /* at each turn */
+	void (*reload)(struct main_loop *loop);	 /* on SIGHUP, which otherwise stops the capture */
 
+	struct daemon *daemon; /* NULL, like the session, if it could not be prepared */
 	struct session *session;
+	int wake_fd; /* a turn begins when it is readable; or -1 */
+	int html_fd; /* the file of --html, for the command to take; or -1 */
 	int signal_fd, stats_fd;
 	uint64_t interrupted_ns;
+	struct interface_config interfaces[SOURCES_MAX];
 	unsigned announced[SOURCES_MAX]; /* each interface's attachment, when last looked at */
 	struct meter meter;
 };
 
-/* Fills in options->capture.session from the flags. `interfaces` must outlive the session. */
-int configure_session(struct options *options, struct interface_config interfaces[SOURCES_MAX],
-		      struct error *err);
-
-/* Just before the session starts, and just after. */
-int main_loop_begin(struct main_loop *loop, struct error *err);
-int main_loop_started(struct main_loop *loop, struct error *err);
-
-/*
- * Services the session until it ends, also when `fd`, which may be -1, is readable. Reports on it,
- * and returns the exit status. `has_terminal`: nothing else of this command writes to one.
- */
-int main_loop_run(struct main_loop *loop, int fd, bool has_terminal);
+/* Prints any failure, and returns the exit status. The session stays, for a last report. */
+int main_loop_run(struct main_loop *loop);
+/* After main_loop_run(), whatever it returned. */
+void main_loop_destroy(struct main_loop *loop);
 
 #endif

@@ -1,6 +1,5 @@
 /* rcap status, reload and rotate: requests to a running `rcap run`. */
 #include <errno.h>
-#include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
@@ -22,64 +21,6 @@
 #define ERASE_BELOW "\033[J"
 
 enum { TABLE_LINES = 60 };
-
-enum flag {
-	FLAG_NONE,
-	FLAG_CONTROL = 256,
-	FLAG_ALL,
-	FLAG_JSON,
-	FLAG_PROMETHEUS,
-	FLAG_WATCH,
-};
-
-/* The first four are for `rcap status` alone. */
-enum { STATUS_FLAGS = 4 };
-static const struct option flags[] = {
-	{ "all", no_argument, NULL, FLAG_ALL },
-	{ "json", no_argument, NULL, FLAG_JSON },
-	{ "prometheus", no_argument, NULL, FLAG_PROMETHEUS },
-	{ "watch", no_argument, NULL, FLAG_WATCH },
-	{ "control", required_argument, NULL, FLAG_CONTROL },
-	{ "help", no_argument, NULL, 'h' },
-	{ 0 },
-};
-
-struct remote {
-	const char *path;
-	enum flag form;
-	char default_path[PATH_MAX];
-};
-
-/* Returns false, with the exit status, if the command has ended here. */
-static bool parse(struct remote *remote, int argc, char **argv, const struct option *taken,
-		  const char *usage, int *status)
-{
-	int flag;
-
-	remote->path = control_path_to_ask(remote->default_path);
-	remote->form = FLAG_NONE;
-	while ((flag = getopt_long(argc, argv, "+:h", taken, NULL)) >= FLAG_CONTROL) {
-		if (flag == FLAG_CONTROL)
-			remote->path = optarg;
-		else if (remote->form)
-			break;
-		else
-			remote->form = (enum flag)flag;
-	}
-	if (flag == -1 && optind == argc)
-		return true;
-	if (flag == ':')
-		console_say("%s needs a value", argv[optind - 1]);
-	else if (flag >= FLAG_CONTROL)
-		console_say("give only one of --all, --json, --prometheus and --watch");
-	else if (flag == '?' && optopt && optopt < FLAG_CONTROL)
-		console_say("-%c does not apply to rcap %s", optopt, argv[0]);
-	else if (flag != 'h')
-		console_say("%s does not apply to rcap %s", argv[optind - (flag != -1)], argv[0]);
-	fputs(usage, flag == 'h' ? stdout : stderr);
-	*status = flag == 'h' ? EXIT_SUCCESS : EXIT_FAILURE;
-	return false;
-}
 
 /* A metric's label has no escape for a control character, so only a terminal gets ours. */
 static int relay(const char *path, const char *request, bool is_data)
@@ -109,94 +50,108 @@ static json_t *fetch_stats(const char *path, struct error *err)
 	stats = reply.ok ? json_loads(reply.text, 0, NULL) : NULL;
 	free(reply.text);
 	if (!stats)
-		fail(err, 0, NULL, "the answer on %s is not rcap's accounts", path);
+		fail(err, 0, NULL, "the answer on %s is not rcap's statistics", path);
 	return stats;
 }
 
-static struct status_view choose_view(enum flag form)
+static struct status_view choose_view(const struct command_line *line)
 {
-	struct status_view view = { SIZE_MAX, form == FLAG_ALL ? SIZE_MAX : TABLE_LINES, false };
+	bool all = line->flags['a'].times;
+	struct status_view view = { SIZE_MAX, all ? SIZE_MAX : TABLE_LINES, false };
 	struct winsize size;
 
-	if (form == FLAG_ALL || ioctl(STDOUT_FILENO, TIOCGWINSZ, &size))
+	if (all || ioctl(STDOUT_FILENO, TIOCGWINSZ, &size))
 		return view;
 	view.columns = (size.ws_col ? size.ws_col : 80) - 1U;
-	view.redraws = form == FLAG_WATCH;
+	view.redraws = line->flags['w'].times;
 	if (view.redraws)
 		view.lines = (size.ws_row ? size.ws_row : 24) - 1U;
 	return view;
 }
 
 /* It changes no mode of the terminal, so any signal may end it. */
-static int draw(json_t *now, json_t *before, enum flag form, struct error *err)
+static int draw(json_t *now, json_t *before, const struct command_line *line, struct error *err)
 {
-	struct status_view view = choose_view(form);
+	struct status_view view = choose_view(line);
 
 	if (view.redraws)
 		fputs(CURSOR_HOME, stdout);
 	if (status_table_print(now, before, &view))
 		return fail(err, ENOMEM, NULL, "cannot draw the table");
-	if (form == FLAG_WATCH)
+	if (line->flags['w'].times)
 		fputs(view.redraws ? ERASE_BELOW : "\n", stdout);
 	return fflush(stdout) ? fail(err, errno, NULL, "cannot write standard output") : 0;
 }
 
-static int show_table(const struct remote *remote)
+static int show_table(const char *path, const struct command_line *line)
 {
 	uint64_t pause_ns = GLANCE_NS;
 	struct error err;
-	json_t *now = fetch_stats(remote->path, &err);
+	json_t *now = fetch_stats(path, &err);
 	bool failed = !now;
 
 	setvbuf(stdout, NULL, _IOFBF, 0); /* a screen at a time does not flicker */
-	for (bool again = now; again; again = !failed && remote->form == FLAG_WATCH) {
+	for (bool again = now; again; again = !failed && line->flags['w'].times) {
 		json_t *before = now;
 
 		clock_sleep(pause_ns);
 		pause_ns = WATCH_PERIOD_NS;
-		now = fetch_stats(remote->path, &err);
-		failed = !now || draw(now, before, remote->form, &err);
+		now = fetch_stats(path, &err);
+		failed = !now || draw(now, before, line, &err);
 		json_decref(before);
 	}
 	json_decref(now);
 	return failed ? console_error(&err) : EXIT_SUCCESS;
 }
 
-int command_status(int argc, char **argv)
+static int run(struct command_line *line)
 {
-	static const char usage[] =
-		"Usage: rcap status [--all | --watch | --json | --prometheus] [--control PATH]\n"
-		"Shows the rates, hits and losses of a running `rcap run`.\n";
-	struct remote remote;
-	int status;
+	char buffer[PATH_MAX];
+	const char *path = line->flags['c'].value ?: control_path_to_ask(buffer);
+	unsigned json = line->flags['j'].times, prometheus = line->flags['p'].times;
 
-	if (!parse(&remote, argc, argv, flags, usage, &status))
-		return status;
-	if (remote.form == FLAG_JSON || remote.form == FLAG_PROMETHEUS)
-		return relay(remote.path, remote.form == FLAG_JSON ? "status" : "metrics", true);
-	return show_table(&remote);
+	if (json + prometheus + line->flags['a'].times + line->flags['w'].times > 1)
+		return command_refuse(line,
+				      "give only one of --all, --json, --prometheus and --watch");
+	if (line->word_count)
+		return command_refuse(line, "%s does not apply to rcap %s", line->words[0],
+				      line->argv[0]);
+	if (strcmp(line->argv[0], "status") != 0) /* the request is the command's name */
+		return relay(path, line->argv[0], false);
+	if (json || prometheus)
+		return relay(path, json ? "status" : "metrics", true);
+	return show_table(path, line);
 }
 
-static int order(int argc, char **argv, const char *usage)
-{
-	struct remote remote;
-	int status;
+/* The first four are for `rcap status` alone. */
+enum { STATUS_FLAGS = 4 };
+static const struct option flags[] = {
+	{ "all", no_argument, NULL, 'a' },
+	{ "json", no_argument, NULL, 'j' },
+	{ "prometheus", no_argument, NULL, 'p' },
+	{ "watch", no_argument, NULL, 'w' },
+	{ "control", required_argument, NULL, 'c' },
+	{ "help", no_argument, NULL, 'h' },
+	{ 0 },
+};
 
-	if (!parse(&remote, argc, argv, flags + STATUS_FLAGS, usage, &status))
-		return status;
-	return relay(remote.path, argv[0], false);
-}
+const struct command command_status = {
+	.usage = "Usage: rcap status [--all | --watch | --json | --prometheus] [--control PATH]",
+	.about = "Shows the rates, hits and losses of a running `rcap run`.\n",
+	.flags = flags,
+	.run = run,
+};
 
-int command_reload(int argc, char **argv)
-{
-	return order(argc, argv,
-		     "Usage: rcap reload [--control PATH]\n"
-		     "Makes a running `rcap run` read its rules again, and gives the verdict.\n");
-}
+const struct command command_reload = {
+	.usage = "Usage: rcap reload [--control PATH]",
+	.about = "Makes a running `rcap run` read its rules again, and gives the verdict.\n",
+	.flags = flags + STATUS_FLAGS,
+	.run = run,
+};
 
-int command_rotate(int argc, char **argv)
-{
-	return order(argc, argv,
-		     "Usage: rcap rotate [--control PATH]\n"
-		     "Makes a running `rcap run` finish its open files, and waits for that.\n");
-}
+const struct command command_rotate = {
+	.usage = "Usage: rcap rotate [--control PATH]",
+	.about = "Makes a running `rcap run` finish its open files, and waits for that.\n",
+	.flags = flags + STATUS_FLAGS,
+	.run = run,
+};

@@ -1,9 +1,7 @@
 /* rcap run: the appliance, its signals and its control socket. */
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
-#include "base/escape.h"
 #include "base/units.h"
 #include "cli/args/control_path.h"
 #include "cli/args/interfaces.h"
@@ -11,15 +9,13 @@
 #include "cli/main_loop.h"
 #include "cli/systemd.h"
 #include "cli/term/console.h"
-#include "engine/daemon.h"
 #include "engine/process/control.h"
 
 #define ROTATE_WAIT_NS (5 * NS_PER_S)
 
-struct cli_run {
-	struct options options;
-	struct daemon *daemon;
-	struct control *control;
+struct service {
+	struct main_loop loop;
+	struct control *control; /* NULL if there is no socket */
 	struct systemd systemd;
 };
 
@@ -29,9 +25,14 @@ static const char usage[] =
 	"Records by a steering-rules file, or splits a capture by it. SIGHUP reloads it.\n"
 	"The rules are in: man rcap.rules. Every flag is in: man rcap\n";
 
-/* The diagnostics, and then the verdict. The caller frees it. */
-static char *word_verdict(const struct cli_run *run, const struct diagnostics *diagnostics,
-			  enum reload_result result, const struct error *failure)
+static struct service *service_of(struct main_loop *loop)
+{
+	return CONTAINER_OF(loop, struct service, loop);
+}
+
+/* Logs how a reload went, and returns the same lines for the client. The caller frees them. */
+static char *tell_verdict(const struct main_loop *loop, enum reload_result result,
+			  const struct error *cause)
 {
 	static const char *const verdicts[] = {
 		[RELOAD_REFUSED] = "not reloaded, and the rules in force stay",
@@ -40,53 +41,55 @@ static char *word_verdict(const struct cli_run *run, const struct diagnostics *d
 			"may still get what their new take and drop rules match",
 		[RELOAD_FATAL] = "the capture failed under the new rules, and is ending",
 	};
-	const char *findings = diagnostics->text ? diagnostics->text : "";
-	const char *path = ESCAPED(run->options.rules_path), *remedy = NULL;
-	size_t count = daemon_rules(run->daemon)->rule_count;
-	char reason[ERROR_TEXT_MAX], *text;
+	size_t count = daemon_rules(loop->daemon)->rule_count;
+	struct error verdict;
+	char *lines;
 
 	if (result == RELOAD_DONE)
-		return asprintf(&text, "%srcap: reloaded %s: %zu rule%s\n", findings, path, count,
-				plural(count)) < 0
-			       ? NULL
-			       : text;
-	if (diagnostics->errors) {
-		snprintf(reason, sizeof(reason), "%u error%s in %s", diagnostics->errors,
-			 plural(diagnostics->errors), run->options.rules_path);
-	} else {
-		error_text(failure, reason);
-		remedy = failure->remedy;
-	}
-	return asprintf(&text, "%srcap: %s: %s\n%s%s%s", findings, verdicts[result],
-			ESCAPED(reason), remedy ? "      " : "", remedy ? remedy : "",
-			remedy ? "\n" : "") < 0
-		       ? NULL
-		       : text;
+		error_set(&verdict, 0, NULL, "reloaded %s: %zu rule%s",
+			  loop->options->capture.rules_path, count, plural(count));
+	else
+		error_set(&verdict, cause->code, cause->remedy, "%s: %s", verdicts[result],
+			  cause->what);
+	lines = console_error_text(&verdict);
+	if (result == RELOAD_REFUSED)
+		console_error(&verdict);
+	else
+		console_text(lines);
+	return lines;
 }
 
-static struct reply reload(struct cli_run *run)
+static struct reply reload(struct service *service)
 {
+	const struct main_loop *loop = &service->loop;
 	struct diagnostics diagnostics = { 0 };
 	struct error err = { 0 };
-	enum reload_result result = daemon_reload(run->daemon, &diagnostics, &err);
+	enum reload_result result = daemon_reload(loop->daemon, &diagnostics, &err);
 	struct reply reply = { .ok = result == RELOAD_DONE };
+	char *verdict;
 
-	reply.text = word_verdict(run, &diagnostics, result, &err);
-	console_text(reply.text);
-	systemd_note_reload(&run->systemd, reply.ok);
+	if (diagnostics.errors)
+		error_set(&err, 0, NULL, "%u error%s in %s", diagnostics.errors,
+			  plural(diagnostics.errors), loop->options->capture.rules_path);
+	console_text(diagnostics.text);
+	verdict = tell_verdict(loop, result, &err);
+	if (asprintf(&reply.text, "%s%s", diagnostics.text ?: "", verdict ?: "") < 0)
+		reply.text = NULL;
+	systemd_note_reload(&service->systemd, reply.ok);
+	free(verdict);
 	diagnostics_free(&diagnostics);
 	return reply;
 }
 
-static struct reply rotate(struct cli_run *run)
+static struct reply rotate(struct daemon *daemon)
 {
-	struct session *session = daemon_session(run->daemon);
+	struct session *session = daemon_session(daemon);
 	uint64_t deadline_ns = clock_steady_ns() + ROTATE_WAIT_NS;
 
 	if (session->phase != PHASE_RUNNING)
 		return (struct reply){ false, strdup("rcap: it is stopping\n") };
 	output_set_rotate(&session->outputs);
-	while (output_set_is_rotating(&session->outputs) && daemon_service(run->daemon)) {
+	while (output_set_is_rotating(&session->outputs) && daemon_service(daemon)) {
 		if (clock_steady_ns() > deadline_ns)
 			return (struct reply){ false,
 					       strdup("rcap: some outputs have yet to rotate: "
@@ -98,18 +101,19 @@ static struct reply rotate(struct cli_run *run)
 
 static struct reply answer(void *context, const char *request)
 {
-	struct cli_run *run = context;
+	struct service *service = context;
+	struct daemon *daemon = service->loop.daemon;
 	struct stats stats;
 	char *text;
 
 	if (!strcmp(request, "reload"))
-		return reload(run);
+		return reload(service);
 	if (!strcmp(request, "rotate"))
-		return rotate(run);
+		return rotate(daemon);
 	if (!strcmp(request, "metrics")) {
-		text = daemon_metrics(run->daemon);
+		text = daemon_metrics(daemon);
 	} else if (!strcmp(request, "status")) {
-		daemon_stats(run->daemon, &stats);
+		daemon_stats(daemon, &stats);
 		text = stats_json(&stats);
 	} else {
 		return (struct reply){ false, strdup("rcap: unknown request\n") };
@@ -117,70 +121,47 @@ static struct reply answer(void *context, const char *request)
 	return (struct reply){ text, text };
 }
 
-static void service(void *context)
+static void serve(struct main_loop *loop)
 {
-	struct cli_run *run = context;
+	struct service *service = service_of(loop);
 
-	if (run->control)
-		control_service(run->control, answer, run);
-	systemd_service(&run->systemd);
+	if (service->control)
+		control_service(service->control, answer, service);
+	systemd_service(&service->systemd);
 	console_tell_suppressed(clock_steady_ns());
 }
 
-static void hangup(void *context)
+static void reload_on_signal(struct main_loop *loop)
 {
-	free(reload(context).text);
+	free(reload(service_of(loop)).text);
 }
 
-/* Only a socket that was asked for by name is worth failing for. */
-static int open_control(struct cli_run *run, struct error *err)
+/* Recording matters more than the socket, so only one that --control names is worth failing for. */
+static int open_control(struct main_loop *loop, struct error *err)
 {
-	const struct session *session = daemon_session(run->daemon);
-	const char *path = run->options.control_path;
+	const char *named = loop->options->capture.files.control, *path = named;
+	struct service *service = service_of(loop);
 	char buffer[PATH_MAX], text[ERROR_TEXT_MAX];
 
-	if (!path && session_is_replay(session))
+	if (!path && session_is_replay(loop->session))
 		return 0;
 	if (!path && !(path = control_path_to_serve(buffer))) {
 		console_say("warning: no control socket: name one with --control");
 		return 0;
 	}
-	run->control = control_open(path, session_identity(session), err);
-	if (run->control)
-		return 0;
-	if (run->options.control_path)
+	service->control = control_open(path, session_identity(loop->session), err);
+	if (service->control)
+		loop->wake_fd = control_fd(service->control);
+	else if (named)
 		return -1;
-	console_say("warning: %s; name another with --control", error_text(err, text));
+	else
+		console_say("warning: %s; name another with --control", error_text(err, text));
 	return 0;
 }
 
-static void warn_if_unreadable(const struct cli_run *run)
+static int tell_systemd(struct main_loop *loop, struct error *err)
 {
-	const struct session *session = daemon_session(run->daemon);
-
-	if (!session_is_replay(session) && access(run->options.rules_path, R_OK))
-		console_say("warning: user %s cannot read %s, so a reload will fail",
-			    session->identity.name, run->options.rules_path);
-}
-
-static int start_and_run(struct cli_run *run)
-{
-	struct main_loop loop = {
-		.options = &run->options,
-		.daemon = run->daemon,
-		.service = service,
-		.hangup = run->options.files.count ? NULL : hangup,
-		.context = run,
-	};
-	struct error err;
-
-	if (open_control(run, &err) || main_loop_begin(&loop, &err) ||
-	    daemon_start(run->daemon, &err))
-		return console_error(&err);
-	warn_if_unreadable(run);
-	if (main_loop_started(&loop, &err) || systemd_begin(&run->systemd, loop.session, &err))
-		return console_error(&err);
-	return main_loop_run(&loop, run->control ? control_fd(run->control) : -1, true);
+	return systemd_begin(&service_of(loop)->systemd, loop->session, err);
 }
 
 static int check_sources(const struct options *options, struct error *err)
@@ -196,43 +177,37 @@ static int check_sources(const struct options *options, struct error *err)
 		    waits ? "--wait" : "-i");
 }
 
-static int prepare_and_run(struct cli_run *run)
+static int run_service(struct options *options)
 {
-	struct options *options = &run->options;
-	struct interface_config interfaces[SOURCES_MAX];
+	struct service service = {
+		.loop.options = options,
+		.loop.before_start = open_control,
+		.loop.after_start = tell_systemd,
+		.loop.service = serve,
+		.loop.reload = options->files.count ? NULL : reload_on_signal,
+	};
 	struct error err;
 	int status;
 
+	if (!options->capture.rules_path) {
+		fputs(usage, stderr);
+		return EXIT_FAILURE;
+	}
 	if (check_sources(options, &err) ||
-	    (options->interfaces.count && interfaces_resolve(&options->interfaces, &err)) ||
-	    configure_session(options, interfaces, &err))
+	    (options->interfaces.count && interfaces_resolve(&options->interfaces, &err)))
 		return console_error(&err);
-	run->daemon = options_prepare(options);
-	status = run->daemon ? start_and_run(run) : EXIT_FAILURE;
-	systemd_end(&run->systemd);
-	control_close(run->control);
-	daemon_free(run->daemon);
+	status = main_loop_run(&service.loop);
+	systemd_end(&service.systemd);
+	control_close(service.control);
+	main_loop_destroy(&service.loop);
 	console_tell_suppressed(TIME_NEVER);
 	return status;
 }
 
-int command_run(int argc, char **argv)
+static int run(struct command_line *line)
 {
-	struct cli_run run = { 0 };
-	struct error err;
-	int status;
-
 	console_suit_journal();
-	if (options_parse(&run.options, COMMAND_RUN, argc, argv, &err)) {
-		status = console_error(&err);
-	} else if (run.options.action == ACTION_VERSION) {
-		status = command_version();
-	} else if (run.options.action == ACTION_HELP || !run.options.rules_path) {
-		fputs(usage, run.options.action ? stdout : stderr);
-		status = run.options.action ? EXIT_SUCCESS : EXIT_FAILURE;
-	} else {
-		status = prepare_and_run(&run);
-	}
-	options_free(&run.options);
-	return status;
+	return options_run(FOR_RUN, line->argc, line->argv, usage, run_service);
 }
+
+const struct command command_run = { .run = run };

@@ -1,7 +1,6 @@
 /* rcap selftest: a report, fit to paste, on whether an adapter behaves as rcap assumes. */
 #include "diagnose/selftest.h"
 
-#include <getopt.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
@@ -17,13 +16,7 @@
 #include "cli/term/console.h"
 #include "cli/term/prose.h"
 
-#define USAGE "Usage: rcap selftest -i IF [--duration TIME]\n"
 #define DEFAULT_DURATION_NS (10 * NS_PER_S)
-
-struct selftest_request {
-	const char *interface;
-	uint64_t duration_ns;
-};
 
 /* The library's own version is only in the name of its file. */
 static const char *library_name(const char *stem, char name[NAME_MAX + 1])
@@ -115,31 +108,39 @@ static int catch_stop_signals(struct error *err)
 	return fd < 0 ? fail(err, errno, NULL, "cannot catch signals") : fd;
 }
 
-static int watch_link(struct survey *survey, const struct selftest_request *request,
-		      struct error *err)
+static int survey_link(struct survey *survey, const char *interface, uint64_t duration_ns,
+		       struct error *err)
 {
 	int stop_fd = catch_stop_signals(err), result;
 
 	if (stop_fd < 0)
 		return -1;
-	result = survey_open(survey, request->interface, &console_notifier, err);
+	result = survey_open(survey, interface, &console_notifier, err);
 	if (!result) {
-		console_say("watching %s for %g s; Ctrl-C ends that early", request->interface,
-			    (double)request->duration_ns / NS_PER_S);
-		result = survey_run(survey, request->duration_ns, stop_fd, err);
+		console_say("watching %s for %g s; Ctrl-C ends that early", interface,
+			    (double)duration_ns / NS_PER_S);
+		result = survey_run(survey, duration_ns, stop_fd, err);
 	}
 	close(stop_fd);
 	return result;
 }
 
-static int run(const struct selftest_request *request)
+static int run(struct command_line *line)
 {
+	const char *duration = line->flags['d'].value;
+	uint64_t duration_ns = DEFAULT_DURATION_NS;
 	struct survey survey = { 0 };
 	struct selftest selftest;
 	struct error err;
 	int status;
 
-	if (watch_link(&survey, request, &err)) {
+	if (duration && parse_duration(duration, BARE_ALLOWED, &duration_ns, &err))
+		return console_error(&err);
+	if (line->interfaces.count != 1 || line->word_count) {
+		fprintf(stderr, "%s\n", line->command->usage);
+		return EXIT_FAILURE;
+	}
+	if (survey_link(&survey, line->interfaces.items[0], duration_ns, &err)) {
 		status = console_error(&err);
 	} else {
 		selftest_judge(&selftest, &survey);
@@ -151,28 +152,16 @@ static int run(const struct selftest_request *request)
 	return status;
 }
 
-int command_selftest(int argc, char **argv)
-{
-	static const struct option flags[] = {
-		{ "duration", required_argument, NULL, 'd' },
-		{ "help", no_argument, NULL, 'h' },
-		{ "interface", required_argument, NULL, 'i' },
-		{ 0 },
-	};
-	struct selftest_request request = { .duration_ns = DEFAULT_DURATION_NS };
-	struct error err;
-	int flag;
+static const struct option flags[] = {
+	{ "duration", required_argument, NULL, 'd' },
+	{ "help", no_argument, NULL, 'h' },
+	{ "interface", required_argument, NULL, 'i' },
+	{ 0 },
+};
 
-	while ((flag = getopt_long(argc, argv, ":hi:", flags, NULL)) != -1) {
-		if (flag == 'i' && !request.interface)
-			request.interface = optarg;
-		else if (flag != 'd')
-			break;
-		else if (parse_duration(optarg, BARE_ALLOWED, &request.duration_ns, &err))
-			return console_error(&err);
-	}
-	if (flag == -1 && optind == argc && request.interface)
-		return run(&request);
-	fputs(USAGE, flag == 'h' ? stdout : stderr);
-	return flag == 'h' ? EXIT_SUCCESS : EXIT_FAILURE;
-}
+const struct command command_selftest = {
+	.usage = "Usage: rcap selftest -i IF [--duration TIME]",
+	.letters = "i:",
+	.flags = flags,
+	.run = run,
+};

@@ -119,7 +119,7 @@ struct daemon *daemon_prepare(const struct daemon_config *config, struct diagnos
 	struct rules *rules;
 
 	if (!daemon) {
-		fail(err, errno, NULL, "cannot allocate the appliance");
+		fail(err, errno, NULL, "cannot allocate the daemon");
 		return NULL;
 	}
 	daemon->config = *config;

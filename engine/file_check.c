@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/array.h"
 #include "base/guard/guard.h"
 #include "base/guard/inputs.h"
 #include "base/guard/lock.h"
@@ -40,17 +41,11 @@ static int add_flag(struct file_check *check, enum file_role role, const char *p
 static int keep_lock(struct file_check *check, int fd)
 {
 	struct file_locks *locks = check->locks;
-	int *fds;
 
-	if (fd < 0)
+	if (fd < 0 || ARRAY_APPEND(locks->fds, locks->count, locks->capacity, fd))
 		return 0;
-	if (!(fds = reallocarray(locks->fds, locks->count + 1, sizeof(*fds)))) {
-		close(fd);
-		return fail(check->err, ENOMEM, NULL, "cannot list the files of the command");
-	}
-	locks->fds = fds;
-	fds[locks->count++] = fd;
-	return 0;
+	close(fd);
+	return fail(check->err, ENOMEM, NULL, "cannot list the files of the command");
 }
 
 void file_locks_release(struct file_locks *locks)
@@ -58,7 +53,6 @@ void file_locks_release(struct file_locks *locks)
 	while (locks->count)
 		close(locks->fds[--locks->count]);
 	free(locks->fds);
-	locks->fds = NULL;
 }
 
 /* After every check, since a ring would take its own lock for another's. */

@@ -18,7 +18,7 @@ struct command_files {
 /* Starts as all zeroes. Holds other rcaps off a ring, and off a file that is standard output. */
 struct file_locks {
 	int *fds;
-	unsigned count;
+	size_t count, capacity;
 };
 
 /*

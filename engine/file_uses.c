@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/array.h"
 #include "base/guard/path.h"
 #include "engine/process/report_file.h"
 
@@ -55,20 +56,6 @@ static char *locate_missing(const char *path, struct stat *directory)
 	return missing;
 }
 
-static bool make_room(struct file_uses *list)
-{
-	size_t capacity = MAX(2 * list->capacity, 16);
-	struct file_use *uses;
-
-	if (list->count < list->capacity)
-		return true;
-	if (!(uses = reallocarray(list->uses, capacity, sizeof(*uses))))
-		return false;
-	list->uses = uses;
-	list->capacity = capacity;
-	return true;
-}
-
 int file_uses_add(struct file_uses *list, enum file_role role, const char *path,
 		  bool may_be_standard, struct error *err)
 {
@@ -87,7 +74,8 @@ int file_uses_add(struct file_uses *list, enum file_role role, const char *path,
 	if (exists && (S_ISCHR(use.status.st_mode) || S_ISSOCK(use.status.st_mode)) &&
 	    use.is_standard)
 		return 0;
-	if (make_room(list) && (use.path = strdup(path)) &&
+	if (ARRAY_RESERVE(list->uses, list->capacity, list->count + 1) &&
+	    (use.path = strdup(path)) &&
 	    (exists || (use.missing = locate_missing(path, &use.status)))) {
 		list->uses[list->count++] = use;
 		return 0;

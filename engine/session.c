@@ -227,7 +227,7 @@ static void service_outputs(struct session *session)
 bool session_service(struct session *session)
 {
 	/* Read first, so that whatever these threads reported before they ended is seen below. */
-	bool drained = workers_has_ended(&session->workers);
+	bool drained = workers_have_ended(&session->workers);
 	bool written = output_set_has_ended(&session->outputs, session->started_ns);
 	bool hooks_done = !session->hooks || hooks_service(session->hooks);
 	struct error err;

@@ -138,7 +138,7 @@ void workers_wake(struct workers *workers)
 		worker_lanes_wake(&workers->all[i].worker_lanes);
 }
 
-bool workers_has_ended(const struct workers *workers)
+bool workers_have_ended(const struct workers *workers)
 {
 	for (unsigned i = 0; i < workers->count; i++)
 		if (workers->all[i].thread.started && !atomic_load(&workers->all[i].ended))

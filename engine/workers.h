@@ -42,7 +42,7 @@ void workers_catch_up(struct workers *workers);
 void workers_wake(struct workers *workers);
 /* Each worker ends when its queues have. */
 void workers_dismiss(struct workers *workers);
-bool workers_has_ended(const struct workers *workers);
+bool workers_have_ended(const struct workers *workers);
 
 /* How long a packet may trail its stamp and still be put in order. */
 uint64_t workers_window_ns(const struct workers *workers);

@@ -11,11 +11,6 @@
 /* Each is looked at before the capture starts. */
 enum { RING_FILES_MAX = 1000000 };
 
-static bool is_dash(const char *path)
-{
-	return path && !strcmp(path, "-");
-}
-
 bool output_is_stream(const char *path)
 {
 	struct stat status;
@@ -73,7 +68,7 @@ static int check_output(const struct options *options, struct error *err)
 		return fail(err, 0, "pipe it to a program, or leave out -w to list the packets",
 			    "will not write a binary capture to a terminal");
 	if (is_dash(output->path) &&
-	    (is_dash(options->stats_path) || options->count_only || options->announce))
+	    (is_dash(options->capture.files.stats) || options->count_only || options->announce))
 		return fail(err, 0, NULL, "the capture already takes standard output");
 	return 0;
 }
@@ -133,7 +128,7 @@ static void warn_of_ignored(const struct options *options)
 			options->filter_path);
 	if (options->files.count && options->interfaces.count)
 		console_say("warning: -i has no effect with -r");
-	if (options->files.count && options->interface.direction)
+	if (options->files.count && options->capture.interface.direction)
 		console_say("warning: -Q has no effect with -r");
 	if (output->rotation.files && !rotation_is_on(&output->rotation))
 		console_say("warning: -W has no effect without -C or -G");

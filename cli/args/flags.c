@@ -1,6 +1,7 @@
 #include "cli/args/flags.h"
 
 #include <getopt.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -83,18 +84,18 @@ static bool is_for_capture_alone(int flag)
 	       flag == FLAG_KEEP;
 }
 
-static bool flag_suits(enum command command, int flag)
+static bool flag_suits(enum flag_set command, int flag)
 {
 	if (flag == FLAG_HTML || flag == FLAG_JSON)
-		return command == COMMAND_RDMA;
-	if (command == COMMAND_RUN)
+		return command == FOR_RDMA;
+	if (command == FOR_RUN)
 		return !is_for_capture_alone(flag);
-	if (command == COMMAND_RDMA && is_for_capture_alone(flag))
+	if (command == FOR_RDMA && is_for_capture_alone(flag))
 		return flag == 'c' || flag == 'F' || flag == 's' || flag == 'y';
 	return !is_for_run_alone(flag);
 }
 
-static int check_suits(enum command command, int flag, const char *long_name, struct error *err)
+static int check_suits(enum flag_set command, int flag, const char *long_name, struct error *err)
 {
 	char name[40] = { '-', (char)flag };
 
@@ -104,10 +105,10 @@ static int check_suits(enum command command, int flag, const char *long_name, st
 		snprintf(name, sizeof(name), "--%s", long_name);
 	if (flag == FLAG_HTML || flag == FLAG_JSON)
 		return fail(err, 0, COMMAND_FIRST, "%s is for rcap rdma", name);
-	if (command == COMMAND_RDMA)
+	if (command == FOR_RDMA)
 		return fail(err, 0, "rcap rdma --help shows its use",
 			    "%s does not apply to rcap rdma", name);
-	if (command == COMMAND_RUN)
+	if (command == FOR_RUN)
 		return fail(err, 0,
 			    "the rules file has the filters and the outputs: man rcap.rules",
 			    "%s does not apply to rcap run", name);
@@ -153,7 +154,7 @@ static int check_syntax(int flag, const char *typed, struct error *err)
 	return flag == 'i' || flag == 'r' || flag == 'w' ? check_name_value(flag, optarg, err) : 0;
 }
 
-int flag_next(enum command command, int argc, char **argv, struct error *err)
+int flag_next(enum flag_set command, int argc, char **argv, struct error *err)
 {
 	int entry = -1, flag;
 

@@ -2,7 +2,10 @@
 #ifndef RCAP_CLI_ARGS_FLAGS_H
 #define RCAP_CLI_ARGS_FLAGS_H
 
-#include "cli/args/options.h"
+#include "base/error.h"
+
+/* The commands that capture share one list of flags, and each takes a part of it. */
+enum flag_set { FOR_CAPTURE, FOR_RUN, FOR_RDMA };
 
 /* A flag that has a letter is that letter. */
 enum {
@@ -45,6 +48,6 @@ enum {
  * The next flag or word, with its value in optarg. FLAGS_END leaves optind at any words that
  * follow "--". -1 for a flag that is unknown, malformed or not for this command.
  */
-int flag_next(enum command command, int argc, char **argv, struct error *err);
+int flag_next(enum flag_set command, int argc, char **argv, struct error *err);
 
 #endif

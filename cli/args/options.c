@@ -1,13 +1,13 @@
 #include "cli/args/options.h"
 
 #include <getopt.h>
+#include <pcap/pcap.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
 
 #include "base/timestamp.h"
 #include "base/units.h"
-#include "cli/args/flags.h"
 #include "cli/args/text_files.h"
 #include "cli/term/console.h"
 
@@ -77,7 +77,7 @@ static int parse_source_flag(struct options *options, int flag, const char *valu
 		if (!parse_count(value, 1, INT32_MAX, &number))
 			return fail(err, 0, "give it in KiB", "invalid packet buffer size %s",
 				    value);
-		options->interface.buffer_bytes = number * KIB;
+		capture->interface.buffer_bytes = number * KIB;
 		return 0;
 	case 's':
 		if (!parse_count(value, 0, SNAPLEN_MAX, &number))
@@ -90,18 +90,18 @@ static int parse_source_flag(struct options *options, int flag, const char *valu
 		if ((choice = CHOOSE(value, "inout", "in", "out")) < 0)
 			return fail(err, 0, "use in, out or inout",
 				    "unknown capture direction '%s'", value);
-		options->interface.direction = (enum direction)choice;
+		capture->interface.direction = (enum direction)choice;
 		return 0;
 	case FLAG_BACKEND:
 		if ((choice = CHOOSE(value, "auto", "mlx5", "kernel")) < 0)
 			return fail(err, 0, "use auto, mlx5 or kernel", "unknown back end '%s'",
 				    value);
-		options->interface.backend = (enum backend)choice;
+		capture->interface.backend = (enum backend)choice;
 		return 0;
 	case FLAG_TAP:
 		if ((choice = CHOOSE(value, "mirror", "sniff", "take")) < 0)
 			return fail(err, 0, "use mirror, sniff or take", "unknown tap '%s'", value);
-		options->interface.tap = (enum tap)(TAP_MIRROR + choice);
+		capture->interface.tap = (enum tap)(TAP_MIRROR + choice);
 		return 0;
 	case FLAG_QUEUES:
 		if (!parse_count(value, 1, WORKERS_MAX, &number))
@@ -214,11 +214,11 @@ static int parse_plain_flag(struct options *options, int flag, const char *value
 		{ 'F', .text = &options->filter_path },
 		{ 'j', .text = &options->clock },
 		{ 'y', .text = &options->link_type },
-		{ FLAG_STATS, .text = &options->stats_path },
-		{ FLAG_HTML, .text = &options->html_path },
+		{ FLAG_STATS, .text = &capture->files.stats },
+		{ FLAG_HTML, .text = &capture->files.html },
 		{ FLAG_JSON, .on = &options->json },
 		{ 'l', .on = &options->line_buffered },
-		{ FLAG_CONTROL, .text = &options->control_path },
+		{ FLAG_CONTROL, .text = &capture->files.control },
 		{ FLAG_DIRECTORY, .text = &capture->directory },
 		{ FLAG_WAIT, .on = &capture->session.sources.may_be_late },
 		{ FLAG_ANNOUNCE, .on = &options->announce },
@@ -242,7 +242,7 @@ static int parse_plain_flag(struct options *options, int flag, const char *value
 		return 0;
 	}
 	if (flag == 'p')
-		options->interface.promiscuous = false;
+		capture->interface.promiscuous = false;
 	else if (flag == 'U' || flag == FLAG_IMMEDIATE)
 		capture->session.flush_policy = MAX(capture->session.flush_policy,
 						    flag == 'U' ? FLUSH_PROMPT : FLUSH_IMMEDIATE);
@@ -276,15 +276,15 @@ static int parse_flag(struct options *options, int flag, const char *typed, stru
 	return 0;
 }
 
-static int add_word(struct options *options, enum command command, const char *word,
+static int add_word(struct options *options, enum flag_set command, const char *word,
 		    struct error *err)
 {
-	if (command != COMMAND_RUN)
+	if (command != FOR_RUN)
 		return filter_add_word(&options->filter, word, err);
-	if (options->rules_path)
+	if (options->capture.rules_path)
 		return fail(err, 0, "an interface follows -i, and filters belong in the rules file",
 			    "rcap run takes one rules file, and not '%s' as well", word);
-	options->rules_path = word;
+	options->capture.rules_path = word;
 	return 0;
 }
 
@@ -309,16 +309,17 @@ static int read_window(struct options *options, struct error *err)
 	return 0;
 }
 
-int options_parse(struct options *options, enum command command, int argc, char **argv,
-		  struct error *err)
+static int parse(struct options *options, enum flag_set command, int argc, char **argv,
+		 struct error *err)
 {
 	int flag;
 
 	*options = (struct options){
 		.argc = argc,
 		.argv = argv,
-		.capture = { .session.sources.snaplen = SNAPLEN_MAX, .output.name = "main" },
-		.interface.promiscuous = true,
+		.capture.session.sources.snaplen = SNAPLEN_MAX,
+		.capture.output.name = "main",
+		.capture.interface.promiscuous = true,
 	};
 	while ((flag = flag_next(command, argc, argv, err)) > 0)
 		if (flag == FLAG_WORD ? add_word(options, command, optarg, err)
@@ -338,44 +339,29 @@ int options_parse(struct options *options, enum command command, int argc, char 
 	}
 	options->capture.literal_vlan |= options->capture.literal_fragments;
 	options->capture.filter = options->filter ? options->filter : "";
+	options->capture.files.texts = (const char *const *)options->texts.items;
+	options->capture.files.text_count = options->texts.count;
 	return read_window(options, err);
 }
 
-void options_free(struct options *options)
+int options_run(enum flag_set command, int argc, char **argv, const char *help,
+		int (*run)(struct options *options))
 {
-	string_list_free(&options->interfaces);
-	string_list_free(&options->files);
-	string_list_free(&options->texts);
-	free(options->filter);
-}
-
-static struct command_files files_of_flags(const struct options *options)
-{
-	return (struct command_files){
-		.texts = (const char *const *)options->texts.items,
-		.text_count = options->texts.count,
-		.stats = options->stats_path,
-		.html = options->html_path,
-		.control = options->control_path,
-		.prints = !options->rules_path && (!options->capture.output.path ||
-						   options->count_only || options->announce),
-	};
-}
-
-struct daemon *options_prepare(struct options *options)
-{
-	struct diagnostics diagnostics = { 0 };
-	struct daemon *daemon;
+	int status = EXIT_SUCCESS;
+	struct options options;
 	struct error err;
 
-	options->capture.rules_path = options->rules_path;
-	options->capture.default_directory = getenv("RCAP_DIRECTORY");
-	options->capture.interface = options->interface;
-	options->capture.files = files_of_flags(options);
-	daemon = daemon_prepare(&options->capture, &diagnostics, &err);
-	console_text(diagnostics.text);
-	if (!daemon && !diagnostics.errors)
-		console_error(&err);
-	diagnostics_free(&diagnostics);
-	return daemon;
+	if (parse(&options, command, argc, argv, &err))
+		status = console_error(&err);
+	else if (options.action == ACTION_HELP)
+		fputs(help, stdout);
+	else if (options.action == ACTION_VERSION)
+		printf("rcap %s\n%s\n", RCAP_VERSION, pcap_lib_version());
+	else
+		status = run(&options);
+	string_list_free(&options.interfaces);
+	string_list_free(&options.files);
+	string_list_free(&options.texts);
+	free(options.filter);
+	return status;
 }

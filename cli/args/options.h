@@ -2,6 +2,7 @@
 #ifndef RCAP_CLI_ARGS_OPTIONS_H
 #define RCAP_CLI_ARGS_OPTIONS_H
 
+#include "cli/args/flags.h"
 #include "cli/args/words.h"
 #include "cli/term/printer.h"
 #include "engine/daemon.h"
@@ -17,34 +18,29 @@ enum action {
 };
 
 struct options {
+	/* What the engine needs. The main loop adds the sources, from the two lists. */
+	struct daemon_config capture;
+	struct string_list interfaces, files;
+
+	/* The rest concerns only the command. */
 	enum action action;
 	int argc;
 	char **argv;
-	struct daemon_config capture; /* without its sources */
 	struct listing_options listing;
-	struct string_list interfaces, files;
-	struct string_list texts;	   /* the files that -V and -F name */
-	struct interface_config interface; /* for every interface, without the name */
-	const char *link_type, *clock;	   /* as typed, or NULL */
-	const char *from, *to;		   /* the same */
-	const char *filter_path, *stats_path;
-	const char *rules_path, *control_path; /* for `rcap run` */
-	const char *html_path;		       /* for `rcap rdma`, like `json` */
-	char *filter;
+	struct string_list texts;				 /* the files that -V and -F name */
+	const char *link_type, *clock, *from, *to, *filter_path; /* as typed, or NULL */
+	char *filter;		  /* owns the text of capture.filter; NULL if none was given */
 	char dissection_flag[32]; /* --print, or else the first flag that is left to tcpdump */
 	unsigned dump_level;
 	bool verbose, line_buffered, count_only, fail_on_loss, announce, json;
 	bool gave_snaplen, gave_format, ignored_filter;
 };
 
-enum command { COMMAND_CAPTURE, COMMAND_RUN, COMMAND_RDMA };
-
-/* Reads the files that -V and -F name. Free it even after a failure. */
-int options_parse(struct options *options, enum command command, int argc, char **argv,
-		  struct error *err);
-void options_free(struct options *options);
-
-/* daemon_prepare(), with its warnings and any failure printed. The options must outlive it. */
-struct daemon *options_prepare(struct options *options);
+/*
+ * Parses the flags, reads the files that -V and -F name, and returns the exit status of run(). It
+ * answers --help and --version itself, and reports a bad flag itself.
+ */
+int options_run(enum flag_set command, int argc, char **argv, const char *help,
+		int (*run)(struct options *options));
 
 #endif

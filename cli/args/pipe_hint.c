@@ -1,6 +1,8 @@
 #include "cli/args/pipe_hint.h"
 
 #include <getopt.h>
+#include <limits.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -72,7 +74,7 @@ static const char *select_use(FILE *out, const struct arguments *arguments, enum
 	int flag;
 
 	optind = 0; /* getopt starts afresh */
-	for (int at = 1; (flag = flag_next(COMMAND_CAPTURE, arguments->count, words, &err)) > 0;
+	for (int at = 1; (flag = flag_next(FOR_CAPTURE, arguments->count, words, &err)) > 0;
 	     at = optind) {
 		if (use_of(flag) != use)
 			continue;

@@ -5,18 +5,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/array.h"
 #include "steer/filter/filter.h"
 
 int string_list_add(struct string_list *list, const char *text, struct error *err)
 {
-	if (!(list->count & (list->count - 1))) {
-		char **items = realloc(list->items, MAX(2 * list->count, 1) * sizeof(*items));
-
-		if (!items)
-			return fail(err, errno, NULL, "%s", text);
-		list->items = items;
-	}
-	if (!(list->items[list->count] = strdup(text)))
+	if (!ARRAY_RESERVE(list->items, list->capacity, list->count + 1) ||
+	    !(list->items[list->count] = strdup(text)))
 		return fail(err, errno, NULL, "%s", text);
 	list->count++;
 	return 0;

@@ -2,12 +2,22 @@
 #ifndef RCAP_CLI_ARGS_WORDS_H
 #define RCAP_CLI_ARGS_WORDS_H
 
+#include <stdbool.h>
+#include <string.h>
+
 #include "base/error.h"
+
+/* Whether the path stands for standard input or output. Accepts NULL. */
+static inline bool is_dash(const char *path)
+{
+	return path && !strcmp(path, "-");
+}
 
 /* It owns the strings. */
 struct string_list {
 	char **items;
 	unsigned count;
+	size_t capacity;
 };
 
 /* Adds a copy. */

@@ -26,7 +26,6 @@ struct analysis {
 	const struct link_table *links;
 	enum encoding encoding;
 	uint64_t complete_ns; /* no packet before this is still to come */
-	int html_fd;
 };
 
 static enum sink_state analysis_write(struct sink *sink, struct span *span, struct error *err)
@@ -72,7 +71,7 @@ static bool headers_suffice(const struct options *options)
 	struct error ignored;
 
 	if (options->files.count || options->gave_snaplen ||
-	    options->interface.backend == BACKEND_KERNEL)
+	    options->capture.interface.backend == BACKEND_KERNEL)
 		return false;
 	for (unsigned i = 0; i < options->interfaces.count; i++)
 		if (interface_find(&interface, options->interfaces.items[i], &ignored) ||
@@ -87,6 +86,8 @@ static void configure_output(struct options *options, struct analysis *analysis)
 
 	options->capture.pcapng = true; /* its records keep the interface */
 	options->capture.session.precision = PRECISION_NANO;
+	/* Whatever the filter, only the sniff tap sees the adapter's own RDMA traffic. */
+	options->capture.interface.unfiltered = true;
 	output->target = TARGET_CUSTOM;
 	output->open_sink = analysis_open;
 	output->context = analysis;
@@ -96,26 +97,10 @@ static void configure_output(struct options *options, struct analysis *analysis)
 	}
 }
 
-static bool html_takes_stdout(const struct options *options)
-{
-	return options->html_path && !strcmp(options->html_path, "-");
-}
-
-static int start(struct main_loop *loop, int *html_fd, struct error *err)
-{
-	const struct session *session = daemon_session(loop->daemon);
-	const char *path = html_takes_stdout(loop->options) ? NULL : loop->options->html_path;
-
-	if (report_file_open(path, session, html_fd, err) || main_loop_begin(loop, err) ||
-	    daemon_start(loop->daemon, err) || report_file_open(path, session, html_fd, err))
-		return -1;
-	return main_loop_started(loop, err);
-}
-
 /* Closes the file. */
 static int write_page(const struct rdma_report *report, int fd, struct error *err)
 {
-	const char *path = report->options->html_path;
+	const char *path = report->options->capture.files.html;
 	FILE *out;
 
 	if (report_file_empty(fd, path, err)) {
@@ -137,59 +122,32 @@ static int write_page(const struct rdma_report *report, int fd, struct error *er
 	return -1;
 }
 
-static int report_on(struct analysis *analysis, const struct options *options,
-		     struct session *session, struct error *err)
+static int report_on(struct analysis *analysis, struct main_loop *loop, struct error *err)
 {
+	const struct options *options = loop->options;
 	struct rdma_report report = { .rdma = analysis->rdma, .options = options };
-	bool is_live = !session_is_replay(session);
+	bool is_live = !session_is_replay(loop->session);
 	struct stats stats;
-	int html_fd = analysis->html_fd;
+	int html_fd = loop->html_fd;
 
-	session_stats(session, &stats);
+	session_stats(loop->session, &stats);
 	report.capture_lost = stats_lost(&stats);
 	report.loss_is_likely = stats_suggest_loss(&stats);
 	report.loss_is_known = is_live && (report.capture_lost || !report.loss_is_likely);
 	rdma_finish(analysis->rdma, is_live ? analysis->complete_ns : 0,
 		    report.capture_lost || report.loss_is_likely);
-	if (html_takes_stdout(options))
+	if (is_dash(options->capture.files.html))
 		rdma_write_html(stdout, &report);
 	else if (options->json)
 		rdma_write_json(stdout, &report);
 	else
 		rdma_write_table(stdout, &report);
-	analysis->html_fd = -1;
+	loop->html_fd = -1;
 	if (html_fd >= 0 && write_page(&report, html_fd, err))
 		return -1;
 	if ((fflush(stdout) || ferror(stdout)) && errno != EPIPE)
 		return fail(err, errno, NULL, "cannot write standard output");
 	return 0;
-}
-
-/* It works on a copy of the options, since it points them to what is on the stack. */
-static int run_capture(struct options options, struct analysis *analysis)
-{
-	struct interface_config interfaces[SOURCES_MAX];
-	struct main_loop loop = { .options = &options };
-	struct error err;
-	int status;
-
-	/* Whatever the filter, only the sniff tap sees the adapter's own RDMA traffic. */
-	options.interface.unfiltered = true;
-	if (configure_session(&options, interfaces, &err))
-		return console_error(&err);
-	configure_output(&options, analysis);
-	loop.daemon = options_prepare(&options);
-	if (!loop.daemon)
-		return EXIT_FAILURE;
-	if (start(&loop, &analysis->html_fd, &err)) {
-		status = console_error(&err);
-	} else {
-		status = main_loop_run(&loop, -1, true);
-		if (report_on(analysis, &options, loop.session, &err))
-			status = console_error(&err);
-	}
-	daemon_free(loop.daemon);
-	return status;
 }
 
 static int check_request(struct options *options, struct error *err)
@@ -198,10 +156,10 @@ static int check_request(struct options *options, struct error *err)
 		return -1;
 	if (!options->files.count && !options->interfaces.count)
 		return fail(err, 0, "give -r FILE or -i IF", "rcap rdma needs packets to look at");
-	if (options->stats_path && !strcmp(options->stats_path, "-"))
+	if (is_dash(options->capture.files.stats))
 		return fail(err, 0, "give --stats the name of a file",
 			    "the report already takes standard output");
-	if (options->json && html_takes_stdout(options))
+	if (options->json && is_dash(options->capture.files.html))
 		return fail(err, 0, "give --html the name of a file",
 			    "--json already takes standard output");
 	if (!options->files.count && interfaces_resolve(&options->interfaces, err))
@@ -209,36 +167,31 @@ static int check_request(struct options *options, struct error *err)
 	return check_options(options, err);
 }
 
-static int analyse(struct options *options)
+static int analyse(struct options *given)
 {
-	struct analysis analysis = { .html_fd = -1 };
+	struct analysis analysis = { 0 };
+	struct options options; /* a copy, since it will point to the analysis on this stack */
+	struct main_loop loop = { .options = &options };
 	struct error err;
 	int status;
 
-	if (check_request(options, &err) ||
+	if (check_request(given, &err) ||
 	    !(analysis.rdma = rdma_new(RDMA_CONNECTIONS_MAX, clock_utc_ns(), &err)))
 		return console_error(&err);
-	status = run_capture(*options, &analysis);
-	if (analysis.html_fd >= 0)
-		close(analysis.html_fd);
+	options = *given;
+	configure_output(&options, &analysis);
+	status = main_loop_run(&loop);
+	/* A capture that failed midway still gets its report; one that never started does not. */
+	if (loop.session && loop.session->phase == PHASE_ENDED && report_on(&analysis, &loop, &err))
+		status = console_error(&err);
+	main_loop_destroy(&loop);
 	rdma_free(analysis.rdma);
 	return status;
 }
 
-int command_rdma(int argc, char **argv)
+static int run(struct command_line *line)
 {
-	struct options options;
-	struct error err;
-	int status = EXIT_SUCCESS;
-
-	if (options_parse(&options, COMMAND_RDMA, argc, argv, &err))
-		status = console_error(&err);
-	else if (options.action == ACTION_HELP)
-		fputs(usage, stdout);
-	else if (options.action == ACTION_VERSION)
-		status = command_version();
-	else
-		status = analyse(&options);
-	options_free(&options);
-	return status;
+	return options_run(FOR_RDMA, line->argc, line->argv, usage, analyse);
 }
+
+const struct command command_rdma = { .run = run };

@@ -74,7 +74,7 @@ static void write_origin(FILE *out, const struct rdma_report *report)
 	fputs(".</p>\n", out);
 }
 
-static double timestamp_ns(const struct rdma_timeline *timeline)
+static double interval_ns(const struct rdma_timeline *timeline)
 {
 	return (double)(UINT64_C(1) << timeline->shift);
 }
@@ -84,13 +84,13 @@ static double peak_of(const struct rdma_timeline *timeline, size_t series)
 	uint64_t peak = 1;
 
 	for (unsigned i = 0; i < timeline->count; i++)
-		peak = MAX(peak, timeline->moments[i][series]);
+		peak = MAX(peak, timeline->intervals[i][series]);
 	return (double)peak;
 }
 
 static double bits_per_s(const struct rdma_timeline *timeline, double bytes)
 {
-	return bytes * 8 * NS_PER_S / timestamp_ns(timeline);
+	return bytes * 8 * NS_PER_S / interval_ns(timeline);
 }
 
 static void write_rule(FILE *out, int y, int label_y, const char *label)
@@ -111,11 +111,11 @@ static void write_axes(FILE *out, const struct rdma_timeline *timeline)
 		write_rule(out, y, y + 4, rdma_word_quantity(peak * i / TICKS, "b/s", text));
 		fprintf(out, "<text x=\"%d\" y=\"%d\" text-anchor=\"middle\">%s</text>\n",
 			LEFT + WIDTH * i / TICKS, BOTTOM,
-			rdma_word_time(timestamp_ns(timeline) * timeline->count * i / TICKS, text));
+			rdma_word_time(interval_ns(timeline) * timeline->count * i / TICKS, text));
 	}
 }
 
-/* A bar for each moment, which stands on `base` and names its value when pointed at. */
+/* A bar for each interval, which stands on `base` and names its value when pointed at. */
 static void write_bars(FILE *out, const struct rdma_timeline *timeline, size_t series, int base,
 		       int height)
 {
@@ -125,7 +125,7 @@ static void write_bars(FILE *out, const struct rdma_timeline *timeline, size_t s
 
 	fprintf(out, "<g class=\"%s\">\n", series ? lanes[series].style : "throughput");
 	for (unsigned i = 0; i < timeline->count; i++) {
-		uint64_t count = timeline->moments[i][series];
+		uint64_t count = timeline->intervals[i][series];
 		double bar = MAX(least, height * (double)count / peak);
 
 		if (!count)
@@ -138,7 +138,7 @@ static void write_bars(FILE *out, const struct rdma_timeline *timeline, size_t s
 			"<rect x=\"%.1f\" y=\"%.1f\" width=\"%.1f\" height=\"%.1f\">"
 			"<title>%s at %s</title></rect>\n",
 			LEFT + width * i, base - bar, width, bar, value,
-			rdma_word_time(timestamp_ns(timeline) * i, time));
+			rdma_word_time(interval_ns(timeline) * i, time));
 	}
 	fputs("</g>\n", out);
 }

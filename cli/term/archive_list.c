@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/array.h"
 #include "base/escape.h"
 #include "base/timestamp.h"
 #include "base/units.h"
@@ -19,15 +20,15 @@
 #define GAP_MIN_NS NS_PER_S
 enum { GAP_SPACINGS = 20, GAPS_SHOWN_MAX = 10 };
 
-struct holding {
+struct archive_entry {
 	char *directory;
-	struct sidecar record; /* its bytes are those on disk, with the files beside it */
+	struct sidecar sidecar; /* its bytes are those on disk, with the files beside it */
 	unsigned queue;
 	bool indexed, open;
 };
 
 struct output_total {
-	const struct holding *files;
+	const struct archive_entry *files;
 	size_t count, indexed, gaps;
 	uint64_t packets, bytes, first_ns, last_ns;
 	uint64_t lost;
@@ -42,25 +43,25 @@ static uint64_t size_of(const char *path)
 }
 
 /* The index has the figures for what it covers, and the rest is read. */
-static int count_packets(struct sidecar *record, struct excerpt *excerpt, struct reader *reader,
+static int count_packets(struct sidecar *sidecar, struct excerpt *excerpt, struct reader *reader,
 			 struct error *err)
 {
 	enum read_result result;
 	struct batch batch;
 
-	*record = (struct sidecar){ .packets = excerpt->packets,
-				    .first_ns = excerpt->packets ? excerpt->oldest_ns : TIME_NEVER,
-				    .last_ns = excerpt->newest_ns,
-				    .lost = LOST_UNKNOWN };
+	*sidecar = (struct sidecar){ .packets = excerpt->packets,
+				     .first_ns = excerpt->packets ? excerpt->oldest_ns : TIME_NEVER,
+				     .last_ns = excerpt->newest_ns,
+				     .lost = LOSS_UNKNOWN };
 	/* Blocks that it covers come too, where they describe an interface. */
 	while ((result = excerpt_read(excerpt, reader, &batch, err)) == READ_MORE) {
 		for (unsigned i = 0; i < batch.count; i++) {
 			const struct packet *packet = &batch.packets[i];
 
-			record->first_ns = MIN(record->first_ns, packet->time_ns);
-			record->last_ns = MAX(record->last_ns, packet->time_ns);
-			record->packets += input_offset_of(&reader->input, packet->data) >
-					   excerpt->covered_bytes;
+			sidecar->first_ns = MIN(sidecar->first_ns, packet->time_ns);
+			sidecar->last_ns = MAX(sidecar->last_ns, packet->time_ns);
+			sidecar->packets += input_offset_of(&reader->input, packet->data) >
+					    excerpt->covered_bytes;
 		}
 	}
 	return result == READ_FAILED && shortfall_of(reader, err) == SHORTFALL_LASTING ? -1 : 0;
@@ -82,7 +83,7 @@ static unsigned queue_of(const char *path)
 	return 0;
 }
 
-static int describe(struct holding *file, struct reader *reader, struct error *err)
+static int describe(struct archive_entry *file, struct reader *reader, struct error *err)
 {
 	const struct index_query nothing = { .window.from_ns = TIME_NEVER };
 	const char *path = reader->input.name;
@@ -98,53 +99,46 @@ static int describe(struct holding *file, struct reader *reader, struct error *e
 	file->open = path[finished_name_length(path)];
 	file->queue = queue_of(path);
 	snprintf(beside, sizeof(beside), "%s.json", path);
-	if (!sidecar_read(beside, &file->record) ||
-	    file->record.bytes != reader->input.size_bytes) {
-		result = count_packets(&file->record, &excerpt, reader, err);
+	if (!sidecar_read(beside, &file->sidecar) ||
+	    file->sidecar.bytes != reader->input.size_bytes) {
+		result = count_packets(&file->sidecar, &excerpt, reader, err);
 	}
-	file->record.bytes = reader->input.size_bytes + size_of(beside) +
-			     (index_path(beside, path) ? size_of(beside) : 0);
+	file->sidecar.bytes = reader->input.size_bytes + size_of(beside) +
+			      (index_path(beside, path) ? size_of(beside) : 0);
 	excerpt_destroy(&excerpt);
 	return result;
 }
 
-int archive_list_add(struct archive_list *archive_list, struct reader *reader, struct error *err)
+int archive_list_add(struct archive_list *list, struct reader *reader, struct error *err)
 {
 	const char *path = reader->input.name, *slash = strrchr(path, '/');
-	struct holding *file;
+	struct archive_entry *file;
 
-	if (archive_list->count == archive_list->capacity) {
-		size_t capacity = MAX(2 * archive_list->capacity, 64);
-
-		file = reallocarray(archive_list->files, capacity, sizeof(*file));
-		if (!file)
-			return fail(err, errno, NULL, "%s", path);
-		archive_list->files = file;
-		archive_list->capacity = capacity;
-	}
-	file = &archive_list->files[archive_list->count];
+	if (!ARRAY_RESERVE(list->files, list->capacity, list->count + 1))
+		return fail(err, ENOMEM, NULL, "%s", path);
+	file = &list->files[list->count];
 	file->directory = slash ? strndup(path, (size_t)MAX(slash - path, 1)) : strdup(".");
 	if (!file->directory)
 		return fail(err, errno, NULL, "%s", path);
-	archive_list->count++;
+	list->count++;
 	return describe(file, reader, err);
 }
 
-void archive_list_free(struct archive_list *archive_list)
+void archive_list_free(struct archive_list *list)
 {
-	for (size_t i = 0; i < archive_list->count; i++)
-		free(archive_list->files[i].directory);
-	free(archive_list->files);
+	for (size_t i = 0; i < list->count; i++)
+		free(list->files[i].directory);
+	free(list->files);
 }
 
-static int compare_archive_list(const void *left, const void *right)
+static int by_directory_and_time(const void *left, const void *right)
 {
-	const struct holding *a = left, *b = right;
+	const struct archive_entry *a = left, *b = right;
 	int order = strcmp(a->directory, b->directory);
 
-	if (order || a->record.first_ns == b->record.first_ns)
+	if (order || a->sidecar.first_ns == b->sidecar.first_ns)
 		return order;
-	return a->record.first_ns < b->record.first_ns ? -1 : 1;
+	return a->sidecar.first_ns < b->sidecar.first_ns ? -1 : 1;
 }
 
 static bool is_gap(const struct sidecar *before, const struct sidecar *after)
@@ -165,42 +159,42 @@ static size_t find_gaps(const struct output_total *total, size_t shown)
 	size_t gaps = 0;
 
 	for (size_t i = 0; i < total->count; i++) {
-		const struct sidecar *record = &total->files[i].record;
+		const struct sidecar *sidecar = &total->files[i].sidecar;
 
-		if (!record->packets)
+		if (!sidecar->packets)
 			continue;
-		if (latest && is_gap(latest, record) && gaps++ < shown)
+		if (latest && is_gap(latest, sidecar) && gaps++ < shown)
 			printf("  gap from %s to %s\n", timestamp_format(latest->last_ns, from),
-			       timestamp_format(record->first_ns, to));
-		if (!latest || record->last_ns > latest->last_ns)
-			latest = record;
+			       timestamp_format(sidecar->first_ns, to));
+		if (!latest || sidecar->last_ns > latest->last_ns)
+			latest = sidecar;
 	}
 	return gaps;
 }
 
 /* Of the files that share the first one's directory. */
-static struct output_total add_up(const struct holding *files, size_t count)
+static struct output_total add_up(const struct archive_entry *files, size_t count)
 {
 	struct output_total total = { .files = files, .first_ns = TIME_NEVER };
 	uint64_t lost[WORKERS_MAX] = { 0 };
 
 	for (; total.count < count && !strcmp(files[total.count].directory, files->directory);
 	     total.count++) {
-		const struct holding *file = &files[total.count];
-		const struct sidecar *record = &file->record;
+		const struct archive_entry *file = &files[total.count];
+		const struct sidecar *sidecar = &file->sidecar;
 
 		total.indexed += file->indexed;
-		total.packets += record->packets;
-		total.bytes += record->bytes;
+		total.packets += sidecar->packets;
+		total.bytes += sidecar->bytes;
 		total.first_ns =
-			MIN(total.first_ns, record->packets ? record->first_ns : TIME_NEVER);
-		total.last_ns = MAX(total.last_ns, record->last_ns);
-		if (record->lost == LOST_UNKNOWN) {
+			MIN(total.first_ns, sidecar->packets ? sidecar->first_ns : TIME_NEVER);
+		total.last_ns = MAX(total.last_ns, sidecar->last_ns);
+		if (sidecar->lost == LOSS_UNKNOWN) {
 			total.some_loss_unknown |= !file->open;
 			continue;
 		}
 		total.some_loss_known = true;
-		lost[file->queue] += record->lost;
+		lost[file->queue] += sidecar->lost;
 		total.lost = MAX(total.lost, lost[file->queue]);
 	}
 	total.gaps = find_gaps(&total, 0);
@@ -228,24 +222,22 @@ static void print_total(const struct output_total *total, int name_width, int ti
 		printf("  and %zu more\n", total->gaps - GAPS_SHOWN_MAX);
 }
 
-void archive_list_print(struct archive_list *archive_list)
+void archive_list_print(struct archive_list *list)
 {
 	size_t name_width = strlen("OUTPUT"), time_width = 0;
 	char text[TIMESTAMP_TEXT_MAX];
 
-	qsort(archive_list->files, archive_list->count, sizeof(*archive_list->files),
-	      compare_archive_list);
-	for (size_t i = 0; i < archive_list->count; i++) {
-		const struct holding *file = &archive_list->files[i];
+	qsort(list->files, list->count, sizeof(*list->files), by_directory_and_time);
+	for (size_t i = 0; i < list->count; i++) {
+		const struct archive_entry *file = &list->files[i];
 
 		name_width = MAX(name_width, strlen(ESCAPED(file->directory)));
-		time_width = MAX(time_width, strlen(timestamp_format(file->record.last_ns, text)));
+		time_width = MAX(time_width, strlen(timestamp_format(file->sidecar.last_ns, text)));
 	}
 	printf("%-*s  %-*s  %-*s  FILES  INDEXED      SIZE       PACKETS  GAPS     LOST\n",
 	       (int)name_width, "OUTPUT", (int)time_width, "FROM", (int)time_width, "TO");
-	for (size_t i = 0; i < archive_list->count;) {
-		struct output_total total =
-			add_up(archive_list->files + i, archive_list->count - i);
+	for (size_t i = 0; i < list->count;) {
+		struct output_total total = add_up(list->files + i, list->count - i);
 
 		print_total(&total, (int)name_width, (int)time_width);
 		i += total.count;

@@ -6,13 +6,13 @@
 
 /* Starts as all zeroes. */
 struct archive_list {
-	struct holding *files;
+	struct archive_entry *files;
 	size_t count, capacity;
 };
 
-/* Takes a newly opened reader. Reads only what the file's record and its index do not tell. */
-int archive_list_add(struct archive_list *archive_list, struct reader *reader, struct error *err);
-void archive_list_print(struct archive_list *archive_list);
-void archive_list_free(struct archive_list *archive_list);
+/* Takes a newly opened reader. Reads only what the file's sidecar and its index do not tell. */
+int archive_list_add(struct archive_list *list, struct reader *reader, struct error *err);
+void archive_list_print(struct archive_list *list);
+void archive_list_free(struct archive_list *list);
 
 #endif

@@ -108,7 +108,7 @@ void console_text(const char *text)
 	free(lines);
 }
 
-char *console_word_error(const char *lead, const struct error *err)
+char *console_error_text(const struct error *err)
 {
 	char text[ERROR_TEXT_MAX], *lines = NULL;
 	size_t bytes;
@@ -116,7 +116,7 @@ char *console_word_error(const char *lead, const struct error *err)
 
 	if (!out)
 		return NULL;
-	fprintf(out, "rcap: %s", lead);
+	fputs("rcap: ", out);
 	escape_print(out, error_text(err, text));
 	if (err->remedy) {
 		fputs("\n      ", out);
@@ -129,7 +129,7 @@ char *console_word_error(const char *lead, const struct error *err)
 
 int console_error(const struct error *err)
 {
-	char text[ERROR_TEXT_MAX], *lines = console_word_error("", err);
+	char text[ERROR_TEXT_MAX], *lines = console_error_text(err);
 
 	if (lines)
 		show_lines(PRIORITY_ERROR, "", lines);

@@ -19,9 +19,8 @@ void console_say(const char *fmt, ...) PRINTF_LIKE(1, 2);
 void console_text(const char *text);
 /* Prints the cause and its remedy, and returns EXIT_FAILURE. */
 int console_error(const struct error *err);
-/* The lines of console_error(), with `lead` before the cause. The caller frees them. May be NULL.
- */
-char *console_word_error(const char *lead, const struct error *err);
+/* The lines that console_error() prints, for the caller to free. NULL if memory is short. */
+char *console_error_text(const struct error *err);
 
 /*
  * If standard error is the journal, lines get priorities and the notifier's are rate-limited from

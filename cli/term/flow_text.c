@@ -67,12 +67,12 @@ static void print_port_test(const char *side, uint16_t value, uint16_t mask)
 		printf(" %s ports %u-%u", side, value, (uint16_t)(value | ~mask));
 }
 
-struct flow_text_name {
+struct named_number {
 	unsigned number;
 	const char *text;
 };
 
-static bool print_name(const struct flow_text_name *names, size_t count, unsigned number)
+static bool print_name(const struct named_number *names, size_t count, unsigned number)
 {
 	for (size_t i = 0; i < count; i++)
 		if (names[i].number == number)
@@ -83,15 +83,15 @@ static bool print_name(const struct flow_text_name *names, size_t count, unsigne
 static void print_flow_rule(const struct match *rule)
 {
 	static const char *const actions[] = { "copy", "take", "drop" };
-	static const struct flow_text_name types[] = { { ETH_P_IP, "ip" },
-						       { ETH_P_IPV6, "ip6" },
-						       { ETH_P_ARP, "arp" },
-						       { ETH_P_RARP, "rarp" } };
-	static const struct flow_text_name protocols[] = { { IPPROTO_TCP, "tcp" },
-							   { IPPROTO_UDP, "udp" },
-							   { IPPROTO_ICMP, "icmp" },
-							   { IPPROTO_ICMPV6, "icmp6" },
-							   { IPPROTO_SCTP, "sctp" } };
+	static const struct named_number types[] = { { ETH_P_IP, "ip" },
+						     { ETH_P_IPV6, "ip6" },
+						     { ETH_P_ARP, "arp" },
+						     { ETH_P_RARP, "rarp" } };
+	static const struct named_number protocols[] = { { IPPROTO_TCP, "tcp" },
+							 { IPPROTO_UDP, "udp" },
+							 { IPPROTO_ICMP, "icmp" },
+							 { IPPROTO_ICMPV6, "icmp6" },
+							 { IPPROTO_SCTP, "sctp" } };
 	const struct match_fields *value = &rule->value, *mask = &rule->mask;
 	int family = value->ethertype == ETH_P_IP ? AF_INET : AF_INET6;
 

@@ -32,7 +32,6 @@ static enum priority priority_of(const char *line, size_t bytes, enum priority l
 		enum priority priority;
 	} marks[] = {
 		{ ": error: ", PRIORITY_ERROR },
-		{ "not reloaded", PRIORITY_ERROR },
 		{ "warning: ", PRIORITY_WARNING },
 	};
 

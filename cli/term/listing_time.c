@@ -8,7 +8,7 @@
 
 static void word_seconds(struct listing_time *clock, uint64_t seconds)
 {
-	time_t moment = (time_t)seconds;
+	time_t time = (time_t)seconds;
 	struct tm local = { 0 };
 
 	clock->shown_s = seconds;
@@ -19,7 +19,7 @@ static void word_seconds(struct listing_time *clock, uint64_t seconds)
 		snprintf(clock->seconds, sizeof(clock->seconds), "%02" PRIu64 ":%02u:%02u",
 			 seconds / 3600, (unsigned)(seconds / 60 % 60), (unsigned)(seconds % 60));
 	} else {
-		localtime_r(&moment, &local);
+		localtime_r(&time, &local);
 		strftime(clock->seconds, sizeof(clock->seconds),
 			 clock->style == TIME_WITH_DATE ? "%F %T" : "%T", &local);
 	}

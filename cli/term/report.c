@@ -92,7 +92,7 @@ static void explain_gaps(const struct source_stats *source)
 static void explain_feed(const struct output_stats *feed)
 {
 	const struct writer_counts *counts = &feed->counts;
-	uint64_t lost = counts->lost_buffer + counts->lost_disk;
+	uint64_t lost = stats_output_lost(*counts);
 
 	if (lost)
 		console_say("the feed %s lost %" PRIu64 " packet%s, apart from the counts above: "

@@ -28,7 +28,7 @@ enum cell_kind {
 	CELL_OUTPUT_LOSS,
 };
 
-struct status_table_column {
+struct status_column {
 	const char *heading;
 	enum cell_kind kind;
 	const char *key, *added_key; /* with no key, the row is itself the figure */
@@ -37,7 +37,7 @@ struct status_table_column {
 struct section {
 	const char *key;
 	const char *activity; /* the key that says how busy a row is */
-	struct status_table_column columns[COLUMNS_MAX];
+	struct status_column columns[COLUMNS_MAX];
 };
 
 static const struct section sections[] = {
@@ -95,7 +95,7 @@ struct row {
 	double claims[3]; /* to be shown, the weightiest first */
 };
 
-struct status_table_report {
+struct status_report {
 	json_t *now, *before;
 	double seconds; /* between the two */
 	const struct status_view *view;
@@ -118,13 +118,13 @@ static double figure(json_t *json, const char *key)
 	return sum;
 }
 
-static double column_figure(json_t *json, const struct status_table_column *column)
+static double column_figure(json_t *json, const struct status_column *column)
 {
 	return figure(json, column->key) +
 	       (column->added_key ? figure(json, column->added_key) : 0);
 }
 
-static double rate(const struct status_table_report *report, double now, double before)
+static double rate(const struct status_report *report, double now, double before)
 {
 	return before < 0 || now < 0 ? UNKNOWN : MAX(now - before, 0) / report->seconds;
 }
@@ -187,7 +187,7 @@ static const char *word_rule(char *cell, json_t *rule)
 	return cell;
 }
 
-static double output_loss(const struct status_table_report *report, json_t *rule)
+static double output_loss(const struct status_report *report, json_t *rule)
 {
 	json_t *outputs = json_object_get(report->now, "outputs");
 
@@ -196,8 +196,8 @@ static double output_loss(const struct status_table_report *report, json_t *rule
 	return figure(json_object_get(outputs, text_of(rule, "name")), "lost");
 }
 
-static const char *word_raw_cell(char cell[CELL_BYTES], const struct status_table_report *report,
-				 const struct row *row, const struct status_table_column *column)
+static const char *word_raw_cell(char cell[CELL_BYTES], const struct status_report *report,
+				 const struct row *row, const struct status_column *column)
 {
 	json_t *value = column->key ? json_object_get(row->now, column->key) : NULL;
 	double now = column_figure(row->now, column);
@@ -233,8 +233,8 @@ static const char *word_raw_cell(char cell[CELL_BYTES], const struct status_tabl
 }
 
 /* Cells have users' text in them, and none of that may steer the terminal. */
-static const char *word_cell(char cell[CELL_BYTES], const struct status_table_report *report,
-			     const struct row *row, const struct status_table_column *column)
+static const char *word_cell(char cell[CELL_BYTES], const struct status_report *report,
+			     const struct row *row, const struct status_column *column)
 {
 	char raw[CELL_BYTES];
 
@@ -257,9 +257,8 @@ static void print_line(const struct status_view *view, const char *line)
 }
 
 /* With no row, the headings. */
-static void print_row(const struct status_table_report *report,
-		      const struct status_table_column *columns, const int *widths,
-		      const struct row *row)
+static void print_row(const struct status_report *report, const struct status_column *columns,
+		      const int *widths, const struct row *row)
 {
 	char line[LINE_BYTES] = "", cell[CELL_BYTES];
 	size_t used = 0;
@@ -278,9 +277,8 @@ static void print_row(const struct status_table_report *report,
 	print_line(report->view, line);
 }
 
-static void print_rows(const struct status_table_report *report,
-		       const struct status_table_column *columns, const struct row *rows,
-		       size_t count)
+static void print_rows(const struct status_report *report, const struct status_column *columns,
+		       const struct row *rows, size_t count)
 {
 	int widths[COLUMNS_MAX] = { 0 };
 	char cell[CELL_BYTES];
@@ -318,7 +316,7 @@ static int by_claims(const void *left, const void *right)
 	return by_index(a, b);
 }
 
-static size_t count_rows(const struct status_table_report *report, const struct section *section)
+static size_t count_rows(const struct status_report *report, const struct section *section)
 {
 	json_t *json = json_object_get(report->now, section->key);
 
@@ -330,7 +328,7 @@ static double count_reloads(json_t *stats)
 	return figure(json_object_get(stats, "reloads"), "succeeded");
 }
 
-static void list_rows(const struct status_table_report *report, const struct section *section,
+static void list_rows(const struct status_report *report, const struct section *section,
 		      struct row *rows)
 {
 	json_t *now = json_object_get(report->now, section->key), *value;
@@ -360,7 +358,7 @@ static void list_rows(const struct status_table_report *report, const struct sec
 }
 
 /* Of too many rows, it shows those that lose packets and then the busiest. */
-static int print_section(const struct status_table_report *report, const struct section *section,
+static int print_section(const struct status_report *report, const struct section *section,
 			 size_t rows_max)
 {
 	size_t count = count_rows(report, section), shown = count;
@@ -417,7 +415,7 @@ static void add_losses(char line[LINE_BYTES], json_t *now)
 	add_loss(line, "hooks missed", loss_at(now, "hooks_missed"), false);
 }
 
-static void print_headline(const struct status_table_report *report)
+static void print_headline(const struct status_report *report)
 {
 	json_t *now = report->now, *reloads = json_object_get(now, "reloads");
 	uint64_t up_s = (uint64_t)json_integer_value(json_object_get(now, "elapsed_ms")) / 1000;
@@ -439,7 +437,7 @@ static void print_headline(const struct status_table_report *report)
 	print_line(report->view, line);
 }
 
-static size_t count_lines(const struct status_table_report *report, size_t rows_max)
+static size_t count_lines(const struct status_report *report, size_t rows_max)
 {
 	size_t lines = HEADLINE_LINES;
 
@@ -455,7 +453,7 @@ int status_table_print(json_t *now, json_t *before, const struct status_view *vi
 {
 	double seconds = (figure(now, "elapsed_ms") - figure(before, "elapsed_ms")) / 1000;
 	bool same_run = seconds > 0 && figure(now, "started_ns") == figure(before, "started_ns");
-	struct status_table_report report = { now, same_run ? before : NULL, seconds, view };
+	struct status_report report = { now, same_run ? before : NULL, seconds, view };
 	size_t rows_max = view->lines;
 
 	while (rows_max > 2 && count_lines(&report, rows_max) > view->lines)

@@ -21,8 +21,8 @@
 
 enum { LOWEST_PRIORITY = 19, PENDING_MAX = 100000 };
 
-struct hooks_request {
-	STAILQ_ENTRY(hooks_request) link;
+struct hook_request {
+	STAILQ_ENTRY(hook_request) link;
 	size_t bytes;
 	char text[];
 };
@@ -34,7 +34,7 @@ struct hooks {
 	const struct notifier *notifier;
 	_Atomic uint64_t pending, failures, missed;
 	pthread_mutex_t lock;
-	STAILQ_HEAD(, hooks_request) unsent; /* the socket holds only a few hundred */
+	STAILQ_HEAD(, hook_request) unsent; /* the socket holds only a few hundred */
 };
 
 /* The launcher may outlive a killed rcap, and must not keep its control socket from the next. */
@@ -104,7 +104,7 @@ struct hooks *hooks_start(const cpu_set_t *cpus, const struct notifier *notifier
 /* Stops at a full socket, unless `last_try`. What a dead launcher is sent counts as failed. */
 static void send_requests(struct hooks *hooks, bool last_try)
 {
-	struct hooks_request *request;
+	struct hook_request *request;
 
 	pthread_mutex_lock(&hooks->lock);
 	while ((request = STAILQ_FIRST(&hooks->unsent))) {
@@ -142,7 +142,7 @@ static void submit(struct hooks *hooks, enum request_kind marked, const char *pr
 	/* No program should take a file's name for an option. */
 	size_t bytes = 1 + (size_t)snprintf(text, sizeof(text), "%c%.*s%c%s%s", (int)kind, PATH_MAX,
 					    program, '\0', *path == '-' ? "./" : "", path);
-	struct hooks_request *request =
+	struct hook_request *request =
 		hooks->pending < PENDING_MAX ? malloc(sizeof(*request) + bytes) : NULL;
 
 	if (!request) {

@@ -13,7 +13,6 @@
 
 #include "base/path.h"
 #include "base/units.h"
-#include "engine/process/privilege.h"
 #include "writer/file/names.h"
 
 #define SERVICE_USER "rcap"

@@ -2,17 +2,7 @@
 #ifndef RCAP_ENGINE_PROCESS_IDENTITY_H
 #define RCAP_ENGINE_PROCESS_IDENTITY_H
 
-#include <stdbool.h>
-#include <sys/types.h>
-
-#include "base/error.h"
-
-struct identity {
-	uid_t uid;
-	gid_t gid;
-	char name[64];
-	bool is_service; /* root chose the user rcap for a recording, and makes its directory */
-};
+#include "engine/process/privilege.h"
 
 /* What the capture will write. */
 struct destination {

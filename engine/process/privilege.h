@@ -2,7 +2,18 @@
 #ifndef RCAP_ENGINE_PROCESS_PRIVILEGE_H
 #define RCAP_ENGINE_PROCESS_PRIVILEGE_H
 
-#include "engine/process/identity.h"
+#include <stdbool.h>
+#include <sys/types.h>
+
+#include "base/error.h"
+
+/* A user to run as. identity.h chooses one. */
+struct identity {
+	uid_t uid;
+	gid_t gid;
+	char name[64];
+	bool is_service; /* root chose the user rcap for a recording, and makes its directory */
+};
 
 enum keep {
 	KEEP_NOTHING = 0,

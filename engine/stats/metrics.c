@@ -91,6 +91,14 @@ static void put_single(struct page *page, const char *name, const char *help, ui
 	put_count(page, NO_LABELS, count);
 }
 
+/* A family with one sample for each interface. `count` is an expression in `source`. */
+#define PUT_PER_INTERFACE(page, stats, family, help, count) \
+	do { \
+		begin_family(page, family, help); \
+		FOR_EACH_INTERFACE(source, stats) \
+			put_count(page, LABELS("interface", source->name), count); \
+	} while (0)
+
 static uint64_t count_unbudgeted_bytes(const struct stats *stats)
 {
 	uint64_t bytes = 0;
@@ -135,10 +143,9 @@ static void put_process(struct page *page, const struct stats *stats)
 
 static void put_interfaces(struct page *page, const struct stats *stats)
 {
-	begin_family(page, "interface_attached",
-		     "0 while the interface is missing or its link is down.");
-	FOR_EACH_INTERFACE(source, stats)
-		put_count(page, LABELS("interface", source->name), !source->waiting);
+	PUT_PER_INTERFACE(page, stats, "interface_attached",
+			  "0 while the interface is missing or its link is down.",
+			  !source->waiting);
 	begin_family(page, "interface_info", "Always 1; the label has the back end in use.");
 	FOR_EACH_INTERFACE(source, stats)
 		if (!source->waiting)
@@ -152,38 +159,28 @@ static void put_interfaces(struct page *page, const struct stats *stats)
 		put_count(page, LABELS("interface", source->name, "reason", "kernel"),
 			  source->lost.kernel);
 	}
-	begin_family(page, "interface_lost_at_least",
-		     "1 if the adapter may have lost more than is counted.");
-	FOR_EACH_INTERFACE(source, stats)
-		put_count(page, LABELS("interface", source->name), source->lost.adapter.at_least);
-	begin_family(page, "interface_lost_shared",
-		     "1 if the adapter's loss may hold that of other programs.");
-	FOR_EACH_INTERFACE(source, stats)
-		put_count(page, LABELS("interface", source->name), source->lost.adapter.shared);
-	begin_family(page, "interface_discarded_packets_total",
-		     "Packets that drop rules kept from the host.");
-	FOR_EACH_INTERFACE(source, stats)
-		put_count(page, LABELS("interface", source->name), source->lost.discarded);
-	begin_family(page, "interface_offload_packets_total",
-		     "Packets that offload made larger than the wire's frames.");
-	FOR_EACH_INTERFACE(source, stats)
-		put_count(page, LABELS("interface", source->name), source->lost.offload_frames);
-	begin_family(page, "adapter_out_of_buffer_packets_total",
-		     "Packets that found a queue of any verbs program on the adapter full.");
-	FOR_EACH_INTERFACE(source, stats)
-		if (source->tap != TAP_DEFAULT)
-			put_count(page, LABELS("interface", source->name),
-				  source->lost.out_of_buffer);
+	PUT_PER_INTERFACE(page, stats, "interface_lost_at_least",
+			  "1 if the adapter may have lost more than is counted.",
+			  source->lost.adapter.at_least);
+	PUT_PER_INTERFACE(page, stats, "interface_lost_shared",
+			  "1 if the adapter's loss may hold that of other programs.",
+			  source->lost.adapter.shared);
+	PUT_PER_INTERFACE(page, stats, "interface_discarded_packets_total",
+			  "Packets that drop rules kept from the host.", source->lost.discarded);
+	PUT_PER_INTERFACE(page, stats, "interface_offload_packets_total",
+			  "Packets that offload made larger than the wire's frames.",
+			  source->lost.offload_frames);
+	PUT_PER_INTERFACE(page, stats, "adapter_out_of_buffer_packets_total",
+			  "Packets that found a queue of any verbs program on the adapter full.",
+			  source->tap == TAP_DEFAULT ? LOSS_UNKNOWN : source->lost.out_of_buffer);
 }
 
 static void put_drops(struct page *page, const struct stats *stats)
 {
-	begin_family(
-		page, "interface_dropped_packets_total",
-		"Frames of any traffic that the interface dropped before rcap could see them.");
-	FOR_EACH_INTERFACE(source, stats)
-		put_count(page, LABELS("interface", source->name),
-			  loss_count_shown(missed_dropped(&source->missed)));
+	PUT_PER_INTERFACE(
+		page, stats, "interface_dropped_packets_total",
+		"Frames of any traffic that the interface dropped before rcap could see them.",
+		loss_count_shown(missed_dropped(&source->missed)));
 	begin_family(page, "interface_dropped_by_cause_packets_total",
 		     "The same frames, by cause.");
 	FOR_EACH_INTERFACE(source, stats)
@@ -192,38 +189,32 @@ static void put_drops(struct page *page, const struct stats *stats)
 				page,
 				LABELS("interface", source->name, "cause", drop_cause_name(cause)),
 				missed_by_cause(&source->missed, cause));
-	begin_family(page, "interface_dropped_at_least",
-		     "1 if the interface has drops that it does not let rcap count.");
-	FOR_EACH_INTERFACE(source, stats)
-		put_count(page, LABELS("interface", source->name),
+	PUT_PER_INTERFACE(page, stats, "interface_dropped_at_least",
+			  "1 if the interface has drops that it does not let rcap count.",
 			  missed_dropped(&source->missed).at_least);
-	begin_family(page, "interface_rx_dropped_packets_total",
-		     "The kernel's rx_dropped: mostly frames that no protocol wanted, which is no "
-		     "loss.");
-	FOR_EACH_INTERFACE(source, stats)
-		put_count(page, LABELS("interface", source->name), source->rx_dropped);
+	PUT_PER_INTERFACE(
+		page, stats, "interface_rx_dropped_packets_total",
+		"The kernel's rx_dropped: mostly frames that no protocol wanted, which is no "
+		"loss.",
+		source->rx_dropped);
 }
 
 static void put_gaps(struct page *page, const struct stats *stats)
 {
-	begin_family(page, "interface_outages_total",
-		     "Times that the interface was missing, down or failed, and packets went "
-		     "uncounted.");
-	FOR_EACH_INTERFACE(source, stats)
-		put_count(page, LABELS("interface", source->name), source->missed.outages);
+	PUT_PER_INTERFACE(page, stats, "interface_outages_total",
+			  "Times that the interface was missing, down or failed, and packets went "
+			  "uncounted.",
+			  source->missed.outages);
 	begin_family(page, "interface_outage_seconds_total", "How long the outages have lasted.");
 	FOR_EACH_INTERFACE(source, stats)
 		put_duration(page, LABELS("interface", source->name), source->missed.outage_ns);
-	begin_family(page, "interface_outage_at_least",
-		     "1 if the outages' length is a lower bound.");
-	FOR_EACH_INTERFACE(source, stats)
-		put_count(page, LABELS("interface", source->name),
+	PUT_PER_INTERFACE(page, stats, "interface_outage_at_least",
+			  "1 if the outages' length is a lower bound.",
 			  source->missed.untimed_outages != 0);
-	begin_family(
-		page, "interface_roce_unseen_packets_total",
-		"Offloaded RoCE that the rules might have matched, and the tap could not see.");
-	FOR_EACH_INTERFACE(source, stats)
-		put_count(page, LABELS("interface", source->name), source->missed.roce_unseen);
+	PUT_PER_INTERFACE(
+		page, stats, "interface_roce_unseen_packets_total",
+		"Offloaded RoCE that the rules might have matched, and the tap could not see.",
+		source->missed.roce_unseen);
 }
 
 static void put_queues(struct page *page, const struct stats *stats)
@@ -304,11 +295,9 @@ static void put_family(struct page *page, const struct stats *stats,
 			    load64((const char *)output + family->offset));
 }
 
-static uint64_t count_pending(const struct writer_counts *counts)
+static uint64_t count_pending(struct writer_counts counts)
 {
-	uint64_t settled = counts->written + counts->lost_buffer + counts->lost_disk;
-
-	return counts->matched - MIN(settled, counts->matched);
+	return counts.matched - MIN(counts.written + stats_output_lost(counts), counts.matched);
 }
 
 static void put_outputs(struct page *page, const struct stats *stats)
@@ -321,7 +310,7 @@ static void put_outputs(struct page *page, const struct stats *stats)
 	put_count(page, LABELS("output", output->name), output->is_feed);
 	begin_family(page, "output_pending_packets", "Packets that wait to be written.");
 	FOR_EACH_OUTPUT(output, stats)
-	put_count(page, LABELS("output", output->name), count_pending(&output->counts));
+	put_count(page, LABELS("output", output->name), count_pending(output->counts));
 	begin_family(page, "output_lost_packets_total",
 		     "Packets lost because the output was too slow (buffer) or failed (disk).");
 	FOR_EACH_OUTPUT(output, stats)

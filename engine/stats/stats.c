@@ -41,18 +41,15 @@ struct writer_counts stats_output_total(const struct stats *stats)
 
 struct loss_count stats_recording_lost(const struct stats *stats)
 {
-	struct writer_counts outputs = stats_output_part(stats, false);
 	struct loss_count lost = stats->lost.adapter;
 
-	lost.packets += stats->lost.kernel + outputs.lost_buffer + outputs.lost_disk;
+	lost.packets += stats->lost.kernel + stats_output_lost(stats_output_part(stats, false));
 	return lost;
 }
 
 uint64_t stats_feeds_lost(const struct stats *stats)
 {
-	struct writer_counts feeds = stats_output_part(stats, true);
-
-	return feeds.lost_buffer + feeds.lost_disk;
+	return stats_output_lost(stats_output_part(stats, true));
 }
 
 uint64_t stats_lost(const struct stats *stats)
@@ -63,11 +60,6 @@ uint64_t stats_lost(const struct stats *stats)
 bool stats_suggest_loss(const struct stats *stats)
 {
 	return stats->lost.adapter_gaps || missed_any(&stats->missed);
-}
-
-bool stats_show_loss(const struct stats *stats)
-{
-	return stats_lost(stats) || stats_suggest_loss(stats);
 }
 
 json_t *name_json(const char *name)

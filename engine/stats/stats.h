@@ -82,6 +82,12 @@ struct stats {
 /* Orders two struct rule_stats by what they say: a rule is the same wherever its line moves. */
 int rule_stats_compare(const void *left, const void *right);
 
+/* What an output lost, for either reason. */
+static inline uint64_t stats_output_lost(struct writer_counts counts)
+{
+	return counts.lost_buffer + counts.lost_disk;
+}
+
 /* The known losses before the filter. */
 uint64_t stats_lost_at_sources(const struct stats *stats);
 /* The counts of all outputs, added up. */
@@ -95,8 +101,6 @@ uint64_t stats_feeds_lost(const struct stats *stats);
 uint64_t stats_lost(const struct stats *stats);
 /* Whether there are signs that wanted packets are missing which no count of loss has. */
 bool stats_suggest_loss(const struct stats *stats);
-/* Whether anything was lost or may have been, at any output too: what --fail-on-loss asks. */
-bool stats_show_loss(const struct stats *stats);
 
 /* JSON holds only UTF-8. A name that is not is read as Latin-1, which keeps every byte. */
 struct json_t *name_json(const char *name);
