@@ -1,4 +1,7 @@
-/* The main command: a capture, as tcpdump would run it. */
+/*
+ * `rcap` with no command: a capture as tcpdump would run it, and the flags that only list something
+ * (-D, -L, -J and -d).
+ */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -24,6 +27,7 @@ static bool strip_suffix(const char *path, size_t *length, const char *suffix)
 	return true;
 }
 
+/* For --announce. It runs on a writer's thread. */
 static void announce_file(void *context, const struct closed_file *file)
 {
 	uint64_t lost = loss_count_shown(loss_detail_count(&file->detail, file->lost));
@@ -37,6 +41,7 @@ static void announce_file(void *context, const struct closed_file *file)
 	console_flush_output();
 }
 
+/* Completes the one output: a listing or a count without -w, and otherwise a file. */
 static void configure_output(struct options *options)
 {
 	struct daemon_config *config = &options->capture;

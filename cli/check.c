@@ -1,4 +1,4 @@
-/* `rcap check RULES`: finds the mistakes in a rules file, with no privilege and no interface. */
+/* `rcap check RULES`: finds the errors in a rules file, with no privilege and no interface. */
 #include <pcap/dlt.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -20,7 +20,7 @@ static void print_summary(const struct rules *rules, unsigned warnings)
 	putchar('\n');
 }
 
-/* What `rcap run` would refuse. Its flags can still give an interface or a directory. */
+/* What `rcap run` would refuse. What its flags could still supply is only a warning. */
 static void check_fit_to_run(const struct rules *rules, struct diagnostics *diagnostics)
 {
 	const struct daemon_config config = { .default_directory = getenv("RCAP_DIRECTORY") };

@@ -49,7 +49,7 @@ static int choose_link(struct link *link, const struct options *options, struct 
 	return 0;
 }
 
-/* tcpdump's programs return the snap length. */
+/* Makes each instruction that accepts a packet return the snap length, as tcpdump's do. */
 static void append(struct bpf_program *whole, const struct bpf_program *part, uint32_t snaplen)
 {
 	for (unsigned i = 0; i < part->bf_len; i++) {
@@ -61,7 +61,10 @@ static void append(struct bpf_program *whole, const struct bpf_program *part, ui
 	}
 }
 
-/* With a program for each direction, the kernel's packet type chooses, as in tcpdump's. */
+/*
+ * A filter that tests the direction has two programs. They are printed as one, which chooses
+ * between them by the kernel's packet type, as tcpdump's would.
+ */
 static int dump(const struct filter *filter, uint32_t snaplen, unsigned level, struct error *err)
 {
 	const struct bpf_program *program = filter_program(filter);

@@ -153,6 +153,7 @@ static int copies_build(struct explain_copies *copies, const struct cover *cover
 	return MIN(result, 0);
 }
 
+/* If the rules that copy match no more than the exact ones would, they are exact too. */
 static bool copies_lie_within(const struct explain_copies *copies, const struct trap *trap)
 {
 	for (size_t i = 0; i < copies->count; i++) {
@@ -181,6 +182,7 @@ static void print_left_to_software(const struct cover *cover, const struct expla
 	putchar('\n');
 }
 
+/* For a filter or a rule that copies packets. Returns 0 or -ENOMEM. */
 static int print_copies(const struct explain_request *request, const struct cover *cover,
 			unsigned group, size_t usually_shown)
 {
@@ -209,6 +211,7 @@ static int print_copies(const struct explain_request *request, const struct cove
 	return 0;
 }
 
+/* For a rule that takes or drops packets, whose flow rules must be exact. */
 static int print_trap(const struct explain_request *request, const struct rule *rule,
 		      const struct trap *trap)
 {

@@ -40,6 +40,10 @@ static int index_file(struct indexing *indexing, struct reader *reader, bool lis
 	return 0;
 }
 
+/*
+ * `listed`: the file was found in a directory, and not named. A recorder may be at work there, so
+ * such a file may vanish or be incomplete without that being an error.
+ */
 static int visit(struct indexing *indexing, const char *path, bool listed, struct error *err)
 {
 	struct reader reader;

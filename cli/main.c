@@ -1,3 +1,4 @@
+/* Picks the command by the first argument. With none named, the arguments are tcpdump's. */
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -27,7 +28,7 @@ static const struct {
 	const struct command *command;
 } commands[] = { COMMANDS(ENTRY) };
 
-/* With one of the three closed, a capture file could take its place and collect messages. */
+/* If descriptor 0, 1 or 2 is closed, a capture file could get it, and then collect messages. */
 static void fill_standard_descriptors(void)
 {
 	int fd;

@@ -79,6 +79,7 @@ static void raise_open_file_limit(void)
 	}
 }
 
+/* Signals are read from a descriptor, between turns of the loop, so no handler is needed. */
 static int catch_signals(struct main_loop *loop, struct error *err)
 {
 	struct sigaction hangup;
@@ -95,7 +96,8 @@ static int catch_signals(struct main_loop *loop, struct error *err)
 	/* These two come back as errors from the write that caused them. */
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
-	signal(SIGCHLD, SIG_DFL);
+	signal(SIGCHLD,
+	       SIG_DFL); /* if it came ignored, waitpid() could not tell how a hook ended */
 	sigprocmask(SIG_BLOCK, &signals, NULL);
 	loop->signal_fd = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
 	return loop->signal_fd < 0 ? fail(err, errno, NULL, "cannot catch signals") : 0;
@@ -112,7 +114,7 @@ static int open_reports(struct main_loop *loop, struct error *err)
 	return report_file_open(files->stats, loop->session, &loop->stats_fd, err);
 }
 
-/* Again whenever an interface has come late, or come back. */
+/* Says it once for each interface, and again whenever one has come back. */
 static void say_listening(struct main_loop *loop)
 {
 	const struct session *session = loop->session;
@@ -168,6 +170,7 @@ static int start(struct main_loop *loop, struct error *err)
 	return loop->after_start ? loop->after_start(loop, err) : 0;
 }
 
+/* A job in the background draws nothing, unless -v asks for tcpdump's count. */
 static enum meter_kind choose_meter(const struct main_loop *loop)
 {
 	const struct options *options = loop->options;
@@ -193,7 +196,7 @@ static void handle_signals(struct main_loop *loop)
 		} else if (info.ssi_signo == SIGHUP && loop->reload) {
 			loop->reload(loop);
 		} else if (info.ssi_signo == SIGUSR2) {
-			continue; /* tcpdump's "flush": one is at most half a second away */
+			continue; /* tcpdump's "flush"; rcap does so every half second */
 		} else if (!loop->interrupted_ns ||
 			   clock_steady_ns() - loop->interrupted_ns > SAME_REQUEST_NS) {
 			loop->interrupted_ns = clock_steady_ns();
@@ -202,13 +205,14 @@ static void handle_signals(struct main_loop *loop)
 	}
 }
 
-/* A plain -r stays as silent as tcpdump's. */
+/* Only a search says that it found nothing. A plain -r stays as silent as tcpdump's. */
 static bool is_search(const struct options *options)
 {
 	return options->files.count && !options->count_only && !options->capture.rules_path &&
 	       (options->from || options->to || is_directory(options->files.items[0]));
 }
 
+/* Prints the summary, writes --stats and returns the exit status. */
 static int conclude(struct main_loop *loop)
 {
 	const struct options *options = loop->options;

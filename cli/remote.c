@@ -13,8 +13,8 @@
 #include "cli/term/status_table.h"
 #include "engine/process/control.h"
 
-/* What rates are measured over. */
-#define GLANCE_NS (500 * NS_PER_MS)
+/* Rates come from two readings: this far apart at first, and then a period of --watch. */
+#define FIRST_PERIOD_NS (500 * NS_PER_MS)
 #define WATCH_PERIOD_NS NS_PER_S
 
 #define CURSOR_HOME "\033[H"
@@ -22,7 +22,10 @@
 
 enum { TABLE_LINES = 60 };
 
-/* A metric's label has no escape for a control character, so only a terminal gets ours. */
+/*
+ * Sends a request and prints the reply. Data that goes to a program is passed on as it is:
+ * Prometheus's format has no escape for a control character, so ours would change a label.
+ */
 static int relay(const char *path, const char *request, bool is_data)
 {
 	struct reply reply;
@@ -85,7 +88,7 @@ static int draw(json_t *now, json_t *before, const struct command_line *line, st
 
 static int show_table(const char *path, const struct command_line *line)
 {
-	uint64_t pause_ns = GLANCE_NS;
+	uint64_t pause_ns = FIRST_PERIOD_NS;
 	struct error err;
 	json_t *now = fetch_stats(path, &err);
 	bool failed = !now;

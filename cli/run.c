@@ -1,4 +1,7 @@
-/* rcap run: the appliance, its signals and its control socket. */
+/*
+ * `rcap run`: a capture by a rules file. To the main loop it adds the control socket, reloading,
+ * and the reports to systemd.
+ */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -81,6 +84,7 @@ static struct reply reload(struct service *service)
 	return reply;
 }
 
+/* Answers only when the files are closed, so that the client can use them at once. */
 static struct reply rotate(struct daemon *daemon)
 {
 	struct session *session = daemon_session(daemon);

@@ -15,10 +15,10 @@
 #include "cli/term/report.h"
 
 #define STATUS_PERIOD_NS (2 * NS_PER_S)
-/* A restart records nothing until the old process has gone. */
+/* How long a stop waits for hooks. A restart records nothing until the old process has gone. */
 #define HOOK_GRACE_NS (5 * NS_PER_S)
 
-enum { FEEDS_PER_TIMEOUT = 4, NAMED_SOURCES_MAX = 4 };
+enum { PINGS_PER_TIMEOUT = 4, NAMED_SOURCES_MAX = 4 };
 
 /* Whether every worker has gone round, or ended, since `rounds` was last brought up to date. */
 static bool workers_have_moved(const struct workers *workers, uint64_t rounds[WORKERS_MAX])
@@ -34,10 +34,11 @@ static bool workers_have_moved(const struct workers *workers, uint64_t rounds[WO
 	return true;
 }
 
-static void feed_watchdog(void *argument)
+/* Falls silent if a worker hangs, and systemd then acts on its WatchdogSec=. */
+static void ping_watchdog(void *argument)
 {
 	const struct systemd *systemd = argument;
-	struct timespec period = timespec_from_ns(systemd->feed_period_ns);
+	struct timespec period = timespec_from_ns(systemd->ping_period_ns);
 	struct pollfd dismissal = { systemd->dismiss_fd, POLLIN, 0 };
 	uint64_t rounds[WORKERS_MAX] = { 0 };
 
@@ -46,29 +47,29 @@ static void feed_watchdog(void *argument)
 			sd_notify(0, "WATCHDOG=1");
 }
 
-static int start_feeder(struct systemd *systemd, struct error *err)
+static int start_watchdog(struct systemd *systemd, struct error *err)
 {
 	const struct thread_config config = {
 		.role = "alive",
 		.cpus = &systemd->session->workers.placement.others,
-		.body = feed_watchdog,
+		.body = ping_watchdog,
 		.argument = systemd,
 	};
 	uint64_t timeout_us;
 
 	if (sd_watchdog_enabled(0, &timeout_us) <= 0)
 		return 0;
-	systemd->feed_period_ns = timeout_us * 1000 / FEEDS_PER_TIMEOUT;
+	systemd->ping_period_ns = timeout_us * 1000 / PINGS_PER_TIMEOUT;
 	systemd->dismiss_fd = eventfd(0, EFD_CLOEXEC);
 	if (systemd->dismiss_fd < 0)
 		return fail(err, errno, NULL, "cannot feed the watchdog");
-	if (!thread_start(&systemd->feeder, &config, err))
+	if (!thread_start(&systemd->watchdog, &config, err))
 		return 0;
 	close(systemd->dismiss_fd);
 	return -1;
 }
 
-/* Those that are awaited matter most, so they are always named. */
+/* Interfaces that rcap is waiting for matter most, so they are named even among many. */
 static void describe_sources(FILE *stream, const struct stats *stats)
 {
 	for (unsigned i = 0; i < stats->source_count; i++) {
@@ -116,13 +117,14 @@ int systemd_begin(struct systemd *systemd, struct session *session, struct error
 	if (!getenv("NOTIFY_SOCKET") || session_is_replay(session))
 		return 0;
 	systemd->session = session;
-	if (start_feeder(systemd, err))
+	if (start_watchdog(systemd, err))
 		return -1;
 	send_status(systemd);
 	sd_notify(0, "READY=1");
 	return 0;
 }
 
+/* Once only hooks are left, stops as a second Ctrl-C would. */
 static void abandon_hooks(struct session *session)
 {
 	uint64_t pending = session->hooks ? hooks_pending(session->hooks) : 0;
@@ -160,9 +162,9 @@ void systemd_note_reload(struct systemd *systemd, bool succeeded)
 
 void systemd_end(struct systemd *systemd)
 {
-	if (!systemd->feeder.started)
+	if (!systemd->watchdog.started)
 		return;
 	eventfd_write(systemd->dismiss_fd, 1);
-	thread_join(&systemd->feeder);
+	thread_join(&systemd->watchdog);
 	close(systemd->dismiss_fd);
 }

@@ -14,8 +14,8 @@ struct systemd {
 	bool last_reload_failed;
 
 	/* The watchdog has a thread of its own, so that a long reload does not starve it. */
-	struct thread feeder;
-	uint64_t feed_period_ns;
+	struct thread watchdog;
+	uint64_t ping_period_ns;
 	int dismiss_fd;
 };
 

@@ -1,3 +1,19 @@
+/*
+ * daemon_prepare() reads the rules, finds the sources, compiles the rules for their link types into
+ * a router, and makes an output for each that the rules name. daemon_start() hands the router to
+ * the session, whose life cycle is in session.c.
+ *
+ * A reload builds a second router beside the one in force, while packets keep flowing:
+ *
+ *  1. Compile the new rules and prepare their outputs. An output whose configuration has not
+ *     changed is shared by both routers, so its file stays open. New ones touch no file yet.
+ *  2. Install the new flow rules, with new `take` and `drop` rules only copying (handover.h).
+ *  3. Wait until the workers have routed what has arrived, then give them the new router.
+ *  4. Let the new `take` and `drop` rules act, and finish the outputs that are gone.
+ *
+ * A failure in step 1 or 2 is undone, and leaves the old rules in force. From step 3 on there is no
+ * way back, because the new outputs hold packets.
+ */
 #include "engine/daemon.h"
 
 #include <errno.h>
@@ -14,9 +30,9 @@
 
 struct daemon {
 	struct daemon_config config;
-	struct rules_setup setup;
+	struct rules_setup setup; /* what a reload may not change */
 	struct session session;
-	struct rules_router *router;
+	struct rules_router *router; /* the one in force; it owns the rules */
 	struct file_locks locks;
 	struct joins joins;
 	struct rules_stats stats;
@@ -33,6 +49,7 @@ static struct rules *read_rules(const struct daemon *daemon, struct diagnostics 
 		       : rules_from_filter(config->filter, config->output.name, diagnostics);
 }
 
+/* Takes over the rules, even on failure. */
 static struct rules_router *compile(struct daemon *daemon, struct rules *rules,
 				    struct diagnostics *diagnostics, struct error *err)
 {
@@ -60,7 +77,10 @@ static struct output *find_output(const struct rules_router *router,
 	return NULL;
 }
 
-/* Outputs that have not changed are those of the router in force. */
+/*
+ * Gives the router an output for each that its rules name, and checks their files. It reuses an
+ * output of `in_force`, which is NULL at the start, if the configuration is the same.
+ */
 static int connect_outputs(struct daemon *daemon, struct rules_router *router,
 			   const struct rules_router *in_force, struct error *err)
 {
@@ -123,7 +143,7 @@ struct daemon *daemon_prepare(const struct daemon_config *config, struct diagnos
 		return NULL;
 	}
 	daemon->config = *config;
-	daemon->session.workers.event_fd = -1;
+	daemon->session.workers.event_fd = -1; /* daemon_free() may come before session_init() */
 	daemon->metrics.notifier = config->session.notifier;
 	daemon->metrics.cpus = &daemon->session.workers.placement.others;
 	if (!(rules = read_rules(daemon, diagnostics)))
@@ -166,6 +186,7 @@ const struct rules *daemon_rules(const struct daemon *daemon)
 	return daemon->router->rules;
 }
 
+/* The session keeps its planner across reloads, so this looks up the router at each call. */
 static int plan_in_force(void *daemon, const struct live_config *config,
 			 struct plan_options *options, struct plan *plan, struct error *err)
 {
@@ -188,7 +209,7 @@ char *daemon_metrics(struct daemon *daemon)
 	return metrics_text(&stats);
 }
 
-/* Not for a replay, whose rules may be those of a service that is running. */
+/* A replay writes no metrics file: a running service with the same rules may own it. */
 static void post_metrics(struct daemon *daemon)
 {
 	const char *path = daemon->router->rules->metrics_path;
@@ -216,6 +237,7 @@ void daemon_stats(struct daemon *daemon, struct stats *stats)
 	struct sources *sources = &daemon->session.sources;
 
 	session_stats(&daemon->session, stats);
+	/* The sources count what the adapter drops; add what drop rules discard in software. */
 	for (unsigned i = 0; i < sources->config.interface_count; i++) {
 		uint64_t in_software = rules_router_discarded(daemon->router, i);
 
@@ -229,7 +251,7 @@ void daemon_stats(struct daemon *daemon, struct stats *stats)
 		stats->rules = &daemon->stats;
 }
 
-/* There is no way back from here: the new outputs get packets as soon as the workers follow. */
+/* Steps 3 and 4 of a reload. It frees the old router. */
 static enum reload_result put_in_force(struct daemon *daemon, struct handover *handover,
 				       struct error *err)
 {
@@ -237,7 +259,7 @@ static enum reload_result put_in_force(struct daemon *daemon, struct handover *h
 	struct rules_router *old = handover->from;
 	enum reload_result result = RELOAD_DONE;
 
-	/* What the old rules steered is judged by the old rules. */
+	/* The queues may hold packets that only the old rules want, so route those first. */
 	workers_catch_up(&session->workers);
 	rules_router_inherit_fragments(handover->to, old);
 	workers_order(&session->workers, &handover->to->router);
@@ -291,6 +313,7 @@ static enum reload_result reload(struct daemon *daemon, struct diagnostics *diag
 	    joins_prepare(&memberships, rules, &session->sources, err))
 		goto undo;
 	if (handover_steer(&handover, &session->sources, err)) {
+		/* Some interfaces may have the new flow rules already: put the old ones back. */
 		sources_steer(&session->sources, session->sources.planner, &ignored);
 		goto undo;
 	}

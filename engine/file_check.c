@@ -1,3 +1,9 @@
+/*
+ * The check has two halves. The add_*() functions list every path that the flags, the rules and the
+ * outputs name, each with its role (file_uses.h). check_all() then looks for two uses of one file
+ * that would harm each other, checks each file that will be written, takes the locks, and tells the
+ * guard which files are inputs.
+ */
 #include "engine/file_check.h"
 
 #include <errno.h>
@@ -32,12 +38,13 @@ static int add(struct file_check *check, enum file_role role, const char *path)
 	return file_uses_add(&check->list, role, path, false, check->err);
 }
 
+/* For a path from a flag, where "-" is standard input or output. */
 static int add_flag(struct file_check *check, enum file_role role, const char *path)
 {
 	return file_uses_add(&check->list, role, path, true, check->err);
 }
 
-/* A lock that cannot be had is no reason to record nothing. */
+/* A negative fd is a lock that could not be had, which is no reason to record nothing. */
 static int keep_lock(struct file_check *check, int fd)
 {
 	struct file_locks *locks = check->locks;
@@ -55,7 +62,7 @@ void file_locks_release(struct file_locks *locks)
 	free(locks->fds);
 }
 
-/* After every check, since a ring would take its own lock for another's. */
+/* This comes after every check, since a check would take our own lock for another rcap's. */
 static int lock_names(struct file_check *check, const struct file_use *use)
 {
 	const char *stem = use->path;
@@ -101,7 +108,7 @@ static int add_file_or_series(struct file_check *check, const char *path,
 	/* The file of a ring of one has no number. */
 	if (add(check, ring_files == 1 ? USE_CAPTURE : USE_SERIES, path))
 		return -1;
-	/* Two series only take turns at the numbers, unless they remove files. */
+	/* Two series can share a stem, each taking free numbers, unless one removes files. */
 	check->list.uses[check->list.count - 1].locked_names =
 		ring_files ?: output_config_keeps(config);
 	return ring_files > 1 ? add_ring(check, path, config) : 0;
@@ -157,7 +164,7 @@ static int add_rules(struct file_check *check, const struct rules *rules, bool w
 	return add(check, USE_METRICS, rules->metrics_path) || add(check, USE_METRICS, draft);
 }
 
-/* The source knows the regular files, which may be a million. */
+/* Regular input files are left out, as there may be a million: see check_listed_input(). */
 static int add_flags(struct file_check *check, const struct command_files *files,
 		     const struct sources_config *sources)
 {
@@ -176,7 +183,7 @@ static int add_flags(struct file_check *check, const struct command_files *files
 	       add_flag(check, USE_PRINTED, files->prints ? "-" : NULL);
 }
 
-/* What the same command left in a directory last time is no input, though it lies among them. */
+/* A report that an earlier run left among the captures is no input, and may be replaced. */
 static bool is_earlier_text(const struct file_use *use)
 {
 	return use->role == USE_PRINTED ||
@@ -184,6 +191,7 @@ static bool is_earlier_text(const struct file_use *use)
 					    file_content_of(use->path) == CONTENT_REPORT));
 }
 
+/* The input directory that the path lies under, or NULL. */
 static const char *find_input_above(const struct file_check *check, const char *path)
 {
 	const struct file_use *use = NULL;
@@ -212,6 +220,7 @@ static int check_not_under_input(struct file_check *check, const struct file_use
 		    "the output %s is one of the files to be read under %s", use->path, directory);
 }
 
+/* Refuses an input file that would also be written, and otherwise protects it. */
 static int check_listed_input(struct file_check *check, const struct listed_file *file)
 {
 	const struct file_use *use = file_uses_find(&check->list, file->device, file->inode);
@@ -269,13 +278,13 @@ static int check_overwritten(struct file_check *check, const struct file_use *us
 	return 0;
 }
 
-/* One that cannot be read yet may be readable for the user who writes it, and who looks again. */
+/* Lets an errno failure pass: the user who will write it may read it, and checks again. */
 static int check_metrics(struct file_check *check, const char *path)
 {
 	return metrics_file_check(path, check->err) && !check->err->code ? -1 : 0;
 }
 
-/* Any other failure shows when the path is used, in the words of whoever uses it. */
+/* Fails only if the guard refuses a link. An errno failure is reported when the path is used. */
 static int check_links(struct file_check *check, const char *path, bool follow)
 {
 	struct guard_entry entry;
@@ -286,7 +295,7 @@ static int check_links(struct file_check *check, const char *path, bool follow)
 	return result && !check->err->code ? -1 : 0;
 }
 
-/* The shell has opened it, and may keep its descriptor, so the lock needs one of its own. */
+/* Opens the file afresh: the shell may keep the descriptor, and a lock on it would outlive us. */
 static int lock_standard_output(struct file_check *check, const struct file_use *use)
 {
 	int fd;

@@ -1,6 +1,7 @@
 /*
- * Compares all that a command reads with all that it writes, before anything is written. Links of
- * both kinds are seen through. For the control thread.
+ * Compares all that a command reads with all that it writes, before anything is written, so that a
+ * typing error cannot destroy an input. Hard and symbolic links are seen through. For the control
+ * thread.
  */
 #ifndef RCAP_ENGINE_FILE_CHECK_H
 #define RCAP_ENGINE_FILE_CHECK_H
@@ -15,7 +16,7 @@ struct command_files {
 	bool prints; /* a listing, a count, a report or --announce goes to standard output */
 };
 
-/* Starts as all zeroes. Holds other rcaps off a ring, and off a file that is standard output. */
+/* Starts as all zeroes. Locks that keep other rcaps off a ring, or a redirected stdout. */
 struct file_locks {
 	int *fds;
 	size_t count, capacity;
@@ -30,7 +31,7 @@ int file_check(const struct command_files *files, const struct rules *rules,
 	       struct file_locks *locks, struct error *err);
 void file_locks_release(struct file_locks *locks);
 
-/* As much of that as a rules file tells alone. It may be in use: no lock counts. */
+/* The checks that need only a rules file, for `rcap check`. It takes and tests no lock. */
 int file_check_rules(const struct rules *rules, struct error *err);
 
 #endif

@@ -26,7 +26,10 @@ static const char *const role_names[] = {
 	[USE_SOCKET] = "the control socket",
 };
 
-/* Goes up to the nearest name that has a directory, and through any link that dangles there. */
+/*
+ * For a path that does not exist: finds the nearest directory that does, following a dangling link,
+ * and returns the rest of the path for the caller to free. NULL if memory is short.
+ */
 static char *locate_missing(const char *path, struct stat *directory)
 {
 	size_t bytes = strlen(path);
@@ -69,8 +72,7 @@ int file_uses_add(struct file_uses *list, enum file_role role, const char *path,
 				   : stat(path, &use.status));
 	if (!exists && (reads || use.is_standard))
 		return 0;
-	/* Any number may share a terminal or /dev/null, and a socket is read and written at once.
-	 */
+	/* A terminal, /dev/null or a socket can be both standard input and output. */
 	if (exists && (S_ISCHR(use.status.st_mode) || S_ISSOCK(use.status.st_mode)) &&
 	    use.is_standard)
 		return 0;
@@ -139,7 +141,7 @@ static bool is_added_to(const struct file_use *use)
 	return report_file_is_descriptor(use->path);
 }
 
-/* `a` has the earlier role. */
+/* Whether two uses of one file leave each other unharmed. `a` has the earlier role. */
 static bool can_share(const struct file_use *a, const struct file_use *b)
 {
 	mode_t type = a->missing ? 0 : a->status.st_mode;
@@ -159,11 +161,10 @@ static bool is_in_series(const struct file_use *use, const struct file_use *seri
 	struct stat directory;
 	char *stem = series->missing ? NULL : locate_missing(series->path, &directory);
 	const char *name = stem ?: series->missing ?: "";
-	const struct stat *location = stem ? &directory : &series->status;
+	const struct stat *parent = stem ? &directory : &series->status;
 	size_t bytes = strlen(name);
-	bool is_in = bytes && use->status.st_dev == location->st_dev &&
-		     use->status.st_ino == location->st_ino &&
-		     !strncmp(use->missing, name, bytes) &&
+	bool is_in = bytes && use->status.st_dev == parent->st_dev &&
+		     use->status.st_ino == parent->st_ino && !strncmp(use->missing, name, bytes) &&
 		     !use->missing[bytes + strspn(use->missing + bytes, "0123456789")];
 
 	free(stem);
@@ -182,7 +183,7 @@ static int compare_with_series(const struct file_uses *list, const struct file_u
 	return 0;
 }
 
-/* The uses of a file are sorted with those that read it first, so neighbours tell all. */
+/* Sorting puts the uses of one file together, readers first, so only neighbours are compared. */
 int file_uses_compare(struct file_uses *list, struct error *err)
 {
 	if (list->count)

@@ -1,6 +1,7 @@
 /*
- * A list of what a command does with which file, in which two uses of one file are found by any of
- * its names, also before it exists. For one thread.
+ * A list of what a command does with which file. Files are known by device and inode, so two uses
+ * of one file are found under any of its names; a file that does not exist yet is known by its
+ * directory and its name. For one thread.
  */
 #ifndef RCAP_ENGINE_FILE_USES_H
 #define RCAP_ENGINE_FILE_USES_H
@@ -10,6 +11,7 @@
 
 #include "base/error.h"
 
+/* The roles that read come first. */
 enum file_role {
 	USE_INPUT, /* a capture, or a directory of them */
 	USE_RULES,
@@ -53,7 +55,7 @@ int file_uses_compare(struct file_uses *list, struct error *err);
 /* After that: the first use of a file that exists, or NULL. Any others follow it. */
 const struct file_use *file_uses_find(const struct file_uses *list, dev_t device, ino_t inode);
 
-/* Words the refusal, and returns -1. */
+/* Fills in err with both uses of the file, and returns -1. */
 int file_uses_refuse(enum file_role role, const char *path, const struct file_use *written,
 		     struct error *err);
 

@@ -11,7 +11,7 @@ static bool plan_has(const struct plan *plan, const struct match *rule)
 	return false;
 }
 
-/* The new plan, in which a rule only copies until there is a router to record what it takes. */
+/* The new plan, in which a rule takes or drops only if the old plan has the very same rule. */
 static int plan_handover(void *context, const struct live_config *config,
 			 struct plan_options *options, struct plan *plan, struct error *err)
 {
@@ -22,7 +22,8 @@ static int plan_handover(void *context, const struct live_config *config,
 
 	if (rules_router_plan(handover->to, config, options, plan, err))
 		return -1;
-	/* A sniffer must see the traps now, while its refusal can still fail the reload. */
+	/* The sniff tap refuses take and drop rules. Let it do so while the reload can be undone.
+	 */
 	if (config->tap == TAP_SNIFF)
 		return 0;
 	for (size_t i = 0; i < plan->rule_count; i++) {
@@ -54,6 +55,7 @@ int handover_steer(struct handover *handover, struct sources *sources, struct er
 
 	if (!sources_steer(sources, planner, err))
 		return 0;
+	/* Some firmware has no flow rules that copy. */
 	handover->no_copies = handover->deferred && err->code == EOPNOTSUPP;
 	return handover->no_copies ? sources_steer(sources, planner, err) : -1;
 }
@@ -71,6 +73,7 @@ int handover_finish(struct handover *handover, struct sources *sources, struct e
 	handover->no_copies = true;
 	if (!handover_steer(handover, sources, &ignored) && !sources_steer(sources, in_force, err))
 		return 0;
+	/* That failed too, so put the copies back: the packets are then at least recorded. */
 	handover->no_copies = false;
 	handover_steer(handover, sources, &ignored);
 	return -1;

@@ -1,4 +1,8 @@
-/* The steering between two readings of the rules. For the control thread. */
+/*
+ * Changes the adapters' flow rules during a reload. A `take` or `drop` rule keeps packets from the
+ * host, so it may act only once the workers have the router that knows what to do with them. Until
+ * then a new one only copies, which harms nothing if the reload is undone. For the control thread.
+ */
 #ifndef RCAP_ENGINE_HANDOVER_H
 #define RCAP_ENGINE_HANDOVER_H
 
@@ -9,7 +13,7 @@
 struct handover {
 	struct rules_router *from, *to;
 	bool deferred;	/* some flow rule has yet to take or drop */
-	bool no_copies; /* the adapter has none, so such a rule is left out meanwhile */
+	bool no_copies; /* leave such a rule out, where copies are refused or find no room */
 };
 
 /*

@@ -1,4 +1,7 @@
-/* What a worker does with each batch: decides where its packets go, and puts them in the lanes. */
+/*
+ * What a worker does with each batch: decide where its packets go, and copy them into the lanes of
+ * those outputs. rules_router.h implements it; workers need to know nothing of rules or outputs.
+ */
 #ifndef RCAP_ENGINE_ROUTER_H
 #define RCAP_ENGINE_ROUTER_H
 
@@ -8,12 +11,14 @@
 enum route_result {
 	ROUTE_FAILED = -1,
 	ROUTE_MORE,
-	ROUTE_COMPLETE, /* it has had all it wants, and may have cut the batch short */
+	ROUTE_COMPLETE, /* -c is reached; it may have cut the batch short */
 };
 
 struct router {
-	/* Called by each worker with its own number. Sets the bits of the packets that went to at
-	 * least one output. The batch is not empty. */
+	/*
+	 * Workers call it concurrently, each with its own number, and never with an empty batch. It
+	 * sets the bits in *matched of the packets that went to at least one output.
+	 */
 	enum route_result (*route)(struct router *router, unsigned worker, struct batch *batch,
 				   uint64_t *matched, struct error *err);
 };

@@ -1,23 +1,32 @@
+/*
+ * The classifier tells, for each rule that acts on a batch, which packets it matched, as a 64-bit
+ * mask. route() ORs those masks by target, an output or a named counter, so that a packet which two
+ * rules send to one output is written once. It then visits only the targets that got a packet: the
+ * cost of a batch does not grow with the number of outputs.
+ *
+ * Each worker has its own masks and counts, on cache lines of its own, so workers write nothing in
+ * common. The control thread adds the counts up when asked.
+ */
 #include "engine/rules_router.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
-#define NO_TARGET UINT32_MAX
-#define DISCARD (NO_TARGET - 1)
+#define NO_TARGET UINT32_MAX	/* of an ignore rule */
+#define DISCARD (NO_TARGET - 1) /* of a drop rule */
 
-/* One worker's. */
+/* What one worker needs to route. Only that worker writes it. */
 struct route_state {
 	struct classifier_scratch *scratches[LINKS_MAX];
 	struct lane **lanes;	 /* by output */
 	uint64_t *masks;	 /* by target; all zero between batches */
-	uint32_t *touched;	 /* the targets whose masks are not */
+	uint32_t *touched;	 /* the targets whose masks are not zero */
 	struct counter *hits;	 /* by rule */
 	struct counter *counted; /* by counter */
 	struct counter discarded[SOURCES_MAX];
 };
 
-/* On cache lines of its own, and never NULL for want of elements. */
+/* Zeroed, and on cache lines of its own. NULL only if memory is short, even for no elements. */
 static void *new_array(size_t count, size_t size)
 {
 	size_t bytes = ROUND_UP(count * size + 1, CACHE_LINE);
@@ -47,6 +56,7 @@ static int connect_link(struct rules_router *router, unsigned index, struct erro
 	return 0;
 }
 
+/* A pcapng file can describe a new interface at any point. Only a replay comes here. */
 static int learn_late_links(struct rules_router *router, unsigned count, struct error *err)
 {
 	for (unsigned i = router->compiled.link_count; i < count; i++) {
@@ -57,7 +67,7 @@ static int learn_late_links(struct rules_router *router, unsigned count, struct 
 	return 0;
 }
 
-/* Ends the batch at the match that uses up the count. */
+/* For -c: cuts the batch, and the mask, after the last packet that is wanted. */
 static enum route_result count_down(struct rules_router *router, struct batch *batch,
 				    uint64_t *matched)
 {
@@ -84,7 +94,10 @@ static int admit(const struct output *output, const struct batch *batch, uint64_
 		       : 0;
 }
 
-/* A drop rule also meets sent frames and fragments, which were not kept from the host. */
+/*
+ * A drop rule also matches sent frames and fragments, which still reached the host or the wire.
+ * Only the packets that the adapter took away count as discarded.
+ */
 static void count_discarded(struct route_state *state, const struct batch *batch, uint64_t mask)
 {
 	for (; mask; mask &= mask - 1) {
@@ -109,6 +122,7 @@ static enum route_result route(struct router *base, unsigned worker, struct batc
 	if (UNLIKELY(compiled->link_count < compiled->config.links->count) &&
 	    learn_late_links(router, batch_highest_link(batch) + 1, err))
 		return ROUTE_FAILED;
+	/* A batch has one link type, so the first packet chooses the classifier. */
 	link = compiled->first_alike[batch->packets[0].link];
 	if (UNLIKELY(!compiled->classifiers[link]))
 		return ROUTE_MORE;
@@ -161,6 +175,7 @@ static struct counter_stats *find_counter(const struct rules_router *router, con
 		       router->counter_count, sizeof(struct counter_stats), by_name);
 }
 
+/* Count rules with the same name share one counter. */
 static void list_counters(struct rules_router *router)
 {
 	const struct rules *rules = router->rules;
@@ -285,11 +300,11 @@ int rules_router_connect(struct rules_router *router, unsigned workers, struct e
 void rules_router_inherit_fragments(struct rules_router *router, struct rules_router *earlier)
 {
 	for (unsigned worker = 0; worker < router->worker_count; worker++) {
-		struct classifier_scratch **heirs = router->states[worker].scratches;
+		struct classifier_scratch **scratches = router->states[worker].scratches;
 
 		for (unsigned link = 0; link < router->compiled.link_count; link++)
-			if (heirs[link])
-				classifier_scratch_inherit(heirs[link],
+			if (scratches[link])
+				classifier_scratch_inherit(scratches[link],
 							   earlier->states[worker].scratches[link]);
 	}
 }
@@ -346,24 +361,28 @@ static int by_content_and_line(const void *left, const void *right)
 	const struct rule_stats *a = left, *b = right;
 	int order = rule_stats_compare(a, b);
 
-	return order ? order : (a->line > b->line) - (a->line < b->line);
+	return order ? order : COMPARE(a->line, b->line);
 }
 
-/* Of rules that say the same, each heir gets the first that is left. Line 0 marks those taken. */
-static uint64_t take_hits(struct rule_stats *sorted, size_t count, struct rule_stats heir)
+/*
+ * Carries a rule's hit count across a reload, so that its metric does not reset. Rules are matched
+ * by content, because line numbers change; identical ones pair up in file order. Line 0 marks an
+ * old rule as used, and the search for line 1 or later passes over it.
+ */
+static uint64_t take_hits(struct rule_stats *sorted, size_t count, struct rule_stats rule)
 {
 	size_t low = 0, high = count;
 
-	heir.line = 1;
+	rule.line = 1;
 	while (low < high) {
 		size_t middle = (low + high) / 2;
 
-		if (by_content_and_line(&sorted[middle], &heir) < 0)
+		if (by_content_and_line(&sorted[middle], &rule) < 0)
 			low = middle + 1;
 		else
 			high = middle;
 	}
-	if (low == count || rule_stats_compare(&sorted[low], &heir))
+	if (low == count || rule_stats_compare(&sorted[low], &rule))
 		return 0;
 	sorted[low].line = 0;
 	return sorted[low].hits;

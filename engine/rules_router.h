@@ -1,6 +1,7 @@
 /*
- * The router of one reading of the rules. A reload builds another, and frees this one when the
- * workers have let go of it. Apart from routing, for the control thread.
+ * The router for one version of the rules, with the hit counts of those rules. A reload builds
+ * another, and frees this one when the workers have changed over. Workers call only router.route();
+ * everything here is for the control thread.
  */
 #ifndef RCAP_ENGINE_RULES_ROUTER_H
 #define RCAP_ENGINE_RULES_ROUTER_H
@@ -16,15 +17,15 @@ struct rules_router {
 	struct output **outputs; /* as the rules number them; borrowed */
 
 	struct link_rules compiled;
-	/* -c on files, which can stop on the very packet; or 0. Set it before routing starts. */
+	/* What is left of -c in a replay, which has one worker; or 0. Set it before the start. */
 	uint64_t packets_left;
 
-	/* Where each rule's packets go: the outputs, then the counters; DISCARD or NO_TARGET. */
+	/* By rule: an output's index, a counter's plus the outputs, DISCARD or NO_TARGET. */
 	uint32_t *targets;
 	struct route_state *states; /* by worker */
 	unsigned worker_count;
 
-	/* What earlier readings counted, and room for the accounts. */
+	/* The counts from before the last reload, and room for the statistics. */
 	uint64_t *earlier_hits, *earlier_packets, earlier_discarded[SOURCES_MAX];
 	struct rule_stats *rule_stats;
 	struct counter_stats *counter_stats; /* sorted by name */
@@ -39,7 +40,7 @@ void rules_router_free(struct rules_router *router);
 /* Once `outputs` is filled in. Fails if one of them cannot hold the links' packets. */
 int rules_router_connect(struct rules_router *router, unsigned workers, struct error *err);
 
-/* Before the workers change over: datagrams begun under the earlier rules are followed on. */
+/* Before the workers change over, so that later fragments still follow their datagram. */
 void rules_router_inherit_fragments(struct rules_router *router, struct rules_router *earlier);
 
 /* Plans by this router alone, for as long as it lives. */
@@ -52,7 +53,7 @@ int rules_router_plan(const struct rules_router *router, const struct live_confi
 void rules_router_stats(struct rules_router *router, struct rules_stats *stats);
 /* The packets that an adapter took from the host for a drop rule to discard in software. */
 uint64_t rules_router_discarded(const struct rules_router *router, unsigned interface);
-/* Goes on from the counts that an earlier router has for the same rules. It is then only freed. */
+/* Carries the counts across a reload. It spoils `earlier`, which can then only be freed. */
 void rules_router_inherit(struct rules_router *router, struct rules_router *earlier);
 
 #endif

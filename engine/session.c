@@ -1,3 +1,18 @@
+/*
+ * A session has three kinds of thread. Workers (worker.c) receive packets and copy them into lanes.
+ * Writers (engine/output/) take them from there to files. The control thread, which runs this file,
+ * starts and stops the others and never touches a packet. It sleeps in session_wait() until one of
+ * them signals the shared eventfd, or for SERVICE_PERIOD_MS, and then polls them all.
+ *
+ * Start-up goes from privileged to unprivileged: change user, fork the hook launcher while there is
+ * still one thread and no open device, open the sources, give up the capabilities that are no
+ * longer needed, and start the threads.
+ *
+ * The end follows the packets, so that none that was received is lost. Whatever asks for it (a
+ * signal, a limit, the end of the input or a failure) only calls stop(), which stops the sources.
+ * session_service() then moves through the phases: it tells the writers to finish once the workers
+ * have emptied their queues, and ends once the writers and the hooks are done.
+ */
 #include "engine/session.h"
 
 #include <poll.h>
@@ -73,6 +88,7 @@ void session_complete_format(const struct session *session, struct output_config
 	struct file_format *format = &config->format;
 	bool nano = session->config.precision == PRECISION_NANO;
 
+	/* By default a live capture has nanoseconds, and a replay follows its inputs. */
 	if (session->config.precision == PRECISION_DEFAULT)
 		nano = !session_is_replay(session) ||
 		       (pcapng && file_source_may_turn_nano(session->sources.files)) ||
@@ -129,11 +145,14 @@ static int start_outputs(struct session *session, struct error *err)
 
 static int start_threads(struct session *session, struct router *router, struct error *err)
 {
+	/* Attaching an interface again, or changing flow rules, needs CAP_NET_RAW later. */
 	bool opens_more =
 		session->config.sources.persistent || sources_use_adapter(&session->sources);
 
-	/* A replay waits for buffers, so its writers come first. Live traffic is already flowing,
-	 * and emptying a large old file takes time, so there the workers do. */
+	/*
+	 * A replay waits for buffers, so its writers start first. Live traffic is already flowing,
+	 * and emptying a large old file takes time, so there the workers start first.
+	 */
 	if (session_is_replay(session))
 		return start_outputs(session, err) || workers_start(&session->workers, router, err);
 	return privilege_keep(opens_more ? KEEP_NET_RAW : KEEP_NOTHING, err) ||
@@ -212,7 +231,8 @@ static void service_outputs(struct session *session)
 	struct error err;
 	enum sink_state state;
 
-	/* An appliance's FIFOs are side outputs: no reader of one may hold up its end. */
+	/* The FIFOs of `rcap run` are side outputs: a stalled reader may not keep it from ending.
+	 */
 	if (session->config.sources.persistent && session->phase != PHASE_RUNNING)
 		drain_policy = MAX(drain_policy, GIVE_UP_IF_STALLED);
 	state = output_set_service(&session->outputs, drain_policy, &err);
@@ -220,6 +240,7 @@ static void service_outputs(struct session *session)
 		stop_for(session, &err);
 	else if (state != SINK_OPEN)
 		stop(session);
+	/* Starts the outputs that a reload has added. */
 	if (session->started_ns && output_set_start(&session->outputs, &err))
 		stop_for(session, &err);
 }
@@ -285,5 +306,6 @@ void session_stats(struct session *session, struct stats *stats)
 		stats->unmatched += queue->unmatched;
 	}
 	sources_stats_queues(&session->sources, session->queue_stats);
+	/* Workers run on for a little past -c or --max-size. What they add is no part of it. */
 	stats->matched -= MIN(stats_output_total(stats).surplus, stats->matched);
 }

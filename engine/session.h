@@ -1,8 +1,10 @@
 /*
- * Sources, workers and outputs, from start-up to the final accounts: all of a capture but the
- * choice of which packet goes where. For the control thread, which is the main one.
+ * Sources, workers and outputs, from start-up to the final statistics: all of a capture but the
+ * choice of which packet goes where, which is the router's. For the control thread, which is the
+ * main one.
  *
- * Life cycle: init, prepare, add outputs, start, then wait and service until it has ended.
+ * Call session_init(), session_prepare(), session_add_output() and session_start(), and then
+ * session_wait() and session_service() in turn until it has ended.
  */
 #ifndef RCAP_ENGINE_SESSION_H
 #define RCAP_ENGINE_SESSION_H
@@ -29,7 +31,14 @@ struct session_needs {
 	bool hooks;
 };
 
-enum phase { PHASE_PREPARING, PHASE_RUNNING, PHASE_DRAINING, PHASE_FINISHING, PHASE_ENDED };
+/* A session goes through these in order. */
+enum phase {
+	PHASE_PREPARING, /* no worker has started */
+	PHASE_RUNNING,
+	PHASE_DRAINING,	 /* the sources have stopped, and the workers are emptying their queues */
+	PHASE_FINISHING, /* the workers have ended; writers and hooks are finishing */
+	PHASE_ENDED,
+};
 
 struct session {
 	struct session_config config;
@@ -43,13 +52,15 @@ struct session {
 
 	enum phase phase;
 	uint64_t started_ns, stop_at_ns, started_utc_ns;
-	unsigned interruptions;
+	unsigned interruptions; /* calls of session_interrupt() */
 	bool failed;
 	struct error failure; /* the first */
 };
 
-/* Finds the sources; may block on an input pipe. The session starts as all zeroes, and is to be
- * destroyed even after a failure. */
+/*
+ * Finds the sources; may block on an input pipe. The session starts as all zeroes, and is to be
+ * destroyed even after a failure.
+ */
 int session_init(struct session *session, const struct session_config *config, struct error *err);
 /* Stops it first if need be. */
 void session_destroy(struct session *session);
@@ -64,7 +75,7 @@ static inline bool session_is_replay(const struct session *session)
 
 /* Who it will run as, or NULL if that does not change. */
 const struct identity *session_identity(const struct session *session);
-/* The link of an interface or a file, by its place in the configuration. */
+/* The link of an interface or a file, by its index in the configuration. */
 const struct link *session_link(const struct session *session, unsigned source);
 
 /* Sets the encoding and the links, and the snap length unless the output cuts packets. */
@@ -94,6 +105,7 @@ bool session_service(struct session *session);
  */
 void session_interrupt(struct session *session);
 
+/* A snapshot, which borrows from the session until the next call. */
 void session_stats(struct session *session, struct stats *stats);
 
 #endif

@@ -1,3 +1,18 @@
+/*
+ * A worker runs one loop, which takes no lock and allocates nothing. In each round it:
+ *
+ *  1. takes any orders from the control thread: a new router, or more queues;
+ *  2. borrows one batch from each of its queues, has the router copy the packets into the lanes of
+ *     their outputs, and gives the batch back;
+ *  3. publishes its watermark, the time before which it expects no more packets, so that the
+ *     writers can merge its records with those of other workers in time order;
+ *  4. seals the chunks that have been open too long, which passes them to their writers;
+ *  5. waits, if no queue had more.
+ *
+ * It waits in two ways. Just after a burst it naps for as long as the rings can go unread, which is
+ * cheaper than being woken. If the nap brings nothing, it arms the queues and sleeps until a packet
+ * arrives. It ends when it has been dismissed and all its queues have ended.
+ */
 #include "engine/worker.h"
 
 #include <errno.h>
@@ -7,8 +22,8 @@
 #include <unistd.h>
 
 /*
- * An idle worker still looks this often, or the other queues' records would wait for its horizon.
- * Nor does a packet socket announce a frame before its block is full.
+ * A worker with no traffic still wakes this often: writers hold the other workers' records until
+ * its watermark moves, and a packet socket announces no frame before its block is full.
  */
 #define IDLE_SLEEP_NS (50 * NS_PER_MS)
 
@@ -34,6 +49,7 @@ static void follow_orders(struct worker *worker)
 	if (LIKELY(!atomic_load_explicit(&worker->has_orders, memory_order_acquire)))
 		return;
 	if (orders->router) {
+		/* The new router may lack some outputs, so pass on all that their lanes hold. */
 		worker_lanes_seal(&worker->worker_lanes, TIME_NEVER);
 		worker->router = orders->router;
 	}
@@ -44,8 +60,11 @@ static void follow_orders(struct worker *worker)
 	atomic_store(&worker->has_orders, false);
 }
 
-/* `failure` may be NULL. */
-static void let_go(struct worker *worker, unsigned index, const struct error *failure)
+/*
+ * Gives up a queue that has ended, or has failed if `failure` is not NULL. Several workers can see
+ * one source fail, and only the first writes the error.
+ */
+static void release_queue(struct worker *worker, unsigned index, const struct error *failure)
 {
 	struct attachment *attachment = worker->queues[index].attachment;
 
@@ -89,17 +108,19 @@ static bool serve_queues(struct worker *worker)
 	struct batch batch;
 	struct error err;
 
+	/* Backwards, since release_queue() moves the last queue into the gap. */
 	for (unsigned i = worker->queue_count; i--;) {
 		struct queue *queue = worker->queues[i].queue;
 		enum receive_result result = serve_queue(worker, queue, &batch, &err);
 
 		if (result == RECEIVE_FAILED || result == RECEIVE_ENDED) {
-			let_go(worker, i, result == RECEIVE_FAILED ? &err : NULL);
+			release_queue(worker, i, result == RECEIVE_FAILED ? &err : NULL);
 			continue;
 		}
 		watermark_ns = MIN(watermark_ns, batch.watermark_ns);
 		busy |= result == RECEIVE_MORE;
 	}
+	/* A worker whose interface is absent has no queue, and must not hold the writers back. */
 	worker_lanes_publish_watermark(&worker->worker_lanes,
 				       worker->queue_count ? watermark_ns : clock_utc_ns());
 	return busy;
@@ -116,7 +137,7 @@ static void wait_on(struct worker *worker, struct pollfd *waits, unsigned queues
 		eventfd_read(worker->worker_lanes.wake_fd, &wakes);
 }
 
-/* For as long as every queue can go unwatched. Returns false if one cannot at all. */
+/* Sleeps for as long as every queue can go unread. Returns false if one cannot at all. */
 static bool nap(struct worker *worker, uint64_t most_ns)
 {
 	for (unsigned i = 0; i < worker->queue_count; i++)
@@ -134,7 +155,7 @@ static void sleep_until_traffic(struct worker *worker, uint64_t most_ns)
 		struct queue *queue = worker->queues[i].queue;
 
 		waits[i] = (struct pollfd){ queue->ops->arm(queue), POLLIN, 0 };
-		if (waits[i].fd < 0)
+		if (waits[i].fd < 0) /* packets have come meanwhile */
 			return;
 		most_ns = MIN(most_ns, queue->sleep_max_ns ?: most_ns);
 	}
@@ -148,7 +169,8 @@ void worker_run(void *argument)
 	uint64_t sealed_ns = 0, check_ns = worker->seal_after_ns / 2;
 	bool was_busy = false;
 
-	prctl(PR_SET_TIMERSLACK, 1000, 0, 0, 0); /* the default would double a short nap */
+	/* The default slack of 50 us (prctl(2)) would double a short nap. */
+	prctl(PR_SET_TIMERSLACK, 1000, 0, 0, 0);
 	for (;;) {
 		uint64_t now_ns;
 		bool busy;

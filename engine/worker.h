@@ -1,4 +1,7 @@
-/* A worker: the thread that drains its share of every source's queues into its lanes. */
+/*
+ * A worker: the thread that drains its share of every source's queues into its lanes. The control
+ * thread owns the struct, through workers.h, and the fields say who may touch them.
+ */
 #ifndef RCAP_ENGINE_WORKER_H
 #define RCAP_ENGINE_WORKER_H
 
@@ -22,7 +25,7 @@ struct held_queue {
 	struct attachment *attachment;
 };
 
-/* Changes that a worker makes between two batches. */
+/* What the control thread asks of a worker, which acts on it between two batches. */
 struct orders {
 	struct router *router; /* replaces its own, whose lanes it then seals; or NULL */
 	struct held_queue queues[WORKER_QUEUES_MAX];
@@ -33,17 +36,17 @@ struct worker {
 	/* Set before it starts. */
 	_Alignas(CACHE_LINE) unsigned number;
 	uint64_t seal_after_ns; /* how long a record may wait in an open chunk */
-	int event_fd;		/* an eventfd, written when a queue ends and when it does */
+	int event_fd;		/* an eventfd, written when a queue or the worker ends */
 
-	/* Its own. */
+	/* Only the worker's thread uses these. */
 	struct router *router;
 	struct held_queue queues[WORKER_QUEUES_MAX];
 	unsigned queue_count;
 
 	/* Any thread may read these. */
 	struct counter matched, unmatched;
-	struct counter rounds; /* it is alive for as long as this moves */
-	atomic_bool ended;     /* every queue has, and every lane is sealed */
+	struct counter rounds; /* of its loop; the watchdog looks for progress here */
+	atomic_bool ended;     /* its queues have ended, and its lanes are sealed */
 
 	/* The control thread owns the orders while has_orders is false. */
 	_Alignas(CACHE_LINE) atomic_bool has_orders;

@@ -5,11 +5,15 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-/* What a capture at full rate cycles through. The rest of the pool waits for a slow disk. */
+/*
+ * A capture at full rate cycles through this much of the pool, so its pages are taken in advance.
+ * The rest is needed only when the disk is slow.
+ */
 #define WARM_BYTES (48 * MIB)
 #define PAUSE_NS NS_PER_MS
 #define CATCH_UP_MAX_NS (500 * NS_PER_MS)
 
+/* How long a chunk may stay open, and how far behind its stamp a packet may arrive. */
 static const struct {
 	uint64_t seal_after_ns, window_ns;
 } flush_policies[] = {
@@ -110,6 +114,7 @@ void workers_order(struct workers *workers, struct router *router)
 	await_orders_taken(workers);
 }
 
+/* A watermark past the present means that the worker has routed all that had arrived. */
 void workers_catch_up(struct workers *workers)
 {
 	uint64_t now_ns = clock_utc_ns(), deadline_ns = clock_steady_ns() + CATCH_UP_MAX_NS;

@@ -32,15 +32,18 @@ void workers_destroy(struct workers *workers);
 /* Adds to a worker's orders: the queues that a source has for its worker `local`. */
 void workers_assign(struct workers *workers, unsigned worker, const struct source *source,
 		    unsigned local, struct attachment *attachment);
+/* Returns once each worker runs, and has its router and its queues. */
 int workers_start(struct workers *workers, struct router *router, struct error *err);
-/* Returns once the running workers have their orders, and have let go of their old router if
- * there is a new one. Not for a replay, whose worker can block. */
+/*
+ * Delivers the orders, with a new router unless it is NULL. Returns once every worker has taken
+ * them, so that the old router can be freed. Not for a replay, whose worker can block.
+ */
 void workers_order(struct workers *workers, struct router *router);
 /* Waits, briefly, until the workers have routed what has arrived so far. */
 void workers_catch_up(struct workers *workers);
 /* Makes sleeping workers look at their queues. */
 void workers_wake(struct workers *workers);
-/* Each worker ends when its queues have. */
+/* Lets each worker end once its queues have ended. */
 void workers_dismiss(struct workers *workers);
 bool workers_have_ended(const struct workers *workers);
 

@@ -8,7 +8,7 @@
 #include "cli/args/pipe_hint.h"
 #include "cli/term/console.h"
 
-/* Each is looked at before the capture starts. */
+/* Every file of a ring is checked before the capture starts, which takes time. */
 enum { RING_FILES_MAX = 1000000 };
 
 bool output_is_stream(const char *path)

@@ -1,4 +1,4 @@
-/* Flags that are each valid, and together wrong or without effect. */
+/* Finds flags that are each valid, but together wrong or without effect. For the main thread. */
 #ifndef RCAP_CLI_ARGS_CONFLICTS_H
 #define RCAP_CLI_ARGS_CONFLICTS_H
 

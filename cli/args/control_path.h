@@ -4,7 +4,7 @@
 
 #include <limits.h>
 
-/* The system's place if this user may make it there, or else the user's own; NULL if neither. */
+/* In /run/rcap if this user may write there, or else under $XDG_RUNTIME_DIR; NULL if neither. */
 const char *control_path_to_serve(char path[PATH_MAX]);
 /* The user's own if it exists, or else the system's. */
 const char *control_path_to_ask(char path[PATH_MAX]);

@@ -73,7 +73,7 @@ static bool is_for_run_alone(int flag)
 	return flag == FLAG_CONTROL || flag == FLAG_DIRECTORY || flag == FLAG_WAIT;
 }
 
-/* The rules file has the filters and the outputs. */
+/* The flags about the filter, the output and the listing, which `rcap run` does not take. */
 static bool is_for_capture_alone(int flag)
 {
 	if (flag < FLAG_ALIGN)
@@ -128,7 +128,7 @@ static int refuse_long_flag(const char *typed, struct error *err)
 		    spelling.nearest);
 }
 
-/* getopt would read -duration as -d -u -r ation. -help does give the help. */
+/* A long flag typed with one dash, which getopt would read as letters. -help works as -h. */
 static bool lacks_a_dash(const char *typed)
 {
 	for (const struct option *known = long_flags; known->name; known++)

@@ -1,4 +1,7 @@
-/* Which flags the commands that capture have, and which of those commands takes each. */
+/*
+ * The flags of the commands that capture, and which of those commands takes each. It uses getopt's
+ * global state, so it is for the main thread.
+ */
 #ifndef RCAP_CLI_ARGS_FLAGS_H
 #define RCAP_CLI_ARGS_FLAGS_H
 

@@ -96,6 +96,7 @@ int link_type_by_name(const char *name, struct error *err)
 			: fail(err, 0, "rcap -L lists them", "invalid data link type %s", name);
 }
 
+/* Returns how many link types -y can choose from: a cooked interface has two. */
 static unsigned link_types_of(const struct interface *interface, uint32_t linktypes[2])
 {
 	bool cooked = interface->linktype == LINK_SLL || interface->linktype == LINK_SLL2;
@@ -187,10 +188,9 @@ static void print_flags(unsigned flags)
 		{ STATUS, PCAP_IF_CONNECTION_STATUS_CONNECTED, "Connected" },
 		{ STATUS, PCAP_IF_CONNECTION_STATUS_DISCONNECTED, "Disconnected" },
 	};
-	unsigned printed = 0;
+	unsigned printed = !(flags & ~STATUS);
 
-	printf(" [%s", flags & ~STATUS ? "" : "none");
-	printed = !(flags & ~STATUS);
+	printf(" [%s", printed ? "none" : "");
 	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
 		if ((flags & names[i].mask) == names[i].value)
 			printf("%s%s", printed++ ? ", " : "", names[i].name);

@@ -55,7 +55,7 @@ static int parse_keep(const char *text, struct retention_policy *policy, struct 
 	return read ? 0 : fail(err, 0, NULL, "invalid amount to keep: %s", text);
 }
 
-/* The group functions return 1 for a flag that is not theirs. */
+/* Each parse_*_flag() returns 0, -1, or 1 for a flag that is not in its group. */
 
 static int parse_source_flag(struct options *options, int flag, const char *value,
 			     struct error *err)
@@ -267,6 +267,7 @@ static int parse_flag(struct options *options, int flag, const char *typed, stru
 	    (result = parse_action_flag(options, flag)) <= 0 ||
 	    (result = parse_plain_flag(options, flag, optarg)) <= 0)
 		return result;
+	/* What is left is a flag of tcpdump's dissectors: check_options() deals with it. */
 	if (*options->dissection_flag && strcmp(typed, "--print") != 0)
 		return 0;
 	if (flag == FLAG_DISSECTION)

@@ -1,4 +1,4 @@
-/* The flags of the commands that capture, as plain data. */
+/* Reads the flags of the commands that capture into plain data. For the main thread. */
 #ifndef RCAP_CLI_ARGS_OPTIONS_H
 #define RCAP_CLI_ARGS_OPTIONS_H
 
@@ -7,6 +7,7 @@
 #include "cli/term/printer.h"
 #include "engine/daemon.h"
 
+/* If several are asked for, the first in this list after ACTION_CAPTURE is done. */
 enum action {
 	ACTION_CAPTURE,
 	ACTION_HELP,

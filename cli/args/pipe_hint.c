@@ -1,3 +1,7 @@
+/*
+ * Builds `rcap -U -w - ... | tee FILE | tcpdump -n -r - ...` from what the user typed. It reads the
+ * arguments once for each part of that pipe, and picks out the flags that belong there.
+ */
 #include "cli/args/pipe_hint.h"
 
 #include <getopt.h>
@@ -10,7 +14,7 @@
 #include "base/escape.h"
 #include "cli/args/flags.h"
 
-/* What becomes of a flag, or of a word of the filter. */
+/* Where a flag or a word goes: to rcap, to tcpdump, to tee, or nowhere (the last two). */
 enum use { USE_CAPTURE, USE_PRINT, USE_PATH, USE_FILES, USE_NONE };
 
 struct arguments {

@@ -6,7 +6,7 @@
 
 /*
  * Fills in err and returns -1. The arguments are those of a capture, with the program's name first,
- * and have been parsed without a mistake. It parses them again, so it is for the main thread.
+ * and have been parsed without an error. It parses them again, so it is for the main thread.
  */
 int refuse_with_pipe(const char *flag, int argc, char **argv, struct error *err);
 

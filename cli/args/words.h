@@ -1,4 +1,4 @@
-/* Words from the command line or a file, kept: lists of names, and the filter. */
+/* Copies of words from the command line or a file: lists of names, and the filter. */
 #ifndef RCAP_CLI_ARGS_WORDS_H
 #define RCAP_CLI_ARGS_WORDS_H
 

@@ -19,7 +19,7 @@ static const char usage[] =
 	"after Ctrl-C, --duration TIME or -c PACKETS. Every flag is in: man rcap\n"
 	"Filters take: roce, roce qp N, roce opcode NAME|N, pfc\n";
 
-/* The command owns it. The writer's thread has it until the session has ended. */
+/* A sink that analyses packets. Only the writer's thread uses it until the session has ended. */
 struct analysis {
 	struct sink sink;
 	struct rdma *rdma;
@@ -64,7 +64,10 @@ static struct sink *analysis_open(void *context, const struct file_format *forma
 	return &analysis->sink;
 }
 
-/* iWARP has headers anywhere in a segment, but it is not what a ConnectX carries. */
+/*
+ * Whether to copy only each packet's headers. That is enough for RoCE, which is what a ConnectX
+ * carries; iWARP has headers anywhere in a TCP segment, and needs whole packets.
+ */
 static bool headers_suffice(const struct options *options)
 {
 	struct interface interface;

@@ -4,9 +4,9 @@
 #include "cli/rdma/report.h"
 
 enum { PAGE_ROWS_MAX = 1000, SOURCES_SHOWN = 8, TICKS = 4 };
-/* The chart, in its own units. Below the throughput is a lane for each kind of event. */
-enum { LEFT = 110, WIDTH = 1024, RIGHT = 40, TOP = 12, HEIGHT = 200, LANE = 24, AXIS = 28 };
-enum { BOTTOM = TOP + HEIGHT + RDMA_SERIES * LANE };
+/* The chart, in its own units. Below the throughput is a strip for each kind of event. */
+enum { LEFT = 110, WIDTH = 1024, RIGHT = 40, TOP = 12, HEIGHT = 200, STRIP = 24, AXIS = 28 };
+enum { BOTTOM = TOP + HEIGHT + RDMA_SERIES * STRIP };
 
 static const char head[] =
 	"<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n"
@@ -30,7 +30,7 @@ static const char head[] =
 
 static const struct {
 	const char *style, *label;
-} lanes[RDMA_SERIES] = {
+} strips[RDMA_SERIES] = {
 	[SERIES_NAKS] = { "naks", "NAKs" },
 	[SERIES_RETRANSMITS] = { "retransmits", "Retransmissions" },
 	[SERIES_CNPS] = { "cnps", "CNPs" },
@@ -123,7 +123,7 @@ static void write_bars(FILE *out, const struct rdma_timeline *timeline, size_t s
 	double least = series == SERIES_BYTES ? 1 : height / 3.0;
 	char time[CELL_MAX], value[CELL_MAX];
 
-	fprintf(out, "<g class=\"%s\">\n", series ? lanes[series].style : "throughput");
+	fprintf(out, "<g class=\"%s\">\n", series ? strips[series].style : "throughput");
 	for (unsigned i = 0; i < timeline->count; i++) {
 		uint64_t count = timeline->intervals[i][series];
 		double bar = MAX(least, height * (double)count / peak);
@@ -133,7 +133,7 @@ static void write_bars(FILE *out, const struct rdma_timeline *timeline, size_t s
 		if (series == SERIES_BYTES)
 			rdma_word_quantity(bits_per_s(timeline, (double)count), "b/s", value);
 		else
-			snprintf(value, sizeof(value), "%s: %" PRIu64, lanes[series].label, count);
+			snprintf(value, sizeof(value), "%s: %" PRIu64, strips[series].label, count);
 		fprintf(out,
 			"<rect x=\"%.1f\" y=\"%.1f\" width=\"%.1f\" height=\"%.1f\">"
 			"<title>%s at %s</title></rect>\n",
@@ -152,10 +152,10 @@ static void write_chart(FILE *out, const struct rdma_timeline *timeline)
 	write_axes(out, timeline);
 	write_bars(out, timeline, SERIES_BYTES, TOP + HEIGHT, HEIGHT);
 	for (int series = SERIES_NAKS; series < RDMA_SERIES; series++) {
-		int base = TOP + HEIGHT + series * LANE + 4;
+		int base = TOP + HEIGHT + series * STRIP + 4;
 
-		write_rule(out, base, base - 4, lanes[series].label);
-		write_bars(out, timeline, series, base, LANE - 6);
+		write_rule(out, base, base - 4, strips[series].label);
+		write_bars(out, timeline, series, base, STRIP - 6);
 	}
 	fputs("</svg>\n", out);
 }

@@ -11,15 +11,15 @@ struct rdma_report {
 	const struct rdma *rdma; /* finished */
 	const struct options *options;
 	uint64_t capture_lost;
-	bool loss_is_likely; /* though the adapter cannot count it */
-	bool loss_is_known;  /* as it is not for a file */
+	bool loss_is_likely; /* beyond what is counted */
+	bool loss_is_known;  /* capture_lost can be trusted; never so for a file */
 };
 
 void rdma_write_table(FILE *out, const struct rdma_report *report);
 void rdma_write_json(FILE *out, const struct rdma_report *report);
 void rdma_write_html(FILE *out, const struct rdma_report *report);
 
-/* What the forms share, from rdma_wording.c. None of it holds a user's text. */
+/* What the forms share, from labels.c. It holds no text of a user's, so needs no escaping. */
 
 enum { RDMA_COLUMNS = 14, RDMA_TEXT_COLUMNS = 3, CELL_MAX = 96, TROUBLE_MAX = 512 };
 

@@ -53,7 +53,7 @@ static int count_packets(struct sidecar *sidecar, struct excerpt *excerpt, struc
 				     .first_ns = excerpt->packets ? excerpt->oldest_ns : TIME_NEVER,
 				     .last_ns = excerpt->newest_ns,
 				     .lost = LOSS_UNKNOWN };
-	/* Blocks that it covers come too, where they describe an interface. */
+	/* Indexed blocks are read too if they describe an interface: do not count those twice. */
 	while ((result = excerpt_read(excerpt, reader, &batch, err)) == READ_MORE) {
 		for (unsigned i = 0; i < batch.count; i++) {
 			const struct packet *packet = &batch.packets[i];
@@ -67,7 +67,10 @@ static int count_packets(struct sidecar *sidecar, struct excerpt *excerpt, struc
 	return result == READ_FAILED && shortfall_of(reader, err) == SHORTFALL_LASTING ? -1 : 0;
 }
 
-/* Each queue's files tell of the same losses in the kernel and the adapter. */
+/*
+ * The queue that a file of a per-queue output belongs to, or 0. Every queue's files report the same
+ * losses in the kernel and the adapter, so losses are summed by queue and the largest sum is shown.
+ */
 static unsigned queue_of(const char *path)
 {
 	const char *base = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
@@ -99,6 +102,7 @@ static int describe(struct archive_entry *file, struct reader *reader, struct er
 	file->open = path[finished_name_length(path)];
 	file->queue = queue_of(path);
 	snprintf(beside, sizeof(beside), "%s.json", path);
+	/* A sidecar for another size is stale, so then the packets are counted. */
 	if (!sidecar_read(beside, &file->sidecar) ||
 	    file->sidecar.bytes != reader->input.size_bytes) {
 		result = count_packets(&file->sidecar, &excerpt, reader, err);
@@ -136,9 +140,7 @@ static int by_directory_and_time(const void *left, const void *right)
 	const struct archive_entry *a = left, *b = right;
 	int order = strcmp(a->directory, b->directory);
 
-	if (order || a->sidecar.first_ns == b->sidecar.first_ns)
-		return order;
-	return a->sidecar.first_ns < b->sidecar.first_ns ? -1 : 1;
+	return order ? order : COMPARE(a->sidecar.first_ns, b->sidecar.first_ns);
 }
 
 static bool is_gap(const struct sidecar *before, const struct sidecar *after)
@@ -172,7 +174,7 @@ static size_t find_gaps(const struct output_total *total, size_t shown)
 	return gaps;
 }
 
-/* Of the files that share the first one's directory. */
+/* Adds up the leading files that are in the same directory as the first. */
 static struct output_total add_up(const struct archive_entry *files, size_t count)
 {
 	struct output_total total = { .files = files, .first_ns = TIME_NEVER };

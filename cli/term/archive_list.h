@@ -1,4 +1,4 @@
-/* The table of `rcap index --list`: what each directory of captures holds. */
+/* The table of `rcap index --list`: what each directory of captures holds. For one thread. */
 #ifndef RCAP_CLI_TERM_ARCHIVE_LIST_H
 #define RCAP_CLI_TERM_ARCHIVE_LIST_H
 

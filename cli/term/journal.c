@@ -12,7 +12,10 @@
 /* The journal has the program's name already. */
 #define OWN_NAME "rcap: "
 
-/* The variable is inherited by children whose standard error leads elsewhere. */
+/*
+ * $JOURNAL_STREAM has the device and inode (systemd.exec(5)). They must be compared, since children
+ * whose standard error leads elsewhere inherit the variable.
+ */
 bool journal_is_stderr(void)
 {
 	const char *stream = getenv("JOURNAL_STREAM");

@@ -1,4 +1,7 @@
-/* Standard error when it leads to the journal: a priority on each line. */
+/*
+ * Standard error when it leads to systemd's journal, which reads a priority from "<N>" at the start
+ * of each line: sd-daemon(3). console.c calls it under its lock.
+ */
 #ifndef RCAP_CLI_TERM_JOURNAL_H
 #define RCAP_CLI_TERM_JOURNAL_H
 

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "decode/summary/text.h"
 
+/* Slow, so it is called only when the second changes. */
 static void word_seconds(struct listing_time *clock, uint64_t seconds)
 {
 	time_t time = (time_t)seconds;

@@ -4,7 +4,12 @@
 
 #include "engine/stats/stats.h"
 
-enum meter_kind { METER_NONE, METER_LIVE, METER_PROGRESS, METER_COUNT };
+enum meter_kind {
+	METER_NONE,
+	METER_LIVE,	/* counts, rates and losses */
+	METER_PROGRESS, /* a bar, for -r */
+	METER_COUNT,	/* tcpdump's "Got N", for -v with -w */
+};
 
 struct meter {
 	enum meter_kind kind;

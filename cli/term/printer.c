@@ -27,7 +27,7 @@ enum {
 };
 
 struct interface_name {
-	uint64_t key; /* the link, and the host's index of the interface; 0 if the place is free */
+	uint64_t key; /* the link, and the host's index of the interface; 0 if the slot is free */
 	char text[NAME_BYTES];
 };
 
@@ -50,6 +50,7 @@ static struct printer *printer_of(struct sink *sink)
 	return CONTAINER_OF(sink, struct printer, sink);
 }
 
+/* Cached, since looking a name up takes system calls. `index` is from a cooked header, or 0. */
 static const char *interface_name(struct printer *printer, unsigned link_index, uint32_t index)
 {
 	struct interface_name *name = &printer->names[(link_index + index) % NAMES_KEPT];
@@ -61,7 +62,7 @@ static const char *interface_name(struct printer *printer, unsigned link_index, 
 	if (name->key == key)
 		return name->text;
 	name->key = key;
-	if (index) /* in a file, it is another host's */
+	if (index) /* only a live capture's index is known to be this host's */
 		text = link->clock && if_indextoname(index, local) ? local : "";
 	if (*text)
 		return escape_text(text, name->text, sizeof(name->text));
@@ -116,6 +117,7 @@ static char *put_entry(struct printer *printer, char *at, const struct packet *p
 	return text_put(at, "\n");
 }
 
+/* After a failure, a packet counts as written only if all of its entry was. */
 static int write_lines(struct printer *printer, struct span lines)
 {
 	uint64_t before = printer->disk.stored, whole = lines.packets;
@@ -132,7 +134,7 @@ static int write_lines(struct printer *printer, struct span lines)
 	return result;
 }
 
-/* Nothing is kept between calls: spans are large when there is much to print. */
+/* It keeps no text between calls: under load, spans are large enough for efficient writes. */
 static enum sink_state printer_write(struct sink *sink, struct span *span, struct error *err)
 {
 	struct printer *printer = printer_of(sink);

@@ -1,4 +1,7 @@
-/* The sink that lists packets on standard output, and tcpdump's flags that shape the listing. */
+/*
+ * The sink that lists packets on standard output, and tcpdump's flags that shape the listing. The
+ * sink runs on its output's writer thread, so a slow terminal never holds up a worker.
+ */
 #ifndef RCAP_CLI_TERM_PRINTER_H
 #define RCAP_CLI_TERM_PRINTER_H
 

@@ -13,7 +13,7 @@ enum { SUMMARY_BYTES = 800 };
 
 #define MORE_ROOM "try more --queues or a larger -B"
 
-/* Of the adapters that rcap reads itself. The kernel path has the interface's drops instead. */
+/* What the mlx5 back end lost. On the kernel path such loss counts as the interface's drops. */
 static struct loss_count lost_in_rings(const struct stats *stats)
 {
 	struct loss_count lost = { 0 };
@@ -100,7 +100,7 @@ static void explain_feed(const struct output_stats *feed)
 			    feed->name, lost, plural(lost), counts->lost_buffer, counts->lost_disk);
 }
 
-/* The figure stands alone, as scripts expect. The lines that follow say how good it is. */
+/* No "or more" follows the figure, since scripts parse it. Later lines qualify it. */
 static void add_line(char text[SUMMARY_BYTES], const char *before, uint64_t count, const char *what)
 {
 	size_t used = strlen(text);

@@ -1,4 +1,7 @@
-/* The accounts, for people and for scripts written against tcpdump. */
+/*
+ * The statistics as text, for people and for scripts written against tcpdump. For the control
+ * thread.
+ */
 #ifndef RCAP_CLI_TERM_REPORT_H
 #define RCAP_CLI_TERM_REPORT_H
 

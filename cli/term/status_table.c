@@ -1,3 +1,8 @@
+/*
+ * Each table is a row of `sections`, which names a key of the JSON and says how to make its
+ * columns. Rates come from two readings. If the tables do not fit the screen, each is cut to the
+ * same number of rows, and keeps those that matter most.
+ */
 #include "cli/term/status_table.h"
 
 #include <inttypes.h>
@@ -92,7 +97,7 @@ struct row {
 	json_t *now, *before;
 	const char *name; /* NULL in an array */
 	size_t index;
-	double claims[3]; /* to be shown, the weightiest first */
+	double ranks[3]; /* what decides if it is shown: loss, then rate, then total */
 };
 
 struct status_report {
@@ -155,6 +160,7 @@ static const char *word_count(char *cell, double count)
 	return cell;
 }
 
+/* Whether a key such as "lost_at_least" is true. */
 static bool has_mark(json_t *json, const char *key, const char *mark)
 {
 	char name[64];
@@ -247,7 +253,7 @@ static void print_line(const struct status_view *view, const char *line)
 		uint32_t code;
 		unsigned bytes = unicode_decode(line, &code);
 
-		used += code < 0x1100 ? 1 : 2; /* at most */
+		used += code < 0x1100 ? 1 : 2; /* columns, at most: no earlier character is wide */
 		if (used > view->columns)
 			break;
 		fwrite(line, 1, bytes, stdout);
@@ -303,16 +309,16 @@ static int by_index(const void *left, const void *right)
 {
 	const struct row *a = left, *b = right;
 
-	return (a->index > b->index) - (a->index < b->index);
+	return COMPARE(a->index, b->index);
 }
 
-static int by_claims(const void *left, const void *right)
+static int by_ranks(const void *left, const void *right)
 {
 	const struct row *a = left, *b = right;
 
-	for (size_t i = 0; i < ARRAY_SIZE(a->claims); i++)
-		if (a->claims[i] != b->claims[i])
-			return a->claims[i] > b->claims[i] ? -1 : 1;
+	for (size_t i = 0; i < ARRAY_SIZE(a->ranks); i++)
+		if (a->ranks[i] != b->ranks[i])
+			return a->ranks[i] > b->ranks[i] ? -1 : 1;
 	return by_index(a, b);
 }
 
@@ -336,7 +342,7 @@ static void list_rows(const struct status_report *report, const struct section *
 	size_t count = 0, index;
 	const char *name;
 
-	/* Rules are paired by their place, which a reload changes. */
+	/* Rules are paired by their position, which a reload changes. */
 	if (!strcmp(section->key, "rules") &&
 	    count_reloads(report->now) != count_reloads(report->before))
 		before = NULL;
@@ -351,9 +357,9 @@ static void list_rows(const struct status_report *report, const struct section *
 		double activity = figure(row->now, section->activity);
 
 		row->index = (size_t)(row - rows);
-		row->claims[0] = figure(row->now, "lost");
-		row->claims[1] = rate(report, activity, figure(row->before, section->activity));
-		row->claims[2] = activity;
+		row->ranks[0] = figure(row->now, "lost");
+		row->ranks[1] = rate(report, activity, figure(row->before, section->activity));
+		row->ranks[2] = activity;
 	}
 }
 
@@ -370,7 +376,7 @@ static int print_section(const struct status_report *report, const struct sectio
 	list_rows(report, section, rows);
 	if (count > rows_max) {
 		shown = rows_max - 1;
-		qsort(rows, count, sizeof(*rows), by_claims);
+		qsort(rows, count, sizeof(*rows), by_ranks);
 		qsort(rows, shown, sizeof(*rows), by_index);
 	}
 	print_line(report->view, "");

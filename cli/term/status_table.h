@@ -1,4 +1,7 @@
-/* The accounts of a running `rcap run`, as tables for people. */
+/*
+ * The statistics of a running `rcap run`, as tables on standard output. They come as the JSON of
+ * stats_json(), from the control socket.
+ */
 #ifndef RCAP_CLI_TERM_STATUS_TABLE_H
 #define RCAP_CLI_TERM_STATUS_TABLE_H
 

@@ -1,3 +1,9 @@
+/*
+ * The server runs on the control thread, so it must never block: every socket is non-blocking, and
+ * a client's request and reply are kept until they are complete. Owners (root, and the user that
+ * rcap runs as) and other members of the group have separate slots, and members get one answer per
+ * turn, so that a flood of `rcap status` cannot hold up a reload.
+ */
 #include "engine/process/control.h"
 
 #include <errno.h>
@@ -15,7 +21,7 @@
 
 #include "base/guard/guard.h"
 
-/* Owners and members have CLIENTS_MAX places each. */
+/* Owners and members have CLIENTS_MAX slots each. */
 enum { CLIENTS_MAX = 16, ACCEPTS_PER_TURN = 256, REQUEST_MAX = 64, ANSWER_TIMEOUT_S = 120 };
 
 #define GROUP "rcap"
@@ -26,7 +32,7 @@ enum { CLIENTS_MAX = 16, ACCEPTS_PER_TURN = 256, REQUEST_MAX = 64, ANSWER_TIMEOU
 #define ERROR_LINE "error\n"
 
 struct client {
-	int fd; /* -1 if the place is free */
+	int fd; /* -1 if the slot is free */
 	uid_t uid;
 	uint64_t arrival;
 	char request[REQUEST_MAX];
@@ -77,6 +83,7 @@ static int connect_to(const struct sockaddr_un *address)
 	return -1;
 }
 
+/* A killed rcap leaves its socket behind. One that refuses connections has no listener. */
 static void remove_if_stale(const struct sockaddr_un *address)
 {
 	struct stat status;
@@ -91,7 +98,10 @@ static void remove_if_stale(const struct sockaddr_un *address)
 		remove_socket(address->sun_path);
 }
 
-/* What an ordinary user runs is their own affair, even if they are a member. */
+/*
+ * The group that may ask for statistics. Only root and the service open their socket to it: a
+ * capture that an ordinary member runs stays private.
+ */
 static gid_t find_group(void)
 {
 	const struct group *group = getgrnam(GROUP);
@@ -100,8 +110,9 @@ static gid_t find_group(void)
 }
 
 /*
- * By descriptor, since root may be working in another's directory. chown() is called only if it
- * would change something: the service's sandbox forbids it.
+ * It works through a descriptor, since root may be in a directory where another user could swap the
+ * name for a link. chown() is called only if it would change something, because the service's
+ * sandbox forbids it.
  */
 static int set_rights(const char *path, mode_t mode, uid_t uid, gid_t gid)
 {
@@ -137,7 +148,7 @@ static int bind_socket(struct control *control, const struct identity *owner)
 		       is_service ? group : NO_GROUP))
 		return -1;
 	remove_if_stale(&control->address);
-	/* The node takes its mode from the socket, so there is no moment at which it is open. */
+	/* Linux gives the file the socket's mode, so it is never open to others, even briefly. */
 	if (fchmod(control->listener, 0600) ||
 	    bind(control->listener, (struct sockaddr *)&control->address, sizeof(control->address)))
 		return -1;
@@ -149,7 +160,7 @@ static int bind_socket(struct control *control, const struct identity *owner)
 	return listen(control->listener, SOMAXCONN);
 }
 
-static int watch(const struct control *control, int operation, int fd, uint32_t events)
+static int poll_for(const struct control *control, int operation, int fd, uint32_t events)
 {
 	return epoll_ctl(control->epoll_fd, operation, fd,
 			 &(struct epoll_event){ .events = events });
@@ -170,7 +181,7 @@ struct control *control_open(const char *path, const struct identity *owner, str
 	if (set_address(&control->address, path, err))
 		goto undo;
 	if (control->listener >= 0 && control->epoll_fd >= 0 && !bind_socket(control, owner) &&
-	    !watch(control, EPOLL_CTL_ADD, control->listener, EPOLLIN))
+	    !poll_for(control, EPOLL_CTL_ADD, control->listener, EPOLLIN))
 		return control;
 	fail(err, errno, "give --control another path", "cannot make the control socket %s", path);
 undo:
@@ -219,19 +230,19 @@ static bool is_allowed(const struct client *client)
 	       !strcmp(client->request, "metrics");
 }
 
-/* When every place is taken, the user who holds most loses their oldest: nobody is locked out. */
-static struct client *make_room(struct client places[CLIENTS_MAX])
+/* Returns a free slot. If there is none, the user with most clients loses their oldest. */
+static struct client *make_room(struct client slots[CLIENTS_MAX])
 {
-	struct client *loser = places;
+	struct client *loser = slots;
 	unsigned most = 0;
 
-	for (struct client *client = places; client < places + CLIENTS_MAX; client++) {
+	for (struct client *client = slots; client < slots + CLIENTS_MAX; client++) {
 		unsigned held = 0;
 
 		if (client->fd < 0)
 			return client;
 		for (unsigned i = 0; i < CLIENTS_MAX; i++)
-			held += places[i].uid == client->uid;
+			held += slots[i].uid == client->uid;
 		if (held > most || (held == most && client->arrival < loser->arrival)) {
 			most = held;
 			loser = client;
@@ -241,7 +252,7 @@ static struct client *make_room(struct client places[CLIENTS_MAX])
 	return loser;
 }
 
-/* It goes on up to the first owner, who would otherwise wait behind a flood of members. */
+/* Accepts many at a time, up to the first owner, who might be queued behind a flood. */
 static void admit_clients(struct control *control)
 {
 	for (unsigned i = 0; i < ACCEPTS_PER_TURN; i++) {
@@ -251,7 +262,7 @@ static void admit_clients(struct control *control)
 		if (fd < 0)
 			return;
 		if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof(peer) }) ||
-		    watch(control, EPOLL_CTL_ADD, fd, EPOLLIN)) {
+		    poll_for(control, EPOLL_CTL_ADD, fd, EPOLLIN)) {
 			close(fd);
 			continue;
 		}
@@ -264,7 +275,7 @@ static void admit_clients(struct control *control)
 	}
 }
 
-/* These two return false when the client is done with. */
+/* These two return false when the connection is to be closed. */
 
 static bool send_reply(struct client *client)
 {
@@ -305,7 +316,7 @@ static bool serve(struct control *control, struct client *client,
 		return false;
 	}
 	client->reply_bytes = (size_t)bytes;
-	return !watch(control, EPOLL_CTL_MOD, client->fd, EPOLLOUT) && send_reply(client);
+	return !poll_for(control, EPOLL_CTL_MOD, client->fd, EPOLLOUT) && send_reply(client);
 }
 
 void control_service(struct control *control,

@@ -72,6 +72,7 @@ static void rank_cpus(struct cpu_list *ranked, cpu_set_t allowed, int numa_node)
 	read_cpu_set(&near, path);
 	CPU_ZERO(&siblings_taken);
 	ranked->count = 0;
+	/* Passes 0 and 1 take only near cores. Passes 0 and 2 skip a core's second thread. */
 	for (int pass = 0; pass < 4; pass++) {
 		for (int cpu = CPU_SETSIZE; cpu-- && ranked->count < WORKERS_MAX;) {
 			if (!CPU_ISSET(cpu, &allowed) || (pass < 2 && !CPU_ISSET(cpu, &near)) ||
@@ -88,7 +89,9 @@ static void rank_cpus(struct cpu_list *ranked, cpu_set_t allowed, int numa_node)
 	}
 }
 
-/* A core outside the mask may still be had: isolated cores are, and they are the ones to ask for.
+/*
+ * Tries each core, since one outside the affinity mask may still be usable. Isolated cores
+ * (isolcpus=) are such, and are the best ones for workers.
  */
 static int check_usable(const struct cpu_list *list, const cpu_set_t *allowed, struct error *err)
 {

@@ -1,4 +1,7 @@
-/* Which cores the workers run on, and which are left for everything else. */
+/*
+ * Which cores the workers run on, and which are left for everything else. For the main thread,
+ * before any other starts.
+ */
 #ifndef RCAP_ENGINE_PROCESS_CPUS_H
 #define RCAP_ENGINE_PROCESS_CPUS_H
 
@@ -25,16 +28,15 @@ static inline bool team_is_requested(const struct team_request *request)
 	return request->workers || request->cpus.count;
 }
 
-/* Workers with consecutive numbers. */
+/* Workers with consecutive numbers, which share the queues of an interface or a rule. */
 struct team {
 	unsigned first, count;
 };
 
 struct placement {
 	struct cpu_list workers; /* each one's core */
-	cpu_set_t allowed;
-	cpu_set_t
-		others; /* for writers and hooks; all that are allowed if the workers leave none */
+	cpu_set_t allowed;	 /* the process's affinity mask */
+	cpu_set_t others;	 /* for writers and hooks; `allowed` if the workers leave none */
 };
 
 int placement_init(struct placement *placement, struct error *err);

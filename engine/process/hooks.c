@@ -37,7 +37,10 @@ struct hooks {
 	STAILQ_HEAD(, hook_request) unsent; /* the socket holds only a few hundred */
 };
 
-/* The launcher may outlive a killed rcap, and must not keep its control socket from the next. */
+/*
+ * Closes the close-on-exec descriptors. The launcher may outlive a killed rcap, and if it held the
+ * control socket, the next rcap could not take that over.
+ */
 static void close_as_exec_would(int kept_fd)
 {
 	DIR *open_fds = sysfs_list("/proc/self/fd");
@@ -101,7 +104,10 @@ struct hooks *hooks_start(const cpu_set_t *cpus, const struct notifier *notifier
 	return hooks;
 }
 
-/* Stops at a full socket, unless `last_try`. What a dead launcher is sent counts as failed. */
+/*
+ * Stops at a full socket, unless `last_try`. Requests that a dead launcher cannot take are counted
+ * as failures by hooks_service().
+ */
 static void send_requests(struct hooks *hooks, bool last_try)
 {
 	struct hook_request *request;
@@ -134,6 +140,7 @@ void hooks_free(struct hooks *hooks)
 	free(hooks);
 }
 
+/* `marked` is the kind of request to make if the file has a hook mark. */
 static void submit(struct hooks *hooks, enum request_kind marked, const char *program,
 		   const char *path)
 {

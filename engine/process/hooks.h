@@ -1,6 +1,7 @@
 /*
- * Runs programs on closed files. A launcher process, forked before any device is open, starts them
- * with no shell and no capability, at low priority and off the capture cores.
+ * Hooks: the programs that -z and `on-close` run on each closed file. A launcher process starts
+ * them, with no shell and no capability, at low priority and off the capture cores. It is forked
+ * before any device is open or any thread runs, so the capture itself never has to fork.
  */
 #ifndef RCAP_ENGINE_PROCESS_HOOKS_H
 #define RCAP_ENGINE_PROCESS_HOOKS_H

@@ -36,7 +36,7 @@ static const char *directory_of(const char *path, char directory[PATH_MAX], stru
 	}
 }
 
-/* Another user's earlier ring would otherwise end the capture when it comes to their files. */
+/* If another user left a ring here, the capture would end on reaching their files. */
 static bool may_overwrite_ring(struct destination destination)
 {
 	char slot[PATH_MAX];
@@ -99,6 +99,7 @@ static const char *earlier_output(struct destination destination, char path[PATH
 	return stat(path, status) ? NULL : path;
 }
 
+/* Runs in a child process. `mode` is for access(2). */
 static enum identity_verdict become_and_try(const struct identity *identity,
 					    struct destination destination, const char *target,
 					    int mode)
@@ -157,7 +158,7 @@ static struct identity identity_of(uid_t uid, gid_t gid)
 	return identity;
 }
 
-/* With the user's own group if they have an account. */
+/* With the user's own group if /etc/passwd or the like has them. */
 static struct identity identity_for_uid(uid_t uid, gid_t otherwise)
 {
 	const struct passwd *entry = getpwuid(uid);
@@ -200,7 +201,7 @@ static bool find_sudoer(struct identity *identity)
 	return true;
 }
 
-/* Whoever will carry the recording on must be able to write what this run leaves. */
+/* The order is in identity.h. A later run must be able to write what this one leaves. */
 static unsigned list_for_recording(struct identity candidates[CANDIDATES_MAX],
 				   struct destination destination)
 {
@@ -213,7 +214,7 @@ static unsigned list_for_recording(struct identity candidates[CANDIDATES_MAX],
 	directory_of(destination.path, path, &directory);
 	if (earlier_output(destination, path, &output))
 		count += find_owner(&candidates[count], &output);
-	if (count) /* it may have a stripe or a directory more by now */
+	if (count) /* the rules may have gained a directory that root has to make for rcap */
 		candidates[0].is_service = !strcmp(candidates[0].name, SERVICE_USER);
 	if (by_sudo && directory.st_uid == sudoer.uid) {
 		candidates[count++] = sudoer;
@@ -257,7 +258,7 @@ static unsigned list_candidates(struct identity candidates[CANDIDATES_MAX],
 	return count + 1;
 }
 
-/* Returns 1 if the user is root, and cannot write the series. */
+/* Returns 0, -1, or 1 if the user is root and cannot write the series. */
 static int choose_named(struct identity *identity, const char *user, struct destination destination,
 			struct error *err)
 {
@@ -290,7 +291,7 @@ static int choose_named(struct identity *identity, const char *user, struct dest
 static void choose_default(struct identity *identity, struct destination destination,
 			   const struct notifier *notifier)
 {
-	const struct identity *possible = NULL;
+	const struct identity *possible = NULL; /* the first that we could become at all */
 	struct identity candidates[CANDIDATES_MAX];
 	char directory[PATH_MAX];
 	struct stat status;

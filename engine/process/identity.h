@@ -14,20 +14,23 @@ struct destination {
 };
 
 /*
- * The named user if there is one. Otherwise an ordinary user stays who they are, and root becomes
- * the first who may write the destination of: the user who ran sudo, rcap, the directory's owner,
- * the owner of a ring's first file, nobody. If none may, root stays root for a series, and says so.
- * Naming root for a series that root cannot write without its capabilities is like naming nobody in
- * particular.
+ * Chooses `user` if it is not NULL. Otherwise an ordinary user stays who they are, and root becomes
+ * the first of these who may write the destination:
  *
- * A recording is carried on later, perhaps by the service, so there the order is: who owns it, the
- * user who ran sudo if the directory is theirs, rcap, the directory's owner, the user who ran sudo,
- * nobody. Root also stays root for a mount that nobody else may use even through an open file.
+ *  - For the files of -w: the user who ran sudo, rcap, the directory's owner, the owner of a
+ *    ring's first file, nobody.
+ *  - For a recording of `rcap run`, which the service may continue later: the owner of the
+ *    recording, the user who ran sudo if the directory is theirs, rcap, the directory's owner, the
+ *    user who ran sudo, nobody.
+ *
+ * If none may, root stays root for a series, and says so; a single file is opened before the change
+ * of user (preopen.h). Root also stays root for a mount that nobody else may use, even through an
+ * open file. -Z root is ignored for a series that root cannot write without its capabilities.
  */
 int identity_choose(struct identity *identity, const char *user, struct destination destination,
 		    const struct notifier *notifier, struct error *err);
 
-/* With no capability and no other group. */
+/* Whether that user could, with no capability and no supplementary group. It forks. */
 bool identity_may_write(const struct identity *identity, struct destination destination);
 
 #endif

@@ -107,7 +107,9 @@ static void start_job(struct launcher *launcher, struct job *job)
 	int code;
 
 	job->mark_fd = job->kind == REQUEST_UNMARKED ? -EBADF : hook_mark_lock(job->path);
-	/* It has run or is running, since a restart submits it again; or it is counted as missed.
+	/*
+	 * A restart submits files again. With the mark gone, the hook has run or is counted as
+	 * missed; with the mark locked, an earlier launcher is still running it.
 	 */
 	if (job->mark_fd == -ENOENT || job->mark_fd == -EWOULDBLOCK) {
 		end_job(launcher, job, REPLY_DONE, NULL, true);
@@ -132,7 +134,7 @@ static void start_jobs(struct launcher *launcher)
 	}
 }
 
-/* An index fits only the very file that it was made for. */
+/* A hook such as gzip replaces the capture, whose index is then of no use. */
 static bool remove_orphaned_index(const char *capture)
 {
 	char path[PATH_MAX];
@@ -141,7 +143,7 @@ static bool remove_orphaned_index(const char *capture)
 	       !guard_remove(path, (struct guard_cause){ .kind = FILE_INDEX }, NULL);
 }
 
-/* A program that was killed, as at a shutdown, has not had its turn. */
+/* A hook that was killed, as at a shutdown, keeps its mark, so the next start runs it again. */
 static void judge_job(struct launcher *launcher, struct job *job, int status)
 {
 	char remark[96] = "";
@@ -190,6 +192,7 @@ void launcher_run(int socket_fd)
 	sigaddset(&signals, SIGCHLD);
 	waits[1].fd = signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK);
 	while (waits[0].fd >= 0 || launcher.running_count) {
+		/* Without a signalfd, look for ended children ten times a second. */
 		poll(waits, 2, waits[1].fd < 0 ? 100 : -1);
 		if (waits[0].revents && !accept_job(&launcher))
 			waits[0].fd = -1;

@@ -1,4 +1,7 @@
-/* The launcher process's side of hooks.h. */
+/*
+ * The launcher process, which starts hooks and waits for them, and the messages that it exchanges
+ * with hooks.c. It has one thread.
+ */
 #ifndef RCAP_ENGINE_PROCESS_LAUNCHER_H
 #define RCAP_ENGINE_PROCESS_LAUNCHER_H
 

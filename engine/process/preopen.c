@@ -35,7 +35,10 @@ int preopen_file(const char *path, const struct identity *identity, bool give_aw
 	return give_away && S_ISREG(status.st_mode) ? give(*fd, path, identity, err) : 0;
 }
 
-/* Only in root's directories, and only what this call has made is opened up or given away. */
+/*
+ * Makes one directory, if its parent is root's; `owner` may be NULL. It changes the mode and the
+ * owner only of what it has just made, so another user's directory is never given away.
+ */
 static int make_one(const char *path, const struct identity *owner, struct error *err)
 {
 	struct guard_entry entry;

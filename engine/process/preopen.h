@@ -1,4 +1,7 @@
-/* Files that only the starting user may write, opened before the capture becomes someone else. */
+/*
+ * Opens files and makes directories while the process is still root, for a user who could not do
+ * so. For the main thread, before privileges are dropped.
+ */
 #ifndef RCAP_ENGINE_PROCESS_PREOPEN_H
 #define RCAP_ENGINE_PROCESS_PREOPEN_H
 

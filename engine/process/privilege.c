@@ -42,7 +42,7 @@ int privilege_keep(unsigned keep, struct error *err)
 	bool net_raw = is_permitted(CAP_NET_RAW) && keep & KEEP_NET_RAW;
 	bool ipc_lock = keep & KEEP_IPC_LOCK && is_permitted(CAP_IPC_LOCK);
 
-	/* An empty inheritable set empties the ambient one too. */
+	/* An empty inheritable set empties the ambient one too: capabilities(7). */
 	capng_clear(CAPNG_SELECT_CAPS);
 	if (net_raw)
 		capng_update(CAPNG_ADD, CAPNG_EFFECTIVE | CAPNG_PERMITTED, CAP_NET_RAW);
@@ -67,6 +67,7 @@ int privilege_drop(const struct identity *identity, unsigned keep, struct error 
 	if (!geteuid() && setgroups(0, NULL) && uid && getgroups(0, NULL))
 		return fail(err, errno, NULL, "cannot leave root's groups");
 	if (uid != getuid() || uid != geteuid()) {
+		/* Otherwise leaving uid 0 clears the permitted set: capabilities(7). */
 		prctl(PR_SET_KEEPCAPS, 1, 0, 0, 0);
 		if (setresgid(gid, gid, gid) || setresuid(uid, uid, uid))
 			return fail(err, errno, NULL, "cannot become user %s", identity->name);

@@ -22,10 +22,10 @@ enum keep {
 };
 
 bool privilege_can_capture(void);
-/* Without regard to RLIMIT_MEMLOCK. */
+/* Whether it has CAP_IPC_LOCK, and so is not bound by RLIMIT_MEMLOCK. */
 bool privilege_can_lock_memory(void);
 
-/* As far as this process may. */
+/* Raises RLIMIT_MEMLOCK as far as this process may. */
 void privilege_raise_locked_memory(void);
 
 /*

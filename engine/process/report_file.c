@@ -42,7 +42,10 @@ bool report_file_is_descriptor(const char *path)
 	return entry.is_descriptor;
 }
 
-/* Through the descriptor itself, the report and what is printed share one offset. */
+/*
+ * If the path is standard output or error, returns a copy of that descriptor, and otherwise -1.
+ * Opening it afresh would give it an offset of its own, and the two would overwrite each other.
+ */
 static int share_standard_stream(const char *path)
 {
 	struct stat named, stream;

@@ -12,6 +12,7 @@
 #define INTERRUPT_SIGNAL SIGURG
 #define STACK_BYTES MIB
 
+/* On the stack of thread_start(), so the new thread may use it only until it posts `ready`. */
 struct launch {
 	const struct thread_config *config;
 	struct error *err;
@@ -70,6 +71,7 @@ static void do_nothing(int number)
 
 void thread_interrupt(const struct thread *thread)
 {
+	/* A handler without SA_RESTART is what makes the call return: signal(7). */
 	sigaction(INTERRUPT_SIGNAL, &(struct sigaction){ .sa_handler = do_nothing }, NULL);
 	if (thread->started)
 		pthread_kill(thread->id, INTERRUPT_SIGNAL);

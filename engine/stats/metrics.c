@@ -39,7 +39,10 @@ static void put_label(FILE *stream, const char *name, const char *value)
 	fputc('"', stream);
 }
 
-/* A name that ends in _total is a counter's, and any other a gauge's. */
+/*
+ * A name that ends in _total is a counter's, and any other a gauge's. The heading is written with
+ * the first sample, so a family with no sample leaves no trace.
+ */
 static void begin_family(struct page *page, const char *name, const char *help)
 {
 	page->name = name;
@@ -64,6 +67,7 @@ static void begin_sample(struct page *page, const char *const *labels)
 	fputs("} ", page->stream);
 }
 
+/* A count that is LOSS_UNKNOWN gets no sample. */
 static void put_count(struct page *page, const char *const *labels, uint64_t count)
 {
 	if (count == LOSS_UNKNOWN)
@@ -78,7 +82,7 @@ static void put_duration(struct page *page, const char *const *labels, uint64_t 
 	fprintf(page->stream, "%.3f\n", (double)ns / NS_PER_S);
 }
 
-/* 0 stands for none. */
+/* A time of 0 gets no sample. */
 static void put_seconds(struct page *page, const char *const *labels, uint64_t ns)
 {
 	if (ns)
@@ -240,13 +244,13 @@ static void put_queues(struct page *page, const struct stats *stats)
 	}
 }
 
-/* One that the rules no longer have would look stalled for ever. */
+/* Skips those that a reload has removed: their counts stand still, as if they had stalled. */
 #define FOR_EACH_OUTPUT(output, stats) \
 	for (const struct output_stats *(output) = (stats)->outputs; \
 	     (output) < (stats)->outputs + (stats)->output_count; (output)++) \
 		if ((output)->in_use)
 
-/* A family that is one uint64_t of each output's account. */
+/* A family that is one uint64_t of struct output_stats. */
 struct output_family {
 	const char *name, *help;
 	size_t offset;
@@ -324,7 +328,7 @@ static void put_outputs(struct page *page, const struct stats *stats)
 		put_family(page, stats, &file_families[i], true);
 }
 
-/* Adds the rule to the series that has its labels. The series stay in order. */
+/* Adds the rule's hits to the series that has its labels, or starts one. They stay sorted. */
 static void add_to_series(struct rule_stats *series, size_t *count, struct rule_stats rule)
 {
 	size_t low = 0, high = *count;
@@ -349,8 +353,9 @@ static void add_to_series(struct rule_stats *series, size_t *count, struct rule_
 }
 
 /*
- * Line numbers move, so a rule goes by what it says. But metrics travel to many readers, and a
- * filter tells them who is watched, so it is left out unless the rules ask for it.
+ * A rule is labelled by its action and name, because line numbers change. Its filter is left out
+ * unless the rules ask for it: metrics have many readers, and a filter tells whose traffic is
+ * recorded.
  */
 static void put_rules(struct page *page, const struct rules_stats *stats)
 {

@@ -14,17 +14,17 @@
 
 enum { METRICS_MODE = 0644 };
 
-struct metrics_edition {
+struct metrics_update {
 	char *path, *text;
 };
 
-static void edition_free(struct metrics_edition *edition)
+static void update_free(struct metrics_update *update)
 {
-	if (!edition)
+	if (!update)
 		return;
-	free(edition->path);
-	free(edition->text);
-	free(edition);
+	free(update->path);
+	free(update->text);
+	free(update);
 }
 
 int metrics_file_check(const char *path, struct error *err)
@@ -39,7 +39,7 @@ int metrics_file_check(const char *path, struct error *err)
 		    "%s is not a metrics file of rcap, and would be replaced", path);
 }
 
-/* What somebody has put there since is theirs. */
+/* It checks first, since somebody may have put another file at that path. */
 static int remove_file(const char *path, struct error *err)
 {
 	int result = metrics_file_check(path, err);
@@ -60,14 +60,17 @@ static int fill(int fd, const char *text, struct error *err)
 	return 0;
 }
 
-static void let_go(struct metrics_file *file)
+static void close_file(struct metrics_file *file)
 {
 	if (file->written)
 		close(file->fd);
 	file->written = false;
 }
 
-/* The collector runs as another user, and reads only *.prom. */
+/*
+ * Writes a draft and renames it, so that the collector, which reads only *.prom, never sees half a
+ * file. The mode lets the collector run as another user.
+ */
 static int replace_file(struct metrics_file *file, const char *text, struct error *err)
 {
 	char draft[PATH_MAX];
@@ -85,7 +88,7 @@ static int replace_file(struct metrics_file *file, const char *text, struct erro
 		close(fd);
 		return -1;
 	}
-	let_go(file);
+	close_file(file);
 	file->fd = fd;
 	file->written = true;
 	return 0;
@@ -104,23 +107,23 @@ static void warn_of_failure(const struct metrics_file *file, const struct error 
 		notify(file->notifier, "warning: %s: %s", err.what, cause->what);
 }
 
-static void publish(struct metrics_file *file, struct metrics_edition *edition)
+static void publish(struct metrics_file *file, struct metrics_update *update)
 {
 	struct error err;
 	bool failed;
 
-	if (!file->path || !edition->path || strcmp(file->path, edition->path) != 0) {
+	if (!file->path || !update->path || strcmp(file->path, update->path) != 0) {
 		if (file->path && file->written)
 			remove_file(file->path, &err);
-		let_go(file);
+		close_file(file);
 		free(file->path);
-		file->path = edition->path;
-		edition->path = NULL;
+		file->path = update->path;
+		update->path = NULL;
 		file->failing = false;
 	}
 	if (!file->path)
 		return;
-	failed = replace_file(file, edition->text, &err);
+	failed = replace_file(file, update->text, &err);
 	if (failed && !file->failing)
 		warn_of_failure(file, &err);
 	else if (!failed && file->failing)
@@ -128,39 +131,39 @@ static void publish(struct metrics_file *file, struct metrics_edition *edition)
 	file->failing = failed;
 }
 
-static void write_editions(void *argument)
+static void write_updates(void *argument)
 {
 	struct metrics_file *file = argument;
 
 	for (;;) {
 		bool finishing = atomic_load(&file->finishing);
-		struct metrics_edition *edition = atomic_exchange(&file->next, NULL);
+		struct metrics_update *update = atomic_exchange(&file->next, NULL);
 
-		if (edition)
-			publish(file, edition);
-		edition_free(edition);
+		if (update)
+			publish(file, update);
+		update_free(update);
 		if (finishing)
 			return;
 		wakeup_wait(&file->wakeup, 60 * NS_PER_S);
 	}
 }
 
-/* What fails here for want of memory or threads is tried again with the next edition. */
+/* What fails here for want of memory or threads is tried again with the next update. */
 void metrics_file_post(struct metrics_file *file, const char *path, char *text)
 {
 	struct thread_config thread = {
-		.role = "metrics", .cpus = file->cpus, .body = write_editions, .argument = file
+		.role = "metrics", .cpus = file->cpus, .body = write_updates, .argument = file
 	};
-	struct metrics_edition *edition = calloc(1, sizeof(*edition));
+	struct metrics_update *update = calloc(1, sizeof(*update));
 	struct error err;
 
-	if (!edition || (path && !(edition->path = strdup(path)))) {
-		free(edition);
+	if (!update || (path && !(update->path = strdup(path)))) {
+		free(update);
 		free(text);
 		return;
 	}
-	edition->text = text;
-	edition_free(atomic_exchange(&file->next, edition));
+	update->text = text;
+	update_free(atomic_exchange(&file->next, update));
 	if (path && !file->thread.started)
 		thread_start(&file->thread, &thread, &err);
 	wakeup_signal(&file->wakeup);
@@ -171,7 +174,7 @@ void metrics_file_finish(struct metrics_file *file)
 	atomic_store(&file->finishing, true);
 	wakeup_signal(&file->wakeup);
 	thread_join(&file->thread);
-	edition_free(atomic_exchange(&file->next, NULL));
-	let_go(file);
+	update_free(atomic_exchange(&file->next, NULL));
+	close_file(file);
 	free(file->path);
 }

@@ -19,11 +19,11 @@ struct metrics_file {
 
 	struct thread thread;
 	struct wakeup wakeup;
-	_Atomic(struct metrics_edition *) next;
+	_Atomic(struct metrics_update *) next; /* waiting to be written, or NULL */
 	atomic_bool finishing;
 
-	/* The thread's. */
-	char *path;   /* of the last edition, or NULL */
+	/* Only its thread uses these. */
+	char *path;   /* of the last update, or NULL */
 	bool written; /* the file at that path is ours */
 	int fd;	      /* if so: it stays open, which keeps a second rcap off it */
 	bool failing;
@@ -33,11 +33,11 @@ struct metrics_file {
 int metrics_file_check(const char *path, struct error *err);
 
 /*
- * Takes over the text. An edition that is still waiting is passed over. The file at any earlier
+ * Takes over the text. It replaces an update that is still waiting. The file at any earlier
  * path is removed, since it would never change again; `path` and `text` may be NULL for just that.
  */
 void metrics_file_post(struct metrics_file *file, const char *path, char *text);
-/* Waits for the last edition to be written, and frees everything. */
+/* Waits for the last update to be written, and frees everything. */
 void metrics_file_finish(struct metrics_file *file);
 
 #endif

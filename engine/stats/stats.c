@@ -79,7 +79,7 @@ json_t *name_json(const char *name)
 	return json;
 }
 
-/* The marks stand beside the object, since its values are summed. */
+/* The keys that qualify "lost" stand beside it, since readers add up all that is inside it. */
 static void add_losses_json(json_t *json, struct loss_count adapter, uint64_t kernel)
 {
 	json_object_set_new(json, "lost",

@@ -1,4 +1,12 @@
-/* Where every packet went. Plain data: a snapshot, exact once the capture has ended. */
+/*
+ * The statistics of a capture: where every packet went. Plain data, filled in on the control
+ * thread: a snapshot, exact once the capture has ended. The summary, the live line, the JSON and
+ * the metrics are all made from it, and take their sums from the functions here.
+ *
+ * A packet that a source receives is matched or unmatched. For each output that it matches, it is
+ * then written, or lost for want of a buffer or to the disk. Losses before the filter are in
+ * `lost`. `missed` has what the interface dropped, which may or may not have been wanted.
+ */
 #ifndef RCAP_ENGINE_STATS_STATS_H
 #define RCAP_ENGINE_STATS_STATS_H
 
@@ -46,18 +54,18 @@ struct counter_stats {
 	uint64_t packets;
 };
 
-/* Only `rcap run` has one. */
+/* Only `rcap run` has these. */
 struct rules_stats {
 	const char *path;
 	uint64_t reloads, failed_reloads;
 	bool last_reload_failed;
-	bool metrics_show_filters; /* which may name the addresses that are watched */
+	bool metrics_show_filters; /* which may name the addresses under investigation */
 	const struct rule_stats *rules;
 	const struct counter_stats *counters;
 	size_t rule_count, counter_count;
 };
 
-/* It borrows its strings and arrays from the capture, until that is next called. */
+/* Its strings and arrays are the session's, and last until the next call into that. */
 struct stats {
 	uint64_t matched, unmatched;
 	struct losses lost;   /* of all sources */
@@ -75,6 +83,7 @@ struct stats {
 	bool ended;
 };
 
+/* Visits nothing in a replay, whose sources have no clock. */
 #define FOR_EACH_INTERFACE(source, stats) \
 	for (const struct source_stats *(source) = (stats)->sources; \
 	     (source) < (stats)->sources + (stats)->source_count && (source)->clock; (source)++)
@@ -99,7 +108,7 @@ struct loss_count stats_recording_lost(const struct stats *stats);
 uint64_t stats_feeds_lost(const struct stats *stats);
 /* Every known loss. */
 uint64_t stats_lost(const struct stats *stats);
-/* Whether there are signs that wanted packets are missing which no count of loss has. */
+/* Whether wanted packets may be missing beyond those: an outage, say, or interface drops. */
 bool stats_suggest_loss(const struct stats *stats);
 
 /* JSON holds only UTF-8. A name that is not is read as Latin-1, which keeps every byte. */

@@ -1,4 +1,4 @@
-/* The sums of the accounts. */
+/* The sums of the statistics. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
