@@ -212,11 +212,24 @@ static bool is_search(const struct options *options)
 	       (options->from || options->to || is_directory(options->files.items[0]));
 }
 
+static int write_stats(const struct main_loop *loop, const struct stats *stats, struct error *err)
+{
+	const char *path = loop->options->capture.files.stats;
+	char *json = stats_json(stats);
+	FILE *stream;
+
+	if (!json)
+		return fail(err, ENOMEM, NULL, "cannot write %s", path);
+	if ((stream = report_file_begin(loop->stats_fd, path, err)))
+		fprintf(stream, "%s\n", json);
+	free(json);
+	return stream ? report_file_end(stream, path, err) : -1;
+}
+
 /* Prints the summary, writes --stats and returns the exit status. */
 static int conclude(struct main_loop *loop)
 {
 	const struct options *options = loop->options;
-	const char *stats_path = options->capture.files.stats;
 	int status = loop->session->failed ? console_error(&loop->session->failure) : EXIT_SUCCESS;
 	struct stats stats;
 	struct error err;
@@ -230,8 +243,7 @@ static int conclude(struct main_loop *loop)
 		report_summary(&stats, false);
 	if (!status && !stats.matched && is_search(options))
 		console_say("no packet matched; rcap index --list shows the times that are held");
-	if (loop->stats_fd >= 0 && (report_file_empty(loop->stats_fd, stats_path, &err) ||
-				    report_json(&stats, loop->stats_fd, stats_path, &err)))
+	if (loop->stats_fd >= 0 && write_stats(loop, &stats, &err))
 		status = console_error(&err);
 	if (!status && options->fail_on_loss && (stats_lost(&stats) || stats_suggest_loss(&stats)))
 		status = EXIT_LOSS;

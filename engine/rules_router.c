@@ -309,21 +309,17 @@ void rules_router_inherit_fragments(struct rules_router *router, struct rules_ro
 	}
 }
 
-int rules_router_plan(const struct rules_router *router, const struct live_config *config,
-		      struct plan_options *options, struct plan *plan, struct error *err)
-{
-	return classifier_plan(plan, link_rules_for(&router->compiled, config->link), options, err);
-}
-
-static int build_plan(void *router, const struct live_config *config, struct plan_options *options,
+int rules_router_plan(void *context, const struct live_config *config, struct plan_options *options,
 		      struct plan *plan, struct error *err)
 {
-	return rules_router_plan(router, config, options, plan, err);
+	const struct rules_router *router = context;
+
+	return classifier_plan(plan, link_rules_for(&router->compiled, config->link), options, err);
 }
 
 struct planner rules_router_planner(struct rules_router *router)
 {
-	return (struct planner){ build_plan, router };
+	return (struct planner){ rules_router_plan, router };
 }
 
 void rules_router_stats(struct rules_router *router, struct rules_stats *stats)
@@ -356,14 +352,6 @@ uint64_t rules_router_discarded(const struct rules_router *router, unsigned inte
 	return packets;
 }
 
-static int by_content_and_line(const void *left, const void *right)
-{
-	const struct rule_stats *a = left, *b = right;
-	int order = rule_stats_compare(a, b);
-
-	return order ? order : COMPARE(a->line, b->line);
-}
-
 /*
  * Carries a rule's hit count across a reload, so that its metric does not reset. Rules are matched
  * by content, because line numbers change; identical ones pair up in file order. Line 0 marks an
@@ -371,21 +359,14 @@ static int by_content_and_line(const void *left, const void *right)
  */
 static uint64_t take_hits(struct rule_stats *sorted, size_t count, struct rule_stats rule)
 {
-	size_t low = 0, high = count;
+	size_t at;
 
 	rule.line = 1;
-	while (low < high) {
-		size_t middle = (low + high) / 2;
-
-		if (by_content_and_line(&sorted[middle], &rule) < 0)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	if (low == count || rule_stats_compare(&sorted[low], &rule))
+	at = rule_stats_search(sorted, count, &rule);
+	if (at == count || rule_stats_compare(&sorted[at], &rule))
 		return 0;
-	sorted[low].line = 0;
-	return sorted[low].hits;
+	sorted[at].line = 0;
+	return sorted[at].hits;
 }
 
 void rules_router_inherit(struct rules_router *router, struct rules_router *earlier)
@@ -395,7 +376,7 @@ void rules_router_inherit(struct rules_router *router, struct rules_router *earl
 	for (unsigned i = 0; i < SOURCES_MAX; i++)
 		router->earlier_discarded[i] = rules_router_discarded(earlier, i);
 	rules_router_stats(earlier, &old);
-	qsort(earlier->rule_stats, old.rule_count, sizeof(*old.rules), by_content_and_line);
+	qsort(earlier->rule_stats, old.rule_count, sizeof(*old.rules), rule_stats_order);
 	for (size_t i = 0; i < router->rules->rule_count; i++)
 		router->earlier_hits[i] =
 			take_hits(earlier->rule_stats, old.rule_count, router->rule_stats[i]);

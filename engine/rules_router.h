@@ -45,9 +45,9 @@ void rules_router_inherit_fragments(struct rules_router *router, struct rules_ro
 
 /* Plans by this router alone, for as long as it lives. */
 struct planner rules_router_planner(struct rules_router *router);
-/* As a planner's build(). */
-int rules_router_plan(const struct rules_router *router, const struct live_config *config,
-		      struct plan_options *options, struct plan *plan, struct error *err);
+/* That planner's build(). The context is the router. */
+int rules_router_plan(void *context, const struct live_config *config, struct plan_options *options,
+		      struct plan *plan, struct error *err);
 
 /* Fills in the rules and the counters. */
 void rules_router_stats(struct rules_router *router, struct rules_stats *stats);

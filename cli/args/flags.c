@@ -1,7 +1,6 @@
 #include "cli/args/flags.h"
 
 #include <getopt.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -68,6 +67,14 @@ static const struct option long_flags[] = {
 	{ 0 },
 };
 
+bool flag_is_about_files(int flag)
+{
+	return flag == 'C' || flag == 'G' || flag == 'W' || flag == 'z' || flag == FLAG_ALIGN ||
+	       flag == FLAG_ANNOUNCE || flag == FLAG_FORMAT || flag == FLAG_INDEX ||
+	       flag == FLAG_KEEP || flag == FLAG_MAX_SIZE || flag == FLAG_PER_QUEUE ||
+	       flag == FLAG_STRIPE;
+}
+
 static bool is_for_run_alone(int flag)
 {
 	return flag == FLAG_CONTROL || flag == FLAG_DIRECTORY || flag == FLAG_WAIT;
@@ -78,10 +85,7 @@ static bool is_for_capture_alone(int flag)
 {
 	if (flag < FLAG_ALIGN)
 		return !strchr(":?BhijnpqQrUVZ", flag);
-	return flag == FLAG_ALIGN || flag == FLAG_ANNOUNCE || flag == FLAG_COUNT ||
-	       flag == FLAG_DISSECTION || flag == FLAG_FORMAT || flag == FLAG_MAX_SIZE ||
-	       flag == FLAG_PER_QUEUE || flag == FLAG_INDEX || flag == FLAG_STRIPE ||
-	       flag == FLAG_KEEP;
+	return flag == FLAG_COUNT || flag == FLAG_DISSECTION || flag_is_about_files(flag);
 }
 
 static bool flag_suits(enum flag_set command, int flag)

@@ -5,6 +5,8 @@
 #ifndef RCAP_CLI_ARGS_FLAGS_H
 #define RCAP_CLI_ARGS_FLAGS_H
 
+#include <stdbool.h>
+
 #include "base/error.h"
 
 /* The commands that capture share one list of flags, and each takes a part of it. */
@@ -46,6 +48,9 @@ enum {
 	FLAG_VERSION,
 	FLAG_WAIT,
 };
+
+/* Whether it shapes the files of -w: rotation, format, limits, hooks and the like. */
+bool flag_is_about_files(int flag);
 
 /*
  * The next flag or word, with its value in optarg. FLAGS_END leaves optind at any words that

@@ -6,7 +6,6 @@
 
 #include <getopt.h>
 #include <limits.h>
-#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -29,15 +28,9 @@ static bool is_letter_of(int flag, const char *letters)
 
 static enum use use_of(int flag)
 {
-	static const int file_flags[] = { FLAG_ALIGN, FLAG_ANNOUNCE, FLAG_FORMAT,    FLAG_INDEX,
-					  FLAG_KEEP,  FLAG_MAX_SIZE, FLAG_PER_QUEUE, FLAG_STRIPE };
-
 	if (flag == 'w')
 		return USE_PATH;
-	for (size_t i = 0; i < ARRAY_SIZE(file_flags); i++)
-		if (flag == file_flags[i])
-			return USE_FILES;
-	if (is_letter_of(flag, "CGWz"))
+	if (flag_is_about_files(flag))
 		return USE_FILES;
 	/* Every hint has -n and -U, and tcpdump refuses -f beside -r. */
 	if (is_letter_of(flag, "fnU"))

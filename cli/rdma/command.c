@@ -1,7 +1,6 @@
 /* rcap rdma: a capture whose output is the RDMA analysis, and then its report. */
 #include <errno.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "capture/mlx5/mlx5.h"
 #include "cli/args/arg_hints.h"
@@ -104,25 +103,12 @@ static void configure_output(struct options *options, struct analysis *analysis)
 static int write_page(const struct rdma_report *report, int fd, struct error *err)
 {
 	const char *path = report->options->capture.files.html;
-	FILE *out;
+	FILE *stream = report_file_begin(fd, path, err);
 
-	if (report_file_empty(fd, path, err)) {
-		close(fd);
+	if (!stream)
 		return -1;
-	}
-	out = fdopen(fd, "w");
-	if (out) {
-		bool failed;
-
-		rdma_write_html(out, report);
-		failed = ferror(out);
-		if (!fclose(out) && !failed)
-			return 0;
-	}
-	fail(err, errno, NULL, "cannot write %s", path);
-	if (!out)
-		close(fd);
-	return -1;
+	rdma_write_html(stream, report);
+	return report_file_end(stream, path, err);
 }
 
 static int report_on(struct analysis *analysis, struct main_loop *loop, struct error *err)

@@ -1,10 +1,7 @@
 #include "cli/term/report.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <unistd.h>
 
 #include "base/units.h"
 #include "cli/term/console.h"
@@ -171,16 +168,4 @@ const char *report_loss_text(const struct stats *stats, char text[REPORT_LOSS_TE
 	add_part(text, (struct loss_count){ .packets = missed->roce_unseen }, "RoCE unseen");
 	add_part(text, (struct loss_count){ .packets = stats_feeds_lost(stats) }, "lost by feeds");
 	return text;
-}
-
-int report_json(const struct stats *stats, int fd, const char *path, struct error *err)
-{
-	char *json = stats_json(stats);
-	bool failed = !json || dprintf(fd, "%s\n", json) < 0;
-	int code = errno;
-
-	free(json);
-	if (close(fd) && !failed)
-		return fail(err, errno, NULL, "cannot write %s", path);
-	return failed ? fail(err, code, NULL, "cannot write %s", path) : 0;
 }

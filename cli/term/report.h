@@ -15,7 +15,4 @@ enum { REPORT_LOSS_TEXT_MAX = 256 };
 /* For a status line: "0 lost", and then each other kind of loss that there has been. */
 const char *report_loss_text(const struct stats *stats, char text[REPORT_LOSS_TEXT_MAX]);
 
-/* Writes to an open file, and closes it. */
-int report_json(const struct stats *stats, int fd, const char *path, struct error *err);
-
 #endif

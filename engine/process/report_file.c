@@ -77,11 +77,25 @@ int report_file_open(const char *path, const struct session *session, int *fd, s
 	return *fd < 0 ? -1 : 0;
 }
 
-int report_file_empty(int fd, const char *path, struct error *err)
+FILE *report_file_begin(int fd, const char *path, struct error *err)
 {
-	if (!report_file_is_descriptor(path))
-		return guard_cut(fd, path, 0, (struct guard_cause){ .kind = FILE_REPORT }, err) ? -1
-												: 0;
-	lseek(fd, 0, SEEK_END); /* a pipe has no end to go to */
-	return 0;
+	bool adds = report_file_is_descriptor(path);
+	FILE *stream;
+
+	if (adds)
+		lseek(fd, 0, SEEK_END); /* a pipe has no end to go to */
+	if (adds || !guard_cut(fd, path, 0, (struct guard_cause){ .kind = FILE_REPORT }, err)) {
+		if ((stream = fdopen(fd, "w")))
+			return stream;
+		fail(err, errno, NULL, "cannot write %s", path);
+	}
+	close(fd);
+	return NULL;
+}
+
+int report_file_end(FILE *stream, const char *path, struct error *err)
+{
+	bool failed = ferror(stream);
+
+	return fclose(stream) || failed ? fail(err, errno, NULL, "cannot write %s", path) : 0;
 }

@@ -5,6 +5,8 @@
 #ifndef RCAP_ENGINE_PROCESS_REPORT_FILE_H
 #define RCAP_ENGINE_PROCESS_REPORT_FILE_H
 
+#include <stdio.h>
+
 #include "engine/session.h"
 
 /* Fails if the file holds a capture, a capture's index or sidecar, or anything else but text. */
@@ -18,6 +20,11 @@ int report_file_open(const char *path, const struct session *session, int *fd, s
 
 /* Whether it is "-", /dev/stderr, /dev/fd/3 or the like. Those are added to, and not emptied. */
 bool report_file_is_descriptor(const char *path);
-int report_file_empty(int fd, const char *path, struct error *err);
+
+/* Empties the file, and returns a stream to write the report to. It takes over fd even on failure.
+ */
+FILE *report_file_begin(int fd, const char *path, struct error *err);
+/* Closes the stream, and fails if anything written to it did not arrive. */
+int report_file_end(FILE *stream, const char *path, struct error *err);
 
 #endif

@@ -331,25 +331,14 @@ static void put_outputs(struct page *page, const struct stats *stats)
 /* Adds the rule's hits to the series that has its labels, or starts one. They stay sorted. */
 static void add_to_series(struct rule_stats *series, size_t *count, struct rule_stats rule)
 {
-	size_t low = 0, high = *count;
+	size_t at = rule_stats_search(series, *count, &rule);
 
-	while (low < high) {
-		size_t middle = (low + high) / 2;
-		int order = rule_stats_compare(&series[middle], &rule);
-
-		if (!order) {
-			series[middle].hits += rule.hits;
-			return;
-		}
-		if (order < 0)
-			low = middle + 1;
-		else
-			high = middle;
+	if (at < *count && !rule_stats_compare(&series[at], &rule)) {
+		series[at].hits += rule.hits;
+	} else if (*count < RULE_SERIES_MAX) {
+		memmove(series + at + 1, series + at, ((*count)++ - at) * sizeof(*series));
+		series[at] = rule;
 	}
-	if (*count == RULE_SERIES_MAX)
-		return;
-	memmove(series + low + 1, series + low, ((*count)++ - low) * sizeof(*series));
-	series[low] = rule;
 }
 
 /*
@@ -366,6 +355,7 @@ static void put_rules(struct page *page, const struct rules_stats *stats)
 	for (size_t i = 0; i < stats->rule_count; i++) {
 		struct rule_stats rule = stats->rules[i];
 
+		rule.line = 0;
 		rule.name = rule.name ? rule.name : "";
 		rule.filter = !shows_filters ? "" : *rule.filter ? rule.filter : "any";
 		add_to_series(series, &count, rule);

@@ -5,14 +5,35 @@
 
 #include "writer/file/loss_json.h"
 
-int rule_stats_compare(const void *left, const void *right)
+int rule_stats_compare(const struct rule_stats *a, const struct rule_stats *b)
 {
-	const struct rule_stats *a = left, *b = right;
 	int order = strcmp(a->filter, b->filter);
 
 	if (!order)
 		order = strcmp(a->action, b->action);
 	return order || !a->name ? order : strcmp(a->name, b->name);
+}
+
+int rule_stats_order(const void *left, const void *right)
+{
+	const struct rule_stats *a = left, *b = right;
+
+	return rule_stats_compare(a, b) ?: COMPARE(a->line, b->line);
+}
+
+size_t rule_stats_search(const struct rule_stats *rules, size_t count, const struct rule_stats *key)
+{
+	size_t low = 0, high = count;
+
+	while (low < high) {
+		size_t middle = (low + high) / 2;
+
+		if (rule_stats_order(&rules[middle], key) < 0)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
 }
 
 uint64_t stats_lost_at_sources(const struct stats *stats)

@@ -88,8 +88,13 @@ struct stats {
 	for (const struct source_stats *(source) = (stats)->sources; \
 	     (source) < (stats)->sources + (stats)->source_count && (source)->clock; (source)++)
 
-/* Orders two struct rule_stats by what they say: a rule is the same wherever its line moves. */
-int rule_stats_compare(const void *left, const void *right);
+/* Compares what two rules say. A rule keeps its identity wherever its line moves. */
+int rule_stats_compare(const struct rule_stats *a, const struct rule_stats *b);
+/* For qsort(): by that, and then by line. */
+int rule_stats_order(const void *left, const void *right);
+/* In sorted rules: the index of the first that does not come before the key, or else `count`. */
+size_t rule_stats_search(const struct rule_stats *rules, size_t count,
+			 const struct rule_stats *key);
 
 /* What an output lost, for either reason. */
 static inline uint64_t stats_output_lost(struct writer_counts counts)
