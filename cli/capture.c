@@ -57,7 +57,7 @@ static void configure_output(struct options *options)
 		output->rotation = (struct rotation){ 0 };
 		output->policy = (struct retention_policy){ 0 };
 		output->hook = NULL;
-		output->target = options->count_only ? TARGET_NONE : TARGET_CUSTOM;
+		output->kind = options->count_only ? &output_to_nothing : &output_to_caller;
 		output->open_sink = printer_open;
 		output->context = &options->listing;
 		if (!options->count_only && (options->line_buffered || isatty(STDOUT_FILENO)))
@@ -65,7 +65,7 @@ static void configure_output(struct options *options)
 				MAX(config->session.flush_policy, FLUSH_PROMPT);
 		return;
 	}
-	output->target = TARGET_PATH;
+	output->kind = &output_to_path;
 	if (!options->gave_format) {
 		size_t length = strlen(output->path);
 

@@ -7,6 +7,7 @@
 #include "base/units.h"
 #include "cli/commands.h"
 #include "cli/term/console.h"
+#include "engine/output/kind.h"
 #include "engine/rules_setup.h"
 #include "steer/classify/classifier.h"
 
@@ -47,7 +48,7 @@ static void check_fit_to_run(const struct rules *rules, struct diagnostics *diag
 static int check_file(const char *path, const struct filter_options *options)
 {
 	struct diagnostics diagnostics = { 0 };
-	struct rules *rules = rules_read(path, &diagnostics);
+	struct rules *rules = rules_from_file(path, output_syntaxes, &diagnostics);
 	bool sound;
 
 	if (rules)

@@ -5,12 +5,14 @@
 #include <string.h>
 
 #include "base/escape.h"
+#include "capture/backend.h"
 #include "capture/mlx5/mlx5.h"
 #include "cli/args/arg_hints.h"
 #include "cli/args/interfaces.h"
 #include "cli/commands.h"
 #include "cli/term/console.h"
 #include "cli/term/flow_text.h"
+#include "engine/output/kind.h"
 #include "steer/classify/classifier.h"
 #include "steer/classify/index.h"
 #include "steer/filter/rdma_words.h"
@@ -51,8 +53,8 @@ static size_t shown(const struct explain_request *request, size_t usually)
 	return request->all ? SIZE_MAX : usually;
 }
 
-/* `backend` is what the rules file asks for, or NULL. */
-static void print_interface(const struct explain_request *request, const char *backend)
+/* `backend` is what the rules file asks for. */
+static void print_interface(const struct explain_request *request, enum backend backend)
 {
 	char link[LINK_TYPE_TEXT_MAX];
 
@@ -60,11 +62,11 @@ static void print_interface(const struct explain_request *request, const char *b
 		return;
 	printf("Interface %s, link-type %s\n  Back end:   ", ESCAPED(request->interface.name),
 	       link_type_text(request->interface.linktype, link));
-	if (backend && !strcmp(backend, "kernel"))
+	if (backend == BACKEND_KERNEL)
 		puts("kernel, as the rules file asks; no flow rule is installed");
 	else if (has_flow_rules(request) && mlx5_source_possible(&request->interface))
 		puts("mlx5 is tried first; rcap doctor tells whether it will work");
-	else if (backend && !strcmp(backend, "mlx5"))
+	else if (backend == BACKEND_MLX5)
 		puts("none: the rules file asks for mlx5, and there is no such adapter");
 	else
 		puts("kernel, since there is no ConnectX behind it; no flow rule is installed");
@@ -286,14 +288,15 @@ static int print_rules(const struct explain_request *request, const struct rules
 		       const struct classifier *classifier, struct error *err)
 {
 	bool take = rules_ask_for_take_tap(rules);
-	const char *backend = NULL;
+	enum backend backend = BACKEND_AUTO;
 
 	for (size_t i = 0; i < rules->interface_count; i++) {
 		const struct interface_statement *statement = &rules->interfaces[i];
 
 		if (*request->interface.name &&
 		    interface_names_match(statement->name, request->interface.name)) {
-			backend = statement->backend;
+			backend = statement->backend ? backend_find(statement->backend)
+						     : BACKEND_AUTO;
 			take = statement->tap && !strcmp(statement->tap, "take");
 		}
 	}
@@ -310,7 +313,7 @@ static int print_rules(const struct explain_request *request, const struct rules
 static int explain_rules(const struct explain_request *request)
 {
 	struct diagnostics diagnostics = { 0 };
-	struct rules *rules = rules_read(request->rules_path, &diagnostics);
+	struct rules *rules = rules_from_file(request->rules_path, output_syntaxes, &diagnostics);
 	struct classifier *classifier =
 		rules ? classifier_build(rules, &request->filter_options, &diagnostics) : NULL;
 	int status = EXIT_FAILURE;
@@ -338,7 +341,7 @@ static int explain_filter(const struct explain_request *request, struct error *e
 		return -1;
 	if (filter_warning(filter))
 		console_say("warning: %s", filter_warning(filter));
-	print_interface(request, NULL);
+	print_interface(request, BACKEND_AUTO);
 	print_line("Filter: ", *request->filter ? request->filter : "none");
 	print_expansion(request, request->filter);
 	if (has_flow_rules(request))

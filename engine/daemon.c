@@ -22,6 +22,7 @@
 
 #include "engine/handover.h"
 #include "engine/input/joins.h"
+#include "engine/output/kind.h"
 #include "engine/rules_router.h"
 #include "engine/stats/metrics.h"
 #include "engine/stats/metrics_file.h"
@@ -45,7 +46,7 @@ static struct rules *read_rules(const struct daemon *daemon, struct diagnostics 
 	const struct daemon_config *config = &daemon->config;
 
 	return config->rules_path
-		       ? rules_read(config->rules_path, diagnostics)
+		       ? rules_from_file(config->rules_path, output_syntaxes, diagnostics)
 		       : rules_from_filter(config->filter, config->output.name, diagnostics);
 }
 

@@ -119,7 +119,7 @@ static int add_stripe(struct file_check *check, const struct output_config *conf
 {
 	char stem[PATH_MAX], path[PATH_MAX];
 
-	if (config->target == TARGET_ARCHIVE) {
+	if (config->kind == &output_to_archive) {
 		const char *directory =
 			config->stripes.count ? config->stripes.directories[stripe] : config->path;
 
@@ -139,9 +139,9 @@ static int add_stripe(struct file_check *check, const struct output_config *conf
 
 static int add_output(struct file_check *check, const struct output_config *config, unsigned queues)
 {
-	if (config->target == TARGET_FIFO)
+	if (config->kind->syntax.target == OUTPUT_TARGET_PATH)
 		return add(check, USE_FIFO, config->path);
-	if (config->target != TARGET_PATH && config->target != TARGET_ARCHIVE)
+	if (!config->kind->writes_captures)
 		return 0;
 	for (unsigned stripe = 0; stripe < MAX(config->stripes.count, 1); stripe++)
 		if (add_stripe(check, config, stripe, queues))
@@ -400,7 +400,7 @@ int file_check_rules(const struct rules *rules, struct error *err)
 	int result = add_rules(&check, rules, true);
 
 	for (size_t i = 0; !result && i < rules->output_count; i++)
-		if (rules->outputs[i].kind == OUTPUT_FIFO)
+		if (output_syntaxes[rules->outputs[i].kind]->target == OUTPUT_TARGET_PATH)
 			result = add(&check, USE_FIFO, rules->outputs[i].target);
 	result = result || file_uses_compare(&check.list, err) ||
 		 for_each_use(&check, check_if_metrics);

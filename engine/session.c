@@ -108,8 +108,7 @@ struct output *session_add_output(struct session *session, const struct output_c
 	struct output_config wanted = *config;
 	struct output *output;
 
-	if (session_is_replay(session) &&
-	    (config->target == TARGET_PATH || config->target == TARGET_ARCHIVE)) {
+	if (session_is_replay(session) && config->kind->writes_captures) {
 		struct extract_request request = output_config_extract(config);
 
 		request.limited |= session->config.duration_ns > 0;

@@ -90,7 +90,7 @@ static void configure_output(struct options *options, struct analysis *analysis)
 	options->capture.session.precision = PRECISION_NANO;
 	/* Whatever the filter, only the sniff tap sees the adapter's own RDMA traffic. */
 	options->capture.interface.unfiltered = true;
-	output->target = TARGET_CUSTOM;
+	output->kind = &output_to_caller;
 	output->open_sink = analysis_open;
 	output->context = analysis;
 	if (headers_suffice(options)) {

@@ -12,7 +12,7 @@
 
 #include "base/escape.h"
 #include "base/net/loss.h"
-#include "base/unicode.h"
+#include "base/text_file.h"
 #include "base/units.h"
 
 enum { COLUMNS_MAX = 8, CELL_BYTES = 1024, LINE_BYTES = 4096, HEADLINE_LINES = 2 };
@@ -249,15 +249,13 @@ static const char *word_cell(char cell[CELL_BYTES], const struct status_report *
 
 static void print_line(const struct status_view *view, const char *line)
 {
-	for (size_t used = 0; *line;) {
-		uint32_t code;
-		unsigned bytes = unicode_decode(line, &code);
+	const char *next = line;
 
-		used += code < 0x1100 ? 1 : 2; /* columns, at most: no earlier character is wide */
+	for (size_t used = 0; *line; line = next) {
+		used += text_next(&next) < 0x1100 ? 1 : 2; /* columns, at most */
 		if (used > view->columns)
 			break;
-		fwrite(line, 1, bytes, stdout);
-		line += bytes;
+		fwrite(line, 1, (size_t)(next - line), stdout);
 	}
 	fputs(view->redraws ? "\033[K\n" : "\n", stdout);
 }

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "base/bytes.h"
-#include "base/unicode.h"
+#include "base/text_file.h"
 
 /* Every series costs the monitoring system memory, and a generated file may have 100,000 rules. */
 enum { RULE_SERIES_MAX = 1000 };
@@ -25,16 +25,20 @@ static void put_label(FILE *stream, const char *name, const char *value)
 {
 	fprintf(stream, "%s=\"", name);
 	while (*value) {
-		char encoded[UNICODE_BYTES_MAX];
-		uint32_t code;
-		unsigned bytes = unicode_decode(value, &code);
+		const char *next = value;
+		bool is_latin1 = text_next(&next) == TEXT_INVALID &&
+				 strncmp(value, TEXT_INVALID_UTF8, strlen(TEXT_INVALID_UTF8));
 
-		if (bytes == 1)
-			code = (unsigned char)*value;
-		if (code == '\\' || code == '"' || code == '\n')
-			fputc('\\', stream);
-		fwrite(encoded, 1, unicode_encode(code == '\n' ? 'n' : code, encoded), stream);
-		value += bytes;
+		for (; value < next; value++) {
+			unsigned char byte = (unsigned char)*value;
+
+			if (is_latin1)
+				fprintf(stream, "%c%c", 0xc0 | byte >> 6, 0x80 | (byte & 0x3f));
+			else if (byte == '\\' || byte == '"' || byte == '\n')
+				fprintf(stream, "\\%c", byte == '\n' ? 'n' : byte);
+			else
+				fputc(byte, stream);
+		}
 	}
 	fputc('"', stream);
 }
@@ -294,9 +298,9 @@ static void put_family(struct page *page, const struct stats *stats,
 {
 	begin_family(page, family->name, family->help);
 	FOR_EACH_OUTPUT(output, stats)
-	if (output->has_files || !needs_files)
-		family->put(page, LABELS("output", output->name),
-			    load64((const char *)output + family->offset));
+		if (output->has_files || !needs_files)
+			family->put(page, LABELS("output", output->name),
+				    load64((const char *)output + family->offset));
 }
 
 static uint64_t count_pending(struct writer_counts counts)
@@ -311,14 +315,13 @@ static void put_outputs(struct page *page, const struct stats *stats)
 	begin_family(page, "output_is_feed",
 		     "1 for a FIFO or an interface, and 0 for a recording.");
 	FOR_EACH_OUTPUT(output, stats)
-	put_count(page, LABELS("output", output->name), output->is_feed);
+		put_count(page, LABELS("output", output->name), output->is_feed);
 	begin_family(page, "output_pending_packets", "Packets that wait to be written.");
 	FOR_EACH_OUTPUT(output, stats)
-	put_count(page, LABELS("output", output->name), count_pending(output->counts));
+		put_count(page, LABELS("output", output->name), count_pending(output->counts));
 	begin_family(page, "output_lost_packets_total",
 		     "Packets lost because the output was too slow (buffer) or failed (disk).");
-	FOR_EACH_OUTPUT(output, stats)
-	{
+	FOR_EACH_OUTPUT(output, stats) {
 		put_count(page, LABELS("output", output->name, "reason", "buffer"),
 			  output->counts.lost_buffer);
 		put_count(page, LABELS("output", output->name, "reason", "disk"),
