@@ -12,10 +12,6 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#include "steer/filter/traits.h"
-
-#define lexer_scan traits_of
-
 #define FILTER_BLANKS " \t\r\n"
 #define SEE_PCAP_FILTER "pcap-filter(7) describes the language"
 
