@@ -1,7 +1,7 @@
 Name:           rcap
 Version:        0.1.0
 Release:        1%{?dist}
-Summary:        Packet recorder that accounts for every packet
+Summary:        Packet recorder that counts every packet it loses
 License:        MIT
 Source0:        %{name}-%{version}.tar.gz
 Source1:        macros.fallback
@@ -25,9 +25,9 @@ Requires(pre):  systemd
 
 %description
 Records packets to capture files, by a filter or a file of steering rules, and
-accounts for every one. On a ConnectX adapter it receives through the adapter's
-own queues while the host keeps its traffic. Any other interface gets a fast
-kernel path.
+counts every one that it loses. On a ConnectX adapter it receives through the
+adapter's own queues while the host keeps its traffic. Any other interface gets
+a fast kernel path.
 
 %prep
 %autosetup

@@ -45,10 +45,10 @@ record() {
 	ip address add "$NEAR/24" dev ens1
 	ip link set ens1 up
 
-	echo "\$ rcap -i ens1 'tcp port 5201' -w out.pcap --stats accounts.json &"
+	echo "\$ rcap -i ens1 'tcp port 5201' -w out.pcap --stats stats.json &"
 	: >rcap.log
 	trap 'cat rcap.log' EXIT
-	"$build/rcap" -i ens1 'tcp port 5201' -w out.pcap --stats accounts.json 2>rcap.log &
+	"$build/rcap" -i ens1 'tcp port 5201' -w out.pcap --stats stats.json 2>rcap.log &
 	rcap=$!
 	wait_for "$rcap" rcap grep -q 'listening on' rcap.log
 
@@ -62,18 +62,18 @@ record() {
 
 show_and_check() {
 	local packets
-	printf '\n$ cat accounts.json\n%s\n' "$(<accounts.json)"
+	printf '\n$ cat stats.json\n%s\n' "$(<stats.json)"
 	printf '\n$ tcpdump -nqr out.pcap -c 5\n'
 	tcpdump -nqr - -c 5 <out.pcap 2>/dev/null
 
-	grep -Eq '"backend": *"mlx5"' accounts.json || die "rcap did not use the mlx5 back end"
+	grep -Eq '"backend": *"mlx5"' stats.json || die "rcap did not use the mlx5 back end"
 	for host in "$NEAR" "$FAR"; do
 		[[ -n $(tcpdump -nqr - -c 1 "src host $host" <out.pcap 2>/dev/null) ]] ||
 			die "the capture holds nothing from $host"
 	done
 	packets=$(tcpdump -nqr - <out.pcap 2>/dev/null | wc -l)
-	grep -Eq "\"written\": *$packets\\b" accounts.json ||
-		die "tcpdump finds $packets packets, and the accounts disagree"
+	grep -Eq "\"written\": *$packets\\b" stats.json ||
+		die "tcpdump finds $packets packets, and the statistics disagree"
 	printf '\nRecorded %s packets through a model of the adapter. The capture is %s\n' \
 		"$packets" "$PWD/out.pcap"
 }
@@ -86,7 +86,7 @@ cd "$2"
 
 case ${3:-start} in
 start)
-	rm -f out.pcap accounts.json
+	rm -f out.pcap stats.json
 	# When the first process of a PID namespace ends, all else in it goes, the network too.
 	timeout --foreground --signal=KILL "$LIMIT_S" \
 		unshare --net --pid --fork --kill-child --mount-proc "$self" "$build" . network ||

@@ -32,7 +32,7 @@ Depends: ${libraries#*=}, systemd | systemd-sysusers
 Suggests: rclone
 Section: net
 Priority: optional
-Description: packet recorder that accounts for every packet
+Description: packet recorder that counts every packet it loses
  Records packets to capture files, by a filter or a file of steering rules.
  On a ConnectX adapter it receives through the adapter's own queues.
 END

@@ -15,11 +15,11 @@ class Trouble(Exception):
 
 
 def locate(tree, fault):
-    places = [path for path in sorted((tree / fault.folder).rglob("*.[ch]"))
-              for _ in range(path.read_text().count(fault.old))]
-    if len(places) != 1:
-        raise Trouble(f"{fault.old!r} stands {len(places)} times in {fault.folder}/, not once")
-    return places[0]
+    matches = [path for path in sorted((tree / fault.folder).rglob("*.[ch]"))
+               for _ in range(path.read_text().count(fault.old))]
+    if len(matches) != 1:
+        raise Trouble(f"{fault.old!r} stands {len(matches)} times in {fault.folder}/, not once")
+    return matches[0]
 
 
 @contextlib.contextmanager

@@ -89,15 +89,15 @@ def capture_seeds():
 
 
 def index_seeds():
-    def change(place, value):
-        return struct.pack("<HB", place, len(value)) + value
+    def change(offset, value):
+        return struct.pack("<HB", offset, len(value)) + value
 
     for subject in range(4):
         yield pieces([subject, subject, 0, 0], "", *FRAMES[:2])
         yield pieces([subject, 9, 66, 70], b"\0" + change(600, b"\xff"))
         # Forged: the first segment's end, the last blocks, and the seal.
-        for place in 2 * 32, 2 * 500 + 1, 2 * 71 + 1:
-            yield pieces([subject, 40 + subject, 65, 0], b"\1" + change(place, b"\0\1"))
+        for offset in 2 * 32, 2 * 500 + 1, 2 * 71 + 1:
+            yield pieces([subject, 40 + subject, 65, 0], b"\1" + change(offset, b"\0\1"))
     yield pieces([4], '{"version": 1, "packets": 2, "bytes": 176, "first_ns": 5, "last_ns": 6, '
                  '"lost": null, "recovered": true}', "all-20260102T030405Z-00000001-q2.pcapng.zst")
 

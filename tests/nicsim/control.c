@@ -98,7 +98,7 @@ void control_join(const char *path)
 	char line[LINE_BYTES];
 
 	must(connect(fd, (struct sockaddr *)&address, sizeof(address)), "cannot reach %s", path);
-	listener = seam_install();
+	listener = intercept_install();
 	must(fds_send(fd, "join\n", &listener, 1), "cannot write to %s", path);
 	if (!fds_receive(fd, line, fds, VIEW_FDS))
 		errx(EXIT_OWN_FAILURE, "the model at %s did not let this process join: %s", path,
@@ -238,8 +238,8 @@ static struct rq *queue_find(const struct control *control, const struct request
 	struct rq *rq;
 
 	TAILQ_FOREACH(rq, &control->nic->rqs, link)
-	if (rq_is_working(rq) && (!request->count || rq->number == request->numbers[0]))
-		break;
+		if (rq_is_working(rq) && (!request->count || rq->number == request->numbers[0]))
+			break;
 	return rq;
 }
 

@@ -82,7 +82,7 @@ static void listeners_serve(struct loop *loop)
 		short events = loop->fds[FIRST_LISTENER + i].revents;
 		struct caller caller;
 
-		if (events & POLLIN && seam_receive(control->listeners[i], &caller)) {
+		if (events & POLLIN && intercept_receive(control->listeners[i], &caller)) {
 			if (caller.is_ethtool)
 				ethtool_serve(loop->nic, &caller);
 			else

@@ -1,4 +1,4 @@
-/* The model's life: it moves frames and serves commands until COMMAND ends. */
+/* The main loop: it moves frames and serves commands until COMMAND ends. */
 #ifndef NICSIM_LOOP_H
 #define NICSIM_LOOP_H
 

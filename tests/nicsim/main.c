@@ -184,7 +184,7 @@ int main(int argc, char **argv)
 	wire_open(&nic.wire, options.wire);
 	nic.device.netdev_name = options.netdev;
 	device_start(&nic, options.sibling);
-	listener = seam_install();
+	listener = intercept_install();
 	control_open(&control, &nic, options.control);
 	control.listeners[control.listener_count++] = listener;
 	wire_claim(&nic.wire);

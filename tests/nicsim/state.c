@@ -160,20 +160,17 @@ void state_print(FILE *out, struct nic *nic)
 	port_print(out, nic);
 	number_print(out, "out_of_buffer", nic->out_of_buffer);
 	fputs(",\"contexts\":[", out);
-	TAILQ_FOREACH(context, &nic->contexts, link)
-	{
+	TAILQ_FOREACH(context, &nic->contexts, link) {
 		fputs(context == TAILQ_FIRST(&nic->contexts) ? "" : ",", out);
 		context_print(out, context);
 	}
 	fputs("],\"rules\":[", out);
-	TAILQ_FOREACH(flow, &nic->steering.flows, link)
-	{
+	TAILQ_FOREACH(flow, &nic->steering.flows, link) {
 		fputs(flow == TAILQ_FIRST(&nic->steering.flows) ? "" : ",", out);
 		flow_print(out, flow);
 	}
 	fprintf(out, "],\"queues\":[%s", journal_text(&nic->old_queues));
-	TAILQ_FOREACH(rq, &nic->rqs, link)
-	{
+	TAILQ_FOREACH(rq, &nic->rqs, link) {
 		fputs(rq == TAILQ_FIRST(&nic->rqs) && !nic->old_queues.count ? "" : ",", out);
 		state_print_queue(out, rq, true);
 	}

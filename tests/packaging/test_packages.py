@@ -60,5 +60,5 @@ def test_completion(line, words):
 
 
 def test_completion_knows_every_command():
-    commands = re.findall(r'{ "(\w+)", command_', (env.ROOT / "cli/main.c").read_text())
+    commands = re.findall(r"^\tROW\((\w+)\)", (env.ROOT / "cli/main.c").read_text(), re.MULTILINE)
     assert complete("rcap ") == sorted(commands)

@@ -32,7 +32,7 @@ def test_alerts_use_metrics_that_exist(rcap, veth):
         r"^\w+", running.ask("status", "--prometheus"), re.MULTILINE)), f"all of {used}")
 
 
-class Store:
+class S3Server:
     """MinIO, which is down until start()."""
 
     def __init__(self, namespace, directory):
@@ -62,11 +62,11 @@ class Store:
 
 
 def test_files_are_shipped_even_after_an_outage(rcap, veth, workdir):
-    store = Store(veth.near, workdir)
+    server = S3Server(veth.near, workdir)
     hook = shutil.copy(env.ROOT / "etc/ship-rclone.sh", workdir)
     running = daemons.Daemon(
         rcap, veth, f"output all on-close {hook}\ncapture all: any",
-        prefix=["env", "-i", f"PATH={os.environ['PATH']}", f"RCLONE_CONFIG={store.config}",
+        prefix=["env", "-i", f"PATH={os.environ['PATH']}", f"RCLONE_CONFIG={server.config}",
                 "RCLONE_LOW_LEVEL_RETRIES=1", "RCAP_SHIP_TO=archive:rcap/a host"])
     first, second = frames.stream(2)
 
@@ -74,13 +74,13 @@ def test_files_are_shipped_even_after_an_outage(rcap, veth, workdir):
     running["all"].wait_for(first)
     running.ask("rotate")
     running.wait_for_stats(lambda now: now["hook_failures"] == 1, "the hook to fail")
-    store.start()
+    server.start()
     veth.send([second])
     running.stop()
 
     assert running.stats["hook_failures"] == 1
     assert running["all"].frames() == [first, second]
-    store.rclone("copy", "archive:rcap/a host/all", workdir / "back")
+    server.rclone("copy", "archive:rcap/a host/all", workdir / "back")
     shipped, kept = ({path.name: path.read_bytes() for path in directory.glob("all-*")}
                      for directory in (workdir / "back", running["all"].path))
     assert shipped == kept and len(kept) == 4

@@ -1,1 +1,1 @@
-"""The soak test: rounds of random trouble under numbered traffic, each audited exactly."""
+"""The soak test: rounds of random faults under numbered traffic, with each frame checked."""

@@ -1,4 +1,4 @@
-"""Where the outputs go: the real disk, a roomy tmpfs, and one that is at times small."""
+"""Where the outputs go: the real disk, a large tmpfs, and a tmpfs that the test can shrink."""
 
 import contextlib
 import ctypes
@@ -53,7 +53,7 @@ class Disks:
                       if archives.NAME.fullmatch(path.name))
 
 
-def read_record(path):
+def read_sidecar(path):
     """None for as long as the disk has had no room for it."""
     with contextlib.suppress(json.JSONDecodeError):
-        return archives.record(path)
+        return archives.sidecar(path)

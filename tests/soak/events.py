@@ -48,8 +48,8 @@ def perhaps_reload(rig, rng):
         reload_to(rig, rig.rules.varied(rng), may_fail=True)
 
 
-def reload_a_mistake(rig, rng):
-    rig.write_rules(dataclasses.replace(rig.rules.varied(rng), more=rng.choice(rules.MISTAKES)))
+def reload_bad_rules(rig, rng):
+    rig.write_rules(dataclasses.replace(rig.rules.varied(rng), more=rng.choice(rules.BAD_RULES)))
     assert "not reloaded" in rig.ask("reload").stderr
 
 
@@ -272,7 +272,7 @@ def kill_twice(rig, rng):
     rig.run.wait(-signal.SIGKILL)
 
 
-EVERYWHERE = [reload, reload_a_mistake, reload_over_a_backlog, rotate, bounce, pause,
+EVERYWHERE = [reload, reload_bad_rules, reload_over_a_backlog, rotate, bounce, pause,
               pause_until_overflow, flood]
 ACTIONS = {
     "kernel": [*EVERYWHERE, take_interface_away],

@@ -9,14 +9,14 @@ from tests.soak.stream import FLOWS, PIPE_BYTES
 RECORD_BYTES_MIN = 16 + 60
 
 
-def counts_of(accounts):
+def counts_of(stats):
     """The counters of `rcap status --json`, flat. An output's are under (name, counter)."""
-    source, = accounts["sources"]
-    assert None not in (*accounts["lost"].values(), accounts["discarded"]), accounts
-    counts = Counter({key: accounts[key] for key in ("seen", "matched", "unmatched", "discarded")},
-                     lost=sum(accounts["lost"].values()), outages=source["outages"],
-                     reloads=accounts["reloads"]["succeeded"])
-    for name, output in accounts["outputs"].items():
+    source, = stats["sources"]
+    assert None not in (*stats["lost"].values(), stats["discarded"]), stats
+    counts = Counter({key: stats[key] for key in ("seen", "matched", "unmatched", "discarded")},
+                     lost=sum(stats["lost"].values()), outages=source["outages"],
+                     reloads=stats["reloads"]["succeeded"])
+    for name, output in stats["outputs"].items():
         counts.update({(name, "matched"): output["matched"], (name, "written"): output["written"],
                        (name, "lost"): sum(output["lost"].values())})
     return counts
@@ -33,7 +33,7 @@ class Stretch:
     first: int
     end: int = None
     found: dict = dataclasses.field(default_factory=lambda: defaultdict(list))  # by output
-    flaws: list = dataclasses.field(default_factory=list)  # in the files' records
+    flaws: list = dataclasses.field(default_factory=list)  # in the files' sidecars
     counts: Counter = None  # how far rcap's counters rose
     model: Counter = None  # and the model's: frames `steered` to rcap, `delivered` and `dropped`
 

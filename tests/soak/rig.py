@@ -23,8 +23,8 @@ class Rig:
 
     patience_s = env.PATIENCE_S
 
-    def __init__(self, host, link, places, environment=()):
-        self.host, self.link, self.disks, self.directory = host, link, places, places.directory
+    def __init__(self, host, link, storage, environment=()):
+        self.host, self.link, self.disks, self.directory = host, link, storage, storage.directory
         self.model = link.host if link.backend == "mlx5" else None
         self.control = ["--control", self.directory / "control"]
         self.environment = {**os.environ, "GLIBC_TUNABLES": THRIFTY, **dict(environment)}
@@ -59,7 +59,7 @@ class Rig:
         return ledger.counts_of(self.live_stats())
 
     def wait_for(self, condition, what):
-        """As env.wait_until(), at a pace that suits a condition which starts programs."""
+        """As env.wait_until(), at a rate that suits a condition which starts programs."""
         return env.wait_until(lambda: condition() or time.sleep(0.05), what)
 
     def wait_for_rise(self, key, since=None):
@@ -104,7 +104,7 @@ class Rig:
             env.wait_until(lambda: not self.model.state()["contexts"], "the adapter to be free")
         unfinished = self.disks.parts()
         with self.traffic.held() as first:
-            self.before, self.lost_in_records = Counter(), 0
+            self.before, self.lost_in_sidecars = Counter(), 0
             self.model_before = self.model and Counter(dropped=self.model.port()["dropped"])
         if self.stretch:
             self.stretch.end = first
@@ -151,14 +151,15 @@ class Rig:
     def collect(self):
         """Reads the finished files and removes them, as a program that ships them would."""
         for path in self.disks.finished():
-            name, numbers, record = path.parent.name, self.numbers_in(path), disks.read_record(path)
+            name, numbers = path.parent.name, self.numbers_in(path)
+            sidecar = disks.read_sidecar(path)
             is_old = self.ended and numbers[0] < self.ended.end
             stretch = self.ended if is_old else self.stretch
             stretch.found[name] += numbers
-            if record and record["packets"] != len(numbers):
-                stretch.flaws.append(f"{path.name} holds {len(numbers)}, and its record {record}")
+            if sidecar and sidecar["packets"] != len(numbers):
+                stretch.flaws.append(f"{path.name} holds {len(numbers)}, and its sidecar {sidecar}")
             if name == rules.ALL and not is_old:
-                self.lost_in_records += record["lost"] or 0  # unknown across an outage
+                self.lost_in_sidecars += sidecar["lost"] or 0  # unknown across an outage
             path.unlink()
 
     def flush_source(self):
@@ -195,8 +196,8 @@ class Rig:
         self.flush_source()
         lost_before = self.before["lost"]
         self.take_counts(self.flush_outputs())
-        if not lost_before <= self.lost_in_records <= self.before["lost"]:
-            self.stretch.flaws.append(f"the files' records have {self.lost_in_records} lost, of "
+        if not lost_before <= self.lost_in_sidecars <= self.before["lost"]:
+            self.stretch.flaws.append(f"the files' sidecars have {self.lost_in_sidecars} lost, of "
                                       f"{lost_before} to {self.before['lost']}")
         for stretch in filter(None, [self.ended, self.stretch]):
             wrongs = ledger.judge(stretch)

@@ -1,4 +1,4 @@
-"""Deals the events into rounds, and plays them. The seed decides each round, but not its timing."""
+"""Plays the events in rounds. The seed chooses each round's events, but not their timing."""
 
 import contextlib
 import itertools
@@ -32,10 +32,10 @@ def started(backend, directory, environment=()):
             return stack.enter_context(contextlib.closing(thing))
 
         host = own(net.Host())
-        places = disks.Disks(host, directory, stack)
+        storage = disks.Disks(host, directory, stack)
         near, far = own(net.Namespace()), own(net.Namespace())
         link = own(modellink.ModelLink(near, far)) if backend == "mlx5" else net.Link(near, far)
-        rig = own(rigs.Rig(host, link, places, environment))
+        rig = own(rigs.Rig(host, link, storage, environment))
         try:
             rig.start()
             rig.audit()
@@ -45,7 +45,7 @@ def started(backend, directory, environment=()):
             raise
 
 
-def deal(rng, backend):
+def choose_events(rng, backend):
     """Rounds in which every action and condition comes up."""
     actions = rng.sample(events.ACTIONS[backend], len(events.ACTIONS[backend]))
     rounds = [Round(actions[at:at + ACTIONS_PER_ROUND], [])
@@ -55,7 +55,7 @@ def deal(rng, backend):
     return rounds + [Round([solo]) for solo in events.SOLOS[backend]]
 
 
-def deal_endings(rng, backend):
+def choose_endings(rng, backend):
     """A round for each. The stop is first, so that a sanitizer checks the long run for leaks."""
     return [Round(rng.sample(events.ACTIONS[backend], 1),
                   [condition for condition in events.CONDITIONS if rng.random() < 0.4], ending)
@@ -85,7 +85,7 @@ def play(rig, rng, turn):
     return names
 
 
-def holdings(rig):
+def resources_held(rig):
     pid = rig.run.pid
     held = {"descriptors": process.descriptors(pid), "threads": process.threads(pid)}
     if rig.model:
@@ -98,15 +98,15 @@ class Scales:
     """Compares what one process holds at different times, always under the first rules."""
 
     def __init__(self, rig):
-        # One look may meet a file that is open only for a moment.
-        looks = [time.sleep(0.02) or holdings(rig) for _ in range(3)]
+        # One look may meet a file that is open only briefly.
+        looks = [time.sleep(0.02) or resources_held(rig) for _ in range(3)]
         self.rig, self.first = rig, min(looks, key=lambda held: held["descriptors"])
         self.first_kib = self.last_kib = process.memory_kib(rig.run.pid,
                                                             rig.live_stats()["pool"]["bytes"])
 
     def excess(self):
         """Fewer is no fault: a stripe that is resting has no open file."""
-        now, pool = holdings(self.rig), self.rig.live_stats()["pool"]
+        now, pool = resources_held(self.rig), self.rig.live_stats()["pool"]
         self.last_kib = process.memory_kib(self.rig.run.pid, pool["bytes"])
         # A sanitizer keeps freed memory, and has a leak check of its own.
         slack_kib = {} if env.BUILD.name in ("asan", "tsan") else SLACK_KIB
@@ -122,7 +122,7 @@ class Scales:
         rig = self.rig
         events.reload_to(rig, rules.Rules())
         rig.audit()
-        # The outputs that the reload has replaced take a moment to go.
+        # The outputs that the reload has replaced take a little while to go.
         deadline = time.monotonic() + rig.patience_s
         while excess := self.excess():
             assert time.monotonic() < deadline, f"a leak: {', '.join(excess)}"
@@ -134,12 +134,13 @@ def run(rig, seed, seconds):
     """One process for two thirds of the time, so that a leak adds up. Returns a summary."""
     backend, played, scales = rig.link.backend, Counter(), Scales(rig)
     start_s = time.monotonic()
-    for phase, (dealer, until_s) in enumerate([(deal, seconds * 2 / 3), (deal_endings, seconds)]):
+    phases = (choose_events, seconds * 2 / 3), (choose_endings, seconds)
+    for phase, (choose, until_s) in enumerate(phases):
         for hand in itertools.count():
             rng = random.Random(f"{seed} {backend} {phase} {hand}")
-            for turn in dealer(rng, backend):
+            for turn in choose(rng, backend):
                 played.update(play(rig, rng, turn))
-            if dealer is deal:
+            if choose is choose_events:
                 scales.weigh()
             if time.monotonic() - start_s >= until_s:
                 break

@@ -22,8 +22,8 @@ OPTIONS = ["", "format pcapng", "compress zstd", "per-queue rotate 1s", "index r
 # Each changes the flow rules and the socket filter, and not which frames match.
 NARROWINGS = ["", "and dst port 5201", "and src net 192.0.2.0/24", "and dst host 198.51.100.1"]
 IDLE_RULES = ["", "count web: tcp port 80", "ignore: tcp port 873"]
-MISTAKES = ["capture fresh: udp prot 1", "capture fresh queues 1: udp port 1",
-            "capture fresh: tcp\noutput bad fifo absent/fifo\ncapture bad: tcp"]
+BAD_RULES = ["capture fresh: udp prot 1", "capture fresh queues 1: udp port 1",
+             "capture fresh: tcp\noutput bad fifo absent/fifo\ncapture bad: tcp"]
 
 
 def filter_for(flows):

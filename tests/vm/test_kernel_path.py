@@ -55,8 +55,9 @@ def test_overflow_is_counted(rcap, guest):
     assert 0 < result.stats["lost"]["kernel"] == 5000 - result.captured < 5000
 
 
-@pytest.mark.parametrize("reserved", [1, 128])
-def test_huge_pages_are_used_when_there_are_enough(rcap, guest, reserved):
+@pytest.mark.parametrize("reserved, least_mib, most_mib", [(1, 0, 0), (128, 2, 192)])
+def test_huge_pages_are_used_when_there_are_enough(rcap, guest, reserved, least_mib, most_mib):
+    """The pool of 192 MiB is mapped whole from them or not at all. Only touched pages show."""
     stream = "-n", 2000, "-s", 1000
     try:
         assert guest.run("sysctl", "-n", "-w", f"vm.nr_hugepages={reserved}") == f"{reserved}\n"
@@ -70,5 +71,5 @@ def test_huge_pages_are_used_when_there_are_enough(rcap, guest, reserved):
         guest.run("sysctl", "vm.nr_hugepages=0")
     assert_perfect(capture, *stream)
     used_kib = int(re.search(r"HugetlbPages:\s*(\d+) kB", status)[1])
-    assert used_kib >= 2048 or reserved < 128
+    assert least_mib * 1024 <= used_kib <= most_mib * 1024
     assert int(free) == reserved

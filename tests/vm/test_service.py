@@ -92,8 +92,8 @@ def wait_for_log(guest, priority, text):
 def rotate(guest, control="/run/rcap/control"):
     """Once the traffic so far has been written."""
     def is_written():
-        accounts = json.loads(guest.run("rcap", "status", "--json", "--control", control))
-        return all(0 < out["written"] == out["matched"] for out in accounts["outputs"].values())
+        stats = json.loads(guest.run("rcap", "status", "--json", "--control", control))
+        return all(0 < out["written"] == out["matched"] for out in stats["outputs"].values())
 
     guest.wait_until(is_written, "the packets to be written")
     guest.run("rcap", "rotate", "--control", control)
@@ -204,8 +204,8 @@ def test_adapter_works_in_the_sandbox(guest):
     # The reload makes flow rules after the privileges have been dropped.
     guest.sh(f"echo 'capture dns: udp port 53' >>{RULES}; systemctl reload rcap")
     wiring.ping(guest, 3, "198.51.100.2")
-    accounts = json.loads(guest.run("rcap", "status", "--json"))
-    assert (accounts["sources"][0]["backend"], accounts["sources"][0]["tap"]) == ("mlx5", "mirror")
+    stats = json.loads(guest.run("rcap", "status", "--json"))
+    assert (stats["sources"][0]["backend"], stats["sources"][0]["tap"]) == ("mlx5", "mirror")
     assert show(guest, "NRestarts") == "0"
     guest.run("systemctl", "stop", "rcap")
     assert show(guest, "Result") == "success"
@@ -237,13 +237,13 @@ def test_device_policy_admits_verbs_devices_and_no_others(guest):
 def test_shipping_works_in_the_sandbox(guest):
     env.need_tools("rclone")
     guest.sh(f"""
-        printf '[archive]\\ntype = alias\\nremote = /run/rcap/store\\n' >/etc/rcap/rclone.conf
+        printf '[archive]\\ntype = alias\\nremote = /run/rcap/bucket\\n' >/etc/rcap/rclone.conf
         sed -i 's|^output all.*|& on-close /usr/libexec/rcap/ship-rclone|' {RULES}""")
     start(guest)
     wiring.ping(guest, 2)
     rotate(guest)
-    guest.sh_until("ls /run/rcap/store/rcap/*/all/*.pcap")
-    assert pings_under(guest, "/run/rcap/store/rcap/*/all") == wiring.echoes(2)
+    guest.sh_until("ls /run/rcap/bucket/rcap/*/all/*.pcap")
+    assert pings_under(guest, "/run/rcap/bucket/rcap/*/all") == wiring.echoes(2)
 
 
 def test_units_are_valid_and_hardened(guest):

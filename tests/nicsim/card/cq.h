@@ -1,4 +1,4 @@
-/* Completion queues. Entries gather during a batch, and are stamped and shown together. */
+/* Completion queues. Entries gather during a batch, and are stamped and published together. */
 #ifndef NICSIM_CARD_CQ_H
 #define NICSIM_CARD_CQ_H
 
@@ -56,7 +56,7 @@ struct cq {
 void cq_start(struct cq *cq);
 
 /*
- * A zeroed entry for the frame at the current place in the batch, valid until the next call.
+ * A zeroed entry for the frame at the current position in the batch, valid until the next call.
  * NULL if the CQ has failed, as it does on overrun.
  */
 struct cqe *cq_add(struct cq *cq, unsigned opcode);

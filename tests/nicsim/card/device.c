@@ -25,9 +25,10 @@ void device_refresh(struct nic *nic)
 	if (device->is_active == was_active || device->has_failed)
 		return;
 	TAILQ_FOREACH(context, &nic->contexts, link)
-	if (!context->is_idle)
-		events_send_async(context->async_fd, device_port(nic),
-				  device->is_active ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);
+		if (!context->is_idle)
+			events_send_async(context->async_fd, device_port(nic),
+					  device->is_active ? IBV_EVENT_PORT_ACTIVE
+							    : IBV_EVENT_PORT_ERR);
 }
 
 static void carrier_show(struct nic *nic)
@@ -47,7 +48,7 @@ static void fatal_announce(struct nic *nic)
 	struct context *context;
 
 	TAILQ_FOREACH(context, &nic->contexts, link)
-	events_send_async(context->async_fd, 0, IBV_EVENT_DEVICE_FATAL);
+		events_send_async(context->async_fd, 0, IBV_EVENT_DEVICE_FATAL);
 }
 
 void device_fail_firmware(struct nic *nic)
@@ -69,7 +70,7 @@ void device_unplug_rdma(struct nic *nic)
 	sysfs_remove_rdma(&nic->sysfs);
 	fatal_announce(nic);
 	TAILQ_FOREACH(context, &nic->contexts, link)
-	context_disassociate(context);
+		context_disassociate(context);
 }
 
 void device_unplug(struct nic *nic)

@@ -1,4 +1,4 @@
-/* The adapter's life: its link, its firmware, and its coming and going. */
+/* The adapter's state: its link, its firmware, and whether it is plugged in. */
 #ifndef NICSIM_CARD_DEVICE_H
 #define NICSIM_CARD_DEVICE_H
 

@@ -247,8 +247,8 @@ static void completions_publish(struct nic *nic)
 	struct cq *cq;
 
 	TAILQ_FOREACH(cq, &nic->cqs, link)
-	if (cq->pending_count)
-		cq_publish(cq, &stamping);
+		if (cq->pending_count)
+			cq_publish(cq, &stamping);
 	nic->last_stamp_ticks = now;
 	nic->batch_frames = 0;
 }
@@ -259,13 +259,13 @@ void nic_flush(struct nic *nic)
 	struct cq *cq;
 
 	TAILQ_FOREACH(rq, &nic->rqs, link)
-	rq_flush(rq);
+		rq_flush(rq);
 	if (nic->shown_out_of_buffer != nic->out_of_buffer)
 		sysfs_show_out_of_buffer(&nic->sysfs, nic->out_of_buffer);
 	nic->shown_out_of_buffer = nic->out_of_buffer;
 	completions_publish(nic);
 	TAILQ_FOREACH(cq, &nic->cqs, link)
-	cq_notify(cq);
+		cq_notify(cq);
 	wire_send(&nic->wire, &nic->to_wire);
 	netdev_deliver(&nic->netdev);
 }

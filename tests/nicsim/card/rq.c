@@ -269,7 +269,7 @@ bool rq_has_room(struct rq *rq, unsigned length, unsigned copies)
 }
 
 /*
- * An empty queue only drops. But WQEs that were written and never posted are a mistake, except
+ * An empty queue only drops. But WQEs that were written and never posted are a violation, except
  * after a reset, when frames can come between the move to RDY and the doorbell.
  */
 static void drop(struct rq *rq)

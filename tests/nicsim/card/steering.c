@@ -59,8 +59,8 @@ static struct group *group_find(const struct table *table, const struct fields *
 	struct group *group;
 
 	TAILQ_FOREACH(group, &table->groups, link)
-	if (!memcmp(&group->mask, mask, sizeof(*mask)))
-		return group;
+		if (!memcmp(&group->mask, mask, sizeof(*mask)))
+			return group;
 	return NULL;
 }
 
@@ -217,7 +217,7 @@ struct flow *steering_find_feeder(const struct steering *steering, const struct 
 	struct flow *flow;
 
 	TAILQ_FOREACH(flow, &steering->flows, link)
-	if (!flow->rule.drops && !flow->rule.is_elsewhere && qp_leads_to(flow->rule.qp, rq))
-		return flow;
+		if (!flow->rule.drops && !flow->rule.is_elsewhere && qp_leads_to(flow->rule.qp, rq))
+			return flow;
 	return NULL;
 }

@@ -5,7 +5,7 @@
  *
  *	-d		become user 65534, with no capability, after the set-up
  *	-T		take the frames from the host instead of copying them
- *	-F MISTAKE	make one of the mistakes below, and then wait to be ended
+ *	-F MISUSE	commit one of the misuses below, and then wait to be ended
  */
 #include <endian.h>
 #include <err.h>
@@ -25,7 +25,7 @@ enum { LOG_QUEUES = 1, QUEUES = 1 << LOG_QUEUES, WQES = 4, LOG_STRIDE = 6, LOG_S
 enum { STRIDES = 1 << LOG_STRIDES, WQE_BYTES = STRIDES << LOG_STRIDE, BYTES = WQES * WQE_BYTES };
 enum { TAG = 0x1234, SMALL_CQ = 7, NOBODY = 65534, LIFE_S = 120, STAMP_AGE_MAX_S = 60 };
 
-enum mistake {
+enum misuse {
 	NONE,
 	EARLY_DOORBELL, /* posts before the move to RDY */
 	SMALL_RING,
@@ -35,10 +35,10 @@ enum mistake {
 	EARLY_DEREGISTER,
 	EARLY_UNMAP,
 	HALF_ARMED, /* arms without the store to the UAR */
-	MISTAKES
+	MISUSES
 };
 
-static const char *const mistake_names[MISTAKES] = {
+static const char *const misuse_names[MISUSES] = {
 	"none",	       "early-doorbell",   "small-cq",	  "verbs-post", "extra-wqe",
 	"early-index", "early-deregister", "early-unmap", "half-armed",
 };
@@ -56,7 +56,7 @@ struct queue {
 
 struct client {
 	struct stream stream;
-	enum mistake mistake;
+	enum misuse misuse;
 	bool traps, drops_root;
 	struct ibv_context *context;
 	struct ibv_comp_channel *channel;
@@ -120,7 +120,7 @@ static void queue_create(struct client *client, struct queue *queue)
 	struct mlx5dv_wq_init_attr striding = { MLX5DV_WQ_INIT_ATTR_MASK_STRIDING_RQ,
 						{ LOG_STRIDE, LOG_STRIDES, 0 } };
 	struct ibv_wq_attr ready = { .attr_mask = IBV_WQ_ATTR_STATE, .wq_state = IBV_WQS_RDY };
-	int cqes = client->mistake == SMALL_RING ? SMALL_CQ : WQES * STRIDES - 1;
+	int cqes = client->misuse == SMALL_RING ? SMALL_CQ : WQES * STRIDES - 1;
 	struct mlx5dv_obj view = { .cq.out = &queue->ring, .rwq.out = &queue->work };
 
 	queue->buffer =
@@ -131,12 +131,12 @@ static void queue_create(struct client *client, struct queue *queue)
 	CHECK(view.rwq.in = queue->wq = mlx5dv_create_wq(client->context, &attr, &striding));
 	CHECK(!mlx5dv_init_obj(&view, MLX5DV_OBJ_CQ | MLX5DV_OBJ_RWQ));
 	CHECK(queue->work.stride == sizeof(struct mlx5_mprq_wqe) && queue->work.wqe_cnt == WQES);
-	while (client->mistake == EARLY_DOORBELL && queue->posted < WQES)
+	while (client->misuse == EARLY_DOORBELL && queue->posted < WQES)
 		wqe_post(queue);
 	CHECK(!ibv_modify_wq(queue->wq, &ready));
-	if (client->mistake == VERBS_POST)
+	if (client->misuse == VERBS_POST)
 		wqe_post_with_verbs(queue);
-	while (client->mistake != VERBS_POST && queue->posted < WQES)
+	while (client->misuse != VERBS_POST && queue->posted < WQES)
 		wqe_post(queue);
 }
 
@@ -300,7 +300,7 @@ static void queue_arm(const struct client *client, struct queue *queue)
 
 	doorbell_store(queue->ring.dbrec + 1, record);
 	__atomic_thread_fence(__ATOMIC_SEQ_CST);
-	if (client->mistake != HALF_ARMED)
+	if (client->misuse != HALF_ARMED)
 		__atomic_store_n(uar, htobe64((uint64_t)record << 32 | queue->ring.cqn),
 				 __ATOMIC_RELAXED);
 }
@@ -318,15 +318,15 @@ static void event_wait(struct client *client)
 	((struct queue *)queue)->events++;
 }
 
-static void mistake_make(struct client *client, struct queue *queue)
+static void misuse_commit(struct client *client, struct queue *queue)
 {
-	if (client->mistake == EXTRA_WQE)
+	if (client->misuse == EXTRA_WQE)
 		wqe_post(queue);
-	if (client->mistake == EARLY_INDEX)
+	if (client->misuse == EARLY_INDEX)
 		doorbell_store(queue->ring.dbrec, 1000);
-	if (client->mistake == EARLY_DEREGISTER)
+	if (client->misuse == EARLY_DEREGISTER)
 		CHECK(!ibv_dereg_mr(queue->mr));
-	if (client->mistake == EARLY_UNMAP)
+	if (client->misuse == EARLY_UNMAP)
 		CHECK(!munmap(queue->buffer, BYTES));
 	queue_arm(client, queue);
 }
@@ -354,12 +354,12 @@ static void device_close(struct client *client)
 	CHECK(!ibv_close_device(client->context));
 }
 
-static enum mistake mistake_find(const char *name)
+static enum misuse misuse_find(const char *name)
 {
-	for (enum mistake mistake = 0; mistake < MISTAKES; mistake++)
-		if (!strcmp(name, mistake_names[mistake]))
-			return mistake;
-	errx(2, "no such mistake: %s", name);
+	for (enum misuse misuse = 0; misuse < MISUSES; misuse++)
+		if (!strcmp(name, misuse_names[misuse]))
+			return misuse;
+	errx(2, "no such misuse: %s", name);
 }
 
 static void options_parse(struct client *client, int argc, char **argv)
@@ -373,9 +373,9 @@ static void options_parse(struct client *client, int argc, char **argv)
 		else if (option == 'T')
 			client->traps = true;
 		else if (option == 'F')
-			client->mistake = mistake_find(optarg);
+			client->misuse = misuse_find(optarg);
 		else if (!stream_set_option(&client->stream, option, optarg))
-			errx(2, "usage: client " STREAM_USAGE " [-dT] [-F MISTAKE]");
+			errx(2, "usage: client " STREAM_USAGE " [-dT] [-F MISUSE]");
 	}
 }
 
@@ -395,10 +395,10 @@ int main(int argc, char **argv)
 		CHECK(!setgid(NOBODY) && !setuid(NOBODY));
 		CHECK(!flow_create(&client) && errno == EPERM);
 	}
-	for (int i = 0; i < QUEUES && client.mistake; i++)
-		mistake_make(&client, &client.queues[i]);
+	for (int i = 0; i < QUEUES && client.misuse; i++)
+		misuse_commit(&client, &client.queues[i]);
 	puts("ready");
-	if (client.mistake)
+	if (client.misuse)
 		async_events_print(&client);
 	while (client.packets < client.stream.count) {
 		event_wait(&client);

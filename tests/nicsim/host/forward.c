@@ -23,8 +23,7 @@ bool forward_start(struct forward *forward, struct nic *nic, uint64_t wqes_short
 	struct rq *rq;
 
 	*forward = (struct forward){ .wqes_short = wqes_short, .cqes_short = cqes_short };
-	TAILQ_FOREACH(rq, &nic->rqs, link)
-	{
+	TAILQ_FOREACH(rq, &nic->rqs, link) {
 		if (!rq->strides || !steering_find_feeder(&nic->steering, rq))
 			continue;
 		forward->plans = grow(forward->plans, &forward->plan_capacity,
@@ -111,7 +110,7 @@ static void plan_step(struct forward *forward, struct forward_plan *plan, struct
 		plan_make(forward, plan, rq);
 	while (plan->wqes && rq->cq->pending_count < STEP_CQES && rq_load_wqe(rq))
 		wqe_fill(plan, rq);
-	/* A rule takes the credit, so that the client's accounts still add up. */
+	/* A rule takes the credit, so that the client's statistics still add up. */
 	frames = rq->packets - before;
 	forward->frames += frames;
 	feeder->hits += frames;
@@ -126,8 +125,8 @@ static struct rq *rq_find(const struct nic *nic, uint32_t number)
 	struct rq *rq;
 
 	TAILQ_FOREACH(rq, &nic->rqs, link)
-	if (rq->number == number)
-		break;
+		if (rq->number == number)
+			break;
 	return rq;
 }
 

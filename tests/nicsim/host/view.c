@@ -73,11 +73,11 @@ void view_link(const char *directory, const char *name, const char *target)
 	link_make(path, target);
 }
 
-static int entry_remove(const char *path, const struct stat *status, int type, struct FTW *place)
+static int entry_remove(const char *path, const struct stat *status, int type, struct FTW *walk)
 {
 	(void)status;
 	(void)type;
-	return place->level ? remove(path) : 0;
+	return walk->level ? remove(path) : 0;
 }
 
 void view_empty(const char *directory)

@@ -88,8 +88,9 @@ struct context *context_get(struct nic *nic, const struct caller *caller)
 	    (status.st_rdev == NODE_NUMBER || status.st_rdev == IDLE_NODE_NUMBER))
 		return context_new(nic, caller, status.st_rdev == IDLE_NODE_NUMBER);
 	TAILQ_FOREACH(context, &nic->contexts, link)
-	if (context->status.st_ino == status.st_ino && context->status.st_dev == status.st_dev)
-		return context;
+		if (context->status.st_ino == status.st_ino &&
+		    context->status.st_dev == status.st_dev)
+			return context;
 	return NULL;
 }
 

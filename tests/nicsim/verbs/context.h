@@ -5,7 +5,7 @@
 #include <sys/uio.h>
 
 #include "tests/nicsim/card/clock.h"
-#include "tests/nicsim/host/seam.h"
+#include "tests/nicsim/host/intercept.h"
 #include "tests/nicsim/support.h"
 
 struct nic;

@@ -1,4 +1,4 @@
-/* The model's reach into other processes. */
+/* Reads and writes the memory of client processes, as a card would by DMA. */
 #include <endian.h>
 #include <errno.h>
 #include <inttypes.h>

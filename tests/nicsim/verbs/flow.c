@@ -286,8 +286,8 @@ int destroy_flow(struct call *call)
 	 */
 	if (flow && !flow->rule.drops && flow->rule.qp->object.users == 1) {
 		TAILQ_FOREACH(rq, &call->nic->rqs, link)
-		if (qp_leads_to(flow->rule.qp, rq))
-			rq_check_buffers(rq, NULL);
+			if (qp_leads_to(flow->rule.qp, rq))
+				rq_check_buffers(rq, NULL);
 	}
 	return destroy(call, in->flow_handle, FLOW);
 }

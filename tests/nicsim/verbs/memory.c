@@ -44,8 +44,8 @@ static int limit_check(struct call *call)
 	if (!limit)
 		return refuse(call, EPERM, "RLIMIT_MEMLOCK is 0 and the thread lacks CAP_IPC_LOCK");
 	TAILQ_FOREACH(context, &call->nic->contexts, link)
-	if (context->pid == call->context->pid)
-		bytes += context_pinned_bytes(context);
+		if (context->pid == call->context->pid)
+			bytes += context_pinned_bytes(context);
 	if (bytes > limit)
 		return refuse(call, ENOMEM,
 			      "it would pass RLIMIT_MEMLOCK and the thread lacks CAP_IPC_LOCK");
@@ -137,7 +137,8 @@ int dereg_mr(struct call *call)
 	struct rq *rq;
 
 	TAILQ_FOREACH(rq, &call->nic->rqs, link)
-	if (mr && rq->context == call->context && steering_find_feeder(&call->nic->steering, rq))
-		rq_check_buffers(rq, mr);
+		if (mr && rq->context == call->context &&
+		    steering_find_feeder(&call->nic->steering, rq))
+			rq_check_buffers(rq, mr);
 	return destroy(call, in->mr_handle, MR);
 }

@@ -1,4 +1,4 @@
-/* Unpacks an ioctl, runs its command, and keeps the record of it. */
+/* Unpacks an ioctl, runs its command, and logs it. */
 #include "tests/nicsim/verbs/verbs.h"
 
 #include <err.h>

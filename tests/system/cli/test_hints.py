@@ -1,4 +1,4 @@
-"""The slips of a first hour with rcap: each is refused with what was meant, and leaves no file."""
+"""A beginner's wrong command lines: each is refused with a hint, and leaves no file."""
 
 import shlex
 import shutil
@@ -11,7 +11,7 @@ import frames
 import mounts
 from daemons import Daemon
 
-SLIPS = [
+WRONG_COMMANDS = [
     ("-r small.pcap tcp prot 80", "at 'prot'; did you mean 'port'?"),
     ("stauts", "did you mean 'status'?"),
     ("help", "did you mean --help?"),
@@ -36,7 +36,8 @@ SLIPS = [
 ]
 
 
-@pytest.mark.parametrize("line, advice", SLIPS, ids=[line.strip() for line, _ in SLIPS])
+@pytest.mark.parametrize("line, advice", WRONG_COMMANDS,
+                         ids=[line.strip() for line, _ in WRONG_COMMANDS])
 def test_slip_is_named(rcap, veth, workdir, small_capture, line, advice):
     assert advice in rcap.spawn(*shlex.split(line), host=veth.host).wait(1)
     assert list(workdir.iterdir()) == [small_capture]
@@ -59,9 +60,9 @@ def test_filter_in_the_place_of_the_output_gets_a_warning(rcap, small_capture):
 def test_recording_that_only_its_group_may_read(rcap, workdir, small_capture):
     env.need_root()
     env.need_tools("setpriv")
-    (workdir / "store").mkdir(mode=0o750)
+    (workdir / "volume").mkdir(mode=0o750)
     small_capture.chmod(0o640)
-    for path in "store", small_capture:
+    for path in "volume", small_capture:
         run = rcap.spawn("-r", path, program=shutil.copy(env.built("rcap"), workdir),
                          prefix=["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"])
         assert "Permission denied\n      use sudo, or join the group" in run.wait(1)

@@ -18,7 +18,7 @@ from archives import Recorder
 RAW, SLL, SLL2 = 101, 113, 276
 TUNSETIFF, TUNSETLINK, IFF_TUN_NO_PI = 0x400454CA, 0x400454CD, 0x1001
 ARPHRD_INFINIBAND = 32
-# The link type, the header's size, and the place of the EtherType in it.
+# The link type, the header's size, and the offset of the EtherType in it.
 COOKED = {"LINUX_SLL": (SLL, 16, 14), "LINUX_SLL2": (SLL2, 20, 0)}
 
 
@@ -38,8 +38,8 @@ def add_device(namespace, name, *words):
 
 def from_ethertype(packet, link_type="LINUX_SLL2"):
     """What an Ethernet frame holds after its addresses."""
-    _, size, place = COOKED[link_type]
-    return packet[place:place + 2] + packet[size:]
+    _, size, offset = COOKED[link_type]
+    return packet[offset:offset + 2] + packet[size:]
 
 
 @pytest.mark.parametrize("interface", ["lo", "any"])

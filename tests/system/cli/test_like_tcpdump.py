@@ -125,7 +125,7 @@ WARNS = ("^reading from [^\n]*$", "^warning: ")
     Row("-dd -i near0 -s 96 ip6"),
     Row("-ddd -r ../in.pcap host 192.0.2.1", "Messages", stderr=("^reading from", "^$")),
     Row("-d -y RAW udp"),
-    # Mistakes.
+    # Errors.
     Row(f"{READ} -c 0"),
     Row(f"{READ} -s 262145"),
     Row(f"{READ} -B 0"),

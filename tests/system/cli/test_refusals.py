@@ -1,4 +1,4 @@
-"""A mistake exits 1, names its cause and touches no file."""
+"""A bad command line exits 1, names its cause and touches no file."""
 
 import pytest
 

@@ -69,7 +69,7 @@ def test_unwanted_frames_are_not_counted_as_lost(rcap, link):
 
 
 @pytest.mark.pipeline
-def test_stop_under_traffic_ends_with_whole_accounts(rcap, link):
+def test_stop_under_traffic_ends_with_whole_stats(rcap, link):
     with peers.background_traffic(link):
         capture = rcap.listen(link, "--queues", 2, "udp port 5201")
         capture.wait_for_packets(100)

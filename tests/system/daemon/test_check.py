@@ -40,7 +40,7 @@ def check(workdir):
     return run
 
 
-def places(stderr):
+def locations(stderr):
     return re.findall(r"^(?:\S*/)?(\S+:\d+:\d+: \w+):", stderr, re.MULTILINE)
 
 
@@ -92,20 +92,20 @@ def test_needs_no_privilege_and_touches_nothing(check, workdir):
 
 def test_warnings_leave_the_file_sound(check):
     done = check(text="output unused\nignore: tcp\ncapture web: tcp port 80\n" + HEAD)
-    assert [place.split(":")[1] for place in places(done.stderr)] == ["1", "3"]
+    assert [location.split(":")[1] for location in locations(done.stderr)] == ["1", "3"]
     assert "never" in done.stderr and done.stdout.endswith("; 2 warnings\n")
 
 
-def test_one_run_reports_mistakes_of_every_kind_in_order(check, workdir):
+def test_one_run_reports_errors_of_every_kind_in_order(check, workdir):
     (workdir / "ports.txt").write_text("80\n  70000\n")
     stderr = check(text="capture a: tcp prot 80\n"
                         "output a rotate 100\n"
                         "set ports file ports.txt\n"
                         "count b: port $ports\n"
                         "count c: host $nowhere\n", status=1).stderr
-    assert places(stderr)[0].startswith("rcap.rules:1:")
-    assert places(stderr)[1:] == ["rcap.rules:2:17: error", "ports.txt:2:3: error",
-                                  "rcap.rules:3:16: note", "rcap.rules:5:15: error"]
+    assert locations(stderr)[0].startswith("rcap.rules:1:")
+    assert locations(stderr)[1:] == ["rcap.rules:2:17: error", "ports.txt:2:3: error",
+                                     "rcap.rules:3:16: note", "rcap.rules:5:15: error"]
 
 
 @pytest.mark.parametrize("make, cause", [
@@ -119,7 +119,7 @@ def test_unreadable_file_is_refused(check, workdir, make, cause):
     stderr = check("bad", status=1).stderr
     assert stderr.startswith("bad: error: ") and cause in stderr
     stderr = check(text="set s file bad\ncount a: port $s\n", status=1).stderr
-    assert places(stderr) == ["rcap.rules:1:12: error"] and cause in stderr
+    assert locations(stderr) == ["rcap.rules:1:12: error"] and cause in stderr
 
 
 @pytest.mark.parametrize("content, where, cause", [
@@ -133,7 +133,7 @@ def test_bytes_that_are_not_text_are_refused(check, workdir, content, where, cau
     stderr = check("bad", status=1).stderr
     assert stderr.startswith(f"bad:{where}: error: ") and cause in stderr
     stderr = check(text="set s file bad\ncount a: port $s\n", status=1).stderr
-    assert places(stderr) == [f"bad:{where}: error", "rcap.rules:1:12: note"] and cause in stderr
+    assert locations(stderr) == [f"bad:{where}: error", "rcap.rules:1:12: note"] and cause in stderr
 
 
 def test_pipe_is_read_with_paths_from_the_current_directory(check, workdir):

@@ -1,4 +1,4 @@
-"""Loss before rcap's rings and in them: counted by cause, marked if inexact, never a false 0."""
+"""Loss in rcap's rings and before them is counted by cause, and unknown loss never shows as 0."""
 
 import contextlib
 import json
@@ -88,7 +88,7 @@ def test_frames_that_the_port_refuses_are_counted_by_cause(rcap, model, args):
         "dropped": "unknown", "interface_dropped": "537", "oversize": "500", "crc": "7"}.items()
 
 
-def test_ports_drops_reach_the_status_the_metrics_and_the_record_of_their_file(rcap, model):
+def test_ports_drops_reach_the_status_the_metrics_and_the_sidecar_of_their_file(rcap, model):
     running = Daemon(rcap, model, "capture all: any", settings="queues 1")
     refuse(model)
     running.wait_for_stats(lambda now: now["interface_dropped"] == 537, "the port's counters")
@@ -103,7 +103,7 @@ def test_ports_drops_reach_the_status_the_metrics_and_the_record_of_their_file(r
     running.ask("rotate")
     model.send(frames.stream(1))
     running.stop()
-    first, second = map(archives.record, running["all"].finished())
+    first, second = map(archives.sidecar, running["all"].finished())
     assert (first["lost"], first["interface_dropped_by_cause"]) == (None, REFUSED)
     assert (first["interface_dropped"], second["interface_dropped"], second["lost"]) == (537, 0, 0)
 
@@ -119,8 +119,8 @@ def test_drop_just_before_a_file_closes_is_that_files_in_every_output(rcap, mode
         running.ask("rotate")
     running.stop()
     for name in names:
-        records = map(archives.record, running[name].finished()[:len(drops)])
-        assert [(record["lost"], record["interface_dropped"]) for record in records] == [
+        sidecars = map(archives.sidecar, running[name].finished()[:len(drops)])
+        assert [(said["lost"], said["interface_dropped"]) for said in sidecars] == [
             (None if count else 0, count) for count in drops]
 
 
@@ -286,7 +286,7 @@ def test_sniffer_counts_a_spoiled_frame_and_cannot_count_a_stopped_queue(rcap, m
         running.ask("rotate")
     assert "lost 1 or more" in running.ask("status")
     running.stop()
-    assert [archives.record(path)["lost"] for path in running["all"].finished()] == [1, None, 0]
+    assert [archives.sidecar(path)["lost"] for path in running["all"].finished()] == [1, None, 0]
 
 
 def test_drop_counts_give_each_queue_its_own_loss(rcap, model):

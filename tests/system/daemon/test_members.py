@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import shutil
 import socket
 import stat
 
@@ -15,13 +14,6 @@ from daemons import Daemon
 
 GROUP = users.SERVICE.uid
 MEMBER, OTHER_MEMBER = 64010, 64011
-WITH_NET_RAW = ["--inh-caps", "+net_raw", "--ambient-caps", "+net_raw"]
-
-
-@pytest.fixture
-def program(workdir):
-    """A copy that any user can reach."""
-    return shutil.copy(env.built("rcap"), workdir)
 
 
 @pytest.fixture
@@ -34,7 +26,7 @@ def start(rcap, veth, workdir, program):
 
 @pytest.mark.parametrize("user", [None, GROUP], ids=["root", "service"])
 def test_member_may_look_but_not_command(start, program, user):
-    running = start(user=users.become(user) + WITH_NET_RAW if user else ())
+    running = start(user=users.become(user) + users.WITH_NET_RAW if user else ())
 
     def attempt(*command, groups=(GROUP,)):
         return running.attempt(*command, prefix=users.become(MEMBER, *groups), program=program)
@@ -52,7 +44,7 @@ def test_member_may_look_but_not_command(start, program, user):
 
 
 def test_a_members_own_run_is_not_open_to_the_others(start):
-    running = start(user=users.become(MEMBER, GROUP) + WITH_NET_RAW)
+    running = start(user=users.become(MEMBER, GROUP) + users.WITH_NET_RAW)
     assert stat.S_IMODE(running.control.stat().st_mode) == 0o600
     running.stop()
 

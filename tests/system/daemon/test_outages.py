@@ -1,4 +1,4 @@
-"""A link that is down brings no packet to count, so the time itself is reported."""
+"""While a link is down there are no packets to count, so rcap reports how long it was down."""
 
 import signal
 import time
@@ -41,8 +41,8 @@ def test_link_that_goes_down_is_an_outage_with_its_length(rcap, link, switch):
         pytest.approx(source["outage_ms"] / 1000, abs=0.002))
     running.run.signal(signal.SIGTERM)
     assert f"{link.interface} had 1 outage, whose packets are in no count (" in running.run.wait(2)
-    record = archives.record(*running["all"].finished())
-    assert (record["lost"], record["outages"], record["outage_ms"]) == (
+    sidecar = archives.sidecar(*running["all"].finished())
+    assert (sidecar["lost"], sidecar["outages"], sidecar["outage_ms"]) == (
         None, 1, source["outage_ms"])
 
 
@@ -78,8 +78,8 @@ def test_outage_that_ends_while_rcap_is_stopped_has_no_false_length(rcap, veth, 
     assert 200 <= now["outage_ms"] <= most_ms if seen_down else now["outage_ms"] is None
     running.run.signal(signal.SIGTERM)
     assert (" s or more)" if seen_down else "of unknown length") in running.run.wait(0)
-    record = archives.record(*running["all"].finished())
-    assert (record["outage_ms"], record["outage_at_least"]) == (now["outage_ms"], True)
+    sidecar = archives.sidecar(*running["all"].finished())
+    assert (sidecar["outage_ms"], sidecar["outage_at_least"]) == (now["outage_ms"], True)
 
 
 def test_capture_on_a_link_with_no_carrier_is_one_outage(rcap, veth):

@@ -26,7 +26,7 @@ CHANGES = [
     "output feed fifo feed.fifo\ncapture feed: udp src port 40001\njoin 233.252.0.1",
     "count others: tcp port 80 or icmp\ncapture stays: udp dst port 5201 and src port 40002",
 ]
-MISTAKES = [
+BAD_RULES = [
     "capture extra: udp prot 1", "capture", "set gone file absent.txt\ncapture extra: host $gone",
     "capture fresh: udp\noutput bad fifo absent/fifo\ncapture bad: udp",
     "capture fresh: udp\njoin 233.252.0.2 on absent0", "capture fresh queues 1: udp port 1",
@@ -74,7 +74,7 @@ def reload_by(running, rules, by_signal):
     return "not reloaded" not in said
 
 
-def holdings(running, link):
+def resources_held(running, link):
     held = {"descriptors": len(running.descriptors()), "threads": running.thread_names()}
     if link.backend == "mlx5":
         held["flow rules"] = sorted(str(rule["match"]) for rule in link.host.rules())
@@ -94,17 +94,18 @@ def test_rule_that_stays_loses_and_repeats_nothing_in_100_reloads(rcap, link, wo
     running = Daemon(rcap, link, STAYS + BALLAST, settings="queues 2")
     with traffic(link) as sent:
         env.wait_until(lambda: running.status("stays")["written"], "the first packets")
-        parts, at_first = running["stays"].parts(), holdings(running, link)
+        parts, at_first = running["stays"].parts(), resources_held(running, link)
         for turn in range(100):
             broken = turn < 99 and rng.random() < 0.3
-            change = "" if turn == 99 else rng.choice(MISTAKES if broken else CHANGES)
+            change = "" if turn == 99 else rng.choice(BAD_RULES if broken else CHANGES)
             assert reload_by(running, STAYS + BALLAST + change, turn % 2) != broken, change
             failures += broken
             if turn == 30:
                 warm_mib = data_mib(running)
         env.wait_until(lambda: len(os.listdir(f"/proc/{running.run.pid}/task")) <= len(
             at_first["threads"]), "the old outputs' threads to end")
-        env.wait_until(lambda: holdings(running, link) == at_first, f"only {at_first} to be held")
+        env.wait_until(lambda: resources_held(running, link) == at_first,
+                       f"only {at_first} to be held")
         assert running["stays"].parts() == parts and not running["stays"].finished()
         # A sanitizer keeps freed memory, and has a leak check of its own.
         assert env.BUILD.name in ("asan", "tsan") or data_mib(running) < warm_mib + 16

@@ -211,8 +211,7 @@ def test_several_interfaces_are_merged_in_time_order(rcap, link, near, far):
         other.send(frames.stream(10, first=first + 10, flows=10))
     late = running.stop()["all"]["late"]
     assert running.numbers("all") == list(range(200))
-    times_ns = running["all"].read(*running["all"].finished()).times_ns
-    assert late or times_ns == sorted(times_ns)
+    assert running["all"].read(*running["all"].finished()).out_of_order <= late
     received = [queue["matched"] for queue in running.stats["queues"]]
     assert len(received) == 3 and received[0] == sum(received[1:]) == 100
 

@@ -85,7 +85,7 @@ def test_watchdog_starves_while_one_worker_is_stuck(rcap, veth, manager):
                              prefix=manager.prefix)
     manager.until(FED)
     with frozen(running, "rcap-worker-1"):
-        # Status lines are ten feeds apart.
+        # Status lines are ten watchdog pings apart.
         env.wait_until(lambda: FED not in manager.until("STATUS="), "the feeding to stop")
         assert FED not in manager.until("STATUS=")
     manager.until(FED)

@@ -14,9 +14,9 @@ import env
 import modellink
 import nicsim
 import users
+from users import AS_NOBODY
 
-AS_NOBODY = ["setpriv", "--reuid", 65534, "--regid", 65534, "--clear-groups"]
-WITH_NET_RAW = [*AS_NOBODY, "--inh-caps", "+net_raw", "--ambient-caps", "+net_raw"]
+WITH_NET_RAW = AS_NOBODY + users.WITH_NET_RAW
 
 
 class Diagnosis:
@@ -179,16 +179,16 @@ def test_directory_that_only_root_may_write(doctor, veth, workdir):
     assert "staying uid 0" in doctor(veth, "--directory", closed / "new")["user"]["text"]
 
 
-@pytest.mark.parametrize("accounts, sudo, owner", [
+@pytest.mark.parametrize("known_users, sudo, owner", [
     ([], [], "rcap"), ([users.SERVICE], [], "rcap"),
     ([users.OPERATOR], [f"SUDO_UID={users.OPERATOR.uid}"], users.OPERATOR.name)],
-    ids=["no-account", "service", "sudo"])
+    ids=["no-user", "service", "sudo"])
 @pytest.mark.parametrize("flag, name", [("--directory", "new"), ("-w", "new/out.pcap")])
-def test_recordings_are_never_given_to_nobody(report, veth, workdir, flag, name, accounts, sudo,
+def test_recordings_are_never_given_to_nobody(report, veth, workdir, flag, name, known_users, sudo,
                                               owner):
     env.need_tools("useradd")
     (workdir / "closed").mkdir(0o755)
-    prefix = [*users.only(workdir, *accounts), "env", "-u", "SUDO_UID", "-u", "SUDO_GID", *sudo]
+    prefix = [*users.only(workdir, *known_users), "env", "-u", "SUDO_UID", "-u", "SUDO_GID", *sudo]
 
     def examine(status):
         return Diagnosis(report(veth.host, "--json", "-i", veth.interface, flag,
@@ -197,7 +197,7 @@ def test_recordings_are_never_given_to_nobody(report, veth, workdir, flag, name,
     found = examine(status=int(flag == "-w"))
     fixes = [found[topic]["fix"] for topic in ("user", "output") if found[topic]["fix"]]
     # rcap run makes its directory for the service's user by itself.
-    assert bool(fixes) != (flag == "--directory" and accounts == [users.SERVICE])
+    assert bool(fixes) != (flag == "--directory" and known_users == [users.SERVICE])
     assert not re.search("nobody|65534", " ".join(fixes))
     if fixes:
         veth.near.run(*prefix, "sh", "-c", 'sudo() { "$@"; }; ' + fixes[-1])

@@ -1,7 +1,6 @@
-"""Other users' links lead rcap nowhere, and what it writes is no more readable than its source."""
+"""rcap follows no link of another user, and its files are no more readable than their source."""
 
 import os
-import shutil
 import stat
 import subprocess
 
@@ -22,11 +21,6 @@ def usual_umask():
     before = os.umask(0o022)
     yield
     os.umask(before)
-
-
-@pytest.fixture
-def program(workdir):
-    return shutil.copy(env.built("rcap"), workdir)
 
 
 @pytest.fixture

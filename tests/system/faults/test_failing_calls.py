@@ -1,4 +1,4 @@
-"""Each allocation and system call fails in turn. rcap names the cause, or does its job anyway."""
+"""Each allocation and system call fails in turn. rcap does its job, or names the cause."""
 
 import itertools
 import json
@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import subprocess
+from collections import Counter
 
 import pytest
 
@@ -79,18 +80,18 @@ class Attempt:
                       for frame in series.read(path).frames)
 
     def outputs(self):
-        """Their accounts, if rcap got that far."""
+        """Their statistics, if rcap got that far."""
         path = self.directory / "stats"
         return json.loads(path.read_text())["outputs"] if path.exists() and path.read_text() else {}
 
     def __str__(self):
         name, *chain = self.log.read_text().partition("\n")[0].split() or ["no call"]
-        places = subprocess.run(["addr2line", "-pfse", env.built("tests/rcap-failing"), *chain],
-                                stdin=subprocess.DEVNULL, capture_output=True, text=True).stdout
-        return f"{name} failed in\n{places}and rcap said:\n{self.run.stderr}"
+        locations = subprocess.run(["addr2line", "-pfse", env.built("tests/rcap-failing"), *chain],
+                                   stdin=subprocess.DEVNULL, capture_output=True, text=True).stdout
+        return f"{name} failed in\n{locations}and rcap said:\n{self.run.stderr}"
 
 
-def accounts_add_up(attempt):
+def stats_add_up(attempt):
     return all(output["matched"] == output["written"] + capture.total(output["lost"])
                for output in attempt.outputs().values())
 
@@ -99,8 +100,17 @@ def count_causes(attempt):
     return len(CAUSE.findall(attempt.said + attempt.stdout))
 
 
+def lacks_only_counted_loss(attempt, expected):
+    """Whether the files hold no stray frame, and lack exactly as many as were counted as lost."""
+    kept, due = Counter(attempt.frames()), Counter(expected)
+    lost = sum(capture.total(output["lost"]) for output in attempt.outputs().values())
+    return not kept - due and sum((due - kept).values()) == lost
+
+
 def sweep(attempt_nth, result_of):
-    """A run that does not name the failure must give what an undisturbed one does."""
+    """Exit 0 needs the result of an undisturbed run, less any loss that is counted and explained.
+    Exit 1 needs the cause.
+    """
     sound = attempt_nth(0)
     expected = result_of(sound)
     assert sound.status == 0 and expected, sound.said
@@ -109,9 +119,14 @@ def sweep(attempt_nth, result_of):
         attempt = attempt_nth(nth)
         if not attempt.failed:
             break
-        is_unharmed = result_of(attempt) == expected and attempt.status == 0
-        is_explained = count_causes(attempt) > count_causes(sound) and attempt.status in (0, 1)
-        if not ((is_unharmed or is_explained) and accounts_add_up(attempt)):
+        names_cause = count_causes(attempt) > count_causes(sound)
+        if attempt.status:
+            is_right = attempt.status == 1 and names_cause
+        else:
+            is_right = result_of(attempt) == expected or (
+                result_of is Attempt.frames and names_cause and
+                lacks_only_counted_loss(attempt, expected))
+        if not (is_right and stats_add_up(attempt)):
             wrong.append(f"call {nth}, exit {attempt.status}: {attempt}")
     if wrong:
         pytest.fail("\n".join(wrong), pytrace=False)
@@ -191,7 +206,7 @@ def test_reload(rcap, veth, workdir):
         assert not is_fatal or reload.returncode == attempt.status == 1, str(attempt)
         fatal_reloads += is_fatal
         assert attempt.outputs()["all"]["matched"] == sent, str(attempt)
-        assert accounts_add_up(attempt), str(attempt)
+        assert stats_add_up(attempt), str(attempt)
         if not attempt.failed:
             break
         attempt = None

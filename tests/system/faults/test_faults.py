@@ -16,6 +16,8 @@ import pcapfile
 import series
 
 FORMATS = ["pcap", "pcapng", "pcap.zst"]
+# A piece is 1 MiB of input, which may grow a little.
+ZSTD_PIECE_BYTES_MAX = 1030 * 1024
 COUNTS = re.compile(r"(\d+) packets? captured, (\d+) packets? received by filter, (\d+) packet")
 
 
@@ -56,7 +58,8 @@ def test_full_disk_under_large_writes(request, rcap, veth, sent, disk, suffix):
     veth.send(sent)
     run.run.resume()
     kept = assert_cut_cleanly(run, sent, "No space left on device")
-    assert len(kept) > 900 or suffix.endswith("zst")  # there a whole frame is the unit
+    # A failed zstd write takes back its whole piece, which holds up to about 1,030 of these.
+    assert len(kept) > ({"tmpfs": 0, "ext4": 300}[disk] if suffix.endswith("zst") else 900)
     assert run.output["matched"] == len(sent)
 
 
@@ -90,7 +93,7 @@ def test_file_size_limit(rcap, host, workdir, sent, suffix, limit):
     run = series.Series(rcap, host, "-r", source, "-w", f"o.{suffix}",
                         prefix=["prlimit", f"--fsize={limit}"])
     assert assert_cut_cleanly(run, sent, "File too large")
-    assert limit - run.closed[0].bytes < 1100 or suffix.endswith("zst")
+    assert limit - run.closed[0].bytes < (ZSTD_PIECE_BYTES_MAX if "zst" in suffix else 1100)
 
 
 def test_full_disk_behind_standard_output(rcap, workdir, tmpfs, sent):
@@ -199,7 +202,7 @@ def test_stalled_reader_shows_as_loss_and_does_not_hold_up_a_stop(rcap, veth, fi
 
 
 @pytest.mark.parametrize("output, stats", [("new", "./new"), ("earlier", "link")])
-def test_accounts_never_overwrite_the_capture(rcap, workdir, small_capture, output, stats):
+def test_stats_never_overwrite_the_capture(rcap, workdir, small_capture, output, stats):
     (workdir / "earlier").touch()
     (workdir / "link").symlink_to("earlier")
     assert "same file" in rcap.spawn("-r", small_capture, "-w", output, "--stats", stats).wait(1)

@@ -48,7 +48,7 @@ class Limit(NamedTuple):
     step: int = 1
     cap_mib: int = CAP_MIB  # for the input that works
     live: bool = False
-    # Where the work would take too long: the later mistake that shows that the size was accepted.
+    # Where the work would take too long: the later error that shows that the size was accepted.
     stops_at: str = ""
 
 
@@ -207,20 +207,21 @@ REFUSED = [
 ]
 
 # rcap goes on past these, in ways that the tests of each feature show.
+# The folder in which each is defined, and its name.
 CONSTANTS = {
-    "Terms that are optimized": ("steer/filter/program.c", "OPTIMIZED_TERMS_MAX"),
-    "Headers that protochain follows": ("steer/filter/loops.h", "LOOP_TURNS_MAX"),
-    "Hooks running": ("engine/process/launcher.c", "RUNNING_MAX"),
-    "Hooks waiting or running": ("engine/process/hooks.c", "PENDING_MAX"),
-    "Rule series in the metrics": ("engine/stats/metrics.c", "RULE_SERIES_MAX"),
-    "Seconds after a first fragment": ("steer/classify/datagrams.h", "DATAGRAM_SECONDS"),
-    "Memory for inputs that overlap": ("capture/file/inventory.c", "OPEN_FILES_MEMORY_MAX"),
-    "Disorder among outputs' copies": ("capture/file/copies.h", "COPIES_QUEUE_BYTES"),
-    "Other pcapng blocks kept": ("format/pcap/annotations.h", "ANNOTATIONS_BYTES_MAX"),
-    "A packet's pcapng options kept": ("format/pcap/pcapng_annotate.c", "PACKET_OPTIONS_MAX"),
-    "Devices whose drops are summed": ("capture/netdev/link_drops.h", "LINK_DEVICES_MAX"),
-    "Unbudgeted directories shown": ("writer/archive/survey.h", "UNBUDGETED_MAX"),
-    "Open gaps in an RDMA direction": ("decode/rdma/sequence.h", "HOLES_PER_SEQUENCE"),
+    "Terms that are optimized": ("steer/filter", "OPTIMIZED_TERMS_MAX"),
+    "Headers that protochain follows": ("steer/filter", "LOOP_TURNS_MAX"),
+    "Hooks running": ("engine/process", "RUNNING_MAX"),
+    "Hooks waiting or running": ("engine/process", "PENDING_MAX"),
+    "Rule series in the metrics": ("engine/stats", "RULE_SERIES_MAX"),
+    "Seconds after a first fragment": ("steer/classify", "DATAGRAM_SECONDS"),
+    "Memory for inputs that overlap": ("capture/file", "OPEN_FILES_MEMORY_MAX"),
+    "Disorder among outputs' copies": ("capture/file", "COPIES_QUEUE_BYTES"),
+    "Other pcapng blocks kept": ("format/pcap", "ANNOTATIONS_BYTES_MAX"),
+    "A packet's pcapng options kept": ("format/pcap", "PACKET_OPTIONS_MAX"),
+    "Devices whose drops are summed": ("capture/netdev", "LINK_DEVICES_MAX"),
+    "Unbudgeted directories shown": ("writer/archive", "UNBUDGETED_MAX"),
+    "Open gaps in an RDMA direction": ("decode/rdma", "HOLES_PER_SEQUENCE"),
 }
 CLIENTS, CONNECTIONS = "Clients of the control socket", "RDMA connections"
 
@@ -261,10 +262,10 @@ def test_input_works_up_to_its_limit_and_no_further(rcap, host, workdir, small_c
 
 @pytest.mark.parametrize("what", CONSTANTS)
 def test_figure_is_the_constant(what):
-    source, name = CONSTANTS[what]
-    found = re.search(rf"\b{name} (?:= |\()(\d+)(?: \* ([KMG])IB)?[,) \n]",
-                      (env.ROOT / source).read_text())
-    assert int(found[1]) * UNITS[f"{found[2]}iB" if found[2] else ""] == FIGURES[what]
+    folder, name = CONSTANTS[what]
+    code = "".join(path.read_text() for path in (env.ROOT / folder).glob("*.[ch]"))
+    [(number, unit)] = re.findall(rf"\b{name} (?:= |\()(\d+)(?: \* ([KMG])IB)?[,) \n]", code)
+    assert int(number) * UNITS[unit and f"{unit}iB"] == FIGURES[what]
 
 
 @pytest.mark.parametrize("args, refusal", [
@@ -276,21 +277,21 @@ def test_endless_text_is_refused(rcap, host, args, refusal):
         assert re.search(refusal, rcap.spawn(*args, stdin=pipe, prefix=capped(CAP_MIB)).wait(1))
 
 
-def test_indexes_and_records_are_no_input_files(rcap, workdir):
-    (workdir / "store").mkdir()
+def test_indexes_and_sidecars_are_no_input_files(rcap, workdir):
+    (workdir / "volume").mkdir()
     for name in "a.pcap", "a.pcap.json", "a.pcap.rcapidx":
-        pcapfile.write(workdir / "store" / name, [FRAME])
-    assert rcap.read("store").frames == [FRAME]
+        pcapfile.write(workdir / "volume" / name, [FRAME])
+    assert rcap.read("volume").frames == [FRAME]
 
 
 def test_one_client_too_many_closes_one(rcap, veth):
-    appliance = Daemon(rcap, veth, "count c: udp")
+    daemon = Daemon(rcap, veth, "count c: udp")
 
     def answers(count):
         clients = [socket.socket(socket.AF_UNIX) for _ in range(count)]
         for client in clients:
             client.settimeout(env.PATIENCE_S)
-            client.connect(str(appliance.control))
+            client.connect(str(daemon.control))
         # Once the last has its answer, all have been accepted.
         return sum(is_answered(client) for client in reversed(clients))
 
@@ -303,7 +304,7 @@ def test_one_client_too_many_closes_one(rcap, veth):
                 return False
 
     assert answers(FIGURES[CLIENTS]) == answers(FIGURES[CLIENTS] + 1) == FIGURES[CLIENTS]
-    appliance.stop()
+    daemon.stop()
 
 
 def test_connections_past_the_limit_are_counted(rcap, workdir):

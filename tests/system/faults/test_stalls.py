@@ -1,4 +1,4 @@
-"""A capture that is held up keeps what fits its rings, however slowly that comes."""
+"""A stalled capture keeps all that fits in its rings, however slowly the packets arrive."""
 
 import time
 
@@ -6,7 +6,7 @@ import pytest
 
 import frames
 
-PACES = [[], ["-U"], ["--immediate-mode"]]
+FLUSH_FLAGS = [[], ["-U"], ["--immediate-mode"]]
 
 
 def send_slowly(link, packets, gap_s):
@@ -32,7 +32,7 @@ def check_stall(runs, link, packets, gap_s):
 
 
 def test_defaults_ride_out_ten_seconds_at_a_thousand_frames_a_second(rcap, model):
-    ways = [["--backend", "kernel", *pace] for pace in PACES] + [
+    ways = [["--backend", "kernel", *flush] for flush in FLUSH_FLAGS] + [
         ["--backend", "kernel", "--queues", 4], ["--tap", "mirror"], ["--tap", "sniff"],
         ["--tap", "mirror", "--queues", 4, "--immediate-mode"]]
     runs = [rcap.listen(model, *way, "udp") for way in ways]
@@ -43,13 +43,13 @@ def test_defaults_ride_out_ten_seconds_at_a_thousand_frames_a_second(rcap, model
 @pytest.mark.parametrize("count, size, gap_s", [(12, 60, 0.1), (200, 9000, 0.003),
                                                 (12000, 60, 0.00005)])
 def test_the_smallest_ring_is_used_to_its_size(rcap, veth, count, size, gap_s):
-    runs = [rcap.listen(veth, "-B", 2048, *pace) for pace in PACES]
+    runs = [rcap.listen(veth, "-B", 2048, *flush) for flush in FLUSH_FLAGS]
     check_stall(runs, veth, frames.stream(count, size), gap_s)
 
 
-@pytest.mark.parametrize("pace", PACES, ids=str)
-def test_single_frames_reach_the_file_after_the_ring_has_gone_round(rcap, veth, pace):
-    run, sent = rcap.listen(veth, "-B", 2048, *pace), []
+@pytest.mark.parametrize("flush", FLUSH_FLAGS, ids=str)
+def test_single_frames_reach_the_file_after_the_ring_has_gone_round(rcap, veth, flush):
+    run, sent = rcap.listen(veth, "-B", 2048, *flush), []
     for count, size in [(120, 9000)] * 3 + [(1, 9000), (1, 60)]:
         sent += frames.stream(count, size, first=len(sent))
         veth.send(sent[-count:])

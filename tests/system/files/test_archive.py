@@ -1,4 +1,4 @@
-"""The files of a rules-file output: their names, their rotation and their records."""
+"""The files of a rules-file output: their names, their rotation and their sidecars."""
 
 import time
 
@@ -43,7 +43,7 @@ def test_a_period_ends_on_an_idle_link_and_empty_ones_leave_no_file(rcap, veth):
     env.wait_until(lambda: any(archives.start_s(part.with_suffix("")) > archives.start_s(first) + 1
                                for part in run["o"].parts()), "an empty period to end")
     run.stop()
-    assert sorted(run["o"].path.iterdir()) == [first, archives.record_path(first)]
+    assert sorted(run["o"].path.iterdir()) == [first, archives.sidecar_path(first)]
     assert run["o"].read(first).times_ns[0] // 10**9 == archives.start_s(first)
 
 
@@ -54,7 +54,7 @@ def test_rotating_on_request_keeps_earlier_packets_in_the_old_file(rcap, veth):
     env.wait_until(run["o"].finished, "the rotation")
     veth.send(frames.stream(3, first=5))
     run.stop()
-    assert [archives.record(path)["packets"] for path in run["o"].finished()] == [5, 3]
+    assert [archives.sidecar(path)["packets"] for path in run["o"].finished()] == [5, 3]
 
 
 def test_each_queue_has_files_of_its_own(rcap, veth):
@@ -71,7 +71,7 @@ def test_names_keep_their_order_across_restarts_reloads_and_a_clock_set_back(rca
     archive = archives.record_once(rcap, veth, rules, frames.stream(2))["o"]
     first, = archive.finished()
     ahead = time.strftime("o-%Y%m%dT%H%M%SZ-00000007.pcap", time.gmtime(time.time() + 3600))
-    archives.record_path(first).rename(archive.path / f"{ahead}.json")
+    archives.sidecar_path(first).rename(archive.path / f"{ahead}.json")
     first.rename(archive.path / ahead)
 
     run = Recorder(rcap, veth, rules)
@@ -112,7 +112,7 @@ def test_a_deleted_directory_is_made_again(rcap, veth):
     output = run.stop()["o"]
     assert (output["written"], output["lost"]["disk"]) == (3, 4)
     assert run["o"].numbers() == [4, 5, 6]
-    assert archives.record(run["o"].finished()[0])["lost"] == 4
+    assert archives.sidecar(run["o"].finished()[0])["lost"] == 4
 
 
 def test_two_instances_cannot_share_a_directory(rcap, veth, small_capture):

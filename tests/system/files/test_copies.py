@@ -38,15 +38,15 @@ def split(rcap, records, rules=RULES):
 @pytest.mark.parametrize("step_ns", [1000, 0], ids=["distinct", "all_tied"])
 def test_recording_reads_back_as_what_was_recorded(rcap, step_ns):
     records = traffic(900, step_ns)
-    store = split(rcap, records, RULES.replace("snaplen 54", "snaplen 60"))
-    assert rcap.read(store).records == records
-    assert rcap.read(store, "port 53").records == records[1::3]
+    volume = split(rcap, records, RULES.replace("snaplen 54", "snaplen 60"))
+    assert rcap.read(volume).records == records
+    assert rcap.read(volume, "port 53").records == records[1::3]
 
 
 def test_longest_copy_is_chosen_for_each_packet(rcap):
     records = traffic(30)
-    store = split(rcap, records)
-    assert rcap.read(store / "c-dns", "-r", store / "a-heads").records == [
+    volume = split(rcap, records)
+    assert rcap.read(volume / "c-dns", "-r", volume / "a-heads").records == [
         record if n % 3 == 1 else record._replace(data=record.data[:54])
         for n, record in enumerate(records)]
 
@@ -58,10 +58,10 @@ def test_equal_packets_of_one_output_stay(rcap):
 
 def test_files_that_rcap_run_did_not_write_keep_their_packets(rcap, workdir):
     records = traffic(30)
-    store = split(rcap, records)
+    volume = split(rcap, records)
     for name in "mine.pcap", "b-all/mine-too.pcap":
-        shutil.copy(workdir / "in", store / name)
-    assert rcap.read(store).records == sorted(records * 3)
+        shutil.copy(workdir / "in", volume / name)
+    assert rcap.read(volume).records == sorted(records * 3)
 
 
 def test_packets_out_of_time_order_come_once(rcap):
@@ -72,12 +72,12 @@ def test_packets_out_of_time_order_come_once(rcap):
 
 def test_copies_are_known_after_a_hook_or_a_kill_and_when_named_one_by_one(rcap):
     records = traffic(30)
-    store = split(rcap, records)
-    [dns], [heads] = store.glob("c-dns/*.pcap"), store.glob("a-heads/*.pcapng")
+    volume = split(rcap, records)
+    [dns], [heads] = volume.glob("c-dns/*.pcap"), volume.glob("a-heads/*.pcapng")
     dns.with_name(dns.name + ".gz").write_bytes(gzip.compress(dns.read_bytes()))
     dns.unlink()
     heads.rename(heads.with_name(heads.name + ".part"))
-    first, *rest = (path for path in store.glob("*/*") if path.suffix in (".gz", ".part", ".zst"))
+    first, *rest = (path for path in volume.glob("*/*") if path.suffix in (".gz", ".part", ".zst"))
     assert len(rest) == 2 and rcap.read(first, *(f"-r{path}" for path in rest)).records == records
 
 

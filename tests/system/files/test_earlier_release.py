@@ -59,8 +59,8 @@ def test_it_is_carried_on(rcap, veth, recording):
         files = sorted(archive.finished(), key=sequence)
         assert [archive.read(path).frames for path in files] == [CLOSED, KILLED, LATER]
         assert list(map(sequence, files)) == [1, 2, 3]
-        assert [archives.record(path)["recovered"] for path in files] == [False, True, False]
-        assert archives.record(files[1])["holes"] == 0 and not archive.parts()
+        assert [archives.sidecar(path)["recovered"] for path in files] == [False, True, False]
+        assert archives.sidecar(files[1])["holes"] == 0 and not archive.parts()
         result = rcap.read(archive.path, "--literal", NEEDLE)
         assert sorted(result.frames) == sorted([CLOSED[100], KILLED[100], LATER[100]])
         assert (result.stats["seen"] < PER_FILE) == (output in INDEXED)

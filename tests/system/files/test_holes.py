@@ -130,7 +130,7 @@ def test_every_intact_packet_is_kept_and_the_rest_is_put_aside(rcap, veth, workd
         kept = set(file.records)
         assert file.records == [record for record in records if record in kept], name
 
-        stretches, said = put_aside(path), archives.record(path)
+        stretches, said = put_aside(path), archives.sidecar(path)
         assert all(broken[name].startswith(data, at) for at, data in stretches.items())
         assert all(any(at <= offset and offset + len(data) <= at + len(stretch)
                        for at, stretch in stretches.items()) for offset, data in holes)
@@ -206,7 +206,7 @@ def test_a_flipped_bit_does_not_get_a_new_checksum(rcap, veth):
     overwrite(part, at, bytes([blob[at] ^ 1]))
     run = recover(rcap, veth, {"o": FORMATS["zst"]})
     assert set(SENT[:100] + SENT[-100:]) < set(run["o"].frames()) < set(SENT)
-    assert archives.record(*run["o"].finished())["holes"] == 1
+    assert archives.sidecar(*run["o"].finished())["holes"] == 1
 
 
 def test_a_full_disk_leaves_the_file_as_it_is_until_there_is_room(rcap, veth, workdir):
@@ -252,7 +252,7 @@ def test_kills_during_recovery_lose_nothing(rcap, veth):
     assert run["o"].frames() == SENT[:8] + SENT[13:] and f"{path} had 1 hole" in run.stderr
     assert damaged_path(path).read_bytes() == (
         b"rcap damaged 1 1 5080\n8152 5080\n" + broken[8152:8152 + 5080])
-    assert archives.record(path)["holes"] == 1 and not list(path.parent.glob("*.mending"))
+    assert archives.sidecar(path)["holes"] == 1 and not list(path.parent.glob("*.mending"))
 
 
 @pytest.mark.parametrize("at_end", [False, True])
@@ -261,7 +261,7 @@ def test_search_that_may_touch_a_hole_tells_of_it(rcap, veth, at_end):
     overwrite(part, part.stat().st_size if at_end else 2 * PAGE, bytes(PAGE))
     path, = recover(rcap, veth, {"o": ""})["o"].finished()
     assert damaged_path(path).exists() != at_end
-    notice = f"{path} had 1 hole of {archives.record(path)['damaged_bytes']} bytes"
+    notice = f"{path} had 1 hole of {archives.sidecar(path)['damaged_bytes']} bytes"
     for source in path, path.parent:
         for window, notices in (([], 1), (["--from", "-1h"], 1), (["--to", "-1h"], 0),
                                 (["--from", int(path.stat().st_mtime) + 3600], 0)):

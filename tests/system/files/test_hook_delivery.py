@@ -198,7 +198,7 @@ def test_the_sequence_goes_on_when_a_hook_moves_the_files_away(rcap, veth, workd
         getattr(run, end)()
     Recorder(rcap, veth, rules).stop()
     moved = archives.Archive(away)
-    env.wait_until(lambda: len(list(away.iterdir())) == 6, "three files and their records")
+    env.wait_until(lambda: len(list(away.iterdir())) == 6, "three files and their sidecars")
     assert moved.numbers() == [0, 1, 2]
     assert len({archives.NAME.fullmatch(path.name)["sequence"] for path in moved.finished()}) == 3
 

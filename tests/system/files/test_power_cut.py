@@ -130,7 +130,7 @@ class Traffic:
 
 def test_a_burst_does_not_overtake_the_slow_traffic_before_it(rcap, veth, workdir):
     def trial(disk):
-        run = Recorder(rcap, veth, RULES, directory=disk.path / "store")
+        run = Recorder(rcap, veth, RULES, directory=disk.path / "volume")
         traffic = Traffic(veth, run)
         for _ in range(2):
             traffic.trickle(20)
@@ -166,12 +166,12 @@ def record_until_the_cut(disk, run, traffic, rng):
 def test_no_packet_that_reached_the_disk_is_lost(rcap, veth, workdir, part):
     def trial(disk):
         rng, totals = random.Random(part), dict.fromkeys(OUTPUTS, 0)
-        run = Recorder(rcap, veth, RULES, directory=disk.path / "store")
+        run = Recorder(rcap, veth, RULES, directory=disk.path / "volume")
         for _ in range(CUTS):
             record_until_the_cut(disk, run, Traffic(veth, run), rng)
             found = found_on_disk(run)
             left = [path for name in OUTPUTS for path in run[name].parts()]
-            run = Recorder(rcap, veth, RULES, directory=disk.path / "store")
+            run = Recorder(rcap, veth, RULES, directory=disk.path / "volume")
             env.wait_until(lambda: not any(map(os.path.exists, left)), "the recovery")
             for name in OUTPUTS:
                 kept = run[name].frames()

@@ -34,7 +34,7 @@ def test_one_file_keeps_its_own_order(rcap, workdir):
     assert rcap.read(pcapfile.write(workdir / "in.pcap", records)).records == records
 
 
-def test_accounts_name_the_file_and_count_what_did_not_match(rcap, workdir):
+def test_stats_name_the_file_and_count_what_did_not_match(rcap, workdir):
     source = pcapfile.write(workdir / "in.pcap", frames.stream(7) + frames.stream(5, dport=53))
     result = rcap.read(source, "port 53")
     assert result.stats["sources"][0]["name"] == str(source)

@@ -63,10 +63,10 @@ def stamped(packets):
 
 
 @pytest.fixture
-def store(workdir):
-    (workdir / "store").mkdir()
-    (workdir / "store").chmod(0o777)
-    return workdir / "store"
+def volume(workdir):
+    (workdir / "volume").mkdir()
+    (workdir / "volume").chmod(0o777)
+    return workdir / "volume"
 
 
 def write_pcapng(path, records, rng):
@@ -97,7 +97,7 @@ def random_records(rng, numbers, disorder):
     return records
 
 
-def random_recording(rng, store, plain):
+def random_recording(rng, volume, plain):
     """Two queues of three files in every format. Returns a plain pcap of each, and the span."""
     queues, copies = [[], []], []
     for number in range(9000):
@@ -105,7 +105,7 @@ def random_recording(rng, store, plain):
     for i, kind in enumerate(["pcap", "pcapng", "gzip", "zstd", "frames", "pcap"]):
         numbers = [number for number in queues[i % 2] if number // 3000 == i // 2]
         records = random_records(rng, numbers, disorder=0.02)
-        path = store / f"q{i % 2}" / f"{rng.random()}"
+        path = volume / f"q{i % 2}" / f"{rng.random()}"
         path.parent.mkdir(exist_ok=True)
         if kind == "pcapng":
             records = [record._replace(wirelen=len(record.data)) for record in records]
@@ -140,14 +140,14 @@ def tcpdump(merged, expression):
 
 
 @pytest.mark.parametrize("seed", [1, 2])
-def test_random_searches_equal_a_scan_and_mergecap_with_tcpdump(rcap, workdir, store, seed):
+def test_random_searches_equal_a_scan_and_mergecap_with_tcpdump(rcap, workdir, volume, seed):
     env.need_tools("tcpdump")
     rng = random.Random(seed + int(os.environ.get("RCAP_TEST_SEED", 0)))
-    copies, span_ns = random_recording(rng, store, workdir)
+    copies, span_ns = random_recording(rng, volume, workdir)
     wireshark.run("mergecap", "-F", "nsecpcap", "-w", workdir / "merged", *copies)
-    bare = shutil.copytree(store, workdir / "bare")
-    command(rcap, "index", store)
-    spoilt = shutil.copytree(store, workdir / "spoilt")
+    bare = shutil.copytree(volume, workdir / "bare")
+    command(rcap, "index", volume)
+    spoilt = shutil.copytree(volume, workdir / "spoilt")
     skipped = found = 0
     for _ in range(14):
         expression = randomized.expression(rng)
@@ -155,13 +155,13 @@ def test_random_searches_equal_a_scan_and_mergecap_with_tcpdump(rcap, workdir, s
         low, high = rng.choice([low, 0]), rng.choice([high, 2 * EPOCH_NS])
         if (judged := tcpdump(workdir / "merged", expression)) is None:
             continue
-        for index in store.rglob("*" + SUFFIX):
-            spoil(rng, shutil.copyfile(index, spoilt / index.relative_to(store)))
+        for index in volume.rglob("*" + SUFFIX):
+            spoil(rng, shutil.copyfile(index, spoilt / index.relative_to(volume)))
         args = ["--from", epoch(low), "--to", epoch(high), expression]
         expected = [record for record in judged if low <= record.time_ns < high]
-        for directory in store, spoilt:
+        for directory in volume, spoilt:
             assert rcap.read(directory, "--literal", *args).records == expected, args
-        indexed, scanned = rcap.read(store, *args), rcap.read(bare, *args)
+        indexed, scanned = rcap.read(volume, *args), rcap.read(bare, *args)
         assert indexed.records == scanned.records and "scanning" not in indexed.stderr, args
         skipped += indexed.stats["seen"] < scanned.stats["seen"] / 2
         found += bool(expected)
@@ -171,12 +171,12 @@ def test_random_searches_equal_a_scan_and_mergecap_with_tcpdump(rcap, workdir, s
 @pytest.mark.parametrize("expression", [
     NEEDLE, "net 198.51.100.0/24", "net 198.51.96.0/21", "portrange 440-450",
     "dst portrange 1-1023", "host 2001:db8:7::7", "net 2001:db8:7::/48", "tcp", "vlan 77", "arp"])
-def test_each_kind_of_key_narrows_the_search(rcap, store, expression):
+def test_each_kind_of_key_narrows_the_search(rcap, volume, expression):
     packets = frames.stream(1500, 1000, flows=64) + frames.stream(1500, 1000, version=6)
     packets[700] = frames.numbered(1, src="198.51.100.7", dport=443)
     packets[1400] = frames.numbered(2, version=6, src="2001:db8:7::7", protocol=frames.TCP)
     packets[2100], packets[2800] = frames.numbered(3, tags=[77]), frames.arp_request(4)
-    source = pcapfile.write(store / "a.pcap", packets)
+    source = pcapfile.write(volume / "a.pcap", packets)
     scanned = rcap.read(source, expression)
     command(rcap, "index", source)
     indexed = rcap.read(source, expression)
@@ -184,15 +184,15 @@ def test_each_kind_of_key_narrows_the_search(rcap, store, expression):
     assert indexed.stats["seen"] < 100 and "scanning" not in scanned.stderr
 
 
-def test_a_search_crosses_segments(rcap, store):
+def test_a_search_crosses_segments(rcap, volume):
     rng = random.Random(1)
     filler = frames.numbered(0)
     packets = [filler[:26] + rng.randbytes(12) + filler[38:] for _ in range(90_000)]
     wanted = [frames.numbered(n, src="198.51.100.7", dport=443) for n in range(9)]
     packets[5000::10_000] = wanted
-    source = pcapfile.write(store / "a.pcap", packets)
-    command(rcap, "index", store)
-    result = rcap.read(store, NEEDLE)
+    source = pcapfile.write(volume / "a.pcap", packets)
+    command(rcap, "index", volume)
+    result = rcap.read(volume, NEEDLE)
     assert result.frames == wanted and result.stats["seen"] < 1000
     assert 4096 * 142 < index_of(source).stat().st_size < 10 * len(packets)
 
@@ -233,30 +233,30 @@ def patch(at, data):
     (patch(40, b"\xff"), "its index is damaged"),
     (patch(120, bytes(18000)), "its index is damaged"),
     (lambda source, index: os.truncate(index, 5000), "its index is cut short")])
-def test_a_useless_index_means_a_scan_and_a_notice_until_it_is_remade(rcap, store, change, notice):
-    source = pcapfile.write(store / "a.pcap", stamped(haystack(2000)))
+def test_a_useless_index_means_a_scan_and_a_notice_until_it_is_remade(rcap, volume, change, notice):
+    source = pcapfile.write(volume / "a.pcap", stamped(haystack(2000)))
     os.utime(source, (1, 1))
-    command(rcap, "index", store)
-    assert command(rcap, "index", store)[0].startswith("indexed 0 files; 1 already")
+    command(rcap, "index", volume)
+    assert command(rcap, "index", volume)[0].startswith("indexed 0 files; 1 already")
     change(source, index_of(source))
     expected = [frame for frame in pcapfile.read(source).frames if frame[26] == 198]
-    result = rcap.read(store, NEEDLE)
+    result = rcap.read(volume, NEEDLE)
     assert result.frames == expected and notice in result.stderr
-    assert command(rcap, "index", store)[0].startswith("indexed 1 file;")
-    result = rcap.read(store, NEEDLE)
+    assert command(rcap, "index", volume)[0].startswith("indexed 1 file;")
+    result = rcap.read(volume, NEEDLE)
     assert result.frames == expected and "scanning" not in result.stderr
 
 
 @pytest.mark.parametrize("name", ["a.pcap.part", "a.pcap"])
-def test_only_an_unfinished_file_keeps_its_index_as_it_grows(rcap, store, name):
+def test_only_an_unfinished_file_keeps_its_index_as_it_grows(rcap, volume, name):
     packets = haystack(3000)
-    source = pcapfile.write(store / name, stamped(packets))
+    source = pcapfile.write(volume / name, stamped(packets))
     whole = source.read_bytes()
     os.truncate(source, len(whole) * 2 // 3)
-    assert "indexed up to there" in command(rcap, "index", store)[1]
+    assert "indexed up to there" in command(rcap, "index", volume)[1]
     with open(source, "ab") as file:
         file.write(whole[file.tell():-5])
-    result = rcap.read(store, NEEDLE)
+    result = rcap.read(volume, NEEDLE)
     assert result.frames == needles(packets)
     if name.endswith(".part"):
         assert 1000 <= result.stats["seen"] < 1200 and "scanning" not in result.stderr
@@ -281,58 +281,58 @@ def test_index_holds_while_rcap_adds_to_the_file(rcap, veth, workdir):
     assert result.frames == needles(packets) and result.stats["seen"] < 300
 
 
-def test_directory_is_read_by_content_with_few_descriptors(rcap, store):
+def test_directory_is_read_by_content_with_few_descriptors(rcap, volume):
     packets = frames.stream(3000)
     for i in range(1500):
-        pcapfile.write(store / f"{i * 7 % 1500}.txt", stamped(packets[i::1500]))
-    (store / "notes.pcap").write_text("no capture")
-    (store / "notes.gz").write_bytes(gzip.compress(b"no capture"))
-    (store / "empty.pcap").touch()
-    (store / "latest").symlink_to("0.txt")
-    (store / "loop").symlink_to(".")
-    os.mkfifo(store / "fifo")
-    command(rcap, "index", store)
-    result = rcap.read(store, "udp", prefix=["prlimit", "--nofile=40"])
+        pcapfile.write(volume / f"{i * 7 % 1500}.txt", stamped(packets[i::1500]))
+    (volume / "notes.pcap").write_text("no capture")
+    (volume / "notes.gz").write_bytes(gzip.compress(b"no capture"))
+    (volume / "empty.pcap").touch()
+    (volume / "latest").symlink_to("0.txt")
+    (volume / "loop").symlink_to(".")
+    os.mkfifo(volume / "fifo")
+    command(rcap, "index", volume)
+    result = rcap.read(volume, "udp", prefix=["prlimit", "--nofile=40"])
     assert result.frames == packets and len(result.stderr.splitlines()) == 1
 
 
-def test_directory_with_no_capture_or_a_damaged_one_is_an_error(rcap, host, store):
-    assert "holds no capture" in command(rcap, "-r", store, status=1)[1]
-    source = pcapfile.write(store / "a", frames.stream(3))
+def test_directory_with_no_capture_or_a_damaged_one_is_an_error(rcap, host, volume):
+    assert "holds no capture" in command(rcap, "-r", volume, status=1)[1]
+    source = pcapfile.write(volume / "a", frames.stream(3))
     source.write_bytes(source.read_bytes() + b"\xff" * 100)
-    result = rcap.capture(host, "-r", store).finish(status=1)
+    result = rcap.capture(host, "-r", volume).finish(status=1)
     assert len(result.frames) == 3 and "invalid packet capture length" in result.stderr
 
 
-def test_output_inside_the_directory_is_not_read(rcap, store):
+def test_output_inside_the_directory_is_not_read(rcap, volume):
     packets = haystack(3000)
-    pcapfile.write(store / "a.pcap", packets)
-    assert rcap.read(store, path=store / "out.pcap").frames == packets
-    assert "one of the files" in command(rcap, "-r", store, "-w", store / "a.pcap", status=1)[1]
-    assert pcapfile.read(store / "a.pcap").frames == packets
+    pcapfile.write(volume / "a.pcap", packets)
+    assert rcap.read(volume, path=volume / "out.pcap").frames == packets
+    assert "one of the files" in command(rcap, "-r", volume, "-w", volume / "a.pcap", status=1)[1]
+    assert pcapfile.read(volume / "a.pcap").frames == packets
 
 
-def test_files_may_be_renamed_or_removed_during_the_read(rcap, store):
+def test_files_may_be_renamed_or_removed_during_the_read(rcap, volume):
     packets = haystack(70, size=60_000)
-    pcapfile.write(store / "first", stamped([frames.numbered(0, 60_000)] * 600))
-    gone = pcapfile.write(store / "gone", stamped(packets[1:30]))
-    part = pcapfile.write(store / "open.part", stamped(packets[30:]))
+    pcapfile.write(volume / "first", stamped([frames.numbered(0, 60_000)] * 600))
+    gone = pcapfile.write(volume / "gone", stamped(packets[1:30]))
+    part = pcapfile.write(volume / "open.part", stamped(packets[30:]))
     os.truncate(part, part.stat().st_size - 1)
-    run = rcap.spawn("-r", store, "-w", "-", stdout=subprocess.PIPE)
+    run = rcap.spawn("-r", volume, "-w", "-", stdout=subprocess.PIPE)
     run.wait_for_text("reading from directory")  # and it cannot get past the first file unread
     gone.unlink()
-    part.rename(store / "open")
+    part.rename(volume / "open")
     assert pcapfile.parse(run.process.stdout.read(), "output").frames[600:] == packets[30:-1]
     assert "gone was removed" in run.wait(status=1)
 
 
-def test_window_has_its_start_and_not_its_end(rcap, workdir, store):
+def test_window_has_its_start_and_not_its_end(rcap, workdir, volume):
     packets = frames.stream(10)
-    source = pcapfile.write(store / "a", archives.stamped(packets, range(10)))
+    source = pcapfile.write(volume / "a", archives.stamped(packets, range(10)))
     window = ["--from", "2023-11-14T22:13:22Z", "--to", "2023-11-14 23:13:25+01:00"]
     assert rcap.read(source, *window).frames == packets[2:5]
     (workdir / "rules").write_text("output o index\ncapture o: any\n")
-    command(rcap, "run", "rules", "-r", store, "--directory", "split", *window)
+    command(rcap, "run", "rules", "-r", volume, "--directory", "split", *window)
     archive = archives.Archive(workdir / "split/o")
     assert archive.frames() == packets[2:5] and index_of(archive.finished()[0]).exists()
 
@@ -350,34 +350,34 @@ def test_refusals(rcap, args, reason):
 
 @pytest.mark.pipeline
 @pytest.mark.parametrize("name", ["a.pcap.zst", "a.pcapng.zst"])
-def test_compressed_recording_has_frames_that_every_reader_takes(rcap, workdir, store, name):
+def test_compressed_recording_has_frames_that_every_reader_takes(rcap, workdir, volume, name):
     packets = haystack(4000)
     source = pcapfile.write(workdir / "in.pcap", stamped(packets))
     plain = workdir / name.removesuffix(".zst")
     command(rcap, "-r", source, "-w", plain)
-    command(rcap, "-r", source, "-w", store / name, "--index")
-    assert zstd("-dc", store / name) == plain.read_bytes()
-    assert int(zstd("-l", store / name).splitlines()[1].split()[0]) >= 5
-    assert len(wireshark.fields(store / name, "frame.number", options=["-2"])) == len(packets)
-    result = rcap.read(store, NEEDLE)
+    command(rcap, "-r", source, "-w", volume / name, "--index")
+    assert zstd("-dc", volume / name) == plain.read_bytes()
+    assert int(zstd("-l", volume / name).splitlines()[1].split()[0]) >= 5
+    assert len(wireshark.fields(volume / name, "frame.number", options=["-2"])) == len(packets)
+    result = rcap.read(volume, NEEDLE)
     assert result.records == stamped(needles(packets)) and result.stats["seen"] < 200
-    with open(store / name, "r+b") as file:  # the last needle is found without passing this
+    with open(volume / name, "r+b") as file:  # the last needle is found without passing this
         file.seek(4 * 131075)
         before = os.fstat(file.fileno())
         file.write(b"no frame")
-    os.utime(store / name, ns=(before.st_atime_ns, before.st_mtime_ns))
-    late = rcap.read(store, "--from", epoch(EPOCH_NS + 3500 * STEP_NS), NEEDLE)
+    os.utime(volume / name, ns=(before.st_atime_ns, before.st_mtime_ns))
+    late = rcap.read(volume, "--from", epoch(EPOCH_NS + 3500 * STEP_NS), NEEDLE)
     assert late.frames == needles(packets)[-1:]
 
 
-def test_an_overwritten_ring_file_gets_a_new_index(rcap, workdir, store):
+def test_an_overwritten_ring_file_gets_a_new_index(rcap, workdir, volume):
     packets = haystack(5000)
     source = pcapfile.write(workdir / "in.pcap", stamped(packets))
-    command(rcap, "-r", source, "-w", store / "ring", "-C", 1, "-W", 2, "--index")
-    held = rcap.read(store).frames
-    result = rcap.read(store, NEEDLE)
+    command(rcap, "-r", source, "-w", volume / "ring", "-C", 1, "-W", 2, "--index")
+    held = rcap.read(volume).frames
+    result = rcap.read(volume, NEEDLE)
     assert held == packets[-len(held):] and result.frames == needles(held) != []
-    assert "scanning" not in result.stderr and len(list(store.iterdir())) == 4
+    assert "scanning" not in result.stderr and len(list(volume.iterdir())) == 4
 
 
 @pytest.mark.pipeline
@@ -442,26 +442,26 @@ def test_reload_turns_the_index_on(rcap, veth):
     run.stop()
 
 
-def test_list_shows_span_size_packets_gaps_and_losses(rcap, workdir, store, monkeypatch):
+def test_list_shows_span_size_packets_gaps_and_losses(rcap, workdir, volume, monkeypatch):
     monkeypatch.setenv("TZ", "UTC")
     seconds = [n / 10 for n in [*range(200), *range(900, 1000)]]
     source = pcapfile.write(workdir / "in", archives.stamped(frames.stream(300), seconds))
     run = Recorder(rcap, source, "output o rotate 10s index\ncapture o: any")
     run.finish()
-    record = archives.record_path(run["o"].finished()[1])
-    record.write_text(record.read_text().replace('"lost": 0', '"lost": 7'))
-    (store / "other").mkdir()
-    write_pcapng(store / "other/a", stamped(haystack(3000)), random.Random(1))
+    sidecar = archives.sidecar_path(run["o"].finished()[1])
+    sidecar.write_text(sidecar.read_text().replace('"lost": 0', '"lost": 7'))
+    (volume / "other").mkdir()
+    write_pcapng(volume / "other/a", stamped(haystack(3000)), random.Random(1))
     for indexed in "01":
         lines = [re.split(r"  +", line.strip())
-                 for line in command(rcap, "index", "--list", "store")[0].splitlines()]
+                 for line in command(rcap, "index", "--list", "volume")[0].splitlines()]
         assert lines[1:] == [
-            ["store/o", "2023-11-14T22:13:20Z", "2023-11-14T22:14:59Z", "3", "3",
+            ["volume/o", "2023-11-14T22:13:20Z", "2023-11-14T22:14:59Z", "3", "3",
              f"{run['o'].bytes() / 1000:.1f} kB", "300", "1", "7"],
             ["gap from 2023-11-14T22:13:39Z to 2023-11-14T22:14:50Z"],
-            ["store/other", "2023-11-14T22:13:20Z", "2023-11-14T22:13:22Z", "1", indexed,
-             f"{archives.Archive(store / 'other').bytes() / 1e6:.2f} MB", "3000", "0", "unknown"]]
-        command(rcap, "index", store)
-    (store / "other/a.rcapidx").write_bytes(bytes(4096))
-    assert "store/other/a counts as not indexed: its index is damaged" in command(
-        rcap, "index", "--list", "store")[1]
+            ["volume/other", "2023-11-14T22:13:20Z", "2023-11-14T22:13:22Z", "1", indexed,
+             f"{archives.Archive(volume / 'other').bytes() / 1e6:.2f} MB", "3000", "0", "unknown"]]
+        command(rcap, "index", volume)
+    (volume / "other/a.rcapidx").write_bytes(bytes(4096))
+    assert "volume/other/a counts as not indexed: its index is damaged" in command(
+        rcap, "index", "--list", "volume")[1]

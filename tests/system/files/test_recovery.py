@@ -55,8 +55,8 @@ def test_a_part_is_trimmed_finished_and_handed_on(rcap, veth, workdir, damage):
         archive = run[f"o{i}"]
         path, = archive.finished()
         assert archive.frames() == (sent if damage == "none" else sent[:-1])
-        assert archives.record(path)["recovered"] and archives.record(path)["lost"] is None
-        assert archives.record(path)["holes"] == (damage == "zeros")
+        assert archives.sidecar(path)["recovered"] and archives.sidecar(path)["lost"] is None
+        assert archives.sidecar(path)["holes"] == (damage == "zeros")
         assert (f"cut {path}.part from" in run.stderr) == (damage == "torn")
         assert outputs[f"o{i}"]["files"]["recovered"] == 1 and not archive.parts()
         assert path.with_name(path.name + ".seen").exists()
@@ -109,7 +109,7 @@ class Traffic(threading.Thread):
                 self.sent_at.append(time.monotonic())
 
 
-def test_kills_at_random_moments_lose_only_the_last_second(rcap, veth):
+def test_kills_at_random_times_lose_only_the_last_second(rcap, veth):
     """Some strike during start-up and recovery. RCAP_TEST_KILLS=200 is the full test."""
     rng, rules, due = random.Random(1), rules_for("rotate 300kB"), set()
     traffic = Traffic(veth)

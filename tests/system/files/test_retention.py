@@ -79,8 +79,8 @@ def test_what_a_smaller_keep_removes_is_logged_with_its_span(rcap, veth, keep, h
     before = env.wait_until(lambda: len(paths := run["o"].finished()) == 6 and paths, "six files")
     for day, path in enumerate(before):
         first_ns = (1700000000 + day * 86400) * 10**9
-        archives.record_path(path).write_text(json.dumps(
-            {**archives.record(path), "first_ns": first_ns, "last_ns": first_ns + 60 * 10**9}))
+        archives.sidecar_path(path).write_text(json.dumps(
+            {**archives.sidecar(path), "first_ns": first_ns, "last_ns": first_ns + 60 * 10**9}))
     for path in before[:4]:
         os.utime(path, (0, time.time() - 7200))
     if how == "start":
@@ -146,7 +146,7 @@ def test_an_output_that_left_the_rules_is_reported_and_left_alone(rcap, veth):
 
 
 @pytest.mark.parametrize("free", ["", "1MiB"])
-def test_loss_just_before_a_stop_on_a_full_disk_is_in_a_record(rcap, host, veth, workdir, free):
+def test_loss_just_before_a_stop_on_a_full_disk_is_in_a_sidecar(rcap, host, veth, workdir, free):
     with mounts.tmpfs(host, workdir / "disk", "2m") as disk:
         run = Recorder(rcap, veth, "capture o: any", disk, free=free)
         send_paced(veth, run, frames.stream(50, 1000))
@@ -155,7 +155,7 @@ def test_loss_just_before_a_stop_on_a_full_disk_is_in_a_record(rcap, host, veth,
             send_paced(veth, run, frames.stream(100, 1000, first=first))
         output = run.stop()["o"]
         assert len(run["o"].numbers()) == output["written"]
-        assert sum(archives.record(path)["lost"] for path in run["o"].finished()) == (
+        assert sum(archives.sidecar(path)["lost"] for path in run["o"].finished()) == (
             output["lost"]["disk"]) >= 150
 
 
@@ -180,5 +180,5 @@ def test_a_full_disk_is_counted_and_resumed(rcap, host, veth, workdir, free, cau
         kept = run["o"].numbers()
         assert run.stderr.count(cause) == 1 and not run["o"].parts()
         assert len(kept) == output["written"] and kept[-1] == next(numbers) - 1
-        assert sum(archives.record(path)["lost"] for path in run["o"].finished()) == (
+        assert sum(archives.sidecar(path)["lost"] for path in run["o"].finished()) == (
             output["lost"]["disk"]) >= 200

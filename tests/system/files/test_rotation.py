@@ -310,7 +310,8 @@ def test_count_is_exact_over_several_queues(rcap, veth, flags):
     veth.send(sent)
     kept = run.finish().frames()
     assert len(set(kept)) == len(kept) == 333
-    assert kept == sent[:333] or "--per-queue" in flags
+    # With a file for each queue nothing is merged, so any 333 may be kept.
+    assert set(kept) <= set(sent) if "--per-queue" in flags else kept == sent[:333]
 
 
 def test_hangup_is_ignored_under_nohup(rcap, veth):

@@ -1,4 +1,4 @@
-"""One output dealt over several directories."""
+"""One output striped over several directories."""
 
 import concurrent.futures
 import json
@@ -130,7 +130,7 @@ def test_a_full_stripe_rests_until_it_has_room(rcap, host, veth, disks, workdir)
         kept = read_back(rcap, finished([small, disks[0]]))
         assert len(kept) == output["written"] == len(packets) - lost
         assert kept == [packets[n] for n in sorted(set(map(frames.number_of, kept)))]
-        assert sum(archives.record(path)["lost"] for path in finished([small])) == lost
+        assert sum(archives.sidecar(path)["lost"] for path in finished([small])) == lost
 
 
 def test_the_stripes_divide_a_budget(rcap, veth, disks):
@@ -161,7 +161,7 @@ def test_each_stripe_is_locked_and_a_reload_may_change_them(rcap, veth, disks, w
     ("a b fifo f", "'stripe' does not apply"),
     (" ".join(f"d{n}" for n in range(17)), "at most 16 stripes"),
 ])
-def test_mistakes_in_a_rules_file(rcap, veth, disks, options, said):
+def test_errors_in_a_rules_file(rcap, veth, disks, options, said):
     assert said in Recorder(rcap, veth, rules([], options), wait=False).run.wait(1)
 
 
@@ -174,5 +174,5 @@ def test_mistakes_in_a_rules_file(rcap, veth, disks, options, said):
     ("--stripe a --stripe . -w small.pcap", "are the same file"),
     ("--stripe a " * 17, "at most 16 stripes"),
 ])
-def test_mistakes_on_the_command_line(rcap, disks, small_capture, args, said):
+def test_errors_on_the_command_line(rcap, disks, small_capture, args, said):
     assert said in rcap.spawn("-r", small_capture, *args.split()).wait(1)

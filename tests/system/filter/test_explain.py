@@ -87,7 +87,7 @@ def test_a_cooked_link_has_no_flow_rules():
     assert "need an Ethernet link" in explain("-i", "any", "udp")
 
 
-def test_mistakes_are_refused(workdir):
+def test_errors_are_refused(workdir):
     assert "syntax error" in explain("tcp or", status=1)
     assert "either a filter or a rules file" in explain(status=1)
     assert "no-such-if" in explain("-i", "no-such-if", "tcp", status=1)

@@ -210,20 +210,20 @@ def test_index_finds_fragments_far_from_their_first(rcap, workdir, version):
     for piece in itertools.chain(*zip(*pieces)):
         packets += [frames.numbered(100, 1400, version=rng.choice([4, 6]))] * 100 + [piece]
     records = [Record(EPOCH_NS + 1000 * i, frame, len(frame)) for i, frame in enumerate(packets)]
-    store = workdir / "store"
-    store.mkdir()
-    pcapfile.write(store / "a.pcap", records[:650])
-    pcapfile.write(store / "b.pcap", records[650:])
-    rcap.spawn("index", store).wait()
-    for path in store.glob("*.rcapidx") if version == 1 else ():
+    volume = workdir / "volume"
+    volume.mkdir()
+    pcapfile.write(volume / "a.pcap", records[:650])
+    pcapfile.write(volume / "b.pcap", records[650:])
+    rcap.spawn("index", volume).wait()
+    for path in volume.glob("*.rcapidx") if version == 1 else ():
         path.write_bytes(as_version_1(path.read_bytes()))
 
-    result = rcap.read(store, "port 53")
+    result = rcap.read(volume, "port 53")
     assert by_number(result.frames) == pieces[0] + pieces[1]
     assert "scanning" not in result.stderr
     assert ("rcap index" in result.stderr) == (version == 1)
     if version == 1:
-        assert rcap.read(store, "--literal", "port 53").stats["seen"] < len(packets) / 4
-        rcap.spawn("index", store).wait()
-        result = rcap.read(store, "port 53")
+        assert rcap.read(volume, "--literal", "port 53").stats["seen"] < len(packets) / 4
+        rcap.spawn("index", volume).wait()
+        result = rcap.read(volume, "port 53")
     assert result.stats["seen"] < len(packets) / 4

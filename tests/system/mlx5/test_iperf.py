@@ -21,7 +21,7 @@ def test_file_holds_what_tcpdump_sees_at_the_far_end(rcap, link, host, workdir, 
     link.set_mtu(1500)
     peers.disable_offloads(link)
     link.add_addresses()
-    witness = peers.Tcpdump(link.far, link.far_interface, "tcp port 5201", workdir)
+    tcpdump = peers.Tcpdump(link.far, link.far_interface, "tcp port 5201", workdir)
     capture = rcap.listen(link, "--backend", "auto", "tcp port 5201")
 
     link.send(frames.stream(5) + frames.stream(5, protocol=frames.TCP, dport=5202))
@@ -31,7 +31,7 @@ def test_file_holds_what_tcpdump_sees_at_the_far_end(rcap, link, host, workdir, 
                                          dst="198.51.100.2", outgoing=out) for out in (False, True))
     link.send([last_in])
     link.send_out([last_out])
-    expected = witness.stop_after(last_in, last_out)
+    expected = tcpdump.stop_after(last_in, last_out)
     result = capture.stop()
 
     assert result.stats["sources"][0]["name"] == link.interface

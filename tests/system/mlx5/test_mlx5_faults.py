@@ -1,4 +1,4 @@
-"""Loss and faults in the adapter: the files stay whole, and the accounts add up."""
+"""Loss and faults in the adapter: the files stay whole, and the statistics add up."""
 
 import errno
 import signal
@@ -53,7 +53,7 @@ def test_loss_stays_counted_across_a_failure_of_the_device(rcap, model):
         env.wait_until(lambda: running.run.stderr.count("listening on") > turn, "the adapter")
     running.stop()
     assert (running.stats["seen"], running.stats["lost"]["adapter"]) == (6, 2)
-    assert [archives.record(path)["lost"] for path in running["all"].finished()] == [1, 1]
+    assert [archives.sidecar(path)["lost"] for path in running["all"].finished()] == [1, 1]
 
 
 def test_reload_that_meets_a_dead_device_keeps_its_counts(rcap, model):
@@ -172,7 +172,9 @@ def test_fatal_fault_under_traffic_ends_with_whole_files(rcap, model, args, faul
         capture.wait_for_packets(100)
         fault(model.host)
         result = capture.finish(1, lossless=False)
-    assert said in result.stderr or "interface disappeared" in result.stderr
+    # Unplugging takes the interface too, and rcap may notice that first.
+    assert said in result.stderr or (
+        fault is nicsim.NicSim.unplug and "interface disappeared" in result.stderr)
     assert len(result.frames) == sum(queue["packets"] for queue in model.host.queues())
     assert result.stats["sources"][0]["out_of_buffer"] == 0
     assert not model.host.rules() and not model.host.state()["contexts"]

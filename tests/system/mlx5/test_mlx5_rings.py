@@ -151,7 +151,7 @@ def test_stop_under_traffic_removes_rules_then_queues_then_memory(rcap, model):
     assert steps == sorted(steps, key=order.index) and set(steps) == set(order)
 
 
-def test_queue_that_is_still_ready_is_reset_when_an_error_loses_our_place(rcap, model):
+def test_queue_that_is_still_ready_is_reset_when_an_error_loses_our_position(rcap, model):
     capture, sent = listen(rcap, model, 1, SMALLEST_RING_KIB), frames.stream(4)
     model.send(sent[:1])
     model.host.error_cqe(0x01)

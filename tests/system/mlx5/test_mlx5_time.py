@@ -105,7 +105,7 @@ def test_pcapng_names_the_clock_and_its_offset(rcap, model_with, workdir):
 
 @pytest.mark.parametrize("own", [False, True], ids=["utc", "own"])
 @pytest.mark.parametrize("offset_s", [160, -160])
-def test_rotation_keeps_its_pace_whatever_the_offset(rcap, model_with, workdir, offset_s, own):
+def test_rotation_keeps_its_period_whatever_the_offset(rcap, model_with, workdir, offset_s, own):
     model = model_with(f"clock-offset-ms={offset_s * 1000}")
     capture = rcap.listen(model, *SMALL, *["-j", "adapter_unsynced"] * own, "-G", 1, "udp",
                           path=workdir / "at-%s.pcap")

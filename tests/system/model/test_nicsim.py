@@ -144,7 +144,7 @@ def test_fast_forward_takes_a_client_to_both_wraps(rig):
         assert queue["wqes_done"] > nicsim.WQE_COUNTER_WRAP and queue["cqes"] > nicsim.CQ_INDEX_WRAP
 
 
-@pytest.mark.parametrize("mistake, kinds", [
+@pytest.mark.parametrize("misuse, kinds", [
     ("early-doorbell", {"no_doorbell"}),
     ("small-cq", {"cq_overrun"}),
     ("verbs-post", {"bad_wqe"}),
@@ -153,13 +153,13 @@ def test_fast_forward_takes_a_client_to_both_wraps(rig):
     ("early-deregister", {"memory_deregistered", "bad_wqe"}),
     ("early-unmap", {"memory_freed"}),
 ])
-def test_a_mistake_is_caught(rig, mistake, kinds):
-    client = rig.client("-F", mistake)
+def test_a_misuse_is_caught(rig, misuse, kinds):
+    client = rig.client("-F", misuse)
     rig.send(frames.stream(100))
     assert set(rig.sim.take_violations()) == kinds
-    if mistake == "small-cq":
+    if misuse == "small-cq":
         assert read_line(client) == "CQ error"
-    if mistake == "early-doorbell":
+    if misuse == "early-doorbell":
         assert rig.sim.state()["out_of_buffer"] == 100
 
 

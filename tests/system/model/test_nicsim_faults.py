@@ -88,7 +88,7 @@ def test_each_bad_cqe_fails_the_clients_check_of_that_field(rig):
 
 
 def test_a_failed_cq_stays_silent(rig):
-    spared, probe = rig.watch(), rig.watch()
+    spared, probe = rig.probe_rule(), rig.probe_rule()
     rig.sim.cq_error(rig.sim.queues()[1]["number"])
     rig.send([FRAME])
     assert (probe.ask("async"), probe.frames()) == (["CQ error"], [])
@@ -96,7 +96,7 @@ def test_a_failed_cq_stays_silent(rig):
 
 
 def test_a_failed_wq_works_again_after_a_reset_that_names_its_state(rig):
-    probe = rig.watch()
+    probe = rig.probe_rule()
     assert probe.ask("restart", 0, 1) == errno.EINVAL
     rig.sim.wq_fatal()
     rig.send([FRAME])
@@ -110,7 +110,7 @@ def test_a_failed_wq_works_again_after_a_reset_that_names_its_state(rig):
 
 
 def test_objects_survive_the_loss_of_the_link(rig):
-    probe = rig.watch()
+    probe = rig.probe_rule()
     for is_up, event, state in (False, "port error", DOWN), (True, "port active", ACTIVE):
         rig.sim.set_link(is_up)
         rig.send([FRAME])
@@ -121,7 +121,7 @@ def test_objects_survive_the_loss_of_the_link(rig):
 
 def test_a_firmware_reset_kills_contexts_and_keeps_the_interface(rig):
     index = rig.near.describe("ens1")["ifindex"]
-    probe = rig.watch()
+    probe = rig.probe_rule()
     assert probe.flow(priority=1) == 0
     rig.sim.fail_firmware()
     rig.send([FRAME])
@@ -129,7 +129,7 @@ def test_a_firmware_reset_kills_contexts_and_keeps_the_interface(rig):
     assert [probe.flow(), probe.ask("unflow", 0)] == [errno.EIO, 0]
     rig.sim.plug()
     assert (probe.ask("unflow", 1), rig.sim.rules()) == (errno.EIO, [])
-    fresh = rig.watch()
+    fresh = rig.probe_rule()
     rig.send([FRAME])
     assert (fresh.frames(), probe.frames(), rig.count_received()) == ([FRAME], [], 1)
     assert rig.near.describe("ens1")["ifindex"] == index
@@ -146,7 +146,7 @@ def test_a_running_program_sees_the_device_go_and_return(rig):
     shell = rig.sim.spawn("sh", **PIPES)
     args = ["-p", int(rig.sim.run("cat", "/sys/class/net/ens1/dev_port")) + 1]
     for _ in range(2):
-        probe = rig.watch(args=args)
+        probe = rig.probe_rule(args=args)
         rig.send([FRAME])
         assert (present(), probe.frames()) == (5, [FRAME])
         rig.sim.unplug()
@@ -159,7 +159,7 @@ def test_a_running_program_sees_the_device_go_and_return(rig):
 
 
 def test_a_shared_rule_stops_counting_when_one_counter_leaves(rig):
-    stays, leaves = (rig.watch(flags=0, counted=True) for _ in range(2))
+    stays, leaves = (rig.probe_rule(flags=0, counted=True) for _ in range(2))
     rig.send([FRAME])
     assert leaves.ask("unflow", 0) == 0
     rig.send([FRAME])

@@ -53,7 +53,7 @@ def test_a_virtual_function_sees_its_neighbours_only_if_trusted_and_promiscuous(
     assert rig.sim.run("cat", f"{NET}/ens1/device/device", f"{NET}/ens1/device/physfn/device",
                        f"{NET}/ens1/device/physfn/virtfn0/device").split() == [
                            "0x1018", "0x1017", "0x1018"]
-    probe = rig.watch(**SNIFF)
+    probe = rig.probe_rule(**SNIFF)
     own = [PLAIN, frames.arp_request(1)]
     for trusted, promiscuous, others in (0, "on", []), (1, "off", []), (1, "on", [FOREIGN]):
         rig.sim.set(f"trusted={trusted}")
@@ -65,7 +65,7 @@ def test_a_virtual_function_sees_its_neighbours_only_if_trusted_and_promiscuous(
 @started_with(*switches("second-port"))
 def test_only_rules_on_the_second_port_get_frames(rig):
     assert rig.sim.run("cat", f"{NET}/ens1/dev_port") == "1\n"
-    first, second = rig.watch(), rig.watch(args=["-p", 2])
+    first, second = rig.probe_rule(), rig.probe_rule(args=["-p", 2])
     assert [first.ask("port", n)[0] for n in (1, 2)] == [DOWN, ACTIVE]
     rig.send([PLAIN] * 65)
     assert (len(first.frames()), len(second.frames())) == (0, 64)
@@ -76,7 +76,7 @@ def test_only_rules_on_the_second_port_get_frames(rig):
 def test_two_functions_become_one_device_under_hardware_lag(rig):
     assert [listing(rig, f"{NET}/{name}/device/infiniband") for name in ("ens0", "ens1")] == [
         ["mlx5_0"], ["mlx5_1"]]
-    idle, own = (rig.watch(args=["-d", name]) for name in ("mlx5_0", "mlx5_1"))
+    idle, own = (rig.probe_rule(args=["-d", name]) for name in ("mlx5_0", "mlx5_1"))
     rig.send([PLAIN])
     assert (idle.frames(), own.frames()) == ([], [PLAIN])
     rig.sim.unplug(rdma_only=True)
@@ -86,7 +86,7 @@ def test_two_functions_become_one_device_under_hardware_lag(rig):
     assert listing(rig, "/sys/class/infiniband") == ["mlx5_bond_0"]
     assert listing(rig, f"{NET}/ens0/device/infiniband") == ["mlx5_bond_0"]
     assert "infiniband" not in listing(rig, f"{NET}/ens1/device/")
-    bonded = rig.watch()
+    bonded = rig.probe_rule()
     rig.send([PLAIN])
     assert bonded.frames() == [PLAIN]
 
@@ -106,13 +106,13 @@ def test_a_bridge_can_stand_in_for_a_bond(rig):
     assert rig.sim.run("cat", f"{NET}/bond0/bonding/slaves") == "ens0 ens1\n"
     assert listing(rig, f"{NET}/bond0/lower_ens0/device/infiniband") == ["mlx5_bond_0"]
     assert "bonding" in listing(rig, f"{NET}/ens1/master/")
-    probe = rig.watch()
+    probe = rig.probe_rule()
     rig.send([PLAIN])
     assert probe.frames() == [PLAIN]
 
 
 def test_only_sniffers_see_this_hosts_roce(rig):
-    sniffer, rule = rig.watch(**SNIFF), rig.watch()
+    sniffer, rule = rig.probe_rule(**SNIFF), rig.probe_rule()
     passing = frames.mac(OTHER_MAC) + ROCE[6:]
     reply = frames.numbered(3, sport=4791, outgoing=True)
     rig.send([ROCE, passing])
@@ -126,7 +126,7 @@ def test_only_sniffers_see_this_hosts_roce(rig):
 
 @started_with(*switches("roce-off"))
 def test_with_roce_off_its_frames_are_ordinary(rig):
-    probe = rig.watch()
+    probe = rig.probe_rule()
     assert probe.ask("port", 1) == [ACTIVE, ETHERNET, 0]
     rig.send([ROCE])
     assert (probe.frames(), rig.count_received()) == ([ROCE], 1)
@@ -160,7 +160,7 @@ def test_a_small_table_fills(rig):
 
 
 def test_the_time_of_day_can_be_stepped(rig):
-    probe = rig.watch()
+    probe = rig.probe_rule()
     for settings, ahead_s in ((["clock-offset-ms=160000"], 160), (["clock-offset-ms=0", "tai"], 37),
                               (["clock-offset-ms=-40000"], -3)):
         rig.sim.set(*settings)
@@ -178,7 +178,7 @@ def test_the_ticks_drift(rig):
         after_ns = time.monotonic_ns()
         return before_ns, probe.ask("poll")[0]["stamp"], after_ns
 
-    probe = rig.watch()
+    probe = rig.probe_rule()
     first = stamp()
     time.sleep(0.05)
     last = stamp()
@@ -187,7 +187,7 @@ def test_the_ticks_drift(rig):
 
 @started_with(*switches("stamp-gap-ns=100", "clock-khz=1000000"))
 def test_a_burst_is_stamped_a_fixed_gap_apart(rig):
-    probe = rig.watch()
+    probe = rig.probe_rule()
     rig.sim.hold()
     rig.send(frames.stream(50))
     rig.sim.release()
@@ -198,7 +198,7 @@ def test_a_burst_is_stamped_a_fixed_gap_apart(rig):
 @pytest.mark.parametrize("name, args", [("no-free-running", ["-w"]), ("real-time-stamps", [])])
 def test_real_time_stamps_are_seconds_and_nanoseconds(rig, name, args):
     rig.sim.set(name, "tai")
-    probe = rig.watch(args=args)
+    probe = rig.probe_rule(args=args)
     before_ns = time.time_ns()
     rig.send([PLAIN])
     seconds, nanoseconds = divmod(probe.ask("poll")[0]["stamp"], 1 << 32)
@@ -243,7 +243,7 @@ def test_each_broken_assumption_changes_what_a_queue_gets(rig):
 
 def test_dont_trap_can_trap(rig):
     rig.sim.set("dont-trap-traps")
-    probe = rig.watch()
+    probe = rig.probe_rule()
     rig.send([PLAIN])
     assert (probe.frames(), rig.count_received()) == ([PLAIN], 0)
 
@@ -259,7 +259,7 @@ def test_asymmetric_rss_leaves_the_destination_out(rig):
 
 def test_counters_and_events_can_stick(rig):
     rig.sim.set("counters-stuck", "out-of-buffer-stuck", "arming-ignored")
-    probe = rig.watch(counted=True)
+    probe = rig.probe_rule(counted=True)
     assert probe.ask("arm") == 0
     rig.send([PLAIN] * 65)
     assert rig.sim.queues()[0].items() >= {"packets": 64, "drops": 1, "events": 0}.items()

@@ -79,7 +79,7 @@ def test_real_traffic_agrees_with_tshark_even_cut_to_headers(analyse, name):
         assert (totals["packets"], list(connection["operations"].values()),
                 totals["retransmits"]) == REAL[name]
         assert connection["paired"] and not totals["capture_gaps"]
-        assert "loss" in name or not troubles(totals)
+        assert bool(troubles(totals)) == ("loss" in name)
 
 
 @pytest.mark.parametrize("over", rf.CARRIERS)
@@ -415,7 +415,7 @@ def test_live_report_sees_both_directions(rcap, link, workdir):
     assert "</html>" in (workdir / "page.html").read_text()
 
 
-def test_live_loss_is_not_blamed_on_the_fabric(rcap, veth):
+def test_live_loss_is_not_attributed_to_the_fabric(rcap, veth):
     run = start_live(rcap, veth, "-B", 1024, "--queues", 1, "roce")
     run.pause()
     veth.send([send(psn, size=4096) for psn in range(3000)])

@@ -92,7 +92,7 @@ def test_explained_expansion_selects_the_same_in_tcpdump(rcap, host, workdir):
     ("port roce", ["unknown port 'roce'"]),
     ("port (53 or pfc)", ["unknown port 'pfc'"]),
 ])
-def test_mistakes_are_explained(rcap, text, words):
+def test_errors_are_explained(rcap, text, words):
     stderr = rcap.spawn("-d", text).wait(1)
     assert all(word in stderr for word in words), stderr
 

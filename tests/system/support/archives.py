@@ -20,12 +20,12 @@ def start_s(path):
     return calendar.timegm(time.strptime(NAME.fullmatch(path.name)["start"], "%Y%m%dT%H%M%SZ"))
 
 
-def record_path(path):
+def sidecar_path(path):
     return path.with_name(path.name + ".json")
 
 
-def record(path):
-    return json.loads(record_path(path).read_text())
+def sidecar(path):
+    return json.loads(sidecar_path(path).read_text())
 
 
 class Archive:
@@ -44,8 +44,8 @@ class Archive:
         return sum(path.stat().st_size for path in self.path.iterdir())
 
     def read(self, path):
-        """A finished file, which must be whole, and be what its record says."""
-        file, said = series.read(path), record(path)
+        """A finished file, which must be whole, and be what its sidecar says."""
+        file, said = series.read(path), sidecar(path)
         assert (said["version"], said["packets"], said["bytes"]) == (
             1, len(file.records), path.stat().st_size)
         assert (said["first_ns"], said["last_ns"]) == (
@@ -74,7 +74,7 @@ class Recorder:
 
     def __init__(self, rcap, source, rules, directory=None, free="", queues=1, wait=True):
         base = rcap.directory / f"run{len(rcap.runs)}"
-        self.directory = directory or rcap.directory / "store"
+        self.directory = directory or rcap.directory / "volume"
         self.rules_path, self.stats_path, self.control = (
             base.with_suffix(suffix) for suffix in (".rules", ".json", ".sock"))
         self.rcap, self.head = rcap, f'directory "{self.directory}" {free and "free " + free}\n'
@@ -101,7 +101,7 @@ class Recorder:
         return json.loads(self.ask("status", "--json"))["outputs"][output]
 
     def wait_until_settled(self, output, matched):
-        """Returns its accounts, once that many packets are written or lost."""
+        """Returns its statistics, once that many packets are written or lost."""
         def settled():
             now = self.status(output)
             return now["written"] + capture.total(now["lost"]) >= matched and now
@@ -113,7 +113,7 @@ class Recorder:
                               "files that no limit covers")
 
     def finish(self):
-        """The outputs' accounts, which must add up."""
+        """The outputs' statistics, which must add up."""
         self.stderr = self.run.wait()
         self.stats = json.loads(self.stats_path.read_text())
         outputs = self.stats["outputs"]

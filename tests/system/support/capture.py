@@ -1,4 +1,4 @@
-"""Runs rcap as a script would, and holds every run to the promises about its accounts."""
+"""Runs rcap as a script would, and checks that each run's statistics agree with its files."""
 
 import json
 import re
@@ -73,12 +73,12 @@ class Result:
         self.records = [record for file in self.files for record in file.records]
         self.frames = [record.data for record in self.records]
         self.lost = total(stats["lost"]) + total(self.output["lost"])
-        self.check_accounts()
+        self.check_stats()
         if live:
             self.check_summary()
             self.check_order()
 
-    def check_accounts(self):
+    def check_stats(self):
         stats, output = self.stats, self.output
         assert stats["seen"] == stats["matched"] + stats["unmatched"] + total(stats["lost"]), stats
         assert output["matched"] == output["written"] + total(output["lost"]), stats
@@ -93,12 +93,7 @@ class Result:
         assert self.captured + self.dropped <= self.received <= self.stats["seen"], self.stderr
 
     def check_order(self):
-        late = 0
-        for file in self.files:
-            newest_ns = 0
-            for time_ns in file.times_ns:
-                late += time_ns < newest_ns
-                newest_ns = max(newest_ns, time_ns)
+        late = sum(file.out_of_order for file in self.files)
         # Microsecond stamps can hide that a packet was late.
         exact = all(file.nano for file in self.files)
         assert late == self.output["late"] if exact else late <= self.output["late"], self.stats
@@ -109,7 +104,7 @@ def total(losses):
 
 
 class Capture(Run):
-    """A run that writes `path`, with its accounts beside it."""
+    """A run that writes `path`, with its statistics beside it."""
 
     def __init__(self, host, args, path, stats_path=None, **options):
         self.path = Path(path)

@@ -1,4 +1,4 @@
-"""`rcap run` with any rules and flags, held to the promises about its accounts."""
+"""Runs `rcap run` with any rules and flags, and checks that its statistics add up."""
 
 import json
 import os
@@ -68,6 +68,6 @@ class Daemon(archives.Recorder):
 
 def split(rcap, source, rules, *args, **options):
     """A finished `rcap run -r source`."""
-    appliance = Daemon(rcap, None, rules, "-r", source, *args, **options)
-    appliance.finish()
-    return appliance
+    daemon = Daemon(rcap, None, rules, "-r", source, *args, **options)
+    daemon.finish()
+    return daemon

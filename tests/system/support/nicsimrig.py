@@ -87,7 +87,7 @@ class Rig(modellink.ModelLink):
         assert probe.ask("qp", hash_fields) == 0
         return probe
 
-    def watch(self, *specs, args=(), **attributes):
+    def probe_rule(self, *specs, args=(), **attributes):
         """A probe with one rule."""
         probe = self.probe(args=args)
         assert probe.flow(*specs, **attributes) == 0

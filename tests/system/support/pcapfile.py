@@ -1,5 +1,6 @@
-"""Reads and writes classic pcap, sharing nothing with rcap. The reader forgives no flaw."""
+"""Reads and writes classic pcap, sharing nothing with rcap. The reader rejects any flaw."""
 
+import itertools
 import struct
 from pathlib import Path
 from typing import NamedTuple
@@ -33,6 +34,12 @@ class Pcap(NamedTuple):
     @property
     def times_ns(self):
         return [record.time_ns for record in self.records]
+
+    @property
+    def out_of_order(self):
+        """How many records are older than one before them: what rcap counts as `late`."""
+        return sum(time_ns < newest_ns for time_ns, newest_ns in
+                   zip(self.times_ns, itertools.accumulate(self.times_ns, max)))
 
 
 def read(path, growing=False):

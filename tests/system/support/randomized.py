@@ -1,4 +1,4 @@
-"""Random frames and filters, drawn from the same few values so that they often meet."""
+"""Random frames and filters, drawn from the same few values so that they often match."""
 
 import struct
 

@@ -57,7 +57,7 @@ class Series:
                        f"{count} packets in closed files")
 
     def finish(self, status=0):
-        """Waits for the end, and checks that the accounts add up."""
+        """Waits for the end, and checks that the statistics add up."""
         self.stderr = self.run.wait(status)
         self.stats = json.loads(self.stats_path.read_text())
         self.output = self.stats["outputs"]["main"]

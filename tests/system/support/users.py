@@ -5,26 +5,26 @@ import shutil
 
 import env
 
-Account = collections.namedtuple("Account", "name uid")
-SERVICE, OPERATOR = Account("rcap", 64001), Account("alice", 64002)
+User = collections.namedtuple("User", "name uid")
+SERVICE, OPERATOR = User("rcap", 64001), User("alice", 64002)
 NOBODY = 65534
 NET_RAW = 1 << 13
 AS_NOBODY = ["setpriv", "--reuid", NOBODY, "--regid", NOBODY, "--clear-groups"]
 WITH_NET_RAW = ["--inh-caps", "+net_raw", "--ambient-caps", "+net_raw"]
 
 
-def only(workdir, *accounts):
+def only(workdir, *known_users):
     """A prefix for commands, whose /etc has root, nobody and these, each with a group of its name.
 
     That /etc is in the work directory, so what one command adds, the next one sees.
     """
     env.need_root()
     env.need_tools("unshare", "mount")
-    etc, accounts = workdir / "etc", [Account("root", 0), Account("nobody", NOBODY), *accounts]
+    etc, known_users = workdir / "etc", [User("root", 0), User("nobody", NOBODY), *known_users]
     etc.mkdir(0o755)
     (etc / "passwd").write_text("".join(f"{name}:x:{uid}:{uid}::/:/bin/sh\n"
-                                        for name, uid in accounts))
-    (etc / "group").write_text("".join(f"{name}:x:{uid}:\n" for name, uid in accounts))
+                                        for name, uid in known_users))
+    (etc / "group").write_text("".join(f"{name}:x:{uid}:\n" for name, uid in known_users))
     (etc / "login.defs").touch()
     shutil.copy("/etc/ld.so.cache", etc)
     for path in etc.iterdir():

@@ -20,7 +20,8 @@ def test_make_recording(rcap, veth, workdir):
     run = start(rcap, veth)
     send(CLOSED, len(CLOSED))
     ask("rotate")
-    env.wait_until(lambda: len(list(workdir.glob("recording/*/*.json"))) == len(OUTPUTS), "records")
+    env.wait_until(lambda: len(list(workdir.glob("recording/*/*.json"))) == len(OUTPUTS),
+                   "the sidecars")
     send(KILLED, len(CLOSED + KILLED))
     run.signal(signal.SIGKILL)
     run.wait(-signal.SIGKILL)

@@ -3,8 +3,8 @@
  * and SIOCETHTOOL, and leaves every other system call alone. Needs Linux 5.19. A test fixture, not
  * a sandbox.
  */
-#ifndef NICSIM_HOST_SEAM_H
-#define NICSIM_HOST_SEAM_H
+#ifndef NICSIM_HOST_INTERCEPT_H
+#define NICSIM_HOST_INTERCEPT_H
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -21,10 +21,10 @@ struct caller {
 };
 
 /* Filters this process and its descendants. Returns the descriptor that their calls arrive on. */
-int seam_install(void);
+int intercept_install(void);
 
 /* False if the caller has gone meanwhile. */
-bool seam_receive(int listener, struct caller *caller);
+bool intercept_receive(int listener, struct caller *caller);
 
 /* Ends the call with 0 or -errno. */
 void caller_answer(const struct caller *caller, int result);

@@ -1,4 +1,4 @@
-#include "tests/nicsim/host/seam.h"
+#include "tests/nicsim/host/intercept.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -46,7 +46,7 @@ enum { FLAG_SPEC_ALLOW = 1 << 2, FLAG_NEW_LISTENER = 1 << 3, FLAG_WAIT_KILLABLE 
 #define UNLESS(value, skip) BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, 0, skip)
 #define RETURN(action) BPF_STMT(BPF_RET | BPF_K, action)
 
-int seam_install(void)
+int intercept_install(void)
 {
 	struct sock_filter code[] = {
 		LOAD(nr),
@@ -74,7 +74,7 @@ int seam_install(void)
 			 "listener above this process)");
 }
 
-bool seam_receive(int listener, struct caller *caller)
+bool intercept_receive(int listener, struct caller *caller)
 {
 	struct notification call = { 0 };
 

@@ -30,8 +30,8 @@ def test_replay_is_kept_out_of_a_live_recording(rcap, veth, small_capture, state
 
 
 def test_replay_may_follow_a_replay_and_go_beside_other_files(rcap, workdir, small_capture):
-    (workdir / "store/notes").mkdir(parents=True)
-    pcapfile.write(workdir / "store/notes/own.pcap", frames.stream(1))
+    (workdir / "volume/notes").mkdir(parents=True)
+    pcapfile.write(workdir / "volume/notes/own.pcap", frames.stream(1))
     for _ in range(2):
         replay = archives.Recorder(rcap, small_capture, RULES)
         replay.finish()
