@@ -8,6 +8,7 @@
 #include "steer/filter/loops.h"
 #include "steer/filter/rdma_words.h"
 #include "steer/filter/scratch.h"
+#include "steer/filter/traits.h"
 #include "tests/unit/support/delivery.h"
 #include "tests/unit/support/trial.h"
 
