@@ -129,7 +129,7 @@ static struct output *assemble(struct pipeline *pipeline, const struct rings *ri
 	struct link link = { .linktype = LINK_ETHERNET, .snaplen = SNAPLEN_MAX };
 	struct output_config config = {
 		.name = "main",
-		.target = TARGET_CUSTOM,
+		.kind = &output_to_caller,
 		.open_sink = checker_open,
 		.context = &pipeline->tally,
 		.format = { .encoding = PCAP_NANO,
