@@ -1,6 +1,6 @@
 #include "capture/backend.h"
 
-#include <string.h>
+#include <strings.h>
 
 #include "capture/mlx5/mlx5.h"
 #include "capture/packet/kernel.h"
@@ -18,7 +18,7 @@ const struct backend_type backend_types[] = {
 int backend_find(const char *name)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(backend_types); i++)
-		if (!strcmp(backend_types[i].name, name))
+		if (!strcasecmp(backend_types[i].name, name))
 			return (int)i;
 	return -1;
 }

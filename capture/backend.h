@@ -27,7 +27,7 @@ struct backend_type {
 /* The row of BACKEND_AUTO has only its name. */
 extern const struct backend_type backend_types[];
 
-/* The number of the row with this name, or -1. */
+/* The number of the row with this name in any case, or -1. */
 int backend_find(const char *name);
 
 /* What `auto` tries first: the first whose probe accepts the interface, or else the kernel. */

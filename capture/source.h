@@ -83,7 +83,6 @@ struct adapter_facts {
 
 struct source {
 	const struct source_ops *ops;
-	const char *backend;				      /* "mlx5", "kernel" or "file" */
 	struct queue *queues[WORKERS_MAX][SOURCE_QUEUES_MAX]; /* by worker; unused ones are NULL */
 	const uint64_t *socket_drops; /* losses.kernel by worker, as last read; NULL for files */
 	const uint64_t *ring_drops; /* as much of losses.adapter as each worker can tell; or NULL */
