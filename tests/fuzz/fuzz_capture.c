@@ -165,7 +165,8 @@ static struct mended mend_scratch(const char *path, enum packing packing, bool p
 	require(mending.fd >= 0);
 	salvage_recognises(mending.fd);
 	require(!mend(&mending, &mended));
-	require(lseek(mending.fd, 0, SEEK_END) == (off_t)mended.bytes && !close(mending.fd));
+	require(lseek(mending.fd, 0, SEEK_END) == (off_t)mended.sidecar.bytes &&
+		!close(mending.fd));
 	unlink(damaged);
 	return mended;
 }
@@ -176,11 +177,12 @@ static void check_mending(const char *path, enum packing packing, bool pcapng)
 	struct mended mended = mend_scratch(path, packing, pcapng);
 	struct reading reading;
 
-	if (!mended.packets)
+	if (!mended.sidecar.packets)
 		return;
 	reading = read_capture(path, INPUT_FRUGAL, NULL);
-	require(reading.end != READ_ENDED || reading.packets >= MIN(mended.packets, PACKETS_MAX));
-	require(mend_scratch(path, packing, pcapng).packets <= mended.packets);
+	require(reading.end != READ_ENDED ||
+		reading.packets >= MIN(mended.sidecar.packets, PACKETS_MAX));
+	require(mend_scratch(path, packing, pcapng).sidecar.packets <= mended.sidecar.packets);
 }
 
 void fuzz_one(struct bytes input)
