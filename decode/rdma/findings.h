@@ -80,10 +80,7 @@ struct rdma_timeline {
 	uint64_t start_ns;
 	unsigned shift; /* an interval lasts 2^shift ns */
 	unsigned count;
-	union {
-		uint64_t intervals[RDMA_INTERVALS][RDMA_SERIES];
-		uint64_t moments[RDMA_INTERVALS][RDMA_SERIES];
-	};
+	uint64_t intervals[RDMA_INTERVALS][RDMA_SERIES];
 };
 
 #endif
