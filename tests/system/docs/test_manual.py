@@ -52,7 +52,7 @@ def test_page_describes_exactly_the_flags_that_are_taken(rendered, host):
 
 def test_page_describes_each_command_and_its_flags(rendered, host):
     text, summary = section(rendered, "COMMANDS"), host.run(env.built("rcap"), "--help")
-    commands = re.findall(r'{ "(\w+)", command_', (env.ROOT / "cli/main.c").read_text())
+    commands = re.findall(r"^\tROW\((\w+)\)", (env.ROOT / "cli/main.c").read_text(), re.MULTILINE)
     assert commands
     for command in commands:
         assert f"\n   rcap {command}\n" in f"\n{text}" and re.search(rf"[ |]{command}[ |]", summary)
