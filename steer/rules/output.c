@@ -10,28 +10,6 @@
 #include "base/net/packet.h"
 #include "steer/rules/parser.h"
 
-/* Until the callers have moved to rules_from_file(). */
-__attribute__((weak)) struct rules *rules_read(const char *path, struct diagnostics *diagnostics)
-{
-	return rules_from_file(path, NULL, diagnostics);
-}
-
-__attribute__((weak)) struct rules *rules_from_file(const char *path,
-						    const struct output_syntax *const *output_kinds,
-						    struct diagnostics *diagnostics)
-{
-	(void)output_kinds;
-	return rules_read(path, diagnostics);
-}
-
-static const struct output_syntax *const built_in[] = {
-	&(const struct output_syntax){ NULL, "files", OUTPUT_TARGET_NONE, OUTPUT_GROUP - 1 },
-	&(const struct output_syntax){ "fifo", "a FIFO", OUTPUT_TARGET_PATH,
-				       OUTPUT_GROUP | OUTPUT_FORMAT | OUTPUT_SNAPLEN },
-	&(const struct output_syntax){ "interface", "an interface", OUTPUT_TARGET_INTERFACE, 0 },
-	NULL,
-};
-
 /* In the order of the bits of enum output_option. */
 static const char *const option_words[] = { "rotate",	"keep",	     "format",	 "snaplen",
 					    "compress", "per-queue", "on-close", "index",
@@ -213,7 +191,6 @@ void parse_output(struct parser *parser, const struct word *keyword)
 	struct symbol *symbol;
 	int index;
 
-	parser->result.output_kinds = parser->result.output_kinds ?: built_in;
 	list_keywords(&keywords, parser->result.output_kinds);
 	output.name = read_name(parser, &statement_syntax, keyword, &output.location);
 	while ((index = read_option(parser, keywords.words, ~keywords.repeatable, keywords.seen)) >=

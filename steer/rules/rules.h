@@ -63,10 +63,6 @@ struct set {
 	size_t member_count;
 };
 
-/* Until the callers have moved to the table of kinds. */
-enum { OUTPUT_FILES, OUTPUT_FIFO, OUTPUT_INTERFACE };
-struct rules *rules_read(const char *path, struct diagnostics *diagnostics);
-
 /* The options of an `output` statement. */
 enum output_option {
 	OUTPUT_ROTATE = 1 << 0,
@@ -177,8 +173,6 @@ void rules_free(struct rules *rules);
 bool keep_parse(struct keep_limits *keep, const char *flag, const char *text,
 		struct diagnostics *diagnostics);
 
-/* How much of the text after a `$` is the name: letters, digits and `_`, with `-` between them. */
-size_t set_name_bytes(const char *text);
 /* Every $name in a rule's filter is found. */
 const struct set *rules_find_set(const struct rules *rules, const char *name, size_t name_bytes);
 /* Where a byte of a rule's filter was typed. */

@@ -13,8 +13,6 @@
 
 enum { SIDECAR_MAX = 768, ARCHIVE_FILE_MODE = 0640 };
 
-#define LOST_UNKNOWN LOSS_UNKNOWN /* until its last user has moved */
-
 struct sidecar {
 	uint64_t packets, bytes;
 	uint64_t first_ns, last_ns; /* 0 with no packets */
