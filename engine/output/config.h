@@ -5,19 +5,10 @@
 #include "engine/output/kind.h"
 #include "writer/archive/archive.h"
 
-/* Until the callers have moved to the kinds. */
-#define TARGET_NONE (&output_to_nothing)
-#define TARGET_CUSTOM (&output_to_caller)
-#define TARGET_PATH (&output_to_path)
-#define TARGET_ARCHIVE (&output_to_archive)
-#define TARGET_FIFO (&output_to_fifo)
-
 /* An output copies its strings. Other pointers must outlive it. */
 struct output_config {
 	const char *name;
-	union {
-		const struct output_kind *kind, *target;
-	};
+	const struct output_kind *kind;
 	/* The TARGET of its statement, the name of -w, or the directory above an archive's own. */
 	const char *path;
 	struct stripes stripes; /* they replace an archive's `path`, and go before that of -w */
