@@ -150,8 +150,7 @@ static ALWAYS_INLINE uint64_t fill_chunk(struct lane *lane, enum encoding encodi
 		if (UNLIKELY(size > room))
 			break;
 		room -= size;
-		/* One prefetch for each packet: a burst of them in the source is largely ignored.
-		 */
+		/* Not in the source, where a burst of prefetches would be largely ignored. */
 		__builtin_prefetch(packet.data + ahead_bytes, 0, TO_SECOND_CACHE);
 		if (UNLIKELY(packet.time_ns < newest_ns))
 			note_out_of_order(lane, packet.time_ns);

@@ -120,8 +120,7 @@ static struct retention *retention_of(const struct output_stream *stream)
 
 static bool files_figures(const struct output *output, struct retention_figures *figures)
 {
-	/* The queues of an archive share the retention of their stripe. Those of -w have their own.
-	 */
+	/* An archive's queues share their stripe's retention. Those of -w have their own. */
 	unsigned count = output->archives[0] ? output->stripe_count : output->stream_count;
 
 	for (unsigned i = 0; i < count; i++)

@@ -65,8 +65,7 @@ struct output_kind {
 #define OUTPUT_KIND_DECLARE(kind) extern const struct output_kind kind;
 OUTPUT_KINDS(OUTPUT_KIND_DECLARE)
 
-/* The table, and the same rows for rules_from_file(). output_statement.kind is an index into them.
- */
+/* The table, and its rows for rules_from_file(). output_statement.kind is an index into both. */
 extern const struct output_kind *const output_kinds[];
 extern const struct output_syntax *const output_syntaxes[];
 

@@ -88,7 +88,7 @@ static bool read_stripes(struct parser *parser, const struct word *keyword,
 }
 
 static const char *read_target(struct parser *parser, const struct word *keyword,
-			       enum output_target target)
+			       enum output_target_type target)
 {
 	struct location location;
 	struct word word;

@@ -167,7 +167,8 @@ static void check_targets(struct parser *parser)
 	const struct output_statement *outputs = parser->declared_outputs.items;
 
 	for (size_t i = 0; i < parser->declared_outputs.count; i++) {
-		enum output_target target = parser->result.output_kinds[outputs[i].kind]->target;
+		enum output_target_type target =
+			parser->result.output_kinds[outputs[i].kind]->target;
 
 		if (target == OUTPUT_TARGET_INTERFACE)
 			check_no_loop(parser, &outputs[i]);

@@ -78,7 +78,7 @@ enum output_option {
 };
 
 /* What TARGET is in `output NAME KIND TARGET`. */
-enum output_target {
+enum output_target_type {
 	OUTPUT_TARGET_NONE,
 	OUTPUT_TARGET_PATH,	 /* it is made absolute, and no two outputs may share it */
 	OUTPUT_TARGET_INTERFACE, /* it must not be a captured one */
@@ -89,7 +89,7 @@ enum output_target {
 struct output_syntax {
 	const char *word; /* KIND; NULL for the default kind */
 	const char *noun; /* completes "an output to", as in "a FIFO" */
-	enum output_target target;
+	enum output_target_type target;
 	unsigned options; /* those of enum output_option that apply */
 };
 
@@ -109,7 +109,7 @@ struct output_statement {
 	struct location location;
 	const char *name;	/* safe as a file name and in JSON */
 	unsigned kind;		/* an index into the kinds that the parser was given */
-	const char *target;	/* see enum output_target */
+	const char *target;	/* see enum output_target_type */
 	struct stripes stripes; /* absolute */
 	uint64_t rotate_bytes, rotate_ns;
 	struct keep_limits keep;

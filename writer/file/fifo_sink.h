@@ -9,8 +9,7 @@
 #include "writer/file/capture_file.h"
 #include "writer/file/fifo.h"
 
-/* Copies the format, which is not compressed. Borrows the path, and the group, which may be NULL.
- */
+/* Copies the format, which is not compressed. Borrows the path and the group (or NULL). */
 struct sink *fifo_sink_new(const char *path, const char *group, const struct file_format *format,
 			   const struct notifier *notifier, struct error *err);
 

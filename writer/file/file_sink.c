@@ -281,8 +281,7 @@ static enum sink_state write_part(struct file_sink *files, struct span *span, st
 	return first_bytes > limit.bytes ? SINK_COMPLETE : SINK_OPEN;
 }
 
-/* Turns a failure into a pause, if the sink retries. After a file that took packets, there is none.
- */
+/* With `retries`, turns a failure into a pause. After a file with packets it retries at once. */
 static enum sink_state pause_on_failure(struct file_sink *files, enum sink_state state,
 					struct error *err)
 {

@@ -99,8 +99,7 @@ enum floor_coverage floor_coverage_of(struct floor *floor, const char *directory
 	return coverage;
 }
 
-/* In a reload, a member with another floor is on its way out, and so is an older one of its name.
- */
+/* In a reload, members with another floor are on their way out, as is an older one of a name. */
 static bool will_share_floor(const struct floor *floor, const struct floor_member *member,
 			     const struct floor_member *other)
 {
