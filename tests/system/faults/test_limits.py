@@ -219,7 +219,7 @@ CONSTANTS = {
     "Disorder among outputs' copies": ("capture/file", "COPIES_QUEUE_BYTES"),
     "Other pcapng blocks kept": ("format/pcap", "ANNOTATIONS_BYTES_MAX"),
     "A packet's pcapng options kept": ("format/pcap", "PACKET_OPTIONS_MAX"),
-    "Devices whose drops are summed": ("capture/netdev", "LINK_DEVICES_MAX"),
+    "Devices whose drops are summed": ("capture/netdev", "UNWANTED_DEVICES_MAX"),
     "Unbudgeted directories shown": ("writer/archive", "UNBUDGETED_MAX"),
     "Open gaps in an RDMA direction": ("decode/rdma", "HOLES_PER_SEQUENCE"),
 }
