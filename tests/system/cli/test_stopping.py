@@ -10,6 +10,7 @@ import pcapfile
 import peers
 
 
+@pytest.mark.slow
 def test_stop_right_after_a_burst_loses_nothing(rcap, link):
     burst = frames.stream(100, flows=8)
     for _ in range(50):

@@ -86,6 +86,7 @@ def data_mib(running):
     return int(running.run.threads()[0]["VmData"].split()[0]) / 1024
 
 
+@pytest.mark.slow
 @pytest.mark.pipeline
 def test_rule_that_stays_loses_and_repeats_nothing_in_100_reloads(rcap, link, workdir):
     rng, failures = random.Random(4), 0

@@ -16,6 +16,8 @@ import frames
 import pcapfile
 import series
 
+pytestmark = pytest.mark.slow
+
 CAUSE = re.compile("memory|Too many open files|Input/output error|temporarily unavailable")
 CAPTURE_NAME = re.compile(r".*\.pcap(ng)?\d*(\.zst)?")
 SENT = frames.stream(40, 300, flows=4)

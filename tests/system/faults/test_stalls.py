@@ -31,6 +31,7 @@ def check_stall(runs, link, packets, gap_s):
         assert result.output["late"] == 0
 
 
+@pytest.mark.slow
 def test_defaults_ride_out_ten_seconds_at_a_thousand_frames_a_second(rcap, model):
     ways = [["--backend", "kernel", *flush] for flush in FLUSH_FLAGS] + [
         ["--backend", "kernel", "--queues", 4], ["--tap", "mirror"], ["--tap", "sniff"],

@@ -109,6 +109,7 @@ class Traffic(threading.Thread):
                 self.sent_at.append(time.monotonic())
 
 
+@pytest.mark.slow
 def test_kills_at_random_times_lose_only_the_last_second(rcap, veth):
     """Some strike during start-up and recovery. RCAP_TEST_KILLS=200 is the full test."""
     rng, rules, due = random.Random(1), rules_for("rotate 300kB"), set()

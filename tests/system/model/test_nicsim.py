@@ -18,6 +18,8 @@ import nicsim
 from nicsimrig import (DROP, HASH_IPV4, HASH_IPV6, HASH_TCP, HASH_UDP, OTHER_MAC, OUT_OF_BUFFER,
                        PIPES, SNIFFER, Probe, Rig, eth, ipv4, ipv6, ports, read_line, tag, totals)
 
+pytestmark = pytest.mark.slow
+
 PROBE_KEY = 0x6D5A56DA255B0EC24167253D43A38FB0D0CA2BCBAE7B30B477CB2DA38030F20C6A42B73BBEAC01FA
 
 

@@ -5,6 +5,8 @@ import pytest
 import env
 import frames
 
+pytestmark = pytest.mark.slow
+
 PORT_COUNTERS = ("rx_crc_errors_phy", "rx_discards_phy", "rx_oversize_pkts_phy")
 
 

@@ -11,6 +11,8 @@ import frames
 import nicsim
 from nicsimrig import OUT_OF_BUFFER, PIPES, Rig, read_line, totals
 
+pytestmark = pytest.mark.slow
+
 DOWN, ACTIVE = 1, 4
 DEVICE_FATAL = "local catastrophic error"
 FRAME = frames.numbered(0)

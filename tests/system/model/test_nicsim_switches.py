@@ -15,6 +15,8 @@ from nicsim import switches
 from nicsimrig import (HASH_IPV4, HASH_UDP, OTHER_MAC, OUT_OF_BUFFER, SNIFFER, Probe, Rig, ipv4,
                        ports)
 
+pytestmark = pytest.mark.slow
+
 DOWN, ACTIVE, INFINIBAND, ETHERNET = 1, 4, 1, 2
 SNIFF = {"kind": SNIFFER, "flags": 0}
 NET = "/sys/class/net"
