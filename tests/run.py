@@ -143,7 +143,10 @@ def run_aarch64(build):
     if why_not.exists():
         print(f"skipped: {why_not.read_text()}", end="")
         return Counter(skipped=1)
-    return run_unit(build / "aarch64", ["qemu-aarch64", "-L", build / "fetched/aarch64"])
+    # Not by qemu's -L, under which a program that opens "/" gets the sysroot.
+    libraries = [build / f"fetched/aarch64/{top}/aarch64-linux-gnu" for top in ("lib", "usr/lib")]
+    return run_unit(build / "aarch64", ["qemu-aarch64", libraries[0] / "ld-linux-aarch64.so.1",
+                                        "--library-path", ":".join(map(str, libraries))])
 
 
 PIPELINE = ("tests/system", "-m", "pipeline")

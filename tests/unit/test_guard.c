@@ -84,11 +84,18 @@ static void test_a_file_is_safe_while_another_process_writes_it(void **state)
 		dup2(to_child[0], STDIN_FILENO);
 		dup2(from_child[1], STDOUT_FILENO);
 		execl("/proc/self/exe", "test_guard", "busy", NULL);
-		_exit(1);
+		_exit(errno);
 	}
 	close(to_child[0]);
 	close(from_child[1]);
-	assert_int_equal(read(from_child[0], &byte, 1), 1);
+	if (read(from_child[0], &byte, 1) != 1) {
+		int status;
+
+		assert_int_equal(waitpid(child, &status, 0), child);
+		assert_int_equal(WEXITSTATUS(status), ENOEXEC);
+		print_message("skipped: this emulator cannot start another emulated program\n");
+		skip();
+	}
 	assert_refuses_all("busy", -EBUSY);
 	close(to_child[1]);
 	close(from_child[0]);

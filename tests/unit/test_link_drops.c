@@ -73,7 +73,7 @@ static void test_kernel_knows_loopback_and_not_a_missing_interface(void **state)
 	(void)state;
 	errno = 0;
 	/* A kernel refuses in its reply, and never the sending itself. */
-	if (!link_counters_read(&(struct link_counters){ .index = INT32_MAX }) &&
+	if (!link_counters_read(&(struct link_counters){ .index = LOOPBACK_INDEX }) &&
 	    errno == EOPNOTSUPP) {
 		print_message("skipped: this emulator does not pass RTM_GETSTATS on\n");
 		skip();
