@@ -116,8 +116,6 @@ static bool all_need_direction(const struct link_rules *compiled)
 
 void link_rules_report_undirected(const struct link_rules *compiled, const struct batch *batch)
 {
-	if (!compiled->config.files)
-		return;
 	for (uint64_t left = batch_going(batch, DIRECTION_ANY); left; left &= left - 1)
 		file_source_refuse_undirected(compiled->config.files,
 					      batch->packets[__builtin_ctzll(left)].link,

@@ -42,7 +42,8 @@ void link_rules_destroy(struct link_rules *compiled);
 /* Takes in the next link of the table, which a file has added since. */
 void link_rules_learn(struct link_rules *compiled);
 
-/* For a batch whose classifier needs directions: has the source name the files that lack them. */
+/* For a batch from files whose classifier needs directions: has the source name the files that lack
+ * them. */
 void link_rules_report_undirected(const struct link_rules *compiled, const struct batch *batch);
 
 /* NULL if the rules do not suit the link. */

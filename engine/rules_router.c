@@ -95,27 +95,29 @@ static void count_discarded(struct route_state *state, const struct batch *batch
 	}
 }
 
-static enum route_result route(struct router *base, unsigned worker, struct batch *batch,
-			       uint64_t *matched, struct error *err)
+static ALWAYS_INLINE enum route_result deliver(struct rules_router *router,
+					       struct route_state *state, uint32_t output,
+					       struct batch *batch, uint64_t mask,
+					       uint64_t *matched, struct error *err)
 {
-	struct rules_router *router = CONTAINER_OF(base, struct rules_router, router);
-	struct route_state *state = &router->states[worker];
-	size_t hit_count, touched = 0, output_count = router->rules->output_count;
-	const struct link_rules *compiled = &router->compiled;
 	enum route_result result = ROUTE_MORE;
-	const struct rule_hit *hits;
-	unsigned link;
 
-	if (UNLIKELY(compiled->link_count < compiled->config.links->count) &&
-	    learn_late_links(router, batch_highest_link(batch) + 1, err))
+	if (router->compiled.config.files && admit(router->outputs[output], batch, mask, err))
 		return ROUTE_FAILED;
-	link = compiled->first_alike[batch->packets[0].link];
-	if (UNLIKELY(!compiled->classifiers[link]))
-		return ROUTE_MORE;
-	if (UNLIKELY(classifier_needs_direction(compiled->classifiers[link])))
-		link_rules_report_undirected(compiled, batch);
-	hit_count =
-		classifier_run(compiled->classifiers[link], state->scratches[link], batch, &hits);
+	if (router->packets_left)
+		result = count_down(router, batch, &mask);
+	*matched |= mask;
+	lane_append(state->lanes[output], batch, mask);
+	return result;
+}
+
+/* Several rules may name one target, which must get each packet once. */
+static __attribute__((noinline)) enum route_result
+deliver_hits(struct rules_router *router, struct route_state *state, const struct rule_hit *hits,
+	     size_t hit_count, struct batch *batch, uint64_t *matched, struct error *err)
+{
+	size_t touched = 0, output_count = router->rules->output_count;
+
 	for (const struct rule_hit *hit = hits; hit < hits + hit_count; hit++) {
 		uint32_t target = router->targets[hit->rule];
 
@@ -133,20 +135,41 @@ static enum route_result route(struct router *base, unsigned worker, struct batc
 		uint64_t mask = state->masks[target];
 
 		state->masks[target] = 0;
-		if (target < output_count) {
-			if (router->compiled.config.files &&
-			    admit(router->outputs[target], batch, mask, err))
-				return ROUTE_FAILED;
-			if (router->packets_left)
-				result = count_down(router, batch, &mask);
-			lane_append(state->lanes[target], batch, mask);
-			*matched |= mask;
-		} else {
+		if (target >= output_count)
 			counter_add(&state->counted[target - output_count],
 				    (uint64_t)__builtin_popcountll(mask));
-		}
+		else if (deliver(router, state, target, batch, mask, matched, err) == ROUTE_FAILED)
+			return ROUTE_FAILED;
 	}
-	return result;
+	return ROUTE_MORE;
+}
+
+static enum route_result route(struct router *base, unsigned worker, struct batch *batch,
+			       uint64_t *matched, struct error *err)
+{
+	struct rules_router *router = CONTAINER_OF(base, struct rules_router, router);
+	struct route_state *state = &router->states[worker];
+	const struct link_rules *compiled = &router->compiled;
+	const struct rule_hit *hits;
+	size_t hit_count;
+	unsigned link;
+
+	if (UNLIKELY(compiled->link_count < compiled->config.links->count) &&
+	    learn_late_links(router, batch_highest_link(batch) + 1, err))
+		return ROUTE_FAILED;
+	link = compiled->first_alike[batch->packets[0].link];
+	if (UNLIKELY(!compiled->classifiers[link]))
+		return ROUTE_MORE;
+	if (compiled->config.files && classifier_needs_direction(compiled->classifiers[link]))
+		link_rules_report_undirected(compiled, batch);
+	hit_count =
+		classifier_run(compiled->classifiers[link], state->scratches[link], batch, &hits);
+	if (!router->rules->from_flags)
+		return deliver_hits(router, state, hits, hit_count, batch, matched, err);
+	/* A command line has one output, and shows no count for its rule. */
+	if (!hit_count || !hits->packets)
+		return ROUTE_MORE;
+	return deliver(router, state, 0, batch, hits->packets, matched, err);
 }
 
 static int by_name(const void *a, const void *b)
