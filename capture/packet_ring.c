@@ -20,6 +20,8 @@ enum {
 	BLOCK_TIMEOUT_MS = 60000,
 	LOOK_NS = 8000000,
 	IMMEDIATE_LOOK_NS = 250000,
+	STAMP_TRAILS_NS = 1000000, /* how far a frame's stamp may be before its block's opening */
+	OLD_STAMP_WAIT_NS = 100000000,
 	/* At 40 Gb/s into one socket, more than a kernel manages, a nap fills half of the ring. */
 	NAP_BYTES_PER_NS = 10,
 	NAP_MAX_MS = 32,
@@ -178,6 +180,8 @@ static void read_frames(struct packet_ring *ring, struct batch *batch)
 	unsigned count = MIN(ring->frames_left, BATCH_MAX);
 	uint16_t link = ring->link;
 	uint8_t *at = ring->frame;
+	/* In a flood, writing to each header would cost a tenth more CPU. See has_old_stamp(). */
+	bool marks = !ring->block_is_closed || current_block(ring)->blk_len < BLOCK_BYTES / 2;
 
 	for (struct packet *packet = batch->packets; packet < batch->packets + count; packet++) {
 		const struct tpacket3_hdr *frame = (const struct tpacket3_hdr *)at;
@@ -201,7 +205,8 @@ static void read_frames(struct packet_ring *ring, struct batch *batch)
 		if (UNLIKELY(packet->wirelen >= plain_below ||
 			     frame->tp_status & (TP_STATUS_VLAN_VALID | TP_STATUS_CSUMNOTREADY)))
 			complete_frame(ring, packet, frame, from);
-		from->sll_ifindex = 0; /* for looks_whole(), a lap later */
+		if (marks)
+			from->sll_ifindex = 0; /* for looks_whole(), a lap later */
 		at += step;
 	}
 	batch->ahead_bytes = (uint32_t)(at - ring->frame);
@@ -233,6 +238,33 @@ static bool looks_whole(const struct packet_ring *ring, const struct tpacket3_hd
 	       (uint64_t)frame->tp_mac + frame->tp_snaplen <= frame->tp_next_offset;
 }
 
+static uint64_t opened_ns(const struct packet_ring *ring)
+{
+	const struct tpacket_bd_ts *opened = &current_block(ring)->ts_first_pkt;
+
+	return opened->ts_sec * NS_PER_S + opened->ts_nsec;
+}
+
+/*
+ * A flood leaves its headers unmarked, and the stamp, which is stored after the lengths, gives them
+ * away. A clock that was set back makes real frames look as old, so those only wait longer.
+ */
+static bool has_old_stamp(struct packet_ring *ring, const struct tpacket3_hdr *frame,
+			  uint32_t number, uint32_t count)
+{
+	uint64_t now_ns;
+
+	if (frame->tp_sec * NS_PER_S + frame->tp_nsec + STAMP_TRAILS_NS >= opened_ns(ring))
+		return false;
+	now_ns = clock_steady_ns();
+	if (now_ns - ring->doubted_ns >= OLD_STAMP_WAIT_NS) {
+		ring->frames_trusted = ring->frames_doubted;
+		ring->frames_doubted = count;
+		ring->doubted_ns = now_ns;
+	}
+	return number >= ring->frames_trusted;
+}
+
 /*
  * Returns how many of the open block's next frames may be lent: those that look whole now, and did
  * at the last look. One look is not enough. An earlier lap's bytes may pass for a header until the
@@ -244,8 +276,12 @@ static uint32_t look(struct packet_ring *ring, uint32_t unread)
 	uint32_t whole = 0, sure;
 
 	for (; whole < unread && looks_whole(ring, (const void *)at, (size_t)(end - at)); whole++) {
-		size_t step = ((const struct tpacket3_hdr *)at)->tp_next_offset;
+		const struct tpacket3_hdr *frame = (const struct tpacket3_hdr *)at;
+		size_t step = frame->tp_next_offset;
 
+		if (has_old_stamp(ring, frame, ring->frames_read + whole,
+				  ring->frames_read + unread))
+			break;
 		__builtin_prefetch(at + PREFETCH_FRAMES * step);
 		at += step;
 	}
@@ -262,8 +298,7 @@ static uint32_t count_unread(const struct packet_ring *ring, const struct tpacke
 /* In a flood a block fills before a look is due, and its cache lines are left to the kernel. */
 static uint64_t time_to_look_ns(const struct packet_ring *ring, uint64_t now_ns)
 {
-	const struct tpacket_bd_ts *opened = &current_block(ring)->ts_first_pkt;
-	uint64_t since_ns = ring->looked_ns ?: opened->ts_sec * NS_PER_S + opened->ts_nsec;
+	uint64_t since_ns = ring->looked_ns ?: opened_ns(ring);
 	uint64_t period_ns = ring->looked_ns ? ring->look_period_ns : 2 * ring->look_period_ns;
 
 	return period_ns - MIN(now_ns - since_ns, period_ns);
@@ -317,7 +352,7 @@ static void ring_release(struct queue *queue)
 	block->num_pkts = 0; /* the kernel does so only when it opens the block again */
 	__atomic_store_n(&block->block_status, TP_STATUS_KERNEL, __ATOMIC_RELEASE);
 	ring->block = (ring->block + 1) % ring->block_count;
-	ring->frames_read = ring->frames_seen = 0;
+	ring->frames_read = ring->frames_seen = ring->frames_doubted = ring->frames_trusted = 0;
 	ring->looked_ns = 0;
 }
 

@@ -28,10 +28,13 @@ struct packet_ring {
 	unsigned block_count, block;
 	uint8_t *frame; /* the next one in the block */
 	bool block_is_closed;
-	uint32_t frames_read; /* of this block */
-	uint32_t frames_left; /* the next ones, which may be lent */
-	uint32_t frames_seen; /* those after them that looked whole at the last look */
-	uint64_t looked_ns;   /* 0 before the first look at this block */
+	uint32_t frames_read;	 /* of this block */
+	uint32_t frames_left;	 /* the next ones, which may be lent */
+	uint32_t frames_seen;	 /* those after them that looked whole at the last look */
+	uint64_t looked_ns;	 /* 0 before the first look at this block */
+	uint32_t frames_doubted; /* those that the block held at doubted_ns */
+	uint32_t frames_trusted; /* those that have waited since the time before */
+	uint64_t doubted_ns;
 	uint64_t look_period_ns, horizon_ns;
 	int interface_index;
 	uint32_t linktype, wire_max_bytes;

@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 
 #include "base/bytes.h"
+#include "base/clock.h"
 #include "capture/packet_ring.h"
 #include "tests/unit/support/random.h"
 
@@ -55,13 +56,17 @@ struct filler {
 	uint8_t *memory;
 	unsigned block, step;
 	bool is_open;
+	bool floods;		 /* its blocks close full, and so their headers get no mark */
 	uint32_t number, offset; /* of the frame in hand */
 };
 
 static bool open_block(struct filler *filler, struct tpacket_hdr_v1 *block)
 {
 	if (!filler->is_open && block->block_status == TP_STATUS_KERNEL) {
-		*block = (struct tpacket_hdr_v1){ .offset_to_first_pkt = FIRST_FRAME };
+		*block = (struct tpacket_hdr_v1){ .offset_to_first_pkt = FIRST_FRAME,
+						  .blk_len = filler->floods ? BLOCK_BYTES : 0,
+						  .ts_first_pkt.ts_sec =
+							  filler->floods ? filler->number : 0 };
 		filler->offset = FIRST_FRAME;
 		filler->is_open = true;
 	}
@@ -101,9 +106,13 @@ static void fill_a_little(struct filler *filler, bool may_close)
 	case 3:
 		frame->tp_mac = 82;
 		frame->tp_len = frame->tp_snaplen = 64;
-		frame->tp_nsec = filler->number;
+		frame->tp_sec = filler->number;
 		from->sll_family = AF_PACKET;
-		break;
+		if (!filler->floods)
+			break;
+		filler->step++; /* a stamp does not vouch for the direction, so no stall comes
+				   between */
+				/* fall through */
 	case 4:
 		from->sll_pkttype = filler->number % 2 ? PACKET_OUTGOING : PACKET_HOST;
 		break;
@@ -123,7 +132,7 @@ static enum receive_result check_batch(struct queue *queue, uint32_t *next)
 
 	for (unsigned i = 0; i < batch.count; i++, ++*next) {
 		assert_int_equal(load32(batch.packets[i].data), *next);
-		assert_int_equal(batch.packets[i].time_ns, *next);
+		assert_int_equal(batch.packets[i].time_ns, *next * NS_PER_S);
 		assert_int_equal(batch.packets[i].direction,
 				 *next % 2 ? DIRECTION_OUT : DIRECTION_IN);
 	}
@@ -133,10 +142,9 @@ static enum receive_result check_batch(struct queue *queue, uint32_t *next)
 }
 
 /* Each lap leaves headers just where the next puts its own, and the kernel may stall anywhere. */
-static void test_frames_are_lent_once_in_order_and_only_when_whole(void **state)
+static void run_laps(struct packet_ring *ring, bool floods)
 {
-	struct packet_ring *ring = *state;
-	struct filler filler = { .memory = ring->memory };
+	struct filler filler = { .memory = ring->memory, .floods = floods };
 	struct random random = random_seeded(1);
 	uint32_t next = 0;
 
@@ -156,6 +164,33 @@ static void test_frames_are_lent_once_in_order_and_only_when_whole(void **state)
 	assert_true(next > 10000);
 }
 
+static void test_frames_are_lent_once_in_order_and_only_when_whole(void **state)
+{
+	run_laps(*state, false);
+}
+
+static void test_headers_that_a_flood_left_are_not_taken_for_frames(void **state)
+{
+	run_laps(*state, true);
+}
+
+static void test_frames_are_lent_after_the_clock_was_set_back(void **state)
+{
+	struct packet_ring *ring = *state;
+	struct filler filler = { .memory = ring->memory };
+	uint32_t next = 0;
+
+	fill_a_little(&filler, false);
+	((struct tpacket_block_desc *)ring->memory)->hdr.bh1.ts_first_pkt.ts_sec = 100000;
+	/* They come although more keep arriving, long before the block is full. */
+	while (!next) {
+		assert_true(filler.number < 3000);
+		fill_a_little(&filler, false);
+		check_batch(&ring->queue, &next);
+		clock_sleep(NS_PER_MS);
+	}
+}
+
 int main(void)
 {
 	static const struct CMUnitTest tests[] = {
@@ -163,6 +198,11 @@ int main(void)
 		cmocka_unit_test_setup_teardown(
 			test_frames_are_lent_once_in_order_and_only_when_whole, make_ring,
 			free_ring),
+		cmocka_unit_test_setup_teardown(
+			test_headers_that_a_flood_left_are_not_taken_for_frames, make_ring,
+			free_ring),
+		cmocka_unit_test_setup_teardown(test_frames_are_lent_after_the_clock_was_set_back,
+						make_ring, free_ring),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
