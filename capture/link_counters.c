@@ -42,6 +42,7 @@ static bool read_standard(unsigned index, uint64_t values[LINK_COUNTERS])
 	values[COUNTER_FIFO] = stats.rx_fifo_errors;
 	values[COUNTER_OVERRUN] = stats.rx_over_errors;
 	values[COUNTER_RX_DROPPED] = stats.rx_dropped;
+	values[COUNTER_RX_PACKETS] = stats.rx_packets;
 	return true;
 }
 

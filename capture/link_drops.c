@@ -6,8 +6,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/sysfs.h"
 #include "capture/netlink.h"
+
+#define BUSY_FRAMES_PER_MS 20
+#define BUSY_PERIOD_MIN_NS (250 * NS_PER_MS)
 
 struct device_list {
 	unsigned count, indexes[LINK_DEVICES_MAX];
@@ -49,6 +53,7 @@ void link_drops_note(struct link_drops *drops, const struct link_counters *befor
 	}
 	missed->hides_drops |= receives && link_counters_hide_drops(now);
 	drops->rx_dropped += rises[COUNTER_RX_DROPPED];
+	drops->frames += rises[COUNTER_RX_PACKETS];
 	drops->roce_in_use |= rise(0, now->values[COUNTER_ROCE_RECEIVED]) ||
 			      rise(0, now->values[COUNTER_ROCE_SENT]);
 	if (drops->misses_roce)
@@ -207,6 +212,28 @@ static void note_mixed(struct link_drops *drops, uint64_t unwanted_before)
 	}
 }
 
+/*
+ * Counting the unwanted frames costs the kernel about 0.3 us for every frame. So a busy link does
+ * without until its rx_dropped rises; that first rise then makes the count a lower bound.
+ */
+static bool pause_if_busy(struct link_drops *drops)
+{
+	uint64_t now_ns = clock_steady_ns(), period_ns = now_ns - drops->frames_since_ns;
+	bool was_busy = drops->is_busy;
+
+	if (period_ns >= BUSY_PERIOD_MIN_NS) {
+		drops->is_busy = drops->frames > period_ns / NS_PER_MS * BUSY_FRAMES_PER_MS;
+		drops->frames = 0;
+		drops->frames_since_ns = now_ns;
+	}
+	drops->is_busy &= !drops->rx_dropped;
+	if (drops->is_busy && !was_busy) {
+		unwanted_pause(&drops->unwanted);
+		forget_watched(drops);
+	}
+	return drops->is_busy;
+}
+
 void link_drops_close(struct link_drops *drops)
 {
 	unwanted_close(&drops->unwanted);
@@ -238,5 +265,7 @@ void link_drops_update(struct link_drops *drops, unsigned interface_index)
 	memcpy(drops->devices, devices, count * sizeof(*devices));
 	drops->device_count = count;
 	note_mixed(drops, unwanted_before);
-	watch_devices(drops, count && devices[0].index == interface_index ? interface_index : 0);
+	if (!pause_if_busy(drops))
+		watch_devices(drops,
+			      count && devices[0].index == interface_index ? interface_index : 0);
 }

@@ -26,6 +26,8 @@ struct link_drops {
 
 	struct unwanted unwanted;
 	uint64_t mixed[DROP_CAUSES]; /* this update's rises of rx_dropped that may hold drops */
+	uint64_t frames, frames_since_ns; /* that the devices have received lately */
+	bool is_busy;
 
 	unsigned device_count;
 	struct link_counters devices[LINK_DEVICES_MAX];

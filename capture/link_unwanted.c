@@ -65,6 +65,17 @@ bool unwanted_watch(struct unwanted *unwanted, unsigned only_index, const unsign
 	return unwanted->is_open;
 }
 
+void unwanted_pause(struct unwanted *unwanted)
+{
+	/* A reserved EtherType: protocol 0 would keep the one that they have. */
+	struct sockaddr_ll nothing = { .sll_family = AF_PACKET, .sll_protocol = UINT16_MAX };
+
+	for (unsigned i = 0; unwanted->is_open && i < ARRAY_SIZE(unwanted->fds); i++)
+		if (bind(unwanted->fds[i], (struct sockaddr *)&nothing, sizeof(nothing)))
+			unwanted_close(unwanted);
+	unwanted->carried = 0;
+}
+
 void unwanted_close(struct unwanted *unwanted)
 {
 	for (unsigned i = 0; unwanted->is_open && i < ARRAY_SIZE(unwanted->fds); i++)

@@ -35,6 +35,8 @@ struct unwanted {
  */
 bool unwanted_watch(struct unwanted *unwanted, unsigned only_index, const unsigned *indexes,
 		    unsigned count);
+/* Takes the sockets off the kernel's receive path, until unwanted_watch(). Needs no privilege. */
+void unwanted_pause(struct unwanted *unwanted);
 void unwanted_close(struct unwanted *unwanted);
 
 /* The frames since the last call. */

@@ -148,6 +148,26 @@ def test_veths_oversize_frames_are_counted(rcap, veth, interface, unwanted):
     assert reports.announced["dropped"] == "unknown"
 
 
+def test_busy_veth_pays_for_no_counting_until_it_drops(rcap, veth):
+    def taps():
+        sockets = veth.near.run("cat", "/proc/net/packet").splitlines()
+        return sum(line.split()[3] == "0003" for line in sockets)
+
+    running = Appliance(rcap, veth, "capture o: tcp")
+    at_first = taps()
+    flood = veth.far.spawn(env.built("tests/tools/pktblast"), "-i", veth.far_interface,
+                           "-n", 1_500_000, "-r", 50_000)
+    env.wait_until(lambda: taps() == at_first - 2, "the counting sockets to step aside")
+    flood.kill()
+    send_oversize(veth, 5)
+    running.wait_for_accounts(lambda now: now["interface_dropped"] != 0, "a sign of the drops")
+    env.wait_until(lambda: taps() == at_first, "the counting sockets to return")
+    before = running.accounts()["interface_dropped"] or 0
+    send_oversize(veth, 7)
+    running.stop()
+    assert running.stats["interface_dropped"] == before + 7
+
+
 @pytest.mark.parametrize("others", [5, 20])
 def test_veths_drops_that_other_frames_could_explain_are_not_0(rcap, veth, others):
     capture = rcap.listen(veth)
