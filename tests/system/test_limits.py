@@ -278,9 +278,11 @@ def test_endless_text_is_refused(rcap, host, args, refusal):
 
 def test_indexes_and_records_are_no_input_files(rcap, workdir):
     (workdir / "store").mkdir()
-    for name in "a.pcap", "a.pcap.json", "a.pcap.rcapidx":
-        pcapfile.write(workdir / "store" / name, [FRAME])
-    assert rcap.read("store").frames == [FRAME]
+    rcap.spawn("index", pcapfile.write(workdir / "store/a.pcap", [FRAME])).wait()
+    (workdir / "store/a.pcap.json").write_text('{"version": 1}\n')
+    assert len(list((workdir / "store").iterdir())) == 3
+    result = rcap.read("store")
+    assert result.frames == [FRAME] and "a.pcap." not in result.stderr
 
 
 def test_one_client_too_many_closes_one(rcap, veth):
