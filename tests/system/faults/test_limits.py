@@ -279,9 +279,11 @@ def test_endless_text_is_refused(rcap, host, args, refusal):
 
 def test_indexes_and_sidecars_are_no_input_files(rcap, workdir):
     (workdir / "volume").mkdir()
-    for name in "a.pcap", "a.pcap.json", "a.pcap.rcapidx":
-        pcapfile.write(workdir / "volume" / name, [FRAME])
-    assert rcap.read("volume").frames == [FRAME]
+    rcap.spawn("index", pcapfile.write(workdir / "volume/a.pcap", [FRAME])).wait()
+    (workdir / "volume/a.pcap.json").write_text('{"version": 1}\n')
+    assert len(list((workdir / "volume").iterdir())) == 3
+    result = rcap.read("volume")
+    assert result.frames == [FRAME] and "a.pcap." not in result.stderr
 
 
 def test_one_client_too_many_closes_one(rcap, veth):
