@@ -8,6 +8,7 @@
 
 #include "base/timestamp.h"
 #include "base/units.h"
+#include "capture/backend.h"
 #include "cli/args/text_files.h"
 #include "cli/term/console.h"
 
@@ -93,7 +94,7 @@ static int parse_source_flag(struct options *options, int flag, const char *valu
 		capture->interface.direction = (enum direction)choice;
 		return 0;
 	case FLAG_BACKEND:
-		if ((choice = CHOOSE(value, "auto", "mlx5", "kernel")) < 0)
+		if ((choice = backend_find(value)) < 0)
 			return fail(err, 0, "use auto, mlx5 or kernel", "unknown back end '%s'",
 				    value);
 		capture->interface.backend = (enum backend)choice;
