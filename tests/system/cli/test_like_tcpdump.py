@@ -406,6 +406,7 @@ def test_hook_takes_no_arguments(veth, workdir, big):
             for outcome in (theirs, ours)] == [3, 4]
 
 
+@pytest.mark.slow
 def test_file_limit_ends_a_timed_capture(veth, workdir):
     args = shlex.split("-i near0 --immediate-mode -G 1 -W 2 -w o-%s.pcap")
     theirs, ours = programs = sidebyside.listen(veth.near, workdir, args)

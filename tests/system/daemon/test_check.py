@@ -141,6 +141,7 @@ def test_pipe_is_read_with_paths_from_the_current_directory(check, workdir):
     assert "1 set" in check("/dev/stdin", input="set s file ports.txt\ncount a: port $s").stdout
 
 
+@pytest.mark.slow
 def test_pipe_that_never_ends_is_refused(check, host):
     with host.spawn("sleep", "60", stdout=subprocess.PIPE).stdout as pipe:
         assert "did not end" in check("/dev/stdin", stdin=pipe, status=1).stderr

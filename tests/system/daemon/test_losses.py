@@ -69,6 +69,7 @@ def overfill(run, model, excess):
     return room
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("args", [[FILTER], [], ["--backend", "kernel"]],
                          ids=["mirror", "sniff", "kernel"])
 def test_frames_that_the_port_refuses_are_counted_by_cause(rcap, model, args):
@@ -135,6 +136,7 @@ UNWANTED = frames.ethernet(0x88B5, frames.payload(9))
 TAGGED = UNWANTED[:12] + struct.pack("!HH", 0x8100, 5) + UNWANTED[12:]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("interface, unwanted", [(None, 0), (None, 70), ("any", 0)])
 def test_veths_oversize_frames_are_counted(rcap, veth, interface, unwanted):
     reports = Reports(rcap, veth.host, interface or veth.interface, "udp")

@@ -63,6 +63,7 @@ def test_ring_losses_are_told_by_queue(rcap, veth):
             for n in range(2)] == lost
 
 
+@pytest.mark.slow
 def test_table_of_10000_rules_shows_the_busiest_and_all_on_request(rcap, veth):
     running = Daemon(rcap, veth, MANY_RULES)
     veth.send(frames.stream(7, dport=9000))
@@ -217,6 +218,7 @@ def test_socket_is_for_its_owner_and_root_alone(rcap, veth, program):
     assert "is `rcap run` running?" in running.attempt("status").stderr
 
 
+@pytest.mark.slow
 @pytest.mark.pipeline
 def test_bad_and_silent_clients_hold_up_nobody(rcap, veth):
     running = Daemon(rcap, veth, RULES + MANY_RULES[:MANY_RULES.index("count c3000:")])

@@ -80,6 +80,7 @@ def test_status_line_tells_of_a_failed_reload_until_one_succeeds(rcap, veth, man
     running.stop()
 
 
+@pytest.mark.slow
 def test_watchdog_starves_while_one_worker_is_stuck(rcap, veth, manager):
     running = daemons.Daemon(rcap, veth, "capture all: any", settings="queues 2",
                              prefix=manager.prefix)
@@ -101,6 +102,7 @@ def test_long_reload_or_slow_disk_does_not_starve_the_watchdog(rcap, veth, manag
             manager.until(FED)
 
 
+@pytest.mark.slow
 def test_slow_hook_does_not_hold_up_a_stop(rcap, veth, manager, workdir):
     hook, gate = workdir / "hook", workdir / "gate"
     gate.touch()

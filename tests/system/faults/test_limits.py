@@ -309,6 +309,7 @@ def test_one_client_too_many_closes_one(rcap, veth):
     daemon.stop()
 
 
+@pytest.mark.slow
 def test_connections_past_the_limit_are_counted(rcap, workdir):
     blob = pcapfile.write(workdir / "in", [rdmaframes.send(0, qp=0xABCDEF, size=0)]).read_bytes()
     before, after = blob[24:].split(b"\xab\xcd\xef")

@@ -39,6 +39,7 @@ def scattered(count, seed=1, size=200):
             for time, frame in zip(times, frames.stream(count, size))]
 
 
+@pytest.mark.slow
 def test_public_captures_are_filtered_as_by_tcpdump():
     env.need_tools("tcpdump")
     selected = 0

@@ -162,6 +162,7 @@ def record_until_the_cut(disk, run, traffic, rng):
     disk.cut_power(run)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("part", range(PARTS))
 def test_no_packet_that_reached_the_disk_is_lost(rcap, veth, workdir, part):
     def trial(disk):

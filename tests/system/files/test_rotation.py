@@ -37,6 +37,7 @@ def test_timed_capture_of_a_silent_link_ends_with_a_valid_file(rcap, veth):
     assert "Maximum file limit reached: 1\n" in run.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.pipeline
 def test_aligned_files_begin_on_the_clock_and_hold_their_own_packets(rcap, veth):
     run = series.listen(rcap, veth, "-G", 2, "--align", "--queues", 2, "-w", "%s.pcap")
@@ -162,6 +163,7 @@ def test_user_who_cannot_rotate_is_refused_before_capturing(rcap, veth, workdir)
     assert "listening" not in stderr and not list(directory.iterdir())
 
 
+@pytest.mark.slow
 def test_sparse_traffic_reaches_files_of_one_owner(rcap, veth):
     sent = frames.stream(3)
     run = series.listen(rcap, veth, "-Z", "nobody", "-G", 1, "-w", "%s.pcap")
@@ -253,6 +255,7 @@ def test_second_signal_does_not_wait_for_the_hook(rcap, veth, workdir):
     env.wait_until(lambda: not (workdir / "go").exists(), "the hook to finish all the same")
 
 
+@pytest.mark.slow
 def test_hook_keeps_up_with_a_flood_of_files(rcap, host, workdir):
     source = pcapfile.write(workdir / "in", frames.stream(1500))
     run = series.Series(rcap, host, "-r", source, "-C", "1B", "-z", "rm", "-w", "o.pcap").finish()

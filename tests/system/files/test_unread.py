@@ -296,6 +296,7 @@ def unsanitized():
         pytest.skip("a sanitizer multiplies the memory")
 
 
+@pytest.mark.slow
 def test_many_overlapping_compressed_files_are_read_in_little_memory(rcap, volume, unsanitized):
     """With a decompressor each, they would take 700 MiB."""
     packets = [Record(EPOCH_NS + n, frames.numbered(n, 9000), 9000) for n in range(100)]
@@ -310,6 +311,7 @@ def test_many_overlapping_compressed_files_are_read_in_little_memory(rcap, volum
         packet._replace(data=packet.data[:60]) for packet in packets for _ in range(700)]
 
 
+@pytest.mark.slow
 def test_files_past_the_memory_limit_are_named(rcap, volume, unsanitized):
     """Each of the nine takes a window of 128 MiB as it is read."""
     packets = [Record(EPOCH_NS + n, bytes(262144), 262144) for n in range(520)]

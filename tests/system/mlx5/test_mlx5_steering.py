@@ -82,6 +82,7 @@ def descriptors(run):
     return len(os.listdir(f"/proc/{run.pid}/fd"))
 
 
+@pytest.mark.slow
 @pytest.mark.pipeline
 def test_frames_that_change_their_way_arrive_once(rcap, model):
     """A rule without ports moves fragments from the socket to a ring; the others move all."""

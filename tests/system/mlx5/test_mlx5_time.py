@@ -44,6 +44,7 @@ def test_reply_follows_its_request_on_one_scale(rcap, model_with, switches, offs
     assert f" s {'ahead of' if offset_s > 0 else 'behind'} UTC" in result.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("args", [[], ["-j", "adapter_unsynced"]], ids=["utc", "own"])
 def test_replies_come_to_follow_their_requests_on_a_card_that_drifts(rcap, model_with, args):
     """Until rcap has measured the rate, the card gains more in 0.1 s than a reply takes."""
