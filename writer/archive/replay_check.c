@@ -20,9 +20,11 @@ static bool is_live_output(const char *directory, const char *output)
 	    snprintf(prefix, sizeof(prefix), "%s/%s", path, output) >= (int)sizeof(prefix) ||
 	    !(listing = opendir(path)))
 		return false;
+	/* A hook may have given the capture another suffix, so its sidecar's name counts. */
 	for (const struct dirent *entry; (entry = readdir(listing));)
 		if (archive_name_parse(entry->d_name, output, &name, &role) &&
-		    name.sequence > newest.sequence)
+		    (name.sequence > newest.sequence ||
+		     (name.sequence == newest.sequence && role == ROLE_SIDECAR)))
 			newest = name;
 	closedir(listing);
 	if (!newest.sequence)

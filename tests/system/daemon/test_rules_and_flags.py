@@ -38,6 +38,13 @@ def test_replay_may_follow_a_replay_and_go_beside_other_files(rcap, workdir, sma
     assert replay["o"].frames() == frames.stream(10) * 2
 
 
+def test_replay_may_follow_one_whose_hook_compressed_its_files(rcap, workdir, small_capture):
+    env.need_tools("zstd")
+    for _ in range(8):  # the order of a directory's entries differs with their names
+        archives.Recorder(rcap, small_capture, "output o on-close zstd\ncapture o: any").finish()
+    assert len(list(workdir.glob("*/o/*.zst"))) == 8
+
+
 @pytest.mark.parametrize("head, runs", [("", True), ("interface ens1\n", False)])
 def test_replay_runs_no_hook_of_a_recorders_rules(rcap, small_capture, head, runs):
     replay = archives.Recorder(rcap, small_capture, head + "output o on-close rm\ncapture o: any")
