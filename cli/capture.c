@@ -72,9 +72,9 @@ static void configure_output(struct options *options)
 		output->format.compress = strip_suffix(output->path, &length, ".zst");
 		config->pcapng = strip_suffix(output->path, &length, ".pcapng");
 		if (!output->format.compress && strip_suffix(output->path, &length, ".gz"))
-			console_say("warning: %s will not be compressed: end the name in .zst, or "
-				    "use -z gzip",
-				    output->path);
+			console_warn("%s will not be compressed: end the name in .zst, or "
+				     "use -z gzip",
+				     output->path);
 	}
 	if (!output->stripes.count && output_is_stream(output->path))
 		output->hook = NULL;

@@ -56,7 +56,7 @@ static int check_file(const char *path, const struct filter_options *options)
 	if (rules && !diagnostics.errors)
 		check_fit_to_run(rules, &diagnostics);
 	sound = rules && !diagnostics.errors;
-	console_text(diagnostics.text);
+	console_diagnostics(&diagnostics);
 	if (sound)
 		print_summary(rules, diagnostics.warnings);
 	rules_free(rules);

@@ -104,7 +104,7 @@ int dump_filter(const struct options *options)
 								  .swapped = link.swapped },
 					&err);
 	if (filter && filter_warning(filter))
-		console_say("warning: %s", filter_warning(filter));
+		console_warn("%s", filter_warning(filter));
 	result = filter ? dump(filter, link.snaplen, options->dump_level, &err) : -1;
 	filter_free(filter);
 	return result ? console_error(&err) : EXIT_SUCCESS;

@@ -319,7 +319,7 @@ static int explain_rules(const struct explain_request *request)
 	int status = EXIT_FAILURE;
 	struct error err;
 
-	console_text(diagnostics.text);
+	console_diagnostics(&diagnostics);
 	if (classifier && !diagnostics.errors)
 		status = print_rules(request, rules, classifier, &err) ? console_error(&err)
 								       : EXIT_SUCCESS;
@@ -340,7 +340,7 @@ static int explain_filter(const struct explain_request *request, struct error *e
 	if (!filter)
 		return -1;
 	if (filter_warning(filter))
-		console_say("warning: %s", filter_warning(filter));
+		console_warn("%s", filter_warning(filter));
 	print_interface(request, BACKEND_AUTO);
 	print_line("Filter: ", *request->filter ? request->filter : "none");
 	print_expansion(request, request->filter);

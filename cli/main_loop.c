@@ -61,7 +61,7 @@ static struct daemon *prepare_daemon(struct main_loop *loop)
 			      (!config.output.path || options->count_only || options->announce);
 	if (!configure_sources(loop, &config.session.sources, &err))
 		daemon = daemon_prepare(&config, &diagnostics, &err);
-	console_text(diagnostics.text);
+	console_diagnostics(&diagnostics);
 	if (!daemon && !diagnostics.errors)
 		console_error(&err);
 	diagnostics_free(&diagnostics);
@@ -161,8 +161,8 @@ static int start(struct main_loop *loop, struct error *err)
 	    catch_signals(loop, err) || daemon_start(loop->daemon, err))
 		return -1;
 	if (loop->reload && access(rules_path, R_OK))
-		console_say("warning: user %s cannot read %s, so a reload will fail",
-			    loop->session->identity.name, rules_path);
+		console_warn("user %s cannot read %s, so a reload will fail",
+			     loop->session->identity.name, rules_path);
 	if (open_reports(loop, err))
 		return -1;
 	say_listening(loop);

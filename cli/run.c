@@ -46,7 +46,6 @@ static char *tell_verdict(const struct main_loop *loop, enum reload_result resul
 	};
 	size_t count = daemon_rules(loop->daemon)->rule_count;
 	struct error verdict;
-	char *lines;
 
 	if (result == RELOAD_DONE)
 		error_set(&verdict, 0, NULL, "reloaded %s: %zu rule%s",
@@ -54,12 +53,11 @@ static char *tell_verdict(const struct main_loop *loop, enum reload_result resul
 	else
 		error_set(&verdict, cause->code, cause->remedy, "%s: %s", verdicts[result],
 			  cause->what);
-	lines = console_error_text(&verdict);
-	if (result == RELOAD_REFUSED)
-		console_error(&verdict);
+	if (result == RELOAD_DONE)
+		console_say("%s", verdict.what);
 	else
-		console_text(lines);
-	return lines;
+		console_error(&verdict);
+	return console_error_text(&verdict);
 }
 
 static struct reply reload(struct service *service)
@@ -74,7 +72,7 @@ static struct reply reload(struct service *service)
 	if (diagnostics.errors)
 		error_set(&err, 0, NULL, "%u error%s in %s", diagnostics.errors,
 			  plural(diagnostics.errors), loop->options->capture.rules_path);
-	console_text(diagnostics.text);
+	console_diagnostics(&diagnostics);
 	verdict = tell_verdict(loop, result, &err);
 	if (asprintf(&reply.text, "%s%s", diagnostics.text ?: "", verdict ?: "") < 0)
 		reply.text = NULL;
@@ -150,7 +148,7 @@ static int open_control(struct main_loop *loop, struct error *err)
 	if (!path && session_is_replay(loop->session))
 		return 0;
 	if (!path && !(path = control_path_to_serve(buffer))) {
-		console_say("warning: no control socket: name one with --control");
+		console_warn("no control socket: name one with --control");
 		return 0;
 	}
 	service->control = control_open(path, session_identity(loop->session), err);
@@ -159,7 +157,7 @@ static int open_control(struct main_loop *loop, struct error *err)
 	else if (named)
 		return -1;
 	else
-		console_say("warning: %s; name another with --control", error_text(err, text));
+		console_warn("%s; name another with --control", error_text(err, text));
 	return 0;
 }
 

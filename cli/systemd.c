@@ -132,8 +132,8 @@ static void abandon_hooks(struct session *session)
 	if (!pending || session->interruptions > 1 ||
 	    !output_set_has_ended(&session->outputs, true))
 		return;
-	console_say("warning: stopping without waiting for %" PRIu64 " on-close run%s", pending,
-		    plural(pending));
+	console_warn("stopping without waiting for %" PRIu64 " on-close run%s", pending,
+		     plural(pending));
 	while (session->interruptions < 2)
 		session_interrupt(session);
 }

@@ -103,6 +103,5 @@ int check_name_value(int flag, const char *value, struct error *err)
 void warn_if_filter(const char *path)
 {
 	if (is_filter_keyword(path, strcspn(path, " ")))
-		console_say("warning: '%s' follows -w, so it names the file and is no filter",
-			    path);
+		console_warn("'%s' follows -w, so it names the file and is no filter", path);
 }

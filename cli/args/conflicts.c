@@ -123,19 +123,18 @@ static void warn_of_ignored(const struct options *options)
 	if (output->path)
 		warn_if_filter(output->path);
 	if (options->ignored_filter)
-		console_say(
-			"warning: the filter comes from %s; the one on the command line is ignored",
-			options->filter_path);
+		console_warn("the filter comes from %s; the one on the command line is ignored",
+			     options->filter_path);
 	if (options->files.count && options->interfaces.count)
-		console_say("warning: -i has no effect with -r");
+		console_warn("-i has no effect with -r");
 	if (options->files.count && options->capture.interface.direction)
-		console_say("warning: -Q has no effect with -r");
+		console_warn("-Q has no effect with -r");
 	if (output->rotation.files && !rotation_is_on(&output->rotation))
-		console_say("warning: -W has no effect without -C or -G");
+		console_warn("-W has no effect without -C or -G");
 	if (output->path && output->hook && output_is_stream(output->path))
-		console_say("warning: -z has no effect on a pipe or a device");
+		console_warn("-z has no effect on a pipe or a device");
 	if (!output->path && (rotation_is_on(&output->rotation) || output->hook))
-		console_say("warning: -C, -G and -z have no effect without -w");
+		console_warn("-C, -G and -z have no effect without -w");
 }
 
 int check_options(const struct options *options, struct error *err)
@@ -148,7 +147,7 @@ int check_options(const struct options *options, struct error *err)
 	if (*flag && (!options->capture.output.path || !strcmp(flag, "--print")))
 		return refuse_with_pipe(flag, options->argc, options->argv, err);
 	if (*flag)
-		console_say("warning: %s has no effect with -w", flag);
+		console_warn("%s has no effect with -w", flag);
 	warn_of_ignored(options);
 	return 0;
 }

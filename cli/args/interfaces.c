@@ -142,9 +142,9 @@ static int choose_clock(struct interface_config *config, const struct interface 
 		console_say("using the kernel path: -j host asks for the host's stamps");
 		config->backend = BACKEND_KERNEL;
 	} else if (clock != PCAP_TSTAMP_HOST && !(clock == PCAP_TSTAMP_ADAPTER && adapter)) {
-		console_say("warning: %s: That type of time stamp is not supported by that device; "
-			    "using %s time",
-			    interface->name, adapter ? "adapter" : "host");
+		console_warn("%s: That type of time stamp is not supported by that device; "
+			     "using %s time",
+			     interface->name, adapter ? "adapter" : "host");
 	}
 	return 0;
 }

@@ -48,7 +48,7 @@ static int parse_keep(const char *text, struct retention_policy *policy, struct 
 	struct diagnostics diagnostics = { 0 };
 	bool read = keep_parse(&keep, "--keep", text, &diagnostics);
 
-	console_text(diagnostics.text);
+	console_diagnostics(&diagnostics);
 	diagnostics_free(&diagnostics);
 	policy->bytes = keep.bytes;
 	policy->age_ns = keep.ns;

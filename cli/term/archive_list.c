@@ -96,8 +96,8 @@ static int describe(struct archive_entry *file, struct reader *reader, struct er
 	int result = 0;
 
 	if (state != INDEX_SOUND && state != INDEX_MISSING)
-		console_say("warning: %s counts as not indexed: its index %s", path,
-			    index_state_text(state));
+		console_warn("%s counts as not indexed: its index %s", path,
+			     index_state_text(state));
 	file->indexed = state == INDEX_SOUND;
 	file->open = path[finished_name_length(path)];
 	file->queue = queue_of(path);

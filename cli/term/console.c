@@ -94,8 +94,20 @@ void console_say(const char *fmt, ...)
 	say_line(PRIORITY_INFO, line);
 }
 
-void console_text(const char *text)
+void console_warn(const char *fmt, ...)
 {
+	char line[LINE_BYTES] = "warning: ";
+	va_list args;
+
+	va_start(args, fmt);
+	vsnprintf(line + strlen(line), sizeof(line) - strlen(line), fmt, args);
+	va_end(args);
+	say_line(PRIORITY_WARNING, line);
+}
+
+void console_diagnostics(const struct diagnostics *diagnostics)
+{
+	const char *text = diagnostics->text;
 	char *lines = NULL;
 	size_t bytes;
 	FILE *out;
@@ -104,7 +116,7 @@ void console_text(const char *text)
 		return;
 	escape_print_lines(out, text);
 	fclose(out);
-	show_lines(PRIORITY_INFO, "", lines);
+	show_lines(diagnostics->errors ? PRIORITY_ERROR : PRIORITY_WARNING, "", lines);
 	free(lines);
 }
 

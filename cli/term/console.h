@@ -8,6 +8,7 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "steer/rules/diagnostic.h"
 
 enum { EXIT_LOSS = 2 };
 
@@ -15,8 +16,11 @@ enum { EXIT_LOSS = 2 };
 extern const struct notifier console_notifier;
 
 void console_say(const char *fmt, ...) PRINTF_LIKE(1, 2);
-/* Prints whole lines, so a name in them must be escaped already. Accepts NULL. */
-void console_text(const char *text);
+/* The same, after "warning: ". */
+void console_warn(const char *fmt, ...) PRINTF_LIKE(1, 2);
+/* Prints the errors and warnings of a rules file. In the journal, all are as urgent as the worst.
+ */
+void console_diagnostics(const struct diagnostics *diagnostics);
 /* Prints the cause and its remedy, and returns EXIT_FAILURE. */
 int console_error(const struct error *err);
 /* The lines that console_error() prints, for the caller to free. NULL if memory is short. */

@@ -7,8 +7,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/macros.h"
-
 /* The journal has the program's name already. */
 #define OWN_NAME "rcap: "
 
@@ -28,35 +26,15 @@ bool journal_is_stderr(void)
 	return !strcmp(stream, own);
 }
 
-static enum priority priority_of(const char *line, size_t bytes, enum priority least)
-{
-	static const struct {
-		const char *mark;
-		enum priority priority;
-	} marks[] = {
-		{ ": error: ", PRIORITY_ERROR },
-		{ "warning: ", PRIORITY_WARNING },
-	};
-
-	for (size_t i = 0; i < ARRAY_SIZE(marks); i++)
-		if (memmem(line, bytes, marks[i].mark, strlen(marks[i].mark)))
-			return MIN(marks[i].priority, least);
-	return least;
-}
-
 void journal_print(enum priority priority, const char *text)
 {
-	enum priority current = priority;
-
 	while (*text) {
 		size_t bytes;
 
 		if (!strncmp(text, OWN_NAME, strlen(OWN_NAME)))
 			text += strlen(OWN_NAME);
 		bytes = strcspn(text, "\n");
-		if (*text != ' ') /* an indented line belongs to the one before */
-			current = priority_of(text, bytes, priority);
-		fprintf(stderr, "<%d>%.*s\n", current, (int)bytes, text);
+		fprintf(stderr, "<%d>%.*s\n", priority, (int)bytes, text);
 		text += bytes + (text[bytes] == '\n');
 	}
 }

@@ -12,7 +12,7 @@ enum priority { PRIORITY_ERROR = 3, PRIORITY_WARNING = 4, PRIORITY_INFO = 6 };
 
 bool journal_is_stderr(void);
 
-/* Prints each line of the text, as more urgent if it says that it is an error or a warning. */
+/* Prints each line of the text with the priority in front. */
 void journal_print(enum priority priority, const char *text);
 
 #endif
