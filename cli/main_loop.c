@@ -242,7 +242,8 @@ static int conclude(struct main_loop *loop)
 	if (!options->files.count)
 		report_summary(&stats, false);
 	if (!status && !stats.matched && is_search(options))
-		console_say("no packet matched; rcap index --list shows the times that are held");
+		console_say("no packet matched the filter and the time window; rcap index --list "
+			    "shows which times are recorded");
 	if (loop->stats_fd >= 0 && write_stats(loop, &stats, &err))
 		status = console_error(&err);
 	if (!status && options->fail_on_loss && (stats_lost(&stats) || stats_suggest_loss(&stats)))

@@ -140,7 +140,7 @@ static int add_stripe(struct file_check *check, const struct output_config *conf
 static int add_output(struct file_check *check, const struct output_config *config, unsigned queues)
 {
 	if (config->kind->syntax.target == OUTPUT_TARGET_PATH)
-		return add(check, USE_FIFO, config->path);
+		return add(check, USE_TARGET, config->path);
 	if (!config->kind->writes_captures)
 		return 0;
 	for (unsigned stripe = 0; stripe < MAX(config->stripes.count, 1); stripe++)
@@ -324,7 +324,7 @@ static int check_written(struct file_check *check, const struct file_use *use)
 		return guard_check(use->path, false, check->user, check->err) ||
 		       check_metrics(check, use->path);
 	case USE_DIRECTORY:
-	case USE_FIFO:
+	case USE_TARGET:
 		return check_links(check, use->path, true);
 	case USE_SERIES:
 	case USE_INDEX:
@@ -401,7 +401,7 @@ int file_check_rules(const struct rules *rules, struct error *err)
 
 	for (size_t i = 0; !result && i < rules->output_count; i++)
 		if (output_syntaxes[rules->outputs[i].kind]->target == OUTPUT_TARGET_PATH)
-			result = add(&check, USE_FIFO, rules->outputs[i].target);
+			result = add(&check, USE_TARGET, rules->outputs[i].target);
 	result = result || file_uses_compare(&check.list, err) ||
 		 for_each_use(&check, check_if_metrics);
 	file_uses_free(&check.list);

@@ -22,7 +22,7 @@ enum file_role {
 	USE_SERIES, /* the stem of names that end in a number */
 	USE_INDEX,
 	USE_DIRECTORY,
-	USE_FIFO,
+	USE_TARGET, /* the path of an output, such as a FIFO */
 	USE_REPORT,
 	USE_PRINTED, /* text on standard output */
 	USE_METRICS,

@@ -126,7 +126,7 @@ static void tell(const struct volume_survey *survey, const struct notifier *noti
 	       survey->directory, finding->name, finding->files, plural(finding->files),
 	       format_quantity((double)finding->bytes, size),
 	       survey->coverage == COVERAGE_NONE
-		       ? "the rules have no such output; remove them, or name it again"
+		       ? "the rules have no such output; remove them, or restore the output"
 		       : "rcap removes only its captures and their compressed copies");
 }
 
