@@ -19,3 +19,11 @@ bool array_reserve(void *items, size_t *capacity, size_t count, size_t item_byte
 	*capacity = larger;
 	return true;
 }
+
+void *array_new_unshared(size_t count, size_t item_bytes)
+{
+	size_t bytes = ROUND_UP(count * item_bytes + 1, CACHE_LINE);
+	void *array = aligned_alloc(CACHE_LINE, bytes);
+
+	return array ? memset(array, 0, bytes) : NULL;
+}

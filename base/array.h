@@ -24,4 +24,10 @@ bool array_reserve(void *items, size_t *capacity, size_t count, size_t item_byte
 	(ARRAY_RESERVE(items, capacity, (size_t)(count) + 1) && \
 	 ((items)[(count)] = (__VA_ARGS__), ++(count)))
 
+/*
+ * A fixed array for one thread to write at full speed: zeroed, and on cache lines of its own. NULL
+ * only if memory is short, even for no items.
+ */
+void *array_new_unshared(size_t count, size_t item_bytes);
+
 #endif

@@ -12,6 +12,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "base/array.h"
+
 #define NO_TARGET UINT32_MAX	/* of an ignore rule */
 #define DISCARD (NO_TARGET - 1) /* of a drop rule */
 
@@ -25,15 +27,6 @@ struct route_state {
 	struct counter *counted; /* by counter */
 	struct counter discarded[SOURCES_MAX];
 };
-
-/* Zeroed, and on cache lines of its own. NULL only if memory is short, even for no elements. */
-static void *new_array(size_t count, size_t size)
-{
-	size_t bytes = ROUND_UP(count * size + 1, CACHE_LINE);
-	void *array = aligned_alloc(CACHE_LINE, bytes);
-
-	return array ? memset(array, 0, bytes) : NULL;
-}
 
 static int out_of_memory(struct error *err)
 {
@@ -251,12 +244,13 @@ struct rules_router *rules_router_new(struct rules *rules, const struct link_rul
 	router->rules = rules;
 	if (link_rules_init(&router->compiled, rules, config, diagnostics, err))
 		goto undo;
-	if (!(router->outputs = new_array(rules->output_count, sizeof(struct output *))) ||
-	    !(router->targets = new_array(count, sizeof(*router->targets))) ||
-	    !(router->earlier_hits = new_array(count, sizeof(*router->earlier_hits))) ||
-	    !(router->earlier_packets = new_array(count, sizeof(*router->earlier_packets))) ||
-	    !(router->rule_stats = new_array(count, sizeof(*router->rule_stats))) ||
-	    !(router->counter_stats = new_array(count, sizeof(*router->counter_stats)))) {
+	if (!(router->outputs = array_new_unshared(rules->output_count, sizeof(struct output *))) ||
+	    !(router->targets = array_new_unshared(count, sizeof(*router->targets))) ||
+	    !(router->earlier_hits = array_new_unshared(count, sizeof(*router->earlier_hits))) ||
+	    !(router->earlier_packets =
+		      array_new_unshared(count, sizeof(*router->earlier_packets))) ||
+	    !(router->rule_stats = array_new_unshared(count, sizeof(*router->rule_stats))) ||
+	    !(router->counter_stats = array_new_unshared(count, sizeof(*router->counter_stats)))) {
 		out_of_memory(err);
 		goto undo;
 	}
@@ -299,17 +293,19 @@ int rules_router_connect(struct rules_router *router, unsigned workers, struct e
 	const struct rules *rules = router->rules;
 	size_t targets = rules->output_count + router->counter_count;
 
-	if (!(router->states = new_array(workers, sizeof(*router->states))))
+	if (!(router->states = array_new_unshared(workers, sizeof(*router->states))))
 		return out_of_memory(err);
 	router->worker_count = workers;
 	for (unsigned worker = 0; worker < workers; worker++) {
 		struct route_state *state = &router->states[worker];
 
-		if (!(state->lanes = new_array(rules->output_count, sizeof(struct lane *))) ||
-		    !(state->masks = new_array(targets, sizeof(*state->masks))) ||
-		    !(state->touched = new_array(targets, sizeof(*state->touched))) ||
-		    !(state->hits = new_array(rules->rule_count, sizeof(*state->hits))) ||
-		    !(state->counted = new_array(router->counter_count, sizeof(*state->counted))))
+		if (!(state->lanes =
+			      array_new_unshared(rules->output_count, sizeof(struct lane *))) ||
+		    !(state->masks = array_new_unshared(targets, sizeof(*state->masks))) ||
+		    !(state->touched = array_new_unshared(targets, sizeof(*state->touched))) ||
+		    !(state->hits = array_new_unshared(rules->rule_count, sizeof(*state->hits))) ||
+		    !(state->counted =
+			      array_new_unshared(router->counter_count, sizeof(*state->counted))))
 			return out_of_memory(err);
 		for (size_t i = 0; i < rules->output_count; i++)
 			state->lanes[i] = output_lane(router->outputs[i], worker);

@@ -239,6 +239,13 @@ static bool pause_if_busy(struct link_drops *drops)
 	return drops->is_busy;
 }
 
+/* Sooner while a flood would pay for the counting until it is noticed. */
+uint64_t link_drops_period_ns(const struct link_drops *drops)
+{
+	return drops->unwanted.is_open && !drops->is_busy && !drops->rx_dropped ? BUSY_PERIOD_MIN_NS
+										: NS_PER_S;
+}
+
 void link_drops_close(struct link_drops *drops)
 {
 	unwanted_close(&drops->unwanted);

@@ -39,6 +39,8 @@ void link_drops_note(struct link_drops *drops, const struct link_counters *befor
 
 /* Reads the devices, and notes that. The index is 0 for "any". */
 void link_drops_update(struct link_drops *drops, unsigned interface_index);
+/* How long after one update the next is due. */
+uint64_t link_drops_period_ns(const struct link_drops *drops);
 /* Gives up what the updates have opened. The counts stay, and updates may follow. */
 void link_drops_close(struct link_drops *drops);
 

@@ -18,6 +18,8 @@
 #include <errno.h>
 #include <linux/if_ether.h>
 #include <linux/if_packet.h>
+#include <stddef.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -203,7 +205,9 @@ static void read_frames(struct packet_ring *ring, struct batch *batch)
 	/* With 0, every frame of another link type takes the slow path. */
 	uint32_t plain_below = ring->linktype == LINK_ETHERNET ? ring->wire_max_bytes : 0;
 	unsigned count = MIN(ring->frames_left, BATCH_MAX);
-	uint16_t link = ring->link;
+	/* The fields from `link` on, for each direction, so that one store sets them all. */
+	const struct packet usual[] = { { .link = ring->link, .direction = DIRECTION_IN },
+					{ .link = ring->link, .direction = DIRECTION_OUT } };
 	uint8_t *at = ring->frame;
 	/* In a flood, writing to each header would cost a tenth more CPU. See has_old_stamp(). */
 	bool marks = !ring->block_is_closed || current_block(ring)->blk_len < BLOCK_BYTES / 2;
@@ -223,12 +227,10 @@ static void read_frames(struct packet_ring *ring, struct batch *batch)
 		packet->time_ns = frame->tp_sec * NS_PER_S + frame->tp_nsec;
 		packet->caplen = frame->tp_snaplen;
 		packet->wirelen = frame->tp_len;
-		packet->link = link;
-		packet->direction =
-			from->sll_pkttype == PACKET_OUTGOING ? DIRECTION_OUT : DIRECTION_IN;
-		packet->trapped = false;
-		packet->option_words = 0;
-		packet->checksum = CHECKSUM_AS_ON_WIRE;
+		memcpy((uint8_t *)packet + offsetof(struct packet, link),
+		       (const uint8_t *)&usual[from->sll_pkttype == PACKET_OUTGOING] +
+			       offsetof(struct packet, link),
+		       sizeof(*packet) - offsetof(struct packet, link));
 		if (UNLIKELY(packet->wirelen >= plain_below ||
 			     frame->tp_status & (TP_STATUS_VLAN_VALID | TP_STATUS_CSUMNOTREADY)))
 			complete_frame(ring, packet, frame, from);

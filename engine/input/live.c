@@ -458,7 +458,7 @@ void live_read_losses(struct live *live, bool final)
 		if (source->ring_drops)
 			live->ring_drops[i] = live->earlier_ring_drops[i] + source->ring_drops[i];
 	}
-	if (final || clock_steady_ns() - live->drops_read_ns >= NS_PER_S)
+	if (final || clock_steady_ns() - live->drops_read_ns >= link_drops_period_ns(&live->drops))
 		read_drops(live);
 	if (live->drops.misses_roce && live->drops.roce_in_use)
 		tell_of_roce(live);

@@ -5,6 +5,7 @@
  */
 #include <stdlib.h>
 
+#include "base/array.h"
 #include "steer/classify/scratch.h"
 
 struct classifier_scratch *classifier_scratch_new(const struct classifier *classifier)
@@ -15,12 +16,12 @@ struct classifier_scratch *classifier_scratch_new(const struct classifier *class
 	if (!scratch)
 		return NULL;
 	*scratch = (struct classifier_scratch){
-		.finds.by_id = calloc(rules, sizeof(struct find)),
-		.finds.marks = calloc(rules / 64 + 1, sizeof(uint64_t)),
-		.finds.summary = calloc(rules / 4096 + 1, sizeof(uint64_t)),
+		.finds.by_id = array_new_unshared(rules, sizeof(struct find)),
+		.finds.marks = array_new_unshared(rules / 64 + 1, sizeof(uint64_t)),
+		.finds.summary = array_new_unshared(rules / 4096 + 1, sizeof(uint64_t)),
 		.summary_words = rules / 4096 + 1,
-		.result.hits = calloc(rules, sizeof(struct rule_hit)),
-		.spare.hits = calloc(rules, sizeof(struct rule_hit)),
+		.result.hits = array_new_unshared(rules, sizeof(struct rule_hit)),
+		.spare.hits = array_new_unshared(rules, sizeof(struct rule_hit)),
 	};
 	if (scratch->finds.by_id && scratch->finds.marks && scratch->finds.summary &&
 	    scratch->result.hits && scratch->spare.hits &&
