@@ -3,16 +3,19 @@
 #include <errno.h>
 #include <string.h>
 
+#include "base/macros.h"
+
 /* The local entry comes last, because its scheme is empty and so matches any name. */
 static const struct input_ops *const entries[] = { &local_input_ops };
 
 const struct input_ops *input_ops_for(const char *name)
 {
-	const struct input_ops *const *entry = entries;
+	size_t i = 0;
 
-	while (strncmp(name, (*entry)->scheme, strlen((*entry)->scheme)) != 0)
-		entry++;
-	return *entry;
+	while (i + 1 < ARRAY_SIZE(entries) &&
+	       strncmp(name, entries[i]->scheme, strlen(entries[i]->scheme)) != 0)
+		i++;
+	return entries[i];
 }
 
 int input_handle_open(struct input_handle *handle, const char *name, bool in_order)

@@ -36,7 +36,7 @@ static enum use use_of(int flag)
 	if (is_letter_of(flag, "fnU"))
 		return USE_NONE;
 	/* These would write into the pipe. */
-	if (flag == FLAG_COUNT || (flag == FLAG_STATS && !strcmp(optarg, "-")))
+	if (flag == FLAG_COUNT || (flag == FLAG_STATS && optarg && !strcmp(optarg, "-")))
 		return USE_NONE;
 	if (flag == FLAG_DISSECTION || is_letter_of(flag, "AbeEHKlmMNqStTuvxX#"))
 		return USE_PRINT;

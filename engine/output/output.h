@@ -57,7 +57,7 @@ struct output {
 };
 
 #define FOR_EACH_STREAM(stream, output) \
-	for (__typeof__(&(output)->streams[0]) stream = (output)->streams; \
+	for (__typeof__ (&(output)->streams[0])(stream) = (output)->streams; \
 	     (stream) < (output)->streams + (output)->stream_count; (stream)++)
 
 /* Its lanes take packets at once; they are held until output_start(). Borrows the workers. */

@@ -72,7 +72,8 @@ static void test_index_never_loses_a_match(void **state)
 	static const uint32_t linktypes[] = { LINK_ETHERNET, LINK_RAW, LINK_SLL, LINK_SLL2 };
 	struct frame *frames = calloc(FRAMES, sizeof(*frames));
 	char name[] = "/tmp/rcap-index-XXXXXX", path[PATH_MAX];
-	struct input input = { .name = name, .handle = { &local_input_ops, mkstemp(name) } };
+	struct input input = { .name = name,
+			       .handle = { .ops = &local_input_ops, .fd = mkstemp(name) } };
 	struct random random = random_seeded(1);
 
 	(void)state;
