@@ -149,7 +149,8 @@ def run_aarch64(build):
         return Counter(skipped=1)
     # Not by qemu's -L, under which a program that opens "/" gets the sysroot.
     libraries = [build / f"fetched/aarch64/{top}/aarch64-linux-gnu" for top in ("lib", "usr/lib")]
-    return run_unit(build / "aarch64", ["qemu-aarch64", libraries[0] / "ld-linux-aarch64.so.1",
+    return run_unit(build / "aarch64", ["qemu-aarch64", "-E", f"GCONV_PATH={libraries[1]}/gconv",
+                                        libraries[0] / "ld-linux-aarch64.so.1",
                                         "--library-path", ":".join(map(str, libraries))])
 
 
