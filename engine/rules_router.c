@@ -64,7 +64,7 @@ static int learn_late_links(struct rules_router *router, unsigned count, struct 
 static enum route_result count_down(struct rules_router *router, struct batch *batch,
 				    uint64_t *matched)
 {
-	uint64_t count = (uint64_t)__builtin_popcountll(*matched), rest = *matched;
+	uint64_t count = mask_count(*matched), rest = *matched;
 
 	if (count < router->packets_left) {
 		router->packets_left -= count;
@@ -127,7 +127,7 @@ deliver_hits(struct rules_router *router, struct route_state *state, const struc
 	for (const struct rule_hit *hit = hits; hit < hits + hit_count; hit++) {
 		uint32_t target = router->targets[hit->rule];
 
-		counter_add(&state->hits[hit->rule], (uint64_t)__builtin_popcountll(hit->packets));
+		counter_add(&state->hits[hit->rule], mask_count(hit->packets));
 		if (target == DISCARD)
 			count_discarded(state, batch, hit->packets);
 		if (target >= DISCARD || !hit->packets)
@@ -142,8 +142,7 @@ deliver_hits(struct rules_router *router, struct route_state *state, const struc
 
 		state->masks[target] = 0;
 		if (target >= output_count)
-			counter_add(&state->counted[target - output_count],
-				    (uint64_t)__builtin_popcountll(mask));
+			counter_add(&state->counted[target - output_count], mask_count(mask));
 		else if (deliver(router, state, target, batch, mask, matched, err) == ROUTE_FAILED)
 			return ROUTE_FAILED;
 	}

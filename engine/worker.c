@@ -95,8 +95,8 @@ static enum receive_result serve_queue(struct worker *worker, struct queue *queu
 	queue->ops->release(queue);
 	if (routed == ROUTE_FAILED)
 		return RECEIVE_FAILED;
-	counter_add(&worker->matched, (uint64_t)__builtin_popcountll(matched));
-	counter_add(&worker->unmatched, batch->count - (uint64_t)__builtin_popcountll(matched));
+	counter_add(&worker->matched, mask_count(matched));
+	counter_add(&worker->unmatched, batch->count - mask_count(matched));
 	return routed == ROUTE_COMPLETE ? RECEIVE_ENDED : RECEIVE_MORE;
 }
 

@@ -165,7 +165,7 @@ static ALWAYS_INLINE uint64_t fill_chunk(struct lane *lane, enum encoding encodi
 		stream_suspend(&stream, &lane->tail);
 	chunk->end = chunk->limit - room;
 	chunk->newest_ns = newest_ns;
-	chunk->packets += (uint64_t)__builtin_popcountll(wanted & ~mask);
+	chunk->packets += mask_count(wanted & ~mask);
 	return mask;
 }
 
@@ -208,16 +208,15 @@ static void copy_packets(struct lane *lane, const struct batch *batch, uint64_t 
 {
 	const struct inbox *inbox = lane->inbox;
 
-	counter_add(&lane->matched, (uint64_t)__builtin_popcountll(mask));
+	counter_add(&lane->matched, mask_count(mask));
 	while ((mask = lane->chunk ? fill_open_chunk(lane, batch, mask) : mask)) {
 		const struct packet *next = &batch->packets[__builtin_ctzll(mask)];
 		uint32_t caplen = MIN(next->caplen, inbox->snaplen);
 
 		if (!lane_renew(lane, record_size_for(inbox->encoding, next, caplen),
 				next->time_ns)) {
-			counter_add(&lane->lost, (uint64_t)__builtin_popcountll(mask));
-			counter_add(&lane->worker_lanes->lost,
-				    (uint64_t)__builtin_popcountll(mask));
+			counter_add(&lane->lost, mask_count(mask));
+			counter_add(&lane->worker_lanes->lost, mask_count(mask));
 			return;
 		}
 	}

@@ -60,6 +60,12 @@ static inline uint64_t batch_mask(unsigned count)
 	return count < BATCH_MAX ? (UINT64_C(1) << count) - 1 : UINT64_MAX;
 }
 
+/* How many packets a mask picks. Plain x86-64 counts bits by a call, which a full batch spares. */
+static inline uint64_t mask_count(uint64_t mask)
+{
+	return mask == UINT64_MAX ? BATCH_MAX : (uint64_t)__builtin_popcountll(mask);
+}
+
 /* The mask that picks the packets of one direction; with DIRECTION_ANY, those that have none. */
 static inline uint64_t batch_going(const struct batch *batch, enum direction direction)
 {
