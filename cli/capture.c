@@ -101,7 +101,7 @@ static int capture(struct options *options)
 
 	if (check_options(options, &err))
 		return console_error(&err);
-	options->capture.interface.unfiltered = !filter[strspn(filter, " \t\r\n")];
+	options->capture.interface.unfiltered = filter_text_is_empty(filter);
 	configure_output(options);
 	status = main_loop_run(&loop);
 	main_loop_destroy(&loop);

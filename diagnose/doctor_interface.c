@@ -234,7 +234,7 @@ static int prepare(struct examination *exam, struct error *err)
 
 	exam->interface = (struct interface_config){
 		.name = exam->subject->name,
-		.unfiltered = !filter[strspn(filter, " \t\r\n")],
+		.unfiltered = filter_text_is_empty(filter),
 	};
 	exam->live = &exam->sources.attached[0].live;
 	exam->notifier = (struct notifier){ keep_notice, &exam->notices };

@@ -22,8 +22,7 @@ static int plan_handover(void *context, const struct live_config *config,
 
 	if (rules_router_plan(handover->to, config, options, plan, err))
 		return -1;
-	/* The sniff tap refuses take and drop rules. Let it do so while the reload can be undone.
-	 */
+	/* The sniff tap must refuse take and drop rules now, while the reload can be undone. */
 	if (config->tap == TAP_SNIFF)
 		return 0;
 	for (size_t i = 0; i < plan->rule_count; i++) {

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "steer/filter/filter.h"
 #include "writer/archive/replay_check.h"
 
 /* Each is a thread that wakes many times a second, even when it has nothing to write. */
@@ -244,8 +245,7 @@ static struct output_config output_of_flags(const struct daemon_config *config,
 	struct output_config output = config->output;
 
 	output.format.filter = config->filter;
-	output.unfiltered =
-		!config->filter[strspn(config->filter, " \t\r\n")] && !output.packets_max;
+	output.unfiltered = filter_text_is_empty(config->filter) && !output.packets_max;
 	if (session_is_replay(session))
 		output.packets_max = 0; /* the router counts, and so stops on the very packet */
 	session_complete_format(session, &output, config->pcapng);

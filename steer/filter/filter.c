@@ -236,3 +236,8 @@ const struct bpf_program *filter_program(const struct filter *filter)
 {
 	return &filter->program;
 }
+
+bool filter_text_is_empty(const char *text)
+{
+	return !text[strspn(text, " \t\r\n")];
+}

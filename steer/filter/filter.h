@@ -21,6 +21,9 @@ struct filter *filter_compile(const char *text, const struct filter_options *opt
 			      struct error *err);
 void filter_free(struct filter *filter);
 
+/* Whether the text is blank, and so accepts everything. */
+bool filter_text_is_empty(const char *text);
+
 /* One line of static text if the filter is unlikely to mean what its author thinks, or NULL. */
 const char *filter_warning(const struct filter *filter);
 

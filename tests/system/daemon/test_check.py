@@ -9,19 +9,12 @@ import pytest
 
 import capture
 import env
+import examples
 
 PAGE = env.ROOT / "docs/rcap.rules.5"
 HEAD = "interface ens1\ndirectory out\n"
 SAMPLES = sorted((env.ROOT / "etc").glob("*.rules"))
-
-
-def page_examples():
-    escapes = {r"\-": "-", r"\&": "", r"\(aq": "'", r"\(ha": "^", r"\e": "\\"}
-    return [re.sub(r"\\(\(..|.)", lambda escape: escapes[escape[0]], example) for example in
-            re.findall(r"^\.EX\n(.*?)^\.EE$", PAGE.read_text(), re.MULTILINE | re.DOTALL)]
-
-
-*RULES_EXAMPLES, REPORT_EXAMPLE = page_examples()
+*RULES_EXAMPLES, REPORT_EXAMPLE = examples.blocks_of_man_page(PAGE.read_text())
 
 
 @pytest.fixture
@@ -65,12 +58,7 @@ def test_report_in_the_manual_is_the_real_one(check):
 
 
 def test_manual_gets_no_warning():
-    env.need_tools("man")
-    run = subprocess.run(["man", "--warnings=w", "--local-file", PAGE], capture_output=True,
-                         text=True, env={**os.environ, "MANWIDTH": "80", "LC_ALL": "C"}, check=True)
-    if "RCAP.RULES(5)" not in run.stdout:
-        pytest.skip(f"man shows no pages here: {run.stdout}")
-    assert run.stderr == ""
+    assert examples.render_man_page(PAGE, "RCAP.RULES(5)").stderr == ""
 
 
 def test_sound_file_gets_one_line(check):

@@ -1,7 +1,6 @@
 """rcap(8) is well formed, and keeps up with the program."""
 
 import json
-import os
 import re
 import string
 import subprocess
@@ -9,6 +8,7 @@ import subprocess
 import pytest
 
 import env
+import examples
 from daemons import Daemon
 
 PAGE = env.ROOT / "docs/rcap.8"
@@ -16,12 +16,7 @@ PAGE = env.ROOT / "docs/rcap.8"
 
 @pytest.fixture(scope="module")
 def rendered():
-    env.need_tools("man")
-    run = subprocess.run(["man", "--warnings=w", "--local-file", PAGE], capture_output=True,
-                         text=True, env={**os.environ, "MANWIDTH": "80", "LC_ALL": "C"}, check=True)
-    if "RCAP(8)" not in run.stdout:
-        pytest.skip(f"man shows no pages here: {run.stdout}")
-    return run
+    return examples.render_man_page(PAGE, "RCAP(8)")
 
 
 def section(rendered, name):

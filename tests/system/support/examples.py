@@ -1,8 +1,12 @@
 """The commands and rules that the README, docs/ and `rcap --help` show."""
 
+import os
 import re
+import subprocess
 import textwrap
 from typing import NamedTuple, Optional
+
+import pytest
 
 import env
 
@@ -19,6 +23,16 @@ class Example(NamedTuple):
 
     def __str__(self):
         return f"{self.page}: {self.text.splitlines()[0]}"
+
+
+def render_man_page(path, title):
+    """The finished `man`, with any warnings on its standard error."""
+    env.need_tools("man")
+    run = subprocess.run(["man", "--warnings=w", "--local-file", path], capture_output=True,
+                         text=True, env={**os.environ, "MANWIDTH": "80", "LC_ALL": "C"}, check=True)
+    if title not in run.stdout:
+        pytest.skip(f"man shows no pages here: {run.stdout}")
+    return run
 
 
 def blocks_of_man_page(text):
