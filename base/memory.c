@@ -1,7 +1,9 @@
 #include "base/memory.h"
 
+#include <errno.h>
 #include <linux/mempolicy.h>
 #include <linux/mman.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -31,15 +33,13 @@ static void *map_transparent(size_t bytes)
 }
 
 /* MPOL_PREFERRED rather than MPOL_BIND: a full node should slow the capture, not end it. */
-static void prefer_node(void *memory, size_t bytes, int node)
+static bool policy_for_node(struct memory_policy *policy, int node)
 {
-	enum { WORD_BITS = 8 * sizeof(unsigned long), NODES_MAX = 1024 };
-	unsigned long nodes[NODES_MAX / WORD_BITS] = { 0 };
-
 	if (node < 0 || node >= NODES_MAX)
-		return;
-	nodes[node / WORD_BITS] = 1UL << node % WORD_BITS;
-	syscall(SYS_mbind, memory, bytes, MPOL_PREFERRED, nodes, NODES_MAX + 1, 0);
+		return false;
+	*policy = (struct memory_policy){ .mode = MPOL_PREFERRED };
+	policy->nodes[node / LONG_WIDTH] = 1UL << node % LONG_WIDTH;
+	return true;
 }
 
 void *memory_map(size_t bytes, int numa_node)
@@ -47,11 +47,12 @@ void *memory_map(size_t bytes, int numa_node)
 	size_t whole = ROUND_UP(bytes, HUGE_PAGE);
 	/* This succeeds only if the administrator has reserved enough huge pages. */
 	void *memory = map_anonymous(whole, MAP_HUGETLB | MAP_HUGE_2MB);
+	struct memory_policy policy;
 
 	if (!memory)
 		memory = map_transparent(whole);
-	if (memory)
-		prefer_node(memory, whole, numa_node);
+	if (memory && policy_for_node(&policy, numa_node))
+		syscall(SYS_mbind, memory, whole, policy.mode, policy.nodes, NODES_MAX + 1, 0);
 	return memory;
 }
 
@@ -59,4 +60,29 @@ void memory_unmap(void *memory, size_t bytes)
 {
 	if (memory)
 		munmap(memory, ROUND_UP(bytes, HUGE_PAGE));
+}
+
+static long set_policy(const struct memory_policy *policy)
+{
+	return syscall(SYS_set_mempolicy, policy->mode, policy->nodes, NODES_MAX + 1);
+}
+
+struct memory_policy memory_prefer_node(int numa_node)
+{
+	struct memory_policy old = { 0 }, wanted;
+
+	if (!policy_for_node(&wanted, numa_node) ||
+	    syscall(SYS_get_mempolicy, &old.mode, old.nodes, NODES_MAX + 1, NULL, 0) ||
+	    set_policy(&wanted))
+		old.mode = -1;
+	return old;
+}
+
+void memory_restore_policy(const struct memory_policy *policy)
+{
+	int code = errno;
+
+	if (policy->mode >= 0)
+		set_policy(policy);
+	errno = code;
 }

@@ -6,15 +6,30 @@
 #ifndef RCAP_BASE_MEMORY_H
 #define RCAP_BASE_MEMORY_H
 
+#include <limits.h>
+
 #include "base/macros.h"
 
 #define HUGE_PAGE (2 * MIB)
 
-enum { NODE_ANY = -1 };
+enum { NODE_ANY = -1, NODES_MAX = 1024 };
+
+/* Where a thread's new pages come from; see set_mempolicy(2). */
+struct memory_policy {
+	int mode; /* -1 if there is none to restore */
+	unsigned long nodes[NODES_MAX / LONG_WIDTH];
+};
 
 /* Zeroed and aligned to HUGE_PAGE; pages are taken on first touch. NULL with errno on failure. */
 void *memory_map(size_t bytes, int numa_node);
 /* Takes the size given to memory_map(). Accepts NULL. */
 void memory_unmap(void *memory, size_t bytes);
+
+/*
+ * For memory that a library allocates: pages that this thread touches first come from the node,
+ * until it restores the policy that is returned. Restoring leaves errno alone.
+ */
+struct memory_policy memory_prefer_node(int numa_node);
+void memory_restore_policy(const struct memory_policy *policy);
 
 #endif

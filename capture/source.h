@@ -31,6 +31,13 @@ enum tap { TAP_DEFAULT, TAP_MIRROR, TAP_SNIFF, TAP_TAKE };
 /* NULL for TAP_DEFAULT. */
 const char *tap_name(enum tap tap);
 
+/* How an adapter writes across PCIe. All false is the default. */
+struct bus_settings {
+	bool no_relaxed_ordering; /* its writes of frames may not pass each other */
+	bool no_end_padding;	  /* it does not fill up a frame's last cache line */
+	bool cqe_compression;	  /* a run of frames may share one CQE, and so one timestamp */
+};
+
 /* What a live source is opened with. It keeps no pointer but the notifier. */
 struct live_config {
 	struct interface interface;
@@ -38,8 +45,9 @@ struct live_config {
 	unsigned workers;
 	uint8_t worker_groups[WORKERS_MAX]; /* see struct match; adapters only */
 	enum tap tap;
-	size_t buffer_bytes; /* all its rings together; 0 for the default */
-	bool may_shrink;     /* to the locked-memory limit, as the default always may */
+	struct bus_settings bus; /* as wanted; adapters only */
+	size_t buffer_bytes;	 /* all its rings together; 0 for the default */
+	bool may_shrink;	 /* to the locked-memory limit, as the default always may */
 	enum direction direction;
 	bool promiscuous;
 	bool adapter_time; /* stamp by the adapter's own time of day, and not by UTC */
@@ -64,6 +72,7 @@ struct losses {
 	uint64_t discarded;	 /* by drop rules */
 	uint64_t out_of_buffer;	 /* found a full queue of any verbs program on the adapter */
 	uint64_t offload_frames; /* no loss: a socket delivered them, longer than the link's */
+	uint64_t misnumbered;	 /* no loss: their CQEs named another WQE than was expected */
 };
 
 /* A sum is unknown if a part of it is. */
@@ -74,8 +83,9 @@ void losses_add(struct losses *total, const struct losses *more);
 struct adapter_facts {
 	char device[64]; /* the RDMA device */
 	unsigned port;
-	bool stamps_packets; /* or else they are stamped as rcap reads them */
-	bool keeps_own_time; /* see adapter_time */
+	struct bus_settings bus; /* in force */
+	bool stamps_packets;	 /* or else they are stamped as rcap reads them */
+	bool keeps_own_time;	 /* see adapter_time */
 	bool knows_clock_offset;
 	int64_t clock_offset_ns;    /* its time of day less UTC */
 	size_t locked_bytes_wanted; /* by this many rings of the default size */

@@ -45,6 +45,9 @@ static int read_interface(struct interface_config *interface,
 	if (!interface->buffer_bytes)
 		interface->buffer_bytes = statement->buffer_bytes;
 	interface->promiscuous &= statement->promiscuous;
+	interface->bus.no_relaxed_ordering |= !statement->relaxed_ordering;
+	interface->bus.no_end_padding |= !statement->end_padding;
+	interface->bus.cqe_compression |= statement->cqe_compression;
 	if (team_is_requested(&config->session.sources.team))
 		return 0;
 	return read_team(&interface->team, &statement->workers, err);
@@ -104,6 +107,7 @@ bool rules_setup_equal(const struct rules_setup *a, const struct rules_setup *b)
 
 		if (strcmp(x->name, y->name) != 0 || x->backend != y->backend || x->tap != y->tap ||
 		    x->buffer_bytes != y->buffer_bytes || x->promiscuous != y->promiscuous ||
+		    memcmp(&x->bus, &y->bus, sizeof(x->bus)) != 0 ||
 		    memcmp(&x->team, &y->team, sizeof(x->team)) != 0)
 			return false;
 	}

@@ -26,6 +26,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "capture/mlx5/bus/settings.h"
 #include "capture/mlx5/losses.h"
 #include "capture/mlx5/sizing.h"
 #include "capture/mlx5/steering/steerer.h"
@@ -109,6 +110,7 @@ static void tell_of_start(const struct mlx5_source *mlx5)
 		       "%s: memory is short (ulimit -l), so each ring has only %zu MiB; bursts may "
 		       "be lost",
 		       name, mlx5->shrunk_ring_bytes / MIB);
+	bus_settings_tell(&mlx5->device, &mlx5->config);
 	if (timebase->stamps == STAMPS_NONE)
 		notify(notifier,
 		       "%s: the clock of %s cannot be read, so packets are stamped as rcap gets "
@@ -344,6 +346,7 @@ static void mlx5_describe(struct source *source, struct adapter_facts *facts)
 
 	*facts = (struct adapter_facts){
 		.port = mlx5->device.port.number,
+		.bus = bus_settings_allowed(&mlx5->device, mlx5->config.bus),
 		.stamps_packets = mlx5->timebase.stamps != STAMPS_NONE,
 		.keeps_own_time = mlx5->timebase.keeps_own,
 		.knows_clock_offset = mlx5->timebase.knows_offset,

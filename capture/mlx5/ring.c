@@ -18,6 +18,7 @@
 #include <sys/resource.h>
 
 #include "base/memory.h"
+#include "capture/mlx5/bus/settings.h"
 #include "capture/mlx5/receiver.h"
 #include "capture/mlx5/shape.h"
 
@@ -75,17 +76,20 @@ static int fail_pinning(const struct mlx5_rings *rings, int code, const char *ac
 
 /*
  * The card writes by DMA, so the pages must stay in memory. Registering pins them, and gives the
- * key (lkey) by which a WQE refers to them.
+ * key (lkey) by which a WQE refers to them. With relaxed ordering the frames' writes may pass
+ * each other, but a CQE still follows its frame (ibv_reg_mr(3)). It is ignored where unsupported.
  */
 static int pin_buffer(struct mlx5_rings *rings, struct error *err)
 {
+	unsigned ordering = rings->config.bus.no_relaxed_ordering ? 0 : IBV_ACCESS_RELAXED_ORDERING;
+
 	rings->buffer_bytes = rings->config.count * ring_shape_bytes(&rings->config.shape);
 	rings->buffer = memory_map(rings->buffer_bytes + PACKET_SLACK, rings->config.numa_node);
 	if (!rings->buffer)
 		return fail(err, errno, SMALLER_BUFFER, "cannot allocate %zu KiB for the rings",
 			    rings->buffer_bytes / KIB);
 	rings->mr = ibv_reg_mr(rings->device->pd, rings->buffer, rings->buffer_bytes,
-			       IBV_ACCESS_LOCAL_WRITE);
+			       IBV_ACCESS_LOCAL_WRITE | ordering);
 	return rings->mr ? 0 : fail_pinning(rings, errno, "register the buffer", err);
 }
 
@@ -114,14 +118,22 @@ static int create_cq(struct mlx5_rings *rings, unsigned index, struct error *err
 		.comp_mask = MLX5DV_CQ_INIT_ATTR_MASK_CQE_SIZE,
 		.cqe_size = sizeof(struct mlx5_cqe64),
 	};
+	struct memory_policy policy;
 	struct ibv_cq_ex *cq;
 
+	if (rings->config.bus.cqe_compression) {
+		direct.comp_mask |= MLX5DV_CQ_INIT_ATTR_MASK_COMPRESSED_CQE;
+		direct.cqe_comp_res_format = MLX5DV_CQE_RES_FORMAT_CSUM_STRIDX;
+	}
 	attr.channel = ring->receiver.channel = ibv_create_comp_channel(context);
 	if (!attr.channel)
 		return mlx5_device_fail(rings->device, errno, "create a completion channel", err);
 	if (mlx5_device_unblock(rings->device, attr.channel->fd, err))
 		return -1;
+	/* libmlx5 allocates the CQ and writes to all of it (cq.c:mlx5_alloc_cq_buf). */
+	policy = memory_prefer_node(rings->config.numa_node);
 	cq = mlx5dv_create_cq(context, &attr, &direct);
+	memory_restore_policy(&policy);
 	if (!cq)
 		return fail_pinning(rings, errno, "create a completion queue", err);
 	ring->cq = ibv_cq_ex_to_cq(cq);
@@ -157,6 +169,11 @@ static int create_wq(struct mlx5_rings *rings, unsigned index, struct error *err
 	};
 	int code;
 
+	/* A whole cache line is written without first being read from memory. */
+	if (!rings->config.bus.no_end_padding) {
+		attr.comp_mask = IBV_WQ_INIT_ATTR_FLAGS;
+		attr.create_flags = IBV_WQ_FLAGS_PCI_WRITE_END_PADDING;
+	}
 	ring->wq = mlx5dv_create_wq(rings->device->context, &attr, &direct);
 	if (!ring->wq)
 		return fail_pinning(rings, errno, "create a striding receive queue", err);
@@ -232,6 +249,7 @@ struct mlx5_rings *mlx5_rings_open(struct mlx5_device *device,
 	memset(rings, 0, bytes);
 	rings->device = device;
 	rings->config = *config;
+	rings->config.bus = bus_settings_allowed(device, config->bus);
 	if (pin_buffer(rings, err))
 		goto undo;
 	for (unsigned i = 0; i < config->count; i++)

@@ -11,7 +11,7 @@
 #include "capture/mlx5/device.h"
 #include "capture/mlx5/drain.h"
 #include "capture/mlx5/timebase.h"
-#include "capture/queue.h"
+#include "capture/source.h"
 
 /* Far longer than a packet takes from its rule to its CQE. */
 enum { RING_SETTLE_NS = 1000000 };
@@ -23,6 +23,7 @@ struct mlx5_rings_config {
 	unsigned count;
 	struct ring_shape shape;
 	int numa_node;
+	struct bus_settings bus; /* what the card does not allow is left off */
 	uint16_t link;
 	enum direction direction;
 	const struct timebase *timebase; /* borrowed */

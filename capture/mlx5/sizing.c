@@ -60,6 +60,7 @@ struct mlx5_rings *sizing_open_rings(struct mlx5_device *device, const struct li
 		.count = config->workers,
 		.shape = shape_for(device, config, config->buffer_bytes),
 		.numa_node = config->interface.numa_node,
+		.bus = config->bus,
 		.link = config->link,
 		/* No field of a CQE is known to tell a sniffer's two directions apart. */
 		.direction = config->tap == TAP_SNIFF ? DIRECTION_ANY : DIRECTION_IN,

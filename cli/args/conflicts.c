@@ -129,6 +129,8 @@ static void warn_of_ignored(const struct options *options)
 		console_warn("-i has no effect with -r");
 	if (options->files.count && options->capture.interface.direction)
 		console_warn("-Q has no effect with -r");
+	if (options->files.count && options->capture.interface.bus.cqe_compression)
+		console_warn("--cqe-compression has no effect with -r");
 	if (output->rotation.files && !rotation_is_on(&output->rotation))
 		console_warn("-W has no effect without -C or -G");
 	if (output->path && output->hook && output_is_stream(output->path))

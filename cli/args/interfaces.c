@@ -157,6 +157,9 @@ int interface_configure(struct interface_config *config, const struct options *o
 	if (config->tap != TAP_DEFAULT && config->backend == BACKEND_KERNEL)
 		return fail(err, 0, "leave out one of the two",
 			    "a tap is for an adapter, and the kernel back end uses none");
+	if (config->bus.cqe_compression && config->backend == BACKEND_KERNEL)
+		return fail(err, 0, "leave out one of the two",
+			    "CQE compression is for an adapter, and the kernel back end uses none");
 	if (config->tap == TAP_SNIFF && config->direction != DIRECTION_ANY)
 		return fail(err, 0, "leave out -Q, or use --tap mirror",
 			    "the sniff tap cannot tell sent frames from received ones");

@@ -231,6 +231,9 @@ static int parse_plain_flag(struct options *options, int flag, const char *value
 		{ FLAG_TO, .text = &options->to },
 		{ FLAG_INDEX, .on = &capture->output.format.index },
 		{ FLAG_PER_QUEUE, .on = &capture->output.per_queue },
+		{ FLAG_NO_RELAXED_ORDERING, .on = &capture->interface.bus.no_relaxed_ordering },
+		{ FLAG_NO_END_PADDING, .on = &capture->interface.bus.no_end_padding },
+		{ FLAG_CQE_COMPRESSION, .on = &capture->interface.bus.cqe_compression },
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(plain); i++) {

@@ -18,6 +18,7 @@ struct interface_config {
 	const char *name;
 	enum backend backend;
 	enum tap tap;
+	struct bus_settings bus;
 	uint32_t linktype; /* one of the interface's own; 0 for its default */
 	size_t buffer_bytes;
 	enum direction direction;

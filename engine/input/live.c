@@ -285,6 +285,9 @@ static void tell_of_outcome(struct live *live, bool misses_roce)
 	else if (misses_roce)
 		tell_of_roce(live);
 	live->told_of_roce |= misses_roce;
+	if (live->config.bus.cqe_compression && !has_tap)
+		notify(live->config.notifier, "%s: CQE compression has no effect on the %s path",
+		       live->config.interface.name, live->opened->name);
 }
 
 /* Tries each tap that can carry out the plan. The error is that of the first. */

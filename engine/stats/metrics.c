@@ -181,6 +181,9 @@ static void put_interfaces(struct page *page, const struct stats *stats)
 	PUT_PER_INTERFACE(page, stats, "adapter_out_of_buffer_packets_total",
 			  "Packets that found a queue of any verbs program on the adapter full.",
 			  source->tap == TAP_DEFAULT ? LOSS_UNKNOWN : source->lost.out_of_buffer);
+	PUT_PER_INTERFACE(page, stats, "adapter_misnumbered_packets_total",
+			  "Packets whose CQE named an unexpected WQE, which is no loss.",
+			  source->tap == TAP_DEFAULT ? LOSS_UNKNOWN : source->lost.misnumbered);
 }
 
 static void put_drops(struct page *page, const struct stats *stats)

@@ -5,9 +5,22 @@
 
 #include "steer/rules/parser.h"
 
-enum { QUEUES, CPUS, BACKEND, TAP, PROMISCUOUS, BUFFER, INTERFACE_OPTIONS };
-static const char *const interface_options[] = { "queues",	"cpus",	  "backend", "tap",
-						 "promiscuous", "buffer", NULL };
+enum {
+	QUEUES,
+	CPUS,
+	BACKEND,
+	TAP,
+	PROMISCUOUS,
+	BUFFER,
+	RELAXED_ORDERING,
+	END_PADDING,
+	CQE_COMPRESSION,
+	INTERFACE_OPTIONS
+};
+static const char *const interface_options[] = {
+	"queues",	    "cpus",	   "backend",	      "tap", "promiscuous", "buffer",
+	"relaxed-ordering", "end-padding", "cqe-compression", NULL
+};
 
 enum { FROM, ON, JOIN_OPTIONS };
 static const char *const join_options[] = { "from", "on", NULL };
@@ -45,6 +58,12 @@ static bool read_interface_option(struct parser *parser, int option, const struc
 		return (interface->tap = read_setting(parser, keyword, taps));
 	case PROMISCUOUS:
 		return read_switch(parser, keyword, &interface->promiscuous);
+	case RELAXED_ORDERING:
+		return read_switch(parser, keyword, &interface->relaxed_ordering);
+	case END_PADDING:
+		return read_switch(parser, keyword, &interface->end_padding);
+	case CQE_COMPRESSION:
+		return read_switch(parser, keyword, &interface->cqe_compression);
 	case BUFFER:
 		return read_size(parser, keyword, &interface->buffer_bytes);
 	default:
@@ -70,11 +89,28 @@ static bool check_interface_is_new(struct parser *parser, const struct interface
 	return true;
 }
 
+static void check_options_suit_backend(struct parser *parser,
+				       const struct interface_statement *interface,
+				       const struct word *seen)
+{
+	if (!interface->backend || strcmp(interface->backend, "kernel") != 0)
+		return;
+	if (interface->tap)
+		parse_error(parser, &seen[TAP].location, "remove 'tap', or use 'backend mlx5'",
+			    "'tap' does not apply to the kernel back end");
+	if (interface->cqe_compression)
+		parse_error(parser, &seen[CQE_COMPRESSION].location,
+			    "remove 'cqe-compression', or use 'backend mlx5'",
+			    "'cqe-compression' does not apply to the kernel back end");
+}
+
 void parse_interface(struct parser *parser, const struct word *keyword)
 {
 	struct interface_statement interface = {
 		.location = scanner_peek(&parser->scanner, &statement_syntax).location,
 		.promiscuous = true,
+		.relaxed_ordering = true,
+		.end_padding = true,
 	};
 	struct word seen[INTERFACE_OPTIONS] = { 0 };
 	int option;
@@ -83,9 +119,7 @@ void parse_interface(struct parser *parser, const struct word *keyword)
 	while ((option = read_option(parser, interface_options, ~0U, seen)) >= 0)
 		if (!read_interface_option(parser, option, &seen[option], &interface))
 			skip_to_option(parser, interface_options);
-	if (interface.tap && interface.backend && !strcmp(interface.backend, "kernel"))
-		parse_error(parser, &seen[TAP].location, "remove 'tap', or use 'backend mlx5'",
-			    "'tap' does not apply to the kernel back end");
+	check_options_suit_backend(parser, &interface, seen);
 	if (interface.name && check_interface_is_new(parser, &interface) &&
 	    parser_has_room(parser, &interface.location, parser->interfaces.count,
 			    RULES_INTERFACES_MAX, "interfaces"))

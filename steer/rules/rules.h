@@ -37,7 +37,7 @@ struct interface_statement {
 	const char *name;
 	struct worker_request workers;
 	const char *backend, *tap; /* checked and in lower case; NULL if not given */
-	bool promiscuous;
+	bool promiscuous, relaxed_ordering, end_padding, cqe_compression;
 	uint64_t buffer_bytes; /* 0 if not given */
 };
 

@@ -72,7 +72,8 @@ static const char *const *const choices[128] = {
 		       "interface veth@0", "on-close \"./a b\"", "stripe /a@0 /b/../c"),
 	['q'] = ONE_OF("@1GiB", "@1.@1 MB", "@1h", "@2s", "@0d"),
 	['I'] = ONE_OF("queues @0", "cpus @0,@0-@1", "backend mlx5", "backend kernel", "tap take",
-		       "tap sniff", "promiscuous off", "buffer @q"),
+		       "tap sniff", "promiscuous off", "buffer @q", "cqe-compression",
+		       "end-padding off", "relaxed-ordering no"),
 	['G'] = ONE_OF("version 1", "directory d", "directory /d free @q", "metrics m.prom",
 		       "join 233.252.0.@1 on ens@0", "join ff3e::@1 from @6", "# note"),
 };

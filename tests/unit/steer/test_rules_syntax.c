@@ -29,7 +29,7 @@ static void test_settings(void **state)
 		*state,
 		"version 1\n"
 		"INTERFACE Ens1 Queues=8 cpus 2, 4-7 BACKEND MLX5 buffer 64 MiB tap Sniff \\\n"
-		"  promiscuous off\n"
+		"  promiscuous off relaxed-ordering off cqe-compression end-padding no\n"
 		"interface ens2\n"
 		"directory \"my #1 captures\" free 10GB\n"
 		"metrics /run//./a=b,c.prom\n"
@@ -47,6 +47,8 @@ static void test_settings(void **state)
 	assert_string_equal(first->tap, "sniff");
 	assert_int_equal(first->buffer_bytes, 64 * MIB);
 	assert_false(first->promiscuous);
+	assert_true(!first->relaxed_ordering && !first->end_padding && first->cqe_compression);
+	assert_true(second->relaxed_ordering && second->end_padding && !second->cqe_compression);
 	assert_true(second->promiscuous && !second->tap && !second->workers.queues);
 	assert_inside(*state, rules->directory, "my #1 captures");
 	assert_int_equal(rules->free_floor_bytes, 10000000000);
