@@ -48,5 +48,7 @@ int doctor_examine_output(struct findings *findings, const struct doctor_config 
 			  struct identity *identity, struct error *err);
 int doctor_examine_interface(struct diagnosis *diagnosis, struct interface_diagnosis *subject,
 			     const struct doctor_config *config, struct error *err);
+/* `copies` is how many times a captured frame crosses the bus. */
+void doctor_examine_cards(struct findings *findings, const char *name, unsigned copies);
 
 #endif

@@ -223,6 +223,12 @@ static void examine_offloads(struct examination *exam)
 	findings_fix(exam->findings, "sudo ethtool -K %s %s", exam->name, words);
 }
 
+/* Unless it is known to get the kernel path, an adapter writes a frame for the host and for us. */
+static unsigned count_copies(const struct examination *exam)
+{
+	return exam->subject->backend == backend_types[BACKEND_KERNEL].name ? 1 : 2;
+}
+
 static int prepare(struct examination *exam, struct error *err)
 {
 	const char *filter = exam->config->filter;
@@ -280,6 +286,7 @@ static void examine(struct examination *exam)
 	for (unsigned i = 0; i < exam->notices.count; i++)
 		keep_notice(exam->findings, exam->notices.items[i].text);
 	examine_link(exam);
+	doctor_examine_cards(exam->findings, exam->live->config.interface.name, count_copies(exam));
 	examine_locked_memory(exam);
 	examine_placement(exam);
 	if (exam->live->config.interface.index)

@@ -15,6 +15,7 @@
 #include "base/bytes.h"
 
 enum {
+	LARGEST_MTU = 51,      /* IFLA_MAX_MTU, of Linux 4.19 */
 	ALTERNATIVE_NAME = 53, /* IFLA_ALT_IFNAME, which headers before Linux 5.5 lack */
 	/* libnl asks for 32 KiB, which a short burst of link changes would overflow. */
 	SUBSCRIPTION_BYTES = 128 * 1024,
@@ -61,6 +62,7 @@ static int read_link(const struct netlink_reader *reader, struct nlmsghdr *messa
 	link = (struct netlink_link){
 		.index = (unsigned)head->ifi_index,
 		.mtu = number_of(found[IFLA_MTU]),
+		.max_mtu = number_of(nlmsg_find_attr(message, sizeof(*head), LARGEST_MTU)),
 		.flags = head->ifi_flags,
 		.hardware_type = head->ifi_type,
 		.master = number_of(found[IFLA_MASTER]),

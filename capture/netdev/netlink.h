@@ -14,7 +14,7 @@
 /* What the kernel leaves out of its answer is 0. */
 struct netlink_link {
 	char name[IF_NAMESIZE];
-	unsigned index, mtu;
+	unsigned index, mtu, max_mtu;
 	unsigned flags;		/* IFF_UP and the like */
 	unsigned hardware_type; /* ARPHRD_* */
 	unsigned master;	/* the index of its bond, bridge or VRF */

@@ -48,6 +48,8 @@ static void counters_list(const struct nic *nic, struct statistics *list)
 	/* The same frames again, in detail. */
 	counter_add(list, "rx_prio0_discards", port->discards);
 	counter_add(list, "rx_prio0_buf_discard", port->discards);
+	/* A port whose buffer fills asks the sender to wait, if it may. */
+	counter_add(list, "tx_pause_ctrl_phy", nic->switches[SW_TX_PAUSE] ? port->discards : 0);
 }
 
 static int set_info_give(int pid, uint64_t at, const struct statistics *list)
@@ -83,6 +85,15 @@ static int values_give(int pid, uint64_t at, const struct statistics *list, uint
 				       head.n_stats * sizeof(uint64_t));
 }
 
+static int pause_give(int pid, uint64_t at, const struct nic *nic)
+{
+	struct ethtool_pauseparam pause = { .cmd = ETHTOOL_GPAUSEPARAM,
+					    .rx_pause = 1,
+					    .tx_pause = nic->switches[SW_TX_PAUSE] };
+
+	return memory_write(pid, at, &pause, sizeof(pause));
+}
+
 static bool is_about_us(const struct nic *nic, const struct ifreq *request)
 {
 	struct ifreq own;
@@ -111,6 +122,8 @@ void ethtool_serve(struct nic *nic, const struct caller *caller)
 		caller_answer(caller, set_info_give(pid, at, &list));
 	else if (words[0] == ETHTOOL_GSTRINGS && words[1] == ETH_SS_STATS)
 		caller_answer(caller, strings_give(pid, at, &list));
+	else if (words[0] == ETHTOOL_GPAUSEPARAM)
+		caller_answer(caller, pause_give(pid, at, nic));
 	else if (words[0] == ETHTOOL_GSTATS)
 		caller_answer(caller, values_give(pid, at, &list, words[1]));
 	else

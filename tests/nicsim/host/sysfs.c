@@ -9,14 +9,16 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "tests/nicsim/host/pci.h"
 #include "tests/nicsim/host/view.h"
 #include "tests/nicsim/support.h"
 
 /* Nothing can be added to sysfs itself, so the adapter's files lie in the copy of /sys/class. */
 #define HIDDEN "/sys/class/.nicsim"
-#define FIRST_FUNCTION HIDDEN "/0000:03:00.0"
-#define SECOND_FUNCTION HIDDEN "/0000:03:00.1"
-#define VIRTUAL_FUNCTION HIDDEN "/0000:03:00.2"
+#define BRIDGE HIDDEN "/0000:00:02.0"
+#define FIRST_FUNCTION BRIDGE "/0000:03:00.0"
+#define SECOND_FUNCTION BRIDGE "/0000:03:00.1"
+#define VIRTUAL_FUNCTION BRIDGE "/0000:03:00.2"
 #define SUB_FUNCTION FIRST_FUNCTION "/mlx5_core.sf.2"
 
 enum { PATH_BYTES = 128 };
@@ -35,7 +37,7 @@ static const char *own_function(const struct sysfs *sysfs)
 	return sysfs->sibling.real ? SECOND_FUNCTION : FIRST_FUNCTION;
 }
 
-static void function_add(const char *function, bool is_virtual)
+static void function_add(const struct sysfs *sysfs, const char *function, bool is_virtual)
 {
 	unsigned part = is_virtual ? 0x1018 : 0x1017;
 
@@ -45,6 +47,7 @@ static void function_add(const char *function, bool is_virtual)
 	view_write(function, "modalias", "pci:v000015B3d%08Xsv000015B3sd00000000bc02sc00i00", part);
 	view_link(function, "driver", HIDDEN "/mlx5_core");
 	view_link(function, "local_cpulist", "/sys/devices/system/cpu/online");
+	pci_show_function(function, sysfs->switches, is_virtual);
 }
 
 /* An auxiliary device, which has none of a PCI function's files (Linux sf/dev/dev.c). */
@@ -75,8 +78,10 @@ void sysfs_init(struct sysfs *sysfs, const int64_t switches[SWITCHES], const cha
 	*sysfs = (struct sysfs){ .switches = switches, .out_of_buffer_fd = -1 };
 	view_write("/sys/class/infiniband_verbs", "abi_version", "6");
 	view_write(HIDDEN "/mlx5_core", "uevent", "%s", "");
-	if (!switches[SW_NO_PHYSFN])
-		function_add(FIRST_FUNCTION, false);
+	if (!switches[SW_NO_PHYSFN]) {
+		pci_show_bridge(BRIDGE, switches);
+		function_add(sysfs, FIRST_FUNCTION, false);
+	}
 	if (switches[SW_VF] && !switches[SW_NO_PHYSFN]) {
 		view_write(FIRST_FUNCTION, "sriov_numvfs", "1");
 		view_link(FIRST_FUNCTION, "virtfn0", VIRTUAL_FUNCTION);
@@ -93,7 +98,7 @@ void sysfs_add_netdev(struct sysfs *sysfs, const char *name)
 	if (sysfs->switches[SW_SF])
 		sub_function_add();
 	else
-		function_add(function, sysfs->switches[SW_VF]);
+		function_add(sysfs, function, sysfs->switches[SW_VF]);
 	if (sysfs->switches[SW_VF] && !sysfs->switches[SW_NO_PHYSFN])
 		view_link(function, "physfn", FIRST_FUNCTION);
 	netdev_cover(&sysfs->netdev, name, function);
