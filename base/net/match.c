@@ -33,57 +33,71 @@ bool match_contains(const struct match *outer, const struct match *inner)
 	return !differs;
 }
 
-static ALWAYS_INLINE void set_addresses(struct match *frame, const struct headers *headers,
-					size_t bytes)
-{
-	memcpy(frame->value.src_ip, headers->source, bytes);
-	memcpy(frame->value.dst_ip, headers->destination, bytes);
-	memset(frame->mask.src_ip, 0xff, bytes);
-	memset(frame->mask.dst_ip, 0xff, bytes);
-}
-
 static bool has_ports(const struct headers *headers)
 {
 	return (headers->protocol == IPPROTO_TCP || headers->protocol == IPPROTO_UDP) &&
 	       !headers->flaw && !headers->is_fragment && headers->rest.captured >= PORTS_BYTES;
 }
 
-struct match match_of_frame(const struct packet *packet)
+static ALWAYS_INLINE void read_ip(struct match_key *key, const struct headers *headers,
+				  size_t address_bytes, enum match_kind bare,
+				  enum match_kind with_ports)
 {
-	struct match frame = { 0 };
+	memcpy(key->fields.src_ip, headers->source, address_bytes);
+	memcpy(key->fields.dst_ip, headers->destination, address_bytes);
+	key->fields.protocol = headers->protocol;
+	key->kind = bare;
+	if (!has_ports(headers))
+		return;
+	key->fields.src_port = load_be16(headers->rest.data);
+	key->fields.dst_port = load_be16(headers->rest.data + 2);
+	key->kind = with_ports;
+}
+
+void match_key_read(struct match_key *key, const struct packet *packet)
+{
 	struct headers headers;
 
 	headers_walk(&headers, LINK_ETHERNET, packet, VIEW_ADAPTER);
+	*key = (struct match_key){ .kind = MATCH_RUNT };
 	if (!headers.macs)
-		return frame;
-	memcpy(frame.value.dst_mac, headers.macs, ETH_ALEN);
-	memcpy(frame.value.src_mac, headers.macs + ETH_ALEN, ETH_ALEN);
-	memset(frame.mask.dst_mac, 0xff, ETH_ALEN);
-	memset(frame.mask.src_mac, 0xff, ETH_ALEN);
-	frame.value.ethertype = headers.ethertype;
-	frame.mask.ethertype = UINT16_MAX;
+		return;
+	memcpy(key->fields.dst_mac, headers.macs, ETH_ALEN);
+	memcpy(key->fields.src_mac, headers.macs + ETH_ALEN, ETH_ALEN);
+	key->fields.ethertype = headers.ethertype;
 	if (headers.ip_version == 4)
-		set_addresses(&frame, &headers, sizeof(struct in_addr));
+		read_ip(key, &headers, sizeof(struct in_addr), MATCH_IPV4, MATCH_IPV4_PORTS);
 	else if (headers.ip_version == 6)
-		set_addresses(&frame, &headers, sizeof(struct in6_addr));
+		read_ip(key, &headers, sizeof(struct in6_addr), MATCH_IPV6, MATCH_IPV6_PORTS);
 	else
-		return frame;
-	frame.value.protocol = headers.protocol;
-	frame.mask.protocol = UINT8_MAX;
-	if (has_ports(&headers)) {
-		frame.value.src_port = load_be16(headers.rest.data);
-		frame.value.dst_port = load_be16(headers.rest.data + 2);
-		frame.mask.src_port = frame.mask.dst_port = UINT16_MAX;
-	}
-	return frame;
+		key->kind = MATCH_ETHERNET;
 }
 
-bool match_any_delivers(const struct match *rules, size_t count, const struct packet *packet)
+struct match_fields match_fields_present(enum match_kind kind)
 {
-	struct match frame = match_of_frame(packet);
+	size_t address_bytes =
+		kind >= MATCH_IPV6 ? sizeof(struct in6_addr) : sizeof(struct in_addr);
+	struct match_fields mask = { 0 };
 
-	for (size_t i = 0; i < count; i++)
-		if (match_contains(&rules[i], &frame))
-			return true;
-	return false;
+	if (kind >= MATCH_ETHERNET) {
+		memset(mask.dst_mac, 0xff, ETH_ALEN);
+		memset(mask.src_mac, 0xff, ETH_ALEN);
+		mask.ethertype = UINT16_MAX;
+	}
+	if (kind >= MATCH_IPV4) {
+		memset(mask.src_ip, 0xff, address_bytes);
+		memset(mask.dst_ip, 0xff, address_bytes);
+		mask.protocol = UINT8_MAX;
+	}
+	if (kind == MATCH_IPV4_PORTS || kind == MATCH_IPV6_PORTS)
+		mask.src_port = mask.dst_port = UINT16_MAX;
+	return mask;
+}
+
+struct match match_of_frame(const struct packet *packet)
+{
+	struct match_key key;
+
+	match_key_read(&key, packet);
+	return (struct match){ .value = key.fields, .mask = match_fields_present(key.kind) };
 }

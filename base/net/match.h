@@ -44,16 +44,33 @@ bool match_any_traps(const struct match *rules, size_t count);
 /* Whether `outer` matches every frame that `inner` does. */
 bool match_contains(const struct match *outer, const struct match *inner);
 
+/* How far an adapter gets in a frame. It finds no ports in any IP fragment. */
+enum match_kind {
+	MATCH_RUNT,
+	MATCH_ETHERNET,
+	MATCH_IPV4,
+	MATCH_IPV4_PORTS,
+	MATCH_IPV6,
+	MATCH_IPV6_PORTS,
+	MATCH_KINDS
+};
+
+/* What an adapter finds in a frame. The fields that its kind lacks are zero. */
+struct match_key {
+	struct match_fields fields;
+	uint8_t kind; /* enum match_kind */
+};
+
+/* Parses an Ethernet frame as VIEW_ADAPTER in base/net/headers_walk.h says. */
+void match_key_read(struct match_key *key, const struct packet *packet);
+
+/* The mask of the fields that frames of this kind have. */
+struct match_fields match_fields_present(enum match_kind kind);
+
 /*
  * The narrowest rule that matches this Ethernet frame: it has every field that an adapter finds
  * there. So a rule matches the frame if it contains this one.
  */
 struct match match_of_frame(const struct packet *packet);
-
-/*
- * Whether an adapter delivers this Ethernet frame for any of the rules. It is assumed to parse as
- * VIEW_ADAPTER in base/net/headers_walk.h says, and to find no ports in any IP fragment.
- */
-bool match_any_delivers(const struct match *rules, size_t count, const struct packet *packet);
 
 #endif

@@ -36,7 +36,7 @@ static unsigned rivals_of(enum way way)
  * delivered it. A taken frame has no other copy, unless these rules would only copy it.
  */
 static bool owns(const struct rule_set *rules, enum way way, const struct packet *packet,
-		 const struct match *frame)
+		 const struct match_key *frame)
 {
 	unsigned matched = rule_set_match(rules, TABLES_COPY | TABLES_TRAP, frame);
 
@@ -52,12 +52,16 @@ static bool owns(const struct rule_set *rules, enum way way, const struct packet
 static bool keeps_during_change(const struct epoch *old, struct epoch *next, enum way way,
 				const struct packet *packet)
 {
-	struct match frame = match_of_frame(packet);
 	uint64_t cut_ns = atomic_load(&next->cut_ns);
-	/* The socket brings fragments and the like, in which the adapter finds no ports. */
-	uint64_t doubt_ns = frame.mask.dst_port ? RING_DOUBT_NS : OVERLAP_DOUBT_NS;
-	bool before = owns(old->rules, way, packet, &frame), after;
+	uint64_t doubt_ns = OVERLAP_DOUBT_NS;
+	struct match_key frame;
+	bool before, after;
 
+	match_key_read(&frame, packet);
+	/* The socket brings only fragments and the like, in which the adapter finds no ports. */
+	if (frame.kind == MATCH_IPV4_PORTS || frame.kind == MATCH_IPV6_PORTS)
+		doubt_ns = RING_DOUBT_NS;
+	before = owns(old->rules, way, packet, &frame);
 	if (cut_ns == TIME_NEVER || packet->time_ns + doubt_ns < cut_ns)
 		return before;
 	after = owns(next->rules, way, packet, &frame);
@@ -80,7 +84,7 @@ static struct epoch *epoch_at(struct epoch *epoch, uint64_t time_ns)
 static bool keeps(struct epoch *epoch, enum way way, const struct packet *packet)
 {
 	struct epoch *next;
-	struct match frame;
+	struct match_key frame;
 
 	if (packet->direction == DIRECTION_OUT)
 		return true;
@@ -90,7 +94,7 @@ static bool keeps(struct epoch *epoch, enum way way, const struct packet *packet
 		return keeps_during_change(epoch, next, way, packet);
 	if (packet->trapped)
 		return true;
-	frame = match_of_frame(packet);
+	match_key_read(&frame, packet);
 	return !rule_set_match(epoch->rules, rivals_of(way), &frame);
 }
 
@@ -143,7 +147,7 @@ static struct epoch *epoch_new(struct rule_set *rules, struct error *err)
 		return NULL;
 	}
 	epoch->rules = rules;
-	pthread_mutex_init(&epoch->pairs.lock, NULL);
+	overlap_pairs_init(&epoch->pairs);
 	atomic_init(&epoch->cut_ns, TIME_NEVER);
 	atomic_init(&epoch->end_ns, TIME_NEVER);
 	return epoch;
@@ -156,7 +160,7 @@ static void free_oldest(struct overlap *overlap)
 	/* A change that was given up has passed the old rules on. */
 	if (!next || next->rules != epoch->rules)
 		rule_set_free(epoch->rules);
-	pthread_mutex_destroy(&epoch->pairs.lock);
+	overlap_pairs_destroy(&epoch->pairs);
 	free(epoch);
 	overlap->oldest = next;
 }

@@ -5,6 +5,20 @@
 /* A copy is its frame's hash, with these flags as its low bits. */
 enum { BY_NEW_WAY = 1, KEPT = 2, FLAGS = BY_NEW_WAY | KEPT };
 
+void overlap_pairs_init(struct overlap_pairs *pairs)
+{
+	for (size_t i = 0; i < PAIR_BUCKETS; i++) {
+		pthread_mutex_init(&pairs->buckets[i].lock, NULL);
+		pairs->buckets[i].count = 0;
+	}
+}
+
+void overlap_pairs_destroy(struct overlap_pairs *pairs)
+{
+	for (size_t i = 0; i < PAIR_BUCKETS; i++)
+		pthread_mutex_destroy(&pairs->buckets[i].lock);
+}
+
 static bool bucket_settle(struct pair_bucket *bucket, uint64_t copy)
 {
 	for (size_t i = 0; i < bucket->count; i++) {
@@ -28,10 +42,11 @@ bool overlap_pairs_settle(struct overlap_pairs *pairs, const struct packet *pack
 	uint64_t hash = hash_bytes(0, packet->data, packet->caplen);
 	uint64_t copy =
 		(hash & ~(uint64_t)FLAGS) | (by_new_way ? BY_NEW_WAY : 0) | (proposed ? KEPT : 0);
+	struct pair_bucket *bucket = &pairs->buckets[(hash >> 32) % PAIR_BUCKETS];
 	bool keep;
 
-	pthread_mutex_lock(&pairs->lock);
-	keep = bucket_settle(&pairs->buckets[(hash >> 32) % PAIR_BUCKETS], copy);
-	pthread_mutex_unlock(&pairs->lock);
+	pthread_mutex_lock(&bucket->lock);
+	keep = bucket_settle(bucket, copy);
+	pthread_mutex_unlock(&bucket->lock);
 	return keep;
 }

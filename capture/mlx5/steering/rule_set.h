@@ -6,7 +6,7 @@
 #define RCAP_CAPTURE_MLX5_STEERING_RULE_SET_H
 
 #include "base/error.h"
-#include "base/net/match.h"
+#include "base/net/match_index.h"
 
 /*
  * In one of the adapter's flow tables a single rule wins, and nothing says which. So each kind of
@@ -31,9 +31,8 @@ struct rule_set {
 	size_t count;
 	struct match *rules; /* in order, and no two equal */
 
-	size_t run_count, slot_mask;
-	uint32_t *runs;	 /* the first rule of each table and mask */
-	uint32_t *slots; /* a hash table of rule numbers, from 1 */
+	size_t starts[TABLE_COUNT]; /* of the rules of each table that has any */
+	struct match_index *index;
 };
 
 /* Copies the rules. Of equal ones, that of the lowest group stays. */
@@ -43,7 +42,7 @@ void rule_set_free(struct rule_set *set);
 /* The rule that compares equal, or NULL. */
 const struct match *rule_set_find(const struct rule_set *set, const struct match *rule);
 
-/* Which of `tables` have a rule that matches the frame, as match_of_frame() gives it. */
-unsigned rule_set_match(const struct rule_set *set, unsigned tables, const struct match *frame);
+/* Which of `tables` have a rule that matches the frame. */
+unsigned rule_set_match(const struct rule_set *set, unsigned tables, const struct match_key *frame);
 
 #endif

@@ -8,6 +8,7 @@
 #include "base/bytes.h"
 #include "base/clock.h"
 #include "capture/mlx5/steering/overlap.h"
+#include "tests/unit/support/trial.h"
 
 /* Last, because it has a macro named fail. */
 #include <cmocka.h>
@@ -104,9 +105,10 @@ static void test_index_agrees_with_trying_each_rule(void **state)
 			assert_true(rule_compare(&set->rules[i - 1], &set->rules[i]) < 0);
 		for (unsigned i = 0; i < 50; i++) {
 			struct packet packet = pick_frame(data, seed);
-			struct match frame = match_of_frame(&packet);
 			unsigned asked = pick(seed, 1 << TABLE_COUNT);
+			struct match_key frame;
 
+			match_key_read(&frame, &packet);
 			assert_int_equal(rule_set_match(set, asked, &frame),
 					 tables_matching(rules, count, &packet) & asked);
 		}

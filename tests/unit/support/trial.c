@@ -258,3 +258,13 @@ char *long_filter(const char *prefix, unsigned terms, uint32_t first, uint32_t s
 	fclose(out);
 	return text;
 }
+
+bool match_any_delivers(const struct match *rules, size_t count, const struct packet *packet)
+{
+	struct match frame = match_of_frame(packet);
+
+	for (size_t i = 0; i < count; i++)
+		if (match_contains(&rules[i], &frame))
+			return true;
+	return false;
+}

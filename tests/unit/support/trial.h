@@ -4,6 +4,7 @@
 
 #include <pcap/pcap.h>
 
+#include "base/net/match.h"
 #include "steer/filter/filter.h"
 #include "tests/unit/support/frames.h"
 
@@ -35,5 +36,8 @@ void trial_check(const struct trial *trial, const struct frame *frame, bool hold
 
 /* "PREFIX0 or PREFIX1 ...", with numbers `step` apart. The caller frees it. */
 char *long_filter(const char *prefix, unsigned terms, uint32_t first, uint32_t step);
+
+/* Whether rcap expects an adapter to deliver this Ethernet frame for any of the rules. */
+bool match_any_delivers(const struct match *rules, size_t count, const struct packet *packet);
 
 #endif

@@ -1,0 +1,26 @@
+/*
+ * Finds the first flow rule of a list that matches a frame. The time does not depend on how many
+ * masks the rules have, and has a bound that no frame can raise.
+ *
+ * The caller owns an index. It never changes once built, so threads may share it.
+ */
+#ifndef RCAP_BASE_NET_MATCH_INDEX_H
+#define RCAP_BASE_NET_MATCH_INDEX_H
+
+#include "base/net/match.h"
+
+enum { MATCH_INDEX_RULES_MAX = 16384 };
+
+struct match_index;
+
+/*
+ * Keeps no pointer. For each byte of a frame that some rule tests, it takes 2 KiB, and beyond 64
+ * rules 32 bytes a rule as well: at most 1.8 MiB for 1,024 rules. On failure, NULL with errno set.
+ */
+struct match_index *match_index_new(const struct match *rules, size_t count);
+void match_index_free(struct match_index *index);
+
+/* The number of the first rule, from `from` on, that matches. The count of rules if none does. */
+size_t match_index_find(const struct match_index *index, const struct match_key *key, size_t from);
+
+#endif

@@ -1,0 +1,136 @@
+/* The index of flow rules, against a card that tries each rule in turn. */
+#include <errno.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdlib.h>
+
+#include "base/net/match_index.h"
+#include "tests/unit/support/delivery.h"
+
+#include <cmocka.h>
+
+enum { FRAMES = 300 };
+
+/* Each byte is left alone, dropped, or cut to random bits. */
+static void thin_out(uint8_t *mask, size_t bytes, struct random *random)
+{
+	unsigned how = random_below(random, 4);
+
+	for (size_t i = 0; i < bytes; i++)
+		mask[i] &= how == 0 ? 0xff : how == 1 ? (uint8_t)random_next(random) : 0;
+}
+
+/* A rule that matches the frame; or, the more often the higher `odds`, one that just misses it. */
+static struct match rule_near(const struct frame *frame, unsigned odds, struct random *random)
+{
+	struct packet packet = frame_packet(frame);
+	struct match rule = match_of_frame(&packet);
+	uint8_t *value = (uint8_t *)&rule.value, *mask = (uint8_t *)&rule.mask;
+	bool spoilt = !random_one_in(random, odds);
+
+	thin_out(rule.mask.dst_mac, sizeof(rule.mask.dst_mac), random);
+	thin_out(rule.mask.src_mac, sizeof(rule.mask.src_mac), random);
+	thin_out(rule.mask.src_ip, sizeof(rule.mask.src_ip), random);
+	thin_out(rule.mask.dst_ip, sizeof(rule.mask.dst_ip), random);
+	thin_out((uint8_t *)&rule.mask.src_port, sizeof(rule.mask.src_port), random);
+	thin_out((uint8_t *)&rule.mask.dst_port, sizeof(rule.mask.dst_port), random);
+	if (!rule.mask.src_port && !rule.mask.dst_port && random_one_in(random, 2))
+		rule.mask.protocol = 0;
+	for (size_t i = 0; i < sizeof(rule.value); i++)
+		value[i] &= mask[i];
+	for (unsigned tries = 0; spoilt && tries < 100; tries++) {
+		struct match other = rule;
+		size_t at = random_below(random, sizeof(rule.value));
+
+		((uint8_t *)&other.value)[at] ^= mask[at] & (uint8_t)random_next(random);
+		if (!match_contains(&other, &rule) && card_takes_rule(&other))
+			return other;
+	}
+	return rule;
+}
+
+/* Compares every match of the frame, not only the first. Returns how many there are. */
+static size_t check_frame(const struct match_index *index, const struct match *rules, size_t count,
+			  const struct frame *frame)
+{
+	struct packet packet = frame_packet(frame);
+	size_t from = 0, matches = 0;
+	struct match_key key;
+
+	match_key_read(&key, &packet);
+	for (size_t i = 0; i < count; i++) {
+		if (!card_delivers(&rules[i], 1, frame))
+			continue;
+		assert_int_equal(match_index_find(index, &key, from), i);
+		assert_int_equal(match_index_find(index, &key, i), i);
+		from = i + 1;
+		matches++;
+	}
+	assert_int_equal(match_index_find(index, &key, from), count);
+	return matches;
+}
+
+static void check_rules(size_t count, struct random *random)
+{
+	static struct frame frames[FRAMES];
+	struct match *rules = calloc(count + 1, sizeof(*rules));
+	struct match_index *index;
+	size_t matches = 0;
+
+	for (size_t i = 0; i < FRAMES; i++)
+		frames[i] = frame_random_live(random, LINK_ETHERNET);
+	for (size_t i = 0; i < count; i++)
+		rules[i] = rule_near(&RANDOM_PICK(random, frames), 1 + count / 32, random);
+	index = match_index_new(rules, count);
+	assert_non_null(index);
+	for (size_t i = 0; i < FRAMES; i++)
+		matches += check_frame(index, rules, count, &frames[i]);
+	assert_in_range(matches, count > 0, count > 1 ? count * FRAMES / 2 : FRAMES);
+	match_index_free(index);
+	free(rules);
+}
+
+static void test_index_finds_the_rules_that_a_card_would(void **state)
+{
+	/* On each side of a change in the size of a block, or in the number of parts. */
+	static const size_t counts[] = { 0,   1,   2,	63,   64,   65,	  128,
+					 129, 256, 257, 1000, 1024, 1025, MATCH_INDEX_RULES_MAX };
+	struct random random = random_seeded(1);
+
+	(void)state;
+	for (size_t i = 0; i < ARRAY_SIZE(counts); i++)
+		check_rules(counts[i], &random);
+}
+
+static void test_rule_with_no_mask_matches_even_a_runt(void **state)
+{
+	const struct match rules[] = { { .mask.dst_mac[0] = 1 }, { .action = MATCH_TAKE } };
+	struct match_index *index = match_index_new(rules, ARRAY_SIZE(rules));
+	static const uint8_t zeros[PACKET_SLACK];
+	struct match_key key;
+
+	(void)state;
+	match_key_read(&key, &(struct packet){ .data = zeros, .caplen = 13 });
+	assert_int_equal(match_index_find(index, &key, 0), 1);
+	match_key_read(&key, &(struct packet){ .data = zeros, .caplen = 14 });
+	assert_int_equal(match_index_find(index, &key, 0), 0);
+	match_index_free(index);
+}
+
+static void test_too_many_rules_are_refused(void **state)
+{
+	(void)state;
+	assert_null(match_index_new(NULL, MATCH_INDEX_RULES_MAX + 1));
+	assert_int_equal(errno, E2BIG);
+}
+
+int main(void)
+{
+	static const struct CMUnitTest tests[] = {
+		cmocka_unit_test(test_index_finds_the_rules_that_a_card_would),
+		cmocka_unit_test(test_rule_with_no_mask_matches_even_a_runt),
+		cmocka_unit_test(test_too_many_rules_are_refused),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
