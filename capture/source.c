@@ -23,4 +23,5 @@ void losses_add(struct losses *total, const struct losses *more)
 	loss_add(&total->out_of_buffer, more->out_of_buffer);
 	loss_add(&total->offload_frames, more->offload_frames);
 	loss_add(&total->misnumbered, more->misnumbered);
+	loss_add(&total->compressed, more->compressed);
 }

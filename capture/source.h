@@ -73,6 +73,7 @@ struct losses {
 	uint64_t out_of_buffer;	 /* found a full queue of any verbs program on the adapter */
 	uint64_t offload_frames; /* no loss: a socket delivered them, longer than the link's */
 	uint64_t misnumbered;	 /* no loss: their CQEs named another WQE than was expected */
+	uint64_t compressed;	 /* no loss: CQEs that came in compressed blocks */
 };
 
 /* A sum is unknown if a part of it is. */

@@ -56,7 +56,7 @@ struct mlx5_source {
 	struct overlap overlap;
 	struct shift_relay shifts[WORKERS_MAX];
 	struct vlan_relay vlans[WORKERS_MAX];
-	bool has_started, told_of_fragments;
+	bool has_started, told_of_fragments, told_of_misnumbered;
 };
 
 static struct mlx5_source *mlx5_of(struct source *source)
@@ -203,12 +203,25 @@ static void mlx5_stop(struct source *source)
 	mlx5_losses_stop(&mlx5->losses);
 }
 
+static void tell_of_misnumbered(struct mlx5_source *mlx5)
+{
+	if (mlx5->told_of_misnumbered)
+		return;
+	mlx5->told_of_misnumbered = true;
+	notify(mlx5->config.notifier,
+	       "%s: %s numbers its WQEs in a way that rcap does not expect; no packet is lost by "
+	       "that, but please run rcap selftest and report it",
+	       mlx5->config.interface.name, mlx5->device.port.device);
+}
+
 static void mlx5_losses(struct source *source, struct losses *losses)
 {
 	struct mlx5_source *mlx5 = mlx5_of(source);
 
 	mlx5->sockets->ops->losses(mlx5->sockets, losses);
 	mlx5_losses_read(&mlx5->losses, losses);
+	if (losses->misnumbered)
+		tell_of_misnumbered(mlx5);
 }
 
 /* Rules, then queues, then memory: the card must never have a way to memory that is gone. */

@@ -123,6 +123,7 @@ static void add_adapter_json(json_t *json, const struct source_stats *source)
 			    json_boolean(!adapter->bus.no_relaxed_ordering));
 	json_object_set_new(json, "end_padding", json_boolean(!adapter->bus.no_end_padding));
 	json_object_set_new(json, "cqe_compression", json_boolean(adapter->bus.cqe_compression));
+	json_object_set_new(json, "compressed_cqes", count_json(source->lost.compressed));
 	json_object_set_new(json, "misnumbered", count_json(source->lost.misnumbered));
 	json_object_set_new(json, "out_of_buffer", count_json(source->lost.out_of_buffer));
 	json_object_set_new(json, "discarded", count_json(source->lost.discarded));
