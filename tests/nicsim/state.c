@@ -103,6 +103,7 @@ static void flow_print(FILE *out, const struct flow *flow)
 	number_print(out, "priority", rule->priority);
 	number_print(out, "tag", rule->tag);
 	number_print(out, "hash_fields", rule->qp->hash_fields);
+	number_print(out, "group", flow->entry->group);
 	number_print(out, "hits", flow->hits);
 	fputs(",\"match\":{", out);
 	match_print(out, rule);

@@ -6,14 +6,6 @@
 
 #include "tests/nicsim/card/nic.h"
 
-/* How mlx5_create_auto_grouped_flow_table() divides a table. */
-enum {
-	TABLE_ENTRIES = 65536,
-	LARGE_GROUPS = 6,
-	LARGE_ENTRIES = TABLE_ENTRIES / (LARGE_GROUPS + 1)
-};
-enum { LONE_ENTRIES = TABLE_ENTRIES - LARGE_GROUPS * LARGE_ENTRIES };
-
 enum { WORDS = sizeof(struct fields) / sizeof(uint64_t) };
 
 _Static_assert(sizeof(struct fields) % sizeof(uint64_t) == 0, "fields are masked in words");
@@ -22,97 +14,106 @@ void steering_init(struct steering *steering, const int64_t switches[SWITCHES])
 {
 	steering->switches = switches;
 	for (int i = 0; i < TABLES; i++)
-		TAILQ_INIT(&steering->tables[i].groups);
+		TAILQ_INIT(&steering->tables[i].masks);
 	TAILQ_INIT(&steering->flows);
 }
 
 /* Masks the fields into `masked`, and returns their bucket. */
-static size_t fields_mask(const struct group *group, const struct fields *fields,
+static size_t fields_mask(const struct mask *mask, const struct fields *fields,
 			  uint64_t masked[WORDS])
 {
-	uint64_t mask[WORDS], hash = (uintptr_t)group;
+	uint64_t bits[WORDS], hash = (uintptr_t)mask;
 
 	memcpy(masked, fields, sizeof(*fields));
-	memcpy(mask, &group->mask, sizeof(mask));
+	memcpy(bits, &mask->bits, sizeof(bits));
 	for (int i = 0; i < WORDS; i++) {
-		masked[i] &= mask[i];
+		masked[i] &= bits[i];
 		hash = (hash ^ hash >> 32 ^ masked[i]) * 0x9e3779b97f4a7c15ull;
 	}
 	return (hash >> 48) % STEERING_BUCKETS;
 }
 
-static struct entry *group_lookup(const struct steering *steering, const struct group *group,
-				  const struct fields *fields)
+static struct entry *mask_lookup(const struct steering *steering, const struct mask *mask,
+				 const struct fields *fields)
 {
 	uint64_t masked[WORDS];
-	struct entry *entry = LIST_FIRST(&steering->buckets[fields_mask(group, fields, masked)]);
+	struct entry *entry = LIST_FIRST(&steering->buckets[fields_mask(mask, fields, masked)]);
 
 	for (; entry; entry = LIST_NEXT(entry, link))
-		if (entry->group == group &&
+		if (entry->mask == mask &&
 		    !memcmp(&entry->flows->rule.value, masked, sizeof(masked)))
 			return entry;
 	return NULL;
 }
 
-static struct group *group_find(const struct table *table, const struct fields *mask)
+static struct mask *mask_find(const struct table *table, const struct fields *bits)
 {
-	struct group *group;
+	struct mask *mask;
 
-	TAILQ_FOREACH(group, &table->groups, link)
-		if (!memcmp(&group->mask, mask, sizeof(*mask)))
-			return group;
+	TAILQ_FOREACH(mask, &table->masks, link)
+		if (!memcmp(&mask->bits, bits, sizeof(*bits)))
+			return mask;
 	return NULL;
 }
 
-/* NULL if the table is full. The group is NULL for a new mask. */
-static struct entry *entry_new(struct steering *steering, struct group *group,
+/*
+ * A large group of this mask that has room, or else the first free group, as in the driver's
+ * alloc_auto_flow_group(). GROUPS if there is none.
+ */
+static unsigned group_choose(const struct table *table, const struct mask *mask, int64_t groups_max)
+{
+	unsigned group;
+
+	for (group = 0; group < LARGE_GROUPS; group++)
+		if (table->group_entries[group] && table->large[group] == mask &&
+		    table->group_entries[group] < LARGE_ENTRIES)
+			return group;
+	if (table->groups >= groups_max)
+		return GROUPS;
+	for (group = 0; group < GROUPS && table->group_entries[group]; group++)
+		;
+	return group;
+}
+
+/* NULL if the table is full. `mask` is NULL if the rule's is new. */
+static struct entry *entry_new(struct steering *steering, struct mask *mask,
 			       const struct rule *rule)
 {
 	struct table *table = &steering->tables[rule->table];
-	bool has_room = group && group->large_entries < group->large_groups * LARGE_ENTRIES;
-	bool is_alone = !has_room && table->large_groups == LARGE_GROUPS;
+	unsigned group = group_choose(table, mask, steering->switches[SW_FLOW_GROUPS]);
 	uint64_t masked[WORDS];
 	struct bucket *bucket;
 	struct entry *entry;
 
-	if ((is_alone && table->lone_entries == LONE_ENTRIES) ||
-	    table->entries >= steering->switches[SW_TABLE_ENTRIES])
+	if (group == GROUPS || table->entries >= steering->switches[SW_TABLE_ENTRIES])
 		return NULL;
-	if (!group) {
-		group = allocate(sizeof(*group));
-		group->mask = rule->mask;
-		TAILQ_INSERT_TAIL(&table->groups, group, link);
+	if (!mask) {
+		mask = allocate(sizeof(*mask));
+		mask->bits = rule->mask;
+		TAILQ_INSERT_TAIL(&table->masks, mask, link);
 	}
-	if (!has_room && !is_alone) {
-		table->large_groups++;
-		group->large_groups++;
-	}
-	table->lone_entries += is_alone;
-	group->large_entries += !is_alone;
-	group->entries++;
+	if (group < LARGE_GROUPS)
+		table->large[group] = mask;
+	table->groups += !table->group_entries[group]++;
 	table->entries++;
+	mask->entries++;
 	entry = allocate(sizeof(*entry));
+	entry->mask = mask;
 	entry->group = group;
-	entry->is_alone = is_alone;
-	bucket = &steering->buckets[fields_mask(group, &rule->value, masked)];
+	bucket = &steering->buckets[fields_mask(mask, &rule->value, masked)];
 	LIST_INSERT_HEAD(bucket, entry, link);
 	return entry;
 }
 
 static void entry_free(struct table *table, struct entry *entry)
 {
-	struct group *group = entry->group;
+	struct mask *mask = entry->mask;
 
 	table->entries--;
-	table->lone_entries -= entry->is_alone;
-	group->large_entries -= !entry->is_alone;
-	if (!group->large_entries) {
-		table->large_groups -= group->large_groups;
-		group->large_groups = 0;
-	}
-	if (!--group->entries) {
-		TAILQ_REMOVE(&table->groups, group, link);
-		free(group);
+	table->groups -= !--table->group_entries[entry->group];
+	if (!--mask->entries) {
+		TAILQ_REMOVE(&table->masks, mask, link);
+		free(mask);
 	}
 	LIST_REMOVE(entry, link);
 	free(entry);
@@ -124,14 +125,14 @@ int steering_add(struct steering *steering, struct flow *flow)
 	struct entry *entry = rule->is_elsewhere ? &steering->elsewhere : &steering->sniffers;
 
 	if (!rule->is_sniffer && !rule->is_elsewhere) {
-		struct group *group = group_find(&steering->tables[rule->table], &rule->mask);
+		struct mask *mask = mask_find(&steering->tables[rule->table], &rule->mask);
 
-		entry = group ? group_lookup(steering, group, &rule->value) : NULL;
+		entry = mask ? mask_lookup(steering, mask, &rule->value) : NULL;
 		if (entry && (entry->flows->rule.tag != rule->tag ||
 			      entry->flows->rule.drops != rule->drops))
 			return -EEXIST;
 		if (!entry)
-			entry = entry_new(steering, group, rule);
+			entry = entry_new(steering, mask, rule);
 		if (!entry)
 			return -ENOSPC;
 	}
@@ -161,24 +162,39 @@ void steering_remove(struct steering *steering, struct flow *flow)
 	/* The driver's del_sw_hw_rule() ends the counting when any one counter leaves. */
 	if (flow->rule.counters && !entry_has_counters(flow->entry, flow->rule.counters))
 		flow->entry->counts = false;
-	if (!flow->entry->flows && flow->entry->group)
+	if (!flow->entry->flows && flow->entry->mask)
 		entry_free(&steering->tables[flow->rule.table], flow->entry);
 	TAILQ_REMOVE(&steering->flows, flow, link);
 }
 
-/* One entry wins. On a card nothing says which; here it is the one with the oldest mask. */
+/*
+ * The winner goes by slot, however specific or old its rivals are. Nothing promises that it is the
+ * first, so a switch makes it the last.
+ */
+static const struct entry *table_lookup(const struct steering *steering, const struct table *table,
+					const struct fields *fields, const struct entry *except)
+{
+	bool last_wins = steering->switches[SW_LAST_GROUP_WINS];
+	const struct entry *winner = NULL;
+	const struct mask *mask;
+
+	TAILQ_FOREACH(mask, &table->masks, link) {
+		const struct entry *entry = mask_lookup(steering, mask, fields);
+
+		if (entry && entry != except &&
+		    (!winner || (entry->group > winner->group) == last_wins))
+			winner = entry;
+	}
+	return winner;
+}
+
 static void table_judge(const struct steering *steering, const struct table *table,
 			const struct fields *fields, struct verdict *verdict)
 {
 	int64_t winners = 1 + steering->switches[SW_OVERLAP_DUPLICATES];
+	const struct entry *entry = NULL;
 
-	for (const struct group *group = TAILQ_FIRST(&table->groups); group && winners;
-	     group = TAILQ_NEXT(group, link)) {
-		const struct entry *entry = group_lookup(steering, group, fields);
-
-		if (!entry)
-			continue;
-		winners--;
+	while (winners-- && (entry = table_lookup(steering, table, fields, entry))) {
 		verdict->entries[verdict->count++] = entry;
 		if (entry->flows->rule.drops) /* which overrides DONT_TRAP */
 			verdict->fate = FATE_DROPPED;
@@ -208,7 +224,7 @@ void steering_judge(const struct steering *steering, const struct fields *fields
 	    (way == WAY_ROCE && !switches[SW_RULES_SEE_ROCE]))
 		return;
 	for (int i = 0; i < TABLES && verdict->fate == FATE_PASSED; i++)
-		if (!TAILQ_EMPTY(&steering->tables[i].groups))
+		if (!TAILQ_EMPTY(&steering->tables[i].masks))
 			table_judge(steering, &steering->tables[i], fields, verdict);
 }
 

@@ -8,6 +8,17 @@
 /* Priority p has table 2p for DONT_TRAP rules and 2p + 1 for the rest. */
 enum { PRIORITY_MAX = 15, MULTICAST_TABLE = 32, TABLES, STEERING_BUCKETS = 1 << 16 };
 
+/*
+ * How mlx5_create_auto_grouped_flow_table() divides a table: large groups, and then groups of one
+ * entry. Groups are numbered here in the order of their slots.
+ */
+enum {
+	TABLE_ENTRIES = 65536,
+	LARGE_GROUPS = 6,
+	LARGE_ENTRIES = TABLE_ENTRIES / (LARGE_GROUPS + 1),
+	GROUPS = LARGE_GROUPS + TABLE_ENTRIES - LARGE_GROUPS * LARGE_ENTRIES,
+};
+
 enum { COUNTER_POINTS_MAX = 64 };
 
 struct counters {
@@ -39,24 +50,26 @@ struct flow {
 /* The flows with one mask and value in one table. */
 struct entry {
 	LIST_ENTRY(entry) link;
-	struct group *group; /* NULL outside the tables */
+	struct mask *mask; /* NULL outside the tables */
 	struct flow *flows;
-	bool is_alone; /* in a hardware group of one entry */
+	unsigned group;
 	bool counts;   /* the entry's count action, which all its counters share */
 };
 
 /* All entries with one mask in one table. */
-struct group {
-	TAILQ_ENTRY(group) link;
-	struct fields mask;
-	unsigned entries, large_groups, large_entries;
+struct mask {
+	TAILQ_ENTRY(mask) link;
+	struct fields bits;
+	unsigned entries;
 };
 
 struct steering {
 	const int64_t *switches;
 	struct table {
-		TAILQ_HEAD(, group) groups;
-		unsigned entries, large_groups, lone_entries;
+		TAILQ_HEAD(, mask) masks;
+		const struct mask *large[LARGE_GROUPS]; /* of those that have entries */
+		uint16_t group_entries[GROUPS];
+		unsigned entries, groups;
 	} tables[TABLES];
 	LIST_HEAD(bucket, entry) buckets[STEERING_BUCKETS];
 	struct entry sniffers, elsewhere;

@@ -211,6 +211,9 @@ static int firmware_check(struct call *call, const struct rule *rule)
 		return refuse(call, EOPNOTSUPP, "the firmware lacks nic_rx_multi_path_tirs");
 	if (rule->dont_trap && rule->counters && switches[SW_NO_COUNTED_COPIES])
 		return refuse(call, EOPNOTSUPP, "the firmware cannot count a DONT_TRAP rule");
+	if (rule->mask.protocol && rule->mask.protocol != UINT8_MAX &&
+	    switches[SW_NO_PROTOCOL_MASKS])
+		return refuse(call, EINVAL, "the firmware matches only whole protocols");
 	return 0;
 }
 
