@@ -44,7 +44,7 @@ struct plan {
 /*
  * The socket filter is for a SOCK_RAW packet socket if the link type is Ethernet, and for a
  * SOCK_DGRAM one if not. With `mirror`, the received frames that it passes are whole, and
- * match_any_delivers() tells which of them the rules deliver too.
+ * base/net/match_index.h tells which of them the rules deliver too.
  * The caller frees the plan, which keeps no pointer to the filter.
  */
 int plan_build(struct plan *plan, const struct filter *filter, const struct plan_options *options,
