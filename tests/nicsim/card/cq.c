@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
+#include "tests/nicsim/card/blocks.h"
 #include "tests/nicsim/card/nic.h"
 #include "tests/nicsim/verbs/events.h"
 
@@ -145,10 +146,14 @@ void cq_publish(struct cq *cq, const struct stamping *stamping)
 	size_t count = cq->pending_count;
 
 	entries_stamp(cq, stamping);
-	for (size_t at = 0; at < count; at += cq->size)
-		if (!entries_write(cq, cq->produced - count + at, cq->pending + at,
-				   MIN(count - at, cq->size)))
+	for (size_t at = 0; at < count; at += cq->size) {
+		uint64_t index = cq->produced - count + at;
+		size_t part = MIN(count - at, cq->size);
+
+		if ((cq->compresses && !blocks_compress(cq, index, cq->pending + at, part)) ||
+		    !entries_write(cq, index, cq->pending + at, part))
 			cq->has_failed = true;
+	}
 	cq->pending_count = 0;
 	cq->is_caught_up = false;
 }

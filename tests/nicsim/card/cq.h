@@ -6,6 +6,8 @@
 
 enum { CQE_RECEIVE = 2, CQE_RECEIVE_ERROR = 14, CQ_INDEX_MASK = 0xffffff };
 
+#define CQE_FILLER 0x80000000u /* in byte_cnt */
+
 /* struct mlx5_cqe64 and mlx5_err_cqe, with the fields that mlx5dv.h leaves unnamed. Big-endian. */
 struct cqe {
 	uint8_t unused0[2];
@@ -43,10 +45,12 @@ struct cq {
 	struct channel *channel; /* or NULL */
 	uint64_t buffer, cookie;
 	uint32_t number, size;
-	bool wants_ticks, wants_real_time;
+	bool wants_ticks, wants_real_time, compresses;
+	int node; /* that its creator preferred for new pages, or -1 */
 	bool ignores_overrun, has_overrun, has_failed;
 	bool is_caught_up; /* armed, with nothing to tell of until the next entry */
 	uint64_t produced, consumed;
+	uint64_t turns, blocks, block_cqes, block_fillers, blocks_wrapped; /* of compression */
 	unsigned events, async_events;
 	struct cqe *pending;
 	size_t pending_count, pending_capacity;

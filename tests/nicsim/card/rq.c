@@ -12,14 +12,12 @@
 #include "tests/nicsim/verbs/events.h"
 
 enum { SYNDROME_LENGTH = 1, SYNDROME_OPERATION = 2, SYNDROME_PROTECTION = 4, SYNDROME_FLUSHED = 5 };
-enum { NEXT_SEGMENT_BYTES = 16, STAGED_BYTES_MAX = 256 << 10 };
+enum { NEXT_SEGMENT_BYTES = 16, STAGED_BYTES_MAX = 256 << 10, CACHE_LINE_BYTES = 64 };
 enum { L2_OK = 1, L3_OK = 2, L4_OK = 4, L3_IPV6 = 1 << 2, L3_IPV4 = 2 << 2 };
 enum { L4_TCP = 1 << 4, L4_UDP = 2 << 4 };
 
 /* What nothing defines is given values that show up any reader who relies on it. */
-enum { SLACK_BYTE = 0xa5, FILLER_LENGTH = 0xffff };
-
-#define FILLER_FLAG 0x80000000u
+enum { SLACK_BYTE = 0xa5, PADDING_BYTE = 0x5a, FILLER_LENGTH = 0xffff };
 
 struct data_segment {
 	uint32_t byte_count, lkey;
@@ -173,6 +171,7 @@ bool rq_load_wqe(struct rq *rq)
 	}
 	rq->wqe_address = mr->start + (segment.address - mr->iova);
 	rq->wqe_bytes = rq->strides ? rq->strides << rq->log_stride_bytes : segment.byte_count;
+	rq->is_relaxed = mr->is_relaxed;
 	rq->knows_wqe = true;
 	return true;
 }
@@ -190,10 +189,27 @@ static unsigned strides_needed(const struct rq *rq, unsigned length)
 	return rq->strides ? ((length - 1) >> rq->log_stride_bytes) + 1 : 0;
 }
 
+/* How much is written for a frame. Padding heeds the cache line, and not the end of the buffer. */
+static unsigned padded_length(const struct rq *rq, uint64_t address, unsigned length)
+{
+	return rq->pads_end ? roundup(address + length, CACHE_LINE_BYTES) - address : length;
+}
+
+static bool spoils_last_byte(const struct rq *rq)
+{
+	const int64_t *switches = rq->context->nic->switches;
+
+	return (switches[SW_RELAXED_DATA_LAGS] && rq->is_relaxed) ||
+	       (switches[SW_SMALL_STRIDES_CORRUPT] &&
+		1 << rq->log_stride_bytes == CACHE_LINE_BYTES);
+}
+
 void rq_stage(struct rq *rq, uint32_t stride, const uint8_t *data, unsigned length)
 {
 	uint64_t address = rq->wqe_address + ((uint64_t)stride << rq->log_stride_bytes);
-	size_t room = MAX(length, strides_needed(rq, length) << rq->log_stride_bytes);
+	size_t padded = padded_length(rq, address, length);
+	size_t room = MAX(padded, strides_needed(rq, length) << rq->log_stride_bytes);
+	uint8_t *to;
 
 	if (address != rq->staged_address + rq->staged_bytes ||
 	    rq->staged_bytes > STAGED_BYTES_MAX) {
@@ -201,8 +217,11 @@ void rq_stage(struct rq *rq, uint32_t stride, const uint8_t *data, unsigned leng
 		rq->staged_address = address;
 	}
 	rq->staged = grow(rq->staged, &rq->staged_capacity, rq->staged_bytes + room, 1);
-	memcpy(rq->staged + rq->staged_bytes, data, length);
-	memset(rq->staged + rq->staged_bytes + length, SLACK_BYTE, room - length);
+	to = rq->staged + rq->staged_bytes;
+	memcpy(to, data, length);
+	memset(to + length, PADDING_BYTE, padded - length);
+	memset(to + padded, SLACK_BYTE, room - padded);
+	to[length - 1] ^= spoils_last_byte(rq);
 	rq->staged_bytes += room;
 }
 
@@ -250,7 +269,7 @@ void rq_complete_filler(struct rq *rq)
 
 	if (!cqe)
 		return;
-	cqe->byte_cnt |= htobe32(FILLER_FLAG);
+	cqe->byte_cnt |= htobe32(CQE_FILLER);
 	rq->fillers++;
 }
 
@@ -307,7 +326,7 @@ static void cqe_describe(struct cqe *cqe, const struct arrival *arrival)
 /* The frame's CQE, or NULL. */
 static struct cqe *frame_place(struct rq *rq, const struct arrival *arrival)
 {
-	unsigned need = strides_needed(rq, arrival->length);
+	unsigned need = strides_needed(rq, arrival->length), length = arrival->length;
 	struct cqe *cqe;
 
 	if (!rq_is_working(rq) || !rq_load_wqe(rq))
@@ -325,7 +344,9 @@ static struct cqe *frame_place(struct rq *rq, const struct arrival *arrival)
 			return NULL;
 	}
 	rq_stage(rq, rq->stride, arrival->data, arrival->length);
-	cqe = rq_complete(rq, need, arrival->length);
+	if (rq->context->nic->switches[SW_PADS_LENGTH])
+		length = padded_length(rq, 0, length);
+	cqe = rq_complete(rq, need, length);
 	if (cqe)
 		cqe_describe(cqe, arrival);
 	return cqe;

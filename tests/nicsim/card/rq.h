@@ -28,6 +28,7 @@ struct rq {
 	unsigned async_events;
 	uint32_t number, user_index, wqe_count, log_wqe_bytes;
 	uint32_t log_stride_bytes, strides; /* no strides: one frame for each WQE */
+	bool pads_end;
 
 	enum rq_state state;
 	uint64_t posted, wqe; /* both run free */
@@ -37,6 +38,7 @@ struct rq {
 	bool knows_doorbell, knows_wqe;
 	uint64_t wqe_address;
 	uint32_t wqe_bytes;
+	bool is_relaxed; /* its MR has relaxed ordering */
 
 	/* Neighbouring strides are written together. */
 	uint8_t *staged;

@@ -30,7 +30,7 @@ struct mr {
 	const struct object *pd;
 	uint64_t start, iova, bytes;
 	uint32_t key;
-	bool is_writable;
+	bool is_writable, is_relaxed;
 };
 
 struct context {
@@ -44,7 +44,8 @@ struct context {
 	struct stat status;
 	uint8_t *pages;
 	struct clock_pages clock_pages;
-	int async_fd; /* -1 until GET_CONTEXT */
+	int async_fd;	      /* -1 until GET_CONTEXT */
+	int clients_async_fd; /* the number of its other end, in the client */
 	struct object **objects;
 	size_t capacity, first_free;
 };

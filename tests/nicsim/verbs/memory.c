@@ -123,6 +123,7 @@ int reg_mr(struct call *call)
 	mr->iova = in->hca_va;
 	mr->bytes = in->length;
 	mr->is_writable = writable;
+	mr->is_relaxed = in->access_flags & IBV_ACCESS_RELAXED_ORDERING;
 	/* The low byte varies, so that the key of a dead MR does not name its successor. */
 	mr->key = mr->object.handle << 8 | (++call->nic->last_number % 255 + 1);
 	out->mr_handle = mr->object.handle;

@@ -1,5 +1,8 @@
 /* Commands on completion channels, CQs, WQs, indirection tables and QPs. */
 #include <linux/capability.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/param.h>
 #include <unistd.h>
 
@@ -53,6 +56,38 @@ static struct channel *channel_find(const struct call *call, int fd)
 	return channel;
 }
 
+/* As the driver's create_cq_user() does. */
+static int compression_check(struct call *call, const struct mlx5_ib_create_cq *request)
+{
+	if (!request->cqe_comp_en)
+		return 0;
+	if (call->nic->switches[SW_NO_CQE_COMPRESSION])
+		return refuse(call, EOPNOTSUPP, "the card has no CQE compression");
+	if (request->cqe_comp_res_format != MLX5_IB_CQE_RES_FORMAT_CSUM_STRIDX)
+		return refuse(call, EOPNOTSUPP, "only the format CSUM_STRIDX is modelled");
+	if (call->nic->switches[SW_NO_STRIDE_INDEX])
+		return refuse(call, EOPNOTSUPP, "the card's compressed CQEs have no stride index");
+	return 0;
+}
+
+/* A thread's policy shows on each mapping that has none of its own, such as the program's text. */
+static int node_preferred(int tid)
+{
+	static const char label[] = " prefer:";
+	char line[64];
+	const char *found = NULL;
+	FILE *stream;
+
+	snprintf(line, sizeof(line), "/proc/%d/numa_maps", tid);
+	stream = fopen(line, "re");
+	if (!stream)
+		return -1;
+	if (fgets(line, sizeof(line), stream))
+		found = strstr(line, label);
+	fclose(stream);
+	return found ? (int)strtol(found + strlen(label), NULL, 10) : -1;
+}
+
 int create_cq(struct call *call)
 {
 	const struct ib_uverbs_ex_create_cq *in = extended_request(call);
@@ -64,9 +99,11 @@ int create_cq(struct call *call)
 	struct cq *cq;
 	int result;
 
-	if (request->cqe_size != sizeof(struct cqe) || request->cqe_comp_en ||
-	    request->flags & ~CQ_REAL_TIME)
-		return refuse(call, EOPNOTSUPP, "only plain 64-byte CQEs are modelled");
+	if (request->cqe_size != sizeof(struct cqe) || request->flags & ~CQ_REAL_TIME)
+		return refuse(call, EOPNOTSUPP, "only 64-byte CQEs are modelled");
+	result = compression_check(call, request);
+	if (result)
+		return result;
 	if (in->cqe >= CQES_MAX || !powerof2(size))
 		return refuse(call, EINVAL, "the size is above max_cqe");
 	if (in->comp_vector >= sysconf(_SC_NPROCESSORS_ONLN))
@@ -82,6 +119,8 @@ int create_cq(struct call *call)
 	cq->buffer = request->buf_addr;
 	cq->cookie = in->user_handle;
 	cq->size = size;
+	cq->compresses = request->cqe_comp_en;
+	cq->node = node_preferred(call->caller->tid);
 	cq->ignores_overrun = call->is_extended && in->flags & IB_UVERBS_CQ_FLAGS_IGNORE_OVERRUN;
 	cq->wants_real_time = request->flags & CQ_REAL_TIME;
 	cq->wants_ticks = !cq->wants_real_time && call->is_extended &&
@@ -153,8 +192,9 @@ static int strides_read(struct call *call, struct rq *rq)
 		return 0;
 	if (call->nic->switches[SW_NO_STRIDING])
 		return refuse(call, EOPNOTSUPP, "the card has no striding RQ");
-	if (log_bytes < LOG_STRIDE_BYTES_MIN || log_bytes > LOG_STRIDE_BYTES_MAX ||
-	    log_strides < LOG_STRIDES_MIN || log_strides > LOG_STRIDES_MAX)
+	if (log_bytes < call->nic->switches[SW_LOG_STRIDE_MIN] ||
+	    log_bytes > LOG_STRIDE_BYTES_MAX || log_strides < LOG_STRIDES_MIN ||
+	    log_strides > LOG_STRIDES_MAX)
 		return refuse(call, EINVAL, "the size or number of strides is out of range");
 	if (rq->log_wqe_bytes != LOG_STRIDING_WQE_BYTES)
 		return refuse(call, EOPNOTSUPP, "only striding WQEs of one segment are modelled");
@@ -180,15 +220,21 @@ int create_wq(struct call *call)
 			 .cookie = in->user_handle,
 			 .user_index = request->user_index,
 			 .wqe_count = request->rq_wqe_count,
-			 .log_wqe_bytes = request->rq_wqe_shift };
+			 .log_wqe_bytes = request->rq_wqe_shift,
+			 .pads_end = in->create_flags & IBV_WQ_FLAGS_PCI_WRITE_END_PADDING };
 	struct wq *wq;
 	int result;
 
 	if (in->create_flags & IBV_WQ_FLAGS_DELAY_DROP &&
 	    !caller_is_capable(call->caller, CAP_SYS_RAWIO))
 		return refuse(call, EPERM, "delay drop needs CAP_SYS_RAWIO");
-	if (in->create_flags || request->flags || request->two_byte_shift_en)
-		return refuse(call, EOPNOTSUPP, "WQ flags and the two-byte shift are not modelled");
+	if (in->create_flags & ~IBV_WQ_FLAGS_PCI_WRITE_END_PADDING || request->flags ||
+	    request->two_byte_shift_en)
+		return refuse(call, EOPNOTSUPP,
+			      "WQ flags other than end padding, and the two-byte shift, are not "
+			      "modelled");
+	if (rq.pads_end && call->nic->switches[SW_NO_END_PADDING])
+		return refuse(call, EOPNOTSUPP, "the card has no end padding");
 	result = ring_check(call, &rq);
 	if (!result)
 		result = strides_read(call, &rq);
