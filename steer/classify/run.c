@@ -52,12 +52,35 @@ void classifier_scratch_inherit(struct classifier_scratch *scratch,
 		datagrams_share(&scratch->datagrams, earlier->datagrams);
 }
 
+/*
+ * Adds the claims on these rules to the result. They wait in the finds, which are idle between two
+ * searches, so that the list of hits is read once and not for each packet.
+ */
+static void add_claims(struct classifier_scratch *scratch, const uint32_t *rules, size_t count)
+{
+	struct hit_list *result = &scratch->result;
+	struct find *claims = scratch->finds.by_id;
+
+	for (struct rule_hit *hit = result->hits; hit < result->hits + result->count; hit++) {
+		hit->packets |= claims[hit->rule].exact;
+		claims[hit->rule].exact = 0;
+	}
+	for (const uint32_t *rule = rules; rule < rules + count; rule++) {
+		if (claims[*rule].exact)
+			result->hits[result->count++] =
+				(struct rule_hit){ *rule, claims[*rule].exact };
+		claims[*rule].exact = 0;
+	}
+}
+
 /* Gives each packet to the first rule that traps it in this set, and returns the others. */
 static uint64_t claim(const struct classifier *classifier, const struct trap_set *set,
 		      struct classifier_scratch *scratch, const struct batch *batch,
 		      uint64_t packets)
 {
+	uint32_t owners[BATCH_MAX];
 	uint64_t unclaimed = 0;
+	size_t count = 0;
 
 	if (!set->count)
 		return packets;
@@ -66,16 +89,20 @@ static uint64_t claim(const struct classifier *classifier, const struct trap_set
 			packets &= ~scratch->result.hits[i].packets;
 	for (; packets; packets &= packets - 1) {
 		int row = __builtin_ctzll(packets);
-		struct match frame = match_of_frame(&batch->packets[row]);
-		size_t i = 0;
+		struct match_key frame;
+		size_t flow;
 
-		while (i < set->count && !match_contains(&set->flows[i], &frame))
-			i++;
-		if (i < set->count)
-			hit_list_add(&scratch->result, set->owners[i], KEY_BIT(row));
-		else
+		match_key_read(&frame, &batch->packets[row]);
+		flow = match_index_find(set->index, &frame, 0);
+		if (flow == set->count) {
 			unclaimed |= KEY_BIT(row);
+			continue;
+		}
+		owners[count++] = set->owners[flow];
+		scratch->finds.by_id[set->owners[flow]].exact |= KEY_BIT(row);
 	}
+	if (count)
+		add_claims(scratch, owners, count);
 	return unclaimed;
 }
 

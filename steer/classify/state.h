@@ -2,6 +2,7 @@
 #ifndef RCAP_STEER_CLASSIFY_STATE_H
 #define RCAP_STEER_CLASSIFY_STATE_H
 
+#include "base/net/match_index.h"
 #include "steer/classify/classifier.h"
 #include "steer/classify/translate.h"
 #include "steer/offload/trap.h"
@@ -33,6 +34,7 @@ struct trap_set {
 	struct match *flows; /* those of all the traps, in the file's order */
 	uint32_t *owners;    /* the rule that each is for */
 	size_t count, mask_count;
+	struct match_index *index; /* of the flows; NULL if there are none */
 };
 
 struct classifier {

@@ -223,6 +223,7 @@ void trap_set_free(struct trap_set *set, size_t rule_count)
 	free(set->traps);
 	free(set->flows);
 	free(set->owners);
+	match_index_free(set->index);
 	*set = (struct trap_set){ 0 };
 }
 
@@ -265,6 +266,8 @@ static int fill_set(struct classifier *classifier, struct trap_set *set, unsigne
 			diagnose(diagnostics, SEVERITY_ERROR, &rule->location, err.remedy, "%s",
 				 err.what);
 	}
+	if (set->count && !(set->index = match_index_new(set->flows, set->count)))
+		return -ENOMEM;
 	return 0;
 }
 
