@@ -1,5 +1,6 @@
 #include "tests/nicsim/loop.h"
 
+#include <linux/sockios.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/signalfd.h>
@@ -8,6 +9,7 @@
 #include <unistd.h>
 
 #include "tests/nicsim/host/ethtool.h"
+#include "tests/nicsim/host/stamping.h"
 #include "tests/nicsim/verbs/verbs.h"
 
 /* Doorbells and closes wake nobody, so the model looks for them: sooner if a frame is waiting. */
@@ -74,6 +76,18 @@ static void verbs_answer(struct nic *nic, struct caller *caller)
 	caller_answer(caller, result);
 }
 
+static void caller_serve(struct nic *nic, struct caller *caller)
+{
+	if (caller->request == SIOCETHTOOL)
+		ethtool_serve(nic, caller);
+	else if (caller->request == SIOCGHWTSTAMP || caller->request == SIOCSHWTSTAMP)
+		stamping_serve_setting(nic, caller);
+	else if (_IOC_TYPE(caller->request) == PTP_CLK_MAGIC)
+		stamping_serve_clock(nic, caller);
+	else
+		verbs_answer(nic, caller);
+}
+
 static void listeners_serve(struct loop *loop)
 {
 	struct control *control = loop->control;
@@ -83,10 +97,7 @@ static void listeners_serve(struct loop *loop)
 		struct caller caller;
 
 		if (events & POLLIN && intercept_receive(control->listeners[i], &caller)) {
-			if (caller.is_ethtool)
-				ethtool_serve(loop->nic, &caller);
-			else
-				verbs_answer(loop->nic, &caller);
+			caller_serve(loop->nic, &caller);
 		} else if (events & POLLHUP) {
 			close(control->listeners[i]);
 			control->listeners[i] = control->listeners[--control->listener_count];

@@ -51,6 +51,15 @@ uint64_t clock_ticks_to_ns(const struct clock *clock, uint64_t ticks)
 	return now_ns - (now_ticks - ticks) * 1000000 / clock->khz;
 }
 
+void clock_sample(const struct clock *clock, uint64_t ns[3])
+{
+	uint64_t ticks;
+
+	ns[0] = time_read_ns(CLOCK_REALTIME);
+	ns[1] = day_read_ns(clock, &ticks);
+	ns[2] = time_read_ns(CLOCK_REALTIME);
+}
+
 static void info_update(const struct clock *clock, struct mlx5_ib_clock_info *info)
 {
 	uint64_t ticks, day_ns = day_read_ns(clock, &ticks);

@@ -36,6 +36,9 @@ void clock_tune(struct clock *clock, int64_t offset_ns, int64_t drift_ppm);
 /* The time of day at a recent tick. For the model's main thread. */
 uint64_t clock_ticks_to_ns(const struct clock *clock, uint64_t ticks);
 
+/* UTC, the time of day, and UTC again. For the model's main thread. */
+void clock_sample(const struct clock *clock, uint64_t ns[3]);
+
 /* The time now. Once this returns, no register shows an earlier one. */
 uint64_t clock_read_ticks(struct clock *clock);
 

@@ -2,13 +2,14 @@
 
 #include <infiniband/verbs.h>
 
+#include "tests/nicsim/card/eswitch.h"
 #include "tests/nicsim/card/nic.h"
 #include "tests/nicsim/host/view.h"
 #include "tests/nicsim/verbs/events.h"
 
 unsigned device_port(const struct nic *nic)
 {
-	return 1 + nic->switches[SW_SECOND_PORT];
+	return eswitch_wire_port(nic->switches);
 }
 
 void device_refresh(struct nic *nic)
@@ -92,6 +93,7 @@ void device_plug(struct nic *nic)
 		device_unplug_rdma(nic);
 	device->has_failed = false;
 	if (nic->netdev.fd < 0) {
+		device->stamping = (struct hwtstamp_config){ 0 };
 		netdev_create(&nic->netdev, device->netdev_name, device->has_tso);
 		sysfs_add_netdev(&nic->sysfs, device->netdev_name);
 	}
@@ -109,6 +111,7 @@ void device_start(struct nic *nic, const char *sibling)
 	mode_t mask = umask(0);
 
 	view_build();
+	view_add_clock();
 	netdev_init(&nic->netdev);
 	if (sibling)
 		netdev_create_idle(sibling);

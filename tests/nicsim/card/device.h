@@ -2,6 +2,7 @@
 #ifndef NICSIM_CARD_DEVICE_H
 #define NICSIM_CARD_DEVICE_H
 
+#include <linux/net_tstamp.h>
 #include <stdbool.h>
 
 struct nic;
@@ -12,6 +13,7 @@ struct device {
 	bool has_rdma; /* the RDMA device is registered */
 	bool has_failed, is_cable_out;
 	bool is_active; /* the port carries frames */
+	struct hwtstamp_config stamping;
 };
 
 /* Makes the view, and plugs the adapter in. The sibling may be NULL. */

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 
+#include "tests/nicsim/host/stamping.h"
 #include "tests/nicsim/verbs/context.h"
 
 enum { COUNTERS_MAX = 128 };
@@ -124,6 +125,8 @@ void ethtool_serve(struct nic *nic, const struct caller *caller)
 		caller_answer(caller, strings_give(pid, at, &list));
 	else if (words[0] == ETHTOOL_GPAUSEPARAM)
 		caller_answer(caller, pause_give(pid, at, nic));
+	else if (words[0] == ETHTOOL_GET_TS_INFO)
+		caller_answer(caller, stamping_give_info(nic, pid, at));
 	else if (words[0] == ETHTOOL_GSTATS)
 		caller_answer(caller, values_give(pid, at, &list, words[1]));
 	else

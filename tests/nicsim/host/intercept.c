@@ -45,15 +45,19 @@ enum { FLAG_SPEC_ALLOW = 1 << 2, FLAG_NEW_LISTENER = 1 << 3, FLAG_WAIT_KILLABLE 
 #define LOAD(field) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, field))
 #define UNLESS(value, skip) BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, 0, skip)
 #define RETURN(action) BPF_STMT(BPF_RET | BPF_K, action)
+#define NOTIFY_OF(request) UNLESS(request, 1), RETURN(RETURN_NOTIFY)
 
 int intercept_install(void)
 {
 	struct sock_filter code[] = {
 		LOAD(nr),
-		UNLESS(SYS_ioctl, 5),
+		UNLESS(SYS_ioctl, 13),
 		LOAD(args[1]),
-		UNLESS(SIOCETHTOOL, 1),
-		RETURN(RETURN_NOTIFY),
+		NOTIFY_OF(SIOCETHTOOL),
+		NOTIFY_OF(SIOCGHWTSTAMP),
+		NOTIFY_OF(SIOCSHWTSTAMP),
+		NOTIFY_OF(PTP_SYS_OFFSET),
+		NOTIFY_OF(OFFSET_EXTENDED),
 		UNLESS(RDMA_VERBS_IOCTL, 7),
 		RETURN(RETURN_NOTIFY),
 		/* Where the kernel answers RDMA netlink, libibverbs would not look in sysfs. */
@@ -82,7 +86,7 @@ bool intercept_receive(int listener, struct caller *caller)
 		return false;
 	*caller = (struct caller){ listener,	      call.id,
 				   (int)call.pid,     (int)call.data.args[0],
-				   call.data.args[2], (uint32_t)call.data.args[1] == SIOCETHTOOL };
+				   call.data.args[2], (uint32_t)call.data.args[1] };
 	return true;
 }
 

@@ -1,14 +1,23 @@
 /*
- * How a program's verbs commands reach the model: a seccomp filter hands over RDMA_VERBS_IOCTL
- * and SIOCETHTOOL, and leaves every other system call alone. Needs Linux 5.19. A test fixture, not
- * a sandbox.
+ * How a program's verbs commands reach the model: a seccomp filter hands over RDMA_VERBS_IOCTL,
+ * SIOCETHTOOL and the ioctls of timestamps, and leaves every other system call alone. Needs Linux
+ * 5.19. A test fixture, not a sandbox.
  */
 #ifndef NICSIM_HOST_INTERCEPT_H
 #define NICSIM_HOST_INTERCEPT_H
 
+#include <linux/ptp_clock.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/stat.h>
+
+/* PTP_SYS_OFFSET_EXTENDED, of Linux 5.0. */
+struct offset_extended {
+	uint32_t count, reserved[3];
+	struct ptp_clock_time times[PTP_MAX_SAMPLES][3];
+};
+
+#define OFFSET_EXTENDED _IOWR(PTP_CLK_MAGIC, 9, struct offset_extended)
 
 /* A thread that waits in the ioctl. */
 struct caller {
@@ -17,7 +26,7 @@ struct caller {
 	int tid;
 	int fd;
 	uint64_t argument;
-	bool is_ethtool;
+	uint32_t request;
 };
 
 /* Filters this process and its descendants. Returns the descriptor that their calls arrive on. */

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "tests/nicsim/card/eswitch.h"
 #include "tests/nicsim/host/pci.h"
 #include "tests/nicsim/host/view.h"
 #include "tests/nicsim/support.h"
@@ -182,10 +183,10 @@ static void port_add(const struct sysfs *sysfs, const char *device, int number)
 
 	snprintf(port, sizeof(port), "%s/ports/%d", device, number);
 	view_write(port, "link_layer", is_infiniband ? "InfiniBand" : "Ethernet");
-	if (!sysfs->switches[SW_NO_OUT_OF_BUFFER])
+	if (!sysfs->switches[SW_NO_OUT_OF_BUFFER] && !sysfs->switches[SW_SWITCHDEV])
 		view_write(port, "hw_counters/out_of_buffer", "0");
 	view_write(port, "pkeys/0", "0xffff");
-	if (sysfs->switches[SW_ROCE_OFF] && !is_infiniband)
+	if ((sysfs->switches[SW_ROCE_OFF] || sysfs->switches[SW_SWITCHDEV]) && !is_infiniband)
 		return;
 	view_write(port, "gids/0", "fe80:0000:0000:0000:0000:00ff:fe00:0001");
 	view_write(port, "gid_attrs/types/0", is_infiniband ? "IB/RoCE v1" : "RoCE v2");
@@ -214,8 +215,10 @@ static void rdma_device_add(struct sysfs *sysfs, const struct rdma_device *rdma)
 	view_write(device, "board_id", "MODEL");
 	view_write(device, "fw_ver", "16.35.0");
 	view_link(device, "device", rdma->function);
-	for (int port = 1; port <= 1 + sysfs->switches[SW_SECOND_PORT]; port++)
-		port_add(sysfs, device, port);
+	for (unsigned port = 1; port <= eswitch_count_ports(sysfs->switches); port++)
+		port_add(sysfs, device, (int)port);
+	if (sysfs->switches[SW_SWITCHDEV] && !sysfs->switches[SW_NO_OUT_OF_BUFFER])
+		view_write(device, "hw_counters/out_of_buffer", "0");
 	view_write(uverbs, "abi_version", "1");
 	view_write(uverbs, "dev", "%u:%u", major(number), minor(number));
 	view_write(uverbs, "ibdev", "%s", name);
@@ -225,8 +228,9 @@ static void rdma_device_add(struct sysfs *sysfs, const struct rdma_device *rdma)
 	view_link("/sys/class/infiniband_verbs", rdma->uverbs, uverbs);
 	if (rdma->is_idle || sysfs->switches[SW_NO_OUT_OF_BUFFER])
 		return;
-	/* WQs join the first port's counters, whichever port feeds them. */
-	snprintf(counter, sizeof(counter), "%s/ports/1/hw_counters/out_of_buffer", device);
+	/* WQs join the first port's counters, whichever port feeds them, or else the device's. */
+	snprintf(counter, sizeof(counter), "%s%s/hw_counters/out_of_buffer", device,
+		 sysfs->switches[SW_SWITCHDEV] ? "" : "/ports/1");
 	sysfs->out_of_buffer_fd =
 		(int)must(open(counter, O_WRONLY | O_CLOEXEC), "cannot open %s", counter);
 }

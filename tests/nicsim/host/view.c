@@ -145,6 +145,12 @@ void view_add_node(const char *name, const char *like)
 	entry_mirror(like, path);
 }
 
+void view_add_clock(void)
+{
+	view_unmirror("/dev", "ptp0");
+	must(mknod("/dev/ptp0", S_IFCHR | 0600, CLOCK_NODE_NUMBER), "cannot make /dev/ptp0");
+}
+
 /* Any real RDMA entries are left out. */
 DIR *view_cover(const char *directory)
 {

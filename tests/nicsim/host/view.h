@@ -6,6 +6,7 @@
 #define NICSIM_HOST_VIEW_H
 
 #include <dirent.h>
+#include <sys/sysmacros.h>
 
 #include "tests/nicsim/support.h"
 
@@ -20,6 +21,10 @@ void view_link(const char *directory, const char *name, const char *target);
 
 /* Makes /dev/infiniband/NAME the same device as `like`. */
 void view_add_node(const char *name, const char *like);
+
+/* Makes /dev/ptp0, which only root may open. It has the number of /dev/full. */
+#define CLOCK_NODE_NUMBER makedev(1, 7)
+void view_add_clock(void);
 
 /* Removes all that is in a directory of the view's own, if it exists. */
 void view_empty(const char *directory);

@@ -1,7 +1,11 @@
 /* What the device says of itself: a ConnectX-5, by default with one Ethernet port. */
 #include <endian.h>
+#include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
+#include "tests/nicsim/card/blocks.h"
+#include "tests/nicsim/card/eswitch.h"
 #include "tests/nicsim/verbs/events.h"
 #include "tests/nicsim/verbs/verbs.h"
 
@@ -9,6 +13,9 @@ enum { PHYSICAL_LINK_UP = 5, PHYSICAL_DISABLED = 3, WIDTH_4X = 2, SPEED_25_GBPS 
 
 /* MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_REAL_TIME_TS, of Linux 5.14. */
 enum { HAS_REAL_TIME_STAMPS = 1 << 4 };
+
+/* MLX5_IB_UAPI_QUERY_PORT_VPORT, of Linux 5.14. */
+enum { HAS_VPORT = 1 << 0 };
 
 bool asks_for_devx(const struct call *call)
 {
@@ -29,7 +36,7 @@ int get_context(struct call *call)
 	fd = events_open(call->caller, &call->context->async_fd);
 	if (fd < 0)
 		return refuse(call, -fd, "no descriptor is free for its events");
-	out->async_fd = fd;
+	out->async_fd = call->context->clients_async_fd = fd;
 	out->num_comp_vectors = sysconf(_SC_NPROCESSORS_ONLN);
 	*driver = (struct mlx5_ib_alloc_ucontext_resp){
 		.qp_tab_size = 1 << 18,
@@ -42,7 +49,7 @@ int get_context(struct call *call)
 		.max_rq_desc_sz = 512,
 		.max_send_wqebb = WQES_MAX,
 		.max_recv_wr = WQES_MAX,
-		.num_ports = device_port(call->nic),
+		.num_ports = eswitch_count_ports(call->nic->switches),
 		.comp_mask = MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_CORE_CLOCK_OFFSET,
 		.clock_info_versions = 1 << MLX5_IB_CLOCK_INFO_V1,
 		.cqe_version = 1,
@@ -58,6 +65,17 @@ int get_context(struct call *call)
 	return 0;
 }
 
+static struct mlx5_ib_cqe_comp_caps compression_caps(const int64_t *switches)
+{
+	uint32_t formats = MLX5_IB_CQE_RES_FORMAT_HASH | MLX5_IB_CQE_RES_FORMAT_CSUM;
+
+	if (switches[SW_NO_CQE_COMPRESSION])
+		return (struct mlx5_ib_cqe_comp_caps){ 0 };
+	if (!switches[SW_NO_STRIDE_INDEX])
+		formats |= MLX5_IB_CQE_RES_FORMAT_CSUM_STRIDX;
+	return (struct mlx5_ib_cqe_comp_caps){ BLOCK_CQES_MAX, formats };
+}
+
 int query_device(struct call *call)
 {
 	VIEW(out, ib_uverbs_ex_query_device_resp, out); /* the plain reply is its prefix */
@@ -69,7 +87,7 @@ int query_device(struct call *call)
 		.sys_image_guid = htobe64(NODE_GUID),
 		.vendor_id = 0x02c9,
 		.vendor_part_id = call->nic->switches[SW_VF] ? 4120 : 4119,
-		.phys_port_cnt = device_port(call->nic),
+		.phys_port_cnt = MIN(eswitch_count_ports(call->nic->switches), UINT8_MAX),
 		.max_mr_size = UINT64_MAX,
 		.page_size_cap = ~0xfffull,
 		.max_qp = 1 << 17,
@@ -84,6 +102,8 @@ int query_device(struct call *call)
 	};
 	out->response_length = part_fit(&call->out, sizeof(*out));
 	out->device_cap_flags_ex = out->base.device_cap_flags;
+	if (!call->nic->switches[SW_NO_END_PADDING])
+		out->device_cap_flags_ex |= IBV_DEVICE_PCI_WRITE_END_PADDING;
 	out->timestamp_mask = INT64_MAX;
 	out->hca_core_clock = call->nic->clock.khz;
 	out->max_wq_type_rq = 1 << 23;
@@ -95,15 +115,40 @@ int query_device(struct call *call)
 	driver->rss_caps.rx_hash_function = MLX5_RX_HASH_FUNC_TOEPLITZ;
 	driver->rss_caps.rx_hash_fields_mask = HASH_IPV4 | HASH_IPV6 | HASH_TCP | HASH_UDP;
 	driver->mlx5_ib_support_multi_pkt_send_wqes = MLX5_IB_ALLOW_MPW;
+	driver->cqe_comp_caps = compression_caps(call->nic->switches);
 	if (call->nic->switches[SW_NO_STRIDING])
 		return 0;
 	driver->striding_rq_caps = (struct mlx5_ib_striding_rq_caps){
-		.min_single_stride_log_num_of_bytes = LOG_STRIDE_BYTES_MIN,
+		.min_single_stride_log_num_of_bytes = call->nic->switches[SW_LOG_STRIDE_MIN],
 		.max_single_stride_log_num_of_bytes = LOG_STRIDE_BYTES_MAX,
 		.min_single_wqe_log_num_of_strides = LOG_STRIDES_MIN,
 		.max_single_wqe_log_num_of_strides = LOG_STRIDES_MAX,
 		.supported_qpts = 1 << IBV_QPT_RAW_PACKET,
 	};
+	return 0;
+}
+
+/* Linux hw/mlx5/std_types.c:fill_switchdev_info. Outside switchdev mode the reply is empty. */
+int query_vport(struct call *call)
+{
+	const int64_t *switches = call->nic->switches;
+	struct {
+		uint64_t flags;
+		uint16_t vport;
+	} *out = (void *)call->out.data;
+	uint32_t port;
+	int vport;
+
+	memcpy(&port, call->in.data, sizeof(port));
+	if (!port || port > eswitch_count_ports(switches))
+		return refuse(call, EINVAL, "no such port");
+	if (!switches[SW_SWITCHDEV])
+		return 0;
+	vport = eswitch_vport(switches, port);
+	if (vport == VPORT_UNUSED)
+		return -EOPNOTSUPP; /* an answer, and no fault of the caller's */
+	out->flags = HAS_VPORT;
+	out->vport = vport;
 	return 0;
 }
 
@@ -116,7 +161,7 @@ int query_port(struct call *call)
 	bool is_up = nic->device.is_active && in->port_num == device_port(nic) &&
 		     !call->context->is_idle;
 
-	if (!in->port_num || in->port_num > device_port(nic))
+	if (!in->port_num || in->port_num > eswitch_count_ports(nic->switches))
 		return refuse(call, EINVAL, "no such port");
 	*out = (struct ib_uverbs_query_port_resp){
 		.state = is_up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN,

@@ -9,6 +9,9 @@
 
 enum { ATTRIBUTES_MAX = 32, COMMANDS_RECORDED_MAX = 1 << 20 };
 
+/* MLX5_IB_METHOD_QUERY_PORT and its attributes, of Linux 5.14. */
+enum { METHOD_QUERY_VPORT = 0x1000, ATTRIBUTE_VPORT_PORT = 0x1000, ATTRIBUTE_VPORT_REPLY };
+
 struct command {
 	uint32_t number;
 	const char *name;
@@ -117,7 +120,8 @@ static void command_record(const struct command *command, const struct call *cal
 		return;
 	fprintf(journal_next(journal), "{\"pid\":%d,\"name\":\"%s\"", pid, command->name);
 	if (result)
-		fprintf(journal->stream, ",\"errno\":%d,\"why\":\"%s\"", -result, call->refusal);
+		fprintf(journal->stream, ",\"errno\":%d,\"why\":\"%s\"", -result,
+			call->refusal ?: "");
 	fputc('}', journal->stream);
 }
 
@@ -260,6 +264,44 @@ static int cq_create_serve(struct call *call, const struct ib_uverbs_attr *attri
 				     &(uint64_t){ out->base.cq_handle }, sizeof(uint64_t));
 }
 
+/* Served as a method, because only then does libibverbs pass relaxed ordering on to reg_mr. */
+static int context_serve(struct call *call, const struct ib_uverbs_attr *attributes, unsigned count)
+{
+	static const struct command command = ROW(UVERBS_METHOD_GET_CONTEXT, get_context, 0);
+	static const uint64_t support = IB_UVERBS_CORE_SUPPORT_OPTIONAL_MR_ACCESS;
+	VIEW(out, ib_uverbs_get_context_resp, out);
+	uint64_t vectors_address = 0, support_address = 0;
+	int result = 0;
+
+	for (const struct ib_uverbs_attr *at = attributes; at < attributes + count; at++) {
+		if (at->attr_id == UVERBS_ATTR_GET_CONTEXT_NUM_COMP_VECTORS)
+			vectors_address = at->data;
+		else if (at->attr_id == UVERBS_ATTR_GET_CONTEXT_CORE_SUPPORT)
+			support_address = at->data;
+		else if (at->attr_id == UVERBS_ATTR_UHW_IN)
+			result = part_load(call, &call->driver_in, at);
+		else if (at->attr_id == UVERBS_ATTR_UHW_OUT)
+			part_aim(&call->driver_out, at->data, at->len);
+	}
+	if (!result)
+		result = command_run(&command, call);
+	if (!result)
+		result = memory_write(call->caller->tid, vectors_address, &out->num_comp_vectors,
+				      sizeof(out->num_comp_vectors));
+	return result ? result
+		      : memory_write(call->caller->tid, support_address, &support, sizeof(support));
+}
+
+/* After that method, libibverbs asks apart for the descriptor that get_context() has made. */
+static int async_fd_serve(const struct call *call)
+{
+	int64_t fd = call->context->clients_async_fd;
+
+	if (call->context->async_fd < 0)
+		return -EINVAL;
+	return memory_write(call->caller->tid, attribute_address(call, 0), &fd, sizeof(fd));
+}
+
 static int counters_serve(struct call *call, unsigned method,
 			  const struct ib_uverbs_attr *attributes, unsigned count)
 {
@@ -284,6 +326,21 @@ static int counters_serve(struct call *call, unsigned method,
 	return command_run(command, call);
 }
 
+static int vport_serve(struct call *call, const struct ib_uverbs_attr *attributes, unsigned count)
+{
+	static const struct command command = ROW(METHOD_QUERY_VPORT, query_vport, 0);
+
+	if (call->nic->switches[SW_NO_VPORT_QUERY])
+		return -EPROTONOSUPPORT;
+	for (const struct ib_uverbs_attr *at = attributes; at < attributes + count; at++) {
+		if (at->attr_id == ATTRIBUTE_VPORT_PORT)
+			memcpy(call->in.data, &at->data, sizeof(at->data));
+		else if (at->attr_id == ATTRIBUTE_VPORT_REPLY)
+			part_aim(&call->out, at->data, at->len);
+	}
+	return command_run(&command, call);
+}
+
 int verbs_serve(struct nic *nic, const struct caller *caller)
 {
 	struct call call = { .nic = nic, .context = context_get(nic, caller), .caller = caller };
@@ -302,6 +359,13 @@ int verbs_serve(struct nic *nic, const struct caller *caller)
 	if (header.object_id == UVERBS_OBJECT_DEVICE &&
 	    header.method_id == UVERBS_METHOD_INVOKE_WRITE)
 		return write_serve(&call, attributes, header.num_attrs);
+	if (header.object_id == UVERBS_OBJECT_DEVICE && header.method_id == METHOD_QUERY_VPORT)
+		return vport_serve(&call, attributes, header.num_attrs);
+	if (header.object_id == UVERBS_OBJECT_DEVICE &&
+	    header.method_id == UVERBS_METHOD_GET_CONTEXT)
+		return context_serve(&call, attributes, header.num_attrs);
+	if (header.object_id == UVERBS_OBJECT_ASYNC_EVENT)
+		return async_fd_serve(&call);
 	if (header.object_id == UVERBS_OBJECT_CQ && header.method_id == UVERBS_METHOD_CQ_CREATE)
 		return cq_create_serve(&call, attributes, header.num_attrs);
 	if (header.object_id == UVERBS_OBJECT_COUNTERS)

@@ -9,7 +9,7 @@
 #include "tests/nicsim/card/nic.h"
 
 enum { WQES_MAX = 1 << 15, CQES_MAX = 1 << 22, LOG_TABLE_MAX = 11, PART_BYTES = 8448 };
-enum { LOG_STRIDE_BYTES_MIN = 6, LOG_STRIDE_BYTES_MAX = 13 };
+enum { LOG_STRIDE_BYTES_MAX = 13 };
 enum { LOG_STRIDES_MIN = 9, LOG_STRIDES_MAX = 16 };
 
 /* Starts zeroed, so the end of a short request reads as zero. */
@@ -66,6 +66,7 @@ bool asks_for_devx(const struct call *call);
 int get_context(struct call *call);
 int query_device(struct call *call);
 int query_port(struct call *call);
+int query_vport(struct call *call);
 
 /* verbs_memory.c */
 int alloc_pd(struct call *call);
