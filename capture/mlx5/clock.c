@@ -17,6 +17,7 @@ enum {
 	DOUBT_SMALL_NS = 20000,
 	HOST_STEP_MIN_NS = 100000,
 	CARD_JUMP_MIN_NS = 1000000000,
+	CARD_STEP_MIN_NS = 1000000,
 	SLEW_PERIOD_NS = 100000000,
 	SLEW_MAX_NS = SLEW_PERIOD_NS / 100,
 	/* A crystal's error, and the 500 ppm by which NTP may bend the host's clock. */
@@ -26,6 +27,13 @@ enum {
 };
 
 #define FIXED_ONE (INT64_C(1) << TICK_FRACTION_BITS)
+
+uint64_t tick_scale_invert(const struct tick_scale *scale, uint64_t time_ns)
+{
+	__int128 span_ns = (int64_t)(time_ns - scale->time_ns);
+
+	return scale->ticks + (uint64_t)(span_ns * FIXED_ONE / scale->slope);
+}
 
 struct tick_scale tick_scale_between(const struct tick_scale *from, const struct tick_scale *to)
 {
@@ -84,6 +92,14 @@ bool clock_pair_measure(struct clock_pair *pair, bool (*read_ticks)(void *, uint
 	}
 	pair->utc_offset_ns = measure_utc_offset();
 	return true;
+}
+
+struct clock_pair clock_pair_from_phc(const struct phc_reading *reading, uint64_t ticks)
+{
+	uint64_t utc_offset_ns = measure_utc_offset();
+
+	return (struct clock_pair){ ticks, reading->utc_ns - utc_offset_ns,
+				    MIN(reading->doubt_ns, DOUBT_UNBOUNDED), utc_offset_ns };
 }
 
 /* The writing half of a sequence lock. The words are atomic, so a torn read is no data race. */
@@ -233,4 +249,15 @@ void card_clock_update(struct card_clock *clock, const struct clock_pair *pair)
 	clock->scale.time_ns = shown_ns;
 	clock->scale.slew = error_ns * FIXED_ONE / clock->scale.slew_ticks;
 	publish(clock);
+}
+
+void card_clock_update_settable(struct card_clock *clock, const struct clock_pair *pair)
+{
+	uint64_t shown_ns = tick_scale_apply(&clock->scale, pair->ticks);
+	int64_t error_ns = (int64_t)(pair->steady_ns + pair->utc_offset_ns - shown_ns);
+
+	if ((uint64_t)llabs(error_ns) >= CARD_STEP_MIN_NS + pair->doubt_ns)
+		restart(clock, pair);
+	else
+		card_clock_update(clock, pair);
 }

@@ -13,6 +13,7 @@
 #include <stdint.h>
 
 #include "base/macros.h"
+#include "capture/netdev/phc.h"
 
 enum { TICK_FRACTION_BITS = 32, CLOCK_HISTORY = 32 };
 
@@ -41,6 +42,9 @@ static inline uint64_t tick_scale_apply(const struct tick_scale *scale, uint64_t
 	return scale->time_ns +
 	       (uint64_t)(((__int128)span * scale->slope + slewed) >> TICK_FRACTION_BITS);
 }
+
+/* The ticks at a time, for a scale with no slew. */
+uint64_t tick_scale_invert(const struct tick_scale *scale, uint64_t time_ns);
 
 /*
  * Given two scales of one counter, returns the scale that converts times of `from` to those of
@@ -111,13 +115,19 @@ struct card_clock {
 bool clock_pair_measure(struct clock_pair *pair, bool (*read_ticks)(void *, uint64_t *),
 			void *context, uint64_t patience_ns);
 
+/* A pair for `ticks`, which is the reading's card_ns on the scale that the caller stamps by. */
+struct clock_pair clock_pair_from_phc(const struct phc_reading *reading, uint64_t ticks);
+
 void card_clock_init(struct card_clock *clock, uint64_t rate_khz, uint64_t tick_mask,
 		     const struct clock_pair *pair);
 
 /* To be called about ten times a second. */
 void card_clock_update(struct card_clock *clock, const struct clock_pair *pair);
 
-/* For a clock that follows a given scale, instead of the two calls above. It starts zeroed. */
+/* The same for a time of day, which ptp4l may set. A step of a millisecond is followed at once. */
+void card_clock_update_settable(struct card_clock *clock, const struct clock_pair *pair);
+
+/* For a clock that follows a given scale, instead of the calls above. It starts zeroed. */
 void card_clock_set(struct card_clock *clock, const struct tick_scale *scale, int64_t lead_ns);
 
 /* For any thread: the present on the clock's scale. With no clock, that is UTC. */

@@ -66,6 +66,61 @@ static int open_context(struct mlx5_device *device, struct error *err)
 	return device->context ? 0 : -1;
 }
 
+enum vport { VPORT_UNKNOWN, VPORT_NONE, VPORT_OTHER, VPORT_UPLINK };
+
+/* An unused port gives an error, and so does Linux before 5.14 (hw/mlx5/std_types.c). */
+static enum vport ask_vport(struct ibv_context *context, unsigned port)
+{
+#ifdef MLX5DV_QUERY_PORT_VPORT /* since rdma-core 35 */
+	struct mlx5dv_port info = { 0 };
+
+	if (mlx5dv_query_port(context, port, &info))
+		return VPORT_UNKNOWN;
+	if (!(info.flags & MLX5DV_QUERY_PORT_VPORT))
+		return VPORT_NONE;
+	return info.vport == UINT16_MAX ? VPORT_UPLINK : VPORT_OTHER;
+#else
+	(void)context;
+	(void)port;
+	return VPORT_UNKNOWN;
+#endif
+}
+
+/*
+ * In switchdev mode a flow rule sees only its port's vport. The uplink is its function's last port,
+ * but under LAG the other function's follow (Linux hw/mlx5/ib_rep.c), so it has to be asked for.
+ */
+static int find_uplink(struct mlx5_device *device, struct error *err)
+{
+	struct rdma_port *port = &device->port;
+
+	if (!rdma_device_has_port(port->device, 2))
+		return 0;
+	for (unsigned number = 1; rdma_device_has_port(port->device, number); number++) {
+		enum vport vport = ask_vport(device->context, number);
+
+		port->is_switchdev =
+			vport == VPORT_UNKNOWN ? port->is_switchdev : vport != VPORT_NONE;
+		if (vport == VPORT_NONE)
+			return 0;
+		if (vport != VPORT_UPLINK)
+			continue;
+		if (number > UINT8_MAX)
+			return fail(
+				err, 0,
+				"give the card fewer VFs and SFs (mlxconfig), or " MLX5_USE_KERNEL,
+				"the uplink is port %u of %s, and flow rules reach only port 255",
+				number, port->device);
+		port->number = (uint8_t)number;
+		return 0;
+	}
+	if (port->is_switchdev)
+		return fail(err, 0, "that needs Linux 5.14 and rdma-core 35; or " MLX5_USE_KERNEL,
+			    "%s is in switchdev mode, and does not say which port is its uplink",
+			    port->device);
+	return 0;
+}
+
 static int check_abilities(struct mlx5_device *device, struct error *err)
 {
 	struct mlx5dv_context direct = { .comp_mask = MLX5DV_CONTEXT_MASK_STRIDING_RQ };
@@ -102,7 +157,7 @@ static int check_abilities(struct mlx5_device *device, struct error *err)
 int mlx5_device_open(struct mlx5_device *device, const char *interface_name, struct error *err)
 {
 	if (rdma_port_find(&device->port, interface_name, err) || open_context(device, err) ||
-	    check_abilities(device, err) ||
+	    find_uplink(device, err) || check_abilities(device, err) ||
 	    mlx5_device_unblock(device, device->context->async_fd, err))
 		return -1;
 	device->pd = ibv_alloc_pd(device->context);

@@ -9,6 +9,7 @@
 #include <infiniband/mlx5dv.h>
 
 #include "capture/mlx5/discover.h"
+#include "capture/netdev/phc.h"
 
 #define MLX5_SEE_DMESG "see the kernel log for the cause, then start the capture again"
 
@@ -22,6 +23,7 @@ struct mlx5_device {
 	struct ibv_device_attr_ex attr;
 	struct mlx5dv_striding_rq_caps striding;
 	enum stamps other_stamps; /* to use if the card refuses STAMPS_TICKS */
+	struct phc phc;		  /* that of port.netdev, if the caller lends it */
 
 	bool has_failed, is_gone; /* one that is gone has no counters left to read */
 	struct error failure;

@@ -1,5 +1,6 @@
 #include "capture/mlx5/discover.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <linux/if_ether.h>
 #include <stdio.h>
@@ -49,6 +50,16 @@ bool netdev_is_virtual_function(const char *interface_name)
 }
 
 /*
+ * In switchdev mode a device has a port for each vport, and since Linux 5.14 it counts for them all
+ * (hw/mlx5/counters.c:mlx5_ib_counters_init). Otherwise it has one port, or two.
+ */
+static bool is_switchdev(const char *root, const char *device)
+{
+	return sysfs_exists("%s/class/infiniband/%s/hw_counters/out_of_buffer", root, device) ||
+	       sysfs_exists("%s/class/infiniband/%s/ports/3", root, device);
+}
+
+/*
  * A PCI function is the parent of both its interface and its RDMA device (Linux
  * hw/mlx5/main.c:mlx5_netdev_event). Returns 1 if it has such a device, 0 if not, or -errno.
  */
@@ -70,6 +81,8 @@ static int find_on_function(const char *root, struct rdma_port *port, const char
 		return 0;
 	port->is_virtual = is_virtual(root, name);
 	port->is_sub_function = is_sub_function(root, name);
+	port->is_switchdev = is_switchdev(root, port->device);
+	snprintf(port->netdev, sizeof(port->netdev), "%s", name);
 	port->number = 1;
 	if (sysfs_read(text, "%s/class/net/%s/dev_port", root, name))
 		port->number += (uint8_t)strtoul(text, NULL, 10);
@@ -154,8 +167,21 @@ static bool is_lag(const char *root, const struct rdma_port *port, const char *n
 {
 	return strstr(port->device, "bond") ||
 	       (sysfs_exists("%s/class/net/%s/master/bonding", root, name) &&
-		!sysfs_exists("%s/class/infiniband/%s/ports/2", root, port->device) &&
+		(port->is_switchdev ||
+		 !sysfs_exists("%s/class/infiniband/%s/ports/2", root, port->device)) &&
 		stands_for_its_bond(root, name));
+}
+
+/*
+ * In switchdev mode a representor shares the uplink's PCI function, but not its frames. Its port is
+ * named like "pf0vf1" or "c1pf0", or by older kernels "1". The uplink's is "p0".
+ */
+static bool is_representor(const char *root, const char *name)
+{
+	char text[SYSFS_TEXT_MAX];
+
+	return sysfs_read(text, "%s/class/net/%s/phys_port_name", root, name) &&
+	       (strstr(text, "pf") || isdigit((unsigned char)*text));
 }
 
 static int find_under_bond(const char *root, struct rdma_port *port, const char *name,
@@ -166,7 +192,8 @@ static int find_under_bond(const char *root, struct rdma_port *port, const char 
 	bool found = false;
 
 	while (!found && (member = sysfs_next(directory, "lower_")))
-		found = find_on_function(root, port, member) > 0 && is_lag(root, port, member);
+		found = find_on_function(root, port, member) > 0 && is_lag(root, port, member) &&
+			!is_representor(root, member);
 	sysfs_end(directory);
 	if (found)
 		return 0;
@@ -175,16 +202,6 @@ static int find_under_bond(const char *root, struct rdma_port *port, const char 
 	return fail(err, 0, "to use the adapters, name each member with an -i of its own",
 		    "%s is a bond without hardware LAG, so no one RDMA device sees all of it",
 		    name);
-}
-
-/*
- * In switchdev mode a representor ("pf0vf1") shares the uplink's PCI function, but not its frames.
- */
-static bool is_representor(const char *root, const char *name)
-{
-	char text[SYSFS_TEXT_MAX];
-
-	return sysfs_read(text, "%s/class/net/%s/phys_port_name", root, name) && strstr(text, "pf");
 }
 
 int rdma_port_find_under(const char *root, struct rdma_port *port, const char *name,
@@ -208,7 +225,7 @@ int rdma_port_find_under(const char *root, struct rdma_port *port, const char *n
 	if (is_representor(root, name))
 		return fail(err, 0,
 			    "to use the adapter, capture on the function that it stands for",
-			    "%s is a representor, whose port on %s rcap cannot find", name,
+			    "%s is a representor, and rcap uses only the uplink of %s", name,
 			    port->device);
 	if (is_lag(root, port, name) && sysfs_exists("%s/class/net/%s/master", root, name))
 		return fail(
@@ -275,6 +292,10 @@ int rdma_port_find_interface_under(const char *root, const char *name, char foun
 
 	if (!parse_port(root, name, &port))
 		return 0;
+	if (strchr(name, ':') && is_switchdev(root, port.device))
+		return fail(err, 0, "name the interface that rdma link shows for that port",
+			    "%s is in switchdev mode, where its ports stand for vports",
+			    port.device);
 	if (!sysfs_read(layer, "%s/class/infiniband/%s/ports/%u/link_layer", root, port.device,
 			port.number))
 		return fail(err, 0, "rdma link lists the ports", "%s has no port %u", port.device,
@@ -300,6 +321,11 @@ int rdma_port_find_interface_under(const char *root, const char *name, char foun
 int rdma_port_find_interface(const char *name, char found[IF_NAMESIZE], struct error *err)
 {
 	return rdma_port_find_interface_under(SYSFS, name, found, err);
+}
+
+bool rdma_device_has_port(const char *device, unsigned number)
+{
+	return sysfs_exists(SYSFS "/class/infiniband/%s/ports/%u", device, number);
 }
 
 /*

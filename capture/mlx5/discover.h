@@ -16,8 +16,10 @@
 
 struct rdma_port {
 	char device[IBV_SYSFS_NAME_MAX];
-	uint8_t number;	 /* from 1 */
-	bool is_virtual; /* a virtual function or a sub-function: it sees only its own vport */
+	char netdev[IF_NAMESIZE]; /* the interface on the device's own PCI function */
+	uint8_t number;	   /* from 1. In switchdev mode only mlx5_device_open() can tell it */
+	bool is_switchdev; /* the interface is the uplink of the card's switch */
+	bool is_virtual;   /* a virtual function or a sub-function: it sees only its own vport */
 	bool is_sub_function;
 	uint16_t vlan_id; /* if the interface is a VLAN device on the port; or 0 */
 };
@@ -42,6 +44,9 @@ int rdma_port_find_interface_under(const char *root, const char *name, char foun
 
 /* Whether it is a virtual function or a sub-function, with or without an RDMA device. */
 bool netdev_is_virtual_function(const char *interface_name);
+
+/* Verbs counts ports in 8 bits, and a device may have more. */
+bool rdma_device_has_port(const char *device, unsigned number);
 
 /* Frames that found a full queue of any verbs program on the device. The count wraps. */
 bool rdma_port_read_out_of_buffer(const struct rdma_port *port, uint32_t *count);

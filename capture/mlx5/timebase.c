@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/clock.h"
 
@@ -51,6 +52,38 @@ static bool read_stamp(void *context, uint64_t *stamp)
 	return true;
 }
 
+/*
+ * With pages over 4 KiB, Linux does not map the register (hw/mlx5/main.c:mlx5_ib_mmap). But the PTP
+ * clock shows the same time of day as the shared page, which thus leads back to the ticks. The page
+ * is read on both sides, in case the clock is set in between.
+ */
+static bool pair_by_phc(const struct timebase *timebase, struct clock_pair *pair)
+{
+	struct tick_scale before, after;
+	struct phc_reading reading;
+
+	for (int tries = 0; tries < BUSY_TRIES; tries++) {
+		if (!read_own_scale(timebase, &before) ||
+		    !phc_read(&timebase->device->phc, &reading) ||
+		    !read_own_scale(timebase, &after))
+			return false;
+		if (memcmp(&before, &after, sizeof(after)) != 0)
+			continue;
+		*pair = clock_pair_from_phc(&reading,
+					    timebase->stamps == STAMPS_TICKS
+						    ? tick_scale_invert(&after, reading.card_ns)
+						    : reading.card_ns);
+		return true;
+	}
+	return false;
+}
+
+static bool measure(struct timebase *timebase, struct clock_pair *pair, uint64_t patience_ns)
+{
+	return timebase->reads_phc ? pair_by_phc(timebase, pair)
+				   : clock_pair_measure(pair, read_stamp, timebase, patience_ns);
+}
+
 /* Publishes the scales for the card's time of day, and notes how far that is from UTC. */
 static void follow_own_clock(struct timebase *timebase, uint64_t stamp)
 {
@@ -78,11 +111,18 @@ void timebase_start(struct timebase *timebase, const struct mlx5_device *device,
 	uint64_t rate_khz = stamps == STAMPS_TICKS ? device->attr.hca_core_clock : NANOSECOND_KHZ;
 	uint64_t mask =
 		stamps == STAMPS_TICKS ? device->attr.completion_timestamp_mask : UINT64_MAX;
+	struct tick_scale own;
 	struct clock_pair pair;
+	uint64_t ticks;
 
-	*timebase = (struct timebase){ .device = device, .stamps = stamps };
+	*timebase = (struct timebase){ .device = device,
+				       .stamps = stamps,
+				       .reads_phc = !mlx5_device_read_ticks(device, &ticks) };
+	/* The page knows only the low bits of the ticks. */
+	if (timebase->reads_phc && stamps == STAMPS_TICKS && read_own_scale(timebase, &own))
+		mask &= UINT64_MAX >> own.spare_bits;
 	if (stamps == STAMPS_NONE || !rate_khz || !mask ||
-	    !clock_pair_measure(&pair, read_stamp, timebase, FIRST_PAIRING_NS)) {
+	    !measure(timebase, &pair, FIRST_PAIRING_NS)) {
 		timebase->stamps = STAMPS_NONE;
 		return;
 	}
@@ -95,8 +135,7 @@ void timebase_update(struct timebase *timebase)
 {
 	struct clock_pair pair;
 
-	if (timebase->stamps == STAMPS_NONE ||
-	    !clock_pair_measure(&pair, read_stamp, timebase, PAIRING_NS))
+	if (timebase->stamps == STAMPS_NONE || !measure(timebase, &pair, PAIRING_NS))
 		return;
 	/*
 	 * A removed device's registers become a page of zeros (Linux
@@ -104,7 +143,10 @@ void timebase_update(struct timebase *timebase)
 	 */
 	if (!pair.ticks)
 		return;
-	card_clock_update(&timebase->utc, &pair);
+	if (timebase->stamps == STAMPS_TICKS)
+		card_clock_update(&timebase->utc, &pair);
+	else
+		card_clock_update_settable(&timebase->utc, &pair);
 	follow_own_clock(timebase, pair.ticks);
 }
 

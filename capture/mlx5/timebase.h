@@ -15,6 +15,7 @@ struct timebase {
 	const struct mlx5_device *device;
 	enum stamps stamps;
 	bool keeps_own; /* stamps are on the card's time of day, and not on UTC */
+	bool reads_phc; /* the ticks cannot be read, and are worked out from the PTP clock */
 	bool knows_offset;
 	int64_t offset_ns; /* the card's time of day less UTC */
 	struct card_clock utc, own;
