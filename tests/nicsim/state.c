@@ -36,6 +36,14 @@ void state_print_queue(FILE *out, struct rq *rq, bool is_live)
 	number_print(out, "laps", rq->wqe / rq->wqe_count);
 	number_print(out, "cqes", rq->cq->produced);
 	number_print(out, "events", rq->cq->events);
+	fprintf(out,
+		",\"end_padding\":%s,\"relaxed_ordering\":%s,\"compression\":%s,\"cq_node\":%d",
+		truth(rq->pads_end), truth(rq->is_relaxed), truth(rq->cq->compresses),
+		rq->cq->node);
+	number_print(out, "blocks", rq->cq->blocks);
+	number_print(out, "block_cqes", rq->cq->block_cqes);
+	number_print(out, "block_fillers", rq->cq->block_fillers);
+	number_print(out, "blocks_wrapped", rq->cq->blocks_wrapped);
 	if (is_live)
 		number_print(out, "unread", cq_count_unread(rq->cq));
 	fputc('}', out);
