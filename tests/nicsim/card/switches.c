@@ -83,6 +83,8 @@ static const struct known {
 	[SW_SMALL_STRIDES_CORRUPT] = { "small-strides-corrupt", STAGE_RUNNING, 0, 1, 0 },
 	[SW_WRONG_BLOCK_LENGTHS] = { "wrong-block-lengths", STAGE_RUNNING, 0, 1, 0 },
 	[SW_REAL_TIME_STAMPS] = { "real-time-stamps", STAGE_RUNNING, 0, 1, 0 },
+	[SW_UPLINK_RULES_MISS] = { "uplink-rules-miss", STAGE_RUNNING, 0, 1, 0 },
+	[SW_PHC_OFFSET_MS] = { "phc-offset-ms", STAGE_RUNNING, -1000000, 1000000, 0 },
 	[SW_ARMING_IGNORED] = { "arming-ignored", STAGE_RUNNING, 0, 1, 0 },
 };
 
