@@ -3,7 +3,7 @@
  * `rest`. Most code wants headers_parse(); this is for those that need another view, or the speed.
  *
  * It is all inline, so that a caller pays only for its own view and for the fields that it reads.
- * That matters to match_key_read(), which runs for each packet.
+ * That matters to match_keys_read(), which runs for each packet.
  */
 #ifndef RCAP_BASE_NET_HEADERS_WALK_H
 #define RCAP_BASE_NET_HEADERS_WALK_H

@@ -33,44 +33,96 @@ bool match_contains(const struct match *outer, const struct match *inner)
 	return !differs;
 }
 
+static bool is_tcp_or_udp(uint8_t protocol)
+{
+	return (protocol == IPPROTO_TCP) | (protocol == IPPROTO_UDP);
+}
+
 static bool has_ports(const struct headers *headers)
 {
-	return (headers->protocol == IPPROTO_TCP || headers->protocol == IPPROTO_UDP) &&
-	       !headers->flaw && !headers->is_fragment && headers->rest.captured >= PORTS_BYTES;
+	return is_tcp_or_udp(headers->protocol) && !headers->flaw && !headers->is_fragment &&
+	       headers->rest.captured >= PORTS_BYTES;
 }
 
-static ALWAYS_INLINE void read_ip(struct match_key *key, const struct headers *headers,
-				  size_t address_bytes, enum match_kind bare,
-				  enum match_kind with_ports)
+static ALWAYS_INLINE void set_link(struct match_key *key, const uint8_t *macs, uint16_t ethertype)
 {
-	memcpy(key->fields.src_ip, headers->source, address_bytes);
-	memcpy(key->fields.dst_ip, headers->destination, address_bytes);
-	key->fields.protocol = headers->protocol;
-	key->kind = bare;
-	if (!has_ports(headers))
-		return;
-	key->fields.src_port = load_be16(headers->rest.data);
-	key->fields.dst_port = load_be16(headers->rest.data + 2);
-	key->kind = with_ports;
+	_Static_assert(offsetof(struct match_fields, src_mac) == ETH_ALEN, "as in the frame");
+	memcpy(&key->fields, macs, MAC_PAIR_BYTES);
+	key->fields.ethertype = ethertype;
+	key->fields.protocol = key->fields.reserved = 0;
+	key->kind = MATCH_ETHERNET;
 }
 
-void match_key_read(struct match_key *key, const struct packet *packet)
+/* `addresses` holds the source and then the destination. `ports` is NULL if there are none. */
+static ALWAYS_INLINE void set_ip(struct match_key *key, bool ipv6, const uint8_t *addresses,
+				 uint8_t protocol, const uint8_t *ports)
+{
+	size_t bytes = ipv6 ? sizeof(struct in6_addr) : sizeof(struct in_addr);
+
+	memcpy(key->fields.src_ip, addresses, bytes);
+	memcpy(key->fields.dst_ip, addresses + bytes, bytes);
+	key->fields.protocol = protocol;
+	key->kind = ipv6 ? MATCH_IPV6 : MATCH_IPV4;
+	if (!ports)
+		return;
+	key->fields.src_port = load_be16(ports);
+	key->fields.dst_port = load_be16(ports + 2);
+	key->kind = ipv6 ? MATCH_IPV6_PORTS : MATCH_IPV4_PORTS;
+}
+
+static __attribute__((noinline)) void read_any(struct match_key *key, const struct packet *packet)
 {
 	struct headers headers;
+	const uint8_t *ports;
 
 	headers_walk(&headers, LINK_ETHERNET, packet, VIEW_ADAPTER);
-	*key = (struct match_key){ .kind = MATCH_RUNT };
+	key->kind = MATCH_RUNT;
 	if (!headers.macs)
 		return;
-	memcpy(key->fields.dst_mac, headers.macs, ETH_ALEN);
-	memcpy(key->fields.src_mac, headers.macs + ETH_ALEN, ETH_ALEN);
-	key->fields.ethertype = headers.ethertype;
+	set_link(key, headers.macs, headers.ethertype);
+	ports = has_ports(&headers) ? headers.rest.data : NULL;
 	if (headers.ip_version == 4)
-		read_ip(key, &headers, sizeof(struct in_addr), MATCH_IPV4, MATCH_IPV4_PORTS);
+		set_ip(key, false, headers.source, headers.protocol, ports);
 	else if (headers.ip_version == 6)
-		read_ip(key, &headers, sizeof(struct in6_addr), MATCH_IPV6, MATCH_IPV6_PORTS);
-	else
-		key->kind = MATCH_ETHERNET;
+		set_ip(key, true, headers.source, headers.protocol, ports);
+}
+
+/* A short cut for TCP or UDP right behind a bare IP header. False for any other frame. */
+static ALWAYS_INLINE bool read_plain(struct match_key *key, const struct packet *packet)
+{
+	const uint8_t *data = packet->data, *ip = data + ETH_HLEN;
+	uint16_t ethertype = load_be16(ip - 2);
+
+	for (int tags = 0;
+	     ethertype != ETH_P_IP && is_standard_tag(ethertype) && tags < ADAPTER_TAGS_MAX;
+	     tags++) {
+		ip += TAG_BYTES;
+		ethertype = load_be16(ip - 2);
+	}
+	if (ethertype == ETH_P_IP && ip - data + IPV4_BYTES + PORTS_BYTES <= packet->caplen &&
+	    ipv4_header_bytes(ip) == IPV4_BYTES && !(load_be16(ip + 6) & IPV4_FRAGMENT_BITS) &&
+	    is_tcp_or_udp(ip[9])) {
+		set_link(key, data, ETH_P_IP);
+		set_ip(key, false, ip + 12, ip[9], ip + IPV4_BYTES);
+		return true;
+	}
+	if (ethertype == ETH_P_IPV6 && ip - data + IPV6_BYTES + PORTS_BYTES <= packet->caplen &&
+	    is_tcp_or_udp(ip[6])) {
+		set_link(key, data, ETH_P_IPV6);
+		set_ip(key, true, ip + 8, ip[6], ip + IPV6_BYTES);
+		return true;
+	}
+	return false;
+}
+
+void match_keys_read(struct match_key *keys, const struct batch *batch, uint64_t packets)
+{
+	for (; packets; packets &= packets - 1) {
+		int row = __builtin_ctzll(packets);
+
+		if (UNLIKELY(!read_plain(&keys[row], &batch->packets[row])))
+			read_any(&keys[row], &batch->packets[row]);
+	}
 }
 
 struct match_fields match_fields_present(enum match_kind kind)
@@ -96,8 +148,8 @@ struct match_fields match_fields_present(enum match_kind kind)
 
 struct match match_of_frame(const struct packet *packet)
 {
-	struct match_key key;
+	struct match_key key = { 0 };
 
-	match_key_read(&key, packet);
+	read_any(&key, packet);
 	return (struct match){ .value = key.fields, .mask = match_fields_present(key.kind) };
 }

@@ -55,14 +55,17 @@ enum match_kind {
 	MATCH_KINDS
 };
 
-/* What an adapter finds in a frame. The fields that its kind lacks are zero. */
+/* What an adapter finds in a frame. The fields that its kind lacks are not set. */
 struct match_key {
-	struct match_fields fields;
+	_Alignas(64) struct match_fields fields;
 	uint8_t kind; /* enum match_kind */
 };
 
-/* Parses an Ethernet frame as VIEW_ADAPTER in base/net/headers_walk.h says. */
-void match_key_read(struct match_key *key, const struct packet *packet);
+/*
+ * Parses the chosen Ethernet frames as VIEW_ADAPTER in base/net/headers_walk.h says. `keys` has a
+ * place for each packet of the batch.
+ */
+void match_keys_read(struct match_key *keys, const struct batch *batch, uint64_t packets);
 
 /* The mask of the fields that frames of this kind have. */
 struct match_fields match_fields_present(enum match_kind kind);

@@ -15,38 +15,47 @@
 #include <string.h>
 
 #include "base/array.h"
+#include "base/bytes.h"
 #include "base/macros.h"
 
-enum { VALUES = 256, PART_RULES = 256, KEY_BYTES = offsetof(struct match_key, kind) + 1 };
+enum { VALUES = 256, PART_RULES = 256, PARTS_MAX = MATCH_INDEX_RULES_MAX / PART_RULES };
 
+/* The key is read in words, and a word that no rule tests is passed over. */
+enum { WORD_BYTES = 4, KEY_WORDS = sizeof(struct match_fields) / WORD_BYTES };
+
+_Static_assert(sizeof(struct match_fields) % WORD_BYTES == 0, "the key is whole words");
 _Static_assert(MATCH_INDEX_RULES_MAX / 64 <= PART_RULES, "a block lies within one part");
 
-/* A piece of a row, in two halves that fit the vector registers which every CPU has. */
+/* A piece of a row, as two of the vectors that every CPU has. */
 struct row_part {
-	uint64_t __attribute__((vector_size(16))) low, high;
+	uint64_t __attribute__((vector_size(16))) halves[2];
 };
 
-/* What the rules make of one byte of the key. */
+/* What the rules make of one word of the key. */
 struct column {
-	uint64_t *summaries;   /* by value */
-	struct row_part *rows; /* by part, and then by value */
-	size_t offset;	       /* of the byte */
+	size_t offset;
+	uint64_t summaries[WORD_BYTES][VALUES];
+	_Alignas(sizeof(struct row_part)) struct row_part parts[][WORD_BYTES][VALUES];
+};
+
+/* The search for one kind of frame starts with the rules that suit it, and reads their columns. */
+struct search {
+	uint64_t summary;
+	size_t column_count;
+	const struct column *columns[KEY_WORDS];
+	struct row_part parts[PARTS_MAX];
 };
 
 struct match_index {
 	size_t count;
 	unsigned log_block_rules;
-	struct column columns[KEY_BYTES]; /* by offset; empty where no rule tests the byte */
-	/* The columns that matter to each kind of frame. The first is that of the kind itself. */
-	struct column_list {
-		size_t count;
-		struct column columns[KEY_BYTES];
-	} lists[MATCH_KINDS];
+	struct column *columns[KEY_WORDS]; /* NULL where no rule tests the word */
+	struct search searches[MATCH_KINDS];
 };
 
-static uint8_t byte_at(const void *fields, size_t offset)
+static const uint8_t *bytes_at(const struct match_fields *fields, size_t offset)
 {
-	return ((const uint8_t *)fields)[offset];
+	return (const uint8_t *)fields + offset;
 }
 
 /* Whether frames of this kind have all the fields that the rule tests, and its EtherType. */
@@ -59,87 +68,72 @@ static bool suits(const struct match *rule, enum match_kind kind)
 	return match_contains(rule, &frame);
 }
 
-static void accept_value(const struct match_index *index, struct column *column, size_t rule,
-			 unsigned value)
+static uint64_t block_bit(const struct match_index *index, size_t rule)
 {
-	column->summaries[value] |= UINT64_C(1) << (rule >> index->log_block_rules);
-	if (column->rows) {
-		struct row_part *part = &column->rows[rule / PART_RULES * VALUES + value];
+	return UINT64_C(1) << (rule >> index->log_block_rules);
+}
 
-		(rule & 128 ? &part->high : &part->low)[0][rule / 64 % 2] |= UINT64_C(1)
-									     << rule % 64;
+static void part_add(struct row_part *part, size_t rule)
+{
+	part->halves[rule / 128 % 2][rule / 64 % 2] |= UINT64_C(1) << rule % 64;
+}
+
+static void column_add(const struct match_index *index, struct column *column,
+		       const struct match *rules, size_t rule)
+{
+	for (size_t byte = 0; byte < WORD_BYTES; byte++) {
+		unsigned fixed = bytes_at(&rules[rule].value, column->offset)[byte];
+		unsigned wild = (uint8_t)~bytes_at(&rules[rule].mask, column->offset)[byte];
+		unsigned bits = 0;
+
+		do { /* over each subset of the wild bits */
+			column->summaries[byte][fixed | bits] |= block_bit(index, rule);
+			if (index->log_block_rules)
+				part_add(&column->parts[rule / PART_RULES][byte][fixed | bits],
+					 rule);
+		} while ((bits = (bits - wild) & wild));
 	}
 }
 
-static int column_init(struct match_index *index, size_t offset)
+static struct column *column_new(const struct match_index *index, const struct match *rules,
+				 size_t offset)
 {
-	struct column *column = &index->columns[offset];
-	size_t parts = ROUND_UP(index->count, PART_RULES) / PART_RULES;
+	size_t parts = index->log_block_rules ? ROUND_UP(index->count, PART_RULES) / PART_RULES : 0;
+	struct column *column =
+		array_new_unshared(1, sizeof(*column) + parts * sizeof(column->parts[0]));
 
+	if (!column)
+		return NULL;
 	column->offset = offset;
-	column->summaries = array_new_unshared(VALUES, sizeof(*column->summaries));
-	if (index->log_block_rules)
-		column->rows = array_new_unshared(parts * VALUES, sizeof(*column->rows));
-	return column->summaries && (column->rows || !index->log_block_rules) ? 0 : -1;
+	for (size_t i = 0; i < index->count; i++)
+		column_add(index, column, rules, i);
+	return column;
 }
 
-/* Also notes in `tested`, for each kind, the bits that the rules which suit it test. */
-static int add_kind_column(struct match_index *index, const struct match *rules,
-			   uint8_t tested[MATCH_KINDS][KEY_BYTES])
+static int add_search(struct match_index *index, const struct match *rules, enum match_kind kind)
 {
-	struct column *column = &index->columns[offsetof(struct match_key, kind)];
+	struct search *search = &index->searches[kind];
+	uint32_t tested[KEY_WORDS] = { 0 };
 
-	if (column_init(index, offsetof(struct match_key, kind)))
-		return -1;
-	for (enum match_kind kind = 0; kind < MATCH_KINDS; kind++) {
-		index->lists[kind].columns[index->lists[kind].count++] = *column;
-		for (size_t i = 0; i < index->count; i++) {
-			struct match_fields mask = rules[i].mask;
-
-			if (!suits(&rules[i], kind))
-				continue;
-			accept_value(index, column, i, kind);
-			if (kind >= MATCH_IPV4) /* the kind has settled it */
-				mask.ethertype = 0;
-			for (size_t offset = 0; offset < sizeof(mask); offset++)
-				tested[kind][offset] |= byte_at(&mask, offset);
-		}
-	}
-	return 0;
-}
-
-static int add_field_column(struct match_index *index, const struct match *rules, size_t offset)
-{
-	if (column_init(index, offset))
-		return -1;
 	for (size_t i = 0; i < index->count; i++) {
-		unsigned value = byte_at(&rules[i].value, offset);
-		unsigned wild = (uint8_t)~byte_at(&rules[i].mask, offset), bits = 0;
+		struct match_fields mask = rules[i].mask;
 
-		do /* over each subset of the wild bits */
-			accept_value(index, &index->columns[offset], i, value | bits);
-		while ((bits = (bits - wild) & wild));
+		if (!suits(&rules[i], kind))
+			continue;
+		search->summary |= block_bit(index, i);
+		part_add(&search->parts[i / PART_RULES], i);
+		if (kind >= MATCH_IPV4) /* the kind has settled it */
+			mask.ethertype = 0;
+		for (size_t word = 0; word < KEY_WORDS; word++)
+			tested[word] |= load32(bytes_at(&mask, word * WORD_BYTES));
 	}
-	return 0;
-}
-
-static int add_columns(struct match_index *index, const struct match *rules)
-{
-	uint8_t tested[MATCH_KINDS][KEY_BYTES] = { 0 };
-
-	if (add_kind_column(index, rules, tested))
-		return -1;
-	for (enum match_kind kind = 0; kind < MATCH_KINDS; kind++) {
-		struct column_list *list = &index->lists[kind];
-
-		for (size_t offset = 0; offset < sizeof(struct match_fields); offset++) {
-			if (!tested[kind][offset])
-				continue;
-			if (!index->columns[offset].summaries &&
-			    add_field_column(index, rules, offset))
-				return -1;
-			list->columns[list->count++] = index->columns[offset];
-		}
+	for (size_t word = 0; word < KEY_WORDS; word++) {
+		if (!tested[word])
+			continue;
+		if (!index->columns[word] &&
+		    !(index->columns[word] = column_new(index, rules, word * WORD_BYTES)))
+			return -1;
+		search->columns[search->column_count++] = index->columns[word];
 	}
 	return 0;
 }
@@ -157,19 +151,20 @@ struct match_index *match_index_new(const struct match *rules, size_t count)
 	index->count = count;
 	while (count > (size_t)64 << index->log_block_rules)
 		index->log_block_rules++;
-	if (!add_columns(index, rules))
-		return index;
-	match_index_free(index);
-	errno = ENOMEM;
-	return NULL;
+	for (enum match_kind kind = 0; kind < MATCH_KINDS; kind++) {
+		if (add_search(index, rules, kind)) {
+			match_index_free(index);
+			errno = ENOMEM;
+			return NULL;
+		}
+	}
+	return index;
 }
 
 void match_index_free(struct match_index *index)
 {
-	for (size_t i = 0; index && i < KEY_BYTES; i++) {
-		free(index->columns[i].summaries);
-		free(index->columns[i].rows);
-	}
+	for (size_t i = 0; index && i < KEY_WORDS; i++)
+		free(index->columns[i]);
 	free(index);
 }
 
@@ -179,47 +174,88 @@ static uint64_t bits_from(size_t bit)
 	return bit < 64 ? UINT64_MAX << bit : 0;
 }
 
-/* As match_index_find(), but only to the end of the part that holds `from`; or else SIZE_MAX. */
-static size_t find_in_part(const struct column_list *list, const struct match_key *key, size_t from)
+/* The blocks in which each byte of the key, taken alone, satisfies some rule. */
+static uint64_t and_summaries(const struct search *search, const struct match_key *key)
 {
-	size_t part = from / PART_RULES;
-	struct row_part all = { { UINT64_MAX, UINT64_MAX }, { UINT64_MAX, UINT64_MAX } };
-	uint64_t words[PART_RULES / 64];
+	uint64_t blocks = search->summary;
 
-	for (const struct column *column = list->columns; column < list->columns + list->count;
-	     column++) {
-		const struct row_part *row =
-			&column->rows[part * VALUES + byte_at(key, column->offset)];
+	for (size_t i = 0; i < search->column_count; i++) {
+		const struct column *column = search->columns[i];
+		const uint8_t *bytes = bytes_at(&key->fields, column->offset);
 
-		all.low &= row->low;
-		all.high &= row->high;
+		blocks &= column->summaries[0][bytes[0]] & column->summaries[1][bytes[1]] &
+			  column->summaries[2][bytes[2]] & column->summaries[3][bytes[3]];
 	}
-	memcpy(words, &all, sizeof(words));
-	for (; from / PART_RULES == part; from = (from | 63) + 1) {
-		uint64_t word = words[from % PART_RULES / 64] >> from % 64;
+	return blocks;
+}
 
-		if (word)
-			return from + __builtin_ctzll(word);
+/* The rules of one part that match. */
+static struct row_part and_rows(const struct search *search, const struct match_key *key,
+				size_t part)
+{
+	struct row_part all = search->parts[part];
+
+	for (size_t i = 0; i < search->column_count; i++) {
+		const struct row_part(*rows)[VALUES] = search->columns[i]->parts[part];
+		const uint8_t *bytes = bytes_at(&key->fields, search->columns[i]->offset);
+
+#pragma GCC unroll 4
+		for (size_t byte = 0; byte < WORD_BYTES; byte++) {
+			all.halves[0] &= rows[byte][bytes[byte]].halves[0];
+			all.halves[1] &= rows[byte][bytes[byte]].halves[1];
+		}
+	}
+	return all;
+}
+
+/* The first rule of these blocks, from `from` on, that matches; or SIZE_MAX. */
+static size_t first_in_blocks(const struct match_index *index, const struct match_key *key,
+			      uint64_t blocks, size_t from)
+{
+	unsigned log = index->log_block_rules;
+
+	if (!log)
+		return (size_t)__builtin_ctzll(blocks);
+	while (blocks) {
+		size_t rule = MAX((size_t)__builtin_ctzll(blocks) << log, from);
+		size_t end = ROUND_UP(rule + 1, PART_RULES);
+		struct row_part all = and_rows(&index->searches[key->kind], key, rule / PART_RULES);
+
+		for (; rule < end; rule = (rule | 63) + 1) {
+			uint64_t word = all.halves[rule / 128 % 2][rule / 64 % 2] >> rule % 64;
+
+			if (word)
+				return rule + __builtin_ctzll(word);
+		}
+		blocks &= bits_from(end >> log);
 	}
 	return SIZE_MAX;
 }
 
-size_t match_index_find(const struct match_index *index, const struct match_key *key, size_t from)
+/* The summaries have a pass of their own, so that no packet waits for a branch on the one before.
+ */
+uint64_t match_index_find(const struct match_index *index, const struct match_key *keys,
+			  uint64_t packets, struct rule_range range, uint16_t *first)
 {
-	const struct column_list *list = &index->lists[key->kind];
 	unsigned log = index->log_block_rules;
-	uint64_t blocks = bits_from(from >> log);
+	uint64_t blocks[BATCH_MAX], in_range, likely = 0, matched = 0;
 
-	for (const struct column *column = list->columns; column < list->columns + list->count;
-	     column++)
-		blocks &= column->summaries[byte_at(key, column->offset)];
-	while (blocks) {
-		size_t first = (size_t)__builtin_ctzll(blocks) << log;
-		size_t found = log ? find_in_part(list, key, MAX(first, from)) : first;
+	if (range.start >= range.end)
+		return 0;
+	in_range = bits_from(range.start >> log) & ~bits_from(((range.end - 1) >> log) + 1);
+	for (; packets; packets &= packets - 1) {
+		int row = __builtin_ctzll(packets);
 
-		if (found != SIZE_MAX)
-			return found;
-		blocks &= bits_from(ROUND_UP(first + 1, PART_RULES) >> log);
+		blocks[row] =
+			and_summaries(&index->searches[keys[row].kind], &keys[row]) & in_range;
+		likely |= blocks[row] ? packets & -packets : 0;
 	}
-	return index->count;
+	for (; likely; likely &= likely - 1) {
+		int row = __builtin_ctzll(likely);
+		size_t rule = first_in_blocks(index, &keys[row], blocks[row], range.start);
+
+		first[row] = (uint16_t)rule;
+		matched |= rule < range.end ? likely & -likely : 0;
+	}
+	return matched;
 }

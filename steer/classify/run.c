@@ -53,23 +53,28 @@ void classifier_scratch_inherit(struct classifier_scratch *scratch,
 }
 
 /*
- * Adds the claims on these rules to the result. They wait in the finds, which are idle between two
- * searches, so that the list of hits is read once and not for each packet.
+ * Adds each packet to the hit of the rule that owns its flow rule. They are collected in the finds,
+ * which are idle between searches, so that the list of hits is read once and not for each packet.
  */
-static void add_claims(struct classifier_scratch *scratch, const uint32_t *rules, size_t count)
+static void add_claims(struct classifier_scratch *scratch, const struct trap_set *set,
+		       const uint16_t *flows, uint64_t packets)
 {
 	struct hit_list *result = &scratch->result;
 	struct find *claims = scratch->finds.by_id;
 
+	for (uint64_t rest = packets; rest; rest &= rest - 1)
+		claims[set->owners[flows[__builtin_ctzll(rest)]]].exact |= rest & -rest;
 	for (struct rule_hit *hit = result->hits; hit < result->hits + result->count; hit++) {
 		hit->packets |= claims[hit->rule].exact;
+		packets &= ~claims[hit->rule].exact;
 		claims[hit->rule].exact = 0;
 	}
-	for (const uint32_t *rule = rules; rule < rules + count; rule++) {
-		if (claims[*rule].exact)
-			result->hits[result->count++] =
-				(struct rule_hit){ *rule, claims[*rule].exact };
-		claims[*rule].exact = 0;
+	while (packets) {
+		uint32_t rule = set->owners[flows[__builtin_ctzll(packets)]];
+
+		result->hits[result->count++] = (struct rule_hit){ rule, claims[rule].exact };
+		packets &= ~claims[rule].exact;
+		claims[rule].exact = 0;
 	}
 }
 
@@ -78,32 +83,22 @@ static uint64_t claim(const struct classifier *classifier, const struct trap_set
 		      struct classifier_scratch *scratch, const struct batch *batch,
 		      uint64_t packets)
 {
-	uint32_t owners[BATCH_MAX];
-	uint64_t unclaimed = 0;
-	size_t count = 0;
+	struct match_key keys[BATCH_MAX];
+	uint16_t flows[BATCH_MAX];
+	uint64_t claimed;
 
 	if (!set->count)
 		return packets;
 	for (size_t i = 0; packets && i < scratch->result.count; i++)
 		if (classifier->flags[scratch->result.hits[i].rule] & set->flags)
 			packets &= ~scratch->result.hits[i].packets;
-	for (; packets; packets &= packets - 1) {
-		int row = __builtin_ctzll(packets);
-		struct match_key frame;
-		size_t flow;
-
-		match_key_read(&frame, &batch->packets[row]);
-		flow = match_index_find(set->index, &frame, 0);
-		if (flow == set->count) {
-			unclaimed |= KEY_BIT(row);
-			continue;
-		}
-		owners[count++] = set->owners[flow];
-		scratch->finds.by_id[set->owners[flow]].exact |= KEY_BIT(row);
-	}
-	if (count)
-		add_claims(scratch, owners, count);
-	return unclaimed;
+	if (!packets)
+		return 0;
+	match_keys_read(keys, batch, packets);
+	claimed = match_index_find(set->index, keys, packets, (struct rule_range){ 0, set->count },
+				   flows);
+	add_claims(scratch, set, flows, claimed);
+	return packets & ~claimed;
 }
 
 static uint64_t trapped_packets(const struct batch *batch)

@@ -36,35 +36,31 @@ static unsigned rivals_of(enum way way)
  * delivered it. A taken frame has no other copy, unless these rules would only copy it.
  */
 static bool owns(const struct rule_set *rules, enum way way, const struct packet *packet,
-		 const struct match_key *frame)
+		 const struct match_key *key)
 {
-	unsigned matched = rule_set_match(rules, TABLES_COPY | TABLES_TRAP, frame);
-
 	if (packet->trapped)
-		return matched & TABLES_TRAP || !matched;
-	if (matched & rivals_of(way))
+		return rule_set_match(rules, TABLES_TRAP, key, 1) ||
+		       !rule_set_match(rules, TABLES_COPY, key, 1);
+	if (rule_set_match(rules, rivals_of(way), key, 1))
 		return false;
 	return way == WAY_SOCKET ||
-	       matched & 1U << (way == WAY_COMMON_RING ? COPY_COMMON : COPY_GROUP);
+	       rule_set_match(rules, 1U << (way == WAY_COMMON_RING ? COPY_COMMON : COPY_GROUP), key,
+			      1);
 }
 
 /* Only a frame near the cut on which the two sets disagree needs its other copy looked for. */
 static bool keeps_during_change(const struct epoch *old, struct epoch *next, enum way way,
-				const struct packet *packet)
+				const struct packet *packet, const struct match_key *key)
 {
 	uint64_t cut_ns = atomic_load(&next->cut_ns);
-	uint64_t doubt_ns = OVERLAP_DOUBT_NS;
-	struct match_key frame;
-	bool before, after;
+	/* The socket brings fragments and the like, in which the adapter finds no ports. */
+	bool has_ports = key->kind == MATCH_IPV4_PORTS || key->kind == MATCH_IPV6_PORTS;
+	uint64_t doubt_ns = has_ports ? RING_DOUBT_NS : OVERLAP_DOUBT_NS;
+	bool before = owns(old->rules, way, packet, key), after;
 
-	match_key_read(&frame, packet);
-	/* The socket brings only fragments and the like, in which the adapter finds no ports. */
-	if (frame.kind == MATCH_IPV4_PORTS || frame.kind == MATCH_IPV6_PORTS)
-		doubt_ns = RING_DOUBT_NS;
-	before = owns(old->rules, way, packet, &frame);
 	if (cut_ns == TIME_NEVER || packet->time_ns + doubt_ns < cut_ns)
 		return before;
-	after = owns(next->rules, way, packet, &frame);
+	after = owns(next->rules, way, packet, key);
 	if (before == after || packet->time_ns > cut_ns + doubt_ns)
 		return after;
 	return overlap_pairs_settle(&next->pairs, packet, after,
@@ -81,21 +77,56 @@ static struct epoch *epoch_at(struct epoch *epoch, uint64_t time_ns)
 	return epoch;
 }
 
-static bool keeps(struct epoch *epoch, enum way way, const struct packet *packet)
+/* The frames that another way owns, while the rules stay as they are. */
+static uint64_t unowned(const struct rule_set *rules, enum way way, const struct batch *batch)
+{
+	struct match_key keys[BATCH_MAX];
+	uint64_t copies = 0;
+
+	for (unsigned i = batch->count; i--;)
+		copies = copies << 1 | (!batch->packets[i].trapped &
+					(batch->packets[i].direction != DIRECTION_OUT));
+	match_keys_read(keys, batch, copies);
+	return rule_set_match(rules, rivals_of(way), keys, copies);
+}
+
+static bool keeps(struct epoch *epoch, enum way way, const struct packet *packet,
+		  const struct match_key *key)
 {
 	struct epoch *next;
-	struct match_key frame;
 
 	if (packet->direction == DIRECTION_OUT)
 		return true;
 	epoch = epoch_at(epoch, packet->time_ns);
 	next = atomic_load(&epoch->next);
-	if (UNLIKELY(next))
-		return keeps_during_change(epoch, next, way, packet);
-	if (packet->trapped)
-		return true;
-	match_key_read(&frame, packet);
-	return !rule_set_match(epoch->rules, rivals_of(way), &frame);
+	if (next)
+		return keeps_during_change(epoch, next, way, packet, key);
+	return packet->trapped || !rule_set_match(epoch->rules, rivals_of(way), key, 1);
+}
+
+/* The same while they change, when each frame is judged by the rules of its own time. */
+static uint64_t unowned_during_change(struct epoch *epoch, enum way way, const struct batch *batch)
+{
+	struct match_key keys[BATCH_MAX];
+	uint64_t others = 0;
+
+	match_keys_read(keys, batch, batch_mask(batch->count));
+	for (unsigned i = 0; i < batch->count; i++)
+		others |= (uint64_t)!keeps(epoch, way, &batch->packets[i], &keys[i]) << i;
+	return others;
+}
+
+static void discard(struct batch *batch, uint64_t packets)
+{
+	unsigned kept;
+
+	if (!packets)
+		return;
+	kept = (unsigned)__builtin_ctzll(packets);
+	for (uint64_t rest = batch_mask(batch->count) & ~packets & ~batch_mask(kept); rest;
+	     rest &= rest - 1)
+		batch->packets[kept++] = batch->packets[__builtin_ctzll(rest)];
+	batch->count = kept;
 }
 
 static enum receive_result overlap_receive(struct queue *queue, struct batch *batch,
@@ -108,18 +139,11 @@ static enum receive_result overlap_receive(struct queue *queue, struct batch *ba
 	/* Read after the frames, so that it shows every rule that can have steered them. */
 	bool changing = atomic_load(&epoch->next);
 
-	/*
-	 * Usually no rule competes with this way, and the batch passes without a look at its
-	 * frames.
-	 */
-	if (result == RECEIVE_MORE && (changing || epoch->rules->tables & rivals_of(self->way))) {
-		unsigned kept = 0;
-
-		for (unsigned i = 0; i < batch->count; i++)
-			if (keeps(epoch, self->way, &batch->packets[i]))
-				batch->packets[kept++] = batch->packets[i];
-		batch->count = kept;
-	}
+	/* Usually no rule competes with this way, and the batch passes without a look. */
+	if (result == RECEIVE_MORE && UNLIKELY(changing))
+		discard(batch, unowned_during_change(epoch, self->way, batch));
+	else if (result == RECEIVE_MORE && epoch->rules->tables & rivals_of(self->way))
+		discard(batch, unowned(epoch->rules, self->way, batch));
 	if (UNLIKELY(changing) && result != RECEIVE_FAILED &&
 	    batch->watermark_ns > OVERLAP_DOUBT_NS)
 		atomic_store(&self->epoch, epoch_at(epoch, batch->watermark_ns - OVERLAP_DOUBT_NS));

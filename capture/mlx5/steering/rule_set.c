@@ -44,10 +44,10 @@ static void arrange(struct rule_set *set, const struct match *rules, size_t coun
 
 		if (set->count && !rule_compare(&set->rules[set->count - 1], &set->rules[i]))
 			continue;
-		if (!(set->tables & 1U << table))
-			set->starts[table] = set->count;
 		set->tables |= 1U << table;
 		set->rules[set->count++] = set->rules[i];
+		while (table < TABLE_COUNT)
+			set->starts[++table] = set->count;
 	}
 }
 
@@ -79,22 +79,12 @@ const struct match *rule_set_find(const struct rule_set *set, const struct match
 	return bsearch(rule, set->rules, set->count, sizeof(*rule), compare_rules);
 }
 
-/* Each search starts at the first table still in question, and settles all up to the one it hits.
- */
-unsigned rule_set_match(const struct rule_set *set, unsigned tables, const struct match_key *frame)
+uint64_t rule_set_match(const struct rule_set *set, unsigned tables, const struct match_key *keys,
+			uint64_t packets)
 {
-	unsigned matched = 0, open = tables & set->tables;
+	struct rule_range range = { set->starts[__builtin_ctz(tables)],
+				    set->starts[32 - __builtin_clz(tables)] };
+	uint16_t first[BATCH_MAX];
 
-	while (open) {
-		size_t found =
-			match_index_find(set->index, frame, set->starts[__builtin_ctz(open)]);
-		unsigned table;
-
-		if (found == set->count)
-			break;
-		table = 1U << table_of(&set->rules[found]);
-		matched |= table & open;
-		open &= ~(2 * table - 1);
-	}
-	return matched;
+	return match_index_find(set->index, keys, packets, range, first);
 }

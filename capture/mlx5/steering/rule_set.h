@@ -31,7 +31,7 @@ struct rule_set {
 	size_t count;
 	struct match *rules; /* in order, and no two equal */
 
-	size_t starts[TABLE_COUNT]; /* of the rules of each table that has any */
+	size_t starts[TABLE_COUNT + 1]; /* of each table's rules, and the end of the last */
 	struct match_index *index;
 };
 
@@ -42,7 +42,8 @@ void rule_set_free(struct rule_set *set);
 /* The rule that compares equal, or NULL. */
 const struct match *rule_set_find(const struct rule_set *set, const struct match *rule);
 
-/* Which of `tables` have a rule that matches the frame. */
-unsigned rule_set_match(const struct rule_set *set, unsigned tables, const struct match_key *frame);
+/* Those of the `packets` that a rule of these tables matches. The tables must be consecutive. */
+uint64_t rule_set_match(const struct rule_set *set, unsigned tables, const struct match_key *keys,
+			uint64_t packets);
 
 #endif

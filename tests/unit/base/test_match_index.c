@@ -3,13 +3,14 @@
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/net/match_index.h"
 #include "tests/unit/support/delivery.h"
 
 #include <cmocka.h>
 
-enum { FRAMES = 300 };
+enum { FRAMES = 4 * BATCH_MAX, ROUNDS = 60, FEW = 3 };
 
 /* Each byte is left alone, dropped, or cut to random bits. */
 static void thin_out(uint8_t *mask, size_t bytes, struct random *random)
@@ -49,25 +50,30 @@ static struct match rule_near(const struct frame *frame, unsigned odds, struct r
 	return rule;
 }
 
-/* Compares every match of the frame, not only the first. Returns how many there are. */
-static size_t check_frame(const struct match_index *index, const struct match *rules, size_t count,
-			  const struct frame *frame)
+/* Returns how many of the frames match. */
+static size_t check_batch(const struct match_index *index, const struct match *rules,
+			  struct rule_range range, const struct frame *frames, uint64_t packets)
 {
-	struct packet packet = frame_packet(frame);
-	size_t from = 0, matches = 0;
-	struct match_key key;
+	struct batch batch = { .count = BATCH_MAX };
+	struct match_key keys[BATCH_MAX];
+	uint16_t first[BATCH_MAX];
+	uint64_t matched;
 
-	match_key_read(&key, &packet);
-	for (size_t i = 0; i < count; i++) {
-		if (!card_delivers(&rules[i], 1, frame))
-			continue;
-		assert_int_equal(match_index_find(index, &key, from), i);
-		assert_int_equal(match_index_find(index, &key, i), i);
-		from = i + 1;
-		matches++;
+	for (unsigned row = 0; row < BATCH_MAX; row++)
+		batch.packets[row] = frame_packet(&frames[row]);
+	memset(keys, 0xa5, sizeof(keys));
+	match_keys_read(keys, &batch, packets);
+	matched = match_index_find(index, keys, packets, range, first);
+	for (unsigned row = 0; row < BATCH_MAX; row++) {
+		size_t rule = packets >> row & 1 ? range.start : range.end;
+
+		while (rule < range.end && !card_delivers(&rules[rule], 1, &frames[row]))
+			rule++;
+		assert_int_equal(matched >> row & 1, rule < range.end);
+		if (rule < range.end)
+			assert_int_equal(first[row], rule);
 	}
-	assert_int_equal(match_index_find(index, &key, from), count);
-	return matches;
+	return mask_count(matched);
 }
 
 static void check_rules(size_t count, struct random *random)
@@ -83,9 +89,18 @@ static void check_rules(size_t count, struct random *random)
 		rules[i] = rule_near(&RANDOM_PICK(random, frames), 1 + count / 32, random);
 	index = match_index_new(rules, count);
 	assert_non_null(index);
-	for (size_t i = 0; i < FRAMES; i++)
-		matches += check_frame(index, rules, count, &frames[i]);
-	assert_in_range(matches, count > 0, count > 1 ? count * FRAMES / 2 : FRAMES);
+	for (size_t i = 0; i < ROUNDS; i++) {
+		const struct frame *batch = &frames[i * BATCH_MAX % FRAMES];
+		struct rule_range range = { .start = random_below(random, count + 1) };
+
+		range.end = range.start + random_below(random, count - range.start + 1);
+		if (i * BATCH_MAX < FRAMES)
+			matches += check_batch(index, rules, (struct rule_range){ 0, count }, batch,
+					       UINT64_MAX);
+		else
+			matches += check_batch(index, rules, range, batch, random_next(random));
+	}
+	assert_true(matches || count < FEW);
 	match_index_free(index);
 	free(rules);
 }
@@ -107,13 +122,17 @@ static void test_rule_with_no_mask_matches_even_a_runt(void **state)
 	const struct match rules[] = { { .mask.dst_mac[0] = 1 }, { .action = MATCH_TAKE } };
 	struct match_index *index = match_index_new(rules, ARRAY_SIZE(rules));
 	static const uint8_t zeros[PACKET_SLACK];
-	struct match_key key;
+	struct batch batch = { .count = 2,
+			       .packets = { { .data = zeros, .caplen = 13 },
+					    { .data = zeros, .caplen = 14 } } };
+	struct match_key keys[BATCH_MAX];
+	uint16_t first[BATCH_MAX];
 
 	(void)state;
-	match_key_read(&key, &(struct packet){ .data = zeros, .caplen = 13 });
-	assert_int_equal(match_index_find(index, &key, 0), 1);
-	match_key_read(&key, &(struct packet){ .data = zeros, .caplen = 14 });
-	assert_int_equal(match_index_find(index, &key, 0), 0);
+	match_keys_read(keys, &batch, 3);
+	assert_int_equal(match_index_find(index, keys, 3, (struct rule_range){ 0, 2 }, first), 3);
+	assert_int_equal(first[0], 1);
+	assert_int_equal(first[1], 0);
 	match_index_free(index);
 }
 

@@ -104,13 +104,14 @@ static void test_index_agrees_with_trying_each_rule(void **state)
 		for (size_t i = 1; i < set->count; i++)
 			assert_true(rule_compare(&set->rules[i - 1], &set->rules[i]) < 0);
 		for (unsigned i = 0; i < 50; i++) {
-			struct packet packet = pick_frame(data, seed);
-			unsigned asked = pick(seed, 1 << TABLE_COUNT);
-			struct match_key frame;
+			struct batch batch = { .count = 1, .packets = { pick_frame(data, seed) } };
+			unsigned lowest = pick(seed, TABLE_COUNT);
+			unsigned asked = ((2U << pick(seed, TABLE_COUNT - lowest)) - 1) << lowest;
+			struct match_key key;
 
-			match_key_read(&frame, &packet);
-			assert_int_equal(rule_set_match(set, asked, &frame),
-					 tables_matching(rules, count, &packet) & asked);
+			match_keys_read(&key, &batch, 1);
+			assert_int_equal(rule_set_match(set, asked, &key, 1),
+					 !!(tables_matching(rules, count, batch.packets) & asked));
 		}
 		rule_set_free(set);
 	}
