@@ -74,7 +74,8 @@ static bool block_make(struct cq *cq, uint64_t index, struct cqe *block, size_t 
 bool blocks_compress(struct cq *cq, uint64_t index, struct cqe *entries, size_t count)
 {
 	for (size_t at = 0, size; at < count; at += size) {
-		size_t most = MIN(sizes_in_turn[cq->turns++ % COUNT_OF(sizes_in_turn)], count - at);
+		size_t wanted = sizes_in_turn[cq->turns++ % COUNT_OF(sizes_in_turn)];
+		size_t most = MIN(wanted, count - at);
 
 		for (size = 1; size < most && can_join(&entries[at], &entries[at + size]);)
 			size++;
