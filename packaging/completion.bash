@@ -3,18 +3,21 @@
 
 declare -gA _rcap_flags=(
 	[capture]="-B -c -C -d -D -F -G -i -j -J -l -L -p -Q -r -s -U -v -V -w -W -y -z -Z --align
-		--announce --backend --count --cpus --duration --fail-on-loss --format --from
-		--immediate-mode --index --keep --literal --literal-vlan --max-size --micro --nano --per-queue --queues
+		--announce --backend --count --cpus --cqe-compression --duration --fail-on-loss
+		--format --from --immediate-mode --index --keep --literal --literal-vlan --max-size
+		--micro --nano --no-end-padding --no-relaxed-ordering --per-queue --queues
 		--stats --stripe --tap --to --version"
 	[check]="--literal --literal-vlan"
 	[doctor]="-i -w --directory --json"
 	[explain]="-i --literal --literal-vlan --rules --tap"
 	[index]="--force --list"
 	[rdma]="-B -c -F -i -p -r -s -V -Z --backend --cpus --duration --fail-on-loss --html --json
+		--cqe-compression --no-end-padding --no-relaxed-ordering
 		--from --literal --literal-vlan --queues --stats --tap --to"
 	[reload]="--control"
 	[rotate]="--control"
 	[run]="-B -i -p -r -Z --backend --control --cpus --directory --duration --fail-on-loss
+		--cqe-compression --no-end-padding --no-relaxed-ordering
 		--from --literal --literal-vlan --queues --stats --tap --to --wait"
 	[selftest]="-i --duration"
 	[status]="--all --control --json --prometheus --watch"
