@@ -13,6 +13,7 @@
 #include "base/net/loss.h"
 #include "base/net/match.h"
 #include "capture/netdev/interface.h"
+#include "capture/netdev/phc.h"
 #include "capture/queue.h"
 
 enum {
@@ -50,8 +51,11 @@ struct live_config {
 	bool may_shrink;	 /* to the locked-memory limit, as the default always may */
 	enum direction direction;
 	bool promiscuous;
-	bool adapter_time; /* stamp by the adapter's own time of day, and not by UTC */
-	bool immediate;	   /* deliver each packet soon, at a cost in CPU */
+	bool adapter_stamps; /* take the card's stamps on the kernel path too */
+	struct phc phc;	     /* borrowed: the card's clock, if it may be needed */
+	int stamp_keeper_fd; /* borrowed: see capture/stamps/setting.h */
+	bool adapter_time;   /* stamp by the adapter's own time of day, and not by UTC */
+	bool immediate;	     /* deliver each packet soon, at a cost in CPU */
 	const struct notifier *notifier;
 };
 

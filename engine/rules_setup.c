@@ -35,6 +35,7 @@ static int read_interface(struct interface_config *interface,
 			  const struct daemon_config *config, struct error *err)
 {
 	static const char *const taps[] = { "", "mirror", "sniff", "take" };
+	static const char *const clocks[] = { "", "host", "adapter", "adapter_unsynced" };
 
 	if (!statement)
 		return 0;
@@ -42,6 +43,10 @@ static int read_interface(struct interface_config *interface,
 		interface->backend = (enum backend)MAX(backend_find(statement->backend), 0);
 	if (!interface->tap)
 		interface->tap = word_index(statement->tap, taps, ARRAY_SIZE(taps));
+	if (!interface->clock)
+		interface->clock = word_index(statement->clock, clocks, ARRAY_SIZE(clocks));
+	if (interface->clock == CLOCK_OF_HOST && !interface->backend && !interface->tap)
+		interface->backend = BACKEND_KERNEL;
 	if (!interface->buffer_bytes)
 		interface->buffer_bytes = statement->buffer_bytes;
 	interface->promiscuous &= statement->promiscuous;
@@ -107,7 +112,7 @@ bool rules_setup_equal(const struct rules_setup *a, const struct rules_setup *b)
 
 		if (strcmp(x->name, y->name) != 0 || x->backend != y->backend || x->tap != y->tap ||
 		    x->buffer_bytes != y->buffer_bytes || x->promiscuous != y->promiscuous ||
-		    memcmp(&x->bus, &y->bus, sizeof(x->bus)) != 0 ||
+		    x->clock != y->clock || memcmp(&x->bus, &y->bus, sizeof(x->bus)) != 0 ||
 		    memcmp(&x->team, &y->team, sizeof(x->team)) != 0)
 			return false;
 	}

@@ -131,7 +131,8 @@ static int drop_privileges(struct session *session, struct error *err)
 		privilege_raise_locked_memory();
 		keep |= KEEP_IPC_LOCK;
 	}
-	if (output_set_preopen(&session->outputs, &session->identity, session->config.user, err))
+	if (sources_preopen(&session->sources, &session->identity, err) ||
+	    output_set_preopen(&session->outputs, &session->identity, session->config.user, err))
 		return -1;
 	return privilege_drop(&session->identity, keep, err);
 }

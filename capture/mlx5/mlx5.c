@@ -88,6 +88,19 @@ static void tell_of_fragments(struct mlx5_source *mlx5, const struct steering *s
 	       mlx5->config.interface.name);
 }
 
+static void tell_of_no_clock(const struct mlx5_source *mlx5)
+{
+	char text[ERROR_TEXT_MAX];
+	struct error why = { 0 };
+	bool lacks_phc = mlx5->timebase.reads_phc && phc_check(&mlx5->device.phc, &why);
+
+	notify(mlx5->config.notifier,
+	       "%s: the clock of %s cannot be read, so packets are stamped as rcap gets "
+	       "them%s%s%s%s",
+	       mlx5->config.interface.name, mlx5->device.port.device, lacks_phc ? ": " : "",
+	       lacks_phc ? error_text(&why, text) : "", why.remedy ? "; " : "", why.remedy ?: "");
+}
+
 /* Not before a tap has been accepted, or a fallback would say it all twice. */
 static void tell_of_start(const struct mlx5_source *mlx5)
 {
@@ -112,10 +125,7 @@ static void tell_of_start(const struct mlx5_source *mlx5)
 		       name, mlx5->shrunk_ring_bytes / MIB);
 	bus_settings_tell(&mlx5->device, &mlx5->config);
 	if (timebase->stamps == STAMPS_NONE)
-		notify(notifier,
-		       "%s: the clock of %s cannot be read, so packets are stamped as rcap gets "
-		       "them",
-		       name, device);
+		tell_of_no_clock(mlx5);
 	else if (mlx5->config.adapter_time && !timebase->keeps_own)
 		notify(notifier, "%s: %s does not give its time of day, so stamps are on UTC", name,
 		       device);
@@ -327,6 +337,7 @@ static void connect_queues(struct mlx5_source *mlx5)
 static int configure(struct mlx5_source *mlx5, const struct live_config *config, struct error *err)
 {
 	mlx5->config = *config;
+	mlx5->device.phc = config->phc;
 	if (config->tap != TAP_SNIFF)
 		return 0;
 	memset(mlx5->config.worker_groups, 0, sizeof(mlx5->config.worker_groups));

@@ -19,7 +19,7 @@
 
 enum { TRIES = 3 };
 
-int ethtool_ask(const char *interface_name, void *command)
+int driver_ask(const char *interface_name, unsigned long number, void *command)
 {
 	/* The kernel takes an interface's ioctls on a socket of any family (netdevice(7)). */
 	int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0), code;
@@ -28,9 +28,14 @@ int ethtool_ask(const char *interface_name, void *command)
 	if (fd < 0)
 		return errno;
 	snprintf(request.ifr_name, sizeof(request.ifr_name), "%s", interface_name);
-	code = ioctl(fd, SIOCETHTOOL, &request) ? errno : 0;
+	code = ioctl(fd, number, &request) ? errno : 0;
 	close(fd);
 	return code;
+}
+
+int ethtool_ask(const char *interface_name, void *command)
+{
+	return driver_ask(interface_name, SIOCETHTOOL, command);
 }
 
 struct stats_query {

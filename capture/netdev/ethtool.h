@@ -9,6 +9,9 @@
 
 #include "base/net/loss.h"
 
+/* Runs an ioctl whose ifr_data points to a structure. Returns 0 or errno. */
+int driver_ask(const char *interface_name, unsigned long number, void *command);
+
 /* Runs a command of linux/ethtool.h, which also receives the answer. Returns 0 or errno. */
 int ethtool_ask(const char *interface_name, void *command);
 

@@ -132,16 +132,20 @@ static int choose_clock(struct interface_config *config, const struct interface 
 
 	if (clock < 0)
 		return fail(err, 0, "rcap -J lists them", "invalid time stamp type %s", name);
-	config->adapter_time = clock == PCAP_TSTAMP_ADAPTER_UNSYNCED && adapter;
-	if (config->adapter_time)
+	if ((clock == PCAP_TSTAMP_ADAPTER || clock == PCAP_TSTAMP_ADAPTER_UNSYNCED) &&
+	    (adapter || phc_stamps_all_frames(interface->name))) {
+		config->clock =
+			clock == PCAP_TSTAMP_ADAPTER ? CLOCK_OF_ADAPTER : CLOCK_OF_ADAPTER_UNSYNCED;
 		return 0;
+	}
+	config->clock = clock == PCAP_TSTAMP_HOST || !adapter ? CLOCK_OF_HOST : CLOCK_BY_DEFAULT;
 	if (clock == PCAP_TSTAMP_HOST && adapter) {
 		if (config->backend == BACKEND_MLX5 || config->tap != TAP_DEFAULT)
 			return fail(err, 0, "leave out -j host, or use --backend kernel",
 				    "the mlx5 back end stamps packets in the adapter");
 		console_say("using the kernel path: -j host asks for the host's stamps");
 		config->backend = BACKEND_KERNEL;
-	} else if (clock != PCAP_TSTAMP_HOST && !(clock == PCAP_TSTAMP_ADAPTER && adapter)) {
+	} else if (clock != PCAP_TSTAMP_HOST) {
 		console_warn("%s: That type of time stamp is not supported by that device; "
 			     "using %s time",
 			     interface->name, adapter ? "adapter" : "host");
@@ -168,11 +172,6 @@ int interface_configure(struct interface_config *config, const struct options *o
 		return -1;
 	if (options->clock && choose_clock(config, &interface, options->clock, err))
 		return -1;
-	if (config->adapter_time && options->interfaces.count > 1)
-		return fail(
-			err, 0, "leave out -j, or run one capture for each interface",
-			"packets of several interfaces cannot be put in order by %s's own clock",
-			config->name);
 	return 0;
 }
 
@@ -240,7 +239,7 @@ int list_clocks(const char *name, struct error *err)
 	if (interface_find(&interface, name, err))
 		return -1;
 	printf("Time stamp types for %s (use option -j to set):\n  host (Host)\n", ESCAPED(name));
-	if (mlx5_source_possible(&interface))
+	if (mlx5_source_possible(&interface) || phc_stamps_all_frames(interface.name))
 		printf("  adapter (Adapter)\n  adapter_unsynced (Adapter, not synced with system "
 		       "time)\n");
 	return 0;

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/memory.h"
+#include "capture/mlx5/discover.h"
 
 #define RETRY_NS (250 * NS_PER_MS)
 
@@ -39,7 +40,8 @@ int attached_interface_init(struct attached_interface *attached,
 		.buffer_bytes = config->buffer_bytes,
 		.direction = config->direction,
 		.promiscuous = config->promiscuous,
-		.adapter_time = config->adapter_time,
+		.adapter_stamps = config->clock >= CLOCK_OF_ADAPTER,
+		.adapter_time = config->clock == CLOCK_OF_ADAPTER_UNSYNCED,
 		.notifier = notifier,
 	};
 	if (find_interface(attached, err) && !may_be_late)
@@ -48,6 +50,40 @@ int attached_interface_init(struct attached_interface *attached,
 	snprintf(link.name, sizeof(link.name), "%s", config->name);
 	live->link = &links->links[index];
 	return link_table_add(links, &link, err) < 0 ? -1 : 0;
+}
+
+/* Under LAG the RDMA device has the clock of its own function, whichever member is active. */
+static void open_clock(struct attached_interface *attached)
+{
+	struct live_config *config = &attached->live.config;
+	struct rdma_port port;
+	struct error ignored;
+
+	if (live_backend(&attached->live)->has_flow_rules &&
+	    !rdma_port_find(&port, config->interface.name, &ignored))
+		phc_open(&config->phc, port.netdev);
+	else if (config->adapter_stamps)
+		phc_open(&config->phc, config->interface.name);
+}
+
+int attached_interface_preopen(struct attached_interface *attached, const struct identity *identity,
+			       struct error *err)
+{
+	struct live_config *config = &attached->live.config;
+
+	if (config->adapter_stamps &&
+	    stamp_keeper_start(&attached->stamp_keeper, attached->config->name, identity, err))
+		return -1;
+	config->stamp_keeper_fd = attached->stamp_keeper.fd;
+	open_clock(attached);
+	return 0;
+}
+
+void attached_interface_destroy(struct attached_interface *attached)
+{
+	live_close(&attached->live);
+	phc_close(&attached->live.config.phc);
+	stamp_keeper_end(&attached->stamp_keeper);
 }
 
 void attached_interface_add_team(struct attached_interface *attached, struct team team,
@@ -73,6 +109,7 @@ int attached_interface_attach(struct attached_interface *attached, struct worker
 			    "%s has link type %u, and the capture began with %u", live->link->name,
 			    live->config.interface.linktype, live->link->linktype);
 	live->config.immediate = workers->flush_policy == FLUSH_IMMEDIATE;
+	open_clock(attached);
 	if (live_open(live, planner, err))
 		return -1;
 	attached->attachment = (struct attachment){ 0 };

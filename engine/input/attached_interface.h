@@ -10,8 +10,12 @@
 #define RCAP_ENGINE_INPUT_ATTACHED_INTERFACE_H
 
 #include "engine/input/live.h"
+#include "engine/process/stamp_keeper.h"
 #include "engine/stats/stats.h"
 #include "engine/workers.h"
+
+/* Whose timestamps were asked for. By default only the mlx5 back end takes the adapter's. */
+enum clock_choice { CLOCK_BY_DEFAULT, CLOCK_OF_HOST, CLOCK_OF_ADAPTER, CLOCK_OF_ADAPTER_UNSYNCED };
 
 /* The name must outlive the session. */
 struct interface_config {
@@ -23,7 +27,7 @@ struct interface_config {
 	size_t buffer_bytes;
 	enum direction direction;
 	bool promiscuous;
-	bool adapter_time;	  /* as in struct live_config */
+	enum clock_choice clock;
 	bool unfiltered;	  /* as in struct live */
 	struct team_request team; /* if requested, it has workers of its own */
 };
@@ -33,6 +37,7 @@ enum attached_interface_state { INTERFACE_AWAITED, INTERFACE_ATTACHED, INTERFACE
 struct attached_interface {
 	const struct interface_config *config;
 	struct live live;
+	struct stamp_keeper stamp_keeper;
 	uint8_t workers[WORKERS_MAX]; /* the session's number for each worker of the source */
 	enum attached_interface_state state;
 	struct attachment attachment;
@@ -46,6 +51,12 @@ int attached_interface_init(struct attached_interface *attached,
 			    const struct interface_config *config, struct link_table *links,
 			    uint32_t snaplen, bool may_be_late, const struct notifier *notifier,
 			    struct error *err);
+
+/* Gets what the card's timestamps will need, while the process is still privileged. */
+int attached_interface_preopen(struct attached_interface *attached, const struct identity *identity,
+			       struct error *err);
+/* Once no worker reads its queues. */
+void attached_interface_destroy(struct attached_interface *attached);
 
 /* Lets a team serve one group of its flow rules. */
 void attached_interface_add_team(struct attached_interface *attached, struct team team,

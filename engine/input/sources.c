@@ -14,14 +14,19 @@
 	for (__auto_type(attached) = &(sources)->attached[0]; \
 	     (attached) < (sources)->attached + (sources)->config.interface_count; (attached)++)
 
-static int check_distinct(const struct interface_config *a, const struct interface_config *b,
-			  struct error *err)
+static int check_compatible(const struct interface_config *a, const struct interface_config *b,
+			    struct error *err)
 {
 	if (interface_names_match(a->name, b->name) || !strcmp(a->name, "any") ||
 	    !strcmp(b->name, "any"))
 		return fail(err, 0, "name each interface once",
 			    "capturing on both %s and %s would record packets twice", a->name,
 			    b->name);
+	if (a->clock == CLOCK_OF_ADAPTER_UNSYNCED || b->clock == CLOCK_OF_ADAPTER_UNSYNCED)
+		return fail(
+			err, 0, "leave out adapter_unsynced, or run one capture for each interface",
+			"packets of several interfaces cannot be put in order by %s's own clock",
+			a->clock == CLOCK_OF_ADAPTER_UNSYNCED ? a->name : b->name);
 	return 0;
 }
 
@@ -37,8 +42,8 @@ int sources_init(struct sources *sources, const struct sources_config *config,
 		return fail(err, errno, NULL, "cannot allocate the sources");
 	for (unsigned i = 0; i < config->interface_count; i++) {
 		for (unsigned earlier = 0; earlier < i; earlier++)
-			if (check_distinct(&config->interfaces[earlier], &config->interfaces[i],
-					   err))
+			if (check_compatible(&config->interfaces[earlier], &config->interfaces[i],
+					     err))
 				return -1;
 		if (attached_interface_init(&sources->attached[i], &config->interfaces[i],
 					    &sources->links, config->snaplen, config->may_be_late,
@@ -55,7 +60,7 @@ int sources_init(struct sources *sources, const struct sources_config *config,
 void sources_destroy(struct sources *sources)
 {
 	FOR_EACH_ATTACHED(attached, sources)
-		live_close(&attached->live);
+		attached_interface_destroy(attached);
 	if (sources->files)
 		sources->files->ops->close(sources->files);
 	free(sources->stats);
@@ -107,6 +112,14 @@ int sources_place(struct sources *sources, struct placement *placement, struct e
 	if (placement_init(placement, err) || place_teams(sources, placement, true, &common, err))
 		return -1;
 	return place_teams(sources, placement, false, &common, err);
+}
+
+int sources_preopen(struct sources *sources, const struct identity *identity, struct error *err)
+{
+	FOR_EACH_ATTACHED(attached, sources)
+		if (attached_interface_preopen(attached, identity, err))
+			return -1;
+	return 0;
 }
 
 bool sources_may_use_adapter(const struct sources *sources)

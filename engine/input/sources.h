@@ -52,6 +52,8 @@ void sources_destroy(struct sources *sources);
 /* Decides how many workers there are, where they run and what they serve. */
 int sources_place(struct sources *sources, struct placement *placement, struct error *err);
 int sources_numa_node(const struct sources *sources);
+/* Gets what the interfaces will need and only root may get. Before privileges are dropped. */
+int sources_preopen(struct sources *sources, const struct identity *identity, struct error *err);
 /* Whether a source may want to lock memory, now or when an interface comes back. */
 bool sources_may_use_adapter(const struct sources *sources);
 /* Whether a source has been opened with flow rules. */

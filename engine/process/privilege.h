@@ -18,10 +18,13 @@ struct identity {
 enum keep {
 	KEEP_NOTHING = 0,
 	KEEP_NET_RAW = 1,
-	KEEP_IPC_LOCK = 2, /* until the adapter's buffers are pinned */
+	KEEP_IPC_LOCK = 2,  /* until the adapter's buffers are pinned */
+	KEEP_NET_ADMIN = 4, /* only for stamp_keeper.h */
 };
 
 bool privilege_can_capture(void);
+/* Whether it has CAP_NET_ADMIN. */
+bool privilege_can_set_links(void);
 /* Whether it has CAP_IPC_LOCK, and so is not bound by RLIMIT_MEMLOCK. */
 bool privilege_can_lock_memory(void);
 

@@ -15,11 +15,12 @@ enum {
 	RELAXED_ORDERING,
 	END_PADDING,
 	CQE_COMPRESSION,
+	CLOCK,
 	INTERFACE_OPTIONS
 };
 static const char *const interface_options[] = {
-	"queues",	    "cpus",	   "backend",	      "tap", "promiscuous", "buffer",
-	"relaxed-ordering", "end-padding", "cqe-compression", NULL
+	"queues",	    "cpus",	   "backend",	      "tap",   "promiscuous", "buffer",
+	"relaxed-ordering", "end-padding", "cqe-compression", "clock", NULL
 };
 
 enum { FROM, ON, JOIN_OPTIONS };
@@ -50,12 +51,15 @@ static bool read_interface_option(struct parser *parser, int option, const struc
 {
 	static const char *const backends[] = { "auto", "mlx5", "kernel", NULL };
 	static const char *const taps[] = { "mirror", "sniff", "take", NULL };
+	static const char *const clocks[] = { "host", "adapter", "adapter_unsynced", NULL };
 
 	switch (option) {
 	case BACKEND:
 		return (interface->backend = read_setting(parser, keyword, backends));
 	case TAP:
 		return (interface->tap = read_setting(parser, keyword, taps));
+	case CLOCK:
+		return (interface->clock = read_setting(parser, keyword, clocks));
 	case PROMISCUOUS:
 		return read_switch(parser, keyword, &interface->promiscuous);
 	case RELAXED_ORDERING:
@@ -93,6 +97,11 @@ static void check_options_suit_backend(struct parser *parser,
 				       const struct interface_statement *interface,
 				       const struct word *seen)
 {
+	if (interface->clock && !strcmp(interface->clock, "host") &&
+	    (interface->tap || (interface->backend && !strcmp(interface->backend, "mlx5"))))
+		parse_error(parser, &seen[CLOCK].location,
+			    "remove 'clock', or use 'backend kernel' with no tap",
+			    "the mlx5 back end stamps packets in the adapter");
 	if (!interface->backend || strcmp(interface->backend, "kernel") != 0)
 		return;
 	if (interface->tap)

@@ -36,7 +36,7 @@ struct interface_statement {
 	struct location location;
 	const char *name;
 	struct worker_request workers;
-	const char *backend, *tap; /* checked and in lower case; NULL if not given */
+	const char *backend, *tap, *clock; /* checked and in lower case; NULL if not given */
 	bool promiscuous, relaxed_ordering, end_padding, cqe_compression;
 	uint64_t buffer_bytes; /* 0 if not given */
 };

@@ -33,6 +33,7 @@ static void sample_take(const struct nic *nic, struct ptp_clock_time times[3])
 	uint64_t ns[3];
 
 	clock_sample(&nic->clock, ns);
+	ns[1] += nic->switches[SW_PHC_OFFSET_MS] * 1000000;
 	for (int i = 0; i < 3; i++)
 		times[i] = (struct ptp_clock_time){ .sec = (int64_t)(ns[i] / 1000000000),
 						    .nsec = ns[i] % 1000000000 };
@@ -46,7 +47,7 @@ static int samples_give(const struct nic *nic, const struct caller *caller)
 	bool is_extended = caller->request == OFFSET_EXTENDED;
 	size_t bytes = _IOC_SIZE(caller->request), step = is_extended ? 3 : 2;
 
-	if (!nic->device.has_rdma)
+	if (nic->netdev.fd < 0)
 		return -ENODEV;
 	if (is_extended && nic->switches[SW_NO_PTP_EXTENDED])
 		return -ENOTTY;

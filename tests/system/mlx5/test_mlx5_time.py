@@ -26,7 +26,9 @@ def exchange(model):
 @pytest.mark.parametrize("own", [False, True], ids=["utc", "own"])
 @pytest.mark.parametrize("switches, offset_s", [
     (["tai"], 37), (["clock-offset-ms=-160000"], -160),
-    (["tai", "no-free-running"], 37)], ids=str)
+    (["tai", "no-free-running"], 37), (["tai", "no-clock-register"], 37),
+    (["clock-offset-ms=-160000", "no-clock-register", "no-ptp-extended"], -160),
+    (["tai", "no-clock-register", "no-free-running"], 37)], ids=str)
 def test_reply_follows_its_request_on_one_scale(rcap, model_with, switches, offset_s, own):
     model = model_with(*switches)
     model.add_addresses()
@@ -66,7 +68,7 @@ def test_replies_come_to_follow_their_requests_on_a_card_that_drifts(rcap, model
 
 @pytest.mark.parametrize("args", [[], ["-j", "adapter_unsynced"]], ids=["utc", "own"])
 def test_clock_that_cannot_be_read_gives_the_hosts_stamps(rcap, model_with, args):
-    model, sent = model_with("no-clock-register", "tai"), frames.stream(20)
+    model, sent = model_with("no-clock-register", "no-phc", "tai"), frames.stream(20)
     capture = rcap.listen(model, *SMALL, *args, "udp")
     began_ns = time.time_ns()
     model.send(sent)
@@ -121,8 +123,9 @@ def test_rotation_keeps_its_period_whatever_the_offset(rcap, model_with, workdir
 
 
 @pytest.mark.parametrize("args", [[], ["-j", "adapter_unsynced"]], ids=["utc", "own"])
-def test_back_to_back_frames_keep_their_spacing(rcap, model_with, args):
-    model = model_with("clock-khz=1000000", "stamp-gap-ns=100")
+@pytest.mark.parametrize("hidden", [0, 1], ids=["register", "ptp"])
+def test_back_to_back_frames_keep_their_spacing(rcap, model_with, args, hidden):
+    model = model_with("clock-khz=1000000", "stamp-gap-ns=100", f"no-clock-register={hidden}")
     capture = rcap.listen(model, *SMALL, *args, "udp")
     model.host.hold()
     model.far.send(model.far_interface, frames.stream(50))
@@ -133,7 +136,9 @@ def test_back_to_back_frames_keep_their_spacing(rcap, model_with, args):
     assert len(gaps) == 49 and all(98 <= gap <= 102 for gap in gaps), gaps
 
 
-def test_stamps_stay_on_utc_when_the_cards_clock_is_set(rcap, model):
+@pytest.mark.parametrize("switches", [[], ["no-clock-register"]], ids=["register", "ptp"])
+def test_stamps_stay_on_utc_when_the_cards_clock_is_set(rcap, model_with, switches):
+    model = model_with(*switches)
     capture = rcap.listen(model, *SMALL, "udp")
     model.host.set("tai")
     began_ns = time.time_ns()
