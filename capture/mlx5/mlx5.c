@@ -44,7 +44,7 @@ struct mlx5_source {
 	struct mlx5_rings *rings;
 	struct mlx5_rss rss;
 	struct flow_rules *flow_rules;
-	size_t shrunk_ring_bytes; /* 0 if they have the size that was wanted */
+	struct ring_shape fitted; /* zero if they have the shape that was wanted */
 
 	struct mlx5_losses losses;
 
@@ -118,11 +118,12 @@ static void tell_of_start(const struct mlx5_source *mlx5)
 		       "%s is a virtual function: it sees its own traffic and multicast, and more "
 		       "only if it is trusted and promiscuous (ip link set PF vf N trust on)",
 		       name);
-	if (mlx5->shrunk_ring_bytes)
+	if (mlx5->fitted.log_strides)
 		notify(notifier,
-		       "%s: memory is short (ulimit -l), so each ring has only %zu MiB; bursts may "
-		       "be lost",
-		       name, mlx5->shrunk_ring_bytes / MIB);
+		       "%s: memory is short (ulimit -l), so each ring has only %g MiB in %u "
+		       "strides; bursts may be lost",
+		       name, (double)ring_shape_bytes(&mlx5->fitted) / MIB,
+		       ring_shape_strides(&mlx5->fitted));
 	bus_settings_tell(&mlx5->device, &mlx5->config);
 	if (timebase->stamps == STAMPS_NONE)
 		tell_of_no_clock(mlx5);
@@ -268,7 +269,7 @@ static int open_stamped_rings(struct mlx5_source *mlx5, enum stamps stamps, stru
 {
 	timebase_start(&mlx5->timebase, &mlx5->device, stamps, mlx5->config.adapter_time);
 	mlx5->rings = sizing_open_rings(&mlx5->device, &mlx5->config, &mlx5->timebase,
-					&mlx5->shrunk_ring_bytes, err);
+					&mlx5->fitted, err);
 	return mlx5->rings ? 0 : -1;
 }
 

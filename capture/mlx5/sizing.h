@@ -18,9 +18,9 @@ size_t sizing_socket_bytes(const struct live_config *config);
 size_t sizing_default_locked_bytes(const struct mlx5_device *device,
 				   const struct live_config *config);
 
-/* *shrunk_bytes becomes the size of one ring if they had to shrink, and otherwise 0. */
+/* *fitted becomes the rings' shape if they had to make do with less memory, and otherwise zero. */
 struct mlx5_rings *sizing_open_rings(struct mlx5_device *device, const struct live_config *config,
-				     const struct timebase *timebase, size_t *shrunk_bytes,
+				     const struct timebase *timebase, struct ring_shape *fitted,
 				     struct error *err);
 
 #endif
