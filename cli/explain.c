@@ -140,7 +140,10 @@ struct explain_copies {
 
 static int copies_build(struct explain_copies *copies, const struct cover *cover, unsigned group)
 {
-	struct flow_budget budget = { PLAN_RULES_MAX, PLAN_MASKS_MAX };
+	struct flow_budget budget = { .rules = PLAN_RULES_MAX,
+				      .masks = PLAN_MASKS_MAX,
+				      .table.has_anchor = !group,
+				      .groups = FLOW_GROUPS_BUDGET };
 	struct cover own = { 0 };
 	int result = cover_union(&own, cover);
 
@@ -182,6 +185,28 @@ static void print_left_to_software(const struct cover *cover, const struct expla
 	else if (!count)
 		fputs("fragments, IPv6 extension headers and ranges of protocols", stdout);
 	putchar('\n');
+}
+
+/* Returns 0 or -ENOMEM. */
+static int print_groups(const struct plan *plan, bool take)
+{
+	struct plan_groups groups;
+
+	if (plan_count_groups(&groups, plan, take))
+		return -ENOMEM;
+	printf("  Groups:     %d of %d flow groups for copying", groups.copies, FLOW_GROUPS_BUDGET);
+	if (groups.own_copies)
+		printf(", %d for copying to a rule's own queues", groups.own_copies);
+	if (groups.traps)
+		printf(", %d for taking and dropping", groups.traps);
+	putchar('\n');
+	if (groups.traps > FLOW_GROUPS_BUDGET)
+		puts("  Cost:       take and drop are never widened, and so many groups may slow "
+		     "the "
+		     "port");
+	printf("  Spreading:  TCP and UDP by their ports; with the sniff tap, only %s\n",
+	       rss_classes[plan->main_class].name);
+	return 0;
 }
 
 /* For a filter or a rule that copies packets. Returns 0 or -ENOMEM. */
@@ -272,16 +297,18 @@ static int print_union(const struct explain_request *request, const struct class
 		       bool take, struct error *err)
 {
 	struct plan plan;
+	int result;
 
 	if (classifier_plan(&plan, classifier,
 			    &(struct plan_options){ .mirror = true, .take = take }, err))
 		return -1;
-	printf("All rules together\n  Flow rules: %zu of %d, with %zu of %zu masks%s\n",
-	       plan.rule_count, PLAN_RULES_MAX, flow_rules_count_masks(plan.rules, plan.rule_count),
-	       plan.masks_max, plan.widened ? ", widened to fit the adapter" : "");
+	printf("All rules together\n  Flow rules: %zu of %d, with %zu masks%s\n", plan.rule_count,
+	       PLAN_RULES_MAX, flow_rules_count_masks(plan.rules, plan.rule_count),
+	       plan.widened ? ", widened to fit the adapter" : "");
 	print_flow_rules(plan.rules, plan.rule_count, shown(request, SHOWN_FOR_A_PLAN));
+	result = print_groups(&plan, take);
 	plan_free(&plan);
-	return 0;
+	return result ? fail(err, -result, NULL, "cannot explain the rules") : 0;
 }
 
 static int print_rules(const struct explain_request *request, const struct rules *rules,
@@ -329,6 +356,20 @@ static int explain_rules(const struct explain_request *request)
 	return status;
 }
 
+/* Returns 0 or -ENOMEM. */
+static int print_filter_groups(const struct filter *filter)
+{
+	struct error ignored;
+	struct plan plan;
+	int result;
+
+	if (plan_build(&plan, filter, &(struct plan_options){ .mirror = true }, &ignored))
+		return -ENOMEM;
+	result = print_groups(&plan, false);
+	plan_free(&plan);
+	return result;
+}
+
 static int explain_filter(const struct explain_request *request, struct error *err)
 {
 	struct filter *filter;
@@ -345,7 +386,8 @@ static int explain_filter(const struct explain_request *request, struct error *e
 	print_line("Filter: ", *request->filter ? request->filter : "none");
 	print_expansion(request, request->filter);
 	if (has_flow_rules(request))
-		result = print_copies(request, filter_cover(filter), 0, SHOWN_FOR_A_PLAN);
+		result = print_copies(request, filter_cover(filter), 0, SHOWN_FOR_A_PLAN)
+				 ?: print_filter_groups(filter);
 	else
 		puts("  Flow rules: none, since they need an Ethernet link");
 	print_direction(filter_for_sent(filter) ? filter_cover(filter_for_sent(filter)) : NULL);

@@ -4,69 +4,64 @@
 #include <net/ethernet.h>
 #include <netinet/in.h>
 
-#include "base/bytes.h"
-
 /* Many more entries than rings, so that any number of rings gets about even shares. */
-enum { LOG_TABLE_MAX = 8 };
-/*
- * With a key that repeats every 16 bits, swapping source and destination keeps the hash. This word
- * also maps a port's low 1 to 5 bits onto the hash's one to one, with or without bit 0. So a
- * client's neighbouring connections land on different rings, which the usual 0x6d5a does not give.
- */
-enum { KEY_BYTES = 40, KEY_WORD = 0x1117 };
+static unsigned index_bits(const struct mlx5_device *device)
+{
+	unsigned bits = RSS_INDEX_BITS;
+
+	while (bits && 1U << bits > device->attr.rss_caps.max_rwq_indirection_table_size)
+		bits--;
+	return bits;
+}
 
 /* The hash's low bits index the table, whose size is a power of two. Rings repeat to fill it. */
 static int create_table(struct rss_group *group, struct mlx5_device *device,
 			struct ibv_wq *const *wqs, unsigned wq_count, struct error *err)
 {
-	struct ibv_wq *entries[1 << LOG_TABLE_MAX];
-	struct ibv_rwq_ind_table_init_attr attr = { LOG_TABLE_MAX, entries, 0 };
+	struct ibv_wq *entries[1 << RSS_INDEX_BITS];
+	struct ibv_rwq_ind_table_init_attr attr = { index_bits(device), entries, 0 };
 
-	while (1U << attr.log_ind_tbl_size > device->attr.rss_caps.max_rwq_indirection_table_size)
-		attr.log_ind_tbl_size--;
 	for (unsigned i = 0; i < ARRAY_SIZE(entries); i++)
 		entries[i] = wqs[i % wq_count];
 	group->table = ibv_create_rwq_ind_table(device->context, &attr);
 	return group->table ? 0 : mlx5_device_fail(device, errno, "create an RSS table", err);
 }
 
-static struct ibv_qp *create_qp(const struct rss_group *group, struct mlx5_device *device,
-				uint64_t fields)
+static uint64_t hashed_fields(const struct rss_traffic *traffic)
 {
-	uint8_t key[KEY_BYTES];
+	uint64_t addresses = traffic->ethertype == ETHERTYPE_IP
+				     ? IBV_RX_HASH_SRC_IPV4 | IBV_RX_HASH_DST_IPV4
+				     : IBV_RX_HASH_SRC_IPV6 | IBV_RX_HASH_DST_IPV6;
+
+	if (traffic->protocol == IPPROTO_TCP)
+		return addresses | IBV_RX_HASH_SRC_PORT_TCP | IBV_RX_HASH_DST_PORT_TCP;
+	return addresses | IBV_RX_HASH_SRC_PORT_UDP | IBV_RX_HASH_DST_PORT_UDP;
+}
+
+static struct ibv_qp *create_qp(const struct rss_group *group, struct mlx5_device *device,
+				const struct rss_traffic *traffic)
+{
+	uint8_t key[RSS_KEY_BYTES];
 	struct ibv_qp_init_attr_ex attr = {
 		.qp_type = IBV_QPT_RAW_PACKET,
 		.comp_mask =
 			IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_IND_TABLE | IBV_QP_INIT_ATTR_RX_HASH,
 		.pd = device->pd,
 		.rwq_ind_tbl = group->table,
-		.rx_hash_conf = { IBV_RX_HASH_FUNC_TOEPLITZ, sizeof(key), key, fields },
+		.rx_hash_conf = { IBV_RX_HASH_FUNC_TOEPLITZ, sizeof(key), key,
+				  hashed_fields(traffic) },
 	};
 
-	for (size_t i = 0; i < sizeof(key); i += 2)
-		store_be16(key + i, KEY_WORD);
+	rss_key_fill(key, traffic->ethertype);
 	return ibv_create_qp_ex(device->context, &attr);
 }
 
 static int create_qps(struct rss_group *group, struct mlx5_device *device, struct error *err)
 {
-	static const uint64_t addresses[] = {
-		IBV_RX_HASH_SRC_IPV4 | IBV_RX_HASH_DST_IPV4,
-		IBV_RX_HASH_SRC_IPV6 | IBV_RX_HASH_DST_IPV6,
-	};
-	static const uint64_t ports[] = {
-		IBV_RX_HASH_SRC_PORT_TCP | IBV_RX_HASH_DST_PORT_TCP,
-		IBV_RX_HASH_SRC_PORT_UDP | IBV_RX_HASH_DST_PORT_UDP,
-	};
-
-	for (size_t ipv6 = 0; ipv6 < ARRAY_SIZE(addresses); ipv6++) {
-		for (size_t udp = 0; udp < ARRAY_SIZE(ports); udp++) {
-			group->qps[ipv6][udp] =
-				create_qp(group, device, addresses[ipv6] | ports[udp]);
-			if (!group->qps[ipv6][udp])
-				return mlx5_device_fail(device, errno, "create a raw packet QP",
-							err);
-		}
+	for (size_t i = 0; i < RSS_CLASSES; i++) {
+		group->qps[i] = create_qp(group, device, &rss_classes[i]);
+		if (!group->qps[i])
+			return mlx5_device_fail(device, errno, "create a raw packet QP", err);
 	}
 	return 0;
 }
@@ -94,6 +89,7 @@ int mlx5_rss_open(struct mlx5_rss *rss, struct mlx5_device *device, const struct
 		for (unsigned i = first + 1; i < ring_count; i++)
 			if (ring_groups[i] == group->number)
 				wqs[count++] = mlx5_rings_wq(rings, i);
+		rss->spreads |= count > 1;
 		if (create_table(group, device, wqs, count, err) || create_qps(group, device, err))
 			return -1;
 	}
@@ -110,10 +106,9 @@ void mlx5_rss_close(struct mlx5_rss *rss)
 	struct rss_group *end = rss->groups + rss->count;
 
 	for (struct rss_group *group = rss->groups; group < end; group++)
-		for (size_t ipv6 = 0; ipv6 < ARRAY_SIZE(group->qps); ipv6++)
-			for (size_t udp = 0; udp < ARRAY_SIZE(group->qps[0]); udp++)
-				if (group->qps[ipv6][udp])
-					ibv_destroy_qp(group->qps[ipv6][udp]);
+		for (size_t i = 0; i < RSS_CLASSES; i++)
+			if (group->qps[i])
+				ibv_destroy_qp(group->qps[i]);
 	for (struct rss_group *group = rss->groups; group < end; group++)
 		if (group->table)
 			ibv_destroy_rwq_ind_table(group->table);
@@ -124,10 +119,22 @@ bool mlx5_rss_has_group(const struct mlx5_rss *rss, uint8_t group)
 	return find_group(rss, group);
 }
 
-struct ibv_qp *mlx5_rss_choose(const struct mlx5_rss *rss, const struct match *rule)
+struct ibv_qp *mlx5_rss_qp(const struct mlx5_rss *rss, uint8_t group, enum rss_class rss_class)
 {
-	const struct rss_group *group = find_group(rss, rule->group);
-	bool ipv6 = rule->value.ethertype == ETHERTYPE_IPV6;
+	const struct rss_group *found = find_group(rss, group);
 
-	return group ? group->qps[ipv6][rule->value.protocol == IPPROTO_UDP] : NULL;
+	return found ? found->qps[rss_class] : NULL;
+}
+
+unsigned short mlx5_rss_fanout(struct sock_filter code[RSS_PROGRAM_MAX],
+			       const struct mlx5_device *device, const uint8_t *ring_groups,
+			       unsigned ring_count)
+{
+	uint8_t common[WORKERS_MAX];
+	unsigned count = 0;
+
+	for (unsigned i = 0; i < ring_count; i++)
+		if (!ring_groups[i])
+			common[count++] = (uint8_t)i;
+	return count ? rss_program_build(code, index_bits(device), common, count) : 0;
 }

@@ -1,28 +1,26 @@
 /*
  * Receive-side scaling: the card hashes each frame's addresses and ports to pick a ring, with both
  * directions of a connection on the same one. A flow rule can reach a striding queue only through
- * such a queue pair (QP). Each group of workers has a table of its rings, and QPs over that table.
- * The rings are borrowed. For the control thread.
+ * such a queue pair (QP). Each group of workers has a table of its rings, and over it a QP for
+ * each class of packets. The rings are borrowed. For the control thread.
  */
 #ifndef RCAP_CAPTURE_MLX5_RSS_H
 #define RCAP_CAPTURE_MLX5_RSS_H
 
-#include "base/net/match.h"
+#include "base/net/rss_class.h"
+#include "base/net/rss_key.h"
 #include "capture/mlx5/ring.h"
 #include "capture/source.h"
 
-/*
- * One QP can hash only one IP version and one kind of port (Linux
- * hw/mlx5/qp.c:create_rss_raw_qp_tir), so there is a QP for each pair.
- */
 struct rss_group {
 	uint8_t number;
 	struct ibv_rwq_ind_table *table;
-	struct ibv_qp *qps[2][2]; /* [is IPv6][is UDP] */
+	struct ibv_qp *qps[RSS_CLASSES];
 };
 
 struct mlx5_rss {
 	unsigned count;
+	bool spreads; /* some group has several rings */
 	struct rss_group groups[WORKERS_MAX];
 };
 
@@ -34,7 +32,12 @@ void mlx5_rss_close(struct mlx5_rss *rss);
 
 bool mlx5_rss_has_group(const struct mlx5_rss *rss, uint8_t group);
 
-/* The QP of the rule's group that spreads its packets best. Any of them delivers them all. */
-struct ibv_qp *mlx5_rss_choose(const struct mlx5_rss *rss, const struct match *rule);
+/* Any QP of a group delivers all that it is given, but spreads only its own class by ports. */
+struct ibv_qp *mlx5_rss_qp(const struct mlx5_rss *rss, uint8_t group, enum rss_class rss_class);
+
+/* Writes a fanout program that picks the same common worker as the card, and returns its length. */
+unsigned short mlx5_rss_fanout(struct sock_filter code[RSS_PROGRAM_MAX],
+			       const struct mlx5_device *device, const uint8_t *ring_groups,
+			       unsigned ring_count);
 
 #endif

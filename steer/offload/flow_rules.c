@@ -5,7 +5,8 @@
  * 2. Expand: split each port range into aligned blocks, and make a rule for each pair of blocks.
  * 3. Count the rules and their masks.
  *
- * If nothing else fits, the result is one rule that matches everything.
+ * If nothing else fits, the result is one rule that matches everything. Last, masks are merged
+ * until the rules take few enough flow groups.
  */
 #include "steer/offload/flow_rules.h"
 
@@ -152,19 +153,6 @@ int flow_rules_expand(struct match *rules, const struct cover *cover, size_t rul
 	return expand(&list, cover) ? (int)list.count : -ENOSPC;
 }
 
-/* The adapter has separate fields for the addresses of each IP version and each kind of port. */
-static bool share_group(const struct match *left, const struct match *right)
-{
-	static const uint8_t none[sizeof(left->mask.src_ip)];
-	bool addresses = memcmp(left->mask.src_ip, none, sizeof(none)) != 0 ||
-			 memcmp(left->mask.dst_ip, none, sizeof(none)) != 0;
-	bool ports = left->mask.src_port || left->mask.dst_port;
-
-	return !memcmp(&left->mask, &right->mask, sizeof(left->mask)) &&
-	       (!addresses || left->value.ethertype == right->value.ethertype) &&
-	       (!ports || left->value.protocol == right->value.protocol);
-}
-
 size_t flow_rules_count_masks(const struct match *rules, size_t count)
 {
 	return flow_rules_count_new_masks(rules, 0, count);
@@ -177,7 +165,7 @@ size_t flow_rules_count_new_masks(const struct match *rules, size_t known, size_
 	for (size_t i = known; i < count; i++) {
 		size_t first = 0;
 
-		while (!share_group(&rules[first], &rules[i]))
+		while (flow_group_compare(&rules[first], &rules[i]))
 			first++;
 		masks += first == i;
 	}
@@ -206,11 +194,40 @@ static int fit(struct rule_list *list, size_t masks, struct cover *wide, struct 
 			return -ENOMEM;
 		if (expand(list, projected) &&
 		    flow_rules_count_masks(list->rules, list->count) <= masks)
-			return (int)list->count;
+			return 0;
 		*widened = true;
 	} while (cover_widen(wide));
 	list->rules[0] = (struct match){ 0 };
-	return 1;
+	list->count = 1;
+	return 0;
+}
+
+/* Inserting never lengthens the list by more than one, so it can be refilled from itself. */
+static void drop_contained(struct rule_list *list)
+{
+	size_t count = list->count;
+
+	list->count = 0;
+	for (size_t i = 0; i < count; i++) {
+		struct match rule = list->rules[i];
+
+		list_insert(list, &rule);
+	}
+}
+
+static int fit_groups(struct rule_list *list, const struct flow_budget *budget, bool *widened)
+{
+	for (;;) {
+		int groups = flow_groups_count(&budget->table, list->rules, list->count);
+
+		if (groups < 0)
+			return groups;
+		if ((size_t)groups <= budget->groups ||
+		    !flow_groups_merge(list->rules, list->count))
+			return (int)list->count;
+		*widened = true;
+		drop_contained(list);
+	}
 }
 
 int flow_rules_build(struct match *rules, const struct cover *cover, struct flow_budget budget,
@@ -230,6 +247,8 @@ int flow_rules_build(struct match *rules, const struct cover *cover, struct flow
 	}
 	if (!result)
 		result = fit(&list, budget.masks, &wide, &projected, widened);
+	if (!result)
+		result = fit_groups(&list, &budget, widened);
 	cover_free(&wide);
 	cover_free(&projected);
 	return result;

@@ -2,7 +2,7 @@
  * Turns a cover of Ethernet frames into flow rules (base/net/match.h).
  *
  * A flow rule can say less than a cube: it has values and masks, but no ranges. And an adapter
- * holds only so many rules, and so many different masks. The caller provides the memory for the
+ * holds only so many rules, and each flow group slows it. The caller provides the memory for the
  * rules. There is no state, so any thread may call.
  */
 #ifndef RCAP_STEER_OFFLOAD_FLOW_RULES_H
@@ -10,13 +10,13 @@
 
 #include <netinet/in.h>
 
-#include "base/net/match.h"
 #include "steer/analysis/cover.h"
+#include "steer/offload/groups.h"
 
 /* What one plan may ask of an adapter. */
 enum {
 	PLAN_RULES_MAX = 1024,
-	PLAN_MASKS_MAX = 48,
+	PLAN_MASKS_MAX = 48, /* before they are merged to fit the flow groups */
 	/*
 	 * Rules that trap cannot be widened, so they may go past that. The adapter gives each rule
 	 * of a further mask a group of its own, and has more of those than PLAN_RULES_MAX.
@@ -33,7 +33,9 @@ static inline bool range_is_tcp_or_udp(struct range protocol)
 }
 
 struct flow_budget {
-	size_t rules, masks; /* each at least 1 */
+	size_t rules, masks;	 /* each at least 1 */
+	struct flow_table table; /* where they are to go */
+	size_t groups;		 /* for the whole table */
 };
 
 /*
@@ -51,7 +53,7 @@ int flow_rules_build(struct match *rules, const struct cover *cover, struct flow
  */
 int flow_rules_expand(struct match *rules, const struct cover *cover, size_t rules_max);
 
-/* How many groups an adapter needs for the rules: one for each combination of masked bits. */
+/* How many masks the rules have, as flow_group_compare() tells them apart. */
 size_t flow_rules_count_masks(const struct match *rules, size_t count);
 /* How many of those the first `known` rules do not need. */
 size_t flow_rules_count_new_masks(const struct match *rules, size_t known, size_t count);

@@ -59,6 +59,31 @@ static int add_traps(struct plan *plan, const struct plan_needs *needs, struct f
 	return 0;
 }
 
+/*
+ * The common copies have a table to themselves. The others share one. Its
+ * flow groups go to whoever asks first, but each may add a few: a rule that is widened much would
+ * fill its queues with the traffic of others.
+ */
+static int share_table(struct flow_budget *share, const struct plan *plan, unsigned group)
+{
+	size_t first = plan->rule_count;
+	int used;
+
+	share->table.has_anchor = !group;
+	share->groups = FLOW_GROUPS_BUDGET;
+	if (!group)
+		return 0;
+	while (first && plan->rules[first - 1].action == MATCH_COPY)
+		first--;
+	share->table.rules = plan->rules + first;
+	share->table.count = plan->rule_count - first;
+	used = flow_groups_count(&share->table, NULL, 0);
+	if (used < 0)
+		return used;
+	share->groups = MAX(FLOW_GROUPS_BUDGET, used + FLOW_GROUPS_LARGE);
+	return 0;
+}
+
 /* Adds the rules of one group of workers, which gets one of `shares` equal parts of the rest. */
 static int add_copies(struct plan *plan, const struct cover *cover, unsigned group,
 		      struct flow_budget budget, unsigned shares)
@@ -73,7 +98,8 @@ static int add_copies(struct plan *plan, const struct cover *cover, unsigned gro
 
 	if (!share.rules || !share.masks)
 		return -E2BIG;
-	count = flow_rules_build(room, cover, share, &plan->widened);
+	count = share_table(&share, plan, group)
+			?: flow_rules_build(room, cover, share, &plan->widened);
 	for (int i = 0; i < count; i++) {
 		room[i].group = group;
 		add_rule(plan, room[i]);
@@ -143,13 +169,40 @@ static int plan_fill(struct plan *plan, const struct plan_needs *needs,
 	return socket_filter_build(&plan->socket_filter, needs->wanted, &socket);
 }
 
+static bool range_holds(struct range range, uint16_t value)
+{
+	return range.low <= value && value <= range.high;
+}
+
+/* A cube that names a class counts double, and one that merely includes it counts once. */
+static enum rss_class find_main_class(const struct cover *cover)
+{
+	enum rss_class best = 0;
+	size_t votes[RSS_CLASSES] = { 0 };
+
+	for (enum rss_class i = 0; i < RSS_CLASSES; i++) {
+		for (size_t j = 0; j < cover->count; j++) {
+			const struct cube *cube = &cover->cubes[j];
+			struct range protocol = cube->ranges[FIELD_PROTOCOL];
+
+			if (cube->family == family_of_ethertype(rss_classes[i].ethertype) &&
+			    range_holds(protocol, rss_classes[i].protocol))
+				votes[i] += 1 + (protocol.low == protocol.high);
+		}
+		if (votes[i] > votes[best])
+			best = i;
+	}
+	return best;
+}
+
 int plan_compose(struct plan *plan, const struct plan_needs *needs,
 		 const struct plan_options *options, struct error *err)
 {
 	struct flow_budget budget = budget_of(needs, options);
 	int result;
 
-	*plan = (struct plan){ .masks_max = budget.masks, .needs_direction = needs->sent };
+	*plan = (struct plan){ .main_class = find_main_class(needs->wanted),
+			       .needs_direction = needs->sent };
 	plan->may_match_roce = cover_may_hold_roce(needs->wanted) ||
 			       (needs->sent && cover_may_hold_roce(needs->sent));
 	if (options->mirror && needs->linktype != LINK_ETHERNET)
@@ -221,6 +274,39 @@ int plan_build(struct plan *plan, const struct filter *filter, const struct plan
 		result = plan_compose(plan, &needs, options, err);
 	cover_free(&fragments);
 	return result;
+}
+
+/* Of the rules with this action that are for the common queues, or for others. */
+static int count_table(const struct plan *plan, enum match_action action, bool own, bool has_anchor)
+{
+	struct match *rules = calloc(plan->rule_count + 1, sizeof(*rules));
+	size_t count = 0;
+	int groups;
+
+	if (!rules)
+		return -ENOMEM;
+	for (size_t i = 0; i < plan->rule_count; i++)
+		if (plan->rules[i].action == action && !!plan->rules[i].group == own)
+			rules[count++] = plan->rules[i];
+	/* Drops have a counter of their own, which is made for the first of them. */
+	has_anchor |= action == MATCH_DROP && count;
+	groups = flow_groups_count(&(struct flow_table){ .has_anchor = has_anchor }, rules, count);
+	free(rules);
+	return groups;
+}
+
+int plan_count_groups(struct plan_groups *groups, const struct plan *plan, bool take)
+{
+	int common_takes = count_table(plan, MATCH_TAKE, false, take);
+	int own_takes = count_table(plan, MATCH_TAKE, true, false);
+	int drops = count_table(plan, MATCH_DROP, false, false);
+
+	groups->copies = count_table(plan, MATCH_COPY, false, !take);
+	groups->own_copies = count_table(plan, MATCH_COPY, true, false);
+	groups->traps = common_takes + own_takes + drops;
+	return (common_takes | own_takes | drops | groups->copies | groups->own_copies) < 0
+		       ? -ENOMEM
+		       : 0;
 }
 
 void plan_free(struct plan *plan)

@@ -13,6 +13,7 @@
 
 #include <linux/filter.h>
 
+#include "base/net/rss_class.h"
 #include "steer/filter/filter.h"
 #include "steer/offload/flow_rules.h"
 
@@ -35,10 +36,10 @@ struct plan {
 	struct match *rules;
 	size_t rule_count;
 	struct sock_fprog socket_filter;
-	size_t masks_max;     /* the budget that it was given */
-	bool may_match_roce;  /* which an adapter that offloads it shows only to a sniffer */
-	bool needs_direction; /* which a sniffer cannot tell */
-	bool widened;	      /* the copying rules did not fit the budget as they were */
+	enum rss_class main_class; /* the one that it asks for most, for a sniffer to spread */
+	bool may_match_roce;	   /* which an adapter that offloads it shows only to a sniffer */
+	bool needs_direction;	   /* which a sniffer cannot tell */
+	bool widened;		   /* the copying rules did not fit the budget as they were */
 };
 
 /*
@@ -50,6 +51,14 @@ struct plan {
 int plan_build(struct plan *plan, const struct filter *filter, const struct plan_options *options,
 	       struct error *err);
 void plan_free(struct plan *plan);
+
+/* The flow groups that its rules take with several queues. */
+struct plan_groups {
+	int copies, own_copies, traps;
+};
+
+/* `take` is as in the options. Returns 0 or -ENOMEM. */
+int plan_count_groups(struct plan_groups *groups, const struct plan *plan, bool take);
 
 /* What a plan is made from. Its covers have no ARP addresses. */
 struct plan_needs {

@@ -1,6 +1,7 @@
 #include "capture/mlx5/steering/flow_rules.h"
 
 #include <errno.h>
+#include <net/ethernet.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -8,12 +9,6 @@
 #include "capture/mlx5/steering/spec.h"
 
 #define UPDATE_FIRMWARE "update the adapter's firmware, or " MLX5_USE_KERNEL
-
-struct installed_rule {
-	struct match rule;
-	struct ibv_flow *handle;
-	bool is_new;
-};
 
 /*
  * Linux refuses to read a counter that no rule uses (core/uverbs_std_types_counters.c), and the
@@ -23,7 +18,7 @@ struct installed_rule {
  */
 struct rule_counter {
 	struct ibv_counters *counters; /* NULL if the card cannot count */
-	struct ibv_flow *anchor;       /* NULL until it is prepared */
+	struct flow_entry anchor;      /* has no handle until it is prepared */
 };
 
 struct flow_rules {
@@ -32,11 +27,10 @@ struct flow_rules {
 	int claim_fds[TABLE_COUNT];
 	uint16_t priorities[TABLE_COUNT];
 	struct rule_counter steered, discarded;
-	bool has_sniffed;
+	bool has_sniffed, refuses_parts;
 	struct ibv_flow *sniffer;
 	int stuck_code; /* why a rule could not be removed, or 0 */
-	size_t count;
-	struct installed_rule *installed; /* in the order of rule_compare() */
+	struct flow_entries entries;
 };
 
 /* Matches no valid frame: a source address is never broadcast, and the EtherType is reserved. */
@@ -86,26 +80,27 @@ static int fail_rule(const struct mlx5_device *device, const struct match *rule,
 	return mlx5_device_fail(device, code, "create a flow rule", err);
 }
 
-static struct ibv_flow *create_rule(struct flow_rules *self, const struct match *rule,
-				    struct error *err)
+static int create_entry(struct flow_rules *self, struct flow_entry *entry, struct error *err)
 {
+	const struct match *rule = &entry->rule;
 	const struct rdma_port *port = &self->device->port;
 	enum table table = table_of(rule);
 	struct flow_rule_spec request;
-	struct ibv_flow *handle;
 
 	if (rule->action == MATCH_COPY && self->claim_fds[table] < 0) {
 		self->claim_fds[table] =
 			priority_claim(port->device, &self->priorities[table], err);
 		if (self->claim_fds[table] < 0)
-			return NULL;
+			return -1;
 	}
-	flow_rule_spec_build(&request, rule, port, self->priorities[table],
+	flow_rule_spec_build(&request, entry, port, self->priorities[table],
 			     counter_of(self, rule->action)->counters);
-	handle = ibv_create_flow(mlx5_rss_choose(self->rss, rule), &request.attr);
-	if (!handle)
-		fail_rule(self->device, rule, errno, err);
-	return handle;
+	entry->handle = ibv_create_flow(
+		mlx5_rss_qp(self->rss, rule->group, rss_class_of(&entry->part)), &request.attr);
+	if (!entry->handle)
+		return fail_rule(self->device, rule, errno, err);
+	flow_entries_enter(&self->entries, entry);
+	return 0;
 }
 
 static void destroy_rule(struct flow_rules *self, struct ibv_flow **handle)
@@ -117,9 +112,16 @@ static void destroy_rule(struct flow_rules *self, struct ibv_flow **handle)
 	*handle = NULL;
 }
 
+static void destroy_entry(struct flow_rules *self, struct flow_entry *entry)
+{
+	if (entry->handle)
+		flow_entries_leave(&self->entries, entry);
+	destroy_rule(self, &entry->handle);
+}
+
 static void close_counter(struct flow_rules *self, struct rule_counter *counter)
 {
-	destroy_rule(self, &counter->anchor);
+	destroy_entry(self, &counter->anchor);
 	if (counter->counters)
 		ibv_destroy_counters(counter->counters);
 	counter->counters = NULL;
@@ -130,90 +132,145 @@ int flow_rules_prepare(struct flow_rules *self, enum match_action action, struct
 	struct ibv_counters_init_attr init = { 0 };
 	struct ibv_counter_attach_attr packets = { .counter_desc = IBV_COUNTER_PACKETS };
 	struct rule_counter *counter = counter_of(self, action);
-	struct match rule = anchor_rule;
+	struct flow_entry *anchor = &counter->anchor;
 
-	if (counter->anchor)
+	if (anchor->handle)
 		return 0;
-	rule.action = action;
+	*anchor = (struct flow_entry){ .rule.action = action, .part = anchor_rule };
 	counter->counters = ibv_create_counters(self->device->context, &init);
-	if (counter->counters && !ibv_attach_counters_point_flow(counter->counters, &packets, NULL))
-		counter->anchor = create_rule(self, &rule, err);
+	if (counter->counters &&
+	    !ibv_attach_counters_point_flow(counter->counters, &packets, NULL) &&
+	    !create_entry(self, anchor, err))
+		return 0;
 	/* The card may take the rule but not a counter on it, so try again without. */
-	if (!counter->anchor) {
-		close_counter(self, counter);
-		counter->anchor = create_rule(self, &rule, err);
-	}
-	return counter->anchor ? 0 : -1;
+	close_counter(self, counter);
+	return create_entry(self, anchor, err);
 }
 
 /* Rules leave in the reverse of the order in which they go in; see enum table. */
 void flow_rules_keep(struct flow_rules *self, const struct rule_set *kept)
 {
-	size_t count = 0;
-
-	for (size_t i = self->count; i--;) {
-		struct installed_rule *entry = &self->installed[i];
+	for (size_t i = self->entries.count; i--;) {
+		struct flow_entry *entry = &self->entries.list[i];
 
 		if (kept ? !rule_set_find(kept, &entry->rule) : entry->is_new)
-			destroy_rule(self, &entry->handle);
+			destroy_entry(self, entry);
 	}
-	for (size_t i = 0; i < self->count; i++)
-		if (self->installed[i].handle)
-			self->installed[count++] = self->installed[i];
-	self->count = count;
+	flow_entries_prune(&self->entries);
 }
 
-/* Merges the rules into the sorted list, and marks those that are not installed yet as new. */
-static int list_new_rules(struct flow_rules *self, const struct rule_set *rules, struct error *err)
+/*
+ * Whether an entry failed for masking part of the protocol. Linux passes such a mask on, so only
+ * the firmware could mind. It then refuses the anchor too, once that is given the same mask.
+ */
+static bool failed_as_a_part(struct flow_rules *self, const struct flow_entry *failed, int code)
 {
-	struct installed_rule *list = calloc(self->count + rules->count + 1, sizeof(*list));
-	size_t count = 0, old = 0;
+	struct flow_entry trial = { .rule = failed->rule, .part = anchor_rule };
+	struct error err;
 
-	if (!list)
-		return fail(err, errno, NULL, "cannot allocate %zu flow rules", rules->count);
-	for (size_t i = 0; i < rules->count || old < self->count; count++) {
-		int order = old == self->count ? 1 : -1;
+	if (failed->part.mask.protocol == failed->rule.mask.protocol ||
+	    (code != EINVAL && code != EOPNOTSUPP))
+		return false;
+	trial.part.value.ethertype = ETHERTYPE_IP;
+	trial.part.mask.protocol = failed->part.mask.protocol;
+	if (create_entry(self, &trial, &err))
+		return err.code == code;
+	destroy_entry(self, &trial);
+	return false;
+}
 
-		if (i < rules->count && old < self->count)
-			order = rule_compare(&self->installed[old].rule, &rules->rules[i]);
-		if (order > 0)
-			list[count].rule = rules->rules[i];
-		else
-			list[count] = self->installed[old++];
-		list[count].is_new = order > 0;
-		i += order >= 0;
+/* Returns the one that failed, or NULL. */
+static const struct flow_entry *create_new_entries(struct flow_rules *self, struct error *err)
+{
+	for (size_t i = 0; i < self->entries.count; i++) {
+		struct flow_entry *entry = &self->entries.list[i];
+
+		if (entry->is_new && (flow_rules_prepare(self, entry->rule.action, err) ||
+				      create_entry(self, entry, err)))
+			return entry;
 	}
-	free(self->installed);
-	self->installed = list;
-	self->count = count;
-	return 0;
+	return NULL;
 }
 
 int flow_rules_add(struct flow_rules *self, const struct rule_set *rules, struct error *err)
 {
-	if (list_new_rules(self, rules, err))
-		return -1;
-	for (struct installed_rule *entry = self->installed; entry < self->installed + self->count;
-	     entry++) {
-		if (entry->is_new && (flow_rules_prepare(self, entry->rule.action, err) ||
-				      !(entry->handle = create_rule(self, &entry->rule, err)))) {
-			flow_rules_keep(self, NULL);
+	bool again;
+
+	do {
+		bool split = self->rss->spreads && !self->refuses_parts;
+		const struct flow_entry *failed;
+
+		if (flow_entries_extend(&self->entries, rules, split, err))
 			return -1;
-		}
-	}
+		failed = create_new_entries(self, err);
+		if (!failed)
+			return 0;
+		again = counter_of(self, failed->rule.action)->anchor.handle &&
+			failed_as_a_part(self, failed, err->code);
+		self->refuses_parts |= again;
+		flow_rules_keep(self, NULL);
+	} while (again);
+	return -1;
+}
+
+/* Both forms are in one table for a moment, where only one of them can win. */
+static int move_entry(struct flow_rules *self, struct flow_entry *entry, bool omits_ethertype)
+{
+	struct flow_entry moved = *entry;
+	struct error ignored;
+
+	if (entry->omits_ethertype == omits_ethertype)
+		return 0;
+	moved.omits_ethertype = omits_ethertype;
+	if (create_entry(self, &moved, &ignored))
+		return -1;
+	destroy_entry(self, entry);
+	*entry = moved;
 	return 0;
+}
+
+/* The rules work wherever they are, so a failure just ends this. */
+void flow_rules_regroup(struct flow_rules *self)
+{
+	/* Each large group may be given up, and then taken. */
+	for (int moves = 2 * FLOW_GROUPS_LARGE * TABLE_COUNT; moves; moves--) {
+		struct flow_entry *first = flow_entries_find_misplaced(&self->entries);
+		bool omits_ethertype;
+
+		if (!first)
+			return;
+		omits_ethertype = !first->omits_ethertype;
+		for (size_t i = 0; i < first->peers; i++)
+			if (move_entry(self, &first[i], omits_ethertype))
+				return;
+	}
+}
+
+size_t flow_rules_count_groups(const struct flow_rules *self, unsigned tables)
+{
+	size_t groups = 0;
+
+	for (enum table table = 0; table < TABLE_COUNT; table++)
+		if (tables & 1U << table)
+			groups += self->entries.groups[table];
+	return groups;
+}
+
+bool flow_rules_can_split(const struct flow_rules *self)
+{
+	return !self->refuses_parts;
 }
 
 int flow_rules_sniff(struct flow_rules *self, const struct match *like, struct error *err)
 {
 	const struct rdma_port *port = &self->device->port;
-	struct match common = { .value = like->value };
 	struct ibv_flow_attr attr = { .type = IBV_FLOW_ATTR_SNIFFER,
 				      .size = sizeof(attr),
 				      .port = port->number };
 
 	if (!self->sniffer)
-		self->sniffer = ibv_create_flow(mlx5_rss_choose(self->rss, &common), &attr);
+		self->sniffer =
+			ibv_create_flow(mlx5_rss_qp(self->rss, 0, rss_class_of(like)), &attr);
 	if (!self->sniffer && errno == EOPNOTSUPP)
 		return fail(err, errno, UPDATE_FIRMWARE, "%s refuses a sniffer flow", port->device);
 	if (!self->sniffer)
@@ -225,8 +282,8 @@ int flow_rules_sniff(struct flow_rules *self, const struct match *like, struct e
 void flow_rules_stop(struct flow_rules *self)
 {
 	destroy_rule(self, &self->sniffer);
-	while (self->count)
-		destroy_rule(self, &self->installed[--self->count].handle);
+	while (self->entries.count)
+		destroy_entry(self, &self->entries.list[--self->entries.count]);
 }
 
 void flow_rules_close(struct flow_rules *self)
@@ -239,7 +296,7 @@ void flow_rules_close(struct flow_rules *self)
 	for (enum table table = 0; table < TABLE_COUNT; table++)
 		if (self->claim_fds[table] >= 0)
 			close(self->claim_fds[table]);
-	free(self->installed);
+	free(self->entries.list);
 	free(self);
 }
 
@@ -254,7 +311,7 @@ static uint64_t read_counter(const struct rule_counter *counter)
 {
 	uint64_t packets = 0;
 
-	if (counter->anchor &&
+	if (counter->anchor.handle &&
 	    (!counter->counters || ibv_read_counters(counter->counters, &packets, 1, 0)))
 		return LOSS_UNKNOWN;
 	return packets;

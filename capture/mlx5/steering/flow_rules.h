@@ -22,13 +22,26 @@ int flow_rules_prepare(struct flow_rules *self, enum match_action action, struct
 
 /*
  * Installs those of the rules that are not there yet, or on failure none. None may equal an
- * installed rule of another group. Needs CAP_NET_RAW. Keeps no pointer to `rules`.
+ * installed rule of another group. With several rings, each is split by class of packets.
+ * Needs CAP_NET_RAW. Keeps no pointer to `rules`.
  */
 int flow_rules_add(struct flow_rules *self, const struct rule_set *rules, struct error *err);
 /* Removes every rule but these. NULL removes those of the last flow_rules_add(). */
 void flow_rules_keep(struct flow_rules *self, const struct rule_set *kept);
 
-/* Copies all that the port receives and sends, spread as this rule's packets would best be. */
+/*
+ * Rules that went in beside an older set may have found no large flow group free. This moves them
+ * to those that are free now, and no frame is lost or doubled. Needs CAP_NET_RAW.
+ */
+void flow_rules_regroup(struct flow_rules *self);
+
+/* How many flow groups the rules take in these tables (TABLES_), if no other program uses them. */
+size_t flow_rules_count_groups(const struct flow_rules *self, unsigned tables);
+
+/* False once the adapter has refused to split a rule by class. Such rules then go in whole. */
+bool flow_rules_can_split(const struct flow_rules *self);
+
+/* Copies all that the port receives and sends. Only the first call's class is spread by ports. */
 int flow_rules_sniff(struct flow_rules *self, const struct match *like, struct error *err);
 
 /* Ends delivery. The counts can still be read. */

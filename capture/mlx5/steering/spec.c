@@ -49,9 +49,10 @@ static void begin(struct ibv_flow_spec *spec, enum ibv_flow_spec_type type, uint
 	spec->hdr.size = size;
 }
 
-static void append_headers(struct flow_rule_spec *request, const struct match *rule,
+static void append_headers(struct flow_rule_spec *request, const struct flow_entry *entry,
 			   uint16_t vlan_id)
 {
+	const struct match *rule = &entry->part;
 	struct ibv_flow_spec spec;
 
 	begin(&spec, IBV_FLOW_SPEC_ETH, sizeof(spec.eth));
@@ -61,6 +62,8 @@ static void append_headers(struct flow_rule_spec *request, const struct match *r
 		append(request, &spec, spec.hdr.size);
 	fill_ethernet(&spec.eth.val, &rule->value);
 	fill_ethernet(&spec.eth.mask, &rule->mask);
+	if (entry->omits_ethertype)
+		spec.eth.val.ether_type = spec.eth.mask.ether_type = 0;
 	/* Unmasked, it matches tagged and untagged frames alike. */
 	spec.eth.val.vlan_tag = htobe16(vlan_id);
 	spec.eth.mask.vlan_tag = htobe16(vlan_id ? VLAN_ID_MASK : 0);
@@ -89,7 +92,7 @@ static void append_headers(struct flow_rule_spec *request, const struct match *r
 	}
 }
 
-void flow_rule_spec_build(struct flow_rule_spec *request, const struct match *rule,
+void flow_rule_spec_build(struct flow_rule_spec *request, const struct flow_entry *entry,
 			  const struct rdma_port *port, uint16_t priority,
 			  struct ibv_counters *counters)
 {
@@ -100,15 +103,15 @@ void flow_rule_spec_build(struct flow_rule_spec *request, const struct match *ru
 	request->attr.size = sizeof(request->attr);
 	request->attr.priority = priority;
 	request->attr.port = port->number;
-	append_headers(request, rule, port->vlan_id);
+	append_headers(request, entry, port->vlan_id);
 
 	/*
 	 * DONT_TRAP lets the frame go on to the later tables, and so to the host. Such a rule gets
 	 * no tag, which the host might find in skb->mark.
 	 */
-	if (rule->action == MATCH_COPY) {
+	if (entry->rule.action == MATCH_COPY) {
 		request->attr.flags = IBV_FLOW_ATTR_FLAGS_DONT_TRAP;
-	} else if (rule->action == MATCH_TAKE) {
+	} else if (entry->rule.action == MATCH_TAKE) {
 		begin(&spec, IBV_FLOW_SPEC_ACTION_TAG, sizeof(spec.flow_tag));
 		spec.flow_tag.tag_id = FLOW_TAG_TRAPPED;
 		append(request, &spec, spec.hdr.size);

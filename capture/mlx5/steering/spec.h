@@ -1,5 +1,5 @@
 /*
- * Writes a struct match in the form that ibv_create_flow(3) takes: a header, a spec for each layer
+ * Writes a flow entry in the form that ibv_create_flow(3) takes: a header, a spec for each layer
  * of the frame, and a spec for each action. Linux reads them in hw/mlx5/fs.c:parse_flow_attr. It
  * keeps no state.
  */
@@ -8,8 +8,8 @@
 
 #include <infiniband/verbs.h>
 
-#include "base/net/match.h"
 #include "capture/mlx5/discover.h"
+#include "capture/mlx5/steering/entries.h"
 
 /* The specs follow the header with no padding, so they may be misaligned. */
 struct flow_rule_spec {
@@ -21,7 +21,7 @@ struct flow_rule_spec {
 };
 
 /* `counters` may be NULL. */
-void flow_rule_spec_build(struct flow_rule_spec *request, const struct match *rule,
+void flow_rule_spec_build(struct flow_rule_spec *request, const struct flow_entry *entry,
 			  const struct rdma_port *port, uint16_t priority,
 			  struct ibv_counters *counters);
 

@@ -5,6 +5,7 @@
  *	2. Add them beside the old ones, and let the sockets pass what either steering wants.
  *	3. Name the cut, and wait until it is well past.
  *	4. Remove the old rules, and narrow the socket filter.
+ *	5. Move new rules into the large flow groups that the old ones have left.
  *
  * If the adapter has no room for both sets, the change goes by way of a smaller set: the bridge.
  */
@@ -196,6 +197,7 @@ int steerer_steer(struct steerer *steerer, const struct steering *steering, stru
 		assign_groups(steerer, steering, rules);
 		step_to(steerer, rules, count, program, &ignored);
 	}
+	flow_rules_regroup(steerer->flow_rules);
 	free(rules);
 	overlap_collect(steerer->overlap);
 	return result;
