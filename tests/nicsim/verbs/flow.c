@@ -3,6 +3,7 @@
 #include <netinet/in.h>
 #include <string.h>
 
+#include "tests/nicsim/card/eswitch.h"
 #include "tests/nicsim/verbs/verbs.h"
 
 enum { SPECS_MAX = 10, TAG_BITS = 24, FLOW_LABEL_BITS = 20 };
@@ -228,8 +229,15 @@ static int rule_read(struct call *call, struct rule *rule)
 	rule->dont_trap = attr->flags & IBV_FLOW_ATTR_FLAGS_DONT_TRAP;
 	rule->is_sniffer = attr->type == IBV_FLOW_ATTR_SNIFFER;
 	rule->is_elsewhere = call->context->is_idle || attr->port != device_port(call->nic);
-	if (!rule->qp || !attr->port || attr->port > device_port(call->nic))
+	if (!rule->qp || !attr->port || attr->port > eswitch_count_ports(call->nic->switches))
 		return refuse(call, EINVAL, "no such QP or port");
+	/* In switchdev mode only ordinary rules match on their port (fs.c:_create_flow_rule). */
+	if (call->nic->switches[SW_SWITCHDEV] && rule->is_sniffer)
+		rule->is_elsewhere = call->context->is_idle;
+	else if (call->nic->switches[SW_SWITCHDEV] &&
+		 eswitch_vport(call->nic->switches, attr->port) == VPORT_UNUSED)
+		return refuse(call, EINVAL, "the port represents no vport");
+	rule->is_elsewhere |= call->nic->switches[SW_UPLINK_RULES_MISS] && !rule->is_sniffer;
 	if (attr->num_of_specs > SPECS_MAX)
 		return refuse(call, EINVAL, "a rule has 10 specs at most");
 	if (attr->type != IBV_FLOW_ATTR_NORMAL && !rule->is_sniffer)
