@@ -11,7 +11,7 @@
 #include <linux/filter.h>
 
 #include "base/net/loss.h"
-#include "base/net/match.h"
+#include "base/net/rss_class.h"
 #include "capture/netdev/interface.h"
 #include "capture/netdev/phc.h"
 #include "capture/queue.h"
@@ -64,6 +64,7 @@ struct steering {
 	const struct match *rules; /* adapters only */
 	size_t rule_count;
 	struct sock_fprog socket_filter; /* on an adapter, for what the rules cannot see */
+	enum rss_class main_class;	 /* the one for a sniffer to spread */
 };
 
 /* Totals since the source was opened. */

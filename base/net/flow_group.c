@@ -10,12 +10,17 @@ bool match_is_ip(const struct match *rule)
 	return rule->value.ethertype == ETH_P_IP || rule->value.ethertype == ETH_P_IPV6;
 }
 
-static bool has_addresses(const struct match_fields *mask)
+bool match_has_addresses(const struct match *rule)
 {
-	static const uint8_t none[sizeof(mask->src_ip)];
+	static const uint8_t none[sizeof(rule->mask.src_ip)];
 
-	return memcmp(mask->src_ip, none, sizeof(none)) != 0 ||
-	       memcmp(mask->dst_ip, none, sizeof(none)) != 0;
+	return memcmp(rule->mask.src_ip, none, sizeof(none)) != 0 ||
+	       memcmp(rule->mask.dst_ip, none, sizeof(none)) != 0;
+}
+
+bool match_has_ports(const struct match *rule)
+{
+	return rule->mask.src_port || rule->mask.dst_port;
 }
 
 /*
@@ -28,9 +33,9 @@ int flow_group_compare(const struct match *a, const struct match *b)
 
 	if (!order)
 		order = COMPARE(match_is_ip(a), match_is_ip(b));
-	if (!order && has_addresses(&a->mask))
+	if (!order && match_has_addresses(a))
 		order = COMPARE(a->value.ethertype, b->value.ethertype);
-	if (!order && (a->mask.src_port || a->mask.dst_port))
+	if (!order && match_has_ports(a))
 		order = COMPARE(a->value.protocol, b->value.protocol);
 	return order;
 }

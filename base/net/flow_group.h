@@ -16,6 +16,8 @@ enum {
 
 /* Whether it names IPv4 or IPv6. */
 bool match_is_ip(const struct match *rule);
+bool match_has_addresses(const struct match *rule);
+bool match_has_ports(const struct match *rule);
 
 /* Orders rules by what the adapter takes for their masks. Equal ones can share a large group. */
 int flow_group_compare(const struct match *a, const struct match *b);

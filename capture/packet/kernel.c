@@ -154,20 +154,24 @@ static const struct source_ops kernel_ops = {
  * The kernel's fanout hash is symmetric, so both directions of a flow reach one worker. The first
  * socket has the kernel choose an unused group id, which is read back for the others to join.
  */
-static int join_fanout(struct kernel_source *kernel, struct error *err)
+static int join_fanout(struct kernel_source *kernel, const struct sock_fprog *program,
+		       struct error *err)
 {
-	int group = (PACKET_FANOUT_HASH | PACKET_FANOUT_FLAG_UNIQUEID) << 16;
+	int mode = program->len ? PACKET_FANOUT_CBPF : PACKET_FANOUT_HASH;
+	int group = (mode | PACKET_FANOUT_FLAG_UNIQUEID) << 16;
 
 	for (unsigned i = 0; i < kernel->ring_count; i++) {
 		int fd = kernel->rings[i].fd;
 
 		if (setsockopt(fd, SOL_PACKET, PACKET_FANOUT, &group, sizeof(group)) ||
 		    getsockopt(fd, SOL_PACKET, PACKET_FANOUT, &group,
-			       &(socklen_t){ sizeof(group) }))
+			       &(socklen_t){ sizeof(group) }) ||
+		    (!i && program->len &&
+		     setsockopt(fd, SOL_PACKET, PACKET_FANOUT_DATA, program, sizeof(*program))))
 			return fail(err, errno, "use --queues 1",
 				    "%s: cannot spread packets over %u queues",
 				    kernel->config.interface.name, kernel->ring_count);
-		group = (group & 0xffff) | PACKET_FANOUT_HASH << 16;
+		group = (group & 0xffff) | mode << 16;
 	}
 	return 0;
 }
@@ -186,7 +190,8 @@ static int become_promiscuous(struct kernel_source *kernel, struct error *err)
 	return 0;
 }
 
-struct source *kernel_source_open(const struct live_config *config, struct error *err)
+struct source *kernel_source_open_with_fanout(const struct live_config *config,
+					      const struct sock_fprog *fanout, struct error *err)
 {
 	size_t bytes = sizeof(struct kernel_source) + config->workers * sizeof(struct packet_ring);
 	struct kernel_source *kernel = aligned_alloc(CACHE_LINE, bytes);
@@ -208,7 +213,7 @@ struct source *kernel_source_open(const struct live_config *config, struct error
 			goto undo;
 		kernel->source.queues[i][0] = &kernel->rings[i].queue;
 	}
-	if (config->workers > 1 && join_fanout(kernel, err))
+	if (config->workers > 1 && join_fanout(kernel, fanout, err))
 		goto undo;
 	if (config->promiscuous && config->interface.index && become_promiscuous(kernel, err))
 		goto undo;
@@ -216,4 +221,9 @@ struct source *kernel_source_open(const struct live_config *config, struct error
 undo:
 	kernel_close(&kernel->source);
 	return NULL;
+}
+
+struct source *kernel_source_open(const struct live_config *config, struct error *err)
+{
+	return kernel_source_open_with_fanout(config, &(struct sock_fprog){ 0 }, err);
 }

@@ -11,4 +11,8 @@
 /* Needs CAP_NET_RAW. Fills queues[worker][0]. Its service() fails once the interface is gone. */
 struct source *kernel_source_open(const struct live_config *config, struct error *err);
 
+/* The same, but a PACKET_FANOUT_CBPF program picks each packet's worker, unless it is empty. */
+struct source *kernel_source_open_with_fanout(const struct live_config *config,
+					      const struct sock_fprog *fanout, struct error *err);
+
 #endif

@@ -88,7 +88,8 @@ static int build_plan(const struct live *live, bool adapter, struct planner plan
 
 static int steer(struct source *source, const struct plan *plan, struct error *err)
 {
-	struct steering steering = { plan->rules, plan->rule_count, plan->socket_filter };
+	struct steering steering = { plan->rules, plan->rule_count, plan->socket_filter,
+				     plan->main_class };
 
 	return source->ops->steer(source, &steering, err);
 }

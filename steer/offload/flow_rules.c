@@ -5,8 +5,8 @@
  * 2. Expand: split each port range into aligned blocks, and make a rule for each pair of blocks.
  * 3. Count the rules and their masks.
  *
- * If nothing else fits, the result is one rule that matches everything. Last, masks are merged
- * until the rules take few enough flow groups.
+ * If nothing else fits, the result is one rule that matches everything. Last, the rules are
+ * made to take few flow groups: by refining their masks, and if that is not enough by merging them.
  */
 #include "steer/offload/flow_rules.h"
 
@@ -217,6 +217,11 @@ static void drop_contained(struct rule_list *list)
 
 static int fit_groups(struct rule_list *list, const struct flow_budget *budget, bool *widened)
 {
+	int count = flow_groups_refine(&budget->table, list->rules, list->count, list->capacity);
+
+	if (count < 0)
+		return count;
+	list->count = count;
 	for (;;) {
 		int groups = flow_groups_count(&budget->table, list->rules, list->count);
 

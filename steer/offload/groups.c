@@ -8,6 +8,13 @@
 #include "base/macros.h"
 #include "base/net/rss_class.h"
 
+enum {
+	REFINED_MASKS_MAX = 64, /* the time grows with the cube of their number */
+	REFINED_BITS_MAX = 10,
+	/* Each rule takes time to install, so rules that are within the budget gain fewer. */
+	REFINED_RULES_IN_BUDGET = 256,
+};
+
 static int compare_masks(const void *a, const void *b)
 {
 	return flow_group_compare(a, b);
@@ -81,18 +88,24 @@ static struct match_fields common_mask(const struct match *a, const struct match
 	return mask;
 }
 
-/* A guess at how much of the traffic a rule matches. Few EtherTypes and protocols are in use. */
-static double share_of(struct match_fields mask)
+static int count_bits(const struct match_fields *mask)
 {
 	int bits = 0;
 
-	mask.ethertype &= 1;
-	mask.protocol &= 1;
-	for (size_t i = 0; i < sizeof(mask); i++)
-		bits += __builtin_popcount(((const uint8_t *)&mask)[i]);
-	return ldexp(1, -bits);
+	for (size_t i = 0; i < sizeof(*mask); i++)
+		bits += __builtin_popcount(((const uint8_t *)mask)[i]);
+	return bits;
 }
 
+/* A guess at how much of the traffic a rule matches. Few EtherTypes and protocols are in use. */
+static double share_of(struct match_fields mask)
+{
+	mask.ethertype &= 1;
+	mask.protocol &= 1;
+	return ldexp(1, -count_bits(&mask));
+}
+
+/* Sorted rules with one mask. */
 struct peers {
 	struct match *first;
 	size_t count;
@@ -140,4 +153,120 @@ bool flow_groups_merge(struct match *rules, size_t count)
 	widen(best[0], &mask);
 	widen(best[1], &mask);
 	return true;
+}
+
+/*
+ * How many rules each one with the mask of `coarse` becomes under that of `fine`, or 0 if it
+ * cannot. A first address or port would not do: fragments and cut packets lack them.
+ */
+static size_t count_pieces(const struct match *coarse, const struct match *fine)
+{
+	struct match_fields common = common_mask(coarse, fine);
+	int bits = count_bits(&fine->mask) - count_bits(&coarse->mask);
+
+	if (memcmp(&common, &coarse->mask, sizeof(common)) != 0 || bits <= 0 ||
+	    bits > REFINED_BITS_MAX || coarse->mask.ethertype != fine->mask.ethertype ||
+	    coarse->mask.protocol != fine->mask.protocol ||
+	    match_has_addresses(coarse) != match_has_addresses(fine) ||
+	    match_has_ports(coarse) != match_has_ports(fine))
+		return 0;
+	return (size_t)1 << bits;
+}
+
+/* Counts up in the bits that only its own mask has. False when they wrap to zero. */
+static bool next_piece(struct match *piece, const struct match_fields *coarse)
+{
+	uint8_t *value = (uint8_t *)&piece->value;
+
+	for (size_t i = 0; i < sizeof(*coarse); i++) {
+		uint8_t fixed = ((const uint8_t *)coarse)[i];
+		uint8_t spare = ((const uint8_t *)&piece->mask)[i] & ~fixed;
+		uint8_t next = ((value[i] | ~spare) + 1) & spare;
+
+		value[i] = (value[i] & fixed) | next;
+		if (next)
+			return true;
+	}
+	return false;
+}
+
+static bool peers_contain(struct peers peers, const struct match *rule)
+{
+	for (size_t i = 0; i < peers.count; i++)
+		if (match_contains(&peers.first[i], rule))
+			return true;
+	return false;
+}
+
+/* Appends the pieces at `end`, and closes the gap that the coarse rules leave. Returns the new end.
+ */
+static struct match *replace_by_pieces(struct peers coarse, struct peers fine, struct match *end)
+{
+	for (size_t i = 0; i < coarse.count; i++) {
+		struct match piece = coarse.first[i];
+
+		piece.mask = fine.first->mask;
+		do {
+			if (!peers_contain(fine, &piece))
+				*end++ = piece;
+		} while (next_piece(&piece, &coarse.first->mask));
+	}
+	end -= coarse.count;
+	memmove(coarse.first, coarse.first + coarse.count, (end - coarse.first) * sizeof(*end));
+	return end;
+}
+
+/* Does away with the mask that takes fewest pieces. False if none can go within the room. */
+static bool refine_once(struct match *rules, size_t *count, size_t room)
+{
+	struct peers masks[REFINED_MASKS_MAX], *coarse = NULL, *fine = NULL;
+	size_t mask_count = 0, least = room - *count + 1;
+	struct match *end = rules + *count;
+
+	qsort(rules, *count, sizeof(*rules), compare_masks);
+	for (struct match *first = rules; first < end; first += masks[mask_count++].count) {
+		if (mask_count == REFINED_MASKS_MAX)
+			return false;
+		masks[mask_count] = (struct peers){ first, count_peers(first, end) };
+	}
+	for (struct peers *a = masks; a < masks + mask_count; a++) {
+		for (struct peers *b = masks; b < masks + mask_count; b++) {
+			size_t pieces = a->count * count_pieces(a->first, b->first);
+
+			if (pieces && pieces < least) {
+				least = pieces;
+				coarse = a;
+				fine = b;
+			}
+		}
+	}
+	if (coarse)
+		*count = replace_by_pieces(*coarse, *fine, end) - rules;
+	return coarse;
+}
+
+int flow_groups_refine(const struct flow_table *table, struct match *rules, size_t count,
+		       size_t room)
+{
+	struct match *trial = calloc(room + 1, sizeof(*trial));
+	int fewest = trial ? flow_groups_count(table, rules, count) : -ENOMEM;
+	size_t trial_count = count;
+
+	if (trial)
+		memcpy(trial, rules, count * sizeof(*rules));
+	while (fewest > FLOW_GROUPS_LARGE && refine_once(trial, &trial_count, room)) {
+		int groups;
+
+		if (fewest <= FLOW_GROUPS_BUDGET && trial_count > REFINED_RULES_IN_BUDGET)
+			break;
+		/* A step may save nothing until later ones have been taken. */
+		groups = flow_groups_count(table, trial, trial_count);
+		if (groups < fewest) {
+			fewest = groups;
+			count = trial_count;
+			memcpy(rules, trial, count * sizeof(*rules));
+		}
+	}
+	free(trial);
+	return fewest < 0 ? fewest : (int)count;
 }

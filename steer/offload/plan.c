@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "steer/analysis/fragment.h"
 #include "steer/offload/socket_filter.h"
@@ -19,7 +20,7 @@ static enum received missed_by(const struct plan *plan, const struct plan_needs 
 	for (size_t i = 0; i < plan->rule_count; i++) {
 		if (match_contains(&plan->rules[i], &everything))
 			return RECEIVED_NONE;
-		if (plan->rules[i].mask.src_port || plan->rules[i].mask.dst_port)
+		if (match_has_ports(&plan->rules[i]))
 			missed = RECEIVED_FRAGMENTS;
 	}
 	return missed;
@@ -46,7 +47,45 @@ static void add_rule(struct plan *plan, struct match rule)
 	plan->rules[plan->rule_count++] = rule;
 }
 
-/* Returns 0 or -E2BIG. */
+/* Copies those with this action that are for the common queues, or for others. */
+static size_t select_table(struct match *selected, const struct match *rules, size_t count,
+			   enum match_action action, bool own)
+{
+	size_t kept = 0;
+
+	for (size_t i = 0; i < count; i++)
+		if (rules[i].action == action && !!rules[i].group == own)
+			selected[kept++] = rules[i];
+	return kept;
+}
+
+/* Each table may use half of the rules that are to spare, so the copies keep some. */
+static int refine_traps(struct plan *plan, size_t rules_max)
+{
+	size_t count = plan->rule_count, spare = rules_max - count;
+	struct match *traps = calloc(count + 1, sizeof(*traps));
+	int result = 0;
+
+	if (!traps)
+		return -ENOMEM;
+	memcpy(traps, plan->rules, count * sizeof(*traps));
+	plan->rule_count = 0;
+	for (unsigned action = MATCH_TAKE; action <= MATCH_DROP; action++) {
+		for (int own = 0; own <= 1 && result >= 0; own++) {
+			struct match *room = plan->rules + plan->rule_count;
+			size_t before = select_table(room, traps, count, action, own);
+
+			result = flow_groups_refine(&(struct flow_table){ .has_anchor = !own },
+						    room, before, before + spare / 2);
+			plan->rule_count += MAX(result, 0);
+			spare = spare + before - MAX(result, 0);
+		}
+	}
+	free(traps);
+	return MIN(result, 0);
+}
+
+/* Returns 0, -E2BIG or -ENOMEM. */
 static int add_traps(struct plan *plan, const struct plan_needs *needs, struct flow_budget budget)
 {
 	if (needs->trap_count > budget.rules ||
@@ -56,7 +95,7 @@ static int add_traps(struct plan *plan, const struct plan_needs *needs, struct f
 		for (size_t i = 0; i < needs->trap_count; i++)
 			if (needs->traps[i].action == action)
 				add_rule(plan, needs->traps[i]);
-	return 0;
+	return refine_traps(plan, budget.rules);
 }
 
 /*
@@ -276,18 +315,15 @@ int plan_build(struct plan *plan, const struct filter *filter, const struct plan
 	return result;
 }
 
-/* Of the rules with this action that are for the common queues, or for others. */
 static int count_table(const struct plan *plan, enum match_action action, bool own, bool has_anchor)
 {
 	struct match *rules = calloc(plan->rule_count + 1, sizeof(*rules));
-	size_t count = 0;
+	size_t count;
 	int groups;
 
 	if (!rules)
 		return -ENOMEM;
-	for (size_t i = 0; i < plan->rule_count; i++)
-		if (plan->rules[i].action == action && !!plan->rules[i].group == own)
-			rules[count++] = plan->rules[i];
+	count = select_table(rules, plan->rules, plan->rule_count, action, own);
 	/* Drops have a counter of their own, which is made for the first of them. */
 	has_anchor |= action == MATCH_DROP && count;
 	groups = flow_groups_count(&(struct flow_table){ .has_anchor = has_anchor }, rules, count);

@@ -132,7 +132,7 @@ static void test_common_filters_need_few_rules(void **state)
 		{ "a product", "net 192.0.2.0/24 and tcp port 443", 4 },
 		{ "one flow", "src 192.0.2.1 and dst 192.0.2.2 and tcp dst port 80", 1 },
 		{ "with SCTP whole", "port 53", 10 },
-		{ "11 blocks on each side", "udp portrange 10000-20000", 44 },
+		{ "11 blocks on each side, cut to fewer sizes", "udp portrange 10000-20000", 148 },
 		{ "no rule negates", "not port 22", 1 },
 		{ "flags are left to software", "tcp[tcpflags] & tcp-syn != 0", 1 },
 		{ "so are tags", "vlan 100 and udp port 4789", 4 },
