@@ -68,6 +68,7 @@ static const struct known {
 	[SW_SNIFFER_MISSES_ROCE] = { "sniffer-misses-roce", STAGE_RUNNING, 0, 1, 0 },
 	[SW_SNIFFER_DUPLICATES] = { "sniffer-duplicates", STAGE_RUNNING, 0, 1, 0 },
 	[SW_ASYMMETRIC_RSS] = { "asymmetric-rss", STAGE_RUNNING, 0, 1, 0 },
+	[SW_RSS_IGNORES_PORTS] = { "rss-ignores-ports", STAGE_RUNNING, 0, 1, 0 },
 	[SW_STRIPS_TAG] = { "strips-tag", STAGE_RUNNING, 0, 1, 0 },
 	[SW_KEEPS_FCS] = { "keeps-fcs", STAGE_RUNNING, 0, 1, 0 },
 	[SW_CORRUPTS_BYTES] = { "corrupts-bytes", STAGE_RUNNING, 0, 1, 0 },
