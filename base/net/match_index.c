@@ -34,6 +34,7 @@ struct row_part {
 /* What the rules make of one word of the key. */
 struct column {
 	size_t offset;
+	size_t blocks_passed; /* for the values of all the rules: the fewer, the more selective */
 	uint64_t summaries[WORD_BYTES][VALUES];
 	_Alignas(sizeof(struct row_part)) struct row_part parts[][WORD_BYTES][VALUES];
 };
@@ -42,7 +43,7 @@ struct column {
 struct search {
 	uint64_t summary;
 	size_t column_count;
-	const struct column *columns[KEY_WORDS];
+	const struct column *columns[KEY_WORDS]; /* the most selective first */
 	struct row_part parts[PARTS_MAX];
 };
 
@@ -95,6 +96,15 @@ static void column_add(const struct match_index *index, struct column *column,
 	}
 }
 
+static ALWAYS_INLINE uint64_t column_summary(const struct column *column,
+					     const struct match_fields *fields)
+{
+	const uint8_t *bytes = bytes_at(fields, column->offset);
+
+	return column->summaries[0][bytes[0]] & column->summaries[1][bytes[1]] &
+	       column->summaries[2][bytes[2]] & column->summaries[3][bytes[3]];
+}
+
 static struct column *column_new(const struct match_index *index, const struct match *rules,
 				 size_t offset)
 {
@@ -107,7 +117,19 @@ static struct column *column_new(const struct match_index *index, const struct m
 	column->offset = offset;
 	for (size_t i = 0; i < index->count; i++)
 		column_add(index, column, rules, i);
+	for (size_t i = 0; i < index->count; i++)
+		column->blocks_passed +=
+			__builtin_popcountll(column_summary(column, &rules[i].value));
 	return column;
+}
+
+static void insert_column(struct search *search, const struct column *column)
+{
+	size_t at = search->column_count++;
+
+	for (; at && search->columns[at - 1]->blocks_passed > column->blocks_passed; at--)
+		search->columns[at] = search->columns[at - 1];
+	search->columns[at] = column;
 }
 
 static int add_search(struct match_index *index, const struct match *rules, enum match_kind kind)
@@ -133,7 +155,7 @@ static int add_search(struct match_index *index, const struct match *rules, enum
 		if (!index->columns[word] &&
 		    !(index->columns[word] = column_new(index, rules, word * WORD_BYTES)))
 			return -1;
-		search->columns[search->column_count++] = index->columns[word];
+		insert_column(search, index->columns[word]);
 	}
 	return 0;
 }
@@ -168,24 +190,13 @@ void match_index_free(struct match_index *index)
 	free(index);
 }
 
-/* A word's bits from this one up. */
-static uint64_t bits_from(size_t bit)
-{
-	return bit < 64 ? UINT64_MAX << bit : 0;
-}
-
 /* The blocks in which each byte of the key, taken alone, satisfies some rule. */
 static uint64_t and_summaries(const struct search *search, const struct match_key *key)
 {
 	uint64_t blocks = search->summary;
 
-	for (size_t i = 0; i < search->column_count; i++) {
-		const struct column *column = search->columns[i];
-		const uint8_t *bytes = bytes_at(&key->fields, column->offset);
-
-		blocks &= column->summaries[0][bytes[0]] & column->summaries[1][bytes[1]] &
-			  column->summaries[2][bytes[2]] & column->summaries[3][bytes[3]];
-	}
+	for (size_t i = 0; blocks && i < search->column_count; i++)
+		blocks &= column_summary(search->columns[i], &key->fields);
 	return blocks;
 }
 
@@ -208,54 +219,49 @@ static struct row_part and_rows(const struct search *search, const struct match_
 	return all;
 }
 
-/* The first rule of these blocks, from `from` on, that matches; or SIZE_MAX. */
-static size_t first_in_blocks(const struct match_index *index, const struct match_key *key,
-			      uint64_t blocks, size_t from)
+/* The first rule of these blocks that matches, or -1. */
+static int first_in_blocks(const struct match_index *index, const struct match_key *key,
+			   uint64_t blocks)
 {
 	unsigned log = index->log_block_rules;
 
 	if (!log)
-		return (size_t)__builtin_ctzll(blocks);
+		return __builtin_ctzll(blocks);
 	while (blocks) {
-		size_t rule = MAX((size_t)__builtin_ctzll(blocks) << log, from);
-		size_t end = ROUND_UP(rule + 1, PART_RULES);
-		struct row_part all = and_rows(&index->searches[key->kind], key, rule / PART_RULES);
+		unsigned part = ((unsigned)__builtin_ctzll(blocks) << log) / PART_RULES;
+		unsigned next_block = (part + 1) * PART_RULES >> log;
+		struct row_part all = and_rows(&index->searches[key->kind], key, part);
+		uint64_t words[] = { all.halves[0][0], all.halves[0][1], all.halves[1][0],
+				     all.halves[1][1] };
+		unsigned filled = (words[0] ? 1 : 0) | (words[1] ? 2 : 0) | (words[2] ? 4 : 0) |
+				  (words[3] ? 8 : 0);
 
-		for (; rule < end; rule = (rule | 63) + 1) {
-			uint64_t word = all.halves[rule / 128 % 2][rule / 64 % 2] >> rule % 64;
-
-			if (word)
-				return rule + __builtin_ctzll(word);
-		}
-		blocks &= bits_from(end >> log);
+		if (filled)
+			return (int)(part * PART_RULES) + __builtin_ctz(filled) * 64 +
+			       __builtin_ctzll(words[__builtin_ctz(filled)]);
+		blocks &= next_block < 64 ? UINT64_MAX << next_block : 0;
 	}
-	return SIZE_MAX;
+	return -1;
 }
 
-/* The summaries have a pass of their own, so that no packet waits for a branch on the one before.
- */
+/* The summaries have a pass of their own, so that the rows' cache misses do not hold them up. */
 uint64_t match_index_find(const struct match_index *index, const struct match_key *keys,
-			  uint64_t packets, struct rule_range range, uint16_t *first)
+			  uint64_t packets, uint16_t *first)
 {
-	unsigned log = index->log_block_rules;
-	uint64_t blocks[BATCH_MAX], in_range, likely = 0, matched = 0;
+	uint64_t blocks[BATCH_MAX], likely = 0, matched = 0;
 
-	if (range.start >= range.end)
-		return 0;
-	in_range = bits_from(range.start >> log) & ~bits_from(((range.end - 1) >> log) + 1);
 	for (; packets; packets &= packets - 1) {
 		int row = __builtin_ctzll(packets);
 
-		blocks[row] =
-			and_summaries(&index->searches[keys[row].kind], &keys[row]) & in_range;
+		blocks[row] = and_summaries(&index->searches[keys[row].kind], &keys[row]);
 		likely |= blocks[row] ? packets & -packets : 0;
 	}
 	for (; likely; likely &= likely - 1) {
 		int row = __builtin_ctzll(likely);
-		size_t rule = first_in_blocks(index, &keys[row], blocks[row], range.start);
+		int rule = first_in_blocks(index, &keys[row], blocks[row]);
 
 		first[row] = (uint16_t)rule;
-		matched |= rule < range.end ? likely & -likely : 0;
+		matched |= rule >= 0 ? likely & -likely : 0;
 	}
 	return matched;
 }

@@ -14,22 +14,18 @@ enum { MATCH_INDEX_RULES_MAX = 16384 };
 struct match_index;
 
 /*
- * Keeps no pointer. For each four bytes of a frame that some rule tests, it takes 8 KiB, and beyond
- * 64 rules 128 bytes a rule as well: at most 1.8 MiB for 1,024. On failure, NULL with errno set.
+ * Keeps no pointer. It is quickest if rules with like values lie together. For each four bytes of a
+ * frame that some rule tests, it takes 8 KiB, and beyond 64 rules 128 bytes a rule as well: at
+ * most 1.8 MiB for 1,024. On failure, NULL with errno set.
  */
 struct match_index *match_index_new(const struct match *rules, size_t count);
 void match_index_free(struct match_index *index);
 
-/* The rules numbered from `start` up to, but without, `end`. */
-struct rule_range {
-	size_t start, end;
-};
-
 /*
- * Returns those of the `packets` that a rule in the range matches, and gives the first such rule of
- * each. `keys` and `first` have a place for each packet of the batch.
+ * Returns those of the `packets` that a rule matches, and gives the number of the first such rule
+ * for each. `keys` and `first` have a place for each packet of the batch.
  */
 uint64_t match_index_find(const struct match_index *index, const struct match_key *keys,
-			  uint64_t packets, struct rule_range range, uint16_t *first);
+			  uint64_t packets, uint16_t *first);
 
 #endif

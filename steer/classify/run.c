@@ -95,8 +95,7 @@ static uint64_t claim(const struct classifier *classifier, const struct trap_set
 	if (!packets)
 		return 0;
 	match_keys_read(keys, batch, packets);
-	claimed = match_index_find(set->index, keys, packets, (struct rule_range){ 0, set->count },
-				   flows);
+	claimed = match_index_find(set->index, keys, packets, flows);
 	add_claims(scratch, set, flows, claimed);
 	return packets & ~claimed;
 }

@@ -33,43 +33,65 @@ static int compare_with_groups(const void *first, const void *second)
 	return order ? order : a->group - b->group;
 }
 
-/* Sorts the rules, closes up the duplicates, and notes where each table starts. */
+static int compare_values(const void *first, const void *second)
+{
+	const struct match *a = first, *b = second;
+
+	return memcmp(&a->value, &b->value, sizeof(a->value));
+}
+
+/* Sorts the rules, and closes up the duplicates. */
 static void arrange(struct rule_set *set, const struct match *rules, size_t count)
 {
 	for (size_t i = 0; i < count; i++)
 		set->rules[i] = rules[i];
 	qsort(set->rules, count, sizeof(*rules), compare_with_groups);
 	for (size_t i = 0; i < count; i++) {
-		enum table table = table_of(&set->rules[i]);
-
 		if (set->count && !rule_compare(&set->rules[set->count - 1], &set->rules[i]))
 			continue;
-		set->tables |= 1U << table;
+		set->tables |= 1U << table_of(&set->rules[i]);
 		set->rules[set->count++] = set->rules[i];
-		while (table < TABLE_COUNT)
-			set->starts[++table] = set->count;
 	}
+}
+
+/* `sorted` is scratch memory, with room for all the rules. */
+static int index_tables(struct rule_set *set, struct match *sorted)
+{
+	for (enum table table = 0; table < TABLE_COUNT; table++) {
+		size_t count = 0;
+
+		for (size_t i = 0; i < set->count; i++)
+			if (table_of(&set->rules[i]) == table)
+				sorted[count++] = set->rules[i];
+		qsort(sorted, count, sizeof(*sorted), compare_values);
+		if (count && !(set->indexes[table] = match_index_new(sorted, count)))
+			return -1;
+	}
+	return 0;
 }
 
 struct rule_set *rule_set_new(const struct match *rules, size_t count, struct error *err)
 {
 	struct rule_set *set = calloc(1, sizeof(*set));
+	struct match *scratch = calloc(count + 1, sizeof(*scratch));
 
-	if (set && (set->rules = calloc(count + 1, sizeof(*set->rules)))) {
+	if (set && (set->rules = calloc(count + 1, sizeof(*set->rules))))
 		arrange(set, rules, count);
-		if ((set->index = match_index_new(set->rules, set->count)))
-			return set;
+	if (!set || !set->rules || !scratch || index_tables(set, scratch)) {
+		fail(err, errno, NULL, "cannot allocate %zu flow rules", count);
+		rule_set_free(set);
+		set = NULL;
 	}
-	fail(err, errno, NULL, "cannot allocate %zu flow rules", count);
-	rule_set_free(set);
-	return NULL;
+	free(scratch);
+	return set;
 }
 
 void rule_set_free(struct rule_set *set)
 {
 	if (!set)
 		return;
-	match_index_free(set->index);
+	for (enum table table = 0; table < TABLE_COUNT; table++)
+		match_index_free(set->indexes[table]);
 	free(set->rules);
 	free(set);
 }
@@ -82,9 +104,11 @@ const struct match *rule_set_find(const struct rule_set *set, const struct match
 uint64_t rule_set_match(const struct rule_set *set, unsigned tables, const struct match_key *keys,
 			uint64_t packets)
 {
-	struct rule_range range = { set->starts[__builtin_ctz(tables)],
-				    set->starts[32 - __builtin_clz(tables)] };
 	uint16_t first[BATCH_MAX];
+	uint64_t matched = 0;
 
-	return match_index_find(set->index, keys, packets, range, first);
+	for (tables &= set->tables; tables; tables &= tables - 1)
+		matched |= match_index_find(set->indexes[__builtin_ctz(tables)], keys,
+					    packets & ~matched, first);
+	return matched;
 }

@@ -31,8 +31,7 @@ struct rule_set {
 	size_t count;
 	struct match *rules; /* in order, and no two equal */
 
-	size_t starts[TABLE_COUNT + 1]; /* of each table's rules, and the end of the last */
-	struct match_index *index;
+	struct match_index *indexes[TABLE_COUNT]; /* NULL for an empty table */
 };
 
 /* Copies the rules. Of equal ones, that of the lowest group stays. */
@@ -42,7 +41,7 @@ void rule_set_free(struct rule_set *set);
 /* The rule that compares equal, or NULL. */
 const struct match *rule_set_find(const struct rule_set *set, const struct match *rule);
 
-/* Those of the `packets` that a rule of these tables matches. The tables must be consecutive. */
+/* Those of the `packets` that a rule of these tables matches. */
 uint64_t rule_set_match(const struct rule_set *set, unsigned tables, const struct match_key *keys,
 			uint64_t packets);
 

@@ -105,8 +105,7 @@ static void test_index_agrees_with_trying_each_rule(void **state)
 			assert_true(rule_compare(&set->rules[i - 1], &set->rules[i]) < 0);
 		for (unsigned i = 0; i < 50; i++) {
 			struct batch batch = { .count = 1, .packets = { pick_frame(data, seed) } };
-			unsigned lowest = pick(seed, TABLE_COUNT);
-			unsigned asked = ((2U << pick(seed, TABLE_COUNT - lowest)) - 1) << lowest;
+			unsigned asked = pick(seed, 1 << TABLE_COUNT);
 			struct match_key key;
 
 			match_keys_read(&key, &batch, 1);
