@@ -204,6 +204,29 @@ void index_free(struct index *index)
 	free(index);
 }
 
+static uint32_t longest_bucket(const struct index_table *table)
+{
+	uint32_t longest = 0;
+
+	for (size_t i = 0; i <= UINT64_MAX >> table->shift >> PRESENCE_BITS; i++)
+		longest = MAX(longest, table->starts[i + 1] - table->starts[i]);
+	return longest;
+}
+
+size_t index_steps_max(const struct index *index)
+{
+	size_t most = 0;
+
+	for (int family = 0; family < FAMILY_COUNT; family++) {
+		size_t steps = 0;
+
+		for (unsigned i = 0; i < index->table_counts[family]; i++)
+			steps += 1 + longest_bucket(&index->tables[family][i]);
+		most = MAX(most, steps);
+	}
+	return most;
+}
+
 static bool rest_holds(const struct entry_rest *rest, const struct key *key)
 {
 	uint64_t miss = LANES_MISS(rest->tags, key->words[WORD_TAGS], TAGS_SPARES);

@@ -23,6 +23,9 @@ int index_items_add(struct index_items *list, const struct cover *cover, uint32_
 struct index *index_build(const struct index_items *list);
 void index_free(struct index *index);
 
+/* The most tables and cubes that the search for one packet can have to try. */
+size_t index_steps_max(const struct index *index);
+
 /* Packets of a batch: those in an id's exact cubes, and those in its others. */
 struct find {
 	uint64_t inexact, exact;

@@ -13,6 +13,7 @@ enum {
 	 * `not` its cover is simply everything, since the complement would have too many cubes.
 	 */
 	SMALL_SET_MEMBERS = 64,
+	INDEX_STEPS_MAX = 32,
 };
 
 static bool is_small(const struct term *term)
@@ -98,7 +99,8 @@ int term_add(struct term *term, const struct bpf_program *program)
 {
 	uint32_t reach;
 
-	if (derive_reach(&reach, program) || members_add(&term->members, program) ||
+	if (derive_reach(&reach, program) ||
+	    members_add(&term->members, program, term->options.member_count == 1) ||
 	    add_accepted(term, program))
 		return -ENOMEM;
 	term->reach = MAX(term->reach, reach);
@@ -112,7 +114,14 @@ static int build_index(struct term *term)
 	if (!index_items_add(&items, &term->accepted, 0))
 		term->index = index_build(&items);
 	free(items.items);
-	return term->index ? 0 : -ENOMEM;
+	if (!term->index)
+		return -ENOMEM;
+	/* Ranges that overlap share a bucket, which a sender could aim at. The trie has no such. */
+	if (term->options.member_count > 1 && index_steps_max(term->index) > INDEX_STEPS_MAX) {
+		index_free(term->index);
+		term->index = NULL;
+	}
+	return 0;
 }
 
 /* Copies the cover instead of keeping it, to give back the memory of one that was huge. */
@@ -129,7 +138,8 @@ int term_finish(struct term *term)
 {
 	bool is_set = term->options.member_count > 1;
 
-	members_finish(&term->members);
+	if (members_finish(&term->members))
+		return -ENOMEM;
 	if (is_set)
 		cover_tidy(&term->accepted);
 	if ((is_set || term->options.indexed) && build_index(term))
