@@ -191,21 +191,16 @@ int fragment_cover_add(struct cover *fragments, const struct cover *cover)
 	return 0;
 }
 
-bool cover_has_addresses(const struct cover *cover, const struct datagram_key *key)
+int cover_of_addresses(struct cover *addresses, const struct cover *cover)
 {
-	size_t bytes = key->family == FAMILY_IPV4 ? 4 : 16;
-	union addresses addresses = { 0 };
+	for (const struct cube *it = cover->cubes; it < cover->cubes + cover->count; it++) {
+		struct cube cube = cube_whole(it->family, false);
 
-	memcpy(addresses.bytes + ADDRESS_SRC_IP, key->addresses, bytes);
-	memcpy(addresses.bytes + ADDRESS_DST_IP, key->addresses + bytes, bytes);
-	for (const struct cube *cube = cover->cubes; cube < cover->cubes + cover->count; cube++) {
-		uint64_t differs = cube->family != key->family;
-
-		for (size_t i = 0; i < ADDRESS_DST_MAC / sizeof(uint64_t); i++)
-			differs |=
-				(addresses.words[i] & cube->mask.words[i]) ^ cube->value.words[i];
-		if (!differs)
-			return true;
+		memcpy(cube.value.bytes, it->value.bytes, ADDRESS_DST_MAC);
+		memcpy(cube.mask.bytes, it->mask.bytes, ADDRESS_DST_MAC);
+		if (cube.family != FAMILY_OTHER && cover_append(addresses, &cube))
+			return -ENOMEM;
 	}
-	return false;
+	cover_tidy(addresses);
+	return 0;
 }

@@ -60,7 +60,7 @@ uint32_t fragment_copy_as_whole(uint8_t *to, uint32_t room, const struct fragmen
  */
 int fragment_cover_add(struct cover *fragments, const struct cover *cover);
 
-/* Whether the cover holds any packet between the datagram's addresses. */
-bool cover_has_addresses(const struct cover *cover, const struct datagram_key *key);
+/* Fills an empty cover with all IP packets that have the addresses of one in `cover`. */
+int cover_of_addresses(struct cover *addresses, const struct cover *cover);
 
 #endif

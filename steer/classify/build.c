@@ -4,7 +4,8 @@
  * 1. Compile each rule's filter, and derive its cover. If a rule tests the direction, do it all a
  *    second time for sent packets.
  * 2. Work out the flow rules of take and drop, and warn of rules that can never match.
- * 3. Choose the rules that are scanned, and index the cubes of the others.
+ * 3. Choose the rules that are scanned, and index the cubes of the others. Cubes that crowd the
+ *    index are left to a trie.
  *
  * An error in one rule does not stop steps 1 and 2, so that one run reports them all.
  */
@@ -12,6 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "steer/analysis/fragment.h"
 #include "steer/classify/state.h"
 #include "steer/classify/workload.h"
 
@@ -121,6 +123,38 @@ static int choose_scanned(struct classifier *classifier)
 	return 0;
 }
 
+/* Moves the crowded cubes from the items to the crowd, if it can take their rules. */
+static int build_crowd(struct classifier *classifier, struct index_items *list)
+{
+	size_t kept = 0;
+	uint32_t rule = UINT32_MAX;
+	int joined = 0;
+
+	for (struct index_item *item = list->items; item < list->items + list->count; item++) {
+		const struct expr *expr = &classifier->compiled[item->id].expr;
+
+		if (item->crowded && item->id != rule) {
+			rule = item->id;
+			joined = crowd_add_rule(&classifier->crowd, expr, rule);
+		}
+		if (joined == -ENOMEM)
+			return -ENOMEM;
+		if (!item->crowded || joined == -E2BIG)
+			list->items[kept++] = *item;
+		else if (crowd_add_cube(classifier->crowd, expr, item->cube))
+			return -ENOMEM;
+	}
+	if (kept == list->count) {
+		crowd_free(classifier->crowd);
+		classifier->crowd = NULL;
+		return 0;
+	}
+	list->count = kept;
+	index_free(classifier->index);
+	classifier->index = index_build(list);
+	return classifier->index ? crowd_finish(classifier->crowd) : -ENOMEM;
+}
+
 static int build_index(struct classifier *classifier)
 {
 	struct index_items items = { 0 };
@@ -132,10 +166,36 @@ static int build_index(struct classifier *classifier)
 	if (!result && items.count) {
 		classifier->index = index_build(&items);
 		classifier->needs_keys = true;
-		result = classifier->index ? 0 : -ENOMEM;
+		result = classifier->index ? build_crowd(classifier, &items) : -ENOMEM;
 	}
 	free(items.items);
 	return result;
+}
+
+static int index_followed(struct classifier *classifier)
+{
+	const unsigned flags = FLAG_FOLLOWS | FLAG_CAPTURES;
+	size_t count = classifier->rules->rule_count;
+	struct cover *covers = calloc(count + 1, sizeof(*covers));
+	struct index_items items = { 0 };
+	int result = covers ? 0 : -ENOMEM;
+
+	for (size_t i = 0; i < count && !result; i++)
+		if ((classifier->flags[i] & flags) == flags)
+			result = cover_of_addresses(&covers[i], classifier->compiled[i].expr.cover)
+					 ?: index_items_add(&items, &covers[i], i);
+	if (!result && items.count && !(classifier->followed = index_build(&items)))
+		result = -ENOMEM;
+	for (size_t i = 0; covers && i < count; i++)
+		cover_free(&covers[i]);
+	free(covers);
+	free(items.items);
+	return result;
+}
+
+static int prepare_to_run(struct classifier *classifier)
+{
+	return choose_scanned(classifier) ?: build_index(classifier) ?: index_followed(classifier);
 }
 
 static struct classifier *classifier_new(const struct rules *rules,
@@ -170,7 +230,7 @@ static int build_sent(struct classifier *classifier)
 	result = translate_rules(classifier->sent, &repeated) || repeated.errors ? -ENOMEM : 0;
 	diagnostics_free(&repeated);
 	classifier->follow_reach = MAX(classifier->follow_reach, classifier->sent->follow_reach);
-	return result ?: choose_scanned(classifier->sent) ?: build_index(classifier->sent);
+	return result ?: prepare_to_run(classifier->sent);
 }
 
 static int build(struct classifier *classifier, struct diagnostics *diagnostics)
@@ -187,7 +247,7 @@ static int build(struct classifier *classifier, struct diagnostics *diagnostics)
 		return -ENOMEM;
 	if (diagnostics->errors > errors)
 		return -EINVAL;
-	return choose_scanned(classifier) ?: build_index(classifier);
+	return prepare_to_run(classifier);
 }
 
 struct classifier *classifier_build(const struct rules *rules, const struct filter_options *options,
@@ -227,7 +287,10 @@ struct classifier *classifier_of_filter(const struct rules *rules, struct filter
 	classifier->needs_direction = filter_for_sent(filter);
 	classifier->only = filter;
 	classifier->only_takes = take_tap;
-	return classifier;
+	if (!index_followed(classifier))
+		return classifier;
+	classifier_free(classifier);
+	return NULL;
 }
 
 void classifier_free(struct classifier *classifier)
@@ -241,6 +304,8 @@ void classifier_free(struct classifier *classifier)
 	classifier_free(classifier->sent);
 	term_cache_free(&classifier->terms);
 	index_free(classifier->index);
+	crowd_free(classifier->crowd);
+	index_free(classifier->followed);
 	free(classifier->compiled);
 	free(classifier->flags);
 	trap_set_free(&classifier->as_written, classifier->rules->rule_count);

@@ -15,6 +15,7 @@
  *   term, members       a test's programs, and its cover
  *   expr                a rule's terms, joined by `and` and `or`
  *   keys, index         look a packet up among the cubes; tuple_merge chooses the tables
+ *   crowd               looks up the rules that cubes cannot tell apart
  *   traps, union        the flow rules of take and drop, and the plan for all the rules
  *   error_location      finds where in a filter an error is
  *   shadowed            finds rules that can never match

@@ -104,14 +104,30 @@ static void keep_in_doubt(const struct classifier *classifier, struct classifier
 			  const struct fragment *fragment, unsigned row, uint64_t wanted,
 			  uint32_t stopper)
 {
-	const unsigned flags = FLAG_FOLLOWS | FLAG_CAPTURES;
+	const struct finds *finds = &scratch->finds;
+	struct keys *keys = &scratch->keys;
 
-	for (; wanted; wanted &= wanted - 1)
-		for (uint32_t rule = __builtin_ctzll(wanted); rule < stopper; rule += WANTED_BITS)
-			if ((classifier->flags[rule] & flags) == flags &&
-			    cover_has_addresses(classifier->compiled[rule].expr.cover,
-						&fragment->key))
-				hit_list_add(&scratch->result, rule, KEY_BIT(row));
+	if (!wanted || !classifier->followed)
+		return;
+	keys->of[0] = (struct key){ 0 };
+	memcpy(&keys->of[0].words[WORD_ADDRESSES], fragment->key.addresses,
+	       sizeof(fragment->key.addresses));
+	memset(keys->families, 0, sizeof(keys->families));
+	keys->families[fragment->key.family] = 1;
+	index_search(classifier->followed, keys, 1, finds);
+	for (size_t i = 0; i < scratch->summary_words; i++) {
+		for (uint64_t *words = &finds->summary[i]; *words; *words &= *words - 1) {
+			size_t word = i * 64 + __builtin_ctzll(*words);
+
+			for (uint64_t *marks = &finds->marks[word]; *marks; *marks &= *marks - 1) {
+				uint32_t rule = word * 64 + __builtin_ctzll(*marks);
+
+				finds->by_id[rule] = (struct find){ 0 };
+				if (rule < stopper && wanted & KEY_BIT(rule % WANTED_BITS))
+					hit_list_add(&scratch->result, rule, KEY_BIT(row));
+			}
+		}
+	}
 }
 
 /* Takes a packet out of the hits, before it is judged again. */

@@ -10,11 +10,13 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/array.h"
 
 enum {
 	PRESENCE_BITS = 4, /* the bitmap is finer than the buckets by this many bits of the hash */
+	BUCKET_CROWD = 24,
 	PROBED_ENTRIES_MAX = 256,
 };
 
@@ -49,7 +51,7 @@ struct index {
 
 struct builder {
 	struct index *index;
-	const struct index_item *items;
+	struct index_item *items;
 	struct table_masks chosen[FAMILY_COUNT];
 	uint8_t *tables; /* for each item, the number of its table among those of its family */
 	size_t count, rest_count;
@@ -96,6 +98,27 @@ static bool is_in_table(const struct builder *builder, size_t item, enum family 
 	return builder->tables[item] == number && builder->items[item].cube->family == family;
 }
 
+static void mark_crowded(struct builder *builder, enum family family, unsigned number,
+			 const uint32_t *bits)
+{
+	const struct index_table *table = &builder->index->tables[family][number];
+
+	for (size_t i = 0; i < builder->count; i++) {
+		struct index_item *item = &builder->items[i];
+		const uint32_t *start;
+		struct key_box box;
+
+		if (!is_in_table(builder, i, family, number))
+			continue;
+		start = &table->starts[bits[i] >> PRESENCE_BITS];
+		if (start[1] - start[0] <= BUCKET_CROWD)
+			continue;
+		box = key_box_of(item->cube);
+		item->crowded =
+			!item->cube->exact || memcmp(&box.fixed, &table->mask, sizeof(box.fixed));
+	}
+}
+
 /*
  * A counting sort by bucket. `starts` first counts the entries, then holds each bucket's end, and
  * reaches its start as the entries are put in from the back. `bits` is scratch memory, for each
@@ -139,6 +162,7 @@ static int fill_table(struct builder *builder, enum family family, unsigned numb
 		table->entries[--table->starts[bits[i] >> PRESENCE_BITS]] =
 			entry_of(builder, &builder->items[i], &box);
 	}
+	mark_crowded(builder, family, number, bits);
 	return 0;
 }
 
@@ -162,7 +186,7 @@ static int fill_tables(struct builder *builder)
 	return result;
 }
 
-struct index *index_build(const struct index_items *list)
+struct index *index_build(struct index_items *list)
 {
 	struct builder builder = {
 		.index = calloc(1, sizeof(*builder.index)),
@@ -185,7 +209,8 @@ int index_items_add(struct index_items *list, const struct cover *cover, uint32_
 	if (!ARRAY_RESERVE(list->items, list->capacity, list->count + cover->count))
 		return -ENOMEM;
 	for (size_t i = 0; i < cover->count; i++)
-		list->items[list->count++] = (struct index_item){ &cover->cubes[i], id };
+		list->items[list->count++] =
+			(struct index_item){ .cube = &cover->cubes[i], .id = id };
 	return 0;
 }
 

@@ -19,8 +19,11 @@ struct index;
 /* Lists all the cubes of the cover under one id. Returns 0 or -ENOMEM. */
 int index_items_add(struct index_items *list, const struct cover *cover, uint32_t id);
 
-/* Keeps no pointer. NULL if memory is short. */
-struct index *index_build(const struct index_items *list);
+/*
+ * Keeps no pointer. NULL if memory is short. Marks the items that share a bucket with many others,
+ * unless nearly every packet that reaches that bucket is sure to match them.
+ */
+struct index *index_build(struct index_items *list);
 void index_free(struct index *index);
 
 /* The most tables and cubes that the search for one packet can have to try. */

@@ -48,6 +48,8 @@ static void nominate(const struct classifier *classifier, struct classifier_scra
 	}
 	if (classifier->index)
 		index_search(classifier->index, &scratch->keys, packets, &scratch->finds);
+	if (classifier->crowd)
+		crowd_search(classifier->crowd, batch, &scratch->keys, packets, &scratch->finds);
 	for (unsigned i = 0; i < classifier->scanned_count; i++) {
 		scratch->finds.by_id[classifier->scanned[i]].inexact = packets;
 		finds_mark(&scratch->finds, classifier->scanned[i]);

@@ -20,6 +20,7 @@ enum {
 	/* libpcap's interpreter returns 0 when it aborts, so programs here return these. */
 	RETURNED_REJECT = 1,
 	RETURNED_ACCEPT = 2,
+	COPIED_LENGTH_MAX = 1024, /* a longer program has too many paths */
 };
 
 struct pattern {
@@ -253,4 +254,27 @@ size_t members_steps_max(const struct members *members)
 	for (const struct pattern *pattern = members->patterns; pattern; pattern = pattern->next)
 		steps++;
 	return steps;
+}
+
+static int copy_pattern(const struct pattern *pattern, struct paths *paths, uint32_t id)
+{
+	struct bpf_insn code[COPIED_LENGTH_MAX];
+
+	if (pattern->keys || pattern->length > COPIED_LENGTH_MAX)
+		return -E2BIG;
+	for (uint32_t pc = 0; pc < pattern->length; pc++) {
+		code[pc] = pattern->code[pc];
+		if (code[pc].code == RETURN)
+			code[pc].k = code[pc].k == RETURNED_ACCEPT;
+	}
+	return paths_add(paths, &(struct bpf_program){ pattern->length, code }, id);
+}
+
+int members_copy_paths(const struct members *members, struct paths *paths, uint32_t id)
+{
+	int result = members->trie ? trie_copy_paths(members->trie, paths, id) : 0;
+
+	for (const struct pattern *it = members->patterns; it && !result; it = it->next)
+		result = copy_pattern(it, paths, id);
+	return result;
 }

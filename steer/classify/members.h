@@ -30,4 +30,7 @@ enum verdict members_judge(const struct members *members, const struct packet *p
 /* The most lookups and runs of a program that any packet can need. */
 size_t members_steps_max(const struct members *members);
 
+/* Adds what the members accept to the paths, under one id. Returns as paths_add(). */
+int members_copy_paths(const struct members *members, struct paths *paths, uint32_t id);
+
 #endif

@@ -5,6 +5,8 @@
 #ifndef RCAP_STEER_CLASSIFY_SCRATCH_H
 #define RCAP_STEER_CLASSIFY_SCRATCH_H
 
+#include <string.h>
+
 #include "steer/classify/datagrams.h"
 #include "steer/classify/state.h"
 
@@ -25,15 +27,20 @@ struct classifier_scratch {
 	uint32_t stand_in_head_bytes;
 };
 
+/* The list must be in the file's order, and stays so. */
 static inline void hit_list_add(struct hit_list *list, uint32_t rule, uint64_t packets)
 {
-	size_t i = 0;
+	struct rule_hit *hit = list->hits, *end = hit + list->count;
 
-	while (i < list->count && list->hits[i].rule != rule)
-		i++;
-	if (i == list->count)
-		list->hits[list->count++] = (struct rule_hit){ rule, 0 };
-	list->hits[i].packets |= packets;
+	for (size_t count = list->count; count; count /= 2)
+		if (hit[count / 2].rule < rule)
+			hit += count-- / 2 + 1;
+	if (hit == end || hit->rule != rule) {
+		memmove(hit + 1, hit, (size_t)(end - hit) * sizeof(*hit));
+		*hit = (struct rule_hit){ rule, 0 };
+		list->count++;
+	}
+	hit->packets |= packets;
 }
 
 /*

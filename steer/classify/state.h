@@ -4,6 +4,7 @@
 
 #include "base/net/match_index.h"
 #include "steer/classify/classifier.h"
+#include "steer/classify/crowd.h"
 #include "steer/classify/translate.h"
 #include "steer/offload/trap.h"
 
@@ -45,6 +46,9 @@ struct classifier {
 	struct compiled_rule *compiled; /* these two: one for each rule */
 	uint8_t *flags;
 	struct index *index; /* of the rules that are not scanned; NULL if there are none */
+	struct crowd *crowd; /* of those that the index cannot tell apart, or NULL */
+	/* Of the addresses of capture rules that follow fragments; NULL if there are none. */
+	struct index *followed;
 	uint32_t scanned[SCANNED_RULES_MAX];
 	unsigned scanned_count;
 	bool needs_keys; /* there is an index, or a scanned rule has sets */

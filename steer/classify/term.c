@@ -13,7 +13,7 @@ enum {
 	 * `not` its cover is simply everything, since the complement would have too many cubes.
 	 */
 	SMALL_SET_MEMBERS = 64,
-	INDEX_STEPS_MAX = 32,
+	INDEX_STEPS_MAX = 64,
 };
 
 static bool is_small(const struct term *term)

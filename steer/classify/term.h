@@ -28,6 +28,7 @@ struct term {
 	struct index *index;   /* of those cubes, or NULL */
 	uint32_t aborting_shapes;
 	uint32_t reach; /* without skipped tags */
+	uint32_t uses;	/* by the rules' expressions */
 };
 
 /* Each that returns int gives 0 or -ENOMEM. Free the term even after a failure. */

@@ -172,8 +172,8 @@ static int fill_term(const struct translation *translation, struct cached_term *
 }
 
 /* Finds the term in the cache, or compiles it. Takes over the text. NULL after an error. */
-static const struct term *term_of(const struct translation *translation, char *text,
-				  const struct ast_node *test)
+static struct term *term_of(const struct translation *translation, char *text,
+			    const struct ast_node *test)
 {
 	struct cached_term *cached = text ? calloc(1, sizeof(*cached)) : NULL, **found = NULL;
 	void **tree = &translation->translator->cache->by_text;
@@ -255,12 +255,15 @@ static int translate_tests(struct translation *translation, const struct ast *as
 	translation->options.skips_tags &= !members_name_tags(translation, ast);
 	for (unsigned i = 0; i < ast->count; i++) {
 		const struct ast_node *node = &ast->nodes[i];
+		struct term *term;
 
 		expr->nodes[i] = (struct expr_node){ node->kind, node->left, node->right, NULL };
 		if (node->kind != NODE_TEST)
 			continue;
-		expr->nodes[i].term = term_of(translation, ast_test_text(ast, i), node);
-		if (!expr->nodes[i].term)
+		expr->nodes[i].term = term = term_of(translation, ast_test_text(ast, i), node);
+		if (term)
+			term->uses++;
+		else
 			result = -1;
 	}
 	return result;

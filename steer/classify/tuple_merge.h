@@ -11,7 +11,8 @@ enum { TABLES_MAX = 24 }; /* for each family */
 
 struct index_item {
 	const struct cube *cube;
-	uint32_t id; /* below 2^31; several cubes may share one */
+	uint32_t id;  /* below 2^31; several cubes may share one */
+	bool crowded; /* set by index_build() */
 };
 
 /* A growing array (base/array.h). Its owner frees `items`. */

@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "base/bytes.h"
 #include "base/macros.h"
 
 _Static_assert(sizeof(struct expression) == RECORD_BYTES, "expressions are records");
@@ -49,18 +48,13 @@ static int64_t calculate(uint32_t code, uint32_t left, uint32_t right)
 static ALWAYS_INLINE int64_t value_of(uint32_t code, uint32_t left, uint32_t right,
 				      const struct packet *packet)
 {
-	uint64_t offset = (uint64_t)left + right;
 	unsigned bytes = load_bytes(code);
-	const uint8_t *at;
+	int64_t value;
 
 	if (!bytes)
 		return BPF_CLASS(code) > BPF_LDX ? calculate(code, left, right) : packet->wirelen;
-	if (offset + bytes > packet->caplen)
-		return ABORTED;
-	at = packet->data + offset;
-	if (bytes > 1)
-		return bytes == 4 ? load_be32(at) : load_be16(at);
-	return BPF_MODE(code) == BPF_MSH ? (*at & 0xf) * 4 : *at;
+	value = packet_load(packet, (uint64_t)left + right, bytes);
+	return BPF_MODE(code) == BPF_MSH && value != ABORTED ? (value & 0xf) * 4 : value;
 }
 
 int64_t expression_evaluate(const struct expression *all, uint32_t number,

@@ -10,6 +10,7 @@
 
 #include <pcap/pcap.h>
 
+#include "base/bytes.h"
 #include "base/net/packet.h"
 #include "steer/trie/records.h"
 
@@ -37,6 +38,15 @@ static inline unsigned load_bytes(uint32_t code)
 	if (BPF_CLASS(code) > BPF_LDX || BPF_MODE(code) == BPF_LEN)
 		return 0;
 	return BPF_SIZE(code) == BPF_W ? 4 : BPF_SIZE(code) == BPF_H ? 2 : 1;
+}
+
+static inline int64_t packet_load(const struct packet *packet, uint64_t offset, unsigned bytes)
+{
+	if (offset + bytes > packet->caplen)
+		return ABORTED;
+	if (bytes == 4)
+		return load_be32(packet->data + offset);
+	return bytes == 2 ? load_be16(packet->data + offset) : packet->data[offset];
 }
 
 enum { MACHINE_RISKS_MAX = 8 };

@@ -21,7 +21,7 @@
 
 _Static_assert(sizeof(struct condition) == RECORD_BYTES, "conditions are records");
 
-enum { CONDITIONS_MAX = 64, JUMPS_MAX = 128, RUNS_MAX = 4096, LOOK_AHEAD_JUMPS = 4 };
+enum { CONDITIONS_MAX = 64, JUMPS_MAX = 128, RUNS_MAX = 4096, LOOK_AHEAD_JUMPS = 5 };
 
 /* The work on one program. */
 struct path_walk {
@@ -175,27 +175,42 @@ static struct machine after_jump(struct machine machine, const struct bpf_insn *
 	return machine;
 }
 
+/* Whether the program may accept a packet that is too short for this load. */
+static bool accepts_without(struct path_walk *walk, struct machine machine, uint32_t load,
+			    unsigned jumps)
+{
+	const struct bpf_insn *insn = machine_run(&machine, &walk->input);
+
+	for (unsigned i = 0; i < machine.risk_count; i++)
+		if (reaches(walk, machine.risks[i], load))
+			return false;
+	if (!insn || BPF_CLASS(insn->code) == BPF_RET)
+		return !insn || insn->code != (BPF_RET | BPF_K) || insn->k;
+	return !jumps || accepts_without(walk, after_jump(machine, insn, false), load, jumps - 1) ||
+	       accepts_without(walk, after_jump(machine, insn, true), load, jumps - 1);
+}
+
 /* One edge of a jump, to compare the other with. */
 struct rival {
-	uint32_t pc, loaded;
+	const struct path *path;
 	struct machine machine; /* after its first run */
 };
 
 /*
  * Whether the verdict from here on is never less than the rival's. So it is if each path accepts or
- * joins the rival, and aborts only where the rival does too.
+ * joins the rival, and aborts only where the rival cannot accept.
  */
 static bool dominates(struct path_walk *walk, struct machine machine, const struct rival *rival,
 		      unsigned jumps)
 {
-	bool joins = machine.pc == rival->pc;
+	bool joins = machine.pc == rival->path->machine.pc;
 	const struct bpf_insn *insn = machine_run(&machine, &walk->input);
 
 	if (!insn || joins)
 		return insn && !memcmp(&machine, &rival->machine, sizeof(machine));
 	for (unsigned i = 0; i < machine.risk_count; i++)
-		if (!reaches(walk, rival->loaded, machine.risks[i]) &&
-		    !reaches(walk, rival->machine.risks[0], machine.risks[i]))
+		if (!reaches(walk, rival->path->loaded, machine.risks[i]) &&
+		    accepts_without(walk, rival->path->machine, machine.risks[i], 1))
 			return false;
 	if (BPF_CLASS(insn->code) == BPF_RET)
 		return insn->code == (BPF_RET | BPF_K) && insn->k;
@@ -205,7 +220,7 @@ static bool dominates(struct path_walk *walk, struct machine machine, const stru
 
 static bool is_dominated(struct path_walk *walk, const struct path *path, const struct path *other)
 {
-	struct rival rival = { path->machine.pc, path->loaded, path->machine };
+	struct rival rival = { path, path->machine };
 
 	return machine_run(&rival.machine, &walk->input) &&
 	       dominates(walk, other->machine, &rival, LOOK_AHEAD_JUMPS);

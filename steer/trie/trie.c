@@ -7,6 +7,7 @@
  */
 #include "steer/trie/trie.h"
 
+#include <errno.h>
 #include <stdlib.h>
 
 #include "base/array.h"
@@ -31,6 +32,9 @@ struct lookup {
 	uint32_t directory;    /* where it starts, if there are enough ranges */
 	uint8_t shift;	       /* from a value, less the lowest, to its place in the directory */
 	bool ends_node;
+	/* Most expressions are a load from a fixed offset, which needs no call. If not, 0 bytes. */
+	uint8_t bytes;
+	uint16_t offset;
 };
 
 struct trie {
@@ -84,9 +88,15 @@ static bool add_directory(struct trie *trie, struct lookup *lookup)
 static bool add_lookup(struct trie *trie, struct condition *conditions, size_t *count)
 {
 	struct lookup lookup = { .expression = conditions->expression, .first = trie->range_count };
+	const struct expression *load = &trie->expressions[lookup.expression];
 	struct trie_range *last = NULL;
 	size_t end = *count;
 
+	if (load_bytes(load->code) && BPF_MODE(load->code) == BPF_ABS &&
+	    load->right.constant <= UINT16_MAX) {
+		lookup.bytes = load_bytes(load->code);
+		lookup.offset = load->right.constant;
+	}
 	if (!ARRAY_RESERVE(trie->lookups, trie->lookup_capacity, trie->lookup_count + 1) ||
 	    !ARRAY_RESERVE(trie->ranges, trie->range_capacity, trie->range_count + end))
 		return false;
@@ -163,10 +173,11 @@ struct trie *trie_build(struct paths *paths)
 	uint32_t *nodes = calloc(count + 1, sizeof(*nodes));
 	struct trie *trie = calloc(1, sizeof(*trie));
 
-	if (trie && nodes && (!count || add_nodes(trie, conditions + 1, count, nodes))) {
+	if (trie) {
 		trie->expressions = paths->expressions.items;
 		paths->expressions.items = NULL;
-	} else {
+	}
+	if (!trie || !nodes || (count && !add_nodes(trie, conditions + 1, count, nodes))) {
 		trie_free(trie);
 		trie = NULL;
 	}
@@ -222,8 +233,10 @@ static bool visit(struct trie_walk *walk, uint32_t node)
 
 	for (;;) {
 		const struct lookup *lookup = &trie->lookups[node++];
-		int64_t value =
-			expression_evaluate(trie->expressions, lookup->expression, walk->packet);
+		int64_t value = lookup->bytes
+					? packet_load(walk->packet, lookup->offset, lookup->bytes)
+					: expression_evaluate(trie->expressions, lookup->expression,
+							      walk->packet);
 		uint32_t next = value == ABORTED ? 0 : look_up(trie, lookup, (uint32_t)value);
 
 		walk->aborted |= value == ABORTED;
@@ -281,4 +294,41 @@ static size_t lookups_from(const struct trie *trie, const struct lookup *lookup)
 size_t trie_lookups_max(const struct trie *trie)
 {
 	return trie->lookup_count ? lookups_from(trie, trie->lookups) : 0;
+}
+
+static uint32_t copy_expression(const struct trie *trie, uint32_t number, struct paths *paths)
+{
+	struct expression copy;
+
+	if (!number)
+		return 0;
+	copy = trie->expressions[number];
+	copy.left.expression = copy_expression(trie, copy.left.expression, paths);
+	copy.right.expression = copy_expression(trie, copy.right.expression, paths);
+	return records_number(&paths->expressions, &copy);
+}
+
+static void copy_node(const struct trie *trie, const struct lookup *lookup, uint32_t parent,
+		      struct paths *paths, uint32_t id)
+{
+	do {
+		uint32_t expression = copy_expression(trie, lookup->expression, paths);
+
+		for (uint32_t i = lookup->first; i < lookup->first + lookup->count; i++) {
+			struct trie_range range = trie->ranges[i];
+			struct condition condition = { parent, expression, range.low, range.high,
+						       range.next & ACCEPTS ? id : THEN_MORE };
+			uint32_t number = records_number(&paths->conditions, &condition);
+
+			if (range.next && !(range.next & ACCEPTS))
+				copy_node(trie, &trie->lookups[range.next], number, paths, id);
+		}
+	} while (!lookup++->ends_node);
+}
+
+int trie_copy_paths(const struct trie *trie, struct paths *paths, uint32_t id)
+{
+	if (trie->lookup_count)
+		copy_node(trie, trie->lookups, 0, paths, id);
+	return paths->expressions.failed || paths->conditions.failed ? -ENOMEM : 0;
 }

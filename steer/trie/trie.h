@@ -34,4 +34,7 @@ void trie_search(const struct trie *trie, const struct packet *packet,
 /* The most lookups that any packet can need. */
 size_t trie_lookups_max(const struct trie *trie);
 
+/* Adds the paths that accept to those of another trie, under one id. Returns 0 or -ENOMEM. */
+int trie_copy_paths(const struct trie *trie, struct paths *paths, uint32_t id);
+
 #endif

@@ -41,7 +41,7 @@ static const struct member_test {
 	{ "geneve and net", "", .kind = NET },
 	{ "geneve and portrange", "", .kind = RANGE },
 	{ "geneve and ether host", "", .kind = MAC },
-	{ "greater", "", .kind = PORT },
+	{ "greater", "", .kind = NUMBER },
 	{ "less", "", .kind = NUMBER },
 	{ "len =", "", .kind = NUMBER },
 	{ "proto", "", .kind = BYTE },
@@ -193,6 +193,7 @@ static unsigned compare_at_every_length(const struct member_test *test, unsigned
 		struct frame frame = frame_for(test, random);
 		struct packet packet = frame_packet(&frame);
 
+		packet.wirelen = random_below(random, 400);
 		for (packet.caplen = 0; packet.caplen <= frame.caplen; packet.caplen++) {
 			enum verdict verdict = libpcap_says(programs, count, &packet);
 
