@@ -41,6 +41,8 @@ static void note_following(struct classifier *classifier, size_t rule)
 		return;
 	classifier->flags[rule] |= FLAG_FOLLOWS;
 	classifier->follows_fragments = true;
+	classifier->follower_reads_bytes |=
+		strchr(classifier->rules->rules[rule].filter, '[') != NULL;
 	classifier->follow_reach = MAX(classifier->follow_reach, expr->reach);
 }
 
@@ -87,6 +89,7 @@ static int translate_rules(struct classifier *classifier, struct diagnostics *di
 		classifier->flags[i] = (rule->stop ? FLAG_STOPS : 0) |
 				       (rule_traps(rule) ? FLAG_TRAPS : 0) |
 				       (rule->action == RULE_CAPTURE ? FLAG_CAPTURES : 0);
+		classifier->stops |= rule->stop;
 		note_following(classifier, i);
 		if (rule_traps(rule) && !classifier->first_trapping)
 			classifier->first_trapping = rule;

@@ -15,10 +15,10 @@
 #include "steer/classify/scratch.h"
 
 /*
- * The rows of the batch that judges one fragment. An IPv4 stand-in must match with More Fragments
- * set too, or a filter that asks for unfragmented packets would get fragments.
+ * An IPv4 stand-in must match with More Fragments set too, or a filter that asks for unfragmented
+ * packets would get fragments. So there may be two.
  */
-enum { ROW_ALONE, ROW_WHOLE, ROW_FLAGGED, ROW_COUNT };
+enum { STAND_INS_MAX = 2 };
 
 /* Rule n has bit n % 64 of a datagram's `wanted`. A shared bit can only keep too much. */
 enum { WANTED_BITS = 64 };
@@ -30,7 +30,7 @@ int follow_init(struct classifier_scratch *scratch, uint32_t reach)
 		return -ENOMEM;
 	scratch->stand_in_head_bytes = datagrams_head_bytes(scratch->datagrams);
 	scratch->stand_ins =
-		calloc(ROW_COUNT - 1,
+		calloc(STAND_INS_MAX,
 		       FRAGMENT_LINK_BYTES_MAX + scratch->stand_in_head_bytes + PACKET_SLACK);
 	return scratch->stand_ins ? 0 : -ENOMEM;
 }
@@ -48,7 +48,8 @@ static struct packet stand_in(uint8_t *room, const struct packet *packet, uint32
 	return copy;
 }
 
-static void add_stand_ins(struct batch *trial, struct classifier_scratch *scratch,
+static void add_stand_ins(struct batch *trial, const struct classifier *classifier,
+			  struct classifier_scratch *scratch, const struct packet *packet,
 			  const struct fragment *fragment, const struct datagram *datagram)
 {
 	uint32_t link_bytes = fragment->link_bytes;
@@ -56,27 +57,26 @@ static void add_stand_ins(struct batch *trial, struct classifier_scratch *scratc
 	uint32_t head_bytes = MIN(datagram->bytes, scratch->stand_in_head_bytes);
 	uint8_t *room = scratch->stand_ins;
 
-	trial->packets[trial->count++] =
-		stand_in(room, &trial->packets[ROW_ALONE], link_bytes, datagram, head_bytes);
-	if (fragment->key.family != FAMILY_IPV4)
+	trial->packets[trial->count++] = stand_in(room, packet, link_bytes, datagram, head_bytes);
+	if (fragment->key.family != FAMILY_IPV4 || !classifier->follower_reads_bytes)
 		return;
 	room += link_bytes + head_bytes + PACKET_SLACK;
-	trial->packets[trial->count++] =
-		stand_in(room, &trial->packets[ROW_ALONE], link_bytes, datagram, head_bytes);
+	trial->packets[trial->count++] = stand_in(room, packet, link_bytes, datagram, head_bytes);
 	store_be16(room + link_bytes + 6, load_be16(datagram->head + 6) | IP_MF);
 }
 
 /*
- * Gives the fragment in `row` to the rules that match it or its stand-ins. Returns the rule that
- * stops it, or the number of rules.
+ * Gives the fragment in `row` to the rules that match all its stand-ins, or the trial's other
+ * packet. Returns the rule that stops it, or the number of rules.
  */
 static uint32_t act(const struct classifier *classifier, struct classifier_scratch *scratch,
-		    const struct batch *trial, unsigned row, uint64_t *wanted)
+		    const struct batch *trial, uint64_t stand_ins, unsigned row, uint64_t *wanted)
 {
-	uint64_t all = batch_mask(trial->count), stand_ins = all & ~KEY_BIT(ROW_ALONE);
 	uint32_t stopper = (uint32_t)classifier->rules->rule_count;
 
-	classifier_match(classifier, scratch, trial, all, 0, &scratch->spare);
+	if (!trial->count)
+		return stopper;
+	classifier_match(classifier, scratch, trial, batch_mask(trial->count), 0, &scratch->spare);
 	for (size_t i = 0; i < scratch->spare.count; i++) {
 		const struct rule_hit *hit = &scratch->spare.hits[i];
 		unsigned flags = classifier->flags[hit->rule];
@@ -86,7 +86,7 @@ static uint32_t act(const struct classifier *classifier, struct classifier_scrat
 		/* What stops this fragment need not stop the next. */
 		if (follows && flags & FLAG_CAPTURES)
 			*wanted |= KEY_BIT(hit->rule % WANTED_BITS);
-		if (hit->rule > stopper || !(follows || hit->packets & KEY_BIT(ROW_ALONE)))
+		if (hit->rule > stopper || !(follows || hit->packets & ~stand_ins))
 			continue;
 		hit_list_add(&scratch->result, hit->rule, KEY_BIT(row));
 		if (flags & FLAG_STOPS)
@@ -146,7 +146,7 @@ static void forget_row(struct hit_list *list, unsigned row)
 static void follow(const struct classifier *classifier, struct classifier_scratch *scratch,
 		   const struct packet *packet, const struct fragment *fragment, unsigned row)
 {
-	uint64_t doubted = 0, wanted = 0;
+	uint64_t doubted = 0, wanted = 0, stand_ins;
 	struct datagram *datagram = fragment->start
 					    ? datagrams_continue(scratch->datagrams, fragment,
 								 packet->time_ns, &doubted)
@@ -159,12 +159,16 @@ static void follow(const struct classifier *classifier, struct classifier_scratc
 	if (classifier->sent && packet->direction == DIRECTION_OUT)
 		classifier = classifier->sent;
 	trial.linktype = classifier->options.linktype;
-	trial.packets[ROW_ALONE] = *packet;
-	trial.count = 1;
+	trial.count = 0;
 	if (datagram)
-		add_stand_ins(&trial, scratch, fragment, datagram);
-	forget_row(&scratch->result, row);
-	stopper = act(classifier, scratch, &trial, row, &wanted);
+		add_stand_ins(&trial, classifier, scratch, packet, fragment, datagram);
+	stand_ins = batch_mask(trial.count);
+	/* A stand-in can only add to the fragment's own hits, unless a rule stops it. */
+	if (classifier->stops) {
+		trial.packets[trial.count++] = *packet;
+		forget_row(&scratch->result, row);
+	}
+	stopper = act(classifier, scratch, &trial, stand_ins, row, &wanted);
 	if (datagram)
 		datagram->wanted |= wanted;
 	keep_in_doubt(classifier, scratch, fragment, row, doubted, stopper);

@@ -316,7 +316,7 @@ static ALWAYS_INLINE void note_find(const struct finds *finds, const struct entr
 static void table_search(const struct index *index, const struct index_table *table,
 			 const struct keys *keys, uint64_t packets, const struct finds *finds)
 {
-	struct candidate candidates[BATCH_MAX] = { 0 };
+	struct candidate candidates[BATCH_MAX];
 	size_t count = table->wide ? find_candidates(candidates, table, keys, packets, true)
 				   : find_candidates(candidates, table, keys, packets, false);
 

@@ -58,7 +58,7 @@ static int list_stopping_cubes(struct shadowed_survey *survey)
 			return -ENOMEM;
 		for (size_t j = 0; j < cover->count; j++) {
 			list->items[list->count] =
-				(struct index_item){ &cover->cubes[j], list->count };
+				(struct index_item){ .cube = &cover->cubes[j], .id = list->count };
 			survey->owners[list->count] = i;
 			list->count += can_shadow(&cover->cubes[j]);
 		}

@@ -56,7 +56,9 @@ struct classifier {
 	const struct filter *only;
 	bool only_takes;
 	bool needs_direction, follows_fragments;
-	uint32_t follow_reach; /* of the rules that follow fragments */
+	bool stops;		   /* some rule does */
+	bool follower_reads_bytes; /* as in `ip[6]`, the only way to test More Fragments */
+	uint32_t follow_reach;	   /* of the rules that follow fragments */
 	/*
 	 * If a rule says `inbound` or `outbound` on a link whose header does not: all the rules
 	 * again, for sent packets, and with no traps. This classifier is then for the others.

@@ -210,7 +210,7 @@ static bool dominates(struct path_walk *walk, struct machine machine, const stru
 		return insn && !memcmp(&machine, &rival->machine, sizeof(machine));
 	for (unsigned i = 0; i < machine.risk_count; i++)
 		if (!reaches(walk, rival->path->loaded, machine.risks[i]) &&
-		    accepts_without(walk, rival->path->machine, machine.risks[i], 1))
+		    accepts_without(walk, rival->path->machine, machine.risks[i], LOOK_AHEAD_JUMPS))
 			return false;
 	if (BPF_CLASS(insn->code) == BPF_RET)
 		return insn->code == (BPF_RET | BPF_K) && insn->k;

@@ -13,7 +13,7 @@
 
 enum member_kind { NUMBER, BYTE, PORT, RANGE, HOST, NET, MAC };
 
-enum { FEW_STEPS = 48, LINK_PPP = 9, LINK_RADIOTAP = 127 };
+enum { FEW_STEPS = 128, LINK_PPP = 9, LINK_RADIOTAP = 127 };
 
 static const struct member_test {
 	const char *before, *after;
@@ -227,7 +227,7 @@ static void test_members_give_libpcaps_verdict_at_every_length(void **state)
 
 static void test_no_frame_needs_a_step_for_each_member(void **state)
 {
-	enum { MEMBERS = 400 };
+	enum { MEMBERS = 1000 };
 	struct random random = random_seeded(171);
 
 	(void)state;
