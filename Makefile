@@ -33,6 +33,7 @@ programs = $(patsubst %.c,$B/%,$(wildcard $1))
 
 UNIT_TESTS = $(call programs,tests/unit/*/test_*.c)
 TEST_TOOLS = $(call programs,tests/tools/*.c tests/nicsim/clients/*.c)
+BENCH_PROGRAMS = $(patsubst %/main.c,$B/%,$(wildcard tests/bench/*/main.c))
 
 INSTALL_DEPS = packaging/install-deps.sh
 SUDO = $(if $(filter 0,$(shell id -u)),,sudo)
@@ -78,7 +79,8 @@ $(TEST_TOOLS): $B/%: $B/obj/%.o $(call objects,tests/tools/support)
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -lpcap -lmlx5 -libverbs
 
-$B/tests/bench/drain: $(call objects,tests/bench/drain tests/tools/support) $B/librcap.a
+$(BENCH_PROGRAMS): $B/%: $B/obj/%/main.o \
+	$(filter-out %/main.o,$(call objects,tests/bench tests/tools/support)) $B/librcap.a
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LDLIBS)
 
@@ -119,7 +121,7 @@ soak:
 		$(PYTHON) -B -m pytest --quiet --numprocesses=2 -rfEsP --show-capture=stdout \
 		--tb=short -o faulthandler_timeout=0 tests/soak
 
-tools: $(TEST_TOOLS) $B/tests/bench/drain
+tools: $(TEST_TOOLS) $(BENCH_PROGRAMS)
 unit-tests: $(UNIT_TESTS)
 
 # A sanitizer build holds an instrumented rcap, and borrows the plain model and tools.
