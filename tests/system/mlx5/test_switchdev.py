@@ -69,7 +69,8 @@ def test_uplink_of_a_bond_is_not_the_last_port(rcap, model_with, switches):
 @pytest.mark.parametrize("mode", [[], ["switchdev"]], ids=str)
 @pytest.mark.parametrize("member", ["ens0", "ens1"])
 def test_member_of_a_bond_gets_only_its_own_frames(rcap, model_with, mode, member):
-    model, sent = model_with("lag", "stable-names", *mode, options=["--sibling", "ens0"]), frames.stream(5)
+    model = model_with("lag", "stable-names", *mode, options=["--sibling", "ens0"])
+    sent = frames.stream(5)
     model.add_bond("bond0", "ens0")
     model.near.ip("link", "set", "ens0", "up")
     capture = rcap.capture(model.host, "-i", member, "-Q", "in", "udp")
