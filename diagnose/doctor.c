@@ -69,6 +69,18 @@ static void examine_huge_pages(struct findings *host, size_t wanted_bytes)
 	}
 }
 
+/* A capture opens it while it is root, in case the clock's register is hidden. */
+static void open_clock(struct interface_diagnosis *subject)
+{
+	struct interface interface;
+	struct rdma_port port;
+	struct error ignored;
+
+	if (!interface_find(&interface, subject->name, &ignored) &&
+	    !rdma_port_find(&port, interface.name, &ignored))
+		phc_open(&subject->phc, port.netdev);
+}
+
 static int conclude(struct diagnosis *diagnosis, const struct doctor_config *config,
 		    struct error *err)
 {
@@ -96,20 +108,20 @@ int doctor_examine(struct diagnosis *diagnosis, const struct doctor_config *conf
 	examine_capabilities(diagnosis);
 	if (doctor_examine_output(&diagnosis->host, config, &identity, err))
 		return -1;
+	diagnosis->interface_count = config->interface_count;
+	for (unsigned i = 0; i < config->interface_count; i++) {
+		diagnosis->interfaces[i].name = config->interfaces[i];
+		open_clock(&diagnosis->interfaces[i]);
+	}
 	/* The interfaces are tried with just the rights that a capture would have by then. */
 	privilege_raise_locked_memory();
 	if (privilege_drop(&identity, KEEP_NET_RAW | KEEP_IPC_LOCK, err))
 		return -1;
 	diagnosis->locked_bytes_allowed =
 		privilege_can_lock_memory() ? SIZE_MAX : locked_memory_allowed();
-	while (diagnosis->interface_count < config->interface_count) {
-		struct interface_diagnosis *subject =
-			&diagnosis->interfaces[diagnosis->interface_count];
-
-		subject->name = config->interfaces[diagnosis->interface_count++];
-		if (doctor_examine_interface(diagnosis, subject, config, err))
+	for (unsigned i = 0; i < config->interface_count; i++)
+		if (doctor_examine_interface(diagnosis, &diagnosis->interfaces[i], config, err))
 			return -1;
-	}
 	if (diagnosis->buffer_bytes)
 		examine_huge_pages(&diagnosis->host, diagnosis->buffer_bytes);
 	return conclude(diagnosis, config, err);
@@ -118,8 +130,10 @@ int doctor_examine(struct diagnosis *diagnosis, const struct doctor_config *conf
 void diagnosis_free(struct diagnosis *diagnosis)
 {
 	findings_free(&diagnosis->host);
-	for (unsigned i = 0; i < diagnosis->interface_count; i++)
+	for (unsigned i = 0; i < diagnosis->interface_count; i++) {
+		phc_close(&diagnosis->interfaces[i].phc);
 		findings_free(&diagnosis->interfaces[i].findings);
+	}
 	free(diagnosis->interfaces);
 }
 

@@ -6,6 +6,7 @@
 #ifndef RCAP_DIAGNOSE_DOCTOR_H
 #define RCAP_DIAGNOSE_DOCTOR_H
 
+#include "capture/netdev/phc.h"
 #include "diagnose/findings.h"
 #include "engine/process/identity.h"
 
@@ -22,6 +23,7 @@ struct interface_diagnosis {
 	const char *name;
 	const char *backend, *tap; /* NULL if there is none, or it is not known */
 	size_t locked_bytes;	   /* that its rings need; 0 on the kernel path */
+	struct phc phc; /* its adapter's clock, from before root is given up until it is examined */
 	struct findings findings;
 };
 

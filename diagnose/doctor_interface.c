@@ -248,6 +248,8 @@ static int prepare(struct examination *exam, struct error *err)
 	    sources_init(&exam->sources, &sources, &exam->notifier, err))
 		return -1;
 	shell_quote(found.name, exam->name);
+	exam->live->config.phc = exam->subject->phc; /* which the sources then close */
+	exam->subject->phc = (struct phc){ 0 };
 	return sources_place(&exam->sources, &exam->placement, err);
 }
 

@@ -89,6 +89,16 @@ def test_it_foretells_a_capture(doctor, rcap, near, far, switch, words, backend,
     assert sum(why in finding["text"] for finding in entry["findings"]) == 1
 
 
+def test_it_reads_the_clock_as_a_capture_would_with_large_pages(doctor, model):
+    def says_stamps_are_late():
+        return any("as rcap gets them" in found["text"] for found in doctor(model).findings)
+
+    model.host.set("no-clock-register")
+    assert not says_stamps_are_late()
+    model.host.set("no-phc")
+    assert says_stamps_are_late()
+
+
 def test_it_changes_nothing(doctor, rcap, model, workdir, tmp_path):
     log, mtus = tmp_path / "events", itertools.count(2000)
 
