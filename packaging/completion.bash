@@ -43,6 +43,7 @@ _rcap() {
 		done
 		;;
 	-Q | --direction) _rcap_offer -W "in out inout" ;;
+	-j | --time-stamp-type) _rcap_offer -W "host adapter adapter_unsynced" ;;
 	roce) _rcap_offer -W "qp opcode" ;;
 	opcode) _rcap_offer -W "send write read atomic ack nak cnp cm" ;;
 	-z) _rcap_offer -c ;;
