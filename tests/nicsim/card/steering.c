@@ -46,12 +46,25 @@ static struct entry *mask_lookup(const struct steering *steering, const struct m
 	return NULL;
 }
 
-static struct mask *mask_find(const struct table *table, const struct fields *bits)
+/* Unlike struct fields, the card has separate addresses for each IP version, and ports for each
+ * transport. */
+static unsigned variant_of(const struct rule *rule)
+{
+	bool has_address = false;
+
+	for (size_t i = 0; i < sizeof(rule->mask.src_ip); i++)
+		has_address |= rule->mask.src_ip[i] || rule->mask.dst_ip[i];
+	return (has_address ? rule->value.ip_version << 8 : 0) |
+	       (rule->mask.has_ports ? rule->value.protocol : 0);
+}
+
+static struct mask *mask_find(const struct table *table, const struct rule *rule)
 {
 	struct mask *mask;
 
 	TAILQ_FOREACH(mask, &table->masks, link)
-		if (!memcmp(&mask->bits, bits, sizeof(*bits)))
+		if (!memcmp(&mask->bits, &rule->mask, sizeof(mask->bits)) &&
+		    mask->variant == variant_of(rule))
 			return mask;
 	return NULL;
 }
@@ -90,6 +103,7 @@ static struct entry *entry_new(struct steering *steering, struct mask *mask,
 	if (!mask) {
 		mask = allocate(sizeof(*mask));
 		mask->bits = rule->mask;
+		mask->variant = variant_of(rule);
 		TAILQ_INSERT_TAIL(&table->masks, mask, link);
 	}
 	if (group < LARGE_GROUPS)
@@ -125,7 +139,7 @@ int steering_add(struct steering *steering, struct flow *flow)
 	struct entry *entry = rule->is_elsewhere ? &steering->elsewhere : &steering->sniffers;
 
 	if (!rule->is_sniffer && !rule->is_elsewhere) {
-		struct mask *mask = mask_find(&steering->tables[rule->table], &rule->mask);
+		struct mask *mask = mask_find(&steering->tables[rule->table], rule);
 
 		entry = mask ? mask_lookup(steering, mask, &rule->value) : NULL;
 		if (entry && (entry->flows->rule.tag != rule->tag ||

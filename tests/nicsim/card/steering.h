@@ -53,13 +53,14 @@ struct entry {
 	struct mask *mask; /* NULL outside the tables */
 	struct flow *flows;
 	unsigned group;
-	bool counts;   /* the entry's count action, which all its counters share */
+	bool counts; /* the entry's count action, which all its counters share */
 };
 
 /* All entries with one mask in one table. */
 struct mask {
 	TAILQ_ENTRY(mask) link;
 	struct fields bits;
+	unsigned variant;
 	unsigned entries;
 };
 

@@ -26,6 +26,12 @@ def test_six_masks_share_groups_and_later_rules_are_alone(rig):
     assert groups(rig) == [0, 0, 1, 1, 2, 2, 3, 3, 4, 4, 5, 5, 6, 7]
 
 
+def test_tcp_and_udp_ports_are_different_masks(rig):
+    probe = rig.probe()
+    assert [probe.flow(ports(frames.TCP)), probe.flow(ports(frames.UDP))] == [0, 0]
+    assert groups(rig) == [0, 1]
+
+
 @pytest.mark.parametrize("last_wins", [0, 1])
 def test_winner_goes_by_slot_and_not_by_age_or_narrowness(rig, last_wins):
     rig.sim.set(f"last-group-wins={last_wins}")
