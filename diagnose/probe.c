@@ -71,7 +71,8 @@ void probe_start(struct probe *probe, enum observer observer)
 	struct rule_set *set;
 
 	if (observer == BY_SNIFFER) {
-		probe->is_live = !flow_rules_sniff(probe->flow_rules, rules, &probe->refusal);
+		probe->is_live =
+			!flow_rules_sniff(probe->flow_rules, RSS_TCP_IPV4, &probe->refusal);
 		return;
 	}
 	probe->rule_count = observer == BY_ALL_RULE ? 1 : list_rules(rules, observer);

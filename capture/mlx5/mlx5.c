@@ -29,6 +29,7 @@
 #include "capture/mlx5/bus/settings.h"
 #include "capture/mlx5/losses.h"
 #include "capture/mlx5/sizing.h"
+#include "capture/mlx5/steering/notices.h"
 #include "capture/mlx5/steering/steerer.h"
 #include "capture/packet/kernel.h"
 
@@ -56,36 +57,13 @@ struct mlx5_source {
 	struct overlap overlap;
 	struct shift_relay shifts[WORKERS_MAX];
 	struct vlan_relay vlans[WORKERS_MAX];
-	bool has_started, told_of_fragments, told_of_misnumbered;
+	struct steering_notices notices;
+	bool has_started, told_of_misnumbered;
 };
 
 static struct mlx5_source *mlx5_of(struct source *source)
 {
 	return CONTAINER_OF(source, struct mlx5_source, source);
-}
-
-static bool any_has_ports(const struct match *rules, size_t count)
-{
-	for (size_t i = 0; i < count; i++)
-		if (rules[i].mask.src_port || rules[i].mask.dst_port)
-			return true;
-	return false;
-}
-
-/*
- * A rule with ports misses every IP fragment (DPDK's mlx5 guide), so those come by the socket. That
- * gets other hosts' frames only in promiscuous mode.
- */
-static void tell_of_fragments(struct mlx5_source *mlx5, const struct steering *steering)
-{
-	if (mlx5->config.promiscuous || mlx5->told_of_fragments ||
-	    !any_has_ports(steering->rules, steering->rule_count))
-		return;
-	mlx5->told_of_fragments = true;
-	notify(mlx5->config.notifier,
-	       "%s: without promiscuous mode, a port filter cannot see the IP fragments of other "
-	       "hosts",
-	       mlx5->config.interface.name);
 }
 
 static void tell_of_no_clock(const struct mlx5_source *mlx5)
@@ -137,17 +115,16 @@ static void tell_of_start(const struct mlx5_source *mlx5)
 		       timebase->keeps_own ? "on its time" : "converted to UTC");
 }
 
-/* A sniffer copies everything, so the first rule only hints at how best to spread it. */
 static int sniff(struct mlx5_source *mlx5, const struct steering *steering, struct error *err)
 {
-	static const struct match anything;
-
 	if (match_any_traps(steering->rules, steering->rule_count))
 		return fail(err, 0, "start again with the mirror tap",
 			    "%s: the sniff tap only copies, so it cannot take or drop packets",
 			    mlx5->config.interface.name);
-	return flow_rules_sniff(mlx5->flow_rules,
-				steering->rule_count ? steering->rules : &anything, err);
+	if (flow_rules_sniff(mlx5->flow_rules, steering->main_class, err))
+		return -1;
+	notices_tell_of_sniffer(&mlx5->notices, &mlx5->config, steering);
+	return 0;
 }
 
 static int steer_by_rules(struct mlx5_source *mlx5, const struct steering *steering,
@@ -158,7 +135,7 @@ static int steer_by_rules(struct mlx5_source *mlx5, const struct steering *steer
 	if (flow_rules_prepare(mlx5->flow_rules, action, err) ||
 	    steerer_steer(&mlx5->steerer, steering, err))
 		return -1;
-	tell_of_fragments(mlx5, steering);
+	notices_tell_of_rules(&mlx5->notices, &mlx5->config, steering, mlx5->flow_rules);
 	return 0;
 }
 
@@ -254,6 +231,8 @@ static void mlx5_close(struct source *source)
 static int open_sockets(struct mlx5_source *mlx5, struct error *err)
 {
 	struct live_config config = mlx5->config;
+	struct sock_filter code[RSS_PROGRAM_MAX];
+	struct sock_fprog fanout = { .filter = code };
 
 	config.buffer_bytes = sizing_socket_bytes(&config);
 	/* Flow rules come before a port's address filter, but not before its switch. */
@@ -261,7 +240,10 @@ static int open_sockets(struct mlx5_source *mlx5, struct error *err)
 	mlx5->config.promiscuous = config.promiscuous;
 	if (config.tap == TAP_SNIFF)
 		config.workers = 1;
-	mlx5->sockets = kernel_source_open(&config, err);
+	if (config.direction != DIRECTION_OUT)
+		fanout.len =
+			mlx5_rss_fanout(code, &mlx5->device, config.worker_groups, config.workers);
+	mlx5->sockets = kernel_source_open_with_fanout(&config, &fanout, err);
 	return mlx5->sockets ? 0 : -1;
 }
 

@@ -261,7 +261,7 @@ bool flow_rules_can_split(const struct flow_rules *self)
 	return !self->refuses_parts;
 }
 
-int flow_rules_sniff(struct flow_rules *self, const struct match *like, struct error *err)
+int flow_rules_sniff(struct flow_rules *self, enum rss_class spread, struct error *err)
 {
 	const struct rdma_port *port = &self->device->port;
 	struct ibv_flow_attr attr = { .type = IBV_FLOW_ATTR_SNIFFER,
@@ -269,8 +269,7 @@ int flow_rules_sniff(struct flow_rules *self, const struct match *like, struct e
 				      .port = port->number };
 
 	if (!self->sniffer)
-		self->sniffer =
-			ibv_create_flow(mlx5_rss_qp(self->rss, 0, rss_class_of(like)), &attr);
+		self->sniffer = ibv_create_flow(mlx5_rss_qp(self->rss, 0, spread), &attr);
 	if (!self->sniffer && errno == EOPNOTSUPP)
 		return fail(err, errno, UPDATE_FIRMWARE, "%s refuses a sniffer flow", port->device);
 	if (!self->sniffer)

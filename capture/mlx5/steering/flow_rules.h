@@ -42,7 +42,7 @@ size_t flow_rules_count_groups(const struct flow_rules *self, unsigned tables);
 bool flow_rules_can_split(const struct flow_rules *self);
 
 /* Copies all that the port receives and sends. Only the first call's class is spread by ports. */
-int flow_rules_sniff(struct flow_rules *self, const struct match *like, struct error *err);
+int flow_rules_sniff(struct flow_rules *self, enum rss_class spread, struct error *err);
 
 /* Ends delivery. The counts can still be read. */
 void flow_rules_stop(struct flow_rules *self);

@@ -59,15 +59,17 @@ def by_queue(capture):
     return [file.frames for file in capture.stop().files]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("queues, pattern, slack", [
-    (4, random_ports, 0.15), (4, sequential_ports, 0.02), (3, sequential_ports, 0.05),
-    (8, random_ports, 0.25), (8, sequential_ports, 0.03)])
+    (4, random_ports, 0.15), (4, sequential_ports, 0.02), (3, random_ports, 0.15),
+    (3, sequential_ports, 0.05), (8, random_ports, 0.25), (8, sequential_ports, 0.03)])
 def test_flows_between_two_hosts_spread_evenly(rcap, model, queues, pattern, slack):
     capture = listen(rcap, model, queues, "--tap", "mirror")
     model.send(traffic(pattern, FLOWS))
     check_spread(by_queue(capture), traffic(pattern, FLOWS), slack)
 
 
+@pytest.mark.slow
 def test_kernel_path_spreads_the_same_flows(rcap, veth):
     capture = listen(rcap, veth, 4, "ip or ip6")
     veth.send(traffic(sequential_ports, FLOWS))
@@ -97,7 +99,7 @@ def test_any_filter_spreads_every_class(rcap, model, tap, expression, tags):
 
 @pytest.mark.parametrize("queues, tags", [(3, ()), (4, (7,)), (8, tuple(frames.QINQ))])
 def test_what_the_host_sends_joins_the_queue_of_what_it_receives(rcap, model, queues, tags):
-    sent = traffic(sequential_ports, tags=tags)
+    sent = traffic(sequential_ports, 512, tags)
     capture = listen(rcap, model, queues, HOSTS)
     model.send(sent[::2])
     model.send_out(sent[1::2])
