@@ -3,8 +3,12 @@
 #include <unistd.h>
 
 enum {
-	/* Smaller strides waste less of the buffer, but each costs 64 bytes of CQ. */
-	LOG_STRIDE_BYTES = 8,
+	/*
+	 * Frames then lie end to end in the fewest cache lines, which the worker can prefetch
+	 * before it knows their sizes. The price is a CQ as large as the ring: 64 bytes for each
+	 * stride.
+	 */
+	LOG_STRIDE_BYTES = 6,
 	/* The card gets nothing back until a whole WQE is read, so there should be many. */
 	LOG_WQES = 5,
 	LOG_WQES_MIN = 2,
@@ -32,9 +36,9 @@ struct ring_shape ring_shape_choose(size_t bytes, const struct mlx5dv_striding_r
 	int ring = log2_floor(bytes), cq_max = log2_floor((uint64_t)max_cqe + 1);
 	int stride_bytes, strides, wqes;
 
-	/* A tiny ring needs small strides to make enough WQEs; a huge one, large to fit its CQ. */
-	stride_bytes = clamp(LOG_STRIDE_BYTES, ring - cq_max, ring - LOG_WQES_MIN - strides_min);
-	stride_bytes = clamp(stride_bytes, (int)caps->min_single_stride_log_num_of_bytes,
+	/* A huge ring needs larger strides, to fit its CQ. */
+	stride_bytes = clamp(MAX(LOG_STRIDE_BYTES, ring - cq_max),
+			     (int)caps->min_single_stride_log_num_of_bytes,
 			     (int)caps->max_single_stride_log_num_of_bytes);
 	strides = MAX(ring - LOG_WQES, LOG_WQE_BYTES_MIN) - stride_bytes;
 	strides = clamp(strides, strides_min, strides_max);

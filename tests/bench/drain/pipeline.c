@@ -2,15 +2,23 @@
 
 #include <err.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "capture/mlx5/receiver.h"
 #include "engine/rules_router.h"
 
 #define EPOCH_NS (1700000000 * NS_PER_S)
 
+enum { OUTPUTS_MAX = 4 };
+
+/* Of one output. */
 struct tally {
 	const struct stream *stream;
+	const struct pipeline_plan *plan;
+	unsigned output;
 	_Atomic uint64_t packets, sum, cpu_ns;
 };
 
@@ -32,7 +40,7 @@ struct pipeline {
 	struct link_table links;
 	struct rules_router *router;
 	struct workers workers;
-	struct tally tally;
+	struct tally tallies[OUTPUTS_MAX];
 };
 
 static enum sink_state check_span(struct sink *sink, struct span *span, struct error *error)
@@ -40,6 +48,7 @@ static enum sink_state check_span(struct sink *sink, struct span *span, struct e
 	struct checker *checker = CONTAINER_OF(sink, struct checker, sink);
 	uint64_t start_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID), sum = 0, n;
 	const struct stream *stream = checker->tally->stream;
+	const struct pipeline_plan *plan = checker->tally->plan;
 	uint8_t frame[STREAM_FRAME_MAX];
 
 	(void)error;
@@ -54,6 +63,9 @@ static enum sink_state check_span(struct sink *sink, struct span *span, struct e
 		    packet.wirelen != packet.caplen ||
 		    memcmp(packet.data, frame, packet.caplen) != 0)
 			errx(1, "the record after frame %" PRIu64 " is wrong", checker->next);
+		if (plan->output_of_flow &&
+		    plan->output_of_flow(n % stream->flows) != checker->tally->output)
+			errx(1, "frame %" PRIu64 " is in the wrong output", n);
 		checker->next = n + 1;
 		sum += n;
 	}
@@ -123,33 +135,57 @@ static void attach_rings(struct pipeline *pipeline, const struct rings *rings)
 	}
 }
 
-static struct output *assemble(struct pipeline *pipeline, const struct rings *rings, bool per_queue,
-			       struct pool **pool)
+static struct rules *rules_of(const struct pipeline_plan *plan, struct diagnostics *diagnostics)
 {
-	struct link link = { .linktype = LINK_ETHERNET, .snaplen = SNAPLEN_MAX };
+	struct rules *rules;
+	char path[32];
+	int fd;
+
+	if (!plan->rules)
+		return rules_from_filter(FILTER, "main", diagnostics);
+	fd = memfd_create("rules", MFD_CLOEXEC);
+	if (fd < 0 || dprintf(fd, "%s", plan->rules) < 0)
+		err(1, "cannot write the rules");
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+	rules = rules_from_file(path, output_syntaxes, diagnostics);
+	close(fd);
+	return rules;
+}
+
+static struct output *open_output(struct pipeline *pipeline, struct tally *tally)
+{
 	struct output_config config = {
-		.name = "main",
+		.name = pipeline->router->rules->outputs[tally->output].name,
 		.kind = &output_to_caller,
 		.open_sink = checker_open,
-		.context = &pipeline->tally,
+		.context = tally,
 		.format = { .encoding = PCAP_NANO,
 			    .snaplen = SNAPLEN_MAX,
 			    .links = &pipeline->links },
-		.per_queue = per_queue,
+		.per_queue = tally->plan->per_queue,
 	};
+	struct error error;
+	struct output *output = output_new(&config, &pipeline->workers, NULL, &error);
+
+	must(!output, &error);
+	return output;
+}
+
+static void assemble(struct pipeline *pipeline, const struct rings *rings,
+		     const struct pipeline_plan *plan, struct pool **pool)
+{
+	struct link link = { .linktype = LINK_ETHERNET, .snaplen = SNAPLEN_MAX };
 	struct link_rules_config links = { .links = &pipeline->links };
 	struct diagnostics diagnostics = { 0 };
-	struct rules *rules = rules_from_filter(FILTER, config.name, &diagnostics);
+	struct rules *rules = rules_of(plan, &diagnostics);
 	struct team_request request = { .workers = rings->count };
 	struct workers *workers = &pipeline->workers;
 	struct pool *own_pool;
-	struct output *output;
 	struct error error;
 	struct team team;
 
-	if (!rules)
-		errx(1, "out of memory");
-	pipeline->tally.stream = &rings->stream;
+	if (!rules || diagnostics.errors || rules->output_count > OUTPUTS_MAX)
+		errx(1, "the rules are wrong");
 	must(link_table_add(&pipeline->links, &link, &error) ||
 		     !(pipeline->router = rules_router_new(rules, &links, &diagnostics, &error)) ||
 		     placement_init(&workers->placement, &error) ||
@@ -160,11 +196,12 @@ static struct output *assemble(struct pipeline *pipeline, const struct rings *ri
 	own_pool = workers->pool;
 	workers->pool = *pool;
 	*pool = own_pool;
-	output = output_new(&config, workers, NULL, &error);
-	pipeline->router->outputs[0] = output;
-	must(!output || rules_router_connect(pipeline->router, workers->count, &error), &error);
+	for (unsigned i = 0; i < rules->output_count; i++) {
+		pipeline->tallies[i] = (struct tally){ &rings->stream, plan, i, 0, 0, 0 };
+		pipeline->router->outputs[i] = open_output(pipeline, &pipeline->tallies[i]);
+	}
+	must(rules_router_connect(pipeline->router, workers->count, &error), &error);
 	attach_rings(pipeline, rings);
-	return output;
 }
 
 pthread_t start_pinned(int cpu, void *(*run)(void *), void *argument)
@@ -206,32 +243,42 @@ static void run_workers(struct pipeline *pipeline)
 		pthread_join(threads[i], NULL);
 }
 
-struct pipeline_times pipeline_run(const struct rings *rings, struct pool *pool, bool per_queue)
+/* Only now do the writers start, so that they take no time from the workers. */
+static void check_output(struct output *output)
+{
+	struct error error;
+
+	output_finish(output);
+	must(output_reserve(output, NULL, &error) || output_start(output, &error), &error);
+	output_free(output);
+}
+
+struct pipeline_times pipeline_run(const struct rings *rings, struct pool *pool,
+				   const struct pipeline_plan *plan)
 {
 	struct pipeline *pipeline = aligned_alloc(CACHE_LINE, sizeof(*pipeline));
-	uint64_t count = rings->stream.count, start_ns, start_cpu_ns;
+	uint64_t count = rings->stream.count, start_ns, start_cpu_ns, packets = 0, sum = 0;
 	struct pipeline_times times;
-	struct output *output;
-	struct error error;
 
 	if (!pipeline)
 		err(1, "aligned_alloc");
 	memset(pipeline, 0, sizeof(*pipeline));
-	output = assemble(pipeline, rings, per_queue, &pool);
+	assemble(pipeline, rings, plan, &pool);
 
 	start_cpu_ns = clock_read_ns(CLOCK_PROCESS_CPUTIME_ID);
 	start_ns = clock_steady_ns();
 	run_workers(pipeline);
 	times.drain_ns = clock_steady_ns() - start_ns;
-	output_finish(output);
-	must(output_reserve(output, NULL, &error) || output_start(output, &error), &error);
-	output_free(output);
-	times.cpu_ns =
-		clock_read_ns(CLOCK_PROCESS_CPUTIME_ID) - start_cpu_ns - pipeline->tally.cpu_ns;
+	for (size_t i = 0; i < pipeline->router->rules->output_count; i++) {
+		check_output(pipeline->router->outputs[i]);
+		packets += pipeline->tallies[i].packets;
+		sum += pipeline->tallies[i].sum;
+		start_cpu_ns += pipeline->tallies[i].cpu_ns;
+	}
+	times.cpu_ns = clock_read_ns(CLOCK_PROCESS_CPUTIME_ID) - start_cpu_ns;
 
-	if (pipeline->tally.packets != count || pipeline->tally.sum != count * (count - 1) / 2)
-		errx(1, "the output has %" PRIu64 " of %" PRIu64 " frames",
-		     (uint64_t)pipeline->tally.packets, count);
+	if (packets != count || sum != count * (count - 1) / 2)
+		errx(1, "the outputs have %" PRIu64 " of %" PRIu64 " frames", packets, count);
 	for (unsigned i = 0; i < rings->count; i++)
 		if (be32toh(pipeline->records[i].cq) != (rings->each[i].cqe_count & 0xffffff))
 			errx(1, "the doorbell of ring %u is wrong", i);

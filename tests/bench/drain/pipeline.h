@@ -7,13 +7,23 @@
 #include "base/pool.h"
 #include "tests/bench/drain/rings.h"
 
+struct pipeline_plan {
+	/* A rules file that gives each frame to one output; or NULL for a command line with FILTER.
+	 */
+	const char *rules;
+	unsigned (*output_of_flow)(
+		unsigned flow); /* by the order of the rules; NULL for the first */
+	bool per_queue;
+};
+
 struct pipeline_times {
 	uint64_t drain_ns; /* by the clock, until every record is in a sealed chunk */
 	uint64_t cpu_ns;   /* of workers and writers, without the check of the output */
 };
 
 /* The pool must hold the output three times. Exits if the output is not the stream, in order. */
-struct pipeline_times pipeline_run(const struct rings *rings, struct pool *pool, bool per_queue);
+struct pipeline_times pipeline_run(const struct rings *rings, struct pool *pool,
+				   const struct pipeline_plan *plan);
 
 pthread_t start_pinned(int cpu, void *(*run)(void *), void *argument);
 

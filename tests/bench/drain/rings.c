@@ -4,9 +4,10 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "capture/mlx5/shape.h"
+#include "format/pcap/record.h"
 
-/* The product's default geometry. */
-enum { LOG_STRIDE_BYTES = 8, LOG_STRIDES = 12, WQE_STRIDES = 1 << LOG_STRIDES, FLOWS = 1024 };
+enum { FLOWS = 1024 };
 
 #define FILLER UINT32_C(0x80000000)
 
@@ -19,13 +20,16 @@ void *must_map(size_t bytes)
 	return memset(memory, 0, bytes);
 }
 
-static void complete(struct filled_ring *ring, uint32_t strides, uint32_t rest, uint64_t ticks)
+static void complete(const struct rings *rings, struct filled_ring *ring, uint32_t strides,
+		     uint32_t rest, uint64_t ticks)
 {
+	unsigned log_strides = rings->shape.log_strides;
+
 	ring->cqes[ring->cqe_count++] = (struct mlx5_cqe64){
-		.wqe_id = htobe16((uint16_t)(ring->stride_count / WQE_STRIDES)),
+		.wqe_id = htobe16((uint16_t)(ring->stride_count >> log_strides)),
 		.byte_cnt = htobe32(strides << 16 | rest),
 		.timestamp = htobe64(ticks),
-		.wqe_counter = htobe16(ring->stride_count % WQE_STRIDES),
+		.wqe_counter = htobe16(ring->stride_count & ((1U << log_strides) - 1)),
 		.op_own = MLX5_CQE_RESP_SEND << 4,
 	};
 	ring->stride_count += strides;
@@ -33,29 +37,42 @@ static void complete(struct filled_ring *ring, uint32_t strides, uint32_t rest, 
 
 static bool deliver(struct rings *rings, struct filled_ring *ring, uint64_t n)
 {
-	uint32_t bytes = rings->stream.frame_bytes, strides = ((bytes - 1) >> LOG_STRIDE_BYTES) + 1;
-	uint32_t left = WQE_STRIDES - ring->stride_count % WQE_STRIDES;
+	uint8_t frame[STREAM_FRAME_MAX];
+	uint32_t bytes = stream_build_frame(&rings->stream, n, frame);
+	uint32_t strides = ((bytes - 1) >> rings->shape.log_stride_bytes) + 1;
+	uint32_t per_wqe = 1U << rings->shape.log_strides;
+	uint32_t left = per_wqe - ring->stride_count % per_wqe;
 
 	if (left < strides)
-		complete(ring, left, FILLER, n * TICKS_PER_FRAME);
+		complete(rings, ring, left, FILLER, n * TICKS_PER_FRAME);
 	if (ring->stride_count == ring_shape_strides(&rings->shape))
 		return false;
-	stream_build_frame(&rings->stream, n,
-			   ring->buffer + ((size_t)ring->stride_count << LOG_STRIDE_BYTES));
-	complete(ring, strides, bytes, n * TICKS_PER_FRAME);
+	memcpy(ring->buffer + ((size_t)ring->stride_count << rings->shape.log_stride_bytes), frame,
+	       bytes);
+	complete(rings, ring, strides, bytes, n * TICKS_PER_FRAME);
+	rings->record_bytes += PCAP_RECORD_HEAD + bytes;
 	return true;
+}
+
+/* The product's geometry for a ring of the default size, with as many WQEs as it takes. */
+static struct ring_shape shape_of(unsigned log_bytes)
+{
+	const struct mlx5dv_striding_rq_caps caps = { 6, 13, 9, 16, 0 };
+	struct ring_shape shape = ring_shape_choose(32 * MIB, &caps, (1 << 22) - 1);
+
+	shape.log_wqes = log_bytes - shape.log_strides - shape.log_stride_bytes;
+	return shape;
 }
 
 void rings_fill(struct rings *rings, unsigned count, unsigned log_bytes, unsigned frame_bytes)
 {
-	unsigned log_wqes =
-		log_bytes - LOG_STRIDES - LOG_STRIDE_BYTES - (unsigned)__builtin_ctz(count);
 	uint64_t random = 1, n = 0;
 
-	*rings = (struct rings){ .shape = { log_wqes, LOG_STRIDES, LOG_STRIDE_BYTES },
+	*rings = (struct rings){ .shape = shape_of(log_bytes - (unsigned)__builtin_ctz(count)),
 				 .count = count };
 	stream_init(&rings->stream);
 	rings->stream.frame_bytes = frame_bytes;
+	rings->stream.random_imix = true;
 	rings->stream.flows = FLOWS;
 	for (struct filled_ring *ring = rings->each; ring < rings->each + count; ring++) {
 		uint32_t strides = ring_shape_strides(&rings->shape);

@@ -19,11 +19,12 @@ struct filled_ring {
 struct rings {
 	struct stream stream; /* its count is what fitted */
 	struct ring_shape shape;
+	size_t record_bytes; /* of the whole stream in pcap */
 	unsigned count;
 	struct filled_ring each[QUEUES_MAX];
 };
 
-/* Together they hold 2^log_bytes. `count` is a power of two. */
+/* Together they hold 2^log_bytes. `count` is a power of two. A frame size of 0 means IMIX. */
 void rings_fill(struct rings *rings, unsigned count, unsigned log_bytes, unsigned frame_bytes);
 
 /* Touched memory on huge pages, or the program exits. */

@@ -114,6 +114,12 @@ static void transport_build(const struct stream *stream, unsigned flow, unsigned
 	}
 }
 
+static uint32_t scramble(uint64_t n)
+{
+	n *= UINT64_C(0x9e3779b97f4a7c15);
+	return (n ^ n >> 32) * UINT64_C(0x9e3779b97f4a7c15) >> 32;
+}
+
 unsigned stream_build_frame(const struct stream *stream, uint64_t n, uint8_t *frame)
 {
 	static const uint16_t imix[IMIX_PERIOD] = { 64,	  594, 64,  64, 594, 64,
@@ -123,7 +129,7 @@ unsigned stream_build_frame(const struct stream *stream, uint64_t n, uint8_t *fr
 	uint8_t *stamp = frame + stamp_offset(stream);
 
 	if (!length)
-		length = imix[(sequence + flow) % IMIX_PERIOD];
+		length = imix[(stream->random_imix ? scramble(n) : sequence + flow) % IMIX_PERIOD];
 	ethernet_ip_build(stream, flow, length, frame);
 	transport_build(stream, flow, length, frame + TRANSPORT_AT);
 	put16(stamp, STAMP_MAGIC);

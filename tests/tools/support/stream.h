@@ -25,6 +25,7 @@ struct stream {
 	uint64_t count;
 	unsigned flows, port;
 	unsigned frame_bytes; /* 0 for IMIX: 64, 594 and 1,514 bytes as 7:4:1 */
+	bool random_imix;     /* in an order that no branch predictor learns */
 	bool tcp;
 	uint8_t pattern[STREAM_WINDOWS + STREAM_FRAME_MAX];
 };
