@@ -210,7 +210,8 @@ static void read_frames(struct packet_ring *ring, struct batch *batch)
 					{ .link = ring->link, .direction = DIRECTION_OUT } };
 	uint8_t *at = ring->frame;
 	/* In a flood, writing to each header would cost a tenth more CPU. See has_old_stamp(). */
-	bool marks = !ring->block_is_closed || current_block(ring)->blk_len < BLOCK_BYTES / 2;
+	bool marks = !ring->block_is_closed || ring->has_card_stamps ||
+		     current_block(ring)->blk_len < BLOCK_BYTES / 2;
 
 	for (struct packet *packet = batch->packets; packet < batch->packets + count; packet++) {
 		const struct tpacket3_hdr *frame = (const struct tpacket3_hdr *)at;
@@ -239,6 +240,7 @@ static void read_frames(struct packet_ring *ring, struct batch *batch)
 		at += step;
 	}
 	batch->ahead_bytes = (uint32_t)(at - ring->frame);
+	ring->lent = ring->frame;
 	ring->frame = at;
 	ring->frames_left -= count;
 	ring->frames_read += count;
@@ -285,7 +287,8 @@ static bool has_old_stamp(struct packet_ring *ring, const struct tpacket3_hdr *f
 {
 	uint64_t now_ns;
 
-	if (frame->tp_sec * NS_PER_S + frame->tp_nsec + STAMP_TRAILS_NS >= opened_ns(ring))
+	if (ring->has_card_stamps ||
+	    frame->tp_sec * NS_PER_S + frame->tp_nsec + STAMP_TRAILS_NS >= opened_ns(ring))
 		return false;
 	now_ns = clock_steady_ns();
 	if (now_ns - ring->doubted_ns >= OLD_STAMP_WAIT_NS) {

@@ -27,7 +27,9 @@ struct packet_ring {
 	/* The worker's. */
 	uint8_t *memory;
 	unsigned block_count, block;
-	uint8_t *frame; /* the next one in the block */
+	uint8_t *frame;	      /* the next one in the block */
+	const uint8_t *lent;  /* the first frame of the last batch */
+	bool has_card_stamps; /* frames may be stamped by another clock than their block */
 	bool block_is_closed;
 	uint32_t frames_read;	 /* of this block */
 	uint32_t frames_left;	 /* the next ones, which may be lent */
