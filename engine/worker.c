@@ -27,6 +27,9 @@
  */
 #define IDLE_SLEEP_NS (50 * NS_PER_MS)
 
+/* A busy round takes about a microsecond, and reading the clock would add a twentieth. */
+enum { ROUNDS_PER_CLOCK = 16 };
+
 int worker_init(struct worker *worker, unsigned number, struct error *err)
 {
 	*worker = (struct worker){ .number = number };
@@ -85,7 +88,7 @@ static enum receive_result serve_queue(struct worker *worker, struct queue *queu
 	enum route_result routed = ROUTE_MORE;
 	uint64_t matched = 0;
 
-	batch->ahead_bytes = 0;
+	batch->has_backlog = false;
 	result = queue->ops->receive(queue, batch, err);
 	if (result != RECEIVE_MORE)
 		return result;
@@ -105,7 +108,7 @@ static bool serve_queues(struct worker *worker)
 {
 	uint64_t watermark_ns = TIME_NEVER;
 	bool busy = false;
-	struct batch batch;
+	_Alignas(CACHE_LINE) struct batch batch;
 	struct error err;
 
 	/* Backwards, since release_queue() moves the last queue into the gap. */
@@ -166,13 +169,13 @@ void worker_run(void *argument)
 {
 	struct worker *worker = argument;
 	struct worker_lanes *worker_lanes = &worker->worker_lanes;
-	uint64_t sealed_ns = 0, check_ns = worker->seal_after_ns / 2;
+	uint64_t rounds = 0, now_ns = clock_steady_ns(), sealed_ns = 0,
+		 check_ns = worker->seal_after_ns / 2;
 	bool was_busy = false;
 
 	/* The default slack of 50 us (prctl(2)) would double a short nap. */
 	prctl(PR_SET_TIMERSLACK, 1000, 0, 0, 0);
 	for (;;) {
-		uint64_t now_ns;
 		bool busy;
 
 		follow_orders(worker);
@@ -180,7 +183,8 @@ void worker_run(void *argument)
 		if (!worker->queue_count && atomic_load(&worker->dismissed))
 			break;
 		counter_add(&worker->rounds, 1);
-		now_ns = clock_steady_ns();
+		if (!busy || ++rounds % ROUNDS_PER_CLOCK == 0)
+			now_ns = clock_steady_ns();
 		if (now_ns - sealed_ns >= check_ns ||
 		    atomic_load_explicit(&worker_lanes->hurried, memory_order_relaxed)) {
 			worker_lanes_seal(worker_lanes, now_ns - worker->seal_after_ns);

@@ -3,8 +3,8 @@
  * record. This runs on the worker for every packet that an output keeps.
  *
  * fill_chunk() is the inner loop. It is compiled once for each encoding and each kind of store, so
- * that it tests neither. A busy lane uses streaming stores (base/streaming.h), which bypass the
- * cache.
+ * that it tests neither. A busy lane uses streaming stores (base/vector/streaming.h), which bypass
+ * the cache.
  *
  * A sealed chunk goes to the writer through the inbox, a lock-free stack. Workers push one chunk at
  * a time, and the writer takes the whole stack with one exchange and reverses it.
@@ -28,10 +28,6 @@
 #define TURN_BYTES (POOL_BUFFER_MAX / 4 * 3)
 /* A stripe is behind when it holds this much more than another. */
 #define BEHIND_BYTES (2 * POOL_BUFFER_MAX)
-
-enum { TO_SECOND_CACHE = 2 }; /* as __builtin_prefetch() counts */
-
-enum stores { STORES_CACHED, STORES_STREAMED, STORES_STREAMED_AVX2 };
 
 void lane_init(struct lane *lane, struct inbox *inbox, struct worker_lanes *worker_lanes)
 {
@@ -113,7 +109,7 @@ static struct chunk *lane_renew(struct lane *lane, size_t record_bytes, uint64_t
 }
 
 /* The merge must now split this chunk into runs, and the writer must know its new oldest stamp. */
-static void note_out_of_order(struct lane *lane, uint64_t time_ns)
+static __attribute__((cold, noinline)) void note_out_of_order(struct lane *lane, uint64_t time_ns)
 {
 	lane->chunk->unsorted = true;
 	if (time_ns < lane->chunk->oldest_ns) {
@@ -127,21 +123,21 @@ static void note_out_of_order(struct lane *lane, uint64_t time_ns)
  * chunk's fields are kept in locals, since the compiler must assume that a store of bytes changes
  * them.
  */
-static ALWAYS_INLINE uint64_t fill_chunk(struct lane *lane, enum encoding encoding,
-					 enum stores stores, const struct batch *batch,
-					 uint64_t mask)
+static ALWAYS_INLINE uint64_t fill_chunk(struct lane *lane, enum encoding encoding, bool streams,
+					 enum isa isa, const struct batch *batch, uint64_t mask)
 {
 	struct chunk *chunk = lane->chunk;
 	size_t room = (size_t)(chunk->limit - chunk->end);
 	uint64_t newest_ns = chunk->newest_ns, wanted = mask;
-	uint32_t snaplen = lane->inbox->snaplen, ahead_bytes = batch->ahead_bytes;
+	uint32_t snaplen = lane->inbox->snaplen;
+	struct record_clock clock = lane->clock;
 	struct streamer stream = { .at = chunk->end };
-	bool streams = stores != STORES_CACHED;
 	struct stream_window window;
 
 	if (streams)
 		stream = stream_resume(&window, &lane->tail, chunk->end);
-	stream.avx2 = stores == STORES_STREAMED_AVX2;
+	stream.isa = isa;
+	stream.prefetches_far = batch->has_backlog;
 	for (; mask; mask &= mask - 1) {
 		const struct packet packet = batch->packets[__builtin_ctzll(mask)];
 		uint32_t caplen = MIN(packet.caplen, snaplen);
@@ -150,57 +146,65 @@ static ALWAYS_INLINE uint64_t fill_chunk(struct lane *lane, enum encoding encodi
 		if (UNLIKELY(size > room))
 			break;
 		room -= size;
-		/* Not in the source, where a burst of prefetches would be largely ignored. */
-		__builtin_prefetch(packet.data + ahead_bytes, 0, TO_SECOND_CACHE);
+		stream_prefetch(&stream, packet.data);
 		if (UNLIKELY(packet.time_ns < newest_ns))
 			note_out_of_order(lane, packet.time_ns);
 		else
 			newest_ns = packet.time_ns;
 		if (streams)
-			record_stream(&stream, encoding, &packet, caplen);
+			record_stream(&stream, encoding, &clock, &packet, caplen);
 		else
-			stream.at = record_write(encoding, stream.at, &packet, caplen);
+			stream.at = record_write(encoding, &clock, stream.at, &packet, caplen);
 	}
 	if (streams)
 		stream_suspend(&stream, &lane->tail);
+	lane->clock = clock;
 	chunk->end = chunk->limit - room;
 	chunk->newest_ns = newest_ns;
 	chunk->packets += mask_count(wanted & ~mask);
 	return mask;
 }
 
-static ALWAYS_INLINE uint64_t fill_chunk_encoded(struct lane *lane, enum stores stores,
+static ALWAYS_INLINE uint64_t fill_chunk_encoded(struct lane *lane, bool streams, enum isa isa,
 						 const struct batch *batch, uint64_t mask)
 {
 	switch (lane->inbox->encoding) {
 	case PCAP_MICRO:
-		return fill_chunk(lane, PCAP_MICRO, stores, batch, mask);
+		return fill_chunk(lane, PCAP_MICRO, streams, isa, batch, mask);
 	case PCAP_NANO:
-		return fill_chunk(lane, PCAP_NANO, stores, batch, mask);
+		return fill_chunk(lane, PCAP_NANO, streams, isa, batch, mask);
 	case PCAPNG_MICRO:
-		return fill_chunk(lane, PCAPNG_MICRO, stores, batch, mask);
+		return fill_chunk(lane, PCAPNG_MICRO, streams, isa, batch, mask);
 	default:
-		return fill_chunk(lane, PCAPNG_NANO, stores, batch, mask);
+		return fill_chunk(lane, PCAPNG_NANO, streams, isa, batch, mask);
 	}
 }
 
 #ifdef __x86_64__
-__attribute__((target("avx2"), flatten)) static uint64_t
-fill_chunk_avx2(struct lane *lane, const struct batch *batch, uint64_t mask)
+TARGET_AVX2 __attribute__((flatten)) static uint64_t
+stream_avx2(struct lane *lane, const struct batch *batch, uint64_t mask)
 {
-	return fill_chunk_encoded(lane, STORES_STREAMED_AVX2, batch, mask);
+	return fill_chunk_encoded(lane, true, ISA_AVX2, batch, mask);
+}
+
+TARGET_AVX512 __attribute__((flatten)) static uint64_t
+stream_avx512(struct lane *lane, const struct batch *batch, uint64_t mask)
+{
+	return fill_chunk_encoded(lane, true, ISA_AVX512, batch, mask);
 }
 #endif
 
 static uint64_t fill_open_chunk(struct lane *lane, const struct batch *batch, uint64_t mask)
 {
 	if (!lane->streams)
-		return fill_chunk_encoded(lane, STORES_CACHED, batch, mask);
+		return fill_chunk_encoded(lane, false, ISA_BASE, batch, mask);
 #ifdef __x86_64__
-	if (__builtin_cpu_supports("avx2"))
-		return fill_chunk_avx2(lane, batch, mask);
+	if (isa_best() == ISA_AVX512)
+		return stream_avx512(lane, batch, mask);
+	if (isa_best() == ISA_AVX2)
+		return stream_avx2(lane, batch, mask);
 #endif
-	return fill_chunk_encoded(lane, STORES_STREAMED, batch, mask);
+	return fill_chunk_encoded(lane, true, ISA_BASE, batch, mask);
 }
 
 /* What finds no buffer is counted as lost, so that the worker never waits for a live output. */

@@ -7,7 +7,7 @@
 #define RCAP_WRITER_LANE_H
 
 #include "base/counter.h"
-#include "base/streaming.h"
+#include "base/vector/streaming.h"
 #include "base/wakeup.h"
 #include "writer/chunk.h"
 
@@ -56,6 +56,7 @@ struct lane {
 	uint64_t filled_bytes; /* in all the chunks that it has sealed */
 	size_t next_chunk_bytes;
 	bool streams; /* into the open chunk, past the cache */
+	struct record_clock clock;
 	struct stream_tail tail;
 
 	/* Shared with the writer. */

@@ -5,7 +5,7 @@
 #ifndef RCAP_WRITER_TOURNAMENT_H
 #define RCAP_WRITER_TOURNAMENT_H
 
-#include "base/streaming.h"
+#include "base/vector/streaming.h"
 #include "format/pcap/record.h"
 
 enum { TOURNAMENT_BITS = 4, TOURNAMENT_RUNS_MAX = 1 << TOURNAMENT_BITS };

@@ -5,6 +5,7 @@
 #ifndef RCAP_BASE_NET_PACKET_H
 #define RCAP_BASE_NET_PACKET_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 enum {
@@ -46,12 +47,12 @@ struct packet {
 };
 
 struct batch {
+	struct packet packets[BATCH_MAX]; /* first, so that aligning a batch aligns them */
 	unsigned count;
 	uint32_t linktype;     /* of all its packets */
 	uint64_t watermark_ns; /* later batches should hold nothing older */
-	/* A hint, or 0: the next batch's packets are about this far beyond these. */
-	uint32_t ahead_bytes;
-	struct packet packets[BATCH_MAX];
+	/* More packets are waiting in the memory behind these, so prefetch_ahead_of() is of use. */
+	bool has_backlog;
 };
 
 /* The mask that picks a batch's first `count` packets. */

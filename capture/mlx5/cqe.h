@@ -16,6 +16,8 @@
 #include <infiniband/mlx5dv.h>
 
 #include "base/net/packet.h"
+#include "base/vector/isa.h"
+#include "capture/mlx5/clock.h"
 
 /* byte_cnt (DPDK mlx5_prm.h, MLX5_MPRQ_*). */
 #define COUNT_FILLER UINT32_C(0x80000000)
@@ -32,27 +34,36 @@ enum {
 	DROP_COUNT_SHIFT = 24,
 };
 
-/* The WQE that is being read, and where in it the next packet must lie. */
+/* op_own: the opcode in bits 7:4, the format in 3:2, the owner in 0 (mlx5dv_get_cqe_*()). */
+enum { OPCODE_SHIFT = 4, OPCODE_AND_FORMAT = 0xfc, ALL_BUT_SOLICITED = 0xfd };
+enum { PLAIN_RECEIVE = MLX5_CQE_RESP_SEND << OPCODE_SHIFT };
+
+/* The WQE that is being read, where in it the next packet must lie, and how it is stamped. */
 struct wqe_cursor {
-	const uint8_t *buffer; /* the WQE's first stride */
+	/* Aligned, or clearing it could straddle two pages: see struct stream_window. */
+	_Alignas(128) const uint8_t *buffer; /* the WQE's first stride */
 	uint32_t stride, strides, log_stride_bytes;
 	uint16_t id, id_bits; /* of wqe_id only the bits that index the ring are sure (DPDK) */
 	uint16_t link;
 	uint8_t direction;
-	unsigned prefetch_cqes; /* how far ahead */
-	uint32_t dropped;	/* rises by the drop count of each CQE that is taken */
+	uint8_t op_own;	  /* of a packet's CQE in this lap */
+	bool has_backlog; /* the card is far ahead, so a prefetch will not be in its way */
+
+	/* The card's stamps are converted along a line that starts at `anchor`. */
+	struct tick_line line;
+	uint64_t anchor, last_span;
+
+	/* These rise with the CQEs that are taken. */
+	uint32_t dropped;     /* by their drop counts */
+	uint32_t misnumbered; /* by those that name another WQE */
 };
 
 /*
- * Describes the packets of up to `count` receive CQEs that are ours, with the card's stamps as they
- * are, and moves the cursor past them. It stops before any CQE that is not a packet in just the
- * strides that come next in this WQE, and returns how many it took.
+ * Describes the packets of up to `count` CQEs that the card has written, and moves the cursor past
+ * them. It stops before any CQE that is not a packet in just the strides that come next in this
+ * WQE, or whose stamp goes back or leaves the line. Returns how many it took.
  */
-unsigned cqes_decode(struct wqe_cursor *cursor, const struct mlx5_cqe64 *cqes, unsigned count,
-		     struct packet *packets);
-
-/* The same, without the instructions that only some processors have. */
-unsigned cqes_decode_portable(struct wqe_cursor *cursor, const struct mlx5_cqe64 *cqes,
-			      unsigned count, struct packet *packets);
+unsigned cqes_decode(enum isa isa, struct wqe_cursor *cursor, const struct mlx5_cqe64 *cqes,
+		     unsigned count, struct packet *packets);
 
 #endif

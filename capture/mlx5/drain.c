@@ -3,9 +3,8 @@
  *
  *	1. Count the CQEs that the card has finished, by their owner bits.
  *	2. A barrier, so that nothing else in them is read too early.
- *	3. Check each, and turn it into a struct packet (cqe.c).
- *	4. Convert the card's timestamps.
- *	5. When the worker is done with the packets, write the two doorbell records.
+ *	3. Check each, convert its timestamp, and turn it into a struct packet (cqe.c).
+ *	4. When the worker is done with the packets, write the two doorbell records.
  *
  * None of it takes a lock or a system call, or touches a register of the card: the doorbell records
  * are ordinary memory, which the card reads when it needs to.
@@ -16,14 +15,14 @@
 #include <inttypes.h>
 
 #include "base/clock.h"
+#include "base/vector/prefetch.h"
 #include "capture/mlx5/barrier.h"
-
-/* op_own: the opcode in bits 7:4, the format in 3:2, the owner in 0 (mlx5dv_get_cqe_*()). */
-enum { OPCODE_SHIFT = 4, OPCODE_AND_FORMAT = 0xfc, ALL_BUT_SOLICITED = 0xfd };
-enum { PLAIN_RECEIVE = MLX5_CQE_RESP_SEND << OPCODE_SHIFT };
 
 /* The widths of the two counters (libmlx5 cq.c:update_cons_index, qp.c:mlx5_post_wq_recv). */
 enum { CQ_COUNTER_MASK = 0xffffff, RQ_COUNTER_MASK = 0xffff };
+
+/* Each CQE stands for at least a cache line of the buffer too. */
+enum { BACKLOG_CQES = BATCH_MAX + PREFETCH_REACH_BYTES / CACHE_LINE, BACKLOG_LOOK_CQES = 2048 };
 
 #define RESTART "start the capture again; if it recurs, use --backend kernel and report this line"
 
@@ -52,22 +51,51 @@ bool drain_ready(const struct drain *drain)
 	return cqe_is_ours(drain, drain->cqes_read);
 }
 
-/*
- * How many CQEs in a row are ours and report no error, up to a batch or the end of the CQ. Within
- * one lap they all have the same opcode, format and owner, so one comparison tests all three.
- */
+/* Within one lap, the CQEs of packets all have the same opcode, format and owner. */
+static inline uint8_t op_own_of_packets(const struct drain *drain)
+{
+	return PLAIN_RECEIVE | !!(drain->cqes_read & ring_shape_strides(&drain->shape));
+}
+
+/* A batch never crosses the end of the CQ. */
+static inline unsigned batch_limit(const struct drain *drain)
+{
+	uint32_t size = ring_shape_strides(&drain->shape);
+
+	return MIN(size - (uint32_t)(drain->cqes_read & (size - 1)), BATCH_MAX);
+}
+
+/* How many CQEs in a row are ours and report no error, up to a batch. */
 static inline unsigned count_received(const struct drain *drain)
 {
-	uint32_t size = ring_shape_strides(&drain->shape), first = drain->cqes_read & (size - 1);
-	uint8_t expected = PLAIN_RECEIVE | !!(drain->cqes_read & size);
-	unsigned most = MIN(size - first, BATCH_MAX), count = 0;
+	const struct mlx5_cqe64 *cqe = cqe_at(drain, drain->cqes_read);
+	uint8_t expected = op_own_of_packets(drain);
+	unsigned most = batch_limit(drain), count = 0;
 
 #pragma GCC unroll 8
-	for (const struct mlx5_cqe64 *cqe = &drain->cqes[first]; count < most; cqe++, count++)
+	for (; count < most; cqe++, count++)
 		if ((__atomic_load_n(&cqe->op_own, __ATOMIC_ACQUIRE) & ALL_BUT_SOLICITED) !=
 		    expected)
 			break;
 	return count;
+}
+
+/*
+ * The card writes CQEs in order. So if one far ahead is ours, all before it have been written, and
+ * many batches need neither a look at their owners nor a barrier.
+ */
+static inline void look_for_backlog(struct drain *drain)
+{
+	uint64_t far = drain->cqes_read + BACKLOG_LOOK_CQES;
+
+	if (BACKLOG_LOOK_CQES < ring_shape_strides(&drain->shape) && cqe_is_ours(drain, far))
+		drain->cqes_written = far;
+}
+
+/* Whether the card is so far ahead that a prefetch cannot take lines that it is about to write. */
+static inline bool has_backlog(const struct drain *drain)
+{
+	return drain->cqes_written >= drain->cqes_read + BACKLOG_CQES;
 }
 
 static uint32_t strides_left_in_wqe(const struct drain *drain)
@@ -77,14 +105,19 @@ static uint32_t strides_left_in_wqe(const struct drain *drain)
 	return per_wqe - (drain->strides_read & (per_wqe - 1));
 }
 
-/* Decodes up to `count` CQEs of the current WQE, and advances past those that were sound. */
-static inline unsigned decode_packets(struct drain *drain, unsigned count, struct packet *packets)
+static bool is_at_start_of_wqe(const struct drain *drain)
+{
+	return strides_left_in_wqe(drain) >> drain->shape.log_strides;
+}
+
+/* WQEs lie end to end and fill in order, so the count of strides gives the address. */
+static inline struct wqe_cursor cursor_at_next_stride(const struct drain *drain)
 {
 	const struct ring_shape *shape = &drain->shape;
-	/* WQEs lie end to end and fill in order, so the count of strides gives the address. */
 	uint32_t position = drain->strides_read & (ring_shape_strides(shape) - 1);
 	uint32_t per_wqe = UINT32_C(1) << shape->log_strides, first = position & (per_wqe - 1);
-	struct wqe_cursor cursor = {
+
+	return (struct wqe_cursor){
 		.buffer = drain->buffer + ((size_t)(position - first) << shape->log_stride_bytes),
 		.stride = first,
 		.strides = per_wqe,
@@ -93,18 +126,65 @@ static inline unsigned decode_packets(struct drain *drain, unsigned count, struc
 		.id_bits = (uint16_t)((UINT32_C(1) << shape->log_wqes) - 1),
 		.link = drain->link,
 		.direction = drain->direction,
-		/*
-		 * After a full batch more CQEs are surely waiting. Otherwise a prefetch would take
-		 * the cache lines that the card is about to write.
-		 */
-		.prefetch_cqes = count == BATCH_MAX ? 2 * BATCH_MAX : 0,
+		.op_own = op_own_of_packets(drain),
+		.has_backlog = has_backlog(drain),
 	};
+}
 
-	count = cqes_decode(&cursor, cqe_at(drain, drain->cqes_read), count, packets);
-	drain->strides_read += cursor.stride - first;
+/*
+ * A stamp is in ticks, or else has seconds in the high half and nanoseconds in the low (Linux
+ * hw/mlx5/qp.c:get_ts_format, lib/clock.h).
+ */
+static inline uint64_t ticks_of(const struct drain *drain, uint64_t stamp)
+{
+	return drain->stamps_are_split ? (stamp >> 32) * NS_PER_S + (uint32_t)stamp : stamp;
+}
+
+/*
+ * The full conversion of a stamp takes 128-bit arithmetic, so only one CQE gets it. Those close
+ * behind it cost a multiplication each, along a straight line from there.
+ *
+ * A new scale may put a tick slightly before the old one did. Time is then held where it was,
+ * unless the ticks went back too, or a clock was stepped.
+ */
+static inline struct tick_line line_from(const struct drain *drain, const struct tick_scale *scale,
+					 uint64_t ticks)
+{
+	struct tick_line line = tick_scale_line(scale, ticks);
+
+	if (UNLIKELY(line.time_ns < drain->last_time_ns) && scale->steps == drain->last_steps &&
+	    tick_scale_span(scale, drain->last_ticks, ticks) >= 0)
+		line = (struct tick_line){ .time_ns = drain->last_time_ns };
+	line.span_limit = MAX(line.span_limit, 1);
+	return line;
+}
+
+/* Decodes up to `count` CQEs along one line, advances past those that were sound, and counts them.
+ */
+static inline unsigned decode_packets(struct drain *drain, const struct tick_scale *scale,
+				      unsigned count, struct batch *batch)
+{
+	const struct mlx5_cqe64 *cqes = cqe_at(drain, drain->cqes_read);
+	struct wqe_cursor cursor = cursor_at_next_stride(drain);
+	uint32_t first = cursor.stride;
+	uint64_t ticks;
+
+	cursor.anchor = be64toh(cqes->timestamp);
+	ticks = ticks_of(drain, cursor.anchor);
+	cursor.line = line_from(drain, scale, ticks);
+	count = cqes_decode(isa_best(), &cursor, cqes, count, batch->packets + batch->count);
+	if (!count)
+		return 0;
+	batch->count += count;
 	drain->cqes_read += count;
-	if (UNLIKELY(cursor.dropped))
+	drain->strides_read += cursor.stride - first;
+	drain->last_ticks = ticks + cursor.last_span;
+	drain->last_time_ns = batch->packets[batch->count - 1].time_ns;
+	drain->last_steps = scale->steps;
+	if (UNLIKELY(cursor.dropped | cursor.misnumbered)) {
 		counter_add(&drain->dropped, cursor.dropped);
+		counter_add(&drain->misnumbered, cursor.misnumbered);
+	}
 	return count;
 }
 
@@ -169,76 +249,30 @@ static int read_odd_cqe(struct drain *drain, struct error *err)
 		    be16toh(cqe->wqe_counter));
 }
 
-/*
- * Converts one timestamp in full. A new scale may put a tick slightly before the old one did, so
- * the result is held at the last one unless the ticks went back too, or a clock was stepped.
- */
-static inline uint64_t stamp(struct drain *drain, const struct tick_scale *scale, uint64_t ticks)
-{
-	uint64_t time_ns = tick_scale_apply(scale, ticks);
-
-	if (UNLIKELY(time_ns < drain->last_time_ns) && scale->steps == drain->last_steps &&
-	    tick_scale_span(scale, drain->last_ticks, ticks) >= 0)
-		time_ns = drain->last_time_ns;
-	drain->last_ticks = ticks;
-	drain->last_time_ns = time_ns;
-	drain->last_steps = scale->steps;
-	return time_ns;
-}
-
-/*
- * Replaces the card's timestamps by nanoseconds. They are ticks, or else seconds in the high half
- * and nanoseconds in the low (Linux hw/mlx5/qp.c:get_ts_format, lib/clock.h). The full conversion
- * takes 128-bit arithmetic, so only the first packet gets it. Those close behind it cost one 64-bit
- * multiplication each, along a straight line from there.
- */
-static inline void stamp_packets(struct drain *drain, const struct tick_scale *scale,
-				 struct packet *packet, const struct packet *end)
-{
-	while (packet < end) {
-		uint64_t anchor = packet->time_ns, ticks = anchor, last_span = 0, last_ns;
-		struct tick_line line;
-
-		if (drain->stamps_are_split)
-			ticks = (anchor >> 32) * NS_PER_S + (uint32_t)anchor;
-		line = tick_scale_line(scale, ticks);
-		last_ns = packet->time_ns = stamp(drain, scale, ticks);
-#pragma GCC unroll 4
-		for (packet++; packet < end; packet++) {
-			uint64_t span = packet->time_ns - anchor,
-				 time_ns = tick_line_apply(&line, span);
-
-			if (UNLIKELY(span >= line.span_limit || time_ns < last_ns))
-				break;
-			last_ns = packet->time_ns = time_ns;
-			last_span = span;
-		}
-		drain->last_ticks = ticks + last_span;
-		drain->last_time_ns = last_ns;
-	}
-}
-
 int drain_read(struct drain *restrict drain, const struct tick_scale *restrict scale,
 	       struct batch *restrict batch, struct error *err)
 {
-	/*
-	 * Ownership of the whole batch comes first, so that one barrier serves it. Without the
-	 * barrier the processor could read a CQE's fields, or its frame, before the card had
-	 * written them.
-	 */
-	bool ready = drain_ready(drain);
-	unsigned count = ready ? count_received(drain) : 0;
+	unsigned count = batch_limit(drain);
 
-	barrier_after_ownership();
-	batch->count = count = decode_packets(drain, count, batch->packets);
-	if (!count)
-		return ready ? read_odd_cqe(drain, err) : 0;
-	/* In a flood the next batch lies about as far on again, and the worker can prefetch it. */
-	if (count == BATCH_MAX)
-		batch->ahead_bytes =
-			2 * (uint32_t)(batch->packets[BATCH_MAX / 2].data - batch->packets[0].data);
-	stamp_packets(drain, scale, batch->packets, batch->packets + count);
-	return (int)count;
+	batch->count = 0;
+	if (!has_backlog(drain)) {
+		if (!drain_ready(drain))
+			return 0;
+		count = count_received(drain);
+		/* Only then, since the look itself takes a line that the card is going to write. */
+		if (count == BATCH_MAX)
+			look_for_backlog(drain);
+		/*
+		 * Without this the processor could read a CQE's fields, or its frame, before the
+		 * card had written them.
+		 */
+		barrier_after_ownership();
+	}
+	batch->has_backlog = has_backlog(drain);
+	while (batch->count < count && decode_packets(drain, scale, count - batch->count, batch) &&
+	       !is_at_start_of_wqe(drain))
+		;
+	return batch->count ? (int)batch->count : read_odd_cqe(drain, err);
 }
 
 void drain_release(struct drain *drain)

@@ -54,6 +54,7 @@ struct drain {
 
 	/* Counted since the start, and never reduced to a ring's size. */
 	uint64_t cqes_read, strides_read;
+	uint64_t cqes_written; /* by the card, at least; known only in a backlog */
 	uint64_t fillers_read; /* and all other CQEs that brought no packet */
 	uint64_t after_error;  /* the CQE after the last error that was passed over, or 0 */
 	uint64_t last_ticks, last_time_ns, last_steps;
@@ -63,6 +64,9 @@ struct drain {
 	_Atomic uint64_t cqes_released, fillers_released;
 	/* For any thread: frames that found no WQE, by the CQEs' counts, and frames with errors. */
 	struct counter dropped, spoiled;
+	/* CQEs that named another WQE. DPDK and XLIO read such packets all the same, and so do we.
+	 */
+	struct counter misnumbered;
 };
 
 /* Whether the card has written the next CQE. */

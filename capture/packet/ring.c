@@ -239,7 +239,7 @@ static void read_frames(struct packet_ring *ring, struct batch *batch)
 			from->sll_ifindex = 0; /* for looks_whole(), a lap later */
 		at += step;
 	}
-	batch->ahead_bytes = (uint32_t)(at - ring->frame);
+	batch->has_backlog = ring->block_is_closed;
 	ring->lent = ring->frame;
 	ring->frame = at;
 	ring->frames_left -= count;

@@ -12,7 +12,7 @@
 #include "base/clock.h"
 #include "base/macros.h"
 #include "base/net/packet.h"
-#include "base/streaming.h"
+#include "base/vector/streaming.h"
 #include "format/pcap/options.h"
 
 enum encoding { PCAP_MICRO, PCAP_NANO, PCAPNG_MICRO, PCAPNG_NANO };
@@ -68,15 +68,26 @@ static ALWAYS_INLINE void record_copy_data(uint8_t *to, const uint8_t *from, uin
 		copy64(to + PACKET_SLACK, from + PACKET_SLACK);
 }
 
+/* The second in which the last record fell, so that the next needs no division. Starts zeroed. */
+struct record_clock {
+	uint64_t from_ns;
+	uint32_t second;
+};
+
 /* Returns where the packet's data goes. */
-static ALWAYS_INLINE uint8_t *record_write_head(enum encoding encoding, uint8_t *at,
-						const struct packet *packet, uint32_t caplen)
+static ALWAYS_INLINE uint8_t *record_write_head(enum encoding encoding, struct record_clock *clock,
+						uint8_t *at, const struct packet *packet,
+						uint32_t caplen)
 {
 	uint64_t ticks = packet->time_ns / encoding_tick_ns(encoding);
-	uint64_t ticks_per_s = NS_PER_S / encoding_tick_ns(encoding);
 
 	if (!encoding_is_pcapng(encoding)) {
-		store32_pair(at, (uint32_t)(ticks / ticks_per_s), (uint32_t)(ticks % ticks_per_s));
+		if (UNLIKELY(packet->time_ns - clock->from_ns >= NS_PER_S))
+			*clock = (struct record_clock){ packet->time_ns / NS_PER_S * NS_PER_S,
+							(uint32_t)(packet->time_ns / NS_PER_S) };
+		store32(at, clock->second);
+		store32(at + 4, (uint32_t)(packet->time_ns - clock->from_ns) /
+					(uint32_t)encoding_tick_ns(encoding));
 		store32_pair(at + 8, caplen, packet->wirelen);
 		return at + PCAP_RECORD_HEAD;
 	}
@@ -115,10 +126,11 @@ static ALWAYS_INLINE uint8_t *record_write_tail(enum encoding encoding, uint8_t 
 }
 
 /* Writes record_size_for() bytes, and returns their end. */
-static ALWAYS_INLINE uint8_t *record_write(enum encoding encoding, uint8_t *at,
-					   const struct packet *packet, uint32_t caplen)
+static ALWAYS_INLINE uint8_t *record_write(enum encoding encoding, struct record_clock *clock,
+					   uint8_t *at, const struct packet *packet,
+					   uint32_t caplen)
 {
-	at = record_write_head(encoding, at, packet, caplen);
+	at = record_write_head(encoding, clock, at, packet, caplen);
 	record_copy_data(at, packet->data, caplen);
 	return record_write_tail(encoding, at + caplen, packet, caplen);
 }
@@ -136,13 +148,16 @@ static ALWAYS_INLINE void record_stream_data(struct streamer *stream, const uint
 
 /* As record_write(), into a stream. For live packets, which have no options. */
 static ALWAYS_INLINE void record_stream(struct streamer *stream, enum encoding encoding,
-					const struct packet *packet, uint32_t caplen)
+					struct record_clock *clock, const struct packet *packet,
+					uint32_t caplen)
 {
 	if (caplen <= RECORD_SMALL_BYTES) {
-		stream->at = record_write(encoding, stream_room(stream), packet, caplen);
+		if (caplen > CACHE_LINE)
+			stream_prefetch(stream, packet->data + CACHE_LINE);
+		stream->at = record_write(encoding, clock, stream_room(stream), packet, caplen);
 		return;
 	}
-	stream->at = record_write_head(encoding, stream_room(stream), packet, caplen);
+	stream->at = record_write_head(encoding, clock, stream_room(stream), packet, caplen);
 	stream_append(stream, packet->data, caplen);
 	stream->at = record_write_tail(encoding, stream->at, packet, caplen);
 }

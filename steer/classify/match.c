@@ -12,7 +12,7 @@ static uint64_t select_slowly(const struct compiled_rule *compiled,
 			      uint64_t packets)
 {
 	if (compiled->filter)
-		return filter_select(compiled->filter, batch, &scratch->unusual) & packets;
+		return filter_select(compiled->filter, batch, &scratch->columns) & packets;
 	return expr_select(&compiled->expr, batch, &scratch->keys, packets);
 }
 
@@ -42,6 +42,7 @@ static uint64_t take_word(uint64_t *word)
 static void nominate(const struct classifier *classifier, struct classifier_scratch *scratch,
 		     const struct batch *batch, uint64_t packets)
 {
+	scratch->columns.gathered = false;
 	if (classifier->needs_keys) {
 		keys_gather(&scratch->keys, batch, &classifier->layout);
 		scratch->unusual |= scratch->keys.unusual;
@@ -80,5 +81,6 @@ void classifier_match(const struct classifier *classifier, struct classifier_scr
 			}
 		}
 	}
+	scratch->unusual |= columns_unusual(&scratch->columns);
 	list->count = (size_t)(hit - list->hits);
 }

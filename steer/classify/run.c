@@ -156,8 +156,11 @@ size_t classifier_run(const struct classifier *classifier, struct classifier_scr
 	} else if (classifier->only) {
 		/* With one filter there is nothing to look up, and that saves 3% of the drain loop.
 		 */
-		uint64_t matched = filter_select(classifier->only, batch, &scratch->unusual);
+		uint64_t matched;
 
+		scratch->columns.gathered = false;
+		matched = filter_select(classifier->only, batch, &scratch->columns);
+		scratch->unusual = columns_unusual(&scratch->columns);
 		scratch->result.hits[0] = (struct rule_hit){ 0, matched };
 		scratch->result.count = matched != 0;
 	} else {

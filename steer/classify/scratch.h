@@ -17,6 +17,7 @@ struct hit_list {
 };
 
 struct classifier_scratch {
+	struct columns columns;
 	struct keys keys;
 	struct finds finds;
 	size_t summary_words;

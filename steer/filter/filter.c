@@ -49,7 +49,7 @@ static int analyse_program(struct filter *filter)
 	options.rejected = true;
 	options.cubes_max = REJECTED_CUBES_MAX;
 	if (!derive_cover(&rejected, &filter->program, &options))
-		filter->fast_match = fast_match_new(filter->layout, &filter->cover, &rejected);
+		filter->fast_match = fast_match_new(&filter->cover, &rejected);
 	cover_free(&rejected);
 	return filter->fast_match ? 0 : -1;
 }
@@ -165,7 +165,7 @@ static bool judge(const struct filter *filter, const struct packet *packet)
 
 /* Which of `packets` match: the fast match first, and then the program on its undecided ones. */
 static uint64_t select_among(const struct filter *filter, const struct batch *batch,
-			     uint64_t packets, uint64_t *unusual)
+			     struct columns *columns, uint64_t packets)
 {
 	struct fast_verdicts fast;
 
@@ -173,8 +173,9 @@ static uint64_t select_among(const struct filter *filter, const struct batch *ba
 		return packets;
 	if (filter->contradicts)
 		return 0;
-	fast = fast_match_run(filter->fast_match, batch);
-	*unusual |= fast.unusual;
+	if (!columns->gathered)
+		columns_gather(isa_best(), columns, batch, &filter->layout);
+	fast = fast_match_run(filter->fast_match, columns);
 	for (fast.undecided &= packets; fast.undecided; fast.undecided &= fast.undecided - 1) {
 		int i = __builtin_ctzll(fast.undecided);
 
@@ -183,15 +184,16 @@ static uint64_t select_among(const struct filter *filter, const struct batch *ba
 	return fast.accepted & packets;
 }
 
-uint64_t filter_select(const struct filter *filter, const struct batch *batch, uint64_t *unusual)
+uint64_t filter_select(const struct filter *filter, const struct batch *batch,
+		       struct columns *columns)
 {
 	uint64_t all = batch_mask(batch->count), sent;
 
 	if (LIKELY(!filter->sent))
-		return select_among(filter, batch, all, unusual);
+		return select_among(filter, batch, columns, all);
 	sent = batch_going(batch, DIRECTION_OUT);
-	return select_among(filter, batch, all & ~sent, unusual) |
-	       select_among(filter->sent, batch, sent, unusual);
+	return select_among(filter, batch, columns, all & ~sent) |
+	       select_among(filter->sent, batch, columns, sent);
 }
 
 bool filter_follows_fragments(const struct filter *filter)

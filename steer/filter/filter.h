@@ -10,6 +10,7 @@
 #define RCAP_STEER_FILTER_FILTER_H
 
 #include "base/error.h"
+#include "steer/filter/columns.h"
 #include "steer/filter/options.h"
 
 struct filter;
@@ -29,10 +30,12 @@ const char *filter_warning(const struct filter *filter);
 
 /*
  * Returns a mask of the batch's packets that match. Each is judged alone: following fragments takes
- * a classifier. For that purpose it adds to `*unusual` the packets that the fast match could not
- * read, which include any fragments that could matter. May use filter_reach() bytes of stack.
+ * a classifier. It gathers the batch's columns if it needs them and nobody has yet. Their
+ * unusual packets then include any fragments that could matter. May use filter_reach() bytes of
+ * stack.
  */
-uint64_t filter_select(const struct filter *filter, const struct batch *batch, uint64_t *unusual);
+uint64_t filter_select(const struct filter *filter, const struct batch *batch,
+		       struct columns *columns);
 
 /* Whether the later fragments of a datagram should share the verdict of its first. */
 bool filter_follows_fragments(const struct filter *filter);

@@ -39,7 +39,7 @@ static void hear_frames(struct hearing *hearing, const char *text, struct bytes 
 		if (judge_run(&judge, skips_tags, frame) == VERDICT_ACCEPTED)
 			hearing->accepted |= UINT64_C(1) << i;
 	}
-	selected = filter_select(hearing->filter, &batch, &(uint64_t){ 0 });
+	selected = filter_select(hearing->filter, &batch, &(struct columns){ 0 });
 	for (unsigned i = 0; i < BATCH_MAX; i++)
 		require_of(&hearing->frames[i], !((selected ^ hearing->accepted) >> i & 1));
 	pcap_freecode(&judge);

@@ -64,7 +64,8 @@ static struct bytes sample_contents(void)
 		sample_frames[i].caplen = FRAME_BYTES_MAX;
 		sample_frames[i].wirelen = PACKET_BYTES;
 		memcpy(data, sample_frames[i].data, FRAME_BYTES_MAX);
-		at = record_write(PCAPNG_NANO, at, &packet, PACKET_BYTES);
+		at = record_write(PCAPNG_NANO, &(struct record_clock){ 0 }, at, &packet,
+				  PACKET_BYTES);
 	}
 	return (struct bytes){ file, at - file };
 }

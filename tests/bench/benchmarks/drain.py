@@ -10,15 +10,17 @@ from statistics import median
 from ..report import Row, times_better
 from ..rig import execute
 
-RING_LOG2_BYTES = 29
+# Two million of the smallest frames, and 512 MiB of the others.
+RING_LOG2_BYTES = {64: 27, "imix": 29, 1514: 29}
 RING_LOG2_BYTES_MIN = 23
 # A run lasts only tens of milliseconds, and a neighbour on the same core can slow one by half.
 RUNS_FACTOR = 5
 
 
 def measure(bench, frame_bytes, *cases):
-    print(f"Drain loop at {frame_bytes:,} B", file=sys.stderr)
-    ring = max(RING_LOG2_BYTES_MIN, RING_LOG2_BYTES + round(math.log2(min(bench.scale, 1))))
+    print(f"Drain loop at {frame_bytes}", file=sys.stderr)
+    ring = max(RING_LOG2_BYTES_MIN, RING_LOG2_BYTES[frame_bytes]
+               + round(math.log2(min(bench.scale, 1))))
     samples = defaultdict(list)
     for line in execute(bench.build / "tests/bench/drain", frame_bytes, ring,
                         RUNS_FACTOR * bench.runs, *cases).splitlines():
@@ -29,7 +31,8 @@ def measure(bench, frame_bytes, *cases):
 
 def run(bench):
     small = measure(bench, 64, "memcpy", "two-memcpys", "libpcap", "one-worker", "two-workers",
-                    "per-queue", "merged")
+                    "per-queue", "merged", "four-outputs")
+    imix = measure(bench, "imix", "memcpy", "one-worker")
     large = measure(bench, 1514, "memcpy", "one-worker")
     memcpy_gain = median(small["memcpy"]) / median(small["two-memcpys"])
 
@@ -38,8 +41,11 @@ def run(bench):
                    notes=notes)
 
     return [
-        row("Drain loop, 64 B", small["one-worker"], "memcpy", small["memcpy"], 0.4),
+        row("Drain loop, 64 B", small["one-worker"], "memcpy", small["memcpy"], 0.5),
+        row("Drain loop, IMIX", imix["one-worker"], "memcpy", imix["memcpy"], 0.75),
         row("Drain loop, 1,514 B", large["one-worker"], "memcpy", large["memcpy"], 0.9),
+        row("Drain loop, 64 B, 16-term filter and four outputs", small["four-outputs"], "memcpy",
+            small["memcpy"], 0.35),
         row("Drain loop, 64 B", small["one-worker"], "libpcap style", small["libpcap"], 5),
         row("Two workers, 64 B", small["two-workers"], "one worker", small["one-worker"], 1.7,
             f"two threads of memcpy are {memcpy_gain:.2f} times as fast as one"),

@@ -113,7 +113,8 @@ static void must(bool failed, const struct error *error)
 }
 
 /* The queues are already stopped, so each ends where its ring does. */
-static void attach_rings(struct pipeline *pipeline, const struct rings *rings)
+static void attach_rings(struct pipeline *pipeline, const struct rings *rings,
+			 const struct pipeline_plan *plan)
 {
 	struct tick_scale scale = { .time_ns = EPOCH_NS,
 				    .slope = INT64_C(1) << TICK_FRACTION_BITS };
@@ -130,7 +131,10 @@ static void attach_rings(struct pipeline *pipeline, const struct rings *rings)
 		receiver->clock = &pipeline->clock;
 		receiver->stopped = true;
 		mlx5_receiver_start(receiver);
-		pipeline->source.queues[i][0] = &receiver->queue;
+		pipeline->source.queues[i][0] =
+			plan->wrap ? plan->wrap(&receiver->queue,
+						pipeline->router->compiled.classifiers[0])
+				   : &receiver->queue;
 		workers_assign(&pipeline->workers, i, &pipeline->source, i, &pipeline->attachment);
 	}
 }
@@ -201,7 +205,7 @@ static void assemble(struct pipeline *pipeline, const struct rings *rings,
 		pipeline->router->outputs[i] = open_output(pipeline, &pipeline->tallies[i]);
 	}
 	must(rules_router_connect(pipeline->router, workers->count, &error), &error);
-	attach_rings(pipeline, rings);
+	attach_rings(pipeline, rings, plan);
 }
 
 pthread_t start_pinned(int cpu, void *(*run)(void *), void *argument)

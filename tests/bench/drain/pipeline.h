@@ -5,6 +5,8 @@
 #include <pthread.h>
 
 #include "base/pool.h"
+#include "capture/queue.h"
+#include "steer/classify/classifier.h"
 #include "tests/bench/drain/rings.h"
 
 struct pipeline_plan {
@@ -13,6 +15,8 @@ struct pipeline_plan {
 	const char *rules;
 	unsigned (*output_of_flow)(
 		unsigned flow); /* by the order of the rules; NULL for the first */
+	/* If not NULL, returns the queue that a worker reads instead of a ring. */
+	struct queue *(*wrap)(struct queue *ring, const struct classifier *classifier);
 	bool per_queue;
 };
 

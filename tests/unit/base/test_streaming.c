@@ -17,14 +17,15 @@ static struct packet random_packet(struct random *random, const uint8_t *noise)
 
 	return (struct packet){
 		.data = noise + random_below(random, CACHE_LINE),
-		.time_ns = random_next(random) >> 3,
+		/* Over a few seconds, so that some share one and some do not. */
+		.time_ns = 1700000000 * NS_PER_S + random_below(random, 3 * NS_PER_S),
 		.caplen = caplen,
 		.wirelen = caplen + random_below(random, 3),
 		.direction = (uint8_t)random_below(random, 3),
 	};
 }
 
-static void compare_with_plain_writes(bool avx2)
+static void compare_with_plain_writes(enum isa isa)
 {
 	static _Alignas(CACHE_LINE) uint8_t streamed[OUTPUT_BYTES], plain[OUTPUT_BYTES];
 	uint8_t noise[CACHE_LINE + FRAME_MAX + PACKET_SLACK];
@@ -34,6 +35,7 @@ static void compare_with_plain_writes(bool avx2)
 		enum encoding encoding = round / CACHE_LINE;
 		uint8_t *start = streamed + round % CACHE_LINE, *end = plain;
 		struct stream_tail tail = { 0 };
+		struct record_clock clock = { 0 };
 
 		random_fill(&random, noise, sizeof(noise));
 		for (int batch = 0; batch < BATCHES; batch++) {
@@ -41,12 +43,14 @@ static void compare_with_plain_writes(bool avx2)
 			struct streamer stream =
 				stream_resume(&window, &tail, start + (end - plain));
 
-			stream.avx2 = avx2;
+			stream.isa = isa;
+			stream.prefetches_far = batch % 2;
 			for (uint32_t left = random_below(&random, BATCH_PACKETS); left; left--) {
 				struct packet packet = random_packet(&random, noise);
 
-				record_stream(&stream, encoding, &packet, packet.caplen);
-				end = record_write(encoding, end, &packet, packet.caplen);
+				record_stream(&stream, encoding, &clock, &packet, packet.caplen);
+				end = record_write(encoding, &(struct record_clock){ 0 }, end,
+						   &packet, packet.caplen);
 			}
 			stream_suspend(&stream, &tail);
 		}
@@ -59,18 +63,29 @@ static void compare_with_plain_writes(bool avx2)
 static void test_streamed_records_equal_plain_ones(void **state)
 {
 	(void)state;
-	compare_with_plain_writes(false);
+	compare_with_plain_writes(ISA_BASE);
 }
 
 #ifdef __x86_64__
+static void compare_if_present(enum isa isa, const char *name)
+{
+	if (isa_best() < isa) {
+		print_message("this processor has no %s\n", name);
+		skip();
+	}
+	compare_with_plain_writes(isa);
+}
+
 static void test_records_streamed_with_avx2_equal_plain_ones(void **state)
 {
 	(void)state;
-	if (!__builtin_cpu_supports("avx2")) {
-		print_message("this processor has no AVX2\n");
-		skip();
-	}
-	compare_with_plain_writes(true);
+	compare_if_present(ISA_AVX2, "AVX2");
+}
+
+static void test_records_streamed_with_avx512_equal_plain_ones(void **state)
+{
+	(void)state;
+	compare_if_present(ISA_AVX512, "AVX-512");
 }
 #endif
 
@@ -80,6 +95,7 @@ int main(void)
 		cmocka_unit_test(test_streamed_records_equal_plain_ones),
 #ifdef __x86_64__
 		cmocka_unit_test(test_records_streamed_with_avx2_equal_plain_ones),
+		cmocka_unit_test(test_records_streamed_with_avx512_equal_plain_ones),
 #endif
 	};
 

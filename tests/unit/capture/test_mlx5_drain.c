@@ -163,7 +163,7 @@ static void check_bytes(struct card *card, const struct batch *batch)
 	}
 }
 
-/* The slow twin: a CQE at a time, finding each packet by what its CQE says. */
+/* The slow twin: a CQE at a time, finding each packet in its WQE by what its CQE says. */
 static int twin_read(const struct card *card, struct batch *batch)
 {
 	uint64_t index = card->drain->cqes_read, position = card->drain->strides_read;
@@ -173,7 +173,7 @@ static int twin_read(const struct card *card, struct batch *batch)
 		const uint8_t *cqe = card_cqe(card, index);
 		uint32_t count = load_be32(cqe + AT_COUNT), length = count % 0x10000;
 		uint32_t strides = count / 0x10000 % 0x4000, stride = load_be16(cqe + AT_STRIDE);
-		uint32_t wqe = load_be16(cqe + AT_WQE_ID) % card->wqes;
+		uint32_t wqe = position / card->strides % card->wqes;
 		bool filler = count >= 0x80000000;
 		bool sound = cqe[AT_OP] / 4 == 8 && strides > 0 &&
 			     position % card->strides + strides <= card->strides;
@@ -182,8 +182,7 @@ static int twin_read(const struct card *card, struct batch *batch)
 			break;
 		if (!filler)
 			sound = sound && length > 0 && length <= strides * card->stride_bytes &&
-				stride == position % card->strides &&
-				wqe == position / card->strides % card->wqes;
+				stride == position % card->strides;
 		if (!sound)
 			return taken ? taken : -1;
 		if (filler)
@@ -303,6 +302,44 @@ static void test_burst_fills_every_stride_and_every_cqe(void **state)
 	card_close(&card);
 }
 
+/* Far ahead of the reader, the card's CQEs are taken without a look at each owner first. */
+static void test_backlog_is_read_to_its_end_and_no_further(void **state)
+{
+	struct card card;
+	struct batch batch;
+
+	(void)state;
+	card_open(&card, (struct ring_shape){ 3, 9, 6 }, 0, 0);
+	for (unsigned round = 0; round < 40; round++) {
+		unsigned burst = 2000 + pick(&card, 200), sent = 0;
+
+		while (sent < burst && card_send(&card, FRAME_MIN + (pick(&card, 4) ? 0 : 64)))
+			sent++;
+		assert_int_equal(sent, burst);
+		read_beside_twin(&card, &batch);
+		check_bytes(&card, &batch);
+		if (batch.count == BATCH_MAX && (burst < 2040 || burst > 2048))
+			assert_int_equal(batch.has_backlog, burst > 2048);
+		read_everything(&card);
+	}
+	card_close(&card);
+}
+
+static void test_cqe_that_names_another_wqe_is_counted_and_read(void **state)
+{
+	struct card card;
+
+	(void)state;
+	card_open(&card, small, 0, 0);
+	for (int i = 0; i < 100; i++)
+		card_send(&card, FRAME_MIN);
+	card_cqe(&card, 20)[AT_WQE_ID + 1] ^= 1;
+	card_cqe(&card, 70)[AT_WQE_ID + 1] ^= 2;
+	read_everything(&card);
+	assert_int_equal(counter_read(&card.drain->misnumbered), 2);
+	card_close(&card);
+}
+
 static void test_every_frame_length_arrives(void **state)
 {
 	struct card card;
@@ -318,7 +355,7 @@ static void test_every_frame_length_arrives(void **state)
 
 static void test_damaged_cqe_never_leads_outside_the_buffer(void **state)
 {
-	static const unsigned targets[] = { 2, 3, 44, 45, 46, 47, 60, 61, 63 };
+	static const unsigned targets[] = { 44, 45, 46, 47, 60, 61, 63 };
 	unsigned refused = 0;
 
 	(void)state;
@@ -490,6 +527,8 @@ int main(void)
 		cmocka_unit_test(test_random_traffic_matches_the_twin),
 		cmocka_unit_test(test_counters_wrap),
 		cmocka_unit_test(test_burst_fills_every_stride_and_every_cqe),
+		cmocka_unit_test(test_backlog_is_read_to_its_end_and_no_further),
+		cmocka_unit_test(test_cqe_that_names_another_wqe_is_counted_and_read),
 		cmocka_unit_test(test_every_frame_length_arrives),
 		cmocka_unit_test(test_damaged_cqe_never_leads_outside_the_buffer),
 		cmocka_unit_test(test_lost_frame_is_passed_over_if_its_strides_add_up),

@@ -59,10 +59,10 @@ static size_t make_record(uint8_t *record, unsigned number, bool huge, struct ra
 		memset(data, 7, bytes);
 	else if (random_one_in(random, 4))
 		for (uint8_t *at = data + 8; at < data + bytes;)
-			at = record_write(encoding, at, &carried, 40);
+			at = record_write(encoding, &(struct record_clock){ 0 }, at, &carried, 40);
 	for (unsigned i = 1; i <= 2; i++) /* trailing zeros cannot be told from a hole */
 		data[bytes - i] |= 1;
-	record_write(encoding, record, &packet, bytes);
+	record_write(encoding, &(struct record_clock){ 0 }, record, &packet, bytes);
 	return record_size(encoding, record);
 }
 

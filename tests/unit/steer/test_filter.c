@@ -34,7 +34,7 @@ static void test_selects_what_libpcap_accepts(void **state)
 				frames[i] = frame_random(&random, batch.linktype);
 				batch.packets[i] = frame_packet(&frames[i]);
 			}
-			selected = filter_select(trial.filter, &batch, &(uint64_t){ 0 });
+			selected = filter_select(trial.filter, &batch, &(struct columns){ 0 });
 			assert_int_equal(selected & ~batch_mask(batch.count), 0);
 			for (unsigned i = 0; i < batch.count; i++)
 				trial_check(&trial, &frames[i],
@@ -68,7 +68,7 @@ static void test_reads_nothing_past_the_slack(void **state)
 			struct batch batch = { .count = 1, .packets = { frame_packet(&frame) } };
 
 			batch.packets[0].data = memcpy(memory + page - bytes, frame.data, bytes);
-			assert_int_equal(filter_select(filter, &batch, &(uint64_t){ 0 }),
+			assert_int_equal(filter_select(filter, &batch, &(struct columns){ 0 }),
 					 selects(filter, &frame));
 		}
 		filter_free(filter);

@@ -243,7 +243,7 @@ bool selects(const struct filter *filter, const struct frame *frame)
 	struct batch batch = { .count = 1, .linktype = frame->linktype };
 
 	batch.packets[0] = frame_packet(frame);
-	return filter_select(filter, &batch, &(uint64_t){ 0 });
+	return filter_select(filter, &batch, &(struct columns){ 0 });
 }
 
 char *long_filter(const char *prefix, unsigned terms, uint32_t first, uint32_t step)

@@ -68,7 +68,7 @@ static void give(struct trial *trial, unsigned count)
 
 	for (; count--; trial->given++) {
 		random_fill(&random, frame, sizeof(frame));
-		at = record_write(PCAP_NANO, at,
+		at = record_write(PCAP_NANO, &(struct record_clock){ 0 }, at,
 				  &(struct packet){ .data = frame, .wirelen = FRAME_BYTES },
 				  FRAME_BYTES);
 	}

@@ -8,31 +8,27 @@
  * A stream is for one thread, which calls stream_resume(), then stream_room() or stream_append()
  * for each piece, then stream_suspend(); and at the very end stream_close().
  */
-#ifndef RCAP_BASE_STREAMING_H
-#define RCAP_BASE_STREAMING_H
+#ifndef RCAP_BASE_VECTOR_STREAMING_H
+#define RCAP_BASE_VECTOR_STREAMING_H
 
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 
-#ifdef __x86_64__
-#include <immintrin.h>
-#endif
-
 #include "base/bytes.h"
-#include "base/macros.h"
+#include "base/vector/isa.h"
+#include "base/vector/prefetch.h"
 
 enum {
 	STREAM_PIECE_MAX = 512, /* the room that stream_room() guarantees */
 	STREAM_WINDOW_BYTES = 1024,
-	/* The processor prefetches a long copy by itself, and a distant hint only slows it. */
-	STREAM_LONG_BYTES = 1024,
-	STREAM_LONG_PREFETCH_BYTES = 512,
-	STREAM_SHORT_PREFETCH_BYTES = 4096,
+	STREAM_NEAR_PREFETCH_BYTES = 2048,
 };
 
+/* Within one page: a store that straddles two waits for all the streaming stores before it. */
 struct stream_window {
-	_Alignas(CACHE_LINE) uint8_t bytes[STREAM_WINDOW_BYTES + STREAM_PIECE_MAX + CACHE_LINE];
+	_Alignas(2 * STREAM_WINDOW_BYTES)
+		uint8_t bytes[STREAM_WINDOW_BYTES + STREAM_PIECE_MAX + CACHE_LINE];
 };
 
 /* What a stream has kept back between two uses: the line that holds its end. */
@@ -43,19 +39,24 @@ struct stream_tail {
 /* Small enough to live in registers. */
 struct streamer {
 	uint8_t *window, *at;
-	uint8_t *to; /* where the window's first byte belongs */
-	bool avx2;   /* it is fast only as a constant, in a function that is compiled for AVX2 */
+	uint8_t *to;  /* where the window's first byte belongs */
+	enum isa isa; /* it is fast only as a constant, in a function that is compiled for it */
+	bool prefetches_far; /* see prefetch_ahead_of() */
 };
 
 #ifdef __x86_64__
-__attribute__((target("avx2"))) static inline void stream_line_avx2(uint8_t *to,
-								    const uint8_t *from)
+TARGET_AVX2 static inline void stream_line_avx2(uint8_t *to, const uint8_t *from)
 {
 	__m256i a = _mm256_loadu_si256((const __m256i *)from),
 		b = _mm256_loadu_si256((const __m256i *)from + 1);
 
 	_mm256_stream_si256((__m256i *)to, a);
 	_mm256_stream_si256((__m256i *)to + 1, b);
+}
+
+TARGET_AVX512 static inline void stream_line_avx512(uint8_t *to, const uint8_t *from)
+{
+	_mm512_stream_si512((__m512i *)to, _mm512_loadu_si512(from));
 }
 #endif
 
@@ -83,15 +84,19 @@ static ALWAYS_INLINE void stream_line(uint8_t *to, const uint8_t *from)
 #endif
 }
 
-static ALWAYS_INLINE void stream_next_line(struct streamer *stream, const uint8_t *from)
+static ALWAYS_INLINE void stream_next_line(struct streamer *stream, enum isa isa,
+					   const uint8_t *from)
 {
 #ifdef __x86_64__
-	if (stream->avx2)
+	if (isa == ISA_AVX512)
+		stream_line_avx512(stream->to, from);
+	else if (isa == ISA_AVX2)
 		stream_line_avx2(stream->to, from);
 	else
 #endif
 		stream_line(stream->to, from);
 	stream->to += CACHE_LINE;
+	(void)isa;
 }
 
 /*
@@ -104,7 +109,9 @@ static ALWAYS_INLINE struct streamer stream_resume(struct stream_window *window,
 	size_t kept = (uintptr_t)end % CACHE_LINE;
 
 	memcpy(window->bytes, tail->line, CACHE_LINE);
-	return (struct streamer){ window->bytes, window->bytes + kept, end - kept, false };
+	return (struct streamer){ .window = window->bytes,
+				  .at = window->bytes + kept,
+				  .to = end - kept };
 }
 
 /* Stores the window's whole lines, and moves the partial one to its front. */
@@ -112,8 +119,9 @@ static ALWAYS_INLINE void stream_drain_window(struct streamer *stream)
 {
 	const uint8_t *line = stream->window;
 
+	/* A 512-bit load of what narrower stores have just written would wait for them. */
 	for (; line + CACHE_LINE <= stream->at; line += CACHE_LINE)
-		stream_next_line(stream, line);
+		stream_next_line(stream, MIN(stream->isa, ISA_AVX2), line);
 	copy64(stream->window, line);
 	stream->at = stream->window + (stream->at - line);
 }
@@ -126,6 +134,14 @@ static ALWAYS_INLINE uint8_t *stream_room(struct streamer *stream)
 	return stream->at;
 }
 
+static ALWAYS_INLINE void stream_prefetch(const struct streamer *stream, const uint8_t *line)
+{
+	if (stream->prefetches_far)
+		prefetch_ahead_of(line);
+	else
+		__builtin_prefetch(line + STREAM_NEAR_PREFETCH_BYTES);
+}
+
 /*
  * Appends a piece of at least CACHE_LINE bytes, after which CACHE_LINE more must be readable. Only
  * its two ends go through the window.
@@ -133,17 +149,17 @@ static ALWAYS_INLINE uint8_t *stream_room(struct streamer *stream)
 static ALWAYS_INLINE void stream_append(struct streamer *stream, const uint8_t *from, size_t bytes)
 {
 	size_t to_boundary = -(uintptr_t)stream_room(stream) % CACHE_LINE;
-	size_t ahead = bytes >= STREAM_LONG_BYTES ? STREAM_LONG_PREFETCH_BYTES
-						  : STREAM_SHORT_PREFETCH_BYTES;
 	const uint8_t *end = from + bytes;
 
 	copy64(stream->at, from);
 	stream->at += to_boundary;
 	stream_drain_window(stream);
+	stream_prefetch(stream, from + CACHE_LINE - 1);
 	for (from += to_boundary; from + CACHE_LINE <= end; from += CACHE_LINE) {
-		__builtin_prefetch(from + ahead);
-		stream_next_line(stream, from);
+		stream_prefetch(stream, from + CACHE_LINE);
+		stream_next_line(stream, stream->isa, from);
 	}
+	stream_prefetch(stream, end - 1);
 	copy64(stream->at, from);
 	stream->at += end - from;
 }
