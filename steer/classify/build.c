@@ -175,23 +175,34 @@ static int build_index(struct classifier *classifier)
 	return result;
 }
 
+/* Appends the cubes of a rule's addresses, and an item for each that does not yet point to it. */
+static int list_addresses(struct cover *all, struct index_items *items, const struct cover *cover,
+			  uint32_t rule)
+{
+	struct cover addresses = { 0 };
+	int result = cover_of_addresses(&addresses, cover)
+			     ?: index_items_add(items, &addresses, rule) ?: cover_union(all, &addresses);
+
+	cover_free(&addresses);
+	return result;
+}
+
 static int index_followed(struct classifier *classifier)
 {
 	const unsigned flags = FLAG_FOLLOWS | FLAG_CAPTURES;
-	size_t count = classifier->rules->rule_count;
-	struct cover *covers = calloc(count + 1, sizeof(*covers));
 	struct index_items items = { 0 };
-	int result = covers ? 0 : -ENOMEM;
+	struct cover all = { 0 };
+	int result = 0;
 
-	for (size_t i = 0; i < count && !result; i++)
+	for (size_t i = 0; i < classifier->rules->rule_count && !result; i++)
 		if ((classifier->flags[i] & flags) == flags)
-			result = cover_of_addresses(&covers[i], classifier->compiled[i].expr.cover)
-					 ?: index_items_add(&items, &covers[i], i);
+			result =
+				list_addresses(&all, &items, classifier->compiled[i].expr.cover, i);
+	for (size_t i = 0; i < all.count; i++)
+		items.items[i].cube = &all.cubes[i];
 	if (!result && items.count && !(classifier->followed = index_build(&items)))
 		result = -ENOMEM;
-	for (size_t i = 0; covers && i < count; i++)
-		cover_free(&covers[i]);
-	free(covers);
+	cover_free(&all);
 	free(items.items);
 	return result;
 }
