@@ -322,6 +322,7 @@ static void table_search(const struct index *index, const struct index_table *ta
 
 	for (struct candidate *candidate = candidates; candidate < candidates + count;
 	     candidate++) {
+		/* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): all are set */
 		candidate->end = table->starts[candidate->at + 1];
 		candidate->at = table->starts[candidate->at];
 		__builtin_prefetch(&table->entries[candidate->at]);

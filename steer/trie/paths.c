@@ -24,7 +24,7 @@ _Static_assert(sizeof(struct condition) == RECORD_BYTES, "conditions are records
 enum { CONDITIONS_MAX = 64, JUMPS_MAX = 128, RUNS_MAX = 4096, LOOK_AHEAD_JUMPS = 5 };
 
 /* The work on one program. */
-struct path_walk {
+struct program_walk {
 	struct paths *paths;
 	struct machine_input input;
 	uint32_t id;
@@ -34,7 +34,7 @@ struct path_walk {
 	struct condition stored[CONDITIONS_MAX + 1]; /* the latest at each depth */
 };
 
-struct path {
+struct program_path {
 	struct machine machine;
 	unsigned met_count, jumps;
 	struct condition last; /* not yet stored, since the next jump may narrow it */
@@ -43,21 +43,22 @@ struct path {
 			      */
 };
 
-static struct expression expression_of(const struct path_walk *walk, uint32_t number)
+static struct expression expression_of(const struct program_walk *walk, uint32_t number)
 {
 	const struct expression *all = walk->paths->expressions.items;
 
 	return number ? all[number] : (struct expression){ .code = BPF_LD | BPF_LEN };
 }
 
-static uint32_t greatest_value(const struct path_walk *walk, uint32_t expression)
+static uint32_t greatest_value(const struct program_walk *walk, uint32_t expression)
 {
 	unsigned bytes = load_bytes(expression_of(walk, expression).code);
 
 	return bytes ? UINT32_MAX >> (32 - 8 * bytes) : UINT32_MAX;
 }
 
-static uint32_t store_last(struct path_walk *walk, const struct path *path, uint32_t then)
+static uint32_t store_last(struct program_walk *walk, const struct program_path *path,
+			   uint32_t then)
 {
 	struct condition condition = path->last, *sibling = &walk->stored[path->met_count];
 
@@ -74,7 +75,8 @@ static uint32_t store_last(struct path_walk *walk, const struct path *path, uint
 }
 
 /* Starts a condition that any value meets. */
-static void begin_condition(struct path_walk *walk, struct path *path, uint32_t expression)
+static void begin_condition(struct program_walk *walk, struct program_path *path,
+			    uint32_t expression)
 {
 	struct condition *last = &path->last;
 	struct expression next = expression_of(walk, expression);
@@ -93,7 +95,7 @@ static void begin_condition(struct path_walk *walk, struct path *path, uint32_t 
 				    0 };
 }
 
-static void end_path(struct path_walk *walk, struct path *path, uint32_t then)
+static void end_path(struct program_walk *walk, struct program_path *path, uint32_t then)
 {
 	static const struct expression length = { .code = BPF_LD | BPF_LEN };
 
@@ -104,8 +106,8 @@ static void end_path(struct path_walk *walk, struct path *path, uint32_t then)
 }
 
 /* The narrowest condition that the path has on the expression, or NULL. */
-static const struct condition *known_of(const struct path_walk *walk, const struct path *path,
-					uint32_t expression)
+static const struct condition *known_of(const struct program_walk *walk,
+					const struct program_path *path, uint32_t expression)
 {
 	if (path->last.expression == expression)
 		return &path->last;
@@ -115,11 +117,11 @@ static const struct condition *known_of(const struct path_walk *walk, const stru
 	return NULL;
 }
 
-static void follow(struct path_walk *walk, struct path path);
+static void follow(struct program_walk *walk, struct program_path path);
 
 /* Follows the path for the packets whose expression lies in the range, which may be empty. */
-static void follow_if(struct path_walk *walk, struct path path, uint32_t expression, int64_t low,
-		      int64_t high)
+static void follow_if(struct program_walk *walk, struct program_path path, uint32_t expression,
+		      int64_t low, int64_t high)
 {
 	const int64_t wrap = INT64_C(1) << 32;
 	const struct condition *known = known_of(walk, &path, expression);
@@ -159,7 +161,7 @@ static void follow_if(struct path_walk *walk, struct path path, uint32_t express
 }
 
 /* Whether both are loads, and `far` aborts whenever `near` does. */
-static bool reaches(const struct path_walk *walk, uint32_t far, uint32_t near)
+static bool reaches(const struct program_walk *walk, uint32_t far, uint32_t near)
 {
 	struct expression one = expression_of(walk, far), other = expression_of(walk, near);
 
@@ -176,7 +178,7 @@ static struct machine after_jump(struct machine machine, const struct bpf_insn *
 }
 
 /* Whether the program may accept a packet that is too short for this load. */
-static bool accepts_without(struct path_walk *walk, struct machine machine, uint32_t load,
+static bool accepts_without(struct program_walk *walk, struct machine machine, uint32_t load,
 			    unsigned jumps)
 {
 	const struct bpf_insn *insn = machine_run(&machine, &walk->input);
@@ -191,8 +193,8 @@ static bool accepts_without(struct path_walk *walk, struct machine machine, uint
 }
 
 /* One edge of a jump, to compare the other with. */
-struct rival {
-	const struct path *path;
+struct rival_edge {
+	const struct program_path *path;
 	struct machine machine; /* after its first run */
 };
 
@@ -200,8 +202,8 @@ struct rival {
  * Whether the verdict from here on is never less than the rival's. So it is if each path accepts or
  * joins the rival, and aborts only where the rival cannot accept.
  */
-static bool dominates(struct path_walk *walk, struct machine machine, const struct rival *rival,
-		      unsigned jumps)
+static bool dominates(struct program_walk *walk, struct machine machine,
+		      const struct rival_edge *rival, unsigned jumps)
 {
 	bool joins = machine.pc == rival->path->machine.pc;
 	const struct bpf_insn *insn = machine_run(&machine, &walk->input);
@@ -218,9 +220,10 @@ static bool dominates(struct path_walk *walk, struct machine machine, const stru
 	       dominates(walk, after_jump(machine, insn, true), rival, jumps - 1);
 }
 
-static bool is_dominated(struct path_walk *walk, const struct path *path, const struct path *other)
+static bool is_dominated(struct program_walk *walk, const struct program_path *path,
+			 const struct program_path *other)
 {
-	struct rival rival = { path, path->machine };
+	struct rival_edge rival = { path, path->machine };
 
 	return machine_run(&rival.machine, &walk->input) &&
 	       dominates(walk, other->machine, &rival, LOOK_AHEAD_JUMPS);
@@ -232,7 +235,7 @@ struct jump_test {
 	int64_t low, high;
 };
 
-static struct jump_test test_of(struct path_walk *walk, const struct machine *machine,
+static struct jump_test test_of(struct program_walk *walk, const struct machine *machine,
 				const struct bpf_insn *jump)
 {
 	struct expression it = { jump->code, machine->a, machine_argument(machine, jump) };
@@ -255,19 +258,19 @@ static struct jump_test test_of(struct path_walk *walk, const struct machine *ma
 	return test;
 }
 
-static void follow_unless(struct path_walk *walk, const struct path *path,
+static void follow_unless(struct program_walk *walk, const struct program_path *path,
 			  const struct jump_test *test)
 {
 	follow_if(walk, *path, test->operand.expression, 0, test->low - 1);
 	follow_if(walk, *path, test->operand.expression, test->high + 1, UINT32_MAX);
 }
 
-static void follow_jump(struct path_walk *walk, const struct path *path,
+static void follow_jump(struct program_walk *walk, const struct program_path *path,
 			const struct bpf_insn *jump)
 {
 	struct jump_test test = test_of(walk, &path->machine, jump);
 	uint32_t expression = test.operand.expression;
-	struct path taken = *path, other = *path;
+	struct program_path taken = *path, other = *path;
 
 	taken.machine = after_jump(path->machine, jump, true);
 	other.machine = after_jump(path->machine, jump, false);
@@ -289,7 +292,7 @@ static void follow_jump(struct path_walk *walk, const struct path *path,
 	}
 }
 
-static void follow(struct path_walk *walk, struct path path)
+static void follow(struct program_walk *walk, struct program_path path)
 {
 	const struct bpf_insn *insn;
 
@@ -315,7 +318,7 @@ static void follow(struct path_walk *walk, struct path path)
 
 int paths_add(struct paths *paths, const struct bpf_program *program, uint32_t id)
 {
-	struct path_walk walk = {
+	struct program_walk walk = {
 		.paths = paths,
 		.input = { .code = program->bf_insns, .expressions = &paths->expressions },
 		.id = id,
@@ -323,7 +326,7 @@ int paths_add(struct paths *paths, const struct bpf_program *program, uint32_t i
 
 	if (loops_unrolled_length(program) != program->bf_len)
 		return -E2BIG;
-	follow(&walk, (struct path){ 0 });
+	follow(&walk, (struct program_path){ 0 });
 	if (paths->expressions.failed || paths->conditions.failed)
 		return -ENOMEM;
 	return walk.gave_up ? -E2BIG : 0;

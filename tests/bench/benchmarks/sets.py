@@ -2,8 +2,8 @@
 
 For each filter, tests/bench/sets times the classifier on many odd frames, cut at every length, and
 checks its answers against libpcap's. A frame's cost is then the time that `rcap run -r` reports for
-a capture of nothing else. Frames that are headers from end to end are compared with a plain one of
-their own size.
+a capture of nothing else, less that for an empty one. Frames that are headers from end to end are
+compared with a plain one of their own size.
 """
 import json
 import random
@@ -57,6 +57,7 @@ FILTERS = {
     "greater $s": lambda i: 200 + i,
     "ip[2:2] = $s": even,
     "proto $s": lambda i: 100 + i % 150,
+    "protochain $s": lambda i: 100 + i % 150,
 }
 
 
@@ -87,22 +88,31 @@ def write_capture(path, sample, blocks):
     execute("sync", "--data", path)
 
 
+def replay(bench, rules, name):
+    """Returns the milliseconds that it took once the rules were loaded, and the rule's hits."""
+    stats = bench.directory / "stats.json"
+    execute(bench.build / "rcap", "run", rules, "-r", bench.directory / name,
+            "--directory", bench.directory, "--stats", stats)
+    report = json.loads(stats.read_text())
+    return report["elapsed_ms"], report["rules"][0]["hits"]
+
+
 def compare(bench, text, rules, samples, packets, faults):
     """For each sample but the first: its cost over the first's in each run, and a note."""
     blocks = max(1, round(packets * bench.scale / BLOCK_PACKETS))
-    packets, stats = blocks * BLOCK_PACKETS, bench.directory / "stats.json"
+    packets = blocks * BLOCK_PACKETS
+    write_capture(bench.directory / "empty.pcap", samples[0], 0)
     for number, sample in enumerate(samples):
         write_capture(bench.directory / f"{number}.pcap", sample, blocks)
+    idle_ms, _ = replay(bench, rules, "empty.pcap")
 
     def measure(number):
-        execute(bench.build / "rcap", "run", rules, "-r", bench.directory / f"{number}.pcap",
-                "--directory", bench.directory, "--stats", stats)
-        report = json.loads(stats.read_text())
-        if report["rules"][0]["hits"] != packets * samples[number].matches:
+        elapsed_ms, hits = replay(bench, rules, f"{number}.pcap")
+        if hits != packets * samples[number].matches:
             faults.add(f"`{text}` gave the wrong count for {samples[number].name}")
-        if not report["elapsed_ms"]:
+        if elapsed_ms <= idle_ms:
             faults.add("the capture is too short to be timed")
-        return max(report["elapsed_ms"], 1) * 1e6 / packets
+        return max(elapsed_ms - idle_ms, 1) * 1e6 / packets
 
     usual, *others = bench.alternate(f"Sets, {text}", list(range(len(samples))), measure).values()
     return [([slow / quick for quick, slow in zip(usual, costs)],
