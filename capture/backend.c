@@ -3,7 +3,7 @@
 #include <strings.h>
 
 #include "capture/mlx5/mlx5.h"
-#include "capture/packet/kernel.h"
+#include "capture/stamps/stamped.h"
 
 const struct backend_type backend_types[] = {
 	[BACKEND_AUTO] = { .name = "auto" },
@@ -12,7 +12,7 @@ const struct backend_type backend_types[] = {
 			   .open = mlx5_source_open,
 			   .has_flow_rules = true,
 			   .locks_memory = true },
-	[BACKEND_KERNEL] = { .name = "kernel", .open = kernel_source_open },
+	[BACKEND_KERNEL] = { .name = "kernel", .open = stamped_source_open },
 };
 
 int backend_find(const char *name)

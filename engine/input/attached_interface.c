@@ -97,6 +97,30 @@ void attached_interface_add_team(struct attached_interface *attached, struct tea
 	}
 }
 
+/*
+ * A card that comes back may have a new clock or have lost its setting, when rcap no longer has the
+ * privilege for either. The host's stamps are then better than no packets.
+ */
+static int open_live(struct attached_interface *attached, struct planner planner, struct error *err)
+{
+	struct live *live = &attached->live;
+	char text[ERROR_TEXT_MAX];
+	struct error ignored;
+	int result;
+
+	open_clock(attached);
+	result = live_open(live, planner, err);
+	if (!result || !attached->retry_ns || attached->config->clock != CLOCK_OF_ADAPTER)
+		return result;
+	live->config.adapter_stamps = false;
+	result = live_open(live, planner, &ignored);
+	live->config.adapter_stamps = true;
+	if (!result && !live->opened->has_flow_rules)
+		notify(live->config.notifier, "warning: %s; using host time",
+		       error_text(err, text));
+	return result;
+}
+
 int attached_interface_attach(struct attached_interface *attached, struct workers *workers,
 			      struct planner planner, struct error *err)
 {
@@ -109,8 +133,7 @@ int attached_interface_attach(struct attached_interface *attached, struct worker
 			    "%s has link type %u, and the capture began with %u", live->link->name,
 			    live->config.interface.linktype, live->link->linktype);
 	live->config.immediate = workers->flush_policy == FLUSH_IMMEDIATE;
-	open_clock(attached);
-	if (live_open(live, planner, err))
+	if (open_live(attached, planner, err))
 		return -1;
 	attached->attachment = (struct attachment){ 0 };
 	for (unsigned i = 0; i < live->config.workers; i++)
