@@ -17,6 +17,7 @@
 #include "base/clock.h"
 #include "base/vector/prefetch.h"
 #include "capture/mlx5/barrier.h"
+#include "capture/mlx5/bus/compressed.h"
 
 /* The widths of the two counters (libmlx5 cq.c:update_cons_index, qp.c:mlx5_post_wq_recv). */
 enum { CQ_COUNTER_MASK = 0xffffff, RQ_COUNTER_MASK = 0xffff };
@@ -90,6 +91,27 @@ static inline void look_for_backlog(struct drain *drain)
 
 	if (BACKLOG_LOOK_CQES < ring_shape_strides(&drain->shape) && cqe_is_ours(drain, far))
 		drain->cqes_written = far;
+}
+
+/*
+ * Takes the place of that look in a compressed CQ, where the owner bits inside a block mean
+ * nothing. All that it passes is plain afterwards.
+ */
+static void expand_blocks(struct drain *drain)
+{
+	uint64_t index = MAX(drain->cqes_written, drain->cqes_read);
+	uint32_t size = ring_shape_strides(&drain->shape);
+
+	while (index < drain->cqes_read + BACKLOG_LOOK_CQES && cqe_is_ours(drain, index)) {
+		uint32_t slots = cqe_slots(cqe_at(drain, index), size);
+
+		if (slots > 1) {
+			cqe_block_expand(drain->cqes, size, index, slots);
+			counter_add(&drain->compressed, slots);
+		}
+		index += slots;
+	}
+	drain->cqes_written = index;
 }
 
 /* Whether the card is so far ahead that a prefetch cannot take lines that it is about to write. */
@@ -258,9 +280,11 @@ int drain_read(struct drain *restrict drain, const struct tick_scale *restrict s
 	if (!has_backlog(drain)) {
 		if (!drain_ready(drain))
 			return 0;
+		if (UNLIKELY(drain->is_compressed))
+			expand_blocks(drain);
 		count = count_received(drain);
 		/* Only then, since the look itself takes a line that the card is going to write. */
-		if (count == BATCH_MAX)
+		if (count == BATCH_MAX && !drain->is_compressed)
 			look_for_backlog(drain);
 		/*
 		 * Without this the processor could read a CQE's fields, or its frame, before the
@@ -300,8 +324,11 @@ void drain_release(struct drain *drain)
 
 void drain_restart(struct drain *drain)
 {
-	for (; drain_ready(drain); drain->cqes_read++)
+	for (; drain_ready(drain); drain->cqes_read++) {
+		if (drain->is_compressed)
+			expand_blocks(drain);
 		drain->fillers_read++;
+	}
 	drain->strides_read = 0;
 	drain->needs_reset = false;
 }
@@ -313,17 +340,9 @@ uint64_t drain_count_released(const struct drain *drain)
 	return atomic_load(&drain->cqes_released) - fillers;
 }
 
-/*
- * The card writes CQEs in order, so a binary search of the lap ahead of the reader finds the first
- * that it has yet to write. Unread fillers are counted as packets, which is why this may be too
- * high.
- */
-uint64_t drain_count_delivered(const struct drain *drain)
+/* The card writes CQEs in order, so a binary search finds the first that it has yet to write. */
+static uint64_t search_for_end(const struct drain *drain, uint64_t low, uint64_t high)
 {
-	uint64_t fillers = atomic_load(&drain->fillers_released);
-	uint64_t low = atomic_load(&drain->cqes_released);
-	uint64_t high = low + ring_shape_strides(&drain->shape);
-
 	while (low < high) {
 		uint64_t middle = low + (high - low) / 2;
 
@@ -333,5 +352,36 @@ uint64_t drain_count_delivered(const struct drain *drain)
 		else
 			high = middle;
 	}
-	return low - fillers;
+	return low;
+}
+
+/* A search could land inside a block, so in a compressed CQ this goes from title to title. */
+static uint64_t walk_to_end(const struct drain *drain, uint64_t index, uint64_t high)
+{
+	uint32_t size = ring_shape_strides(&drain->shape);
+
+	while (index < high) {
+		bool is_ours = cqe_is_ours(drain, index);
+		uint32_t slots = is_ours ? cqe_slots(cqe_at(drain, index), size) : 0;
+		uint64_t released = atomic_load(&drain->cqes_released);
+
+		/* What was just read may be of the next lap, if the reader has passed it. */
+		if (index < released)
+			index = released;
+		else if (is_ours)
+			index += slots;
+		else
+			break;
+	}
+	return MIN(index, high);
+}
+
+/* Unread fillers are counted as packets, which is why this may be too high. */
+uint64_t drain_count_delivered(const struct drain *drain)
+{
+	uint64_t fillers = atomic_load(&drain->fillers_released);
+	uint64_t low = atomic_load(&drain->cqes_released);
+	uint64_t high = low + ring_shape_strides(&drain->shape);
+
+	return (drain->is_compressed ? walk_to_end : search_for_end)(drain, low, high) - fillers;
 }

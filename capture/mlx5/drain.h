@@ -46,11 +46,12 @@ static inline size_t ring_shape_bytes(const struct ring_shape *shape)
 struct drain {
 	struct ring_shape shape;
 	const uint8_t *buffer; /* with PACKET_SLACK readable bytes after it */
-	const struct mlx5_cqe64 *cqes;
+	struct mlx5_cqe64 *cqes;
 	__be32 *cq_record, *rq_record; /* the doorbell records */
 	uint16_t link;
 	uint8_t direction;     /* of every packet */
 	bool stamps_are_split; /* into seconds and nanoseconds; the scale then takes nanoseconds */
+	bool is_compressed;    /* the CQ may hold blocks: see bus/compressed.h */
 
 	/* Counted since the start, and never reduced to a ring's size. */
 	uint64_t cqes_read, strides_read;
@@ -64,6 +65,7 @@ struct drain {
 	_Atomic uint64_t cqes_released, fillers_released;
 	/* For any thread: frames that found no WQE, by the CQEs' counts, and frames with errors. */
 	struct counter dropped, spoiled;
+	struct counter compressed; /* CQEs that came in blocks */
 	/* CQEs that named another WQE. DPDK and XLIO read such packets all the same, and so do we.
 	 */
 	struct counter misnumbered;

@@ -129,6 +129,8 @@ void mlx5_losses_read(struct mlx5_losses *counts, struct losses *losses)
 	/* First, so that the adapter's counters already hold all that the CQEs told of. */
 	own = mlx5_rings_count_losses(counts->rings, counts->ring_drops);
 	has_counted_rules = count_by_rules(counts, &own);
+	losses->misnumbered = own.misnumbered;
+	losses->compressed = own.compressed;
 	losses->discarded = count_discarded(counts);
 	losses->out_of_buffer = count_out_of_buffer(counts);
 	if (has_counted_rules)

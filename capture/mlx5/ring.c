@@ -224,6 +224,7 @@ static int take_over(struct mlx5_rings *rings, unsigned index, struct error *err
 
 	receiver->clock = timebase_clock(rings->config.timebase);
 	receiver->drain.stamps_are_split = rings->config.timebase->stamps == STAMPS_TIME_OF_DAY;
+	receiver->drain.is_compressed = rings->config.bus.cqe_compression;
 	receiver->drain.shape = *shape;
 	receiver->drain.buffer = rings->buffer + index * ring_shape_bytes(shape);
 	receiver->drain.cqes = receiver->cq.buf;
@@ -407,6 +408,8 @@ struct ring_losses mlx5_rings_count_losses(const struct mlx5_rings *rings, uint6
 		losses.have_ended &= has_ended;
 		losses.dropped += dropped;
 		losses.spoiled += spoiled;
+		losses.misnumbered += counter_read(&receiver->drain.misnumbered);
+		losses.compressed += counter_read(&receiver->drain.compressed);
 		losses.stops += counter_read(&receiver->stops) - rings->each[i].is_past_mending;
 		losses.fills += counter_read(&receiver->fills);
 		losses.untold_fills += atomic_load(&receiver->ended_full);

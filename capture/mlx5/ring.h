@@ -63,6 +63,7 @@ struct ring_losses {
 	uint64_t stops;	       /* times that a queue failed, and took nothing until its reset */
 	uint64_t fills;	       /* times that a ring may have been full, and so have dropped */
 	uint64_t untold_fills; /* rings that ended full: no later CQE reported their drops */
+	uint64_t misnumbered, compressed; /* no loss; see struct losses */
 	bool have_ended;
 };
 

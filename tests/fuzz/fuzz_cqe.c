@@ -1,8 +1,10 @@
 /*
  * Whatever a card writes, the drain loop does what a twin does one CQE at a time: the same packets
- * in the same strides with the same stamps, the same refusals, and the same doorbells.
+ * in the same strides with the same stamps, the same refusals, and the same doorbells. If
+ * the drain's CQ is compressed, the twin reads a plain copy.
  *
- * The input: the ring's shape and age; the clock; then steps of the card and of the reader.
+ * The input: the ring's shape and age; the size of blocks; the clock; then steps of the card and of
+ * the reader.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -11,6 +13,7 @@
 #include "base/clock.h"
 #include "capture/mlx5/drain.h"
 #include "tests/fuzz/support/fuzz.h"
+#include "tests/unit/support/cqe_block.h"
 
 /* Offsets in a CQE, written out so that they check the struct that the drain loop uses. */
 enum { AT_WQE = 2, AT_COUNT = 44, AT_TICKS = 48, AT_SYNDROME = 55, AT_TAG = 56, AT_STRIDE = 60 };
@@ -28,10 +31,12 @@ struct rig {
 	struct drain drain;
 	struct tick_scale scale;
 	uint8_t *cqes;
+	uint8_t *compressed; /* what the drain reads instead, if block_cqes is not 0 */
+	uint32_t block_cqes;
 	__be32 cq_record, rq_record;
 	uint32_t wqes, strides, stride_bytes, cq_size;
 	struct position card, twin;
-	uint64_t ticks, packets;
+	uint64_t ticks, packets, misnumbered;
 	uint64_t last_ticks, last_ns, last_steps; /* the twin's */
 	bool stamps_are_undefined;
 };
@@ -65,6 +70,26 @@ static uint8_t *card_complete(struct rig *rig, uint8_t op, uint32_t count, uint3
 	cqe[AT_OP] = op | rig->card.cqe++ / rig->cq_size % 2;
 	rig->card.stride += strides;
 	return cqe;
+}
+
+static bool can_join(const uint8_t *title, const uint8_t *cqe)
+{
+	return title[AT_OP] / 2 * 2 == OP_RECEIVE &&
+	       load_be16(cqe + AT_WQE) == load_be16(title + AT_WQE);
+}
+
+/* Compresses the CQEs from `index` on. The twin's get their title's stamp. */
+static void card_compress(struct rig *rig, uint64_t index)
+{
+	for (uint32_t count; rig->block_cqes && index < rig->card.cqe; index += count) {
+		const uint8_t *title = cqe_at(rig, index);
+		uint64_t most = MIN(rig->block_cqes, rig->card.cqe - index);
+
+		for (count = 1; count < most && can_join(title, cqe_at(rig, index + count));
+		     count++)
+			memcpy(cqe_at(rig, index + count) + AT_TICKS, title + AT_TICKS, 8);
+		cqe_block_write(rig->compressed, rig->cqes, rig->cq_size, index, count);
+	}
 }
 
 static void card_send(struct rig *rig, struct bytes *input)
@@ -102,13 +127,14 @@ static bool stops_queue(uint8_t syndrome)
 	return syndrome == 0x02 || syndrome == 0x04 || syndrome == 0x05;
 }
 
-/* It finds a packet by what its CQE says, where the drain loop goes by counting. */
+/* It finds a packet by the stride that its CQE names, where the drain loop goes by counting. */
 static enum meaning twin_read(struct rig *rig, struct packet *packet)
 {
 	const uint8_t *cqe = cqe_at(rig, rig->twin.cqe);
 	uint32_t count = load_be32(cqe + AT_COUNT), length = count % 0x10000;
 	uint32_t strides = count / 0x10000 % 0x4000, stride = load_be16(cqe + AT_STRIDE);
-	uint32_t first = load_be16(cqe + AT_WQE) % rig->wqes * rig->strides + stride;
+	uint32_t wqe = rig->twin.stride / rig->strides % rig->wqes,
+		 first = wqe * rig->strides + stride;
 	bool is_error = (cqe[AT_OP] & 0xf0) == OP_ERROR;
 
 	if (cqe[AT_OP] >= OP_INVALID || cqe[AT_OP] % 2 != rig->twin.cqe / rig->cq_size % 2)
@@ -132,6 +158,7 @@ static enum meaning twin_read(struct rig *rig, struct packet *packet)
 		.trapped = load_be32(cqe + AT_TAG) % 0x1000000 == FLOW_TAG_TRAPPED,
 	};
 	rig->packets++;
+	rig->misnumbered += load_be16(cqe + AT_WQE) % rig->wqes != wqe;
 	return MEANS_PACKET;
 }
 
@@ -176,6 +203,7 @@ static bool read_beside_twin(struct rig *rig)
 		require(twin_read(rig, &expected) == (taken < 0 ? MEANS_FAILURE
 						      : taken	? MEANS_SKIP
 								: MEANS_NOTHING_YET));
+	require(counter_read(&rig->drain.misnumbered) == rig->misnumbered);
 	require(taken >= 0 || is_explained(&err));
 	if (rig->drain.needs_reset)
 		restart(rig);
@@ -195,17 +223,46 @@ static void take_scale(struct rig *rig, struct bytes *input)
 	scale->steps += take_number(input, 1) % 2;
 }
 
-static void take_step(struct rig *rig, struct bytes *input)
+/* The twin cannot say what a damaged block means. The drain must keep to its buffer, and end. */
+static void read_damaged_blocks(struct rig *rig, struct bytes *input)
+{
+	const uint8_t *end = rig->drain.buffer + ring_shape_bytes(&rig->drain.shape);
+	uint64_t first = rig->drain.cqes_read;
+	struct batch batch;
+	struct error err;
+
+	while (input->count) {
+		uint64_t slot = (first + take_number(input, 1)) % rig->cq_size;
+		uint8_t *byte =
+			rig->compressed + slot * CQE_BYTES + take_number(input, 1) % CQE_BYTES;
+
+		*byte ^= take_number(input, 1);
+	}
+	require(drain_count_delivered(&rig->drain) - drain_count_released(&rig->drain) <=
+		rig->cq_size);
+	while (drain_read(&rig->drain, &rig->scale, &batch, &err) > 0) {
+		for (const struct packet *got = batch.packets; got < batch.packets + batch.count;
+		     got++)
+			require(got->data >= rig->drain.buffer && got->data + got->caplen <= end);
+		require(rig->drain.cqes_read - first <= 2 * (uint64_t)rig->cq_size);
+	}
+	drain_restart(&rig->drain);
+}
+
+/* Returns whether the twin is still in step. */
+static bool take_step(struct rig *rig, struct bytes *input)
 {
 	static const uint8_t fields[] = {
 		2, 3, 44, 45, 46, 47, 48, 52, 55, 56, 57, 59, 60, 61, 63
 	};
 	uint64_t unread = rig->card.cqe - MIN(rig->twin.cqe, rig->card.cqe);
+	uint64_t first_new = rig->card.cqe;
 	uint8_t *cqe;
 
 	switch (take_number(input, 1) % STEPS) {
 	case STEP_SEND:
 		card_send(rig, input);
+		card_compress(rig, first_new);
 		break;
 	case STEP_READ:
 		read_beside_twin(rig);
@@ -216,8 +273,13 @@ static void take_step(struct rig *rig, struct bytes *input)
 	case STEP_ERROR:
 		if ((cqe = card_complete(rig, OP_ERROR, 0, take_number(input, 1))))
 			cqe[AT_SYNDROME] = take_number(input, 1);
+		card_compress(rig, first_new);
 		break;
 	case STEP_DAMAGE:
+		if (rig->block_cqes) {
+			read_damaged_blocks(rig, input);
+			return false;
+		}
 		if (!unread)
 			break;
 		cqe = cqe_at(rig, rig->twin.cqe + take_number(input, 1) % unread);
@@ -227,6 +289,7 @@ static void take_step(struct rig *rig, struct bytes *input)
 	default:
 		take_scale(rig, input);
 	}
+	return true;
 }
 
 /* The ring is new, or its counters are about to pass their widths. */
@@ -236,6 +299,7 @@ static void rig_open(struct rig *rig, struct bytes *input)
 	static const struct ring_shape shapes[] = {
 		{ 1, 3, 6 }, { 2, 6, 6 }, { 1, 8, 6 }, { 3, 3, 11 }, { 2, 7, 9 }
 	};
+	static const uint32_t block_sizes[] = { 0, 0, 0, 0, 2, 8, 9, 17, 64 };
 	static uint8_t buffer[256 * KIB + PACKET_SLACK];
 	struct ring_shape shape = TAKE_PICK(input, shapes);
 	uint64_t age = TAKE_PICK(input, ages);
@@ -257,7 +321,12 @@ static void rig_open(struct rig *rig, struct bytes *input)
 	for (uint64_t i = age; i < age + rig->cq_size; i++)
 		cqe_at(rig, i)[AT_OP] =
 			i < rig->cq_size ? OP_INVALID : OP_RECEIVE | (i / rig->cq_size - 1) % 2;
-	rig->drain.cqes = (const void *)rig->cqes;
+	rig->compressed = aligned_alloc(CQE_BYTES, (size_t)rig->cq_size * CQE_BYTES);
+	require(rig->compressed);
+	memcpy(rig->compressed, rig->cqes, (size_t)rig->cq_size * CQE_BYTES);
+	rig->block_cqes = TAKE_PICK(input, block_sizes);
+	rig->drain.is_compressed = rig->block_cqes;
+	rig->drain.cqes = (void *)(rig->block_cqes ? rig->compressed : rig->cqes);
 	rig->drain.cq_record = &rig->cq_record;
 	rig->drain.rq_record = &rig->rq_record;
 	rig->drain.cqes_read = rig->card.cqe;
@@ -271,13 +340,17 @@ static void rig_open(struct rig *rig, struct bytes *input)
 
 void fuzz_one(struct bytes input)
 {
+	bool is_in_step = true;
 	struct rig rig;
 
 	rig_open(&rig, &input);
-	while (input.count)
-		take_step(&rig, &input);
-	while (read_beside_twin(&rig))
-		continue;
-	release(&rig);
+	while (input.count && is_in_step)
+		is_in_step = take_step(&rig, &input);
+	if (is_in_step) {
+		while (read_beside_twin(&rig))
+			continue;
+		release(&rig);
+	}
+	free(rig.compressed);
 	free(rig.cqes);
 }

@@ -128,8 +128,8 @@ def cqe_seeds():
     scale = struct.pack("<ii", 500, 0) + (1 << 31).to_bytes(5, "little") + struct.pack(
         "<hIB", -900, 3000, 0)
     read, release, lost, fatal, damage = b"\1", b"\2", b"\3\1\1", b"\3\0\4", b"\4\0\5\x80"
-    for shape in range(5):
-        yield (struct.pack("<4BQ", shape, shape, shape, 23, 10**9 - 2000) + scale +
+    for shape, blocks in [(shape, blocks) for shape in range(5) for blocks in (0, 4 + shape)]:
+        yield (struct.pack("<5BQ", shape, shape, blocks, shape, 23, 10**9 - 2000) + scale +
                send(100, 60) + read + release + b"\5" + scale + lost + send(9, 300) +
                (read + release) * 9 + fatal + read * 9 + send(3, 60) + damage)
 

@@ -1,6 +1,7 @@
 """Loss and faults in the adapter: the files stay whole, and the statistics add up."""
 
 import errno
+import re
 import signal
 
 import pytest
@@ -140,7 +141,35 @@ def test_queue_that_fails_again_and_again_ends_the_capture(rcap, model):
     assert "resets do not mend" in capture.finish(1).stderr
 
 
-@pytest.mark.parametrize("kind", nicsim.BAD_CQES)
+def test_completion_that_names_another_wqe_is_counted_and_is_no_loss(rcap, model):
+    sent = frames.stream(30)
+    capture = rcap.listen(model, *SMALL, "--fail-on-loss", FILTER)
+    model.host.bad_cqe("wqe-id")
+    model.send(sent[:10])
+    env.wait_until(lambda: "numbers its WQEs" in capture.stderr, "the warning")
+    model.host.set("wrong-wqe-id")
+    model.send(sent[10:])
+    result = capture.stop()
+    assert result.frames == sent and result.stats["sources"][0]["misnumbered"] == 1 + 20
+    assert result.stderr.count("numbers its WQEs") == 1
+
+
+def test_misnumbered_completions_have_a_metric(rcap, model):
+    metrics = rcap.directory / "rcap.prom"
+    (rcap.directory / "rcap.rules").write_text(
+        "interface ens1 queues 1 backend mlx5\nmetrics rcap.prom\ncount all: udp\n")
+    model.host.set("wrong-wqe-id")
+    run = rcap.spawn("run", "rcap.rules", "--control", "control", host=model.host)
+    run.wait_for_text("listening on")
+    model.send(frames.stream(7))
+    model.host.drain()
+    run.signal(signal.SIGTERM)
+    run.wait()
+    assert re.search(r'^rcap_adapter_misnumbered_packets_total{.*interface="ens1"} 7$',
+                     metrics.read_text(), re.MULTILINE)
+
+
+@pytest.mark.parametrize("kind", [kind for kind in nicsim.BAD_CQES if kind != "wqe-id"])
 def test_senseless_completion_ends_the_capture_after_the_packets_before_it(rcap, model, kind):
     sent = frames.stream(20)
     capture = rcap.listen(model, *SMALL, FILTER)

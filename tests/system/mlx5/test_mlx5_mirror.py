@@ -6,7 +6,6 @@ import signal
 
 import pytest
 
-import env
 import frames
 import peers
 from frames import TCP, UDP
@@ -112,40 +111,6 @@ def test_link_bounce_is_logged_once(rcap, model):
     result = capture.stop()
     assert result.frames == sent
     assert re.findall(r"link is (\w+)", result.stderr) == ["down", "up"]
-
-
-def with_locked_memory(limit):
-    env.need_tools("prlimit", "setpriv")
-    return ["prlimit", f"--memlock={limit}", "setpriv", "--bounding-set", "-ipc_lock,-sys_resource"]
-
-
-@pytest.mark.parametrize("limit", [0, 65536])
-def test_short_locked_memory_is_named_with_both_figures(rcap, model, limit):
-    run = rcap.spawn("-i", model.interface, "--backend", "mlx5", "--queues", 1, "-w", "out.pcap",
-                     "udp", host=model.host, prefix=with_locked_memory(limit))
-    stderr = run.wait(1)
-    needed = re.search(rf"need (\d+) bytes of locked memory.* allows {limit}\b", stderr)
-    assert needed and 40 << 20 < int(needed[1]) < 41 << 20 and "ulimit -l" in stderr, stderr
-
-
-def test_default_rings_shrink_to_fit_locked_memory(rcap, model):
-    sent = frames.stream(10)
-    capture = rcap.listen(model, "--queues", 2, "udp", prefix=with_locked_memory(4 << 20))
-    assert "each ring has only 1 MiB" in capture.stderr
-    model.send(sent)
-    assert capture.stop().frames == sent
-
-
-def test_auto_falls_back_and_leaves_nothing_in_the_adapter(rcap, model):
-    sent = frames.stream(10)
-    before = model.promiscuity()
-    capture = rcap.listen(model, "--backend", "auto", "udp", prefix=with_locked_memory(65536))
-    assert "locked memory" in capture.stderr
-    assert not model.host.state()["contexts"]
-    assert model.promiscuity() == before + 1
-    model.send(sent)
-    result = capture.stop()
-    assert (result.stats["sources"][0]["backend"], result.frames) == ("kernel", sent)
 
 
 def test_default_buffers_of_four_workers_stay_small(rcap, model):

@@ -67,7 +67,7 @@ static void card_open(struct card *card, struct ring_shape shape, uint64_t wqe, 
 	*card->drain = (struct drain){
 		.shape = shape,
 		.buffer = card->buffer,
-		.cqes = (const void *)card->cqes,
+		.cqes = (void *)card->cqes,
 		.cq_record = &card->cq_record,
 		.rq_record = &card->rq_record,
 		.link = LINK,
