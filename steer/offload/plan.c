@@ -95,7 +95,9 @@ static int add_traps(struct plan *plan, const struct plan_needs *needs, struct f
 		for (size_t i = 0; i < needs->trap_count; i++)
 			if (needs->traps[i].action == action)
 				add_rule(plan, needs->traps[i]);
-	return refine_traps(plan, budget.rules);
+	/* Each group of workers needs one rule at least. */
+	return refine_traps(plan, MAX(budget.rules, plan->rule_count + needs->group_count) -
+					  needs->group_count);
 }
 
 /*

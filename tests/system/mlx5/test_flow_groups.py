@@ -1,6 +1,7 @@
 """The flow groups that rcap's rules take in the adapter, as the model allots them."""
 
 import collections
+import ipaddress
 import re
 
 import pytest
@@ -63,12 +64,25 @@ def test_no_frame_of_a_rule_is_lost_or_doubled_as_it_moves(rcap, model):
 
 @pytest.mark.slow
 def test_take_rules_past_the_budget_stay_exact_and_are_warned_of(rcap, model):
-    rules = [f"take t: ip src net {20 + i}.{j}.0.0/{17 + i % 16} and "
-             f"ip dst net 10.0.0.0/{17 + i // 16 % 16} and ip and udp dst port {1 + j}"
-             for i in range(200) for j in range(4)]
+    """1,000 rules on 250 masks: six masks share groups, and all other rules are alone."""
+    rules = [f"take t: ip src net {20 + i // 8}.{i % 8 * 4 + j}.0.0/{17 + i % 16} and "
+             f"ip dst net 10.0.0.0/{17 + i // 16} and udp dst port 1"
+             for i in range(256) for j in range(4)][:1000]
     steered = Steered(rcap, model, *rules)
-    assert re.search(r"needs 7\d\d flow groups; more than 16 may slow", steered.run.stderr)
+    groups = len({rule["group"] for rule in model.host.rules() if rule["action"] == "trap"})
+    assert groups == 1000 - 6 * 3
+    assert f"needs {groups} flow groups; more than 16 may slow" in steered.run.stderr
     model.send([frames.numbered(number, src=src, dst="10.0.0.0", dport=1)
-                for number, src in enumerate(["35.0.0.0", "35.0.0.1"])])
+                for number, src in enumerate(["21.28.0.0", "21.28.0.1"])])
     steered.stop()
     assert (steered.numbers("t"), model.host.port()["trapped"]) == ([0], 1)
+
+
+def test_excluding_an_address_from_a_take_fits_the_large_groups(rcap, model):
+    steered = Steered(rcap, model, "ignore: ip src 10.1.2.3", "take t: ip src net 10.0.0.0/8")
+    assert len({rule["group"] for rule in model.host.rules() if rule["action"] == "trap"}) <= 6
+    sources = ["10.1.2.3", "11.1.2.3"] + [
+        str(ipaddress.ip_address(0x0A010203 ^ 1 << bit)) for bit in range(24)]
+    model.send([frames.numbered(number, src=src) for number, src in enumerate(sources)])
+    steered.stop()
+    assert (steered.numbers("t"), model.host.port()["trapped"]) == ([*range(2, 26)], 24)
