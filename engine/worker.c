@@ -89,6 +89,7 @@ static enum receive_result serve_queue(struct worker *worker, struct queue *queu
 	uint64_t matched = 0;
 
 	batch->has_backlog = false;
+	batch->stripped = NULL;
 	result = queue->ops->receive(queue, batch, err);
 	if (result != RECEIVE_MORE)
 		return result;

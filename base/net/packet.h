@@ -53,6 +53,8 @@ struct batch {
 	uint64_t watermark_ns; /* later batches should hold nothing older */
 	/* More packets are waiting in the memory behind these, so prefetch_ahead_of() is of use. */
 	bool has_backlog;
+	/* By packet, if `decap` has been at work on the batch; or NULL. See tunnel.h. */
+	const struct stripped *stripped;
 };
 
 /* The mask that picks a batch's first `count` packets. */
