@@ -70,12 +70,16 @@ void probe_start(struct probe *probe, enum observer observer)
 	uint64_t began_ns;
 	struct rule_set *set;
 
+	if (!probe->rings)
+		return;
 	if (observer == BY_SNIFFER) {
 		probe->is_live =
 			!flow_rules_sniff(probe->flow_rules, RSS_TCP_IPV4, &probe->refusal);
 		return;
 	}
-	probe->rule_count = observer == BY_ALL_RULE ? 1 : list_rules(rules, observer);
+	probe->rule_count = observer == BY_PROTOCOL_RULES || observer == BY_PORT_RULES
+				    ? list_rules(rules, observer)
+				    : 1;
 	if (flow_rules_prepare(probe->flow_rules, MATCH_COPY, &probe->refusal))
 		return;
 	set = rule_set_new(rules, probe->rule_count, &probe->refusal);
@@ -87,7 +91,31 @@ void probe_start(struct probe *probe, enum observer observer)
 
 void probe_stop(struct probe *probe)
 {
-	flow_rules_stop(probe->flow_rules);
+	if (probe->rings)
+		flow_rules_stop(probe->flow_rules);
+}
+
+/*
+ * No frame comes from a group address. Each rule has a mask of its own, and so needs a group
+ * of its own, as does the rule that keeps the counter in use.
+ */
+int probe_try_flow_groups(struct probe *probe, unsigned groups, struct error *err)
+{
+	struct match rules[UINT8_MAX];
+	struct rule_set *set;
+	int result;
+
+	for (unsigned i = 0; i < groups - 1; i++)
+		rules[i] = (struct match){
+			.value = { .src_mac = { 1 }, .ethertype = UINT16_MAX },
+			.mask = { .src_mac = { 1, (uint8_t)i }, .ethertype = UINT16_MAX },
+		};
+	set = rule_set_new(rules, groups - 1, err);
+	result = set ? flow_rules_add(probe->flow_rules, set, err) : -1;
+	if (!result)
+		flow_rules_keep(probe->flow_rules, NULL);
+	rule_set_free(set);
+	return result;
 }
 
 /* Tests arming. A request is answered by one event, and only then is the next one made. */
@@ -120,7 +148,7 @@ static bool skips_filler(const struct drain *drain)
  * another quarter from the card.
  */
 static enum probe_result read_ring(struct probe *probe, unsigned index, enum observer observer,
-				   struct sightings *sightings, struct error *err)
+				   struct sightings *sightings)
 {
 	struct probe_ring *ring = &probe->each[index];
 	const struct drain *drain = drain_of(ring);
@@ -129,11 +157,13 @@ static enum probe_result read_ring(struct probe *probe, unsigned index, enum obs
 	struct batch batch;
 
 	do {
-		enum receive_result result = ring->queue->ops->receive(ring->queue, &batch, err);
+		enum receive_result result =
+			ring->queue->ops->receive(ring->queue, &batch, &probe->fault);
 		uint64_t now_ns = clock_steady_ns();
 		bool had_room = true;
 
 		if (result == RECEIVE_FAILED || drain->needs_reset) {
+			probe->is_broken = true;
 			probe->skipped_filler = skips_filler(drain);
 			return PROBE_BROKEN;
 		}
@@ -154,10 +184,10 @@ static enum probe_result read_ring(struct probe *probe, unsigned index, enum obs
 }
 
 enum probe_result probe_read(struct probe *probe, enum observer observer,
-			     struct sightings *sightings, uint64_t *complete_ns, struct error *err)
+			     struct sightings *sightings, uint64_t *complete_ns)
 {
 	for (unsigned i = 0; i < probe->ring_count; i++) {
-		enum probe_result result = read_ring(probe, i, observer, sightings, err);
+		enum probe_result result = read_ring(probe, i, observer, sightings);
 
 		if (result != PROBE_SOUND) {
 			*complete_ns = MIN(*complete_ns, probe->each[i].complete_ns);
@@ -179,6 +209,11 @@ static void discard_rest(struct probe_ring *ring)
 
 void probe_count(struct probe *probe)
 {
+	uint64_t drops[PROBE_RINGS];
+	struct ring_losses losses;
+
+	if (!probe->rings)
+		return;
 	probe->matched = flow_rules_count_steered(probe->flow_rules);
 	for (struct probe_ring *ring = probe->each; ring < probe->each + probe->ring_count;
 	     ring++) {
@@ -190,4 +225,7 @@ void probe_count(struct probe *probe)
 		if (!drain->after_error) /* which would be among them */
 			probe->fillers += drain->fillers_read;
 	}
+	losses = mlx5_rings_count_losses(probe->rings, drops);
+	probe->misnumbered = losses.misnumbered;
+	probe->compressed = losses.compressed;
 }

@@ -27,15 +27,17 @@ struct probe {
 	unsigned ring_count;
 
 	bool is_live;
-	struct error refusal; /* why it is not */
+	const char *why_needless; /* if it was not tried */
+	struct error refusal;	  /* if it was */
 	size_t rule_count;
 	uint64_t insertion_ns;
 	uint64_t events; /* that came after arming */
-	bool skipped_filler;
+	bool is_broken, skipped_filler;
+	struct error fault; /* why it is broken */
 
 	/* Set by probe_count(). */
 	uint64_t matched; /* or LOSS_UNKNOWN */
-	uint64_t received, fillers, wqes;
+	uint64_t received, fillers, wqes, misnumbered, compressed;
 };
 
 /* Needs CAP_NET_RAW. Close it even after a failure, whose code is ENOMEM if memory was short. */
@@ -43,9 +45,14 @@ int probe_open(struct probe *probe, struct mlx5_device *device,
 	       const struct mlx5_rings_config *config, struct error *err);
 void probe_close(struct probe *probe);
 
+/* The rest accept a probe that is not open. */
+
 /* Installs the observer's rules, or notes why the adapter refuses them. Needs CAP_NET_RAW. */
 void probe_start(struct probe *probe, enum observer observer);
 void probe_stop(struct probe *probe);
+
+/* Before probe_start(): fills a table with flow groups that match no frame, and empties it. */
+int probe_try_flow_groups(struct probe *probe, unsigned groups, struct error *err);
 
 enum probe_result {
 	PROBE_SOUND,
@@ -55,7 +62,7 @@ enum probe_result {
 
 /* Empties the rings, and arms them. Unless sound, it lowers *complete_ns to when it last was. */
 enum probe_result probe_read(struct probe *probe, enum observer observer,
-			     struct sightings *sightings, uint64_t *complete_ns, struct error *err);
+			     struct sightings *sightings, uint64_t *complete_ns);
 
 /* After probe_stop(), and the last read if there is any. */
 void probe_count(struct probe *probe);

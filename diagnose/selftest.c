@@ -40,6 +40,18 @@ struct check *selftest_begin(struct selftest *selftest, const char *name, const 
 	return NULL;
 }
 
+void selftest_make_checks(struct selftest *selftest, const struct survey *survey,
+			  const struct whole_check *checks, size_t count)
+{
+	for (const struct whole_check *what = checks; what < checks + count; what++) {
+		struct check *check =
+			selftest_begin(selftest, what->name, what->claim, what->rests_on);
+
+		if (check)
+			what->make(check, survey);
+	}
+}
+
 /* Assumptions that listening alone cannot test. They are listed, so that the report is complete. */
 static const struct {
 	const char *name, *claim, *why;
@@ -47,7 +59,7 @@ static const struct {
 	{ "throughput", "capture rates, and what copying or a full ring costs the host's",
 	  "that needs a load generator" },
 	{ "loopback", "frames that the port loops back are recorded once", "that needs sending" },
-	{ "rule-limits", "how many masks and rules fit, and which overlapping rule wins",
+	{ "rule-limits", "how many rules fit, and what each flow group costs the host",
 	  "filling the shared tables would harm other programs" },
 	{ "take-drop", "take and drop rules act, and tag their frames",
 	  "they would keep frames from the host" },
@@ -86,6 +98,9 @@ void selftest_judge(struct selftest *selftest, const struct survey *survey)
 	selftest_judge_queues(selftest, survey);
 	selftest_judge_frames(selftest, survey);
 	selftest_judge_totals(selftest, survey);
+	selftest_judge_trials(selftest, survey);
+	selftest_judge_spread(selftest, survey);
+	selftest_judge_clock(selftest, survey);
 	for (size_t i = 0; i < ARRAY_SIZE(beyond_reach); i++)
 		check_conclude(
 			selftest_begin(selftest, beyond_reach[i].name, beyond_reach[i].claim, NULL),

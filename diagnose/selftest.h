@@ -18,7 +18,7 @@ struct check {
 	char detail[256];
 };
 
-enum { CHECKS_MAX = 64 };
+enum { CHECKS_MAX = 96 };
 
 struct selftest {
 	struct check checks[CHECKS_MAX];
@@ -38,9 +38,21 @@ void check_conclude(struct check *check, enum check_verdict verdict, const char 
 struct check *selftest_begin(struct selftest *selftest, const char *name, const char *claim,
 			     const char *rests_on);
 
+/* A check that reads the survey as a whole. */
+struct whole_check {
+	const char *name, *claim, *rests_on;
+	void (*make)(struct check *check, const struct survey *survey);
+};
+
+void selftest_make_checks(struct selftest *selftest, const struct survey *survey,
+			  const struct whole_check *checks, size_t count);
+
 /* Each adds some checks, which may rest on those that the ones above it add. */
 void selftest_judge_queues(struct selftest *selftest, const struct survey *survey);
 void selftest_judge_frames(struct selftest *selftest, const struct survey *survey);
 void selftest_judge_totals(struct selftest *selftest, const struct survey *survey);
+void selftest_judge_trials(struct selftest *selftest, const struct survey *survey);
+void selftest_judge_spread(struct selftest *selftest, const struct survey *survey);
+void selftest_judge_clock(struct selftest *selftest, const struct survey *survey);
 
 #endif

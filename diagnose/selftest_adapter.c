@@ -1,27 +1,20 @@
 /*
- * The self-test's checks on the adapter as a whole: its queues, counters, spread over the rings and
- * clock. Each is a function that reads the survey, and a row in one of the tables at the end.
+ * The self-test's checks on the adapter as a whole: its port, rules, queues and counters.
+ * Each is a function that reads the survey, and a row in one of the tables at the end.
  */
 #include <errno.h>
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/net/flow_group.h"
 #include "base/units.h"
 #include "diagnose/selftest.h"
 
-/* Far more than a frame takes from the adapter to the kernel, and far less than a wrong scale. */
-#define STAMP_TOLERANCE_NS (20 * NS_PER_MS)
 #define EVENT_PATIENCE_NS (200 * NS_PER_MS)
 
 enum {
-	/* With four rings, a hash that is not symmetric would pass once in 65,536 runs. */
-	CONNECTIONS_MIN = 8,
-	/* And one that spreads well would fail less than once in a million. */
-	FLOWS_MIN = 12,
 	/* Enough for the two-bit sequence number of some ring to have moved on. */
-	EVENTS_MIN = PROBE_RINGS * ADAPTER_OBSERVERS + 1,
-	STAMPS_MAX = 4096,
+	EVENTS_MIN = PROBE_RINGS * FIRST_TRIAL + 1,
 };
 
 /* Only EOPNOTSUPP is the adapter's own answer; a table or a priority may just be taken. */
@@ -64,9 +57,44 @@ static void check_counted_rules(struct check *check, const struct survey *survey
 		check_conclude(check, CHECK_PASSED, "and it can be read");
 }
 
-/* The counts of all the probes that were read. */
+static void check_flow_groups(struct check *check, const struct survey *survey)
+{
+	const struct error *refusal = &survey->groups_refusal;
+	char text[ERROR_TEXT_MAX];
+
+	if (!*refusal->what)
+		check_conclude(check, CHECK_PASSED, "%d went in", FLOW_GROUPS_BUDGET);
+	else
+		check_conclude(check, refusal->code == ENOSPC ? CHECK_FAILED : CHECK_NOT_MADE,
+			       "trying %d: %s", FLOW_GROUPS_BUDGET, error_text(refusal, text));
+}
+
+/* A rule on another of the switch's ports would be taken too, and see another function's frames. */
+static void check_uplink(struct check *check, const struct survey *survey)
+{
+	const struct sightings *sightings = &survey->sightings;
+	uint64_t received = 0, copied = 0;
+
+	for (const struct sighting *entry = sightings->entries;
+	     entry < sightings->entries + sightings->count; entry++) {
+		if (!entry->is_inside || entry->is_offloaded || !entry->counts[BY_HOST_IN])
+			continue;
+		received++;
+		copied += entry->counts[BY_ALL_RULE] > 0;
+	}
+	if (!survey->device.port.is_switchdev)
+		check_conclude(check, CHECK_NOT_MADE, "the adapter is not in switchdev mode");
+	else if (!received)
+		check_conclude(check, CHECK_NOT_MADE, "saw no received frames");
+	else
+		check_conclude(check, copied ? CHECK_PASSED : CHECK_FAILED,
+			       "port %u got %" PRIu64 " of %" PRIu64 " received frames",
+			       survey->device.port.number, copied, received);
+}
+
+/* The counts of all the probes that were read, but the trials. */
 struct totals {
-	uint64_t received, fillers, wqes, events, events_missed;
+	uint64_t received, fillers, wqes, misnumbered, events, events_missed;
 	bool skipped_filler;
 };
 
@@ -74,12 +102,13 @@ static struct totals add_up(const struct survey *survey)
 {
 	struct totals totals = { 0 };
 
-	for (enum observer i = 0; i < ADAPTER_OBSERVERS; i++) {
+	for (enum observer i = 0; i < FIRST_TRIAL; i++) {
 		const struct probe *probe = &survey->probes[i];
 
 		totals.received += probe->received;
 		totals.fillers += probe->fillers;
 		totals.wqes += probe->wqes;
+		totals.misnumbered += probe->misnumbered;
 		totals.events += probe->events;
 		totals.skipped_filler |= probe->skipped_filler;
 		for (const struct probe_ring *ring = probe->each;
@@ -100,6 +129,20 @@ static void check_cqes(struct check *check, const struct survey *survey)
 	else if (totals.wqes)
 		check_conclude(check, CHECK_PASSED, "%" PRIu64 " CQEs, %" PRIu64 " whole WQE%s",
 			       totals.received, totals.wqes, plural(totals.wqes));
+	else
+		check_conclude(check, CHECK_NOT_MADE, "too little traffic to fill a WQE");
+}
+
+static void check_wqe_id(struct check *check, const struct survey *survey)
+{
+	struct totals totals = add_up(survey);
+
+	if (totals.misnumbered)
+		check_conclude(check, CHECK_FAILED,
+			       "%" PRIu64 " named another; rcap counts those, and loses nothing",
+			       totals.misnumbered);
+	else if (totals.wqes)
+		check_conclude(check, CHECK_PASSED, "%" PRIu64 " CQEs", totals.received);
 	else
 		check_conclude(check, CHECK_NOT_MADE, "too little traffic to fill a WQE");
 }
@@ -130,74 +173,6 @@ static void check_arming(struct check *check, const struct survey *survey)
 		check_conclude(check, CHECK_PASSED, "%" PRIu64 " events", totals.events);
 	else
 		check_conclude(check, CHECK_NOT_MADE, "too few frames came to an idle queue");
-}
-
-/* For each direction of a connection, the rings that it came on. */
-static void gather_rings(unsigned rings[2], const struct sighting *first,
-			 const struct sighting *end, enum observer observer)
-{
-	rings[0] = rings[1] = 0;
-	for (const struct sighting *entry = first; entry < end; entry++)
-		if (entry->kind == KIND_PLAIN && (observer != BY_SNIFFER || entry->is_tcp4))
-			rings[entry->is_reply] |= entry->rings[observer];
-}
-
-struct spread {
-	unsigned flows, split_flows, rings_used;
-	unsigned connections, split_connections; /* those seen in both directions */
-};
-
-static struct spread measure_spread(const struct sightings *sightings, enum observer observer)
-{
-	const struct sighting *first = sightings->entries, *end;
-	struct spread spread = { 0 };
-	unsigned rings[2];
-
-	for (; first < sightings->entries + sightings->count; first = end) {
-		end = sightings_skip_connection(sightings, first);
-		gather_rings(rings, first, end, observer);
-		spread.flows += rings[0] || rings[1];
-		spread.split_flows += rings[0] & (rings[0] - 1) || rings[1] & (rings[1] - 1);
-		spread.rings_used |= rings[0] | rings[1];
-		spread.connections += rings[0] && rings[1];
-		spread.split_connections += rings[0] && rings[1] && rings[0] != rings[1];
-	}
-	return spread;
-}
-
-static void check_spread(struct check *check, const struct survey *survey)
-{
-	struct spread spread = measure_spread(&survey->sightings, BY_PROTOCOL_RULES);
-	int used = __builtin_popcount(spread.rings_used);
-
-	if (spread.split_flows)
-		check_conclude(check, CHECK_FAILED, "%u of %u flows came on several rings",
-			       spread.split_flows, spread.flows);
-	else if (spread.flows < FLOWS_MIN)
-		check_conclude(check, CHECK_NOT_MADE, "saw %u of the %d TCP or UDP flows it needs",
-			       spread.flows, FLOWS_MIN);
-	else
-		check_conclude(check, used > 1 ? CHECK_PASSED : CHECK_FAILED,
-			       "%u flows on %d of %d rings", spread.flows, used, PROBE_RINGS);
-}
-
-/* Rules see both directions only on a port that is fed by a tap; elsewhere the sniffer does. */
-static void check_symmetry(struct check *check, const struct survey *survey)
-{
-	struct spread rules = measure_spread(&survey->sightings, BY_PROTOCOL_RULES);
-	struct spread sniffer = measure_spread(&survey->sightings, BY_SNIFFER);
-	unsigned connections = MAX(rules.connections, sniffer.connections);
-	unsigned split = MAX(rules.split_connections, sniffer.split_connections);
-
-	if (split)
-		check_conclude(check, CHECK_FAILED, "%u of %u connections came on two rings", split,
-			       connections);
-	else if (connections < CONNECTIONS_MIN)
-		check_conclude(check, CHECK_NOT_MADE,
-			       "saw %u of the %d two-way TCP connections over IPv4 it needs",
-			       connections, CONNECTIONS_MIN);
-	else
-		check_conclude(check, CHECK_PASSED, "%u connections", connections);
 }
 
 /* A ring that was full or broken has lost frames by no fault of the counters. */
@@ -276,107 +251,35 @@ static void check_full_ring(struct check *check, const struct survey *survey)
 		check_conclude(check, CHECK_NOT_MADE, "too few frames were for this host");
 }
 
-static int compare_gaps(const void *first, const void *second)
-{
-	int64_t a = *(const int64_t *)first, b = *(const int64_t *)second;
-
-	return (a > b) - (a < b);
-}
-
-/* By the median, since the kernel stamps some frames late. */
-static void judge_stamps(struct check *check, const struct survey *survey, enum observer adapter,
-			 enum observer host)
-{
-	const struct sightings *sightings = &survey->sightings;
-	int64_t gaps_ns[STAMPS_MAX], median_ns;
-	size_t count = 0;
-
-	for (const struct sighting *entry = sightings->entries;
-	     entry < sightings->entries + sightings->count && count < STAMPS_MAX; entry++)
-		if (entry->is_inside && entry->counts[adapter] == 1 && entry->counts[host] == 1)
-			gaps_ns[count++] =
-				(int64_t)(entry->stamps_ns[adapter] - entry->stamps_ns[host]);
-	if (survey->timebase.stamps == STAMPS_NONE || !count) {
-		check_conclude(check, CHECK_NOT_MADE, "%s",
-			       count ? "the adapter's clock cannot be read"
-				     : "saw no frame that both stamped");
-		return;
-	}
-	qsort(gaps_ns, count, sizeof(*gaps_ns), compare_gaps);
-	median_ns = gaps_ns[count / 2];
-	check_conclude(check,
-		       (uint64_t)median_ns + STAMP_TOLERANCE_NS <= 2 * STAMP_TOLERANCE_NS
-			       ? CHECK_PASSED
-			       : CHECK_FAILED,
-		       "median %+.3f ms", (double)median_ns / NS_PER_MS);
-}
-
-static void check_clock(struct check *check, const struct survey *survey)
-{
-	judge_stamps(check, survey, survey->probes[BY_ALL_RULE].is_live ? BY_ALL_RULE : BY_SNIFFER,
-		     BY_HOST_IN);
-}
-
-static void check_sent_clock(struct check *check, const struct survey *survey)
-{
-	judge_stamps(check, survey, BY_SNIFFER, BY_HOST_OUT);
-}
-
-static void check_time_of_day(struct check *check, const struct survey *survey)
-{
-	if (survey->timebase.stamps == STAMPS_TIME_OF_DAY)
-		check_clock(check, survey);
-	else
-		check_conclude(check, CHECK_NOT_MADE, "rcap does not use them on this adapter");
-}
-
-struct whole_check {
-	const char *name, *claim, *rests_on;
-	void (*make)(struct check *check, const struct survey *survey);
-};
-
 static const struct whole_check queue_checks[] = {
 	{ "dont-trap", "the adapter takes DONT_TRAP rules", NULL, check_dont_trap },
 	{ "sniffer", "it takes a sniffer flow with RSS", NULL, check_sniffer },
 	{ "counted-rules", "it takes a counter on a DONT_TRAP rule", "dont-trap",
 	  check_counted_rules },
-	{ "cqe-fields", "CQEs give the WQE, stride and length as expected", NULL, check_cqes },
+	{ "flow-groups", "a table holds as many flow groups as rcap may use", "dont-trap",
+	  check_flow_groups },
+	{ "uplink", "in switchdev mode, rules on the uplink's port see the wire", "dont-trap",
+	  check_uplink },
+	{ "cqe-fields", "CQEs give the stride and length as expected", NULL, check_cqes },
+	{ "wqe-id", "a CQE's wqe_id names its WQE", "cqe-fields", check_wqe_id },
 	{ "fillers", "a filler uses up the rest of a WQE", "cqe-fields", check_fillers },
 	{ "arming", "a CQ that rcap arms sends an event", NULL, check_arming },
 };
 
 static const struct whole_check total_checks[] = {
-	{ "rss-spread", "flows spread over the rings, each on one", "priorities", check_spread },
-	{ "rss-symmetric", "both directions of a connection share a ring", NULL, check_symmetry },
 	{ "flow-counter", "a flow counter equals the frames received", "counted-rules",
 	  check_counter },
 	{ "out-of-buffer", "out_of_buffer counts each drop of a full ring", "flow-counter",
 	  check_out_of_buffer },
 	{ "full-ring", "a full ring costs the host no frame", "host-keeps", check_full_ring },
-	{ "clock", "the adapter's stamps agree with the kernel's", NULL, check_clock },
-	{ "clock-sent", "so do a sniffer's for sent frames", "sniff-sent", check_sent_clock },
-	{ "clock-real-time", "real-time stamps are seconds and nanoseconds", NULL,
-	  check_time_of_day },
 };
-
-static void make_checks(struct selftest *selftest, const struct survey *survey,
-			const struct whole_check *checks, size_t count)
-{
-	for (const struct whole_check *what = checks; what < checks + count; what++) {
-		struct check *check =
-			selftest_begin(selftest, what->name, what->claim, what->rests_on);
-
-		if (check)
-			what->make(check, survey);
-	}
-}
 
 void selftest_judge_queues(struct selftest *selftest, const struct survey *survey)
 {
-	make_checks(selftest, survey, queue_checks, ARRAY_SIZE(queue_checks));
+	selftest_make_checks(selftest, survey, queue_checks, ARRAY_SIZE(queue_checks));
 }
 
 void selftest_judge_totals(struct selftest *selftest, const struct survey *survey)
 {
-	make_checks(selftest, survey, total_checks, ARRAY_SIZE(total_checks));
+	selftest_make_checks(selftest, survey, total_checks, ARRAY_SIZE(total_checks));
 }

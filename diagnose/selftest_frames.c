@@ -213,13 +213,20 @@ static const struct frame_check {
 	  "RoCE frames for this host", "came through a rule" },
 };
 
+/* Such a frame is a copy that a trial has garbled, which is for that trial's check. */
+static bool is_only_in_trials(const struct sighting *entry)
+{
+	return !COUNT(BY_ALL_RULE) && !COUNT(BY_SNIFFER) && !COUNT(BY_HOST_IN) &&
+	       !COUNT(BY_HOST_OUT);
+}
+
 static void judge(struct check *check, const struct frame_check *what,
 		  const struct sightings *sightings)
 {
 	uint64_t tally[AGAINST + 1] = { 0 };
 
 	for (size_t i = 0; i < sightings->count; i++)
-		if (sightings->entries[i].is_inside)
+		if (sightings->entries[i].is_inside && !is_only_in_trials(&sightings->entries[i]))
 			tally[what->weigh(&sightings->entries[i])]++;
 	if (tally[AGAINST])
 		check_conclude(check, CHECK_FAILED, "%" PRIu64 " of %" PRIu64 " %s %s",

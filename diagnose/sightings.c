@@ -10,6 +10,7 @@
 #include "base/net/layout.h"
 #include "base/net/match.h"
 #include "base/net/protocols.h"
+#include "base/net/rss_class.h"
 
 /* A hash table with linear probing. Once it is crowded, the rest is kept for the rarer kinds. */
 enum { SLOTS = 1 << 18, CROWDED = SLOTS / 2, FULL = SLOTS / 4 * 3 };
@@ -75,6 +76,14 @@ static enum frame_kind kind_of(const struct packet *packet, const struct headers
 	return (enum frame_kind)(KIND_PLAIN + headers->tag_count);
 }
 
+static uint64_t connection_of(const struct match_fields *is, uint64_t source, uint64_t destination)
+{
+	uint64_t hosts = hash_bytes(0, is->src_ip, sizeof(is->src_ip)) +
+			 hash_bytes(0, is->dst_ip, sizeof(is->dst_ip));
+
+	return hash_mix(hosts, is->protocol) << 32 | (uint32_t)(source + destination) | 1;
+}
+
 static void describe(struct sighting *entry, const struct sightings *sightings,
 		     const struct packet *packet, const struct headers *headers)
 {
@@ -86,8 +95,8 @@ static void describe(struct sighting *entry, const struct sightings *sightings,
 
 	entry->kind = kind_of(packet, headers, &frame);
 	entry->bytes = packet->wirelen;
-	entry->connection =
-		frame.mask.src_port ? hash_mix(source + destination, is->protocol) | 1 : 0;
+	entry->connection = frame.mask.src_port ? connection_of(is, source, destination) : 0;
+	entry->rss_class = rss_class_of(&frame);
 	entry->is_reply = source > destination;
 	entry->is_tcp4 = is->ethertype == ETH_P_IP && is->protocol == IPPROTO_TCP;
 	entry->is_tagged = headers->tag_count;

@@ -17,6 +17,13 @@ enum observer {
 	BY_PROTOCOL_RULES,
 	BY_PORT_RULES, /* a frame with ports matches two of them, in one table */
 	BY_SNIFFER,
+	/* Trials: each is BY_ALL_RULE with one thing changed, so that a fault has one cause. */
+	FIRST_TRIAL,
+	BY_CLASS_RULES = FIRST_TRIAL, /* split, to spread every RSS class over several rings */
+	BY_SMALL_STRIDES,
+	BY_RELAXED_ORDERING,
+	BY_END_PADDING,
+	BY_COMPRESSED_CQES,
 	ADAPTER_OBSERVERS,
 	BY_HOST_IN = ADAPTER_OBSERVERS, /* a packet socket */
 	BY_HOST_OUT,
@@ -45,12 +52,19 @@ struct sighting {
 	uint32_t bytes;
 	uint8_t rings[ADAPTER_OBSERVERS]; /* a bit for each that had it */
 	uint8_t kind;			  /* enum frame_kind */
+	uint8_t rss_class;		  /* enum rss_class, if it has ports */
 	bool is_reply, is_tcp4, is_tagged, is_oversize, is_roce, to_host, to_others, from_host;
 
 	/* Set by sightings_finish(). */
 	bool is_inside;	   /* every observer had its chance */
 	bool is_offloaded; /* the host saw merged what the adapter saw in pieces */
 };
+
+/* The connections of one class between two hosts share this, and so sort together. */
+static inline uint32_t sighting_host_pair(const struct sighting *entry)
+{
+	return (uint32_t)(entry->connection >> 32);
+}
 
 /* A port may filter multicast and VLANs, and gives RoCE to its RDMA side. */
 static inline bool sighting_is_owed_to_host(const struct sighting *entry)

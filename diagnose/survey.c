@@ -4,8 +4,10 @@
 #include <poll.h>
 
 #include "base/clock.h"
+#include "base/net/flow_group.h"
 #include "base/sysfs.h"
-#include "capture/mlx5/sizing.h"
+#include "capture/mlx5/bus/settings.h"
+#include "capture/mlx5/shape.h"
 #include "capture/packet/kernel.h"
 #include "engine/process/identity.h"
 #include "engine/process/privilege.h"
@@ -17,6 +19,7 @@
 #define RING_BYTES (8 * MIB)
 #define RING_BYTES_MIN (256 * KIB)
 
+enum { LOG_SMALL_STRIDE_BYTES = 6, LOG_LARGE_STRIDE_BYTES = 8 };
 enum { NAP_MS = 1, SOCKET_BATCHES_MAX = 1024 };
 
 static int find_interface(struct survey *survey, const char *name, struct error *err)
@@ -34,6 +37,7 @@ static int find_interface(struct survey *survey, const char *name, struct error 
 	}
 	if (port.vlan_id)
 		return fail(err, 0, "run it on the interface below", "%s is a VLAN device", name);
+	phc_open(&survey->phc, port.netdev); /* while it is still root */
 	if (interface_check_up(&survey->interface, err))
 		return -1;
 	if (!sysfs_read(text, "/sys/class/net/%s/address", survey->interface.name) ||
@@ -74,27 +78,72 @@ static void close_probes(struct survey *survey)
 		probe_close(&survey->probes[i]);
 }
 
-static int open_probe(struct survey *survey, struct probe *probe, unsigned rings, size_t bytes,
-		      struct error *err)
+/* Why this adapter or host gives rcap no use for the trial; or NULL. */
+static const char *why_needless(const struct mlx5_device *device, enum observer observer)
 {
-	struct mlx5_device *device = &survey->device;
-	struct mlx5_rings_config config = {
-		.count = rings,
-		.shape = sizing_shape(device, bytes),
+	struct bus_settings allowed =
+		bus_settings_allowed(device, (struct bus_settings){ .cqe_compression = true });
+
+	if (observer == BY_SMALL_STRIDES &&
+	    device->striding.min_single_stride_log_num_of_bytes > LOG_SMALL_STRIDE_BYTES)
+		return "this adapter has only larger ones";
+	if (observer == BY_RELAXED_ORDERING && allowed.no_relaxed_ordering)
+		return "rcap does not use it with this processor";
+	if ((observer == BY_END_PADDING && allowed.no_end_padding) ||
+	    (observer == BY_COMPRESSED_CQES && !allowed.cqe_compression))
+		return "this adapter does not offer it";
+	return NULL;
+}
+
+/* Whatever a trial tests is off for every other observer. */
+static struct mlx5_rings_config configure_rings(const struct survey *survey, enum observer observer,
+						size_t bytes)
+{
+	struct mlx5dv_striding_rq_caps caps = survey->device.striding;
+	bool spreads = observer != BY_ALL_RULE && observer <= BY_CLASS_RULES;
+
+	if (observer != BY_SMALL_STRIDES)
+		caps.min_single_stride_log_num_of_bytes =
+			MAX(caps.min_single_stride_log_num_of_bytes, LOG_LARGE_STRIDE_BYTES);
+	caps.max_single_stride_log_num_of_bytes = caps.min_single_stride_log_num_of_bytes;
+	return (struct mlx5_rings_config){
+		.count = spreads ? PROBE_RINGS : 1,
+		.shape = ring_shape_choose(bytes, &caps,
+					   (uint32_t)survey->device.attr.orig_attr.max_cqe),
 		.numa_node = survey->interface.numa_node,
+		.bus = { .no_relaxed_ordering = observer != BY_RELAXED_ORDERING,
+			 .no_end_padding = observer != BY_END_PADDING,
+			 .cqe_compression = observer == BY_COMPRESSED_CQES },
 		.timebase = &survey->timebase,
 	};
+}
 
-	return probe_open(probe, device, &config, err);
+/* A trial that the adapter refuses is left closed, with the reason. */
+static int open_probe(struct survey *survey, enum observer observer, size_t bytes,
+		      struct error *err)
+{
+	struct mlx5_rings_config config = configure_rings(survey, observer, bytes);
+	struct probe *probe = &survey->probes[observer];
+
+	probe->why_needless = why_needless(&survey->device, observer);
+	if (probe->why_needless || !probe_open(probe, &survey->device, &config, err))
+		return 0;
+	if (observer < FIRST_TRIAL || err->code == ENOMEM)
+		return -1;
+	probe_close(probe);
+	probe->refusal = *err;
+	return 0;
 }
 
 static int open_probes_sized(struct survey *survey, size_t bytes, struct error *err)
 {
+	struct mlx5_rings_config smallest = configure_rings(survey, BY_SMALL_STRIDES, 1);
+
 	close_probes(survey);
 	for (enum observer i = 0; i < ADAPTER_OBSERVERS; i++)
-		if (open_probe(survey, &survey->probes[i], PROBE_RINGS, bytes, err))
+		if (open_probe(survey, i, bytes, err))
 			return -1;
-	return open_probe(survey, &survey->unread, 1, 1, err);
+	return probe_open(&survey->unread, &survey->device, &smallest, err);
 }
 
 /* Halves the rings until they fit the locked-memory limit. */
@@ -114,6 +163,7 @@ static int open_adapter(struct survey *survey, struct error *err)
 
 	if (mlx5_device_open(device, survey->interface.name, err))
 		return -1;
+	device->phc = survey->phc;
 	if (!open_probes(survey, STAMPS_TICKS, err))
 		return 0;
 	return err->code == EOPNOTSUPP ? open_probes(survey, device->other_stamps, err) : -1;
@@ -148,14 +198,22 @@ static void read_sockets(struct survey *survey)
 	}
 }
 
+/* A broken trial fails its own check, and the others go on without it. */
 static void read_all(struct survey *survey)
 {
 	for (enum observer i = 0; i < ADAPTER_OBSERVERS && !survey->end; i++) {
-		enum probe_result result = probe_read(&survey->probes[i], i, &survey->sightings,
-						      &survey->complete_ns, &survey->fault);
+		struct probe *probe = &survey->probes[i];
+		uint64_t complete_ns = TIME_NEVER;
+		enum probe_result result =
+			probe->is_broken ? PROBE_SOUND
+					 : probe_read(probe, i, &survey->sightings, &complete_ns);
 
-		if (result != PROBE_SOUND)
-			survey->end = result == PROBE_BROKEN ? SURVEY_BROKEN_RING : SURVEY_OVERRUN;
+		if (result == PROBE_OVERRUN) {
+			end_early(survey, SURVEY_OVERRUN, complete_ns);
+		} else if (result == PROBE_BROKEN && i < FIRST_TRIAL) {
+			end_early(survey, SURVEY_BROKEN_RING, complete_ns);
+			survey->fault = probe->fault;
+		}
 	}
 	read_sockets(survey);
 }
@@ -212,6 +270,7 @@ int survey_open(struct survey *survey, const char *interface, const struct notif
 		rdma_port_read_out_of_buffer(&survey->device.port, &survey->out_of_buffer);
 	for (enum observer i = 0; i < ADAPTER_OBSERVERS; i++)
 		probe_start(&survey->probes[i], i);
+	probe_try_flow_groups(&survey->unread, FLOW_GROUPS_BUDGET, &survey->groups_refusal);
 	probe_start(&survey->unread, BY_ALL_RULE);
 	survey->complete_ns = TIME_NEVER;
 	if (privilege_keep(KEEP_NOTHING, err) || observe(survey, MARGIN_NS, -1, err))
@@ -254,6 +313,7 @@ void survey_close(struct survey *survey)
 {
 	close_probes(survey);
 	mlx5_device_close(&survey->device);
+	phc_close(&survey->phc);
 	if (survey->sockets)
 		survey->sockets->ops->close(survey->sockets);
 	sightings_free(&survey->sightings);

@@ -19,11 +19,13 @@ enum survey_end {
 struct survey {
 	struct interface interface;
 	struct mlx5_device device;
+	struct phc phc;
 	struct timebase timebase;
 	struct source *sockets;
 	struct probe probes[ADAPTER_OBSERVERS];
 	struct probe unread; /* its one small ring is left to fill */
 	struct sightings sightings;
+	struct error groups_refusal; /* why a table did not hold its budget of flow groups */
 
 	uint64_t from_ns, until_ns; /* the window, by the steady clock */
 	uint64_t complete_ns;	    /* up to when no observer has lost a frame */

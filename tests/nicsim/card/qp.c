@@ -54,6 +54,8 @@ struct rq *qp_choose_queue(struct qp *qp, struct arrival *arrival)
 		return &qp->rq;
 	if (qp->object.context->nic->switches[SW_ASYMMETRIC_RSS])
 		selected &= ~(HASH_DST_IP | HASH_DST_PORT);
+	if (qp->object.context->nic->switches[SW_RSS_IGNORES_PORTS])
+		selected &= ~(HASH_SRC_PORT | HASH_DST_PORT);
 	if (selected & HASH_SRC_IP)
 		end = mempcpy(end, fields->src_ip, address_bytes);
 	if (selected & HASH_DST_IP)

@@ -1,6 +1,7 @@
 """rcap selftest passes on the model, and names each assumption that the model is told to break."""
 
 import contextlib
+import pathlib
 import re
 import signal
 import socket
@@ -23,7 +24,16 @@ PASSED, FAILED, NOT_CHECKED = "passed", "FAILED", "not checked"
 CHECKED = set("""dont-trap sniffer counted-rules cqe-fields fillers arming host-keeps copies bytes
     sent other-hosts priorities ports overlap one-tag two-tags fragment-ports fragment-proto
     ipv6-headers ethertype rss-class sniff-received sniff-sent sniff-roce rules-roce rss-spread
-    rss-symmetric flow-counter out-of-buffer full-ring clock clock-sent""".split())
+    rss-symmetric flow-counter out-of-buffer full-ring clock clock-sent flow-groups wqe-id
+    small-strides relaxed-order end-padding class-rules class-winner rss-tcp4
+    compression""".split())
+CLASSES = {"rss-tcp4": (TCP, 4), "rss-udp4": (UDP, 4), "rss-tcp6": (TCP, 6), "rss-udp6": (UDP, 6)}
+
+HASWELL_AND_BROADWELL = {0x3c, 0x3d, 0x3f, 0x45, 0x46, 0x47, 0x4f, 0x56}
+INTEL_MODEL = re.search(r"GenuineIntel\ncpu family\s*: 6\nmodel\s*: (\d+)",
+                        pathlib.Path("/proc/cpuinfo").read_text())
+if INTEL_MODEL and int(INTEL_MODEL[1]) in HASWELL_AND_BROADWELL:
+    CHECKED.remove("relaxed-order")
 
 BROKEN = {
     "parsed-tags=1": "two-tags",
@@ -37,14 +47,21 @@ BROKEN = {
     "rules-see-roce": "rules-roce",
     "sniffer-misses-sent": "sniff-sent",
     "sniffer-duplicates": "sniff-received sniff-sent",
-    "asymmetric-rss": "rss-symmetric",
+    "asymmetric-rss": "rss-symmetric rss-tcp4",
     "strips-tag": "bytes",
     "keeps-fcs": "bytes",
     "corrupts-bytes": "bytes",
     "counters-stuck": "flow-counter",
     "out-of-buffer-stuck": "out-of-buffer",
     "wrong-wqe-counter": "cqe-fields",
-    "wrong-wqe-id": "cqe-fields",
+    "wrong-wqe-id": "wqe-id",
+    "small-strides-corrupt": "small-strides",
+    "relaxed-data-lags": "relaxed-order",
+    "pads-length": "end-padding",
+    "wrong-block-lengths": "compression",
+    "last-group-wins": "class-winner",
+    "no-protocol-masks": "class-rules",
+    "flow-groups=15": "flow-groups",
     "no-fillers": "fillers",
     "real-time-stamps": "clock clock-sent",
     "arming-ignored": "arming",
@@ -52,6 +69,7 @@ BROKEN = {
     "no-sniffer": "sniffer",
     "no-counted-copies": "counted-rules",
 }
+USUAL = {"parsed-tags": 2, "flow-groups": 65536, "log-stride-min": 6}
 
 
 def with_extension_header(number):
@@ -71,7 +89,11 @@ def send_mixed_traffic(link):
         link.send_out(frames.stream(32, 100, first=32 * turn, flows=32, protocol=TCP,
                                     outgoing=True))
         link.send(frames.stream(50, 1400, first=1000 + 50 * turn))
+    link.host.hold()  # only a burst is compressed
+    link.send(frames.stream(20, 100, first=3000))
+    link.host.release()
     link.send([
+        *frames.stream(16, 100, first=2000, flows=16, version=6),
         frames.numbered(1, 100, tags=[7]),
         frames.numbered(2, 100, tags=[(frames.DOT1AD, 7), 8]),
         *frames.fragments(10), *frames.fragments(20, version=6),
@@ -134,7 +156,7 @@ def switched(link, setting):
     try:
         yield link
     finally:
-        link.host.set(f"{name}={2 if name == 'parsed-tags' else 0}")
+        link.host.set(f"{name}={USUAL.get(name, 0)}")
 
 
 def test_sound_adapter_passes_and_is_left_as_it_was(model):
@@ -156,8 +178,31 @@ def test_sound_adapter_passes_and_is_left_as_it_was(model):
 
 @pytest.mark.parametrize("setting", BROKEN)
 def test_broken_assumption_fails_on_its_own_line(shared, setting):
+    if not CHECKED >= set(BROKEN[setting].split()):
+        pytest.skip("rcap does not use relaxed ordering with this processor")
     with switched(shared, setting):
         assert selftest(shared, status=1).named(FAILED) == set(BROKEN[setting].split())
+
+
+def send_as_a_tap_would(link):
+    """Both directions of other hosts' connections, in every class."""
+    for protocol, version in CLASSES.values():
+        link.send([frames.mac(OTHER_MAC) * 2 + frame[12:] for outgoing in (False, True)
+                   for frame in frames.stream(16, 100, flows=16, protocol=protocol, version=version,
+                                              outgoing=outgoing)])
+
+
+def test_each_class_is_checked_where_both_directions_come(shared):
+    assert selftest(shared, send_as_a_tap_would).named(PASSED) >= set(CLASSES)
+
+
+@pytest.mark.parametrize("setting, failure", [("asymmetric-rss", "came on two rings"),
+                                              ("rss-ignores-ports", "came on one ring")])
+def test_each_class_fails_on_its_own_line(shared, setting, failure):
+    with switched(shared, setting):
+        run = selftest(shared, send_as_a_tap_would, status=1)
+    assert run.named(FAILED) >= set(CLASSES)
+    assert " ".join(run.report.split()).count(failure) >= len(CLASSES)
 
 
 def test_silent_loss_fails_the_copies_and_the_counter(shared):
@@ -174,7 +219,7 @@ def test_roce_that_nobody_sees_is_not_a_pass(shared):
 
 def test_silent_link_passes_nothing_that_needs_traffic(shared):
     run = Selftest(shared, "--duration", "50ms").finish()
-    assert run.named(PASSED) == {"dont-trap", "sniffer", "counted-rules"}
+    assert run.named(PASSED) == {"dont-trap", "sniffer", "counted-rules", "flow-groups"}
     assert "saw no TCP or UDP frames with two tags" in " ".join(run.report.split())
 
 
@@ -222,6 +267,25 @@ def test_offloads_are_not_held_against_it():
 def test_real_time_stamps_are_checked_where_they_are_used():
     with own_link(nicsim.switches("no-free-running", "tai")) as link:
         assert selftest(link).named(PASSED) == CHECKED | {"clock-real-time"}
+
+
+@pytest.mark.parametrize("setting, line", [("log-stride-min=7", "small-strides"),
+                                           ("no-end-padding", "end-padding"),
+                                           ("no-cqe-compression", "compression")])
+def test_what_the_adapter_lacks_is_not_checked(shared, setting, line):
+    with switched(shared, setting):
+        assert selftest(shared).named(PASSED) == CHECKED - {line}
+
+
+@pytest.mark.parametrize("host, line, quirk, failures", [
+    ("switchdev", "uplink", "uplink-rules-miss", {"uplink", "copies", "rss-class"}),
+    ("no-clock-register", "clock-ptp", "phc-offset-ms=500", {"clock", "clock-sent", "clock-ptp"}),
+])
+def test_other_kind_of_host_gets_its_own_line(host, line, quirk, failures):
+    with own_link(nicsim.switches(host)) as link:
+        assert selftest(link).named(PASSED) == CHECKED | {line}
+        link.host.set(quirk)
+        assert selftest(link, status=1).named(FAILED) == failures
 
 
 def test_interface_with_no_adapter_is_refused(veth):
