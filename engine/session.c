@@ -165,6 +165,7 @@ int session_start(struct session *session, struct router *router, struct planner
 	const struct session_config *config = &session->config;
 	const cpu_set_t *hook_cpus =
 		session_is_replay(session) ? NULL : &session->workers.placement.others;
+	uint64_t started_ns;
 
 	if (drop_privileges(session, err) ||
 	    (session->needs_hooks &&
@@ -173,12 +174,14 @@ int session_start(struct session *session, struct router *router, struct planner
 	    sources_open(&session->sources, &session->workers, planner, err))
 		return -1;
 	session->phase = PHASE_RUNNING;
+	/* Read first, since a worker may run for long before this thread does again. */
+	started_ns = clock_steady_ns();
+	session->started_utc_ns = clock_utc_ns();
 	if (start_threads(session, router, err))
 		return -1;
-	session->started_ns = clock_steady_ns();
-	session->started_utc_ns = clock_utc_ns();
+	session->started_ns = started_ns;
 	session->stop_at_ns =
-		config->duration_ns ? session->started_ns + config->duration_ns : TIME_NEVER;
+		config->duration_ns ? clock_steady_ns() + config->duration_ns : TIME_NEVER;
 	return 0;
 }
 
