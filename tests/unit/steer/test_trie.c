@@ -246,10 +246,58 @@ static void test_no_frame_needs_a_step_for_each_member(void **state)
 	}
 }
 
+static void note_program(void *found, uint32_t id)
+{
+	*(unsigned *)found |= 1u << id;
+}
+
+/* Whole filters have jumps of every kind, and each must keep its own verdict among the others. */
+static void test_random_filters_are_found_if_libpcap_accepts(void **state)
+{
+	enum { FILTERS = 4 };
+	struct random random = random_seeded(173);
+	unsigned accepts = 0;
+
+	(void)state;
+	for (int round = 0; round < 150; round++) {
+		struct trial trials[FILTERS];
+		struct paths paths = { 0 };
+		unsigned merged = 0;
+		struct trie *trie;
+
+		for (unsigned i = 0; i < FILTERS; i++) {
+			trial_start_random(&trials[i], &random, LINK_ETHERNET);
+			merged |= (unsigned)!paths_add(&paths, &trials[i].judge, i) << i;
+		}
+		trie = trie_build(&paths);
+		for (int turn = 0; turn < 1000; turn++) {
+			struct frame frame = frame_random(&random, LINK_ETHERNET);
+			struct packet packet = frame_packet(&frame);
+			unsigned found = 0;
+
+			trie_search(trie, &packet, note_program, &found);
+			for (unsigned i = 0; i < FILTERS; i++)
+				if (merged >> i & 1)
+					trial_check(&trials[i], &frame,
+						    (found >> i & 1) ==
+							    !!bpf_filter(trials[i].judge.bf_insns,
+									 frame.data, frame.wirelen,
+									 frame.caplen),
+						    "the trie agrees with libpcap");
+			accepts += __builtin_popcount(found & merged);
+		}
+		for (unsigned i = 0; i < FILTERS; i++)
+			trial_end(&trials[i]);
+		trie_free(trie);
+	}
+	assert_true(accepts > 50000);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(test_members_give_libpcaps_verdict_at_every_length),
+		cmocka_unit_test(test_random_filters_are_found_if_libpcap_accepts),
 		cmocka_unit_test(test_no_frame_needs_a_step_for_each_member),
 	};
 
