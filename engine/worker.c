@@ -88,7 +88,7 @@ static enum receive_result serve_queue(struct worker *worker, struct queue *queu
 	enum route_result routed = ROUTE_MORE;
 	uint64_t matched = 0;
 
-	batch->has_backlog = false;
+	batch->has_backlog = batch->has_gaps = false;
 	batch->stripped = NULL;
 	result = queue->ops->receive(queue, batch, err);
 	if (result != RECEIVE_MORE)

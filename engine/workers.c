@@ -6,10 +6,10 @@
 #include <unistd.h>
 
 /*
- * A capture at full rate cycles through this much of the pool, so its pages are taken in advance.
- * The rest is needed only when the disk is slow.
+ * A page fault costs a worker as much as the copy does, so the pages that a capture at full rate
+ * cycles through are taken in advance. The rest of the pool is needed only when a disk stalls.
  */
-#define WARM_BYTES (48 * MIB)
+#define WARM_BYTES (128 * MIB)
 #define PAUSE_NS NS_PER_MS
 #define CATCH_UP_MAX_NS (500 * NS_PER_MS)
 

@@ -130,6 +130,7 @@ static ALWAYS_INLINE uint64_t fill_chunk(struct lane *lane, enum encoding encodi
 	size_t room = (size_t)(chunk->limit - chunk->end);
 	uint64_t newest_ns = chunk->newest_ns, wanted = mask;
 	uint32_t snaplen = lane->inbox->snaplen;
+	bool has_gaps = batch->has_backlog && batch->has_gaps;
 	struct record_clock clock = lane->clock;
 	struct streamer stream = { .at = chunk->end };
 	struct stream_window window;
@@ -146,7 +147,11 @@ static ALWAYS_INLINE uint64_t fill_chunk(struct lane *lane, enum encoding encodi
 		if (UNLIKELY(size > room))
 			break;
 		room -= size;
-		stream_prefetch(&stream, packet.data);
+		/* Here rather than in the source, so that reading overlaps with writing. */
+		if (has_gaps)
+			prefetch_ahead_of_three(packet.data - CACHE_LINE);
+		else
+			stream_prefetch(&stream, packet.data);
 		if (UNLIKELY(packet.time_ns < newest_ns))
 			note_out_of_order(lane, packet.time_ns);
 		else

@@ -287,6 +287,9 @@ void writer_run(struct writer *writer)
 	struct sink *sink = writer->sink;
 	struct error err;
 
+	/* The file's header comes first. Without this, all that is held at first would be moved. */
+	for (unsigned i = 0; i < writer->lane_count; i++)
+		writer->lanes[i].file_skew = file_offset(writer);
 	for (;;) {
 		/* Read first, so that the last round sees every chunk that was sealed. */
 		bool finishing = atomic_load(&writer->finishing);

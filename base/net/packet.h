@@ -53,6 +53,8 @@ struct batch {
 	uint64_t watermark_ns; /* later batches should hold nothing older */
 	/* More packets are waiting in the memory behind these, so prefetch_ahead_of() is of use. */
 	bool has_backlog;
+	bool has_gaps; /* the source keeps a header of its own in the cache line before each packet
+			*/
 	/* By packet, if `decap` has been at work on the batch; or NULL. See tunnel.h. */
 	const struct stripped *stripped;
 };

@@ -43,4 +43,12 @@ static ALWAYS_INLINE void prefetch_ahead_of_four(const void *lines)
 		prefetch_far(((at & -(uintptr_t)PREFETCH_GROUP_BYTES) | (at & 0x3f00) >> 2) + page);
 }
 
+/* For a reader that does not know how its pieces divide into lines. They go in plain order. */
+static ALWAYS_INLINE void prefetch_ahead_of_three(const void *lines)
+{
+#pragma GCC unroll 3
+	for (uintptr_t line = 0; line < 3; line++)
+		prefetch_far((uintptr_t)lines + line * CACHE_LINE);
+}
+
 #endif

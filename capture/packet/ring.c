@@ -28,6 +28,7 @@
 #include "base/clock.h"
 #include "base/net/layout.h"
 #include "base/net/protocols.h"
+#include "base/vector/prefetch.h"
 
 enum {
 	BLOCK_BYTES = 512 * 1024, /* the least that holds a frame of SNAPLEN_MAX */
@@ -205,9 +206,10 @@ static void read_frames(struct packet_ring *ring, struct batch *batch)
 	/* With 0, every frame of another link type takes the slow path. */
 	uint32_t plain_below = ring->linktype == LINK_ETHERNET ? ring->wire_max_bytes : 0;
 	unsigned count = MIN(ring->frames_left, BATCH_MAX);
-	/* The fields from `link` on, for each direction, so that one store sets them all. */
-	const struct packet usual[] = { { .link = ring->link, .direction = DIRECTION_IN },
-					{ .link = ring->link, .direction = DIRECTION_OUT } };
+	/* The fields from `link` on, so that one store sets them all. */
+	const struct packet received = { .link = ring->link, .direction = DIRECTION_IN };
+	const struct packet sent = { .link = ring->link, .direction = DIRECTION_OUT };
+	const uint64_t received_word = load64(&received.link), sent_word = load64(&sent.link);
 	uint8_t *at = ring->frame;
 	/* In a flood, writing to each header would cost a tenth more CPU. See has_old_stamp(). */
 	bool marks = !ring->block_is_closed || ring->has_card_stamps ||
@@ -216,6 +218,7 @@ static void read_frames(struct packet_ring *ring, struct batch *batch)
 	for (struct packet *packet = batch->packets; packet < batch->packets + count; packet++) {
 		const struct tpacket3_hdr *frame = (const struct tpacket3_hdr *)at;
 		struct sockaddr_ll *from = address_of(frame);
+		uint64_t word = from->sll_pkttype == PACKET_OUTGOING ? sent_word : received_word;
 		size_t step = frame->tp_next_offset;
 
 		/*
@@ -228,18 +231,21 @@ static void read_frames(struct packet_ring *ring, struct batch *batch)
 		packet->time_ns = frame->tp_sec * NS_PER_S + frame->tp_nsec;
 		packet->caplen = frame->tp_snaplen;
 		packet->wirelen = frame->tp_len;
-		memcpy((uint8_t *)packet + offsetof(struct packet, link),
-		       (const uint8_t *)&usual[from->sll_pkttype == PACKET_OUTGOING] +
-			       offsetof(struct packet, link),
-		       sizeof(*packet) - offsetof(struct packet, link));
+		memcpy(&packet->link, &word, sizeof(word));
 		if (UNLIKELY(packet->wirelen >= plain_below ||
 			     frame->tp_status & (TP_STATUS_VLAN_VALID | TP_STATUS_CSUMNOTREADY)))
 			complete_frame(ring, packet, frame, from);
 		if (marks)
 			from->sll_ifindex = 0; /* for looks_whole(), a lap later */
 		at += step;
+		/* So that the next batch's headers are among what copying this one prefetches. */
+		if (UNLIKELY(at - ring->frame > PREFETCH_GROUP_BYTES)) {
+			count = (unsigned)(packet + 1 - batch->packets);
+			break;
+		}
 	}
 	batch->has_backlog = ring->block_is_closed;
+	batch->has_gaps = true;
 	ring->lent = ring->frame;
 	ring->frame = at;
 	ring->frames_left -= count;
