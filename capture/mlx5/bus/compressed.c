@@ -51,7 +51,7 @@ void cqe_block_expand(struct mlx5_cqe64 *cqes, uint32_t cq_size, uint64_t index,
 
 	/* The title's drop count is of frames before the block, and must be counted once. */
 	follower.sop_drop_qpn &= htobe32(FLOW_TAG_MASK);
-	while (count) {
+	do {
 		uint32_t first = (count - 1) / ARRAY_MINIS * ARRAY_MINIS;
 
 		memcpy(minis, &cqes[(index + MAX(first, 1)) & mask], sizeof(minis));
@@ -62,6 +62,6 @@ void cqe_block_expand(struct mlx5_cqe64 *cqes, uint32_t cq_size, uint64_t index,
 				    at & cq_size);
 		}
 		count = first;
-	}
+	} while (count);
 	write_plain(&cqes[index & mask], &title, minis, index & cq_size);
 }

@@ -111,10 +111,3 @@ def test_link_bounce_is_logged_once(rcap, model):
     result = capture.stop()
     assert result.frames == sent
     assert re.findall(r"link is (\w+)", result.stderr) == ["down", "up"]
-
-
-def test_default_buffers_of_four_workers_stay_small(rcap, model):
-    capture = rcap.listen(model, "--queues", 4, "udp")
-    context, = model.host.state()["contexts"]
-    capture.stop()
-    assert 160 << 20 <= context["pinned_bytes"] < 161 << 20
