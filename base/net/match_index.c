@@ -20,6 +20,9 @@
 
 enum { VALUES = 256, PART_RULES = 256, PARTS_MAX = MATCH_INDEX_RULES_MAX / PART_RULES };
 
+/* Unused places after each table, or equal bytes, as in an IPv6 prefix, would share a cache set. */
+enum { SKEW = 6 };
+
 /* The key is read in words, and a word that no rule tests is passed over. */
 enum { WORD_BYTES = 4, KEY_WORDS = sizeof(struct match_fields) / WORD_BYTES };
 
@@ -32,25 +35,25 @@ struct row_part {
 };
 
 /* What the rules make of one word of the key. */
-struct column {
+struct match_column {
 	size_t offset;
 	size_t blocks_passed; /* for the values of all the rules: the fewer, the more selective */
-	uint64_t summaries[WORD_BYTES][VALUES];
-	_Alignas(sizeof(struct row_part)) struct row_part parts[][WORD_BYTES][VALUES];
+	uint64_t summaries[WORD_BYTES][VALUES + SKEW];
+	_Alignas(sizeof(struct row_part)) struct row_part parts[][WORD_BYTES][VALUES + SKEW];
 };
 
 /* The search for one kind of frame starts with the rules that suit it, and reads their columns. */
 struct search {
 	uint64_t summary;
 	size_t column_count;
-	const struct column *columns[KEY_WORDS]; /* the most selective first */
+	const struct match_column *columns[KEY_WORDS]; /* the most selective first */
 	struct row_part parts[PARTS_MAX];
 };
 
 struct match_index {
 	size_t count;
 	unsigned log_block_rules;
-	struct column *columns[KEY_WORDS]; /* NULL where no rule tests the word */
+	struct match_column *columns[KEY_WORDS]; /* NULL where no rule tests the word */
 	struct search searches[MATCH_KINDS];
 };
 
@@ -79,7 +82,7 @@ static void part_add(struct row_part *part, size_t rule)
 	part->halves[rule / 128 % 2][rule / 64 % 2] |= UINT64_C(1) << rule % 64;
 }
 
-static void column_add(const struct match_index *index, struct column *column,
+static void column_add(const struct match_index *index, struct match_column *column,
 		       const struct match *rules, size_t rule)
 {
 	for (size_t byte = 0; byte < WORD_BYTES; byte++) {
@@ -96,7 +99,7 @@ static void column_add(const struct match_index *index, struct column *column,
 	}
 }
 
-static ALWAYS_INLINE uint64_t column_summary(const struct column *column,
+static ALWAYS_INLINE uint64_t column_summary(const struct match_column *column,
 					     const struct match_fields *fields)
 {
 	const uint8_t *bytes = bytes_at(fields, column->offset);
@@ -105,11 +108,11 @@ static ALWAYS_INLINE uint64_t column_summary(const struct column *column,
 	       column->summaries[2][bytes[2]] & column->summaries[3][bytes[3]];
 }
 
-static struct column *column_new(const struct match_index *index, const struct match *rules,
-				 size_t offset)
+static struct match_column *column_new(const struct match_index *index, const struct match *rules,
+				       size_t offset)
 {
 	size_t parts = index->log_block_rules ? ROUND_UP(index->count, PART_RULES) / PART_RULES : 0;
-	struct column *column =
+	struct match_column *column =
 		array_new_unshared(1, sizeof(*column) + parts * sizeof(column->parts[0]));
 
 	if (!column)
@@ -123,7 +126,7 @@ static struct column *column_new(const struct match_index *index, const struct m
 	return column;
 }
 
-static void insert_column(struct search *search, const struct column *column)
+static void insert_column(struct search *search, const struct match_column *column)
 {
 	size_t at = search->column_count++;
 
@@ -207,7 +210,7 @@ static struct row_part and_rows(const struct search *search, const struct match_
 	struct row_part all = search->parts[part];
 
 	for (size_t i = 0; i < search->column_count; i++) {
-		const struct row_part(*rows)[VALUES] = search->columns[i]->parts[part];
+		const struct row_part(*rows)[VALUES + SKEW] = search->columns[i]->parts[part];
 		const uint8_t *bytes = bytes_at(&key->fields, search->columns[i]->offset);
 
 #pragma GCC unroll 4
