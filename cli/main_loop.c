@@ -241,6 +241,8 @@ static int conclude(struct main_loop *loop)
 	}
 	if (!options->files.count)
 		report_summary(&stats, false);
+	else
+		report_stages(&stats, true);
 	if (!status && !stats.matched && is_search(options))
 		console_say("no packet matched the filter and the time window; rcap index --list "
 			    "shows which times are recorded");

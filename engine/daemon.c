@@ -61,6 +61,7 @@ static struct rules_router *compile(struct daemon *daemon, struct rules *rules,
 		.files = sources->files,
 		.literal_vlan = config->literal_vlan,
 		.literal_fragments = config->literal_fragments,
+		.stages = rules_stage_config(rules, config),
 		.notifier = config->session.notifier,
 	};
 
@@ -101,9 +102,11 @@ static int connect_outputs(struct daemon *daemon, struct rules_router *router,
 			return -1;
 	}
 	if (file_check(&daemon->config.files, router->rules, router->outputs, session,
-		       &daemon->locks, err))
+		       &daemon->locks, err) ||
+	    rules_router_connect(router, session->workers.count, err))
 		return -1;
-	return rules_router_connect(router, session->workers.count, err);
+	return rules_router_open_stages(router, in_force, sources_numa_node(&session->sources),
+					err);
 }
 
 static int init_session(struct daemon *daemon, const struct rules *rules, struct error *err)
@@ -235,6 +238,7 @@ bool daemon_service(struct daemon *daemon)
 
 void daemon_stats(struct daemon *daemon, struct stats *stats)
 {
+	const struct workers *workers = &daemon->session.workers;
 	struct sources *sources = &daemon->session.sources;
 
 	session_stats(&daemon->session, stats);
@@ -245,6 +249,10 @@ void daemon_stats(struct daemon *daemon, struct stats *stats)
 		loss_add(&sources->stats[i].lost.discarded, in_software);
 		loss_add(&stats->lost.discarded, in_software);
 	}
+	for (unsigned i = 0; i < workers->count; i++)
+		for (enum stage_count count = 0; count < STAGE_COUNTS; count++)
+			stats->stage_counts[count] +=
+				counter_read(&workers->all[i].stage_counts[count]);
 	rules_router_stats(daemon->router, &daemon->stats);
 	daemon->stats.metrics_show_filters = daemon->router->rules->metrics_show_filters;
 	daemon->stats.path = daemon->config.rules_path;

@@ -140,6 +140,10 @@ static int init_for_files(struct link_rules *compiled, struct diagnostics *diagn
 		return fail(err, 0,
 			    "tell the directions apart with `ether src`, or record as pcapng",
 			    NO_DIRECTION ", which a pcap file of this link type does not record");
+	if (link_rules_decap(compiled, 0)->kinds) {
+		file_source_expect_longer(compiled->config.files);
+		return 0; /* an index knows only the outer headers */
+	}
 	for (unsigned i = 0; i < compiled->link_count; i++)
 		if (compiled->classifiers[i] &&
 		    query_add_classifier(query, compiled->classifiers[i], err))

@@ -7,6 +7,7 @@
 
 #include "base/net/link.h"
 #include "capture/source.h"
+#include "engine/stage/stage.h"
 #include "steer/classify/classifier.h"
 
 /* The pointers are borrowed. */
@@ -15,6 +16,7 @@ struct link_rules_config {
 	struct source *files;		      /* NULL for a live capture */
 	bool literal_vlan, literal_fragments; /* as in struct filter_options */
 	bool take_tap;			      /* some interface has it */
+	struct stage_config stages; /* what packets go through before the rules see them */
 	const struct notifier *notifier;
 };
 
@@ -45,6 +47,13 @@ void link_rules_learn(struct link_rules *compiled);
 /* For a batch from files whose classifier needs directions: has the source name the files that lack
  * them. */
 void link_rules_report_undirected(const struct link_rules *compiled, const struct batch *batch);
+
+/* The tunnels that are taken off a link's packets. It may be the empty set. */
+static inline const struct tunnel_set *link_rules_decap(const struct link_rules *compiled,
+							unsigned link)
+{
+	return &compiled->config.stages.decap[compiled->config.files ? 0 : link];
+}
 
 /* NULL if the rules do not suit the link. */
 static inline const struct classifier *link_rules_for(const struct link_rules *compiled,

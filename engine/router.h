@@ -21,6 +21,8 @@ struct router {
 	 */
 	enum route_result (*route)(struct router *router, unsigned worker, struct batch *batch,
 				   uint64_t *matched, struct error *err);
+	/* What a batch goes through first (engine/stage/stages.h), or NULL. */
+	struct stage **stages;
 };
 
 #endif

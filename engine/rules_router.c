@@ -13,6 +13,7 @@
 #include <stdlib.h>
 
 #include "base/array.h"
+#include "engine/stage/stages.h"
 
 #define NO_TARGET UINT32_MAX	/* of an ignore rule */
 #define DISCARD (NO_TARGET - 1) /* of a drop rule */
@@ -275,6 +276,7 @@ void rules_router_free(struct rules_router *router)
 		free(state->hits);
 		free(state->counted);
 	}
+	stages_free(router->router.stages);
 	link_rules_destroy(&router->compiled);
 	free(router->states);
 	free(router->outputs);
@@ -315,6 +317,18 @@ int rules_router_connect(struct rules_router *router, unsigned workers, struct e
 	return 0;
 }
 
+int rules_router_open_stages(struct rules_router *router, const struct rules_router *in_force,
+			     int numa_node, struct error *err)
+{
+	struct stage_config config = router->compiled.config.stages;
+
+	config.workers = router->worker_count;
+	config.numa_node = numa_node;
+	config.replay = router->compiled.config.files;
+	return stages_open(&router->router.stages, &config,
+			   in_force ? in_force->router.stages : NULL, err);
+}
+
 void rules_router_inherit_fragments(struct rules_router *router, struct rules_router *earlier)
 {
 	for (unsigned worker = 0; worker < router->worker_count; worker++) {
@@ -332,6 +346,9 @@ int rules_router_plan(void *context, const struct live_config *config, struct pl
 {
 	const struct rules_router *router = context;
 
+	/* The outputs cut the inner packet, so the kernel must leave the outer one whole. */
+	if (link_rules_decap(&router->compiled, config->link)->kinds)
+		options->snaplen = SNAPLEN_MAX;
 	return classifier_plan(plan, link_rules_for(&router->compiled, config->link), options, err);
 }
 

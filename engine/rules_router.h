@@ -40,6 +40,10 @@ void rules_router_free(struct rules_router *router);
 /* Once `outputs` is filled in. Fails if one of them cannot hold the links' packets. */
 int rules_router_connect(struct rules_router *router, unsigned workers, struct error *err);
 
+/* After that. It shares those of the router in force, if there is one, that have not changed. */
+int rules_router_open_stages(struct rules_router *router, const struct rules_router *in_force,
+			     int numa_node, struct error *err);
+
 /* Before the workers change over, so that later fragments still follow their datagram. */
 void rules_router_inherit_fragments(struct rules_router *router, struct rules_router *earlier);
 

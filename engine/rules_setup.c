@@ -119,6 +119,28 @@ bool rules_setup_equal(const struct rules_setup *a, const struct rules_setup *b)
 	return true;
 }
 
+struct stage_config rules_stage_config(const struct rules *rules,
+				       const struct daemon_config *config)
+{
+	const struct sources_config *given = &config->session.sources;
+	size_t count = given->interface_count ?: rules->interface_count;
+	struct stage_config stages = { .decap = { config->decap } };
+
+	_Static_assert((int)STAGE_INTERFACES_MAX == SOURCES_MAX, "an entry for each interface");
+	for (size_t i = 0; i < count; i++) {
+		const struct interface_statement *statement =
+			given->interface_count ? statement_for(rules, given->interfaces[i].name)
+					       : &rules->interfaces[i];
+		struct tunnel_set *decap = &stages.decap[given->file_count ? 0 : i];
+
+		if (config->decap.kinds)
+			*decap = config->decap;
+		else if (statement)
+			tunnel_set_merge(decap, &statement->decap);
+	}
+	return stages;
+}
+
 /* "" if there is none. */
 static const char *directory_of(const struct rules *rules, const struct daemon_config *config)
 {

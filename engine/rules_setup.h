@@ -23,6 +23,7 @@ struct daemon_config {
 
 	struct command_files files;
 	bool literal_vlan, literal_fragments; /* as in struct filter_options */
+	struct tunnel_set decap; /* unless it is empty, it replaces that of every interface */
 	/* Its interfaces, if any, replace the file's; its team, if requested, replaces theirs. */
 	struct session_config session;
 	/* What is not the default here replaces the file's setting, for the file's interfaces. */
@@ -40,6 +41,10 @@ struct rules_setup {
 int rules_setup_read(struct rules_setup *setup, const struct rules *rules,
 		     const struct daemon_config *config, struct error *err);
 bool rules_setup_equal(const struct rules_setup *a, const struct rules_setup *b);
+
+/* A reload may change it. A replay strips what any of the rules' interfaces does. */
+struct stage_config rules_stage_config(const struct rules *rules,
+				       const struct daemon_config *config);
 
 /* Fails if an output needs a directory and there is none. */
 int rules_check_directory(const struct rules *rules, const struct daemon_config *config,

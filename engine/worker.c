@@ -2,8 +2,8 @@
  * A worker runs one loop, which takes no lock and allocates nothing. In each round it:
  *
  *  1. takes any orders from the control thread: a new router, or more queues;
- *  2. borrows one batch from each of its queues, has the router copy the packets into the lanes of
- *     their outputs, and gives the batch back;
+ *  2. borrows one batch from each of its queues, passes it through any stages, has the router copy
+ *     the packets into the lanes of their outputs, and gives the batch back;
  *  3. publishes its watermark, the time before which it expects no more packets, so that the
  *     writers can merge its records with those of other workers in time order;
  *  4. seals the chunks that have been open too long, which passes them to their writers;
@@ -20,6 +20,8 @@
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
 #include <unistd.h>
+
+#include "engine/stage/stages.h"
 
 /*
  * A worker with no traffic still wakes this often: writers hold the other workers' records until
@@ -45,6 +47,30 @@ void worker_destroy(struct worker *worker)
 		close(worker->worker_lanes.wake_fd);
 }
 
+static struct passage passage_of(struct worker *worker, struct error *err)
+{
+	return (struct passage){
+		.worker = worker->number,
+		.router = worker->router,
+		.matched = &worker->matched,
+		.unmatched = &worker->unmatched,
+		.counts = worker->stage_counts,
+		.result = worker->is_complete ? ROUTE_COMPLETE : ROUTE_MORE,
+		.err = err,
+	};
+}
+
+/* Routes what the stages hold, but for those that are kept. Only a replay can fail in that. */
+static enum route_result flush_stages(struct worker *worker, struct stage *const *kept,
+				      struct error *err)
+{
+	struct passage passage = passage_of(worker, err);
+
+	if (worker->router && worker->router->stages)
+		stages_flush(&passage, kept);
+	return passage.result;
+}
+
 static void follow_orders(struct worker *worker)
 {
 	struct orders *orders = &worker->orders;
@@ -52,6 +78,9 @@ static void follow_orders(struct worker *worker)
 	if (LIKELY(!atomic_load_explicit(&worker->has_orders, memory_order_acquire)))
 		return;
 	if (orders->router) {
+		struct error ignored;
+
+		flush_stages(worker, orders->router->stages, &ignored);
 		/* The new router may lack some outputs, so pass on all that their lanes hold. */
 		worker_lanes_seal(&worker->worker_lanes, TIME_NEVER);
 		worker->router = orders->router;
@@ -80,6 +109,28 @@ static void release_queue(struct worker *worker, unsigned index, const struct er
 	eventfd_write(worker->event_fd, 1);
 }
 
+static __attribute__((noinline)) enum receive_result
+serve_stages(struct worker *worker, struct queue *queue, struct batch *batch, struct error *err)
+{
+	struct passage passage = passage_of(worker, err);
+
+	stages_run(&passage, batch);
+	queue->ops->release(queue);
+	worker->is_complete = passage.result != ROUTE_MORE;
+	if (passage.result == ROUTE_FAILED)
+		return RECEIVE_FAILED;
+	return worker->is_complete ? RECEIVE_ENDED : RECEIVE_MORE;
+}
+
+/* Returns the watermark, which may not pass a packet that a stage holds. */
+static __attribute__((noinline)) uint64_t tick_stages(struct worker *worker, uint64_t watermark_ns)
+{
+	struct error ignored; /* a replay has no watermark, so nothing is due */
+	struct passage passage = passage_of(worker, &ignored);
+
+	return stages_tick(&passage, watermark_ns);
+}
+
 /* Moves one batch from a queue to the lanes. */
 static enum receive_result serve_queue(struct worker *worker, struct queue *queue,
 				       struct batch *batch, struct error *err)
@@ -93,6 +144,8 @@ static enum receive_result serve_queue(struct worker *worker, struct queue *queu
 	result = queue->ops->receive(queue, batch, err);
 	if (result != RECEIVE_MORE)
 		return result;
+	if (UNLIKELY(worker->router->stages))
+		return serve_stages(worker, queue, batch, err);
 	if (batch->count)
 		routed =
 			worker->router->route(worker->router, worker->number, batch, &matched, err);
@@ -118,12 +171,17 @@ static bool serve_queues(struct worker *worker)
 		enum receive_result result = serve_queue(worker, queue, &batch, &err);
 
 		if (result == RECEIVE_FAILED || result == RECEIVE_ENDED) {
+			if (worker->queue_count == 1 &&
+			    flush_stages(worker, NULL, &err) == ROUTE_FAILED)
+				result = RECEIVE_FAILED;
 			release_queue(worker, i, result == RECEIVE_FAILED ? &err : NULL);
 			continue;
 		}
 		watermark_ns = MIN(watermark_ns, batch.watermark_ns);
 		busy |= result == RECEIVE_MORE;
 	}
+	if (UNLIKELY(worker->queue_count && worker->router->stages))
+		watermark_ns = tick_stages(worker, watermark_ns);
 	/* A worker whose interface is absent has no queue, and must not hold the writers back. */
 	worker_lanes_publish_watermark(&worker->worker_lanes,
 				       worker->queue_count ? watermark_ns : clock_utc_ns());

@@ -7,7 +7,7 @@
 
 #include "capture/source.h"
 #include "engine/process/thread.h"
-#include "engine/router.h"
+#include "engine/stage/stage.h"
 #include "writer/lane.h"
 
 enum { SOURCES_MAX = 32, WORKER_QUEUES_MAX = SOURCES_MAX * SOURCE_QUEUES_MAX };
@@ -42,9 +42,11 @@ struct worker {
 	struct router *router;
 	struct held_queue queues[WORKER_QUEUES_MAX];
 	unsigned queue_count;
+	bool is_complete; /* the router has told the stages that -c is reached */
 
 	/* Any thread may read these. */
 	struct counter matched, unmatched;
+	struct counter stage_counts[STAGE_COUNTS];
 	struct counter rounds; /* of its loop; the watchdog looks for progress here */
 	atomic_bool ended;     /* its queues have ended, and its lanes are sealed */
 

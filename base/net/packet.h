@@ -56,7 +56,7 @@ struct batch {
 	bool has_gaps; /* the source keeps a header of its own in the cache line before each packet
 			*/
 	/* By packet, if `decap` has been at work on the batch; or NULL. See tunnel.h. */
-	const struct stripped *stripped;
+	struct stripped *stripped;
 };
 
 /* The mask that picks a batch's first `count` packets. */

@@ -29,7 +29,7 @@ const char *tunnel_kind_name(enum tunnel_kind kind)
 
 static bool is_word(const char *text, size_t length, const char *word)
 {
-	return strlen(word) == length && !strncmp(text, word, length);
+	return strlen(word) == length && !strncasecmp(text, word, length);
 }
 
 static int add_port(struct tunnel_set *set, struct tunnel_port port, struct error *err)

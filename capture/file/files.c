@@ -486,6 +486,11 @@ void file_source_refuse_undirected(struct source *source, unsigned link, const c
 	refusals_add(&files->refusals, files->inventory.links, link, true, reason);
 }
 
+void file_source_expect_longer(struct source *source)
+{
+	atomic_store(&files_of(source)->extracts.snaplen, SNAPLEN_MAX);
+}
+
 bool file_source_may_have_direction(struct source *source)
 {
 	return files_of(source)->inventory.has_pcapng;

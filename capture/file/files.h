@@ -60,4 +60,7 @@ bool file_source_choose_nano(struct source *source);
 /* Any thread may ask. The total is 0 if it cannot be known. */
 void file_source_progress(struct source *source, uint64_t *read_bytes, uint64_t *total_bytes);
 
+/* Before the start: outputs may get packets that are longer than the files' snap lengths. */
+void file_source_expect_longer(struct source *source);
+
 #endif

@@ -24,6 +24,7 @@ static const struct option long_flags[] = {
 	{ "count", no_argument, NULL, FLAG_COUNT },
 	{ "cpus", required_argument, NULL, FLAG_CPUS },
 	{ "cqe-compression", no_argument, NULL, FLAG_CQE_COMPRESSION },
+	{ "decap", required_argument, NULL, FLAG_DECAP },
 	{ "direction", required_argument, NULL, 'Q' },
 	{ "directory", required_argument, NULL, FLAG_DIRECTORY },
 	{ "dont-verify-checksums", no_argument, NULL, 'K' },

@@ -110,6 +110,8 @@ static int parse_source_flag(struct options *options, int flag, const char *valu
 				    value, WORKERS_MAX);
 		capture->session.sources.team.workers = (unsigned)number;
 		return 0;
+	case FLAG_DECAP:
+		return tunnel_set_parse(&capture->decap, value, err);
 	case FLAG_CPUS:
 		return cpu_list_parse(&capture->session.sources.team.cpus, value, err);
 	case 'I':

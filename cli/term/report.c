@@ -109,6 +109,17 @@ static void add_line(char text[SUMMARY_BYTES], const char *before, uint64_t coun
 			 count, plural(count), what);
 }
 
+void report_stages(const struct stats *stats, bool only_warnings)
+{
+	for (enum stage_count count = 0; count < STAGE_COUNTS; count++) {
+		uint64_t packets = stats->stage_counts[count];
+
+		if (packets && (stage_count_names[count].is_warning || !only_warnings))
+			console_say("%" PRIu64 " packet%s %s", packets, plural(packets),
+				    stage_count_names[count].text);
+	}
+}
+
 void report_summary(const struct stats *stats, bool one_line)
 {
 	struct writer_counts total = stats_output_total(stats);
@@ -131,6 +142,7 @@ void report_summary(const struct stats *stats, bool one_line)
 	else
 		fprintf(stderr, "%s\n", text);
 	explain_losses(stats, adapter);
+	report_stages(stats, false);
 	FOR_EACH_INTERFACE(source, stats) {
 		explain_drops(source);
 		explain_gaps(source);

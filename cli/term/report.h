@@ -9,6 +9,8 @@
 
 /* tcpdump's three counts, on three lines or on one, and where any loss was. */
 void report_summary(const struct stats *stats, bool one_line);
+/* A line for each count of the stages that is not 0. The summary includes them. */
+void report_stages(const struct stats *stats, bool only_warnings);
 
 enum { REPORT_LOSS_TEXT_MAX = 256 };
 

@@ -14,6 +14,7 @@
 #include "base/net/loss.h"
 #include "base/text_file.h"
 #include "base/units.h"
+#include "engine/stage/counts.h"
 
 enum { COLUMNS_MAX = 8, CELL_BYTES = 1024, LINE_BYTES = 4096, HEADLINE_LINES = 2 };
 enum { EXACT_COUNT_MAX = 9999999 };
@@ -419,6 +420,16 @@ static void add_losses(char line[LINE_BYTES], json_t *now)
 	add_loss(line, "hooks missed", loss_at(now, "hooks_missed"), false);
 }
 
+/* Empty unless a stage has counted something. */
+static const char *word_stages(char line[LINE_BYTES], json_t *now)
+{
+	*line = '\0';
+	for (enum stage_count count = 0; count < STAGE_COUNTS; count++)
+		add_loss(line, stage_count_names[count].key,
+			 loss_at(now, stage_count_names[count].key), false);
+	return line + strspn(line, " ");
+}
+
 static void print_headline(const struct status_report *report)
 {
 	json_t *now = report->now, *reloads = json_object_get(now, "reloads");
@@ -439,11 +450,14 @@ static void print_headline(const struct status_report *report)
 			       ""));
 	add_losses(line, now);
 	print_line(report->view, line);
+	if (*word_stages(line, now))
+		print_line(report->view, word_stages(line, now));
 }
 
 static size_t count_lines(const struct status_report *report, size_t rows_max)
 {
-	size_t lines = HEADLINE_LINES;
+	char line[LINE_BYTES];
+	size_t lines = HEADLINE_LINES + (*word_stages(line, report->now) != 0);
 
 	for (size_t i = 0; i < ARRAY_SIZE(sections); i++) {
 		size_t rows = count_rows(report, &sections[i]);

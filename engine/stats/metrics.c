@@ -149,6 +149,17 @@ static void put_process(struct page *page, const struct stats *stats)
 		   stats->pool_used_bytes);
 }
 
+static void put_stages(struct page *page, const struct stats *stats)
+{
+	char name[64], help[160];
+
+	for (enum stage_count count = 0; count < STAGE_COUNTS; count++) {
+		snprintf(name, sizeof(name), "%s_packets_total", stage_count_names[count].key);
+		snprintf(help, sizeof(help), "Packets %s.", stage_count_names[count].text);
+		put_single(page, name, help, stats->stage_counts[count]);
+	}
+}
+
 static void put_interfaces(struct page *page, const struct stats *stats)
 {
 	PUT_PER_INTERFACE(page, stats, "interface_attached",
@@ -392,6 +403,7 @@ char *metrics_text(const struct stats *stats)
 	if ((suffix = strrchr(page.rules_name, '.')) && !strcmp(suffix, ".rules"))
 		*suffix = '\0';
 	put_process(&page, stats);
+	put_stages(&page, stats);
 	put_interfaces(&page, stats);
 	put_drops(&page, stats);
 	put_gaps(&page, stats);

@@ -245,6 +245,9 @@ char *stats_json(const struct stats *stats)
 				    output_json(&stats->outputs[i]));
 	json = json_pack("{so so so so}", "sources", sources, "seen", count_json(seen), "matched",
 			 count_json(stats->matched), "unmatched", count_json(stats->unmatched));
+	for (enum stage_count count = 0; count < STAGE_COUNTS; count++)
+		json_object_set_new(json, stage_count_names[count].key,
+				    count_json(stats->stage_counts[count]));
 	add_losses_json(json, stats->lost.adapter, stats->lost.kernel);
 	loss_json_set_missed(json, &stats->missed);
 	json_object_set_new(json, "outputs", outputs);

@@ -11,6 +11,7 @@
 #define RCAP_ENGINE_STATS_STATS_H
 
 #include "capture/source.h"
+#include "engine/stage/counts.h"
 #include "writer/archive/survey.h"
 #include "writer/writer.h"
 
@@ -68,8 +69,9 @@ struct rules_stats {
 /* Its strings and arrays are the session's, and last until the next call into that. */
 struct stats {
 	uint64_t matched, unmatched;
-	struct losses lost;   /* of all sources */
-	struct missed missed; /* the same */
+	uint64_t stage_counts[STAGE_COUNTS]; /* what a stage removes is a part of `unmatched` */
+	struct losses lost;		     /* of all sources */
+	struct missed missed;		     /* the same */
 	uint64_t hook_failures, hooks_missed, hooks_pending;
 	uint64_t pool_bytes, pool_used_bytes;
 	uint64_t read_bytes, total_bytes; /* a replay's progress; the total may be 0 */

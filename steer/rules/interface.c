@@ -16,11 +16,12 @@ enum {
 	END_PADDING,
 	CQE_COMPRESSION,
 	CLOCK,
+	DECAP,
 	INTERFACE_OPTIONS
 };
 static const char *const interface_options[] = {
 	"queues",	    "cpus",	   "backend",	      "tap",   "promiscuous", "buffer",
-	"relaxed-ordering", "end-padding", "cqe-compression", "clock", NULL
+	"relaxed-ordering", "end-padding", "cqe-compression", "clock", "decap",	      NULL
 };
 
 enum { FROM, ON, JOIN_OPTIONS };
@@ -46,6 +47,23 @@ static bool read_switch(struct parser *parser, const struct word *keyword, bool 
 	return choice >= 0;
 }
 
+/* Commas or spaces part the kinds. */
+static bool read_decap(struct parser *parser, const struct word *keyword, struct tunnel_set *set)
+{
+	do {
+		struct error err;
+		struct word word;
+		const char *kind;
+
+		if (!read_word(parser, &statement_syntax, keyword, "a kind of tunnel", &word) ||
+		    !(kind = parser_copy(parser, &word)))
+			return false;
+		if (tunnel_set_parse(set, kind, &err))
+			return parse_error(parser, &word.location, err.remedy, "%s", err.what);
+	} while (value_follows(parser, interface_options));
+	return true;
+}
+
 static bool read_interface_option(struct parser *parser, int option, const struct word *keyword,
 				  struct interface_statement *interface)
 {
@@ -68,6 +86,8 @@ static bool read_interface_option(struct parser *parser, int option, const struc
 		return read_switch(parser, keyword, &interface->end_padding);
 	case CQE_COMPRESSION:
 		return read_switch(parser, keyword, &interface->cqe_compression);
+	case DECAP:
+		return read_decap(parser, keyword, &interface->decap);
 	case BUFFER:
 		return read_size(parser, keyword, &interface->buffer_bytes);
 	default:

@@ -7,6 +7,7 @@
 
 #include <stdint.h>
 
+#include "base/net/tunnel_set.h"
 #include "steer/rules/diagnostic.h"
 
 enum {
@@ -39,6 +40,7 @@ struct interface_statement {
 	const char *backend, *tap, *clock; /* checked and in lower case; NULL if not given */
 	bool promiscuous, relaxed_ordering, end_padding, cqe_compression;
 	uint64_t buffer_bytes; /* 0 if not given */
+	struct tunnel_set decap;
 };
 
 /* `join GROUP [from SOURCE] [on INTERFACE]`. Addresses are in network order. */

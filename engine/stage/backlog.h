@@ -1,0 +1,53 @@
+/*
+ * Copies of packets that wait to be passed on, first in and first out, in a ring of fixed size.
+ * For one worker.
+ */
+#ifndef RCAP_ENGINE_STAGE_BACKLOG_H
+#define RCAP_ENGINE_STAGE_BACKLOG_H
+
+#include "base/net/tunnel.h"
+
+enum held_state {
+	HELD_READY,
+	HELD_WAITING, /* for the rest of its datagram */
+	HELD_SPENT,   /* it went into a reassembled packet */
+};
+
+/* Where a fragment belongs. It is reassembly.c's. */
+struct piece {
+	struct datagram *datagram;
+	struct held *next;	/* by offset */
+	uint32_t offset, bytes; /* in the datagram's payload */
+	uint32_t ip_at, payload_at;
+	bool is_last;
+};
+
+struct held {
+	struct packet packet; /* its data and options follow this struct */
+	struct stripped stripped;
+	uint32_t linktype;
+	enum held_state state;
+	struct piece piece;
+};
+
+/* Set `memory` and `bytes`, and zero the rest. It leaves PACKET_SLACK unused at the end. */
+struct backlog {
+	uint8_t *memory;
+	size_t bytes;
+	size_t head, tail;
+	size_t wrap; /* where the older copies end, if the newer ones start again at 0; or 0 */
+};
+
+/* Appends a copy, which is ready. NULL if there is no room. */
+struct held *backlog_push(struct backlog *backlog, const struct packet *packet,
+			  const struct stripped *stripped, uint32_t linktype);
+/* Removes the first. Its memory is good until the next push. */
+void backlog_pop(struct backlog *backlog);
+
+/* NULL if it is empty. */
+static inline struct held *backlog_first(const struct backlog *backlog)
+{
+	return backlog->tail ? (struct held *)(backlog->memory + backlog->head) : NULL;
+}
+
+#endif
