@@ -18,6 +18,7 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <malloc.h>
 #include <stdlib.h>
 
 #include "engine/handover.h"
@@ -349,6 +350,8 @@ enum reload_result daemon_reload(struct daemon *daemon, struct diagnostics *diag
 			result = RELOAD_FATAL;
 		}
 	}
+	/* Compiling rules leaves holes in the heap, which would stay resident for months. */
+	malloc_trim(0);
 	daemon->metrics_due_ns = 0;
 	daemon->stats.last_reload_failed = result != RELOAD_DONE;
 	if (result == RELOAD_DONE)

@@ -82,8 +82,9 @@ def resources_held(running, link):
     return held
 
 
-def data_mib(running):
-    return int(running.run.threads()[0]["VmData"].split()[0]) / 1024
+def resident_mib(running):
+    """Not VmData, which counts the heap's holes and so swings by 20 MiB between reloads."""
+    return int(running.run.threads()[0]["RssAnon"].split()[0]) / 1024
 
 
 @pytest.mark.slow
@@ -102,14 +103,14 @@ def test_rule_that_stays_loses_and_repeats_nothing_in_100_reloads(rcap, link, wo
             assert reload_by(running, STAYS + BALLAST + change, turn % 2) != broken, change
             failures += broken
             if turn == 30:
-                warm_mib = data_mib(running)
+                warm_mib = resident_mib(running)
         env.wait_until(lambda: len(os.listdir(f"/proc/{running.run.pid}/task")) <= len(
             at_first["threads"]), "the old outputs' threads to end")
         env.wait_until(lambda: resources_held(running, link) == at_first,
                        f"only {at_first} to be held")
         assert running["stays"].parts() == parts and not running["stays"].finished()
         # A sanitizer keeps freed memory, and has a leak check of its own.
-        assert env.BUILD.name in ("asan", "tsan") or data_mib(running) < warm_mib + 16
+        assert env.BUILD.name in ("asan", "tsan") or resident_mib(running) < warm_mib + 8
     outputs = running.stop()
     assert running.numbers("stays") == sent
     assert running.stats["rules"][0]["hits"] == len(sent)
