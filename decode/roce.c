@@ -188,6 +188,7 @@ static enum flaw parse_transport(struct roce *roce, struct slice rest)
 		return flaw;
 	rest = slice_after(rest, header_bytes);
 	trailer_bytes = (bth[1] >> 4 & 3U) + ICRC;
+	roce->payload = rest.data;
 	roce->payload_bytes = rest.length - MIN(rest.length, trailer_bytes);
 	if (roce->transport == TRANSPORT_UD && roce->qp == GENERAL_SERVICES_QP)
 		parse_mad(roce, rest);

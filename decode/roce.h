@@ -62,7 +62,8 @@ struct roce {
 	uint32_t source_qp;  /* of a datagram */
 	uint32_t read_bytes; /* of a READ request */
 	enum answer answer;
-	uint8_t answer_code; /* the low five bits of the syndrome */
+	uint8_t answer_code;	/* the low five bits of the syndrome */
+	const uint8_t *payload; /* where the headers end, or the capture if that is sooner */
 	uint32_t payload_bytes;
 
 	unsigned cm_message; /* or 0 */

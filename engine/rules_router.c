@@ -13,6 +13,7 @@
 #include <stdlib.h>
 
 #include "base/array.h"
+#include "decode/payload.h"
 #include "engine/stage/stages.h"
 
 #define NO_TARGET UINT32_MAX	/* of an ignore rule */
@@ -21,17 +22,31 @@
 /* What one worker needs to route. Only that worker writes it. */
 struct route_state {
 	struct classifier_scratch *scratches[LINKS_MAX];
-	struct lane **lanes;	 /* by output */
-	uint64_t *masks;	 /* by target; all zero between batches */
-	uint32_t *touched;	 /* the targets whose masks are not zero */
-	struct counter *hits;	 /* by rule */
-	struct counter *counted; /* by counter */
+	struct lane **lanes;	       /* by output */
+	struct output_stages **stages; /* the same; NULL for an output that has none */
+	struct batch_flows *flows;     /* NULL unless a stage needs them */
+	uint64_t *masks;	       /* by target; all zero between batches */
+	uint32_t *touched;	       /* the targets whose masks are not zero */
+	struct counter *hits;	       /* by rule */
+	struct counter *counted;       /* by counter */
 	struct counter discarded[SOURCES_MAX];
 };
 
 static int out_of_memory(struct error *err)
 {
 	return fail(err, ENOMEM, NULL, "cannot hold the rules");
+}
+
+static void warn_of_unknown_link(const struct rules_router *router, uint32_t linktype)
+{
+	for (size_t i = 0; i < router->rules->output_count; i++)
+		if (output_config(router->outputs[i])->headers_only &&
+		    !payload_knows_link(linktype))
+			notify(router->compiled.config.notifier,
+			       "warning: rcap does not know the headers of link type %u, so output "
+			       "%s "
+			       "gets only the times and lengths of such packets",
+			       linktype, output_config(router->outputs[i])->name);
 }
 
 static int connect_link(struct rules_router *router, unsigned index, struct error *err)
@@ -44,6 +59,8 @@ static int connect_link(struct rules_router *router, unsigned index, struct erro
 		if (output_config_check_link(output_config(router->outputs[i]),
 					     &router->compiled.config.links->links[index], err))
 			return -1;
+	if (own)
+		warn_of_unknown_link(router, router->compiled.config.links->links[index].linktype);
 	for (unsigned i = 0; own && i < router->worker_count; i++)
 		if (!(router->states[i].scratches[index] = classifier_scratch_new(own)))
 			return out_of_memory(err);
@@ -102,6 +119,24 @@ static void count_discarded(struct route_state *state, const struct batch *batch
 	}
 }
 
+/* -c counts the packets that the stages keep, and nothing after the last is counted at all. */
+static __attribute__((noinline)) enum route_result deliver_staged(struct rules_router *router,
+								  struct output_stages *stages,
+								  struct batch *batch,
+								  uint64_t mask, uint64_t *matched)
+{
+	struct cutoff_verdict verdict = output_stages_judge(stages, batch, mask);
+	enum route_result result = ROUTE_MORE;
+	uint64_t kept = mask & ~verdict.cut;
+
+	if (router->packets_left)
+		result = count_down(router, batch, &kept);
+	mask &= batch_mask(batch->count);
+	*matched |= mask;
+	output_stages_append(stages, batch, mask, verdict);
+	return result;
+}
+
 static ALWAYS_INLINE enum route_result deliver(struct rules_router *router,
 					       struct route_state *state, uint32_t output,
 					       struct batch *batch, uint64_t mask,
@@ -111,6 +146,8 @@ static ALWAYS_INLINE enum route_result deliver(struct rules_router *router,
 
 	if (router->compiled.config.files && admit(router->outputs[output], batch, mask, err))
 		return ROUTE_FAILED;
+	if (UNLIKELY(state->stages[output]))
+		return deliver_staged(router, state->stages[output], batch, mask, matched);
 	if (router->packets_left)
 		result = count_down(router, batch, &mask);
 	*matched |= mask;
@@ -169,6 +206,8 @@ static enum route_result route(struct router *base, unsigned worker, struct batc
 		return ROUTE_MORE;
 	if (compiled->config.files && classifier_needs_direction(compiled->classifiers[link]))
 		link_rules_report_undirected(compiled, batch);
+	if (UNLIKELY(state->flows))
+		state->flows->parsed = 0;
 	hit_count =
 		classifier_run(compiled->classifiers[link], state->scratches[link], batch, &hits);
 	if (!router->rules->from_flags)
@@ -271,6 +310,7 @@ void rules_router_free(struct rules_router *router)
 			if (state->scratches[i])
 				classifier_scratch_free(state->scratches[i]);
 		free(state->lanes);
+		free(state->stages);
 		free(state->masks);
 		free(state->touched);
 		free(state->hits);
@@ -302,14 +342,19 @@ int rules_router_connect(struct rules_router *router, unsigned workers, struct e
 
 		if (!(state->lanes =
 			      array_new_unshared(rules->output_count, sizeof(struct lane *))) ||
+		    !(state->stages = array_new_unshared(rules->output_count,
+							 sizeof(struct output_stages *))) ||
 		    !(state->masks = array_new_unshared(targets, sizeof(*state->masks))) ||
 		    !(state->touched = array_new_unshared(targets, sizeof(*state->touched))) ||
 		    !(state->hits = array_new_unshared(rules->rule_count, sizeof(*state->hits))) ||
 		    !(state->counted =
 			      array_new_unshared(router->counter_count, sizeof(*state->counted))))
 			return out_of_memory(err);
-		for (size_t i = 0; i < rules->output_count; i++)
+		for (size_t i = 0; i < rules->output_count; i++) {
 			state->lanes[i] = output_lane(router->outputs[i], worker);
+			if ((state->stages[i] = output_stages(router->outputs[i], worker)))
+				state->flows = state->stages[i]->shared->batch;
+		}
 	}
 	for (unsigned i = 0; i < router->compiled.link_count; i++)
 		if (connect_link(router, i, err))

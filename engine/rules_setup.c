@@ -310,6 +310,8 @@ struct output_config rules_output_config(const struct rules *rules, size_t outpu
 			    .index = statement->index,
 			    .snaplen = statement->snaplen },
 		.rotation = { statement->rotate_bytes, statement->rotate_ns, ALIGN_UTC, 0 },
+		.cutoff_bytes = statement->cutoff_bytes,
+		.headers_only = statement->headers_only,
 		.per_queue = statement->per_queue && !replay,
 		.shares_pool = true,
 		.cuts = statement->snaplen,

@@ -51,6 +51,8 @@ void workers_destroy(struct workers *workers)
 	for (unsigned i = 0; i < workers->count; i++) {
 		thread_join(&workers->all[i].thread);
 		worker_destroy(&workers->all[i]);
+		free(workers->flows[i].batch);
+		cutoff_free(workers->flows[i].cutoff);
 	}
 	free(workers->all);
 	pool_free(workers->pool);

@@ -2,6 +2,7 @@
 #ifndef RCAP_ENGINE_WORKERS_H
 #define RCAP_ENGINE_WORKERS_H
 
+#include "engine/output/cutoff.h"
 #include "engine/process/cpus.h"
 #include "engine/worker.h"
 
@@ -10,6 +11,12 @@ enum flush_policy {
 	FLUSH_BATCHED,	 /* within half a second */
 	FLUSH_PROMPT,	 /* within tens of milliseconds */
 	FLUSH_IMMEDIATE, /* within a few */
+};
+
+/* What one worker knows of flows. Each part is NULL until an output needs it, and then stays. */
+struct worker_flows {
+	struct batch_flows *batch;
+	struct cutoff *cutoff;
 };
 
 struct workers {
@@ -22,6 +29,7 @@ struct workers {
 	int event_fd; /* readable when a worker or a writer has news */
 	struct worker *all;
 	unsigned count;
+	struct worker_flows flows[WORKERS_MAX];
 };
 
 /* Destroy it even after a failure. */

@@ -24,6 +24,7 @@ static const struct option long_flags[] = {
 	{ "count", no_argument, NULL, FLAG_COUNT },
 	{ "cpus", required_argument, NULL, FLAG_CPUS },
 	{ "cqe-compression", no_argument, NULL, FLAG_CQE_COMPRESSION },
+	{ "cutoff", required_argument, NULL, FLAG_CUTOFF },
 	{ "decap", required_argument, NULL, FLAG_DECAP },
 	{ "direction", required_argument, NULL, 'Q' },
 	{ "directory", required_argument, NULL, FLAG_DIRECTORY },
@@ -89,7 +90,8 @@ static bool is_for_capture_alone(int flag)
 {
 	if (flag < FLAG_ALIGN)
 		return !strchr(":?BhijnpqQrUVZ", flag);
-	return flag == FLAG_COUNT || flag == FLAG_DISSECTION || flag_is_about_files(flag);
+	return flag == FLAG_COUNT || flag == FLAG_CUTOFF || flag == FLAG_DISSECTION ||
+	       flag_is_about_files(flag);
 }
 
 static bool flag_suits(enum flag_set command, int flag)

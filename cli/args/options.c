@@ -56,6 +56,18 @@ static int parse_keep(const char *text, struct retention_policy *policy, struct 
 	return read ? 0 : fail(err, 0, NULL, "invalid amount to keep: %s", text);
 }
 
+static int parse_cutoff(const char *text, struct output_config *output, struct error *err)
+{
+	uint64_t bytes;
+
+	if (parse_size(text, BARE_ALLOWED, &bytes, err))
+		return -1;
+	if (bytes > CUTOFF_MAX_BYTES)
+		return fail(err, 0, CUTOFF_MAX_ADVICE, "the cut-off is too large");
+	output->cutoff_bytes = (uint32_t)bytes;
+	return 0;
+}
+
 /* Each parse_*_flag() returns 0, -1, or 1 for a flag that is not in its group. */
 
 static int parse_source_flag(struct options *options, int flag, const char *value,
@@ -81,7 +93,9 @@ static int parse_source_flag(struct options *options, int flag, const char *valu
 		capture->interface.buffer_bytes = number * KIB;
 		return 0;
 	case 's':
-		if (!parse_count(value, 0, SNAPLEN_MAX, &number))
+		capture->output.headers_only = !strcasecmp(value, "headers");
+		if (!parse_count(capture->output.headers_only ? "0" : value, 0, SNAPLEN_MAX,
+				 &number))
 			return fail(err, 0, NULL, "invalid snaplen %s (must be >= 0 and <= %d)",
 				    value, SNAPLEN_MAX);
 		capture->session.sources.snaplen = number ? (uint32_t)number : SNAPLEN_MAX;
@@ -173,6 +187,8 @@ static int parse_output_flag(struct options *options, int flag, const char *valu
 		return parse_duration(value, BARE_ALLOWED, &capture->session.duration_ns, err);
 	case FLAG_KEEP:
 		return parse_keep(value, &output->policy, err);
+	case FLAG_CUTOFF:
+		return parse_cutoff(value, output, err);
 	case FLAG_MAX_SIZE:
 		return parse_size(value, BARE_ALLOWED, &output->bytes_max, err);
 	default:

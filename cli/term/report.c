@@ -97,6 +97,18 @@ static void explain_feed(const struct output_stats *feed)
 			    feed->name, lost, plural(lost), counts->lost_buffer, counts->lost_disk);
 }
 
+static void explain_cutoff(const struct output_stats *output)
+{
+	if (output->cut_off)
+		console_say("%" PRIu64 " packet%s cut off from output %s", output->cut_off,
+			    plural(output->cut_off), output->name);
+	if (output->cutoff_untracked)
+		console_say(
+			"%" PRIu64
+			" packet%s escaped the cut-off of output %s: the table of flows was full",
+			output->cutoff_untracked, plural(output->cutoff_untracked), output->name);
+}
+
 /* No "or more" follows the figure, since scripts parse it. Later lines qualify it. */
 static void add_line(char text[SUMMARY_BYTES], const char *before, uint64_t count, const char *what)
 {
@@ -150,6 +162,8 @@ void report_summary(const struct stats *stats, bool one_line)
 	for (unsigned i = 0; i < stats->output_count; i++)
 		if (stats->outputs[i].is_feed)
 			explain_feed(&stats->outputs[i]);
+	for (unsigned i = 0; i < stats->output_count; i++)
+		explain_cutoff(&stats->outputs[i]);
 	if (stats->hooks_missed)
 		console_say("%" PRIu64 " file%s went before the hook had run", stats->hooks_missed,
 			    plural(stats->hooks_missed));

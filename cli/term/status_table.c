@@ -16,7 +16,7 @@
 #include "base/units.h"
 #include "engine/stage/counts.h"
 
-enum { COLUMNS_MAX = 8, CELL_BYTES = 1024, LINE_BYTES = 4096, HEADLINE_LINES = 2 };
+enum { COLUMNS_MAX = 10, CELL_BYTES = 1024, LINE_BYTES = 4096, HEADLINE_LINES = 2 };
 enum { EXACT_COUNT_MAX = 9999999 };
 
 enum cell_kind {
@@ -72,6 +72,8 @@ static const struct section sections[] = {
 	    { "BIT/S", CELL_BIT_RATE, "bytes", NULL },
 	    { "MATCHED", CELL_COUNT, "matched", NULL },
 	    { "WRITTEN", CELL_COUNT, "written", NULL },
+	    { "CUT OFF", CELL_RARE_LOSS, "cut_off", NULL },
+	    { "UNTRACKED", CELL_RARE_LOSS, "cutoff_untracked", NULL },
 	    { "LOST/S", CELL_LOSS_RATE, "lost", NULL },
 	    { "LOST", CELL_LOSS, "lost", NULL },
 	    { "ON DISK", CELL_BYTES_HELD, "files", NULL } } },

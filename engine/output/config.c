@@ -59,7 +59,8 @@ bool output_config_equal(const struct output_config *a, const struct output_conf
 	       a->format.compress == b->format.compress && a->format.index == b->format.index &&
 	       a->format.snaplen == b->format.snaplen && a->rotation.bytes == b->rotation.bytes &&
 	       a->rotation.period_ns == b->rotation.period_ns &&
-	       !memcmp(&a->policy, &b->policy, sizeof(a->policy)) && a->per_queue == b->per_queue;
+	       !memcmp(&a->policy, &b->policy, sizeof(a->policy)) && a->per_queue == b->per_queue &&
+	       a->cutoff_bytes == b->cutoff_bytes && a->headers_only == b->headers_only;
 }
 
 static const char *use_pcapng(const struct output_config *config)
@@ -73,7 +74,8 @@ struct extract_request output_config_extract(const struct output_config *config)
 {
 	return (struct extract_request){
 		.pcapng = encoding_is_pcapng(config->format.encoding),
-		.unfiltered = config->unfiltered,
+		.unfiltered = config->unfiltered && !config->cutoff_bytes,
+		.headers_only = config->headers_only,
 		.cuts = config->cuts && config->format.snaplen < SNAPLEN_MAX,
 		.limited = config->packets_max || config->bytes_max || config->rotation.files ||
 			   output_config_keeps(config),

@@ -24,6 +24,8 @@ struct output_config {
 	struct file_format format;
 	struct rotation rotation;
 	struct retention_policy policy;
+	uint32_t cutoff_bytes; /* to keep of each direction of a flow; 0 for all */
+	bool headers_only;
 	bool per_queue;
 	bool shares_pool;		 /* with other outputs */
 	bool cuts;			 /* the snap length is meant to cut packets */

@@ -17,7 +17,7 @@ static struct sink *open_fifo(struct output_stream *stream, struct error *err)
 
 const struct output_kind output_to_fifo = {
 	.syntax = { "fifo", "a FIFO", OUTPUT_TARGET_PATH,
-		    OUTPUT_FORMAT | OUTPUT_SNAPLEN | OUTPUT_GROUP },
+		    OUTPUT_FORMAT | OUTPUT_SNAPLEN | OUTPUT_GROUP | OUTPUT_CUTOFF },
 	.is_feed = true,
 	.opens_late = true,
 	.prepare = prepare_fifo,

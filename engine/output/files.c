@@ -232,7 +232,8 @@ static void destroy_archive(struct output *output)
 const struct output_kind output_to_archive = {
 	.syntax = { NULL, "files", OUTPUT_TARGET_NONE,
 		    OUTPUT_ROTATE | OUTPUT_KEEP | OUTPUT_FORMAT | OUTPUT_SNAPLEN | OUTPUT_COMPRESS |
-			    OUTPUT_PER_QUEUE | OUTPUT_ON_CLOSE | OUTPUT_INDEX | OUTPUT_STRIPE },
+			    OUTPUT_PER_QUEUE | OUTPUT_ON_CLOSE | OUTPUT_INDEX | OUTPUT_STRIPE |
+			    OUTPUT_CUTOFF },
 	.writes_captures = true,
 	.opens_late = true,
 	.preopen = preopen_archive,

@@ -298,7 +298,7 @@ static struct sink *open_interface(struct output_stream *stream, struct error *e
 }
 
 const struct output_kind output_to_interface = {
-	.syntax = { "interface", "an interface", OUTPUT_TARGET_INTERFACE, 0 },
+	.syntax = { "interface", "an interface", OUTPUT_TARGET_INTERFACE, OUTPUT_CUTOFF },
 	.is_feed = true,
 	.prepare = prepare_interface,
 	.open = open_interface,

@@ -1,7 +1,10 @@
 #include "engine/output/output.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <unistd.h>
+
+#include "base/array.h"
 
 static bool stripe_can_resume(void *context)
 {
@@ -51,6 +54,20 @@ static int add_stream(struct output *output, struct error *err)
 	return 0;
 }
 
+static int add_stages(struct output *output, struct error *err)
+{
+	struct workers *workers = output->workers;
+
+	if (!(output->stages = array_new_unshared(workers->count, sizeof(*output->stages))))
+		return fail(err, ENOMEM, NULL, "cannot allocate an output");
+	for (unsigned i = 0; i < workers->count; i++) {
+		output->stages[i].lane = output_lane(output, i);
+		if (output_stages_init(&output->stages[i], &output->config, workers, i, err))
+			return -1;
+	}
+	return 0;
+}
+
 struct output *output_new(const struct output_config *config, struct workers *workers,
 			  const struct notifier *notifier, struct error *err)
 {
@@ -69,13 +86,15 @@ struct output *output_new(const struct output_config *config, struct workers *wo
 	output->notifier = notifier;
 	output->packets_left = config->packets_max;
 	output->bytes_left = config->bytes_max;
-	while (output->stream_count < count) {
-		if (add_stream(output, err)) {
-			output_free(output);
-			return NULL;
-		}
-	}
+	while (output->stream_count < count)
+		if (add_stream(output, err))
+			goto undo;
+	if (output_has_stages(config) && add_stages(output, err))
+		goto undo;
 	return output;
+undo:
+	output_free(output);
+	return NULL;
 }
 
 static void open_gate(struct output *output)
@@ -98,6 +117,7 @@ void output_free(struct output *output)
 	if (output->config.kind->destroy)
 		output->config.kind->destroy(output);
 	sem_destroy(&output->gate);
+	free(output->stages);
 	free(output);
 }
 
@@ -112,6 +132,11 @@ struct lane *output_lane(struct output *output, unsigned worker)
 		return writer_lane(output->streams[(size_t)worker * output->stripe_count].writer,
 				   0);
 	return writer_lane(output->streams[0].writer, worker);
+}
+
+struct output_stages *output_stages(const struct output *output, unsigned worker)
+{
+	return output->stages ? &output->stages[worker] : NULL;
 }
 
 static void run_writer(void *argument)

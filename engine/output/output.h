@@ -11,7 +11,7 @@
 
 #include <semaphore.h>
 
-#include "engine/output/config.h"
+#include "engine/output/stages.h"
 #include "engine/process/hooks.h"
 #include "engine/process/identity.h"
 #include "engine/workers.h"
@@ -40,8 +40,9 @@ struct output {
 	struct workers *workers;
 	const struct notifier *notifier;
 	_Atomic uint64_t packets_left, bytes_left; /* of the limits, which its streams share */
-	sem_t gate;   /* its threads wait here until it is started or freed */
-	bool started; /* tells them which */
+	sem_t gate;		      /* its threads wait here until it is started or freed */
+	bool started;		      /* tells them which */
+	struct output_stages *stages; /* by worker; or NULL */
 
 	/* For the kinds that write files. */
 	struct hooks *hooks;
@@ -68,6 +69,8 @@ void output_free(struct output *output);
 
 const struct output_config *output_config(const struct output *output);
 struct lane *output_lane(struct output *output, unsigned worker);
+/* What its packets must pass on their way to that lane, or NULL. */
+struct output_stages *output_stages(const struct output *output, unsigned worker);
 
 /*
  * Takes all that it needs to run: its sinks' memory and sockets, and its threads, which then wait.

@@ -227,6 +227,14 @@ static void add_files(struct output_stats *stats, const struct output_slot *slot
 	stats->has_files = true;
 }
 
+static void add_cut_off(struct output_stats *stats, const struct output *output)
+{
+	for (unsigned i = 0; output->stages && i < output->workers->count; i++) {
+		stats->cut_off += counter_read(&output->stages[i].cut_off);
+		stats->cutoff_untracked += counter_read(&output->stages[i].untracked);
+	}
+}
+
 static void add_counts(struct output_stats *stats, const struct output_slot *slot)
 {
 	const struct output_config *config = output_config(slot->output);
@@ -237,6 +245,7 @@ static void add_counts(struct output_stats *stats, const struct output_slot *slo
 	if (slot->name == UINT_MAX)
 		return;
 	writer_counts_add(&stats[slot->name].counts, &counts);
+	add_cut_off(&stats[slot->name], slot->output);
 	add_files(&stats[slot->name], slot);
 	stats[slot->name].in_use = !slot->retired;
 	stats[slot->name].is_feed = slot->kind->is_feed;

@@ -285,6 +285,11 @@ static const struct output_family packet_families[] = {
 	  FIGURE(counts.bytes), put_count },
 	{ "output_late_packets_total", "Packets written out of time order.", FIGURE(counts.late),
 	  put_count },
+	{ "output_cut_off_packets_total",
+	  "Packets left out because their flow was past the cut-off.", FIGURE(cut_off), put_count },
+	{ "output_cutoff_untracked_packets_total",
+	  "Packets kept because the table of flows had no room.", FIGURE(cutoff_untracked),
+	  put_count },
 };
 
 static const struct output_family file_families[] = {

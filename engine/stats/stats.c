@@ -182,6 +182,8 @@ static json_t *output_json(const struct output_stats *output)
 		count_json(counts->lost_buffer), "disk", count_json(counts->lost_disk), "bytes",
 		count_json(counts->bytes), "after_limit", count_json(counts->surplus));
 
+	json_object_set_new(json, "cut_off", count_json(output->cut_off));
+	json_object_set_new(json, "cutoff_untracked", count_json(output->cutoff_untracked));
 	json_object_set_new(json, "feed", json_boolean(output->is_feed));
 	if (output->has_files)
 		json_object_set_new(json, "files", files_json(&output->files));

@@ -29,6 +29,8 @@ struct source_stats {
 struct output_stats {
 	const char *name;
 	struct writer_counts counts; /* `matched` is without the surplus */
+	uint64_t cut_off;	     /* outside `matched` too */
+	uint64_t cutoff_untracked;   /* inside it: kept, as the table of flows had no room */
 	bool in_use;		     /* or else a reload has removed it */
 	bool is_feed;		     /* a FIFO or an interface: no part of the recording */
 	bool has_files;

@@ -15,6 +15,7 @@ struct extract_request {
 	bool pcapng;
 	bool unfiltered;	/* its rules give it every packet */
 	bool cuts;		/* it has a snapshot length of its own */
+	bool headers_only;	/* it must hold no payload, which any annotation might quote */
 	bool limited;		/* it may end before the inputs do, or overwrite its own files */
 	bool budgeted;		/* it counts its bytes, and has none to spare for other blocks */
 	const char *use_pcapng; /* the remedy for packets of two link types; static text */

@@ -13,7 +13,7 @@
 /* In the order of the bits of enum output_option. */
 static const char *const option_words[] = { "rotate",	"keep",	     "format",	 "snaplen",
 					    "compress", "per-queue", "on-close", "index",
-					    "stripe",	"group" };
+					    "stripe",	"group",     "cutoff" };
 
 enum { KEYWORDS_MAX = 32 }; /* read_option() takes a mask with a bit for each */
 
@@ -63,6 +63,33 @@ static bool read_either(struct parser *parser, const struct word *keyword, const
 
 	*value = choice == 1;
 	return choice >= 0;
+}
+
+static bool read_snaplen(struct parser *parser, const struct word *keyword,
+			 struct output_statement *output)
+{
+	uint64_t bytes;
+
+	if (accept_keyword(parser, "headers"))
+		return output->headers_only = true;
+	if (!read_count(parser, &statement_syntax, keyword, 0, SNAPLEN_MAX, &bytes))
+		return false;
+	output->snaplen = (uint32_t)bytes;
+	return true;
+}
+
+static bool read_cutoff(struct parser *parser, const struct word *keyword,
+			struct output_statement *output)
+{
+	uint64_t bytes = 0;
+
+	if (!read_size(parser, keyword, &bytes))
+		return false;
+	if (bytes > CUTOFF_MAX_BYTES)
+		return parse_error(parser, &keyword->location, CUTOFF_MAX_ADVICE,
+				   "the cut-off is too large");
+	output->cutoff_bytes = (uint32_t)bytes;
+	return true;
 }
 
 static bool read_stripes(struct parser *parser, const struct word *keyword,
@@ -115,7 +142,6 @@ static bool read_value(struct parser *parser, const struct output_keywords *keyw
 	uint64_t *const rotate[] = { &output->rotate_bytes, &output->rotate_ns, NULL };
 	struct location location;
 	struct word word;
-	uint64_t snaplen;
 
 	switch (keywords->option[index]) {
 	case OUTPUT_ROTATE:
@@ -125,10 +151,9 @@ static bool read_value(struct parser *parser, const struct output_keywords *keyw
 	case OUTPUT_FORMAT:
 		return read_either(parser, keyword, "pcap", "pcapng", &output->pcapng);
 	case OUTPUT_SNAPLEN:
-		if (!read_count(parser, &statement_syntax, keyword, 0, SNAPLEN_MAX, &snaplen))
-			return false;
-		output->snaplen = (uint32_t)snaplen;
-		return true;
+		return read_snaplen(parser, keyword, output);
+	case OUTPUT_CUTOFF:
+		return read_cutoff(parser, keyword, output);
 	case OUTPUT_COMPRESS:
 		output->compress = true; /* `compress` alone means zstd */
 		return !value_follows(parser, keywords->words) ||

@@ -27,6 +27,9 @@ enum {
 	RULES_LINE_MIB_MAX = 16,
 };
 
+#define CUTOFF_MAX_BYTES UINT64_C(4000000000)
+#define CUTOFF_MAX_ADVICE "give at most 4GB"
+
 /* `queues N` and `cpus LIST`. */
 struct worker_request {
 	unsigned queues;  /* 0 if not given */
@@ -77,6 +80,7 @@ enum output_option {
 	OUTPUT_INDEX = 1 << 7,
 	OUTPUT_STRIPE = 1 << 8,
 	OUTPUT_GROUP = 1 << 9,
+	OUTPUT_CUTOFF = 1 << 10,
 };
 
 /* What TARGET is in `output NAME KIND TARGET`. */
@@ -116,7 +120,8 @@ struct output_statement {
 	uint64_t rotate_bytes, rotate_ns;
 	struct keep_limits keep;
 	const char *group; /* that may read the FIFO */
-	uint32_t snaplen;
+	uint32_t snaplen, cutoff_bytes;
+	bool headers_only; /* `snaplen headers` */
 	bool pcapng, compress, per_queue, index;
 	const char *on_close; /* absolute if it was typed with a slash */
 };

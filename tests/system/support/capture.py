@@ -82,7 +82,7 @@ class Result:
         stats, output = self.stats, self.output
         assert stats["seen"] == stats["matched"] + stats["unmatched"] + total(stats["lost"]), stats
         assert output["matched"] == output["written"] + total(output["lost"]), stats
-        assert output["matched"] == stats["matched"], stats
+        assert output["matched"] + output["cut_off"] == stats["matched"], stats
         assert output["written"] == len(self.records), stats
 
     def check_summary(self):

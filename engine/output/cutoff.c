@@ -1,0 +1,89 @@
+#include "engine/output/cutoff.h"
+
+#include <netinet/tcp.h>
+#include <stdlib.h>
+
+#include "base/memory.h"
+#include "base/net/flow_table.h"
+
+/* Both directions of a million flows fill half of this. */
+#define ALL_TABLES_BYTES (60 * MIB)
+/* More than four queues mean a faster link, and so get more room in all. */
+#define TABLE_MIN_BYTES (14 * MIB)
+
+enum { CUT_DATAGRAMS = 4096 };
+
+struct cutoff {
+	struct flow_table table; /* the wire bytes kept, by flow and output */
+	/* Those whose first fragment was cut off lately, so that none is kept in part. */
+	uint64_t cut_datagrams[CUT_DATAGRAMS];
+};
+
+struct cutoff *cutoff_new(unsigned workers)
+{
+	size_t bytes = MAX(ALL_TABLES_BYTES / workers / HUGE_PAGE * HUGE_PAGE, TABLE_MIN_BYTES);
+	struct cutoff *cutoff = calloc(1, sizeof(*cutoff));
+
+	if (!cutoff || !(cutoff->table.buckets = memory_map(bytes, NODE_ANY))) {
+		free(cutoff);
+		return NULL;
+	}
+	cutoff->table.bucket_count = (uint32_t)(bytes / sizeof(struct flow_bucket));
+	return cutoff;
+}
+
+void cutoff_free(struct cutoff *cutoff)
+{
+	if (cutoff)
+		memory_unmap(cutoff->table.buckets,
+			     cutoff->table.bucket_count * sizeof(struct flow_bucket));
+	free(cutoff);
+}
+
+/* The later fragments of a datagram share the fate of the first. */
+static bool keeps_fragment(struct cutoff *cutoff, struct cutoff_limit limit,
+			   const struct packet_flow *flow, bool keeps_flow)
+{
+	uint64_t mark = limit.name_hash + flow->datagram;
+	uint64_t *cut = &cutoff->cut_datagrams[mark % CUT_DATAGRAMS];
+
+	if (flow->is_later_fragment)
+		return *cut != mark;
+	if (!keeps_flow)
+		*cut = mark;
+	return keeps_flow;
+}
+
+struct cutoff_verdict cutoff_judge(struct cutoff *cutoff, struct cutoff_limit limit,
+				   struct batch_flows *flows, const struct batch *batch,
+				   uint64_t mask)
+{
+	const struct flow_table table = cutoff->table;
+	struct cutoff_verdict verdict = { 0 };
+
+	mask = batch_flows_read(flows, batch, mask);
+	for (uint64_t rest = mask; rest; rest &= rest - 1)
+		flow_table_prefetch(&table,
+				    flows->packets[__builtin_ctzll(rest)].hash ^ limit.name_hash);
+	for (; mask; mask &= mask - 1) {
+		unsigned i = (unsigned)__builtin_ctzll(mask);
+		const struct packet_flow *flow = &flows->packets[i];
+		const struct packet *packet = &batch->packets[i];
+		uint32_t *kept =
+			flow_table_touch(&table, flow->hash ^ limit.name_hash, packet->time_ns);
+		uint64_t bytes;
+		bool keeps;
+
+		if (UNLIKELY(!kept)) {
+			verdict.untracked |= UINT64_C(1) << i;
+			continue;
+		}
+		bytes = flow->tcp_flags & TH_SYN ? 0 : *kept;
+		keeps = (bytes < limit.bytes) | !!(flow->tcp_flags & (TH_FIN | TH_RST));
+		if (UNLIKELY(flow->datagram))
+			keeps = keeps_fragment(cutoff, limit, flow, keeps);
+		*kept = (uint32_t)MIN(bytes + (uint64_t)keeps * packet->wirelen, UINT32_MAX);
+		verdict.cut |= (uint64_t)!keeps << i;
+	}
+	return verdict;
+}

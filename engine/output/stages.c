@@ -1,0 +1,67 @@
+#include "engine/output/stages.h"
+
+#include <errno.h>
+
+#include "base/hash.h"
+#include "decode/payload.h"
+
+bool output_has_stages(const struct output_config *config)
+{
+	return config->cutoff_bytes || config->headers_only;
+}
+
+int output_stages_init(struct output_stages *stages, const struct output_config *config,
+		       struct workers *workers, unsigned worker, struct error *err)
+{
+	struct worker_flows *shared = &workers->flows[worker];
+
+	stages->shared = shared;
+	stages->limit = (struct cutoff_limit){
+		hash_bytes(0, (const uint8_t *)config->name, strlen(config->name)),
+		config->cutoff_bytes,
+	};
+	stages->headers_only = config->headers_only;
+	if (config->cutoff_bytes &&
+	    ((!shared->batch && !(shared->batch = batch_flows_new())) ||
+	     (!shared->cutoff && !(shared->cutoff = cutoff_new(workers->count)))))
+		return fail(err, errno, NULL, "cannot allocate a table of flows for %s",
+			    config->name);
+	return 0;
+}
+
+struct cutoff_verdict output_stages_judge(struct output_stages *stages, const struct batch *batch,
+					  uint64_t mask)
+{
+	if (!stages->limit.bytes)
+		return (struct cutoff_verdict){ 0 };
+	return cutoff_judge(stages->shared->cutoff, stages->limit, stages->shared->batch, batch,
+			    mask);
+}
+
+/* Other outputs still want the batch whole. A pcapng comment may quote the payload, so it goes. */
+static void cut_at_headers(struct batch *cut, const struct batch *batch, uint64_t mask)
+{
+	*cut = *batch;
+	for (; mask; mask &= mask - 1) {
+		struct packet *packet = &cut->packets[__builtin_ctzll(mask)];
+
+		packet->caplen = payload_offset(batch->linktype, packet);
+		packet->option_words = 0;
+	}
+}
+
+void output_stages_append(struct output_stages *stages, const struct batch *batch, uint64_t mask,
+			  struct cutoff_verdict verdict)
+{
+	struct batch cut;
+
+	counter_add(&stages->cut_off, mask_count(verdict.cut & mask));
+	counter_add(&stages->untracked, mask_count(verdict.untracked & mask));
+	if (!(mask &= ~verdict.cut))
+		return;
+	if (stages->headers_only) {
+		cut_at_headers(&cut, batch, mask);
+		batch = &cut;
+	}
+	lane_append(stages->lane, batch, mask);
+}
