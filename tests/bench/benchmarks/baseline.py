@@ -7,6 +7,8 @@ from ..rig import describe_faults, execute
 from . import cpu, drain, reading
 
 WITHIN_5_PERCENT = times_better(round(1 / 1.05, 3))
+# Process CPU is to be at most 0.8 of that of release 0.1.0.
+CPU_TARGETS = {"Process": times_better(1 / 0.8), "System": WITHIN_5_PERCENT}
 DRAIN_CASES = [(64, "one-worker"), (1514, "one-worker"), (64, "two-workers"), (64, "merged")]
 
 
@@ -28,7 +30,7 @@ def compare_cpu(bench, builds, stream):
     faults = describe_faults("rcap", [run.faults for run in results["rcap"]])
     return [Row(f"{whose} CPU, {size}, ns/packet",
                 {name: [getattr(run, field) for run in runs] for name, runs in results.items()},
-                WITHIN_5_PERCENT, faults=faults)
+                CPU_TARGETS[whose], faults=faults)
             for whose, field in (("Process", "process_ns"), ("System", "system_ns"))]
 
 
