@@ -153,9 +153,13 @@ static const uint8_t *end_of_quote(const struct headers *icmp)
 /* NULL unless it is sound RoCE: any UDP flow may happen on RoCE's port. */
 static const uint8_t *end_of_roce(const struct headers *headers)
 {
+	enum { RESERVED_AT = UDP_BYTES + 4, RESERVED_BITS = 0x3f };
 	struct roce roce;
 
-	return roce_parse(&roce, headers) && !roce.flaw && roce.kind ? roce.payload : NULL;
+	if (!roce_parse(&roce, headers) || roce.flaw || !roce.kind ||
+	    (roce.version == 2 && headers->rest.data[RESERVED_AT] & RESERVED_BITS))
+		return NULL;
+	return roce.payload;
 }
 
 static const uint8_t *end_of_arp(const struct slice *rest)
@@ -219,6 +223,16 @@ static void walk_shims(struct headers *headers)
 	}
 }
 
+/* `decap` goes by one flag of VXLAN's, which half of all payloads would have. */
+static bool is_surely_tunnel(struct tunnel *tunnel, const struct headers *headers)
+{
+	enum { VXLAN_RESERVED_FLAGS = 0x73 };
+
+	return tunnel_find(tunnel, &tunnel_set_all, headers) == TUNNEL_FOUND &&
+	       (tunnel->kind != TUNNEL_VXLAN ||
+		!(tunnel->header[0] & VXLAN_RESERVED_FLAGS || tunnel->header[7]));
+}
+
 /* NULL if it is a tunnel, which is then filled in. */
 static const uint8_t *end_of_level(struct tunnel *tunnel, bool may_be_tunnel)
 {
@@ -238,7 +252,7 @@ static const uint8_t *end_of_level(struct tunnel *tunnel, bool may_be_tunnel)
 		return end;
 	if (headers.protocol == IPPROTO_TCP)
 		return end_of_tcp(&headers.rest);
-	if (may_be_tunnel && tunnel_find(tunnel, &tunnel_set_all, &headers) == TUNNEL_FOUND)
+	if (may_be_tunnel && is_surely_tunnel(tunnel, &headers))
 		return NULL;
 	if (quotes_a_packet(&headers))
 		return end_of_quote(&headers);
@@ -255,7 +269,8 @@ uint32_t payload_offset(uint32_t linktype, const struct packet *packet)
 
 	for (unsigned depth = 0; !end; depth++)
 		end = end_of_level(&level, depth < TUNNEL_DEPTH_MAX);
-	return (uint32_t)(end - packet->data);
+	/* After a crash, an empty record could not be told from a hole in the file. */
+	return MAX((uint32_t)(end - packet->data), MIN(packet->caplen, 1U));
 }
 
 bool payload_knows_link(uint32_t linktype)

@@ -7,7 +7,7 @@
 
 #include "base/net/packet.h"
 
-/* Never more than was captured, and 0 if the link type is unknown. */
+/* Never more than was captured, but at least the first byte, even of an unknown link type. */
 uint32_t payload_offset(uint32_t linktype, const struct packet *packet);
 
 bool payload_knows_link(uint32_t linktype);

@@ -10,8 +10,6 @@
 #include "capture/mlx5/receiver.h"
 #include "engine/rules_router.h"
 
-#define EPOCH_NS (1700000000 * NS_PER_S)
-
 enum { OUTPUTS_MAX = 4 };
 
 /* Of one output. */
@@ -166,6 +164,7 @@ static struct output *open_output(struct pipeline *pipeline, struct tally *tally
 		.format = { .encoding = PCAP_NANO,
 			    .snaplen = SNAPLEN_MAX,
 			    .links = &pipeline->links },
+		.cutoff_bytes = pipeline->router->rules->outputs[tally->output].cutoff_bytes,
 		.per_queue = tally->plan->per_queue,
 	};
 	struct error error;
@@ -268,11 +267,15 @@ struct pipeline_times pipeline_run(const struct rings *rings, struct pool *pool,
 		err(1, "aligned_alloc");
 	memset(pipeline, 0, sizeof(*pipeline));
 	assemble(pipeline, rings, plan, &pool);
+	if (plan->visit)
+		plan->visit(pipeline->router->outputs[0], rings, false);
 
 	start_cpu_ns = clock_read_ns(CLOCK_PROCESS_CPUTIME_ID);
 	start_ns = clock_steady_ns();
 	run_workers(pipeline);
 	times.drain_ns = clock_steady_ns() - start_ns;
+	if (plan->visit)
+		plan->visit(pipeline->router->outputs[0], rings, true);
 	for (size_t i = 0; i < pipeline->router->rules->output_count; i++) {
 		check_output(pipeline->router->outputs[i]);
 		packets += pipeline->tallies[i].packets;

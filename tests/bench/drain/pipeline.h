@@ -9,6 +9,10 @@
 #include "steer/classify/classifier.h"
 #include "tests/bench/drain/rings.h"
 
+#define EPOCH_NS (1700000000 * NS_PER_S) /* of the first frame */
+
+struct output;
+
 struct pipeline_plan {
 	/* A rules file that gives each frame to one output; or NULL for a command line with FILTER.
 	 */
@@ -17,6 +21,9 @@ struct pipeline_plan {
 		unsigned flow); /* by the order of the rules; NULL for the first */
 	/* If not NULL, returns the queue that a worker reads instead of a ring. */
 	struct queue *(*wrap)(struct queue *ring, const struct classifier *classifier);
+	/* If not NULL, called with the first output before the workers start, and after they end.
+	 */
+	void (*visit)(struct output *output, const struct rings *rings, bool after);
 	bool per_queue;
 };
 

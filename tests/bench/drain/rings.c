@@ -66,6 +66,12 @@ static struct ring_shape shape_of(unsigned log_bytes)
 
 void rings_fill(struct rings *rings, unsigned count, unsigned log_bytes, unsigned frame_bytes)
 {
+	rings_fill_to_hosts(rings, count, log_bytes, frame_bytes, 0);
+}
+
+void rings_fill_to_hosts(struct rings *rings, unsigned count, unsigned log_bytes,
+			 unsigned frame_bytes, unsigned hosts)
+{
 	uint64_t random = 1, n = 0;
 
 	*rings = (struct rings){ .shape = shape_of(log_bytes - (unsigned)__builtin_ctz(count)),
@@ -74,6 +80,7 @@ void rings_fill(struct rings *rings, unsigned count, unsigned log_bytes, unsigne
 	rings->stream.frame_bytes = frame_bytes;
 	rings->stream.random_imix = true;
 	rings->stream.flows = FLOWS;
+	rings->stream.hosts = hosts;
 	for (struct filled_ring *ring = rings->each; ring < rings->each + count; ring++) {
 		uint32_t strides = ring_shape_strides(&rings->shape);
 

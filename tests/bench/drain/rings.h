@@ -26,6 +26,9 @@ struct rings {
 
 /* Together they hold 2^log_bytes. `count` is a power of two. A frame size of 0 means IMIX. */
 void rings_fill(struct rings *rings, unsigned count, unsigned log_bytes, unsigned frame_bytes);
+/* The same, with 1,024 flows to each of that many addresses. */
+void rings_fill_to_hosts(struct rings *rings, unsigned count, unsigned log_bytes,
+			 unsigned frame_bytes, unsigned hosts);
 
 /* Touched memory on huge pages, or the program exits. */
 void *must_map(size_t bytes);

@@ -3,7 +3,9 @@
 import random
 import struct
 
+import archives
 import daemons
+import env
 import frames
 import pcapfile
 import pcapngfile
@@ -70,7 +72,6 @@ def test_each_direction_keeps_its_start_and_its_flags(cut, workdir):
     assert numbers(result) == expected_by_tshark(workdir / "in.pcap", 1000)
     assert result.output["cut_off"] == 2000 - len(result.frames) > 1000
     assert (result.stats["matched"], result.output["cutoff_untracked"]) == (2000, 0)
-    assert f"{result.output['cut_off']} packets cut off from output main" in result.stderr
 
 
 def test_wire_bytes_count_and_the_packet_that_crosses_is_kept(cut):
@@ -86,8 +87,8 @@ def test_a_minute_of_silence_starts_afresh_and_packets_cut_off_break_it(cut):
 
 @pytest.mark.parametrize("version", [4, 6])
 def test_a_datagram_is_kept_or_cut_off_whole(cut, version):
-    datagrams = [frames.fragments(10 * n, 8, version=version) for n in range(4)]
-    other = frames.fragments(50, 8, version=version, sport=1)
+    datagrams = [frames.fragments(10 * n, 7, version=version) for n in range(4)]
+    other = frames.fragments(50, 7, version=version, sport=1)
     mixed = [piece for pair in zip(datagrams[3], other) for piece in pair]
     result = cut(sum(datagrams[:3], []) + mixed)
     assert result.frames == datagrams[0] + datagrams[1] + other
@@ -153,6 +154,11 @@ def test_c_counts_the_packets_kept(cut):
     assert (result.stats["seen"], result.output["cut_off"]) == (6, 3)
 
 
+def test_count_leaves_out_what_is_cut_off(host, workdir):
+    source = pcapfile.write(workdir / "in.pcap", frames.stream(9, 500))
+    assert host.run(env.built("rcap"), "-r", source, "--cutoff", "1kB", "--count") == "2 packets\n"
+
+
 def test_each_output_has_its_own_count(rcap, workdir):
     source = pcapfile.write(workdir / "in.pcap", [segment(n, size=400 + n) for n in range(10)])
     run = daemons.split(rcap, source, "output a cutoff 1kB\noutput b cutoff 1kB\n"
@@ -160,6 +166,8 @@ def test_each_output_has_its_own_count(rcap, workdir):
                         "capture c: any\ncapture d: any")
     assert [run.numbers(name) for name in "abcd"] == [
         [0, 1, 2], [5, 6, 7], [0, 1, 2, 3, 4], list(range(10))]
+    assert [archives.sidecar(run[name].finished()[0]).get("cutoff") for name in "cd"] == [
+        2000, None]
 
 
 @pytest.mark.parametrize("size, message", [("5GB", "at most 4GB"), ("0", "0"), ("big", "big")])
@@ -178,6 +186,7 @@ def test_a_live_capture_keeps_what_a_replay_does(rcap, link, cut, queues):
     result = run.stop()
     assert sorted(result.frames) == sorted(expected.frames)
     assert result.output["cut_off"] == expected.output["cut_off"]
+    assert f"{result.output['cut_off']} packets cut off from output main" in result.stderr
 
 
 @pytest.mark.pipeline
@@ -193,7 +202,7 @@ def test_a_reload_keeps_each_flows_count(rcap, link):
     daemon.reload("output o cutoff 2kB\ncapture o: tcp")
     send(20)
     table = status.rows(daemon.ask("status"))
-    metrics = daemon.ask("status", "--metrics")
+    metrics = daemon.ask("status", "--prometheus")
     assert daemon.stop()["o"]["cut_off"] == 26
     assert (daemon.numbers("o"), daemon.numbers("new")) == ([0, 1, 20, 21], [10])
     assert any(row[:1] == ["o"] and "26" in row for row in table)

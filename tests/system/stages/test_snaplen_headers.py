@@ -3,6 +3,7 @@
 import random
 import struct
 
+import archives
 import daemons
 import env
 import frames
@@ -108,6 +109,11 @@ def test_an_extension_header_that_claims_the_payload_is_not_believed(cut):
     assert [len(frame) for frame in cut(claims).frames] == [54, 54]
 
 
+def test_a_payload_that_starts_a_little_like_vxlan_or_roce_is_cut(cut):
+    packets = [v4(UDP, udp(4789, b"M" + SECRET)), v4(UDP, udp(4791, b"\4\0" + SECRET))]
+    assert cut(packets).frames == [packet[:42] for packet in packets]
+
+
 def test_cutting_again_changes_nothing(cut):
     once = cut(SOUND.values()).records
     assert cut(once).records == once
@@ -130,9 +136,9 @@ def test_other_link_types(cut, linktype, header):
     assert cut([header + PLAIN[14:]], linktype=linktype).frames == [header + PLAIN[14:54]]
 
 
-def test_an_unknown_link_type_keeps_no_bytes_and_says_so(cut):
+def test_an_unknown_link_type_keeps_one_byte_and_says_so(cut):
     result = cut([SECRET], linktype=147)
-    assert [(record.data, record.wirelen) for record in result.records] == [(b"", len(SECRET))]
+    assert [(record.data, record.wirelen) for record in result.records] == [(b"P", len(SECRET))]
     assert "does not know the headers of link type 147" in result.stderr
 
 
@@ -143,6 +149,7 @@ def test_filters_and_other_outputs_see_the_whole_packet(rcap, workdir):
         f"capture {name}: udp[{8 + len(SECRET)}] = 33\n" for name in ("before", "meta", "after")))
     assert [run[name].frames() for name in ("before", "meta", "after")] == [
         [wanted], [wanted[:42]], [wanted]]
+    assert archives.sidecar(run["meta"].finished()[0])["headers_only"] is True
 
 
 @pytest.mark.parametrize("name", ["out.pcapng", "out.pcap"])

@@ -78,8 +78,8 @@ bool stream_set_option(struct stream *stream, int option, const char *value)
 	}
 }
 
-static void ethernet_ip_build(const struct stream *stream, unsigned flow, unsigned length,
-			      uint8_t *frame)
+static void ethernet_ip_build(const struct stream *stream, unsigned flow, unsigned host,
+			      unsigned length, uint8_t *frame)
 {
 	/* The destination is nobody's, as on a mirror port. */
 	static const uint8_t ethernet[] = { 2, 0, 0, 0, 0, 2, 2, 0, 0, 0, 0, 1, 8, 0 };
@@ -93,6 +93,7 @@ static void ethernet_ip_build(const struct stream *stream, unsigned flow, unsign
 	put16(ip + 2, length - IP_AT);
 	ip[9] = stream->tcp ? IPPROTO_TCP : IPPROTO_UDP;
 	ip[15] += flow % 254;
+	put16(ip + 18, get16(ip + 18) + host);
 	for (size_t i = 0; i < sizeof(ipv4); i += 2)
 		sum += get16(ip + i);
 	sum = (sum & 0xffff) + (sum >> 16);
@@ -130,7 +131,8 @@ unsigned stream_build_frame(const struct stream *stream, uint64_t n, uint8_t *fr
 
 	if (!length)
 		length = imix[(stream->random_imix ? scramble(n) : sequence + flow) % IMIX_PERIOD];
-	ethernet_ip_build(stream, flow, length, frame);
+	ethernet_ip_build(stream, flow, stream->hosts ? sequence % stream->hosts : 0, length,
+			  frame);
 	transport_build(stream, flow, length, frame + TRANSPORT_AT);
 	put16(stamp, STAMP_MAGIC);
 	put16(stamp + 2, flow);

@@ -24,6 +24,7 @@ enum { STREAM_WINDOWS = 16384 };
 struct stream {
 	uint64_t count;
 	unsigned flows, port;
+	unsigned hosts;	      /* if not 0, each flow's packets go to this many addresses in turn */
 	unsigned frame_bytes; /* 0 for IMIX: 64, 594 and 1,514 bytes as 7:4:1 */
 	bool random_imix;     /* in an order that no branch predictor learns */
 	bool tcp;
