@@ -17,8 +17,8 @@
 #include "engine/daemon.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <malloc.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "engine/handover.h"
@@ -27,6 +27,7 @@
 #include "engine/rules_router.h"
 #include "engine/stats/metrics.h"
 #include "engine/stats/metrics_file.h"
+#include "engine/tunnel_hint.h"
 
 #define METRICS_PERIOD_NS (2 * NS_PER_S)
 
@@ -37,6 +38,7 @@ struct daemon {
 	struct rules_router *router; /* the one in force; it owns the rules */
 	struct file_locks locks;
 	struct joins joins;
+	struct tunnel_hint hint;
 	struct rules_stats stats;
 	struct metrics_file metrics;
 	uint64_t metrics_due_ns;
@@ -176,6 +178,7 @@ void daemon_free(struct daemon *daemon)
 	metrics_file_finish(&daemon->metrics);
 	session_destroy(&daemon->session);
 	rules_router_free(daemon->router);
+	tunnel_hint_destroy(&daemon->hint);
 	joins_destroy(&daemon->joins);
 	file_locks_release(&daemon->locks);
 	free(daemon);
@@ -200,8 +203,10 @@ static int plan_in_force(void *daemon, const struct live_config *config,
 
 int daemon_start(struct daemon *daemon, struct error *err)
 {
-	if (session_start(&daemon->session, &daemon->router->router,
-			  (struct planner){ plan_in_force, daemon }, err))
+	struct router *router = tunnel_hint_start(&daemon->hint, &daemon->config, &daemon->session,
+						  &daemon->router->router);
+
+	if (session_start(&daemon->session, router, (struct planner){ plan_in_force, daemon }, err))
 		return -1;
 	return joins_renew(&daemon->joins, daemon->router->rules, &daemon->session.sources, err);
 }
@@ -232,6 +237,7 @@ bool daemon_service(struct daemon *daemon)
 
 	if (joins_renew(&daemon->joins, daemon->router->rules, &daemon->session.sources, &err))
 		notify(daemon->config.session.notifier, "%s", error_text(&err, text));
+	tunnel_hint_service(&daemon->hint, &daemon->session);
 	if (!running || clock_steady_ns() >= daemon->metrics_due_ns)
 		post_metrics(daemon);
 	return running;

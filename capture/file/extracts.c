@@ -74,9 +74,11 @@ struct extract *extracts_add(struct extracts *extracts, struct inventory *invent
 		.request = *request,
 		.links = inventory->links,
 		.snaplen = &extracts->snaplen,
-		.annotations = request->pcapng ? extracts->annotations : NULL,
+		.annotations =
+			request->pcapng && !request->headers_only ? extracts->annotations : NULL,
 		.complete = request->pcapng && request->unfiltered && !request->cuts &&
-			    !request->limited && !window_is_set(inventory->window),
+			    !request->headers_only && !request->limited &&
+			    !window_is_set(inventory->window),
 		.next = extracts->list,
 	};
 	extracts->list = extract;

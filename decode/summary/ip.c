@@ -103,9 +103,12 @@ static char *show_payload(char *at, const struct subject *subject)
 {
 	const struct headers *headers = subject->headers;
 	const char *name = ip_protocol_name(headers->protocol);
+	char *end;
 
 	if (headers->protocol == IPPROTO_TCP)
 		return show_tcp(at, subject);
+	if ((end = show_tunnel(at, subject)))
+		return end;
 	if (headers->protocol == IPPROTO_UDP)
 		return show_udp(at, subject);
 	if (headers->protocol == IPPROTO_ICMP && headers->ip_version == 4)

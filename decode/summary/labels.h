@@ -19,6 +19,7 @@ struct subject {
 	struct slice network;		  /* from the IP or ARP header on */
 	const uint8_t *final_destination; /* after any source route; checksums cover it */
 	bool is_quoted;			  /* in an ICMP error */
+	unsigned depth;			  /* the tunnels around it */
 	/* Lists whose length the packet decides are cut off here, so that the rest always fits. */
 	const char *lists_end;
 };
@@ -100,6 +101,11 @@ char *show_sum_verdict(char *at, const struct subject *subject, const char *prot
 /* NULL for one that has no name. */
 const char *ip_protocol_name(unsigned protocol);
 
+/* A packet from its link header on. Of the subject, it fills in `network`. */
+char *show_packet(char *at, struct subject *subject, uint32_t linktype,
+		  const struct packet *packet);
+/* The payload of an IP packet, and what is inside. Returns NULL unless it is a sound tunnel. */
+char *show_tunnel(char *at, const struct subject *subject);
 /* Returns NULL unless it is an ARP request or reply for IPv4, or is cut short. */
 char *show_arp(char *at, const struct subject *subject);
 /* An IP packet, and what it carries. */

@@ -211,26 +211,33 @@ static char *show_frame(char *at, const struct subject *subject)
 	return headers->flaw ? show_flaw(at, headers->flaw) : show_length(at, headers->rest.length);
 }
 
+char *show_packet(char *at, struct subject *subject, uint32_t linktype, const struct packet *packet)
+{
+	const struct headers *headers = subject->headers;
+	bool is_bare = subject->depth && linktype == LINK_RAW;
+	char *end;
+
+	subject->network = summary_payload(linktype, packet, headers);
+	if (subject->style->link_header && !is_bare &&
+	    packet->caplen >= link_header_bytes(linktype))
+		at = show_link(at, subject, linktype, packet);
+	if (linktype == LINK_SLL || linktype == LINK_SLL2)
+		at = show_cooked_tags(at, subject);
+	if (headers->ethertype == ETH_P_IP || headers->ethertype == ETH_P_IPV6)
+		return show_ip(at, subject);
+	if (headers->ethertype == ETH_P_ARP && (end = show_arp(at, subject)))
+		return end;
+	return show_frame(at, subject);
+}
+
 char *summary_write(char *at, const struct summary_style *style, uint32_t linktype,
 		    const struct packet *packet, const struct headers *headers)
 {
-	struct subject subject = {
-		.style = style,
-		.headers = headers,
-		.network = summary_payload(linktype, packet, headers),
-		.lists_end = at + LISTS_MAX,
-	};
-	char *end;
+	struct subject subject = { .style = style,
+				   .headers = headers,
+				   .lists_end = at + LISTS_MAX };
 
 	if (!headers->link_is_known)
 		return show_length(show_number(at, "link-type ", linktype), headers->rest.length);
-	if (style->link_header && packet->caplen >= link_header_bytes(linktype))
-		at = show_link(at, &subject, linktype, packet);
-	if (linktype == LINK_SLL || linktype == LINK_SLL2)
-		at = show_cooked_tags(at, &subject);
-	if (headers->ethertype == ETH_P_IP || headers->ethertype == ETH_P_IPV6)
-		return show_ip(at, &subject);
-	if (headers->ethertype == ETH_P_ARP && (end = show_arp(at, &subject)))
-		return end;
-	return show_frame(at, &subject);
+	return show_packet(at, &subject, linktype, packet);
 }
