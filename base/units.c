@@ -34,8 +34,9 @@ static const struct unit_table size_units = {
 
 static const struct unit_table time_units = {
 	"time",
-	"give a unit: ms, s, m, h or d",
+	"give a unit: us, ms, s, m, h or d",
 	(const struct unit[]){ { "s", NS_PER_S },
+			       { "us", NS_PER_US },
 			       { "ms", NS_PER_MS },
 			       { "m", 60 * NS_PER_S },
 			       { "min", 60 * NS_PER_S },

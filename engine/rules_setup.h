@@ -24,6 +24,7 @@ struct daemon_config {
 	struct command_files files;
 	bool literal_vlan, literal_fragments; /* as in struct filter_options */
 	struct tunnel_set decap; /* unless it is empty, it replaces that of every interface */
+	uint64_t dedup_ns;	 /* unless it is 0, it replaces that of the rules */
 	/* Its interfaces, if any, replace the file's; its team, if requested, replaces theirs. */
 	struct session_config session;
 	/* What is not the default here replaces the file's setting, for the file's interfaces. */

@@ -26,6 +26,7 @@ static const struct option long_flags[] = {
 	{ "cqe-compression", no_argument, NULL, FLAG_CQE_COMPRESSION },
 	{ "cutoff", required_argument, NULL, FLAG_CUTOFF },
 	{ "decap", required_argument, NULL, FLAG_DECAP },
+	{ "dedup", required_argument, NULL, FLAG_DEDUP },
 	{ "direction", required_argument, NULL, 'Q' },
 	{ "directory", required_argument, NULL, FLAG_DIRECTORY },
 	{ "dont-verify-checksums", no_argument, NULL, 'K' },

@@ -126,6 +126,8 @@ static int parse_source_flag(struct options *options, int flag, const char *valu
 		return 0;
 	case FLAG_DECAP:
 		return tunnel_set_parse(&capture->decap, value, err);
+	case FLAG_DEDUP:
+		return parse_duration(value, BARE_REFUSED, &capture->dedup_ns, err);
 	case FLAG_CPUS:
 		return cpu_list_parse(&capture->session.sources.team.cpus, value, err);
 	case 'I':

@@ -15,4 +15,7 @@ const struct stage_count_name stage_count_names[STAGE_COUNTS] = {
 	[COUNT_TUNNEL_UNFIT] = { "tunnel_unfit",
 				 "left in a tunnel: the link type cannot hold what is inside",
 				 true },
+	[COUNT_DUPLICATES] = { "duplicates", "removed by dedup", false },
+	[COUNT_DEDUP_FULL] = { "dedup_full",
+			       "kept though dedup's table was full, so copies may remain", true },
 };

@@ -19,6 +19,7 @@ struct stage_config {
 	int numa_node;
 	bool replay; /* it has one worker, no watermarks, and a writer that does not sort */
 	struct tunnel_set decap[STAGE_INTERFACES_MAX]; /* by interface; in a replay, the first */
+	uint64_t dedup_ns;			       /* 0 for none */
 };
 
 /* One worker's way through the stages to the router. */

@@ -6,8 +6,9 @@
 #include "base/array.h"
 #include "base/clock.h"
 #include "engine/stage/decap.h"
+#include "engine/stage/dedup.h"
 
-static const struct stage_kind *const stage_kinds[] = { &stage_decap };
+static const struct stage_kind *const stage_kinds[] = { &stage_decap, &stage_dedup };
 
 static struct stage *find_kind(struct stage *const *stages, const struct stage_kind *kind)
 {

@@ -120,6 +120,20 @@ void cover_forget_arp(struct cover *cover)
 	}
 }
 
+void cover_forget_link(struct cover *cover)
+{
+	for (size_t i = 0; i < cover->count; i++) {
+		struct cube *cube = &cover->cubes[i];
+
+		for (enum field field = FIELD_TAGS; field <= FIELD_INNER_ID; field++)
+			cube_release(cube, field);
+		cube->exact &= !cube_limits_addresses(cube, ADDRESS_DST_MAC, 2 * ETH_ALEN);
+		memset(cube->value.bytes + ADDRESS_DST_MAC, 0, 2 * (size_t)ETH_ALEN);
+		memset(cube->mask.bytes + ADDRESS_DST_MAC, 0, 2 * (size_t)ETH_ALEN);
+	}
+	cover_tidy(cover);
+}
+
 static bool range_holds(struct range range, uint16_t value)
 {
 	return range.low <= value && value <= range.high;

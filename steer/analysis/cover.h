@@ -55,6 +55,9 @@ int cover_intersect(struct cover *cover, struct cover *other, size_t cubes_max);
 /* Releases the addresses of ARP, which neither flow rules nor socket filters test. */
 void cover_forget_arp(struct cover *cover);
 
+/* Releases tags and MAC addresses, so that with a packet it holds all that `dedup` calls copies. */
+void cover_forget_link(struct cover *cover);
+
 /* Whether it may hold RoCE as adapters send it: version 1, or 2 from a port of 49152 up. */
 bool cover_may_hold_roce(const struct cover *cover);
 

@@ -72,6 +72,8 @@ static const char *advise(uint64_t *const amounts[DIMENSION_COUNT])
 	if (amounts[DIMENSION_FILES])
 		return "give a size (500MB, 4GiB), a time (90s, 15m, 12h, 30d) or a count (10 "
 		       "files)";
+	if (!amounts[DIMENSION_SIZE])
+		return "give a time with its unit, such as 200us or 1ms";
 	if (amounts[DIMENSION_TIME])
 		return "give a size (500MB, 4GiB) or a time (90s, 15m, 12h, 30d)";
 	return "give a size with its unit: kB, MB, GB, TB, KiB, MiB, GiB or TiB";
@@ -131,8 +133,8 @@ static void warn_of_reading(struct parser *parser, const struct word *keyword,
 			 "end the unit in a capital B",
 			 "'%.*s%s' is read as %" PRIu64 " bytes, not bits", WORD_SHOWN(number),
 			 unit, amount.value);
-	} else if (!strcasecmp(unit, "ms")) {
-		meaning = "millisecond";
+	} else if (!strcasecmp(unit, "ms") || !strcasecmp(unit, "us")) {
+		meaning = strcasecmp(unit, "ms") ? "microsecond" : "millisecond";
 		advice = "for months, give days (30d); for minutes, write min";
 	} else if (deletes && !strcmp(unit, "m")) {
 		meaning = "minute";
@@ -177,7 +179,7 @@ static bool read_amount(struct parser *parser, const struct word *keyword,
 				   "'%.*s' already has a %s", WORD_SHOWN(keyword),
 				   dimension_names[amount.dimension]);
 	*amounts[amount.dimension] = amount.value;
-	if (!abbreviate(&unit))
+	if (!abbreviate(&unit) && amounts[DIMENSION_SIZE])
 		warn_of_reading(parser, keyword, &number, unit_text + strspn(unit_text, " "),
 				amount, amounts[DIMENSION_FILES]);
 	return true;
@@ -202,6 +204,11 @@ bool read_size(struct parser *parser, const struct word *keyword, uint64_t *byte
 {
 	return read_amount(parser, keyword,
 			   (uint64_t *[DIMENSION_COUNT]){ [DIMENSION_SIZE] = bytes });
+}
+
+bool read_time(struct parser *parser, const struct word *keyword, uint64_t *ns)
+{
+	return read_amount(parser, keyword, (uint64_t *[DIMENSION_COUNT]){ [DIMENSION_TIME] = ns });
 }
 
 bool read_keep(struct parser *parser, const struct word *keyword, struct keep_limits *keep)

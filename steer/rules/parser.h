@@ -121,6 +121,8 @@ enum dimension { DIMENSION_SIZE, DIMENSION_TIME, DIMENSION_FILES, DIMENSION_COUN
 bool read_amounts(struct parser *parser, const struct word *keyword,
 		  uint64_t *const amounts[DIMENSION_COUNT]);
 bool read_size(struct parser *parser, const struct word *keyword, uint64_t *bytes);
+/* For a time that is meant to be short. */
+bool read_time(struct parser *parser, const struct word *keyword, uint64_t *ns);
 bool read_keep(struct parser *parser, const struct word *keyword, struct keep_limits *keep);
 /* A size, or a share of the disk. */
 bool read_floor(struct parser *parser, const struct word *keyword, struct rules *rules);

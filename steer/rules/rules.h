@@ -150,6 +150,7 @@ struct rules {
 	bool metrics_show_filters;			 /* `metrics PATH filters` */
 	uint64_t free_floor_bytes;			 /* `directory DIR free SIZE`, or 0 */
 	uint64_t free_floor_percent;			 /* `directory DIR free N%`, or 0 */
+	uint64_t dedup_ns;				 /* `dedup TIME`, or 0 */
 	const struct output_syntax *const *output_kinds; /* as given to rules_from_file() */
 	const struct interface_statement *interfaces;
 	const struct join_statement *joins;

@@ -14,10 +14,10 @@
 enum { FORMAT_VERSION = 1 };
 
 /* The rules come first, in the order of their actions. */
-enum { INTERFACE = RULE_DROP + 1, DIRECTORY, METRICS, JOIN, SET, OUTPUT, VERSION };
+enum { INTERFACE = RULE_DROP + 1, DIRECTORY, METRICS, JOIN, SET, OUTPUT, VERSION, DEDUP };
 static const char *const statements[] = { "capture",   "take",	    "count",   "ignore", "drop",
 					  "interface", "directory", "metrics", "join",	 "set",
-					  "output",    "version",   NULL };
+					  "output",    "version",   "dedup",   NULL };
 
 const char *rule_action_name(enum rule_action action)
 {
@@ -143,6 +143,14 @@ static void parse_metrics(struct parser *parser, const struct word *keyword)
 	read_end(parser);
 }
 
+static void parse_dedup(struct parser *parser, const struct word *keyword)
+{
+	if (parser->result.dedup_ns)
+		parse_error(parser, &keyword->location, "remove one", "'dedup' is given twice");
+	else if (read_time(parser, keyword, &parser->result.dedup_ns))
+		read_end(parser);
+}
+
 /* Stops at a later version, whose statements would only cause misleading errors. */
 static void parse_version(struct parser *parser, const struct word *keyword)
 {
@@ -182,6 +190,7 @@ static void parse_statement(struct parser *parser, const struct word *keyword)
 		[SET] = parse_set,
 		[OUTPUT] = parse_output,
 		[VERSION] = parse_version,
+		[DEDUP] = parse_dedup,
 	};
 	int statement = choice_find(keyword, statements);
 
