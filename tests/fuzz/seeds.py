@@ -14,6 +14,7 @@ import frames  # noqa: E402
 import pcapfile  # noqa: E402
 import pcapngfile  # noqa: E402
 import rdmaframes as rdma  # noqa: E402
+import tunnels  # noqa: E402
 
 FRAMES = [frames.numbered(1), frames.numbered(2, protocol=frames.TCP, version=6, tags=[100]),
           frames.arp_request(3), *frames.fragments(4, 2), frames.fragments(6, 2, version=6)[0],
@@ -148,6 +149,7 @@ def decode_seeds():
         [*rdma.mpa_handshake(), rdma.segment(20, rdma.fpdu(3, b"data") + rdma.fpdu(7, bytes(4))),
          rdma.segment(20, b"", acked=76, back=True, flags=0x11)],
         [*rdma.mpa_handshake(0x80), rdma.segment(20, bytes(4) + rdma.fpdu(0, b"data")[:9])]]
+    traffic.append([wrap(FRAMES[0]) for wrap, _, _ in tunnels.KINDS.values()])
     for name in "roce-cm-rping", "iwarp-rping":
         traffic.append(pcapfile.read(rdma.CAPTURES / f"{name}.pcap").frames[:12])
     for number, packets in enumerate(traffic):
@@ -157,6 +159,23 @@ def decode_seeds():
                                    b"\2\0\0\0" + ipv4, b"\0\0\0\x1e" + ipv6, ipv4, ipv6,
                                    bytes(40) + b"\x08\0\0\0" + ipv4], 1):
         yield pieces([link, 0, 9, 0], bytes(3) + packet)
+
+
+def tunnel_seeds():
+    nested = FRAMES[0]
+    for wrap, _, _ in tunnels.KINDS.values():
+        for version in 4, 6:
+            whole = wrap(FRAMES[0], version=version)
+            parts = tunnels.fragments(whole, 1, 40)
+            yield pieces([0], *(bytes(2) + frame for frame in [whole, parts[-1], *parts, *FRAMES]))
+        nested = wrap(nested)
+        yield pieces([0], bytes(2) + nested[:400])
+    packet = tunnels.vxlan(FRAMES[1])[14:]
+    for link, head in enumerate([b"", bytes(14) + b"\x08\0", b"\x08" + bytes(19), b"\2\0\0\0", b"",
+                                 bytes(40) + b"\x08\0\0\0"], 1):
+        yield pieces([link], bytes(2) + head + packet)
+    yield pieces([0], *(bytes(2) + part for inner in tunnels.fragments(tunnels.gre(FRAMES[0]), 1, 40)
+                        for part in tunnels.fragments(tunnels.vxlan(inner), 2, 64)))
 
 
 def write(directory):

@@ -9,6 +9,7 @@
 
 #include "capture/mlx5/receiver.h"
 #include "engine/rules_router.h"
+#include "engine/rules_setup.h"
 
 enum { OUTPUTS_MAX = 4 };
 
@@ -189,6 +190,7 @@ static void assemble(struct pipeline *pipeline, const struct rings *rings,
 
 	if (!rules || diagnostics.errors || rules->output_count > OUTPUTS_MAX)
 		errx(1, "the rules are wrong");
+	links.stages = rules_stage_config(rules, &(struct daemon_config){ 0 });
 	must(link_table_add(&pipeline->links, &link, &error) ||
 		     !(pipeline->router = rules_router_new(rules, &links, &diagnostics, &error)) ||
 		     placement_init(&workers->placement, &error) ||
@@ -203,7 +205,9 @@ static void assemble(struct pipeline *pipeline, const struct rings *rings,
 		pipeline->tallies[i] = (struct tally){ &rings->stream, plan, i, 0, 0, 0 };
 		pipeline->router->outputs[i] = open_output(pipeline, &pipeline->tallies[i]);
 	}
-	must(rules_router_connect(pipeline->router, workers->count, &error), &error);
+	must(rules_router_connect(pipeline->router, workers->count, &error) ||
+		     rules_router_open_stages(pipeline->router, NULL, -1, &error),
+	     &error);
 	attach_rings(pipeline, rings, plan);
 }
 

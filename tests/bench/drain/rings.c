@@ -7,7 +7,7 @@
 #include "capture/mlx5/shape.h"
 #include "format/pcap/record.h"
 
-enum { FLOWS = 1024 };
+enum { FLOWS = 1024, VXLAN_HEAD_BYTES = 50 };
 
 #define FILLER UINT32_C(0x80000000)
 
@@ -35,14 +35,31 @@ static void complete(const struct rings *rings, struct filled_ring *ring, uint32
 	ring->stride_count += strides;
 }
 
+/* Writes the headers in front of a frame, from 10.0.0.1 to 10.0.0.2, with no checksums. */
+static void put_vxlan(uint8_t head[VXLAN_HEAD_BYTES], uint32_t frame_bytes)
+{
+	static const uint8_t fixed[VXLAN_HEAD_BYTES] = {
+		[12] = 0x08, [14] = 0x45, [22] = 64, [23] = 17,	  [26] = 10,
+		[29] = 1,    [30] = 10,	  [33] = 2,  [42] = 0x08, [48] = 100
+	};
+
+	memcpy(head, fixed, sizeof(fixed));
+	store_be16(head + 16, (uint16_t)(frame_bytes + 36));
+	store_be16(head + 36, 4789);
+	store_be16(head + 38, (uint16_t)(frame_bytes + 16));
+}
+
 static bool deliver(struct rings *rings, struct filled_ring *ring, uint64_t n)
 {
-	uint8_t frame[STREAM_FRAME_MAX];
-	uint32_t bytes = stream_build_frame(&rings->stream, n, frame);
+	uint8_t frame[VXLAN_HEAD_BYTES + STREAM_FRAME_MAX];
+	uint32_t head = rings->in_vxlan ? VXLAN_HEAD_BYTES : 0;
+	uint32_t bytes = head + stream_build_frame(&rings->stream, n, frame + head);
 	uint32_t strides = ((bytes - 1) >> rings->shape.log_stride_bytes) + 1;
 	uint32_t per_wqe = 1U << rings->shape.log_strides;
 	uint32_t left = per_wqe - ring->stride_count % per_wqe;
 
+	if (head)
+		put_vxlan(frame, bytes - head);
 	if (left < strides)
 		complete(rings, ring, left, FILLER, n * TICKS_PER_FRAME);
 	if (ring->stride_count == ring_shape_strides(&rings->shape))
@@ -50,7 +67,7 @@ static bool deliver(struct rings *rings, struct filled_ring *ring, uint64_t n)
 	memcpy(ring->buffer + ((size_t)ring->stride_count << rings->shape.log_stride_bytes), frame,
 	       bytes);
 	complete(rings, ring, strides, bytes, n * TICKS_PER_FRAME);
-	rings->record_bytes += PCAP_RECORD_HEAD + bytes;
+	rings->record_bytes += PCAP_RECORD_HEAD + bytes - head;
 	return true;
 }
 
@@ -64,18 +81,14 @@ static struct ring_shape shape_of(unsigned log_bytes)
 	return shape;
 }
 
-void rings_fill(struct rings *rings, unsigned count, unsigned log_bytes, unsigned frame_bytes)
-{
-	rings_fill_to_hosts(rings, count, log_bytes, frame_bytes, 0);
-}
-
-void rings_fill_to_hosts(struct rings *rings, unsigned count, unsigned log_bytes,
-			 unsigned frame_bytes, unsigned hosts)
+static void fill(struct rings *rings, unsigned count, unsigned log_bytes, unsigned frame_bytes,
+		 unsigned hosts, bool in_vxlan)
 {
 	uint64_t random = 1, n = 0;
 
 	*rings = (struct rings){ .shape = shape_of(log_bytes - (unsigned)__builtin_ctz(count)),
-				 .count = count };
+				 .count = count,
+				 .in_vxlan = in_vxlan };
 	stream_init(&rings->stream);
 	rings->stream.frame_bytes = frame_bytes;
 	rings->stream.random_imix = true;
@@ -94,4 +107,21 @@ void rings_fill_to_hosts(struct rings *rings, unsigned count, unsigned log_bytes
 		random = random * UINT64_C(6364136223846793005) + UINT64_C(1442695040888963407);
 	while (deliver(rings, &rings->each[(random >> 40) & (count - 1)], n) && ++n);
 	rings->stream.count = n;
+}
+
+void rings_fill(struct rings *rings, unsigned count, unsigned log_bytes, unsigned frame_bytes)
+{
+	rings_fill_to_hosts(rings, count, log_bytes, frame_bytes, 0);
+}
+
+void rings_fill_to_hosts(struct rings *rings, unsigned count, unsigned log_bytes,
+			 unsigned frame_bytes, unsigned hosts)
+{
+	fill(rings, count, log_bytes, frame_bytes, hosts, false);
+}
+
+void rings_fill_in_vxlan(struct rings *rings, unsigned log_bytes, unsigned frame_bytes,
+			 unsigned hosts)
+{
+	fill(rings, 1, log_bytes, frame_bytes, hosts, true);
 }

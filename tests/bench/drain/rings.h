@@ -21,6 +21,7 @@ struct rings {
 	struct ring_shape shape;
 	size_t record_bytes; /* of the whole stream in pcap */
 	unsigned count;
+	bool in_vxlan;
 	struct filled_ring each[QUEUES_MAX];
 };
 
@@ -29,6 +30,9 @@ void rings_fill(struct rings *rings, unsigned count, unsigned log_bytes, unsigne
 /* The same, with 1,024 flows to each of that many addresses. */
 void rings_fill_to_hosts(struct rings *rings, unsigned count, unsigned log_bytes,
 			 unsigned frame_bytes, unsigned hosts);
+/* One such ring, with each frame inside a tunnel. */
+void rings_fill_in_vxlan(struct rings *rings, unsigned log_bytes, unsigned frame_bytes,
+			 unsigned hosts);
 
 /* Touched memory on huge pages, or the program exits. */
 void *must_map(size_t bytes);
