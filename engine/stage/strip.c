@@ -4,6 +4,7 @@
 
 #include "base/net/checksum.h"
 #include "base/net/tunnel_open.h"
+#include "base/vector/prefetch.h"
 #include "format/pcap/options.h"
 
 enum { PREFETCH_PACKETS = 8 };
@@ -117,8 +118,8 @@ static bool may_be_tunnel(const struct tunnel_set *set, uint8_t protocol, unsign
 	       (ip_version == 6 && is_ipv6_extension(protocol));
 }
 
-static ALWAYS_INLINE enum strip_end strip_packet(const struct tunnel_set *set, uint32_t linktype,
-						 struct packet *packet, struct stripped *stripped)
+enum strip_end strip(const struct tunnel_set *set, uint32_t linktype, struct packet *packet,
+		     struct stripped *stripped)
 {
 	unsigned depth = stripped->depth, id_count = stripped->id_count;
 	uint32_t inner_linktype = linktype;
@@ -156,30 +157,92 @@ static ALWAYS_INLINE enum strip_end strip_packet(const struct tunnel_set *set, u
 	}
 	if (depth == stripped->depth)
 		return end;
-	if (UNLIKELY(inner_linktype != linktype || packet->option_words)) {
-		struct packet moved = inner; /* so that `inner` can live in registers */
-
-		if (inner_linktype != linktype &&
-		    !reframe(&moved, inner_linktype, packet, linktype, macs))
-			return STRIP_UNFIT;
-		if (packet->option_words)
-			keep_options(&moved, packet);
-		*packet = moved;
-	} else {
-		packet->data = inner.data;
-		packet->caplen = inner.caplen;
-		packet->wirelen = inner.wirelen;
-		packet->checksum = inner.checksum;
-	}
+	if (inner_linktype != linktype && !reframe(&inner, inner_linktype, packet, linktype, macs))
+		return STRIP_UNFIT;
+	if (packet->option_words)
+		keep_options(&inner, packet);
+	*packet = inner;
 	stripped->depth = (uint8_t)depth;
 	stripped->id_count = (uint8_t)id_count;
 	return end;
 }
 
-enum strip_end strip(const struct tunnel_set *set, uint32_t linktype, struct packet *packet,
-		     struct stripped *stripped)
+/*
+ * Most packets are whole IP with no options, behind one tag at most. For those it fills in the
+ * fields that tunnel_open() reads, several times faster than headers_walk() does.
+ */
+static ALWAYS_INLINE bool parse_usual(struct headers *headers, uint32_t linktype,
+				      struct slice frame)
 {
-	return strip_packet(set, linktype, packet, stripped);
+	const uint8_t *ip = frame.data;
+	uint32_t at, end;
+	uint16_t type;
+
+	if (frame.captured < ETH_HLEN + TAG_BYTES + IPV4_BYTES)
+		return false;
+	if (linktype == LINK_ETHERNET) {
+		ip += ETH_HLEN;
+		if (load_be16(ip - 2) == ETH_P_8021Q)
+			ip += TAG_BYTES;
+		type = load_be16(ip - 2);
+	} else {
+		type = *ip >> 4 == 6 ? ETH_P_IPV6 : ETH_P_IP;
+	}
+	if (type == ETH_P_IP && *ip == 0x45 && !(load_be16(ip + 6) & IPV4_FRAGMENT_BITS)) {
+		*headers = (struct headers){ .ip_version = 4, .protocol = ip[9] };
+		at = IPV4_BYTES;
+		end = load_be16(ip + 2);
+	} else if (type == ETH_P_IPV6 && *ip >> 4 == 6 && !is_ipv6_extension(ip[6])) {
+		*headers = (struct headers){ .ip_version = 6, .protocol = ip[6] };
+		at = IPV6_BYTES;
+		end = at + load_be16(ip + 4);
+	} else {
+		return false;
+	}
+	headers->ethertype = type;
+	headers->rest = (struct slice){ ip + at, end - at, end - at };
+	return at + PORTS_BYTES <= end && end <= frame.captured - (uint32_t)(ip - frame.data);
+}
+
+/* `ports` has a bit for the low six bits of each of the set's. */
+static ALWAYS_INLINE bool is_surely_no_tunnel(const struct headers *headers, uint64_t ports)
+{
+	return headers->protocol == IPPROTO_TCP ||
+	       (headers->protocol == IPPROTO_UDP && !(ports >> headers->rest.data[3] % 64 & 1));
+}
+
+/*
+ * Does what strip() would, for a usual Ethernet frame that is no tunnel, or is one around such a
+ * packet. For any other it returns false, and has changed nothing.
+ */
+static ALWAYS_INLINE bool strip_usual(const struct tunnel_set *set, uint64_t ports,
+				      struct packet *packet, struct stripped *stripped)
+{
+	struct headers headers;
+	struct tunnel tunnel;
+
+	if (!parse_usual(&headers, LINK_ETHERNET,
+			 (struct slice){ packet->data, packet->caplen, packet->caplen }))
+		return false;
+	if (is_surely_no_tunnel(&headers, ports))
+		return true;
+	if (packet->option_words || packet->checksum ||
+	    tunnel_open(&tunnel, set, &headers) != TUNNEL_FOUND ||
+	    !parse_usual(&headers, tunnel.linktype, tunnel.inner) ||
+	    !is_surely_no_tunnel(&headers, ports))
+		return false;
+	if (tunnel.linktype == LINK_RAW) {
+		uint8_t *header = (uint8_t *)tunnel.inner.data - ETH_HLEN;
+
+		store_be16(mempcpy(header, packet->data, MAC_PAIR_BYTES), headers.ethertype);
+		tunnel.inner = (struct slice){ header, tunnel.inner.captured + ETH_HLEN,
+					       tunnel.inner.length + ETH_HLEN };
+	}
+	tunnel_enter(packet, &tunnel);
+	stripped->depth = 1;
+	stripped->id_count = tunnel.has_id;
+	stripped->ids[0] = tunnel.id;
+	return true;
 }
 
 static inline void prefetch_headers(const struct packet *packet)
@@ -190,18 +253,32 @@ static inline void prefetch_headers(const struct packet *packet)
 
 uint64_t strip_batch(const struct tunnel_set *set, struct batch *batch, uint8_t ends[BATCH_MAX])
 {
-	unsigned count = batch->count;
-	uint64_t unusual = 0;
+	const bool is_ethernet = batch->linktype == LINK_ETHERNET, has_backlog = batch->has_backlog;
+	const unsigned count = batch->count;
+	struct stripped *stripped = batch->stripped;
+	uint64_t ports = 0, left = 0, unusual = 0;
 
+	for (unsigned i = 0; i < set->port_count; i++)
+		ports |= UINT64_C(1) << set->ports[i].number % 64;
 	for (unsigned i = 0; i < MIN(count, PREFETCH_PACKETS); i++)
 		prefetch_headers(&batch->packets[i]);
 	for (unsigned i = 0; i < count; i++) {
-		struct stripped *stripped = &batch->stripped[i];
+		struct packet *packet = &batch->packets[i];
 
 		if (i + PREFETCH_PACKETS < count)
-			prefetch_headers(&batch->packets[i + PREFETCH_PACKETS]);
-		stripped->depth = stripped->id_count = 0;
-		ends[i] = strip_packet(set, batch->linktype, &batch->packets[i], stripped);
+			prefetch_headers(packet + PREFETCH_PACKETS);
+		if (has_backlog) /* the copy does this for the inner frame's lines, which are one
+				    fewer */
+			prefetch_ahead_of(packet->data + CACHE_LINE);
+		stripped[i].depth = stripped[i].id_count = 0;
+		if (!is_ethernet || !strip_usual(set, ports, packet, &stripped[i]))
+			left |= UINT64_C(1) << i;
+	}
+	memset(ends, STRIP_DONE, BATCH_MAX);
+	for (; left; left &= left - 1) {
+		unsigned i = (unsigned)__builtin_ctzll(left);
+
+		ends[i] = strip(set, batch->linktype, &batch->packets[i], &stripped[i]);
 		unusual |= (uint64_t)(ends[i] != STRIP_DONE) << i;
 	}
 	return unusual;

@@ -54,9 +54,10 @@ static enum route_result check_batch(struct router *router, unsigned worker, str
 			sent = &judge->sent[judge->next++];
 		} while (sent->time_ns != got->time_ns);
 		require(got->caplen <= got->wirelen);
-		if (batch->stripped[i].depth)
+		/* Ethernet can hold whatever is inside. */
+		if (batch->stripped[i].depth || batch->linktype == LINK_ETHERNET)
 			check_stripped(sent, got, batch->linktype, batch->stripped[i].depth);
-		else
+		if (!batch->stripped[i].depth)
 			require(got->caplen == sent->caplen && got->wirelen == sent->wirelen &&
 				!memcmp(got->data, sent->data, got->caplen));
 	}
