@@ -66,9 +66,11 @@ static void match_print(FILE *out, const struct rule *rule)
 		const char *name;
 		size_t offset, bytes;
 	} fields[] = {
-		FIELD(dst_mac),	 FIELD(src_mac),    FIELD(ether_type), FIELD(vlan_tag),
-		FIELD(src_ip),	 FIELD(dst_ip),	    FIELD(flow_label), FIELD(traffic_class),
-		FIELD(protocol), FIELD(ip_version), FIELD(src_port),   FIELD(dst_port),
+		FIELD(dst_mac),		 FIELD(src_mac),	FIELD(ether_type),
+		FIELD(vlan_tag),	 FIELD(src_ip),		FIELD(dst_ip),
+		FIELD(flow_label),	 FIELD(traffic_class),	FIELD(protocol),
+		FIELD(ip_version),	 FIELD(src_port),	FIELD(dst_port),
+		FIELD(inner_ip_version), FIELD(inner_protocol),
 	};
 	const char *comma = "";
 
@@ -111,6 +113,7 @@ static void flow_print(FILE *out, const struct flow *flow)
 	number_print(out, "priority", rule->priority);
 	number_print(out, "tag", rule->tag);
 	number_print(out, "hash_fields", rule->qp->hash_fields);
+	fprintf(out, ",\"hashes_inner\":%s", truth(rule->qp->hashes_inner));
 	number_print(out, "group", flow->entry->group);
 	number_print(out, "hits", flow->hits);
 	fputs(",\"match\":{", out);

@@ -68,7 +68,6 @@ void headers_parse(struct headers *headers, const uint8_t *frame, unsigned lengt
 {
 	struct fields *fields = &headers->fields;
 	unsigned at = 2 * ETH_ALEN, type = load_be16(frame + at);
-	bool whole = false;
 
 	memset(headers, 0, sizeof(*headers));
 	memcpy(fields->dst_mac, frame, ETH_ALEN);
@@ -85,12 +84,43 @@ void headers_parse(struct headers *headers, const uint8_t *frame, unsigned lengt
 	}
 	store_be16(fields->ether_type, type);
 	headers->l3_offset = at + 2;
+	headers_read_ip(headers, frame, length, type);
+}
+
+void headers_read_ip(struct headers *headers, const uint8_t *frame, unsigned length, unsigned type)
+{
+	bool whole = false;
+
 	if (type == ETH_P_IP)
 		whole = ipv4_parse(headers, frame, length);
 	else if (type == ETH_P_IPV6)
 		whole = ipv6_parse(headers, frame, length);
 	if (whole)
 		headers_read_ports(headers, frame, length);
+}
+
+struct fields fields_of_inner(const struct fields *fields)
+{
+	struct fields inner = { .ip_version = fields->inner_ip_version,
+				.protocol = fields->inner_protocol,
+				.has_ports = fields->inner_has_ports };
+
+	memcpy(inner.src_ip, fields->inner_src_ip, sizeof(inner.src_ip));
+	memcpy(inner.dst_ip, fields->inner_dst_ip, sizeof(inner.dst_ip));
+	memcpy(inner.src_port, fields->inner_src_port, sizeof(inner.src_port));
+	memcpy(inner.dst_port, fields->inner_dst_port, sizeof(inner.dst_port));
+	return inner;
+}
+
+void fields_set_inner(struct fields *fields, const struct fields *inner)
+{
+	fields->inner_ip_version = inner->ip_version;
+	fields->inner_protocol = inner->protocol;
+	fields->inner_has_ports = inner->has_ports;
+	memcpy(fields->inner_src_ip, inner->src_ip, sizeof(inner->src_ip));
+	memcpy(fields->inner_dst_ip, inner->dst_ip, sizeof(inner->dst_ip));
+	memcpy(fields->inner_src_port, inner->src_port, sizeof(inner->src_port));
+	memcpy(fields->inner_dst_port, inner->dst_port, sizeof(inner->dst_port));
 }
 
 void headers_read_ports(struct headers *headers, const uint8_t *frame, unsigned length)

@@ -5,6 +5,7 @@
 #include <sys/param.h>
 
 #include "tests/nicsim/card/quirks.h"
+#include "tests/nicsim/card/tunnels.h"
 
 /* The port's limit leaves room for one tag, whether or not a frame has it. */
 enum { BATCH_FRAMES = 256, FRAME_OVERHEAD_BYTES = ETH_HLEN + 4 };
@@ -108,6 +109,7 @@ static bool frame_steer(struct nic *nic, const struct frame *frame, struct heade
 	size_t count;
 
 	quirks_misread(nic->switches, frame, headers);
+	tunnels_parse(nic->switches, headers, frame->data, frame->length);
 	steering_judge(&nic->steering, &headers->fields, way, &verdict);
 	count = deliveries_plan(nic, &verdict,
 				quirks_alter(nic->switches, frame, headers, &nic->scratch),

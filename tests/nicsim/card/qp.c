@@ -45,7 +45,8 @@ static struct rq *table_queue(const struct object *table, size_t index)
 
 struct rq *qp_choose_queue(struct qp *qp, struct arrival *arrival)
 {
-	const struct fields *fields = arrival->fields;
+	struct fields inner = fields_of_inner(arrival->fields);
+	const struct fields *fields = qp->hashes_inner ? &inner : arrival->fields;
 	size_t address_bytes = fields->ip_version == 4 ? 4 : 16;
 	unsigned selected = fields_select(qp, fields);
 	uint8_t input[RSS_INPUT_MAX], *end = input;

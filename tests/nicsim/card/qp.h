@@ -18,6 +18,7 @@ struct qp {
 	const struct object *table; /* its `uses` are the WQs; NULL for a plain QP */
 	struct rq rq;
 	unsigned hash_fields;
+	bool hashes_inner; /* and then no outer field, so all else goes to one queue */
 	uint32_t byte_hashes[RSS_INPUT_MAX][256];
 };
 

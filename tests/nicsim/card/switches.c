@@ -32,6 +32,8 @@ static const struct known {
 	[SW_TABLE_ENTRIES] = { "table-entries", STAGE_RUNNING, 0, 65536, 65536 },
 	[SW_FLOW_GROUPS] = { "flow-groups", STAGE_RUNNING, 0, 65536, 65536 },
 	[SW_NO_PROTOCOL_MASKS] = { "no-protocol-masks", STAGE_RUNNING, 0, 1, 0 },
+	[SW_TUNNEL_OFFLOADS] = { "tunnel-offloads", STAGE_RUNNING, 0, 7, 7 },
+	[SW_HOST_VXLAN_PORT] = { "host-vxlan-port", STAGE_RUNNING, 0, UINT16_MAX, 0 },
 	[SW_CLOCK_KHZ] = { "clock-khz", STAGE_START, 78125, 1000000, 156250 },
 	[SW_CLOCK_OFFSET_MS] = { "clock-offset-ms", STAGE_RUNNING, YEAR_S * -1000LL,
 				 YEAR_S * 1000LL, 0 },

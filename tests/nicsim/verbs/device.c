@@ -113,7 +113,9 @@ int query_device(struct call *call)
 
 	driver->response_length = part_fit(&call->driver_out, sizeof(*driver));
 	driver->rss_caps.rx_hash_function = MLX5_RX_HASH_FUNC_TOEPLITZ;
-	driver->rss_caps.rx_hash_fields_mask = HASH_IPV4 | HASH_IPV6 | HASH_TCP | HASH_UDP;
+	driver->rss_caps.rx_hash_fields_mask =
+		HASH_IPV4 | HASH_IPV6 | HASH_TCP | HASH_UDP | MLX5_RX_HASH_INNER;
+	driver->tunnel_offloads_caps = call->nic->switches[SW_TUNNEL_OFFLOADS];
 	driver->mlx5_ib_support_multi_pkt_send_wqes = MLX5_IB_ALLOW_MPW;
 	driver->cqe_comp_caps = compression_caps(call->nic->switches);
 	if (call->nic->switches[SW_NO_STRIDING])

@@ -106,7 +106,7 @@ static int match_add(struct call *call, struct rule *rule,
 	for (size_t i = 0; i < bytes; i++)
 		if (spec.value.bytes[i] & ~spec.mask.bytes[i])
 			return refuse(call, EINVAL, "a value has a bit outside its mask");
-	switch (header->type) {
+	switch (header->type & ~IBV_FLOW_SPEC_INNER) {
 	case IBV_FLOW_SPEC_ETH:
 		return eth_add(call, rule, &spec);
 	case IBV_FLOW_SPEC_IPV4: /* IPV4_EXT arrives under this type too */
@@ -118,8 +118,29 @@ static int match_add(struct call *call, struct rule *rule,
 	case IBV_FLOW_SPEC_UDP:
 		return ports_add(call, rule, &spec, IPPROTO_UDP);
 	default:
-		return refuse(call, EOPNOTSUPP, "tunnel, inner and ESP specs are not modelled");
+		return refuse(call, EOPNOTSUPP, "tunnel and ESP specs are not modelled");
 	}
+}
+
+static int inner_add(struct call *call, struct rule *rule,
+		     const struct ib_uverbs_flow_spec_hdr *header)
+{
+	struct rule inner = { .value = fields_of_inner(&rule->value),
+			      .mask = fields_of_inner(&rule->mask) };
+	int result = match_add(call, &inner, header);
+	struct fields kept;
+
+	if (result)
+		return result;
+	if (!call->nic->switches[SW_TUNNEL_OFFLOADS])
+		return refuse(call, EINVAL, "firmware that parses no tunnels has no inner fields");
+	fields_set_inner(&rule->value, &inner.value);
+	fields_set_inner(&rule->mask, &inner.mask);
+	kept = fields_of_inner(&rule->mask);
+	if (memcmp(&kept, &inner.mask, sizeof(kept)) != 0)
+		return refuse(call, EOPNOTSUPP,
+			      "of inner fields, only addresses, protocol and ports are modelled");
+	return 0;
 }
 
 static int spec_add(struct call *call, struct rule *rule,
@@ -141,7 +162,8 @@ static int spec_add(struct call *call, struct rule *rule,
 		rule->counters = object_find(call->context, count->handle, COUNTERS);
 		return rule->counters ? 0 : refuse(call, EINVAL, "no such counters");
 	default:
-		return match_add(call, rule, header);
+		return (header->type & IBV_FLOW_SPEC_INNER ? inner_add : match_add)(call, rule,
+										    header);
 	}
 }
 

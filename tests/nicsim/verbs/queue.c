@@ -336,14 +336,21 @@ static int rss_qp_new(struct call *call, const struct ib_uverbs_ex_create_qp *in
 	VIEW(request, mlx5_ib_create_qp_rss, driver_in);
 	struct object *table = object_find(call->context, in->rwq_ind_tbl_handle, TABLE);
 	struct object *pd = object_find(call->context, in->pd_handle, PD);
-	uint64_t fields = request->rx_hash_fields_mask;
+	uint64_t fields = request->rx_hash_fields_mask & ~(uint64_t)MLX5_RX_HASH_INNER;
+	bool inner = fields != request->rx_hash_fields_mask;
 	struct qp *qp;
 
 	if (!pd || !table)
 		return refuse(call, EINVAL, "no such PD or indirection table");
 	if (in->max_recv_wr || in->max_recv_sge || in->max_send_wr)
 		return refuse(call, EINVAL, "an RSS QP has no queues of its own");
-	if (request->rx_hash_function != MLX5_RX_HASH_FUNC_TOEPLITZ || request->flags ||
+	if (request->flags & ~MLX5_QP_FLAG_TUNNEL_OFFLOADS)
+		return refuse(call, EOPNOTSUPP, "no flag but TUNNEL_OFFLOADS is modelled");
+	if (request->flags && !call->nic->switches[SW_TUNNEL_OFFLOADS])
+		return refuse(call, EOPNOTSUPP, "the card parses no tunnels");
+	if (inner && !request->flags)
+		return refuse(call, EOPNOTSUPP, "inner RSS needs TUNNEL_OFFLOADS");
+	if (request->rx_hash_function != MLX5_RX_HASH_FUNC_TOEPLITZ ||
 	    fields & ~(uint64_t)(HASH_IPV4 | HASH_IPV6 | HASH_TCP | HASH_UDP))
 		return refuse(call, EOPNOTSUPP,
 			      "only Toeplitz on addresses and ports is supported");
@@ -359,6 +366,7 @@ static int rss_qp_new(struct call *call, const struct ib_uverbs_ex_create_qp *in
 	object_use(&qp->object, table);
 	qp->table = table;
 	qp->hash_fields = fields;
+	qp->hashes_inner = inner;
 	qp_set_key(qp, request->rx_hash_key);
 	return 0;
 }
