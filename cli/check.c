@@ -2,6 +2,7 @@
 #include <pcap/dlt.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/escape.h"
 #include "base/units.h"
@@ -45,14 +46,40 @@ static void check_fit_to_run(const struct rules *rules, struct diagnostics *diag
 		diagnose(diagnostics, SEVERITY_ERROR, &whole, err.remedy, "%s", err.what);
 }
 
+/* Which takes and drops are exact depends on the interface. */
+static void check_decap(const struct rules *rules, const struct classifier *classifier,
+			struct diagnostics *diagnostics)
+{
+	for (size_t i = 0; i < rules->interface_count; i++) {
+		const struct interface_statement *statement = &rules->interfaces[i];
+		struct plan_options options = {
+			.mirror = true,
+			.take = statement->tap && !strcmp(statement->tap, "take"),
+			.decap = statement->decap,
+		};
+		struct error err;
+		struct plan plan;
+
+		if (!options.decap.kinds)
+			continue;
+		if (classifier_plan(&plan, classifier, &options, &err))
+			diagnose(diagnostics, SEVERITY_ERROR, &statement->location, err.remedy,
+				 "%s", err.what);
+		plan_free(&plan);
+	}
+}
+
 static int check_file(const char *path, const struct filter_options *options)
 {
 	struct diagnostics diagnostics = { 0 };
 	struct rules *rules = rules_from_file(path, output_syntaxes, &diagnostics);
+	struct classifier *classifier =
+		rules ? classifier_build(rules, options, &diagnostics) : NULL;
 	bool sound;
 
-	if (rules)
-		classifier_free(classifier_build(rules, options, &diagnostics));
+	if (classifier && !diagnostics.errors)
+		check_decap(rules, classifier, &diagnostics);
+	classifier_free(classifier);
 	if (rules && !diagnostics.errors)
 		check_fit_to_run(rules, &diagnostics);
 	sound = rules && !diagnostics.errors;

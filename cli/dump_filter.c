@@ -105,6 +105,9 @@ int dump_filter(const struct options *options)
 					&err);
 	if (filter && filter_warning(filter))
 		console_warn("%s", filter_warning(filter));
+	if (filter && options->capture.decap.kinds)
+		console_warn("with --decap this program judges the packet inside each tunnel; rcap "
+			     "explain --decap shows what is let in for it");
 	result = filter ? dump(filter, link.snaplen, options->dump_level, &err) : -1;
 	filter_free(filter);
 	return result ? console_error(&err) : EXIT_SUCCESS;

@@ -16,6 +16,14 @@ bool match_any_traps(const struct match *rules, size_t count)
 	return false;
 }
 
+bool match_any_inner(const struct match *rules, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		if (rules[i].mask.inner)
+			return true;
+	return false;
+}
+
 /*
  * Every bit that `outer` tests, `inner` must test too, for the same value. The loop has no early
  * exit, so that the compiler can vectorize it.
@@ -49,7 +57,7 @@ static ALWAYS_INLINE void set_link(struct match_key *key, const uint8_t *macs, u
 	_Static_assert(offsetof(struct match_fields, src_mac) == ETH_ALEN, "as in the frame");
 	memcpy(&key->fields, macs, MAC_PAIR_BYTES);
 	key->fields.ethertype = ethertype;
-	key->fields.protocol = key->fields.reserved = 0;
+	key->fields.protocol = key->fields.inner = 0;
 	key->kind = MATCH_ETHERNET;
 }
 

@@ -16,7 +16,7 @@ struct match_fields {
 	uint8_t dst_mac[6], src_mac[6];
 	uint16_t ethertype; /* the one after the VLAN tags */
 	uint8_t protocol;
-	uint8_t reserved; /* zero, so that rules compare with memcmp() */
+	uint8_t inner; /* 1 + the enum rss_class of the packet inside a tunnel; or 0 */
 	uint8_t src_ip[16], dst_ip[16];
 	uint16_t src_port, dst_port;
 };
@@ -31,6 +31,10 @@ enum match_action {
  * No value bit lies outside its mask. The EtherType and the protocol are masked wholly or not at
  * all. Addresses and the protocol need the EtherType of IPv4 or IPv6, and ports need TCP or UDP.
  * All zeroes matches every frame.
+ *
+ * An inner rule, one that masks `inner`, serves only to spread a tunnel by what it carries. Just
+ * the adapter knows which frames it matches. So it must lie within another rule of the same action
+ * and group, and software takes it to match none.
  */
 struct match {
 	struct match_fields value, mask;
@@ -40,6 +44,7 @@ struct match {
 
 /* Whether any of the rules keeps frames from the host. */
 bool match_any_traps(const struct match *rules, size_t count);
+bool match_any_inner(const struct match *rules, size_t count);
 
 /* Whether `outer` matches every frame that `inner` does. */
 bool match_contains(const struct match *outer, const struct match *inner);

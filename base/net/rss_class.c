@@ -30,6 +30,8 @@ static bool may_match(const struct match *rule, const struct rss_traffic *traffi
 
 enum rss_class rss_class_of(const struct match *rule)
 {
+	if (rule->mask.inner)
+		return rule->value.inner - 1;
 	for (enum rss_class i = 0; i < RSS_CLASSES; i++)
 		if (may_match(rule, &rss_classes[i]))
 			return i;

@@ -18,7 +18,10 @@ struct rss_traffic {
 
 extern const struct rss_traffic rss_classes[RSS_CLASSES];
 
-/* The first class that the rule can match, or else one that hashes its addresses. */
+/*
+ * The first class that the rule can match, or else one that hashes its addresses. For an inner
+ * rule, that of the packet inside.
+ */
 enum rss_class rss_class_of(const struct match *rule);
 
 enum { RSS_PARTS_MAX = RSS_CLASSES + 1 };

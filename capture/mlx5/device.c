@@ -123,7 +123,8 @@ static int find_uplink(struct mlx5_device *device, struct error *err)
 
 static int check_abilities(struct mlx5_device *device, struct error *err)
 {
-	struct mlx5dv_context direct = { .comp_mask = MLX5DV_CONTEXT_MASK_STRIDING_RQ };
+	struct mlx5dv_context direct = { .comp_mask = MLX5DV_CONTEXT_MASK_STRIDING_RQ |
+						      MLX5DV_CONTEXT_MASK_TUNNEL_OFFLOADS };
 	const char *name = device->port.device;
 	struct ibv_port_attr port;
 	int code = ibv_query_port(device->context, device->port.number, &port);
@@ -135,6 +136,7 @@ static int check_abilities(struct mlx5_device *device, struct error *err)
 	if (code)
 		return mlx5_device_fail(device, code, "query the port", err);
 	device->striding = direct.striding_rq_caps;
+	device->parses_tunnels = direct.tunnel_offloads_caps;
 	device->other_stamps =
 		direct.flags & CONTEXT_REAL_TIME_TS ? STAMPS_TIME_OF_DAY : STAMPS_NONE;
 

@@ -22,6 +22,7 @@ struct mlx5_device {
 	struct ibv_pd *pd;
 	struct ibv_device_attr_ex attr;
 	struct mlx5dv_striding_rq_caps striding;
+	bool parses_tunnels;	  /* some kind, at least */
 	enum stamps other_stamps; /* to use if the card refuses STAMPS_TICKS */
 	struct phc phc;		  /* that of port.netdev, if the caller lends it */
 

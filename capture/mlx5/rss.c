@@ -39,8 +39,12 @@ static uint64_t hashed_fields(const struct rss_traffic *traffic)
 }
 
 static struct ibv_qp *create_qp(const struct rss_group *group, struct mlx5_device *device,
-				const struct rss_traffic *traffic)
+				const struct rss_traffic *traffic, bool inner)
 {
+	struct mlx5dv_qp_init_attr tunnels = {
+		.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS,
+		.create_flags = MLX5DV_QP_CREATE_TUNNEL_OFFLOADS,
+	};
 	uint8_t key[RSS_KEY_BYTES];
 	struct ibv_qp_init_attr_ex attr = {
 		.qp_type = IBV_QPT_RAW_PACKET,
@@ -53,13 +57,16 @@ static struct ibv_qp *create_qp(const struct rss_group *group, struct mlx5_devic
 	};
 
 	rss_key_fill(key, traffic->ethertype);
-	return ibv_create_qp_ex(device->context, &attr);
+	if (!inner)
+		return ibv_create_qp_ex(device->context, &attr);
+	attr.rx_hash_conf.rx_hash_fields_mask |= IBV_RX_HASH_INNER;
+	return mlx5dv_create_qp(device->context, &attr, &tunnels);
 }
 
 static int create_qps(struct rss_group *group, struct mlx5_device *device, struct error *err)
 {
 	for (size_t i = 0; i < RSS_CLASSES; i++) {
-		group->qps[i] = create_qp(group, device, &rss_classes[i]);
+		group->qps[i] = create_qp(group, device, &rss_classes[i], false);
 		if (!group->qps[i])
 			return mlx5_device_fail(device, errno, "create a raw packet QP", err);
 	}
@@ -105,6 +112,9 @@ void mlx5_rss_close(struct mlx5_rss *rss)
 {
 	struct rss_group *end = rss->groups + rss->count;
 
+	for (size_t i = 0; i < RSS_CLASSES; i++)
+		if (rss->inner_qps[i])
+			ibv_destroy_qp(rss->inner_qps[i]);
 	for (struct rss_group *group = rss->groups; group < end; group++)
 		for (size_t i = 0; i < RSS_CLASSES; i++)
 			if (group->qps[i])
@@ -124,6 +134,16 @@ struct ibv_qp *mlx5_rss_qp(const struct mlx5_rss *rss, uint8_t group, enum rss_c
 	const struct rss_group *found = find_group(rss, group);
 
 	return found ? found->qps[rss_class] : NULL;
+}
+
+struct ibv_qp *mlx5_rss_inner_qp(struct mlx5_rss *rss, struct mlx5_device *device,
+				 enum rss_class rss_class)
+{
+	struct ibv_qp **qp = &rss->inner_qps[rss_class];
+
+	if (!*qp)
+		*qp = create_qp(find_group(rss, 0), device, &rss_classes[rss_class], true);
+	return *qp;
 }
 
 unsigned short mlx5_rss_fanout(struct sock_filter code[RSS_PROGRAM_MAX],

@@ -22,6 +22,7 @@ struct mlx5_rss {
 	unsigned count;
 	bool spreads; /* some group has several rings */
 	struct rss_group groups[WORKERS_MAX];
+	struct ibv_qp *inner_qps[RSS_CLASSES]; /* of the common group; NULL until needed */
 };
 
 /* Needs CAP_NET_RAW. `rss` starts zeroed, and is closed whether or not this succeeds. */
@@ -34,6 +35,13 @@ bool mlx5_rss_has_group(const struct mlx5_rss *rss, uint8_t group);
 
 /* Any QP of a group delivers all that it is given, but spreads only its own class by ports. */
 struct ibv_qp *mlx5_rss_qp(const struct mlx5_rss *rss, uint8_t group, enum rss_class rss_class);
+
+/*
+ * The common group's QP that hashes the packet inside a tunnel, and no outer header. It is made at
+ * the first call, which needs CAP_NET_RAW. NULL, with errno set, if the adapter refuses.
+ */
+struct ibv_qp *mlx5_rss_inner_qp(struct mlx5_rss *rss, struct mlx5_device *device,
+				 enum rss_class rss_class);
 
 /* Writes a fanout program that picks the same common worker as the card, and returns its length. */
 unsigned short mlx5_rss_fanout(struct sock_filter code[RSS_PROGRAM_MAX],

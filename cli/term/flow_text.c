@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "base/macros.h"
+#include "base/net/rss_class.h"
 
 static unsigned bits_set(const uint8_t *mask, size_t bytes)
 {
@@ -108,6 +109,8 @@ static void print_flow_rule(const struct match *rule)
 		printf(" proto %u", value->protocol);
 	print_port_test("src", value->src_port, mask->src_port);
 	print_port_test("dst", value->dst_port, mask->dst_port);
+	if (mask->inner)
+		printf(", spread by the %s inside", rss_classes[rss_class_of(rule)].name);
 	puts(rule->group ? ", to the rule's own queues" : "");
 }
 

@@ -159,7 +159,10 @@ static bool sniffs_for_roce(const struct live *live, const struct plan *plan)
 /* A sniffer counts loss and spreads less well than rules do, so it needs a reason. */
 static bool prefers_sniffer(const struct live *live, const struct plan *plan)
 {
-	return live->unfiltered || names_roce(plan) ||
+	bool spreads_tunnels =
+		live->config.workers > 1 && match_any_inner(plan->rules, plan->rule_count);
+
+	return (live->unfiltered && !spreads_tunnels) || names_roce(plan) ||
 	       (live->drops.roce_in_use && sniffs_for_roce(live, plan));
 }
 

@@ -58,7 +58,10 @@ int flow_groups_count(const struct flow_table *table, const struct match *rules,
 	for (const struct match *first = parts; first < end;) {
 		size_t peers = count_peers(first, end);
 
-		groups += rank(largest, FLOW_GROUPS_LARGE - table->has_anchor, peers) ?: 1;
+		/* Inner rules go in first, and have too few masks to use up the large groups. */
+		groups += rank(largest, FLOW_GROUPS_LARGE - table->has_anchor,
+			       first->mask.inner ? SIZE_MAX : peers)
+				  ?: 1;
 		first += peers;
 	}
 	free(parts);

@@ -7,6 +7,8 @@
 #include "steer/analysis/fragment.h"
 #include "steer/offload/socket_filter.h"
 #include "steer/offload/trap.h"
+#include "steer/offload/tunnels.h"
+#include "steer/offload/wide_needs.h"
 
 /*
  * Which received frames the flow rules may miss, so that the socket must pass them. A rule that
@@ -134,9 +136,12 @@ static int add_copies(struct plan *plan, const struct cover *cover, unsigned gro
 		.rules = (budget.rules - plan->rule_count) / shares,
 		.masks = (budget.masks - flow_rules_count_masks(plan->rules, plan->rule_count)) /
 			 shares,
+		.table = budget.table,
 	};
 	int count;
 
+	if (!group && share.rules > 2 * budget.table.count)
+		share.rules -= budget.table.count;
 	if (!share.rules || !share.masks)
 		return -E2BIG;
 	count = share_table(&share, plan, group)
@@ -148,11 +153,35 @@ static int add_copies(struct plan *plan, const struct cover *cover, unsigned gro
 	return MIN(count, 0);
 }
 
-static int plan_rules(struct plan *plan, const struct plan_needs *needs, struct flow_budget budget)
+/* Each joins the rule that delivers its tunnel, if that is for the common queues. */
+static void add_inner_rules(struct plan *plan, struct flow_budget budget)
 {
+	const struct match *end = plan->rules + plan->rule_count;
+
+	for (size_t i = 0; i < budget.table.count && plan->rule_count < budget.rules; i++) {
+		struct match rule = budget.table.rules[i];
+		const struct match *outer = plan->rules;
+
+		while (outer < end && !match_contains(outer, &rule))
+			outer++;
+		if (outer == end || outer->group || outer->action == MATCH_DROP)
+			continue;
+		rule.action = outer->action;
+		plan->rules[plan->rule_count++] = rule;
+	}
+}
+
+static int plan_rules(struct plan *plan, const struct plan_needs *needs,
+		      const struct plan_options *options)
+{
+	struct flow_budget budget = budget_of(needs, options);
+	struct match inner[INNER_RULES_MAX];
 	unsigned shares = 0;
 	int result;
 
+	/* The common copies leave room for these. */
+	budget.table.rules = inner;
+	budget.table.count = inner_rules_list(inner, &options->decap);
 	plan->rules = calloc(budget.rules, sizeof(*plan->rules));
 	result = plan->rules ? add_traps(plan, needs, budget) : -ENOMEM;
 	for (unsigned group = 0; group < needs->group_count; group++)
@@ -164,6 +193,8 @@ static int plan_rules(struct plan *plan, const struct plan_needs *needs, struct 
 		if (needs->copies[group].count)
 			result = add_copies(plan, &needs->copies[group], group, budget, shares--);
 	}
+	if (!result)
+		add_inner_rules(plan, budget);
 	return result;
 }
 
@@ -199,7 +230,7 @@ static int plan_fill(struct plan *plan, const struct plan_needs *needs,
 	};
 
 	if (options->mirror && options->direction != DIRECTION_OUT) {
-		int result = plan_rules(plan, needs, budget_of(needs, options));
+		int result = plan_rules(plan, needs, options);
 
 		if (result)
 			return result;
@@ -236,8 +267,8 @@ static enum rss_class find_main_class(const struct cover *cover)
 	return best;
 }
 
-int plan_compose(struct plan *plan, const struct plan_needs *needs,
-		 const struct plan_options *options, struct error *err)
+static int compose(struct plan *plan, const struct plan_needs *needs,
+		   const struct plan_options *options, struct error *err)
 {
 	struct flow_budget budget = budget_of(needs, options);
 	int result;
@@ -261,6 +292,26 @@ int plan_compose(struct plan *plan, const struct plan_needs *needs,
 		return fail(err, 0, "raise net.core.optmem_max",
 			    "no socket filter fits in %zu bytes", options->socket_memory_bytes);
 	return fail(err, -result, NULL, "cannot plan the steering");
+}
+
+int plan_compose(struct plan *plan, const struct plan_needs *needs,
+		 const struct plan_options *options, struct error *err)
+{
+	struct wide_needs wide;
+	int result;
+
+	if (!options->decap.kinds && !options->dedup)
+		return compose(plan, needs, options, err);
+	*plan = (struct plan){ 0 };
+	if (options->take && options->decap.kinds &&
+	    !traps_suit_decap(needs->traps, needs->trap_count))
+		return refuse_trap_under_decap("cannot take only some packets", err);
+	if (wide_needs_init(&wide, needs, options))
+		result = fail(err, ENOMEM, NULL, "cannot plan the steering");
+	else
+		result = compose(plan, &wide.needs, options, err);
+	wide_needs_free(&wide);
+	return result;
 }
 
 static int plan_take(struct plan *plan, struct plan_needs needs, const struct plan_options *options,

@@ -14,6 +14,7 @@
 #include <linux/filter.h>
 
 #include "base/net/rss_class.h"
+#include "base/net/tunnel_set.h"
 #include "steer/filter/filter.h"
 #include "steer/offload/flow_rules.h"
 
@@ -28,6 +29,8 @@ struct plan_options {
 	enum direction direction; /* the socket filter passes only this one, exactly */
 	bool loopback_once;	  /* drop the sent copy of what crosses a loopback device */
 	uint32_t snaplen;	  /* the kernel may cut packets to this or the filter's reach */
+	struct tunnel_set decap;  /* these are removed before the rules see a packet */
+	bool dedup;		  /* so are duplicates */
 	/* What the plan is widened to fit; 0 for the PLAN_ default. */
 	size_t rules_max, masks_max, socket_memory_bytes;
 };
@@ -75,7 +78,7 @@ struct plan_needs {
 
 /*
  * As plan_build(), from covers. The rules come in this order: takes, drops, the copies of groups 1
- * and up, and the common copies.
+ * and up, the common copies, and inner rules.
  */
 int plan_compose(struct plan *plan, const struct plan_needs *needs,
 		 const struct plan_options *options, struct error *err);

@@ -19,13 +19,17 @@ static int compare_old_first(const void *first, const void *second)
 	return compare_masks(a, b) ?: COMPARE(a->is_new, b->is_new);
 }
 
-/* This also puts the parts of a rule with no EtherType before the whole, as they outnumber it. */
+/*
+ * The earlier flow group is likely to win, so inner rules come before those that they lie within.
+ * So do the parts of a rule with no EtherType, as they outnumber it.
+ */
 static int compare_most_first(const void *first, const void *second)
 {
 	const struct flow_entry *a = first, *b = second;
+	int order = COMPARE(b->part.mask.inner, a->part.mask.inner) ?: COMPARE(b->peers, a->peers);
 
-	if (table_of(&a->rule) == table_of(&b->rule) && a->peers != b->peers)
-		return COMPARE(b->peers, a->peers);
+	if (order && table_of(&a->rule) == table_of(&b->rule))
+		return order;
 	return compare_masks(a, b) ?: rule_compare(&a->part, &b->part);
 }
 
@@ -60,7 +64,7 @@ static void append(struct flow_entries *entries, const struct match *rule, bool 
 }
 
 int flow_entries_extend(struct flow_entries *entries, const struct rule_set *rules, bool split,
-			struct error *err)
+			bool inner, struct error *err)
 {
 	size_t room = entries->count + RSS_PARTS_MAX * rules->count + 1;
 	bool *listed = calloc(rules->count + 1, sizeof(*listed));
@@ -79,7 +83,7 @@ int flow_entries_extend(struct flow_entries *entries, const struct rule_set *rul
 			listed[rule - rules->rules] = true;
 	}
 	for (size_t i = 0; i < rules->count; i++)
-		if (!listed[i])
+		if (!listed[i] && (inner || !rules->rules[i].mask.inner))
 			append(entries, &rules->rules[i], split);
 	free(listed);
 	sort(entries);
@@ -139,7 +143,10 @@ static size_t count_alone(const struct flow_entry *first)
 	return alone;
 }
 
-/* Only a rule for IP has two masks. The parts of any other must stay where they are, before it. */
+/*
+ * Only a rule for IP has two masks. The parts of any other must stay where they are, before it, and
+ * so must inner rules.
+ */
 static struct flow_entry *find_misplaced_in(struct flow_entries *entries, enum table table)
 {
 	struct flow_entry *needy = NULL, *least = NULL;
@@ -149,7 +156,8 @@ static struct flow_entry *find_misplaced_in(struct flow_entries *entries, enum t
 		struct flow_entry *first = &entries->list[i];
 		size_t alone;
 
-		if (table_of(&first->rule) != table || !match_is_ip(&first->rule))
+		if (table_of(&first->rule) != table || !match_is_ip(&first->rule) ||
+		    first->rule.mask.inner)
 			continue;
 		alone = count_alone(first);
 		if (!alone)

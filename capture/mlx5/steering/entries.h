@@ -29,16 +29,20 @@ struct large_group {
 
 /* Starts zeroed. The owner frees `list`. */
 struct flow_entries {
-	/* By table, and then by mask. The masks with most entries come first. */
+	/* By table, and then by mask. Inner rules come first, and then the masks with most entries.
+	 */
 	struct flow_entry *list;
 	size_t count;
 	struct large_group large[TABLE_COUNT][FLOW_GROUPS_LARGE];
 	size_t groups[TABLE_COUNT];
 };
 
-/* Lists the entries of those rules that have none yet, and marks only these as new. */
+/*
+ * Lists the entries of those rules that have none yet, and marks only these as new. Inner rules get
+ * none unless `inner` is set.
+ */
 int flow_entries_extend(struct flow_entries *entries, const struct rule_set *rules, bool split,
-			struct error *err);
+			bool inner, struct error *err);
 /* Takes those with no handle off the list. */
 void flow_entries_prune(struct flow_entries *entries);
 

@@ -23,11 +23,12 @@ struct rule_counter {
 
 struct flow_rules {
 	struct mlx5_device *device;
-	const struct mlx5_rss *rss;
+	struct mlx5_rss *rss;
 	int claim_fds[TABLE_COUNT];
 	uint16_t priorities[TABLE_COUNT];
 	struct rule_counter steered, discarded;
 	bool has_sniffed, refuses_parts;
+	enum inner_rss inner_rss;
 	struct ibv_flow *sniffer;
 	int stuck_code; /* why a rule could not be removed, or 0 */
 	struct flow_entries entries;
@@ -39,7 +40,7 @@ static const struct match anchor_rule = {
 	.mask = { .src_mac = { 0xff, 0xff, 0xff, 0xff, 0xff, 0xff }, .ethertype = 0xffff },
 };
 
-struct flow_rules *flow_rules_new(struct mlx5_device *device, const struct mlx5_rss *rss,
+struct flow_rules *flow_rules_new(struct mlx5_device *device, struct mlx5_rss *rss,
 				  struct error *err)
 {
 	struct flow_rules *self = calloc(1, sizeof(*self));
@@ -80,12 +81,22 @@ static int fail_rule(const struct mlx5_device *device, const struct match *rule,
 	return mlx5_device_fail(device, code, "create a flow rule", err);
 }
 
+static struct ibv_qp *qp_of(struct flow_rules *self, const struct flow_entry *entry)
+{
+	enum rss_class rss_class = rss_class_of(&entry->part);
+
+	if (entry->part.mask.inner)
+		return mlx5_rss_inner_qp(self->rss, self->device, rss_class);
+	return mlx5_rss_qp(self->rss, entry->rule.group, rss_class);
+}
+
 static int create_entry(struct flow_rules *self, struct flow_entry *entry, struct error *err)
 {
 	const struct match *rule = &entry->rule;
 	const struct rdma_port *port = &self->device->port;
 	enum table table = table_of(rule);
 	struct flow_rule_spec request;
+	struct ibv_qp *qp;
 
 	if (rule->action == MATCH_COPY && self->claim_fds[table] < 0) {
 		self->claim_fds[table] =
@@ -95,8 +106,8 @@ static int create_entry(struct flow_rules *self, struct flow_entry *entry, struc
 	}
 	flow_rule_spec_build(&request, entry, port, self->priorities[table],
 			     counter_of(self, rule->action)->counters);
-	entry->handle = ibv_create_flow(
-		mlx5_rss_qp(self->rss, rule->group, rss_class_of(&entry->part)), &request.attr);
+	qp = qp_of(self, entry);
+	entry->handle = qp ? ibv_create_flow(qp, &request.attr) : NULL;
 	if (!entry->handle)
 		return fail_rule(self->device, rule, errno, err);
 	flow_entries_enter(&self->entries, entry);
@@ -192,7 +203,8 @@ static const struct flow_entry *create_new_entries(struct flow_rules *self, stru
 	return NULL;
 }
 
-int flow_rules_add(struct flow_rules *self, const struct rule_set *rules, struct error *err)
+static int add_rules(struct flow_rules *self, const struct rule_set *rules, bool inner,
+		     struct error *err)
 {
 	bool again;
 
@@ -200,7 +212,7 @@ int flow_rules_add(struct flow_rules *self, const struct rule_set *rules, struct
 		bool split = self->rss->spreads && !self->refuses_parts;
 		const struct flow_entry *failed;
 
-		if (flow_entries_extend(&self->entries, rules, split, err))
+		if (flow_entries_extend(&self->entries, rules, split, inner, err))
 			return -1;
 		failed = create_new_entries(self, err);
 		if (!failed)
@@ -211,6 +223,35 @@ int flow_rules_add(struct flow_rules *self, const struct rule_set *rules, struct
 		flow_rules_keep(self, NULL);
 	} while (again);
 	return -1;
+}
+
+/* A new mask's flow group comes after those that are in use. */
+static bool inner_came_late(const struct flow_entries *entries)
+{
+	unsigned old_tables = 0, new_tables = 0;
+
+	for (const struct flow_entry *it = entries->list; it < entries->list + entries->count;
+	     it++) {
+		if (it->rule.mask.inner && it->is_new)
+			new_tables |= 1U << table_of(&it->rule);
+		else if (!it->rule.mask.inner && !it->is_new)
+			old_tables |= 1U << table_of(&it->rule);
+	}
+	return old_tables & new_tables;
+}
+
+/* Inner rules deliver nothing of their own, so no failure is worth keeping them for. */
+int flow_rules_add(struct flow_rules *self, const struct rule_set *rules, struct error *err)
+{
+	bool wants_inner = self->rss->spreads && match_any_inner(rules->rules, rules->count);
+	bool added =
+		wants_inner && self->device->parses_tunnels && !add_rules(self, rules, true, err);
+
+	if (added && inner_came_late(&self->entries))
+		self->inner_rss = INNER_RSS_LATE;
+	else
+		self->inner_rss = wants_inner && !added ? INNER_RSS_REFUSED : INNER_RSS_AS_ASKED;
+	return added ? 0 : add_rules(self, rules, false, err);
 }
 
 /* Both forms are in one table for a moment, where only one of them can win. */
@@ -259,6 +300,11 @@ size_t flow_rules_count_groups(const struct flow_rules *self, unsigned tables)
 bool flow_rules_can_split(const struct flow_rules *self)
 {
 	return !self->refuses_parts;
+}
+
+enum inner_rss flow_rules_inner_rss(const struct flow_rules *self)
+{
+	return self->inner_rss;
 }
 
 int flow_rules_sniff(struct flow_rules *self, enum rss_class spread, struct error *err)

@@ -12,7 +12,7 @@
 struct flow_rules;
 
 /* Borrows both, and installs nothing. */
-struct flow_rules *flow_rules_new(struct mlx5_device *device, const struct mlx5_rss *rss,
+struct flow_rules *flow_rules_new(struct mlx5_device *device, struct mlx5_rss *rss,
 				  struct error *err);
 /* Accepts NULL. */
 void flow_rules_close(struct flow_rules *self);
@@ -23,7 +23,8 @@ int flow_rules_prepare(struct flow_rules *self, enum match_action action, struct
 /*
  * Installs those of the rules that are not there yet, or on failure none. None may equal an
  * installed rule of another group. With several rings, each is split by class of packets.
- * Needs CAP_NET_RAW. Keeps no pointer to `rules`.
+ * Inner rules go in only then, and only if the adapter takes them. Needs CAP_NET_RAW. Keeps no
+ * pointer to `rules`.
  */
 int flow_rules_add(struct flow_rules *self, const struct rule_set *rules, struct error *err);
 /* Removes every rule but these. NULL removes those of the last flow_rules_add(). */
@@ -40,6 +41,15 @@ size_t flow_rules_count_groups(const struct flow_rules *self, unsigned tables);
 
 /* False once the adapter has refused to split a rule by class. Such rules then go in whole. */
 bool flow_rules_can_split(const struct flow_rules *self);
+
+enum inner_rss {
+	INNER_RSS_AS_ASKED,
+	INNER_RSS_REFUSED,
+	INNER_RSS_LATE, /* its rules went in behind others, which may win over them */
+};
+
+/* How the inner rules of the last flow_rules_add() fared. */
+enum inner_rss flow_rules_inner_rss(const struct flow_rules *self);
 
 /* Copies all that the port receives and sends. Only the first call's class is spread by ports. */
 int flow_rules_sniff(struct flow_rules *self, enum rss_class spread, struct error *err);

@@ -36,6 +36,19 @@ void notices_tell_of_rules(struct steering_notices *notices, const struct live_c
 		       "ports, and IPv6 at all, only where a flow rule names it (see rcap explain)",
 		       name);
 	}
+	if (flow_rules_inner_rss(flow_rules) == INNER_RSS_REFUSED && !notices->told_of_tunnels) {
+		notices->told_of_tunnels = true;
+		notify(config->notifier,
+		       "%s: the adapter has no inner RSS, so tunnels are spread only by their "
+		       "outer "
+		       "addresses and ports",
+		       name);
+	}
+	if (flow_rules_inner_rss(flow_rules) == INNER_RSS_LATE)
+		notify(config->notifier,
+		       "%s: the new tunnels may not be spread by the flows inside them until rcap "
+		       "is restarted",
+		       name);
 	if (groups > FLOW_GROUPS_BUDGET && groups != notices->trap_groups)
 		notify(config->notifier,
 		       "warning: %s: taking and dropping needs %zu flow groups; more than %d may "

@@ -6,7 +6,7 @@
 
 /* What has been said, so that a reload does not repeat it. Starts zeroed. */
 struct steering_notices {
-	bool told_of_fragments, told_of_whole_rules, told_of_sniffer;
+	bool told_of_fragments, told_of_whole_rules, told_of_tunnels, told_of_sniffer;
 	enum rss_class sniffed, wanted;
 	size_t trap_groups;
 };

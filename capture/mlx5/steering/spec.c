@@ -5,6 +5,7 @@
 
 #include "base/bytes.h"
 #include "base/net/layout.h"
+#include "base/net/rss_class.h"
 #include "capture/mlx5/cqe.h"
 
 static void append(struct flow_rule_spec *request, const void *spec, uint16_t size)
@@ -49,6 +50,35 @@ static void begin(struct ibv_flow_spec *spec, enum ibv_flow_spec_type type, uint
 	spec->hdr.size = size;
 }
 
+/* `layer` is 0 or IBV_FLOW_SPEC_INNER. */
+static void append_ip(struct flow_rule_spec *request, const struct match *rule, unsigned layer)
+{
+	struct ibv_flow_spec spec;
+
+	if (rule->value.ethertype == ETHERTYPE_IP) {
+		begin(&spec, IBV_FLOW_SPEC_IPV4_EXT | layer, sizeof(spec.ipv4_ext));
+		fill_ipv4(&spec.ipv4_ext.val, &rule->value);
+		fill_ipv4(&spec.ipv4_ext.mask, &rule->mask);
+		append(request, &spec, spec.hdr.size);
+	} else if (rule->value.ethertype == ETHERTYPE_IPV6) {
+		begin(&spec, IBV_FLOW_SPEC_IPV6 | layer, sizeof(spec.ipv6));
+		fill_ipv6(&spec.ipv6.val, &rule->value);
+		fill_ipv6(&spec.ipv6.mask, &rule->mask);
+		append(request, &spec, spec.hdr.size);
+	}
+}
+
+/* It needs no spec for the tunnel itself, and verbs has none for GENEVE. */
+static void append_inner(struct flow_rule_spec *request, const struct rss_traffic *traffic)
+{
+	struct match inner = {
+		.value = { .ethertype = traffic->ethertype, .protocol = traffic->protocol },
+		.mask.protocol = UINT8_MAX,
+	};
+
+	append_ip(request, &inner, IBV_FLOW_SPEC_INNER);
+}
+
 static void append_headers(struct flow_rule_spec *request, const struct flow_entry *entry,
 			   uint16_t vlan_id)
 {
@@ -69,17 +99,7 @@ static void append_headers(struct flow_rule_spec *request, const struct flow_ent
 	spec.eth.mask.vlan_tag = htobe16(vlan_id ? VLAN_ID_MASK : 0);
 	append(request, &spec, spec.hdr.size);
 
-	if (rule->value.ethertype == ETHERTYPE_IP) {
-		begin(&spec, IBV_FLOW_SPEC_IPV4_EXT, sizeof(spec.ipv4_ext));
-		fill_ipv4(&spec.ipv4_ext.val, &rule->value);
-		fill_ipv4(&spec.ipv4_ext.mask, &rule->mask);
-		append(request, &spec, spec.hdr.size);
-	} else if (rule->value.ethertype == ETHERTYPE_IPV6) {
-		begin(&spec, IBV_FLOW_SPEC_IPV6, sizeof(spec.ipv6));
-		fill_ipv6(&spec.ipv6.val, &rule->value);
-		fill_ipv6(&spec.ipv6.mask, &rule->mask);
-		append(request, &spec, spec.hdr.size);
-	}
+	append_ip(request, rule, 0);
 
 	/* Only where it is needed, since a rule with this spec misses fragments. */
 	if (rule->mask.src_port || rule->mask.dst_port) {
@@ -104,6 +124,8 @@ void flow_rule_spec_build(struct flow_rule_spec *request, const struct flow_entr
 	request->attr.priority = priority;
 	request->attr.port = port->number;
 	append_headers(request, entry, port->vlan_id);
+	if (entry->part.mask.inner)
+		append_inner(request, &rss_classes[rss_class_of(&entry->part)]);
 
 	/*
 	 * DONT_TRAP lets the frame go on to the later tables, and so to the host. Such a rule gets

@@ -15,8 +15,8 @@
 struct flow_rule_spec {
 	struct ibv_flow_attr attr;
 	uint8_t specs[2 * sizeof(struct ibv_flow_spec_eth) +
-		      sizeof(struct ibv_flow_spec_action_tag) + sizeof(struct ibv_flow_spec_ipv6) +
-		      sizeof(struct ibv_flow_spec_tcp_udp) +
+		      sizeof(struct ibv_flow_spec_action_tag) +
+		      2 * sizeof(struct ibv_flow_spec_ipv6) + sizeof(struct ibv_flow_spec_tcp_udp) +
 		      sizeof(struct ibv_flow_spec_counter_action)];
 };
 

@@ -28,7 +28,7 @@ bool card_takes_rule(const struct match *rule)
 		if (((const uint8_t *)value)[i] & ~((const uint8_t *)mask)[i])
 			return false;
 	if ((mask->ethertype && mask->ethertype != 0xffff) ||
-	    (mask->protocol && mask->protocol != 0xff) || mask->reserved)
+	    (mask->protocol && mask->protocol != 0xff) || (mask->inner && mask->inner != 0xff))
 		return false;
 	if ((tests_addresses(rule) || mask->protocol) && !ipv4 && !ipv6)
 		return false;
@@ -114,7 +114,7 @@ static bool rule_matches(const struct match *rule, const struct frame *frame)
 bool card_delivers(const struct match *rules, size_t count, const struct frame *frame)
 {
 	for (size_t i = 0; i < count; i++)
-		if (rule_matches(&rules[i], frame))
+		if (!rules[i].mask.inner && rule_matches(&rules[i], frame))
 			return true;
 	return false;
 }

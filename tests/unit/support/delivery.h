@@ -10,6 +10,7 @@
 /* Whether a card would take the rule, by the terms of base/net/match.h. */
 bool card_takes_rule(const struct match *rule);
 
+/* This card parses no tunnel, so inner rules match nothing. */
 bool card_delivers(const struct match *rules, size_t count, const struct frame *frame);
 
 /* How a frame passes a packet socket. */
