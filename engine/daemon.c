@@ -201,11 +201,19 @@ static int plan_in_force(void *daemon, const struct live_config *config,
 	return rules_router_plan(((struct daemon *)daemon)->router, config, options, plan, err);
 }
 
+/* Not when they are connected: a reload that is refused must leave running outputs as they are. */
+static void divide_pool(const struct rules_router *router)
+{
+	for (size_t i = 0; i < router->rules->output_count; i++)
+		output_divide_pool(router->outputs[i], MAX(router->rules->outputs[i].shares, 1));
+}
+
 int daemon_start(struct daemon *daemon, struct error *err)
 {
 	struct router *router = tunnel_hint_start(&daemon->hint, &daemon->config, &daemon->session,
 						  &daemon->router->router);
 
+	divide_pool(daemon->router);
 	if (session_start(&daemon->session, router, (struct planner){ plan_in_force, daemon }, err))
 		return -1;
 	return joins_renew(&daemon->joins, daemon->router->rules, &daemon->session.sources, err);
@@ -280,6 +288,7 @@ static enum reload_result put_in_force(struct daemon *daemon, struct handover *h
 	rules_router_inherit_fragments(handover->to, old);
 	workers_order(&session->workers, &handover->to->router);
 	daemon->router = handover->to;
+	divide_pool(daemon->router);
 	if (handover_finish(handover, &session->sources, err))
 		result = RELOAD_PARTIAL;
 	for (size_t i = 0; i < old->rules->output_count; i++)

@@ -14,6 +14,7 @@
 
 #include "base/array.h"
 #include "decode/payload.h"
+#include "engine/output/balance.h"
 #include "engine/stage/stages.h"
 
 #define NO_TARGET UINT32_MAX	/* of an ignore rule */
@@ -155,6 +156,22 @@ static ALWAYS_INLINE enum route_result deliver(struct rules_router *router,
 	return result;
 }
 
+/* Each target of the feed is an output, and they are numbered from `first`. */
+static __attribute__((noinline)) enum route_result
+deliver_balanced(struct rules_router *router, struct route_state *state, uint32_t first,
+		 struct batch *batch, uint64_t mask, uint64_t *matched, struct error *err)
+{
+	const struct balance *balance = router->balances[first];
+	uint64_t shares[FEED_TARGETS_MAX];
+
+	balance_split(balance, batch, mask, shares);
+	for (unsigned i = 0; i < balance->count; i++)
+		if (shares[i] && deliver(router, state, first + i, batch, shares[i], matched,
+					 err) == ROUTE_FAILED)
+			return ROUTE_FAILED;
+	return ROUTE_MORE;
+}
+
 /* Several rules may name one target, which must get each packet once. */
 static __attribute__((noinline)) enum route_result
 deliver_hits(struct rules_router *router, struct route_state *state, const struct rule_hit *hits,
@@ -177,11 +194,16 @@ deliver_hits(struct rules_router *router, struct route_state *state, const struc
 	while (touched) {
 		uint32_t target = state->touched[--touched];
 		uint64_t mask = state->masks[target];
+		enum route_result result = ROUTE_MORE;
 
 		state->masks[target] = 0;
 		if (target >= output_count)
 			counter_add(&state->counted[target - output_count], mask_count(mask));
-		else if (deliver(router, state, target, batch, mask, matched, err) == ROUTE_FAILED)
+		else if (UNLIKELY(router->balances[target]))
+			result = deliver_balanced(router, state, target, batch, mask, matched, err);
+		else
+			result = deliver(router, state, target, batch, mask, matched, err);
+		if (result == ROUTE_FAILED)
 			return ROUTE_FAILED;
 	}
 	return ROUTE_MORE;
@@ -268,6 +290,25 @@ static void list_rules(struct rules_router *router)
 	}
 }
 
+static bool list_balances(struct rules_router *router)
+{
+	const struct rules *rules = router->rules;
+
+	if (!(router->balances = array_new_unshared(rules->output_count, sizeof(struct balance *))))
+		return false;
+	for (size_t i = 0; i < rules->output_count; i++) {
+		const struct output_statement *output = &rules->outputs[i];
+		struct balance **balance = &router->balances[i - output->share];
+
+		if (output->shares < 2)
+			continue;
+		if (!*balance && !(*balance = array_new_unshared(1, sizeof(**balance))))
+			return false;
+		balance_add(*balance, output->target);
+	}
+	return true;
+}
+
 struct rules_router *rules_router_new(struct rules *rules, const struct link_rules_config *config,
 				      struct diagnostics *diagnostics, struct error *err)
 {
@@ -284,6 +325,7 @@ struct rules_router *rules_router_new(struct rules *rules, const struct link_rul
 	if (link_rules_init(&router->compiled, rules, config, diagnostics, err))
 		goto undo;
 	if (!(router->outputs = array_new_unshared(rules->output_count, sizeof(struct output *))) ||
+	    !list_balances(router) ||
 	    !(router->targets = array_new_unshared(count, sizeof(*router->targets))) ||
 	    !(router->earlier_hits = array_new_unshared(count, sizeof(*router->earlier_hits))) ||
 	    !(router->earlier_packets =
@@ -318,6 +360,9 @@ void rules_router_free(struct rules_router *router)
 	}
 	stages_free(router->router.stages);
 	link_rules_destroy(&router->compiled);
+	for (size_t i = 0; router->balances && i < router->rules->output_count; i++)
+		free(router->balances[i]);
+	free(router->balances);
 	free(router->states);
 	free(router->outputs);
 	free(router->targets);

@@ -22,6 +22,7 @@ struct rules_router {
 
 	/* By rule: an output's index, a counter's plus the outputs, DISCARD or NO_TARGET. */
 	uint32_t *targets;
+	struct balance **balances;  /* by output; NULL but for the first of several targets */
 	struct route_state *states; /* by worker */
 	unsigned worker_count;
 

@@ -304,7 +304,9 @@ struct output_config rules_output_config(const struct rules *rules, size_t outpu
 	const struct output_statement *statement = &rules->outputs[output];
 	bool replay = session_is_replay(session);
 	struct output_config result = {
-		.name = statement->name,
+		.name = replay && statement->share_name ? statement->share_name : statement->name,
+		.feed = statement->target ? statement->name : NULL,
+		.target = statement->target,
 		.kind = &output_to_archive,
 		.path = directory_of(rules, config),
 		.hook = hook_of(rules, output, replay),
@@ -317,7 +319,8 @@ struct output_config rules_output_config(const struct rules *rules, size_t outpu
 		.per_queue = statement->per_queue && !replay,
 		.shares_pool = true,
 		.cuts = statement->snaplen,
-		.unfiltered = replay && statement->pcapng && gets_every_packet(rules, output),
+		.unfiltered = replay && statement->pcapng && statement->shares < 2 &&
+			      gets_every_packet(rules, output),
 	};
 
 	if (rules->from_flags)

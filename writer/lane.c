@@ -73,7 +73,7 @@ static struct chunk *take_chunk(struct lane *lane, size_t record_bytes)
 	size_t available = pool_available_bytes(inbox->pool);
 
 	if (available <= MERGE_RESERVE ||
-	    (inbox->shares_pool && inbox->pool_bytes > available - MERGE_RESERVE))
+	    (inbox->shares_pool && inbox->pool_bytes * inbox->peers > available - MERGE_RESERVE))
 		return NULL;
 	return chunk_new(inbox->pool, lane->next_chunk_bytes, record_bytes,
 			 lane->filled_bytes + lane->file_skew);

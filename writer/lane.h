@@ -20,6 +20,8 @@ struct inbox {
 	bool waits;	  /* for buffers, as a replay does; a live capture drops and counts */
 	bool finishes_checksums; /* for a reader that checks them, such as an IDS */
 
+	atomic_uint peers; /* the writers, itself included, that divide one share of the pool */
+
 	_Atomic(struct chunk *) newest; /* a stack of sealed chunks */
 	_Atomic size_t pool_bytes;	/* held by its chunks, open or sealed */
 	atomic_bool resting;		/* it has lost packets: a stripe to pass over */

@@ -154,6 +154,7 @@ struct writer *writer_new(const struct writer_config *config,
 			   .encoding = config->encoding,
 			   .snaplen = config->snaplen,
 			   .shares_pool = config->shares_pool,
+			   .peers = 1,
 			   .finishes_checksums = config->finishes_checksums,
 			   .waits = config->replay },
 		.config = *config,
@@ -231,7 +232,7 @@ static bool first_is_due(struct writer *writer, struct bounds bounds, uint64_t n
 	const struct chunk *chunk;
 
 	if (writer->config.shares_pool)
-		share_bytes /= 2;
+		share_bytes /= 1 + writer->inbox.peers;
 	if (newest_ns <= bounds.certain_ns || merge->held_bytes > share_bytes / 4 * 3)
 		return true;
 	if (merge->held_bytes > share_bytes / 6) {
@@ -316,6 +317,11 @@ void writer_run(struct writer *writer)
 		set_state(writer, sink->ops->finish(sink, &err), &err);
 	atomic_store(&writer->ended, true);
 	eventfd_write(writer->config.event_fd, 1);
+}
+
+void writer_set_peers(struct writer *writer, unsigned peers)
+{
+	writer->inbox.peers = peers;
 }
 
 void writer_finish(struct writer *writer)

@@ -48,6 +48,8 @@ void writer_run(struct writer *writer);
 
 /* The rest is for the control thread. */
 
+/* From now on it may hold only 1/peers of what the pool has free. */
+void writer_set_peers(struct writer *writer, unsigned peers);
 /* Every lane has been sealed for the last time. */
 void writer_finish(struct writer *writer);
 bool writer_has_ended(const struct writer *writer);

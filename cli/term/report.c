@@ -95,6 +95,10 @@ static void explain_feed(const struct output_stats *feed)
 		console_say("the feed %s lost %" PRIu64 " packet%s, apart from the counts above: "
 			    "%" PRIu64 " as it was too slow, %" PRIu64 " not delivered",
 			    feed->name, lost, plural(lost), counts->lost_buffer, counts->lost_disk);
+	FOR_EACH_TARGET(target, feed)
+		if (stats_output_lost(target->counts))
+			console_say("%" PRIu64 " of those were for %s",
+				    stats_output_lost(target->counts), target->name);
 }
 
 static void explain_cutoff(const struct output_stats *output)

@@ -77,6 +77,15 @@ static const struct section sections[] = {
 	    { "LOST/S", CELL_LOSS_RATE, "lost", NULL },
 	    { "LOST", CELL_LOSS, "lost", NULL },
 	    { "ON DISK", CELL_BYTES_HELD, "files", NULL } } },
+	{ "targets", /* see with_targets() */
+	  "matched",
+	  { { "FEED AND TARGET", CELL_KEY, NULL, NULL },
+	    { "PKT/S", CELL_RATE, "matched", NULL },
+	    { "BIT/S", CELL_BIT_RATE, "bytes", NULL },
+	    { "MATCHED", CELL_COUNT, "matched", NULL },
+	    { "WRITTEN", CELL_COUNT, "written", NULL },
+	    { "LOST/S", CELL_LOSS_RATE, "lost", NULL },
+	    { "LOST", CELL_LOSS, "lost", NULL } } },
 	{ "unbudgeted",
 	  "bytes",
 	  { { "IN NO BUDGET", CELL_TEXT, "directory", NULL },
@@ -469,11 +478,30 @@ static size_t count_lines(const struct status_report *report, size_t rows_max)
 	return lines;
 }
 
+/* Gathers the targets of all balanced feeds under one key, which makes them a table. */
+static json_t *with_targets(json_t *stats)
+{
+	json_t *targets = json_object(), *output, *target;
+	char key[LINE_BYTES];
+	const char *name;
+	size_t index;
+
+	json_object_foreach(json_object_get(stats, "outputs"), name, output) {
+		json_array_foreach(json_object_get(output, "targets"), index, target) {
+			snprintf(key, sizeof(key), "%s %s", name, text_of(target, "name"));
+			json_object_set(targets, key, target);
+		}
+	}
+	json_object_set_new(stats, "targets", targets);
+	return stats;
+}
+
 int status_table_print(json_t *now, json_t *before, const struct status_view *view)
 {
 	double seconds = (figure(now, "elapsed_ms") - figure(before, "elapsed_ms")) / 1000;
 	bool same_run = seconds > 0 && figure(now, "started_ns") == figure(before, "started_ns");
-	struct status_report report = { now, same_run ? before : NULL, seconds, view };
+	struct status_report report = { with_targets(now), same_run ? with_targets(before) : NULL,
+					seconds, view };
 	size_t rows_max = view->lines;
 
 	while (rows_max > 2 && count_lines(&report, rows_max) > view->lines)

@@ -15,13 +15,13 @@ int output_stripe_path(const struct output_config *config, unsigned stripe, char
 	return 0;
 }
 
-enum { TEXTS = 4 + STRIPES_MAX };
+enum { TEXTS = 6 + STRIPES_MAX };
 
 /* The strings of a configuration, by number. Unused ones are NULL. */
 static const char **text_at(const struct output_config *config, unsigned i)
 {
-	const char *const *named[] = { &config->name, &config->path, &config->hook,
-				       &config->group };
+	const char *const *named[] = { &config->name,  &config->path, &config->hook,
+				       &config->group, &config->feed, &config->target };
 
 	return (const char **)(i < STRIPES_MAX ? &config->stripes.directories[i]
 					       : named[i - STRIPES_MAX]);

@@ -20,6 +20,8 @@ struct output_config {
 	void *context;
 	const char *hook;  /* a program to run on each closed file, or NULL */
 	const char *group; /* that may read a FIFO, or NULL */
+	/* If it stands for one target of a feed, that is where it is counted. Or else NULL. */
+	const char *feed, *target;
 
 	struct file_format format;
 	struct rotation rotation;

@@ -4,7 +4,8 @@
  * To add a kind, write a file in this folder that defines a `const struct output_kind`, and add its
  * name to OUTPUT_KINDS below. fifo.c is the smallest example, and interface.c has a sink of its
  * own (writer/sink.h). The rules parser, `rcap check`, reloads and the statistics then know it.
- * The statement's TARGET reaches the kind as output_config.path.
+ * The statement's TARGET reaches the kind as output_config.path. With several targets, there
+ * is an output for each.
  */
 #ifndef RCAP_ENGINE_OUTPUT_KIND_H
 #define RCAP_ENGINE_OUTPUT_KIND_H

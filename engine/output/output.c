@@ -204,6 +204,12 @@ bool output_is_rotating(const struct output *output)
 	return false;
 }
 
+void output_divide_pool(struct output *output, unsigned targets)
+{
+	FOR_EACH_STREAM(stream, output)
+		writer_set_peers(stream->writer, targets);
+}
+
 void output_finish(struct output *output)
 {
 	FOR_EACH_STREAM(stream, output)

@@ -84,6 +84,9 @@ int output_start(struct output *output, struct error *err);
 struct volume *output_volume_at(const struct output *output, const struct stat *directory);
 bool output_is_rotating(const struct output *output);
 
+/* The targets of a feed divide one output's share of the pool, however many of them stall. */
+void output_divide_pool(struct output *output, unsigned targets);
+
 /* The workers have sealed its lanes for the last time. */
 void output_finish(struct output *output);
 bool output_has_ended(const struct output *output);

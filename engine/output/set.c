@@ -17,7 +17,8 @@
 struct output_slot {
 	struct output *output;
 	const struct output_kind *kind;
-	unsigned name; /* an index into the totals; UINT_MAX before output_set_start() */
+	unsigned name;	 /* an index into the totals; UINT_MAX before output_set_start() */
+	unsigned target; /* an index into that name's targets, if it has one */
 	bool prepared, reserved, started, retired;
 	uint64_t progress_bytes, progress_ns;
 };
@@ -35,6 +36,11 @@ void output_set_destroy(struct output_set *set)
 {
 	FOR_EACH_SLOT(slot, set)
 		output_free(slot->output);
+	for (unsigned i = 0; i < set->name_count; i++) {
+		for (unsigned target = 0; target < set->closed[i].target_count; target++)
+			free((char *)set->closed[i].targets[target].name);
+		free(set->closed[i].targets);
+	}
 	tdestroy(set->names, free);
 	free(set->slots);
 	free(set->closed);
@@ -68,6 +74,34 @@ static int find_or_add_name(struct output_set *set, const char *text)
 	set->closed[set->name_count] = (struct output_stats){ .name = name->text };
 	set->stats[set->name_count] = set->closed[set->name_count];
 	return (int)set->name_count++;
+}
+
+static int find_or_add_target(struct output_stats *feed, const char *text)
+{
+	struct target_stats *targets;
+
+	for (unsigned i = 0; i < feed->target_count; i++)
+		if (!strcmp(feed->targets[i].name, text))
+			return (int)i;
+	if (!(targets = reallocarray(feed->targets, feed->target_count + 1, sizeof(*targets))))
+		return -1;
+	feed->targets = targets;
+	targets[feed->target_count] = (struct target_stats){ .name = strdup(text) };
+	return targets[feed->target_count].name ? (int)feed->target_count++ : -1;
+}
+
+/* Finds where the output is counted. With no memory for that, its name stays UINT_MAX. */
+static void enter_name(struct output_set *set, struct output_slot *slot)
+{
+	const struct output_config *config = output_config(slot->output);
+	int name = find_or_add_name(set, config->feed ?: config->name), target = 0;
+
+	if (name >= 0 && config->target)
+		target = find_or_add_target(&set->closed[name], config->target);
+	if (name < 0 || target < 0)
+		return;
+	slot->name = (unsigned)name;
+	slot->target = (unsigned)target;
 }
 
 int output_set_add(struct output_set *set, struct output *output, struct error *err)
@@ -162,15 +196,20 @@ int output_set_reserve(struct output_set *set, struct hooks *hooks, struct error
 		       : 0;
 }
 
-/* A retired output must finish before another takes over its name or its path. */
+/*
+ * A retired output must finish before another takes over its name or its path. The targets of a
+ * feed do not wait for each other.
+ */
 static bool must_wait(const struct output_set *set, const struct output_slot *slot)
 {
 	const struct output_config *config = output_config(slot->output);
 
 	for (const struct output_slot *older = set->slots; older < slot; older++) {
 		const struct output_config *other = output_config(older->output);
+		bool is_other_target =
+			config->target && other->target && older->target != slot->target;
 
-		if (older->retired && (older->name == slot->name ||
+		if (older->retired && ((older->name == slot->name && !is_other_target) ||
 				       (older->kind->syntax.target == OUTPUT_TARGET_PATH &&
 					!strcmp(other->path, config->path))))
 			return true;
@@ -187,8 +226,7 @@ int output_set_start(struct output_set *set, struct error *err)
 	FOR_EACH_SLOT(slot, set) {
 		some_retired |= slot->retired;
 		if (slot->name == UINT_MAX)
-			slot->name =
-				(unsigned)find_or_add_name(set, output_config(slot->output)->name);
+			enter_name(set, slot);
 		if (slot->started || (some_retired && must_wait(set, slot)))
 			continue;
 		slot->started = true;
@@ -223,6 +261,11 @@ static void add_files(struct output_stats *stats, const struct output_slot *slot
 	figures.files_recovered += stats->files.files_recovered;
 	figures.files_removed += stats->files.files_removed;
 	figures.files_removed_early += stats->files.files_removed_early;
+	/* In a replay, each target of a feed has files. */
+	if (slot->target && slot->output->workers->replay) {
+		figures.files_held += stats->files.files_held;
+		figures.bytes_held += stats->files.bytes_held;
+	}
 	stats->files = figures;
 	stats->has_files = true;
 }
@@ -235,7 +278,14 @@ static void add_cut_off(struct output_stats *stats, const struct output *output)
 	}
 }
 
-static void add_counts(struct output_stats *stats, const struct output_slot *slot)
+static void add_to_target(struct target_stats *target, const struct writer_counts *counts,
+			  const struct output_slot *slot, bool is_closed)
+{
+	writer_counts_add(is_closed ? &target->earlier : &target->counts, counts);
+	target->in_use |= !slot->retired;
+}
+
+static void add_counts(struct output_stats *stats, const struct output_slot *slot, bool is_closed)
 {
 	const struct output_config *config = output_config(slot->output);
 	struct writer_counts counts = output_counts(slot->output);
@@ -247,7 +297,9 @@ static void add_counts(struct output_stats *stats, const struct output_slot *slo
 	writer_counts_add(&stats[slot->name].counts, &counts);
 	add_cut_off(&stats[slot->name], slot->output);
 	add_files(&stats[slot->name], slot);
-	stats[slot->name].in_use = !slot->retired;
+	if (config->target)
+		add_to_target(&stats[slot->name].targets[slot->target], &counts, slot, is_closed);
+	stats[slot->name].in_use |= !slot->retired;
 	stats[slot->name].is_feed = slot->kind->is_feed;
 	stats[slot->name].keep_ns = config->policy.age_ns;
 }
@@ -262,7 +314,7 @@ enum sink_state output_set_service(struct output_set *set, enum drain_policy dra
 		if (slot->started && (drain_policy || slot->retired))
 			give_up_if_stalled(slot, drain_policy);
 		if (slot->retired && slot->started && output_has_ended(slot->output)) {
-			add_counts(set->closed, slot);
+			add_counts(set->closed, slot, true);
 			output_free(slot->output);
 			continue;
 		}
@@ -327,10 +379,17 @@ static unsigned find_unbudgeted(struct output_set *set)
 
 void output_set_stats(struct output_set *set, struct stats *stats)
 {
-	for (unsigned i = 0; i < set->name_count; i++)
+	for (unsigned i = 0; i < set->name_count; i++) {
+		struct target_stats *targets = set->closed[i].targets;
+
 		set->stats[i] = set->closed[i];
+		for (unsigned target = 0; target < set->closed[i].target_count; target++) {
+			targets[target].counts = targets[target].earlier;
+			targets[target].in_use = false;
+		}
+	}
 	FOR_EACH_SLOT(slot, set)
-		add_counts(set->stats, slot);
+		add_counts(set->stats, slot, false);
 	stats->unbudgeted = set->unbudgeted;
 	stats->unbudgeted_count = find_unbudgeted(set);
 	stats->outputs = set->stats;

@@ -350,6 +350,35 @@ static void put_outputs(struct page *page, const struct stats *stats)
 		put_family(page, stats, &file_families[i], true);
 }
 
+#define FOR_EACH_TARGET_IN_USE(target, output, stats) \
+	FOR_EACH_OUTPUT(output, stats) \
+		FOR_EACH_TARGET(target, output) \
+			if ((target)->in_use)
+
+static void put_targets(struct page *page, const struct stats *stats)
+{
+	begin_family(page, "target_matched_packets_total",
+		     "Packets bound for one target of a balanced feed.");
+	FOR_EACH_TARGET_IN_USE(target, output, stats)
+		put_count(page, LABELS("output", output->name, "target", target->name),
+			  target->counts.matched);
+	begin_family(page, "target_written_packets_total", "Packets delivered to the target.");
+	FOR_EACH_TARGET_IN_USE(target, output, stats)
+		put_count(page, LABELS("output", output->name, "target", target->name),
+			  target->counts.written);
+	begin_family(page, "target_lost_packets_total",
+		     "The losses of balanced feeds again, by target.");
+	FOR_EACH_TARGET_IN_USE(target, output, stats) {
+		put_count(
+			page,
+			LABELS("output", output->name, "target", target->name, "reason", "buffer"),
+			target->counts.lost_buffer);
+		put_count(page,
+			  LABELS("output", output->name, "target", target->name, "reason", "disk"),
+			  target->counts.lost_disk);
+	}
+}
+
 /* Adds the rule's hits to the series that has its labels, or starts one. They stay sorted. */
 static void add_to_series(struct rule_stats *series, size_t *count, struct rule_stats rule)
 {
@@ -414,6 +443,7 @@ char *metrics_text(const struct stats *stats)
 	put_gaps(&page, stats);
 	put_queues(&page, stats);
 	put_outputs(&page, stats);
+	put_targets(&page, stats);
 	put_rules(&page, stats->rules);
 	failed = ferror(page.stream);
 	if (!fclose(page.stream) && !failed)

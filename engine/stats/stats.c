@@ -173,18 +173,40 @@ static json_t *unbudgeted_json(const struct stats *stats)
 	return list;
 }
 
+static json_t *counts_json(const struct writer_counts *counts)
+{
+	return json_pack("{so so so s{so so} so so}", "matched", count_json(counts->matched),
+			 "written", count_json(counts->written), "late", count_json(counts->late),
+			 "lost", "buffer", count_json(counts->lost_buffer), "disk",
+			 count_json(counts->lost_disk), "bytes", count_json(counts->bytes),
+			 "after_limit", count_json(counts->surplus));
+}
+
+static json_t *targets_json(const struct output_stats *output)
+{
+	json_t *list = json_array();
+
+	FOR_EACH_TARGET(target, output) {
+		json_t *json = json_pack("{so sb}", "name", name_json(target->name), "in_use",
+					 target->in_use);
+		json_t *counts = counts_json(&target->counts);
+
+		json_object_update(json, counts);
+		json_decref(counts);
+		json_array_append_new(list, json);
+	}
+	return list;
+}
+
 static json_t *output_json(const struct output_stats *output)
 {
-	const struct writer_counts *counts = &output->counts;
-	json_t *json = json_pack(
-		"{so so so s{so so} so so}", "matched", count_json(counts->matched), "written",
-		count_json(counts->written), "late", count_json(counts->late), "lost", "buffer",
-		count_json(counts->lost_buffer), "disk", count_json(counts->lost_disk), "bytes",
-		count_json(counts->bytes), "after_limit", count_json(counts->surplus));
+	json_t *json = counts_json(&output->counts);
 
 	json_object_set_new(json, "cut_off", count_json(output->cut_off));
 	json_object_set_new(json, "cutoff_untracked", count_json(output->cutoff_untracked));
 	json_object_set_new(json, "feed", json_boolean(output->is_feed));
+	if (output->target_count > 1)
+		json_object_set_new(json, "targets", targets_json(output));
 	if (output->has_files)
 		json_object_set_new(json, "files", files_json(&output->files));
 	return json;

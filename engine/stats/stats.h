@@ -26,6 +26,14 @@ struct source_stats {
 	uint64_t rx_dropped; /* no loss: see struct link_drops. May be LOSS_UNKNOWN */
 };
 
+/* One interface or FIFO of a feed. */
+struct target_stats {
+	const char *name;
+	struct writer_counts counts;
+	struct writer_counts earlier; /* the part of them from outputs that a reload has closed */
+	bool in_use;
+};
+
 struct output_stats {
 	const char *name;
 	struct writer_counts counts; /* `matched` is without the surplus */
@@ -35,8 +43,16 @@ struct output_stats {
 	bool is_feed;		     /* a FIFO or an interface: no part of the recording */
 	bool has_files;
 	struct retention_figures files;
-	uint64_t keep_ns; /* 0 if its files have no age limit */
+	uint64_t keep_ns;	      /* 0 if its files have no age limit */
+	struct target_stats *targets; /* all that a feed has had; they add up to `counts` */
+	unsigned target_count;
 };
+
+/* Visits nothing unless the feed has had several targets. */
+#define FOR_EACH_TARGET(target, output) \
+	for (const struct target_stats *(target) = (output)->targets; \
+	     (output)->target_count > 1 && (target) < (output)->targets + (output)->target_count; \
+	     (target)++)
 
 struct queue_stats {
 	int cpu; /* -1 if it is not pinned */

@@ -1,13 +1,15 @@
 /*
- * The `output` statement: `output NAME [KIND TARGET] [OPTION...]`, with the words after NAME in any
- * order.
+ * The `output` statement: `output NAME [KIND TARGET...] [OPTION...]`, with the words after NAME in
+ * any order.
  *
  * The options are defined here. The kinds are not: the caller of rules_from_file() describes them,
  * so that a new kind needs no change to the parser.
  */
+#include <stdio.h>
 #include <string.h>
 
 #include "base/net/packet.h"
+#include "base/spelling.h"
 #include "steer/rules/parser.h"
 
 /* In the order of the bits of enum output_option. */
@@ -24,6 +26,11 @@ struct output_keywords {
 	unsigned kind[KEYWORDS_MAX];
 	unsigned count, repeatable;
 	struct word seen[KEYWORDS_MAX];
+};
+
+struct targets {
+	const char *names[FEED_TARGETS_MAX];
+	unsigned count;
 };
 
 static void add_keyword(struct output_keywords *keywords, const char *word, unsigned option,
@@ -134,9 +141,50 @@ static const char *read_target(struct parser *parser, const struct word *keyword
 	}
 }
 
+/* A misspelled option must be reported, and not become a FIFO. */
+static bool target_follows(const struct parser *parser, const struct output_keywords *keywords)
+{
+	struct word word = scanner_peek(&parser->scanner, &statement_syntax);
+	struct spelling spelling = { .typed = word.text, .typed_bytes = word.bytes };
+
+	if (!value_follows(parser, keywords->words))
+		return false;
+	if (word.kind != WORD_PLAIN || strcspn(word.text, "/.0123456789") < word.bytes)
+		return true;
+	for (unsigned i = 0; i < keywords->count; i++)
+		if (keywords->option[i])
+			spelling_offer(&spelling, keywords->words[i]);
+	return !spelling.nearest;
+}
+
+static bool read_targets(struct parser *parser, const struct output_keywords *keywords, int index,
+			 struct targets *targets)
+{
+	enum output_target_type type = parser->result.output_kinds[keywords->kind[index]]->target;
+
+	targets->count = 0;
+	do {
+		struct word word = scanner_peek(&parser->scanner, &statement_syntax);
+		const char *target = read_target(parser, &keywords->seen[index], type);
+
+		if (!target)
+			return false;
+		for (unsigned i = 0; i < targets->count; i++)
+			if (!strcmp(targets->names[i], target))
+				return parse_error(parser, &word.location, "name each target once",
+						   "%s is already a target of this output", target);
+		if (targets->count == FEED_TARGETS_MAX)
+			return parse_error(parser, &word.location, NULL,
+					   "an output has at most %d targets", FEED_TARGETS_MAX);
+		targets->names[targets->count++] = target;
+	} while ((type == OUTPUT_TARGET_PATH || type == OUTPUT_TARGET_INTERFACE) &&
+		 target_follows(parser, keywords));
+	return true;
+}
+
 /* Reads what follows the keyword of this index. */
 static bool read_value(struct parser *parser, const struct output_keywords *keywords, int index,
-		       struct output_statement *output)
+		       struct output_statement *output, struct targets *targets)
 {
 	const struct word *keyword = &keywords->seen[index];
 	uint64_t *const rotate[] = { &output->rotate_bytes, &output->rotate_ns, NULL };
@@ -175,9 +223,7 @@ static bool read_value(struct parser *parser, const struct output_keywords *keyw
 		       (output->group = parser_copy(parser, &word));
 	default:
 		output->kind = keywords->kind[index];
-		output->target = read_target(parser, keyword,
-					     parser->result.output_kinds[output->kind]->target);
-		return output->target;
+		return read_targets(parser, keywords, index, targets);
 	}
 }
 
@@ -209,10 +255,31 @@ static void check_options(struct parser *parser, const struct output_statement *
 			 "'keep' has no room for one whole file");
 }
 
+static bool declare(struct parser *parser, struct output_statement output,
+		    const struct targets *targets)
+{
+	output.shares = targets->count;
+	do {
+		char name[RULES_NAME_BYTES_MAX + sizeof("@4294967295")];
+
+		snprintf(name, sizeof(name), "%s@%u", output.name, output.share + 1);
+		output.target = targets->names[output.share];
+		if ((output.shares > 1 &&
+		     !(output.share_name = parser_own(parser, strdup(name)))) ||
+		    !parser_has_room(parser, &output.location, parser->declared_outputs.count,
+				     RULES_OUTPUTS_MAX, "outputs") ||
+		    !parser_append(parser, &parser->declared_outputs, &output, sizeof(output)))
+			return false;
+	} while (++output.share < output.shares);
+	return true;
+}
+
 void parse_output(struct parser *parser, const struct word *keyword)
 {
 	struct output_statement output = { 0 };
 	struct output_keywords keywords = { 0 };
+	size_t first = parser->declared_outputs.count;
+	struct targets targets = { 0 };
 	struct symbol *symbol;
 	int index;
 
@@ -220,10 +287,10 @@ void parse_output(struct parser *parser, const struct word *keyword)
 	output.name = read_name(parser, &statement_syntax, keyword, &output.location);
 	while ((index = read_option(parser, keywords.words, ~keywords.repeatable, keywords.seen)) >=
 	       0)
-		if (!read_value(parser, &keywords, index, &output))
+		if (!read_value(parser, &keywords, index, &output, &targets))
 			skip_to_option(parser, keywords.words);
 	check_options(parser, &output, &keywords);
-	if (!output.name || (output.kind && !output.target))
+	if (!output.name || (output.kind && !targets.count))
 		return;
 	if ((symbol = symbol_find(&parser->rule_names, output.name, strlen(output.name)))) {
 		parse_error(parser, &output.location, "put all its options on one line",
@@ -231,9 +298,7 @@ void parse_output(struct parser *parser, const struct word *keyword)
 			    symbol->location.line);
 		return;
 	}
-	if (parser_has_room(parser, &output.location, parser->declared_outputs.count,
-			    RULES_OUTPUTS_MAX, "outputs") &&
-	    parser_append(parser, &parser->declared_outputs, &output, sizeof(output)) &&
+	if (declare(parser, output, &targets) &&
 	    (symbol = symbol_add(parser, &parser->rule_names, output.name, &output.location)))
-		symbol->index = parser->declared_outputs.count - 1;
+		symbol->index = first;
 }

@@ -56,14 +56,18 @@ static bool resolve_sets(struct parser *parser, const struct rule *rule)
 static bool add_output(struct parser *parser, struct symbol *symbol)
 {
 	const struct output_statement *declared = parser->declared_outputs.items;
-	struct output_statement output = { .location = symbol->location, .name = symbol->name };
+	const struct output_statement plain = { .location = symbol->location,
+						.name = symbol->name };
+	const struct output_statement *output =
+		symbol->index == SYMBOL_NO_INDEX ? &plain : &declared[symbol->index];
 
-	if (symbol->index != SYMBOL_NO_INDEX)
-		output = declared[symbol->index];
 	symbol->output = (unsigned)parser->outputs.count;
-	return parser_has_room(parser, &output.location, parser->outputs.count, RULES_OUTPUTS_MAX,
-			       "outputs") &&
-	       parser_append(parser, &parser->outputs, &output, sizeof(output));
+	for (unsigned i = 0; i < MAX(output->shares, 1); i++)
+		if (!parser_has_room(parser, &output->location, parser->outputs.count,
+				     RULES_OUTPUTS_MAX, "outputs") ||
+		    !parser_append(parser, &parser->outputs, &output[i], sizeof(*output)))
+			return false;
+	return true;
 }
 
 static bool resolve_name(struct parser *parser, struct rule *rule)
@@ -212,7 +216,7 @@ static void warn_of_unused(struct parser *parser)
 	const struct set *sets = parser->sets.items;
 
 	for (size_t i = 0; i < parser->declared_outputs.count; i++)
-		if (!is_used(&parser->rule_names, outputs[i].name))
+		if (!outputs[i].share && !is_used(&parser->rule_names, outputs[i].name))
 			warn_of_unused_output(parser, &outputs[i]);
 	for (size_t i = 0; i < parser->sets.count; i++)
 		if (!is_used(&parser->set_names, sets[i].name))

@@ -17,6 +17,7 @@ enum {
 	RULES_INTERFACES_MAX = 32,
 	RULES_QUEUES_MAX = 64,
 	STRIPES_MAX = 16,
+	FEED_TARGETS_MAX = 64,
 	RULES_JOINS_MAX = 4096,
 	RULES_SETS_MAX = 10000,
 	RULES_MEMBERS_MAX = 1000000, /* of all sets together */
@@ -110,12 +111,17 @@ struct keep_limits {
 	uint64_t bytes, ns, files;
 };
 
-/* Numbers are 0 and strings NULL where nothing was given. */
+/*
+ * Numbers are 0 and strings NULL where nothing was given. A feed that is balanced over several
+ * targets is one of these for each, in a row and with one name. Rules refer to the first.
+ */
 struct output_statement {
 	struct location location;
 	const char *name;	/* safe as a file name and in JSON */
 	unsigned kind;		/* an index into the kinds that the parser was given */
 	const char *target;	/* see enum output_target_type */
+	unsigned share, shares; /* which of the feed's targets it has, and of how many; or 0 */
+	const char *share_name; /* NAME@N, from 1, if there are several */
 	struct stripes stripes; /* absolute */
 	uint64_t rotate_bytes, rotate_ns;
 	struct keep_limits keep;
