@@ -106,6 +106,34 @@ apt_unpack_promtool() (
 		as_root install -m 755 usr/bin/promtool /usr/local/bin/promtool
 )
 
+# Suricata's package starts a service too, and Debian 12 has it only in backports. apt runs with
+# sources and lists of its own, so the host's stay as they are.
+apt_unpack_suricata() (
+	directory=$(mktemp -d) prefix=/usr/local/lib/rcap-suricata packages=(suricata)
+	trap 'rm -rf "$directory"' EXIT
+	apt=(apt-get -qq -o "Dir::Etc::SourceList=$directory/sources.list" -o Debug::NoLocking=1
+		-o "Dir::Cache=$directory" -o "Dir::State::Lists=$directory/lists"
+		-o "APT::Sandbox::User=$(id -un)")
+
+	cd "$directory" && mkdir -p {lists,archives}/partial || exit
+	cat /etc/apt/sources.list >sources.list 2>/dev/null
+	if grep -qs '^12\.' /etc/debian_version; then
+		echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg]" \
+			"http://deb.debian.org/debian bookworm-backports main" >>sources.list
+		packages=({suricata,libhtp2}/bookworm-backports)
+	fi
+	cat >suricata <<-EOF
+		#!/bin/sh
+		LD_LIBRARY_PATH=$prefix/usr/lib/$HOSTTYPE-linux-gnu exec $prefix/usr/bin/suricata "\$@"
+	EOF
+	"${apt[@]}" update || echo "Going on with the package lists that came." >&2
+	"${apt[@]}" install --download-only --no-install-recommends "${packages[@]}" >/dev/null || exit
+	for package in archives/*.deb; do
+		as_root dpkg-deb --extract "$package" "$prefix" || exit
+	done
+	sh suricata -V >/dev/null && as_root install -m 755 suricata /usr/local/bin/suricata
+)
+
 dnf_install() {
 	as_root dnf --assumeyes --quiet --setopt=install_weak_deps=False install "$@" || {
 		echo "On RHEL and its rebuilds, enable the CRB (PowerTools) and EPEL repositories." >&2
@@ -143,7 +171,9 @@ if ((${#missing[@]})); then
 	echo "Installing missing packages with $manager: ${missing[*]}"
 	"${manager}_install" "${missing[@]}"
 fi
-if [[ $manager == apt && " $* " == *" test "* ]] && ! command -v promtool >/dev/null; then
-	echo "Unpacking promtool into /usr/local/bin"
-	apt_unpack_promtool || echo "Going on without it: the tests that need it will skip." >&2
-fi
+for program in promtool suricata; do
+	if [[ $manager == apt && " $* " == *" test "* ]] && ! command -v "$program" >/dev/null; then
+		echo "Unpacking $program into /usr/local"
+		"apt_unpack_$program" || echo "Going on without it: the tests that need it will skip." >&2
+	fi
+done
