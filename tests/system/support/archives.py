@@ -72,14 +72,16 @@ class Archive:
 class Recorder:
     """`rcap run` on the rules given, with a link or a capture file as its source."""
 
-    def __init__(self, rcap, source, rules, directory=None, free="", queues=1, wait=True):
+    def __init__(self, rcap, source, rules, directory=None, free="", queues=1, wait=True,
+                 decap=""):
         base = rcap.directory / f"run{len(rcap.runs)}"
         self.directory = directory or rcap.directory / "volume"
         self.rules_path, self.stats_path, self.control = (
             base.with_suffix(suffix) for suffix in (".rules", ".json", ".sock"))
         self.rcap, self.head = rcap, f'directory "{self.directory}" {free and "free " + free}\n'
         if live := hasattr(source, "interface"):
-            self.head += f"interface {source.interface} queues {queues}\n"
+            self.head += f"interface {source.interface} queues {queues}"
+            self.head += f" decap {decap}\n" if decap else "\n"
         self.rules_path.write_text(self.head + rules + "\n")
         self.run = rcap.spawn("run", self.rules_path, "--stats", self.stats_path,
                               *(["--control", self.control] if live else ["-r", source]),
