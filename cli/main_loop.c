@@ -236,7 +236,9 @@ static int conclude(struct main_loop *loop)
 
 	daemon_stats(loop->daemon, &stats);
 	if (options->count_only) {
-		printf("%" PRIu64 " packet%s\n", stats.matched, plural(stats.matched));
+		uint64_t kept = stats.matched - (stats.output_count ? stats.outputs->cut_off : 0);
+
+		printf("%" PRIu64 " packet%s\n", kept, plural(kept));
 		console_flush_output();
 	}
 	if (!options->files.count)

@@ -1,6 +1,6 @@
 /*
- * read_plain() deals with nearly every packet, inline. Tunnels and fragments are parsed again by
- * read_any(), so that they cost the others nothing.
+ * read_plain() deals with nearly every packet, by a few fixed offsets. The rest go to read_any(),
+ * which must give the same key for the same flow.
  */
 #include "base/net/flow_key.h"
 
@@ -16,7 +16,8 @@
 /* IPv4's IDs soon come round again, and a datagram's fragments are microseconds apart. */
 #define DATAGRAM_NS (5 * NS_PER_S)
 
-enum { KEY_WORDS = sizeof(struct flow_key) / 8, DATAGRAMS = 4096, TCP_FLAGS_OFFSET = 13 };
+enum { TRANSPORT_AT = offsetof(struct flow_key, ports) }; /* one word, with protocol and version */
+enum { DATAGRAMS = 4096, TCP_FLAGS_OFFSET = 13 };
 
 /* What a first fragment leaves for the later ones. */
 struct known_datagram {
@@ -28,7 +29,8 @@ struct known_datagram {
 
 struct flow_reader {
 	struct batch_flows flows; /* first, for free() */
-	uint64_t seeds[KEY_WORDS + 2];
+	uint64_t seeds[8];
+	uint64_t tunnel_ports[(UINT16_MAX + 1) / 64]; /* a bit for each */
 	uint32_t last_datagram;
 	struct known_datagram datagrams[DATAGRAMS];
 };
@@ -41,6 +43,11 @@ struct batch_flows *batch_flows_new(void)
 		free(reader);
 		return NULL;
 	}
+	for (unsigned i = 0; i < tunnel_set_all.port_count; i++) {
+		uint16_t port = tunnel_set_all.ports[i].number;
+
+		reader->tunnel_ports[port / 64] |= UINT64_C(1) << port % 64;
+	}
 	return &reader->flows;
 }
 
@@ -52,24 +59,33 @@ static ALWAYS_INLINE uint64_t fold_product(uint64_t a, uint64_t b)
 }
 
 /* Unlike hash_mix(), it has a secret in both factors, so no collision holds for every seed. */
-static ALWAYS_INLINE uint64_t hash_key(const struct flow_reader *reader, const struct flow_key *key)
+static ALWAYS_INLINE uint64_t hash_key(const struct flow_reader *reader, const struct flow_key *key,
+				       bool is_ipv6)
 {
 	const uint64_t *seeds = reader->seeds;
-	uint64_t words[KEY_WORDS];
+	uint64_t source = load64(key->source), destination = load64(key->destination);
+	uint64_t ends = source | destination << 32 | destination >> 32;
 
-	memcpy(words, key, sizeof(words));
-	return fold_product(fold_product(words[0] ^ seeds[0], words[2] ^ seeds[1]) ^
-				    fold_product(words[1] ^ seeds[2], words[3] ^ seeds[3]) ^
-				    seeds[4],
-			    fold_product(words[4] ^ seeds[5], words[5] ^ seeds[6]) ^ seeds[7]);
+	if (is_ipv6)
+		ends = fold_product(source ^ seeds[4], destination ^ seeds[5]) ^
+		       fold_product(load64(key->source + 8) ^ seeds[6],
+				    load64(key->destination + 8) ^ seeds[7]);
+	return fold_product(fold_product(ends ^ seeds[0],
+					 load64((const uint8_t *)key + TRANSPORT_AT) ^ seeds[1]) ^
+				    seeds[2],
+			    key->segment ^ seeds[3]);
 }
 
 /* VLAN 0 only carries a priority. */
-static ALWAYS_INLINE uint64_t add_link(uint64_t segment, const struct headers *headers)
+static ALWAYS_INLINE uint64_t add_vlan(uint64_t segment, uint16_t vlan)
+{
+	return vlan ? hash_mix(segment, vlan) : segment;
+}
+
+static uint64_t add_vlans(uint64_t segment, const struct headers *headers)
 {
 	for (unsigned i = 0; i < headers->tag_count; i++)
-		if (headers->vlans[i])
-			segment = hash_mix(segment, headers->vlans[i]);
+		segment = add_vlan(segment, headers->vlans[i]);
 	return segment;
 }
 
@@ -80,55 +96,83 @@ static ALWAYS_INLINE uint64_t add_tunnel_id(uint64_t segment, uint32_t id)
 
 /* A packet that passes two interfaces, or in and out of one, counts once at each. */
 static ALWAYS_INLINE uint64_t outer_segment(const struct batch *batch, unsigned i,
-					    const struct headers *headers)
+					    unsigned direction, uint32_t interface_index)
 {
-	uint64_t segment = (uint64_t)headers->interface_index << 32 |
-			   (uint64_t)batch->packets[i].link << 16 |
-			   (uint64_t)headers->direction << 14;
+	uint64_t segment = (uint64_t)interface_index << 32 |
+			   (uint64_t)batch->packets[i].link << 16 | (uint64_t)direction << 14;
 
 	for (unsigned id = 0; batch->stripped && id < batch->stripped[i].id_count; id++)
 		segment = add_tunnel_id(segment, batch->stripped[i].ids[id]);
-	return add_link(segment, headers);
+	return segment;
 }
 
-static ALWAYS_INLINE struct flow_key key_of_addresses(const struct headers *headers,
-						      uint64_t segment)
+/* A key is stored in the words in which it is hashed, or the processor would wait for the stores.
+ */
+static ALWAYS_INLINE void set_ends(struct flow_key *key, const struct headers *headers,
+				   uint64_t segment)
 {
-	struct flow_key key = { .ip_version = (uint16_t)headers->ip_version, .segment = segment };
-
-	if (headers->ip_version == 4) {
-		memcpy(key.source, headers->source, 4);
-		memcpy(key.destination, headers->destination, 4);
-	} else if (headers->ip_version) {
-		memcpy(key.source, headers->source, sizeof(key.source));
-		memcpy(key.destination, headers->destination, sizeof(key.destination));
+	if (headers->ip_version == 6) {
+		memcpy(key->source, headers->source, sizeof(key->source));
+		memcpy(key->destination, headers->destination, sizeof(key->destination));
+	} else {
+		store32_pair(key->source, headers->ip_version ? load32(headers->source) : 0, 0);
+		store32_pair(key->source + 8, 0, 0);
+		store32_pair(key->destination,
+			     headers->ip_version ? load32(headers->destination) : 0, 0);
+		store32_pair(key->destination + 8, 0, 0);
 	}
-	return key;
+	key->segment = segment;
+}
+
+static ALWAYS_INLINE void set_transport(struct flow_key *key, uint32_t ports, uint8_t protocol,
+					unsigned ip_version)
+{
+	store32_pair((uint8_t *)key + TRANSPORT_AT, ports,
+		     htobe32((uint32_t)protocol << 24 | (uint32_t)ip_version << 16));
+}
+
+static ALWAYS_INLINE void set_flow(const struct flow_reader *reader, struct packet_flow *flow,
+				   const struct headers *headers, uint64_t segment, uint32_t ports,
+				   uint8_t tcp_flags)
+{
+	set_ends(&flow->key, headers, segment);
+	set_transport(&flow->key, ports, headers->protocol, headers->ip_version);
+	flow->hash = hash_key(reader, &flow->key, headers->ip_version == 6);
+	flow->datagram = 0;
+	flow->is_later_fragment = false;
+	flow->tcp_flags = tcp_flags;
 }
 
 /* Returns whether enough of the transport header is there. */
-static ALWAYS_INLINE bool read_transport(const struct flow_reader *reader, struct packet_flow *flow,
-					 const struct headers *headers, uint64_t segment)
+static bool read_transport(const struct flow_reader *reader, struct packet_flow *flow,
+			   const struct headers *headers, uint64_t segment)
 {
-	struct flow_key key = key_of_addresses(headers, segment);
-	const struct slice *rest = &headers->rest;
+	const uint8_t *header = headers->rest.data;
+	uint32_t ports = 0, captured = headers->rest.captured;
 	uint8_t protocol = headers->protocol, tcp_flags = 0;
 	bool is_known = headers->ip_version && !headers->flaw && !headers->fragment_offset;
 
-	key.protocol = protocol;
-	if (LIKELY(protocol == IPPROTO_TCP || protocol == IPPROTO_UDP || protocol == IPPROTO_SCTP ||
-		   protocol == IPPROTO_UDPLITE || protocol == IPPROTO_DCCP)) {
-		is_known &= rest->captured > (protocol == IPPROTO_TCP ? TCP_FLAGS_OFFSET : 3U);
-		if (is_known)
-			memcpy(key.ports, rest->data, PORTS_BYTES);
-		if (is_known && protocol == IPPROTO_TCP)
-			tcp_flags = rest->data[TCP_FLAGS_OFFSET];
+	if (protocol == IPPROTO_TCP) {
+		if (LIKELY(is_known &= captured > TCP_FLAGS_OFFSET)) {
+			ports = load32(header);
+			tcp_flags = header[TCP_FLAGS_OFFSET];
+		}
+	} else if (LIKELY(protocol == IPPROTO_UDP) || protocol == IPPROTO_SCTP ||
+		   protocol == IPPROTO_UDPLITE || protocol == IPPROTO_DCCP) {
+		if (LIKELY(is_known &= captured >= PORTS_BYTES))
+			ports = load32(header);
 	} else if (protocol == IPPROTO_ICMP || protocol == IPPROTO_ICMPV6) {
-		if ((is_known &= rest->captured >= 2))
-			memcpy(key.ports, rest->data, 2);
+		if ((is_known &= captured >= PORTS_BYTES))
+			ports = load32(header) & htobe32(0xffff0000);
 	}
-	*flow = (struct packet_flow){ key, hash_key(reader, &key), 0, false, tcp_flags };
+	set_flow(reader, flow, headers, segment, ports, tcp_flags);
 	return is_known;
+}
+
+/* The same for all seeds. */
+static uint64_t hash_ends(const struct flow_key *key)
+{
+	return hash_bytes(key->segment, (const uint8_t *)key, TRANSPORT_AT);
 }
 
 /*
@@ -139,14 +183,13 @@ static struct known_datagram *find_datagram(struct flow_reader *reader,
 					    const struct headers *headers, uint64_t segment,
 					    uint64_t *hash)
 {
-	struct flow_key key = key_of_addresses(headers, segment);
-	uint64_t place;
+	struct flow_key key;
 
-	key.protocol = headers->ip_version == 4 ? headers->protocol : 0;
-	place = hash_bytes(0, (const uint8_t *)&key, sizeof(key)) + headers->fragment_id;
-	store32(key.ports, headers->fragment_id);
-	*hash = hash_key(reader, &key) | 1;
-	return &reader->datagrams[place % DATAGRAMS];
+	set_ends(&key, headers, segment);
+	set_transport(&key, headers->fragment_id, headers->ip_version == 4 ? headers->protocol : 0,
+		      headers->ip_version);
+	*hash = hash_key(reader, &key, headers->ip_version == 6) | 1;
+	return &reader->datagrams[(hash_ends(&key) + headers->fragment_id) % DATAGRAMS];
 }
 
 /* `flow` is NULL if it is not known. */
@@ -185,15 +228,18 @@ static bool continue_datagram(struct flow_reader *reader, struct packet_flow *fl
 	return true;
 }
 
-static ALWAYS_INLINE bool may_be_tunnel(const struct headers *headers)
+static ALWAYS_INLINE bool is_to_tunnel_port(const struct flow_reader *reader, const uint8_t *udp)
 {
-	if (LIKELY(headers->protocol == IPPROTO_TCP))
-		return false;
-	if (headers->protocol == IPPROTO_UDP)
-		return headers->rest.captured >= PORTS_BYTES &&
-		       tunnel_set_kind_at(&tunnel_set_all, load_be16(headers->rest.data + 2)) !=
-			       TUNNEL_KINDS;
-	return tunnel_set_uses_protocol(&tunnel_set_all, headers->protocol);
+	uint16_t port = load_be16(udp + 2);
+
+	return reader->tunnel_ports[port / 64] >> port % 64 & 1;
+}
+
+static bool may_be_tunnel(const struct flow_reader *reader, const struct headers *headers)
+{
+	return headers->protocol == IPPROTO_UDP
+		       ? is_to_tunnel_port(reader, headers->rest.data)
+		       : tunnel_set_uses_protocol(&tunnel_set_all, headers->protocol);
 }
 
 /* Goes one tunnel deeper with each call. Two mirror sessions may have the same ID. */
@@ -207,20 +253,18 @@ static bool read_level(struct flow_reader *reader, struct packet_flow *flow,
 
 	if (headers->fragment_offset)
 		return continue_datagram(reader, flow, headers, segment, time_ns);
-	if (is_known && may_be_tunnel(headers)) {
+	if (is_known && may_be_tunnel(reader, headers)) {
 		enum tunnel_result found = tunnel_find(&tunnel, &tunnel_set_all, headers);
 
 		if (found == TUNNEL_FOUND && depth < TUNNEL_DEPTH_MAX) {
-			struct flow_key ends = key_of_addresses(headers, segment);
-			uint64_t inside = add_tunnel_id(
-				hash_bytes(0, (const uint8_t *)&ends, sizeof(ends)), tunnel.id);
+			uint64_t inside = add_tunnel_id(hash_ends(&flow->key), tunnel.id);
 			struct headers inner;
 
 			headers_parse(&inner, tunnel.linktype,
 				      &(struct packet){ .data = tunnel.inner.data,
 							.caplen = tunnel.inner.captured,
 							.wirelen = tunnel.inner.length });
-			is_known = read_level(reader, flow, &inner, add_link(inside, &inner),
+			is_known = read_level(reader, flow, &inner, add_vlans(inside, &inner),
 					      time_ns, depth + 1);
 		} else {
 			/* A port alone makes no tunnel. Any other may carry many flows. */
@@ -239,36 +283,87 @@ static __attribute__((noinline)) bool read_any(struct flow_reader *reader,
 	struct headers headers;
 
 	headers_parse(&headers, batch->linktype, &batch->packets[i]);
-	return read_level(reader, &reader->flows.packets[i], &headers,
-			  outer_segment(batch, i, &headers), batch->packets[i].time_ns, 0);
+	return read_level(
+		reader, &reader->flows.packets[i], &headers,
+		add_vlans(outer_segment(batch, i, headers.direction, headers.interface_index),
+			  &headers),
+		batch->packets[i].time_ns, 0);
 }
 
-static ALWAYS_INLINE bool read_plain(struct flow_reader *reader, const struct batch *batch,
-				     unsigned i)
+/* TCP or UDP right after a fixed IP header, which says that it has `bytes` of them. */
+static ALWAYS_INLINE bool read_ports(const struct flow_reader *reader, struct packet_flow *flow,
+				     const struct headers *headers, const uint8_t *header,
+				     int bytes, uint64_t segment)
 {
-	struct headers headers;
+	bool is_tcp = headers->protocol == IPPROTO_TCP;
 
-	headers_walk(&headers, LINK_ETHERNET, &batch->packets[i], VIEW_HOST);
-	if (UNLIKELY(!headers.ip_version || headers.flaw || headers.is_fragment ||
-		     may_be_tunnel(&headers)))
-		return read_any(reader, batch, i);
-	return read_transport(reader, &reader->flows.packets[i], &headers,
-			      outer_segment(batch, i, &headers));
+	if (UNLIKELY(bytes < (is_tcp ? TCP_BYTES : UDP_BYTES) ||
+		     (!is_tcp &&
+		      (headers->protocol != IPPROTO_UDP || is_to_tunnel_port(reader, header)))))
+		return false;
+	set_flow(reader, flow, headers, segment, load32(header),
+		 is_tcp ? header[TCP_FLAGS_OFFSET] : 0);
+	return true;
+}
+
+/* For Ethernet with at most one tag. Returns false if the packet is anything but plain. */
+static ALWAYS_INLINE bool read_plain(const struct flow_reader *reader, struct packet_flow *flow,
+				     const struct packet *packet, uint64_t segment)
+{
+	const uint8_t *ip = packet->data + ETH_HLEN, *end = packet->data + packet->caplen;
+
+	if (UNLIKELY(packet->caplen < ETH_HLEN + TAG_BYTES + IPV4_BYTES))
+		return false;
+	if (load_be16(ip - 2) == ETH_P_8021Q) {
+		segment = add_vlan(segment, load_be16(ip) & VLAN_ID_MASK);
+		ip += TAG_BYTES;
+	}
+	if (LIKELY(load_be16(ip - 2) == ETH_P_IP && *ip == 0x45 &&
+		   !(load_be16(ip + 6) & IPV4_FRAGMENT_BITS)))
+		return read_ports(reader, flow,
+				  &(struct headers){ .ip_version = 4,
+						     .source = ip + 12,
+						     .destination = ip + 16,
+						     .protocol = ip[9] },
+				  ip + IPV4_BYTES,
+				  MIN((int)(end - ip), load_be16(ip + 2)) - IPV4_BYTES, segment);
+	return load_be16(ip - 2) == ETH_P_IPV6 && *ip >> 4 == 6 && end - ip >= IPV6_BYTES &&
+	       read_ports(reader, flow,
+			  &(struct headers){ .ip_version = 6,
+					     .source = ip + 8,
+					     .destination = ip + 24,
+					     .protocol = ip[6] },
+			  ip + IPV6_BYTES, MIN((int)(end - ip) - IPV6_BYTES, load_be16(ip + 4)),
+			  segment);
+}
+
+/* Returns the others. */
+static uint64_t read_all_plain(struct flow_reader *reader, const struct batch *batch, uint64_t mask)
+{
+	uint64_t others = 0;
+
+	for (; mask; mask &= mask - 1) {
+		unsigned i = (unsigned)__builtin_ctzll(mask);
+		const struct packet *packet = &batch->packets[i];
+
+		if (UNLIKELY(!read_plain(reader, &reader->flows.packets[i], packet,
+					 outer_segment(batch, i, packet->direction, 0))))
+			others |= mask & -mask;
+	}
+	return others;
 }
 
 uint64_t batch_flows_read(struct batch_flows *flows, const struct batch *batch, uint64_t mask)
 {
 	struct flow_reader *reader = CONTAINER_OF(flows, struct flow_reader, flows);
-	uint64_t known = flows->known & flows->parsed;
-	bool is_ethernet = batch->linktype == LINK_ETHERNET;
+	uint64_t fresh = mask & ~flows->parsed, others = fresh;
 
-	for (uint64_t rest = mask & ~flows->parsed; rest; rest &= rest - 1) {
-		unsigned i = (unsigned)__builtin_ctzll(rest);
-
-		if (LIKELY(is_ethernet ? read_plain(reader, batch, i) : read_any(reader, batch, i)))
-			known |= rest & -rest;
-	}
-	flows->parsed |= mask;
-	flows->known = known;
-	return known & mask;
+	flows->known = (flows->known & flows->parsed) | fresh;
+	flows->parsed |= fresh;
+	if (LIKELY(batch->linktype == LINK_ETHERNET))
+		others = read_all_plain(reader, batch, fresh);
+	for (; others; others &= others - 1)
+		if (!read_any(reader, batch, (unsigned)__builtin_ctzll(others)))
+			flows->known ^= others & -others;
+	return flows->known & mask;
 }

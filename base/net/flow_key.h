@@ -15,7 +15,7 @@
 struct flow_key {
 	uint8_t source[16], destination[16]; /* an IPv4 address fills the first four bytes */
 	uint8_t ports[4];		     /* as on the wire; or ICMP's type and code */
-	uint16_t protocol, ip_version;
+	uint8_t protocol, ip_version, unused[2];
 	/* Stands for the interface, the VLANs and the tunnel, because tenants reuse addresses. */
 	uint64_t segment;
 };

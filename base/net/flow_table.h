@@ -15,15 +15,18 @@
 #include "base/clock.h"
 #include "base/macros.h"
 
-enum { FLOW_SILENCE_MS = 60000, FLOW_BUCKET_SLOTS = 4 };
+/* Time counts in ticks of about a millisecond, which come round after two years. */
+enum { FLOW_TICK_SHIFT = 20, FLOW_TICK_BITS = 36, FLOW_BUCKET_SLOTS = 4, FLOW_TAG_BITS = 16 };
 
+#define FLOW_SILENCE_TICKS (60 * NS_PER_S >> FLOW_TICK_SHIFT)
+#define FLOW_TICK_MASK ((UINT64_C(1) << FLOW_TICK_BITS) - 1)
+
+/* The top of a hash chooses the bucket, the bottom is the tag, and the stamp has the rest. */
 struct flow_bucket {
-	uint32_t tags[FLOW_BUCKET_SLOTS]; /* bits 0 to 31 of the hash; 0 if never used */
+	uint64_t tags; /* a slot's 16 bits each, so that all are compared at once */
+	uint64_t stamps[FLOW_BUCKET_SLOTS]; /* of the last packet; 0 if never used */
 	uint32_t values[FLOW_BUCKET_SLOTS];
-	uint32_t seen_ms[FLOW_BUCKET_SLOTS];
-	uint16_t checks[FLOW_BUCKET_SLOTS]; /* bits 32 to 47 */
-	uint8_t eras[FLOW_BUCKET_SLOTS];    /* how often seen_ms has wrapped */
-	uint32_t passed_ms; /* when a search last went past here, to a slot that it used */
+	uint64_t passed; /* the stamp of the last packet that had to go past this bucket */
 };
 
 _Static_assert(sizeof(struct flow_bucket) == CACHE_LINE, "a look-up reads one line");
@@ -41,37 +44,46 @@ static inline struct flow_bucket *flow_table_home(const struct flow_table *table
 /* For all the packets of a batch, before the first is looked up. */
 static inline void flow_table_prefetch(const struct flow_table *table, uint64_t hash)
 {
-	__builtin_prefetch(flow_table_home(table, hash), 1);
+	__builtin_prefetch(flow_table_home(table, hash), 0, 2);
 }
 
-/* Negative if time has gone back. It wraps after 34 years. */
-static inline int64_t flow_slot_age_ms(const struct flow_bucket *bucket, unsigned slot,
-				       uint64_t now_ms)
+/* Two stamps of one flow differ by the ticks between them, and any others by far more. */
+static inline uint64_t flow_stamp(uint64_t hash, uint64_t time_ns)
 {
-	uint64_t seen_ms = (uint64_t)bucket->eras[slot] << 32 | bucket->seen_ms[slot];
+	return hash >> FLOW_TAG_BITS << FLOW_TICK_BITS |
+	       (time_ns >> FLOW_TICK_SHIFT & FLOW_TICK_MASK);
+}
 
-	return (int64_t)((now_ms - seen_ms) << 24) >> 24;
+/* The first slot with this tag, or else the last. With no branch, since none could predict it. */
+static inline unsigned flow_bucket_guess(const struct flow_bucket *bucket, uint16_t tag)
+{
+	const uint64_t ones = UINT64_C(0x0001000100010001);
+	uint64_t differences = bucket->tags ^ tag * ones;
+	uint64_t equal = (differences - ones) & ~differences & ones << (FLOW_TAG_BITS - 1);
+
+	return (unsigned)__builtin_ctzll(equal | UINT64_C(1) << 63) / FLOW_TAG_BITS;
+}
+
+static inline uint16_t flow_bucket_tag(const struct flow_bucket *bucket, unsigned slot)
+{
+	return (uint16_t)(bucket->tags >> slot * FLOW_TAG_BITS);
 }
 
 /* flow_table_touch() for any case. */
-uint32_t *flow_table_search(const struct flow_table *table, uint64_t hash, uint64_t now_ms);
+uint32_t *flow_table_search(const struct flow_table *table, uint64_t hash, uint64_t stamp);
 
 /* Notes a packet, and returns its flow's number, which is 0 at first. NULL if there is no room. */
 static ALWAYS_INLINE uint32_t *flow_table_touch(const struct flow_table *table, uint64_t hash,
 						uint64_t time_ns)
 {
 	struct flow_bucket *home = flow_table_home(table, hash);
-	uint32_t tag = (uint32_t)hash;
-	uint64_t now_ms = time_ns / NS_PER_MS;
-	/* No branch, since none could predict the slot. */
-	unsigned slot =
-		(home->tags[1] == tag) | (home->tags[2] == tag) * 2U | (home->tags[3] == tag) * 3U;
+	unsigned slot = flow_bucket_guess(home, (uint16_t)hash);
+	uint64_t stamp = flow_stamp(hash, time_ns);
 
-	if (UNLIKELY(home->tags[slot] != tag || home->checks[slot] != (uint16_t)(hash >> 32) ||
-		     (uint64_t)flow_slot_age_ms(home, slot, now_ms) >= FLOW_SILENCE_MS))
-		return flow_table_search(table, hash, now_ms);
-	home->seen_ms[slot] = (uint32_t)now_ms;
-	home->eras[slot] = (uint8_t)(now_ms >> 32);
+	if (UNLIKELY(stamp - home->stamps[slot] >= FLOW_SILENCE_TICKS ||
+		     flow_bucket_tag(home, slot) != (uint16_t)hash))
+		return flow_table_search(table, hash, stamp);
+	home->stamps[slot] = stamp;
 	return &home->values[slot];
 }
 

@@ -6,12 +6,12 @@
 #include "base/memory.h"
 #include "base/net/flow_table.h"
 
-/* Both directions of a million flows fill half of this. */
-#define ALL_TABLES_BYTES (60 * MIB)
+/* Both directions of a million flows fill just over half of this. */
+#define ALL_TABLES_BYTES (56 * MIB)
 /* More than four queues mean a faster link, and so get more room in all. */
 #define TABLE_MIN_BYTES (14 * MIB)
 
-enum { CUT_DATAGRAMS = 4096 };
+enum { CUT_DATAGRAMS = 4096, GROUP_PACKETS = 16 };
 
 struct cutoff {
 	struct flow_table table; /* the wire bytes kept, by flow and output */
@@ -54,6 +54,24 @@ static bool keeps_fragment(struct cutoff *cutoff, struct cutoff_limit limit,
 	return keeps_flow;
 }
 
+/* A few packets at a time, so that the memory works while the next are parsed. */
+static uint64_t read_and_prefetch(const struct flow_table *table, struct cutoff_limit limit,
+				  struct batch_flows *flows, const struct batch *batch,
+				  uint64_t mask)
+{
+	uint64_t known = 0;
+
+	for (uint64_t group = batch_mask(GROUP_PACKETS); mask;
+	     mask &= ~group, group <<= GROUP_PACKETS) {
+		uint64_t rest = batch_flows_read(flows, batch, mask & group);
+
+		for (known |= rest; rest; rest &= rest - 1)
+			flow_table_prefetch(table, flows->packets[__builtin_ctzll(rest)].hash ^
+							   limit.name_hash);
+	}
+	return known;
+}
+
 struct cutoff_verdict cutoff_judge(struct cutoff *cutoff, struct cutoff_limit limit,
 				   struct batch_flows *flows, const struct batch *batch,
 				   uint64_t mask)
@@ -61,10 +79,7 @@ struct cutoff_verdict cutoff_judge(struct cutoff *cutoff, struct cutoff_limit li
 	const struct flow_table table = cutoff->table;
 	struct cutoff_verdict verdict = { 0 };
 
-	mask = batch_flows_read(flows, batch, mask);
-	for (uint64_t rest = mask; rest; rest &= rest - 1)
-		flow_table_prefetch(&table,
-				    flows->packets[__builtin_ctzll(rest)].hash ^ limit.name_hash);
+	mask = read_and_prefetch(&table, limit, flows, batch, mask);
 	for (; mask; mask &= mask - 1) {
 		unsigned i = (unsigned)__builtin_ctzll(mask);
 		const struct packet_flow *flow = &flows->packets[i];
@@ -82,7 +97,8 @@ struct cutoff_verdict cutoff_judge(struct cutoff *cutoff, struct cutoff_limit li
 		keeps = (bytes < limit.bytes) | !!(flow->tcp_flags & (TH_FIN | TH_RST));
 		if (UNLIKELY(flow->datagram))
 			keeps = keeps_fragment(cutoff, limit, flow, keeps);
-		*kept = (uint32_t)MIN(bytes + (uint64_t)keeps * packet->wirelen, UINT32_MAX);
+		bytes += packet->wirelen & -(uint32_t)keeps;
+		*kept = (uint32_t)MIN(bytes, UINT32_MAX);
 		verdict.cut |= (uint64_t)!keeps << i;
 	}
 	return verdict;

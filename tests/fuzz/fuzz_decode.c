@@ -1,6 +1,7 @@
 /*
  * Any frame gets a short printable summary, and RoCE is what libpcap takes for it. The RDMA
- * analysis counts each frame once, and its report is JSON that a parser accepts.
+ * analysis counts each frame once, and its report is JSON that a parser accepts. A frame's headers
+ * end inside it, and its flow is the same by the quick way as by the general one.
  *
  * Pieces: the link type and the analysis's settings; then frames, each after its gap in time and
  * the number of bytes that were not captured.
@@ -11,7 +12,9 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "base/net/flow_key.h"
 #include "cli/rdma/report.h"
+#include "decode/payload.h"
 #include "decode/summary/summary.h"
 #include "decode/summary/text.h"
 #include "tests/fuzz/support/judge.h"
@@ -101,6 +104,29 @@ static void check_summary(uint32_t linktype, const struct packet *packet)
 		compare_with_libpcap(&headers, packet);
 }
 
+/* Bare IP never takes the quick way. */
+static void check_flow(uint32_t linktype, const struct packet *packet)
+{
+	static struct batch_flows *flows;
+	struct batch batch = { .packets = { *packet, *packet }, .count = 2, .linktype = linktype };
+	struct headers headers;
+	bool is_known;
+
+	require(flows || (flows = batch_flows_new()));
+	flows->parsed = 0;
+	is_known = batch_flows_read(flows, &batch, 1);
+	headers_parse(&headers, linktype, packet);
+	if (!is_known || !headers.macs || headers.tag_count || flows->packets[0].datagram)
+		return;
+	batch.linktype = LINK_RAW;
+	batch.packets[1].data += ETH_HLEN;
+	batch.packets[1].caplen -= ETH_HLEN;
+	batch.packets[1].wirelen = MAX(packet->wirelen, packet->caplen) - ETH_HLEN;
+	require(batch_flows_read(flows, &batch, 2) &&
+		flows->packets[0].hash == flows->packets[1].hash &&
+		flows->packets[0].tcp_flags == flows->packets[1].tcp_flags);
+}
+
 /* In memory of just its size, so that ASan sees a read past its end. */
 static void add_frame(struct rdma *rdma, uint32_t linktype, struct bytes piece, uint64_t *now_ns)
 {
@@ -114,6 +140,8 @@ static void add_frame(struct rdma *rdma, uint32_t linktype, struct bytes piece, 
 	packet.time_ns = *now_ns += (uint64_t)(gap / 64) << gap % 64;
 	packet.wirelen = uncaptured == UINT16_MAX ? piece.count / 2 : piece.count + uncaptured;
 	check_summary(linktype, &packet);
+	check_flow(linktype, &packet);
+	require(payload_offset(linktype, &packet) <= packet.caplen);
 	rdma_add(rdma, linktype, &packet);
 	free(data);
 }

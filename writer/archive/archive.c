@@ -256,6 +256,8 @@ static int archive_close(struct series *series, int fd, struct closed_file *file
 				   .last_ns = file->last_ns,
 				   .lost = file->lost + files->lost_earlier,
 				   .detail = file->detail,
+				   .cutoff_bytes = files->recovery.config.cutoff_bytes,
+				   .headers_only = files->recovery.config.headers_only,
 				   .replay = files->archive->replay };
 	int result = 0;
 

@@ -20,6 +20,14 @@ static int set_recovery(json_t *root, const struct sidecar *sidecar)
 		 json_object_set_new(root, "damaged_bytes", count_json(sidecar->damaged_bytes))));
 }
 
+/* What the output left out on purpose. */
+static int set_cuts(json_t *root, const struct sidecar *sidecar)
+{
+	return (sidecar->cutoff_bytes &&
+		json_object_set_new(root, "cutoff", count_json(sidecar->cutoff_bytes))) ||
+	       (sidecar->headers_only && json_object_set_new(root, "headers_only", json_true()));
+}
+
 /* Returns the length, or 0 for want of memory. */
 static size_t format_sidecar(const struct sidecar *sidecar, char text[SIDECAR_MAX])
 {
@@ -31,7 +39,7 @@ static size_t format_sidecar(const struct sidecar *sidecar, char text[SIDECAR_MA
 	size_t bytes = 0;
 
 	if (root && !loss_json_set_detail(root, sidecar->lost, &sidecar->detail) &&
-	    !set_recovery(root, sidecar) &&
+	    !set_recovery(root, sidecar) && !set_cuts(root, sidecar) &&
 	    !(sidecar->replay && json_object_set_new(root, "replay", json_true())))
 		bytes = json_dumpb(root, text, SIDECAR_MAX, 0);
 	json_decref(root);

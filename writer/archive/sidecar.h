@@ -18,6 +18,8 @@ struct sidecar {
 	uint64_t first_ns, last_ns; /* 0 with no packets */
 	uint64_t lost;
 	struct loss_detail detail; /* written, but not read back */
+	uint32_t cutoff_bytes;	   /* the same; 0 if there is none */
+	bool headers_only;	   /* the same */
 	bool recovered, replay;
 	uint64_t holes, damaged_bytes; /* what recovery found */
 };

@@ -29,8 +29,10 @@ struct file_sink_config {
 	struct rotation rotation;
 	struct retention_policy policy; /* for the series of `path`; it implies rotation */
 	_Atomic uint64_t *bytes_left;	/* a budget for all files, which sinks may share; or NULL */
-	bool replay;			/* periods follow the packets' stamps, not the clock */
-	bool eager;			/* flush after every span */
+	uint32_t cutoff_bytes;		/* this and the next are only for sidecars to report */
+	bool headers_only;
+	bool replay;	/* periods follow the packets' stamps, not the clock */
+	bool eager;	/* flush after every span */
 	bool lean;	/* it is one of many, so memory counts for more than compression */
 	bool retries;	/* after a failure: say so, count the loss, and try a new file */
 	bool secondary; /* not its output's first sink, so it repeats no warning */

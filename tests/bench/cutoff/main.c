@@ -30,8 +30,7 @@ static uint64_t offer_each(struct output_stages *stages, const struct stream *st
 			batch.packets[i] = (struct packet){ .data = frames[i],
 							    .time_ns = EPOCH_NS,
 							    .caplen = FRAME_BYTES,
-							    .wirelen = FRAME_BYTES,
-							    .direction = DIRECTION_IN };
+							    .wirelen = FRAME_BYTES };
 		}
 		stages->shared->batch->parsed = 0;
 		cut += mask_count(

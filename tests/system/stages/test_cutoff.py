@@ -94,6 +94,12 @@ def test_a_datagram_is_kept_or_cut_off_whole(cut, version):
     assert result.frames == datagrams[0] + datagrams[1] + other
 
 
+@pytest.mark.parametrize("version", [4, 6])
+def test_fragments_and_whole_packets_count_together(cut, version):
+    first = frames.fragments(1, 6, version=version) + [frames.numbered(9, 500, version=version)]
+    assert cut(first + frames.stream(3, version=version)).frames == first
+
+
 def test_a_fragment_ahead_of_its_first_is_kept_though_its_id_was_cut_off_before(cut):
     start = frames.stream(2, 500)
     reused = frames.fragments(9, sport=1)[::-1]
@@ -171,7 +177,9 @@ def test_each_output_has_its_own_count(rcap, workdir):
 
 
 @pytest.mark.parametrize("size, message", [("5GB", "at most 4GB"), ("0", "0"), ("big", "big")])
-def test_a_bad_size_is_refused(rcap, small_capture, size, message):
+def test_a_bad_size_is_refused(rcap, small_capture, workdir, size, message):
+    (workdir / "bad.rules").write_text(f"output o cutoff {size}\ncapture o: any\n")
+    assert "bad.rules:1:" in rcap.spawn("check", workdir / "bad.rules").wait(1)
     assert message in rcap.spawn("-r", small_capture, "--cutoff", size).wait(1)
 
 

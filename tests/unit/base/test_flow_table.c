@@ -11,21 +11,21 @@
 enum { BUCKETS = 64, SLOTS = BUCKETS * FLOW_BUCKET_SLOTS, FLOWS = 8 * SLOTS };
 
 struct listed_flow {
-	uint64_t hash, seen_ms;
+	uint64_t hash, seen_ticks;
 	uint32_t value; /* 0 if it has no slot */
 };
 
-static bool is_live(const struct listed_flow *flow, uint64_t now_ms)
+static bool is_live(const struct listed_flow *flow, uint64_t now_ticks)
 {
-	return flow->value && now_ms - flow->seen_ms < FLOW_SILENCE_MS;
+	return flow->value && now_ticks - flow->seen_ticks < FLOW_SILENCE_TICKS;
 }
 
 /* Packets of `active` flows, which slowly give way to others. Returns how many found no room. */
-static unsigned compare_with_list(uint64_t now_ms, unsigned active, uint32_t gap_ms)
+static unsigned compare_with_list(uint64_t now_ticks, unsigned active, uint32_t gap_ticks)
 {
 	struct flow_bucket buckets[BUCKETS] = { 0 };
 	const struct flow_table table = { buckets, BUCKETS };
-	struct random random = random_seeded(now_ms + active);
+	struct random random = random_seeded(now_ticks + active);
 	struct listed_flow flows[FLOWS] = { 0 };
 	unsigned refused = 0;
 
@@ -39,29 +39,29 @@ static unsigned compare_with_list(uint64_t now_ms, unsigned active, uint32_t gap
 			&flows[(step / 40 + random_below(&random, active)) % FLOWS];
 		uint32_t *value;
 
-		now_ms += random_one_in(&random, 20000) ? UINT64_C(1) << 32
-							: random_below(&random, gap_ms);
-		value = flow_table_touch(&table, flow->hash, now_ms * NS_PER_MS);
+		now_ticks += random_one_in(&random, 20000) ? UINT64_C(1) << 32
+							   : random_below(&random, gap_ticks);
+		value = flow_table_touch(&table, flow->hash, now_ticks << FLOW_TICK_SHIFT);
 		if (!value) {
-			assert_false(is_live(flow, now_ms));
+			assert_false(is_live(flow, now_ticks));
 			refused++;
 			continue;
 		}
-		assert_int_equal(*value, is_live(flow, now_ms) ? flow->value : 0);
+		assert_int_equal(*value, is_live(flow, now_ticks) ? flow->value : 0);
 		flow->value = *value = step + 1;
-		flow->seen_ms = now_ms;
+		flow->seen_ticks = now_ticks;
 	}
 	return refused;
 }
 
 static void test_a_flow_is_held_until_a_minute_of_silence(void **state)
 {
-	static const uint64_t starts_ms[] = { 0, UINT32_MAX - 500000,
-					      (UINT64_C(1) << 41) - 500000 };
+	static const uint64_t starts_ticks[] = { 0, UINT32_MAX - 500000,
+						 (UINT64_C(1) << FLOW_TICK_BITS) - 500000 };
 
 	(void)state;
-	for (size_t i = 0; i < ARRAY_SIZE(starts_ms); i++)
-		assert_int_equal(compare_with_list(starts_ms[i], SLOTS / 2, 400), 0);
+	for (size_t i = 0; i < ARRAY_SIZE(starts_ticks); i++)
+		assert_int_equal(compare_with_list(starts_ticks[i], SLOTS / 2, 400), 0);
 }
 
 static void test_a_full_table_refuses_only_new_flows(void **state)
