@@ -22,9 +22,9 @@ override CFLAGS += -std=gnu11 -pthread $(WARNINGS)
 ifdef SANITIZE
 override CFLAGS += -fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer
 endif
-LDLIBS = -lpcap -lmlx5 -libverbs -lnl-3 -lcap-ng -ljansson -licuuc -lzstd -lz -lsystemd
+LDLIBS = -lpcap -lmlx5 -libverbs -lnl-3 -lcap-ng -ljansson -licuuc -lzstd -lz -lsystemd -lgcrypt
 LIBRARY_HEADERS = pcap/pcap.h infiniband/mlx5dv.h netlink/netlink.h cap-ng.h jansson.h \
-	unicode/ucnv.h zstd.h zlib.h systemd/sd-daemon.h
+	unicode/ucnv.h zstd.h zlib.h systemd/sd-daemon.h gcrypt.h
 
 LAYERS = base steer format capture writer decode engine diagnose
 # Of all the C files under some folders.

@@ -14,6 +14,14 @@ static inline uint64_t hash_mix(uint64_t hash, uint64_t word)
 	return hash ^ hash >> 29;
 }
 
+/* Both halves of the product. With a secret in each factor, senders cannot aim at the result. */
+static inline uint64_t hash_fold(uint64_t a, uint64_t b)
+{
+	__uint128_t product = (__uint128_t)a * b;
+
+	return (uint64_t)product ^ (uint64_t)(product >> 64);
+}
+
 static inline uint64_t hash_bytes(uint64_t hash, const uint8_t *data, size_t bytes)
 {
 	uint64_t tail = 0;

@@ -12,6 +12,7 @@ BuildRequires:  gcc
 BuildRequires:  make
 BuildRequires:  jansson-devel
 BuildRequires:  libcap-ng-devel
+BuildRequires:  libgcrypt-devel
 BuildRequires:  libicu-devel
 BuildRequires:  libnl3-devel
 BuildRequires:  libpcap-devel

@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 
 # What each folder may include besides itself. The other tests may include anything.
 MAY_INCLUDE = {
-    "base": {"ICU"},
+    "base": {"ICU", "libgcrypt"},
     "steer": {"base", "libpcap"},
     "format": {"base"},
     "capture": {"base", "format", "rdma-core", "libnl"},
@@ -28,7 +28,8 @@ MAY_INCLUDE = {
 }
 MAY_PRINT = {"cli", "tests/nicsim"}
 LIBRARIES = {"pcap": "libpcap", "pcap.h": "libpcap", "infiniband": "rdma-core",
-             "cap-ng.h": "libcap-ng", "systemd": "libsystemd", "unicode": "ICU", "netlink": "libnl"}
+             "cap-ng.h": "libcap-ng", "systemd": "libsystemd", "unicode": "ICU", "netlink": "libnl",
+             "gcrypt.h": "libgcrypt"}
 
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)')
 COMMENT_OR_LITERAL = re.compile(r'''/\*.*?\*/|//[^\n]*|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*\'''',

@@ -51,13 +51,6 @@ struct batch_flows *batch_flows_new(void)
 	return &reader->flows;
 }
 
-static ALWAYS_INLINE uint64_t fold_product(uint64_t a, uint64_t b)
-{
-	__uint128_t product = (__uint128_t)a * b;
-
-	return (uint64_t)product ^ (uint64_t)(product >> 64);
-}
-
 /* Unlike hash_mix(), it has a secret in both factors, so no collision holds for every seed. */
 static ALWAYS_INLINE uint64_t hash_key(const struct flow_reader *reader, const struct flow_key *key,
 				       bool is_ipv6)
@@ -67,13 +60,13 @@ static ALWAYS_INLINE uint64_t hash_key(const struct flow_reader *reader, const s
 	uint64_t ends = source | destination << 32 | destination >> 32;
 
 	if (is_ipv6)
-		ends = fold_product(source ^ seeds[4], destination ^ seeds[5]) ^
-		       fold_product(load64(key->source + 8) ^ seeds[6],
-				    load64(key->destination + 8) ^ seeds[7]);
-	return fold_product(fold_product(ends ^ seeds[0],
-					 load64((const uint8_t *)key + TRANSPORT_AT) ^ seeds[1]) ^
-				    seeds[2],
-			    key->segment ^ seeds[3]);
+		ends = hash_fold(source ^ seeds[4], destination ^ seeds[5]) ^
+		       hash_fold(load64(key->source + 8) ^ seeds[6],
+				 load64(key->destination + 8) ^ seeds[7]);
+	return hash_fold(
+		hash_fold(ends ^ seeds[0], load64((const uint8_t *)key + TRANSPORT_AT) ^ seeds[1]) ^
+			seeds[2],
+		key->segment ^ seeds[3]);
 }
 
 /* VLAN 0 only carries a priority. */
