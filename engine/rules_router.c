@@ -436,9 +436,8 @@ int rules_router_plan(void *context, const struct live_config *config, struct pl
 {
 	const struct rules_router *router = context;
 
-	/* The outputs cut the inner packet, so the kernel must leave the outer one whole. */
-	if (link_rules_decap(&router->compiled, config->link)->kinds)
-		options->snaplen = SNAPLEN_MAX;
+	options->decap = *link_rules_decap(&router->compiled, config->link);
+	options->dedup = router->compiled.config.stages.dedup_ns;
 	return classifier_plan(plan, link_rules_for(&router->compiled, config->link), options, err);
 }
 
