@@ -74,7 +74,8 @@ static void dedup_run(struct stage *stage, struct passage *passage, struct batch
 {
 	const struct dedup *dedup = CONTAINER_OF(stage, struct dedup, stage);
 	struct fingerprint prints[BATCH_MAX];
-	uint64_t mask = fingerprint_batch(&dedup->history->key, batch, prints);
+	uint64_t mask = fingerprint_batch(&dedup->history->key, batch,
+					  seen_lines(dedup->history->seen), prints);
 	struct seen_verdicts verdicts =
 		seen_add(dedup->history->seen, batch, prints, mask, dedup->window_ns);
 

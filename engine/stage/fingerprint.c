@@ -10,7 +10,6 @@
 
 enum {
 	PAIR_BYTES = 16,
-	BLOCK_BYTES = FINGERPRINT_BLOCK_WORDS * sizeof(uint64_t),
 	PADDED_PAYLOAD_BYTES = ETH_ZLEN - ETH_HLEN,
 	ARP_FIXED_BYTES = 8,
 };
@@ -18,8 +17,9 @@ enum {
 /* What is hashed. `head` stands for the bytes that had to be masked or gathered. */
 struct content {
 	uint64_t head[2];
-	uint32_t type; /* the EtherType, or above those the link type */
-	struct slice body;
+	const uint8_t *body;
+	size_t bytes;
+	uint64_t type; /* 0 for a whole IP packet, whose head gives its length */
 };
 
 static ALWAYS_INLINE __uint128_t product(const uint64_t *key, uint64_t first, uint64_t second)
@@ -32,59 +32,72 @@ static ALWAYS_INLINE __uint128_t product_at(const uint64_t *key, const uint8_t *
 	return product(key, load64(data), load64(data + 8));
 }
 
-/* It reads on into PACKET_SLACK, and masks that off. */
-static ALWAYS_INLINE __uint128_t sum_block(const uint64_t *key, const uint8_t *data, size_t bytes,
-					   bool prefetches)
+/* For at most a cache line. It reads on into PACKET_SLACK, and masks that off. */
+static ALWAYS_INLINE __uint128_t sum_short(const uint64_t *key, const uint8_t *data, size_t bytes)
 {
 	static const uint8_t ones[2 * PAIR_BYTES] = { [0 ... PAIR_BYTES - 1] = 0xff };
-	__uint128_t sum = 0;
-	const uint8_t *mask;
+	size_t last = (bytes - !!bytes) & -(size_t)PAIR_BYTES;
+	const uint8_t *mask = ones + PAIR_BYTES - (bytes - last);
+	__uint128_t sum = product(key + last / 8, load64(data + last) & load64(mask),
+				  load64(data + last + 8) & load64(mask + 8));
 
-	for (; bytes > CACHE_LINE; bytes -= CACHE_LINE, data += CACHE_LINE, key += 8) {
-		if (prefetches)
-			prefetch_ahead_of(data + CACHE_LINE);
-		sum += product_at(key, data);
-		sum += product_at(key + 2, data + 16);
-		sum += product_at(key + 4, data + 32);
-		sum += product_at(key + 6, data + 48);
-	}
-	for (; bytes > PAIR_BYTES; bytes -= PAIR_BYTES, data += PAIR_BYTES, key += 2)
-		sum += product_at(key, data);
-	mask = ones + PAIR_BYTES - bytes;
-	return sum + product(key, load64(data) & load64(mask), load64(data + 8) & load64(mask + 8));
+#pragma GCC unroll 3
+	for (size_t at = 0; at < CACHE_LINE - PAIR_BYTES; at += PAIR_BYTES)
+		if (at < last)
+			sum += product_at(key + at / 8, data + at);
+	return sum;
 }
 
-static ALWAYS_INLINE uint64_t fold(const uint64_t *key, __uint128_t sum)
+static ALWAYS_INLINE __uint128_t stir(const uint64_t *key, __uint128_t sum)
 {
 	sum = product(key, (uint64_t)sum, (uint64_t)(sum >> 64));
-	return (uint64_t)sum ^ (uint64_t)(sum >> 64);
+	return sum ^ sum >> 64;
+}
+
+static __attribute__((noinline)) __uint128_t
+sum_long(const struct fingerprint_key *key, const uint8_t *data, size_t bytes, bool prefetches)
+{
+	const uint64_t *words = key->block;
+	__uint128_t sum = 0;
+
+	for (; bytes > CACHE_LINE; bytes -= CACHE_LINE, data += CACHE_LINE) {
+		if (prefetches)
+			prefetch_ahead_of(data + CACHE_LINE);
+		sum += product_at(words, data);
+		sum += product_at(words + 2, data + 16);
+		sum += product_at(words + 4, data + 32);
+		sum += product_at(words + 6, data + 48);
+		words += 8;
+		/* The key comes round again, so without a stir, blocks could change places. */
+		if (UNLIKELY(words == key->block + FINGERPRINT_BLOCK_WORDS)) {
+			words = key->block;
+			sum = stir(key->chain, sum);
+		}
+	}
+	return sum + sum_short(words, data, bytes);
 }
 
 static ALWAYS_INLINE struct fingerprint hash(const struct fingerprint_key *key,
 					     const struct content *content, bool prefetches)
 {
-	const uint8_t *data = content->body.data;
-	size_t bytes = content->body.captured;
-	__uint128_t sum =
-		product(key->head, content->head[0], content->head[1]) +
-		product(key->sizes, (uint64_t)content->type << 32 | bytes, content->body.length);
+	__uint128_t sum = content->bytes <= CACHE_LINE
+				  ? sum_short(key->block, content->body, content->bytes)
+				  : sum_long(key, content->body, content->bytes, prefetches);
 
-	/* Each block uses the key again, so the sum is stirred, or blocks could change places. */
-	for (; UNLIKELY(bytes > BLOCK_BYTES); bytes -= BLOCK_BYTES, data += BLOCK_BYTES) {
-		sum += sum_block(key->block, data, BLOCK_BYTES, prefetches);
-		sum = (__uint128_t)fold(key->chain, sum) << 64 | fold(key->chain + 2, sum);
-	}
-	sum += sum_block(key->block, data, bytes, prefetches);
-	return (struct fingerprint){ fold(key->finish, sum), fold(key->finish + 2, sum) };
+	sum += product(key->head, content->head[0], content->head[1]);
+	if (content->type)
+		sum += product(key->sizes, content->type, content->bytes);
+	sum = stir(key->finish, sum);
+	return (struct fingerprint){ (uint64_t)sum, (uint64_t)(sum >> 64) };
 }
 
-static ALWAYS_INLINE struct content ip_content(const uint8_t *ip, bool six, uint32_t captured,
-					       uint32_t length)
+static ALWAYS_INLINE struct content ip_content(const uint8_t *ip, bool six, uint32_t bytes)
 {
 	return (struct content){
 		.head = { load64(ip) & htobe64(six ? 0xf00fffffffffff00 : 0xff00ffffffffffff),
 			  load64(ip + 8) & htobe64(six ? UINT64_MAX : 0x00ff0000ffffffff) },
-		.body = { ip + PAIR_BYTES, captured - PAIR_BYTES, length - PAIR_BYTES },
+		.body = ip + PAIR_BYTES,
+		.bytes = bytes - PAIR_BYTES,
 	};
 }
 
@@ -123,7 +136,7 @@ static uint32_t unpadded_bytes(const struct headers *headers, const struct slice
 		return MIN(bytes, ARP_FIXED_BYTES + 2U * (data[4] + data[5]));
 	if (headers->macs && headers->ethertype && headers->ethertype <= ETH_DATA_LEN)
 		return MIN(bytes, headers->ethertype);
-	if (headers->link_is_known && bytes <= PADDED_PAYLOAD_BYTES)
+	if (bytes <= PADDED_PAYLOAD_BYTES)
 		while (bytes && !data[bytes - 1])
 			bytes--;
 	return bytes;
@@ -156,16 +169,18 @@ static bool find_content(struct content *content, uint32_t linktype, const struc
 	if (headers.ip) {
 		bytes = MIN(payload.length, headers.ip_bytes ?: UINT32_MAX);
 		*content = ip_content(headers.ip, headers.ip_version == 6,
-				      MIN(payload.captured, bytes), bytes);
+				      MIN(payload.captured, bytes));
+		if (payload.captured < bytes || bytes != headers.ip_bytes)
+			content->type = (uint64_t)bytes << 32;
 		return payload.captured >= bytes || is_identified(&headers);
 	}
-	bytes = unpadded_bytes(&headers, &payload);
-	*content = (struct content){
-		.type = headers.ethertype ?: (linktype + 1) << 16,
-		.body = { payload.data, bytes, bytes },
-	};
+	*content = (struct content){ .body = payload.data,
+				     .bytes = unpadded_bytes(&headers, &payload),
+				     .type = headers.ethertype };
 	if (!headers.ethertype) /* then the link header may be all that says what this is */
-		content->body = (struct slice){ packet->data, packet->caplen, packet->caplen };
+		*content = (struct content){ .body = packet->data,
+					     .bytes = packet->caplen,
+					     .type = (linktype + 1) << 16 };
 	else if (is_link_local(headers.macs))
 		memcpy(content->head, headers.macs, 2 * (size_t)ETH_ALEN);
 	return payload.captured == payload.length;
@@ -199,31 +214,32 @@ static ALWAYS_INLINE bool find_usual_content(struct content *content, const stru
 		ip += TAG_BYTES;
 	if (load_be16(ip - 2) == ETH_P_IP && *ip == 0x45 &&
 	    (bytes = load_be16(ip + 2)) >= IPV4_BYTES)
-		*content = ip_content(ip, false, bytes, bytes);
+		*content = ip_content(ip, false, bytes);
 	else if (load_be16(ip - 2) == ETH_P_IPV6 && *ip >> 4 == 6 &&
 		 (bytes = IPV6_BYTES + load_be16(ip + 4)) > IPV6_BYTES)
-		*content = ip_content(ip, true, bytes, bytes);
+		*content = ip_content(ip, true, bytes);
 	else
 		return false;
 	return (size_t)(ip - packet->data) + bytes <= packet->caplen && !packet->checksum;
 }
 
 uint64_t fingerprint_batch(const struct fingerprint_key *key, const struct batch *batch,
-			   struct fingerprint prints[BATCH_MAX])
+			   struct fingerprint_lines lines, struct fingerprint prints[BATCH_MAX])
 {
+	const struct packet *packet = batch->packets, *end = packet + batch->count;
 	bool is_ethernet = batch->linktype == LINK_ETHERNET, prefetches = batch->has_backlog;
 	uint64_t mask = batch_mask(batch->count);
 
-	for (unsigned i = 0; i < batch->count; i++) {
-		const struct packet *packet = &batch->packets[i];
+	for (; packet < end; packet++, prints++) {
 		struct content content;
 
-		if (prefetches)
-			prefetch_ahead_of(packet->data);
-		if (LIKELY(is_ethernet && find_usual_content(&content, packet)))
-			prints[i] = hash(key, &content, prefetches);
-		else if (!fingerprint_any(key, batch, packet, &prints[i]))
-			mask &= ~(UINT64_C(1) << i);
+		if (LIKELY(is_ethernet && find_usual_content(&content, packet))) {
+			*prints = hash(key, &content, prefetches);
+		} else if (!fingerprint_any(key, batch, packet, prints)) {
+			mask &= ~(UINT64_C(1) << (packet - batch->packets));
+			continue;
+		}
+		__builtin_prefetch(lines.first + (prints->place & lines.mask) * CACHE_LINE, 1);
 	}
 	return mask;
 }

@@ -13,11 +13,17 @@ enum { FINGERPRINT_BLOCK_WORDS = 256 };
 /* Fill it with random bytes. Two different packets then agree with odds of about 1 in 2^64. */
 struct fingerprint_key {
 	uint64_t block[FINGERPRINT_BLOCK_WORDS];
-	uint64_t head[2], sizes[2], chain[4], finish[4];
+	uint64_t head[2], sizes[2], chain[2], finish[2];
 };
 
 struct fingerprint {
 	uint64_t tag, place;
+};
+
+/* The cache lines of a table, of which `place` picks one. It is fetched while hashing goes on. */
+struct fingerprint_lines {
+	const char *first;
+	uint64_t mask;
 };
 
 /*
@@ -25,6 +31,6 @@ struct fingerprint {
  * different packet, and so must never be taken for copies.
  */
 uint64_t fingerprint_batch(const struct fingerprint_key *key, const struct batch *batch,
-			   struct fingerprint prints[BATCH_MAX]);
+			   struct fingerprint_lines lines, struct fingerprint prints[BATCH_MAX]);
 
 #endif

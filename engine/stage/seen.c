@@ -44,10 +44,10 @@ struct seen {
 	size_t bytes;
 };
 
-/* An entry's age is counted back from `horizon_ns`, which lies `ahead_ns` after the packet. */
+/* An entry's age is counted back from `horizon_ns`, AHEAD_MAX_NS past the window. */
 struct search {
 	union entry own;
-	uint64_t tag_mask, window_ns, ahead_ns, horizon_ns;
+	uint64_t tag_mask, window_ns, horizon_ns;
 };
 
 struct oldest {
@@ -77,6 +77,12 @@ void seen_free(struct seen *seen)
 	free(seen);
 }
 
+struct fingerprint_lines seen_lines(const struct seen *seen)
+{
+	return (struct fingerprint_lines){ (const char *)seen->entries,
+					   seen->bytes / CACHE_LINE - 1 };
+}
+
 static ALWAYS_INLINE union entry *bucket_at(const struct seen *seen, uint64_t place)
 {
 	return &seen->entries[place * WAYS & (seen->bytes / SEEN_ENTRY_BYTES - 1)];
@@ -87,9 +93,9 @@ static ALWAYS_INLINE uint64_t load(const uint64_t *half)
 	return __atomic_load_n(half, __ATOMIC_ACQUIRE);
 }
 
-static TARGET_WIDE_SWAP inline bool replace(const struct oldest *oldest, union entry entry)
+static TARGET_WIDE_SWAP inline bool replace(union entry *at, union entry old, union entry entry)
 {
-	return __sync_bool_compare_and_swap(&oldest->at->whole, oldest->value.whole, entry.whole);
+	return __sync_bool_compare_and_swap(&at->whole, old.whole, entry.whole);
 }
 
 static ALWAYS_INLINE bool has_tag(const struct search *search, const union entry *entry)
@@ -134,7 +140,7 @@ static ALWAYS_INLINE bool scan(const struct search *search, union entry *bucket,
 /* The age beyond which an entry may be replaced, this many buckets from a packet's own. */
 static ALWAYS_INLINE uint64_t hold_ns(const struct search *search, unsigned step)
 {
-	return search->ahead_ns + search->window_ns + (SEEN_LAG_NS >> 2 * step);
+	return AHEAD_MAX_NS + 2 * search->window_ns + (SEEN_LAG_NS >> 2 * step);
 }
 
 /*
@@ -155,7 +161,7 @@ static TARGET_WIDE_SWAP enum verdict confirm(const struct seen *seen, const stru
 			next = oldest.value;
 			next.tag ^= (next.tag ^ (next.tag + 1)) & TAG_VERSION;
 		} while (oldest.age_ns > hold_ns(search, step) - search->window_ns &&
-			 !replace(&oldest, next));
+			 !replace(oldest.at, oldest.value, next));
 	}
 	return NEW;
 }
@@ -178,43 +184,69 @@ add_anywhere(const struct seen *seen, struct search search, uint64_t place)
 	}
 	if (!room.at)
 		return NO_ROOM;
-	return replace(&room, search.own) ? confirm(seen, &search, place, room_step) : RACED;
+	return replace(room.at, room.value, search.own) ? confirm(seen, &search, place, room_step)
+							: RACED;
 }
 
+static ALWAYS_INLINE struct search search_for(const struct packet *packet, uint64_t tag,
+					      uint64_t window_ns)
+{
+	uint64_t trapped = packet->trapped ? TAG_TRAPPED : 0;
+	uint64_t tag_mask = ~(uint64_t)(TAG_VERSION | TAG_TRAPPED) | trapped;
+	uint64_t time_ns = packet->time_ns + STAMP_BIAS_NS;
+
+	return (struct search){
+		.own = { .tag = (tag | trapped) & tag_mask, .time_ns = time_ns },
+		.tag_mask = tag_mask,
+		.window_ns = window_ns,
+		.horizon_ns = time_ns + window_ns + AHEAD_MAX_NS,
+	};
+}
+
+/*
+ * Nearly always, a packet's own bucket settles it. A swap waits for all that came before it, so the
+ * buckets are first read side by side, and the swaps follow. One that is out of date by then fails.
+ */
 TARGET_WIDE_SWAP struct seen_verdicts seen_add(struct seen *seen, const struct batch *batch,
 					       const struct fingerprint prints[BATCH_MAX],
 					       uint64_t mask, uint64_t window_ns)
 {
 	const struct seen table = *seen;
-	struct search search = { .window_ns = MIN(window_ns, WINDOW_MAX_NS) };
 	struct seen_verdicts verdicts = { 0 };
+	struct swap {
+		union entry *at, oldest, own; /* `at` is NULL if the bucket is crowded */
+		size_t packet;
+	} swaps[BATCH_MAX], *end = swaps;
 
-	search.ahead_ns = search.window_ns + AHEAD_MAX_NS;
-	for (uint64_t left = mask; left; left &= left - 1)
-		__builtin_prefetch(bucket_at(&table, prints[__builtin_ctzll(left)].place), 1);
+	window_ns = MIN(window_ns, WINDOW_MAX_NS);
 	for (; mask; mask &= mask - 1) {
-		const struct fingerprint *print = &prints[__builtin_ctzll(mask)];
-		const struct packet *packet = &batch->packets[__builtin_ctzll(mask)];
-		uint64_t trapped = packet->trapped ? TAG_TRAPPED : 0;
-		enum verdict verdict = RACED;
+		size_t i = (unsigned)__builtin_ctzll(mask);
+		struct search search = search_for(&batch->packets[i], prints[i].tag, window_ns);
 		struct oldest oldest;
 
-		search.tag_mask = ~(uint64_t)(TAG_VERSION | TAG_TRAPPED) | trapped;
-		search.own.tag = (print->tag | trapped) & search.tag_mask;
-		search.own.time_ns = packet->time_ns + STAMP_BIAS_NS;
-		search.horizon_ns = search.own.time_ns + search.ahead_ns;
-		/* Nearly always, the packet's own bucket settles it. */
-		if (scan(&search, bucket_at(&table, print->place), &oldest))
-			verdict = COPY;
-		else if (LIKELY(oldest.age_ns > hold_ns(&search, 0) + search.window_ns &&
-				replace(&oldest, search.own)))
-			continue;
-		while (verdict == RACED)
-			verdict = add_anywhere(seen, search, print->place);
-		if (verdict == COPY)
+		if (scan(&search, bucket_at(&table, prints[i].place), &oldest)) {
 			verdicts.copies |= mask & -mask;
-		else if (verdict == NO_ROOM)
-			verdicts.no_room |= mask & -mask;
+			continue;
+		}
+		if (UNLIKELY(oldest.age_ns <= hold_ns(&search, 0) + window_ns)) {
+			__builtin_prefetch(bucket_at(&table, prints[i].place + 1), 1);
+			oldest.at = NULL;
+		}
+		*end++ = (struct swap){ oldest.at, oldest.value, search.own, i };
+	}
+	for (const struct swap *swap = swaps; swap < end; swap++) {
+		size_t i = swap->packet;
+		enum verdict verdict;
+
+		if (LIKELY(swap->at && replace(swap->at, swap->oldest, swap->own)))
+			continue;
+		do
+			verdict = add_anywhere(
+				seen, search_for(&batch->packets[i], prints[i].tag, window_ns),
+				prints[i].place);
+		while (verdict == RACED);
+		verdicts.copies |= (uint64_t)(verdict == COPY) << i;
+		verdicts.no_room |= (uint64_t)(verdict == NO_ROOM) << i;
 	}
 	return verdicts;
 }

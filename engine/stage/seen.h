@@ -3,7 +3,8 @@
  * share without a lock. It errs only by taking a copy for a new packet.
  *
  * It goes by packet time, and expects no order: an entry is kept for SEEN_LAG_NS beyond its window,
- * for a worker that is behind the others. That margin shrinks as the table fills.
+ * for a worker that is behind the others. That margin shrinks as the table fills, and for a packet
+ * that recurs more than four times within it.
  */
 #ifndef RCAP_ENGINE_STAGE_SEEN_H
 #define RCAP_ENGINE_STAGE_SEEN_H
@@ -29,6 +30,7 @@ struct seen_verdicts {
 struct seen *seen_new(size_t bytes, int numa_node);
 /* Accepts NULL. */
 void seen_free(struct seen *seen);
+struct fingerprint_lines seen_lines(const struct seen *seen);
 
 /*
  * Looks up the packets of the mask in turn, and remembers those that are new. A copy lies at most
