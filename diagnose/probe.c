@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "capture/mlx5/receiver.h"
+#include "steer/offload/tunnels.h"
 
 enum { RULES_MAX = 16 };
 
@@ -66,7 +67,7 @@ static size_t list_rules(struct match rules[RULES_MAX], enum observer observer)
 
 void probe_start(struct probe *probe, enum observer observer)
 {
-	struct match rules[RULES_MAX] = { 0 };
+	struct match rules[1 + INNER_RULES_MAX] = { 0 };
 	uint64_t began_ns;
 	struct rule_set *set;
 
@@ -80,6 +81,8 @@ void probe_start(struct probe *probe, enum observer observer)
 	probe->rule_count = observer == BY_PROTOCOL_RULES || observer == BY_PORT_RULES
 				    ? list_rules(rules, observer)
 				    : 1;
+	if (observer == BY_INNER_RULES)
+		probe->rule_count += inner_rules_list(rules + 1, &sighted_tunnels);
 	if (flow_rules_prepare(probe->flow_rules, MATCH_COPY, &probe->refusal))
 		return;
 	set = rule_set_new(rules, probe->rule_count, &probe->refusal);

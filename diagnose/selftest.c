@@ -100,6 +100,7 @@ void selftest_judge(struct selftest *selftest, const struct survey *survey)
 	selftest_judge_totals(selftest, survey);
 	selftest_judge_trials(selftest, survey);
 	selftest_judge_spread(selftest, survey);
+	selftest_judge_tunnels(selftest, survey);
 	selftest_judge_clock(selftest, survey);
 	for (size_t i = 0; i < ARRAY_SIZE(beyond_reach); i++)
 		check_conclude(

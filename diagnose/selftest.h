@@ -53,6 +53,7 @@ void selftest_judge_frames(struct selftest *selftest, const struct survey *surve
 void selftest_judge_totals(struct selftest *selftest, const struct survey *survey);
 void selftest_judge_trials(struct selftest *selftest, const struct survey *survey);
 void selftest_judge_spread(struct selftest *selftest, const struct survey *survey);
+void selftest_judge_tunnels(struct selftest *selftest, const struct survey *survey);
 void selftest_judge_clock(struct selftest *selftest, const struct survey *survey);
 
 #endif

@@ -20,6 +20,8 @@ static const struct trial {
 	{ BY_COMPRESSED_CQES, "compression", "compressed CQEs give the same frames", "priorities" },
 	{ BY_CLASS_RULES, "class-rules",
 	  "rules split by a bit of the protocol copy each frame once", "overlap" },
+	{ BY_INNER_RULES, "inner-rules", "rules that look into tunnels copy each frame once",
+	  "class-rules" },
 };
 
 /* Whether an intact copy of this frame shows anything. */
@@ -29,6 +31,8 @@ static bool is_telling(const struct sighting *entry, enum observer observer)
 
 	if (observer == BY_SMALL_STRIDES)
 		return entry->bytes > LINE_BYTES;
+	if (observer == BY_INNER_RULES)
+		return entry->tunnel;
 	return observer != BY_END_PADDING || entry->bytes % LINE_BYTES;
 }
 
@@ -84,6 +88,10 @@ static void judge(struct check *check, const struct survey *survey, enum observe
 		check_conclude(
 			check, CHECK_FAILED,
 			"the adapter refuses them, so a broad filter spreads only one class");
+	} else if (flow_rules_inner_rss(probe->flow_rules) == INNER_RSS_REFUSED) {
+		check_conclude(
+			check, CHECK_FAILED,
+			"the adapter refuses them, so a tunnel spreads only by its outer headers");
 	} else {
 		compare_frames(check, survey, observer);
 	}

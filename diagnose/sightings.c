@@ -11,11 +11,18 @@
 #include "base/net/match.h"
 #include "base/net/protocols.h"
 #include "base/net/rss_class.h"
+#include "base/net/tunnel.h"
 
 /* A hash table with linear probing. Once it is crowded, the rest is kept for the rarer kinds. */
 enum { SLOTS = 1 << 18, CROWDED = SLOTS / 2, FULL = SLOTS / 4 * 3 };
 enum { KEY_BYTES_MAX = 160, KEY_BYTES_NOT_IP = 44 };
 enum { UDP_CHECKSUM_OFFSET = 6, IPV4_CHECKSUM_OFFSET = 10 };
+
+const struct tunnel_set sighted_tunnels = {
+	.kinds = 1 << TUNNEL_VXLAN | 1 << TUNNEL_GENEVE | 1 << TUNNEL_GRE,
+	.port_count = 2,
+	.ports = { { 4789, TUNNEL_VXLAN }, { 6081, TUNNEL_GENEVE } },
+};
 
 static bool is_transport(uint8_t protocol)
 {
@@ -84,6 +91,43 @@ static uint64_t connection_of(const struct match_fields *is, uint64_t source, ui
 	return hash_mix(hosts, is->protocol) << 32 | (uint32_t)(source + destination) | 1;
 }
 
+/* Alike for both directions, and never 0. */
+static uint64_t flow_of(const struct headers *headers)
+{
+	size_t bytes = headers->ip_version == 4 ? sizeof(struct in_addr) : sizeof(struct in6_addr);
+	bool has_ports = is_transport(headers->protocol) && !headers->is_fragment &&
+			 headers->rest.captured >= PORTS_BYTES;
+	uint64_t sum = 0;
+
+	for (size_t end = 0; end < 2; end++)
+		sum += hash_bytes(has_ports ? load16(headers->rest.data + 2 * end) : 0,
+				  headers->source + end * bytes, bytes);
+	return hash_mix(sum, headers->protocol) | 1;
+}
+
+static void describe_tunnel(struct sighting *entry, const struct headers *outer)
+{
+	struct tunnel tunnel;
+	struct headers inner;
+
+	entry->is_fragment = outer->is_fragment;
+	if (outer->is_fragment) {
+		entry->tunnel = outer->protocol == IPPROTO_GRE ? flow_of(outer) : 0;
+		entry->inner_flow = outer->fragment_id;
+		return;
+	}
+	if (tunnel_find(&tunnel, &sighted_tunnels, outer) != TUNNEL_FOUND)
+		return;
+	headers_parse(&inner, tunnel.linktype,
+		      &(struct packet){ .data = tunnel.inner.data,
+					.caplen = tunnel.inner.captured,
+					.wirelen = tunnel.inner.length });
+	if (inner.flaw || !inner.ip_version || !is_transport(inner.protocol))
+		return;
+	entry->tunnel = flow_of(outer);
+	entry->inner_flow = flow_of(&inner);
+}
+
 static void describe(struct sighting *entry, const struct sightings *sightings,
 		     const struct packet *packet, const struct headers *headers)
 {
@@ -94,6 +138,7 @@ static void describe(struct sighting *entry, const struct sightings *sightings,
 	bool to_own_mac = !memcmp(is->dst_mac, sightings->host_mac, ETH_ALEN);
 
 	entry->kind = kind_of(packet, headers, &frame);
+	describe_tunnel(entry, headers);
 	entry->bytes = packet->wirelen;
 	entry->connection = frame.mask.src_port ? connection_of(is, source, destination) : 0;
 	entry->rss_class = rss_class_of(&frame);

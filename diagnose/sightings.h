@@ -11,6 +11,7 @@
 
 #include "base/error.h"
 #include "base/net/packet.h"
+#include "base/net/tunnel_set.h"
 
 enum observer {
 	BY_ALL_RULE, /* one rule that matches everything */
@@ -20,6 +21,7 @@ enum observer {
 	/* Trials: each is BY_ALL_RULE with one thing changed, so that a fault has one cause. */
 	FIRST_TRIAL,
 	BY_CLASS_RULES = FIRST_TRIAL, /* split, to spread every RSS class over several rings */
+	BY_INNER_RULES,		      /* with inner rules beside it, to spread tunnels */
 	BY_SMALL_STRIDES,
 	BY_RELAXED_ORDERING,
 	BY_END_PADDING,
@@ -43,8 +45,13 @@ enum frame_kind {
 };
 
 struct sighting {
-	uint64_t key;		    /* 0 in a free slot */
-	uint64_t connection;	    /* alike for both directions; 0 if it has no ports */
+	uint64_t key;	     /* 0 in a free slot */
+	uint64_t connection; /* alike for both directions; 0 if it has no ports */
+	/*
+	 * What RSS finds outside and inside a tunnel that an adapter may parse; or 0. For a
+	 * fragment of GRE, the second is its ID.
+	 */
+	uint64_t tunnel, inner_flow;
 	uint64_t first_ns, last_ns; /* when it was read, by the steady clock */
 	uint64_t stamps_ns[OBSERVERS];
 	uint32_t counts[OBSERVERS];
@@ -53,7 +60,8 @@ struct sighting {
 	uint8_t rings[ADAPTER_OBSERVERS]; /* a bit for each that had it */
 	uint8_t kind;			  /* enum frame_kind */
 	uint8_t rss_class;		  /* enum rss_class, if it has ports */
-	bool is_reply, is_tcp4, is_tagged, is_oversize, is_roce, to_host, to_others, from_host;
+	bool is_fragment, is_reply, is_tcp4, is_tagged, is_oversize, is_roce, to_host, to_others,
+		from_host;
 
 	/* Set by sightings_finish(). */
 	bool is_inside;	   /* every observer had its chance */
@@ -71,6 +79,9 @@ static inline bool sighting_is_owed_to_host(const struct sighting *entry)
 {
 	return entry->to_host && !entry->from_host && !entry->is_tagged && !entry->is_roce;
 }
+
+/* The tunnels that the self-test asks the adapter to look into. */
+extern const struct tunnel_set sighted_tunnels;
 
 struct sightings {
 	struct sighting *entries;

@@ -90,6 +90,7 @@ static const char *why_needless(const struct mlx5_device *device, enum observer 
 	if (observer == BY_RELAXED_ORDERING && allowed.no_relaxed_ordering)
 		return "rcap does not use it with this processor";
 	if ((observer == BY_END_PADDING && allowed.no_end_padding) ||
+	    (observer == BY_INNER_RULES && !device->parses_tunnels) ||
 	    (observer == BY_COMPRESSED_CQES && !allowed.cqe_compression))
 		return "this adapter does not offer it";
 	return NULL;
@@ -100,7 +101,7 @@ static struct mlx5_rings_config configure_rings(const struct survey *survey, enu
 						size_t bytes)
 {
 	struct mlx5dv_striding_rq_caps caps = survey->device.striding;
-	bool spreads = observer != BY_ALL_RULE && observer <= BY_CLASS_RULES;
+	bool spreads = observer != BY_ALL_RULE && observer <= BY_INNER_RULES;
 
 	if (observer != BY_SMALL_STRIDES)
 		caps.min_single_stride_log_num_of_bytes =

@@ -15,6 +15,7 @@ import frames
 import modellink
 import net
 import nicsim
+import tunnels
 from frames import TCP, UDP
 
 ROCE_PORT, OTHER_MAC = 4791, "02:00:00:00:00:09"
@@ -157,6 +158,25 @@ def switched(link, setting):
         yield link
     finally:
         link.host.set(f"{name}={USUAL.get(name, 0)}")
+
+
+def send_tunnels(link):
+    """The first fragments all carry different flows."""
+    flows = frames.stream(24, 200, flows=24)
+    link.send(wrap(frame) for wrap in (tunnels.gre, tunnels.vxlan, tunnels.geneve)
+              for frame in flows)
+    link.send(piece for ident, frame in enumerate(flows)
+              for piece in tunnels.fragments(tunnels.gre(frame), ident, size=128))
+
+
+@pytest.mark.parametrize("setting, verdicts", [
+    ("tunnel-offloads=7", [PASSED] * 3), ("tunnel-offloads=0", [NOT_CHECKED] * 3),
+    ("tunnel-offloads=3", [PASSED, FAILED, PASSED]),
+    ("fragments-match-ports", [PASSED, PASSED, FAILED])])
+def test_tunnels_show_whether_inner_rss_works(model, setting, verdicts):
+    model.host.set(setting)
+    run = selftest(model, send_tunnels, status=int(FAILED in verdicts))
+    assert [run.verdicts[name] for name in ("inner-rules", "rss-inner", "rss-fragments")] == verdicts
 
 
 def test_sound_adapter_passes_and_is_left_as_it_was(model):
