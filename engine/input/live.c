@@ -323,8 +323,8 @@ static int open_source(struct live *live, struct planner planner, struct error *
 	bool may_fall_back = live->backend == BACKEND_AUTO && !live->opened && backend != kernel,
 	     roce;
 	struct plan plan;
-	int result = build_plan(live, backend->has_flow_rules, planner, &plan, err)
-			     ?: open_backend(live, backend, &plan, err);
+	bool planned = !build_plan(live, backend->has_flow_rules, planner, &plan, err);
+	int result = planned ? open_backend(live, backend, &plan, err) : -1;
 
 	may_fall_back &= !needs_traps(live, &plan);
 	roce = backend->has_flow_rules && names_roce(&plan) &&
@@ -332,8 +332,10 @@ static int open_source(struct live *live, struct planner planner, struct error *
 	plan_free(&plan);
 	if (result && may_fall_back) {
 		live->fallback = *err;
-		result = build_plan(live, false, planner, &plan, err)
-				 ?: open_backend(live, kernel, &plan, err);
+		if (!build_plan(live, false, planner, &plan, err))
+			result = open_backend(live, kernel, &plan, err);
+		else if (!planned) /* the rules are at fault, and not the lack of an adapter */
+			*err = live->fallback;
 		plan_free(&plan);
 	}
 	if (!result && !live->is_probe)
