@@ -109,6 +109,12 @@ def test_the_kernel_looks_only_into_gre(rcap, veth, kind, expected):
     assert shares(capture.stop(), traffic(2000)) == expected
 
 
+def test_the_kernel_looks_into_ip_in_ip(rcap, veth):
+    capture = listen(rcap, veth)
+    veth.send(map(tunnels.ipip, traffic(400)))
+    assert shares(capture.stop(), list(map(tunnels.rewrapped, traffic(400))))[0] > 0.1
+
+
 @pytest.mark.parametrize("expression", ["", f"port {frames.PORT}"])
 def test_the_fragments_of_an_outer_packet_reach_one_worker(rcap, link, expression):
     sent, pieces = traffic(96), []
