@@ -14,9 +14,13 @@
 
 static void print_summary(const struct rules *rules, unsigned warnings)
 {
+	size_t outputs = 0;
+
+	for (size_t i = 0; i < rules->output_count; i++)
+		outputs += !rules->outputs[i].share;
 	printf("%s: ok: %zu rule%s, %zu output%s, %zu set%s", ESCAPED(rules->path),
-	       rules->rule_count, plural(rules->rule_count), rules->output_count,
-	       plural(rules->output_count), rules->set_count, plural(rules->set_count));
+	       rules->rule_count, plural(rules->rule_count), outputs, plural(outputs),
+	       rules->set_count, plural(rules->set_count));
 	if (warnings)
 		printf("; %u warning%s", warnings, plural(warnings));
 	putchar('\n');

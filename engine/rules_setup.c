@@ -307,6 +307,7 @@ struct output_config rules_output_config(const struct rules *rules, size_t outpu
 		.name = replay && statement->share_name ? statement->share_name : statement->name,
 		.feed = statement->target ? statement->name : NULL,
 		.target = statement->target,
+		.location = statement->location,
 		.kind = &output_to_archive,
 		.path = directory_of(rules, config),
 		.hook = hook_of(rules, output, replay),

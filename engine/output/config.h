@@ -22,6 +22,7 @@ struct output_config {
 	const char *group; /* that may read a FIFO, or NULL */
 	/* If it stands for one target of a feed, that is where it is counted. Or else NULL. */
 	const char *feed, *target;
+	struct location location; /* of its statement; only for its kind's prepare() */
 
 	struct file_format format;
 	struct rotation rotation;

@@ -275,7 +275,13 @@ static const struct sink_ops forward_sink_ops = {
 
 static int prepare_interface(struct output *output, struct error *err)
 {
-	return forward_check(output->config.path, output->config.format.links, err);
+	const struct output_config *config = &output->config;
+	struct error why;
+
+	if (!forward_check(config->path, config->format.links, &why))
+		return 0;
+	return fail(err, why.code, why.remedy, "%s:%u: %s", config->location.file,
+		    config->location.line, why.what);
 }
 
 /* The socket needs CAP_NET_RAW, so it is made here and not on the writer's thread. */

@@ -151,6 +151,15 @@ def test_bad_targets_are_refused(rcap, workdir, statement, said):
     assert re.search("rules:" + said, rcap.spawn("check", "rules").wait(1))
 
 
+def test_a_target_that_leads_back_is_refused_with_its_line(rcap, veth):
+    for pair in ("ids0", "sensor0"), ("ids1", "back"):
+        veth.near.ip("link", "add", pair[0], "type", "veth", "peer", pair[1])
+        veth.near.ip("link", "set", pair[1], "up")
+    run = Recorder(rcap, veth, "interface back\noutput ids interface ids0 ids1\ncapture ids: any",
+                   wait=False)
+    assert ".rules:4: sending to ids1 would make a loop" in run.run.wait(1)
+
+
 def test_check_counts_a_feed_once(host, workdir):
     (workdir / "rules").write_text("interface near0\n" + feed("abc", "snaplen 96") + "\n")
     assert "1 rule, 1 output, 0 sets\n" in host.run(env.built("rcap"), "check", workdir / "rules")
