@@ -8,8 +8,8 @@
 #define RCAP_CAPTURE_MLX5_RSS_H
 
 #include "base/net/rss_class.h"
-#include "base/net/rss_key.h"
 #include "capture/mlx5/ring.h"
+#include "capture/mlx5/rss_key.h"
 #include "capture/source.h"
 
 struct rss_group {

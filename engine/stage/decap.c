@@ -1,11 +1,11 @@
 /*
  * Most batches are stripped where they lie, and forwarded whole. A fragment is copied into the
- * worker's backlog, and waits there for the rest of its datagram (reassembly.h). The packet that
- * they make takes the place and the time of the last to arrive.
+ * worker's delay queue, and waits there for the rest of its datagram (reassembly.h). The packet
+ * that they make takes the place and the time of the last to arrive.
  *
  * A fragment that waits in vain is passed on as it is, and must still be in time order. Live, the
  * worker holds its watermark back, so the writers sort it in. A replay's writer does not sort, so
- * there the packets behind a waiting fragment wait in the backlog too.
+ * there the packets behind a waiting fragment wait in the delay queue too.
  */
 #include "engine/stage/decap.h"
 
@@ -22,14 +22,14 @@
 /* Writers wait for a watermark for only half a second. */
 #define LIVE_TIMEOUT_NS (100 * NS_PER_MS)
 #define REPLAY_TIMEOUT_NS (5 * NS_PER_S)
-#define BACKLOG_BYTES (16 * MIB)
+#define QUEUE_BYTES (16 * MIB)
 /* Holds a packet with the most options. */
 #define JOINED_BYTES (512 * KIB)
 
 /* One worker's. Pages are taken as they are touched, so most are never taken without fragments. */
 struct decap_worker {
 	struct stripped stripped[BATCH_MAX]; /* of the batch that came in */
-	struct backlog backlog;
+	struct delay_queue queue;
 	bool keeps_order;
 
 	/* Packets on their way out, once a batch cannot be forwarded whole. */
@@ -39,7 +39,7 @@ struct decap_worker {
 	_Alignas(CACHE_LINE) uint8_t joined[JOINED_BYTES + PACKET_SLACK];
 
 	struct reassembly reassembly;
-	_Alignas(CACHE_LINE) uint8_t backlog_memory[BACKLOG_BYTES];
+	_Alignas(CACHE_LINE) uint8_t queue_memory[QUEUE_BYTES];
 };
 
 struct decap {
@@ -86,12 +86,12 @@ static void put_out(struct decap_worker *worker, struct passage *passage,
 	out->packets[out->count++] = *packet;
 }
 
-/* Passes on what is at the front of the backlog and waits for nothing, or is overdue by now. */
+/* Passes on what is at the front of the delay queue and waits for nothing, or is overdue by now. */
 static void drain(struct decap_worker *worker, struct passage *passage, uint64_t now_ns)
 {
 	bool lent = false;
 
-	for (struct held *held; (held = backlog_first(&worker->backlog));) {
+	for (struct held *held; (held = delay_queue_first(&worker->queue));) {
 		if (held->state == HELD_WAITING) {
 			if (now_ns != TIME_NEVER && now_ns - MIN(now_ns, held->packet.time_ns) <=
 							    worker->reassembly.timeout_ns)
@@ -101,7 +101,7 @@ static void drain(struct decap_worker *worker, struct passage *passage, uint64_t
 		if (held->state == HELD_READY)
 			put_out(worker, passage, &held->packet, &held->stripped, held->linktype);
 		lent |= held->state == HELD_READY;
-		backlog_pop(&worker->backlog);
+		delay_queue_pop(&worker->queue);
 	}
 	if (lent) /* the next push may overwrite them */
 		flush(worker, passage);
@@ -112,9 +112,9 @@ static struct held *hold(struct decap_worker *worker, struct passage *passage,
 {
 	struct held *held;
 
-	while (!(held = backlog_push(&worker->backlog, &inner->packet, &inner->stripped,
-				     inner->linktype))) {
-		held = backlog_first(&worker->backlog);
+	while (!(held = delay_queue_push(&worker->queue, &inner->packet, &inner->stripped,
+					 inner->linktype))) {
+		held = delay_queue_first(&worker->queue);
 		if (held->state == HELD_WAITING)
 			reassembly_give_up(held->piece.datagram, passage, COUNT_REASSEMBLY_FULL);
 		drain(worker, passage, 0);
@@ -133,7 +133,7 @@ static void count_end(struct passage *passage, enum strip_end end, unsigned pack
 }
 
 static uint8_t *room_to_join(struct decap_worker *worker, struct passage *passage,
-			     const struct datagram *datagram)
+			     const struct partial_datagram *datagram)
 {
 	size_t most = REASSEMBLED_MAX + 4 * (size_t)datagram->pieces->packet.option_words;
 
@@ -151,7 +151,7 @@ static uint8_t *room_to_join(struct decap_worker *worker, struct passage *passag
 static bool reassemble(struct decap_worker *worker, struct passage *passage, struct inner *inner,
 		       enum strip_end *end)
 {
-	struct datagram *datagram =
+	struct partial_datagram *datagram =
 		reassembly_add(&worker->reassembly, passage, hold(worker, passage, inner));
 	uint64_t time_ns = inner->packet.time_ns;
 	struct packet *packet = &inner->packet;
@@ -187,7 +187,7 @@ static void take(struct decap_worker *worker, struct passage *passage, struct in
 	if (!goes_on)
 		return;
 	count_end(passage, end, 1);
-	if (worker->keeps_order && backlog_first(&worker->backlog)) {
+	if (worker->keeps_order && delay_queue_first(&worker->queue)) {
 		hold(worker, passage, &inner);
 		drain(worker, passage, 0);
 	} else {
@@ -210,7 +210,7 @@ static void decap_run(struct stage *stage, struct passage *passage, struct batch
 	}
 	batch->stripped = worker->stripped;
 	if (!strip_batch(set, batch, ends) &&
-	    !(worker->keeps_order && backlog_first(&worker->backlog))) {
+	    !(worker->keeps_order && delay_queue_first(&worker->queue))) {
 		forward(passage, batch);
 		return;
 	}
@@ -230,7 +230,7 @@ static uint64_t decap_tick(struct stage *stage, struct passage *passage, uint64_
 	const struct held *first;
 
 	drain(worker, passage, watermark_ns);
-	first = backlog_first(&worker->backlog);
+	first = delay_queue_first(&worker->queue);
 	return first ? first->packet.time_ns : TIME_NEVER;
 }
 
@@ -249,8 +249,8 @@ static struct decap_worker *worker_new(const struct stage_config *config)
 
 	if (!worker)
 		return NULL;
-	worker->backlog =
-		(struct backlog){ .memory = worker->backlog_memory, .bytes = BACKLOG_BYTES };
+	worker->queue =
+		(struct delay_queue){ .memory = worker->queue_memory, .bytes = QUEUE_BYTES };
 	worker->keeps_order = config->replay;
 	worker->reassembly.timeout_ns = config->replay ? REPLAY_TIMEOUT_NS : LIVE_TIMEOUT_NS;
 	if (getrandom(&worker->reassembly.seed, sizeof(uint64_t), 0) > 0)

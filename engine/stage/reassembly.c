@@ -23,10 +23,10 @@ static const uint8_t *fragment_header(const uint8_t *ip)
 }
 
 /* Fills in the fragment's piece, and returns the key of its datagram. */
-static struct datagram_key describe(struct held *fragment, const struct headers *headers)
+static struct reassembly_key describe(struct held *fragment, const struct headers *headers)
 {
 	const struct stripped *stripped = &fragment->stripped;
-	struct datagram_key key = {
+	struct reassembly_key key = {
 		.id = headers->fragment_id,
 		.tunnel_id = stripped->id_count ? stripped->ids[stripped->id_count - 1] : 0,
 		.ip_version = headers->ip_version,
@@ -55,7 +55,8 @@ static struct datagram_key describe(struct held *fragment, const struct headers 
 	return key;
 }
 
-static struct datagram **bucket_of(struct reassembly *reassembly, const struct datagram_key *key)
+static struct partial_datagram **bucket_of(struct reassembly *reassembly,
+					   const struct reassembly_key *key)
 {
 	uint64_t hash = hash_bytes(reassembly->seed, (const uint8_t *)key, sizeof(*key));
 
@@ -80,7 +81,7 @@ static bool is_copy(const struct held *a, const struct held *b)
 }
 
 /* `kind` is what the fragment says of its datagram. */
-static enum fit try_fit(const struct datagram *datagram, const struct held *fragment,
+static enum fit try_fit(const struct partial_datagram *datagram, const struct held *fragment,
 			enum datagram_kind kind)
 {
 	const struct piece *new = &fragment->piece;
@@ -99,7 +100,7 @@ static enum fit try_fit(const struct datagram *datagram, const struct held *frag
 	return datagram->piece_count < REASSEMBLY_PIECES_MAX ? FIT_NEW : FIT_CLASH;
 }
 
-static unsigned release_pieces(struct datagram *datagram, enum held_state state)
+static unsigned release_pieces(struct partial_datagram *datagram, enum held_state state)
 {
 	unsigned count = datagram->piece_count;
 
@@ -110,9 +111,9 @@ static unsigned release_pieces(struct datagram *datagram, enum held_state state)
 	return count;
 }
 
-unsigned reassembly_end(struct datagram *datagram, enum held_state state)
+unsigned reassembly_end(struct partial_datagram *datagram, enum held_state state)
 {
-	struct datagram **link = datagram->bucket;
+	struct partial_datagram **link = datagram->bucket;
 
 	while (*link != datagram)
 		link = &(*link)->next;
@@ -122,7 +123,8 @@ unsigned reassembly_end(struct datagram *datagram, enum held_state state)
 }
 
 /* Stray fragments inside a tunnel are the mirrored network's own, and no failure of ours. */
-void reassembly_give_up(struct datagram *datagram, struct passage *passage, enum stage_count reason)
+void reassembly_give_up(struct partial_datagram *datagram, struct passage *passage,
+			enum stage_count reason)
 {
 	bool is_stray = datagram->kind == DATAGRAM_UNKNOWN && datagram->pieces->stripped.depth;
 	unsigned count = reassembly_end(datagram, HELD_READY);
@@ -132,15 +134,16 @@ void reassembly_give_up(struct datagram *datagram, struct passage *passage, enum
 }
 
 /* The oldest datagram that lacks this fragment, or NULL. Gives up those that it contradicts. */
-static struct datagram *find(struct reassembly *reassembly, struct passage *passage,
-			     struct datagram **bucket, const struct datagram_key *key,
-			     const struct held *fragment, enum datagram_kind kind)
+static struct partial_datagram *find(struct reassembly *reassembly, struct passage *passage,
+				     struct partial_datagram **bucket,
+				     const struct reassembly_key *key, const struct held *fragment,
+				     enum datagram_kind kind)
 {
 	uint64_t now_ns = fragment->packet.time_ns;
-	struct datagram *oldest = NULL;
+	struct partial_datagram *oldest = NULL;
 	unsigned copies = 0;
 
-	for (struct datagram *datagram = *bucket; datagram; datagram = datagram->next) {
+	for (struct partial_datagram *datagram = *bucket; datagram; datagram = datagram->next) {
 		uint64_t apart_ns =
 			MAX(now_ns, datagram->begun_ns) - MIN(now_ns, datagram->begun_ns);
 		enum fit fit;
@@ -161,16 +164,16 @@ static struct datagram *find(struct reassembly *reassembly, struct passage *pass
 	return NULL;
 }
 
-static struct datagram *begin(struct reassembly *reassembly, struct passage *passage,
-			      struct datagram **bucket, const struct datagram_key *key,
-			      uint64_t now_ns)
+static struct partial_datagram *begin(struct reassembly *reassembly, struct passage *passage,
+				      struct partial_datagram **bucket,
+				      const struct reassembly_key *key, uint64_t now_ns)
 {
-	struct datagram *datagram =
+	struct partial_datagram *datagram =
 		&reassembly->datagrams[reassembly->begun++ % REASSEMBLY_DATAGRAMS];
 
 	if (datagram->kind != DATAGRAM_UNUSED)
 		reassembly_give_up(datagram, passage, COUNT_REASSEMBLY_FULL);
-	*datagram = (struct datagram){
+	*datagram = (struct partial_datagram){
 		.key = *key, .bucket = bucket, .begun_ns = now_ns, .kind = DATAGRAM_UNKNOWN
 	};
 	while (*bucket)
@@ -178,7 +181,7 @@ static struct datagram *begin(struct reassembly *reassembly, struct passage *pas
 	return *bucket = datagram;
 }
 
-static void insert(struct datagram *datagram, struct held *fragment)
+static void insert(struct partial_datagram *datagram, struct held *fragment)
 {
 	struct piece *piece = &fragment->piece;
 	struct held **link = &datagram->pieces;
@@ -195,12 +198,12 @@ static void insert(struct datagram *datagram, struct held *fragment)
 		datagram->total_bytes = piece->offset + piece->bytes;
 }
 
-struct datagram *reassembly_add(struct reassembly *reassembly, struct passage *passage,
-				struct held *fragment)
+struct partial_datagram *reassembly_add(struct reassembly *reassembly, struct passage *passage,
+					struct held *fragment)
 {
 	enum datagram_kind kind = DATAGRAM_UNKNOWN;
-	struct datagram *datagram, **bucket;
-	struct datagram_key key;
+	struct partial_datagram *datagram, **bucket;
+	struct reassembly_key key;
 	struct headers headers;
 	struct tunnel tunnel;
 
@@ -244,7 +247,7 @@ static bool mend_header(uint8_t *ip, uint32_t header_bytes, uint32_t payload_byt
 	return length <= UINT16_MAX;
 }
 
-bool reassembly_join(const struct datagram *datagram, uint8_t *room, struct packet *packet)
+bool reassembly_join(const struct partial_datagram *datagram, uint8_t *room, struct packet *packet)
 {
 	const struct held *first = datagram->pieces;
 	const struct piece *piece = &first->piece;

@@ -32,7 +32,7 @@ BAD, GOOD = "0", "1"
 class Feeds(contextlib.ExitStack):
     """Everything on a link goes to a file, to a FIFO and to a sensor's interface."""
 
-    def __init__(self, rcap, link, settings=""):
+    def __init__(self, rcap, link, decap=""):
         super().__init__()
         self.link, self.host, self.directory = link, rcap.host, rcap.directory
         ids = net.Link(link.near, self.enter_context(contextlib.closing(net.Namespace())), "ids0",
@@ -42,7 +42,7 @@ class Feeds(contextlib.ExitStack):
         fifo, self.from_fifo = rcap.directory / "feed", rcap.directory / "from-fifo.pcap"
         self.run = Recorder(rcap, link, f'output f fifo "{fifo}"\noutput i interface ids0\n'
                             "capture before: any\ncapture f: any\ncapture i: any\n"
-                            "capture after: any", settings=settings)
+                            "capture after: any", decap=decap)
         self.reader = rcap.host.spawn("cp", fifo, self.from_fifo)
         env.wait_until(lambda: self.from_fifo.exists() and self.from_fifo.stat().st_size,
                        "the FIFO's header")
@@ -118,15 +118,15 @@ def test_feeds_get_finished_checksums_and_files_do_not(rcap, host, hosts):
     assert set(verdicts(host, from_fifo)) == set(verdicts(host, from_interface)) == {GOOD}
 
 
-@pytest.mark.parametrize("settings", ["", "decap vxlan"], ids=["whole", "stripped"])
-def test_checksums_are_finished_inside_a_tunnel(rcap, host, hosts, settings):
+@pytest.mark.parametrize("decap", ["", "vxlan"], ids=["whole", "stripped"])
+def test_checksums_are_finished_inside_a_tunnel(rcap, host, hosts, decap):
     for number, ((end, name), remote) in enumerate(zip(hosts.ends(),
                                                        (frames.FAR_IP, frames.NEAR_IP))):
         if end.spawn("ip", "link", "add", "vx0", "up", "type", "vxlan", "id", 1, "dstport", 4789,
                      "remote", remote[4], "dev", name, "udpcsum").wait():
             pytest.skip("this kernel has no VXLAN devices")
         end.ip("address", "add", f"198.51.100.{number + 1}/24", "dev", "vx0")
-    with Feeds(rcap, hosts, settings) as feeds:
+    with Feeds(rcap, hosts, decap) as feeds:
         converse(hosts, "198.51.100.1")
         recorded, from_fifo, _ = feeds.stop()
     assert BAD in verdicts(host, recorded) and set(verdicts(host, from_fifo)) == {GOOD}
@@ -141,7 +141,7 @@ def with_checksum(frame, error):
 
 def test_a_stripped_frame_keeps_its_checksum_if_the_tunnels_was_unfinished(rcap, hosts):
     inner = with_checksum(frames.numbered(0, 100, protocol=frames.TCP), 0)
-    with Feeds(rcap, hosts, "decap vxlan") as feeds, \
+    with Feeds(rcap, hosts, "vxlan") as feeds, \
             hosts.far.call(socket.socket, socket.AF_INET, socket.SOCK_DGRAM) as mirror:
         mirror.sendto(tunnels.vxlan(inner)[42:], (frames.NEAR_IP[4], 4789))
         _, from_fifo, _ = feeds.stop()

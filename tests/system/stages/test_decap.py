@@ -23,7 +23,8 @@ LAYERS = ["ip.src", "ip.dst", "ip.id", "ip.len", "ipv6.src", "ipv6.plen", "tcp.s
 
 
 def decap(rcap, workdir, packets, *args, kinds="all", **options):
-    return rcap.read(pcapfile.write(workdir / "in.pcap", packets, **options), "--decap", kinds, *args)
+    path = pcapfile.write(workdir / "in.pcap", packets, **options)
+    return rcap.read(path, "--decap", kinds, *args)
 
 
 def innermost(path):
@@ -51,8 +52,8 @@ def assert_tsharks_inner_packets(source, result):
 
 @pytest.mark.slow
 def test_public_captures_give_the_inner_packets_that_tshark_sees(rcap, workdir):
-    paths = [path for path in env.public_captures() if any(
-        word in path.name for word in ("vxlan", "geneve", "erspan", "gre", "encaps", "srh", "pptp"))]
+    words = "vxlan", "geneve", "erspan", "gre", "encaps", "srh", "pptp"
+    paths = [path for path in env.public_captures() if any(word in path.name for word in words)]
     wireshark.run("mergecap", "-a", "-Fpcap", "-s262144", "-w", workdir / "all.pcap", *paths)
     assert_tsharks_inner_packets(workdir / "all.pcap",
                                  rcap.read(workdir / "all.pcap", "--decap", "all"))
@@ -61,7 +62,8 @@ def test_public_captures_give_the_inner_packets_that_tshark_sees(rcap, workdir):
 @pytest.mark.pipeline
 def test_each_kind_gives_its_inner_frame_as_tshark_sees_it(rcap, workdir):
     outsides = [({}, ()), ({"version": 6}, (7,)), ({"options": b"\1" * 8}, frames.QINQ)]
-    cases = [(frames.tagged(wrap(frame, **fields), *tags), tunnels.rewrapped(frame) if bare else frame)
+    cases = [(frames.tagged(wrap(frame, **fields), *tags),
+              tunnels.rewrapped(frame) if bare else frame)
              for wrap, _, bare in KINDS.values() for fields, tags in outsides for frame in INNER]
     body = tunnels.bare(vxlan(INNER[0]))[1][20:]
     cases.append((tunnels.outer(60, b"\x11\0\1\4\0\0\0\0" + body, version=6), INNER[0]))
@@ -181,7 +183,8 @@ def test_an_index_of_the_outer_headers_hides_nothing(rcap, workdir):
 def test_a_replay_of_rules_strips_what_their_interfaces_do(rcap, workdir):
     path = pcapfile.write(workdir / "in.pcap", [vxlan(INNER[0]), tunnels.erspan(INNER[1]),
                                                 tunnels.gre(INNER[2])])
-    rules = "interface a0 decap tzsp, vxlan\ninterface b0 decap erspan queues 1\ncapture in: port 5201"
+    rules = ("interface a0 decap tzsp, vxlan\ninterface b0 decap erspan queues 1\n"
+             "capture in: port 5201")
     assert daemons.split(rcap, path, rules).numbers("in") == [1, 2]
     assert daemons.split(rcap, path, rules, "--decap", "gre").numbers("in") == [3]
 

@@ -18,7 +18,8 @@ SECOND = 10**9
 
 
 def decap(rcap, workdir, packets, *args, **options):
-    return rcap.read(pcapfile.write(workdir / "in.pcap", packets, **options), "--decap", "all", *args)
+    path = pcapfile.write(workdir / "in.pcap", packets, **options)
+    return rcap.read(path, "--decap", "all", *args)
 
 
 def counts(stats):
@@ -43,7 +44,8 @@ def test_fragments_of_each_kind_are_joined_in_any_order(rcap, workdir, version):
 
 def test_fragments_that_come_twice_give_the_packet_twice(rcap, workdir):
     orders = sorted(set(itertools.permutations([0, 0, 1, 1, 2, 2])))
-    sent = [fragments(vxlan(BIG), ident, 600)[i] for ident, order in enumerate(orders) for i in order]
+    sent = [fragments(vxlan(BIG), ident, 600)[i]
+            for ident, order in enumerate(orders) for i in order]
     assert decap(rcap, workdir, sent).frames == [BIG] * 2 * len(orders)
 
 
@@ -116,7 +118,8 @@ def test_with_no_room_fragments_are_kept_and_counted(rcap, workdir, size, count)
 @pytest.mark.parametrize("queues", [1, 4])
 def test_live_fragments_are_joined_and_a_lone_one_comes_out_in_time_order(rcap, link, queues):
     inner = frames.stream(100, 1514, flows=16)
-    pieces = [fragments(vxlan(frame, version=4 + n % 2 * 2), n + 2) for n, frame in enumerate(inner)]
+    pieces = [fragments(vxlan(frame, version=4 + n % 2 * 2), n + 2)
+              for n, frame in enumerate(inner)]
     shuffle = random.Random(1).sample
     capture = rcap.listen(link, "--decap", "vxlan", "--queues", queues)
     link.send([A, *(frame for pair in pieces for frame in shuffle(pair, 2))])
@@ -143,7 +146,8 @@ def test_a_reload_can_change_decap_and_keeps_the_counts(rcap, link):
     link.send([vxlan(PLAIN[1]), tunnels.gre(PLAIN[2])])
     daemon.wait_for_stats(lambda now: now["seen"] == 6, "every packet")
     assert "decapsulated 2  reassembled 1  unassembled 1" in daemon.ask("status")
-    assert 'rcap_decapsulated_packets_total{rules="run0"} 2\n' in daemon.ask("status", "--prometheus")
+    metrics = daemon.ask("status", "--prometheus")
+    assert 'rcap_decapsulated_packets_total{rules="run0"} 2\n' in metrics
     daemon.stop()
     assert sorted(daemon["all"].frames()) == sorted(
         [BIG, tunnels.gre(PLAIN[0]), OTHER[0], vxlan(PLAIN[1]), PLAIN[2]])

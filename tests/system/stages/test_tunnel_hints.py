@@ -30,7 +30,8 @@ def test_each_kind_is_listed_with_its_inner_packet_on_one_line(host, workdir):
 @pytest.mark.parametrize("flags", ["-n", "-e", "-v", "-q", "-ev"])
 def test_tunnels_are_listed_as_tcpdump_lists_them(host, workdir, flags):
     env.need_tools("tcpdump")
-    wraps = [tunnels.geneve, *(tunnels.KINDS[name][0] for name in ("geneve-ip", "gre", "gre-ip", "ipip"))]
+    wraps = [tunnels.geneve, *(tunnels.KINDS[name][0]
+                               for name in ("geneve-ip", "gre", "gre-ip", "ipip"))]
     wraps += [vxlan] if "v" in flags else [tunnels.KINDS["geneve"][0]]
     path = pcapfile.write(workdir / "in.pcap", [
         wrap(frames.numbered(1, protocol=frames.TCP, version=version))

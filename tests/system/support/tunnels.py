@@ -11,7 +11,8 @@ MACS = ("02:00:00:00:0a:01", "02:00:00:00:0a:02")
 
 
 def outer(protocol, body, version=4, **fields):
-    packet = (frames.ipv4 if version == 4 else frames.ipv6)(protocol, body, *ENDS[version], **fields)
+    build = frames.ipv4 if version == 4 else frames.ipv6
+    packet = build(protocol, body, *ENDS[version], **fields)
     return frames.ethernet(IPV4 if version == 4 else IPV6, packet, *MACS)
 
 

@@ -2,8 +2,8 @@
  * The key of an adapter's Toeplitz hash, and the same hash as a program for packet sockets, so that
  * what the host sends reaches the worker that has the other direction. Any thread may call.
  */
-#ifndef RCAP_BASE_NET_RSS_KEY_H
-#define RCAP_BASE_NET_RSS_KEY_H
+#ifndef RCAP_CAPTURE_MLX5_RSS_KEY_H
+#define RCAP_CAPTURE_MLX5_RSS_KEY_H
 
 #include <linux/filter.h>
 #include <stdint.h>

@@ -1,4 +1,4 @@
-#include "base/net/rss_key.h"
+#include "capture/mlx5/rss_key.h"
 
 #include <linux/if_ether.h>
 #include <netinet/ip.h>

@@ -2,8 +2,8 @@
  * Copies of packets that wait to be passed on, first in and first out, in a ring of fixed size.
  * For one worker.
  */
-#ifndef RCAP_ENGINE_STAGE_BACKLOG_H
-#define RCAP_ENGINE_STAGE_BACKLOG_H
+#ifndef RCAP_ENGINE_STAGE_DELAY_QUEUE_H
+#define RCAP_ENGINE_STAGE_DELAY_QUEUE_H
 
 #include "base/net/tunnel.h"
 
@@ -15,7 +15,7 @@ enum held_state {
 
 /* Where a fragment belongs. It is reassembly.c's. */
 struct piece {
-	struct datagram *datagram;
+	struct partial_datagram *datagram;
 	struct held *next;	/* by offset */
 	uint32_t offset, bytes; /* in the datagram's payload */
 	uint32_t ip_at, payload_at;
@@ -31,7 +31,7 @@ struct held {
 };
 
 /* Set `memory` and `bytes`, and zero the rest. It leaves PACKET_SLACK unused at the end. */
-struct backlog {
+struct delay_queue {
 	uint8_t *memory;
 	size_t bytes;
 	size_t head, tail;
@@ -39,15 +39,15 @@ struct backlog {
 };
 
 /* Appends a copy, which is ready. NULL if there is no room. */
-struct held *backlog_push(struct backlog *backlog, const struct packet *packet,
-			  const struct stripped *stripped, uint32_t linktype);
+struct held *delay_queue_push(struct delay_queue *queue, const struct packet *packet,
+			      const struct stripped *stripped, uint32_t linktype);
 /* Removes the first. Its memory is good until the next push. */
-void backlog_pop(struct backlog *backlog);
+void delay_queue_pop(struct delay_queue *queue);
 
 /* NULL if it is empty. */
-static inline struct held *backlog_first(const struct backlog *backlog)
+static inline struct held *delay_queue_first(const struct delay_queue *queue)
 {
-	return backlog->tail ? (struct held *)(backlog->memory + backlog->head) : NULL;
+	return queue->tail ? (struct held *)(queue->memory + queue->head) : NULL;
 }
 
 #endif
