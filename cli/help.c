@@ -17,7 +17,7 @@ const char capture_help[] =
 	"  -p         no promiscuous mode             -G SECONDS rotate by time\n"
 	"  -B KIB     size of the receive rings       -W N       limit the files to N\n"
 	"  -Z USER    run as this user                -z PROGRAM run on each closed file\n"
-	"  -d         print the compiled filter       -U         write without delay\n"
+	"  --decap all  take packets out of tunnels   --dedup TIME, --cutoff SIZE\n"
 	"  Without -w it lists packets: -e link header, -t time, -v detail, -x -X -A data\n"
 	"  --backend auto|mlx5|kernel, --tap TAP      --duration TIME, --max-size SIZE\n"
 	"  --queues N, --cpus LIST, --per-queue       --micro, --nano, --format FORMAT\n"

@@ -3,21 +3,22 @@
 
 declare -gA _rcap_flags=(
 	[capture]="-B -c -C -d -D -F -G -i -j -J -l -L -p -Q -r -s -U -v -V -w -W -y -z -Z --align
-		--announce --backend --count --cpus --cqe-compression --duration --fail-on-loss
-		--format --from --immediate-mode --index --keep --literal --literal-vlan --max-size
+		--announce --backend --count --cpus --cqe-compression --cutoff --decap --dedup
+		--duration --fail-on-loss --format --from --immediate-mode --index --keep
+		--literal --literal-vlan --max-size
 		--micro --nano --no-end-padding --no-relaxed-ordering --per-queue --queues
 		--stats --stripe --tap --to --version"
 	[check]="--literal --literal-vlan"
 	[doctor]="-i -w --directory --json"
-	[explain]="-i --literal --literal-vlan --rules --tap"
+	[explain]="-i --decap --dedup --literal --literal-vlan --rules --tap"
 	[index]="--force --list"
 	[rdma]="-B -c -F -i -p -r -s -V -Z --backend --cpus --duration --fail-on-loss --html --json
-		--cqe-compression --no-end-padding --no-relaxed-ordering
+		--cqe-compression --decap --dedup --no-end-padding --no-relaxed-ordering
 		--from --literal --literal-vlan --queues --stats --tap --to"
 	[reload]="--control"
 	[rotate]="--control"
 	[run]="-B -i -p -r -Z --backend --control --cpus --directory --duration --fail-on-loss
-		--cqe-compression --no-end-padding --no-relaxed-ordering
+		--cqe-compression --decap --dedup --no-end-padding --no-relaxed-ordering
 		--from --literal --literal-vlan --queues --stats --tap --to --wait"
 	[selftest]="-i --duration"
 	[status]="--all --control --json --prometheus --watch"
@@ -46,9 +47,11 @@ _rcap() {
 	-j | --time-stamp-type) _rcap_offer -W "host adapter adapter_unsynced" ;;
 	roce) _rcap_offer -W "qp opcode" ;;
 	opcode) _rcap_offer -W "send write read atomic ack nak cnp cm" ;;
+	-s | --snapshot-length) _rcap_offer -W headers ;;
 	-z) _rcap_offer -c ;;
 	-Z) _rcap_offer -u ;;
 	--backend) _rcap_offer -W "auto mlx5 kernel" ;;
+	--decap) _rcap_offer -W "all vxlan geneve gre erspan tzsp ipip" ;;
 	--format) _rcap_offer -W "pcap pcapng pcap.zst pcapng.zst" ;;
 	--stripe) _rcap_offer -d ;;
 	--tap) _rcap_offer -W "mirror sniff take" ;;

@@ -107,7 +107,8 @@ def test_odd_file_name_steers_no_terminal_and_breaks_no_label(rcap, veth, workdi
 
 
 def test_metrics_agree_with_the_stats_and_keep_their_labels(rcap, link):
-    running = Daemon(rcap, link, RULES + "ignore: tcp\ncapture gone: udp", settings="queues 2")
+    running = Daemon(rcap, link, RULES + "ignore: tcp\ncapture gone: udp\n"
+                     "output ids fifo a b\ncapture ids: icmp", settings="queues 2")
     link.send(frames.stream(30) + frames.stream(12, dport=7000))
     running.ask("rotate")
     text = running.ask("status", "--prometheus")

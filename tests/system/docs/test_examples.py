@@ -22,6 +22,7 @@ import frames
 import modellink
 import net
 import pcapfile
+import tunnels
 
 NOT_RUN = {
     r"(sudo )?make\b|packaging/install-deps.sh":
@@ -101,6 +102,7 @@ class Desk(net.Host):
             (here / "etc/rcap.rules").read_text().replace("#interface", "interface"))
         (here / "over-etc/group").write_text(Path("/etc/group").read_text() + "suricata:x:64999:\n")
         pcapfile.write(here / "ring.pcap0", TRAFFIC)
+        pcapfile.write(here / "mirror.pcap", map(tunnels.vxlan, TRAFFIC))
         pcapfile.write(here / "dns.pcap", frames.fragments(0, dport=53))
         job = [record for path in RDMA_RUNS for record in pcapfile.read(path).records]
         pcapfile.write(here / "job.pcap", job, nano=False)
