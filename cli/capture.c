@@ -47,10 +47,11 @@ static void configure_output(struct options *options)
 	struct daemon_config *config = &options->capture;
 	struct output_config *output = &config->output;
 
-	/* A live source cuts packets itself. */
-	if (options->files.count && options->gave_snaplen) {
+	/* A live source cuts packets itself, unless the cut-off needs all their headers. */
+	if ((options->files.count || output->cutoff_bytes) && options->gave_snaplen) {
 		output->cuts = true;
 		output->format.snaplen = config->session.sources.snaplen;
+		config->session.sources.snaplen = SNAPLEN_MAX;
 	}
 	if (!output->path) {
 		config->pcapng = true; /* its records keep the interface and the direction */

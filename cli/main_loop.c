@@ -117,6 +117,8 @@ static int open_reports(struct main_loop *loop, struct error *err)
 /* Says it once for each interface, and again whenever one has come back. */
 static void say_listening(struct main_loop *loop)
 {
+	const struct output_config *output = &loop->options->capture.output;
+	bool output_cuts = output->cutoff_bytes && output->cuts;
 	const struct session *session = loop->session;
 	char text[LINK_TYPE_TEXT_MAX];
 
@@ -127,7 +129,7 @@ static void say_listening(struct main_loop *loop)
 		if (attachment && attachment != loop->announced[i])
 			console_say("listening on %s, link-type %s, snapshot length %u bytes",
 				    link->name, link_type_text(link->linktype, text),
-				    link->snaplen);
+				    output_cuts ? output->format.snaplen : link->snaplen);
 		loop->announced[i] = attachment;
 	}
 }

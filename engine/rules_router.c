@@ -46,7 +46,7 @@ static void warn_of_unknown_link(const struct rules_router *router, uint32_t lin
 			notify(router->compiled.config.notifier,
 			       "warning: rcap does not know the headers of link type %u, so output "
 			       "%s "
-			       "gets only the times and lengths of such packets",
+			       "gets only the first byte of such packets",
 			       linktype, output_config(router->outputs[i])->name);
 }
 

@@ -197,6 +197,16 @@ def test_a_live_capture_keeps_what_a_replay_does(rcap, link, cut, queues):
     assert f"{result.output['cut_off']} packets cut off from output main" in result.stderr
 
 
+def test_a_short_snap_length_hides_no_header_from_it(rcap, veth):
+    packets = [segment(n, FIN if n == 5 else ACK, version=6) for n in range(6)]
+    run = rcap.listen(veth, "--cutoff", "1kB", "-s", 64)
+    veth.send(packets)
+    run.wait_for_packets(3)
+    result = run.stop()
+    assert result.frames == [packets[n][:64] for n in (0, 1, 5)]
+    assert "snapshot length 64 bytes" in result.stderr
+
+
 @pytest.mark.pipeline
 def test_a_reload_keeps_each_flows_count(rcap, link):
     def send(first):
