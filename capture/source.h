@@ -92,6 +92,7 @@ struct adapter_facts {
 	struct bus_settings bus; /* in force */
 	bool stamps_packets;	 /* or else they are stamped as rcap reads them */
 	bool keeps_own_time;	 /* see adapter_time */
+	bool parses_tunnels;	 /* so that it can spread one by the flows inside */
 	bool knows_clock_offset;
 	int64_t clock_offset_ns;    /* its time of day less UTC */
 	size_t locked_bytes_wanted; /* by this many rings of the default size */

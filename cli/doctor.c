@@ -103,6 +103,8 @@ static int examine(struct command_line *line, const char *filter)
 	struct error err;
 	int status;
 
+	if (line->flags['D'].times && tunnel_set_parse(&config.decap, line->flags['D'].value, &err))
+		return console_error(&err);
 	if (config.needs_all ? interfaces_resolve(&line->interfaces, &err)
 			     : list_all_interfaces(&line->interfaces, &err))
 		return console_error(&err);
@@ -138,15 +140,14 @@ static int run(struct command_line *line)
 }
 
 static const struct option flags[] = {
-	{ "directory", required_argument, NULL, 'd' },
-	{ "help", no_argument, NULL, 'h' },
-	{ "interface", required_argument, NULL, 'i' },
-	{ "json", no_argument, NULL, 'j' },
-	{ 0 },
+	{ "decap", required_argument, NULL, 'D' }, { "directory", required_argument, NULL, 'd' },
+	{ "help", no_argument, NULL, 'h' },	   { "interface", required_argument, NULL, 'i' },
+	{ "json", no_argument, NULL, 'j' },	   { 0 },
 };
 
 const struct command command_doctor = {
-	.usage = "Usage: rcap doctor [-i IF]... [-w FILE | --directory DIR] [--json] [FILTER]",
+	.usage = "Usage: rcap doctor [-i IF]... [-w FILE | --directory DIR] [--decap KINDS] "
+		 "[--json] [FILTER]",
 	.letters = "i:w:",
 	.flags = flags,
 	.run = run,

@@ -6,6 +6,7 @@
 #ifndef RCAP_DIAGNOSE_DOCTOR_H
 #define RCAP_DIAGNOSE_DOCTOR_H
 
+#include "base/net/tunnel_set.h"
 #include "capture/netdev/phc.h"
 #include "diagnose/findings.h"
 #include "engine/process/identity.h"
@@ -16,6 +17,7 @@ struct doctor_config {
 	unsigned interface_count;
 	bool needs_all; /* they were asked for; otherwise one that works will do */
 	const char *filter;
+	struct tunnel_set decap;
 	const char *file, *directory; /* at most one; shorter than PATH_MAX */
 };
 

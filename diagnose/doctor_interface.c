@@ -86,6 +86,8 @@ static void tell_of_tap(struct examination *exam)
 		why = exam->interface.unfiltered
 			      ? "there is no filter; most filters would get the mirror tap"
 			      : "the filter names RoCE, or wants all of a port where it is in use";
+	else if (exam->interface.unfiltered)
+		why = "there are tunnels to spread over the queues";
 	if (*live->fallback.what)
 		findings_add_error(exam->findings, "tap", FINDING_WARNING, lead, &live->fallback);
 	else
@@ -94,6 +96,21 @@ static void tell_of_tap(struct examination *exam)
 		findings_add(exam->findings, "promiscuous", FINDING_NOTE,
 			     "on a port fed by a network tap, use -p or --tap take, or the whole "
 			     "link goes through the kernel");
+}
+
+static void tell_of_tunnels(struct examination *exam)
+{
+	const struct live *live = exam->live;
+
+	if (!live->opened->has_flow_rules)
+		findings_add(exam->findings, "tunnels", FINDING_NOTE,
+			     "the kernel spreads only GRE and IP in IP by the flows inside them");
+	else if (live->adapter.parses_tunnels)
+		findings_add(exam->findings, "tunnels", FINDING_OK,
+			     "the adapter has inner RSS, which the mirror and take taps use");
+	else
+		findings_add(exam->findings, "tunnels", FINDING_WARNING,
+			     "the adapter has no inner RSS, so one tunnel may mean one queue");
 }
 
 static void examine_by_probe(struct examination *exam)
@@ -109,6 +126,8 @@ static void examine_by_probe(struct examination *exam)
 		tell_of_tap(exam);
 	else
 		tell_of_kernel_path(exam, &live->fallback);
+	if (exam->config->decap.kinds)
+		tell_of_tunnels(exam);
 	exam->subject->locked_bytes = live->adapter.locked_bytes_wanted;
 	/* The rings did not fit, so find out how much locked memory they would need. */
 	if (!live->opened->has_flow_rules && live->fallback.code == ENOMEM)
@@ -256,6 +275,7 @@ static int prepare(struct examination *exam, struct error *err)
 static int compile_filter(struct examination *exam, struct error *err)
 {
 	struct link_rules_config config = { .links = &exam->sources.links,
+					    .stages.decap = { exam->config->decap },
 					    .notifier = &exam->notifier };
 	struct diagnostics diagnostics = { 0 };
 	struct rules *rules = rules_from_filter(exam->config->filter, "main", &diagnostics);

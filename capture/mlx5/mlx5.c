@@ -356,6 +356,7 @@ static void mlx5_describe(struct source *source, struct adapter_facts *facts)
 		.bus = bus_settings_allowed(&mlx5->device, mlx5->config.bus),
 		.stamps_packets = mlx5->timebase.stamps != STAMPS_NONE,
 		.keeps_own_time = mlx5->timebase.keeps_own,
+		.parses_tunnels = mlx5->device.parses_tunnels,
 		.knows_clock_offset = mlx5->timebase.knows_offset,
 		.clock_offset_ns = mlx5->timebase.offset_ns,
 		.locked_bytes_wanted = sizing_default_locked_bytes(&mlx5->device, &mlx5->config),

@@ -75,6 +75,9 @@ def apply(host, finding):
     ("no-sniffer", "", "mlx5", "mirror", "refuses a sniffer"),
     ("no-striding", "", "kernel", None, "no striding RQ"),
     ("infiniband", "tcp", "kernel", None, "InfiniBand"),
+    ("", "--decap vxlan tcp", "mlx5", "mirror", "has inner RSS"),
+    ("tunnel-offloads=0", "--decap all tcp", "mlx5", "mirror", "no inner RSS"),
+    ("no-striding", "--decap all", "kernel", None, "only GRE"),
     ("vf", "tcp", "mlx5", "mirror", "virtual function"),
 ])
 def test_it_foretells_a_capture(doctor, rcap, near, far, switch, words, backend, tap, why):
@@ -87,6 +90,12 @@ def test_it_foretells_a_capture(doctor, rcap, near, far, switch, words, backend,
     assert (entry["backend"], entry["tap"]) == (backend, tap)
     assert (source["backend"], source.get("tap")) == (backend, tap)
     assert sum(why in finding["text"] for finding in entry["findings"]) == 1
+
+
+def test_it_foretells_the_tap_for_tunnels(doctor, rcap, model):
+    """With no filter that depends on the number of queues, and so on the machine."""
+    tap = doctor(model, "--decap", "vxlan").interfaces["ens1"]["tap"]
+    assert rcap.listen(model, "--decap", "vxlan").stop().stats["sources"][0]["tap"] == tap
 
 
 def test_it_reads_the_clock_as_a_capture_would_with_large_pages(doctor, model):
