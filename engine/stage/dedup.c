@@ -10,7 +10,7 @@
 /* What outlasts a reload, which may change the window. */
 struct history {
 	struct fingerprint_key key;
-	struct seen *seen;
+	struct seen_table *seen;
 	unsigned stages; /* two during a reload */
 };
 

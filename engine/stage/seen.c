@@ -32,34 +32,34 @@ enum { WAYS = CACHE_LINE / SEEN_ENTRY_BYTES, STEPS_MAX = 8 };
 enum { TAG_VERSION = 0x7f, TAG_TRAPPED = 0x80 };
 
 /* It is written whole, and read by halves. */
-union entry {
+union seen_entry {
 	struct {
 		uint64_t tag, time_ns;
 	};
 	__uint128_t whole;
 };
 
-struct seen {
-	union entry *entries;
+struct seen_table {
+	union seen_entry *entries;
 	size_t bytes;
 };
 
 /* An entry's age is counted back from `horizon_ns`, AHEAD_MAX_NS past the window. */
-struct search {
-	union entry own;
+struct seen_search {
+	union seen_entry own;
 	uint64_t tag_mask, window_ns, horizon_ns;
 };
 
 struct oldest {
-	union entry *at, value;
+	union seen_entry *at, value;
 	uint64_t age_ns;
 };
 
-enum verdict { NEW, COPY, NO_ROOM, RACED };
+enum seen_verdict { NEW, COPY, NO_ROOM, RACED };
 
-struct seen *seen_new(size_t bytes, int numa_node)
+struct seen_table *seen_new(size_t bytes, int numa_node)
 {
-	struct seen *seen = malloc(sizeof(*seen));
+	struct seen_table *seen = malloc(sizeof(*seen));
 
 	if (!seen || !(seen->entries = memory_map(bytes, numa_node))) {
 		free(seen);
@@ -70,20 +70,20 @@ struct seen *seen_new(size_t bytes, int numa_node)
 	return seen;
 }
 
-void seen_free(struct seen *seen)
+void seen_free(struct seen_table *seen)
 {
 	if (seen)
 		memory_unmap(seen->entries, seen->bytes);
 	free(seen);
 }
 
-struct fingerprint_lines seen_lines(const struct seen *seen)
+struct fingerprint_lines seen_lines(const struct seen_table *seen)
 {
 	return (struct fingerprint_lines){ (const char *)seen->entries,
 					   seen->bytes / CACHE_LINE - 1 };
 }
 
-static ALWAYS_INLINE union entry *bucket_at(const struct seen *seen, uint64_t place)
+static ALWAYS_INLINE union seen_entry *bucket_at(const struct seen_table *seen, uint64_t place)
 {
 	return &seen->entries[place * WAYS & (seen->bytes / SEEN_ENTRY_BYTES - 1)];
 }
@@ -93,18 +93,19 @@ static ALWAYS_INLINE uint64_t load(const uint64_t *half)
 	return __atomic_load_n(half, __ATOMIC_ACQUIRE);
 }
 
-static TARGET_WIDE_SWAP inline bool replace(union entry *at, union entry old, union entry entry)
+static TARGET_WIDE_SWAP inline bool replace(union seen_entry *at, union seen_entry old,
+					    union seen_entry entry)
 {
 	return __sync_bool_compare_and_swap(&at->whole, old.whole, entry.whole);
 }
 
-static ALWAYS_INLINE bool has_tag(const struct search *search, const union entry *entry)
+static ALWAYS_INLINE bool has_tag(const struct seen_search *search, const union seen_entry *entry)
 {
 	return !((load(&entry->tag) ^ search->own.tag) & search->tag_mask);
 }
 
 /* The tag is read on both sides of the time, in case the entry is replaced meanwhile. */
-static ALWAYS_INLINE bool is_match(const struct search *search, const union entry *entry)
+static ALWAYS_INLINE bool is_match(const struct seen_search *search, const union seen_entry *entry)
 {
 	return has_tag(search, entry) &&
 	       load(&entry->time_ns) - search->own.time_ns + search->window_ns <=
@@ -113,7 +114,7 @@ static ALWAYS_INLINE bool is_match(const struct search *search, const union entr
 }
 
 /* Whether the bucket holds the packet. If not, finds its oldest entry. */
-static ALWAYS_INLINE bool scan(const struct search *search, union entry *bucket,
+static ALWAYS_INLINE bool scan(const struct seen_search *search, union seen_entry *bucket,
 			       struct oldest *oldest)
 {
 	uint64_t most_ns = 0;
@@ -138,7 +139,7 @@ static ALWAYS_INLINE bool scan(const struct search *search, union entry *bucket,
 }
 
 /* The age beyond which an entry may be replaced, this many buckets from a packet's own. */
-static ALWAYS_INLINE uint64_t hold_ns(const struct search *search, unsigned step)
+static ALWAYS_INLINE uint64_t hold_ns(const struct seen_search *search, unsigned step)
 {
 	return AHEAD_MAX_NS + 2 * search->window_ns + (SEEN_LAG_NS >> 2 * step);
 }
@@ -148,12 +149,13 @@ static ALWAYS_INLINE uint64_t hold_ns(const struct search *search, unsigned step
  * may just have found room in one of those. Either that shows here, or a new version of the entry
  * that it means to replace makes it look again. Only the later bucket yields, so one copy stays.
  */
-static TARGET_WIDE_SWAP enum verdict confirm(const struct seen *seen, const struct search *search,
-					     uint64_t place, unsigned steps)
+static TARGET_WIDE_SWAP enum seen_verdict confirm(const struct seen_table *seen,
+						  const struct seen_search *search, uint64_t place,
+						  unsigned steps)
 {
 	for (unsigned step = 0; step < steps; step++) {
 		struct oldest oldest;
-		union entry next;
+		union seen_entry next;
 
 		do {
 			if (scan(search, bucket_at(seen, place + step), &oldest))
@@ -166,8 +168,8 @@ static TARGET_WIDE_SWAP enum verdict confirm(const struct seen *seen, const stru
 	return NEW;
 }
 
-static TARGET_WIDE_SWAP __attribute__((noinline)) enum verdict
-add_anywhere(const struct seen *seen, struct search search, uint64_t place)
+static TARGET_WIDE_SWAP __attribute__((noinline)) enum seen_verdict
+add_anywhere(const struct seen_table *seen, struct seen_search search, uint64_t place)
 {
 	struct oldest oldest, room = { 0 };
 	unsigned room_step = 0;
@@ -188,14 +190,14 @@ add_anywhere(const struct seen *seen, struct search search, uint64_t place)
 							: RACED;
 }
 
-static ALWAYS_INLINE struct search search_for(const struct packet *packet, uint64_t tag,
-					      uint64_t window_ns)
+static ALWAYS_INLINE struct seen_search search_for(const struct packet *packet, uint64_t tag,
+						   uint64_t window_ns)
 {
 	uint64_t trapped = packet->trapped ? TAG_TRAPPED : 0;
 	uint64_t tag_mask = ~(uint64_t)(TAG_VERSION | TAG_TRAPPED) | trapped;
 	uint64_t time_ns = packet->time_ns + STAMP_BIAS_NS;
 
-	return (struct search){
+	return (struct seen_search){
 		.own = { .tag = (tag | trapped) & tag_mask, .time_ns = time_ns },
 		.tag_mask = tag_mask,
 		.window_ns = window_ns,
@@ -207,21 +209,22 @@ static ALWAYS_INLINE struct search search_for(const struct packet *packet, uint6
  * Nearly always, a packet's own bucket settles it. A swap waits for all that came before it, so the
  * buckets are first read side by side, and the swaps follow. One that is out of date by then fails.
  */
-TARGET_WIDE_SWAP struct seen_verdicts seen_add(struct seen *seen, const struct batch *batch,
+TARGET_WIDE_SWAP struct seen_verdicts seen_add(struct seen_table *seen, const struct batch *batch,
 					       const struct fingerprint prints[BATCH_MAX],
 					       uint64_t mask, uint64_t window_ns)
 {
-	const struct seen table = *seen;
+	const struct seen_table table = *seen;
 	struct seen_verdicts verdicts = { 0 };
 	struct swap {
-		union entry *at, oldest, own; /* `at` is NULL if the bucket is crowded */
+		union seen_entry *at, oldest, own; /* `at` is NULL if the bucket is crowded */
 		size_t packet;
 	} swaps[BATCH_MAX], *end = swaps;
 
 	window_ns = MIN(window_ns, WINDOW_MAX_NS);
 	for (; mask; mask &= mask - 1) {
 		size_t i = (unsigned)__builtin_ctzll(mask);
-		struct search search = search_for(&batch->packets[i], prints[i].tag, window_ns);
+		struct seen_search search =
+			search_for(&batch->packets[i], prints[i].tag, window_ns);
 		struct oldest oldest;
 
 		if (scan(&search, bucket_at(&table, prints[i].place), &oldest)) {
@@ -236,7 +239,7 @@ TARGET_WIDE_SWAP struct seen_verdicts seen_add(struct seen *seen, const struct b
 	}
 	for (const struct swap *swap = swaps; swap < end; swap++) {
 		size_t i = swap->packet;
-		enum verdict verdict;
+		enum seen_verdict verdict;
 
 		if (LIKELY(swap->at && replace(swap->at, swap->oldest, swap->own)))
 			continue;

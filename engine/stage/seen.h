@@ -18,7 +18,7 @@
 
 enum { SEEN_ENTRY_BYTES = 16 };
 
-struct seen;
+struct seen_table;
 
 /* Masks of a batch. */
 struct seen_verdicts {
@@ -27,17 +27,17 @@ struct seen_verdicts {
 };
 
 /* The size is a power of two, and at least 512. NULL with errno on failure. */
-struct seen *seen_new(size_t bytes, int numa_node);
+struct seen_table *seen_new(size_t bytes, int numa_node);
 /* Accepts NULL. */
-void seen_free(struct seen *seen);
-struct fingerprint_lines seen_lines(const struct seen *seen);
+void seen_free(struct seen_table *seen);
+struct fingerprint_lines seen_lines(const struct seen_table *seen);
 
 /*
  * Looks up the packets of the mask in turn, and remembers those that are new. A copy lies at most
  * the window before or after a packet that is remembered, and does not renew that. A trapped packet
  * must be recorded, so it is a copy only of another trapped one.
  */
-struct seen_verdicts seen_add(struct seen *seen, const struct batch *batch,
+struct seen_verdicts seen_add(struct seen_table *seen, const struct batch *batch,
 			      const struct fingerprint prints[BATCH_MAX], uint64_t mask,
 			      uint64_t window_ns);
 

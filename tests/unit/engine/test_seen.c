@@ -29,7 +29,7 @@ static struct fingerprint print_of(uint64_t number)
 	return (struct fingerprint){ tag, random_next(&random) };
 }
 
-static enum outcome offer(struct seen *seen, struct sighting sighting)
+static enum outcome offer(struct seen_table *seen, struct sighting sighting)
 {
 	struct fingerprint prints[BATCH_MAX];
 	struct seen_verdicts verdicts;
@@ -42,7 +42,7 @@ static enum outcome offer(struct seen *seen, struct sighting sighting)
 	return verdicts.copies == 1 << 5 ? REMOVED : verdicts.no_room ? KEPT_FOR_NO_ROOM : KEPT;
 }
 
-static enum outcome offer_at(struct seen *seen, uint64_t number, uint64_t time_ns)
+static enum outcome offer_at(struct seen_table *seen, uint64_t number, uint64_t time_ns)
 {
 	return offer(seen, (struct sighting){ print_of(number), time_ns, false });
 }
@@ -63,7 +63,7 @@ static unsigned compare_with_list(size_t bytes, uint64_t start_ns, uint32_t step
 	enum { OFFERS = 6000 };
 	static struct sighting list[OFFERS];
 	struct random random = random_seeded(bytes + lag_ns);
-	struct seen *seen = seen_new(bytes, NODE_ANY);
+	struct seen_table *seen = seen_new(bytes, NODE_ANY);
 	unsigned count = 0, missed = 0;
 
 	for (uint64_t i = 0; i < OFFERS; i++) {
@@ -112,7 +112,7 @@ static void test_a_crowded_table_forgets_nothing_within_the_window(void **state)
 
 static void test_a_full_table_keeps_packets_until_its_entries_are_old(void **state)
 {
-	struct seen *seen = seen_new(512, NODE_ANY);
+	struct seen_table *seen = seen_new(512, NODE_ANY);
 
 	(void)state;
 	for (unsigned i = 0; i < 40; i++)
@@ -130,7 +130,7 @@ static void test_a_full_table_keeps_packets_until_its_entries_are_old(void **sta
 enum { RACERS = 2, RACES = 200000, STRETCH = 500 };
 
 struct race {
-	struct seen *seen;
+	struct seen_table *seen;
 	pthread_barrier_t barrier;
 	_Atomic unsigned racers;
 	_Atomic uint8_t kept[RACES];
