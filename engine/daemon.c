@@ -99,6 +99,7 @@ static int connect_outputs(struct daemon *daemon, struct rules_router *router,
 		struct output_config config =
 			rules_output_config(router->rules, i, &daemon->config, session);
 
+		config.stripped = link_rules_decap(&router->compiled, 0)->kinds;
 		router->outputs[i] = find_output(in_force, &config);
 		if (!router->outputs[i] &&
 		    !(router->outputs[i] = session_add_output(session, &config, err)))

@@ -75,6 +75,7 @@ struct extract_request output_config_extract(const struct output_config *config)
 	return (struct extract_request){
 		.pcapng = encoding_is_pcapng(config->format.encoding),
 		.unfiltered = config->unfiltered && !config->cutoff_bytes,
+		.stripped = config->stripped,
 		.headers_only = config->headers_only,
 		.cuts = config->cuts && config->format.snaplen < SNAPLEN_MAX,
 		.limited = config->packets_max || config->bytes_max || config->rotation.files ||

@@ -33,6 +33,7 @@ struct output_config {
 	bool shares_pool;		 /* with other outputs */
 	bool cuts;			 /* the snap length is meant to cut packets */
 	bool unfiltered;		 /* its rules give it every packet */
+	bool stripped;			 /* in a replay: as in struct extract_request */
 	uint64_t packets_max, bytes_max; /* the capture ends at these; 0 for no limit */
 };
 

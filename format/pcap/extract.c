@@ -82,10 +82,16 @@ size_t extract_annotate_interface(const struct extract *extract, unsigned link,
 {
 	const struct annotation *options =
 		extract && extract->annotations ? extract->annotations->interfaces[link] : NULL;
+	const uint8_t *fcs;
 
-	return options ? add_options(block, bytes, INTERFACE_OPTIONS_AT, options->data,
-				     options->bytes)
-		       : bytes;
+	if (!options)
+		return bytes;
+	bytes = add_options(block, bytes, INTERFACE_OPTIONS_AT, options->data, options->bytes);
+	fcs = option_find(block + INTERFACE_OPTIONS_AT, bytes - BLOCK_TAIL - INTERFACE_OPTIONS_AT,
+			  IF_FCSLEN);
+	if (fcs && !extract_keeps_fcs(extract))
+		memset(block + (fcs - block) + OPTION_HEAD, 0, load16(fcs + 2));
+	return bytes;
 }
 
 const struct annotation *extract_next_block(const struct extract *extract,

@@ -16,6 +16,7 @@ struct extract_request {
 	bool unfiltered;	/* its rules give it every packet */
 	bool cuts;		/* it has a snapshot length of its own */
 	bool headers_only;	/* it must hold no payload, which any annotation might quote */
+	bool stripped;		/* its frames may be out of tunnels, and so lack the inputs' FCS */
 	bool limited;		/* it may end before the inputs do, or overwrite its own files */
 	bool budgeted;		/* it counts its bytes, and has none to spare for other blocks */
 	const char *use_pcapng; /* the remedy for packets of two link types; static text */
@@ -48,6 +49,12 @@ unsigned extract_link(const struct extract *extract);
  * it, and else `most`. libpcap cuts what it reads to the header's, and some files understate it.
  */
 uint32_t extract_snaplen(const struct extract *extract, uint32_t most, bool file_is_written);
+
+/* Whether what the inputs say of an FCS still holds. */
+static inline bool extract_keeps_fcs(const struct extract *extract)
+{
+	return !extract || !extract->request.stripped;
+}
 
 /* These add the inputs' options to a block of rcap's, and return its new size. */
 size_t extract_annotate_section(const struct extract *extract, uint8_t block[PCAPNG_BLOCK_MAX],

@@ -174,7 +174,8 @@ def tunnel_seeds():
     for link, head in enumerate([b"", bytes(14) + b"\x08\0", b"\x08" + bytes(19), b"\2\0\0\0",
                                  b"", bytes(40) + b"\x08\0\0\0"], 1):
         yield pieces([link], bytes(2) + head + packet)
-    yield pieces([0], *(bytes(2) + part for inner in tunnels.fragments(tunnels.gre(FRAMES[0]), 1, 40)
+    yield pieces([0], *(bytes(2) + part
+                        for inner in tunnels.fragments(tunnels.gre(FRAMES[0]), 1, 40)
                         for part in tunnels.fragments(tunnels.vxlan(inner), 2, 64)))
 
 

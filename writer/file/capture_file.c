@@ -363,7 +363,8 @@ size_t file_format_header(const struct file_format *format, uint8_t block[PCAPNG
 		.major = PCAP_MAJOR,
 		.minor = PCAP_MINOR,
 		.snaplen = extract_snaplen(format->extract, format->snaplen, false),
-		.linktype = first->linktype | first->pcap_flags,
+		.linktype = first->linktype |
+			    (extract_keeps_fcs(format->extract) ? first->pcap_flags : 0),
 	};
 
 	if (encoding_is_pcapng(format->encoding))

@@ -173,6 +173,16 @@ def test_pcapng_keeps_comments_and_directions_but_not_the_outer_hash(rcap, workd
         (size, f"note {i}", "0x00000002") for i, size in enumerate(["101", "60", "1514"])]
 
 
+def test_stripped_frames_are_not_said_to_end_in_the_outer_ones_fcs(rcap, workdir):
+    frame, blocks = vxlan(INNER[1]) + b"FCS!", Blocks()
+    assert decap(rcap, workdir, [frame], linktype=0x24000001).files[0].linktype == 1
+    (workdir / "in.pcapng").write_bytes(
+        blocks.section() + blocks.block(1, blocks.pack("HHI", 1, 0, 0), [(13, b"\4")]) +
+        blocks.packet(0, 0, frame))
+    rcap.spawn("-r", "in.pcapng", "--decap", "all", "-w", "out.pcapng").wait()
+    assert wireshark.fields(workdir / "out.pcapng", "frame.len", "eth.fcs") == [("1514", "")]
+
+
 def test_an_index_of_the_outer_headers_hides_nothing(rcap, workdir):
     path = pcapfile.write(workdir / "in.pcap", [vxlan(frame) for frame in frames.stream(5000)])
     rcap.spawn("index", path).wait()
