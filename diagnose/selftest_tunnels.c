@@ -7,14 +7,14 @@
 enum { FLOWS_MIN = 12 };
 
 /* A frame, by the tunnel and then by the flow or datagram that must stay on one ring. */
-struct member {
+struct tunnel_member {
 	uint64_t tunnel, flow;
 	unsigned rings;
 };
 
 static int compare_members(const void *first, const void *second)
 {
-	const struct member *a = first, *b = second;
+	const struct tunnel_member *a = first, *b = second;
 
 	return COMPARE(a->tunnel, b->tunnel) ?: COMPARE(a->flow, b->flow);
 }
@@ -25,14 +25,15 @@ struct tunnel_spread {
 };
 
 /* Takes sorted members, and returns where the first one's tunnel ends. */
-static const struct member *measure_tunnel(struct tunnel_spread *spread, const struct member *first,
-					   const struct member *end)
+static const struct tunnel_member *measure_tunnel(struct tunnel_spread *spread,
+						  const struct tunnel_member *first,
+						  const struct tunnel_member *end)
 {
-	const struct member *it = first;
+	const struct tunnel_member *it = first;
 	unsigned flows = 0, used = 0;
 
 	for (; it < end && it->tunnel == first->tunnel; flows++) {
-		const struct member *flow = it;
+		const struct tunnel_member *flow = it;
 		unsigned rings = 0;
 
 		for (; it < end && !compare_members(it, flow); it++)
@@ -54,7 +55,7 @@ static bool measure(struct tunnel_spread *spread, struct check *check, const str
 {
 	const struct sightings *sightings = &survey->sightings;
 	const struct probe *probe = &survey->probes[BY_INNER_RULES];
-	struct member *members, *end;
+	struct tunnel_member *members, *end;
 
 	if (!probe->is_live) {
 		check_conclude(check, CHECK_NOT_MADE, "%s",
@@ -71,12 +72,12 @@ static bool measure(struct tunnel_spread *spread, struct check *check, const str
 
 		if (entry->tunnel && entry->is_fragment == fragments &&
 		    entry->rings[BY_INNER_RULES])
-			*end++ = (struct member){ entry->tunnel, entry->inner_flow,
-						  entry->rings[BY_INNER_RULES] };
+			*end++ = (struct tunnel_member){ entry->tunnel, entry->inner_flow,
+							 entry->rings[BY_INNER_RULES] };
 	}
 	qsort(members, end - members, sizeof(*members), compare_members);
 	*spread = (struct tunnel_spread){ 0 };
-	for (const struct member *first = members; first < end;)
+	for (const struct tunnel_member *first = members; first < end;)
 		first = measure_tunnel(spread, first, end);
 	free(members);
 	return true;

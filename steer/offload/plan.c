@@ -8,7 +8,6 @@
 #include "steer/offload/socket_filter.h"
 #include "steer/offload/trap.h"
 #include "steer/offload/tunnels.h"
-#include "steer/offload/wide_needs.h"
 
 /*
  * Which received frames the flow rules may miss, so that the socket must pass them. A rule that
@@ -306,7 +305,7 @@ int plan_compose(struct plan *plan, const struct plan_needs *needs,
 	if (options->take && options->decap.kinds &&
 	    !traps_suit_decap(needs->traps, needs->trap_count))
 		return refuse_trap_under_decap("cannot take only some packets", err);
-	if (wide_needs_init(&wide, needs, options))
+	if (wide_needs_init(&wide, needs, &options->decap, options->dedup))
 		result = fail(err, ENOMEM, NULL, "cannot plan the steering");
 	else
 		result = compose(plan, &wide.needs, options, err);

@@ -17,6 +17,7 @@
 #include "base/net/tunnel_set.h"
 #include "steer/filter/filter.h"
 #include "steer/offload/flow_rules.h"
+#include "steer/offload/needs.h"
 
 /* net.core.optmem_max is 20 KiB before Linux 6.9. The filter being replaced counts too. */
 enum { PLAN_SOCKET_MEMORY_BYTES = 19 * 1024 };
@@ -62,19 +63,6 @@ struct plan_groups {
 
 /* `take` is as in the options. Returns 0 or -ENOMEM. */
 int plan_count_groups(struct plan_groups *groups, const struct plan *plan, bool take);
-
-/* What a plan is made from. Its covers have no ARP addresses. */
-struct plan_needs {
-	uint32_t linktype;
-	uint32_t reach;		    /* as filter_reach() */
-	const struct cover *wanted; /* every packet that must arrive */
-	const struct cover *sent;   /* if not NULL, those that are sent, and `wanted` the others */
-	const struct cover *fragments; /* by fragment_cover_add(); these must arrive too */
-	const struct match *traps;     /* go in as they are */
-	size_t trap_count;
-	const struct cover *copies; /* for each group, what the traps do not deliver of it */
-	unsigned group_count;
-};
 
 /*
  * As plan_build(), from covers. The rules come in this order: takes, drops, the copies of groups 1

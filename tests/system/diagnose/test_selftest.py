@@ -176,7 +176,8 @@ def send_tunnels(link):
 def test_tunnels_show_whether_inner_rss_works(model, setting, verdicts):
     model.host.set(setting)
     run = selftest(model, send_tunnels, status=int(FAILED in verdicts))
-    assert [run.verdicts[name] for name in ("inner-rules", "rss-inner", "rss-fragments")] == verdicts
+    names = "inner-rules", "rss-inner", "rss-fragments"
+    assert [run.verdicts[name] for name in names] == verdicts
 
 
 def test_sound_adapter_passes_and_is_left_as_it_was(model):

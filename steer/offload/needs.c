@@ -1,4 +1,4 @@
-#include "steer/offload/wide_needs.h"
+#include "steer/offload/needs.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -50,7 +50,7 @@ static int add_tunnels(struct wide_needs *wide, const struct tunnel_set *set)
 }
 
 int wide_needs_init(struct wide_needs *wide, const struct plan_needs *plain,
-		    const struct plan_options *options)
+		    const struct tunnel_set *decap, bool dedup)
 {
 	*wide = (struct wide_needs){ .needs = *plain,
 				     .copies = calloc(plain->group_count, sizeof(*wide->copies)) };
@@ -59,10 +59,9 @@ int wide_needs_init(struct wide_needs *wide, const struct plan_needs *plain,
 	wide->needs.sent = plain->sent ? &wide->sent : NULL;
 	wide->needs.fragments = &wide->fragments;
 	wide->needs.copies = wide->copies;
-	if (!wide->copies || copy_covers(wide, plain) ||
-	    (options->dedup && add_duplicates(wide, plain)))
+	if (!wide->copies || copy_covers(wide, plain) || (dedup && add_duplicates(wide, plain)))
 		return -ENOMEM;
-	return add_tunnels(wide, &options->decap);
+	return add_tunnels(wide, decap);
 }
 
 void wide_needs_free(struct wide_needs *wide)
