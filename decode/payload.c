@@ -15,9 +15,6 @@
 enum {
 	LLC_BYTES = 3,
 	SNAP_BYTES = 8,
-	PPPOE_BYTES = 8, /* with PPP's protocol */
-	PPP_IPV4 = 0x21,
-	PPP_IPV6 = 0x57,
 	ARP_BYTES = 8,	       /* without the addresses */
 	ARP_HARDWARE_MAX = 20, /* InfiniBand's */
 	PAUSE_BYTES = 4,

@@ -3,7 +3,7 @@
 #include "base/net/headers_walk.h"
 #include "base/net/tunnel.h"
 
-enum { TCP_FLAGS_AT = 13, PPPOE_BYTES = 8, PPP_IPV4 = 0x21, PPP_IPV6 = 0x57 };
+enum { TCP_FLAGS_AT = 13 };
 
 /* MPLS and PPPoE carry IP as a tag does, so the flow is the one inside. */
 static void walk_carrier(struct headers *headers)

@@ -21,6 +21,9 @@ enum {
 
 enum { EXTENSION_MIN_BYTES = 8 };
 
+/* The size includes PPP's protocol field, which has these values. */
+enum { PPPOE_BYTES = 8, PPP_IPV4 = 0x21, PPP_IPV6 = 0x57 };
+
 enum { ROCE_V1_TYPE = 0x8915, ROCE_V2_UDP_PORT = 4791 };
 
 /* The tags that adapters and the kernel know. libpcap knows a third: see tag_kind(). */

@@ -16,9 +16,6 @@ enum {
 	ARP_SIZES_OFFSET = 4,
 	ARP_SENDER_OFFSET = 14,
 	ARP_TARGET_OFFSET = 24,
-	PPPOE_BYTES = 8, /* with PPP's protocol field */
-	PPP_IPV4 = 0x21,
-	PPP_IPV6 = 0x57,
 };
 
 /* The last step of SplitMix64. Each bit changes half of the result, so a subnet spreads evenly. */

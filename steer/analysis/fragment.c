@@ -9,7 +9,7 @@
 /* Link types with nothing but IP behind a header of fixed length. */
 enum { LINK_NULL = 0, LINK_LOOP = 108, LINK_IPV4 = 228, LINK_IPV6 = 229, LOOPBACK_BYTES = 4 };
 
-enum { LABEL_BYTES = 4, PPPOE_BYTES = 8, PPP_IPV4 = 0x21, PPP_IPV6 = 0x57 };
+enum { LABEL_BYTES = 4 };
 
 /* How far the link's headers have been read. Callers check `at` against the packet's length. */
 struct fragment_cursor {

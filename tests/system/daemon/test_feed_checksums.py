@@ -15,17 +15,12 @@ import pcapfile
 import peers
 import tunnels
 from archives import Recorder
+from suricata import Suricata
 
 SIGNATURES = '''
 alert tcp any any -> any 5201 (flow:established; content:"tcp-needle"; sid:1;)
 alert udp any any -> any 5201 (content:"udp-needle"; sid:2;)
 '''
-SURICATA_SETTINGS = """%YAML 1.1
----
-outputs:
-  - fast: {enabled: yes, filename: fast.log}
-stream: {checksum-validation: yes}
-"""
 BAD, GOOD = "0", "1"
 
 
@@ -92,19 +87,13 @@ def hosts(veth):
     return veth
 
 
-def test_suricata_sees_what_a_veth_carries(rcap, host, hosts, workdir):
+def test_suricata_sees_what_a_veth_carries(rcap, host, hosts):
     env.need_tools("suricata")
     with Feeds(rcap, hosts) as feeds:
         converse(hosts, frames.NEAR_IP[4])
         paths = feeds.stop()
-    (workdir / "signatures").write_text(SIGNATURES)
-    (workdir / "suricata.yaml").write_text(SURICATA_SETTINGS)
-    alerts = []
-    for number, path in enumerate(paths):
-        (logs := workdir / f"logs{number}").mkdir()
-        host.run("suricata", "-c", workdir / "suricata.yaml", "-S", workdir / "signatures",
-                 "-l", logs, "-k", "all", "--runmode", "single", "-r", path)
-        alerts.append([sid for sid in (1, 2) if f"[1:{sid}:" in (logs / "fast.log").read_text()])
+    alerts = [sorted({sid for sid, _ in Suricata(host, path, SIGNATURES).alerts()})
+              for path in paths]
     assert 1 not in alerts[0] and alerts[1:] == [[1, 2], [1, 2]]
 
 

@@ -57,14 +57,16 @@ def mirrored(packets):
     idents = itertools.count(1)
     for packet in packets:
         for wrapped in tunnels.vxlan(packet), tunnels.erspan(packet, 3):
-            yield from tunnels.fragments(wrapped, next(idents)) if len(wrapped) > 1514 else [wrapped]
+            fits = len(wrapped) <= 1514
+            yield from [wrapped] if fits else tunnels.fragments(wrapped, next(idents))
 
 
 @pytest.mark.slow
 def test_two_suricatas_on_a_mirror_alert_as_one_on_the_original(rcap, host, veth, workdir):
     original = [packet for turn in zip(*map(session, CLIENTS)) for packet in turn]
     expected = Suricata(host, pcapfile.write(workdir / "original", original), SIGNATURES).alerts()
-    assert {alert[0] for alert in expected} == {1, 2, 3, 4} and len(set(expected)) == 4 * len(CLIENTS)
+    assert {alert[0] for alert in expected} == {1, 2, 3, 4}
+    assert len(set(expected)) == 4 * len(CLIENTS)
 
     run = Recorder(rcap, veth, "dedup 100ms\noutput ids fifo a b\ncapture ids: any",
                    decap="vxlan,erspan")
