@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/escape.h"
+#include "base/net/tunnel.h"
 #include "capture/backend.h"
 #include "capture/mlx5/mlx5.h"
 #include "cli/args/arg_hints.h"
@@ -15,6 +16,7 @@
 #include "engine/output/kind.h"
 #include "steer/classify/classifier.h"
 #include "steer/classify/index.h"
+#include "steer/filter/pitfalls.h"
 #include "steer/filter/rdma_words.h"
 #include "steer/filter/traits.h"
 #include "steer/offload/flow_rules.h"
@@ -110,6 +112,18 @@ static void print_direction(const struct cover *sent)
 		printf("  Direction:  flow rules are for received frames; %s; "
 		       "the sniff tap cannot be used\n",
 		       sent->count ? "sent ones come by the packet socket" : "no sent one matches");
+}
+
+static void print_tunnels(const struct rule_facts *facts)
+{
+	if (!facts->layers)
+		return;
+	printf("  Tunnels:    looked into, %d deep; ", TUNNEL_DEPTH_MAX);
+	if (facts->tests_inner)
+		printf("`inner` tests the innermost packet%s\n",
+		       facts->follows_inner_fragments ? ", and follows its fragments" : "");
+	else
+		puts("`tunnel id` tests the ID of each, also once decap has stripped it");
 }
 
 static void print_line(const char *label, const char *text)
@@ -210,9 +224,10 @@ static int print_groups(const struct plan *plan, bool take)
 }
 
 /* For a filter or a rule that copies packets. Returns 0 or -ENOMEM. */
-static int print_copies(const struct explain_request *request, const struct cover *cover,
+static int print_copies(const struct explain_request *request, const struct rule_facts *facts,
 			unsigned group, size_t usually_shown)
 {
+	const struct cover *cover = facts->cover;
 	struct explain_copies copies;
 	struct error refusal;
 	struct trap trap;
@@ -223,6 +238,8 @@ static int print_copies(const struct explain_request *request, const struct cove
 	can_take = !trap_build(&trap, cover, MATCH_TAKE, &refusal);
 	if (!can_take && refusal.code == ENOMEM)
 		return -ENOMEM;
+	if (facts->layers)
+		can_take = !fail(&refusal, 0, NULL, "flow rules cannot test what a tunnel holds");
 	exact = can_take && copies_lie_within(&copies, &trap);
 	trap_free(&trap);
 	printf("  Flow rules: %zu, %s%s\n", copies.count, exact ? "exact" : "not exact",
@@ -230,6 +247,8 @@ static int print_copies(const struct explain_request *request, const struct cove
 	print_flow_rules(copies.rules, copies.count, shown(request, usually_shown));
 	if (exact)
 		puts("  Software:   only confirms the adapter's choice");
+	else if (facts->layers)
+		puts("  Software:   opens the tunnels, and tests the whole filter");
 	else
 		print_left_to_software(cover, &copies);
 	if (!request->rules_path)
@@ -263,6 +282,13 @@ static int print_trap(const struct explain_request *request, const struct rule *
 	return 0;
 }
 
+static bool has_key(const struct rule_facts *facts)
+{
+	if (facts->layers)
+		return layered_cover_has_key(facts->layers);
+	return cover_has_key(facts->cover) && (!facts->sent || cover_has_key(facts->sent));
+}
+
 static int print_rule(const struct explain_request *request, const struct rule *rule,
 		      const struct rule_facts *facts)
 {
@@ -280,13 +306,13 @@ static int print_rule(const struct explain_request *request, const struct rule *
 	else if (facts->trap)
 		result = print_trap(request, rule, facts->trap);
 	else
-		result = print_copies(request, facts->cover, rule->group, SHOWN_FOR_A_RULE);
+		result = print_copies(request, facts, rule->group, SHOWN_FOR_A_RULE);
 	if (traits_of(rule->filter, 0).names_direction)
 		print_direction(facts->sent);
+	print_tunnels(facts);
 	print_fragments(request, rule->filter, facts->follows_fragments);
 	print_tags(request, facts->skips_tags);
-	if (*rule->filter &&
-	    (!cover_has_key(facts->cover) || (facts->sent && !cover_has_key(facts->sent))))
+	if (*rule->filter && !has_key(facts))
 		puts("  Cost:       tried on most packets, having no narrow address, port or VLAN "
 		     "ID");
 	putchar('\n');
@@ -357,44 +383,61 @@ static int explain_rules(const struct explain_request *request)
 }
 
 /* Returns 0 or -ENOMEM. */
-static int print_filter_groups(const struct filter *filter)
+static int print_filter_groups(const struct classifier *classifier)
 {
 	struct error ignored;
 	struct plan plan;
 	int result;
 
-	if (plan_build(&plan, filter, &(struct plan_options){ .mirror = true }, &ignored))
+	if (classifier_plan(&plan, classifier, &(struct plan_options){ .mirror = true }, &ignored))
 		return -ENOMEM;
 	result = print_groups(&plan, false);
 	plan_free(&plan);
 	return result;
 }
 
-static int explain_filter(const struct explain_request *request, struct error *err)
+static int print_filter(const struct explain_request *request, const struct classifier *classifier,
+			struct error *err)
 {
-	struct filter *filter;
+	struct rule_facts facts = classifier_rule_facts(classifier, 0, false);
+	const char *warning = pitfalls_warning(pitfalls_find(request->filter));
 	int result = 0;
 
-	if (check_filter_words(request->filter, err))
-		return -1;
-	filter = filter_compile(request->filter, &request->filter_options, err);
-	if (!filter)
-		return -1;
-	if (filter_warning(filter))
-		console_warn("%s", filter_warning(filter));
+	if (warning)
+		console_warn("%s", warning);
 	print_interface(request, BACKEND_AUTO);
 	print_line("Filter: ", *request->filter ? request->filter : "none");
 	print_expansion(request, request->filter);
 	if (has_flow_rules(request))
-		result = print_copies(request, filter_cover(filter), 0, SHOWN_FOR_A_PLAN)
-				 ?: print_filter_groups(filter);
+		result = print_copies(request, &facts, 0, SHOWN_FOR_A_PLAN)
+				 ?: print_filter_groups(classifier);
 	else
 		puts("  Flow rules: none, since they need an Ethernet link");
-	print_direction(filter_for_sent(filter) ? filter_cover(filter_for_sent(filter)) : NULL);
-	print_fragments(request, request->filter, filter_follows_fragments(filter));
-	print_tags(request, filter_skips_tags(filter));
-	filter_free(filter);
+	print_direction(facts.sent);
+	print_tunnels(&facts);
+	print_fragments(request, request->filter, facts.follows_fragments);
+	print_tags(request, facts.skips_tags);
 	return result ? fail(err, -result, NULL, "cannot explain the filter") : 0;
+}
+
+static int explain_filter(const struct explain_request *request, struct error *err)
+{
+	struct diagnostics ignored = { 0 };
+	struct classifier *classifier;
+	struct rules *rules;
+	int result;
+
+	if (check_filter_words(request->filter, err))
+		return -1;
+	rules = rules_from_filter(request->filter, "main", &ignored);
+	diagnostics_free(&ignored);
+	if (!rules)
+		return fail(err, ENOMEM, NULL, "cannot explain the filter");
+	classifier = classifier_of_flags(rules, &request->filter_options, false, err);
+	result = classifier ? print_filter(request, classifier, err) : -1;
+	classifier_free(classifier);
+	rules_free(rules);
+	return result;
 }
 
 static int run(struct command_line *line)

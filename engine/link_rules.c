@@ -1,9 +1,8 @@
 #include "engine/link_rules.h"
 
-#include <errno.h>
-
 #include "capture/file/files.h"
 #include "engine/input/filter_query.h"
+#include "steer/filter/pitfalls.h"
 
 #define NO_DIRECTION "`inbound` and `outbound` need each packet's direction"
 
@@ -24,17 +23,12 @@ static struct classifier *compile_flags(const struct link_rules *compiled,
 					const struct filter_options *options, bool warns,
 					struct error *err)
 {
-	struct filter *filter = filter_compile(compiled->rules->rules[0].filter, options, err);
-	struct classifier *classifier;
+	struct classifier *classifier =
+		classifier_of_flags(compiled->rules, options, compiled->config.take_tap, err);
+	const char *warning = pitfalls_warning(pitfalls_find(compiled->rules->rules[0].filter));
 
-	if (!filter)
-		return NULL;
-	if (warns && filter_warning(filter))
-		notify(compiled->config.notifier, "warning: %s", filter_warning(filter));
-	classifier =
-		classifier_of_filter(compiled->rules, filter, options, compiled->config.take_tap);
-	if (!classifier)
-		fail(err, ENOMEM, NULL, "cannot compile the filter");
+	if (classifier && warns && warning)
+		notify(compiled->config.notifier, "warning: %s", warning);
 	return classifier;
 }
 
@@ -127,11 +121,27 @@ void link_rules_report_undirected(const struct link_rules *compiled, const struc
 					      NO_DIRECTION ", which it does not record");
 }
 
+static int narrow_search(const struct link_rules *compiled, struct error *err)
+{
+	struct index_query *query = file_source_query(compiled->config.files);
+	const struct tunnel_set *decap = link_rules_decap(compiled, 0);
+	bool dedup = compiled->config.stages.dedup_ns;
+
+	for (unsigned i = 0; i < compiled->link_count; i++) {
+		const struct classifier *classifier = compiled->classifiers[i];
+
+		/* The copy that dedup keeps may have come in a tunnel with another ID. */
+		if (classifier && dedup && decap->kinds && classifier_tests_tunnels(classifier))
+			return 0;
+		if (classifier && query_add_classifier(query, classifier, dedup, err))
+			return -1;
+	}
+	return query_add_decap(query, decap, err);
+}
+
 static int init_for_files(struct link_rules *compiled, struct diagnostics *diagnostics,
 			  struct error *err)
 {
-	struct index_query *query = file_source_query(compiled->config.files);
-
 	if (compile(compiled, choose_reported_link(compiled), diagnostics, err))
 		return -1;
 	while (compiled->link_count < compiled->config.links->count)
@@ -140,13 +150,44 @@ static int init_for_files(struct link_rules *compiled, struct diagnostics *diagn
 		return fail(err, 0,
 			    "tell the directions apart with `ether src`, or record as pcapng",
 			    NO_DIRECTION ", which a pcap file of this link type does not record");
-	if (link_rules_decap(compiled, 0)->kinds) {
+	if (link_rules_decap(compiled, 0)->kinds)
 		file_source_expect_longer(compiled->config.files);
-		return 0; /* an index knows only the outer headers */
+	return narrow_search(compiled, err);
+}
+
+static bool strips_every_tunnel(const struct tunnel_set *decap)
+{
+	for (unsigned i = 0; i < tunnel_set_all.port_count; i++)
+		if (tunnel_set_kind_at(decap, tunnel_set_all.ports[i].number) == TUNNEL_KINDS)
+			return false;
+	return decap->kinds == tunnel_set_all.kinds;
+}
+
+static void warn_of_inner_after_decap(const struct link_rules *compiled)
+{
+	bool tests_inner = false;
+
+	for (unsigned i = 0; i < compiled->link_count; i++) {
+		const struct classifier *classifier = compiled->classifiers[i];
+
+		if (!strips_every_tunnel(link_rules_decap(compiled, i)))
+			return;
+		for (size_t rule = 0; classifier && rule < compiled->rules->rule_count; rule++)
+			tests_inner |= classifier_rule_facts(classifier, rule, false).tests_inner;
 	}
-	for (unsigned i = 0; i < compiled->link_count; i++)
-		if (compiled->classifiers[i] &&
-		    query_add_classifier(query, compiled->classifiers[i], err))
+	if (tests_inner)
+		notify(compiled->config.notifier,
+		       "warning: decap leaves no tunnel for `inner` to look into; the filter sees "
+		       "the inner packet already, so leave out `inner`");
+}
+
+static int init_for_interfaces(struct link_rules *compiled, struct diagnostics *diagnostics,
+			       struct error *err)
+{
+	for (unsigned i = 0; i < compiled->config.links->count; i++, compiled->link_count++)
+		if (is_first_of_kind(compiled, i) &&
+		    compile(compiled, i, i && compiled->rules->from_flags ? NULL : diagnostics,
+			    err))
 			return -1;
 	return 0;
 }
@@ -157,13 +198,11 @@ int link_rules_init(struct link_rules *compiled, const struct rules *rules,
 {
 	compiled->config = *config;
 	compiled->rules = rules;
-	if (config->files)
-		return init_for_files(compiled, diagnostics, err) || diagnostics->errors ? -1 : 0;
-	for (unsigned i = 0; i < config->links->count; i++, compiled->link_count++)
-		if (is_first_of_kind(compiled, i) &&
-		    compile(compiled, i, i && rules->from_flags ? NULL : diagnostics, err))
-			return -1;
-	return diagnostics->errors ? -1 : 0;
+	if ((config->files ? init_for_files : init_for_interfaces)(compiled, diagnostics, err) ||
+	    diagnostics->errors)
+		return -1;
+	warn_of_inner_after_decap(compiled);
+	return 0;
 }
 
 void link_rules_destroy(struct link_rules *compiled)

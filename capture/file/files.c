@@ -105,11 +105,12 @@ static void search_index(struct file_source *files, struct file *file)
 	if (state)
 		tell_of_scan(files, file, state);
 	if (open->excerpt.outdated)
-		NOTIFY_ONCE(
-			&files->inventory, files->told_of_outdated_index,
-			"%s and perhaps others have an index from before rcap followed fragments, "
-			"so a search by port reads more; rcap index makes new ones",
-			file->path);
+		NOTIFY_ONCE(&files->inventory, files->told_of_outdated_index,
+			    "%s and perhaps others have an index from before rcap %s reads more; "
+			    "rcap index makes new ones",
+			    file->path,
+			    files->query.opens_tunnels ? "looked into tunnels, so this search"
+						       : "followed fragments, so a search by port");
 }
 
 static void tell_of_finer_stamps(struct file_source *files, const struct file *file)

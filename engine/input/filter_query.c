@@ -3,7 +3,9 @@
 #include <errno.h>
 
 #include "base/net/protocols.h"
-#include "steer/analysis/cover.h"
+#include "steer/analysis/fragment.h"
+#include "steer/analysis/tunnel_cover.h"
+#include "steer/analysis/tunnel_ids.h"
 
 static struct number_range range_of(const struct cube *cube, enum field field)
 {
@@ -56,7 +58,10 @@ static int add_ipv6_fragments(struct index_query *query, struct query_term term)
 	return 0;
 }
 
-static int add_cover(struct index_query *query, const struct cover *cover, bool fragments)
+/* What the cubes of a cover stand for. */
+enum sought { SOUGHT_PACKETS, SOUGHT_FRAGMENTS, SOUGHT_INNER };
+
+static int add_cover(struct index_query *query, const struct cover *cover, enum sought sought)
 {
 	for (size_t i = 0; i < cover->count; i++) {
 		struct query_term term = term_of(&cover->cubes[i]);
@@ -64,9 +69,10 @@ static int add_cover(struct index_query *query, const struct cover *cover, bool 
 		/* Packets with so many tags have no keys, and are candidates anyway. */
 		if (term.vlan_count >= TAGS_DEEP)
 			continue;
-		term.fragment = fragments;
-		if (fragments && term.family_row == ROW_IPV6 ? add_ipv6_fragments(query, term)
-							     : index_query_add(query, &term))
+		term.fragment = sought == SOUGHT_FRAGMENTS;
+		term.inner = sought == SOUGHT_INNER;
+		if (term.fragment && term.family_row == ROW_IPV6 ? add_ipv6_fragments(query, term)
+								 : index_query_add(query, &term))
 			return -ENOMEM;
 	}
 	return 0;
@@ -78,18 +84,62 @@ int query_add_covers(struct index_query *query, uint32_t linktype, const struct 
 	if (!link_kind_bit(linktype))
 		return 0;
 	query->link_kinds |= link_kind_bit(linktype);
-	return add_cover(query, alone, false) ?: add_cover(query, fragments, true);
+	return add_cover(query, alone, SOUGHT_PACKETS)
+		       ?: add_cover(query, fragments, SOUGHT_FRAGMENTS);
+}
+
+static int add_tunnel_layers(struct index_query *query, const struct layered_cover *cover)
+{
+	const struct cover *ids = &cover->of[LAYER_IDS];
+
+	query->opens_tunnels = true;
+	for (size_t i = 0; i < ids->count; i++) {
+		struct id_range range = tunnel_ids_of(&ids->cubes[i]);
+
+		if (index_query_add_ids(query, range.low, range.high))
+			return -ENOMEM;
+	}
+	return add_cover(query, &cover->of[LAYER_INNER], SOUGHT_INNER);
 }
 
 int query_add_classifier(struct index_query *query, const struct classifier *classifier,
-			 struct error *err)
+			 bool copies, struct error *err)
 {
-	struct cover alone = { 0 }, fragments = { 0 };
+	struct layered_cover alone = { 0 };
+	struct cover fragments = { 0 };
 	int result = classifier_covers(&alone, &fragments, classifier);
 
+	if (copies) {
+		cover_forget_link(&alone.of[LAYER_OUTER]);
+		cover_forget_link(&fragments);
+	}
 	if (!result)
-		result = query_add_covers(query, classifier_linktype(classifier), &alone,
-					  &fragments);
+		result = query_add_covers(query, classifier_linktype(classifier),
+					  &alone.of[LAYER_OUTER], &fragments);
+	if (!result && classifier_tests_tunnels(classifier))
+		result = add_tunnel_layers(query, &alone);
+	layered_cover_free(&alone);
+	cover_free(&fragments);
+	return result ? fail(err, ENOMEM, NULL, "cannot compile the filter") : 0;
+}
+
+int query_add_decap(struct index_query *query, const struct tunnel_set *decap, struct error *err)
+{
+	struct tunnel_set unkeyed = { 0 };
+	struct cover alone = { 0 }, fragments = { 0 };
+	int result;
+
+	query->opens_tunnels |= decap->kinds != 0;
+	for (const struct tunnel_port *it = decap->ports; it < decap->ports + decap->port_count;
+	     it++) {
+		if (tunnel_set_kind_at(&tunnel_set_all, it->number) == it->kind)
+			continue;
+		unkeyed.kinds |= 1 << it->kind;
+		unkeyed.ports[unkeyed.port_count++] = *it;
+	}
+	result = tunnel_cover_add(&alone, &unkeyed) || fragment_cover_add(&fragments, &alone) ||
+		 add_cover(query, &alone, SOUGHT_PACKETS) ||
+		 add_cover(query, &fragments, SOUGHT_FRAGMENTS);
 	cover_free(&alone);
 	cover_free(&fragments);
 	return result ? fail(err, ENOMEM, NULL, "cannot compile the filter") : 0;

@@ -17,8 +17,10 @@
 #include "base/guard/mode.h"
 #include "base/net/bpf_fields.h"
 #include "base/net/layout.h"
+#include "base/net/tunnel.h"
 #include "format/content.h"
 #include "format/index/keys.h"
+#include "format/index/pieces.h"
 
 /* A search must scan all that no written segment covers yet, so this bounds that scan. */
 #define SEGMENT_BYTES_MAX (128 * MIB)
@@ -28,7 +30,8 @@ enum {
 	 * are set that it would be a candidate for everything. */
 	BLOCK_BYTES = 16000,
 	BLOCK_ROWS_SET = 352,
-	PACKET_ROWS_MAX = 35,
+	BLOCK_PACKETS_MIN =
+		10, /* however many rows they set, which only nested tunnels do sooner */
 	KEYED_TAGS_MAX = 2,
 	PAGES_PER_WRITE = 64,
 };
@@ -40,8 +43,14 @@ struct progress {
 	struct entry_point next_entry; /* may lie past the head's end */
 	struct segment_head head;
 	bool block_is_open, follows_structure;
-	uint64_t block_start;
+	uint64_t block_start, block_first_packet;
 	unsigned rows_set;
+	struct pieces pieces;
+};
+
+/* A bit for each protocol and UDP port that may lead to a tunnel, modulo 64. */
+struct tunnel_hints {
+	uint64_t protocols, ports;
 };
 
 struct index_builder {
@@ -50,6 +59,7 @@ struct index_builder {
 	struct progress at;
 	uint32_t linktype;
 	struct layout layout;
+	struct tunnel_hints hints;
 
 	size_t out_pages, out_fill, page_number;
 	uint8_t out[PAGES_PER_WRITE][INDEX_PAGE_STORED];
@@ -64,16 +74,33 @@ struct index_builder {
 struct builder_column {
 	uint64_t *words, bit;
 	unsigned rows_set;
+	const struct tunnel_hints *hints;
+	bool may_be_tunnel; /* the packet just keyed, or a part of one */
 };
+
+static struct tunnel_hints tunnel_hints_of(const struct tunnel_set *set)
+{
+	struct tunnel_hints hints = { 0 };
+
+	for (unsigned i = 0; i < set->port_count; i++)
+		hints.ports |= UINT64_C(1) << set->ports[i].number % 64;
+	for (unsigned i = 0; i <= UINT8_MAX; i++)
+		if (tunnel_set_uses_protocol(set, (uint8_t)i) ||
+		    ipv6_extensions[i] & EXTENSION_PARSED)
+			hints.protocols |= UINT64_C(1) << i % 64;
+	return hints;
+}
 
 struct index_builder *index_builder_new(struct error *err)
 {
 	struct index_builder *builder = calloc(1, sizeof(*builder));
 
-	if (builder)
-		builder->fd = -1;
-	else
+	if (!builder) {
 		fail(err, errno, NULL, "cannot allocate an index");
+		return NULL;
+	}
+	builder->fd = -1;
+	builder->hints = tunnel_hints_of(&tunnel_set_all);
 	return builder;
 }
 
@@ -234,7 +261,9 @@ static void open_block(struct index_builder *builder)
 		(struct index_block){ head->newest_ns, (uint32_t)(head->end - head->start) };
 	at->block_is_open = true;
 	at->block_start = head->end;
+	at->block_first_packet = head->packets;
 	at->rows_set = 0;
+	at->pieces.count = at->pieces.open = 0;
 }
 
 static ALWAYS_INLINE void set_row(struct builder_column *column, unsigned row)
@@ -296,8 +325,14 @@ static ALWAYS_INLINE unsigned set_ip(struct builder_column *column, bool ipv4, c
 	fields = ipv4 ? ipv4_fields(ip) : ipv6_fields(ip);
 	if (fields.header_bytes < IPV4_BYTES || bytes < fields.header_bytes + PORTS_BYTES)
 		return ROW_UNKEYED;
-	if (UNLIKELY(ipv4 ? fields.fragment & IPV4_FRAGMENT_BITS : ipv6_may_be_fragment(ip)))
+	column->may_be_tunnel =
+		fields.protocol == IPPROTO_UDP
+			? column->hints->ports >> ip[fields.header_bytes + 3] % 64 & 1
+			: column->hints->protocols >> fields.protocol % 64 & 1;
+	if (UNLIKELY(ipv4 ? fields.fragment & IPV4_FRAGMENT_BITS : ipv6_may_be_fragment(ip))) {
 		set_row(column, ROW_FRAGMENT);
+		column->may_be_tunnel = true;
+	}
 	set_key(column, KEY_PROTOCOL, fields.protocol);
 	set_port(column, ip + fields.header_bytes);
 	set_port(column, ip + fields.header_bytes + 2);
@@ -334,6 +369,70 @@ static ALWAYS_INLINE unsigned set_packet(struct builder_column *column, const st
 	return ROW_NOT_IP;
 }
 
+/* Whether the rest of a first fragment's datagram could show a tunnel that this part does not. */
+static bool ends_too_soon(const struct tunnels *tunnels)
+{
+	return tunnels->end != TUNNEL_NONE || tunnels->headers.flaw ||
+	       tunnels->headers.rest.captured < UDP_BYTES;
+}
+
+/* Sets the keys of each layer, since decap may strip only some. Returns whether they tell all. */
+static bool set_layers(struct builder_column *column, const struct tunnels *tunnels)
+{
+	bool is_clear = tunnels->end != TUNNEL_TOO_DEEP;
+
+	for (unsigned i = 0; i < tunnels->depth; i++) {
+		const struct tunnel *tunnel = &tunnels->levels[i];
+		struct packet inner = { .data = tunnel->inner.data,
+					.caplen = tunnel->inner.captured };
+		struct layout layout = layout_of(tunnel->linktype);
+		unsigned row = set_packet(column, &layout, &inner);
+
+		set_row(column, row == ROW_UNKEYED ? ROW_OPAQUE : row);
+		set_row(column, ROW_TUNNEL);
+		if (tunnel->has_id)
+			set_key(column, KEY_TUNNEL_ID, tunnel->id);
+		is_clear &= !i || !tunnel->is_partial;
+	}
+	/* Inner fragments get the verdict of a packet that may be in another block. */
+	return is_clear && (!tunnels->depth || !tunnels->headers.is_fragment);
+}
+
+/* The column goes by value, so that it can stay in registers for all other packets. */
+static __attribute__((noinline)) unsigned set_tunnel(struct builder_column column,
+						     struct pieces *pieces,
+						     const struct packet *packet, uint32_t linktype)
+{
+	struct tunnels tunnels;
+	struct headers outer;
+	bool is_clear;
+
+	tunnels_walk(&tunnels, &tunnel_set_all, linktype, packet);
+	is_clear = set_layers(&column, &tunnels) && (tunnels.depth || tunnels.headers.ip);
+	if (tunnels.depth ? tunnels.levels[0].is_partial : tunnels.headers.is_fragment) {
+		headers_parse(&outer, linktype, packet);
+		is_clear &= pieces_add(pieces, &outer, tunnels.depth) &&
+			    (outer.fragment_offset || !ends_too_soon(&tunnels));
+	}
+	if (!is_clear)
+		set_row(&column, ROW_OPAQUE);
+	return column.rows_set;
+}
+
+/* A full block stays open a little longer for the rest of a fragmented tunnel. */
+static void end_block_if_due(struct progress *at, struct builder_column *column)
+{
+	uint64_t bytes = at->head.end - at->block_start;
+
+	if (LIKELY(bytes < BLOCK_BYTES &&
+		   (at->rows_set < BLOCK_ROWS_SET ||
+		    at->head.packets - at->block_first_packet < BLOCK_PACKETS_MIN)))
+		return;
+	at->block_is_open = at->pieces.open && bytes / 2 < BLOCK_BYTES;
+	if (at->pieces.open && !at->block_is_open)
+		set_row(column, ROW_OPAQUE);
+}
+
 void index_builder_add(struct index_builder *builder, const struct packet *packet,
 		       uint32_t linktype, uint64_t end)
 {
@@ -353,13 +452,15 @@ void index_builder_add(struct index_builder *builder, const struct packet *packe
 	}
 	block = head->blocks - 1;
 	column = (struct builder_column){ builder->words[block / GROUP_BLOCKS],
-					  UINT64_C(1) << block % GROUP_BLOCKS, at->rows_set };
+					  UINT64_C(1) << block % GROUP_BLOCKS, at->rows_set,
+					  &builder->hints, false };
 	set_row(&column, set_packet(&column, &builder->layout, packet));
+	if (UNLIKELY(column.may_be_tunnel))
+		column.rows_set = set_tunnel(column, &at->pieces, packet, linktype);
 	if (UNLIKELY(at->follows_structure))
 		set_row(&column, ROW_STRUCTURE);
 	at->follows_structure = false;
 	at->rows_set = column.rows_set;
-	at->block_is_open = end - at->block_start < BLOCK_BYTES && at->rows_set < BLOCK_ROWS_SET;
 
 	group = &builder->groups[block / GROUP_BLOCKS];
 	group->oldest_ns = MIN(group->oldest_ns, packet->time_ns);
@@ -369,6 +470,7 @@ void index_builder_add(struct index_builder *builder, const struct packet *packe
 	head->link_kinds |= link_kind_bit(linktype);
 	head->packets++;
 	head->end = end;
+	end_block_if_due(at, &column);
 }
 
 void index_builder_note_structure(struct index_builder *builder)
@@ -396,7 +498,7 @@ uint64_t index_builder_bytes_max(const struct index_builder *builder, uint64_t p
 	if (builder->fd < 0)
 		return 0;
 	if (packets) /* each segment that they end is rounded up */
-		blocks += 16 + bytes / BLOCK_BYTES + packets / (BLOCK_ROWS_SET / PACKET_ROWS_MAX);
+		blocks += 16 + bytes / BLOCK_BYTES + packets / BLOCK_PACKETS_MIN;
 	parts += blocks / SEGMENT_BLOCKS + !!packets;
 	return builder->at.written_bytes + parts * sizeof(struct index_part) +
 	       body_layout_of(INDEX_VERSION, blocks).pages * INDEX_PAGE_STORED;

@@ -21,7 +21,7 @@
 #define INDEX_SUFFIX ".rcapidx"
 
 enum {
-	INDEX_VERSION = 2,
+	INDEX_VERSION = 3,
 	GROUP_BLOCKS = 64, /* a word of each row */
 	SEGMENT_GROUPS = 64,
 	SEGMENT_BLOCKS = SEGMENT_GROUPS * GROUP_BLOCKS,
@@ -37,7 +37,10 @@ enum {
 	ROW_NOT_IP,
 	ROW_IPV4,
 	ROW_IPV6,
-	ROW_FRAGMENT, /* it has an IP fragment; version 1 lacks this row */
+	ROW_FRAGMENT, /* it has an IP fragment; from version 2 on */
+	ROW_TUNNEL, /* it has a tunnel, and the keys of what is inside; these two from version 3 on
+		     */
+	ROW_OPAQUE, /* it has what may be a tunnel or part of one, and its keys do not tell all */
 	INDEX_ROWS,
 };
 

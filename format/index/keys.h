@@ -1,7 +1,8 @@
 /*
  * Which rows of the index a key sets. The builder and the search share it, and all of it is part of
- * the file format. Keys have no direction: a source and a destination set the same rows. Addresses
- * are also keyed by a few prefixes, so that a search for a network needs few keys.
+ * the file format. Keys have no direction: a source and a destination set the same rows, and so
+ * do the addresses outside and inside a tunnel. Addresses are also keyed by a few prefixes, so that
+ * a search for a network needs few keys.
  */
 #ifndef RCAP_FORMAT_INDEX_KEYS_H
 #define RCAP_FORMAT_INDEX_KEYS_H
@@ -25,12 +26,13 @@ enum key_kind {
 	KEY_PROTOCOL,
 	KEY_ETHERTYPE,
 	KEY_VLAN,
+	KEY_TUNNEL_ID,
 };
 
 /* The keys that single out a flow get the most rows, and so the fewest false candidates. */
 static ALWAYS_INLINE unsigned key_row_count(enum key_kind kind)
 {
-	if (kind == KEY_IPV4 || kind == KEY_IPV6 || kind == KEY_PORT)
+	if (kind == KEY_IPV4 || kind == KEY_IPV6 || kind == KEY_PORT || kind == KEY_TUNNEL_ID)
 		return 3;
 	return kind == KEY_IPV4_8 || kind == KEY_IPV6_32 ? 1 : 2;
 }

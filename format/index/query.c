@@ -58,6 +58,7 @@ static struct clauses clauses_of(const struct query_term *term)
 	memset(&clauses, 0, sizeof(clauses));
 	clauses.family_row = term->family_row;
 	clauses.fragment = term->fragment;
+	clauses.inner = term->inner;
 	for (unsigned i = 0; i < term->vlan_count; i++)
 		add_clause(&clauses, KEY_VLAN, term->vlans[i].low, term->vlans[i].high);
 	if (term->family_row == ROW_NOT_IP) {
@@ -82,6 +83,16 @@ int index_query_add(struct index_query *query, const struct query_term *term)
 		       : -ENOMEM;
 }
 
+int index_query_add_ids(struct index_query *query, uint32_t low, uint32_t high)
+{
+	struct clauses clauses = { .family_row = ROW_TUNNEL, .inner = true };
+
+	add_clause(&clauses, KEY_TUNNEL_ID, low, high);
+	return ARRAY_APPEND(query->terms, query->term_count, query->term_capacity, clauses)
+		       ? 0
+		       : -ENOMEM;
+}
+
 void index_query_destroy(struct index_query *query)
 {
 	free(query->terms);
@@ -92,7 +103,7 @@ bool index_query_narrows(const struct index_query *query)
 	unsigned whole_families = 0;
 
 	for (size_t i = 0; i < query->term_count; i++)
-		if (!query->terms[i].count && !query->terms[i].fragment)
+		if (!query->terms[i].count && !query->terms[i].fragment && !query->terms[i].inner)
 			whole_families |= 1U << (query->terms[i].family_row - ROW_NOT_IP);
 	/* Terms that take all of IPv4, IPv6 and the rest leave nothing to rule out. */
 	return window_is_set(query->window) ||

@@ -28,6 +28,7 @@ struct query_term {
 	struct number_range vlans[2];
 	unsigned vlan_count; /* it has at least this many tags */
 	bool fragment;	     /* it is an IP fragment */
+	bool inner;	     /* it is inside a tunnel */
 };
 
 /* The packet has one of `count` keys from `first` on. */
@@ -41,7 +42,7 @@ enum { TERM_CLAUSES_MAX = 16 };
 
 struct clauses {
 	unsigned family_row, count;
-	bool fragment;
+	bool fragment, inner;
 	struct clause all[TERM_CLAUSES_MAX]; /* the most telling first */
 };
 
@@ -50,12 +51,14 @@ struct index_query {
 	struct time_window window;
 	uint32_t link_kinds; /* the link_kind_bit() of each link type that the terms speak for */
 	bool wants_tail;     /* the blocks after the last packet, such as statistics */
+	bool opens_tunnels;  /* what is inside tunnels matters, to `inner`, `tunnel id` or decap */
 	struct clauses *terms;
 	size_t term_count, term_capacity;
 };
 
-/* Returns 0 or -ENOMEM. */
+/* Both return 0 or -ENOMEM. The second is for tunnels with an ID from `low` to `high`. */
 int index_query_add(struct index_query *query, const struct query_term *term);
+int index_query_add_ids(struct index_query *query, uint32_t low, uint32_t high);
 void index_query_destroy(struct index_query *query);
 
 /* Whether an index could rule anything out. */

@@ -69,14 +69,24 @@ static struct blocks match_terms(struct index_reader *index, const struct blocks
 {
 	struct blocks found = { 0 };
 
+	if (query->opens_tunnels && index->layout.rows <= ROW_TUNNEL)
+		return *among;
+	if (query->opens_tunnels)
+		add_row(index, &found, *among, ROW_OPAQUE);
 	add_row(index, &found, *among, ROW_UNKEYED);
 	for (size_t i = 0; i < query->term_count; i++) {
 		const struct clauses *term = &query->terms[i];
 		struct blocks blocks = *among;
-		bool left = keep_row(index, &blocks, term->family_row);
+		bool left;
 
+		/* Such a fragment is in an opaque block, or in that of its first. */
+		if (query->opens_tunnels && term->fragment && term->family_row == ROW_IPV4)
+			continue;
+		left = keep_row(index, &blocks, term->family_row);
 		if (left && term->fragment && index->layout.rows > ROW_FRAGMENT)
 			left = keep_row(index, &blocks, ROW_FRAGMENT);
+		if (left && term->inner)
+			left = keep_row(index, &blocks, ROW_TUNNEL);
 		for (unsigned j = 0; left && j < term->count; j++)
 			left = keep_clause(index, &blocks, &term->all[j]);
 		add_blocks(&found, &blocks);
@@ -182,6 +192,7 @@ enum index_state excerpt_narrow(struct excerpt *excerpt, const struct input *inp
 			(struct extent){ head->end, UINT64_MAX, head->end_entry, head->newest_ns });
 	index_reader_close(&index);
 	excerpt->narrowed = true;
+	excerpt->outdated = query->opens_tunnels && query->link_kinds && index.version < 3;
 	for (size_t i = 0; i < query->term_count; i++)
 		excerpt->outdated |= query->terms[i].fragment && index.version == 1;
 	if (index.state)

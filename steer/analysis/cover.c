@@ -21,6 +21,17 @@ int cover_append(struct cover *cover, const struct cube *cube)
 	return ARRAY_APPEND(cover->cubes, cover->count, cover->capacity, *cube) ? 0 : -ENOMEM;
 }
 
+int cover_add_everything(struct cover *cover, bool exact)
+{
+	for (int family = 0; family < FAMILY_COUNT; family++) {
+		struct cube whole = cube_whole(family, exact);
+
+		if (cover_append(cover, &whole))
+			return -ENOMEM;
+	}
+	return 0;
+}
+
 int cover_union(struct cover *cover, const struct cover *other)
 {
 	if (!ARRAY_RESERVE(cover->cubes, cover->capacity, cover->count + other->count))

@@ -28,6 +28,9 @@ void cover_free(struct cover *cover);
 /* Adds a cube in constant time. */
 int cover_append(struct cover *cover, const struct cube *cube);
 
+/* Appends a whole cube for each family. */
+int cover_add_everything(struct cover *cover, bool exact);
+
 /* Appends every cube of `other`. After many unions, call cover_tidy() once. */
 int cover_union(struct cover *cover, const struct cover *other);
 

@@ -22,7 +22,7 @@ enum {
 struct datagram_key {
 	uint8_t addresses[32]; /* source, then destination, as in the packet */
 	uint32_t id;
-	uint32_t vlans;	   /* their IDs, since tenants reuse addresses */
+	uint32_t vlans;	   /* their IDs and those of its tunnels, since tenants reuse addresses */
 	uint32_t protocol; /* 0 in IPv6, where only the first fragment's counts */
 	uint32_t family;   /* enum family */
 };

@@ -41,9 +41,13 @@ static void note_following(struct classifier *classifier, size_t rule)
 		return;
 	classifier->flags[rule] |= FLAG_FOLLOWS;
 	classifier->follows_fragments = true;
+	if (expr->follows_inner_fragments) {
+		classifier->flags[rule] |= FLAG_FOLLOWS_INNER;
+		classifier->follows_inner_fragments = true;
+	}
 	classifier->follower_reads_bytes |=
 		strchr(classifier->rules->rules[rule].filter, '[') != NULL;
-	classifier->follow_reach = MAX(classifier->follow_reach, expr->reach);
+	classifier->follow_reach = MAX(classifier->follow_reach, expr->follow_reach);
 }
 
 static bool needs_direction(struct compiler *compiler, const struct rules *rules)
@@ -60,20 +64,49 @@ static bool needs_direction(struct compiler *compiler, const struct rules *rules
 	return false;
 }
 
+static int open_compilers(struct translator *translator, struct filter_options options)
+{
+	struct error err;
+
+	if (compiler_open(&translator->compiler, &options, &err))
+		return -ENOMEM;
+	options.linktype = LINK_ETHERNET;
+	if (!compiler_open(&translator->inner_compiler, &options, &err))
+		return 0;
+	compiler_close(&translator->compiler);
+	return -ENOMEM;
+}
+
+static int cover_tunnel_rules(struct classifier *classifier)
+{
+	for (size_t i = 0; i < classifier->rules->rule_count; i++) {
+		struct compiled_rule *compiled = &classifier->compiled[i];
+
+		if (!compiled->expr.cover || !compiled->expr.tests_tunnels)
+			continue;
+		classifier->tests_tunnels = classifier->needs_keys = true;
+		classifier->inner_reach = MAX(classifier->inner_reach, compiled->expr.inner_reach);
+		if (layered_cover_of(&compiled->layers, &compiled->expr))
+			return -ENOMEM;
+	}
+	return 0;
+}
+
 /* Errors in rules go to the diagnostics. It fails only for lack of memory, or at a limit. */
-static int translate_rules(struct classifier *classifier, struct diagnostics *diagnostics)
+static int translate_rules(struct classifier *classifier, struct diagnostics *diagnostics,
+			   struct error *first_error)
 {
 	const struct rules *rules = classifier->rules;
 	struct translator translator = {
 		.rules = rules,
 		.diagnostics = diagnostics,
+		.first_error = first_error,
 		.cache = &classifier->terms,
 		.set_cubes_max = set_cubes_max(rules),
 	};
-	struct error err;
 	int result;
 
-	if (compiler_open(&translator.compiler, &classifier->options, &err))
+	if (open_compilers(&translator, classifier->options))
 		return -ENOMEM;
 	classifier->needs_direction = needs_direction(&translator.compiler, rules);
 	if (classifier->needs_direction)
@@ -95,10 +128,21 @@ static int translate_rules(struct classifier *classifier, struct diagnostics *di
 			classifier->first_trapping = rule;
 	}
 	compiler_close(&translator.compiler);
-	return result;
+	compiler_close(&translator.inner_compiler);
+	return result ?: cover_tunnel_rules(classifier);
 }
 
-/* A scanned rule with no sets gets a whole filter, for the sake of its fast match. */
+static bool is_worth_scanning(const struct compiled_rule *compiled, size_t rule_count)
+{
+	const struct cover *cover = compiled->expr.cover;
+
+	if (compiled->expr.tests_tunnels)
+		return rule_count <= ALL_SCANNED_RULES_MAX ||
+		       !layered_cover_has_key(&compiled->layers);
+	return cover->count && (rule_count <= ALL_SCANNED_RULES_MAX || !cover_has_key(cover));
+}
+
+/* A scanned rule that is one term gets a whole filter, for the sake of its fast match. */
 static int choose_scanned(struct classifier *classifier)
 {
 	const struct rules *rules = classifier->rules;
@@ -107,14 +151,12 @@ static int choose_scanned(struct classifier *classifier)
 	for (size_t i = 0; i < rules->rule_count && classifier->scanned_count < SCANNED_RULES_MAX;
 	     i++) {
 		struct compiled_rule *compiled = &classifier->compiled[i];
-		const struct cover *cover = compiled->expr.cover;
 
-		if (!cover->count ||
-		    (rules->rule_count > ALL_SCANNED_RULES_MAX && cover_has_key(cover)))
+		if (!is_worth_scanning(compiled, rules->rule_count))
 			continue;
 		classifier->flags[i] |= FLAG_SCANNED;
 		classifier->scanned[classifier->scanned_count++] = i;
-		if (compiled->expr.has_sets) {
+		if (compiled->expr.has_sets || compiled->expr.tests_tunnels) {
 			classifier->needs_keys = true;
 			continue;
 		}
@@ -164,7 +206,8 @@ static int build_index(struct classifier *classifier)
 	int result = 0;
 
 	for (size_t i = 0; i < classifier->rules->rule_count && !result; i++)
-		if (!(classifier->flags[i] & FLAG_SCANNED))
+		if (!(classifier->flags[i] & FLAG_SCANNED) &&
+		    !classifier->compiled[i].expr.tests_tunnels)
 			result = index_items_add(&items, classifier->compiled[i].expr.cover, i);
 	if (!result && items.count) {
 		classifier->index = index_build(&items);
@@ -175,14 +218,32 @@ static int build_index(struct classifier *classifier)
 	return result;
 }
 
+static int index_layer(struct classifier *classifier, enum layer layer)
+{
+	struct index_items items = { 0 };
+	int result = 0;
+
+	for (size_t i = 0; i < classifier->rules->rule_count && !result; i++)
+		if (!(classifier->flags[i] & FLAG_SCANNED))
+			result = index_items_add(&items, &classifier->compiled[i].layers.of[layer],
+						 i);
+	if (!result && items.count && !(classifier->layers[layer] = index_build(&items)))
+		result = -ENOMEM;
+	free(items.items);
+	return result;
+}
+
 /* Appends the cubes of a rule's addresses, and an item for each that does not yet point to it. */
-static int list_addresses(struct cover *all, struct index_items *items, const struct cover *cover,
+static int list_addresses(struct cover *all, struct index_items *items, const struct expr *expr,
 			  uint32_t rule)
 {
 	struct cover addresses = { 0 };
-	int result = cover_of_addresses(&addresses, cover)
-			     ?: index_items_add(items, &addresses, rule) ?: cover_union(all, &addresses);
+	/* The fragments that a rule on tunnels wants may be of any layer. */
+	int result = expr->tests_tunnels ? cover_add_everything(&addresses, false)
+					 : cover_of_addresses(&addresses, expr->cover);
 
+	if (!result)
+		result = index_items_add(items, &addresses, rule) ?: cover_union(all, &addresses);
 	cover_free(&addresses);
 	return result;
 }
@@ -196,8 +257,7 @@ static int index_followed(struct classifier *classifier)
 
 	for (size_t i = 0; i < classifier->rules->rule_count && !result; i++)
 		if ((classifier->flags[i] & flags) == flags)
-			result =
-				list_addresses(&all, &items, classifier->compiled[i].expr.cover, i);
+			result = list_addresses(&all, &items, &classifier->compiled[i].expr, i);
 	for (size_t i = 0; i < all.count; i++)
 		items.items[i].cube = &all.cubes[i];
 	if (!result && items.count && !(classifier->followed = index_build(&items)))
@@ -209,7 +269,11 @@ static int index_followed(struct classifier *classifier)
 
 static int prepare_to_run(struct classifier *classifier)
 {
-	return choose_scanned(classifier) ?: build_index(classifier) ?: index_followed(classifier);
+	int result = choose_scanned(classifier) ?: build_index(classifier);
+
+	for (int layer = 0; layer < LAYER_COUNT && !result; layer++)
+		result = index_layer(classifier, layer);
+	return result ?: index_followed(classifier);
 }
 
 static struct classifier *classifier_new(const struct rules *rules,
@@ -241,16 +305,18 @@ static int build_sent(struct classifier *classifier)
 	classifier->sent = classifier_new(classifier->rules, &options);
 	if (!classifier->sent)
 		return -ENOMEM;
-	result = translate_rules(classifier->sent, &repeated) || repeated.errors ? -ENOMEM : 0;
+	result =
+		translate_rules(classifier->sent, &repeated, NULL) || repeated.errors ? -ENOMEM : 0;
 	diagnostics_free(&repeated);
 	classifier->follow_reach = MAX(classifier->follow_reach, classifier->sent->follow_reach);
 	return result ?: prepare_to_run(classifier->sent);
 }
 
-static int build(struct classifier *classifier, struct diagnostics *diagnostics)
+static int build(struct classifier *classifier, struct diagnostics *diagnostics,
+		 struct error *first_error)
 {
 	unsigned errors = diagnostics->errors;
-	int result = translate_rules(classifier, diagnostics);
+	int result = translate_rules(classifier, diagnostics, first_error);
 
 	if (result)
 		return result;
@@ -268,7 +334,7 @@ struct classifier *classifier_build(const struct rules *rules, const struct filt
 				    struct diagnostics *diagnostics)
 {
 	struct classifier *classifier = classifier_new(rules, options);
-	int result = classifier ? build(classifier, diagnostics) : -ENOMEM;
+	int result = classifier ? build(classifier, diagnostics, NULL) : -ENOMEM;
 
 	if (!result)
 		return classifier;
@@ -291,6 +357,7 @@ struct classifier *classifier_of_filter(const struct rules *rules, struct filter
 	classifier->compiled[0] = (struct compiled_rule){
 		.expr = { .cover = filter_cover(filter),
 			  .reach = filter_reach(filter),
+			  .follow_reach = filter_reach(filter),
 			  .skips_tags = filter_skips_tags(filter),
 			  .follows_fragments = filter_follows_fragments(filter) },
 		.filter = filter,
@@ -307,6 +374,52 @@ struct classifier *classifier_of_filter(const struct rules *rules, struct filter
 	return NULL;
 }
 
+static bool matches_nothing(const struct classifier *classifier)
+{
+	return !classifier || (layered_cover_is_empty(&classifier->compiled[0].layers) &&
+			       matches_nothing(classifier->sent));
+}
+
+static struct classifier *classifier_of_tunnel_tests(const struct rules *rules,
+						     const struct filter_options *options,
+						     struct error *err)
+{
+	struct classifier *classifier = classifier_new(rules, options);
+	struct diagnostics unshown = { 0 };
+	int result = classifier ? build(classifier, &unshown, err) : -ENOMEM;
+
+	diagnostics_free(&unshown);
+	if (result == -ENOMEM) {
+		error_set(err, ENOMEM, NULL, "cannot compile the filter");
+	} else if (!result && matches_nothing(classifier)) {
+		result = fail(err, 0, "look for an `and` that should be an `or`",
+			      "expression rejects all packets");
+		err->kind = ERROR_FILTER_REJECTS_ALL;
+	}
+	if (!result)
+		return classifier;
+	classifier_free(classifier);
+	return NULL;
+}
+
+struct classifier *classifier_of_flags(const struct rules *rules,
+				       const struct filter_options *options, bool take_tap,
+				       struct error *err)
+{
+	struct classifier *classifier;
+	struct filter *filter;
+
+	if (filter_text_tests_tunnels(rules->rules[0].filter))
+		return classifier_of_tunnel_tests(rules, options, err);
+	filter = filter_compile(rules->rules[0].filter, options, err);
+	if (!filter)
+		return NULL;
+	classifier = classifier_of_filter(rules, filter, options, take_tap);
+	if (!classifier)
+		error_set(err, ENOMEM, NULL, "cannot compile the filter");
+	return classifier;
+}
+
 void classifier_free(struct classifier *classifier)
 {
 	if (!classifier)
@@ -314,7 +427,10 @@ void classifier_free(struct classifier *classifier)
 	for (size_t i = 0; classifier->compiled && i < classifier->rules->rule_count; i++) {
 		expr_free(&classifier->compiled[i].expr);
 		filter_free(classifier->compiled[i].filter);
+		layered_cover_free(&classifier->compiled[i].layers);
 	}
+	for (int layer = 0; layer < LAYER_COUNT; layer++)
+		index_free(classifier->layers[layer]);
 	classifier_free(classifier->sent);
 	term_cache_free(&classifier->terms);
 	index_free(classifier->index);
@@ -330,6 +446,11 @@ void classifier_free(struct classifier *classifier)
 bool classifier_needs_direction(const struct classifier *classifier)
 {
 	return classifier->needs_direction;
+}
+
+bool classifier_tests_tunnels(const struct classifier *classifier)
+{
+	return classifier->tests_tunnels;
 }
 
 uint32_t classifier_linktype(const struct classifier *classifier)
@@ -357,5 +478,8 @@ struct rule_facts classifier_rule_facts(const struct classifier *classifier, siz
 		.sent = sent_cover(classifier, rule),
 		.skips_tags = compiled->expr.skips_tags,
 		.follows_fragments = compiled->expr.follows_fragments,
+		.layers = compiled->expr.tests_tunnels ? &compiled->layers : NULL,
+		.tests_inner = compiled->expr.tests_inner,
+		.follows_inner_fragments = compiled->expr.follows_inner_fragments,
 	};
 }

@@ -14,16 +14,17 @@
  *   translate           splits a filter that has sets into tests, and has libpcap compile each
  *   term, members       a test's programs, and its cover
  *   expr                a rule's terms, joined by `and` and `or`
+ *   layers              the cover of a rule that looks into tunnels
  *   keys, index         look a packet up among the cubes; tuple_merge chooses the tables
  *   crowd               looks up the rules that cubes cannot tell apart
  *   traps, union        the flow rules of take and drop, and the plan for all the rules
- *   error_location      finds where in a filter an error is
  *   shadowed            finds rules that can never match
  *   workload            refuses sets that would take too long to compile
  */
 #ifndef RCAP_STEER_CLASSIFY_CLASSIFIER_H
 #define RCAP_STEER_CLASSIFY_CLASSIFIER_H
 
+#include "steer/classify/layers.h"
 #include "steer/offload/plan.h"
 #include "steer/rules/rules.h"
 
@@ -44,6 +45,10 @@ struct classifier *classifier_build(const struct rules *rules, const struct filt
  */
 struct classifier *classifier_of_filter(const struct rules *rules, struct filter *filter,
 					const struct filter_options *options, bool take_tap);
+/* The same, from the rule's text. Only so can a command line test tunnels. */
+struct classifier *classifier_of_flags(const struct rules *rules,
+				       const struct filter_options *options, bool take_tap,
+				       struct error *err);
 void classifier_free(struct classifier *classifier);
 
 /* NULL if there is no memory. */
@@ -85,11 +90,14 @@ size_t classifier_run(const struct classifier *classifier, struct classifier_scr
 int classifier_plan(struct plan *plan, const struct classifier *classifier,
 		    const struct plan_options *options, struct error *err);
 
+/* Whether a rule says `inner` or `tunnel id`. */
+bool classifier_tests_tunnels(const struct classifier *classifier);
+
 /*
  * Fills two empty covers: with every packet that any rule matches alone, and as by
  * fragment_cover_add(). Returns 0 or -ENOMEM.
  */
-int classifier_covers(struct cover *alone, struct cover *fragments,
+int classifier_covers(struct layered_cover *alone, struct cover *fragments,
 		      const struct classifier *classifier);
 
 uint32_t classifier_linktype(const struct classifier *classifier);
@@ -102,7 +110,9 @@ struct rule_facts {
 	const struct cover *cover; /* has the addresses of ARP; widened if its sets are large */
 	const struct trap *trap;   /* NULL unless it keeps packets from the host */
 	const struct cover *sent;  /* if not NULL, for sent packets, and `cover` for the others */
+	const struct layered_cover *layers; /* NULL unless it tests tunnels */
 	bool skips_tags, follows_fragments;
+	bool tests_inner, follows_inner_fragments;
 };
 
 struct rule_facts classifier_rule_facts(const struct classifier *classifier, size_t rule,

@@ -29,19 +29,6 @@ struct crowd {
 	struct index *index; /* of the parts' covers */
 };
 
-/* How many rules share the tests that would stand for this node. */
-static uint32_t uses_of(const struct expr *expr, unsigned number)
-{
-	const struct expr_node *node = &expr->nodes[number];
-	uint32_t left, right;
-
-	if (node->kind == NODE_TEST)
-		return node->term->options.negated ? UINT32_MAX : node->term->uses;
-	left = uses_of(expr, node->left);
-	right = uses_of(expr, node->right);
-	return node->kind == NODE_AND ? MIN(left, right) : MAX(left, right);
-}
-
 static int add_node(struct crowd_part *part, const struct expr *expr, unsigned number, uint32_t id)
 {
 	const struct expr_node *node = &expr->nodes[number];
@@ -53,7 +40,7 @@ static int add_node(struct crowd_part *part, const struct expr *expr, unsigned n
 	if (node->kind == NODE_OR)
 		return add_node(part, expr, node->left, id)
 			       ?: add_node(part, expr, node->right, id);
-	if (uses_of(expr, node->left) < uses_of(expr, node->right))
+	if (expr_uses(expr, node->left) < expr_uses(expr, node->right))
 		return add_node(part, expr, node->left, id);
 	return add_node(part, expr, node->right, id);
 }
@@ -67,7 +54,7 @@ int crowd_add_rule(struct crowd **crowd, const struct expr *expr, uint32_t rule)
 	(*crowd)->layout = expr->nodes[0].term->options.layout;
 	part = &(*crowd)->parts[expr->skips_tags];
 	if (part->paths.conditions.count > CONDITIONS_MAX ||
-	    (expr->has_sets && uses_of(expr, expr->count - 1) > TERM_USES_MAX))
+	    (expr->has_sets && expr_uses(expr, expr->count - 1) > TERM_USES_MAX))
 		return -E2BIG;
 	/* The low bit of an id says whether to be found is to match. */
 	return add_node(part, expr, expr->count - 1, rule << 1 | !expr->has_sets);

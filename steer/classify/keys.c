@@ -111,6 +111,16 @@ void keys_gather(struct keys *keys, const struct batch *batch, const struct layo
 	keys->tagged[0] = all & ~(keys->tagged[1] | keys->tagged[2] | keys->tagged[TAGS_DEEP]);
 }
 
+void keys_of_ids(struct keys *keys, const uint32_t ids[BATCH_MAX], uint64_t packets)
+{
+	keys->families[FAMILY_IPV4] = packets;
+	for (; packets; packets &= packets - 1) {
+		int row = __builtin_ctzll(packets);
+
+		store_be32((uint8_t *)&keys->of[row].words[WORD_ADDRESSES], ids[row]);
+	}
+}
+
 uint64_t keys_of_shapes(const struct keys *keys, uint32_t shapes)
 {
 	uint64_t packets = 0;

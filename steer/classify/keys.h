@@ -48,6 +48,9 @@ struct keys {
 /* Reads up to PACKET_SLACK bytes past a packet's end. */
 void keys_gather(struct keys *keys, const struct batch *batch, const struct layout *layout);
 
+/* Keys for the tunnel IDs of these packets, to be looked up among cubes of IDs. */
+void keys_of_ids(struct keys *keys, const uint32_t ids[BATCH_MAX], uint64_t packets);
+
 /* The packets whose shape_bit() is among these. */
 uint64_t keys_of_shapes(const struct keys *keys, uint32_t shapes);
 

@@ -13,7 +13,7 @@ static uint64_t select_slowly(const struct compiled_rule *compiled,
 {
 	if (compiled->filter)
 		return filter_select(compiled->filter, batch, &scratch->columns) & packets;
-	return expr_select(&compiled->expr, batch, &scratch->keys, packets);
+	return expr_select(&compiled->expr, batch, &scratch->keys, scratch->tunnels, packets);
 }
 
 /* Returns which of the `alive` packets match the rule, and clears its finds for the next batch. */
@@ -39,6 +39,29 @@ static uint64_t take_word(uint64_t *word)
 	return bits;
 }
 
+static void nominate_by_tunnels(const struct classifier *classifier,
+				struct classifier_scratch *scratch, const struct batch *batch,
+				uint64_t packets)
+{
+	struct index *const *layers = classifier->layers;
+	struct tunnel_keys *tunnels = scratch->tunnels;
+	struct tunnel_view *view = &tunnels->view;
+
+	tunnel_keys_gather(tunnels, batch, packets);
+	for (uint64_t rows = scratch->inner_stand_in_rows; rows; rows &= rows - 1)
+		view->inner.packets[__builtin_ctzll(rows)] =
+			scratch->inner_stand_ins[__builtin_ctzll(rows)];
+	if (classifier->follows_inner_fragments)
+		scratch->unusual |= view->fragments;
+	if (layers[LAYER_OUTER])
+		index_search(layers[LAYER_OUTER], &scratch->keys, packets, &scratch->finds);
+	if (layers[LAYER_INNER] && view->tunnels)
+		index_search(layers[LAYER_INNER], tunnel_keys_inner(tunnels), view->tunnels,
+			     &scratch->finds);
+	for (unsigned i = 0; layers[LAYER_IDS] && i < TUNNEL_IDS_MAX && view->has_id[i]; i++)
+		index_search(layers[LAYER_IDS], &tunnels->ids[i], view->has_id[i], &scratch->finds);
+}
+
 static void nominate(const struct classifier *classifier, struct classifier_scratch *scratch,
 		     const struct batch *batch, uint64_t packets)
 {
@@ -51,6 +74,8 @@ static void nominate(const struct classifier *classifier, struct classifier_scra
 		index_search(classifier->index, &scratch->keys, packets, &scratch->finds);
 	if (classifier->crowd)
 		crowd_search(classifier->crowd, batch, &scratch->keys, packets, &scratch->finds);
+	if (UNLIKELY(classifier->tests_tunnels))
+		nominate_by_tunnels(classifier, scratch, batch, packets);
 	for (unsigned i = 0; i < classifier->scanned_count; i++) {
 		scratch->finds.by_id[classifier->scanned[i]].inexact = packets;
 		finds_mark(&scratch->finds, classifier->scanned[i]);

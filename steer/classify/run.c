@@ -8,6 +8,12 @@
 #include "base/array.h"
 #include "steer/classify/scratch.h"
 
+static bool add_tunnel_keys(struct classifier_scratch *scratch, uint32_t reach)
+{
+	scratch->tunnels = array_new_unshared(1, sizeof(*scratch->tunnels));
+	return scratch->tunnels && !tunnel_view_init(&scratch->tunnels->view, reach);
+}
+
 struct classifier_scratch *classifier_scratch_new(const struct classifier *classifier)
 {
 	struct classifier_scratch *scratch = aligned_alloc(CACHE_LINE, sizeof(*scratch));
@@ -25,6 +31,7 @@ struct classifier_scratch *classifier_scratch_new(const struct classifier *class
 	};
 	if (scratch->finds.by_id && scratch->finds.marks && scratch->finds.summary &&
 	    scratch->result.hits && scratch->spare.hits &&
+	    (!classifier->tests_tunnels || add_tunnel_keys(scratch, classifier->inner_reach)) &&
 	    (!classifier->follows_fragments || !follow_init(scratch, classifier->follow_reach)))
 		return scratch;
 	classifier_scratch_free(scratch);
@@ -42,6 +49,9 @@ void classifier_scratch_free(struct classifier_scratch *scratch)
 	free(scratch->spare.hits);
 	datagrams_free(scratch->datagrams);
 	free(scratch->stand_ins);
+	if (scratch->tunnels)
+		tunnel_view_destroy(&scratch->tunnels->view);
+	free(scratch->tunnels);
 	free(scratch);
 }
 

@@ -26,6 +26,10 @@ struct classifier_scratch {
 	struct datagrams *datagrams;   /* these two are NULL unless a rule follows fragments */
 	uint8_t *stand_ins;
 	uint32_t stand_in_head_bytes;
+	struct tunnel_keys *tunnels; /* NULL unless a rule tests tunnels */
+	/* While fragments are followed: by row, what stands in for the innermost packet. */
+	const struct packet *inner_stand_ins;
+	uint64_t inner_stand_in_rows;
 };
 
 /* The list must be in the file's order, and stays so. */

@@ -97,17 +97,20 @@ static int compare_filters(const void *left, const void *right)
 static int survey_rule(struct shadowed_survey *survey, uint32_t number, struct shadowing *found)
 {
 	const struct rule *rules = survey->classifier->rules->rules, *rule = &rules[number];
-	const struct cover *cover = survey->classifier->compiled[number].expr.cover;
+	const struct compiled_rule *compiled = &survey->classifier->compiled[number];
+	const struct cover *cover = compiled->expr.cover;
+	/* Its cover leaves out what decap has stripped, which `tunnel id` can match too. */
+	bool tests_tunnels = compiled->expr.tests_tunnels;
 	const struct rule *const *same = tfind(rule, &survey->stops_by_text, compare_filters);
 	struct shadowed_question question = { .survey = survey, .rule = number, .first = number };
 
 	if (!cover)
 		return 0;
-	if (!cover->count)
+	if (tests_tunnels ? layered_cover_is_empty(&compiled->layers) : !cover->count)
 		found->contradicts = true;
 	else if (same)
 		*found = (struct shadowing){ .shadow = *same, .alone = true };
-	else if (survey->stopping.count && is_shadowed(&question, cover))
+	else if (survey->stopping.count && !tests_tunnels && is_shadowed(&question, cover))
 		*found = (struct shadowing){ .shadow = &rules[question.first],
 					     .alone = question.first == question.last };
 	return !rule->stop || tsearch(rule, &survey->stops_by_text, compare_filters) ? 0 : -ENOMEM;

@@ -20,12 +20,14 @@ enum {
 	FLAG_SCANNED = 2,
 	FLAG_TRAPS = 4,
 	FLAG_CAPTURES = 8,
-	FLAG_FOLLOWS = 16 /* fragments */
+	FLAG_FOLLOWS = 16, /* fragments */
+	FLAG_FOLLOWS_INNER = 32,
 };
 
 struct compiled_rule {
-	struct expr expr;      /* its cover is NULL if it had an error */
-	struct filter *filter; /* of a scanned rule with no sets */
+	struct expr expr;	     /* its cover is NULL if it had an error */
+	struct filter *filter;	     /* of a scanned rule that is one term */
+	struct layered_cover layers; /* if it tests tunnels */
 };
 
 /* The flow rules that keep packets from the host. Empty unless the link is Ethernet. */
@@ -47,11 +49,15 @@ struct classifier {
 	uint8_t *flags;
 	struct index *index; /* of the rules that are not scanned; NULL if there are none */
 	struct crowd *crowd; /* of those that the index cannot tell apart, or NULL */
+	/* Rules that test tunnels are in these instead, each of which may be NULL. */
+	struct index *layers[LAYER_COUNT];
+	bool tests_tunnels, follows_inner_fragments;
+	uint32_t inner_reach;
 	/* Of the addresses of capture rules that follow fragments; NULL if there are none. */
 	struct index *followed;
 	uint32_t scanned[SCANNED_RULES_MAX];
 	unsigned scanned_count;
-	bool needs_keys; /* there is an index, or a scanned rule has sets */
+	bool needs_keys; /* there is an index, or a scanned rule is a tree of terms */
 	/* Of a command line: the filter of its one rule, and whether the tap takes. */
 	const struct filter *only;
 	bool only_takes;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "steer/analysis/tunnel_ids.h"
 #include "steer/filter/program.h"
 
 enum {
@@ -24,13 +25,7 @@ static bool is_small(const struct term *term)
 int term_init(struct term *term, const struct term_options *options)
 {
 	*term = (struct term){ .options = *options };
-	for (int family = 0; options->negated && family < FAMILY_COUNT; family++) {
-		struct cube whole = cube_whole(family, is_small(term));
-
-		if (cover_append(&term->cover, &whole))
-			return -ENOMEM;
-	}
-	return 0;
+	return options->negated ? cover_add_everything(&term->cover, is_small(term)) : 0;
 }
 
 static int derive(struct term *term, struct cover *cover, const struct bpf_program *program)
@@ -107,6 +102,11 @@ int term_add(struct term *term, const struct bpf_program *program)
 	return term->options.negated && is_small(term) ? keep_rejected(term, program) : 0;
 }
 
+int term_add_ids(struct term *term, const char *text, struct error *err)
+{
+	return tunnel_ids_add(&term->accepted, text, err);
+}
+
 static int build_index(struct term *term)
 {
 	struct index_items items = { 0 };
@@ -117,7 +117,8 @@ static int build_index(struct term *term)
 	if (!term->index)
 		return -ENOMEM;
 	/* Ranges that overlap share a bucket, which a sender could aim at. The trie has no such. */
-	if (term->options.member_count > 1 && index_steps_max(term->index) > INDEX_STEPS_MAX) {
+	if (term->options.member_count > 1 && term->options.subject != SUBJECT_TUNNEL_ID &&
+	    index_steps_max(term->index) > INDEX_STEPS_MAX) {
 		index_free(term->index);
 		term->index = NULL;
 	}
@@ -142,7 +143,8 @@ int term_finish(struct term *term)
 		return -ENOMEM;
 	if (is_set)
 		cover_tidy(&term->accepted);
-	if ((is_set || term->options.indexed) && build_index(term))
+	if ((is_set || term->options.indexed || term->options.subject == SUBJECT_TUNNEL_ID) &&
+	    build_index(term))
 		return -ENOMEM;
 	if (!term->options.negated && keep_accepted(term))
 		return -ENOMEM;
@@ -198,4 +200,13 @@ struct outcome term_select(const struct term *term, const struct batch *batch,
 	outcome = term_judge(term, batch, packets & doubtful & ~find.exact);
 	outcome.accepted |= find.exact;
 	return outcome;
+}
+
+uint64_t term_select_ids(const struct term *term, const struct keys *keys, uint64_t packets)
+{
+	uint64_t mark = 0, summary = 0;
+	struct find find = { 0 };
+
+	index_search(term->index, keys, packets, &(struct finds){ &find, &mark, &summary });
+	return find.exact;
 }

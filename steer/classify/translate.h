@@ -19,8 +19,10 @@ struct translator {
 	const struct rules *rules;
 	struct diagnostics *diagnostics;
 	struct term_cache *cache;
+	struct error *first_error; /* if not NULL, gets the first too, with its column */
 	struct compiler compiler;
-	size_t set_cubes_max; /* for the cover of a rule with sets, unless it traps */
+	struct compiler inner_compiler; /* for Ethernet, whatever the link */
+	size_t set_cubes_max;		/* for the cover of a rule with sets, unless it traps */
 	/* By set, once it has been asked: whether a member is the EtherType of a tag. */
 	bool searched_for_tags[RULES_SETS_MAX], holds_tag_type[RULES_SETS_MAX];
 };

@@ -203,6 +203,13 @@ static int attempt_trap(const struct traps_attempt *attempt)
 			  PLAN_RULES_MAX);
 		return -E2BIG;
 	}
+	if (attempt->classifier->compiled[attempt->number].expr.tests_tunnels) {
+		error_set(attempt->err, 0, "use the mirror tap",
+			  "%s needs a filter that the adapter can match exactly, but flow rules "
+			  "cannot test `inner` or `tunnel id`",
+			  verb_of(attempt));
+		return -EINVAL;
+	}
 	if (trap_build(attempt->trap, cover_of(attempt, attempt->number), attempt->action,
 		       &cause)) {
 		error_set(attempt->err, 0, cause.remedy,
@@ -250,15 +257,17 @@ static int fill_set(struct classifier *classifier, struct trap_set *set, unsigne
 		struct traps_attempt attempt = { classifier,	 set,	 i,    rule,
 						 &set->traps[i], action, &err, 0 };
 
-		if (!(classifier->flags[i] & flags))
+		if (!(classifier->flags[i] & flags) || !classifier->compiled[i].expr.cover)
 			continue;
 		attempt.ordinal = ++attempts;
 		result = attempt_trap(&attempt);
 		if (result == -ENOMEM)
 			return result;
 		if (result && !diagnostics) {
-			error_set(&classifier->take_tap_refusal, 0, err.remedy, "%s:%u: %s",
-				  rule->location.file, rule->location.line, err.what);
+			classifier->take_tap_refusal = err;
+			if (!rules->from_flags)
+				error_set(&classifier->take_tap_refusal, 0, err.remedy, "%s:%u: %s",
+					  rule->location.file, rule->location.line, err.what);
 			trap_set_free(set, rules->rule_count);
 			break;
 		}

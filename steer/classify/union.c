@@ -3,9 +3,11 @@
  * classifier, so any thread may call.
  */
 #include <errno.h>
+#include <stdio.h>
 
 #include "steer/analysis/fragment.h"
 #include "steer/classify/state.h"
+#include "steer/offload/tunnels.h"
 
 /* More than any socket filter holds, and few enough to widen further in no time. */
 enum { WANTED_CUBES_MAX = 2048 };
@@ -70,6 +72,25 @@ static uint32_t classifier_reach(const struct classifier *classifier)
 	return reach;
 }
 
+/* Names the first rule that keeps packets from the host, if there is one. */
+static int refuse_under_decap(const struct classifier *classifier, const struct trap_set *set,
+			      struct error *err)
+{
+	for (size_t i = 0; !classifier->rules->from_flags && i < classifier->rules->rule_count;
+	     i++) {
+		const struct rule *rule = &classifier->rules->rules[i];
+		char subject[sizeof(err->what)];
+
+		if (!(classifier->flags[i] & set->flags))
+			continue;
+		snprintf(subject, sizeof(subject), "%s:%u: cannot %s only some packets",
+			 rule->location.file, rule->location.line,
+			 rule->action == RULE_DROP ? "drop" : "take");
+		return refuse_trap_under_decap(subject, err);
+	}
+	return 0;
+}
+
 int classifier_plan(struct plan *plan, const struct classifier *classifier,
 		    const struct plan_options *options, struct error *err)
 {
@@ -106,6 +127,9 @@ int classifier_plan(struct plan *plan, const struct classifier *classifier,
 		*err = classifier->take_tap_refusal;
 		return -1;
 	}
+	if (options->decap.kinds && !traps_suit_decap(set->flows, set->count) &&
+	    refuse_under_decap(classifier, set, err))
+		return -1;
 	if (gather(&covers, classifier, options))
 		result = fail(err, ENOMEM, NULL, "cannot plan the steering");
 	else
@@ -118,21 +142,37 @@ int classifier_plan(struct plan *plan, const struct classifier *classifier,
 	return result;
 }
 
-int classifier_covers(struct cover *alone, struct cover *fragments,
+static int gather_alone(struct layered_cover *alone, struct cover *fragments,
+			const struct classifier *classifier, size_t rule)
+{
+	struct rule_facts facts = classifier_rule_facts(classifier, rule, false);
+	struct cover *outer = &alone->of[LAYER_OUTER];
+
+	if (!facts.layers)
+		return cover_union(outer, facts.cover) ||
+				       (facts.sent && cover_union(outer, facts.sent)) ||
+				       gather_fragments(fragments, &facts)
+			       ? -ENOMEM
+			       : 0;
+	if (layered_cover_union(alone, facts.layers) ||
+	    (facts.follows_fragments &&
+	     fragment_cover_add(fragments, &facts.layers->of[LAYER_OUTER])))
+		return -ENOMEM;
+	return classifier->sent ? gather_alone(alone, fragments, classifier->sent, rule) : 0;
+}
+
+int classifier_covers(struct layered_cover *alone, struct cover *fragments,
 		      const struct classifier *classifier)
 {
-	for (size_t i = 0; i < classifier->rules->rule_count; i++) {
-		struct rule_facts facts = classifier_rule_facts(classifier, i, false);
-
-		if (cover_union(alone, facts.cover) ||
-		    (facts.sent && cover_union(alone, facts.sent)) ||
-		    gather_fragments(fragments, &facts))
+	for (size_t i = 0; i < classifier->rules->rule_count; i++)
+		if (gather_alone(alone, fragments, classifier, i))
+			return -ENOMEM;
+	cover_tidy(fragments);
+	for (struct cover *layer = alone->of; layer < alone->of + LAYER_COUNT; layer++) {
+		cover_forget_arp(layer);
+		/* One filter's cover is bounded already, and is worth keeping as it is. */
+		if (!classifier->only && cover_shrink(layer, WANTED_CUBES_MAX))
 			return -ENOMEM;
 	}
-	cover_forget_arp(alone);
-	cover_tidy(fragments);
-	/* One filter's cover is bounded already, and is worth keeping as it is. */
-	if (classifier->only)
-		return 0;
-	return cover_shrink(alone, WANTED_CUBES_MAX) ?: cover_shrink(fragments, WANTED_CUBES_MAX);
+	return classifier->only ? 0 : cover_shrink(fragments, WANTED_CUBES_MAX);
 }

@@ -31,9 +31,23 @@ static int add_test(struct workload *workload, const struct rules *rules, const 
 	return workload->members > TESTED_MEMBERS_MAX ? -E2BIG : 0;
 }
 
+static int add_filter(struct workload *workload, struct translator *translator, const char *filter);
+
+static int add_inner(struct workload *workload, struct translator *translator, struct token within)
+{
+	char *filter = strndup(within.text, within.length);
+	int result = -ENOMEM;
+
+	if (filter)
+		result = filter_text_tests_tunnels(filter)
+				 ? 0
+				 : add_filter(workload, translator, filter);
+	free(filter);
+	return result;
+}
+
 /* A filter with an error costs nothing, and is reported when it is translated. */
-static int add_rule(struct workload *workload, struct translator *translator,
-		    const struct rule *rule)
+static int add_filter(struct workload *workload, struct translator *translator, const char *filter)
 {
 	struct filter_traits traits;
 	struct ast ast;
@@ -41,13 +55,16 @@ static int add_rule(struct workload *workload, struct translator *translator,
 	struct error err;
 	int result = 0;
 
-	if (!strchr(rule->filter, '$') ||
-	    compiler_scan(&translator->compiler, rule->filter, &traits, &err))
+	if (!strchr(filter, '$') || compiler_scan(&translator->compiler, filter, &traits, &err))
 		return 0;
-	if (!ast_parse(&ast, rule->filter, &translator->compiler, &where, &err))
-		for (unsigned i = 0; i < ast.count && !result; i++)
-			if (ast.nodes[i].set.length)
-				result = add_test(workload, translator->rules, &ast, i);
+	if (ast_parse(&ast, filter, &translator->compiler, &where, &err))
+		ast.count = 0;
+	for (unsigned i = 0; i < ast.count && !result; i++) {
+		if (ast.nodes[i].subject == SUBJECT_INNER)
+			result = add_inner(workload, translator, ast.nodes[i].operand);
+		else if (ast.nodes[i].set.length)
+			result = add_test(workload, translator->rules, &ast, i);
+	}
 	ast_free(&ast);
 	return result;
 }
@@ -59,7 +76,7 @@ int workload_check(struct translator *translator)
 	int result = 0;
 
 	for (size_t i = 0; i < rules->rule_count && !result; i++) {
-		result = add_rule(&workload, translator, &rules->rules[i]);
+		result = add_filter(&workload, translator, rules->rules[i].filter);
 		if (result == -E2BIG)
 			diagnose(translator->diagnostics, SEVERITY_ERROR,
 				 &rules->rules[i].filter_location,

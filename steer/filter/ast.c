@@ -2,7 +2,7 @@
  * A recursive-descent parser for this grammar:
  *
  *   expression = operand { connective operand }
- *   operand    = "not" operand | "(" expression ")" | test
+ *   operand    = "not" operand | "(" expression ")" | "inner" "(" filter ")" | test
  *   test       = [ head ] words | head operand
  *
  * The head is a test's qualifiers, such as `tcp src port`. A later bare value inherits it, so `port
@@ -55,12 +55,17 @@ static bool is_qualifier(struct token token)
 			"addr3", "addr4", "address1", "address2", "address3", "address4");
 }
 
+static bool is_tunnel_id(struct token token)
+{
+	return TOKEN_SPELLS(token, "tunnel") && TOKEN_SPELLS(token_next(token), "id");
+}
+
 /* The last token of the qualifiers that start here, such as `tcp src or dst port`; or none. */
 static struct token end_of_head(struct token token)
 {
 	struct token last = { 0 };
 
-	if (rdma_words_qualify(token, token_next(token)))
+	if (is_tunnel_id(token) || rdma_words_qualify(token, token_next(token)))
 		return token_next(token);
 	/* Any word before a qualifier is a protocol, or libpcap will say that it is not. */
 	if (!is_qualifier(token) && !ends_operand(token))
@@ -71,18 +76,6 @@ static struct token end_of_head(struct token token)
 	     token = token_next(token))
 		last = token;
 	return last;
-}
-
-/* The token after the parenthesis that closes this one. */
-static struct token past_parentheses(struct token token)
-{
-	unsigned open = 0;
-
-	do {
-		open += token_is(token, "(") - token_is(token, ")");
-		token = token_next(token);
-	} while (open && token.length);
-	return token;
 }
 
 static int syntax_error(struct ast_parser *parser, const char *what)
@@ -151,6 +144,24 @@ static int parse_values(struct ast_parser *parser, bool negated)
 	return node;
 }
 
+/* Notes the value, if the test is of a tunnel's ID. */
+static int read_tunnel_id(struct ast_parser *parser, struct ast_node *test)
+{
+	const char *end = test->words.text + test->words.length;
+	struct token value = token_at(test->words.text);
+
+	if (!is_tunnel_id(test->head.length ? token_at(test->head.text) : value))
+		return 0;
+	if (!test->head.length)
+		value = token_next(token_next(value));
+	if (value.text >= end)
+		return fail(parser->err, 0, "write such as `tunnel id 5001`",
+			    "`tunnel id` needs a number");
+	test->subject = SUBJECT_TUNNEL_ID;
+	test->operand = (struct token){ value.text, end - value.text };
+	return 0;
+}
+
 static int parse_test(struct ast_parser *parser, bool negated)
 {
 	struct token first = parser->token, head_end = end_of_head(first);
@@ -177,7 +188,45 @@ static int parse_test(struct ast_parser *parser, bool negated)
 		parser->head = (struct token){ 0 };
 	if (token_shift(first))
 		test.shift = first;
+	return read_tunnel_id(parser, &test) ?: add_node(parser, test);
+}
+
+/* The filter within is left for the caller to parse, since nothing around it has any effect on it.
+ */
+static int parse_inner(struct ast_parser *parser, bool negated)
+{
+	struct token word = parser->token, open = token_next(word), last = open;
+	struct ast_node test = { .kind = NODE_TEST, .negated = negated, .subject = SUBJECT_INNER };
+
+	if (!token_is(open, "("))
+		return fail(parser->err, 0, "write such as `inner (tcp port 80)`",
+			    "`inner` needs a filter in parentheses");
+	parser->token = token_next(open);
+	if (ends_operand(parser->token))
+		return syntax_error(parser, "a test is missing here");
+	for (unsigned depth = 1; depth; depth += token_is(last, "(") - token_is(last, ")")) {
+		last = token_next(last);
+		if (!last.length) {
+			parser->token = open;
+			return syntax_error(parser, "this parenthesis is never closed");
+		}
+	}
+	test.words = tokens_between(word, last);
+	test.operand = (struct token){ open.text + 1, last.text - open.text - 1 };
+	parser->token = token_next(last);
+	if (!ends_operand(parser->token))
+		return syntax_error(parser, "`and` or `or` is missing here");
 	return add_node(parser, test);
+}
+
+static int parse_tunnel_test(struct ast_parser *parser, bool negated)
+{
+	if (TOKEN_SPELLS(parser->token, "inner"))
+		return parse_inner(parser, negated);
+	if (!is_tunnel_id(parser->token))
+		return fail(parser->err, 0, "write such as `tunnel id 5001`",
+			    "`tunnel` needs `id` after it");
+	return parse_test(parser, negated);
 }
 
 /* As in libpcap, the qualifiers that held before the parentheses hold again after them. */
@@ -211,8 +260,11 @@ static int parse_operand(struct ast_parser *parser, bool negated)
 	if (is_not(parser->token)) {
 		parser->token = token_next(parser->token);
 		node = parse_operand(parser, !negated);
-	} else if (token_is(parser->token, "(") && ends_operand(past_parentheses(parser->token))) {
+	} else if (token_is(parser->token, "(") &&
+		   ends_operand(token_past_parentheses(parser->token))) {
 		node = parse_parentheses(parser, negated);
+	} else if (!parser->values_only && token_begins_tunnel_test(parser->token)) {
+		node = parse_tunnel_test(parser, negated);
 	} else {
 		/* Parentheses with an operator after them are arithmetic. */
 		node = parse_test(parser, negated);

@@ -94,6 +94,9 @@ static int compile(struct filter *filter, struct compiler *compiler, const char 
 
 	if (compiler_scan(compiler, text, &traits, err))
 		return -1;
+	if (traits.tests_tunnels)
+		return fail(err, 0, "rcap explain shows what such a filter does",
+			    "a filter with `inner` or `tunnel id` has no single BPF program");
 	if (compiler_needs_direction(compiler, &traits)) {
 		compiler->options.direction = DIRECTION_OUT;
 		filter->sent = filter_compile(text, &compiler->options, err);
@@ -237,6 +240,11 @@ bool filter_skips_tags(const struct filter *filter)
 const struct bpf_program *filter_program(const struct filter *filter)
 {
 	return &filter->program;
+}
+
+bool filter_text_tests_tunnels(const char *text)
+{
+	return traits_of(text, 0).tests_tunnels;
 }
 
 bool filter_text_is_empty(const char *text)

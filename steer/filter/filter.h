@@ -17,6 +17,9 @@ struct filter;
 struct bpf_program;
 struct cover;
 
+/* Whether the text says `inner` or `tunnel id`. Only a classifier can run such a filter. */
+bool filter_text_tests_tunnels(const char *text);
+
 /* Empty text accepts everything. Not thread-safe. */
 struct filter *filter_compile(const char *text, const struct filter_options *options,
 			      struct error *err);

@@ -110,6 +110,22 @@ bool token_ends_test(struct token token)
 	return !token.length || TOKEN_SPELLS(token, ")", "and", "or", "&&", "||");
 }
 
+struct token token_past_parentheses(struct token token)
+{
+	unsigned open = 0;
+
+	do {
+		open += token_is(token, "(") - token_is(token, ")");
+		token = token_next(token);
+	} while (open && token.length);
+	return token;
+}
+
+bool token_begins_tunnel_test(struct token token)
+{
+	return TOKEN_SPELLS(token, "inner", "tunnel") && !token_ends_test(token_next(token));
+}
+
 enum shift token_shift(struct token token)
 {
 	static const char *const keywords[] = {

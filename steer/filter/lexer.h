@@ -53,6 +53,12 @@ bool token_is_connective(struct token token);
 /* A connective, a closing parenthesis or the end of the text. */
 bool token_ends_test(struct token token);
 
+/* The token after the parenthesis that closes this one. */
+struct token token_past_parentheses(struct token token);
+
+/* For the first token of a test: whether it is `inner` or `tunnel`, and not a host of that name. */
+bool token_begins_tunnel_test(struct token token);
+
 /* The keywords after which libpcap reads every later test at other offsets. */
 enum shift { SHIFT_NONE, SHIFT_VLAN, SHIFT_MPLS, SHIFT_PPPOES, SHIFT_GENEVE, SHIFT_VXLAN };
 

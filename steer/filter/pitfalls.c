@@ -26,12 +26,14 @@ struct level {
 	struct part left, operand;
 	bool has_left, is_or;
 	bool operand_begun, operand_negated;
+	bool after_inner; /* the last word was `inner` */
 };
 
 struct pitfalls_scanner {
 	struct level levels[LEVELS_MAX];
 	unsigned depth;
 	struct pitfalls found;
+	bool inner_misses_ipv6;
 	bool reads_ipv6; /* `ip6[...]`: the author knows */
 };
 
@@ -91,6 +93,10 @@ static void scan_closing(struct pitfalls_scanner *scanner)
 
 	scanner->depth--;
 	level = level_of(scanner);
+	if (level->after_inner) { /* it is about another packet */
+		scanner->inner_misses_ipv6 |= inner.misses_ipv6;
+		return;
+	}
 	level->operand = level->operand_begun ? join(level->operand, inner, false) : inner;
 	level->operand_begun = true;
 }
@@ -112,6 +118,7 @@ static void scan_word(struct pitfalls_scanner *scanner, struct token token)
 		operand->only_ipv6 = token_is(token, "ip6") && token_ends_test(next);
 	}
 	level->operand_begun = true;
+	level->after_inner = TOKEN_SPELLS(token, "inner");
 	operand->only_ipv4 |= token_is(token, "ip") || is_ipv4_address(token);
 	if (token_is(next, "[")) {
 		operand->misses_ipv6 |= TOKEN_SPELLS(token, "tcp", "udp", "sctp");
@@ -147,7 +154,9 @@ struct pitfalls pitfalls_find(const char *text)
 		if (TOKEN_SPELLS(token, "src", "dst") && token_is_connective(token_next(token)))
 			token = token_next(token);
 	}
-	scanner.found.misses_ipv6 = fold(level_of(&scanner)).misses_ipv6 && !scanner.reads_ipv6;
+	scanner.found.misses_ipv6 =
+		(fold(level_of(&scanner)).misses_ipv6 || scanner.inner_misses_ipv6) &&
+		!scanner.reads_ipv6;
 	return scanner.found;
 }
 

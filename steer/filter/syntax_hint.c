@@ -52,7 +52,14 @@ static struct syntax_hint guess_at_name(struct token word)
 		hint.remedy = "`any` stands alone, in a rules file; elsewhere, give no filter";
 		return hint;
 	}
+	if (TOKEN_SPELLS(word, "inner", "tunnel")) {
+		hint.remedy = "write such as `inner (tcp port 80)` or `tunnel id 5001`, and join "
+			      "tests with `and` or `or`";
+		return hint;
+	}
 	keywords_offer(&spelling);
+	spelling_offer(&spelling, "inner");
+	spelling_offer(&spelling, "tunnel");
 	spelling_offer(&spelling, "roce");
 	spelling_offer(&spelling, "opcode");
 	if (spelling.nearest) {

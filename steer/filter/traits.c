@@ -13,6 +13,8 @@ struct traits_scanner {
 	struct filter_traits found;
 	unsigned type_offset;
 	bool after_link; /* the last token was `ether` or a synonym */
+	bool within_test;
+	const char *inner_end; /* of the last `inner (...)` */
 	/*
 	 * A stack of bits, pushed at each open parenthesis. Bit 0 says that a bare number here is
 	 * an EtherType, as the second one is in `ether proto 0x800 or 0x8100`.
@@ -68,13 +70,22 @@ static bool token_tests_transport(struct token token, unsigned type_offset)
 			    "vrrp", "carp");
 }
 
+static void scan_tunnel_test(struct traits_scanner *scanner, struct token token)
+{
+	struct token next = token_next(token);
+
+	scanner->found.tests_tunnels = scanner->found.tests_transport = true;
+	if (token_is(next, "("))
+		scanner->inner_end = token_past_parentheses(next).text;
+}
+
 static void scan_operand(struct traits_scanner *scanner, struct token token)
 {
+	if (!scanner->within_test && token_begins_tunnel_test(token))
+		scan_tunnel_test(scanner, token);
 	scanner->found.names_tags |= token_is(token, "vlan");
 	scanner->found.names_direction |= token_names_direction(token);
 	scanner->found.tests_transport |= token_tests_transport(token, scanner->type_offset);
-	if (token_calculates(token))
-		scanner->found.terms++;
 	if (scanner->after_link && token_is(token, "["))
 		scanner->found.names_tags |= index_reaches(token.text + 1, scanner->type_offset);
 
@@ -90,21 +101,28 @@ static void scan_operand(struct traits_scanner *scanner, struct token token)
 
 static void scan_token(struct traits_scanner *scanner, struct token token)
 {
-	if (token_is_connective(token))
-		scanner->found.terms++;
-	else if (token_is(token, "("))
+	bool is_connective = token_is_connective(token);
+	bool is_operand = !is_connective && !TOKEN_IS(token, "(", ")", "not", "!");
+
+	scanner->found.terms += is_connective || token_calculates(token);
+	if (token.text < scanner->inner_end)
+		return;
+	if (token_is(token, "("))
 		scanner->ethertype_scopes =
 			scanner->ethertype_scopes << 1 | (scanner->ethertype_scopes & 1);
 	else if (token_is(token, ")"))
 		scanner->ethertype_scopes >>= 1;
-	else if (!TOKEN_IS(token, "not", "!"))
+	else if (is_operand)
 		scan_operand(scanner, token);
+	scanner->within_test = is_operand;
 	scanner->after_link = token_names_link(token);
 }
 
 struct filter_traits traits_of(const char *text, unsigned type_offset)
 {
-	struct traits_scanner scanner = { .found.terms = 1, .type_offset = type_offset };
+	struct traits_scanner scanner = { .found.terms = 1,
+					  .type_offset = type_offset,
+					  .inner_end = text };
 
 	for (struct token token = token_at(text); token.length; token = token_next(token))
 		scan_token(&scanner, token);

@@ -1,17 +1,19 @@
 /*
  * A filter selects just what libpcap accepts, and the flow rules and socket filters that come of
- * its cover lose none of that.
+ * its cover lose none of that. Within `inner`, it selects the tunnels of those same frames.
  *
  * Pieces: the text; the link type and the budgets; frames.
  */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "steer/offload/plan.h"
+#include "steer/classify/classifier.h"
 #include "tests/fuzz/support/grammar.h"
 #include "tests/fuzz/support/judge.h"
 #include "tests/unit/support/delivery.h"
 #include "tests/unit/support/trial.h"
+#include "tests/unit/support/wrapping.h"
 
 struct hearing {
 	struct filter *filter;
@@ -42,6 +44,62 @@ static void hear_frames(struct hearing *hearing, const char *text, struct bytes 
 	selected = filter_select(hearing->filter, &batch, &(struct columns){ 0 });
 	for (unsigned i = 0; i < BATCH_MAX; i++)
 		require_of(&hearing->frames[i], !((selected ^ hearing->accepted) >> i & 1));
+	pcap_freecode(&judge);
+}
+
+/* Which packets a command line's filter selects. False if it is refused. */
+static bool classify(const char *text, const struct filter_options *options,
+		     const struct batch *batch, uint64_t *selected)
+{
+	struct diagnostics diagnostics = { 0 };
+	struct rules *rules = rules_from_filter(text, "main", &diagnostics);
+	struct classifier_scratch *scratch = NULL;
+	struct classifier *classifier;
+	const struct rule_hit *hits;
+	struct error err = { 0 };
+
+	require(rules);
+	classifier = classifier_of_flags(rules, options, false, &err);
+	require(classifier ? (scratch = classifier_scratch_new(classifier)) != NULL
+			   : is_explained(&err));
+	*selected =
+		classifier && classifier_run(classifier, scratch, batch, &hits) ? hits->packets : 0;
+	classifier_scratch_free(scratch);
+	classifier_free(classifier);
+	rules_free(rules);
+	return scratch;
+}
+
+/* With no filter, the text is its own test of tunnels, and libpcap has no verdict. */
+static void hear_tunnels(const struct filter *filter, const char *text,
+			 struct filter_options options, struct random random)
+{
+	struct batch batch = { .count = BATCH_MAX, .linktype = options.linktype };
+	static struct wrapping wrappings[BATCH_MAX];
+	uint64_t accepted = 0, selected;
+	struct bpf_program judge;
+	char *inner;
+
+	require(judge_compile(&judge, filter ? text : "ip", LINK_ETHERNET, true));
+	for (unsigned i = 0; i < BATCH_MAX; i++) {
+		bool skips_tags = !filter || filter_skips_tags(filter);
+		struct frame frame;
+
+		do {
+			frame = take_frame(&(struct bytes){ 0 }, &random, LINK_ETHERNET);
+			if (random_one_in(&random, 2))
+				frame_aim(&frame, &judge, skips_tags, &random);
+		} while (!frame_wrap(&wrappings[i], &frame, options.linktype, &random));
+		batch.packets[i] = frame_packet(&wrappings[i].outer);
+		accepted |= (uint64_t)(judge_run(&judge, skips_tags, &frame) == VERDICT_ACCEPTED)
+			    << i;
+	}
+	options.literal_fragments = filter;
+	require(asprintf(&inner, "inner (%s)", text) >= 0);
+	if (classify(filter ? inner : text, &options, &batch, &selected) && filter)
+		for (unsigned i = 0; i < BATCH_MAX; i++)
+			require_of(&wrappings[i].outer, !((selected ^ accepted) >> i & 1));
+	free(inner);
 	pcap_freecode(&judge);
 }
 
@@ -131,6 +189,10 @@ void fuzz_one(struct bytes input)
 	if (hearing.filter && !filter_for_sent(hearing.filter)) {
 		hear_frames(&hearing, text, input, random);
 		check_plan(&hearing, &plan_options);
+		if (options.linktype == LINK_ETHERNET)
+			hear_tunnels(hearing.filter, text, options, random);
+	} else if (filter_text_tests_tunnels(text)) {
+		hear_tunnels(NULL, text, options, random);
 	}
 	filter_free(hearing.filter);
 	free(text);

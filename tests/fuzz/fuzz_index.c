@@ -19,6 +19,7 @@
 #include "tests/fuzz/support/judge.h"
 #include "tests/fuzz/support/packing.h"
 #include "tests/unit/support/trial.h"
+#include "tests/unit/support/wrapping.h"
 #include "writer/archive/name.h"
 #include "writer/archive/sidecar.h"
 
@@ -219,18 +220,24 @@ static void search_frames(const struct trial *trial, const struct index_query *q
 	char name[PATH_MAX], path[PATH_MAX];
 	struct input capture = { .name = scratch_path(name, "empty"),
 				 .handle.ops = &local_input_ops };
-	struct frame frames[BUILT_FRAMES];
+	struct frame frames[BUILT_FRAMES], recorded[BUILT_FRAMES];
 	struct excerpt excerpt = { 0 };
 	bool forged;
 
 	capture.handle.fd = open(name, O_RDONLY | O_CREAT | O_CLOEXEC, 0600);
 	require(capture.handle.fd >= 0 && index_path(path, name));
 	for (unsigned i = 0; i < BUILT_FRAMES; i++) {
+		struct wrapping wrapping;
+
 		frames[i] = take_frame(&input, &random, filter_linktype(trial->filter));
 		if (i % 2)
 			frame_aim(&frames[i], &trial->judge, trial->strips_tags, &random);
+		recorded[i] = frames[i];
+		if (query->opens_tunnels && frames[i].linktype == LINK_ETHERNET &&
+		    frame_wrap(&wrapping, &frames[i], LINK_ETHERNET, &random))
+			recorded[i] = wrapping.outer;
 	}
-	build_index(&capture, frames);
+	build_index(&capture, recorded);
 	index.data = scratch_read(path, &index.count);
 	forged = write_changed(path, index, changes);
 	free((void *)index.data);
@@ -285,6 +292,8 @@ void fuzz_one(struct bytes input)
 	query.window.to_ns = take_number(&settings, 1);
 	require(!query_add_covers(&query, filter_linktype(trial->filter),
 				  filter_cover(trial->filter), &(struct cover){ 0 }));
+	if (take_number(&settings, 1) % 2)
+		require(!query_add_decap(&query, &tunnel_set_all, &(struct error){ 0 }));
 	if (subject == SUBJECT_FRAMES)
 		search_frames(trial, &query, input);
 	else

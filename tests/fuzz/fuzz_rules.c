@@ -15,6 +15,7 @@
 #include "tests/fuzz/support/grammar.h"
 #include "tests/fuzz/support/judge.h"
 #include "tests/unit/support/delivery.h"
+#include "tests/unit/support/wrapping.h"
 
 enum { JUDGED_RULES_MAX = 64, CHOICES_MAX = 9, FRAMES = 32 };
 
@@ -173,11 +174,15 @@ static void check_classifier(const struct classifier *classifier, const struct r
 	}
 	for (unsigned i = 0; i < FRAMES; i++) {
 		const struct judge *judge = &judges[random_below(&random, rules->rule_count)];
+		struct wrapping wrapping;
 
 		frames[i] = take_frame(&input, &random, LINK_ETHERNET);
 		if (i >= FRAMES / 4 && judge->count)
 			frame_aim(&frames[i], &judge->programs[i % judge->count], judge->skips_tags,
 				  &random);
+		if (i % 2 && classifier_tests_tunnels(classifier) &&
+		    frame_wrap(&wrapping, &frames[i], LINK_ETHERNET, &random))
+			frames[i] = wrapping.outer;
 	}
 	check_plan(classifier, rules, frames, check_hits(classifier, rules, judges, frames));
 	for (size_t i = 0; i < rules->rule_count; i++)

@@ -3,7 +3,6 @@
 import itertools
 import random
 import struct
-import zlib
 
 import pytest
 
@@ -12,6 +11,7 @@ import pcapfile
 import peers
 import wireshark
 from daemons import Daemon, split
+from earlier_release import index_as_version
 from frames import DOT1AD, TCP, UDP
 from pcapfile import EPOCH_NS, Record
 
@@ -180,28 +180,7 @@ def test_each_rule_follows_live_and_across_a_reload(rcap, link):
     check_rules(running, packets, wanted)
 
 
-def as_version_1(index):
-    """The same index as release 0.1.0 wrote it, which had one row fewer."""
-    def pages(blocks, rows):
-        return -(-(rows * -(-blocks // 8) + 32 * -(-blocks // 64) + 12 * blocks) // 512)
-
-    old, at, checksum = index[:8] + struct.pack("<II", 1, 0), 16, 0
-    while at < len(index):
-        part = index[at:at + 104]
-        (checksum, kind), blocks = struct.unpack_from("<II", part), part[96] | part[97] << 8
-        old, at = old + part, at + 104
-        if kind == 1:
-            body = b"".join(index[at + 516 * i:][:512] for i in range(pages(blocks, 1030)))
-            at += 516 * pages(blocks, 1030)
-            row = -(-blocks // 8)
-            body = body[:1029 * row] + body[1030 * row:] + bytes(512)
-            for i in range(pages(blocks, 1029)):
-                page = body[512 * i:][:512]
-                old += page + struct.pack("<I", zlib.crc32(page, (checksum + i) % 2**32))
-    return old
-
-
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 3])
 def test_index_finds_fragments_far_from_their_first(rcap, workdir, version):
     """Each piece lies in a block of its own, and the last ones in the next file."""
     pieces = [frames.fragments(0, dport=DNS), frames.fragments(3, dport=DNS, version=6),
@@ -216,7 +195,7 @@ def test_index_finds_fragments_far_from_their_first(rcap, workdir, version):
     pcapfile.write(volume / "b.pcap", records[650:])
     rcap.spawn("index", volume).wait()
     for path in volume.glob("*.rcapidx") if version == 1 else ():
-        path.write_bytes(as_version_1(path.read_bytes()))
+        path.write_bytes(index_as_version(1, path.read_bytes()))
 
     result = rcap.read(volume, "port 53")
     assert by_number(result.frames) == pieces[0] + pieces[1]

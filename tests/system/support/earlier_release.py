@@ -1,6 +1,8 @@
 """The packets and rules of the recording that 0.1.0 made, for its maker and its test."""
 
 import shutil
+import struct
+import zlib
 
 import env
 import frames
@@ -26,3 +28,25 @@ def start(rcap, link):
     run = rcap.spawn("run", "rcap.rules", "--control", "control", host=link.host)
     run.wait_for_text("listening on ")
     return run
+
+
+def index_as_version(version, index):
+    """The same index in an earlier version, which has fewer rows. Release 0.1.0 wrote 1."""
+    def pages(blocks, rows):
+        return -(-(rows * -(-blocks // 8) + 32 * -(-blocks // 64) + 12 * blocks) // 512)
+
+    old, at, checksum = index[:8] + struct.pack("<II", version, 0), 16, 0
+    rows = {1: 1029, 2: 1030}[version]
+    while at < len(index):
+        part = index[at:at + 104]
+        (checksum, kind), blocks = struct.unpack_from("<II", part), part[96] | part[97] << 8
+        old, at = old + part, at + 104
+        if kind == 1:
+            body = b"".join(index[at + 516 * i:][:512] for i in range(pages(blocks, 1032)))
+            at += 516 * pages(blocks, 1032)
+            row = -(-blocks // 8)
+            body = body[:rows * row] + body[1032 * row:] + bytes(512)
+            for i in range(pages(blocks, rows)):
+                page = body[512 * i:][:512]
+                old += page + struct.pack("<I", zlib.crc32(page, (checksum + i) % 2**32))
+    return old

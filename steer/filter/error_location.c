@@ -1,4 +1,4 @@
-#include "steer/classify/error_location.h"
+#include "steer/filter/error_location.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -2,8 +2,8 @@
  * libpcap says what is wrong with a filter, but not where. These functions find out, by compiling
  * its tests one at a time. They use the caller's compiler, on the caller's thread.
  */
-#ifndef RCAP_STEER_CLASSIFY_ERROR_LOCATION_H
-#define RCAP_STEER_CLASSIFY_ERROR_LOCATION_H
+#ifndef RCAP_STEER_FILTER_ERROR_LOCATION_H
+#define RCAP_STEER_FILTER_ERROR_LOCATION_H
 
 #include "steer/filter/ast.h"
 
