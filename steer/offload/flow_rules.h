@@ -33,9 +33,9 @@ static inline bool range_is_tcp_or_udp(struct range protocol)
 }
 
 struct flow_budget {
-	size_t rules, masks;	 /* each at least 1 */
-	struct flow_table table; /* where they are to go */
-	size_t groups;		 /* for the whole table */
+	size_t rules, masks;	    /* each at least 1 */
+	struct adapter_table table; /* where they are to go */
+	size_t groups;		    /* for the whole table */
 };
 
 /*

@@ -42,7 +42,7 @@ static size_t rank(size_t *largest, size_t count, size_t size)
 	return size;
 }
 
-int flow_groups_count(const struct flow_table *table, const struct match *rules, size_t count)
+int flow_groups_count(const struct adapter_table *table, const struct match *rules, size_t count)
 {
 	struct match *parts = calloc(RSS_PARTS_MAX * (table->count + count) + 1, sizeof(*parts));
 	size_t largest[FLOW_GROUPS_LARGE] = { 0 }, groups = table->has_anchor;
@@ -248,7 +248,7 @@ static bool refine_once(struct match *rules, size_t *count, size_t room)
 	return coarse;
 }
 
-int flow_groups_refine(const struct flow_table *table, struct match *rules, size_t count,
+int flow_groups_refine(const struct adapter_table *table, struct match *rules, size_t count,
 		       size_t room)
 {
 	struct match *trial = calloc(room + 1, sizeof(*trial));

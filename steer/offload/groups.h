@@ -9,21 +9,21 @@
 #include "base/net/flow_group.h"
 
 /* What a table has in it besides the rules in question. */
-struct flow_table {
+struct adapter_table {
 	const struct match *rules;
 	size_t count;
 	bool has_anchor; /* the rule that holds the counter, which takes a large group */
 };
 
 /* With the masks that have most entries going in first. Returns the number, or -ENOMEM. */
-int flow_groups_count(const struct flow_table *table, const struct match *rules, size_t count);
+int flow_groups_count(const struct adapter_table *table, const struct match *rules, size_t count);
 
 /*
  * Trades groups for rules, and matches just what they did: a large group holds thousands, so ports
  * 80-81 can go in as two rules under the mask of port 82. It aims at the large groups alone, within
  * `room` rules. Returns their new number, or -ENOMEM.
  */
-int flow_groups_refine(const struct flow_table *table, struct match *rules, size_t count,
+int flow_groups_refine(const struct adapter_table *table, struct match *rules, size_t count,
 		       size_t room);
 
 /*

@@ -76,7 +76,7 @@ static int refine_traps(struct plan *plan, size_t rules_max)
 			struct match *room = plan->rules + plan->rule_count;
 			size_t before = select_table(room, traps, count, action, own);
 
-			result = flow_groups_refine(&(struct flow_table){ .has_anchor = !own },
+			result = flow_groups_refine(&(struct adapter_table){ .has_anchor = !own },
 						    room, before, before + spare / 2);
 			plan->rule_count += MAX(result, 0);
 			spare = spare + before - MAX(result, 0);
@@ -378,7 +378,8 @@ static int count_table(const struct plan *plan, enum match_action action, bool o
 	count = select_table(rules, plan->rules, plan->rule_count, action, own);
 	/* Drops have a counter of their own, which is made for the first of them. */
 	has_anchor |= action == MATCH_DROP && count;
-	groups = flow_groups_count(&(struct flow_table){ .has_anchor = has_anchor }, rules, count);
+	groups = flow_groups_count(&(struct adapter_table){ .has_anchor = has_anchor }, rules,
+				   count);
 	free(rules);
 	return groups;
 }

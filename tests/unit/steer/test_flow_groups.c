@@ -108,7 +108,7 @@ static void check_rewritten(struct random *random, const struct match *before,
 
 static void test_refining_is_exact_and_merging_loses_nothing(void **state)
 {
-	static const struct flow_table table = { .has_anchor = true };
+	static const struct adapter_table table = { .has_anchor = true };
 	struct random random = random_seeded(2);
 	int saved = 0;
 
