@@ -32,6 +32,7 @@ struct pool {
 	pthread_mutex_t lock;
 	uint8_t *memory;
 	size_t bytes;
+	int numa_node;
 	_Atomic size_t available_bytes;
 	/* Last in, first out: the buffer that came back last may still be in the cache. */
 	LIST_HEAD(, pool_unit) free[ORDERS];
@@ -71,6 +72,7 @@ struct pool *pool_new(size_t bytes, int numa_node, struct error *err)
 	}
 	pthread_mutex_init(&pool->lock, NULL);
 	pool->bytes = whole;
+	pool->numa_node = numa_node;
 	pool->available_bytes = whole;
 	/* From the end, so that the lowest addresses are handed out first: see pool_warm(). */
 	while (units) {
@@ -93,6 +95,11 @@ void pool_warm(struct pool *pool, size_t bytes)
 {
 	for (size_t at = 0; at < MIN(bytes, pool->bytes); at += 4 * KIB)
 		pool->memory[at] = 0;
+}
+
+int pool_numa_node(const struct pool *pool)
+{
+	return pool->numa_node;
 }
 
 size_t pool_bytes(const struct pool *pool)

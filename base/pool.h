@@ -22,6 +22,7 @@ void pool_free(struct pool *pool);
  */
 void pool_warm(struct pool *pool, size_t bytes);
 
+int pool_numa_node(const struct pool *pool);
 size_t pool_bytes(const struct pool *pool);
 size_t pool_available_bytes(const struct pool *pool);
 

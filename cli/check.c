@@ -43,6 +43,8 @@ static void check_fit_to_run(const struct rules *rules, struct diagnostics *diag
 			 "the file names no directory, and only the service has one by default");
 	if (file_check_rules(rules, &err))
 		diagnose(diagnostics, SEVERITY_ERROR, &whole, err.remedy, "%s", err.what);
+	if (rules_check_memory(rules, &err))
+		diagnose(diagnostics, SEVERITY_ERROR, &whole, err.remedy, "%s", err.what);
 	if (workers > WORKERS_MAX)
 		diagnose(diagnostics, SEVERITY_ERROR, &whole, "ask for fewer",
 			 "%u queues in all, and the limit is %d", workers, WORKERS_MAX);

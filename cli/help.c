@@ -9,7 +9,7 @@ const char capture_help[] =
 	"rcap -r /var/lib/rcap --from -10m 'port 443'    search a recording, and list it\n"
 	"rcap run /etc/rcap/rcap.rules                   many rules, many outputs\n"
 	"Usage: rcap [-i IF | -r FILE|DIR]... [-w FILE] [FLAG]... [FILTER]\n"
-	"   rcap run|check|explain|status|reload|rotate|doctor|selftest|index|rdma --help\n"
+	"rcap run|check|explain|status|reload|rotate|trigger|doctor|selftest|index|rdma\n"
 	"  -i IF      name, number or any; -D lists   -w FILE    - is standard output\n"
 	"  -r FILE    pcap or pcapng; -V reads a list -c N       stop after N packets\n"
 	"  -F FILE    read the filter from a file     -s BYTES   keep this much of each\n"

@@ -16,7 +16,8 @@
 	ROW(rotate) \
 	ROW(run) \
 	ROW(selftest) \
-	ROW(status)
+	ROW(status) \
+	ROW(trigger)
 
 #define DECLARE(name) extern const struct command command_##name;
 #define ENTRY(name) { #name, &command_##name },

@@ -1,4 +1,4 @@
-/* rcap status, reload and rotate: requests to a running `rcap run`. */
+/* rcap status, reload, rotate and trigger: requests to a running `rcap run`. */
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,6 +12,7 @@
 #include "cli/term/console.h"
 #include "cli/term/status_table.h"
 #include "engine/process/control.h"
+#include "steer/rules/rules.h"
 
 /* Rates come from two readings: this far apart at first, and then a period of --watch. */
 #define FIRST_PERIOD_NS (500 * NS_PER_MS)
@@ -126,6 +127,19 @@ static int run(struct command_line *line)
 	return show_table(path, line);
 }
 
+static int run_trigger(struct command_line *line)
+{
+	char buffer[PATH_MAX], request[sizeof("trigger ") + RULES_NAME_BYTES_MAX];
+
+	if (line->word_count != 1)
+		return command_refuse(line, "trigger needs the name of one output");
+	/* The request is one line, and one that was cut short could name another output. */
+	if (strlen(line->words[0]) > RULES_NAME_BYTES_MAX || strpbrk(line->words[0], "\r\n"))
+		return command_refuse(line, "no output can be named %s", line->words[0]);
+	snprintf(request, sizeof(request), "trigger %s", line->words[0]);
+	return relay(line->flags['c'].value ?: control_path_to_ask(buffer), request, false);
+}
+
 /* The first four are for `rcap status` alone. */
 enum { STATUS_FLAGS = 4 };
 static const struct option flags[] = {
@@ -157,4 +171,11 @@ const struct command command_rotate = {
 	.about = "Makes a running `rcap run` finish its open files, and waits for that.\n",
 	.flags = flags + STATUS_FLAGS,
 	.run = run,
+};
+
+const struct command command_trigger = {
+	.usage = "Usage: rcap trigger OUTPUT [--control PATH]",
+	.about = "Makes a trigger output of a running `rcap run` write the packets around now.\n",
+	.flags = flags + STATUS_FLAGS,
+	.run = run_trigger,
 };

@@ -101,6 +101,16 @@ static struct reply rotate(struct daemon *daemon)
 	return (struct reply){ .ok = true };
 }
 
+static struct reply trigger(struct daemon *daemon, const char *name)
+{
+	struct error err;
+
+	if (daemon_trigger(daemon, name, &err))
+		return (struct reply){ false, console_error_text(&err) };
+	console_say("output %s was fired by rcap trigger", name);
+	return (struct reply){ .ok = true };
+}
+
 static struct reply answer(void *context, const char *request)
 {
 	struct service *service = context;
@@ -112,6 +122,8 @@ static struct reply answer(void *context, const char *request)
 		return reload(service);
 	if (!strcmp(request, "rotate"))
 		return rotate(daemon);
+	if (!strncmp(request, "trigger ", strlen("trigger ")))
+		return trigger(daemon, request + strlen("trigger "));
 	if (!strcmp(request, "metrics")) {
 		text = daemon_metrics(daemon);
 	} else if (!strcmp(request, "status")) {

@@ -92,6 +92,7 @@ static int connect_outputs(struct daemon *daemon, struct rules_router *router,
 	struct session *session = &daemon->session;
 
 	if (rules_check_directory(router->rules, &daemon->config, err) ||
+	    rules_check_memory(router->rules, err) ||
 	    (!session_is_replay(session) &&
 	     rules_check_writers(router->rules, session->workers.count, err)))
 		return -1;
@@ -218,6 +219,26 @@ int daemon_start(struct daemon *daemon, struct error *err)
 	if (session_start(&daemon->session, router, (struct planner){ plan_in_force, daemon }, err))
 		return -1;
 	return joins_renew(&daemon->joins, daemon->router->rules, &daemon->session.sources, err);
+}
+
+int daemon_trigger(struct daemon *daemon, const char *name, struct error *err)
+{
+	const struct rules_router *router = daemon->router;
+
+	if (session_is_replay(&daemon->session) || daemon->session.phase != PHASE_RUNNING)
+		return fail(err, 0, NULL, "only a live capture that is running can be triggered");
+	for (size_t i = 0; i < router->rules->output_count; i++) {
+		struct trigger *trigger = output_trigger(router->outputs[i]);
+
+		if (strcmp(router->rules->outputs[i].name, name) != 0)
+			continue;
+		if (!trigger)
+			return fail(err, 0, "give it `before` or `after` in the rules, and reload",
+				    "output %s is not a trigger output", name);
+		trigger_fire_now(trigger);
+		return 0;
+	}
+	return fail(err, 0, "rcap status lists the outputs", "there is no output %s", name);
 }
 
 char *daemon_metrics(struct daemon *daemon)

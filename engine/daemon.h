@@ -43,4 +43,7 @@ enum reload_result {
 enum reload_result daemon_reload(struct daemon *daemon, struct diagnostics *diagnostics,
 				 struct error *err);
 
+/* Fires the trigger output of this name now. */
+int daemon_trigger(struct daemon *daemon, const char *name, struct error *err);
+
 #endif

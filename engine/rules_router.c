@@ -19,6 +19,7 @@
 
 #define NO_TARGET UINT32_MAX	/* of an ignore rule */
 #define DISCARD (NO_TARGET - 1) /* of a drop rule */
+#define FIRE (NO_TARGET - 2)	/* of a trigger rule */
 
 /* What one worker needs to route. Only that worker writes it. */
 struct route_state {
@@ -120,6 +121,16 @@ static void count_discarded(struct route_state *state, const struct batch *batch
 	}
 }
 
+static void fire(struct rules_router *router, struct route_state *state, const struct batch *batch,
+		 const struct rule_hit *hit)
+{
+	const struct rule *rule = &router->rules->rules[hit->rule];
+
+	trigger_fire(output_trigger(router->outputs[rule->output]), state->lanes[rule->output],
+		     (unsigned)(state - router->states), batch, hit->packets, rule->location.line,
+		     rule->filter);
+}
+
 /* -c counts the packets that the stages keep, and nothing after the last is counted at all. */
 static __attribute__((noinline)) enum route_result deliver_staged(struct rules_router *router,
 								  struct output_stages *stages,
@@ -185,7 +196,9 @@ deliver_hits(struct rules_router *router, struct route_state *state, const struc
 		counter_add(&state->hits[hit->rule], mask_count(hit->packets));
 		if (target == DISCARD)
 			count_discarded(state, batch, hit->packets);
-		if (target >= DISCARD || !hit->packets)
+		else if (UNLIKELY(target == FIRE) && hit->packets)
+			fire(router, state, batch, hit);
+		if (target >= FIRE || !hit->packets)
 			continue;
 		if (!state->masks[target])
 			state->touched[touched++] = target;
@@ -285,6 +298,8 @@ static void list_rules(struct rules_router *router)
 							router->counter_stats);
 		else if (rule->action == RULE_DROP)
 			router->targets[i] = DISCARD;
+		else if (rule->action == RULE_TRIGGER)
+			router->targets[i] = FIRE;
 		else
 			router->targets[i] = rule->name ? rule->output : NO_TARGET;
 	}

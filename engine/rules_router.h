@@ -20,7 +20,7 @@ struct rules_router {
 	/* What is left of -c in a replay, which has one worker; or 0. Set it before the start. */
 	uint64_t packets_left;
 
-	/* By rule: an output's index, a counter's plus the outputs, DISCARD or NO_TARGET. */
+	/* By rule: an output's index, a counter's plus the outputs, or a constant. */
 	uint32_t *targets;
 	struct balance **balances;  /* by output; NULL but for the first of several targets */
 	struct route_state *states; /* by worker */

@@ -1,7 +1,9 @@
 #include "engine/rules_setup.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 
+#include "engine/output/memory_room.h"
 #include "steer/filter/filter.h"
 #include "writer/archive/replay_check.h"
 
@@ -184,6 +186,20 @@ int rules_check_writers(const struct rules *rules, unsigned workers, struct erro
 	return 0;
 }
 
+int rules_check_memory(const struct rules *rules, struct error *err)
+{
+	uint64_t bytes = 0;
+
+	for (size_t i = 0; i < rules->output_count; i++)
+		bytes += rules->outputs[i].memory_bytes;
+	if (bytes && bytes > memory_installed_bytes())
+		return fail(err, 0, "give them less `memory`",
+			    "the trigger outputs need %" PRIu64
+			    " MiB of memory, and this host has %" PRIu64 " MiB",
+			    bytes / MIB, memory_installed_bytes() / MIB);
+	return 0;
+}
+
 static unsigned requested_workers(const struct worker_request *request)
 {
 	struct team_request team;
@@ -315,6 +331,7 @@ struct output_config rules_output_config(const struct rules *rules, size_t outpu
 			    .index = statement->index,
 			    .snaplen = statement->snaplen },
 		.rotation = { statement->rotate_bytes, statement->rotate_ns, ALIGN_UTC, 0 },
+		.trigger = { statement->before_ns, statement->after_ns, statement->memory_bytes },
 		.cutoff_bytes = statement->cutoff_bytes,
 		.headers_only = statement->headers_only,
 		.per_queue = statement->per_queue && !replay,
@@ -326,6 +343,9 @@ struct output_config rules_output_config(const struct rules *rules, size_t outpu
 
 	if (rules->from_flags)
 		return output_of_flags(config, session);
+	/* `keep TIME` implies a period, whose fixed boundaries would cut windows in two. */
+	if (statement->memory_bytes && !statement->rotate_ns)
+		result.rotation.alignment = ALIGN_NONE;
 	/* A replay only splits a capture into files: it sends nothing and deletes nothing. */
 	if (!replay && !is_archive(statement)) {
 		result.kind = output_kinds[statement->kind];

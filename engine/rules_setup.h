@@ -52,6 +52,8 @@ int rules_check_directory(const struct rules *rules, const struct daemon_config 
 			  struct error *err);
 /* Fails if the outputs, with their stripes and this many workers, need too many writers. */
 int rules_check_writers(const struct rules *rules, unsigned workers, struct error *err);
+/* Fails if the trigger outputs ask for more memory than this host has in all. */
+int rules_check_memory(const struct rules *rules, struct error *err);
 /* The fewest workers that the rules can have, on any machine. */
 unsigned rules_least_workers(const struct rules *rules);
 

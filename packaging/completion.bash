@@ -17,6 +17,7 @@ declare -gA _rcap_flags=(
 		--from --literal --literal-vlan --queues --stats --tap --to"
 	[reload]="--control"
 	[rotate]="--control"
+	[trigger]="--control"
 	[run]="-B -i -p -r -Z --backend --control --cpus --directory --duration --fail-on-loss
 		--cqe-compression --decap --dedup --no-end-padding --no-relaxed-ordering
 		--from --literal --literal-vlan --queues --stats --tap --to --wait"

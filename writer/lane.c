@@ -28,6 +28,9 @@
 #define TURN_BYTES (POOL_BUFFER_MAX / 4 * 3)
 /* A stripe is behind when it holds this much more than another. */
 #define BEHIND_BYTES (2 * POOL_BUFFER_MAX)
+/* A chunk that will be held should fill in about this time, long before it is sealed for its age.
+ */
+#define HELD_CHUNK_FILL_NS (12 * NS_PER_MS)
 
 void lane_init(struct lane *lane, struct inbox *inbox, struct worker_lanes *worker_lanes)
 {
@@ -43,6 +46,15 @@ void lane_add_stripe(struct lane *first, struct lane *lane)
 	first->turn.lane = first;
 }
 
+/* Memory that is held must not be mostly empty, so these chunks follow the rate closely. */
+static size_t next_held_bytes(const struct lane *lane, size_t used)
+{
+	uint64_t age_ns = lane->inbox->waits ? 0 : clock_steady_ns() - lane->opened_ns;
+
+	return MIN(used * HELD_CHUNK_FILL_NS / MAX(age_ns, HELD_CHUNK_FILL_NS / 4),
+		   lane->inbox->memory.chunk_max_bytes);
+}
+
 /* Hands the open chunk to the writer. */
 static void lane_seal(struct lane *lane)
 {
@@ -55,6 +67,8 @@ static void lane_seal(struct lane *lane)
 	lane->filled_bytes += used;
 	/* A full chunk is followed by a larger one; a lane that has gone quiet shrinks again. */
 	lane->next_chunk_bytes = MIN(3 * used, inbox->waits ? REPLAY_CHUNK_MAX : POOL_BUFFER_MAX);
+	if (inbox->memory.make_room)
+		lane->next_chunk_bytes = next_held_bytes(lane, used);
 	lane->chunk = NULL;
 	LIST_REMOVE(lane, open_link);
 
@@ -63,17 +77,26 @@ static void lane_seal(struct lane *lane)
 		;
 	/* After the push: a writer that sees no open chunk must find these records in its inbox. */
 	atomic_store(&lane->open_oldest_ns, TIME_NEVER);
-	wakeup_signal(&inbox->wakeup);
+	if (!inbox->is_armed)
+		wakeup_signal(&inbox->wakeup);
 }
 
 /* An output may hold as much as is still free, so stalled ones always leave some to the rest. */
+static bool has_share(const struct inbox *inbox)
+{
+	size_t available = pool_available_bytes(inbox->pool);
+
+	return available > MERGE_RESERVE &&
+	       (!inbox->shares_pool ||
+		inbox->pool_bytes * inbox->peers <= available - MERGE_RESERVE);
+}
+
 static struct chunk *take_chunk(struct lane *lane, size_t record_bytes)
 {
 	struct inbox *inbox = lane->inbox;
-	size_t available = pool_available_bytes(inbox->pool);
+	const struct own_memory *own = &inbox->memory;
 
-	if (available <= MERGE_RESERVE ||
-	    (inbox->shares_pool && inbox->pool_bytes * inbox->peers > available - MERGE_RESERVE))
+	if (!(own->make_room ? own->make_room(own->context) : has_share(inbox)))
 		return NULL;
 	return chunk_new(inbox->pool, lane->next_chunk_bytes, record_bytes,
 			 lane->filled_bytes + lane->file_skew);

@@ -11,6 +11,14 @@
 #include "base/wakeup.h"
 #include "writer/chunk.h"
 
+/* For an inbox that has its pool to itself, and holds chunks there for long (trigger.h). */
+struct own_memory {
+	/* On a worker's thread: whether it may take a chunk. NULL for any other inbox. */
+	bool (*make_room)(void *context);
+	void *context;
+	size_t chunk_max_bytes;
+};
+
 /* What the lanes of one writer share with it. */
 struct inbox {
 	struct pool *pool;
@@ -19,12 +27,14 @@ struct inbox {
 	bool shares_pool; /* with other writers, so it may not take all of it */
 	bool waits;	  /* for buffers, as a replay does; a live capture drops and counts */
 	bool finishes_checksums; /* for a reader that checks them, such as an IDS */
+	struct own_memory memory;
 
 	atomic_uint peers; /* the writers, itself included, that divide one share of the pool */
 
 	_Atomic(struct chunk *) newest; /* a stack of sealed chunks */
 	_Atomic size_t pool_bytes;	/* held by its chunks, open or sealed */
 	atomic_bool resting;		/* it has lost packets: a stripe to pass over */
+	atomic_bool is_armed;		/* its writer has no use for chunks yet */
 	struct wakeup wakeup;		/* the writer's */
 };
 
@@ -65,6 +75,12 @@ struct lane {
 	_Alignas(CACHE_LINE) _Atomic uint64_t open_oldest_ns; /* TIME_NEVER with no open chunk */
 	_Atomic uint64_t file_skew; /* the writer's guess at file offset minus filled_bytes */
 	atomic_bool hurried;	    /* the writer is waiting for the open chunk */
+};
+
+/* What lanes may still bring. */
+struct time_bounds {
+	uint64_t likely_ns;  /* nothing older, if every packet comes in the order of its stamp */
+	uint64_t certain_ns; /* nothing older, if none trails its stamp by more than the window */
 };
 
 /* Before the worker uses it, from any thread. */

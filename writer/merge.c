@@ -284,7 +284,7 @@ static unsigned pop_overlapping(struct merge *merge, struct run runs[TOURNAMENT_
 }
 
 /* The fast path. Returns false if it could pass nothing. */
-static bool pass_many_records(struct merge *merge)
+static bool pass_many_records(struct merge *merge, uint64_t before_ns)
 {
 	struct tournament tournament = { .encoding = merge->inbox->encoding,
 					 .tail = &merge->staging_tail };
@@ -295,7 +295,8 @@ static bool pass_many_records(struct merge *merge)
 	    !make_room(merge, record_size(tournament.encoding, merge->heap[0].at)))
 		return false;
 	tournament.count = pop_overlapping(merge, runs);
-	tournament.before_ns = merge->heap_count ? merge->heap[0].time_ns : TIME_NEVER;
+	tournament.before_ns =
+		merge->heap_count ? MIN(merge->heap[0].time_ns, before_ns) : before_ns;
 	tournament.to = merge->staging->end;
 	tournament.limit = merge->staging->limit;
 	for (unsigned i = 0; i < tournament.count; i++) {
@@ -322,20 +323,51 @@ static bool top_can_pass_whole(const struct merge *merge)
 	       comes_before(top->chunk->newest_ns, top->arrival, &rival);
 }
 
+/* Passes on, or prepares to, what is at the top of the heap. That is from before this time. */
+static void pass_top(struct merge *merge, uint64_t before_ns)
+{
+	struct chunk *chunk = merge->heap[0].chunk;
+
+	if (merge->heap[0].at) {
+		if (!pass_many_records(merge, before_ns))
+			pass_one_record(merge);
+	} else if (chunk->newest_ns < before_ns && top_can_pass_whole(merge)) {
+		pass_whole(merge, chunk);
+		merge->passed_ns = chunk->newest_ns;
+		finish_run(merge, heap_pop(merge).chunk);
+	} else {
+		split_top(merge);
+	}
+}
+
 void merge_retire_first(struct merge *merge)
 {
-	for (const struct chunk *first = merge_first(merge); merge_first(merge) == first;) {
-		struct chunk *chunk = merge->heap[0].chunk;
+	for (const struct chunk *first = merge_first(merge); merge_first(merge) == first;)
+		pass_top(merge, TIME_NEVER);
+}
 
-		if (merge->heap[0].at) {
-			if (!pass_many_records(merge))
-				pass_one_record(merge);
-		} else if (top_can_pass_whole(merge)) {
-			pass_whole(merge, chunk);
-			merge->passed_ns = chunk->newest_ns;
-			finish_run(merge, heap_pop(merge).chunk);
-		} else {
+void merge_pass_before(struct merge *merge, uint64_t before_ns)
+{
+	while (merge->heap_count && merge->heap[0].time_ns < before_ns)
+		pass_top(merge, before_ns);
+}
+
+uint64_t merge_drop_before(struct merge *merge, uint64_t before_ns)
+{
+	enum encoding encoding = merge->inbox->encoding;
+	uint64_t packets = 0;
+
+	while (merge->heap_count && merge->heap[0].time_ns < before_ns) {
+		struct run run;
+
+		if (!merge->heap[0].at) {
 			split_top(merge);
+			continue;
 		}
+		run = heap_pop(merge);
+		for (; run.at < run.end && record_time_ns(encoding, run.at) < before_ns; packets++)
+			run.at += record_size(encoding, run.at);
+		return_run(merge, run);
 	}
+	return packets;
 }

@@ -46,7 +46,11 @@ static inline const struct chunk *merge_first(const struct merge *merge)
 
 /* Passes on all of merge_first(), and the records of other chunks that belong among its own. */
 void merge_retire_first(struct merge *merge);
-/* Writes what merge_retire_first() has gathered. */
+/* Passes on the records from before this time, and keeps the rest of their chunks. */
+void merge_pass_before(struct merge *merge, uint64_t before_ns);
+/* Drops them instead, and returns how many. */
+uint64_t merge_drop_before(struct merge *merge, uint64_t before_ns);
+/* Writes what has been passed on and is still gathered. */
 void merge_flush(struct merge *merge);
 
 #endif

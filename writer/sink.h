@@ -15,6 +15,7 @@
 #include "base/counter.h"
 #include "base/error.h"
 #include "writer/span.h"
+#include "writer/windows.h"
 
 /* After any state but SINK_OPEN, only finish() and free() are called. */
 enum sink_state {
@@ -28,6 +29,9 @@ struct sink {
 	const struct sink_ops *ops;
 	uint64_t file_offset;	  /* where the next record will land, if that matters to it */
 	uint64_t lost_in_buffers; /* the writer's count, for a sink that reports losses */
+	/* In a trigger output, the window that the records belong to; or NULL. */
+	const struct window *window;
+	bool window_has_ended; /* tells the next tick to finish that window's file */
 
 	/* Any thread may read these. A packet that it took ends up written or lost. */
 	struct counter written, lost;

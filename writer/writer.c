@@ -5,7 +5,7 @@
  * A chunk's order is settled when no lane can still bring an older record. Each lane gives two
  * limits on that: its worker's watermark, less the window by which packets may trail their stamps,
  * and the oldest stamp in its open chunk. first_is_due() waits less as memory runs short. A replay
- * comes in order already, and skips the merge.
+ * comes in order already, and skips the merge. In a trigger output, dump.h decides what is due.
  *
  * A matched packet ends in exactly one count: written, lost_buffer (no chunk for it), lost_disk
  * (the sink lost it, or had ended) or surplus.
@@ -16,7 +16,7 @@
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
-#include "writer/merge.h"
+#include "writer/dump.h"
 #include "writer/quota.h"
 
 /* No chunk waits longer for a worker that has gone silent, or for a clock that was set back. */
@@ -29,22 +29,18 @@ struct writer {
 	struct inbox inbox;
 	struct writer_config config;
 	struct merge merge;
+	struct dump dump; /* with a trigger */
 	struct sink *sink;
 	atomic_bool finishing, ended;
 	_Atomic enum sink_state state;
 	struct error error;
+	struct counter passed;	/* to write_span() */
 	struct counter counted; /* with no sink */
 	struct counter refused; /* came after the sink had failed or lost its reader */
 	struct counter surplus; /* came after a limit was reached */
 	uint64_t lost_seen, rest_ns, rest_until_ns; /* see rest_after_loss() */
 	unsigned lane_count;
 	struct lane lanes[];
-};
-
-/* What the lanes may still bring. */
-struct bounds {
-	uint64_t likely_ns;  /* nothing older, if every packet comes in the order of its stamp */
-	uint64_t certain_ns; /* nothing older, if none trails its stamp by more than the window */
 };
 
 /* The first state other than SINK_OPEN stays, except that SINK_FAILED replaces any other. */
@@ -110,6 +106,7 @@ static void write_span(void *context, struct span *span, const struct chunk *who
 	struct sink *sink = writer->sink;
 	struct error err;
 
+	counter_add(&writer->passed, span->packets);
 	if (writer->state == SINK_OPEN) {
 		bool last = apply_quota(writer, span);
 
@@ -164,6 +161,9 @@ struct writer *writer_new(const struct writer_config *config,
 		   (struct merge_target){ write_span, file_offset, writer });
 	for (unsigned i = 0; i < count; i++)
 		lane_init(&writer->lanes[i], &writer->inbox, worker_lanes[i]);
+	writer->dump = (struct dump){ .trigger = config->trigger, .merge = &writer->merge };
+	if (config->trigger)
+		trigger_attach(config->trigger, &writer->inbox);
 	return writer;
 }
 
@@ -185,32 +185,41 @@ struct lane *writer_lane(struct writer *writer, unsigned index)
 void writer_attach(struct writer *writer, struct sink *sink)
 {
 	writer->sink = sink;
+	if (writer->config.trigger)
+		sink->window = &writer->dump.window;
 }
 
 /*
  * Records move from the worker to the open chunk, and then to the inbox. Reading the watermark
  * first and the inbox last therefore cannot miss one that is on its way.
  */
-static struct bounds lane_bounds(const struct lane *lane, uint64_t window_ns)
+static struct time_bounds lane_bounds(const struct lane *lane, uint64_t window_ns)
 {
 	uint64_t watermark_ns = atomic_load(&lane->worker_lanes->watermark_ns);
 	uint64_t open_ns = atomic_load(&lane->open_oldest_ns);
 
-	return (struct bounds){ MIN(watermark_ns, open_ns),
-				MIN(watermark_ns - MIN(window_ns, watermark_ns), open_ns) };
+	return (struct time_bounds){ MIN(watermark_ns, open_ns),
+				     MIN(watermark_ns - MIN(window_ns, watermark_ns), open_ns) };
 }
 
-static struct bounds collect_chunks(struct writer *writer, uint64_t now_ns)
+static struct time_bounds all_bounds(const struct writer *writer)
 {
-	struct bounds all = { TIME_NEVER, TIME_NEVER };
-	struct chunk *chunk, *next;
+	struct time_bounds all = { TIME_NEVER, TIME_NEVER };
 
 	for (unsigned i = 0; i < writer->lane_count; i++) {
-		struct bounds one = lane_bounds(&writer->lanes[i], writer->config.window_ns);
+		struct time_bounds one = lane_bounds(&writer->lanes[i], writer->config.window_ns);
 
 		all.likely_ns = MIN(all.likely_ns, one.likely_ns);
 		all.certain_ns = MIN(all.certain_ns, one.certain_ns);
 	}
+	return all;
+}
+
+static struct time_bounds collect_chunks(struct writer *writer, uint64_t now_ns)
+{
+	struct time_bounds all = all_bounds(writer);
+	struct chunk *chunk, *next;
+
 	for (chunk = inbox_take(&writer->inbox); chunk; chunk = next) {
 		next = chunk->next;
 		merge_add(&writer->merge, chunk, now_ns);
@@ -223,7 +232,7 @@ static struct bounds collect_chunks(struct writer *writer, uint64_t now_ns)
  * a slow disk, so the more of this writer's share they take, the less it waits: above a sixth it
  * drops the window and asks slow lanes to seal, and above three quarters it does not wait at all.
  */
-static bool first_is_due(struct writer *writer, struct bounds bounds, uint64_t now_ns)
+static bool first_is_due(struct writer *writer, struct time_bounds bounds, uint64_t now_ns)
 {
 	const struct merge *merge = &writer->merge;
 	const struct pool *pool = writer->config.pool;
@@ -252,7 +261,7 @@ static bool first_is_due(struct writer *writer, struct bounds bounds, uint64_t n
 static uint64_t write_in_time_order(struct writer *writer, bool finishing)
 {
 	const struct chunk *chunk;
-	struct bounds bounds;
+	struct time_bounds bounds;
 
 	for (;;) {
 		uint64_t now_ns = clock_steady_ns();
@@ -283,6 +292,51 @@ static void write_as_they_came(struct writer *writer)
 	}
 }
 
+/* A replay has one lane and no watermark: its packets are its clock. */
+static struct time_bounds replay_bounds(const struct writer *writer)
+{
+	uint64_t open_ns = atomic_load(&writer->lanes[0].open_oldest_ns);
+	uint64_t latest_ns = writer->dump.latest_ns;
+
+	return (struct time_bounds){
+		open_ns, MIN(open_ns, latest_ns - MIN(latest_ns, writer->config.window_ns))
+	};
+}
+
+static void tick_sink(struct writer *writer, uint64_t complete_ns)
+{
+	struct sink *sink = writer->sink;
+	struct error err;
+
+	if (writer->state == SINK_OPEN && sink->ops->tick)
+		set_state(writer, sink->ops->tick(sink, complete_ns, &err), &err);
+}
+
+/* For a trigger output. Returns what write_in_time_order() does. */
+static uint64_t write_windows(struct writer *writer, bool finishing)
+{
+	for (;;) {
+		struct time_bounds bounds =
+			writer->config.replay ? replay_bounds(writer) : all_bounds(writer);
+
+		switch (dump_step(&writer->dump, bounds, finishing)) {
+		case DUMP_HAS_MORE:
+			break;
+		case DUMP_ENDED_WINDOW:
+			update_sink_losses(writer);
+			writer->sink->window_has_ended = true;
+			tick_sink(writer, 0);
+			break;
+		case DUMP_NEEDS_LANES:
+			for (unsigned i = 0; i < writer->lane_count; i++)
+				lane_hurry(&writer->lanes[i]);
+			return bounds.certain_ns;
+		default:
+			return bounds.certain_ns;
+		}
+	}
+}
+
 void writer_run(struct writer *writer)
 {
 	struct sink *sink = writer->sink;
@@ -296,7 +350,9 @@ void writer_run(struct writer *writer)
 		bool finishing = atomic_load(&writer->finishing);
 		uint64_t complete_ns = 0;
 
-		if (writer->config.replay)
+		if (writer->config.trigger)
+			complete_ns = write_windows(writer, finishing);
+		else if (writer->config.replay)
 			write_as_they_came(writer);
 		else
 			complete_ns = write_in_time_order(writer, finishing);
@@ -305,8 +361,7 @@ void writer_run(struct writer *writer)
 		if (finishing)
 			break;
 		if (sink && writer->state == SINK_OPEN) {
-			if (sink->ops->tick)
-				set_state(writer, sink->ops->tick(sink, complete_ns, &err), &err);
+			tick_sink(writer, complete_ns);
 			tend_rest(writer);
 		}
 		wakeup_wait(&writer->inbox.wakeup, merge_first(&writer->merge)
@@ -371,6 +426,27 @@ void writer_counts_add(struct writer_counts *sum, const struct writer_counts *mo
 	sum->lost_disk += more->lost_disk;
 	sum->bytes += more->bytes;
 	sum->surplus += more->surplus;
+	sum->held += more->held;
+	sum->expired += more->expired;
+	sum->fired += more->fired;
+}
+
+/* Each count is read before the one that a packet enters earlier, so none is seen twice. */
+static void add_trigger_counts(const struct writer *writer, struct writer_counts *sum)
+{
+	uint64_t expired = trigger_expired(writer->config.trigger);
+	uint64_t matched = counter_read(&writer->passed), lost = 0, appended = 0;
+
+	for (unsigned i = 0; i < writer->lane_count; i++) {
+		lost += counter_read(&writer->lanes[i].lost);
+		appended += counter_read(&writer->lanes[i].matched);
+	}
+	matched += lost;
+	sum->matched += matched;
+	sum->lost_buffer += lost;
+	sum->expired += expired;
+	sum->held += appended - MIN(appended, matched + expired);
+	sum->fired += trigger_times_fired(writer->config.trigger);
 }
 
 void writer_add_counts(const struct writer *writer, struct writer_counts *sum)
@@ -383,6 +459,10 @@ void writer_add_counts(const struct writer *writer, struct writer_counts *sum)
 	sum->surplus += counter_read(&writer->surplus);
 	sum->lost_disk += counter_read(&writer->refused) + (sink ? counter_read(&sink->lost) : 0);
 	sum->bytes += sink ? counter_read(&sink->bytes) : 0;
+	if (writer->config.trigger) {
+		add_trigger_counts(writer, sum);
+		return;
+	}
 	for (unsigned i = 0; i < writer->lane_count; i++) {
 		sum->matched += counter_read(&writer->lanes[i].matched);
 		sum->lost_buffer += counter_read(&writer->lanes[i].lost);

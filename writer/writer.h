@@ -7,6 +7,7 @@
 
 #include "writer/lane.h"
 #include "writer/sink.h"
+#include "writer/trigger.h"
 
 struct writer_config {
 	struct pool *pool;
@@ -21,12 +22,15 @@ struct writer_config {
 	 * the writer's thread. NULL for any other writer. */
 	bool (*can_resume)(void *context);
 	void *context;
-	int event_fd; /* an eventfd, written when the state changes and at the end */
+	struct trigger *trigger; /* whose memory replaces the pool, or NULL; borrowed */
+	int event_fd;		 /* an eventfd, written when the state changes and at the end */
 };
 
 struct writer_counts {
 	uint64_t matched, written, late, lost_buffer, lost_disk, bytes;
 	uint64_t surplus; /* matched, but past a limit that ends the capture */
+	/* Of a trigger output. Its packets count as matched only once a window has taken them. */
+	uint64_t held, expired, fired;
 };
 
 void writer_counts_add(struct writer_counts *sum, const struct writer_counts *more);

@@ -113,6 +113,17 @@ static void explain_cutoff(const struct output_stats *output)
 			output->cutoff_untracked, plural(output->cutoff_untracked), output->name);
 }
 
+static void explain_trigger(const struct output_stats *output)
+{
+	const struct writer_counts *counts = &output->counts;
+
+	if (counts->fired || counts->expired)
+		console_say("output %s was fired %" PRIu64 " time%s, and %" PRIu64
+			    " packet%s expired in its memory",
+			    output->name, counts->fired, plural(counts->fired), counts->expired,
+			    plural(counts->expired));
+}
+
 /* No "or more" follows the figure, since scripts parse it. Later lines qualify it. */
 static void add_line(char text[SUMMARY_BYTES], const char *before, uint64_t count, const char *what)
 {
@@ -166,8 +177,10 @@ void report_summary(const struct stats *stats, bool one_line)
 	for (unsigned i = 0; i < stats->output_count; i++)
 		if (stats->outputs[i].is_feed)
 			explain_feed(&stats->outputs[i]);
-	for (unsigned i = 0; i < stats->output_count; i++)
+	for (unsigned i = 0; i < stats->output_count; i++) {
 		explain_cutoff(&stats->outputs[i]);
+		explain_trigger(&stats->outputs[i]);
+	}
 	if (stats->hooks_missed)
 		console_say("%" PRIu64 " file%s went before the hook had run", stats->hooks_missed,
 			    plural(stats->hooks_missed));

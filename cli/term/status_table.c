@@ -16,7 +16,7 @@
 #include "base/units.h"
 #include "engine/stage/counts.h"
 
-enum { COLUMNS_MAX = 10, CELL_BYTES = 1024, LINE_BYTES = 4096, HEADLINE_LINES = 2 };
+enum { COLUMNS_MAX = 13, CELL_BYTES = 1024, LINE_BYTES = 4096, HEADLINE_LINES = 2 };
 enum { EXACT_COUNT_MAX = 9999999 };
 
 enum cell_kind {
@@ -73,6 +73,9 @@ static const struct section sections[] = {
 	    { "MATCHED", CELL_COUNT, "matched", NULL },
 	    { "WRITTEN", CELL_COUNT, "written", NULL },
 	    { "CUT OFF", CELL_RARE_LOSS, "cut_off", NULL },
+	    { "HELD", CELL_RARE_LOSS, "held", NULL },
+	    { "EXPIRED", CELL_RARE_LOSS, "expired", NULL },
+	    { "FIRED", CELL_RARE_LOSS, "fired", NULL },
 	    { "UNTRACKED", CELL_RARE_LOSS, "cutoff_untracked", NULL },
 	    { "LOST/S", CELL_LOSS_RATE, "lost", NULL },
 	    { "LOST", CELL_LOSS, "lost", NULL },

@@ -59,6 +59,7 @@ bool output_config_equal(const struct output_config *a, const struct output_conf
 	       a->format.compress == b->format.compress && a->format.index == b->format.index &&
 	       a->format.snaplen == b->format.snaplen && a->rotation.bytes == b->rotation.bytes &&
 	       a->rotation.period_ns == b->rotation.period_ns &&
+	       !memcmp(&a->trigger, &b->trigger, sizeof(a->trigger)) &&
 	       !memcmp(&a->policy, &b->policy, sizeof(a->policy)) && a->per_queue == b->per_queue &&
 	       a->cutoff_bytes == b->cutoff_bytes && a->headers_only == b->headers_only;
 }
@@ -74,8 +75,9 @@ struct extract_request output_config_extract(const struct output_config *config)
 {
 	return (struct extract_request){
 		.pcapng = encoding_is_pcapng(config->format.encoding),
-		.unfiltered = config->unfiltered && !config->cutoff_bytes,
 		.stripped = config->stripped,
+		.unfiltered = config->unfiltered && !config->cutoff_bytes &&
+			      !config->trigger.memory_bytes,
 		.headers_only = config->headers_only,
 		.cuts = config->cuts && config->format.snaplen < SNAPLEN_MAX,
 		.limited = config->packets_max || config->bytes_max || config->rotation.files ||

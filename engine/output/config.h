@@ -4,6 +4,7 @@
 
 #include "engine/output/kind.h"
 #include "writer/archive/archive.h"
+#include "writer/trigger.h"
 
 /* An output copies its strings. Other pointers must outlive it. */
 struct output_config {
@@ -27,6 +28,7 @@ struct output_config {
 	struct file_format format;
 	struct rotation rotation;
 	struct retention_policy policy;
+	struct trigger_config trigger;
 	uint32_t cutoff_bytes; /* to keep of each direction of a flow; 0 for all */
 	bool headers_only;
 	bool per_queue;

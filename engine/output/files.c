@@ -6,6 +6,7 @@
  */
 #include <unistd.h>
 
+#include "engine/output/memory_room.h"
 #include "engine/output/output.h"
 #include "engine/process/preopen.h"
 
@@ -181,12 +182,21 @@ static int prepare_stripe(struct output *output, unsigned stripe, struct error *
 	return output->archives[stripe] ? 0 : -1;
 }
 
+/* After the hooks' process is forked, which would otherwise keep a copy of every page. */
+static int take_memory(struct output *output, struct error *err)
+{
+	if (memory_check_room(output->config.name, output->config.trigger.memory_bytes, err))
+		return -1;
+	trigger_warm(output->trigger);
+	return 0;
+}
+
 static int prepare_archive(struct output *output, struct error *err)
 {
 	for (unsigned i = 0; i < output->stripe_count; i++)
 		if (prepare_stripe(output, i, err))
 			return -1;
-	return 0;
+	return output->trigger && !output->workers->replay ? take_memory(output, err) : 0;
 }
 
 /* Whether a disk can keep its free-space floor depends on all the archives that share it. */
@@ -235,7 +245,7 @@ const struct output_kind output_to_archive = {
 	.syntax = { NULL, "files", OUTPUT_TARGET_NONE,
 		    OUTPUT_ROTATE | OUTPUT_KEEP | OUTPUT_FORMAT | OUTPUT_SNAPLEN | OUTPUT_COMPRESS |
 			    OUTPUT_PER_QUEUE | OUTPUT_ON_CLOSE | OUTPUT_INDEX | OUTPUT_STRIPE |
-			    OUTPUT_CUTOFF },
+			    OUTPUT_CUTOFF | OUTPUT_BEFORE | OUTPUT_AFTER | OUTPUT_MEMORY },
 	.writes_captures = true,
 	.opens_late = true,
 	.preopen = preopen_archive,

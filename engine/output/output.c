@@ -35,6 +35,7 @@ static int add_stream(struct output *output, struct error *err)
 		.packets_left = config->packets_max ? &output->packets_left : NULL,
 		.can_resume = striped ? stripe_can_resume : NULL,
 		.context = stream,
+		.trigger = output->trigger,
 		.event_fd = workers->event_fd,
 	};
 	struct worker_lanes *lanes[WORKERS_MAX];
@@ -86,6 +87,10 @@ struct output *output_new(const struct output_config *config, struct workers *wo
 	output->notifier = notifier;
 	output->packets_left = config->packets_max;
 	output->bytes_left = config->bytes_max;
+	if (config->trigger.memory_bytes &&
+	    !(output->trigger = trigger_new(&config->trigger, config->format.links->links,
+					    workers->count, pool_numa_node(workers->pool), err)))
+		goto undo;
 	while (output->stream_count < count)
 		if (add_stream(output, err))
 			goto undo;
@@ -116,6 +121,7 @@ void output_free(struct output *output)
 	}
 	if (output->config.kind->destroy)
 		output->config.kind->destroy(output);
+	trigger_free(output->trigger);
 	sem_destroy(&output->gate);
 	free(output->stages);
 	free(output);
@@ -183,6 +189,8 @@ int output_start(struct output *output, struct error *err)
 		if (stream->sink && stream->sink->ops->start &&
 		    stream->sink->ops->start(stream->sink, err))
 			return -1;
+	if (output->trigger && !output->workers->replay)
+		trigger_arm(output->trigger);
 	output->started = true;
 	open_gate(output);
 	return 0;
@@ -194,6 +202,11 @@ struct volume *output_volume_at(const struct output *output, const struct stat *
 		if (volume_is_at(archive_volume(output->archives[i]), directory))
 			return archive_volume(output->archives[i]);
 	return NULL;
+}
+
+struct trigger *output_trigger(const struct output *output)
+{
+	return output->trigger;
 }
 
 bool output_is_rotating(const struct output *output)

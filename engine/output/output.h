@@ -43,6 +43,7 @@ struct output {
 	sem_t gate;		      /* its threads wait here until it is started or freed */
 	bool started;		      /* tells them which */
 	struct output_stages *stages; /* by worker; or NULL */
+	struct trigger *trigger;      /* or NULL */
 
 	/* For the kinds that write files. */
 	struct hooks *hooks;
@@ -82,6 +83,8 @@ int output_start(struct output *output, struct error *err);
 
 /* The volume that one of its archives has open in this directory, or NULL. */
 struct volume *output_volume_at(const struct output *output, const struct stat *directory);
+/* NULL unless it is a trigger output. */
+struct trigger *output_trigger(const struct output *output);
 bool output_is_rotating(const struct output *output);
 
 /* The targets of a feed divide one output's share of the pool, however many of them stall. */

@@ -22,11 +22,11 @@
 #include "base/guard/guard.h"
 
 /* Owners and members have CLIENTS_MAX slots each. */
-enum { CLIENTS_MAX = 16, ACCEPTS_PER_TURN = 256, REQUEST_MAX = 64, ANSWER_TIMEOUT_S = 120 };
+enum { CLIENTS_MAX = 16, ACCEPTS_PER_TURN = 256, REQUEST_MAX = 128, ANSWER_TIMEOUT_S = 120 };
 
 #define GROUP "rcap"
 #define NO_GROUP ((gid_t)-1)
-#define OWNERS_ONLY "only root and the user that rcap runs as may reload or rotate"
+#define OWNERS_ONLY "only root and the user that rcap runs as may reload, rotate or trigger"
 
 #define OK_LINE "ok\n"
 #define ERROR_LINE "error\n"

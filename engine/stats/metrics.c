@@ -290,6 +290,12 @@ static const struct output_family packet_families[] = {
 	{ "output_cutoff_untracked_packets_total",
 	  "Packets kept because the table of flows had no room.", FIGURE(cutoff_untracked),
 	  put_count },
+	{ "output_expired_packets_total", "Packets that left a trigger output's memory unwritten.",
+	  FIGURE(counts.expired), put_count },
+	{ "output_held_packets", "Packets in a trigger output's memory.", FIGURE(counts.held),
+	  put_count },
+	{ "output_fired_total", "Times that a trigger output was fired.", FIGURE(counts.fired),
+	  put_count },
 };
 
 static const struct output_family file_families[] = {

@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/net/packet.h"
 #include "base/spelling.h"
 #include "steer/rules/parser.h"
@@ -15,7 +16,13 @@
 /* In the order of the bits of enum output_option. */
 static const char *const option_words[] = { "rotate",	"keep",	     "format",	 "snaplen",
 					    "compress", "per-queue", "on-close", "index",
-					    "stripe",	"group",     "cutoff" };
+					    "stripe",	"group",     "cutoff",	 "before",
+					    "after",	"memory" };
+
+#define TRIGGER_TIME_MAX_NS (NS_PER_S * 7 * 86400)
+#define TRIGGER_MEMORY_DEFAULT (256 * MIB)
+#define TRIGGER_MEMORY_MIN MIB
+#define TRIGGER_MEMORY_MAX (MIB * MIB * 64)
 
 enum { KEYWORDS_MAX = 32 }; /* read_option() takes a mask with a bit for each */
 
@@ -97,6 +104,28 @@ static bool read_cutoff(struct parser *parser, const struct word *keyword,
 				   "the cut-off is too large");
 	output->cutoff_bytes = (uint32_t)bytes;
 	return true;
+}
+
+static bool read_window_side(struct parser *parser, const struct word *keyword, uint64_t *ns)
+{
+	if (accept_keyword(parser, "0") || accept_keyword(parser, "0s") ||
+	    accept_keyword(parser, "0ms"))
+		return true;
+	return read_time(parser, keyword, ns) &&
+	       (*ns <= TRIGGER_TIME_MAX_NS ||
+		parse_error(parser, &keyword->location, "give at most 7d", "'%.*s' is too long",
+			    WORD_SHOWN(keyword)));
+}
+
+static bool read_memory(struct parser *parser, const struct word *keyword, uint64_t *bytes)
+{
+	if (!read_size(parser, keyword, bytes))
+		return false;
+	if (*bytes >= TRIGGER_MEMORY_MIN && *bytes <= TRIGGER_MEMORY_MAX)
+		return true;
+	*bytes = 0;
+	return parse_error(parser, &keyword->location, "give from 1MiB to 64TiB",
+			   "'memory' is out of range");
 }
 
 static bool read_stripes(struct parser *parser, const struct word *keyword,
@@ -202,6 +231,12 @@ static bool read_value(struct parser *parser, const struct output_keywords *keyw
 		return read_snaplen(parser, keyword, output);
 	case OUTPUT_CUTOFF:
 		return read_cutoff(parser, keyword, output);
+	case OUTPUT_BEFORE:
+		return read_window_side(parser, keyword, &output->before_ns);
+	case OUTPUT_AFTER:
+		return read_window_side(parser, keyword, &output->after_ns);
+	case OUTPUT_MEMORY:
+		return read_memory(parser, keyword, &output->memory_bytes);
 	case OUTPUT_COMPRESS:
 		output->compress = true; /* `compress` alone means zstd */
 		return !value_follows(parser, keywords->words) ||
@@ -225,6 +260,31 @@ static bool read_value(struct parser *parser, const struct output_keywords *keyw
 		output->kind = keywords->kind[index];
 		return read_targets(parser, keywords, index, targets);
 	}
+}
+
+/* `before` or `after` makes a trigger output, which has one memory and one writer. */
+static void settle_trigger(struct parser *parser, struct output_statement *output,
+			   const struct output_keywords *keywords)
+{
+	unsigned given = 0;
+	bool is_trigger;
+
+	for (unsigned i = 0; i < keywords->count; i++)
+		given |= keywords->seen[i].kind != WORD_END ? keywords->option[i] : 0;
+	is_trigger = given & (OUTPUT_BEFORE | OUTPUT_AFTER);
+	for (unsigned i = 0; !output->kind && i < keywords->count; i++) {
+		const struct location *location = &keywords->seen[i].location;
+		unsigned option = keywords->option[i] & given;
+
+		if (is_trigger && option & (OUTPUT_PER_QUEUE | OUTPUT_STRIPE))
+			parse_error(parser, location, "remove it: a window is written as one file",
+				    "'%s' does not apply to a trigger output", keywords->words[i]);
+		if (!is_trigger && option == OUTPUT_MEMORY)
+			parse_error(parser, location, "add a window, such as 'before 10s after 2s'",
+				    "'memory' applies only to a trigger output");
+	}
+	if (is_trigger && !output->memory_bytes)
+		output->memory_bytes = TRIGGER_MEMORY_DEFAULT;
 }
 
 static void check_options(struct parser *parser, const struct output_statement *output,
@@ -290,6 +350,7 @@ void parse_output(struct parser *parser, const struct word *keyword)
 		if (!read_value(parser, &keywords, index, &output, &targets))
 			skip_to_option(parser, keywords.words);
 	check_options(parser, &output, &keywords);
+	settle_trigger(parser, &output, &keywords);
 	if (!output.name || (output.kind && !targets.count))
 		return;
 	if ((symbol = symbol_find(&parser->rule_names, output.name, strlen(output.name)))) {

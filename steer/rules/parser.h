@@ -25,7 +25,8 @@ struct symbol {
 	struct location location;
 	size_t index; /* of a set; of an output among the declared ones; or SYMBOL_NO_INDEX */
 	bool is_counter, used;
-	unsigned output; /* once an output is used: its index in the result */
+	bool is_captured; /* a rule gives this output packets */
+	unsigned output;  /* once an output is used: its index in the result */
 };
 
 #define SYMBOL_NO_INDEX SIZE_MAX

@@ -70,11 +70,24 @@ static bool add_output(struct parser *parser, struct symbol *symbol)
 	return true;
 }
 
+static bool is_trigger_output(const struct parser *parser, const struct symbol *symbol)
+{
+	const struct output_statement *declared = parser->declared_outputs.items;
+
+	return symbol && symbol->index != SYMBOL_NO_INDEX && declared[symbol->index].memory_bytes;
+}
+
 static bool resolve_name(struct parser *parser, struct rule *rule)
 {
 	struct symbol *symbol = symbol_find(&parser->rule_names, rule->name, strlen(rule->name));
 	bool counts = rule->action == RULE_COUNT;
 
+	if (rule->action == RULE_TRIGGER && !is_trigger_output(parser, symbol)) {
+		parser->lost_rule = true;
+		return parse_error(parser, &rule->location,
+				   "declare it like 'output NAME before 10s after 2s'",
+				   "there is no trigger output '%s'", rule->name);
+	}
 	if (!symbol) {
 		if (!(symbol =
 			      symbol_add(parser, &parser->rule_names, rule->name, &rule->location)))
@@ -90,6 +103,7 @@ static bool resolve_name(struct parser *parser, struct rule *rule)
 	if (!counts && !symbol->used && !add_output(parser, symbol))
 		return false;
 	symbol->used = true;
+	symbol->is_captured |= rule->action <= RULE_TAKE;
 	rule->output = symbol->output;
 	return true;
 }
@@ -205,6 +219,17 @@ static void warn_of_unused_output(struct parser *parser, const struct output_sta
 		 "no rule uses output '%s'", unused->name);
 }
 
+static void warn_if_only_fired(struct parser *parser, const struct output_statement *output)
+{
+	const struct symbol *symbol =
+		symbol_find(&parser->rule_names, output->name, strlen(output->name));
+
+	if (symbol->used && !symbol->is_captured)
+		diagnose(parser->diagnostics, SEVERITY_WARNING, &output->location,
+			 "add a 'capture' rule for it: a 'trigger' rule only fires it",
+			 "no rule gives output '%s' any packets", output->name);
+}
+
 static bool is_used(void *const *tree, const char *name)
 {
 	return symbol_find(tree, name, strlen(name))->used;
@@ -218,6 +243,8 @@ static void warn_of_unused(struct parser *parser)
 	for (size_t i = 0; i < parser->declared_outputs.count; i++)
 		if (!outputs[i].share && !is_used(&parser->rule_names, outputs[i].name))
 			warn_of_unused_output(parser, &outputs[i]);
+	for (size_t i = 0; i < parser->declared_outputs.count; i++)
+		warn_if_only_fired(parser, &outputs[i]);
 	for (size_t i = 0; i < parser->sets.count; i++)
 		if (!is_used(&parser->set_names, sets[i].name))
 			diagnose(parser->diagnostics, SEVERITY_WARNING, &sets[i].location,

@@ -1,6 +1,6 @@
 /*
- * The rules themselves: `capture`, `take`, `count`, `ignore` and `drop`. Each is written ACTION
- * [NAME] [OPTION...]: FILTER.
+ * The rules themselves: `capture`, `take`, `count`, `ignore`, `drop` and `trigger`. Each is written
+ * ACTION [NAME] [OPTION...]: FILTER.
  */
 #include "steer/rules/parser.h"
 

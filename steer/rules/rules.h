@@ -82,6 +82,9 @@ enum output_option {
 	OUTPUT_STRIPE = 1 << 8,
 	OUTPUT_GROUP = 1 << 9,
 	OUTPUT_CUTOFF = 1 << 10,
+	OUTPUT_BEFORE = 1 << 11,
+	OUTPUT_AFTER = 1 << 12,
+	OUTPUT_MEMORY = 1 << 13,
 };
 
 /* What TARGET is in `output NAME KIND TARGET`. */
@@ -125,14 +128,16 @@ struct output_statement {
 	struct stripes stripes; /* absolute */
 	uint64_t rotate_bytes, rotate_ns;
 	struct keep_limits keep;
-	const char *group; /* that may read the FIFO */
+	uint64_t before_ns, after_ns;
+	uint64_t memory_bytes; /* never 0 in a trigger output */
+	const char *group;     /* that may read the FIFO */
 	uint32_t snaplen, cutoff_bytes;
 	bool headers_only; /* `snaplen headers` */
 	bool pcapng, compress, per_queue, index;
 	const char *on_close; /* absolute if it was typed with a slash */
 };
 
-enum rule_action { RULE_CAPTURE, RULE_TAKE, RULE_COUNT, RULE_IGNORE, RULE_DROP };
+enum rule_action { RULE_CAPTURE, RULE_TAKE, RULE_COUNT, RULE_IGNORE, RULE_DROP, RULE_TRIGGER };
 
 const char *rule_action_name(enum rule_action action);
 
@@ -141,7 +146,7 @@ struct rule {
 	enum rule_action action;
 	bool stop;	  /* also set for ignore and drop */
 	const char *name; /* of its output or counter; NULL for ignore and drop */
-	unsigned output;  /* capture and take: an index into the outputs */
+	unsigned output;  /* capture, take and trigger: an index into the outputs */
 	struct worker_request workers;
 	unsigned group; /* from 1, in file order, if it has workers of its own; or 0 */
 	/* On one line, without comments, and empty for `any`. Sets are still $name. */

@@ -14,10 +14,10 @@
 enum { FORMAT_VERSION = 1 };
 
 /* The rules come first, in the order of their actions. */
-enum { INTERFACE = RULE_DROP + 1, DIRECTORY, METRICS, JOIN, SET, OUTPUT, VERSION, DEDUP };
-static const char *const statements[] = { "capture",   "take",	    "count",   "ignore", "drop",
-					  "interface", "directory", "metrics", "join",	 "set",
-					  "output",    "version",   "dedup",   NULL };
+enum { INTERFACE = RULE_TRIGGER + 1, DIRECTORY, METRICS, JOIN, SET, OUTPUT, VERSION, DEDUP };
+static const char *const statements[] = { "capture", "take",	  "count",     "ignore",  "drop",
+					  "trigger", "interface", "directory", "metrics", "join",
+					  "set",     "output",	  "version",   "dedup",	  NULL };
 
 const char *rule_action_name(enum rule_action action)
 {
@@ -196,7 +196,7 @@ static void parse_statement(struct parser *parser, const struct word *keyword)
 
 	if (statement < 0)
 		report_unknown(parser, keyword);
-	else if (statement <= RULE_DROP)
+	else if (statement <= RULE_TRIGGER)
 		parse_rule(parser, keyword, (enum rule_action)statement);
 	else
 		parsers[statement](parser, keyword);

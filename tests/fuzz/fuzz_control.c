@@ -17,7 +17,7 @@
 #include "tests/fuzz/support/fuzz.h"
 
 /* The server's limits: past them it cuts a request, and evicts a client. */
-enum { REQUEST_BYTES = 63, SERVED_MAX = 16 };
+enum { REQUEST_BYTES = 127, SERVED_MAX = 16 };
 /* A long answer is more than a socket holds. */
 enum { CLIENTS = 20, STEPS_MAX = 100, LONG_ANSWER_BYTES = 300000 };
 enum deed { DEED_SEND, DEED_SERVE, DEED_RECEIVE, DEED_SHUT, DEED_CLOSE, DEEDS };

@@ -258,7 +258,8 @@ static int archive_close(struct series *series, int fd, struct closed_file *file
 				   .detail = file->detail,
 				   .cutoff_bytes = files->recovery.config.cutoff_bytes,
 				   .headers_only = files->recovery.config.headers_only,
-				   .replay = files->archive->replay };
+				   .replay = files->archive->replay,
+				   .window = file->window };
 	int result = 0;
 
 	file->path = NULL;
@@ -266,7 +267,7 @@ static int archive_close(struct series *series, int fd, struct closed_file *file
 	loss_detail_add(&sidecar.detail, &files->detail_earlier);
 	files->lost_earlier = sidecar.lost;
 	files->detail_earlier = sidecar.detail;
-	if (!file->packets && (!sidecar.replay || !file->bytes)) {
+	if (!file->packets && !file->is_wanted_empty && (!sidecar.replay || !file->bytes)) {
 		remove_empty_part(files);
 		retention_release(retention, &files->claim);
 	} else if (!(result = finish_file(files, fd, &sidecar))) {
@@ -315,7 +316,8 @@ static int archive_make_room(struct series *series, uint64_t bytes, uint64_t fir
 	    keep_floor_for(files, bytes - MIN(bytes, files->claimed_bytes), err))
 		return -1;
 	files->claimed_bytes = bytes;
-	retention_grow(archive->retention, &files->claim, bytes + SIDECAR_MAX, first_ns);
+	retention_grow(archive->retention, &files->claim,
+		       bytes + sidecar_bytes_max(files->sink->window), first_ns);
 	return 0;
 }
 

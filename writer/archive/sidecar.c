@@ -3,14 +3,16 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <jansson.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/guard/guard.h"
 #include "writer/file/loss_json.h"
 
-enum { VERSION = 1 };
+enum { VERSION = 1, TEXT_MAX = SIDECAR_MAX + SIDECAR_WINDOW_MAX };
 
 _Static_assert(SIDECAR_MAX >= 256 + LOSS_JSON_BYTES_MAX, "every sidecar fits");
+_Static_assert(SIDECAR_WINDOW_MAX >= 448 + 2 * FIRING_FILTER_MAX, "every window fits");
 
 static int set_recovery(json_t *root, const struct sidecar *sidecar)
 {
@@ -28,8 +30,32 @@ static int set_cuts(json_t *root, const struct sidecar *sidecar)
 	       (sidecar->headers_only && json_object_set_new(root, "headers_only", json_true()));
 }
 
+/* A long filter has been cut, perhaps inside a character. An empty one was typed as `any`. */
+static json_t *filter_json(const char *filter)
+{
+	json_t *json = *filter ? NULL : json_string("any");
+
+	for (size_t bytes = strlen(filter); !json && bytes; bytes--)
+		json = json_stringn(filter, bytes);
+	return json;
+}
+
+static json_t *window_json(const struct window *window)
+{
+	const struct firings *fired = &window->fired;
+
+	return json_pack(
+		"{ss so so so so so so so so so sb}", "by", fired->line ? "rule" : "command",
+		"line", fired->line ? json_integer(fired->line) : json_null(), "filter",
+		fired->line ? filter_json(fired->filter) : json_null(), "fired_ns",
+		count_json(fired->first_ns), "last_fired_ns", count_json(fired->last_ns), "times",
+		count_json(fired->times), "commands", count_json(fired->commands), "from_ns",
+		count_json(window->from_ns), "to_ns", count_json(window->to_ns), "reached_ns",
+		count_json(window->reached_ns), "memory_too_small", window->memory_was_short);
+}
+
 /* Returns the length, or 0 for want of memory. */
-static size_t format_sidecar(const struct sidecar *sidecar, char text[SIDECAR_MAX])
+static size_t format_sidecar(const struct sidecar *sidecar, char text[TEXT_MAX])
 {
 	json_t *root = json_pack(
 		"{si sI sI so so}", "version", VERSION, "packets", (json_int_t)sidecar->packets,
@@ -40,10 +66,12 @@ static size_t format_sidecar(const struct sidecar *sidecar, char text[SIDECAR_MA
 
 	if (root && !loss_json_set_detail(root, sidecar->lost, &sidecar->detail) &&
 	    !set_recovery(root, sidecar) && !set_cuts(root, sidecar) &&
+	    !(sidecar->window &&
+	      json_object_set_new(root, "trigger", window_json(sidecar->window))) &&
 	    !(sidecar->replay && json_object_set_new(root, "replay", json_true())))
-		bytes = json_dumpb(root, text, SIDECAR_MAX, 0);
+		bytes = json_dumpb(root, text, TEXT_MAX, 0);
 	json_decref(root);
-	if (!bytes || bytes >= SIDECAR_MAX)
+	if (!bytes || bytes >= TEXT_MAX)
 		return 0;
 	text[bytes] = '\n';
 	return bytes + 1;
@@ -51,7 +79,7 @@ static size_t format_sidecar(const struct sidecar *sidecar, char text[SIDECAR_MA
 
 int sidecar_write(const char *path, const struct sidecar *sidecar)
 {
-	char text[SIDECAR_MAX];
+	char text[TEXT_MAX];
 	size_t bytes = format_sidecar(sidecar, text);
 	int fd, result = 0;
 
@@ -79,7 +107,7 @@ static uint64_t number_at(const json_t *root, const char *key, uint64_t otherwis
 bool sidecar_read(const char *path, struct sidecar *sidecar)
 {
 	int fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-	char text[SIDECAR_MAX];
+	char text[TEXT_MAX];
 	ssize_t bytes;
 	json_t *root;
 	bool valid;

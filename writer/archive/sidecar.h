@@ -10,8 +10,9 @@
 #include <stdint.h>
 
 #include "base/net/loss.h"
+#include "writer/windows.h"
 
-enum { SIDECAR_MAX = 768, ARCHIVE_FILE_MODE = 0640 };
+enum { SIDECAR_MAX = 768, SIDECAR_WINDOW_MAX = 768, ARCHIVE_FILE_MODE = 0640 };
 
 struct sidecar {
 	uint64_t packets, bytes;
@@ -22,7 +23,13 @@ struct sidecar {
 	bool headers_only;	   /* the same */
 	bool recovered, replay;
 	uint64_t holes, damaged_bytes; /* what recovery found */
+	const struct window *window; /* of a trigger output, or NULL; written, but not read back */
 };
+
+static inline uint64_t sidecar_bytes_max(const struct window *window)
+{
+	return SIDECAR_MAX + (window ? SIDECAR_WINDOW_MAX : 0);
+}
 
 /*
  * Writes and syncs it. Returns 0 or -errno; a full disk may leave a new one empty, but has room to

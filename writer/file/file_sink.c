@@ -7,6 +7,8 @@
  * the rotation size, at the end of a zstd frame, or where the size limit of the capture runs out.
  * The series is asked for room before each part is written, so that old files go before a limit is
  * passed. files_tick() does what depends on time alone, so that a quiet output rotates too.
+ *
+ * A trigger output has a file open only during a window.
  */
 #include "writer/file/file_sink.h"
 
@@ -36,6 +38,7 @@ struct file_sink {
 	struct loss_report losses;
 	bool started, is_open, broken;
 	unsigned files_opened;
+	unsigned files_before_window;
 	uint64_t lost_before_file;    /* the sink's count when the last file was closed */
 	uint64_t first_ns;	      /* of the open file's first packet */
 	uint64_t overhead_bytes;      /* the most that it holds besides packets */
@@ -99,7 +102,7 @@ static void tell_of_no_index(const struct file_sink *files, const struct error *
 static enum sink_state close_file(struct file_sink *files, struct error *err)
 {
 	struct capture_file *file = &files->file;
-	struct closed_file closed = { .first_ns = files->first_ns };
+	struct closed_file closed = { .first_ns = files->first_ns, .window = files->sink.window };
 	struct error index_err;
 	enum sink_state state;
 	bool announce;
@@ -122,6 +125,8 @@ static enum sink_state close_file(struct file_sink *files, struct error *err)
 	closed.packets = file->whole.packets;
 	closed.last_ns = file->whole.newest_ns;
 	closed.bytes = file->whole.bytes;
+	closed.is_wanted_empty = files->sink.window_has_ended && !files->broken &&
+				 files->files_opened == files->files_before_window + 1;
 	quota_refund(files->config.bytes_left,
 		     files->granted_bytes - MIN(files->granted_bytes, closed.bytes));
 	closed.lost += counter_read(&files->sink.lost) - files->lost_before_file;
@@ -197,6 +202,12 @@ static enum sink_state rotate(struct file_sink *files, uint64_t time_ns, struct 
 	return open_file(files, time_ns, err);
 }
 
+/* With no packet at hand. A trigger output may get no more, so its next file waits for one. */
+static enum sink_state rotate_idle(struct file_sink *files, uint64_t time_ns, struct error *err)
+{
+	return files->sink.window ? close_file(files, err) : rotate(files, time_ns, err);
+}
+
 /* The size at which to rotate, or 0. */
 static uint64_t full_bytes(const struct file_sink *files)
 {
@@ -205,7 +216,9 @@ static uint64_t full_bytes(const struct file_sink *files)
 	uint64_t budget = series->ops->budget_bytes ? series->ops->budget_bytes(series)
 						    : files->config.policy.bytes ?: UINT64_MAX;
 
-	return retention_policy_file_bytes(budget, rotation_is_on(rotation), rotation->bytes);
+	/* A window stays in one file for as long as the budget allows. */
+	return retention_policy_file_bytes(budget, rotation_is_on(rotation) || files->sink.window,
+					   rotation->bytes);
 }
 
 /* Opens the file in which a record of this time belongs, if that is not the open one. */
@@ -333,7 +346,7 @@ static enum sink_state follow_clock(struct file_sink *files, uint64_t complete_n
 	if (files->config.replay || !files->is_open ||
 	    !schedule_follow_clock(&files->schedule, &complete_ns))
 		return SINK_OPEN;
-	return rotate(files, complete_ns, err);
+	return rotate_idle(files, complete_ns, err);
 }
 
 /* Rotates when asked to, but not away from a file that has no packets. */
@@ -352,7 +365,7 @@ static enum sink_state follow_request(struct file_sink *files, uint64_t complete
 	else
 		return SINK_OPEN;
 	if (files->is_open && files->file.taken.packets)
-		state = rotate(files, time_ns, err);
+		state = rotate_idle(files, time_ns, err);
 	atomic_store(&files->sink.rotate_requested, false);
 	return state;
 }
@@ -378,10 +391,34 @@ static enum sink_state tend_file(struct file_sink *files, struct error *err)
 	return check_not_deleted(files, err);
 }
 
+static void tell_resumed(struct file_sink *files)
+{
+	notify(files->config.notifier, "resumed in %s", files->series->path);
+	files->failed_ns = files->retry_ns = 0;
+}
+
+/* A window with no packets leaves a file too, for its sidecar to say what fired. */
+static enum sink_state end_window(struct file_sink *files, struct error *err)
+{
+	enum sink_state state = SINK_OPEN;
+	bool has_packets = files->is_open && files->file.taken.packets;
+
+	if (files->files_opened == files->files_before_window)
+		state = choose_file(files, files->sink.window->start_ns, err);
+	if (state == SINK_OPEN)
+		state = close_file(files, err);
+	if (state == SINK_OPEN && files->failed_ns && has_packets)
+		tell_resumed(files);
+	files->sink.window_has_ended = false;
+	files->files_before_window = files->files_opened;
+	return state;
+}
+
 static enum sink_state files_tick(struct sink *sink, uint64_t complete_ns, struct error *err)
 {
 	struct file_sink *files = files_of(sink);
-	enum sink_state state = follow_clock(files, complete_ns, err);
+	enum sink_state state = sink->window_has_ended ? end_window(files, err)
+						       : follow_clock(files, complete_ns, err);
 
 	if (state == SINK_OPEN)
 		state = follow_request(files, complete_ns, err);
@@ -389,10 +426,8 @@ static enum sink_state files_tick(struct sink *sink, uint64_t complete_ns, struc
 		state = tend_file(files, err);
 	state = pause_on_failure(files, state, err);
 	if (files->failed_ns && files->is_open && files->file.whole.packets &&
-	    clock_steady_ns() - files->failed_ns > RESUMED_AFTER_NS) {
-		notify(files->config.notifier, "resumed in %s", files->series->path);
-		files->failed_ns = files->retry_ns = 0;
-	}
+	    clock_steady_ns() - files->failed_ns > RESUMED_AFTER_NS)
+		tell_resumed(files);
 	if (files->series->retention)
 		retention_tend(files->series->retention);
 	if (files->series->ops->tick)
@@ -406,7 +441,7 @@ static enum sink_state files_finish(struct sink *sink, struct error *err)
 	enum sink_state state = SINK_OPEN;
 
 	/* A replay with no packets still leaves a file. */
-	if (!files->files_opened && files->config.replay)
+	if (!files->files_opened && files->config.replay && !sink->window)
 		state = choose_file(files, schedule_now_ns(&files->schedule), err);
 	if (state != SINK_FAILED)
 		state = close_file(files, err);
@@ -439,7 +474,7 @@ static int open_first_file(struct file_sink *files, struct error *err)
 	const struct file_sink_config *config = &files->config;
 	enum sink_state state;
 
-	if (config->replay && (config->rotation.period_ns || !config->path))
+	if (files->sink.window || (config->replay && (config->rotation.period_ns || !config->path)))
 		return 0; /* the first packet names the first file */
 	state = pause_on_failure(files, choose_file(files, schedule_now_ns(&files->schedule), err),
 				 err);

@@ -6,13 +6,16 @@
 
 #include "base/error.h"
 #include "base/net/loss.h"
+#include "writer/windows.h"
 
 struct closed_file {
 	const char *path;
 	uint64_t packets, bytes;
 	uint64_t lost; /* anywhere on the way to it, while it was open */
 	struct loss_detail detail;
-	uint64_t first_ns, last_ns; /* the stamps of its first packet and its latest */
+	uint64_t first_ns, last_ns;  /* the stamps of its first packet and its latest */
+	const struct window *window; /* in a trigger output; or NULL */
+	bool is_wanted_empty;
 };
 
 struct series {

@@ -23,6 +23,26 @@ struct archived_file *archived_file_new(const char *path, bool has_hook)
 	return file;
 }
 
+/* The window is kept after the path, so that other files pay nothing for it. */
+struct archived_file *archived_file_with_sidecar(const char *path, bool has_hook,
+						 const struct sidecar *sidecar)
+{
+	size_t at =
+		ROUND_UP(sizeof(struct archived_file) + strlen(path) + 1, _Alignof(struct window));
+	struct archived_file *plain = archived_file_new(path, has_hook), *file = plain;
+
+	if (plain && sidecar->window && !(file = realloc(plain, at + sizeof(struct window))))
+		free(plain);
+	if (!file)
+		return NULL;
+	file->sidecar_state = SIDECAR_KNOWN;
+	file->sidecar = *sidecar;
+	if (sidecar->window)
+		file->sidecar.window =
+			memcpy((char *)file + at, sidecar->window, sizeof(struct window));
+	return file;
+}
+
 static const char *path_with(const struct archived_file *file, const char *suffix,
 			     char path[PATH_MAX])
 {
@@ -105,7 +125,7 @@ bool archived_file_measure(struct archived_file *file)
 		file->written_ns = file->written_ns ?: timespec_to_ns(status.st_mtim);
 	}
 	if (file->unfinished || file->sidecar_state == SIDECAR_UNWRITTEN)
-		file->bytes += SIDECAR_MAX;
+		file->bytes += sidecar_bytes_max(file->sidecar.window);
 	else if (file->sidecar_state != SIDECAR_NONE &&
 		 find(file, archive_suffixes[ROLE_SIDECAR], &status))
 		add_sizes(file, &status);

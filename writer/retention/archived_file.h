@@ -37,6 +37,9 @@ TAILQ_HEAD(archived_files, archived_file);
 
 /* For free(). NULL for want of memory. */
 struct archived_file *archived_file_new(const char *path, bool has_hook);
+/* The same, with a copy of its sidecar. */
+struct archived_file *archived_file_with_sidecar(const char *path, bool has_hook,
+						 const struct sidecar *sidecar);
 
 /*
  * Brings its sizes and time up to date. False with errno: ENOENT if the capture is gone, and

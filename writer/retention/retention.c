@@ -477,8 +477,9 @@ int retention_finish(struct retention *retention, struct claim *claim,
 		     const struct archive_name *name, int fd, const struct sidecar *sidecar)
 {
 	char path[PATH_MAX];
-	struct archived_file *file = archived_file_new(
-		retention_path(retention, name, ROLE_CAPTURE, path), retention_has_hook(retention));
+	struct archived_file *file =
+		archived_file_with_sidecar(retention_path(retention, name, ROLE_CAPTURE, path),
+					   retention_has_hook(retention), sidecar);
 	int result;
 
 	if (!file) {
@@ -488,8 +489,6 @@ int retention_finish(struct retention *retention, struct claim *claim,
 	}
 	file->name = *name;
 	file->unfinished = true;
-	file->sidecar_state = SIDECAR_KNOWN;
-	file->sidecar = *sidecar;
 	/* No budget can remove a claimed file, so other queues need not wait for its sync. */
 	if (claim) {
 		result = archived_file_finish(file, fd);
