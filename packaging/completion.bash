@@ -9,7 +9,7 @@ declare -gA _rcap_flags=(
 		--micro --nano --no-end-padding --no-relaxed-ordering --per-queue --queues
 		--stats --stripe --tap --to --version"
 	[check]="--literal --literal-vlan"
-	[doctor]="-i -w --directory --json"
+	[doctor]="-i -w --decap --directory --json"
 	[explain]="-i --decap --dedup --literal --literal-vlan --rules --tap"
 	[index]="--force --list"
 	[rdma]="-B -c -F -i -p -r -s -V -Z --backend --cpus --duration --fail-on-loss --html --json
