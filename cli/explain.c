@@ -6,6 +6,7 @@
 
 #include "base/escape.h"
 #include "base/net/tunnel.h"
+#include "base/units.h"
 #include "capture/backend.h"
 #include "capture/mlx5/mlx5.h"
 #include "cli/args/arg_hints.h"
@@ -21,6 +22,7 @@
 #include "steer/filter/traits.h"
 #include "steer/offload/flow_rules.h"
 #include "steer/offload/trap.h"
+#include "steer/offload/tunnels.h"
 
 enum { SHOWN_FOR_A_RULE = 16, SHOWN_FOR_A_PLAN = 48 };
 
@@ -29,6 +31,7 @@ struct explain_request {
 	char *filter;
 	bool all;
 	struct filter_options filter_options;
+	struct plan_options plan;   /* for an adapter */
 	struct interface interface; /* its name is empty without -i */
 };
 
@@ -220,6 +223,8 @@ static int print_groups(const struct plan *plan, bool take)
 		     "port");
 	printf("  Spreading:  TCP and UDP by their ports; with the sniff tap, only %s\n",
 	       rss_classes[plan->main_class].name);
+	if (match_any_inner(plan->rules, plan->rule_count))
+		puts("              tunnels by the flows inside, if the adapter parses them");
 	return 0;
 }
 
@@ -251,6 +256,8 @@ static int print_copies(const struct explain_request *request, const struct rule
 		puts("  Software:   opens the tunnels, and tests the whole filter");
 	else
 		print_left_to_software(cover, &copies);
+	if (can_take && request->plan.decap.kinds && !traps_suit_decap(copies.rules, copies.count))
+		can_take = !fail(&refusal, 0, NULL, "flow rules cannot test what a tunnel holds");
 	if (!request->rules_path)
 		printf("  --tap take: %s%s\n", can_take ? "possible" : "refused, since ",
 		       can_take ? "" : refusal.what);
@@ -319,51 +326,88 @@ static int print_rule(const struct explain_request *request, const struct rule *
 	return result;
 }
 
+static bool has_stages(const struct explain_request *request)
+{
+	return request->plan.decap.kinds || request->plan.dedup;
+}
+
+static void print_stages(const struct explain_request *request)
+{
+	char kinds[TUNNEL_SET_TEXT_MAX];
+
+	if (request->plan.decap.kinds)
+		printf("  Decap:      %s; each such tunnel arrives whole, with its fragments, and "
+		       "software tests the packet inside\n",
+		       tunnel_set_text(&request->plan.decap, kinds));
+	if (request->plan.dedup)
+		puts("  Dedup:      each copy of a wanted packet arrives whole, whatever its tags, "
+		     "MAC addresses and direction");
+}
+
+/* All that the adapter is asked for. */
 static int print_union(const struct explain_request *request, const struct classifier *classifier,
-		       bool take, struct error *err)
+		       struct error *err)
 {
 	struct plan plan;
 	int result;
 
-	if (classifier_plan(&plan, classifier,
-			    &(struct plan_options){ .mirror = true, .take = take }, err))
+	if (classifier_plan(&plan, classifier, &request->plan, err))
 		return -1;
-	printf("All rules together\n  Flow rules: %zu of %d, with %zu masks%s\n", plan.rule_count,
-	       PLAN_RULES_MAX, flow_rules_count_masks(plan.rules, plan.rule_count),
+	puts(request->rules_path ? "All rules together" : "\nAll together");
+	print_stages(request);
+	printf("  Flow rules: %zu of %d, with %zu masks%s\n", plan.rule_count, PLAN_RULES_MAX,
+	       flow_rules_count_masks(plan.rules, plan.rule_count),
 	       plan.widened ? ", widened to fit the adapter" : "");
 	print_flow_rules(plan.rules, plan.rule_count, shown(request, SHOWN_FOR_A_PLAN));
-	result = print_groups(&plan, take);
+	result = print_groups(&plan, request->plan.take);
 	plan_free(&plan);
 	return result ? fail(err, -result, NULL, "cannot explain the rules") : 0;
 }
 
-static int print_rules(const struct explain_request *request, const struct rules *rules,
-		       const struct classifier *classifier, struct error *err)
+/* That of -i, or without -i the first that has decap. NULL if there is none. */
+static const struct interface_statement *find_statement(const struct explain_request *request,
+							const struct rules *rules)
 {
-	bool take = rules_ask_for_take_tap(rules);
-	enum backend backend = BACKEND_AUTO;
-
 	for (size_t i = 0; i < rules->interface_count; i++) {
 		const struct interface_statement *statement = &rules->interfaces[i];
 
-		if (*request->interface.name &&
-		    interface_names_match(statement->name, request->interface.name)) {
-			backend = statement->backend ? backend_find(statement->backend)
-						     : BACKEND_AUTO;
-			take = statement->tap && !strcmp(statement->tap, "take");
-		}
+		if (*request->interface.name
+			    ? interface_names_match(statement->name, request->interface.name)
+			    : statement->decap.kinds)
+			return statement;
 	}
-	print_interface(request, backend);
+	return NULL;
+}
+
+/* Takes from the file what the flags have not set, and returns the back end that it asks for. */
+static enum backend adopt_settings(struct explain_request *request, const struct rules *rules)
+{
+	const struct interface_statement *statement = find_statement(request, rules);
+
+	request->plan.dedup |= rules->dedup_ns > 0;
+	request->plan.take = rules_ask_for_take_tap(rules);
+	if (!statement)
+		return BACKEND_AUTO;
+	request->plan.take = statement->tap && !strcmp(statement->tap, "take");
+	if (!request->plan.decap.kinds)
+		request->plan.decap = statement->decap;
+	return statement->backend ? backend_find(statement->backend) : BACKEND_AUTO;
+}
+
+static int print_rules(struct explain_request *request, const struct rules *rules,
+		       const struct classifier *classifier, struct error *err)
+{
+	print_interface(request, adopt_settings(request, rules));
 	for (size_t i = 0; i < rules->rule_count; i++) {
-		struct rule_facts facts = classifier_rule_facts(classifier, i, take);
+		struct rule_facts facts = classifier_rule_facts(classifier, i, request->plan.take);
 
 		if (print_rule(request, &rules->rules[i], &facts))
 			return fail(err, ENOMEM, NULL, "cannot explain the rules");
 	}
-	return has_flow_rules(request) ? print_union(request, classifier, take, err) : 0;
+	return has_flow_rules(request) ? print_union(request, classifier, err) : 0;
 }
 
-static int explain_rules(const struct explain_request *request)
+static int explain_rules(struct explain_request *request)
 {
 	struct diagnostics diagnostics = { 0 };
 	struct rules *rules = rules_from_file(request->rules_path, output_syntaxes, &diagnostics);
@@ -410,14 +454,19 @@ static int print_filter(const struct explain_request *request, const struct clas
 	print_expansion(request, request->filter);
 	if (has_flow_rules(request))
 		result = print_copies(request, &facts, 0, SHOWN_FOR_A_PLAN)
-				 ?: print_filter_groups(classifier);
+				 ?: has_stages(request) ? 0
+							: print_filter_groups(classifier);
 	else
 		puts("  Flow rules: none, since they need an Ethernet link");
 	print_direction(facts.sent);
 	print_tunnels(&facts);
 	print_fragments(request, request->filter, facts.follows_fragments);
 	print_tags(request, facts.skips_tags);
-	return result ? fail(err, -result, NULL, "cannot explain the filter") : 0;
+	if (result)
+		return fail(err, -result, NULL, "cannot explain the filter");
+	return has_stages(request) && has_flow_rules(request)
+		       ? print_union(request, classifier, err)
+		       : 0;
 }
 
 static int explain_filter(const struct explain_request *request, struct error *err)
@@ -440,11 +489,25 @@ static int explain_filter(const struct explain_request *request, struct error *e
 	return result;
 }
 
+static int read_stages(struct plan_options *plan, const struct command_line *line,
+		       struct error *err)
+{
+	const char *kinds = line->flags['D'].value, *window = line->flags['U'].value;
+	uint64_t dedup_ns = 0;
+
+	if ((kinds && tunnel_set_parse(&plan->decap, kinds, err)) ||
+	    (window && parse_duration(window, BARE_REFUSED, &dedup_ns, err)))
+		return -1;
+	plan->dedup = dedup_ns;
+	return 0;
+}
+
 static int run(struct command_line *line)
 {
 	struct explain_request request = {
 		.rules_path = line->flags['R'].value,
 		.all = line->flags['A'].times,
+		.plan.mirror = true,
 		.filter_options.literal_vlan = line->flags['l'].times || line->flags['L'].times,
 		.filter_options.literal_fragments = line->flags['l'].times,
 	};
@@ -456,6 +519,7 @@ static int run(struct command_line *line)
 	if (!request.rules_path == !line->word_count)
 		return command_refuse(line, "explain needs either a filter or a rules file");
 	if (filter_add_words(&request.filter, line->words, line->word_count, &err) ||
+	    read_stages(&request.plan, line, &err) ||
 	    find_interface(&request, &line->interfaces, &err))
 		status = console_error(&err);
 	else if (request.rules_path)
@@ -471,14 +535,16 @@ static const struct option flags[] = {
 	{ "rules", required_argument, NULL, 'R' },
 	{ "literal", no_argument, NULL, 'l' },
 	{ "literal-vlan", no_argument, NULL, 'L' },
+	{ "decap", required_argument, NULL, 'D' },
+	{ "dedup", required_argument, NULL, 'U' },
 	{ "all", no_argument, NULL, 'A' },
 	{ "help", no_argument, NULL, 'h' },
 	{ 0 },
 };
 
 const struct command command_explain = {
-	.usage = "Usage: rcap explain [-i IF] [--literal | --literal-vlan] [--all] FILTER | "
-		 "--rules RULES",
+	.usage = "Usage: rcap explain [-i IF] [--literal | --literal-vlan] [--decap KINDS] "
+		 "[--dedup TIME] [--all] FILTER | --rules RULES",
 	.letters = "i:",
 	.flags = flags,
 	.run = run,
