@@ -21,7 +21,7 @@ struct expr_node {
 	enum node_kind kind;
 	unsigned left, right;
 	/* The rest is for tests. */
-	enum subject subject;
+	enum test_subject subject;
 	bool negated;
 	const struct term *term; /* borrowed; NULL for SUBJECT_INNER */
 	struct inner_test *inner;

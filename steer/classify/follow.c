@@ -40,7 +40,7 @@ struct followed {
 };
 
 /* What the rules are shown for one packet. */
-struct trial {
+struct follow_trial {
 	struct batch batch;
 	struct packet inner[TRIAL_PACKETS_MAX];
 	struct stripped stripped[TRIAL_PACKETS_MAX];
@@ -108,7 +108,7 @@ static bool matches_stand_ins(const struct rule_hit *hit, unsigned flags,
  * trial's other packet. Returns the rule that stops it, or the number of rules.
  */
 static uint32_t act(const struct classifier *classifier, struct classifier_scratch *scratch,
-		    const struct trial *trial, unsigned row, uint64_t *wanted)
+		    const struct follow_trial *trial, unsigned row, uint64_t *wanted)
 {
 	const struct followed *followed = trial->followed;
 	uint64_t stand_ins = followed[DEPTH_OUTER].stand_ins | followed[DEPTH_INNER].stand_ins;
@@ -205,7 +205,7 @@ static void look_up(struct followed *followed, struct datagrams *table, bool is_
 			: datagrams_begin(table, fragment, followed->packet);
 }
 
-static void follow_outer(struct trial *trial, const struct classifier *classifier,
+static void follow_outer(struct follow_trial *trial, const struct classifier *classifier,
 			 struct classifier_scratch *scratch)
 {
 	struct followed *outer = &trial->followed[DEPTH_OUTER];
@@ -225,7 +225,7 @@ static void follow_outer(struct trial *trial, const struct classifier *classifie
 }
 
 /* A later outer fragment has no inner headers, so this looks into its stand-in. */
-static void follow_inner(struct trial *trial, const struct classifier *classifier,
+static void follow_inner(struct follow_trial *trial, const struct classifier *classifier,
 			 struct classifier_scratch *scratch)
 {
 	const struct followed *outer = &trial->followed[DEPTH_OUTER];
@@ -254,7 +254,7 @@ static void follow_inner(struct trial *trial, const struct classifier *classifie
 		batch->packets[batch->count++] = batch->packets[0];
 }
 
-static void start_trial(struct trial *trial, const struct classifier *classifier,
+static void start_trial(struct follow_trial *trial, const struct classifier *classifier,
 			const struct batch *batch, unsigned row)
 {
 	trial->batch.linktype = classifier->options.linktype;
@@ -270,7 +270,7 @@ static void follow(const struct classifier *classifier, struct classifier_scratc
 		   const struct batch *batch, unsigned row)
 {
 	const struct packet *packet = &batch->packets[row];
-	struct trial trial;
+	struct follow_trial trial;
 	const struct followed *outer = trial.followed, *inner = outer + DEPTH_INNER;
 	uint64_t wanted = 0;
 	uint32_t stopper;

@@ -125,7 +125,7 @@ int layered_cover_of(struct layered_cover *cover, const struct expr *expr)
 	int result = choose(&choice, expr, expr->count - 1);
 
 	*cover = choice.cover;
-	for (int layer = 0; layer < LAYER_COUNT; layer++)
+	for (int layer = 0; expr->count > 1 && layer < LAYER_COUNT; layer++)
 		for (size_t i = 0; i < cover->of[layer].count; i++)
 			cover->of[layer].cubes[i].exact = false;
 	return result;

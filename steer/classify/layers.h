@@ -24,7 +24,8 @@ struct layered_cover {
 	struct cover of[LAYER_COUNT];
 };
 
-/* Fills an empty one, with inexact cubes. Call it once all the rules have been translated. */
+/* Fills an empty one. Only a lone test has exact cubes. Call it once all the rules have been
+ * translated. */
 int layered_cover_of(struct layered_cover *cover, const struct expr *expr);
 
 int layered_cover_union(struct layered_cover *cover, const struct layered_cover *other);

@@ -55,9 +55,13 @@ static void nominate_by_tunnels(const struct classifier *classifier,
 		scratch->unusual |= view->fragments;
 	if (layers[LAYER_OUTER])
 		index_search(layers[LAYER_OUTER], &scratch->keys, packets, &scratch->finds);
-	if (layers[LAYER_INNER] && view->tunnels)
-		index_search(layers[LAYER_INNER], tunnel_keys_inner(tunnels), view->tunnels,
-			     &scratch->finds);
+	if (layers[LAYER_INNER] && view->tunnels) {
+		const struct keys *inner = tunnel_keys_inner(tunnels);
+
+		index_search(layers[LAYER_INNER], inner, view->tunnels, &scratch->finds);
+		/* An exact cube of this layer settles a packet only if what is inside is plain. */
+		scratch->keys.plain &= inner->plain | ~view->tunnels;
+	}
 	for (unsigned i = 0; layers[LAYER_IDS] && i < TUNNEL_IDS_MAX && view->has_id[i]; i++)
 		index_search(layers[LAYER_IDS], &tunnels->ids[i], view->has_id[i], &scratch->finds);
 }

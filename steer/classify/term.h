@@ -15,7 +15,7 @@
 
 struct term_options {
 	struct layout layout;
-	enum subject subject; /* SUBJECT_INNER if it is within `inner` */
+	enum test_subject subject; /* SUBJECT_INNER if it is within `inner` */
 	bool skips_tags;
 	bool negated; /* its cover holds what every member rejects without aborting */
 	bool indexed; /* even if it has one member */

@@ -20,7 +20,7 @@ enum { AST_DEPTH_MAX = 257 };
 enum node_kind { NODE_TEST, NODE_AND, NODE_OR };
 
 /* What a test is about. libpcap knows only the first. */
-enum subject { SUBJECT_PACKET, SUBJECT_INNER, SUBJECT_TUNNEL_ID };
+enum test_subject { SUBJECT_PACKET, SUBJECT_INNER, SUBJECT_TUNNEL_ID };
 
 /* Only tests are negated: a `not` before parentheses is moved inside, by De Morgan's laws. */
 struct ast_node {
@@ -28,7 +28,7 @@ struct ast_node {
 	unsigned left, right; /* earlier nodes */
 	/* The rest is for tests. Tokens point into the text. */
 	bool negated;
-	enum subject subject;
+	enum test_subject subject;
 	struct token operand; /* the filter within `inner (...)`, or the value of `tunnel id` */
 	struct token words;   /* all of them, as typed */
 	struct token head;    /* qualifiers that it leaves out, as the second in `port 53 or 80` */

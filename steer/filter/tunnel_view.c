@@ -42,24 +42,42 @@ static void put_id(struct tunnel_view *view, unsigned row, unsigned place, uint3
 	view->ids[place][row] = id;
 }
 
-static void look_into(struct tunnel_view *view, const struct batch *batch, unsigned row)
+/* As tunnels_walk(), but inline and keeping only what filters read, which takes far less time. */
+static ALWAYS_INLINE void look_into(struct tunnel_view *view, const struct batch *batch,
+				    unsigned row)
 {
 	const struct stripped *stripped = batch->stripped ? &batch->stripped[row] : NULL;
-	struct tunnels tunnels;
-	unsigned ids = 0;
+	uint32_t linktype = batch->linktype, found[TUNNEL_DEPTH_MAX];
+	struct packet packet = batch->packets[row];
+	unsigned depth = 0, ids = 0, found_count = 0;
+	const uint8_t *macs = NULL;
+	struct headers headers;
+	struct tunnel tunnel;
 
 	for (; stripped && ids < stripped->id_count; ids++)
 		put_id(view, row, ids, stripped->ids[ids]);
-	if (!tunnels_walk(&tunnels, &tunnel_set_all, batch->linktype, &batch->packets[row]))
+	for (;; depth++) {
+		headers_walk(&headers, linktype, &packet, VIEW_HOST);
+		macs = headers.macs ?: macs;
+		if (tunnel_open(&tunnel, &tunnel_set_all, &headers) != TUNNEL_FOUND)
+			break;
+		if (depth == TUNNEL_DEPTH_MAX)
+			return;
+		if (tunnel.has_id)
+			found[found_count++] = tunnel.id;
+		linktype = tunnel.linktype;
+		tunnel_enter(&packet, &tunnel);
+	}
+	if (!depth)
 		return;
-	for (unsigned i = 0; i < tunnels.depth; i++)
-		if (tunnels.levels[i].has_id)
-			put_id(view, row, ids++, tunnels.levels[i].id);
+	for (unsigned i = 0; i < found_count; i++)
+		put_id(view, row, ids++, found[i]);
 	view->tunnels |= UINT64_C(1) << row;
-	view->fragments |= (uint64_t)(tunnels.headers.is_fragment || !tunnels.headers.ip) << row;
-	view->inner.packets[row] = tunnels.packet;
-	if (tunnels.linktype != LINK_ETHERNET)
-		put_in_frame(view, row, tunnels.macs);
+	view->fragments |= (uint64_t)(headers.is_fragment || !headers.ip) << row;
+	packet.wirelen = tunnel_wirelen(&packet, &headers);
+	view->inner.packets[row] = packet;
+	if (linktype != LINK_ETHERNET)
+		put_in_frame(view, row, macs);
 }
 
 void tunnel_view_gather(struct tunnel_view *view, const struct batch *batch, uint64_t packets)

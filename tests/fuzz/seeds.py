@@ -30,7 +30,8 @@ def pieces(*parts):
 def filter_seeds():
     texts = ["tcp port 5201", "udp dst portrange 1000-2000 and not net 192.0.2.0/24",
              "vlan 100 and (host server or ether src 2:0:0:0:0:1)", "ip[ip[0] & 3:2] / 3 > len",
-             "roce opcode nak or pfc", "ip6 protochain 6", "ip and udp or ip6 and tcp"]
+             "roce opcode nak or pfc", "ip6 protochain 6", "ip and udp or ip6 and tcp",
+             "tunnel id 100-200 and not inner (port 53)"]
     for number, text in enumerate(texts):
         for tap in range(3):
             yield pieces(text, [0, 0, tap, 0, 0, 0, 0])
@@ -48,6 +49,8 @@ def rules_seeds():
             "protocols": "tcp 17", "macs": "2:0:0:0:0:1", "types": "0x806 0x8100"}
     yield "".join(f"set {name} {{ {members} }}\n" for name, members in sets.items()).encode() + (
         b"count c: vlan $ids and not port $ports\ncapture a: net $nets or $hosts\n")
+    yield (b"set ids { 100 200 }\nignore: inner (udp port $ids)\n"
+           b"capture a: tunnel id $ids or inner (tcp and not vlan)\n")
     yield b"set ports { 22 53 }\ncount c: tcp dst port $ports or ip[9] = $ports\n"
     yield pieces("set hosts file list\ncapture a: udp and not src host $hosts",
                  "192.0.2.1\n192.0.2.2".encode("utf-16"))
@@ -95,6 +98,7 @@ def index_seeds():
 
     for subject in range(4):
         yield pieces([subject, subject, 0, 0], "", *FRAMES[:2])
+        yield pieces([subject, subject, 0, 0, 1], "", *FRAMES[:2])
         yield pieces([subject, 9, 66, 70], b"\0" + change(600, b"\xff"))
         # Forged: the first segment's end, the last blocks, and the seal.
         for offset in 2 * 32, 2 * 500 + 1, 2 * 71 + 1:

@@ -40,7 +40,8 @@ ONE_FILTER = {"rcap": f"count flows: inner ({PORTS})\n",
               "libpcap's geneve": f"count flows: geneve and {PORTS}\n"}
 GROWING = {
     "rules with inner": lambda flows: "".join(
-        build_rule("count", flow).replace(": ", ": inner (").replace("\n", ")\n") for flow in flows),
+        build_rule("count", flow).replace(": ", ": inner (").replace("\n", ")\n")
+        for flow in flows),
     "rules with tunnel id": lambda flows: "".join(
         f"count flows: tunnel id {flow}\n" for flow in flows),
     "members within inner": lambda flows: with_set(
