@@ -154,6 +154,7 @@ static const uint8_t *end_of_roce(const struct headers *headers)
 	struct roce roce;
 
 	if (!roce_parse(&roce, headers) || roce.flaw || !roce.kind ||
+	    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a packet has data */
 	    (roce.version == 2 && headers->rest.data[RESERVED_AT] & RESERVED_BITS))
 		return NULL;
 	return roce.payload;
