@@ -5,11 +5,11 @@
 const char capture_help[] =
 	"rcap -i ens1 'tcp port 5201' -w out.pcap        record one flow, both directions\n"
 	"rcap -i ens1 -C 1000 -W 20 -w ring.pcap         keep the newest 20 GB\n"
-	"rcap -i ens1 -G 1h --align -w %F-%H.pcapng.zst  a compressed file for each hour\n"
 	"rcap -r /var/lib/rcap --from -10m 'port 443'    search a recording, and list it\n"
 	"rcap run /etc/rcap/rcap.rules                   many rules, many outputs\n"
 	"Usage: rcap [-i IF | -r FILE|DIR]... [-w FILE] [FLAG]... [FILTER]\n"
-	"rcap run|check|explain|status|reload|rotate|trigger|doctor|selftest|index|rdma\n"
+	"       rcap run|check|explain|status|reload|rotate|trigger --help\n"
+	"       rcap doctor|selftest|index|rdma --help\n"
 	"  -i IF      name, number or any; -D lists   -w FILE    - is standard output\n"
 	"  -r FILE    pcap or pcapng; -V reads a list -c N       stop after N packets\n"
 	"  -F FILE    read the filter from a file     -s BYTES   keep this much of each\n"

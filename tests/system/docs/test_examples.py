@@ -174,6 +174,10 @@ def test_command_runs(desk, example):
         desk.enter("rcap -i ens1 -w out.pcapng")
     if re.search("rcap (status|reload|rotate)", example.text):
         assert desk.is_listening(desk.start("rcap run /etc/rcap/rcap.rules"))
+    if "rcap trigger" in example.text:
+        shown = next(rules for rules in examples.rules() if "trigger storm:" in rules.text)
+        (desk.directory / "storm.rules").write_text(shown.text)
+        assert desk.is_listening(desk.start("rcap run storm.rules"))
     if (example.output or "").startswith("rcap: "):  # the page shows a refusal
         assert desk.enter(example.text, status=1) == ("", example.output)
         return

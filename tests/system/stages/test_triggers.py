@@ -260,8 +260,8 @@ def test_one_that_fires_all_the_time_is_bounded_by_keep(rcap, veth):
     assert daemon["o"].bytes() <= 300_000
 
 
-def test_a_full_disk_loses_only_what_it_counts(rcap, veth, workdir):
-    with mounts.tmpfs(veth.host, workdir / "disk", "1m") as disk:
+def test_a_full_disk_loses_only_what_it_counts(rcap, host, veth, workdir):
+    with mounts.tmpfs(host, workdir / "disk", "1m") as disk:
         run = archives.Recorder(rcap, veth, rules("before 1h"), directory=disk)
         veth.send([*frames.stream(3000, 1000), spark(3000)])
         run.wait_until_settled("o", 3001)

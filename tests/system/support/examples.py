@@ -13,7 +13,7 @@ import env
 COMMAND = re.compile(r"(sudo|sudoedit|rcap|make|ls|tshark|journalctl|systemctl) |make$|"
                      r"(build|packaging|/usr/bin)/\S+ ")
 STATEMENT = re.compile(r"(capture|take|count|ignore|drop|interface|directory|metrics|join|set|"
-                       r"output|version)[ :]")
+                       r"output|trigger|version)[ :]")
 
 
 class Example(NamedTuple):
