@@ -8,7 +8,7 @@
 #define CLOCK_STEP_NS NS_PER_S
 
 /* How far the writing may go. */
-struct progress {
+struct dump_progress {
 	uint64_t before_ns;
 	bool is_forced;	  /* past what is certain, to free memory */
 	bool needs_lanes; /* it would go further but for them */
@@ -28,8 +28,8 @@ static void follow_clock(struct dump *dump)
 }
 
 /* Like any writer, it waits less for late packets as its memory fills. */
-static struct progress choose_progress(const struct dump *dump, const struct trigger_news *news,
-				       struct time_bounds bounds)
+static struct dump_progress
+choose_progress(const struct dump *dump, const struct trigger_news *news, struct time_bounds bounds)
 {
 	uint64_t memory_bytes = trigger_config(dump->trigger)->memory_bytes, wanted_ns = 0;
 	const struct chunk *first = merge_first(dump->merge);
@@ -40,8 +40,8 @@ static struct progress choose_progress(const struct dump *dump, const struct tri
 	else if (news->window_count > WINDOWS_MAX / 2)
 		wanted_ns = news->first.to_ns + 1;
 	if (wanted_ns && (is_full || wanted_ns <= MAX(bounds.likely_ns, bounds.certain_ns)))
-		return (struct progress){ MAX(wanted_ns, bounds.certain_ns), true, false };
-	return (struct progress){ bounds.certain_ns, false, wanted_ns != 0 };
+		return (struct dump_progress){ MAX(wanted_ns, bounds.certain_ns), true, false };
+	return (struct dump_progress){ bounds.certain_ns, false, wanted_ns != 0 };
 }
 
 static void expire_before(struct dump *dump, uint64_t time_ns)
@@ -51,7 +51,7 @@ static void expire_before(struct dump *dump, uint64_t time_ns)
 
 /* Whether the first window's file can be closed, once all of it has been passed on. */
 static bool is_over(const struct dump *dump, const struct trigger_news *news,
-		    struct progress progress)
+		    struct dump_progress progress)
 {
 	uint64_t linger_ns = trigger_config(dump->trigger)->before_ns;
 
@@ -63,7 +63,7 @@ static bool is_over(const struct dump *dump, const struct trigger_news *news,
 }
 
 static enum dump_result write_window(struct dump *dump, const struct trigger_news *news,
-				     struct progress progress)
+				     struct dump_progress progress)
 {
 	const struct window *window = &news->first;
 	uint64_t end_ns = MIN(progress.before_ns, window->to_ns + 1), step_ns = end_ns;
@@ -95,7 +95,7 @@ enum dump_result dump_step(struct dump *dump, struct time_bounds bounds, bool fi
 {
 	uint64_t expire_ns;
 	struct trigger_news news;
-	struct progress progress;
+	struct dump_progress progress;
 	enum dump_result result;
 
 	if (!dump->merge->inbox->waits)

@@ -47,7 +47,7 @@ static void settle_precision(struct walk *walk, enum encoding hinted)
 static int walk_file(struct walk *walk, int fd, uint64_t most_bytes, const atomic_bool *stop)
 {
 	struct salvage_hint *kind = &walk->found.kind;
-	struct window *window;
+	struct salvage_window *window;
 	struct stat status;
 	uint32_t magic = 0;
 	int result;

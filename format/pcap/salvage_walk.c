@@ -12,7 +12,7 @@ enum { NANOSECOND_DIGITS = 9 };
 /* As nanoseconds this is 1973, and as microseconds the year 5138. */
 #define NANOSECOND_TICKS_MIN 100000000000000000ULL
 
-static void window_fill(struct window *window, uint64_t offset)
+static void window_fill(struct salvage_window *window, uint64_t offset)
 {
 	size_t bytes = MIN(WINDOW_BYTES, window->file_bytes - offset);
 
@@ -25,7 +25,7 @@ static void window_fill(struct window *window, uint64_t offset)
 		window->result = -errno;
 }
 
-const uint8_t *window_look(struct window *window, uint64_t offset, size_t *bytes)
+const uint8_t *window_look(struct salvage_window *window, uint64_t offset, size_t *bytes)
 {
 	offset = MIN(offset, window->file_bytes);
 	if (!window->result &&

@@ -19,7 +19,7 @@
 enum { SECTOR_BYTES = 512, PAGE_BYTES = 4096 };
 enum { ITEM_INVALID = -1, ITEM_CUT_SHORT = 0 };
 
-struct window {
+struct salvage_window {
 	int fd;
 	const atomic_bool *stop;
 	int result;	     /* after a failure, the file seems to have ended */
@@ -31,7 +31,7 @@ struct window {
 
 /* It may be copied, to try something and go back, as long as no hole is noted in between. */
 struct walk {
-	struct window *window;
+	struct salvage_window *window;
 	const struct salvage_visitor *visitor; /* or NULL */
 	struct salvage found;
 	bool has_begun;	      /* it is past the header, or where that should have been */
@@ -47,7 +47,7 @@ static inline bool walk_is_pcapng(const struct walk *walk)
 }
 
 /* Gives WINDOW_SIGHT bytes or more, or all the rest. They last until the next call. */
-const uint8_t *window_look(struct window *window, uint64_t offset, size_t *bytes);
+const uint8_t *window_look(struct salvage_window *window, uint64_t offset, size_t *bytes);
 
 /* The size of the item at the front, ITEM_CUT_SHORT or ITEM_INVALID. */
 ssize_t walk_measure(const struct walk *walk, const uint8_t *at, size_t bytes);

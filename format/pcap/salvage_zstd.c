@@ -189,7 +189,7 @@ static enum frame_outcome read_frame(struct unpacker *unpacker, struct walk *wal
 }
 
 /* Frames begin only at multiples of FRAME_ALIGNMENT, so none is found inside a packet. */
-static uint64_t find_next_frame(struct window *window, uint64_t after)
+static uint64_t find_next_frame(struct salvage_window *window, uint64_t after)
 {
 	uint64_t offset = ROUND_UP(after + 1, FRAME_ALIGNMENT);
 	const uint8_t *at;
@@ -205,7 +205,7 @@ static uint64_t find_next_frame(struct window *window, uint64_t after)
  * Whether the file closes with a frame end. If so it was not cut short, whatever a block's size
  * says. Always false if the unfinished block is raw and gave sound items.
  */
-static bool has_its_end(struct window *window, const struct frame *frame)
+static bool has_its_end(struct salvage_window *window, const struct frame *frame)
 {
 	uint8_t end[FRAME_END_BYTES];
 	const uint8_t *at;
@@ -291,7 +291,7 @@ static void offer_cut(struct salvage *found, const struct frame *frame)
 static uint64_t step(struct unpacker *unpacker, struct walk *walk, uint64_t start)
 {
 	const struct frame *frame = &unpacker->frame;
-	struct window *window = walk->window;
+	struct salvage_window *window = walk->window;
 	struct walk trial = *walk;
 	enum frame_outcome outcome;
 	uint64_t limit, next;

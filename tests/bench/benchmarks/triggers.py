@@ -53,9 +53,10 @@ def compare(bench, stream):
     size = f"{stream.frame_bytes:,} B"
     results = bench.alternate(f"Trigger at {size}", list(OUTPUTS),
                               lambda name: measure(bench, OUTPUTS[name], stream))
+    faults = [fault for runs in results.values() for _, found in runs for fault in found]
     return Row(f"Process CPU of an armed trigger output, {size}, ns/packet",
                {name: [ns for ns, _ in runs] for name, runs in results.items()}, times_better(1),
-               faults=[fault for runs in results.values() for _, faults in runs for fault in faults])
+               faults=faults)
 
 
 def run(bench):
