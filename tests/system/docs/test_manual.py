@@ -50,7 +50,8 @@ def test_page_describes_each_command_and_its_flags(rendered, host):
     commands = re.findall(r"^\tROW\((\w+)\)", (env.ROOT / "cli/main.c").read_text(), re.MULTILINE)
     assert commands
     for command in commands:
-        assert f"\n   rcap {command}\n" in f"\n{text}" and re.search(rf"[ |]{command}[ |]", summary)
+        assert f"\n   rcap {command}\n" in f"\n{text}"
+        assert re.search(rf"[ |]{command}[ |\n]", summary)
         assert f"usage: rcap {command}" in host.run(env.built("rcap"), command, "--help").lower()
     others = {flag for path in (env.ROOT / "cli").rglob("*.c") for flag in long_flags(path)}
     assert others - set(long_flags("args/flags.c")) <= set(re.findall(r"--[\w-]+", text))
