@@ -119,7 +119,7 @@ static int add_stripe(struct file_check *check, const struct output_config *conf
 {
 	char stem[PATH_MAX], path[PATH_MAX];
 
-	if (config->kind == &output_to_archive) {
+	if (output_kind_is_archive(config->kind)) {
 		const char *directory =
 			config->stripes.count ? config->stripes.directories[stripe] : config->path;
 
@@ -141,7 +141,7 @@ static int add_output(struct file_check *check, const struct output_config *conf
 {
 	if (config->kind->syntax.target == OUTPUT_TARGET_PATH)
 		return add(check, USE_TARGET, config->path);
-	if (!config->kind->writes_captures)
+	if (!config->kind->writes_captures && !output_kind_is_archive(config->kind))
 		return 0;
 	for (unsigned stripe = 0; stripe < MAX(config->stripes.count, 1); stripe++)
 		if (add_stripe(check, config, stripe, queues))

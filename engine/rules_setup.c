@@ -153,7 +153,7 @@ static const char *directory_of(const struct rules *rules, const struct daemon_c
 
 static bool is_archive(const struct output_statement *output)
 {
-	return output_kinds[output->kind] == &output_to_archive;
+	return output_kind_is_archive(output_kinds[output->kind]);
 }
 
 int rules_check_directory(const struct rules *rules, const struct daemon_config *config,
@@ -313,6 +313,17 @@ static bool gets_every_packet(const struct rules *rules, size_t output)
 	return false;
 }
 
+static struct flow_scope scope_of(const struct rules *rules, size_t output,
+				  const struct daemon_config *config)
+{
+	struct stage_config stages = rules_stage_config(rules, config);
+	struct flow_scope scope = { .every_packet = gets_every_packet(rules, output) };
+
+	for (unsigned i = 0; i < STAGE_INTERFACES_MAX; i++)
+		scope.decap |= stages.decap[i].kinds != 0;
+	return scope;
+}
+
 struct output_config rules_output_config(const struct rules *rules, size_t output,
 					 const struct daemon_config *config,
 					 const struct session *session)
@@ -346,6 +357,12 @@ struct output_config rules_output_config(const struct rules *rules, size_t outpu
 	/* `keep TIME` implies a period, whose fixed boundaries would cut windows in two. */
 	if (statement->memory_bytes && !statement->rotate_ns)
 		result.rotation.alignment = ALIGN_NONE;
+	if (output_kinds[statement->kind]->meters_flows) {
+		result.kind = &output_to_flows;
+		result.format.flows = true;
+		if (replay || is_archive(statement))
+			result.scope = scope_of(rules, output, config);
+	}
 	/* A replay only splits a capture into files: it sends nothing and deletes nothing. */
 	if (!replay && !is_archive(statement)) {
 		result.kind = output_kinds[statement->kind];

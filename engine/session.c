@@ -20,6 +20,7 @@
 
 #include "capture/file/files.h"
 #include "engine/process/privilege.h"
+#include "writer/flow/metering.h"
 
 int session_init(struct session *session, const struct session_config *config, struct error *err)
 {
@@ -95,7 +96,11 @@ void session_complete_format(const struct session *session, struct output_config
 		       file_source_choose_nano(session->sources.files);
 	format->encoding = encoding_for(pcapng, nano);
 	format->links = links;
-	if (config->cuts)
+	if (format->flows) {
+		format->encoding = SUMMARY_ENCODING;
+		format->snaplen = sizeof(struct packet_summary);
+	}
+	if (config->cuts || format->flows)
 		return;
 	format->snaplen = session_is_replay(session) ? SNAPLEN_MAX : 0;
 	for (unsigned i = 0; i < links->count; i++)

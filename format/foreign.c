@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/escape.h"
+#include "format/flow/line.h"
 #include "format/index/index.h"
 #include "format/pcap/pcap.h"
 
@@ -58,6 +59,13 @@ bool is_named_like_text(const char *path)
 	return is_named(path, "*.@(txt|md|log|csv|json|jsonl|html)?([.-]+([0-9]))" PACKED);
 }
 
+bool is_named_like_flow_file(const char *path)
+{
+	return strstr(path, ".jsonl") &&
+	       is_named(path, "*-+([0-9])T+([0-9])Z-+([0-9])?(-q+([0-9])).jsonl" PACKED
+			      "?(.@(part|json|damaged|mending))");
+}
+
 /* macOS keeps a file's attributes in another, whose name begins with "._". */
 static bool is_named_like_capture(const char *path)
 {
@@ -97,6 +105,11 @@ bool foreign_explain(const struct input *input, struct error *err)
 	const char *path = input->name;
 	bool is_text = !memchr(input->at, '\0', input_bytes(input));
 
+	if (window_has(input, MAGIC(FLOW_LINE_START), 0)) {
+		fail(err, 0, "read it with `rcap flows -r`",
+		     "%s holds flow records, and no packets", path);
+		return false;
+	}
 	for (size_t i = 0; i < ARRAY_SIZE(signatures); i++) {
 		const struct signature *kind = &signatures[i];
 

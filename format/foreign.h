@@ -15,5 +15,7 @@ bool foreign_explain(const struct input *input, struct error *err);
 
 /* By its name alone, for a file whose content cannot be seen. */
 bool is_named_like_text(const char *path);
+/* Whether an output names its flow files so, or what it keeps beside them. */
+bool is_named_like_flow_file(const char *path);
 
 #endif

@@ -97,15 +97,24 @@ apt_install() {
 		--no-install-recommends -o DPkg::Lock::Timeout=300 "${versioned[@]}" </dev/null >/dev/null
 }
 
-# The package that holds promtool would start a server, so only that program is taken from it.
-apt_unpack_promtool() (
+# These packages would start a server, so only the programs are taken from them.
+apt_unpack_programs() (
 	directory=$(mktemp -d)
 	trap 'rm -rf "$directory"' EXIT
 	cd "$directory" &&
-		{ apt-get -qq download promtool || apt-get -qq download prometheus; } 2>/dev/null &&
+		apt-get -qq download "$1" 2>/dev/null &&
 		dpkg-deb --extract ./*.deb . &&
-		as_root install -m 755 usr/bin/promtool /usr/local/bin/promtool
+		cd usr/bin &&
+		as_root install -m 755 "${@:2}" /usr/local/bin
 )
+
+apt_unpack_promtool() {
+	apt_unpack_programs promtool promtool || apt_unpack_programs prometheus promtool
+}
+
+apt_unpack_nfdump() {
+	apt_unpack_programs nfdump nfdump nfcapd nfpcapd
+}
 
 # Suricata's package starts a service too, and Debian 12 has it only in backports. apt runs with
 # sources and lists of its own, so the host's stay as they are.
@@ -172,7 +181,7 @@ if ((${#missing[@]})); then
 	echo "Installing missing packages with $manager: ${missing[*]}"
 	"${manager}_install" "${missing[@]}"
 fi
-for program in promtool suricata; do
+for program in promtool suricata nfdump; do
 	if [[ $manager == apt && " $* " == *" test "* ]] && ! command -v "$program" >/dev/null; then
 		echo "Unpacking $program into /usr/local"
 		"apt_unpack_$program" || echo "Going on without it: the tests that need it will skip." >&2

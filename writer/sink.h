@@ -27,6 +27,9 @@ enum sink_state {
 
 struct sink {
 	const struct sink_ops *ops;
+	/* If this one only turns packets into other records: the sink that it hands them to. That
+	 * one's fields are then used in place of those below. */
+	struct sink *behind;
 	uint64_t file_offset;	  /* where the next record will land, if that matters to it */
 	uint64_t lost_in_buffers; /* the writer's count, for a sink that reports losses */
 	/* In a trigger output, the window that the records belong to; or NULL. */
@@ -56,6 +59,11 @@ struct sink_ops {
 	/* Before the others, on the control thread. A sink changes no recording before this. */
 	int (*start)(struct sink *sink, struct error *err);
 };
+
+static inline struct sink *sink_last(struct sink *sink)
+{
+	return sink && sink->behind ? sink->behind : sink;
+}
 
 enum { SINK_TICK_MS = 200 };
 

@@ -29,8 +29,9 @@ struct writer {
 	struct inbox inbox;
 	struct writer_config config;
 	struct merge merge;
-	struct dump dump; /* with a trigger */
-	struct sink *sink;
+	struct dump dump;   /* with a trigger */
+	struct sink *front; /* takes the calls */
+	struct sink *sink;  /* has the counts: the same, or the one behind it */
 	atomic_bool finishing, ended;
 	_Atomic enum sink_state state;
 	struct error error;
@@ -103,7 +104,7 @@ static void tend_rest(struct writer *writer)
 static void write_span(void *context, struct span *span, const struct chunk *whole)
 {
 	struct writer *writer = context;
-	struct sink *sink = writer->sink;
+	struct sink *sink = writer->front;
 	struct error err;
 
 	counter_add(&writer->passed, span->packets);
@@ -171,8 +172,8 @@ void writer_free(struct writer *writer)
 {
 	if (!writer)
 		return;
-	if (writer->sink && writer->sink->ops->free)
-		writer->sink->ops->free(writer->sink);
+	if (writer->front && writer->front->ops->free)
+		writer->front->ops->free(writer->front);
 	merge_destroy(&writer->merge);
 	free(writer);
 }
@@ -184,7 +185,8 @@ struct lane *writer_lane(struct writer *writer, unsigned index)
 
 void writer_attach(struct writer *writer, struct sink *sink)
 {
-	writer->sink = sink;
+	writer->front = sink;
+	writer->sink = sink_last(sink);
 	if (writer->config.trigger)
 		sink->window = &writer->dump.window;
 }
@@ -305,7 +307,7 @@ static struct time_bounds replay_bounds(const struct writer *writer)
 
 static void tick_sink(struct writer *writer, uint64_t complete_ns)
 {
-	struct sink *sink = writer->sink;
+	struct sink *sink = writer->front;
 	struct error err;
 
 	if (writer->state == SINK_OPEN && sink->ops->tick)
@@ -339,7 +341,7 @@ static uint64_t write_windows(struct writer *writer, bool finishing)
 
 void writer_run(struct writer *writer)
 {
-	struct sink *sink = writer->sink;
+	struct sink *sink = writer->front;
 	struct error err;
 
 	/* The file's header comes first. Without this, all that is held at first would be moved. */

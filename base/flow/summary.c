@@ -1,31 +1,10 @@
 #include "base/flow/summary.h"
 
+#include "base/flow/carriers.h"
 #include "base/net/headers_walk.h"
 #include "base/net/tunnel.h"
 
 enum { TCP_FLAGS_AT = 13 };
-
-/* MPLS and PPPoE carry IP as a tag does, so the flow is the one inside. */
-static void walk_carrier(struct headers *headers)
-{
-	const uint8_t *at;
-
-	if (headers->ethertype == ETH_P_PPP_SES) {
-		if (!(at = walk_take(headers, PPPOE_BYTES)) ||
-		    (load_be16(at + 6) != PPP_IPV4 && load_be16(at + 6) != PPP_IPV6))
-			return;
-	} else if (headers->ethertype == ETH_P_MPLS_UC || headers->ethertype == ETH_P_MPLS_MC) {
-		while ((at = walk_take(headers, MPLS_LABEL_BYTES)) && !(at[2] & 1))
-			;
-	} else {
-		return;
-	}
-	if (!headers->flaw)
-		headers_parse(headers, LINK_RAW,
-			      &(struct packet){ .data = headers->rest.data,
-						.caplen = headers->rest.captured,
-						.wirelen = headers->rest.length });
-}
 
 static ALWAYS_INLINE void read_link(struct flow_tuple *tuple, const struct headers *headers)
 {
@@ -100,7 +79,8 @@ static __attribute__((noinline)) void read_any(struct packet_summary *summary, u
 
 	headers_parse(&headers, linktype, packet);
 	read_link(&summary->tuple, &headers);
-	walk_carrier(&headers);
+	if (!headers.ip_version)
+		carriers_walk(&headers, linktype);
 	if (headers.ip_version)
 		read_ip(summary, &headers);
 }

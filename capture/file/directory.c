@@ -13,6 +13,7 @@
 
 #include "base/array.h"
 #include "format/content.h"
+#include "format/foreign.h"
 #include "format/holes.h"
 #include "format/index/index.h"
 #include "format/input.h"
@@ -121,7 +122,9 @@ static int sort_entry(void *context, const char *name)
 	char *path;
 	int code;
 
-	if (!strcmp(name, ".") || !strcmp(name, "..") || !strcmp(name, "lost+found"))
+	/* Flow files are kept for months, and so are too many to look into. */
+	if (!strcmp(name, ".") || !strcmp(name, "..") || !strcmp(name, "lost+found") ||
+	    is_named_like_flow_file(name))
 		return 0;
 	if (asprintf(&path, "%s%s%s", walk->directory, slash, name) < 0)
 		return fail(err, ENOMEM, NULL, "%s", walk->directory);

@@ -101,7 +101,7 @@ static void explain_feed(const struct output_stats *feed)
 				    stats_output_lost(target->counts), target->name);
 }
 
-static void explain_cutoff(const struct output_stats *output)
+static void explain_flow_tables(const struct output_stats *output)
 {
 	if (output->cut_off)
 		console_say("%" PRIu64 " packet%s cut off from output %s", output->cut_off,
@@ -111,6 +111,10 @@ static void explain_cutoff(const struct output_stats *output)
 			"%" PRIu64
 			" packet%s escaped the cut-off of output %s: the table of flows was full",
 			output->cutoff_untracked, plural(output->cutoff_untracked), output->name);
+	if (output->flows_ended_early)
+		console_say("%" PRIu64
+			    " flow records of output %s ended early: the table of flows was full",
+			    output->flows_ended_early, output->name);
 }
 
 static void explain_trigger(const struct output_stats *output)
@@ -178,7 +182,7 @@ void report_summary(const struct stats *stats, bool one_line)
 		if (stats->outputs[i].is_feed)
 			explain_feed(&stats->outputs[i]);
 	for (unsigned i = 0; i < stats->output_count; i++) {
-		explain_cutoff(&stats->outputs[i]);
+		explain_flow_tables(&stats->outputs[i]);
 		explain_trigger(&stats->outputs[i]);
 	}
 	if (stats->hooks_missed)

@@ -16,7 +16,7 @@
 #include "base/units.h"
 #include "engine/stage/counts.h"
 
-enum { COLUMNS_MAX = 13, CELL_BYTES = 1024, LINE_BYTES = 4096, HEADLINE_LINES = 2 };
+enum { COLUMNS_MAX = 14, CELL_BYTES = 1024, LINE_BYTES = 4096, HEADLINE_LINES = 2 };
 enum { EXACT_COUNT_MAX = 9999999 };
 
 enum cell_kind {
@@ -77,6 +77,7 @@ static const struct section sections[] = {
 	    { "EXPIRED", CELL_RARE_LOSS, "expired", NULL },
 	    { "FIRED", CELL_RARE_LOSS, "fired", NULL },
 	    { "UNTRACKED", CELL_RARE_LOSS, "cutoff_untracked", NULL },
+	    { "ENDED EARLY", CELL_RARE_LOSS, "flows_ended_early", NULL },
 	    { "LOST/S", CELL_LOSS_RATE, "lost", NULL },
 	    { "LOST", CELL_LOSS, "lost", NULL },
 	    { "ON DISK", CELL_BYTES_HELD, "files", NULL } } },

@@ -61,6 +61,7 @@ bool output_config_equal(const struct output_config *a, const struct output_conf
 	       a->rotation.period_ns == b->rotation.period_ns &&
 	       !memcmp(&a->trigger, &b->trigger, sizeof(a->trigger)) &&
 	       !memcmp(&a->policy, &b->policy, sizeof(a->policy)) && a->per_queue == b->per_queue &&
+	       !memcmp(&a->scope, &b->scope, sizeof(a->scope)) &&
 	       a->cutoff_bytes == b->cutoff_bytes && a->headers_only == b->headers_only;
 }
 
@@ -93,8 +94,8 @@ int output_config_check_link(const struct output_config *config, const struct li
 {
 	const struct link *first = &config->format.links->links[0];
 
-	if (!config->format.extract && !encoding_is_pcapng(config->format.encoding) &&
-	    link->linktype != first->linktype)
+	if (!config->format.flows && !config->format.extract &&
+	    !encoding_is_pcapng(config->format.encoding) && link->linktype != first->linktype)
 		return fail(err, 0, use_pcapng(config),
 			    "one pcap file cannot hold link types %u and %u", first->linktype,
 			    link->linktype);

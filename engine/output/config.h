@@ -31,6 +31,7 @@ struct output_config {
 	struct trigger_config trigger;
 	uint32_t cutoff_bytes; /* to keep of each direction of a flow; 0 for all */
 	bool headers_only;
+	struct flow_scope scope; /* with format.flows */
 	bool per_queue;
 	bool shares_pool;		 /* with other outputs */
 	bool cuts;			 /* the snap length is meant to cut packets */
@@ -42,6 +43,12 @@ struct output_config {
 static inline bool output_config_keeps(const struct output_config *config)
 {
 	return retention_policy_is_set(&config->policy);
+}
+
+/* Whether it has a directory of its own, where rcap names and manages the files. */
+static inline bool output_kind_is_archive(const struct output_kind *kind)
+{
+	return kind == &output_to_archive || kind == &output_to_flows;
 }
 
 /* Whether -w names a series of files. Only closed files can be removed, so --keep makes one. */

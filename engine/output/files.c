@@ -1,14 +1,16 @@
 /*
- * The two kinds of output that write capture files, both through writer/file/file_sink.h:
+ * The kinds of output that write files, all through writer/file/file_sink.h:
  *
  *  - output_to_path is -w: one file, standard output, or a series named as tcpdump names it.
  *  - output_to_archive is a rules file's default: a directory whose files rcap names and manages.
+ *  - output_to_flows is such a directory, with flow records in place of packets.
  */
 #include <unistd.h>
 
 #include "engine/output/memory_room.h"
 #include "engine/output/output.h"
 #include "engine/process/preopen.h"
+#include "writer/flow/line_sink.h"
 
 static void file_closed(void *context, const struct closed_file *file)
 {
@@ -27,7 +29,7 @@ static void miss_hook(void *context, const char *path)
 	hooks_miss(output->hooks, output->config.hook, path);
 }
 
-/* What both kinds ask of their sinks. `submit` hands a closed file to the hook. */
+/* What all of them ask of their sinks. `submit` hands a closed file to the hook. */
 static struct file_sink_config sink_config(struct output_stream *stream,
 					   void (*submit)(void *output, const char *path))
 {
@@ -43,6 +45,7 @@ static struct file_sink_config sink_config(struct output_stream *stream,
 		.bytes_left = config->bytes_max ? &output->bytes_left : NULL,
 		.cutoff_bytes = config->cutoff_bytes,
 		.headers_only = config->headers_only,
+		.scope = config->scope,
 		.replay = output->workers->replay,
 		.eager = output->workers->flush_policy != FLUSH_BATCHED,
 		.secondary = stream != output->streams,
@@ -118,7 +121,7 @@ static struct sink *open_path(struct output_stream *stream, struct error *err)
 /* NULL for -w without --keep. */
 static struct retention *retention_of(const struct output_stream *stream)
 {
-	return stream->sink ? file_sink_retention(stream->sink) : NULL;
+	return stream->sink ? file_sink_retention(sink_last(stream->sink)) : NULL;
 }
 
 static bool files_figures(const struct output *output, struct retention_figures *figures)
@@ -224,6 +227,16 @@ static struct sink *open_archive(struct output_stream *stream, struct error *err
 	return archive_sink_new(output->archives[stream->stripe], queue, &files, err);
 }
 
+static struct sink *open_flows(struct output_stream *stream, struct error *err)
+{
+	struct file_sink_config config = sink_config(stream, submit_from_archive);
+	struct flow_meter_config meter = output_meter_config(stream);
+	struct sink *files = open_archive(stream, err);
+
+	meter.period_ns = file_sink_period_ns(&config);
+	return files ? line_sink_new(files, meter, err) : NULL;
+}
+
 static bool stripe_has_room(struct output_stream *stream)
 {
 	return archive_has_room(stream->output->archives[stream->stripe]);
@@ -253,6 +266,22 @@ const struct output_kind output_to_archive = {
 	.check = check_floor,
 	.open = open_archive,
 	.has_room = stripe_has_room,
+	.figures = files_figures,
+	.rotate = rotate_archive,
+	.conclude = conclude_files,
+	.destroy = destroy_archive,
+};
+
+const struct output_kind output_to_flows = {
+	.syntax = { "flows", "flow files", OUTPUT_TARGET_NONE,
+		    OUTPUT_ROTATE | OUTPUT_KEEP | OUTPUT_COMPRESS | OUTPUT_PER_QUEUE |
+			    OUTPUT_ON_CLOSE },
+	.meters_flows = true,
+	.opens_late = true,
+	.preopen = preopen_archive,
+	.prepare = prepare_archive,
+	.check = check_floor,
+	.open = open_flows,
 	.figures = files_figures,
 	.rotate = rotate_archive,
 	.conclude = conclude_files,

@@ -19,6 +19,8 @@
 #define OUTPUT_KINDS(ROW) \
 	ROW(output_to_archive) \
 	ROW(output_to_fifo) \
+	ROW(output_to_flows) \
+	ROW(output_to_ipfix) \
 	ROW(output_to_interface)
 // clang-format on
 
@@ -39,6 +41,8 @@ struct output_kind {
 	bool is_feed;
 	/* With -r, its files take their headers and metadata from the inputs. */
 	bool writes_captures;
+	/* Its sinks get packet summaries (base/flow/summary.h) in place of packets. */
+	bool meters_flows;
 	/* Its sinks open descriptors as they run, so room is checked for them in advance. */
 	bool opens_late;
 

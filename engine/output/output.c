@@ -6,6 +6,9 @@
 
 #include "base/array.h"
 
+/* More than four queues mean a faster link, and so get more room in all. */
+enum { METER_FLOWS_MIN = FLOW_METER_FLOWS / 4 };
+
 static bool stripe_can_resume(void *context)
 {
 	struct output_stream *stream = context;
@@ -143,6 +146,16 @@ struct lane *output_lane(struct output *output, unsigned worker)
 struct output_stages *output_stages(const struct output *output, unsigned worker)
 {
 	return output->stages ? &output->stages[worker] : NULL;
+}
+
+struct flow_meter_config output_meter_config(struct output_stream *stream)
+{
+	uint32_t flows = FLOW_METER_FLOWS;
+
+	while (flows > METER_FLOWS_MIN && flows * stream->output->stream_count > FLOW_METER_FLOWS)
+		flows /= 2;
+	return (struct flow_meter_config){ .flows = flows,
+					   .ended_early = &stream->flows_ended_early };
 }
 
 static void run_writer(void *argument)

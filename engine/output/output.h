@@ -11,6 +11,7 @@
 
 #include <semaphore.h>
 
+#include "base/flow/meter.h"
 #include "engine/output/stages.h"
 #include "engine/process/hooks.h"
 #include "engine/process/identity.h"
@@ -32,6 +33,7 @@ struct output_stream {
 	struct sink *sink; /* the writer owns it; NULL if packets are only counted */
 	struct thread thread;
 	int preopened_fd; /* or -1 */
+	struct counter flows_ended_early;
 };
 
 /* Only this folder uses the fields. */
@@ -72,6 +74,9 @@ const struct output_config *output_config(const struct output *output);
 struct lane *output_lane(struct output *output, unsigned worker);
 /* What its packets must pass on their way to that lane, or NULL. */
 struct output_stages *output_stages(const struct output *output, unsigned worker);
+
+/* For a sink that meters flows. The streams of an output divide one table's memory. */
+struct flow_meter_config output_meter_config(struct output_stream *stream);
 
 /*
  * Takes all that it needs to run: its sinks' memory and sockets, and its threads, which then wait.

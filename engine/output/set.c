@@ -296,6 +296,8 @@ static void add_counts(struct output_stats *stats, const struct output_slot *slo
 		return;
 	writer_counts_add(&stats[slot->name].counts, &counts);
 	add_cut_off(&stats[slot->name], slot->output);
+	FOR_EACH_STREAM(stream, slot->output)
+		stats[slot->name].flows_ended_early += counter_read(&stream->flows_ended_early);
 	add_files(&stats[slot->name], slot);
 	if (config->target)
 		add_to_target(&stats[slot->name].targets[slot->target], &counts, slot, is_closed);

@@ -2,12 +2,13 @@
 
 #include <errno.h>
 
+#include "base/flow/summary.h"
 #include "base/hash.h"
 #include "decode/payload.h"
 
 bool output_has_stages(const struct output_config *config)
 {
-	return config->cutoff_bytes || config->headers_only;
+	return config->cutoff_bytes || config->headers_only || config->format.flows;
 }
 
 int output_stages_init(struct output_stages *stages, const struct output_config *config,
@@ -21,6 +22,7 @@ int output_stages_init(struct output_stages *stages, const struct output_config 
 		config->cutoff_bytes,
 	};
 	stages->headers_only = config->headers_only;
+	stages->summarises = config->format.flows;
 	if (config->cutoff_bytes &&
 	    ((!shared->batch && !(shared->batch = batch_flows_new())) ||
 	     (!shared->cutoff && !(shared->cutoff = cutoff_new(workers->count)))))
@@ -53,6 +55,7 @@ static void cut_at_headers(struct batch *cut, const struct batch *batch, uint64_
 void output_stages_append(struct output_stages *stages, const struct batch *batch, uint64_t mask,
 			  struct cutoff_verdict verdict)
 {
+	struct summary_batch summaries;
 	struct batch cut;
 
 	counter_add(&stages->cut_off, mask_count(verdict.cut & mask));
@@ -62,6 +65,9 @@ void output_stages_append(struct output_stages *stages, const struct batch *batc
 	if (stages->headers_only) {
 		cut_at_headers(&cut, batch, mask);
 		batch = &cut;
+	} else if (stages->summarises) {
+		summary_batch_fill(&summaries, batch, mask);
+		batch = &summaries.batch;
 	}
 	lane_append(stages->lane, batch, mask);
 }

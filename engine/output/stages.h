@@ -1,7 +1,8 @@
 /*
  * What happens to packets between the rules and one output's lane: cut-off, and then the cut at the
- * end of the headers. An output that asks for neither has no stages. One that does has a
- * `struct output_stages` for each worker, which alone uses it; any thread may read the counters.
+ * end of the headers; or, for flow records, their summaries. An output that asks for none of these
+ * has no stages. One that does has a `struct output_stages` for each worker, which alone uses it;
+ * any thread may read the counters.
  */
 #ifndef RCAP_ENGINE_OUTPUT_STAGES_H
 #define RCAP_ENGINE_OUTPUT_STAGES_H
@@ -14,7 +15,7 @@ struct output_stages {
 	_Alignas(CACHE_LINE) struct lane *lane;
 	struct worker_flows *shared; /* with the worker's other outputs */
 	struct cutoff_limit limit;   /* of 0 bytes if there is none */
-	bool headers_only;
+	bool headers_only, summarises;
 	struct counter cut_off, untracked;
 };
 

@@ -296,6 +296,9 @@ static const struct output_family packet_families[] = {
 	  put_count },
 	{ "output_fired_total", "Times that a trigger output was fired.", FIGURE(counts.fired),
 	  put_count },
+	{ "output_flows_ended_early_total",
+	  "Flow records ended early because the table of flows had no room.",
+	  FIGURE(flows_ended_early), put_count },
 };
 
 static const struct output_family file_families[] = {

@@ -207,6 +207,7 @@ static json_t *output_json(const struct output_stats *output)
 	json_object_set_new(json, "expired", count_json(output->counts.expired));
 	json_object_set_new(json, "held", count_json(output->counts.held));
 	json_object_set_new(json, "fired", count_json(output->counts.fired));
+	json_object_set_new(json, "flows_ended_early", count_json(output->flows_ended_early));
 	json_object_set_new(json, "feed", json_boolean(output->is_feed));
 	if (output->target_count > 1)
 		json_object_set_new(json, "targets", targets_json(output));

@@ -39,8 +39,9 @@ struct output_stats {
 	struct writer_counts counts; /* `matched` is without the surplus */
 	uint64_t cut_off;	     /* outside `matched` too */
 	uint64_t cutoff_untracked;   /* inside it: kept, as the table of flows had no room */
+	uint64_t flows_ended_early;  /* records, for the same reason */
 	bool in_use;		     /* or else a reload has removed it */
-	bool is_feed;		     /* a FIFO or an interface: no part of the recording */
+	bool is_feed; /* a FIFO, an interface or a collector: no part of the recording */
 	bool has_files;
 	struct retention_figures files;
 	uint64_t keep_ns;	      /* 0 if its files have no age limit */

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "format/flow/line.h"
 #include "format/pcap/pcap.h"
 #include "format/pcap/salvage_walk.h"
 
@@ -59,11 +60,14 @@ static int walk_file(struct walk *walk, int fd, uint64_t most_bytes, const atomi
 		return -ENOMEM;
 	window->fd = fd;
 	window->stop = stop;
+	walk->found.has_header = kind->flows; /* it needs none */
 	window->file_bytes = MIN((uint64_t)status.st_size, most_bytes);
 	kind->compressed = frame_has_magic(&magic, sizeof(magic)) ||
 			   (kind->compressed && !is_plain_magic(magic));
 	if (kind->compressed)
 		walk_compressed(walk);
+	else if (kind->flows)
+		walk_plain_lines(walk);
 	else
 		walk_plain(walk);
 	result = window->result;
@@ -90,23 +94,27 @@ void salvage_free(struct salvage *found)
 	free(found->holes);
 }
 
-static bool has_packets_as(int fd, bool compressed, enum encoding encoding)
+static bool has_packets_as(int fd, bool compressed, enum encoding encoding, bool flows)
 {
-	struct walk walk = { .found.kind = { .compressed = compressed, .encoding = encoding } };
+	struct walk walk = { .found.kind = { compressed, flows, encoding } };
 
 	walk_file(&walk, fd, RECOGNITION_BYTES, NULL);
 	salvage_free(&walk.found);
 	return walk.found.packets > 1;
 }
 
-bool salvage_recognises(int fd)
+bool salvage_recognises(int fd, bool flows)
 {
 	uint32_t magic = 0;
 	ssize_t bytes = pread(fd, &magic, sizeof(magic), 0);
 
 	if (bytes < (ssize_t)sizeof(magic))
 		return !bytes;
+	if (flows && !memcmp(&magic, FLOW_LINE_START, sizeof(magic)))
+		return true;
 	return !magic || is_plain_magic(magic) || frame_has_magic(&magic, sizeof(magic)) ||
-	       has_packets_as(fd, true, PCAP_NANO) || has_packets_as(fd, true, PCAPNG_NANO) ||
-	       has_packets_as(fd, false, PCAPNG_NANO) || has_packets_as(fd, false, PCAP_NANO);
+	       has_packets_as(fd, true, PCAP_NANO, flows) ||
+	       has_packets_as(fd, true, PCAPNG_NANO, flows) ||
+	       has_packets_as(fd, false, PCAPNG_NANO, flows) ||
+	       has_packets_as(fd, false, PCAP_NANO, flows);
 }

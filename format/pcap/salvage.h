@@ -13,7 +13,7 @@
 #include "format/pcap/salvage_result.h"
 
 /* Whether it is empty, starts as rcap's files do or with zeros, or soon has packets as theirs. */
-bool salvage_recognises(int fd);
+bool salvage_recognises(int fd, bool flows);
 
 /*
  * Reads the file, changes nothing, and gives each intact item to the visitor, which may be NULL.

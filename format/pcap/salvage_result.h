@@ -7,6 +7,7 @@
 /* What the file is taken for if its header is lost. */
 struct salvage_hint {
 	bool compressed;
+	bool flows;		/* it has flow lines, whose packets are counted */
 	enum encoding encoding; /* the precision counts only where the stamps leave it open */
 	uint64_t start_ns;	/* about when it was opened */
 };
@@ -31,7 +32,7 @@ struct salvage {
 	size_t end_bytes;
 };
 
-/* An item is a pcap header, a pcap record or a pcapng block, decompressed. */
+/* An item is a pcap header, a pcap record, a pcapng block or a flow line, decompressed. */
 enum item_kind { ITEM_HEADER, ITEM_INTERFACE, ITEM_PACKET, ITEM_OTHER };
 
 struct salvage_visitor {

@@ -127,6 +127,8 @@ static ssize_t measure_block(const uint8_t *at, size_t bytes)
 
 ssize_t walk_measure(const struct walk *walk, const uint8_t *at, size_t bytes)
 {
+	if (walk->found.kind.flows)
+		return walk_measure_line(at, bytes);
 	if (walk->has_begun)
 		return walk_is_pcapng(walk) ? measure_block(at, bytes)
 					    : measure_pcap_record(walk, at, bytes);
@@ -139,6 +141,8 @@ ssize_t walk_measure(const struct walk *walk, const uint8_t *at, size_t bytes)
 
 enum item_kind walk_kind(const struct walk *walk, const uint8_t *item)
 {
+	if (walk->found.kind.flows)
+		return ITEM_OTHER;
 	if (!walk->has_begun || (walk_is_pcapng(walk) && load32(item) == PCAPNG_SECTION))
 		return ITEM_HEADER;
 	if (!walk_is_pcapng(walk) || load32(item) == PCAPNG_ENHANCED_PACKET)
@@ -190,7 +194,9 @@ void walk_take(struct walk *walk, const uint8_t *item, size_t bytes)
 	enum item_kind kind = walk_kind(walk, item);
 	struct salvage *found = &walk->found;
 
-	if (kind == ITEM_PACKET) {
+	if (found->kind.flows) {
+		walk_count_line(walk, item, bytes);
+	} else if (kind == ITEM_PACKET) {
 		count_packet(walk, item, bytes);
 	} else if (kind == ITEM_HEADER) {
 		found->has_header = load32(item) != PCAPNG_SECTION;

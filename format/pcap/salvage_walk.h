@@ -67,7 +67,12 @@ size_t run_from_end(const uint8_t *at, size_t bytes, uint8_t value);
  */
 bool zeros_are_chance(const uint8_t *after, size_t bytes, uint64_t offset, size_t zeros);
 
+/* For walk_measure() and walk_take(), in a flow file. */
+ssize_t walk_measure_line(const uint8_t *at, size_t bytes);
+void walk_count_line(struct walk *walk, const uint8_t *line, size_t bytes);
+
 /* Each goes through a whole file. */
+void walk_plain_lines(struct walk *walk);
 void walk_plain(struct walk *walk);
 void walk_compressed(struct walk *walk);
 

@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/flow/collector.h"
 #include "base/net/packet.h"
 #include "base/spelling.h"
 #include "steer/rules/parser.h"
@@ -150,6 +151,21 @@ static bool read_stripes(struct parser *parser, const struct word *keyword,
 	return true;
 }
 
+static const char *read_collector(struct parser *parser, const struct word *keyword)
+{
+	const char *text;
+	struct error err;
+	struct word word;
+
+	if (!read_word(parser, &statement_syntax, keyword, "HOST:PORT", &word) ||
+	    !(text = parser_copy(parser, &word)))
+		return NULL;
+	if (!collector_check(text, &err))
+		return text;
+	parse_error(parser, &word.location, err.remedy, "%s", err.what);
+	return NULL;
+}
+
 static const char *read_target(struct parser *parser, const struct word *keyword,
 			       enum output_target_type target)
 {
@@ -161,6 +177,8 @@ static const char *read_target(struct parser *parser, const struct word *keyword
 		return path_resolve(parser, read_path(parser, keyword, &location));
 	case OUTPUT_TARGET_INTERFACE:
 		return read_interface_name(parser, keyword);
+	case OUTPUT_TARGET_COLLECTOR:
+		return read_collector(parser, keyword);
 	case OUTPUT_TARGET_WORD:
 		return read_word(parser, &statement_syntax, keyword, "a target", &word)
 			       ? parser_copy(parser, &word)
@@ -192,6 +210,8 @@ static bool read_targets(struct parser *parser, const struct output_keywords *ke
 	enum output_target_type type = parser->result.output_kinds[keywords->kind[index]]->target;
 
 	targets->count = 0;
+	if (type == OUTPUT_TARGET_NONE)
+		return true;
 	do {
 		struct word word = scanner_peek(&parser->scanner, &statement_syntax);
 		const char *target = read_target(parser, &keywords->seen[index], type);
@@ -351,7 +371,7 @@ void parse_output(struct parser *parser, const struct word *keyword)
 			skip_to_option(parser, keywords.words);
 	check_options(parser, &output, &keywords);
 	settle_trigger(parser, &output, &keywords);
-	if (!output.name || (output.kind && !targets.count))
+	if (!output.name || (parser->result.output_kinds[output.kind]->target && !targets.count))
 		return;
 	if ((symbol = symbol_find(&parser->rule_names, output.name, strlen(output.name)))) {
 		parse_error(parser, &output.location, "put all its options on one line",

@@ -92,6 +92,7 @@ enum output_target_type {
 	OUTPUT_TARGET_NONE,
 	OUTPUT_TARGET_PATH,	 /* it is made absolute, and no two outputs may share it */
 	OUTPUT_TARGET_INTERFACE, /* it must not be a captured one */
+	OUTPUT_TARGET_COLLECTOR, /* HOST:PORT */
 	OUTPUT_TARGET_WORD,	 /* it is taken as it was typed */
 };
 

@@ -163,7 +163,7 @@ static struct mended mend_scratch(const char *path, enum packing packing, bool p
 	struct mended mended;
 
 	require(mending.fd >= 0);
-	salvage_recognises(mending.fd);
+	salvage_recognises(mending.fd, false);
 	require(!mend(&mending, &mended));
 	require(lseek(mending.fd, 0, SEEK_END) == (off_t)mended.sidecar.bytes &&
 		!close(mending.fd));

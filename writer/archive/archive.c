@@ -258,12 +258,16 @@ static int archive_close(struct series *series, int fd, struct closed_file *file
 				   .detail = file->detail,
 				   .cutoff_bytes = files->recovery.config.cutoff_bytes,
 				   .headers_only = files->recovery.config.headers_only,
+				   .has_flows = files->name.flows,
+				   .scope = files->recovery.config.scope,
 				   .replay = files->archive->replay,
 				   .window = file->window };
 	int result = 0;
 
 	file->path = NULL;
 	files->is_open = false;
+	sidecar.scope.continues = file->follows_cut;
+	sidecar.scope.is_continued = file->is_cut;
 	loss_detail_add(&sidecar.detail, &files->detail_earlier);
 	files->lost_earlier = sidecar.lost;
 	files->detail_earlier = sidecar.detail;
@@ -476,6 +480,7 @@ struct sink *archive_sink_new(struct archive *archive, int queue,
 	files->name = (struct archive_name){
 		.queue = queue,
 		.pcapng = encoding_is_pcapng(config->format.encoding),
+		.flows = config->format.flows,
 		.compressed = config->format.compress,
 	};
 	files->recovery = (struct recovery){ .volume = archive->volume,

@@ -112,8 +112,8 @@ static bool is_abandoned_part(const char *prefix, const struct archive_name *nam
 
 	if (fd < 0)
 		return false;
-	abandoned =
-		(!flock(fd, LOCK_SH | LOCK_NB) || errno != EWOULDBLOCK) && salvage_recognises(fd);
+	abandoned = (!flock(fd, LOCK_SH | LOCK_NB) || errno != EWOULDBLOCK) &&
+		    salvage_recognises(fd, name->flows);
 	close(fd);
 	return abandoned;
 }

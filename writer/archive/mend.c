@@ -58,7 +58,7 @@ static int describe(struct copy *copy, unsigned interfaces)
 	struct link unknown = { .linktype = links[0].linktype };
 	int result = 0;
 
-	if (!copy->has_header)
+	if (!copy->has_header && !format->flows)
 		result = add(copy, copy->block, file_format_header(format, copy->block));
 	copy->has_header = true;
 	for (; !result && encoding_is_pcapng(format->encoding) && copy->interfaces < interfaces;
@@ -114,6 +114,7 @@ static int write_copy(int fd, const struct mending *mending, struct salvage_hint
 	if (!copy)
 		return result;
 	copy->format = (struct file_format){ .encoding = kind.encoding,
+					     .flows = kind.flows,
 					     .compress = kind.compressed,
 					     .framed = true,
 					     .snaplen = SNAPLEN_MAX,
@@ -217,6 +218,7 @@ int mend(struct mending *mending, struct mended *mended)
 			     .first_ns = found.first_ns,
 			     .last_ns = found.last_ns,
 			     .lost = LOSS_UNKNOWN,
+			     .has_flows = found.kind.flows,
 			     .recovered = true,
 			     .holes = found.hole_count,
 			     .damaged_bytes = found.hole_bytes },

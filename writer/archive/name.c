@@ -13,6 +13,13 @@
 const char *const archive_suffixes[ROLE_COUNT] = { "",		 ".part",    ".json",
 						   INDEX_SUFFIX, ".damaged", ".mending" };
 
+static const char *extension_of(const struct archive_name *name)
+{
+	if (name->flows)
+		return ".jsonl";
+	return name->pcapng ? ".pcapng" : ".pcap";
+}
+
 const char *archive_name_format(char path[PATH_MAX], const char *prefix,
 				const struct archive_name *name, enum archive_role role)
 {
@@ -24,9 +31,8 @@ const char *archive_name_format(char path[PATH_MAX], const char *prefix,
 		strftime(start, sizeof(start), TIME_FORMAT, &utc);
 	if (name->queue != QUEUE_ALL)
 		snprintf(queue, sizeof(queue), "-q%d", name->queue);
-	snprintf(path, PATH_MAX, "%s%s%08" PRIu64 "%s.pcap%s%s%s", prefix, start, name->sequence,
-		 queue, name->pcapng ? "ng" : "", name->compressed ? ".zst" : "",
-		 archive_suffixes[role]);
+	snprintf(path, PATH_MAX, "%s%s%08" PRIu64 "%s%s%s%s", prefix, start, name->sequence, queue,
+		 extension_of(name), name->compressed ? ".zst" : "", archive_suffixes[role]);
 	return path;
 }
 
@@ -46,6 +52,7 @@ bool archive_name_parse(const char *text, const char *prefix, struct archive_nam
 	name->sequence = strtoull(rest, &rest, 10);
 	name->queue = strncmp(rest, "-q", 2) ? QUEUE_ALL : (int)strtol(rest + 2, &rest, 10);
 	name->pcapng = strstr(rest, ".pcapng");
+	name->flows = strstr(rest, ".jsonl");
 	name->compressed = strstr(rest, ".zst");
 	for (*role = ROLE_CAPTURE; *role < ROLE_COUNT; ++*role)
 		if (!strcmp(archive_name_format(again, prefix, name, *role), text))

@@ -1,6 +1,6 @@
 /*
- * The names in an output's directory: NAME-20260102T030405Z-00000001[-q2].pcap[ng][.zst]. Any
- * thread may call.
+ * The names in an output's directory: NAME-20260102T030405Z-00000001[-q2].pcap[ng][.zst], with
+ * .jsonl in place of .pcap for flow records. Any thread may call.
  */
 #ifndef RCAP_WRITER_ARCHIVE_NAME_H
 #define RCAP_WRITER_ARCHIVE_NAME_H
@@ -14,7 +14,7 @@ enum { QUEUE_ALL = -1, ARCHIVE_NAME_EXTRA = 80 /* the most that follows NAME */ 
 struct archive_name {
 	uint64_t start_s, sequence;
 	int queue;
-	bool pcapng, compressed;
+	bool pcapng, flows, compressed;
 };
 
 /* The files that share a name, but for a last suffix. */

@@ -84,7 +84,8 @@ static int finish_file(const struct recovery *recovery, const struct archive_nam
 		return 0;
 	}
 	tell_of_holes(recovery, name, mended);
-	renew_index(recovery, name);
+	if (!name->flows)
+		renew_index(recovery, name);
 	result = retention_finish(recovery->retention, NULL, name, fd, sidecar);
 	if (!result)
 		announce(recovery, name, sidecar);
@@ -114,6 +115,7 @@ static int recover_file(const struct recovery *recovery, const struct archive_na
 		.damaged_path = retention_path(recovery->retention, name, ROLE_DAMAGED, damaged),
 		.copy_path = retention_path(recovery->retention, name, ROLE_MENDING, copy),
 		.hint = { .compressed = name->compressed,
+			  .flows = name->flows,
 			  .encoding = encoding_for(
 				  name->pcapng,
 				  encoding_tick_ns(recovery->config.format.encoding) == 1),

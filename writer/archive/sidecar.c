@@ -11,7 +11,7 @@
 
 enum { VERSION = 1, TEXT_MAX = SIDECAR_MAX + SIDECAR_WINDOW_MAX };
 
-_Static_assert(SIDECAR_MAX >= 256 + LOSS_JSON_BYTES_MAX, "every sidecar fits");
+_Static_assert(SIDECAR_MAX >= 384 + LOSS_JSON_BYTES_MAX, "every sidecar fits");
 _Static_assert(SIDECAR_WINDOW_MAX >= 448 + 2 * FIRING_FILTER_MAX, "every window fits");
 
 static int set_recovery(json_t *root, const struct sidecar *sidecar)
@@ -54,6 +54,21 @@ static json_t *window_json(const struct window *window)
 		count_json(window->reached_ns), "memory_too_small", window->memory_was_short);
 }
 
+/* Recovery does not know the rules that a file was written by. */
+static int set_scope(json_t *root, const struct sidecar *sidecar)
+{
+	const struct flow_scope *scope = &sidecar->scope;
+
+	return sidecar->has_flows &&
+	       json_object_set_new(root, "flows",
+				   sidecar->recovered
+					   ? json_object()
+					   : json_pack("{sb sb sb sb}", "every_packet",
+						       scope->every_packet, "decap", scope->decap,
+						       "continues", scope->continues, "continued",
+						       scope->is_continued));
+}
+
 /* Returns the length, or 0 for want of memory. */
 static size_t format_sidecar(const struct sidecar *sidecar, char text[TEXT_MAX])
 {
@@ -65,7 +80,7 @@ static size_t format_sidecar(const struct sidecar *sidecar, char text[TEXT_MAX])
 	size_t bytes = 0;
 
 	if (root && !loss_json_set_detail(root, sidecar->lost, &sidecar->detail) &&
-	    !set_recovery(root, sidecar) && !set_cuts(root, sidecar) &&
+	    !set_recovery(root, sidecar) && !set_cuts(root, sidecar) && !set_scope(root, sidecar) &&
 	    !(sidecar->window &&
 	      json_object_set_new(root, "trigger", window_json(sidecar->window))) &&
 	    !(sidecar->replay && json_object_set_new(root, "replay", json_true())))
@@ -104,6 +119,16 @@ static uint64_t number_at(const json_t *root, const char *key, uint64_t otherwis
 	return json_is_integer(value) ? (uint64_t)json_integer_value(value) : otherwise;
 }
 
+static struct flow_scope read_scope(const json_t *flows)
+{
+	return (struct flow_scope){
+		.every_packet = json_is_true(json_object_get(flows, "every_packet")),
+		.decap = json_is_true(json_object_get(flows, "decap")),
+		.continues = json_is_true(json_object_get(flows, "continues")),
+		.is_continued = json_is_true(json_object_get(flows, "continued")),
+	};
+}
+
 bool sidecar_read(const char *path, struct sidecar *sidecar)
 {
 	int fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
@@ -125,6 +150,8 @@ bool sidecar_read(const char *path, struct sidecar *sidecar)
 			.first_ns = number_at(root, "first_ns", 0),
 			.last_ns = number_at(root, "last_ns", 0),
 			.lost = number_at(root, "lost", LOSS_UNKNOWN),
+			.has_flows = json_object_get(root, "flows"),
+			.scope = read_scope(json_object_get(root, "flows")),
 			.recovered = json_is_true(json_object_get(root, "recovered")),
 			.replay = json_is_true(json_object_get(root, "replay")),
 			.holes = number_at(root, "holes", 0),

@@ -9,10 +9,11 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/flow/scope.h"
 #include "base/net/loss.h"
 #include "writer/windows.h"
 
-enum { SIDECAR_MAX = 768, SIDECAR_WINDOW_MAX = 768, ARCHIVE_FILE_MODE = 0640 };
+enum { SIDECAR_MAX = 896, SIDECAR_WINDOW_MAX = 768, ARCHIVE_FILE_MODE = 0640 };
 
 struct sidecar {
 	uint64_t packets, bytes;
@@ -21,6 +22,8 @@ struct sidecar {
 	struct loss_detail detail; /* written, but not read back */
 	uint32_t cutoff_bytes;	   /* the same; 0 if there is none */
 	bool headers_only;	   /* the same */
+	bool has_flows;		   /* in place of the packets that it counts */
+	struct flow_scope scope;   /* of those; all false if it was recovered */
 	bool recovered, replay;
 	uint64_t holes, damaged_bytes; /* what recovery found */
 	const struct window *window; /* of a trigger output, or NULL; written, but not read back */

@@ -21,6 +21,7 @@
 #include "format/pcap/pcap.h"
 #include "format/pcap/pcapng.h"
 #include "writer/file/span_index.h"
+#include "writer/flow/lines.h"
 
 /* A frame ends at the first chance past its least size where padding adds under this share. */
 enum { FRAME_BYTES_MIN = 2 * FRAME_ALIGNMENT, PADDING_SHARE = 128 };
@@ -184,7 +185,7 @@ int capture_file_write(struct capture_file *file, struct span span)
 	if (result && !file->compressor && span.packets && file->disk.stored > before.bytes) {
 		struct span_limit limit = { UINT64_MAX, file->disk.stored - before.bytes,
 					    TIME_NEVER };
-		struct span stored = span_take(&span, file->format->encoding, limit);
+		struct span stored = file_format_take(file->format, &span, limit);
 
 		reach_mark(file, mark_after(before, &stored));
 	}
@@ -355,6 +356,12 @@ void capture_file_disown(struct capture_file *file)
 	file->taken.packets = file->whole.packets = 0;
 }
 
+struct span file_format_take(const struct file_format *format, struct span *span,
+			     struct span_limit limit)
+{
+	return format->flows ? lines_take(span, limit) : span_take(span, format->encoding, limit);
+}
+
 size_t file_format_header(const struct file_format *format, uint8_t block[PCAPNG_BLOCK_MAX])
 {
 	const struct link *first = &format->links->links[extract_link(format->extract)];
@@ -406,7 +413,7 @@ int capture_file_describe(struct capture_file *file)
 	const struct annotation *next;
 	int result = 0;
 
-	if (!file->has_header && extract_awaits_packet(format->extract))
+	if (format->flows || (!file->has_header && extract_awaits_packet(format->extract)))
 		return 0;
 	if (!file->has_header)
 		result = capture_file_write_block(file, block, file_format_header(format, block));
@@ -424,7 +431,7 @@ size_t file_format_header_bytes(const struct file_format *format)
 	uint8_t block[PCAPNG_BLOCK_MAX];
 	size_t total = 0;
 
-	for (unsigned i = 0; i <= links_to_describe(format); i++) {
+	for (unsigned i = 0; !format->flows && i <= links_to_describe(format); i++) {
 		size_t bytes = i ? build_interface(format, i - 1, block)
 				 : file_format_header(format, block);
 

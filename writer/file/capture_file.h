@@ -1,7 +1,7 @@
 /*
- * One pcap or pcapng file, compressed or not, from its header to its close. It keeps its sink's
- * counts true: after a failure the file ends on a whole record, and what is not in it is lost.
- * For one thread.
+ * One pcap, pcapng or flow file, compressed or not, from its header to its close. It keeps its
+ * sink's counts true: after a failure the file ends on a whole record, and what is not in it is
+ * lost. For one thread.
  */
 #ifndef RCAP_WRITER_FILE_CAPTURE_FILE_H
 #define RCAP_WRITER_FILE_CAPTURE_FILE_H
@@ -17,6 +17,7 @@
 /* What all the files of an output have in common. The pointers are borrowed. */
 struct file_format {
 	enum encoding encoding;
+	bool flows; /* it holds flow lines and no header; see writer/flow/lines.h */
 	bool compress;
 	bool index;  /* each file gets an index */
 	bool framed; /* compressed in independent frames, as an indexed file always is */
@@ -85,6 +86,9 @@ void capture_file_leave_pipe(struct capture_file *file);
 /* Moves the file's packets from written to lost. */
 void capture_file_disown(struct capture_file *file);
 
+/* As span_take(), for the records of this format. */
+struct span file_format_take(const struct file_format *format, struct span *span,
+			     struct span_limit limit);
 /* Builds the pcap header or the pcapng section block, and returns its size. */
 size_t file_format_header(const struct file_format *format, uint8_t block[PCAPNG_BLOCK_MAX]);
 /* At least what capture_file_describe() writes to a new file. */

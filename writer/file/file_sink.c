@@ -20,6 +20,7 @@
 
 #include "writer/file/loss_report.h"
 #include "writer/file/schedule.h"
+#include "writer/flow/lines.h"
 #include "writer/quota.h"
 #include "writer/retention/kept_series.h"
 #include "writer/retention/retention.h"
@@ -37,6 +38,7 @@ struct file_sink {
 	struct schedule schedule;
 	struct loss_report losses;
 	bool started, is_open, broken;
+	bool is_cut, follows_cut; /* the open file ends, or began, at no set time */
 	unsigned files_opened;
 	unsigned files_before_window;
 	uint64_t lost_before_file;    /* the sink's count when the last file was closed */
@@ -122,6 +124,9 @@ static enum sink_state close_file(struct file_sink *files, struct error *err)
 	capture_file_leave_pipe(file);
 	announce = files->config.closed && file->disk.ours && !disk_was_deleted(&file->disk);
 	files->is_open = false;
+	closed.follows_cut = files->follows_cut;
+	closed.is_cut = files->follows_cut = files->is_cut || state != SINK_OPEN || files->broken;
+	files->is_cut = false;
 	closed.packets = file->whole.packets;
 	closed.last_ns = file->whole.newest_ns;
 	closed.bytes = file->whole.bytes;
@@ -234,7 +239,19 @@ static enum sink_state choose_file(struct file_sink *files, uint64_t time_ns, st
 		period_move_to(&files->schedule.period, time_ns);
 	else if (!full || files->file.taken.bytes <= full || !files->file.taken.packets)
 		return SINK_OPEN;
+	else
+		files->is_cut = true;
 	return rotate(files, time_ns, err);
+}
+
+static size_t first_record_bytes(const struct file_format *format, const struct span *span)
+{
+	return format->flows ? lines_first_bytes(span) : record_size(format->encoding, span->data);
+}
+
+static uint64_t first_record_ns(const struct file_format *format, const struct span *span)
+{
+	return format->flows ? lines_first_ns(span) : record_time_ns(format->encoding, span->data);
 }
 
 static enum sink_state write_packets(struct file_sink *files, struct span part, struct error *err)
@@ -243,7 +260,12 @@ static enum sink_state write_packets(struct file_sink *files, struct span part, 
 	enum sink_state state;
 
 	if (!files->file.taken.packets)
-		files->first_ns = record_time_ns(format->encoding, part.data);
+		files->first_ns = first_record_ns(format, &part);
+	if (format->flows) {
+		uint64_t oldest_ns = lines_oldest_ns(&part);
+
+		files->first_ns = MIN(files->first_ns, oldest_ns);
+	}
 	if (make_room(files, format->compress ? frame_bytes_max(part.bytes) : part.bytes, &part,
 		      err)) {
 		counter_add(&files->sink.lost, part.packets);
@@ -273,7 +295,7 @@ static enum sink_state write_part(struct file_sink *files, struct span *span, st
 {
 	const struct file_sink_config *config = &files->config;
 	struct span_limit limit = { UINT64_MAX, span->bytes, schedule_end_ns(&files->schedule) };
-	uint64_t first_bytes = record_size(config->format.encoding, span->data);
+	uint64_t first_bytes = first_record_bytes(&config->format, span);
 	uint64_t before = files->file.taken.bytes, full = full_bytes(files), budget;
 	bool compress = config->format.compress;
 	struct span part;
@@ -286,7 +308,7 @@ static enum sink_state write_part(struct file_sink *files, struct span *span, st
 			     compress ? frame_bytes_max(limit.bytes) : limit.bytes);
 	if (!compress || budget < frame_bytes_max(limit.bytes) || limit.bytes > FRAME_INPUT_MAX)
 		limit.bytes = compress ? frame_input_max(budget) : budget;
-	part = span_take(span, config->format.encoding, limit);
+	part = file_format_take(&config->format, span, limit);
 	if (part.packets && (state = write_packets(files, part, err)) != SINK_OPEN)
 		return state;
 	files->granted_bytes += files->file.taken.bytes - before;
@@ -306,6 +328,7 @@ static enum sink_state pause_on_failure(struct file_sink *files, enum sink_state
 	if (!files->failed_ns)
 		notify(files->config.notifier, "%s; packets are counted as lost until it resumes",
 		       error_text(err, text));
+	files->is_cut = files->is_open;
 	close_file(files, err);
 	files->failed_ns = clock_steady_ns();
 	files->retry_ns = took_packets ? 0 : files->failed_ns + RETRY_AFTER_NS;
@@ -323,8 +346,7 @@ static enum sink_state files_write(struct sink *sink, struct span *span, struct 
 			span->packets = 0;
 			break;
 		}
-		state = choose_file(files,
-				    record_time_ns(files->config.format.encoding, span->data), err);
+		state = choose_file(files, first_record_ns(&files->config.format, span), err);
 		if (state == SINK_OPEN)
 			state = describe(files, err);
 		if (state == SINK_OPEN)
@@ -504,11 +526,17 @@ static int files_start(struct sink *sink, struct error *err)
 static const struct sink_ops file_sink_ops = { files_write, files_tick, files_finish, files_free,
 					       files_start };
 
+uint64_t file_sink_period_ns(const struct file_sink_config *config)
+{
+	if (config->rotation.period_ns || config->replay)
+		return config->rotation.period_ns;
+	return retention_policy_period_ns(&config->policy);
+}
+
 struct sink *file_sink_new(const struct file_sink_config *config, struct series *series,
 			   struct error *err)
 {
 	struct file_sink *files = output_calloc(sizeof(*files), err);
-	uint64_t period_ns = config->rotation.period_ns;
 
 	if (!files) {
 		series->ops->free(series);
@@ -517,10 +545,8 @@ struct sink *file_sink_new(const struct file_sink_config *config, struct series 
 	files->sink.ops = &file_sink_ops;
 	files->config = *config;
 	files->file.format = &files->config.format;
-	if (!period_ns && !config->replay)
-		period_ns = retention_policy_period_ns(&config->policy);
-	schedule_init(&files->schedule, &config->format.links->links[0], period_ns,
-		      config->rotation.alignment);
+	schedule_init(&files->schedule, &config->format.links->links[0],
+		      file_sink_period_ns(config), config->rotation.alignment);
 	files->series = series;
 	if (loss_report_init(&files->losses, config->format.links, err) ||
 	    (config->format.compress && !(files->file.compressor = compressor_new(err))) ||

@@ -5,6 +5,7 @@
 #ifndef RCAP_WRITER_FILE_FILE_SINK_H
 #define RCAP_WRITER_FILE_FILE_SINK_H
 
+#include "base/flow/scope.h"
 #include "writer/file/capture_file.h"
 #include "writer/file/names.h"
 #include "writer/file/period.h"
@@ -29,8 +30,9 @@ struct file_sink_config {
 	struct rotation rotation;
 	struct retention_policy policy; /* for the series of `path`; it implies rotation */
 	_Atomic uint64_t *bytes_left;	/* a budget for all files, which sinks may share; or NULL */
-	uint32_t cutoff_bytes;		/* this and the next are only for sidecars to report */
+	uint32_t cutoff_bytes;		/* this and the next two are only for sidecars to report */
 	bool headers_only;
+	struct flow_scope scope;
 	bool replay;	/* periods follow the packets' stamps, not the clock */
 	bool eager;	/* flush after every span */
 	bool lean;	/* it is one of many, so memory counts for more than compression */
@@ -42,6 +44,9 @@ struct file_sink_config {
 	void (*closed)(void *context, const struct closed_file *file);
 	void *context;
 };
+
+/* How often its files rotate, or 0. An age limit implies a period. */
+uint64_t file_sink_period_ns(const struct file_sink_config *config);
 
 /* Opens the first file. The path is copied; every other pointer must outlive the sink. */
 struct sink *file_sink_open(const struct file_sink_config *config, struct error *err);

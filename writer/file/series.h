@@ -16,6 +16,7 @@ struct closed_file {
 	uint64_t first_ns, last_ns;  /* the stamps of its first packet and its latest */
 	const struct window *window; /* in a trigger output; or NULL */
 	bool is_wanted_empty;
+	bool is_cut, follows_cut; /* its size or a failure ended it, or the file before it */
 };
 
 struct series {
