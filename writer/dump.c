@@ -85,6 +85,7 @@ static enum dump_result write_window(struct dump *dump, const struct trigger_new
 	if (!trigger_end_window(dump->trigger, window))
 		return DUMP_HAS_MORE;
 	dump->has_begun = false;
+	merge_restart(dump->merge);
 	/* A stop cuts the window short. */
 	if (!dump->merge->inbox->waits && !dump->is_rewinding)
 		dump->window.to_ns = MIN(window->to_ns, MAX(dump->clock_ns, window->fired.last_ns));

@@ -129,6 +129,12 @@ void merge_flush(struct merge *merge)
 	merge->staging = NULL;
 }
 
+void merge_restart(struct merge *merge)
+{
+	merge_flush(merge);
+	merge->passed_ns = 0;
+}
+
 /* What is staged is older, so it is written first. */
 static void pass_whole(struct merge *merge, const struct chunk *chunk)
 {

@@ -50,6 +50,8 @@ void merge_retire_first(struct merge *merge);
 void merge_pass_before(struct merge *merge, uint64_t before_ns);
 /* Drops them instead, and returns how many. */
 uint64_t merge_drop_before(struct merge *merge, uint64_t before_ns);
+/* Flushes, and starts the order afresh: no record is late for following those passed so far. */
+void merge_restart(struct merge *merge);
 /* Writes what has been passed on and is still gathered. */
 void merge_flush(struct merge *merge);
 

@@ -44,7 +44,8 @@ def measure(bench, options, stream):
             recording.stop()
             output = json.loads((bench.directory / "stats.json").read_text())["outputs"]["o"]
             file, = store.glob("o/*.pcap")
-            return process_ns / stream.count, find_faults(bench, stream, file, output)
+            kept = output["written"] + output["expired"]
+            return process_ns / kept, find_faults(bench, stream, file, output)
         finally:
             shutil.rmtree(store, ignore_errors=True)
 
@@ -53,10 +54,11 @@ def compare(bench, stream):
     size = f"{stream.frame_bytes:,} B"
     results = bench.alternate(f"Trigger at {size}", list(OUTPUTS),
                               lambda name: measure(bench, OUTPUTS[name], stream))
-    faults = [fault for runs in results.values() for _, found in runs for fault in found]
+    faults = {name: [f"{name}: {fault}" for _, found in runs for fault in found]
+              for name, runs in results.items()}
     return Row(f"Process CPU of an armed trigger output, {size}, ns/packet",
                {name: [ns for ns, _ in runs] for name, runs in results.items()}, times_better(1),
-               faults=faults)
+               faults=faults["rcap"], notes=faults["file output"])
 
 
 def run(bench):

@@ -165,6 +165,20 @@ def test_a_live_memory_that_is_too_small_keeps_the_newest_and_loses_none(rcap, l
     assert not capture.total(output["lost"])
 
 
+@pytest.mark.pipeline
+def test_a_flood_through_a_small_memory_loses_only_what_it_counts(rcap, link):
+    daemon = daemons.Daemon(rcap, link, rules("before 1ms after 1h memory 1MiB",
+                                              fired="any"), settings="queues 4")
+    link.far.run(env.built("tests/tools/pktblast"), "-m", "packet", "-i", link.far_interface,
+                 "-n", 30_000, "-f", 64, "-s", 1514)
+    output = stop(daemon)
+    path, = daemon["o"].finished()
+    file, said = daemon["o"].read(path), archives.sidecar(path)
+    assert len(set(file.frames)) == output["written"] > 0 and not output["expired"]
+    assert file.out_of_order == output["late"] and said["trigger"]["times"] == output["matched"]
+    assert said["lost"] >= output["lost"]["buffer"]
+
+
 @pytest.mark.parametrize("cause", [PAUSE, rdmaframes.ack(5, 0x60)], ids=["pause", "nak"])
 def test_a_packet_that_nothing_captures_fires_and_the_clock_ends_the_window(rcap, link, cause):
     daemon = daemons.Daemon(rcap, link, rules("before 300ms after 100ms", f"port {frames.PORT}",
