@@ -3,6 +3,7 @@
  * (-D, -L, -J and -d).
  */
 #include <inttypes.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -93,6 +94,21 @@ static bool shares_terminal(const struct options *options)
 	return path ? is_dash(path) : !options->count_only;
 }
 
+static int watch_input(struct main_loop *loop, struct error *err)
+{
+	(void)err;
+	loop->wake_fd = STDIN_FILENO;
+	return 0;
+}
+
+static void stop_if_input_ended(struct main_loop *loop)
+{
+	if (poll(&(struct pollfd){ loop->wake_fd, POLLIN, 0 }, 1, 0) <= 0)
+		return;
+	loop->wake_fd = -1;
+	session_interrupt(loop->session);
+}
+
 static int capture(struct options *options)
 {
 	struct main_loop loop = { .options = options, .shares_terminal = shares_terminal(options) };
@@ -104,6 +120,10 @@ static int capture(struct options *options)
 		return console_error(&err);
 	options->capture.interface.unfiltered = filter_text_is_empty(filter);
 	configure_output(options);
+	if (options->until_input_ends) {
+		loop.before_start = watch_input;
+		loop.service = stop_if_input_ended;
+	}
 	status = main_loop_run(&loop);
 	main_loop_destroy(&loop);
 	return status;
@@ -145,4 +165,22 @@ static int run_action(struct options *options)
 int capture_main(int argc, char **argv)
 {
 	return options_run(FOR_CAPTURE, argc, argv, capture_help, run_action);
+}
+
+static int run_quietly(struct options *options)
+{
+	options->is_quiet = true;
+	return run_action(options);
+}
+
+static int run_until_input_ends(struct options *options)
+{
+	options->until_input_ends = true;
+	return run_quietly(options);
+}
+
+int capture_quietly(int argc, char **argv, bool until_input_ends)
+{
+	return options_run(FOR_CAPTURE, argc, argv, capture_help,
+			   until_input_ends ? run_until_input_ends : run_quietly);
 }

@@ -40,12 +40,17 @@ int command_execute(const struct command *command, int argc, char **argv);
 /* Prints why the command line is wrong, with the usage under it, and returns EXIT_FAILURE. */
 int command_refuse(const struct command_line *line, const char *format, ...) PRINTF_LIKE(2, 3);
 
-/* These three are in main.c, capture.c and help.c. */
+/* These are in main.c, capture.c and help.c. */
 
 /* The names in the table; NULL past the last. */
 const char *command_name(unsigned index);
 /* What runs when no command is named: tcpdump's flags. argv[0] is the program. */
 int capture_main(int argc, char **argv);
+/*
+ * The same for a program that shows all of standard error as a failure: it tells only of errors
+ * and loss. `until_input_ends`: it also stops at the end of standard input.
+ */
+int capture_quietly(int argc, char **argv, bool until_input_ends);
 extern const char capture_help[];
 
 #endif

@@ -10,6 +10,7 @@
 	ROW(check) \
 	ROW(doctor) \
 	ROW(explain) \
+	ROW(extcap) \
 	ROW(index) \
 	ROW(rdma) \
 	ROW(reload) \

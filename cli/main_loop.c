@@ -46,6 +46,23 @@ static int configure_sources(struct main_loop *loop, struct sources_config *sour
 	return 0;
 }
 
+/* A file with no index is slower to search, and nothing of it is missed. */
+static void say_unless_of_speed(void *context, const char *line)
+{
+	if (strncmp(line, "scanning ", strlen("scanning ")) != 0)
+		console_notifier.say(context, line);
+}
+
+/* What a live capture misses is in its summary, but what a search misses is in notices. */
+static const struct notifier *choose_notifier(const struct options *options)
+{
+	static const struct notifier of_quiet_search = { say_unless_of_speed, NULL };
+
+	if (!options->is_quiet)
+		return &console_notifier;
+	return options->files.count ? &of_quiet_search : NULL;
+}
+
 /* Prints the warnings about the rules, and any failure. */
 static struct daemon *prepare_daemon(struct main_loop *loop)
 {
@@ -55,7 +72,7 @@ static struct daemon *prepare_daemon(struct main_loop *loop)
 	struct daemon *daemon = NULL;
 	struct error err;
 
-	config.session.notifier = &console_notifier;
+	config.session.notifier = choose_notifier(options);
 	config.default_directory = getenv("RCAP_DIRECTORY");
 	config.files.prints = !config.rules_path &&
 			      (!config.output.path || options->count_only || options->announce);
@@ -126,7 +143,7 @@ static void say_listening(struct main_loop *loop)
 		const struct link *link = session_link(session, i);
 		unsigned attachment = sources_attachment(&session->sources, i);
 
-		if (attachment && attachment != loop->announced[i])
+		if (attachment && attachment != loop->announced[i] && !loop->options->is_quiet)
 			console_say("listening on %s, link-type %s, snapshot length %u bytes",
 				    link->name, link_type_text(link->linktype, text),
 				    output_cuts ? output->format.snaplen : link->snaplen);
@@ -168,7 +185,8 @@ static int start(struct main_loop *loop, struct error *err)
 	if (open_reports(loop, err))
 		return -1;
 	say_listening(loop);
-	say_reading(loop->session);
+	if (!loop->options->is_quiet)
+		say_reading(loop->session);
 	return loop->after_start ? loop->after_start(loop, err) : 0;
 }
 
@@ -228,6 +246,12 @@ static int write_stats(const struct main_loop *loop, const struct stats *stats, 
 	return stream ? report_file_end(stream, path, err) : -1;
 }
 
+/* A program that has closed its pipe does not miss what could no longer be written to it. */
+static uint64_t unwanted_packets(const struct options *options, const struct stats *stats)
+{
+	return options->is_quiet ? stats_output_total(stats).lost_disk : 0;
+}
+
 /* Prints the summary, writes --stats and returns the exit status. */
 static int conclude(struct main_loop *loop)
 {
@@ -235,6 +259,7 @@ static int conclude(struct main_loop *loop)
 	int status = loop->session->failed ? console_error(&loop->session->failure) : EXIT_SUCCESS;
 	struct stats stats;
 	struct error err;
+	bool has_loss;
 
 	daemon_stats(loop->daemon, &stats);
 	if (options->count_only) {
@@ -243,7 +268,9 @@ static int conclude(struct main_loop *loop)
 		printf("%" PRIu64 " packet%s\n", kept, plural(kept));
 		console_flush_output();
 	}
-	if (!options->files.count)
+	has_loss = stats_lost(&stats) > unwanted_packets(options, &stats) ||
+		   stats_suggest_loss(&stats);
+	if (!options->files.count && (has_loss || !options->is_quiet))
 		report_summary(&stats, false);
 	else
 		report_stages(&stats, true);
@@ -252,7 +279,7 @@ static int conclude(struct main_loop *loop)
 			    "shows which times are recorded");
 	if (loop->stats_fd >= 0 && write_stats(loop, &stats, &err))
 		status = console_error(&err);
-	if (!status && options->fail_on_loss && (stats_lost(&stats) || stats_suggest_loss(&stats)))
+	if (!status && options->fail_on_loss && has_loss)
 		status = EXIT_LOSS;
 	return status;
 }

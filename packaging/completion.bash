@@ -11,6 +11,7 @@ declare -gA _rcap_flags=(
 	[check]="--literal --literal-vlan"
 	[doctor]="-i -w --decap --directory --json"
 	[explain]="-i --decap --dedup --literal --literal-vlan --rules --tap"
+	[extcap]="--remote"
 	[index]="--force --list"
 	[rdma]="-B -c -F -i -p -r -s -V -Z --backend --cpus --duration --fail-on-loss --html --json
 		--cqe-compression --decap --dedup --no-end-padding --no-relaxed-ordering

@@ -19,7 +19,7 @@ apt_packages() {
 	test)
 		echo libcmocka-dev python3-pytest python3-pytest-xdist iproute2 ethtool procps \
 			iperf3 tcpdump tshark ibverbs-utils perftest libfaketime man-db \
-			e2fsprogs tmux zstd bindfs strace
+			e2fsprogs tmux zstd bindfs strace openssh-client libwrap0
 		# Before Debian 12, fincore is in util-linux and this package does not exist.
 		command -v fincore >/dev/null || echo util-linux-extra
 		;;
@@ -44,7 +44,8 @@ dnf_packages() {
 	demo) echo util-linux iproute iperf3 tcpdump ;;
 	test) echo libcmocka-devel libasan libubsan libtsan python3-pytest python3-pytest-xdist \
 		util-linux iproute ethtool procps-ng iperf3 tcpdump wireshark-cli \
-		libibverbs-utils perftest libfaketime man-db e2fsprogs tmux zstd bindfs strace ;;
+		libibverbs-utils perftest libfaketime man-db e2fsprogs tmux zstd bindfs strace \
+		openssh-clients ;;
 	coverage) echo gcovr ;;
 	fuzz) echo clang compiler-rt libcmocka-devel python3-pytest util-linux ;;
 	lint) echo clang clang-tools-extra ShellCheck python3-flake8 libcmocka-devel ;;
@@ -144,6 +145,17 @@ apt_unpack_suricata() (
 	sh suricata -V >/dev/null && as_root install -m 755 suricata /usr/local/bin/suricata
 )
 
+# The package of the ssh server would make host keys and listen on every interface. The tests run
+# the program alone, in a network of their own.
+apt_unpack_sshd() (
+	directory=$(mktemp -d)
+	trap 'rm -rf "$directory"' EXIT
+	cd "$directory" &&
+		apt-get -qq download openssh-server 2>/dev/null &&
+		dpkg-deb --extract ./*.deb . &&
+		as_root install -m 755 usr/sbin/sshd /usr/local/bin/sshd
+)
+
 dnf_install() {
 	as_root dnf --assumeyes --quiet --setopt=install_weak_deps=False install "$@" || {
 		echo "On RHEL and its rebuilds, enable the CRB (PowerTools) and EPEL repositories." >&2
@@ -181,7 +193,7 @@ if ((${#missing[@]})); then
 	echo "Installing missing packages with $manager: ${missing[*]}"
 	"${manager}_install" "${missing[@]}"
 fi
-for program in promtool suricata nfdump; do
+for program in promtool sshd suricata nfdump; do
 	if [[ $manager == apt && " $* " == *" test "* ]] && ! command -v "$program" >/dev/null; then
 		echo "Unpacking $program into /usr/local"
 		"apt_unpack_$program" || echo "Going on without it: the tests that need it will skip." >&2

@@ -7,7 +7,13 @@ LIBEXECDIR ?= $(PREFIX)/libexec
 DOCDIR ?= $(DATADIR)/doc/rcap
 UNITDIR ?= $(PREFIX)/lib/systemd/system
 SYSUSERSDIR ?= $(PREFIX)/lib/sysusers.d
+# Wireshark looks under libexec from 4.6 on, and before that among the system's libraries. It is
+# the distribution's, so it does not look in /usr/local.
+WIRESHARK_PREFIX = $(if $(filter /usr/local,$(PREFIX:%/=%)),/usr,$(PREFIX))
+SYSTEM_LIB = $(or $(addprefix lib/,$(shell $(CC) -print-multiarch 2>/dev/null)),lib64)
+EXTCAPDIRS ?= $(foreach folder,libexec $(SYSTEM_LIB),$(WIRESHARK_PREFIX)/$(folder)/wireshark/extcap)
 
+EXTCAPS = rcap-extcap rcap-ssh
 MAN_PAGES = $(notdir $(wildcard docs/*.5 docs/*.8))
 TOP_PAGES = README.md LICENSE $(wildcard CHANGELOG.md)
 MANUAL = $(TOP_PAGES) $(wildcard docs/*.md docs/*.svg)
@@ -28,6 +34,15 @@ UNIT_TEMPLATE = -e '/^Exec/s|rcap\.rules|%i.rules|' -e 's|^Description=.*|& for 
 install: $B/rcap
 	install -D -m 755 $B/rcap "$(DESTDIR)$(BINDIR)/rcap"
 	install -D -m 755 etc/ship-rclone.sh "$(DESTDIR)$(LIBEXECDIR)/rcap/ship-rclone"
+	install -m 755 packaging/wireshark/rcap-ssh.sh "$(DESTDIR)$(LIBEXECDIR)/rcap/rcap-ssh"
+	sed 's|/usr/bin/rcap|"$(BINDIR)/rcap"|' packaging/wireshark/rcap-extcap.sh \
+		>"$(DESTDIR)$(LIBEXECDIR)/rcap/rcap-extcap"
+	chmod 755 "$(DESTDIR)$(LIBEXECDIR)/rcap/rcap-extcap"
+	for folder in $(EXTCAPDIRS); do \
+		install -d "$(DESTDIR)$$folder" && \
+		ln -sfr $(foreach name,$(EXTCAPS),"$(DESTDIR)$(LIBEXECDIR)/rcap/$(name)") \
+			"$(DESTDIR)$$folder" || exit; \
+	done
 	for page in $(MAN_PAGES); do \
 		install -D -m 644 docs/$$page "$(DESTDIR)$(MANDIR)/man$${page##*.}/$$page" || exit; \
 	done
@@ -51,6 +66,8 @@ install: $B/rcap
 uninstall:
 	! cmp -s "$(DESTDIR)$(DATADIR)/rcap/rcap.rules" "$(RULES_FILE)" || rm "$(RULES_FILE)"
 	rm -f "$(DESTDIR)$(BINDIR)/rcap" "$(DESTDIR)$(LIBEXECDIR)/rcap/ship-rclone" \
+		$(foreach name,$(EXTCAPS),"$(DESTDIR)$(LIBEXECDIR)/rcap/$(name)" \
+			$(foreach folder,$(EXTCAPDIRS),"$(DESTDIR)$(folder)/$(name)")) \
 		$(foreach page,$(MAN_PAGES),"$(DESTDIR)$(MANDIR)/man$(subst .,,$(suffix $(page)))/$(page)") \
 		$(foreach page,$(notdir $(MANUAL)),"$(DESTDIR)$(DOCDIR)/$(page)") \
 		$(foreach example,$(EXAMPLES),"$(DESTDIR)$(DATADIR)/rcap/$(example)") \

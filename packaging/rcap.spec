@@ -40,7 +40,8 @@ a fast kernel path.
 %install
 %make_install PREFIX=%{_prefix} BINDIR=%{_bindir} SYSCONFDIR=%{_sysconfdir} \
     DATADIR=%{_datadir} MANDIR=%{_mandir} LIBEXECDIR=%{_libexecdir} \
-    DOCDIR=%{_docdir}/rcap UNITDIR=%{_unitdir} SYSUSERSDIR=%{_sysusersdir}
+    DOCDIR=%{_docdir}/rcap UNITDIR=%{_unitdir} SYSUSERSDIR=%{_sysusersdir} \
+    EXTCAPDIRS="%{_libdir}/wireshark/extcap %{_libexecdir}/wireshark/extcap"
 install -d %{buildroot}%{_sharedstatedir}/rcap
 rm %{buildroot}%{_docdir}/rcap/LICENSE
 gzip -9n %{buildroot}%{_mandir}/man?/*
@@ -80,6 +81,8 @@ fi
 %doc %{_docdir}/rcap/
 %{_bindir}/rcap
 %{_libexecdir}/rcap/
+%{_libdir}/wireshark/
+%{_libexecdir}/wireshark/
 %{_datadir}/rcap/
 %dir %{_datadir}/bash-completion
 %dir %{_datadir}/bash-completion/completions

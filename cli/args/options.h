@@ -34,6 +34,7 @@ struct options {
 	char dissection_flag[32]; /* --print, or else the first flag that is left to tcpdump */
 	unsigned dump_level;
 	bool verbose, line_buffered, count_only, fail_on_loss, announce, json;
+	bool is_quiet, until_input_ends; /* see capture_quietly() */
 	bool gave_snaplen, gave_format, ignored_filter;
 };
 
