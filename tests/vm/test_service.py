@@ -93,6 +93,7 @@ def rotate(guest, control="/run/rcap/control"):
     """Once the traffic so far has been written."""
     def is_written():
         stats = json.loads(guest.run("rcap", "status", "--json", "--control", control))
+        stats["outputs"].pop("conns", None)  # its records end with the rotation
         return all(0 < out["written"] == out["matched"] for out in stats["outputs"].values())
 
     guest.wait_until(is_written, "the packets to be written")

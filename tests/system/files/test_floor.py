@@ -8,6 +8,7 @@ import re
 import pytest
 
 import env
+import flowfiles
 import frames
 import mounts
 from archives import Recorder, assert_holds_the_newest, send_paced
@@ -144,6 +145,7 @@ def test_the_shipped_rules_keep_the_newest_on_a_small_disk(rcap, veth, disk, oth
     send_paced(veth, run, frames.stream(1000, 8000), "all", burst=250)
     assert run.stop()["all"]["written"] == 1000
     assert_holds_the_newest(run["all"], 1000)
+    assert sum(map(flowfiles.packets, flowfiles.records(run["conns"]))) == 1000
 
 
 @pytest.mark.parametrize("sample", sorted(env.ROOT.glob("etc/*.rules")), ids=lambda path: path.name)
