@@ -13,7 +13,7 @@ struct body_layout body_layout_of(uint32_t version, size_t blocks)
 {
 	struct body_layout layout = { .row_bytes = ROUND_UP(blocks, 8) / 8 };
 
-	layout.rows = version == 1 ? ROW_FRAGMENT : version == 2 ? ROW_TUNNEL : INDEX_ROWS;
+	layout.rows = version == 1 ? ROW_FRAGMENT : INDEX_ROWS;
 	layout.groups = ROUND_UP(blocks, GROUP_BLOCKS) / GROUP_BLOCKS;
 	layout.groups_at = layout.rows * layout.row_bytes;
 	layout.blocks_at = layout.groups_at + layout.groups * sizeof(struct index_group);

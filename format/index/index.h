@@ -21,7 +21,7 @@
 #define INDEX_SUFFIX ".rcapidx"
 
 enum {
-	INDEX_VERSION = 3,
+	INDEX_VERSION = 2,
 	GROUP_BLOCKS = 64, /* a word of each row */
 	SEGMENT_GROUPS = 64,
 	SEGMENT_BLOCKS = SEGMENT_GROUPS * GROUP_BLOCKS,
@@ -37,10 +37,10 @@ enum {
 	ROW_NOT_IP,
 	ROW_IPV4,
 	ROW_IPV6,
-	ROW_FRAGMENT, /* it has an IP fragment; from version 2 on */
-	ROW_TUNNEL, /* it has a tunnel, and the keys of what is inside; these two from version 3 on
-		     */
-	ROW_OPAQUE, /* it has what may be a tunnel or part of one, and its keys do not tell all */
+	/* Version 1 lacks these three. */
+	ROW_FRAGMENT, /* it has an IP fragment */
+	ROW_TUNNEL,   /* it has a tunnel, and the keys of what is inside */
+	ROW_OPAQUE,   /* it has what may be a tunnel or part of one, and its keys do not tell all */
 	INDEX_ROWS,
 };
 

@@ -192,7 +192,7 @@ enum index_state excerpt_narrow(struct excerpt *excerpt, const struct input *inp
 			(struct extent){ head->end, UINT64_MAX, head->end_entry, head->newest_ns });
 	index_reader_close(&index);
 	excerpt->narrowed = true;
-	excerpt->outdated = query->opens_tunnels && query->link_kinds && index.version < 3;
+	excerpt->outdated = query->opens_tunnels && query->link_kinds && index.version == 1;
 	for (size_t i = 0; i < query->term_count; i++)
 		excerpt->outdated |= query->terms[i].fragment && index.version == 1;
 	if (index.state)

@@ -8,6 +8,8 @@
 #ifndef RCAP_STEER_FILTER_COLUMNS_H
 #define RCAP_STEER_FILTER_COLUMNS_H
 
+#include <stddef.h>
+
 #include "base/net/layout.h"
 #include "base/net/packet.h"
 #include "base/vector/isa.h"

@@ -14,7 +14,7 @@ from ..usage import peak_memory_mib
 
 FILTER = "udp src port 40000 and dst host 192.0.2.1"
 # Frame size, count and target: about 1 GB each.
-CASES = [(64, 12_000_000, times_better(3)), (1514, 700_000, times_better(1.6))]
+CASES = [(64, 12_000_000, times_better(6)), (1514, 700_000, times_better(1.6))]
 INPUT_BYTES = {"100 MB": 10**8, "10 GB": 10**10}
 GROWTH_LIMIT_MIB = 2
 # The output's reader starts late, so that rcap fills its buffers in the short run as in the long.

@@ -229,7 +229,7 @@ def patch(at, data):
     (edit_in_the_middle, "its index is stale"),
     (edit_and_append, "its index is stale"),
     (replace_and_keep_the_date, "its index is stale"),
-    (patch(8, struct.pack("<I", 4)), "its index is of another version"),
+    (patch(8, struct.pack("<I", 3)), "its index is of another version"),
     (patch(40, b"\xff"), "its index is damaged"),
     (patch(120, bytes(18000)), "its index is damaged"),
     (lambda source, index: os.truncate(index, 5000), "its index is cut short")])

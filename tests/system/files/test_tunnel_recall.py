@@ -7,7 +7,7 @@ import pytest
 import frames
 import pcapfile
 import tunnels
-from earlier_release import index_as_version
+from earlier_release import index_as_version_1
 from pcapfile import EPOCH_NS, Record
 from tunnels import erspan, geneve, ipip, vxlan
 
@@ -64,14 +64,13 @@ def test_index_changes_no_answer_and_spares_most_of_the_file(rcap, workdir):
         assert search.stats["seen"] < scan.stats["seen"] / 4, args
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_index_without_inner_keys_rules_nothing_out(rcap, workdir, version):
+def test_index_without_inner_keys_rules_nothing_out(rcap, workdir):
     source = recording(workdir)
     rcap.spawn("index", source).wait()
     index = workdir / "a.pcap.rcapidx"
     searches = [["tunnel id 77"], ["--decap", "all", f"host {NEEDLE}"]]
     expected = [rcap.read(source, *args).records for args in searches]
-    index.write_bytes(index_as_version(version, index.read_bytes()))
+    index.write_bytes(index_as_version_1(index.read_bytes()))
     for args, records in zip(searches, expected):
         result = rcap.read(source, *args)
         assert result.records == records and "before rcap looked into tunnels" in result.stderr

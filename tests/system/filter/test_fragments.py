@@ -11,7 +11,7 @@ import pcapfile
 import peers
 import wireshark
 from daemons import Daemon, split
-from earlier_release import index_as_version
+from earlier_release import index_as_version_1
 from frames import DOT1AD, TCP, UDP
 from pcapfile import EPOCH_NS, Record
 
@@ -180,7 +180,7 @@ def test_each_rule_follows_live_and_across_a_reload(rcap, link):
     check_rules(running, packets, wanted)
 
 
-@pytest.mark.parametrize("version", [1, 3])
+@pytest.mark.parametrize("version", [1, 2])
 def test_index_finds_fragments_far_from_their_first(rcap, workdir, version):
     """Each piece lies in a block of its own, and the last ones in the next file."""
     pieces = [frames.fragments(0, dport=DNS), frames.fragments(3, dport=DNS, version=6),
@@ -195,7 +195,7 @@ def test_index_finds_fragments_far_from_their_first(rcap, workdir, version):
     pcapfile.write(volume / "b.pcap", records[650:])
     rcap.spawn("index", volume).wait()
     for path in volume.glob("*.rcapidx") if version == 1 else ():
-        path.write_bytes(index_as_version(1, path.read_bytes()))
+        path.write_bytes(index_as_version_1(path.read_bytes()))
 
     result = rcap.read(volume, "port 53")
     assert by_number(result.frames) == pieces[0] + pieces[1]

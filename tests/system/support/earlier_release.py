@@ -30,13 +30,13 @@ def start(rcap, link):
     return run
 
 
-def index_as_version(version, index):
-    """The same index in an earlier version, which has fewer rows. Release 0.1.0 wrote 1."""
+def index_as_version_1(index):
+    """The same index as release 0.1.0 wrote it, with fewer rows."""
     def pages(blocks, rows):
         return -(-(rows * -(-blocks // 8) + 32 * -(-blocks // 64) + 12 * blocks) // 512)
 
-    old, at, checksum = index[:8] + struct.pack("<II", version, 0), 16, 0
-    rows = {1: 1029, 2: 1030}[version]
+    old, at, checksum = index[:8] + struct.pack("<II", 1, 0), 16, 0
+    rows = 1029
     while at < len(index):
         part = index[at:at + 104]
         (checksum, kind), blocks = struct.unpack_from("<II", part), part[96] | part[97] << 8

@@ -22,6 +22,14 @@ static struct match udp_to_5201 = {
 	.mask = { .ethertype = 0xffff, .protocol = 0xff, .dst_port = 0xffff },
 };
 
+static void build_whole(struct flow_rule_spec *request, const struct match *rule,
+			const struct rdma_port *port, uint16_t priority,
+			struct ibv_counters *counters)
+{
+	flow_rule_spec_build(request, &(struct flow_entry){ .rule = *rule, .part = *rule }, port,
+			     priority, counters);
+}
+
 static void test_every_size_gets_a_shape_that_the_card_allows(void **state)
 {
 	static const struct mlx5dv_striding_rq_caps cards[] = { { 6, 13, 9, 16, 0 },
@@ -52,8 +60,7 @@ static void test_port_rule_copies_and_is_laid_out_unpadded(void **state)
 	const uint8_t *ip = request.specs + 40, *udp = ip + 32, *count = udp + 16;
 
 	(void)state;
-	flow_rule_spec_build(&request, &udp_to_5201, &(struct rdma_port){ .number = 2 }, 5,
-			     &counters);
+	build_whole(&request, &udp_to_5201, &(struct rdma_port){ .number = 2 }, 5, &counters);
 	assert_int_equal(request.specs - (uint8_t *)&request, 20);
 	assert_int_equal(request.attr.flags, IBV_FLOW_ATTR_FLAGS_DONT_TRAP);
 	assert_int_equal(request.attr.port, 2);
@@ -74,7 +81,7 @@ static void test_rule_without_ports_has_no_transport_spec(void **state)
 
 	(void)state;
 	any_udp.value.dst_port = any_udp.mask.dst_port = 0;
-	flow_rule_spec_build(&request, &any_udp, &(struct rdma_port){ .number = 1 }, 0, NULL);
+	build_whole(&request, &any_udp, &(struct rdma_port){ .number = 1 }, 0, NULL);
 	assert_int_equal(request.attr.num_of_specs, 2);
 	assert_int_equal(request.specs[40 + offsetof(struct ibv_flow_spec_ipv4_ext, val.proto)],
 			 IPPROTO_UDP);
@@ -88,7 +95,7 @@ static void test_take_is_tagged_and_keeps_its_priority_for_multicast(void **stat
 	struct flow_rule_spec request;
 
 	(void)state;
-	flow_rule_spec_build(&request, &take, &vlan, 14, NULL);
+	build_whole(&request, &take, &vlan, 14, NULL);
 	memcpy(&first, request.specs, sizeof(first));
 	memcpy(&second, request.specs + sizeof(first), sizeof(second));
 	assert_int_equal(request.attr.flags, 0);
