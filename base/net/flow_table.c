@@ -62,8 +62,9 @@ static uint32_t *add_flow(const struct flow_table *table, const struct flow_buck
 	return NULL;
 }
 
-uint32_t *flow_table_search(const struct flow_table *table, uint64_t hash, uint64_t stamp)
+uint32_t *flow_table_touch(const struct flow_table *table, uint64_t hash, uint64_t time_ns)
 {
+	uint64_t stamp = flow_stamp(hash, time_ns);
 	const struct flow_bucket *home = flow_table_home(table, hash);
 
 	for (unsigned step = 0; step < PROBES_MAX; step++) {

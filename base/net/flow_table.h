@@ -69,20 +69,27 @@ static inline uint16_t flow_bucket_tag(const struct flow_bucket *bucket, unsigne
 	return (uint16_t)(bucket->tags >> slot * FLOW_TAG_BITS);
 }
 
-/* flow_table_touch() for any case. */
-uint32_t *flow_table_search(const struct flow_table *table, uint64_t hash, uint64_t stamp);
-
 /* Notes a packet, and returns its flow's number, which is 0 at first. NULL if there is no room. */
-static ALWAYS_INLINE uint32_t *flow_table_touch(const struct flow_table *table, uint64_t hash,
-						uint64_t time_ns)
+uint32_t *flow_table_touch(const struct flow_table *table, uint64_t hash, uint64_t time_ns);
+
+/*
+ * The same for a live flow in its home bucket, as nine in ten are. For any other it returns NULL,
+ * and fetches what flow_table_touch() will read next, so call that after the rest of the batch.
+ */
+static ALWAYS_INLINE uint32_t *flow_table_touch_at_home(const struct flow_table *table,
+							uint64_t hash, uint64_t time_ns)
 {
 	struct flow_bucket *home = flow_table_home(table, hash);
 	unsigned slot = flow_bucket_guess(home, (uint16_t)hash);
 	uint64_t stamp = flow_stamp(hash, time_ns);
 
-	if (UNLIKELY(stamp - home->stamps[slot] >= FLOW_SILENCE_TICKS ||
-		     flow_bucket_tag(home, slot) != (uint16_t)hash))
-		return flow_table_search(table, hash, stamp);
+	if (UNLIKELY(stamp - home->stamps[slot] + FLOW_SILENCE_TICKS - 1 >=
+			     2 * FLOW_SILENCE_TICKS - 1 ||
+		     flow_bucket_tag(home, slot) != (uint16_t)hash)) {
+		__builtin_prefetch(home + 1);
+		__builtin_prefetch(home + 3);
+		return NULL;
+	}
 	home->stamps[slot] = stamp;
 	return &home->values[slot];
 }

@@ -72,34 +72,54 @@ static uint64_t read_and_prefetch(const struct flow_table *table, struct cutoff_
 	return known;
 }
 
+/* Returns whether the packet is kept, and then adds it to the bytes that its flow has kept. */
+static ALWAYS_INLINE bool keeps_packet(struct cutoff *cutoff, struct cutoff_limit limit,
+				       const struct packet_flow *flow, uint32_t wirelen,
+				       uint32_t *kept)
+{
+	uint64_t bytes = flow->tcp_flags & TH_SYN ? 0 : *kept;
+	bool keeps = (bytes < limit.bytes) | !!(flow->tcp_flags & (TH_FIN | TH_RST));
+
+	if (UNLIKELY(flow->datagram))
+		keeps = keeps_fragment(cutoff, limit, flow, keeps);
+	bytes += wirelen & -(uint32_t)keeps;
+	*kept = (uint32_t)MIN(bytes, UINT32_MAX);
+	return keeps;
+}
+
+/* Flows that are not in their home bucket come last, when their memory has arrived. */
 struct cutoff_verdict cutoff_judge(struct cutoff *cutoff, struct cutoff_limit limit,
 				   struct batch_flows *flows, const struct batch *batch,
 				   uint64_t mask)
 {
 	const struct flow_table table = cutoff->table;
 	struct cutoff_verdict verdict = { 0 };
+	uint64_t later = 0;
 
 	mask = read_and_prefetch(&table, limit, flows, batch, mask);
 	for (; mask; mask &= mask - 1) {
 		unsigned i = (unsigned)__builtin_ctzll(mask);
 		const struct packet_flow *flow = &flows->packets[i];
 		const struct packet *packet = &batch->packets[i];
+		uint32_t *kept = flow_table_touch_at_home(&table, flow->hash ^ limit.name_hash,
+							  packet->time_ns);
+
+		if (UNLIKELY(!kept))
+			later |= mask & -mask;
+		else if (!keeps_packet(cutoff, limit, flow, packet->wirelen, kept))
+			verdict.cut |= mask & -mask;
+	}
+	for (; later; later &= later - 1) {
+		unsigned i = (unsigned)__builtin_ctzll(later);
+		const struct packet_flow *flow = &flows->packets[i];
+		const struct packet *packet = &batch->packets[i];
 		uint32_t *kept =
 			flow_table_touch(&table, flow->hash ^ limit.name_hash, packet->time_ns);
-		uint64_t bytes;
-		bool keeps;
 
-		if (UNLIKELY(!kept)) {
-			verdict.untracked |= UINT64_C(1) << i;
-			continue;
-		}
-		bytes = flow->tcp_flags & TH_SYN ? 0 : *kept;
-		keeps = (bytes < limit.bytes) | !!(flow->tcp_flags & (TH_FIN | TH_RST));
-		if (UNLIKELY(flow->datagram))
-			keeps = keeps_fragment(cutoff, limit, flow, keeps);
-		bytes += packet->wirelen & -(uint32_t)keeps;
-		*kept = (uint32_t)MIN(bytes, UINT32_MAX);
-		verdict.cut |= (uint64_t)!keeps << i;
+		if (!kept)
+			verdict.untracked |= later & -later;
+		else if (!keeps_packet(cutoff, limit, flow, packet->wirelen, kept))
+			verdict.cut |= later & -later;
 	}
 	return verdict;
 }

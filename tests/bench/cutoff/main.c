@@ -8,6 +8,7 @@
  * Prints "CASE NS_PER_PACKET" for each run of each case, and "state BYTES_PER_FLOW".
  */
 #include <err.h>
+#include <malloc.h>
 #include <stdio.h>
 #include <sys/resource.h>
 
@@ -92,6 +93,8 @@ int main(int argc, char **argv)
 	if (!(pool = pool_new(3 * rings.record_bytes + 64 * MIB, -1, &error)))
 		errx(1, "%s", error.what);
 	pool_warm(pool, SIZE_MAX);
+	/* Or the second run would clear, and so touch, tables that the first left untouched. */
+	mallopt(M_MMAP_THRESHOLD, 128 * KIB);
 	for (uint64_t run = 0; run < runs; run++) {
 		double before;
 

@@ -41,7 +41,9 @@ static unsigned compare_with_list(uint64_t now_ticks, unsigned active, uint32_t 
 
 		now_ticks += random_one_in(&random, 20000) ? UINT64_C(1) << 32
 							   : random_below(&random, gap_ticks);
-		value = flow_table_touch(&table, flow->hash, now_ticks << FLOW_TICK_SHIFT);
+		value = flow_table_touch_at_home(&table, flow->hash, now_ticks << FLOW_TICK_SHIFT)
+				?: flow_table_touch(&table, flow->hash,
+						    now_ticks << FLOW_TICK_SHIFT);
 		if (!value) {
 			assert_false(is_live(flow, now_ticks));
 			refused++;
