@@ -7,7 +7,7 @@
 
 #include "base/net/headers.h"
 
-/* Goes on where headers_parse() found no IP. Only the fields from `ip` on are then of use. */
+/* Goes on where headers_parse() found no IP. It spoils the tags and the EtherType. */
 void carriers_walk(struct headers *headers, uint32_t linktype);
 
 #endif

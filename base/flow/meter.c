@@ -247,7 +247,7 @@ struct flow_meter *flow_meter_new(const struct flow_meter_config *config)
 	if (!meter)
 		return NULL;
 	meter->config = *config;
-	meter->config.period_ns = config->period_ns ?: FLOW_MINUTE_NS;
+	meter->config.period_ns = config->period_ns ?: TIME_NEVER;
 	meter->fragments = flow_fragments_new((struct fragment_target){ count_fragments, meter });
 	if (!meter->fragments || getrandom(meter->seeds, sizeof(meter->seeds), 0) < 0 ||
 	    !(meter->flows = memory_map(table_bytes(config->flows), NODE_ANY))) {
@@ -273,6 +273,9 @@ static void begin_interval(struct flow_meter *meter, uint64_t now_ns)
 	uint64_t period_ns = meter->config.period_ns;
 	uint64_t into_minute_ns = now_ns % FLOW_MINUTE_NS, into_period_ns = now_ns % period_ns;
 
+	/* A fragment may wait for its first past a minute, but belongs in its own period's file. */
+	if (now_ns / period_ns != meter->start_ns / period_ns)
+		flow_fragments_expire(meter->fragments, TIME_NEVER);
 	sweep(meter, meter->open_count, 0);
 	meter->start_ns = now_ns - MIN(into_minute_ns, into_period_ns);
 	meter->end_ns = now_ns + MIN(FLOW_MINUTE_NS - into_minute_ns, period_ns - into_period_ns);

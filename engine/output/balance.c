@@ -9,6 +9,7 @@
 
 #include <endian.h>
 
+#include "base/flow/carriers.h"
 #include "base/net/headers_walk.h"
 
 enum {
@@ -63,30 +64,11 @@ static ALWAYS_INLINE uint64_t hash_ip_pair(const struct headers *headers)
 		       : hash_ipv6(headers->source) + hash_ipv6(headers->destination);
 }
 
-/* The bytes of MPLS labels or of PPPoE before what may be IP; or 0. */
-static uint32_t shim_bytes(const struct headers *headers)
-{
-	const struct slice *rest = &headers->rest;
-
-	if (headers->ethertype == ETH_P_PPP_SES && rest->captured > PPPOE_BYTES) {
-		uint16_t protocol = load_be16(rest->data + PPPOE_BYTES - 2);
-
-		return protocol == PPP_IPV4 || protocol == PPP_IPV6 ? PPPOE_BYTES : 0;
-	}
-	if (headers->ethertype != ETH_P_MPLS_UC && headers->ethertype != ETH_P_MPLS_MC)
-		return 0;
-	for (uint32_t end = MPLS_LABEL_BYTES; end < rest->captured; end += MPLS_LABEL_BYTES)
-		if (rest->data[end - 2] & 1) /* the bottom of the stack (RFC 3032, 2.1) */
-			return end;
-	return 0;
-}
-
 /* Often only one direction of a flow has MPLS labels, so the IP addresses behind them count. */
 static __attribute__((noinline)) uint64_t hash_other(uint32_t linktype, const struct packet *packet)
 {
-	struct headers headers, inner;
+	struct headers headers;
 	const struct slice *rest = &headers.rest;
-	uint32_t shim;
 
 	headers_parse(&headers, linktype, packet);
 	if (headers.ip_version)
@@ -95,14 +77,9 @@ static __attribute__((noinline)) uint64_t hash_other(uint32_t linktype, const st
 	    load_be16(rest->data + ARP_SIZES_OFFSET) == (ETH_ALEN << 8 | sizeof(struct in_addr)))
 		return hash_ipv4(rest->data + ARP_SENDER_OFFSET) +
 		       hash_ipv4(rest->data + ARP_TARGET_OFFSET);
-	if ((shim = shim_bytes(&headers))) {
-		headers_parse(&inner, LINK_RAW,
-			      &(struct packet){ .data = rest->data + shim,
-						.caplen = rest->captured - shim,
-						.wirelen = rest->length - shim });
-		if (inner.ip_version)
-			return hash_ip_pair(&inner);
-	}
+	carriers_walk(&headers, linktype);
+	if (headers.ip_version)
+		return hash_ip_pair(&headers);
 	return headers.macs ? hash_mac(headers.macs) + hash_mac(headers.macs + ETH_ALEN) : 0;
 }
 

@@ -13,7 +13,7 @@ from ..report import Row, under
 from ..rig import execute
 
 FLOWS_PER_MINUTE, MINUTES, LIMIT_MIB = 1_000_000, 3, 256
-START_US, FRAME_BYTES = 1_800_000_000_000_000, 60
+START_US, FRAME_BYTES, SERVER = 1_800_000_000_000_000, 60, 0xC0000201
 PACKET = struct.Struct("<IIII")
 FRAME = struct.Struct("!12xHBxH4xBBxxIIHHH2x18x")
 COUNTS = b'"packets":1,"bytes":60,"reverse_packets":1,"reverse_bytes":60,'
@@ -26,12 +26,13 @@ def write_flows(path, count):
             time = divmod(START_US + number * 60_000_000 // FLOWS_PER_MINUTE, 1_000_000)
             head = PACKET.pack(*time, FRAME_BYTES, FRAME_BYTES)
             client, port = 0x0A000000 + number, 1024 + number % 60000
-            file.write(head + FRAME.pack(0x800, 0x45, 46, 64, 17, client, 0xC0000201, port, 53, 26) +
-                       head + FRAME.pack(0x800, 0x45, 46, 64, 17, 0xC0000201, client, 53, port, 26))
+            for ends in (client, SERVER, port, 53), (SERVER, client, 53, port):
+                file.write(head + FRAME.pack(0x800, 0x45, 46, 64, 17, *ends, 26))
 
 
 def count_sound_records(directory):
-    with subprocess.Popen(["zstd", "-dcq", *directory.glob("*.zst")], stdout=subprocess.PIPE) as zstd:
+    command = ["zstd", "-dcq", *directory.glob("*.zst")]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as zstd:
         return sum(COUNTS in line for line in zstd.stdout)
 
 
@@ -45,7 +46,7 @@ def measure(bench, counts, name):
     output = json.loads((here / "stats").read_text())["outputs"]["conns"]
     found = count_sound_records(here / "out/conns"), output["flows_ended_early"]
     shutil.rmtree(here / "out")
-    faults = [f"{found[0]} sound records of {count}, {found[1]} ended early"] * (found != (count, 0))
+    faults = [f"{found[0]} sound of {count}, {found[1]} ended early"] * (found != (count, 0))
     return peak_kib / 1024, sum(seconds) * 1e9 / count, output["bytes"] / count, faults
 
 

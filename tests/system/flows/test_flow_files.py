@@ -16,18 +16,22 @@ import status
 from archives import Recorder, sidecar, stamped
 from frames import FAR_IP, NEAR_IP, TCP, UDP
 
+FLOW_IDLE_S = 15
+
 
 def conversations(count, seed):
     """Both directions come in on the link, as from a mirror, and so reach different queues."""
     rng, packets, sums = random.Random(seed), [], Counter()
     for number in range(count):
-        version, port, protocol = rng.choice([4, 6]), 40000 + rng.randrange(30), rng.choice([TCP, UDP])
-        ends = [(FAR_IP[version], port), (NEAR_IP[version], 53)]
-        rng.shuffle(ends)
-        (src, sport), (dst, dport) = ends
-        fields = dict(protocol=protocol, version=version, sport=sport, dport=dport, src=src, dst=dst)
-        new = (frames.fragments(seed * count + number, **fields)[::rng.choice([1, -1])]
-               if rng.random() < 0.1 else [frames.numbered(number, rng.randrange(90, 900), **fields)])
+        version = rng.choice([4, 6])
+        (src, sport), (dst, dport) = rng.sample(
+            [(FAR_IP[version], 40000 + rng.randrange(30)), (NEAR_IP[version], 53)], 2)
+        fields = dict(protocol=rng.choice([TCP, UDP]), version=version, sport=sport, dport=dport,
+                      src=src, dst=dst)
+        if rng.random() < 0.1:
+            new = frames.fragments(seed * count + number, **fields)[::rng.choice([1, -1])]
+        else:
+            new = [frames.numbered(number, rng.randrange(90, 900), **fields)]
         packets += new
         sums += {(src, sport, "packets"): len(new), (src, sport, "bytes"): sum(map(len, new))}
     return packets, sums
@@ -42,7 +46,7 @@ def send(run, link, packets):
 @pytest.mark.pipeline
 @pytest.mark.parametrize("queues", [1, 4])
 def test_records_add_up_across_rotations_and_reloads(rcap, link, queues):
-    rules = "output o flows rotate 1s{}\ncapture o: any\ncapture all: any"
+    rules = "output o flows{}\ncapture o: any\ncapture all: any"
     run, expected = Recorder(rcap, link, rules.format(""), queues=queues), Counter()
     for seed, step in enumerate([
             lambda: run.ask("rotate"),
@@ -60,6 +64,14 @@ def test_records_add_up_across_rotations_and_reloads(rcap, link, queues):
     assert any(record["packets"] and record["reverse_packets"] for record in found)
     spans = [sidecar(path) for path in flowfiles.finished(run["o"])]
     assert len(spans) >= 3 and all(a["last_ns"] < b["first_ns"] for a, b in zip(spans, spans[1:]))
+
+
+def test_a_live_rotation_by_time_ends_every_record(rcap, veth):
+    run = Recorder(rcap, veth, "output o flows rotate 1s\ncapture o: any")
+    send(run, veth, frames.stream(5))
+    env.wait_until(lambda: sum(map(flowfiles.packets, flowfiles.records(run["o"]))) == 5,
+                   "the records to be in a finished file", timeout_s=FLOW_IDLE_S - 1)
+    run.stop()
 
 
 def test_each_queue_may_have_files_of_its_own(rcap, veth):
@@ -169,7 +181,7 @@ def test_a_quiet_flow_is_readable_in_the_open_file_and_outlasts_a_kill(rcap, vet
 
 
 @pytest.mark.parametrize("option", ["", "compress"])
-def test_a_full_disk_loses_whole_records_and_counts_their_packets(rcap, veth, host, workdir, option):
+def test_a_full_disk_loses_whole_records_and_counts_packets(rcap, veth, host, workdir, option):
     with mounts.tmpfs(host, workdir / "disk", "1m") as disk:
         run = Recorder(rcap, veth, f"output o flows {option}\ncapture o: any", disk)
         (disk / "filler").write_bytes(bytes(mounts.free_bytes(disk) - 80_000))
@@ -183,7 +195,7 @@ def test_a_full_disk_loses_whole_records_and_counts_their_packets(rcap, veth, ho
         assert sum(sidecar(path)["lost"] for path in flowfiles.finished(run["o"])) == lost
 
 
-@pytest.mark.parametrize("option", ["index", "snaplen 96", "cutoff 1kB", "format pcapng", "stripe /a"])
+@pytest.mark.parametrize("option", ["index", "snaplen 9", "cutoff 1kB", "format pcap", "stripe a"])
 def test_options_for_packets_are_refused(rcap, workdir, option):
     (workdir / "bad.rules").write_text(f"output o flows {option}\ncapture o: any\n")
     assert "does not apply to an output to flow files" in rcap.spawn(

@@ -74,7 +74,7 @@ def test_nfdump_has_what_each_end_sent(rcap, veth, loopback, workdir, address, t
     assert sums == flowfiles.by_sender(record for record in found if (record["protocol"] or 0) > 1)
 
 
-@pytest.mark.parametrize("target", ["127.0.0.1:4739", "192.0.2.9:4739"], ids=["refused", "no route"])
+@pytest.mark.parametrize("target", ["127.0.0.1:4739", "192.0.2.9:4739"], ids=["refused", "astray"])
 def test_what_cannot_be_sent_is_counted_and_the_capture_goes_on(rcap, veth, loopback, target):
     run = Recorder(rcap, veth, RULES.format(target))
     send(run, veth, frames.stream(200, flows=100))

@@ -210,6 +210,17 @@ static void test_a_fragment_waits_past_the_minute_but_not_for_ever(void **state)
 	}
 }
 
+static void test_no_fragment_waits_past_the_end_of_a_period(void **state)
+{
+	struct flow_meter *meter = new_meter(16, FLOW_MINUTE_NS);
+
+	(void)state;
+	add(meter, fragment_of(1000, 1), FLOW_MINUTE_NS - 1, 1);
+	flow_meter_advance(meter, START_NS + FLOW_MINUTE_NS);
+	assert_int_equal(record_count, 1);
+	finish(meter);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -220,6 +231,7 @@ int main(void)
 		cmocka_unit_test(test_an_answer_to_a_syn_that_was_missed_is_the_reverse_direction),
 		cmocka_unit_test(test_fragments_count_to_their_datagram_in_any_order),
 		cmocka_unit_test(test_a_fragment_waits_past_the_minute_but_not_for_ever),
+		cmocka_unit_test(test_no_fragment_waits_past_the_end_of_a_period),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
