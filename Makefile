@@ -104,7 +104,7 @@ demo:
 BASELINE_TREE = $B/baseline/$(shell git rev-parse $(BASELINE))
 bench:
 	@$(INSTALL_DEPS) build bench
-	@$(SUBMAKE) all tools
+	@$(SUBMAKE) all tools duckdb
 ifdef BASELINE
 	@mkdir -p $(BASELINE_TREE) && git archive $(BASELINE) | tar -xC $(BASELINE_TREE)
 	@$(SUBMAKE) -C $(BASELINE_TREE) B=build all tools

@@ -17,7 +17,8 @@ static int link_of_file(struct link *link, const char *path, struct error *err)
 
 	if (!links)
 		return fail(err, errno, NULL, "%s", path);
-	files = file_source_open(&path, 1, (struct time_window){ 0 }, links, NULL, err);
+	files = file_source_open(&path, 1, (struct time_window){ 0 }, (struct file_choice){ 0 },
+				 links, NULL, err);
 	*link = links->links[0];
 	if (files)
 		files->ops->close(files);

@@ -9,7 +9,7 @@ const char capture_help[] =
 	"rcap run /etc/rcap/rcap.rules                   many rules, many outputs\n"
 	"Usage: rcap [-i IF | -r FILE|DIR]... [-w FILE] [FLAG]... [FILTER]\n"
 	"       rcap run|check|explain|status|reload|rotate|trigger --help\n"
-	"       rcap doctor|selftest|index|rdma|extcap --help\n"
+	"       rcap doctor|selftest|index|flows|rdma|extcap --help\n"
 	"  -i IF      name, number or any; -D lists   -w FILE    - is standard output\n"
 	"  -r FILE    pcap or pcapng; -V reads a list -c N       stop after N packets\n"
 	"  -F FILE    read the filter from a file     -s BYTES   keep this much of each\n"
@@ -21,7 +21,7 @@ const char capture_help[] =
 	"  Without -w it lists packets: -e link header, -t time, -v detail, -x -X -A data\n"
 	"  --backend auto|mlx5|kernel, --tap TAP      --duration TIME, --max-size SIZE\n"
 	"  --queues N, --cpus LIST, --per-queue       --micro, --nano, --format FORMAT\n"
-	"  --from TIME, --to TIME  a window over -r   --index, --keep SIZE|TIME\n"
+	"  --from TIME, --to TIME, --flow ID  with -r --index, --keep SIZE|TIME\n"
 	"  --literal  select exactly as tcpdump does  --stats FILE  statistics, in JSON\n"
 	"  --fail-on-loss  exit 2 on any loss         --announce    name each closed file\n"
 	"The filter is tcpdump's (man pcap-filter), with roce and pfc. More in: man rcap\n";

@@ -11,6 +11,7 @@
 	ROW(doctor) \
 	ROW(explain) \
 	ROW(extcap) \
+	ROW(flows) \
 	ROW(index) \
 	ROW(rdma) \
 	ROW(reload) \

@@ -16,6 +16,7 @@
 #include "cli/args/interfaces.h"
 #include "cli/term/console.h"
 #include "cli/term/report.h"
+#include "engine/flows/scan.h"
 #include "engine/process/report_file.h"
 
 /* `timeout` signals a command and then its group, which is one request to stop and not two. */
@@ -72,6 +73,9 @@ static struct daemon *prepare_daemon(struct main_loop *loop)
 	struct daemon *daemon = NULL;
 	struct error err;
 
+	if (config.flows.count)
+		flow_scan_for_ids(&config.flows, (const char *const *)options->files.items,
+				  options->files.count, config.session.sources.window);
 	config.session.notifier = choose_notifier(options);
 	config.default_directory = getenv("RCAP_DIRECTORY");
 	config.files.prints = !config.rules_path &&
@@ -229,7 +233,8 @@ static void handle_signals(struct main_loop *loop)
 static bool is_search(const struct options *options)
 {
 	return options->files.count && !options->count_only && !options->capture.rules_path &&
-	       (options->from || options->to || is_directory(options->files.items[0]));
+	       (options->from || options->to || options->capture.flows.count ||
+		is_directory(options->files.items[0]));
 }
 
 static int write_stats(const struct main_loop *loop, const struct stats *stats, struct error *err)
@@ -274,9 +279,10 @@ static int conclude(struct main_loop *loop)
 		report_summary(&stats, false);
 	else
 		report_stages(&stats, true);
-	if (!status && !stats.matched && is_search(options))
-		console_say("no packet matched the filter and the time window; rcap index --list "
-			    "shows which times are recorded");
+	if (!status && !stats.matched && is_search(options) && !loop->is_part_of_search)
+		console_say("no packet matched the %sfilter and the time window; rcap index --list "
+			    "shows which times are recorded",
+			    options->capture.flows.count ? "flow ID, the " : "");
 	if (loop->stats_fd >= 0 && write_stats(loop, &stats, &err))
 		status = console_error(&err);
 	if (!status && options->fail_on_loss && has_loss)

@@ -1,5 +1,5 @@
 /*
- * Runs a capture from its options to its exit status, for `rcap`, `rcap run` and `rcap rdma`: it
+ * Runs a capture from its options to its exit status, for every command that captures: it
  * starts the daemon, handles signals, draws the live line and prints the summary. This is the
  * control thread.
  */
@@ -13,7 +13,8 @@
 struct main_loop {
 	/* The command sets these, and zeroes the rest. Any callback may be NULL. */
 	const struct options *options;
-	bool shares_terminal; /* with a listing or the like, so no live line is drawn */
+	bool shares_terminal;	/* with a listing or the like, so no live line is drawn */
+	bool is_part_of_search; /* so it is not for the loop to say that nothing was found */
 	/* Before privileges are dropped. It may set wake_fd. */
 	int (*before_start)(struct main_loop *loop, struct error *err);
 	/* Once packets are being captured, and that has been announced. */

@@ -142,6 +142,7 @@ static int narrow_search(const struct link_rules *compiled, struct error *err)
 static int init_for_files(struct link_rules *compiled, struct diagnostics *diagnostics,
 			  struct error *err)
 {
+	compiled->config.stages.query = file_source_query(compiled->config.files);
 	if (compile(compiled, choose_reported_link(compiled), diagnostics, err))
 		return -1;
 	while (compiled->link_count < compiled->config.links->count)

@@ -128,7 +128,8 @@ struct stage_config rules_stage_config(const struct rules *rules,
 	const struct sources_config *given = &config->session.sources;
 	size_t count = given->interface_count ?: rules->interface_count;
 	struct stage_config stages = { .decap = { config->decap },
-				       .dedup_ns = config->dedup_ns ?: rules->dedup_ns };
+				       .dedup_ns = config->dedup_ns ?: rules->dedup_ns,
+				       .flows = &config->flows };
 
 	_Static_assert((int)STAGE_INTERFACES_MAX == SOURCES_MAX, "an entry for each interface");
 	for (size_t i = 0; i < count; i++) {
@@ -294,7 +295,8 @@ static struct output_config output_of_flags(const struct daemon_config *config,
 	struct output_config output = config->output;
 
 	output.format.filter = config->filter;
-	output.unfiltered = filter_text_is_empty(config->filter) && !output.packets_max;
+	output.unfiltered =
+		filter_text_is_empty(config->filter) && !output.packets_max && !config->flows.count;
 	if (session_is_replay(session))
 		output.packets_max = 0; /* the router counts, and so stops on the very packet */
 	session_complete_format(session, &output, config->pcapng);

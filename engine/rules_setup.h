@@ -5,6 +5,7 @@
 #ifndef RCAP_ENGINE_RULES_SETUP_H
 #define RCAP_ENGINE_RULES_SETUP_H
 
+#include "base/flow/ids.h"
 #include "engine/file_check.h"
 #include "engine/session.h"
 #include "steer/rules/rules.h"
@@ -25,6 +26,7 @@ struct daemon_config {
 	bool literal_vlan, literal_fragments; /* as in struct filter_options */
 	struct tunnel_set decap; /* unless it is empty, it replaces that of every interface */
 	uint64_t dedup_ns;	 /* unless it is 0, it replaces that of the rules */
+	struct flow_ids flows;	 /* if there are any, a replay has only their packets */
 	/* Its interfaces, if any, replace the file's; its team, if requested, replaces theirs. */
 	struct session_config session;
 	/* What is not the default here replaces the file's setting, for the file's interfaces. */

@@ -4,7 +4,7 @@
 declare -gA _rcap_flags=(
 	[capture]="-B -c -C -d -D -F -G -i -j -J -l -L -p -Q -r -s -U -v -V -w -W -y -z -Z --align
 		--announce --backend --count --cpus --cqe-compression --cutoff --decap --dedup
-		--duration --fail-on-loss --format --from --immediate-mode --index --keep
+		--duration --fail-on-loss --flow --format --from --immediate-mode --index --keep
 		--literal --literal-vlan --max-size
 		--micro --nano --no-end-padding --no-relaxed-ordering --per-queue --queues
 		--stats --stripe --tap --to --version"
@@ -12,8 +12,10 @@ declare -gA _rcap_flags=(
 	[doctor]="-i -w --decap --directory --json"
 	[explain]="-i --decap --dedup --literal --literal-vlan --rules --tap"
 	[extcap]="--remote"
+	[flows]="-B -c -F -i -p -r -V -Z --backend --by --cpus --csv --decap --dedup --duration
+		--fail-on-loss --flow --from --json --queues --stats --tap --to --top"
 	[index]="--force --list"
-	[rdma]="-B -c -F -i -p -r -s -V -Z --backend --cpus --duration --fail-on-loss --html --json
+	[rdma]="-B -c -F -i -p -r -s -V -Z --flow --backend --cpus --duration --fail-on-loss --html --json
 		--cqe-compression --decap --dedup --no-end-padding --no-relaxed-ordering
 		--from --literal --literal-vlan --queues --stats --tap --to"
 	[reload]="--control"
@@ -53,6 +55,7 @@ _rcap() {
 	-z) _rcap_offer -c ;;
 	-Z) _rcap_offer -u ;;
 	--backend) _rcap_offer -W "auto mlx5 kernel" ;;
+	--by) _rcap_offer -W "flow host pair port" ;;
 	--decap) _rcap_offer -W "all vxlan geneve gre erspan tzsp ipip" ;;
 	--format) _rcap_offer -W "pcap pcapng pcap.zst pcapng.zst" ;;
 	--stripe) _rcap_offer -d ;;

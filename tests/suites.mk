@@ -10,6 +10,7 @@ test-matrix: BUILD_ONLY = aarch64
 
 # What a suite needs besides `all` and `tools`: targets to build, and purposes of install-deps.sh.
 unit.builds = unit-tests
+slow.builds = duckdb
 unit-asan.builds = asan
 fuzz.builds = asan
 pipeline-asan.builds = asan

@@ -63,7 +63,7 @@ static void release_waiting(struct flow_fragments *fragments, struct fragmented_
 }
 
 /* It has no seed, so that results do not depend on one. A search never leaves its set. */
-static uint64_t hash_datagram(const struct packet_summary *summary)
+uint64_t flow_datagram_hash(const struct packet_summary *summary)
 {
 	struct flow_tuple shared = summary->tuple;
 
@@ -83,7 +83,7 @@ static bool is_in_progress(const struct fragmented_datagram *datagram)
 static struct fragmented_datagram *find(struct flow_fragments *fragments,
 					const struct packet_summary *summary, uint64_t time_ns)
 {
-	uint64_t hash = hash_datagram(summary);
+	uint64_t hash = flow_datagram_hash(summary);
 	struct fragmented_datagram *set = fragments->sets[hash % SETS], *spare = set;
 
 	for (struct fragmented_datagram *way = set; way < set + WAYS; way++) {

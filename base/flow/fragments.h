@@ -22,6 +22,9 @@ struct fragment_target {
 	void *context;
 };
 
+/* Of what the fragments of one datagram share. */
+uint64_t flow_datagram_hash(const struct packet_summary *summary);
+
 struct flow_fragments;
 
 /* NULL for want of memory. Release it with free(). */

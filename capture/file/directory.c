@@ -22,6 +22,7 @@ struct directory_walk {
 	struct file_list *files;
 	const char *directory; /* the one being listed */
 	struct error *err;
+	bool wants_flows;
 	struct file_list directories, links; /* still to be listed; the links come last */
 	void *seen; /* a tree of the directories met so far, as struct listed_file */
 };
@@ -112,6 +113,16 @@ static bool is_companion(const char *path)
 	}
 }
 
+/* Flow files and their companions are kept for months, and so are too many to look into. */
+static bool is_unwanted_flow_file(const struct directory_walk *walk, const char *name)
+{
+	const char *suffix = strrchr(name, '.');
+
+	return is_named_like_flow_file(name) &&
+	       (!walk->wants_flows || !strcmp(suffix, ".json") || !strcmp(suffix, DAMAGED_SUFFIX) ||
+		!strcmp(suffix, ".mending"));
+}
+
 /* Puts a directory's entry on the list where it belongs, if any. */
 static int sort_entry(void *context, const char *name)
 {
@@ -122,9 +133,8 @@ static int sort_entry(void *context, const char *name)
 	char *path;
 	int code;
 
-	/* Flow files are kept for months, and so are too many to look into. */
 	if (!strcmp(name, ".") || !strcmp(name, "..") || !strcmp(name, "lost+found") ||
-	    is_named_like_flow_file(name))
+	    is_unwanted_flow_file(walk, name))
 		return 0;
 	if (asprintf(&path, "%s%s%s", walk->directory, slash, name) < 0)
 		return fail(err, ENOMEM, NULL, "%s", walk->directory);
@@ -232,9 +242,9 @@ static void drop_repeats(struct file_list *list)
 	list->count = kept;
 }
 
-int directory_list(struct file_list *list, const char *path, struct error *err)
+static int list_all(struct file_list *list, const char *path, bool wants_flows, struct error *err)
 {
-	struct directory_walk walk = { .files = list, .err = err };
+	struct directory_walk walk = { .files = list, .err = err, .wants_flows = wants_flows };
 	int result = list_one(&walk, path);
 
 	if (result > 0)
@@ -254,6 +264,16 @@ int directory_list(struct file_list *list, const char *path, struct error *err)
 		qsort(list->files, list->count, sizeof(*list->files), compare_names);
 	}
 	return result;
+}
+
+int directory_list(struct file_list *list, const char *path, struct error *err)
+{
+	return list_all(list, path, false, err);
+}
+
+int directory_list_with_flows(struct file_list *list, const char *path, struct error *err)
+{
+	return list_all(list, path, true, err);
 }
 
 void file_list_free(struct file_list *list)

@@ -30,6 +30,12 @@ struct file_list {
 	size_t count, capacity;
 };
 
+/* Which of the files that were named or found are not to be read. Zeroed, it leaves out none. */
+struct file_choice {
+	bool (*leaves_out)(const void *context, const char *path);
+	const void *context;
+};
+
 bool is_directory(const char *path);
 
 /*
@@ -38,6 +44,8 @@ bool is_directory(const char *path);
  * follows links, except to a directory above. Free the list even after a failure.
  */
 int directory_list(struct file_list *list, const char *path, struct error *err);
+/* The same, with the flow files of outputs too. */
+int directory_list_with_flows(struct file_list *list, const char *path, struct error *err);
 
 /* Takes the path over. */
 struct listed_file listed_file_of(char *path, const struct stat *status);

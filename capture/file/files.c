@@ -417,8 +417,8 @@ static int start_copies(struct file_source *files, struct error *err)
 }
 
 struct source *file_source_open(const char *const *paths, unsigned count, struct time_window window,
-				struct link_table *links, const struct notifier *notifier,
-				struct error *err)
+				struct file_choice choice, struct link_table *links,
+				const struct notifier *notifier, struct error *err)
 {
 	struct file_source *files = calloc(1, sizeof(*files));
 
@@ -432,6 +432,7 @@ struct source *file_source_open(const char *const *paths, unsigned count, struct
 	files->inventory.links = links;
 	files->inventory.unread.notifier = notifier;
 	files->query.window = files->inventory.window = window;
+	files->inventory.choice = choice;
 	files->fast_count_max = choose_fast_count();
 	if (!start_annotations(files, err) &&
 	    !inventory_take(&files->inventory, paths, count, err) && !build_heap(files, err) &&

@@ -21,8 +21,8 @@
  * whole records, and the others go on: see file_source_conclude().
  */
 struct source *file_source_open(const char *const *paths, unsigned count, struct time_window window,
-				struct link_table *links, const struct notifier *notifier,
-				struct error *err);
+				struct file_choice choice, struct link_table *links,
+				const struct notifier *notifier, struct error *err);
 
 /* Once its queue has been let go of. Fails if something that it was given could not be read. */
 int file_source_conclude(struct source *source, struct error *err);

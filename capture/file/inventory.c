@@ -217,6 +217,13 @@ static int list_inputs(struct inventory *inventory, const char *const *paths, un
 	return inventory->files ? 0 : fail(err, errno, NULL, "cannot allocate a source");
 }
 
+static bool is_left_out(const struct inventory *inventory, const char *path)
+{
+	const struct file_choice *choice = &inventory->choice;
+
+	return choice->leaves_out && choice->leaves_out(choice->context, path);
+}
+
 static int take_inputs(struct inventory *inventory, const char *const *paths, unsigned count,
 		       const size_t *ends, struct error *err)
 {
@@ -228,14 +235,17 @@ static int take_inputs(struct inventory *inventory, const char *const *paths, un
 		bool listed = is_directory(paths[i]);
 		int link = -1;
 
-		while (next < ends[i])
-			if (take_input(inventory, &inventory->inputs.files[next++], listed,
-				       count == 1 && !listed, &link, err))
+		for (; next < ends[i]; next++) {
+			struct listed_file *input = &inventory->inputs.files[next];
+
+			if (!is_left_out(inventory, input->path) &&
+			    take_input(inventory, input, listed, count == 1 && !listed, &link, err))
 				return -1;
+		}
 		inventory->paths[i] = (struct named_path){ (uint16_t)MAX(link, 0),
 							   inventory->file_count > files_before };
 		if (count > 1 && before == inventory->file_count + inventory->unread.count &&
-		    !access(paths[i], R_OK))
+		    !inventory->choice.leaves_out && !access(paths[i], R_OK))
 			notify(inventory->unread.notifier, "%s holds no capture", paths[i]);
 	}
 	if (inventory->file_count)

@@ -36,11 +36,12 @@ struct named_path {
 	bool has_capture;    /* that could be opened */
 };
 
-/* Starts as all zeroes but for the first four. */
+/* Starts as all zeroes but for the first five. */
 struct inventory {
 	struct link_table *links;
 	struct annotations *annotations; /* or NULL */
 	struct time_window window;
+	struct file_choice choice;
 	struct unread unread;
 
 	struct file_list inputs; /* everything that was named or found, capture or not */

@@ -20,10 +20,12 @@ static const struct option long_flags[] = {
 	{ "announce", no_argument, NULL, FLAG_ANNOUNCE },
 	{ "backend", required_argument, NULL, FLAG_BACKEND },
 	{ "buffer-size", required_argument, NULL, 'B' },
+	{ "by", required_argument, NULL, FLAG_BY },
 	{ "control", required_argument, NULL, FLAG_CONTROL },
 	{ "count", no_argument, NULL, FLAG_COUNT },
 	{ "cpus", required_argument, NULL, FLAG_CPUS },
 	{ "cqe-compression", no_argument, NULL, FLAG_CQE_COMPRESSION },
+	{ "csv", no_argument, NULL, FLAG_CSV },
 	{ "cutoff", required_argument, NULL, FLAG_CUTOFF },
 	{ "decap", required_argument, NULL, FLAG_DECAP },
 	{ "dedup", required_argument, NULL, FLAG_DEDUP },
@@ -32,6 +34,7 @@ static const struct option long_flags[] = {
 	{ "dont-verify-checksums", no_argument, NULL, 'K' },
 	{ "duration", required_argument, NULL, FLAG_DURATION },
 	{ "fail-on-loss", no_argument, NULL, FLAG_FAIL_ON_LOSS },
+	{ "flow", required_argument, NULL, FLAG_FLOW },
 	{ "format", required_argument, NULL, FLAG_FORMAT },
 	{ "from", required_argument, NULL, FLAG_FROM },
 	{ "help", no_argument, NULL, 'h' },
@@ -68,6 +71,7 @@ static const struct option long_flags[] = {
 	{ "time-stamp-precision", required_argument, NULL, FLAG_PRECISION },
 	{ "time-stamp-type", required_argument, NULL, 'j' },
 	{ "to", required_argument, NULL, FLAG_TO },
+	{ "top", required_argument, NULL, FLAG_TOP },
 	{ "version", no_argument, NULL, FLAG_VERSION },
 	{ "wait", no_argument, NULL, FLAG_WAIT },
 	{ 0 },
@@ -95,14 +99,27 @@ static bool is_for_capture_alone(int flag)
 	       flag_is_about_files(flag);
 }
 
+/* For a flag that shapes a report, the commands that take it; or NULL. */
+static const char *reports_with(int flag)
+{
+	if (flag == FLAG_BY || flag == FLAG_CSV || flag == FLAG_TOP)
+		return "rcap flows";
+	if (flag == FLAG_JSON)
+		return "rcap rdma and rcap flows";
+	return flag == FLAG_HTML ? "rcap rdma" : NULL;
+}
+
 static bool flag_suits(enum flag_set command, int flag)
 {
-	if (flag == FLAG_HTML || flag == FLAG_JSON)
-		return command == FOR_RDMA;
+	if (flag == FLAG_JSON)
+		return command == FOR_RDMA || command == FOR_FLOWS;
+	if (reports_with(flag))
+		return command == (flag == FLAG_HTML ? FOR_RDMA : FOR_FLOWS);
 	if (command == FOR_RUN)
-		return !is_for_capture_alone(flag);
-	if (command == FOR_RDMA && is_for_capture_alone(flag))
-		return flag == 'c' || flag == 'F' || flag == 's' || flag == 'y';
+		return !is_for_capture_alone(flag) && flag != FLAG_FLOW;
+	if (command != FOR_CAPTURE && is_for_capture_alone(flag))
+		return flag == 'c' || flag == 'F' || flag == 'y' ||
+		       (flag == 's' && command == FOR_RDMA);
 	return !is_for_run_alone(flag);
 }
 
@@ -114,8 +131,11 @@ static int check_suits(enum flag_set command, int flag, const char *long_name, s
 		return 0;
 	if (long_name)
 		snprintf(name, sizeof(name), "--%s", long_name);
-	if (flag == FLAG_HTML || flag == FLAG_JSON)
-		return fail(err, 0, COMMAND_FIRST, "%s is for rcap rdma", name);
+	if (reports_with(flag))
+		return fail(err, 0, COMMAND_FIRST, "%s is for %s", name, reports_with(flag));
+	if (command == FOR_FLOWS)
+		return fail(err, 0, "rcap flows --help shows its use",
+			    "%s does not apply to rcap flows", name);
 	if (command == FOR_RDMA)
 		return fail(err, 0, "rcap rdma --help shows its use",
 			    "%s does not apply to rcap rdma", name);

@@ -10,7 +10,7 @@
 #include "base/error.h"
 
 /* The commands that capture share one list of flags, and each takes a part of it. */
-enum flag_set { FOR_CAPTURE, FOR_RUN, FOR_RDMA };
+enum flag_set { FOR_CAPTURE, FOR_RUN, FOR_RDMA, FOR_FLOWS };
 
 /* A flag that has a letter is that letter. */
 enum {
@@ -19,10 +19,12 @@ enum {
 	FLAG_ALIGN = 256,
 	FLAG_ANNOUNCE,
 	FLAG_BACKEND,
+	FLAG_BY,
 	FLAG_CONTROL,
 	FLAG_COUNT,
 	FLAG_CPUS,
 	FLAG_CQE_COMPRESSION,
+	FLAG_CSV,
 	FLAG_CUTOFF,
 	FLAG_DECAP,
 	FLAG_DEDUP,
@@ -30,6 +32,7 @@ enum {
 	FLAG_DISSECTION,
 	FLAG_DURATION,
 	FLAG_FAIL_ON_LOSS,
+	FLAG_FLOW,
 	FLAG_FORMAT,
 	FLAG_FROM,
 	FLAG_HTML,
@@ -51,6 +54,7 @@ enum {
 	FLAG_STRIPE,
 	FLAG_TAP,
 	FLAG_TO,
+	FLAG_TOP,
 	FLAG_VERSION,
 	FLAG_WAIT,
 };

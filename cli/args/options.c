@@ -198,6 +198,28 @@ static int parse_output_flag(struct options *options, int flag, const char *valu
 	}
 }
 
+static int parse_flow_flag(struct options *options, int flag, const char *value, struct error *err)
+{
+	int choice;
+
+	switch (flag) {
+	case FLAG_FLOW:
+		return flow_ids_add(&options->capture.flows, value, err);
+	case FLAG_TOP:
+		if (!parse_count(value, 1, INT64_MAX, &options->top))
+			return fail(err, 0, NULL, "invalid number of rows %s", value);
+		return 0;
+	case FLAG_BY:
+		if ((choice = CHOOSE(value, "flow", "host", "pair", "port")) < 0)
+			return fail(err, 0, "use flow, host, pair or port", "cannot add up by '%s'",
+				    value);
+		options->by = (enum flow_grouping)choice;
+		return 0;
+	default:
+		return 1;
+	}
+}
+
 static int parse_action_flag(struct options *options, int flag)
 {
 	static const int flags[] = {
@@ -238,6 +260,7 @@ static int parse_plain_flag(struct options *options, int flag, const char *value
 		{ FLAG_STATS, .text = &capture->files.stats },
 		{ FLAG_HTML, .text = &capture->files.html },
 		{ FLAG_JSON, .on = &options->json },
+		{ FLAG_CSV, .on = &options->csv },
 		{ 'l', .on = &options->line_buffered },
 		{ FLAG_CONTROL, .text = &capture->files.control },
 		{ FLAG_DIRECTORY, .text = &capture->directory },
@@ -288,6 +311,7 @@ static int parse_flag(struct options *options, int flag, const char *typed, stru
 		return 0;
 	if ((result = parse_source_flag(options, flag, optarg, err)) <= 0 ||
 	    (result = parse_output_flag(options, flag, optarg, err)) <= 0 ||
+	    (result = parse_flow_flag(options, flag, optarg, err)) <= 0 ||
 	    (result = parse_action_flag(options, flag)) <= 0 ||
 	    (result = parse_plain_flag(options, flag, optarg)) <= 0)
 		return result;
@@ -366,6 +390,9 @@ static int parse(struct options *options, enum flag_set command, int argc, char 
 	options->capture.filter = options->filter ? options->filter : "";
 	options->capture.files.texts = (const char *const *)options->texts.items;
 	options->capture.files.text_count = options->texts.count;
+	if (options->capture.flows.count && !options->files.count && command != FOR_FLOWS)
+		return fail(err, 0, "to capture one connection, give a filter",
+			    "--flow applies only to -r");
 	return read_window(options, err);
 }
 

@@ -6,6 +6,7 @@
 #include "cli/args/words.h"
 #include "cli/term/printer.h"
 #include "engine/daemon.h"
+#include "engine/flows/totals.h"
 
 /* If several are asked for, the first in this list after ACTION_CAPTURE is done. */
 enum action {
@@ -33,7 +34,9 @@ struct options {
 	char *filter;		  /* owns the text of capture.filter; NULL if none was given */
 	char dissection_flag[32]; /* --print, or else the first flag that is left to tcpdump */
 	unsigned dump_level;
-	bool verbose, line_buffered, count_only, fail_on_loss, announce, json;
+	enum flow_grouping by;
+	uint64_t top; /* 0 for all */
+	bool verbose, line_buffered, count_only, fail_on_loss, announce, json, csv;
 	bool is_quiet, until_input_ends; /* see capture_quietly() */
 	bool gave_snaplen, gave_format, ignored_filter;
 };

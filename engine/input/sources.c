@@ -53,7 +53,7 @@ int sources_init(struct sources *sources, const struct sources_config *config,
 	if (!config->file_count)
 		return 0;
 	sources->files = file_source_open(config->files, config->file_count, config->window,
-					  &sources->links, notifier, err);
+					  config->choice, &sources->links, notifier, err);
 	return sources->files ? 0 : -1;
 }
 

@@ -8,6 +8,7 @@
 #ifndef RCAP_ENGINE_INPUT_SOURCES_H
 #define RCAP_ENGINE_INPUT_SOURCES_H
 
+#include "capture/file/directory.h"
 #include "engine/input/attached_interface.h"
 #include "writer/loss_refresh.h"
 
@@ -17,6 +18,7 @@ struct sources_config {
 	const char *const *files;
 	unsigned interface_count, file_count; /* one of them is 0 */
 	struct time_window window;	      /* for files */
+	struct file_choice choice;	      /* the same */
 
 	/* The rest is for interfaces. */
 	uint32_t snaplen;

@@ -27,7 +27,10 @@ struct held {
 	struct stripped stripped;
 	uint32_t linktype;
 	enum held_state state;
-	struct piece piece;
+	union {
+		struct piece piece;
+		uint64_t awaited; /* pick.c's: the hash of the datagram */
+	};
 };
 
 /* Set `memory` and `bytes`, and zero the rest. It leaves PACKET_SLACK unused at the end. */

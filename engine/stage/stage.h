@@ -7,11 +7,14 @@
 #define RCAP_ENGINE_STAGE_STAGE_H
 
 #include "base/counter.h"
+#include "base/flow/ids.h"
 #include "base/net/tunnel_set.h"
 #include "engine/router.h"
 #include "engine/stage/counts.h"
 
 enum { STAGE_INTERFACES_MAX = 32 };
+
+struct index_query;
 
 /* What the rules and the flags ask of the stages. */
 struct stage_config {
@@ -20,6 +23,8 @@ struct stage_config {
 	bool replay; /* it has one worker, no watermarks, and a writer that does not sort */
 	struct tunnel_set decap[STAGE_INTERFACES_MAX]; /* by interface; in a replay, the first */
 	uint64_t dedup_ns;			       /* 0 for none */
+	const struct flow_ids *flows;		       /* or NULL */
+	struct index_query *query; /* of a replay: for the files that it has yet to open */
 };
 
 /* One worker's way through the stages to the router. */

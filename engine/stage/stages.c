@@ -7,8 +7,9 @@
 #include "base/clock.h"
 #include "engine/stage/decap.h"
 #include "engine/stage/dedup.h"
+#include "engine/stage/pick.h"
 
-static const struct stage_kind *const stage_kinds[] = { &stage_decap, &stage_dedup };
+static const struct stage_kind *const stage_kinds[] = { &stage_decap, &stage_dedup, &stage_pick };
 
 static struct stage *find_kind(struct stage *const *stages, const struct stage_kind *kind)
 {

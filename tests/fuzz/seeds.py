@@ -183,6 +183,18 @@ def tunnel_seeds():
                         for part in tunnels.fragments(tunnels.vxlan(inner), 2, 64)))
 
 
+def flows_seeds():
+    line = ('{"version":1,"first_ns":1,"last_ns":2,"protocol":6,"src":"1.2.3.4","src_port":1122,'
+            '"dst":"5.6.7.8","dst_port":3344,"packets":1,"bytes":60,"reverse_packets":2,'
+            '"reverse_bytes":120,"tcp_flags":18,"community_id":"1:wCb3OG7yAFWelaUydu0D+125CLM=",'
+            '"ethertype":2048,"vlans":[5,6],"tunnel_ids":[7]}\n')
+    ipv6 = line.replace("1.2.3.4", "2001:db8::1").replace("5.6.7.8", "::1")
+    text = (line + ipv6 + line.replace(",", ", ")).encode()
+    for middle in 0, len(line) - 2, len(line) - 1, len(line):
+        for contents in text, text[:-1], text[:-9], gzip.compress(text, mtime=0):
+            yield struct.pack("<H", middle) + contents
+
+
 def write(directory):
     for source in HERE.glob("fuzz_*.c"):
         name = source.stem.partition("_")[2]

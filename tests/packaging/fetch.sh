@@ -1,10 +1,10 @@
 #!/bin/bash
-# Fetches a toolchain or a server into CACHE/WHAT, once, and installs nothing on the host.
+# Fetches a toolchain, a server or a peer into CACHE/WHAT, once, and installs nothing on the host.
 # Where this host cannot have it, CACHE/WHAT.why-not holds the reason and the tests skip.
 set -euo pipefail
 
 usage() {
-	echo "usage: $0 el8|aarch64|minio CACHE" >&2
+	echo "usage: $0 el8|aarch64|minio|duckdb CACHE" >&2
 	exit 2
 }
 
@@ -42,6 +42,10 @@ fetch_el8() {
 
 fetch_minio() {
 	conda_create minio-server
+}
+
+fetch_duckdb() {
+	conda_create duckdb-cli
 }
 
 # With apt state of its own, so that the host gains no foreign architecture.

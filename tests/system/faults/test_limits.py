@@ -209,6 +209,7 @@ REFUSED = [
 # rcap goes on past these, in ways that the tests of each feature show.
 # The folder in which each is defined, and its name.
 CONSTANTS = {
+    "IDs of --flow": ("base/flow", "FLOW_IDS_MAX"),
     "Terms that are optimized": ("steer/filter", "OPTIMIZED_TERMS_MAX"),
     "Headers that protochain follows": ("steer/filter", "LOOP_TURNS_MAX"),
     "Hooks running": ("engine/process", "RUNNING_MAX"),

@@ -7,6 +7,7 @@ from collections import Counter
 import daemons
 import env
 import flowfiles
+import flowsearch
 import frames
 import pcapfile
 import pytest
@@ -156,10 +157,14 @@ def test_public_captures_have_the_flows_that_tshark_finds(rcap, workdir):
     merged = workdir / "all.pcapng"
     wireshark.run("mergecap", "-a", "-I", "any", "-w", merged, *env.public_captures())
     packets, lengths = flows_by_tshark(merged)
-    our_packets, our_lengths = Counter(), Counter()
-    for record in flowfiles.records(daemons.split(rcap, merged, RULES, "--decap", "all")["o"]):
-        our_packets[record["community_id"]] += flowfiles.packets(record)
-        our_lengths[record["community_id"]] += flowfiles.wire_bytes(record)
-    assert {name: our_packets[name] for name in packets} == dict(packets)
-    assert {name: our_lengths[name] for name in lengths} == lengths
+    stored = daemons.split(rcap, merged, RULES, "--decap", "all")["o"]
+    for found in flowfiles.records(stored), *(
+            flowsearch.flows(rcap, "-r", source, "--decap", "all").rows
+            for source in (merged, stored.path)):
+        our_packets, our_lengths = Counter(), Counter()
+        for record in found:
+            our_packets[record["community_id"]] += flowfiles.packets(record)
+            our_lengths[record["community_id"]] += flowfiles.wire_bytes(record)
+        assert {name: our_packets[name] for name in packets} == dict(packets)
+        assert {name: our_lengths[name] for name in lengths} == lengths
     assert len(lengths) > 80

@@ -1,7 +1,6 @@
 """Behind decap, dedup and a balanced feed, sensors find what one would in the original traffic."""
 
 import itertools
-import struct
 
 import pytest
 
@@ -10,8 +9,8 @@ import frames
 import pcapfile
 import tunnels
 from archives import Recorder
-from frames import TCP, UDP
-from suricata import Suricata
+from frames import UDP
+from suricata import Suricata, tcp_session, with_checksum
 
 # 1 needs a stream put together, 2 both of its directions, and 3 a datagram put together.
 # 4 fires for each copy of a packet.
@@ -23,32 +22,13 @@ flowbits:isset,asked; sid:2;)
 alert udp any any -> any 5000 (content:"first"; content:"last"; sid:3;)
 alert udp any any -> any 5001 (content:"single"; sid:4;)
 """
-SYN, ACK, PUSH, FIN = 0x02, 0x10, 0x08, 0x01
 CLIENTS = [f"{network}{host}" for host in range(10, 22) for network in ("10.1.0.", "2001:db8:1::")]
 
 
-def with_checksum(client, protocol, body, outgoing=False):
-    version = 6 if ":" in client else 4
-    pseudo = frames.address(client) + frames.address(frames.NEAR_IP[version])
-    summed = pseudo + struct.pack("!HH", protocol, len(body)) + body + bytes(len(body) % 2)
-    at = 16 if protocol == TCP else 6
-    return frames.ip_frame(version, protocol, body[:at] + frames.checksum(summed) + body[at + 2:],
-                           src=client, outgoing=outgoing)
-
-
 def session(client):
-    sequences, packets = [1000, 5000], []
-    for side, flags, data in [
-            (0, SYN, b""), (1, SYN | ACK, b""), (0, ACK, b""),
-            (0, ACK, b"split-".rjust(1440, b".")), (0, ACK | PUSH, b"needle"), (1, ACK, b""),
-            (1, ACK | PUSH, b"answer".rjust(1440, b".")), (0, ACK, b""),
-            (0, FIN | ACK, b""), (1, FIN | ACK, b""), (0, ACK, b"")]:
-        header = struct.pack("!HHIIBBHI", *((80, 40000) if side else (40000, 80)), sequences[side],
-                             sequences[1 - side] if flags & ACK else 0, 0x50, flags, 60000, 0)
-        packets.append(with_checksum(client, TCP, header + data, outgoing=side))
-        sequences[side] += len(data) + bool(flags & (SYN | FIN))
     large = frames.transport(UDP, 40000, 5000, b"first" + bytes(3000) + b"last")
-    return [*packets, *tunnels.fragments(with_checksum(client, UDP, large), 7),
+    return [*tcp_session(client, b"needle"),
+            *tunnels.fragments(with_checksum(client, UDP, large), 7),
             with_checksum(client, UDP, frames.transport(UDP, 40000, 5001, b"single"))]
 
 
