@@ -96,7 +96,9 @@ void salvage_free(struct salvage *found)
 
 static bool has_packets_as(int fd, bool compressed, enum encoding encoding, bool flows)
 {
-	struct walk walk = { .found.kind = { compressed, flows, encoding } };
+	struct walk walk = {
+		.found.kind = { .compressed = compressed, .flows = flows, .encoding = encoding }
+	};
 
 	walk_file(&walk, fd, RECOGNITION_BYTES, NULL);
 	salvage_free(&walk.found);
