@@ -81,7 +81,9 @@ static void write_original(unsigned kind, bool huge, struct random *random)
 	uint8_t *record = original.records;
 	struct sink sink = { 0 };
 
-	original.kind = (struct salvage_hint){ format.compress, format.encoding, FIRST_NS };
+	original.kind = (struct salvage_hint){ .compressed = format.compress,
+					       .encoding = format.encoding,
+					       .start_ns = FIRST_NS };
 	if (format.compress)
 		file.compressor = compressor_new(&(struct error){ 0 });
 	if (format.compress && kind & 1)
