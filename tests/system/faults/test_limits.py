@@ -21,7 +21,7 @@ from pcapngfile import Blocks
 
 MIB = 1 << 20
 CAP_MIB = 256
-UNITS = {"": 1, "KiB": 1 << 10, "MiB": MIB, "GiB": 1 << 30}
+UNITS = {"": 1, "KiB": 1 << 10, "MiB": MIB, "GiB": 1 << 30, "GB": 10**9}
 BLOCKS, FRAME = Blocks(), frames.numbered(0)
 READ = ["-r", "small.pcap", "--count"]
 BRIEFLY = ["--duration", "1ms", "-B", "2048"]
@@ -152,6 +152,10 @@ REFUSED = [
           stops_at="are the same file"),
     Limit("Input files", lambda n: ["-V", write("list", "-\n" * n), "--count"],
           "more than {} files", stops_at="cannot be read twice", cap_mib=512),
+    Limit("UDP ports of --decap",
+          lambda n: [*READ, "--decap", ",".join(f"vxlan:{1 + i}" for i in range(n))],
+          "at most {} ports"),
+    Limit("The cut-off", lambda n: [*READ, "--cutoff", n], "at most 4GB"),
     Limit("Bytes in a line of -V",
           lambda n: ["-V", write("list", "." + "small.pcap".rjust(n - 1, "/")), "--count"],
           "list:1: the line is longer than {} bytes"),
@@ -185,9 +189,12 @@ REFUSED = [
           "limit of {} rules"),
     Limit("Rules that take or drop", lambda n: check(lines("drop: ip src host 10.0.0.0", n)),
           "limit of {} rules"),
-    Limit("Outputs", lambda n: run(lines("capture o{}: tcp", n)), "limit of {} outputs",
+    Limit("Outputs, with each target as one", lambda n: run(lines("capture o{}: tcp", n)), "limit of {} outputs",
           cap_mib=2048, live=True),
-    Limit("Outputs", check_lines("output o{}"), "limit of {} outputs"),
+    Limit("Outputs, with each target as one", check_lines("output o{}"), "limit of {} outputs"),
+    Limit("Targets of a feed",
+          lambda n: check(f"output o fifo {' '.join(f'f{i}' for i in range(n))}\ncapture o: ip"),
+          "at most {} targets"),
     Limit("Joins", check_lines("join ff3e::{:x}"), "limit of {} joins"),
     Limit("Sets", check_lines("set s{} {{ 1 }}"), "limit of {} sets"),
     Limit("Members of all sets",
@@ -209,6 +216,9 @@ REFUSED = [
 # rcap goes on past these, in ways that the tests of each feature show.
 # The folder in which each is defined, and its name.
 CONSTANTS = {
+    "Tunnels inside each other": ("base/net", "TUNNEL_DEPTH_MAX"),
+    "Datagrams being put together": ("engine/stage", "REASSEMBLY_DATAGRAMS"),
+    "Flows that a cut-off follows": ("tests/unit/engine", "MILLION"),  # test_cutoff.c offers them
     "IDs of --flow": ("base/flow", "FLOW_IDS_MAX"),
     "Terms that are optimized": ("steer/filter", "OPTIMIZED_TERMS_MAX"),
     "Headers that protochain follows": ("steer/filter", "LOOP_TURNS_MAX"),
