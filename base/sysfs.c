@@ -6,6 +6,25 @@
 #include <string.h>
 #include <unistd.h>
 
+static _Thread_local bool hides_network;
+
+void sysfs_hide_network(void)
+{
+	hides_network = true;
+}
+
+bool sysfs_shows_network(void)
+{
+	return !hides_network;
+}
+
+static bool is_hidden(const char *path)
+{
+	return hides_network &&
+	       (!strncmp(path, "/sys/class/net", strlen("/sys/class/net")) ||
+		!strncmp(path, "/sys/class/infiniband", strlen("/sys/class/infiniband")));
+}
+
 /* For a function whose arguments end with `format, ...`. */
 #define FORMAT_PATH(buffer, format) \
 	do { \
@@ -13,6 +32,8 @@
 		va_start(arguments, format); \
 		vsnprintf(buffer, sizeof(buffer), format, arguments); \
 		va_end(arguments); \
+		if (is_hidden(buffer)) \
+			*(buffer) = '\0'; \
 	} while (0)
 
 bool sysfs_exists(const char *path, ...)

@@ -12,6 +12,13 @@
 
 enum { SYSFS_TEXT_MAX = 64 };
 
+/*
+ * For a thread that has entered another network namespace. /sys goes on showing the interfaces of
+ * the old one, which may have the same names, so from now on this thread finds none there.
+ */
+void sysfs_hide_network(void);
+bool sysfs_shows_network(void);
+
 bool sysfs_exists(const char *path, ...) PRINTF_LIKE(1, 2);
 /* The first line, without its end. */
 bool sysfs_read(char text[SYSFS_TEXT_MAX], const char *path, ...) PRINTF_LIKE(2, 3);

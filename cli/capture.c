@@ -2,6 +2,7 @@
  * `rcap` with no command: a capture as tcpdump would run it, and the flags that only list something
  * (-D, -L, -J and -d).
  */
+#include <errno.h>
 #include <inttypes.h>
 #include <poll.h>
 #include <stdio.h>
@@ -94,6 +95,24 @@ static bool shares_terminal(const struct options *options)
 	return path ? is_dash(path) : !options->count_only;
 }
 
+static int find_name(void *context, struct error *err)
+{
+	struct if_nameindex *entry = context;
+
+	return if_indextoname(entry->if_index, entry->if_name) ? 0
+							       : fail(err, errno, NULL, "no name");
+}
+
+/* For the listing, on its writer's thread. Each network namespace has its own indexes. */
+static bool name_index(void *context, unsigned link, unsigned index, char name[IF_NAMESIZE])
+{
+	const struct main_loop *loop = context;
+	struct error ignored;
+
+	return !netns_run(loop->session->sources.attached[link].netns, find_name,
+			  &(struct if_nameindex){ index, name }, &ignored);
+}
+
 static int watch_input(struct main_loop *loop, struct error *err)
 {
 	(void)err;
@@ -120,6 +139,8 @@ static int capture(struct options *options)
 		return console_error(&err);
 	options->capture.interface.unfiltered = filter_text_is_empty(filter);
 	configure_output(options);
+	options->listing.name_index = name_index;
+	options->listing.context = &loop;
 	if (options->until_input_ends) {
 		loop.before_start = watch_input;
 		loop.service = stop_if_input_ended;
@@ -129,15 +150,30 @@ static int capture(struct options *options)
 	return status;
 }
 
+struct question {
+	enum action action;
+	const char *interface;
+};
+
+static int answer(void *context, struct error *err)
+{
+	const struct question *question = context;
+
+	if (question->action == ACTION_LIST_INTERFACES)
+		return list_interfaces(err);
+	return question->action == ACTION_LIST_CLOCKS ? list_clocks(question->interface, err)
+						      : list_link_types(question->interface, err);
+}
+
 static int list(const struct options *options, struct error *err)
 {
-	if (options->action == ACTION_LIST_INTERFACES)
-		return list_interfaces(err);
-	for (unsigned i = 0; i < options->interfaces.count; i++) {
-		const char *name = options->interfaces.items[i];
+	struct question question = { .action = options->action };
 
-		if (options->action == ACTION_LIST_CLOCKS ? list_clocks(name, err)
-							  : list_link_types(name, err))
+	if (options->action == ACTION_LIST_INTERFACES)
+		return netns_visit(options_netns(options, 0), answer, &question, err);
+	for (unsigned i = 0; i < options->interfaces.count; i++) {
+		question.interface = options->interfaces.items[i];
+		if (netns_visit(options_netns(options, i), answer, &question, err))
 			return -1;
 	}
 	return 0;
@@ -153,7 +189,7 @@ static int run_action(struct options *options)
 	if (check_filter_words(options->capture.filter, &err))
 		return console_error(&err);
 	if ((defaults_to_first || (options->interfaces.count && !options->files.count)) &&
-	    interfaces_resolve(&options->interfaces, &err))
+	    interfaces_resolve_options(options, &err))
 		return console_error(&err);
 	if (options->action == ACTION_CAPTURE)
 		return capture(options);

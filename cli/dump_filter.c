@@ -26,10 +26,19 @@ static int link_of_file(struct link *link, const char *path, struct error *err)
 	return files ? 0 : -1;
 }
 
-static int choose_link(struct link *link, const struct options *options, struct error *err)
+static int find_link_type(void *context, struct error *err)
 {
+	struct link *link = context;
 	struct interface interface;
 
+	if (interface_find(&interface, link->name, err))
+		return -1;
+	link->linktype = interface.linktype;
+	return 0;
+}
+
+static int choose_link(struct link *link, const struct options *options, struct error *err)
+{
 	if (options->files.count)
 		return link_of_file(link, options->files.items[0], err);
 	*link = (struct link){ .linktype = LINK_ETHERNET,
@@ -44,10 +53,8 @@ static int choose_link(struct link *link, const struct options *options, struct 
 		fputs("Warning: assuming Ethernet\n", stderr);
 		return 0;
 	}
-	if (interface_find(&interface, options->interfaces.items[0], err))
-		return -1;
-	link->linktype = interface.linktype;
-	return 0;
+	snprintf(link->name, sizeof(link->name), "%s", options->interfaces.items[0]);
+	return netns_visit(options_netns(options, 0), find_link_type, link, err);
 }
 
 /* Makes each instruction that accepts a packet return the snap length, as tcpdump's do. */

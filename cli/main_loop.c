@@ -41,6 +41,7 @@ static int configure_sources(struct main_loop *loop, struct sources_config *sour
 
 		*interface = options->capture.interface;
 		interface->name = options->interfaces.items[i];
+		interface->netns = options_netns(options, i);
 		if (!sources->may_be_late && interface_configure(interface, options, err))
 			return -1;
 	}

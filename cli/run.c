@@ -208,7 +208,7 @@ static int run_service(struct options *options)
 		return EXIT_FAILURE;
 	}
 	if (check_sources(options, &err) ||
-	    (options->interfaces.count && interfaces_resolve(&options->interfaces, &err)))
+	    (options->interfaces.count && interfaces_resolve_options(options, &err)))
 		return console_error(&err);
 	status = main_loop_run(&service.loop);
 	systemd_end(&service.systemd);

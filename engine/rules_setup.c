@@ -61,12 +61,25 @@ static int read_interface(struct interface_config *interface,
 	return read_team(&interface->team, &statement->workers, err);
 }
 
-/* An interface of -i takes the settings of the statement with its name, or of the only one. */
-static const struct interface_statement *statement_for(const struct rules *rules, const char *name)
+static bool is_same_netns(const char *a, const char *b)
 {
-	for (size_t i = 0; i < rules->interface_count; i++)
-		if (interface_names_match(rules->interfaces[i].name, name))
-			return &rules->interfaces[i];
+	return !strcmp(a ?: "", b ?: "");
+}
+
+/* An interface of -i takes the settings of the statement that names it, or of the only one. */
+static const struct interface_statement *statement_for(const struct rules *rules,
+						       const struct interface_config *given)
+{
+	for (size_t i = 0; i < rules->interface_count; i++) {
+		const struct interface_statement *statement = &rules->interfaces[i];
+
+		if (given->netns
+			    ? !strcmp(statement->name, given->name) &&
+				      is_same_netns(statement->netns ?: given->netns, given->netns)
+			    : !statement->netns &&
+				      interface_names_match(statement->name, given->name))
+			return statement;
+	}
 	return rules->interface_count == 1 ? rules->interfaces : NULL;
 }
 
@@ -85,15 +98,27 @@ int rules_setup_read(struct rules_setup *setup, const struct rules *rules,
 	if (count > SOURCES_MAX)
 		return fail(err, 0, NULL, "more than %d interfaces", SOURCES_MAX);
 	for (unsigned i = 0; i < count; i++) {
-		const char *name = given->interface_count ? given->interfaces[i].name
-							  : rules->interfaces[i].name;
+		struct interface_config *interface = &setup->interfaces[i];
+		const struct interface_statement *statement;
 
-		setup->interfaces[i] =
-			given->interface_count ? given->interfaces[i] : config->interface;
-		if (read_interface(&setup->interfaces[i], statement_for(rules, name), config, err))
+		if (given->interface_count) {
+			*interface = given->interfaces[i];
+			statement = statement_for(rules, interface);
+		} else {
+			statement = &rules->interfaces[i];
+			*interface = config->interface;
+			interface->name = statement->name;
+			interface->netns = interface->netns ?: statement->netns;
+		}
+		if (read_interface(interface, statement, config, err))
 			return -1;
-		snprintf(setup->names[i], sizeof(setup->names[i]), "%s", name);
-		setup->interfaces[i].name = setup->names[i];
+		snprintf(setup->names[i], sizeof(setup->names[i]), "%s", interface->name);
+		interface->name = setup->names[i];
+		if (interface->netns) {
+			snprintf(setup->namespaces[i], sizeof(setup->namespaces[i]), "%s",
+				 interface->netns);
+			interface->netns = setup->namespaces[i];
+		}
 		setup->interface_count++;
 	}
 	for (const struct rule *rule = rules->rules; rule < rules->rules + rules->rule_count;
@@ -113,7 +138,8 @@ bool rules_setup_equal(const struct rules_setup *a, const struct rules_setup *b)
 	for (unsigned i = 0; i < a->interface_count; i++) {
 		const struct interface_config *x = &a->interfaces[i], *y = &b->interfaces[i];
 
-		if (strcmp(x->name, y->name) != 0 || x->backend != y->backend || x->tap != y->tap ||
+		if (strcmp(x->name, y->name) != 0 || !is_same_netns(x->netns, y->netns) ||
+		    x->backend != y->backend || x->tap != y->tap ||
 		    x->buffer_bytes != y->buffer_bytes || x->promiscuous != y->promiscuous ||
 		    x->clock != y->clock || memcmp(&x->bus, &y->bus, sizeof(x->bus)) != 0 ||
 		    memcmp(&x->team, &y->team, sizeof(x->team)) != 0)
@@ -134,7 +160,7 @@ struct stage_config rules_stage_config(const struct rules *rules,
 	_Static_assert((int)STAGE_INTERFACES_MAX == SOURCES_MAX, "an entry for each interface");
 	for (size_t i = 0; i < count; i++) {
 		const struct interface_statement *statement =
-			given->interface_count ? statement_for(rules, given->interfaces[i].name)
+			given->interface_count ? statement_for(rules, &given->interfaces[i])
 					       : &rules->interfaces[i];
 		struct tunnel_set *decap = &stages.decap[given->file_count ? 0 : i];
 

@@ -37,6 +37,7 @@ struct daemon_config {
 struct rules_setup {
 	struct interface_config interfaces[SOURCES_MAX];
 	char names[SOURCES_MAX][LINK_NAME_MAX];
+	char namespaces[SOURCES_MAX][PATH_MAX];
 	struct team_request groups[RULE_GROUPS_MAX];
 	unsigned interface_count, group_count;
 };

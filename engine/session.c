@@ -4,9 +4,9 @@
  * starts and stops the others and never touches a packet. It sleeps in session_wait() until one of
  * them signals the shared eventfd, or for SERVICE_PERIOD_MS, and then polls them all.
  *
- * Start-up goes from privileged to unprivileged: change user, fork the hook launcher while there is
- * still one thread and no open device, open the sources, give up the capabilities that are no
- * longer needed, and start the threads.
+ * Start-up goes from privileged to unprivileged: change user, enter any other network namespaces,
+ * fork the hook launcher while no other thread is at work and no device is open, open the sources,
+ * give up the capabilities that are no longer needed, and start the threads.
  *
  * The end follows the packets, so that none that was received is lost. Whatever asks for it (a
  * signal, a limit, the end of the input or a failure) only calls stop(), which stops the sources.
@@ -139,7 +139,10 @@ static int drop_privileges(struct session *session, struct error *err)
 	if (sources_preopen(&session->sources, &session->identity, err) ||
 	    output_set_preopen(&session->outputs, &session->identity, session->config.user, err))
 		return -1;
-	return privilege_drop(&session->identity, keep, err);
+	if (privilege_drop(&session->identity, keep | KEEP_SYS_ADMIN, err) ||
+	    sources_settle(&session->sources, keep & KEEP_NET_RAW, err))
+		return -1;
+	return privilege_keep(keep, err);
 }
 
 static int start_outputs(struct session *session, struct error *err)
@@ -153,6 +156,7 @@ static int start_threads(struct session *session, struct router *router, struct 
 	/* Attaching an interface again, or changing flow rules, needs CAP_NET_RAW later. */
 	bool opens_more =
 		session->config.sources.persistent || sources_use_adapter(&session->sources);
+	unsigned keep = opens_more ? KEEP_NET_RAW : KEEP_NOTHING;
 
 	/*
 	 * A replay waits for buffers, so its writers start first. Live traffic is already flowing,
@@ -160,7 +164,7 @@ static int start_threads(struct session *session, struct router *router, struct 
 	 */
 	if (session_is_replay(session))
 		return start_outputs(session, err) || workers_start(&session->workers, router, err);
-	return privilege_keep(opens_more ? KEEP_NET_RAW : KEEP_NOTHING, err) ||
+	return sources_settle(&session->sources, keep, err) || privilege_keep(keep, err) ||
 	       workers_start(&session->workers, router, err) || start_outputs(session, err);
 }
 

@@ -15,10 +15,25 @@ static enum route_result sample_and_route(struct router *router, unsigned worker
 	return result;
 }
 
+struct listener {
+	struct tunnel_sample *sample;
+	unsigned interface_index;
+};
+
+static int start_listener(void *context, struct error *err)
+{
+	const struct listener *listener = context;
+
+	(void)err;
+	tunnel_sample_listen(listener->sample, (int)listener->interface_index);
+	return 0;
+}
+
 struct router *tunnel_hint_start(struct tunnel_hint *hint, const struct daemon_config *config,
 				 const struct session *session, struct router *router)
 {
 	const struct sources *sources = &session->sources;
+	struct error ignored;
 
 	hint->is_wanted = !config->rules_path && !config->decap.kinds &&
 			  !filter_text_is_empty(config->filter) &&
@@ -26,8 +41,10 @@ struct router *tunnel_hint_start(struct tunnel_hint *hint, const struct daemon_c
 	if (!hint->is_wanted)
 		return router;
 	for (unsigned i = 0; i < sources->config.interface_count; i++)
-		tunnel_sample_listen(&hint->samples[i],
-				     (int)sources->attached[i].live.config.interface.index);
+		netns_run(sources->attached[i].netns, start_listener,
+			  &(struct listener){ &hint->samples[i],
+					      sources->attached[i].live.config.interface.index },
+			  &ignored);
 	if (!session_is_replay(session))
 		return router;
 	hint->next = router;

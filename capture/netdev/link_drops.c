@@ -14,6 +14,7 @@
 #include "base/clock.h"
 #include "base/sysfs.h"
 #include "capture/netdev/netlink.h"
+#include "capture/netdev/topology.h"
 
 #define BUSY_FRAMES_PER_MS 20
 #define BUSY_PERIOD_MIN_NS (250 * NS_PER_MS)
@@ -101,6 +102,17 @@ static bool list_add_lowers(struct device_list *list, unsigned index)
 	return has_lowers;
 }
 
+static bool list_add_lowers_in(struct device_list *list, unsigned index,
+			       const struct topology *topology)
+{
+	bool has_lowers = false;
+	unsigned lower;
+
+	for (size_t at = 0; (lower = topology_next_lower(topology, index, &at)); has_lowers = true)
+		list_add(list, lower);
+	return has_lowers;
+}
+
 static void list_add_all(struct device_list *list)
 {
 	struct if_nameindex *all = if_nameindex();
@@ -178,7 +190,7 @@ static int find_ingress_qdisc(void *drops, const struct netlink_qdisc *qdisc)
 }
 
 /* Whether a device whose unwanted frames are counted has an upper device or an ingress qdisc. */
-static bool has_ingress_hook(struct link_drops *drops)
+static bool has_ingress_hook(struct link_drops *drops, const struct topology *topology)
 {
 	char name[IF_NAMESIZE];
 	bool found = false;
@@ -190,21 +202,23 @@ static bool has_ingress_hook(struct link_drops *drops)
 		    !if_indextoname(drops->devices[i].index, name))
 			continue;
 		directory = sysfs_list("/sys/class/net/%s", name);
-		found = sysfs_next(directory, "upper_");
+		found = topology ? topology_has_upper(topology, drops->devices[i].index)
+				 : sysfs_next(directory, "upper_") != NULL;
 		sysfs_end(directory);
 	}
 	return found || netlink_list_qdiscs(find_ingress_qdisc, drops) == -EEXIST;
 }
 
 /* Moves the real drops among this update's rises of rx_dropped to their causes. */
-static void note_mixed(struct link_drops *drops, uint64_t unwanted_before)
+static void note_mixed(struct link_drops *drops, uint64_t unwanted_before,
+		       const struct topology *topology)
 {
 	struct loss_count real;
 	uint64_t rises = 0;
 
 	for (enum drop_cause cause = 0; cause < DROP_CAUSES; cause++)
 		rises += drops->mixed[cause];
-	drops->unwanted.untagged_can_raise = rises && has_ingress_hook(drops);
+	drops->unwanted.untagged_can_raise = rises && has_ingress_hook(drops, topology);
 	real = unwanted_subtract(&drops->unwanted, rises, unwanted_before,
 				 unwanted_take(&drops->unwanted));
 	drops->missed.doubts += real.at_least;
@@ -260,13 +274,17 @@ void link_drops_update(struct link_drops *drops, unsigned interface_index)
 	char name[IF_NAMESIZE];
 	uint64_t unwanted_before = unwanted_take(&drops->unwanted);
 	unsigned count = 0;
+	struct error ignored;
+	/* A list of all the links costs more than a look into /sys, where that shows them. */
+	struct topology *topology = sysfs_shows_network() ? NULL : topology_read(&ignored);
 
 	if (interface_index)
 		list_add(&list, interface_index);
 	else
 		list_add_all(&list);
 	for (unsigned i = 0; i < list.count; i++) {
-		if (list_add_lowers(&list, list.indexes[i]))
+		if (topology ? list_add_lowers_in(&list, list.indexes[i], topology)
+			     : list_add_lowers(&list, list.indexes[i]))
 			continue;
 		if (read_device(drops, list.indexes[i], &devices[count]))
 			count++;
@@ -276,7 +294,8 @@ void link_drops_update(struct link_drops *drops, unsigned interface_index)
 	drops->missed.hides_drops |= list.is_short;
 	memcpy(drops->devices, devices, count * sizeof(*devices));
 	drops->device_count = count;
-	note_mixed(drops, unwanted_before);
+	note_mixed(drops, unwanted_before, topology);
+	topology_free(topology);
 	if (!pause_if_busy(drops))
 		start_counting_unwanted(
 			drops, count && devices[0].index == interface_index ? interface_index : 0);

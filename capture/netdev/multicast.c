@@ -53,7 +53,7 @@ int memberships_join(struct memberships *memberships, unsigned interface_index, 
 	char text[INET6_ADDRSTRLEN];
 	int fd = -1, code;
 
-	for (size_t i = memberships->socket_count; i-- && fd < 0;)
+	for (size_t i = memberships->socket_count; i-- > memberships->first_open && fd < 0;)
 		if (memberships->sockets[i].family == family)
 			fd = memberships->sockets[i].fd;
 	/*
@@ -68,6 +68,11 @@ int memberships_join(struct memberships *memberships, unsigned interface_index, 
 	code = errno;
 	return fail(err, code, NULL, "cannot join %s",
 		    inet_ntop(family, group, text, sizeof(text)));
+}
+
+void memberships_seal(struct memberships *memberships)
+{
+	memberships->first_open = memberships->socket_count;
 }
 
 void memberships_clear(struct memberships *memberships)

@@ -15,11 +15,14 @@ struct memberships {
 		int fd, family;
 	} * sockets;
 	size_t socket_count, capacity;
+	size_t first_open; /* the sockets before it take no more groups */
 };
 
 /* Addresses are in network order; `source` may be NULL. Needs no privilege. */
 int memberships_join(struct memberships *memberships, unsigned interface_index, int family,
 		     const uint8_t *group, const uint8_t *source, struct error *err);
+/* Later joins get new sockets, as they must in another network namespace. */
+void memberships_seal(struct memberships *memberships);
 /* Leaves every group. */
 void memberships_clear(struct memberships *memberships);
 

@@ -82,3 +82,38 @@ bool topology_joins(const struct topology *topology, const char *first, const ch
 
 	return group && group == group_of(topology, interface_index_of(second));
 }
+
+static const struct topology_node *node_of(const struct topology *topology, unsigned index)
+{
+	for (size_t i = 0; i < topology->count; i++)
+		if (topology->nodes[i].index == index)
+			return &topology->nodes[i];
+	return NULL;
+}
+
+/* The ends of a veth pair name each other as their lower device. */
+static bool lies_under(const struct topology_node *lower, const struct topology_node *upper)
+{
+	return lower->master == upper->index ||
+	       (upper->lower == lower->index && lower->lower != upper->index);
+}
+
+unsigned topology_next_lower(const struct topology *topology, unsigned index, size_t *at)
+{
+	const struct topology_node *upper = node_of(topology, index);
+
+	while (upper && *at < topology->count)
+		if (lies_under(&topology->nodes[(*at)++], upper))
+			return topology->nodes[*at - 1].index;
+	return 0;
+}
+
+bool topology_has_upper(const struct topology *topology, unsigned index)
+{
+	const struct topology_node *lower = node_of(topology, index);
+
+	for (size_t i = 0; lower && i < topology->count; i++)
+		if (lies_under(lower, &topology->nodes[i]))
+			return true;
+	return false;
+}

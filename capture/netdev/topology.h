@@ -6,6 +6,7 @@
 #define RCAP_CAPTURE_NETDEV_TOPOLOGY_H
 
 #include <stdbool.h>
+#include <stddef.h>
 
 #include "base/error.h"
 
@@ -17,5 +18,9 @@ void topology_free(struct topology *topology);
 /* Whether two interfaces are one, or a chain of veth pairs, bridges, bonds and stacked devices
  * such as VLANs joins them. False if either does not exist. */
 bool topology_joins(const struct topology *topology, const char *first, const char *second);
+
+/* The devices right under one: its members, or its parent. *at starts as 0; 0 is past the last. */
+unsigned topology_next_lower(const struct topology *topology, unsigned index, size_t *at);
+bool topology_has_upper(const struct topology *topology, unsigned index);
 
 #endif

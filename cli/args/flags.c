@@ -54,6 +54,7 @@ static const struct option long_flags[] = {
 	{ "micro", no_argument, NULL, FLAG_MICRO },
 	{ "monitor-mode", no_argument, NULL, 'I' },
 	{ "nano", no_argument, NULL, FLAG_NANO },
+	{ "netns", required_argument, NULL, FLAG_NETNS },
 	{ "no-end-padding", no_argument, NULL, FLAG_NO_END_PADDING },
 	{ "no-optimize", no_argument, NULL, 'O' },
 	{ "no-promiscuous-mode", no_argument, NULL, 'p' },

@@ -44,17 +44,40 @@ static int name_by_number(char **name, uint64_t number, struct error *err)
 	return 0;
 }
 
-int interfaces_resolve(struct string_list *names, struct error *err)
+static int name_first(void *names, struct error *err)
 {
+	return string_list_add(names, "", err)
+		       ?: name_by_number(((struct string_list *)names)->items, 1, err);
+}
+
+static int resolve(void *context, struct error *err)
+{
+	char **name = context;
 	uint64_t number;
 
+	if (if_nametoindex(*name) || !parse_count(*name, 0, UINT32_MAX, &number))
+		return 0;
+	return name_by_number(name, number, err);
+}
+
+int interfaces_resolve(struct string_list *names, struct error *err)
+{
 	if (!names->count)
-		return string_list_add(names, "", err) || name_by_number(names->items, 1, err) ? -1
-											       : 0;
+		return name_first(names, err);
 	for (unsigned i = 0; i < names->count; i++)
-		if (!if_nametoindex(names->items[i]) &&
-		    parse_count(names->items[i], 0, UINT32_MAX, &number) &&
-		    name_by_number(&names->items[i], number, err))
+		if (resolve(&names->items[i], err))
+			return -1;
+	return 0;
+}
+
+int interfaces_resolve_options(struct options *options, struct error *err)
+{
+	struct string_list *names = &options->interfaces;
+
+	if (!names->count)
+		return netns_visit(options_netns(options, 0), name_first, names, err);
+	for (unsigned i = 0; i < names->count; i++)
+		if (netns_visit(options_netns(options, i), resolve, &names->items[i], err))
 			return -1;
 	return 0;
 }
@@ -153,9 +176,15 @@ static int choose_clock(struct interface_config *config, const struct interface 
 	return 0;
 }
 
-int interface_configure(struct interface_config *config, const struct options *options,
-			struct error *err)
+struct configuring {
+	struct interface_config *config;
+	const struct options *options;
+};
+
+static int configure(void *context, struct error *err)
 {
+	struct interface_config *config = ((struct configuring *)context)->config;
+	const struct options *options = ((struct configuring *)context)->options;
 	struct interface interface;
 
 	if (config->tap != TAP_DEFAULT && config->backend == BACKEND_KERNEL)
@@ -173,6 +202,12 @@ int interface_configure(struct interface_config *config, const struct options *o
 	if (options->clock && choose_clock(config, &interface, options->clock, err))
 		return -1;
 	return 0;
+}
+
+int interface_configure(struct interface_config *config, const struct options *options,
+			struct error *err)
+{
+	return netns_visit(config->netns, configure, &(struct configuring){ config, options }, err);
 }
 
 static void print_flags(unsigned flags)

@@ -6,6 +6,8 @@
 
 /* Turns numbers into names, and picks the first interface if none was given. */
 int interfaces_resolve(struct string_list *names, struct error *err);
+/* The same, each in its network namespace. */
+int interfaces_resolve_options(struct options *options, struct error *err);
 
 /* Completes the configuration of a named interface from -y and -j. */
 int interface_configure(struct interface_config *config, const struct options *options,

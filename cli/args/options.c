@@ -80,6 +80,8 @@ static int parse_source_flag(struct options *options, int flag, const char *valu
 	switch (flag) {
 	case 'i':
 		return string_list_add(&options->interfaces, value, err);
+	case FLAG_NETNS:
+		return string_list_add(&options->namespaces, value, err);
 	case 'r':
 		return string_list_add(&options->files, value, err);
 	case 'V':
@@ -358,6 +360,26 @@ static int read_window(struct options *options, struct error *err)
 	return 0;
 }
 
+const char *options_netns(const struct options *options, unsigned interface)
+{
+	const struct string_list *namespaces = &options->namespaces;
+
+	return namespaces->count ? namespaces->items[namespaces->count > 1 ? interface : 0] : NULL;
+}
+
+static int read_namespaces(struct options *options, struct error *err)
+{
+	unsigned count = options->namespaces.count;
+
+	if (count && options->files.count)
+		return fail(err, 0, NULL, "--netns applies only to a live capture");
+	if (count > 1 && count != options->interfaces.count)
+		return fail(err, 0, "rcap's own namespace is /proc/self/ns/net",
+			    "give --netns once for all interfaces, or once for each -i");
+	options->capture.interface.netns = options_netns(options, 0);
+	return 0;
+}
+
 static int parse(struct options *options, enum flag_set command, int argc, char **argv,
 		 struct error *err)
 {
@@ -393,7 +415,7 @@ static int parse(struct options *options, enum flag_set command, int argc, char 
 	if (options->capture.flows.count && !options->files.count && command != FOR_FLOWS)
 		return fail(err, 0, "to capture one connection, give a filter",
 			    "--flow applies only to -r");
-	return read_window(options, err);
+	return read_namespaces(options, err) ?: read_window(options, err);
 }
 
 int options_run(enum flag_set command, int argc, char **argv, const char *help,
@@ -412,6 +434,7 @@ int options_run(enum flag_set command, int argc, char **argv, const char *help,
 	else
 		status = run(&options);
 	string_list_free(&options.interfaces);
+	string_list_free(&options.namespaces);
 	string_list_free(&options.files);
 	string_list_free(&options.texts);
 	free(options.filter);

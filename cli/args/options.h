@@ -23,6 +23,8 @@ struct options {
 	/* What the engine needs. The main loop adds the sources, from the two lists. */
 	struct daemon_config capture;
 	struct string_list interfaces, files;
+	struct string_list
+		namespaces; /* of --netns: none, one for all interfaces, or one for each */
 
 	/* The rest concerns only the command. */
 	enum action action;
@@ -47,5 +49,8 @@ struct options {
  */
 int options_run(enum flag_set command, int argc, char **argv, const char *help,
 		int (*run)(struct options *options));
+
+/* The --netns that goes with this -i, or NULL. */
+const char *options_netns(const struct options *options, unsigned interface);
 
 #endif

@@ -72,7 +72,7 @@ static bool headers_suffice(const struct options *options)
 	struct interface interface;
 	struct error ignored;
 
-	if (options->files.count || options->gave_snaplen ||
+	if (options->files.count || options->gave_snaplen || options->namespaces.count ||
 	    options->capture.interface.backend == BACKEND_KERNEL)
 		return false;
 	for (unsigned i = 0; i < options->interfaces.count; i++)
@@ -151,7 +151,7 @@ static int check_request(struct options *options, struct error *err)
 	if (options->json && is_dash(options->capture.files.html))
 		return fail(err, 0, "give --html the name of a file",
 			    "--json already takes standard output");
-	if (!options->files.count && interfaces_resolve(&options->interfaces, err))
+	if (!options->files.count && interfaces_resolve_options(options, err))
 		return -1;
 	return check_options(options, err);
 }

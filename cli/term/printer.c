@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
-#include <net/if.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -56,6 +55,7 @@ static const char *interface_name(struct printer *printer, unsigned link_index, 
 	struct interface_name *name = &printer->names[(link_index + index) % NAMES_KEPT];
 	const struct link *link = &printer->links->links[link_index];
 	uint64_t key = (uint64_t)(link_index + 1) << 32 | index;
+	const struct listing_options *options = &printer->options;
 	char local[IF_NAMESIZE];
 	const char *text = link->name;
 
@@ -63,7 +63,11 @@ static const char *interface_name(struct printer *printer, unsigned link_index, 
 		return name->text;
 	name->key = key;
 	if (index) /* only a live capture's index is known to be this host's */
-		text = link->clock && if_indextoname(index, local) ? local : "";
+		text = link->clock && options->name_index &&
+				       options->name_index(options->context, link_index, index,
+							   local)
+			       ? local
+			       : "";
 	if (*text)
 		return escape_text(text, name->text, sizeof(name->text));
 	*text_decimal(text_put(name->text, index ? "if" : "#"), index ? index : link_index) = '\0';

@@ -5,6 +5,8 @@
 #ifndef RCAP_CLI_TERM_PRINTER_H
 #define RCAP_CLI_TERM_PRINTER_H
 
+#include <net/if.h>
+
 #include "writer/file/capture_file.h"
 
 /* All zero is the default. The numbers say how often a flag was given. */
@@ -19,6 +21,10 @@ struct listing_options {
 	bool quiet;		/* -q */
 	bool numbered;		/* -# */
 	bool trusts_checksums;	/* -K */
+
+	/* Names the interface with this index, as a live link knows it; false if none has it. */
+	bool (*name_index)(void *context, unsigned link, unsigned index, char name[IF_NAMESIZE]);
+	void *context;
 };
 
 /* Takes -A -e -f -K -n -N -q -S -t -v -x -X and -#. False for any other flag. */

@@ -6,10 +6,12 @@
 #include "capture/mlx5/discover.h"
 
 #define RETRY_NS (250 * NS_PER_MS)
+#define NETNS_ENDED "the namespace has ended: its process has exited, or its name was deleted"
 
 /* Called before every attachment, since a device that comes back has a new index. */
-static int find_interface(struct attached_interface *attached, struct error *err)
+static int find_interface(void *context, struct error *err)
 {
+	struct attached_interface *attached = context;
 	struct interface found;
 
 	if (interface_find(&found, attached->config->name, err))
@@ -18,6 +20,50 @@ static int find_interface(struct attached_interface *attached, struct error *err
 		found.linktype = attached->config->linktype;
 	attached->live.config.interface = found;
 	return interface_check_up(&found, err);
+}
+
+static void say_with_netns(void *context, const char *line)
+{
+	const struct attached_interface *attached = context;
+
+	notify(attached->next_notifier, "netns %s: %s", attached->config->netns, line);
+}
+
+/* An adapter's RDMA device and clock are found through /sys, which shows only rcap's namespace. */
+static int open_netns(struct attached_interface *attached, struct error *err)
+{
+	const struct interface_config *config = attached->config;
+	struct live *live = &attached->live;
+
+	if (netns_open(&attached->netns, config->netns, err))
+		return -1;
+	if (!attached->netns)
+		return 0;
+	if (config->backend == BACKEND_MLX5 || config->tap != TAP_DEFAULT ||
+	    config->clock >= CLOCK_OF_ADAPTER)
+		return fail(err, 0, "leave that out, or start rcap under `ip netns exec`",
+			    "%s: another network namespace has only the kernel path, with no tap "
+			    "and the host's stamps",
+			    config->name);
+	live->backend = BACKEND_KERNEL;
+	attached->next_notifier = live->config.notifier;
+	attached->notifier = (struct notifier){ say_with_netns, attached };
+	live->config.notifier = &attached->notifier;
+	return 0;
+}
+
+/* NAME@NETNS, since every container has an eth0. Long paths differ at their ends. */
+static void name_link(struct link *link, const struct attached_interface *attached)
+{
+	const char *name = attached->config->name, *netns = attached->config->netns;
+	size_t used = (size_t)snprintf(link->name, sizeof(link->name), "%s", name) + 1, room;
+
+	if (!attached->netns || used >= sizeof(link->name))
+		return;
+	room = sizeof(link->name) - 1 - used;
+	link->name[used - 1] = '@';
+	snprintf(link->name + used, room + 1, "%s",
+		 netns + strlen(netns) - MIN(strlen(netns), room));
 }
 
 int attached_interface_init(struct attached_interface *attached,
@@ -44,10 +90,11 @@ int attached_interface_init(struct attached_interface *attached,
 		.adapter_time = config->clock == CLOCK_OF_ADAPTER_UNSYNCED,
 		.notifier = notifier,
 	};
-	if (find_interface(attached, err) && !may_be_late)
+	if (open_netns(attached, err) ||
+	    (netns_run(attached->netns, find_interface, attached, err) && !may_be_late))
 		return -1;
 	link.linktype = live->config.interface.linktype;
-	snprintf(link.name, sizeof(link.name), "%s", config->name);
+	name_link(&link, attached);
 	live->link = &links->links[index];
 	return link_table_add(links, &link, err) < 0 ? -1 : 0;
 }
@@ -79,9 +126,19 @@ int attached_interface_preopen(struct attached_interface *attached, const struct
 	return 0;
 }
 
+static int close_live(void *live, struct error *err)
+{
+	(void)err;
+	live_close(live);
+	return 0;
+}
+
 void attached_interface_destroy(struct attached_interface *attached)
 {
-	live_close(&attached->live);
+	struct error ignored;
+
+	netns_run(attached->netns, close_live, &attached->live, &ignored);
+	netns_close(attached->netns);
 	phc_close(&attached->live.config.phc);
 	stamp_keeper_end(&attached->stamp_keeper);
 }
@@ -158,10 +215,26 @@ void attached_interface_stop(struct attached_interface *attached)
 	leave(attached);
 }
 
+bool attached_interface_follow_netns(struct attached_interface *attached)
+{
+	attached->netns_has_ended = netns_has_ended(attached->netns);
+	if (!attached->netns_has_ended || attached->state != INTERFACE_AWAITED)
+		return true;
+	if (!netns_is_left(attached->netns)) {
+		notify(&attached->notifier, NETNS_ENDED);
+		live_close(&attached->live); /* a failed attempt leaves sockets that count drops */
+		netns_leave(attached->netns);
+	}
+	live_note_absence(&attached->live);
+	return false;
+}
+
 static int find_failure(struct attached_interface *attached, struct error *err)
 {
 	struct source *source = attached->live.source;
 
+	if (attached->state == INTERFACE_ATTACHED && attached->netns_has_ended)
+		return fail(err, 0, NULL, NETNS_ENDED);
 	if (attached->state == INTERFACE_ATTACHED && source->ops->service(source, err))
 		return -1;
 	if (attached->state == INTERFACE_AWAITED || !atomic_load(&attached->attachment.failed))
@@ -215,7 +288,7 @@ void attached_interface_tell_waiting(struct attached_interface *attached,
 {
 	char text[ERROR_TEXT_MAX];
 
-	if (!strcmp(error_text(reason, text), attached->told))
+	if (attached->netns_has_ended || !strcmp(error_text(reason, text), attached->told))
 		return;
 	memcpy(attached->told, text, sizeof(text));
 	notify(attached->live.config.notifier, "%s; waiting for it", text);
@@ -235,7 +308,8 @@ void attached_interface_recover(struct attached_interface *attached, struct work
 		live_close(&attached->live);
 		attached->state = INTERFACE_AWAITED;
 	}
-	if (attached->state != INTERFACE_AWAITED || now_ns < attached->retry_ns)
+	if (attached->state != INTERFACE_AWAITED || attached->netns_has_ended ||
+	    now_ns < attached->retry_ns)
 		return;
 	attached->retry_ns = now_ns + RETRY_NS;
 	if (attached_interface_attach(attached, workers, planner, &err)) {

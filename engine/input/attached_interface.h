@@ -4,12 +4,14 @@
  *	AWAITED --attach--> ATTACHED --failure, stop--> LEAVING --queues ended--> AWAITED
  *
  * While it is leaving, its source is stopped but still open, because workers are reading what is
- * left in the queues. For the control thread.
+ * left in the queues. For the control thread, which calls through netns_run() whatever may ask the
+ * kernel about the interface: all but init, preopen, destroy and the statistics.
  */
 #ifndef RCAP_ENGINE_INPUT_ATTACHED_INTERFACE_H
 #define RCAP_ENGINE_INPUT_ATTACHED_INTERFACE_H
 
 #include "engine/input/live.h"
+#include "engine/process/netns.h"
 #include "engine/process/stamp_keeper.h"
 #include "engine/stats/stats.h"
 #include "engine/workers.h"
@@ -17,9 +19,10 @@
 /* Whose timestamps were asked for. By default only the mlx5 back end takes the adapter's. */
 enum clock_choice { CLOCK_BY_DEFAULT, CLOCK_OF_HOST, CLOCK_OF_ADAPTER, CLOCK_OF_ADAPTER_UNSYNCED };
 
-/* The name must outlive the session. */
+/* The names must outlive the session. */
 struct interface_config {
 	const char *name;
+	const char *netns; /* as netns_open() takes it */
 	enum backend backend;
 	enum tap tap;
 	struct bus_settings bus;
@@ -36,6 +39,10 @@ enum attached_interface_state { INTERFACE_AWAITED, INTERFACE_ATTACHED, INTERFACE
 
 struct attached_interface {
 	const struct interface_config *config;
+	struct netns *netns;
+	bool netns_has_ended;
+	struct notifier notifier; /* says which namespace a notice is about, to the next one */
+	const struct notifier *next_notifier;
 	struct live live;
 	struct stamp_keeper stamp_keeper;
 	uint8_t workers[WORKERS_MAX]; /* the session's number for each worker of the source */
@@ -68,6 +75,11 @@ int attached_interface_attach(struct attached_interface *attached, struct worker
 /* Ends the traffic, if it has not been ended. */
 void attached_interface_stop(struct attached_interface *attached);
 
+/*
+ * Sees whether its namespace has ended, and leaves that once the queues are closed. False from then
+ * on, when the interface can never come back. Not through netns_run().
+ */
+bool attached_interface_follow_netns(struct attached_interface *attached);
 /* Fails if the interface or one of its queues has. It is then leaving. */
 int attached_interface_check(struct attached_interface *attached, struct error *err);
 /* If another tap would now see more, leaves, so that the recovery attaches with that one. */

@@ -14,14 +14,39 @@
 	for (__auto_type(attached) = &(sources)->attached[0]; \
 	     (attached) < (sources)->attached + (sources)->config.interface_count; (attached)++)
 
-static int check_compatible(const struct interface_config *a, const struct interface_config *b,
-			    struct error *err)
+/* What a job has to go on. It runs in the interface's network namespace. */
+struct visit {
+	struct sources *sources;
+	struct attached_interface *attached;
+	const struct interface_config *other;
+	struct planner planner;
+	bool final;
+};
+
+static int run_job(netns_job *job, struct visit visit, struct error *err)
 {
-	if (interface_names_match(a->name, b->name) || !strcmp(a->name, "any") ||
-	    !strcmp(b->name, "any"))
+	return netns_run(visit.attached->netns, job, &visit, err);
+}
+
+static int check_distinct(void *context, struct error *err)
+{
+	const struct visit *visit = context;
+	const char *a = visit->other->name, *b = visit->attached->config->name;
+
+	if (interface_names_match(a, b) || !strcmp(a, "any") || !strcmp(b, "any"))
 		return fail(err, 0, "name each interface once",
-			    "capturing on both %s and %s would record packets twice", a->name,
-			    b->name);
+			    "capturing on both %s and %s would record packets twice", a, b);
+	return 0;
+}
+
+static int check_compatible(const struct attached_interface *earlier,
+			    struct attached_interface *added, struct error *err)
+{
+	const struct interface_config *a = earlier->config, *b = added->config;
+
+	if (netns_equal(earlier->netns, added->netns) &&
+	    run_job(check_distinct, (struct visit){ .attached = added, .other = a }, err))
+		return -1;
 	if (a->clock == CLOCK_OF_ADAPTER_UNSYNCED || b->clock == CLOCK_OF_ADAPTER_UNSYNCED)
 		return fail(
 			err, 0, "leave out adapter_unsynced, or run one capture for each interface",
@@ -41,14 +66,14 @@ int sources_init(struct sources *sources, const struct sources_config *config,
 	if (!sources->stats)
 		return fail(err, errno, NULL, "cannot allocate the sources");
 	for (unsigned i = 0; i < config->interface_count; i++) {
-		for (unsigned earlier = 0; earlier < i; earlier++)
-			if (check_compatible(&config->interfaces[earlier], &config->interfaces[i],
-					     err))
-				return -1;
 		if (attached_interface_init(&sources->attached[i], &config->interfaces[i],
 					    &sources->links, config->snaplen, config->may_be_late,
 					    notifier, err))
 			return -1;
+		for (unsigned earlier = 0; earlier < i; earlier++)
+			if (check_compatible(&sources->attached[earlier], &sources->attached[i],
+					     err))
+				return -1;
 	}
 	if (!config->file_count)
 		return 0;
@@ -122,6 +147,14 @@ int sources_preopen(struct sources *sources, const struct identity *identity, st
 	return 0;
 }
 
+int sources_settle(struct sources *sources, unsigned keep, struct error *err)
+{
+	for (unsigned i = 0; i < sources->config.interface_count; i++)
+		if (netns_settle(sources->attached[i].netns, i, keep, err))
+			return -1;
+	return 0;
+}
+
 bool sources_may_use_adapter(const struct sources *sources)
 {
 	FOR_EACH_ATTACHED(attached, sources)
@@ -154,6 +187,19 @@ static bool is_late(const struct sources *sources, const struct attached_interfa
 	return sources->config.may_be_late && !(attached->live.config.interface.flags & IFF_UP);
 }
 
+static int open_interface(void *context, struct error *err)
+{
+	const struct visit *visit = context;
+	const struct sources *sources = visit->sources;
+
+	if (!attached_interface_attach(visit->attached, sources->workers, sources->planner, err))
+		return 0;
+	if (!is_late(sources, visit->attached))
+		return -1;
+	attached_interface_tell_waiting(visit->attached, err);
+	return 0;
+}
+
 int sources_open(struct sources *sources, struct workers *workers, struct planner planner,
 		 struct error *err)
 {
@@ -165,21 +211,26 @@ int sources_open(struct sources *sources, struct workers *workers, struct planne
 	}
 	sources->refresh.event_fd = workers->event_fd;
 	sources->links.refresh = &sources->refresh;
-	FOR_EACH_ATTACHED(attached, sources) {
-		if (!attached_interface_attach(attached, workers, planner, err))
-			continue;
-		if (!is_late(sources, attached))
+	FOR_EACH_ATTACHED(attached, sources)
+		if (run_job(open_interface,
+			    (struct visit){ .sources = sources, .attached = attached }, err))
 			return -1;
-		attached_interface_tell_waiting(attached, err);
-	}
 	return 0;
+}
+
+static int steer_interface(void *context, struct error *err)
+{
+	const struct visit *visit = context;
+
+	return live_steer(&visit->attached->live, visit->planner, err);
 }
 
 int sources_steer(struct sources *sources, struct planner planner, struct error *err)
 {
 	FOR_EACH_ATTACHED(attached, sources)
 		if (attached->state == INTERFACE_ATTACHED &&
-		    live_steer(&attached->live, planner, err))
+		    run_job(steer_interface,
+			    (struct visit){ .attached = attached, .planner = planner }, err))
 			return -1;
 	return 0;
 }
@@ -208,44 +259,85 @@ static void take_refresh_requests(struct sources *sources)
 		live_expire_readings(&attached->live);
 }
 
+static int service_interface(void *context, struct error *err)
+{
+	const struct visit *visit = context;
+	struct attached_interface *attached = visit->attached;
+	const struct sources *sources = visit->sources;
+	bool was_attached = attached->state == INTERFACE_ATTACHED;
+
+	if (attached_interface_check(attached, err)) {
+		if (!sources->config.persistent)
+			return -1;
+		if (was_attached)
+			attached_interface_tell_waiting(attached, err);
+		workers_wake(sources->workers);
+	}
+	if (!sources->config.persistent || sources->stopped)
+		return 0;
+	if (attached_interface_reconsider_tap(attached))
+		workers_wake(sources->workers);
+	attached_interface_recover(attached, sources->workers, sources->planner);
+	return 0;
+}
+
 enum sources_state sources_service(struct sources *sources, struct error *err)
 {
+	bool can_go_on = false;
+
 	if (sources->files)
 		return check_files(sources, err);
 	take_refresh_requests(sources);
 	FOR_EACH_ATTACHED(attached, sources) {
-		bool was_attached = attached->state == INTERFACE_ATTACHED;
-
-		if (attached_interface_check(attached, err)) {
-			if (!sources->config.persistent)
-				return SOURCES_FAILED;
-			if (was_attached)
-				attached_interface_tell_waiting(attached, err);
-			workers_wake(sources->workers);
-		}
-		if (!sources->config.persistent || sources->stopped)
+		if (!attached_interface_follow_netns(attached))
 			continue;
-		if (attached_interface_reconsider_tap(attached))
-			workers_wake(sources->workers);
-		attached_interface_recover(attached, sources->workers, sources->planner);
+		can_go_on = true;
+		if (run_job(service_interface,
+			    (struct visit){ .sources = sources, .attached = attached }, err))
+			return SOURCES_FAILED;
 	}
-	return SOURCES_RUNNING;
+	if (can_go_on)
+		return SOURCES_RUNNING;
+	fail(err, 0, "start rcap again to enter a new namespace",
+	     "no interface is left to capture on");
+	return SOURCES_FAILED;
+}
+
+static int stop_interface(void *attached, struct error *err)
+{
+	(void)err;
+	attached_interface_stop(attached);
+	return 0;
 }
 
 void sources_stop(struct sources *sources)
 {
+	struct error ignored;
+
 	sources->stopped = true;
 	FOR_EACH_ATTACHED(attached, sources)
-		attached_interface_stop(attached);
+		netns_run(attached->netns, stop_interface, attached, &ignored);
 	if (sources->files)
 		sources->files->ops->stop(sources->files);
 }
 
+static int read_losses(void *context, struct error *err)
+{
+	const struct visit *visit = context;
+
+	(void)err;
+	live_read_losses(&visit->attached->live, visit->final);
+	return 0;
+}
+
 void sources_read_losses(struct sources *sources, bool final)
 {
+	struct error ignored;
+
 	FOR_EACH_ATTACHED(attached, sources)
 		if (attached->live.source)
-			live_read_losses(&attached->live, final);
+			run_job(read_losses, (struct visit){ .attached = attached, .final = final },
+				&ignored);
 	loss_refresh_answer(&sources->refresh,
 			    final ? LOSS_REFRESH_FINAL : sources->refreshes_asked);
 }

@@ -56,6 +56,8 @@ int sources_place(struct sources *sources, struct placement *placement, struct e
 int sources_numa_node(const struct sources *sources);
 /* Gets what the interfaces will need and only root may get. Before privileges are dropped. */
 int sources_preopen(struct sources *sources, const struct identity *identity, struct error *err);
+/* Does netns_settle() for each interface. The first call needs CAP_SYS_ADMIN. */
+int sources_settle(struct sources *sources, unsigned keep, struct error *err);
 /* Whether a source may want to lock memory, now or when an interface comes back. */
 bool sources_may_use_adapter(const struct sources *sources);
 /* Whether a source has been opened with flow rules. */

@@ -14,7 +14,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/sysfs.h"
+#include "engine/process/descriptors.h"
 #include "engine/process/launcher.h"
 #include "engine/process/privilege.h"
 #include "writer/retention/hook_mark.h"
@@ -37,28 +37,11 @@ struct hooks {
 	STAILQ_HEAD(, hook_request) unsent; /* the socket holds only a few hundred */
 };
 
-/*
- * Closes the close-on-exec descriptors. The launcher may outlive a killed rcap, and if it held the
- * control socket, the next rcap could not take that over.
- */
-static void close_as_exec_would(int kept_fd)
-{
-	DIR *open_fds = sysfs_list("/proc/self/fd");
-	const char *name;
-
-	while ((name = sysfs_next(open_fds, ""))) {
-		int fd = (int)strtol(name, NULL, 10);
-
-		if (fd != kept_fd && fd != dirfd(open_fds) && fcntl(fd, F_GETFD) == FD_CLOEXEC)
-			close(fd);
-	}
-	sysfs_end(open_fds);
-}
-
 static _Noreturn void become_launcher(int fd, const cpu_set_t *cpus)
 {
 	struct error err;
 
+	/* It may outlive a killed rcap, and must not keep the control socket from the next. */
 	close_as_exec_would(fd);
 	/* Its own session, so that Ctrl-C stops the capture and not a half-done compression. */
 	setsid();

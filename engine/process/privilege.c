@@ -47,6 +47,7 @@ int privilege_keep(unsigned keep, struct error *err)
 	bool net_raw = is_permitted(CAP_NET_RAW) && keep & KEEP_NET_RAW;
 	bool ipc_lock = keep & KEEP_IPC_LOCK && is_permitted(CAP_IPC_LOCK);
 	bool net_admin = keep & KEEP_NET_ADMIN && is_permitted(CAP_NET_ADMIN);
+	bool sys_admin = keep & KEEP_SYS_ADMIN && is_permitted(CAP_SYS_ADMIN);
 
 	/* An empty inheritable set empties the ambient one too: capabilities(7). */
 	capng_clear(CAPNG_SELECT_CAPS);
@@ -56,6 +57,8 @@ int privilege_keep(unsigned keep, struct error *err)
 		capng_update(CAPNG_ADD, CAPNG_EFFECTIVE | CAPNG_PERMITTED, CAP_IPC_LOCK);
 	if (net_admin)
 		capng_update(CAPNG_ADD, CAPNG_EFFECTIVE | CAPNG_PERMITTED, CAP_NET_ADMIN);
+	if (sys_admin)
+		capng_update(CAPNG_ADD, CAPNG_EFFECTIVE | CAPNG_PERMITTED, CAP_SYS_ADMIN);
 	if (capng_apply(CAPNG_SELECT_CAPS))
 		return fail(err, errno, NULL, "cannot drop capabilities");
 	return 0;

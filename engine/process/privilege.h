@@ -20,6 +20,7 @@ enum keep {
 	KEEP_NET_RAW = 1,
 	KEEP_IPC_LOCK = 2,  /* until the adapter's buffers are pinned */
 	KEEP_NET_ADMIN = 4, /* only for stamp_keeper.h */
+	KEEP_SYS_ADMIN = 8, /* only until netns_settle() */
 };
 
 bool privilege_can_capture(void);

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "capture/stamps/setting.h"
+#include "engine/process/descriptors.h"
 
 /* It has to outlive whatever ends the capture, a signal to the whole process group included. */
 static _Noreturn void become_keeper(int fd, const char *interface_name,
@@ -16,6 +17,7 @@ static _Noreturn void become_keeper(int fd, const char *interface_name,
 	struct error ignored;
 	sigset_t all;
 
+	close_as_exec_would(fd); /* one of them may keep a network namespace alive */
 	sigfillset(&all);
 	sigprocmask(SIG_SETMASK, &all, NULL);
 	setsid();

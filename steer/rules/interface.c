@@ -17,12 +17,22 @@ enum {
 	CQE_COMPRESSION,
 	CLOCK,
 	DECAP,
+	NETNS,
 	INTERFACE_OPTIONS
 };
-static const char *const interface_options[] = {
-	"queues",	    "cpus",	   "backend",	      "tap",   "promiscuous", "buffer",
-	"relaxed-ordering", "end-padding", "cqe-compression", "clock", "decap",	      NULL
-};
+static const char *const interface_options[] = { "queues",
+						 "cpus",
+						 "backend",
+						 "tap",
+						 "promiscuous",
+						 "buffer",
+						 "relaxed-ordering",
+						 "end-padding",
+						 "cqe-compression",
+						 "clock",
+						 "decap",
+						 "netns",
+						 NULL };
 
 enum { FROM, ON, JOIN_OPTIONS };
 static const char *const join_options[] = { "from", "on", NULL };
@@ -64,6 +74,19 @@ static bool read_decap(struct parser *parser, const struct word *keyword, struct
 	return true;
 }
 
+/* Only a word with a slash is a path. */
+static bool read_netns(struct parser *parser, const struct word *keyword, const char **netns)
+{
+	struct location location;
+
+	if (!(*netns = read_path(parser, keyword, &location)))
+		return false;
+	if (**netns != '/' && strchr(*netns, '/'))
+		return parse_error(parser, &location, "start it with /",
+				   "the path of a namespace must be absolute");
+	return true;
+}
+
 static bool read_interface_option(struct parser *parser, int option, const struct word *keyword,
 				  struct interface_statement *interface)
 {
@@ -88,6 +111,8 @@ static bool read_interface_option(struct parser *parser, int option, const struc
 		return read_switch(parser, keyword, &interface->cqe_compression);
 	case DECAP:
 		return read_decap(parser, keyword, &interface->decap);
+	case NETNS:
+		return read_netns(parser, keyword, &interface->netns);
 	case BUFFER:
 		return read_size(parser, keyword, &interface->buffer_bytes);
 	default:
@@ -100,6 +125,8 @@ static bool check_interface_is_new(struct parser *parser, const struct interface
 	const struct interface_statement *others = parser->interfaces.items;
 
 	for (size_t i = 0; i < parser->interfaces.count; i++) {
+		if (strcmp(others[i].netns ?: "", added->netns ?: "") != 0)
+			continue;
 		if (!strcmp(others[i].name, added->name))
 			return parse_error(parser, &added->location,
 					   "put all its options on one line",

@@ -152,8 +152,8 @@ static void check_no_loop(struct parser *parser, const struct output_statement *
 		return;
 	}
 	for (size_t i = 0; i < parser->interfaces.count; i++)
-		if (!strcmp(interfaces[i].name, output->target) ||
-		    !strcmp(interfaces[i].name, "any"))
+		if (!interfaces[i].netns && (!strcmp(interfaces[i].name, output->target) ||
+					     !strcmp(interfaces[i].name, "any")))
 			parse_error(parser, &output->location,
 				    "send to an interface that is not captured",
 				    "packets sent to '%s' would loop: line %u captures '%s'",

@@ -40,6 +40,7 @@ struct worker_request {
 struct interface_statement {
 	struct location location;
 	const char *name;
+	const char *netns; /* a process id, a name or an absolute path; NULL if not given */
 	struct worker_request workers;
 	const char *backend, *tap, *clock; /* checked and in lower case; NULL if not given */
 	bool promiscuous, relaxed_ordering, end_padding, cqe_compression;
