@@ -21,7 +21,7 @@ const char capture_help[] =
 	"  Without -w it lists packets: -e link header, -t time, -v detail, -x -X -A data\n"
 	"  --backend auto|mlx5|kernel, --tap TAP      --duration TIME, --max-size SIZE\n"
 	"  --queues N, --cpus LIST, --per-queue       --micro, --nano, --format FORMAT\n"
-	"  --from TIME, --to TIME, --flow ID  with -r --index, --keep SIZE|TIME\n"
+	"  --from TIME, --to TIME, --flow ID  with -r --index, --keep SIZE|TIME, --netns\n"
 	"  --literal  select exactly as tcpdump does  --stats FILE  statistics, in JSON\n"
 	"  --fail-on-loss  exit 2 on any loss         --announce    name each closed file\n"
 	"The filter is tcpdump's (man pcap-filter), with roce and pfc. More in: man rcap\n";

@@ -7,7 +7,7 @@ declare -gA _rcap_flags=(
 		--duration --fail-on-loss --flow --format --from --immediate-mode --index --keep
 		--literal --literal-vlan --max-size
 		--micro --nano --no-end-padding --no-relaxed-ordering --per-queue --queues
-		--stats --stripe --tap --to --version"
+		--netns --stats --stripe --tap --to --version"
 	[check]="--literal --literal-vlan"
 	[doctor]="-i -w --decap --directory --json"
 	[explain]="-i --decap --dedup --literal --literal-vlan --rules --tap"
@@ -17,13 +17,13 @@ declare -gA _rcap_flags=(
 	[index]="--force --list"
 	[rdma]="-B -c -F -i -p -r -s -V -Z --flow --backend --cpus --duration --fail-on-loss --html --json
 		--cqe-compression --decap --dedup --no-end-padding --no-relaxed-ordering
-		--from --literal --literal-vlan --queues --stats --tap --to"
+		--from --literal --literal-vlan --netns --queues --stats --tap --to"
 	[reload]="--control"
 	[rotate]="--control"
 	[trigger]="--control"
 	[run]="-B -i -p -r -Z --backend --control --cpus --directory --duration --fail-on-loss
 		--cqe-compression --decap --dedup --no-end-padding --no-relaxed-ordering
-		--from --literal --literal-vlan --queues --stats --tap --to --wait"
+		--from --literal --literal-vlan --netns --queues --stats --tap --to --wait"
 	[selftest]="-i --duration"
 	[status]="--all --control --json --prometheus --watch"
 )

@@ -14,6 +14,8 @@ const struct extcap_setting extcap_settings[] = {
 	  "{display=From}{type=string}{tooltip=Such as -10m, 14:30 or 2026-01-31T14:30:00Z}" },
 	{ "--to", "--to", EXTCAP_SEARCH,
 	  "{display=To}{type=string}{tooltip=Such as -5m, 14:35 or 2026-01-31T14:35:00Z}" },
+	{ "--flow", "--flow", EXTCAP_SEARCH,
+	  "{display=Flow}{type=string}{tooltip=A Community ID, or several with commas between}" },
 	{ "--netns", "--netns", EXTCAP_LIVE,
 	  "{display=Network namespace}{type=string}{tooltip=A process id, a name or a path}" },
 	{ "--snaplen", "-s", EXTCAP_LIVE,

@@ -16,7 +16,7 @@ struct extcap_setting {
 	const char *fields; /* the rest of its `arg` sentence */
 };
 
-enum { EXTCAP_SETTINGS = 6 };
+enum { EXTCAP_SETTINGS = 7 };
 
 extern const struct extcap_setting extcap_settings[EXTCAP_SETTINGS];
 

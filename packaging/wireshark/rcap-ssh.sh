@@ -37,6 +37,7 @@ offer_settings() {
 			"{default=/var/lib/rcap}"
 		offer from From string "Such as -10m, 14:30 or 2026-01-31T14:30:00Z"
 		offer to To string "Such as -5m, 14:35 or 2026-01-31T14:35:00Z"
+		offer flow Flow string "A Community ID, or several with commas between"
 	fi
 	offer decap "Take out of tunnels" string "all, or kinds such as vxlan,gre"
 }
@@ -53,7 +54,7 @@ send_request() {
 		printf '%s\0' "--interface=${interface:-any}" "--netns=$netns" "--snaplen=$snaplen"
 	else
 		printf '%s\0' --extcap-interface=rcapsearch "--directory=$directory" "--from=$from" \
-			"--to=$to"
+			"--to=$to" "--flow=$flow"
 	fi
 	printf '%s\0' "--decap=$decap" "--extcap-capture-filter=$filter" --capture ""
 }
@@ -89,7 +90,7 @@ capture() {
 }
 
 action='' name='' fifo='' filter='' host='' user='' port='' identity='' config='' sudo='' program=''
-interface='' netns='' snaplen='' directory='' from='' to='' decap=''
+interface='' netns='' snaplen='' directory='' from='' to='' flow='' decap=''
 while [ $# -gt 0 ]; do
 	word=$1 value=${2-}
 	shift
@@ -110,6 +111,7 @@ while [ $# -gt 0 ]; do
 	--directory) directory=$value ;;
 	--from) from=$value ;;
 	--to) to=$value ;;
+	--flow) flow=$value ;;
 	--decap) decap=$value ;;
 	--sudo) sudo='sudo -n ' && continue ;;
 	--extcap-interfaces | --extcap-dlts | --extcap-config | --capture) action=$word && continue ;;

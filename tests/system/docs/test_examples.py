@@ -55,6 +55,9 @@ SET_UP = """
     mkdir -p /mnt/a /mnt/b /var/lib/node_exporter/textfile_collector /var/lib/rcap/all \
         /var/lib/rcap/cases /run/rcap
     for path in /mnt/a /mnt/b /var/lib/rcap/all /var/lib/rcap/cases; do cp ring.pcap0 $path; done
+    ip netns add blue
+    ip -n blue link add eth0 up type veth peer name peer0
+    ip -n blue link set peer0 up
     mount -t tmpfs -o mode=755 none /usr/local/bin
     mount -t tmpfs -o mode=755 none /usr/libexec
     mkdir /usr/libexec/rcap

@@ -13,6 +13,7 @@ import env
 import frames
 import packages
 import pcapfile
+import tunnels
 import wireshark
 
 SCRIPT = env.ROOT / "packaging/wireshark/rcap-ssh.sh"
@@ -160,6 +161,24 @@ def test_tshark_searches_a_recording(tshark, workdir, interface, request):
     process = tshark("-f", FILTER, source=interface, directory=directory, **settings,
                      **{"from": "2027-01-15T08:00:02Z", "to": "2027-01-15T08:00:08Z"})
     assert ports_shown(process, workdir) == ["53"] * 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("interface", ["rcapsearch", "rcapsshsearch"])
+def test_tshark_finds_a_flow_inside_tunnels(tshark, workdir, interface, request):
+    plain = pcapfile.write(workdir / "plain.pcap", WANTED[:1])
+    flow = wireshark.run("tshark", "-r", plain, "--enable-protocol", "communityid", "-Tfields",
+                         "-ecommunityid").strip()
+    path = pcapfile.write(workdir / "mirror.pcap", map(tunnels.vxlan, TRAFFIC))
+    settings = request.getfixturevalue("sshd") if "ssh" in interface else {}
+    process = tshark(source=interface, directory=path, flow=flow, decap="all", **settings)
+    assert ports_shown(process, workdir) == ["53"] * len(WANTED)
+
+
+def test_a_namespace_is_passed_on(start, veth):
+    process, fifo = start("--netns", veth.far.name)
+    with fifo:
+        assert f"netns {veth.far.name}: near0: No such device" in process.communicate()[1]
 
 
 def test_a_filter_is_judged_on_standard_output(host):
