@@ -49,7 +49,7 @@ DESTROY = re.compile(
 FOPEN_TO_WRITE = re.compile(r'\bfopen\s*\(.*,\s*"(?:[wa]|\w*\+)')
 GUARD = "base/guard/guard.c"
 # Opening a FIFO harms nothing.
-MAY_USE = {"writer/file/fifo_sink.c": {"O_WRONLY", "O_RDWR"}}
+MAY_USE = {"writer/file/fifo_sink.c": {"O_WRONLY", "O_RDWR"}, "cli/extcap/command.c": {"O_WRONLY"}}
 # Structs, unions and enums with a body, and typedefs of function pointers, functions and the rest.
 TYPE_DEFINITION = re.compile(
     r"\b(?:struct|union|enum)\s+(\w+)\s*\{"

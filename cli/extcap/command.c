@@ -115,14 +115,15 @@ static void judge_filter(const char *text, uint32_t linktype)
 /* Before anything else can fail: Wireshark waits until the FIFO has been opened. */
 static int write_to_fifo(const char *path, struct error *err)
 {
-	int fd = open(path, O_WRONLY | O_CLOEXEC), result = 0;
 	struct stat status;
+	int fd, result = 0;
 
-	if (fd < 0)
+	if (stat(path, &status) || !S_ISFIFO(status.st_mode))
+		return fail(err, 0, "to write a file, use rcap -w", "%s is not a FIFO", path);
+	/* Unlike guard_open(), this waits for the reader. */
+	if ((fd = open(path, O_WRONLY | O_CLOEXEC)) < 0)
 		return fail(err, errno, NULL, "cannot open %s", path);
-	if (fstat(fd, &status) || !S_ISFIFO(status.st_mode))
-		result = fail(err, 0, "to write a file, use rcap -w", "%s is not a FIFO", path);
-	else if (dup2(fd, STDOUT_FILENO) < 0)
+	if (dup2(fd, STDOUT_FILENO) < 0)
 		result = fail(err, errno, NULL, "cannot write to %s", path);
 	close(fd);
 	return result;

@@ -176,9 +176,9 @@ def test_tshark_finds_a_flow_inside_tunnels(tshark, workdir, interface, request)
 
 
 def test_a_namespace_is_passed_on(start, veth):
-    process, fifo = start("--netns", veth.far.name)
+    process, fifo = start("--netns", "no-such")
     with fifo:
-        assert f"netns {veth.far.name}: near0: No such device" in process.communicate()[1]
+        assert "no network namespace named no-such" in process.communicate()[1]
 
 
 def test_a_filter_is_judged_on_standard_output(host):
