@@ -11,8 +11,8 @@
 enum { WRITERS_MAX = 2048 };
 
 /* Pages are taken only as they are needed, and a reload may bring many more outputs. */
-/* With an adapter's rings and sockets, 192 MiB, a service stays under 512 MiB when this is full. */
-#define POOL_MIN_BYTES (288 * MIB)
+/* With 192 MiB of rings and a table of flows, the service stays under 512 MiB when this is full. */
+#define POOL_MIN_BYTES (256 * MIB)
 #define REPLAY_POOL_BYTES (96 * MIB)
 /* A quiet lane has a few of the smallest buffers on their way at any time. */
 #define POOL_BYTES_PER_LANE (8 * POOL_BUFFER_MIN)

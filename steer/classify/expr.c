@@ -184,7 +184,8 @@ static struct outcome select_test(const struct expr_node *node, const struct exp
 {
 	struct outcome outcome = { 0 };
 
-	if (LIKELY(node->subject == SUBJECT_PACKET))
+	/* Within `inner (...)` there are no tunnels, and every test is of the packet. */
+	if (LIKELY(!input->tunnels || node->subject == SUBJECT_PACKET))
 		outcome = term_select(node->term, input->batch, input->keys, packets);
 	else if (node->subject == SUBJECT_INNER)
 		outcome.accepted = select_inner(node->inner, input->tunnels, packets);

@@ -122,7 +122,7 @@ def test_metrics_agree_with_the_stats_and_keep_their_labels(rcap, link):
         'rcap_counted_packets_total{name="udp"}': 42, "rcap_matched_packets_total": 42,
         'rcap_output_written_packets_total{output="web"}': 30, "rcap_hook_failures_total": 0,
         'rcap_output_pending_packets{output="web"}': 0, "rcap_running": 1,
-        "rcap_pool_bytes": 288 << 20,
+        "rcap_pool_bytes": 256 << 20,
         'rcap_output_lost_packets_total{output="web",reason="disk"}': 0,
         'rcap_output_keep_seconds{output="web"}': 2 * 86400,
         f'rcap_interface_attached{{interface="{link.interface}"}}': 1,

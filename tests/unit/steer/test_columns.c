@@ -29,7 +29,8 @@ static bool words_of(const struct packet *packet, uint16_t words[COLUMN_COUNT], 
 	words[COLUMN_PROTOCOL] = *ipv6 ? ip[6] : ip[9];
 	words[COLUMN_TAGS] = tags << TAGS_AT_COUNT;
 	if (tags)
-		words[COLUMN_TAGS] |= tag_kind(load_be16(data + 12)) << TAGS_AT_OUTER_KIND |
+		words[COLUMN_TAGS] |= (unsigned)tag_kind(load_be16(data + 12))
+					      << TAGS_AT_OUTER_KIND |
 				      load_be16(data + 14) % 4096;
 	words[COLUMN_SRC_PORT] = load_be16(ip + header_bytes);
 	words[COLUMN_DST_PORT] = load_be16(ip + header_bytes + 2);
