@@ -39,14 +39,9 @@ static int check_distinct(void *context, struct error *err)
 	return 0;
 }
 
-static int check_compatible(const struct attached_interface *earlier,
-			    struct attached_interface *added, struct error *err)
+static int check_clocks(const struct interface_config *a, const struct interface_config *b,
+			struct error *err)
 {
-	const struct interface_config *a = earlier->config, *b = added->config;
-
-	if (netns_equal(earlier->netns, added->netns) &&
-	    run_job(check_distinct, (struct visit){ .attached = added, .other = a }, err))
-		return -1;
 	if (a->clock == CLOCK_OF_ADAPTER_UNSYNCED || b->clock == CLOCK_OF_ADAPTER_UNSYNCED)
 		return fail(
 			err, 0, "leave out adapter_unsynced, or run one capture for each interface",
@@ -66,13 +61,20 @@ int sources_init(struct sources *sources, const struct sources_config *config,
 	if (!sources->stats)
 		return fail(err, errno, NULL, "cannot allocate the sources");
 	for (unsigned i = 0; i < config->interface_count; i++) {
-		if (attached_interface_init(&sources->attached[i], &config->interfaces[i],
-					    &sources->links, config->snaplen, config->may_be_late,
-					    notifier, err))
-			return -1;
+		struct attached_interface *added = &sources->attached[i];
+
 		for (unsigned earlier = 0; earlier < i; earlier++)
-			if (check_compatible(&sources->attached[earlier], &sources->attached[i],
-					     err))
+			if (check_clocks(&config->interfaces[earlier], &config->interfaces[i], err))
+				return -1;
+		if (attached_interface_init(added, &config->interfaces[i], &sources->links,
+					    config->snaplen, config->may_be_late, notifier, err))
+			return -1;
+		for (const struct attached_interface *earlier = sources->attached; earlier < added;
+		     earlier++)
+			if (netns_equal(earlier->netns, added->netns) &&
+			    run_job(check_distinct,
+				    (struct visit){ .attached = added, .other = earlier->config },
+				    err))
 				return -1;
 	}
 	if (!config->file_count)

@@ -21,7 +21,7 @@ typedef int netns_job(void *context, struct error *err);
  * Takes a process id, a name of `ip netns` or a path, and borrows it. Gives NULL if that is NULL or
  * leads to rcap's own namespace. Fails if the namespace cannot be entered.
  */
-int netns_open(struct netns **netns, const char *name, struct error *err);
+int netns_open(struct netns **opened, const char *name, struct error *err);
 void netns_close(struct netns *netns);
 bool netns_equal(const struct netns *a, const struct netns *b);
 

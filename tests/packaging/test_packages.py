@@ -39,6 +39,16 @@ def test_rpm_has_the_manual_and_the_completion():
             "/usr/share/bash-completion/completions/rcap"} <= set(query("--list").split())
 
 
+def test_both_packages_link_wireshark_to_rcap(workdir):
+    packages.run("dpkg-deb", "--extract", packages.deb(), workdir)
+    listed = query("--list").split()
+    for name in "rcap-extcap", "rcap-ssh":
+        links = [workdir / "usr/libexec/wireshark/extcap" / name,
+                 *workdir.glob(f"usr/lib/*-linux-gnu/wireshark/extcap/{name}")]
+        assert [link.resolve() for link in links] == [workdir / "usr/libexec/rcap" / name] * 2
+        assert len([path for path in listed if path.endswith(f"/wireshark/extcap/{name}")]) == 2
+
+
 def test_deb_runs(veth, workdir):
     packages.run("dpkg-deb", "--extract", packages.deb(), workdir / "root")
     assert "libsystemd0" in packages.run("dpkg-deb", "--field", packages.deb(), "Depends")
