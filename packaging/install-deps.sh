@@ -19,7 +19,7 @@ apt_packages() {
 	test)
 		echo libcmocka-dev python3-pytest python3-pytest-xdist iproute2 ethtool procps \
 			iperf3 tcpdump tshark ibverbs-utils perftest libfaketime man-db \
-			e2fsprogs tmux zstd bindfs strace openssh-client libwrap0
+			e2fsprogs tmux zstd bindfs strace openssh-client libwrap0 jq
 		# Before Debian 12, fincore is in util-linux and this package does not exist.
 		command -v fincore >/dev/null || echo util-linux-extra
 		;;
@@ -28,7 +28,7 @@ apt_packages() {
 	coverage) echo gcovr ;;
 	fuzz) echo clang libclang-rt-dev libcmocka-dev python3-pytest ;;
 	lint) echo clang clang-format clang-tidy shellcheck python3-flake8 libcmocka-dev ;;
-	bench) echo python3 iproute2 procps tcpdump netsniff-ng time zstd ;;
+	bench) echo python3 iproute2 procps tcpdump netsniff-ng time zstd tshark ;;
 	esac
 }
 
@@ -45,11 +45,12 @@ dnf_packages() {
 	test) echo libcmocka-devel libasan libubsan libtsan python3-pytest python3-pytest-xdist \
 		util-linux iproute ethtool procps-ng iperf3 tcpdump wireshark-cli \
 		libibverbs-utils perftest libfaketime man-db e2fsprogs tmux zstd bindfs strace \
-		openssh-clients ;;
+		openssh-clients jq ;;
 	coverage) echo gcovr ;;
 	fuzz) echo clang compiler-rt libcmocka-devel python3-pytest util-linux ;;
 	lint) echo clang clang-tools-extra ShellCheck python3-flake8 libcmocka-devel ;;
-	bench) echo python3 util-linux iproute procps-ng tcpdump netsniff-ng time zstd ;;
+	bench) echo python3 util-linux iproute procps-ng tcpdump netsniff-ng time zstd \
+		wireshark-cli nfdump ;;
 	esac
 }
 
@@ -193,8 +194,11 @@ if ((${#missing[@]})); then
 	echo "Installing missing packages with $manager: ${missing[*]}"
 	"${manager}_install" "${missing[@]}"
 fi
-for program in promtool sshd suricata nfdump; do
-	if [[ $manager == apt && " $* " == *" test "* ]] && ! command -v "$program" >/dev/null; then
+programs=()
+[[ " $* " != *" bench "* ]] || programs=(nfdump)
+[[ " $* " != *" test "* ]] || programs=(promtool sshd suricata nfdump)
+for program in "${programs[@]}"; do
+	if [[ $manager == apt ]] && ! command -v "$program" >/dev/null; then
 		echo "Unpacking $program into /usr/local"
 		"apt_unpack_$program" || echo "Going on without it: the tests that need it will skip." >&2
 	fi

@@ -54,12 +54,13 @@ static void read_surroundings(struct stored_file *file, uint64_t changed_ns)
 		file->span.last_ns = changed_ns + FLOW_MINUTE_NS;
 }
 
+/* A file that is named like a capture may be a damaged one, which reading it will tell. */
 static bool is_clutter(const char *path)
 {
 	enum file_content content = file_content_of(path);
 
 	return content != CONTENT_CAPTURE && content != CONTENT_UNREADABLE &&
-	       !strstr(basename(path), "cap");
+	       !strstr(basename(path), ".pcap") && !strstr(basename(path), ".cap");
 }
 
 /* Takes the path over. */
@@ -77,6 +78,8 @@ static int add_file(struct catalog *catalog, char *path, bool is_listed, struct 
 		read_surroundings(&file, modified_ns(&status));
 		file.has_flows = file.name.flows;
 	} else if (exists && S_ISREG(status.st_mode)) {
+		file.device = status.st_dev;
+		file.inode = status.st_ino;
 		file.has_flows = (!is_listed || strstr(path, ".jsonl")) && is_flow_file(path);
 		if (is_listed && !file.has_flows && is_clutter(path)) {
 			free(path);
@@ -120,7 +123,7 @@ static int compare_outputs(const struct stored_file *a, const struct stored_file
 static int compare_flow_files(const struct stored_file *a, const struct stored_file *b)
 {
 	if (!a->output_length && !b->output_length)
-		return strcmp(a->path, b->path);
+		return COMPARE(a->device, b->device) ?: COMPARE(a->inode, b->inode);
 	return compare_outputs(a, b)			   ?:
 	       COMPARE(a->device, b->device)		   ?:
 	       COMPARE(a->inode, b->inode)		   ?:

@@ -23,7 +23,7 @@ struct stored_file {
 	size_t output_length;
 	unsigned output_number; /* flow files of the same output name share one */
 	struct archive_name name;
-	dev_t device; /* of the recording: the directory above its own */
+	dev_t device; /* of the recording, the directory above its own; or else of the file */
 	ino_t inode;
 
 	bool has_sidecar;

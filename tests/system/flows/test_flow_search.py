@@ -88,7 +88,9 @@ def test_records_and_packets_agree_on_random_filters_and_windows(rcap, workdir):
 @pytest.mark.parametrize("text", ["src host 10.0.0.1", "host 10.0.0.1 or 10.0.1.1", "dst port 80",
                                   "ip6 and not src net 2001:db8::/32", "vlan 5 and udp"])
 def test_a_filter_counts_the_packets_that_it_would_capture(rcap, capture, text):
-    answer = flows(rcap, "-r", record(rcap, capture), text)
+    recording = record(rcap, capture)
+    (recording / "rcap.rules").write_text(RULES)
+    answer = flows(rcap, "-r", recording, text)
     assert answer.said == "rcap: answering from 4 flow files\n"
     assert answer.packets == count(rcap, capture, text) > 0
 
@@ -175,7 +177,7 @@ def test_damage_is_named_and_the_other_lines_count(rcap, capture, workdir):
 def test_lines_that_another_program_rewrote_are_read(rcap, capture, workdir):
     made = flows(rcap, "-r", capture)
     (workdir / "f").write_text("\n".join(json.dumps(row, sort_keys=True) for row in made.rows))
-    assert flows(rcap, "-r", "f").text == made.text
+    assert flows(rcap, "-r", "f", "-r", "./f").text == made.text
 
 
 def test_threads_share_a_large_file_and_miss_no_line(rcap, capture, workdir):
