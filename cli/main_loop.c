@@ -16,7 +16,7 @@
 #include "cli/args/interfaces.h"
 #include "cli/term/console.h"
 #include "cli/term/report.h"
-#include "engine/flows/scan.h"
+#include "engine/flows/locate.h"
 #include "engine/process/report_file.h"
 
 /* `timeout` signals a command and then its group, which is one request to stop and not two. */
@@ -70,19 +70,23 @@ static struct daemon *prepare_daemon(struct main_loop *loop)
 {
 	const struct options *options = loop->options;
 	struct daemon_config config = options->capture;
+	struct sources_config *sources = &config.session.sources;
 	struct diagnostics diagnostics = { 0 };
+	struct catalog catalog = { 0 };
 	struct daemon *daemon = NULL;
 	struct error err;
 
 	if (config.flows.count)
-		flow_scan_for_ids(&config.flows, (const char *const *)options->files.items,
-				  options->files.count, config.session.sources.window);
+		sources->choice = flows_locate(&catalog, (const char *const *)options->files.items,
+					       options->files.count, sources->window, config.decap,
+					       &config.flows);
 	config.session.notifier = choose_notifier(options);
 	config.default_directory = getenv("RCAP_DIRECTORY");
 	config.files.prints = !config.rules_path &&
 			      (!config.output.path || options->count_only || options->announce);
-	if (!configure_sources(loop, &config.session.sources, &err))
+	if (!configure_sources(loop, sources, &err))
 		daemon = daemon_prepare(&config, &diagnostics, &err);
+	catalog_destroy(&catalog);
 	console_diagnostics(&diagnostics);
 	if (!daemon && !diagnostics.errors)
 		console_error(&err);

@@ -70,3 +70,13 @@ bool flow_ids_meet(struct flow_ids *ids, const struct flow_tuple *tuple)
 	ids->known |= UINT64_C(1) << index;
 	return true;
 }
+
+bool flow_ids_share_addresses(const struct flow_ids *ids, const struct flow_tuple *tuple)
+{
+	for (unsigned i = 0; i < ids->count; i++)
+		for (unsigned end = 0; end < 2; end++)
+			if (!memcmp(ids->tuples[i].addresses[0], tuple->addresses[end], 16) &&
+			    !memcmp(ids->tuples[i].addresses[1], tuple->addresses[!end], 16))
+				return true;
+	return false;
+}

@@ -24,6 +24,9 @@ int flow_ids_find(const struct flow_ids *ids, const struct flow_tuple *tuple);
 /* Whether it has one. If so, that is known from now on. */
 bool flow_ids_meet(struct flow_ids *ids, const struct flow_tuple *tuple);
 
+/* A quick test, which any flow passes that has an ID whose tuple is known. */
+bool flow_ids_share_addresses(const struct flow_ids *ids, const struct flow_tuple *tuple);
+
 static inline bool flow_ids_are_known(const struct flow_ids *ids)
 {
 	return (unsigned)__builtin_popcountll(ids->known) == ids->count;

@@ -208,9 +208,17 @@ static const char *cell_text(char text[CELL_MAX], const struct flow_record *row,
 	return text;
 }
 
-#define FOR_EACH_COLUMN(column, columns, by) \
-	for (const struct flow_column *column = (columns); (column)->name; (column)++) \
-		if ((column)->groupings >> (by)&1)
+static const struct flow_column *next_column(const struct flow_column *column,
+					     enum flow_grouping by)
+{
+	while (column->name && !(column->groupings >> by & 1))
+		column++;
+	return column;
+}
+
+#define FOR_EACH_COLUMN(columns, by) \
+	for (const struct flow_column *column = next_column(columns, by); column->name; \
+	     column = next_column(column + 1, by))
 
 static void print_json(FILE *out, const struct flow_record *row, enum flow_grouping by)
 {
@@ -221,8 +229,7 @@ static void print_json(FILE *out, const struct flow_record *row, enum flow_group
 		return;
 	}
 	fputs("{\"version\":1", out);
-	FOR_EACH_COLUMN(column, data_columns, by)
-	{
+	FOR_EACH_COLUMN(data_columns, by) {
 		if (column->cell >= CELL_FIRST_UTC)
 			break;
 		cell_text(text, row, column->cell);
@@ -237,8 +244,7 @@ static void print_csv(FILE *out, const struct flow_record *row, enum flow_groupi
 {
 	char text[CELL_MAX];
 
-	FOR_EACH_COLUMN(column, data_columns, by)
-	{
+	FOR_EACH_COLUMN(data_columns, by) {
 		fputs(row ? cell_text(text, row, column->cell) : column->name, out);
 		fputc(column[1].name ? ',' : '\n', out);
 	}
@@ -264,8 +270,7 @@ static void print_table(FILE *out, const struct flow_totals *totals, size_t rows
 	int widths[ARRAY_SIZE(table_columns)] = { 0 };
 	char text[CELL_MAX];
 
-	FOR_EACH_COLUMN(column, table_columns, totals->by)
-	{
+	FOR_EACH_COLUMN(table_columns, totals->by) {
 		size_t width = 0;
 
 		/* Each ID takes a hash, and all are equally long. */

@@ -146,7 +146,7 @@ bool flow_plan_choose_captures(const struct flow_plan *plan, struct catalog *cat
 	bool any = false;
 
 	for (size_t i = catalog->flow_count; i < catalog->count; i++)
-		any |= catalog->files[i].is_wanted =
+		any |= catalog->files[i].is_wanted |=
 			!catalog->files[i].output_length ||
 			minutes_find(&plan->from_packets, catalog->files[i].span);
 	return any;

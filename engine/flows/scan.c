@@ -19,14 +19,14 @@ struct scan_state {
 	atomic_bool is_stopped;
 };
 
-struct scanner {
+struct flow_scanner {
 	struct scan_state *state;
 	const struct stored_file *file;
 	struct flow_record records[BATCH_MAX];
 	unsigned count;
 };
 
-static bool take_part(struct scanner *scanner, struct flow_file_part *part)
+static bool take_part(struct flow_scanner *scanner, struct flow_file_part *part)
 {
 	struct scan_state *state = scanner->state;
 	const struct stored_file *files = state->scan->catalog->files;
@@ -47,7 +47,7 @@ static bool take_part(struct scanner *scanner, struct flow_file_part *part)
 	return true;
 }
 
-static void hand_over(struct scanner *scanner)
+static void hand_over(struct flow_scanner *scanner)
 {
 	struct scan_state *state = scanner->state;
 	const struct flow_scan *scan = state->scan;
@@ -65,7 +65,7 @@ static void hand_over(struct scanner *scanner)
 
 static bool collect(void *context, const struct flow_record *record)
 {
-	struct scanner *scanner = context;
+	struct flow_scanner *scanner = context;
 
 	scanner->records[scanner->count++] = *record;
 	if (scanner->count == BATCH_MAX)
@@ -84,7 +84,7 @@ static int check_size(const struct stored_file *file, struct error *err)
 
 static void scan_parts(void *argument)
 {
-	struct scanner scanner = { .state = argument };
+	struct flow_scanner scanner = { .state = argument };
 	struct flow_reading reading = { .visit = collect, .context = &scanner };
 	struct scan_state *state = argument;
 	struct flow_file_part part;
@@ -129,30 +129,4 @@ void flow_scan_run(const struct flow_scan *scan)
 	scan_parts(&state);
 	for (unsigned i = 0; i < SCANNERS_MAX; i++)
 		thread_join(&threads[i]);
-}
-
-static bool learn_tuple(void *ids, const struct stored_file *file, const struct flow_record *record)
-{
-	(void)file;
-	flow_ids_meet(ids, &record->tuple);
-	return !flow_ids_are_known(ids);
-}
-
-void flow_scan_for_ids(struct flow_ids *ids, const char *const *paths, unsigned count,
-		       struct time_window window)
-{
-	struct record_filter filter = { .ids = ids };
-	struct catalog catalog = { 0 };
-	struct unread ignored = { 0 };
-
-	if (!catalog_fill(&catalog, paths, count, &ignored.first) && catalog.flow_count) {
-		struct time_span span =
-			time_span_within(catalog_packet_span(&catalog), time_span_of(window));
-
-		for (size_t i = 0; i < catalog.flow_count; i++)
-			catalog.files[i].is_wanted =
-				!time_span_is_empty(time_span_within(catalog.files[i].span, span));
-		flow_scan_run(&(struct flow_scan){ &catalog, &filter, learn_tuple, ids, &ignored });
-	}
-	catalog_destroy(&catalog);
 }

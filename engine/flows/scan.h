@@ -18,11 +18,4 @@ struct flow_scan {
 
 void flow_scan_run(const struct flow_scan *scan);
 
-/*
- * Learns the tuples of the IDs from any flow files under these paths. That only makes a search of
- * the packets quicker, so it cannot fail.
- */
-void flow_scan_for_ids(struct flow_ids *ids, const char *const *paths, unsigned count,
-		       struct time_window window);
-
 #endif

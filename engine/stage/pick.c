@@ -47,23 +47,12 @@ struct pick {
 	_Alignas(CACHE_LINE) uint8_t queue_memory[QUEUE_BYTES];
 };
 
-static bool may_be_known(const struct flow_ids *ids, const struct flow_tuple *tuple)
-{
-	for (const struct flow_tuple *known = ids->tuples; known < ids->tuples + ids->count;
-	     known++)
-		for (unsigned end = 0; end < 2; end++)
-			if (!memcmp(known->addresses[0], tuple->addresses[end], 16) &&
-			    !memcmp(known->addresses[1], tuple->addresses[!end], 16))
-				return true;
-	return false;
-}
-
 static bool has_id(struct pick *pick, const struct flow_tuple *tuple)
 {
 	bool were_known = flow_ids_are_known(&pick->ids);
 	struct judged_tuple *judged;
 
-	if (were_known && !may_be_known(&pick->ids, tuple))
+	if (were_known && !flow_ids_share_addresses(&pick->ids, tuple))
 		return false;
 	judged = &pick->tuples[hash_bytes(0, (const uint8_t *)tuple, sizeof(*tuple)) % TUPLES];
 	if (memcmp(&judged->tuple, tuple, sizeof(*tuple)) != 0)

@@ -8,7 +8,7 @@
 
 enum { LINE_BYTES_MAX = 64 * KIB };
 
-struct flow_reader {
+struct line_reader {
 	struct input input;
 	const struct flow_reading *reading;
 	uint64_t damage_offset; /* of the first damaged line, or UINT64_MAX */
@@ -45,19 +45,19 @@ static bool read_any_json(const char *line, size_t bytes, struct flow_record *re
 	return flow_line_read(text, text + length, record);
 }
 
-static void note_damage(struct flow_reader *reader, const char *line)
+static void note_damage(struct line_reader *reader, const char *line)
 {
 	uint64_t offset = input_offset_of(&reader->input, (const uint8_t *)line);
 
 	reader->damage_offset = MIN(reader->damage_offset, offset);
 }
 
-static void pass_on(struct flow_reader *reader, const struct flow_record *record)
+static void pass_on(struct line_reader *reader, const struct flow_record *record)
 {
 	reader->is_stopped |= !reader->reading->visit(reader->reading->context, record);
 }
 
-static void read_line(struct flow_reader *reader, const char *line, const char *newline)
+static void read_line(struct line_reader *reader, const char *line, const char *newline)
 {
 	struct flow_record record;
 
@@ -84,7 +84,7 @@ static const char *line_start(const char *text, const char *within)
 }
 
 /* A line that has an earlier needle too has been read already. */
-static void read_lines_with(struct flow_reader *reader, unsigned needle, const char *text,
+static void read_lines_with(struct line_reader *reader, unsigned needle, const char *text,
 			    const char *end)
 {
 	const struct flow_reading *reading = reader->reading;
@@ -103,7 +103,7 @@ static void read_lines_with(struct flow_reader *reader, unsigned needle, const c
 }
 
 /* The text is whole lines. */
-static void read_lines(struct flow_reader *reader, const char *text, const char *end)
+static void read_lines(struct line_reader *reader, const char *text, const char *end)
 {
 	const char *zero;
 
@@ -129,7 +129,7 @@ static bool skip_line(struct input *input)
 }
 
 /* Takes the whole lines of the window that begin before that offset. */
-static void read_window(struct flow_reader *reader, uint64_t end_offset)
+static void read_window(struct line_reader *reader, uint64_t end_offset)
 {
 	struct input *input = &reader->input;
 	const char *text = (const char *)input->at;
@@ -144,7 +144,7 @@ static void read_window(struct flow_reader *reader, uint64_t end_offset)
 	input->at = (const uint8_t *)end;
 }
 
-static int read_part(struct flow_reader *reader, struct flow_file_part part, struct error *err)
+static int read_part(struct line_reader *reader, struct flow_file_part part, struct error *err)
 {
 	struct input *input = &reader->input;
 	enum read_result result = READ_MORE;
@@ -181,7 +181,7 @@ static int read_part(struct flow_reader *reader, struct flow_file_part part, str
 int flow_file_read(const struct flow_file_part *part, const struct flow_reading *reading,
 		   struct error *err)
 {
-	struct flow_reader reader = { .reading = reading, .damage_offset = UINT64_MAX };
+	struct line_reader reader = { .reading = reading, .damage_offset = UINT64_MAX };
 	int result = input_open(&reader.input, part->path, part->growing ? INPUT_GROWING : 0, err)
 			     ?: read_part(&reader, *part, err);
 

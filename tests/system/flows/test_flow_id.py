@@ -47,6 +47,7 @@ def test_every_form_of_the_flow_is_found_and_nothing_else(rcap, workdir, ends):
                                 options=["--enable-protocol", "communityid"])
     recording = record(rcap, capture, "output conns flows\noutput all rotate 1s\n"
                        "capture conns: any\ncapture all: any")
+    assert rcap.read(recording, "--flow", name).frames == wanted
     rcap.spawn("index", recording / "all").wait()
     for source in capture, recording / "all", recording:
         assert rcap.read(source, "--flow", name).frames == wanted
@@ -57,12 +58,28 @@ def test_flow_files_and_indexes_spare_reading(rcap, workdir):
     wanted = [frames.numbered(n, sport=1122, **ENDS) for n in range(2)]
     packets[100:100], packets[5000:5000] = wanted[:1], wanted[1:]
     recording = record(rcap, pcapfile.write(workdir / "in.pcap", spread(packets, 240)))
+    unindexed = rcap.read(recording, "--flow", ID)
+    assert (unindexed.frames, unindexed.stats["seen"] < 1500) == (wanted, True)
     rcap.spawn("index", recording / "all").wait()
     with_flows = rcap.read(recording, "--flow", ID)
     shutil.rmtree(recording / "conns")
     without = rcap.read(recording, "--flow", ID)
     assert with_flows.frames == without.frames == wanted
     assert with_flows.stats["seen"] <= without.stats["seen"] < 1500
+
+
+@pytest.mark.parametrize("harm", ["tunnel", "missing", "damaged"])
+def test_packets_are_read_where_flow_files_cannot_rule_them_out(rcap, workdir, harm):
+    packets, frame = frames.stream(240), frames.numbered(0, sport=1122, **ENDS)
+    wanted = packets[5], packets[90] = frame, tunnels.vxlan(frame) if harm == "tunnel" else frame
+    recording = record(rcap, pcapfile.write(workdir / "in.pcap", spread(packets, 240)))
+    second, = recording.glob("conns/*2.jsonl.zst")
+    if harm == "missing":
+        second.unlink()
+    elif harm == "damaged":
+        second.write_bytes(bytes(second.stat().st_size))
+    assert rcap.read(recording, "--flow", ID).frames == list(wanted)
+    assert rcap.read(recording, "--flow", f"1:{0:026}A=").frames == []
 
 
 def test_it_combines_with_other_ids_filters_windows_and_decap(rcap, workdir):
