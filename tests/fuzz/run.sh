@@ -10,7 +10,7 @@ build=$1 seconds=$2
 shift 2
 
 # Longer inputs would only be slower.
-declare -A longest=([capture]=2048 [decode]=4096 [index]=1024 [rules]=768 [units]=96)
+declare -A longest=([capture]=2048 [decode]=4096 [flows]=2048 [index]=1024 [rules]=768 [units]=96)
 
 # The sanitizers cannot start under the widest address randomisation.
 launcher=(setarch "$(uname -m)" --addr-no-randomize)
