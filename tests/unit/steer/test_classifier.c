@@ -221,7 +221,8 @@ static void check_member_by_member(const struct bpf_program *programs, const str
 	assert_int_equal(negation_selected, results == 1u << RAN_TO_REJECT);
 }
 
-static void check_large_set(struct rules_text *files, const char *test, struct random *random)
+/* Returns whether the set told frames apart. One in ten has none of the few values in them. */
+static bool check_large_set(struct rules_text *files, const char *test, struct random *random)
 {
 	char text[LARGE_SET * 64 + 256], *end = stpcpy(text, "set s {");
 	struct bpf_program programs[LARGE_SET];
@@ -254,11 +255,11 @@ static void check_large_set(struct rules_text *files, const char *test, struct r
 				       packets_of_rule(hits, count, 1));
 		selected += packets_of_rule(hits, count, 0);
 	}
-	assert_in_range(selected, 1, 1999);
 	for (int i = 0; i < LARGE_SET; i++)
 		pcap_freecode(&programs[i]);
 	classifier_scratch_free(scratch);
 	classifier_free(classifier);
+	return selected > 0 && selected < 2000;
 }
 
 static void test_large_sets_act_as_their_members_do(void **state)
@@ -270,7 +271,8 @@ static void test_large_sets_act_as_their_members_do(void **state)
 	struct random random = random_seeded(41);
 
 	for (size_t i = 0; i < ARRAY_SIZE(tests); i++)
-		check_large_set(*state, tests[i], &random);
+		for (int draws = 1; !check_large_set(*state, tests[i], &random); draws++)
+			assert_in_range(draws, 1, 20);
 }
 
 /* Rules that differ in one field crowd the buckets of every table that leaves it out. */
