@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define SEPARATORS ", "
 #define KINDS "the kinds are vxlan, geneve, gre, erspan, tzsp, ipip and all"
 
 const struct tunnel_set tunnel_set_all = {
@@ -50,7 +51,7 @@ static int add_port(struct tunnel_set *set, struct tunnel_port port, struct erro
 /* Adds KIND or KIND:PORT. */
 static int add_kind(struct tunnel_set *set, const char *item, int length, struct error *err)
 {
-	size_t name_length = strcspn(item, ":,");
+	size_t name_length = strcspn(item, ":" SEPARATORS);
 	const char *digits = item + name_length + 1;
 	unsigned long port;
 	uint16_t kind = 0;
@@ -76,15 +77,16 @@ int tunnel_set_parse(struct tunnel_set *set, const char *list, struct error *err
 {
 	bool has_all = false;
 
+	list += strspn(list, SEPARATORS);
 	do {
-		size_t length = strcspn(list, ",");
+		size_t length = strcspn(list, SEPARATORS);
 
 		if (is_word(list, length, "all"))
 			has_all = true;
 		else if (add_kind(set, list, (int)length, err))
 			return -1;
-		list += length;
-	} while (*list++);
+		list += length + strspn(list + length, SEPARATORS);
+	} while (*list);
 	if (!has_all)
 		return 0;
 	/* Last, so that "all,geneve:8472" can give a usual port to another kind. */

@@ -31,9 +31,11 @@ static bool starts_with_digit(const struct word *word)
 static const char *abbreviate(const struct word *unit)
 {
 	static const char *const units[][2] = {
-		{ "byte", "B" }, { "second", "s" },   { "sec", "s" }, { "minute", "m" },
-		{ "min", "m" },	 { "hour", "h" },     { "hr", "h" },  { "day", "d" },
-		{ "week", "w" }, { "file", "files" },
+		{ "byte", "B" },	 { "second", "s" },	  { "sec", "s" },
+		{ "minute", "m" },	 { "min", "m" },	  { "hour", "h" },
+		{ "hr", "h" },		 { "day", "d" },	  { "week", "w" },
+		{ "file", "files" },	 { "millisecond", "ms" }, { "msec", "ms" },
+		{ "microsecond", "us" }, { "usec", "us" },
 	};
 	struct word singular = *unit;
 
@@ -73,7 +75,7 @@ static const char *advise(uint64_t *const amounts[DIMENSION_COUNT])
 		return "give a size (500MB, 4GiB), a time (90s, 15m, 12h, 30d) or a count (10 "
 		       "files)";
 	if (!amounts[DIMENSION_SIZE])
-		return "give a time with its unit, such as 200us or 1ms";
+		return "give a time with its unit, such as 200us, 1ms, 10s or 5m";
 	if (amounts[DIMENSION_TIME])
 		return "give a size (500MB, 4GiB) or a time (90s, 15m, 12h, 30d)";
 	return "give a size with its unit: kB, MB, GB, TB, KiB, MiB, GiB or TiB";

@@ -188,6 +188,19 @@ int choice_find(const struct word *word, const char *const *choices)
 	return -1;
 }
 
+/* For a word that is right, but on another kind of line. */
+static const char *place_of(const struct word *word)
+{
+	if (word_is(word, "decap"))
+		return "it is an option of an interface, as in 'interface ens1 decap vxlan'";
+	if (word_is(word, "dedup"))
+		return "it is for all interfaces and outputs: write 'dedup 1ms' on a line of its "
+		       "own";
+	if (word_is(word, "cutoff"))
+		return "it is an option of an output, as in 'output ring cutoff 20kB'";
+	return NULL;
+}
+
 int choose(struct parser *parser, const struct word *word, const char *what,
 	   const char *const *choices)
 {
@@ -205,7 +218,8 @@ int choose(struct parser *parser, const struct word *word, const char *what,
 		bytes += (size_t)snprintf(all + bytes, sizeof(all) - bytes, "%s %s",
 					  i ? joint : "use", choices[i]);
 	}
-	parse_error(parser, &word->location, spelling_advice(&spelling, bytes ? all : NULL),
+	parse_error(parser, &word->location,
+		    place_of(word) ?: spelling_advice(&spelling, bytes ? all : NULL),
 		    "unknown %s '%.*s'", what, WORD_SHOWN(word));
 	return -1;
 }
