@@ -35,11 +35,12 @@ struct router *tunnel_hint_start(struct tunnel_hint *hint, const struct daemon_c
 	const struct sources *sources = &session->sources;
 	struct error ignored;
 
-	hint->is_wanted = !config->rules_path && !config->decap.kinds &&
-			  !filter_text_is_empty(config->filter) &&
+	hint->is_wanted = !config->rules_path && !filter_text_is_empty(config->filter) &&
 			  !strstr(config->filter, "inner") && !strstr(config->filter, "tunnel");
 	if (!hint->is_wanted)
 		return router;
+	for (unsigned i = 0; i < SOURCES_MAX; i++)
+		hint->samples[i].stripped = config->decap;
 	for (unsigned i = 0; i < sources->config.interface_count; i++)
 		netns_run(sources->attached[i].netns, start_listener,
 			  &(struct listener){ &hint->samples[i],

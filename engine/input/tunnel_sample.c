@@ -25,7 +25,8 @@ static void add_packet(struct tunnel_sample *sample, uint32_t linktype, const st
 
 	headers_parse(&headers, linktype, packet);
 	sample->packets += headers.fragment_offset ? 0 : weight;
-	if (tunnel_find(&tunnel, &tunnel_set_all, &headers) != TUNNEL_FOUND)
+	if (tunnel_find(&tunnel, &sample->stripped, &headers) == TUNNEL_FOUND ||
+	    tunnel_find(&tunnel, &tunnel_set_all, &headers) != TUNNEL_FOUND)
 		return;
 	sample->tunnels += weight;
 	tunnel_set_merge(&sample->found, &(struct tunnel_set){ 1 << tunnel.kind,

@@ -9,6 +9,7 @@
 
 /* Starts as all zeroes. */
 struct tunnel_sample {
+	struct tunnel_set stripped; /* what `decap` takes off, which counts as no tunnel */
 	uint64_t packets, tunnels;
 	struct tunnel_set found; /* their kinds and ports */
 	uint64_t batches, next_batch;

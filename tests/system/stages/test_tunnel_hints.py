@@ -51,6 +51,21 @@ def test_a_filter_that_misses_a_file_of_tunnels_gets_a_hint(rcap, workdir, sent,
         assert rcap.read("-", *words, stdin=source).stderr.count(HINT) == hints
 
 
+@pytest.mark.parametrize("indexed", [False, True])
+def test_a_decap_of_the_wrong_kind_or_port_gets_the_hint_too(rcap, workdir, indexed):
+    path = pcapfile.write(workdir / "in.pcap", [*MIRROR, vxlan(INNER)])
+    if indexed:
+        rcap.spawn("index", path).wait()
+    assert HINT in rcap.read(path, "--decap", "vxlan", "port 1").stderr
+
+
+@pytest.mark.parametrize("kinds, hints", [("vxlan", True), ("all", False)])
+def test_on_a_link_the_hint_is_for_what_decap_leaves(rcap, link, kinds, hints):
+    capture = rcap.listen(link, "--decap", kinds, "port 1")
+    link.send(MIRROR)
+    assert capture.stop().stderr.count(HINT) == hints
+
+
 @pytest.mark.parametrize("port, hints", [(5201, True), (53, False)])
 def test_a_filter_that_misses_a_link_of_tunnels_gets_a_hint(rcap, link, port, hints):
     capture = rcap.listen(link, f"port {port}")
