@@ -59,11 +59,12 @@ static void forward(struct passage *passage, struct batch *batch)
 {
 	unsigned stripped = 0;
 
+	if (passage->result != ROUTE_MORE)
+		return;
 	for (unsigned i = 0; i < batch->count; i++)
 		stripped += batch->stripped[i].depth > 0;
-	if (passage->result == ROUTE_MORE)
-		passage_count(passage, COUNT_DECAPSULATED, stripped);
 	passage_forward(passage, batch);
+	counter_add(&passage->counts[COUNT_DECAPSULATED], stripped - passage->stripped_past_limit);
 }
 
 static void flush(struct decap_worker *worker, struct passage *passage)

@@ -4,6 +4,7 @@
 
 static void route_batch(struct passage *passage, struct batch *batch)
 {
+	unsigned offered = batch->count;
 	uint64_t matched = 0;
 
 	passage->result = passage->router->route(passage->router, passage->worker, batch, &matched,
@@ -12,6 +13,8 @@ static void route_batch(struct passage *passage, struct batch *batch)
 		return;
 	counter_add(passage->matched, mask_count(matched));
 	counter_add(passage->unmatched, batch->count - mask_count(matched));
+	for (unsigned i = batch->count; batch->stripped && i < offered; i++)
+		passage->stripped_past_limit += batch->stripped[i].depth > 0;
 }
 
 void passage_forward(struct passage *passage, struct batch *batch)

@@ -34,7 +34,8 @@ struct passage {
 	struct counter *matched, *unmatched;
 	struct counter *counts; /* by enum stage_count */
 	struct stage *const *next;
-	enum route_result result; /* once it is not ROUTE_MORE, nothing more is routed */
+	enum route_result result;     /* once it is not ROUTE_MORE, nothing more is routed */
+	unsigned stripped_past_limit; /* of the packets that -c cut off the last batch */
 	struct error *err;
 };
 
@@ -71,9 +72,11 @@ void passage_forward(struct passage *passage, struct batch *batch);
 void passage_forward_only(struct passage *passage, struct batch *batch, uint64_t mask,
 			  enum stage_count reason);
 
+/* Once -c is reached, what the stages still hold or drop is no part of the capture. */
 static inline void passage_count(struct passage *passage, enum stage_count count, uint64_t packets)
 {
-	counter_add(&passage->counts[count], packets);
+	if (passage->result == ROUTE_MORE)
+		counter_add(&passage->counts[count], packets);
 }
 
 /* Packets that go no further are a part of `unmatched`. */
@@ -81,7 +84,8 @@ static inline void passage_remove(struct passage *passage, enum stage_count reas
 				  uint64_t packets)
 {
 	passage_count(passage, reason, packets);
-	counter_add(passage->unmatched, packets);
+	if (passage->result == ROUTE_MORE)
+		counter_add(passage->unmatched, packets);
 }
 
 #endif

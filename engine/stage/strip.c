@@ -73,7 +73,9 @@ static bool reframe(struct packet *inner, uint32_t inner_linktype, const struct 
 	if (!layout_of(linktype).has_type)
 		walk_tags(&link, VIEW_HOST);
 	memcpy(header, outer->data, bytes);
-	if (link.flaw || !retype(header, linktype, link.ethertype, macs))
+	/* An empty record could not be told from a hole in a file. */
+	if (link.flaw || !(link.rest.captured + bytes) ||
+	    !retype(header, linktype, link.ethertype, macs))
 		return false;
 	inner->data = memcpy((uint8_t *)link.rest.data - bytes, header, bytes);
 	inner->caplen = link.rest.captured + bytes;

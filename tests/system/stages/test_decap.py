@@ -90,8 +90,14 @@ def test_ports_can_be_named(rcap, workdir, kinds, stripped):
     assert [port for port, frame in zip(ports, got) if frame == INNER[0]] == stripped
 
 
+@pytest.mark.parametrize("kinds", ["vxlan, GRE", "vxlan gre", " vxlan ,gre,"])
+def test_kinds_are_parted_as_in_a_rules_file(rcap, workdir, kinds):
+    path = pcapfile.write(workdir / "in.pcap", [vxlan(INNER[0]), tunnels.gre(INNER[0])])
+    assert rcap.read(path, "--decap", kinds).frames == [INNER[0]] * 2
+
+
 @pytest.mark.parametrize("kinds, why", [
-    ("vlan", "'vlan' is not a kind of tunnel"), ("vxlan,", "'' is not a kind"),
+    ("vlan", "'vlan' is not a kind of tunnel"), (",", "'' is not a kind"),
     ("gre:47", "gre has no port"), ("vxlan:0", "port from 1 to 65535"),
     ("vxlan:", "port from 1"), ("vxlan:7x", "port from 1"), ("vxlan:65536", "port from 1"),
     ("vxlan,geneve:4789", "port 4789 cannot be both vxlan and geneve"),
@@ -135,6 +141,13 @@ def test_the_filter_the_snap_length_and_the_count_apply_to_inner_frames(rcap, wo
     assert [record[1:] for record in result.records] == [(INNER[1][:96], 1514)] * 2
 
 
+def test_packets_past_the_count_are_in_no_counter_and_no_warning(rcap, workdir):
+    pairs = [piece for n in range(200) for piece in tunnels.fragments(vxlan(INNER[1]), n)]
+    result = decap(rcap, workdir, [vxlan(INNER[0])] * 3 + pairs, "-c", 2)
+    assert [result.stats[key] for key in ("decapsulated", "unassembled")] == [2, 0]
+    assert "passed on unchanged" not in result.stderr
+
+
 def cooked(linktype, frame):
     sender, kind = frame[6:12] + bytes(2), frame[12:14]
     if linktype == SLL:
@@ -157,6 +170,13 @@ def test_a_raw_link_gets_ip_alone(rcap, workdir):
     result = decap(rcap, workdir, sent, linktype=RAW)
     assert result.frames == [INNER[2][14:], INNER[1][14:], sent[2]]
     assert result.stats["tunnel_unfit"] == 1
+
+
+def test_a_raw_link_gets_no_empty_record_from_a_frame_cut_after_its_header(rcap, workdir):
+    whole = vxlan(INNER[1])[14:]
+    cut = Record(EPOCH_NS, whole[:20 + 8 + 8 + 14], len(whole))
+    result = rcap.read(pcapfile.write(workdir / "in.pcap", [cut], linktype=101), "--decap", "all")
+    assert (result.records, result.stats["tunnel_unfit"]) == ([cut], 1)
 
 
 def test_pcapng_keeps_comments_and_directions_but_not_the_outer_hash(rcap, workdir):
