@@ -31,6 +31,6 @@ class Blocks:
         return self.block(1, self.pack("HHI", linktype, 0, 0),
                           [(2, name.encode()), (9, bytes([digits]))])
 
-    def packet(self, interface, ticks, data, direction=0):
-        head = self.pack("5I", interface, *divmod(ticks, 1 << 32), len(data), len(data))
+    def packet(self, interface, ticks, data, direction=0, wirelen=0):
+        head = self.pack("5I", interface, *divmod(ticks, 1 << 32), len(data), wirelen or len(data))
         return self.block(6, head + data, [(2, direction and self.pack("I", direction))])
