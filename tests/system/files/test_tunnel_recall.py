@@ -2,8 +2,6 @@
 
 import random
 
-import pytest
-
 import frames
 import pcapfile
 import tunnels

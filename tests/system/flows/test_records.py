@@ -80,8 +80,8 @@ def test_tenants_are_apart_and_a_tunnel_is_one_flow_unless_it_is_stripped(meter)
 
 def test_ip_behind_mpls_and_pppoe_has_its_own_flow(meter):
     ip = frames.numbered(1)[14:]
-    found = meter([frames.ethernet(0x8847, struct.pack("!II", 0x1040, 0x2140) + ip),
-                   frames.ethernet(0x8864, struct.pack("!HHHH", 0x1100, 1, len(ip) + 2, 0x21) + ip)])
+    mpls, pppoe = struct.pack("!II", 0x1040, 0x2140), struct.pack("!4H", 0x1100, 1, len(ip) + 2, 33)
+    found = meter([frames.ethernet(0x8847, mpls + ip), frames.ethernet(0x8864, pppoe + ip)])
     assert pick(found, "ethertype", "src_port") == [(0x8847, 40000), (0x8864, 40000)]
 
 
@@ -97,7 +97,8 @@ def test_a_long_flow_gives_a_record_for_each_minute_of_the_clock(meter):
     packets = [frames.numbered(0)] + [frames.ip_frame(
         4, UDP, frames.transport(UDP, frames.PORT, 40000, b""), outgoing=True)] * 40
     found = meter(stamped(packets, range(0, 410, 10)))
-    minutes = [[record[key] // 60_000_000_000 for record in found] for key in ("first_ns", "last_ns")]
+    minutes = [[record[key] // 60_000_000_000 for record in found]
+               for key in ("first_ns", "last_ns")]
     assert minutes[0] == minutes[1] == list(range(minutes[0][0], minutes[0][-1] + 1))
     assert set(pick(found, "src", "src_port")) == {(FAR_IP[4], 40000)}
 
@@ -137,8 +138,9 @@ def flows_by_tshark(path):
             if is_later:
                 name = firsts.get(tuple(datagram))
             else:
-                outer, _, innermost = re.split(r":(ip|ipv6)(?=:)(?!.*:(?:ip|ipv6):)", re.sub(
-                    r"(:icmp(v6)?|:sflow):.*", r"\1", protocols) + ":ip:" * (":ip" not in protocols))
+                unquoted = re.sub(r"(:icmp(v6)?|:sflow):.*", r"\1", protocols)
+                outer, _, innermost = re.split(r":(ip|ipv6)(?=:)(?!.*:(?:ip|ipv6):)",
+                                               unquoted + ":ip:" * (":ip" not in protocols))
                 if not {"tcp", "udp", "icmp", "icmpv6"} & set(innermost.split(":")) or \
                         re.search(r"vxlan|geneve", innermost) or \
                         any(tunnel in protocols for tunnel in UNSTRIPPED):
@@ -157,6 +159,10 @@ def test_public_captures_have_the_flows_that_tshark_finds(rcap, workdir):
     merged = workdir / "all.pcapng"
     wireshark.run("mergecap", "-a", "-I", "any", "-w", merged, *env.public_captures())
     packets, lengths = flows_by_tshark(merged)
+    # tshark gives no length for an inner frame. test_decap.py holds these frames to its decoding.
+    rcap.spawn("-r", merged, "--decap", "all", "-w", workdir / "inner.pcapng").wait()
+    lengths = {**flows_by_tshark(workdir / "inner.pcapng")[1], **lengths}
+    assert not packets.keys() - lengths.keys()
     stored = daemons.split(rcap, merged, RULES, "--decap", "all")["o"]
     for found in flowfiles.records(stored), *(
             flowsearch.flows(rcap, "-r", source, "--decap", "all").rows
