@@ -10,6 +10,7 @@
 #include "cli/main_loop.h"
 #include "cli/rdma/report.h"
 #include "cli/term/console.h"
+#include "engine/input/tunnel_sample.h"
 #include "engine/process/report_file.h"
 
 static const char usage[] =
@@ -24,6 +25,7 @@ struct analysis {
 	struct rdma *rdma;
 	const struct link_table *links;
 	enum encoding encoding;
+	struct tunnel_sample sample;
 	uint64_t complete_ns; /* no packet before this is still to come */
 };
 
@@ -36,8 +38,10 @@ static enum sink_state analysis_write(struct sink *sink, struct span *span, stru
 	counter_add(&sink->bytes, span->bytes);
 	while (span->packets) {
 		struct packet packet = span_take_packet(span, analysis->encoding);
+		uint32_t linktype = analysis->links->links[packet.link].linktype;
 
-		rdma_add(analysis->rdma, analysis->links->links[packet.link].linktype, &packet);
+		tunnel_sample_add_early(&analysis->sample, linktype, &packet);
+		rdma_add(analysis->rdma, linktype, &packet);
 	}
 	return SINK_OPEN;
 }
@@ -111,6 +115,17 @@ static int write_page(const struct rdma_report *report, int fd, struct error *er
 	return report_file_end(stream, path, err);
 }
 
+/* A switch mirrors a fabric in ERSPAN, and an empty report would pass for a healthy one. */
+static void hint_at_tunnels(const struct analysis *analysis)
+{
+	const struct rdma_totals *totals = rdma_totals(analysis->rdma);
+	char kinds[TUNNEL_SET_TEXT_MAX];
+
+	if (!totals->roce && !totals->iwarp && tunnel_sample_is_mostly_tunnels(&analysis->sample))
+		console_say("found no RDMA, and most packets are in tunnels: add --decap %s",
+			    tunnel_set_text(&analysis->sample.found, kinds));
+}
+
 static int report_on(struct analysis *analysis, struct main_loop *loop, struct error *err)
 {
 	const struct options *options = loop->options;
@@ -125,6 +140,7 @@ static int report_on(struct analysis *analysis, struct main_loop *loop, struct e
 	report.loss_is_known = is_live && (report.capture_lost || !report.loss_is_likely);
 	rdma_finish(analysis->rdma, is_live ? analysis->complete_ns : 0,
 		    report.capture_lost || report.loss_is_likely);
+	hint_at_tunnels(analysis);
 	if (is_dash(options->capture.files.html))
 		rdma_write_html(stdout, &report);
 	else if (options->json)
@@ -168,6 +184,7 @@ static int analyse(struct options *given)
 	    !(analysis.rdma = rdma_new(RDMA_CONNECTIONS_MAX, clock_utc_ns(), &err)))
 		return console_error(&err);
 	options = *given;
+	analysis.sample.stripped = options.capture.decap;
 	configure_output(&options, &analysis);
 	status = main_loop_run(&loop);
 	/* A capture that failed midway still gets its report; one that never started does not. */
