@@ -86,7 +86,7 @@ static void hear_tunnels(const struct filter *filter, const char *text,
 		struct frame frame;
 
 		do {
-			frame = take_frame(&(struct bytes){ 0 }, &random, LINK_ETHERNET);
+			frame = frame_random_live(&random, LINK_ETHERNET);
 			if (random_one_in(&random, 2))
 				frame_aim(&frame, &judge, skips_tags, &random);
 		} while (!frame_wrap(&wrappings[i], &frame, options.linktype, &random));
