@@ -12,6 +12,8 @@
 /* Some old Linux distributions wrote eight more bytes in each record's header. */
 #define PCAP_MAGIC_LONG_RECORDS 0xa1b2cd34U
 
+enum { PREFETCH_BYTES = 1024 };
+
 static bool is_magic(uint32_t word)
 {
 	return is_pcap_magic(word) || word == PCAP_MAGIC_LONG_RECORDS;
@@ -71,12 +73,15 @@ static ALWAYS_INLINE uint32_t parse_records(struct reader *reader, bool swapped,
 	const uint8_t *at = reader->input.at, *end = reader->input.end;
 	uint64_t tick_ns = reader->nano ? 1 : NS_PER_US;
 	size_t head_bytes = reader->record_head_bytes;
+	/* The fields from `link` on, so that one store sets them all. */
+	const uint64_t rest = load64(&(struct packet){ .link = link.link }.link);
 	uint32_t caplen = 0;
 	unsigned count = 0;
 
 	for (; count < most && (size_t)(end - at) >= head_bytes; at += head_bytes + caplen) {
 		uint32_t first = file32(swapped, at + 8), second = file32(swapped, at + 12);
 		bool reversed = wire_length_is_first(minor, first, second);
+		struct packet *packet;
 
 		caplen = reversed ? second : first;
 		if (caplen > MIN((size_t)(end - at) - head_bytes, SNAPLEN_MAX))
@@ -86,14 +91,15 @@ static ALWAYS_INLINE uint32_t parse_records(struct reader *reader, bool swapped,
 				break;
 			reader->has_overlong |= caplen > 0;
 		}
-		batch->packets[count++] = (struct packet){
-			.data = at + head_bytes,
-			.time_ns =
-				file32(swapped, at) * NS_PER_S + file32(swapped, at + 4) * tick_ns,
-			.caplen = caplen,
-			.wirelen = reversed ? first : second,
-			.link = link.link,
-		};
+		/* Only a record says where the next one is, so each load would wait for the last.
+		 */
+		__builtin_prefetch(at + PREFETCH_BYTES);
+		packet = &batch->packets[count++];
+		packet->data = at + head_bytes;
+		packet->time_ns =
+			file32(swapped, at) * NS_PER_S + file32(swapped, at + 4) * tick_ns;
+		store32_pair(&packet->caplen, caplen, reversed ? first : second);
+		memcpy(&packet->link, &rest, sizeof(rest));
 	}
 	reader->input.at = at;
 	batch->count = count;
