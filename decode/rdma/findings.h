@@ -28,6 +28,9 @@ struct rdma_counts {
 	uint64_t packets, bytes;
 	uint64_t operations[OP_KINDS]; /* whole messages, each once */
 	uint64_t gaps, capture_gaps, retransmits;
+	uint64_t response_gaps; /* those of the gaps that are in its READ responses */
+	uint64_t reordered;	/* packets that were overtaken, and not sent again */
+	uint64_t timeouts;	/* times that it sent again though no NAK had asked for it */
 	uint64_t naks, naks_by_kind[NAK_KINDS];
 	uint64_t rnr_naks, rnr_wait_us;
 	uint64_t cnps, ecn_ce;

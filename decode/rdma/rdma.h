@@ -28,6 +28,12 @@ void rdma_free(struct rdma *rdma);
 void rdma_add(struct rdma *rdma, uint32_t linktype, const struct packet *packet);
 
 /*
+ * The capture states that it lost `packets` more, somewhere between the two times: 0 and UINT64_MAX
+ * if it does not say when. In any order, and before or after the packets of that time.
+ */
+void rdma_note_loss(struct rdma *rdma, uint64_t packets, uint64_t from_ns, uint64_t to_ns);
+
+/*
  * Call it once, before the functions below. The capture went on until `end_ns`, or with 0 until
  * its last packet. `lossy`: it is known to have lost packets.
  */

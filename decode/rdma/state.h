@@ -12,6 +12,7 @@
 #include "base/clock.h"
 #include "decode/rdma/findings.h"
 #include "decode/rdma/sequence.h"
+#include "decode/rdma/stated_loss.h"
 
 /* Far longer than an adapter takes to answer, and than the longest RNR wait. */
 #define SILENCE_NS NS_PER_S
@@ -94,6 +95,7 @@ struct rdma {
 	uint32_t by_key[HALF_BUCKETS], by_id[HALF_BUCKETS];
 	struct rdma_sighting sightings[SIGHTINGS];
 	struct hole_pool holes;
+	struct stated_losses losses;
 };
 
 static inline struct rdma_half *half_at(const struct rdma *rdma, uint32_t number)

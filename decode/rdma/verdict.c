@@ -139,12 +139,17 @@ static int compare_rankings(const void *left, const void *right)
 	return COMPARE(b->trouble, a->trouble) ?: COMPARE(b->bytes, a->bytes) ?: COMPARE(a->half, b->half);
 }
 
+void rdma_note_loss(struct rdma *rdma, uint64_t packets, uint64_t from_ns, uint64_t to_ns)
+{
+	stated_loss_add(&rdma->losses, packets, from_ns, to_ns);
+}
+
 void rdma_finish(struct rdma *rdma, uint64_t end_ns, bool lossy)
 {
 	struct rdma_totals *totals = &rdma->totals;
 
 	rdma->end_ns = MAX(end_ns, totals->last_ns);
-	rdma->lossy = lossy;
+	rdma->lossy = lossy |= rdma->losses.count > 0;
 	for (uint32_t i = 1; i <= rdma->half_count; i++) {
 		if (rdma->halves[i].key.protocol != RDMA_IWARP)
 			roce_finish(&rdma->halves[i]);

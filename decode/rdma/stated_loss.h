@@ -1,0 +1,27 @@
+/*
+ * What a capture states of its own losses: how many packets, and between which times. The analysis
+ * spends them on what is missing, so that no more is excused than was lost. It starts as zeroes.
+ */
+#ifndef RCAP_DECODE_RDMA_STATED_LOSS_H
+#define RCAP_DECODE_RDMA_STATED_LOSS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Past the limit neighbours are joined, which keeps the packets and blurs their times. */
+enum { STATED_LOSSES_MAX = 4096 };
+
+struct stated_loss {
+	uint64_t from_ns, to_ns;
+	uint64_t packets, spent;
+};
+
+struct stated_losses {
+	uint32_t count;
+	struct stated_loss losses[STATED_LOSSES_MAX];
+};
+
+void stated_loss_add(struct stated_losses *stated, uint64_t packets, uint64_t from_ns,
+		     uint64_t to_ns);
+
+#endif
