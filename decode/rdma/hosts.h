@@ -1,0 +1,62 @@
+/*
+ * Sums the connections of a finished analysis for each host, and for each path from one host to
+ * another. The result is a copy that the caller owns; it does not change with the analysis.
+ */
+#ifndef RCAP_DECODE_RDMA_HOSTS_H
+#define RCAP_DECODE_RDMA_HOSTS_H
+
+#include "decode/rdma/rdma.h"
+
+/* Connections are summed worst first, so it is the healthiest that these limits leave out. */
+enum { RDMA_HOSTS_MAX = 32768, RDMA_PATHS_MAX = 131072 };
+
+/* How a packet asks for its priority. Each is -1 if the packets have none, or none were seen. */
+struct rdma_marking {
+	int8_t dscp, pcp;
+};
+
+/* The packets that went one way, with the NAKs, RNR NAKs and CNPs that came back for them. */
+struct rdma_traffic {
+	uint64_t packets, bytes;
+	uint64_t gaps, retransmits, naks, sequence_naks, rnr_naks, rnr_wait_us, cnps, ecn_ce;
+	uint64_t delays, delay_sum_ns;
+	uint64_t unanswered, failed; /* connections */
+};
+
+struct rdma_path {
+	uint32_t from, to; /* indexes of hosts */
+	uint32_t connections;
+	struct rdma_traffic traffic;
+	uint64_t delay_max_ns;
+	uint64_t unanswered_ns; /* since when an answer has been due */
+};
+
+struct rdma_host {
+	char address[RDMA_ADDRESS_TEXT_MAX];
+	uint32_t connections, peers;
+	struct rdma_traffic outbound, inbound; /* the inbound delays are how fast it answers */
+	struct rdma_marking marking;	       /* of most of the data that it sent and received */
+};
+
+struct rdma_hosts {
+	struct rdma_host *hosts; /* in the order of their worst connections */
+	struct rdma_path *paths; /* paths[i ^ 1] is the way back of paths[i] */
+	uint32_t host_count, path_count;
+	uint64_t left_out; /* connections */
+	uint32_t *host_slots, *path_slots;
+	uint64_t seed;
+};
+
+/* `hosts` starts as zeroes, and must be freed even after a failure. */
+int rdma_hosts_sum(struct rdma_hosts *hosts, const struct rdma *rdma, struct error *err);
+void rdma_hosts_free(struct rdma_hosts *hosts);
+/* NULL if there is none. */
+struct rdma_host *rdma_hosts_find(const struct rdma_hosts *hosts, const char *address);
+
+/* 0 with no samples. */
+static inline double rdma_mean_delay_ns(const struct rdma_traffic *traffic)
+{
+	return traffic->delays ? (double)traffic->delay_sum_ns / (double)traffic->delays : 0;
+}
+
+#endif
