@@ -4,8 +4,8 @@ from collections import Counter
 
 import pytest
 
-import allreduce
 import wireshark
+from fabric import allreduce
 
 
 @pytest.fixture

@@ -1,0 +1,1 @@
+"""Generated fabrics whose truth is known, as judges of the RDMA report."""
