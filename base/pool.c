@@ -13,6 +13,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/queue.h>
 
 #include "base/memory.h"
@@ -70,6 +71,8 @@ struct pool *pool_new(size_t bytes, int numa_node, struct error *err)
 		free(pool);
 		return NULL;
 	}
+	/* Or each page would fault, and be copied, at its first write after a fork. */
+	madvise(pool->memory, whole, MADV_DONTFORK);
 	pthread_mutex_init(&pool->lock, NULL);
 	pool->bytes = whole;
 	pool->numa_node = numa_node;

@@ -184,6 +184,11 @@ static bool is_representor(const char *root, const char *name)
 	       (strstr(text, "pf") || isdigit((unsigned char)*text));
 }
 
+bool netdev_is_representor(const char *interface_name)
+{
+	return is_representor(SYSFS, interface_name);
+}
+
 static int find_under_bond(const char *root, struct rdma_port *port, const char *name,
 			   struct error *err)
 {

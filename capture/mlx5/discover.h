@@ -45,6 +45,9 @@ int rdma_port_find_interface_under(const char *root, const char *name, char foun
 /* Whether it is a virtual function or a sub-function, with or without an RDMA device. */
 bool netdev_is_virtual_function(const char *interface_name);
 
+/* Whether it stands for another function's port on the card's switch. */
+bool netdev_is_representor(const char *interface_name);
+
 /* Verbs counts ports in 8 bits, and a device may have more. */
 bool rdma_device_has_port(const char *device, unsigned number);
 

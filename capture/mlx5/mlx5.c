@@ -338,6 +338,19 @@ bool mlx5_source_possible(const struct interface *interface)
 	return rdma_port_find(&port, interface->name, &ignored) == 0;
 }
 
+/*
+ * On older kernels a fork makes pinned pages copy-on-write, and the card may then go on writing to
+ * the child's. libibverbs prevents that on request (ibv_fork_init(3)).
+ */
+int mlx5_allow_fork(struct error *err)
+{
+	int code;
+
+	setenv("RDMAV_HUGEPAGES_SAFE", "1", 0);
+	code = ibv_fork_init();
+	return code ? fail(err, code, NULL, "cannot prepare libibverbs for a fork") : 0;
+}
+
 bool mlx5_source_expected(const struct interface *interface)
 {
 	struct rdma_port port;

@@ -15,6 +15,9 @@ bool mlx5_source_possible(const struct interface *interface);
  */
 bool mlx5_source_expected(const struct interface *interface);
 
+/* For a process that will fork while it captures. Call it before any source is opened. */
+int mlx5_allow_fork(struct error *err);
+
 /*
  * Opens config->tap, which is not TAP_DEFAULT. Needs CAP_NET_RAW, and CAP_IPC_LOCK or enough locked
  * memory, which steer() does not. Starts no thread. On failure the error says why this adapter

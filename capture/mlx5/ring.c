@@ -15,6 +15,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 
 #include "base/memory.h"
@@ -88,6 +89,9 @@ static int pin_buffer(struct mlx5_rings *rings, struct error *err)
 	if (!rings->buffer)
 		return fail(err, errno, SMALLER_BUFFER, "cannot allocate %zu KiB for the rings",
 			    rings->buffer_bytes / KIB);
+	/* Since Linux 5.9 a fork copies pinned pages at once, which would take long. */
+	madvise(rings->buffer, ROUND_UP(rings->buffer_bytes + PACKET_SLACK, HUGE_PAGE),
+		MADV_DONTFORK);
 	rings->mr = ibv_reg_mr(rings->device->pd, rings->buffer, rings->buffer_bytes,
 			       IBV_ACCESS_LOCAL_WRITE | ordering);
 	return rings->mr ? 0 : fail_pinning(rings, errno, "register the buffer", err);

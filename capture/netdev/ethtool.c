@@ -126,6 +126,17 @@ int ethtool_stats_read(const char *interface_name, const char *const *names, siz
 	return found;
 }
 
+uint64_t ethtool_bits_per_s(const char *interface_name)
+{
+	struct ethtool_cmd settings = { .cmd = ETHTOOL_GSET };
+	uint32_t mbit_per_s;
+
+	if (ethtool_ask(interface_name, &settings))
+		return 0;
+	mbit_per_s = (uint32_t)settings.speed_hi << 16 | settings.speed;
+	return mbit_per_s == (uint32_t)SPEED_UNKNOWN ? 0 : mbit_per_s * UINT64_C(1000000);
+}
+
 bool ethtool_driver_is(const char *interface_name, const char *driver)
 {
 	struct ethtool_drvinfo info = { .cmd = ETHTOOL_GDRVINFO };

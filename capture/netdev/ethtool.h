@@ -23,6 +23,9 @@ int ethtool_ask(const char *interface_name, void *command);
 int ethtool_stats_read(const char *interface_name, const char *const *names, size_t count,
 		       uint64_t *values);
 
+/* The link's speed, or 0 if it is down or has none. */
+uint64_t ethtool_bits_per_s(const char *interface_name);
+
 /* Whether `ethtool -i` names this driver. */
 bool ethtool_driver_is(const char *interface_name, const char *driver);
 

@@ -455,7 +455,10 @@ static int map_ring(struct packet_ring *ring)
 		return -1;
 	ring->memory = memory;
 	memory = mmap(memory, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, ring->fd, 0);
-	return memory == MAP_FAILED ? -1 : 0;
+	if (memory == MAP_FAILED)
+		return -1;
+	madvise(memory, bytes, MADV_DONTFORK); /* a child's mapping would keep the socket open */
+	return 0;
 }
 
 int packet_ring_open(struct packet_ring *ring, const struct live_config *config, size_t bytes,

@@ -75,6 +75,7 @@ static const struct option long_flags[] = {
 	{ "top", required_argument, NULL, FLAG_TOP },
 	{ "version", no_argument, NULL, FLAG_VERSION },
 	{ "wait", no_argument, NULL, FLAG_WAIT },
+	{ "watch", no_argument, NULL, FLAG_WATCH },
 	{ 0 },
 };
 
@@ -107,6 +108,8 @@ static const char *reports_with(int flag)
 		return "rcap flows";
 	if (flag == FLAG_JSON)
 		return "rcap rdma and rcap flows";
+	if (flag == FLAG_WATCH)
+		return "rcap rdma and rcap status";
 	return flag == FLAG_HTML ? "rcap rdma" : NULL;
 }
 
@@ -114,6 +117,8 @@ static bool flag_suits(enum flag_set command, int flag)
 {
 	if (flag == FLAG_JSON)
 		return command == FOR_RDMA || command == FOR_FLOWS;
+	if (flag == FLAG_WATCH)
+		return command == FOR_RDMA;
 	if (reports_with(flag))
 		return command == (flag == FLAG_HTML ? FOR_RDMA : FOR_FLOWS);
 	if (command == FOR_RUN)

@@ -58,6 +58,7 @@ enum {
 	FLAG_TOP,
 	FLAG_VERSION,
 	FLAG_WAIT,
+	FLAG_WATCH,
 };
 
 /* Whether it shapes the files of -w: rotation, format, limits, hooks and the like. */

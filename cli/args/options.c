@@ -262,6 +262,7 @@ static int parse_plain_flag(struct options *options, int flag, const char *value
 		{ FLAG_STATS, .text = &capture->files.stats },
 		{ FLAG_HTML, .text = &capture->files.html },
 		{ FLAG_JSON, .on = &options->json },
+		{ FLAG_WATCH, .on = &options->watch },
 		{ FLAG_CSV, .on = &options->csv },
 		{ 'l', .on = &options->line_buffered },
 		{ FLAG_CONTROL, .text = &capture->files.control },

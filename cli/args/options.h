@@ -38,7 +38,7 @@ struct options {
 	unsigned dump_level;
 	enum flow_grouping by;
 	uint64_t top; /* 0 for all */
-	bool verbose, line_buffered, count_only, fail_on_loss, announce, json, csv;
+	bool verbose, line_buffered, count_only, fail_on_loss, announce, json, csv, watch;
 	bool is_quiet, until_input_ends; /* see capture_quietly() */
 	bool gave_snaplen, gave_format, ignored_filter;
 };

@@ -8,18 +8,21 @@
 #include "cli/args/interfaces.h"
 #include "cli/commands.h"
 #include "cli/main_loop.h"
+#include "cli/rdma/counters.h"
 #include "cli/rdma/report.h"
+#include "cli/rdma/watch.h"
 #include "cli/term/console.h"
 #include "engine/input/tunnel_sample.h"
 #include "engine/process/report_file.h"
 
 static const char usage[] =
-	"Usage: rcap rdma (-r FILE|DIR... | -i IF) [--json] [--html FILE] [FILTER]\n"
+	"Usage: rcap rdma (-r FILE|DIR... | -i IF) [--watch] [--json] [--html FILE] [FILTER]\n"
 	"Lists RoCE and iWARP connections, worst first. A live report comes at the end:\n"
-	"after Ctrl-C, --duration TIME or -c PACKETS. Every flag is in: man rcap\n"
+	"after Ctrl-C, --duration TIME or -c PACKETS. --watch redraws it every second.\n"
+	"Every flag is in: man rcap\n"
 	"Filters take: roce, roce qp N, roce opcode NAME|N, pfc\n";
 
-/* A sink that analyses packets. Only the writer's thread uses it until the session has ended. */
+/* A sink that analyses packets. Until the session has ended, it is used under the watch's lock. */
 struct analysis {
 	struct sink sink;
 	struct rdma *rdma;
@@ -27,6 +30,10 @@ struct analysis {
 	enum encoding encoding;
 	struct tunnel_sample sample;
 	uint64_t complete_ns; /* no packet before this is still to come */
+	struct rdma_watch watch;
+	/* For the control thread. */
+	struct main_loop loop;
+	struct rdma_readings readings;
 };
 
 static enum sink_state analysis_write(struct sink *sink, struct span *span, struct error *err)
@@ -36,6 +43,7 @@ static enum sink_state analysis_write(struct sink *sink, struct span *span, stru
 	(void)err;
 	counter_add(&sink->written, span->packets);
 	counter_add(&sink->bytes, span->bytes);
+	rdma_watch_lock(&analysis->watch);
 	while (span->packets) {
 		struct packet packet = span_take_packet(span, analysis->encoding);
 		uint32_t linktype = analysis->links->links[packet.link].linktype;
@@ -43,14 +51,19 @@ static enum sink_state analysis_write(struct sink *sink, struct span *span, stru
 		tunnel_sample_add_early(&analysis->sample, linktype, &packet);
 		rdma_add(analysis->rdma, linktype, &packet);
 	}
+	rdma_watch_unlock(&analysis->watch);
 	return SINK_OPEN;
 }
 
 static enum sink_state analysis_tick(struct sink *sink, uint64_t complete_ns, struct error *err)
 {
+	struct analysis *analysis = CONTAINER_OF(sink, struct analysis, sink);
+
 	(void)err;
+	rdma_watch_lock(&analysis->watch);
 	if (complete_ns <= clock_utc_ns())
-		CONTAINER_OF(sink, struct analysis, sink)->complete_ns = complete_ns;
+		analysis->complete_ns = complete_ns;
+	rdma_watch_unlock(&analysis->watch);
 	return SINK_OPEN;
 }
 
@@ -126,10 +139,15 @@ static void hint_at_tunnels(const struct analysis *analysis)
 			    tunnel_set_text(&analysis->sample.found, kinds));
 }
 
-static int report_on(struct analysis *analysis, struct main_loop *loop, struct error *err)
+/* With --watch it also runs in a child, while the capture goes on. */
+static int report_on(void *context, FILE *out, struct error *err)
 {
+	struct analysis *analysis = context;
+	struct main_loop *loop = &analysis->loop;
 	const struct options *options = loop->options;
-	struct rdma_report report = { .rdma = analysis->rdma, .options = options };
+	struct rdma_report report = { .rdma = analysis->rdma,
+				      .options = options,
+				      .readings = &analysis->readings };
 	bool is_live = !session_is_replay(loop->session);
 	struct stats stats;
 	int html_fd = loop->html_fd;
@@ -140,15 +158,53 @@ static int report_on(struct analysis *analysis, struct main_loop *loop, struct e
 	report.loss_is_known = is_live && (report.capture_lost || !report.loss_is_likely);
 	rdma_finish(analysis->rdma, is_live ? analysis->complete_ns : 0,
 		    report.capture_lost || report.loss_is_likely);
-	hint_at_tunnels(analysis);
+	if (stats.ended)
+		hint_at_tunnels(analysis);
 	if (is_dash(options->capture.files.html))
-		rdma_write_html(stdout, &report);
+		rdma_write_html(out, &report);
 	else if (options->json)
-		rdma_write_json(stdout, &report);
+		rdma_write_json(out, &report);
 	else
-		rdma_write_table(stdout, &report);
+		rdma_write_table(out, &report);
 	loop->html_fd = -1;
-	if (html_fd >= 0 && write_page(&report, html_fd, err))
+	return stats.ended && html_fd >= 0 ? write_page(&report, html_fd, err) : 0;
+}
+
+static int before_capture(struct main_loop *loop, struct error *err)
+{
+	struct analysis *analysis = CONTAINER_OF(loop, struct analysis, loop);
+
+	if (loop->options->watch && mlx5_allow_fork(err))
+		return -1;
+	return rdma_readings_start(&analysis->readings, loop->session, err);
+}
+
+static int start_watching(struct main_loop *loop, struct error *err)
+{
+	struct analysis *analysis = CONTAINER_OF(loop, struct analysis, loop);
+
+	(void)err;
+	if (loop->options->watch)
+		rdma_watch_start(&analysis->watch, report_on, analysis, loop->options->json);
+	return 0;
+}
+
+static void service(struct main_loop *loop)
+{
+	struct analysis *analysis = CONTAINER_OF(loop, struct analysis, loop);
+
+	if (rdma_watch_is_due(&analysis->watch, loop->session)) {
+		rdma_readings_take(&analysis->readings);
+		rdma_watch_redraw(&analysis->watch, loop->session);
+	}
+	rdma_readings_service(&analysis->readings);
+}
+
+static int report_at_end(struct analysis *analysis, struct error *err)
+{
+	rdma_readings_take(&analysis->readings);
+	if (analysis->loop.options->watch ? rdma_watch_finish(&analysis->watch, err)
+					  : report_on(analysis, stdout, err))
 		return -1;
 	if ((fflush(stdout) || ferror(stdout)) && errno != EPIPE)
 		return fail(err, errno, NULL, "cannot write standard output");
@@ -167,6 +223,9 @@ static int check_request(struct options *options, struct error *err)
 	if (options->json && is_dash(options->capture.files.html))
 		return fail(err, 0, "give --html the name of a file",
 			    "--json already takes standard output");
+	if (options->watch && is_dash(options->capture.files.html))
+		return fail(err, 0, "give --html the name of a file",
+			    "--watch already takes standard output");
 	if (!options->files.count && interfaces_resolve_options(options, err))
 		return -1;
 	return check_options(options, err);
@@ -174,9 +233,9 @@ static int check_request(struct options *options, struct error *err)
 
 static int analyse(struct options *given)
 {
-	struct analysis analysis = { 0 };
+	struct analysis analysis = { .watch = RDMA_WATCH_INITIALIZER };
 	struct options options; /* a copy, since it will point to the analysis on this stack */
-	struct main_loop loop = { .options = &options };
+	struct main_loop *loop = &analysis.loop;
 	struct error err;
 	int status;
 
@@ -186,11 +245,17 @@ static int analyse(struct options *given)
 	options = *given;
 	analysis.sample.stripped = options.capture.decap;
 	configure_output(&options, &analysis);
-	status = main_loop_run(&loop);
+	*loop = (struct main_loop){ .options = &options,
+				    .shares_terminal = options.watch,
+				    .before_start = before_capture,
+				    .after_start = start_watching,
+				    .service = service };
+	status = main_loop_run(loop);
 	/* A capture that failed midway still gets its report; one that never started does not. */
-	if (loop.session && loop.session->phase == PHASE_ENDED && report_on(&analysis, &loop, &err))
+	if (loop->session && loop->session->phase == PHASE_ENDED && report_at_end(&analysis, &err))
 		status = console_error(&err);
-	main_loop_destroy(&loop);
+	rdma_readings_destroy(&analysis.readings);
+	main_loop_destroy(loop);
 	rdma_free(analysis.rdma);
 	return status;
 }

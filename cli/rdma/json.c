@@ -4,6 +4,7 @@
  */
 #include <inttypes.h>
 
+#include "cli/rdma/counters.h"
 #include "cli/rdma/report.h"
 
 struct member {
@@ -182,7 +183,9 @@ void rdma_write_json(FILE *out, const struct rdma_report *report)
 		fputs(rank ? ",\n  " : "\n  ", out);
 		write_connection(out, &connection);
 	}
-	fputs("],\n \"totals\": {", out);
+	fputs("],\n \"adapters\": ", out);
+	rdma_write_counters_json(out, report);
+	fputs(",\n \"totals\": {", out);
 	write_totals(out, report);
 	fputs("}}\n", out);
 }

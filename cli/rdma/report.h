@@ -10,6 +10,7 @@
 struct rdma_report {
 	const struct rdma *rdma; /* finished */
 	const struct options *options;
+	const struct rdma_readings *readings; /* of the adapters' counters */
 	uint64_t capture_lost;
 	bool loss_is_likely; /* beyond what is counted */
 	bool loss_is_known;  /* capture_lost can be trusted; never so for a file */

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "cli/rdma/counters.h"
 #include "cli/rdma/report.h"
 
 enum { TABLE_ROWS_MAX = 50 };
@@ -41,4 +42,7 @@ void rdma_write_table(FILE *out, const struct rdma_report *report)
 	if (rows)
 		fputc('\n', out);
 	rdma_word_totals(out, report, "", "\n");
+	if (report->readings->count)
+		fputc('\n', out);
+	rdma_word_counters(out, report, "", "\n");
 }
