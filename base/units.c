@@ -45,6 +45,22 @@ static const struct unit_table time_units = {
 			       { NULL, 0 } },
 };
 
+#define SPEEDS(prefix, factor) \
+	{ prefix, factor }, { prefix "b", factor }, { prefix "b/s", factor }, \
+		{ prefix "bps", factor }, { prefix "bit", factor }, { prefix "bit/s", factor }, \
+	{ \
+		prefix "bE", factor \
+	}
+
+static const struct unit_table speed_units = {
+	"speed",
+	"give a unit, as in 100Gb/s: Mb/s, Gb/s or Tb/s",
+	(const struct unit[]){ SPEEDS("M", 1000000),
+			       SPEEDS("G", 1000000000),
+			       SPEEDS("T", UINT64_C(1000000000000)),
+			       { NULL, 0 } },
+};
+
 /* Reads digits, and returns what follows them; NULL if there are none or they overflow. */
 static const char *read_digits(const char *text, uint64_t *value)
 {
@@ -110,6 +126,11 @@ int parse_size(const char *text, enum bare_number bare, uint64_t *bytes, struct 
 int parse_duration(const char *text, enum bare_number bare, uint64_t *ns, struct error *err)
 {
 	return parse_quantity(&time_units, text, bare, ns, err);
+}
+
+int parse_speed(const char *text, uint64_t *bits_per_s, struct error *err)
+{
+	return parse_quantity(&speed_units, text, BARE_REFUSED, bits_per_s, err);
 }
 
 const char *format_quantity(double value, char text[QUANTITY_TEXT_MAX])

@@ -17,6 +17,8 @@ enum bare_number { BARE_REFUSED, BARE_ALLOWED /* bytes, or seconds */ };
 int parse_size(const char *text, enum bare_number bare, uint64_t *bytes, struct error *err);
 /* "500ms", "90s", "15m", "1.5h", "30d". Never zero. */
 int parse_duration(const char *text, enum bare_number bare, uint64_t *ns, struct error *err);
+/* "100G", "2.5 Gb/s", "400Gbit/s", "25GbE". Never zero. */
+int parse_speed(const char *text, uint64_t *bits_per_s, struct error *err);
 
 /* Three significant digits, a space and a decimal prefix: "1.25 G". Returns text. */
 enum { QUANTITY_TEXT_MAX = 16 };

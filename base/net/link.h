@@ -28,7 +28,8 @@ struct link {
 	uint32_t snaplen;
 	bool swapped; /* read from a file in the other byte order */
 	char name[LINK_NAME_MAX];
-	unsigned twin; /* tells apart interfaces that one file describes alike: 0, 1, ... */
+	uint64_t bits_per_s; /* as a file states it, or 0 */
+	unsigned twin;	     /* tells apart interfaces that one file describes alike: 0, 1, ... */
 
 	/* Live links only; the control thread keeps the losses current. */
 	const char *_Atomic clock;     /* where the stamps come from; NULL if not live */

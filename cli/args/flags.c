@@ -44,6 +44,7 @@ static const struct option long_flags[] = {
 	{ "interface", required_argument, NULL, 'i' },
 	{ "json", no_argument, NULL, FLAG_JSON },
 	{ "keep", required_argument, NULL, FLAG_KEEP },
+	{ "link-speed", required_argument, NULL, FLAG_LINK_SPEED },
 	{ "linktype", required_argument, NULL, 'y' },
 	{ "list-data-link-types", no_argument, NULL, 'L' },
 	{ "list-interfaces", no_argument, NULL, 'D' },
@@ -101,6 +102,11 @@ static bool is_for_capture_alone(int flag)
 	       flag_is_about_files(flag);
 }
 
+static bool is_for_rdma_alone(int flag)
+{
+	return flag == FLAG_HTML || flag == FLAG_LINK_SPEED;
+}
+
 /* For a flag that shapes a report, the commands that take it; or NULL. */
 static const char *reports_with(int flag)
 {
@@ -110,7 +116,7 @@ static const char *reports_with(int flag)
 		return "rcap rdma and rcap flows";
 	if (flag == FLAG_WATCH)
 		return "rcap rdma and rcap status";
-	return flag == FLAG_HTML ? "rcap rdma" : NULL;
+	return is_for_rdma_alone(flag) ? "rcap rdma" : NULL;
 }
 
 static bool flag_suits(enum flag_set command, int flag)
@@ -120,7 +126,7 @@ static bool flag_suits(enum flag_set command, int flag)
 	if (flag == FLAG_WATCH)
 		return command == FOR_RDMA;
 	if (reports_with(flag))
-		return command == (flag == FLAG_HTML ? FOR_RDMA : FOR_FLOWS);
+		return command == (is_for_rdma_alone(flag) ? FOR_RDMA : FOR_FLOWS);
 	if (command == FOR_RUN)
 		return !is_for_capture_alone(flag) && flag != FLAG_FLOW;
 	if (command != FOR_CAPTURE && is_for_capture_alone(flag))

@@ -200,13 +200,16 @@ static int parse_output_flag(struct options *options, int flag, const char *valu
 	}
 }
 
-static int parse_flow_flag(struct options *options, int flag, const char *value, struct error *err)
+static int parse_report_flag(struct options *options, int flag, const char *value,
+			     struct error *err)
 {
 	int choice;
 
 	switch (flag) {
 	case FLAG_FLOW:
 		return flow_ids_add(&options->capture.flows, value, err);
+	case FLAG_LINK_SPEED:
+		return parse_speed(value, &options->link_bits_per_s, err);
 	case FLAG_TOP:
 		if (!parse_count(value, 1, INT64_MAX, &options->top))
 			return fail(err, 0, NULL, "invalid number of rows %s", value);
@@ -314,7 +317,7 @@ static int parse_flag(struct options *options, int flag, const char *typed, stru
 		return 0;
 	if ((result = parse_source_flag(options, flag, optarg, err)) <= 0 ||
 	    (result = parse_output_flag(options, flag, optarg, err)) <= 0 ||
-	    (result = parse_flow_flag(options, flag, optarg, err)) <= 0 ||
+	    (result = parse_report_flag(options, flag, optarg, err)) <= 0 ||
 	    (result = parse_action_flag(options, flag)) <= 0 ||
 	    (result = parse_plain_flag(options, flag, optarg)) <= 0)
 		return result;

@@ -37,7 +37,8 @@ struct options {
 	char dissection_flag[32]; /* --print, or else the first flag that is left to tcpdump */
 	unsigned dump_level;
 	enum flow_grouping by;
-	uint64_t top; /* 0 for all */
+	uint64_t top;		  /* 0 for all */
+	uint64_t link_bits_per_s; /* 0 if not known */
 	bool verbose, line_buffered, count_only, fail_on_loss, announce, json, csv, watch;
 	bool is_quiet, until_input_ends; /* see capture_quietly() */
 	bool gave_snaplen, gave_format, ignored_filter;

@@ -66,6 +66,9 @@ static enum block_step parse_interface(struct reader *reader, const struct block
 	link.snaplen = file32(swapped, block->start + 12);
 	if ((value = find_option(swapped, block, INTERFACE_OPTIONS_AT, IF_NAME, &bytes)))
 		memcpy(link.name, value, MIN(bytes, sizeof(link.name) - 1));
+	if ((value = find_option(swapped, block, INTERFACE_OPTIONS_AT, IF_SPEED, &bytes)) &&
+	    bytes == 8)
+		link.bits_per_s = swapped ? __builtin_bswap64(load64(value)) : load64(value);
 	value = find_option(swapped, block, INTERFACE_OPTIONS_AT, IF_TSRESOL, &bytes);
 	ticks = ticks_per_s(value && bytes ? *value : 6);
 	if (!ticks)
