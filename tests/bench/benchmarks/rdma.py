@@ -1,13 +1,14 @@
-"""The RDMA report, beside tshark extracting the fields that it is made from."""
+"""The RDMA report, beside tshark extracting the fields that it is made from; and its memory."""
 import json
 import struct
 import time
 from collections import Counter
 
-from ..report import Row, times_better
+from ..report import Row, times_better, under
 from ..rig import execute
 
 FRAMES, CONNECTIONS, MTU = 500_000, 64, 1024
+CONNECTIONS_MAX, LIMIT_MB = 1_000_000, 700
 WRITE_FIRST, WRITE_MIDDLE, WRITE_LAST, ACK = 6, 7, 8, 17
 ACKED, SEQUENCE_ERROR = 0x1F, 0x60
 FIELDS = ("infiniband.bth.opcode", "infiniband.aeth.syndrome", "infiniband.bth.destqp",
@@ -50,16 +51,35 @@ def write_capture(path, least, snaplen):
     return count
 
 
+def write_allreduce(bench, path, count, hosts):
+    """Simulated, with adaptive routing and a slow host. Returns the truth about it."""
+    truth = json.loads(execute(bench.tool("allreduce"), "-e", "-s3", "-fslow_receiver",
+                               f"-H{hosts}", f"-n{count}", path))
+    execute("sync", "--data", path)
+    return truth
+
+
+def write_crowd(path, count):
+    """The most that the tables can hold: each connection has both directions and its own hosts."""
+    frames = [build_frame(0, opcode, 0, bytes(4)) for opcode in (WRITE_LAST, ACK)]
+    with path.open("wb") as file:
+        file.write(struct.pack("=IHH4I", 0xA1B2C3D4, 2, 4, 0, 0, 128, 1))
+        for number in range(count):
+            ends = [struct.pack("!I", 0x0A000000 + 2 * number + side) for side in (0, 1)]
+            for frame, (source, destination) in zip(frames, (ends, ends[::-1])):
+                file.write(struct.pack("=4I", 1_700_000_000, number, len(frame), len(frame)) +
+                           frame[:26] + source + destination + frame[34:])
+
+
 def agree(report, extracted):
     totals = json.loads(report)["totals"]
     opcodes, syndromes = zip(*(line.split("\t")[:2] for line in extracted.splitlines()))
-    return (totals["opcodes"] == Counter(opcodes) and
+    return (totals["opcodes"] == Counter(filter(None, opcodes)) and
             totals["naks"] == syndromes.count(str(SEQUENCE_ERROR)))
 
 
-def compare(bench, title, snaplen):
-    source, outputs = bench.directory / "in.pcap", {}
-    count = write_capture(source, max(1, FRAMES * bench.scale), snaplen)
+def compare(bench, title, source, count):
+    outputs = {}
     commands = {
         "rcap": [bench.build / "rcap", "rdma", "--json"],
         "tshark": ["tshark", "-n", "-T", "fields", *(f"-e{field}" for field in FIELDS)],
@@ -73,9 +93,34 @@ def compare(bench, title, snaplen):
     samples = bench.alternate(f"RDMA report, {title}", list(commands), measure)
     source.unlink()
     right = agree(outputs["rcap"], outputs["tshark"])
-    return Row(f"RDMA report, {title}, ns/packet", samples, times_better(50),
+    return Row(f"RDMA report, {title}, ns/packet", samples, times_better(100),
                faults=[] if right else ["rcap's counts are not tshark's"])
 
 
+def weigh(bench, title, source, connections):
+    """GNU time forks rcap from a small process; Python's own size would count as rcap's peak."""
+    peak, faults = bench.directory / "peak", set()
+
+    def measure(_):
+        report = execute("time", "--format=%M", f"--output={peak}", bench.build / "rcap", "rdma",
+                         "-r", source)
+        if f" {connections} connection" not in report:
+            faults.add(f"rcap did not find {connections} connections")
+        return int(peak.read_text()) * 1024 / 1e6
+
+    samples = bench.alternate(f"RDMA report's memory, {title}", ["rcap"], measure)
+    source.unlink()
+    return Row(f"RDMA report, {title}, peak MB", samples, under(LIMIT_MB), faults=faults)
+
+
 def run(bench):
-    return [compare(bench, "whole packets", 262144), compare(bench, "headers only", 128)]
+    source = bench.directory / "in.pcap"
+    frames, crowd = (max(1, round(count * bench.scale)) for count in (FRAMES, CONNECTIONS_MAX))
+    rows = [compare(bench, title, source, write_capture(source, frames, snaplen))
+            for title, snaplen in (("whole packets", 262144), ("headers only", 128))]
+    truth = write_allreduce(bench, source, frames, hosts=64)
+    rows.append(compare(bench, "simulated all-reduce", source, truth["packets"]))
+    truth = write_allreduce(bench, source, max(frames, FRAMES // 2), hosts=256)
+    rows.append(weigh(bench, "simulated all-reduce of 256 hosts", source, len(truth["pairs"])))
+    write_crowd(source, crowd)
+    return [*rows, weigh(bench, f"{crowd:,} connections", source, crowd)]
