@@ -157,7 +157,7 @@ static void parse_mad(struct roce *roce, struct slice mad)
 	roce->cm = slice_after(mad, MAD_HEADER);
 }
 
-static enum flaw parse_transport(struct roce *roce, struct slice rest)
+enum flaw roce_parse_transport(struct roce *roce, struct slice rest)
 {
 	enum flaw flaw = slice_check(&rest, BTH);
 	const struct operation *operation;
@@ -212,7 +212,7 @@ bool roce_parse(struct roce *roce, const struct headers *headers)
 	*roce = (struct roce){ .version = is_version_1 ? 1 : 2 };
 	roce->flaw = is_version_1 ? parse_grh(roce, &rest) : parse_udp(roce, headers, &rest);
 	if (!roce->flaw)
-		roce->flaw = parse_transport(roce, rest);
+		roce->flaw = roce_parse_transport(roce, rest);
 	return true;
 }
 

@@ -81,6 +81,8 @@ static inline struct slice slice_after(struct slice slice, uint32_t bytes)
 
 /* Returns false if the frame is not RoCE. Never reads past the captured bytes. */
 bool roce_parse(struct roce *roce, const struct headers *headers);
+/* Its last step, from the base header on, which InfiniBand shares. */
+enum flaw roce_parse_transport(struct roce *roce, struct slice rest);
 
 /* These return static text. The first is NULL for an unknown opcode. */
 const char *roce_operation_name(const struct roce *roce);

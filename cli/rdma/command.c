@@ -12,7 +12,6 @@
 #include "cli/rdma/report.h"
 #include "cli/rdma/watch.h"
 #include "cli/term/console.h"
-#include "engine/input/tunnel_sample.h"
 #include "engine/process/report_file.h"
 
 static const char usage[] =
@@ -28,7 +27,6 @@ struct analysis {
 	struct rdma *rdma;
 	const struct link_table *links;
 	enum encoding encoding;
-	struct tunnel_sample sample;
 	uint64_t complete_ns; /* no packet before this is still to come */
 	struct rdma_watch watch;
 	/* For the control thread. */
@@ -48,7 +46,6 @@ static enum sink_state analysis_write(struct sink *sink, struct span *span, stru
 		struct packet packet = span_take_packet(span, analysis->encoding);
 		uint32_t linktype = analysis->links->links[packet.link].linktype;
 
-		tunnel_sample_add_early(&analysis->sample, linktype, &packet);
 		rdma_add(analysis->rdma, linktype, &packet);
 	}
 	rdma_watch_unlock(&analysis->watch);
@@ -99,6 +96,16 @@ static bool headers_suffice(const struct options *options)
 	return true;
 }
 
+/*
+ * The filter is for the packet inside a mirror's tunnel, unless it looks in there by itself. The
+ * analysis opens what is left, but only `decap` puts fragments together.
+ */
+static void open_tunnels(struct daemon_config *capture)
+{
+	if (!capture->decap.kinds && !(capture->filter && strstr(capture->filter, "inner")))
+		capture->decap = tunnel_set_all;
+}
+
 static void configure_output(struct options *options, struct analysis *analysis)
 {
 	struct output_config *output = &options->capture.output;
@@ -128,17 +135,6 @@ static int write_page(const struct rdma_report *report, int fd, struct error *er
 	return report_file_end(stream, path, err);
 }
 
-/* A switch mirrors a fabric in ERSPAN, and an empty report would pass for a healthy one. */
-static void hint_at_tunnels(const struct analysis *analysis)
-{
-	const struct rdma_totals *totals = rdma_totals(analysis->rdma);
-	char kinds[TUNNEL_SET_TEXT_MAX];
-
-	if (!totals->roce && !totals->iwarp && tunnel_sample_is_mostly_tunnels(&analysis->sample))
-		console_say("found no RDMA, and most packets are in tunnels: add --decap %s",
-			    tunnel_set_text(&analysis->sample.found, kinds));
-}
-
 /* With --watch it also runs in a child, while the capture goes on. */
 static int report_on(void *context, FILE *out, struct error *err)
 {
@@ -158,8 +154,6 @@ static int report_on(void *context, FILE *out, struct error *err)
 	report.loss_is_known = is_live && (report.capture_lost || !report.loss_is_likely);
 	rdma_finish(analysis->rdma, is_live ? analysis->complete_ns : 0,
 		    report.capture_lost || report.loss_is_likely);
-	if (stats.ended)
-		hint_at_tunnels(analysis);
 	if (is_dash(options->capture.files.html))
 		rdma_write_html(out, &report);
 	else if (options->json)
@@ -243,7 +237,7 @@ static int analyse(struct options *given)
 	    !(analysis.rdma = rdma_new(RDMA_CONNECTIONS_MAX, clock_utc_ns(), &err)))
 		return console_error(&err);
 	options = *given;
-	analysis.sample.stripped = options.capture.decap;
+	open_tunnels(&options.capture);
 	configure_output(&options, &analysis);
 	*loop = (struct main_loop){ .options = &options,
 				    .shares_terminal = options.watch,

@@ -6,6 +6,7 @@
 
 #include "cli/rdma/counters.h"
 #include "cli/rdma/report.h"
+#include "cli/rdma/unread.h"
 
 struct member {
 	const char *name;
@@ -151,6 +152,7 @@ static void write_totals(FILE *out, const struct rdma_report *report)
 		      { "connections", totals->connections }, { "unanswered", totals->unanswered },
 		      { "terminations", totals->terminations }, { "left_out", totals->left_out },
 		      { "iwarp_unread", totals->iwarp_unread });
+	rdma_write_unread(out, totals);
 	write_optional(out, "capture_lost", report->loss_is_known, report->capture_lost);
 	write_time(out, "first", totals->packets, totals->first_ns);
 	write_time(out, "last", totals->packets, totals->last_ns);

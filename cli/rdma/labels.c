@@ -4,6 +4,7 @@
 
 #include "base/units.h"
 #include "cli/rdma/report.h"
+#include "cli/rdma/unread.h"
 
 const char *const rdma_headings[RDMA_COLUMNS] = {
 	"FROM", "TO",	  "TYPE", "PACKETS", "BYTES", "RATE", "OPS",
@@ -12,6 +13,8 @@ const char *const rdma_headings[RDMA_COLUMNS] = {
 
 const char *rdma_protocol_name(enum rdma_protocol protocol)
 {
+	if (protocol == RDMA_INFINIBAND)
+		return "InfiniBand";
 	return protocol == RDMA_IWARP ? "iWARP" : protocol == RDMA_ROCE_V1 ? "RoCEv1" : "RoCEv2";
 }
 
@@ -240,4 +243,5 @@ void rdma_word_totals(FILE *out, const struct rdma_report *report, const char *b
 	    COUNT(counts->rnr_naks), COUNT(counts->cnps), COUNT(counts->ecn_ce));
 	word_pauses(&lines, totals);
 	word_blind_spots(&lines, report);
+	rdma_word_unread(out, totals, before, after);
 }

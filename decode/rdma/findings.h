@@ -2,13 +2,13 @@
 #ifndef RCAP_DECODE_RDMA_FINDINGS_H
 #define RCAP_DECODE_RDMA_FINDINGS_H
 
-#include "decode/roce.h"
+#include "decode/rdma/input/frame.h"
 
 enum { RDMA_INTERVALS = 256, RDMA_ADDRESS_TEXT_MAX = 48, RDMAP_OPCODES = 16 };
 
 #define QP_UNKNOWN UINT32_MAX
 
-enum rdma_protocol { RDMA_ROCE_V1 = 1, RDMA_ROCE_V2, RDMA_IWARP };
+enum rdma_protocol { RDMA_ROCE_V1 = 1, RDMA_ROCE_V2, RDMA_IWARP, RDMA_INFINIBAND };
 enum rdma_operation { OP_SEND, OP_WRITE, OP_READ, OP_ATOMIC, OP_KINDS };
 
 /* What the set-up and tear-down messages show. */
@@ -63,9 +63,20 @@ struct rdma_priority {
 	uint64_t pauses, resumes, quanta;
 };
 
+enum { UNREAD_LINKTYPES_MAX = 8 };
+
+/* Packets that may be RDMA, and could not be analysed. */
+struct rdma_unread {
+	uint64_t packets[UNREAD_CAUSES]; /* a part of `other` */
+	uint64_t opcodes;		 /* unknown ones, a part of `roce` */
+	uint32_t linktypes[UNREAD_LINKTYPES_MAX], linktype_count;
+};
+
 struct rdma_totals {
 	/* The first is the sum of the others. */
 	uint64_t packets, roce, iwarp, pfc_frames, pause_frames, truncated, malformed, other;
+	uint64_t duplicates; /* copies, which are in no other count */
+	struct rdma_unread unread;
 	uint64_t left_out;     /* RDMA packets of connections past the limit */
 	uint64_t iwarp_unread; /* segments whose RDMAP headers could not be found */
 	uint64_t connections, unanswered, terminations;

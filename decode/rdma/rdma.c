@@ -1,11 +1,10 @@
 /*
- * Sorts each packet into RoCE, iWARP, pause or other, and keeps the totals and the timeline. roce.c
- * and iwarp.c follow the connections, and verdict.c ranks them at the end.
+ * Keeps the totals and the timeline of the packets that intake.c lets in. roce.c and iwarp.c follow
+ * the connections, and verdict.c ranks them at the end.
  */
 #include "decode/rdma/rdma.h"
 
 #include <errno.h>
-#include <netinet/in.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -26,7 +25,7 @@ struct rdma *rdma_new(uint32_t connections_max, uint64_t seed, struct error *err
 		rdma_free(rdma);
 		return NULL;
 	}
-	rdma->seed = seed;
+	rdma->seed = rdma->duplicates.seed = seed;
 	rdma->connections_max = connections_max;
 	rdma->timeline.shift = FIRST_INTERVAL_SHIFT;
 	return rdma;
@@ -92,45 +91,33 @@ static void count_pause(struct rdma *rdma, const struct pause *pause)
 	rdma->interval[SERIES_PAUSES] += pauses;
 }
 
-/* Returns the flaw of a packet that it could not count. */
-static enum flaw follow(struct rdma *rdma, const struct headers *headers, uint32_t bytes)
+void rdma_count(struct rdma *rdma, const struct frame *frame, const struct packet *packet)
 {
-	bool is_whole = !headers->fragment_offset && !headers->more_fragments;
-	struct pause pause;
-	struct roce roce;
-
-	if (headers->flaw)
-		return headers->flaw;
-	if (roce_parse(&roce, headers)) {
-		if (roce.flaw)
-			return roce.flaw;
-		rdma->totals.roce++;
-		roce_follow(rdma, &roce, bytes);
-	} else if (pause_parse(&pause, headers)) {
-		if (pause.flaw)
-			return pause.flaw;
-		count_pause(rdma, &pause);
-	} else if (headers->protocol == IPPROTO_TCP && is_whole) {
-		return iwarp_follow(rdma, headers, bytes);
-	} else if (headers->protocol == IPPROTO_UDP && is_whole && headers->rest.captured < 4) {
-		return slice_check(&headers->rest, 4); /* its port could have been RoCE's */
-	} else {
-		rdma->totals.other++;
-	}
-	return FLAW_NONE;
-}
-
-void rdma_add(struct rdma *rdma, uint32_t linktype, const struct packet *packet)
-{
-	struct headers headers;
-	enum flaw flaw;
+	struct rdma_totals *totals = &rdma->totals;
+	enum flaw flaw = FLAW_NONE;
 
 	note_time(rdma, packet->time_ns);
-	rdma->totals.packets++;
-	headers_parse(&headers, linktype, packet);
-	flaw = follow(rdma, &headers, packet->wirelen);
-	rdma->totals.truncated += flaw == FLAW_TRUNCATED;
-	rdma->totals.malformed += flaw == FLAW_MALFORMED;
+	totals->packets++;
+	switch (frame->kind) {
+	case FRAME_ROCE:
+		totals->roce++;
+		totals->unread.opcodes += frame->roce.kind == ROCE_UNKNOWN;
+		roce_follow(rdma, &frame->roce, frame->bytes);
+		break;
+	case FRAME_PAUSE:
+		count_pause(rdma, &frame->pause);
+		break;
+	case FRAME_TCP:
+		flaw = iwarp_follow(rdma, &frame->headers, frame->bytes);
+		break;
+	case FRAME_FLAWED:
+		flaw = frame->flaw;
+		break;
+	default:
+		totals->other++;
+	}
+	totals->truncated += flaw == FLAW_TRUNCATED;
+	totals->malformed += flaw == FLAW_MALFORMED;
 }
 
 const struct rdma_totals *rdma_totals(const struct rdma *rdma)

@@ -11,6 +11,8 @@
 
 #include "base/clock.h"
 #include "decode/rdma/findings.h"
+#include "decode/rdma/input/duplicates.h"
+#include "decode/rdma/input/first_packets.h"
 #include "decode/rdma/sequence.h"
 #include "decode/rdma/stated_loss.h"
 
@@ -95,6 +97,8 @@ struct rdma {
 	uint32_t by_key[HALF_BUCKETS], by_id[HALF_BUCKETS];
 	struct rdma_sighting sightings[SIGHTINGS];
 	struct hole_pool holes;
+	struct duplicates duplicates;
+	struct first_packets first;
 	struct stated_losses losses;
 };
 
@@ -115,6 +119,16 @@ static inline uint32_t position_of_psn(const struct sequence *sequence, uint32_t
 
 	return sequence->next + ahead - (ahead > PSN_MASK / 2 ? PSN_MASK + 1 : 0);
 }
+
+/* intake.c */
+
+/* Lets in the packets that it still holds. */
+void intake_flush(struct rdma *rdma);
+
+/* rdma.c */
+
+/* For each packet that is no copy of another. */
+void rdma_count(struct rdma *rdma, const struct frame *frame, const struct packet *packet);
 
 /* halves.c */
 

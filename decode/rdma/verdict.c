@@ -1,4 +1,5 @@
 /* At the end of the capture: makes connections of the halves, and ranks them by trouble. */
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/bytes.h"
@@ -148,6 +149,7 @@ void rdma_finish(struct rdma *rdma, uint64_t end_ns, bool lossy)
 {
 	struct rdma_totals *totals = &rdma->totals;
 
+	intake_flush(rdma);
 	rdma->end_ns = MAX(end_ns, totals->last_ns);
 	rdma->lossy = lossy |= rdma->losses.count > 0;
 	for (uint32_t i = 1; i <= rdma->half_count; i++) {
@@ -175,8 +177,12 @@ void rdma_finish(struct rdma *rdma, uint64_t end_ns, bool lossy)
 static void write_address(char *text, const uint8_t address[16])
 {
 	bool is_ipv4 = !load64(address) && load_be32(address + 8) == 0xffff;
+	int lid = infiniband_lid(address);
 
-	*(is_ipv4 ? text_ipv4(text, address + 12) : text_ipv6(text, address)) = '\0';
+	if (lid >= 0)
+		snprintf(text, RDMA_ADDRESS_TEXT_MAX, "lid:%d", lid);
+	else
+		*(is_ipv4 ? text_ipv4(text, address + 12) : text_ipv6(text, address)) = '\0';
 }
 
 void rdma_connection(const struct rdma *rdma, size_t rank, struct rdma_connection *connection)

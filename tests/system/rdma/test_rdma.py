@@ -305,7 +305,7 @@ def test_iwarp_keep_alive_is_no_retransmit(analyse, workdir):
 def test_flawed_frames_are_counted(analyse):
     connections, totals = analyse([
         *cut([at(0, ack(1))], 50), *cut([at(0, ack(1))], 54), *cut([at(0, rf.pfc({1: 1}))], 20),
-        rf.roce(rf.READ, 1, 1), send(1)[:-20],
+        rf.roce(rf.READ, 1, 1), send(1)[:38] + b"\1\0" + send(1)[40:],  # a UDP length
         frames.ip_frame(4, frames.UDP, frames.transport(frames.UDP, 1, 4791, b"short"))])
     assert (connections, troubles(totals)) == ([], dict(truncated=3, malformed=3))
 

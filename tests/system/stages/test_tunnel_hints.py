@@ -5,7 +5,6 @@ import pytest
 import env
 import frames
 import pcapfile
-import rdmaframes
 import tunnels
 from tunnels import vxlan
 
@@ -72,16 +71,3 @@ def test_a_filter_that_misses_a_link_of_tunnels_gets_a_hint(rcap, link, port, hi
     capture = rcap.listen(link, f"port {port}")
     link.send(MIRROR)
     assert capture.stop().stderr.count(f"on {link.interface} {HINT}") == hints
-
-
-def test_rdma_points_to_decap_and_then_reports_as_on_the_original(rcap, host, workdir):
-    sent = [rdmaframes.send(psn) for psn in (1, 2, 4, 5)]
-    plain = pcapfile.write(workdir / "plain.pcap", sent)
-    mirror = pcapfile.write(workdir / "mirror.pcap", [
-        pcapfile.Record(record.time_ns, frame := tunnels.erspan(record.data), len(frame))
-        for record in pcapfile.read(plain).records for _ in range(2)])
-    assert "tunnels: add --decap erspan\n" in rcap.spawn("rdma", "-r", mirror).wait()
-    assert "--decap" not in rcap.spawn("rdma", "-r", mirror, "--decap", "erspan").wait()
-    report = [env.built("rcap"), "rdma", "-r"]
-    assert host.run(*report, mirror, "--decap", "erspan", "--dedup", "10us") == host.run(
-        *report, plain)

@@ -1,0 +1,357 @@
+/*
+ * A packet is known by what no switch changes. Its tap, the place where it was copied, is known by
+ * the rest: the interface, direction, MAC addresses, tags and TTL.
+ *
+ * A mirror copies every packet that passes, and a host sends again only when it is prompted or has
+ * timed out. So a repeat is a copy
+ *  - if the packets just before it, between the same hosts, had such copies too; or else
+ *  - if nothing has prompted it, and it comes as soon as this capture's copies do.
+ * Equal packets from one tap are taken for copies only once the capture has shown some beyond
+ * doubt: packet after packet repeated, with new ones in between. A sender that goes back sends
+ * nothing new until it has caught up.
+ *
+ * CNPs, NAKs and pauses are repeated unprompted and unchanged. They teach nothing, and count as
+ * copies only where other packets have them.
+ */
+#include "decode/rdma/input/duplicates.h"
+
+#include <linux/if_ether.h>
+
+#include "base/clock.h"
+#include "base/hash.h"
+
+/* A switch may hold a packet this long between its two copies, if the port is paused. */
+#define LAG_MAX_NS (50 * NS_PER_MS)
+/* Shorter than an adapter's timeout. */
+#define QUICK_NS (500 * NS_PER_US)
+/* Allows for jitter, and for stamps in microseconds. */
+#define LAG_SLACK_NS (5 * NS_PER_US)
+
+enum {
+	RUN_GAP_MAX = 8, /* the switch, or the mirror, drops some packets between the taps */
+	RUN_COPIES_MIN = 2,
+	INTERLEAVINGS_MIN = 2,
+	TCP_CHECKSUM_AT = 16,
+};
+
+struct arrival {
+	uint64_t key, time_ns;
+	uint64_t source, destination; /* hashes */
+	uint16_t tap;
+	enum prompt prompt; /* that would explain a repeat */
+	bool is_signal, congested;
+};
+
+static uint64_t hash_address(uint64_t seed, const uint8_t *address, unsigned bytes)
+{
+	if (bytes == 4)
+		return hash_mix(seed, load32(address));
+	return hash_mix(hash_mix(seed, load64(address)), load64(address + 8));
+}
+
+static uint16_t tap_of(const struct frame *frame, const struct packet *packet)
+{
+	const struct headers *headers = &frame->headers;
+	uint64_t ttl = headers->ip ? headers->ip[headers->ip_version == 4 ? 8 : 7] : 0;
+	uint64_t hash = hash_mix(load64((const uint8_t *)headers->vlans),
+				 (uint64_t)headers->interface_index << 32 | ttl << 24 |
+					 (uint64_t)headers->direction << 16 | packet->link);
+
+	if (headers->macs)
+		hash = hash_mix(hash, load64(headers->macs));
+	if (frame->sender)
+		hash = hash_mix(hash, load32(frame->sender + 2));
+	return (uint16_t)(hash_mix(hash, 0) >> 48);
+}
+
+static uint64_t ip_id(const struct headers *headers)
+{
+	return headers->ip_version == 4 ? headers->fragment_id : 0;
+}
+
+static void describe_roce(struct arrival *arrival, uint64_t seed, const struct frame *frame)
+{
+	const struct roce *roce = &frame->roce;
+	uint64_t key =
+		hash_mix(seed, (uint64_t)roce->qp << 40 | (uint64_t)roce->psn << 16 |
+				       roce->opcode << 8 | roce->answer << 5 | roce->answer_code);
+
+	key = hash_mix(key, (uint64_t)roce->payload_bytes << 32 | ip_id(&frame->headers) << 16 |
+				    roce->source_port);
+	arrival->key = hash_mix(key, (uint64_t)roce->source_qp << 32 | roce->read_bytes);
+	/* A datagram's sender need not number it, so only its content tells it from the next. */
+	if (roce->cm_message && roce->cm.captured >= 4)
+		arrival->key = hash_mix(arrival->key,
+					(uint64_t)roce->cm_message << 32 | load32(roce->cm.data));
+	arrival->source = hash_address(seed, roce->source, roce->address_bytes);
+	arrival->destination = hash_address(seed, roce->destination, roce->address_bytes);
+	arrival->congested = roce->congested;
+	arrival->is_signal = roce->kind == ROCE_CNP || roce->answer != ANSWER_ACK;
+	if (roce->kind == ROCE_READ_RESPONSE)
+		arrival->prompt = PROMPT_READ;
+	else if (roce->kind == ROCE_ACK || roce->kind == ROCE_ATOMIC_ACK)
+		arrival->prompt = PROMPT_RESEND;
+}
+
+/* The checksum is left out: a copy from before an offload does not have it yet. */
+static void describe_tcp(struct arrival *arrival, uint64_t seed, const struct headers *headers)
+{
+	unsigned address_bytes = headers->ip_version == 4 ? 4 : 16;
+
+	arrival->key = hash_bytes(hash_mix(seed, ip_id(headers) << 32 | headers->rest.length),
+				  headers->rest.data, MIN(headers->rest.captured, TCP_CHECKSUM_AT));
+	arrival->source = hash_address(seed, headers->source, address_bytes);
+	arrival->destination = hash_address(seed, headers->destination, address_bytes);
+	arrival->congested = headers->ecn == ECN_CE;
+}
+
+static void describe_pause(struct arrival *arrival, uint64_t seed, const struct frame *frame)
+{
+	const struct pause *pause = &frame->pause;
+
+	arrival->key = hash_bytes(hash_mix(seed, pause->priorities << 1 | pause->per_priority),
+				  (const uint8_t *)pause->quanta, sizeof(pause->quanta));
+	arrival->source = frame->sender ? hash_bytes(seed, frame->sender, ETH_ALEN) : seed;
+	arrival->is_signal = true;
+}
+
+static uint64_t hash_pair(uint64_t source, uint64_t destination)
+{
+	return hash_mix(hash_mix(source, 0), destination);
+}
+
+static struct arrival describe(uint64_t seed, const struct frame *frame,
+			       const struct packet *packet)
+{
+	struct arrival arrival = { .time_ns = packet->time_ns, .tap = tap_of(frame, packet) };
+
+	if (frame->kind == FRAME_ROCE)
+		describe_roce(&arrival, seed, frame);
+	else if (frame->kind == FRAME_TCP)
+		describe_tcp(&arrival, seed, &frame->headers);
+	else
+		describe_pause(&arrival, seed, frame);
+	arrival.key = hash_mix(arrival.key, hash_pair(arrival.source, arrival.destination));
+	return arrival;
+}
+
+/* One that is not there replaces the least lately used. */
+static struct host_pair *find_pair(struct duplicates *duplicates, uint64_t source,
+				   uint64_t destination)
+{
+	uint64_t hash = hash_pair(source, destination);
+	struct host_pair *set = duplicates->pairs[hash % HOST_PAIR_SETS], *pair = set;
+	uint32_t key = (uint32_t)(hash >> 32), now = duplicates->serial;
+
+	for (unsigned i = 1; i < HOST_PAIR_WAYS && pair->key != key; i++)
+		if (set[i].key == key || now - set[i].used > now - pair->used)
+			pair = &set[i];
+	if (pair->key != key)
+		*pair = (struct host_pair){ .key = key };
+	pair->used = now;
+	return pair;
+}
+
+static struct host_pair *find_way_back(struct duplicates *duplicates, const struct arrival *arrival)
+{
+	return find_pair(duplicates, arrival->destination, arrival->source);
+}
+
+/* Serial numbers wrap, so a chain ends where it stops getting older. */
+static struct recent_packet *find_recent(struct duplicates *duplicates, uint64_t key)
+{
+	uint32_t serial = duplicates->buckets[key % RECENT_BUCKETS];
+
+	for (uint32_t least_age = 0, age;
+	     (age = duplicates->serial - serial) < RECENT_PACKETS && age >= least_age;
+	     least_age = age + 1) {
+		struct recent_packet *recent = &duplicates->recent[serial % RECENT_PACKETS];
+
+		if (recent->key == key)
+			return recent;
+		serial = recent->older;
+	}
+	return NULL;
+}
+
+static uint64_t lag_of(const struct recent_packet *recent, const struct arrival *arrival)
+{
+	return MAX(recent->time_ns, arrival->time_ns) - MIN(recent->time_ns, arrival->time_ns);
+}
+
+static uint8_t one_more(uint8_t count)
+{
+	return count + (count < UINT8_MAX);
+}
+
+/* Returns its index. A new one has shown none of the sendings; past the limit it takes the last. */
+static unsigned find_tap(struct recent_packet *recent, uint16_t tap)
+{
+	unsigned at = 0;
+
+	while (at < recent->tap_count && recent->taps[at] != tap)
+		at++;
+	if (at < recent->tap_count)
+		return at;
+	at = MIN(at, TAPS_MAX - 1);
+	recent->tap_count = (uint8_t)(at + 1);
+	recent->taps[at] = tap;
+	recent->owed[at] = recent->sendings;
+	return at;
+}
+
+static bool run_reaches(const struct repeat_run *run, uint32_t ordinal)
+{
+	return (int32_t)(ordinal - run->ordinal) <= RUN_GAP_MAX;
+}
+
+static bool is_as_soon_as_copies(const struct duplicates *duplicates, unsigned kind,
+				 uint64_t lag_ns)
+{
+	return duplicates->has_copies[kind] &&
+	       lag_ns <= 2 * duplicates->lag_ns[kind] + LAG_SLACK_NS;
+}
+
+/* Extends the run by an unprompted repeat. */
+static void learn(struct duplicates *duplicates, struct host_pair *pair, unsigned kind,
+		  uint32_t ordinal, uint64_t lag_ns)
+{
+	struct repeat_run *run = &pair->runs[kind];
+	int32_t step = (int32_t)(ordinal - run->ordinal);
+
+	if (step <= 0)
+		return;
+	if (step > 2 || !run->packets)
+		run->interleavings = 0;
+	else if (pair->packets != run->packets)
+		run->interleavings = one_more(run->interleavings);
+	run->packets = pair->packets;
+	if (run->interleavings < INTERLEAVINGS_MIN && (kind != OTHER_TAP || lag_ns > QUICK_NS))
+		return;
+	duplicates->has_copies[kind] = true;
+	duplicates->lag_ns[kind] = MAX(duplicates->lag_ns[kind], lag_ns);
+}
+
+static bool is_copy(struct duplicates *duplicates, struct host_pair *pair, unsigned kind,
+		    const struct recent_packet *recent, const struct arrival *arrival)
+{
+	struct repeat_run *run = &pair->runs[kind];
+	uint64_t lag_ns = lag_of(recent, arrival);
+	bool is_prompted = pair->prompts[arrival->prompt] != recent->prompts, copy;
+
+	if (!run_reaches(run, recent->ordinal))
+		run->copies = 0;
+	copy = run->copies >= RUN_COPIES_MIN;
+	if (!is_prompted && (kind == OTHER_TAP || lag_ns <= QUICK_NS)) {
+		learn(duplicates, pair, kind, recent->ordinal, lag_ns);
+		copy |= is_as_soon_as_copies(duplicates, kind, lag_ns);
+	} else if (!copy) {
+		return false;
+	}
+	if ((int32_t)(recent->ordinal - run->ordinal) > 0)
+		run->ordinal = recent->ordinal;
+	run->copies = copy ? one_more(run->copies) : 0;
+	return copy;
+}
+
+static bool is_copy_of_signal(struct duplicates *duplicates, const struct host_pair *pair,
+			      unsigned kind, const struct recent_packet *recent,
+			      const struct arrival *arrival)
+{
+	uint64_t lag_ns = lag_of(recent, arrival);
+
+	if (pair->runs[kind].copies && run_reaches(&pair->runs[kind], recent->ordinal))
+		return true;
+	if (pair->packets > RUN_GAP_MAX)
+		return false;
+	if (kind == OTHER_TAP && lag_ns <= LAG_SLACK_NS)
+		return true;
+	/* A pause passes no router, so its copies are equal even where those of data differ. */
+	return is_as_soon_as_copies(duplicates, kind, lag_ns) ||
+	       (!arrival->destination && kind == OTHER_TAP + 1 &&
+		is_as_soon_as_copies(duplicates, OTHER_TAP, lag_ns));
+}
+
+static bool take_as_copy(struct duplicates *duplicates, struct host_pair *pair,
+			 struct recent_packet *recent, const struct arrival *arrival)
+{
+	unsigned tap = find_tap(recent, arrival->tap);
+	unsigned kind =
+		recent->owed[tap] ? OTHER_TAP : MIN(1U + recent->equal_copies, REPEAT_KINDS - 1U);
+
+	if (arrival->is_signal ? !is_copy_of_signal(duplicates, pair, kind, recent, arrival)
+			       : !is_copy(duplicates, pair, kind, recent, arrival))
+		return false;
+	if (kind == OTHER_TAP)
+		recent->owed[tap]--;
+	else
+		recent->equal_copies = one_more(recent->equal_copies);
+	return true;
+}
+
+/* `earlier` is its last sending, or NULL. */
+static void remember(struct duplicates *duplicates, struct host_pair *pair,
+		     const struct recent_packet *earlier, const struct arrival *arrival)
+{
+	uint32_t *bucket = &duplicates->buckets[arrival->key % RECENT_BUCKETS];
+	struct recent_packet *recent = &duplicates->recent[++duplicates->serial % RECENT_PACKETS];
+
+	if (earlier) {
+		*recent = *earlier;
+		for (unsigned i = 0; i < recent->tap_count; i++)
+			recent->owed[i] =
+				recent->taps[i] == arrival->tap ? 0 : one_more(recent->owed[i]);
+		recent->sendings = one_more(recent->sendings);
+		recent->equal_copies = 0;
+	} else {
+		*recent = (struct recent_packet){
+			.key = arrival->key, .taps = { arrival->tap }, .tap_count = 1, .sendings = 1
+		};
+		pair->packets += !arrival->is_signal;
+	}
+	if (!earlier || arrival->is_signal)
+		recent->ordinal = pair->packets;
+	recent->time_ns = arrival->time_ns;
+	recent->prompts = pair->prompts[arrival->prompt];
+	recent->congested = arrival->congested;
+	recent->older = *bucket;
+	*bucket = duplicates->serial;
+}
+
+static void note_prompts(struct duplicates *duplicates, const struct arrival *arrival,
+			 const struct roce *roce, bool is_resent)
+{
+	if (roce->answer != ANSWER_ACK)
+		find_way_back(duplicates, arrival)->prompts[PROMPT_NAK]++;
+	if (roce->kind == ROCE_READ)
+		find_way_back(duplicates, arrival)->prompts[PROMPT_READ]++;
+	if (is_resent && !arrival->is_signal && arrival->prompt == PROMPT_NAK)
+		find_way_back(duplicates, arrival)->prompts[PROMPT_RESEND]++;
+}
+
+enum duplicate duplicates_judge(struct duplicates *duplicates, const struct frame *frame,
+				const struct packet *packet)
+{
+	const struct arrival arrival = describe(duplicates->seed, frame, packet);
+	struct host_pair *pair = find_pair(duplicates, arrival.source, arrival.destination);
+	struct recent_packet *recent = find_recent(duplicates, arrival.key);
+
+	if (recent && lag_of(recent, &arrival) > LAG_MAX_NS)
+		recent = NULL;
+	if (recent && take_as_copy(duplicates, pair, recent, &arrival)) {
+		if (!arrival.congested || recent->congested)
+			return DUPLICATE;
+		recent->congested = true;
+		return DUPLICATE_NEWLY_MARKED;
+	}
+	remember(duplicates, pair, recent, &arrival);
+	if (frame->kind == FRAME_ROCE)
+		note_prompts(duplicates, &arrival, &frame->roce, recent);
+	return NO_DUPLICATE;
+}
+
+/* With another seed, nothing in the tables is found again. */
+void duplicates_rewind(struct duplicates *duplicates)
+{
+	duplicates->seed = hash_mix(duplicates->seed, 1);
+}
