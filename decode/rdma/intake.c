@@ -8,14 +8,14 @@
 
 _Static_assert((int)RDMA_INFINIBAND == INFINIBAND_VERSION, "a version serves as the protocol");
 
-static bool may_have_copies(const struct frame *frame)
+static bool may_have_copies(const struct rdma_frame *frame)
 {
 	return frame->kind == FRAME_ROCE || frame->kind == FRAME_PAUSE ||
 	       (frame->kind == FRAME_TCP && !slice_check(&frame->headers.rest, TCP_BYTES));
 }
 
 /* A switch marks a packet on its way out, after it has copied it on its way in. */
-static void count_later_mark(struct rdma *rdma, const struct frame *frame)
+static void count_later_mark(struct rdma *rdma, const struct rdma_frame *frame)
 {
 	const struct headers *headers = &frame->headers;
 	const struct roce *roce = &frame->roce;
@@ -52,7 +52,7 @@ static void note_unread(struct rdma_unread *unread, enum unread_cause cause, uin
 		unread->linktypes[unread->linktype_count++] = linktype;
 }
 
-static void take(struct rdma *rdma, const struct frame *frame, uint32_t linktype,
+static void take(struct rdma *rdma, const struct rdma_frame *frame, uint32_t linktype,
 		 const struct packet *packet)
 {
 	enum duplicate duplicate = NO_DUPLICATE;
@@ -74,7 +74,7 @@ void intake_flush(struct rdma *rdma)
 {
 	struct first_packets *first = &rdma->first;
 	const struct first_packet *held, *end = first->packets + first->count;
-	struct frame frame;
+	struct rdma_frame frame;
 
 	if (!first->count)
 		return;
@@ -93,7 +93,7 @@ void intake_flush(struct rdma *rdma)
 
 void rdma_add(struct rdma *rdma, uint32_t linktype, const struct packet *packet)
 {
-	struct frame frame;
+	struct rdma_frame frame;
 	bool starts;
 
 	frame_read(&frame, linktype, packet);

@@ -91,7 +91,7 @@ static void count_pause(struct rdma *rdma, const struct pause *pause)
 	rdma->interval[SERIES_PAUSES] += pauses;
 }
 
-void rdma_count(struct rdma *rdma, const struct frame *frame, const struct packet *packet)
+void rdma_count(struct rdma *rdma, const struct rdma_frame *frame, const struct packet *packet)
 {
 	struct rdma_totals *totals = &rdma->totals;
 	enum flaw flaw = FLAW_NONE;

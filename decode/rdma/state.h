@@ -128,7 +128,7 @@ void intake_flush(struct rdma *rdma);
 /* rdma.c */
 
 /* For each packet that is no copy of another. */
-void rdma_count(struct rdma *rdma, const struct frame *frame, const struct packet *packet);
+void rdma_count(struct rdma *rdma, const struct rdma_frame *frame, const struct packet *packet);
 
 /* halves.c */
 

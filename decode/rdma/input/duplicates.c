@@ -49,7 +49,7 @@ static uint64_t hash_address(uint64_t seed, const uint8_t *address, unsigned byt
 	return hash_mix(hash_mix(seed, load64(address)), load64(address + 8));
 }
 
-static uint16_t tap_of(const struct frame *frame, const struct packet *packet)
+static uint16_t tap_of(const struct rdma_frame *frame, const struct packet *packet)
 {
 	const struct headers *headers = &frame->headers;
 	uint64_t ttl = headers->ip ? headers->ip[headers->ip_version == 4 ? 8 : 7] : 0;
@@ -69,7 +69,7 @@ static uint64_t ip_id(const struct headers *headers)
 	return headers->ip_version == 4 ? headers->fragment_id : 0;
 }
 
-static void describe_roce(struct arrival *arrival, uint64_t seed, const struct frame *frame)
+static void describe_roce(struct arrival *arrival, uint64_t seed, const struct rdma_frame *frame)
 {
 	const struct roce *roce = &frame->roce;
 	uint64_t key =
@@ -105,7 +105,7 @@ static void describe_tcp(struct arrival *arrival, uint64_t seed, const struct he
 	arrival->congested = headers->ecn == ECN_CE;
 }
 
-static void describe_pause(struct arrival *arrival, uint64_t seed, const struct frame *frame)
+static void describe_pause(struct arrival *arrival, uint64_t seed, const struct rdma_frame *frame)
 {
 	const struct pause *pause = &frame->pause;
 
@@ -120,7 +120,7 @@ static uint64_t hash_pair(uint64_t source, uint64_t destination)
 	return hash_mix(hash_mix(source, 0), destination);
 }
 
-static struct arrival describe(uint64_t seed, const struct frame *frame,
+static struct arrival describe(uint64_t seed, const struct rdma_frame *frame,
 			       const struct packet *packet)
 {
 	struct arrival arrival = { .time_ns = packet->time_ns, .tap = tap_of(frame, packet) };
@@ -329,7 +329,7 @@ static void note_prompts(struct duplicates *duplicates, const struct arrival *ar
 		find_way_back(duplicates, arrival)->prompts[PROMPT_RESEND]++;
 }
 
-enum duplicate duplicates_judge(struct duplicates *duplicates, const struct frame *frame,
+enum duplicate duplicates_judge(struct duplicates *duplicates, const struct rdma_frame *frame,
 				const struct packet *packet)
 {
 	const struct arrival arrival = describe(duplicates->seed, frame, packet);

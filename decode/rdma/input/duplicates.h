@@ -62,7 +62,7 @@ enum duplicate {
 };
 
 /* For a frame of RoCE, TCP or flow control, in time order. */
-enum duplicate duplicates_judge(struct duplicates *duplicates, const struct frame *frame,
+enum duplicate duplicates_judge(struct duplicates *duplicates, const struct rdma_frame *frame,
 				const struct packet *packet);
 /* Forgets the packets, and keeps what they have shown of the capture. */
 void duplicates_rewind(struct duplicates *duplicates);

@@ -26,13 +26,13 @@ enum {
 	ERF_INFINIBAND = 21,
 };
 
-static void set_flaw(struct frame *frame, enum flaw flaw, enum frame_kind otherwise)
+static void set_flaw(struct rdma_frame *frame, enum flaw flaw, enum rdma_frame_kind otherwise)
 {
 	frame->flaw = flaw;
 	frame->kind = flaw ? FRAME_FLAWED : otherwise;
 }
 
-static void set_unread(struct frame *frame, enum unread_cause cause)
+static void set_unread(struct rdma_frame *frame, enum unread_cause cause)
 {
 	frame->kind = FRAME_UNREAD;
 	frame->cause = cause;
@@ -82,7 +82,7 @@ static enum flaw open_erf(struct packet *packet, uint32_t *linktype)
 	return FLAW_NONE;
 }
 
-static void read_infiniband(struct frame *frame, const struct packet *packet)
+static void read_infiniband(struct rdma_frame *frame, const struct packet *packet)
 {
 	frame->headers = (struct headers){ 0 };
 	frame->sender = NULL;
@@ -116,7 +116,7 @@ static const uint8_t *find_sender(const struct headers *headers, uint32_t linkty
 	return packet->data + at;
 }
 
-static void parse_headers(struct frame *frame, uint32_t linktype, struct packet *packet)
+static void parse_headers(struct rdma_frame *frame, uint32_t linktype, struct packet *packet)
 {
 	struct headers *headers = &frame->headers;
 
@@ -143,7 +143,7 @@ static bool is_first_fragment_of_rdma(const struct headers *headers)
 }
 
 /* Returns whether it may be a tunnel. */
-static bool classify(struct frame *frame)
+static bool classify(struct rdma_frame *frame)
 {
 	const struct headers *headers = &frame->headers;
 
@@ -175,7 +175,7 @@ static bool classify(struct frame *frame)
 }
 
 /* Makes the packet the one inside its tunnel. False if there is none that can be opened. */
-static bool enter_tunnel(struct frame *frame, unsigned depth, struct packet *packet,
+static bool enter_tunnel(struct rdma_frame *frame, unsigned depth, struct packet *packet,
 			 uint32_t *linktype)
 {
 	struct tunnel tunnel;
@@ -193,7 +193,7 @@ static bool enter_tunnel(struct frame *frame, unsigned depth, struct packet *pac
 	return true;
 }
 
-void frame_read(struct frame *frame, uint32_t linktype, const struct packet *packet)
+void frame_read(struct rdma_frame *frame, uint32_t linktype, const struct packet *packet)
 {
 	struct packet inner = *packet;
 	unsigned depth = 0;

@@ -7,7 +7,7 @@
 
 #include "decode/rdma/input/infiniband.h"
 
-enum frame_kind {
+enum rdma_frame_kind {
 	FRAME_ROCE, /* or InfiniBand */
 	FRAME_PAUSE,
 	FRAME_TCP, /* which may be iWARP */
@@ -26,8 +26,8 @@ enum unread_cause {
 };
 
 /* It points into the packet and into itself. */
-struct frame {
-	enum frame_kind kind;
+struct rdma_frame {
+	enum rdma_frame_kind kind;
 	enum flaw flaw;		 /* of FRAME_FLAWED */
 	enum unread_cause cause; /* of FRAME_UNREAD */
 	uint32_t bytes;		 /* on the wire that was mirrored */
@@ -38,6 +38,6 @@ struct frame {
 	struct lid_addresses lids;
 };
 
-void frame_read(struct frame *frame, uint32_t linktype, const struct packet *packet);
+void frame_read(struct rdma_frame *frame, uint32_t linktype, const struct packet *packet);
 
 #endif
