@@ -23,6 +23,22 @@ static void counter_add(struct statistics *list, const char *name, uint64_t valu
 	list->values[list->count++] = value;
 }
 
+/* A priority is listed only while PFC is on for it (en_stats.c:mlx5e_query_pfc_combined). */
+static void pause_times_list(const struct nic *nic, struct statistics *list)
+{
+	bool is_hidden = switches_say_virtual(nic->switches);
+	char name[ETH_GSTRING_LEN];
+
+	for (int priority = 0; priority < 8; priority++) {
+		if (!(nic->switches[SW_PFC] >> priority & 1))
+			continue;
+		snprintf(name, sizeof(name), "rx_prio%d_pause_duration", priority);
+		counter_add(list, name, is_hidden ? 0 : nic->switches[SW_RX_PAUSED_US]);
+		snprintf(name, sizeof(name), "tx_prio%d_pause_duration", priority);
+		counter_add(list, name, is_hidden ? 0 : nic->switches[SW_TX_PAUSED_US]);
+	}
+}
+
 /* The names are those of Linux's en_stats.c. A virtual function has the port's too, all 0. */
 static void counters_list(const struct nic *nic, struct statistics *list)
 {
@@ -51,6 +67,7 @@ static void counters_list(const struct nic *nic, struct statistics *list)
 	counter_add(list, "rx_prio0_buf_discard", port->discards);
 	/* A port whose buffer fills asks the sender to wait, if it may. */
 	counter_add(list, "tx_pause_ctrl_phy", nic->switches[SW_TX_PAUSE] ? port->discards : 0);
+	pause_times_list(nic, list);
 }
 
 static int set_info_give(int pid, uint64_t at, const struct statistics *list)
@@ -95,6 +112,15 @@ static int pause_give(int pid, uint64_t at, const struct nic *nic)
 	return memory_write(pid, at, &pause, sizeof(pause));
 }
 
+/* 100 Gbit/s, as verbs says of the port. */
+static int settings_give(int pid, uint64_t at)
+{
+	struct ethtool_cmd settings = { .cmd = ETHTOOL_GSET, .duplex = DUPLEX_FULL };
+
+	ethtool_cmd_speed_set(&settings, 100000);
+	return memory_write(pid, at, &settings, sizeof(settings));
+}
+
 static bool is_about_us(const struct nic *nic, const struct ifreq *request)
 {
 	struct ifreq own;
@@ -125,6 +151,8 @@ void ethtool_serve(struct nic *nic, const struct caller *caller)
 		caller_answer(caller, strings_give(pid, at, &list));
 	else if (words[0] == ETHTOOL_GPAUSEPARAM)
 		caller_answer(caller, pause_give(pid, at, nic));
+	else if (words[0] == ETHTOOL_GSET)
+		caller_answer(caller, settings_give(pid, at));
 	else if (words[0] == ETHTOOL_GET_TS_INFO)
 		caller_answer(caller, stamping_give_info(nic, pid, at));
 	else if (words[0] == ETHTOOL_GSTATS)
