@@ -52,6 +52,11 @@ def test_naks_under_loss_equal_the_responders_count(guest, stop_report):
     assert near["address"] == wiring.NEAR
     assert near["sent"]["naks"] == wiring.rdma_counters(guest, "rxe0")["out_of_seq_request"]
     assert far["sent"]["psn_gaps"] > 0 and connection["retransmits"] > 0
+    [adapter] = report["adapters"]
+    assert (adapter["interface"], adapter["device"], adapter["port"]) == ("near0", "rxe0", 1)
+    assert adapter["hw_counters"]["out_of_seq_request"] == near["sent"]["naks"]
+    assert adapter["hw_counters"].keys() == (
+        wiring.rdma_counters(guest, "rxe0").keys() - {"ifindex", "ifname", "port"})
 
 
 def test_peer_deleted_in_mid_transfer_is_unanswered(guest, stop_report):
