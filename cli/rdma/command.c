@@ -73,6 +73,7 @@ static struct sink *analysis_open(void *context, const struct file_format *forma
 	(void)err;
 	analysis->sink.ops = &ops;
 	analysis->links = format->links;
+	rdma_set_links(analysis->rdma, format->links);
 	analysis->encoding = format->encoding;
 	return &analysis->sink;
 }
@@ -146,7 +147,8 @@ static int report_on(void *context, FILE *out, struct error *err)
 				      .readings = &analysis->readings };
 	bool is_live = !session_is_replay(loop->session);
 	struct stats stats;
-	int html_fd = loop->html_fd;
+	struct rdma_diagnosis *diagnosis;
+	int html_fd = loop->html_fd, result;
 
 	session_stats(loop->session, &stats);
 	report.capture_lost = stats_lost(&stats);
@@ -154,6 +156,8 @@ static int report_on(void *context, FILE *out, struct error *err)
 	report.loss_is_known = is_live && (report.capture_lost || !report.loss_is_likely);
 	rdma_finish(analysis->rdma, is_live ? analysis->complete_ns : 0,
 		    report.capture_lost || report.loss_is_likely);
+	if (!(report.diagnosis = diagnosis = rdma_diagnose(analysis->rdma, err)))
+		return -1;
 	if (is_dash(options->capture.files.html))
 		rdma_write_html(out, &report);
 	else if (options->json)
@@ -161,7 +165,9 @@ static int report_on(void *context, FILE *out, struct error *err)
 	else
 		rdma_write_table(out, &report);
 	loop->html_fd = -1;
-	return stats.ended && html_fd >= 0 ? write_page(&report, html_fd, err) : 0;
+	result = stats.ended && html_fd >= 0 ? write_page(&report, html_fd, err) : 0;
+	rdma_diagnosis_free(diagnosis);
+	return result;
 }
 
 static int before_capture(struct main_loop *loop, struct error *err)
@@ -170,7 +176,12 @@ static int before_capture(struct main_loop *loop, struct error *err)
 
 	if (loop->options->watch && mlx5_allow_fork(err))
 		return -1;
-	return rdma_readings_start(&analysis->readings, loop->session, err);
+	if (rdma_readings_start(&analysis->readings, loop->session, err))
+		return -1;
+	rdma_set_link_speed(analysis->rdma,
+			    loop->options->link_bits_per_s
+				    ?: rdma_readings_bits_per_s(&analysis->readings));
+	return 0;
 }
 
 static int start_watching(struct main_loop *loop, struct error *err)

@@ -169,6 +169,7 @@ static void write_totals(FILE *out, const struct rdma_report *report)
 		fputs(i ? ", {" : "{", out);
 		WRITE_MEMBERS(out, { "priority", i }, { "pauses", priority->pauses },
 			      { "resumes", priority->resumes }, { "quanta", priority->quanta });
+		rdma_write_time_paused_json(out, report->diagnosis->paused[i].time_ns);
 		fputc('}', out);
 	}
 	fputc(']', out);
@@ -179,7 +180,9 @@ void rdma_write_json(FILE *out, const struct rdma_report *report)
 	uint64_t count = rdma_totals(report->rdma)->connections;
 	struct rdma_connection connection;
 
-	fputs("{\"connections\": [", out);
+	fputc('{', out);
+	rdma_write_diagnosis_json(out, report);
+	fputs("\"connections\": [", out);
 	for (size_t rank = 0; rank < count && !ferror(out); rank++) {
 		rdma_connection(report->rdma, rank, &connection);
 		fputs(rank ? ",\n  " : "\n  ", out);

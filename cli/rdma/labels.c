@@ -184,18 +184,42 @@ static PRINTF_LIKE(2, 3) void say(const struct lines *lines, const char *format,
 #define COUNTED(noun) "%" PRIu64 " " noun "%s"
 #define COUNT(number) (number), plural(number)
 
-static void word_pauses(const struct lines *lines, const struct rdma_totals *totals)
+void rdma_word_pauses(FILE *out, const struct rdma_report *report, const char *before,
+		      const char *after)
 {
+	const struct rdma_totals *totals = rdma_totals(report->rdma);
+	const struct lines lines = { out, before, after };
+	char time[FINDING_TEXT_MAX];
+
 	for (unsigned i = 0; i < PRIORITIES; i++) {
 		const struct rdma_priority *priority = &totals->priorities[i];
 
 		if (priority->pauses || priority->resumes)
-			say(lines, "PFC priority %u: " COUNTED("pause") ", " COUNTED("resume") ".",
-			    i, COUNT(priority->pauses), COUNT(priority->resumes));
+			say(&lines,
+			    "PFC priority %u: " COUNTED("pause") ", " COUNTED("resume") ".%s", i,
+			    COUNT(priority->pauses), COUNT(priority->resumes),
+			    rdma_word_time_paused(report, i, time));
 	}
 	if (totals->pause_frames)
-		say(lines, COUNTED("pause frame") " for the whole link.",
-		    COUNT(totals->pause_frames));
+		say(&lines, COUNTED("pause frame") " for the whole link.%s",
+		    COUNT(totals->pause_frames), rdma_word_time_paused(report, WHOLE_LINK, time));
+}
+
+static void word_past_limits(const struct lines *lines, const struct rdma_diagnosis *diagnosis)
+{
+	if (diagnosis->hosts.left_out)
+		say(lines,
+		    "The findings and the hosts' sums leave out " COUNTED(
+			    "connection") ", past %d hosts or %d pairs.",
+		    COUNT(diagnosis->hosts.left_out), RDMA_HOSTS_MAX, RDMA_PATHS_MAX / 2);
+	if (diagnosis->markings->left_out)
+		say(lines,
+		    "The priority of " COUNTED(
+			    "packet") " was not checked: there are too many paths.",
+		    COUNT(diagnosis->markings->left_out));
+	if (diagnosis->pauses->left_out)
+		say(lines, "The time paused leaves out " COUNTED("frame") " of ports past %d.",
+		    COUNT(diagnosis->pauses->left_out), PAUSERS_MAX);
 }
 
 static void word_blind_spots(const struct lines *lines, const struct rdma_report *report)
@@ -241,7 +265,7 @@ void rdma_word_totals(FILE *out, const struct rdma_report *report, const char *b
 		    "RNR NAK") ", " COUNTED("CNP") ", " COUNTED("ECN mark") ".",
 	    COUNT(counts->gaps), COUNT(counts->retransmits), COUNT(counts->naks),
 	    COUNT(counts->rnr_naks), COUNT(counts->cnps), COUNT(counts->ecn_ce));
-	word_pauses(&lines, totals);
 	word_blind_spots(&lines, report);
+	word_past_limits(&lines, report->diagnosis);
 	rdma_word_unread(out, totals, before, after);
 }

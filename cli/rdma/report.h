@@ -5,10 +5,11 @@
 #include <stdio.h>
 
 #include "cli/args/options.h"
-#include "decode/rdma/rdma.h"
+#include "decode/rdma/diagnosis.h"
 
 struct rdma_report {
 	const struct rdma *rdma; /* finished */
+	const struct rdma_diagnosis *diagnosis;
 	const struct options *options;
 	const struct rdma_readings *readings; /* of the adapters' counters */
 	uint64_t capture_lost;
@@ -35,11 +36,32 @@ void rdma_word_row(const struct rdma_report *report, size_t rank, struct rdma_ro
 /* Sentences about the whole capture, each between `before` and `after`. */
 void rdma_word_totals(FILE *out, const struct rdma_report *report, const char *before,
 		      const char *after);
+/* The same about each priority that was paused. */
+void rdma_word_pauses(FILE *out, const struct rdma_report *report, const char *before,
+		      const char *after);
 const char *rdma_word_time(double time_ns, char text[CELL_MAX]);
 const char *rdma_word_quantity(double value, const char *unit, char text[CELL_MAX]);
 const char *rdma_protocol_name(enum rdma_protocol protocol);
 const char *rdma_state_name(enum rdma_state state);
 /* 0 if all its packets came at one time. */
 double rdma_bits_per_s(const struct rdma_connection *connection);
+
+/* The diagnosis in words, from answer.c. A finding may name files, so it does need escaping. */
+
+enum { FINDING_TEXT_MAX = 1024 };
+
+const char *rdma_word_finding(const struct rdma_report *report, const struct rdma_finding *finding,
+			      char text[FINDING_TEXT_MAX]);
+const char *rdma_word_no_finding(const struct rdma_report *report);
+/* A sentence with a space before it, or nothing if the priority, or WHOLE_LINK, was never paused.
+ */
+const char *rdma_word_time_paused(const struct rdma_report *report, unsigned priority,
+				  char text[FINDING_TEXT_MAX]);
+/* NULL for zeroes, which stand for an unknown address. */
+const char *rdma_word_mac(const uint8_t mac[MAC_BYTES], char text[CELL_MAX]);
+
+/* Members for json.c, from answer_json.c. The first ends with a comma, and the second starts so. */
+void rdma_write_diagnosis_json(FILE *out, const struct rdma_report *report);
+void rdma_write_time_paused_json(FILE *out, const double time_ns[PAUSE_SPEEDS]);
 
 #endif

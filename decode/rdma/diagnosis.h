@@ -1,6 +1,6 @@
 /*
  * Answers "why is the job slow": finds the hosts and paths that stand out from their peers. The
- * caller owns a diagnosis. It is a copy, and does not change with the analysis.
+ * caller owns a diagnosis. It points into the analysis, which must take no packets meanwhile.
  */
 #ifndef RCAP_DECODE_RDMA_DIAGNOSIS_H
 #define RCAP_DECODE_RDMA_DIAGNOSIS_H
@@ -30,16 +30,29 @@ struct rdma_figure {
 struct rdma_finding {
 	enum finding_kind kind;
 	/*
-	 * The host is the one to look at, or NULL if none stands out. There is a peer if only one is
-	 * concerned. A lossy or slow path runs from the host to the peer.
+	 * The host is the one to look at, or NULL if none stands out. There is a peer if only one
+	 * is concerned. A lossy or slow path runs from the host to the peer.
 	 */
 	const struct rdma_host *host, *peer;
+	const struct pauser *pauser;			  /* the sender of pause frames, or NULL */
 	double weight;					  /* orders the findings of one kind */
 	struct rdma_figure evidence[FINDING_FIGURES_MAX]; /* up to the first with no name */
 };
 
+/* Of a priority, or of the whole link: the sum over the ports that paused it. */
+struct rdma_paused {
+	uint32_t pausers;
+	uint64_t bits_per_s;	      /* 0 unless all their links have one known speed */
+	double time_ns[PAUSE_SPEEDS]; /* NAN if a speed is not known */
+};
+
 struct rdma_diagnosis {
 	struct rdma_hosts hosts;
+	uint64_t end_ns, span_ns; /* of the capture */
+	const struct pauses *pauses;
+	const struct markings *markings;
+	struct rdma_paused paused[PAUSE_CLASSES];
+	uint32_t timed_hosts; /* those whose ACK delays could be compared */
 	struct rdma_finding findings[FINDING_KINDS * FINDINGS_PER_KIND]; /* the gravest first */
 	unsigned finding_count;
 	uint64_t found[FINDING_KINDS]; /* with those past the limit */

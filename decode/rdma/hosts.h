@@ -5,6 +5,8 @@
 #ifndef RCAP_DECODE_RDMA_HOSTS_H
 #define RCAP_DECODE_RDMA_HOSTS_H
 
+#include "decode/rdma/markings.h"
+#include "decode/rdma/pauses.h"
 #include "decode/rdma/rdma.h"
 
 /* Connections are summed worst first, so it is the healthiest that these limits leave out. */
@@ -19,7 +21,7 @@ struct rdma_marking {
 struct rdma_traffic {
 	uint64_t packets, bytes;
 	uint64_t gaps, retransmits, naks, sequence_naks, rnr_naks, rnr_wait_us, cnps, ecn_ce;
-	uint64_t delays, delay_sum_ns;
+	uint64_t timeouts, delays, delay_sum_ns;
 	uint64_t unanswered, failed; /* connections */
 };
 
@@ -27,7 +29,8 @@ struct rdma_path {
 	uint32_t from, to; /* indexes of hosts */
 	uint32_t connections;
 	struct rdma_traffic traffic;
-	uint64_t delay_max_ns;
+	/* Without each connection's longest, so that one stall does not make a path slow. */
+	uint64_t steady_delays, steady_sum_ns;
 	uint64_t unanswered_ns; /* since when an answer has been due */
 };
 
@@ -36,6 +39,8 @@ struct rdma_host {
 	uint32_t connections, peers;
 	struct rdma_traffic outbound, inbound; /* the inbound delays are how fast it answers */
 	struct rdma_marking marking;	       /* of most of the data that it sent and received */
+	/* Routers between it and the capture point. With none, the MAC address is its own. */
+	uint8_t hops, mac[MAC_BYTES];
 };
 
 struct rdma_hosts {
@@ -43,6 +48,7 @@ struct rdma_hosts {
 	struct rdma_path *paths; /* paths[i ^ 1] is the way back of paths[i] */
 	uint32_t host_count, path_count;
 	uint64_t left_out; /* connections */
+	enum cargo data;   /* bulk, unless the capture has only small messages */
 	uint32_t *host_slots, *path_slots;
 	uint64_t seed;
 };
@@ -50,8 +56,14 @@ struct rdma_hosts {
 /* `hosts` starts as zeroes, and must be freed even after a failure. */
 int rdma_hosts_sum(struct rdma_hosts *hosts, const struct rdma *rdma, struct error *err);
 void rdma_hosts_free(struct rdma_hosts *hosts);
-/* NULL if there is none. */
+/* These return NULL if there is none. */
 struct rdma_host *rdma_hosts_find(const struct rdma_hosts *hosts, const char *address);
+struct rdma_path *rdma_hosts_path_of(const struct rdma_hosts *hosts, const struct marking *marking);
+
+/* Whether it is in every connection of several hosts, as where the capture was made on it. */
+bool rdma_host_is_hub(const struct rdma_hosts *hosts, const struct rdma_host *host);
+
+void rdma_traffic_add(struct rdma_traffic *sum, const struct rdma_traffic *more);
 
 /* 0 with no samples. */
 static inline double rdma_mean_delay_ns(const struct rdma_traffic *traffic)

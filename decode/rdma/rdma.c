@@ -40,6 +40,16 @@ void rdma_free(struct rdma *rdma)
 	free(rdma);
 }
 
+void rdma_set_link_speed(struct rdma *rdma, uint64_t bits_per_s)
+{
+	rdma->pauses.bits_per_s = bits_per_s;
+}
+
+void rdma_set_links(struct rdma *rdma, const struct link_table *links)
+{
+	rdma->pauses.links = links;
+}
+
 /* Doubles the length of an interval by joining them in pairs, which frees half of the timeline. */
 static void timeline_widen(struct rdma_timeline *timeline)
 {
@@ -102,10 +112,12 @@ void rdma_count(struct rdma *rdma, const struct rdma_frame *frame, const struct 
 	case FRAME_ROCE:
 		totals->roce++;
 		totals->unread.opcodes += frame->roce.kind == ROCE_UNKNOWN;
+		markings_note(&rdma->markings, frame, rdma->seed);
 		roce_follow(rdma, &frame->roce, frame->bytes);
 		break;
 	case FRAME_PAUSE:
 		count_pause(rdma, &frame->pause);
+		pauses_note(&rdma->pauses, frame, packet);
 		break;
 	case FRAME_TCP:
 		flaw = iwarp_follow(rdma, &frame->headers, frame->bytes);

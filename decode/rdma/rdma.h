@@ -11,6 +11,7 @@
 #include <stddef.h>
 
 #include "base/error.h"
+#include "base/net/link.h"
 #include "decode/rdma/findings.h"
 
 enum {
@@ -23,6 +24,13 @@ struct rdma;
 /* The seed varies the hashing, so that no traffic can be made to collide. */
 struct rdma *rdma_new(uint32_t connections_max, uint64_t seed, struct error *err);
 void rdma_free(struct rdma *rdma);
+
+/*
+ * The time paused depends on a link's speed: this one if it is not 0, and else what the table
+ * states. Call these before the first packet. The table must outlive the analysis.
+ */
+void rdma_set_link_speed(struct rdma *rdma, uint64_t bits_per_s);
+void rdma_set_links(struct rdma *rdma, const struct link_table *links);
 
 /* In time order. */
 void rdma_add(struct rdma *rdma, uint32_t linktype, const struct packet *packet);

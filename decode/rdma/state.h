@@ -13,6 +13,8 @@
 #include "decode/rdma/findings.h"
 #include "decode/rdma/input/duplicates.h"
 #include "decode/rdma/input/first_packets.h"
+#include "decode/rdma/markings.h"
+#include "decode/rdma/pauses.h"
 #include "decode/rdma/sequence.h"
 #include "decode/rdma/stated_loss.h"
 
@@ -97,6 +99,8 @@ struct rdma {
 	uint32_t by_key[HALF_BUCKETS], by_id[HALF_BUCKETS];
 	struct rdma_sighting sightings[SIGHTINGS];
 	struct hole_pool holes;
+	struct markings markings;
+	struct pauses pauses;
 	struct duplicates duplicates;
 	struct first_packets first;
 	struct stated_losses losses;
@@ -178,6 +182,11 @@ struct rdma_half *cm_follow(struct rdma *rdma, const struct half_key *hosts,
 
 void roce_follow(struct rdma *rdma, const struct roce *roce, uint32_t bytes);
 void roce_finish(struct rdma_half *half);
+
+/* verdict.c */
+
+/* The text has room for RDMA_ADDRESS_TEXT_MAX bytes. */
+void write_address(char *text, const uint8_t address[16]);
 
 /* iwarp.c */
 

@@ -174,7 +174,7 @@ void rdma_finish(struct rdma *rdma, uint64_t end_ns, bool lossy)
 	qsort(rdma->ranking, totals->connections, sizeof(*rdma->ranking), compare_rankings);
 }
 
-static void write_address(char *text, const uint8_t address[16])
+void write_address(char *text, const uint8_t address[16])
 {
 	bool is_ipv4 = !load64(address) && load_be32(address + 8) == 0xffff;
 	int lid = infiniband_lid(address);

@@ -13,6 +13,7 @@
 #include <sys/mman.h>
 
 #include "base/net/flow_key.h"
+#include "cli/rdma/counters.h"
 #include "cli/rdma/report.h"
 #include "decode/payload.h"
 #include "decode/summary/summary.h"
@@ -177,7 +178,10 @@ static void check_report(const struct rdma *rdma, unsigned form)
 									       rdma_write_table,
 									       rdma_write_html };
 	static const struct options options = { .capture.filter = "" };
+	static const struct rdma_readings readings;
+	struct rdma_diagnosis *diagnosis;
 	json_t *root = NULL;
+	struct error err;
 	size_t bytes;
 	char *text;
 	FILE *out;
@@ -185,8 +189,13 @@ static void check_report(const struct rdma *rdma, unsigned form)
 	if (form >= ARRAY_SIZE(writers))
 		return;
 	out = open_memstream(&text, &bytes);
-	require(out);
-	writers[form](out, &(struct rdma_report){ .rdma = rdma, .options = &options });
+	diagnosis = rdma_diagnose(rdma, &err);
+	require(out && diagnosis);
+	writers[form](out, &(struct rdma_report){ .rdma = rdma,
+						  .diagnosis = diagnosis,
+						  .options = &options,
+						  .readings = &readings });
+	rdma_diagnosis_free(diagnosis);
 	require(!fclose(out) && strlen(text) == bytes && !strstr(text, "nan "));
 	if (writers[form] == rdma_write_json) {
 		root = json_loads(text, JSON_REJECT_DUPLICATES | JSON_DECODE_INT_AS_REAL, NULL);

@@ -1,0 +1,191 @@
+/*
+ * Finds the hosts and paths that are slow to acknowledge. A collective waits for its slowest
+ * member, so all rates are alike, and only the delays show which one that is.
+ *
+ * Delays differ honestly too: with the distance from the capture point, and between data and
+ * clear-to-send. So the measure is the upper quartile of the other hosts, with a wide margin.
+ */
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "decode/rdma/diagnosis/checks.h"
+
+enum {
+	SAMPLES_MIN = 3,
+	SAMPLES_AMPLE = 8,
+	MANY_HOSTS = 6, /* enough for their spread to mean something */
+	HOP_NS = 4 * NS_PER_US,
+};
+
+struct host_delay {
+	const struct rdma_host *host;
+	uint64_t samples;
+	double bytes, mean_ns; /* its paths weigh by their bytes, so that data counts most */
+	double slow_bytes;
+	uint32_t rank; /* among the references, or NO_RANK */
+};
+
+#define NO_RANK UINT32_MAX
+
+struct delay_survey {
+	struct host_delay *hosts;
+	struct host_delay **references; /* the fastest first */
+	uint32_t count;
+	bool has_hub;
+};
+
+/* What a host is held to. */
+struct delay_norm {
+	uint32_t hosts;
+	double median_ns, limit_ns;
+};
+
+static double path_delay_ns(const struct rdma_path *path)
+{
+	return (double)path->steady_sum_ns / (double)path->steady_delays;
+}
+
+static int compare_delays(const void *left, const void *right)
+{
+	const struct host_delay *a = *(struct host_delay *const *)left;
+	const struct host_delay *b = *(struct host_delay *const *)right;
+
+	return COMPARE(a->mean_ns, b->mean_ns) ?: COMPARE(a, b);
+}
+
+/* The host of the capture answers with no network between, so it is no measure for the others. */
+static void rank_hosts(struct delay_survey *survey, const struct rdma_hosts *hosts)
+{
+	for (uint32_t i = 0; i < hosts->path_count; i++) {
+		const struct rdma_path *path = &hosts->paths[i];
+		struct host_delay *delay = &survey->hosts[path->to];
+
+		if (!path->steady_delays)
+			continue;
+		delay->samples += path->steady_delays;
+		delay->bytes += (double)path->traffic.bytes;
+		delay->mean_ns += (double)path->traffic.bytes * path_delay_ns(path);
+	}
+	for (uint32_t i = 0; i < hosts->host_count; i++) {
+		struct host_delay *delay = &survey->hosts[i];
+
+		delay->host = &hosts->hosts[i];
+		delay->mean_ns /= MAX(delay->bytes, 1);
+		delay->rank = NO_RANK;
+		if (rdma_host_is_hub(hosts, delay->host))
+			survey->has_hub = true;
+		else if (delay->samples >= SAMPLES_MIN && hosts->host_count > 2)
+			survey->references[survey->count++] = delay;
+	}
+	qsort(survey->references, survey->count, sizeof(struct host_delay *), compare_delays);
+	for (uint32_t i = 0; i < survey->count; i++)
+		survey->references[i]->rank = i;
+}
+
+static const struct host_delay *other_at(const struct delay_survey *survey,
+					 const struct host_delay *judged, uint32_t rank)
+{
+	return survey->references[rank + (rank >= judged->rank)];
+}
+
+static struct delay_norm norm_for(const struct delay_survey *survey,
+				  const struct host_delay *judged)
+{
+	struct delay_norm norm = { .hosts = survey->count - (judged->rank != NO_RANK) };
+	const struct host_delay *median;
+	uint32_t last = norm.hosts - 1;
+	double lower_ns, upper_ns;
+
+	if (!norm.hosts)
+		return norm;
+	median = other_at(survey, judged, last / 2);
+	lower_ns = other_at(survey, judged, last / 4)->mean_ns;
+	/* Of a few hosts with no hub among them, several may be next to the capture point. */
+	upper_ns = other_at(survey, judged, !survey->has_hub && last < 3 ? last : last * 3 / 4)
+			   ->mean_ns;
+	norm.median_ns = median->mean_ns;
+	if (norm.hosts >= MANY_HOSTS)
+		norm.limit_ns =
+			upper_ns + MAX(MAX(upper_ns, 3 * (upper_ns - lower_ns)), 10 * NS_PER_US);
+	else if (norm.hosts > 1)
+		norm.limit_ns = upper_ns + MAX(2 * upper_ns, 20 * NS_PER_US);
+	else
+		norm.limit_ns = upper_ns + MAX(3 * upper_ns, 40 * NS_PER_US);
+	norm.limit_ns += HOP_NS * MAX(judged->host->hops - median->host->hops, 0);
+	if (judged->samples < SAMPLES_AMPLE)
+		norm.limit_ns *= 1.5;
+	return norm;
+}
+
+static bool is_slow_host(const struct host_delay *delay, const struct delay_norm *norm)
+{
+	return norm->hosts && delay->samples >= SAMPLES_MIN && delay->mean_ns > norm->limit_ns &&
+	       2 * delay->slow_bytes > delay->bytes;
+}
+
+static void add_finding(struct rdma_diagnosis *diagnosis, const struct rdma_host *host,
+			const struct rdma_host *peer, double delay_ns, uint64_t samples,
+			const struct delay_norm *norm)
+{
+	struct rdma_finding finding = {
+		.kind = peer ? FINDING_SLOW_PATH : FINDING_SLOW_HOST,
+		.host = host,
+		.peer = peer,
+		.weight = delay_ns * (double)samples,
+		.evidence = { FIGURE("ack_delay_ns", delay_ns), FIGURE("samples", samples),
+			      FIGURE("others_ack_delay_ns", norm->median_ns),
+			      FIGURE("other_hosts", norm->hosts) },
+	};
+
+	rdma_diagnosis_add(diagnosis, &finding);
+}
+
+static void judge(struct rdma_diagnosis *diagnosis, const struct delay_survey *survey)
+{
+	const struct rdma_hosts *hosts = &diagnosis->hosts;
+	const struct rdma_path *end = hosts->paths + hosts->path_count, *path;
+	struct delay_norm norm;
+
+	for (path = hosts->paths; path < end; path++)
+		if (path->steady_delays &&
+		    path_delay_ns(path) > norm_for(survey, &survey->hosts[path->to]).limit_ns)
+			survey->hosts[path->to].slow_bytes += (double)path->traffic.bytes;
+	for (uint32_t i = 0; i < hosts->host_count; i++) {
+		const struct host_delay *delay = &survey->hosts[i];
+
+		norm = norm_for(survey, delay);
+		if (is_slow_host(delay, &norm))
+			add_finding(diagnosis, delay->host, NULL, delay->mean_ns, delay->samples,
+				    &norm);
+	}
+	/* There are far more paths than hosts, so more of them are slow by chance. */
+	for (path = hosts->paths; path < end; path++) {
+		const struct host_delay *to = &survey->hosts[path->to],
+					*from = &survey->hosts[path->from];
+		struct delay_norm senders = norm_for(survey, from);
+
+		norm = norm_for(survey, to);
+		if (norm.hosts && path->steady_delays >= SAMPLES_AMPLE &&
+		    path_delay_ns(path) > 2 * norm.limit_ns && !is_slow_host(to, &norm) &&
+		    !is_slow_host(from, &senders))
+			add_finding(diagnosis, from->host, to->host, path_delay_ns(path),
+				    path->steady_delays, &norm);
+	}
+}
+
+bool check_delay(struct rdma_diagnosis *diagnosis)
+{
+	size_t count = diagnosis->hosts.host_count + 1;
+	struct delay_survey survey = { .hosts = calloc(count, sizeof(*survey.hosts)),
+				       .references = calloc(count, sizeof(struct host_delay *)) };
+	bool has_memory = survey.hosts && survey.references;
+
+	if (has_memory) {
+		rank_hosts(&survey, &diagnosis->hosts);
+		judge(diagnosis, &survey);
+		diagnosis->timed_hosts = survey.count;
+	}
+	free(survey.hosts);
+	free(survey.references);
+	return has_memory;
+}
