@@ -149,6 +149,13 @@ int guard_open(const char *path, enum file_kind kind, enum guard_opening opening
 	return finish(fd);
 }
 
+int guard_open_temporary(const char *directory)
+{
+	int fd = open(directory, O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, S_IRUSR | S_IWUSR);
+
+	return fd < 0 ? -errno : fd;
+}
+
 int guard_cut(int fd, const char *path, uint64_t bytes, struct guard_cause cause, struct error *err)
 {
 	struct stat status;

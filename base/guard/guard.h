@@ -52,6 +52,9 @@ enum guard_opening {
 int guard_open(const char *path, enum file_kind kind, enum guard_opening opening, mode_t mode,
 	       struct error *err);
 
+/* A private file with no name, for reading and writing. It is gone once it is closed. */
+int guard_open_temporary(const char *directory);
+
 /* Cuts a regular file back to `bytes`, and leaves any other kind alone. `path` is for messages. */
 int guard_cut(int fd, const char *path, uint64_t bytes, struct guard_cause cause,
 	      struct error *err);

@@ -34,7 +34,8 @@ int link_table_add(struct link_table *table, const struct link *link, struct err
 	unsigned count = table->count;
 
 	for (unsigned i = 0; i < count; i++)
-		if (link_is_like(&table->links[i], link) && table->links[i].twin == link->twin)
+		if (link_is_like(&table->links[i], link) && table->links[i].twin == link->twin &&
+		    table->links[i].recording == link->recording)
 			return (int)i;
 	if (count == LINKS_MAX)
 		return fail(err, 0, NULL, "more than %d different interfaces", LINKS_MAX);

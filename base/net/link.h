@@ -30,6 +30,7 @@ struct link {
 	char name[LINK_NAME_MAX];
 	uint64_t bits_per_s; /* as a file states it, or 0 */
 	unsigned twin;	     /* tells apart interfaces that one file describes alike: 0, 1, ... */
+	unsigned recording; /* from 1 if recordings are kept apart: see capture/file/recordings.h */
 
 	/* Live links only; the control thread keeps the losses current. */
 	const char *_Atomic clock;     /* where the stamps come from; NULL if not live */

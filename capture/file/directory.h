@@ -34,6 +34,7 @@ struct file_list {
 struct file_choice {
 	bool (*leaves_out)(const void *context, const char *path);
 	const void *context;
+	bool keeps_recordings_apart; /* like interfaces of two recordings do not become one link */
 };
 
 bool is_directory(const char *path);

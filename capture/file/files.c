@@ -513,6 +513,11 @@ const struct listed_file *file_source_input(struct source *source, size_t number
 	return number < inputs->count ? &inputs->files[number] : NULL;
 }
 
+const struct recordings *file_source_recordings(struct source *source)
+{
+	return &files_of(source)->inventory.recordings;
+}
+
 struct index_query *file_source_query(struct source *source)
 {
 	return &files_of(source)->query;

@@ -11,6 +11,7 @@
 
 #include "base/net/link.h"
 #include "capture/file/directory.h"
+#include "capture/file/recordings.h"
 #include "capture/source.h"
 #include "format/index/query.h"
 #include "format/pcap/extract.h"
@@ -43,6 +44,9 @@ struct extract *file_source_extract(struct source *source, const struct extract_
 
 /* Each file that was named or found, in turn, and then NULL. Only regular ones have S_IFREG. */
 const struct listed_file *file_source_input(struct source *source, size_t number);
+
+/* None unless the choice keeps them apart. */
+const struct recordings *file_source_recordings(struct source *source);
 
 /* Given terms before the first receive, the source may leave out packets that meet none. */
 struct index_query *file_source_query(struct source *source);

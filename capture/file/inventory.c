@@ -38,6 +38,7 @@ int file_open(struct inventory *inventory, struct file *file, enum input_manner 
 		return fail(err, errno, NULL, "%s", file->path);
 	inventory->open_count++;
 	file->open->reader = (struct reader){ .links = inventory->links,
+					      .recording = file->recording,
 					      .annotations = inventory->annotations,
 					      .peeks = peeks };
 	if (!reader_start(&file->open->reader, file->path,
@@ -142,6 +143,26 @@ static bool is_bad_argument(const struct file *file, const struct error *why)
 	       file->open->reader.input.file_bytes < sizeof(struct pcap_head);
 }
 
+struct name_stem {
+	const char *text;
+	size_t length;
+	struct file *file;
+};
+
+/* From NAME-20260102T030405Z-00000001[-q2].pcap[ng], and whatever a hook has added to that. */
+static struct name_stem stem_of(struct file *file)
+{
+#define D2 "[0-9][0-9]"
+	static const char rest[] = "-" D2 D2 D2 D2 "T" D2 D2 D2 "Z-" D2 D2 D2 D2
+				   "*([0-9])?(-q+([0-9])).pcap?(ng)?(.*)";
+	const char *slash = strrchr(file->path, '/'), *name = slash ? slash + 1 : file->path;
+
+	for (const char *dash = strchr(name, '-'); dash; dash = strchr(dash + 1, '-'))
+		if (!fnmatch(rest, dash, FNM_EXTMATCH))
+			return (struct name_stem){ name, (size_t)(dash - name), file };
+	return (struct name_stem){ 0 };
+}
+
 static int take_input(struct inventory *inventory, struct listed_file *input, bool listed,
 		      bool alone, int *link, struct error *err)
 {
@@ -157,6 +178,9 @@ static int take_input(struct inventory *inventory, struct listed_file *input, bo
 		unread_add(&inventory->unread, err);
 		return 0;
 	}
+	if (inventory->choice.keeps_recordings_apart)
+		file->recording =
+			recordings_add(&inventory->recordings, file->path, stem_of(file).length);
 	if (!file_open(inventory, file, closes ? INPUT_FRUGAL : INPUT_FAST, closes, err)) {
 		int first = admit(inventory, closes);
 
@@ -253,26 +277,6 @@ static int take_inputs(struct inventory *inventory, const char *const *paths, un
 	if (unread_conclude(&inventory->unread, err))
 		return -1;
 	return fail(err, 0, NULL, "%s holds no capture", count > 1 ? "what -r names" : paths[0]);
-}
-
-struct name_stem {
-	const char *text;
-	size_t length;
-	struct file *file;
-};
-
-/* From NAME-20260102T030405Z-00000001[-q2].pcap[ng], and whatever a hook has added to that. */
-static struct name_stem stem_of(struct file *file)
-{
-#define D2 "[0-9][0-9]"
-	static const char rest[] = "-" D2 D2 D2 D2 "T" D2 D2 D2 "Z-" D2 D2 D2 D2
-				   "*([0-9])?(-q+([0-9])).pcap?(ng)?(.*)";
-	const char *slash = strrchr(file->path, '/'), *name = slash ? slash + 1 : file->path;
-
-	for (const char *dash = strchr(name, '-'); dash; dash = strchr(dash + 1, '-'))
-		if (!fnmatch(rest, dash, FNM_EXTMATCH))
-			return (struct name_stem){ name, (size_t)(dash - name), file };
-	return (struct name_stem){ 0 };
 }
 
 static int compare_stems(const void *left, const void *right)

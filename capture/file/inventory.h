@@ -6,6 +6,7 @@
 #ifndef RCAP_CAPTURE_FILE_INVENTORY_H
 #define RCAP_CAPTURE_FILE_INVENTORY_H
 
+#include "capture/file/recordings.h"
 #include "capture/file/unread.h"
 #include "format/index/search.h"
 
@@ -25,6 +26,7 @@ struct file {
 	uint64_t modified_ns;
 	uint64_t link_kinds; /* for the file source: those of its packets so far */
 	unsigned output;     /* of `rcap run`, by the file's name: see capture/file/copies.h */
+	unsigned recording;  /* as in struct link */
 	bool listed;	     /* in a directory, so it may vanish */
 	bool growing;	     /* it may end inside a record */
 	bool has_undirected; /* as in struct reader */
@@ -46,7 +48,8 @@ struct inventory {
 
 	struct file_list inputs; /* everything that was named or found, capture or not */
 	struct named_path *paths;
-	struct file *files; /* the captures */
+	struct recordings recordings; /* none unless the choice keeps them apart */
+	struct file *files;	      /* the captures */
 	unsigned file_count, open_count, output_count;
 	bool nano, has_pcapng;
 	bool has_packets[LINKS_MAX]; /* by link, as far as is known */

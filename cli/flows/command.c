@@ -172,7 +172,8 @@ static int read_packets(struct flow_search *search, struct options options, bool
 	config->session.sources.window = flow_search_packet_window(search);
 	if (search->catalog.flow_count)
 		config->session.sources.choice =
-			(struct file_choice){ flow_search_leaves_out, search };
+			(struct file_choice){ .leaves_out = flow_search_leaves_out,
+					      .context = search };
 	config->output.kind = &output_to_caller;
 	config->output.open_sink = flow_search_open_sink;
 	config->output.context = search;

@@ -102,7 +102,7 @@ struct file_choice flows_locate(struct catalog *catalog, const char *const *path
 					   learn_tuple, ids, &locator.unread });
 	tunnel_set_merge(&locator.tunnels, &tunnel_set_all);
 	if (!all_are_indexed(catalog, span) && mark_captures(&locator, span))
-		choice = (struct file_choice){ leaves_out, catalog };
+		choice = (struct file_choice){ .leaves_out = leaves_out, .context = catalog };
 	flow_plan_destroy(&locator.plan);
 	return choice;
 }

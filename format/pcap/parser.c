@@ -18,6 +18,7 @@ struct file_link *reader_add_link(struct reader *reader, struct link *link, stru
 	if (!link->snaplen || link->snaplen > SNAPLEN_MAX)
 		link->snaplen = SNAPLEN_MAX;
 	link->swapped = reader->swapped;
+	link->recording = reader->recording;
 	/* Interfaces that one file describes alike must still stay apart in the table. */
 	for (unsigned i = 0; i < reader->file_link_count; i++)
 		link->twin += link_is_like(&reader->links->links[reader->file_links[i].link], link);

@@ -23,6 +23,7 @@ struct file_link {
 struct reader {
 	struct input input;
 	struct link_table *links; /* borrowed; the reader adds to it */
+	unsigned recording;	  /* for those links */
 	bool nano;		  /* its stamps are finer than microseconds */
 	struct file_link *file_links;
 	size_t file_link_capacity;
