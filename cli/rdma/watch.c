@@ -37,6 +37,8 @@ void rdma_watch_start(struct rdma_watch *watch, rdma_reporter *report, void *con
 	watch->is_json = is_json;
 	if (!is_json && screen_is_available())
 		screen_open(&watch->screen);
+	else
+		watch->due_ns = clock_steady_ns() + WATCH_PERIOD_NS;
 }
 
 /* JSON has no raw newline in a string, so none is missed. */

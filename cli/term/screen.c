@@ -66,7 +66,8 @@ void screen_open(struct screen *screen)
 		close(held_fd);
 	}
 	send_control(ENTER_SCREEN);
-	signal(SIGTSTP, suspend);
+	sigaction(SIGTSTP, &(struct sigaction){ .sa_handler = suspend, .sa_flags = SA_RESTART },
+		  NULL);
 }
 
 void screen_close(struct screen *screen)
