@@ -60,6 +60,8 @@ $B/obj/%.o: %.c | $B/obj/libraries-found
 
 # For VERSION.
 $(call objects,cli): Makefile
+# The assembler reads these, so the compiler does not list them.
+$B/obj/cli/rdma/html/page.o: cli/rdma/html/page.css cli/rdma/html/page.js
 
 $B/librcap.a: $(call objects,$(LAYERS))
 	rm -f $@

@@ -132,7 +132,10 @@ static int write_page(const struct rdma_report *report, int fd, struct error *er
 
 	if (!stream)
 		return -1;
-	rdma_write_html(stream, report);
+	if (rdma_write_html(stream, report, err)) {
+		fclose(stream);
+		return -1;
+	}
 	return report_file_end(stream, path, err);
 }
 
@@ -148,7 +151,7 @@ static int report_on(void *context, FILE *out, struct error *err)
 	bool is_live = !session_is_replay(loop->session);
 	struct stats stats;
 	struct rdma_diagnosis *diagnosis;
-	int html_fd = loop->html_fd, result;
+	int html_fd = loop->html_fd, result = 0;
 
 	session_stats(loop->session, &stats);
 	report.capture_lost = stats_lost(&stats);
@@ -159,13 +162,14 @@ static int report_on(void *context, FILE *out, struct error *err)
 	if (!(report.diagnosis = diagnosis = rdma_diagnose(analysis->rdma, err)))
 		return -1;
 	if (is_dash(options->capture.files.html))
-		rdma_write_html(out, &report);
+		result = rdma_write_html(out, &report, err);
 	else if (options->json)
 		rdma_write_json(out, &report);
 	else
 		rdma_write_table(out, &report);
 	loop->html_fd = -1;
-	result = stats.ended && html_fd >= 0 ? write_page(&report, html_fd, err) : 0;
+	if (stats.ended && html_fd >= 0)
+		result = write_page(&report, html_fd, err);
 	rdma_diagnosis_free(diagnosis);
 	return result;
 }

@@ -19,7 +19,7 @@ struct rdma_report {
 
 void rdma_write_table(FILE *out, const struct rdma_report *report);
 void rdma_write_json(FILE *out, const struct rdma_report *report);
-void rdma_write_html(FILE *out, const struct rdma_report *report);
+int rdma_write_html(FILE *out, const struct rdma_report *report, struct error *err);
 
 /* What the forms share, from labels.c. It holds no text of a user's, so needs no escaping. */
 

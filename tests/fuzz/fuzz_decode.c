@@ -171,12 +171,19 @@ static void check_sums(const struct rdma *rdma, uint64_t packets, uint32_t conne
 	require(bytes == totals->counts.bytes);
 }
 
+static void write_page(FILE *out, const struct rdma_report *report)
+{
+	struct error err;
+
+	require(!rdma_write_html(out, report, &err));
+}
+
 /* Most inputs get no report, which takes longer than all the rest. */
 static void check_report(const struct rdma *rdma, unsigned form)
 {
 	static void (*const writers[])(FILE *, const struct rdma_report *) = { rdma_write_json,
 									       rdma_write_table,
-									       rdma_write_html };
+									       write_page };
 	static const struct options options = { .capture.filter = "" };
 	static const struct rdma_readings readings;
 	struct rdma_diagnosis *diagnosis;

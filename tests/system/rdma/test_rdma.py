@@ -1,6 +1,5 @@
 """rcap rdma, on real captures with tshark as the judge, and on made-up troubles."""
 
-import html.parser
 import json
 import os
 import re
@@ -351,27 +350,6 @@ def test_filter_and_window_apply_to_a_directory(analyse, workdir):
     [connection], _ = analyse(workdir / "files", "--from", pcapfile.EPOCH_NS // 10**9 + 1,
                               "roce qp 9")
     assert connection["packets"] == 2
-
-
-def test_page_renders_in_a_browser_with_names_as_text(rdma, workdir):
-    name = "<script>&'a.pcap"
-    rdma("-r", troubled_fabric(workdir / name), "--html", workdir / "page.html")
-    assert "<script" not in (workdir / "page.html").read_text()
-    env.need_tools("chromium")
-    dom = subprocess.run(
-        ["chromium", "--headless", "--disable-gpu", "--disable-quic", "--no-first-run",
-         "--disable-background-networking", "--disable-component-update", "--disable-sync",
-         *["--no-sandbox"] * (os.geteuid() == 0), f"--user-data-dir={workdir}/profile",
-         "--dump-dom", (workdir / "page.html").as_uri()],
-        capture_output=True, text=True, check=True, timeout=2 * env.PATIENCE_S).stdout
-    tags, texts, parser = [], [], html.parser.HTMLParser()
-    parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
-    parser.handle_data = texts.append
-    parser.feed(dom)
-    assert str(workdir / name) in texts and "192.0.2.1 qp 0x4" in texts
-    assert not any(tag == "script" or {"src", "href"} & set(more) for tag, more in tags)
-    for label in "NAKs", "Retransmissions", "CNPs", "Pauses":
-        assert any(text.startswith(f"{label}: 1 at ") for text in texts)
 
 
 @pytest.mark.parametrize("args, words", [

@@ -1,0 +1,224 @@
+#include "cli/rdma/html/tables.h"
+
+#include <math.h>
+
+#include "cli/rdma/html/markup.h"
+#include "cli/rdma/html/measures.h"
+
+/* Room for a job of 1,000 connections, even if none is paired, in a page that opens at once. */
+enum { PAGE_CONNECTIONS_MAX = 2500, PAGE_HOSTS_MAX = 2000 };
+/* What the script shows until all are asked for. */
+enum { CONNECTIONS_FIRST = 50, HOSTS_FIRST = 10 };
+
+static const struct page_column {
+	const char *label, *meaning;
+	enum figure_unit unit;
+} connection_columns[] = {
+	{ "Packets", "In both directions", IN_COUNT },
+	{ "Bytes", "In both directions, as on the wire", IN_BYTES },
+	{ "Rate", "From its first packet to its last", IN_BITS_PER_S },
+	{ "Ops", "Complete SEND, WRITE, READ and atomic messages", IN_COUNT },
+	{ "Reordered", "Packets that were overtaken, and not sent again", IN_COUNT },
+	{ "Gaps", "Gaps in the packet sequence numbers", IN_MISHAPS },
+	{ "Resent", "Packets that were sent again", IN_MISHAPS },
+	{ "NAKs", "NAKs other than RNR", IN_MISHAPS },
+	{ "RNR", "Receiver-not-ready NAKs", IN_MISHAPS },
+	{ "CNPs", "Congestion notifications", IN_COUNT },
+	{ "ECN", "Packets marked as congested", IN_COUNT },
+	{ "ACK delay", "Mean time from a request to its ACK", IN_NS },
+};
+
+/* For each direction of a host. */
+static const enum measure host_measures[] = {
+	MEASURE_BYTES, MEASURE_GAPS, MEASURE_RESENT, MEASURE_NAKS,
+	MEASURE_RNR,   MEASURE_CNPS, MEASURE_ACK,
+};
+
+static void write_heading(FILE *out, const char *label, const char *meaning)
+{
+	fprintf(out, "<th title=\"%s\">%s</th>", meaning, label);
+}
+
+static void write_figure(FILE *out, double value, enum figure_unit unit)
+{
+	char text[CELL_MAX];
+
+	if (isnan(value))
+		fputs("<td class=\"zero\">-</td>", out);
+	else
+		fprintf(out, "<td%s data-value=\"%.0f\">%s</td>",
+			value == 0	     ? " class=\"zero\""
+			: unit == IN_MISHAPS ? " class=\"bad\""
+					     : "",
+			value, html_word_figure(value, unit, text));
+}
+
+static void write_cut(FILE *out, uint64_t count, unsigned most)
+{
+	char shown[CELL_MAX], all[CELL_MAX];
+
+	if (count > most)
+		fprintf(out, " These are the worst %s of %s; <code>--json</code> lists all.",
+			html_count(most, shown), html_count((double)count, all));
+}
+
+static const struct rdma_finding *first_finding_on(const struct rdma_diagnosis *diagnosis,
+						   const struct rdma_host *host)
+{
+	for (unsigned i = 0; i < diagnosis->finding_count; i++)
+		if (diagnosis->findings[i].host == host)
+			return &diagnosis->findings[i];
+	return NULL;
+}
+
+static bool has_mishaps(const struct rdma_traffic *traffic)
+{
+	return traffic->gaps || traffic->retransmits || traffic->naks || traffic->rnr_naks ||
+	       traffic->unanswered || traffic->failed;
+}
+
+static void write_host(FILE *out, const struct rdma_host *host, bool is_named)
+{
+	const struct rdma_traffic *directions[] = { &host->outbound, &host->inbound };
+	bool in_trouble = is_named || has_mishaps(directions[0]) || has_mishaps(directions[1]);
+	char key[ADDRESS_KEY_MAX];
+
+	fprintf(out, "<tbody%s><tr>", in_trouble ? " class=\"trouble\"" : "");
+	html_between(out, "<td class=\"name\" data-key=\"", html_address_key(host->address, key),
+		     "\">");
+	fprintf(out, "<a%s href=\"#connections\"", is_named ? " class=\"bad\"" : "");
+	html_between(out, " data-hosts=\"", host->address, "\">");
+	html_between(out, "", host->address, "</a></td>");
+	write_figure(out, host->connections, IN_COUNT);
+	write_figure(out, host->peers, IN_COUNT);
+	write_figure(out, host->marking.dscp < 0 ? NAN : (double)host->marking.dscp, IN_COUNT);
+	write_figure(out, host->marking.pcp < 0 ? NAN : (double)host->marking.pcp, IN_COUNT);
+	for (size_t side = 0; side < ARRAY_SIZE(directions); side++)
+		for (size_t i = 0; i < ARRAY_SIZE(host_measures); i++)
+			write_figure(out, html_measure_of(directions[side], host_measures[i]),
+				     html_measures[host_measures[i]].unit);
+	fputs("</tr></tbody>\n", out);
+}
+
+static void write_host_headings(FILE *out)
+{
+	size_t count = ARRAY_SIZE(host_measures);
+
+	fprintf(out,
+		"<colgroup span=\"5\"></colgroup><colgroup span=\"%zu\"></colgroup>"
+		"<colgroup span=\"%zu\"></colgroup>\n<thead><tr><td colspan=\"5\"></td>"
+		"<td colspan=\"%zu\">Packets from the host</td>"
+		"<td colspan=\"%zu\">Packets to the host</td></tr>\n<tr><th "
+		"class=\"name\">Host</th>",
+		count, count, count, count);
+	write_heading(out, "Conns", "Connections");
+	write_heading(out, "Peers", "Hosts that it has connections with");
+	write_heading(out, "DSCP", "Of most of its data");
+	write_heading(out, "PCP", "The VLAN priority of most of its data");
+	for (size_t i = 0; i < 2 * count; i++) {
+		const struct measure_words *words = &html_measures[host_measures[i % count]];
+
+		write_heading(out, words->label, words->meaning);
+	}
+	fputs("</tr></thead>\n", out);
+}
+
+void html_write_hosts(FILE *out, const struct rdma_diagnosis *diagnosis)
+{
+	const struct rdma_hosts *hosts = &diagnosis->hosts;
+	unsigned rows = 0;
+
+	fprintf(out,
+		"<section id=\"hosts\" data-first=\"%d\" data-hint=\"Filter by address\">\n"
+		"<h2>Hosts</h2>\n<p class=\"aside\">Those that a finding names come first, in red. "
+		"The last column is how fast the host answers.",
+		HOSTS_FIRST);
+	write_cut(out, hosts->host_count, PAGE_HOSTS_MAX);
+	fputs("</p>\n<div class=\"scroll\"><table>\n", out);
+	write_host_headings(out);
+	for (unsigned i = 0; i < diagnosis->finding_count; i++) {
+		const struct rdma_finding *finding = &diagnosis->findings[i];
+
+		if (finding->host && first_finding_on(diagnosis, finding->host) == finding) {
+			write_host(out, finding->host, true);
+			rows++;
+		}
+	}
+	for (uint32_t i = 0; i < hosts->host_count && rows < PAGE_HOSTS_MAX; i++) {
+		if (!first_finding_on(diagnosis, &hosts->hosts[i])) {
+			write_host(out, &hosts->hosts[i], false);
+			rows++;
+		}
+	}
+	fputs("</table></div>\n</section>\n", out);
+}
+
+static void write_connection_figures(FILE *out, const struct rdma_connection *connection)
+{
+	const struct rdma_counts *counts = &connection->counts;
+	const uint64_t *operations = counts->operations;
+	const double values[ARRAY_SIZE(connection_columns)] = {
+		(double)counts->packets,
+		(double)counts->bytes,
+		rdma_bits_per_s(connection),
+		(double)(operations[OP_SEND] + operations[OP_WRITE] + operations[OP_READ] +
+			 operations[OP_ATOMIC]),
+		(double)counts->reordered,
+		(double)counts->gaps,
+		(double)counts->retransmits,
+		(double)counts->naks,
+		(double)counts->rnr_naks,
+		(double)counts->cnps,
+		(double)counts->ecn_ce,
+		counts->delays ? (double)counts->delay_sum_ns / (double)counts->delays : NAN,
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(values); i++)
+		write_figure(out, values[i], connection_columns[i].unit);
+}
+
+static void write_connection(FILE *out, const struct rdma_report *report, size_t rank)
+{
+	struct rdma_connection connection;
+	struct rdma_row row;
+	char key[ADDRESS_KEY_MAX];
+
+	rdma_connection(report->rdma, rank, &connection);
+	rdma_word_row(report, rank, &row);
+	fprintf(out, "<tbody%s><tr>", *row.trouble ? " class=\"trouble\"" : "");
+	for (size_t side = 0; side < 2; side++) {
+		html_between(out, "<td class=\"name\" data-key=\"",
+			     html_address_key(connection.ends[side].address, key), "");
+		fprintf(out, "%08x", connection.ends[side].number);
+		html_between(out, "\">", row.cells[side], "</td>");
+	}
+	html_between(out, "<td class=\"name\">", row.cells[2], "</td>");
+	write_connection_figures(out, &connection);
+	if (*row.trouble) {
+		fprintf(out, "</tr><tr><td class=\"note\" colspan=\"%zu\">",
+			RDMA_TEXT_COLUMNS + ARRAY_SIZE(connection_columns));
+		html_between(out, "", row.trouble, "</td>");
+	}
+	fputs("</tr></tbody>\n", out);
+}
+
+void html_write_connections(FILE *out, const struct rdma_report *report)
+{
+	uint64_t count = rdma_totals(report->rdma)->connections;
+
+	fprintf(out,
+		"<section id=\"connections\" data-first=\"%d\" "
+		"data-hint=\"Filter by addresses, QP or kind of trouble\">\n"
+		"<h2>Connections</h2>\n<p class=\"aside\">The worst come first.",
+		CONNECTIONS_FIRST);
+	write_cut(out, count, PAGE_CONNECTIONS_MAX);
+	fputs("</p>\n<div class=\"scroll\"><table>\n<thead><tr><th class=\"name\">From</th>"
+	      "<th class=\"name\">To</th><th class=\"name\">Type</th>",
+	      out);
+	for (size_t i = 0; i < ARRAY_SIZE(connection_columns); i++)
+		write_heading(out, connection_columns[i].label, connection_columns[i].meaning);
+	fputs("</tr></thead>\n", out);
+	for (size_t rank = 0; rank < MIN(count, PAGE_CONNECTIONS_MAX); rank++)
+		write_connection(out, report, rank);
+	fputs("</table></div>\n</section>\n", out);
+}
