@@ -12,10 +12,12 @@
  *
  * The capture ends after ten seconds or, unless a host dies, after -n packets. With -e the mirror
  * makes no copies and the recorder loses nothing; -o turns adaptive routing off; -u puts all QPs on
- * one UDP port.
+ * one UDP port. With -d there is no mirror: FILE is a directory, into which each host writes a
+ * capture of its own, by its own clock.
  */
 #include <err.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
@@ -25,7 +27,7 @@
 #include "tests/tools/support/roce_capture.h"
 #include "tests/tools/support/stream.h"
 
-#define USAGE "usage: allreduce [-s SEED] [-f FAULT] [-n PACKETS] [-H HOSTS] [-e] [-o] [-u] FILE"
+#define USAGE "usage: allreduce [-s SEED] [-f FAULT] [-n PACKETS] [-H HOSTS] [-deou] FILE"
 #define US 1000ULL
 #define MS (1000 * US)
 #define EPOCH_NS (1790000000000 * MS)
@@ -71,6 +73,9 @@ struct host {
 	uint64_t paused_ns, pausing_ns;	 /* until when it is paused, and pauses its switch port */
 	unsigned uplink_loss_ppm, downlink_loss_ppm, mark_ppm;
 	bool is_sending, is_dead;
+	struct roce_capture capture;
+	uint64_t epoch_ns,
+		late_ns; /* its clock, and how long after the others it starts to capture */
 };
 
 struct flight {
@@ -82,7 +87,7 @@ static struct {
 	enum fault fault;
 	unsigned hosts, split, data_packets, gbits;
 	unsigned dscp, fifo_dscp, wrong_dscp, pause_ppm, burst_ppm;
-	bool is_exact, is_in_order, has_one_port, copies;
+	bool is_exact, is_in_order, has_one_port, hosts_capture, copies;
 	bool slow_host_pauses, both_ways_wrong, dies_before;
 	uint64_t packets, skipped, death; /* in packets that passed the mirror */
 	uint64_t spread_ns, compute_ns, first_timeout_ns, timeout_ns;
@@ -166,19 +171,26 @@ static void record(const struct roce_packet *packet, bool is_copy)
 {
 	if (!recorder_keeps())
 		return;
-	roce_capture_packet(&capture, EPOCH_NS + agenda.now_ns, packet);
+	if (capture.file)
+		roce_capture_packet(&capture, EPOCH_NS + agenda.now_ns, packet);
 	tally.copies += is_copy;
 	tally.naks += !is_copy && packet->syndrome == SYNDROME_SEQUENCE_NAK;
 	tally.cnps += !is_copy && packet->opcode == CONGESTION_NOTICE;
 	tally.marks += !is_copy && packet->is_marked;
 }
 
-static void record_pause(const struct host *host, bool from_switch, unsigned quanta)
+static void record_at_host(struct host *host, const struct roce_packet *packet)
+{
+	if (host->capture.file && is_capturing() && agenda.now_ns - start_ns >= host->late_ns)
+		roce_capture_packet(&host->capture, host->epoch_ns + agenda.now_ns, packet);
+}
+
+static void record_pause(struct host *host, bool from_switch, unsigned quanta)
 {
 	if (!recorder_keeps())
 		return;
-	roce_capture_pause(&capture, EPOCH_NS + agenda.now_ns, host->number, from_switch,
-			   plan.dscp / 8, quanta);
+	roce_capture_pause(capture.file ? &capture : &host->capture, host->epoch_ns + agenda.now_ns,
+			   host->number, from_switch, plan.dscp / 8, quanta);
 	tally.pauses++;
 }
 
@@ -233,6 +245,7 @@ static void leave_leaf(void *subject)
 	record(&flight->packet, false);
 	if (is_dropped(flight, host->downlink_loss_ppm))
 		return;
+	record_at_host(host, &flight->packet);
 	/* Any host is held up now and then. */
 	if (one_in(5000))
 		latency_ns += draw(5 * US, 50 * US);
@@ -301,7 +314,8 @@ static void transmit(struct qp *qp, struct roce_packet packet)
 	packet.qp = qp->peer->number;
 	packet.port = port_of(qp);
 	packet.dscp = dscp_of(qp, packet.opcode);
-	packet.ttl = 64;
+	packet.ttl = FIRST_TTL;
+	record_at_host(host, &packet);
 	host->uplink_ns = MAX(MAX(host->uplink_ns, host->paused_ns), agenda.now_ns);
 	host->uplink_ns += wire_ns(&packet);
 	arrival_ns = host->uplink_ns + CABLE_NS;
@@ -618,6 +632,7 @@ static void draw_host(struct host *host, unsigned mark_ppm)
 	uint32_t number = 0x100 + (one_in(2) ? 0 : draw(0, 0x400));
 
 	host->number = host - hosts;
+	host->epoch_ns = EPOCH_NS;
 	host->latency_ns = draw(1200, 2400);
 	host->mark_ppm = mark_ppm * draw(50, 150) / 100;
 	for (unsigned c = 0; c < CHANNELS; c++) {
@@ -732,7 +747,7 @@ static enum fault fault_named(const char *name)
 
 static void read_options(int argc, char **argv)
 {
-	for (int option; (option = getopt(argc, argv, "s:f:n:H:eou")) != -1;) {
+	for (int option; (option = getopt(argc, argv, "s:f:n:H:deou")) != -1;) {
 		if (option == 's')
 			random_state = option_number(option, optarg, 0, UINT32_MAX) << 32;
 		else if (option == 'f')
@@ -741,6 +756,8 @@ static void read_options(int argc, char **argv)
 			plan.packets = option_number(option, optarg, 1, UINT32_MAX);
 		else if (option == 'H')
 			plan.hosts = option_number(option, optarg, 2, HOSTS_MAX);
+		else if (option == 'd')
+			plan.hosts_capture = plan.is_exact = true;
 		else if (option == 'e')
 			plan.is_exact = true;
 		else if (option == 'o')
@@ -754,20 +771,48 @@ static void read_options(int argc, char **argv)
 		errx(2, USAGE);
 }
 
+static void begin_file(struct roce_capture *file, const char *path)
+{
+	file->file = fopen(path, "w");
+	if (!file->file)
+		err(2, "%s", path);
+	roce_capture_begin(file);
+}
+
+/* Named after the host. Clocks are off by microseconds or by seconds. */
+static void begin_host_file(struct host *host, const char *directory)
+{
+	char address[HOST_ADDRESS_MAX], path[PATH_MAX];
+	uint64_t error_ns = draw_scale(1 * US, 22);
+
+	host->epoch_ns += one_in(2) ? error_ns : -error_ns;
+	host->late_ns = draw(0, 100 * US);
+	host->capture = capture;
+	snprintf(path, sizeof(path), "%s/%s.pcapng", directory,
+		 roce_capture_address(&capture, host->number, address));
+	begin_file(&host->capture, path);
+}
+
 int main(int argc, char **argv)
 {
+	unsigned host_files;
+
 	read_options(argc, argv);
-	capture.file = fopen(argv[optind], "w");
-	if (!capture.file)
-		err(2, "%s", argv[optind]);
 	draw_job();
 	draw_recorder();
 	draw_ring();
 	plant_fault();
-	roce_capture_begin(&capture);
+	host_files = plan.hosts_capture ? plan.hosts : 0;
+	for (unsigned i = 0; i < host_files; i++)
+		begin_host_file(&hosts[i], argv[optind]);
+	if (!host_files)
+		begin_file(&capture, argv[optind]);
 	while (agenda_step(&agenda, end_ns))
 		;
-	roce_capture_end(&capture);
+	for (unsigned i = 0; i < host_files; i++)
+		roce_capture_end(&hosts[i].capture);
+	if (!host_files)
+		roce_capture_end(&capture);
 	print_truth();
 	return 0;
 }

@@ -166,8 +166,12 @@ void roce_capture_packet(struct roce_capture *capture, uint64_t time_ns,
 		UDP_BYTES + BTH_BYTES + extension_bytes + packet->payload_bytes + ICRC_BYTES;
 
 	/* Each router puts its own address in. */
-	at = put_mac(put_mac(frame, packet->to, false), packet->to, true);
-	frame[8] = packet->ttl;
+	if (packet->ttl == FIRST_TTL) {
+		at = put_mac(put_mac(frame, packet->from, true), packet->from, false);
+	} else {
+		at = put_mac(put_mac(frame, packet->to, false), packet->to, true);
+		frame[8] = packet->ttl;
+	}
 	if (capture->is_tagged)
 		at = put(put(at, 0x8100, 2), packet->dscp / 8 << 13 | 100, 2);
 	udp = put_ip(at, capture->is_ipv6, packet, udp_bytes);

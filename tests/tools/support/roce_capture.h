@@ -21,7 +21,7 @@ enum {
 	CONGESTION_NOTICE = 0x81,
 };
 enum { SYNDROME_ACK = 0x1f, SYNDROME_SEQUENCE_NAK = 0x60 };
-enum { HOST_ADDRESS_MAX = 46 };
+enum { HOST_ADDRESS_MAX = 46, FIRST_TTL = 64 };
 
 struct roce_packet {
 	uint64_t psn;		/* only its low 24 bits are sent */
