@@ -195,6 +195,18 @@ static void word_pauser(char *text, const struct rdma_diagnosis *diagnosis,
 			finding->pauser ? finding->pauser->bits_per_s : 0, 1);
 }
 
+static void word_paused_adapter(char *text, const struct rdma_finding *finding)
+{
+	bool was_paused = !isnan(FIGURE("paused_us"));
+	double time_us = FIGURE(was_paused ? "paused_us" : "pausing_us");
+
+	add(text, was_paused ? "%s was paused on " : "%s paused its link partner on ",
+	    finding->interface);
+	add_priority(text, FIGURE("priority"));
+	add(text, " for %s, %.3g%% of the capture, by the adapter's own count.",
+	    TIME(time_us * NS_PER_US), MIN(100 * time_us / FIGURE("elapsed_us"), 100));
+}
+
 static void word_congestion(char *text, const struct rdma_finding *finding)
 {
 	if (finding->host)
@@ -227,7 +239,10 @@ const char *rdma_word_finding(const struct rdma_report *report, const struct rdm
 		word_priority(text, finding);
 		break;
 	case FINDING_PAUSED:
-		word_pauser(text, report->diagnosis, finding);
+		if (finding->interface)
+			word_paused_adapter(text, finding);
+		else
+			word_pauser(text, report->diagnosis, finding);
 		break;
 	case FINDING_CONGESTED:
 		word_congestion(text, finding);

@@ -40,6 +40,8 @@ static void write_finding(FILE *out, const struct rdma_report *report,
 		write_text(out, "peer", finding->peer->address);
 	if (finding->pauser)
 		write_text(out, "mac", rdma_word_mac(finding->pauser->key.mac, text));
+	if (finding->interface)
+		write_text(out, "interface", finding->interface);
 	write_text(out, "text", rdma_word_finding(report, finding, text));
 	fputs(", \"evidence\": {", out);
 	for (size_t i = 0; i < FINDING_FIGURES_MAX && finding->evidence[i].name; i++)

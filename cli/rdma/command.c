@@ -161,6 +161,7 @@ static int report_on(void *context, FILE *out, struct error *err)
 		    report.capture_lost || report.loss_is_likely);
 	if (!(report.diagnosis = diagnosis = rdma_diagnose(analysis->rdma, err)))
 		return -1;
+	rdma_readings_diagnose(&analysis->readings, diagnosis);
 	if (is_dash(options->capture.files.html))
 		result = rdma_write_html(out, &report, err);
 	else if (options->json)

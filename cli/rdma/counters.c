@@ -1,5 +1,8 @@
 #include "cli/rdma/counters.h"
 
+#include <math.h>
+#include <string.h>
+
 #include "base/clock.h"
 
 /* At 400 Gbit/s, a count of the smallest RoCE packets rises by 2^31 in four seconds. */
@@ -106,4 +109,36 @@ uint64_t rdma_readings_bits_per_s(const struct rdma_readings *readings)
 		common = adapter->bits_per_s ?: common;
 	}
 	return common;
+}
+
+/* The name is like rx_prio3_pause_duration, or tx_global_pause_duration. */
+static void check_pause_time(const struct rdma_adapter *adapter, const struct rdma_counter *counter,
+			     uint64_t elapsed_us, struct rdma_diagnosis *diagnosis)
+{
+	const char *priority = strpbrk(counter->name, "01234567");
+	struct rdma_finding finding = {
+		.kind = FINDING_PAUSED,
+		.interface = adapter->interface,
+		.weight = (double)counter->rise * NS_PER_US,
+		.evidence = { { "priority", priority ? (double)(*priority - '0') : NAN },
+			      { *counter->name == 'r' ? "paused_us" : "pausing_us",
+				(double)counter->rise },
+			      { "elapsed_us", (double)elapsed_us } },
+	};
+
+	if ((double)counter->rise > PAUSED_SHARE_MIN * (double)elapsed_us)
+		rdma_diagnosis_add(diagnosis, &finding);
+}
+
+void rdma_readings_diagnose(const struct rdma_readings *readings, struct rdma_diagnosis *diagnosis)
+{
+	uint64_t elapsed_us = (readings->last_ns - readings->first_ns) / NS_PER_US;
+	const struct rdma_adapter *adapter;
+
+	for (size_t i = 0; (adapter = rdma_readings_adapter(readings, i)); i++)
+		for (size_t at = 0; at < adapter->count; at++)
+			if (adapter->counters[at].is_pause_time &&
+			    rdma_counter_is_known(&adapter->counters[at]))
+				check_pause_time(adapter, &adapter->counters[at], elapsed_us,
+						 diagnosis);
 }

@@ -8,6 +8,7 @@
 #include <stdio.h>
 
 #include "capture/netdev/rdma_counters.h"
+#include "decode/rdma/diagnosis.h"
 #include "engine/session.h"
 
 /* Starts as all zeroes, and stays so for files. */
@@ -32,6 +33,8 @@ void rdma_readings_service(struct rdma_readings *readings);
 const struct rdma_adapter *rdma_readings_adapter(const struct rdma_readings *readings, size_t at);
 /* The speed that all the links have; or 0 if they differ, or have none. */
 uint64_t rdma_readings_bits_per_s(const struct rdma_readings *readings);
+/* Adds a finding for each long pause, since an adapter may keep pause frames from the capture. */
+void rdma_readings_diagnose(const struct rdma_readings *readings, struct rdma_diagnosis *diagnosis);
 
 struct rdma_report;
 

@@ -22,6 +22,8 @@ enum finding_kind {
 
 enum { FINDINGS_PER_KIND = 32, FINDING_FIGURES_MAX = 10 };
 
+#define PAUSED_SHARE_MIN 0.05 /* of the capture's time; a shorter pause is no finding */
+
 struct rdma_figure {
 	const char *name; /* static text, and its key in JSON */
 	double value;
@@ -34,8 +36,9 @@ struct rdma_finding {
 	 * is concerned. A lossy or slow path runs from the host to the peer.
 	 */
 	const struct rdma_host *host, *peer;
-	const struct pauser *pauser;			  /* the sender of pause frames, or NULL */
-	double weight;					  /* orders the findings of one kind */
+	const struct pauser *pauser; /* the sender of pause frames, or NULL */
+	const char *interface;	     /* whose adapter's counters are the evidence, or NULL */
+	double weight;		     /* orders the findings of one kind */
 	struct rdma_figure evidence[FINDING_FIGURES_MAX]; /* up to the first with no name */
 };
 

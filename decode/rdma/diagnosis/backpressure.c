@@ -8,9 +8,8 @@
 #include "base/clock.h"
 #include "decode/rdma/diagnosis/checks.h"
 
-#define RNR_SHARE_MIN 0.01    /* of the capture's time */
-#define PAUSED_SHARE_MIN 0.05 /* likewise */
-#define MARKED_SHARE_MIN 0.1  /* of the packets */
+#define RNR_SHARE_MIN 0.01   /* of the capture's time */
+#define MARKED_SHARE_MIN 0.1 /* of the packets */
 
 enum {
 	RNR_NAKS_MIN = 8,

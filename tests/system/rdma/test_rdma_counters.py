@@ -3,6 +3,7 @@
 import json
 import re
 import signal
+import struct
 import subprocess
 
 import pytest
@@ -57,6 +58,34 @@ def test_counters_are_the_rise_over_the_capture(rcap, model):
     assert [" ".join(row.split()) for row in rows[1:]] == [
         "packet_seq_err 7 sequence NAKs received", f"np_cnp_sent {2**33} CNPs sent",
         "of_another_driver 2"]
+
+
+@pytest.mark.parametrize("long, short, figure, words", [
+    ("rx", "tx", "paused_us", "ens1 was paused on priority 3 for"),
+    ("tx", "rx", "pausing_us", "ens1 paused its link partner on priority 3 for"),
+])
+def test_a_long_pause_is_a_finding_with_no_pause_frame(rcap, model, workdir, long, short, figure,
+                                                       words):
+    model.host.set("pfc=8")
+    run = start(rcap, model.host, "--json", "--html", "page.html")
+    model.host.set(f"{long}-paused-us=600000000", f"{short}-paused-us=1")
+    [finding] = json.loads(stop(run))["findings"]
+    assert (finding["kind"], finding["interface"]) == ("paused", "ens1")
+    assert (finding["evidence"]["priority"], finding["evidence"][figure]) == (3, 600000000)
+    assert finding["text"].startswith(words)
+    page = (workdir / "page.html").read_text()
+    assert words in page and f"{long}_prio3_pause_duration" in page
+
+
+@pytest.mark.parametrize("args, paused_us", [([], 256), (["--link-speed", "25G"], 1024)])
+def test_pause_frames_are_timed_at_the_interfaces_speed(rcap, model, args, paused_us):
+    """50,000 quanta of 512 bit times."""
+    run = start(rcap, model.host, "--json", "--watch", *args)
+    model.send([bytes.fromhex("0180c2000001 020000000002 8808 0101 0008") +
+                struct.pack("!8H26x", 0, 0, 0, 50000, 0, 0, 0, 0)])
+    env.wait_until(lambda: json.loads(run.process.stdout.readline())["totals"]["pfc_frames"],
+                   "the frame")
+    assert json.loads(stop(run).splitlines()[-1])["totals"]["pfc"][3]["paused_us"] == paused_us
 
 
 def test_what_cannot_be_told_is_null_with_its_reason(rcap, model):
