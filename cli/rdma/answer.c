@@ -162,18 +162,13 @@ static void add_time_paused(char *text, const struct rdma_diagnosis *diagnosis, 
 {
 	double time_ns = isnan(known_ns) ? supposed_ns : known_ns;
 
-	add(text, " for %s", TIME(time_ns));
-	if (ports > 1)
-		add(text, " in all");
-	else if (diagnosis->span_ns)
-		add(text, ", %.3g%% of the capture,", 100 * time_ns / (double)diagnosis->span_ns);
+	add(text, " for %s%s", TIME(time_ns), ports > 1 ? " in all" : "");
 	if (isnan(known_ns))
-		add(text, " if the link runs at %s (give --link-speed)",
-		    SPEED(REFERENCE_BITS_PER_S));
+		add(text, " if the link runs at %s", SPEED(REFERENCE_BITS_PER_S));
 	else if (bits_per_s)
 		add(text, " at %s", SPEED(bits_per_s));
-	else if (text[strlen(text) - 1] == ',')
-		text[strlen(text) - 1] = '\0';
+	if (ports == 1 && diagnosis->span_ns)
+		add(text, ", %.3g%% of the capture", 100 * time_ns / (double)diagnosis->span_ns);
 	add(text, ".");
 }
 
@@ -278,5 +273,7 @@ const char *rdma_word_time_paused(const struct rdma_report *report, unsigned pri
 		add(text, " by %u ports", paused->pausers);
 	add_time_paused(text, report->diagnosis, paused->time_ns[AT_LINK_SPEED],
 			paused->time_ns[AT_REFERENCE_SPEED], paused->bits_per_s, paused->pausers);
+	if (isnan(paused->time_ns[AT_LINK_SPEED]))
+		add(text, " Give its speed with --link-speed.");
 	return text;
 }

@@ -88,29 +88,41 @@ static const struct host_delay *other_at(const struct delay_survey *survey,
 	return survey->references[rank + (rank >= judged->rank)];
 }
 
-static struct delay_norm norm_for(const struct delay_survey *survey,
-				  const struct host_delay *judged)
+/* `last` is the rank of the slowest of the other hosts. */
+static double limit_among_many(const struct delay_survey *survey, const struct host_delay *judged,
+			       uint32_t last)
+{
+	double lower_ns = other_at(survey, judged, last / 4)->mean_ns;
+	double upper_ns = other_at(survey, judged, last * 3 / 4)->mean_ns;
+	double far_ns = other_at(survey, judged, last - last / 32)->mean_ns;
+	double margin_ns = MAX(upper_ns, 3 * (upper_ns - lower_ns));
+	/* A few hosts may be a spine further away than the rest, but that costs only so much. */
+	double distance_ns = MIN(1.75 * far_ns - upper_ns, 25 * NS_PER_US);
+
+	return upper_ns + MAX(MAX(margin_ns, distance_ns), 10 * NS_PER_US);
+}
+
+static double limit_among_few(const struct delay_survey *survey, const struct host_delay *judged,
+			      uint32_t last)
+{
+	/* With no hub among them, all but the slowest may be next to the capture point. */
+	uint32_t upper = !survey->has_hub && last < 3 ? last : last * 3 / 4;
+	double upper_ns = other_at(survey, judged, upper)->mean_ns;
+
+	return upper_ns + (last ? MAX(2 * upper_ns, 20 * NS_PER_US) : MAX(3 * upper_ns, 40 * NS_PER_US));
+}
+
+static struct delay_norm norm_for(const struct delay_survey *survey, const struct host_delay *judged)
 {
 	struct delay_norm norm = { .hosts = survey->count - (judged->rank != NO_RANK) };
 	const struct host_delay *median;
-	uint32_t last = norm.hosts - 1;
-	double lower_ns, upper_ns;
 
 	if (!norm.hosts)
 		return norm;
-	median = other_at(survey, judged, last / 2);
-	lower_ns = other_at(survey, judged, last / 4)->mean_ns;
-	/* Of a few hosts with no hub among them, several may be next to the capture point. */
-	upper_ns = other_at(survey, judged, !survey->has_hub && last < 3 ? last : last * 3 / 4)
-			   ->mean_ns;
+	median = other_at(survey, judged, (norm.hosts - 1) / 2);
 	norm.median_ns = median->mean_ns;
-	if (norm.hosts >= MANY_HOSTS)
-		norm.limit_ns =
-			upper_ns + MAX(MAX(upper_ns, 3 * (upper_ns - lower_ns)), 10 * NS_PER_US);
-	else if (norm.hosts > 1)
-		norm.limit_ns = upper_ns + MAX(2 * upper_ns, 20 * NS_PER_US);
-	else
-		norm.limit_ns = upper_ns + MAX(3 * upper_ns, 40 * NS_PER_US);
+	norm.limit_ns = norm.hosts >= MANY_HOSTS ? limit_among_many(survey, judged, norm.hosts - 1) :
+						   limit_among_few(survey, judged, norm.hosts - 1);
 	norm.limit_ns += HOP_NS * MAX(judged->host->hops - median->host->hops, 0);
 	if (judged->samples < SAMPLES_AMPLE)
 		norm.limit_ns *= 1.5;
