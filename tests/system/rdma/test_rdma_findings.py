@@ -316,7 +316,6 @@ def test_a_large_job_reads_in_a_few_lines_with_the_answer_first(rdma, report):
     assert rdma(traffic(ring(8))).startswith("Nothing stands out")
 
 
-@pytest.mark.slow
 def test_what_is_past_the_limits_is_counted(rdma):
     frame = Qp().ack()
     tape = [frame[:26] + struct.pack("!II", n % 512, 1 << 24 | n // 512) + frame[34:]
