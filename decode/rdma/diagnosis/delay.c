@@ -109,10 +109,12 @@ static double limit_among_few(const struct delay_survey *survey, const struct ho
 	uint32_t upper = !survey->has_hub && last < 3 ? last : last * 3 / 4;
 	double upper_ns = other_at(survey, judged, upper)->mean_ns;
 
-	return upper_ns + (last ? MAX(2 * upper_ns, 20 * NS_PER_US) : MAX(3 * upper_ns, 40 * NS_PER_US));
+	return upper_ns +
+	       (last ? MAX(2 * upper_ns, 20 * NS_PER_US) : MAX(3 * upper_ns, 40 * NS_PER_US));
 }
 
-static struct delay_norm norm_for(const struct delay_survey *survey, const struct host_delay *judged)
+static struct delay_norm norm_for(const struct delay_survey *survey,
+				  const struct host_delay *judged)
 {
 	struct delay_norm norm = { .hosts = survey->count - (judged->rank != NO_RANK) };
 	const struct host_delay *median;
@@ -121,8 +123,8 @@ static struct delay_norm norm_for(const struct delay_survey *survey, const struc
 		return norm;
 	median = other_at(survey, judged, (norm.hosts - 1) / 2);
 	norm.median_ns = median->mean_ns;
-	norm.limit_ns = norm.hosts >= MANY_HOSTS ? limit_among_many(survey, judged, norm.hosts - 1) :
-						   limit_among_few(survey, judged, norm.hosts - 1);
+	norm.limit_ns = norm.hosts >= MANY_HOSTS ? limit_among_many(survey, judged, norm.hosts - 1)
+						 : limit_among_few(survey, judged, norm.hosts - 1);
 	norm.limit_ns += HOP_NS * MAX(judged->host->hops - median->host->hops, 0);
 	if (judged->samples < SAMPLES_AMPLE)
 		norm.limit_ns *= 1.5;
