@@ -50,7 +50,7 @@ static uint64_t round_time_step(double least_ns)
 	return (uint64_t)round_step(least_ns / NS_PER_S / DAY_S) * DAY_S * NS_PER_S;
 }
 
-/* The time of day, with the digits that tell apart times `step_ns` from each other. */
+/* The time of day, to the second, millisecond and so on that tells steps of `step_ns` apart. */
 static const char *word_clock(const struct chart *chart, uint64_t since_ns, uint64_t step_ns,
 			      char text[CELL_MAX])
 {
@@ -69,8 +69,8 @@ static const char *word_clock(const struct chart *chart, uint64_t since_ns, uint
 		used = strftime(text, CELL_MAX, "%F %R", &fields);
 	else
 		used = strftime(text, CELL_MAX, "%T", &fields);
-	for (; unit_ns > step_ns; unit_ns /= 10)
-		digits++;
+	for (; unit_ns > step_ns; unit_ns /= 1000)
+		digits += 3;
 	if (digits)
 		snprintf(text + used, CELL_MAX - used, ".%0*" PRIu64, MIN(digits, 9),
 			 part_ns % NS_PER_S / unit_ns);

@@ -10,8 +10,8 @@
 enum { MAP_HOSTS_MAX = 128, HIGHEST_SHOWN = 8 };
 /* In pixels. */
 enum { MAP_SIDE = 640, SQUARE_LEAST = 10, SQUARE_MOST = 40, FONT_MOST = 12, LABEL_GAP = 6 };
-/* In percent. The least keeps one event apart from none. */
-enum { SHADE_LEAST = 12, SHADE_FULL = 100 };
+/* In percent. The least keeps one mishap apart from none. */
+enum { SHADE_LEAST = 20, SHADE_FULL = 100 };
 
 struct map_host {
 	const struct rdma_host *host;
@@ -165,10 +165,11 @@ static void write_shades(const struct heat_map *map, const struct rdma_traffic *
 {
 	for (enum measure measure = 0; measure < MEASURES; measure++) {
 		double value = html_measure_of(traffic, measure);
+		double least = html_measures[measure].unit == IN_MISHAPS ? SHADE_LEAST : 0;
 
 		if (value > 0)
 			fprintf(map->out, "--%s:%.0f;", html_measures[measure].name,
-				MAX(SHADE_LEAST, SHADE_FULL * value / peak_of(map, measure)));
+				MAX(least, SHADE_FULL * value / peak_of(map, measure)));
 	}
 }
 
@@ -222,6 +223,19 @@ static void write_labels(const struct heat_map *map)
 	}
 }
 
+/* Bands lead the eye along the row and the column of each host that a finding names. */
+static void write_bands(const struct heat_map *map)
+{
+	unsigned side = map->count * map->square;
+
+	fputs("<path class=\"band\" d=\"", map->out);
+	for (unsigned i = 0; i < map->count; i++)
+		if (map->shown[i].is_named)
+			fprintf(map->out, "M0 %uh%uv%uH0zM%u 0h%uv%uh-%uz", i * map->square, side,
+				map->square, i * map->square, map->square, side, map->square);
+	fputs("\"/>\n", map->out);
+}
+
 static void write_drawing(const struct heat_map *map)
 {
 	unsigned side = map->count * map->square, font = MIN(map->square - 1, FONT_MOST);
@@ -241,6 +255,7 @@ static void write_drawing(const struct heat_map *map)
 	for (unsigned at = 0; at <= side; at += map->square)
 		fprintf(map->out, "M0 %u.5h%uM%u.5 0v%u", at, side, at, side);
 	fputs("\"/>\n", map->out);
+	write_bands(map);
 	write_labels(map);
 	for (uint32_t i = 0; i < map->hosts->path_count; i++)
 		if (is_shown(map, &map->hosts->paths[i]))

@@ -7,6 +7,8 @@
 
 /* Room for a job of 1,000 connections, even if none is paired, in a page that opens at once. */
 enum { PAGE_CONNECTIONS_MAX = 2500, PAGE_HOSTS_MAX = 2000 };
+/* Past that, for the hosts that findings name: in all, and for each. */
+enum { NAMED_CONNECTIONS_MAX = 500, NAMED_CONNECTIONS_EACH = 32 };
 /* What the script shows until all are asked for. */
 enum { CONNECTIONS_FIRST = 50, HOSTS_FIRST = 10 };
 
@@ -17,6 +19,7 @@ static const struct page_column {
 	{ "Packets", "In both directions", IN_COUNT },
 	{ "Bytes", "In both directions, as on the wire", IN_BYTES },
 	{ "Rate", "From its first packet to its last", IN_BITS_PER_S },
+	{ "ACK delay", "Mean time from a request to its ACK", IN_NS },
 	{ "Ops", "Complete SEND, WRITE, READ and atomic messages", IN_COUNT },
 	{ "Reordered", "Packets that were overtaken, and not sent again", IN_COUNT },
 	{ "Gaps", "Gaps in the packet sequence numbers", IN_MISHAPS },
@@ -25,13 +28,12 @@ static const struct page_column {
 	{ "RNR", "Receiver-not-ready NAKs", IN_MISHAPS },
 	{ "CNPs", "Congestion notifications", IN_COUNT },
 	{ "ECN", "Packets marked as congested", IN_COUNT },
-	{ "ACK delay", "Mean time from a request to its ACK", IN_NS },
 };
 
 /* For each direction of a host. */
 static const enum measure host_measures[] = {
-	MEASURE_BYTES, MEASURE_GAPS, MEASURE_RESENT, MEASURE_NAKS,
-	MEASURE_RNR,   MEASURE_CNPS, MEASURE_ACK,
+	MEASURE_BYTES, MEASURE_ACK, MEASURE_GAPS, MEASURE_RESENT,
+	MEASURE_NAKS,  MEASURE_RNR, MEASURE_CNPS,
 };
 
 static void write_heading(FILE *out, const char *label, const char *meaning)
@@ -53,13 +55,22 @@ static void write_figure(FILE *out, double value, enum figure_unit unit)
 			value, html_word_figure(value, unit, text));
 }
 
-static void write_cut(FILE *out, uint64_t count, unsigned most)
+/* A DSCP or PCP, whose 0 is as telling as any other value. */
+static void write_marking(FILE *out, int value)
+{
+	if (value < 0)
+		write_figure(out, NAN, IN_COUNT);
+	else
+		fprintf(out, "<td data-value=\"%d\">%d</td>", value, value);
+}
+
+static void write_cut(FILE *out, uint64_t count, unsigned most, const char *besides)
 {
 	char shown[CELL_MAX], all[CELL_MAX];
 
 	if (count > most)
-		fprintf(out, " These are the worst %s of %s; <code>--json</code> lists all.",
-			html_count(most, shown), html_count((double)count, all));
+		fprintf(out, " These are the worst %s of %s%s; <code>--json</code> lists all.",
+			html_count(most, shown), html_count((double)count, all), besides);
 }
 
 static const struct rdma_finding *first_finding_on(const struct rdma_diagnosis *diagnosis,
@@ -91,8 +102,8 @@ static void write_host(FILE *out, const struct rdma_host *host, bool is_named)
 	html_between(out, "", host->address, "</a></td>");
 	write_figure(out, host->connections, IN_COUNT);
 	write_figure(out, host->peers, IN_COUNT);
-	write_figure(out, host->marking.dscp < 0 ? NAN : (double)host->marking.dscp, IN_COUNT);
-	write_figure(out, host->marking.pcp < 0 ? NAN : (double)host->marking.pcp, IN_COUNT);
+	write_marking(out, host->marking.dscp);
+	write_marking(out, host->marking.pcp);
 	for (size_t side = 0; side < ARRAY_SIZE(directions); side++)
 		for (size_t i = 0; i < ARRAY_SIZE(host_measures); i++)
 			write_figure(out, html_measure_of(directions[side], host_measures[i]),
@@ -131,9 +142,9 @@ void html_write_hosts(FILE *out, const struct rdma_diagnosis *diagnosis)
 	fprintf(out,
 		"<section id=\"hosts\" data-first=\"%d\" data-hint=\"Filter by address\">\n"
 		"<h2>Hosts</h2>\n<p class=\"aside\">Those that a finding names come first, in red. "
-		"The last column is how fast the host answers.",
+		"The ACK delay of packets to a host is how fast it answers.",
 		HOSTS_FIRST);
-	write_cut(out, hosts->host_count, PAGE_HOSTS_MAX);
+	write_cut(out, hosts->host_count, PAGE_HOSTS_MAX, "");
 	fputs("</p>\n<div class=\"scroll\"><table>\n", out);
 	write_host_headings(out);
 	for (unsigned i = 0; i < diagnosis->finding_count; i++) {
@@ -161,6 +172,7 @@ static void write_connection_figures(FILE *out, const struct rdma_connection *co
 		(double)counts->packets,
 		(double)counts->bytes,
 		rdma_bits_per_s(connection),
+		counts->delays ? (double)counts->delay_sum_ns / (double)counts->delays : NAN,
 		(double)(operations[OP_SEND] + operations[OP_WRITE] + operations[OP_READ] +
 			 operations[OP_ATOMIC]),
 		(double)counts->reordered,
@@ -170,7 +182,6 @@ static void write_connection_figures(FILE *out, const struct rdma_connection *co
 		(double)counts->rnr_naks,
 		(double)counts->cnps,
 		(double)counts->ecn_ce,
-		counts->delays ? (double)counts->delay_sum_ns / (double)counts->delays : NAN,
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(values); i++)
@@ -202,6 +213,37 @@ static void write_connection(FILE *out, const struct rdma_report *report, size_t
 	fputs("</tr></tbody>\n", out);
 }
 
+/* A slow host's connections lose nothing, so they may rank anywhere. */
+static void write_named_connections(FILE *out, const struct rdma_report *report)
+{
+	const struct rdma_diagnosis *diagnosis = report->diagnosis;
+	const struct rdma_hosts *hosts = &diagnosis->hosts;
+	uint64_t count = rdma_totals(report->rdma)->connections;
+	uint8_t room[RDMA_HOSTS_MAX] = { 0 };
+	unsigned rows = 0;
+
+	for (unsigned i = 0; i < diagnosis->finding_count; i++)
+		if (diagnosis->findings[i].host)
+			room[diagnosis->findings[i].host - hosts->hosts] = NAMED_CONNECTIONS_EACH;
+	for (size_t rank = PAGE_CONNECTIONS_MAX; rank < count && rows < NAMED_CONNECTIONS_MAX;
+	     rank++) {
+		struct rdma_connection connection;
+
+		rdma_connection(report->rdma, rank, &connection);
+		for (size_t side = 0; side < 2; side++) {
+			const struct rdma_host *host =
+				rdma_hosts_find(hosts, connection.ends[side].address);
+
+			if (host && room[host - hosts->hosts]) {
+				room[host - hosts->hosts]--;
+				rows++;
+				write_connection(out, report, rank);
+				break;
+			}
+		}
+	}
+}
+
 void html_write_connections(FILE *out, const struct rdma_report *report)
 {
 	uint64_t count = rdma_totals(report->rdma)->connections;
@@ -211,7 +253,7 @@ void html_write_connections(FILE *out, const struct rdma_report *report)
 		"data-hint=\"Filter by addresses, QP or kind of trouble\">\n"
 		"<h2>Connections</h2>\n<p class=\"aside\">The worst come first.",
 		CONNECTIONS_FIRST);
-	write_cut(out, count, PAGE_CONNECTIONS_MAX);
+	write_cut(out, count, PAGE_CONNECTIONS_MAX, ", and a few of any host that a finding names");
 	fputs("</p>\n<div class=\"scroll\"><table>\n<thead><tr><th class=\"name\">From</th>"
 	      "<th class=\"name\">To</th><th class=\"name\">Type</th>",
 	      out);
@@ -220,5 +262,6 @@ void html_write_connections(FILE *out, const struct rdma_report *report)
 	fputs("</tr></thead>\n", out);
 	for (size_t rank = 0; rank < MIN(count, PAGE_CONNECTIONS_MAX); rank++)
 		write_connection(out, report, rank);
+	write_named_connections(out, report);
 	fputs("</table></div>\n</section>\n", out);
 }

@@ -20,6 +20,7 @@ from rdma_fabrics import SECOND, US, Qp
 HOSTS = [f"10.0.0.{n}" for n in range(1, 65)]
 SLOW, LOSSY = "10.0.0.12", ("10.0.0.40", "10.0.0.41")
 ROWS = "#connections tbody tr:first-child"
+ANSWERS_IN = "#hosts th:nth-last-child(6) button"
 FILTER = "#connections [type=search]"
 
 
@@ -122,7 +123,7 @@ def test_page_is_used_with_a_pointer(tab, job):
     tab.click("#hosts .more")
     tab.click("#hosts th button", "Host")
     assert column(tab, "Host", "hosts") == tab.each("#map .row")
-    tab.click("#hosts th:last-child button")
+    tab.click(ANSWERS_IN)
     assert column(tab, "Host", "hosts")[0] == SLOW
 
 
@@ -174,7 +175,7 @@ def test_page_is_used_with_keys_in_the_dark_on_a_small_screen(tab, job):
     assert tab.each(".reading")[0].startswith("10.0.0.41 to 10.0.0.42")
     tab.press("Enter")
     assert pairs_listed(tab) == ["10.0.0.41 10.0.0.42"] * 16
-    tab.focus("#hosts th:last-child button")
+    tab.focus(ANSWERS_IN)
     tab.press("Enter")
     assert column(tab, "Host", "hosts")[0] == SLOW
 
@@ -213,8 +214,13 @@ def test_names_stay_text_and_nothing_can_be_loaded(chromium, workdir):
 def test_page_of_a_huge_job_keeps_the_trouble(tab, workdir):
     hosts = [f"2001:db8::{n:x}" for n in range(1, 3001)]
     qps = [Qp(n, hosts=(hosts[n], hosts[n - 1])) for n in range(len(hosts))]
-    tape = [item for qp in qps for item in qp.clean(2, count=2)]
+    tape = [item for qp in qps for item in qp.clean(6, count=2)]
     tape += [item for _ in range(20) for item in qps[2700].lossy()]
+    # It has the fewest bytes and loses nothing, so it ranks last.
+    slow = Qp(hosts=(hosts[0], "2001:db8::ffff"))
+    tape += [item for psn in range(40)
+             for item in (slow.packet(4, psn, b"", ask=True), 5000 * US,
+                          slow.packet(17, psn, bytes([0x1F, 0, 0, psn + 1]), back=True))]
     page, _ = write_page(write_tape(workdir / "huge.pcap", tape))
     assert page.stat().st_size < 5e6
     tab.open(page)
@@ -223,7 +229,9 @@ def test_page_of_a_huge_job_keeps_the_trouble(tab, workdir):
     assert darkest(tab) == {" ".join(qps[2700].hosts)}
     assert pairs_listed(tab)[0] == " ".join(qps[2700].hosts)
     for section in "map", "hosts", "connections":
-        assert "of 3,000" in tab.each(f"#{section} .aside")[0]
+        assert "of 3,001" in tab.each(f"#{section} .aside")[0]
+    tab.click(f'#findings a[data-hosts^="{slow.hosts[1]}"]')
+    assert pairs_listed(tab) == [" ".join(slow.hosts)]
 
 
 @pytest.mark.slow
