@@ -1,7 +1,8 @@
 /*
  * Layouts as in Linux: rxe_hdr.h and rxe_opcode.c of the Soft-RoCE driver, and ib_mad.h. FLUSH and
  * Atomic WRITE are those of 6.12. XRC, which that driver lacks, adds a header to requests alone
- * (ib_pack.h:IB_EXT_XRC_BYTES), straight after the base one.
+ * (ib_pack.h:IB_EXT_XRC_BYTES), straight after the base one. DC is as Wireshark reads it
+ * (packet-infiniband.c), with a longer base header. What follows that is known only for answers.
  */
 #include "decode/roce.h"
 
@@ -18,6 +19,7 @@ enum {
 	AETH = 4,
 	DETH = 8,
 	XRCETH = 4,
+	DC_BTH_EXTRA = 8,
 	FETH = 4,
 	IMMEDIATE = 4, /* or a key to invalidate */
 	ATOMIC_ETH = 28,
@@ -64,7 +66,6 @@ static const struct operation {
 	{ "Atomic WRITE", ROCE_WRITE, ONLY, RETH },
 };
 
-/* Reliable datagrams, which no RoCE device offers, are left unknown. */
 static const struct operation *operation_of(uint8_t opcode)
 {
 	static const struct operation unknown, cnp = { "CNP", ROCE_CNP, ONLY, 0 };
@@ -76,6 +77,8 @@ static const struct operation *operation_of(uint8_t opcode)
 		return &operations[low];
 	case TRANSPORT_UC:
 		return low <= 11 ? &operations[low] : &unknown;
+	case TRANSPORT_DC:
+		return low <= 20 ? &operations[low] : &unknown;
 	case TRANSPORT_UD:
 		return low == 4 || low == 5 ? &operations[low] : &unknown;
 	case TRANSPORT_CNP:
@@ -139,12 +142,17 @@ static enum flaw parse_extension(struct roce *roce, const struct slice *rest)
 	if (roce->transport == TRANSPORT_UD && roce->kind) {
 		if (!(flaw = slice_check(rest, DETH)))
 			roce->source_qp = load_be32(rest->data + 4) & PSN_MASK;
-	} else if (roce->kind == ROCE_READ) {
+	} else if (roce->kind == ROCE_READ && roce->transport != TRANSPORT_DC) {
 		if (!(flaw = slice_check(rest, reth_end)))
 			roce->read_bytes = load_be32(rest->data + reth_end - 4);
 	} else if (has_aeth && !(flaw = slice_check(rest, 1))) {
 		roce->answer = (enum answer)(*rest->data >> 5 & 3);
 		roce->answer_code = *rest->data & 0x1f;
+	}
+	has_aeth |= roce->kind == ROCE_READ_RESPONSE && (roce->starts || roce->ends);
+	if (has_aeth && rest->captured >= AETH) {
+		roce->has_msn = true;
+		roce->msn = load_be32(rest->data) & PSN_MASK;
 	}
 	return flaw;
 }
@@ -182,6 +190,11 @@ enum flaw roce_parse_transport(struct roce *roce, struct slice rest)
 	else if (roce->transport == TRANSPORT_XRC && roce->kind <= ROCE_FLUSH)
 		header_bytes += XRCETH;
 	rest = slice_after(rest, BTH);
+	if (roce->transport == TRANSPORT_DC) {
+		if (rest.length < DC_BTH_EXTRA)
+			return FLAW_MALFORMED;
+		rest = slice_after(rest, DC_BTH_EXTRA);
+	}
 	if (bth[1] & 0xf /* the header's version */ || header_bytes > rest.length)
 		return FLAW_MALFORMED;
 	if ((flaw = parse_extension(roce, &rest)))
@@ -223,7 +236,7 @@ const char *roce_operation_name(const struct roce *roce)
 
 const char *transport_name(enum transport transport)
 {
-	static const char *const names[] = { "RC", "UC", "RD", "UD", "", "XRC", "" };
+	static const char *const names[] = { "RC", "UC", "DC", "UD", "", "XRC", "" };
 
 	return names[transport];
 }

@@ -15,7 +15,7 @@ enum { PSN_MASK = 0xffffff, PRIORITIES = 8 };
 enum transport {
 	TRANSPORT_RC,
 	TRANSPORT_UC,
-	TRANSPORT_RD,
+	TRANSPORT_DC, /* dynamically connected: NVIDIA's use of the standard's RD opcodes */
 	TRANSPORT_UD,
 	TRANSPORT_CNP,
 	TRANSPORT_XRC,
@@ -62,7 +62,9 @@ struct roce {
 	uint32_t source_qp;  /* of a datagram */
 	uint32_t read_bytes; /* of a READ request */
 	enum answer answer;
-	uint8_t answer_code;	/* the low five bits of the syndrome */
+	uint8_t answer_code; /* the low five bits of the syndrome */
+	bool has_msn;
+	uint32_t msn;		/* how many messages the responder has completed */
 	const uint8_t *payload; /* where the headers end, or the capture if that is sooner */
 	uint32_t payload_bytes;
 

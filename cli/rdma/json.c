@@ -54,6 +54,8 @@ static void write_counts(FILE *out, uint64_t packets, const struct rdma_counts *
 
 	WRITE_MEMBERS(out, { "packets", packets }, { "bytes", counts->bytes },
 		      { "psn_gaps", counts->gaps }, { "capture_gaps", counts->capture_gaps },
+		      { "response_gaps", counts->response_gaps },
+		      { "reordered", counts->reordered }, { "timeouts", counts->timeouts },
 		      { "retransmits", counts->retransmits }, { "naks", counts->naks },
 		      { "rnr_naks", counts->rnr_naks }, { "rnr_wait_us", counts->rnr_wait_us },
 		      { "cnps", counts->cnps }, { "ecn_ce", counts->ecn_ce });
@@ -78,9 +80,10 @@ static void write_end(FILE *out, const struct rdma_connection *connection, unsig
 		       end->number != QP_UNKNOWN, end->number);
 	fprintf(out, ", \"unanswered\": %s, \"sent\": {", truth(end->unanswered));
 	WRITE_MEMBERS(out, { "packets", sent->packets }, { "bytes", sent->bytes },
-		      { "psn_gaps", sent->gaps }, { "retransmits", sent->retransmits },
-		      { "naks", sent->naks }, { "rnr_naks", sent->rnr_naks },
-		      { "cnps", sent->cnps }, { "ecn_ce", sent->ecn_ce });
+		      { "psn_gaps", sent->gaps }, { "reordered", sent->reordered },
+		      { "retransmits", sent->retransmits }, { "naks", sent->naks },
+		      { "rnr_naks", sent->rnr_naks }, { "cnps", sent->cnps },
+		      { "ecn_ce", sent->ecn_ce });
 	fputs("}}", out);
 }
 
@@ -151,6 +154,7 @@ static void write_totals(FILE *out, const struct rdma_report *report)
 		      { "malformed", totals->malformed }, { "other", totals->other },
 		      { "connections", totals->connections }, { "unanswered", totals->unanswered },
 		      { "terminations", totals->terminations }, { "left_out", totals->left_out },
+		      { "responses_unchecked", totals->responses_unchecked },
 		      { "iwarp_unread", totals->iwarp_unread });
 	rdma_write_unread(out, totals);
 	write_optional(out, "capture_lost", report->loss_is_known, report->capture_lost);

@@ -95,9 +95,12 @@ static void word_direction(const struct rdma_end *end, const struct rdma_end *ot
 	for (enum nak nak = NAK_INVALID_REQUEST; nak < NAK_KINDS; nak++)
 		if (answers->naks_by_kind[nak])
 			add_trouble(row, "%s reported: %s", other->address, nak_name(nak));
-	if (sent->gaps || answers->naks_by_kind[NAK_SEQUENCE])
+	if (sent->response_gaps)
+		add_trouble(row, "loss of READ responses from %s", end->address);
+	if (sent->gaps > sent->response_gaps || answers->naks_by_kind[NAK_SEQUENCE])
 		add_trouble(row, "loss or reordering of requests to %s", other->address);
-	else if (sent->retransmits && !answers->rnr_naks && !end->unanswered)
+	else if (sent->retransmits && !answers->rnr_naks && !answers->response_gaps &&
+		 !end->unanswered)
 		add_trouble(row, "%s had to send again", end->address);
 	if (answers->rnr_naks)
 		add_trouble(row, "%s had no receive posted, and asked for %s of waiting",
@@ -231,6 +234,12 @@ static void word_blind_spots(const struct lines *lines, const struct rdma_report
 		    COUNT(report->capture_lost));
 	if (report->loss_is_likely)
 		say(lines, "The interface missed packets, so the counts may be low.");
+	if (totals->counts.reordered)
+		say(lines, COUNTED("packet") " came out of order, which is not loss.",
+		    COUNT(totals->counts.reordered));
+	if (totals->responses_unchecked)
+		say(lines, "Not checked for gaps: " COUNTED("READ response") " of QPs past %d.",
+		    COUNT(totals->responses_unchecked), READ_RESPONDERS_MAX);
 	if (totals->counts.capture_gaps)
 		say(lines, "The capture, not the fabric, caused " COUNTED("more gap") ".",
 		    COUNT(totals->counts.capture_gaps));

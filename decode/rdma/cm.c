@@ -16,6 +16,7 @@ enum {
 	DREQ_REMOTE_QP = 8,
 	/* Bytes 0 to 4 of a service ID that ends in an IP protocol and a port. */
 	IP_SERVICE_PREFIX = 1,
+	REQUESTS_COUNTED = 7,
 };
 
 static uint32_t qp_at(const struct slice *message, uint32_t offset)
@@ -51,7 +52,7 @@ static struct rdma_half *follow_request(struct rdma *rdma, struct rdma_half *hal
 		half_set_state(rdma, half, STATE_CONNECTING, 0);
 		half->sequence.waiting_ns = rdma->now_ns;
 	}
-	half->roce.cm_requests += half->roce.cm_requests < UINT8_MAX;
+	half->roce.cm_requests += half->roce.cm_requests < REQUESTS_COUNTED;
 	return half;
 }
 

@@ -63,7 +63,7 @@ struct rdma_priority {
 	uint64_t pauses, resumes, quanta;
 };
 
-enum { UNREAD_LINKTYPES_MAX = 8 };
+enum { UNREAD_LINKTYPES_MAX = 8, READ_RESPONDERS_MAX = 65536 };
 
 /* Packets that may be RDMA, and could not be analysed. */
 struct rdma_unread {
@@ -77,8 +77,9 @@ struct rdma_totals {
 	uint64_t packets, roce, iwarp, pfc_frames, pause_frames, truncated, malformed, other;
 	uint64_t duplicates; /* copies, which are in no other count */
 	struct rdma_unread unread;
-	uint64_t left_out;     /* RDMA packets of connections past the limit */
-	uint64_t iwarp_unread; /* segments whose RDMAP headers could not be found */
+	uint64_t left_out;	      /* RDMA packets of connections past the limit */
+	uint64_t iwarp_unread;	      /* segments whose RDMAP headers could not be found */
+	uint64_t responses_unchecked; /* for gaps: those of QPs past READ_RESPONDERS_MAX */
 	uint64_t connections, unanswered, terminations;
 	struct rdma_counts counts;
 	struct rdma_priority priorities[PRIORITIES];

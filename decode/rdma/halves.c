@@ -167,6 +167,16 @@ void half_join(struct rdma *rdma, struct rdma_half *half, struct rdma_half *peer
 	rdma->connections--;
 }
 
+bool half_part(struct rdma *rdma, struct rdma_half *half)
+{
+	if (rdma->connections == rdma->connections_max)
+		return false;
+	rdma->halves[half->peer].peer = 0;
+	half->peer = 0;
+	rdma->connections++;
+	return true;
+}
+
 void half_set_state(struct rdma *rdma, struct rdma_half *half, enum rdma_state state,
 		    uint16_t reason)
 {

@@ -183,13 +183,14 @@ static void follow_data(struct rdma *rdma, struct rdma_half *half, const struct 
 	const struct slice *data = &segment->data;
 	uint32_t next = sequence->started ? sequence->next : segment->start;
 	uint64_t offset = state->offset + (uint64_t)(int64_t)(int32_t)(segment->start - next);
-	enum carried carried = sequence_carry(sequence, &rdma->holes, segment->start, data->length);
+	enum carried carried = sequence_carry(sequence, &rdma->sequences, segment->start,
+					      data->length, rdma->now_ns);
 
 	state->offset += sequence->next - next;
 	if (carried == CARRIED_AGAIN)
 		rdma->interval[SERIES_RETRANSMITS]++;
 	else
-		sequence_await(sequence, segment->start + data->length - 1, rdma->now_ns);
+		sequence_await(sequence, segment->start + data->length - 1, carried);
 	if (!state->streaming && is_handshake(data)) {
 		follow_handshake(rdma, half, data);
 		offset = state->offset - data->length;
@@ -221,7 +222,7 @@ static void follow_flags(struct rdma *rdma, struct rdma_half *half, const struct
 	if (peer->iwarp.finished && ack == peer->sequence.next + 1)
 		ack--;
 	if (segment->flags & TH_ACK)
-		sequence_answer(&peer->sequence, &rdma->holes, ack, false, rdma->now_ns);
+		sequence_answer(&peer->sequence, &rdma->sequences, ack, rdma->now_ns);
 	half->iwarp.finished |= segment->flags & TH_FIN;
 	if (segment->flags & TH_RST && half->state < STATE_CLOSING)
 		half_set_state(rdma, half, STATE_RESET, 0);

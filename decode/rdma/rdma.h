@@ -43,7 +43,7 @@ void rdma_note_loss(struct rdma *rdma, uint64_t packets, uint64_t from_ns, uint6
 
 /*
  * Call it once, before the functions below. The capture went on until `end_ns`, or with 0 until
- * its last packet. `lossy`: it is known to have lost packets.
+ * its last packet. `lossy`: it lost packets, and cannot say how many.
  */
 void rdma_finish(struct rdma *rdma, uint64_t end_ns, bool lossy);
 

@@ -1,19 +1,9 @@
 /*
  * Follows RoCE's requests and responses. A request advances the sequence of its own half, and a
  * response acknowledges that of its peer.
- *
- * A READ request takes one PSN for each packet of its response, so its span depends on the MTU,
- * which no data packet states. Until the MTU is learned, such a READ stays "open".
  */
 #include "base/macros.h"
 #include "decode/rdma/state.h"
-
-enum {
-	MTU_MIN = 256,
-	MTU_MAX = 4096,
-	/* After a silence, a PSN this far from the last one means that the QP was set up anew. */
-	REUSE_DISTANCE = 1 << 16,
-};
 
 static bool is_request(const struct roce *roce)
 {
@@ -30,135 +20,63 @@ static bool is_reliable(const struct roce *roce)
 	return roce->transport == TRANSPORT_RC || roce->transport == TRANSPORT_XRC;
 }
 
-/* How many PSNs a READ of this size takes. */
-static uint32_t read_span(uint32_t bytes, uint32_t mtu)
-{
-	return bytes ? MIN((bytes - 1) / mtu + 1, PSN_MASK / 2) : 1;
-}
-
-static void close_read(struct rdma_half *half, uint32_t mtu)
-{
-	half->sequence.next = half->roce.open_read_psn + read_span(half->roce.open_read_bytes, mtu);
-	half->roce.open_read_bytes = 0;
-}
-
-/* With no response to tell the MTU, takes the one that leaves the least gap before `position`. */
-static void close_read_before(struct rdma_half *half, uint32_t position)
-{
-	const struct roce_half *state = &half->roce;
-	uint32_t mtu = MTU_MIN;
-
-	while (mtu < MTU_MAX &&
-	       position - state->open_read_psn < read_span(state->open_read_bytes, mtu))
-		mtu *= 2;
-	close_read(half, mtu);
-}
-
-/* Every packet of a message but the last is full, so its payload is the MTU. */
-static void learn_mtu(struct rdma_half *half, const struct roce *roce)
-{
-	uint32_t bytes = roce->payload_bytes;
-
-	if (roce->ends || bytes < MTU_MIN || bytes > MTU_MAX || bytes & (bytes - 1))
-		return;
-	half->roce.mtu = (uint16_t)bytes;
-	if (half->roce.open_read_bytes)
-		close_read(half, bytes);
-}
-
-/*
- * If the requester asks again for READ responses that the capture lacks, it did not get them
- * either. So that gap was the fabric's.
- */
-static void settle_response_gaps(struct rdma_half *half, uint32_t position)
-{
-	struct roce_half *state = &half->roce;
-
-	if (!state->response_gaps || position_before(state->response_missing, position))
-		return;
-	half->sequence.gaps++;
-	half->sequence.capture_gaps -= state->response_gaps;
-	state->response_gaps = 0;
-}
-
-static void count_operation(struct rdma_half *half, const struct roce *roce)
-{
-	if (roce->ends && roce->kind <= ROCE_ATOMIC && !roce->cm_message)
-		half->operations[OP_SEND + roce->kind - ROCE_SEND]++;
-}
-
 static void follow_request(struct rdma *rdma, struct rdma_half *half, const struct roce *roce)
 {
 	struct sequence *sequence = &half->sequence;
-	struct roce_half *state = &half->roce;
-	uint32_t position = position_of_psn(sequence, roce->psn), span = 1;
+	uint32_t position = position_of_psn(sequence, roce->psn);
 	enum carried carried;
+	bool may_be_new;
 
-	learn_mtu(half, roce);
-	if (state->open_read_bytes && !position_before(position, sequence->next))
-		close_read_before(half, position);
-	if (roce->kind == ROCE_READ)
-		span = read_span(roce->read_bytes, state->mtu ? state->mtu : MTU_MAX);
-	carried = sequence_carry(sequence, &rdma->holes, position, span);
-	if (carried == CARRIED_NEW && !state->mtu && roce->read_bytes > MTU_MIN) {
-		state->open_read_psn = position;
-		state->open_read_bytes = roce->read_bytes;
+	sequence->goes_back = is_reliable(roce);
+	reads_before_request(rdma, half, roce, position);
+	carried = sequence_carry(sequence, &rdma->sequences, position, reads_span(half, roce),
+				 rdma->now_ns);
+	if (carried == CARRIED_NEW) {
+		reads_open(half, roce, position);
+		if (roce->starts || position == sequence->first)
+			half->roce.message_start = position;
 	}
-	if (carried == CARRIED_AGAIN) {
+	if (carried == CARRIED_AGAIN)
 		rdma->interval[SERIES_RETRANSMITS]++;
-		settle_response_gaps(half, position);
-	} else {
-		count_operation(half, roce);
-	}
+	else
+		roce_count_operation(half->operations, roce);
 	if (!is_reliable(roce))
 		return;
-	if (roce->wants_ack || roce->kind >= ROCE_READ) {
-		bool was_timing = sequence->timing;
-
-		sequence_await(sequence, position, rdma->now_ns);
-		sequence->timing &= was_timing || carried != CARRIED_AGAIN;
-	}
-	if (!half->peer)
+	if (roce_asks(roce))
+		sequence_await(sequence, position, carried);
+	may_be_new = UNLIKELY(half->roce.checkpoint) &&
+		     restart_follow_request(rdma, half, roce, position);
+	if (!half->peer || half->roce.is_guess || may_be_new)
 		pairing_note_request(rdma, half, roce);
 }
 
-/* A gap inside a response is the capture's, until the requester shows otherwise. */
-static void follow_read_response(struct rdma_half *requester, const struct roce *roce,
-				 uint32_t position)
+static void acknowledge(struct rdma *rdma, struct sequence *sequence, const struct roce *roce)
 {
-	struct roce_half *state = &requester->roce;
-	uint32_t due = state->inside_response ? state->response_due : position - !roce->starts;
+	uint32_t position = position_of_psn(sequence, roce->psn);
 
-	if (position_before(due, position) && requester->sequence.answered) {
-		if (!state->response_gaps || position - state->response_missing > REUSE_DISTANCE) {
-			state->response_missing = due;
-			state->response_gaps = 0;
-		}
-		state->response_gaps++;
-		requester->sequence.capture_gaps++;
-	}
-	state->inside_response = !roce->ends;
-	state->response_due = position + 1;
-	learn_mtu(requester, roce);
-	if (state->open_read_bytes && roce->starts && roce->ends &&
-	    position == state->open_read_psn)
-		close_read(requester, MTU_MAX);
+	rdma->sees_answers = true;
+	sequence_answer(sequence, &rdma->sequences, position + (roce->answer == ANSWER_ACK),
+			rdma->now_ns);
+	if (roce->answer == ANSWER_ACK)
+		return;
+	sequence_refuse(sequence, position);
+	if (roce->answer != ANSWER_NAK)
+		return;
+	if (roce_nak(roce) == NAK_SEQUENCE)
+		sequence_lose(sequence, &rdma->sequences, position);
+	else /* it ends the connection, so no further answer is due */
+		sequence->waiting = false;
 }
 
-static void follow_response(struct rdma *rdma, struct rdma_half *requester, const struct roce *roce)
+static void follow_response(struct rdma *rdma, struct rdma_half *half, const struct roce *roce)
 {
-	struct sequence *sequence = &requester->sequence;
-	uint32_t position = position_of_psn(sequence, roce->psn);
-	bool refused = roce->answer != ANSWER_ACK;
+	struct rdma_half *requester = half_at(rdma, half->peer);
 
-	if (!sequence->started)
-		return;
+	restart_note_answer(rdma, half, roce);
 	if (roce->kind == ROCE_READ_RESPONSE)
-		follow_read_response(requester, roce, position);
-	sequence_answer(sequence, &rdma->holes, position + !refused, refused, rdma->now_ns);
-	/* The other NAKs end the connection, so no further answer is due. */
-	if (roce->answer == ANSWER_NAK && roce_nak(roce) != NAK_SEQUENCE)
-		sequence->waiting = false;
+		reads_follow_response(rdma, half, roce);
+	if (requester && requester->sequence.started)
+		acknowledge(rdma, &requester->sequence, roce);
 }
 
 static void count_signals(struct rdma *rdma, struct roce_half *state, const struct roce *roce)
@@ -174,17 +92,6 @@ static void count_signals(struct rdma *rdma, struct roce_half *state, const stru
 		state->rnr_wait_us += roce_rnr_wait_us(roce);
 		rdma->interval[SERIES_NAKS]++;
 	}
-}
-
-static bool is_reused(const struct rdma *rdma, const struct rdma_half *half,
-		      const struct roce *roce)
-{
-	const struct sequence *sequence = &half->sequence;
-	uint32_t distance = position_of_psn(sequence, roce->psn) - sequence->next;
-
-	return is_request(roce) && sequence->started &&
-	       distance + REUSE_DISTANCE > 2 * REUSE_DISTANCE && !half->roce.open_read_bytes &&
-	       (half->state >= STATE_CLOSING || rdma->now_ns > half->last_ns + SILENCE_NS);
 }
 
 static struct rdma_half *find_datagrams(struct rdma *rdma, struct half_key key,
@@ -220,21 +127,17 @@ static struct rdma_half *find_unnamed(struct rdma *rdma, const struct half_key *
 static struct rdma_half *find_connected(struct rdma *rdma, const struct half_key *key,
 					const struct roce *roce)
 {
-	struct rdma_half *half = half_find(rdma, key, NULL), *peer = NULL;
+	struct rdma_half *half = half_find(rdma, key, NULL);
 
-	if (half && is_reused(rdma, half, roce)) {
-		half_retire(rdma, half);
-		half = NULL;
+	if (is_request(roce) && half) {
+		half = restart_check_request(rdma, half, roce);
+	} else if (is_response(roce) && is_reliable(roce)) {
+		if (half)
+			half = restart_check_answer(rdma, half, roce);
+		if (!half || !half->peer || half->roce.is_guess)
+			half = pairing_answer(rdma, key, half, roce);
 	}
-	if (LIKELY(half && half->peer))
-		return half;
-	if (is_response(roce))
-		peer = pairing_find(rdma, key, roce);
-	if (half && peer && peer != half)
-		half_join(rdma, half, peer);
-	if (!half && !peer)
-		half = find_unnamed(rdma, key);
-	return half ? half : half_add(rdma, key, peer);
+	return half ?: find_unnamed(rdma, key) ?: half_add(rdma, key, NULL);
 }
 
 void roce_follow(struct rdma *rdma, const struct roce *roce, uint32_t bytes)
@@ -256,17 +159,14 @@ void roce_follow(struct rdma *rdma, const struct roce *roce, uint32_t bytes)
 	if (!half || (!is_request(roce) && !is_response(roce)))
 		return;
 	half->transport = (uint8_t)roce->transport;
-	/* A datagram QP numbers its packets to all destinations together. */
-	if (roce->transport == TRANSPORT_UD)
-		count_operation(half, roce);
+	/*
+	 * A datagram QP numbers its packets to all destinations together, and a DC target takes
+	 * packets from many senders. So their PSNs say nothing.
+	 */
+	if (roce->transport == TRANSPORT_UD || roce->transport == TRANSPORT_DC)
+		roce_count_operation(half->operations, roce);
 	else if (is_request(roce))
 		follow_request(rdma, half, roce);
-	else if (half->peer)
-		follow_response(rdma, half_at(rdma, half->peer), roce);
-}
-
-void roce_finish(struct rdma_half *half)
-{
-	if (half->roce.open_read_bytes)
-		close_read(half, MTU_MIN);
+	else
+		follow_response(rdma, half, roce);
 }

@@ -5,223 +5,341 @@
 /* How far back positions are kept, so that any two of them still compare. */
 #define MEMORY_POSITIONS (UINT32_C(1) << 30)
 
-static void hole_remove(struct sequence *sequence, struct hole_pool *pool, uint32_t *link)
+static struct sequence_hole *oldest_hole(const struct sequence *sequence,
+					 struct sequence_context *context)
 {
-	uint32_t index = *link;
-
-	*link = pool->holes[index].next;
-	pool->holes[index].next = pool->free;
-	pool->free = index;
-	sequence->hole_count--;
+	return hole_find(&context->pool, &sequence->holes, sequence->first);
 }
 
-/* Makes room for one more hole, if it can. */
-static bool hole_reserve(struct sequence *sequence, struct hole_pool *pool)
+static void count_capture_gap(struct sequence *sequence, struct sequence_context *context,
+			      uint32_t positions)
 {
-	if (sequence->hole_count < HOLES_PER_SEQUENCE && (pool->free || pool->used < HOLES_MAX))
-		return true;
-	if (!sequence->holes)
-		return false;
-	hole_remove(sequence, pool, &sequence->holes);
-	return true;
+	sequence->capture_gaps++;
+	context->missed += sequence_packets(sequence, positions);
 }
 
-/* The link to the first hole that ends after the position. */
-static uint32_t *hole_find(struct sequence *sequence, struct hole_pool *pool, uint32_t position)
+/* For a hole that there is no room to keep. A sender that goes back would have filled it. */
+static void give_up(struct sequence *sequence, const struct sequence_hole *hole)
 {
-	uint32_t *link = &sequence->holes;
-
-	while (*link && !position_before(position, pool->holes[*link].end))
-		link = &pool->holes[*link].next;
-	return link;
+	if (hole->kind == HOLE_OPEN)
+		++*(sequence->goes_back ? &sequence->capture_gaps : &sequence->gaps);
 }
 
-static void hole_add(struct sequence *sequence, struct hole_pool *pool, struct sequence_hole hole)
+static void forget(struct sequence *sequence, struct sequence_context *context,
+		   struct sequence_hole *hole)
 {
-	uint32_t *link, index;
-
-	if (hole.start == hole.end || !hole_reserve(sequence, pool))
-		return;
-	index = pool->free ? pool->free : ++pool->used;
-	if (pool->free)
-		pool->free = pool->holes[index].next;
-	link = hole_find(sequence, pool, hole.start);
-	hole.next = *link;
-	pool->holes[index] = hole;
-	*link = index;
-	sequence->hole_count++;
+	give_up(sequence, hole);
+	hole_remove(&context->pool, &sequence->holes, hole);
 }
 
-/* Takes a range out of the holes, which may split one. Returns whether `start` was in a hole. */
-static bool fill(struct sequence *sequence, struct hole_pool *pool, uint32_t start, uint32_t end)
+static void open_hole(struct sequence *sequence, struct sequence_context *context,
+		      struct sequence_hole hole)
 {
-	bool was_missing = false;
-
-	for (uint32_t *link; *(link = hole_find(sequence, pool, start));) {
-		struct sequence_hole hole = pool->holes[*link];
-
-		if (!position_before(hole.start, end))
-			break;
-		was_missing |= !position_before(start, hole.start);
-		hole_remove(sequence, pool, link);
-		if (position_before(hole.start, start))
-			hole_add(sequence, pool,
-				 (struct sequence_hole){ .start = hole.start, .end = start });
-		if (position_before(end, hole.end))
-			hole_add(sequence, pool,
-				 (struct sequence_hole){ .start = end, .end = hole.end });
+	while (!hole_add(&context->pool, &sequence->holes, &hole)) {
+		if (!sequence->holes.count) {
+			give_up(sequence, &hole);
+			return;
+		}
+		forget(sequence, context, oldest_hole(sequence, context));
 	}
-	return was_missing;
 }
 
-/* Counts the gap before `start`. Any part of it that is already acknowledged is the capture's. */
-static void skip_to(struct sequence *sequence, struct hole_pool *pool, uint32_t start)
+/* Takes a range out of the holes, which may split one. */
+static void fill(struct sequence *sequence, struct sequence_context *context,
+		 struct sequence_hole *hole, uint32_t start, uint32_t end)
 {
-	uint32_t from = sequence->next;
+	while (hole && position_before(hole->start, end)) {
+		struct sequence_hole rest = *hole;
+		bool keeps_head = position_before(hole->start, start);
 
-	if (sequence->answered && position_before(from, sequence->acked)) {
-		sequence->capture_gaps++;
-		from = sequence->acked;
+		if (keeps_head)
+			hole->end = start;
+		if (position_before(end, rest.end)) {
+			rest.start = end;
+			if (keeps_head)
+				open_hole(sequence, context, rest);
+			else
+				hole->start = end;
+			return;
+		}
+		if (!keeps_head)
+			hole_remove(&context->pool, &sequence->holes, hole);
+		hole = rest.end == end ? NULL : hole_find(&context->pool, &sequence->holes, start);
 	}
-	if (!position_before(from, start))
-		return;
-	sequence->gaps++;
-	hole_add(sequence, pool,
-		 (struct sequence_hole){ .start = from, .end = start, .is_gap = true });
 }
 
-static void advance(struct sequence *sequence, struct hole_pool *pool, uint32_t end)
+/* Opens the hole before `start`. Any part of it that is already acknowledged is the capture's. */
+static void skip_to(struct sequence *sequence, struct sequence_context *context, uint32_t start,
+		    uint64_t time_ns)
 {
+	struct sequence_hole hole = { sequence->next, start,	 sequence->last_ns,
+				      time_ns,	      HOLE_OPEN, { 0 } };
+
+	if (sequence->answered && position_before(hole.start, sequence->acked)) {
+		hole.start = position_before(start, sequence->acked) ? start : sequence->acked;
+		count_capture_gap(sequence, context, hole.start - sequence->next);
+	}
+	if (hole.start != hole.end)
+		open_hole(sequence, context, hole);
+}
+
+static void advance(struct sequence *sequence, struct sequence_context *context, uint32_t end)
+{
+	uint32_t first = end - MEMORY_POSITIONS;
+	struct sequence_hole *hole;
+
 	sequence->next = end;
 	if (LIKELY(end - sequence->first <= MEMORY_POSITIONS))
 		return;
-	sequence->first = end - MEMORY_POSITIONS;
-	if (position_before(sequence->acked, sequence->first))
-		sequence->acked = sequence->first;
-	while (sequence->holes &&
-	       position_before(pool->holes[sequence->holes].start, sequence->first))
-		hole_remove(sequence, pool, &sequence->holes);
+	while ((hole = oldest_hole(sequence, context)) && position_before(hole->start, first))
+		forget(sequence, context, hole);
+	sequence->first = first;
+	if (position_before(sequence->acked, first))
+		sequence->acked = first;
+	if (position_before(sequence->rewound_from, first))
+		sequence->rewound_from = first;
 }
 
-static void note_rewind(struct sequence *sequence, uint32_t start)
+static bool is_idle(const struct sequence *sequence, uint64_t time_ns)
 {
-	if (start != sequence->rewound_to)
-		sequence->rewinds = 0;
-	sequence->rewound_to = start;
-	sequence->rewinds += sequence->rewinds < UINT8_MAX;
+	return time_ns >= sequence->last_ns + IDLE_NS;
+}
+
+/* Resent packets may be reordered too, so a try is known by its lowest position. */
+static void note_resend(struct sequence *sequence, uint32_t start, uint64_t time_ns)
+{
+	bool after_pause = is_idle(sequence, time_ns) && !position_before(sequence->last, start);
+	bool is_lowest = sequence->rewinds && start == sequence->rewound_to;
+
+	if (after_pause || !sequence->resending || (is_lowest && !sequence->timed_out)) {
+		sequence->timeouts += !sequence->is_refused && (after_pause || sequence->answered);
+		sequence->timed_out = after_pause && !sequence->is_refused;
+		sequence->rewound_from = sequence->next;
+		sequence->is_refused = false;
+		sequence->resending = true;
+	}
+	if (!sequence->rewinds || position_before(start, sequence->rewound_to))
+		sequence->rewound_to = start;
+	if (!sequence->rewinds || is_lowest)
+		sequence->rewinds += sequence->rewinds < UINT8_MAX;
 	sequence->timing = false; /* an answer could now be to either copy */
 }
 
-/* For a packet before the next position. It is late if it is new, and otherwise a repeat. */
-static enum carried go_back(struct sequence *sequence, struct hole_pool *pool, uint32_t start,
-			    uint32_t end)
+/* Whether the packet that fills a hole is a second copy, whose first was lost. */
+static bool is_resent(const struct sequence *sequence, const struct sequence_hole *hole,
+		      uint32_t start, uint64_t time_ns)
 {
-	bool is_new = fill(sequence, pool, start, end);
-
-	if (!position_before(sequence->last, start))
-		note_rewind(sequence, start);
-	if (position_before(start, sequence->first)) {
-		if (position_before(end, sequence->first))
-			hole_add(sequence, pool,
-				 (struct sequence_hole){ .start = end, .end = sequence->first });
-		sequence->first = start;
-		is_new = true;
-	}
-	sequence->repeats += !is_new;
-	return is_new ? CARRIED_LATE : CARRIED_AGAIN;
+	return !sequence->goes_back || hole->kind == HOLE_LOST ||
+	       position_before(start, sequence->rewound_from) ||
+	       (sequence->is_refused && start == sequence->refused) ||
+	       time_ns > hole->after_ns + OVERTAKEN_MAX_NS;
 }
 
-enum carried sequence_carry(struct sequence *sequence, struct hole_pool *pool, uint32_t start,
-			    uint32_t span)
+static void count_gap(struct sequence *sequence, struct sequence_hole *hole)
+{
+	if (hole->kind != HOLE_OPEN)
+		return;
+	hole->kind = HOLE_LOST;
+	sequence->gaps++;
+}
+
+static void count_reordered(struct sequence *sequence, struct sequence_context *context,
+			    const struct sequence_hole *hole, uint64_t time_ns)
+{
+	uint64_t late_ns = time_ns - MIN(time_ns, hole->after_ns);
+
+	sequence->reordered++;
+	context->overtaken_ns = MAX(context->overtaken_ns, late_ns + 1);
+}
+
+/*
+ * Where the NAK is not seen, a resend starts by filling a hole as a late packet would. It shows
+ * itself by going on to repeat what came after the hole.
+ */
+static void reconsider_late_run(struct sequence *sequence, uint32_t repeated)
+{
+	if (!sequence->late_run || sequence->is_refused ||
+	    !position_before(sequence->last, repeated) ||
+	    position_before(sequence->last, sequence->acked))
+		return;
+	sequence->reordered -= sequence->late_run;
+	sequence->gaps++;
+}
+
+/* For a packet from before the first that was seen. */
+static void extend_back(struct sequence *sequence, struct sequence_context *context, uint32_t start,
+			uint32_t end, uint64_t time_ns)
+{
+	struct sequence_hole hole = { end, sequence->first, time_ns, time_ns, HOLE_EARLY, { 0 } };
+
+	sequence->first = start;
+	if (!sequence->answered && !sequence->heard)
+		sequence->acked = start;
+	if (position_before(hole.start, hole.end))
+		open_hole(sequence, context, hole);
+}
+
+/* For a packet before the next position. It is late if it is new, and otherwise a repeat. */
+static enum carried go_back(struct sequence *sequence, struct sequence_context *context,
+			    uint32_t start, uint32_t span, uint64_t time_ns)
+{
+	struct sequence_hole *hole = hole_find(&context->pool, &sequence->holes, start);
+	bool is_early = position_before(start, sequence->first);
+	bool is_missing = hole && !position_before(start, hole->start);
+	uint32_t late_run = 0;
+
+	if (is_early || (is_missing && hole->kind == HOLE_EARLY)) {
+		if (!sequence->goes_back || is_idle(sequence, time_ns))
+			note_resend(sequence, start, time_ns);
+	} else if (!is_missing) {
+		reconsider_late_run(sequence, start);
+		note_resend(sequence, start, time_ns);
+		sequence->repeats++;
+	} else if (is_resent(sequence, hole, start, time_ns)) {
+		count_gap(sequence, hole);
+		note_resend(sequence, start, time_ns);
+	} else {
+		count_reordered(sequence, context, hole, time_ns);
+		late_run = start == sequence->last + 1 ? sequence->late_run + 1 : 1;
+	}
+	sequence->late_run = late_run;
+	fill(sequence, context, hole, start, start + span);
+	if (is_early)
+		extend_back(sequence, context, start, start + span, time_ns);
+	return is_early || is_missing ? CARRIED_LATE : CARRIED_AGAIN;
+}
+
+enum carried sequence_carry(struct sequence *sequence, struct sequence_context *context,
+			    uint32_t start, uint32_t span, uint64_t time_ns)
 {
 	enum carried carried = CARRIED_NEW;
 
 	if (!sequence->started) {
 		sequence->started = true;
-		sequence->first = sequence->next = sequence->acked = start;
+		sequence->first = sequence->next = start;
+		sequence->acked = sequence->rewound_from = start;
 	}
-	if (position_before(start, sequence->next))
-		carried = go_back(sequence, pool, start, start + span);
-	else if (start != sequence->next)
-		skip_to(sequence, pool, start);
-	/* Where answers are not seen, progress is the only sign of them. */
-	if (carried == CARRIED_NEW && !sequence->answered)
-		sequence->rewinds = 0;
+	sequence->has_spans |= span > 1;
+	if (position_before(start, sequence->next)) {
+		carried = go_back(sequence, context, start, span, time_ns);
+	} else {
+		if (start != sequence->next)
+			skip_to(sequence, context, start, time_ns);
+		/* Where answers are not seen, progress is the only sign of them. */
+		if (!sequence->answered && !sequence->resending)
+			sequence->rewinds = 0;
+		sequence->resending = false;
+		sequence->late_run = 0;
+	}
 	if (position_before(sequence->next, start + span))
-		advance(sequence, pool, start + span);
+		advance(sequence, context, start + span);
 	sequence->last = start;
+	sequence->last_ns = time_ns;
 	return carried;
 }
 
-void sequence_await(struct sequence *sequence, uint32_t position, uint64_t time_ns)
+void sequence_await(struct sequence *sequence, uint32_t position, enum carried carried)
 {
-	if (position_before(position, sequence->acked))
+	/* After a timeout the requester waits, even for an answer that the capture has seen. */
+	if (position_before(position, sequence->acked) && !sequence->timed_out)
 		return;
+	sequence->waits_for_several =
+		sequence->waiting && (sequence->waits_for_several || position != sequence->wanted);
 	if (!sequence->waiting)
-		sequence->waiting_ns = time_ns;
+		sequence->waiting_ns = sequence->last_ns;
 	if (!sequence->waiting || position_before(sequence->wanted, position))
 		sequence->wanted = position;
 	sequence->waiting = true;
-	if (!sequence->timing) {
+	if (!sequence->timing && carried != CARRIED_AGAIN) {
 		sequence->timing = true;
 		sequence->timed = position;
-		sequence->timed_ns = time_ns;
+		sequence->timed_ns = sequence->last_ns;
 	}
 }
 
-static void settle_holes(struct sequence *sequence, struct hole_pool *pool, uint32_t end,
-			 bool refused)
+void sequence_settle(struct sequence *sequence, struct sequence_context *context, uint32_t end)
 {
-	while (sequence->holes) {
-		struct sequence_hole *hole = &pool->holes[sequence->holes];
-		bool is_covered = !position_before(end, hole->end);
+	struct sequence_hole *hole;
 
-		if (position_before(end, hole->start))
-			return;
-		if (!is_covered) {
-			hole->is_gap &= !refused;
-			return;
-		}
-		/* It was acknowledged without being seen, so it was the capture that missed it. */
-		sequence->gaps -= hole->is_gap;
-		sequence->capture_gaps++;
-		hole_remove(sequence, pool, &sequence->holes);
+	while (sequence->holes.count && (hole = oldest_hole(sequence, context)) &&
+	       !position_before(end, hole->end)) {
+		if (hole->kind != HOLE_EARLY)
+			count_capture_gap(sequence, context, hole->end - hole->start);
+		hole_remove(&context->pool, &sequence->holes, hole);
 	}
 }
 
-static void measure_delay(struct sequence *sequence, uint64_t time_ns)
+void sequence_time(struct sequence *sequence, uint32_t end, uint64_t time_ns)
 {
 	uint64_t delay_ns = time_ns - MIN(time_ns, sequence->timed_ns);
 
+	if (!sequence->timing || !position_before(sequence->timed, end))
+		return;
+	sequence->timing = false;
+	/* The answer to a later burst says only that the packet's own was lost. */
+	if (sequence->goes_back && end != sequence->timed + 1 &&
+	    sequence->last_ns > sequence->timed_ns + delay_ns / 2)
+		return;
 	sequence->delays++;
 	sequence->delay_sum_ns += delay_ns;
 	sequence->delay_max_ns = MAX(sequence->delay_max_ns, delay_ns);
 }
 
-void sequence_answer(struct sequence *sequence, struct hole_pool *pool, uint32_t end, bool refused,
+static void acknowledge(struct sequence *sequence, uint32_t end, uint64_t time_ns)
+{
+	if (position_before(sequence->acked, end))
+		sequence->acked = end;
+	if (position_before(sequence->refused, end))
+		sequence->is_refused = false;
+	sequence->rewinds = 0;
+	sequence->timed_out = false;
+	sequence->waiting &= !position_before(sequence->wanted, sequence->acked);
+	sequence->waiting_ns = time_ns;
+}
+
+void sequence_answer(struct sequence *sequence, struct sequence_context *context, uint32_t end,
 		     uint64_t time_ns)
 {
 	if (!sequence->started)
 		return;
 	sequence->answered = true;
-	sequence->rewinds = 0;
-	if (position_before(sequence->acked, end))
-		sequence->acked = end;
-	settle_holes(sequence, pool, end, refused);
-	if (sequence->timing && position_before(sequence->timed, end)) {
-		measure_delay(sequence, time_ns);
-		sequence->timing = false;
-	}
-	sequence->waiting &= !position_before(sequence->wanted, sequence->acked);
-	sequence->waiting_ns = time_ns;
+	sequence->resending &= position_before(end, sequence->rewound_from);
+	acknowledge(sequence, end, time_ns);
+	sequence_settle(sequence, context, end);
+	sequence_time(sequence, end, time_ns);
 }
 
-void sequence_finish(struct sequence *sequence, const struct hole_pool *pool, bool lossy)
+void sequence_overhear(struct sequence *sequence, uint32_t end, uint64_t time_ns)
 {
-	if (sequence->answered && position_before(sequence->next, sequence->acked))
-		sequence->capture_gaps++;
-	for (uint32_t i = sequence->holes; lossy && i; i = pool->holes[i].next) {
-		sequence->gaps -= pool->holes[i].is_gap;
-		sequence->capture_gaps += pool->holes[i].is_gap;
+	sequence->heard = true;
+	acknowledge(sequence, position_before(sequence->next, end) ? sequence->next : end, time_ns);
+}
+
+void sequence_refuse(struct sequence *sequence, uint32_t position)
+{
+	sequence->refused = position;
+	sequence->is_refused = true;
+	sequence->resending = false;
+}
+
+bool sequence_lose(struct sequence *sequence, struct sequence_context *context, uint32_t position)
+{
+	struct sequence_hole *hole = hole_find(&context->pool, &sequence->holes, position);
+
+	if (!hole || position_before(position, hole->start))
+		return false;
+	count_gap(sequence, hole);
+	return true;
+}
+
+void sequence_drop_holes(struct sequence *sequence, struct sequence_context *context,
+			 uint64_t since_ns)
+{
+	for (struct sequence_hole *hole = oldest_hole(sequence, context); hole;) {
+		uint32_t end = hole->end;
+
+		if (hole->after_ns >= since_ns)
+			hole_remove(&context->pool, &sequence->holes, hole);
+		hole = hole_find(&context->pool, &sequence->holes, end);
 	}
 }

@@ -1,63 +1,90 @@
 /*
  * What one end of a connection has sent, and what was acknowledged. Positions are PSNs extended to
- * 32 bits, or TCP sequence numbers, and wrap. The analysis owns the sequences and their pool.
+ * 32 bits, or TCP sequence numbers, and wrap. The analysis owns the sequences and their context.
  *
- * A gap in the positions may be loss in the fabric or in the capture. If it is filled later or
- * draws a NAK, it was the fabric's. If it is acknowledged without being filled, the packets did
- * reach the other end, so the capture missed them.
+ * A jump in the positions leaves a hole, and what becomes of the hole tells its cause:
+ *
+ *	it draws a NAK, or a resend fills it	the fabric lost the packets: a gap
+ *	it is soon filled, and nothing is resent	they were overtaken: reordered
+ *	it is acknowledged without being filled	only the capture missed them: a capture gap
+ *
+ * The holes that are still open when the capture ends are for loose_ends.c to judge.
  */
 #ifndef RCAP_DECODE_RDMA_SEQUENCE_H
 #define RCAP_DECODE_RDMA_SEQUENCE_H
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "base/clock.h"
+#include "decode/rdma/holes.h"
 
-/* Past either limit the oldest hole is forgotten, and what later fills it counts as a repeat. */
-enum { HOLES_PER_SEQUENCE = 256, HOLES_MAX = 1 << 20 };
-
-struct sequence_hole {
-	uint32_t start, end;
-	uint32_t next; /* a list runs from the oldest, and ends at 0 */
-	bool is_gap;   /* counted among the gaps, with no sign yet that the fabric is at fault */
-};
+/* A pause that parts two bursts: longer than a round trip, and no longer than a timeout. */
+#define IDLE_NS NS_PER_MS
+/* No path through a fabric is this much slower than another. */
+#define OVERTAKEN_MAX_NS (20 * NS_PER_MS)
 
 /* Shared by all sequences. It starts as zeroes. */
-struct hole_pool {
-	uint32_t used, free;
-	struct sequence_hole holes[HOLES_MAX + 1];
+struct sequence_context {
+	uint64_t missed;       /* packets in capture gaps */
+	uint64_t overtaken_ns; /* the longest that a reordered packet was late, plus 1; or 0 */
+	struct hole_pool pool;
 };
 
+/* It starts as zeroes. */
 struct sequence {
 	uint32_t first, next; /* all between was carried, but for the holes */
 	uint32_t acked;	      /* all before it */
-	uint32_t last, rewound_to;
+	uint32_t last;
+	uint32_t rewound_from, rewound_to; /* `next` at the last resend, and the lowest resent */
+	uint32_t refused;		   /* with `is_refused`, what the last NAK asked for */
 	uint32_t wanted, timed; /* the last packet to ask for an answer, and the one being timed */
-	uint32_t holes;
-	uint32_t gaps, capture_gaps;
-	uint16_t hole_count;
-	uint8_t rewinds; /* to one position, since the last answer */
-	bool started, answered, waiting, timing;
-	uint64_t repeats;
-	uint64_t waiting_ns, timed_ns; /* since when */
+	uint32_t gaps, capture_gaps, timeouts;
+	struct hole_set holes;
+	uint32_t late_run; /* consecutive positions, up to `last`, that were taken for reordered */
+	uint8_t rewinds;   /* to one position, since the last answer */
+	/* Set by the owner: only a NAK or a timeout brings a resend, so reordering can be told. */
+	bool goes_back : 1;
+	bool started : 1, has_spans : 1;
+	bool answered : 1; /* by its peer */
+	bool heard : 1;	   /* an answer came that was to this sequence or to one in step with it */
+	bool waiting : 1, waits_for_several : 1, timing : 1;
+	bool is_refused : 1, resending : 1, timed_out : 1;
+	uint64_t repeats, reordered;
+	uint64_t last_ns, waiting_ns, timed_ns;
 	uint64_t delays, delay_sum_ns, delay_max_ns;
 };
-
-static inline bool position_before(uint32_t a, uint32_t b)
-{
-	return (int32_t)(a - b) < 0;
-}
 
 enum carried { CARRIED_NEW, CARRIED_LATE /* into a hole */, CARRIED_AGAIN };
 
 /* A packet takes `span` positions, at least one. */
-enum carried sequence_carry(struct sequence *sequence, struct hole_pool *pool, uint32_t start,
-			    uint32_t span);
+enum carried sequence_carry(struct sequence *sequence, struct sequence_context *context,
+			    uint32_t start, uint32_t span, uint64_t time_ns);
 /* The packet just carried asks for an answer. */
-void sequence_await(struct sequence *sequence, uint32_t position, uint64_t time_ns);
-/* An answer says that all before `end` arrived, and with `refused` that `end` itself did not. */
-void sequence_answer(struct sequence *sequence, struct hole_pool *pool, uint32_t end, bool refused,
+void sequence_await(struct sequence *sequence, uint32_t position, enum carried carried);
+/* An answer says that all before `end` arrived. */
+void sequence_answer(struct sequence *sequence, struct sequence_context *context, uint32_t end,
 		     uint64_t time_ns);
-/* With `lossy`, the capture is known to have lost packets, so unexplained gaps are its own. */
-void sequence_finish(struct sequence *sequence, const struct hole_pool *pool, bool lossy);
+/* The same from an answer that may be to another sequence. It settles no hole, and is not timed. */
+void sequence_overhear(struct sequence *sequence, uint32_t end, uint64_t time_ns);
+/* Stops the clock, if an answer for all before `end` covers the packet that is being timed. */
+void sequence_time(struct sequence *sequence, uint32_t end, uint64_t time_ns);
+/* The other end asks, or may be asking, for a resend from this position. */
+void sequence_refuse(struct sequence *sequence, uint32_t position);
+/* The other end did not get this position. Returns whether the capture lacks it too. */
+bool sequence_lose(struct sequence *sequence, struct sequence_context *context, uint32_t position);
+/* The holes that end by `end` will not be filled. */
+void sequence_settle(struct sequence *sequence, struct sequence_context *context, uint32_t end);
+/* Drops, uncounted, the holes that opened at or after this time. */
+void sequence_drop_holes(struct sequence *sequence, struct sequence_context *context,
+			 uint64_t since_ns);
+
+static inline bool sequence_covers(const struct sequence *sequence, uint32_t position)
+{
+	return position - sequence->first < sequence->next - sequence->first;
+}
+
+/* The fewest packets that this many positions can have been. */
+static inline uint32_t sequence_packets(const struct sequence *sequence, uint32_t positions)
+{
+	return sequence->has_spans ? 1 : positions;
+}
 
 #endif

@@ -21,7 +21,14 @@
 /* Far longer than an adapter takes to answer, and than the longest RNR wait. */
 #define SILENCE_NS NS_PER_S
 
-enum { HALF_BUCKETS = 1 << 21, SIGHTINGS = 1 << 20, FPDU_HEAD_BYTES = 22 };
+enum {
+	HALF_BUCKETS = 1 << 21,
+	SIGHTINGS = 1 << 19,
+	CHECKPOINTS = 1 << 14,
+	FPDU_HEAD_BYTES = 22,
+	/* More PSNs than a QP has in flight, so a jump this far is neither a resend nor a gap. */
+	REUSE_DISTANCE = 1 << 16,
+};
 
 /* Packets name only the QP that they go to, and its number is unique only on its host. */
 struct half_key {
@@ -36,12 +43,29 @@ struct roce_half {
 	uint32_t naks[NAK_KINDS], rnr_naks;
 	/* The last request was a READ of this size, whose PSNs depend on an unknown MTU. */
 	uint32_t open_read_psn, open_read_bytes;
-	/* The responses to its READs: the PSN due next, and the first of some still missing. */
-	uint32_t response_due, response_missing;
-	uint16_t response_gaps;
+	uint32_t responses;	     /* the READ responses that it sends, numbered from 1 */
+	uint32_t message_start;	     /* the position of its newest message */
+	uint32_t msn, answered_tick; /* of its last answer; see restart.c */
+	uint16_t checkpoint;	     /* numbered from 1 */
 	uint16_t mtu, service_port;
-	bool inside_response;
-	uint8_t cm_requests;
+	uint8_t guessed_answers : 6, objections : 2; /* for and against its peer; see pairing.c */
+	uint8_t cm_requests : 3;
+	bool is_guess : 1, has_rival : 1;
+	bool is_crowded : 1; /* with so many in step that it may not overhear every answer */
+	bool has_msn : 1, is_restarted : 1;
+};
+
+/* The holes that were still open when the report was made, by their cause. */
+struct loose_ends {
+	uint16_t gaps, capture_gaps;
+};
+
+/* The READ responses of one half. */
+struct responses {
+	struct sequence sequence;
+	struct loose_ends loose_ends;
+	uint32_t other_psn; /* of the last request that was no READ */
+	bool is_inside;	    /* of a message */
 };
 
 /* Offsets count from the end of the MPA handshake. */
@@ -66,6 +90,8 @@ struct rdma_half {
 	uint16_t reason;
 	uint8_t transport, state;
 	bool has_cm_id, is_entered; /* the second: it is in the table by key */
+	bool is_unanswered;
+	struct loose_ends loose_ends;
 	uint64_t first_ns, last_ns;
 	uint64_t packets, bytes, ecn_ce, operations[OP_KINDS];
 	struct sequence sequence;
@@ -75,10 +101,29 @@ struct rdma_half {
 	};
 };
 
-/* A slot of pairing.c: the unpaired halves that lately sent some PSN between two hosts. */
+/* A request from a half whose peer is not sure. */
 struct rdma_sighting {
-	uint32_t halves[2];
-	bool crowded; /* there were more */
+	uint32_t half, psn, tick;
+	uint32_t older[2]; /* serial numbers: with its hosts and PSN, and with its port too */
+	uint16_t port;
+	bool is_disputed; /* two QPs answered it */
+};
+
+/* pairing.c's log, which overwrites its oldest. */
+struct rdma_sightings {
+	uint32_t newest;
+	uint32_t heads[2][SIGHTINGS];
+	bool ports_agree[SIGHTINGS];
+	struct rdma_sighting log[SIGHTINGS];
+};
+
+/* Where restart.c suspects that a half began again, and what it has sent since. */
+struct checkpoint {
+	uint32_t half;
+	uint64_t time_ns;
+	struct rdma_half before;
+	struct sequence fresh;
+	uint64_t operations[OP_KINDS];
 };
 
 struct ranking {
@@ -94,11 +139,15 @@ struct rdma {
 	uint64_t now_ns, end_ns;
 	uint64_t *interval; /* the timeline's, for this packet */
 	bool lossy;
+	bool sees_answers; /* some answer matched a request, so both directions are captured */
 	struct rdma_totals totals;
 	struct rdma_timeline timeline;
 	uint32_t by_key[HALF_BUCKETS], by_id[HALF_BUCKETS];
-	struct rdma_sighting sightings[SIGHTINGS];
-	struct hole_pool holes;
+	struct rdma_sightings sightings;
+	struct sequence_context sequences;
+	uint32_t checkpoint_count, response_count;
+	struct checkpoint checkpoints[CHECKPOINTS];
+	struct responses responses[READ_RESPONDERS_MAX];
 	struct markings markings;
 	struct pauses pauses;
 	struct duplicates duplicates;
@@ -122,6 +171,18 @@ static inline uint32_t position_of_psn(const struct sequence *sequence, uint32_t
 	uint32_t ahead = (psn - sequence->next) & PSN_MASK;
 
 	return sequence->next + ahead - (ahead > PSN_MASK / 2 ? PSN_MASK + 1 : 0);
+}
+
+/* Whether a request is one that gets an answer of its own. */
+static inline bool roce_asks(const struct roce *roce)
+{
+	return roce->wants_ack || roce->kind >= ROCE_READ;
+}
+
+static inline void roce_count_operation(uint64_t operations[OP_KINDS], const struct roce *roce)
+{
+	if (roce->ends && roce->kind <= ROCE_ATOMIC && !roce->cm_message)
+		operations[OP_SEND + roce->kind - ROCE_SEND]++;
 }
 
 /* intake.c */
@@ -158,6 +219,8 @@ void half_set_id(struct rdma *rdma, struct rdma_half *half, uint32_t id);
 /* Its connection stays in the report, but gets no more packets. */
 void half_retire(struct rdma *rdma, struct rdma_half *half);
 void half_join(struct rdma *rdma, struct rdma_half *half, struct rdma_half *peer);
+/* Makes two connections of the half and its peer. Returns false past the limit. */
+bool half_part(struct rdma *rdma, struct rdma_half *half);
 /* For both directions. Once a connection has failed, it stays so. */
 void half_set_state(struct rdma *rdma, struct rdma_half *half, enum rdma_state state,
 		    uint16_t reason);
@@ -168,9 +231,48 @@ struct rdma_half *half_count_packet(struct rdma *rdma, struct rdma_half *half, u
 /* pairing.c */
 
 void pairing_note_request(struct rdma *rdma, const struct rdma_half *half, const struct roce *roce);
-/* The one unpaired half that a response with this key can be answering, or NULL. */
-struct rdma_half *pairing_find(const struct rdma *rdma, const struct half_key *key,
-			       const struct roce *roce);
+/*
+ * For an answer from a half whose peer is not sure. `half` is NULL if there is none with this key
+ * yet. Returns it, or the new one if a peer was found.
+ */
+struct rdma_half *pairing_answer(struct rdma *rdma, const struct half_key *key,
+				 struct rdma_half *half, const struct roce *roce);
+
+/* restart.c. Each check returns the half, or its successor: NULL past the limit. */
+
+/* These two come before the packet is counted. */
+struct rdma_half *restart_check_request(struct rdma *rdma, struct rdma_half *half,
+					const struct roce *roce);
+struct rdma_half *restart_check_answer(struct rdma *rdma, struct rdma_half *half,
+				       const struct roce *roce);
+/* For a half that `responder`, which may be NULL, could be answering. */
+struct rdma_half *restart_check_candidate(struct rdma *rdma, struct rdma_half *half,
+					  const struct rdma_half *responder,
+					  const struct roce *roce);
+/* Returns whether the request may be a new connection's. */
+bool restart_follow_request(struct rdma *rdma, struct rdma_half *half, const struct roce *roce,
+			    uint32_t position);
+void restart_note_answer(const struct rdma *rdma, struct rdma_half *half, const struct roce *roce);
+
+/* reads.c */
+
+/* For any request, before its sequence carries it. */
+void reads_before_request(struct rdma *rdma, struct rdma_half *half, const struct roce *roce,
+			  uint32_t position);
+/* How many PSNs a request takes at least. */
+uint32_t reads_span(const struct rdma_half *half, const struct roce *roce);
+/* After a new request, which may take more. */
+void reads_open(struct rdma_half *half, const struct roce *roce, uint32_t position);
+/* The sequence's `next`, if an open READ takes as many as it can. */
+uint32_t reads_furthest_next(const struct rdma_half *half);
+void reads_follow_response(struct rdma *rdma, struct rdma_half *half, const struct roce *roce);
+/* NULL if the half is, or has sent none. */
+struct responses *reads_responses(struct rdma *rdma, const struct rdma_half *half);
+
+/* loose_ends.c */
+
+/* Sets each half's `loose_ends` and `is_unanswered`, and changes nothing else of it. */
+void loose_ends_judge(struct rdma *rdma);
 
 /* cm.c */
 
@@ -181,7 +283,6 @@ struct rdma_half *cm_follow(struct rdma *rdma, const struct half_key *hosts,
 /* roce.c */
 
 void roce_follow(struct rdma *rdma, const struct roce *roce, uint32_t bytes);
-void roce_finish(struct rdma_half *half);
 
 /* verdict.c */
 

@@ -8,8 +8,6 @@
 #include "decode/rdma/state.h"
 #include "decode/summary/text.h"
 
-/* One retry may be the answer to a NAK, or to a single loss. */
-enum { RETRIES_UNANSWERED = 2 };
 /* A ranking's trouble has the gravity in its top bits and a count of events below, to sort by. */
 enum gravity { HEALTHY, CONGESTED, LOSING, FAILED, UNANSWERED };
 enum { GRAVITY_SHIFT = 60 };
@@ -23,14 +21,26 @@ static void counts_add(struct rdma_counts *sum, const struct rdma_counts *more)
 	}
 }
 
-static struct rdma_counts counts_of(const struct rdma_half *half)
+static void add_responses(struct rdma_counts *counts, const struct responses *responses)
+{
+	const struct sequence *sequence = &responses->sequence;
+
+	counts->response_gaps = (uint64_t)sequence->gaps + responses->loose_ends.gaps;
+	counts->gaps += counts->response_gaps;
+	counts->capture_gaps +=
+		(uint64_t)sequence->capture_gaps + responses->loose_ends.capture_gaps;
+	counts->reordered += sequence->reordered;
+}
+
+static struct rdma_counts counts_of(const struct rdma *rdma, const struct rdma_half *half)
 {
 	const struct sequence *sequence = &half->sequence;
 	struct rdma_counts counts = {
 		.packets = half->packets,
 		.bytes = half->bytes,
-		.gaps = sequence->gaps,
-		.capture_gaps = sequence->capture_gaps,
+		.gaps = (uint64_t)sequence->gaps + half->loose_ends.gaps,
+		.capture_gaps = (uint64_t)sequence->capture_gaps + half->loose_ends.capture_gaps,
+		.reordered = sequence->reordered,
 		.retransmits = sequence->repeats,
 		.ecn_ce = half->ecn_ce,
 		.delays = sequence->delays,
@@ -47,43 +57,17 @@ static struct rdma_counts counts_of(const struct rdma_half *half)
 	counts.rnr_naks = half->roce.rnr_naks;
 	counts.rnr_wait_us = half->roce.rnr_wait_us;
 	counts.cnps = half->roce.cnps;
+	counts.timeouts = sequence->goes_back ? sequence->timeouts : 0;
+	if (half->roce.responses)
+		add_responses(&counts, &rdma->responses[half->roce.responses - 1]);
 	return counts;
-}
-
-/* Any NAK but a sequence error ends both QPs. */
-static bool sent_fatal_nak(const struct rdma_half *half)
-{
-	if (!half || half->key.protocol == RDMA_IWARP)
-		return false;
-	for (enum nak nak = NAK_INVALID_REQUEST; nak < NAK_KINDS; nak++)
-		if (half->roce.naks[nak])
-			return true;
-	return false;
-}
-
-/* Retries prove it. Silence alone counts only where the capture would have shown an answer. */
-static bool is_unanswered(const struct rdma *rdma, const struct rdma_half *half,
-			  const struct rdma_half *peer)
-{
-	const struct sequence *sequence = &half->sequence;
-	bool is_over = half->state >= STATE_CLOSING || sent_fatal_nak(half) || sent_fatal_nak(peer);
-	uint64_t end_ns = is_over ? half->last_ns : rdma->end_ns;
-
-	if (half->key.protocol != RDMA_IWARP && half->state == STATE_CONNECTING)
-		return half->roce.cm_requests > RETRIES_UNANSWERED && !peer->packets;
-	if (!sequence->waiting)
-		return false;
-	if (sequence->rewinds >= RETRIES_UNANSWERED)
-		return true;
-	return peer && peer->packets && peer->key.to != QP_UNKNOWN && !rdma->lossy &&
-	       end_ns >= sequence->waiting_ns + SILENCE_NS;
 }
 
 static void add_direction(const struct rdma *rdma, struct rdma_connection *connection,
 			  struct rdma_end *end, const struct rdma_half *half)
 {
-	end->sent = counts_of(half);
-	end->unanswered = is_unanswered(rdma, half, half_at(rdma, half->peer));
+	end->sent = counts_of(rdma, half);
+	end->unanswered = half->is_unanswered;
 	counts_add(&connection->counts, &end->sent);
 	if (end->unanswered)
 		connection->unanswered_ns = half->sequence.waiting_ns;
@@ -151,13 +135,10 @@ void rdma_finish(struct rdma *rdma, uint64_t end_ns, bool lossy)
 
 	intake_flush(rdma);
 	rdma->end_ns = MAX(end_ns, totals->last_ns);
-	rdma->lossy = lossy |= rdma->losses.count > 0;
-	for (uint32_t i = 1; i <= rdma->half_count; i++) {
-		if (rdma->halves[i].key.protocol != RDMA_IWARP)
-			roce_finish(&rdma->halves[i]);
-		sequence_finish(&rdma->halves[i].sequence, &rdma->holes, lossy);
-	}
-	totals->counts = counts_of(rdma->halves);
+	rdma->lossy = lossy;
+	loose_ends_judge(rdma);
+	totals->connections = totals->unanswered = 0;
+	totals->counts = counts_of(rdma, rdma->halves);
 	for (uint32_t i = 1; i <= rdma->half_count; i++) {
 		struct rdma_connection connection;
 		uint64_t trouble;

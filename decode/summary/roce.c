@@ -35,7 +35,7 @@ char *show_roce(char *at, const struct roce *roce)
 	at = show_number(at, ", psn ", roce->psn);
 	if (roce->congested)
 		at = text_put(at, ", ECN CE");
-	if (roce->kind == ROCE_READ)
+	if (roce->kind == ROCE_READ && roce->transport != TRANSPORT_DC)
 		at = text_put(show_number(at, ", for ", roce->read_bytes), " bytes");
 	return at;
 }

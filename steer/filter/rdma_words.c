@@ -13,7 +13,8 @@ enum { QP_MAX = 0xffffff, OPCODE_MAX = 0xff, GRH_BYTES = 40, TEST_BYTES_MAX = 64
 
 /*
  * Tests of the base transport header, in which O is the opcode, Q the word that ends in the
- * destination QP, and S the syndrome. An opcode's top three bits are the transport, or 4 in a CNP.
+ * destination QP, S the syndrome and D that of DC, which comes later. An opcode's top three bits
+ * are the transport, or 4 in a CNP.
  */
 static const struct {
 	const char *name, *test;
@@ -22,8 +23,8 @@ static const struct {
 	{ "write", "O & 0x1f >= 6 and O & 0x1f <= 11 or O = 0x1d or O = 0xbd" },
 	{ "read", "O & 0x1f >= 12 and O & 0x1f <= 16" },
 	{ "atomic", "O & 0x1f >= 18 and O & 0x1f <= 20" },
-	{ "ack", "(O = 0x11 or O = 0xb1) and S & 0x60 = 0" },
-	{ "nak", "(O = 0x11 or O = 0xb1) and S & 0x20 != 0" },
+	{ "ack", "(O = 0x11 or O = 0xb1) and S & 0x60 = 0 or (O = 0x51 and D & 0x60 = 0)" },
+	{ "nak", "(O = 0x11 or O = 0xb1) and S & 0x20 != 0 or (O = 0x51 and D & 0x20 != 0)" },
 	{ "cnp", "O & 0xfe = 0x80" },
 	{ "cm", "O = 0x64 and Q & 0xffffff = 1" },
 };
@@ -75,8 +76,10 @@ static void write_test(FILE *out, const char *test, const char *layer, unsigned 
 {
 	fputc('(', out);
 	for (; *test; test++) {
-		if (*test == 'O' || *test == 'S')
-			fprintf(out, "%s[%u]", layer, offset + (*test == 'S' ? 12 : 0));
+		if (*test == 'O')
+			fprintf(out, "%s[%u]", layer, offset);
+		else if (*test == 'S' || *test == 'D')
+			fprintf(out, "%s[%u]", layer, offset + (*test == 'S' ? 12 : 20));
 		else if (*test == 'Q')
 			fprintf(out, "%s[%u:4]", layer, offset + 4);
 		else

@@ -233,6 +233,7 @@ CONSTANTS = {
     "Devices whose drops are summed": ("capture/netdev", "UNWANTED_DEVICES_MAX"),
     "Unbudgeted directories shown": ("writer/archive", "UNBUDGETED_MAX"),
     "Open gaps in an RDMA direction": ("decode/rdma", "HOLES_PER_SEQUENCE"),
+    "QPs that answer READs": ("decode/rdma", "READ_RESPONDERS_MAX"),
 }
 CLIENTS, CONNECTIONS = "Clients of the control socket", "RDMA connections"
 

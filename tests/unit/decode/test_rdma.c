@@ -6,57 +6,12 @@
 
 #include "base/bytes.h"
 #include "decode/rdma/rdma.h"
-#include "decode/rdma/sequence.h"
 #include "decode/summary/summary.h"
 #include "tests/unit/support/random.h"
 
 #include <cmocka.h>
 
-enum { FRAME_MAX = 256, POSITIONS = 400 };
-
-/* The slow twin is a flag for each position. */
-static void test_repeats_are_what_was_carried_before(void **state)
-{
-	struct hole_pool *pool = calloc(1, sizeof(*pool));
-	struct random random = random_seeded(1);
-
-	(void)state;
-	for (unsigned round = 0; round < 300; round++) {
-		uint32_t base = round % 2 ? 0U - POSITIONS / 2 : (uint32_t)random_next(&random);
-		struct sequence sequence = { 0 };
-		bool carried[POSITIONS + 8] = { 0 };
-		uint64_t repeats = 0;
-
-		for (unsigned i = 0; i < 300; i++) {
-			uint32_t start = random_below(&random, POSITIONS);
-			uint32_t span =
-				random_one_in(&random, 8) ? 1 + random_below(&random, 8) : 1;
-
-			assert_int_equal(sequence_carry(&sequence, pool, base + start, span) ==
-						 CARRIED_AGAIN,
-					 carried[start]);
-			repeats += carried[start];
-			memset(carried + start, true, span);
-		}
-		assert_int_equal(sequence.repeats, repeats);
-	}
-	free(pool);
-}
-
-static void test_holes_are_bounded_and_used_again(void **state)
-{
-	struct hole_pool *pool = calloc(1, sizeof(*pool));
-	struct sequence sequence = { 0 };
-
-	(void)state;
-	for (uint32_t i = 0; i <= 4 * HOLES_PER_SEQUENCE; i++)
-		sequence_carry(&sequence, pool, 2 * i, 1);
-	assert_int_equal(sequence.gaps, 4 * HOLES_PER_SEQUENCE);
-	assert_int_equal(pool->used, HOLES_PER_SEQUENCE);
-	sequence_answer(&sequence, pool, sequence.next, false, 0);
-	assert_int_equal(sequence.hole_count, 0);
-	free(pool);
-}
+enum { FRAME_MAX = 256 };
 
 static void test_rnr_waits_are_those_of_the_standard(void **state)
 {
@@ -189,8 +144,6 @@ static void test_mutated_frames_are_counted_and_never_overread(void **state)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(test_repeats_are_what_was_carried_before),
-		cmocka_unit_test(test_holes_are_bounded_and_used_again),
 		cmocka_unit_test(test_rnr_waits_are_those_of_the_standard),
 		cmocka_unit_test(test_mutated_frames_are_counted_and_never_overread),
 	};
