@@ -17,7 +17,8 @@ declare -gA _rcap_flags=(
 	[index]="--force --list"
 	[rdma]="-B -c -F -i -p -r -s -V -Z --flow --backend --cpus --duration --fail-on-loss --html --json
 		--cqe-compression --decap --dedup --no-end-padding --no-relaxed-ordering
-		--from --literal --literal-vlan --netns --queues --stats --tap --to --watch"
+		--from --link-speed --literal --literal-vlan --netns --queues --stats --tap --to
+		--watch"
 	[reload]="--control"
 	[rotate]="--control"
 	[trigger]="--control"

@@ -232,6 +232,11 @@ CONSTANTS = {
     "A packet's pcapng options kept": ("format/pcap", "PACKET_OPTIONS_MAX"),
     "Devices whose drops are summed": ("capture/netdev", "UNWANTED_DEVICES_MAX"),
     "Unbudgeted directories shown": ("writer/archive", "UNBUDGETED_MAX"),
+    "RDMA hosts": ("decode/rdma", "RDMA_HOSTS_MAX"),
+    "RDMA paths, each one way": ("decode/rdma", "RDMA_PATHS_MAX"),
+    "RDMA paths by DSCP and PCP": ("decode/rdma", "MARKINGS_MAX"),
+    "RDMA findings of a kind": ("decode/rdma", "FINDINGS_PER_KIND"),
+    "Senders of pause frames": ("decode/rdma", "PAUSERS_MAX"),
     "Open gaps in an RDMA direction": ("decode/rdma", "HOLES_PER_SEQUENCE"),
     "QPs that answer READs": ("decode/rdma", "READ_RESPONDERS_MAX"),
 }

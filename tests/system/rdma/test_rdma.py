@@ -97,7 +97,8 @@ def test_signals_agree_with_tshark(analyse, workdir, over):
     assert (connection["rnr_wait_us"], connection["naks_by_syndrome"]["remote_access"]) == (1280, 1)
     assert connection["protocol"] == ("RoCEv1" if over == "v1" else "RoCEv2")
     assert (totals["pfc_frames"], totals["pause_frames"], totals["pfc"][4]["resumes"]) == (2, 1, 1)
-    assert totals["pfc"][3] == dict(priority=3, pauses=2, resumes=0,
+    assert totals["pfc"][3] == dict(priority=3, pauses=2, resumes=0, paused_us=None,
+                                    paused_us_at_100_gbit=150 * 512 / 100_000,
                                     quanta=sum(map(int, filter(None, pauses))))
 
 
