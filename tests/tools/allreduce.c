@@ -37,6 +37,8 @@
 enum { HOSTS_MAX = 4096, HOSTS_PER_LEAF = 8, SPINES = 4, CHANNELS = 2, SPLIT_MAX = 2 };
 enum { FIFO_SLICES = 4, CHUNK_SLICES = 2, CLEAR_TO_SEND_BYTES = 64 };
 enum { MTU = 4096, OVERHEAD_BYTES = 82, RETRIES = 7, CNP_DSCP = 48, PPM = 1000000 };
+/* A capture that is shorter than the slow host's answers would hold nothing to find. */
+enum { TRIPS_MIN = 8 };
 enum { CABLE_NS = 300, SWITCH_NS = 600, GAP_PATIENCE_NS = 150 * US, CNP_INTERVAL_NS = 50 * US };
 
 enum fault { NONE, LOSSY_LINK, SLOW_RECEIVER, WRONG_PRIORITY, DEAD_PEER, FAULTS };
@@ -157,7 +159,7 @@ static bool recorder_keeps(void)
 		return false;
 	}
 	if (++tally.packets == plan.packets && plan.fault != DEAD_PEER)
-		end_ns = agenda.now_ns;
+		end_ns = MAX(agenda.now_ns, start_ns + TRIPS_MIN * plan.culprit->latency_ns);
 	return true;
 }
 
