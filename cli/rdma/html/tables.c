@@ -41,27 +41,24 @@ static void write_heading(FILE *out, const char *label, const char *meaning)
 	fprintf(out, "<th title=\"%s\">%s</th>", meaning, label);
 }
 
-static void write_figure(FILE *out, double value, enum figure_unit unit)
+/* Mishaps are red, and so is a figure that a finding blames. */
+static void write_figure(FILE *out, double value, enum figure_unit unit, bool is_blamed)
 {
+	const char *class = value > 0 ? "" : " class=\"zero\"";
 	char text[CELL_MAX];
 
-	if (isnan(value))
-		fputs("<td class=\"zero\">-</td>", out);
-	else
-		fprintf(out, "<td%s data-value=\"%.0f\">%s</td>",
-			value == 0	     ? " class=\"zero\""
-			: unit == IN_MISHAPS ? " class=\"bad\""
-					     : "",
-			value, html_word_figure(value, unit, text));
+	if (!isnan(value) && (is_blamed || (unit == IN_MISHAPS && value > 0)))
+		class = " class=\"bad\"";
+	fprintf(out, "<td%s", class);
+	if (!isnan(value))
+		fprintf(out, " data-value=\"%.0f\"", value);
+	fprintf(out, ">%s</td>", html_word_figure(value, unit, text));
 }
 
-/* A DSCP or PCP, whose 0 is as telling as any other value. */
-static void write_marking(FILE *out, int value)
+/* A DSCP or PCP, which is negative if there is none. */
+static void write_marking(FILE *out, int value, bool is_blamed)
 {
-	if (value < 0)
-		write_figure(out, NAN, IN_COUNT);
-	else
-		fprintf(out, "<td data-value=\"%d\">%d</td>", value, value);
+	write_figure(out, value < 0 ? NAN : (double)value, IN_COUNT, is_blamed);
 }
 
 static void write_cut(FILE *out, uint64_t count, unsigned most, const char *besides)
@@ -82,16 +79,38 @@ static const struct rdma_finding *first_finding_on(const struct rdma_diagnosis *
 	return NULL;
 }
 
+static bool has_finding(const struct rdma_diagnosis *diagnosis, const struct rdma_host *host,
+			enum finding_kind kind)
+{
+	for (unsigned i = 0; i < diagnosis->finding_count; i++)
+		if (diagnosis->findings[i].host == host && diagnosis->findings[i].kind == kind)
+			return true;
+	return false;
+}
+
 static bool has_mishaps(const struct rdma_traffic *traffic)
 {
 	return traffic->gaps || traffic->retransmits || traffic->naks || traffic->rnr_naks ||
 	       traffic->unanswered || traffic->failed;
 }
 
-static void write_host(FILE *out, const struct rdma_host *host, bool is_named)
+static void write_direction(FILE *out, const struct rdma_traffic *traffic, bool is_slow)
 {
-	const struct rdma_traffic *directions[] = { &host->outbound, &host->inbound };
-	bool in_trouble = is_named || has_mishaps(directions[0]) || has_mishaps(directions[1]);
+	for (size_t i = 0; i < ARRAY_SIZE(host_measures); i++) {
+		enum measure measure = host_measures[i];
+
+		write_figure(out, html_measure_of(traffic, measure), html_measures[measure].unit,
+			     is_slow && measure == MEASURE_ACK);
+	}
+}
+
+static void write_host(FILE *out, const struct rdma_diagnosis *diagnosis,
+		       const struct rdma_host *host)
+{
+	bool is_named = first_finding_on(diagnosis, host);
+	bool is_mismarked = has_finding(diagnosis, host, FINDING_WRONG_PRIORITY);
+	bool is_slow = has_finding(diagnosis, host, FINDING_SLOW_HOST) && !host->inbound.rnr_naks;
+	bool in_trouble = is_named || has_mishaps(&host->outbound) || has_mishaps(&host->inbound);
 	char key[ADDRESS_KEY_MAX];
 
 	fprintf(out, "<tbody%s><tr>", in_trouble ? " class=\"trouble\"" : "");
@@ -100,14 +119,12 @@ static void write_host(FILE *out, const struct rdma_host *host, bool is_named)
 	fprintf(out, "<a%s href=\"#connections\"", is_named ? " class=\"bad\"" : "");
 	html_between(out, " data-hosts=\"", host->address, "\">");
 	html_between(out, "", host->address, "</a></td>");
-	write_figure(out, host->connections, IN_COUNT);
-	write_figure(out, host->peers, IN_COUNT);
-	write_marking(out, host->marking.dscp);
-	write_marking(out, host->marking.pcp);
-	for (size_t side = 0; side < ARRAY_SIZE(directions); side++)
-		for (size_t i = 0; i < ARRAY_SIZE(host_measures); i++)
-			write_figure(out, html_measure_of(directions[side], host_measures[i]),
-				     html_measures[host_measures[i]].unit);
+	write_figure(out, host->connections, IN_COUNT, false);
+	write_figure(out, host->peers, IN_COUNT, false);
+	write_marking(out, host->marking.dscp, is_mismarked);
+	write_marking(out, host->marking.pcp, is_mismarked);
+	write_direction(out, &host->outbound, false);
+	write_direction(out, &host->inbound, is_slow);
 	fputs("</tr></tbody>\n", out);
 }
 
@@ -151,13 +168,13 @@ void html_write_hosts(FILE *out, const struct rdma_diagnosis *diagnosis)
 		const struct rdma_finding *finding = &diagnosis->findings[i];
 
 		if (finding->host && first_finding_on(diagnosis, finding->host) == finding) {
-			write_host(out, finding->host, true);
+			write_host(out, diagnosis, finding->host);
 			rows++;
 		}
 	}
 	for (uint32_t i = 0; i < hosts->host_count && rows < PAGE_HOSTS_MAX; i++) {
 		if (!first_finding_on(diagnosis, &hosts->hosts[i])) {
-			write_host(out, &hosts->hosts[i], false);
+			write_host(out, diagnosis, &hosts->hosts[i]);
 			rows++;
 		}
 	}
@@ -185,7 +202,7 @@ static void write_connection_figures(FILE *out, const struct rdma_connection *co
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(values); i++)
-		write_figure(out, values[i], connection_columns[i].unit);
+		write_figure(out, values[i], connection_columns[i].unit, false);
 }
 
 static void write_connection(FILE *out, const struct rdma_report *report, size_t rank)

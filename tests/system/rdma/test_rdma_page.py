@@ -120,6 +120,7 @@ def test_page_is_used_with_a_pointer(tab, job):
     assert pairs_listed(tab) and all(SLOW in pair.split() for pair in pairs_listed(tab))
 
     assert tab.each("#hosts .bad[href]") == [finding["host"] for finding in report["findings"]]
+    assert tab.each("#hosts tbody:nth-of-type(2) td.bad") == ["1.2 ms"]
     tab.click("#hosts .more")
     tab.click("#hosts th button", "Host")
     assert column(tab, "Host", "hosts") == tab.each("#map .row")
@@ -208,6 +209,7 @@ def test_names_stay_text_and_nothing_can_be_loaded(chromium, workdir):
         document.onsecuritypolicyviolation = event => done(event.effectiveDirective);
         new Image().src = "beside.png";
     })""") == "img-src"
+    env.wait_until(lambda: chromium.value("0") or chromium.complaints(), "the console's report")
 
 
 @pytest.mark.slow
@@ -241,6 +243,17 @@ def test_page_of_next_to_nothing(tab, workdir, tape):
     tab.open(write_page(write_tape(workdir / "in.pcap", tape))[0])
     assert tab.each("#findings li") and not re.search(r"\b(nan|inf)\b", tab.each("body")[0])
     assert all(tab.each("a", "!!document.querySelector(e.hash)"))
+
+
+@pytest.mark.slow
+def test_unanswered_path_is_crossed_out(tab, workdir):
+    tries = Qp(1, hosts=(fabrics.A, fabrics.C)).write()
+    tape = Qp().clean(3) + (tries + [fabrics.TIMEOUT]) * 3 + Qp(2).clean(3)
+    tab.open(write_page(write_tape(workdir / "in.pcap", tape))[0])
+    centre = "(b => [b.x + b.width / 2, b.y + b.height / 2])(e.getBBox())"
+    assert len(tab.each("#map .cross")) == 1
+    assert tab.each("#map .cross", centre) == tab.each(
+        f'#map .mark[data-hosts="{fabrics.A} {fabrics.C}"]', centre)
 
 
 def test_chart_holds_every_event(workdir):
