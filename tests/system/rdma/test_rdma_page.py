@@ -209,7 +209,8 @@ def test_names_stay_text_and_nothing_can_be_loaded(chromium, workdir):
         document.onsecuritypolicyviolation = event => done(event.effectiveDirective);
         new Image().src = "beside.png";
     })""") == "img-src"
-    env.wait_until(lambda: chromium.value("0") or chromium.complaints(), "the console's report")
+    while not chromium.complaints():  # or the other tests' silence would prove nothing
+        chromium.receive()
 
 
 @pytest.mark.slow
