@@ -155,7 +155,8 @@ struct stage_config rules_stage_config(const struct rules *rules,
 	size_t count = given->interface_count ?: rules->interface_count;
 	struct stage_config stages = { .decap = { config->decap },
 				       .dedup_ns = config->dedup_ns ?: rules->dedup_ns,
-				       .flows = &config->flows };
+				       .flows = &config->flows,
+				       .mirror_gaps = config->mirror_gaps };
 
 	_Static_assert((int)STAGE_INTERFACES_MAX == SOURCES_MAX, "an entry for each interface");
 	for (size_t i = 0; i < count; i++) {

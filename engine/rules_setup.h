@@ -27,6 +27,7 @@ struct daemon_config {
 	struct tunnel_set decap; /* unless it is empty, it replaces that of every interface */
 	uint64_t dedup_ns;	 /* unless it is 0, it replaces that of the rules */
 	struct flow_ids flows;	 /* if there are any, a replay has only their packets */
+	struct mirror_gaps *mirror_gaps; /* to fill in, or NULL */
 	/* Its interfaces, if any, replace the file's; its team, if requested, replaces theirs. */
 	struct session_config session;
 	/* What is not the default here replaces the file's setting, for the file's interfaces. */

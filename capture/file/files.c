@@ -51,6 +51,7 @@ struct file_source {
 	struct refusals refusals;
 	struct copies *copies; /* NULL unless the files are of several outputs */
 	struct merged merged;
+	struct drops *drops; /* by file, or NULL */
 };
 
 static struct file_source *files_of(struct source *source)
@@ -357,6 +358,9 @@ static void files_close(struct source *source)
 		refusals_report(&files->refusals, &files->inventory);
 		unread_tell_first(&files->inventory.unread);
 	}
+	for (unsigned i = 0; files->drops && i < files->inventory.file_count; i++)
+		drops_destroy(&files->drops[i]);
+	free(files->drops);
 	inventory_destroy(&files->inventory);
 	extracts_destroy(&files->extracts);
 	copies_free(files->copies);
@@ -511,6 +515,35 @@ const struct listed_file *file_source_input(struct source *source, size_t number
 	const struct file_list *inputs = &files_of(source)->inventory.inputs;
 
 	return number < inputs->count ? &inputs->files[number] : NULL;
+}
+
+int file_source_keep_drops(struct source *source, struct error *err)
+{
+	struct file_source *files = files_of(source);
+
+	files->drops = calloc(files->inventory.file_count, sizeof(*files->drops));
+	if (!files->drops)
+		return fail(err, errno, NULL, "cannot allocate a source");
+	for (unsigned i = 0; i < files->inventory.file_count; i++) {
+		struct file *file = &files->inventory.files[i];
+
+		file->drops = &files->drops[i];
+		if (file->open)
+			file->open->reader.drops = file->drops;
+	}
+	return 0;
+}
+
+size_t file_source_capture_count(struct source *source)
+{
+	return files_of(source)->inventory.file_count;
+}
+
+struct file_facts file_source_capture(struct source *source, size_t number)
+{
+	const struct file *file = &files_of(source)->inventory.files[number];
+
+	return (struct file_facts){ file->path, file->recording, file->drops };
 }
 
 const struct recordings *file_source_recordings(struct source *source)

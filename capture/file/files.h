@@ -14,6 +14,7 @@
 #include "capture/file/recordings.h"
 #include "capture/source.h"
 #include "format/index/query.h"
+#include "format/pcap/drops.h"
 #include "format/pcap/extract.h"
 
 /*
@@ -44,6 +45,19 @@ struct extract *file_source_extract(struct source *source, const struct extract_
 
 /* Each file that was named or found, in turn, and then NULL. Only regular ones have S_IFREG. */
 const struct listed_file *file_source_input(struct source *source, size_t number);
+
+/* It lasts as long as the source. */
+struct file_facts {
+	const char *path;
+	unsigned recording;	   /* as in struct link */
+	const struct drops *drops; /* as far as it was read; NULL unless they were kept */
+};
+
+/* Before the first receive: keeps what each capture states of its losses. */
+int file_source_keep_drops(struct source *source, struct error *err);
+/* The inputs that are captures. Once the queue has been let go of. */
+size_t file_source_capture_count(struct source *source);
+struct file_facts file_source_capture(struct source *source, size_t number);
 
 /* None unless the choice keeps them apart. */
 const struct recordings *file_source_recordings(struct source *source);

@@ -40,6 +40,7 @@ int file_open(struct inventory *inventory, struct file *file, enum input_manner 
 	file->open->reader = (struct reader){ .links = inventory->links,
 					      .recording = file->recording,
 					      .annotations = inventory->annotations,
+					      .drops = file->drops,
 					      .peeks = peeks };
 	if (!reader_start(&file->open->reader, file->path,
 			  manner | (file->growing ? INPUT_GROWING : 0), err))

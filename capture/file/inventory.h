@@ -31,6 +31,7 @@ struct file {
 	bool growing;	     /* it may end inside a record */
 	bool has_undirected; /* as in struct reader */
 	struct open_file *open;
+	struct drops *drops; /* or NULL */
 };
 
 struct named_path {

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "capture/file/files.h"
 #include "capture/mlx5/mlx5.h"
 #include "cli/args/arg_hints.h"
 #include "cli/args/conflicts.h"
@@ -9,10 +10,12 @@
 #include "cli/commands.h"
 #include "cli/main_loop.h"
 #include "cli/rdma/counters.h"
+#include "cli/rdma/losses.h"
 #include "cli/rdma/report.h"
 #include "cli/rdma/watch.h"
 #include "cli/term/console.h"
 #include "engine/process/report_file.h"
+#include "steer/filter/filter.h"
 
 static const char usage[] =
 	"Usage: rcap rdma (-r FILE|DIR... | -i IF) [--watch] [--json] [--html FILE] [FILTER]\n"
@@ -32,6 +35,7 @@ struct analysis {
 	/* For the control thread. */
 	struct main_loop loop;
 	struct rdma_readings readings;
+	struct mirror_gaps mirror_gaps;
 };
 
 static enum sink_state analysis_write(struct sink *sink, struct span *span, struct error *err)
@@ -101,10 +105,15 @@ static bool headers_suffice(const struct options *options)
  * The filter is for the packet inside a mirror's tunnel, unless it looks in there by itself. The
  * analysis opens what is left, but only `decap` puts fragments together.
  */
-static void open_tunnels(struct daemon_config *capture)
+static void open_tunnels(struct options *options, struct mirror_gaps *gaps)
 {
-	if (!capture->decap.kinds && !(capture->filter && strstr(capture->filter, "inner")))
+	struct daemon_config *capture = &options->capture;
+
+	if (!capture->decap.kinds && !strstr(capture->filter, "inner"))
 		capture->decap = tunnel_set_all;
+	/* What an index lets a search skip would pass for gaps. */
+	if (!options->files.count || filter_text_is_empty(capture->filter))
+		capture->mirror_gaps = gaps;
 }
 
 static void configure_output(struct options *options, struct analysis *analysis)
@@ -154,11 +163,9 @@ static int report_on(void *context, FILE *out, struct error *err)
 	int html_fd = loop->html_fd, result = 0;
 
 	session_stats(loop->session, &stats);
-	report.capture_lost = stats_lost(&stats);
-	report.loss_is_likely = stats_suggest_loss(&stats);
-	report.loss_is_known = is_live && (report.capture_lost || !report.loss_is_likely);
-	rdma_finish(analysis->rdma, is_live ? analysis->complete_ns : 0,
-		    report.capture_lost || report.loss_is_likely);
+	if (rdma_state_losses(analysis->rdma, &report, loop->session, &analysis->mirror_gaps, err))
+		return -1;
+	rdma_finish(analysis->rdma, is_live ? analysis->complete_ns : 0, report.loss_is_likely);
 	if (!(report.diagnosis = diagnosis = rdma_diagnose(analysis->rdma, err)))
 		return -1;
 	rdma_readings_diagnose(&analysis->readings, diagnosis);
@@ -180,6 +187,9 @@ static int before_capture(struct main_loop *loop, struct error *err)
 	struct analysis *analysis = CONTAINER_OF(loop, struct analysis, loop);
 
 	if (loop->options->watch && mlx5_allow_fork(err))
+		return -1;
+	if (session_is_replay(loop->session) &&
+	    file_source_keep_drops(loop->session->sources.files, err))
 		return -1;
 	if (rdma_readings_start(&analysis->readings, loop->session, err))
 		return -1;
@@ -253,7 +263,7 @@ static int analyse(struct options *given)
 	    !(analysis.rdma = rdma_new(RDMA_CONNECTIONS_MAX, clock_utc_ns(), &err)))
 		return console_error(&err);
 	options = *given;
-	open_tunnels(&options.capture);
+	open_tunnels(&options, &analysis.mirror_gaps);
 	configure_output(&options, &analysis);
 	*loop = (struct main_loop){ .options = &options,
 				    .shares_terminal = options.watch,
@@ -266,6 +276,7 @@ static int analyse(struct options *given)
 		status = console_error(&err);
 	rdma_readings_destroy(&analysis.readings);
 	main_loop_destroy(loop);
+	mirror_gaps_destroy(&analysis.mirror_gaps);
 	rdma_free(analysis.rdma);
 	return status;
 }

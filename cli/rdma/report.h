@@ -14,7 +14,7 @@ struct rdma_report {
 	const struct rdma_readings *readings; /* of the adapters' counters */
 	uint64_t capture_lost;
 	bool loss_is_likely; /* beyond what is counted */
-	bool loss_is_known;  /* capture_lost can be trusted; never so for a file */
+	bool loss_is_known;  /* capture_lost can be trusted */
 };
 
 void rdma_write_table(FILE *out, const struct rdma_report *report);

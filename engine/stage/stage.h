@@ -15,6 +15,7 @@
 enum { STAGE_INTERFACES_MAX = 32 };
 
 struct index_query;
+struct mirror_gaps;
 
 /* What the rules and the flags ask of the stages. */
 struct stage_config {
@@ -24,6 +25,7 @@ struct stage_config {
 	struct tunnel_set decap[STAGE_INTERFACES_MAX]; /* by interface; in a replay, the first */
 	uint64_t dedup_ns;			       /* 0 for none */
 	const struct flow_ids *flows;		       /* or NULL */
+	struct mirror_gaps *mirror_gaps;	       /* or NULL */
 	struct index_query *query; /* of a replay: for the files that it has yet to open */
 };
 

@@ -7,9 +7,11 @@
 #include "base/clock.h"
 #include "engine/stage/decap.h"
 #include "engine/stage/dedup.h"
+#include "engine/stage/mirror_gaps.h"
 #include "engine/stage/pick.h"
 
-static const struct stage_kind *const stage_kinds[] = { &stage_decap, &stage_dedup, &stage_pick };
+static const struct stage_kind *const stage_kinds[] = { &stage_mirror_gaps, &stage_decap,
+							&stage_dedup, &stage_pick };
 
 static struct stage *find_kind(struct stage *const *stages, const struct stage_kind *kind)
 {

@@ -22,6 +22,7 @@ enum { STATISTICS_LINK_AT = 8, STATISTICS_TIME_AT = 12, STATISTICS_OPTIONS_AT = 
 
 /* An option is a code, the length of its value, and the value padded to four bytes. */
 enum { OPTION_HEAD = 4, OPTION_COMMENT = 1, EPB_FLAGS = 2, ISB_STARTTIME = 2, ISB_ENDTIME = 3 };
+enum { EPB_DROPCOUNT = 4, ISB_IFDROP = 5, ISB_OSDROP = 7 };
 enum { IF_NAME = 2, IF_SPEED = 8, IF_TSRESOL = 9, IF_FCSLEN = 13, IF_TSOFFSET = 14 };
 
 static inline size_t option_size(const uint8_t *option)

@@ -10,6 +10,7 @@
 #include "base/net/packet.h"
 #include "format/input.h"
 #include "format/pcap/annotations.h"
+#include "format/pcap/drops.h"
 #include "format/pcap/options.h"
 
 /* An interface as one file numbers and times it. */
@@ -40,6 +41,7 @@ struct reader {
 	bool lost_annotations;
 
 	struct annotations *annotations; /* borrowed, and added to; NULL to keep none */
+	struct drops *drops;		 /* the same */
 	bool peeks; /* it will be opened again, so only descriptions are annotated */
 
 	/* For the parsers. Takes records from the window until the batch has `most` packets. */

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-enum { BLOCK_HEAD = 8, SHB_USERAPPL = 4, IF_FILTER = 11, ISB_IFDROP = 5, ISB_OSDROP = 7 };
+enum { BLOCK_HEAD = 8, SHB_USERAPPL = 4, IF_FILTER = 11 };
 
 static uint8_t *put32(uint8_t *at, uint32_t value)
 {

@@ -26,6 +26,65 @@ static const uint8_t *find_option(bool swapped, const struct block *block, size_
 	return NULL;
 }
 
+/* False if there is no such option, or if it holds the "unknown" of some writers. */
+static bool find_count(bool swapped, const struct block *block, size_t at, uint16_t code,
+		       uint64_t *count)
+{
+	size_t bytes;
+	const uint8_t *value = find_option(swapped, block, at, code, &bytes);
+
+	if (!value || bytes != 8 || load64(value) == UINT64_MAX)
+		return false;
+	*count = swapped ? __builtin_bswap64(load64(value)) : load64(value);
+	return true;
+}
+
+/* 0 if the stamp is. */
+static uint64_t stamp_ns(bool swapped, const struct file_link *link, const uint8_t *stamp)
+{
+	uint64_t ticks = (uint64_t)file32(swapped, stamp) << 32 | file32(swapped, stamp + 4);
+
+	return ticks ? pcapng_time_ns(link, ticks) : 0;
+}
+
+static void note_statistics(struct reader *reader, const struct block *block)
+{
+	const size_t at = STATISTICS_OPTIONS_AT;
+	bool swapped = reader->swapped, is_stated;
+	uint64_t before_host = 0, in_host = 0;
+	const struct file_link *link;
+	struct drop drop = { 0 };
+	const uint8_t *value;
+	uint32_t number;
+	size_t bytes;
+
+	if (block->size < at + 4 || (number = file32(swapped, block->start + STATISTICS_LINK_AT)) >=
+					    reader->file_link_count)
+		return;
+	link = &reader->file_links[number];
+	is_stated = find_count(swapped, block, at, ISB_IFDROP, &before_host);
+	is_stated |= find_count(swapped, block, at, ISB_OSDROP, &in_host);
+	drop.packets = drops_sum(before_host, in_host);
+	if ((value = find_option(swapped, block, at, ISB_STARTTIME, &bytes)) && bytes == 8)
+		drop.from_ns = stamp_ns(swapped, link, value);
+	if (!(value = find_option(swapped, block, at, ISB_ENDTIME, &bytes)) || bytes != 8)
+		value = block->start + STATISTICS_TIME_AT;
+	drop.to_ns = stamp_ns(swapped, link, value) ?: TIME_NEVER;
+	if (is_stated)
+		drops_note_statistics(reader->drops, number, drop);
+}
+
+static void note_dropcount(struct reader *reader, const struct block *block, unsigned number,
+			   const struct packet *packet)
+{
+	uint64_t lost;
+	bool is_stated =
+		find_count(reader->swapped, block, PCAPNG_RECORD_HEAD + ROUND_UP(packet->caplen, 4),
+			   EPB_DROPCOUNT, &lost);
+
+	drops_note_packet(reader->drops, number, packet->time_ns, is_stated ? &lost : NULL);
+}
+
 static enum block_step parse_section(struct reader *reader, const struct block *block,
 				     struct error *err)
 {
@@ -33,6 +92,8 @@ static enum block_step parse_section(struct reader *reader, const struct block *
 		return reader_damaged(reader, err, "unsupported pcapng version");
 	reader->file_link_count = 0;
 	reader->descriptions++;
+	if (reader->drops)
+		drops_start_section(reader->drops);
 	if (reader->annotations)
 		annotate_section(reader, block);
 	return STEP_TAKEN;
@@ -136,6 +197,8 @@ static enum block_step parse_packet(struct reader *reader, const struct block *b
 	} else {
 		packet.time_ns = pcapng_time_ns(link, (uint64_t)file32(swapped, at + 12) << 32 |
 							      file32(swapped, at + 16));
+		if (UNLIKELY(reader->drops))
+			note_dropcount(reader, block, number, &packet);
 		read_options(reader, block, &packet);
 	}
 	reader->has_overlong |= packet.caplen > link->snaplen;
@@ -187,6 +250,8 @@ static enum block_step parse_block(struct reader *reader, struct batch *batch, u
 	/* A batch has one byte order, and opening needs the first section's interfaces. */
 	if (block.type == PCAPNG_SECTION && (batch->count || (!most && reader->file_link_count)))
 		return STEP_LEFT;
+	if (block.type == PCAPNG_STATISTICS && reader->drops)
+		note_statistics(reader, &block);
 	if (!is_of_interest(block.type))
 		return skip_block(reader, &block);
 	if (block.type == PCAPNG_SECTION)

@@ -130,6 +130,7 @@ void reader_preview(struct reader *reader, struct preview *preview)
 
 	*preview = (struct preview){ 0 };
 	scout.annotations = NULL;
+	scout.drops = NULL;
 	scout.skipped = NULL;
 	scout.links = malloc(sizeof(*scout.links));
 	scout.file_link_capacity = reader->file_link_count + 1;

@@ -129,6 +129,13 @@ static struct flow_scope read_scope(const json_t *flows)
 	};
 }
 
+static bool may_lack_more(const json_t *root)
+{
+	return json_is_true(json_object_get(root, "lost_at_least")) ||
+	       number_at(root, "interface_dropped", 0) || number_at(root, "outages", 0) ||
+	       number_at(root, "roce_unseen", 0);
+}
+
 bool sidecar_read(const char *path, struct sidecar *sidecar)
 {
 	int fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
@@ -150,6 +157,7 @@ bool sidecar_read(const char *path, struct sidecar *sidecar)
 			.first_ns = number_at(root, "first_ns", 0),
 			.last_ns = number_at(root, "last_ns", 0),
 			.lost = number_at(root, "lost", LOSS_UNKNOWN),
+			.may_lack_more = may_lack_more(root),
 			.has_flows = json_object_get(root, "flows"),
 			.scope = read_scope(json_object_get(root, "flows")),
 			.recovered = json_is_true(json_object_get(root, "recovered")),

@@ -20,7 +20,8 @@ struct sidecar {
 	uint64_t first_ns, last_ns; /* 0 with no packets */
 	uint64_t lost;
 	struct loss_detail detail; /* written, but not read back */
-	uint32_t cutoff_bytes;	   /* the same; 0 if there is none */
+	bool may_lack_more;	   /* all that is read back of it: more may have been lost */
+	uint32_t cutoff_bytes;	   /* written, but not read back; 0 if there is none */
 	bool headers_only;	   /* the same */
 	bool has_flows;		   /* in place of the packets that it counts */
 	struct flow_scope scope;   /* of those; all false if it was recovered */
