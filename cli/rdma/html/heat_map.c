@@ -255,7 +255,8 @@ static void write_drawing(const struct heat_map *map)
 	for (unsigned at = 0; at <= side; at += map->square)
 		fprintf(map->out, "M0 %u.5h%uM%u.5 0v%u", at, side, at, side);
 	fputs("\"/>\n", map->out);
-	write_bands(map);
+	if (map->square < SQUARE_MOST) /* on a small map they would pass for heat */
+		write_bands(map);
 	write_labels(map);
 	for (uint32_t i = 0; i < map->hosts->path_count; i++)
 		if (is_shown(map, &map->hosts->paths[i]))

@@ -205,6 +205,16 @@ static void write_connection_figures(FILE *out, const struct rdma_connection *co
 		write_figure(out, values[i], connection_columns[i].unit, false);
 }
 
+/* Not for congestion alone: a few CNPs are how a busy fabric works. */
+static bool is_in_trouble(const struct rdma_connection *connection)
+{
+	const struct rdma_counts *counts = &connection->counts;
+
+	return counts->gaps || counts->retransmits || counts->naks || counts->rnr_naks ||
+	       connection->ends[0].unanswered || connection->ends[1].unanswered ||
+	       connection->state >= STATE_REJECTED;
+}
+
 static void write_connection(FILE *out, const struct rdma_report *report, size_t rank)
 {
 	struct rdma_connection connection;
@@ -213,7 +223,7 @@ static void write_connection(FILE *out, const struct rdma_report *report, size_t
 
 	rdma_connection(report->rdma, rank, &connection);
 	rdma_word_row(report, rank, &row);
-	fprintf(out, "<tbody%s><tr>", *row.trouble ? " class=\"trouble\"" : "");
+	fprintf(out, "<tbody%s><tr>", is_in_trouble(&connection) ? " class=\"trouble\"" : "");
 	for (size_t side = 0; side < 2; side++) {
 		html_between(out, "<td class=\"name\" data-key=\"",
 			     html_address_key(connection.ends[side].address, key), "");

@@ -257,6 +257,16 @@ def test_unanswered_path_is_crossed_out(tab, workdir):
         f'#map .mark[data-hosts="{fabrics.A} {fabrics.C}"]', centre)
 
 
+@pytest.mark.slow
+def test_congestion_alone_is_not_trouble(tab, workdir):
+    qp = Qp()
+    tape = qp.clean(3) + [qp.packet(129, 0, bytes(16), back=True)] + Qp(1).lossy()
+    tab.open(write_page(write_tape(workdir / "in.pcap", tape))[0])
+    assert column(tab, "CNPs") == ["0", "1"]
+    tab.click("#connections [type=checkbox]")
+    assert column(tab, "NAKs") == ["1"]
+
+
 def test_chart_holds_every_event(workdir):
     qp = Qp()
     tape = [item for _ in range(7)
