@@ -28,6 +28,7 @@ struct sequence_hole {
 	uint32_t start, end;
 	uint64_t before_ns, after_ns; /* when the packets on either side of it came */
 	enum hole_kind kind;
+	bool is_in_first_flight; /* nothing that was captured had been acknowledged yet */
 	uint32_t children[2];
 };
 

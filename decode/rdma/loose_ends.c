@@ -11,6 +11,8 @@
 
 /* One retry may be the answer to a NAK, or to a single loss. */
 enum { RETRIES_UNANSWERED = 2 };
+/* A capture that has missed this many packets unawares may well have missed an answer. */
+enum { MISSED_MANY = 16 };
 
 enum cause { CAUSE_NONE, CAUSE_FABRIC, CAUSE_CAPTURE, CAUSE_UNKNOWN };
 
@@ -33,21 +35,25 @@ static enum cause cause_of(const struct rdma *rdma, const struct rdma_half *half
 			   const struct sequence *sequence, const struct sequence_hole *hole)
 {
 	uint64_t overtaken_ns = rdma->sequences.overtaken_ns;
+	bool may_be_late = overtaken_ns && rdma->end_ns < hole->after_ns + 2 * overtaken_ns;
+	bool is_acked = !position_before(sequence->acked, hole->end);
 
-	if (hole->kind != HOLE_OPEN)
+	if (sequence_predates(&rdma->sequences, hole))
+		return CAUSE_NONE;
+	if (is_acked && sequence->answered)
+		return CAUSE_CAPTURE;
+	if (hole->kind == HOLE_LOST)
 		return CAUSE_NONE;
 	if (!sequence->goes_back)
 		return CAUSE_UNKNOWN;
 	if (sequence->is_refused && sequence->refused - hole->start < hole->end - hole->start)
 		return CAUSE_FABRIC;
-	if (overtaken_ns && sequence->reordered && rdma->end_ns < hole->after_ns + 2 * overtaken_ns)
-		return CAUSE_NONE; /* on a slower path */
+	if (may_be_late && sequence->reordered)
+		return CAUSE_NONE;
 	/* A READ response that is not asked for again has arrived. */
-	if (sequence != &half->sequence || !position_before(sequence->acked, hole->end) ||
-	    went_on(half, hole))
+	if (is_acked || sequence != &half->sequence || went_on(half, hole))
 		return CAUSE_CAPTURE;
-	return overtaken_ns && rdma->end_ns < hole->after_ns + 2 * overtaken_ns ? CAUSE_NONE
-										: CAUSE_UNKNOWN;
+	return may_be_late ? CAUSE_NONE : CAUSE_UNKNOWN;
 }
 
 static struct sequence_hole *hole_after(struct rdma *rdma, const struct sequence *sequence,
@@ -127,7 +133,7 @@ static bool may_have_missed_answer(const struct judge *judge, const struct seque
 				   uint64_t silence_ns)
 {
 	return judge->rdma->lossy ||
-	       (judge->hides_loss && (!sequence->waits_for_several || silence_ns > RETRY_DUE_NS)) ||
+	       (judge->hides_loss && (judge->missed >= MISSED_MANY || silence_ns > RETRY_DUE_NS)) ||
 	       stated_loss_spend(&judge->rdma->losses, 1, sequence->waiting_ns,
 				 sequence->waiting_ns + SILENCE_NS);
 }

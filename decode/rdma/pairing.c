@@ -228,11 +228,14 @@ static bool review_guess(struct inquiry *inquiry)
 	struct rdma_half *requester = &inquiry->rdma->halves[responder->peer];
 	struct roce_half *state = &responder->roce;
 	uint32_t position = position_of_psn(&requester->sequence, inquiry->roce->psn);
-	bool is_sent = requester->sequence.started &&
-		       position_before(position - is_sequence_nak(inquiry->roce),
-				       reads_furthest_next(requester));
+	uint32_t first = requester->sequence.first;
+	/* A sequence NAK may name the packet after the last. */
+	bool is_sent = position - first <
+		       reads_furthest_next(requester) - first + is_sequence_nak(inquiry->roce);
 
-	if (is_sent || !inquiry->candidates.count) {
+	if (!is_sent && !inquiry->candidates.count)
+		return true;
+	if (is_sent) {
 		state->objections = 0;
 		state->guessed_answers += state->guessed_answers < GUESS_PROVEN;
 		if (state->guessed_answers == GUESS_PROVEN && !requester->roce.has_rival)
@@ -254,11 +257,12 @@ static void object(struct inquiry *inquiry)
 	bool insists = responder && candidates->count == 1 && objects_again(responder);
 
 	for (unsigned i = 0; i < candidates->count; i++) {
+		struct rdma_sighting *sighting = candidates->list[i].sighting;
 		struct rdma_half *half = candidates->list[i].half;
 
-		half->roce.has_rival = true;
-		candidates->list[i].sighting->is_disputed = true;
-		if (half->peer && (insists || is_young(inquiry->rdma, half)))
+		half->roce.has_rival = sighting->is_disputed = true;
+		if (half->peer &&
+		    (insists || sighting->made_guess || is_young(inquiry->rdma, half)))
 			undo_guess(inquiry->rdma, half);
 	}
 }
@@ -286,9 +290,10 @@ static struct rdma_half *guess(struct inquiry *inquiry)
 	}
 	if (!sole)
 		object(inquiry);
-	return sole && contenders == 1 && !sole->sighting->is_disputed && !candidates->is_partial
-		       ? sole->half
-		       : NULL;
+	if (!sole || contenders > 1 || sole->sighting->is_disputed || candidates->is_partial)
+		return NULL;
+	sole->sighting->made_guess = true;
+	return sole->half;
 }
 
 /* The delay goes to the one that has waited longest, which makes their mean right. */

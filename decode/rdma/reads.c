@@ -136,7 +136,7 @@ static void carry_response(struct rdma *rdma, struct responses *responses,
 	sequence->goes_back = true;
 	if (sequence_carry(sequence, &rdma->sequences, position, 1, rdma->now_ns) == CARRIED_NEW)
 		responses->is_inside = !roce->ends;
-	sequence_settle(sequence, &rdma->sequences, sequence->next - REUSE_DISTANCE);
+	sequence_settle(sequence, &rdma->sequences, sequence->next - REUSE_DISTANCE, rdma->now_ns);
 }
 
 void reads_follow_response(struct rdma *rdma, struct rdma_half *half, const struct roce *roce)

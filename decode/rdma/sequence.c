@@ -11,13 +11,6 @@ static struct sequence_hole *oldest_hole(const struct sequence *sequence,
 	return hole_find(&context->pool, &sequence->holes, sequence->first);
 }
 
-static void count_capture_gap(struct sequence *sequence, struct sequence_context *context,
-			      uint32_t positions)
-{
-	sequence->capture_gaps++;
-	context->missed += sequence_packets(sequence, positions);
-}
-
 /* For a hole that there is no room to keep. A sender that goes back would have filled it. */
 static void give_up(struct sequence *sequence, const struct sequence_hole *hole)
 {
@@ -68,19 +61,18 @@ static void fill(struct sequence *sequence, struct sequence_context *context,
 	}
 }
 
-/* Opens the hole before `start`. Any part of it that is already acknowledged is the capture's. */
 static void skip_to(struct sequence *sequence, struct sequence_context *context, uint32_t start,
 		    uint64_t time_ns)
 {
-	struct sequence_hole hole = { sequence->next, start,	 sequence->last_ns,
-				      time_ns,	      HOLE_OPEN, { 0 } };
+	struct sequence_hole hole = {
+		.start = sequence->next,
+		.end = start,
+		.before_ns = sequence->last_ns,
+		.after_ns = time_ns,
+		.is_in_first_flight = sequence->acked == sequence->first,
+	};
 
-	if (sequence->answered && position_before(hole.start, sequence->acked)) {
-		hole.start = position_before(start, sequence->acked) ? start : sequence->acked;
-		count_capture_gap(sequence, context, hole.start - sequence->next);
-	}
-	if (hole.start != hole.end)
-		open_hole(sequence, context, hole);
+	open_hole(sequence, context, hole);
 }
 
 static void advance(struct sequence *sequence, struct sequence_context *context, uint32_t end)
@@ -170,11 +162,13 @@ static void reconsider_late_run(struct sequence *sequence, uint32_t repeated)
 static void extend_back(struct sequence *sequence, struct sequence_context *context, uint32_t start,
 			uint32_t end, uint64_t time_ns)
 {
-	struct sequence_hole hole = { end, sequence->first, time_ns, time_ns, HOLE_EARLY, { 0 } };
+	struct sequence_hole hole = {
+		.start = end, .end = sequence->first, .after_ns = time_ns, .kind = HOLE_EARLY
+	};
 
-	sequence->first = start;
-	if (!sequence->answered && !sequence->heard)
+	if (sequence->acked == sequence->first)
 		sequence->acked = start;
+	sequence->first = start;
 	if (position_before(hole.start, hole.end))
 		open_hole(sequence, context, hole);
 }
@@ -218,9 +212,12 @@ enum carried sequence_carry(struct sequence *sequence, struct sequence_context *
 		sequence->started = true;
 		sequence->first = sequence->next = start;
 		sequence->acked = sequence->rewound_from = start;
+		context->first_ns = context->first_ns ?: time_ns;
 	}
 	sequence->has_spans |= span > 1;
 	if (position_before(start, sequence->next)) {
+		if (sequence->answered)
+			sequence_settle(sequence, context, sequence->acked, time_ns);
 		carried = go_back(sequence, context, start, span, time_ns);
 	} else {
 		if (start != sequence->next)
@@ -243,8 +240,6 @@ void sequence_await(struct sequence *sequence, uint32_t position, enum carried c
 	/* After a timeout the requester waits, even for an answer that the capture has seen. */
 	if (position_before(position, sequence->acked) && !sequence->timed_out)
 		return;
-	sequence->waits_for_several =
-		sequence->waiting && (sequence->waits_for_several || position != sequence->wanted);
 	if (!sequence->waiting)
 		sequence->waiting_ns = sequence->last_ns;
 	if (!sequence->waiting || position_before(sequence->wanted, position))
@@ -257,14 +252,27 @@ void sequence_await(struct sequence *sequence, uint32_t position, enum carried c
 	}
 }
 
-void sequence_settle(struct sequence *sequence, struct sequence_context *context, uint32_t end)
+/* On a faster path, they can have passed before the slower packet that the capture began with. */
+bool sequence_predates(const struct sequence_context *context, const struct sequence_hole *hole)
+{
+	return hole->kind == HOLE_EARLY ||
+	       (hole->is_in_first_flight && hole->kind == HOLE_OPEN && context->overtaken_ns &&
+		hole->before_ns < context->first_ns + 2 * context->overtaken_ns);
+}
+
+/* A young hole may yet be filled: a mirror of two ports can show an ACK before its request. */
+void sequence_settle(struct sequence *sequence, struct sequence_context *context, uint32_t end,
+		     uint64_t time_ns)
 {
 	struct sequence_hole *hole;
 
 	while (sequence->holes.count && (hole = oldest_hole(sequence, context)) &&
-	       !position_before(end, hole->end)) {
-		if (hole->kind != HOLE_EARLY)
-			count_capture_gap(sequence, context, hole->end - hole->start);
+	       !position_before(end, hole->end) &&
+	       (!sequence->goes_back || time_ns >= hole->after_ns + IDLE_NS)) {
+		if (!sequence_predates(context, hole)) {
+			sequence->capture_gaps++;
+			context->missed += sequence_packets(sequence, hole->end - hole->start);
+		}
 		hole_remove(&context->pool, &sequence->holes, hole);
 	}
 }
@@ -305,7 +313,7 @@ void sequence_answer(struct sequence *sequence, struct sequence_context *context
 	sequence->answered = true;
 	sequence->resending &= position_before(end, sequence->rewound_from);
 	acknowledge(sequence, end, time_ns);
-	sequence_settle(sequence, context, end);
+	sequence_settle(sequence, context, end, time_ns);
 	sequence_time(sequence, end, time_ns);
 }
 

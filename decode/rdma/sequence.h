@@ -23,6 +23,7 @@
 
 /* Shared by all sequences. It starts as zeroes. */
 struct sequence_context {
+	uint64_t first_ns;
 	uint64_t missed;       /* packets in capture gaps */
 	uint64_t overtaken_ns; /* the longest that a reordered packet was late, plus 1; or 0 */
 	struct hole_pool pool;
@@ -45,7 +46,7 @@ struct sequence {
 	bool started : 1, has_spans : 1;
 	bool answered : 1; /* by its peer */
 	bool heard : 1;	   /* an answer came that was to this sequence or to one in step with it */
-	bool waiting : 1, waits_for_several : 1, timing : 1;
+	bool waiting : 1, timing : 1;
 	bool is_refused : 1, resending : 1, timed_out : 1;
 	uint64_t repeats, reordered;
 	uint64_t last_ns, waiting_ns, timed_ns;
@@ -70,8 +71,11 @@ void sequence_time(struct sequence *sequence, uint32_t end, uint64_t time_ns);
 void sequence_refuse(struct sequence *sequence, uint32_t position);
 /* The other end did not get this position. Returns whether the capture lacks it too. */
 bool sequence_lose(struct sequence *sequence, struct sequence_context *context, uint32_t position);
-/* The holes that end by `end` will not be filled. */
-void sequence_settle(struct sequence *sequence, struct sequence_context *context, uint32_t end);
+/* The holes that end by `end` are not going to be filled. */
+void sequence_settle(struct sequence *sequence, struct sequence_context *context, uint32_t end,
+		     uint64_t time_ns);
+/* Whether the hole's packets were never due in the capture: they passed before it began. */
+bool sequence_predates(const struct sequence_context *context, const struct sequence_hole *hole);
 /* Drops, uncounted, the holes that opened at or after this time. */
 void sequence_drop_holes(struct sequence *sequence, struct sequence_context *context,
 			 uint64_t since_ns);

@@ -106,6 +106,7 @@ struct rdma_sighting {
 	uint32_t half, psn, tick;
 	uint32_t older[2]; /* serial numbers: with its hosts and PSN, and with its port too */
 	uint16_t port;
+	bool made_guess;
 	bool is_disputed; /* two QPs answered it */
 };
 

@@ -157,8 +157,10 @@ static void test_reordering_and_both_kinds_of_loss_are_told_apart(void **state)
 
 		story.next = base_of(&story.random, round);
 		carry(&story, -1U);
+		sequence_answer(&story.sequence, context, story.next, 0);
 		for (unsigned i = 0; i < 20; i++)
 			tell_message(&story);
+		sequence_answer(&story.sequence, context, story.next, story.now_ns + IDLE_NS);
 		assert_int_equal(story.sequence.gaps, story.gaps);
 		assert_int_equal(story.sequence.capture_gaps, story.capture_gaps);
 		assert_int_equal(story.sequence.repeats, story.repeats);
