@@ -35,8 +35,8 @@ void rdma_word_unread(FILE *out, const struct rdma_totals *totals, const char *b
 		fprintf(out, ".%s", after);
 	}
 	if (unread->opcodes)
-		fprintf(out, "%sNot read: %" PRIu64 " RDMA packet%s with an unknown opcode.%s",
-			before, unread->opcodes, plural(unread->opcodes), after);
+		fprintf(out, "%sNot read: %" PRIu64 " packet%s with an unknown opcode.%s", before,
+			unread->opcodes, plural(unread->opcodes), after);
 }
 
 void rdma_write_unread(FILE *out, const struct rdma_totals *totals)

@@ -7,7 +7,7 @@
  *  - if the packets just before it, between the same hosts, had such copies too; or else
  *  - if nothing has prompted it, and it comes as soon as this capture's copies do.
  * Equal packets from one tap are taken for copies only once the capture has shown some beyond
- * doubt: packet after packet repeated, with new ones in between. A sender that goes back sends
+ * doubt: packet after packet repeated, with new ones in between. A QP that goes back sends
  * nothing new until it has caught up.
  *
  * CNPs, NAKs and pauses are repeated unprompted and unchanged. They teach nothing, and count as
@@ -31,15 +31,17 @@ enum {
 	RUN_GAP_MAX = 8, /* the switch, or the mirror, drops some packets between the taps */
 	RUN_COPIES_MIN = 2,
 	INTERLEAVINGS_MIN = 2,
+	YOUNG_PACKETS = 256, /* the first of a capture may be copies of packets from before it */
 	TCP_CHECKSUM_AT = 16,
 };
 
 struct arrival {
 	uint64_t key, time_ns;
 	uint64_t source, destination; /* hashes */
+	uint32_t qp;
 	uint16_t tap;
 	enum prompt prompt; /* that would explain a repeat */
-	bool is_signal, congested;
+	bool is_signal, is_pause, congested;
 };
 
 static uint64_t hash_address(uint64_t seed, const uint8_t *address, unsigned bytes)
@@ -85,6 +87,7 @@ static void describe_roce(struct arrival *arrival, uint64_t seed, const struct r
 					(uint64_t)roce->cm_message << 32 | load32(roce->cm.data));
 	arrival->source = hash_address(seed, roce->source, roce->address_bytes);
 	arrival->destination = hash_address(seed, roce->destination, roce->address_bytes);
+	arrival->qp = roce->qp;
 	arrival->congested = roce->congested;
 	arrival->is_signal = roce->kind == ROCE_CNP || roce->answer != ANSWER_ACK;
 	if (roce->kind == ROCE_READ_RESPONSE)
@@ -102,6 +105,7 @@ static void describe_tcp(struct arrival *arrival, uint64_t seed, const struct he
 				  headers->rest.data, MIN(headers->rest.captured, TCP_CHECKSUM_AT));
 	arrival->source = hash_address(seed, headers->source, address_bytes);
 	arrival->destination = hash_address(seed, headers->destination, address_bytes);
+	arrival->qp = load32(headers->rest.data);
 	arrival->congested = headers->ecn == ECN_CE;
 }
 
@@ -112,7 +116,7 @@ static void describe_pause(struct arrival *arrival, uint64_t seed, const struct 
 	arrival->key = hash_bytes(hash_mix(seed, pause->priorities << 1 | pause->per_priority),
 				  (const uint8_t *)pause->quanta, sizeof(pause->quanta));
 	arrival->source = frame->sender ? hash_bytes(seed, frame->sender, ETH_ALEN) : seed;
-	arrival->is_signal = true;
+	arrival->is_signal = arrival->is_pause = true;
 }
 
 static uint64_t hash_pair(uint64_t source, uint64_t destination)
@@ -214,22 +218,37 @@ static bool is_as_soon_as_copies(const struct duplicates *duplicates, unsigned k
 
 /* Extends the run by an unprompted repeat. */
 static void learn(struct duplicates *duplicates, struct host_pair *pair, unsigned kind,
-		  uint32_t ordinal, uint64_t lag_ns)
+		  const struct recent_packet *recent, const struct arrival *arrival)
 {
 	struct repeat_run *run = &pair->runs[kind];
-	int32_t step = (int32_t)(ordinal - run->ordinal);
+	int32_t step = (int32_t)(recent->ordinal - run->ordinal);
+	uint64_t lag_ns = lag_of(recent, arrival);
 
 	if (step <= 0)
 		return;
-	if (step > 2 || !run->packets)
+	if (step > 2 || !run->packets) {
 		run->interleavings = 0;
-	else if (pair->packets != run->packets)
+		run->qp = arrival->qp;
+	} else if ((int32_t)(recent->ordinal - run->packets) > 0 ||
+		   (run->qp == arrival->qp && run->qp_went_on)) {
 		run->interleavings = one_more(run->interleavings);
+	}
+	run->qp_went_on &= run->qp != arrival->qp;
 	run->packets = pair->packets;
 	if (run->interleavings < INTERLEAVINGS_MIN && (kind != OTHER_TAP || lag_ns > QUICK_NS))
 		return;
 	duplicates->has_copies[kind] = true;
 	duplicates->lag_ns[kind] = MAX(duplicates->lag_ns[kind], lag_ns);
+	if (recent->sendings == 1 &&
+	    (!duplicates->most_copies || lag_ns < duplicates->least_lag_ns))
+		duplicates->least_lag_ns = lag_ns;
+}
+
+/* Hosts whose packets have long come once need evidence of their own. */
+static bool may_have_equal_copies(const struct repeat_run *run, uint32_t ordinal)
+{
+	return run->copies || run->interleavings >= INTERLEAVINGS_MIN ||
+	       ordinal <= YOUNG_PACKETS + 4 * (uint64_t)run->all_copies;
 }
 
 static bool is_copy(struct duplicates *duplicates, struct host_pair *pair, unsigned kind,
@@ -243,18 +262,24 @@ static bool is_copy(struct duplicates *duplicates, struct host_pair *pair, unsig
 		run->copies = 0;
 	copy = run->copies >= RUN_COPIES_MIN;
 	if (!is_prompted && (kind == OTHER_TAP || lag_ns <= QUICK_NS)) {
-		learn(duplicates, pair, kind, recent->ordinal, lag_ns);
-		copy |= is_as_soon_as_copies(duplicates, kind, lag_ns);
+		learn(duplicates, pair, kind, recent, arrival);
+		copy |= is_as_soon_as_copies(duplicates, kind, lag_ns) &&
+			(kind == OTHER_TAP || may_have_equal_copies(run, recent->ordinal));
 	} else if (!copy) {
 		return false;
 	}
 	if ((int32_t)(recent->ordinal - run->ordinal) > 0)
 		run->ordinal = recent->ordinal;
 	run->copies = copy ? one_more(run->copies) : 0;
+	run->all_copies += copy;
+	if (copy && recent->sendings == 1)
+		duplicates->most_copies =
+			MAX(duplicates->most_copies, recent->equal_copies + recent->tap_count -
+							     (kind == OTHER_TAP ? 1U : 0));
 	return copy;
 }
 
-static bool is_copy_of_signal(struct duplicates *duplicates, const struct host_pair *pair,
+static bool is_copy_of_signal(const struct duplicates *duplicates, const struct host_pair *pair,
 			      unsigned kind, const struct recent_packet *recent,
 			      const struct arrival *arrival)
 {
@@ -262,14 +287,33 @@ static bool is_copy_of_signal(struct duplicates *duplicates, const struct host_p
 
 	if (pair->runs[kind].copies && run_reaches(&pair->runs[kind], recent->ordinal))
 		return true;
-	if (pair->packets > RUN_GAP_MAX)
+	return pair->packets <= RUN_GAP_MAX && ((kind == OTHER_TAP && lag_ns <= LAG_SLACK_NS) ||
+						is_as_soon_as_copies(duplicates, kind, lag_ns));
+}
+
+/*
+ * A pause passes no switch. So a mirror that has data twice may have pauses once, and where it has
+ * them twice the copies are equal, and wait in no queue.
+ */
+static bool is_copy_of_pause(struct duplicates *duplicates, const struct host_pair *pair,
+			     unsigned kind, const struct recent_packet *recent,
+			     const struct arrival *arrival)
+{
+	uint64_t lag_ns = lag_of(recent, arrival);
+
+	if (kind != OTHER_TAP && recent->equal_copies >= duplicates->most_copies)
 		return false;
-	if (kind == OTHER_TAP && lag_ns <= LAG_SLACK_NS)
+	if (lag_ns <= 2 * duplicates->least_lag_ns + LAG_SLACK_NS &&
+	    pair->last_key == (uint32_t)arrival->key) {
+		duplicates->pause_copies++;
 		return true;
-	/* A pause passes no router, so its copies are equal even where those of data differ. */
-	return is_as_soon_as_copies(duplicates, kind, lag_ns) ||
-	       (!arrival->destination && kind == OTHER_TAP + 1 &&
-		is_as_soon_as_copies(duplicates, OTHER_TAP, lag_ns));
+	}
+	if (8 * duplicates->pause_copies < duplicates->pauses)
+		return false;
+	for (kind = 0; kind < REPEAT_KINDS; kind++)
+		if (is_as_soon_as_copies(duplicates, kind, lag_ns))
+			return true;
+	return false;
 }
 
 static bool take_as_copy(struct duplicates *duplicates, struct host_pair *pair,
@@ -278,15 +322,26 @@ static bool take_as_copy(struct duplicates *duplicates, struct host_pair *pair,
 	unsigned tap = find_tap(recent, arrival->tap);
 	unsigned kind =
 		recent->owed[tap] ? OTHER_TAP : MIN(1U + recent->equal_copies, REPEAT_KINDS - 1U);
+	bool copy;
 
-	if (arrival->is_signal ? !is_copy_of_signal(duplicates, pair, kind, recent, arrival)
-			       : !is_copy(duplicates, pair, kind, recent, arrival))
-		return false;
-	if (kind == OTHER_TAP)
-		recent->owed[tap]--;
+	if (arrival->is_pause)
+		copy = is_copy_of_pause(duplicates, pair, kind, recent, arrival);
+	else if (arrival->is_signal)
+		copy = is_copy_of_signal(duplicates, pair, kind, recent, arrival);
 	else
+		copy = is_copy(duplicates, pair, kind, recent, arrival);
+	if (kind == OTHER_TAP)
+		recent->owed[tap] -= copy;
+	else if (copy)
 		recent->equal_copies = one_more(recent->equal_copies);
-	return true;
+	return copy;
+}
+
+static void count_new(struct host_pair *pair, uint32_t qp)
+{
+	pair->packets++;
+	for (struct repeat_run *run = pair->runs; run < pair->runs + REPEAT_KINDS; run++)
+		run->qp_went_on |= run->qp == qp;
 }
 
 /* `earlier` is its last sending, or NULL. */
@@ -307,7 +362,8 @@ static void remember(struct duplicates *duplicates, struct host_pair *pair,
 		*recent = (struct recent_packet){
 			.key = arrival->key, .taps = { arrival->tap }, .tap_count = 1, .sendings = 1
 		};
-		pair->packets += !arrival->is_signal;
+		if (!arrival->is_signal)
+			count_new(pair, arrival->qp);
 	}
 	if (!earlier || arrival->is_signal)
 		recent->ordinal = pair->packets;
@@ -316,13 +372,22 @@ static void remember(struct duplicates *duplicates, struct host_pair *pair,
 	recent->congested = arrival->congested;
 	recent->older = *bucket;
 	*bucket = duplicates->serial;
+	pair->last_key = (uint32_t)arrival->key;
+	duplicates->pauses += arrival->is_pause;
 }
 
-static void note_prompts(struct duplicates *duplicates, const struct arrival *arrival,
-			 const struct roce *roce, bool is_resent)
+/* Packets that were on their way when a NAK passed are sent again after the one that it names. */
+static void note_prompts(struct duplicates *duplicates, struct host_pair *pair,
+			 const struct arrival *arrival, const struct roce *roce, bool is_resent)
 {
-	if (roce->answer != ANSWER_ACK)
-		find_way_back(duplicates, arrival)->prompts[PROMPT_NAK]++;
+	if (roce->answer != ANSWER_ACK) {
+		struct host_pair *back = find_way_back(duplicates, arrival);
+
+		back->prompts[PROMPT_NAK]++;
+		back->refused_psn = roce->psn + 1;
+	} else if (pair->refused_psn == roce->psn + 1 && arrival->prompt == PROMPT_NAK) {
+		pair->prompts[PROMPT_NAK]++;
+	}
 	if (roce->kind == ROCE_READ)
 		find_way_back(duplicates, arrival)->prompts[PROMPT_READ]++;
 	if (is_resent && !arrival->is_signal && arrival->prompt == PROMPT_NAK)
@@ -344,9 +409,9 @@ enum duplicate duplicates_judge(struct duplicates *duplicates, const struct rdma
 		recent->congested = true;
 		return DUPLICATE_NEWLY_MARKED;
 	}
-	remember(duplicates, pair, recent, &arrival);
 	if (frame->kind == FRAME_ROCE)
-		note_prompts(duplicates, &arrival, &frame->roce, recent);
+		note_prompts(duplicates, pair, &arrival, &frame->roce, recent);
+	remember(duplicates, pair, recent, &arrival);
 	return NO_DUPLICATE;
 }
 

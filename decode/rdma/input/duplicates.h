@@ -32,14 +32,19 @@ struct recent_packet {
 
 /* Consecutive packets of a pair of hosts that were all repeated in one way. */
 struct repeat_run {
-	uint32_t ordinal; /* of the last */
-	uint32_t packets; /* that the hosts had sent by its repeat */
+	uint32_t ordinal;    /* of the last */
+	uint32_t packets;    /* that the hosts had sent by its repeat */
+	uint32_t all_copies; /* with those of earlier runs */
+	uint32_t qp;	     /* of the first */
+	bool qp_went_on;     /* it has had a new packet since its last repeat */
 	uint8_t copies, interleavings;
 };
 
-/* In one direction. */
+/* In one direction. A sender of pauses has one to itself. */
 struct host_pair {
 	uint32_t key, used, packets;
+	uint32_t refused_psn; /* by the last NAK, plus 1; or 0 */
+	uint32_t last_key;    /* of the last packet */
 	uint16_t prompts[PROMPTS];
 	struct repeat_run runs[REPEAT_KINDS];
 };
@@ -47,9 +52,11 @@ struct host_pair {
 struct duplicates {
 	uint64_t seed;
 	uint32_t serial;
-	/* Whether the capture has shown copies of each kind, and how late they came. */
+	/* What the capture has shown: copies of which kinds, how late, and how many. */
 	bool has_copies[REPEAT_KINDS];
-	uint64_t lag_ns[REPEAT_KINDS];
+	uint64_t lag_ns[REPEAT_KINDS], least_lag_ns;
+	unsigned most_copies; /* of one packet */
+	uint64_t pauses, pause_copies;
 	uint32_t buckets[RECENT_BUCKETS];
 	struct recent_packet recent[RECENT_PACKETS];
 	struct host_pair pairs[HOST_PAIR_SETS][HOST_PAIR_WAYS];
