@@ -41,6 +41,7 @@ struct rdma_host {
 	struct rdma_marking marking;	       /* of most of the data that it sent and received */
 	/* Routers between it and the capture point. With none, the MAC address is its own. */
 	uint8_t hops, mac[MAC_BYTES];
+	bool is_located; /* those two are known */
 };
 
 struct rdma_hosts {

@@ -62,6 +62,8 @@ void markings_note(struct markings *markings, const struct rdma_frame *frame, ui
 	const struct headers *headers = &frame->headers;
 	const struct roce *roce = &frame->roce;
 	struct marking_key key = { .dscp = dscp_of(headers), .pcp = pcp_of(headers) };
+	uint8_t hops = hops_of(headers);
+	struct marking *marking;
 	uint32_t *slot;
 
 	if (roce->kind == ROCE_CNP)
@@ -70,17 +72,19 @@ void markings_note(struct markings *markings, const struct rdma_frame *frame, ui
 	slot = SLOT_FIND(markings->slots, ARRAY_SIZE(markings->slots), markings->entries, &key,
 			 seed);
 	if (UNLIKELY(!*slot)) {
-		struct marking *marking = &markings->entries[markings->count];
-
 		if (markings->count == MARKINGS_MAX) {
 			markings->left_out++;
 			return;
 		}
+		markings->entries[markings->count] =
+			(struct marking){ .key = key, .hops = UINT8_MAX };
 		*slot = ++markings->count;
-		marking->key = key;
-		marking->hops = hops_of(headers);
+	}
+	marking = &markings->entries[*slot - 1];
+	if (UNLIKELY(hops < marking->hops)) {
+		marking->hops = hops;
 		if (frame->sender)
 			memcpy(marking->mac, frame->sender, sizeof(marking->mac));
 	}
-	markings->entries[*slot - 1].packets[cargo_of(roce)]++;
+	marking->packets[cargo_of(roce)]++;
 }

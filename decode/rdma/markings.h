@@ -18,7 +18,7 @@ struct marking {
 		int32_t dscp, pcp;		     /* -1 for none */
 	} key;
 	uint64_t packets[CARGO_KINDS];
-	/* Of the first packet. With no hops behind it, the MAC address is its sender's own. */
+	/* Of the packet with the fewest hops. With none, the MAC address is its sender's own. */
 	uint8_t mac[6], hops;
 };
 

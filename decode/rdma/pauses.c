@@ -7,6 +7,11 @@
 
 enum { QUANTUM_BITS = 512 };
 
+double pause_length_ns(uint16_t quanta, uint64_t bits_per_s)
+{
+	return (double)quanta * QUANTUM_BITS * NS_PER_S / (double)bits_per_s;
+}
+
 double pauser_time_ns(const struct pauser *pauser, unsigned priority, enum pause_speed speed,
 		      uint64_t end_ns)
 {
@@ -16,7 +21,7 @@ double pauser_time_ns(const struct pauser *pauser, unsigned priority, enum pause
 
 	if (!bits_per_s)
 		return NAN;
-	asked_ns = (double)timer->quanta * QUANTUM_BITS * NS_PER_S / (double)bits_per_s;
+	asked_ns = pause_length_ns(timer->quanta, bits_per_s);
 	return timer->earlier_ns[speed] + MIN(asked_ns, passed_ns);
 }
 

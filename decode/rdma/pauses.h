@@ -43,6 +43,7 @@ struct pauses {
 
 void pauses_note(struct pauses *pauses, const struct rdma_frame *frame,
 		 const struct packet *packet);
+double pause_length_ns(uint16_t quanta, uint64_t bits_per_s);
 /* Up to `end_ns`. The priority may be WHOLE_LINK. NAN if the speed is not known. */
 double pauser_time_ns(const struct pauser *pauser, unsigned priority, enum pause_speed speed,
 		      uint64_t end_ns);

@@ -177,7 +177,10 @@ static void check_pauses(struct rdma_diagnosis *diagnosis, unsigned priority)
 		struct rdma_paused one = { 0 };
 
 		add_pauser(&one, pauser, priority, diagnosis->end_ns);
-		if (likely_ns(&one) <= PAUSED_SHARE_MIN * (double)diagnosis->span_ns)
+		/* What a single frame can ask for may be only a resume that the capture missed. */
+		if (likely_ns(&one) <= PAUSED_SHARE_MIN * (double)diagnosis->span_ns ||
+		    likely_ns(&one) <=
+			    pause_length_ns(UINT16_MAX, pauser->bits_per_s ?: REFERENCE_BITS_PER_S))
 			continue;
 		if (all->pausers <= NAMED_ANYWAY_MAX ||
 		    likely_ns(&one) * (all->pausers - 1) >= 4 * (likely_ns(all) - likely_ns(&one)))

@@ -22,6 +22,9 @@ struct host_delay {
 	uint64_t samples;
 	double bytes, mean_ns; /* its paths weigh by their bytes, so that data counts most */
 	double slow_bytes;
+	bool is_slow;
+	/* It answers some peer in good time, and is slow to one that is not slower still. */
+	bool has_fast_path, has_own_slow_path;
 	uint32_t rank; /* among the references, or NO_RANK */
 };
 
@@ -109,8 +112,10 @@ static double limit_among_few(const struct delay_survey *survey, const struct ho
 	uint32_t upper = !survey->has_hub && last < 3 ? last : last * 3 / 4;
 	double upper_ns = other_at(survey, judged, upper)->mean_ns;
 
-	return upper_ns +
-	       (last ? MAX(2 * upper_ns, 20 * NS_PER_US) : MAX(3 * upper_ns, 40 * NS_PER_US));
+	if (last)
+		return upper_ns + MAX(2 * upper_ns, 20 * NS_PER_US);
+	/* A single other host is a poor measure, the more so if they have no peer in common. */
+	return upper_ns + MAX((survey->has_hub ? 3 : 7) * upper_ns, 40 * NS_PER_US);
 }
 
 static struct delay_norm norm_for(const struct delay_survey *survey,
@@ -131,12 +136,6 @@ static struct delay_norm norm_for(const struct delay_survey *survey,
 	return norm;
 }
 
-static bool is_slow_host(const struct host_delay *delay, const struct delay_norm *norm)
-{
-	return norm->hosts && delay->samples >= SAMPLES_MIN && delay->mean_ns > norm->limit_ns &&
-	       2 * delay->slow_bytes > delay->bytes;
-}
-
 static void add_finding(struct rdma_diagnosis *diagnosis, const struct rdma_host *host,
 			const struct rdma_host *peer, double delay_ns, uint64_t samples,
 			const struct delay_norm *norm)
@@ -145,7 +144,7 @@ static void add_finding(struct rdma_diagnosis *diagnosis, const struct rdma_host
 		.kind = peer ? FINDING_SLOW_PATH : FINDING_SLOW_HOST,
 		.host = host,
 		.peer = peer,
-		.weight = delay_ns * (double)samples,
+		.weight = delay_ns,
 		.evidence = { FIGURE("ack_delay_ns", delay_ns), FIGURE("samples", samples),
 			      FIGURE("others_ack_delay_ns", norm->median_ns),
 			      FIGURE("other_hosts", norm->hosts) },
@@ -154,34 +153,55 @@ static void add_finding(struct rdma_diagnosis *diagnosis, const struct rdma_host
 	rdma_diagnosis_add(diagnosis, &finding);
 }
 
-static void judge(struct rdma_diagnosis *diagnosis, const struct delay_survey *survey)
+static bool is_slow_path(const struct delay_survey *survey, const struct rdma_path *path)
+{
+	struct delay_norm norm = norm_for(survey, &survey->hosts[path->to]);
+
+	return norm.hosts && path->steady_delays && path_delay_ns(path) > norm.limit_ns;
+}
+
+/* A slow host's pauses hold up the ACKs that come to it, which makes its peer look slow too. */
+static void judge_hosts(struct rdma_diagnosis *diagnosis, const struct delay_survey *survey)
 {
 	const struct rdma_hosts *hosts = &diagnosis->hosts;
-	const struct rdma_path *end = hosts->paths + hosts->path_count, *path;
-	struct delay_norm norm;
 
-	for (path = hosts->paths; path < end; path++)
-		if (path->steady_delays &&
-		    path_delay_ns(path) > norm_for(survey, &survey->hosts[path->to]).limit_ns)
-			survey->hosts[path->to].slow_bytes += (double)path->traffic.bytes;
+	for (const struct rdma_path *path = hosts->paths; path < hosts->paths + hosts->path_count;
+	     path++) {
+		struct host_delay *to = &survey->hosts[path->to];
+
+		if (is_slow_path(survey, path)) {
+			to->slow_bytes += (double)path->traffic.bytes;
+			to->has_own_slow_path |= survey->hosts[path->from].mean_ns <= to->mean_ns;
+		} else {
+			to->has_fast_path |= path->steady_delays != 0;
+		}
+	}
 	for (uint32_t i = 0; i < hosts->host_count; i++) {
-		const struct host_delay *delay = &survey->hosts[i];
+		struct host_delay *delay = &survey->hosts[i];
+		struct delay_norm norm = norm_for(survey, delay);
 
-		norm = norm_for(survey, delay);
-		if (is_slow_host(delay, &norm))
+		delay->is_slow = delay->samples >= SAMPLES_MIN && delay->mean_ns > norm.limit_ns &&
+				 2 * delay->slow_bytes > delay->bytes &&
+				 (delay->has_own_slow_path || !delay->has_fast_path);
+		if (delay->is_slow)
 			add_finding(diagnosis, delay->host, NULL, delay->mean_ns, delay->samples,
 				    &norm);
 	}
-	/* There are far more paths than hosts, so more of them are slow by chance. */
-	for (path = hosts->paths; path < end; path++) {
+}
+
+/* There are far more paths than hosts, so more of them are slow by chance. */
+static void judge_paths(struct rdma_diagnosis *diagnosis, const struct delay_survey *survey)
+{
+	const struct rdma_hosts *hosts = &diagnosis->hosts;
+
+	for (const struct rdma_path *path = hosts->paths; path < hosts->paths + hosts->path_count;
+	     path++) {
 		const struct host_delay *to = &survey->hosts[path->to],
 					*from = &survey->hosts[path->from];
-		struct delay_norm senders = norm_for(survey, from);
+		struct delay_norm norm = norm_for(survey, to);
 
-		norm = norm_for(survey, to);
-		if (norm.hosts && path->steady_delays >= SAMPLES_AMPLE &&
-		    path_delay_ns(path) > 2 * norm.limit_ns && !is_slow_host(to, &norm) &&
-		    !is_slow_host(from, &senders))
+		if (norm.hosts && path->steady_delays >= SAMPLES_AMPLE && !to->is_slow &&
+		    !from->is_slow && path_delay_ns(path) > 2 * norm.limit_ns)
 			add_finding(diagnosis, from->host, to->host, path_delay_ns(path),
 				    path->steady_delays, &norm);
 	}
@@ -196,7 +216,8 @@ bool check_delay(struct rdma_diagnosis *diagnosis)
 
 	if (has_memory) {
 		rank_hosts(&survey, &diagnosis->hosts);
-		judge(diagnosis, &survey);
+		judge_hosts(diagnosis, &survey);
+		judge_paths(diagnosis, &survey);
 		diagnosis->timed_hosts = survey.count;
 	}
 	free(survey.hosts);

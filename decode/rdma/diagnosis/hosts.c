@@ -117,7 +117,9 @@ static struct rdma_traffic traffic_of(const struct rdma_connection *connection, 
 		.rnr_wait_us = answers->rnr_wait_us,
 		.cnps = answers->cnps,
 		.ecn_ce = sent->ecn_ce,
-		.timeouts = sent->timeouts,
+		/* TCP has no NAKs. */
+		.timeouts = connection->protocol == RDMA_IWARP ? sent->retransmits != 0
+							       : sent->timeouts,
 		.delays = sent->delays,
 		.delay_sum_ns = sent->delay_sum_ns,
 		.unanswered = connection->ends[side].unanswered,
@@ -187,6 +189,15 @@ static void tally_marking(struct marking_tally *tally, const struct marking *mar
 	tally->pcps[1 + marking->key.pcp] += (float)marking->packets[data];
 }
 
+static void locate_host(struct rdma_host *host, const struct marking *marking)
+{
+	if (host->is_located && host->hops <= marking->hops)
+		return;
+	host->is_located = true;
+	host->hops = marking->hops;
+	memcpy(host->mac, marking->mac, MAC_BYTES);
+}
+
 static bool add_markings(struct rdma_hosts *hosts, const struct markings *markings)
 {
 	struct marking_tally *tallies = calloc(hosts->host_count + 1, sizeof(*tallies));
@@ -205,8 +216,7 @@ static bool add_markings(struct rdma_hosts *hosts, const struct markings *markin
 			continue;
 		tally_marking(&tallies[path->from], marking, hosts->data);
 		tally_marking(&tallies[path->to], marking, hosts->data);
-		hosts->hosts[path->from].hops = marking->hops;
-		memcpy(hosts->hosts[path->from].mac, marking->mac, MAC_BYTES);
+		locate_host(&hosts->hosts[path->from], marking);
 	}
 	for (uint32_t i = 0; i < hosts->host_count; i++)
 		hosts->hosts[i].marking = (struct rdma_marking){

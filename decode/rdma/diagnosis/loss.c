@@ -7,8 +7,9 @@
 
 #include "decode/rdma/diagnosis/checks.h"
 
-/* Fewer, with no NAK and nothing resent, may be packets in flight as the capture began or ended. */
-enum { BARE_GAPS_MIN = 3 };
+/* Fewer losses with no NAK may be the capture's doing, so they need something else to bear them
+ * out. */
+enum { BARE_LOSSES_MIN = 3 };
 
 struct loss {
 	struct incidence incidence;
@@ -30,21 +31,30 @@ struct loss_survey {
 	struct loss rest; /* what no finding explains yet, among the packets of all other paths */
 };
 
+/* A resend with no NAK is explained by a timeout, or by a capture that has only one direction. */
+static bool resent_for_loss(const struct rdma_traffic *way, const struct rdma_traffic *back)
+{
+	return way->retransmits && (way->timeouts || !back->packets);
+}
+
+/* A lost READ response draws no NAK: the other end asks again. */
 static uint64_t losses_on(const struct rdma_traffic *way, const struct rdma_traffic *back)
 {
-	bool is_borne_out = way->sequence_naks || way->retransmits || back->retransmits;
+	bool is_borne_out = way->sequence_naks || resent_for_loss(way, back) || back->retransmits ||
+			    (way->gaps >= BARE_LOSSES_MIN && !way->delays);
 
-	return is_borne_out || way->gaps >= BARE_GAPS_MIN ? MAX(way->gaps, way->sequence_naks) : 0;
+	return is_borne_out ? MAX(way->gaps, way->sequence_naks) : 0;
 }
 
 /* A lost last packet, or a lost ACK, leaves no gap. */
-static uint64_t timeouts_on(const struct rdma_hosts *hosts, const struct rdma_path *path)
+static uint64_t timeouts_on(const struct rdma_hosts *hosts, const struct rdma_path *path,
+			    const struct rdma_traffic *back)
 {
 	const struct rdma_traffic *way = &path->traffic;
-	bool has_other_cause = way->rnr_naks || way->failed || way->unanswered ||
-			       hosts->hosts[path->to].inbound.unanswered;
+	bool has_other_cause =
+		way->rnr_naks || way->failed || hosts->hosts[path->to].inbound.unanswered;
 
-	return way->retransmits && !has_other_cause ? MAX(way->timeouts, 1) : 0;
+	return resent_for_loss(way, back) && !has_other_cause ? MAX(way->timeouts, 1) : 0;
 }
 
 static struct lossy_pair pair_of(const struct rdma_hosts *hosts, const struct rdma_path *paths)
@@ -54,7 +64,7 @@ static struct lossy_pair pair_of(const struct rdma_hosts *hosts, const struct rd
 
 	if (!losses[0] && !losses[1])
 		for (unsigned i = 0; i < 2; i++)
-			losses[i] = timeouts_on(hosts, &paths[i]);
+			losses[i] = timeouts_on(hosts, &paths[i], &paths[!i].traffic);
 	return (struct lossy_pair){
 		.path = &paths[losses[1] > losses[0]],
 		.loss = { .incidence = { losses[0] + losses[1], there->packets + back->packets },

@@ -118,6 +118,12 @@ def test_several_slow_hosts_come_slowest_first_and_a_slow_path_blames_no_host(na
         ("slow_path", 1, 3)]
 
 
+def test_a_slow_host_does_not_make_its_peer_look_slow(named):
+    qps = connect([*ring(8), *(pair[::-1] for pair in ring(8))])
+    tape = traffic(qps, lambda source, to: 400 if to == 3 else 300 if source == 3 else 10)
+    assert named(tape + qps[3, 4].clean(20, delay=300 * US)) == [("slow_host", 3)]
+
+
 def test_a_receiver_that_is_not_ready_is_slow_and_not_lossy(report):
     qps = ring(8)
     tape, qp = traffic(qps), qps[4, 5]
@@ -236,6 +242,7 @@ def test_the_host_that_sends_the_pauses_is_named_but_not_one_behind_a_router(nam
     background = [item for n in range(8) for item in (pause(500, mac_of(n)), TRIP)]
     assert named(traffic(ring(8)) + background) == []
     assert named(traffic(ring(8)) + background + storm(mac_of(5))) == [("paused", 5)]
+    assert named(traffic(ring(3), rounds=3) + [pause(0xFFFF)] + traffic(star(2))) == []
     tape = fabrics.copied(traffic(star(2)), lambda frame: [
         fabrics.routed(frame) if frame[26:30] == fabrics.packed(address(1)) else frame])
     assert named(tape + storm(SWITCH)) == [("paused",)]
