@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/units.h"
+#include "cli/rdma/points.h"
 #include "cli/rdma/report.h"
 
 /* For printf's arguments. They last until the end of the enclosing block. */
@@ -222,6 +223,9 @@ const char *rdma_word_finding(const struct rdma_report *report, const struct rdm
 		break;
 	case FINDING_FAILED:
 		word_failed(text, finding);
+		break;
+	case FINDING_LOST_BETWEEN:
+		rdma_word_lost_between(report, finding, text);
 		break;
 	case FINDING_LOSSY_PATH:
 		word_loss(text, finding);

@@ -11,6 +11,7 @@
 #include "cli/main_loop.h"
 #include "cli/rdma/counters.h"
 #include "cli/rdma/losses.h"
+#include "cli/rdma/points.h"
 #include "cli/rdma/report.h"
 #include "cli/rdma/watch.h"
 #include "cli/term/console.h"
@@ -31,6 +32,7 @@ struct analysis {
 	const struct link_table *links;
 	enum encoding encoding;
 	uint64_t complete_ns; /* no packet before this is still to come */
+	struct rdma_points points;
 	struct rdma_watch watch;
 	/* For the control thread. */
 	struct main_loop loop;
@@ -41,19 +43,22 @@ struct analysis {
 static enum sink_state analysis_write(struct sink *sink, struct span *span, struct error *err)
 {
 	struct analysis *analysis = CONTAINER_OF(sink, struct analysis, sink);
+	int result = 0;
 
-	(void)err;
 	counter_add(&sink->written, span->packets);
 	counter_add(&sink->bytes, span->bytes);
 	rdma_watch_lock(&analysis->watch);
-	while (span->packets) {
+	while (span->packets && !result) {
 		struct packet packet = span_take_packet(span, analysis->encoding);
 		uint32_t linktype = analysis->links->links[packet.link].linktype;
 
-		rdma_add(analysis->rdma, linktype, &packet);
+		if (analysis->points.points)
+			result = rdma_points_add(&analysis->points, &packet, err);
+		else
+			rdma_add(analysis->rdma, linktype, &packet);
 	}
 	rdma_watch_unlock(&analysis->watch);
-	return SINK_OPEN;
+	return result ? SINK_FAILED : SINK_OPEN;
 }
 
 static enum sink_state analysis_tick(struct sink *sink, uint64_t complete_ns, struct error *err)
@@ -124,6 +129,7 @@ static void configure_output(struct options *options, struct analysis *analysis)
 	options->capture.session.precision = PRECISION_NANO;
 	/* Whatever the filter, only the sniff tap sees the adapter's own RDMA traffic. */
 	options->capture.interface.unfiltered = true;
+	options->capture.session.sources.choice.keeps_recordings_apart = true;
 	output->kind = &output_to_caller;
 	output->open_sink = analysis_open;
 	output->context = analysis;
@@ -156,6 +162,7 @@ static int report_on(void *context, FILE *out, struct error *err)
 	const struct options *options = loop->options;
 	struct rdma_report report = { .rdma = analysis->rdma,
 				      .options = options,
+				      .points = &analysis->points,
 				      .readings = &analysis->readings };
 	bool is_live = !session_is_replay(loop->session);
 	struct stats stats;
@@ -169,6 +176,7 @@ static int report_on(void *context, FILE *out, struct error *err)
 	if (!(report.diagnosis = diagnosis = rdma_diagnose(analysis->rdma, err)))
 		return -1;
 	rdma_readings_diagnose(&analysis->readings, diagnosis);
+	rdma_points_diagnose(&analysis->points, diagnosis);
 	if (is_dash(options->capture.files.html))
 		result = rdma_write_html(out, &report, err);
 	else if (options->json)
@@ -186,6 +194,8 @@ static int before_capture(struct main_loop *loop, struct error *err)
 {
 	struct analysis *analysis = CONTAINER_OF(loop, struct analysis, loop);
 
+	if (rdma_points_start(&analysis->points, loop->session, err))
+		return -1;
 	if (loop->options->watch && mlx5_allow_fork(err))
 		return -1;
 	if (session_is_replay(loop->session) &&
@@ -222,6 +232,8 @@ static void service(struct main_loop *loop)
 
 static int report_at_end(struct analysis *analysis, struct error *err)
 {
+	if (rdma_points_finish(&analysis->points, analysis->rdma, err))
+		return -1;
 	rdma_readings_take(&analysis->readings);
 	if (analysis->loop.options->watch ? rdma_watch_finish(&analysis->watch, err)
 					  : report_on(analysis, stdout, err))
@@ -272,8 +284,10 @@ static int analyse(struct options *given)
 				    .service = service };
 	status = main_loop_run(loop);
 	/* A capture that failed midway still gets its report; one that never started does not. */
-	if (loop->session && loop->session->phase == PHASE_ENDED && report_at_end(&analysis, &err))
+	if (loop->session && loop->session->phase == PHASE_ENDED && !analysis.points.has_failed &&
+	    report_at_end(&analysis, &err))
 		status = console_error(&err);
+	rdma_points_destroy(&analysis.points);
 	rdma_readings_destroy(&analysis.readings);
 	main_loop_destroy(loop);
 	mirror_gaps_destroy(&analysis.mirror_gaps);

@@ -5,6 +5,7 @@
 #include <inttypes.h>
 
 #include "cli/rdma/counters.h"
+#include "cli/rdma/points.h"
 #include "cli/rdma/report.h"
 #include "cli/rdma/unread.h"
 
@@ -194,6 +195,7 @@ void rdma_write_json(FILE *out, const struct rdma_report *report)
 	}
 	fputs("],\n \"adapters\": ", out);
 	rdma_write_counters_json(out, report);
+	rdma_write_points_json(out, report);
 	fputs(",\n \"totals\": {", out);
 	write_totals(out, report);
 	fputs("}}\n", out);

@@ -12,6 +12,7 @@ struct rdma_report {
 	const struct rdma_diagnosis *diagnosis;
 	const struct options *options;
 	const struct rdma_readings *readings; /* of the adapters' counters */
+	const struct rdma_points *points;
 	uint64_t capture_lost;
 	bool loss_is_likely; /* beyond what is counted */
 	bool loss_is_known;  /* capture_lost can be trusted */

@@ -4,6 +4,7 @@
 
 #include "base/escape.h"
 #include "cli/rdma/counters.h"
+#include "cli/rdma/points.h"
 #include "cli/rdma/report.h"
 
 enum {
@@ -151,6 +152,9 @@ void rdma_write_table(FILE *out, const struct rdma_report *report)
 	write_hosts(out, report->diagnosis);
 	write_connections(out, report);
 	rdma_word_totals(out, report, "", "\n");
+	if (rdma_points_are_compared(report->points))
+		fputc('\n', out);
+	rdma_word_points(out, report, "", "\n");
 	if (report->readings->count)
 		fputc('\n', out);
 	rdma_word_counters(out, report, "", "\n");

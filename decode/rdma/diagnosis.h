@@ -11,6 +11,7 @@
 enum finding_kind {
 	FINDING_DEAD_PEER,
 	FINDING_FAILED,
+	FINDING_LOST_BETWEEN, /* two capture points; the caller adds it */
 	FINDING_LOSSY_PATH,
 	FINDING_SLOW_HOST,
 	FINDING_SLOW_PATH,

@@ -116,9 +116,10 @@ static enum measure first_measure(const struct heat_map *map,
 				  const struct rdma_diagnosis *diagnosis)
 {
 	static const enum measure showing[FINDING_KINDS] = {
-		[FINDING_DEAD_PEER] = MEASURE_RESENT,  [FINDING_FAILED] = MEASURE_NAKS,
-		[FINDING_LOSSY_PATH] = MEASURE_RESENT, [FINDING_SLOW_HOST] = MEASURE_ACK,
-		[FINDING_SLOW_PATH] = MEASURE_ACK,     [FINDING_CONGESTED] = MEASURE_CNPS,
+		[FINDING_DEAD_PEER] = MEASURE_RESENT,	 [FINDING_FAILED] = MEASURE_NAKS,
+		[FINDING_LOST_BETWEEN] = MEASURE_RESENT, [FINDING_LOSSY_PATH] = MEASURE_RESENT,
+		[FINDING_SLOW_HOST] = MEASURE_ACK,	 [FINDING_SLOW_PATH] = MEASURE_ACK,
+		[FINDING_CONGESTED] = MEASURE_CNPS,
 	};
 
 	for (unsigned i = 0; i < diagnosis->finding_count; i++) {

@@ -10,6 +10,7 @@
 #include "cli/rdma/html/heat_map.h"
 #include "cli/rdma/html/markup.h"
 #include "cli/rdma/html/tables.h"
+#include "cli/rdma/points.h"
 
 enum { SOURCES_SHOWN = 8, FINDINGS_OPEN = 6 };
 
@@ -127,6 +128,8 @@ struct worded_section {
 static const struct worded_section worded_sections[] = {
 	{ rdma_word_pauses, "<div id=\"pauses\">\n", "<p>", "</p>\n", "</div>\n" },
 	{ rdma_word_totals, "<section id=\"totals\">\n<h2>The capture</h2>\n", "<p>", "</p>\n",
+	  "</section>\n" },
+	{ rdma_word_points, "<section id=\"points\">\n<h2>Capture points</h2>\n", "<p>", "</p>\n",
 	  "</section>\n" },
 	{ rdma_word_counters,
 	  "<section id=\"counters\">\n<h2>The adapter's counters</h2>\n<pre class=\"scroll\">", "",

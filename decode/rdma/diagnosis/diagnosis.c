@@ -11,10 +11,11 @@
 const char *rdma_finding_name(enum finding_kind kind)
 {
 	static const char *const names[FINDING_KINDS] = {
-		[FINDING_DEAD_PEER] = "dead_peer",   [FINDING_FAILED] = "failed",
-		[FINDING_LOSSY_PATH] = "lossy_path", [FINDING_SLOW_HOST] = "slow_host",
-		[FINDING_SLOW_PATH] = "slow_path",   [FINDING_WRONG_PRIORITY] = "wrong_priority",
-		[FINDING_PAUSED] = "paused",	     [FINDING_CONGESTED] = "congested",
+		[FINDING_DEAD_PEER] = "dead_peer",	     [FINDING_FAILED] = "failed",
+		[FINDING_LOST_BETWEEN] = "lost_between",     [FINDING_LOSSY_PATH] = "lossy_path",
+		[FINDING_SLOW_HOST] = "slow_host",	     [FINDING_SLOW_PATH] = "slow_path",
+		[FINDING_WRONG_PRIORITY] = "wrong_priority", [FINDING_PAUSED] = "paused",
+		[FINDING_CONGESTED] = "congested",
 	};
 
 	return names[kind];
