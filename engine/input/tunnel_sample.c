@@ -35,13 +35,6 @@ static void add_packet(struct tunnel_sample *sample, uint32_t linktype, const st
 								   tunnel.kind } } });
 }
 
-void tunnel_sample_add_early(struct tunnel_sample *sample, uint32_t linktype,
-			     const struct packet *packet)
-{
-	if (sample->packets < SAMPLE_PACKETS)
-		add_packet(sample, linktype, packet, 1);
-}
-
 void tunnel_sample_add_batch(struct tunnel_sample *sample, const struct batch *batch)
 {
 	uint64_t stands_for = 1 + sample->next_batch / DENSE_BATCHES;

@@ -17,9 +17,6 @@ struct tunnel_sample {
 	int fd;
 };
 
-/* Looks at only the first packets that it is given. */
-void tunnel_sample_add_early(struct tunnel_sample *sample, uint32_t linktype,
-			     const struct packet *packet);
 void tunnel_sample_add_batch(struct tunnel_sample *sample, const struct batch *batch);
 
 /* For a stream of any length: it looks at the first batches, and then at ever fewer. */

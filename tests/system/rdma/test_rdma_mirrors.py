@@ -199,6 +199,17 @@ def test_pauses_that_come_once_beside_data_that_comes_twice_all_count(totals_of)
     assert totals_of(data + records([1000 * US, *storm]))["pfc_frames"] == 15
 
 
+@pytest.mark.parametrize("between, lag_us, copies", [
+    (65_535, 1, 1), (65_536, 1, 0), (0, 50_000, 1), (0, 50_001, 0)])
+def test_a_copy_is_known_up_to_the_limits(totals_of, between, lag_us, copies):
+    start = with_copies(records([rf.send(psn) for psn in range(3)]), (300, routed))
+    now_ns, last, other = start[-1].time_ns, rf.send(3), rf.send(0, size=0, src="192.0.2.9")
+    filling = [other[:50] + psn.to_bytes(4, "big") + other[54:] for psn in range(between)]
+    rest = [Record(now_ns, frame, len(frame)) for frame in [last, *filling]]
+    late = Record(now_ns + lag_us * US, routed(last), len(last))
+    assert totals_of([*start, *rest, late])["duplicates"] == 3 + copies
+
+
 def test_copies_that_begin_after_much_other_traffic_count_once(totals_of):
     noise = [Record(fabrics.START - 1, frame, len(frame)) for frame in frames.stream(5000)]
     totals = totals_of(noise + with_copies(one_loss(), (300, same)))
