@@ -99,20 +99,19 @@ struct screen_row {
 /* Takes it off the front of the text. Two spaces between words make a line a row of a table. */
 static struct screen_row take_row(const char **text, unsigned columns)
 {
-	const char *start = *text, *line_end = strchrnul(start, '\n'), *end = start, *space;
+	const char *start = *text, *line_end = strchrnul(start, '\n'), *end = start;
 	const char *words = start + strspn(start, " ");
 
 	for (unsigned used = 0; end < line_end && used < columns; used++)
 		while ((*++end & 0xc0) == 0x80)
 			;
-	if (end == line_end || memmem(words, (size_t)(line_end - words), "  ", 2)) {
+	/* Even in a table, since a part of a number would be misread. */
+	if (end < line_end && end > words)
+		end = memrchr(words, ' ', (size_t)(end - words) + 1) ?: end;
+	if (end == line_end || memmem(words, (size_t)(line_end - words), "  ", 2))
 		*text = line_end + (*line_end == '\n');
-	} else if (end > words && (space = memrchr(words, ' ', (size_t)(end - words) + 1))) {
-		end = space;
-		*text = space + 1;
-	} else {
-		*text = end;
-	}
+	else
+		*text = end + (*end == ' ');
 	return (struct screen_row){ start, (int)(end - start) };
 }
 
@@ -127,15 +126,15 @@ static unsigned take_paragraph(const char **text, unsigned columns)
 	return rows;
 }
 
-/* The rows that the text takes, if no paragraph has more than `most`. */
+/* The rows that the text takes, if no paragraph has more than `most`, or the first twice that. */
 static unsigned count_rows(const char *text, unsigned columns, unsigned most)
 {
 	unsigned total = 0;
 
-	while (*text) {
+	for (unsigned limit = 2 * most; *text; limit = most) {
 		unsigned rows = take_paragraph(&text, columns);
 
-		total += MIN(rows, most) + (*text != '\0');
+		total += MIN(rows, limit) + (*text != '\0');
 	}
 	return total;
 }
@@ -184,11 +183,11 @@ void screen_draw(const char *text)
 	while (most > 2 && count_rows(text, pen.columns, most) > pen.rows_left)
 		most--;
 	fputs(WRAP_OFF GO_HOME, stdout);
-	while (*text) {
+	for (unsigned limit = 2 * most; *text; limit = most) {
 		const char *paragraph = text;
 		unsigned rows = take_paragraph(&text, pen.columns);
 
-		draw_paragraph(&pen, paragraph, rows, most);
+		draw_paragraph(&pen, paragraph, rows, limit);
 		if (*text)
 			draw_row(&pen, "");
 	}

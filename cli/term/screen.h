@@ -22,7 +22,8 @@ void screen_close(struct screen *screen);
 
 /*
  * Draws the text, which has no control characters but newlines. Sentences are wrapped, and rows of
- * a table cut. If it is too long, its longest paragraphs lose their ends. A child may call it too.
+ * a table cut. If it is too long, its longest paragraphs lose their ends, and the first is spared
+ * most. A child may call it too.
  */
 void screen_draw(const char *text);
 

@@ -150,6 +150,17 @@ def test_a_terminal_is_redrawn_and_given_back(terminal, veth):
     assert re.search("what was here.*200 packets captured.*200 connections", screen, re.S)
 
 
+@pytest.mark.parametrize("terminal", [61], indirect=True)
+def test_a_narrow_terminal_wraps_findings_and_splits_no_number(terminal, host):
+    whole = host.run(env.built("rcap"), "rdma", "-r", LOSS)
+    terminal.type("sh", "-c", 'cat "$0" - | rcap rdma -r - --watch', LOSS)
+    screen = "\n".join(terminal.wait_for("114 packets in"))
+    assert screen.split("\n\n")[0].split() == whole.split("\n\n")[0].split()
+    assert set(screen.split()) < set(whole.split())
+    terminal.tmux("send-keys", "C-d")
+    terminal.wait_for_exit()
+
+
 @pytest.mark.parametrize("args, words", [
     (["rdma", "-r", LOSS, "--watch", "--html", "-"], "--watch already takes standard output"),
     (["-r", LOSS, "--watch"], "--watch is for rcap rdma"),
