@@ -45,12 +45,12 @@ static const struct unit_table time_units = {
 			       { NULL, 0 } },
 };
 
+/* clang-format off */
 #define SPEEDS(prefix, factor) \
 	{ prefix, factor }, { prefix "b", factor }, { prefix "b/s", factor }, \
-		{ prefix "bps", factor }, { prefix "bit", factor }, { prefix "bit/s", factor }, \
-	{ \
-		prefix "bE", factor \
-	}
+	{ prefix "bps", factor }, { prefix "bit", factor }, { prefix "bit/s", factor }, \
+	{ prefix "bE", factor }
+/* clang-format on */
 
 static const struct unit_table speed_units = {
 	"speed",

@@ -104,24 +104,32 @@ static void word_loss(char *text, const struct rdma_finding *finding)
 	add(text, ".");
 }
 
-static void word_slowness(char *text, const struct rdma_finding *finding)
+static void word_not_ready(char *text, const struct rdma_finding *finding)
 {
-	if (!isnan(FIGURE("rnr_naks"))) {
-		if (finding->host)
-			add(text, "%s posts its receives late", finding->host->address);
-		else
-			add(text, "%.0f hosts alike post their receives late", FIGURE("hosts"));
-		add(text, ": " COUNTED("RNR NAK") " asked for %s of waiting.", COUNT("rnr_naks"),
-		    TIME(FIGURE("rnr_wait_us") * NS_PER_US));
-		return;
-	}
-	if (finding->peer)
-		add(text, "The path from %s to %s is slow: ACKs take", finding->host->address,
-		    finding->peer->address);
+	if (finding->host)
+		add(text, "%s posts its receives late", finding->host->address);
 	else
-		add(text, "%s is slow: its ACKs take", finding->host->address);
-	add(text, " %s, against %s for " COUNTED("other host") ".", TIME(FIGURE("ack_delay_ns")),
-	    TIME(FIGURE("others_ack_delay_ns")), COUNT("other_hosts"));
+		add(text, "%.0f hosts alike post their receives late", FIGURE("hosts"));
+	add(text, ": " COUNTED("RNR NAK") " asked for %s of waiting.", COUNT("rnr_naks"),
+	    TIME(FIGURE("rnr_wait_us") * NS_PER_US));
+}
+
+static void word_delay(char *text, const struct rdma_finding *finding)
+{
+	bool is_of_qp = !isnan(FIGURE("qp"));
+
+	if (finding->peer)
+		add(text, "The path from %s to %s", finding->host->address, finding->peer->address);
+	else
+		add(text, "%s", finding->host->address);
+	if (is_of_qp)
+		add(text, " qp 0x%x", (unsigned)FIGURE("qp"));
+	add(text, " is slow: its ACKs take %s, against %s for ", TIME(FIGURE("ack_delay_ns")),
+	    TIME(FIGURE("others_ack_delay_ns")));
+	if (is_of_qp)
+		add(text, COUNTED("other QP") " between them.", COUNT("other_qps"));
+	else
+		add(text, COUNTED("other host") ".", COUNT("other_hosts"));
 }
 
 static void word_priority(char *text, const struct rdma_finding *finding)
@@ -232,7 +240,10 @@ const char *rdma_word_finding(const struct rdma_report *report, const struct rdm
 		break;
 	case FINDING_SLOW_HOST:
 	case FINDING_SLOW_PATH:
-		word_slowness(text, finding);
+		if (isnan(FIGURE("rnr_naks")))
+			word_delay(text, finding);
+		else
+			word_not_ready(text, finding);
 		break;
 	case FINDING_WRONG_PRIORITY:
 		word_priority(text, finding);

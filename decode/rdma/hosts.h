@@ -25,12 +25,20 @@ struct rdma_traffic {
 	uint64_t unanswered, failed; /* connections */
 };
 
+/* ACK delays without each connection's longest, so that one stall does not make a path slow. */
+struct steady_delays {
+	uint64_t samples, sum_ns;
+};
+
 struct rdma_path {
 	uint32_t from, to; /* indexes of hosts */
 	uint32_t connections;
 	struct rdma_traffic traffic;
-	/* Without each connection's longest, so that one stall does not make a path slow. */
-	uint64_t steady_delays, steady_sum_ns;
+	struct steady_delays steady;
+	/* Of the connections that have enough delays to compare: the slowest, and the next. */
+	uint32_t timed_connections, slowest_qp; /* the QP is the one that the path leads to */
+	struct steady_delays slowest;
+	double next_slowest_ns;
 	uint64_t unanswered_ns; /* since when an answer has been due */
 };
 
@@ -70,6 +78,11 @@ void rdma_traffic_add(struct rdma_traffic *sum, const struct rdma_traffic *more)
 static inline double rdma_mean_delay_ns(const struct rdma_traffic *traffic)
 {
 	return traffic->delays ? (double)traffic->delay_sum_ns / (double)traffic->delays : 0;
+}
+
+static inline double steady_mean_ns(struct steady_delays delays)
+{
+	return delays.samples ? (double)delays.sum_ns / (double)delays.samples : 0;
 }
 
 #endif

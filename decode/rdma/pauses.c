@@ -37,24 +37,14 @@ static void set_timer(struct pauser *pauser, unsigned priority, uint16_t quanta,
 	timer->pauses += quanta != 0;
 }
 
-/* NULL past the limit. */
-static struct pauser *find_pauser(struct pauses *pauses, const struct pauser_key *key)
+static void add_pauser(struct pauses *pauses, const struct pauser_key *key)
 {
-	uint32_t *slot =
-		SLOT_FIND(pauses->slots, ARRAY_SIZE(pauses->slots), pauses->pausers, key, 0);
-	struct pauser *pauser;
+	struct pauser *pauser = &pauses->pausers[pauses->count++];
 
-	if (*slot)
-		return &pauses->pausers[*slot - 1];
-	if (pauses->count == PAUSERS_MAX)
-		return NULL;
-	*slot = ++pauses->count;
-	pauser = &pauses->pausers[*slot - 1];
 	pauser->key = *key;
 	pauser->bits_per_s = pauses->bits_per_s;
 	if (!pauser->bits_per_s && pauses->links)
 		pauser->bits_per_s = pauses->links->links[key->link].bits_per_s;
-	return pauser;
 }
 
 void pauses_note(struct pauses *pauses, const struct rdma_frame *frame, const struct packet *packet)
@@ -63,13 +53,20 @@ void pauses_note(struct pauses *pauses, const struct rdma_frame *frame, const st
 				  .interface_index = frame->headers.interface_index };
 	const struct pause *pause = &frame->pause;
 	struct pauser *pauser;
+	uint32_t *slot;
 
 	if (frame->sender)
 		memcpy(key.mac, frame->sender, MAC_BYTES);
-	if (!(pauser = find_pauser(pauses, &key))) {
-		pauses->left_out++;
-		return;
+	slot = SLOT_FIND(pauses->slots, ARRAY_SIZE(pauses->slots), pauses->pausers, &key, 0);
+	if (!*slot) {
+		if (pauses->count == PAUSERS_MAX) {
+			pauses->left_out++;
+			return;
+		}
+		add_pauser(pauses, &key);
+		*slot = pauses->count;
 	}
+	pauser = &pauses->pausers[*slot - 1];
 	if (!pause->per_priority)
 		set_timer(pauser, WHOLE_LINK, pause->quanta[0], packet->time_ns);
 	for (unsigned i = 0; i < PRIORITIES; i++)

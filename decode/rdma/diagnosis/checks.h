@@ -32,9 +32,6 @@ static inline bool incidence_stands_out(struct incidence part, struct incidence 
 	return whole.events == part.events || (double)part.events >= 4 * expected + 4;
 }
 
-#define FIGURE(name, value) \
-	{ \
-		name, (double)(value) \
-	}
+#define FIGURE(name, value) ((struct rdma_figure){ name, (double)(value) })
 
 #endif

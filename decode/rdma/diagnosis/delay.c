@@ -14,11 +14,13 @@ enum {
 	SAMPLES_MIN = 3,
 	SAMPLES_AMPLE = 8,
 	MANY_HOSTS = 6, /* enough for their spread to mean something */
+	MANY_QPS = 4,
 	HOP_NS = 4 * NS_PER_US,
 };
 
 struct host_delay {
 	const struct rdma_host *host;
+	uint8_t hops;
 	uint64_t samples;
 	double bytes, mean_ns; /* its paths weigh by their bytes, so that data counts most */
 	double slow_bytes;
@@ -43,9 +45,23 @@ struct delay_norm {
 	double median_ns, limit_ns;
 };
 
+/* Each QP may take its own way through the fabric, so one can be slow while the host is not. */
+static bool has_slow_qp(const struct rdma_path *path)
+{
+	return path->timed_connections >= MANY_QPS && path->slowest.samples >= SAMPLES_AMPLE &&
+	       path->slowest_qp != QP_UNKNOWN &&
+	       steady_mean_ns(path->slowest) > 4 * path->next_slowest_ns + 40 * NS_PER_US;
+}
+
 static double path_delay_ns(const struct rdma_path *path)
 {
-	return (double)path->steady_sum_ns / (double)path->steady_delays;
+	struct steady_delays delays = path->steady;
+
+	if (has_slow_qp(path)) {
+		delays.samples -= path->slowest.samples;
+		delays.sum_ns -= path->slowest.sum_ns;
+	}
+	return steady_mean_ns(delays);
 }
 
 static int compare_delays(const void *left, const void *right)
@@ -63,9 +79,9 @@ static void rank_hosts(struct delay_survey *survey, const struct rdma_hosts *hos
 		const struct rdma_path *path = &hosts->paths[i];
 		struct host_delay *delay = &survey->hosts[path->to];
 
-		if (!path->steady_delays)
+		if (!path->steady.samples)
 			continue;
-		delay->samples += path->steady_delays;
+		delay->samples += path->steady.samples;
 		delay->bytes += (double)path->traffic.bytes;
 		delay->mean_ns += (double)path->traffic.bytes * path_delay_ns(path);
 	}
@@ -73,6 +89,7 @@ static void rank_hosts(struct delay_survey *survey, const struct rdma_hosts *hos
 		struct host_delay *delay = &survey->hosts[i];
 
 		delay->host = &hosts->hosts[i];
+		delay->hops = delay->host->hops;
 		delay->mean_ns /= MAX(delay->bytes, 1);
 		delay->rank = NO_RANK;
 		if (rdma_host_is_hub(hosts, delay->host))
@@ -130,7 +147,7 @@ static struct delay_norm norm_for(const struct delay_survey *survey,
 	norm.median_ns = median->mean_ns;
 	norm.limit_ns = norm.hosts >= MANY_HOSTS ? limit_among_many(survey, judged, norm.hosts - 1)
 						 : limit_among_few(survey, judged, norm.hosts - 1);
-	norm.limit_ns += HOP_NS * MAX(judged->host->hops - median->host->hops, 0);
+	norm.limit_ns += HOP_NS * MAX(judged->hops - median->hops, 0);
 	if (judged->samples < SAMPLES_AMPLE)
 		norm.limit_ns *= 1.5;
 	return norm;
@@ -157,7 +174,7 @@ static bool is_slow_path(const struct delay_survey *survey, const struct rdma_pa
 {
 	struct delay_norm norm = norm_for(survey, &survey->hosts[path->to]);
 
-	return norm.hosts && path->steady_delays && path_delay_ns(path) > norm.limit_ns;
+	return norm.hosts && path->steady.samples && path_delay_ns(path) > norm.limit_ns;
 }
 
 /* A slow host's pauses hold up the ACKs that come to it, which makes its peer look slow too. */
@@ -173,7 +190,7 @@ static void judge_hosts(struct rdma_diagnosis *diagnosis, const struct delay_sur
 			to->slow_bytes += (double)path->traffic.bytes;
 			to->has_own_slow_path |= survey->hosts[path->from].mean_ns <= to->mean_ns;
 		} else {
-			to->has_fast_path |= path->steady_delays != 0;
+			to->has_fast_path |= path->steady.samples != 0;
 		}
 	}
 	for (uint32_t i = 0; i < hosts->host_count; i++) {
@@ -189,6 +206,23 @@ static void judge_hosts(struct rdma_diagnosis *diagnosis, const struct delay_sur
 	}
 }
 
+static void add_slow_qp(struct rdma_diagnosis *diagnosis, const struct rdma_path *path)
+{
+	struct rdma_finding finding = {
+		.kind = FINDING_SLOW_PATH,
+		.host = &diagnosis->hosts.hosts[path->from],
+		.peer = &diagnosis->hosts.hosts[path->to],
+		.weight = steady_mean_ns(path->slowest),
+		.evidence = { FIGURE("qp", path->slowest_qp),
+			      FIGURE("ack_delay_ns", steady_mean_ns(path->slowest)),
+			      FIGURE("samples", path->slowest.samples),
+			      FIGURE("others_ack_delay_ns", path_delay_ns(path)),
+			      FIGURE("other_qps", path->timed_connections - 1) },
+	};
+
+	rdma_diagnosis_add(diagnosis, &finding);
+}
+
 /* There are far more paths than hosts, so more of them are slow by chance. */
 static void judge_paths(struct rdma_diagnosis *diagnosis, const struct delay_survey *survey)
 {
@@ -200,10 +234,12 @@ static void judge_paths(struct rdma_diagnosis *diagnosis, const struct delay_sur
 					*from = &survey->hosts[path->from];
 		struct delay_norm norm = norm_for(survey, to);
 
-		if (norm.hosts && path->steady_delays >= SAMPLES_AMPLE && !to->is_slow &&
+		if (has_slow_qp(path) && !from->is_slow)
+			add_slow_qp(diagnosis, path);
+		if (norm.hosts && path->steady.samples >= SAMPLES_AMPLE && !to->is_slow &&
 		    !from->is_slow && path_delay_ns(path) > 2 * norm.limit_ns)
 			add_finding(diagnosis, from->host, to->host, path_delay_ns(path),
-				    path->steady_delays, &norm);
+				    path->steady.samples, &norm);
 	}
 }
 

@@ -130,14 +130,30 @@ static struct rdma_traffic traffic_of(const struct rdma_connection *connection, 
 
 /* A connection has one longest delay. If it matters, it is in the direction with the longer mean.
  */
-static void add_steady_delays(struct rdma_path *path, const struct rdma_traffic *traffic,
-			      const struct rdma_traffic *back, uint64_t longest_ns)
+static struct steady_delays steady_of(const struct rdma_traffic *traffic,
+				      const struct rdma_traffic *back, uint64_t longest_ns)
 {
 	bool trims = traffic->delays >= TRIMMED_FROM && longest_ns <= traffic->delay_sum_ns &&
 		     rdma_mean_delay_ns(traffic) >= rdma_mean_delay_ns(back);
 
-	path->steady_delays += traffic->delays - trims;
-	path->steady_sum_ns += traffic->delay_sum_ns - (trims ? longest_ns : 0);
+	return (struct steady_delays){ traffic->delays - trims,
+				       traffic->delay_sum_ns - (trims ? longest_ns : 0) };
+}
+
+static void add_delays(struct rdma_path *path, struct steady_delays delays, uint32_t qp)
+{
+	double mean_ns = steady_mean_ns(delays), slowest_ns = steady_mean_ns(path->slowest);
+
+	path->steady.samples += delays.samples;
+	path->steady.sum_ns += delays.sum_ns;
+	if (delays.samples < TRIMMED_FROM)
+		return;
+	path->timed_connections++;
+	path->next_slowest_ns = MAX(path->next_slowest_ns, MIN(mean_ns, slowest_ns));
+	if (mean_ns > slowest_ns) {
+		path->slowest = delays;
+		path->slowest_qp = qp;
+	}
 }
 
 static void add_connection(struct rdma_hosts *hosts, const struct rdma_connection *connection)
@@ -163,7 +179,9 @@ static void add_connection(struct rdma_hosts *hosts, const struct rdma_connectio
 		rdma_traffic_add(&path->traffic, &ways[side]);
 		rdma_traffic_add(&hosts->hosts[path->from].outbound, &ways[side]);
 		rdma_traffic_add(&hosts->hosts[path->to].inbound, &ways[side]);
-		add_steady_delays(path, &ways[side], &ways[!side], connection->delay_max_ns);
+		add_delays(path, steady_of(&ways[side], &ways[!side], connection->delay_max_ns),
+			   connection->protocol == RDMA_IWARP ? QP_UNKNOWN
+							      : connection->ends[!side].number);
 	}
 }
 

@@ -7,9 +7,8 @@
 
 #include "decode/rdma/diagnosis/checks.h"
 
-/* Fewer losses with no NAK may be the capture's doing, so they need something else to bear them
- * out. */
-enum { BARE_LOSSES_MIN = 3 };
+/* Where nothing is acknowledged, as on UC, fewer gaps may be the capture's doing. */
+enum { BARE_GAPS_MIN = 3 };
 
 struct loss {
 	struct incidence incidence;
@@ -41,7 +40,7 @@ static bool resent_for_loss(const struct rdma_traffic *way, const struct rdma_tr
 static uint64_t losses_on(const struct rdma_traffic *way, const struct rdma_traffic *back)
 {
 	bool is_borne_out = way->sequence_naks || resent_for_loss(way, back) || back->retransmits ||
-			    (way->gaps >= BARE_LOSSES_MIN && !way->delays);
+			    (way->gaps >= BARE_GAPS_MIN && !way->delays);
 
 	return is_borne_out ? MAX(way->gaps, way->sequence_naks) : 0;
 }
@@ -96,6 +95,7 @@ static int compare_pairs(const void *left, const void *right)
 static void add_finding(struct loss_survey *survey, const struct rdma_host *host,
 			const struct rdma_host *peer, const struct loss *loss, uint32_t out_of)
 {
+	uint32_t other_paths = survey->diagnosis->hosts.path_count / 2 - out_of;
 	struct rdma_finding finding = {
 		.kind = FINDING_LOSSY_PATH,
 		.host = host,
@@ -106,8 +106,7 @@ static void add_finding(struct loss_survey *survey, const struct rdma_host *host
 			      FIGURE("psn_gaps", loss->gaps), FIGURE("naks", loss->naks),
 			      FIGURE("retransmits", loss->retransmits),
 			      FIGURE("lossy_paths", loss->pairs), FIGURE("paths", out_of),
-			      FIGURE("other_paths",
-				     survey->diagnosis->hosts.path_count / 2 - out_of),
+			      FIGURE("other_paths", other_paths),
 			      FIGURE("losses_elsewhere", survey->losses - loss->incidence.events) },
 	};
 

@@ -118,6 +118,15 @@ def test_several_slow_hosts_come_slowest_first_and_a_slow_path_blames_no_host(na
         ("slow_path", 1, 3)]
 
 
+def test_one_slow_qp_is_a_slow_path_and_no_slow_host(report):
+    qps = [Qp(n, (address(0), address(1))) for n in range(4)]
+    tape = [item for n, qp in enumerate(qps) for item in qp.clean(12, delay=(20, 900)[n == 2] * US)]
+    for others in [], traffic(connect((0, n) for n in range(2, 9))):
+        [finding] = report(tape + others)["findings"]
+        assert (finding["kind"], finding["evidence"]["qp"]) == ("slow_path", qps[2].pair[1])
+        assert "qp 0x2d2 is slow: its ACKs take 901 us, against 21 us for 3" in finding["text"]
+
+
 def test_a_slow_host_does_not_make_its_peer_look_slow(named):
     qps = connect([*ring(8), *(pair[::-1] for pair in ring(8))])
     tape = traffic(qps, lambda source, to: 400 if to == 3 else 300 if source == 3 else 10)
