@@ -27,15 +27,18 @@ static bool went_on(const struct rdma_half *half, const struct sequence_hole *ho
 {
 	const struct sequence *sequence = &half->sequence;
 
+	/* Where answers are seen, one is still due until then. */
+	uint64_t due_ns =
+		sequence->answered || sequence->heard ? IDLE_NS + 2 * sequence->delay_max_ns : 0;
+
 	return position_before(hole->end, half->roce.message_start) &&
-	       sequence->last_ns >= hole->after_ns + 2 * sequence->delay_max_ns;
+	       sequence->last_ns >= hole->after_ns + due_ns;
 }
 
 static enum cause cause_of(const struct rdma *rdma, const struct rdma_half *half,
 			   const struct sequence *sequence, const struct sequence_hole *hole)
 {
-	uint64_t overtaken_ns = rdma->sequences.overtaken_ns;
-	bool may_be_late = overtaken_ns && rdma->end_ns < hole->after_ns + 2 * overtaken_ns;
+	bool may_be_late = rdma->end_ns < hole->after_ns + sequence_lateness_ns(&rdma->sequences);
 	bool is_acked = !position_before(sequence->acked, hole->end);
 
 	if (sequence_predates(&rdma->sequences, hole))
@@ -95,6 +98,7 @@ static void judge_unknown(const struct judge *judge, struct rdma_half *half)
 {
 	struct rdma *rdma = judge->rdma;
 	const struct sequence *sequence = &half->sequence;
+	uint64_t slack_ns = sequence_lateness_ns(&rdma->sequences);
 
 	for (struct sequence_hole *hole = NULL; (hole = hole_after(rdma, sequence, hole));) {
 		if (cause_of(rdma, half, sequence, hole) != CAUSE_UNKNOWN)
@@ -103,7 +107,8 @@ static void judge_unknown(const struct judge *judge, struct rdma_half *half)
 		if (rdma->lossy || (judge->hides_loss && sequence->goes_back) ||
 		    stated_loss_spend(&rdma->losses,
 				      sequence_packets(sequence, hole->end - hole->start),
-				      hole->before_ns, hole->after_ns))
+				      hole->before_ns - MIN(hole->before_ns, slack_ns),
+				      hole->after_ns + slack_ns))
 			half->loose_ends.capture_gaps++;
 		else
 			half->loose_ends.gaps++;

@@ -6,7 +6,8 @@
  *
  * - Linux makes the UDP source port from both QP numbers. A candidate that fits it is the peer.
  * - A sole candidate is a guess, since the capture may lack the request that was really answered.
- *   The guess is undone if another QP answers the same request, or if the answers stop fitting.
+ *   The guess is undone if another QP answers the same request, if the answers stop fitting, or if
+ *   the QP turns out to be in step with others before more answers have singled it out.
  * - Several candidates stay unpaired, and each overhears the answer. So they are still known to be
  *   answered, and their delays are still measured.
  */
@@ -16,8 +17,8 @@
 enum {
 	WALK_MAX = 256,	   /* sightings read for one PSN */
 	TICK_SHIFT = 20,   /* a sighting's time is in units of about a millisecond */
-	GUESS_YOUNG = 2,   /* answers, up to which one objection undoes a guess */
-	GUESS_PROVEN = 32, /* answers, after which a guess that has no rival stands */
+	GUESS_YOUNG = 4,   /* answers that single it out, up to which any doubt undoes a guess */
+	GUESS_PROVEN = 32, /* such answers, after which a guess that has no rival stands */
 	OBJECTIONS_MAX = 3,
 	/* More QPs than this share a port only if it was chosen, and one may then fit by chance. */
 	PORT_SHARERS_MAX = 4,
@@ -30,6 +31,7 @@ enum port_match { ANY_PORT, SAME_PORT };
 struct peer_candidate {
 	struct rdma_half *half;
 	struct rdma_sighting *sighting;
+	uint32_t serial;
 };
 
 /* Past PORT_SHARERS_MAX a half may be listed twice. */
@@ -91,9 +93,10 @@ struct inquiry {
 	struct candidates candidates;
 };
 
-static void add_candidate(struct inquiry *inquiry, struct rdma_sighting *sighting)
+static void add_candidate(struct inquiry *inquiry, uint32_t serial)
 {
 	struct rdma *rdma = inquiry->rdma;
+	struct rdma_sighting *sighting = &rdma->sightings.log[serial % SIGHTINGS];
 	struct candidates *candidates = &inquiry->candidates;
 	struct rdma_half *half = &rdma->halves[sighting->half];
 
@@ -111,7 +114,7 @@ static void add_candidate(struct inquiry *inquiry, struct rdma_sighting *sightin
 	for (unsigned i = 0; i < MIN(candidates->count, PORT_SHARERS_MAX + 1U); i++)
 		if (candidates->list[i].half == half)
 			return;
-	candidates->list[candidates->count++] = (struct peer_candidate){ half, sighting };
+	candidates->list[candidates->count++] = (struct peer_candidate){ half, sighting, serial };
 }
 
 /* From the newest. Those that are a second older than it were answered long ago, or never. */
@@ -132,13 +135,13 @@ static void gather_at(struct inquiry *inquiry, uint32_t psn, enum port_match cha
 			inquiry->candidates.is_partial = true;
 			return;
 		}
+		if (sighting->psn == (psn & PSN_MASK) &&
+		    (chain == ANY_PORT || sighting->port == port) &&
+		    key_has_hosts(&inquiry->rdma->halves[sighting->half].key, &inquiry->hosts)) {
+			newest = newest ?: sighting;
+			add_candidate(inquiry, serial);
+		}
 		serial = sighting->older[chain];
-		if (sighting->psn != (psn & PSN_MASK) ||
-		    (chain == SAME_PORT && sighting->port != port) ||
-		    !key_has_hosts(&inquiry->rdma->halves[sighting->half].key, &inquiry->hosts))
-			continue;
-		newest = newest ?: sighting;
-		add_candidate(inquiry, sighting);
 	}
 }
 
@@ -221,32 +224,74 @@ static bool objects_again(struct rdma_half *responder)
 	return responder->roce.objections == OBJECTIONS_MAX;
 }
 
+/* Whether the other had its answer from its own peer before the candidate sent its request. */
+static bool is_earlier(const struct inquiry *inquiry, const struct peer_candidate *other,
+		       const struct peer_candidate *candidate)
+{
+	const struct sequence *sequence = &other->half->sequence;
+	const struct sequence *later = &candidate->half->sequence;
+
+	if (!other->half->peer)
+		return false;
+	if (other->sighting->answered)
+		return position_before(other->sighting->answered, candidate->serial);
+	/* That answer was to a later packet, and its time is known only if it was the last. */
+	return position_before(position_of_psn(sequence, other->sighting->psn), sequence->acked) &&
+	       position_before(other->serial, candidate->serial) &&
+	       (!is_young(inquiry->rdma, other->half) ||
+		(later->timing && sequence->waiting_ns < later->timed_ns));
+}
+
+/* Choosing the one that is left when the others are guessed would make two errors of one. */
+static bool is_singled_out(const struct inquiry *inquiry, const struct peer_candidate *candidate)
+{
+	const struct candidates *candidates = &inquiry->candidates;
+
+	for (unsigned i = 0; i < candidates->count; i++)
+		if (candidates->list[i].half != candidate->half &&
+		    !is_earlier(inquiry, &candidates->list[i], candidate))
+			return false;
+	return !candidate->sighting->is_disputed && !candidates->is_partial;
+}
+
+static void note_fit(const struct inquiry *inquiry, const struct peer_candidate *candidate,
+		     bool is_alone)
+{
+	candidate->sighting->answered = inquiry->rdma->sightings.newest;
+	candidate->sighting->backs_guess = is_alone;
+}
+
 /* Whether the guess that the responder is part of survives this answer. */
 static bool review_guess(struct inquiry *inquiry)
 {
-	struct rdma_half *responder = inquiry->responder;
-	struct rdma_half *requester = &inquiry->rdma->halves[responder->peer];
+	struct rdma *rdma = inquiry->rdma;
+	struct rdma_half *responder = inquiry->responder,
+			 *requester = &rdma->halves[responder->peer];
 	struct roce_half *state = &responder->roce;
-	uint32_t position = position_of_psn(&requester->sequence, inquiry->roce->psn);
-	uint32_t first = requester->sequence.first;
-	/* A sequence NAK may name the packet after the last. */
-	bool is_sent = position - first <
-		       reads_furthest_next(requester) - first + is_sequence_nak(inquiry->roce);
+	const struct peer_candidate *own = NULL;
+	bool is_alone;
 
-	if (!is_sent && !inquiry->candidates.count)
+	for (unsigned i = 0; !own && i < inquiry->candidates.count; i++)
+		if (inquiry->candidates.list[i].half == requester)
+			own = &inquiry->candidates.list[i];
+	if (!inquiry->candidates.count)
 		return true;
-	if (is_sent) {
+	is_alone = own && is_singled_out(inquiry, own);
+	requester->roce.has_rival |= !is_alone;
+	if (own)
+		note_fit(inquiry, own, is_alone);
+	if (is_alone) {
 		state->objections = 0;
 		state->guessed_answers += state->guessed_answers < GUESS_PROVEN;
 		if (state->guessed_answers == GUESS_PROVEN && !requester->roce.has_rival)
 			state->is_guess = requester->roce.is_guess = false;
 		return true;
 	}
-	/* Another half did send it. That may still be a request that the capture missed. */
-	requester->roce.has_rival = true;
-	if (!is_young(inquiry->rdma, responder) && !objects_again(responder))
+	/* If only others sent it, that may still be a request that the capture missed. */
+	if (!is_young(rdma, responder) &&
+	    (own || inquiry->candidates.is_partial || !objects_again(responder)))
 		return true;
-	return !undo_guess(inquiry->rdma, responder);
+	return !undo_guess(rdma, responder);
 }
 
 /* All the candidates have been given to others, so one of those guesses may be false. */
@@ -262,38 +307,24 @@ static void object(struct inquiry *inquiry)
 
 		half->roce.has_rival = sighting->is_disputed = true;
 		if (half->peer &&
-		    (insists || sighting->made_guess || is_young(inquiry->rdma, half)))
+		    (insists || sighting->backs_guess || is_young(inquiry->rdma, half)))
 			undo_guess(inquiry->rdma, half);
 	}
 }
 
-/* A half that was only just given to another still counts, if it waits for this answer. */
-static bool is_contender(const struct inquiry *inquiry, const struct rdma_half *half)
-{
-	const struct sequence *sequence = &half->sequence;
-
-	return !half->peer ||
-	       (is_young(inquiry->rdma, half) &&
-		!position_before(position_of_psn(sequence, inquiry->roce->psn), sequence->acked));
-}
-
 static struct rdma_half *guess(struct inquiry *inquiry)
 {
-	const struct candidates *candidates = &inquiry->candidates;
-	const struct peer_candidate *sole = NULL;
-	unsigned contenders = 0;
+	struct peer_candidate *unpaired = NULL;
 
-	for (unsigned i = 0; i < candidates->count; i++) {
-		contenders += is_contender(inquiry, candidates->list[i].half);
-		if (!candidates->list[i].half->peer)
-			sole = &candidates->list[i];
-	}
-	if (!sole)
+	for (unsigned i = 0; i < inquiry->candidates.count; i++)
+		if (!inquiry->candidates.list[i].half->peer)
+			unpaired = &inquiry->candidates.list[i];
+	if (!unpaired)
 		object(inquiry);
-	if (!sole || contenders > 1 || sole->sighting->is_disputed || candidates->is_partial)
+	if (!unpaired || !is_singled_out(inquiry, unpaired))
 		return NULL;
-	sole->sighting->made_guess = true;
-	return sole->half;
+	note_fit(inquiry, unpaired, true);
+	return unpaired->half;
 }
 
 /* The delay goes to the one that has waited longest, which makes their mean right. */
@@ -309,8 +340,8 @@ static void overhear(const struct inquiry *inquiry)
 
 		if (half->peer)
 			continue;
-		sequence_overhear(sequence, position + (roce->answer == ANSWER_ACK),
-				  inquiry->rdma->now_ns);
+		sequence_overhear(sequence, &inquiry->rdma->sequences,
+				  position + (roce->answer == ANSWER_ACK), inquiry->rdma->now_ns);
 		half->roce.is_crowded |= inquiry->candidates.is_partial;
 		if (roce->answer != ANSWER_ACK)
 			sequence_refuse(sequence, position);

@@ -134,7 +134,8 @@ static struct rdma_half *find_connected(struct rdma *rdma, const struct half_key
 	} else if (is_response(roce) && is_reliable(roce)) {
 		if (half)
 			half = restart_check_answer(rdma, half, roce);
-		if (!half || !half->peer || half->roce.is_guess)
+		/* Only a READ's first response has the PSN of its request. */
+		if (roce->starts && (!half || !half->peer || half->roce.is_guess))
 			half = pairing_answer(rdma, key, half, roce);
 	}
 	return half ?: find_unnamed(rdma, key) ?: half_add(rdma, key, NULL);

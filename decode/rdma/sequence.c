@@ -141,20 +141,23 @@ static void count_reordered(struct sequence *sequence, struct sequence_context *
 	uint64_t late_ns = time_ns - MIN(time_ns, hole->after_ns);
 
 	sequence->reordered++;
-	context->overtaken_ns = MAX(context->overtaken_ns, late_ns + 1);
+	context->reordered++;
+	context->overtaken_ns = MAX(context->overtaken_ns, late_ns);
 }
 
 /*
  * Where the NAK is not seen, a resend starts by filling a hole as a late packet would. It shows
  * itself by going on to repeat what came after the hole.
  */
-static void reconsider_late_run(struct sequence *sequence, uint32_t repeated)
+static void reconsider_late_run(struct sequence *sequence, struct sequence_context *context,
+				uint32_t repeated)
 {
 	if (!sequence->late_run || sequence->is_refused ||
 	    !position_before(sequence->last, repeated) ||
 	    position_before(sequence->last, sequence->acked))
 		return;
 	sequence->reordered -= sequence->late_run;
+	context->reordered -= sequence->late_run;
 	sequence->gaps++;
 }
 
@@ -186,7 +189,7 @@ static enum carried go_back(struct sequence *sequence, struct sequence_context *
 		if (!sequence->goes_back || is_idle(sequence, time_ns))
 			note_resend(sequence, start, time_ns);
 	} else if (!is_missing) {
-		reconsider_late_run(sequence, start);
+		reconsider_late_run(sequence, context, start);
 		note_resend(sequence, start, time_ns);
 		sequence->repeats++;
 	} else if (is_resent(sequence, hole, start, time_ns)) {
@@ -240,7 +243,8 @@ void sequence_await(struct sequence *sequence, uint32_t position, enum carried c
 	/* After a timeout the requester waits, even for an answer that the capture has seen. */
 	if (position_before(position, sequence->acked) && !sequence->timed_out)
 		return;
-	if (!sequence->waiting)
+	/* A retry shows that the answer that it overheard was not its own. */
+	if (!sequence->waiting && !(sequence->timed_out && sequence->heard && !sequence->answered))
 		sequence->waiting_ns = sequence->last_ns;
 	if (!sequence->waiting || position_before(sequence->wanted, position))
 		sequence->wanted = position;
@@ -256,8 +260,8 @@ void sequence_await(struct sequence *sequence, uint32_t position, enum carried c
 bool sequence_predates(const struct sequence_context *context, const struct sequence_hole *hole)
 {
 	return hole->kind == HOLE_EARLY ||
-	       (hole->is_in_first_flight && hole->kind == HOLE_OPEN && context->overtaken_ns &&
-		hole->before_ns < context->first_ns + 2 * context->overtaken_ns);
+	       (hole->is_in_first_flight && hole->kind == HOLE_OPEN && context->reordered &&
+		hole->before_ns < context->first_ns + sequence_lateness_ns(context));
 }
 
 /* A young hole may yet be filled: a mirror of two ports can show an ACK before its request. */
@@ -317,10 +321,23 @@ void sequence_answer(struct sequence *sequence, struct sequence_context *context
 	sequence_time(sequence, end, time_ns);
 }
 
-void sequence_overhear(struct sequence *sequence, uint32_t end, uint64_t time_ns)
+static struct sequence_hole *hole_at(const struct sequence *sequence,
+				     struct sequence_context *context, uint32_t position)
 {
+	struct sequence_hole *hole = hole_find(&context->pool, &sequence->holes, position);
+
+	return hole && !position_before(position, hole->start) ? hole : NULL;
+}
+
+void sequence_overhear(struct sequence *sequence, struct sequence_context *context, uint32_t end,
+		       uint64_t time_ns)
+{
+	/* A NAK that named one of its holes was more likely its own than this answer is. */
+	bool stays_refused = sequence->is_refused && hole_at(sequence, context, sequence->refused);
+
 	sequence->heard = true;
 	acknowledge(sequence, position_before(sequence->next, end) ? sequence->next : end, time_ns);
+	sequence->is_refused |= stays_refused;
 }
 
 void sequence_refuse(struct sequence *sequence, uint32_t position)
@@ -332,12 +349,11 @@ void sequence_refuse(struct sequence *sequence, uint32_t position)
 
 bool sequence_lose(struct sequence *sequence, struct sequence_context *context, uint32_t position)
 {
-	struct sequence_hole *hole = hole_find(&context->pool, &sequence->holes, position);
+	struct sequence_hole *hole = hole_at(sequence, context, position);
 
-	if (!hole || position_before(position, hole->start))
-		return false;
-	count_gap(sequence, hole);
-	return true;
+	if (hole)
+		count_gap(sequence, hole);
+	return hole;
 }
 
 void sequence_drop_holes(struct sequence *sequence, struct sequence_context *context,

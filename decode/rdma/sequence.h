@@ -24,8 +24,8 @@
 /* Shared by all sequences. It starts as zeroes. */
 struct sequence_context {
 	uint64_t first_ns;
-	uint64_t missed;       /* packets in capture gaps */
-	uint64_t overtaken_ns; /* the longest that a reordered packet was late, plus 1; or 0 */
+	uint64_t missed;		  /* packets in capture gaps */
+	uint64_t reordered, overtaken_ns; /* the second: the longest that one was late */
 	struct hole_pool pool;
 };
 
@@ -64,7 +64,8 @@ void sequence_await(struct sequence *sequence, uint32_t position, enum carried c
 void sequence_answer(struct sequence *sequence, struct sequence_context *context, uint32_t end,
 		     uint64_t time_ns);
 /* The same from an answer that may be to another sequence. It settles no hole, and is not timed. */
-void sequence_overhear(struct sequence *sequence, uint32_t end, uint64_t time_ns);
+void sequence_overhear(struct sequence *sequence, struct sequence_context *context, uint32_t end,
+		       uint64_t time_ns);
 /* Stops the clock, if an answer for all before `end` covers the packet that is being timed. */
 void sequence_time(struct sequence *sequence, uint32_t end, uint64_t time_ns);
 /* The other end asks, or may be asking, for a resend from this position. */
@@ -79,6 +80,12 @@ bool sequence_predates(const struct sequence_context *context, const struct sequ
 /* Drops, uncounted, the holes that opened at or after this time. */
 void sequence_drop_holes(struct sequence *sequence, struct sequence_context *context,
 			 uint64_t since_ns);
+
+/* How late a packet may be on this fabric, going by those seen so far. 0 if all were in order. */
+static inline uint64_t sequence_lateness_ns(const struct sequence_context *context)
+{
+	return context->reordered ? 2 * context->overtaken_ns + NS_PER_US : 0;
+}
 
 static inline bool sequence_covers(const struct sequence *sequence, uint32_t position)
 {

@@ -105,8 +105,10 @@ struct rdma_half {
 struct rdma_sighting {
 	uint32_t half, psn, tick;
 	uint32_t older[2]; /* serial numbers: with its hosts and PSN, and with its port too */
+	uint32_t
+		answered; /* the newest serial number when its half's guessed peer answered, or 0 */
 	uint16_t port;
-	bool made_guess;
+	bool backs_guess; /* it alone fitted that answer */
 	bool is_disputed; /* two QPs answered it */
 };
 
