@@ -11,10 +11,14 @@
 
 #include "base/hash.h"
 #include "capture/file/files.h"
+#include "cli/rdma/points.h"
 #include "writer/archive/name.h"
 #include "writer/archive/sidecar.h"
 
 enum { STAMP_DIGITS = 6 };
+
+/* More than any connection can lack. */
+#define UNRECORDED_PACKETS (UINT64_C(1) << 40)
 
 struct account {
 	struct rdma *rdma;
@@ -27,12 +31,14 @@ struct stated_file {
 	struct file_facts facts;
 	uint64_t series;
 	bool has_sidecar;
-	uint64_t first_ns, last_ns, lost; /* its sidecar's */
-	bool may_lack_more;
+	/* Its sidecar's. */
+	uint64_t packets, first_ns, last_ns, lost;
+	bool may_lack_more, is_triggered;
 };
 
 struct series_sum {
-	uint64_t packets;
+	uint64_t lost;
+	uint64_t untriggered; /* packets */
 	bool is_stated, may_lack_more;
 };
 
@@ -84,6 +90,8 @@ static void read_sidecar(struct stated_file *file)
 	    !sidecar_read(path, &sidecar))
 		return;
 	file->has_sidecar = sidecar.lost != LOSS_UNKNOWN && (sidecar.lost || !sidecar.replay);
+	file->packets = sidecar.packets;
+	file->is_triggered = sidecar.has_window;
 	file->first_ns = sidecar.first_ns;
 	file->last_ns = sidecar.last_ns;
 	file->lost = file->has_sidecar ? sidecar.lost : 0;
@@ -116,7 +124,7 @@ static void add_drop(struct account *account, struct series_sum *sum, struct dro
 {
 	if (!window_meets(account->window, drop.from_ns, drop.to_ns))
 		return;
-	sum->packets = drops_sum(sum->packets, drop.packets);
+	sum->lost = drops_sum(sum->lost, drop.packets);
 	if (notes)
 		note_stated(account, drop);
 }
@@ -136,6 +144,7 @@ static struct series_sum sum_series(struct account *account, const struct stated
 			add_drop(account, &sum, drops->items[i], notes);
 		}
 		add_drop(account, &sum, rest, notes);
+		sum.untriggered += file->is_triggered ? 0 : file->packets;
 		sum.is_stated &= drops->is_stated || file->has_sidecar;
 		sum.may_lack_more |=
 			drops->failed || (file->may_lack_more &&
@@ -144,15 +153,34 @@ static struct series_sum sum_series(struct account *account, const struct stated
 	return sum;
 }
 
+/*
+ * What was in flight when a trigger's window ended was answered off the record, unless the main
+ * series, which began at `recorded_ns`, has that time too. It is no loss, but explains as one does.
+ */
+static void note_windows(struct account *account, const struct stated_file *file,
+			 const struct stated_file *end, uint64_t recorded_ns)
+{
+	for (; file < end; file++) {
+		uint64_t resumed_ns = recorded_ns;
+
+		if (file + 1 < end && file[1].series == file->series && file[1].first_ns)
+			resumed_ns = MIN(resumed_ns, file[1].first_ns);
+		if (file->is_triggered && file->last_ns && file->last_ns < resumed_ns &&
+		    resumed_ns != TIME_NEVER)
+			rdma_note_loss(account->rdma, UNRECORDED_PACKETS, file->last_ns,
+				       resumed_ns);
+	}
+}
+
 /* Returns the first file of the next recording. */
 static const struct stated_file *note_recording(struct account *account,
 						const struct stated_file *file,
 						const struct stated_file *end)
 {
-	const struct stated_file *worst = file, *worst_end = file, *next;
+	const struct stated_file *first = file, *worst = file, *worst_end = file, *next;
 	unsigned recording = file->facts.recording;
 	bool is_stated = false;
-	uint64_t most = 0;
+	uint64_t most = 0, longest = 0, recorded_ns = TIME_NEVER;
 
 	for (; file < end && file->facts.recording == recording; file = next) {
 		struct series_sum sum;
@@ -164,15 +192,53 @@ static const struct stated_file *note_recording(struct account *account,
 		sum = sum_series(account, file, next, false);
 		is_stated |= sum.is_stated;
 		account->report->loss_is_likely |= sum.may_lack_more;
-		if (sum.packets > most) {
-			most = sum.packets;
+		if (sum.lost > most) {
+			most = sum.lost;
 			worst = file;
 			worst_end = next;
 		}
+		if (sum.untriggered > longest) {
+			longest = sum.untriggered;
+			recorded_ns = file->first_ns;
+		}
 	}
+	note_windows(account, first, file, recorded_ns);
 	sum_series(account, worst, worst_end, true);
 	account->report->loss_is_known &= is_stated;
 	return file;
+}
+
+/* The recording that the comparison of capture points has found this one to be a part of. */
+static unsigned whole_of(const struct rdma_points *points, unsigned recording)
+{
+	const struct capture_point *point;
+
+	if (!points->comparison || !recording)
+		return recording;
+	point = &points->comparison->points[points->point_of_recording[recording]];
+	return points->links->links[points->link_of_point[point->part_of]].recording;
+}
+
+/* Stripes lie in different directories, and are the parts of a recording that overlap in time. */
+static void join_stripes(const struct rdma_points *points, struct stated_file *files, size_t count)
+{
+	struct drop spans[RECORDINGS_MAX + 1] = { 0 };
+
+	for (const struct stated_file *file = files; file < files + count; file++) {
+		struct drop *span = &spans[file->facts.recording];
+
+		if (!file->last_ns)
+			continue;
+		span->from_ns = MIN(span->from_ns ?: TIME_NEVER, file->first_ns);
+		span->to_ns = MAX(span->to_ns, file->last_ns);
+	}
+	for (struct stated_file *file = files; file < files + count; file++) {
+		unsigned part = file->facts.recording, whole = whole_of(points, part);
+
+		if (spans[part].from_ns < spans[whole].to_ns &&
+		    spans[whole].from_ns < spans[part].to_ns)
+			file->facts.recording = whole;
+	}
 }
 
 static int note_files(struct account *account, struct source *source, struct error *err)
@@ -187,6 +253,7 @@ static int note_files(struct account *account, struct source *source, struct err
 		files[i].series = series_of(files[i].facts.path);
 		read_sidecar(&files[i]);
 	}
+	join_stripes(account->report->points, files, count);
 	qsort(files, count, sizeof(*files), compare_files);
 	for (const struct stated_file *file = files; file < files + count;)
 		file = note_recording(account, file, files + count);

@@ -162,6 +162,7 @@ bool sidecar_read(const char *path, struct sidecar *sidecar)
 			.scope = read_scope(json_object_get(root, "flows")),
 			.recovered = json_is_true(json_object_get(root, "recovered")),
 			.replay = json_is_true(json_object_get(root, "replay")),
+			.has_window = json_object_get(root, "trigger"),
 			.holes = number_at(root, "holes", 0),
 			.damaged_bytes = number_at(root, "damaged_bytes", 0),
 		};

@@ -26,8 +26,9 @@ struct sidecar {
 	bool has_flows;		   /* in place of the packets that it counts */
 	struct flow_scope scope;   /* of those; all false if it was recovered */
 	bool recovered, replay;
+	bool has_window;	       /* all that is read back of `window` */
 	uint64_t holes, damaged_bytes; /* what recovery found */
-	const struct window *window; /* of a trigger output, or NULL; written, but not read back */
+	const struct window *window;   /* of a trigger output, or NULL */
 };
 
 static inline uint64_t sidecar_bytes_max(const struct window *window)

@@ -434,3 +434,36 @@ def test_the_sample_rules_record_what_the_report_needs(rcap, totals_of, workdir)
     incidents = totals_of(workdir / "rec/incidents")
     assert (incidents["naks"], incidents["pfc_frames"]) == (expected["naks"],
                                                             expected["pfc_frames"])
+
+
+def test_the_end_of_an_incident_is_no_dead_peer(rcap, totals_of, workdir):
+    tape = []
+    for job in range(2):
+        qp = Qp(job)
+        tape += qp.clean(3) + qp.lossy() + qp.clean(3, delay=15_000 * US) + [5 * fabrics.SECOND]
+    source = pcapfile.write(workdir / "source.pcap", records(tape))
+    rcap.spawn("run", env.ROOT / "etc/rdma.rules", "-r", source, "--directory", "rec").wait()
+    totals = totals_of(workdir / "rec/incidents")
+    assert totals["packets"] < totals_of(source)["packets"]
+    assert (totals["naks"], totals["unanswered"], totals["capture_lost"]) == (2, 0, None)
+
+
+def test_a_dead_peer_shows_in_a_recording_with_incidents(rcap, totals_of, workdir):
+    dying, alive = Qp(0), Qp(1, (A, C))
+    tape = dying.clean(3) + dying.lossy() + dying.write() + [2 * fabrics.SECOND] + alive.lossy()
+    source = pcapfile.write(workdir / "source.pcap", records(tape))
+    rcap.spawn("run", env.ROOT / "etc/rdma.rules", "-r", source, "--directory", "rec").wait()
+    assert totals_of(workdir / "rec")["unanswered"] == 1
+
+
+@pytest.mark.parametrize("share, lost", [
+    (lambda packets, i: packets[i::2], 3), (lambda packets, i: packets, 6),
+    (lambda packets, i: packets[30 * i:30 * i + 30], 6)], ids=["stripes", "two hosts", "two days"])
+def test_loss_in_two_directories_adds_up_unless_they_are_stripes(totals_of, workdir, share, lost):
+    for i, directory in enumerate("ab"):
+        packets = share(one_loss(), i)
+        path = workdir / directory / "data/data-20260921T141320Z-00000001.pcap"
+        path.parent.mkdir(parents=True)
+        pcapfile.write(path, packets).with_suffix(".pcap.json").write_text(json.dumps(dict(
+            version=1, first_ns=packets[0].time_ns, last_ns=packets[-1].time_ns, lost=3)))
+    assert totals_of(workdir / "a", "-r", workdir / "b")["capture_lost"] == lost
