@@ -196,6 +196,9 @@ static int before_capture(struct main_loop *loop, struct error *err)
 
 	if (rdma_points_start(&analysis->points, loop->session, err))
 		return -1;
+	if (loop->options->watch && analysis->points.points)
+		return fail(err, 0, "leave out --watch",
+			    "captures from several points are compared only once all are read");
 	if (loop->options->watch && mlx5_allow_fork(err))
 		return -1;
 	if (session_is_replay(loop->session) &&
@@ -235,7 +238,7 @@ static int report_at_end(struct analysis *analysis, struct error *err)
 	if (rdma_points_finish(&analysis->points, analysis->rdma, err))
 		return -1;
 	rdma_readings_take(&analysis->readings);
-	if (analysis->loop.options->watch ? rdma_watch_finish(&analysis->watch, err)
+	if (analysis->loop.options->watch ? rdma_watch_write_last(&analysis->watch, err)
 					  : report_on(analysis, stdout, err))
 		return -1;
 	if ((fflush(stdout) || ferror(stdout)) && errno != EPIPE)
@@ -283,6 +286,7 @@ static int analyse(struct options *given)
 				    .after_start = start_watching,
 				    .service = service };
 	status = main_loop_run(loop);
+	rdma_watch_stop(&analysis.watch);
 	/* A capture that failed midway still gets its report; one that never started does not. */
 	if (loop->session && loop->session->phase == PHASE_ENDED && !analysis.points.has_failed &&
 	    report_at_end(&analysis, &err))

@@ -35,7 +35,8 @@ void rdma_watch_start(struct rdma_watch *watch, rdma_reporter *report, void *con
 	watch->report = report;
 	watch->context = context;
 	watch->is_json = is_json;
-	if (!is_json && screen_is_available())
+	watch->redraws = !is_json && screen_is_available();
+	if (watch->redraws)
 		screen_open(&watch->screen);
 	else
 		watch->due_ns = clock_steady_ns() + WATCH_PERIOD_NS;
@@ -91,7 +92,7 @@ static int write_report(const struct rdma_watch *watch, struct error *err)
 
 	if (watch->is_json)
 		return write_as_line(watch, err);
-	if (watch->screen.is_open)
+	if (watch->redraws)
 		return draw_on_screen(watch, err);
 	strftime(heading, sizeof(heading), "--- %F %T ---",
 		 localtime_r(&(time_t){ time(NULL) }, &now));
@@ -162,11 +163,14 @@ bool rdma_watch_is_due(struct rdma_watch *watch, struct session *session)
 	       !session->interruptions && clock_steady_ns() >= watch->due_ns;
 }
 
-int rdma_watch_finish(struct rdma_watch *watch, struct error *err)
+void rdma_watch_stop(struct rdma_watch *watch)
 {
-	bool had_screen = watch->screen.is_open;
-
 	reap(watch, 0);
 	screen_close(&watch->screen);
-	return had_screen ? watch->report(watch->context, stdout, err) : write_report(watch, err);
+}
+
+int rdma_watch_write_last(const struct rdma_watch *watch, struct error *err)
+{
+	return watch->redraws ? watch->report(watch->context, stdout, err)
+			      : write_report(watch, err);
 }

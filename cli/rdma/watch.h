@@ -20,7 +20,7 @@ typedef int rdma_reporter(void *context, FILE *out, struct error *err);
 struct rdma_watch {
 	rdma_reporter *report;
 	void *context;
-	bool is_json;
+	bool is_json, redraws;
 	pthread_mutex_t lock, turnstile;
 	struct screen screen;
 	pid_t child; /* or 0 */
@@ -42,7 +42,9 @@ void rdma_watch_start(struct rdma_watch *watch, rdma_reporter *report, void *con
 /* Call it at each turn. It ends the session if standard output takes no more. */
 bool rdma_watch_is_due(struct rdma_watch *watch, struct session *session);
 void rdma_watch_redraw(struct rdma_watch *watch, const struct session *session);
-/* Gives the terminal back, and writes the last report in this process. */
-int rdma_watch_finish(struct rdma_watch *watch, struct error *err);
+/* Waits for the child, and gives the terminal back. Accepts one that never started. */
+void rdma_watch_stop(struct rdma_watch *watch);
+/* After that, in this process. */
+int rdma_watch_write_last(const struct rdma_watch *watch, struct error *err);
 
 #endif

@@ -1,6 +1,7 @@
 #include "engine/stage/mirror_gaps.h"
 
 #include <errno.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "base/hash.h"
@@ -70,7 +71,10 @@ static void add_gap(struct mirror_worker *worker, const struct mirror_session *s
 		last->packets += drop.packets;
 		last->to_ns = drop.to_ns;
 	} else if (worker->gap_count < ARRAY_SIZE(worker->gaps)) {
-		worker->gaps[worker->gap_count++] = (struct mirror_gap){ drop, session };
+		worker->gaps[worker->gap_count] = (struct mirror_gap){ drop, session };
+		/* A fork's snapshot must not count one that is half written. */
+		atomic_signal_fence(memory_order_release);
+		worker->gap_count++;
 	}
 }
 

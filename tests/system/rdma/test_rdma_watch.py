@@ -163,6 +163,7 @@ def test_a_narrow_terminal_wraps_findings_and_splits_no_number(terminal, host):
 
 @pytest.mark.parametrize("args, words", [
     (["rdma", "-r", LOSS, "--watch", "--html", "-"], "--watch already takes standard output"),
+    (["rdma", "-r", LOSS, "-r", LOSS.with_name("roce-read.pcap"), "--watch"], "several points"),
     (["-r", LOSS, "--watch"], "--watch is for rcap rdma"),
     (["flows", "-r", LOSS, "--watch"], "--watch is for rcap rdma"),
 ])
