@@ -204,6 +204,7 @@ static const struct stated_file *note_recording(struct account *account,
 	}
 	note_windows(account, first, file, recorded_ns);
 	sum_series(account, worst, worst_end, true);
+	rdma_points_note_loss(account->report->points, recording, most);
 	account->report->loss_is_known &= is_stated;
 	return file;
 }

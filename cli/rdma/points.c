@@ -6,6 +6,7 @@
 
 #include <string.h>
 
+#include "base/escape.h"
 #include "base/hash.h"
 #include "capture/file/files.h"
 #include "cli/term/console.h"
@@ -85,6 +86,13 @@ int rdma_points_finish(struct rdma_points *points, struct rdma *rdma, struct err
 	return points->comparison ? 0 : -1;
 }
 
+void rdma_points_note_loss(const struct rdma_points *points, unsigned recording, uint64_t packets)
+{
+	for (unsigned i = 0; points->comparison && i < points->comparison->point_count; i++)
+		if (points->links->links[points->link_of_point[i]].recording == recording)
+			comparison_note_loss(points->comparison, i, packets);
+}
+
 const char *rdma_point_name(const struct rdma_points *points, unsigned point,
 			    char name[POINT_NAME_MAX])
 {
@@ -93,13 +101,14 @@ const char *rdma_point_name(const struct rdma_points *points, unsigned point,
 	const struct recording *recording = recording_of(points, link);
 	size_t cut = recording->name_bytes - MIN(recording->name_bytes, PATH_BYTES_MAX);
 	unsigned siblings = points->points_in_recording[link->recording];
-	int used = sprintf(name, "%s%.*s", cut ? "..." : "", (int)(recording->name_bytes - cut),
+	char raw[POINT_NAME_MAX];
+	int used = sprintf(raw, "%s%.*s", cut ? "..." : "", (int)(recording->name_bytes - cut),
 			   recording->path + cut);
 
 	if (siblings > 1)
-		snprintf(name + used, POINT_NAME_MAX - (size_t)used,
+		snprintf(raw + used, POINT_NAME_MAX - (size_t)used,
 			 *link->name ? " interface %u (%s)" : " interface %u%s",
 			 point + siblings - 1 - points->point_of_recording[link->recording],
 			 link->name);
-	return name;
+	return escape_text(raw, name, POINT_NAME_MAX);
 }

@@ -13,8 +13,8 @@ enum { POINT_NAME_MAX = 400 };
 
 /* Starts as zeroes. */
 struct rdma_points {
-	struct points *points;			   /* NULL unless there are several */
-	const struct point_comparison *comparison; /* NULL until they are finished */
+	struct points *points;		     /* NULL unless there are several */
+	struct point_comparison *comparison; /* NULL until they are finished */
 	const struct link_table *links;
 	const struct recordings *recordings;
 	bool has_failed;     /* to hold a packet, so there can be no report */
@@ -33,7 +33,10 @@ int rdma_points_add(struct rdma_points *points, const struct packet *packet, str
 /* Hands any packets that it holds to the analysis. */
 int rdma_points_finish(struct rdma_points *points, struct rdma *rdma, struct error *err);
 
-/* It needs escaping. Of a very long path, it is the end. */
+/* After that: a recording states that it lost this many packets. */
+void rdma_points_note_loss(const struct rdma_points *points, unsigned recording, uint64_t packets);
+
+/* Safe for a terminal. Of a very long path, it is the end. */
 const char *rdma_point_name(const struct rdma_points *points, unsigned point,
 			    char name[POINT_NAME_MAX]);
 

@@ -3,17 +3,13 @@
 #include <jansson.h>
 #include <stdlib.h>
 
-#include "base/escape.h"
 #include "base/units.h"
 #include "cli/rdma/points.h"
 
 enum { POINT_LINES_MAX = 16, SEGMENT_LINES_MAX = 16 };
 
-/* For printf's arguments. They last until the end of the enclosing block. */
+/* For printf's arguments. It lasts until the end of the enclosing block. */
 #define NAME(points, point) rdma_point_name(points, point, (char[POINT_NAME_MAX]){ 0 })
-#define PRINTABLE_NAME(points, point) \
-	escape_text(NAME(points, point), (char[ESCAPE_GROWTH * POINT_NAME_MAX]){ 0 }, \
-		    (size_t)ESCAPE_GROWTH *POINT_NAME_MAX)
 
 static bool is_listed(const struct point_comparison *comparison, unsigned point)
 {
@@ -68,7 +64,7 @@ static void word_point(FILE *out, const struct rdma_points *points, unsigned num
 	const struct capture_point *point = &points->comparison->points[number];
 	char time[CELL_MAX];
 
-	fprintf(out, "%s: %" PRIu64 " packet%s, ", PRINTABLE_NAME(points, number), point->packets,
+	fprintf(out, "%s: %" PRIu64 " packet%s, ", NAME(points, number), point->packets,
 		plural(point->packets));
 	if (!point->is_compared) {
 		fputs("none of them seen at another point.", out);
@@ -79,7 +75,7 @@ static void word_point(FILE *out, const struct rdma_points *points, unsigned num
 		fprintf(out, " Its clock is %s %s that of %s.",
 			rdma_word_time((double)llabs(point->clock_lead_ns), time),
 			point->clock_lead_ns > 0 ? "ahead of" : "behind",
-			PRINTABLE_NAME(points, point->reference));
+			NAME(points, point->reference));
 	if (point->missed)
 		fprintf(out, " Its capture, not the fabric, missed %" PRIu64 ".", point->missed);
 }
@@ -101,9 +97,8 @@ static void word_segments(FILE *out, const struct rdma_points *points, const cha
 				"%s%" PRIu64 " packet%s from %s to %s passed %s, and may have been "
 				"either lost or missed by %s.%s",
 				before, segment->unconfirmed, plural(segment->unconfirmed),
-				segment->source, segment->destination,
-				PRINTABLE_NAME(points, segment->from),
-				PRINTABLE_NAME(points, segment->to), after);
+				segment->source, segment->destination, NAME(points, segment->from),
+				NAME(points, segment->to), after);
 	}
 	if (count > SEGMENT_LINES_MAX)
 		fprintf(out, "%s... and %u more like that; --json lists all%s", before,
@@ -138,23 +133,22 @@ static json_t *pack_point(const struct rdma_points *points, unsigned number)
 {
 	const struct capture_point *point = &points->comparison->points[number];
 
-	return json_pack("{s:s, s:I, s:I, s:o, s:s?, s:o}", "name", PRINTABLE_NAME(points, number),
-			 "packets", (json_int_t)point->packets, "shared", (json_int_t)point->shared,
-			 "missed",
+	return json_pack("{s:s, s:I, s:I, s:o, s:s?, s:o}", "name", NAME(points, number), "packets",
+			 (json_int_t)point->packets, "shared", (json_int_t)point->shared, "missed",
 			 point->is_compared ? json_integer((json_int_t)point->missed) : json_null(),
 			 "clock_reference",
-			 point->is_compared ? PRINTABLE_NAME(points, point->reference) : NULL,
+			 point->is_compared ? NAME(points, point->reference) : NULL,
 			 "clock_lead_ns",
 			 point->is_compared ? json_integer(point->clock_lead_ns) : json_null());
 }
 
 static json_t *pack_segment(const struct rdma_points *points, const struct path_segment *segment)
 {
-	return json_pack(
-		"{s:s, s:s, s:s, s:s, s:I, s:I, s:I}", "source", segment->source, "destination",
-		segment->destination, "from", PRINTABLE_NAME(points, segment->from), "to",
-		PRINTABLE_NAME(points, segment->to), "packets", (json_int_t)segment->packets,
-		"lost", (json_int_t)segment->lost, "unconfirmed", (json_int_t)segment->unconfirmed);
+	return json_pack("{s:s, s:s, s:s, s:s, s:I, s:I, s:I}", "source", segment->source,
+			 "destination", segment->destination, "from", NAME(points, segment->from),
+			 "to", NAME(points, segment->to), "packets", (json_int_t)segment->packets,
+			 "lost", (json_int_t)segment->lost, "unconfirmed",
+			 (json_int_t)segment->unconfirmed);
 }
 
 static void write_item(FILE *out, bool is_first, json_t *item)

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "base/escape.h"
 #include "cli/rdma/counters.h"
 #include "cli/rdma/html/chart.h"
 #include "cli/rdma/html/heat_map.h"
@@ -39,7 +40,7 @@ static void write_head(FILE *out, const struct options *options)
 	      "form-action 'none'\">\n<title>RDMA report",
 	      out);
 	if (sources->count)
-		html_between(out, ": ", sources->items[0], "");
+		html_between(out, ": ", ESCAPED(sources->items[0]), "");
 	fprintf(out, "</title>\n<style>\n%s</style>\n", html_style);
 }
 
@@ -65,7 +66,8 @@ static void write_origin(FILE *out, const struct rdma_report *report)
 
 	fputs("<p id=\"origin\" class=\"aside\">From", out);
 	for (unsigned i = 0; i < MIN(sources->count, SOURCES_SHOWN); i++)
-		html_between(out, i ? ", <code>" : " <code>", sources->items[i], "</code>");
+		html_between(out, i ? ", <code>" : " <code>", ESCAPED(sources->items[i]),
+			     "</code>");
 	if (sources->count > SOURCES_SHOWN)
 		fprintf(out, " and %u more", sources->count - SOURCES_SHOWN);
 	if (*options->capture.filter)

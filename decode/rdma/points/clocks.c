@@ -20,7 +20,7 @@ struct clock_sample {
 	uint64_t flow, fingerprint, time_ns;
 	uint16_t point;
 	uint8_t ttl;
-	bool is_reversed;
+	bool is_reversed, is_answer;
 };
 
 struct clock_samples {
@@ -43,7 +43,9 @@ struct point_pair {
 	size_t packets;
 };
 
+/* For answers the bits are shifted. A packet that was resent can be in two files of a rotation. */
 enum point_relation { SHARE_FLOW = 1, SHARE_PACKET = 2 };
+enum { OF_ANSWERS_SHIFT = 2 };
 
 struct clock_samples *clock_samples_new(void)
 {
@@ -72,7 +74,8 @@ void clock_samples_add(struct clock_samples *samples, const struct packet_identi
 		halve_samples(samples);
 	if (samples->count < SAMPLES_MAX && !(identity->fingerprint & samples->mask))
 		samples->items[samples->count++] = (struct clock_sample){
-			.flow = identity->flow,
+			.flow = identity->flow + (identity->role == ROLE_ACK),
+			.is_answer = identity->role == ROLE_ACK,
 			.fingerprint = identity->fingerprint,
 			.time_ns = time_ns,
 			.point = (uint16_t)point,
@@ -105,6 +108,8 @@ static void relate(uint8_t *relations, uint16_t *seen, unsigned points,
 	qsort(samples->items, samples->count, sizeof(*items),
 	      relation == SHARE_FLOW ? samples_by_flow : samples_by_packet);
 	for (const struct clock_sample *sample = items; sample < items + samples->count; sample++) {
+		uint8_t bit = (uint8_t)(relation << (sample->is_answer ? OF_ANSWERS_SHIFT : 0));
+
 		if (count &&
 		    (relation == SHARE_FLOW
 			     ? sample->flow != sample[-1].flow || sample->ttl != sample[-1].ttl
@@ -113,11 +118,16 @@ static void relate(uint8_t *relations, uint16_t *seen, unsigned points,
 		if (count && seen[count - 1] == sample->point)
 			continue;
 		for (unsigned i = 0; i < count; i++) {
-			relations[seen[i] * points + sample->point] |= relation;
-			relations[sample->point * points + seen[i]] |= relation;
+			relations[seen[i] * points + sample->point] |= bit;
+			relations[sample->point * points + seen[i]] |= bit;
 		}
 		seen[count++] = sample->point;
 	}
+}
+
+static bool are_parts(uint8_t relations)
+{
+	return (relations >> OF_ANSWERS_SHIFT ?: relations) == SHARE_FLOW;
 }
 
 static void join_part(struct point_clock *clocks, uint8_t *relations, unsigned points,
@@ -149,7 +159,7 @@ static bool join_parts(struct point_clock *clocks, unsigned points, struct clock
 		     part++)
 			if (clocks[part].part_of == part &&
 			    clocks[part].family == clocks[whole].family &&
-			    relations[whole * points + part] == SHARE_FLOW)
+			    are_parts(relations[whole * points + part]))
 				join_part(clocks, relations, points, whole, part);
 	for (size_t i = 0; i < samples->count; i++)
 		samples->items[i].point = clocks[samples->items[i].point].part_of;
@@ -286,7 +296,7 @@ static void join_trees(struct point_clock *clocks, unsigned points, const struct
 	/* Of b's reference over a's. */
 	double lead_ns = point_clock_lead_ns(a, time_ns) + pair->at.lead_ns -
 			 point_clock_lead_ns(b, time_ns) - b->drift * pair->at.lead_ns;
-	double drift = a->drift + pair->drift - b->drift;
+	double drift = a->drift + pair->drift / (1 + pair->drift) - b->drift;
 
 	a->is_compared = b->is_compared = true;
 	for (struct point_clock *clock = clocks; kept != dropped && clock < clocks + points;

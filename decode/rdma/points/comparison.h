@@ -23,6 +23,7 @@ struct path_segment {
 	uint16_t from, to;
 	uint64_t packets; /* that the first point saw */
 	uint64_t lost;
+	uint64_t uncertain;   /* those of them that go-back-N would have sent again anyway */
 	uint64_t unconfirmed; /* lost, or else missed by the second capture */
 };
 
@@ -32,5 +33,9 @@ struct point_comparison {
 	struct capture_point points[POINTS_MAX];
 	struct path_segment segments[SEGMENTS_MAX]; /* those that lack packets, the worst first */
 };
+
+/* Takes back the uncertain losses that a point's own stated loss can explain. */
+void comparison_note_loss(struct point_comparison *comparison, unsigned point, uint64_t packets);
+void comparison_sort(struct point_comparison *comparison);
 
 #endif

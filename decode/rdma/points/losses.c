@@ -30,7 +30,6 @@ struct missing_packet {
 
 struct segment_slot {
 	const struct station *from;
-	uint64_t uncertain;
 	struct path_segment *segment;
 	bool is_reversed;
 };
@@ -113,7 +112,7 @@ static void count_verdict(struct loss_judge *judge, const struct missing_packet 
 		judge->comparison->points[suspect->to->point].missed += suspect->count;
 	else if ((slot = segment_of(judge, suspect)))
 		*(verdict == UNCONFIRMED     ? &slot->segment->unconfirmed
-		  : verdict == PROBABLY_LOST ? &slot->uncertain
+		  : verdict == PROBABLY_LOST ? &slot->segment->uncertain
 					     : &slot->segment->lost) += suspect->count;
 }
 
@@ -290,26 +289,18 @@ void loss_judge_packet(struct loss_judge *judge, const struct point_packet *pack
 		open_suspect(judge, &suspect);
 }
 
-static void settle_uncertain(const struct loss_judge *judge, const struct segment_slot *slot)
+static void settle_uncertain(const struct loss_judge *judge, struct path_segment *segment)
 {
-	struct path_segment *segment = slot->segment;
 	const struct capture_point *to = &judge->comparison->points[segment->to];
 	double false_losses = (double)to->missed / (double)to->packets *
-			      (double)(judge->repeats[segment->to] + slot->uncertain);
+			      (double)(judge->repeats[segment->to] + segment->uncertain);
 
-	if (false_losses <= FALSE_SHARE_MAX * (double)slot->uncertain)
-		segment->lost += slot->uncertain;
-	else
-		segment->unconfirmed += slot->uncertain;
-}
-
-static int compare_segments(const void *left, const void *right)
-{
-	const struct path_segment *a = left, *b = right;
-
-	return COMPARE(b->lost, a->lost) ?: COMPARE(b->unconfirmed, a->unconfirmed)
-		       ?: COMPARE(a->from, b->from) ?: COMPARE(a->to, b->to)
-		       ?: strcmp(a->source, b->source) ?: strcmp(a->destination, b->destination);
+	if (false_losses <= FALSE_SHARE_MAX * (double)segment->uncertain) {
+		segment->lost += segment->uncertain;
+	} else {
+		segment->unconfirmed += segment->uncertain;
+		segment->uncertain = 0;
+	}
 }
 
 void loss_judge_finish(struct loss_judge *judge)
@@ -321,9 +312,7 @@ void loss_judge_finish(struct loss_judge *judge)
 		     suspect < judge->suspects[i] + SUSPECT_WAYS; suspect++)
 			if (suspect->count)
 				close_suspect(judge, suspect, verdict_without_resend(suspect));
-	for (size_t i = 0; i < SEGMENT_SLOTS; i++)
-		if (judge->slots[i].from)
-			settle_uncertain(judge, &judge->slots[i]);
-	qsort(comparison->segments, comparison->segment_count, sizeof(*comparison->segments),
-	      compare_segments);
+	for (size_t i = 0; i < comparison->segment_count; i++)
+		settle_uncertain(judge, &comparison->segments[i]);
+	comparison_sort(comparison);
 }

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 
 #include "decode/rdma/points/losses.h"
-#include "decode/rdma/points/window.h"
+#include "decode/rdma/points/repeats.h"
 #include "decode/rdma/state.h"
 
 enum copy_fate { FATE_OPEN, FATE_TO_PASS, FATE_DONE };
@@ -103,7 +103,7 @@ static void survey_enter(struct points *points, const struct point_packet *packe
 
 	headless.packet.caplen = 0;
 	if (track)
-		window_add(points->window, &headless, track);
+		track->echoes += window_add(points->window, &headless, track)->is_echo;
 }
 
 static void survey_leave(struct points *points, struct window_copy *first)
@@ -160,7 +160,7 @@ static bool fills_in(const struct points *points, const struct track *best,
 }
 
 /* Judges a packet by all its copies, and sets their fates. */
-static void settle(struct points *points, struct window_copy *first)
+static void settle_sending(struct points *points, struct window_copy *first)
 {
 	struct track *best = first->track, *furthest = best;
 	bool is_shared = false, is_congested = false, passes;
@@ -174,6 +174,7 @@ static void settle(struct points *points, struct window_copy *first)
 		best = track_is_preferred(copy->track, best) ? copy->track : best;
 		furthest = copy->track->depth > furthest->depth ? copy->track : furthest;
 	}
+	repeats_note_lags(points->window, first);
 	loss_judge_packet(points->judge, &first->at, first->position, furthest);
 	passes = fills_in(points, best, furthest, first->at.identity.role);
 	FOR_EACH_COPY(copy, points->window, first)
@@ -185,6 +186,12 @@ static void settle(struct points *points, struct window_copy *first)
 	}
 	FOR_EACH_COPY(copy, points->window, first)
 	copy->track->has_shared |= is_shared;
+}
+
+static void settle(struct points *points, struct window_copy *first)
+{
+	while (first->fate == FATE_OPEN)
+		settle_sending(points, repeats_take_earliest(points->window, first));
 }
 
 static void pass_on(struct points *points, struct window_copy *copy, uint64_t time_ns)
@@ -318,8 +325,7 @@ static int compare_points(struct points *points, struct error *err)
 	return 0;
 }
 
-const struct point_comparison *points_finish(struct points *points, struct rdma *rdma,
-					     struct error *err)
+struct point_comparison *points_finish(struct points *points, struct rdma *rdma, struct error *err)
 {
 	int result;
 

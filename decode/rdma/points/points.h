@@ -26,7 +26,6 @@ int points_add(struct points *points, unsigned point, uint32_t linktype,
 	       const struct packet *packet, struct error *err);
 
 /* Once. Adds the packets to the analysis, by one clock. The result lasts as long as `points`. */
-const struct point_comparison *points_finish(struct points *points, struct rdma *rdma,
-					     struct error *err);
+struct point_comparison *points_finish(struct points *points, struct rdma *rdma, struct error *err);
 
 #endif

@@ -127,6 +127,7 @@ void tracks_order(struct tracks *tracks)
 		struct track *track = &tracks->tracks[i];
 		int64_t distance_ns = track->station->distance_ns;
 
+		track->is_rarely_echoed = 5 * track->echoes < 2 * track->packets;
 		track->depth = ((int64_t)(UINT8_MAX - track->ttl) << HOP_SHIFT) +
 			       (track->is_reversed ? -distance_ns : distance_ns);
 	}

@@ -29,11 +29,12 @@ struct station {
 struct track {
 	struct station *station;
 	struct track *first, *next; /* of this flow */
-	uint64_t packets;
-	int64_t depth; /* the greater, the further from the flow's source */
+	uint64_t packets, echoes;   /* the second as far as the first pass can tell */
+	int64_t depth;		    /* the greater, the further from the flow's source */
 	uint16_t point;
 	uint8_t ttl;
 	bool is_reversed;
+	bool is_rarely_echoed; /* so an equal packet has most likely been sent again */
 
 	/* These follow the packets as they are judged. */
 	bool has_shared;     /* it saw one that another point saw too */
@@ -41,6 +42,7 @@ struct track {
 	bool has_psn[2];     /* losses.c: for requests, and for responses */
 	uint32_t last_psn[2], highest_psn[2];
 	uint32_t suspects;	 /* losses.c: in `first` alone */
+	uint64_t lag_ns;	 /* repeats.c; it wraps if negative */
 	uint64_t judged;	 /* of its packets */
 	uint64_t seen;		 /* the position of the last packet that it had a copy of */
 	uint64_t oldest, newest; /* the positions of its copies that wait in the window */

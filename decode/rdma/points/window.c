@@ -13,7 +13,7 @@
 #define OVERRUN_BYTES MIB
 /* An equal packet at the same point is an echo within this time, or else was sent again. */
 #define ECHO_NS (50 * NS_PER_US)
-#define ECHO_AFTER_NAK_NS (2 * NS_PER_US)
+#define ECHO_IN_DOUBT_NS (2 * NS_PER_US)
 #define NAK_EFFECT_NS NS_PER_MS
 
 enum { WINDOW_BUCKETS = 1 << 19, SEARCH_STEPS_MAX = 32, ECHOES_MAX = 64 };
@@ -62,10 +62,11 @@ struct window_copy *window_take(struct copy_window *window, const struct point_p
 static bool is_echo_of(const struct window_copy *copy, const struct window_copy *earlier)
 {
 	uint64_t time_ns = copy->at.packet.time_ns, nak_ns = copy->track->station->nak_ns;
-	bool follows_nak = nak_ns && time_ns - nak_ns < NAK_EFFECT_NS;
+	bool is_in_doubt =
+		copy->track->is_rarely_echoed || (nak_ns && time_ns - nak_ns < NAK_EFFECT_NS);
 
 	return copy->at.identity.ttl != earlier->at.identity.ttl ||
-	       time_ns - earlier->at.packet.time_ns <= (follows_nak ? ECHO_AFTER_NAK_NS : ECHO_NS);
+	       time_ns - earlier->at.packet.time_ns <= (is_in_doubt ? ECHO_IN_DOUBT_NS : ECHO_NS);
 }
 
 /* Adds it to the copies of an equal packet, if it can be one of them. */
@@ -92,6 +93,7 @@ static void match(struct copy_window *window, struct window_copy *added)
 {
 	uint64_t fingerprint = added->at.identity.fingerprint;
 	uint64_t *bucket = &window->buckets[fingerprint % WINDOW_BUCKETS], position = *bucket;
+	struct window_copy *newest = NULL;
 	uint16_t reference = window->clocks[added->at.point].reference;
 
 	for (unsigned i = 0; i < SEARCH_STEPS_MAX && position >= window->head; i++) {
@@ -101,9 +103,13 @@ static void match(struct copy_window *window, struct window_copy *added)
 		if (first->at.identity.fingerprint != fingerprint ||
 		    window->clocks[first->at.point].reference != reference)
 			continue;
-		if (join_copies(window, first, added, !added->is_repeated))
+		if (join_copies(window, first, added, !newest))
 			return;
-		first->is_repeated = added->is_repeated = true;
+		newest = newest ?: first;
+	}
+	if (newest) {
+		newest->next_equal = added->position;
+		newest->is_repeated = added->is_repeated = true;
 	}
 	added->is_first = true;
 	added->bucket_earlier = *bucket;

@@ -16,6 +16,7 @@ struct window_copy {
 	struct track *track;	/* NULL if it is not compared */
 	uint64_t position;
 	uint64_t next_copy, next_of_track;
+	uint64_t next_equal;	 /* the first copy of the next packet with this fingerprint */
 	uint64_t bucket_earlier; /* of a first copy */
 	uint32_t bytes;
 	uint8_t echoes; /* of a first copy */

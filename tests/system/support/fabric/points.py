@@ -63,10 +63,13 @@ class Path:
             self.resent += count - start
 
     def run(self, messages, loss=0.0, pause=0):
-        """`loss` is the share of the messages that lose one to three packets."""
+        """`loss` is the share of the messages that lose one to three packets.
+
+        The first loses none: a capture is not known to be running before its first packet.
+        """
         for _ in range(messages):
             drops = {}
-            if self.random.random() < loss:
+            if self.sent and self.random.random() < loss:
                 drops = {number: self.random.randrange(len(self.points) - 1)
                          for number in self.random.sample(range(6), self.random.randint(1, 3))}
             self.write(drops=[drops])
