@@ -76,8 +76,8 @@ struct rdma_half *half_find_by_id(const struct rdma *rdma, const struct half_key
 	struct rdma_half *half =
 		half_at(rdma, rdma->by_id[key_hash(rdma, hosts, id) % HALF_BUCKETS]);
 
-	while (half && (half->cm_id != id || !key_has_hosts(&half->key, hosts)))
-		half = half_at(rdma, half->next_by_id);
+	while (half && (half_extras(rdma, half)->cm_id != id || !key_has_hosts(&half->key, hosts)))
+		half = half_at(rdma, half_extras(rdma, half)->next_by_id);
 	return half;
 }
 
@@ -147,8 +147,8 @@ void half_set_id(struct rdma *rdma, struct rdma_half *half, uint32_t id)
 	if (half->has_cm_id)
 		return;
 	half->has_cm_id = true;
-	half->cm_id = id;
-	half->next_by_id = *bucket;
+	half_extras(rdma, half)->cm_id = id;
+	half_extras(rdma, half)->next_by_id = *bucket;
 	*bucket = half_number(rdma, half);
 }
 
@@ -203,7 +203,8 @@ struct rdma_half *half_count_packet(struct rdma *rdma, struct rdma_half *half, u
 		half->first_ns = rdma->now_ns;
 	half->last_ns = MAX(half->last_ns, rdma->now_ns);
 	half->bytes += bytes;
-	half->ecn_ce += congested;
+	if (congested)
+		half_extras(rdma, half)->ecn_ce++;
 	rdma->interval[SERIES_BYTES] += bytes;
 	return half;
 }

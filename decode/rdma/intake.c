@@ -34,9 +34,9 @@ static void count_later_mark(struct rdma *rdma, const struct rdma_frame *frame)
 				  headers->ip_version == 4 ? 4 : 16);
 	}
 	if ((half = half_find(rdma, &key, NULL)))
-		half->ecn_ce++;
+		half_extras(rdma, half)->ecn_ce++;
 	else if (frame->kind == FRAME_ROCE)
-		rdma->halves->ecn_ce++;
+		rdma->extras->ecn_ce++;
 }
 
 static void note_unread(struct rdma_unread *unread, enum unread_cause cause, uint32_t linktype)

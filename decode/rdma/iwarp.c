@@ -168,7 +168,7 @@ static struct fpdu_cursor cursor_at(const struct rdma_half *half, uint64_t offse
 static void read_stream(struct rdma *rdma, struct rdma_half *half, const struct slice *data,
 			uint64_t offset, bool after_gap)
 {
-	struct fpdu_cursor *cursor = &half->iwarp.cursor;
+	struct fpdu_cursor *cursor = &half_extras(rdma, half)->cursor;
 
 	if (cursor->lost || (after_gap && cursor->offset < cursor_at(half, offset).offset))
 		*cursor = cursor_at(half, offset);
@@ -195,7 +195,7 @@ static void follow_data(struct rdma *rdma, struct rdma_half *half, const struct 
 		follow_handshake(rdma, half, data);
 		offset = state->offset - data->length;
 	} else if (!state->streaming) { /* its part of the handshake was missed */
-		state->streaming = state->cursor.lost = true;
+		state->streaming = half_extras(rdma, half)->cursor.lost = true;
 	}
 	if (sequence->next != next) {
 		read_stream(rdma, half, data, offset, position_before(next, segment->start));

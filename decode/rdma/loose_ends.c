@@ -116,12 +116,12 @@ static void judge_unknown(const struct judge *judge, struct rdma_half *half)
 }
 
 /* Any NAK but a sequence error ends both QPs. */
-static bool sent_fatal_nak(const struct rdma_half *half)
+static bool sent_fatal_nak(const struct rdma *rdma, const struct rdma_half *half)
 {
 	if (!half || half->key.protocol == RDMA_IWARP)
 		return false;
 	for (enum nak nak = NAK_INVALID_REQUEST; nak < NAK_KINDS; nak++)
-		if (half->roce.naks[nak])
+		if (half_extras(rdma, half)->signals.naks[nak])
 			return true;
 	return false;
 }
@@ -149,7 +149,8 @@ static bool is_unanswered(const struct judge *judge, const struct rdma_half *hal
 	const struct rdma *rdma = judge->rdma;
 	const struct rdma_half *peer = half_at(rdma, half->peer);
 	const struct sequence *sequence = &half->sequence;
-	bool is_over = half->state >= STATE_CLOSING || sent_fatal_nak(half) || sent_fatal_nak(peer);
+	bool is_over = half->state >= STATE_CLOSING || sent_fatal_nak(rdma, half) ||
+		       sent_fatal_nak(rdma, peer);
 	uint64_t end_ns = is_over ? half->last_ns : rdma->end_ns;
 	uint64_t silence_ns = end_ns - MIN(end_ns, sequence->waiting_ns);
 	bool has_retried = sequence->rewinds && sequence->timed_out;

@@ -19,6 +19,7 @@ struct rdma *rdma_new(uint32_t connections_max, uint64_t seed, struct error *err
 
 	if (!rdma ||
 	    !(rdma->halves = calloc(2 * (size_t)connections_max + 1, sizeof(struct rdma_half))) ||
+	    !(rdma->extras = calloc(2 * (size_t)connections_max + 1, sizeof(struct half_extras))) ||
 	    !(rdma->ranking = calloc(connections_max, sizeof(struct ranking)))) {
 		fail(err, ENOMEM, "raise the limit on address space (ulimit -v)",
 		     "cannot reserve memory for %u connections", connections_max);
@@ -36,6 +37,7 @@ void rdma_free(struct rdma *rdma)
 	if (!rdma)
 		return;
 	free(rdma->ranking);
+	free(rdma->extras);
 	free(rdma->halves);
 	free(rdma);
 }

@@ -54,6 +54,7 @@ static void checkpoint_take(struct rdma *rdma, struct rdma_half *half)
 	*checkpoint = (struct checkpoint){
 		.half = half_number(rdma, half),
 		.time_ns = rdma->now_ns,
+		.ecn_ce = half_extras(rdma, half)->ecn_ce,
 		.before = *half,
 		.fresh = { .goes_back = true },
 	};
@@ -84,7 +85,7 @@ static void hand_over(struct rdma *rdma, struct rdma_half *half, struct rdma_hal
 	successor->last_ns = half->last_ns;
 	successor->packets = half->packets - before->packets;
 	successor->bytes = half->bytes - before->bytes;
-	successor->ecn_ce = half->ecn_ce - before->ecn_ce;
+	half_extras(rdma, successor)->ecn_ce = half_extras(rdma, half)->ecn_ce - checkpoint->ecn_ce;
 	successor->transport = half->transport;
 	successor->roce.mtu = half->roce.mtu;
 	successor->sequence = checkpoint->fresh;
@@ -100,7 +101,7 @@ static void hand_over(struct rdma *rdma, struct rdma_half *half, struct rdma_hal
 	half->last_ns = before->last_ns;
 	half->packets = before->packets;
 	half->bytes = before->bytes;
-	half->ecn_ce = before->ecn_ce;
+	half_extras(rdma, half)->ecn_ce = checkpoint->ecn_ce;
 	memcpy(half->operations, before->operations, sizeof(half->operations));
 }
 

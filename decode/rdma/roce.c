@@ -79,7 +79,7 @@ static void follow_response(struct rdma *rdma, struct rdma_half *half, const str
 		acknowledge(rdma, &requester->sequence, roce);
 }
 
-static void count_signals(struct rdma *rdma, struct roce_half *state, const struct roce *roce)
+static void count_signals(struct rdma *rdma, struct roce_signals *state, const struct roce *roce)
 {
 	if (roce->kind == ROCE_CNP) {
 		state->cnps++;
@@ -156,7 +156,7 @@ void roce_follow(struct rdma *rdma, const struct roce *roce, uint32_t bytes)
 	half = roce->transport == TRANSPORT_UD ? find_datagrams(rdma, key, roce)
 					       : find_connected(rdma, &key, roce);
 	counted = half_count_packet(rdma, half, bytes, roce->congested);
-	count_signals(rdma, &counted->roce, roce);
+	count_signals(rdma, &half_extras(rdma, counted)->signals, roce);
 	if (!half || (!is_request(roce) && !is_response(roce)))
 		return;
 	half->transport = (uint8_t)roce->transport;

@@ -5,6 +5,8 @@
 /* How far back positions are kept, so that any two of them still compare. */
 #define MEMORY_POSITIONS (UINT32_C(1) << 30)
 
+enum { REWINDS_COUNTED = 3 };
+
 static struct sequence_hole *oldest_hole(const struct sequence *sequence,
 					 struct sequence_context *context)
 {
@@ -113,7 +115,7 @@ static void note_resend(struct sequence *sequence, uint32_t start, uint64_t time
 	if (!sequence->rewinds || position_before(start, sequence->rewound_to))
 		sequence->rewound_to = start;
 	if (!sequence->rewinds || is_lowest)
-		sequence->rewinds += sequence->rewinds < UINT8_MAX;
+		sequence->rewinds += sequence->rewinds < REWINDS_COUNTED;
 	sequence->timing = false; /* an answer could now be to either copy */
 }
 
@@ -183,7 +185,7 @@ static enum carried go_back(struct sequence *sequence, struct sequence_context *
 	struct sequence_hole *hole = hole_find(&context->pool, &sequence->holes, start);
 	bool is_early = position_before(start, sequence->first);
 	bool is_missing = hole && !position_before(start, hole->start);
-	uint32_t late_run = 0;
+	uint16_t late_run = 0;
 
 	if (is_early || (is_missing && hole->kind == HOLE_EARLY)) {
 		if (!sequence->goes_back || is_idle(sequence, time_ns))
@@ -249,7 +251,7 @@ void sequence_await(struct sequence *sequence, uint32_t position, enum carried c
 	if (!sequence->waiting || position_before(sequence->wanted, position))
 		sequence->wanted = position;
 	sequence->waiting = true;
-	if (!sequence->timing && carried != CARRIED_AGAIN) {
+	if (!sequence->timing && carried != CARRIED_AGAIN && sequence->delays < UINT32_MAX) {
 		sequence->timing = true;
 		sequence->timed = position;
 		sequence->timed_ns = sequence->last_ns;

@@ -39,8 +39,9 @@ struct sequence {
 	uint32_t wanted, timed; /* the last packet to ask for an answer, and the one being timed */
 	uint32_t gaps, capture_gaps, timeouts;
 	struct hole_set holes;
-	uint32_t late_run; /* consecutive positions, up to `last`, that were taken for reordered */
-	uint8_t rewinds;   /* to one position, since the last answer */
+	uint32_t delays;   /* it stops timing when this is full */
+	uint16_t late_run; /* consecutive positions, up to `last`, that were taken for reordered */
+	uint8_t rewinds : 2; /* to one position, since the last answer */
 	/* Set by the owner: only a NAK or a timeout brings a resend, so reordering can be told. */
 	bool goes_back : 1;
 	bool started : 1, has_spans : 1;
@@ -50,7 +51,7 @@ struct sequence {
 	bool is_refused : 1, resending : 1, timed_out : 1;
 	uint64_t repeats, reordered;
 	uint64_t last_ns, waiting_ns, timed_ns;
-	uint64_t delays, delay_sum_ns, delay_max_ns;
+	uint64_t delay_sum_ns, delay_max_ns;
 };
 
 enum carried { CARRIED_NEW, CARRIED_LATE /* into a hole */, CARRIED_AGAIN };

@@ -38,9 +38,12 @@ struct half_key {
 	uint32_t protocol;
 };
 
-struct roce_half {
+struct roce_signals {
 	uint64_t cnps, rnr_wait_us;
 	uint32_t naks[NAK_KINDS], rnr_naks;
+};
+
+struct roce_half {
 	/* The last request was a READ of this size, whose PSNs depend on an unknown MTU. */
 	uint32_t open_read_psn, open_read_bytes;
 	uint32_t responses;	     /* the READ responses that it sends, numbered from 1 */
@@ -76,7 +79,6 @@ struct fpdu_cursor {
 };
 
 struct iwarp_half {
-	struct fpdu_cursor cursor;
 	uint64_t offset; /* of the sequence's next byte */
 	bool streaming, markers, finished;
 };
@@ -85,19 +87,29 @@ struct iwarp_half {
 struct rdma_half {
 	struct half_key key;
 	uint32_t peer;
-	uint32_t next_by_key, next_by_id;
-	uint32_t cm_id; /* its sender's */
+	uint32_t next_by_key;
 	uint16_t reason;
 	uint8_t transport, state;
 	bool has_cm_id, is_entered; /* the second: it is in the table by key */
 	bool is_unanswered;
 	struct loose_ends loose_ends;
 	uint64_t first_ns, last_ns;
-	uint64_t packets, bytes, ecn_ce, operations[OP_KINDS];
+	uint64_t packets, bytes, operations[OP_KINDS];
 	struct sequence sequence;
 	union {
 		struct roce_half roce;
 		struct iwarp_half iwarp;
+	};
+};
+
+/* What most halves never need. It is kept apart, so that its pages are not taken for them. */
+struct half_extras {
+	uint32_t cm_id; /* its sender's */
+	uint32_t next_by_id;
+	uint64_t ecn_ce;
+	union {
+		struct roce_signals signals;
+		struct fpdu_cursor cursor;
 	};
 };
 
@@ -123,7 +135,7 @@ struct rdma_sightings {
 /* Where restart.c suspects that a half began again, and what it has sent since. */
 struct checkpoint {
 	uint32_t half;
-	uint64_t time_ns;
+	uint64_t time_ns, ecn_ce;
 	struct rdma_half before;
 	struct sequence fresh;
 	uint64_t operations[OP_KINDS];
@@ -137,7 +149,8 @@ struct ranking {
 struct rdma {
 	uint64_t seed;
 	uint32_t connections, connections_max, half_count;
-	struct rdma_half *halves; /* the first collects the counts of what is left out */
+	struct rdma_half *halves;   /* the first collects the counts of what is left out */
+	struct half_extras *extras; /* one for each half */
 	struct ranking *ranking;
 	uint64_t now_ns, end_ns;
 	uint64_t *interval; /* the timeline's, for this packet */
@@ -166,6 +179,11 @@ static inline struct rdma_half *half_at(const struct rdma *rdma, uint32_t number
 static inline uint32_t half_number(const struct rdma *rdma, const struct rdma_half *half)
 {
 	return (uint32_t)(half - rdma->halves);
+}
+
+static inline struct half_extras *half_extras(const struct rdma *rdma, const struct rdma_half *half)
+{
+	return &rdma->extras[half_number(rdma, half)];
 }
 
 /* Extends a 24-bit PSN to 32 bits: the position with this PSN that is nearest to the next. */

@@ -35,6 +35,7 @@ static void add_responses(struct rdma_counts *counts, const struct responses *re
 static struct rdma_counts counts_of(const struct rdma *rdma, const struct rdma_half *half)
 {
 	const struct sequence *sequence = &half->sequence;
+	const struct half_extras *extras = half_extras(rdma, half);
 	struct rdma_counts counts = {
 		.packets = half->packets,
 		.bytes = half->bytes,
@@ -42,7 +43,7 @@ static struct rdma_counts counts_of(const struct rdma *rdma, const struct rdma_h
 		.capture_gaps = (uint64_t)sequence->capture_gaps + half->loose_ends.capture_gaps,
 		.reordered = sequence->reordered,
 		.retransmits = sequence->repeats,
-		.ecn_ce = half->ecn_ce,
+		.ecn_ce = extras->ecn_ce,
 		.delays = sequence->delays,
 		.delay_sum_ns = sequence->delay_sum_ns,
 	};
@@ -51,12 +52,12 @@ static struct rdma_counts counts_of(const struct rdma *rdma, const struct rdma_h
 	if (half->key.protocol == RDMA_IWARP)
 		return counts;
 	for (size_t i = 0; i < NAK_KINDS; i++) {
-		counts.naks_by_kind[i] = half->roce.naks[i];
-		counts.naks += half->roce.naks[i];
+		counts.naks_by_kind[i] = extras->signals.naks[i];
+		counts.naks += extras->signals.naks[i];
 	}
-	counts.rnr_naks = half->roce.rnr_naks;
-	counts.rnr_wait_us = half->roce.rnr_wait_us;
-	counts.cnps = half->roce.cnps;
+	counts.rnr_naks = extras->signals.rnr_naks;
+	counts.rnr_wait_us = extras->signals.rnr_wait_us;
+	counts.cnps = extras->signals.cnps;
 	counts.timeouts = sequence->goes_back ? sequence->timeouts : 0;
 	if (half->roce.responses)
 		add_responses(&counts, &rdma->responses[half->roce.responses - 1]);
