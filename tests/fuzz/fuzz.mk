@@ -25,7 +25,7 @@ endif
 
 $B/tests/fuzz/fuzz_rules: FUZZ_WRAPS = -Wl,--wrap=text_file_read
 $B/tests/fuzz/fuzz_decode: FUZZ_WRAPS = -Wl,--wrap=calloc,--wrap=free
-$B/tests/fuzz/fuzz_decode: $(filter-out %/command.o,$(call objects,cli/rdma))
+$B/tests/fuzz/fuzz_decode: $(filter-out %/main.o,$(call objects,cli))
 
 $(FUZZ_PROGRAMS): $B/%: $B/obj/%.o $(call objects,tests/fuzz/support tests/unit/support) $B/librcap.a
 	@mkdir -p $(@D)

@@ -4,7 +4,8 @@
  * end inside it, and its flow is the same by the quick way as by the general one.
  *
  * Pieces: the link type and the analysis's settings; then frames, each after its gap in time and
- * the number of bytes that were not captured.
+ * the number of bytes that were not captured. The settings also say before which frame the capture
+ * states a loss, and before which a report is made on the way, as for --watch.
  */
 #include <arpa/inet.h>
 #include <jansson.h>
@@ -12,7 +13,9 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "base/clock.h"
 #include "base/net/flow_key.h"
+#include "cli/commands.h"
 #include "cli/rdma/counters.h"
 #include "cli/rdma/report.h"
 #include "decode/payload.h"
@@ -51,6 +54,13 @@ void __wrap_free(void *memory)
 		require(!madvise(huge, huge_bytes, MADV_DONTNEED));
 	else
 		__real_free(memory);
+}
+
+/* All of cli/ is linked but main.c, which lists the commands. */
+const char *command_name(unsigned index)
+{
+	(void)index;
+	return NULL;
 }
 
 static void check_address(const struct headers *headers)
@@ -154,15 +164,18 @@ static void check_sums(const struct rdma *rdma, uint64_t packets, uint32_t conne
 	struct rdma_connection connection;
 	uint64_t listed = 0, bytes = 0;
 
-	require(totals->packets == packets && totals->connections <= connections_max);
-	require(packets == totals->roce + totals->iwarp + totals->pfc_frames +
-				   totals->pause_frames + totals->truncated + totals->malformed +
-				   totals->other);
+	require(totals->packets + totals->duplicates == packets);
+	require(totals->connections <= connections_max);
+	require(totals->packets == totals->roce + totals->iwarp + totals->pfc_frames +
+					   totals->pause_frames + totals->truncated +
+					   totals->malformed + totals->other);
 	for (size_t rank = 0; rank < totals->connections; rank++) {
 		rdma_connection(rdma, rank, &connection);
 		listed += connection.counts.packets;
 		require(connection.first_ns <= connection.last_ns);
 		require(connection.counts.gaps <= packets);
+		require(connection.counts.retransmits <= packets);
+		require(connection.counts.reordered <= packets);
 		require(connection.counts.capture_gaps <= 4 * packets);
 	}
 	require(listed + totals->left_out == totals->roce + totals->iwarp);
@@ -215,21 +228,32 @@ static void check_report(const struct rdma *rdma, unsigned form)
 
 void fuzz_one(struct bytes input)
 {
-	static const uint32_t linktypes[] = { LINK_ETHERNET, LINK_RAW,	LINK_SLL,  LINK_SLL2,
-					      LINK_NULL,     LINK_LOOP, LINK_IPV4, LINK_IPV6,
-					      LINK_IPOIB,    UINT16_MAX };
+	enum { ERF = 197, INFINIBAND = 247 };
+	static const uint32_t linktypes[] = { LINK_ETHERNET, LINK_RAW,	 LINK_SLL,  LINK_SLL2,
+					      LINK_NULL,     LINK_LOOP,	 LINK_IPV4, LINK_IPV6,
+					      LINK_IPOIB,    UINT16_MAX, ERF,	    INFINIBAND };
 	struct bytes settings = take_piece(&input);
 	uint32_t linktype = TAKE_PICK(&settings, linktypes);
 	uint32_t connections_max = 1 + take_number(&settings, 1) % 64;
 	unsigned form = take_number(&settings, 1) % 16;
+	bool lossy = take_number(&settings, 1) % 2;
+	unsigned lost = take_number(&settings, 1), lost_at = take_number(&settings, 1);
+	unsigned watched_at = take_number(&settings, 1);
 	uint64_t packets = 0, now_ns = 0;
 	struct error err;
 	struct rdma *rdma = rdma_new(connections_max, 0, &err);
 
 	require(rdma);
-	for (; input.count; packets++)
+	rdma_set_link_speed(rdma, take_number(&settings, 1) * 1000000000ULL);
+	for (; input.count; packets++) {
+		if (lost && packets == lost_at)
+			rdma_note_loss(rdma, lost, now_ns,
+				       lost_at ? now_ns + NS_PER_MS : UINT64_MAX);
+		if (watched_at && packets == watched_at)
+			rdma_finish(rdma, now_ns, lossy);
 		add_frame(rdma, linktype, take_piece(&input), &now_ns);
-	rdma_finish(rdma, 0, take_number(&settings, 1) % 2);
+	}
+	rdma_finish(rdma, 0, lossy);
 	check_sums(rdma, packets, connections_max);
 	check_report(rdma, form);
 	rdma_free(rdma);

@@ -13,6 +13,7 @@ sys.path.insert(0, str(HERE.parent / "system/support"))
 import frames  # noqa: E402
 import pcapfile  # noqa: E402
 import pcapngfile  # noqa: E402
+import rdma_fabrics as fabrics  # noqa: E402
 import rdmaframes as rdma  # noqa: E402
 import tunnels  # noqa: E402
 
@@ -139,6 +140,44 @@ def cqe_seeds():
                (read + release) * 9 + fatal + read * 9 + send(3, 60) + damage)
 
 
+def fabric_seeds():
+    """Short stretches of an AI fabric's troubles, cut as a switch would cut them."""
+    def seed(tape, form, snap=72, link=0):
+        parts, before = [], fabrics.START
+        for now, frame in fabrics.stamped(tape):
+            parts.append(bytes([63 + max(1, (now - before).bit_length()), 0, 0]) + frame[:snap])
+            before = now
+        return pieces([link, 63, form, 0, 2, 9, 12, 100], *parts)
+
+    def qps(count, **fields):
+        return [fabrics.Qp(n, **fields) for n in range(count)]
+
+    qp, stuck = fabrics.Qp(), fabrics.Qp(psn=400).write(2)
+    star = [fabrics.Qp(n, (fabrics.A, f"198.51.100.{2 + n}"), tos=106 if n else 2)
+            for n in range(4)]
+    lossy = qp.clean() + qp.lossy() + qp.clean()
+    tapes = [
+        fabrics.in_step(qps(3, psn=4000), 2)[5:], fabrics.in_step(qps(3, port=0xC000), 3, False),
+        fabrics.in_step(qps(1), 3) + [20 * fabrics.SECOND] + fabrics.in_step(qps(1), 2),
+        qp.clean() + qp.write(8)[::-1] + [qp.ack()] + qp.write()[::3] + [qp.ack()] + qp.lossy(),
+        [*stuck, fabrics.TIMEOUT] * 3 + qp.clean(),
+        qp.read(0, 4) + qp.read(4, 6, lose=2) + qp.read(6, 4) + qp.read(10, 4, lose=1),
+        [qp.packet(opcode, 1, bytes(8) + b"\x60" + bytes(19), opcode == 0x51)
+         for opcode in (0x44, 0x51, 0x44)],
+        [item for each in star * 4
+         for item in each.clean(1, 2, 10**6 if each is star[1] else 10**4)],
+        [fabrics.pause(0xFFFF), 10**5] * 12 + [fabrics.pause(0)] + lossy,
+        fabrics.copied(lossy, lambda frame: [frame, fabrics.routed(frame)]),
+        fabrics.copied(lossy, lambda frame: [frame, frame])]
+    for form in range(3):
+        yield from (seed(tape, form) for tape in tapes)
+    for kind in fabrics.MIRRORS:
+        yield seed(fabrics.tunneled(lossy, kind), 0, snap=128)
+    erf = pcapfile.parse(fabrics.cases()["ibdump-erf.pcap"].content, "ibdump").frames[20:40]
+    yield seed(erf, 0, link=10)
+    yield seed([record[16:] for record in erf], 1, link=11)
+
+
 def decode_seeds():
     def cm(message, *words, **fields):
         return rdma.cm(message, struct.pack(f"!{len(words)}I", *words), **fields)[:200]
@@ -163,6 +202,7 @@ def decode_seeds():
                                    b"\2\0\0\0" + ipv4, b"\0\0\0\x1e" + ipv6, ipv4, ipv6,
                                    bytes(40) + b"\x08\0\0\0" + ipv4], 1):
         yield pieces([link, 0, 9, 0], bytes(3) + packet)
+    yield from fabric_seeds()
 
 
 def tunnel_seeds():
