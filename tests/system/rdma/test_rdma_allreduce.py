@@ -1,9 +1,11 @@
 """rcap rdma on a simulated ring all-reduce over 64 hosts, with one planted fault or none."""
 
+import json
 from collections import Counter
 
 import pytest
 
+import env
 import wireshark
 from fabric import allreduce
 
@@ -25,3 +27,39 @@ def test_tshark_reads_the_simulation_as_it_is_meant(path):
     assert truth["naks"] and opcodes[""] == truth["pfc_frames"]
     assert {(good, int(frame) - int(ip), int(ip) - int(udp))
             for opcode, _, _, good, ip, udp, frame in rows if opcode} == {("1", 18, 20)}
+
+
+@pytest.fixture
+def run(host, path):
+    """The truth about a simulation, and the report on it."""
+    def simulate(seed, fault, *options):
+        truth = allreduce.simulate(path, seed, fault, *options)
+        return truth, json.loads(host.run(env.built("rcap"), "rdma", "-r", path, "--json"))
+
+    return simulate
+
+
+@pytest.mark.slow
+def test_the_planted_fault_is_named_and_a_healthy_fabric_is_not_blamed(run):
+    misses = {}
+    for seed in range(125):
+        fault = allreduce.FAULTS[seed % 5]
+        truth, report = run(seed, fault)
+        assert allreduce.false_pairs(truth, report["connections"]) == [], f"-s{seed} -f{fault}"
+        if miss := allreduce.misjudgement(truth, report["findings"]):
+            assert fault != "none", f"-s{seed}: {miss}"
+            misses[f"-s{seed} -f{fault}"] = miss
+    assert len(misses) <= 5, "of 100 planted faults"
+
+
+@pytest.mark.parametrize("options", ["-e", "-eo"], ids=["sprayed", "in order"])
+@pytest.mark.parametrize("fault", ["none", "lossy_link"])
+def test_the_counts_are_the_simulation_s(run, fault, options):
+    truth, report = run(3, fault, options, "-H16", "-n20000")
+    totals, keys = report["totals"], ("packets", "naks", "cnps", "ecn_ce", "pfc_frames")
+    assert [totals[key] for key in keys] == [truth[key] for key in keys]
+    assert allreduce.false_pairs(truth, report["connections"]) == []
+    assert (totals["capture_gaps"], totals["duplicates"]) == (0, 0)
+    assert totals["psn_gaps"] <= truth["dropped"]
+    assert bool(totals["retransmits"]) == bool(truth["dropped"])
+    assert bool(totals["reordered"]) == (options != "-eo")

@@ -93,7 +93,7 @@ def ports_differ_by_direction(fabric):
             fabric.tape += qp.write()
         for qp in fabric.shuffled(qps):
             qp.port ^= 0x155
-            fabric.tape += [TRIP, qp.ack()]
+            fabric.tape.append(qp.ack())
             qp.port ^= 0x155
     fabric.bystander()
 
@@ -206,6 +206,44 @@ def timed_out(fabric):
 
 
 @story
+def peer_comes_back(fabric):
+    qp = fabric.qp()
+    fabric.tape += qp.clean(3)
+    sent, retries = qp.write(), fabric.rng.randint(2, 6)
+    fabric.tape += sent + [TIMEOUT, *sent] * retries + [TRIP, qp.ack()]
+    fabric.totals["retransmits"] += 4 * retries
+    fabric.lose([qp])
+
+
+@story
+def nak_is_lost(fabric):
+    """Before the capture point, so the sender times out. Or else only the recorder misses it."""
+    qps = fabric.qps(1, 4, port=fabric.rng.choice([None, 0xC000]))
+    fabric.tape += in_step(qps, 3, fifo=False)
+    for qp in fabric.rng.choices(qps, k=3):
+        sent = qp.write()
+        fabric.tape += [sent[0], *sent[2:], fabric.rng.choice([2 * TRIP, TIMEOUT]), *sent[1:], TRIP,
+                        qp.ack(), *qp.clean()]
+        fabric.totals.update(psn_gaps=1, retransmits=2)
+    fabric.lose(qps)
+
+
+@story
+def lost_amid_reordering(fabric):
+    """The responder takes packets in any order, and in the end refuses the one true gap."""
+    qp, rng = fabric.qp(), fabric.rng
+    fabric.tape += qp.clean(2)
+    for _ in range(rng.randint(1, 4)):
+        sent = qp.write(rng.choice([8, 32, 100]))
+        lost = rng.randrange(1, len(sent) - 1)
+        order = sorted(range(len(sent)), key=lambda n: n + rng.uniform(0, 6))
+        nak = qp.packet(17, qp.psn - len(sent) + lost, qp.aeth(NAK), back=True)
+        fabric.tape += [sent[n] for n in order if n != lost]
+        fabric.tape += [5 * TRIP, nak, TRIP, *sent[lost:], TRIP, qp.ack()]
+        fabric.totals.update(psn_gaps=1, naks=1, retransmits=len(sent) - lost - 1)
+
+
+@story
 def lost_after_the_mirror(fabric):
     """The same packets come again at once, after a NAK or an RNR NAK."""
     qp = fabric.qp()
@@ -247,6 +285,17 @@ def read_response_lost(fabric):
         fabric.tape += qp.read(psn + count, 4)
         psn += count + 4
         fabric.totals.update(psn_gaps=1, retransmits=1)
+    fabric.bystander()
+
+
+@story
+def recorder_misses_read_responses(fabric):
+    """The requester does not ask again, so it had them."""
+    qp, psn = fabric.qp(), fabric.first_psn
+    for lost in [None, *fabric.rng.choices(range(1, 7), k=3), None, None]:
+        fabric.tape += qp.read(psn, 8, lose=lost)
+        fabric.totals["capture_gaps"] += lost is not None
+        psn += 8
     fabric.bystander()
 
 
@@ -296,10 +345,27 @@ def wrong_priority(fabric):
     fabric.findings.add(("wrong_priority", fabric.hosts[2]))
 
 
-def doubled(tape, lag_ns, copy):
-    """Each frame and, lag_ns later, copy(frame). A switch does not forward a pause."""
+@story
+def all_to_all(fabric):
+    """A mirror of many hosts: two are slow, and one has the wrong priority."""
+    rng = fabric.rng
+    qps = [fabric.qp((one, other), tos=2 if 5 in (one, other) else 106)
+           for one in range(10) for other in range(10) if one != other]
+    delays_us = {host: rng.randint(5, 15) for host in fabric.hosts}
+    for slow in fabric.hosts[2:4]:
+        delays_us[slow] = rng.randint(150, 2000)
+        fabric.findings.add(("slow_host", slow))
+    for qp in fabric.shuffled(qps * 4):
+        fabric.tape += qp.clean(count=2, delay=delays_us[qp.hosts[1]] * rng.randint(700, 1300))
+    fabric.findings.add(("wrong_priority", fabric.hosts[5]))
+    fabric.lose(qps)
+
+
+def doubled(tape, lag_ns, *copies):
+    """Each frame and, within lag_ns, each copy(frame). A switch does not forward a pause."""
     times = list(fabrics.stamped(tape))
-    times += [(now + lag_ns, copy(frame)) for now, frame in times if frame[12:14] != b"\x88\x08"]
+    times += [(now + lag_ns // share, copy(frame)) for now, frame in times
+              for share, copy in enumerate(copies, 1) if frame[12:14] != b"\x88\x08"]
     tape, before = [], fabrics.START
     for now, frame in sorted(times, key=lambda pair: pair[0]):
         tape += [now - before - US, frame]
@@ -335,6 +401,8 @@ def write_mirrored(fabric, path):
         tape = doubled(tape, lag_ns, fabrics.routed)
     elif chosen(f"equal copies after {lag_ns} ns", 0.15):
         tape = doubled(tape, lag_ns, bytes)
+    elif chosen(f"both copies within {lag_ns} ns", 0.1):
+        tape = doubled(tape, lag_ns, fabrics.routed, bytes)
     if chosen("tagged", 0.3):
         tape = fabrics.copied(tape, lambda frame: [
             frame if frame[12:14] == b"\x88\x08" else frames.tagged(frame, 100)])
