@@ -1,7 +1,13 @@
 /* Finds the hosts that do not answer, and those at which connections end in an error. */
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "decode/rdma/diagnosis/checks.h"
+
+/* A little over NCCL's timeout, which is 4.29 s. */
+#define TIMEOUT_NS (5 * NS_PER_S)
+
+enum { LOSSY_NAKS_MIN = 3 };
 
 /* The peers with which a host has some trouble. */
 struct troubled {
@@ -74,8 +80,21 @@ static void add_failed(struct rdma_diagnosis *diagnosis, const struct rdma_host 
 	rdma_diagnosis_add(diagnosis, &finding);
 }
 
-static void gather(const struct rdma_hosts *hosts, struct failures *all)
+/* On a lossy path, a few connections that wait for their first timeout show only more loss. */
+static bool is_dead(const struct rdma_diagnosis *diagnosis, const struct rdma_path *path)
 {
+	const struct rdma_path *paths = diagnosis->hosts.paths;
+	const struct rdma_path *back = &paths[(path - paths) ^ 1];
+
+	return path->traffic.unanswered &&
+	       (path->traffic.sequence_naks + back->traffic.sequence_naks < LOSSY_NAKS_MIN ||
+		2 * path->traffic.unanswered > path->connections ||
+		diagnosis->end_ns > path->unanswered_ns + TIMEOUT_NS);
+}
+
+static void gather(const struct rdma_diagnosis *diagnosis, struct failures *all)
+{
+	const struct rdma_hosts *hosts = &diagnosis->hosts;
 	const struct rdma_path *end = hosts->paths + hosts->path_count, *path;
 
 	for (path = hosts->paths; path < end; path++) {
@@ -83,14 +102,14 @@ static void gather(const struct rdma_hosts *hosts, struct failures *all)
 
 		if (traffic->failed)
 			add_peer(&all[path->to].refusing, path->from, traffic->failed, path);
-		if (!traffic->unanswered)
+		if (!is_dead(diagnosis, path))
 			continue;
 		add_peer(&all[path->from].waiting, path->to, traffic->unanswered, path);
 		all[path->from].has_dead_peer |=
 			hosts->hosts[path->to].inbound.unanswered > traffic->unanswered;
 	}
 	for (path = hosts->paths; path < end; path++)
-		if (path->traffic.unanswered &&
+		if (is_dead(diagnosis, path) &&
 		    !is_cut_off(&hosts->hosts[path->from], &all[path->from]))
 			add_peer(&all[path->to].silent, path->from, path->traffic.unanswered, path);
 }
@@ -102,7 +121,7 @@ bool check_failures(struct rdma_diagnosis *diagnosis)
 
 	if (!all)
 		return false;
-	gather(hosts, all);
+	gather(diagnosis, all);
 	for (uint32_t i = 0; i < hosts->host_count; i++) {
 		const struct rdma_host *host = &hosts->hosts[i];
 

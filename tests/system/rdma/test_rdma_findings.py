@@ -180,6 +180,14 @@ def test_a_dead_peer_is_one_finding_and_no_loss(named, shape, stuck, expected):
     assert named(tape + [*sent, TIMEOUT] * 3) == [expected]
 
 
+def test_waiting_for_a_first_timeout_on_a_lossy_path_is_no_dead_peer(named):
+    qps = [Qp(n, (address(0), address(1))) for n in range(4)]
+    tape = [item for qp in qps for item in qp.clean(3) + qp.lossy()]
+    tape += [*qps[0].write(), 3 * SECOND, *qps[1].clean()]
+    assert named(tape) == [("lossy_path", 0, 1)]
+    assert named(tape + [3 * SECOND, *qps[1].clean()])[0] == ("dead_peer", 1, 0)
+
+
 def test_an_error_names_the_host_that_reported_it(named):
     qps = ring(4)
     tape, qp = traffic(qps), qps[1, 2]
