@@ -110,6 +110,8 @@ class Desk(net.Host):
         pcapfile.write(here / "dns.pcap", frames.fragments(0, dport=53))
         job = [record for path in RDMA_RUNS for record in pcapfile.read(path).records]
         pcapfile.write(here / "job.pcap", job, nano=False)
+        for name in "a.pcap", "b.pcap":
+            shutil.copy(here / "job.pcap", here / name)
         shutil.copy(env.built("rcap"), here / "rcap-itself")
 
     def start(self, command):

@@ -237,6 +237,9 @@ CONSTANTS = {
     "RDMA paths by DSCP and PCP": ("decode/rdma", "MARKINGS_MAX"),
     "RDMA findings of a kind": ("decode/rdma", "FINDINGS_PER_KIND"),
     "Senders of pause frames": ("decode/rdma", "PAUSERS_MAX"),
+    "RDMA recordings compared": ("capture/file", "RECORDINGS_MAX"),
+    "RDMA directions at all points": ("decode/rdma/points", "TRACKS_MAX"),
+    "RDMA host pairs at all points": ("decode/rdma/points", "STATIONS_MAX"),
     "Open gaps in an RDMA direction": ("decode/rdma", "HOLES_PER_SEQUENCE"),
     "QPs that answer READs": ("decode/rdma", "READ_RESPONDERS_MAX"),
 }
