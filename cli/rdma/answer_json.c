@@ -9,13 +9,13 @@
 /* To three decimals at most, and null for NAN. */
 static void write_number(FILE *out, const char *before, const char *name, double value)
 {
-	uint64_t whole = isnan(value) ? 0 : (uint64_t)MIN(value, 0x1p63);
+	bool has_fraction = fabs(value) < 0x1p53 && (double)(int64_t)value != value;
 
 	fprintf(out, "%s\"%s\": ", before, name);
 	if (isnan(value))
 		fputs("null", out);
 	else
-		fprintf(out, (double)whole == value ? "%.0f" : "%.3f", value);
+		fprintf(out, has_fraction ? "%.3f" : "%.0f", value);
 }
 
 static void write_text(FILE *out, const char *name, const char *text)
