@@ -63,3 +63,18 @@ def test_the_counts_are_the_simulation_s(run, fault, options):
     assert totals["psn_gaps"] <= truth["dropped"]
     assert bool(totals["retransmits"]) == bool(truth["dropped"])
     assert bool(totals["reordered"]) == (options != "-eo")
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_captures_from_each_host_name_the_fault_and_its_place(host, workdir, seed):
+    truth = allreduce.simulate(workdir, seed, allreduce.FAULTS[seed % 5], "-d", "-H12", "-n20000")
+    files = [f"-r{path}" for path in sorted(workdir.glob("*.pcapng"))]
+    report = json.loads(host.run(env.built("rcap"), "rdma", "--json", *files))
+    others = [each for each in report["findings"] if each["kind"] != "lost_between"]
+    assert allreduce.misjudgement(truth, others) is None
+    assert len(report["connections"]) == len(truth["pairs"])
+    lossy = [segment for segment in report["segments"] if segment["lost"]]
+    assert bool(lossy) == bool(truth["dropped"])
+    assert sum(segment["lost"] for segment in lossy) <= truth["dropped"]
+    for segment in lossy:
+        assert str(workdir / f"{truth['host']}.pcapng") in (segment["from"], segment["to"])
