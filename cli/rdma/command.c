@@ -177,6 +177,7 @@ static int report_on(void *context, FILE *out, struct error *err)
 		return -1;
 	rdma_readings_diagnose(&analysis->readings, diagnosis);
 	rdma_points_diagnose(&analysis->points, diagnosis);
+	rdma_diagnosis_rank(diagnosis, analysis->rdma);
 	if (is_dash(options->capture.files.html))
 		result = rdma_write_html(out, &report, err);
 	else if (options->json)

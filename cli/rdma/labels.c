@@ -86,6 +86,17 @@ static void word_failure(const struct rdma_report *report, const struct rdma_con
 		add_trouble(row, "%s", rdma_state_name(connection->state));
 }
 
+/* A busy fabric that is healthy marks a few packets. One CNP answers several marks. */
+static bool is_congested(const struct rdma_counts *sent, const struct rdma_counts *answers)
+{
+	enum { PACKETS_PER_MARK = 10, PACKETS_PER_CNP = 40 };
+
+	if (!sent->packets) /* unpaired, so there are only the answers to go by */
+		return answers->cnps && answers->cnps * PACKETS_PER_MARK >= answers->packets;
+	return sent->ecn_ce * PACKETS_PER_MARK >= sent->packets ||
+	       answers->cnps * PACKETS_PER_CNP >= sent->packets;
+}
+
 static void word_direction(const struct rdma_end *end, const struct rdma_end *other,
 			   struct rdma_row *row)
 {
@@ -106,7 +117,7 @@ static void word_direction(const struct rdma_end *end, const struct rdma_end *ot
 		add_trouble(row, "%s had no receive posted, and asked for %s of waiting",
 			    other->address,
 			    rdma_word_time((double)answers->rnr_wait_us * NS_PER_US, time));
-	if (sent->ecn_ce || answers->cnps)
+	if (is_congested(sent, answers))
 		add_trouble(row, "congestion on the way to %s", other->address);
 }
 

@@ -68,6 +68,9 @@ void rdma_diagnosis_free(struct rdma_diagnosis *diagnosis);
 /* Puts a copy in its place. Past the limit, the lightest of its kind is dropped. */
 void rdma_diagnosis_add(struct rdma_diagnosis *diagnosis, const struct rdma_finding *finding);
 
+/* Lists the connections of the hosts that are slow or in the wrong priority early. */
+void rdma_diagnosis_rank(const struct rdma_diagnosis *diagnosis, struct rdma *rdma);
+
 const char *rdma_finding_name(enum finding_kind kind);
 /* NAN if the finding has no such evidence. */
 double rdma_finding_figure(const struct rdma_finding *finding, const char *name);

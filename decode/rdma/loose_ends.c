@@ -53,6 +53,10 @@ static enum cause cause_of(const struct rdma *rdma, const struct rdma_half *half
 		return CAUSE_FABRIC;
 	if (may_be_late && sequence->reordered)
 		return CAUSE_NONE;
+	/* A responder that allows for reordering NAKs late, and the ACK may be a sibling's. */
+	if (is_acked && sequence->reordered && sequence->gaps &&
+	    rdma->end_ns < hole->after_ns + IDLE_NS)
+		return CAUSE_NONE;
 	/* A READ response that is not asked for again has arrived. */
 	if (is_acked || sequence != &half->sequence || went_on(half, hole))
 		return CAUSE_CAPTURE;

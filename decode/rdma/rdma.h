@@ -52,4 +52,8 @@ const struct rdma_timeline *rdma_timeline(const struct rdma *rdma);
 /* Rank 0 is in the most trouble, and the ranks end at the totals' `connections`. */
 void rdma_connection(const struct rdma *rdma, size_t rank, struct rdma_connection *connection);
 
+typedef bool rdma_suspect_test(const struct rdma_connection *connection, const void *context);
+/* Ranks the suspects, slowest first, above the connections that are healthy or only congested. */
+void rdma_promote(struct rdma *rdma, rdma_suspect_test *is_suspect, const void *context);
+
 #endif

@@ -9,7 +9,7 @@
 #include "decode/summary/text.h"
 
 /* A ranking's trouble has the gravity in its top bits and a count of events below, to sort by. */
-enum gravity { HEALTHY, CONGESTED, LOSING, FAILED, UNANSWERED };
+enum gravity { HEALTHY, CONGESTED, SUSPECT, LOSING, FAILED, UNANSWERED };
 enum { GRAVITY_SHIFT = 60 };
 
 static void counts_add(struct rdma_counts *sum, const struct rdma_counts *more)
@@ -154,6 +154,24 @@ void rdma_finish(struct rdma *rdma, uint64_t end_ns, bool lossy)
 			(struct ranking){ trouble, connection.counts.bytes, i };
 	}
 	qsort(rdma->ranking, totals->connections, sizeof(*rdma->ranking), compare_rankings);
+}
+
+void rdma_promote(struct rdma *rdma, rdma_suspect_test *is_suspect, const void *context)
+{
+	for (size_t rank = 0; rank < rdma->totals.connections; rank++) {
+		struct ranking *ranking = &rdma->ranking[rank];
+		struct rdma_connection connection;
+		uint64_t delay_ns;
+
+		if (ranking->trouble >> GRAVITY_SHIFT >= SUSPECT)
+			continue;
+		rdma_connection(rdma, rank, &connection);
+		if (!is_suspect(&connection, context))
+			continue;
+		delay_ns = connection.counts.delay_sum_ns / MAX(connection.counts.delays, 1);
+		ranking->trouble = (uint64_t)SUSPECT << GRAVITY_SHIFT | MIN(delay_ns, UINT32_MAX);
+	}
+	qsort(rdma->ranking, rdma->totals.connections, sizeof(*rdma->ranking), compare_rankings);
 }
 
 void write_address(char *text, const uint8_t address[16])

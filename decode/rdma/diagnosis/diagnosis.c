@@ -69,6 +69,43 @@ struct rdma_diagnosis *rdma_diagnose(const struct rdma *rdma, struct error *err)
 	return NULL;
 }
 
+/* The other kinds show in a connection's own counts, which rank it already. */
+static bool names_suspects(const struct rdma_finding *finding)
+{
+	return finding->host && finding->kind >= FINDING_SLOW_HOST &&
+	       finding->kind <= FINDING_PAUSED;
+}
+
+static bool has_end(const struct rdma_connection *connection, const struct rdma_host *host)
+{
+	return !strcmp(connection->ends[0].address, host->address) ||
+	       !strcmp(connection->ends[1].address, host->address);
+}
+
+static bool is_suspect(const struct rdma_connection *connection, const void *context)
+{
+	const struct rdma_diagnosis *diagnosis = context;
+
+	for (unsigned i = 0; i < diagnosis->finding_count; i++) {
+		const struct rdma_finding *finding = &diagnosis->findings[i];
+
+		if (names_suspects(finding) && has_end(connection, finding->host) &&
+		    (!finding->peer || has_end(connection, finding->peer)))
+			return true;
+	}
+	return false;
+}
+
+void rdma_diagnosis_rank(const struct rdma_diagnosis *diagnosis, struct rdma *rdma)
+{
+	for (unsigned i = 0; i < diagnosis->finding_count; i++) {
+		if (names_suspects(&diagnosis->findings[i])) {
+			rdma_promote(rdma, is_suspect, diagnosis);
+			return;
+		}
+	}
+}
+
 void rdma_diagnosis_free(struct rdma_diagnosis *diagnosis)
 {
 	if (!diagnosis)

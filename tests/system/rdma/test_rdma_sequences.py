@@ -228,3 +228,14 @@ def test_dc_answers_are_read_as_tshark_reads_them(report, host, workdir):
                   for word in ("nak", "ack"))
     assert (naks.count("\n"), acks.count("\n")) == (3, kinds.count("0"))
     assert "RoCE DC NAK (sequence error), qp 0x120, psn 900" in naks
+
+
+def test_a_slow_hosts_connections_come_before_background_marks(report, rdma):
+    slow = "198.51.100.9"
+    qps = [Qp(n, (A, f"198.51.100.{n}")) for n in range(2, 10)]
+    tape = [item for _ in range(20) for qp in qps
+            for item in qp.clean(delay=TRIP * (30 if slow in qp.hosts else 1))]
+    tape.append(qps[0].packet(0x81, 0, bytes(16), back=True))
+    rows = report(tape)["connections"]
+    assert [(row["ends"][1]["address"], row["cnps"]) for row in rows[:2]] == [(slow, 0), (B, 1)]
+    assert "congestion" not in rdma(tape).split("FROM")[1]
