@@ -74,12 +74,13 @@ static uint64_t ip_id(const struct headers *headers)
 static void describe_roce(struct arrival *arrival, uint64_t seed, const struct rdma_frame *frame)
 {
 	const struct roce *roce = &frame->roce;
-	uint64_t key =
-		hash_mix(seed, (uint64_t)roce->qp << 40 | (uint64_t)roce->psn << 16 |
-				       roce->opcode << 8 | roce->answer << 5 | roce->answer_code);
+	uint64_t key = hash_mix(seed, (uint64_t)roce->qp << 16 | roce->opcode << 8 |
+					      roce->answer << 5 | roce->answer_code);
+	uint64_t id = ip_id(&frame->headers);
 
-	key = hash_mix(key, (uint64_t)roce->payload_bytes << 32 | ip_id(&frame->headers) << 16 |
-				    roce->source_port);
+	/* An IP ID that is in use tends to keep step with the PSN. */
+	id = id ? 1 << 16 | (uint16_t)(id - roce->psn) : 0;
+	key = hash_mix(key, (uint64_t)roce->payload_bytes << 40 | id << 16 | roce->source_port);
 	arrival->key = hash_mix(key, (uint64_t)roce->source_qp << 32 | roce->read_bytes);
 	/* A datagram's sender need not number it, so only its content tells it from the next. */
 	if (roce->cm_message && roce->cm.captured >= 4)
@@ -136,6 +137,9 @@ static struct arrival describe(uint64_t seed, const struct rdma_frame *frame,
 	else
 		describe_pause(&arrival, seed, frame);
 	arrival.key = hash_mix(arrival.key, hash_pair(arrival.source, arrival.destination));
+	/* A QP's packets then fill neighbouring buckets, and share cache lines. */
+	if (frame->kind == FRAME_ROCE)
+		arrival.key += frame->roce.psn;
 	return arrival;
 }
 
@@ -161,11 +165,19 @@ static struct host_pair *find_way_back(struct duplicates *duplicates, const stru
 	return find_pair(duplicates, arrival->destination, arrival->source);
 }
 
+static uint32_t bit_of(uint64_t key)
+{
+	return UINT32_C(1) << (key >> 59);
+}
+
 /* Serial numbers wrap, so a chain ends where it stops getting older. */
 static struct recent_packet *find_recent(struct duplicates *duplicates, uint64_t key)
 {
-	uint32_t serial = duplicates->buckets[key % RECENT_BUCKETS];
+	const struct recent_bucket *bucket = &duplicates->buckets[key % RECENT_BUCKETS];
+	uint32_t serial = bucket->newest;
 
+	if (!(bucket->keys & bit_of(key)))
+		return NULL;
 	for (uint32_t least_age = 0, age;
 	     (age = duplicates->serial - serial) < RECENT_PACKETS && age >= least_age;
 	     least_age = age + 1) {
@@ -348,7 +360,7 @@ static void count_new(struct host_pair *pair, uint32_t qp)
 static void remember(struct duplicates *duplicates, struct host_pair *pair,
 		     const struct recent_packet *earlier, const struct arrival *arrival)
 {
-	uint32_t *bucket = &duplicates->buckets[arrival->key % RECENT_BUCKETS];
+	struct recent_bucket *bucket = &duplicates->buckets[arrival->key % RECENT_BUCKETS];
 	struct recent_packet *recent = &duplicates->recent[++duplicates->serial % RECENT_PACKETS];
 
 	if (earlier) {
@@ -370,8 +382,11 @@ static void remember(struct duplicates *duplicates, struct host_pair *pair,
 	recent->time_ns = arrival->time_ns;
 	recent->prompts = pair->prompts[arrival->prompt];
 	recent->congested = arrival->congested;
-	recent->older = *bucket;
-	*bucket = duplicates->serial;
+	recent->older = bucket->newest;
+	if (duplicates->serial - bucket->newest >= RECENT_PACKETS)
+		bucket->keys = 0;
+	bucket->keys |= bit_of(arrival->key);
+	bucket->newest = duplicates->serial;
 	pair->last_key = (uint32_t)arrival->key;
 	duplicates->pauses += arrival->is_pause;
 }

@@ -10,7 +10,7 @@
 
 #include "decode/rdma/input/frame.h"
 
-enum { RECENT_PACKETS = 1 << 16, RECENT_BUCKETS = 1 << 18, TAPS_MAX = 4 };
+enum { RECENT_PACKETS = 1 << 16, RECENT_BUCKETS = 1 << 17, TAPS_MAX = 4 };
 enum { HOST_PAIR_SETS = 1 << 14, HOST_PAIR_WAYS = 4 };
 
 /* A repeat is from another tap, or is the first, second or a later one from the same tap. */
@@ -28,6 +28,11 @@ struct recent_packet {
 	uint8_t owed[TAPS_MAX]; /* how many of its sendings each tap has yet to show */
 	uint8_t tap_count, sendings, equal_copies;
 	bool congested;
+};
+
+struct recent_bucket {
+	uint32_t newest; /* a serial number */
+	uint32_t keys;	 /* a bit for each in the chain, which spares most walks along it */
 };
 
 /* Consecutive packets of a pair of hosts that were all repeated in one way. */
@@ -57,7 +62,7 @@ struct duplicates {
 	uint64_t lag_ns[REPEAT_KINDS], least_lag_ns;
 	unsigned most_copies; /* of one packet */
 	uint64_t pauses, pause_copies;
-	uint32_t buckets[RECENT_BUCKETS];
+	struct recent_bucket buckets[RECENT_BUCKETS];
 	struct recent_packet recent[RECENT_PACKETS];
 	struct host_pair pairs[HOST_PAIR_SETS][HOST_PAIR_WAYS];
 };
