@@ -16,6 +16,7 @@ enum {
 	MANY_HOSTS = 6, /* enough for their spread to mean something */
 	MANY_QPS = 4,
 	HOP_NS = 4 * NS_PER_US,
+	STALLS_NS = 150 * NS_PER_US, /* a few brief ones, which weigh most among few samples */
 };
 
 struct host_delay {
@@ -148,8 +149,7 @@ static struct delay_norm norm_for(const struct delay_survey *survey,
 	norm.limit_ns = norm.hosts >= MANY_HOSTS ? limit_among_many(survey, judged, norm.hosts - 1)
 						 : limit_among_few(survey, judged, norm.hosts - 1);
 	norm.limit_ns += HOP_NS * MAX(judged->hops - median->hops, 0);
-	if (judged->samples < SAMPLES_AMPLE)
-		norm.limit_ns *= 1.5;
+	norm.limit_ns += STALLS_NS / (double)MAX(judged->samples, 1);
 	return norm;
 }
 

@@ -103,12 +103,14 @@ def test_the_host_of_the_capture_is_no_measure_but_is_judged(named):
     assert named(seen_on_0(900)) == [("slow_host", 0)]
 
 
-def test_distance_and_a_single_stall_make_no_host_slow(named):
+def test_distance_and_a_few_stalls_make_no_host_slow(named):
     assert named(traffic(ring(32), lambda _, to: 16 if to % 8 == 0 else 3)) == []
     assert named(traffic(connect([(0, 1), (1, 0), (2, 3), (3, 2)]),
                          lambda _, to: 60 if to % 2 else 1)) == []
     qps = ring(8)
     assert named(traffic(qps) + qps[1, 2].clean(delay=50_000 * US)) == []
+    qps = ring(8)
+    assert named(traffic(qps, lambda *_: 3, rounds=4) + qps[1, 2].clean(4, delay=50 * US)) == []
 
 
 def test_several_slow_hosts_come_slowest_first_and_a_slow_path_blames_no_host(named):
