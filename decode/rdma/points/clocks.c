@@ -146,8 +146,8 @@ static void join_part(struct point_clock *clocks, uint8_t *relations, unsigned p
  */
 static bool join_parts(struct point_clock *clocks, unsigned points, struct clock_samples *samples)
 {
-	uint8_t *relations = calloc(points, points);
-	uint16_t *seen = calloc(points, sizeof(*seen));
+	uint8_t *relations = calloc(points + 1, points + 1);
+	uint16_t *seen = calloc(points + 1, sizeof(*seen));
 	bool has_memory = relations && seen;
 
 	if (has_memory) {

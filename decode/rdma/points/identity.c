@@ -1,5 +1,7 @@
 #include "decode/rdma/points/identity.h"
 
+#include <linux/if_ether.h>
+
 #include "base/hash.h"
 #include "decode/rdma/rdma.h"
 #include "decode/rdma/state.h"
@@ -70,7 +72,8 @@ static void read_tcp(struct packet_identity *identity, const struct slice *tcp)
 static void read_roce(struct packet_identity *identity, const struct rdma_frame *frame)
 {
 	const struct roce *roce = &frame->roce;
-	uint64_t id = frame->headers.ip_version == 4 ? load_be16(frame->headers.ip + 4) : 0;
+	const uint8_t *ip = frame->headers.ip;
+	uint64_t id = ip && frame->headers.ip_version == 4 ? load_be16(ip + 4) : 0;
 	uint64_t what = (uint64_t)roce->opcode << 8 | roce->answer << 5 | roce->answer_code;
 
 	identity->psn = roce->psn;
@@ -78,6 +81,16 @@ static void read_roce(struct packet_identity *identity, const struct rdma_frame 
 	identity->fingerprint =
 		hash_mix(hash_mix(identity->flow, id << 48 | what << 32 | roce->psn),
 			 (uint64_t)roce->source_qp << 32 | roce->payload_bytes);
+}
+
+static void read_pause(struct packet_identity *identity, uint64_t seed,
+		       const struct rdma_frame *frame)
+{
+	const struct pause *pause = &frame->pause;
+	uint64_t hash = hash_mix(hash_bytes(seed, frame->sender, ETH_ALEN), pause->priorities);
+
+	identity->fingerprint =
+		hash_bytes(hash, (const uint8_t *)pause->quanta, sizeof(pause->quanta));
 }
 
 uint32_t identity_read(struct packet_identity *identity, uint64_t seed, uint32_t linktype,
@@ -88,6 +101,8 @@ uint32_t identity_read(struct packet_identity *identity, uint64_t seed, uint32_t
 	uint64_t from, to;
 
 	*identity = (struct packet_identity){ .role = (uint8_t)parse(&parsed, linktype, packet) };
+	if (parsed.frame.kind == FRAME_PAUSE && parsed.frame.sender)
+		read_pause(identity, seed, &parsed.frame);
 	if (!identity->role)
 		return MIN(packet->caplen, 2 * RDMA_HEADER_BYTES);
 	from = hash_bytes(seed, parsed.source, parsed.address_bytes);

@@ -9,7 +9,7 @@
 #include "decode/rdma/findings.h"
 
 enum packet_role {
-	ROLE_NONE, /* it is not compared: a pause frame, for one, never leaves its link */
+	ROLE_NONE, /* it follows no path; of these, only a pause frame has a fingerprint */
 	ROLE_TCP,  /* offloads cut segments anew, so one that is missing need not be lost */
 	ROLE_CNP,
 	ROLE_UNRELIABLE,

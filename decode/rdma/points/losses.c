@@ -15,6 +15,9 @@
 /* A responder that gets a later packet asks for the missing one well within this time. */
 #define NAK_DELAY_MAX_NS NS_PER_S
 #define TIMEOUT_MIN_NS NS_PER_MS
+/* How far a packet may fall behind the others. */
+#define REORDER_NS (50 * NS_PER_US)
+#define REORDER_PACKETS 4096
 /* How many of the uncertain losses may be expected to be a capture's misses. */
 #define FALSE_SHARE_MAX 0.01
 
@@ -25,6 +28,7 @@ struct missing_packet {
 	struct track *from, *to;
 	uint32_t psn, count; /* the second: how often it went missing; 0 in a free entry */
 	uint8_t role;
+	bool is_repeat;	  /* `to` may have had it already, and then it need not come again */
 	bool was_watched; /* `to` saw the flow before and after */
 };
 
@@ -139,7 +143,7 @@ static enum loss_verdict verdict_without_resend(const struct missing_packet *sus
 	if (!has_data(suspect->role))
 		return UNCONFIRMED;
 	if (is_overtaken(suspect))
-		return CAPTURE_MISSED;
+		return suspect->is_repeat ? UNCONFIRMED : CAPTURE_MISSED;
 	/* It was sent again in vain, past a point whose filter lets such packets through. */
 	if (suspect->count > 1 && suspect->to->has_psn[is_response_role(suspect->role)])
 		return CERTAINLY_LOST;
@@ -219,6 +223,15 @@ static bool was_capturing(const struct loss_judge *judge, const struct track *tr
 	       time_ns <= point_clock_correct(clock, clock->last_ns);
 }
 
+/* A packet that was overtaken may have passed a point before its capture began. */
+static bool precedes_capture(const struct track *track, const struct missing_packet *packet)
+{
+	bool side = is_response_role(packet->role);
+
+	return track->judged < REORDER_PACKETS &&
+	       (!track->has_psn[side] || psn_is_after(track->first_psn[side], packet->psn));
+}
+
 /*
  * Sets `to` to the next point, if that lacks the packet. Returns false if an earlier point lacks it
  * too, since it may then be no packet of its own, but a mirror's second copy.
@@ -226,6 +239,7 @@ static bool was_capturing(const struct loss_judge *judge, const struct track *tr
 static bool find_missing(struct loss_judge *judge, struct missing_packet *packet, uint64_t position)
 {
 	uint16_t reference = judge->clocks[packet->from->point].reference;
+	bool side = is_response_role(packet->role);
 	unsigned seen = 0, missed_before = 0;
 
 	for (struct track *track = packet->from->first; track; track = track->next) {
@@ -236,12 +250,15 @@ static bool find_missing(struct loss_judge *judge, struct missing_packet *packet
 		if (track->depth >= packet->from->depth) {
 			if (!packet->to || track->depth < packet->to->depth)
 				packet->to = track;
-		} else if (track_is_watching(track)) {
+		} else if (track_is_watching(track) && !precedes_capture(track, packet)) {
 			judge->comparison->points[track->point].missed++;
 			missed_before++;
 		}
 	}
-	packet->was_watched = packet->to && track_is_watching(packet->to);
+	packet->was_watched = packet->to && track_is_watching(packet->to) &&
+			      was_capturing(judge, packet->to, packet->time_ns + REORDER_NS);
+	packet->is_repeat = packet->from->has_psn[side] &&
+			    !psn_is_after(packet->psn, packet->from->highest_psn[side]);
 	return seen > 1 || !missed_before || !packet->to;
 }
 
@@ -257,6 +274,8 @@ static void note_psn(struct loss_judge *judge, const struct missing_packet *pack
 			track->highest_psn[side] = packet->psn;
 		else
 			judge->repeats[track->point]++;
+		if (!track->has_psn[side])
+			track->first_psn[side] = packet->psn;
 		track->has_psn[side] = true;
 		if (has_data(packet->role)) {
 			track->last_psn[side] = packet->psn;

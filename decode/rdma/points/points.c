@@ -14,6 +14,18 @@
 
 enum copy_fate { FATE_OPEN, FATE_TO_PASS, FATE_DONE };
 
+/*
+ * A pause frame never leaves its link, and a switch may send equal ones on all its ports. So only
+ * two at the same moment are copies.
+ */
+#define PAUSE_COPY_NS (5 * NS_PER_US)
+enum { RECENT_PAUSES = 4096 };
+
+struct recent_pause {
+	uint64_t fingerprint, time_ns;
+	uint16_t point;
+};
+
 struct points {
 	uint64_t seed;
 	struct spool *spool;
@@ -22,6 +34,7 @@ struct points {
 	struct copy_window *window;
 	struct loss_judge *judge;
 	struct rdma *rdma;
+	struct recent_pause pauses[RECENT_PAUSES];
 	struct point_clock clocks[POINTS_MAX];
 	struct point_comparison comparison;
 };
@@ -124,12 +137,32 @@ static void survey_leave(struct points *points, struct window_copy *first)
 
 /* The second pass. */
 
+static bool is_copy_of_pause(struct points *points, const struct point_packet *packet)
+{
+	uint64_t fingerprint = packet->identity.fingerprint, time_ns = packet->packet.time_ns;
+	struct recent_pause *recent = &points->pauses[fingerprint % RECENT_PAUSES];
+
+	if (packet->identity.role || !fingerprint)
+		return false;
+	if (recent->fingerprint == fingerprint && recent->point != packet->point &&
+	    time_ns - recent->time_ns <= PAUSE_COPY_NS &&
+	    points->clocks[recent->point].reference == points->clocks[packet->point].reference)
+		return true;
+	*recent = (struct recent_pause){ fingerprint, time_ns, packet->point };
+	return false;
+}
+
 static void judge_enter(struct points *points, const struct point_packet *packet)
 {
 	bool compares = is_compared(points, packet);
 	struct track *track = compares ? tracks_find(points->tracks, packet) : NULL;
-	uint64_t position = window_add(points->window, packet, track)->position;
+	uint64_t position;
 
+	if (is_copy_of_pause(points, packet)) {
+		points->rdma->totals.duplicates++;
+		return;
+	}
+	position = window_add(points->window, packet, track)->position;
 	points->comparison.left_out += compares && !track;
 	if (!track)
 		return;

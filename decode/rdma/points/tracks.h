@@ -40,7 +40,7 @@ struct track {
 	bool has_shared;     /* it saw one that another point saw too */
 	bool is_in_lost_run; /* losses.c: its last packet made up for a certain loss */
 	bool has_psn[2];     /* losses.c: for requests, and for responses */
-	uint32_t last_psn[2], highest_psn[2];
+	uint32_t first_psn[2], last_psn[2], highest_psn[2];
 	uint32_t suspects;	 /* losses.c: in `first` alone */
 	uint64_t lag_ns;	 /* repeats.c; it wraps if negative */
 	uint64_t judged;	 /* of its packets */

@@ -228,6 +228,24 @@ def test_a_real_capture_seen_twice_gives_the_same_connections(rdma, original):
     assert both["segments"] == []
 
 
+def test_a_needless_resend_that_is_lost_is_not_blamed_on_a_capture(rdma):
+    path = Path(["a", "b"]).run(5)
+    path.travel(path.seen["a"][-4][1], path.now + 100 * US, drop=0)
+    path.now += 200 * US
+    report = rdma(captures([path.run(5)], {"a": 0, "b": SECOND}), "--json")
+    assert [(row["lost"], row["unconfirmed"]) for row in report["segments"]] == [(0, 1)]
+    assert [point["missed"] for point in report["points"]] == [0, 0]
+
+
+@pytest.mark.parametrize("apart, frames", [(0, 6), (30 * US, 12)], ids=["one link", "two links"])
+def test_a_pause_frame_counts_once_for_each_link(rdma, apart, frames):
+    path = Path(["a", "b"]).run(40)
+    for number in range(6):
+        for point, late in ("a", 0), ("b", apart):
+            path.seen[point].append((START + 100 * US * number + late, fabrics.pause(0xFFFF)))
+    assert rdma(captures([path], {"a": 0, "b": SECOND}), "--json")["totals"]["pfc_frames"] == frames
+
+
 def test_a_path_that_goes_dead(rdma):
     path, other = Path(["a", "b"]).run(5), Path(["b", "c"], fabrics.Qp(1, (B, C)))
     frames = path.qp.write()
