@@ -341,6 +341,16 @@ def test_a_merged_file_has_a_point_for_each_interface(rdma, workdir):
     assert_counted_once(report, [path])
 
 
+def test_past_the_limit_all_files_are_one_point(workdir):
+    records = capture([Path(["a"]).run(40)], "a")[:257]
+    for number, record in enumerate(records):
+        (workdir / f"part{number}").write_bytes(pcap([record]))
+    run = subprocess.run([env.built("rcap"), "rdma", "-r", workdir, "--json"], check=True,
+                         capture_output=True, text=True)
+    assert "more than 256 recordings" in run.stderr
+    assert json.loads(run.stdout)["totals"]["packets"] == 257
+
+
 def test_names_stay_text(rdma):
     names = ['<i>"a\x1b[2J', "b\udcff\n"]
     files = captures([Path(names).run(3).write(drops=[{1: 0}]).run(3)], dict.fromkeys(names, 0))
