@@ -2,19 +2,24 @@
  * The table of half-connections: an array that only grows, with hash chains by key and by
  * connection manager ID. Chains run from the newest, so a new half hides an old one with its key.
  */
+#include <endian.h>
+
 #include "base/bytes.h"
 #include "base/macros.h"
 #include "decode/rdma/state.h"
 
 static void set_address(uint8_t to[16], const uint8_t *address, unsigned bytes)
 {
+	uint64_t mapped;
+
 	if (bytes == 16) {
 		memcpy(to, address, 16);
 		return;
 	}
-	memset(to, 0, 10);
-	to[10] = to[11] = 0xff;
-	memcpy(to + 12, address, 4);
+	/* In whole words, as they are read next: a load that spans several stores has to wait. */
+	mapped = htobe64(UINT64_C(0xffff) << 32 | load_be32(address));
+	memset(to, 0, 8);
+	memcpy(to + 8, &mapped, 8);
 }
 
 void key_set_addresses(struct half_key *key, const uint8_t *source, const uint8_t *destination,
@@ -59,14 +64,38 @@ static uint32_t bucket_of(const struct rdma *rdma, const struct half_key *key)
 	return key_hash(rdma, key, (uint64_t)key->from << 32 | key->to) % HALF_BUCKETS;
 }
 
+static bool key_equals(const struct half_key *key, const struct half_key *other)
+{
+	return key->to == other->to && key->from == other->from &&
+	       key->protocol == other->protocol && load64(key->source) == load64(other->source) &&
+	       load64(key->source + 8) == load64(other->source + 8) &&
+	       load64(key->destination) == load64(other->destination) &&
+	       load64(key->destination + 8) == load64(other->destination + 8);
+}
+
 struct rdma_half *half_find(const struct rdma *rdma, const struct half_key *key,
 			    const struct rdma_half *older)
 {
 	struct rdma_half *half =
 		half_at(rdma, older ? older->next_by_key : rdma->by_key[bucket_of(rdma, key)]);
 
-	while (half && memcmp(&half->key, key, sizeof(*key)))
+	while (half && !key_equals(&half->key, key))
 		half = half_at(rdma, half->next_by_key);
+	return half;
+}
+
+/* The table by key is so sparse that each lookup misses the TLB. A collision here costs only that.
+ */
+struct rdma_half *half_find_recent(struct rdma *rdma, const struct half_key *key)
+{
+	uint64_t hosts = load64(key->source + 8) >> 11 ^ load64(key->destination + 8);
+	uint32_t *slot = &rdma->recent_halves[stir(hosts, key->to) >> (64 - RECENT_HALF_BITS)];
+	struct rdma_half *half = &rdma->halves[*slot];
+
+	if (LIKELY(half->is_entered && key_equals(&half->key, key)))
+		return half;
+	if ((half = half_find(rdma, key, NULL)))
+		*slot = half_number(rdma, half);
 	return half;
 }
 

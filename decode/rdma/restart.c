@@ -19,6 +19,7 @@ enum {
 	IN_FLIGHT_USUAL = 8,
 	IN_FLIGHT_MAX = 1024,
 	FIRST_MSN_MAX = 16, /* in the first answer of a QP, which may cover several messages */
+	JUMP_FAR = 4096, /* PSNs; reordering seldom makes such a jump, and a checkpoint is dear */
 	TICK_SHIFT = 16,
 };
 
@@ -170,7 +171,8 @@ struct rdma_half *restart_check_request(struct rdma *rdma, struct rdma_half *hal
 		checkpoint_drop(rdma, half);
 		return restart(rdma, half);
 	}
-	if (sequence->goes_back && (is_idle || is_acked || sequence->acked == sequence->next))
+	if (sequence->goes_back &&
+	    (is_idle || is_acked || position - sequence->next + JUMP_FAR > 2 * JUMP_FAR))
 		checkpoint_take(rdma, half);
 	return half;
 }

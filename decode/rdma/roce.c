@@ -127,7 +127,7 @@ static struct rdma_half *find_unnamed(struct rdma *rdma, const struct half_key *
 static struct rdma_half *find_connected(struct rdma *rdma, const struct half_key *key,
 					const struct roce *roce)
 {
-	struct rdma_half *half = half_find(rdma, key, NULL);
+	struct rdma_half *half = half_find_recent(rdma, key);
 
 	if (is_request(roce) && half) {
 		half = restart_check_request(rdma, half, roce);

@@ -23,6 +23,7 @@
 
 enum {
 	HALF_BUCKETS = 1 << 21,
+	RECENT_HALF_BITS = 13,
 	SIGHTINGS = 1 << 19,
 	CHECKPOINTS = 1 << 14,
 	FPDU_HEAD_BYTES = 22,
@@ -158,6 +159,7 @@ struct rdma {
 	bool sees_answers; /* some answer matched a request, so both directions are captured */
 	struct rdma_totals totals;
 	struct rdma_timeline timeline;
+	uint32_t recent_halves[1 << RECENT_HALF_BITS];
 	uint32_t by_key[HALF_BUCKETS], by_id[HALF_BUCKETS];
 	struct rdma_sightings sightings;
 	struct sequence_context sequences;
@@ -228,6 +230,8 @@ uint32_t key_hash(const struct rdma *rdma, const struct half_key *key, uint64_t 
 /* The newest with this key. With `older`, the newest before that one. */
 struct rdma_half *half_find(const struct rdma *rdma, const struct half_key *key,
 			    const struct rdma_half *older);
+/* The same for a key that only one half has at a time, and faster if it was found lately. */
+struct rdma_half *half_find_recent(struct rdma *rdma, const struct half_key *key);
 struct rdma_half *half_find_by_id(const struct rdma *rdma, const struct half_key *hosts,
 				  uint32_t id);
 /* The other direction of `peer`, or without one a new connection. NULL past the limit. */
