@@ -31,6 +31,7 @@ static void make_transport(struct random *random, uint8_t *bth)
 	store_be32(bth + 4, bth[0] == 100 ? 1 : random_below(random, 4));
 	store_be32(bth + 8, random_below(random, 64) - 32);
 	bth[12] = (uint8_t)random_below(random, 128);
+	bth[15] = (uint8_t)random_below(random, 6); /* an MSN that falls is a restart */
 	store_be32(bth + 24, random_below(random, 9000));
 	if (bth[0] != 100)
 		return;
