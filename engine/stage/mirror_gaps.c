@@ -127,12 +127,27 @@ static void look_at(struct mirror_worker *worker, uint32_t linktype, const struc
 		follow(worker, session, load_be32(number), packet->time_ns);
 }
 
+/* Spares most packets the walk over their headers. */
+static bool is_surely_no_gre(uint32_t linktype, const struct packet *packet)
+{
+	const uint8_t *ip = packet->data + ETH_HLEN;
+
+	if (linktype != LINK_ETHERNET || packet->caplen < ETH_HLEN + TAG_BYTES + IPV4_BYTES)
+		return false;
+	ip += load_be16(ip - 2) == ETH_P_8021Q ? TAG_BYTES : 0;
+	if (load_be16(ip - 2) == ETH_P_IP)
+		return ip[9] != IPPROTO_GRE;
+	return load_be16(ip - 2) == ETH_P_IPV6 && (ip[6] == IPPROTO_UDP || ip[6] == IPPROTO_TCP);
+}
+
 static void mirror_gaps_run(struct stage *stage, struct passage *passage, struct batch *batch)
 {
 	struct mirror_gaps *gaps = CONTAINER_OF(stage, struct mirror_stage, stage)->gaps;
 
 	for (unsigned i = 0; i < batch->count; i++)
-		look_at(&gaps->workers[passage->worker], batch->linktype, &batch->packets[i]);
+		if (!is_surely_no_gre(batch->linktype, &batch->packets[i]))
+			look_at(&gaps->workers[passage->worker], batch->linktype,
+				&batch->packets[i]);
 	passage_forward(passage, batch);
 }
 

@@ -170,8 +170,9 @@ enum strip_end strip(const struct tunnel_set *set, uint32_t linktype, struct pac
 }
 
 /*
- * Most packets are whole IP with no options, behind one tag at most. For those it fills in the
- * fields that tunnel_open() reads, several times faster than headers_walk() does.
+ * Most packets are IP with no options, behind one tag at most. For those it fills in the fields
+ * that tunnel_open() reads, several times faster than headers_walk() does. Of the rest, only the
+ * ports are sure to have been captured: see is_whole().
  */
 static ALWAYS_INLINE bool parse_usual(struct headers *headers, uint32_t linktype,
 				      struct slice frame)
@@ -203,7 +204,13 @@ static ALWAYS_INLINE bool parse_usual(struct headers *headers, uint32_t linktype
 	}
 	headers->ethertype = type;
 	headers->rest = (struct slice){ ip + at, end - at, end - at };
-	return at + PORTS_BYTES <= end && end <= frame.captured - (uint32_t)(ip - frame.data);
+	return at + PORTS_BYTES <= MIN(end, frame.captured - (uint32_t)(ip - frame.data));
+}
+
+static ALWAYS_INLINE bool is_whole(const struct headers *usual, const uint8_t *data,
+				   uint32_t captured)
+{
+	return (uint32_t)(usual->rest.data - data) + usual->rest.length <= captured;
 }
 
 /* `ports` has a bit for the low six bits of each of the set's. */
@@ -229,8 +236,10 @@ static ALWAYS_INLINE bool strip_usual(const struct tunnel_set *set, uint64_t por
 	if (is_surely_no_tunnel(&headers, ports))
 		return true;
 	if (packet->option_words || packet->checksum ||
+	    !is_whole(&headers, packet->data, packet->caplen) ||
 	    tunnel_open(&tunnel, set, &headers) != TUNNEL_FOUND ||
 	    !parse_usual(&headers, tunnel.linktype, tunnel.inner) ||
+	    !is_whole(&headers, tunnel.inner.data, tunnel.inner.captured) ||
 	    !is_surely_no_tunnel(&headers, ports))
 		return false;
 	if (tunnel.linktype == LINK_RAW) {

@@ -31,6 +31,8 @@ enum {
 	RUN_GAP_MAX = 8, /* the switch, or the mirror, drops some packets between the taps */
 	RUN_COPIES_MIN = 2,
 	INTERLEAVINGS_MIN = 2,
+	CHAIN_MAX = 32,	     /* only one PSN that is sent again and again makes longer ones */
+	BUCKETS_AHEAD = 8,   /* a cache line */
 	YOUNG_PACKETS = 256, /* the first of a capture may be copies of packets from before it */
 	TCP_CHECKSUM_AT = 16,
 };
@@ -38,32 +40,41 @@ enum {
 struct arrival {
 	uint64_t key, time_ns;
 	uint64_t source, destination; /* hashes */
-	uint32_t qp;
+	uint32_t bucket, qp;
 	uint16_t tap;
 	enum prompt prompt; /* that would explain a repeat */
 	bool is_signal, is_pause, congested;
 };
 
+static uint64_t hash_words(uint64_t seed, uint64_t one, uint64_t other)
+{
+	return hash_fold(one ^ seed ^ UINT64_C(0x9e3779b97f4a7c15),
+			 other ^ (seed << 32 | seed >> 32) ^ UINT64_C(0xc2b2ae3d27d4eb4f));
+}
+
 static uint64_t hash_address(uint64_t seed, const uint8_t *address, unsigned bytes)
 {
-	if (bytes == 4)
-		return hash_mix(seed, load32(address));
-	return hash_mix(hash_mix(seed, load64(address)), load64(address + 8));
+	return bytes == 4 ? hash_words(seed, load32(address), 0)
+			  : hash_words(seed, load64(address), load64(address + 8));
+}
+
+static uint64_t hash_pair(uint64_t source, uint64_t destination)
+{
+	return hash_mix(source + 3 * destination, 0);
 }
 
 static uint16_t tap_of(const struct rdma_frame *frame, const struct packet *packet)
 {
 	const struct headers *headers = &frame->headers;
 	uint64_t ttl = headers->ip ? headers->ip[headers->ip_version == 4 ? 8 : 7] : 0;
-	uint64_t hash = hash_mix(load64((const uint8_t *)headers->vlans),
-				 (uint64_t)headers->interface_index << 32 | ttl << 24 |
-					 (uint64_t)headers->direction << 16 | packet->link);
+	uint64_t place = (uint64_t)headers->interface_index << 32 | ttl << 24 |
+			 (uint64_t)headers->direction << 16 | packet->link;
+	uint64_t link = hash_words(0, headers->macs ? load64(headers->macs) : 0,
+				   frame->sender ? load32(frame->sender + 2) : 0);
 
-	if (headers->macs)
-		hash = hash_mix(hash, load64(headers->macs));
-	if (frame->sender)
-		hash = hash_mix(hash, load32(frame->sender + 2));
-	return (uint16_t)(hash_mix(hash, 0) >> 48);
+	if (headers->tag_count)
+		link = hash_mix(link, load64((const uint8_t *)headers->vlans));
+	return (uint16_t)(hash_mix(link, place) >> 48);
 }
 
 static uint64_t ip_id(const struct headers *headers)
@@ -74,20 +85,19 @@ static uint64_t ip_id(const struct headers *headers)
 static void describe_roce(struct arrival *arrival, uint64_t seed, const struct rdma_frame *frame)
 {
 	const struct roce *roce = &frame->roce;
-	uint64_t key = hash_mix(seed, (uint64_t)roce->qp << 16 | roce->opcode << 8 |
-					      roce->answer << 5 | roce->answer_code);
-	uint64_t id = ip_id(&frame->headers);
+	uint64_t flow, kind = (uint64_t)roce->opcode << 8 | roce->answer << 5 | roce->answer_code;
 
-	/* An IP ID that is in use tends to keep step with the PSN. */
-	id = id ? 1 << 16 | (uint16_t)(id - roce->psn) : 0;
-	key = hash_mix(key, (uint64_t)roce->payload_bytes << 40 | id << 16 | roce->source_port);
-	arrival->key = hash_mix(key, (uint64_t)roce->source_qp << 32 | roce->read_bytes);
+	arrival->source = hash_address(seed, roce->source, roce->address_bytes);
+	arrival->destination = hash_address(seed, roce->destination, roce->address_bytes);
+	flow = hash_mix(hash_pair(arrival->source, arrival->destination),
+			(uint64_t)roce->source_qp << 32 | roce->qp);
+	arrival->key = hash_words(flow, kind << 48 | (uint64_t)roce->psn << 16 | roce->source_port,
+				  (uint64_t)(roce->payload_bytes + roce->read_bytes) << 16 |
+					  ip_id(&frame->headers));
 	/* A datagram's sender need not number it, so only its content tells it from the next. */
 	if (roce->cm_message && roce->cm.captured >= 4)
 		arrival->key = hash_mix(arrival->key,
 					(uint64_t)roce->cm_message << 32 | load32(roce->cm.data));
-	arrival->source = hash_address(seed, roce->source, roce->address_bytes);
-	arrival->destination = hash_address(seed, roce->destination, roce->address_bytes);
 	arrival->qp = roce->qp;
 	arrival->congested = roce->congested;
 	arrival->is_signal = roce->kind == ROCE_CNP || roce->answer != ANSWER_ACK;
@@ -95,6 +105,10 @@ static void describe_roce(struct arrival *arrival, uint64_t seed, const struct r
 		arrival->prompt = PROMPT_READ;
 	else if (roce->kind == ROCE_ACK || roce->kind == ROCE_ATOMIC_ACK)
 		arrival->prompt = PROMPT_RESEND;
+	/* A QP's packets fill neighbouring buckets, so that few miss the cache. */
+	arrival->bucket = (uint32_t)(arrival->is_signal || roce->transport == TRANSPORT_UD
+					     ? arrival->key
+					     : flow + roce->psn);
 }
 
 /* The checksum is left out: a copy from before an offload does not have it yet. */
@@ -102,10 +116,12 @@ static void describe_tcp(struct arrival *arrival, uint64_t seed, const struct he
 {
 	unsigned address_bytes = headers->ip_version == 4 ? 4 : 16;
 
-	arrival->key = hash_bytes(hash_mix(seed, ip_id(headers) << 32 | headers->rest.length),
-				  headers->rest.data, MIN(headers->rest.captured, TCP_CHECKSUM_AT));
 	arrival->source = hash_address(seed, headers->source, address_bytes);
 	arrival->destination = hash_address(seed, headers->destination, address_bytes);
+	arrival->key = hash_bytes(hash_mix(hash_pair(arrival->source, arrival->destination),
+					   ip_id(headers) << 32 | headers->rest.length),
+				  headers->rest.data, TCP_CHECKSUM_AT);
+	arrival->bucket = (uint32_t)arrival->key;
 	arrival->qp = load32(headers->rest.data);
 	arrival->congested = headers->ecn == ECN_CE;
 }
@@ -114,38 +130,28 @@ static void describe_pause(struct arrival *arrival, uint64_t seed, const struct 
 {
 	const struct pause *pause = &frame->pause;
 
-	arrival->key = hash_bytes(hash_mix(seed, pause->priorities << 1 | pause->per_priority),
-				  (const uint8_t *)pause->quanta, sizeof(pause->quanta));
 	arrival->source = frame->sender ? hash_bytes(seed, frame->sender, ETH_ALEN) : seed;
+	arrival->key =
+		hash_bytes(hash_mix(arrival->source, pause->priorities << 1 | pause->per_priority),
+			   (const uint8_t *)pause->quanta, sizeof(pause->quanta));
+	arrival->bucket = (uint32_t)arrival->key;
 	arrival->is_signal = arrival->is_pause = true;
 }
 
-static uint64_t hash_pair(uint64_t source, uint64_t destination)
+static void describe(struct arrival *arrival, uint64_t seed, const struct rdma_frame *frame)
 {
-	return hash_mix(hash_mix(source, 0), destination);
-}
-
-static struct arrival describe(uint64_t seed, const struct rdma_frame *frame,
-			       const struct packet *packet)
-{
-	struct arrival arrival = { .time_ns = packet->time_ns, .tap = tap_of(frame, packet) };
-
 	if (frame->kind == FRAME_ROCE)
-		describe_roce(&arrival, seed, frame);
+		describe_roce(arrival, seed, frame);
 	else if (frame->kind == FRAME_TCP)
-		describe_tcp(&arrival, seed, &frame->headers);
+		describe_tcp(arrival, seed, &frame->headers);
 	else
-		describe_pause(&arrival, seed, frame);
-	arrival.key = hash_mix(arrival.key, hash_pair(arrival.source, arrival.destination));
-	/* A QP's packets then fill neighbouring buckets, and share cache lines. */
-	if (frame->kind == FRAME_ROCE)
-		arrival.key += frame->roce.psn;
-	return arrival;
+		describe_pause(arrival, seed, frame);
+	arrival->bucket %= RECENT_BUCKETS;
 }
 
 /* One that is not there replaces the least lately used. */
-static struct host_pair *find_pair(struct duplicates *duplicates, uint64_t source,
-				   uint64_t destination)
+static inline struct host_pair *find_pair(struct duplicates *duplicates, uint64_t source,
+					  uint64_t destination)
 {
 	uint64_t hash = hash_pair(source, destination);
 	struct host_pair *set = duplicates->pairs[hash % HOST_PAIR_SETS], *pair = set;
@@ -170,20 +176,18 @@ static uint32_t bit_of(uint64_t key)
 	return UINT32_C(1) << (key >> 59);
 }
 
-/* Serial numbers wrap, so a chain ends where it stops getting older. */
-static struct recent_packet *find_recent(struct duplicates *duplicates, uint64_t key)
+static struct recent_packet *find_recent(struct duplicates *duplicates,
+					 const struct arrival *arrival)
 {
-	const struct recent_bucket *bucket = &duplicates->buckets[key % RECENT_BUCKETS];
+	const struct recent_bucket *bucket = &duplicates->buckets[arrival->bucket];
 	uint32_t serial = bucket->newest;
 
-	if (!(bucket->keys & bit_of(key)))
+	if (!(bucket->keys & bit_of(arrival->key)))
 		return NULL;
-	for (uint32_t least_age = 0, age;
-	     (age = duplicates->serial - serial) < RECENT_PACKETS && age >= least_age;
-	     least_age = age + 1) {
+	for (unsigned i = 0; i < CHAIN_MAX && duplicates->serial - serial < RECENT_PACKETS; i++) {
 		struct recent_packet *recent = &duplicates->recent[serial % RECENT_PACKETS];
 
-		if (recent->key == key)
+		if (recent->key == arrival->key)
 			return recent;
 		serial = recent->older;
 	}
@@ -360,7 +364,7 @@ static void count_new(struct host_pair *pair, uint32_t qp)
 static void remember(struct duplicates *duplicates, struct host_pair *pair,
 		     const struct recent_packet *earlier, const struct arrival *arrival)
 {
-	struct recent_bucket *bucket = &duplicates->buckets[arrival->key % RECENT_BUCKETS];
+	struct recent_bucket *bucket = &duplicates->buckets[arrival->bucket];
 	struct recent_packet *recent = &duplicates->recent[++duplicates->serial % RECENT_PACKETS];
 
 	if (earlier) {
@@ -412,10 +416,15 @@ static void note_prompts(struct duplicates *duplicates, struct host_pair *pair,
 enum duplicate duplicates_judge(struct duplicates *duplicates, const struct rdma_frame *frame,
 				const struct packet *packet)
 {
-	const struct arrival arrival = describe(duplicates->seed, frame, packet);
-	struct host_pair *pair = find_pair(duplicates, arrival.source, arrival.destination);
-	struct recent_packet *recent = find_recent(duplicates, arrival.key);
+	struct arrival arrival = { .time_ns = packet->time_ns };
+	struct recent_packet *recent;
+	struct host_pair *pair;
 
+	describe(&arrival, duplicates->seed, frame);
+	__builtin_prefetch(&duplicates->buckets[(arrival.bucket + BUCKETS_AHEAD) % RECENT_BUCKETS]);
+	arrival.tap = tap_of(frame, packet);
+	pair = find_pair(duplicates, arrival.source, arrival.destination);
+	recent = find_recent(duplicates, &arrival);
 	if (recent && lag_of(recent, &arrival) > LAG_MAX_NS)
 		recent = NULL;
 	if (recent && take_as_copy(duplicates, pair, recent, &arrival)) {

@@ -4,6 +4,7 @@
 #include <netinet/in.h>
 
 #include "base/bytes.h"
+#include "base/net/headers_walk.h"
 #include "base/net/tunnel.h"
 
 enum { LINK_ERF = 197, LINK_INFINIBAND = 247 };
@@ -120,7 +121,7 @@ static void parse_headers(struct rdma_frame *frame, uint32_t linktype, struct pa
 {
 	struct headers *headers = &frame->headers;
 
-	headers_parse(headers, linktype, packet);
+	headers_walk(headers, linktype, packet, VIEW_HOST);
 	frame->bytes = length_before_cut(packet, headers);
 	if (UNLIKELY(frame->bytes > packet->wirelen)) {
 		packet->wirelen = frame->bytes;
