@@ -91,7 +91,8 @@ static void check_sums(const struct rdma *rdma, uint64_t packets, uint32_t conne
 	uint64_t listed = 0;
 
 	assert_int_equal(totals->roce + totals->iwarp + totals->pfc_frames + totals->pause_frames +
-				 totals->truncated + totals->malformed + totals->other,
+				 totals->truncated + totals->malformed + totals->other +
+				 totals->duplicates,
 			 packets);
 	assert_true(totals->roce && totals->iwarp && totals->truncated && totals->malformed);
 	assert_in_range(totals->connections, 1, connections_max);
