@@ -5,7 +5,8 @@
  *
  * Pieces: the link type and the analysis's settings; then frames, each after its gap in time and
  * the number of bytes that were not captured. The settings also say before which frame the capture
- * states a loss, and before which a report is made on the way, as for --watch.
+ * states a loss, and before which a report is made on the way, as for --watch. With several capture
+ * points, a frame's first byte chooses its point.
  */
 #include <arpa/inet.h>
 #include <jansson.h>
@@ -19,6 +20,7 @@
 #include "cli/rdma/counters.h"
 #include "cli/rdma/report.h"
 #include "decode/payload.h"
+#include "decode/rdma/points/points.h"
 #include "decode/summary/summary.h"
 #include "decode/summary/text.h"
 #include "tests/fuzz/support/judge.h"
@@ -35,7 +37,7 @@ static size_t huge_bytes;
 
 void *__wrap_calloc(size_t count, size_t bytes)
 {
-	if (count != 1 || bytes < 16 * MIB)
+	if (count != 1 || bytes < 16 * MIB || (huge && bytes != huge_bytes))
 		return __real_calloc(count, bytes);
 	if (!huge) {
 		huge_bytes = bytes;
@@ -44,7 +46,6 @@ void *__wrap_calloc(size_t count, size_t bytes)
 		require(huge != MAP_FAILED);
 		madvise(huge, bytes, MADV_NOHUGEPAGE);
 	}
-	require(bytes == huge_bytes);
 	return huge;
 }
 
@@ -138,12 +139,20 @@ static void check_flow(uint32_t linktype, const struct packet *packet)
 		flows->packets[0].tcp_flags == flows->packets[1].tcp_flags);
 }
 
+struct analysis {
+	struct rdma *rdma;
+	struct points *points; /* NULL for one point */
+	unsigned point_count;
+};
+
 /* In memory of just its size, so that ASan sees a read past its end. */
-static void add_frame(struct rdma *rdma, uint32_t linktype, struct bytes piece, uint64_t *now_ns)
+static void add_frame(const struct analysis *analysis, uint32_t linktype, struct bytes piece,
+		      uint64_t *now_ns)
 {
 	unsigned gap = take_number(&piece, 1), uncaptured = take_number(&piece, 2);
 	uint8_t *data = malloc(piece.count ?: 1);
 	struct packet packet = { .data = data, .caplen = piece.count };
+	struct error err;
 
 	require(data);
 	memcpy(data, piece.data, piece.count);
@@ -153,7 +162,12 @@ static void add_frame(struct rdma *rdma, uint32_t linktype, struct bytes piece, 
 	check_summary(linktype, &packet);
 	check_flow(linktype, &packet);
 	require(payload_offset(linktype, &packet) <= packet.caplen);
-	rdma_add(rdma, linktype, &packet);
+	if (analysis->points)
+		require(!points_add(analysis->points,
+				    piece.count ? *data % analysis->point_count : 0, linktype,
+				    &packet, &err));
+	else
+		rdma_add(analysis->rdma, linktype, &packet);
 	free(data);
 }
 
@@ -164,7 +178,6 @@ static void check_sums(const struct rdma *rdma, uint64_t packets, uint32_t conne
 	struct rdma_connection connection;
 	uint64_t listed = 0, bytes = 0;
 
-	require(totals->packets + totals->duplicates == packets);
 	require(totals->connections <= connections_max);
 	require(totals->packets == totals->roce + totals->iwarp + totals->pfc_frames +
 					   totals->pause_frames + totals->truncated +
@@ -189,6 +202,21 @@ static void write_page(FILE *out, const struct rdma_report *report)
 	struct error err;
 
 	require(!rdma_write_html(out, report, &err));
+}
+
+static void compare_points(const struct analysis *analysis, uint64_t packets)
+{
+	struct error err;
+	struct point_comparison *comparison = points_finish(analysis->points, analysis->rdma, &err);
+
+	require(comparison);
+	for (unsigned i = 0; i < comparison->segment_count; i++) {
+		const struct path_segment *segment = &comparison->segments[i];
+
+		require(segment->from < analysis->point_count &&
+			segment->to < analysis->point_count);
+		require(segment->lost + segment->unconfirmed <= packets);
+	}
 }
 
 /* Most inputs get no report, which takes longer than all the rest. */
@@ -232,6 +260,7 @@ void fuzz_one(struct bytes input)
 	static const uint32_t linktypes[] = { LINK_ETHERNET, LINK_RAW,	 LINK_SLL,  LINK_SLL2,
 					      LINK_NULL,     LINK_LOOP,	 LINK_IPV4, LINK_IPV6,
 					      LINK_IPOIB,    UINT16_MAX, ERF,	    INFINIBAND };
+	static const uint64_t families[] = { 1, 2, 3, 3 };
 	struct bytes settings = take_piece(&input);
 	uint32_t linktype = TAKE_PICK(&settings, linktypes);
 	uint32_t connections_max = 1 + take_number(&settings, 1) % 64;
@@ -239,11 +268,15 @@ void fuzz_one(struct bytes input)
 	bool lossy = take_number(&settings, 1) % 2;
 	unsigned lost = take_number(&settings, 1), lost_at = take_number(&settings, 1);
 	unsigned watched_at = take_number(&settings, 1);
-	uint64_t packets = 0, now_ns = 0;
+	unsigned point_count = take_number(&settings, 1);
+	uint64_t packets = 0, now_ns = 0, counted;
 	struct error err;
 	struct rdma *rdma = rdma_new(connections_max, 0, &err);
+	struct analysis analysis = { rdma, NULL, point_count };
 
 	require(rdma);
+	if (point_count >= 2 && point_count <= ARRAY_SIZE(families))
+		require((analysis.points = points_new(point_count, families, 0, &err)));
 	rdma_set_link_speed(rdma, take_number(&settings, 1) * 1000000000ULL);
 	for (; input.count; packets++) {
 		if (lost && packets == lost_at)
@@ -251,10 +284,15 @@ void fuzz_one(struct bytes input)
 				       lost_at ? now_ns + NS_PER_MS : UINT64_MAX);
 		if (watched_at && packets == watched_at)
 			rdma_finish(rdma, now_ns, lossy);
-		add_frame(rdma, linktype, take_piece(&input), &now_ns);
+		add_frame(&analysis, linktype, take_piece(&input), &now_ns);
 	}
+	if (analysis.points)
+		compare_points(&analysis, packets);
 	rdma_finish(rdma, 0, lossy);
+	counted = rdma_totals(rdma)->packets + rdma_totals(rdma)->duplicates;
+	require(analysis.points ? counted <= packets : counted == packets);
 	check_sums(rdma, packets, connections_max);
 	check_report(rdma, form);
+	points_free(analysis.points);
 	rdma_free(rdma);
 }

@@ -142,12 +142,12 @@ def cqe_seeds():
 
 def fabric_seeds():
     """Short stretches of an AI fabric's troubles, cut as a switch would cut them."""
-    def seed(tape, form, snap=72, link=0):
+    def seed(tape, form, snap=72, link=0, points=0):
         parts, before = [], fabrics.START
         for now, frame in fabrics.stamped(tape):
             parts.append(bytes([63 + max(1, (now - before).bit_length()), 0, 0]) + frame[:snap])
             before = now
-        return pieces([link, 63, form, 0, 2, 9, 12, 100], *parts)
+        return pieces([link, 63, form, 0, 2, 9, 12, points, 100], *parts)
 
     def qps(count, **fields):
         return [fabrics.Qp(n, **fields) for n in range(count)]
@@ -171,6 +171,11 @@ def fabric_seeds():
         fabrics.copied(lossy, lambda frame: [frame, frame])]
     for form in range(3):
         yield from (seed(tape, form) for tape in tapes)
+    sent = qp.write()
+    seen_twice = fabrics.copied(lossy + sent, lambda frame: [frame] + [
+        b"\1" + fabrics.routed(frame)[1:]] * (frame != sent[1]))
+    for points in 2, 3, 4:
+        yield seed(seen_twice, 0, points=points)
     for kind in fabrics.MIRRORS:
         yield seed(fabrics.tunneled(lossy, kind), 0, snap=128)
     erf = pcapfile.parse(fabrics.cases()["ibdump-erf.pcap"].content, "ibdump").frames[20:40]
