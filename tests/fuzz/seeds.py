@@ -160,7 +160,7 @@ def fabric_seeds():
         fabrics.in_step(qps(3, psn=4000), 2)[5:], fabrics.in_step(qps(3, port=0xC000), 3, False),
         fabrics.in_step(qps(1), 3) + [20 * fabrics.SECOND] + fabrics.in_step(qps(1), 2),
         qp.clean() + qp.write(8)[::-1] + [qp.ack()] + qp.write()[::3] + [qp.ack()] + qp.lossy(),
-        [*stuck, fabrics.TIMEOUT] * 3 + qp.clean(),
+        [*stuck, fabrics.TIMEOUT] * 3 + star[1].clean(),
         qp.read(0, 4) + qp.read(4, 6, lose=2) + qp.read(6, 4) + qp.read(10, 4, lose=1),
         [qp.packet(opcode, 1, bytes(8) + b"\x60" + bytes(19), opcode == 0x51)
          for opcode in (0x44, 0x51, 0x44)],

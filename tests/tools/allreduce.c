@@ -85,6 +85,8 @@ struct flight {
 	struct qp *to;
 };
 
+static struct host hosts[HOSTS_MAX];
+
 static struct {
 	enum fault fault;
 	unsigned hosts, split, data_packets, gbits;
@@ -94,14 +96,13 @@ static struct {
 	uint64_t packets, skipped, death; /* in packets that passed the mirror */
 	uint64_t spread_ns, compute_ns, first_timeout_ns, timeout_ns;
 	struct host *culprit;
-} plan = { .hosts = 64, .packets = 100000 };
+} plan = { .hosts = 64, .packets = 100000, .culprit = hosts };
 
 /* Of what is in the file, but for `passed` and `dropped`. */
 static struct {
 	uint64_t passed, packets, copies, naks, cnps, marks, pauses, dropped, timeouts;
 } tally;
 
-static struct host hosts[HOSTS_MAX];
 static struct agenda agenda;
 static struct roce_capture capture;
 static uint64_t random_state, start_ns = NEVER, end_ns = NEVER;

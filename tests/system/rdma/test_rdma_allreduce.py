@@ -52,7 +52,7 @@ def test_the_planted_fault_is_named_and_a_healthy_fabric_is_not_blamed(run):
     assert len(misses) <= 5, "of 100 planted faults"
 
 
-@pytest.mark.parametrize("options", ["-e", "-eo"], ids=["sprayed", "in order"])
+@pytest.mark.parametrize("options", ["-e", "-eo", "-eu"], ids=["sprayed", "in order", "one port"])
 @pytest.mark.parametrize("fault", ["none", "lossy_link"])
 def test_the_counts_are_the_simulation_s(run, fault, options):
     truth, report = run(3, fault, options, "-H16", "-n20000")
