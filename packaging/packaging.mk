@@ -24,7 +24,7 @@ RULES_FILE = $(DESTDIR)$(SYSCONFDIR)/rcap/rcap.rules
 MANUAL_LINKS = -e 's,\]\((docs/|\.\./)([^/)]+)\),](\2),g' \
 	-e 's,\]\((\.\./)?etc/ship-rclone\.sh,]($(LIBEXECDIR)/rcap/ship-rclone,g' \
 	-e 's,\]\((\.\./)?etc([/)]),]($(DATADIR)/rcap\2,g' \
-	-e 's,\[([^]]+)\]\((rcap[a-z.]*)\.([58])\),\1 (`man \3 \2`),g'
+	-e 's,\[([^]]+)\]\((rcap[a-z.-]*)\.([58])\),\1 (`man \3 \2`),g'
 
 UNIT_PATHS = -e 's|/usr/bin/|$(BINDIR)/|' -e 's|/etc/rcap/|$(SYSCONFDIR)/rcap/|'
 # The template is the same unit, with the instance's name in whatever is its own.

@@ -31,6 +31,7 @@ NOT_RUN = {
         "needs systemd, its user or an editor; tests/vm/test_service.py has the service",
     r".*-m pytest": "would run the tests from within themselves",
     r"rcap .*eve\.json": "needs an alert; tests/system/flows/test_flow_judges.py runs it",
+    r"(sudo )?rcap fleet ": "needs servers; tests/fleet/test_fleet_manual.py runs it",
     r"build/": "the model, a fuzzer or a test tool, with placeholders; their own suites run them",
 }
 # The machine may not have the cores that an example names. `rcap check` still sees them.

@@ -21,6 +21,7 @@ def test_the_whole_manual_is_installed_and_removed(workdir):
         assert text.count("\n") == page.read_text().count("\n")
         assert [target for target in re.findall(r"\]\((?!http)([^)#]+)", text)
                 if not (manual / target).exists()] == [], page
-    assert {path.name for path in workdir.glob("share/man/man?/*")} == {"rcap.8", "rcap.rules.5"}
+    assert {path.name for path in workdir.glob("share/man/man?/*")} == {
+        "rcap.8", "rcap-fleet.8", "rcap.rules.5"}
     make("uninstall")
     assert [path for path in workdir.rglob("*") if path.is_file()] == []
