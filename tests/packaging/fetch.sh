@@ -4,7 +4,7 @@
 set -euo pipefail
 
 usage() {
-	echo "usage: $0 el8|aarch64|minio|duckdb CACHE" >&2
+	echo "usage: $0 el8|aarch64|minio|seaweedfs|clickhouse|chdb|duckdb CACHE" >&2
 	exit 2
 }
 
@@ -42,6 +42,34 @@ fetch_el8() {
 
 fetch_minio() {
 	conda_create minio-server
+}
+
+fetch_seaweedfs() {
+	conda_create seaweedfs
+}
+
+# Debian's package would start a service, so it is only unpacked, with the libraries that this host
+# lacks.
+fetch_clickhouse() {
+	local apt=(apt-get -qq -o "Dir::Cache=$work" -o "Dir::State::Lists=$work/lists"
+		-o Debug::NoLocking=1 -o "APT::Sandbox::User=$(id -un)")
+
+	command -v apt-get >/dev/null || give_up "ClickHouse comes from Debian"
+	mkdir -p "$prefix" "$work"/{lists,archives}/partial
+	"${apt[@]}" update || echo "Going on with the package lists that came." >&2
+	"${apt[@]}" install --download-only --reinstall --no-install-recommends clickhouse-server \
+		clickhouse-client clickhouse-common >/dev/null
+	for package in "$work"/archives/*.deb; do
+		dpkg-deb --extract "$package" "$prefix"
+	done
+}
+
+# ClickHouse's current engine, as its makers package it for Node.js.
+fetch_chdb() {
+	command -v npm >/dev/null || give_up "npm is not installed"
+	mkdir -p "$prefix"
+	npm install --prefix "$prefix" --cache "$work" --ignore-scripts --no-audit --no-fund \
+		--loglevel error chdb@3.4.0 >/dev/null
 }
 
 fetch_duckdb() {
