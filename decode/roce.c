@@ -11,6 +11,7 @@
 
 #include "base/bytes.h"
 #include "base/macros.h"
+#include "base/vector/clear.h"
 
 enum {
 	GRH = 40,
@@ -222,7 +223,8 @@ bool roce_parse(struct roce *roce, const struct headers *headers)
 
 	if (headers->flaw || (!is_version_1 && !is_version_2(headers)))
 		return false;
-	*roce = (struct roce){ .version = is_version_1 ? 1 : 2 };
+	clear_two_lines(roce, sizeof(*roce));
+	roce->version = is_version_1 ? 1 : 2;
 	roce->flaw = is_version_1 ? parse_grh(roce, &rest) : parse_udp(roce, headers, &rest);
 	if (!roce->flaw)
 		roce->flaw = roce_parse_transport(roce, rest);

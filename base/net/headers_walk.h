@@ -18,6 +18,7 @@
 #include "base/net/headers.h"
 #include "base/net/layout.h"
 #include "base/net/protocols.h"
+#include "base/vector/clear.h"
 
 enum {
 	IPOIB_BYTES = 44, /* 40 of addresses, then the type */
@@ -41,6 +42,11 @@ enum headers_view {
 	 */
 	VIEW_CHECKSUM,
 };
+
+static inline struct slice packet_slice(const struct packet *packet)
+{
+	return (struct slice){ packet->data, packet->caplen, MAX(packet->wirelen, packet->caplen) };
+}
 
 /* Removes a header from the rest and returns it, or notes the flaw and returns NULL. */
 static ALWAYS_INLINE const uint8_t *walk_take(struct headers *headers, uint32_t bytes)
@@ -246,10 +252,9 @@ static ALWAYS_INLINE void walk_ipv6(struct headers *headers, enum headers_view v
 static ALWAYS_INLINE void headers_walk(struct headers *headers, uint32_t linktype,
 				       const struct packet *packet, enum headers_view view)
 {
-	*headers = (struct headers){
-		.rest = { packet->data, packet->caplen, MAX(packet->wirelen, packet->caplen) },
-		.direction = packet->direction,
-	};
+	clear_two_lines(headers, sizeof(*headers));
+	headers->rest = packet_slice(packet);
+	headers->direction = packet->direction;
 	walk_link(headers, linktype);
 	walk_tags(headers, view);
 	if (headers->ethertype == ETH_P_IP)

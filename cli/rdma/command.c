@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "base/vector/prefetch.h"
 #include "capture/file/files.h"
 #include "capture/mlx5/mlx5.h"
 #include "cli/args/arg_hints.h"
@@ -52,6 +53,8 @@ static enum sink_state analysis_write(struct sink *sink, struct span *span, stru
 		struct packet packet = span_take_packet(span, analysis->encoding);
 		uint32_t linktype = analysis->links->links[packet.link].linktype;
 
+		/* Another core wrote the records, and only each one says where the next is. */
+		prefetch_ahead_of_three(packet.data);
 		if (analysis->points.points)
 			result = rdma_points_add(&analysis->points, &packet, err);
 		else

@@ -171,7 +171,7 @@ static enum block_step parse_packet(struct reader *reader, const struct block *b
 	size_t head = simple ? SIMPLE_HEAD : PCAPNG_RECORD_HEAD;
 	const uint8_t *at = block->start;
 	const struct file_link *link;
-	struct packet packet = { .data = at + head };
+	struct packet *packet;
 	uint32_t number = 0;
 
 	if (block->size < head + 4)
@@ -185,27 +185,30 @@ static enum block_step parse_packet(struct reader *reader, const struct block *b
 	link = &reader->file_links[number];
 	if (batch->count == most || (batch->count && batch->linktype != link->linktype))
 		return STEP_LEFT;
-	packet.wirelen = file32(swapped, at + head - 4);
-	packet.caplen = simple ? MIN(packet.wirelen, link->snaplen) : file32(swapped, at + 20);
-	if (packet.caplen > SNAPLEN_MAX)
-		return reader_too_long(reader, packet.caplen, err);
-	if (packet.caplen > block->size - head - 4)
+	/* In place: copying a struct whose fields were just stored stalls the processor. */
+	packet = &batch->packets[batch->count];
+	*packet = (struct packet){ .data = at + head };
+	packet->wirelen = file32(swapped, at + head - 4);
+	packet->caplen = simple ? MIN(packet->wirelen, link->snaplen) : file32(swapped, at + 20);
+	if (packet->caplen > SNAPLEN_MAX)
+		return reader_too_long(reader, packet->caplen, err);
+	if (packet->caplen > block->size - head - 4)
 		return reader_damaged(reader, err, "invalid packet capture length %u",
-				      packet.caplen);
+				      packet->caplen);
 	if (simple) { /* it has no stamp */
-		packet.time_ns = pcapng_time_ns(link, 0);
+		packet->time_ns = pcapng_time_ns(link, 0);
 	} else {
-		packet.time_ns = pcapng_time_ns(link, (uint64_t)file32(swapped, at + 12) << 32 |
-							      file32(swapped, at + 16));
+		packet->time_ns = pcapng_time_ns(link, (uint64_t)file32(swapped, at + 12) << 32 |
+							       file32(swapped, at + 16));
 		if (UNLIKELY(reader->drops))
-			note_dropcount(reader, block, number, &packet);
-		read_options(reader, block, &packet);
+			note_dropcount(reader, block, number, packet);
+		read_options(reader, block, packet);
 	}
-	reader->has_overlong |= packet.caplen > link->snaplen;
-	reader->has_undirected |= !packet.direction;
-	packet.link = link->link;
+	reader->has_overlong |= packet->caplen > link->snaplen;
+	reader->has_undirected |= !packet->direction;
+	packet->link = link->link;
 	batch->linktype = link->linktype;
-	batch->packets[batch->count++] = packet;
+	batch->count++;
 	return STEP_TAKEN;
 }
 

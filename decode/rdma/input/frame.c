@@ -39,11 +39,6 @@ static void set_unread(struct rdma_frame *frame, enum unread_cause cause)
 	frame->cause = cause;
 }
 
-static struct slice slice_of(const struct packet *packet)
-{
-	return (struct slice){ packet->data, packet->caplen, MAX(packet->wirelen, packet->caplen) };
-}
-
 static uint32_t erf_linktype(uint8_t type)
 {
 	switch (type & ~ERF_IS_EXTENDED) {
@@ -62,7 +57,7 @@ static uint32_t erf_linktype(uint8_t type)
 /* Takes the record's headers off. One of an unknown type keeps its link type. */
 static enum flaw open_erf(struct packet *packet, uint32_t *linktype)
 {
-	const struct slice record = slice_of(packet);
+	const struct slice record = packet_slice(packet);
 	enum flaw flaw = slice_check(&record, ERF_BYTES);
 	uint32_t bytes = ERF_BYTES;
 
@@ -88,7 +83,7 @@ static void read_infiniband(struct rdma_frame *frame, const struct packet *packe
 	frame->headers = (struct headers){ 0 };
 	frame->sender = NULL;
 	frame->bytes = packet->wirelen;
-	if (infiniband_parse(&frame->roce, &frame->lids, slice_of(packet), &frame->bytes))
+	if (infiniband_parse(&frame->roce, &frame->lids, packet_slice(packet), &frame->bytes))
 		set_flaw(frame, frame->roce.flaw, FRAME_ROCE);
 	else
 		frame->kind = FRAME_OTHER;
@@ -117,15 +112,17 @@ static const uint8_t *find_sender(const struct headers *headers, uint32_t linkty
 	return packet->data + at;
 }
 
-static void parse_headers(struct rdma_frame *frame, uint32_t linktype, struct packet *packet)
+static void parse_headers(struct rdma_frame *frame, uint32_t linktype, const struct packet *packet)
 {
 	struct headers *headers = &frame->headers;
 
 	headers_walk(headers, linktype, packet, VIEW_HOST);
 	frame->bytes = length_before_cut(packet, headers);
 	if (UNLIKELY(frame->bytes > packet->wirelen)) {
-		packet->wirelen = frame->bytes;
-		headers_parse(headers, linktype, packet);
+		struct packet whole = *packet;
+
+		whole.wirelen = frame->bytes;
+		headers_parse(headers, linktype, &whole);
 	}
 	frame->sender = find_sender(headers, linktype, packet);
 }
@@ -175,8 +172,8 @@ static bool classify(struct rdma_frame *frame)
 	return false;
 }
 
-/* Makes the packet the one inside its tunnel. False if there is none that can be opened. */
-static bool enter_tunnel(struct rdma_frame *frame, unsigned depth, struct packet *packet,
+/* Gives the packet inside the frame's tunnel. False if there is none that can be opened. */
+static bool enter_tunnel(struct rdma_frame *frame, unsigned depth, struct packet *inner,
 			 uint32_t *linktype)
 {
 	struct tunnel tunnel;
@@ -187,28 +184,33 @@ static bool enter_tunnel(struct rdma_frame *frame, unsigned depth, struct packet
 			set_unread(frame, UNREAD_TUNNEL);
 		return false;
 	}
-	packet->data = tunnel.inner.data;
-	packet->caplen = tunnel.inner.captured;
-	packet->wirelen = tunnel.inner.length;
+	inner->data = tunnel.inner.data;
+	inner->caplen = tunnel.inner.captured;
+	inner->wirelen = tunnel.inner.length;
 	*linktype = tunnel.linktype;
 	return true;
 }
 
 void frame_read(struct rdma_frame *frame, uint32_t linktype, const struct packet *packet)
 {
-	struct packet inner = *packet;
-	unsigned depth = 0;
+	struct packet inner = { .direction = packet->direction };
 	enum flaw flaw;
 
-	if (UNLIKELY(linktype == LINK_ERF) && (flaw = open_erf(&inner, &linktype))) {
-		set_flaw(frame, flaw, FRAME_OTHER);
-		return;
+	if (UNLIKELY(linktype == LINK_ERF)) {
+		inner = *packet;
+		packet = &inner;
+		if ((flaw = open_erf(&inner, &linktype))) {
+			set_flaw(frame, flaw, FRAME_OTHER);
+			return;
+		}
 	}
 	if (UNLIKELY(linktype == LINK_INFINIBAND)) {
-		read_infiniband(frame, &inner);
+		read_infiniband(frame, packet);
 		return;
 	}
-	do
-		parse_headers(frame, linktype, &inner);
-	while (classify(frame) && enter_tunnel(frame, depth++, &inner, &linktype));
+	for (unsigned depth = 0;; depth++, packet = &inner) {
+		parse_headers(frame, linktype, packet);
+		if (!classify(frame) || !enter_tunnel(frame, depth, &inner, &linktype))
+			return;
+	}
 }
