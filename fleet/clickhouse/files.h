@@ -18,7 +18,9 @@ enum shipped_state {
 /* A later row with the same recorder, name, identity and span replaces an earlier one. */
 struct shipped_file {
 	const char *recorder;
-	const char *name;  /* its path within the recording */
+	const char *name;   /* with no directory */
+	const char *series; /* the shipper's name for the files that `sequence` counts; or NULL */
+	uint64_t sequence;
 	uint64_t identity; /* the shipper's: it tells apart files that had the same name */
 	struct time_span
 		span; /* never empty, even with no packets. Its end decides when it is pruned */
@@ -50,10 +52,14 @@ struct shipped_query {
 	struct time_window window; /* files whose span meets it; a to_ns of 0 is no end */
 	unsigned states;	   /* enum shipped_state, ORed */
 	bool only_flows, only_captures;
-	const char *name_prefix;
+	const char *series;
+	const char *const *names; /* any of these, if there are some; up to 256 */
+	size_t name_count;
+	uint64_t sequence_below;
 	const char *name_from, *name_to; /* both included, in strcmp()'s order */
 	uint64_t ends_before_ns;
-	bool last_first; /* reverses the order */
+	bool by_sequence; /* orders by that before the name */
+	bool last_first;  /* reverses the order */
 	size_t limit;
 };
 

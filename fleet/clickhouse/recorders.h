@@ -16,6 +16,12 @@ struct recorder_report {
 	uint64_t keep_ns;	   /* 0 for ever */
 	uint64_t pruned_ns;	   /* files that end before this may have been pruned */
 	bool ships_flows, ships_packets;
+	/* The same as backlog_first_ns, for each kind of file. */
+	uint64_t flows_waiting_ns, captures_waiting_ns;
+	uint64_t unreadable_files;
+	uint64_t instance; /* random for each run, so that two shippers of one name show */
+	char host[RECORDER_NAME_MAX + 1];
+	char last_error[512]; /* "" while all is well */
 };
 
 /* Of its flow files, or of its captures. All but the last two are of SHIPPED_PRESENT files. */
