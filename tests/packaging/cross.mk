@@ -22,7 +22,7 @@ aarch64:
 		LIBNL_INCLUDE=$(FETCHED)/$@/usr/include/libnl3 \
 		CFLAGS='$(CROSS_CFLAGS) -O1' CPPFLAGS= LDFLAGS= $B/$@/rcap unit-tests
 
-minio seaweedfs clickhouse chdb duckdb:
+minio seaweedfs clickhouse chdb duckdb kubernetes:
 	$(FETCH) $@ $(FETCHED)
 
-.PHONY: el8 aarch64 minio seaweedfs clickhouse chdb duckdb
+.PHONY: el8 aarch64 minio seaweedfs clickhouse chdb duckdb kubernetes

@@ -4,7 +4,7 @@
 set -euo pipefail
 
 usage() {
-	echo "usage: $0 el8|aarch64|minio|seaweedfs|clickhouse|chdb|duckdb CACHE" >&2
+	echo "usage: $0 el8|aarch64|minio|seaweedfs|clickhouse|chdb|duckdb|kubernetes CACHE" >&2
 	exit 2
 }
 
@@ -70,6 +70,10 @@ fetch_chdb() {
 	mkdir -p "$prefix"
 	npm install --prefix "$prefix" --cache "$work" --ignore-scripts --no-audit --no-fund \
 		--loglevel error chdb@3.4.0 >/dev/null
+}
+
+fetch_kubernetes() {
+	conda_create etcd kubernetes-server kubernetes-client
 }
 
 fetch_duckdb() {
