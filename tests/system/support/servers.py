@@ -25,7 +25,8 @@ import net
 import users
 
 USER, PASSWORD = "tester", "only-for-this-test"
-CLUSTER = "rcap"
+# A database is sharded if a cluster has its name, so shards know a cluster for each of these.
+NAMES = [f"test{number}" for number in range(200)]
 # With its directory in place of /tmp, a server leaves nothing behind, and nobody can reach its
 # program wherever the build is.
 ENCLOSE = ('mount --bind "$0" "$1/program" && mount --rbind "$1" /tmp && shift && cd /tmp && '
@@ -41,7 +42,7 @@ class Network(net.Namespace):
 
 
 ports = itertools.count(7000)
-names = (f"test{number}" for number in itertools.count())
+buckets = itertools.count()
 
 
 def connect(network, port):
@@ -117,7 +118,7 @@ class ClickHouse(Server):
     def __init__(self, network):
         super().__init__(network)
         self.native_port = next(ports)
-        self.shards = [self]
+        self.shards, self.names = [self], iter(NAMES)
         # Settings of the user's profile, read at start().
         self.settings = {}
 
@@ -126,14 +127,14 @@ class ClickHouse(Server):
             f"<shard><replica><host>127.0.0.1</host><port>{shard.native_port}</port>"
             f"<user>{USER}</user><password>{PASSWORD}</password></replica></shard>"
             for shard in self.shards)
-        cluster = f"<{CLUSTER}>{shards}</{CLUSTER}>" if len(self.shards) > 1 else ""
+        clusters = "".join(f"<{name}>{shards}</{name}>" for name in NAMES if len(self.shards) > 1)
         settings = "".join(f"<{name}>{value}</{name}>" for name, value in self.settings.items())
         self.put_file("config.xml", f"""<yandex>
             <logger><console>1</console><level>warning</level></logger>
             <listen_host>127.0.0.1</listen_host>
             <http_port>{self.port}</http_port><tcp_port>{self.native_port}</tcp_port>
             <path>/tmp/data/</path><mark_cache_size>268435456</mark_cache_size>
-            <remote_servers>{cluster}</remote_servers>
+            <remote_servers>{clusters}</remote_servers>
             <profiles><default>{settings}</default></profiles><quotas><default/></quotas>
             <users><{USER}><password>{PASSWORD}</password><profile>default</profile>
             <quota>default</quota><networks><ip>127.0.0.1</ip></networks></{USER}></users>
@@ -192,7 +193,7 @@ class Database:
     """A name that no other test has. The shipper makes the database."""
 
     def __init__(self, server):
-        self.server, self.shards, self.name = server, server.shards, next(names)
+        self.server, self.shards, self.name = server, server.shards, next(server.names)
         self.urls = [f"{shard.url}/{self.name}" for shard in self.shards]
         self.url, self.environment = self.urls[0], dict(server.credentials)
 
@@ -223,7 +224,7 @@ class S3Server(Server):
         return self.request("PUT", "/ready/object", bytes(4096))[0] == 200
 
     def bucket(self, name=None):
-        return Bucket(self.start(), name or next(names))
+        return Bucket(self.start(), name or f"test{next(buckets)}")
 
 
 def sha256(data):
@@ -251,10 +252,12 @@ class Seaweedfs(S3Server):
         self.put_file("s3.json", json.dumps({"identities": [{
             "name": USER, "actions": ["Admin"],
             "credentials": [{"accessKey": USER, "secretKey": PASSWORD}]}]}))
-        # Each bucket takes volumes of its own.
-        return ["program/bin/weed", "server", "-dir=/tmp", "-ip=127.0.0.1", *self.ports,
-                "-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-volume.max=1000",
-                "-s3", f"-s3.port={self.port}", "-s3.port.iceberg=0", "-s3.config=/tmp/s3.json"], {}
+        # Each bucket takes a volume of its own. By default, an election would take ten seconds.
+        return (["program/bin/weed", "server", "-dir=/tmp", "-ip=127.0.0.1", *self.ports,
+                 "-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-volume.max=1000",
+                 "-master.electionTimeout=200ms", "-master.heartbeatInterval=50ms", "-s3",
+                 f"-s3.port={self.port}", "-s3.port.iceberg=0", "-s3.config=/tmp/s3.json"],
+                {"WEED_MASTER_VOLUME_GROWTH_COPY_1": 1})
 
 
 class Bucket:
