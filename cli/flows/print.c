@@ -2,12 +2,18 @@
 
 #include <arpa/inet.h>
 #include <inttypes.h>
+#include <jansson.h>
 
+#include "base/escape.h"
 #include "base/flow/community_id.h"
+#include "base/text_file.h"
 #include "base/units.h"
+#include "engine/stats/stats.h"
 #include "format/flow/line.h"
 
-enum { CELL_MAX = 64 };
+#define RECORDER_HEADING "RECORDER"
+
+enum { CELL_MAX = 64, SHOWN_NAME_BYTES = ESCAPE_GROWTH * NAME_MAX + 1 };
 
 enum flow_cell {
 	CELL_FIRST_NS,
@@ -220,34 +226,67 @@ static const struct flow_column *next_column(const struct flow_column *column,
 	for (const struct flow_column *column = next_column(columns, by); column->name; \
 	     column = next_column(column + 1, by))
 
-static void print_json(FILE *out, const struct flow_record *row, enum flow_grouping by)
+/* The recorder comes last, so that a flow's line is still one of a flow file. */
+static void print_json(FILE *out, struct listed_flow flow, enum flow_grouping by)
 {
 	char text[FLOW_LINE_MAX];
 
 	if (by == BY_FLOW) {
-		fwrite(text, 1, (size_t)(flow_line_write(text, row) - text), out);
-		return;
+		fwrite(text, 1, (size_t)(flow_line_write(text, flow.row) - text) - strlen("}\n"),
+		       out);
+	} else {
+		fputs("{\"version\":1", out);
+		FOR_EACH_COLUMN(data_columns, by) {
+			if (column->cell >= CELL_FIRST_UTC)
+				break;
+			cell_text(text, flow.row, column->cell);
+			fprintf(out, column->is_text && *text ? ",\"%s\":\"%s\"" : ",\"%s\":%s",
+				column->name, *text ? text : "null");
+		}
 	}
-	fputs("{\"version\":1", out);
-	FOR_EACH_COLUMN(data_columns, by) {
-		if (column->cell >= CELL_FIRST_UTC)
-			break;
-		cell_text(text, row, column->cell);
-		fprintf(out, column->is_text && *text ? ",\"%s\":\"%s\"" : ",\"%s\":%s",
-			column->name, *text ? text : "null");
+	if (flow.recorder) {
+		json_t *name = name_json(flow.recorder);
+
+		fputs(",\"recorder\":", out);
+		json_dumpf(name, out, JSON_ENCODE_ANY | JSON_ENSURE_ASCII);
+		json_decref(name);
 	}
 	fputs("}\n", out);
 }
 
+/* An apostrophe keeps a spreadsheet from taking a name for a formula. */
+static void print_csv_name(FILE *out, const char *name)
+{
+	char buffer[SHOWN_NAME_BYTES];
+	const char *text = escape_text(name, buffer, sizeof(buffer)),
+		   *first = text + strspn(text, " ");
+	bool is_quoted = strpbrk(text, ",;\" ");
+
+	fputs(is_quoted ? ",\"" : ",", out);
+	if (*first && strchr("=+-@", *first))
+		fputc('\'', out);
+	for (; *text; text++) {
+		if (*text == '"')
+			fputc('"', out);
+		fputc(*text, out);
+	}
+	if (is_quoted)
+		fputc('"', out);
+}
+
 /* With no row, the heading. */
-static void print_csv(FILE *out, const struct flow_record *row, enum flow_grouping by)
+static void print_csv(FILE *out, struct listed_flow flow, enum flow_grouping by)
 {
 	char text[CELL_MAX];
 
 	FOR_EACH_COLUMN(data_columns, by) {
-		fputs(row ? cell_text(text, row, column->cell) : column->name, out);
-		fputc(column[1].name ? ',' : '\n', out);
+		fputs(flow.row ? cell_text(text, flow.row, column->cell) : column->name, out);
+		if (column[1].name)
+			fputc(',', out);
 	}
+	if (flow.recorder)
+		print_csv_name(out, flow.recorder);
+	fputc('\n', out);
 }
 
 /* The same. A column of width 0 is left out. */
@@ -264,40 +303,82 @@ static void print_aligned(FILE *out, const struct flow_record *row, const int *w
 	fprintf(out, "%.*s\n", (int)(at - line), line);
 }
 
-static void print_table(FILE *out, const struct flow_totals *totals, size_t rows)
+/* In characters. */
+static int show_name(char shown[SHOWN_NAME_BYTES], const char *name)
+{
+	const char *at = escape_text(name, shown, SHOWN_NAME_BYTES);
+	int width = 0;
+
+	for (; *at; width++)
+		text_next(&at);
+	return width;
+}
+
+static int recorder_width(const struct flow_listing *listing)
+{
+	int widest = strlen(RECORDER_HEADING);
+	char shown[SHOWN_NAME_BYTES];
+
+	for (size_t i = 0; i < listing->count; i++) {
+		int width = show_name(shown, listing->rows[i].recorder);
+
+		widest = MAX(widest, width);
+	}
+	return widest;
+}
+
+static void print_recorder(FILE *out, const char *name, int width)
+{
+	char shown[SHOWN_NAME_BYTES];
+
+	if (width) {
+		width -= show_name(shown, name);
+		fprintf(out, "%s%*s  ", shown, width, "");
+	}
+}
+
+static void print_table(FILE *out, const struct flow_listing *listing)
 {
 	static const char *const nouns[] = { "flow", "host", "pair", "port" };
+	int name_width = listing->has_recorders ? recorder_width(listing) : 0;
 	int widths[ARRAY_SIZE(table_columns)] = { 0 };
+	const struct listed_flow *rows = listing->rows;
 	char text[CELL_MAX];
 
-	FOR_EACH_COLUMN(table_columns, totals->by) {
+	FOR_EACH_COLUMN(table_columns, listing->by) {
 		size_t width = 0;
 
 		/* Each ID takes a hash, and all are equally long. */
-		for (size_t i = 0; i < rows && !(width && column->cell == CELL_ID); i++) {
-			size_t length = strlen(cell_text(text, &totals->rows[i], column->cell));
+		for (size_t i = 0; i < listing->count && !(width && column->cell == CELL_ID); i++) {
+			size_t length = strlen(cell_text(text, rows[i].row, column->cell));
 
 			width = MAX(width, length);
 		}
 		widths[column - table_columns] = width ? (int)MAX(width, strlen(column->name)) : 0;
 	}
-	if (rows)
+	if (listing->count) {
+		print_recorder(out, RECORDER_HEADING, name_width);
 		print_aligned(out, NULL, widths);
-	for (size_t i = 0; i < rows && !ferror(out); i++)
-		print_aligned(out, &totals->rows[i], widths);
-	fprintf(out, "%zu %s%s, %" PRIu64 " packet%s and %" PRIu64 " bytes in all\n", totals->count,
-		nouns[totals->by], plural(totals->count), totals->packets, plural(totals->packets),
-		totals->bytes);
+	}
+	for (size_t i = 0; i < listing->count && !ferror(out); i++) {
+		print_recorder(out, rows[i].recorder, name_width);
+		print_aligned(out, rows[i].row, widths);
+	}
+	fprintf(out, "%zu %s%s, %" PRIu64 " packet%s and %" PRIu64 " bytes in all\n",
+		listing->count_in_all, nouns[listing->by], plural(listing->count_in_all),
+		listing->packets, plural(listing->packets), listing->bytes);
 }
 
-void flows_print(FILE *out, const struct flow_totals *totals, size_t rows, enum flow_form form)
+void flows_print(FILE *out, const struct flow_listing *listing, enum flow_form form)
 {
+	struct listed_flow heading = { .recorder = listing->has_recorders ? "recorder" : NULL };
+
 	if (form == FORM_TABLE) {
-		print_table(out, totals, rows);
+		print_table(out, listing);
 		return;
 	}
 	if (form == FORM_CSV)
-		print_csv(out, NULL, totals->by);
-	for (size_t i = 0; i < rows && !ferror(out); i++)
-		(form == FORM_CSV ? print_csv : print_json)(out, &totals->rows[i], totals->by);
+		print_csv(out, heading, listing->by);
+	for (size_t i = 0; i < listing->count && !ferror(out); i++)
+		(form == FORM_CSV ? print_csv : print_json)(out, listing->rows[i], listing->by);
 }

@@ -64,6 +64,15 @@ static bool is_clutter(const char *path)
 }
 
 /* Takes the path over. */
+static int append(struct catalog *catalog, struct stored_file file, struct error *err)
+{
+	if (ARRAY_APPEND(catalog->files, catalog->count, catalog->capacity, file))
+		return 0;
+	free(file.path);
+	return fail(err, ENOMEM, NULL, "cannot list the files");
+}
+
+/* The same. */
 static int add_file(struct catalog *catalog, char *path, bool is_listed, struct error *err)
 {
 	struct stored_file file = {
@@ -86,10 +95,17 @@ static int add_file(struct catalog *catalog, char *path, bool is_listed, struct 
 			return 0;
 		}
 	}
-	if (ARRAY_APPEND(catalog->files, catalog->count, catalog->capacity, file))
-		return 0;
-	free(path);
-	return fail(err, ENOMEM, NULL, "cannot list the files");
+	return append(catalog, file, err);
+}
+
+int catalog_add_known(struct catalog *catalog, struct stored_file file, struct error *err)
+{
+	if (!(file.path = strdup(file.path)))
+		return fail(err, ENOMEM, NULL, "cannot list the files");
+	file.output = "";
+	file.is_listed = true;
+	read_name(&file);
+	return append(catalog, file, err);
 }
 
 static int add_path(struct catalog *catalog, const char *path, struct error *err)
@@ -122,14 +138,14 @@ static int compare_outputs(const struct stored_file *a, const struct stored_file
 /* Equal for a file that is named twice, and for a decompressed copy beside it. */
 static int compare_flow_files(const struct stored_file *a, const struct stored_file *b)
 {
-	if (!a->output_length && !b->output_length)
-		return COMPARE(a->device, b->device) ?: COMPARE(a->inode, b->inode);
-	return compare_outputs(a, b)			   ?:
-	       COMPARE(a->device, b->device)		   ?:
-	       COMPARE(a->inode, b->inode)		   ?:
-	       COMPARE(a->name.queue, b->name.queue)	   ?:
-	       COMPARE(a->name.sequence, b->name.sequence) ?:
-							     COMPARE(a->name.start_s, b->name.start_s);
+	int order = compare_outputs(a, b);
+
+	order = order ?: COMPARE(a->device, b->device);
+	order = order ?: COMPARE(a->inode, b->inode);
+	order = order ?: COMPARE(a->name.queue, b->name.queue);
+	order = order ?: COMPARE(a->name.sequence, b->name.sequence);
+	order = order ?: COMPARE(a->name.start_s, b->name.start_s);
+	return order ?: COMPARE(a->key, b->key);
 }
 
 /* A capture keeps its place when it loses its ".part". */
@@ -153,14 +169,10 @@ static int compare_files(const void *left, const void *right)
 	return compare_flow_files(a, b) ?: b->has_sidecar - a->has_sidecar;
 }
 
-int catalog_fill(struct catalog *catalog, const char *const *paths, unsigned count,
-		 struct error *err)
+void catalog_sort(struct catalog *catalog)
 {
 	size_t kept = 0;
 
-	for (unsigned i = 0; i < count; i++)
-		if (add_path(catalog, paths[i], err))
-			return -1;
 	if (catalog->count)
 		qsort(catalog->files, catalog->count, sizeof(*catalog->files), compare_files);
 	for (size_t i = 0; i < catalog->count; i++) {
@@ -179,6 +191,15 @@ int catalog_fill(struct catalog *catalog, const char *const *paths, unsigned cou
 		catalog->files[kept++] = *file;
 	}
 	catalog->count = kept;
+}
+
+int catalog_fill(struct catalog *catalog, const char *const *paths, unsigned count,
+		 struct error *err)
+{
+	for (unsigned i = 0; i < count; i++)
+		if (add_path(catalog, paths[i], err))
+			return -1;
+	catalog_sort(catalog);
 	return 0;
 }
 

@@ -15,6 +15,8 @@ struct stored_file {
 	bool has_flows; /* or else packets */
 	bool is_listed; /* in a directory */
 	bool is_wanted; /* for the catalog's owner to set */
+	uint64_t
+		key; /* tells files of one name apart, in a catalog that was not read from a disk */
 	uint64_t bytes;
 	struct time_span span; /* it holds nothing outside this, which may be all of time */
 
@@ -39,6 +41,13 @@ struct catalog {
 /* It opens no pipe. What cannot be looked at counts as a capture, so that reading it tells why. */
 int catalog_fill(struct catalog *catalog, const char *const *paths, unsigned count,
 		 struct error *err);
+/*
+ * The other way to fill it, for files that are known from a list. Of `file`, it needs the path,
+ * which it copies, `has_flows`, `key`, `bytes`, `span`, the sidecar, and a number for its recording
+ * as `inode`. After the last, call catalog_sort().
+ */
+int catalog_add_known(struct catalog *catalog, struct stored_file file, struct error *err);
+void catalog_sort(struct catalog *catalog);
 void catalog_destroy(struct catalog *catalog);
 
 /* NULL if that path is no capture of the catalog's. */

@@ -20,10 +20,14 @@ static bool take(struct flow_search *search, const struct flow_record *record, u
 	return !search->has_failed;
 }
 
-static bool take_stored(void *context, const struct stored_file *file,
-			const struct flow_record *record)
+bool flow_search_take_sum(struct flow_search *search, const struct flow_record *sum)
 {
-	struct flow_search *search = context;
+	return take(search, sum, 0, false);
+}
+
+bool flow_search_take(struct flow_search *search, const struct stored_file *file,
+		      const struct flow_record *record)
+{
 	struct flow_plan *plan = &search->plan;
 	struct time_span span = { record->first_ns, record->last_ns };
 
@@ -44,15 +48,33 @@ static int check(const struct flow_search *search, struct error *err)
 	return -search->has_failed;
 }
 
-int flow_search_read_files(struct flow_search *search, struct error *err)
+int flow_search_plan(struct flow_search *search, struct error *err)
 {
 	if (flow_plan_make(&search->plan, &search->catalog, search->window, err))
 		return -1;
 	for (size_t i = 0; i < search->catalog.flow_count; i++)
 		search->files_read += search->catalog.files[i].is_wanted;
-	flow_scan_run(&(struct flow_scan){ &search->catalog, &search->filter, take_stored, search,
-					   &search->unread });
+	return 0;
+}
+
+int flow_search_choose_captures(struct flow_search *search, struct error *err)
+{
 	return check(search, err) ?: flow_plan_choose_captures(&search->plan, &search->catalog);
+}
+
+static bool take_scanned(void *search, const struct stored_file *file,
+			 const struct flow_record *record)
+{
+	return flow_search_take(search, file, record);
+}
+
+int flow_search_read_files(struct flow_search *search, struct error *err)
+{
+	if (flow_search_plan(search, err))
+		return -1;
+	flow_scan_run(&(struct flow_scan){ &search->catalog, &search->filter, take_scanned, search,
+					   &search->unread });
+	return flow_search_choose_captures(search, err);
 }
 
 struct time_window flow_search_packet_window(const struct flow_search *search)
@@ -150,12 +172,19 @@ struct sink *flow_search_open_sink(void *context, const struct file_format *form
 
 int flow_search_settle(struct flow_search *search, struct error *err)
 {
+	int result;
+
 	if (search->meter)
 		flow_meter_flush(search->meter);
 	take_metered(search);
-	return check(search, err)
-		       ?: flow_overlap_settle(&search->overlap, search->window, &search->totals,
-					      &search->crossing, err);
+	flow_meter_free(search->meter);
+	search->meter = NULL;
+	result = check(search, err)
+			 ?: flow_overlap_settle(&search->overlap, search->window, &search->totals,
+						&search->crossing, err);
+	flow_overlap_destroy(&search->overlap);
+	search->overlap = (struct flow_overlap){ 0 };
+	return result;
 }
 
 void flow_search_destroy(struct flow_search *search)

@@ -40,6 +40,17 @@ struct flow_search {
 /* Returns 1 if captures must be read too, 0 if not, or -1. */
 int flow_search_read_files(struct flow_search *search, struct error *err);
 
+/*
+ * The same in three steps, for a caller that gets the records of the wanted files elsewhere. It
+ * filters them itself. Taking one returns false once the search has failed.
+ */
+int flow_search_plan(struct flow_search *search, struct error *err);
+bool flow_search_take(struct flow_search *search, const struct stored_file *file,
+		      const struct flow_record *record);
+int flow_search_choose_captures(struct flow_search *search, struct error *err);
+/* In place of records that lie inside the window and outside the plan's shared minutes. */
+bool flow_search_take_sum(struct flow_search *search, const struct flow_record *sum);
+
 /* What the capture is to read. The second takes the search, and suits struct file_choice. */
 struct time_window flow_search_packet_window(const struct flow_search *search);
 bool flow_search_leaves_out(const void *context, const char *path);
@@ -47,7 +58,7 @@ bool flow_search_leaves_out(const void *context, const char *path);
 struct sink *flow_search_open_sink(void *context, const struct file_format *format,
 				   struct error *err);
 
-/* Completes the totals. */
+/* Completes the totals, and frees what only their making needed. */
 int flow_search_settle(struct flow_search *search, struct error *err);
 void flow_search_destroy(struct flow_search *search);
 

@@ -139,6 +139,12 @@ static int compare_sizes(const void *left, const void *right)
 		       ?: compare_times(left, right);
 }
 
+int flow_rows_compare(const struct flow_record *a, const struct flow_record *b,
+		      enum flow_order order)
+{
+	return order == LARGEST_FIRST ? compare_sizes(a, b) : compare_times(a, b);
+}
+
 void flow_totals_sort(struct flow_totals *totals, enum flow_order order)
 {
 	free(totals->slots);

@@ -33,6 +33,9 @@ int flow_totals_add(struct flow_totals *totals, const struct flow_record *record
 
 enum flow_order { EARLIEST_FIRST, LARGEST_FIRST };
 
+/* Below 0 if `a` comes first. */
+int flow_rows_compare(const struct flow_record *a, const struct flow_record *b,
+		      enum flow_order order);
 /* Nothing may be added afterwards. */
 void flow_totals_sort(struct flow_totals *totals, enum flow_order order);
 void flow_totals_destroy(struct flow_totals *totals);

@@ -1,0 +1,22 @@
+/* When a search of flows needs packets, and the capture that reads them. For the main thread. */
+#ifndef RCAP_CLI_FLOWS_PACKETS_H
+#define RCAP_CLI_FLOWS_PACKETS_H
+
+#include "cli/args/options.h"
+#include "engine/flows/search.h"
+
+/* Whether the filter is one for records, or else for packets. */
+bool flows_judge_records(const struct daemon_config *config);
+/* Why flow files cannot answer, or NULL. */
+const char *flows_need_packets(const struct daemon_config *config, const struct catalog *catalog);
+
+struct packet_reading {
+	bool has_run; /* false if the capture never began */
+	bool was_interrupted;
+};
+
+/* Prints any failure, and returns the exit status. */
+int flows_read_packets(struct flow_search *search, struct options options,
+		       struct packet_reading *reading);
+
+#endif

@@ -1,0 +1,115 @@
+#include "cli/flows/report.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/units.h"
+#include "cli/flows/print.h"
+#include "cli/term/console.h"
+
+int flows_check_form(const struct options *options, struct error *err)
+{
+	if (options->json && options->csv)
+		return fail(err, 0, "leave out one of them",
+			    "--json and --csv would both take standard output");
+	return 0;
+}
+
+static bool has_losses(const struct stored_file *file)
+{
+	return file->sidecar.holes || (file->sidecar.lost && file->sidecar.lost != LOSS_UNKNOWN);
+}
+
+void flows_warn_of_losses(const struct recorder_search *searches, size_t count)
+{
+	for (const struct recorder_search *it = searches; it < searches + count; it++) {
+		const struct catalog *catalog = &it->search->catalog;
+		const char *path = NULL;
+		size_t files = 0;
+
+		for (size_t i = 0; i < catalog->flow_count; i++)
+			if (catalog->files[i].is_wanted && has_losses(&catalog->files[i]) &&
+			    !files++)
+				path = catalog->files[i].path;
+		if (files)
+			console_warn("%s%spackets were lost while %zu flow file%s being written, "
+				     "first %s",
+				     it->recorder ?: "", it->recorder ? ": " : "", files,
+				     files == 1 ? " was" : "s were", path);
+	}
+}
+
+static int compare_rows(const void *left, const void *right, void *order)
+{
+	const struct listed_flow *a = left, *b = right;
+
+	return flow_rows_compare(a->row, b->row, *(enum flow_order *)order)
+		       ?: strcmp(a->recorder, b->recorder);
+}
+
+/* The largest rows of all are among the largest of each recorder. */
+static int list_rows(struct flow_listing *listing, const struct recorder_search *searches,
+		     size_t count, uint64_t top, struct error *err)
+{
+	enum flow_order order = top || listing->by ? LARGEST_FIRST : EARLIEST_FIRST;
+	size_t rows = 0;
+
+	top = top ?: UINT64_MAX;
+	for (size_t i = 0; i < count; i++) {
+		flow_totals_sort(&searches[i].search->totals, order);
+		rows += MIN(searches[i].search->totals.count, top);
+	}
+	if (!(listing->rows = calloc(rows ?: 1, sizeof(*listing->rows))))
+		return fail(err, ENOMEM, "narrow the filter or the time", "cannot hold the flows");
+	for (const struct recorder_search *it = searches; it < searches + count; it++) {
+		const struct flow_totals *totals = &it->search->totals;
+
+		for (size_t i = 0; i < MIN(totals->count, top); i++)
+			listing->rows[listing->count++] =
+				(struct listed_flow){ &totals->rows[i], it->recorder };
+		listing->count_in_all += totals->count;
+		listing->packets += totals->packets;
+		listing->bytes += totals->bytes;
+	}
+	if (count > 1)
+		qsort_r(listing->rows, rows, sizeof(*listing->rows), compare_rows, &order);
+	listing->count = MIN(rows, top);
+	return 0;
+}
+
+static void warn_of_doubts(const struct recorder_search *searches, size_t count)
+{
+	bool may_count_twice = false;
+	uint64_t crossing = 0;
+
+	for (size_t i = 0; i < count; i++) {
+		crossing += searches[i].search->crossing;
+		may_count_twice |= searches[i].search->may_count_twice;
+	}
+	if (crossing)
+		console_warn("%" PRIu64 " record%s counted whole, with up to a minute's packets "
+			     "from outside the window; times at whole minutes cut none",
+			     crossing, crossing == 1 ? " is" : "s are");
+	if (may_count_twice)
+		console_warn("some records are totals of several minutes, and were not compared "
+			     "with the other files, which may hold the same packets");
+}
+
+int flows_report(const struct recorder_search *searches, size_t count,
+		 const struct options *options, bool has_recorders, struct error *err)
+{
+	struct flow_listing listing = { .by = options->by, .has_recorders = has_recorders };
+
+	if (list_rows(&listing, searches, count, options->top, err))
+		return -1;
+	flows_print(stdout, &listing,
+		    options->json  ? FORM_JSON
+		    : options->csv ? FORM_CSV
+				   : FORM_TABLE);
+	free(listing.rows);
+	console_flush_output();
+	warn_of_doubts(searches, count);
+	if (!listing.count && options->capture.flows.count && !options->capture.decap.kinds)
+		console_say("no flow has that ID; one inside a tunnel needs --decap all");
+	return 0;
+}
