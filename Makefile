@@ -23,13 +23,19 @@ ifdef SANITIZE
 override CFLAGS += -fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer
 endif
 LDLIBS = -lpcap -lmlx5 -libverbs -lnl-3 -lcap-ng -ljansson -licuuc -lzstd -lz -lsystemd -lgcrypt
+# rcap-fleet alone links these, so that the capturing process holds no HTTP or TLS code.
+FLEET_LDLIBS = -lcurl -lexpat
 LIBRARY_HEADERS = pcap/pcap.h infiniband/mlx5dv.h netlink/netlink.h cap-ng.h jansson.h \
-	unicode/ucnv.h zstd.h zlib.h systemd/sd-daemon.h gcrypt.h
+	unicode/ucnv.h zstd.h zlib.h systemd/sd-daemon.h gcrypt.h curl/curl.h expat.h
 
 LAYERS = base steer format capture writer decode engine diagnose
 # Of all the C files under some folders.
 objects = $(patsubst %.c,$B/obj/%.o,$(sort $(shell find $1 -name '*.c')))
 programs = $(patsubst %.c,$B/%,$(wildcard $1))
+
+# What a test links: the fleet's code and libraries too, if libfleet.a is among its prerequisites.
+LIBRARIES = $(filter %/libfleet.a,$^) $B/librcap.a $(LDLIBS) \
+	$(if $(filter %/libfleet.a,$^),$(FLEET_LDLIBS))
 
 UNIT_TESTS = $(call programs,tests/unit/*/test_*.c)
 TEST_TOOLS = $(call programs,tests/tools/*.c tests/nicsim/clients/*.c)
@@ -42,7 +48,7 @@ SUBMAKE = $(MAKE) --no-print-directory --silent --output-sync=target -j$(shell n
 
 # Building
 
-all: $B/rcap $B/nicsim
+all: $B/rcap $B/rcap-fleet $B/nicsim
 
 $B/obj/libraries-found:
 	@mkdir -p $(@D)
@@ -59,23 +65,30 @@ $B/obj/%.o: %.c | $B/obj/libraries-found
 	$(CC) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
 
 # For VERSION.
-$(call objects,cli): Makefile
+$(call objects,cli fleet): Makefile
 # The assembler reads these, so the compiler does not list them.
 $B/obj/cli/rdma/html/page.o: cli/rdma/html/page.css cli/rdma/html/page.js
 
 $B/librcap.a: $(call objects,$(LAYERS))
+# All that rcap-fleet has besides librcap.a and its main().
+$B/libfleet.a: $(filter-out %cli/main.o,$(call objects,fleet cli))
+$B/librcap.a $B/libfleet.a:
 	rm -f $@
 	$(AR) rcs $@ $^
 
 $B/rcap: $(call objects,cli) $B/librcap.a
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LDLIBS)
 
+$B/rcap-fleet: $B/obj/fleet/cli/main.o $B/libfleet.a $B/librcap.a
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LDLIBS) $(FLEET_LDLIBS)
+
 $B/nicsim: $(filter-out $B/obj/tests/nicsim/clients/%,$(call objects,tests/nicsim))
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^
 
 $(UNIT_TESTS): $B/%: $B/obj/%.o $(call objects,tests/unit/support) $B/librcap.a
 	@mkdir -p $(@D)
-	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LDLIBS) -lcmocka
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $(filter %.o,$^) $(LIBRARIES) -lcmocka
+$(filter $B/tests/unit/fleet/%,$(UNIT_TESTS)): $B/libfleet.a
 
 $(TEST_TOOLS): $B/%: $B/obj/%.o $(call objects,tests/tools/support)
 	@mkdir -p $(@D)
@@ -133,13 +146,13 @@ asan tsan: %: instrument-% $B/nicsim tools
 	@ln -sfn ../../tests/tools $B/$@/tests/tools
 	@ln -sfn ../../tests/nicsim $B/$@/tests/nicsim
 instrument-asan:
-	$(MAKE) B=$B/asan SANITIZE=address,undefined $B/asan/rcap unit-tests fuzzers
+	$(MAKE) B=$B/asan SANITIZE=address,undefined $B/asan/rcap $B/asan/rcap-fleet unit-tests fuzzers
 instrument-tsan:
-	$(MAKE) B=$B/tsan SANITIZE=thread $B/tsan/rcap
+	$(MAKE) B=$B/tsan SANITIZE=thread $B/tsan/rcap $B/tsan/rcap-fleet
 
 # Linting
 
-FILES = $(wildcard .ci $(LAYERS) cli etc packaging tests)
+FILES = $(wildcard .ci $(LAYERS) cli fleet etc packaging tests)
 lint_files = $(sort $(filter $1,$(shell find $(FILES) -type f)))
 LINT_FLAGS = $(CPPFLAGS) -std=gnu11 -pthread -O2 $(WARNINGS) -Werror
 if_any = $(if $2,$1 $2)

@@ -1,8 +1,10 @@
 #include "cli/commands.h"
 
+#include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "cli/term/console.h"
 
@@ -74,5 +76,30 @@ int command_execute(const struct command *command, int argc, char **argv)
 	if (status == GO_ON)
 		status = command->run(&line);
 	string_list_free(&line.interfaces);
+	return status;
+}
+
+/* If descriptor 0, 1 or 2 is closed, a capture file could get it, and then collect messages. */
+static void fill_standard_descriptors(void)
+{
+	int fd;
+
+	while ((fd = open("/dev/null", O_RDONLY)) >= 0 && fd <= STDERR_FILENO)
+		;
+	if (fd >= 0)
+		close(fd);
+}
+
+int program_run(int (*run)(int argc, char **argv), int argc, char **argv)
+{
+	struct error err;
+	int status, code;
+
+	fill_standard_descriptors();
+	status = run(argc, argv);
+	if ((code = console_flush_output())) {
+		fail(&err, code, NULL, "cannot write standard output");
+		return console_error(&err);
+	}
 	return status;
 }

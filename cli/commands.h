@@ -40,6 +40,9 @@ int command_execute(const struct command *command, int argc, char **argv);
 /* Prints why the command line is wrong, with the usage under it, and returns EXIT_FAILURE. */
 int command_refuse(const struct command_line *line, const char *format, ...) PRINTF_LIKE(2, 3);
 
+/* The body of main(). Output that could not be written makes the exit status a failure. */
+int program_run(int (*run)(int argc, char **argv), int argc, char **argv);
+
 /* These are in main.c, capture.c and help.c. */
 
 /* The names in the table; NULL past the last. */

@@ -9,7 +9,7 @@ const char capture_help[] =
 	"rcap run /etc/rcap/rcap.rules                   many rules, many outputs\n"
 	"Usage: rcap [-i IF | -r FILE|DIR]... [-w FILE] [FLAG]... [FILTER]\n"
 	"       rcap run|check|explain|status|reload|rotate|trigger --help\n"
-	"       rcap doctor|selftest|index|flows|rdma|extcap --help\n"
+	"       rcap doctor|selftest|index|flows|rdma|fleet|extcap --help\n"
 	"  -i IF      name, number or any; -D lists   -w FILE    - is standard output\n"
 	"  -r FILE    pcap or pcapng; -V reads a list -c N       stop after N packets\n"
 	"  -F FILE    read the filter from a file     -s BYTES   keep this much of each\n"

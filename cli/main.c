@@ -1,9 +1,5 @@
 /* Picks the command by the first argument. With none named, the arguments are tcpdump's. */
-#include <fcntl.h>
-#include <unistd.h>
-
 #include "cli/commands.h"
-#include "cli/term/console.h"
 
 /* ROW(NAME) stands for `const struct command command_NAME`, which one file of cli/ defines. */
 #define COMMANDS(ROW) \
@@ -11,6 +7,7 @@
 	ROW(doctor) \
 	ROW(explain) \
 	ROW(extcap) \
+	ROW(fleet) \
 	ROW(flows) \
 	ROW(index) \
 	ROW(rdma) \
@@ -31,17 +28,6 @@ static const struct {
 	const struct command *command;
 } commands[] = { COMMANDS(ENTRY) };
 
-/* If descriptor 0, 1 or 2 is closed, a capture file could get it, and then collect messages. */
-static void fill_standard_descriptors(void)
-{
-	int fd;
-
-	while ((fd = open("/dev/null", O_RDONLY)) >= 0 && fd <= STDERR_FILENO)
-		;
-	if (fd >= 0)
-		close(fd);
-}
-
 const char *command_name(unsigned index)
 {
 	return index < ARRAY_SIZE(commands) ? commands[index].name : NULL;
@@ -57,14 +43,5 @@ static int run_command(int argc, char **argv)
 
 int main(int argc, char **argv)
 {
-	struct error err;
-	int status, code;
-
-	fill_standard_descriptors();
-	status = run_command(argc, argv);
-	if ((code = console_flush_output())) {
-		fail(&err, code, NULL, "cannot write standard output");
-		return console_error(&err);
-	}
-	return status;
+	return program_run(run_command, argc, argv);
 }

@@ -3,19 +3,18 @@
 #include <errno.h>
 #include <string.h>
 
-#include "base/macros.h"
+static const struct input_ops *remote_ops;
 
-/* The local entry comes last, because its scheme is empty and so matches any name. */
-static const struct input_ops *const entries[] = { &local_input_ops };
+void input_ops_register(const struct input_ops *ops)
+{
+	remote_ops = ops;
+}
 
 const struct input_ops *input_ops_for(const char *name)
 {
-	size_t i = 0;
-
-	while (i + 1 < ARRAY_SIZE(entries) &&
-	       strncmp(name, entries[i]->scheme, strlen(entries[i]->scheme)) != 0)
-		i++;
-	return entries[i];
+	if (remote_ops && !strncmp(name, remote_ops->scheme, strlen(remote_ops->scheme)))
+		return remote_ops;
+	return &local_input_ops;
 }
 
 int input_handle_open(struct input_handle *handle, const char *name, bool in_order)

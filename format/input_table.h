@@ -4,6 +4,9 @@
 
 #include "format/input_ops.h"
 
+/* Sets the program's one entry besides the local one. Call it before any thread starts. */
+void input_ops_register(const struct input_ops *ops);
+
 /* A name that begins with no entry's scheme is a local one, even if it has "://" in it. */
 const struct input_ops *input_ops_for(const char *name);
 

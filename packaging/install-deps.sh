@@ -10,7 +10,8 @@ usage() {
 apt_packages() {
 	case $1 in
 	build) echo make gcc libc6-dev libibverbs-dev libpcap0.8-dev libcap-ng-dev libjansson-dev \
-		libnl-3-dev libicu-dev libzstd-dev zlib1g-dev libsystemd-dev libgcrypt20-dev ;;
+		libnl-3-dev libicu-dev libzstd-dev zlib1g-dev libsystemd-dev libgcrypt20-dev \
+		libcurl4-openssl-dev libexpat1-dev ;;
 	rpm) echo rpm ;;
 	deb) echo dpkg-dev ;;
 	packaging) echo git rpmlint rclone systemd ;;
@@ -37,7 +38,7 @@ dnf_packages() {
 	case $1 in
 	build) echo make gcc glibc-devel findutils rdma-core-devel libpcap-devel libcap-ng-devel \
 		jansson-devel libnl3-devel libicu-devel libzstd-devel zlib-devel systemd-devel \
-		libgcrypt-devel ;;
+		libgcrypt-devel libcurl-devel expat-devel ;;
 	rpm) echo rpm-build systemd-rpm-macros ;;
 	deb) echo dpkg-dev ;;
 	packaging) echo git rpmlint rclone systemd ;;

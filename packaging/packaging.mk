@@ -81,7 +81,7 @@ uninstall:
 
 TARBALL = $B/rcap-$(VERSION).tar.gz
 DIST_FILES = $(sort $(shell find Makefile $(TOP_PAGES) pytest.ini .ci .clang-* .flake8 \
-	$(LAYERS) cli docs etc packaging tests -type f ! -path '*/__pycache__/*'))
+	$(LAYERS) cli docs etc fleet packaging tests -type f ! -path '*/__pycache__/*'))
 
 dist: $(TARBALL)
 

@@ -23,13 +23,15 @@ MAY_INCLUDE = {
                  "libpcap", "rdma-core"},
     "cli": {"base", "steer", "format", "capture", "writer", "decode", "engine", "diagnose",
             "libpcap", "rdma-core", "libcap-ng", "libsystemd"},
+    "fleet": {"base", "steer", "format", "capture", "writer", "decode", "engine", "diagnose", "cli",
+              "libpcap", "libsystemd", "libgcrypt", "libcurl", "expat"},
     # The model shares no code with the product that it judges.
     "tests/nicsim": {"tests", "libpcap", "rdma-core", "libcap-ng"},
 }
-MAY_PRINT = {"cli", "tests/nicsim"}
+MAY_PRINT = ("cli/", "fleet/cli/", "tests/nicsim/")
 LIBRARIES = {"pcap": "libpcap", "pcap.h": "libpcap", "infiniband": "rdma-core",
              "cap-ng.h": "libcap-ng", "systemd": "libsystemd", "unicode": "ICU", "netlink": "libnl",
-             "gcrypt.h": "libgcrypt"}
+             "gcrypt.h": "libgcrypt", "curl": "libcurl", "expat.h": "expat"}
 
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)')
 COMMENT_OR_LITERAL = re.compile(r'''/\*.*?\*/|//[^\n]*|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*\'''',
@@ -104,7 +106,7 @@ def findings(path, text):
     if not folder:
         return []
     found = list(include_findings(folder, text))
-    if folder not in MAY_PRINT:
+    if not path.startswith(MAY_PRINT):
         found += print_findings(text)
     if path != GUARD and not folder.startswith("tests/"):
         found += destroy_findings(path, text)

@@ -1,6 +1,6 @@
 # What the tests reach, and what they notice. Included by the Makefile.
 
-PRODUCT = $(LAYERS) cli
+PRODUCT = $(LAYERS) cli fleet
 
 # Only the product is counted, so the model and the tools keep their speed.
 ifdef COUNT_LINES
@@ -20,7 +20,7 @@ faults:
 	@$(SUDO) $(PYTHON) -B -m tests.faults $(ARGS)
 
 # rcap's own objects, with each call of X sent to failing_X. Its libraries are left alone.
-$B/obj/rcap-failing.o: $B/obj/tests/failing/calls.o $(call objects,$(PRODUCT))
+$B/obj/rcap-failing.o: $B/obj/tests/failing/calls.o $(call objects,$(LAYERS) cli)
 	$(LD) -r -o $@ $(filter-out $<,$^)
 	objcopy $$(nm $< | sed -n 's/.* T failing_\(.*\)/--redefine-sym \1=failing_\1/p') $@
 

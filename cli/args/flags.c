@@ -21,6 +21,7 @@ static const struct option long_flags[] = {
 	{ "backend", required_argument, NULL, FLAG_BACKEND },
 	{ "buffer-size", required_argument, NULL, 'B' },
 	{ "by", required_argument, NULL, FLAG_BY },
+	{ "clickhouse", required_argument, NULL, FLAG_CLICKHOUSE },
 	{ "control", required_argument, NULL, FLAG_CONTROL },
 	{ "count", no_argument, NULL, FLAG_COUNT },
 	{ "cpus", required_argument, NULL, FLAG_CPUS },
@@ -68,6 +69,7 @@ static const struct option long_flags[] = {
 	{ "relinquish-privileges", required_argument, NULL, 'Z' },
 	{ "snapshot-length", required_argument, NULL, 's' },
 	{ "stats", required_argument, NULL, FLAG_STATS },
+	{ "store", required_argument, NULL, FLAG_STORE },
 	{ "stripe", required_argument, NULL, FLAG_STRIPE },
 	{ "tap", required_argument, NULL, FLAG_TAP },
 	{ "time-stamp-precision", required_argument, NULL, FLAG_PRECISION },
@@ -116,11 +118,24 @@ static const char *reports_with(int flag)
 		return "rcap rdma and rcap flows";
 	if (flag == FLAG_WATCH)
 		return "rcap rdma and rcap status";
+	if (flag == FLAG_CLICKHOUSE || flag == FLAG_STORE)
+		return "rcap fleet";
 	return is_for_rdma_alone(flag) ? "rcap rdma" : NULL;
 }
 
-static bool flag_suits(enum flag_set command, int flag)
+/* The flags that name an interface or a file to read, or that only a live capture heeds. */
+static bool is_about_local_sources(int flag)
 {
+	if (flag < FLAG_ALIGN)
+		return strchr("BDiIjJLprVy", flag);
+	return flag == FLAG_BACKEND || flag == FLAG_CQE_COMPRESSION || flag == FLAG_NETNS ||
+	       flag == FLAG_NO_END_PADDING || flag == FLAG_NO_RELAXED_ORDERING || flag == FLAG_TAP;
+}
+
+static bool local_flag_suits(enum flag_set command, int flag)
+{
+	if (flag == FLAG_CLICKHOUSE || flag == FLAG_STORE)
+		return false;
 	if (flag == FLAG_JSON)
 		return command == FOR_RDMA || command == FOR_FLOWS;
 	if (flag == FLAG_WATCH)
@@ -135,6 +150,16 @@ static bool flag_suits(enum flag_set command, int flag)
 	return !is_for_run_alone(flag);
 }
 
+static bool flag_suits(enum flag_set command, int flag)
+{
+	if (!is_for_fleet(command))
+		return local_flag_suits(command, flag);
+	if (flag == FLAG_CLICKHOUSE || flag == FLAG_STORE)
+		return flag == FLAG_CLICKHOUSE || command == FOR_FLEET_FETCH;
+	return !is_about_local_sources(flag) &&
+	       local_flag_suits(command == FOR_FLEET_FLOWS ? FOR_FLOWS : FOR_CAPTURE, flag);
+}
+
 static int check_suits(enum flag_set command, int flag, const char *long_name, struct error *err)
 {
 	char name[40] = { '-', (char)flag };
@@ -143,6 +168,10 @@ static int check_suits(enum flag_set command, int flag, const char *long_name, s
 		return 0;
 	if (long_name)
 		snprintf(name, sizeof(name), "--%s", long_name);
+	if (is_for_fleet(command))
+		return fail(err, 0, "man rcap-fleet lists the flags",
+			    "%s does not apply to rcap fleet %s", name,
+			    command == FOR_FLEET_FLOWS ? "flows" : "fetch");
 	if (reports_with(flag))
 		return fail(err, 0, COMMAND_FIRST, "%s is for %s", name, reports_with(flag));
 	if (command == FOR_FLOWS)

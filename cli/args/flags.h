@@ -10,7 +10,12 @@
 #include "base/error.h"
 
 /* The commands that capture share one list of flags, and each takes a part of it. */
-enum flag_set { FOR_CAPTURE, FOR_RUN, FOR_RDMA, FOR_FLOWS };
+enum flag_set { FOR_CAPTURE, FOR_RUN, FOR_RDMA, FOR_FLOWS, FOR_FLEET_FLOWS, FOR_FLEET_FETCH };
+
+static inline bool is_for_fleet(enum flag_set command)
+{
+	return command == FOR_FLEET_FLOWS || command == FOR_FLEET_FETCH;
+}
 
 /* A flag that has a letter is that letter. */
 enum {
@@ -20,6 +25,7 @@ enum {
 	FLAG_ANNOUNCE,
 	FLAG_BACKEND,
 	FLAG_BY,
+	FLAG_CLICKHOUSE,
 	FLAG_CONTROL,
 	FLAG_COUNT,
 	FLAG_CPUS,
@@ -53,6 +59,7 @@ enum {
 	FLAG_PRECISION,
 	FLAG_QUEUES,
 	FLAG_STATS,
+	FLAG_STORE,
 	FLAG_STRIPE,
 	FLAG_TAP,
 	FLAG_TO,

@@ -277,6 +277,8 @@ static int parse_plain_flag(struct options *options, int flag, const char *value
 		{ FLAG_LITERAL_VLAN, .on = &capture->literal_vlan },
 		{ FLAG_LITERAL, .on = &capture->literal_fragments },
 		{ FLAG_FROM, .text = &options->from },
+		{ FLAG_CLICKHOUSE, .text = &options->clickhouse },
+		{ FLAG_STORE, .text = &options->store },
 		{ FLAG_TO, .text = &options->to },
 		{ FLAG_INDEX, .on = &capture->output.format.index },
 		{ FLAG_PER_QUEUE, .on = &capture->output.per_queue },
@@ -343,14 +345,14 @@ static int add_word(struct options *options, enum flag_set command, const char *
 	return 0;
 }
 
-static int read_window(struct options *options, struct error *err)
+static int read_window(struct options *options, bool is_live, struct error *err)
 {
 	struct time_window *window = &options->capture.session.sources.window;
 	uint64_t now_ns = clock_utc_ns();
 
 	if (!options->from && !options->to)
 		return 0;
-	if (!options->files.count)
+	if (is_live)
 		return fail(err, 0, "to end a live capture, use --duration",
 			    "--from and --to apply only to -r");
 	tzset();
@@ -387,6 +389,7 @@ static int read_namespaces(struct options *options, struct error *err)
 static int parse(struct options *options, enum flag_set command, int argc, char **argv,
 		 struct error *err)
 {
+	bool is_live;
 	int flag;
 
 	*options = (struct options){
@@ -416,10 +419,11 @@ static int parse(struct options *options, enum flag_set command, int argc, char 
 	options->capture.filter = options->filter ? options->filter : "";
 	options->capture.files.texts = (const char *const *)options->texts.items;
 	options->capture.files.text_count = options->texts.count;
-	if (options->capture.flows.count && !options->files.count && command != FOR_FLOWS)
+	is_live = !options->files.count && !is_for_fleet(command);
+	if (options->capture.flows.count && is_live && command != FOR_FLOWS)
 		return fail(err, 0, "to capture one connection, give a filter",
 			    "--flow applies only to -r");
-	return read_namespaces(options, err) ?: read_window(options, err);
+	return read_namespaces(options, err) ?: read_window(options, is_live, err);
 }
 
 int options_run(enum flag_set command, int argc, char **argv, const char *help,

@@ -33,6 +33,7 @@ struct options {
 	struct listing_options listing;
 	struct string_list texts;				 /* the files that -V and -F name */
 	const char *link_type, *clock, *from, *to, *filter_path; /* as typed, or NULL */
+	const char *clickhouse, *store; /* for rcap fleet: as typed, or NULL */
 	char *filter;		  /* owns the text of capture.filter; NULL if none was given */
 	char dissection_flag[32]; /* --print, or else the first flag that is left to tcpdump */
 	unsigned dump_level;

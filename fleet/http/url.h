@@ -6,11 +6,15 @@
 
 #include "base/error.h"
 
+#define URL_CREDENTIALS_REMEDY \
+	"credentials go in CLICKHOUSE_USER and CLICKHOUSE_PASSWORD, or the AWS_* variables"
+
 enum { URL_HOST_MAX = 272, URL_PATH_MAX = 512 };
 
 struct http_url {
 	const char *scheme;	 /* "http" or "https" */
-	char host[URL_HOST_MAX]; /* as in a Host header: lower case, with any port but the default */
+	char host[URL_HOST_MAX]; /* as in a Host header: lower case, with any port but the default
+				  */
 	char path[URL_PATH_MAX]; /* as typed, with no '/' at its end: "" or "/name" */
 };
 

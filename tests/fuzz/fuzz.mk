@@ -14,7 +14,7 @@ fuzzers: $(FUZZ_PROGRAMS)
 
 ifdef LIBFUZZER
 # Only the product's coverage guides it.
-$(call objects,$(LAYERS) cli): override CFLAGS += -fsanitize=fuzzer-no-link
+$(call objects,$(LAYERS) cli fleet): override CFLAGS += -fsanitize=fuzzer-no-link
 # These compare cubes and flow rules in pairs. Tracing that takes most of the time, and tells nothing.
 $(filter-out $B/obj/steer/rules%,$(call objects,steer)) $B/obj/base/net/match.o: \
 	override CFLAGS += -fno-sanitize-coverage=trace-cmp
@@ -26,10 +26,11 @@ endif
 $B/tests/fuzz/fuzz_rules: FUZZ_WRAPS = -Wl,--wrap=text_file_read
 $B/tests/fuzz/fuzz_decode: FUZZ_WRAPS = -Wl,--wrap=calloc,--wrap=free
 $B/tests/fuzz/fuzz_decode: $(filter-out %/main.o,$(call objects,cli))
+$(filter $B/tests/fuzz/fuzz_fleet%,$(FUZZ_PROGRAMS)): $B/libfleet.a
 
 $(FUZZ_PROGRAMS): $B/%: $B/obj/%.o $(call objects,tests/fuzz/support tests/unit/support) $B/librcap.a
 	@mkdir -p $(@D)
-	$(CC) $(CFLAGS) $(LDFLAGS) $(FUZZ_MAIN) $(FUZZ_WRAPS) -o $@ $(filter %.o,$^) $B/librcap.a \
-		$(LDLIBS) -lcmocka
+	$(CC) $(CFLAGS) $(LDFLAGS) $(FUZZ_MAIN) $(FUZZ_WRAPS) -o $@ $(filter %.o,$^) \
+		$(LIBRARIES) -lcmocka
 
 .PHONY: fuzz fuzzers
