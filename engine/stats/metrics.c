@@ -5,106 +5,17 @@
 #include <stdlib.h>
 
 #include "base/bytes.h"
-#include "base/text_file.h"
+#include "engine/stats/metrics_page.h"
 
 /* Every series costs the monitoring system memory, and a generated file may have 100,000 rules. */
 enum { RULE_SERIES_MAX = 1000 };
 
-struct page {
-	FILE *stream;
-	char rules_name[NAME_MAX + 1]; /* tells apart the instances that share a collector */
-	const char *name, *help;       /* of the current family; no help once it is written */
-};
-
-/* Pairs of a name and a value. */
-#define LABELS(...) ((const char *const[]){ __VA_ARGS__, NULL })
-#define NO_LABELS LABELS(NULL)
-
-/* Only UTF-8 will do. As in the JSON, a byte that is not is read as Latin-1. */
-static void put_label(FILE *stream, const char *name, const char *value)
-{
-	fprintf(stream, "%s=\"", name);
-	while (*value) {
-		const char *next = value;
-		bool is_latin1 = text_next(&next) == TEXT_INVALID &&
-				 strncmp(value, TEXT_INVALID_UTF8, strlen(TEXT_INVALID_UTF8));
-
-		for (; value < next; value++) {
-			unsigned char byte = (unsigned char)*value;
-
-			if (is_latin1)
-				fprintf(stream, "%c%c", 0xc0 | byte >> 6, 0x80 | (byte & 0x3f));
-			else if (byte == '\\' || byte == '"' || byte == '\n')
-				fprintf(stream, "\\%c", byte == '\n' ? 'n' : byte);
-			else
-				fputc(byte, stream);
-		}
-	}
-	fputc('"', stream);
-}
-
-/*
- * A name that ends in _total is a counter's, and any other a gauge's. The heading is written with
- * the first sample, so a family with no sample leaves no trace.
- */
-static void begin_family(struct page *page, const char *name, const char *help)
-{
-	page->name = name;
-	page->help = help;
-}
-
-static void begin_sample(struct page *page, const char *const *labels)
-{
-	const char *suffix = strrchr(page->name, '_');
-
-	if (page->help)
-		fprintf(page->stream, "# HELP rcap_%s %s\n# TYPE rcap_%s %s\n", page->name,
-			page->help, page->name,
-			suffix && !strcmp(suffix, "_total") ? "counter" : "gauge");
-	page->help = NULL;
-	fprintf(page->stream, "rcap_%s{", page->name);
-	put_label(page->stream, "rules", page->rules_name);
-	for (; *labels; labels += 2) {
-		fputc(',', page->stream);
-		put_label(page->stream, labels[0], labels[1]);
-	}
-	fputs("} ", page->stream);
-}
-
-/* A count that is LOSS_UNKNOWN gets no sample. */
-static void put_count(struct page *page, const char *const *labels, uint64_t count)
-{
-	if (count == LOSS_UNKNOWN)
-		return;
-	begin_sample(page, labels);
-	fprintf(page->stream, "%" PRIu64 "\n", count);
-}
-
-static void put_duration(struct page *page, const char *const *labels, uint64_t ns)
-{
-	begin_sample(page, labels);
-	fprintf(page->stream, "%.3f\n", (double)ns / NS_PER_S);
-}
-
-/* A time of 0 gets no sample. */
-static void put_seconds(struct page *page, const char *const *labels, uint64_t ns)
-{
-	if (ns)
-		put_duration(page, labels, ns);
-}
-
-static void put_single(struct page *page, const char *name, const char *help, uint64_t count)
-{
-	begin_family(page, name, help);
-	put_count(page, NO_LABELS, count);
-}
-
 /* A family with one sample for each interface. `count` is an expression in `source`. */
 #define PUT_PER_INTERFACE(page, stats, family, help, count) \
 	do { \
-		begin_family(page, family, help); \
+		page_family(page, family, help); \
 		FOR_EACH_INTERFACE(source, stats) \
-			put_count(page, LABELS("interface", source->name), count); \
+			page_count(page, LABELS("interface", source->name), count); \
 	} while (0)
 
 static uint64_t count_unbudgeted_bytes(const struct stats *stats)
@@ -116,67 +27,69 @@ static uint64_t count_unbudgeted_bytes(const struct stats *stats)
 	return bytes;
 }
 
-static void put_process(struct page *page, const struct stats *stats)
+static void put_process(struct metrics_page *page, const struct stats *stats)
 {
 	const struct rules_stats *rules = stats->rules;
 
-	begin_family(page, "build_info", "Always 1; the label has the version of rcap.");
-	put_count(page, LABELS("version", RCAP_VERSION), 1);
-	put_single(page, "running", "0 once rcap has stopped.", !stats->ended);
-	begin_family(page, "start_time_seconds", "When the capture began, since the Unix epoch.");
-	put_seconds(page, NO_LABELS, stats->started_ns);
-	put_single(page, "rules", "Rules in force.", rules->rule_count);
-	begin_family(page, "reloads_total", "Attempts to reload the rules.");
-	put_count(page, LABELS("result", "succeeded"), rules->reloads);
-	put_count(page, LABELS("result", "failed"), rules->failed_reloads);
-	put_single(page, "last_reload_successful", "0 if the latest reload failed.",
-		   !rules->last_reload_failed);
-	put_single(page, "hook_failures_total", "Runs of on-close programs that failed.",
-		   stats->hook_failures);
-	put_single(page, "hooks_missed_total", "Files that went before their on-close program ran.",
-		   stats->hooks_missed);
-	put_single(page, "hooks_pending", "Runs of on-close programs that wait or are under way.",
-		   stats->hooks_pending);
-	put_single(page, "unbudgeted_bytes", "The size of the files that no output's limits cover.",
-		   count_unbudgeted_bytes(stats));
-	put_single(page, "matched_packets_total", "Packets bound for at least one output.",
-		   stats->matched);
-	put_single(page, "unmatched_packets_total", "Packets received and bound for no output.",
-		   stats->unmatched);
-	put_single(page, "pool_bytes", "The memory in which packets wait for their outputs.",
-		   stats->pool_bytes);
-	put_single(page, "pool_used_bytes", "How much of the pool is in use.",
-		   stats->pool_used_bytes);
+	page_family(page, "build_info", "Always 1; the label has the version of rcap.");
+	page_count(page, LABELS("version", RCAP_VERSION), 1);
+	page_single(page, "running", "0 once rcap has stopped.", !stats->ended);
+	page_family(page, "start_time_seconds", "When the capture began, since the Unix epoch.");
+	page_time(page, NO_LABELS, stats->started_ns);
+	page_single(page, "rules", "Rules in force.", rules->rule_count);
+	page_family(page, "reloads_total", "Attempts to reload the rules.");
+	page_count(page, LABELS("result", "succeeded"), rules->reloads);
+	page_count(page, LABELS("result", "failed"), rules->failed_reloads);
+	page_single(page, "last_reload_successful", "0 if the latest reload failed.",
+		    !rules->last_reload_failed);
+	page_single(page, "hook_failures_total", "Runs of on-close programs that failed.",
+		    stats->hook_failures);
+	page_single(page, "hooks_missed_total",
+		    "Files that went before their on-close program ran.", stats->hooks_missed);
+	page_single(page, "hooks_pending", "Runs of on-close programs that wait or are under way.",
+		    stats->hooks_pending);
+	page_single(page, "unbudgeted_bytes",
+		    "The size of the files that no output's limits cover.",
+		    count_unbudgeted_bytes(stats));
+	page_single(page, "matched_packets_total", "Packets bound for at least one output.",
+		    stats->matched);
+	page_single(page, "unmatched_packets_total", "Packets received and bound for no output.",
+		    stats->unmatched);
+	page_single(page, "pool_bytes", "The memory in which packets wait for their outputs.",
+		    stats->pool_bytes);
+	page_single(page, "pool_used_bytes", "How much of the pool is in use.",
+		    stats->pool_used_bytes);
 }
 
-static void put_stages(struct page *page, const struct stats *stats)
+static void put_stages(struct metrics_page *page, const struct stats *stats)
 {
 	char name[64], help[160];
 
 	for (enum stage_count count = 0; count < STAGE_COUNTS; count++) {
 		snprintf(name, sizeof(name), "%s_packets_total", stage_count_names[count].key);
 		snprintf(help, sizeof(help), "Packets %s.", stage_count_names[count].text);
-		put_single(page, name, help, stats->stage_counts[count]);
+		page_single(page, name, help, stats->stage_counts[count]);
 	}
 }
 
-static void put_interfaces(struct page *page, const struct stats *stats)
+static void put_interfaces(struct metrics_page *page, const struct stats *stats)
 {
 	PUT_PER_INTERFACE(page, stats, "interface_attached",
 			  "0 while the interface is missing or its link is down.",
 			  !source->waiting);
-	begin_family(page, "interface_info", "Always 1; the label has the back end in use.");
+	page_family(page, "interface_info", "Always 1; the label has the back end in use.");
 	FOR_EACH_INTERFACE(source, stats)
 		if (!source->waiting)
-			put_count(page,
-				  LABELS("interface", source->name, "backend", source->backend), 1);
-	begin_family(page, "interface_lost_packets_total",
-		     "Packets that found a receive ring of rcap's full.");
+			page_count(page,
+				   LABELS("interface", source->name, "backend", source->backend),
+				   1);
+	page_family(page, "interface_lost_packets_total",
+		    "Packets that found a receive ring of rcap's full.");
 	FOR_EACH_INTERFACE(source, stats) {
-		put_count(page, LABELS("interface", source->name, "reason", "adapter"),
-			  loss_count_shown(source->lost.adapter));
-		put_count(page, LABELS("interface", source->name, "reason", "kernel"),
-			  source->lost.kernel);
+		page_count(page, LABELS("interface", source->name, "reason", "adapter"),
+			   loss_count_shown(source->lost.adapter));
+		page_count(page, LABELS("interface", source->name, "reason", "kernel"),
+			   source->lost.kernel);
 	}
 	PUT_PER_INTERFACE(page, stats, "interface_lost_at_least",
 			  "1 if the adapter may have lost more than is counted.",
@@ -197,17 +110,16 @@ static void put_interfaces(struct page *page, const struct stats *stats)
 			  source->tap == TAP_DEFAULT ? LOSS_UNKNOWN : source->lost.misnumbered);
 }
 
-static void put_drops(struct page *page, const struct stats *stats)
+static void put_drops(struct metrics_page *page, const struct stats *stats)
 {
 	PUT_PER_INTERFACE(
 		page, stats, "interface_dropped_packets_total",
 		"Frames of any traffic that the interface dropped before rcap could see them.",
 		loss_count_shown(missed_dropped(&source->missed)));
-	begin_family(page, "interface_dropped_by_cause_packets_total",
-		     "The same frames, by cause.");
+	page_family(page, "interface_dropped_by_cause_packets_total", "The same frames, by cause.");
 	FOR_EACH_INTERFACE(source, stats)
 		for (enum drop_cause cause = 0; cause < DROP_CAUSES; cause++)
-			put_count(
+			page_count(
 				page,
 				LABELS("interface", source->name, "cause", drop_cause_name(cause)),
 				missed_by_cause(&source->missed, cause));
@@ -221,15 +133,15 @@ static void put_drops(struct page *page, const struct stats *stats)
 		source->rx_dropped);
 }
 
-static void put_gaps(struct page *page, const struct stats *stats)
+static void put_gaps(struct metrics_page *page, const struct stats *stats)
 {
 	PUT_PER_INTERFACE(page, stats, "interface_outages_total",
 			  "Times that the interface was missing, down or failed, and packets went "
 			  "uncounted.",
 			  source->missed.outages);
-	begin_family(page, "interface_outage_seconds_total", "How long the outages have lasted.");
+	page_family(page, "interface_outage_seconds_total", "How long the outages have lasted.");
 	FOR_EACH_INTERFACE(source, stats)
-		put_duration(page, LABELS("interface", source->name), source->missed.outage_ns);
+		page_duration(page, LABELS("interface", source->name), source->missed.outage_ns);
 	PUT_PER_INTERFACE(page, stats, "interface_outage_at_least",
 			  "1 if the outages' length is a lower bound.",
 			  source->missed.untimed_outages != 0);
@@ -239,26 +151,26 @@ static void put_gaps(struct page *page, const struct stats *stats)
 		source->missed.roce_unseen);
 }
 
-static void put_queues(struct page *page, const struct stats *stats)
+static void put_queues(struct metrics_page *page, const struct stats *stats)
 {
 	const struct queue_stats *queues = stats->queues;
 	char numbers[WORKERS_MAX][12];
 
-	begin_family(page, "queue_received_packets_total", "Packets that the queue delivered.");
+	page_family(page, "queue_received_packets_total", "Packets that the queue delivered.");
 	for (unsigned i = 0; i < stats->queue_count; i++) {
 		snprintf(numbers[i], sizeof(numbers[i]), "%u", i);
-		put_count(page, LABELS("queue", numbers[i]),
-			  queues[i].matched + queues[i].unmatched);
+		page_count(page, LABELS("queue", numbers[i]),
+			   queues[i].matched + queues[i].unmatched);
 	}
-	begin_family(page, "queue_lost_packets_total",
-		     "The losses of interfaces and outputs again, by queue.");
+	page_family(page, "queue_lost_packets_total",
+		    "The losses of interfaces and outputs again, by queue.");
 	for (unsigned i = 0; i < stats->queue_count; i++) {
-		put_count(page, LABELS("queue", numbers[i], "reason", "adapter"),
-			  loss_count_shown(queues[i].lost_adapter));
-		put_count(page, LABELS("queue", numbers[i], "reason", "kernel"),
-			  queues[i].lost_kernel);
-		put_count(page, LABELS("queue", numbers[i], "reason", "buffer"),
-			  queues[i].lost_buffer);
+		page_count(page, LABELS("queue", numbers[i], "reason", "adapter"),
+			   loss_count_shown(queues[i].lost_adapter));
+		page_count(page, LABELS("queue", numbers[i], "reason", "kernel"),
+			   queues[i].lost_kernel);
+		page_count(page, LABELS("queue", numbers[i], "reason", "buffer"),
+			   queues[i].lost_buffer);
 	}
 }
 
@@ -272,59 +184,60 @@ static void put_queues(struct page *page, const struct stats *stats)
 struct output_family {
 	const char *name, *help;
 	size_t offset;
-	void (*put)(struct page *page, const char *const *labels, uint64_t value);
+	void (*put)(struct metrics_page *page, const char *const *labels, uint64_t value);
 };
 
 #define FIGURE(field) offsetof(struct output_stats, field)
 
 static const struct output_family packet_families[] = {
 	{ "output_matched_packets_total", "Packets bound for the output.", FIGURE(counts.matched),
-	  put_count },
-	{ "output_written_packets_total", "Packets written.", FIGURE(counts.written), put_count },
+	  page_count },
+	{ "output_written_packets_total", "Packets written.", FIGURE(counts.written), page_count },
 	{ "output_written_bytes_total", "Bytes written, after any compression.",
-	  FIGURE(counts.bytes), put_count },
+	  FIGURE(counts.bytes), page_count },
 	{ "output_late_packets_total", "Packets written out of time order.", FIGURE(counts.late),
-	  put_count },
+	  page_count },
 	{ "output_cut_off_packets_total",
-	  "Packets left out because their flow was past the cut-off.", FIGURE(cut_off), put_count },
+	  "Packets left out because their flow was past the cut-off.", FIGURE(cut_off),
+	  page_count },
 	{ "output_cutoff_untracked_packets_total",
 	  "Packets kept because the table of flows had no room.", FIGURE(cutoff_untracked),
-	  put_count },
+	  page_count },
 	{ "output_expired_packets_total", "Packets that left a trigger output's memory unwritten.",
-	  FIGURE(counts.expired), put_count },
+	  FIGURE(counts.expired), page_count },
 	{ "output_held_packets", "Packets in a trigger output's memory.", FIGURE(counts.held),
-	  put_count },
+	  page_count },
 	{ "output_fired_total", "Times that a trigger output was fired.", FIGURE(counts.fired),
-	  put_count },
+	  page_count },
 	{ "output_flows_ended_early_total",
 	  "Flow records ended early because the table of flows had no room.",
-	  FIGURE(flows_ended_early), put_count },
+	  FIGURE(flows_ended_early), page_count },
 };
 
 static const struct output_family file_families[] = {
-	{ "output_closed_files_total", "Files finished.", FIGURE(files.files_closed), put_count },
+	{ "output_closed_files_total", "Files finished.", FIGURE(files.files_closed), page_count },
 	{ "output_recovered_files_total", "Files that were left unfinished, and have been mended.",
-	  FIGURE(files.files_recovered), put_count },
+	  FIGURE(files.files_recovered), page_count },
 	{ "output_removed_files_total", "Files that retention removed.",
-	  FIGURE(files.files_removed), put_count },
+	  FIGURE(files.files_removed), page_count },
 	{ "output_removed_early_files_total",
 	  "Of those, the files that the floor of free space took before their time.",
-	  FIGURE(files.files_removed_early), put_count },
+	  FIGURE(files.files_removed_early), page_count },
 	{ "output_held_files", "Files on the disk, the open ones included.",
-	  FIGURE(files.files_held), put_count },
+	  FIGURE(files.files_held), page_count },
 	{ "output_held_bytes", "The size of the files on the disk.", FIGURE(files.bytes_held),
-	  put_count },
+	  page_count },
 	{ "output_oldest_packet_timestamp_seconds",
 	  "The time of the oldest packet on the disk, since the Unix epoch.",
-	  FIGURE(files.oldest_ns), put_seconds },
+	  FIGURE(files.oldest_ns), page_time },
 	{ "output_keep_seconds", "How long the rules ask to keep packets.", FIGURE(keep_ns),
-	  put_seconds },
+	  page_time },
 };
 
-static void put_family(struct page *page, const struct stats *stats,
+static void put_family(struct metrics_page *page, const struct stats *stats,
 		       const struct output_family *family, bool needs_files)
 {
-	begin_family(page, family->name, family->help);
+	page_family(page, family->name, family->help);
 	FOR_EACH_OUTPUT(output, stats)
 		if (output->has_files || !needs_files)
 			family->put(page, LABELS("output", output->name),
@@ -336,24 +249,23 @@ static uint64_t count_pending(struct writer_counts counts)
 	return counts.matched - MIN(counts.written + stats_output_lost(counts), counts.matched);
 }
 
-static void put_outputs(struct page *page, const struct stats *stats)
+static void put_outputs(struct metrics_page *page, const struct stats *stats)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(packet_families); i++)
 		put_family(page, stats, &packet_families[i], false);
-	begin_family(page, "output_is_feed",
-		     "1 for a FIFO or an interface, and 0 for a recording.");
+	page_family(page, "output_is_feed", "1 for a FIFO or an interface, and 0 for a recording.");
 	FOR_EACH_OUTPUT(output, stats)
-		put_count(page, LABELS("output", output->name), output->is_feed);
-	begin_family(page, "output_pending_packets", "Packets that wait to be written.");
+		page_count(page, LABELS("output", output->name), output->is_feed);
+	page_family(page, "output_pending_packets", "Packets that wait to be written.");
 	FOR_EACH_OUTPUT(output, stats)
-		put_count(page, LABELS("output", output->name), count_pending(output->counts));
-	begin_family(page, "output_lost_packets_total",
-		     "Packets lost because the output was too slow (buffer) or failed (disk).");
+		page_count(page, LABELS("output", output->name), count_pending(output->counts));
+	page_family(page, "output_lost_packets_total",
+		    "Packets lost because the output was too slow (buffer) or failed (disk).");
 	FOR_EACH_OUTPUT(output, stats) {
-		put_count(page, LABELS("output", output->name, "reason", "buffer"),
-			  output->counts.lost_buffer);
-		put_count(page, LABELS("output", output->name, "reason", "disk"),
-			  output->counts.lost_disk);
+		page_count(page, LABELS("output", output->name, "reason", "buffer"),
+			   output->counts.lost_buffer);
+		page_count(page, LABELS("output", output->name, "reason", "disk"),
+			   output->counts.lost_disk);
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(file_families); i++)
 		put_family(page, stats, &file_families[i], true);
@@ -364,27 +276,27 @@ static void put_outputs(struct page *page, const struct stats *stats)
 		FOR_EACH_TARGET(target, output) \
 			if ((target)->in_use)
 
-static void put_targets(struct page *page, const struct stats *stats)
+static void put_targets(struct metrics_page *page, const struct stats *stats)
 {
-	begin_family(page, "target_matched_packets_total",
-		     "Packets bound for one target of a balanced feed.");
+	page_family(page, "target_matched_packets_total",
+		    "Packets bound for one target of a balanced feed.");
 	FOR_EACH_TARGET_IN_USE(target, output, stats)
-		put_count(page, LABELS("output", output->name, "target", target->name),
-			  target->counts.matched);
-	begin_family(page, "target_written_packets_total", "Packets delivered to the target.");
+		page_count(page, LABELS("output", output->name, "target", target->name),
+			   target->counts.matched);
+	page_family(page, "target_written_packets_total", "Packets delivered to the target.");
 	FOR_EACH_TARGET_IN_USE(target, output, stats)
-		put_count(page, LABELS("output", output->name, "target", target->name),
-			  target->counts.written);
-	begin_family(page, "target_lost_packets_total",
-		     "The losses of balanced feeds again, by target.");
+		page_count(page, LABELS("output", output->name, "target", target->name),
+			   target->counts.written);
+	page_family(page, "target_lost_packets_total",
+		    "The losses of balanced feeds again, by target.");
 	FOR_EACH_TARGET_IN_USE(target, output, stats) {
-		put_count(
+		page_count(
 			page,
 			LABELS("output", output->name, "target", target->name, "reason", "buffer"),
 			target->counts.lost_buffer);
-		put_count(page,
-			  LABELS("output", output->name, "target", target->name, "reason", "disk"),
-			  target->counts.lost_disk);
+		page_count(page,
+			   LABELS("output", output->name, "target", target->name, "reason", "disk"),
+			   target->counts.lost_disk);
 	}
 }
 
@@ -406,7 +318,7 @@ static void add_to_series(struct rule_stats *series, size_t *count, struct rule_
  * unless the rules ask for it: metrics have many readers, and a filter tells whose traffic is
  * recorded.
  */
-static void put_rules(struct page *page, const struct rules_stats *stats)
+static void put_rules(struct metrics_page *page, const struct rules_stats *stats)
 {
 	bool shows_filters = stats->metrics_show_filters;
 	struct rule_stats series[RULE_SERIES_MAX];
@@ -420,31 +332,29 @@ static void put_rules(struct page *page, const struct rules_stats *stats)
 		rule.filter = !shows_filters ? "" : *rule.filter ? rule.filter : "any";
 		add_to_series(series, &count, rule);
 	}
-	begin_family(page, "rule_hits_total", "Packets that the rules acted on.");
+	page_family(page, "rule_hits_total", "Packets that the rules acted on.");
 	for (const struct rule_stats *rule = series; rule < series + count; rule++)
-		put_count(page,
-			  LABELS("action", rule->action, "name", rule->name,
-				 shows_filters ? "filter" : NULL, rule->filter),
-			  rule->hits);
-	begin_family(page, "counted_packets_total", "Packets that count rules of this name met.");
+		page_count(page,
+			   LABELS("action", rule->action, "name", rule->name,
+				  shows_filters ? "filter" : NULL, rule->filter),
+			   rule->hits);
+	page_family(page, "counted_packets_total", "Packets that count rules of this name met.");
 	for (size_t i = 0; i < stats->counter_count; i++)
-		put_count(page, LABELS("name", stats->counters[i].name),
-			  stats->counters[i].packets);
+		page_count(page, LABELS("name", stats->counters[i].name),
+			   stats->counters[i].packets);
 }
 
 char *metrics_text(const struct stats *stats)
 {
 	const char *path = stats->rules->path, *slash = strrchr(path, '/');
-	char *text = NULL, *suffix;
-	size_t bytes;
-	struct page page = { .stream = open_memstream(&text, &bytes) };
-	bool failed;
+	char name[NAME_MAX + 1], *suffix;
+	struct metrics_page page;
 
-	if (!page.stream)
-		return NULL;
-	snprintf(page.rules_name, sizeof(page.rules_name), "%s", slash ? slash + 1 : path);
-	if ((suffix = strrchr(page.rules_name, '.')) && !strcmp(suffix, ".rules"))
+	snprintf(name, sizeof(name), "%s", slash ? slash + 1 : path);
+	if ((suffix = strrchr(name, '.')) && !strcmp(suffix, ".rules"))
 		*suffix = '\0';
+	if (!page_open(&page, "rules", name))
+		return NULL;
 	put_process(&page, stats);
 	put_stages(&page, stats);
 	put_interfaces(&page, stats);
@@ -454,9 +364,5 @@ char *metrics_text(const struct stats *stats)
 	put_outputs(&page, stats);
 	put_targets(&page, stats);
 	put_rules(&page, stats->rules);
-	failed = ferror(page.stream);
-	if (!fclose(page.stream) && !failed)
-		return text;
-	free(text);
-	return NULL;
+	return page_close(&page);
 }

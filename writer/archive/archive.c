@@ -43,6 +43,7 @@ struct archive {
 	struct retention_policy policy;
 	const struct notifier *notifier;
 	struct archive_name inherited; /* the newest name before its first sink */
+	uint64_t inherited_finished;   /* the sequence of the newest finished file then, or 0 */
 	_Atomic uint64_t last_sequence;
 	struct last_name last_name;
 	const struct hook_queue *hook; /* or NULL */
@@ -242,6 +243,15 @@ static int finish_file(struct archive_series *files, int fd, const struct sideca
 	return 0;
 }
 
+/* So that a gap in the sequence means that files are gone. Another queue may have taken the next.
+ */
+static void give_back_sequence(struct archive_series *files)
+{
+	uint64_t ours = files->name.sequence;
+
+	atomic_compare_exchange_strong(&files->archive->last_sequence, &ours, ours - 1);
+}
+
 /*
  * A live file with no packets is removed, or a quiet output would fill its directory with them.
  * What was lost meanwhile is carried over to the next file's sidecar.
@@ -261,6 +271,8 @@ static int archive_close(struct series *series, int fd, struct closed_file *file
 				   .has_flows = files->name.flows,
 				   .scope = files->recovery.config.scope,
 				   .replay = files->archive->replay,
+				   .previous = files->finished_sequence
+						       ?: files->archive->inherited_finished,
 				   .window = file->window };
 	int result = 0;
 
@@ -274,6 +286,7 @@ static int archive_close(struct series *series, int fd, struct closed_file *file
 	if (!file->packets && !file->is_wanted_empty && (!sidecar.replay || !file->bytes)) {
 		remove_empty_part(files);
 		retention_release(retention, &files->claim);
+		give_back_sequence(files);
 	} else if (!(result = finish_file(files, fd, &sidecar))) {
 		file->path = files->finished_path;
 		file->lost = sidecar.lost;
@@ -393,6 +406,7 @@ static void archive_series_free(struct series *series)
 static int scan(struct archive *archive, struct error *err)
 {
 	const char *prefix = retention_prefix(archive->retention);
+	const struct archived_file *file;
 	struct listing listing;
 	int result = archive_list(prefix, !archive->replay, archive->hook, &listing);
 
@@ -400,6 +414,10 @@ static int scan(struct archive *archive, struct error *err)
 		return fail(err, -result, NULL, "cannot list %s-*", prefix);
 	archive->inherited =
 		last_name_load(&archive->last_name, archive->volume->directory, archive->name);
+	archive->inherited_finished = archive->inherited.sequence;
+	TAILQ_FOREACH(file, &listing.files, link)
+		if (!file->unfinished)
+			archive->inherited_finished = file->name.sequence;
 	if (listing.newest.sequence >= archive->inherited.sequence)
 		archive->inherited = listing.newest;
 	archive->last_sequence = archive->inherited.sequence;

@@ -59,3 +59,15 @@ bool archive_name_parse(const char *text, const char *prefix, struct archive_nam
 			return true;
 	return false;
 }
+
+size_t archive_name_split(const char *text, struct archive_name *name, enum archive_role *role)
+{
+	char output[NAME_MAX + 1];
+
+	for (const char *dash = text; (dash = strchr(dash, '-')); dash++) {
+		snprintf(output, sizeof(output), "%.*s", (int)(dash - text), text);
+		if (archive_name_parse(text, output, name, role))
+			return strlen(output);
+	}
+	return 0;
+}

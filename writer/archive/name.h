@@ -7,6 +7,7 @@
 
 #include <limits.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 enum { QUEUE_ALL = -1, ARCHIVE_NAME_EXTRA = 80 /* the most that follows NAME */ };
@@ -37,5 +38,7 @@ const char *archive_name_format(char path[PATH_MAX], const char *prefix,
 /* Accepts only what archive_name_format() gives. */
 bool archive_name_parse(const char *text, const char *prefix, struct archive_name *name,
 			enum archive_role *role);
+/* The same, for a name with no directory, of any output. Returns the length of NAME, or 0. */
+size_t archive_name_split(const char *text, struct archive_name *name, enum archive_role *role);
 
 #endif

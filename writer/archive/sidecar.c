@@ -81,6 +81,8 @@ static size_t format_sidecar(const struct sidecar *sidecar, char text[TEXT_MAX])
 
 	if (root && !loss_json_set_detail(root, sidecar->lost, &sidecar->detail) &&
 	    !set_recovery(root, sidecar) && !set_cuts(root, sidecar) && !set_scope(root, sidecar) &&
+	    !(sidecar->previous &&
+	      json_object_set_new(root, "previous", count_json(sidecar->previous))) &&
 	    !(sidecar->window &&
 	      json_object_set_new(root, "trigger", window_json(sidecar->window))) &&
 	    !(sidecar->replay && json_object_set_new(root, "replay", json_true())))
@@ -163,6 +165,7 @@ bool sidecar_read(const char *path, struct sidecar *sidecar)
 			.recovered = json_is_true(json_object_get(root, "recovered")),
 			.replay = json_is_true(json_object_get(root, "replay")),
 			.has_window = json_object_get(root, "trigger"),
+			.previous = number_at(root, "previous", 0),
 			.holes = number_at(root, "holes", 0),
 			.damaged_bytes = number_at(root, "damaged_bytes", 0),
 		};

@@ -26,7 +26,8 @@ struct sidecar {
 	bool has_flows;		   /* in place of the packets that it counts */
 	struct flow_scope scope;   /* of those; all false if it was recovered */
 	bool recovered, replay;
-	bool has_window;	       /* all that is read back of `window` */
+	bool has_window;   /* all that is read back of `window` */
+	uint64_t previous; /* the sequence number of the file that was kept before it, or 0 */
 	uint64_t holes, damaged_bytes; /* what recovery found */
 	const struct window *window;   /* of a trigger output, or NULL */
 };
