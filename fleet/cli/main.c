@@ -2,11 +2,13 @@
 #include <pcap/pcap.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 
 #include "base/spelling.h"
 #include "cli/term/console.h"
 #include "fleet/cli/commands.h"
 #include "fleet/http/http.h"
+#include "fleet/http/url.h"
 
 #define SEE_HELP "rcap fleet --help lists the commands"
 
@@ -49,6 +51,22 @@ static int refuse_command(const char *word)
 	return console_error(&err);
 }
 
+/* Any message about the arguments might repeat one, so this comes before all of them. */
+static int check_no_passwords(int argc, char **argv, struct error *err)
+{
+	for (int i = 1; i < argc; i++) {
+		const char *host = strstr(argv[i], "://");
+
+		/* An object's name may hold an '@'. */
+		if (host && memchr(host, '@',
+				   strcasestr(argv[i], "s3://") ? strcspn(host + 3, "/") + 3
+								: strlen(host)))
+			return fail(err, 0, URL_CREDENTIALS_REMEDY,
+				    "a URL among the arguments holds a user or a password");
+	}
+	return 0;
+}
+
 static int execute(const struct command *command, int argc, char **argv)
 {
 	struct error err;
@@ -63,6 +81,10 @@ static int execute(const struct command *command, int argc, char **argv)
 
 static int run_command(int argc, char **argv)
 {
+	struct error err;
+
+	if (check_no_passwords(argc, argv, &err))
+		return console_error(&err);
 	if (argc < 2) {
 		fputs(help, stderr);
 		return EXIT_FAILURE;
@@ -86,5 +108,7 @@ static int run_command(int argc, char **argv)
 
 int main(int argc, char **argv)
 {
+	/* A core dump would hold the credentials. */
+	prctl(PR_SET_DUMPABLE, 0);
 	return program_run(run_command, argc, argv);
 }

@@ -1,10 +1,12 @@
 /*
  * Where the object store is, and who we are to it and to ClickHouse. A setting comes from its
- * environment variable, or else from the systemd credential of the same name, or else, for the store,
- * from AWS's shared files. No server is ever asked. For one thread at a time.
+ * environment variable, or else from the systemd credential of the same name, or else, for the
+ * store, from AWS's shared files. No server is ever asked. For one thread at a time.
  */
 #ifndef RCAP_FLEET_HTTP_CREDENTIALS_H
 #define RCAP_FLEET_HTTP_CREDENTIALS_H
+
+#include <limits.h>
 
 #include "fleet/http/url.h"
 
@@ -18,6 +20,7 @@ struct aws_settings {
 	bool has_endpoint;
 	enum aws_addressing addressing; /* AWS_S3_ADDRESSING_STYLE, or the profile's */
 	char region[64];		/* us-east-1 unless set */
+	char ca_file[PATH_MAX];		/* AWS_CA_BUNDLE, for http_request.ca_file; or "" */
 	char key_id[CREDENTIAL_MAX], secret[CREDENTIAL_MAX];
 	char token[SESSION_TOKEN_MAX]; /* "" if there is none */
 };

@@ -231,11 +231,10 @@ static const char *variable(const char *name)
 	return value && *value ? value : NULL;
 }
 
-/* The curl command and AWS's tools read these variables. The library does not. */
-static CURLcode set_trust(CURL *curl)
+/* The curl command reads these variables. The library does not. */
+static CURLcode set_trust(CURL *curl, const char *ca_file)
 {
-	const char *file =
-		variable("AWS_CA_BUNDLE") ?: variable("CURL_CA_BUNDLE") ?: variable("SSL_CERT_FILE");
+	const char *file = ca_file && *ca_file ? ca_file : variable("CURL_CA_BUNDLE") ?: variable("SSL_CERT_FILE");
 	const char *directory = variable("SSL_CERT_DIR");
 	CURLcode code = curl_easy_setopt(curl, CURLOPT_SSLVERSION, (long)CURL_SSLVERSION_TLSv1_2);
 
@@ -298,7 +297,8 @@ static CURLcode prepare(struct http_transfer *transfer)
 	curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, watch);
 	curl_easy_setopt(curl, CURLOPT_XFERINFODATA, transfer);
 	curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
-	return set_trust(curl) ?: curl_easy_setopt(curl, CURLOPT_URL, request->url);
+	return set_trust(curl, request->ca_file)
+		       ?: curl_easy_setopt(curl, CURLOPT_URL, request->url);
 }
 
 /* TLS writes to the socket without MSG_NOSIGNAL, while a closed pipe should still end a command. */
@@ -327,9 +327,12 @@ static bool code_is_transient(CURLcode code)
 
 static int explain(struct http_transfer *transfer, CURLcode code)
 {
-	const char *cause = *transfer->cause ? transfer->cause : curl_easy_strerror(code);
+	const char *cause = transfer->cause;
 	struct error *err = transfer->err;
 
+	/* libcurl quotes a proxy's URL that it cannot use, password and all. */
+	if (!*cause || strchr(cause, '@') || strstr(cause, "nsupported proxy"))
+		cause = curl_easy_strerror(code);
 	if (transfer->has_failed)
 		return -1;
 	if (http_is_cancelled())

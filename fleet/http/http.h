@@ -1,7 +1,7 @@
 /*
- * The HTTP client, on libcurl. It speaks only HTTP and HTTPS, verifies TLS, follows no redirect, and
- * gives up on a server that stalls. Connections are kept for reuse. After http_start(), any thread
- * may call. Messages name the server and never a header, so credentials may go in headers.
+ * The HTTP client, on libcurl. It speaks only HTTP and HTTPS, verifies TLS, follows no redirect,
+ * and gives up on a server that stalls. Connections are kept for reuse. After http_start(), any
+ * thread may call. Messages name the server and never a header, so credentials may go in headers.
  */
 #ifndef RCAP_FLEET_HTTP_HTTP_H
 #define RCAP_FLEET_HTTP_HTTP_H
@@ -47,8 +47,9 @@ struct http_request {
 			  size_t bytes, struct error *err);
 	void *context;
 
-	size_t body_max;  /* a longer 2xx body that is kept fails; 0 for HTTP_BODY_MAX_DEFAULT */
-	unsigned stall_s; /* how long the server may be silent; 0 for the default of 30 */
+	size_t body_max;     /* a longer 2xx body that is kept fails; 0 for HTTP_BODY_MAX_DEFAULT */
+	const char *ca_file; /* NULL or "" for SSL_CERT_FILE, or else the system's */
+	unsigned stall_s;    /* how long the server may be silent; 0 for the default of 30 */
 };
 
 /* Once, before any other thread starts; and once after they have ended. */
@@ -73,7 +74,8 @@ void http_response_free(struct http_response *response);
  *
  *	struct http_retry retry = { 0 };
  *
- *	while ((result = attempt(&response, err)) && response.is_transient && http_retry_wait(&retry))
+ *	while ((result = attempt(&response, err)) && response.is_transient &&
+ *http_retry_wait(&retry))
  *		;
  */
 struct http_retry {
@@ -82,7 +84,7 @@ struct http_retry {
 	uint64_t since_ns;
 };
 
-/* False, at once, if the attempts are used up, have taken a minute, or were cancelled. */
+/* False, at once, if the attempts are used up, have failed for 30 s, or were cancelled. */
 bool http_retry_wait(struct http_retry *retry);
 
 /* Ends every request and wait, now and from now on. A signal handler may call it. */

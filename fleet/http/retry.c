@@ -11,7 +11,7 @@
 enum { ATTEMPTS_DEFAULT = 7 };
 #define FIRST_WAIT_NS (48 * NS_PER_MS)
 #define LONGEST_WAIT_NS (8 * NS_PER_S)
-#define PATIENCE_NS (60 * NS_PER_S)
+#define PATIENCE_NS (30 * NS_PER_S)
 
 /* A futex, since a signal handler must be able to wake any number of threads. */
 static _Atomic uint32_t cancelled;
@@ -50,7 +50,7 @@ bool http_retry_wait(struct http_retry *retry)
 	if (!retry->attempts++)
 		retry->since_ns = now_ns;
 	if (retry->attempts >= (retry->attempts_max ?: ATTEMPTS_DEFAULT) ||
-	    now_ns - retry->since_ns >= PATIENCE_NS / 2)
+	    now_ns - retry->since_ns >= PATIENCE_NS)
 		return false;
 	/* The clock's last digits differ enough to keep a fleet from coming back in step. */
 	return http_sleep(most_ns / 2 + most_ns / 2 / 1024 * (now_ns % 1021));

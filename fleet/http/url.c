@@ -9,8 +9,7 @@
 
 #include "base/units.h"
 
-#define ALPHANUMERIC "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
-#define UNRESERVED ALPHANUMERIC "-._~"
+#define UNRESERVED URL_ALPHANUMERIC "-._~"
 #define URL_FORM "write it as https://HOST[:PORT][/PATH]"
 
 /* The length of the host name or bracketed IPv6 address that the text begins with, or 0. */
@@ -20,7 +19,7 @@ static size_t host_bytes(const char *text)
 	size_t bytes = strcspn(text, "]");
 
 	if (*text != '[')
-		return strspn(text, ALPHANUMERIC "-._");
+		return strspn(text, URL_ALPHANUMERIC "-._");
 	if (!text[bytes] || bytes > sizeof(address))
 		return 0;
 	snprintf(address, sizeof(address), "%.*s", (int)bytes - 1, text + 1);

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 
+#define URL_ALPHANUMERIC "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 #define URL_CREDENTIALS_REMEDY \
 	"credentials go in CLICKHOUSE_USER and CLICKHOUSE_PASSWORD, or the AWS_* variables"
 
