@@ -9,9 +9,11 @@ import pytest
 
 from tests.system.conftest import far, host, near, rcap, small_capture, veth, workdir  # noqa: F401
 
-pytest.register_assert_rewrite("fleets", "servers")
+pytest.register_assert_rewrite("fleet_recordings", "fleets", "servers")
 
+import fleet_recordings  # noqa: E402
 import fleets  # noqa: E402
+import proxies  # noqa: E402
 import servers  # noqa: E402
 
 
@@ -52,4 +54,18 @@ def bucket(request):
 @pytest.fixture
 def fleet(network, workdir):  # noqa: F811
     with contextlib.closing(fleets.Fleet(network, workdir)) as made:
+        yield made
+
+
+@pytest.fixture
+def proxy_for():
+    """Puts a proxy before a database or a bucket. It stands in for that, in `using` too."""
+    with contextlib.ExitStack() as stack:
+        yield lambda service: stack.enter_context(contextlib.closing(proxies.before(service)))
+
+
+@pytest.fixture(scope="session")
+def recordings():
+    """Of three recorders. Ship a copy_to() if the test changes or removes files."""
+    with fleet_recordings.three() as made:
         yield made

@@ -57,7 +57,7 @@ class Server:
         env.built(f"fetched/{self.package}.fetched")
         env.need_tools("setpriv", "mount")
         self.network, self.process, self.port = network, None, next(ports)
-        self.url = f"http://127.0.0.1:{self.port}"
+        self.url, self.is_up = f"http://127.0.0.1:{self.port}", False
         self.directory = Path(tempfile.mkdtemp(prefix=f"rcap-test-{self.package}-"))
         self.log = self.directory / "log"
         (self.directory / "program").mkdir()
@@ -76,8 +76,9 @@ class Server:
                     "sh", "-c", ENCLOSE, env.BUILD / "fetched" / self.package, self.directory,
                     *users.AS_NOBODY, "env", *(f"{name}={variables[name]}" for name in variables),
                     *argv, stdout=log, stderr=log, env={"PATH": os.environ["PATH"], "HOME": "/tmp"})
-        if wait:
-            env.wait_until(self.answers, f"{self.package} to start", 2 * env.PATIENCE_S)
+        if wait and not self.is_up:
+            self.is_up = env.wait_until(self.answers, f"{self.package} to start",
+                                        2 * env.PATIENCE_S)
         return self
 
     def answers(self):
@@ -94,7 +95,7 @@ class Server:
         if self.process:
             self.process.kill()
             self.process.wait()
-            self.process = None
+            self.process, self.is_up = None, False
 
     def close(self):
         self.kill()
@@ -220,7 +221,8 @@ class S3Server(Server):
 
     def is_ready(self):
         """A server may list its buckets before it can store anything."""
-        self.request("PUT", "/ready")
+        if self.request("HEAD", "/ready")[0] == 404:
+            self.request("PUT", "/ready")
         return self.request("PUT", "/ready/object", bytes(4096))[0] == 200
 
     def bucket(self, name=None):
