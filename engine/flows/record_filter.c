@@ -8,11 +8,7 @@
 #include "steer/analysis/cover.h"
 #include "steer/filter/lexer.h"
 
-enum {
-	FRAME_BYTES = 96,
-	/* What a record does not hold reads as this, so ARP is about a reserved address. */
-	FILLER = 0xf0,
-};
+enum { FRAME_BYTES = 96 };
 
 static struct token word_after(struct token token)
 {
@@ -88,7 +84,7 @@ static void make_frame(uint8_t frame[FRAME_BYTES], const struct flow_tuple *tupl
 	uint16_t ethertype = tuple->ethertype || !tuple->ip_version ? tuple->ethertype : of_version;
 	uint8_t *type = frame + 2 * (size_t)ETH_ALEN;
 
-	memset(frame, FILLER, FRAME_BYTES);
+	memset(frame, RECORD_FILLER, FRAME_BYTES);
 	for (unsigned i = 0; i < FLOW_VLANS_MAX && tuple->vlans[i]; i++, type += TAG_BYTES) {
 		store_be16(type, ETH_P_8021Q);
 		store_be16(type + 2, tuple->vlans[i]);
@@ -169,7 +165,7 @@ static unsigned find_networks(const struct filter *filter, struct network networ
 		if (!network.bytes || (network.family == AF_INET && network.bytes > 4))
 			return 0;
 		if (cover->cubes[i].family == FAMILY_OTHER) {
-			if (*network.address == FILLER)
+			if (*network.address == RECORD_FILLER)
 				return 0;
 			continue;
 		}

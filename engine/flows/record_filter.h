@@ -10,6 +10,9 @@
 #include "format/flow/reader.h"
 #include "steer/filter/filter.h"
 
+/* What a record does not hold reads as this, so ARP is about a reserved address. */
+enum { RECORD_FILLER = 0xf0 };
+
 struct record_filter {
 	struct filter *filter;	    /* NULL for none */
 	const struct flow_ids *ids; /* borrowed; with a count of 0, any flow */
