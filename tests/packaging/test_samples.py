@@ -1,9 +1,9 @@
 """The alert rules, judged by promtool, and the shipping program, against an S3 server."""
 
+import contextlib
 import os
 import re
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -12,10 +12,9 @@ import daemons
 import env
 import frames
 import packages
+import servers
 
 ALERTS = env.ROOT / "etc/alerts.yml"
-# On the loopback of the test's own namespace.
-ADDRESS, USER, PASSWORD = "127.0.0.1:9000", "tester", "only-for-this-test"
 
 
 def test_alerts_are_valid_and_fire_when_they_should():
@@ -32,41 +31,24 @@ def test_alerts_use_metrics_that_exist(rcap, veth):
         r"^\w+", running.ask("status", "--prometheus"), re.MULTILINE)), f"all of {used}")
 
 
-class S3Server:
+@pytest.fixture
+def server(veth):
     """MinIO, which is down until start()."""
-
-    def __init__(self, namespace, directory):
-        why_not = env.BUILD / "fetched/minio.why-not"
-        if why_not.exists():
-            pytest.skip(f"no S3 server: {why_not.read_text().strip()}")
-        env.need_tools("rclone")
-        self.namespace, self.directory = namespace, directory
-        self.config = directory / "rclone.conf"
-        self.config.write_text(
-            f"[archive]\ntype = s3\nprovider = Minio\nendpoint = http://{ADDRESS}\n"
-            f"access_key_id = {USER}\nsecret_access_key = {PASSWORD}\n")
-        self.config.chmod(0o644)
-        namespace.ip("link", "set", "lo", "up")
-
-    def start(self):
-        self.namespace.spawn(
-            env.built("fetched/minio/bin/minio"), "server", "--quiet", "--address", ADDRESS,
-            self.directory / "objects", stdout=subprocess.DEVNULL,
-            env={"PATH": os.environ["PATH"], "HOME": self.directory, "MINIO_ROOT_USER": USER,
-                 "MINIO_ROOT_PASSWORD": PASSWORD, "MINIO_UPDATE": "off", "MINIO_BROWSER": "off"})
-        env.wait_until(lambda: ADDRESS in self.namespace.run("ss", "-ltn"), "the S3 server")
-        self.rclone("mkdir", "archive:rcap")
-
-    def rclone(self, *words):
-        return packages.run(*self.namespace.wrap(["rclone"]), "--config", self.config, *words)
+    veth.near.ip("link", "set", "lo", "up")
+    with contextlib.closing(servers.Minio(veth.near)) as made:
+        yield made
 
 
-def test_files_are_shipped_even_after_an_outage(rcap, veth, workdir):
-    server = S3Server(veth.near, workdir)
+def test_files_are_shipped_even_after_an_outage(rcap, veth, workdir, server):
+    env.need_tools("rclone")
+    config = workdir / "rclone.conf"
+    config.write_text(f"[archive]\ntype = s3\nprovider = Minio\nendpoint = {server.url}\n"
+                      f"access_key_id = {servers.USER}\nsecret_access_key = {servers.PASSWORD}\n")
+    config.chmod(0o644)
     hook = shutil.copy(env.ROOT / "etc/ship-rclone.sh", workdir)
     running = daemons.Daemon(
         rcap, veth, f"output all on-close {hook}\ncapture all: any",
-        prefix=["env", "-i", f"PATH={os.environ['PATH']}", f"RCLONE_CONFIG={server.config}",
+        prefix=["env", "-i", f"PATH={os.environ['PATH']}", f"RCLONE_CONFIG={config}",
                 "RCLONE_LOW_LEVEL_RETRIES=1", "RCAP_SHIP_TO=archive:rcap/a host"])
     first, second = frames.stream(2)
 
@@ -74,14 +56,14 @@ def test_files_are_shipped_even_after_an_outage(rcap, veth, workdir):
     running["all"].wait_for(first)
     running.ask("rotate")
     running.wait_for_stats(lambda now: now["hook_failures"] == 1, "the hook to fail")
-    server.start()
+    bucket = server.bucket("rcap")
     veth.send([second])
     running.stop()
 
     assert running.stats["hook_failures"] == 1
     assert running["all"].frames() == [first, second]
-    server.rclone("copy", "archive:rcap/a host/all", workdir / "back")
-    shipped, kept = ({path.name: path.read_bytes() for path in directory.glob("all-*")}
-                     for directory in (workdir / "back", running["all"].path))
+    shipped = {key: bucket.get(key) for key in bucket.keys()}
+    kept = {f"a host/all/{path.name}": path.read_bytes()
+            for path in running["all"].path.glob("all-*")}
     assert shipped == kept and len(kept) == 4
     assert list(running["all"].path.glob(".unshipped/*")) == []

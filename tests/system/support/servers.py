@@ -49,6 +49,15 @@ def connect(network, port):
     return network.call(socket.create_connection, ("127.0.0.1", port), env.PATIENCE_S)
 
 
+def request(network, port, method, target, body=b"", headers={}):
+    """The status and the body."""
+    connection = http.client.HTTPConnection("127.0.0.1", port)
+    with connect(network, port) as connection.sock:
+        connection.request(method, target, body, headers)
+        answer = connection.getresponse()
+        return answer.status, answer.read()
+
+
 class Server:
     def __init__(self, network):
         why_not = env.BUILD / f"fetched/{self.package}.why-not"
@@ -102,12 +111,7 @@ class Server:
         shutil.rmtree(self.directory)
 
     def request(self, method, target, body=b"", headers={}):
-        """The status and the body."""
-        connection = http.client.HTTPConnection("127.0.0.1", self.port)
-        with connect(self.network, self.port) as connection.sock:
-            connection.request(method, target, body, headers)
-            answer = connection.getresponse()
-            return answer.status, answer.read()
+        return request(self.network, self.port, method, target, body, headers)
 
 
 class ClickHouse(Server):
@@ -220,10 +224,7 @@ class S3Server(Server):
             f"Signature={key.hex()}")})
 
     def is_ready(self):
-        """A server may list its buckets before it can store anything."""
-        if self.request("HEAD", "/ready")[0] == 404:
-            self.request("PUT", "/ready")
-        return self.request("PUT", "/ready/object", bytes(4096))[0] == 200
+        return self.request("GET", "/")[0] == 200
 
     def bucket(self, name=None):
         return Bucket(self.start(), name or f"test{next(buckets)}")
@@ -248,14 +249,23 @@ class Seaweedfs(S3Server):
 
     def __init__(self, network):
         super().__init__(network)
-        self.ports = [f"-{part}.port={next(ports)}" for part in ("master", "volume", "filer")]
+        self.ports = {part: next(ports) for part in ("master", "volume", "filer")}
+
+    def is_ready(self):
+        """It lists buckets before its volume server has joined.
+
+        Once it has a volume, it makes no other until 15 s after its start. So this writes nothing.
+        """
+        return super().is_ready() and b'"Url"' in request(
+            self.network, self.ports["master"], "GET", "/dir/status")[1]
 
     def prepare(self):
         self.put_file("s3.json", json.dumps({"identities": [{
             "name": USER, "actions": ["Admin"],
             "credentials": [{"accessKey": USER, "secretKey": PASSWORD}]}]}))
         # Each bucket takes a volume of its own. By default, an election would take ten seconds.
-        return (["program/bin/weed", "server", "-dir=/tmp", "-ip=127.0.0.1", *self.ports,
+        return (["program/bin/weed", "server", "-dir=/tmp", "-ip=127.0.0.1",
+                 *(f"-{part}.port={port}" for part, port in self.ports.items()),
                  "-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-volume.max=1000",
                  "-master.electionTimeout=200ms", "-master.heartbeatInterval=50ms", "-s3",
                  f"-s3.port={self.port}", "-s3.port.iceberg=0", "-s3.config=/tmp/s3.json"],
