@@ -10,8 +10,7 @@
 #include <stdbool.h>
 
 #include "base/error.h"
-
-enum { RECORDER_NAME_MAX = 255 };
+#include "fleet/clickhouse/rows.h"
 
 struct clickhouse;
 

@@ -2,45 +2,7 @@
 #ifndef RCAP_FLEET_CLICKHOUSE_FILES_H
 #define RCAP_FLEET_CLICKHOUSE_FILES_H
 
-#include "engine/flows/minutes.h"
 #include "fleet/clickhouse/clickhouse.h"
-#include "writer/archive/sidecar.h"
-
-/* These numbers are stored. */
-enum shipped_state {
-	SHIPPED_WHOLE = 1,
-	SHIPPED_DAMAGED = 2, /* what could be read of it is there */
-	SHIPPED_LOST = 4,    /* it was removed before it was shipped */
-	SHIPPED_PRUNED = 8,
-	SHIPPED_PRESENT = SHIPPED_WHOLE | SHIPPED_DAMAGED,
-};
-
-/* A later row with the same recorder, name, identity and span replaces an earlier one. */
-struct shipped_file {
-	const char *recorder;
-	const char *name;   /* with no directory */
-	const char *series; /* the shipper's name for the files that `sequence` counts; or NULL */
-	uint64_t sequence;
-	uint64_t identity; /* the shipper's: it tells apart files that had the same name */
-	struct time_span
-		span; /* never empty, even with no packets. Its end decides when it is pruned */
-	enum shipped_state state;
-	bool has_flows; /* or else packets */
-	uint64_t bytes;
-	uint64_t lost_files; /* how many a row of SHIPPED_LOST stands for */
-
-	const char *url;      /* s3://BUCKET/KEY; "" or NULL if it is not in a store */
-	uint64_t index_bytes; /* 0 with no index */
-	uint64_t modified_ns; /* of the local file, which its index names */
-
-	/* Of a flow file, set by clickhouse_load(). Its records carry `load`, which is never 0. */
-	uint64_t load, records;
-
-	bool has_sidecar;
-	struct sidecar sidecar; /* all that sidecar_read() gives */
-
-	uint64_t listed_ns; /* set by the table */
-};
 
 /* Adds or replaces rows. Many in one call cost the server much less than a call for each. */
 int clickhouse_files_put(struct clickhouse *db, const struct shipped_file *files, size_t count,
@@ -79,7 +41,8 @@ void shipped_files_free(struct shipped_files *list);
 /*
  * Removes the recorder's records and file rows of the whole days (UTC) before that time, but none
  * of a file that is still SHIPPED_PRESENT. So first put the files as SHIPPED_PRUNED, which hides
- * their records at once. It never touches another recorder's.
+ * their records at once. It never touches another recorder's. Do not prune during a load for the
+ * same recorder, whose records no file names yet.
  */
 int clickhouse_prune(struct clickhouse *db, const char *recorder, uint64_t before_ns,
 		     struct error *err);
