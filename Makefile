@@ -116,6 +116,13 @@ demo:
 	@mkdir -p $B/demo
 	@$(SUDO) tests/demo.sh $B $B/demo
 
+fleet-demo:
+	@$(INSTALL_DEPS) build fleet-demo
+	@echo "Building in $B, and fetching ClickHouse and MinIO into it"
+	@$(SUBMAKE) all clickhouse minio
+	@mkdir -p $B/fleet-demo
+	@$(SUDO) env RCAP_BUILD=$(abspath $B) $(PYTHON) -B tests/fleet/demo.py $B/fleet-demo
+
 BASELINE_TREE = $B/baseline/$(shell git rev-parse $(BASELINE))
 bench:
 	@$(INSTALL_DEPS) build bench
@@ -187,6 +194,6 @@ lint-tidy/%:
 		-Xclang -analyzer-config -Xclang max-nodes=$(TIDY_NODES)
 
 .DELETE_ON_ERROR:
-.PHONY: all clean demo bench soak tools unit-tests
+.PHONY: all clean demo fleet-demo bench soak tools unit-tests
 .PHONY: asan tsan instrument-asan instrument-tsan
 .PHONY: lint lint-all lint-format lint-layers lint-shell lint-python

@@ -3,7 +3,7 @@
 set -euo pipefail
 
 usage() {
-	echo "usage: $0 build|rpm|deb|demo|test|vm|packaging|aarch64|coverage|fuzz|lint|bench..." >&2
+	echo "usage: $0 build|rpm|deb|demo|fleet-demo|test|vm|packaging|aarch64|coverage|fuzz|lint|bench..." >&2
 	exit 2
 }
 
@@ -17,6 +17,7 @@ apt_packages() {
 	packaging) echo git rpmlint rclone systemd ;;
 	aarch64) echo gcc-aarch64-linux-gnu qemu-user ;;
 	demo) echo iproute2 iperf3 tcpdump ;;
+	fleet-demo) echo iproute2 tcpdump python3-pytest ;;
 	test)
 		echo libcmocka-dev python3-pytest python3-pytest-xdist iproute2 ethtool procps \
 			iperf3 tcpdump tshark ibverbs-utils perftest libfaketime man-db \
@@ -44,6 +45,7 @@ dnf_packages() {
 	packaging) echo git rpmlint rclone systemd ;;
 	aarch64) echo make ;; # that suite needs Debian's libraries, and skips here
 	demo) echo util-linux iproute iperf3 tcpdump ;;
+	fleet-demo) echo util-linux iproute tcpdump python3-pytest ;;
 	test) echo libcmocka-devel libasan libubsan libtsan python3-pytest python3-pytest-xdist \
 		util-linux iproute ethtool procps-ng iperf3 tcpdump wireshark-cli \
 		libibverbs-utils perftest libfaketime man-db e2fsprogs tmux zstd bindfs strace \

@@ -186,6 +186,8 @@ SUITES = {
     "aarch64": run_aarch64,
     "clone": lambda build: run_pytest(build, CLONE, workers=0),
     "servers": lambda build: run_pytest(build, SERVERS, workers=0),
+    # Each worker has servers of its own, and often waits for them.
+    "fleet": lambda build: run_pytest(build, "tests/fleet", workers=CORES + 1),
 }
 
 

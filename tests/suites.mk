@@ -2,7 +2,7 @@
 
 test: SUITES = unit harness system demo
 test-matrix: SUITES = slow unit-asan fuzz pipeline-asan pipeline-tsan el8 packaging
-test-hosts: SUITES = vm soak aarch64 clone servers
+test-hosts: SUITES = vm soak aarch64 clone servers fleet
 test-vm: SUITES = vm
 
 # The matrix builds for aarch64 too, but leaves the emulator to test-hosts.
@@ -25,6 +25,8 @@ aarch64.installs = aarch64
 clone.installs = packaging
 servers.builds = minio
 servers.installs = packaging
+fleet.builds = clickhouse chdb minio seaweedfs
+fleet.installs = packaging
 
 suites_need = $(sort $(foreach suite,$(SUITES) $(BUILD_ONLY),$($(suite).$1)))
 

@@ -9,8 +9,9 @@ import pytest
 
 from tests.system.conftest import far, host, near, rcap, small_capture, veth, workdir  # noqa: F401
 
-pytest.register_assert_rewrite("fleet_recordings", "fleets", "servers")
+pytest.register_assert_rewrite("fleet_judge", "fleet_recordings", "fleets", "servers")
 
+import fleet_judge  # noqa: E402
 import fleet_recordings  # noqa: E402
 import fleets  # noqa: E402
 import proxies  # noqa: E402
@@ -61,11 +62,12 @@ def fleet(network, workdir):  # noqa: F811
 def proxy_for():
     """Puts a proxy before a database or a bucket. It stands in for that, in `using` too."""
     with contextlib.ExitStack() as stack:
-        yield lambda service: stack.enter_context(contextlib.closing(proxies.before(service)))
+        yield lambda service, shard=0: stack.enter_context(
+            contextlib.closing(proxies.before(service, shard)))
 
 
 @pytest.fixture(scope="session")
 def recordings():
     """Of three recorders. Ship a copy_to() if the test changes or removes files."""
-    with fleet_recordings.three() as made:
+    with fleet_recordings.three(fleet_judge.SEED) as made:
         yield made

@@ -218,5 +218,7 @@ class BucketProxy(Proxy):
         return Answer(200, [("Content-Type", "application/xml")], self.ERROR)
 
 
-def before(service):
-    return (BucketProxy if isinstance(service, servers.Bucket) else DatabaseProxy)(service)
+def before(service, shard=0):
+    if isinstance(service, servers.Bucket):
+        return BucketProxy(service)
+    return DatabaseProxy(service, shard)

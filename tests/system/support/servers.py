@@ -158,8 +158,8 @@ class ClickHouse(Server):
         assert status == 200, body
         return body.decode(errors="surrogateescape")
 
-    def database(self):
-        return Database(self.start())
+    def database(self, name=None):
+        return Database(self.start(), name)
 
 
 class CurrentClickHouse(ClickHouse):
@@ -197,8 +197,8 @@ class Shards:
 class Database:
     """A name that no other test has. The shipper makes the database."""
 
-    def __init__(self, server):
-        self.server, self.shards, self.name = server, server.shards, next(server.names)
+    def __init__(self, server, name=None):
+        self.server, self.shards, self.name = server, server.shards, name or next(server.names)
         self.urls = [f"{shard.url}/{self.name}" for shard in self.shards]
         self.url, self.environment = self.urls[0], dict(server.credentials)
 
