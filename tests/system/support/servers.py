@@ -25,8 +25,8 @@ import net
 import users
 
 USER, PASSWORD = "tester", "only-for-this-test"
-# A database is sharded if a cluster has its name, so shards know a cluster for each of these.
-NAMES = [f"test{number}" for number in range(200)]
+# A database is sharded over the cluster of its name, as the first one is, or else over "rcap".
+CLUSTERS = ["test0", "rcap"]
 # With its directory in place of /tmp, a server leaves nothing behind, and nobody can reach its
 # program wherever the build is.
 ENCLOSE = ('mount --bind "$0" "$1/program" && mount --rbind "$1" /tmp && shift && cd /tmp && '
@@ -123,7 +123,7 @@ class ClickHouse(Server):
     def __init__(self, network):
         super().__init__(network)
         self.native_port = next(ports)
-        self.shards, self.names = [self], iter(NAMES)
+        self.shards, self.names = [self], (f"test{number}" for number in itertools.count())
         # Settings of the user's profile, read at start().
         self.settings = {}
 
@@ -132,7 +132,8 @@ class ClickHouse(Server):
             f"<shard><replica><host>127.0.0.1</host><port>{shard.native_port}</port>"
             f"<user>{USER}</user><password>{PASSWORD}</password></replica></shard>"
             for shard in self.shards)
-        clusters = "".join(f"<{name}>{shards}</{name}>" for name in NAMES if len(self.shards) > 1)
+        clusters = "".join(f"<{name}>{shards}</{name}>" for name in CLUSTERS
+                           if len(self.shards) > 1)
         settings = "".join(f"<{name}>{value}</{name}>" for name, value in self.settings.items())
         self.put_file("config.xml", f"""<yandex>
             <logger><console>1</console><level>warning</level></logger>
