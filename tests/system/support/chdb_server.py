@@ -41,7 +41,8 @@ class Refused(Exception):
 
 class Session:
     def __init__(self):
-        self.connection = chdb.chdb_connect(2, (TEXT * 2)(b"clickhouse", b"--path=/tmp/data"))
+        argv = b"clickhouse", b"--path=/tmp/data", b"--config-file=/tmp/engine.xml"
+        self.connection = chdb.chdb_connect(len(argv), (TEXT * len(argv))(*argv))
 
     def run(self, sql, form=b"TabSeparated"):
         result = chdb.chdb_query_n(self.connection[0], sql, len(sql), form, len(form))

@@ -12,6 +12,7 @@ import shlex
 import shutil
 import struct
 import subprocess
+import time
 from collections import Counter
 
 import env
@@ -74,7 +75,8 @@ class Site:
     """Three recorders that ship copies of their recordings. Those are gone before any question."""
 
     def __init__(self, fleet, recordings, database, bucket):
-        self.fleet, self.recordings, self.database, self.bucket = fleet, recordings, database, bucket
+        self.fleet, self.recordings = fleet, recordings
+        self.database, self.bucket = database, bucket
         self.copies = [recording.copy_to(fleet.directory) for recording in recordings]
         self.rng = random.Random(SEED)
         # What questions go through; a test may put proxies here.
@@ -100,6 +102,20 @@ class Site:
     def ship(self):
         for shipper in [self.spawn_shipper(i, "--once") for i in range(len(self.copies))]:
             shipper.wait()
+
+    def wait_until_shipped(self):
+        def count_listed():
+            time.sleep(0.1)
+            try:
+                return sum(int(self.database.query(
+                    "SELECT count() FROM files FINAL WHERE has_flows OR url != ''", shard) or 0)
+                    for shard in range(len(self.database.shards)))
+            except AssertionError:
+                return None  # no tables yet
+
+        files = sum(len(list(copy.directory.glob("*/*.json"))) for copy in self.copies)
+        env.wait_until(lambda: count_listed() == files, f"{files} files to be listed",
+                       4 * env.PATIENCE_S)
 
     def ask(self, command, *args, by_store=False):
         source = ["--store", self.store] if by_store else ["--clickhouse", self.asked_database.url]
@@ -189,12 +205,12 @@ class Site:
         assert self.check_flows() > 1000
         assert self.check_fetch() == self.check_fetch(by_store=True) == seen
 
-    def check_at_random(self, questions):
+    def check_at_random(self, questions, of_flows=True):
         """So many of each command. Shows all that fail."""
         self.remove_local_files()
         failures, answered = [], Counter()
         for _ in range(questions * ROUNDS):
-            for check in self.random_flows, self.random_fetch:
+            for check in [self.random_flows] * of_flows + [self.random_fetch]:
                 try:
                     answered[check.__name__] += check() > 0
                 except AssertionError as failure:

@@ -164,11 +164,18 @@ class ClickHouse(Server):
 
 
 class CurrentClickHouse(ClickHouse):
-    """The current engine, which comes as a library, behind chdb_server.py."""
+    """The current engine, which comes as a library, behind chdb_server.py.
+
+    It takes no connections from other shards, so the database "sharded" has a cluster of one.
+    """
 
     package = "chdb"
 
     def prepare(self):
+        self.put_file("engine.xml", f"""<clickhouse><tcp_port>{self.native_port}</tcp_port>
+            <remote_servers><sharded><shard><replica>
+            <host>127.0.0.1</host><port>{self.native_port}</port>
+            </replica></shard></sharded></remote_servers></clickhouse>""")
         self.put_file("server.py", Path(__file__).with_name("chdb_server.py").read_text())
         return [sys.executable, "server.py", self.port, USER, PASSWORD], {}
 
