@@ -1,7 +1,6 @@
 /* rcap flows: answers from flow files, from packets or from both, and says which. */
 #include <stdlib.h>
 
-#include "base/timestamp.h"
 #include "base/units.h"
 #include "cli/args/arg_hints.h"
 #include "cli/args/conflicts.h"
@@ -34,32 +33,17 @@ static int check_request(struct options *options, struct error *err)
 	return check_options(options, err);
 }
 
-/* Flow files are usually kept for longer than the packets. */
 static int pass_over_flow_files(struct flow_search *search, const char *need, struct error *err)
 {
 	const struct catalog *catalog = &search->catalog;
 	struct time_span packets = catalog_packet_span(catalog);
-	bool reach_back = false, reach_on = false;
-	char text[TIMESTAMP_TEXT_MAX];
 
-	for (size_t i = 0; i < catalog->flow_count; i++) {
-		const struct stored_file *file = &catalog->files[i];
-		struct time_span span = time_span_within(file->span, time_span_of(search->window));
-
-		if (!file->is_listed || time_span_is_empty(packets))
-			return fail(err, 0, NULL, "%s holds no packets, and %s", file->path, need);
-		if (!file->has_sidecar || time_span_is_empty(span))
-			continue;
-		reach_back |= span.first_ns / NS_PER_S < packets.first_ns / NS_PER_S;
-		reach_on |= span.last_ns / NS_PER_S > packets.last_ns / NS_PER_S;
-	}
+	for (size_t i = 0; i < catalog->flow_count; i++)
+		if (!catalog->files[i].is_listed || time_span_is_empty(packets))
+			return fail(err, 0, NULL, "%s holds no packets, and %s",
+				    catalog->files[i].path, need);
 	console_say("answering from packets: %s", need);
-	if (reach_back)
-		console_warn("the flows before %s are left out, as there are no packets of them",
-			     timestamp_format(packets.first_ns, text));
-	if (reach_on)
-		console_warn("the flows after %s are left out, as there are no packets of them",
-			     timestamp_format(packets.last_ns, text));
+	flows_warn_of_reach((struct recorder_search){ .search = search }, packets);
 	return 1;
 }
 
@@ -91,11 +75,26 @@ static int read_flow_files(struct flow_search *search, const struct options *opt
 	return result;
 }
 
+static int read_packets(struct flow_search *search, const struct options *options, bool *has_run)
+{
+	struct packet_reading reading;
+	int status;
+
+	flows_prepare_reading(&reading, search, options);
+	/* The capture warns only of the filter that it is given. */
+	if (reading.options.capture.filter == reading.filter &&
+	    filter_warning(search->filter.filter))
+		console_warn("%s", filter_warning(search->filter.filter));
+	status = flows_read_packets(&reading);
+	*has_run = reading.has_run;
+	return status;
+}
+
 static int answer(struct flow_search *search, const struct options *options)
 {
 	const struct daemon_config *config = &options->capture;
 	int status = EXIT_SUCCESS, reads_packets = 1;
-	struct packet_reading reading = { .has_run = true };
+	bool has_run = true;
 	struct error err;
 
 	if (record_filter_open(&search->filter, flows_judge_records(config) ? config->filter : "",
@@ -103,10 +102,10 @@ static int answer(struct flow_search *search, const struct options *options)
 	    (options->files.count && (reads_packets = read_flow_files(search, options, &err)) < 0))
 		return console_error(&err);
 	if (reads_packets)
-		status = flows_read_packets(search, *options, &reading);
+		status = read_packets(search, options, &has_run);
 	/* What could be read is reported, even if the rest could not. */
 	if (flow_search_settle(search, &err) ||
-	    ((reading.has_run || search->files_read) &&
+	    ((has_run || search->files_read) &&
 	     flows_report(&(struct recorder_search){ .search = search }, 1, options, false, &err)))
 		status = console_error(&err);
 	return unread_conclude(&search->unread, &err) ? console_error(&err) : status;

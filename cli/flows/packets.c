@@ -3,7 +3,6 @@
 #include <signal.h>
 
 #include "cli/main_loop.h"
-#include "cli/term/console.h"
 
 bool flows_judge_records(const struct daemon_config *config)
 {
@@ -39,22 +38,16 @@ const char *flows_need_packets(const struct daemon_config *config, const struct 
 	return config->files.stats ? "--stats counts packets" : NULL;
 }
 
-int flows_read_packets(struct flow_search *search, struct options options,
-		       struct packet_reading *reading)
+void flows_prepare_reading(struct packet_reading *reading, struct flow_search *search,
+			   const struct options *options)
 {
-	struct main_loop loop = { .options = &options, .is_part_of_search = true };
-	struct daemon_config *config = &options.capture;
-	char filter[PACKET_FILTER_BYTES];
-	sigset_t signals;
-	int status;
+	struct daemon_config *config = &reading->options.capture;
 
-	/* A live filter steers, and -c counts what it passes, so both keep the one that was typed.
-	 */
-	if (search->filter.filter && options.files.count && !config->output.packets_max) {
-		record_filter_for_packets(&search->filter, filter);
-		config->filter = filter;
-		if (filter_warning(search->filter.filter))
-			console_warn("%s", filter_warning(search->filter.filter));
+	*reading = (struct packet_reading){ .options = *options };
+	/* A live filter steers, and -c counts what it passes: both keep the one that was typed. */
+	if (search->filter.filter && options->files.count && !config->output.packets_max) {
+		record_filter_for_packets(&search->filter, reading->filter);
+		config->filter = reading->filter;
 	}
 	config->flows.count = 0; /* it would pick tunnels for the flows inside them */
 	config->interface.unfiltered = filter_text_is_empty(config->filter);
@@ -67,6 +60,14 @@ int flows_read_packets(struct flow_search *search, struct options options,
 	config->output.open_sink = flow_search_open_sink;
 	config->output.context = search;
 	config->output.format.flows = true;
+}
+
+int flows_read_packets(struct packet_reading *reading)
+{
+	struct main_loop loop = { .options = &reading->options, .is_part_of_search = true };
+	sigset_t signals;
+	int status;
+
 	pthread_sigmask(SIG_BLOCK, NULL, &signals);
 	status = main_loop_run(&loop);
 	reading->was_interrupted = loop.interrupted_ns;

@@ -10,13 +10,18 @@ bool flows_judge_records(const struct daemon_config *config);
 /* Why flow files cannot answer, or NULL. */
 const char *flows_need_packets(const struct daemon_config *config, const struct catalog *catalog);
 
+/* It must not move once it is prepared. */
 struct packet_reading {
-	bool has_run; /* false if the capture never began */
+	struct options options;		  /* of the capture, which may be changed before it runs */
+	char filter[PACKET_FILTER_BYTES]; /* one that passes whole flows, in place of the typed one
+					   */
+	bool has_run;			  /* false if the capture never began */
 	bool was_interrupted;
 };
 
+void flows_prepare_reading(struct packet_reading *reading, struct flow_search *search,
+			   const struct options *options);
 /* Prints any failure, and returns the exit status. */
-int flows_read_packets(struct flow_search *search, struct options options,
-		       struct packet_reading *reading);
+int flows_read_packets(struct packet_reading *reading);
 
 #endif

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/timestamp.h"
 #include "base/units.h"
 #include "cli/flows/print.h"
 #include "cli/term/console.h"
@@ -13,6 +14,32 @@ int flows_check_form(const struct options *options, struct error *err)
 		return fail(err, 0, "leave out one of them",
 			    "--json and --csv would both take standard output");
 	return 0;
+}
+
+void flows_warn_of_reach(struct recorder_search of, struct time_span packets)
+{
+	const struct catalog *catalog = &of.search->catalog;
+	const char *name = of.recorder ?: "", *colon = of.recorder ? ": " : "";
+	bool reach_back = false, reach_on = false;
+	char text[TIMESTAMP_TEXT_MAX];
+
+	for (size_t i = 0; i < catalog->flow_count; i++) {
+		const struct stored_file *file = &catalog->files[i];
+		struct time_span span =
+			time_span_within(file->span, time_span_of(of.search->window));
+
+		if (!file->has_sidecar || time_span_is_empty(span))
+			continue;
+		reach_back |= span.first_ns / NS_PER_S < packets.first_ns / NS_PER_S;
+		reach_on |= span.last_ns / NS_PER_S > packets.last_ns / NS_PER_S;
+	}
+	if (reach_back)
+		console_warn(
+			"%s%sthe flows before %s are left out, as there are no packets of them",
+			name, colon, timestamp_format(packets.first_ns, text));
+	if (reach_on)
+		console_warn("%s%sthe flows after %s are left out, as there are no packets of them",
+			     name, colon, timestamp_format(packets.last_ns, text));
 }
 
 static bool has_losses(const struct stored_file *file)
@@ -67,7 +94,7 @@ static int list_rows(struct flow_listing *listing, const struct recorder_search 
 		for (size_t i = 0; i < MIN(totals->count, top); i++)
 			listing->rows[listing->count++] =
 				(struct listed_flow){ &totals->rows[i], it->recorder };
-		listing->count_in_all += totals->count;
+		listing->count_in_all += totals->count + totals->rows_cut;
 		listing->packets += totals->packets;
 		listing->bytes += totals->bytes;
 	}

@@ -114,17 +114,27 @@ static void judge_direction(const struct filter *filter, struct flow_record *rec
 			records[i].packets[from] = records[i].bytes[from] = 0;
 }
 
-unsigned record_filter_apply(const struct record_filter *filter, struct flow_record *records,
-			     unsigned count)
+uint64_t record_filter_select(const struct record_filter *filter, struct flow_record *records,
+			      unsigned count)
 {
-	unsigned kept = 0;
+	uint64_t matched = 0;
 
 	for (unsigned from = 0; filter->filter && count && from < 2; from++)
 		judge_direction(filter->filter, records, count, from);
 	for (unsigned i = 0; i < count; i++)
 		if (flow_record_packets(&records[i]) &&
 		    (!filter->ids->count || flow_ids_find(filter->ids, &records[i].tuple) >= 0))
-			records[kept++] = records[i];
+			matched |= UINT64_C(1) << i;
+	return matched;
+}
+
+unsigned record_filter_apply(const struct record_filter *filter, struct flow_record *records,
+			     unsigned count)
+{
+	unsigned kept = 0;
+
+	for (uint64_t left = record_filter_select(filter, records, count); left; left &= left - 1)
+		records[kept++] = records[__builtin_ctzll(left)];
 	return kept;
 }
 

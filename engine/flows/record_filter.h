@@ -27,9 +27,12 @@ int record_filter_open(struct record_filter *filter, const char *text, const str
 void record_filter_close(struct record_filter *filter);
 
 /*
- * Takes up to BATCH_MAX records, and zeroes the counts of each direction that does not match. Those
- * that still have packets move to the front, and it returns how many they are.
+ * Takes up to BATCH_MAX records, and zeroes the counts of each direction that does not match. It
+ * returns a mask of those that still have packets.
  */
+uint64_t record_filter_select(const struct record_filter *filter, struct flow_record *records,
+			      unsigned count);
+/* The same, but those move to the front, and it returns how many they are. */
 unsigned record_filter_apply(const struct record_filter *filter, struct flow_record *records,
 			     unsigned count);
 

@@ -20,11 +20,6 @@ static bool take(struct flow_search *search, const struct flow_record *record, u
 	return !search->has_failed;
 }
 
-bool flow_search_take_sum(struct flow_search *search, const struct flow_record *sum)
-{
-	return take(search, sum, 0, false);
-}
-
 bool flow_search_take(struct flow_search *search, const struct stored_file *file,
 		      const struct flow_record *record)
 {

@@ -48,8 +48,6 @@ int flow_search_plan(struct flow_search *search, struct error *err);
 bool flow_search_take(struct flow_search *search, const struct stored_file *file,
 		      const struct flow_record *record);
 int flow_search_choose_captures(struct flow_search *search, struct error *err);
-/* In place of records that lie inside the window and outside the plan's shared minutes. */
-bool flow_search_take_sum(struct flow_search *search, const struct flow_record *sum);
 
 /* What the capture is to read. The second takes the search, and suits struct file_choice. */
 struct time_window flow_search_packet_window(const struct flow_search *search);

@@ -111,19 +111,36 @@ static struct flow_record row_of(enum flow_grouping by, const struct flow_record
 	return row;
 }
 
-int flow_totals_add(struct flow_totals *totals, const struct flow_record *record, struct error *err)
+static int add_end(struct flow_totals *totals, const struct flow_record *record, bool is_reversed,
+		   struct error *err)
 {
-	struct flow_record row = row_of(totals->by, record), reverse = *record;
+	struct flow_record row = row_of(totals->by, record);
 
 	if (add_row(totals, &row, err))
 		return -1;
-	totals->packets += flow_record_packets(record);
-	totals->bytes += flow_record_bytes(record);
+	if (!is_reversed) {
+		totals->packets += flow_record_packets(record);
+		totals->bytes += flow_record_bytes(record);
+	}
+	return 0;
+}
+
+int flow_totals_add(struct flow_totals *totals, const struct flow_record *record, struct error *err)
+{
+	struct flow_record reverse = *record;
+
+	if (add_end(totals, record, false, err))
+		return -1;
 	if (totals->by != BY_HOST || !record->tuple.ip_version)
 		return 0;
 	flow_record_reverse(&reverse);
-	row = row_of(BY_HOST, &reverse);
-	return add_row(totals, &row, err);
+	return add_end(totals, &reverse, true, err);
+}
+
+int flow_totals_add_host(struct flow_totals *totals, const struct flow_record *sum,
+			 bool is_reversed, struct error *err)
+{
+	return add_end(totals, sum, is_reversed, err);
 }
 
 static int compare_times(const void *left, const void *right)
@@ -152,6 +169,21 @@ void flow_totals_sort(struct flow_totals *totals, enum flow_order order)
 	if (totals->count)
 		qsort(totals->rows, totals->count, sizeof(*totals->rows),
 		      order == LARGEST_FIRST ? compare_sizes : compare_times);
+}
+
+void flow_totals_cut(struct flow_totals *totals, size_t count)
+{
+	struct flow_record *rows;
+
+	flow_totals_sort(totals, LARGEST_FIRST);
+	if (totals->count <= count)
+		return;
+	totals->rows_cut += totals->count - count;
+	totals->count = count;
+	if ((rows = realloc(totals->rows, MAX(count, 1) * sizeof(*rows)))) {
+		totals->rows = rows;
+		totals->capacity = count;
+	}
 }
 
 void flow_totals_destroy(struct flow_totals *totals)

@@ -21,6 +21,7 @@ struct flow_totals {
 	enum flow_grouping by;
 	struct flow_record *rows;
 	size_t count, capacity;
+	size_t rows_cut;	 /* by flow_totals_cut() */
 	uint64_t packets, bytes; /* of all records, though each is in the rows of two hosts */
 
 	uint64_t *slots; /* the top of a row's hash, and below it the row's number plus one */
@@ -31,6 +32,13 @@ struct flow_totals {
 int flow_totals_add(struct flow_totals *totals, const struct flow_record *record,
 		    struct error *err);
 
+/*
+ * BY_HOST, for records that were added up elsewhere: it counts for the FLOW_SRC alone. The same
+ * packets then come again, reversed, for the other host.
+ */
+int flow_totals_add_host(struct flow_totals *totals, const struct flow_record *sum,
+			 bool is_reversed, struct error *err);
+
 enum flow_order { EARLIEST_FIRST, LARGEST_FIRST };
 
 /* Below 0 if `a` comes first. */
@@ -38,6 +46,8 @@ int flow_rows_compare(const struct flow_record *a, const struct flow_record *b,
 		      enum flow_order order);
 /* Nothing may be added afterwards. */
 void flow_totals_sort(struct flow_totals *totals, enum flow_order order);
+/* The same. It frees all but the `count` largest rows. */
+void flow_totals_cut(struct flow_totals *totals, size_t count);
 void flow_totals_destroy(struct flow_totals *totals);
 
 static inline uint64_t flow_record_bytes(const struct flow_record *record)

@@ -8,8 +8,6 @@
 
 /* In a large fleet some file is always on its way, and a search up to now must still succeed. */
 #define USUAL_LAG_NS (900 * NS_PER_S)
-/* Further back, a time with no file is likelier a quiet one than one in a file that is open. */
-#define OPEN_FILE_NS (3600 * NS_PER_S)
 
 enum { NAMES_SHOWN = 5, REPORTS_MISSED = 3 };
 

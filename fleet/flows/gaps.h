@@ -9,6 +9,9 @@
 #include "fleet/clickhouse/files.h"
 #include "fleet/clickhouse/recorders.h"
 
+/* Further back, a time with no file is likelier a quiet one than one in a file that is open. */
+#define OPEN_FILE_NS (3600 * NS_PER_S)
+
 struct gap_search {
 	const struct recorder_list *recorders; /* read before the files, which can only be newer */
 	const struct shipped_files *files;     /* SHIPPED_PRESENT and SHIPPED_LOST, of both kinds */
