@@ -39,6 +39,8 @@ LIBRARIES = $(filter %/libfleet.a,$^) $B/librcap.a $(LDLIBS) \
 
 UNIT_TESTS = $(call programs,tests/unit/*/test_*.c)
 TEST_TOOLS = $(call programs,tests/tools/*.c tests/nicsim/clients/*.c)
+# These need a server, so a test in tests/fleet runs them.
+FLEET_TRIALS = $(call programs,tests/fleet/*.c)
 BENCH_PROGRAMS = $(patsubst %/main.c,$B/%,$(wildcard tests/bench/*/main.c))
 
 INSTALL_DEPS = packaging/install-deps.sh
@@ -85,10 +87,10 @@ $B/rcap-fleet: $B/obj/fleet/cli/main.o $B/libfleet.a $B/librcap.a
 $B/nicsim: $(filter-out $B/obj/tests/nicsim/clients/%,$(call objects,tests/nicsim))
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^
 
-$(UNIT_TESTS): $B/%: $B/obj/%.o $(call objects,tests/unit/support) $B/librcap.a
+$(UNIT_TESTS) $(FLEET_TRIALS): $B/%: $B/obj/%.o $(call objects,tests/unit/support) $B/librcap.a
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $(filter %.o,$^) $(LIBRARIES) -lcmocka
-$(filter $B/tests/unit/fleet/%,$(UNIT_TESTS)): $B/libfleet.a
+$(filter $B/tests/unit/fleet/%,$(UNIT_TESTS)) $(FLEET_TRIALS): $B/libfleet.a
 
 $(TEST_TOOLS): $B/%: $B/obj/%.o $(call objects,tests/tools/support)
 	@mkdir -p $(@D)
@@ -143,7 +145,7 @@ soak:
 		$(PYTHON) -B -m pytest --quiet --numprocesses=2 -rfEsP --show-capture=stdout \
 		--tb=short -o faulthandler_timeout=0 tests/soak
 
-tools: $(TEST_TOOLS) $(BENCH_PROGRAMS)
+tools: $(TEST_TOOLS) $(BENCH_PROGRAMS) $(FLEET_TRIALS)
 unit-tests: $(UNIT_TESTS)
 
 # A sanitizer build holds an instrumented rcap, and borrows the plain model and tools.

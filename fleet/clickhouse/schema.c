@@ -39,6 +39,7 @@ const struct table_column file_columns[] = {
 	OF_FILE("recovered", FLAG, sidecar.recovered),
 	OF_FILE("replay", FLAG, sidecar.replay),
 	OF_FILE("has_trigger", FLAG, sidecar.has_window),
+	OF_FILE("previous", NUMBER, sidecar.previous),
 	OF_FILE("holes", NUMBER, sidecar.holes),
 	OF_FILE("damaged_bytes", NUMBER, sidecar.damaged_bytes),
 	{ 0 },
@@ -119,7 +120,7 @@ static int make_view(struct clickhouse *db, struct error *err)
 		"peer_packets AS reverse_packets, peer_bytes AS reverse_bytes, tcp_flags, "
 		"ethertype, "
 		"arrayFilter(x -> x != 0, [vlan1, vlan2]) AS vlans, "
-		"arrayFilter((x, i) -> i <= tunnel_count, [tunnel_id1, tunnel_id2], [1, 2]) "
+		"arraySlice([tunnel_id1, tunnel_id2], 1, tunnel_count) "
 		"AS tunnel_ids FROM %s.flow_ends WHERE side = 0 AND "
 		"load IN (SELECT load FROM %s.files FINAL WHERE bitAnd(state, %d) != 0)",
 		db->quoted, ADDRESS_TEXT("address"), ADDRESS_TEXT("peer"), db->quoted, db->quoted,
