@@ -79,6 +79,8 @@ class Site:
         self.database, self.bucket = database, bucket
         self.copies = [recording.copy_to(fleet.directory) for recording in recordings]
         self.rng = random.Random(SEED)
+        self.sidecars = [json.loads(path.read_text()) for recording in recordings
+                         for path in recording.directory.rglob("*.json")]
         # What questions go through; a test may put proxies here.
         self.asked_database, self.asked_bucket = database, bucket
         self.ids = sorted({row["community_id"] for recording in recordings for row in read_rows(
@@ -113,7 +115,7 @@ class Site:
             except AssertionError:
                 return None  # no tables yet
 
-        files = sum(len(list(copy.directory.glob("*/*.json"))) for copy in self.copies)
+        files = len(self.sidecars)
         env.wait_until(lambda: count_listed() == files, f"{files} files to be listed",
                        4 * env.PATIENCE_S)
 
@@ -171,9 +173,14 @@ class Site:
         path.unlink()
         return len(records)
 
+    def random_window(self, step_ns):
+        times = [said[key] for said in self.sidecars for key in ("first_ns", "last_ns")
+                 if said[key]]
+        return fleet_recordings.window(self.rng, step_ns, min(times), max(times))
+
     def random_flows(self):
         rng = self.rng
-        args = [*fleet_recordings.window(rng, rng.choice([1, MINUTE_NS])),
+        args = [*self.random_window(rng.choice([1, MINUTE_NS])),
                 *rng.choice([[], [], [], ["--by", "host"], ["--by", "pair"], ["--by", "port"]])]
         if rng.random() < 0.15:
             args += ["--flow", ",".join(rng.sample(self.ids, 3))]
@@ -191,7 +198,7 @@ class Site:
             [fleet_recordings.filter_of_flows(rng)], [fleet_recordings.filter_of_flows(rng)],
             [host], [f"{host} and port 53"], [f"inner {host}"], ["--decap", "all", host],
             ["--flow", ",".join(rng.sample(self.ids, rng.choice([1, 5])))]])
-        return self.check_fetch(*fleet_recordings.window(rng), *args, by_store=rng.random() < 0.3,
+        return self.check_fetch(*self.random_window(1), *args, by_store=rng.random() < 0.3,
                                 form=rng.choice(["pcapng", "pcapng", "pcap"]))
 
     def remove_local_files(self):

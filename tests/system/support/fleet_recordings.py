@@ -114,6 +114,34 @@ def three(seed=1, rules=RULES):
         yield made
 
 
+def live(rcap, link, seed=1):
+    """Three recorders on one link. Their sidecars tell of losses, unlike those of a replay."""
+    rng, stripes = random.Random(seed), rcap.directory / f"run{len(rcap.runs)}"
+    rules = {
+        "striped": f"""output conns flows
+                       output all stripe {stripes}/a {stripes}/b index
+                       capture conns: any
+                       capture all: any""",
+        "per queue": """output conns flows compress zstd
+                        output all per-queue format pcapng compress zstd index
+                        capture conns: any
+                        capture all: any""",
+        "plain": RULES["alpha"],
+    }
+    running = {name: daemons.Daemon(rcap, link, rules[name]) for name in rules}
+    records = sorted(traffic(rng, iter(range(0, 1 << 32, 4)), 1000, RARE_HOSTS))
+    for sent in range(0, len(records), 300):
+        batch = [record.data for record in records[sent:sent + 300]]
+        link.send(batch)
+        for daemon in running.values():
+            daemon.wait_until_settled("all", sent + len(batch))
+            daemon.ask("rotate")
+    for daemon in running.values():
+        daemon.stop()
+    source = pcapfile.write(rcap.directory / "sent.pcap", records)
+    return [Recording(name, daemon.directory, source) for name, daemon in running.items()]
+
+
 def primitive_of_flows(rng):
     side = rng.choice(["", "", "src ", "dst "])
     low, high = sorted(rng.sample(randomized.PORTS, 2))
@@ -136,8 +164,8 @@ def filter_of_flows(rng, depth=2):
             f"{filter_of_flows(rng, depth - 1)})")
 
 
-def window(rng, step_ns=1):
+def window(rng, step_ns=1, first_ns=START_NS, last_ns=START_NS + SECONDS * 10**9):
     """--from and --to, one of them, or neither."""
-    times = sorted(rng.sample(range(START_NS, START_NS + SECONDS * 10**9 + 1, step_ns), 2))
+    times = sorted(rng.sample(range(first_ns - first_ns % step_ns, last_ns + step_ns, step_ns), 2))
     return [word for flag, time_ns in zip(("--from", "--to"), times) if rng.random() < 0.6
             for word in (flag, "%d.%09d" % divmod(time_ns, 10**9))]
