@@ -126,8 +126,9 @@ int aws_file_read(struct aws_file *file, struct error *err)
 	struct stat status;
 	struct error cause;
 
+	file->absence = stat(file->path, &status) ? errno : 0;
 	/* Naming /dev/null is the usual way to do without one. */
-	if (stat(file->path, &status) || S_ISCHR(status.st_mode))
+	if (file->absence || S_ISCHR(status.st_mode))
 		return 0;
 	if (!text_file_read(&file->text, file->path, FILE_MIB_MAX, &cause))
 		return parse_lines(file, err);

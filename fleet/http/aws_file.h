@@ -21,6 +21,7 @@ struct aws_entry {
 /* Starts as zeroes, with the path filled in. */
 struct aws_file {
 	char path[PATH_MAX];
+	int absence; /* the errno value that says why it is not there, or 0 */
 	struct text_file text;
 	struct aws_entry *entries;
 	size_t count, capacity;

@@ -181,7 +181,8 @@ static int load_profile_key(struct aws_settings *settings, const struct aws_prof
 				"the profile '%s' gets its key by %s, which rcap does not do",
 				profile->name, indirect[i]);
 	if (!*settings->key_id)
-		return fail(err, 0, "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
+		return fail(err, profile->files[0].absence,
+			    "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
 			    "there is no key for the store in the environment, or under [%s] in %s",
 			    profile->name, profile->files[0].path);
 	return 0;
@@ -240,6 +241,10 @@ static int load_endpoint(struct aws_settings *settings, const struct aws_profile
 		    fill_from_profile(SLOT(text), profile, "", "endpoint_url", err))
 			return -1;
 	}
+	/* The endpoint may be in that file, and then AWS's is the wrong one. */
+	if (!*text && profile->files[1].absence && *(getenv("AWS_CONFIG_FILE") ?: ""))
+		return fail(err, profile->files[1].absence, "check AWS_CONFIG_FILE",
+			    "cannot open %s", profile->files[1].path);
 	if (!(settings->has_endpoint = *text))
 		snprintf(text, sizeof(text), "https://s3.%s.amazonaws.com%s", settings->region,
 			 strncmp(settings->region, "cn-", 3) ? "" : ".cn");

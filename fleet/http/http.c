@@ -31,7 +31,7 @@ struct http_transfer {
 	curl_off_t moved_bytes;
 	bool has_failed; /* and err says why */
 	bool has_ended;	 /* early, because no more is wanted */
-	bool has_stalled;
+	bool has_stalled, has_all_headers;
 	char cause[CURL_ERROR_SIZE];
 };
 
@@ -123,6 +123,7 @@ static size_t take_header(char *line, size_t size, size_t count, void *context)
 	response->status = (int)status;
 	while (bytes && strchr(" \t\r\n", line[bytes - 1]))
 		bytes--;
+	transfer->has_all_headers |= !bytes && status >= 200;
 	if (response->header_bytes + bytes > HEADERS_MAX)
 		return stop_for_length(transfer, HEADERS_MAX);
 	if (!append(&response->headers, &response->header_bytes, &response->header_capacity, line,
@@ -373,6 +374,9 @@ int http_perform(const struct http_request *request, struct http_response *respo
 	if (transfer.curl)
 		handle_return(transfer.curl);
 	curl_slist_free_all(transfer.headers);
+	/* libcurl takes a connection that ends among the headers for an empty answer. */
+	if (!code && !transfer.has_all_headers)
+		code = CURLE_PARTIAL_FILE;
 	if (code && !transfer.has_ended)
 		return explain(&transfer, code);
 	response->is_transient = status_is_transient(response->status);
