@@ -95,3 +95,13 @@ void escape_print_for_shell(FILE *out, const char *word)
 	}
 	fputc('\'', out);
 }
+
+int escape_for_column(const char *text, char *buffer, size_t bytes)
+{
+	const char *at = escape_text(text, buffer, bytes);
+	int width = 0;
+
+	for (; *at; width++)
+		text_next(&at);
+	return width;
+}

@@ -14,6 +14,8 @@ enum { ESCAPE_GROWTH = 4 }; /* the most that one byte becomes */
 
 /* Returns the buffer. What does not fit is left out, in whole characters. */
 const char *escape_text(const char *text, char *buffer, size_t bytes);
+/* The same, but it returns the width in characters. */
+int escape_for_column(const char *text, char *buffer, size_t bytes);
 
 /* For a name or a path among printf's arguments. It lasts until the end of the enclosing block. */
 #define ESCAPED(name) \

@@ -6,7 +6,6 @@
 
 #include "base/escape.h"
 #include "base/flow/community_id.h"
-#include "base/text_file.h"
 #include "base/units.h"
 #include "engine/stats/stats.h"
 #include "format/flow/line.h"
@@ -303,24 +302,13 @@ static void print_aligned(FILE *out, const struct flow_record *row, const int *w
 	fprintf(out, "%.*s\n", (int)(at - line), line);
 }
 
-/* In characters. */
-static int show_name(char shown[SHOWN_NAME_BYTES], const char *name)
-{
-	const char *at = escape_text(name, shown, SHOWN_NAME_BYTES);
-	int width = 0;
-
-	for (; *at; width++)
-		text_next(&at);
-	return width;
-}
-
 static int recorder_width(const struct flow_listing *listing)
 {
 	int widest = strlen(RECORDER_HEADING);
 	char shown[SHOWN_NAME_BYTES];
 
 	for (size_t i = 0; i < listing->count; i++) {
-		int width = show_name(shown, listing->rows[i].recorder);
+		int width = escape_for_column(listing->rows[i].recorder, shown, sizeof(shown));
 
 		widest = MAX(widest, width);
 	}
@@ -332,7 +320,7 @@ static void print_recorder(FILE *out, const char *name, int width)
 	char shown[SHOWN_NAME_BYTES];
 
 	if (width) {
-		width -= show_name(shown, name);
+		width -= escape_for_column(name, shown, sizeof(shown));
 		fprintf(out, "%s%*s  ", shown, width, "");
 	}
 }
