@@ -112,7 +112,7 @@ static gid_t find_group(void)
 /*
  * It works through a descriptor, since root may be in a directory where another user could swap the
  * name for a link. chown() is called only if it would change something, because the service's
- * sandbox forbids it.
+ * sandbox forbids it. The owner changes last, since root in a container lacks CAP_FOWNER.
  */
 static int set_rights(const char *path, mode_t mode, uid_t uid, gid_t gid)
 {
@@ -125,9 +125,9 @@ static int set_rights(const char *path, mode_t mode, uid_t uid, gid_t gid)
 	snprintf(name, sizeof(name), "/proc/self/fd/%d", fd);
 	errno = EEXIST;
 	if (!fstat(fd, &status) && (status.st_mode & S_IFMT) == (mode & S_IFMT) &&
-	    ((status.st_uid == uid && (gid == NO_GROUP || status.st_gid == gid)) ||
-	     !fchownat(fd, "", uid, gid, AT_EMPTY_PATH)))
-		result = status.st_mode == mode ? 0 : chmod(name, mode & ~(mode_t)S_IFMT);
+	    (gid == NO_GROUP || status.st_gid == gid || !chown(name, (uid_t)-1, gid)) &&
+	    (status.st_mode == mode || !chmod(name, mode & ~(mode_t)S_IFMT)))
+		result = status.st_uid == uid ? 0 : chown(name, uid, NO_GROUP);
 	code = errno;
 	close(fd);
 	errno = code;
