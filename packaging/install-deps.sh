@@ -3,7 +3,8 @@
 set -euo pipefail
 
 usage() {
-	echo "usage: $0 build|rpm|deb|demo|fleet-demo|test|vm|packaging|aarch64|coverage|fuzz|lint|bench..." >&2
+	echo "usage: $0 PURPOSE..., of: build rpm deb image demo fleet-demo test vm packaging" \
+		"aarch64 coverage fuzz lint bench" >&2
 	exit 2
 }
 
@@ -14,6 +15,7 @@ apt_packages() {
 		libcurl4-openssl-dev libexpat1-dev ;;
 	rpm) echo rpm ;;
 	deb) echo dpkg-dev ;;
+	image) echo buildah ca-certificates netbase tzdata ;;
 	packaging) echo git rpmlint rclone systemd ;;
 	aarch64) echo gcc-aarch64-linux-gnu qemu-user ;;
 	demo) echo iproute2 iperf3 tcpdump ;;
@@ -42,6 +44,7 @@ dnf_packages() {
 		libgcrypt-devel libcurl-devel expat-devel ;;
 	rpm) echo rpm-build systemd-rpm-macros ;;
 	deb) echo dpkg-dev ;;
+	image) echo buildah ca-certificates tzdata ;;
 	packaging) echo git rpmlint rclone systemd ;;
 	aarch64) echo make ;; # that suite needs Debian's libraries, and skips here
 	demo) echo util-linux iproute iperf3 tcpdump ;;

@@ -18,15 +18,15 @@ pipeline-tsan.builds = tsan
 el8.builds = el8
 packaging.builds = rpms debs
 packaging.installs = rpm deb packaging
-vm.builds = rpms debs
+vm.builds = rpms debs clickhouse minio
 vm.installs = rpm deb packaging
 aarch64.builds = aarch64
 aarch64.installs = aarch64
 clone.installs = packaging
 servers.builds = minio
 servers.installs = packaging
-fleet.builds = clickhouse chdb minio seaweedfs
-fleet.installs = packaging
+fleet.builds = clickhouse chdb minio seaweedfs kubernetes
+fleet.installs = packaging image
 
 suites_need = $(sort $(foreach suite,$(SUITES) $(BUILD_ONLY),$($(suite).$1)))
 
