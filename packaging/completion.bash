@@ -12,6 +12,7 @@ declare -gA _rcap_flags=(
 	[doctor]="-i -w --decap --directory --json"
 	[explain]="-i --decap --dedup --literal --literal-vlan --rules --tap"
 	[extcap]="--remote"
+	[fleet]="--version"
 	[flows]="-B -c -F -i -p -r -V -Z --backend --by --cpus --csv --decap --dedup --duration
 		--fail-on-loss --flow --from --json --queues --stats --tap --to --top"
 	[index]="--force --list"
@@ -29,17 +30,31 @@ declare -gA _rcap_flags=(
 	[status]="--all --control --json --prometheus --watch"
 )
 
+declare -gA _rcap_fleet_flags=(
+	[fetch]="-c -F -s -w --clickhouse --flow --format --from --literal --literal-vlan --store --to"
+	[flows]="-F --by --clickhouse --csv --flow --from --json --to --top"
+	[ship]="--clickhouse --keep --metrics --name --once --store"
+	[status]="--clickhouse --json"
+)
+
 _rcap_offer() {
 	mapfile -t COMPREPLY < <(compgen "$@" -- "${COMP_WORDS[COMP_CWORD]}")
 }
 
 # Where nothing is offered, the shell completes file names.
 _rcap() {
-	local command=capture commands=${!_rcap_flags[*]} path
+	local table=_rcap_flags flags=${_rcap_flags[capture]} position=1 commands path
 
 	COMPREPLY=()
-	if ((COMP_CWORD > 1)) && [[ " $commands " == *" ${COMP_WORDS[1]} "* ]]; then
-		command=${COMP_WORDS[1]}
+	if [[ ${COMP_WORDS[0]} == *rcap-fleet ]]; then
+		table=_rcap_fleet_flags flags=${_rcap_flags[fleet]}
+	elif ((COMP_CWORD > 1)) && [[ ${COMP_WORDS[1]} == fleet ]]; then
+		table=_rcap_fleet_flags flags=${_rcap_flags[fleet]} position=2
+	fi
+	local -n flags_of=$table
+	commands=${!flags_of[*]}
+	if ((COMP_CWORD > position)) && [[ " $commands " == *" ${COMP_WORDS[position]} "* ]]; then
+		flags=${flags_of[${COMP_WORDS[position]}]}
 	fi
 	case ${COMP_WORDS[COMP_CWORD - 1]} in
 	-i | --interface)
@@ -63,12 +78,12 @@ _rcap() {
 	--tap) _rcap_offer -W "mirror sniff take" ;;
 	*)
 		if [[ ${COMP_WORDS[COMP_CWORD]} == -* ]]; then
-			_rcap_offer -W "${_rcap_flags[$command]} --help"
-		elif ((COMP_CWORD == 1)); then
+			_rcap_offer -W "$flags --help"
+		elif ((COMP_CWORD == position)); then
 			_rcap_offer -W "${commands/capture/}"
 		fi
 		;;
 	esac
 }
 
-complete -o default -F _rcap rcap
+complete -o default -F _rcap rcap rcap-fleet

@@ -14,11 +14,12 @@ SYSTEM_LIB = $(or $(addprefix lib/,$(shell $(CC) -print-multiarch 2>/dev/null)),
 EXTCAPDIRS ?= $(foreach folder,libexec $(SYSTEM_LIB),$(WIRESHARK_PREFIX)/$(folder)/wireshark/extcap)
 
 EXTCAPS = rcap-extcap rcap-ssh
-MAN_PAGES = $(notdir $(wildcard docs/*.5 docs/*.8))
+MAN_PAGES = rcap.8 rcap.rules.5
 TOP_PAGES = README.md LICENSE $(wildcard CHANGELOG.md)
 MANUAL = $(TOP_PAGES) $(wildcard docs/*.md docs/*.svg)
-EXAMPLES = $(notdir $(wildcard etc/*.rules etc/*.txt etc/*.yml))
+EXAMPLES = $(notdir $(wildcard etc/*.rules etc/*.txt etc/*.yml etc/*.env))
 RULES_FILE = $(DESTDIR)$(SYSCONFDIR)/rcap/rcap.rules
+SHIP_FILE = $(DESTDIR)$(SYSCONFDIR)/rcap/ship.env
 
 # The pages are installed in one directory, and their links must follow what they lead to.
 MANUAL_LINKS = -e 's,\]\((docs/|\.\./)([^/)]+)\),](\2),g' \
@@ -30,8 +31,14 @@ UNIT_PATHS = -e 's|/usr/bin/|$(BINDIR)/|' -e 's|/etc/rcap/|$(SYSCONFDIR)/rcap/|'
 # The template is the same unit, with the instance's name in whatever is its own.
 UNIT_TEMPLATE = -e '/^Exec/s|rcap\.rules|%i.rules|' -e 's|^Description=.*|& for %i.rules|' \
 	-e 's|/run/rcap|&-%i|' -e 's|/var/lib/rcap|&-%i|' -e 's|Directory=rcap|&-%i|'
+# An instance of the shipper is a recorder of its own name, and may have settings of its own.
+SHIP_TEMPLATE = -e 's|^Description=.*|& of rcap@%i|' -e 's|^After=rcap|&@%i|' \
+	-e 's|/var/lib/rcap|&-%i|' -e '/^ExecStart/s|--clickhouse|--name %H-%i &|' \
+	-e '/^EnvironmentFile/{p;s|=|=-|;s|ship\.env|ship-%i.env|}'
 
-install: $B/rcap
+install: install-rcap install-rcap-fleet
+
+install-rcap: $B/rcap
 	install -D -m 755 $B/rcap "$(DESTDIR)$(BINDIR)/rcap"
 	install -D -m 755 etc/ship-rclone.sh "$(DESTDIR)$(LIBEXECDIR)/rcap/ship-rclone"
 	install -m 755 packaging/wireshark/rcap-ssh.sh "$(DESTDIR)$(LIBEXECDIR)/rcap/rcap-ssh"
@@ -62,9 +69,25 @@ install: $B/rcap
 	chmod 644 "$(DESTDIR)$(UNITDIR)/rcap.service" "$(DESTDIR)$(UNITDIR)/rcap@.service"
 	test -e "$(RULES_FILE)" || install -D -m 644 etc/rcap.rules "$(RULES_FILE)"
 
-# An edited rules file stays, as do the recordings and their owner.
+install-rcap-fleet: $B/rcap-fleet
+	install -D -m 755 $B/rcap-fleet "$(DESTDIR)$(BINDIR)/rcap-fleet"
+	install -D -m 644 docs/rcap-fleet.8 "$(DESTDIR)$(MANDIR)/man8/rcap-fleet.8"
+	install -D -m 644 packaging/rcap-fleet.sysusers "$(DESTDIR)$(SYSUSERSDIR)/rcap-fleet.conf"
+	install -d "$(DESTDIR)$(UNITDIR)"
+	sed $(UNIT_PATHS) packaging/rcap-ship.service >"$(DESTDIR)$(UNITDIR)/rcap-ship.service"
+	sed $(SHIP_TEMPLATE) $(UNIT_PATHS) packaging/rcap-ship.service \
+		>"$(DESTDIR)$(UNITDIR)/rcap-ship@.service"
+	chmod 644 "$(DESTDIR)$(UNITDIR)/rcap-ship.service" "$(DESTDIR)$(UNITDIR)/rcap-ship@.service"
+	test -e "$(SHIP_FILE)" || install -D -m 600 etc/ship.env "$(SHIP_FILE)"
+
+# Edited settings stay, as do the recordings and their owner.
 uninstall:
-	! cmp -s "$(DESTDIR)$(DATADIR)/rcap/rcap.rules" "$(RULES_FILE)" || rm "$(RULES_FILE)"
+	for file in "$(RULES_FILE)" "$(SHIP_FILE)"; do \
+		! cmp -s "$(DESTDIR)$(DATADIR)/rcap/$${file##*/}" "$$file" || rm "$$file" || exit; \
+	done
+	rm -f "$(DESTDIR)$(BINDIR)/rcap-fleet" "$(DESTDIR)$(MANDIR)/man8/rcap-fleet.8" \
+		"$(DESTDIR)$(SYSUSERSDIR)/rcap-fleet.conf" \
+		"$(DESTDIR)$(UNITDIR)/rcap-ship.service" "$(DESTDIR)$(UNITDIR)/rcap-ship@.service"
 	rm -f "$(DESTDIR)$(BINDIR)/rcap" "$(DESTDIR)$(LIBEXECDIR)/rcap/ship-rclone" \
 		$(foreach name,$(EXTCAPS),"$(DESTDIR)$(LIBEXECDIR)/rcap/$(name)" \
 			$(foreach folder,$(EXTCAPDIRS),"$(DESTDIR)$(folder)/$(name)")) \
@@ -81,7 +104,7 @@ uninstall:
 
 TARBALL = $B/rcap-$(VERSION).tar.gz
 DIST_FILES = $(sort $(shell find Makefile $(TOP_PAGES) pytest.ini .ci .clang-* .flake8 \
-	$(LAYERS) cli docs etc fleet packaging tests -type f ! -path '*/__pycache__/*'))
+	$(LAYERS) cli fleet docs etc packaging tests -type f ! -path '*/__pycache__/*'))
 
 dist: $(TARBALL)
 
@@ -104,7 +127,7 @@ rpm:
 
 rpms: $B/obj/rpms-built
 
-# The binary package comes from the source package alone.
+# The binary packages come from the source package alone.
 $B/obj/rpms-built: $(TARBALL)
 	rm -rf $B/rpmbuild $B/rcap-*.rpm
 	mkdir -p $B/rpmbuild $(@D)
@@ -117,12 +140,23 @@ $B/obj/rpms-built: $(TARBALL)
 deb:
 	@$(INSTALL_DEPS) build deb
 	@$(SUBMAKE) debs
-	@ls $B/rcap_*.deb
+	@ls $B/rcap*.deb
 
-debs: $B/rcap
-	rm -rf $B/deb $B/rcap_*.deb
-	$(ISOLATED) make --silent -o $B/rcap install B=$B DESTDIR=$B/deb/root PREFIX=/usr
-	packaging/deb/build.sh $(VERSION) $B/deb $B
-	rm -rf $B/deb
+debs: deb-rcap deb-rcap-fleet
 
-.PHONY: install uninstall dist rpm rpms deb debs
+deb-rcap deb-rcap-fleet: deb-%: $B/%
+	rm -rf $B/$@ $B/$*_*.deb
+	$(ISOLATED) make --silent -o $< install-$* B=$B DESTDIR=$B/$@/root PREFIX=/usr
+	packaging/deb/build.sh $* $(VERSION) $B/$@ $B
+	rm -rf $B/$@
+
+IMAGE = $B/rcap-$(VERSION).oci.tar
+
+image:
+	@$(INSTALL_DEPS) build image
+	@$(SUBMAKE) $B/rcap $B/rcap-fleet
+	@packaging/image/build.sh $(VERSION) $B $(IMAGE)
+	@ls $(IMAGE)
+
+.PHONY: install install-rcap install-rcap-fleet uninstall dist rpm rpms
+.PHONY: deb debs deb-rcap deb-rcap-fleet image

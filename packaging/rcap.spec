@@ -10,8 +10,10 @@ Source1:        macros.fallback
 
 BuildRequires:  gcc
 BuildRequires:  make
+BuildRequires:  expat-devel
 BuildRequires:  jansson-devel
 BuildRequires:  libcap-ng-devel
+BuildRequires:  libcurl-devel
 BuildRequires:  libgcrypt-devel
 BuildRequires:  libicu-devel
 BuildRequires:  libnl3-devel
@@ -30,12 +32,23 @@ counts every one that it loses. On a ConnectX adapter it receives through the
 adapter's own queues while the host keeps its traffic. Any other interface gets
 a fast kernel path.
 
+%package fleet
+Summary:        Shipping and searching for a fleet of rcap recorders
+Requires:       %{name}%{?_isa} = %{version}-%{release}
+Requires(pre):  systemd
+%{?systemd_requires}
+
+%description fleet
+Loads the flow records of rcap into ClickHouse, and uploads its captures to
+S3-compatible storage. Lists the flows and fetches the packets of all recorders
+from there.
+
 %prep
 %autosetup
 
 %build
 %set_build_flags
-%make_build build/rcap
+%make_build build/rcap build/rcap-fleet
 
 %install
 %make_install PREFIX=%{_prefix} BINDIR=%{_bindir} SYSCONFDIR=%{_sysconfdir} \
@@ -76,6 +89,27 @@ if [ $1 -ge 1 ]; then
     systemctl try-restart 'rcap@*.service' || :
 fi
 
+%pre fleet
+echo 'u rcap-ship - "Shipper of packet recordings"' |
+    systemd-sysusers --replace=%{_sysusersdir}/rcap-fleet.conf -
+
+%post fleet
+%systemd_post rcap-ship.service
+
+%preun fleet
+%systemd_preun rcap-ship.service
+if [ $1 -eq 0 ]; then
+    systemctl --no-reload disable rcap-ship@.service || :
+    systemctl stop 'rcap-ship@*.service' || :
+fi
+
+%postun fleet
+%systemd_postun_with_restart rcap-ship.service
+if [ $1 -ge 1 ]; then
+    systemctl daemon-reload || :
+    systemctl try-restart 'rcap-ship@*.service' || :
+fi
+
 %files
 %license LICENSE
 %doc %{_docdir}/rcap/
@@ -88,13 +122,21 @@ fi
 %dir %{_datadir}/bash-completion/completions
 %{_datadir}/bash-completion/completions/rcap
 %{_mandir}/man5/rcap*.5*
-%{_mandir}/man8/rcap*.8*
+%{_mandir}/man8/rcap.8*
 %{_unitdir}/rcap.service
 %{_unitdir}/rcap@.service
 %{_sysusersdir}/rcap.conf
 %dir %{_sysconfdir}/rcap
 %config(noreplace) %{_sysconfdir}/rcap/rcap.rules
 %dir %attr(0750,rcap,rcap) %{_sharedstatedir}/rcap
+
+%files fleet
+%{_bindir}/rcap-fleet
+%{_mandir}/man8/rcap-fleet.8*
+%{_unitdir}/rcap-ship.service
+%{_unitdir}/rcap-ship@.service
+%{_sysusersdir}/rcap-fleet.conf
+%config(noreplace) %attr(0600,root,root) %{_sysconfdir}/rcap/ship.env
 
 %changelog
 * Fri Dec 25 2026 The rcap developers - 0.1.0-1

@@ -30,6 +30,8 @@ def test_fresh_clone_installs_runs_and_uninstalls(veth, workdir):
     packages.assert_records(root / "usr/local/bin/rcap", veth, workdir)
     unit = (root / "usr/local/lib/systemd/system/rcap@.service").read_text()
     assert "ExecStart=/usr/local/bin/rcap run /etc/rcap/%i.rules " in unit
+    unit = (root / "usr/local/lib/systemd/system/rcap-ship@.service").read_text()
+    assert "ExecStart=/usr/local/bin/rcap-fleet ship " in unit
     make("uninstall")
     assert files_under(root) == set()
 

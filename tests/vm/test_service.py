@@ -14,11 +14,14 @@ import pytest
 import env
 import guest as qemu
 import packages
+import servers
+import users
 import wiring
 
 RULES = "/etc/rcap/rcap.rules"
 # rpm's database does not know Debian's libraries.
 RPM = "rpm --nodeps"
+SHIP_SETTINGS = "/etc/rcap/ship.env"
 NET_RAW, NOTHING = "0000000000002000", "0000000000000000"
 
 
@@ -27,6 +30,10 @@ class PatientGuest(qemu.Guest):
 
     def wait_until(self, condition, what, timeout_s=qemu.BOOT_LIMIT_S):
         return super().wait_until(condition, what, timeout_s)
+
+
+def install_rpms(guest):
+    guest.run(*RPM.split(), "--install", *map(packages.rpm, packages.NAMES))
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +54,7 @@ def system(shared, next_rpm):
     with contextlib.closing(PatientGuest(directory, process_1="boot-systemd.sh")) as machine:
         machine.sh_until("systemctl --quiet is-active basic.target")
         assert machine.run("cat", "/proc/1/comm") == "systemd\n"
-        machine.sh(f"{RPM} --install {packages.rpm()}")
+        install_rpms(machine)
         yield machine
     assert "violation" not in (directory / "nicsim.log").read_text()
 
@@ -59,7 +66,7 @@ def guest(system):
     system.sh(f"cp /usr/share/rcap/rcap.rules {RULES}")
     yield system
     print(system.sh("""
-        systemctl stop rcap.service 'rcap@*' || true
+        systemctl stop 'rcap*' || true
         journalctl --output=short-monotonic --lines=60
         journalctl --rotate --vacuum-time=1us --quiet
         rm -rf /var/lib/rcap/* /etc/systemd/system/rcap*
@@ -247,8 +254,67 @@ def test_shipping_works_in_the_sandbox(guest):
     assert pings_under(guest, "/run/rcap/bucket/rcap/*/all") == wiring.echoes(2)
 
 
+def serve(guest, server):
+    """Runs one of the fleet's servers on the guest's loopback."""
+    argv, variables = server.prepare()
+    guest.spawn("unshare", "--mount", "sh", "-c", servers.ENCLOSE,
+                env.BUILD / "fetched" / server.package, server.directory, *users.AS_NOBODY, "env",
+                "HOME=/tmp", *(f"{name}={value}" for name, value in variables.items()), *argv)
+
+
+def test_fleet_shipper_only_reads_and_takes_credentials_both_ways(guest):
+    database, store = servers.ClickHouse(None), servers.Minio(None)
+    (store.directory / "data/captures").mkdir(parents=True)
+    for path in store.directory / "data", store.directory / "data/captures":
+        shutil.chown(path, users.NOBODY)
+    for server in database, store:
+        serve(guest, server)
+    guest.sh(f"""
+        cat >>{SHIP_SETTINGS} <<END
+            CLICKHOUSE_URL={database.url}/rcap
+            SHIP_FLAGS=--store s3://captures/site1
+            AWS_ENDPOINT_URL={store.url}
+            AWS_ACCESS_KEY_ID={servers.USER}
+            CLICKHOUSE_USER={servers.USER}\nEND
+        install -d -m 700 /etc/credstore
+        echo {servers.PASSWORD} | tee /etc/credstore/rcap-ship.AWS_SECRET_ACCESS_KEY \\
+            >/etc/credstore/rcap-ship.CLICKHOUSE_PASSWORD
+        cd /etc/systemd/system
+        mkdir rcap-ship.service.d
+        printf '[Service]\\nSystemCallErrorNumber=\\n' >rcap-ship.service.d/kill.conf
+        systemctl daemon-reload""")
+    start(guest)
+    guest.run("systemctl", "start", "rcap-ship")
+    wiring.ping(guest, 2)
+    rotate(guest)
+
+    found = guest.shared / "found.pcap"
+    fleet = (f"env $(grep -E '^ *(AWS|CLICK)' {SHIP_SETTINGS}) "
+             f"AWS_SECRET_ACCESS_KEY={servers.PASSWORD} CLICKHOUSE_PASSWORD={servers.PASSWORD} "
+             "rcap fleet")
+    question = f"--clickhouse {database.url}/rcap icmp"
+    guest.sh_until(f"{fleet} flows --json {question} 2>&1 | grep '\"recorder\"' && "
+                   f"{fleet} fetch -w {found} {question} && rcap -r {found} | grep -q ICMP || "
+                   "! sleep 1")
+    assert wiring.pings_in(found) == wiring.echoes(2)
+
+    pid = show(guest, "MainPID", "rcap-ship")
+    assert show(guest, "NRestarts", "rcap-ship") == "0"
+    assert guest.run("ps", "-o", "user:16=", pid) == "rcap-ship\n"
+    assert f"CapBnd:\t{NOTHING}" in guest.run("cat", f"/proc/{pid}/status")
+    as_shipper = "setpriv --reuid rcap-ship --regid rcap-ship --groups rcap"
+    for refused in (f"{as_shipper} touch /var/lib/rcap/all/new",
+                    f"{as_shipper} cat {SHIP_SETTINGS}",
+                    f"nsenter --target {pid} --mount touch /var/lib/rcap/all/new"):
+        assert guest.spawn(*refused.split()).wait() == 1
+    assert servers.PASSWORD not in guest.sh(
+        f"systemctl show rcap-ship; journalctl --unit rcap-ship; cat /proc/{pid}/cmdline")
+    guest.run("systemctl", "stop", "rcap-ship")
+    assert show(guest, "Result", "rcap-ship") == "success"
+
+
 def test_units_are_valid_and_hardened(guest):
-    for unit in "rcap.service", "rcap@lab.service":
+    for unit in "rcap.service", "rcap@lab.service", "rcap-ship.service", "rcap-ship@lab.service":
         assert guest.run("systemd-analyze", "verify", "--man=no", unit) == ""
         report = guest.run("systemd-analyze", "security", unit)
         assert float(re.search(r"exposure level for \S+ ([\d.]+)", report)[1]) <= 2.5
@@ -257,38 +323,47 @@ def test_units_are_valid_and_hardened(guest):
 def test_upgrade_keeps_the_rules_and_erase_keeps_the_recordings(guest, next_rpm):
     start(guest)
     guest.sh("echo 'interface near0\ncapture b: arp' >/etc/rcap/b.rules; systemctl start rcap@b")
+    # A shipper starts and stays up while its server is down.
+    guest.sh(f"""
+        echo CLICKHOUSE_URL=http://127.0.0.1:1/rcap >{SHIP_SETTINGS}
+        systemctl start rcap-ship rcap-ship@b""")
     wiring.ping(guest, 2)
     rules = guest.run("cat", RULES)
-    pids = {unit: show(guest, "MainPID", unit) for unit in ("rcap", "rcap@b")}
+    pids = {unit: show(guest, "MainPID", unit)
+            for unit in ("rcap", "rcap@b", "rcap-ship", "rcap-ship@b")}
 
-    guest.sh(f"{RPM} --upgrade {shutil.copy(next_rpm.result(), guest.shared)}")
+    guest.run(*RPM.split(), "--upgrade",
+              *(shutil.copy(path, guest.shared) for path in next_rpm.result()))
     assert guest.run("cat", RULES) == rules
     assert "# release 2" in guest.run("cat", f"{RULES}.rpmnew")
     for unit, pid in pids.items():
         assert show(guest, "MainPID", unit) not in (pid, "0")
     wiring.ping(guest, 3)
 
-    guest.sh(f"{RPM} --erase rcap")
-    assert guest.spawn("pgrep", "--uid", "rcap").wait() == 1
+    guest.sh(f"{RPM} --erase rcap rcap-fleet")
+    assert guest.spawn("pgrep", "--uid", "rcap,rcap-ship").wait() == 1
     guest.sh("test ! -e /usr/bin/rcap")
     assert guest.run("cat", f"{RULES}.rpmsave") == rules
     assert pings_under(guest, "/var/lib/rcap/all") == wiring.echoes(2) + wiring.echoes(3)
-    guest.sh(f"{RPM} --install {packages.rpm()}")
+    install_rpms(guest)
 
 
 def test_deb_installs_records_and_purges(guest):
     # A database of its own spares dpkg the reading of the host's.
     dpkg = "dpkg --admindir=/run/dpkg --force-depends"
     guest.sh(f"""
-        {RPM} --erase rcap
+        {RPM} --erase rcap rcap-fleet
         userdel rcap
+        userdel rcap-ship
         rm -rf /var/lib/rcap
         mkdir -p /run/dpkg/updates /run/dpkg/info
         touch /run/dpkg/status
-        {dpkg} --install {packages.deb()}""")
+        {dpkg} --install {packages.deb()} {packages.deb("rcap-fleet")}
+        echo CLICKHOUSE_URL=http://127.0.0.1:1/rcap >{SHIP_SETTINGS}""")
     start(guest)
+    guest.run("systemctl", "start", "rcap-ship")
     wiring.ping(guest, 2)
-    guest.sh(f"{dpkg} --purge rcap; test ! -e {RULES}")
-    assert guest.spawn("pgrep", "--uid", "rcap").wait() == 1
+    guest.sh(f"{dpkg} --purge rcap rcap-fleet; test ! -e {RULES}; test ! -e {SHIP_SETTINGS}")
+    assert guest.spawn("pgrep", "--uid", "rcap,rcap-ship").wait() == 1
     assert pings_under(guest, "/var/lib/rcap/all") == wiring.echoes(2)
-    guest.sh(f"{RPM} --install {packages.rpm()}")
+    install_rpms(guest)

@@ -10,8 +10,8 @@ def test_the_whole_manual_is_installed_and_removed(workdir):
     env.need_tools("make")
 
     def make(target):
-        packages.run("make", "-o", env.built("rcap"), target, f"B={env.BUILD}",
-                     f"PREFIX={workdir}", cwd=env.ROOT)
+        packages.run("make", "-o", env.built("rcap"), "-o", env.built("rcap-fleet"), target,
+                     f"B={env.BUILD}", f"PREFIX={workdir}", cwd=env.ROOT)
 
     make("install")
     manual = workdir / "share/doc/rcap"

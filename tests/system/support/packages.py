@@ -9,6 +9,8 @@ import env
 import frames
 import pcapfile
 
+NAMES = "rcap", "rcap-fleet"
+
 
 def find(pattern):
     paths = list(env.BUILD.glob(pattern))
@@ -17,16 +19,16 @@ def find(pattern):
     return paths[0]
 
 
-def rpm():
-    return find(f"rcap-[0-9]*.{os.uname().machine}.rpm")
+def rpm(name="rcap"):
+    return find(f"{name}-[0-9]*.{os.uname().machine}.rpm")
 
 
 def source_rpm():
     return find("rcap-*.src.rpm")
 
 
-def deb():
-    return find("rcap_*.deb")
+def deb(name="rcap"):
+    return find(f"{name}_*.deb")
 
 
 def run(*argv, cwd="/", **variables):
@@ -39,14 +41,14 @@ def run(*argv, cwd="/", **variables):
 
 
 def build_next_rpm(directory):
-    """Release 2 of the source RPM, with other default rules."""
+    """Release 2 of the source RPM, with other default rules: the paths of rcap and rcap-fleet."""
     options = ["--define", f"_topdir {directory}", "--dbpath", directory / "db", "--nodeps"]
     run("rpm", "--install", *options, source_rpm())
     spec = directory / "SPECS/rcap.spec"
     spec.write_text(spec.read_text().replace("1%{?dist}", "2%{?dist}").replace(
         "%autosetup", "%autosetup\necho '# release 2' >>etc/rcap.rules"))
     run("rpmbuild", "-bb", *options, "--define", "optflags -O0", spec)
-    return next(directory.glob("RPMS/*/rcap-[0-9]*.rpm"))
+    return [next(directory.glob(f"RPMS/*/{name}-[0-9]*.rpm")) for name in NAMES]
 
 
 def assert_records(program, veth, workdir):
