@@ -72,6 +72,27 @@ int input_reopen(const struct input *input, struct input_handle *handle)
 	return -1;
 }
 
+void input_expect(struct input *input, const struct byte_range *ranges, size_t count)
+{
+	struct input_handle file;
+
+	if (input_reopen(input, &file))
+		return;
+	file.ops->expect(&file, ranges, count, EXPECT_STREAM);
+	input_handle_close(&file);
+	input->has_stream = count;
+}
+
+static int fail_to_read(const struct input *input, const char *remedy, struct error *err)
+{
+	const struct input_ops *ops = input_ops_for(input->name);
+	int code = errno;
+
+	if (ops->explain && ops->explain(input->name, err))
+		return -1;
+	return fail(err, code, remedy, "%s", input->name);
+}
+
 /* As read(). A growing file ends at the size that it had when it was opened. */
 static ssize_t read_on(const struct input *input, uint8_t *to, size_t bytes)
 {
@@ -107,7 +128,7 @@ static enum read_result read_file(struct input *input, uint8_t *to, size_t *byte
 	if (got < 0 && !input->regular && (errno == EINTR || errno == EAGAIN))
 		return READ_WAIT;
 	if (got < 0)
-		return fail(err, errno, NULL, "%s", input->name);
+		return fail_to_read(input, NULL, err);
 	*bytes = (size_t)got;
 	input->file_bytes += *bytes;
 	return got ? READ_MORE : READ_ENDED;
@@ -402,7 +423,7 @@ int input_open(struct input *input, const char *path, unsigned manner, struct er
 	    input->handle.ops->stat(&input->handle, NULL, &status) ||
 	    !(input->buffer =
 		      aligned_alloc(PAGE_BYTES, INPUT_KEEP_MAX + input->read_bytes + PAGE_BYTES)))
-		return fail(err, errno, errno == EACCES ? INPUT_GAIN_ACCESS : NULL, "%s", path);
+		return fail_to_read(input, errno == EACCES ? INPUT_GAIN_ACCESS : NULL, err);
 	if (!named && isatty(input->handle.fd))
 		return fail(err, 0, "pipe a capture to rcap, or name a file",
 			    "will not read a binary capture from a terminal");
@@ -420,6 +441,8 @@ int input_open(struct input *input, const char *path, unsigned manner, struct er
 
 void input_close(struct input *input)
 {
+	if (input->has_stream)
+		input_expect(input, NULL, 0);
 	input_handle_close(&input->handle);
 	decompressor_free(input->decompressor);
 	free(input->buffer);

@@ -63,7 +63,7 @@ struct input {
 	uint64_t stop_offset;	      /* the end of the extent */
 	uint64_t decompressed_offset; /* how far the decompressor has come */
 	size_t kept_bytes_max;
-	bool growing, has_sought;
+	bool growing, has_sought, has_stream;
 	bool saves_memory;
 	bool must_restart; /* at next_entry */
 	struct entry_point next_entry;
@@ -91,6 +91,15 @@ static inline bool has_unfinished_name(const char *path)
 {
 	return path[finished_name_length(path)];
 }
+
+/* Whether each read waits for a network, so that it pays to say what will be read. */
+static inline bool input_is_remote(const struct input *input)
+{
+	return input_ops_for(input->name)->expect;
+}
+
+/* For a remote input: from now on, only these bytes of the file will be read, in order. */
+void input_expect(struct input *input, const struct byte_range *ranges, size_t count);
 
 /* Empties the window, and makes the extent all that is left of a named regular file. */
 void input_seek(struct input *input, const struct extent *extent);

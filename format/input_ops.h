@@ -13,6 +13,20 @@
 #include <sys/stat.h>
 #include <sys/types.h>
 
+#include "base/error.h"
+
+/* A longer read may stop short of the end of the file, as where a remote request ends. */
+enum { INPUT_WHOLE_READ_MAX = 4096 };
+
+struct byte_range {
+	uint64_t start, end; /* the end is not included, and may lie past that of the file */
+};
+
+enum expectation {
+	EXPECT_LOOKUPS, /* all soon, in any order, and perhaps again */
+	EXPECT_STREAM,	/* once, in order, and nothing else. It replaces the stream before it */
+};
+
 struct input_handle {
 	const struct input_ops *ops; /* NULL while it is closed */
 	int fd;			     /* for poll() and for locks; -1 unless it is a local file */
@@ -38,6 +52,12 @@ struct input_ops {
 	int (*list)(const char *directory, int (*visit)(void *context, const char *name),
 		    void *context);
 	void (*close)(struct input_handle *handle);
+
+	/* Only remote storage has these two. The first outlasts the handle, and does not wait. */
+	void (*expect)(const struct input_handle *handle, const struct byte_range *ranges,
+		       size_t count, enum expectation manner);
+	/* After a failure, says more than errno can. False if it has nothing to add. */
+	bool (*explain)(const char *name, struct error *err);
 };
 
 /* Files, FIFOs and devices. With in_order, "-" is standard input, and opening a FIFO waits. */

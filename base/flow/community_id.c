@@ -3,6 +3,8 @@
 #include <gcrypt.h>
 #include <pthread.h>
 
+#include "base/flow/base64.h"
+
 enum { SEED_BYTES = 2, DIGEST_BYTES = 20 };
 
 static void start_gcrypt(void)
@@ -10,24 +12,12 @@ static void start_gcrypt(void)
 	gcry_check_version(NULL);
 }
 
-/* The digest is followed by a zero, which makes it whole groups of three. */
-static void put_base64(char *at, const uint8_t digest[DIGEST_BYTES + 1])
-{
-	static const char digits[] =
-		"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-
-	for (const uint8_t *in = digest; in < digest + DIGEST_BYTES; in += 3)
-		for (int shift = 18; shift >= 0; shift -= 6)
-			*at++ = digits[(in[0] << 16 | in[1] << 8 | in[2]) >> shift & 63];
-	memcpy(at - 1, "=", 2);
-}
-
 char *community_id_format(const struct flow_tuple *tuple, char text[COMMUNITY_ID_LENGTH + 1])
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	struct flow_tuple sorted = *tuple;
 	uint8_t input[SEED_BYTES + sizeof(sorted.addresses) + 2 + sizeof(sorted.ports)] = { 0 };
-	uint8_t digest[DIGEST_BYTES + 1] = { 0 }, *at = input + SEED_BYTES;
+	uint8_t digest[DIGEST_BYTES], *at = input + SEED_BYTES;
 	uint8_t protocol = tuple->protocol;
 
 	flow_tuple_sort(&sorted);
@@ -42,6 +32,6 @@ char *community_id_format(const struct flow_tuple *tuple, char text[COMMUNITY_ID
 			store_be16(at, sorted.ports[end]);
 	pthread_once(&once, start_gcrypt);
 	gcry_md_hash_buffer(GCRY_MD_SHA1, digest, input, (size_t)(at - input));
-	put_base64(stpcpy(text, "1:"), digest);
+	base64_format(stpcpy(text, "1:"), digest, sizeof(digest));
 	return text;
 }

@@ -22,15 +22,21 @@ const char *index_state_text(enum index_state state)
 	return texts[state];
 }
 
-static bool read_whole(const struct index_reader *reader, void *to, size_t bytes, uint64_t at)
+static enum index_state read_whole(const struct index_reader *reader, void *to, size_t bytes,
+				   uint64_t at)
 {
-	return reader->file.ops->read_at(&reader->file, to, bytes, at) == (ssize_t)bytes;
+	ssize_t got = reader->file.ops->read_at(&reader->file, to, bytes, at);
+
+	if (got < 0)
+		return INDEX_UNREADABLE;
+	return (size_t)got == bytes ? INDEX_SOUND : INDEX_DAMAGED;
 }
 
 static enum index_state open_files(struct index_reader *reader, const struct input *input)
 {
 	struct input_handle *file = &reader->file, *capture = &reader->capture_file;
 	struct index_header header;
+	enum index_state state;
 	char path[PATH_MAX];
 	struct stat status;
 
@@ -47,8 +53,9 @@ static enum index_state open_files(struct index_reader *reader, const struct inp
 	reader->size_bytes = (uint64_t)status.st_size;
 	reader->next_at = sizeof(header);
 	posix_fadvise(file->fd, 0, 0, POSIX_FADV_RANDOM);
-	if (!read_whole(reader, &header, sizeof(header), 0) ||
-	    memcmp(header.magic, INDEX_MAGIC, sizeof(header.magic)) != 0)
+	if ((state = read_whole(reader, &header, sizeof(header), 0)))
+		return state;
+	if (memcmp(header.magic, INDEX_MAGIC, sizeof(header.magic)) != 0)
 		return INDEX_DAMAGED;
 	reader->version = header.version;
 	if (!header.version || header.version > INDEX_VERSION)
@@ -125,8 +132,9 @@ bool index_reader_next(struct index_reader *reader)
 		return false;
 	if (reader->next_at + sizeof(part) > reader->size_bytes)
 		return end_early(reader, INDEX_UNFINISHED);
-	if (!read_whole(reader, &part, sizeof(part), reader->next_at) ||
-	    part.checksum != part_checksum(reader->part.checksum, &part))
+	if ((reader->state = read_whole(reader, &part, sizeof(part), reader->next_at)))
+		return false;
+	if (part.checksum != part_checksum(reader->part.checksum, &part))
 		return end_as(reader, INDEX_DAMAGED);
 	if (part.kind == PART_SEAL)
 		return take_seal(reader, &part.seal);
@@ -139,8 +147,8 @@ bool index_reader_next(struct index_reader *reader)
 	reader->next_at = reader->body_at + reader->layout.pages * INDEX_PAGE_STORED;
 	if (reader->next_at > reader->size_bytes)
 		return end_early(reader, INDEX_UNFINISHED);
-	if (!check_sample(reader, &head->content_samples[0]) ||
-	    !check_sample(reader, &head->content_samples[1]))
+	if (!reader->skips_samples && (!check_sample(reader, &head->content_samples[0]) ||
+				       !check_sample(reader, &head->content_samples[1])))
 		return false;
 	reader->part = part;
 	memset(reader->loaded, 0, sizeof(reader->loaded));
@@ -150,11 +158,12 @@ bool index_reader_next(struct index_reader *reader)
 static void load_page(struct index_reader *reader, size_t number)
 {
 	uint8_t stored[INDEX_PAGE_STORED] = { 0 };
+	enum index_state state = read_whole(reader, stored, sizeof(stored),
+					    reader->body_at + number * sizeof(stored));
 
-	if (!read_whole(reader, stored, sizeof(stored),
-			reader->body_at + number * sizeof(stored)) ||
-	    load32(stored + INDEX_PAGE) != page_checksum(&reader->part, number, stored))
-		reader->state = INDEX_DAMAGED;
+	if (!state && load32(stored + INDEX_PAGE) != page_checksum(&reader->part, number, stored))
+		state = INDEX_DAMAGED;
+	reader->state = reader->state ?: state;
 	memcpy(reader->body + number * INDEX_PAGE, stored, INDEX_PAGE);
 	reader->loaded[number] = true;
 }

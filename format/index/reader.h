@@ -26,7 +26,8 @@ struct index_reader {
 	uint32_t version;
 	struct index_part part; /* the present segment */
 	struct body_layout layout;
-	bool complete; /* after the last segment: they cover every packet */
+	bool complete;	    /* after the last segment: they cover every packet */
+	bool skips_samples; /* set by a caller that only looks ahead, and trusts nothing it reads */
 
 	struct input_handle file, capture_file;
 	bool live;	 /* some process is still adding to the index */
