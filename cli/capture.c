@@ -2,6 +2,8 @@
  * `rcap` with no command: a capture as tcpdump would run it, and the flags that only list something
  * (-D, -L, -J and -d).
  */
+#include "cli/capture.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <poll.h>
@@ -15,7 +17,6 @@
 #include "cli/args/interfaces.h"
 #include "cli/commands.h"
 #include "cli/dump_filter.h"
-#include "cli/main_loop.h"
 #include "cli/term/console.h"
 #include "cli/term/printer.h"
 
@@ -128,19 +129,27 @@ static void stop_if_input_ended(struct main_loop *loop)
 	session_interrupt(loop->session);
 }
 
+int capture_configure(struct options *options, struct main_loop *loop, struct error *err)
+{
+	loop->options = options;
+	loop->shares_terminal = shares_terminal(options);
+	if (check_options(options, err))
+		return -1;
+	options->capture.interface.unfiltered = filter_text_is_empty(options->capture.filter);
+	configure_output(options);
+	options->listing.name_index = name_index;
+	options->listing.context = loop;
+	return 0;
+}
+
 static int capture(struct options *options)
 {
-	struct main_loop loop = { .options = options, .shares_terminal = shares_terminal(options) };
-	const char *filter = options->capture.filter;
+	struct main_loop loop = { 0 };
 	struct error err;
 	int status;
 
-	if (check_options(options, &err))
+	if (capture_configure(options, &loop, &err))
 		return console_error(&err);
-	options->capture.interface.unfiltered = filter_text_is_empty(filter);
-	configure_output(options);
-	options->listing.name_index = name_index;
-	options->listing.context = &loop;
 	if (options->until_input_ends) {
 		loop.before_start = watch_input;
 		loop.service = stop_if_input_ended;

@@ -76,7 +76,7 @@ static struct daemon *prepare_daemon(struct main_loop *loop)
 	struct daemon *daemon = NULL;
 	struct error err;
 
-	if (config.flows.count)
+	if (config.flows.count && !sources->choice.remote)
 		sources->choice = flows_locate(&catalog, (const char *const *)options->files.items,
 					       options->files.count, sources->window, config.decap,
 					       &config.flows);

@@ -130,8 +130,7 @@ static int narrow_search(const struct link_rules *compiled, struct error *err)
 	for (unsigned i = 0; i < compiled->link_count; i++) {
 		const struct classifier *classifier = compiled->classifiers[i];
 
-		/* The copy that dedup keeps may have come in a tunnel with another ID. */
-		if (classifier && dedup && decap->kinds && classifier_tests_tunnels(classifier))
+		if (classifier && !query_can_hold(classifier, decap, dedup))
 			return 0;
 		if (classifier && query_add_classifier(query, classifier, dedup, err))
 			return -1;
@@ -143,6 +142,8 @@ static int init_for_files(struct link_rules *compiled, struct diagnostics *diagn
 			  struct error *err)
 {
 	compiled->config.stages.query = file_source_query(compiled->config.files);
+	if (file_source_is_remote(compiled->config.files))
+		compiled->config.stages.recorders = compiled->config.links;
 	if (compile(compiled, choose_reported_link(compiled), diagnostics, err))
 		return -1;
 	while (compiled->link_count < compiled->config.links->count)

@@ -63,9 +63,13 @@ static int connect_link(struct rules_router *router, unsigned index, struct erro
 			return -1;
 	if (own)
 		warn_of_unknown_link(router, router->compiled.config.links->links[index].linktype);
-	for (unsigned i = 0; own && i < router->worker_count; i++)
-		if (!(router->states[i].scratches[index] = classifier_scratch_new(own)))
+	for (unsigned i = 0; own && i < router->worker_count; i++) {
+		struct classifier_scratch *scratch = classifier_scratch_new(own);
+
+		if (!(router->states[i].scratches[index] = scratch))
 			return out_of_memory(err);
+		classifier_scratch_keep_apart(scratch, router->compiled.config.stages.recorders);
+	}
 	return 0;
 }
 

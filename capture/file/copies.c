@@ -38,7 +38,7 @@ struct copies {
 	uint64_t held, head, tail; /* from `held` to `head`, ties may still wait to be taken */
 	uint64_t newest_ns;
 	uint64_t passed_ns; /* later than every stamp that has been picked */
-	bool may_have_missed;
+	bool may_have_missed, keeps_recordings_apart;
 	uint32_t *ties_by_output;
 	struct copies_entry **ties;
 	size_t tie_count, next_tie;
@@ -74,9 +74,19 @@ void copies_free(struct copies *copies)
 	free(copies);
 }
 
+void copies_keep_recordings_apart(struct copies *copies)
+{
+	copies->keeps_recordings_apart = true;
+}
+
 static struct copies_entry *entry_at(const struct copies *copies, uint64_t position)
 {
 	return (struct copies_entry *)(copies->queue + (position & (copies->queue_bytes - 1)));
+}
+
+static const struct link *link_of(const struct copies *copies, const struct copies_entry *entry)
+{
+	return &copies->links->links[entry->packet.link];
 }
 
 /* Links the entry to the last with its stamp. A stamp later than all before it needs no search. */
@@ -96,7 +106,9 @@ static void join_ties(struct copies *copies, struct copies_entry *entry)
 	for (uint64_t position = entry->bucket_earlier; position >= copies->head;) {
 		struct copies_entry *earlier = entry_at(copies, position);
 
-		if (earlier->packet.time_ns == time_ns) {
+		if (earlier->packet.time_ns == time_ns &&
+		    (!copies->keeps_recordings_apart ||
+		     link_of(copies, earlier)->recording == link_of(copies, entry)->recording)) {
 			earlier->next_tie = entry;
 			return;
 		}
@@ -123,11 +135,6 @@ bool copies_add(struct copies *copies, const struct packet *packet, unsigned out
 	if (output != NO_OUTPUT)
 		join_ties(copies, entry);
 	return true;
-}
-
-static const struct link *link_of(const struct copies *copies, const struct copies_entry *entry)
-{
-	return &copies->links->links[entry->packet.link];
 }
 
 /* 0 if the one's bytes begin with the other's. */

@@ -24,6 +24,8 @@ struct copies;
 /* The size is a power of two, and holds any packet. Borrows the table. NULL for want of memory. */
 struct copies *copies_new(size_t queue_bytes, unsigned outputs, const struct link_table *links);
 void copies_free(struct copies *copies);
+/* From now on, packets whose links are of two recordings are never copies. */
+void copies_keep_recordings_apart(struct copies *copies);
 
 /* Copies the packet into the queue. False if that is full. */
 bool copies_add(struct copies *copies, const struct packet *packet, unsigned output);

@@ -35,6 +35,7 @@ struct file_choice {
 	bool (*leaves_out)(const void *context, const char *path);
 	const void *context;
 	bool keeps_recordings_apart; /* like interfaces of two recordings do not become one link */
+	struct remote_files *remote; /* or NULL; they are read in place of what was named */
 };
 
 bool is_directory(const char *path);

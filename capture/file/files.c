@@ -146,8 +146,11 @@ static enum read_result read_file(struct file_source *files, struct file *file, 
 {
 	bool fast = files->inventory.open_count < files->fast_count_max;
 	enum read_result result;
+	struct remote_files *remote = files->inventory.choice.remote;
 	struct open_file *open;
 
+	if (!file->open && remote)
+		remote->will_open(remote, &files->query);
 	if (!file->open &&
 	    file_open(&files->inventory, file, fast ? INPUT_FAST : INPUT_FRUGAL, false, err))
 		return READ_FAILED;
@@ -389,7 +392,7 @@ static unsigned choose_fast_count(void)
 static int build_heap(struct file_source *files, struct error *err)
 {
 	files->heap_count = files->inventory.file_count;
-	files->heap = calloc(files->heap_count, sizeof(struct file *));
+	files->heap = calloc(files->heap_count + 1, sizeof(struct file *));
 	if (!files->heap)
 		return fail(err, errno, NULL, "cannot allocate a source");
 	for (unsigned i = 0; i < files->heap_count; i++)
@@ -417,7 +420,11 @@ static int start_copies(struct file_source *files, struct error *err)
 		return 0;
 	files->copies = copies_new(COPIES_QUEUE_BYTES, files->inventory.output_count,
 				   files->inventory.links);
-	return files->copies ? 0 : fail(err, ENOMEM, NULL, "cannot allocate a source");
+	if (!files->copies)
+		return fail(err, ENOMEM, NULL, "cannot allocate a source");
+	if (files->inventory.choice.remote)
+		copies_keep_recordings_apart(files->copies);
+	return 0;
 }
 
 struct source *file_source_open(const char *const *paths, unsigned count, struct time_window window,
@@ -499,7 +506,14 @@ void file_source_expect_longer(struct source *source)
 
 bool file_source_may_have_direction(struct source *source)
 {
-	return files_of(source)->inventory.has_pcapng;
+	const struct inventory *inventory = &files_of(source)->inventory;
+
+	return inventory->has_pcapng || !inventory->file_count;
+}
+
+bool file_source_is_remote(struct source *source)
+{
+	return files_of(source)->inventory.choice.remote;
 }
 
 struct extract *file_source_extract(struct source *source, const struct extract_request *request,

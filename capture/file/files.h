@@ -38,6 +38,8 @@ void file_source_refuse_link(struct source *source, unsigned link, const char *r
 void file_source_refuse_undirected(struct source *source, unsigned link, const char *reason);
 /* Whether any input's format can tell a packet's direction. */
 bool file_source_may_have_direction(struct source *source);
+/* Whether its files are those of capture/file/remote.h, whose recorders must be kept apart. */
+bool file_source_is_remote(struct source *source);
 
 /* For an output to files, before the first receive. It lasts as long as the source. */
 struct extract *file_source_extract(struct source *source, const struct extract_request *request,

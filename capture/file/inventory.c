@@ -39,6 +39,7 @@ int file_open(struct inventory *inventory, struct file *file, enum input_manner 
 	inventory->open_count++;
 	file->open->reader = (struct reader){ .links = inventory->links,
 					      .recording = file->recording,
+					      .recorder = file->recorder,
 					      .annotations = inventory->annotations,
 					      .drops = file->drops,
 					      .peeks = peeks };
@@ -151,17 +152,23 @@ struct name_stem {
 };
 
 /* From NAME-20260102T030405Z-00000001[-q2].pcap[ng], and whatever a hook has added to that. */
-static struct name_stem stem_of(struct file *file)
+size_t output_name_length(const char *name)
 {
 #define D2 "[0-9][0-9]"
 	static const char rest[] = "-" D2 D2 D2 D2 "T" D2 D2 D2 "Z-" D2 D2 D2 D2
 				   "*([0-9])?(-q+([0-9])).pcap?(ng)?(.*)";
-	const char *slash = strrchr(file->path, '/'), *name = slash ? slash + 1 : file->path;
 
 	for (const char *dash = strchr(name, '-'); dash; dash = strchr(dash + 1, '-'))
 		if (!fnmatch(rest, dash, FNM_EXTMATCH))
-			return (struct name_stem){ name, (size_t)(dash - name), file };
-	return (struct name_stem){ 0 };
+			return (size_t)(dash - name);
+	return 0;
+}
+
+static struct name_stem stem_of(struct file *file)
+{
+	const char *slash = strrchr(file->path, '/'), *name = slash ? slash + 1 : file->path;
+
+	return (struct name_stem){ name, output_name_length(name), file };
 }
 
 static int take_input(struct inventory *inventory, struct listed_file *input, bool listed,
@@ -280,20 +287,66 @@ static int take_inputs(struct inventory *inventory, const char *const *paths, un
 	return fail(err, 0, NULL, "%s holds no capture", count > 1 ? "what -r names" : paths[0]);
 }
 
+static int take_paths(struct inventory *inventory, const char *const *paths, unsigned count,
+		      struct error *err)
+{
+	size_t *ends = calloc(count, sizeof(*ends));
+	int result;
+
+	if (!ends)
+		return fail(err, ENOMEM, NULL, "cannot allocate a source");
+	result = list_inputs(inventory, paths, count, ends, err) ||
+		 take_inputs(inventory, paths, count, ends, err);
+	free(ends);
+	return result;
+}
+
+static int take_remote(struct inventory *inventory, const struct remote_files *remote,
+		       struct error *err)
+{
+	inventory->unread.count = remote->unread.count;
+	inventory->unread.first = remote->unread.first;
+	if (!(inventory->files = calloc(remote->count + 1, sizeof(*inventory->files))))
+		return fail(err, errno, NULL, "cannot allocate a source");
+	for (size_t i = 0; i < remote->count; i++) {
+		const struct remote_file *file = &remote->files[i];
+
+		for (unsigned j = 0; j < file->link_count; j++)
+			if (link_table_add(inventory->links, &file->links[j], err) < 0)
+				return fail(err, 0, "narrow the filter or the time window",
+					    "more than %d recorders may hold such packets",
+					    LINKS_MAX);
+		inventory->files[inventory->file_count++] =
+			(struct file){ .path = file->path,
+				       .recorder = file->recorder,
+				       .recording = file->recording,
+				       .time_ns = file->first_ns };
+		inventory->nano |= file->nano;
+		inventory->has_pcapng |= file->is_pcapng;
+		inventory->total_bytes += file->bytes;
+	}
+	return 0;
+}
+
+static int compare_recorders(const struct name_stem *a, const struct name_stem *b)
+{
+	return a->file->recorder ? COMPARE(a->file->recording, b->file->recording) : 0;
+}
+
 static int compare_stems(const void *left, const void *right)
 {
 	const struct name_stem *a = left, *b = right;
 
-	return COMPARE(a->length, b->length) ?: memcmp(a->text, b->text, a->length);
+	return compare_recorders(a, b) ?: COMPARE(a->length, b->length) ?: memcmp(a->text, b->text, a->length);
 }
 
 /*
  * Numbers the outputs by the stems of their files' names. Directories would not do, since an
- * output's stripes lie in several.
+ * output's stripes lie in several. A recorder's only output needs no number.
  */
 static int number_outputs(struct inventory *inventory, struct error *err)
 {
-	struct name_stem *names = calloc(inventory->file_count, sizeof(*names));
+	struct name_stem *names = calloc(inventory->file_count + 1, sizeof(*names));
 	size_t count = 0;
 
 	if (!names)
@@ -303,7 +356,15 @@ static int number_outputs(struct inventory *inventory, struct error *err)
 		count += names[count].length > 0;
 	}
 	qsort(names, count, sizeof(*names), compare_stems);
-	for (size_t i = 0; i < count; i++) {
+	for (size_t i = 0, end = 0; i < count; i++) {
+		if (i == end) {
+			while (end < count && !compare_recorders(&names[i], &names[end]))
+				end++;
+			if (!compare_stems(&names[i], &names[end - 1])) {
+				i = end - 1;
+				continue;
+			}
+		}
 		inventory->output_count += !i || compare_stems(&names[i - 1], &names[i]);
 		names[i].file->output = NO_OUTPUT + inventory->output_count;
 	}
@@ -331,7 +392,7 @@ static void tell_of_holes(const struct inventory *inventory, struct file *file)
 {
 	struct holes holes;
 
-	if (!file->modified_ns || /* standard input */
+	if (!file->modified_ns || /* standard input, or remote */
 	    !window_meets(inventory->window, began_ns(file), ended_ns(file)))
 		return;
 	holes = holes_of(file->path);
@@ -348,17 +409,13 @@ int inventory_take(struct inventory *inventory, const char *const *paths, unsign
 {
 	/* For files that describe no interface. */
 	static const struct link ethernet = { .linktype = LINK_ETHERNET, .snaplen = SNAPLEN_MAX };
-	size_t *ends = calloc(count, sizeof(*ends));
-	int result;
+	const struct remote_files *remote = inventory->choice.remote;
 
-	inventory->paths = calloc(count, sizeof(*inventory->paths));
-	if (!ends || !inventory->paths)
-		result = fail(err, ENOMEM, NULL, "cannot allocate a source");
-	else
-		result = list_inputs(inventory, paths, count, ends, err) ||
-			 take_inputs(inventory, paths, count, ends, err);
-	free(ends);
-	if (result || number_outputs(inventory, err) ||
+	if (!(inventory->paths = calloc(count, sizeof(*inventory->paths))))
+		return fail(err, ENOMEM, NULL, "cannot allocate a source");
+	if ((remote ? take_remote(inventory, remote, err)
+		    : take_paths(inventory, paths, count, err)) ||
+	    number_outputs(inventory, err) ||
 	    (!inventory->links->count && link_table_add(inventory->links, &ethernet, err)))
 		return -1;
 	for (unsigned i = 0; i < inventory->file_count; i++) {

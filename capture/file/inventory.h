@@ -7,7 +7,7 @@
 #define RCAP_CAPTURE_FILE_INVENTORY_H
 
 #include "capture/file/recordings.h"
-#include "capture/file/unread.h"
+#include "capture/file/remote.h"
 #include "format/index/search.h"
 
 struct open_file {
@@ -22,6 +22,7 @@ struct open_file {
 
 struct file {
 	const char *path;
+	const char *recorder; /* NULL unless it is remote */
 	uint64_t time_ns; /* the latest stamp up to its next packet; 0 until that has been read */
 	uint64_t modified_ns;
 	uint64_t link_kinds; /* for the file source: those of its packets so far */
@@ -66,6 +67,9 @@ struct inventory {
 int inventory_take(struct inventory *inventory, const char *const *paths, unsigned count,
 		   struct error *err);
 void inventory_destroy(struct inventory *inventory);
+
+/* How much of a name, which has no directory, is that of an output of `rcap run`; or 0. */
+size_t output_name_length(const char *name);
 
 /* `peeks` is as in struct reader. Close it even after a failure. */
 int file_open(struct inventory *inventory, struct file *file, enum input_manner manner, bool peeks,

@@ -123,6 +123,12 @@ int query_add_classifier(struct index_query *query, const struct classifier *cla
 	return result ? fail(err, ENOMEM, NULL, "cannot compile the filter") : 0;
 }
 
+/* The copy that dedup keeps may have come in a tunnel with another ID. */
+bool query_can_hold(const struct classifier *classifier, const struct tunnel_set *decap, bool dedup)
+{
+	return !(dedup && decap->kinds && classifier_tests_tunnels(classifier));
+}
+
 int query_add_decap(struct index_query *query, const struct tunnel_set *decap, struct error *err)
 {
 	struct tunnel_set unkeyed = { 0 };

@@ -14,7 +14,11 @@
 int query_add_classifier(struct index_query *query, const struct classifier *classifier,
 			 bool copies, struct error *err);
 
-/* The same for covers like those of classifier_covers(). Returns 0 or -ENOMEM. */
+/* False if no query may leave out packets for this classifier, behind these stages. */
+bool query_can_hold(const struct classifier *classifier, const struct tunnel_set *decap,
+		    bool dedup);
+
+/* As query_add_classifier(), for covers like those of classifier_covers(). Returns 0 or -ENOMEM. */
 int query_add_covers(struct index_query *query, uint32_t linktype, const struct cover *alone,
 		     const struct cover *fragments);
 

@@ -21,6 +21,8 @@ int output_stages_init(struct output_stages *stages, const struct output_config 
 		hash_bytes(0, (const uint8_t *)config->name, strlen(config->name)),
 		config->cutoff_bytes,
 	};
+	if (config->format.links && config->format.links->links[0].recording)
+		stages->recordings = config->format.links;
 	stages->headers_only = config->headers_only;
 	stages->summarises = config->format.flows;
 	if (config->cutoff_bytes &&
@@ -31,11 +33,34 @@ int output_stages_init(struct output_stages *stages, const struct output_config 
 	return 0;
 }
 
+/* Each recording keeps the start of a flow that several have seen. */
+static struct cutoff_verdict judge_apart(struct output_stages *stages, const struct batch *batch,
+					 uint64_t mask)
+{
+	struct cutoff_verdict all = { 0 };
+
+	for (; mask; mask &= mask - 1) {
+		unsigned link = batch->packets[__builtin_ctzll(mask)].link;
+		struct cutoff_limit limit = stages->limit;
+		struct cutoff_verdict one;
+
+		limit.name_hash =
+			hash_mix(limit.name_hash, stages->recordings->links[link].recording);
+		one = cutoff_judge(stages->shared->cutoff, limit, stages->shared->batch, batch,
+				   mask & -mask);
+		all.cut |= one.cut;
+		all.untracked |= one.untracked;
+	}
+	return all;
+}
+
 struct cutoff_verdict output_stages_judge(struct output_stages *stages, const struct batch *batch,
 					  uint64_t mask)
 {
 	if (!stages->limit.bytes)
 		return (struct cutoff_verdict){ 0 };
+	if (UNLIKELY(stages->recordings))
+		return judge_apart(stages, batch, mask);
 	return cutoff_judge(stages->shared->cutoff, stages->limit, stages->shared->batch, batch,
 			    mask);
 }

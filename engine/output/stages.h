@@ -13,8 +13,9 @@
 
 struct output_stages {
 	_Alignas(CACHE_LINE) struct lane *lane;
-	struct worker_flows *shared; /* with the worker's other outputs */
-	struct cutoff_limit limit;   /* of 0 bytes if there is none */
+	struct worker_flows *shared;	     /* with the worker's other outputs */
+	struct cutoff_limit limit;	     /* of 0 bytes if there is none */
+	const struct link_table *recordings; /* NULL unless its links are of several, kept apart */
 	bool headers_only, summarises;
 	struct counter cut_off, untracked;
 };

@@ -253,6 +253,7 @@ static struct decap_worker *worker_new(const struct stage_config *config)
 	worker->queue =
 		(struct delay_queue){ .memory = worker->queue_memory, .bytes = QUEUE_BYTES };
 	worker->keeps_order = config->replay;
+	worker->reassembly.recorders = config->recorders;
 	worker->reassembly.timeout_ns = config->replay ? REPLAY_TIMEOUT_NS : LIVE_TIMEOUT_NS;
 	if (getrandom(&worker->reassembly.seed, sizeof(uint64_t), 0) > 0)
 		return worker;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <sys/random.h>
 
+#include "base/hash.h"
 #include "base/macros.h"
 #include "engine/stage/seen.h"
 
@@ -17,6 +18,7 @@ struct history {
 struct dedup {
 	struct stage stage;
 	uint64_t window_ns;
+	const struct link_table *recorders;
 	struct history *history;
 };
 
@@ -66,8 +68,21 @@ static int dedup_open(struct stage **stage, const struct stage_config *config,
 	}
 	dedup->history->stages++;
 	dedup->window_ns = config->dedup_ns;
+	dedup->recorders = config->recorders;
 	*stage = &dedup->stage;
 	return 0;
+}
+
+static void keep_recorders_apart(const struct dedup *dedup, const struct batch *batch,
+				 struct fingerprint *prints, uint64_t mask)
+{
+	for (; mask; mask &= mask - 1) {
+		unsigned i = (unsigned)__builtin_ctzll(mask);
+		uint64_t salt = hash_mix(1, recorder_of(dedup->recorders, &batch->packets[i]));
+
+		prints[i].tag ^= salt;
+		prints[i].place ^= salt;
+	}
 }
 
 static void dedup_run(struct stage *stage, struct passage *passage, struct batch *batch)
@@ -76,9 +91,11 @@ static void dedup_run(struct stage *stage, struct passage *passage, struct batch
 	struct fingerprint prints[BATCH_MAX];
 	uint64_t mask = fingerprint_batch(&dedup->history->key, batch,
 					  seen_lines(dedup->history->seen), prints);
-	struct seen_verdicts verdicts =
-		seen_add(dedup->history->seen, batch, prints, mask, dedup->window_ns);
+	struct seen_verdicts verdicts;
 
+	if (dedup->recorders)
+		keep_recorders_apart(dedup, batch, prints, mask);
+	verdicts = seen_add(dedup->history->seen, batch, prints, mask, dedup->window_ns);
 	if (verdicts.no_room)
 		passage_count(passage, COUNT_DEDUP_FULL, mask_count(verdicts.no_room));
 	passage_forward_only(passage, batch, batch_mask(batch->count) & ~verdicts.copies,

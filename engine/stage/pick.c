@@ -40,6 +40,7 @@ struct pick {
 	struct flow_ids ids;
 	struct tunnel_set tunnels;
 	struct index_query *query;
+	const struct link_table *recorders;
 	struct summary_batch inner;
 	struct delay_queue queue;
 	struct judged_tuple tuples[TUPLES];
@@ -148,10 +149,12 @@ static enum pick_verdict judge(struct pick *pick, struct packet packet, uint32_t
 
 	do {
 		if (summary.fragment_kind) {
-			struct judged_datagram *datagram = note_fragment(
-				pick, *awaited = flow_datagram_hash(&summary), packet.time_ns);
 			bool is_first = summary.fragment_kind == FRAGMENT_FIRST;
+			struct judged_datagram *datagram;
 
+			*awaited = flow_datagram_hash(&summary) +
+				   recorder_of(pick->recorders, &packet);
+			datagram = note_fragment(pick, *awaited, packet.time_ns);
 			if (is_first ? !datagram->lacks_first
 				     : !datagram->lacks_first && !datagram->is_open)
 				datagram->balance = 0;
@@ -270,6 +273,7 @@ static int pick_open(struct stage **stage, const struct stage_config *config, st
 	pick->tunnels = config->decap[0];
 	tunnel_set_merge(&pick->tunnels, &tunnel_set_all);
 	pick->query = config->query;
+	pick->recorders = config->recorders;
 	pick->queue = (struct delay_queue){ .memory = pick->queue_memory, .bytes = QUEUE_BYTES };
 	if (flow_ids_are_known(&pick->ids))
 		query_ask_for_flows(pick->query, &pick->ids, &pick->tunnels);

@@ -29,7 +29,7 @@ static struct reassembly_key describe(struct held *fragment, const struct header
 	struct reassembly_key key = {
 		.id = headers->fragment_id,
 		.tunnel_id = stripped->id_count ? stripped->ids[stripped->id_count - 1] : 0,
-		.ip_version = headers->ip_version,
+		.ip_version = (uint16_t)headers->ip_version,
 	};
 	struct piece *piece = &fragment->piece;
 	const uint8_t *payload;
@@ -209,6 +209,7 @@ struct partial_datagram *reassembly_add(struct reassembly *reassembly, struct pa
 
 	headers_parse(&headers, fragment->linktype, &fragment->packet);
 	key = describe(fragment, &headers);
+	key.recorder = (uint16_t)recorder_of(reassembly->recorders, &fragment->packet);
 	bucket = bucket_of(reassembly, &key);
 	/* One that looks malformed may only be too short to hold its headers. */
 	if (!fragment->piece.offset)

@@ -26,7 +26,7 @@ struct reassembly_key {
 	uint32_t id;
 	uint32_t tunnel_id; /* of the tunnel that it came out of: tenants reuse addresses */
 	uint32_t protocol;  /* for IPv4 alone (RFC 8200, 4.5) */
-	uint32_t ip_version;
+	uint16_t ip_version, recorder;
 };
 
 enum datagram_kind { DATAGRAM_UNUSED, DATAGRAM_UNKNOWN, DATAGRAM_TUNNEL, DATAGRAM_PLAIN };
@@ -40,9 +40,10 @@ struct partial_datagram {
 	enum datagram_kind kind;
 };
 
-/* Set the first three, and zero the rest. */
+/* Set the first four, and zero the rest. */
 struct reassembly {
 	const struct tunnel_set *set;
+	const struct link_table *recorders; /* as in struct stage_config */
 	uint64_t timeout_ns, seed;
 
 	unsigned begun;

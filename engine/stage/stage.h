@@ -8,6 +8,7 @@
 
 #include "base/counter.h"
 #include "base/flow/ids.h"
+#include "base/net/link.h"
 #include "base/net/tunnel_set.h"
 #include "engine/router.h"
 #include "engine/stage/counts.h"
@@ -27,7 +28,15 @@ struct stage_config {
 	const struct flow_ids *flows;		       /* or NULL */
 	struct mirror_gaps *mirror_gaps;	       /* or NULL */
 	struct index_query *query; /* of a replay: for the files that it has yet to open */
+	/* NULL unless the packets are of several recorders, between which nothing is matched. */
+	const struct link_table *recorders;
 };
+
+/* Which of those recorders captured the packet, or 0. */
+static inline unsigned recorder_of(const struct link_table *recorders, const struct packet *packet)
+{
+	return recorders ? recorders->links[packet->link].recording : 0;
+}
 
 /* One worker's way through the stages to the router. */
 struct passage {

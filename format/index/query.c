@@ -93,6 +93,20 @@ int index_query_add_ids(struct index_query *query, uint32_t low, uint32_t high)
 		       : -ENOMEM;
 }
 
+int index_query_copy(struct index_query *copy, const struct index_query *query)
+{
+	*copy = *query;
+	copy->terms = NULL;
+	copy->term_capacity = 0;
+	if (!ARRAY_RESERVE(copy->terms, copy->term_capacity, query->term_count)) {
+		*copy = (struct index_query){ 0 };
+		return -ENOMEM;
+	}
+	for (size_t i = 0; i < query->term_count; i++)
+		copy->terms[i] = query->terms[i];
+	return 0;
+}
+
 void index_query_destroy(struct index_query *query)
 {
 	free(query->terms);

@@ -59,6 +59,8 @@ struct index_query {
 /* Both return 0 or -ENOMEM. The second is for tunnels with an ID from `low` to `high`. */
 int index_query_add(struct index_query *query, const struct query_term *term);
 int index_query_add_ids(struct index_query *query, uint32_t low, uint32_t high);
+/* Returns 0, or -ENOMEM with the copy zeroed. */
+int index_query_copy(struct index_query *copy, const struct index_query *query);
 void index_query_destroy(struct index_query *query);
 
 /* Whether an index could rule anything out. */

@@ -112,7 +112,8 @@ static struct index_block block_at(struct index_reader *index, size_t number)
 	return block;
 }
 
-static struct blocks find_candidates(struct index_reader *index, const struct index_query *query)
+static struct blocks find_candidates(struct index_reader *index, const struct index_query *query,
+				     bool *may_match)
 {
 	const struct segment_head *head = &index->part.segment;
 	struct blocks all = { 0 }, found = { 0 };
@@ -134,6 +135,8 @@ static struct blocks find_candidates(struct index_reader *index, const struct in
 	/* The terms hold only for the link types that the filter was compiled for. */
 	if (any && query->link_kinds && !(head->link_kinds & ~query->link_kinds))
 		found = match_terms(index, &found, query);
+	for (size_t i = 0; i < SEGMENT_GROUPS; i++)
+		*may_match |= found.words[i] != 0;
 	add_row(index, &found, all, ROW_STRUCTURE);
 	return found;
 }
@@ -174,7 +177,7 @@ enum index_state excerpt_narrow(struct excerpt *excerpt, const struct input *inp
 	excerpt->oldest_ns = TIME_NEVER;
 	index_reader_open(&index, input);
 	while (index_reader_next(&index)) {
-		struct blocks found = find_candidates(&index, query);
+		struct blocks found = find_candidates(&index, query, &excerpt->may_match);
 
 		for (size_t i = 0; i < SEGMENT_GROUPS; i++)
 			for (uint64_t word = found.words[i]; word; word &= word - 1)
@@ -185,6 +188,7 @@ enum index_state excerpt_narrow(struct excerpt *excerpt, const struct input *inp
 		excerpt->oldest_ns = MIN(excerpt->oldest_ns, head->oldest_ns);
 		excerpt->newest_ns = head->newest_ns;
 	}
+	excerpt->may_match |= !index.complete;
 	/* Whatever follows the last segment has to be scanned. */
 	if (!index.state && (!index.complete || query->wants_tail))
 		add_extent(

@@ -12,7 +12,8 @@
 /* Zeroed, it is the whole capture. */
 struct excerpt {
 	bool narrowed;
-	bool outdated;		/* it is longer than it would be with an index of today's version */
+	bool may_match; /* if narrowed: it has more than the blocks that every search must read */
+	bool outdated;	/* it is longer than it would be with an index of today's version */
 	struct extent *extents; /* in order; the last may be all that the index does not cover */
 	size_t count, capacity, next;
 	uint64_t newest_skipped_ns; /* no packet that has been passed over is later */

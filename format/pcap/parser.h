@@ -25,7 +25,8 @@ struct reader {
 	struct input input;
 	struct link_table *links; /* borrowed; the reader adds to it */
 	unsigned recording;	  /* for those links */
-	bool nano;		  /* its stamps are finer than microseconds */
+	const char *recorder; /* or NULL; its name replaces all that tells its interfaces apart */
+	bool nano;	      /* its stamps are finer than microseconds */
 	struct file_link *file_links;
 	size_t file_link_capacity;
 	unsigned file_link_count; /* once it is open, 0 only in a file that has nothing more */

@@ -113,7 +113,7 @@ static uint64_t ticks_per_s(uint8_t resolution)
 static enum block_step parse_interface(struct reader *reader, const struct block *block,
 				       struct error *err)
 {
-	bool swapped = reader->swapped;
+	bool swapped = reader->swapped, annotates;
 	struct link link = { 0 };
 	struct file_link *added;
 	const uint8_t *value;
@@ -137,11 +137,13 @@ static enum block_step parse_interface(struct reader *reader, const struct block
 	if ((value = find_option(swapped, block, INTERFACE_OPTIONS_AT, IF_TSOFFSET, &bytes)) &&
 	    bytes == 8)
 		offset_s = (int64_t)(swapped ? __builtin_bswap64(load64(value)) : load64(value));
-	if (reader->annotations && reader->links->count < LINKS_MAX)
+	/* The options of one interface do not hold for all of a recorder's. */
+	annotates = reader->annotations && !reader->recorder;
+	if (annotates && reader->links->count < LINKS_MAX)
 		annotate_interface(reader, block);
 	if (!(added = reader_add_link(reader, &link, err)))
 		return STEP_FAILED;
-	if (reader->annotations && reader->links->count < LINKS_MAX)
+	if (annotates && reader->links->count < LINKS_MAX)
 		annotate_interface_added(reader, added->link);
 	reader->descriptions++;
 	added->ticks_per_s = ticks;

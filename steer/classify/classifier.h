@@ -30,6 +30,7 @@
 
 struct classifier;
 struct classifier_scratch;
+struct link_table;
 struct trap;
 
 /*
@@ -54,6 +55,10 @@ void classifier_free(struct classifier *classifier);
 /* NULL if there is no memory. */
 struct classifier_scratch *classifier_scratch_new(const struct classifier *classifier);
 void classifier_scratch_free(struct classifier_scratch *scratch);
+
+/* With a table, which it borrows, fragments are followed only within a link's recording. */
+void classifier_scratch_keep_apart(struct classifier_scratch *scratch,
+				   const struct link_table *recorders);
 
 /*
  * For a reload: the new scratch shares the table of fragmented datagrams with the same worker's

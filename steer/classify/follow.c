@@ -15,6 +15,7 @@
 #include <string.h>
 
 #include "base/bytes.h"
+#include "base/net/link.h"
 #include "steer/classify/scratch.h"
 
 /*
@@ -60,6 +61,12 @@ int follow_init(struct classifier_scratch *scratch, uint32_t reach)
 	scratch->stand_in_head_bytes = datagrams_head_bytes(scratch->datagrams);
 	scratch->stand_ins = calloc((size_t)DEPTH_COUNT * STAND_INS_MAX, room_for(scratch));
 	return scratch->stand_ins ? 0 : -ENOMEM;
+}
+
+void classifier_scratch_keep_apart(struct classifier_scratch *scratch,
+				   const struct link_table *recorders)
+{
+	scratch->recorders = recorders;
 }
 
 static struct packet stand_in(uint8_t *room, const struct packet *packet, uint32_t link_bytes,
@@ -193,6 +200,14 @@ static void add_tunnel_id(struct fragment *fragment, uint32_t id)
 	fragment->key.vlans = (fragment->key.vlans + id + 1) * UINT32_C(0x9e3779b1);
 }
 
+/* Two recorders may have seen one datagram, and each a different part of it. */
+static void add_recorder(struct fragment *fragment, const struct classifier_scratch *scratch,
+			 const struct packet *packet)
+{
+	if (scratch->recorders)
+		add_tunnel_id(fragment, scratch->recorders->links[packet->link].recording);
+}
+
 /* `is_known` says that the packet is a saved one, which the table has been told of already. */
 static void look_up(struct followed *followed, struct datagrams *table, bool is_known)
 {
@@ -216,6 +231,7 @@ static void follow_outer(struct follow_trial *trial, const struct classifier *cl
 		return;
 	for (unsigned i = 0; stripped && i < stripped->id_count; i++)
 		add_tunnel_id(&outer->fragment, stripped->ids[i]);
+	add_recorder(&outer->fragment, scratch, outer->packet);
 	look_up(outer, scratch->datagrams, false);
 	if (!outer->datagram)
 		return;
@@ -244,6 +260,7 @@ static void follow_inner(struct follow_trial *trial, const struct classifier *cl
 		return;
 	for (unsigned i = 0; i < TUNNEL_IDS_MAX && view->has_id[i]; i++)
 		add_tunnel_id(&inner->fragment, view->ids[i][0]);
+	add_recorder(&inner->fragment, scratch, outer->packet);
 	look_up(inner, scratch->datagrams, outer->stand_ins && outer->fragment.start);
 	if (!inner->datagram)
 		return;

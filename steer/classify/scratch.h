@@ -26,7 +26,8 @@ struct classifier_scratch {
 	struct datagrams *datagrams;   /* these two are NULL unless a rule follows fragments */
 	uint8_t *stand_ins;
 	uint32_t stand_in_head_bytes;
-	struct tunnel_keys *tunnels; /* NULL unless a rule tests tunnels */
+	const struct link_table *recorders; /* or NULL */
+	struct tunnel_keys *tunnels;	    /* NULL unless a rule tests tunnels */
 	/* While fragments are followed: by row, what stands in for the innermost packet. */
 	const struct packet *inner_stand_ins;
 	uint64_t inner_stand_in_rows;

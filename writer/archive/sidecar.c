@@ -138,20 +138,11 @@ static bool may_lack_more(const json_t *root)
 	       number_at(root, "roce_unseen", 0);
 }
 
-bool sidecar_read(const char *path, struct sidecar *sidecar)
+bool sidecar_parse(const char *text, size_t bytes, struct sidecar *sidecar)
 {
-	int fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-	char text[TEXT_MAX];
-	ssize_t bytes;
-	json_t *root;
-	bool valid;
+	json_t *root = json_loadb(text, bytes, 0, NULL);
+	bool valid = number_at(root, "version", 0) == VERSION;
 
-	if (fd < 0)
-		return false;
-	bytes = read(fd, text, sizeof(text));
-	close(fd);
-	root = bytes > 0 ? json_loadb(text, (size_t)bytes, 0, NULL) : NULL;
-	valid = number_at(root, "version", 0) == VERSION;
 	if (valid)
 		*sidecar = (struct sidecar){
 			.packets = number_at(root, "packets", 0),
@@ -171,4 +162,17 @@ bool sidecar_read(const char *path, struct sidecar *sidecar)
 		};
 	json_decref(root);
 	return valid;
+}
+
+bool sidecar_read(const char *path, struct sidecar *sidecar)
+{
+	int fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+	char text[TEXT_MAX];
+	ssize_t bytes;
+
+	if (fd < 0)
+		return false;
+	bytes = read(fd, text, sizeof(text));
+	close(fd);
+	return bytes > 0 && sidecar_parse(text, (size_t)bytes, sidecar);
 }

@@ -7,6 +7,7 @@
 #define RCAP_WRITER_ARCHIVE_SIDECAR_H
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #include "base/flow/scope.h"
@@ -44,5 +45,7 @@ static inline uint64_t sidecar_bytes_max(const struct window *window)
 int sidecar_write(const char *path, const struct sidecar *sidecar);
 /* False if it is missing, damaged or of another version. */
 bool sidecar_read(const char *path, struct sidecar *sidecar);
+/* The same, from its text. */
+bool sidecar_parse(const char *text, size_t bytes, struct sidecar *sidecar);
 
 #endif
