@@ -9,7 +9,7 @@ CROSS_CFLAGS = -O0 -Werror
 
 el8:
 	$(FETCH) $@ $(FETCHED)
-	rm -f $B/$@/rcap
+	rm -f $B/$@/rcap $B/$@/rcap-fleet
 	$(unless_skipped) $(MAKE) B=$B/$@ CC=$(FETCHED)/$@/bin/x86_64-conda-linux-gnu-gcc \
 		CFLAGS='$(CROSS_CFLAGS)' CPPFLAGS='-isystem $(FETCHED)/$@/include' \
 		LIBNL_INCLUDE=$(FETCHED)/$@/include/libnl3 \
@@ -20,7 +20,7 @@ aarch64:
 	$(FETCH) $@ $(FETCHED)
 	$(unless_skipped) $(MAKE) B=$B/$@ CC='aarch64-linux-gnu-gcc --sysroot=$(FETCHED)/$@' \
 		LIBNL_INCLUDE=$(FETCHED)/$@/usr/include/libnl3 \
-		CFLAGS='$(CROSS_CFLAGS) -O1' CPPFLAGS= LDFLAGS= $B/$@/rcap unit-tests
+		CFLAGS='$(CROSS_CFLAGS) -O1' CPPFLAGS= LDFLAGS= $B/$@/rcap $B/$@/rcap-fleet unit-tests
 
 minio seaweedfs clickhouse chdb duckdb kubernetes:
 	$(FETCH) $@ $(FETCHED)

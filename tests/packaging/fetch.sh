@@ -33,7 +33,8 @@ functions_of() {
 # conda-forge lacks libcap-ng and libsystemd, and the host's need a newer glibc.
 fetch_el8() {
 	conda_create gcc_linux-64=8.5 sysroot_linux-64=2.28 kernel-headers_linux-64=4.18 \
-		libpcap=1.9.1 rdma-core=28.9 libnl jansson icu=60 zstd zlib libgcrypt
+		libpcap=1.9.1 rdma-core=28.9 libnl jansson icu=60 zstd zlib libgcrypt \
+		libcurl=7.61 expat
 	cp -r /usr/include/cap-ng.h /usr/include/systemd "$prefix/include/"
 	functions_of cap-ng | make_stub cap-ng
 	# EL8 has systemd 239.
@@ -92,7 +93,8 @@ fetch_aarch64() {
 	"${apt[@]}" update || echo "Going on with the package lists that came." >&2
 	"${apt[@]}" install --download-only --no-install-recommends libc6-dev libibverbs-dev \
 		libpcap0.8-dev libcap-ng-dev libjansson-dev libzstd-dev zlib1g-dev libsystemd-dev \
-		libnl-3-dev libicu-dev libgcrypt20-dev libcmocka-dev >/dev/null
+		libnl-3-dev libicu-dev libgcrypt20-dev libcurl4-openssl-dev libexpat1-dev \
+		libcmocka-dev >/dev/null
 	for package in "$work"/archives/*.deb; do
 		dpkg-deb --extract "$package" "$prefix"
 	done
