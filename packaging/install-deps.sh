@@ -24,7 +24,7 @@ apt_packages() {
 		echo libcmocka-dev python3-pytest python3-pytest-xdist iproute2 ethtool procps \
 			iperf3 tcpdump tshark ibverbs-utils perftest libfaketime man-db \
 			e2fsprogs tmux zstd bindfs strace openssh-client libwrap0 jq \
-			chromium
+			chromium openssl
 		# Before Debian 12, fincore is in util-linux and this package does not exist.
 		command -v fincore >/dev/null || echo util-linux-extra
 		;;
@@ -52,7 +52,7 @@ dnf_packages() {
 	test) echo libcmocka-devel libasan libubsan libtsan python3-pytest python3-pytest-xdist \
 		util-linux iproute ethtool procps-ng iperf3 tcpdump wireshark-cli \
 		libibverbs-utils perftest libfaketime man-db e2fsprogs tmux zstd bindfs strace \
-		openssh-clients jq chromium ;;
+		openssh-clients jq chromium openssl ;;
 	coverage) echo gcovr ;;
 	fuzz) echo clang compiler-rt libcmocka-devel python3-pytest util-linux ;;
 	lint) echo clang clang-tools-extra ShellCheck python3-flake8 libcmocka-devel ;;
