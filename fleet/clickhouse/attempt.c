@@ -4,6 +4,9 @@
 #include "fleet/clickhouse/shards.h"
 #include "fleet/http/http.h"
 
+/* A shipper runs for months, in which the tables may be upgraded and shards added. */
+#define READY_NS (300 * NS_PER_S)
+
 static int undo_setting(void *context, struct answer_row *row, struct error *err)
 {
 	struct clickhouse *db = context;
@@ -32,30 +35,44 @@ static int find_settings(struct clickhouse *db, struct error *err)
 	return statement_run(db, &select, err);
 }
 
-static int get_ready(struct clickhouse *db, bool lacked_table, struct error *err)
+static int retry(struct clickhouse *db, int (*step)(struct clickhouse *db, struct error *err),
+		 struct error *err)
 {
-	if (db->is_ready)
+	struct http_retry waits = { 0 };
+	int result;
+
+	while ((result = step(db, err)) && db->may_recover && http_retry_wait(&waits))
+		;
+	return result;
+}
+
+static int get_ready(struct clickhouse *db, struct error *err)
+{
+	if (clock_steady_ns() < db->ready_until_ns)
 		return 0;
-	db->is_announced = false;
-	if (find_settings(db, err) || shards_find(db, err) || schema_prepare(db, lacked_table, err))
+	if (retry(db, find_settings, err) || retry(db, shards_find, err) ||
+	    retry(db, schema_prepare, err) ||
+	    (db->cluster && !db->is_shipper && retry(db, shards_probe, err)))
 		return -1;
-	return db->cluster && !db->is_shipper ? shards_probe(db, err) : 0;
+	db->ready_until_ns = clock_steady_ns() + READY_NS;
+	return 0;
 }
 
 int clickhouse_try(struct clickhouse *db,
 		   int (*attempt)(struct clickhouse *db, void *context, struct error *err),
 		   void *context, struct error *err)
 {
-	struct http_retry retry = { 0 };
+	struct http_retry waits = { 0 };
 
 	do {
-		if (!get_ready(db, db->server_code == CODE_UNKNOWN_TABLE, err)) {
-			db->is_ready = true;
-			if (!attempt(db, context, err))
-				return 0;
-		}
+		if (get_ready(db, err))
+			return -1;
+		if (!attempt(db, context, err))
+			return 0;
 		/* What a server itself refuses may be a sign that its tables or shards changed. */
-		db->is_ready &= !db->server_code;
-	} while (db->may_recover && http_retry_wait(&retry));
+		if (db->server_code)
+			db->ready_until_ns = 0;
+		db->lacks_table |= db->server_code == CODE_UNKNOWN_TABLE;
+	} while (db->may_recover && http_retry_wait(&waits));
 	return -1;
 }

@@ -159,6 +159,10 @@ static int perform(struct clickhouse *db, const struct statement *statement, con
 	sprintf(key, "X-ClickHouse-Key: %s", db->login.password);
 	result = http_perform(&request, &response, err);
 	result = judge(db, &response, answer, result, err);
+	if (db->server_code)
+		db->may_still_run = db->server_code == CODE_TIMEOUT;
+	else
+		db->may_still_run = response.sent_bytes && response.status != 429 && response.status != 503;
 	http_response_free(&response);
 	return result;
 }

@@ -138,20 +138,40 @@ static int make_distributed(struct clickhouse *db, const char *name, struct erro
 }
 
 /* The version comes last, so whoever finds it finds the rest. */
+static int make_part(struct clickhouse *db, unsigned step, struct error *err)
+{
+	size_t table = step / 2;
+
+	if (table > ARRAY_SIZE(tables))
+		return statement_run_text(db, err,
+					  "INSERT INTO %s.schema SELECT toUInt32(%d), toUInt32(%u)",
+					  db->quoted, SCHEMA_VERSION, db->own_shard);
+	if (step % 2 == 0)
+		return table < ARRAY_SIZE(tables) ? make_table(db, table, err) : make_view(db, err);
+	if (!db->cluster)
+		return 0;
+	return make_distributed(db, table < ARRAY_SIZE(tables) ? tables[table].name : "flows", err);
+}
+
+/* Another attempt goes on where this one failed, unless the server has lost what it had. */
 static int make_all(struct clickhouse *db, bool lacks_database, struct error *err)
 {
-	if (lacks_database &&
-	    statement_run_text(db, err, "CREATE DATABASE IF NOT EXISTS %s", db->quoted))
-		return -1;
-	for (size_t i = 0; i < ARRAY_SIZE(tables); i++)
-		if (make_table(db, i, err) ||
-		    (db->cluster && make_distributed(db, tables[i].name, err)))
+	db->shards_told = 0;
+	if (lacks_database) {
+		db->schema_steps = 0;
+		if (statement_run_text(db, err, "CREATE DATABASE IF NOT EXISTS %s", db->quoted))
 			return -1;
-	if (make_view(db, err) || (db->cluster && make_distributed(db, "flows", err)))
+	}
+	for (; db->schema_steps <= 2 * (ARRAY_SIZE(tables) + 1); db->schema_steps++) {
+		if (!make_part(db, db->schema_steps, err))
+			continue;
+		if (db->server_code == CODE_UNKNOWN_TABLE)
+			db->schema_steps = 0;
 		return -1;
-	return statement_run_text(db, err,
-				  "INSERT INTO %s.schema SELECT toUInt32(%d), toUInt32(%u)",
-				  db->quoted, SCHEMA_VERSION, db->own_shard);
+	}
+	db->schema_steps = 0;
+	db->lacks_table = false;
+	return 0;
 }
 
 int schema_check_version(struct clickhouse *db, uint64_t version, struct error *err)
@@ -179,7 +199,7 @@ static int take_version(void *context, struct answer_row *row, struct error *err
 	return 0;
 }
 
-int schema_prepare(struct clickhouse *db, bool lacked_table, struct error *err)
+int schema_prepare(struct clickhouse *db, struct error *err)
 {
 	struct schema_row found = { 0 };
 	struct statement select = { .visit = take_version, .context = &found };
@@ -191,8 +211,9 @@ int schema_prepare(struct clickhouse *db, bool lacked_table, struct error *err)
 		return -1;
 	if (schema_check_version(db, found.version, err))
 		return -1;
-	if (db->is_shipper && (!found.version || found.shard != db->own_shard || lacked_table))
+	if (db->is_shipper && (!found.version || found.shard != db->own_shard || db->lacks_table))
 		return make_all(db, db->server_code == CODE_UNKNOWN_DATABASE, err);
+	db->schema_steps = 0;
 	db->may_recover = false;
 	if (!found.version)
 		return fail(err, 0,

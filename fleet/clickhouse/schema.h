@@ -18,8 +18,8 @@ enum { SCHEMA_VERSION = 1 };
 /* Of struct shipped_file and struct recorder_status. `files` also has recorder_id. */
 extern const struct table_column file_columns[], recorder_columns[];
 
-/* Refuses a newer version. A shipper makes what is missing, and looks closer if `lacked_table`. */
-int schema_prepare(struct clickhouse *db, bool lacked_table, struct error *err);
+/* Refuses a newer version. A shipper makes what is missing. */
+int schema_prepare(struct clickhouse *db, struct error *err);
 int schema_check_version(struct clickhouse *db, uint64_t version, struct error *err);
 
 uint64_t schema_recorder_id(const char *recorder);

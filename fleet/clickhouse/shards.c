@@ -141,12 +141,18 @@ static int describe_lacking(struct clickhouse *db, struct error *err)
 
 int shards_probe(struct clickhouse *db, struct error *err)
 {
+	struct error second;
+
 	if (call_roll(db, err)) {
 		if (!db->server_code || !db->may_recover)
 			return -1;
 		db->skips_shards = true;
-		if (call_roll(db, err))
+		/* If the user may not ask for that, the first error is the one that names the shard. */
+		if (call_roll(db, &second)) {
+			if (db->server_code != CODE_READONLY)
+				*err = second;
 			return -1;
+		}
 	}
 	if (describe_lacking(db, err))
 		return -1;
@@ -186,7 +192,7 @@ int shards_announce(struct clickhouse *db, const char *recorder, struct error *e
 {
 	int result;
 
-	if (!db->cluster || db->is_announced)
+	if (!db->cluster || db->shards_told == db->shard_count)
 		return 0;
 	/* Without the setting, the server keeps the row for a shard until that can take it. */
 	if (tell_shards(db, recorder, "&insert_distributed_sync=1", err) &&
@@ -199,8 +205,10 @@ int shards_announce(struct clickhouse *db, const char *recorder, struct error *e
 				    db->quoted, db->quoted);
 	db->skips_shards = false;
 	/* Another shard's trouble must not stop this one's shipping. */
-	db->is_announced = !result || db->server_code;
-	return db->is_announced ? 0 : -1;
+	if (result && !db->server_code)
+		return -1;
+	db->shards_told = db->shard_count;
+	return 0;
 }
 
 void shards_free(struct clickhouse *db)

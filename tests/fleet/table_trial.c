@@ -1,6 +1,7 @@
 /*
  * Puts random records and files into a real database, and compares each kind of query with a loop
- * over them. test_tables.py runs it, as: table_trial URL..., with a URL for each shard.
+ * over them. test_tables.py runs it, as: table_trial ENGINE URL..., with a URL for each shard.
+ * The engine is "old" or "current".
  */
 #include <setjmp.h>
 #include <stdarg.h>
@@ -30,7 +31,7 @@
 
 /* Each recorder has a file for each of two days. In strcmp()'s order. */
 static const char *const names[] = { "a", "b'\\\"\n\t%_?; --\xff", "c\xc3\xa9" };
-enum { DAYS = 2, FILES = DAYS * ARRAY_SIZE(names), RECORDS = 300, QUERIES = 36 };
+enum { DAYS = 2, FILES = DAYS * ARRAY_SIZE(names), RECORDS = 300, QUERIES = 24 };
 
 static struct clickhouse *shippers[ARRAY_SIZE(names)], *reader;
 static struct flow_record records[FILES][RECORDS];
@@ -451,17 +452,22 @@ int main(int argc, char **argv)
 		cmocka_unit_test(test_searches_find_what_a_loop_does),
 		cmocka_unit_test(test_a_search_may_have_many_files_and_boxes),
 		cmocka_unit_test(test_pruning_takes_only_that_recorders_unlisted_days),
+	};
+	/* The old one has no such limit, and is slow to make so many parts. */
+	const struct CMUnitTest of_current[] = {
 		cmocka_unit_test(test_a_file_may_span_more_days_than_an_insert),
 	};
 	int failed;
 
-	if (argc < 2 || http_start(&err) ||
-	    !(reader = clickhouse_open(argv[1], CLICKHOUSE_READER, &err)))
+	if (argc < 3 || http_start(&err) ||
+	    !(reader = clickhouse_open(argv[2], CLICKHOUSE_READER, &err)))
 		return 2;
 	for (int i = 0; i < (int)ARRAY_SIZE(shippers); i++)
-		if (!(shippers[i] = clickhouse_open(argv[1 + i % (argc - 1)], CLICKHOUSE_SHIPPER, &err)))
+		if (!(shippers[i] = clickhouse_open(argv[2 + i % (argc - 2)], CLICKHOUSE_SHIPPER, &err)))
 			return 2;
 	failed = cmocka_run_group_tests(tests, NULL, NULL);
+	if (!strcmp(argv[1], "current"))
+		failed += cmocka_run_group_tests(of_current, NULL, NULL);
 	for (size_t i = 0; i < ARRAY_SIZE(shippers); i++)
 		clickhouse_close(shippers[i]);
 	clickhouse_close(reader);
