@@ -162,7 +162,8 @@ static int perform(struct clickhouse *db, const struct statement *statement, con
 	if (db->server_code)
 		db->may_still_run = db->server_code == CODE_TIMEOUT;
 	else
-		db->may_still_run = response.sent_bytes && response.status != 429 && response.status != 503;
+		db->may_still_run =
+			response.sent_bytes && response.status != 429 && response.status != 503;
 	http_response_free(&response);
 	return result;
 }

@@ -9,7 +9,12 @@
 enum { DATABASE_NAME_MAX = 64 };
 
 /* Those of ClickHouse's error codes that we act on. */
-enum { CODE_UNKNOWN_TABLE = 60, CODE_UNKNOWN_DATABASE = 81, CODE_TIMEOUT = 159, CODE_READONLY = 164, };
+enum {
+	CODE_UNKNOWN_TABLE = 60,
+	CODE_UNKNOWN_DATABASE = 81,
+	CODE_TIMEOUT = 159,
+	CODE_READONLY = 164,
+};
 
 struct shard {
 	char address[URL_HOST_MAX];
@@ -29,7 +34,7 @@ struct clickhouse {
 	uint64_t ready_until_ns;
 	bool lacks_table;
 	unsigned schema_steps; /* that are done, while the tables are being made */
-	struct sql settings; /* "&name=value" for each that the user's profile must not have */
+	struct sql settings;   /* "&name=value" for each that the user's profile must not have */
 	bool skips_by_default, skips_shards;
 	const char *cluster; /* NULL with none, and then there are no shards */
 	struct shard *shards;
@@ -40,7 +45,7 @@ struct clickhouse {
 	/* Of the last request. */
 	bool may_recover;
 	bool may_still_run; /* it was sent, and nobody has said that it ended */
-	int server_code; /* 0 unless ClickHouse itself refused it */
+	int server_code;    /* 0 unless ClickHouse itself refused it */
 };
 
 struct statement {

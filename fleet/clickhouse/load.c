@@ -81,7 +81,8 @@ static int insert_batch(struct clickhouse *db, void *context, struct error *err)
 		}
 	}
 	/* A server refuses an ID that is still running. */
-	sprintf(query_id, "&query_id=rcap-%" PRIx64 "-%" PRIu64, loader->file->load, loader->rows_sent);
+	sprintf(query_id, "&query_id=rcap-%" PRIx64 "-%" PRIu64, loader->file->load,
+		loader->rows_sent);
 	sql_add(&insert.sql, "INSERT INTO %s.flow_ends (" COLUMNS ")", db->quoted);
 	if (!statement_run(db, &insert, err))
 		return 0;

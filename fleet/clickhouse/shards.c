@@ -147,7 +147,8 @@ int shards_probe(struct clickhouse *db, struct error *err)
 		if (!db->server_code || !db->may_recover)
 			return -1;
 		db->skips_shards = true;
-		/* If the user may not ask for that, the first error is the one that names the shard. */
+		/* If the user may not ask for that, the first error is the one that names the
+		 * shard. */
 		if (call_roll(db, &second)) {
 			if (db->server_code != CODE_READONLY)
 				*err = second;

@@ -211,7 +211,8 @@ static struct flow_box make_box(struct random *random)
 		end->has_ports = random_one_in(random, 3);
 		end->first_port = pick_port(random);
 		end->last_port = end->first_port | (random_one_in(random, 2) ? 511 : 0);
-		end->has_addresses = box.ip_version && (end == box.ends || random_one_in(random, 4));
+		end->has_addresses =
+			box.ip_version && (end == box.ends || random_one_in(random, 4));
 		pick_address(random, end->first_address, box.ip_version);
 		memcpy(end->last_address, end->first_address, 16);
 		if (random_one_in(random, 2))
@@ -348,7 +349,8 @@ static void test_searches_find_what_a_loop_does(void **state)
 	(void)state;
 	for (unsigned round = 0; round < QUERIES; round++) {
 		const struct shipped_file *chosen[FILES];
-		struct flow_box boxes[] = { make_box(&random), make_box(&random), make_box(&random) };
+		struct flow_box boxes[] = { make_box(&random), make_box(&random),
+					    make_box(&random) };
 		struct time_span spans[] = { { 0, records[0][round].first_ns },
 					     { records[1][round].first_ns, TIME_NEVER } };
 		struct record_query query = { .files = chosen,
@@ -388,7 +390,8 @@ static void test_a_search_may_have_many_files_and_boxes(void **state)
 		chosen[i] = i < FILES ? &files[i] : &others[i];
 	}
 	while (query.box_count < FLOW_BOXES_MAX)
-		query.box_count += (boxes[query.box_count] = make_box(&random)).ends[0].has_addresses;
+		query.box_count +=
+			(boxes[query.box_count] = make_box(&random)).ends[0].has_addresses;
 	assert_true(compare_query(query));
 	query.sum = SUM_BY_HOST;
 	query.box_count = 2;
@@ -463,7 +466,8 @@ int main(int argc, char **argv)
 	    !(reader = clickhouse_open(argv[2], CLICKHOUSE_READER, &err)))
 		return 2;
 	for (int i = 0; i < (int)ARRAY_SIZE(shippers); i++)
-		if (!(shippers[i] = clickhouse_open(argv[2 + i % (argc - 2)], CLICKHOUSE_SHIPPER, &err)))
+		if (!(shippers[i] =
+			      clickhouse_open(argv[2 + i % (argc - 2)], CLICKHOUSE_SHIPPER, &err)))
 			return 2;
 	failed = cmocka_run_group_tests(tests, NULL, NULL);
 	if (!strcmp(argv[1], "current"))

@@ -3,6 +3,7 @@
 The head of each fuzz_NAME.c says how it divides an input.
 """
 import gzip
+import json
 import struct
 import sys
 from pathlib import Path
@@ -238,6 +239,19 @@ def flows_seeds():
     for middle in 0, len(line) - 2, len(line) - 1, len(line):
         for contents in text, text[:-1], text[:-9], gzip.compress(text, mtime=0):
             yield struct.pack("<H", middle) + contents
+
+
+def fleet_rows_seeds():
+    address, name = "00000000000000000000FFFFC0000201", "6127"
+    counts = ["18446744073709551615", "5", "6", 18, 1, 60, 2, 120, 4, 1]
+    record = [*counts, address, address, 6, 1122, 3344, 0, 2048, 5, 0, 1, 7, 0]
+    rows = [record, record, [*counts, address, address], [*counts, 6, 53], [*counts, address],
+            counts, [name, name, 1, name, *[1] * 7, name, *[1] * 23], [name, 1, name, *[1] * 13, ""]]
+    for kind, row in enumerate(rows):
+        line = "\t\t" + json.dumps(row)
+        head = bytes([kind, 9]) + f'{{\n\t"data":\n\t[\n{line},\n{line}\n'.encode()
+        yield head + b'\t],\n\t"rows": 2\n}\n'
+    yield head + b"Code: 241. DB::Exception: Memory limit exceeded\n"
 
 
 def write(directory):
