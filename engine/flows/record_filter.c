@@ -2,13 +2,14 @@
 
 #include <arpa/inet.h>
 #include <ctype.h>
+#include <errno.h>
 #include <stdio.h>
 
 #include "base/net/protocols.h"
-#include "steer/analysis/cover.h"
+#include "steer/analysis/derive.h"
 #include "steer/filter/lexer.h"
 
-enum { FRAME_BYTES = 96 };
+enum { FRAME_BYTES = 96, CUBES_MAX = 2048 };
 
 static struct token word_after(struct token token)
 {
@@ -43,16 +44,25 @@ int record_filter_open(struct record_filter *filter, const char *text, const str
 		       struct error *err)
 {
 	static const struct filter_options ethernet = { .linktype = LINK_ETHERNET };
+	struct derive_options options = { .layout = layout_of(LINK_ETHERNET),
+					  .arp_addresses = true,
+					  .cubes_max = CUBES_MAX };
 
 	*filter = (struct record_filter){ .ids = ids };
 	if (filter_text_is_empty(text))
 		return 0;
-	return (filter->filter = filter_compile(text, &ethernet, err)) ? 0 : -1;
+	if (!(filter->filter = filter_compile(text, &ethernet, err)))
+		return -1;
+	options.skips_tags = filter_skips_tags(filter->filter);
+	if (derive_cover(&filter->cover, filter_program(filter->filter), &options))
+		return fail(err, ENOMEM, NULL, "cannot compile the filter");
+	return 0;
 }
 
 void record_filter_close(struct record_filter *filter)
 {
 	filter_free(filter->filter);
+	cover_free(&filter->cover);
 }
 
 /* Packets whose ports were not to be seen become later fragments. */
@@ -163,12 +173,11 @@ static struct network network_of(const struct cube *cube)
 }
 
 /* Networks of which each matching flow has an end in one. Returns 0 if there are no such few. */
-static unsigned find_networks(const struct filter *filter, struct network networks[NEEDLES_MAX])
+static unsigned find_networks(const struct cover *cover, struct network networks[NEEDLES_MAX])
 {
-	const struct cover *cover = filter ? filter_cover(filter) : NULL;
 	unsigned count = 0;
 
-	for (size_t i = 0; cover && i < cover->count; i++) {
+	for (size_t i = 0; i < cover->count; i++) {
 		struct network network = network_of(&cover->cubes[i]);
 		unsigned at = 0;
 
@@ -215,7 +224,7 @@ void record_filter_needles(const struct record_filter *filter, struct flow_readi
 		for (unsigned i = 0; i < count; i++)
 			memcpy(reading->needles[i], filter->ids->texts[i], COMMUNITY_ID_LENGTH + 1);
 	} else {
-		count = find_networks(filter->filter, networks);
+		count = find_networks(&filter->cover, networks);
 		for (unsigned i = 0; i < count; i++)
 			if (!spell_needle(&networks[i], reading->needles[i]))
 				count = 0;
@@ -226,7 +235,7 @@ void record_filter_needles(const struct record_filter *filter, struct flow_readi
 void record_filter_for_packets(const struct record_filter *filter, char text[PACKET_FILTER_BYTES])
 {
 	struct network networks[NEEDLES_MAX];
-	unsigned count = find_networks(filter->filter, networks);
+	unsigned count = find_networks(&filter->cover, networks);
 	char address[INET6_ADDRSTRLEN];
 
 	*text = '\0';

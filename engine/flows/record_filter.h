@@ -8,6 +8,7 @@
 
 #include "base/flow/ids.h"
 #include "format/flow/reader.h"
+#include "steer/analysis/cover.h"
 #include "steer/filter/filter.h"
 
 /* What a record does not hold reads as this, so ARP is about a reserved address. */
@@ -16,6 +17,7 @@ enum { RECORD_FILLER = 0xf0 };
 struct record_filter {
 	struct filter *filter;	    /* NULL for none */
 	const struct flow_ids *ids; /* borrowed; with a count of 0, any flow */
+	struct cover cover;	    /* unlike the filter's own, it knows the addresses of ARP */
 };
 
 /* Whether the text tests only addresses, ports, protocols and VLANs. */

@@ -4,8 +4,6 @@
 
 #include <errno.h>
 
-#include "steer/analysis/cover.h"
-
 /* A cube gives up to two boxes, and all share one for what is not IP. */
 enum { CUBES_MAX = (FLOW_BOXES_MAX - 1) / 2 };
 
@@ -133,7 +131,7 @@ int flow_boxes_derive(struct flow_boxes *boxes, const struct record_filter *filt
 	boxes->count = 0;
 	if (!filter->filter)
 		return 0;
-	if (cover_union(&cover, filter_cover(filter->filter)) || cover_shrink(&cover, CUBES_MAX)) {
+	if (cover_union(&cover, &filter->cover) || cover_shrink(&cover, CUBES_MAX)) {
 		cover_free(&cover);
 		return fail(err, ENOMEM, NULL, "cannot analyse the filter");
 	}
