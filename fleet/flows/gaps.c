@@ -9,7 +9,7 @@
 /* In a large fleet some file is always on its way, and a search up to now must still succeed. */
 #define USUAL_LAG_NS (900 * NS_PER_S)
 
-enum { NAMES_SHOWN = 5, REPORTS_MISSED = 3 };
+enum { NAMES_SHOWN = 5 };
 
 /* What one recorder's files in the window come to. */
 struct window_files {
@@ -135,10 +135,11 @@ static bool tell_backlog(const struct gap_search *search, const struct recorder_
 {
 	uint64_t since_ns = waiting_since(search, recorder);
 	uint64_t last_ns = time_span_of(search->window).last_ns;
+	bool reaches_now = last_ns >= search->now_ns - NS_PER_S; /* also with --to now */
 	char text[TIMESTAMP_TEXT_MAX];
 
 	if (!since_ns || since_ns > last_ns ||
-	    (last_ns + 1 >= search->now_ns && since_ns + USUAL_LAG_NS >= search->now_ns))
+	    (reaches_now && since_ns + USUAL_LAG_NS >= search->now_ns))
 		return false;
 	notify(search->notifier,
 	       "this lacks files of recorder %s from %s on, which are not shipped yet; "
@@ -152,11 +153,10 @@ static void note_doubts(struct doubts *doubts, const struct gap_search *search,
 {
 	const struct recorder_report *report = &recorder->report;
 	uint64_t end_ns = MIN(time_span_of(search->window).last_ns, search->now_ns);
-	uint64_t patience_ns = report->interval_ns
-				       ? REPORTS_MISSED * report->interval_ns + FLOW_MINUTE_NS
-				       : USUAL_LAG_NS;
+	bool has_ended = report->heard_ns && !report->interval_ns;
 
-	if (report->heard_ns && report->heard_ns + patience_ns < search->now_ns) {
+	if (report_is_overdue(report, search->now_ns) ||
+	    (has_ended && report->heard_ns + USUAL_LAG_NS < search->now_ns)) {
 		if (report->heard_ns < end_ns)
 			doubt_add(&doubts->silent, recorder->name, report->heard_ns);
 	} else if (report->interval_ns && files->newest_ns < end_ns &&
