@@ -91,14 +91,28 @@ const char *layout_folder_url(char url[LAYOUT_URL_MAX], const char *store, const
 	return url;
 }
 
+const char *layout_time_url(char url[LAYOUT_URL_MAX], const char *store, const char *recorder,
+			    uint64_t first_ns)
+{
+	size_t length = strlen(layout_folder_url(url, store, recorder));
+
+	snprintf(url + length, LAYOUT_URL_MAX - length, "%020" PRIu64, first_ns);
+	return url;
+}
+
+bool layout_may_be_cut(const char *url)
+{
+	return strlen(basename(url)) + 2 * strlen("=XX") > NAME_BYTES_MAX;
+}
+
 static const char *format_url(char url[LAYOUT_URL_MAX], const char *store,
 			      const struct object_key *key, size_t name_bytes_max)
 {
-	size_t length = strlen(layout_folder_url(url, store, key->recorder));
+	size_t length = strlen(layout_time_url(url, store, key->recorder, key->first_ns));
 	char name[NAME_MAX + 1];
 
 	snprintf(url + length, LAYOUT_URL_MAX - length,
-		 "%020" PRIu64 "-%020" PRIu64 "-%016" PRIx64 "/%s", key->first_ns, key->last_ns,
+		 "-%020" PRIu64 "-%016" PRIx64 "/%s", key->last_ns,
 		 key->id, encode(key->name, name_bytes_max, name));
 	return url;
 }

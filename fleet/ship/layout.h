@@ -33,7 +33,12 @@ const char *layout_object_url(char url[LAYOUT_URL_MAX], const char *store,
 			      const struct object_key *key);
 /* The folder of one recorder, or of all if that is NULL. It ends in '/'. */
 const char *layout_folder_url(char url[LAYOUT_URL_MAX], const char *store, const char *recorder);
+/* It sorts just before the recorder's captures that begin at that time or later. */
+const char *layout_time_url(char url[LAYOUT_URL_MAX], const char *store, const char *recorder,
+			    uint64_t first_ns);
 
+/* Whether a capture's name may have lost its start. */
+bool layout_may_be_cut(const char *url);
 /* Accepts only what layout_object_url() gives, also for a sidecar or an index. */
 bool layout_parse(const char *url, const char *store, struct object_key *key);
 /* The version that a URL or a folder under the store is laid out in, or 0 if it names none. */
