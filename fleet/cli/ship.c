@@ -1,4 +1,5 @@
 /* rcap fleet ship: the flags, signals, metrics and systemd around a shipper. */
+#include <fcntl.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
@@ -19,7 +20,7 @@
 #define TICK_NS NS_PER_S
 #define METRICS_PERIOD_NS (10 * NS_PER_S)
 
-enum { DIRECTORIES_MAX = 64, PINGS_PER_TIMEOUT = 4 };
+enum { PINGS_PER_TIMEOUT = 4 };
 
 static struct shipper shipper;
 static volatile sig_atomic_t was_interrupted;
@@ -45,7 +46,8 @@ static struct ship_counts sum_kinds(const struct ship_stats *stats)
 {
 	struct ship_counts sum = { .has_scanned = true };
 
-	for (const struct ship_counts *kind = stats->kinds; kind < stats->kinds + SHIP_KINDS; kind++) {
+	for (const struct ship_counts *kind = stats->kinds; kind < stats->kinds + SHIP_KINDS;
+	     kind++) {
 		sum.files += kind->files;
 		sum.bytes += kind->bytes;
 		sum.damaged_files += kind->damaged_files;
@@ -68,7 +70,8 @@ static bool has_news(const struct ship_stats *now, const struct ship_stats *befo
 	return a.files != b.files || a.backlog.files != b.backlog.files ||
 	       a.lost_files != b.lost_files || a.pruned_files != b.pruned_files ||
 	       a.backlog.failed_files != b.backlog.failed_files ||
-	       now->servers[SERVER_CLICKHOUSE].health != before->servers[SERVER_CLICKHOUSE].health ||
+	       now->servers[SERVER_CLICKHOUSE].health !=
+		       before->servers[SERVER_CLICKHOUSE].health ||
 	       now->servers[SERVER_STORE].health != before->servers[SERVER_STORE].health;
 }
 
@@ -79,16 +82,17 @@ static void show(struct ship_display *display, bool is_last)
 	struct ship_counts sum = sum_kinds(&stats);
 	uint64_t now_ns = clock_steady_ns();
 
-	if (!sum.has_scanned || (!is_last && display->shown_ns &&
-				 now_ns - display->shown_ns < METRICS_PERIOD_NS &&
-				 !has_news(&stats, &display->shown)))
+	if (!sum.has_scanned ||
+	    (!is_last && display->shown_ns && now_ns - display->shown_ns < METRICS_PERIOD_NS &&
+	     !has_news(&stats, &display->shown)))
 		return;
 	display->shown = stats;
 	display->shown_ns = now_ns;
 	if (display->metrics_path)
 		metrics_file_post(&display->metrics, display->metrics_path,
 				  ship_metrics_text(&shipper.state.config, &stats));
-	sd_notifyf(0, "STATUS=%s%s%" PRIu64 " file%s shipped, %" PRIu64 " waiting, %" PRIu64 " lost",
+	sd_notifyf(0,
+		   "STATUS=%s%s%" PRIu64 " file%s shipped, %" PRIu64 " waiting, %" PRIu64 " lost",
 		   *stats.servers[SERVER_CLICKHOUSE].error ? "ClickHouse fails. " : "",
 		   *stats.servers[SERVER_STORE].error ? "The store fails. " : "", sum.files,
 		   plural(sum.files), sum.backlog.files, sum.lost_files);
@@ -168,16 +172,19 @@ static int ship(const struct ship_config *config, const char *metrics_path)
 	return result ? console_error(&err) : conclude(config);
 }
 
-/* The tables name a directory by its real path, however it was typed. */
-static int resolve(const char *typed, char **real, struct error *err)
+/* On a new host, the shipper may start before the recorder has made the directory. */
+static int check_directory(const char *path, bool once, struct error *err)
 {
-	struct stat status;
+	int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
-	if (!(*real = realpath(typed, NULL)) || stat(*real, &status))
-		return fail(err, errno, errno == EACCES ? INPUT_GAIN_ACCESS : NULL, "%s", typed);
-	if (!S_ISDIR(status.st_mode))
-		return fail(err, ENOTDIR, "name the directory of a recording", "%s", typed);
-	return access(*real, R_OK | X_OK) ? fail(err, errno, INPUT_GAIN_ACCESS, "%s", typed) : 0;
+	if (fd >= 0)
+		return close(fd);
+	if (errno == ENOTDIR)
+		return fail(err, errno, "name the directory of a recording", "%s", path);
+	if (errno != ENOENT || once)
+		return fail(err, errno, errno == EACCES ? INPUT_GAIN_ACCESS : NULL, "%s", path);
+	console_warn("%s does not exist; waiting for it", path);
+	return 0;
 }
 
 static int read_keep(const char *text, uint64_t *keep_ns, struct error *err)
@@ -191,9 +198,9 @@ static int read_keep(const char *text, uint64_t *keep_ns, struct error *err)
 
 static int run(struct command_line *line)
 {
-	char host[HOST_NAME_MAX + 1] = "", *directories[DIRECTORIES_MAX] = { 0 };
+	char host[HOST_NAME_MAX + 1] = "";
 	const char *metrics_path = line->flags['m'].value;
-	struct ship_config config = { .directories = directories,
+	struct ship_config config = { .directories = line->words,
 				      .directory_count = (unsigned)line->word_count,
 				      .recorder = line->flags['n'].value ?: host,
 				      .clickhouse = line->flags['c'].value,
@@ -205,8 +212,6 @@ static int run(struct command_line *line)
 
 	if (!line->word_count)
 		return command_refuse(line, "ship needs the directory of a recording");
-	if (line->word_count > DIRECTORIES_MAX)
-		return command_refuse(line, "ship takes at most %d directories", DIRECTORIES_MAX);
 	if (!config.clickhouse)
 		return command_refuse(line, "ship needs --clickhouse, which lists what is shipped");
 	for (const struct option *flag = line->command->flags; flag->name; flag++)
@@ -216,11 +221,8 @@ static int run(struct command_line *line)
 	result = read_keep(line->flags['k'].value, &config.keep_ns, &err) ||
 		 (metrics_path && metrics_file_check(metrics_path, &err));
 	for (unsigned i = 0; !result && i < config.directory_count; i++)
-		result = resolve(line->words[i], &directories[i], &err);
-	result = result ? console_error(&err) : ship(&config, metrics_path);
-	for (unsigned i = 0; i < config.directory_count; i++)
-		free(directories[i]);
-	return result;
+		result = check_directory(line->words[i], config.once, &err);
+	return result ? console_error(&err) : ship(&config, metrics_path);
 }
 
 static const struct option flags[] = {
@@ -233,13 +235,15 @@ static const struct option flags[] = {
 const struct command fleet_command_ship = {
 	.usage =
 		"Usage: rcap fleet ship DIR --clickhouse URL [--store s3://BUCKET/PREFIX] [--once]",
-	.about = "Follows a recording, and ships each file once it is closed. Name each stripe too.\n"
-		 "  --clickhouse URL  where flow records go, and the list of files\n"
-		 "  --store URL       where captures go; without it they stay here\n"
-		 "  --name RECORDER   what searches call this recorder; by default the host's name\n"
-		 "  --once            ship what is there, and exit\n"
-		 "  --keep TIME       prune what this recorder shipped, after that long\n"
-		 "  --metrics FILE    keep Prometheus metrics in this file\n",
+	.about =
+		"Follows a recording, and ships each file once it is closed. Name each stripe "
+		"too.\n"
+		"  --clickhouse URL  where flow records go, and the list of files\n"
+		"  --store URL       where captures go; without it they stay here\n"
+		"  --name RECORDER   what searches call this recorder; by default the host's name\n"
+		"  --once            ship what is there, and exit\n"
+		"  --keep TIME       prune what this recorder shipped, after that long\n"
+		"  --metrics FILE    keep Prometheus metrics in this file\n",
 	.flags = flags,
 	.run = run,
 };

@@ -93,11 +93,10 @@ static bool is_wanted(const struct adoption *adoption, struct stored_capture *ca
 	size_t length = archive_name_split(capture->key.name, &name, &role);
 
 	capture->sequence = length ? name.sequence : 0;
-	return !adoption->output ||
-	       (length == strlen(adoption->output) &&
-		!strncmp(capture->key.name, adoption->output, length) &&
-		name.sequence >= adoption->first_sequence &&
-		name.sequence <= adoption->last_sequence);
+	return !adoption->output || (length == strlen(adoption->output) &&
+				     !strncmp(capture->key.name, adoption->output, length) &&
+				     name.sequence >= adoption->first_sequence &&
+				     name.sequence <= adoption->last_sequence);
 }
 
 /* A capture's sidecar and index follow it in the listing. */

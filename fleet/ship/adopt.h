@@ -1,7 +1,7 @@
 /*
  * Lists captures that are in the store but not in the table: those that were uploaded while
- * ClickHouse was down and have left the disk since, or all once the tables were lost. For the thread
- * of the channel.
+ * ClickHouse was down and have left the disk since, or all once the tables were lost. For the
+ * thread of the channel.
  */
 #ifndef RCAP_FLEET_SHIP_ADOPT_H
 #define RCAP_FLEET_SHIP_ADOPT_H

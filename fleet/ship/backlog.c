@@ -347,7 +347,8 @@ static bool read_directory(struct backlog *backlog, struct followed_directory *d
 		return true;
 	}
 	fstat(pass.fd = dirfd(entries), &directory->status);
-	directory->must_read = pass.now_ns - timespec_to_ns(directory->status.st_ctim) < TIME_STEP_NS;
+	directory->must_read =
+		pass.now_ns - timespec_to_ns(directory->status.st_ctim) < TIME_STEP_NS;
 	directory->may_change_unseen = false;
 	progress_begin_pass(&directory->progress);
 	while (fits && (errno = 0, entry = readdir(entries)))
@@ -399,13 +400,14 @@ static void drop_directories(struct backlog *backlog, bool all)
 
 int backlog_scan(struct backlog *backlog, unsigned wishes, struct error *err)
 {
+	char real[PATH_MAX];
 	bool fits = true;
 
 	cut_queue(backlog, 0);
 	drop_directories(backlog, false);
 	backlog->has_more = false;
 	for (unsigned i = 0; fits && i < backlog->root_count; i++)
-		fits = follow(backlog, backlog->roots[i]);
+		fits = !realpath(backlog->roots[i], real) || follow(backlog, real);
 	for (size_t i = 0; fits && i < backlog->directory_count; i++)
 		if (needs_reading(backlog->directories[i], wishes))
 			fits = read_directory(backlog, backlog->directories[i], wishes);

@@ -1,7 +1,7 @@
 /*
- * Finds the closed files of one kind, flow files or captures, that are still to be shipped. It reads
- * a directory only when that has changed, and queues only the oldest files, so neither an idle
- * recording nor a long backlog is dear. It changes nothing on disk. For one thread.
+ * Finds the closed files of one kind, flow files or captures, that are still to be shipped. It
+ * reads a directory only when that has changed, and queues only the oldest files, so neither an
+ * idle recording nor a long backlog is dear. It changes nothing on disk. For one thread.
  */
 #ifndef RCAP_FLEET_SHIP_BACKLOG_H
 #define RCAP_FLEET_SHIP_BACKLOG_H
@@ -21,10 +21,10 @@ struct backlog_sums {
 };
 
 struct followed_directory {
-	char *path; /* absolute */
+	char *path; /* absolute, with no links */
 	/* Of the files that `rcap run` named; 0 with none. */
 	uint64_t first_sequence;  /* the lowest that was ever met */
-	uint64_t first_start_ns; /* about where that file begins */
+	uint64_t first_start_ns;  /* about where that file begins */
 	uint64_t oldest_sequence; /* the lowest now, unless a file is known to be done */
 	uint64_t newest_sequence;
 	bool is_emptied; /* the last scan found no such file; for the owner to clear */
@@ -51,7 +51,7 @@ struct waiting_file {
 
 /* The owner sets the first five, and zeroes the rest. */
 struct backlog {
-	char *const *roots; /* absolute; borrowed */
+	char *const *roots; /* borrowed; they need not exist yet */
 	unsigned root_count;
 	bool of_flows;
 	size_t queue_max;
@@ -71,8 +71,8 @@ struct backlog {
 enum scan_wish {
 	SCAN_STORED = 1,
 	SCAN_FAILED = 2,
-	SCAN_UNSEEN = 4,      /* read the directories whose files may change without a sign */
-	SCAN_YOUNG_TOO = 8,   /* do not wait to see whether another program is still writing */
+	SCAN_UNSEEN = 4,    /* read the directories whose files may change without a sign */
+	SCAN_YOUNG_TOO = 8, /* do not wait to see whether another program is still writing */
 };
 
 /* Replaces the queue. It fails only for want of memory. */

@@ -1,6 +1,6 @@
 /*
- * One thread's way to the two servers. It gathers rows of the table of files, since the server wants
- * few inserts, and lets the other threads know of each failure.
+ * One thread's way to the two servers. It gathers rows of the table of files, since the server
+ * wants few inserts, and lets the other threads know of each failure.
  */
 #ifndef RCAP_FLEET_SHIP_CHANNEL_H
 #define RCAP_FLEET_SHIP_CHANNEL_H
@@ -19,7 +19,7 @@ struct ship_channel {
 	struct ship_counts counts;
 	uint64_t failures;
 	struct shipped_files rows; /* not sent yet */
-	bool has_dropped_rows; /* for the owner to clear */
+	bool has_dropped_rows;	   /* for the owner to clear */
 };
 
 /* These return -1. */

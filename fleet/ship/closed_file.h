@@ -1,7 +1,9 @@
-/* Learns what a closed file of a recording holds, and what tells it from others. Any thread may call. */
+/* Learns what a closed file of a recording holds, and what tells it from others. Any thread may
+ * call. */
 #ifndef RCAP_FLEET_SHIP_CLOSED_FILE_H
 #define RCAP_FLEET_SHIP_CLOSED_FILE_H
 
+#include "base/error.h"
 #include "engine/flows/minutes.h"
 #include "writer/archive/name.h"
 #include "writer/archive/sidecar.h"

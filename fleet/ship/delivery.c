@@ -143,7 +143,8 @@ static int retire_old_row(struct file_job *job)
 {
 	struct shipped_file old = *job->old;
 
-	if (old.span.first_ns == job->row.span.first_ns && old.span.last_ns == job->row.span.last_ns)
+	if (old.span.first_ns == job->row.span.first_ns &&
+	    old.span.last_ns == job->row.span.last_ns)
 		return 0;
 	old.state = SHIPPED_PRUNED;
 	if (*old.url && *job->row.url)
@@ -219,8 +220,9 @@ static void examine_and_ship(struct file_job *job, const struct shipped_files *r
 	const struct waiting_file *waiting = job->result.file;
 	struct examined_file *file = &job->file;
 
-	if ((job->is_own_fault = closed_file_examine(file, waiting->directory->path, waiting->name,
-						     job->channel->kind == SHIP_FLOWS, &job->err))) {
+	if ((job->is_own_fault =
+		     closed_file_examine(file, waiting->directory->path, waiting->name,
+					 job->channel->kind == SHIP_FLOWS, &job->err))) {
 		note_failure(job);
 		return;
 	}

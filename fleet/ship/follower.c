@@ -21,6 +21,7 @@ enum {
 	/* Scans take a tenth of its time at most, and those on the off chance a two-hundredth. */
 	SCAN_SHARE = 10,
 	UNSEEN_SCAN_SHARE = 200,
+	ROUND_FAILURES_MAX = 8,
 	ONCE_FAILURES_MAX = 3, /* of rounds in a row that ship nothing */
 };
 
@@ -147,38 +148,74 @@ static size_t batch_length(struct waiting_file *const *files, size_t count)
 	return count;
 }
 
-/* Returns false if it ended early. */
-static bool ship_queue(struct follower *follower, bool can_list, uint64_t deadline_ns)
+/* The reporter finds out whether ClickHouse answers. */
+static bool await_database(struct follower *follower)
+{
+	struct ship_state *state = follower->channel.state;
+	enum server_health health;
+
+	while (!(health = health_of(follower, SERVER_CLICKHOUSE)) && !state->is_stopping) {
+		channel_note_progress(&follower->channel);
+		wakeup_wait(&state->wakeups[follower->channel.kind], NS_PER_S);
+	}
+	return health == HEALTH_UP;
+}
+
+/* One pass over the queue. */
+struct ship_round {
+	bool can_list;
+	uint64_t deadline_ns;
+	unsigned failures;
+	size_t next;
+};
+
+/* A failure may be one file's alone, so the round goes on while the servers answer. */
+static bool deliver_next(struct follower *follower, struct ship_round *round,
+			 const struct shipped_files *rows)
 {
 	struct ship_channel *channel = &follower->channel;
-	const struct backlog *backlog = &follower->backlog;
 	uint64_t failures = channel->failures;
+
+	follower->deliveries[follower->delivery_count++] = deliver_file(
+		channel, &follower->finder, follower->backlog.queue[round->next++], rows);
+	channel_note_progress(channel);
+	if (clock_steady_ns() - follower->flushed_ns > LIST_DELAY_NS)
+		flush(follower);
+	if (channel->failures != failures &&
+	    (++round->failures == ROUND_FAILURES_MAX ||
+	     (uses_store(follower) && health_of(follower, SERVER_STORE) == HEALTH_DOWN) ||
+	     await_database(follower) != round->can_list))
+		return false;
+	return !channel->state->is_stopping && clock_steady_ns() < round->deadline_ns;
+}
+
+/* Returns false if it ended early. */
+static bool ship_queue(struct follower *follower, bool can_list)
+{
+	const struct backlog *backlog = &follower->backlog;
+	struct ship_round round = { .can_list = can_list,
+				    .deadline_ns = clock_steady_ns() +
+						   MAX(ROUND_NS, follower->scan_ns * SCAN_SHARE) };
 	struct shipped_files rows = { 0 };
-	size_t next = 0;
+	bool goes_on = true;
 
-	while (next < backlog->count && channel->failures == failures &&
-	       !channel->state->is_stopping && (!next || clock_steady_ns() < deadline_ns)) {
-		size_t end = next + batch_length(backlog->queue + next, backlog->count - next);
+	while (goes_on && round.next < backlog->count) {
+		struct waiting_file *const *batch = backlog->queue + round.next;
+		size_t count = batch_length(batch, backlog->count - round.next);
 
-		if (can_list && look_up(follower, backlog->queue + next, end - next, &rows))
+		if (can_list && look_up(follower, batch, count, &rows))
 			break;
 		follower->flushed_ns = clock_steady_ns();
-		do {
-			follower->deliveries[follower->delivery_count++] =
-				deliver_file(channel, &follower->finder, backlog->queue[next++],
-					     can_list ? &rows : NULL);
-			channel_note_progress(channel);
-			if (clock_steady_ns() - follower->flushed_ns > LIST_DELAY_NS)
-				flush(follower);
-		} while (next < end && channel->failures == failures &&
-			 !channel->state->is_stopping && clock_steady_ns() < deadline_ns);
+		while (goes_on && count--)
+			goes_on = deliver_next(follower, &round, can_list ? &rows : NULL);
 		flush(follower);
 	}
 	shipped_files_free(&rows);
-	return next == backlog->count && channel->failures == failures;
+	return round.next == backlog->count;
 }
 
-/* What a killed shipper left would cost money for ever. A key may lack the right, so it may fail. */
+/* What a killed shipper left would cost money for ever. A key may lack the right, so it may fail.
+ */
 static void abort_old_uploads(struct follower *follower)
 {
 	const struct ship_config *config = &follower->channel.state->config;
@@ -257,19 +294,6 @@ static int scan(struct follower *follower, bool can_list, bool can_ship)
 	return 0;
 }
 
-/* The reporter finds out whether ClickHouse answers. */
-static bool await_database(struct follower *follower)
-{
-	struct ship_state *state = follower->channel.state;
-	enum server_health health;
-
-	while (!(health = health_of(follower, SERVER_CLICKHOUSE)) && !state->is_stopping) {
-		channel_note_progress(&follower->channel);
-		wakeup_wait(&state->wakeups[follower->channel.kind], NS_PER_S);
-	}
-	return health == HEALTH_UP;
-}
-
 /* Returns whether there is more to do at once. */
 static bool do_round(struct follower *follower)
 {
@@ -284,11 +308,10 @@ static bool do_round(struct follower *follower)
 	can_ship = uses_store(follower) ? backoff_is_due(&follower->store_retry) : can_list;
 	if ((!is_first && scan(follower, can_list, can_ship)) || !can_ship)
 		return false;
-	if (!ship_queue(follower, can_list,
-			clock_steady_ns() + MAX(ROUND_NS, follower->scan_ns * SCAN_SHARE)) ||
-	    follower->backlog.has_more)
+	if (!ship_queue(follower, can_list) || follower->backlog.has_more)
 		has_more = channel->failures == failures && follower->moved_files != moved_files;
-	else if (can_list && !losses_check_rest(&follower->finder, channel, &follower->backlog) &&
+	else if (can_list && channel->failures == failures &&
+		 !losses_check_rest(&follower->finder, channel, &follower->backlog) &&
 		 uses_store(follower))
 		adopt_unlisted(follower);
 	if (can_list && channel->failures == failures)

@@ -111,9 +111,8 @@ static const char *format_url(char url[LAYOUT_URL_MAX], const char *store,
 	size_t length = strlen(layout_time_url(url, store, key->recorder, key->first_ns));
 	char name[NAME_MAX + 1];
 
-	snprintf(url + length, LAYOUT_URL_MAX - length,
-		 "-%020" PRIu64 "-%016" PRIx64 "/%s", key->last_ns,
-		 key->id, encode(key->name, name_bytes_max, name));
+	snprintf(url + length, LAYOUT_URL_MAX - length, "-%020" PRIu64 "-%016" PRIx64 "/%s",
+		 key->last_ns, key->id, encode(key->name, name_bytes_max, name));
 	return url;
 }
 

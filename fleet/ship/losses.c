@@ -55,7 +55,8 @@ static uint64_t highest_on_disk(struct predecessor *file)
 		snprintf(name, sizeof(name), "%.*s", (int)finished_name_length(entry->d_name),
 			 entry->d_name);
 		recorded_name_read(&parsed, file->directory, name);
-		if (parsed.archive.sequence > highest && parsed.archive.sequence <= file->sequence) {
+		if (parsed.archive.sequence > highest &&
+		    parsed.archive.sequence <= file->sequence) {
 			highest = parsed.archive.sequence;
 			snprintf(file->name, sizeof(file->name), "%s", entry->d_name);
 		}
@@ -137,7 +138,8 @@ static int account_for(struct loss_finder *finder, struct ship_channel *channel,
 		return 0;
 	if (channel_flush(channel) || channel_select(channel, query, &rows))
 		return -1;
-	known = rows.count && rows.files->sequence ? rows.files->sequence : file->first_sequence - 1;
+	known = rows.count && rows.files->sequence ? rows.files->sequence
+						   : file->first_sequence - 1;
 	if (known < file->sequence) {
 		on_disk = highest_on_disk(file);
 		if (on_disk < file->sequence)
@@ -220,8 +222,8 @@ static int check_emptied(struct loss_finder *finder, struct ship_channel *channe
 	name = last_name_load(&last, parent, basename(directory->path));
 	if (!name.sequence || name.start_s * NS_PER_S < ship_expiry_ns(&channel->state->config))
 		return 0;
-	newest = predecessor_in(directory, name.sequence,
-				timespec_to_ns(directory->status.st_mtim));
+	newest =
+		predecessor_in(directory, name.sequence, timespec_to_ns(directory->status.st_mtim));
 	return account_for(finder, channel, &newest);
 }
 

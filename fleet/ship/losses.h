@@ -16,8 +16,8 @@ struct predecessor {
 	char directory[PATH_MAX];
 	uint64_t sequence;
 	uint64_t first_sequence, since_ns; /* of the first file that was met there */
-	uint64_t until_ns;	  /* where the next begins */
-	char name[NAME_MAX + 1]; /* if it is still on the disk */
+	uint64_t until_ns;		   /* where the next begins */
+	char name[NAME_MAX + 1];	   /* if it is still on the disk */
 };
 
 /* Starts as zeroes. */

@@ -12,7 +12,8 @@
 
 static bool is_ending(const struct ship_state *state)
 {
-	return state->is_stopping || (state->has_ended[SHIP_FLOWS] && state->has_ended[SHIP_CAPTURES]);
+	return state->is_stopping ||
+	       (state->has_ended[SHIP_FLOWS] && state->has_ended[SHIP_CAPTURES]);
 }
 
 static struct recorder_report make_report(const struct ship_reporter *reporter)
@@ -115,10 +116,12 @@ static bool is_due(const struct ship_reporter *reporter)
 	struct recorder_report now = make_report(reporter);
 	uint64_t period_ns = MIN(REPORT_PERIOD_NS, MAX(now.keep_ns / 8, NS_PER_S));
 
-	return clock_steady_ns() - reporter->sent_ns >= (now.keep_ns ? period_ns : REPORT_PERIOD_NS) ||
+	return clock_steady_ns() - reporter->sent_ns >=
+		       (now.keep_ns ? period_ns : REPORT_PERIOD_NS) ||
 	       (last->flows_waiting_ns && !now.flows_waiting_ns) ||
 	       (last->captures_waiting_ns && !now.captures_waiting_ns) ||
-	       now.ships_flows > last->ships_flows || !now.unreadable_files != !last->unreadable_files ||
+	       now.ships_flows > last->ships_flows ||
+	       !now.unreadable_files != !last->unreadable_files ||
 	       !*now.last_error != !*last->last_error;
 }
 
@@ -149,7 +152,8 @@ static bool try_report(struct ship_reporter *reporter)
 		return false;
 	}
 	reporter->refusal = err;
-	reporter->was_refused = state->is_stopping = true;
+	reporter->was_refused = true;
+	state->is_stopping = true;
 	return false;
 }
 

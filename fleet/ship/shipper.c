@@ -28,11 +28,12 @@ int shipper_start(struct shipper *shipper, const struct ship_config *config, str
 {
 	struct ship_state *state = &shipper->state;
 
-	*shipper = (struct shipper){ .state = { .config = *config,
-						.lock = PTHREAD_MUTEX_INITIALIZER },
-				     .reporter.state = state };
+	*shipper =
+		(struct shipper){ .state = { .config = *config, .lock = PTHREAD_MUTEX_INITIALIZER },
+				  .reporter.state = state };
 	if (layout_check(config->store, config->recorder, err) ||
-	    !(shipper->reporter.db = clickhouse_open(config->clickhouse, CLICKHOUSE_SHIPPER, err)) ||
+	    !(shipper->reporter.db =
+		      clickhouse_open(config->clickhouse, CLICKHOUSE_SHIPPER, err)) ||
 	    (config->store && (s3_url_check(config->store, err) || s3_start(err))))
 		return -1;
 	for (enum ship_kind kind = 0; kind < SHIP_KINDS; kind++)

@@ -12,7 +12,7 @@
 #include "fleet/ship/backlog.h"
 
 struct ship_config {
-	char *const *directories; /* absolute, with no links */
+	char *const *directories;
 	unsigned directory_count;
 	const char *recorder, *clickhouse;
 	const char *store; /* or NULL */
