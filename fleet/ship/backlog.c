@@ -28,7 +28,7 @@ enum { RECENT_FILES = 128 };
 static const char *const companion_suffixes[COMPANION_COUNT] = { ".json", INDEX_SUFFIX };
 
 struct directory_pass {
-	struct backlog *backlog;
+	struct ship_backlog *backlog;
 	struct followed_directory *directory;
 	int fd;
 	unsigned wishes;
@@ -92,13 +92,13 @@ static int compare_waiting(const void *left, const void *right)
 							 strverscmp(a->name, b->name);
 }
 
-static void cut_queue(struct backlog *backlog, size_t count)
+static void cut_queue(struct ship_backlog *backlog, size_t count)
 {
 	while (backlog->count > count)
 		free(backlog->queue[--backlog->count]);
 }
 
-static void keep_oldest(struct backlog *backlog)
+static void keep_oldest(struct ship_backlog *backlog)
 {
 	if (backlog->count)
 		qsort(backlog->queue, backlog->count, sizeof(void *), compare_waiting);
@@ -112,7 +112,7 @@ static void keep_oldest(struct backlog *backlog)
 static bool enqueue(struct directory_pass *pass, const char *name, const struct stat *status,
 		    uint64_t sequence, enum file_progress progress)
 {
-	struct backlog *backlog = pass->backlog;
+	struct ship_backlog *backlog = pass->backlog;
 	size_t name_bytes = strlen(name) + 1;
 	struct waiting_file *file;
 
@@ -263,7 +263,7 @@ static bool is_within(const char *path, const char *directory)
 }
 
 /* Each directory is followed once, by its real path. */
-static bool follow(struct backlog *backlog, const char *path)
+static bool follow(struct ship_backlog *backlog, const char *path)
 {
 	struct followed_directory *directory;
 
@@ -316,7 +316,8 @@ static bool take_entry(struct directory_pass *pass, const struct dirent *entry)
 	       ends_with(name, archive_suffixes[ROLE_MENDING]) || take_file(pass, entry);
 }
 
-static void note_unreadable(const struct backlog *backlog, struct followed_directory *directory)
+static void note_unreadable(const struct ship_backlog *backlog,
+			    struct followed_directory *directory)
 {
 	char text[ERROR_TEXT_MAX];
 	struct error err;
@@ -332,7 +333,7 @@ static void note_unreadable(const struct backlog *backlog, struct followed_direc
 	directory->is_unreadable = true;
 }
 
-static bool read_directory(struct backlog *backlog, struct followed_directory *directory,
+static bool read_directory(struct ship_backlog *backlog, struct followed_directory *directory,
 			   unsigned wishes)
 {
 	struct directory_pass pass = { backlog, directory, .wishes = wishes,
@@ -380,7 +381,7 @@ static bool needs_reading(const struct followed_directory *directory, unsigned w
 	       timespec_to_ns(now.st_ctim) != timespec_to_ns(directory->status.st_ctim);
 }
 
-static void drop_directories(struct backlog *backlog, bool all)
+static void drop_directories(struct ship_backlog *backlog, bool all)
 {
 	size_t kept = 0;
 
@@ -398,7 +399,7 @@ static void drop_directories(struct backlog *backlog, bool all)
 	backlog->directory_count = kept;
 }
 
-int backlog_scan(struct backlog *backlog, unsigned wishes, struct error *err)
+int backlog_scan(struct ship_backlog *backlog, unsigned wishes, struct error *err)
 {
 	char real[PATH_MAX];
 	bool fits = true;
@@ -461,7 +462,7 @@ void backlog_note(struct waiting_file *file, enum file_progress progress, bool h
 	}
 }
 
-struct backlog_sums backlog_sum(const struct backlog *backlog)
+struct backlog_sums backlog_sum(const struct ship_backlog *backlog)
 {
 	struct backlog_sums sums = { 0 };
 
@@ -472,7 +473,7 @@ struct backlog_sums backlog_sum(const struct backlog *backlog)
 	return sums;
 }
 
-void backlog_clear(struct backlog *backlog)
+void backlog_clear(struct ship_backlog *backlog)
 {
 	cut_queue(backlog, 0);
 	drop_directories(backlog, true);

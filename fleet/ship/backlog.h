@@ -50,7 +50,7 @@ struct waiting_file {
 };
 
 /* The owner sets the first five, and zeroes the rest. */
-struct backlog {
+struct ship_backlog {
 	char *const *roots; /* borrowed; they need not exist yet */
 	unsigned root_count;
 	bool of_flows;
@@ -76,15 +76,15 @@ enum scan_wish {
 };
 
 /* Replaces the queue. It fails only for want of memory. */
-int backlog_scan(struct backlog *backlog, unsigned wishes, struct error *err);
+int backlog_scan(struct ship_backlog *backlog, unsigned wishes, struct error *err);
 /* Before its sidecar and its index are read, so that a later change brings the file back. */
 void backlog_look_beside(struct waiting_file *file);
 /* Once at most for each file of the queue. A file that is not noted comes again. */
 void backlog_note(struct waiting_file *file, enum file_progress progress, bool has_sound_index);
 /* Its sidecar may still be amended. */
 bool backlog_is_recent(const struct followed_directory *directory, uint64_t sequence);
-struct backlog_sums backlog_sum(const struct backlog *backlog);
+struct backlog_sums backlog_sum(const struct ship_backlog *backlog);
 /* Forgets what was shipped. It may be used again. */
-void backlog_clear(struct backlog *backlog);
+void backlog_clear(struct ship_backlog *backlog);
 
 #endif

@@ -32,7 +32,7 @@ struct backoff {
 
 struct follower {
 	struct ship_channel channel;
-	struct backlog backlog;
+	struct ship_backlog backlog;
 	struct loss_finder finder;
 	struct delivery deliveries[NAMES_PER_QUERY]; /* whose rows have not been sent */
 	size_t delivery_count;
@@ -192,7 +192,7 @@ static bool deliver_next(struct follower *follower, struct ship_round *round,
 /* Returns false if it ended early. */
 static bool ship_queue(struct follower *follower, bool can_list)
 {
-	const struct backlog *backlog = &follower->backlog;
+	const struct ship_backlog *backlog = &follower->backlog;
 	struct ship_round round = { .can_list = can_list,
 				    .deadline_ns = clock_steady_ns() +
 						   MAX(ROUND_NS, follower->scan_ns * SCAN_SHARE) };
@@ -374,11 +374,11 @@ struct follower *follower_new(struct ship_state *state, enum ship_kind kind, str
 		return NULL;
 	}
 	follower->channel = (struct ship_channel){ .state = state, .kind = kind };
-	follower->backlog = (struct backlog){ .roots = config->directories,
-					      .root_count = config->directory_count,
-					      .of_flows = kind == SHIP_FLOWS,
-					      .queue_max = BACKLOG_QUEUE_DEFAULT,
-					      .notifier = config->notifier };
+	follower->backlog = (struct ship_backlog){ .roots = config->directories,
+						   .root_count = config->directory_count,
+						   .of_flows = kind == SHIP_FLOWS,
+						   .queue_max = BACKLOG_QUEUE_DEFAULT,
+						   .notifier = config->notifier };
 	follower->unlisted_ns = TIME_NEVER;
 	if ((follower->channel.db = clickhouse_open(config->clickhouse, CLICKHOUSE_SHIPPER, err)))
 		return follower;

@@ -228,7 +228,7 @@ static int check_emptied(struct loss_finder *finder, struct ship_channel *channe
 }
 
 int losses_check_rest(struct loss_finder *finder, struct ship_channel *channel,
-		      struct backlog *backlog)
+		      struct ship_backlog *backlog)
 {
 	for (size_t i = 0; i < backlog->directory_count; i++) {
 		struct followed_directory *directory = backlog->directories[i];

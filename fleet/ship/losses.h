@@ -37,6 +37,6 @@ void losses_note_listed(struct loss_finder *finder, const char *directory, uint6
 void losses_forget_listed(struct loss_finder *finder);
 /* For losses that no later file tells of. */
 int losses_check_rest(struct loss_finder *finder, struct ship_channel *channel,
-		      struct backlog *backlog);
+		      struct ship_backlog *backlog);
 
 #endif
