@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#define OPENING_BYTES MIB
+
 static void mark_rows(const struct index_query *query, bool rows[ROW_STRUCTURE])
 {
 	for (size_t i = 0; i < query->term_count; i++)
@@ -87,8 +89,10 @@ void ahead_of_blocks(const struct index_reader *index, const uint64_t words[SEGM
 	expect(&index->file, ranges, count);
 }
 
-void ahead_of_extents(struct input *input, const struct extent *extents, size_t count,
-		      const struct entry_point *entries, size_t entry_count)
+/* For the caller to free; or NULL. */
+static struct byte_range *ranges_of(const struct input *input, const struct extent *extents,
+				    size_t count, const struct entry_point *entries,
+				    size_t entry_count)
 {
 	struct byte_range *ranges = calloc(count + 1, sizeof(*ranges));
 	size_t next = 0;
@@ -103,7 +107,32 @@ void ahead_of_extents(struct input *input, const struct extent *extents, size_t 
 		ranges[i].start = extents[i].entry.file_offset;
 		ranges[i].end = next < entry_count ? entries[next].file_offset : UINT64_MAX;
 	}
+	return ranges;
+}
+
+void ahead_of_extents(struct input *input, const struct extent *extents, size_t count,
+		      const struct entry_point *entries, size_t entry_count)
+{
+	struct byte_range *ranges = ranges_of(input, extents, count, entries, entry_count);
+
 	if (ranges)
 		input_expect(input, ranges, count);
+	free(ranges);
+}
+
+void ahead_of_opening(const struct input *input, const struct extent *extents, size_t count,
+		      const struct entry_point *entries, size_t entry_count)
+{
+	struct byte_range *ranges = ranges_of(input, extents, count, entries, entry_count);
+	uint64_t left_bytes = OPENING_BYTES;
+	size_t taken = 0;
+
+	for (; ranges && taken < count && left_bytes; taken++) {
+		uint64_t bytes = MIN(ranges[taken].end - ranges[taken].start, left_bytes);
+
+		ranges[taken].end = ranges[taken].start + bytes;
+		left_bytes -= bytes;
+	}
+	expect(&input->handle, ranges, taken);
 	free(ranges);
 }

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 
 #include "base/array.h"
+#include "format/index/ahead.h"
 
 /* Bounds the memory. Past it, the last extent grows instead. */
 enum { EXTENTS_MAX = 1 << 18 };
@@ -168,17 +169,32 @@ static void add_block(struct index_reader *index, struct excerpt *excerpt, size_
 	add_extent(index, excerpt, extent);
 }
 
+static void note_entries(struct index_reader *index, struct excerpt *excerpt)
+{
+	for (size_t i = 0; i < index->layout.groups; i++)
+		if (!ARRAY_APPEND(excerpt->entries, excerpt->entry_count, excerpt->entry_capacity,
+				  group_at(index, i).entry))
+			index->state = INDEX_UNREADABLE;
+}
+
 enum index_state excerpt_narrow(struct excerpt *excerpt, const struct input *input,
 				const struct index_query *query)
 {
 	struct index_reader index;
 	const struct segment_head *head = &index.part.segment;
+	bool is_remote = input_is_remote(input);
 
 	excerpt->oldest_ns = TIME_NEVER;
+	if (is_remote)
+		ahead_of_search(input, query);
 	index_reader_open(&index, input);
 	while (index_reader_next(&index)) {
 		struct blocks found = find_candidates(&index, query, &excerpt->may_match);
 
+		if (is_remote)
+			ahead_of_blocks(&index, found.words);
+		if (is_remote && input->decompressor)
+			note_entries(&index, excerpt);
 		for (size_t i = 0; i < SEGMENT_GROUPS; i++)
 			for (uint64_t word = found.words[i]; word; word &= word - 1)
 				add_block(&index, excerpt,
@@ -207,7 +223,20 @@ enum index_state excerpt_narrow(struct excerpt *excerpt, const struct input *inp
 void excerpt_destroy(struct excerpt *excerpt)
 {
 	free(excerpt->extents);
+	free(excerpt->entries);
 	*excerpt = (struct excerpt){ 0 };
+}
+
+static void begin_reading(struct excerpt *excerpt, struct input *input)
+{
+	excerpt->has_begun = true;
+	if (!input_is_remote(input))
+		return;
+	if (excerpt->narrowed)
+		ahead_of_extents(input, excerpt->extents, excerpt->count, excerpt->entries,
+				 excerpt->entry_count);
+	else
+		input_expect(input, &(struct byte_range){ input->file_bytes, UINT64_MAX }, 1);
 }
 
 enum read_result excerpt_read(struct excerpt *excerpt, struct reader *reader, struct batch *batch,
@@ -216,6 +245,8 @@ enum read_result excerpt_read(struct excerpt *excerpt, struct reader *reader, st
 	enum read_result result = READ_ENDED;
 
 	batch->count = 0;
+	if (!excerpt->has_begun)
+		begin_reading(excerpt, &reader->input);
 	if (!excerpt->narrowed || excerpt->next)
 		result = reader_read(reader, batch, err);
 	while (result == READ_ENDED && excerpt->next < excerpt->count) {

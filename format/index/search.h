@@ -17,6 +17,9 @@ struct excerpt {
 	struct extent *extents; /* in order; the last may be all that the index does not cover */
 	size_t count, capacity, next;
 	uint64_t newest_skipped_ns; /* no packet that has been passed over is later */
+	bool has_begun;
+	struct entry_point *entries; /* of a remote, compressed capture */
+	size_t entry_count, entry_capacity;
 
 	/* Of all the packets that the index covers. */
 	uint64_t covered_bytes, packets, oldest_ns, newest_ns;
