@@ -184,16 +184,17 @@ static size_t give_body(char *to, size_t size, size_t count, void *context)
 	return (size_t)bytes;
 }
 
-/* libcurl starts again if the server had closed a connection that was kept. */
-static int rewind_body(void *context, curl_off_t offset, int origin)
+/*
+ * libcurl sends a request again if a kept connection ends with no answer. The server may have acted
+ * on the first, so the caller must decide: the same rows twice would count twice.
+ */
+static int refuse_rewind(void *context, curl_off_t offset, int origin)
 {
-	struct http_transfer *transfer = context;
+	const struct http_transfer *transfer = context;
 
-	if (offset || origin != SEEK_SET ||
-	    (!transfer->request->body && transfer->response->sent_bytes))
-		return CURL_SEEKFUNC_CANTSEEK;
-	transfer->response->sent_bytes = 0;
-	return CURL_SEEKFUNC_OK;
+	(void)offset;
+	(void)origin;
+	return transfer->response->sent_bytes ? CURL_SEEKFUNC_FAIL : CURL_SEEKFUNC_OK;
 }
 
 static unsigned stall_limit_s(const struct http_transfer *transfer)
@@ -260,7 +261,7 @@ static void set_method(struct http_transfer *transfer)
 	curl_easy_setopt(curl, CURLOPT_INFILESIZE_LARGE, (curl_off_t)request->body_bytes);
 	curl_easy_setopt(curl, CURLOPT_READFUNCTION, give_body);
 	curl_easy_setopt(curl, CURLOPT_READDATA, transfer);
-	curl_easy_setopt(curl, CURLOPT_SEEKFUNCTION, rewind_body);
+	curl_easy_setopt(curl, CURLOPT_SEEKFUNCTION, refuse_rewind);
 	curl_easy_setopt(curl, CURLOPT_SEEKDATA, transfer);
 }
 
@@ -328,16 +329,19 @@ static bool code_is_transient(CURLcode code)
 
 static int explain(struct http_transfer *transfer, CURLcode code)
 {
-	const char *cause = transfer->cause;
+	const char *cause = *transfer->cause ? transfer->cause : curl_easy_strerror(code);
 	struct error *err = transfer->err;
 
-	/* libcurl quotes a proxy's URL that it cannot use, password and all. */
-	if (!*cause || strchr(cause, '@') || strstr(cause, "nsupported proxy"))
-		cause = curl_easy_strerror(code);
 	if (transfer->has_failed)
 		return -1;
 	if (http_is_cancelled())
 		return fail(err, ECANCELED, NULL, "no answer from %.*s", SERVER_OF(transfer));
+	/* libcurl would quote the proxy's URL, password and all. */
+	if (strstr(cause, "Unsupported proxy"))
+		return fail(err, 0, "check https_proxy, http_proxy and all_proxy",
+			    "cannot reach %.*s: the proxy's URL is invalid", SERVER_OF(transfer));
+	if (code == CURLE_SEND_FAIL_REWIND)
+		cause = "the connection ended with no answer";
 	transfer->response->is_transient = transfer->has_stalled || code_is_transient(code);
 	if (transfer->has_stalled)
 		return fail(err, 0, NULL, "%.*s was silent for %u s", SERVER_OF(transfer),

@@ -57,11 +57,11 @@ int http_start(struct error *err);
 void http_stop(void);
 
 /*
- * Makes one attempt. Returns 0 if a whole answer came, whatever its status; the body of one that is
- * not 2xx is kept, up to HTTP_ERROR_BODY_MAX. Otherwise -1, with the callback's own error if one
- * failed, or with ECANCELED after http_cancel(). `response` starts zeroed, may be used again, and
- * needs http_response_free() either way. A body with neither a length nor chunks ends with the
- * connection, and only its content can show that it is whole.
+ * Makes one attempt, and never sends a body twice. Returns 0 if a whole answer came, whatever its
+ * status; the body of one that is not 2xx is kept, up to HTTP_ERROR_BODY_MAX. Otherwise -1, with
+ * the callback's own error if one failed, or with ECANCELED after http_cancel(). `response` starts
+ * zeroed, may be used again, and needs http_response_free() either way. A body with neither a
+ * length nor chunks ends with the connection, and only its content can show that it is whole.
  */
 int http_perform(const struct http_request *request, struct http_response *response,
 		 struct error *err);

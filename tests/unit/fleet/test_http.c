@@ -1,5 +1,6 @@
 /* The HTTP client, against a scripted server on loopback. tests/system/fleet has those with TLS. */
 #include <arpa/inet.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <setjmp.h>
 #include <stdarg.h>
@@ -135,15 +136,24 @@ static void test_one_connection_serves_each_method(void **state)
 	assert_has(server.requests[3], "\r\nContent-Length: 0\r\n");
 }
 
-static void test_a_body_is_sent_again_if_a_kept_connection_was_closed(void **state)
+static void test_a_body_is_not_sent_again_behind_the_callers_back(void **state)
 {
+	char again[REQUEST_MAX] = "";
+	int fd;
+
 	(void)state;
-	START({ .answer = OK_WITH(0) }, { .until = "sent", .answer = "", .then = THEN_CLOSE },
-	      { .until = "sent", .answer = OK_WITH(0) });
+	START({ .answer = OK_WITH(0) }, { .until = "sent", .answer = "", .then = THEN_CLOSE });
 	assert_int_equal(PERFORM(), 0);
-	assert_int_equal(PERFORM(.method = "PUT", .body = "sent", .body_bytes = 4), 0);
+	assert_failed(PERFORM(.method = "POST", .body = "sent", .body_bytes = 4), "no answer",
+		      true);
+	/* libcurl may have connected again before it gave up. */
+	fcntl(server.listener, F_SETFL, O_NONBLOCK);
+	if ((fd = accept(server.listener, NULL, NULL)) >= 0) {
+		assert_true(recv(fd, again, sizeof(again) - 1, MSG_WAITALL) >= 0);
+		close(fd);
+	}
+	assert_null(strstr(again, "sent"));
 	finish();
-	assert_has(server.requests[2], "\r\n\r\nsent");
 }
 
 static int refuse(struct error *error, const char *why)
@@ -304,7 +314,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(test_one_connection_serves_each_method),
-		cmocka_unit_test(test_a_body_is_sent_again_if_a_kept_connection_was_closed),
+		cmocka_unit_test(test_a_body_is_not_sent_again_behind_the_callers_back),
 		cmocka_unit_test(test_a_streamed_body_ends_only_if_it_is_whole),
 		cmocka_unit_test(test_a_receiver_may_end_the_answer_and_gets_no_error_page),
 		cmocka_unit_test(test_answers_that_break_off_may_be_tried_again),
