@@ -51,19 +51,23 @@ static int refuse_command(const char *word)
 	return console_error(&err);
 }
 
-/* Any message about the arguments might repeat one, so this comes before all of them. */
+/* As in USER:PASSWORD@HOST, where the password may hold a '/', or in a query or a flag. */
+static bool holds_password(const char *word)
+{
+	const char *user = strstr(word, "://");
+	const char *colon = user ? strpbrk(user + strlen("://"), ":/") : NULL;
+
+	return (colon && *colon == ':' && strchr(colon, '@')) ||
+	       (user && strcasestr(user, "password=")) || strstr(word, "--password") == word;
+}
+
+/* A message about an argument may repeat it, so this comes before any other check. */
 static int check_no_passwords(int argc, char **argv, struct error *err)
 {
-	for (int i = 1; i < argc; i++) {
-		const char *host = strstr(argv[i], "://");
-
-		/* An object's name may hold an '@'. */
-		if (host && memchr(host, '@',
-				   strcasestr(argv[i], "s3://") ? strcspn(host + 3, "/") + 3
-								: strlen(host)))
+	for (int i = 1; i < argc; i++)
+		if (holds_password(argv[i]))
 			return fail(err, 0, URL_CREDENTIALS_REMEDY,
-				    "a URL among the arguments holds a user or a password");
-	}
+				    "an argument holds a password, where other users can see it");
 	return 0;
 }
 
