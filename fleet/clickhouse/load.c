@@ -1,5 +1,6 @@
 #include "fleet/clickhouse/load.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/random.h>
 

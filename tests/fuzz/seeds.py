@@ -246,7 +246,8 @@ def fleet_rows_seeds():
     counts = ["18446744073709551615", "5", "6", 18, 1, 60, 2, 120, 4, 1]
     record = [*counts, address, address, 6, 1122, 3344, 0, 2048, 5, 0, 1, 7, 0]
     rows = [record, record, [*counts, address, address], [*counts, 6, 53], [*counts, address],
-            counts, [name, name, 1, name, *[1] * 7, name, *[1] * 23], [name, 1, name, *[1] * 13, ""]]
+            counts, [name, name, 1, name, *[1] * 7, name, *[1] * 23],
+            [name, 1, name, *[1] * 13, ""]]
     for kind, row in enumerate(rows):
         line = "\t\t" + json.dumps(row)
         head = bytes([kind, 9]) + f'{{\n\t"data":\n\t[\n{line},\n{line}\n'.encode()

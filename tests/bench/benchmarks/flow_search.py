@@ -92,7 +92,8 @@ def from_capture(bench):
     return rows
 
 
-def from_flow_files(bench, compressed):
+def record_flows(bench, compressed):
+    """The recording, and how many packets ADDRESS has in it."""
     rules, directory = bench.directory / "flows.rules", bench.directory / "recording"
     minutes = max(1, round(RECORDS * bench.scale / RECORDS_A_MINUTE))
     directory.mkdir()
@@ -106,6 +107,11 @@ def from_flow_files(bench, compressed):
         if rcap.wait():
             raise BenchError(f"rcap made no flow files:\n{rcap.stderr.read().decode()}")
     execute("sync", "--file-system", directory)
+    return directory, 10 * minutes
+
+
+def from_flow_files(bench, compressed):
+    directory, packets = record_flows(bench, compressed)
     query = (f"SELECT sum(packets + reverse_packets) FROM read_ndjson('{directory}/conns/*.jsonl"
              f"{'.zst' * compressed}') WHERE src = '{ADDRESS}' OR dst = '{ADDRESS}'")
     duckdb = bench.build / "fetched/duckdb/bin/duckdb"
@@ -113,7 +119,7 @@ def from_flow_files(bench, compressed):
         bench, f"One address among ten million {'compressed' if compressed else 'plain'} records",
         {"rcap": rcap_flows(bench, "-r", directory, "host", ADDRESS),
          "DuckDB": (lambda: execute(duckdb, "-csv", "-noheader", "-c", query), int)},
-        10 * minutes, times_better(1))
+        packets, times_better(1))
     shutil.rmtree(directory)
     return row
 
