@@ -221,7 +221,7 @@ static void stream_on(struct piece_pool *pool, struct cached_object *object)
 static void drop_streamed(struct piece_pool *pool, struct cached_object *object, uint64_t offset)
 {
 	for (size_t i = piece_place(object, offset); i-- && object->streamed_count;)
-		if (object->pieces[i]->is_streamed && object->pieces[i]->state != PIECE_COMING)
+		if (object->pieces[i]->is_streamed)
 			piece_drop(pool, object->pieces[i]);
 }
 

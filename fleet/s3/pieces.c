@@ -66,6 +66,11 @@ static void forget(struct piece_pool *pool, struct object_piece *piece)
 
 void piece_drop(struct piece_pool *pool, struct object_piece *piece)
 {
+	if (piece->state == PIECE_COMING) {
+		count_streamed(pool, piece, -1);
+		piece->is_streamed = false;
+		return;
+	}
 	unlist(pool, piece);
 	forget(pool, piece);
 }

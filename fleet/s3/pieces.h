@@ -78,7 +78,7 @@ struct object_piece *piece_add(struct piece_pool *pool, struct cached_object *ob
 void piece_await(struct piece_pool *pool, struct object_piece *piece);
 /* Makes a ready piece the last to be dropped for room. */
 void piece_touch(struct piece_pool *pool, struct object_piece *piece);
-/* Of any piece that is not coming. */
+/* One that is coming only leaves its stream, and is dropped later for room. */
 void piece_drop(struct piece_pool *pool, struct object_piece *piece);
 
 #endif

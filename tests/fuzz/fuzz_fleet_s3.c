@@ -1,0 +1,43 @@
+/* Whatever a store answers, the parts that are used are there, and none can forge a line. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "fleet/s3/name.h"
+#include "fleet/s3/refusal.h"
+#include "tests/fuzz/support/fuzz.h"
+
+static void check_document(const char *text)
+{
+	static const struct aws_settings settings = { .key_id = "key-id", .secret = "secret" };
+	struct http_response response = { .status = 400 };
+	struct s3_answer answer = { 0 };
+	struct error err;
+
+	if (!s3_answer_parse(&answer, text, strlen(text))) {
+		require(!answer.root && !answer.count);
+		return;
+	}
+	require(answer.root);
+	for (size_t i = 0; i < answer.count; i++)
+		require(answer.entries[i].key && answer.entries[i].object.size_bytes <= INT64_MAX &&
+			!strpbrk(answer.entries[i].object.etag, "\r\n<&"));
+	s3_refusal_explain(&response, &answer, &settings, &err);
+	require(!strpbrk(err.what, "\r\n\033") && !strstr(err.what, settings.secret));
+	s3_answer_free(&answer);
+}
+
+void fuzz_one(struct bytes input)
+{
+	char *text = take_text(&input);
+	struct content_range range;
+	struct s3_name name;
+	struct error err;
+
+	check_document(text);
+	require(!content_range_parse(text, &range) ||
+		(range.start < range.end && range.end <= range.size_bytes));
+	require(s3_time_parse(text) % 1000000000 == 0);
+	require(s3_name_of_object(&name, text, &err) ||
+		(*name.bucket && *name.key && !strstr(text, "/../") && !strchr(text, '\n')));
+	free(text);
+}
