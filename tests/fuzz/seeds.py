@@ -255,6 +255,19 @@ def fleet_rows_seeds():
     yield head + b"Code: 241. DB::Exception: Memory limit exceeded\n"
 
 
+def fleet_s3_seeds():
+    for text in (
+            "<Error><Code>NoSuchKey</Code><Message>No secret&#10;here.</Message></Error>",
+            "<ListBucketResult><Contents><Key>a+%2F</Key><Size>5</Size><ETag>&quot;e&quot;</ETag>"
+            "<LastModified>2026-01-02T03:04:05.000Z</LastModified></Contents><CommonPrefixes>"
+            "<Prefix>b/</Prefix></CommonPrefixes><IsTruncated>true</IsTruncated><EncodingType>url"
+            "</EncodingType><NextContinuationToken>t</NextContinuationToken></ListBucketResult>",
+            "<L><NextKeyMarker>k</NextKeyMarker><NextUploadIdMarker>u</NextUploadIdMarker><Upload>"
+            "<Key>k</Key><UploadId>u</UploadId></Upload><UploadId>u</UploadId></L>",
+            "bytes 0-99/1000", "Fri, 02 Jan 2026 03:04:05 GMT", "s3://bucket/a/.b/c"):
+        yield pieces([], text.encode())
+
+
 def write(directory):
     for source in HERE.glob("fuzz_*.c"):
         name = source.stem.partition("_")[2]
