@@ -105,3 +105,51 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "rcap is not recording"
+
+  # For the file of "rcap fleet ship --metrics". Call it ship.prom, so that RcapDown leaves it alone.
+  - name: rcap-ship
+    rules:
+      - alert: RcapShipDown
+        expr: time() - rcap_ship_last_update_timestamp_seconds > 120
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The shipper of {{ $labels.recorder }} is not running"
+
+      - alert: RcapShipServerDown
+        expr: rcap_ship_server_up == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.recorder }} cannot ship to its {{ $labels.server }}: the journal says why"
+
+      # Set this well below the time for which the recorder keeps its files.
+      - alert: RcapShipLagging
+        expr: rcap_ship_lag_seconds > 1800
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Searches lack the newest {{ $labels.kind }} of {{ $labels.recorder }}"
+
+      - alert: RcapShipFileFailing
+        expr: rcap_ship_failing_files > 0 or increase(rcap_ship_damaged_files_total[1h]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.recorder }} has files that cannot be shipped whole: the journal names them"
+
+      # A shipper finds most losses as it starts, so the first sample may already count them.
+      - alert: RcapShipLoss
+        expr: >
+          increase(rcap_ship_lost_files_total[1h]) > 0
+          or (rcap_ship_lost_files_total > 0 unless rcap_ship_lost_files_total offset 1h)
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.recorder }} deleted {{ $labels.kind }} before they were shipped: keep more"
+
+      - alert: RcapShipNameShared
+        expr: rcap_ship_name_shared == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Two shippers are called {{ $labels.recorder }}: give one another --name"

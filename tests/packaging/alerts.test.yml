@@ -78,3 +78,33 @@ tests:
           - {value: 1, labels: '{alertname="RcapReloadFailed", rules="bad"}'}
           - {value: 1, labels: '{alertname="RcapDown", rules="bad"}'}
           - {value: 1, labels: '{alertname="RcapDown", file="/a/rcap-killed.prom"}'}
+
+  - interval: 1m
+    input_series:
+      - {series: 'rcap_ship_last_update_timestamp_seconds{recorder="bad"}', values: 0+0x90}
+      - {series: 'rcap_ship_last_update_timestamp_seconds{recorder="good"}', values: 0+60x90}
+      - {series: 'rcap_ship_server_up{recorder="bad"}', values: 0+0x90}
+      - {series: 'rcap_ship_server_up{recorder="brief"}', values: 1+0x87 0 0 0}
+      - {series: 'rcap_ship_lag_seconds{recorder="bad"}', values: 0+60x90}
+      - {series: 'rcap_ship_lag_seconds{recorder="good"}', values: 20+0x90}
+      - {series: 'rcap_ship_failing_files{recorder="bad"}', values: 1+0x90}
+      - {series: 'rcap_ship_failing_files{recorder="good"}', values: 0+0x90}
+      - {series: 'rcap_ship_damaged_files_total{recorder="damaged"}', values: 0+1x90}
+      - {series: 'rcap_ship_damaged_files_total{recorder="once"}', values: 1+0x90}
+      - {series: 'rcap_ship_lost_files_total{recorder="bad"}', values: 0+1x90}
+      - {series: 'rcap_ship_lost_files_total{recorder="new"}', values: _x80 4+0x10}
+      - {series: 'rcap_ship_lost_files_total{recorder="once"}', values: 4+0x90}
+      - {series: 'rcap_ship_name_shared{recorder="bad"}', values: 1+0x90}
+      - {series: 'rcap_ship_name_shared{recorder="good"}', values: 0+0x90}
+    promql_expr_test:
+      - expr: count without (severity, alertstate) (ALERTS{alertstate="firing"})
+        eval_time: 90m
+        exp_samples:
+          - {value: 1, labels: '{alertname="RcapShipDown", recorder="bad"}'}
+          - {value: 1, labels: '{alertname="RcapShipServerDown", recorder="bad"}'}
+          - {value: 1, labels: '{alertname="RcapShipLagging", recorder="bad"}'}
+          - {value: 1, labels: '{alertname="RcapShipFileFailing", recorder="bad"}'}
+          - {value: 1, labels: '{alertname="RcapShipFileFailing", recorder="damaged"}'}
+          - {value: 1, labels: '{alertname="RcapShipLoss", recorder="bad"}'}
+          - {value: 1, labels: '{alertname="RcapShipLoss", recorder="new"}'}
+          - {value: 1, labels: '{alertname="RcapShipNameShared", recorder="bad"}'}

@@ -26,7 +26,7 @@ def test_alerts_are_valid_and_fire_when_they_should():
 def test_alerts_use_metrics_that_exist(rcap, veth):
     running = daemons.Daemon(rcap, veth, "output all keep 1d\ncapture all: any")
     veth.send(frames.stream(1))
-    used = set(re.findall(r"rcap_\w+", ALERTS.read_text()))
+    used = set(re.findall(r"rcap_(?!ship_)\w+", ALERTS.read_text()))
     env.wait_until(lambda: used <= set(re.findall(
         r"^\w+", running.ask("status", "--prometheus"), re.MULTILINE)), f"all of {used}")
 
