@@ -62,7 +62,7 @@ static uint64_t likely_sequence(const char *name)
 	return zone && zone[1] == '-' ? strtoull(zone + 2, NULL, 10) : 0;
 }
 
-bool backlog_is_recent(const struct followed_directory *directory, uint64_t sequence)
+bool ship_backlog_is_recent(const struct followed_directory *directory, uint64_t sequence)
 {
 	return sequence && sequence + RECENT_FILES > directory->newest_sequence;
 }
@@ -165,7 +165,7 @@ static bool take_companion(struct directory_pass *pass, const struct dirent *ent
 	enum file_progress progress;
 	struct stat status;
 
-	if (!set->sorted || (!is_index && !backlog_is_recent(pass->directory, sequence)) ||
+	if (!set->sorted || (!is_index && !ship_backlog_is_recent(pass->directory, sequence)) ||
 	    !look_up(pass, entry, &status, &progress) || progress >= PROGRESS_DONE)
 		return true;
 	snprintf(name, sizeof(name), "%s", entry->d_name);
@@ -399,7 +399,7 @@ static void drop_directories(struct ship_backlog *backlog, bool all)
 	backlog->directory_count = kept;
 }
 
-int backlog_scan(struct ship_backlog *backlog, unsigned wishes, struct error *err)
+int ship_backlog_scan(struct ship_backlog *backlog, unsigned wishes, struct error *err)
 {
 	char real[PATH_MAX];
 	bool fits = true;
@@ -415,11 +415,11 @@ int backlog_scan(struct ship_backlog *backlog, unsigned wishes, struct error *er
 	keep_oldest(backlog);
 	if (fits)
 		return 0;
-	backlog_clear(backlog);
+	ship_backlog_clear(backlog);
 	return fail(err, ENOMEM, NULL, "cannot list the recording");
 }
 
-void backlog_look_beside(struct waiting_file *file)
+void ship_backlog_look_beside(struct waiting_file *file)
 {
 	char path[PATH_MAX];
 	struct stat status;
@@ -435,7 +435,7 @@ void backlog_look_beside(struct waiting_file *file)
 	}
 }
 
-void backlog_note(struct waiting_file *file, enum file_progress progress, bool has_sound_index)
+void ship_backlog_note(struct waiting_file *file, enum file_progress progress, bool has_sound_index)
 {
 	struct followed_directory *directory = file->directory;
 	enum file_progress unsettled = MIN(progress, PROGRESS_DONE);
@@ -443,7 +443,7 @@ void backlog_note(struct waiting_file *file, enum file_progress progress, bool h
 	bool is_update = file->progress >= PROGRESS_DONE;
 
 	if (progress >= PROGRESS_DONE || is_update) {
-		if (keys[COMPANION_SIDECAR] && backlog_is_recent(directory, file->sequence))
+		if (keys[COMPANION_SIDECAR] && ship_backlog_is_recent(directory, file->sequence))
 			progress_note(&directory->progress, keys[COMPANION_SIDECAR], unsettled);
 		if (keys[COMPANION_INDEX])
 			progress_note(&directory->progress, keys[COMPANION_INDEX],
@@ -462,7 +462,7 @@ void backlog_note(struct waiting_file *file, enum file_progress progress, bool h
 	}
 }
 
-struct backlog_sums backlog_sum(const struct ship_backlog *backlog)
+struct backlog_sums ship_backlog_sum(const struct ship_backlog *backlog)
 {
 	struct backlog_sums sums = { 0 };
 
@@ -473,7 +473,7 @@ struct backlog_sums backlog_sum(const struct ship_backlog *backlog)
 	return sums;
 }
 
-void backlog_clear(struct ship_backlog *backlog)
+void ship_backlog_clear(struct ship_backlog *backlog)
 {
 	cut_queue(backlog, 0);
 	drop_directories(backlog, true);

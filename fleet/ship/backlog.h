@@ -44,7 +44,7 @@ struct waiting_file {
 	uint64_t key, bytes, modified_ns;
 	uint64_t sequence; /* 0 unless `rcap run` named it */
 	enum file_progress progress;
-	/* Set by backlog_look_beside(). */
+	/* Set by ship_backlog_look_beside(). */
 	uint64_t companion_keys[COMPANION_COUNT], index_bytes;
 	char name[];
 };
@@ -76,15 +76,16 @@ enum scan_wish {
 };
 
 /* Replaces the queue. It fails only for want of memory. */
-int backlog_scan(struct ship_backlog *backlog, unsigned wishes, struct error *err);
+int ship_backlog_scan(struct ship_backlog *backlog, unsigned wishes, struct error *err);
 /* Before its sidecar and its index are read, so that a later change brings the file back. */
-void backlog_look_beside(struct waiting_file *file);
+void ship_backlog_look_beside(struct waiting_file *file);
 /* Once at most for each file of the queue. A file that is not noted comes again. */
-void backlog_note(struct waiting_file *file, enum file_progress progress, bool has_sound_index);
+void ship_backlog_note(struct waiting_file *file, enum file_progress progress,
+		       bool has_sound_index);
 /* Its sidecar may still be amended. */
-bool backlog_is_recent(const struct followed_directory *directory, uint64_t sequence);
-struct backlog_sums backlog_sum(const struct ship_backlog *backlog);
+bool ship_backlog_is_recent(const struct followed_directory *directory, uint64_t sequence);
+struct backlog_sums ship_backlog_sum(const struct ship_backlog *backlog);
 /* Forgets what was shipped. It may be used again. */
-void backlog_clear(struct ship_backlog *backlog);
+void ship_backlog_clear(struct ship_backlog *backlog);
 
 #endif

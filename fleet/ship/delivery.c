@@ -251,9 +251,9 @@ struct delivery deliver_file(struct ship_channel *channel, struct loss_finder *f
 				.result.file = file,
 				.old = rows ? find_unchanged(rows, file) : NULL };
 
-	backlog_look_beside(file);
+	ship_backlog_look_beside(file);
 	if (job.old && !lacks_upload(channel, job.old, file->index_bytes) &&
-	    !backlog_is_recent(file->directory, file->sequence)) {
+	    !ship_backlog_is_recent(file->directory, file->sequence)) {
 		job.result.progress = progress_of(file, job.old->has_sidecar, &job.old->sidecar);
 		job.result.has_sound_index = job.old->index_bytes;
 	} else {

@@ -71,7 +71,7 @@ static void publish(struct follower *follower)
 {
 	struct ship_counts *counts = &follower->channel.counts;
 
-	counts->backlog = backlog_sum(&follower->backlog);
+	counts->backlog = ship_backlog_sum(&follower->backlog);
 	counts->has_met_files = follower->backlog.has_met_files;
 	counts->has_scanned = true;
 	ship_state_publish(follower->channel.state, follower->channel.kind, counts);
@@ -82,7 +82,7 @@ static void take_effect(struct follower *follower, const struct delivery *delive
 	struct ship_counts *counts = &follower->channel.counts;
 	struct error err;
 
-	backlog_note(delivery->file, delivery->progress, delivery->has_sound_index);
+	ship_backlog_note(delivery->file, delivery->progress, delivery->has_sound_index);
 	follower->moved_files += delivery->progress != PROGRESS_FAILED;
 	counts->expired_files += delivery->is_expired;
 	counts->damaged_files += delivery->is_damaged;
@@ -270,7 +270,7 @@ static int scan(struct follower *follower, bool can_list, bool can_ship)
 
 	if (follower->table_losses != state->table_losses) {
 		follower->table_losses = state->table_losses;
-		backlog_clear(&follower->backlog);
+		ship_backlog_clear(&follower->backlog);
 		losses_forget_listed(&follower->finder);
 	}
 	if (!follower->channel.counts.backlog.failed_files)
@@ -281,7 +281,7 @@ static int scan(struct follower *follower, bool can_list, bool can_ship)
 	}
 	if (start_ns >= follower->unseen_due_ns)
 		wishes |= SCAN_UNSEEN;
-	if (backlog_scan(&follower->backlog, wishes, &err)) {
+	if (ship_backlog_scan(&follower->backlog, wishes, &err)) {
 		ship_warn(&state->config, &err, "it is tried again");
 		follower->channel.failures++;
 		return -1;
@@ -390,7 +390,7 @@ void follower_free(struct follower *follower)
 {
 	if (!follower)
 		return;
-	backlog_clear(&follower->backlog);
+	ship_backlog_clear(&follower->backlog);
 	shipped_files_free(&follower->channel.rows);
 	clickhouse_close(follower->channel.db);
 	free(follower);
