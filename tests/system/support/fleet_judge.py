@@ -85,7 +85,7 @@ class Site:
         self.asked_database, self.asked_bucket = database, bucket
         self.ids = sorted({row["community_id"] for recording in recordings for row in read_rows(
             local("flows", "--json", "-r", recording.directory, "net 203.0.113.0/24 or net "
-                  "2001:db8:2::/48 or port 4789 or icmp").stdout, "--json")})
+                  "2001:db8:2::/48 or port 4789 or icmp").stdout, "--json")} - {None})
 
     def shard_of(self, recorder):
         return recorder % len(self.database.shards)
