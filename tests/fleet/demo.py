@@ -18,7 +18,8 @@ from pathlib import Path
 
 import pytest
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "system/support"))
+sys.path[:0] = [str(Path(__file__).resolve().parents[1] / suite / "support")
+                for suite in ("system", "fleet")]
 
 import capture  # noqa: E402
 import env  # noqa: E402
