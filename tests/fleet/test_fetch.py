@@ -122,7 +122,7 @@ def test_flow_records_rule_out_only_what_they_can(rcap, site_of):
         ([f"host {SOUGHT}"], 6, {1, 2, 4, 5, 6, 8}),
         ([f"ip host {SOUGHT}"], 5, {1, 4, 5, 6, 8}),
         ([f"host {SOUGHT} and port 53", "--to", at(330)], 4, {1, 4, 5}),
-        ([f"inner host {SOUGHT}", "--to", at(240)], 1, {3}),
+        ([f"inner (host {SOUGHT})", "--to", at(240)], 1, {3}),
         (["--decap", "all", f"ip host {SOUGHT}", "--to", at(240)], 2, {1, 3}),
         (["--flow", flow_id(recording, "port 53")], 6, {1, 3, 4, 5, 8}),
         (["--flow", "1:wCb3OG7yAFWelaUydu0D+125CLM="], 0, {3}),
@@ -223,14 +223,13 @@ def test_a_signal_ends_the_wait_for_a_stalled_store(rcap, site_of, fleet, workdi
     site = site_of(fleet_recordings.record(rcap, "one", "output all\ncapture all: any",
                                            timed((0, frames.stream(2000, 1000)))))
     proxy = site.asked_bucket
-    proxy.choose = lambda request: "stall" if int(re.search(
-        r"\d+|$", request.headers["Range"] or "")[0] or 0) > 100_000 else None
+    proxy.choose = lambda request: "stall" if re.match("bytes=[1-9]",
+                                                       request.headers["Range"] or "") else None
     run = fleet.spawn("fetch", "--store", site.store, "-w", workdir / "part.pcap", using=[proxy])
     env.wait_until(lambda: proxy.faults["stall"] and (workdir / "part.pcap").exists(), "a stall")
     run.process.send_signal(signal.SIGINT)
-    run.wait(status=None)
-    assert run.process.returncode >= 0
-    assert len(pcapfile.read(workdir / "part.pcap").records) < 2000
+    assert "all-" in run.wait(status=1).said
+    assert 0 < len(pcapfile.read(workdir / "part.pcap").records) < 2000
 
 
 def test_refusals_come_before_the_output_is_touched(fleet, bucket, proxy_for, workdir):
