@@ -125,22 +125,30 @@ static int take_sums(void *context, struct answer_row *row, struct error *err)
 	return 0;
 }
 
+/* Each output, stripe and queue reports all of its source's losses, so those are not added up. */
 static int add_sums(struct clickhouse *db, struct recorders_to_list *job, struct error *err)
 {
 	struct statement select = { .visit = take_sums, .context = job, .may_be_slow = true };
 
 	sql_add(&select.sql,
-		"SELECT hex(recorder), has_flows, countIf(bitAnd(state, %d) != 0 AS is_present), "
-		"sumIf(bytes, is_present), sumIf(records, is_present), minIf(first_ns, "
-		"is_present), "
-		"maxIf(last_ns, is_present), sumIf(packets, is_present), "
-		"sumIf(lost, is_present AND lost != %" PRIu64 "), countIf(state = %d), "
-		"sumIf(lost_files, state = %d) FROM %s.files%s FINAL",
+		"SELECT hex(recorder), has_flows, sum(files), sum(size), sum(flows), "
+		"minIf(since, files > 0), max(until), sum(kept), max(missed), sum(damaged), "
+		"sum(gone) "
+		"FROM (SELECT recorder, has_flows, "
+		"countIf(bitAnd(state, %d) != 0 AS is_present) AS files, "
+		"sumIf(bytes, is_present) AS size, sumIf(records, is_present) AS flows, "
+		"minIf(first_ns, is_present) AS since, maxIf(last_ns, is_present) AS until, "
+		"sumIf(packets, is_present) AS kept, "
+		"sumIf(lost, is_present AND lost != %" PRIu64 ") AS missed, "
+		"countIf(state = %d) AS damaged, sumIf(lost_files, state = %d) AS gone "
+		"FROM %s.files%s FINAL",
 		SHIPPED_PRESENT, LOSS_UNKNOWN, SHIPPED_DAMAGED, SHIPPED_LOST, db->quoted,
 		clickhouse_suffix(db));
 	if (job->recorder)
 		sql_add_text(&select.sql, " WHERE recorder = ", job->recorder);
-	sql_add(&select.sql, " GROUP BY recorder, has_flows ORDER BY recorder");
+	sql_add(&select.sql,
+		" GROUP BY recorder, has_flows, series, extract(name, '-q([0-9]+)[.][a-z.]+$')) "
+		"GROUP BY recorder, has_flows ORDER BY recorder");
 	return statement_run(db, &select, err);
 }
 

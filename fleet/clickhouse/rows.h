@@ -64,8 +64,9 @@ struct recorder_report {
 /* Of its flow files, or of its captures. All but the last two are of SHIPPED_PRESENT files. */
 struct shipped_sums {
 	uint64_t files, bytes, records;
-	uint64_t first_ns, last_ns;	/* 0 with no files */
-	uint64_t packets, lost_packets; /* by the sidecars; a loss that is unknown adds nothing */
+	uint64_t first_ns, last_ns; /* 0 with no files */
+	uint64_t packets;
+	uint64_t lost_packets; /* of the series that lost most; an unknown loss adds nothing */
 	uint64_t damaged_files, lost_files;
 };
 
