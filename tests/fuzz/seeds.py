@@ -268,6 +268,16 @@ def fleet_s3_seeds():
         yield pieces([], text.encode())
 
 
+def fleet_settings_seeds():
+    key = "aws_access_key_id = id\naws_secret_access_key = 'a#b' # c\n"
+    for url, text in (
+            ("https://DB.example.net:8443/a%20b/", f"[default]\n{key}region: eu-west-1\n"),
+            ("http://[2001:db8::1]:80", f"[profile default]\r\n{key}services = own\n"
+             "[services own]\ns3 =\n  endpoint_url = http://store:9000\n"),
+            ("http://me:secret@db/?a#b", f"[default]\n{key}s3 =\n\taddressing_style = path\n")):
+        yield pieces([], url.encode(), text.encode())
+
+
 def write(directory):
     for source in HERE.glob("fuzz_*.c"):
         name = source.stem.partition("_")[2]

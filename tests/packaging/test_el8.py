@@ -16,7 +16,9 @@ def program():
     return env.built("el8/rcap")
 
 
-def test_it_is_built_by_gcc_8_for_glibc_2_28(program):
+@pytest.mark.parametrize("name", ["rcap", "rcap-fleet"])
+def test_it_is_built_by_gcc_8_for_glibc_2_28(program, name):
+    program = program.with_name(name)
     assert re.search(r"GCC: .* 8\.5\.", packages.run("readelf", "-p", ".comment", program))
     needed = re.findall(r"GLIBC_2\.(\d+)", packages.run("readelf", "--version-info", program))
     assert max(map(int, needed)) <= 28
