@@ -275,7 +275,7 @@ def fleet_settings_seeds():
             ("http://[2001:db8::1]:80", f"[profile default]\r\n{key}services = own\n"
              "[services own]\ns3 =\n  endpoint_url = http://store:9000\n"),
             ("http://me:secret@db/?a#b", f"[default]\n{key}s3 =\n\taddressing_style = path\n")):
-        yield pieces([], url.encode(), text.encode())
+        yield pieces(url, text)
 
 
 def write(directory):
