@@ -2,8 +2,6 @@
 
 #include <signal.h>
 
-#include "cli/main_loop.h"
-
 bool flows_judge_records(const struct daemon_config *config)
 {
 	return !config->literal_vlan && filter_suits_records(config->filter);
@@ -64,7 +62,9 @@ void flows_prepare_reading(struct packet_reading *reading, struct flow_search *s
 
 int flows_read_packets(struct packet_reading *reading)
 {
-	struct main_loop loop = { .options = &reading->options, .is_part_of_search = true };
+	struct main_loop loop = { .options = &reading->options,
+				  .is_part_of_search = true,
+				  .service = reading->service };
 	sigset_t signals;
 	int status;
 

@@ -2,7 +2,7 @@
 #ifndef RCAP_CLI_FLOWS_PACKETS_H
 #define RCAP_CLI_FLOWS_PACKETS_H
 
-#include "cli/args/options.h"
+#include "cli/main_loop.h"
 #include "engine/flows/search.h"
 
 /* Whether the filter is one for records, or else for packets. */
@@ -15,7 +15,8 @@ struct packet_reading {
 	struct options options;		  /* of the capture, which may be changed before it runs */
 	char filter[PACKET_FILTER_BYTES]; /* one that passes whole flows, in place of the typed one
 					   */
-	bool has_run;			  /* false if the capture never began */
+	void (*service)(struct main_loop *loop); /* NULL, unless the caller sets one for the loop */
+	bool has_run;				 /* false if the capture never began */
 	bool was_interrupted;
 };
 

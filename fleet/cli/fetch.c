@@ -5,6 +5,7 @@
 #include "cli/capture.h"
 #include "cli/term/console.h"
 #include "fleet/cli/commands.h"
+#include "fleet/cli/interruption.h"
 #include "fleet/fetch/choice.h"
 #include "fleet/fetch/store_list.h"
 #include "fleet/flows/gaps.h"
@@ -65,13 +66,6 @@ static int find_captures(struct fetch *fetch, struct options *options, struct er
 	gaps = ask_database(fetch, db, &options->capture, err);
 	clickhouse_close(db);
 	return gaps;
-}
-
-/* The worker may be waiting for a store that does not answer. */
-static void cancel_if_interrupted(struct main_loop *loop)
-{
-	if (loop->session->interruptions && clock_steady_ns() > loop->interrupted_ns + NS_PER_S)
-		http_cancel();
 }
 
 static int search(struct main_loop *loop)

@@ -3,12 +3,16 @@
 #include <errno.h>
 
 #include "base/timestamp.h"
+#include "base/units.h"
 #include "cli/flows/packets.h"
 #include "cli/term/console.h"
+#include "fleet/cli/interruption.h"
 #include "fleet/fetch/fetch.h"
 #include "fleet/flows/gaps.h"
 #include "fleet/s3/input.h"
 #include "fleet/s3/s3.h"
+
+#define LONG_READ_BYTES (1024 * MIB)
 
 #define FOR_EACH_WANTED_CAPTURE(catalog) \
 	for (const struct stored_file *capture = (catalog)->files + (catalog)->flow_count; \
@@ -135,16 +139,36 @@ static int list_captures(struct shipped_captures *list, const struct flow_packet
 	return 0;
 }
 
-static int read_captures(struct flow_packets *packets, struct flow_search *search,
+/* A minute of a fast link takes long to fetch, and the user may rather ask otherwise. */
+static void announce_long_read(const struct searched_recorder *recorder, const char *filter)
+{
+	char text[QUANTITY_TEXT_MAX];
+	uint64_t bytes = 0;
+
+	FOR_EACH_WANTED_CAPTURE(&recorder->search.catalog)
+	{
+		bytes += capture->bytes;
+	}
+	if (bytes < LONG_READ_BYTES || !filter_text_is_empty(filter))
+		return;
+	console_say("%s: reading up to %sB of captures: %s", recorder->name, format_quantity((double)bytes, text),
+		    recorder->only_to_divide ? "the window cuts records, which times at whole minutes do not"
+					     : recorder->need_for_packets ?: "flow files may not tell all");
+}
+
+static int read_captures(struct flow_packets *packets, struct searched_recorder *recorder,
 			 struct error *err)
 {
 	struct fetch fetch = { .remote.unread.notifier = &console_notifier };
+	struct flow_search *search = &recorder->search;
 	struct packet_reading reading;
 	struct daemon_config *config = &reading.options.capture;
 	int result;
 
 	flows_prepare_reading(&reading, search, packets->options);
 	reading.options.is_quiet = true;
+	reading.service = cancel_if_interrupted;
+	announce_long_read(recorder, config->filter);
 	result = sought_init(&fetch.sought, config, err) ||
 		 list_captures(&fetch.captures, packets, &search->catalog, err) ||
 		 fetch_prepare(&fetch, config, &console_notifier, err);
@@ -162,8 +186,7 @@ int flow_packets_read(struct flow_packets *packets, struct searched_recorder *re
 {
 	const char *url = first_url(packets, &recorder->search.catalog);
 
-	if (url && can_reach(packets, recorder, url) &&
-	    read_captures(packets, &recorder->search, err))
+	if (url && can_reach(packets, recorder, url) && read_captures(packets, recorder, err))
 		return -1;
 	if (!recorder->only_to_divide)
 		tell_unreached(packets, recorder);

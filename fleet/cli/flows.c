@@ -161,12 +161,16 @@ static unsigned tell_damage(const struct fleet_search *fleet,
 /* After the rows, where it is seen. Returns whether the answer lacks anything. */
 static bool tell_gaps(const struct fleet_search *fleet)
 {
-	unsigned count = gaps_tell(&(struct gap_search){ .recorders = &fleet->statuses,
-							 .files = &fleet->files,
-							 .window = fleet->window,
-							 .now_ns = clock_utc_ns(),
-							 .notifier = &console_notifier });
+	struct gap_search search = { .recorders = &fleet->statuses,
+				     .files = &fleet->files,
+				     .window = fleet->window,
+				     .now_ns = clock_utc_ns(),
+				     .notifier = &console_notifier };
+	unsigned count;
 
+	for (size_t i = 0; i < fleet->count; i++)
+		search.meters_packets |= !!fleet->recorders[i].need_for_packets;
+	count = gaps_tell(&search);
 	for (size_t i = 0; i < fleet->count; i++)
 		count += tell_damage(fleet, &fleet->recorders[i]);
 	for (unsigned i = 0; clickhouse_lacking_shard(fleet->db, i); i++, count++)

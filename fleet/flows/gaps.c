@@ -13,7 +13,7 @@ enum { NAMES_SHOWN = 5 };
 
 /* What one recorder's files in the window come to. */
 struct window_files {
-	bool has_flows;
+	bool has_flows, needs_captures;
 	uint64_t lost, unstored, newest_ns;
 	struct time_span lost_span;
 };
@@ -50,31 +50,58 @@ static const char *doubt_names(struct doubt *doubt)
 	return doubt->names;
 }
 
-/* A recorder that keeps no flows answers for them with its packets. */
-static bool needs_captures(const struct gap_search *search, const struct recorder_status *recorder)
+/* Both lists are in order of recorder, so `*next` only moves on. The result borrows the files. */
+static struct shipped_files files_of(const struct shipped_files *list, const char *recorder,
+				     size_t *next)
 {
-	return search->needs_packets || !recorder->report.ships_flows;
+	size_t first;
+
+	while (*next < list->count && strcmp(list->files[*next].recorder, recorder) < 0)
+		++*next;
+	for (first = *next; *next < list->count && !strcmp(list->files[*next].recorder, recorder);)
+		++*next;
+	return (struct shipped_files){ *next > first ? list->files + first : NULL, *next - first,
+				       0 };
 }
 
-/* Both lists are in order of recorder, so `*next` only moves on. */
-static struct window_files sum_files(const struct gap_search *search,
-				     const struct recorder_status *recorder, size_t *next)
+static bool is_in_window(const struct gap_search *search, const struct shipped_file *file)
 {
-	struct window_files sum = { 0 };
+	return window_meets(search->window, file->span.first_ns, file->span.last_ns);
+}
 
-	for (; *next < search->files->count; ++*next) {
-		const struct shipped_file *file = &search->files->files[*next];
-		bool is_needed =
-			file->has_flows ? !search->needs_packets : needs_captures(search, recorder);
-		int order = strcmp(file->recorder, recorder->name);
+/* Captures answer for flows too, where no flow output has every packet. */
+static bool needs_captures(const struct gap_search *search, const struct recorder_status *recorder,
+			   struct shipped_files list)
+{
+	bool has_partial_flows = false;
 
-		if (order > 0)
-			break;
-		if (order < 0 ||
-		    !window_meets(search->window, file->span.first_ns, file->span.last_ns))
+	if (search->needs_packets || search->meters_packets || !recorder->report.ships_flows)
+		return true;
+	for (size_t i = 0; i < list.count; i++) {
+		const struct shipped_file *file = &list.files[i];
+
+		if (!file->has_flows || !file->has_sidecar || !is_in_window(search, file))
+			continue;
+		if (file->sidecar.scope.every_packet)
+			return false;
+		has_partial_flows = true;
+	}
+	return has_partial_flows;
+}
+
+static struct window_files sum_files(const struct gap_search *search,
+				     const struct recorder_status *recorder,
+				     struct shipped_files list)
+{
+	struct window_files sum = { .needs_captures = needs_captures(search, recorder, list) };
+
+	for (size_t i = 0; i < list.count; i++) {
+		const struct shipped_file *file = &list.files[i];
+
+		if (!is_in_window(search, file))
 			continue;
 		sum.has_flows |= file->has_flows;
-		if (!is_needed)
+		if (file->has_flows ? search->needs_packets : !sum.needs_captures)
 			continue;
 		if (file->state == SHIPPED_LOST) {
 			widen(&sum.lost_span, !sum.lost, file->span);
@@ -121,25 +148,32 @@ static bool tell_unstored(const struct gap_search *search, const struct recorder
 	return true;
 }
 
-static uint64_t waiting_since(const struct gap_search *search,
-			      const struct recorder_status *recorder)
+/* Where the earliest file begins that is needed and waits to be shipped, or TIME_NEVER. */
+static uint64_t waiting_since(const struct gap_search *search, const struct recorder_report *report,
+			      const struct window_files *files)
 {
-	const struct recorder_report *report = &recorder->report;
+	uint64_t flows_ns = search->needs_packets ? 0 : report->flows_waiting_ns;
+	uint64_t captures_ns = files->needs_captures ? report->captures_waiting_ns : 0;
 
-	if (search->needs_packets)
-		return report->captures_waiting_ns;
-	return report->flows_waiting_ns ?: report->ships_flows ? 0 : report->captures_waiting_ns;
+	return MIN(flows_ns ?: TIME_NEVER, captures_ns ?: TIME_NEVER);
 }
 
-static bool tell_backlog(const struct gap_search *search, const struct recorder_status *recorder)
+static bool tell_backlog(const struct gap_search *search, const struct recorder_status *recorder,
+			 const struct window_files *files)
 {
-	uint64_t since_ns = waiting_since(search, recorder);
-	uint64_t last_ns = time_span_of(search->window).last_ns;
-	bool reaches_now = last_ns >= search->now_ns - NS_PER_S; /* also with --to now */
+	const struct recorder_report *report = &recorder->report;
+	bool is_running = report->interval_ns && !report_is_overdue(report, search->now_ns);
+	uint64_t since_ns = waiting_since(search, report, files);
 	char text[TIMESTAMP_TEXT_MAX];
 
-	if (!since_ns || since_ns > last_ns ||
-	    (reaches_now && since_ns + USUAL_LAG_NS >= search->now_ns))
+	/* The files had been closed by the time of the report. */
+	if (since_ns == TIME_NEVER ||
+	    !window_meets(search->window, since_ns,
+			  is_running ? TIME_NEVER : MAX(since_ns, report->heard_ns)))
+		return false;
+	/* A second allows for --to now. */
+	if (is_running && time_span_of(search->window).last_ns >= search->now_ns - NS_PER_S &&
+	    since_ns + USUAL_LAG_NS >= search->now_ns)
 		return false;
 	notify(search->notifier,
 	       "this lacks files of recorder %s from %s on, which are not shipped yet; "
@@ -153,16 +187,17 @@ static void note_doubts(struct doubts *doubts, const struct gap_search *search,
 {
 	const struct recorder_report *report = &recorder->report;
 	uint64_t end_ns = MIN(time_span_of(search->window).last_ns, search->now_ns);
+	uint64_t since_ns = waiting_since(search, report, files),
+		 whole_ns = MIN(files->newest_ns, since_ns);
 	bool has_ended = report->heard_ns && !report->interval_ns;
 
 	if (report_is_overdue(report, search->now_ns) ||
 	    (has_ended && report->heard_ns + USUAL_LAG_NS < search->now_ns)) {
 		if (report->heard_ns < end_ns)
 			doubt_add(&doubts->silent, recorder->name, report->heard_ns);
-	} else if (report->interval_ns && files->newest_ns < end_ns &&
+	} else if (report->interval_ns && whole_ns < end_ns &&
 		   end_ns + OPEN_FILE_NS > search->now_ns) {
-		doubt_add(&doubts->behind, recorder->name,
-			  MAX(files->newest_ns, search->window.from_ns));
+		doubt_add(&doubts->behind, recorder->name, MAX(whole_ns, search->window.from_ns));
 	}
 	if (report->unreadable_files)
 		doubt_add(&doubts->unreadable, recorder->name, 0);
@@ -181,20 +216,18 @@ static void tell_doubts(struct doubts *doubts, const struct notifier *notifier)
 		       doubt_names(&doubts->silent),
 		       timestamp_format(doubts->silent.times.last_ns, text));
 	if (doubts->unreadable.count)
-		notify(notifier,
-		       "warning: files that cannot be read are not shipped from %s; see rcap fleet "
-		       "status",
+		notify(notifier, "warning: some files of %s fail to ship; see rcap fleet status",
 		       doubt_names(&doubts->unreadable));
 	if (doubts->pruned.count)
 		notify(notifier, "warning: --keep may have removed what %s recorded before %s",
 		       doubt_names(&doubts->pruned),
 		       timestamp_format(doubts->pruned.times.last_ns, text));
 	if (doubts->behind.count && doubts->behind.times.first_ns)
-		notify(notifier, "traffic after %s may still be in the open files of %s",
+		notify(notifier, "traffic after %s may not be shipped yet from %s",
 		       timestamp_format(doubts->behind.times.first_ns, text),
 		       doubt_names(&doubts->behind));
 	else if (doubts->behind.count)
-		notify(notifier, "traffic may still be in the open files of %s",
+		notify(notifier, "traffic may not be shipped yet from %s",
 		       doubt_names(&doubts->behind));
 }
 
@@ -206,13 +239,14 @@ unsigned gaps_tell(const struct gap_search *search)
 
 	for (size_t i = 0; i < search->recorders->count; i++) {
 		const struct recorder_status *recorder = &search->recorders->all[i];
-		struct window_files files = sum_files(search, recorder, &next);
+		struct window_files files =
+			sum_files(search, recorder, files_of(search->files, recorder->name, &next));
 
 		if (recorder->is_unreachable)
 			continue;
 		certain += tell_lost(search, recorder, &files);
 		certain += tell_unstored(search, recorder, &files);
-		certain += tell_backlog(search, recorder);
+		certain += tell_backlog(search, recorder, &files);
 		note_doubts(&doubts, search, recorder, &files);
 	}
 	tell_doubts(&doubts, search->notifier);

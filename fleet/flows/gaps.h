@@ -17,7 +17,8 @@ struct gap_search {
 	const struct shipped_files *files;     /* SHIPPED_PRESENT and SHIPPED_LOST, of both kinds */
 	struct time_window window; /* as it was asked; the files may be of a wider one */
 	uint64_t now_ns;
-	bool needs_packets; /* or else flows */
+	bool needs_packets;  /* or else flows */
+	bool meters_packets; /* it makes its flows of them, as with --dedup */
 	const struct notifier *notifier;
 };
 

@@ -7,8 +7,9 @@ import pytest
 
 import fleet_recordings
 import frames
+import pcapfile
 import tunnels
-from flowsearch import RULES, at, flows, spread
+from flowsearch import MINUTE_NS, RULES, START_NS, at, flows, spread
 
 pytestmark = pytest.mark.slow
 ONLY_FLOWS = "output conns flows rotate 1m\ncapture conns: any"
@@ -185,3 +186,30 @@ def test_a_dead_shard_is_named_and_the_other_answers(site):
     site.database.shards[1].kill()
     lacking = site.ask(status=1)
     assert "shard 2" in lacking.said and [row["recorder"] for row in lacking.rows] == ["near"]
+
+
+def test_captures_that_wait_are_missed_only_where_flow_files_lack_packets(site):
+    packets = frames.stream(30) + frames.stream(9, protocol=frames.TCP)
+    for name, rules in ("whole", RULES), ("partial", RULES.replace("conns: any", "conns: tcp")):
+        recording = site.record(name, rules, packets)
+        site.fleet.run("ship", recording.directory, "--once", "--name", name, "--clickhouse",
+                       site.database.url, "--store", "s3://no-such-bucket",
+                       using=[site.database, site.bucket], status=1)
+    lacking = site.ask(status=1)
+    assert "lacks files of recorder partial" in lacking.said
+    assert "recorder whole" not in lacking.said
+    assert packets_of(lacking) == 39 + 9
+
+
+def test_a_broad_search_of_many_records_goes_by_rounds(site):
+    """The first recorder fills a round, so its rows are cut to the top before the next is read."""
+    many = [frames.numbered(0, sport=port, src=f"10.0.0.{port % 50}") for port in range(30000)]
+    records = [pcapfile.Record(START_NS + minute * MINUTE_NS + i, packet, len(packet))
+               for minute in range(9) for i, packet in enumerate(many)]
+    site.ship(fleet_recordings.record(site.rcap, "a", ONLY_FLOWS.replace("1m", "1h"), records),
+              store=False)
+    site.add("b", ONLY_FLOWS, frames.stream(100, 1000), store=False)
+    top = site.ask("--top", "2", form=()).text.splitlines()
+    assert [line.split()[0] for line in top] == ["RECORDER", "b", "a", "30001"]
+    assert " 270100 packets " in top[-1]
+    site.compare("--by", "host")
