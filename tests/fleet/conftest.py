@@ -28,7 +28,7 @@ def session_server(name, kind):
     @pytest.fixture(scope="session", name=name)
     def server(network):
         with contextlib.closing(kind(network)) as made:
-            yield made.start()
+            yield made.in_memory().start()
 
     return server
 

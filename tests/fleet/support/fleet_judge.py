@@ -8,6 +8,7 @@ import io
 import json
 import os
 import random
+import re
 import shlex
 import shutil
 import struct
@@ -25,8 +26,11 @@ MINUTE_NS = 60 * 10**9
 
 
 def local(*args):
-    return subprocess.run([env.built("rcap"), *args], capture_output=True, timeout=env.PATIENCE_S,
-                          stdin=subprocess.DEVNULL)
+    """Only a filter that can match nothing may fail, or a mistyped question would pass."""
+    run = subprocess.run([env.built("rcap"), *args], capture_output=True, timeout=env.PATIENCE_S,
+                         stdin=subprocess.DEVNULL)
+    assert run.returncode == 0 or b"rejects all packets" in run.stderr, (args, run.stderr)
+    return run
 
 
 def read_pcapng(blob):
@@ -187,6 +191,12 @@ class Site:
         elif rng.random() < 0.9:
             args.append(rng.choice(["", "", "", "", "", "vlan and ", "vlan 100 and "]) +
                         fleet_recordings.filter_of_flows(rng))
+        if args and "arp" in args[-1] and re.search("host|net|src|dst", args[-1]):
+            # A record of ARP has no addresses. rcap would read the packets.
+            answer, what = self.ask("flows", *args)
+            assert answer.status and not answer.text, what
+            assert "fleet fetch" in answer.said or "rejects all packets" in answer.said, what
+            return 0
         return self.check_flows(*args, form=rng.choice(["--json", "--json", "--csv"]),
                                 top=rng.choice([0, 0, 0, 7]))
 
@@ -196,8 +206,10 @@ class Site:
         args = rng.choice([
             [randomized.expression(rng)], [randomized.expression(rng)],
             [fleet_recordings.filter_of_flows(rng)], [fleet_recordings.filter_of_flows(rng)],
-            [host], [f"{host} and port 53"], [f"inner {host}"], ["--decap", "all", host],
-            ["--flow", ",".join(rng.sample(self.ids, rng.choice([1, 5])))]])
+            [host], [f"{host} and port 53"], [f"inner ({host})"], ["--decap", "all", host],
+            ["--flow", ",".join(rng.sample(self.ids, rng.choice([1, 5])))],
+            [*rng.choice([["--literal"], ["--cutoff", "1kB"], ["--dedup", "1ms"]]),
+             fleet_recordings.filter_of_flows(rng)]])
         return self.check_fetch(*self.random_window(1), *args, by_store=rng.random() < 0.3,
                                 form=rng.choice(["pcapng", "pcapng", "pcap"]))
 

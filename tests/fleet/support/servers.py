@@ -68,9 +68,19 @@ class Server:
         self.network, self.process, self.port = network, None, next(ports)
         self.url, self.is_up = f"http://127.0.0.1:{self.port}", False
         self.directory = Path(tempfile.mkdtemp(prefix=f"rcap-test-{self.package}-"))
-        self.log = self.directory / "log"
+        self.log, self.is_in_memory = self.directory / "log", False
+        self.furnish()
+
+    def furnish(self):
         (self.directory / "program").mkdir()
         os.chown(self.directory, users.NOBODY, users.NOBODY)
+
+    def in_memory(self):
+        """Before start(). ClickHouse makes so many files that a disk takes long to remove them."""
+        net.Host().run("mount", "-t", "tmpfs", "-o", "mode=700", "server", self.directory)
+        self.is_in_memory = True
+        self.furnish()
+        return self
 
     def put_file(self, name, text):
         (self.directory / name).write_text(text)
@@ -108,6 +118,8 @@ class Server:
 
     def close(self):
         self.kill()
+        if self.is_in_memory:
+            net.Host().run("umount", "--lazy", self.directory)
         shutil.rmtree(self.directory)
 
     def request(self, method, target, body=b"", headers={}):
@@ -187,6 +199,11 @@ class Shards:
         self.shards = [ClickHouse(network), ClickHouse(network)]
         for shard in self.shards:
             shard.shards = self.shards
+
+    def in_memory(self):
+        for shard in self.shards:
+            shard.in_memory()
+        return self
 
     def start(self):
         for wait in False, True:
