@@ -49,6 +49,9 @@ struct token token_or_address_at(const char *text)
 
 	if (isxdigit((unsigned char)*token.text) || *token.text == ':')
 		token.length += strspn(token.text + token.length, HEX_DIGITS ":");
+	/* As in ::ffff:192.0.2.1. */
+	if (memchr(token.text, ':', token.length))
+		token.length += strspn(token.text + token.length, DIGITS ".");
 	return token;
 }
 
