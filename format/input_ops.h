@@ -2,8 +2,8 @@
  * How inputs are reached. All that reads a capture, its index or its directory goes through these
  * operations, which the start of the name chooses. Any thread may call, with handles of its own.
  *
- * To add a kind of storage, write a struct input_ops with its scheme, such as "s3://", and list it
- * in entries[] in input_table.c. A search then fetches only the extents that the index names.
+ * To add a kind of storage, write a struct input_ops with its scheme, such as "s3://", and give it
+ * to input_ops_register(). A search then fetches only the extents that the index names.
  */
 #ifndef RCAP_FORMAT_INPUT_OPS_H
 #define RCAP_FORMAT_INPUT_OPS_H

@@ -12,6 +12,9 @@ from tests import layers
     ("format/a.c", "#include <pcap/pcap.h>"),
     ("steer/a.c", "#include <infiniband/verbs.h>"),
     ("cli/a.c", '#include "tests/nicsim/host/wire.h"'),
+    ("cli/a.c", '#include "fleet/http/http.h"'),
+    ("cli/a.c", "#include <curl/curl.h>"),
+    ("fleet/ship/a.c", 'puts("x");'),
     ("tests/nicsim/a.c", '#include "base/bytes.h"'),
     ("engine/a.c", 'fprintf(stderr, "x");'),
     ("base/a.c", 'c = \'"\'; exit(1); s = "";'),
@@ -31,6 +34,7 @@ def test_breach_is_found_on_its_line(path, text):
 @pytest.mark.parametrize("path, text", [
     ("capture/mlx5/a.c", '#include "capture/queue.h"\n#include <infiniband/mlx5dv.h>'),
     ("cli/a.c", '#include "engine/engine.h"\nputs("x"); exit(1);'),
+    ("fleet/cli/a.c", '#include "cli/commands.h"\nputs("x");'),
     ("tests/unit/a.c", '#include "engine/engine.h"\nputs("x");'),
     ("base/a.c", '/* exit(1) */ snprintf(s, n, "printf() to stderr");'),
     ("engine/a.c", "struct error *err; ops->exit(err); pthread_exit(0);"),
