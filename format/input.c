@@ -163,8 +163,9 @@ static void note_entry(struct input *input)
 						     input->decompressed_offset };
 }
 
+/* It gives no bytes only if it `verifies`, and has reached the member's checksum. */
 static enum read_result read_compressed(struct input *input, uint8_t *to, size_t *bytes,
-					struct error *err)
+					bool verifies, struct error *err)
 {
 	struct decompressor *decompressor = input->decompressor;
 
@@ -183,6 +184,8 @@ static enum read_result read_compressed(struct input *input, uint8_t *to, size_t
 			input->torn = end_was_replaced(input);
 			return fail(err, 0, NULL, "%s: cannot decompress: %s", input->name, damage);
 		}
+		if (verifies && !input->unverified)
+			return READ_MORE;
 		if (decompressor->input_used < decompressor->input_bytes)
 			continue;
 		result = read_file(input, decompressor->input, &got, err);
@@ -235,7 +238,8 @@ int input_verify(struct input *input, uint64_t most_bytes, struct error *err)
 	       MAX(input->decompressed_offset, from) - from < most_bytes) {
 		size_t dropped = input->read_bytes;
 
-		result = read_compressed(input, input->buffer + INPUT_KEEP_MAX, &dropped, err);
+		result =
+			read_compressed(input, input->buffer + INPUT_KEEP_MAX, &dropped, true, err);
 	}
 	return result == READ_FAILED ? -1 : 0;
 }
@@ -266,11 +270,11 @@ static enum read_result catch_up_and_read(struct input *input, uint8_t *to, size
 		size_t dropped =
 			MIN(input->read_bytes, input->end_offset - input->decompressed_offset);
 
-		result = read_compressed(input, to, &dropped, err);
+		result = read_compressed(input, to, &dropped, false, err);
 		if (result != READ_MORE)
 			return result;
 	}
-	result = read_compressed(input, to, bytes, err);
+	result = read_compressed(input, to, bytes, false, err);
 	input->unverified =
 		input->decompressor->inside_member && input->decompressor->checks_member;
 	return result;

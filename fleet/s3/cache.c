@@ -236,8 +236,6 @@ static struct object_piece *demand(struct piece_pool *pool, struct cached_object
 		end = MIN(range->end, offset + stream_piece_bytes(pool));
 	else if (bytes <= INPUT_WHOLE_READ_MAX)
 		return want(pool, object, (struct byte_range){ offset, end }, false);
-	else if (object->stream_count) /* a decompressor looks a little past its frame */
-		end = offset + MIN(bytes, WIDE_GAP_BYTES);
 	else
 		end = offset + MIN(MAX(offset, OPENING_BYTES), stream_piece_bytes(pool));
 	return want(pool, object, (struct byte_range){ offset, end },

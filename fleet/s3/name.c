@@ -13,6 +13,8 @@ static const char *flaw_of(const char *key)
 {
 	if (strlen(key) > S3_KEY_MAX)
 		return "is longer than 1,024 bytes";
+	if (strchr(key, '\\'))
+		return "has a backslash, which some stores turn into a slash";
 	for (const char *at = key; *at;) {
 		uint32_t code = text_next(&at);
 

@@ -77,8 +77,10 @@ int s3_delete(const char *url, struct error *err)
 	struct s3_call call = { .action = "delete", .name = &name, .http.method = "DELETE" };
 	int result = s3_name_of_object(&name, url, err) ?: s3_call_make(&call, err);
 
+	if (s3_call_met(&call, "NoSuchKey")) /* a bare 404 may be a load balancer's */
+		result = 0;
 	s3_call_free(&call);
-	return result && err->code != ENOENT ? -1 : 0;
+	return result;
 }
 
 /* The whole object is coming. Unless that is about what was asked for, it is asked for again. */

@@ -31,8 +31,8 @@ int s3_start(struct error *err);
 
 /*
  * Checks "s3://BUCKET" or "s3://BUCKET/PREFIX", which may end in '/'. A key is UTF-8 without
- * control characters, and no part of it is empty, "." or "..", since stores disagree on what those
- * mean.
+ * control characters or backslashes, and no part of it is empty, "." or "..", since stores disagree
+ * on what those mean.
  */
 int s3_url_check(const char *url, struct error *err);
 

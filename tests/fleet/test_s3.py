@@ -17,7 +17,7 @@ import proxies
 
 MIB = 1 << 20
 MODIFIED_NS = 1767323045123456789
-ODD_KEYS = ["a b", "a+b", "a%20b", "a&<b>'\"", "a\\b", "a?b#c=d;", "é/✓", "~/.../$x"]
+ODD_KEYS = ["a b", "a+b", "a%20b", "a&<b>'\"", "a?b#c=d;", "é/✓", "~/.../$x"]
 
 
 class Outcome(NamedTuple):
@@ -78,6 +78,7 @@ def kill_during_second_part(start, proxy, url, path):
     killed.set()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bucket", ["minio", "seaweedfs"], indirect=True)
 def test_each_call_on_each_store(bucket, call, start, proxy_for, workdir):
     """It is one test, because SeaweedFS is slow to make a second bucket."""
@@ -115,6 +116,7 @@ def test_each_call_on_each_store(bucket, call, start, proxy_for, workdir):
     assert bucket.get("killed/a +b") == url.encode()
 
 
+@pytest.mark.slow
 def test_list_goes_on_over_pages(bucket, call, proxy_for):
     urls = [f"{bucket.url}/{number:04}" for number in range(1003)]
     call(bucket, "put-names", *urls)
@@ -215,13 +217,15 @@ def test_dead_store_is_not_waited_for_once_for_each_file(bucket, call, proxy_for
     assert outcome.requests < len(urls)
 
 
-@pytest.mark.parametrize("options", ["", "format pcapng compress zstd"])
-def test_search_finds_the_same_and_moves_little(bucket, call, proxy_for, rcap, options):
+@pytest.mark.slow
+@pytest.mark.parametrize("options, count", [("", 46000), ("format pcapng compress zstd", 16000)])
+def test_search_finds_the_same_and_moves_little(bucket, call, proxy_for, rcap, options, count):
+    """The plain capture is large enough for two segments of index."""
     rng = random.Random(1)
     source = pcapfile.write(rcap.directory / "source.pcap", (
         pcapfile.Record(MODIFIED_NS + 1000 * i, head + rng.randbytes(700) + bytes(700), 1442)
         for heads in [{port: frames.numbered(0, 1442, dport=port)[:42] for port in (53, 5201)}]
-        for i in range(50000) for head in [heads[53 if i % 20000 == 9000 else 5201]]))
+        for i in range(count) for head in [heads[5201 if (i + 500) % (count // 2) else 53]]))
     source.chmod(0o644)
     rules = f"output all index {options}\ncapture all: any"
     index, = daemons.split(rcap, source, rules).directory.rglob("*.rcapidx")
@@ -232,15 +236,14 @@ def test_search_finds_the_same_and_moves_little(bucket, call, proxy_for, rcap, o
     assert local.startswith("is sound\n") and 3 < local.count("\n") < 100
     for manner in "fast", "frugal":
         outcome = call(proxy, "search", url, 53, manner)
-        print(size, outcome[1:], [(r.target[-3:], r.headers["Range"]) for r in proxy.requests])
-        proxy.requests.clear()
         assert outcome.text == local
-        assert outcome.requests < 40 and outcome.received_bytes < size / (4 if options else 200)
+        assert outcome.requests < 24 and outcome.received_bytes < size / (4 if options else 200)
     proxy.fail_at_random(1, 0.3, ["busy", "cut_answer", "lost_answer"])
     assert call(proxy, "search", url, 53, "fast").text == local
 
+    source.unlink()
+    path.unlink()
     bucket.delete("c.rcapidx")
     outcome = call(bucket, "search", url, 53, "frugal")
-    print(outcome[1:])
-    assert outcome.text.startswith("is missing\n") and outcome.text.count("\n") == 50001
+    assert outcome.text.startswith("is missing\n") and outcome.text.count("\n") == count + 1
     assert outcome.requests < 30 and size <= outcome.received_bytes < size + 1000

@@ -92,11 +92,12 @@ static void test_base64_is_that_of_rfc_4648(void **state)
 static void test_names_that_stores_disagree_on_are_refused(void **state)
 {
 	static const char *const good[] = { "s3://b", "s3://b/", "s3://b.c/.../.x/",
-					    "s3://b/é +%?#\\" };
-	static const char *const bad[] = { "b/k",	  "s3://",	    "s3:///k",
-					   "s3://../k",	  "s3://b//k",	    "s3://b/k//",
-					   "s3://b/../k", "s3://b/k/.",	    "s3://b/a\nb",
-					   "s3://b/\xff", "s3://h:9000/b/", "s3://u:hidden@b" };
+					    "s3://b/é +%?#" };
+	static const char *const bad[] = {
+		"b/k",	       "s3://b/a\\b",	 "s3://",	   "s3:///k",	 "s3://../k",
+		"s3://b//k",   "s3://b/k//",	 "s3://b/../k",	   "s3://b/k/.", "s3://b/a\nb",
+		"s3://b/\xff", "s3://h:9000/b/", "s3://u:hidden@b"
+	};
 	char long_name[sizeof("s3://b/") + S3_KEY_MAX + 1] = "s3://b/";
 	struct s3_name name;
 	struct error err;
