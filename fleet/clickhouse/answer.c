@@ -177,8 +177,7 @@ int answer_feed(struct select_answer *answer, const char *data, size_t bytes, st
 
 void answer_end(struct select_answer *answer)
 {
-	if (answer->length && answer->stage <= ANSWER_WHOLE && strstr(answer->line, "Code: "))
-		answer->stage = ANSWER_TROUBLE;
-	else if (answer->length && answer->stage == ANSWER_WHOLE)
+	if (answer->length && (answer->stage == ANSWER_WHOLE ||
+			       (answer->stage < ANSWER_WHOLE && strstr(answer->line, "Code: "))))
 		answer->stage = ANSWER_TROUBLE;
 }

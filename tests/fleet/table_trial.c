@@ -181,7 +181,7 @@ static void test_recorders_have_their_last_report_and_sums(void **state)
 	(void)state;
 	MUST(clickhouse_recorders(reader, NULL, true, &list, &err));
 	assert_int_equal(list.count, ARRAY_SIZE(names));
-	for (size_t i = 0; i < list.count; i++) {
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
 		assert_string_equal(list.all[i].name, names[i]);
 		assert_string_equal(list.all[i].report.last_error, "\\N\n");
 		assert_int_equal(list.all[i].report.heard_ns, DAYS * (i + 1));
