@@ -10,8 +10,10 @@ enum { DATABASE_NAME_MAX = 64 };
 
 /* Those of ClickHouse's error codes that we act on. */
 enum {
+	CODE_BAD_ARGUMENTS = 36,
 	CODE_UNKNOWN_TABLE = 60,
 	CODE_UNKNOWN_DATABASE = 81,
+	CODE_UNKNOWN_SETTING = 115,
 	CODE_TIMEOUT = 159,
 	CODE_READONLY = 164,
 };

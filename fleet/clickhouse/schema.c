@@ -90,7 +90,8 @@ static const struct {
 	{ "schema", NULL, "version UInt32, shard UInt32", "ReplacingMergeTree", "version", NULL },
 };
 
-static int make_table(struct clickhouse *db, size_t index, struct error *err)
+static int create_table(struct clickhouse *db, size_t index, const char *settings,
+			struct error *err)
 {
 	struct statement create = { 0 };
 
@@ -101,8 +102,22 @@ static int make_table(struct clickhouse *db, size_t index, struct error *err)
 	if (tables[index].day_column)
 		sql_add(&create.sql, " PARTITION BY (intDiv(%s, %" PRIu64 "), recorder_id)",
 			tables[index].day_column, PARTITION_NS);
-	sql_add(&create.sql, " ORDER BY (%s)", tables[index].order);
+	sql_add(&create.sql, " ORDER BY (%s)%s", tables[index].order, settings);
 	return statement_run(db, &create, err);
+}
+
+/* A power cut must not take records whose file is listed. Old servers know no way to see to that.
+ */
+static int make_table(struct clickhouse *db, size_t index, struct error *err)
+{
+	if (!tables[index].day_column)
+		return create_table(db, index, "", err);
+	if (!create_table(db, index, " SETTINGS fsync_after_insert = 1, fsync_part_directory = 1",
+			  err))
+		return 0;
+	if (db->server_code != CODE_BAD_ARGUMENTS && db->server_code != CODE_UNKNOWN_SETTING)
+		return -1;
+	return create_table(db, index, "", err);
 }
 
 #define ADDRESS_TEXT(column) \

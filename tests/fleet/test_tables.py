@@ -27,6 +27,8 @@ def test_each_query_finds_what_a_loop_does(database, network):
     # Four files are still listed, and each was loaded two and a half times.
     view = "flows_all" if len(database.shards) > 1 else "flows"
     assert database.query(f"SELECT count() FROM {view}") == "1200\n"
+    assert ("fsync_after_insert" in database.query("SHOW CREATE TABLE flow_ends")) == (
+        engine == "current")
 
 
 def ship(fleet, database, recording, url=None, **options):
