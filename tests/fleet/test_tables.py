@@ -87,7 +87,7 @@ def test_mistakes_are_named_at_once(fleet, database, proxy_for):
     assert f"nothing has been shipped to database {database.name}" in search(
         fleet, database, status=1).said
     assert database.name not in database.server.query("SHOW DATABASES").split()
-    assert "is no name for a database" in search(fleet, database, url=proxy.url + "`;x",
+    assert "is no name for a database" in search(fleet, database, url=proxy.url + "%60;x",
                                                  status=None).said
     said = search(fleet, proxy, status=1, CLICKHOUSE_PASSWORD="not-this-one").said
     assert "check CLICKHOUSE_USER and CLICKHOUSE_PASSWORD" in said and "not-this-one" not in said
