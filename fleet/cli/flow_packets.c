@@ -159,7 +159,7 @@ static void announce_long_read(const struct searched_recorder *recorder, const c
 static int read_captures(struct flow_packets *packets, struct searched_recorder *recorder,
 			 struct error *err)
 {
-	struct fetch fetch = { .remote.unread.notifier = &console_notifier };
+	struct fetch fetch = { .is_quiet = true, .remote.unread.notifier = &console_notifier };
 	struct flow_search *search = &recorder->search;
 	struct packet_reading reading;
 	struct daemon_config *config = &reading.options.capture;

@@ -72,7 +72,7 @@ int fetch_prepare(struct fetch *fetch, struct daemon_config *config,
 		  const struct notifier *notifier, struct error *err)
 {
 	struct survey_request request = { &fetch->captures, &fetch->sought.query,
-					  config->pcapng && config->output.path };
+					  config->pcapng && config->output.path, fetch->is_quiet };
 	struct remote_files *remote = &fetch->remote;
 
 	remote->unread.notifier = notifier;

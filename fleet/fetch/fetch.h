@@ -15,6 +15,7 @@
 struct fetch {
 	struct sought_packets sought;
 	struct shipped_captures captures;
+	bool is_quiet; /* about what only makes it slower */
 
 	struct remote_files remote;
 	struct upcoming_file *upcoming; /* in the order in which the merge opens them */

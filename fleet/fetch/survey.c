@@ -125,7 +125,7 @@ static void tell_of_captures(const struct notifier *notifier, const struct surve
 			       capture->url, capture->holes, plural(capture->holes),
 			       capture->hole_bytes);
 	}
-	if (unindexed && index_query_narrows(request->query))
+	if (unindexed && !request->is_quiet && index_query_narrows(request->query))
 		notify(notifier,
 		       "reading all of %zu capture%s with no index, such as %s; an output's "
 		       "`index` option makes them",

@@ -13,6 +13,7 @@ struct survey_request {
 	const struct index_query *query;
 	bool wants_statistics; /* a pcapng file that tells of losses is then of use without a match
 				*/
+	bool is_quiet;	       /* about captures with no index */
 };
 
 /*
