@@ -40,7 +40,7 @@ int s3_url_check(const char *url, struct error *err);
 struct s3_upload_options {
 	uint64_t
 		part_bytes; /* a larger file goes in parts; 16 MiB unless set, and 5 MiB at least */
-	void (*progress)(void *context); /* called often while bytes move, as for a watchdog */
+	void (*progress)(void *context); /* called often, on the caller's thread, as bytes move */
 	void *context;
 };
 

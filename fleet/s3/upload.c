@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "fleet/s3/body.h"
+#include "fleet/s3/parts.h"
 
 #define PART_BYTES (16 * MIB)
 #define PART_BYTES_MIN (5 * MIB)
@@ -19,7 +19,6 @@ enum { COMPLETION_STALL_S = 120 };
 struct upload {
 	struct s3_name name;
 	struct s3_body body;
-	uint64_t size_bytes;
 	char modified[sizeof(S3_MODIFIED_HEADER ": 18446744073709551615")]; /* the header, or "" */
 	char *id; /* once it has been begun in parts */
 };
@@ -33,7 +32,6 @@ static int put_whole(struct upload *upload, struct error *err)
 				.http.method = "PUT" };
 	int result;
 
-	upload->body.end = upload->size_bytes;
 	result = s3_body_send(&upload->body, &call, err);
 	s3_call_free(&call);
 	return result;
@@ -139,46 +137,6 @@ static int begin_parts(struct upload *upload, struct error *err)
 	return result;
 }
 
-/* Adds the part to the document that will complete the upload. */
-static int put_part(struct upload *upload, unsigned number, FILE *document, struct error *err)
-{
-	char digits[16];
-	struct s3_call call = { .action = "upload",
-				.name = &upload->name,
-				.query = { { "partNumber", digits }, { "uploadId", upload->id } },
-				.http.method = "PUT" };
-	int result;
-
-	snprintf(digits, sizeof(digits), "%u", number);
-	result = s3_body_send(&upload->body, &call, err);
-	if (!result)
-		fprintf(document, "<Part><PartNumber>%u</PartNumber><ETag>%s</ETag></Part>", number,
-			http_response_header(&call.response, "ETag"));
-	s3_call_free(&call);
-	return result;
-}
-
-static int put_parts(struct upload *upload, uint64_t part_bytes, char **document, struct error *err)
-{
-	struct s3_body *body = &upload->body;
-	size_t bytes;
-	FILE *out = open_memstream(document, &bytes);
-	int result = 0;
-
-	if (!out)
-		return fail(err, errno, NULL, "cannot upload %s", upload->name.url);
-	fputs("<CompleteMultipartUpload>", out);
-	for (unsigned number = 1; !result && body->end < upload->size_bytes; number++) {
-		body->start = body->end;
-		body->end = MIN(body->start + part_bytes, upload->size_bytes);
-		result = put_part(upload, number, out, err);
-	}
-	fputs("</CompleteMultipartUpload>", out);
-	if ((fclose(out) || !*document) && !result)
-		return fail(err, ENOMEM, NULL, "cannot upload %s", upload->name.url);
-	return result;
-}
-
 static int complete(struct upload *upload, const char *document, struct error *err)
 {
 	struct s3_body body = { .data = document, .end = strlen(document) };
@@ -195,7 +153,7 @@ static int complete(struct upload *upload, const char *document, struct error *e
 	/* An attempt whose answer was lost may have completed it, or another shipper may have. */
 	if (result && s3_call_met(&call, "NoSuchUpload") &&
 	    !s3_head(upload->name.url, &object, &ignored) &&
-	    object.size_bytes == upload->size_bytes &&
+	    object.size_bytes == upload->body.end &&
 	    object.modified_ns == timespec_to_ns(upload->body.status.st_mtim))
 		result = 0;
 	s3_call_free(&call);
@@ -215,7 +173,7 @@ static int put_in_parts(struct upload *upload, uint64_t part_bytes, struct error
 
 	if (begin_parts(upload, err))
 		return -1;
-	result = put_parts(upload, part_bytes, &document, err);
+	result = s3_parts_put(&upload->name, upload->id, &upload->body, part_bytes, &document, err);
 	if (!result) {
 		abort_uploads(&upload->name, upload->id, &ignored);
 		result = complete(upload, document, err);
@@ -239,18 +197,18 @@ int s3_put_file(const char *url, int fd, const struct s3_upload_options *options
 			    url);
 	if (options)
 		upload.body.options = *options;
-	upload.size_bytes = (uint64_t)upload.body.status.st_size;
+	upload.body.end = (uint64_t)upload.body.status.st_size;
 	snprintf(upload.modified, sizeof(upload.modified), S3_MODIFIED_HEADER ": %" PRIu64,
 		 timespec_to_ns(upload.body.status.st_mtim));
 	part_bytes = MAX(upload.body.options.part_bytes ?: PART_BYTES, PART_BYTES_MIN);
-	part_bytes = MAX(part_bytes, upload.size_bytes / PARTS_MAX + 1);
-	return upload.size_bytes > part_bytes ? put_in_parts(&upload, part_bytes, err)
-					      : put_whole(&upload, err);
+	part_bytes = MAX(part_bytes, upload.body.end / PARTS_MAX + 1);
+	return upload.body.end > part_bytes ? put_in_parts(&upload, part_bytes, err)
+					    : put_whole(&upload, err);
 }
 
 int s3_put_bytes(const char *url, const void *data, size_t bytes, struct error *err)
 {
-	struct upload upload = { .body.data = data ?: "", .size_bytes = bytes };
+	struct upload upload = { .body = { .data = data ?: "", .end = bytes } };
 
 	return s3_name_of_object(&upload.name, url, err) ?: put_whole(&upload, err);
 }

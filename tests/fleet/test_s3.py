@@ -68,10 +68,16 @@ def is_completion(request):
     return request.method == "POST" and "uploadId" in request.target
 
 
-def kill_during_second_part(start, proxy, url, path):
+def kill_between_parts(start, proxy, url, path):
     arrived, killed = threading.Event(), threading.Event()
-    proxy.choose = lambda request: "partNumber=2" in request.target and (
-        arrived.set() or killed.wait(env.PATIENCE_S)) and "busy"
+
+    def store_only_the_second(request):
+        if "partNumber=2" in request.target:
+            proxy.pass_on(request)
+            arrived.set()
+        return "partNumber" in request.target and killed.wait(env.PATIENCE_S) and "busy"
+
+    proxy.choose = store_only_the_second
     run = start(proxy, "put", url, path)
     assert arrived.wait(env.PATIENCE_S)
     run.kill()
@@ -105,7 +111,7 @@ def test_each_call_on_each_store(bucket, call, start, proxy_for, workdir):
 
     url, proxy = f"{bucket.url}/killed/a +b", proxy_for(bucket)
     for cure in ["abort", url], ["put", url, path]:
-        kill_during_second_part(start, proxy, url, path)
+        kill_between_parts(start, proxy, url, path)
         assert bucket.unfinished_uploads() and not bucket.keys("killed/")
         call(bucket, *cure)
         assert not bucket.unfinished_uploads()
@@ -134,6 +140,28 @@ def test_upload_in_parts_survives(bucket, call, proxy_for, workdir, fault, step)
     call(proxy, "put", f"{bucket.url}/k", path)
     assert proxy.faults == {fault: 1}
     assert bucket.get("k") == path.read_bytes() and not bucket.unfinished_uploads()
+
+
+def test_parts_go_side_by_side_and_are_joined_in_order(bucket, call, proxy_for, workdir):
+    path, proxy, last = make_file(workdir, 20 * MIB + 1), proxy_for(bucket), threading.Event()
+
+    def hold_first_part(request):
+        if "partNumber=5" in request.target:
+            last.set()
+        if "partNumber=1" in request.target and not last.wait(env.PATIENCE_S):
+            return "busy"
+
+    proxy.choose = hold_first_part
+    call(proxy, "put", f"{bucket.url}/k", path)
+    assert not proxy.faults and bucket.get("k") == path.read_bytes()
+
+
+def test_refused_part_leaves_nothing(bucket, call, proxy_for, workdir):
+    proxy = proxy_for(bucket)
+    proxy.deny = lambda request: proxies.Answer(403, [], b"")
+    proxy.choose = lambda request: "partNumber=2" in request.target and "deny"
+    call(proxy, "put", f"{bucket.url}/k", make_file(workdir, 5 * MIB + 1), code=EACCES)
+    assert not bucket.keys() and not bucket.unfinished_uploads()
 
 
 @pytest.mark.parametrize("size", [1000, 5 * MIB + 1])
