@@ -178,7 +178,8 @@ static void *run_fetcher(void *context)
 			continue;
 		}
 		pool->idle_count--;
-		fetch(pool, piece);
+		fetch(pool,
+		      piece); /* NOLINT(clang-analyzer-unix.Malloc): it loses track of TAILQ */
 		pool->idle_count++;
 	}
 	pthread_mutex_unlock(&pool->lock);
