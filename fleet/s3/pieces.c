@@ -178,8 +178,8 @@ static void *run_fetcher(void *context)
 			continue;
 		}
 		pool->idle_count--;
-		fetch(pool,
-		      piece); /* NOLINT(clang-analyzer-unix.Malloc): it loses track of TAILQ */
+		/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a freed piece has left its queue */
+		fetch(pool, piece);
 		pool->idle_count++;
 	}
 	pthread_mutex_unlock(&pool->lock);

@@ -265,7 +265,7 @@ def fleet_s3_seeds():
             "<L><NextKeyMarker>k</NextKeyMarker><NextUploadIdMarker>u</NextUploadIdMarker><Upload>"
             "<Key>k</Key><UploadId>u</UploadId></Upload><UploadId>u</UploadId></L>",
             "bytes 0-99/1000", "Fri, 02 Jan 2026 03:04:05 GMT", "s3://bucket/a/.b/c"):
-        yield pieces([], text.encode())
+        yield text.encode()
 
 
 def fleet_settings_seeds():
