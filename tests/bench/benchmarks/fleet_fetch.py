@@ -71,7 +71,8 @@ def measure(bench, network, database, bucket, proxy, case):
 
 def run(bench):
     os.environ["RCAP_BUILD"] = str(bench.build)
-    sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "system/support"))
+    sys.path[:0] = [str(Path(__file__).resolve().parents[2] / suite / "support")
+                    for suite in ("fleet", "system")]
     import proxies
     import servers
 
