@@ -3,6 +3,7 @@
 Times are of the whole process. The server shares the machine, and has merged what it was sent.
 """
 import contextlib
+import json
 import os
 import shutil
 import sys
@@ -34,14 +35,21 @@ def measure(bench, network, database):
         {"rcap": (lambda: fleet("flows", "--json", "host", flow_search.ADDRESS), local[1]),
          "the flow files": local}, packets, under(200))
     shutil.rmtree(directory)
+    flow = json.loads(fleet("flows", "--json", "--top", 1, "host", flow_search.ADDRESS))
+    by_id = flow_search.compare(
+        bench, "One Community ID among them",
+        {"rcap": (lambda: fleet("flows", "--json", "--flow", flow["community_id"]), local[1])},
+        flow["packets"], None)
     size = database.query("SELECT 2 * sum(bytes_on_disk) / sum(rows) FROM system.parts "
                           f"WHERE active AND database = '{database.name}' AND table = 'flow_ends'")
-    return [search, Row("Disk for such a record in ClickHouse, bytes", {"rcap": [float(size)]})]
+    return [search, by_id,
+            Row("Disk for such a record in ClickHouse, bytes", {"rcap": [float(size)]})]
 
 
 def run(bench):
     os.environ["RCAP_BUILD"] = str(bench.build.resolve())
-    sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "system/support"))
+    sys.path[:0] = [str(Path(__file__).resolve().parents[2] / suite / "support")
+                    for suite in ("system", "fleet")]
     import servers
 
     with contextlib.closing(servers.Network()) as network, contextlib.closing(
