@@ -127,10 +127,11 @@ def test_a_redirect_is_not_followed(fleet, serve, service):
     assert server.heard and not other.heard
 
 
-@pytest.mark.parametrize("proxy", [f"nonsense://me:{SECRET}@127.0.0.1:1",
-                                   f"http://me:{SECRET}@[127.0.0.1"])
-def test_a_proxy_that_cannot_be_used_keeps_its_password(fleet, serve, proxy):
-    assert "the proxy's URL is invalid" in ask(fleet, "clickhouse", serve().url, http_proxy=proxy)
+@pytest.mark.parametrize("proxy, complaint", [
+    (f"nonsense://me:{SECRET}@127.0.0.1:1", "the proxy's URL is invalid"),
+    (f"http://me:{SECRET}@[127.0.0.1", "cannot reach")])  # libcurl 7.61 tries this one
+def test_a_proxy_that_cannot_be_used_keeps_its_password(fleet, serve, proxy, complaint):
+    assert complaint in ask(fleet, "clickhouse", serve().url, http_proxy=proxy)
 
 
 @pytest.mark.parametrize("words", [
