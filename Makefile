@@ -128,7 +128,7 @@ fleet-demo:
 BASELINE_TREE = $B/baseline/$(shell git rev-parse $(BASELINE))
 bench:
 	@$(INSTALL_DEPS) build bench
-	@$(SUBMAKE) all tools duckdb
+	@$(SUBMAKE) all tools duckdb clickhouse minio
 ifdef BASELINE
 	@mkdir -p $(BASELINE_TREE) && git archive $(BASELINE) | tar -xC $(BASELINE_TREE)
 	@$(SUBMAKE) -C $(BASELINE_TREE) B=build all tools
