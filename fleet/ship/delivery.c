@@ -157,8 +157,7 @@ static int list_file(struct file_job *job)
 	const struct followed_directory *directory = job->result.file->directory;
 
 	job->is_own_fault = false;
-	if ((!job->old || strcmp(job->old->series, directory->path) != 0) &&
-	    losses_check_before(job->finder, job->channel, directory, &job->file))
+	if (losses_check_before(job->finder, job->channel, directory, &job->row))
 		return -1;
 	if (job->old && retire_old_row(job))
 		return -1;
@@ -192,7 +191,8 @@ static int ship_file(struct file_job *job, bool can_list)
 		       !file->is_damaged);
 	if (!is_new && !is_amended && !must_upload &&
 	    !strcmp(old->series, job->result.file->directory->path))
-		return 0;
+		return losses_check_before(job->finder, job->channel, job->result.file->directory,
+					   old);
 	job->result.is_new = is_new || (must_upload && !*old->url);
 	if ((must_upload && upload(job)) ||
 	    (is_new && job->channel->kind == SHIP_FLOWS && load_records(job)) ||
@@ -254,7 +254,9 @@ struct delivery deliver_file(struct ship_channel *channel, struct loss_finder *f
 	ship_backlog_look_beside(file);
 	if (job.old && !lacks_upload(channel, job.old, file->index_bytes) &&
 	    !ship_backlog_is_recent(file->directory, file->sequence)) {
-		job.result.progress = progress_of(file, job.old->has_sidecar, &job.old->sidecar);
+		if (!losses_check_before(finder, channel, file->directory, job.old))
+			job.result.progress =
+				progress_of(file, job.old->has_sidecar, &job.old->sidecar);
 		job.result.has_sound_index = job.old->index_bytes;
 	} else {
 		examine_and_ship(&job, rows);

@@ -10,6 +10,7 @@
 #include "base/timestamp.h"
 #include "base/units.h"
 #include "fleet/ship/adopt.h"
+#include "fleet/ship/closed_file.h"
 #include "format/compress/xxh64.h"
 #include "format/input.h"
 #include "writer/archive/last_name.h"
@@ -165,16 +166,16 @@ static struct predecessor predecessor_in(const struct followed_directory *direct
 }
 
 int losses_check_before(struct loss_finder *finder, struct ship_channel *channel,
-			const struct followed_directory *directory,
-			const struct examined_file *file)
+			const struct followed_directory *directory, const struct shipped_file *file)
 {
 	const char *output = basename(directory->path);
-	uint64_t sequence = file->name.archive.sequence, previous = file->sidecar.previous;
+	uint64_t sequence = file->sequence, previous = file->sidecar.previous;
 	struct predecessor before;
+	struct archive_name name;
+	enum archive_role role;
 
 	/* Files that were copied elsewhere need not be all of their output. */
-	if (file->name.output_length != strlen(output) ||
-	    strncmp(file->name.original, output, strlen(output)) != 0 ||
+	if (!archive_name_parse(file->name, output, &name, &role) ||
 	    file->span.first_ns < ship_expiry_ns(&channel->state->config))
 		return 0;
 	/*
@@ -183,7 +184,7 @@ int losses_check_before(struct loss_finder *finder, struct ship_channel *channel
 	 */
 	if (!previous && sequence == directory->oldest_sequence)
 		previous = sequence - 1;
-	if (!previous)
+	if (!previous || is_recent(finder, directory->path, previous))
 		return 0;
 	before = predecessor_in(directory, previous, file->span.first_ns - !!file->span.first_ns);
 	return account_for(finder, channel, &before);

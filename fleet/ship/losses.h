@@ -7,7 +7,6 @@
 #define RCAP_FLEET_SHIP_LOSSES_H
 
 #include "fleet/ship/channel.h"
-#include "fleet/ship/closed_file.h"
 
 enum { LOSSES_RECENT_MAX = 256, LOSSES_AWAITED_MAX = 32 };
 
@@ -29,10 +28,10 @@ struct loss_finder {
 	size_t awaited_count;
 };
 
-/* Before the file's own row is added. */
+/* Before the file's row is added, and again in each run, since `awaited` ends with it. */
 int losses_check_before(struct loss_finder *finder, struct ship_channel *channel,
 			const struct followed_directory *directory,
-			const struct examined_file *file);
+			const struct shipped_file *file);
 void losses_note_listed(struct loss_finder *finder, const char *directory, uint64_t sequence);
 void losses_forget_listed(struct loss_finder *finder);
 /* For losses that no later file tells of. */

@@ -240,6 +240,17 @@ def test_files_removed_while_it_was_down_are_counted_once(ship, rcap, workdir, g
     assert ship.lost_files() == 2 * len(gone)
 
 
+def test_a_file_that_was_overtaken_and_then_removed_is_counted(ship, rcap):
+    directory = record(rcap)
+    late = captures(directory)[2]
+    late = late.rename(f"{late}.part")  # as if it awaited recovery
+    ship.once(directory)
+    assert not ship.lost_files()
+    late.unlink()
+    ship.once(directory)
+    assert ship.lost_files() == 1
+
+
 def test_what_went_before_the_first_shipment_is_no_loss(ship, rcap):
     directory = record(rcap)
     remove(captures(directory)[:2] + flow_files(directory)[:2])

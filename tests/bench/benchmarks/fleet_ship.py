@@ -141,7 +141,8 @@ def idle(bench, network, server, capture):
 
 def run(bench):
     os.environ["RCAP_BUILD"] = str(bench.build.resolve())
-    sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "system/support"))
+    sys.path[:0] = [str(Path(__file__).resolve().parents[2] / suite / "support")
+                    for suite in ("system", "fleet")]
     import servers
 
     minutes = max(1, round(MINUTES * bench.scale))

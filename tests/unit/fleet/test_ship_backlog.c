@@ -185,7 +185,8 @@ static void fill_randomly(char *text, unsigned *seed)
 	size_t length = 1 + (size_t)rand_r(seed) % 70;
 
 	for (size_t i = 0; i < length; i++)
-		text[i] = (char)(rand_r(seed) % 2 ? "./=%+a"[rand_r(seed) % 6] : 1 + rand_r(seed) % 255);
+		text[i] = (char)(rand_r(seed) % 2 ? "./=%+a"[rand_r(seed) % 6]
+						  : 1 + rand_r(seed) % 255);
 	text[length] = '\0';
 }
 
@@ -211,9 +212,9 @@ static void test_any_name_makes_a_key_that_gives_it_back(void **state)
 		/* Whatever else is accepted is a key too. */
 		url[(size_t)rand_r(&seed) % strlen(url)] = "/=-0\0"[rand_r(&seed) % 5];
 		if (layout_parse(url, "s3://bucket", &back))
-			assert_string_equal(
-				layout_object_url((char[LAYOUT_URL_MAX]){ 0 }, "s3://bucket", &back),
-				url);
+			assert_string_equal(layout_object_url((char[LAYOUT_URL_MAX]){ 0 },
+							      "s3://bucket", &back),
+					    url);
 	}
 	memset(key.name, ' ', NAME_MAX);
 	assert_true(layout_may_be_cut(layout_object_url(url, "s3://bucket", &key)));
