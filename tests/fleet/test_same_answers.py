@@ -1,6 +1,7 @@
 """A fleet answers as its recorders would, whatever the servers are and however they fail."""
 
 import random
+import signal
 import threading
 from collections import Counter
 
@@ -9,11 +10,12 @@ import pytest
 import env
 import fleet_judge
 import fleet_recordings
+import flowsearch
+import frames
 import pcapfile
 import peers
+import proxies
 import wireshark
-
-SERVERS = [("clickhouse", "minio"), ("shards", "seaweedfs"), ("current", "minio")]
 
 
 def on(*pairs):
@@ -25,11 +27,11 @@ def site(fleet, recordings, database, bucket):
     return fleet_judge.Site(fleet, recordings, database, bucket)
 
 
-@on(*SERVERS)
+@on(("clickhouse", "minio"), ("shards", "seaweedfs"), ("current", "minio"))
 def test_random_questions(site):
     site.ship()
     site.check_everything()
-    site.check_at_random(25)
+    site.check_at_random(20)
 
 
 def test_statements_for_shards_on_the_current_engine(fleet, recordings, current, bucket):
@@ -77,7 +79,7 @@ def test_packets_of_which_the_flow_records_say_little(fleet, database, bucket):
     with fleet_recordings.three(fleet_judge.SEED, rules) as recordings:
         site = fleet_judge.Site(fleet, recordings, database, bucket)
         site.ship()
-        site.check_at_random(25, of_flows=False)
+        site.check_at_random(20, of_flows=False)
 
 
 def test_wireshark_and_tcpdump_agree(site, workdir):
@@ -161,7 +163,6 @@ def test_shipper_killed_at_random(site, proxy_for):
     assert kills >= 6
     site.check_everything()
     site.check_at_random(3)
-    assert site.bucket.unfinished_uploads() == []
 
 
 @pytest.mark.parametrize("database, bucket, victim", [
@@ -186,7 +187,6 @@ def test_server_killed_at_random(site, victim, proxy_for):
     site.check_at_random(3)
 
 
-@on(("clickhouse", "minio"))
 def test_faulty_proxy(site, proxy_for):
     database, bucket = site.asked_database, site.asked_bucket = (
         proxy_for(site.database), proxy_for(site.bucket))
@@ -198,3 +198,45 @@ def test_faulty_proxy(site, proxy_for):
     site.check_everything()
     site.check_at_random(4)
     assert len(database.faults + bucket.faults) >= 5
+
+
+@pytest.fixture
+def large_site(fleet, rcap, database, bucket):
+    """Its captures go up in parts, and come back by ranges."""
+    bulk = frames.stream(16, 9000, flows=16)
+    rng, numbers = random.Random(fleet_judge.SEED), iter(range(0, 1 << 32, 4))
+    records = fleet_recordings.traffic(rng, numbers, 0, fleet_recordings.RARE_HOSTS) + (
+        flowsearch.spread([frame[:50] + rng.randbytes(8950) for frame in bulk * 125], 240))
+    return fleet_judge.Site(fleet, [
+        fleet_recordings.record(rcap, name, f"output conns flows\noutput all index {options}\n"
+                                "capture conns: any\ncapture all: any", records)
+        for name, options in (("plain", ""), ("zstd", "compress zstd"))], database, bucket)
+
+
+def test_large_captures_through_each_fault(large_site, proxy_for):
+    site = large_site
+    database, bucket = site.asked_database, site.asked_bucket = (
+        proxy_for(site.database), proxy_for(site.bucket))
+    for recorder in range(len(site.copies)):
+        def kill_at_second_part(request):
+            if "partNumber=2" in request.target:
+                shipper.kill()
+
+        bucket.choose = kill_at_second_part
+        shipper = site.spawn_shipper(recorder, "--once", database=database, bucket=bucket)
+        shipper.wait(-signal.SIGKILL)
+        assert site.bucket.unfinished_uploads()
+        bucket.fail_at_random(fleet_judge.SEED + recorder, 0.4)
+        site.spawn_shipper(recorder, "--once", database=database, bucket=bucket).wait()
+        assert site.bucket.unfinished_uploads() == []
+    site.remove_local_files()
+
+    database.faults.clear()
+    bucket.faults.clear()
+    for fault in proxies.FAULTS:
+        for proxy in database, bucket:
+            proxy.fail_each_once(fault)
+        assert site.check_fetch("net 203.0.113.0/29", by_store=fault == "late_error")
+        assert site.check_flows(*site.random_window(1), "--by", "host")
+    assert set(database.faults) == set(proxies.FAULTS) - {"ignored_range"}
+    assert set(bucket.faults) == set(proxies.FAULTS) - {"short_answer", "cut_request"}

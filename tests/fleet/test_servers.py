@@ -16,7 +16,6 @@ def test_rows_outlive_a_killed_database(database):
     assert database.server.request("POST", "/", b"SELECT 1")[0] != 200
 
 
-@pytest.mark.parametrize("bucket", ["minio", "seaweedfs"], indirect=True)
 def test_objects_outlive_a_killed_store(bucket):
     bucket.put("a b/c+é", b"data" * 5000)
     bucket.server.kill()

@@ -38,6 +38,11 @@ class Request(NamedTuple):
     headers: http.client.HTTPMessage
     body: bytes
 
+    @property
+    def identity(self):
+        """What a retry has in common with it."""
+        return self.method, self.target, self.headers["Range"], self.body[:500]
+
 
 class Answer(NamedTuple):
     status: int
@@ -132,11 +137,22 @@ class Proxy:
         rng, failures = random.Random(seed), Counter()
 
         def choose(request):
-            same = request.method, request.target, request.headers["Range"], request.body[:500]
+            same = request.identity
             with self.lock:
                 fails = failures[same] < 2 and rng.random() < rate
                 failures[same] = failures[same] + 1 if fails else 0
                 return rng.choice(faults) if fails else None
+
+        self.choose = choose
+
+    def fail_each_once(self, fault):
+        failed = set()
+
+        def choose(request):
+            with self.lock:
+                is_new = request.identity not in failed
+                failed.add(request.identity)
+            return fault if is_new else None
 
         self.choose = choose
 
