@@ -11,7 +11,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "format/index/index.h"
+
+/* The first holds all of a small index. Most captures are opened only to check theirs. */
 #define OPENING_BYTES (16 * KIB)
+#define CAPTURE_OPENING_BYTES (4 * KIB)
 #define HEAD_BYTES (256 * KIB) /* holds the first block of a compressed file */
 #define PIECE_BYTES_MAX (4 * MIB)
 #define WINDOW_BYTES_MIN (128 * KIB)
@@ -107,9 +111,11 @@ static bool is_unknown(const struct cached_object *object)
 /* Until its size is known, an object has only this piece. */
 static struct object_piece *opening_of(struct piece_pool *pool, struct cached_object *object)
 {
-	if (object->count)
-		return object->pieces[0];
-	return piece_add(pool, object, (struct byte_range){ 0, OPENING_BYTES }, false);
+	const char *name = basename(object->url);
+	bool is_capture = strstr(name, ".pcap") && !strstr(name, INDEX_SUFFIX);
+	struct byte_range range = { 0, is_capture ? CAPTURE_OPENING_BYTES : OPENING_BYTES };
+
+	return object->count ? object->pieces[0] : piece_add(pool, object, range, false);
 }
 
 void cache_prefetch(struct object_cache *cache, struct cached_object *object)

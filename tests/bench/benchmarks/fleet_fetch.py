@@ -18,9 +18,9 @@ from . import recall
 
 FILTER, DELAY_S, PAYLOAD_AT = "host 192.0.2.7 and port 443", 0.02, 50
 # The title, packets, the output's options, and the target for what moves.
-CASES = [("1 GB", 1_000_000, "rotate 100M", under(2)),
-         ("1 GB in zstd", 1_000_000, "rotate 100M compress zstd", None),
-         ("2,000 files", 200_000, "rotate 100K", None)]
+CASES = [("1 GB", 1_000_000, "rotate 100MB", under(2)),
+         ("1 GB in zstd", 1_000_000, "rotate 100MB compress zstd", None),
+         ("2,000 files", 200_000, "rotate 100kB", None)]
 
 
 def record(bench, count, options):
@@ -38,12 +38,12 @@ def record(bench, count, options):
     return directory
 
 
-def measure(bench, network, database, bucket, proxy, case):
+def measure(bench, program, database, bucket, proxy, case):
     title, count, options, target = case
 
     def fleet(store, *args):
-        network.run(bench.build / "rcap-fleet", *args, "--clickhouse", database.url,
-                    env={**database.environment, **store.environment}, timeout=1800)
+        program.spawn(*args, "--clickhouse", database.url, using=[database, store]).wait(
+            timeout_s=1800)
 
     directory = record(bench, bench.stream(count, recall.FRAME_BYTES).count, options)
     wanted, found = bench.directory / "wanted.pcap", bench.directory / "found.pcap"
@@ -73,6 +73,7 @@ def run(bench):
     os.environ["RCAP_BUILD"] = str(bench.build)
     sys.path[:0] = [str(Path(__file__).resolve().parents[2] / suite / "support")
                     for suite in ("fleet", "system")]
+    import fleets
     import proxies
     import servers
 
@@ -83,9 +84,10 @@ def run(bench):
 
         network = closing(servers.Network())
         clickhouse, minio = closing(servers.ClickHouse(network)), closing(servers.Minio(network))
+        program = closing(fleets.Fleet(network, bench.directory))
         for case in CASES:
             bucket = minio.bucket()
             proxy = closing(proxies.before(bucket))
             proxy.choose = lambda request: time.sleep(DELAY_S)
-            rows += measure(bench, network, clickhouse.database(), bucket, proxy, case)
+            rows += measure(bench, program, clickhouse.database(), bucket, proxy, case)
     return rows
