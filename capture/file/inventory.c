@@ -15,6 +15,8 @@
 
 #define OPEN_FILES_MEMORY_AMPLE (128 * MIB)
 #define OPEN_FILES_MEMORY_MAX (1024 * MIB)
+/* Saving memory reads frames again, which from a store means downloading them again. */
+#define REMOTE_FILES_MEMORY_AMPLE (896 * MIB)
 /* An adapter that keeps TAI stamps packets later than the clock that dates their file. */
 #define STAMP_LEAD_MAX_NS (60 * NS_PER_S)
 
@@ -53,7 +55,8 @@ int file_open(struct inventory *inventory, struct file *file, enum input_manner 
 
 void file_save_memory(const struct inventory *inventory, struct file *file)
 {
-	if (inventory->memory_bytes > OPEN_FILES_MEMORY_AMPLE)
+	if (inventory->memory_bytes >
+	    (inventory->choice.remote ? REMOTE_FILES_MEMORY_AMPLE : OPEN_FILES_MEMORY_AMPLE))
 		input_save_memory(&file->open->reader.input);
 }
 

@@ -17,6 +17,7 @@ import fleet_recordings
 import frames
 import pcapfile
 import tunnels
+from fabric import points
 from flowsearch import START_NS, at
 
 WITH_FLOWS = """output conns flows rotate 1m
@@ -104,6 +105,17 @@ def test_each_recorder_is_one_interface_before_the_first_packet(rcap, site_of, w
         kind, size = struct.unpack_from("=II", blob)
         blob, kinds = blob[size:], [*kinds, kind]
     assert kinds[1:5] == [1, 1, 1, 6] and kinds.count(1) == 3
+
+
+def test_rdma_takes_the_recorders_for_capture_points(rcap, site_of, workdir):
+    path = points.Path(["a", "b"]).run(30, loss=0.3)
+    site = site_of(*(fleet_recordings.record(
+        rcap, name, "output all\ncapture all: any",
+        pcapfile.parse(points.pcap(points.capture([path], name)), name).records) for name in "ab"))
+    assert site.ask("fetch", "-w", workdir / "all.pcapng")[0].status == 0
+    report = json.loads(fleet_judge.local("rdma", "--json", "-r", workdir / "all.pcapng").stdout)
+    assert [(row["from"][-3:], row["to"][-3:], row["lost"]) for row in report["segments"]
+            if row["lost"]] == [("(a)", "(b)", path.lost.total())]
 
 
 def test_flow_records_rule_out_only_what_they_can(rcap, site_of):

@@ -4,6 +4,7 @@
 
 #include "fleet/s3/name.h"
 #include "fleet/s3/refusal.h"
+#include "fleet/ship/layout.h"
 #include "tests/fuzz/support/fuzz.h"
 
 static void check_document(const char *text)
@@ -30,6 +31,7 @@ void fuzz_one(struct bytes input)
 {
 	char *text = take_text(&input);
 	struct content_range range;
+	struct object_key key;
 	struct s3_name name;
 	struct error err;
 
@@ -39,5 +41,8 @@ void fuzz_one(struct bytes input)
 	require(s3_time_parse(text) % 1000000000 == 0);
 	require(s3_name_of_object(&name, text, &err) ||
 		(*name.bucket && *name.key && !strstr(text, "/../") && !strchr(text, '\n')));
+	require(!layout_parse(text, "s3://bucket", &key) ||
+		(*key.recorder && *key.name && key.first_ns <= key.last_ns &&
+		 strlen(text) < LAYOUT_URL_MAX && !strpbrk(text, "\r\n\033")));
 	free(text);
 }

@@ -264,7 +264,8 @@ def fleet_s3_seeds():
             "</EncodingType><NextContinuationToken>t</NextContinuationToken></ListBucketResult>",
             "<L><NextKeyMarker>k</NextKeyMarker><NextUploadIdMarker>u</NextUploadIdMarker><Upload>"
             "<Key>k</Key><UploadId>u</UploadId></Upload><UploadId>u</UploadId></L>",
-            "bytes 0-99/1000", "Fri, 02 Jan 2026 03:04:05 GMT", "s3://bucket/a/.b/c"):
+            "bytes 0-99/1000", "Fri, 02 Jan 2026 03:04:05 GMT", "s3://bucket/a/.b/c",
+            f"s3://bucket/v1/a=20b/{1:020}-{2:020}-{3:016x}/all.pcap"):
         yield text.encode()
 
 

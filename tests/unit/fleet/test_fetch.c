@@ -1,0 +1,91 @@
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdlib.h>
+
+#include "capture/file/files.h"
+#include "capture/file/remote.h"
+#include "fleet/fetch/crew.h"
+
+#undef fail /* cmocka has its own */
+#include <cmocka.h>
+
+enum { ITEMS = 5 * CREW_THREADS };
+
+static void count_item(void *counts, size_t item)
+{
+	((_Atomic unsigned *)counts)[item]++;
+}
+
+static void test_crew_does_each_item_once(void **state)
+{
+	static const size_t sizes[] = { 0, 1, ITEMS };
+	struct error err;
+
+	(void)state;
+	for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
+		_Atomic unsigned counts[ITEMS] = { 0 };
+		struct crew crew = { .job = count_item, .context = counts, .item_count = sizes[i] };
+
+		assert_int_equal(crew_run(&crew, &err), 0);
+		for (size_t item = 0; item < ITEMS; item++)
+			assert_int_equal(counts[item], item < sizes[i]);
+	}
+}
+
+static void test_crew_begins_only_what_is_allowed(void **state)
+{
+	_Atomic unsigned counts[ITEMS] = { 0 };
+	struct crew crew = { .job = count_item, .context = counts, .item_count = ITEMS };
+	struct error err;
+
+	(void)state;
+	assert_int_equal(crew_start(&crew, &err), 0);
+	crew_allow(&crew, 7);
+	while (!counts[6])
+		sched_yield();
+	crew_stop(&crew);
+	for (size_t item = 0; item < ITEMS; item++)
+		assert_int_equal(counts[item], item < 7);
+}
+
+static void test_recorders_past_the_limit_are_refused(void **state)
+{
+	static struct remote_file files[LINKS_MAX + 1];
+	static struct link links[LINKS_MAX + 1];
+	const char *const paths[] = { "ignored" };
+	struct error err;
+
+	(void)state;
+	for (unsigned i = 0; i <= LINKS_MAX; i++) {
+		links[i] = (struct link){ .linktype = LINK_ETHERNET, .recording = i + 1 };
+		files[i] = (struct remote_file){ .path = "never opened",
+						 .recorder = "",
+						 .recording = i + 1,
+						 .links = &links[i],
+						 .link_count = 1 };
+	}
+	for (size_t count = LINKS_MAX; count <= LINKS_MAX + 1; count++) {
+		struct remote_files remote = { .files = files, .count = count };
+		struct link_table *table = calloc(1, sizeof(*table));
+		struct source *source =
+			file_source_open(paths, 1, (struct time_window){ 0 },
+					 (struct file_choice){ .remote = &remote }, table, NULL, &err);
+
+		assert_int_equal(source != NULL, count == LINKS_MAX);
+		if (source)
+			source->ops->close(source);
+		free(table);
+	}
+	assert_string_equal(err.what, "more than 1024 recorders may hold such packets");
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(test_crew_does_each_item_once),
+		cmocka_unit_test(test_crew_begins_only_what_is_allowed),
+		cmocka_unit_test(test_recorders_past_the_limit_are_refused),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
