@@ -67,9 +67,9 @@ static void test_recorders_past_the_limit_are_refused(void **state)
 	for (size_t count = LINKS_MAX; count <= LINKS_MAX + 1; count++) {
 		struct remote_files remote = { .files = files, .count = count };
 		struct link_table *table = calloc(1, sizeof(*table));
-		struct source *source =
-			file_source_open(paths, 1, (struct time_window){ 0 },
-					 (struct file_choice){ .remote = &remote }, table, NULL, &err);
+		struct source *source = file_source_open(paths, 1, (struct time_window){ 0 },
+							 (struct file_choice){ .remote = &remote },
+							 table, NULL, &err);
 
 		assert_int_equal(source != NULL, count == LINKS_MAX);
 		if (source)
