@@ -53,7 +53,11 @@ def test_packages_share_no_file():
         listed = packages.run("dpkg-deb", "--contents", packages.deb(name))
         return set(re.findall(r"^[-l].*? \.(/\S+)", listed, re.MULTILINE))
 
-    for files in in_deb, lambda name: set(query("--list", name=name).split()):
+    def in_rpm(name):
+        listed = query("--queryformat", "[%{filemodes:perms} %{filenames}\n]", name=name)
+        return set(re.findall(r"^[-l]\S* (.*)", listed, re.MULTILINE))
+
+    for files in in_deb, in_rpm:
         recorder, fleet = map(files, packages.NAMES)
         assert not recorder & fleet
         assert {"/usr/bin/rcap-fleet", "/usr/share/man/man8/rcap-fleet.8.gz",
