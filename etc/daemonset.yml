@@ -21,7 +21,7 @@ data:
     directory /var/lib/rcap free 20%
     # Only closed files are shipped, so a lost node takes its last minutes with it.
     # The cut-off also keeps the shipper's own uploads from being recorded and shipped in turn.
-    output all rotate 256MiB or 5m keep 10GiB cutoff 100kB
+    output all rotate 256MiB or 5m keep 10GiB cutoff 100kB index
     output conns flows rotate 1m keep 7d or 1GiB compress zstd
     capture all: any
     capture conns: any

@@ -14,6 +14,7 @@ import signal
 import socket
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -205,6 +206,7 @@ class Pod:
     def close(self):
         for container in self.started:
             container.close()
+        print(*(container.said for container in self.started[:2]))
 
 
 @pytest.fixture
@@ -272,19 +274,19 @@ def test_pod_records_and_ships_and_does_not_feed_on_its_own_uploads(pod, databas
                    ["outputs"]["all"]["written"] >= 3000, "the packets to be written")
     pod.start("record", "rcap", "rotate").finish()
 
-    question = "--clickhouse", database.url, "udp dst port 20007"
-    path = pod.directory / "found.pcap"
-
-    def is_found():
+    def has_shipped_both_kinds():
         assert shipper.process.poll() is None, shipper.said
-        return (fleet.run("flows", "--json", *question, using=[database], status=None).rows and
-                not fleet.run("fetch", "-w", path, *question, using=[database, bucket],
-                              status=None).status and pcapfile.read(path).frames)
+        time.sleep(0.2)
+        with contextlib.suppress(AssertionError):  # no tables yet
+            return database.query("SELECT uniqExact(has_flows) FROM files") == "2\n"
 
-    assert len(env.wait_until(is_found, "the files to be shipped")) == 1
-    assert [row["recorder"] for row in
-            fleet.run("flows", "--json", *question, using=[database], status=None).rows] == [NODE]
-    assert shipper.field("CapBnd") == {NOTHING}
+    env.wait_until(has_shipped_both_kinds, "the files to be shipped")
+    question = "--clickhouse", database.url, "udp dst port 20007"
+    rows = fleet.run("flows", "--json", *question, using=[database]).rows
+    assert [(row["recorder"], row["packets"]) for row in rows] == [(NODE, 1)]
+    fleet.run("fetch", "-w", pod.directory / "found.pcap", *question, using=[database, bucket])
+    assert len(pcapfile.read(pod.directory / "found.pcap").frames) == 1
+    assert shipper.field("CapPrm") == {NOTHING}
     shipper.stop()
     recorder.stop()
     first, *later = sorted(pod.directory.glob("recording/rcap/all/*.pcap"))
