@@ -46,7 +46,7 @@ def measure(bench, network, database):
             Row("Disk for such a record in ClickHouse, bytes", {"rcap": [float(size)]})]
 
 
-def run(bench):
+def on_clickhouse(bench, measure):
     os.environ["RCAP_BUILD"] = str(bench.build.resolve())
     sys.path[:0] = [str(Path(__file__).resolve().parents[2] / suite / "support")
                     for suite in ("system", "fleet")]
@@ -55,3 +55,7 @@ def run(bench):
     with contextlib.closing(servers.Network()) as network, contextlib.closing(
             servers.ClickHouse(network)) as server:
         return measure(bench, network, server.database())
+
+
+def run(bench):
+    return on_clickhouse(bench, measure)
