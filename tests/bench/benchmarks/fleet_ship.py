@@ -4,6 +4,8 @@ The shipper has one core, and the server shares the machine. The peer is curl, w
 rows from a file that is ready for the server, and so shows what the server alone takes.
 """
 import contextlib
+import copy
+import json
 import os
 import re
 import shutil
@@ -17,20 +19,8 @@ from ..report import Row, under
 from ..rig import BenchError, execute, pinned
 from . import flow_search
 
-MINUTES, BACKLOG_FILES, IDLE_FILES, IDLE_S = 20, 1_000_000, 50_000, 5
+RECORDS, BACKLOG_FILES, IDLE_FILES, IDLE_S = 2_000_000, 1_000_000, 50_000, 5
 LINKS_MAX = 50_000  # to one inode
-
-
-def record(bench, minutes):
-    directory, rules, source = (bench.directory / name for name in ("recording", "rules", "in"))
-    rules.write_text(f'directory "{directory}"\noutput conns flows rotate 5m compress zstd\n'
-                     "capture conns: any\n")
-    with source.open("wb") as file:
-        flow_search.write_capture(file, [flow_search.build_record(flow, flow, 60, False) for flow in
-                                         range(flow_search.RECORDS_A_MINUTE)], minutes, 60)
-    execute(bench.build / "rcap", "run", rules, "-r", source)
-    source.unlink()
-    return directory
 
 
 def command(bench, network, database, directory, *args):
@@ -145,8 +135,10 @@ def run(bench):
                     for suite in ("system", "fleet")]
     import servers
 
-    minutes = max(1, round(MINUTES * bench.scale))
-    directory, records = record(bench, minutes), minutes * flow_search.RECORDS_A_MINUTE
+    smaller = copy.copy(bench)
+    smaller.scale *= RECORDS / flow_search.RECORDS
+    directory, _ = flow_search.record_flows(smaller, compressed=True)
+    records = sum(json.loads(path.read_text())["packets"] for path in directory.glob("*/*.json"))
     packet = flow_search.build_record(0, 0, 60, False)
     capture = flow_search.HEADER + flow_search.START_S.to_bytes(4, sys.byteorder) + packet[4:]
     (bench.directory / "empty").mkdir()
