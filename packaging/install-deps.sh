@@ -33,7 +33,7 @@ apt_packages() {
 	coverage) echo gcovr ;;
 	fuzz) echo clang libclang-rt-dev libcmocka-dev python3-pytest ;;
 	lint) echo clang clang-format clang-tidy shellcheck python3-flake8 libcmocka-dev ;;
-	bench) echo python3-pytest iproute2 procps tcpdump netsniff-ng time zstd tshark ;;
+	bench) echo python3-pytest iproute2 procps tcpdump netsniff-ng time zstd curl tshark ;;
 	esac
 }
 
@@ -56,7 +56,7 @@ dnf_packages() {
 	coverage) echo gcovr ;;
 	fuzz) echo clang compiler-rt libcmocka-devel python3-pytest util-linux ;;
 	lint) echo clang clang-tools-extra ShellCheck python3-flake8 libcmocka-devel ;;
-	bench) echo python3-pytest util-linux iproute procps-ng tcpdump netsniff-ng time zstd \
+	bench) echo python3-pytest util-linux iproute procps-ng tcpdump netsniff-ng time zstd curl \
 		wireshark-cli nfdump ;;
 	esac
 }
