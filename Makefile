@@ -152,6 +152,7 @@ unit-tests: $(UNIT_TESTS)
 asan tsan: %: instrument-% $B/nicsim tools
 	@mkdir -p $B/$@/tests
 	@ln -sfn ../nicsim $B/$@/nicsim
+	@ln -sfn ../fetched $B/$@/fetched
 	@ln -sfn ../../tests/tools $B/$@/tests/tools
 	@ln -sfn ../../tests/nicsim $B/$@/tests/nicsim
 instrument-asan:

@@ -154,9 +154,9 @@ def run_aarch64(build):
                                         "--library-path", ":".join(map(str, libraries))])
 
 
-def run_pipeline(build, launcher):
+def run_pipeline(build, folder, launcher):
     """Under a sanitizer rcap computes more than it waits, so more workers would only starve it."""
-    return run_pytest(build, "tests/system", "-m", "pipeline", workers=CORES, launcher=launcher)
+    return run_pytest(build, folder, "-m", "pipeline", workers=CORES, launcher=launcher)
 
 
 # Files of tests/packaging that are suites of their own. The suite "packaging" runs the rest.
@@ -172,8 +172,10 @@ SUITES = {
     "slow": lambda build: run_pytest(build, "tests/system", "-m", "slow"),
     "unit-asan": lambda build: run_sanitized(run_unit, build / "asan"),
     "fuzz": lambda build: run_sanitized(run_fuzz, build / "asan"),
-    "pipeline-asan": lambda build: run_sanitized(run_pipeline, build / "asan"),
-    "pipeline-tsan": lambda build: run_sanitized(run_pipeline, build / "tsan"),
+    "pipeline-asan": lambda build: run_sanitized(run_pipeline, build / "asan", "tests/system"),
+    "pipeline-tsan": lambda build: run_sanitized(run_pipeline, build / "tsan", "tests/system"),
+    "fleet-asan": lambda build: run_sanitized(run_pipeline, build / "asan", "tests/fleet"),
+    "fleet-tsan": lambda build: run_sanitized(run_pipeline, build / "tsan", "tests/fleet"),
     "el8": lambda build: run_pytest(build, EL8, workers=0),
     "packaging": lambda build: run_pytest(
         build, "tests/packaging", *(f"--ignore={path}" for path in (EL8, CLONE, SERVERS)),

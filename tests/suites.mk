@@ -1,7 +1,7 @@
 # The test targets, which share out the suites of tests/run.py. Included by the Makefile.
 
 test: SUITES = unit harness system demo
-test-matrix: SUITES = slow unit-asan fuzz pipeline-asan pipeline-tsan el8 packaging
+test-matrix: SUITES = slow unit-asan fuzz pipeline-asan pipeline-tsan fleet-asan fleet-tsan el8 packaging
 test-hosts: SUITES = vm soak aarch64 clone servers fleet
 test-vm: SUITES = vm
 
@@ -15,6 +15,8 @@ unit-asan.builds = asan
 fuzz.builds = asan
 pipeline-asan.builds = asan
 pipeline-tsan.builds = tsan
+fleet-asan.builds = asan clickhouse minio
+fleet-tsan.builds = tsan clickhouse minio
 el8.builds = el8
 packaging.builds = rpms debs
 packaging.installs = rpm deb packaging

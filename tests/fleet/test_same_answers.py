@@ -51,6 +51,17 @@ def test_addresses_that_are_easily_taken_for_others(site):
         assert site.check_flows(f"host {host}") and site.check_fetch(f"host {host}")
 
 
+def test_the_judge_notices_one_packet(site, rcap):
+    site.ship()
+    name, _, source = site.recordings[0]
+    site.recordings = [fleet_recordings.record(rcap, name, fleet_recordings.RULES[name],
+                                               pcapfile.read(source).records[1:]),
+                       *site.recordings[1:]]
+    for check in site.check_flows, site.check_fetch:
+        with pytest.raises(AssertionError, match="where there should be"):
+            check()
+
+
 def test_live_recordings(fleet, rcap, veth, database, bucket):
     site = fleet_judge.Site(fleet, fleet_recordings.live(rcap, veth, fleet_judge.SEED), database,
                             bucket)
@@ -187,6 +198,7 @@ def test_server_killed_at_random(site, victim, proxy_for):
     site.check_at_random(3)
 
 
+@pytest.mark.pipeline
 def test_faulty_proxy(site, proxy_for):
     database, bucket = site.asked_database, site.asked_bucket = (
         proxy_for(site.database), proxy_for(site.bucket))

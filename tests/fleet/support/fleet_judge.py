@@ -122,6 +122,10 @@ class Site:
         files = len(self.sidecars)
         env.wait_until(lambda: count_listed() == files, f"{files} files to be listed",
                        4 * env.PATIENCE_S)
+        # Until a shipper has said so too, answers warn of its backlog.
+        env.wait_until(lambda: time.sleep(0.1) or not any(self.database.query(
+            "SELECT recorder FROM recorders FINAL WHERE backlog_files > 0", shard)
+            for shard in range(len(self.database.shards))), "no backlog", 4 * env.PATIENCE_S)
 
     def ask(self, command, *args, by_store=False):
         source = ["--store", self.store] if by_store else ["--clickhouse", self.asked_database.url]
