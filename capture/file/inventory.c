@@ -309,6 +309,7 @@ static int take_remote(struct inventory *inventory, const struct remote_files *r
 {
 	inventory->unread.count = remote->unread.count;
 	inventory->unread.first = remote->unread.first;
+	inventory->file_count = 0;
 	if (!(inventory->files = calloc(remote->count + 1, sizeof(*inventory->files))))
 		return fail(err, errno, NULL, "cannot allocate a source");
 	for (size_t i = 0; i < remote->count; i++) {

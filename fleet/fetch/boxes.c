@@ -5,12 +5,9 @@
 /* False if there is no room. */
 static bool add_box(struct flow_boxes *boxes, const struct flow_box *box)
 {
-	for (size_t i = 0; i < boxes->count; i++)
-		if (!memcmp(&boxes->all[i], box, sizeof(*box)))
-			return true;
 	if (boxes->count == FLOW_BOXES_MAX)
 		return false;
-	memcpy(&boxes->all[boxes->count++], box, sizeof(*box));
+	boxes->all[boxes->count++] = *box;
 	return true;
 }
 
@@ -34,29 +31,31 @@ static unsigned set_addresses(struct flow_box_end *end, const uint8_t *value, co
 static bool add_addresses(struct flow_boxes *boxes, unsigned ip_version, const uint8_t *values,
 			  const uint8_t *masks)
 {
-	struct flow_box_end ends[2];
-	struct flow_box box;
+	struct flow_box box = { .ip_version = (uint8_t)ip_version };
+	struct flow_box_end ends[2] = { 0 };
 	unsigned bits[2];
 
-	memset(ends, 0, sizeof(ends));
-	memset(&box, 0, sizeof(box));
 	for (size_t i = 0; i < 2; i++)
 		bits[i] = set_addresses(&ends[i], values + 16 * i, masks + 16 * i,
 					ip_version == 4 ? 4 : 16);
-	box.ip_version = (uint8_t)ip_version;
 	box.ends[0] = ends[bits[1] > bits[0]];
 	box.ends[1] = ends[bits[1] <= bits[0]];
+	for (const struct flow_box *it = boxes->all; it < boxes->all + boxes->count; it++)
+		if (it->ip_version == ip_version && !memcmp(it->ends, box.ends, sizeof(box.ends)))
+			return true;
 	return box.ends[0].has_addresses && add_box(boxes, &box);
 }
 
 static bool add_not_ip(struct flow_boxes *boxes, uint16_t first, uint16_t last)
 {
-	struct flow_box box;
+	struct flow_box box = { .only_not_ip = true,
+				.has_ethertypes = true,
+				.first_ethertype = first,
+				.last_ethertype = last };
 
-	memset(&box, 0, sizeof(box));
-	box.only_not_ip = box.has_ethertypes = true;
-	box.first_ethertype = first;
-	box.last_ethertype = last;
+	for (const struct flow_box *it = boxes->all; it < boxes->all + boxes->count; it++)
+		if (it->only_not_ip && it->first_ethertype == first && it->last_ethertype == last)
+			return true;
 	return add_box(boxes, &box);
 }
 
