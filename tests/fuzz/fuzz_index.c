@@ -247,6 +247,8 @@ static void search_frames(const struct trial *trial, const struct index_query *q
 			   excerpt_holds(&excerpt, i) || !is_wanted(trial, query, &frames[i], i));
 	excerpt_destroy(&excerpt);
 	close(capture.handle.fd);
+	/* It may now look like a capture, which the builder would refuse to replace. */
+	require(!unlink(path));
 }
 
 static void check_sidecar(struct bytes text)
