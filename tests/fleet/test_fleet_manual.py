@@ -80,4 +80,5 @@ def test_page_names_every_flag_and_variable(page):
     source = "".join(path.read_text() for path in (env.ROOT / "fleet").rglob("*.c"))
     flags = {f"--{name}" for name in re.findall(r'{ "([\w-]+)", \w+_argument', source)}
     variables = set(re.findall(r'"((?:AWS|CLICKHOUSE|SSL)_[A-Z_0-9]+)"', source))
-    assert flags and variables and not (flags | variables) - page
+    assert flags and variables
+    assert (flags | variables) - page == set()
