@@ -224,7 +224,7 @@ static bool take_file(struct directory_pass *pass, const struct dirent *entry)
 	uint64_t first_ns, sequence = likely_sequence(name);
 	enum file_progress progress;
 	struct recorded_name parsed;
-	struct stat status;
+	struct stat status = { 0 };
 
 	if (!look_up(pass, entry, &status, &progress))
 		return true;

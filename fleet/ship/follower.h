@@ -8,8 +8,8 @@ struct follower;
 
 /* Borrows the state. It sends nothing yet. */
 struct follower *follower_new(struct ship_state *state, enum ship_kind kind, struct error *err);
-/* The thread's body. It returns at a stop, or with `once` when it has done what it can. */
-void follower_run(void *follower);
+/* The body of a follower's thread. It returns at a stop, or with `once` when it can do no more. */
+void follower_run(void *argument);
 void follower_free(struct follower *follower);
 
 #endif
