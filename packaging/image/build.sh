@@ -24,8 +24,10 @@ install -D -m 644 "$here/../../LICENSE" "$root/usr/share/doc/rcap/LICENSE"
 # glibc opens these while it runs, so ldd does not list them.
 libc=$(ldd "${programs[0]}" | awk '$1 ~ /^libc\.so/ { print $3 }')
 libraries=("${libc%/*}"/{libnss_dns.so.2,libnss_files.so.2,libgcc_s.so.1})
-ldd "${programs[@]}" "${libraries[@]}" | grep -oP '/\S+(?= \(0x)' | sort -u |
-	xargs cp --dereference --parents --target-directory "$root" "${libraries[@]}"
+{
+	printf '%s\n' "${libraries[@]}"
+	ldd "${programs[@]}" "${libraries[@]}" | grep -oP '/\S+(?= \(0x)'
+} | sort -u | xargs cp --dereference --parents --target-directory "$root"
 
 # Names of ports and protocols for filters, time zones for --from, and the CAs that libcurl trusts.
 cp --dereference --parents /etc/services /etc/protocols "$(curl-config --ca)" "$root"
