@@ -32,7 +32,7 @@ enum {
 struct metered_flow {
 	struct flow_tuple tuple; /* sorted; the counts go by its ends */
 	uint32_t next;		 /* in its chain; flow 0 stands for none */
-	uint8_t tcp_flags;
+	uint8_t tcp_flags[2];
 	uint8_t beginner;
 	uint32_t packets[2];
 	uint64_t bytes[2];
@@ -81,7 +81,8 @@ static void end_record(const struct flow_meter *meter, struct metered_flow *flow
 		.last_ns = flow->last_ns,
 		.packets = { flow->packets[src], flow->packets[!src] },
 		.bytes = { flow->bytes[src], flow->bytes[!src] },
-		.tcp_flags = flow->tcp_flags,
+		.tcp_flags = flow->tcp_flags[0] | flow->tcp_flags[1],
+		.tcp_flags_sent = { flow->tcp_flags[src], flow->tcp_flags[!src] },
 	};
 
 	if (src)
@@ -89,7 +90,7 @@ static void end_record(const struct flow_meter *meter, struct metered_flow *flow
 	meter->config.emit(meter->config.context, &record);
 	flow->packets[0] = flow->packets[1] = 0;
 	flow->bytes[0] = flow->bytes[1] = 0;
-	flow->tcp_flags = 0;
+	flow->tcp_flags[0] = flow->tcp_flags[1] = 0;
 }
 
 /* Ends the oldest `count` records, and any other that has had no packet since `idle_ns`. */
@@ -160,7 +161,7 @@ static ALWAYS_INLINE void add_tally(struct metered_flow *flow, unsigned sender,
 {
 	flow->packets[sender] += tally->packets;
 	flow->bytes[sender] += tally->bytes;
-	flow->tcp_flags |= tally->tcp_flags;
+	flow->tcp_flags[sender] |= tally->tcp_flags;
 	flow->first_ns = MIN(flow->first_ns, tally->first_ns);
 	flow->last_ns = MAX(flow->last_ns, tally->last_ns);
 }

@@ -38,6 +38,7 @@ struct flow_record {
 	uint64_t first_ns, last_ns;
 	uint64_t packets[2], bytes[2]; /* on the wire */
 	uint8_t tcp_flags;	       /* of all its packets, ORed */
+	uint8_t tcp_flags_sent[2];     /* by each end. Only a meter fills this in */
 };
 
 static inline uint64_t flow_record_packets(const struct flow_record *record)

@@ -53,7 +53,7 @@ static const struct ipfix_field {
 	{ PROTOCOL, 1, IN_IPV4 | IN_IPV6 },
 	{ SOURCE_PORT, 2, IN_PLAIN },
 	{ DESTINATION_PORT, 2, IN_PLAIN },
-	{ TCP_FLAGS, 2, IN_PLAIN },
+	{ TCP_FLAGS, 1, IN_PLAIN }, /* 2 would say that the upper bits were seen (RFC 9565) */
 	{ ICMP_TYPE_CODE_IPV4, 2, 1 << ICMP_IPV4 },
 	{ ICMP_TYPE_CODE_IPV6, 2, 1 << ICMP_IPV6 },
 };
@@ -130,7 +130,7 @@ static uint64_t number_for(enum ipfix_element element, const struct flow_record 
 	case DESTINATION_PORT:
 		return tuple->ports[!sender];
 	case TCP_FLAGS:
-		return record->tcp_flags;
+		return record->tcp_flags_sent[sender];
 	default:
 		return icmp_type_and_code(tuple, sender);
 	}

@@ -74,6 +74,20 @@ def test_nfdump_has_what_each_end_sent(rcap, veth, loopback, workdir, address, t
     assert sums == flowfiles.by_sender(record for record in found if (record["protocol"] or 0) > 1)
 
 
+def test_each_direction_has_its_own_tcp_flags(rcap, veth, loopback, workdir):
+    """Collectors know a scan by a SYN with no other flag. Either end may be the lesser one."""
+    collector = Collector(loopback, workdir / "nf", "127.0.0.1")
+    run = Recorder(rcap, veth, RULES.format("127.0.0.1:4739"))
+    send(run, veth, [
+        frames.ip_frame(4, TCP, frames.transport(TCP, *ports, bytes(9), flags), outgoing=outgoing)
+        for ports, flags, outgoing in [((1, 2), 0x02, False), ((2, 1), 0x14, True),
+                                       ((3, 4), 0x02, True), ((4, 3), 0x12, False)]])
+    run.stop()
+    assert {row["src_port"]: row["tcp_flags"].replace(".", "") for row in collector.stop()} == {
+        1: "S", 2: "AR", 3: "S", 4: "AS"}
+    assert {record["tcp_flags"] for record in flowfiles.records(run["o"])} == {0x16, 0x12}
+
+
 @pytest.mark.parametrize("target", ["127.0.0.1:4739", "192.0.2.9:4739"], ids=["refused", "astray"])
 def test_what_cannot_be_sent_is_counted_and_the_capture_goes_on(rcap, veth, loopback, target):
     run = Recorder(rcap, veth, RULES.format(target))
@@ -96,7 +110,7 @@ def test_templates_are_repeated_and_the_sequence_counts_records(rcap, veth, loop
             message = listener.recv(2000)
             version, length, _, sequence, _, set_id, size = struct.unpack_from("!HHIIIHH", message)
             assert (version, length, sequence) == (10, len(message), records) and length <= 1232
-            records += (size - 4) // 49 if set_id != 2 else 0
+            records += (size - 4) // 48 if set_id != 2 else 0
             sets += "T" if set_id == 2 else "d"
     assert sets[0] == "T" and "d" * 65 not in sets and sets.count("d") > 130
 
