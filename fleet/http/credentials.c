@@ -221,6 +221,23 @@ static int load_region(struct aws_settings *settings, const struct aws_profile *
 	return 0;
 }
 
+/* AWS's partitions, by how the names of their regions begin. */
+static const char *domain_of(const char *region)
+{
+	static const struct {
+		const char *start, *domain;
+	} partitions[] = {
+		{ "cn-", "amazonaws.com.cn" },	  { "eusc-", "amazonaws.eu" },
+		{ "eu-isoe-", "cloud.adc-e.uk" }, { "us-iso-", "c2s.ic.gov" },
+		{ "us-isob-", "sc2s.sgov.gov" },  { "us-isof-", "csp.hci.ic.gov" },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(partitions); i++)
+		if (!strncmp(region, partitions[i].start, strlen(partitions[i].start)))
+			return partitions[i].domain;
+	return "amazonaws.com";
+}
+
 static int load_endpoint(struct aws_settings *settings, const struct aws_profile *profile,
 			 struct error *err)
 {
@@ -246,8 +263,8 @@ static int load_endpoint(struct aws_settings *settings, const struct aws_profile
 		return fail(err, profile->files[1].absence, "check AWS_CONFIG_FILE",
 			    "cannot open %s", profile->files[1].path);
 	if (!(settings->has_endpoint = *text))
-		snprintf(text, sizeof(text), "https://s3.%s.amazonaws.com%s", settings->region,
-			 strncmp(settings->region, "cn-", 3) ? "" : ".cn");
+		snprintf(text, sizeof(text), "https://s3.%s.%s", settings->region,
+			 domain_of(settings->region));
 	return url_parse(&settings->endpoint, text, source, err);
 }
 

@@ -22,6 +22,7 @@ static const struct refusal_kind {
 	{ "InvalidToken", EACCES, false, "check AWS_SESSION_TOKEN" },
 	{ "RequestTimeTooSkewed", EACCES, false, "set this host's clock, or the store's" },
 	{ "AuthorizationHeaderMalformed", EIO, false, CHECK_REGION },
+	{ "IllegalLocationConstraintException", EIO, false, CHECK_REGION },
 	{ "PermanentRedirect", EIO, false, CHECK_REGION },
 	{ "InvalidObjectState", EIO, false, "restore the object from its archive storage class" },
 	{ "RequestTimeout", EIO, true, NULL },
@@ -82,6 +83,9 @@ int s3_refusal_explain(const struct http_response *response, const struct s3_ans
 	    kind.code == EIO && may_be_shown(region, settings))
 		return fail(err, EIO, CHECK_REGION, "its bucket is in the region %s",
 			    escape_text(region, shown_region, sizeof(shown_region)));
+	/* The answer to HEAD has no body, so this is all that Amazon says of an expired token. */
+	if (response->status == 400 && !answer->code && *settings->token)
+		kind.remedy = "the session token may have expired: renew the credentials";
 	if (may_be_shown(answer->code, settings))
 		escape_text(answer->code, name, sizeof(name));
 	if (may_be_shown(answer->message, settings))

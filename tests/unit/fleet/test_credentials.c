@@ -108,6 +108,12 @@ static void test_sources_in_order(void **state)
 		  "[default]\nregion=no\n[profile lab]\nregion=cn-north-1\n[profile "
 		  "Lab]\nregion=no",
 		  "id hunter2  cn-north-1 https://s3.cn-north-1.amazonaws.com.cn 0" },
+		{ "the European Sovereign Cloud", PAIR "AWS_REGION=eusc-de-east-1", NULL, NULL,
+		  "env hunter2  eusc-de-east-1 https://s3.eusc-de-east-1.amazonaws.eu 0" },
+		{ "an isolated region", PAIR "AWS_REGION=us-isob-east-1", NULL, NULL,
+		  "env hunter2  us-isob-east-1 https://s3.us-isob-east-1.sc2s.sgov.gov 0" },
+		{ "GovCloud has the usual domain", PAIR "AWS_REGION=us-gov-west-1", NULL, NULL,
+		  "env hunter2  us-gov-west-1 https://s3.us-gov-west-1.amazonaws.com 0" },
 		{ "variables before the profile",
 		  PAIR "AWS_REGION=a AWS_DEFAULT_REGION=b AWS_ENDPOINT_URL=http://b "
 		       "AWS_ENDPOINT_URL_S3=http://a:9000/ AWS_S3_ADDRESSING_STYLE=path",

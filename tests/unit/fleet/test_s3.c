@@ -190,6 +190,36 @@ static void test_refusal_shows_no_key_and_moves_no_cursor(void **state)
 	}
 }
 
+static void test_amazons_400_gets_the_remedy_of_its_cause(void **state)
+{
+	static const struct {
+		char *name;
+		bool has_token;
+		const char *remedy;
+	} cases[] = {
+		{ NULL, true, "renew" },
+		{ NULL, false, NULL },
+		{ "ExpiredToken", true, "renew" },
+		{ "InvalidArgument", true, NULL },
+		{ "IllegalLocationConstraintException", true, "AWS_REGION" },
+	};
+
+	(void)state;
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		struct s3_answer answer = { .code = cases[i].name };
+		struct aws_settings settings = example;
+		struct error err;
+
+		*settings.token = cases[i].has_token ? '#' : '\0';
+		s3_refusal_explain(&(struct http_response){ .status = 400 }, &answer, &settings,
+				   &err);
+		if (cases[i].remedy)
+			assert_non_null(strstr(err.remedy ?: "", cases[i].remedy));
+		else
+			assert_null(err.remedy);
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -199,6 +229,7 @@ int main(void)
 		cmocka_unit_test(test_list_counts_only_when_whole),
 		cmocka_unit_test(test_content_range_must_make_sense),
 		cmocka_unit_test(test_refusal_shows_no_key_and_moves_no_cursor),
+		cmocka_unit_test(test_amazons_400_gets_the_remedy_of_its_cause),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
