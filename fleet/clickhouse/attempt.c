@@ -21,7 +21,11 @@ static int undo_setting(void *context, struct answer_row *row, struct error *err
 	return 0;
 }
 
-/* With any of these in the user's profile, a part of an answer would look like all of it. */
+/*
+ * With some settings in the user's profile, a part of an answer would look like all of it. And
+ * async_insert, the default since 26.2, joins the inserts of many shippers, which then all fail if
+ * they touch over 100 partitions between them.
+ */
 static int find_settings(struct clickhouse *db, struct error *err)
 {
 	struct statement select = { .visit = undo_setting, .context = db };
@@ -32,6 +36,8 @@ static int find_settings(struct clickhouse *db, struct error *err)
 		"SELECT hex(name) FROM system.settings WHERE changed AND ("
 		"(name LIKE '%%overflow_mode%%' AND value != 'throw') OR "
 		"(name IN ('skip_unavailable_shards', 'limit', 'offset') AND value != '0'))");
+	if (db->is_shipper)
+		sql_add(&select.sql, " OR (name = 'async_insert' AND value != '0')");
 	return statement_run(db, &select, err);
 }
 

@@ -19,6 +19,7 @@ enum {
 
 #define CHECK_LOGIN "check CLICKHOUSE_USER and CLICKHOUSE_PASSWORD"
 #define CHECK_RIGHTS "see rcap-fleet(8) for the rights that the user needs"
+#define RAISE_DROP_LIMIT "raise the server's max_partition_size_to_drop, or set it to 0"
 #define CHECK_URL "give the URL of ClickHouse's HTTP port, usually 8123 or 8443"
 
 /* Old servers answer nearly all errors with a 500, so their codes must tell which will stay. */
@@ -26,16 +27,18 @@ static const struct {
 	int code;
 	const char *remedy;
 } lasting_errors[] = {
-	{ 47, NULL },	       /* UNKNOWN_IDENTIFIER */
-	{ 62, NULL },	       /* SYNTAX_ERROR */
-	{ 164, CHECK_RIGHTS }, /* READONLY */
-	{ 192, CHECK_LOGIN },  /* UNKNOWN_USER */
-	{ 193, CHECK_LOGIN },  /* WRONG_PASSWORD */
-	{ 194, CHECK_LOGIN },  /* REQUIRED_PASSWORD */
-	{ 195, CHECK_RIGHTS }, /* IP_ADDRESS_NOT_ALLOWED */
-	{ 291, CHECK_RIGHTS }, /* DATABASE_ACCESS_DENIED */
-	{ 497, CHECK_RIGHTS }, /* ACCESS_DENIED */
-	{ 516, CHECK_LOGIN },  /* AUTHENTICATION_FAILED */
+	{ 47, NULL },		   /* UNKNOWN_IDENTIFIER */
+	{ 62, NULL },		   /* SYNTAX_ERROR */
+	{ 164, CHECK_RIGHTS },	   /* READONLY */
+	{ 192, CHECK_LOGIN },	   /* UNKNOWN_USER */
+	{ 193, CHECK_LOGIN },	   /* WRONG_PASSWORD */
+	{ 194, CHECK_LOGIN },	   /* REQUIRED_PASSWORD */
+	{ 195, CHECK_RIGHTS },	   /* IP_ADDRESS_NOT_ALLOWED */
+	{ 291, CHECK_RIGHTS },	   /* DATABASE_ACCESS_DENIED */
+	{ 359, RAISE_DROP_LIMIT }, /* TABLE_SIZE_EXCEEDS_MAX_DROP_SIZE_LIMIT */
+	{ 452, CHECK_RIGHTS },	   /* SETTING_CONSTRAINT_VIOLATION */
+	{ 497, CHECK_RIGHTS },	   /* ACCESS_DENIED */
+	{ 516, CHECK_LOGIN },	   /* AUTHENTICATION_FAILED */
 };
 
 /* A proxy's error page may repeat the request's headers. */

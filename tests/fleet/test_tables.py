@@ -113,6 +113,30 @@ def test_a_users_profile_cannot_cut_an_answer_short(fleet, database, recordings)
         assert "Limit for result" in search(fleet, database, status=1).said
 
 
+@pytest.mark.parametrize("database", ["current"], indirect=True)
+def test_a_shippers_inserts_are_not_joined_with_others(fleet, database, recordings, proxy_for):
+    assert database.server.query("SELECT getSetting('async_insert')") == "true\n"
+    proxy = proxy_for(database)
+    ship(fleet, proxy, recordings[0])
+    inserts = [request.target for request in proxy.requests if "INSERT" in request.target]
+    assert inserts and all("&async_insert=0" in target for target in inserts)
+    proxy.requests.clear()
+    # A search may have a user who can change no setting.
+    assert search(fleet, proxy).rows
+    assert not any("async_insert" in request.target for request in proxy.requests)
+
+
+@pytest.mark.parametrize("error, remedy", [
+    (b"Code: 359. DB::Exception: Table or Partition in rcap.flow_ends was not dropped.\nReason:",
+     "max_partition_size_to_drop"),
+    (b"Code: 452. DB::Exception: Setting async_insert should not be changed.", "rights")])
+def test_a_servers_own_limit_is_named_at_once(fleet, database, proxy_for, error, remedy):
+    proxy = proxy_for(database)
+    proxy.refuse = lambda request: proxies.Answer(500, [], error)
+    proxy.choose = lambda request: "refuse"
+    assert remedy in search(fleet, proxy, status=1).said and len(proxy.requests) == 1
+
+
 def test_a_large_file_goes_on_after_a_failed_batch_and_counts_once(fleet, rcap, database, proxy_for):
     count, frame = 160_000, frames.numbered(1, protocol=frames.UDP)
     recording = fleet_recordings.record(
