@@ -9,11 +9,10 @@ import operator
 import random
 import struct
 import sys
-from collections import defaultdict
 
 from ..report import Row, Target, under
 from ..rig import FILE_HEADER_BYTES, RECORD_HEADER_BYTES, execute
-from .drain import RING_LOG2_BYTES, RING_LOG2_BYTES_MIN, RUNS_FACTOR
+from .drain import sample
 
 LOOPS_MAX, STATE_BYTES_MAX = 2, 64
 CONNECTIONS, LIMIT_BYTES, SEGMENT_BYTES, HEADER_BYTES = 10000, 20000, 1460, 54
@@ -75,12 +74,7 @@ def disk_row(bench):
 
 def run(bench):
     print("Cut-off", file=sys.stderr)
-    ring = max(RING_LOG2_BYTES_MIN, RING_LOG2_BYTES[64] + round(math.log2(min(bench.scale, 1))))
-    samples = defaultdict(list)
-    for line in execute(bench.build / "tests/bench/cutoff", ring,
-                        RUNS_FACTOR * bench.runs).splitlines():
-        case, figure = line.split()
-        samples[case].append(float(figure))
+    samples = sample(bench, "cutoff")
     added = [ns - plain for ns, plain in zip(samples["cutoff"], samples["plain"])]
     return [
         Row("Time that a cut-off with a million flows adds to a packet, ns",

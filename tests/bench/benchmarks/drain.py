@@ -17,16 +17,29 @@ RING_LOG2_BYTES_MIN = 23
 RUNS_FACTOR = 5
 
 
+def ring_log2_bytes(bench, frame_bytes):
+    return max(RING_LOG2_BYTES_MIN,
+               RING_LOG2_BYTES[frame_bytes] + round(math.log2(min(bench.scale, 1))))
+
+
+def sample(bench, program, frame_bytes=None, cases=()):
+    """Each case's figures, from a program in tests/bench that runs over these rings.
+
+    Those whose frames are always of 64 bytes take no size.
+    """
+    size = [frame_bytes] if frame_bytes else []
+    samples = defaultdict(list)
+    for line in execute(bench.build / "tests/bench" / program, *size,
+                        ring_log2_bytes(bench, frame_bytes or 64), RUNS_FACTOR * bench.runs,
+                        *cases).splitlines():
+        case, figure = line.split()
+        samples[case].append(float(figure))
+    return samples
+
+
 def measure(bench, frame_bytes, *cases):
     print(f"Drain loop at {frame_bytes}", file=sys.stderr)
-    ring = max(RING_LOG2_BYTES_MIN, RING_LOG2_BYTES[frame_bytes]
-               + round(math.log2(min(bench.scale, 1))))
-    samples = defaultdict(list)
-    for line in execute(bench.build / "tests/bench/drain", frame_bytes, ring,
-                        RUNS_FACTOR * bench.runs, *cases).splitlines():
-        case, ns = line.split()
-        samples[case].append(float(ns))
-    return samples
+    return sample(bench, "drain", frame_bytes, cases)
 
 
 def run(bench):

@@ -4,15 +4,12 @@ tests/bench/takes runs the shipped worker over the rings of the drain benchmark,
 byte. The time added is that of the whole loop, less that of the same loop with a command line's
 filter. So it holds the choice between a frame's copies, the classifier and the counts of hits.
 """
-import math
 import operator
 import sys
-from collections import defaultdict
 from statistics import median
 
 from ..report import Row, Target
-from ..rig import execute
-from .drain import RING_LOG2_BYTES, RING_LOG2_BYTES_MIN, RUNS_FACTOR
+from .drain import sample
 
 TITLE = "Time that 1,024 take rules with 256 masks add to a packet"
 LOOPS_MAX = 3
@@ -22,12 +19,7 @@ CASES = {"taken": "a frame that a rule takes", "copied": "a frame that none take
 
 def run(bench):
     print("Drain loop with 1,024 take rules", file=sys.stderr)
-    ring = max(RING_LOG2_BYTES_MIN, RING_LOG2_BYTES[64] + round(math.log2(min(bench.scale, 1))))
-    samples = defaultdict(list)
-    for line in execute(bench.build / "tests/bench/takes", ring,
-                        RUNS_FACTOR * bench.runs).splitlines():
-        case, ns = line.split()
-        samples[case].append(float(ns))
+    samples = sample(bench, "takes")
     loop = samples["filter"]
     added = {case: [ns - plain for ns, plain in zip(samples[case], loop)] for case in CASES}
     slower = max(added["taken"], added["copied"], key=median)

@@ -11,32 +11,21 @@ import frames
 import peers
 
 
-def as_on_a_wire(packets):
-    return Counter(packet.ljust(60, b"\0") for packet in packets)
-
-
 @pytest.mark.parametrize("version", [pytest.param(4, marks=pytest.mark.pipeline), 6])
 def test_file_holds_what_tcpdump_sees_at_the_far_end(rcap, link, host, workdir, version):
     env.need_tools("tshark")
-    link.set_mtu(1500)
-    peers.disable_offloads(link)
-    link.add_addresses()
+    peers.prepare_for_iperf3(link)
     tcpdump = peers.Tcpdump(link.far, link.far_interface, "tcp port 5201", workdir)
     capture = rcap.listen(link, "--backend", "auto", "tcp port 5201")
 
     link.send(frames.stream(5) + frames.stream(5, protocol=frames.TCP, dport=5202))
     peers.iperf3(link, "--bytes", "4M", "--parallel", 4, "--length", "32K", version=version)
-    # Between addresses that neither end has, so that nothing answers.
-    last_in, last_out = (frames.numbered(0, protocol=frames.TCP, src="198.51.100.1",
-                                         dst="198.51.100.2", outgoing=out) for out in (False, True))
-    link.send([last_in])
-    link.send_out([last_out])
-    expected = tcpdump.stop_after(last_in, last_out)
+    expected = tcpdump.stop_after(*peers.send_last_frames(link))
     result = capture.stop()
 
     assert result.stats["sources"][0]["name"] == link.interface
     assert result.stats["sources"][0]["backend"] == link.backend
-    assert as_on_a_wire(result.frames) == as_on_a_wire(expected)
+    assert peers.as_on_a_wire(result.frames) == peers.as_on_a_wire(expected)
     senders = Counter(frame[6:12] for frame in result.frames)
     assert senders[frames.mac(frames.FAR_MAC)] > 100 and senders[frames.mac(frames.NEAR_MAC)] > 20
     assert result.output["late"] == 0
@@ -50,9 +39,7 @@ def test_file_holds_what_tcpdump_sees_at_the_far_end(rcap, link, host, workdir, 
 
 
 def test_frames_that_the_port_refuses_during_a_run_fail_on_loss(rcap, model):
-    model.set_mtu(1500)
-    peers.disable_offloads(model)
-    model.add_addresses()
+    peers.prepare_for_iperf3(model)
     capture = rcap.capture(model.host, "-i", "ens1", "tcp port 5201", "--fail-on-loss")
     capture.wait_for_text("listening on")
     model.host.lose("crc", 1)

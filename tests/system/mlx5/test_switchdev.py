@@ -21,24 +21,17 @@ def record(rcap, model, *args):
 
 def test_iperf3_is_recorded_on_the_uplink(rcap, model_with, workdir):
     model = model_with("switchdev")
-    model.set_mtu(1500)
-    peers.disable_offloads(model)
-    model.add_addresses()
+    peers.prepare_for_iperf3(model)
     tcpdump = peers.Tcpdump(model.far, model.far_interface, "tcp port 5201", workdir)
     capture = rcap.capture(model.host, "-i", "ens1", "tcp port 5201")
     capture.wait_for_text("listening on")
     peers.iperf3(model, "--bytes", "1M", "--length", "32K")
-    last_in, last_out = (frames.numbered(0, protocol=frames.TCP, src="198.51.100.1",
-                                         dst="198.51.100.2", outgoing=out) for out in (False, True))
-    model.send([last_in])
-    model.send_out([last_out])
-    expected = tcpdump.stop_after(last_in, last_out)
+    expected = tcpdump.stop_after(*peers.send_last_frames(model))
     result = capture.stop()
 
     source, = result.stats["sources"]
     assert (source["backend"], source["tap"], source["rdma_port"]) == ("mlx5", "mirror", 10)
-    assert Counter(frame.ljust(60, b"\0") for frame in result.frames) == Counter(
-        frame.ljust(60, b"\0") for frame in expected)
+    assert peers.as_on_a_wire(result.frames) == peers.as_on_a_wire(expected)
     senders = Counter(frame[6:12] for frame in result.frames)
     assert senders[frames.mac(frames.FAR_MAC)] > 100 and senders[frames.mac(frames.NEAR_MAC)] > 10
 

@@ -1,6 +1,5 @@
 """Drives Chromium through its DevTools pipe, in a network that leads nowhere."""
 
-import base64
 import json
 import os
 import select
@@ -122,12 +121,6 @@ class Browser:
         self.focus(selector)
         self.value("document.activeElement.select()")
         self.call("Input.insertText", text=text)
-
-    def screenshot(self, path, height=3000):
-        size = self.call("Page.getLayoutMetrics")["cssContentSize"]
-        clip = dict(size, height=min(size["height"], height), scale=1)
-        picture = self.call("Page.captureScreenshot", clip=clip, captureBeyondViewport=True)
-        path.write_bytes(base64.b64decode(picture["data"]))
 
     def close(self):
         self.session = {}

@@ -5,6 +5,7 @@ import re
 import signal
 import struct
 import subprocess
+from collections import Counter
 
 import env
 import frames
@@ -87,6 +88,28 @@ class Tcpdump:
         assert self.process.wait(env.PATIENCE_S) == 0
         assert "\n0 packets dropped by kernel" in self.log.read_text()
         return pcapfile.read(self.path).frames
+
+
+def prepare_for_iperf3(link):
+    """Gives both ends addresses, and frames as they are on an ordinary wire."""
+    link.set_mtu(1500)
+    disable_offloads(link)
+    link.add_addresses()
+
+
+def send_last_frames(link):
+    """Sends a frame of iperf3's port each way, for Tcpdump.stop_after(), and returns both."""
+    # Between addresses that neither end has, so that nothing answers.
+    last_in, last_out = (frames.numbered(0, protocol=frames.TCP, src="198.51.100.1",
+                                         dst="198.51.100.2", outgoing=out) for out in (False, True))
+    link.send([last_in])
+    link.send_out([last_out])
+    return last_in, last_out
+
+
+def as_on_a_wire(packets):
+    """Padded to the least size, and in no order."""
+    return Counter(packet.ljust(60, b"\0") for packet in packets)
 
 
 def iperf3(link, *options, version=4):
