@@ -38,9 +38,8 @@ void rdma_readings_diagnose(const struct rdma_readings *readings, struct rdma_di
 
 struct rdma_report;
 
-/* From counters_report.c. Lines of plain text, each between `before` and `after`. */
-void rdma_word_counters(FILE *out, const struct rdma_report *report, const char *before,
-			const char *after);
+/* From counters_report.c. Lines of plain text. */
+void rdma_word_counters(FILE *out, const struct rdma_report *report);
 /* The value of "adapters". */
 void rdma_write_counters_json(FILE *out, const struct rdma_report *report);
 

@@ -47,15 +47,14 @@ static const char *why_unknown(const struct rdma_counter *counter)
 
 struct counter_lines {
 	FILE *out;
-	const char *before, *after;
 	uint64_t elapsed_ns;
 };
 
 static void word_line(const struct counter_lines *lines, const struct rdma_counter *counter,
 		      const char *value, const char *meaning)
 {
-	fprintf(lines->out, "%s  %-*s %10s%s%s%s", lines->before, NAME_COLUMNS,
-		NAME_TEXT(counter->name), value, *meaning ? "  " : "", meaning, lines->after);
+	fprintf(lines->out, "  %-*s %10s%s%s\n", NAME_COLUMNS, NAME_TEXT(counter->name), value,
+		*meaning ? "  " : "", meaning);
 }
 
 static void word_pause_time(const struct counter_lines *lines, const struct rdma_counter *counter)
@@ -123,27 +122,25 @@ static void word_adapter(const struct counter_lines *lines, const struct rdma_ad
 	for (size_t i = 0; i < adapter->count; i++)
 		unchanged += is_unchanged(&adapter->counters[i]);
 	if (adapter->count) {
-		fprintf(out, "%sThe adapter's own counters, on %s", lines->before, interface);
+		fprintf(out, "The adapter's own counters, on %s", interface);
 		if (*adapter->device)
 			fprintf(out, " (%s)", NAME_TEXT(adapter->device));
-		fprintf(out, " over %s: %zu of %zu did not change.%s",
-			rdma_word_time((double)lines->elapsed_ns, time), unchanged, adapter->count,
-			lines->after);
+		fprintf(out, " over %s: %zu of %zu did not change.\n",
+			rdma_word_time((double)lines->elapsed_ns, time), unchanged, adapter->count);
 	}
 	word_changes(lines, adapter);
 	if (adapter->why_no_hw_counters)
-		fprintf(out, "%sNo RDMA counters for %s: %s.%s", lines->before, interface,
-			adapter->why_no_hw_counters, lines->after);
+		fprintf(out, "No RDMA counters for %s: %s.\n", interface,
+			adapter->why_no_hw_counters);
 	if (adapter->why_no_pause_times && adapter->count)
-		fprintf(out, "%sNo time paused for %s: %s.%s", lines->before, interface,
-			adapter->why_no_pause_times, lines->after);
+		fprintf(out, "No time paused for %s: %s.\n", interface,
+			adapter->why_no_pause_times);
 }
 
-void rdma_word_counters(FILE *out, const struct rdma_report *report, const char *before,
-			const char *after)
+void rdma_word_counters(FILE *out, const struct rdma_report *report)
 {
 	const struct rdma_readings *readings = report->readings;
-	struct counter_lines lines = { out, before, after, readings->last_ns - readings->first_ns };
+	struct counter_lines lines = { out, readings->last_ns - readings->first_ns };
 	const struct rdma_adapter *adapter;
 
 	for (size_t i = 0; (adapter = rdma_readings_adapter(readings, i)); i++)
@@ -202,15 +199,8 @@ void rdma_write_counters_json(FILE *out, const struct rdma_report *report)
 	const struct rdma_adapter *adapter;
 
 	fputc('[', out);
-	for (size_t i = 0; (adapter = rdma_readings_adapter(readings, i)); i++) {
-		json_t *object = pack_adapter(adapter, readings->last_ns - readings->first_ns);
-
-		fputs(i ? ",\n  " : "\n  ", out);
-		if (object)
-			json_dumpf(object, out, 0);
-		else
-			fputs("null", out);
-		json_decref(object);
-	}
+	for (size_t i = 0; (adapter = rdma_readings_adapter(readings, i)); i++)
+		rdma_write_json_item(out, !i,
+				     pack_adapter(adapter, readings->last_ns - readings->first_ns));
 	fputc(']', out);
 }

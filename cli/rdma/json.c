@@ -1,13 +1,26 @@
 /*
  * The RDMA report as JSON, a connection to a line. It is streamed, since a tree of a million
- * connections would take gigabytes. No string in it needs escaping.
+ * connections would take gigabytes. No string that this file makes needs escaping.
  */
 #include <inttypes.h>
+#include <jansson.h>
 
 #include "cli/rdma/counters.h"
 #include "cli/rdma/points.h"
 #include "cli/rdma/report.h"
 #include "cli/rdma/unread.h"
+
+void rdma_write_json_value(FILE *out, json_t *value)
+{
+	json_dumpf(value ?: json_null(), out, JSON_ENCODE_ANY);
+	json_decref(value);
+}
+
+void rdma_write_json_item(FILE *out, bool is_first, json_t *item)
+{
+	fputs(is_first ? "\n  " : ",\n  ", out);
+	rdma_write_json_value(out, item);
+}
 
 struct member {
 	const char *name;

@@ -47,9 +47,8 @@ void rdma_word_lost_between(const struct rdma_report *report, const struct rdma_
 			    char text[FINDING_TEXT_MAX]);
 /* Whether any points share packets. Accepts NULL. */
 bool rdma_points_are_compared(const struct rdma_points *points);
-/* Sentences, each between `before` and `after`. They are safe for a terminal, but not for HTML. */
-void rdma_word_points(FILE *out, const struct rdma_report *report, const char *before,
-		      const char *after);
+/* Lines that are safe for a terminal, but not for HTML. */
+void rdma_word_points(FILE *out, const struct rdma_report *report);
 /* Members, each after a comma. */
 void rdma_write_points_json(FILE *out, const struct rdma_report *report);
 

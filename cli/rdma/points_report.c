@@ -80,36 +80,33 @@ static void word_point(FILE *out, const struct rdma_points *points, unsigned num
 		fprintf(out, " Its capture, not the fabric, missed %" PRIu64 ".", point->missed);
 }
 
-static void word_segments(FILE *out, const struct rdma_points *points, const char *before,
-			  const char *after)
+static void word_segments(FILE *out, const struct rdma_points *points)
 {
 	const struct point_comparison *comparison = points->comparison;
 	unsigned count = 0;
 
 	if (!comparison->segment_count || !comparison->segments->lost)
-		fprintf(out, "%sNo packet is known to be lost between the capture points.%s",
-			before, after);
+		fprintf(out, "No packet is known to be lost between the capture points.\n");
 	for (unsigned i = 0; i < comparison->segment_count; i++) {
 		const struct path_segment *segment = &comparison->segments[i];
 
 		if (segment->unconfirmed && count++ < SEGMENT_LINES_MAX)
 			fprintf(out,
-				"%s%" PRIu64 " packet%s from %s to %s passed %s, and may have been "
-				"either lost or missed by %s.%s",
-				before, segment->unconfirmed, plural(segment->unconfirmed),
-				segment->source, segment->destination, NAME(points, segment->from),
-				NAME(points, segment->to), after);
+				"%" PRIu64 " packet%s from %s to %s passed %s, and may have been "
+				"either lost or missed by %s.\n",
+				segment->unconfirmed, plural(segment->unconfirmed), segment->source,
+				segment->destination, NAME(points, segment->from),
+				NAME(points, segment->to));
 	}
 	if (count > SEGMENT_LINES_MAX)
-		fprintf(out, "%s... and %u more like that; --json lists all%s", before,
-			count - SEGMENT_LINES_MAX, after);
+		fprintf(out, "... and %u more like that; --json lists all\n",
+			count - SEGMENT_LINES_MAX);
 	if (comparison->left_out)
-		fprintf(out, "%sPast the limits, %" PRIu64 " packet%s could not be compared.%s",
-			before, comparison->left_out, plural(comparison->left_out), after);
+		fprintf(out, "Past the limits, %" PRIu64 " packet%s could not be compared.\n",
+			comparison->left_out, plural(comparison->left_out));
 }
 
-void rdma_word_points(FILE *out, const struct rdma_report *report, const char *before,
-		      const char *after)
+void rdma_word_points(FILE *out, const struct rdma_report *report)
 {
 	const struct rdma_points *points = report->points;
 	unsigned count = 0;
@@ -119,14 +116,13 @@ void rdma_word_points(FILE *out, const struct rdma_report *report, const char *b
 	for (unsigned i = 0; i < points->comparison->point_count; i++) {
 		if (!is_listed(points->comparison, i) || count++ >= POINT_LINES_MAX)
 			continue;
-		fputs(before, out);
 		word_point(out, points, i);
-		fputs(after, out);
+		fputc('\n', out);
 	}
 	if (count > POINT_LINES_MAX)
-		fprintf(out, "%s... and %u more capture points; --json lists all%s", before,
-			count - POINT_LINES_MAX, after);
-	word_segments(out, points, before, after);
+		fprintf(out, "... and %u more capture points; --json lists all\n",
+			count - POINT_LINES_MAX);
+	word_segments(out, points);
 }
 
 static json_t *pack_point(const struct rdma_points *points, unsigned number)
@@ -151,13 +147,6 @@ static json_t *pack_segment(const struct rdma_points *points, const struct path_
 			 (json_int_t)segment->unconfirmed);
 }
 
-static void write_item(FILE *out, bool is_first, json_t *item)
-{
-	fputs(is_first ? "\n  " : ",\n  ", out);
-	json_dumpf(item ?: json_null(), out, JSON_ENCODE_ANY);
-	json_decref(item);
-}
-
 void rdma_write_points_json(FILE *out, const struct rdma_report *report)
 {
 	const struct rdma_points *points = report->points;
@@ -167,9 +156,9 @@ void rdma_write_points_json(FILE *out, const struct rdma_report *report)
 	fputs(",\n \"points\": [", out);
 	for (unsigned i = 0; are_compared && i < comparison->point_count; i++)
 		if (is_listed(comparison, i))
-			write_item(out, !i, pack_point(points, i));
+			rdma_write_json_item(out, !i, pack_point(points, i));
 	fputs("],\n \"segments\": [", out);
 	for (unsigned i = 0; are_compared && i < comparison->segment_count; i++)
-		write_item(out, !i, pack_segment(points, &comparison->segments[i]));
+		rdma_write_json_item(out, !i, pack_segment(points, &comparison->segments[i]));
 	fprintf(out, "],\n \"not_compared\": %" PRIu64, are_compared ? comparison->left_out : 0);
 }

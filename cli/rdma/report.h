@@ -34,12 +34,6 @@ struct rdma_row {
 extern const char *const rdma_headings[RDMA_COLUMNS];
 
 void rdma_word_row(const struct rdma_report *report, size_t rank, struct rdma_row *row);
-/* Sentences about the whole capture, each between `before` and `after`. */
-void rdma_word_totals(FILE *out, const struct rdma_report *report, const char *before,
-		      const char *after);
-/* The same about each priority that was paused. */
-void rdma_word_pauses(FILE *out, const struct rdma_report *report, const char *before,
-		      const char *after);
 const char *rdma_word_time(double time_ns, char text[CELL_MAX]);
 const char *rdma_word_quantity(double value, const char *unit, char text[CELL_MAX]);
 const char *rdma_protocol_name(enum rdma_protocol protocol);
@@ -47,21 +41,30 @@ const char *rdma_state_name(enum rdma_state state);
 /* 0 if all its packets came at one time. */
 double rdma_bits_per_s(const struct rdma_connection *connection);
 
-/* The diagnosis in words, from answer.c. A finding may name files, so it does need escaping. */
+/* Lines of plain text, from totals.c: about the whole capture, and each paused priority. */
+void rdma_word_totals(FILE *out, const struct rdma_report *report);
+void rdma_word_pauses(FILE *out, const struct rdma_report *report);
+
+/* The diagnosis in words, from findings.c. A finding may name files, so it does need escaping. */
 
 enum { FINDING_TEXT_MAX = 1024 };
 
 const char *rdma_word_finding(const struct rdma_report *report, const struct rdma_finding *finding,
 			      char text[FINDING_TEXT_MAX]);
 const char *rdma_word_no_finding(const struct rdma_report *report);
-/* A sentence with a space before it, or nothing if the priority, or WHOLE_LINK, was never paused.
- */
+/* A space and a sentence, or nothing if the priority (or WHOLE_LINK) was never paused. */
 const char *rdma_word_time_paused(const struct rdma_report *report, unsigned priority,
 				  char text[FINDING_TEXT_MAX]);
 /* NULL for zeroes, which stand for an unknown address. */
 const char *rdma_word_mac(const uint8_t mac[MAC_BYTES], char text[CELL_MAX]);
 
-/* Members for json.c, from answer_json.c. The first ends with a comma, and the second starts so. */
+struct json_t;
+
+/* From json.c. Both free the value, and write null for NULL. An item is a line of an array. */
+void rdma_write_json_value(FILE *out, struct json_t *value);
+void rdma_write_json_item(FILE *out, bool is_first, struct json_t *item);
+
+/* Members, from findings_json.c. The first ends with a comma, and the second starts with one. */
 void rdma_write_diagnosis_json(FILE *out, const struct rdma_report *report);
 void rdma_write_time_paused_json(FILE *out, const double time_ns[PAUSE_SPEEDS]);
 

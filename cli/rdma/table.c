@@ -34,7 +34,7 @@ static void write_findings(FILE *out, const struct rdma_report *report)
 		if (more && shown[finding->kind] == FINDING_LINES_PER_KIND)
 			fprintf(out, "  ... and %" PRIu64 " more like it; see --json\n", more);
 	}
-	rdma_word_pauses(out, report, "", "\n");
+	rdma_word_pauses(out, report);
 	fputc('\n', out);
 }
 
@@ -151,11 +151,11 @@ void rdma_write_table(FILE *out, const struct rdma_report *report)
 	write_findings(out, report);
 	write_hosts(out, report->diagnosis);
 	write_connections(out, report);
-	rdma_word_totals(out, report, "", "\n");
+	rdma_word_totals(out, report);
 	if (rdma_points_are_compared(report->points))
 		fputc('\n', out);
-	rdma_word_points(out, report, "", "\n");
+	rdma_word_points(out, report);
 	if (report->readings->count)
 		fputc('\n', out);
-	rdma_word_counters(out, report, "", "\n");
+	rdma_word_counters(out, report);
 }

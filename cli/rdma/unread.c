@@ -15,28 +15,27 @@ static const struct {
 			    "in a tunnel that is cut short, unsound or of an unknown kind" },
 };
 
-void rdma_word_unread(FILE *out, const struct rdma_totals *totals, const char *before,
-		      const char *after)
+void rdma_word_unread(FILE *out, const struct rdma_totals *totals)
 {
 	const struct rdma_unread *unread = &totals->unread;
 	char name[LINK_TYPE_TEXT_MAX];
 
 	if (totals->duplicates)
-		fprintf(out, "%sLeft out %" PRIu64 " duplicate%s: the capture has packets twice.%s",
-			before, totals->duplicates, plural(totals->duplicates), after);
+		fprintf(out, "Left out %" PRIu64 " duplicate%s: the capture has packets twice.\n",
+			totals->duplicates, plural(totals->duplicates));
 	for (enum unread_cause cause = 0; cause < UNREAD_CAUSES; cause++) {
 		if (!unread->packets[cause])
 			continue;
-		fprintf(out, "%sNot read: %" PRIu64 " packet%s %s", before, unread->packets[cause],
+		fprintf(out, "Not read: %" PRIu64 " packet%s %s", unread->packets[cause],
 			plural(unread->packets[cause]), causes[cause].text);
 		for (unsigned i = 0; cause == UNREAD_LINK_TYPE && i < unread->linktype_count; i++)
 			fprintf(out, "%s %s", i ? "," : "",
 				link_type_text(unread->linktypes[i], name));
-		fprintf(out, ".%s", after);
+		fputs(".\n", out);
 	}
 	if (unread->opcodes)
-		fprintf(out, "%sNot read: %" PRIu64 " packet%s with an unknown opcode.%s", before,
-			unread->opcodes, plural(unread->opcodes), after);
+		fprintf(out, "Not read: %" PRIu64 " packet%s with an unknown opcode.\n",
+			unread->opcodes, plural(unread->opcodes));
 }
 
 void rdma_write_unread(FILE *out, const struct rdma_totals *totals)

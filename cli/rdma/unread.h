@@ -6,9 +6,8 @@
 
 #include "decode/rdma/findings.h"
 
-/* Sentences, each between `before` and `after`. */
-void rdma_word_unread(FILE *out, const struct rdma_totals *totals, const char *before,
-		      const char *after);
+/* Lines of plain text. */
+void rdma_word_unread(FILE *out, const struct rdma_totals *totals);
 /* Members of the JSON totals, each after a comma. */
 void rdma_write_unread(FILE *out, const struct rdma_totals *totals);
 

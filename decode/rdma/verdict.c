@@ -8,9 +8,9 @@
 #include "decode/rdma/state.h"
 #include "decode/summary/text.h"
 
-/* A ranking's trouble has the gravity in its top bits and a count of events below, to sort by. */
-enum gravity { HEALTHY, CONGESTED, SUSPECT, LOSING, FAILED, UNANSWERED };
-enum { GRAVITY_SHIFT = 60 };
+/* A ranking's trouble has the severity in its top bits and a count of events below, to sort by. */
+enum rdma_severity { HEALTHY, CONGESTED, SUSPECT, LOSING, FAILED, UNANSWERED };
+enum { SEVERITY_SHIFT = 60 };
 
 static void counts_add(struct rdma_counts *sum, const struct rdma_counts *more)
 {
@@ -108,14 +108,14 @@ static uint64_t trouble_of(const struct rdma_connection *connection)
 	const struct rdma_counts *counts = &connection->counts;
 	uint64_t losses = counts->naks + counts->retransmits + counts->gaps + counts->rnr_naks;
 	uint64_t marks = counts->cnps + counts->ecn_ce;
-	enum gravity gravity = losses ? LOSING : marks ? CONGESTED : HEALTHY;
+	enum rdma_severity severity = losses ? LOSING : marks ? CONGESTED : HEALTHY;
 
 	if (connection->ends[0].unanswered || connection->ends[1].unanswered)
-		gravity = UNANSWERED;
+		severity = UNANSWERED;
 	else if (connection->state >= STATE_REJECTED ||
 		 counts->naks > counts->naks_by_kind[NAK_SEQUENCE])
-		gravity = FAILED;
-	return (uint64_t)gravity << GRAVITY_SHIFT | (losses ? losses : marks);
+		severity = FAILED;
+	return (uint64_t)severity << SEVERITY_SHIFT | (losses ? losses : marks);
 }
 
 static int compare_rankings(const void *left, const void *right)
@@ -149,7 +149,7 @@ void rdma_finish(struct rdma *rdma, uint64_t end_ns, bool lossy)
 		describe(rdma, &rdma->halves[i], &connection);
 		trouble = trouble_of(&connection);
 		counts_add(&totals->counts, &connection.counts);
-		totals->unanswered += trouble >> GRAVITY_SHIFT == UNANSWERED;
+		totals->unanswered += trouble >> SEVERITY_SHIFT == UNANSWERED;
 		rdma->ranking[totals->connections++] =
 			(struct ranking){ trouble, connection.counts.bytes, i };
 	}
@@ -163,13 +163,13 @@ void rdma_promote(struct rdma *rdma, rdma_suspect_test *is_suspect, const void *
 		struct rdma_connection connection;
 		uint64_t delay_ns;
 
-		if (ranking->trouble >> GRAVITY_SHIFT >= SUSPECT)
+		if (ranking->trouble >> SEVERITY_SHIFT >= SUSPECT)
 			continue;
 		rdma_connection(rdma, rank, &connection);
 		if (!is_suspect(&connection, context))
 			continue;
 		delay_ns = connection.counts.delay_sum_ns / MAX(connection.counts.delays, 1);
-		ranking->trouble = (uint64_t)SUSPECT << GRAVITY_SHIFT | MIN(delay_ns, UINT32_MAX);
+		ranking->trouble = (uint64_t)SUSPECT << SEVERITY_SHIFT | MIN(delay_ns, UINT32_MAX);
 	}
 	qsort(rdma->ranking, rdma->totals.connections, sizeof(*rdma->ranking), compare_rankings);
 }

@@ -10,7 +10,7 @@
 enum { MAP_HOSTS_MAX = 128, HIGHEST_SHOWN = 8 };
 /* In pixels. */
 enum { MAP_SIDE = 640, SQUARE_LEAST = 10, SQUARE_MOST = 40, FONT_MOST = 12, LABEL_GAP = 6 };
-/* In percent. The least keeps one mishap apart from none. */
+/* In percent. The least keeps one error apart from none. */
 enum { SHADE_LEAST = 20, SHADE_FULL = 100 };
 
 struct map_host {
@@ -166,7 +166,7 @@ static void write_shades(const struct heat_map *map, const struct rdma_traffic *
 {
 	for (enum measure measure = 0; measure < MEASURES; measure++) {
 		double value = html_measure_of(traffic, measure);
-		double least = html_measures[measure].unit == IN_MISHAPS ? SHADE_LEAST : 0;
+		double least = html_measures[measure].unit == IN_ERRORS ? SHADE_LEAST : 0;
 
 		if (value > 0)
 			fprintf(map->out, "--%s:%.0f;", html_measures[measure].name,

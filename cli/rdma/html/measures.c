@@ -7,10 +7,10 @@
 const struct measure_words html_measures[MEASURES] = {
 	[MEASURE_BYTES] = { "bytes", "Bytes", "Bytes, as on the wire", IN_BYTES },
 	[MEASURE_ACK] = { "ack", "ACK delay", "Mean time from a request to its ACK", IN_NS },
-	[MEASURE_GAPS] = { "gaps", "Gaps", "Gaps in the packet sequence numbers", IN_MISHAPS },
-	[MEASURE_RESENT] = { "resent", "Resent", "Packets that were sent again", IN_MISHAPS },
-	[MEASURE_NAKS] = { "naks", "NAKs", "NAKs that came back, other than RNR", IN_MISHAPS },
-	[MEASURE_RNR] = { "rnr", "RNR", "Receiver-not-ready NAKs that came back", IN_MISHAPS },
+	[MEASURE_GAPS] = { "gaps", "Gaps", "Gaps in the packet sequence numbers", IN_ERRORS },
+	[MEASURE_RESENT] = { "resent", "Resent", "Packets that were sent again", IN_ERRORS },
+	[MEASURE_NAKS] = { "naks", "NAKs", "NAKs that came back, other than RNR", IN_ERRORS },
+	[MEASURE_RNR] = { "rnr", "RNR", "Receiver-not-ready NAKs that came back", IN_ERRORS },
 	[MEASURE_CNPS] = { "cnps", "CNPs", "Congestion notifications that came back", IN_COUNT },
 	[MEASURE_ECN] = { "ecn", "ECN", "Packets marked as congested", IN_COUNT },
 };

@@ -6,8 +6,8 @@
 #include "cli/rdma/report.h"
 #include "decode/rdma/hosts.h"
 
-/* Mishaps are a count that is 0 on a healthy fabric. */
-enum figure_unit { IN_COUNT, IN_MISHAPS, IN_BYTES, IN_BITS_PER_S, IN_NS };
+/* Errors are a count that is 0 on a healthy fabric. */
+enum figure_unit { IN_COUNT, IN_ERRORS, IN_BYTES, IN_BITS_PER_S, IN_NS };
 
 enum measure {
 	MEASURE_BYTES,

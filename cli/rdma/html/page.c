@@ -122,8 +122,7 @@ static void write_findings(FILE *out, const struct rdma_report *report)
 
 /* A section made of the terminal's lines, which may name files and interfaces. */
 struct worded_section {
-	void (*word)(FILE *out, const struct rdma_report *report, const char *before,
-		     const char *after);
+	void (*word)(FILE *out, const struct rdma_report *report);
 	const char *start, *before_line, *after_line, *end;
 };
 
@@ -147,7 +146,7 @@ static int write_worded(FILE *out, const struct rdma_report *report,
 	FILE *lines = open_memstream(&text, &bytes);
 
 	if (lines)
-		section->word(lines, report, "", "\n");
+		section->word(lines, report);
 	if (!lines || fclose(lines) || !text) {
 		free(text);
 		return fail(err, ENOMEM, NULL, "cannot make the page");

@@ -22,10 +22,10 @@ static const struct page_column {
 	{ "ACK delay", "Mean time from a request to its ACK", IN_NS },
 	{ "Ops", "Complete SEND, WRITE, READ and atomic messages", IN_COUNT },
 	{ "Reordered", "Packets that were overtaken, and not sent again", IN_COUNT },
-	{ "Gaps", "Gaps in the packet sequence numbers", IN_MISHAPS },
-	{ "Resent", "Packets that were sent again", IN_MISHAPS },
-	{ "NAKs", "NAKs other than RNR", IN_MISHAPS },
-	{ "RNR", "Receiver-not-ready NAKs", IN_MISHAPS },
+	{ "Gaps", "Gaps in the packet sequence numbers", IN_ERRORS },
+	{ "Resent", "Packets that were sent again", IN_ERRORS },
+	{ "NAKs", "NAKs other than RNR", IN_ERRORS },
+	{ "RNR", "Receiver-not-ready NAKs", IN_ERRORS },
 	{ "CNPs", "Congestion notifications", IN_COUNT },
 	{ "ECN", "Packets marked as congested", IN_COUNT },
 };
@@ -41,13 +41,13 @@ static void write_heading(FILE *out, const char *label, const char *meaning)
 	fprintf(out, "<th title=\"%s\">%s</th>", meaning, label);
 }
 
-/* Mishaps are red, and so is a figure that a finding blames. */
+/* Errors are red, and so is a figure that a finding blames. */
 static void write_figure(FILE *out, double value, enum figure_unit unit, bool is_blamed)
 {
 	const char *class = value > 0 ? "" : " class=\"zero\"";
 	char text[CELL_MAX];
 
-	if (!isnan(value) && (is_blamed || (unit == IN_MISHAPS && value > 0)))
+	if (!isnan(value) && (is_blamed || (unit == IN_ERRORS && value > 0)))
 		class = " class=\"bad\"";
 	fprintf(out, "<td%s", class);
 	if (!isnan(value))
@@ -88,7 +88,7 @@ static bool has_finding(const struct rdma_diagnosis *diagnosis, const struct rdm
 	return false;
 }
 
-static bool has_mishaps(const struct rdma_traffic *traffic)
+static bool has_errors(const struct rdma_traffic *traffic)
 {
 	return traffic->gaps || traffic->retransmits || traffic->naks || traffic->rnr_naks ||
 	       traffic->unanswered || traffic->failed;
@@ -110,7 +110,7 @@ static void write_host(FILE *out, const struct rdma_diagnosis *diagnosis,
 	bool is_named = first_finding_on(diagnosis, host);
 	bool is_mismarked = has_finding(diagnosis, host, FINDING_WRONG_PRIORITY);
 	bool is_slow = has_finding(diagnosis, host, FINDING_SLOW_HOST) && !host->inbound.rnr_naks;
-	bool in_trouble = is_named || has_mishaps(&host->outbound) || has_mishaps(&host->inbound);
+	bool in_trouble = is_named || has_errors(&host->outbound) || has_errors(&host->inbound);
 	char key[ADDRESS_KEY_MAX];
 
 	fprintf(out, "<tbody%s><tr>", in_trouble ? " class=\"trouble\"" : "");

@@ -25,8 +25,7 @@ static void write_text(FILE *out, const char *name, const char *text)
 	json_t *string = text ? json_string(escape_text(text, printable, sizeof(printable))) : NULL;
 
 	fprintf(out, ", \"%s\": ", name);
-	json_dumpf(string ?: json_null(), out, JSON_ENCODE_ANY);
-	json_decref(string);
+	rdma_write_json_value(out, string);
 }
 
 static void write_finding(FILE *out, const struct rdma_report *report,
