@@ -52,7 +52,8 @@ static struct ring_shape shape_with_strides(const struct mlx5_device *device, si
 	return ring_shape_choose(bytes, &caps, (uint32_t)device->attr.orig_attr.max_cqe);
 }
 
-struct ring_shape sizing_shape(const struct mlx5_device *device, size_t bytes)
+/* The largest ring within `bytes` that this card allows, or else its smallest. */
+static struct ring_shape sizing_shape(const struct mlx5_device *device, size_t bytes)
 {
 	return shape_with_strides(device, bytes, least_log_stride_bytes());
 }

@@ -8,9 +8,6 @@
 #include "capture/mlx5/ring.h"
 #include "capture/source.h"
 
-/* The largest ring within `bytes` that this card allows, or else its smallest. */
-struct ring_shape sizing_shape(const struct mlx5_device *device, size_t bytes);
-
 /* For all the sockets together. */
 size_t sizing_socket_bytes(const struct live_config *config);
 

@@ -8,7 +8,7 @@
 
 #include "base/array.h"
 
-void sql_add_raw(struct sql *sql, const void *data, size_t bytes)
+static void add_bytes(struct sql *sql, const void *data, size_t bytes)
 {
 	if (!ARRAY_RESERVE(sql->text, sql->capacity, sql->length + bytes + 1)) {
 		sql->lacks_memory = true;
@@ -31,7 +31,7 @@ void sql_add(struct sql *sql, const char *fmt, ...)
 		sql->lacks_memory = true;
 		return;
 	}
-	sql_add_raw(sql, text, (size_t)length);
+	add_bytes(sql, text, (size_t)length);
 	free(text);
 }
 
@@ -41,7 +41,7 @@ void sql_add_string(struct sql *sql, const void *data, size_t bytes)
 
 	sql_add(sql, "unhex('");
 	for (const uint8_t *at = data; bytes--; at++)
-		sql_add_raw(sql, (char[]){ digits[*at >> 4], digits[*at & 15] }, 2);
+		add_bytes(sql, (char[]){ digits[*at >> 4], digits[*at & 15] }, 2);
 	sql_add(sql, "')");
 }
 
@@ -54,7 +54,7 @@ void sql_add_text(struct sql *sql, const char *words, const char *text)
 void sql_add_binary_number(struct sql *sql, uint64_t value, size_t bytes)
 {
 	value = htole64(value);
-	sql_add_raw(sql, &value, bytes);
+	add_bytes(sql, &value, bytes);
 }
 
 void sql_add_binary_text(struct sql *sql, const char *text)
@@ -64,5 +64,5 @@ void sql_add_binary_text(struct sql *sql, const char *text)
 	for (; left > 0x7f; left >>= 7)
 		sql_add_binary_number(sql, (left & 0x7f) | 0x80, 1);
 	sql_add_binary_number(sql, left, 1);
-	sql_add_raw(sql, text, length);
+	add_bytes(sql, text, length);
 }

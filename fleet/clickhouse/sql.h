@@ -18,7 +18,6 @@ struct sql {
 
 /* Only for our own words and for numbers. */
 void sql_add(struct sql *sql, const char *fmt, ...) PRINTF_LIKE(2, 3);
-void sql_add_raw(struct sql *sql, const void *data, size_t bytes);
 
 /* A string constant. It is spelt in hexadecimal, so no byte of it can mean anything else. */
 void sql_add_string(struct sql *sql, const void *data, size_t bytes);

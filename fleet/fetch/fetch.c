@@ -44,7 +44,7 @@ static void read_start(void *context, size_t number)
 	input_close(&input);
 }
 
-/* The merge changes its query at most once, and frees the old one, so the crew gets copies. */
+/* The merge changes its query at most once, and frees the old one, so the pool gets copies. */
 static void follow_query(struct fetch *fetch, const struct index_query *query)
 {
 	const struct index_query *present = atomic_load(&fetch->query);
@@ -65,7 +65,7 @@ static void will_open(struct remote_files *remote, const struct index_query *que
 	size_t opened = ++fetch->opened_count;
 
 	follow_query(fetch, query);
-	crew_allow(&fetch->crew, opened + MIN(4 * opened, CREW_THREADS));
+	thread_pool_allow(&fetch->pool, opened + MIN(4 * opened, POOL_THREADS));
 }
 
 int fetch_prepare(struct fetch *fetch, struct daemon_config *config,
@@ -90,14 +90,15 @@ int fetch_prepare(struct fetch *fetch, struct daemon_config *config,
 	qsort(fetch->upcoming, remote->count, sizeof(*fetch->upcoming), compare_starts);
 	config->session.sources.choice = (struct file_choice){ .remote = remote };
 	fetch->query = &fetch->sought.query;
-	fetch->crew =
-		(struct crew){ .job = read_start, .context = fetch, .item_count = remote->count };
-	return crew_start(&fetch->crew, err);
+	fetch->pool = (struct thread_pool){ .job = read_start,
+					    .context = fetch,
+					    .item_count = remote->count };
+	return thread_pool_start(&fetch->pool, err);
 }
 
 void fetch_destroy(struct fetch *fetch)
 {
-	crew_stop(&fetch->crew);
+	thread_pool_stop(&fetch->pool);
 	for (size_t i = 0; i < ARRAY_SIZE(fetch->queries); i++)
 		index_query_destroy(&fetch->queries[i]);
 	free(fetch->upcoming);

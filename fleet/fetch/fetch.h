@@ -8,8 +8,8 @@
 
 #include "capture/file/remote.h"
 #include "fleet/fetch/captures.h"
-#include "fleet/fetch/crew.h"
 #include "fleet/fetch/sought.h"
+#include "fleet/fetch/thread_pool.h"
 
 /* Starts as all zeroes. Fill in the first two, with sought_init() and shipped_captures_add(). */
 struct fetch {
@@ -20,7 +20,7 @@ struct fetch {
 	struct remote_files remote;
 	struct upcoming_file *upcoming; /* in the order in which the merge opens them */
 	_Atomic size_t opened_count;
-	struct crew crew;
+	struct thread_pool pool;
 	/* The merge's query at the start, and once --flow has met its flows. */
 	struct index_query queries[2];
 	const struct index_query *_Atomic query;

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "base/array.h"
-#include "fleet/fetch/crew.h"
+#include "fleet/fetch/thread_pool.h"
 #include "fleet/s3/s3.h"
 #include "fleet/ship/layout.h"
 #include "writer/archive/name.h"
@@ -171,10 +171,10 @@ int store_list_captures(struct shipped_captures *captures, const char *store,
 				   .unread = unread };
 	int result = s3_url_check(store, err) || layout_check(store, "any", err) ||
 		     list_folders(&walk, err) ||
-		     crew_run(&(struct crew){ .job = list_recorder,
-					      .context = &walk,
-					      .item_count = walk.folder_count },
-			      err);
+		     thread_pool_run(&(struct thread_pool){ .job = list_recorder,
+							    .context = &walk,
+							    .item_count = walk.folder_count },
+				     err);
 
 	for (size_t i = 0; i < walk.folder_count; i++)
 		free(walk.folders[i]);

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #include "base/units.h"
-#include "fleet/fetch/crew.h"
+#include "fleet/fetch/thread_pool.h"
 #include "fleet/s3/input.h"
 #include "fleet/s3/s3.h"
 #include "format/index/search.h"
@@ -148,8 +148,10 @@ int remote_files_survey(struct remote_files *remote, const struct survey_request
 							 .recorder = captures[i].recorder,
 							 .recording = recording };
 	}
-	if (crew_run(&(struct crew){ .job = look_into, .context = &survey, .item_count = count },
-		     err))
+	if (thread_pool_run(&(struct thread_pool){ .job = look_into,
+						   .context = &survey,
+						   .item_count = count },
+			    err))
 		return -1;
 	for (size_t i = 0; i < count; i++)
 		if (remote->files[i].links)

@@ -32,7 +32,7 @@ static int fail_as_changed(struct error *err)
 	return fail(err, ESTALE, NULL, "its file changed while it was being sent");
 }
 
-int s3_body_check(const struct s3_body *body, struct error *err)
+static int check_unchanged(const struct s3_body *body, struct error *err)
 {
 	struct stat now;
 
@@ -62,7 +62,7 @@ static ssize_t read_on(void *context, void *to, size_t bytes, struct error *err)
 	sender->at += (uint64_t)got;
 	if (body->options.progress)
 		body->options.progress(body->options.context);
-	return sender->at == body->end && s3_body_check(body, err) ? -1 : got;
+	return sender->at == body->end && check_unchanged(body, err) ? -1 : got;
 }
 
 static int hash_body(struct body_sender *sender, struct error *err)
@@ -96,7 +96,7 @@ static int prepare_body(void *context, struct error *err)
 {
 	struct body_sender *sender = context;
 
-	if (s3_body_check(sender->body, err) || (!sender->is_hashed && hash_body(sender, err)))
+	if (check_unchanged(sender->body, err) || (!sender->is_hashed && hash_body(sender, err)))
 		return -1;
 	sender->at = sender->body->start;
 	return 0;

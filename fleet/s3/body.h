@@ -17,9 +17,8 @@ struct s3_body {
 	struct s3_upload_options options;
 };
 
-/* As s3_call_make(). It sets the call's body, its last header and its callbacks. */
+/* As s3_call_make(). It sets the call's body, its last header and its callbacks. Fails with ESTALE
+ * if the file's size or time changes. */
 int s3_body_send(const struct s3_body *body, struct s3_call *call, struct error *err);
-/* Fails with ESTALE if the file's size or time has changed. */
-int s3_body_check(const struct s3_body *body, struct error *err);
 
 #endif

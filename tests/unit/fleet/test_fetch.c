@@ -4,19 +4,19 @@
 
 #include "capture/file/files.h"
 #include "capture/file/remote.h"
-#include "fleet/fetch/crew.h"
+#include "fleet/fetch/thread_pool.h"
 
 #undef fail /* cmocka has its own */
 #include <cmocka.h>
 
-enum { ITEMS = 5 * CREW_THREADS };
+enum { ITEMS = 5 * POOL_THREADS };
 
 static void count_item(void *counts, size_t item)
 {
 	((_Atomic unsigned *)counts)[item]++;
 }
 
-static void test_crew_does_each_item_once(void **state)
+static void test_thread_pool_does_each_item_once(void **state)
 {
 	static const size_t sizes[] = { 0, 1, ITEMS };
 	struct error err;
@@ -24,26 +24,28 @@ static void test_crew_does_each_item_once(void **state)
 	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
 		_Atomic unsigned counts[ITEMS] = { 0 };
-		struct crew crew = { .job = count_item, .context = counts, .item_count = sizes[i] };
+		struct thread_pool pool = { .job = count_item,
+					    .context = counts,
+					    .item_count = sizes[i] };
 
-		assert_int_equal(crew_run(&crew, &err), 0);
+		assert_int_equal(thread_pool_run(&pool, &err), 0);
 		for (size_t item = 0; item < ITEMS; item++)
 			assert_int_equal(counts[item], item < sizes[i]);
 	}
 }
 
-static void test_crew_begins_only_what_is_allowed(void **state)
+static void test_thread_pool_begins_only_what_is_allowed(void **state)
 {
 	_Atomic unsigned counts[ITEMS] = { 0 };
-	struct crew crew = { .job = count_item, .context = counts, .item_count = ITEMS };
+	struct thread_pool pool = { .job = count_item, .context = counts, .item_count = ITEMS };
 	struct error err;
 
 	(void)state;
-	assert_int_equal(crew_start(&crew, &err), 0);
-	crew_allow(&crew, 7);
+	assert_int_equal(thread_pool_start(&pool, &err), 0);
+	thread_pool_allow(&pool, 7);
 	while (!counts[6])
 		sched_yield();
-	crew_stop(&crew);
+	thread_pool_stop(&pool);
 	for (size_t item = 0; item < ITEMS; item++)
 		assert_int_equal(counts[item], item < 7);
 }
@@ -82,8 +84,8 @@ static void test_recorders_past_the_limit_are_refused(void **state)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(test_crew_does_each_item_once),
-		cmocka_unit_test(test_crew_begins_only_what_is_allowed),
+		cmocka_unit_test(test_thread_pool_does_each_item_once),
+		cmocka_unit_test(test_thread_pool_begins_only_what_is_allowed),
 		cmocka_unit_test(test_recorders_past_the_limit_are_refused),
 	};
 
