@@ -25,10 +25,13 @@ class Disks:
             pytest.skip(f"cannot make a mount namespace: {os.strerror(ctypes.get_errno())}")
         host.run("mount", "--make-rprivate", "/")
         self.directory = directory
+        self.furnish(host, stack)
+
+    def furnish(self, host, stack):
         for name in "roomy", "small":
-            stack.enter_context(mounts.tmpfs(host, directory / name, TMPFS_BYTES))
-        (directory / "real").mkdir()
-        (directory / "real").chmod(0o777)
+            stack.enter_context(mounts.tmpfs(host, self.directory / name, TMPFS_BYTES))
+        (self.directory / "real").mkdir()
+        (self.directory / "real").chmod(0o777)
 
     def resize_small(self, size):
         """A tmpfs refuses a size below what it holds."""

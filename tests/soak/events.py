@@ -13,8 +13,8 @@ import env
 import nicsim
 from tests.soak import rules
 
-# More than the rings of rules.py hold, and fewer than one of them holds.
-FLOOD_FRAMES, TRICKLE_FRAMES = 6400, 256
+# Fewer than one ring of rules.py holds.
+TRICKLE_FRAMES = 256
 
 
 def linger(rng, most_s=0.3):
@@ -202,7 +202,7 @@ def reload_over_a_backlog(rig, rng):
     """What the old rules steered is still in the rings when the signal is taken."""
     wanted, reloads = rig.rules.varied(rng), rig.counts()["reloads"]
     rig.run.pause()
-    rig.traffic.send(rng.randrange(FLOOD_FRAMES))
+    rig.traffic.send(rng.randrange(rig.traffic.flood_frames))
     propose(rig, wanted)
     rig.run.signal(signal.SIGHUP)
     rig.run.resume()
@@ -212,7 +212,7 @@ def reload_over_a_backlog(rig, rng):
 
 def flood(rig, rng):
     """Makes the writes large, and so direct."""
-    rig.traffic.send(FLOOD_FRAMES)
+    rig.traffic.send(rig.traffic.flood_frames)
     rig.link.settle()
 
 
@@ -220,12 +220,12 @@ def flood(rig, rng):
 
 @contextlib.contextmanager
 def full_disk(rig, rng):
-    rig.stretch.troubled.update(rules.ON_THE_SMALL_DISK)
+    rig.stretch.troubled.update(rig.rules.on_the_small_disk)
     with rig.disks.filled(rng.randint(1, 16) * 4096):
         rig.wait_for_rise(("cramped", "lost"))
         yield
-    rig.stretch.troubled.update(rules.ON_THE_SMALL_DISK)
-    for name in rules.ON_THE_SMALL_DISK:
+    rig.stretch.troubled.update(rig.rules.on_the_small_disk)
+    for name in rig.rules.resuming_at_once:
         rig.wait_for_rise((name, "written"))
 
 

@@ -22,13 +22,16 @@ class Rig:
     """Events disturb it, and note in `stretch` what that excuses. audit() then judges."""
 
     patience_s = env.PATIENCE_S
+    Disks, Traffic, Rules, Stretch = disks.Disks, stream.Traffic, rules.Rules, ledger.Stretch
+    # How far memory may stand above its first weighing. The second rises as pages are first used.
+    slack_kib = {"mapped": 512, "written": 2048}
 
     def __init__(self, host, link, storage, environment=()):
         self.host, self.link, self.disks, self.directory = host, link, storage, storage.directory
         self.model = link.host if link.backend == "mlx5" else None
         self.control = ["--control", self.directory / "control"]
         self.environment = {**os.environ, "GLIBC_TUNABLES": THRIFTY, **dict(environment)}
-        self.traffic, self.rules, self.run = stream.Traffic(link), rules.Rules(), None
+        self.traffic, self.rules, self.run = self.Traffic(link), self.Rules(), None
         self.stretch, self.ended, self.totals = None, None, Counter()
         self.journal, self.started_s = [], time.monotonic()
 
@@ -43,6 +46,10 @@ class Rig:
         """The end of the journal and of rcap's log, for a failure."""
         return "\n".join([*self.journal[-30:], *self.run.stderr.splitlines()[-30:]])
 
+    def summary(self):
+        outputs = sum(self.totals[name, "lost"] for name in rules.FLOWS_OF)
+        return f"{self.totals['lost']} lost at the source and {outputs} at outputs, all counted"
+
     # Asking
 
     def ask(self, *command):
@@ -56,7 +63,10 @@ class Rig:
 
     def counts(self):
         """Since this process started."""
-        return ledger.counts_of(self.live_stats())
+        return self.counts_of(self.live_stats())
+
+    def counts_of(self, stats):
+        return ledger.counts_of(stats)
 
     def wait_for(self, condition, what):
         """As env.wait_until(), at a rate that suits a condition which starts programs."""
@@ -98,6 +108,9 @@ class Rig:
             self.link.host, ["run", self.directory / "soak.rules", "--stats",
                              self.directory / "stats.json", *self.control], env=self.environment)
 
+    def open_reader(self):
+        return stream.PipeReader(self.host, self.directory / "feed", self.directory / "fed")
+
     def start(self):
         """Under traffic. The stretch of the process before is judged once its files are whole."""
         if self.model:
@@ -108,11 +121,11 @@ class Rig:
             self.model_before = self.model and Counter(dropped=self.model.port()["dropped"])
         if self.stretch:
             self.stretch.end = first
-        self.ended, self.stretch = self.stretch, ledger.Stretch(first, troubled={rules.FEED})
+        self.ended, self.stretch = self.stretch, self.Stretch(first, troubled={rules.FEED})
         self.spawn()
         self.run.wait_for_text("listening on")
         self.stretch.gaps.append(range(first, self.traffic.mark()))
-        self.reader = stream.PipeReader(self.host, self.directory / "feed", self.directory / "fed")
+        self.reader = self.open_reader()
         env.wait_until(lambda: not unfinished & self.disks.parts(), f"recovery of {unfinished}")
 
     def stop(self):
@@ -121,7 +134,7 @@ class Rig:
         self.run.signal(signal.SIGTERM)
         self.run.wait()
         self.stretch.gaps.append(range(last_owed, self.traffic.hold()))
-        self.take_counts(ledger.counts_of(json.loads((self.directory / "stats.json").read_text())))
+        self.take_counts(self.counts_of(json.loads((self.directory / "stats.json").read_text())))
         given_up = self.stretch.given_up = self.stretch.held_up & {rules.FEED}
         self.stretch.troubled |= given_up
         self.stretch.found[rules.FEED] += self.reader.finish(may_be_torn=given_up)
@@ -189,6 +202,9 @@ class Rig:
                 return counts
             self.rotate()
             self.collect()
+
+    def end_hand(self):
+        """For checks that take too long to follow every round."""
 
     def audit(self):
         """Leaves the traffic held, and a new stretch begun."""

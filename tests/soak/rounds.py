@@ -10,11 +10,9 @@ from typing import NamedTuple
 import env
 import modellink
 import net
-from tests.soak import disks, events, process, rig as rigs, rules
+from tests.soak import events, process, rig as rigs
 
 ACTIONS_PER_ROUND = 4
-# How far memory may stand above its first weighing. The second rises as pages are first used.
-SLACK_KIB = {"mapped": 512, "written": 2048}
 
 
 class Round(NamedTuple):
@@ -24,7 +22,7 @@ class Round(NamedTuple):
 
 
 @contextlib.contextmanager
-def started(backend, directory, environment=()):
+def started(backend, directory, environment=(), kind=rigs.Rig):
     """A Rig on that back end, after its first audit. A failure tells what led to it."""
     env.need_tools("zstd")
     with contextlib.ExitStack() as stack:
@@ -32,10 +30,10 @@ def started(backend, directory, environment=()):
             return stack.enter_context(contextlib.closing(thing))
 
         host = own(net.Host())
-        storage = disks.Disks(host, directory, stack)
+        storage = kind.Disks(host, directory, stack)
         near, far = own(net.Namespace()), own(net.Namespace())
         link = own(modellink.ModelLink(near, far)) if backend == "mlx5" else net.Link(near, far)
-        rig = own(rigs.Rig(host, link, storage, environment))
+        rig = own(kind(host, link, storage, environment))
         try:
             rig.start()
             rig.audit()
@@ -45,21 +43,21 @@ def started(backend, directory, environment=()):
             raise
 
 
-def choose_events(rng, backend):
+def choose_events(rng, backend, script):
     """Rounds in which every action and condition comes up."""
-    actions = rng.sample(events.ACTIONS[backend], len(events.ACTIONS[backend]))
+    actions = rng.sample(script.ACTIONS[backend], len(script.ACTIONS[backend]))
     rounds = [Round(actions[at:at + ACTIONS_PER_ROUND], [])
               for at in range(0, len(actions), ACTIONS_PER_ROUND)]
-    for condition in events.CONDITIONS:
+    for condition in script.CONDITIONS:
         rng.choice(rounds).conditions.append(condition)
-    return rounds + [Round([solo]) for solo in events.SOLOS[backend]]
+    return rounds + [Round([solo]) for solo in script.SOLOS[backend]]
 
 
-def choose_endings(rng, backend):
+def choose_endings(rng, backend, script):
     """A round for each. The stop is first, so that a sanitizer checks the long run for leaks."""
-    return [Round(rng.sample(events.ACTIONS[backend], 1),
-                  [condition for condition in events.CONDITIONS if rng.random() < 0.4], ending)
-            for ending in [events.stop, *rng.sample(events.KILLS, len(events.KILLS))]]
+    return [Round(rng.sample(script.ACTIONS[backend], 1),
+                  [condition for condition in script.CONDITIONS if rng.random() < 0.4], ending)
+            for ending in [events.stop, *rng.sample(script.KILLS, len(script.KILLS))]]
 
 
 def play(rig, rng, turn):
@@ -109,7 +107,7 @@ class Scales:
         now, pool = resources_held(self.rig), self.rig.live_stats()["pool"]
         self.last_kib = process.memory_kib(self.rig.run.pid, pool["bytes"])
         # A sanitizer keeps freed memory, and has a leak check of its own.
-        slack_kib = {} if env.BUILD.name in ("asan", "tsan") else SLACK_KIB
+        slack_kib = {} if env.BUILD.name in ("asan", "tsan") else self.rig.slack_kib
         return [*([f"{pool['used_bytes']} bytes of the pool are in use"] if pool["used_bytes"]
                   else []),
                 *(f"{key} went from {self.first[key]} to {now[key]}"
@@ -120,7 +118,7 @@ class Scales:
 
     def weigh(self):
         rig = self.rig
-        events.reload_to(rig, rules.Rules())
+        events.reload_to(rig, rig.Rules())
         rig.audit()
         # The outputs that the reload has replaced take a little while to go.
         deadline = time.monotonic() + rig.patience_s
@@ -130,24 +128,26 @@ class Scales:
         rig.note(f"memory in KiB: {self.last_kib}")
 
 
-def run(rig, seed, seconds):
-    """One process for two thirds of the time, so that a leak adds up. Returns a summary."""
+def run(rig, seed, seconds, script=events):
+    """One process for two thirds of the time, so that a leak adds up. Returns a summary.
+
+    `script` is the module that lists the events.
+    """
     backend, played, scales = rig.link.backend, Counter(), Scales(rig)
     start_s = time.monotonic()
     phases = (choose_events, seconds * 2 / 3), (choose_endings, seconds)
     for phase, (choose, until_s) in enumerate(phases):
         for hand in itertools.count():
             rng = random.Random(f"{seed} {backend} {phase} {hand}")
-            for turn in choose(rng, backend):
+            for turn in choose(rng, backend, script):
                 played.update(play(rig, rng, turn))
             if choose is choose_events:
                 scales.weigh()
+            rig.end_hand()
             if time.monotonic() - start_s >= until_s:
                 break
-    totals = rig.totals
     return "\n".join([
         f"{backend}, seed {seed}: {rig.traffic.sent} frames in {time.monotonic() - start_s:.0f} s; "
-        f"{totals['lost']} lost at the source and "
-        f"{sum(totals[name, 'lost'] for name in rules.FLOWS_OF)} at outputs, all counted",
+        f"{rig.summary()}",
         f"memory in KiB: {scales.first_kib} at first, {scales.last_kib} at last",
         ", ".join(f"{name} {count}" for name, count in sorted(played.items()))])

@@ -15,7 +15,6 @@ COPIED = range(4, FLOWS)
 ALL, FEED, GUEST = "all", "feed", "guest"
 FLOWS_OF = {ALL: range(1, FLOWS), FEED: range(4, 12), GUEST: range(6, 8), "changing": range(8, 12),
             "cramped": range(4, 8), "packed": range(8, 12), "striped": range(12, 16)}
-ON_THE_SMALL_DISK = ["cramped", "packed", "striped"]
 
 OPTIONS = ["", "format pcapng", "compress zstd", "per-queue rotate 1s", "index rotate 200kB",
            "format pcapng compress zstd index per-queue"]
@@ -38,6 +37,8 @@ class Rules:
     more: str = ""
     has_guest: bool = True
     takes_switched: bool = False
+
+    on_the_small_disk = resuming_at_once = ["cramped", "packed", "striped"]
 
     def varied(self, rng):
         return dataclasses.replace(self, options=rng.choice(OPTIONS), more=rng.choice(IDLE_RULES),

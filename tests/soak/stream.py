@@ -13,27 +13,33 @@ import env
 
 FLOWS, FIRST_SOURCE_PORT = 16, 10000
 OPTIONS = ["-n", "1000000000", "-s", "imix", "-f", str(FLOWS)]
-TICK_S, FRAMES_PER_TICK = 0.02, 2 * FLOWS
+TICK_S = 0.02
 PIPE_BYTES = 65536
 
 
 class Traffic:
     """Sends steadily from the link's far end, except while it is held. It starts held."""
 
+    # A flood is more than the rings hold.
+    frames_per_tick, flood_frames = 2 * FLOWS, 6400
+
     def __init__(self, link):
         self.link, self.sent, self.limit = link, 0, 0
-        self.sender = link.far.spawn(
-            env.built("tests/tools/pktblast"), "-i", link.far_interface, *OPTIONS, "-m", "packet",
-            "-d", stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+        self.sender = self.open_sender()
         self.lock, self.closing = threading.RLock(), threading.Event()
         self.thread = threading.Thread(target=self.keep_sending)
         self.thread.start()
+
+    def open_sender(self):
+        return self.link.far.spawn(
+            env.built("tests/tools/pktblast"), "-i", self.link.far_interface, *OPTIONS, "-m",
+            "packet", "-d", stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
 
     def keep_sending(self):
         while not self.closing.wait(TICK_S):
             with self.lock:
                 if self.sent < self.limit:
-                    self.send(FRAMES_PER_TICK)
+                    self.send(self.frames_per_tick)
 
     def send(self, count):
         """Returns their numbers."""

@@ -5,7 +5,6 @@ what a real one would. What it kept is found by searching the files, before rcap
 """
 
 import ctypes
-import fcntl
 import os
 import random
 import re
@@ -19,7 +18,6 @@ import frames
 import mounts
 from archives import Recorder
 
-EXT4_IOC_SHUTDOWN, NOLOGFLUSH, LOOP_MAJOR = 0x8004587D, 2, 7
 WRITE_AND_WAIT = 7
 PARTS, CUTS = 4, 5
 OUTPUTS = {"plain": "", "ng": "format pcapng index", "packed": "compress zstd"}
@@ -31,43 +29,9 @@ MARK_AT = SENT[0].index(frames.MARK)
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 
 
-class Disk:
-    def __init__(self, host, workdir):
-        self.host, self.image, self.path = host, workdir / "image", workdir / "disk"
-        host.run("mkfs.ext4", "-q", "-b", 4096, "-E", "lazy_itable_init=0", self.image, "96M")
-        self.path.mkdir()
-        mount = host.spawn("mount", "-o", "loop", self.image, self.path, stderr=subprocess.PIPE,
-                           text=True)
-        if mount.wait():
-            pytest.skip(f"cannot mount a loop image: {mount.stderr.read()}")
-        self.path.chmod(0o777)
-
-    def commit(self):
-        """Any program's fsync commits the log, and with it the sizes of all files."""
-        with open(self.path / "neighbour", "ab", buffering=0) as file:
-            file.write(b".")
-            os.fsync(file.fileno())
-
-    def cut_power(self, run):
-        root = os.open(self.path, os.O_RDONLY)
-        try:
-            device = os.fstat(root).st_dev
-            assert os.major(device) == LOOP_MAJOR and device != self.image.stat().st_dev
-            fcntl.ioctl(root, EXT4_IOC_SHUTDOWN, struct.pack("I", NOLOGFLUSH))
-        finally:
-            os.close(root)
-        run.kill()
-        self.host.run("umount", self.path)
-        env.wait_until(lambda: not self.host.run("losetup", "--associated", self.image),
-                       "the last of rcap's processes to let go of the disk")
-        self.host.run("mount", "-o", "loop", self.image, self.path)
-
-
 def on_a_disk(host, workdir, function):
-    env.need_tools("mkfs.ext4", "losetup", "zstd")
-    if not os.path.exists("/dev/loop-control"):
-        pytest.skip("this machine has no loop devices")
-    mounts.privately(host, lambda: function(Disk(host, workdir)))
+    env.need_tools("zstd")
+    mounts.privately(host, lambda: function(mounts.LoopDisk(host, workdir)))
 
 
 def write_back(path, start, end):
@@ -137,7 +101,7 @@ def test_a_burst_does_not_overtake_the_slow_traffic_before_it(rcap, veth, workdi
             traffic.burst()
             traffic.settle()
         disk.commit()
-        disk.cut_power(run)
+        disk.cut_power(run.kill)
         found = found_on_disk(run)
         for name in "plain", "ng":
             assert len(found[name]) > BURST and found[name] == list(range(len(found[name])))
@@ -159,7 +123,7 @@ def record_until_the_cut(disk, run, traffic, rng):
     if rng.random() < 0.5:
         traffic.burst()
     disk.commit()
-    disk.cut_power(run)
+    disk.cut_power(run.kill)
 
 
 @pytest.mark.slow
