@@ -23,7 +23,7 @@ class Disks(disks.Disks):
     """The recording is on a disk whose power can be cut, but for outputs on the two tmpfs."""
 
     def furnish(self, host, stack):
-        # Shared, so that the disk also leaves and joins the namespaces of the model and the servers.
+        # Shared, so that the disk comes and goes for the model and the servers too.
         host.run("mount", "--bind", "--make-shared", self.directory, self.directory)
         stack.callback(host.run, "umount", "--lazy", self.directory)
         super().furnish(host, stack)
