@@ -15,6 +15,8 @@ from tests.soak import rules
 
 # Fewer than one ring of rules.py holds.
 TRICKLE_FRAMES = 256
+# An unexpected wqe_id is only counted.
+FATAL_CQES = [kind for kind in nicsim.BAD_CQES if kind != "wqe-id"]
 
 
 def linger(rng, most_s=0.3):
@@ -144,7 +146,7 @@ def outage(rig):
 def garble_completion(rig, rng):
     rig.stretch.is_garbled = True
     with outage(rig):
-        rig.model.bad_cqe(rng.choice(nicsim.BAD_CQES))
+        rig.model.bad_cqe(rng.choice(FATAL_CQES))
         perhaps_reload(rig, rng)
 
 
