@@ -58,6 +58,8 @@ struct archive_series {
 	struct series series;
 	struct archive *archive;
 	bool is_open, is_first;
+	int fd;		      /* of the open file; the sink's */
+	uint64_t noted_times; /* the firings that are noted on it */
 	struct archive_name name;
 	struct claim claim;
 	uint64_t period_ns; /* in which the last file began; TIME_NEVER before the first */
@@ -204,6 +206,18 @@ static int create_part(struct archive_series *files, struct error *err)
 	return -EEXIST;
 }
 
+/* So that recovery can say what fired. */
+static void note_window(struct archive_series *files)
+{
+	const struct window *window = files->sink->window;
+
+	if (!files->is_open || !window || files->archive->replay ||
+	    window->fired.times == files->noted_times)
+		return;
+	files->noted_times = window->fired.times;
+	sidecar_note_window(files->fd, window);
+}
+
 static int archive_open(struct series *series, uint64_t period_ns, uint64_t time_ns,
 			struct error *err)
 {
@@ -223,6 +237,9 @@ static int archive_open(struct series *series, uint64_t period_ns, uint64_t time
 	retention_claim(archive->retention, &files->claim);
 	files->claimed_bytes = 0;
 	files->is_open = true;
+	files->fd = fd;
+	files->noted_times = 0;
+	note_window(files);
 	return fd;
 }
 
@@ -293,6 +310,8 @@ static int archive_close(struct series *series, int fd, struct closed_file *file
 		file->detail = sidecar.detail;
 		files->lost_earlier = 0;
 		files->detail_earlier = (struct loss_detail){ 0 };
+		if (files->noted_times)
+			sidecar_note_window(fd, NULL);
 	}
 	close(fd);
 	return result;
@@ -354,6 +373,7 @@ static void archive_tick(struct series *series)
 	if (now_ns - files->floor_checked_ns < FLOOR_CHECK_NS)
 		return;
 	files->floor_checked_ns = now_ns;
+	note_window(files);
 	fill_reserve(archive);
 	/* Other programs use the disk too. A failure matters only to the next write. */
 	keep_floor_for(files, 0, &err);

@@ -127,14 +127,24 @@ static int recover_file(const struct recovery *recovery, const struct archive_na
 		.stop = recovery->stop,
 	};
 	struct mended mended;
+	struct window window;
 	struct stat status;
+	bool has_window;
 	int result;
 
 	if (mending.fd < 0)
 		return mending.fd;
+	has_window = sidecar_noted_window(mending.fd, &window);
 	result = mend(&mending, &mended);
+	if (!result && has_window) {
+		/* What came after the last packet on the disk is not known to be there. */
+		window.to_ns = MIN(window.to_ns, MAX(mended.sidecar.last_ns, window.reached_ns));
+		mended.sidecar.window = &window;
+	}
 	if (!result)
 		result = finish_file(recovery, name, mending.fd, &mended);
+	if (!result && has_window)
+		sidecar_note_window(mending.fd, NULL);
 	if (result == -ENOENT && !fstat(mending.fd, &status) && !status.st_nlink)
 		remove_leftovers(recovery, name);
 	close(mending.fd);

@@ -3,11 +3,15 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <jansson.h>
+#include <stdio.h>
 #include <string.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "base/guard/guard.h"
 #include "writer/file/loss_json.h"
+
+#define WINDOW_ATTRIBUTE "user.rcap.trigger-v1"
 
 enum { VERSION = 1, TEXT_MAX = SIDECAR_MAX + SIDECAR_WINDOW_MAX };
 
@@ -151,6 +155,7 @@ bool sidecar_parse(const char *text, size_t bytes, struct sidecar *sidecar)
 			.last_ns = number_at(root, "last_ns", 0),
 			.lost = number_at(root, "lost", LOSS_UNKNOWN),
 			.may_lack_more = may_lack_more(root),
+			.cutoff_bytes = (uint32_t)number_at(root, "cutoff", 0),
 			.has_flows = json_object_get(root, "flows"),
 			.scope = read_scope(json_object_get(root, "flows")),
 			.recovered = json_is_true(json_object_get(root, "recovered")),
@@ -175,4 +180,40 @@ bool sidecar_read(const char *path, struct sidecar *sidecar)
 	bytes = read(fd, text, sizeof(text));
 	close(fd);
 	return bytes > 0 && sidecar_parse(text, (size_t)bytes, sidecar);
+}
+
+void sidecar_note_window(int fd, const struct window *window)
+{
+	json_t *root = window ? window_json(window) : NULL;
+	char text[SIDECAR_WINDOW_MAX];
+	size_t bytes = root ? json_dumpb(root, text, sizeof(text), 0) : 0;
+
+	json_decref(root);
+	if (!window)
+		fremovexattr(fd, WINDOW_ATTRIBUTE);
+	else if (bytes && bytes <= sizeof(text))
+		fsetxattr(fd, WINDOW_ATTRIBUTE, text, bytes, 0);
+}
+
+bool sidecar_noted_window(int fd, struct window *window)
+{
+	char text[SIDECAR_WINDOW_MAX];
+	ssize_t bytes = fgetxattr(fd, WINDOW_ATTRIBUTE, text, sizeof(text));
+	json_t *root = bytes > 0 ? json_loadb(text, (size_t)bytes, 0, NULL) : NULL;
+
+	*window = (struct window){
+		.fired = { .first_ns = number_at(root, "fired_ns", 0),
+			   .last_ns = number_at(root, "last_fired_ns", 0),
+			   .times = number_at(root, "times", 0),
+			   .commands = number_at(root, "commands", 0),
+			   .line = (unsigned)number_at(root, "line", 0) },
+		.from_ns = number_at(root, "from_ns", 0),
+		.to_ns = number_at(root, "to_ns", 0),
+		.reached_ns = number_at(root, "reached_ns", 0),
+		.memory_was_short = json_is_true(json_object_get(root, "memory_too_small")),
+	};
+	snprintf(window->fired.filter, sizeof(window->fired.filter), "%s",
+		 json_string_value(json_object_get(root, "filter")) ?: "");
+	json_decref(root);
+	return window->fired.times;
 }

@@ -22,8 +22,8 @@ struct sidecar {
 	uint64_t lost;
 	struct loss_detail detail; /* written, but not read back */
 	bool may_lack_more;	   /* all that is read back of it: more may have been lost */
-	uint32_t cutoff_bytes;	   /* written, but not read back; 0 if there is none */
-	bool headers_only;	   /* the same */
+	uint32_t cutoff_bytes;	   /* 0 if there is none */
+	bool headers_only;	   /* written, but not read back */
 	bool has_flows;		   /* in place of the packets that it counts */
 	struct flow_scope scope;   /* of those; all false if it was recovered */
 	bool recovered, replay;
@@ -47,5 +47,13 @@ int sidecar_write(const char *path, const struct sidecar *sidecar);
 bool sidecar_read(const char *path, struct sidecar *sidecar);
 /* The same, from its text. */
 bool sidecar_parse(const char *text, size_t bytes, struct sidecar *sidecar);
+
+/*
+ * An open file has no sidecar yet, so its window is noted in an extended attribute, for recovery.
+ * With NULL the note is removed. A file system that has no such attributes does without.
+ */
+void sidecar_note_window(int fd, const struct window *window);
+/* False if the file has no such note. */
+bool sidecar_noted_window(int fd, struct window *window);
 
 #endif

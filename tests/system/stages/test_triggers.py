@@ -1,5 +1,6 @@
 """A trigger output writes the packets around a firing, once and in order, and no others."""
 
+import os
 import random
 import time
 
@@ -306,6 +307,16 @@ def test_a_window_that_a_kill_cut_short_is_recovered(rcap, veth):
     wait_for_files(second["o"], 1)
     second.stop()
     assert second["o"].numbers() == [0, 1, 2, 3]
+    path, = second["o"].finished()
+    assert not [name for name in os.listxattr(path) if name.startswith("user.")]
+    try:
+        os.setxattr(path, "user.probe", b"")
+    except OSError as why:
+        pytest.skip(f"what fired is not kept without extended attributes: {why}")
+    said, fired_ns = archives.sidecar(path)["trigger"], second["o"].read(path).times_ns[3]
+    assert (said["by"], said["filter"], said["times"]) == ("rule", FIRE, 1)
+    assert (said["from_ns"], said["fired_ns"], said["to_ns"]) == (
+        fired_ns - 3600_000 * MS, fired_ns, fired_ns)
 
 
 @pytest.mark.parametrize("text, message", [
