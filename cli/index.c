@@ -10,6 +10,7 @@
 #include "cli/commands.h"
 #include "cli/term/archive_list.h"
 #include "cli/term/console.h"
+#include "format/foreign.h"
 #include "format/index/index.h"
 #include "format/index/indexer.h"
 
@@ -49,6 +50,10 @@ static int visit(struct indexing *indexing, const char *path, bool listed, struc
 	struct reader reader;
 	int result;
 
+	if (indexing->list && is_named_like_flow_file(path)) {
+		result = archive_list_add_flows(&indexing->archive_list, path, err);
+		return result && !(listed && err->code == ENOENT) ? -1 : 0;
+	}
 	indexing->links.count = 0;
 	result = reader_open(&reader, path, INPUT_FAST | INPUT_GROWING, &indexing->links, err);
 	if (result && listed && shortfall_of(&reader, err) != SHORTFALL_LASTING)
@@ -78,7 +83,7 @@ static int visit_path(struct indexing *indexing, const char *path, struct error 
 		return fail(err, 0, NULL, "%s is not a file or a directory", path);
 	if (!is_directory(path))
 		return visit(indexing, path, false, err);
-	result = directory_list(&list, path, err);
+	result = (indexing->list ? directory_list_with_flows : directory_list)(&list, path, err);
 	for (size_t i = 0; !result && i < list.count; i++)
 		if (listed_file_check(&list.files[i], err) ||
 		    visit(indexing, list.files[i].path, true, err))

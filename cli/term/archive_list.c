@@ -12,6 +12,7 @@
 #include "capture/file/unread.h"
 #include "capture/source.h"
 #include "cli/term/console.h"
+#include "format/flow/reader.h"
 #include "format/index/search.h"
 #include "writer/archive/name.h"
 #include "writer/archive/sidecar.h"
@@ -24,12 +25,12 @@ struct archive_entry {
 	char *directory;
 	struct sidecar sidecar; /* its bytes are those on disk, with the files beside it */
 	unsigned queue;
-	bool indexed, open;
+	bool indexed, open, has_flows;
 };
 
 struct output_total {
 	const struct archive_entry *files;
-	size_t count, indexed, gaps;
+	size_t count, indexed, flow_files, gaps;
 	uint64_t packets, bytes, first_ns, last_ns;
 	uint64_t lost;
 	bool some_loss_known, some_loss_unknown;
@@ -99,8 +100,6 @@ static int describe(struct archive_entry *file, struct reader *reader, struct er
 		console_warn("%s counts as not indexed: its index %s", path,
 			     index_state_text(state));
 	file->indexed = state == INDEX_SOUND;
-	file->open = path[finished_name_length(path)];
-	file->queue = queue_of(path);
 	snprintf(beside, sizeof(beside), "%s.json", path);
 	/* A sidecar for another size is stale, so then the packets are counted. */
 	if (!sidecar_read(beside, &file->sidecar) ||
@@ -113,19 +112,60 @@ static int describe(struct archive_entry *file, struct reader *reader, struct er
 	return result;
 }
 
+static struct archive_entry *add_entry(struct archive_list *list, const char *path,
+				       struct error *err)
+{
+	const char *slash = strrchr(path, '/');
+	struct archive_entry file = {
+		.directory = slash ? strndup(path, (size_t)MAX(slash - path, 1)) : strdup("."),
+		.queue = queue_of(path),
+		.open = path[finished_name_length(path)],
+	};
+
+	if (file.directory && ARRAY_APPEND(list->files, list->count, list->capacity, file))
+		return &list->files[list->count - 1];
+	free(file.directory);
+	fail(err, ENOMEM, NULL, "%s", path);
+	return NULL;
+}
+
 int archive_list_add(struct archive_list *list, struct reader *reader, struct error *err)
 {
-	const char *path = reader->input.name, *slash = strrchr(path, '/');
-	struct archive_entry *file;
+	struct archive_entry *file = add_entry(list, reader->input.name, err);
 
-	if (!ARRAY_RESERVE(list->files, list->capacity, list->count + 1))
-		return fail(err, ENOMEM, NULL, "%s", path);
-	file = &list->files[list->count];
-	file->directory = slash ? strndup(path, (size_t)MAX(slash - path, 1)) : strdup(".");
-	if (!file->directory)
-		return fail(err, errno, NULL, "%s", path);
-	list->count++;
-	return describe(file, reader, err);
+	return file ? describe(file, reader, err) : -1;
+}
+
+static bool count_record(void *context, const struct flow_record *record)
+{
+	struct sidecar *sidecar = context;
+
+	sidecar->packets += flow_record_packets(record);
+	sidecar->first_ns = MIN(sidecar->first_ns, record->first_ns);
+	sidecar->last_ns = MAX(sidecar->last_ns, record->last_ns);
+	return true;
+}
+
+int archive_list_add_flows(struct archive_list *list, const char *path, struct error *err)
+{
+	struct archive_entry *file = add_entry(list, path, err);
+	struct flow_reading reading = { .visit = count_record };
+	uint64_t bytes = size_of(path);
+	char beside[PATH_MAX];
+	int result = 0;
+
+	if (!file)
+		return -1;
+	file->has_flows = true;
+	snprintf(beside, sizeof(beside), "%s.json", path);
+	if (!sidecar_read(beside, &file->sidecar) || file->sidecar.bytes != bytes) {
+		file->sidecar = (struct sidecar){ .first_ns = TIME_NEVER, .lost = LOSS_UNKNOWN };
+		reading.context = &file->sidecar;
+		result = flow_file_read(&(struct flow_file_part){ path, 0, UINT64_MAX, file->open },
+					&reading, err);
+	}
+	file->sidecar.bytes = bytes + size_of(beside);
+	return result;
 }
 
 void archive_list_free(struct archive_list *list)
@@ -186,6 +226,7 @@ static struct output_total add_up(const struct archive_entry *files, size_t coun
 		const struct sidecar *sidecar = &file->sidecar;
 
 		total.indexed += file->indexed;
+		total.flow_files += file->has_flows;
 		total.packets += sidecar->packets;
 		total.bytes += sidecar->bytes;
 		total.first_ns =
@@ -206,8 +247,10 @@ static struct output_total add_up(const struct archive_entry *files, size_t coun
 static void print_total(const struct output_total *total, int name_width, int time_width)
 {
 	char from[TIMESTAMP_TEXT_MAX] = "-", to[TIMESTAMP_TEXT_MAX] = "-";
-	char size[QUANTITY_TEXT_MAX], lost[32] = "unknown";
+	char size[QUANTITY_TEXT_MAX], lost[32] = "unknown", indexed[32] = "flows";
 
+	if (total->flow_files < total->count)
+		snprintf(indexed, sizeof(indexed), "%zu", total->indexed);
 	if (total->packets) {
 		timestamp_format(total->first_ns, from);
 		timestamp_format(total->last_ns, to);
@@ -215,10 +258,10 @@ static void print_total(const struct output_total *total, int name_width, int ti
 	if (total->some_loss_known)
 		snprintf(lost, sizeof(lost), "%" PRIu64 "%s", total->lost,
 			 total->some_loss_unknown ? "+" : "");
-	printf("%-*s  %-*s  %-*s  %5zu  %7zu  %7sB  %12" PRIu64 "  %4zu  %7s\n", name_width,
+	printf("%-*s  %-*s  %-*s  %5zu  %7s  %7sB  %12" PRIu64 "  %4zu  %7s\n", name_width,
 	       ESCAPED(total->files->directory), time_width, from, time_width, to, total->count,
-	       total->indexed, format_quantity((double)total->bytes, size), total->packets,
-	       total->gaps, lost);
+	       indexed, format_quantity((double)total->bytes, size), total->packets, total->gaps,
+	       lost);
 	find_gaps(total, GAPS_SHOWN_MAX);
 	if (total->gaps > GAPS_SHOWN_MAX)
 		printf("  and %zu more\n", total->gaps - GAPS_SHOWN_MAX);

@@ -259,3 +259,35 @@ def test_a_running_recorder_is_searched_up_to_its_newest_packet(rcap, veth):
 def test_bad_requests_are_refused(rcap, small_capture, args, cause):
     answer = flows(rcap, "-r", small_capture, *args.split(), status=1)
     assert cause in answer.said and not answer.text
+
+
+def test_counts_from_packets_that_were_cut_off_get_a_warning(rcap, workdir):
+    source = pcapfile.write(workdir / "in.pcap", spread(frames.stream(100, 1000), 100))
+    recording = record(rcap, source, RULES.replace("rotate 20s", "cutoff 20kB"))
+    warning = "has only the first 20.0 kB of each flow"
+    whole, cut = flows(rcap, "-r", recording), flows(rcap, "-r", recording / "all")
+    assert (whole.packets, warning in whole.said) == (100, False)
+    assert (cut.packets, warning in cut.said) == (20, True)
+    assert warning in flows(rcap, "-r", recording, "greater 1").said
+    assert warning not in flows(rcap, "-r", recording / "all", "--from", at(200)).said
+    # Packets that were cut off cannot divide a record.
+    assert flows(rcap, "-r", recording, "--from", at(10)).packets >= 90
+
+
+def test_the_list_of_what_is_held_has_flow_outputs(rcap, workdir):
+    def listed():
+        with open(workdir / "list", "w+") as out:
+            rcap.spawn("index", "--list", recording, stdout=out).wait()
+            out.seek(0)
+            return [line.split() for line in out][1:]
+
+    source = pcapfile.write(workdir / "in.pcap", spread(frames.stream(300), 150))
+    recording = record(rcap, source)
+    packets, records = listed()
+    assert records[:5] == [str(recording / "conns"), *packets[1:3], "3", "flows"]
+    assert records[7:] == packets[7:] == ["300", "0", "0"]
+    last = flowfiles.finished(archives.Archive(recording / "conns"))[-1]
+    archives.sidecar_path(last).unlink()
+    last.rename(f"{last}.part")
+    still_open = listed()[1]
+    assert (still_open[:5], still_open[7:]) == (records[:5], records[7:])

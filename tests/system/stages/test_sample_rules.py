@@ -1,6 +1,7 @@
 """The samples in etc/ do what their comments say."""
 
 import env
+import flowsearch
 import frames
 import pcapfile
 import tunnels
@@ -30,6 +31,7 @@ def test_cloud_sample_keeps_the_inner_packets_once(rcap):
         wrap(packet) for packet in LOOKUPS + bulk for wrap in (tunnels.vxlan, tunnels.geneve)])
     assert frames_of("dns") == LOOKUPS
     assert frames_of("ring") == LOOKUPS + bulk[:20]
+    assert flowsearch.flows(rcap, "-r", "out").packets == len(LOOKUPS + bulk)
     assert_shared(frames_of, LOOKUPS + bulk)
 
 
@@ -40,4 +42,5 @@ def test_security_sample_cuts_long_flows_but_not_a_suspects(rcap):
     assert frames_of("cases") == bulk
     assert frames_of("ring") == LOOKUPS + bulk[:125]
     assert frames_of("headers") == [secret[:54]]
+    assert flowsearch.flows(rcap, "-r", "out").packets == len(LOOKUPS + bulk) + 1
     assert_shared(frames_of, LOOKUPS + bulk)
