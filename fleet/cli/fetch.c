@@ -1,6 +1,8 @@
 /* rcap fleet fetch: the search of `rcap -r`, with the captures of all recorders as its input. */
 #include <stdlib.h>
+#include <unistd.h>
 
+#include "base/guard/mode.h"
 #include "cli/args/arg_hints.h"
 #include "cli/capture.h"
 #include "cli/term/console.h"
@@ -102,6 +104,10 @@ static int answer(struct options *options)
 	struct error err;
 	int status, gaps;
 
+	/* The store's packets are for the holder of its key alone. */
+	guard_mode_add_source("", &(struct stat){ .st_mode = S_IFREG | S_IRUSR | S_IWUSR,
+						  .st_uid = geteuid(),
+						  .st_gid = getegid() });
 	s3_input_start();
 	if (configure(options, &loop, &err) ||
 	    sought_init(&fetch.sought, &options->capture, &err) ||

@@ -100,6 +100,7 @@ def find_one_flow(ask, database, result):
 
     result.unlink(missing_ok=True)
     ask("fetch", "--clickhouse", database.url, "--flow", rows[0]["community_id"], "-w", result)
+    result.chmod(0o644)  # for the user behind sudo
     show("tcpdump", "-nqr", result)
     packets = net.Host().run("sh", "-c", 'tcpdump -nqr - <"$0"', result).splitlines()
     print(*packets[:6], "...", sep="\n")

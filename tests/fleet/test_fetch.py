@@ -259,3 +259,11 @@ def test_refusals_come_before_the_output_is_touched(fleet, bucket, proxy_for, wo
     bucket.put("v2/one/something", b"x")
     assert "layout is version 2" in said("--store", bucket.url)
     assert kept.read_text() == "precious"
+
+
+def test_fetched_packets_are_for_their_owner_alone(rcap, site_of, fleet):
+    site = site_of(fleet_recordings.record(rcap, "a", WITH_FLOWS, timed(*background(1))))
+    for by_store in False, True:
+        path = fleet.directory / f"case{by_store}.pcap"
+        answer, what = site.ask("fetch", "-w", path, by_store=by_store)
+        assert (answer.status, path.stat().st_mode & 0o777) == (0, 0o600), what
