@@ -3,6 +3,7 @@
 #include <curl/curl.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -361,6 +362,19 @@ static bool status_is_transient(int status)
 	return status == 408 || status == 429 || status == 500 || (status >= 502 && status <= 504);
 }
 
+static struct http_peer peer_of(CURL *curl)
+{
+	struct http_peer peer = { 0 };
+	const char *address = NULL;
+	long port = 0;
+
+	curl_easy_getinfo(curl, CURLINFO_PRIMARY_IP, &address);
+	curl_easy_getinfo(curl, CURLINFO_PRIMARY_PORT, &port);
+	snprintf(peer.address, sizeof(peer.address), "%s", address ?: "");
+	peer.port = (unsigned)port;
+	return peer;
+}
+
 int http_perform(const struct http_request *request, struct http_response *response,
 		 struct error *err)
 {
@@ -375,6 +389,8 @@ int http_perform(const struct http_request *request, struct http_response *respo
 	if (transfer.curl && !http_is_cancelled() &&
 	    append(&response->body, &response->body_bytes, &response->body_capacity, "", 0))
 		code = prepare(&transfer) ?: perform_without_sigpipe(transfer.curl);
+	if (response->status)
+		response->peer = peer_of(transfer.curl);
 	if (transfer.curl)
 		handle_return(transfer.curl);
 	curl_slist_free_all(transfer.headers);

@@ -6,6 +6,7 @@
 #ifndef RCAP_FLEET_HTTP_HTTP_H
 #define RCAP_FLEET_HTTP_HTTP_H
 
+#include <netinet/in.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
@@ -15,7 +16,14 @@
 #define HTTP_LENGTH_UNKNOWN UINT64_MAX
 enum { HTTP_BODY_MAX_DEFAULT = 16 << 20, HTTP_ERROR_BODY_MAX = 64 << 10 };
 
+/* The server, or the proxy before it. */
+struct http_peer {
+	char address[INET6_ADDRSTRLEN]; /* "" if there was no connection */
+	unsigned port;
+};
+
 struct http_response {
+	struct http_peer peer;
 	int status; /* 0 if none came */
 	/* The body, with a NUL after it, unless write_body() took it. Never NULL after success. */
 	char *body;

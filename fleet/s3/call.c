@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "fleet/s3/refusal.h"
+#include "fleet/s3/s3.h"
 #include "fleet/s3/sign.h"
 
 /* A key that is renewed on disk is in use this much later. */
@@ -21,6 +22,7 @@ static struct {
 	uint64_t expires_ns; /* 0 until they have been loaded */
 	uint64_t outage_ends_ns;
 	struct error outage;
+	struct http_peer peer;
 } shared = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
 static _Atomic uint64_t requests, retries, sent_bytes, received_bytes, answers;
@@ -35,6 +37,23 @@ struct signed_request {
 	char token[sizeof("x-amz-security-token: ") + SESSION_TOKEN_MAX];
 	const char *headers[SIGNED_HEADERS_MAX + 2];
 };
+
+static void note_peer(const struct http_response *response)
+{
+	pthread_mutex_lock(&shared.lock);
+	shared.peer = response->peer;
+	pthread_mutex_unlock(&shared.lock);
+}
+
+struct http_peer s3_last_peer(void)
+{
+	struct http_peer peer;
+
+	pthread_mutex_lock(&shared.lock);
+	peer = shared.peer;
+	pthread_mutex_unlock(&shared.lock);
+	return peer;
+}
 
 /* A file may be unreadable while it is being renewed, so the old settings outlive a failure. */
 static int copy_settings(struct aws_settings *settings, struct error *err)
@@ -162,6 +181,7 @@ static int send_signed(struct s3_call *call, const struct aws_settings *settings
 		http.url = request.url;
 		http.headers = request.headers;
 		result = http_perform(&http, &call->response, err);
+		note_peer(&call->response);
 		requests++;
 		answers += call->response.status != 0;
 		sent_bytes += call->response.sent_bytes;

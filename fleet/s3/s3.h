@@ -14,6 +14,7 @@
 #include <sys/types.h>
 
 #include "base/error.h"
+#include "fleet/http/http.h"
 
 #define S3_SCHEME "s3://"
 enum { S3_KEY_MAX = 1024, S3_ETAG_MAX = 128 };
@@ -89,5 +90,7 @@ struct s3_traffic {
 };
 
 struct s3_traffic s3_traffic_read(void);
+/* Where the last request went. */
+struct http_peer s3_last_peer(void);
 
 #endif

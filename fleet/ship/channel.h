@@ -20,6 +20,7 @@ struct ship_channel {
 	uint64_t failures;
 	struct shipped_files rows; /* not sent yet */
 	bool has_dropped_rows;	   /* for the owner to clear */
+	bool has_met_own_uploads;
 };
 
 /* These return -1. */

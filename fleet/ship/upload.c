@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "fleet/s3/s3.h"
+#include "fleet/ship/own_uploads.h"
 
 enum { COMPANION_URL_MAX = LAYOUT_URL_MAX + 16 };
 
@@ -106,6 +107,7 @@ int upload_capture(struct ship_channel *channel, const struct examined_file *fil
 	    (!found && put_open_file(channel, url, file->fd, err)))
 		return -1;
 	ship_server_answered(channel->state, SERVER_STORE);
+	own_uploads_look_in(channel, file->path);
 	return 0;
 }
 

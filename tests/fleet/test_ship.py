@@ -377,3 +377,15 @@ def test_a_wrong_password_ends_it_and_a_missing_bucket_is_named(ship, rcap):
                           "s3://nowhere", using=[ship.database, ship.bucket], status=1).said
     assert "nowhere" in said and f"{MINUTES} files still to be shipped" in said
     assert ship.flow_packets() == 50
+
+
+def test_a_recording_of_uploads_gets_the_rule_that_ends_it(rcap, ship):
+    def said_of(name, port):
+        frame = frames.numbered(0, 60000, protocol=frames.TCP, dst="127.0.0.1", dport=port)
+        records = [pcapfile.Record(pcapfile.EPOCH_NS + i, frame, len(frame)) for i in range(40)]
+        recording = fleet_recordings.record(rcap, name, "output all\ncapture all: any", records)
+        return ship.once(recording.directory, name=name)
+
+    port = ship.bucket.server.port
+    assert "warning" not in said_of("other", port + 1)
+    assert f"`ignore: host 127.0.0.1 and tcp port {port}`" in said_of("own", port)
