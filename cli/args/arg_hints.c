@@ -60,7 +60,9 @@ static int refuse_word(const char *word, struct error *err)
 	if (refuse_command(word, err))
 		return -1;
 	if (!fnmatch("*.pcap*", word, 0) || !access(word, F_OK))
-		return fail(err, 0, "put -r before each file to read, and -w before one to write",
+		return fail(err, 0,
+			    "put -r before each file to read, or before their directory, and -w "
+			    "before one to write",
 			    "'%s' is a file, not part of a filter", word);
 	if (!fnmatch("[0-2][0-9]:[0-5][0-9]*", word, 0) && strlen(word) <= strlen("00:00:00Z"))
 		return fail(err, 0, "quote a date with its time: --from '2026-01-02 14:05'",

@@ -20,7 +20,7 @@
 #include "steer/filter/filter.h"
 
 static const char usage[] =
-	"Usage: rcap rdma (-r FILE|DIR... | -i IF) [--watch] [--json] [--html FILE] [FILTER]\n"
+	"Usage: rcap rdma (-r FILE|DIR | -i IF)... [--watch] [--json] [--html FILE] [FILTER]\n"
 	"Lists RoCE and iWARP connections, worst first. A live report comes at the end:\n"
 	"after Ctrl-C, --duration TIME or -c PACKETS. --watch redraws it every second.\n"
 	"Every flag is in: man rcap\n"
