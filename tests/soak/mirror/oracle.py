@@ -205,13 +205,11 @@ class Oracle:
         shares = Counter(target for _, target in self.stretch.found[FEED])
         if self.stretch.due is not None:
             return
-        for name in rules.TARGETS:
-            may_lose = FEED in self.stretch.troubled - self.stretch.given_up
-            if name == rules.TARGETS[0] and self.stretch.given_up:
-                continue
+        may_lose = FEED in self.stretch.troubled - self.stretch.given_up  # before it has readers
+        for name in rules.TARGETS[1:] if self.stretch.given_up else rules.TARGETS:
             if shares[name] != self.counts[name, "written"]:
                 yield f"{name} got {shares[name]}, and counts {self.counts[name, 'written']}"
-            if self.counts[name, "lost"] and not may_lose and not self.stretch.gaps:
+            if self.counts[name, "lost"] and not may_lose:
                 yield f"{name} lost {self.counts[name, 'lost']}, though it was read"
 
     # The flow records
