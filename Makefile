@@ -140,9 +140,9 @@ SEED = 1
 SOAK_SECONDS = 600
 soak:
 	@$(INSTALL_DEPS) build demo test
-	@$(SUBMAKE) all tools
+	@$(SUBMAKE) all tools clickhouse minio
 	@$(SUDO) env RCAP_BUILD=$(abspath $B) RCAP_SOAK_SEED=$(SEED) RCAP_SOAK_SECONDS=$(SOAK_SECONDS) \
-		$(PYTHON) -B -m pytest --quiet --numprocesses=2 -rfEsP --show-capture=stdout \
+		$(PYTHON) -B -m pytest --quiet --numprocesses=4 -rfEsP --show-capture=stdout \
 		--tb=short -o faulthandler_timeout=0 tests/soak
 
 tools: $(TEST_TOOLS) $(BENCH_PROGRAMS) $(FLEET_TRIALS)

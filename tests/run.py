@@ -184,7 +184,7 @@ SUITES = {
     # One process, so that one guest serves all the tests.
     "vm": lambda build: run_pytest(build, "tests/vm", workers=0),
     # One worker for each back end.
-    "soak": lambda build: run_pytest(build, "tests/soak", workers=2),
+    "soak": lambda build: run_pytest(build, "tests/soak", workers=3),
     "aarch64": run_aarch64,
     "clone": lambda build: run_pytest(build, CLONE, workers=0),
     "servers": lambda build: run_pytest(build, SERVERS, workers=0),

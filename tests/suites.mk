@@ -22,6 +22,7 @@ packaging.builds = rpms debs
 packaging.installs = rpm deb packaging
 vm.builds = rpms debs clickhouse minio
 vm.installs = rpm deb packaging
+soak.builds = clickhouse minio
 aarch64.builds = aarch64
 aarch64.installs = aarch64
 clone.installs = packaging
