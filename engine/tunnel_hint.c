@@ -36,7 +36,7 @@ struct router *tunnel_hint_start(struct tunnel_hint *hint, const struct daemon_c
 	struct error ignored;
 
 	hint->is_wanted = !config->rules_path && !filter_text_is_empty(config->filter) &&
-			  !strstr(config->filter, "inner") && !strstr(config->filter, "tunnel");
+			  !filter_text_tests_tunnels(config->filter);
 	if (!hint->is_wanted)
 		return router;
 	for (unsigned i = 0; i < SOURCES_MAX; i++)

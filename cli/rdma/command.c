@@ -18,6 +18,7 @@
 #include "cli/term/console.h"
 #include "engine/process/report_file.h"
 #include "steer/filter/filter.h"
+#include "steer/filter/lexer.h"
 
 static const char usage[] =
 	"Usage: rcap rdma (-r FILE|DIR | -i IF)... [--watch] [--json] [--html FILE] [FILTER]\n"
@@ -109,6 +110,15 @@ static bool headers_suffice(const struct options *options)
 	return true;
 }
 
+/* The keyword, and not a host's name. */
+static bool filter_says_inner(const char *filter)
+{
+	for (struct token token = token_at(filter); token.length; token = token_next(token))
+		if (TOKEN_SPELLS(token, "inner") && token_is(token_next(token), "("))
+			return true;
+	return false;
+}
+
 /*
  * The filter is for the packet inside a mirror's tunnel, unless it looks in there by itself. The
  * analysis opens what is left, but only `decap` puts fragments together.
@@ -117,7 +127,7 @@ static void open_tunnels(struct options *options, struct mirror_gaps *gaps)
 {
 	struct daemon_config *capture = &options->capture;
 
-	if (!capture->decap.kinds && !strstr(capture->filter, "inner"))
+	if (!capture->decap.kinds && !filter_says_inner(capture->filter))
 		capture->decap = tunnel_set_all;
 	/* What an index lets a search skip would pass for gaps. */
 	if (!options->files.count || filter_text_is_empty(capture->filter))
