@@ -142,6 +142,7 @@ static int list_captures(struct shipped_captures *list, const struct flow_packet
 /* A minute of a fast link takes long to fetch, and the user may rather ask otherwise. */
 static void announce_long_read(const struct searched_recorder *recorder, const char *filter)
 {
+	const char *why = recorder->need_for_packets ?: "flow files may not tell all";
 	char text[QUANTITY_TEXT_MAX];
 	uint64_t bytes = 0;
 
@@ -151,9 +152,10 @@ static void announce_long_read(const struct searched_recorder *recorder, const c
 	}
 	if (bytes < LONG_READ_BYTES || !filter_text_is_empty(filter))
 		return;
-	console_say("%s: reading up to %sB of captures: %s", recorder->name, format_quantity((double)bytes, text),
-		    recorder->only_to_divide ? "the window cuts records, which times at whole minutes do not"
-					     : recorder->need_for_packets ?: "flow files may not tell all");
+	if (recorder->only_to_divide)
+		why = "the window cuts records, which times at whole minutes do not";
+	console_say("%s: reading up to %sB of captures: %s", recorder->name,
+		    format_quantity((double)bytes, text), why);
 }
 
 static int read_captures(struct flow_packets *packets, struct searched_recorder *recorder,

@@ -21,7 +21,7 @@ struct ship_reporter {
 	uint64_t instance, sent_ns, rival_ns;
 };
 
-/* The body of its thread. It returns after a last report, at a stop or once the followers have ended. */
+/* The body of its thread. It sends a last report at a stop, or once the followers have ended. */
 void reporter_run(void *argument);
 
 #endif
