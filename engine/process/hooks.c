@@ -50,13 +50,24 @@ static _Noreturn void become_launcher(int fd, const cpu_set_t *cpus)
 	unsetenv("WATCHDOG_USEC");
 	unsetenv("WATCHDOG_PID");
 	prctl(PR_SET_NAME, "rcap-hooks", 0, 0, 0);
+	if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || privilege_keep(KEEP_NOTHING, &err) ||
+	    write(fd, "", 1) != 1)
+		_exit(1);
+	/* Only now, since the capture waits for that byte. */
 	setpriority(PRIO_PROCESS, 0, LOWEST_PRIORITY);
 	if (cpus)
 		sched_setaffinity(0, sizeof(*cpus), cpus);
-	if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || privilege_keep(KEEP_NOTHING, &err))
-		_exit(1);
 	launcher_run(fd);
 	_exit(0);
+}
+
+/* Returns once the launcher has dropped its capabilities. False if it died instead. */
+static bool await_launcher(int fd)
+{
+	char byte;
+
+	errno = ECHILD;
+	return TEMP_FAILURE_RETRY(read(fd, &byte, 1)) == 1;
 }
 
 struct hooks *hooks_start(const cpu_set_t *cpus, const struct notifier *notifier, struct error *err)
@@ -78,12 +89,12 @@ struct hooks *hooks_start(const cpu_set_t *cpus, const struct notifier *notifier
 		close(fds[0]);
 		become_launcher(fds[1], cpus);
 	}
-	if (hooks->launcher < 0) {
+	close(fds[1]);
+	if (hooks->launcher < 0 || !await_launcher(hooks->fd)) {
 		fail(err, errno, NULL, "cannot prepare to run programs");
 		hooks_free(hooks);
-		hooks = NULL;
+		return NULL;
 	}
-	close(fds[1]);
 	return hooks;
 }
 
