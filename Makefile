@@ -95,6 +95,7 @@ $(filter $B/tests/unit/fleet/%,$(UNIT_TESTS)) $(FLEET_TRIALS): $B/libfleet.a
 $(TEST_TOOLS): $B/%: $B/obj/%.o $(call objects,tests/tools/support)
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ -lpcap -lmlx5 -libverbs
+$B/tests/tools/allreduce: $(call objects,tests/tools/ring)
 
 $(BENCH_PROGRAMS): $B/%: $B/obj/%/main.o \
 	$(filter-out %/main.o,$(call objects,tests/bench tests/tools/support)) $B/librcap.a
