@@ -29,8 +29,7 @@ static const char *url_of(const struct flow_packets *packets, const struct store
 
 static const char *first_url(const struct flow_packets *packets, const struct catalog *catalog)
 {
-	FOR_EACH_WANTED_CAPTURE(catalog)
-	{
+	FOR_EACH_WANTED_CAPTURE(catalog) {
 		if (url_of(packets, capture))
 			return url_of(packets, capture);
 	}
@@ -106,8 +105,7 @@ static void tell_unreached(struct flow_packets *packets, const struct searched_r
 	uint64_t since_ns = TIME_NEVER;
 	char text[TIMESTAMP_TEXT_MAX];
 
-	FOR_EACH_WANTED_CAPTURE(&search->catalog)
-	{
+	FOR_EACH_WANTED_CAPTURE(&search->catalog) {
 		if (url_of(packets, capture) && !packets->lacks_credentials)
 			continue;
 		cause = url_of(packets, capture) ? "its captures cannot be reached"
@@ -129,8 +127,7 @@ static void tell_unreached(struct flow_packets *packets, const struct searched_r
 static int list_captures(struct shipped_captures *list, const struct flow_packets *packets,
 			 const struct catalog *catalog, struct error *err)
 {
-	FOR_EACH_WANTED_CAPTURE(catalog)
-	{
+	FOR_EACH_WANTED_CAPTURE(catalog) {
 		if (url_of(packets, capture) &&
 		    shipped_captures_add_file(list, fleet_search_file(packets->fleet, capture),
 					      err))
@@ -146,8 +143,7 @@ static void announce_long_read(const struct searched_recorder *recorder, const c
 	char text[QUANTITY_TEXT_MAX];
 	uint64_t bytes = 0;
 
-	FOR_EACH_WANTED_CAPTURE(&recorder->search.catalog)
-	{
+	FOR_EACH_WANTED_CAPTURE(&recorder->search.catalog) {
 		bytes += capture->bytes;
 	}
 	if (bytes < LONG_READ_BYTES || !filter_text_is_empty(filter))

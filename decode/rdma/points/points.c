@@ -126,13 +126,13 @@ static void survey_leave(struct points *points, struct window_copy *first)
 	if (!first->is_first || first->is_repeated || first->at.identity.role == ROLE_CNP)
 		return;
 	FOR_EACH_COPY(copy, points->window, first)
-	if (copy->track->station < base->track->station)
-		base = copy;
+		if (copy->track->station < base->track->station)
+			base = copy;
 	FOR_EACH_COPY(copy, points->window, first)
-	if (copy->track != base->track && !copy->is_echo)
-		track_note_lag(copy->track, base->track->station,
-			       (int64_t)(copy->at.packet.time_ns - base->at.packet.time_ns),
-			       first->at.packet.time_ns);
+		if (copy->track != base->track && !copy->is_echo)
+			track_note_lag(copy->track, base->track->station,
+				       (int64_t)(copy->at.packet.time_ns - base->at.packet.time_ns),
+				       first->at.packet.time_ns);
 }
 
 /* The second pass. */
@@ -198,8 +198,7 @@ static void settle_sending(struct points *points, struct window_copy *first)
 	struct track *best = first->track, *furthest = best;
 	bool is_shared = false, is_congested = false, passes;
 
-	FOR_EACH_COPY(copy, points->window, first)
-	{
+	FOR_EACH_COPY(copy, points->window, first) {
 		is_shared |= copy->track != first->track;
 		is_congested |= copy->at.identity.is_congested;
 		copy->track->seen = first->position;
@@ -210,15 +209,14 @@ static void settle_sending(struct points *points, struct window_copy *first)
 	repeats_note_lags(points->window, first);
 	loss_judge_packet(points->judge, &first->at, first->position, furthest);
 	passes = fills_in(points, best, furthest, first->at.identity.role);
-	FOR_EACH_COPY(copy, points->window, first)
-	{
+	FOR_EACH_COPY(copy, points->window, first) {
 		copy->fate = passes && copy->track == best ? FATE_TO_PASS : FATE_DONE;
 		copy->at.identity.is_congested = is_congested;
 		points->rdma->totals.duplicates += copy->fate == FATE_DONE;
 		points->comparison.points[copy->at.point].shared += is_shared;
 	}
 	FOR_EACH_COPY(copy, points->window, first)
-	copy->track->has_shared |= is_shared;
+		copy->track->has_shared |= is_shared;
 }
 
 static void settle(struct points *points, struct window_copy *first)
@@ -244,8 +242,8 @@ static bool has_copy_at(struct copy_window *window, struct window_copy *first,
 			const struct track *track)
 {
 	FOR_EACH_COPY(copy, window, first)
-	if (copy->track == track)
-		return true;
+		if (copy->track == track)
+			return true;
 	return false;
 }
 
@@ -267,8 +265,8 @@ static void pass_on_earlier(struct points *points, const struct window_copy *pas
 		if (earlier->is_first && earlier->fate == FATE_OPEN)
 			settle(points, earlier);
 		FOR_EACH_COPY(copy, points->window, earlier)
-		if (copy->fate == FATE_TO_PASS && copy->track != passing->track)
-			pass_on(points, copy, passing->at.packet.time_ns);
+			if (copy->fate == FATE_TO_PASS && copy->track != passing->track)
+				pass_on(points, copy, passing->at.packet.time_ns);
 	}
 }
 
@@ -290,8 +288,8 @@ static void judge_leave(struct points *points, struct window_copy *leaving)
 	if (leaving->fate == FATE_DONE)
 		return;
 	FOR_EACH_COPY(copy, points->window, leaving)
-	if (track_is_preferred(track, copy->track))
-		pass_on_earlier(points, leaving, copy);
+		if (track_is_preferred(track, copy->track))
+			pass_on_earlier(points, leaving, copy);
 	if (leaving->fate == FATE_OPEN)
 		settle(points, leaving);
 	if (leaving->fate == FATE_TO_PASS)

@@ -36,8 +36,7 @@ static bool gather_list(struct equal_copies *equal, struct copy_window *window,
 {
 	unsigned count = equal->count;
 
-	FOR_EACH_COPY(copy, window, first)
-	{
+	FOR_EACH_COPY(copy, window, first) {
 		if (count == EQUAL_COPIES_MAX)
 			return false;
 		equal->items[count++] = copy;
@@ -122,6 +121,6 @@ void repeats_note_lags(struct copy_window *window, struct window_copy *first)
 	if (first->at.identity.role == ROLE_CNP)
 		return;
 	FOR_EACH_COPY(copy, window, first)
-	if (!copy->is_echo)
-		copy->track->lag_ns = copy->at.packet.time_ns - time_ns;
+		if (!copy->is_echo)
+			copy->track->lag_ns = copy->at.packet.time_ns - time_ns;
 }

@@ -75,8 +75,7 @@ static bool join_copies(struct copy_window *window, struct window_copy *first,
 {
 	struct window_copy *last = first;
 
-	FOR_EACH_COPY(copy, window, first)
-	{
+	FOR_EACH_COPY(copy, window, first) {
 		last = copy;
 		if (copy->track != added->track || copy->is_echo)
 			continue;
