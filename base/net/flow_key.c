@@ -17,7 +17,7 @@
 #define DATAGRAM_NS (5 * NS_PER_S)
 
 enum { TRANSPORT_AT = offsetof(struct flow_key, ports) }; /* one word, with protocol and version */
-enum { DATAGRAMS = 4096, TCP_FLAGS_OFFSET = 13 };
+enum { DATAGRAM_SETS = 1024, DATAGRAM_WAYS = 4, TCP_FLAGS_OFFSET = 13 };
 
 /* What a first fragment leaves for the later ones. */
 struct known_datagram {
@@ -32,7 +32,7 @@ struct flow_reader {
 	uint64_t seeds[8];
 	uint64_t tunnel_ports[(UINT16_MAX + 1) / 64]; /* a bit for each */
 	uint32_t last_datagram;
-	struct known_datagram datagrams[DATAGRAMS];
+	struct known_datagram datagrams[DATAGRAM_SETS][DATAGRAM_WAYS];
 };
 
 struct batch_flows *batch_flows_new(void)
@@ -168,21 +168,37 @@ static uint64_t hash_ends(const struct flow_key *key)
 	return hash_bytes(key->segment, (const uint8_t *)key, TRANSPORT_AT);
 }
 
+/* How many datagrams have begun since. A free entry is older than any. */
+static uint32_t datagram_age(const struct flow_reader *reader,
+			     const struct known_datagram *datagram)
+{
+	return datagram->hash ? reader->last_datagram - datagram->flow.datagram : UINT32_MAX;
+}
+
 /*
- * The place of a datagram depends on no seed, so that results do not. One sender's IDs run through
- * all the places.
+ * Returns the datagram's entry, or else the one that it would replace. Its set depends on no seed,
+ * so that results do not, and one sender's IDs run through all the sets. A set has several ways,
+ * because two senders whose IDs rise in step meet in every datagram if they meet in one.
  */
 static struct known_datagram *find_datagram(struct flow_reader *reader,
 					    const struct headers *headers, uint64_t segment,
 					    uint64_t *hash)
 {
+	struct known_datagram *set, *oldest;
 	struct flow_key key;
 
 	set_ends(&key, headers, segment);
 	set_transport(&key, headers->fragment_id, headers->ip_version == 4 ? headers->protocol : 0,
 		      headers->ip_version);
 	*hash = hash_key(reader, &key, headers->ip_version == 6) | 1;
-	return &reader->datagrams[(hash_ends(&key) + headers->fragment_id) % DATAGRAMS];
+	oldest = set = reader->datagrams[(hash_ends(&key) + headers->fragment_id) % DATAGRAM_SETS];
+	for (struct known_datagram *way = set; way < set + DATAGRAM_WAYS; way++) {
+		if (way->hash == *hash)
+			return way;
+		if (datagram_age(reader, way) > datagram_age(reader, oldest))
+			oldest = way;
+	}
+	return oldest;
 }
 
 /* `flow` is NULL if it is not known. */
@@ -192,9 +208,11 @@ static void begin_datagram(struct flow_reader *reader, struct packet_flow *flow,
 	uint64_t hash;
 	struct known_datagram *datagram = find_datagram(reader, headers, segment, &hash);
 
-	datagram->hash = 0;
-	if (!flow)
+	if (!flow) {
+		if (datagram->hash == hash)
+			datagram->hash = 0;
 		return;
+	}
 	while (!flow->datagram)
 		flow->datagram = ++reader->last_datagram;
 	*datagram =

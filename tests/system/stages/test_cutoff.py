@@ -100,6 +100,13 @@ def test_fragments_and_whole_packets_count_together(cut, version):
     assert cut(first + frames.stream(3, version=version)).frames == first
 
 
+def test_the_datagrams_of_many_senders_are_followed_at_once(cut):
+    senders = [f"198.51.100.{n}" for n in range(1, 251)]
+    start = [frames.numbered(0, 1000, src=src) for src in senders]
+    datagrams = [frames.fragments(1, src=src) for src in senders]
+    assert cut(start + [piece for pieces in zip(*datagrams) for piece in pieces]).frames == start
+
+
 def test_a_fragment_ahead_of_its_first_is_kept_though_its_id_was_cut_off_before(cut):
     start = frames.stream(2, 500)
     reused = frames.fragments(9, sport=1)[::-1]
