@@ -114,8 +114,13 @@ def packets(directory, count):
     return ["-r", "in", "-w", "/dev/null", "--count", "udp"], f"{count} packet"
 
 
-def indexed_flows(directory, count):
+def write_flows(directory, count):
+    """A packet each, a microsecond apart."""
     write_capture(directory / "in", (record(datagram(n), n) for n in range(count)))
+
+
+def indexed_flows(directory, count):
+    write_flows(directory, count)
     return ["index", "--force", "in"], "indexed 1 file"
 
 
@@ -124,6 +129,57 @@ def connections(directory, count):
         record(rdma.build_frame(0, opcode, n, bytes(4)).replace(rdma.HOSTS[0], address(n + 1)), n)
         for n in range(count) for opcode in (rdma.WRITE_LAST, rdma.ACK)))
     return ["rdma", "-r", "in", "--json"], f'"connections": {count},'
+
+
+def read_flows(*flags):
+    def case(directory, count):
+        write_flows(directory, count)
+        return ["-r", "in", *flags, "-w", "/dev/null", "--count"], f"{count} packet"
+
+    return case
+
+
+def metered_flows(directory, count):
+    return split(directory, "output o flows\ncapture o: udp\n", count), f'"written": {count},'
+
+
+def listed_flows(directory, count):
+    write_flows(directory, count)
+    return ["flows", "-r", "in", "--top", 1], f"{count} packets"
+
+
+def firings(directory, count):
+    """Each has a window and a file of its own."""
+    write_capture(directory / "in", (record(datagram(n), n * 10**6) for n in range(count)))
+    (directory / "rules").write_text(
+        "output o before 1ms memory 4MiB\ncapture o: udp\ntrigger o: udp\n")
+    return ["run", "rules", "-r", "in", "--directory", "out", "--stats", "-"], f'"written":{count},'
+
+
+def first_fragments(*arguments):
+    """Of VXLAN packets, whose other fragments never come."""
+    def case(directory, count):
+        rest = struct.pack("!4H2I", 9, 4789, 2000, 0, 1 << 27, 0) + datagram(0)[:48]
+        head = bytes(12) + struct.pack("!HBBHIBBH", 0x0800, 0x45, 0, 84, 0x2000, 64, 17, 0)
+        write_capture(directory / "in",
+                      (record(head + address(n) + bytes(4) + rest, n) for n in range(count)))
+        return ["-r", "in", "-w", "/dev/null", "--count", *arguments], f"{count} packet"
+
+    return case
+
+
+def gaps(directory, count):
+    """Every other PSN of one QP is missing."""
+    write_capture(directory / "in", (record(rdma.build_frame(0, rdma.WRITE_LAST, 2 * n, b""), n)
+                                     for n in range(count)))
+    return ["rdma", "-r", "in", "--json"], f'"packets": {count},'
+
+
+def compared_connections(directory, count):
+    """A second point has every packet too."""
+    arguments, proof = connections(directory, count)
+    shutil.copy(directory / "in", directory / "far")
+    return [*arguments, "-r", "far"], proof
 
 
 def run_once(bench, directory, arguments, proof):
@@ -187,6 +243,13 @@ CASES = {
     "files that overlap": (overlapping_files, 300), "inputs and ring files": (ring, 300),
     "files written": (rotation, 1000), "packets": (packets, 400_000),
     "flows to index": (indexed_flows, 50_000), "RDMA connections": (connections, 3000),
+    "RDMA connections at two points": (compared_connections, 3000),
+    "gaps in a QP's PSNs": (gaps, 16_000),
+    "packets in dedup's window": (read_flows("--dedup", "10s"), 50_000),
+    "flows to cut off": (read_flows("--cutoff", "1KiB"), 50_000),
+    "flows to meter": (metered_flows, 50_000), "flows to list": (listed_flows, 50_000),
+    "datagrams to put together": (first_fragments("--decap", "vxlan"), 8000),
+    "datagrams to follow": (first_fragments("port 9"), 16_000), "firings": (firings, 100),
 }
 RELOADS = {"rules to reload": (reloading, 1000), "retained files": (retention, 500)}
 

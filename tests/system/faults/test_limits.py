@@ -3,11 +3,14 @@
 Input of that size works and the next size is refused, both under a cap on memory.
 """
 
+import base64
+import json
 import re
 import resource
 import socket
 import struct
 import subprocess
+from array import array
 from typing import Callable, NamedTuple
 
 import pytest
@@ -16,6 +19,7 @@ import env
 import frames
 import pcapfile
 import rdmaframes
+import tunnels
 from daemons import Daemon
 from pcapngfile import Blocks
 
@@ -132,6 +136,10 @@ def each(flag, values):
     return [word for value in values for word in (flag, value)]
 
 
+def flow_id(number):
+    return "1:" + base64.b64encode(number.to_bytes(20, "big")).decode()
+
+
 REFUSED = [
     Limit("Interfaces", lambda n: [*each("-i", (f"e{i}" for i in range(n))), "--queues", 1,
                                    *BRIEFLY], "more than {} interfaces", live=True),
@@ -156,6 +164,8 @@ REFUSED = [
           lambda n: [*READ, "--decap", ",".join(f"vxlan:{1 + i}" for i in range(n))],
           "at most {} ports"),
     Limit("The cut-off", lambda n: [*READ, "--cutoff", n], "at most 4GB"),
+    Limit("IDs of --flow", lambda n: [*READ, *each("--flow", map(flow_id, range(n)))],
+          "more than {} flow IDs"),
     Limit("Bytes in a line of -V",
           lambda n: ["-V", write("list", "." + "small.pcap".rjust(n - 1, "/")), "--count"],
           "list:1: the line is longer than {} bytes"),
@@ -217,9 +227,7 @@ REFUSED = [
 # The folder in which each is defined, and its name.
 CONSTANTS = {
     "Tunnels inside each other": ("base/net", "TUNNEL_DEPTH_MAX"),
-    "Datagrams being put together": ("engine/stage", "REASSEMBLY_DATAGRAMS"),
     "Flows that a cut-off follows": ("tests/unit/engine", "MILLION"),  # test_cutoff.c offers them
-    "IDs of --flow": ("base/flow", "FLOW_IDS_MAX"),
     "Terms that are optimized": ("steer/filter", "OPTIMIZED_TERMS_MAX"),
     "Headers that protochain follows": ("steer/filter", "LOOP_TURNS_MAX"),
     "Hooks running": ("engine/process", "RUNNING_MAX"),
@@ -235,15 +243,14 @@ CONSTANTS = {
     "RDMA hosts": ("decode/rdma", "RDMA_HOSTS_MAX"),
     "RDMA paths, each one way": ("decode/rdma", "RDMA_PATHS_MAX"),
     "RDMA paths by DSCP and PCP": ("decode/rdma", "MARKINGS_MAX"),
-    "RDMA findings of a kind": ("decode/rdma", "FINDINGS_PER_KIND"),
     "Senders of pause frames": ("decode/rdma", "PAUSERS_MAX"),
     "RDMA recordings compared": ("capture/file", "RECORDINGS_MAX"),
-    "RDMA directions at all points": ("decode/rdma/points", "TRACKS_MAX"),
-    "RDMA host pairs at all points": ("decode/rdma/points", "STATIONS_MAX"),
     "Open gaps in an RDMA direction": ("decode/rdma", "HOLES_PER_SEQUENCE"),
-    "QPs that answer READs": ("decode/rdma", "READ_RESPONDERS_MAX"),
 }
 CLIENTS, CONNECTIONS = "Clients of the control socket", "RDMA connections"
+DATAGRAMS, FINDINGS = "Datagrams being put together", "RDMA findings of a kind"
+DIRECTIONS, HOST_PAIRS = "RDMA directions at all points", "RDMA host pairs at all points"
+RESPONDERS = "QPs that answer READs"
 
 
 def capped(mib):
@@ -252,7 +259,8 @@ def capped(mib):
 
 
 def test_every_row_stands_once_and_is_tested():
-    tested = {limit.what for limit in REFUSED} | {*CONSTANTS, CLIENTS, CONNECTIONS}
+    tested = {limit.what for limit in REFUSED} | {
+        *CONSTANTS, CLIENTS, CONNECTIONS, DATAGRAMS, FINDINGS, DIRECTIONS, HOST_PAIRS, RESPONDERS}
     assert sorted(what for what, _ in ROWS) == sorted(tested)
 
 
@@ -339,3 +347,100 @@ def test_connections_past_the_limit_are_counted(rcap, workdir):
     with open(workdir / "report", "w") as report:
         rcap.spawn("rdma", "-r", "in", prefix=capped(1024), stdout=report).wait()
     assert re.search(rf"\b7 packets.*\b{SAID[CONNECTIONS]}\b", (workdir / "report").read_text())
+
+
+SOURCE_AT, QP_AT = 26, 46  # of four bytes in an untagged IPv4 frame
+
+
+def counting(frame, at, numbers):
+    """pcap records of one time, each with its number in the frame. Fast enough for millions."""
+    record = struct.pack("<4I", 1_700_000_000, 0, len(frame), len(frame)) + frame
+    records, words = bytearray(record * len(numbers)), array("I", numbers).tobytes()
+    for byte, place in enumerate(struct.pack("=I", 0x00010203)):
+        records[16 + at + place::len(record)] = words[byte::4]
+    return records
+
+
+def write_records(path, *records):
+    with pcapfile.write(path, []).open("ab") as file:
+        file.writelines(records)
+    return path
+
+
+def json_of(rcap, workdir, cap_mib, *args):
+    with open(workdir / "out.json", "w") as out:
+        rcap.spawn(*args, prefix=capped(cap_mib), stdout=out).wait()
+    return (workdir / "out.json").read_text()
+
+
+def figure_in(text, key):
+    """The report of a full table is too long to parse quickly."""
+    [figure] = re.findall(rf'"{key}": (\d+)', text)
+    return int(figure)
+
+
+@pytest.mark.parametrize("excess", [0, 1])
+def test_one_datagram_too_many_costs_only_the_oldest(rcap, workdir, excess):
+    inner = [frames.numbered(n, 100) for n in range(FIGURES[DATAGRAMS] + excess)]
+    firsts, lasts = zip(*(tunnels.fragments(tunnels.vxlan(frame), n, 96)
+                          for n, frame in enumerate(inner)))
+    source = pcapfile.write(workdir / "in", [*firsts, *reversed(lasts)])
+    result = rcap.read(source, "--decap", "vxlan", prefix=capped(CAP_MIB))
+    assert result.frames == [*firsts[:excess], *reversed(inner[excess:]), *lasts[:excess]]
+    assert result.stats["reassembly_full"] == result.stats["unassembled"] == excess
+
+
+@pytest.mark.slow
+def test_full_tables_of_dedup_and_the_cutoff_lose_no_packet(rcap, workdir):
+    """There are more flows in one instant than either table has places. The first come again."""
+    count, again = 4_300_000, 1000
+    frame = frames.ip_frame(4, frames.UDP, frames.transport(frames.UDP, 9, 9, b""))[:42]
+    source = write_records(workdir / "in", counting(frame, SOURCE_AT, range(count)),
+                           counting(frame, SOURCE_AT, range(again)))
+
+    def read(*flags):
+        stats = json.loads(json_of(rcap, workdir, 2 * CAP_MIB, "-r", source, "-w", "/dev/null",
+                                   "--stats", "-", *flags))
+        [output] = stats["outputs"].values()
+        assert output["written"] == count
+        return stats, output
+
+    stats, _ = read("--dedup", "10s")
+    assert stats["duplicates"] == again and 0 < stats["dedup_full"] < count / 10
+    _, output = read("--cutoff", 1)
+    assert output["cut_off"] == again
+    assert 0 < output["cutoff_untracked"] < count - 2 * FIGURES["Flows that a cut-off follows"]
+    source.unlink()
+
+
+def test_flows_that_outgrow_the_memory_are_refused_with_a_remedy(rcap, workdir):
+    source = write_records(workdir / "in", counting(FRAME, SOURCE_AT, range(1_100_000)))
+    stderr = rcap.spawn("flows", "-r", source, prefix=capped(CAP_MIB),
+                        stdout=subprocess.DEVNULL).wait(1)
+    assert "cannot hold the flows" in stderr and "--by" in stderr
+    source.unlink()
+
+
+def test_responders_past_the_limit_are_counted(rcap, workdir):
+    [response] = rdmaframes.responses(0, 1, mtu=0)
+    source = write_records(workdir / "in",
+                           counting(response, QP_AT, range(2, 2 + FIGURES[RESPONDERS] + 3)))
+    report = json_of(rcap, workdir, 1024, "rdma", "-r", source, "--json")
+    assert figure_in(report, "responses_unchecked") == 3
+
+
+def test_findings_past_the_limit_are_counted(rcap, workdir):
+    hosts = range(1, 1 + FIGURES[FINDINGS] + 3)
+    source = write_records(workdir / "in", counting(
+        rdmaframes.ack(0, rdmaframes.ACCESS_ERROR), SOURCE_AT, hosts))
+    report = json.loads(json_of(rcap, workdir, 1024, "rdma", "-r", source, "--json"))
+    assert (len(report["findings"]), report["past_limits"]["findings"]) == (FIGURES[FINDINGS], 3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("what, at", [(DIRECTIONS, QP_AT), (HOST_PAIRS, SOURCE_AT)])
+def test_what_points_have_past_the_limit_is_counted(rcap, workdir, what, at):
+    records = counting(rdmaframes.send(0, size=0), at, range(2, 2 + FIGURES[what] // 2 + 3))
+    points = each("-r", (write_records(workdir / name, records) for name in "ab"))
+    report = json_of(rcap, workdir, 1536, "rdma", *points, "--json")
+    assert figure_in(report, "not_compared") == 2 * 3
