@@ -150,6 +150,14 @@ def drop_flow_file(directory):
         path.unlink()
 
 
+def drop_last_flow_files(directory):
+    """What is left was closed no earlier than the capture, so only its span tells."""
+    paths = sorted(directory.glob("conns/*"))
+    paths[0].touch()
+    for path in paths[2:]:
+        path.unlink()
+
+
 def claim_a_loss(directory):
     flows, sidecar = sorted(directory.glob("conns/*"))[2:4]
     flows.write_text("".join(line for line in flows.read_text().splitlines(True)
@@ -160,7 +168,9 @@ def claim_a_loss(directory):
 
 @pytest.mark.parametrize("rules, change", [
     (WITH_FLOWS.replace("conns: any", f"conns: not host {SOUGHT}"), lambda directory: None),
-    (WITH_FLOWS, drop_flow_file), (WITH_FLOWS, claim_a_loss)], ids=["rule", "unshipped", "lossy"])
+    (WITH_FLOWS, drop_flow_file), (WITH_FLOWS, claim_a_loss),
+    (WITH_FLOWS.replace("all rotate 1m", "all rotate 1h"), drop_last_flow_files)],
+    ids=["rule", "unshipped", "lossy", "longer"])
 def test_the_index_decides_where_records_are_lacking(rcap, site_of, rules, change):
     site = site_of(fleet_recordings.record(rcap, "one", rules, timed(
         *background(3), (70, [frames.numbered(1, src=SOUGHT)]))), change=change)

@@ -341,6 +341,17 @@ def test_only_a_stated_keep_prunes_and_only_its_own(ship, rcap):
                                    [path.name for path in with_companions(captures(new))])
 
 
+def test_a_capture_is_kept_while_its_last_packet_is(ship, workdir):
+    (directory := workdir / "series").mkdir()
+    now_s, frame = int(directory.stat().st_mtime), frames.numbered(0)
+    pcapfile.write(directory / "long.pcap", [
+        pcapfile.Record((now_s - days * 86400) * 10**9, frame, len(frame)) for days in (3, 1)])
+    ship.once(directory)
+    ship.once(directory, "--keep", "2d")
+    assert list(map(ship.bucket.get, ship.bucket.keys())) == [
+        (directory / "long.pcap").read_bytes()]
+
+
 def test_two_shippers_of_one_name_count_nothing_twice(ship, rcap):
     directory = record(rcap)
     for run in [ship.spawn(directory, "--once", name="twin") for _ in range(2)]:

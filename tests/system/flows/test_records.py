@@ -17,7 +17,7 @@ from archives import stamped
 from frames import FAR_IP, NEAR_IP, TCP, UDP
 
 RULES = "output o flows\ncapture o: any"
-SYN, ACK = 2, 16
+SYN, PSH, ACK = 2, 8, 16
 
 
 @pytest.fixture
@@ -37,15 +37,16 @@ def pick(found, *keys):
 
 def test_a_record_has_both_directions_from_the_end_that_began(meter):
     ask = frames.ip_frame(4, TCP, frames.transport(TCP, 3344, 1122, b"", SYN), "5.6.7.8", "1.2.3.4")
-    answer = frames.ip_frame(4, TCP, frames.transport(TCP, 1122, 3344, b"", ACK), "1.2.3.4",
-                             "5.6.7.8")
+    pushed, answer = (frames.ip_frame(4, TCP, frames.transport(TCP, 1122, 3344, b"", flags),
+                                      "1.2.3.4", "5.6.7.8") for flags in (PSH | ACK, ACK))
     start = pcapfile.EPOCH_NS
-    assert meter([pcapfile.Record(start, ask, 60), pcapfile.Record(start + 1, answer, 1500),
+    assert meter([pcapfile.Record(start, ask, 60), pcapfile.Record(start + 1, pushed, 1500),
                   pcapfile.Record(start + 2, answer, 9000)]) == [{
                       "version": 1, "first_ns": start, "last_ns": start + 2, "protocol": 6,
                       "src": "5.6.7.8", "src_port": 3344, "dst": "1.2.3.4", "dst_port": 1122,
                       "packets": 1, "bytes": 60, "reverse_packets": 2, "reverse_bytes": 10500,
-                      "tcp_flags": SYN | ACK, "community_id": "1:wCb3OG7yAFWelaUydu0D+125CLM=",
+                      "tcp_flags": SYN | PSH | ACK,
+                      "community_id": "1:wCb3OG7yAFWelaUydu0D+125CLM=",
                       "ethertype": 0x800, "vlans": [], "tunnel_ids": []}]
 
 

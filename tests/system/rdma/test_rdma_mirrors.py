@@ -167,6 +167,18 @@ def test_a_resend_by_another_route_is_no_copy(totals_of):
     assert counts(totals_of(resent)) == counts(totals_of(one_loss()))
 
 
+def test_a_resend_after_a_nak_is_no_copy_though_other_hosts_copies_come_as_late(totals_of):
+    """The fabric drops the packet after the capture point, so the capture has it twice."""
+    qp = Qp(hosts=(A, C))
+    sent = qp.write()
+    nak = qp.packet(17, qp.psn - 3, qp.aeth(fabrics.NAK), back=True)
+    first = Qp().clean(20)
+    originals = records([*first, 200 * US, *sent, TRIP, nak, TRIP, *sent[1:], TRIP, qp.ack()])
+    copied = len(records(first))
+    totals = totals_of(with_copies(originals[:copied], (45_500, same)) + originals[copied:])
+    assert (totals["duplicates"], totals["retransmits"]) == (copied, 3)
+
+
 def test_a_resend_whose_nak_is_not_in_the_capture_is_no_copy(totals_of):
     qp = Qp()
     tape = [item for _ in range(5) for item in qp.lossy()]

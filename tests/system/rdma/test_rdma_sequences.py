@@ -57,6 +57,14 @@ def test_a_late_start_makes_no_false_pair(report, port, missed):
     assert pairs(found) == ([] if port else [qp.pair for qp in qps])
 
 
+def test_the_port_pairs_qps_of_any_number_beside_a_rival(report):
+    """Only large numbers reach the bits that Linux folds into the port."""
+    qps = [Qp(n, psn=4000) for n in (0x1000, 0x23456, 0xABCDEF)]
+    rivals = [Qp(n, port=qp.port, psn=4000) for n, qp in enumerate(qps)]
+    tape = [frame for qp in qps + rivals for frame in qp.write()] + [TRIP]
+    assert pairs(report(tape + [qp.ack() for qp in qps])) == [qp.pair for qp in qps]
+
+
 def test_qps_on_one_port_are_paired_once_their_psns_part(report):
     qps = group(8, port=ONE_PORT)
     tape = in_step(qps, 3, fifo=False)

@@ -94,6 +94,11 @@ def test_fragments_inside_fragments(rcap, workdir):
     assert decap(rcap, workdir, sent).frames == [BIG, *tenant]
 
 
+def test_two_tenants_with_one_address_and_id_are_joined_apart(rcap, workdir):
+    sent = [vxlan(A, 1), vxlan(OTHER[1], 2), vxlan(B, 1), vxlan(OTHER[0], 2)]
+    assert decap(rcap, workdir, sent).frames == [BIG, frames.numbered(2, 1514)]
+
+
 def test_fragments_that_a_snap_length_has_cut_give_the_start_of_the_packet(rcap, workdir):
     sent = [Record(EPOCH_NS, frame[:100], len(frame)) for frame in (A, B)]
     assert decap(rcap, workdir, sent).records == [Record(EPOCH_NS, BIG[:50], 1514)]

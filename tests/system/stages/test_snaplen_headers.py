@@ -171,6 +171,20 @@ def test_no_annotation_or_index_holds_a_secret(rcap, workdir, name):
     assert wireshark.fields(workdir / "out" / name, "frame.cap_len", "tcp.dstport") == [("54", "2")]
 
 
+def test_a_comment_that_another_output_keeps_goes_with_the_payload(rcap, workdir):
+    blocks = pcapngfile.Blocks()
+    (workdir / "in.pcapng").write_bytes(blocks.section() + blocks.interface() + blocks.block(
+        6, blocks.pack("5I", 0, 0, 1, len(PLAIN), len(PLAIN)) + PLAIN, [(1, b"a password")]))
+    run = daemons.split(rcap, workdir / "in.pcapng", """output all format pcapng
+                                                        output meta format pcapng snaplen headers
+                                                        capture all: any
+                                                        capture meta: any""")
+    [whole], [cut_short] = run["all"].finished(), run["meta"].finished()
+    assert b"a password" in whole.read_bytes()
+    # The block ends right after the headers, with its length.
+    assert PLAIN[:54] + bytes(2) + blocks.pack("I", 88) in cut_short.read_bytes()
+
+
 @pytest.mark.parametrize("name", ["tcpdump/accecn_handshake.pcap", "tcpdump/geneve.pcap"])
 def test_tshark_finds_the_same_headers_in_real_traffic_and_no_payload(rcap, name):
     source = env.public_capture(name)
