@@ -16,8 +16,9 @@ coverage:
 	@$(SUDO) $(PYTHON) -B -m tests.coverage --build $B/$@ $(ARGS) $(PRODUCT)
 
 faults:
-	@$(INSTALL_DEPS) build test
-	@$(SUDO) $(PYTHON) -B -m tests.faults $(ARGS)
+	@$(INSTALL_DEPS) build test fleet-demo
+	@$(SUBMAKE) clickhouse minio
+	@$(SUDO) env RCAP_BUILD=$(abspath $B) $(PYTHON) -B -m tests.faults $(ARGS)
 
 # rcap's own objects, with each call of X sent to failing_X. Its libraries are left alone.
 $B/obj/rcap-failing.o: $B/obj/tests/failing/calls.o $(call objects,$(LAYERS) cli)

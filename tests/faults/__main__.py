@@ -1,6 +1,6 @@
 """Plants each fault of the table in a copy of the tree, where its test must then fail."""
 import argparse
-import functools
+import os
 import shutil
 import sys
 import tempfile
@@ -18,13 +18,29 @@ def copy_sources(tree):
         shutil.copytree(run.ROOT / folder, tree / folder)
 
 
+def prepare(tree):
+    """The tools are built once, since no fault is meant for them."""
+    copy_sources(tree)
+    planting.make(tree, "all", "tools")
+    build = Path(os.environ.get("RCAP_BUILD", run.ROOT / "build"))
+    (tree / "build/fetched").symlink_to(build.resolve() / "fetched")
+
+
+def why_unfit(tree, test):
+    try:
+        return None if planting.passes(tree, test) else f"{test} fails without it"
+    except planting.Trouble as trouble:
+        return str(trouble)
+
+
 def try_faults(tree, faults):
-    passes_unplanted = functools.lru_cache(None)(lambda test: planting.passes(tree, test))
+    # All before the first fault, so that the sound tree is built only once.
+    unfit = {test: why_unfit(tree, test) for test in {fault.test for fault in faults}}
     counts = Counter()
     for fault in faults:
         try:
-            if not passes_unplanted(fault.test):
-                raise planting.Trouble(f"{fault.test} fails without it")
+            if unfit[fault.test]:
+                raise planting.Trouble(unfit[fault.test])
             with planting.planted(tree, fault):
                 outcome = "survived" if planting.passes(tree, fault.test) else "caught"
             detail = fault.test
@@ -47,8 +63,8 @@ def main():
     with tempfile.TemporaryDirectory(prefix="rcap-faults-") as directory:
         tree = Path(directory)
         tree.chmod(0o755)  # some tests run rcap as another user
-        copy_sources(tree)
         print(f"Building in {tree}", flush=True)
+        prepare(tree)
         counts = try_faults(tree, [by_name[name] for name in names])
     print(", ".join(f"{counts[kind]} {kind}" for kind in ("caught", "survived", "in error")))
     return 0 if counts["caught"] == len(names) else 1

@@ -72,11 +72,11 @@ def system_test_passes(build, test):
 
 
 def passes(tree, test):
-    """Builds what the test needs from the tree as it is now, and runs it."""
+    """Builds the unit test or the programs from the tree as it is now, and runs the test."""
     file, _, function = test.partition("::")
     if file.endswith(".c"):
         program = Path("build", file).with_suffix("")
         make(tree, program)
         return unit_test_passes(tree / program, function)
-    make(tree, "all", "tools")
+    make(tree, "all")
     return system_test_passes(tree / "build", test)

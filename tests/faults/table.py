@@ -16,6 +16,22 @@ FILTERS = "tests/system/filter/test_filters.py::"
 RINGS = "tests/system/mlx5/test_mlx5_rings.py::"
 STOPPING = "tests/system/cli/test_stopping.py::"
 WRITING = "tests/system/files/test_writing.py::"
+BALANCE = "tests/system/stages/test_balance.py::"
+CUTOFF = "tests/system/stages/test_cutoff.py::"
+DECAP = "tests/system/stages/test_decap.py::"
+DEDUP = "tests/system/stages/test_dedup.py::"
+HEADERS = "tests/system/stages/test_snaplen_headers.py::"
+REASSEMBLY = "tests/system/stages/test_reassembly.py::"
+TRIGGERS = "tests/system/stages/test_triggers.py::"
+FRAGMENTS = "tests/system/filter/test_fragments.py::"
+RECORDS = "tests/system/flows/test_records.py::"
+IPFIX = "tests/system/flows/test_ipfix.py::"
+MIRRORS = "tests/system/rdma/test_rdma_mirrors.py::"
+POINTS = "tests/system/rdma/test_rdma_points.py::"
+SEQUENCES = "tests/system/rdma/test_rdma_sequences.py::"
+SHIP = "tests/fleet/test_ship.py::"
+FETCH = "tests/fleet/test_fetch.py::"
+FLEET_FLOWS = "tests/fleet/test_fleet_flows.py::"
 
 FAULTS = [
     Fault("rq-doorbell-skipped", "capture",
@@ -84,4 +100,122 @@ FAULTS = [
     Fault("disk-loss-not-counted", "writer",
           "file->taken.packets - file->whole.packets);", "0);",
           "tests/system/faults/test_faults.py::test_file_size_limit[1500001-pcap]"),
+
+    Fault("malformed-tunnel-not-counted", "engine/stage",
+          "passage_count(passage, COUNT_TUNNEL_MALFORMED, packets);", ";",
+          DECAP + "test_malformed_tunnels_pass_unchanged_and_are_counted"),
+    Fault("joined-packet-has-first-stamp", "engine/stage",
+          "packet->time_ns = time_ns;", "",
+          REASSEMBLY + "test_fragments_of_each_kind_are_joined_in_any_order"),
+    Fault("lone-fragment-dropped", "engine/stage",
+          "count = reassembly_end(datagram, HELD_READY);",
+          "count = reassembly_end(datagram, HELD_SPENT);",
+          REASSEMBLY + "test_with_no_room_fragments_are_kept_and_counted"),
+    Fault("tenants-fragments-joined", "engine/stage",
+          "stripped->id_count ? stripped->ids[stripped->id_count - 1] : 0", "0",
+          REASSEMBLY + "test_two_tenants_with_one_address_and_id_are_joined_apart"),
+
+    Fault("dedup-window-too-short", "engine/stage",
+          "+ search->window_ns <=", "+ search->window_ns - 1 <=",
+          DEDUP + "test_the_time_runs_from_the_packet_that_was_kept"),
+    Fault("full-dedup-drops", "engine/stage",
+          "& ~verdicts.copies,", "& ~verdicts.copies & ~verdicts.no_room,",
+          "tests/system/faults/test_limits.py::"
+          "test_full_tables_of_dedup_and_the_cutoff_lose_no_packet"),
+
+    Fault("first-fragment-never-forgotten", "steer/classify",
+          "<= DATAGRAM_SECONDS * NS_PER_S", "<= UINT64_MAX",
+          FRAGMENTS + "test_early_late_and_foreign_fragments_are_judged_alone"),
+    Fault("evicted-datagram-not-recorded", "steer/classify",
+          "bucket->evicted_wanted |= victim->wanted;", "",
+          "tests/unit/steer/test_fragments.c::test_full_table_errs_towards_recording"),
+
+    Fault("cutoff-one-packet-late", "engine/output",
+          "(bytes < limit.bytes)", "(bytes <= limit.bytes)",
+          CUTOFF + "test_a_minute_of_silence_starts_afresh_and_packets_cut_off_break_it"),
+    Fault("reset-cut-off", "engine/output",
+          "(TH_FIN | TH_RST)", "TH_FIN",
+          CUTOFF + "test_each_direction_keeps_its_start_and_its_flags"),
+    Fault("datagram-cut-off-in-part", "engine/output",
+          "return *cut != mark;", "return keeps_flow;",
+          CUTOFF + "test_a_datagram_is_kept_or_cut_off_whole"),
+
+    Fault("later-fragment-keeps-payload", "decode",
+          "?: headers->fragment_offset ? headers->rest.data : NULL;", ";",
+          HEADERS + "test_a_packet_ends_where_its_payload_would_start"),
+    Fault("comment-outlasts-its-payload", "engine/output",
+          "packet->option_words = 0;", "",
+          HEADERS + "test_a_comment_that_another_output_keeps_goes_with_the_payload"),
+
+    Fault("directions-balanced-apart", "engine/output",
+          "hash_ipv6(headers->source) + ", "hash_ipv6(headers->source) - ",
+          BALANCE + "test_a_pair_of_addresses_has_one_target"),
+    Fault("target-known-by-its-place", "engine/output",
+          "balance->keys[i]) * ", "scramble(i)) * ",
+          BALANCE + "test_a_new_target_takes_its_share_and_nothing_else_moves"),
+
+    Fault("reverse-bytes-swapped", "base/flow",
+          "flow->bytes[src], flow->bytes[!src]", "flow->bytes[0], flow->bytes[1]",
+          RECORDS + "test_a_record_has_both_directions_from_the_end_that_began"),
+    Fault("earlier-tcp-flags-forgotten", "base/flow",
+          "[sender] |= tally->tcp_flags;", "[sender] = tally->tcp_flags;",
+          RECORDS + "test_a_record_has_both_directions_from_the_end_that_began"),
+    Fault("waiting-fragment-has-no-bytes", "base/flow",
+          "waiting->bytes += tally->bytes;", "",
+          "tests/unit/flow/test_meter.c::test_fragments_count_to_their_datagram_in_any_order"),
+
+    Fault("ipfix-reply-has-request-bytes", "format/flow",
+          "record->bytes[sender]", "record->bytes[0]",
+          IPFIX + "test_nfdump_has_what_each_end_sent"),
+    Fault("ipfix-sequence-counts-messages", "writer/flow",
+          "sequence += message->records;", "sequence++;",
+          IPFIX + "test_templates_are_repeated_and_the_sequence_counts_records"),
+
+    Fault("window-ends-after-first-firing", "writer",
+          "fired->last_ns + trigger->config.after_ns", "fired->first_ns + trigger->config.after_ns",
+          TRIGGERS + "test_a_replay_writes_what_the_definition_says"),
+    Fault("expired-chunk-not-counted", "writer",
+          "counter_add(&trigger->expired, chunk->packets);", "",
+          TRIGGERS + "test_a_replay_that_never_fires_writes_nothing"),
+
+    Fault("qps-in-step-paired", "decode/rdma",
+          "if (!unpaired || !is_singled_out(inquiry, unpaired))", "if (!unpaired)",
+          "tests/system/rdma/test_rdma.py::test_equal_psns_are_paired_by_port_or_not_at_all"),
+    Fault("port-does-not-pair-qps", "decode/rdma",
+          "label ^= label >> 20;", "",
+          SEQUENCES + "test_the_port_pairs_qps_of_any_number_beside_a_rival"),
+    Fault("resend-taken-for-a-copy", "decode/rdma",
+          "back->prompts[PROMPT_NAK]++;", "",
+          MIRRORS + "test_a_resend_after_a_nak_is_no_copy_though_other_hosts_copies_come_as_late"),
+    Fault("mark-on-a-copy-lost", "decode/rdma",
+          "return DUPLICATE_NEWLY_MARKED;", "return DUPLICATE;",
+          MIRRORS + "test_a_mark_on_the_second_copy_counts"),
+    Fault("capture-miss-blamed-on-fabric", "decode/rdma",
+          "? UNCONFIRMED : CAPTURE_MISSED;", "? UNCONFIRMED : CERTAINLY_LOST;",
+          POINTS + "test_what_a_capture_missed_is_not_the_fabrics"),
+    Fault("loss-placed-past-the-next-point", "decode/rdma",
+          "track->depth < packet->to->depth", "track->depth > packet->to->depth",
+          POINTS + "test_losses_are_placed_along_a_path_of_several_points"),
+
+    Fault("unshipped-file-not-counted", "fleet/ship",
+          "file->sequence - known - adoption.files);", "1);",
+          SHIP + "test_files_removed_while_it_was_down_are_counted_once"),
+    Fault("grown-capture-not-shipped", "fleet/ship",
+          "&& file->bytes > old->bytes;", "&& false;",
+          SHIP + "test_captures_of_plain_names_are_shipped_and_may_grow"),
+    Fault("kept-object-pruned", "fleet/ship",
+          "if (key.last_ns >= pruner->before_ns)", "if (key.first_ns >= pruner->before_ns)",
+          SHIP + "test_a_capture_is_kept_while_its_last_packet_is"),
+    Fault("lossy-records-rule-out-captures", "fleet/fetch",
+          "&& !file->sidecar.lost ", "",
+          FETCH + "test_the_index_decides_where_records_are_lacking[lossy]"),
+    Fault("capture-past-records-ruled-out", "fleet/fetch",
+          "span.last_ns <= run->span.last_ns &&", "span.first_ns <= run->span.last_ns &&",
+          FETCH + "test_the_index_decides_where_records_are_lacking[longer]"),
+    Fault("network-narrowed-to-one-host", "fleet/flows",
+          "| (uint8_t)~cube->mask.bytes[at + i]", "",
+          "tests/unit/fleet/test_narrow.c::test_no_record_that_passes_lies_outside_the_boxes"),
+    Fault("overlapping-outputs-added-up", "fleet/flows",
+          "if (!minutes_add(&round->shared, shared->spans[i]))", "if (false)",
+          FLEET_FLOWS + "test_outputs_that_overlap_count_each_packet_once"),
 ]
