@@ -195,6 +195,25 @@ def test_an_encoded_name_leads_back_to_its_interface(near):
     assert "{name=RAW}" in extcap(near, "--extcap-dlts", "--extcap-interface=rcap-a%7D%7B")
 
 
+@pytest.mark.parametrize("start", ["ssh"], indirect=True)
+@pytest.mark.parametrize("typed", ["", "tcp or udp"])
+def test_a_capture_over_ssh_leaves_out_its_own_connection(start, veth, typed):
+    other_ssh = frames.numbered(9, protocol=frames.TCP, dport=2222)
+    process, fifo = start("--interface=any", f"--extcap-capture-filter={typed}")
+    with fifo:
+        got = fifo.read(4)
+        # Had the first come back by the connection, that would be there before the second.
+        for frame in WANTED[0], other_ssh:
+            veth.send([frame])
+            while frame[14:] not in got:
+                assert (more := fifo.read1())
+                got += more
+        process.terminate()
+        got += fifo.read()
+    assert process.wait(env.PATIENCE_S) == 0
+    assert bytes([127, 0, 0, 1]) * 2 not in got
+
+
 def test_a_silent_capture_ends_in_silence(start, veth):
     process, fifo = start()
     with fifo:
