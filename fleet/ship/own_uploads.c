@@ -75,6 +75,6 @@ void own_uploads_look_in(struct ship_channel *channel, const char *path)
 	notify(channel->state->config.notifier,
 	       "warning: %s holds uploads to the store. If they are this shipper's, they are "
 	       "recorded and shipped without end, and push other packets off the disk: put "
-	       "`ignore: host %s and tcp port %u` above the capture rules",
+	       "`ignore: host %s and tcp port %u` above its capture rule",
 	       path, peer.address, peer.port);
 }
