@@ -30,7 +30,7 @@ NOT_RUN = {
     r"sudo (systemctl|systemd-sysusers|install -d)|journalctl|sudoedit":
         "needs systemd, its user or an editor; tests/vm/test_service.py has the service",
     r".*-m pytest": "would run the tests from within themselves",
-    r"rcap .*eve\.json": "needs an alert; tests/system/flows/test_flow_judges.py runs it",
+    r"jq .*eve\.json": "needs an alert; tests/system/flows/test_flow_judges.py runs it",
     r"(sudo )?rcap fleet ": "needs servers; tests/fleet/test_fleet_manual.py runs it",
     r"build/": "the model, a fuzzer or a test tool, with placeholders; their own suites run them",
 }

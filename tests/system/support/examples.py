@@ -10,7 +10,7 @@ import pytest
 
 import env
 
-COMMAND = re.compile(r"(sudo|sudoedit|rcap|make|ls|tshark|journalctl|systemctl) |make$|"
+COMMAND = re.compile(r"(sudo|sudoedit|rcap|make|ls|jq|tshark|journalctl|systemctl) |make$|"
                      r"(build|packaging|/usr/bin)/\S+ ")
 STATEMENT = re.compile(r"(capture|take|count|ignore|drop|interface|directory|metrics|join|set|"
                        r"output|trigger|version)[ :]")
