@@ -37,16 +37,17 @@ def install_rpms(guest):
 
 
 @pytest.fixture(scope="module")
-def next_rpm(shared):
-    """A future, so that it builds while the guest boots."""
+def other_rpms(shared):
+    """Futures, so that they build while the guest boots."""
     qemu.need_kernel()
     env.need_tools("rpmbuild", "systemctl")
-    with ThreadPoolExecutor() as pool:
-        yield pool.submit(packages.build_next_rpm, Path(tempfile.mkdtemp()))
+    with ThreadPoolExecutor(1) as pool:
+        yield {"first": pool.submit(packages.build_first_rpm, Path(tempfile.mkdtemp())),
+               "next": pool.submit(packages.build_next_rpm, Path(tempfile.mkdtemp()))}
 
 
 @pytest.fixture(scope="module")
-def system(shared, next_rpm):
+def system(shared, other_rpms):
     directory = Path(tempfile.mkdtemp(prefix="systemd-"))
     directory.chmod(0o755)
     for path in env.built("nicsim"), Path(__file__).with_name("boot-systemd.sh"):
@@ -232,6 +233,7 @@ def test_device_policy_admits_verbs_devices_and_no_others(guest):
         sed -i 's/^output all.*/& on-close open-devices/' {RULES}""")
     start(guest)
     guest.sh("""
+        grep infiniband_verbs /proc/devices
         modprobe -a crc32_generic rdma_rxe
         rdma link add rxe0 type rxe netdev near0
         mknod -m 666 /proc/1/root/dev/real-verbs c $(stat -c '%Hr %Lr' /dev/infiniband/uverbs0)
@@ -320,7 +322,7 @@ def test_units_are_valid_and_hardened(guest):
         assert float(re.search(r"exposure level for \S+ ([\d.]+)", report)[1]) <= 2.5
 
 
-def test_upgrade_keeps_the_rules_and_erase_keeps_the_recordings(guest, next_rpm):
+def test_upgrade_keeps_the_rules_and_erase_keeps_the_recordings(guest, other_rpms):
     start(guest)
     guest.sh("echo 'interface near0\ncapture b: arp' >/etc/rcap/b.rules; systemctl start rcap@b")
     # A shipper starts and stays up while its server is down.
@@ -333,7 +335,7 @@ def test_upgrade_keeps_the_rules_and_erase_keeps_the_recordings(guest, next_rpm)
             for unit in ("rcap", "rcap@b", "rcap-ship", "rcap-ship@b")}
 
     guest.run(*RPM.split(), "--upgrade",
-              *(shutil.copy(path, guest.shared) for path in next_rpm.result()))
+              *(shutil.copy(path, guest.shared) for path in other_rpms["next"].result()))
     assert guest.run("cat", RULES) == rules
     assert "# release 2" in guest.run("cat", f"{RULES}.rpmnew")
     for unit, pid in pids.items():
@@ -346,6 +348,52 @@ def test_upgrade_keeps_the_rules_and_erase_keeps_the_recordings(guest, next_rpm)
     assert guest.run("cat", f"{RULES}.rpmsave") == rules
     assert pings_under(guest, "/var/lib/rcap/all") == wiring.echoes(2) + wiring.echoes(3)
     install_rpms(guest)
+
+
+def test_running_service_of_0_1_0_is_upgraded_with_its_recordings(guest, other_rpms):
+    def running_version():
+        return guest.run(f"/proc/{show(guest, 'MainPID')}/exe", "--version").split()[1]
+
+    guest.sh(f"""
+        {RPM} --erase rcap rcap-fleet
+        {RPM} --install {other_rpms["first"].result()}
+        echo 'output packed rotate 1h compress zstd index\ncapture packed: icmp' >>{RULES}""")
+    start(guest)
+    assert running_version() == "0.1.0"
+    wiring.ping(guest, 2)
+    rotate(guest)
+    guest.sh_until("ls /var/lib/rcap/all/*.pcap /var/lib/rcap/packed/*.rcapidx")
+    guest.sh(f"cd /var/lib/rcap; sha256sum {RULES} all/*.pcap packed/*.zst >/run/sums")
+    wiring.ping(guest, 3)  # into files that are open during the upgrade
+
+    guest.run(*RPM.split(), "--upgrade", *map(packages.rpm, packages.NAMES))
+    assert running_version() == packages.run(env.built("rcap"), "--version").split()[1] != "0.1.0"
+    assert "free 5%" in guest.run("cat", f"{RULES}.rpmnew")
+    wiring.ping(guest, 4)
+    rotate(guest)
+    assert show(guest, "NRestarts") == "0"
+
+    def assert_all_is_found():
+        for output in "all", "packed":
+            found = guest.shared / f"upgraded-{output}.pcap"
+            guest.sh(f"rm -f {found}; rcap -r /var/lib/rcap/{output} -w {found} icmp")
+            assert wiring.pings_in(found) == sent
+
+    sent = wiring.echoes(2) + wiring.echoes(3) + wiring.echoes(4)
+    assert_all_is_found()
+    # The changelog's steps.
+    guest.sh(f"""
+        cd /var/lib/rcap
+        sha256sum --check /run/sums
+        rcap check {RULES}
+        sed -i 's/^directory .*/& free 5%/' {RULES}
+        systemctl reload rcap
+        rcap index packed
+        systemctl stop rcap""")
+    assert show(guest, "Result") == "success"
+    assert_all_is_found()
+    assert pings_under(guest, "/var/lib/rcap/all") == sent
+    assert guest.sh("find /var/lib/rcap ! -user rcap -o -name '*.damaged'") == ""
 
 
 def test_deb_installs_records_and_purges(guest):
