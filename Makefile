@@ -1,6 +1,6 @@
 # docs/development.md describes the targets and their variables.
 
-VERSION = 0.1.0
+VERSION = 0.2.0
 
 PREFIX ?= /usr/local
 BINDIR ?= $(PREFIX)/bin
@@ -13,7 +13,7 @@ B ?= build
 # Where the test guest's kernel is kept.
 VM_CACHE ?= $B/vm
 # The distribution's Python, which has its pytest; another may be first on PATH.
-PYTHON = /usr/bin/python3
+PYTHON = /usr/bin/$(shell $(INSTALL_DEPS) --python)
 
 WARNINGS = -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2
 override CPPFLAGS += -I. -isystem $(LIBNL_INCLUDE) -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 \
@@ -67,7 +67,7 @@ $B/obj/%.o: %.c | $B/obj/libraries-found
 	$(CC) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
 
 # For VERSION.
-$(call objects,cli fleet): Makefile
+$(call objects,cli fleet engine/stats format/pcap): Makefile
 # The assembler reads these, so the compiler does not list them.
 $B/obj/cli/rdma/html/page.o: cli/rdma/html/page.css cli/rdma/html/page.js
 
@@ -143,7 +143,8 @@ soak:
 	@$(INSTALL_DEPS) build demo test
 	@$(SUBMAKE) all tools clickhouse minio
 	@$(SUDO) env RCAP_BUILD=$(abspath $B) RCAP_SOAK_SEED=$(SEED) RCAP_SOAK_SECONDS=$(SOAK_SECONDS) \
-		$(PYTHON) -B -m pytest --quiet --numprocesses=4 -rfEsP --show-capture=stdout \
+		$(PYTHON) -B -m pytest --quiet -rfEsP --show-capture=stdout \
+		$$($(PYTHON) -c 'import xdist' 2>/dev/null && echo --numprocesses=4) \
 		--tb=short -o faulthandler_timeout=0 tests/soak
 
 tools: $(TEST_TOOLS) $(BENCH_PROGRAMS) $(FLEET_TRIALS)
@@ -177,6 +178,8 @@ lint:
 lint-all: lint-format lint-layers lint-shell lint-python \
 	$(foreach tool,gcc clang tidy,$(addprefix lint-$(tool)/,$(call lint_files,%.c)))
 
+# flake8 is packaged for the default Python alone.
+lint-layers lint-python: PYTHON = /usr/bin/python3
 lint-format:
 	$(call if_any,clang-format --dry-run --Werror,$(call lint_files,%.c %.h))
 lint-layers:

@@ -47,7 +47,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: record
-          image: &image localhost/rcap:0.1.0
+          image: &image localhost/rcap:0.2.0
           args: [run, /etc/rcap/rcap.rules, --wait, --control, /run/rcap/control]
           securityContext:
             # Kubernetes gives capabilities only to root. rcap makes its directory, becomes the

@@ -1,10 +1,18 @@
 #!/bin/bash
 # Installs whichever packages are missing for the given purposes, with apt or dnf.
+# With --python, only names the Python that gets pytest.
 set -euo pipefail
+
+# EL8's python3 is 3.6, and neither it nor EL9's has pytest 7. Their Python 3.12 has, but no xdist.
+if [[ $(rpm --eval '%{?rhel}' 2>/dev/null) == [89] ]]; then
+	python=python3.12 xdist=
+else
+	python=python3 xdist=python3-pytest-xdist
+fi
 
 usage() {
 	echo "usage: $0 PURPOSE..., of: build rpm deb image demo fleet-demo test vm packaging" \
-		"aarch64 coverage fuzz lint bench" >&2
+		"fleet aarch64 coverage fuzz lint bench" >&2
 	exit 2
 }
 
@@ -17,6 +25,7 @@ apt_packages() {
 	deb) echo dpkg-dev ;;
 	image) echo buildah ca-certificates netbase tzdata ;;
 	packaging) echo git rpmlint rclone systemd ;;
+	fleet) echo ca-certificates && { command -v npm >/dev/null || echo npm; } ;;
 	aarch64) echo gcc-aarch64-linux-gnu qemu-user ;;
 	demo) echo iproute2 iperf3 tcpdump ;;
 	fleet-demo) echo iproute2 tcpdump python3-pytest ;;
@@ -24,7 +33,7 @@ apt_packages() {
 		echo libcmocka-dev python3-pytest python3-pytest-xdist iproute2 ethtool procps \
 			iperf3 tcpdump tshark ibverbs-utils perftest libfaketime man-db \
 			e2fsprogs tmux zstd bindfs strace openssh-client libwrap0 jq \
-			chromium openssl
+			chromium openssl acl
 		# Before Debian 12, fincore is in util-linux and this package does not exist.
 		command -v fincore >/dev/null || echo util-linux-extra
 		;;
@@ -46,17 +55,18 @@ dnf_packages() {
 	deb) echo dpkg-dev ;;
 	image) echo buildah ca-certificates tzdata ;;
 	packaging) echo git rpmlint rclone systemd ;;
+	fleet) echo ca-certificates && { command -v npm >/dev/null || echo npm; } ;;
 	aarch64) echo make ;; # that suite needs Debian's libraries, and skips here
 	demo) echo util-linux iproute iperf3 tcpdump ;;
-	fleet-demo) echo util-linux iproute tcpdump python3-pytest ;;
-	test) echo libcmocka-devel libasan libubsan libtsan python3-pytest python3-pytest-xdist \
+	fleet-demo) echo util-linux iproute tcpdump $python-pytest ;;
+	test) echo libcmocka-devel libasan libubsan libtsan $python-pytest $xdist \
 		util-linux iproute ethtool procps-ng iperf3 tcpdump wireshark-cli \
 		libibverbs-utils perftest libfaketime man-db e2fsprogs tmux zstd bindfs strace \
-		openssh-clients jq chromium openssl ;;
+		openssh-clients jq chromium openssl acl ;;
 	coverage) echo gcovr ;;
-	fuzz) echo clang compiler-rt libcmocka-devel python3-pytest util-linux ;;
+	fuzz) echo clang compiler-rt libcmocka-devel $python-pytest util-linux ;;
 	lint) echo clang clang-tools-extra ShellCheck python3-flake8 libcmocka-devel ;;
-	bench) echo python3-pytest util-linux iproute procps-ng tcpdump netsniff-ng time zstd curl \
+	bench) echo $python-pytest util-linux iproute procps-ng tcpdump netsniff-ng time zstd curl \
 		wireshark-cli nfdump ;;
 	esac
 }
@@ -172,6 +182,10 @@ dnf_install() {
 }
 
 (($#)) || usage
+if [[ $1 == --python ]]; then
+	echo $python
+	exit 0
+fi
 if command -v apt-get >/dev/null; then
 	manager=apt
 elif command -v dnf >/dev/null; then

@@ -63,7 +63,7 @@ install-rcap: $B/rcap
 	install -D -m 644 packaging/completion.bash \
 		"$(DESTDIR)$(DATADIR)/bash-completion/completions/rcap"
 	install -D -m 644 packaging/rcap.sysusers "$(DESTDIR)$(SYSUSERSDIR)/rcap.conf"
-	install -d "$(DESTDIR)$(UNITDIR)"
+	install -D -m 644 packaging/rcap-modules.service "$(DESTDIR)$(UNITDIR)/rcap-modules.service"
 	sed $(UNIT_PATHS) packaging/rcap.service >"$(DESTDIR)$(UNITDIR)/rcap.service"
 	sed $(UNIT_TEMPLATE) $(UNIT_PATHS) packaging/rcap.service >"$(DESTDIR)$(UNITDIR)/rcap@.service"
 	chmod 644 "$(DESTDIR)$(UNITDIR)/rcap.service" "$(DESTDIR)$(UNITDIR)/rcap@.service"
@@ -95,7 +95,7 @@ uninstall:
 		$(foreach page,$(notdir $(MANUAL)),"$(DESTDIR)$(DOCDIR)/$(page)") \
 		$(foreach example,$(EXAMPLES),"$(DESTDIR)$(DATADIR)/rcap/$(example)") \
 		"$(DESTDIR)$(DATADIR)/bash-completion/completions/rcap" \
-		"$(DESTDIR)$(SYSUSERSDIR)/rcap.conf" \
+		"$(DESTDIR)$(SYSUSERSDIR)/rcap.conf" "$(DESTDIR)$(UNITDIR)/rcap-modules.service" \
 		"$(DESTDIR)$(UNITDIR)/rcap.service" "$(DESTDIR)$(UNITDIR)/rcap@.service"
 	for own in "$(LIBEXECDIR)/rcap" "$(DATADIR)/rcap" "$(SYSCONFDIR)/rcap" "$(DOCDIR)"; do \
 		own="$(DESTDIR)$$own"; \
@@ -144,9 +144,18 @@ deb:
 
 debs: deb-rcap deb-rcap-fleet
 
-deb-rcap deb-rcap-fleet: deb-%: $B/%
+# A build of their own, with Debian's flags. The packages have no use for debugging information.
+DEB_BUILD = $B/deb
+DEB_FLAGS = $(shell DEB_BUILD_MAINT_OPTIONS=hardening=+all DEB_CFLAGS_MAINT_STRIP=-g \
+	dpkg-buildflags --export=cmdline)
+
+deb-programs:
+	$(MAKE) B=$(DEB_BUILD) $(DEB_FLAGS) $(DEB_BUILD)/rcap $(DEB_BUILD)/rcap-fleet
+
+deb-rcap deb-rcap-fleet: deb-%: deb-programs
 	rm -rf $B/$@ $B/$*_*.deb
-	$(ISOLATED) make --silent -o $< install-$* B=$B DESTDIR=$B/$@/root PREFIX=/usr
+	$(ISOLATED) make --silent -o $(DEB_BUILD)/$* install-$* B=$(DEB_BUILD) \
+		DESTDIR=$B/$@/root PREFIX=/usr
 	packaging/deb/build.sh $* $(VERSION) $B/$@ $B
 	rm -rf $B/$@
 
@@ -159,4 +168,4 @@ image:
 	@ls $(IMAGE)
 
 .PHONY: install install-rcap install-rcap-fleet uninstall dist rpm rpms
-.PHONY: deb debs deb-rcap deb-rcap-fleet image
+.PHONY: deb debs deb-programs deb-rcap deb-rcap-fleet image

@@ -1,5 +1,5 @@
 Name:           rcap
-Version:        0.1.0
+Version:        0.2.0
 Release:        1%{?dist}
 Summary:        Packet recorder that counts every packet it loses
 License:        MIT
@@ -7,6 +7,9 @@ Source0:        %{name}-%{version}.tar.gz
 Source1:        macros.fallback
 
 %{!?systemd_post:%{load:%{SOURCE1}}}
+
+# EL9 would optimise at link time, which does not see the symbols that top-level asm defines.
+%global _lto_cflags %{nil}
 
 BuildRequires:  gcc
 BuildRequires:  make
@@ -125,6 +128,7 @@ fi
 %{_mandir}/man8/rcap.8*
 %{_unitdir}/rcap.service
 %{_unitdir}/rcap@.service
+%{_unitdir}/rcap-modules.service
 %{_sysusersdir}/rcap.conf
 %dir %{_sysconfdir}/rcap
 %config(noreplace) %{_sysconfdir}/rcap/rcap.rules
@@ -139,5 +143,9 @@ fi
 %config(noreplace) %attr(0600,root,root) %{_sysconfdir}/rcap/ship.env
 
 %changelog
+* Thu Dec 31 2026 The rcap developers - 0.2.0-1
+- Add tunnels, flow records, triggers and the package rcap-fleet
+- Read the upgrade steps under Breaks in CHANGELOG.md
+
 * Fri Dec 25 2026 The rcap developers - 0.1.0-1
 - First package

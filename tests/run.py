@@ -1,5 +1,6 @@
 """Runs the test suites of a finished build, and prints their total as the last line."""
 import argparse
+import importlib.util
 import os
 import re
 import subprocess
@@ -107,12 +108,15 @@ def run_fuzz(build, launcher):
 
 
 def run_pytest(build, *arguments, workers=WORKERS, launcher=()):
-    """With 0 workers, the tests run in pytest's own process."""
+    """With 0 workers, the tests run in pytest's own process. So they do without xdist."""
+    limit_s, sharing = PYTEST_LIMIT_S, [f"--numprocesses={workers}"]
+    if not importlib.util.find_spec("xdist"):
+        limit_s, sharing = PYTEST_LIMIT_S * max(workers, 1), []
     with tempfile.TemporaryDirectory() as directory:
         results = Path(directory, "results.xml")
         status = subprocess.call(
-            limited(PYTEST_LIMIT_S, *launcher, sys.executable, "-m", "pytest", "--quiet",
-                    f"--numprocesses={workers}", f"--junitxml={results}", *arguments),
+            limited(limit_s, *launcher, sys.executable, "-m", "pytest", "--quiet", *sharing,
+                    f"--junitxml={results}", *arguments),
             env={**os.environ, "RCAP_BUILD": str(build)}, stdin=subprocess.DEVNULL)
         return count_junit(results, status)
 

@@ -29,7 +29,7 @@ clone.installs = packaging
 servers.builds = minio
 servers.installs = packaging
 fleet.builds = clickhouse chdb minio seaweedfs kubernetes
-fleet.installs = packaging image
+fleet.installs = packaging image fleet
 
 suites_need = $(sort $(foreach suite,$(SUITES) $(BUILD_ONLY),$($(suite).$1)))
 
