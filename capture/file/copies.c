@@ -160,8 +160,9 @@ static int by_content(const void *left, const void *right, void *copies)
 {
 	const struct copies_entry *a = *(struct copies_entry *const *)left,
 				  *b = *(struct copies_entry *const *)right;
+	int order = compare_contents(copies, a, b) ?: compare_origins(a, b);
 
-	return compare_contents(copies, a, b) ?: compare_origins(a, b) ?: COMPARE(a->position, b->position);
+	return order ?: COMPARE(a->position, b->position);
 }
 
 static int by_position(const void *left, const void *right)

@@ -340,8 +340,9 @@ static int compare_recorders(const struct name_stem *a, const struct name_stem *
 static int compare_stems(const void *left, const void *right)
 {
 	const struct name_stem *a = left, *b = right;
+	int order = compare_recorders(a, b) ?: COMPARE(a->length, b->length);
 
-	return compare_recorders(a, b) ?: COMPARE(a->length, b->length) ?: memcmp(a->text, b->text, a->length);
+	return order ?: memcmp(a->text, b->text, a->length);
 }
 
 /*

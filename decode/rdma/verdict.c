@@ -121,8 +121,9 @@ static uint64_t trouble_of(const struct rdma_connection *connection)
 static int compare_rankings(const void *left, const void *right)
 {
 	const struct ranking *a = left, *b = right;
+	int order = COMPARE(b->trouble, a->trouble) ?: COMPARE(b->bytes, a->bytes);
 
-	return COMPARE(b->trouble, a->trouble) ?: COMPARE(b->bytes, a->bytes) ?: COMPARE(a->half, b->half);
+	return order ?: COMPARE(a->half, b->half);
 }
 
 void rdma_note_loss(struct rdma *rdma, uint64_t packets, uint64_t from_ns, uint64_t to_ns)

@@ -237,7 +237,8 @@ static const char *variable(const char *name)
 /* The curl command reads these variables. The library does not. */
 static CURLcode set_trust(CURL *curl, const char *ca_file)
 {
-	const char *file = ca_file && *ca_file ? ca_file : variable("CURL_CA_BUNDLE") ?: variable("SSL_CERT_FILE");
+	const char *usual_file = variable("CURL_CA_BUNDLE") ?: variable("SSL_CERT_FILE");
+	const char *file = ca_file && *ca_file ? ca_file : usual_file;
 	const char *directory = variable("SSL_CERT_DIR");
 	CURLcode code = curl_easy_setopt(curl, CURLOPT_SSLVERSION, (long)CURL_SSLVERSION_TLSv1_2);
 

@@ -88,7 +88,7 @@ static int report_loss(struct ship_channel *channel, const struct predecessor *l
 	channel->counts.lost_files += files;
 	notify(channel->state->config.notifier,
 	       "warning: %" PRIu64 " file%s of %s %s removed before being shipped, with packets "
-	       "from between %s and %s; give the output a larger keep",
+	       "from between %s and %s; unless rcap crashed, give the output a larger keep",
 	       files, plural(files), last->directory, files == 1 ? "was" : "were",
 	       timestamp_format(span.first_ns, from), timestamp_format(span.last_ns, to));
 	return 0;

@@ -94,8 +94,9 @@ static int samples_by_flow(const void *left, const void *right)
 static int samples_by_packet(const void *left, const void *right)
 {
 	const struct clock_sample *a = left, *b = right;
+	int order = COMPARE(a->fingerprint, b->fingerprint) ?: COMPARE(a->point, b->point);
 
-	return COMPARE(a->fingerprint, b->fingerprint) ?: COMPARE(a->point, b->point) ?: COMPARE(a->time_ns, b->time_ns);
+	return order ?: COMPARE(a->time_ns, b->time_ns);
 }
 
 /* Marks each two points that have the relation. `seen` has room for every point. */
