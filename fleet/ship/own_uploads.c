@@ -25,7 +25,7 @@ static void add_batch(struct capture_sample *sample, struct batch_flows *flows,
 	uint64_t known;
 
 	flows->parsed = 0;
-	known = batch_flows_read(flows, batch, UINT64_MAX >> (BATCH_MAX - batch->count));
+	known = batch_flows_read(flows, batch, batch_mask(batch->count));
 	for (unsigned i = 0; i < batch->count; i++) {
 		const struct flow_key *key = &flows->packets[i].key;
 

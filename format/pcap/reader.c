@@ -80,6 +80,7 @@ static enum read_result read_packets(struct reader *reader, struct batch *batch,
 	enum read_result result = READ_MORE;
 
 	batch->count = 0;
+	batch->stripped = NULL;
 	while (result == READ_MORE) {
 		bool damaged = reader->parse(reader, batch, most, err);
 

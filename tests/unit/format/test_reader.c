@@ -261,10 +261,13 @@ static struct reading rcap_reads(const struct image *image, size_t bytes, enum i
 	assert_int_equal(write(fd, image->data, bytes), bytes);
 	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
 	links.count = 0;
+	memset(&batch, 0xff, sizeof(batch)); /* callers do not clear it */
 	if (!reader_open(&reader, path, manner, &links, &err))
-		while ((result = reader_read(&reader, &batch, &err)) == READ_MORE)
+		while ((result = reader_read(&reader, &batch, &err)) == READ_MORE) {
+			assert_null(batch.stripped);
 			for (unsigned i = 0; i < batch.count; i++)
 				note(&reading, &batch.packets[i]);
+		}
 	reader_close(&reader);
 	close(fd);
 	reading.failed = result == READ_FAILED;
