@@ -75,7 +75,8 @@ def test_the_view_has_the_records_of_the_files(fleet, database, recordings):
 def test_newer_tables_are_refused_and_left_alone(fleet, database, recordings):
     ship(fleet, database, recordings[0])
     database.query("INSERT INTO schema VALUES (2, 0)")
-    for answer in (ship(fleet, database, recordings[2], status=1), search(fleet, database, status=1),
+    for answer in (ship(fleet, database, recordings[2], status=1),
+                   search(fleet, database, status=1),
                    fleet.run("status", "--clickhouse", database.url, using=[database], status=1)):
         assert "are of version 2, and this program knows only version 1" in answer.said
         assert "upgrade rcap-fleet" in answer.said
@@ -137,7 +138,8 @@ def test_a_servers_own_limit_is_named_at_once(fleet, database, proxy_for, error,
     assert remedy in search(fleet, proxy, status=1).said and len(proxy.requests) == 1
 
 
-def test_a_large_file_goes_on_after_a_failed_batch_and_counts_once(fleet, rcap, database, proxy_for):
+def test_a_large_file_goes_on_after_a_failed_batch_and_counts_once(
+        fleet, rcap, database, proxy_for):
     count, frame = 160_000, frames.numbered(1, protocol=frames.UDP)
     recording = fleet_recordings.record(
         rcap, "large", "output conns flows\ncapture conns: any",
