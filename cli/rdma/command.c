@@ -56,6 +56,8 @@ static enum sink_state analysis_write(struct sink *sink, struct span *span, stru
 
 		/* Another core wrote the records, and only each one says where the next is. */
 		prefetch_ahead_of_three(packet.data);
+		__builtin_prefetch(span->data);
+		__builtin_prefetch(span->data + CACHE_LINE);
 		if (analysis->points.points)
 			result = rdma_points_add(&analysis->points, &packet, err);
 		else
