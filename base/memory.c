@@ -62,6 +62,14 @@ void memory_unmap(void *memory, size_t bytes)
 		munmap(memory, ROUND_UP(bytes, HUGE_PAGE));
 }
 
+void memory_populate(void *memory, size_t bytes)
+{
+	enum { POPULATE_WRITE = 23 }; /* EL8's headers lack it */
+	size_t before = (uintptr_t)memory % (size_t)getpagesize();
+
+	madvise((uint8_t *)memory - before, before + bytes, POPULATE_WRITE);
+}
+
 static long set_policy(const struct memory_policy *policy)
 {
 	return syscall(SYS_set_mempolicy, policy->mode, policy->nodes, NODES_MAX + 1);

@@ -25,6 +25,9 @@ void *memory_map(size_t bytes, int numa_node);
 /* Takes the size given to memory_map(). Accepts NULL. */
 void memory_unmap(void *memory, size_t bytes);
 
+/* Takes the pages now, in one call. Before Linux 5.14 they still come on first touch. */
+void memory_populate(void *memory, size_t bytes);
+
 /*
  * For memory that a library allocates: pages that this thread touches first come from the node,
  * until it restores the policy that is returned. Restoring leaves errno alone.

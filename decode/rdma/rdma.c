@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "base/macros.h"
+#include "base/memory.h"
 #include "decode/rdma/state.h"
 
 enum { FIRST_INTERVAL_SHIFT = 10 };
@@ -26,6 +27,10 @@ struct rdma *rdma_new(uint32_t connections_max, uint64_t seed, struct error *err
 		rdma_free(rdma);
 		return NULL;
 	}
+	/* Any traffic scatters over these, and reads each page before it writes it. */
+	memory_populate(rdma->sightings.heads, sizeof(rdma->sightings.heads));
+	memory_populate(rdma->duplicates.buckets, sizeof(rdma->duplicates.buckets));
+	memory_populate(rdma->duplicates.recent, sizeof(rdma->duplicates.recent));
 	rdma->seed = rdma->duplicates.seed = seed;
 	rdma->connections_max = connections_max;
 	rdma->timeline.shift = FIRST_INTERVAL_SHIFT;
