@@ -121,8 +121,8 @@ static bool tell_lost(const struct gap_search *search, const struct recorder_sta
 
 	if (files->lost)
 		notify(search->notifier,
-		       "this lacks %" PRIu64 " file%s of recorder %s, removed before %s shipped "
-		       "(by retention or a crash), between %s and %s",
+		       "this lacks %" PRIu64 " file%s of recorder %s, removed before %s shipped, "
+		       "between %s and %s",
 		       files->lost, plural(files->lost), recorder->name,
 		       files->lost == 1 ? "it was" : "they were",
 		       timestamp_format(files->lost_span.first_ns, first),

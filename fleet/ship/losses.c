@@ -88,7 +88,7 @@ static int report_loss(struct ship_channel *channel, const struct predecessor *l
 	channel->counts.lost_files += files;
 	notify(channel->state->config.notifier,
 	       "warning: %" PRIu64 " file%s of %s %s removed before being shipped, with packets "
-	       "from between %s and %s; unless rcap crashed, give the output a larger keep",
+	       "from between %s and %s; give the output a larger keep",
 	       files, plural(files), last->directory, files == 1 ? "was" : "were",
 	       timestamp_format(span.first_ns, from), timestamp_format(span.last_ns, to));
 	return 0;
@@ -179,8 +179,8 @@ int losses_check_before(struct loss_finder *finder, struct ship_channel *channel
 	    file->span.first_ns < ship_expiry_ns(&channel->state->config))
 		return 0;
 	/*
-	 * A recovered file does not say, nor does one of 0.1.0. A gap may then be of files that
-	 * stayed empty; but retention takes the oldest first.
+	 * A file of 0.1.0 does not say, nor one that was recovered after a later one. A gap may
+	 * then be of files that stayed empty; but retention takes the oldest first.
 	 */
 	if (!previous && sequence == directory->oldest_sequence)
 		previous = sequence - 1;

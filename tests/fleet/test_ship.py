@@ -251,6 +251,24 @@ def test_a_file_that_was_overtaken_and_then_removed_is_counted(ship, rcap):
     assert ship.lost_files() == 1
 
 
+def test_an_open_file_that_a_crash_left_empty_is_no_loss(ship, rcap, veth):
+    def crash_after(packets):
+        recorder = archives.Recorder(rcap, veth, "output all\ncapture all: any")
+        archive = recorder["all"]
+        env.wait_until(lambda: len(archive.parts()) == 1, "recovery")
+        veth.send(frames.stream(packets))
+        env.wait_until(lambda: not packets or archive.parts()[0].stat().st_size > 24,
+                       "the packets")
+        recorder.kill()
+        return recorder.directory
+
+    for packets in 1, 0, 1, 0, 0:
+        directory = crash_after(packets)
+        assert "removed" not in ship.once(directory)
+        remove(captures(directory))
+    assert len(ship.names(has_flows=False)) == 2 and not ship.lost_files()
+
+
 def test_what_went_before_the_first_shipment_is_no_loss(ship, rcap):
     directory = record(rcap)
     remove(captures(directory)[:2] + flow_files(directory)[:2])

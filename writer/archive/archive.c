@@ -43,7 +43,8 @@ struct archive {
 	struct retention_policy policy;
 	const struct notifier *notifier;
 	struct archive_name inherited; /* the newest name before its first sink */
-	uint64_t inherited_finished;   /* the sequence of the newest finished file then, or 0 */
+	/* The sequence of the newest kept file of earlier runs, or 0. Recovery raises it. */
+	_Atomic uint64_t inherited_finished;
 	_Atomic uint64_t last_sequence;
 	struct last_name last_name;
 	const struct hook_queue *hook; /* or NULL */
@@ -158,6 +159,18 @@ static void remember_name(struct archive *archive, const struct archive_name *na
 		       error_text(&err, text), archive->name);
 }
 
+static uint64_t note_recovered(void *context, const struct archive_name *name)
+{
+	struct archive *archive = context;
+	uint64_t previous = archive->inherited_finished;
+
+	remember_name(archive, name);
+	if (previous >= name->sequence)
+		return 0;
+	archive->inherited_finished = name->sequence;
+	return previous;
+}
+
 static void fill_reserve(struct archive *archive)
 {
 	reserve_fill(&archive->volume->reserve, archive->directory,
@@ -260,8 +273,7 @@ static int finish_file(struct archive_series *files, int fd, const struct sideca
 	return 0;
 }
 
-/* So that a gap in the sequence means that files are gone. Another queue may have taken the next.
- */
+/* So that a gap in the sequence means that files are gone. Another queue may have the next. */
 static void give_back_sequence(struct archive_series *files)
 {
 	uint64_t ours = files->name.sequence;
@@ -427,21 +439,22 @@ static int scan(struct archive *archive, struct error *err)
 {
 	const char *prefix = retention_prefix(archive->retention);
 	const struct archived_file *file;
+	struct archive_name finished;
 	struct listing listing;
 	int result = archive_list(prefix, !archive->replay, archive->hook, &listing);
 
 	if (result)
 		return fail(err, -result, NULL, "cannot list %s-*", prefix);
-	archive->inherited =
-		last_name_load(&archive->last_name, archive->volume->directory, archive->name);
-	archive->inherited_finished = archive->inherited.sequence;
+	finished = last_name_load(&archive->last_name, archive->volume->directory, archive->name);
 	TAILQ_FOREACH(file, &listing.files, link)
-		if (!file->unfinished)
-			archive->inherited_finished = file->name.sequence;
-	if (listing.newest.sequence >= archive->inherited.sequence)
-		archive->inherited = listing.newest;
+		if (!file->unfinished && file->name.sequence > finished.sequence)
+			finished = file->name;
+	/* Recovery may find an unfinished file empty, and a shipper must not then miss it. */
+	remember_name(archive, &finished);
+	archive->inherited_finished = finished.sequence;
+	archive->inherited =
+		listing.newest.sequence >= finished.sequence ? listing.newest : finished;
 	archive->last_sequence = archive->inherited.sequence;
-	remember_name(archive, &archive->inherited);
 	if (listing.unknown_files)
 		notify(archive->notifier,
 		       "%s-*: leaving alone %u file%s that rcap has no record of writing", prefix,
@@ -524,6 +537,8 @@ struct sink *archive_sink_new(struct archive *archive, int queue,
 	files->recovery = (struct recovery){ .volume = archive->volume,
 					     .retention = archive->retention,
 					     .config = *config,
+					     .note_kept = note_recovered,
+					     .context = archive,
 					     .tried = !files->is_first };
 	archive->hook = config->hook;
 	archive->replay = config->replay;

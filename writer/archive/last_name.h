@@ -1,7 +1,7 @@
 /*
- * Remembers an output's newest name, so that its sequence goes on when its files have been moved
- * away. That is the name of an empty file, DIRECTORY/.NAME.last-v1-START-SEQUENCE: a rename needs
- * no free space, and is never half done. Any thread may call.
+ * Remembers an output's newest finished name, so that its sequence goes on when its files have been
+ * moved away. That is the name of an empty file, DIRECTORY/.NAME.last-v1-START-SEQUENCE: a rename
+ * needs no free space, and is never half done. Any thread may call.
  */
 #ifndef RCAP_WRITER_ARCHIVE_LAST_NAME_H
 #define RCAP_WRITER_ARCHIVE_LAST_NAME_H

@@ -74,9 +74,9 @@ static void renew_index(const struct recovery *recovery, const struct archive_na
 }
 
 static int finish_file(const struct recovery *recovery, const struct archive_name *name, int fd,
-		       const struct mended *mended)
+		       struct mended *mended)
 {
-	const struct sidecar *sidecar = &mended->sidecar;
+	struct sidecar *sidecar = &mended->sidecar;
 	int result;
 
 	if (!sidecar->packets && !sidecar->holes) {
@@ -86,6 +86,7 @@ static int finish_file(const struct recovery *recovery, const struct archive_nam
 	tell_of_holes(recovery, name, mended);
 	if (!name->flows)
 		renew_index(recovery, name);
+	sidecar->previous = recovery->note_kept(recovery->context, name);
 	result = retention_finish(recovery->retention, NULL, name, fd, sidecar);
 	if (!result)
 		announce(recovery, name, sidecar);

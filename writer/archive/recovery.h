@@ -17,6 +17,9 @@ struct recovery {
 	uint64_t last_sequence; /* later files are this run's */
 	/* The sink's, for its format, its notifier and closed(). */
 	struct file_sink_config config;
+	/* Called before a file is finished. Returns the `previous` of its sidecar. */
+	uint64_t (*note_kept)(void *context, const struct archive_name *name);
+	void *context;
 	const atomic_bool *stop;
 
 	bool tried, running;

@@ -56,8 +56,7 @@ class Rig(rig.Rig):
     def __init__(self, host, link, storage, environment=()):
         self.shipping = shipping.Shipping(storage.directory, storage.loop.path)
         super().__init__(host, link, storage, environment)
-        self.of_last_process, self.has_holes, self.has_crashed = set(), False, False
-        self.sequences = defaultdict(set)  # of the files to be shipped, by output
+        self.of_last_process, self.has_holes = set(), False
         self.unshipped = {}  # files that have been read, and their bytes
 
     def close(self):
@@ -92,7 +91,6 @@ class Rig(rig.Rig):
 
     def kill(self, last_act=lambda: None):
         super().kill(last_act)
-        self.has_crashed = True
         self.stretch.held_up.discard(ALL)  # here it is on a tmpfs
 
     def cut_power(self, last_act):
@@ -150,7 +148,6 @@ class Rig(rig.Rig):
                 self.read_file(path, self.ended if is_old else self.stretch)
                 if path.parent.name in rules.SHIPPED:
                     self.unshipped[path] = path.read_bytes()
-                    self.sequences[path.parent.name].add(int(re.search(r"Z-(\d+)", path.name)[1]))
                 else:
                     path.unlink()
 
@@ -201,16 +198,10 @@ class Rig(rig.Rig):
         return oracle.Stretch(last.end, earlier=defaultdict(list, earlier),
                               windows=[span for span in last.windows if span[1] >= since_ns])
 
-    def lacks_a_file(self):
-        """Recovery deletes an open file of which no packet reached the disk."""
-        return self.has_crashed and any(max(numbers) - min(numbers) >= len(numbers)
-                                        for numbers in self.sequences.values())
-
     def end_hand(self):
         """After audit(). No file is closed while the traffic is held."""
         self.note("audit of the shipping")
-        self.shipping.settle(["hole", "damaged"] * self.has_holes +
-                             ["removed before it was shipped"] * self.lacks_a_file())
+        self.shipping.settle(self.has_holes)
         for path, blob in self.unshipped.items():
             assert path.read_bytes() == blob, f"{path.name} has changed since it was closed"
             for companion in path.parent.glob(path.name + "*"):

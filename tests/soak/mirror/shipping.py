@@ -72,15 +72,13 @@ class Shipping:
                                      f"too often {list(found - self.flows)[:4]}")
         self.totals["flow records"] = sum(found.values())
 
-    def check_packets(self, excuses):
+    def check_packets(self, may_be_damaged):
         """Asks for what is new since the last time. Two outputs' packet must come once."""
         since_s, path = self.since_ns // 10**9, self.directory / "fetched.pcap"
         since = datetime.datetime.fromtimestamp(since_s, datetime.timezone.utc)
         answer = self.spawn("fetch", "--from", f"{since:%Y-%m-%dT%H:%M:%SZ}", "--nano",
                             "-w", path).wait(None)
-        is_excused = answer.status == 1 and any(text in answer.said for text in excuses)
-        assert answer.status == 0 or is_excused, answer.said
-        self.totals["fetches that told of a crash's loss"] += is_excused
+        assert answer.status == 0 or may_be_damaged and answer.status == 1, answer.said
         found = Counter(series.read(path).records)
         path.unlink()
         self.packets = {record for record in self.packets if record.time_ns >= since_s * 10**9}
@@ -90,13 +88,10 @@ class Shipping:
         self.totals["packets fetched"] += len(found)
         self.since_ns = None
 
-    def settle(self, excuses):
-        """Afterwards every closed file is shipped, and may go.
-
-        A fetch may exit 1 if it says one of the excuses. It must still give every packet.
-        """
+    def settle(self, may_be_damaged):
+        """Afterwards every closed file is shipped, and may go."""
         self.kill()
         self.spawn_shipper("--once").wait()
         self.check_flows()
         if self.since_ns:
-            self.check_packets(excuses)
+            self.check_packets(may_be_damaged)
