@@ -4,23 +4,20 @@
  *
  * The input: which of these to check; the size of a compressed piece; the file.
  */
-#include <fcntl.h>
 #include <pcap/pcap.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 #include <zlib.h>
 
 #include "base/bytes.h"
 #include "base/clock.h"
-#include "base/guard/guard.h"
 #include "format/compress/decompress.h"
 #include "format/pcap/pcap.h"
 #include "format/pcap/pcapng.h"
 #include "format/pcap/reader.h"
+#include "tests/fuzz/support/mending.h"
 #include "tests/fuzz/support/packing.h"
-#include "writer/archive/mend.h"
 
 /* A small file can unpack to gigabytes. */
 enum { PACKETS_MAX = 10000 };
@@ -146,35 +143,12 @@ static struct reading read_capture(const char *path, unsigned manner, pcap_t *pc
 	return reading;
 }
 
-static struct mended mend_scratch(const char *path, enum packing packing, bool pcapng)
-{
-	static const struct link_table links = { .count = 1,
-						 .links = { { .linktype = LINK_ETHERNET } } };
-	char damaged[PATH_MAX], copy[PATH_MAX];
-	struct mending mending = {
-		.fd = guard_open(path, FILE_CAPTURE, GUARD_EXISTING, 0, NULL),
-		.path = path,
-		.damaged_path = scratch_path(damaged, "damaged"),
-		.copy_path = scratch_path(copy, "mending"),
-		.hint = { .compressed = packing, .encoding = encoding_for(pcapng, true) },
-		.links = &links,
-		.free_bytes = UINT64_MAX,
-	};
-	struct mended mended;
-
-	require(mending.fd >= 0);
-	salvage_recognises(mending.fd, false);
-	require(!mend(&mending, &mended));
-	require(lseek(mending.fd, 0, SEEK_END) == (off_t)mended.sidecar.bytes &&
-		!close(mending.fd));
-	unlink(damaged);
-	return mended;
-}
-
 /* Mending looks for tears and holes, so the reader may still find other damage. */
 static void check_mending(const char *path, enum packing packing, bool pcapng)
 {
-	struct mended mended = mend_scratch(path, packing, pcapng);
+	struct salvage_hint hint = { .compressed = packing,
+				     .encoding = encoding_for(pcapng, true) };
+	struct mended mended = mend_scratch(path, hint);
 	struct reading reading;
 
 	if (!mended.sidecar.packets)
@@ -182,7 +156,7 @@ static void check_mending(const char *path, enum packing packing, bool pcapng)
 	reading = read_capture(path, INPUT_FRUGAL, NULL);
 	require(reading.end != READ_ENDED ||
 		reading.packets >= MIN(mended.sidecar.packets, PACKETS_MAX));
-	require(mend_scratch(path, packing, pcapng).sidecar.packets <= mended.sidecar.packets);
+	require(mend_scratch(path, hint).sidecar.packets <= mended.sidecar.packets);
 }
 
 void fuzz_one(struct bytes input)

@@ -1,17 +1,19 @@
 /*
  * A flow file gives the same records whole or in parts, and a search for needles
  * finds no more than those. Each record reads back as it is written.
+ * Once it is mended, any file can be read, and has the packets that its sidecar says.
  */
 #include <string.h>
 
 #include "base/hash.h"
 #include "engine/flows/record_filter.h"
 #include "format/flow/line.h"
-#include "tests/fuzz/support/fuzz.h"
+#include "tests/fuzz/support/mending.h"
+#include "tests/fuzz/support/packing.h"
 
 struct found {
 	uint64_t count, sum; /* of hashes, so that the order does not matter */
-	uint64_t matched;
+	uint64_t matched, packets;
 	const struct record_filter *filter;
 };
 
@@ -25,6 +27,7 @@ static bool note(void *context, const struct flow_record *record)
 	require(flow_line_read(line, line + bytes - 1, &copy));
 	require(flow_line_write(again, &copy) == again + bytes && !memcmp(line, again, bytes));
 	found->count++;
+	found->packets += flow_record_packets(record);
 	found->sum += hash_bytes(0, (const uint8_t *)line, bytes);
 	found->matched += record_filter_apply(found->filter, &copy, 1);
 	return true;
@@ -38,6 +41,19 @@ static bool read_part(struct flow_reading *reading, const char *path, uint64_t s
 		return true;
 	require(is_explained(&err));
 	return false;
+}
+
+static void check_mending(const char *path, bool compressed, const struct record_filter *filter)
+{
+	struct salvage_hint hint = { .compressed = compressed, .flows = true };
+	struct mended mended = mend_scratch(path, hint);
+	struct found found = { .filter = filter };
+	struct flow_reading reading = { .visit = note, .context = &found };
+
+	if (!mended.sidecar.packets)
+		return;
+	require(read_part(&reading, path, 0, UINT64_MAX));
+	require(found.packets == mended.sidecar.packets);
 }
 
 void fuzz_one(struct bytes input)
@@ -68,4 +84,8 @@ void fuzz_one(struct bytes input)
 	record_filter_needles(&filter, &reading);
 	require(read_part(&reading, path, 0, UINT64_MAX) || !is_sound);
 	require(searched.count <= whole.count && searched.matched <= whole.matched);
+
+	scratch_write_packed(path, input, middle % 2 ? PACKING_NONE : PACKING_ZSTD_FRAMES,
+			     1 + input.count / 32 + middle % 256);
+	check_mending(path, !(middle % 2), &filter);
 }
