@@ -14,6 +14,7 @@
 #include "cli/args/interfaces.h"
 #include "cli/commands.h"
 #include "cli/extcap/request.h"
+#include "cli/extcap/ssh.h"
 #include "cli/term/console.h"
 #include "steer/classify/classifier.h"
 
@@ -129,36 +130,15 @@ static int write_to_fifo(const char *path, struct error *err)
 	return result;
 }
 
-/*
- * A capture of the ssh connection that carries it would feed on itself. Returns the filter without
- * that connection, or NULL to leave it as it is. sudo hides which one it is, and then only the
- * default request is changed. The caller frees the result.
- */
-static char *filter_without_ssh(const char *device, const char *filter)
-{
-	bool is_empty = !filter || filter_text_is_empty(filter), is_any = !strcmp(device, "any");
-	char client[64], ports[2][6], *text;
-
-	if (sscanf(getenv("SSH_CONNECTION") ?: "", "%63s %5[0-9] %*s %5[0-9]", client, ports[0],
-		   ports[1]) != 3)
-		return is_any && is_empty ? strdup("not tcp port 22") : NULL;
-	if (!is_any && link_type_of(device) != LINK_ETHERNET && link_type_of(device) != LINK_RAW)
-		return NULL;
-	client[strcspn(client, "%")] = '\0';
-	if (asprintf(&text, "not (host %s and tcp port %s and tcp port %s)%s%s%s", client, ports[0],
-		     ports[1], is_empty ? "" : " and (", is_empty ? "" : filter,
-		     is_empty ? "" : ")") < 0)
-		return NULL;
-	return text;
-}
-
 static int capture(const struct extcap_request *request, const char *device)
 {
 	const char *argv[16 + 2 * EXTCAP_SETTINGS] = { "rcap", "-w", "-", "--format", "pcapng" };
-	char *filter =
-		request->is_remote && device ? filter_without_ssh(device, request->filter) : NULL;
+	char *filter = NULL;
 	int argc = 5, status;
+	struct error err;
 
+	if (request->is_remote && device && !(filter = ssh_filter_out(request->filter, &err)))
+		return console_error(&err);
 	if (device) {
 		argv[argc++] = "-U";
 		argv[argc++] = "-i";

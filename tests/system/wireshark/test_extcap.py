@@ -96,7 +96,9 @@ def sshd(near, workdir):
         "known": "[127.0.0.1]:2222 " + (workdir / "host_key.pub").read_text(),
         "ssh_config": f"UserKnownHostsFile {workdir}/known\nIdentitiesOnly yes\n"
                       "IdentityAgent none\nUpdateHostKeys no\n",
-        "bin/sudo": '#!/bin/sh\necho sudo "$@" >"$HOME/sudo.log"\nshift\nexec "$@"\n',
+        # Like sudo, it stays as the parent, and hides its environment.
+        "bin/sudo": '#!/bin/sh\necho sudo "$@" >"$HOME/sudo.log"\nshift\n'
+                    'env -i PATH="$PATH" "$@"\nexit\n',
     }
     (workdir / "bin").mkdir()
     for name, text in files.items():
@@ -196,10 +198,11 @@ def test_an_encoded_name_leads_back_to_its_interface(near):
 
 
 @pytest.mark.parametrize("start", ["ssh"], indirect=True)
+@pytest.mark.parametrize("sudo", [[], ["--sudo"]], ids=["plain", "sudo"])
 @pytest.mark.parametrize("typed", ["", "tcp or udp"])
-def test_a_capture_over_ssh_leaves_out_its_own_connection(start, veth, typed):
+def test_a_capture_over_ssh_leaves_out_its_own_connection(start, veth, typed, sudo):
     other_ssh = frames.numbered(9, protocol=frames.TCP, dport=2222)
-    process, fifo = start("--interface=any", f"--extcap-capture-filter={typed}")
+    process, fifo = start("--interface=any", f"--extcap-capture-filter={typed}", *sudo)
     with fifo:
         got = fifo.read(4)
         # Had the first come back by the connection, that would be there before the second.
@@ -212,6 +215,38 @@ def test_a_capture_over_ssh_leaves_out_its_own_connection(start, veth, typed):
         got += fifo.read()
     assert process.wait(env.PATIENCE_S) == 0
     assert bytes([127, 0, 0, 1]) * 2 not in got
+
+
+def serve(host, variables, interface, typed=""):
+    """Starts `rcap extcap --remote` as sshd and the script would."""
+    process = host.spawn("env", "-i", *variables, shutil.which("setsid"), "--wait",
+                         env.built("rcap"), "extcap", "--remote",
+                         stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    process.stdin.write(
+        f"--interface={interface}\0--extcap-capture-filter={typed}\0--capture\0\0".encode())
+    process.stdin.flush()
+    return process
+
+
+@pytest.mark.parametrize("typed, tags", [
+    ("tcp", [7]), ("vlan 7", [7]), ("tcp or vlan", []), ("vlan and vlan", [7, 8])])
+def test_the_connection_is_left_out_behind_tags(veth, typed, tags):
+    own, other = (frames.numbered(1, protocol=frames.TCP, sport=port, dport=22, tags=tags)
+                  for port in (50000, 50001))
+    process = serve(veth.near, [f"SSH_CONNECTION={frames.FAR_IP[4]} 50000 {frames.NEAR_IP[4]} 22"],
+                    "near0", typed)
+    got = process.stdout.read(4)
+    veth.send([own, other])
+    while other not in got:
+        assert (more := process.stdout.read1())
+        got += more
+    assert process.communicate(timeout=env.PATIENCE_S)[1] == b"" and own not in got
+
+
+def test_a_capture_that_cannot_know_its_connection_is_refused(veth):
+    process = serve(veth.near, [], "near0")
+    got, said = process.communicate(timeout=env.PATIENCE_S)
+    assert (got, process.returncode) == (b"", 1) and b"pass SSH_CONNECTION on" in said
 
 
 def test_a_silent_capture_ends_in_silence(start, veth):
