@@ -146,6 +146,7 @@ def test_the_shipped_rules_keep_the_newest_on_a_small_disk(rcap, veth, disk, oth
     assert run.stop()["all"]["written"] == 1000
     assert_holds_the_newest(run["all"], 1000)
     assert sum(map(flowfiles.packets, flowfiles.records(run["conns"]))) == 1000
+    assert "index" not in rcap.spawn("-r", disk / "all", "--count", "host 192.0.2.7").wait()
 
 
 @pytest.mark.parametrize("sample", sorted(env.ROOT.glob("etc/*.rules")), ids=lambda path: path.name)
