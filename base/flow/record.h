@@ -36,7 +36,7 @@ struct flow_tuple {
 struct flow_record {
 	struct flow_tuple tuple; /* FLOW_SRC is the end that began the flow */
 	uint64_t first_ns, last_ns;
-	uint64_t packets[2], bytes[2]; /* on the wire */
+	uint64_t packets[2], bytes[2]; /* on the wire; for IPFIX, from the IP header on */
 	uint8_t tcp_flags;	       /* of all its packets, ORed */
 	uint8_t tcp_flags_sent[2];     /* by each end. Only a meter fills this in */
 };

@@ -49,7 +49,18 @@ static ALWAYS_INLINE void read_transport(struct packet_summary *summary,
 	}
 }
 
-static ALWAYS_INLINE void read_ip(struct packet_summary *summary, const struct headers *headers)
+static ALWAYS_INLINE void read_fragment(struct packet_summary *summary,
+					const struct headers *headers)
+{
+	summary->fragment_id = headers->fragment_id;
+	summary->fragment_kind = headers->fragment_offset ? FRAGMENT_LATER : FRAGMENT_FIRST;
+	summary->fragment_balance =
+		(int16_t)(headers->more_fragments ? (int)(headers->rest.length / 8)
+						  : -(int)(headers->fragment_offset / 8));
+}
+
+/* Returns the length of the IP header and its payload, which an offload may leave unstated. */
+static ALWAYS_INLINE uint32_t read_ip(struct packet_summary *summary, const struct headers *headers)
 {
 	struct flow_tuple *tuple = &summary->tuple;
 
@@ -63,17 +74,14 @@ static ALWAYS_INLINE void read_ip(struct packet_summary *summary, const struct h
 		memcpy(tuple->addresses[FLOW_DST], headers->destination, 16);
 	}
 	read_transport(summary, headers);
-	if (LIKELY(!headers->more_fragments && !headers->fragment_offset))
-		return;
-	summary->fragment_id = headers->fragment_id;
-	summary->fragment_kind = headers->fragment_offset ? FRAGMENT_LATER : FRAGMENT_FIRST;
-	summary->fragment_balance =
-		(int16_t)(headers->more_fragments ? (int)(headers->rest.length / 8)
-						  : -(int)(headers->fragment_offset / 8));
+	if (UNLIKELY(headers->more_fragments || headers->fragment_offset))
+		read_fragment(summary, headers);
+	return (uint32_t)(headers->rest.data - headers->ip) + headers->rest.length;
 }
 
-static __attribute__((noinline)) void read_any(struct packet_summary *summary, uint32_t linktype,
-					       const struct packet *packet)
+/* As read_ip(), or the length of the frame if it has no IP. */
+static __attribute__((noinline)) uint32_t read_any(struct packet_summary *summary,
+						   uint32_t linktype, const struct packet *packet)
 {
 	struct headers headers;
 
@@ -81,24 +89,24 @@ static __attribute__((noinline)) void read_any(struct packet_summary *summary, u
 	read_link(&summary->tuple, &headers);
 	if (!headers.ip_version)
 		carriers_walk(&headers, linktype);
-	if (headers.ip_version)
-		read_ip(summary, &headers);
+	return headers.ip_version ? read_ip(summary, &headers) : packet->wirelen;
 }
 
-/* Deals with nearly every packet, inline. Returns false, with nothing done, for the others. */
-static ALWAYS_INLINE bool read_plain(struct packet_summary *summary, const struct packet *packet)
+/* Deals with nearly every packet, inline. Returns 0, with nothing done, for the others. */
+static ALWAYS_INLINE uint32_t read_plain(struct packet_summary *summary,
+					 const struct packet *packet)
 {
 	struct headers headers;
 
 	headers_walk(&headers, LINK_ETHERNET, packet, VIEW_HOST);
 	if (UNLIKELY(!headers.ip_version))
-		return false;
+		return 0;
 	read_link(&summary->tuple, &headers);
-	read_ip(summary, &headers);
-	return true;
+	return read_ip(summary, &headers);
 }
 
-void summary_batch_fill(struct summary_batch *to, const struct batch *batch, uint64_t mask)
+void summary_batch_fill(struct summary_batch *to, const struct batch *batch, uint64_t mask,
+			enum counted_bytes counted)
 {
 	to->batch.count = batch->count;
 	to->batch.has_backlog = to->batch.has_gaps = false;
@@ -106,15 +114,19 @@ void summary_batch_fill(struct summary_batch *to, const struct batch *batch, uin
 		unsigned i = (unsigned)__builtin_ctzll(mask);
 		const struct packet *packet = &batch->packets[i];
 		struct packet_summary *summary = &to->summaries[i];
+		uint32_t bytes;
 
 		*summary = (struct packet_summary){ 0 };
-		if (UNLIKELY(batch->linktype != LINK_ETHERNET || !read_plain(summary, packet)))
-			read_any(summary, batch->linktype, packet);
+		if (UNLIKELY(batch->linktype != LINK_ETHERNET ||
+			     !(bytes = read_plain(summary, packet))))
+			bytes = read_any(summary, batch->linktype, packet);
+		if (counted == COUNT_FRAME_BYTES)
+			bytes = packet->wirelen;
 		if (batch->stripped)
 			read_tunnels(&summary->tuple, &batch->stripped[i]);
 		to->batch.packets[i] = (struct packet){ .data = (const uint8_t *)summary,
 							.time_ns = packet->time_ns,
 							.caplen = sizeof(*summary),
-							.wirelen = packet->wirelen };
+							.wirelen = bytes };
 	}
 }

@@ -23,13 +23,17 @@ struct packet_summary {
 
 _Static_assert(sizeof(struct packet_summary) == PACKET_SLACK, "a lane copies it as one block");
 
-/* A batch in which each packet's data is its summary. Times and wire lengths are the packets'. */
+/* What is counted of an IP packet. Any other counts as its whole frame. */
+enum counted_bytes { COUNT_FRAME_BYTES, COUNT_IP_BYTES };
+
+/* A batch in which each packet's data is its summary, and its wire length the bytes to count. */
 struct summary_batch {
 	struct packet_summary summaries[BATCH_MAX];
 	struct batch batch;
 };
 
 /* Fills in the packets that the mask picks. Every packet has a summary, however broken it is. */
-void summary_batch_fill(struct summary_batch *to, const struct batch *batch, uint64_t mask);
+void summary_batch_fill(struct summary_batch *to, const struct batch *batch, uint64_t mask,
+			enum counted_bytes counted);
 
 #endif

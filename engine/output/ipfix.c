@@ -19,6 +19,7 @@ const struct output_kind output_to_ipfix = {
 	.syntax = { "ipfix", "a collector", OUTPUT_TARGET_COLLECTOR, OUTPUT_PER_QUEUE },
 	.is_feed = true,
 	.meters_flows = true,
+	.counts_ip_bytes = true,
 	.opens_late = true,
 	.open = open_ipfix,
 };

@@ -43,6 +43,7 @@ struct output_kind {
 	bool writes_captures;
 	/* Its sinks get packet summaries (base/flow/summary.h) in place of packets. */
 	bool meters_flows;
+	bool counts_ip_bytes; /* and not those of whole frames */
 	/* Its sinks open descriptors as they run, so room is checked for them in advance. */
 	bool opens_late;
 

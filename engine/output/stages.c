@@ -2,7 +2,6 @@
 
 #include <errno.h>
 
-#include "base/flow/summary.h"
 #include "base/hash.h"
 #include "decode/payload.h"
 
@@ -25,6 +24,7 @@ int output_stages_init(struct output_stages *stages, const struct output_config 
 		stages->recordings = config->format.links;
 	stages->headers_only = config->headers_only;
 	stages->summarises = config->format.flows;
+	stages->counted = config->kind->counts_ip_bytes ? COUNT_IP_BYTES : COUNT_FRAME_BYTES;
 	if (config->cutoff_bytes &&
 	    ((!shared->batch && !(shared->batch = batch_flows_new())) ||
 	     (!shared->cutoff && !(shared->cutoff = cutoff_new(workers->count)))))
@@ -91,7 +91,7 @@ void output_stages_append(struct output_stages *stages, const struct batch *batc
 		cut_at_headers(&cut, batch, mask);
 		batch = &cut;
 	} else if (stages->summarises) {
-		summary_batch_fill(&summaries, batch, mask);
+		summary_batch_fill(&summaries, batch, mask, stages->counted);
 		batch = &summaries.batch;
 	}
 	lane_append(stages->lane, batch, mask);

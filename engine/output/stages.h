@@ -7,6 +7,7 @@
 #ifndef RCAP_ENGINE_OUTPUT_STAGES_H
 #define RCAP_ENGINE_OUTPUT_STAGES_H
 
+#include "base/flow/summary.h"
 #include "engine/output/config.h"
 #include "engine/output/cutoff.h"
 #include "engine/workers.h"
@@ -17,6 +18,7 @@ struct output_stages {
 	struct cutoff_limit limit;	     /* of 0 bytes if there is none */
 	const struct link_table *recordings; /* NULL unless its links are of several, kept apart */
 	bool headers_only, summarises;
+	enum counted_bytes counted;
 	struct counter cut_off, untracked;
 };
 

@@ -133,7 +133,7 @@ static bool open_tunnel(struct pick *pick, struct packet *packet, uint32_t *link
 	batch.count = 1;
 	batch.linktype = *linktype = tunnel.linktype;
 	batch.stripped = NULL;
-	summary_batch_fill(&pick->inner, &batch, 1);
+	summary_batch_fill(&pick->inner, &batch, 1, COUNT_FRAME_BYTES);
 	*summary = pick->inner.summaries[0];
 	summary->tuple.tunnel_ids[0] = tunnel.has_id ? tunnel.id : 0;
 	return true;
@@ -226,7 +226,7 @@ static void pick_run(struct stage *stage, struct passage *passage, struct batch 
 	struct pick *pick = CONTAINER_OF(stage, struct pick, stage);
 	struct summary_batch outer;
 
-	summary_batch_fill(&outer, batch, batch_mask(batch->count));
+	summary_batch_fill(&outer, batch, batch_mask(batch->count), COUNT_FRAME_BYTES);
 	for (unsigned i = 0; i < batch->count; i++) {
 		const struct packet *packet = &batch->packets[i];
 		uint64_t awaited = 0;

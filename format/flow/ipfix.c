@@ -7,7 +7,7 @@ enum { RECORD_BYTES_MAX = 80 };
 
 /* Information elements, by their numbers at IANA. */
 enum ipfix_element {
-	OCTETS = 1,
+	IP_OCTETS = 1,
 	PACKETS = 2,
 	PROTOCOL = 4,
 	TCP_FLAGS = 6,
@@ -23,6 +23,7 @@ enum ipfix_element {
 	START_MS = 152,
 	END_MS = 153,
 	ETHERTYPE = 256,
+	FRAME_OCTETS = 352,
 };
 
 enum ipfix_template { PLAIN_IPV4, PLAIN_IPV6, ICMP_IPV4, ICMP_IPV6, NOT_IP, TEMPLATES };
@@ -42,7 +43,8 @@ static const struct ipfix_field {
 } fields[] = {
 	{ START_MS, 8, IN_ALL },
 	{ END_MS, 8, IN_ALL },
-	{ OCTETS, 8, IN_ALL },
+	{ IP_OCTETS, 8, IN_IPV4 | IN_IPV6 },
+	{ FRAME_OCTETS, 8, 1 << NOT_IP },
 	{ PACKETS, 8, IN_ALL },
 	{ VLAN, 2, IN_ALL },
 	{ ETHERTYPE, 2, 1 << NOT_IP },
@@ -115,7 +117,8 @@ static uint64_t number_for(enum ipfix_element element, const struct flow_record 
 		return record->first_ns / NS_PER_MS;
 	case END_MS:
 		return record->last_ns / NS_PER_MS;
-	case OCTETS:
+	case IP_OCTETS:
+	case FRAME_OCTETS:
 		return record->bytes[sender];
 	case PACKETS:
 		return record->packets[sender];

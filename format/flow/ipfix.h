@@ -18,7 +18,7 @@ struct ipfix_message {
 	uint8_t data[IPFIX_MESSAGE_MAX];
 };
 
-/* Adds what one end sent. False if the message is full. */
+/* Adds what one end sent, as metered with COUNT_IP_BYTES. False if the message is full. */
 bool ipfix_add(struct ipfix_message *message, const struct flow_record *record, unsigned sender);
 /* Fills an empty message with the templates of all records. */
 void ipfix_add_templates(struct ipfix_message *message);

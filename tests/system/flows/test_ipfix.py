@@ -1,9 +1,11 @@
-"""`output NAME ipfix` gives a real collector the totals of the flow files."""
+"""`output NAME ipfix` gives a real collector the flow files' packets, and IP's bytes."""
 
 import json
+import re
 import signal
 import socket
 import struct
+import subprocess
 from collections import Counter
 
 import daemons
@@ -13,6 +15,7 @@ import frames
 import pcapfile
 import pytest
 from archives import Recorder
+import wireshark
 from frames import TCP
 
 RULES = "output siem ipfix {}\noutput o flows\ncapture siem: any\ncapture o: any"
@@ -52,26 +55,56 @@ def send(run, link, packets):
     env.wait_until(lambda: run.status("siem")["matched"] == before + len(packets), "the packets")
 
 
+def ip_totals(path):
+    """What each end sent, by the lengths that tcpdump finds in the IP headers."""
+    sums = Counter()
+    listing = subprocess.run(["tcpdump", "-ntqvr", "-", "not icmp"], input=path.read_bytes(),
+                             capture_output=True, check=True).stdout.decode()
+    for payload, length, address, port in re.findall(
+            r"(payload )?length:? (\d+)\)\s+(\S+)\.(\d+) >", listing):
+        sums[address, int(port), "packets"] += 1
+        sums[address, int(port), "bytes"] += int(length) + 40 * bool(payload)
+    return sums
+
+
 @pytest.mark.parametrize("address, target", [
     ("127.0.0.1", "127.0.0.1:4739"), ("::1", "[::1]:4739"), ("127.0.0.1", "localhost:4739")])
 def test_nfdump_has_what_each_end_sent(rcap, veth, loopback, workdir, address, target):
     collector = Collector(loopback, workdir / "nf", address)
     run = Recorder(rcap, veth, RULES.format(target))
-    send(run, veth, [
+    sent = [
         *frames.stream(300, 200, flows=100), *frames.stream(90, 300, flows=30, version=6),
         *(frames.ip_frame(4, TCP, frames.transport(TCP, *ports, bytes(9)), outgoing=outgoing)
           for ports, outgoing in [((1, 2), False), ((2, 1), True), ((2, 1), True)]),
-        frames.ip_frame(4, 1, bytes([3, 4]) + bytes(6)), frames.arp_request(1)])
+        frames.ip_frame(4, 1, bytes([3, 4]) + bytes(6)), frames.arp_request(1),
+        frames.numbered(1, 100, sport=3, tags=frames.QINQ),
+        frames.ip_frame(4, frames.UDP, frames.transport(frames.UDP, 4, 5, b""))]  # padded
+    send(run, veth, sent)
     outputs = run.stop()
     rows, found, sums = collector.stop(), flowfiles.records(run["o"]), Counter()
-    assert sum(row["in_packets"] for row in rows) == outputs["siem"]["written"] == 395
-    assert sum(row["in_bytes"] for row in rows) == sum(map(flowfiles.wire_bytes, found))
-    assert [(row["icmp_type"], row["icmp_code"]) for row in rows if row["proto"] == 1] == [(3, 4)]
+    assert sum(row["in_packets"] for row in rows) == outputs["siem"]["written"] == 397
+    assert sum(map(flowfiles.wire_bytes, found)) == sum(map(len, sent))
+    assert [(row["icmp_type"], row["icmp_code"], row["in_bytes"])
+            for row in rows if row["proto"] == 1] == [(3, 4, 28)]
     for row in rows:
         if row["proto"] > 1:
             end = row.get("src4_addr") or row["src6_addr"], row["src_port"]
             sums += {(*end, "packets"): row["in_packets"], (*end, "bytes"): row["in_bytes"]}
-    assert sums == flowfiles.by_sender(record for record in found if (record["protocol"] or 0) > 1)
+    assert sums == ip_totals(pcapfile.write(workdir / "sent.pcap", sent))
+
+
+def test_tshark_reads_the_bytes_of_a_frame_that_is_not_ip(rcap, veth, loopback, workdir):
+    with loopback.call(socket.socket, socket.AF_INET, socket.SOCK_DGRAM) as listener:
+        listener.bind(("127.0.0.1", 4739))
+        listener.settimeout(env.PATIENCE_S)
+        run = Recorder(rcap, veth, RULES.format("127.0.0.1:4739"))
+        send(run, veth, [frames.arp_request(1)])
+        run.stop()
+        path = pcapfile.write(workdir / "export.pcap", [
+            frames.ip_frame(4, frames.UDP, frames.transport(frames.UDP, 1, 4739, message))
+            for message in (listener.recv(2000), listener.recv(2000))])
+    assert wireshark.run("tshark", "-r", path, "-Tfields", "-ecflow.layer2_octet_delta_count",
+                         "-ecflow.octets", "-e_ws.expert").split() == ["60"]
 
 
 def test_each_direction_has_its_own_tcp_flags(rcap, veth, loopback, workdir):

@@ -30,7 +30,7 @@ static const uint8_t udp[] = { 0x45, 0, 0, 28, 0,  0, 0, 0, 64, 17, 0, 0,
 			       10,   0, 0, 1,  10, 0, 0, 2, 0,	7,  0, 9 };
 
 /* The packet has a block of its own, so that a sanitizer sees any read past its end. */
-static struct flow_tuple summarise(const uint8_t *frame, size_t bytes)
+static struct flow_tuple summarise(const uint8_t *frame, size_t bytes, uint32_t *ip_bytes)
 {
 	static struct summary_batch summaries;
 	uint8_t *data = memcpy(malloc(bytes + !bytes), frame, bytes);
@@ -38,15 +38,18 @@ static struct flow_tuple summarise(const uint8_t *frame, size_t bytes)
 
 	batch.packets[0] =
 		(struct packet){ .data = data, .caplen = (uint32_t)bytes, .wirelen = 200 };
-	summary_batch_fill(&summaries, &batch, 1);
-	free(data);
+	summary_batch_fill(&summaries, &batch, 1, COUNT_FRAME_BYTES);
 	assert_int_equal(summaries.batch.packets[0].wirelen, 200);
+	summary_batch_fill(&summaries, &batch, 1, COUNT_IP_BYTES);
+	free(data);
+	assert_in_range(*ip_bytes = summaries.batch.packets[0].wirelen, 20, 200);
 	return summaries.summaries[0].tuple;
 }
 
 static void test_a_frame_gives_as_much_as_was_captured_behind_any_carrier(void **state)
 {
 	struct random random = random_seeded(1);
+	uint32_t ip_bytes;
 
 	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(carriers); i++) {
@@ -55,8 +58,9 @@ static void test_a_frame_gives_as_much_as_was_captured_behind_any_carrier(void *
 		size_t whole = (size_t)((uint8_t *)mempcpy(ip, udp, sizeof(udp)) - frame);
 
 		for (size_t bytes = 0; bytes <= whole; bytes++) {
-			struct flow_tuple tuple = summarise(frame, bytes);
+			struct flow_tuple tuple = summarise(frame, bytes, &ip_bytes);
 
+			assert_int_equal(ip_bytes, tuple.ip_version ? 28 : 200);
 			assert_int_equal(tuple.ip_version, bytes >= whole - 4 ? 4 : 0);
 			assert_int_equal(tuple.lacks_ports, tuple.ip_version && bytes < whole);
 			assert_int_equal(tuple.ports[FLOW_DST], bytes == whole ? 9 : 0);
@@ -66,8 +70,24 @@ static void test_a_frame_gives_as_much_as_was_captured_behind_any_carrier(void *
 
 			memcpy(damaged, frame, sizeof(frame));
 			random_fill(&random, damaged + random_below(&random, (uint32_t)whole), 1);
-			summarise(damaged, random_below(&random, sizeof(damaged)));
+			summarise(damaged, random_below(&random, sizeof(damaged)), &ip_bytes);
 		}
+	}
+}
+
+/* Segmentation offload leaves the length zero, and a broken packet may claim too much. */
+static void test_the_frame_gives_an_ip_length_that_the_header_does_not(void **state)
+{
+	static const uint16_t stated[] = { 0, 187, UINT16_MAX };
+	uint8_t frame[14 + sizeof(udp)] = { [12] = 0x08 };
+	uint32_t ip_bytes;
+
+	(void)state;
+	memcpy(frame + 14, udp, sizeof(udp));
+	for (size_t i = 0; i < ARRAY_SIZE(stated); i++) {
+		store_be16(frame + 16, stated[i]);
+		summarise(frame, sizeof(frame), &ip_bytes);
+		assert_int_equal(ip_bytes, 186);
 	}
 }
 
@@ -75,6 +95,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(test_a_frame_gives_as_much_as_was_captured_behind_any_carrier),
+		cmocka_unit_test(test_the_frame_gives_an_ip_length_that_the_header_does_not),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
