@@ -81,17 +81,21 @@ static int list_rows(struct flow_listing *listing, const struct recorder_search 
 	enum flow_order order = top || listing->by ? LARGEST_FIRST : EARLIEST_FIRST;
 	size_t rows = 0;
 
-	top = top ?: UINT64_MAX;
 	for (size_t i = 0; i < count; i++) {
-		flow_totals_sort(&searches[i].search->totals, order);
-		rows += MIN(searches[i].search->totals.count, top);
+		struct flow_totals *totals = &searches[i].search->totals;
+
+		if (top)
+			flow_totals_cut(totals, top);
+		else
+			flow_totals_sort(totals, order);
+		rows += totals->count;
 	}
 	if (!(listing->rows = calloc(rows ?: 1, sizeof(*listing->rows))))
 		return fail(err, ENOMEM, "narrow the filter or the time", "cannot hold the flows");
 	for (const struct recorder_search *it = searches; it < searches + count; it++) {
 		const struct flow_totals *totals = &it->search->totals;
 
-		for (size_t i = 0; i < MIN(totals->count, top); i++)
+		for (size_t i = 0; i < totals->count; i++)
 			listing->rows[listing->count++] =
 				(struct listed_flow){ &totals->rows[i], it->recorder };
 		listing->count_in_all += totals->count + totals->rows_cut;
@@ -100,7 +104,7 @@ static int list_rows(struct flow_listing *listing, const struct recorder_search 
 	}
 	if (count > 1)
 		qsort_r(listing->rows, rows, sizeof(*listing->rows), compare_rows, &order);
-	listing->count = MIN(rows, top);
+	listing->count = top ? MIN(rows, top) : rows;
 	return 0;
 }
 

@@ -171,16 +171,41 @@ void flow_totals_sort(struct flow_totals *totals, enum flow_order order)
 		      order == LARGEST_FIRST ? compare_sizes : compare_times);
 }
 
-void flow_totals_cut(struct flow_totals *totals, size_t count)
+/*
+ * Drops the rows that `count` earlier ones beat, most of them after one comparison. No more than
+ * twice `count` are left, or ever sorted at once.
+ */
+static void drop_small_rows(struct flow_totals *totals, size_t count)
 {
+	struct flow_record *rows = totals->rows;
+	const struct flow_record *smallest = NULL;
+	size_t kept = 0;
+
+	for (size_t i = 0; i < totals->count; i++) {
+		if (kept == 2 * count) {
+			qsort(rows, kept, sizeof(*rows), compare_sizes);
+			kept = count;
+			smallest = &rows[count - 1];
+		}
+		if (!smallest || compare_sizes(&rows[i], smallest) < 0)
+			rows[kept++] = rows[i];
+	}
+	totals->count = kept;
+}
+
+void flow_totals_cut(struct flow_totals *totals, uint64_t count)
+{
+	size_t before = totals->count;
 	struct flow_record *rows;
 
+	if (count < before)
+		drop_small_rows(totals, count);
 	flow_totals_sort(totals, LARGEST_FIRST);
-	if (totals->count <= count)
+	if (count >= before)
 		return;
-	totals->rows_cut += totals->count - count;
+	totals->rows_cut += before - count;
 	totals->count = count;
-	if ((rows = realloc(totals->rows, MAX(count, 1) * sizeof(*rows)))) {
+	if ((rows = realloc(totals->rows, count * sizeof(*rows)))) {
 		totals->rows = rows;
 		totals->capacity = count;
 	}

@@ -46,8 +46,8 @@ int flow_rows_compare(const struct flow_record *a, const struct flow_record *b,
 		      enum flow_order order);
 /* Nothing may be added afterwards. */
 void flow_totals_sort(struct flow_totals *totals, enum flow_order order);
-/* The same. It frees all but the `count` largest rows. */
-void flow_totals_cut(struct flow_totals *totals, size_t count);
+/* The same, largest first, but it keeps only `count` rows, which is above 0, and frees the rest. */
+void flow_totals_cut(struct flow_totals *totals, uint64_t count);
 void flow_totals_destroy(struct flow_totals *totals);
 
 static inline uint64_t flow_record_bytes(const struct flow_record *record)

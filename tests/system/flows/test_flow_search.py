@@ -210,6 +210,19 @@ def test_top_talkers(rcap, workdir):
     assert total == "3 flows, 4 packets and 1500 bytes in all"
 
 
+@pytest.mark.parametrize("order", ["rising", "falling", "shuffled"])
+def test_the_top_rows_are_the_largest_and_then_the_earliest(rcap, workdir, order):
+    sizes = sorted((100 + n // 3 for n in range(200)), reverse=order == "falling")
+    if order == "shuffled":
+        random.Random(1).shuffle(sizes)
+    capture = pcapfile.write(workdir / "in.pcap", [
+        frames.numbered(n, size, dport=1000 + n) for n, size in enumerate(sizes)])
+    ranked = sorted(range(200), key=lambda n: -sizes[n])
+    for top in 1, 7, 99, 100, 199, 200, 201:
+        rows = flows(rcap, "-r", capture, "--top", str(top)).rows
+        assert [row["dst_port"] - 1000 for row in rows] == ranked[:top]
+
+
 @pytest.mark.parametrize("by", ["flow", "host", "pair", "port"])
 def test_csv_has_the_values_of_json_and_no_formula(rcap, capture, by):
     question = ["-r", capture, "--by", by]
