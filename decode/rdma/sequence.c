@@ -258,12 +258,17 @@ void sequence_await(struct sequence *sequence, uint32_t position, enum carried c
 	}
 }
 
-/* On a faster path, they can have passed before the slower packet that the capture began with. */
+/*
+ * On a faster path, they can have passed before the slower packet that the capture began with. That
+ * one may be acknowledged before the hole shows, and is then allowed no more delay than was seen.
+ */
 bool sequence_predates(const struct sequence_context *context, const struct sequence_hole *hole)
 {
-	return hole->kind == HOLE_EARLY ||
-	       (hole->is_in_first_flight && hole->kind == HOLE_OPEN && context->reordered &&
-		hole->before_ns < context->first_ns + sequence_lateness_ns(context));
+	uint64_t late_ns = hole->is_in_first_flight ? sequence_lateness_ns(context)
+						    : context->overtaken_ns + NS_PER_US;
+
+	return hole->kind == HOLE_EARLY || (hole->kind == HOLE_OPEN && context->reordered &&
+					    hole->before_ns < context->first_ns + late_ns);
 }
 
 /* A young hole may yet be filled: a mirror of two ports can show an ACK before its request. */

@@ -127,6 +127,16 @@ def test_a_hole_is_judged_by_what_becomes_of_it(report, name):
     assert (found["totals"]["connections"], counts(found)) == (1, expected)
 
 
+@pytest.mark.parametrize("start_ns, expected", [(0, {}), (2 * TRIP, dict(capture_gaps=1))])
+def test_a_packet_may_have_overtaken_the_start_of_the_capture(report, start_ns, expected):
+    qp, other = Qp(), Qp(1, (A, C))
+    tape = [other.write()[-1], other.ack(), start_ns, *qp.write()[2:], qp.ack()]
+    tape += [*qp.write()[1:], TRIP, qp.ack()]
+    sent = other.write()
+    tape += [sent[0], *sent[2:], TRIP, sent[1], TRIP, other.ack()]
+    assert counts(report(tape)) == dict(reordered=1, **expected)
+
+
 def test_one_direction_tells_the_capture_from_the_fabric(report):
     qp = Qp()
     tape = qp.clean() + qp.write()[::3] + qp.clean(2) + qp.lossy() + [9 * SECOND] + qp.clean()
