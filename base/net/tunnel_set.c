@@ -18,7 +18,7 @@ const struct tunnel_set tunnel_set_all = {
 		   { 8472, TUNNEL_VXLAN } },
 };
 
-const char *tunnel_kind_name(enum tunnel_kind kind)
+static const char *tunnel_kind_name(enum tunnel_kind kind)
 {
 	static const char *const names[TUNNEL_KINDS] = {
 		[TUNNEL_VXLAN] = "vxlan", [TUNNEL_GENEVE] = "geneve", [TUNNEL_TZSP] = "tzsp",

@@ -36,8 +36,6 @@ struct tunnel_set {
 /* Every kind at its usual port, and VXLAN at 8472 too, which is Linux's default. */
 extern const struct tunnel_set tunnel_set_all;
 
-const char *tunnel_kind_name(enum tunnel_kind kind);
-
 /* Adds a list such as "vxlan:8472,gre" or "all". */
 int tunnel_set_parse(struct tunnel_set *set, const char *list, struct error *err);
 /* A list that gives the same set. Returns text. */

@@ -9,6 +9,7 @@
 #ifndef RCAP_DECODE_RDMA_STATE_H
 #define RCAP_DECODE_RDMA_STATE_H
 
+#include "base/bytes.h"
 #include "base/clock.h"
 #include "decode/rdma/findings.h"
 #include "decode/rdma/input/duplicates.h"
@@ -206,6 +207,16 @@ static inline void roce_count_operation(uint64_t operations[OP_KINDS], const str
 {
 	if (roce->ends && roce->kind <= ROCE_ATOMIC && !roce->cm_message)
 		operations[OP_SEND + roce->kind - ROCE_SEND]++;
+}
+
+/* Adds one struct to another, where all their members are uint64_t. */
+static inline void words_add(void *sum, const void *more, size_t bytes)
+{
+	for (size_t at = 0; at < bytes; at += sizeof(uint64_t)) {
+		uint64_t total = load64((char *)sum + at) + load64((const char *)more + at);
+
+		memcpy((char *)sum + at, &total, sizeof(total));
+	}
 }
 
 /* intake.c */

@@ -14,11 +14,7 @@ enum { SEVERITY_SHIFT = 60 };
 
 static void counts_add(struct rdma_counts *sum, const struct rdma_counts *more)
 {
-	for (size_t at = 0; at < sizeof(*sum); at += sizeof(uint64_t)) {
-		uint64_t total = load64((char *)sum + at) + load64((const char *)more + at);
-
-		memcpy((char *)sum + at, &total, sizeof(total));
-	}
+	words_add(sum, more, sizeof(*sum));
 }
 
 static void add_responses(struct rdma_counts *counts, const struct responses *responses)

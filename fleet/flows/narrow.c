@@ -7,11 +7,6 @@
 /* A cube gives up to two boxes, and all share one for what is not IP. */
 enum { CUBES_MAX = (FLOW_BOXES_MAX - 1) / 2 };
 
-static bool range_has(struct range range, unsigned value)
-{
-	return range.low <= value && value <= range.high;
-}
-
 /* Whether it may hold a frame that has nothing but an EtherType. */
 static bool may_hold_filler(const struct cube *cube)
 {
@@ -19,7 +14,7 @@ static bool may_hold_filler(const struct cube *cube)
 		if ((RECORD_FILLER & cube->mask.bytes[i]) != cube->value.bytes[i])
 			return false;
 	return cube->family == FAMILY_OTHER ||
-	       range_has(cube->ranges[FIELD_PROTOCOL], RECORD_FILLER);
+	       range_holds(cube->ranges[FIELD_PROTOCOL], RECORD_FILLER);
 }
 
 /* Behind other EtherTypes, such as that of MPLS, a record may have addresses. */
@@ -100,7 +95,7 @@ static void add_ip_cube(struct flow_boxes *boxes, const struct cube *cube)
 	add_box(boxes, box);
 
 	/* With no ports, an IPv6 record's own protocol lies behind a fragment header. */
-	if (box.ip_version == 4 || !range_has(protocols, IPPROTO_FRAGMENT) ||
+	if (box.ip_version == 4 || !range_holds(protocols, IPPROTO_FRAGMENT) ||
 	    !cube_limits_any(cube, FIELD_SRC_PORT, FIELD_PROTOCOL))
 		return;
 	fragments.only_lacks_ports = true;

@@ -145,11 +145,6 @@ void cover_forget_link(struct cover *cover)
 	cover_tidy(cover);
 }
 
-static bool range_holds(struct range range, uint16_t value)
-{
-	return range.low <= value && value <= range.high;
-}
-
 static bool cube_may_hold_roce(const struct cube *cube)
 {
 	enum { SOURCE_PORT_MIN = 0xc000 }; /* Linux IB_ROCE_UDP_ENCAP_VALID_PORT_MIN */

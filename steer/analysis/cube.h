@@ -63,6 +63,11 @@ struct range {
 	uint16_t low, high; /* both included */
 };
 
+static inline bool range_holds(struct range range, unsigned value)
+{
+	return range.low <= value && value <= range.high;
+}
+
 /* Has no padding, so cubes compare with memcmp(). */
 struct cube {
 	uint32_t family; /* enum family */

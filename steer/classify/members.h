@@ -27,7 +27,7 @@ void members_free(struct members *members);
 /* The programs see the packet's bytes as they are. */
 enum verdict members_judge(const struct members *members, const struct packet *packet);
 
-/* The most lookups and runs of a program that any packet can need. */
+/* For tests: the most lookups and runs of a program that any packet can need. */
 size_t members_steps_max(const struct members *members);
 
 /* Adds what the members accept to the paths, under one id. Returns as paths_add(). */

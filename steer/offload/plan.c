@@ -240,11 +240,6 @@ static int plan_fill(struct plan *plan, const struct plan_needs *needs,
 	return socket_filter_build(&plan->socket_filter, needs->wanted, &socket);
 }
 
-static bool range_holds(struct range range, uint16_t value)
-{
-	return range.low <= value && value <= range.high;
-}
-
 /* A cube that names a class counts double, and one that merely includes it counts once. */
 static enum rss_class find_main_class(const struct cover *cover)
 {

@@ -28,7 +28,8 @@ static const char *mark_path(char mark[PATH_MAX], const char *capture)
 	return mark;
 }
 
-bool hook_mark_parse(const char *mark, char capture[PATH_MAX])
+/* Whether the path is a mark's, and whose. */
+static bool hook_mark_parse(const char *mark, char capture[PATH_MAX])
 {
 	const char *name = basename(mark);
 	int length = (int)strlen(name) - (int)strlen(MARK_SUFFIX);

@@ -23,8 +23,6 @@ void hook_mark_set(const char *capture);
 bool hook_mark_exists(const char *capture);
 /* Returns whether there was one. */
 bool hook_mark_clear(const char *capture);
-/* Whether the path is a mark's, and whose. */
-bool hook_mark_parse(const char *mark, char capture[PATH_MAX]);
 
 /* Returns a descriptor, or -errno. */
 int hook_mark_open(const char *capture);

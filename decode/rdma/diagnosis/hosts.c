@@ -94,11 +94,7 @@ static struct rdma_path *add_path(struct rdma_hosts *hosts, struct rdma_host *fr
 
 void rdma_traffic_add(struct rdma_traffic *sum, const struct rdma_traffic *more)
 {
-	for (size_t at = 0; at < sizeof(*sum); at += sizeof(uint64_t)) {
-		uint64_t total = load64((char *)sum + at) + load64((const char *)more + at);
-
-		memcpy((char *)sum + at, &total, sizeof(total));
-	}
+	words_add(sum, more, sizeof(*sum));
 }
 
 static struct rdma_traffic traffic_of(const struct rdma_connection *connection, unsigned side)
