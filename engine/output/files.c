@@ -10,6 +10,7 @@
 #include "engine/output/memory_room.h"
 #include "engine/output/output.h"
 #include "engine/process/preopen.h"
+#include "writer/file/path_sink.h"
 #include "writer/flow/line_sink.h"
 
 static void file_closed(void *context, const struct closed_file *file)
@@ -115,7 +116,7 @@ static struct sink *open_path(struct output_stream *stream, struct error *err)
 		files.fd = STDOUT_FILENO;
 	}
 	stream->preopened_fd = -1; /* the sink closes it */
-	return file_sink_open(&files, err);
+	return path_sink_open(&files, err);
 }
 
 /* NULL for -w without --keep. */

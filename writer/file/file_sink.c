@@ -15,14 +15,12 @@
 #include <errno.h>
 #include <poll.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "writer/file/loss_report.h"
 #include "writer/file/schedule.h"
 #include "writer/flow/lines.h"
 #include "writer/quota.h"
-#include "writer/retention/kept_series.h"
 #include "writer/retention/retention.h"
 
 /* A direct write leaves a partial block over. It is stored once no other write has come for it. */
@@ -562,66 +560,4 @@ struct sink *file_sink_new(const struct file_sink_config *config, struct series 
 struct retention *file_sink_retention(struct sink *sink)
 {
 	return files_of(sink)->series->retention;
-}
-
-/* tcpdump overwrites a name that comes again, and its users count on that to limit the files. */
-static void warn_if_name_repeats(const struct file_sink_config *config)
-{
-	const struct rotation *rotation = &config->rotation;
-
-	if (config->replay || config->secondary || !rotation->period_ns ||
-	    retention_policy_is_set(&config->policy) ||
-	    (rotation->files && !strchr(config->path, '%')) ||
-	    !name_repeats(config->path, rotation->period_ns))
-		return;
-	notify(config->notifier,
-	       "warning: the name %s repeats, and is not overwritten: later files get a number, "
-	       "and add up without limit. To bound them, add --keep, such as --keep 1d",
-	       config->path);
-}
-
-static struct names_config names_for(const struct file_sink_config *config)
-{
-	const struct rotation *rotation = &config->rotation;
-	bool keeps = retention_policy_is_set(&config->policy);
-	struct names_config names = {
-		.pattern = config->path,
-		.naming = keeps || rotation_is_on(rotation) ? NAMING_NUMBERED : NAMING_SINGLE,
-		.dated = rotation->period_ns || (keeps && strchr(config->path, '%')),
-		.by_period = rotation->period_ns,
-		.has_hook = config->hook,
-	};
-
-	if (rotation->bytes && rotation->files && !keeps) {
-		names.naming = NAMING_RING;
-		names.ring_files = rotation->files;
-	}
-	return names;
-}
-
-struct sink *file_sink_open(const struct file_sink_config *config, struct error *err)
-{
-	struct names_config naming = names_for(config);
-	struct series *names = names_new(&naming, err), *series = names;
-	struct file_sink_config ours = *config;
-	struct sink *sink;
-
-	if (names && retention_policy_is_set(&config->policy))
-		series = kept_series_new(names, config->path, &config->policy, config->hook,
-					 config->notifier, err);
-	if (!series)
-		return NULL;
-	if (!rotation_is_on(&config->rotation))
-		ours.rotation.files = 0;
-	sink = file_sink_new(&ours, series, err);
-	if (!sink)
-		return NULL;
-	if (files_start(sink, err)) {
-		files_free(sink);
-		return NULL;
-	}
-	if (config->hook)
-		names_resume_hooks(names, config->hook);
-	warn_if_name_repeats(config);
-	return sink;
 }

@@ -48,11 +48,9 @@ struct file_sink_config {
 /* How often its files rotate, or 0. An age limit implies a period. */
 uint64_t file_sink_period_ns(const struct file_sink_config *config);
 
-/* Opens the first file. The path is copied; every other pointer must outlive the sink. */
-struct sink *file_sink_open(const struct file_sink_config *config, struct error *err);
 /*
- * With files from a series instead of the path. It takes the series over even on failure, and opens
- * nothing before its start().
+ * It takes the series over even on failure, and opens nothing before its start(). The config's
+ * pointers, but for the path, must outlive the sink.
  */
 struct sink *file_sink_new(const struct file_sink_config *config, struct series *series,
 			   struct error *err);

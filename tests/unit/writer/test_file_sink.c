@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "writer/file/file_sink.h"
+#include "writer/file/path_sink.h"
 
 #undef fail /* cmocka has its own */
 #include <cmocka.h>
@@ -36,7 +36,7 @@ static void test_stopping_opens_no_file_in_the_future(void **state)
 	(void)state;
 	assert_non_null(mkdtemp(directory));
 	snprintf(path, sizeof(path), "%s/%%s.pcap", directory);
-	sink = file_sink_open(&config, &err);
+	sink = path_sink_open(&config, &err);
 	assert_non_null(sink);
 	assert_int_equal(sink->ops->tick(sink, TIME_NEVER - NS_PER_S, &err), SINK_OPEN);
 	assert_int_equal(sink->ops->finish(sink, &err), SINK_OPEN);
