@@ -290,7 +290,7 @@ void daemon_stats(struct daemon *daemon, struct stats *stats)
 		for (enum stage_count count = 0; count < STAGE_COUNTS; count++)
 			stats->stage_counts[count] +=
 				counter_read(&workers->all[i].stage_counts[count]);
-	rules_router_stats(daemon->router, &daemon->stats);
+	rule_counts_read(&daemon->router->counts, &daemon->stats);
 	daemon->stats.metrics_show_filters = daemon->router->rules->metrics_show_filters;
 	daemon->stats.path = daemon->config.rules_path;
 	if (daemon->config.rules_path)

@@ -29,8 +29,8 @@ struct route_state {
 	struct batch_flows *flows;     /* NULL unless a stage needs them */
 	uint64_t *masks;	       /* by target; all zero between batches */
 	uint32_t *touched;	       /* the targets whose masks are not zero */
-	struct counter *hits;	       /* by rule */
-	struct counter *counted;       /* by counter */
+	struct counter *hits;	       /* by rule; borrowed from the rule_counts */
+	struct counter *counted;       /* by counter; the same */
 	struct counter discarded[SOURCES_MAX];
 };
 
@@ -257,49 +257,17 @@ static enum route_result route(struct router *base, unsigned worker, struct batc
 	return deliver(router, state, 0, batch, hits->packets, matched, err);
 }
 
-static int by_name(const void *a, const void *b)
-{
-	return strcmp(((const struct counter_stats *)a)->name,
-		      ((const struct counter_stats *)b)->name);
-}
-
-static struct counter_stats *find_counter(const struct rules_router *router, const char *name)
-{
-	return bsearch(&(struct counter_stats){ .name = name }, router->counter_stats,
-		       router->counter_count, sizeof(struct counter_stats), by_name);
-}
-
-/* Count rules with the same name share one counter. */
-static void list_counters(struct rules_router *router)
-{
-	const struct rules *rules = router->rules;
-	struct counter_stats *counters = router->counter_stats;
-	size_t count = 0;
-
-	for (size_t i = 0; i < rules->rule_count; i++)
-		if (rules->rules[i].action == RULE_COUNT)
-			counters[count++].name = rules->rules[i].name;
-	qsort(counters, count, sizeof(*counters), by_name);
-	for (size_t i = 0; i < count; i++)
-		if (!i || by_name(&counters[i], &counters[router->counter_count - 1]))
-			counters[router->counter_count++] = counters[i];
-}
-
-static void list_rules(struct rules_router *router)
+static void list_targets(struct rules_router *router)
 {
 	const struct rules *rules = router->rules;
 
 	for (size_t i = 0; i < rules->rule_count; i++) {
 		const struct rule *rule = &rules->rules[i];
 
-		router->rule_stats[i] = (struct rule_stats){
-			rule->location.line, rule_action_name(rule->action), rule->name,
-			rule->filter,	     rule->stop && rule->name,	     0
-		};
 		if (rule->action == RULE_COUNT)
-			router->targets[i] = (uint32_t)rules->output_count +
-					     (uint32_t)(find_counter(router, rule->name) -
-							router->counter_stats);
+			router->targets[i] =
+				(uint32_t)(rules->output_count +
+					   rule_counts_find(&router->counts, rule->name));
 		else if (rule->action == RULE_DROP)
 			router->targets[i] = DISCARD;
 		else if (rule->action == RULE_TRIGGER)
@@ -346,16 +314,11 @@ struct rules_router *rules_router_new(struct rules *rules, const struct link_rul
 	if (!(router->outputs = array_new_unshared(rules->output_count, sizeof(struct output *))) ||
 	    !list_balances(router) ||
 	    !(router->targets = array_new_unshared(count, sizeof(*router->targets))) ||
-	    !(router->earlier_hits = array_new_unshared(count, sizeof(*router->earlier_hits))) ||
-	    !(router->earlier_packets =
-		      array_new_unshared(count, sizeof(*router->earlier_packets))) ||
-	    !(router->rule_stats = array_new_unshared(count, sizeof(*router->rule_stats))) ||
-	    !(router->counter_stats = array_new_unshared(count, sizeof(*router->counter_stats)))) {
+	    !rule_counts_init(&router->counts, rules)) {
 		out_of_memory(err);
 		goto undo;
 	}
-	list_counters(router);
-	list_rules(router);
+	list_targets(router);
 	return router;
 undo:
 	rules_router_free(router);
@@ -374,8 +337,6 @@ void rules_router_free(struct rules_router *router)
 		free(state->stages);
 		free(state->masks);
 		free(state->touched);
-		free(state->hits);
-		free(state->counted);
 	}
 	stages_free(router->router.stages);
 	link_rules_destroy(&router->compiled);
@@ -385,10 +346,7 @@ void rules_router_free(struct rules_router *router)
 	free(router->states);
 	free(router->outputs);
 	free(router->targets);
-	free(router->earlier_hits);
-	free(router->earlier_packets);
-	free(router->rule_stats);
-	free(router->counter_stats);
+	rule_counts_destroy(&router->counts);
 	rules_free(router->rules);
 	free(router);
 }
@@ -396,9 +354,10 @@ void rules_router_free(struct rules_router *router)
 int rules_router_connect(struct rules_router *router, unsigned workers, struct error *err)
 {
 	const struct rules *rules = router->rules;
-	size_t targets = rules->output_count + router->counter_count;
+	size_t targets = rules->output_count + router->counts.counter_count;
 
-	if (!(router->states = array_new_unshared(workers, sizeof(*router->states))))
+	if (!(router->states = array_new_unshared(workers, sizeof(*router->states))) ||
+	    !rule_counts_add_workers(&router->counts, workers))
 		return out_of_memory(err);
 	router->worker_count = workers;
 	for (unsigned worker = 0; worker < workers; worker++) {
@@ -409,11 +368,10 @@ int rules_router_connect(struct rules_router *router, unsigned workers, struct e
 		    !(state->stages = array_new_unshared(rules->output_count,
 							 sizeof(struct output_stages *))) ||
 		    !(state->masks = array_new_unshared(targets, sizeof(*state->masks))) ||
-		    !(state->touched = array_new_unshared(targets, sizeof(*state->touched))) ||
-		    !(state->hits = array_new_unshared(rules->rule_count, sizeof(*state->hits))) ||
-		    !(state->counted =
-			      array_new_unshared(router->counter_count, sizeof(*state->counted))))
+		    !(state->touched = array_new_unshared(targets, sizeof(*state->touched))))
 			return out_of_memory(err);
+		state->hits = router->counts.of_worker[worker];
+		state->counted = state->hits + rules->rule_count;
 		for (size_t i = 0; i < rules->output_count; i++) {
 			state->lanes[i] = output_lane(router->outputs[i], worker);
 			if ((state->stages[i] = output_stages(router->outputs[i], worker)))
@@ -465,27 +423,6 @@ struct planner rules_router_planner(struct rules_router *router)
 	return (struct planner){ rules_router_plan, router };
 }
 
-void rules_router_stats(struct rules_router *router, struct rules_stats *stats)
-{
-	size_t rule_count = router->rules->rule_count;
-
-	for (size_t i = 0; i < rule_count; i++) {
-		router->rule_stats[i].hits = router->earlier_hits[i];
-		for (unsigned worker = 0; worker < router->worker_count; worker++)
-			router->rule_stats[i].hits += counter_read(&router->states[worker].hits[i]);
-	}
-	for (size_t i = 0; i < router->counter_count; i++) {
-		router->counter_stats[i].packets = router->earlier_packets[i];
-		for (unsigned worker = 0; worker < router->worker_count; worker++)
-			router->counter_stats[i].packets +=
-				counter_read(&router->states[worker].counted[i]);
-	}
-	stats->rules = router->rule_stats;
-	stats->rule_count = rule_count;
-	stats->counters = router->counter_stats;
-	stats->counter_count = router->counter_count;
-}
-
 uint64_t rules_router_discarded(const struct rules_router *router, unsigned interface)
 {
 	uint64_t packets = router->earlier_discarded[interface];
@@ -495,38 +432,9 @@ uint64_t rules_router_discarded(const struct rules_router *router, unsigned inte
 	return packets;
 }
 
-/*
- * Carries a rule's hit count across a reload, so that its metric does not reset. Rules are matched
- * by content, because line numbers change; identical ones pair up in file order. Line 0 marks an
- * old rule as used, and the search for line 1 or later passes over it.
- */
-static uint64_t take_hits(struct rule_stats *sorted, size_t count, struct rule_stats rule)
-{
-	size_t at;
-
-	rule.line = 1;
-	at = rule_stats_search(sorted, count, &rule);
-	if (at == count || rule_stats_compare(&sorted[at], &rule))
-		return 0;
-	sorted[at].line = 0;
-	return sorted[at].hits;
-}
-
 void rules_router_inherit(struct rules_router *router, struct rules_router *earlier)
 {
-	struct rules_stats old;
-
 	for (unsigned i = 0; i < SOURCES_MAX; i++)
 		router->earlier_discarded[i] = rules_router_discarded(earlier, i);
-	rules_router_stats(earlier, &old);
-	qsort(earlier->rule_stats, old.rule_count, sizeof(*old.rules), rule_stats_order);
-	for (size_t i = 0; i < router->rules->rule_count; i++)
-		router->earlier_hits[i] =
-			take_hits(earlier->rule_stats, old.rule_count, router->rule_stats[i]);
-	for (size_t i = 0; i < router->counter_count; i++) {
-		const struct counter_stats *same =
-			find_counter(earlier, router->counter_stats[i].name);
-
-		router->earlier_packets[i] = same ? same->packets : 0;
-	}
+	rule_counts_inherit(&router->counts, &earlier->counts);
 }

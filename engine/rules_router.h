@@ -9,7 +9,7 @@
 #include "engine/input/live.h"
 #include "engine/link_rules.h"
 #include "engine/output/output.h"
-#include "engine/stats/stats.h"
+#include "engine/stats/rule_counts.h"
 
 struct rules_router {
 	struct router router;
@@ -26,11 +26,8 @@ struct rules_router {
 	struct route_state *states; /* by worker */
 	unsigned worker_count;
 
-	/* The counts from before the last reload, and room for the statistics. */
-	uint64_t *earlier_hits, *earlier_packets, earlier_discarded[SOURCES_MAX];
-	struct rule_stats *rule_stats;
-	struct counter_stats *counter_stats; /* sorted by name */
-	size_t counter_count;
+	struct rule_counts counts;
+	uint64_t earlier_discarded[SOURCES_MAX]; /* before the last reload */
 };
 
 /* Takes over the rules, even on failure. NULL if `diagnostics` has errors, or else with err set. */
@@ -54,8 +51,6 @@ struct planner rules_router_planner(struct rules_router *router);
 int rules_router_plan(void *context, const struct live_config *config, struct plan_options *options,
 		      struct plan *plan, struct error *err);
 
-/* Fills in the rules and the counters. */
-void rules_router_stats(struct rules_router *router, struct rules_stats *stats);
 /* The packets that an adapter took from the host for a drop rule to discard in software. */
 uint64_t rules_router_discarded(const struct rules_router *router, unsigned interface);
 /* Carries the counts across a reload. It spoils `earlier`, which can then only be freed. */
