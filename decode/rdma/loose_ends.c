@@ -23,7 +23,8 @@ struct judge {
 };
 
 /* A responder drops all that follows a lost packet, so the sender cannot have got much further. */
-static bool went_on(const struct rdma_half *half, const struct sequence_hole *hole)
+static bool went_on(const struct rdma *rdma, const struct rdma_half *half,
+		    const struct sequence_hole *hole)
 {
 	const struct sequence *sequence = &half->sequence;
 
@@ -31,6 +32,9 @@ static bool went_on(const struct rdma_half *half, const struct sequence_hole *ho
 	uint64_t due_ns =
 		sequence->answered || sequence->heard ? IDLE_NS + 2 * sequence->delay_max_ns : 0;
 
+	/* The same goes for a QP's first answer, if others have had theirs. */
+	if (rdma->sees_answers && rdma->end_ns < hole->after_ns + IDLE_NS)
+		return false;
 	return position_before(hole->end, half->roce.message_start) &&
 	       sequence->last_ns >= hole->after_ns + due_ns;
 }
@@ -58,7 +62,7 @@ static enum cause cause_of(const struct rdma *rdma, const struct rdma_half *half
 	    rdma->end_ns < hole->after_ns + IDLE_NS)
 		return CAUSE_NONE;
 	/* A READ response that is not asked for again has arrived. */
-	if (is_acked || sequence != &half->sequence || went_on(half, hole))
+	if (is_acked || sequence != &half->sequence || went_on(rdma, half, hole))
 		return CAUSE_CAPTURE;
 	return may_be_late ? CAUSE_NONE : CAUSE_UNKNOWN;
 }

@@ -143,6 +143,13 @@ def test_one_direction_tells_the_capture_from_the_fabric(report):
     assert counts(report(requests_only(tape))) == dict(capture_gaps=1, psn_gaps=1, retransmits=2)
 
 
+@pytest.mark.parametrize("earlier", [0, 1], ids=["never answered", "answered before"])
+def test_a_qp_may_go_on_while_its_nak_is_due(report, earlier):
+    qp = Qp()
+    tape = Qp(1, (A, C)).clean() + qp.clean(earlier) + qp.write()[::3] + qp.write()
+    assert counts(report(tape)) == dict(psn_gaps=1)
+
+
 @pytest.mark.parametrize("stated, expected", [
     (2, dict(psn_gaps=1)), (3, dict(capture_gaps=1))])
 def test_a_stated_loss_excuses_no_more_than_it_counts(report, stated, expected):
