@@ -24,7 +24,7 @@ $(FUZZ_PROGRAMS): $B/obj/tests/fuzz/replay.o
 endif
 
 $B/tests/fuzz/fuzz_rules: FUZZ_WRAPS = -Wl,--wrap=text_file_read
-$B/tests/fuzz/fuzz_decode: FUZZ_WRAPS = -Wl,--wrap=calloc,--wrap=free
+$B/tests/fuzz/fuzz_decode: FUZZ_WRAPS = -Wl,--wrap=calloc,--wrap=free,--wrap=memory_populate
 $B/tests/fuzz/fuzz_decode: $(filter-out %/main.o,$(call objects,cli))
 $(filter $B/tests/fuzz/fuzz_fleet%,$(FUZZ_PROGRAMS)): $B/libfleet.a
 

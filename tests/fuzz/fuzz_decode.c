@@ -13,8 +13,10 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/clock.h"
+#include "base/memory.h"
 #include "base/net/flow_key.h"
 #include "cli/commands.h"
 #include "cli/rdma/counters.h"
@@ -26,35 +28,61 @@
 #include "tests/fuzz/support/judge.h"
 
 /*
- * The linker sends calloc() and free() here. ASan would spend most of each run marking the
- * analysis's one huge block, whose arrays UBSan bounds anyway.
+ * The linker sends these calls here. ASan would spend most of each run marking the analysis's huge
+ * blocks, of which a run touches little. A page that faults follows each, and UBSan bounds the
+ * arrays inside.
  */
 __typeof__(calloc) __real_calloc, __wrap_calloc;
 __typeof__(free) __real_free, __wrap_free;
+__typeof__(memory_populate) __wrap_memory_populate;
 
-static void *huge;
-static size_t huge_bytes;
+static struct huge_block {
+	uint8_t *memory, *mapping;
+	size_t mapped_bytes;
+} huge_blocks[32];
 
-void *__wrap_calloc(size_t count, size_t bytes)
+static struct huge_block *find_huge_block(const void *memory)
 {
-	if (count != 1 || bytes < 16 * MIB || (huge && bytes != huge_bytes))
-		return __real_calloc(count, bytes);
-	if (!huge) {
-		huge_bytes = bytes;
-		huge = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1,
-			    0);
-		require(huge != MAP_FAILED);
-		madvise(huge, bytes, MADV_NOHUGEPAGE);
-	}
-	return huge;
+	for (size_t i = 0; i < ARRAY_SIZE(huge_blocks); i++)
+		if (huge_blocks[i].memory == memory)
+			return &huge_blocks[i];
+	return NULL;
+}
+
+void *__wrap_calloc(size_t count, size_t each_bytes)
+{
+	size_t page = (size_t)getpagesize(), bytes = ROUND_UP(count * each_bytes, 16);
+	struct huge_block *block = find_huge_block(NULL);
+	uint8_t *end;
+
+	if (bytes < 256 * KIB || !block)
+		return __real_calloc(count, each_bytes);
+	block->mapped_bytes = ROUND_UP(bytes, page) + page;
+	block->mapping = mmap(NULL, block->mapped_bytes, PROT_READ | PROT_WRITE,
+			      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	require(block->mapping != MAP_FAILED);
+	end = block->mapping + block->mapped_bytes - page;
+	require(!mprotect(end, page, PROT_NONE));
+	madvise(block->mapping, block->mapped_bytes, MADV_NOHUGEPAGE);
+	return block->memory = end - bytes;
 }
 
 void __wrap_free(void *memory)
 {
-	if (memory && memory == huge)
-		require(!madvise(huge, huge_bytes, MADV_DONTNEED));
-	else
+	struct huge_block *block = memory ? find_huge_block(memory) : NULL;
+
+	if (!block) {
 		__real_free(memory);
+		return;
+	}
+	require(!munmap(block->mapping, block->mapped_bytes));
+	block->memory = NULL;
+}
+
+void __wrap_memory_populate(void *memory, size_t bytes)
+{
+	(void)memory;
+	(void)bytes;
 }
 
 /* All of cli/ is linked but main.c, which lists the commands. */
