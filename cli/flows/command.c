@@ -75,43 +75,12 @@ static int read_flow_files(struct flow_search *search, const struct options *opt
 	return result;
 }
 
-/* Whether the search counts this capture's packets at a time that no flow file tells of. */
-static bool is_only_source(const struct flow_search *search, const struct stored_file *capture)
-{
-	struct time_span span = time_span_within(capture->span, time_span_of(search->window));
-
-	return !time_span_is_empty(span) && !(minutes_have(&search->plan.recorded, span.first_ns) &&
-					      minutes_have(&search->plan.recorded, span.last_ns));
-}
-
-static void warn_of_cutoff(const struct flow_search *search)
-{
-	const struct catalog *catalog = &search->catalog;
-	uint64_t cutoff_bytes = 0;
-	char size[QUANTITY_TEXT_MAX];
-
-	for (size_t i = catalog->flow_count; i < catalog->count; i++) {
-		const struct stored_file *file = &catalog->files[i];
-
-		/* An open file has no sidecar, and is taken to be like the one before it. */
-		if (file->has_sidecar || !file->output_length ||
-		    (cutoff_bytes && strncmp(file->output, file[-1].output, file->output_length)))
-			cutoff_bytes = file->sidecar.cutoff_bytes;
-		if (!cutoff_bytes || !is_only_source(search, file))
-			continue;
-		console_warn("%s has only the first %sB of each flow, so longer ones may count too "
-			     "little; a flows output counts every packet",
-			     file->path, format_quantity((double)cutoff_bytes, size));
-		return;
-	}
-}
-
 static int read_packets(struct flow_search *search, const struct options *options, bool *has_run)
 {
 	struct packet_reading reading;
 	int status;
 
-	warn_of_cutoff(search);
+	flows_warn_of_cutoff((struct recorder_search){ .search = search });
 	flows_prepare_reading(&reading, search, options);
 	/* The capture warns only of the filter that it is given. */
 	if (reading.options.capture.filter == reading.filter &&

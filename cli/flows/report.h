@@ -17,6 +17,8 @@ int flows_check_form(const struct options *options, struct error *err);
 
 /* For one that answers from packets alone. Flow files are usually kept for longer than those. */
 void flows_warn_of_reach(struct recorder_search of, struct time_span packets);
+/* For one that is about to read its captures. */
+void flows_warn_of_cutoff(struct recorder_search of);
 /* Once the searches have their plans. */
 void flows_warn_of_losses(const struct recorder_search *searches, size_t count);
 

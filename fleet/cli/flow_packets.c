@@ -5,6 +5,7 @@
 #include "base/timestamp.h"
 #include "base/units.h"
 #include "cli/flows/packets.h"
+#include "cli/flows/report.h"
 #include "cli/term/console.h"
 #include "fleet/cli/interruption.h"
 #include "fleet/fetch/fetch.h"
@@ -163,6 +164,7 @@ static int read_captures(struct flow_packets *packets, struct searched_recorder 
 	struct daemon_config *config = &reading.options.capture;
 	int result;
 
+	flows_warn_of_cutoff((struct recorder_search){ recorder->name, search });
 	flows_prepare_reading(&reading, search, packets->options);
 	reading.options.is_quiet = true;
 	reading.service = cancel_if_interrupted;

@@ -32,6 +32,7 @@ const struct table_column file_columns[] = {
 	OF_FILE("sidecar_has_flows", FLAG, sidecar.has_flows),
 	OF_FILE("lost", NUMBER, sidecar.lost),
 	OF_FILE("may_lack_more", FLAG, sidecar.may_lack_more),
+	OF_FILE("cutoff_bytes", NUMBER, sidecar.cutoff_bytes),
 	OF_FILE("every_packet", FLAG, sidecar.scope.every_packet),
 	OF_FILE("decap", FLAG, sidecar.scope.decap),
 	OF_FILE("continues", FLAG, sidecar.scope.continues),

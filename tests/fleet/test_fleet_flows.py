@@ -213,3 +213,14 @@ def test_a_broad_search_of_many_records_goes_by_rounds(site):
     assert [line.split()[0] for line in top] == ["RECORDER", "b", "a", "30001"]
     assert " 270100 packets " in top[-1]
     site.compare("--by", "host")
+
+
+def test_counts_from_packets_that_were_cut_off_get_a_warning(site):
+    packets, warning = frames.stream(100, 1000), "has only the first 20.0 kB of each flow"
+    site.add("whole", RULES.replace("rotate 20s", "cutoff 20kB"), packets)
+    assert warning not in site.compare().said
+    site.add("cut", "output all cutoff 20kB\ncapture all: any", packets)
+    answer = site.compare()
+    assert packets_of(answer) == 100 + 20
+    assert re.findall(rf"warning: (\w+): all-\S+ {warning}", answer.said) == ["cut"]
+    assert warning not in site.ask("--from", at(240)).said
