@@ -109,7 +109,12 @@ static int send_report(struct ship_reporter *reporter, struct error *err)
 	return 0;
 }
 
-/* A search must soon learn that it has caught up, or is held up. */
+static bool has_moved_on(uint64_t told_ns, uint64_t waiting_ns)
+{
+	return told_ns && (!waiting_ns || waiting_ns > told_ns);
+}
+
+/* A search fails for a time that the last report calls unshipped, so it must learn at once. */
 static bool is_due(const struct ship_reporter *reporter)
 {
 	const struct recorder_report *last = &reporter->last;
@@ -118,8 +123,8 @@ static bool is_due(const struct ship_reporter *reporter)
 
 	return clock_steady_ns() - reporter->sent_ns >=
 		       (now.keep_ns ? period_ns : REPORT_PERIOD_NS) ||
-	       (last->flows_waiting_ns && !now.flows_waiting_ns) ||
-	       (last->captures_waiting_ns && !now.captures_waiting_ns) ||
+	       has_moved_on(last->flows_waiting_ns, now.flows_waiting_ns) ||
+	       has_moved_on(last->captures_waiting_ns, now.captures_waiting_ns) ||
 	       now.ships_flows > last->ships_flows ||
 	       !now.unreadable_files != !last->unreadable_files ||
 	       !*now.last_error != !*last->last_error;

@@ -19,13 +19,14 @@ struct ship_stats ship_state_read(struct ship_state *state)
 void ship_state_publish(struct ship_state *state, enum ship_kind kind,
 			const struct ship_counts *counts)
 {
-	bool is_first;
+	struct ship_counts *known = &state->stats.kinds[kind];
+	bool is_news;
 
 	pthread_mutex_lock(&state->lock);
-	is_first = !state->stats.kinds[kind].has_scanned;
-	state->stats.kinds[kind] = *counts;
+	is_news = !known->has_scanned || known->backlog.first_ns != counts->backlog.first_ns;
+	*known = *counts;
 	pthread_mutex_unlock(&state->lock);
-	if (is_first)
+	if (is_news)
 		wakeup_signal(&state->wakeups[THREAD_REPORTER]);
 }
 

@@ -5,9 +5,11 @@ import re
 
 import pytest
 
+import env
 import fleet_recordings
 import frames
 import pcapfile
+import proxies
 import tunnels
 from flowsearch import MINUTE_NS, RULES, START_NS, at, flows, spread
 
@@ -224,3 +226,24 @@ def test_counts_from_packets_that_were_cut_off_get_a_warning(site):
     assert packets_of(answer) == 100 + 20
     assert re.findall(rf"warning: (\w+): all-\S+ {warning}", answer.said) == ["cut"]
     assert warning not in site.ask("--from", at(240)).said
+
+
+def test_a_time_is_whole_once_it_is_shipped_though_later_files_wait(site, proxy_for):
+    recording = site.record("r", "output all rotate 1m\ncapture all: any", frames.stream(180))
+    names = sorted(path.name for path in recording.directory.glob("all/*.pcap"))
+    store = proxy_for(site.bucket)
+    store.refuse = lambda request: proxies.Answer(400, [], b"")
+    store.choose = lambda request: request.method == "PUT" and any(
+        name in request.target for name in names) and "refuse"
+    site.fleet.spawn("ship", recording.directory, "--name=r", "--clickhouse", site.database.url,
+                     "--store", store.url, using=[site.database, store])
+    env.wait_until(lambda: "fail to ship" in site.ask("--to", at(120), status=None).said,
+                   "a report")
+    names = names[2:]
+
+    def is_whole():
+        answer = site.ask("--to", at(120), status=None)
+        return not answer.status and packets_of(answer) == 120
+
+    env.wait_until(is_whole, "a report before the periodic one", timeout_s=20)
+    assert "not shipped yet" in site.ask(status=1).said
