@@ -33,7 +33,7 @@ bool clickhouse_may_recover(const struct clickhouse *db);
 /*
  * A shard that does not answer fails no call. So after its last call, a reader reports each of
  * these and exits 1. Returns NULL after the last, and else a line that is safe to print, such as
- * "shard 2 (db2:9000) does not answer, so this lacks the recorders a, b".
+ * "shard 2 (db2:9000) does not answer, so this lacks a, b".
  */
 const char *clickhouse_lacking_shard(const struct clickhouse *db, unsigned index);
 

@@ -140,10 +140,9 @@ static size_t take_body(char *data, size_t size, size_t count, void *context)
 	struct http_transfer *transfer = context;
 	const struct http_request *request = transfer->request;
 	struct http_response *response = transfer->response;
-	size_t bytes = size * count, most_bytes = request->body_max ?: HTTP_BODY_MAX_DEFAULT;
+	size_t bytes = size * count;
 	int result;
 
-	response->received_bytes += bytes;
 	if (response->status / 100 != 2) {
 		transfer->has_ended = response->body_bytes + bytes > HTTP_ERROR_BODY_MAX;
 		bytes = MIN(bytes, HTTP_ERROR_BODY_MAX - response->body_bytes);
@@ -154,8 +153,8 @@ static size_t take_body(char *data, size_t size, size_t count, void *context)
 		transfer->has_failed = result < 0;
 		transfer->has_ended = result > 0;
 		return result ? 0 : bytes;
-	} else if (response->body_bytes + bytes > most_bytes) {
-		return stop_for_length(transfer, most_bytes);
+	} else if (response->body_bytes + bytes > HTTP_BODY_MAX) {
+		return stop_for_length(transfer, HTTP_BODY_MAX);
 	}
 	if (!append(&response->body, &response->body_bytes, &response->body_capacity, data, bytes))
 		return stop_for_memory(transfer);
@@ -175,7 +174,7 @@ static size_t give_body(char *to, size_t size, size_t count, void *context)
 		memcpy(to, (const char *)request->body + sent_bytes, (size_t)bytes);
 	else
 		bytes = request->read_body(request->context, to, (size_t)bytes, transfer->err);
-	if (!bytes && request->body_bytes != HTTP_LENGTH_UNKNOWN)
+	if (!bytes)
 		bytes = fail(transfer->err, 0, NULL, "what was being sent to %.*s ended early",
 			     SERVER_OF(transfer));
 	if ((transfer->has_failed = bytes < 0))

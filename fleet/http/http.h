@@ -13,8 +13,7 @@
 
 #include "base/error.h"
 
-#define HTTP_LENGTH_UNKNOWN UINT64_MAX
-enum { HTTP_BODY_MAX_DEFAULT = 16 << 20, HTTP_ERROR_BODY_MAX = 64 << 10 };
+enum { HTTP_BODY_MAX = 16 << 20, HTTP_ERROR_BODY_MAX = 64 << 10 };
 
 /* The server, or the proxy before it. */
 struct http_peer {
@@ -30,7 +29,7 @@ struct http_response {
 	size_t body_bytes;
 	/* Worth another try: a broken or stalled connection, or 408, 429, 500, 502, 503 or 504. */
 	bool is_transient;
-	uint64_t sent_bytes, received_bytes; /* of the bodies, also after a failure */
+	uint64_t sent_bytes; /* of the body, also after a failure */
 
 	/* The module's own. */
 	char *headers;
@@ -44,8 +43,8 @@ struct http_request {
 
 	/* What to send: `body`, or else what read_body() gives, or else nothing. */
 	const void *body;
-	uint64_t body_bytes; /* with read_body(), HTTP_LENGTH_UNKNOWN sends chunks */
-	/* Returns how many bytes it gave, 0 at the end, or -1, which cuts the request short. */
+	uint64_t body_bytes;
+	/* Returns how many bytes it gave, or -1. With none, the request is cut short. */
 	ssize_t (*read_body)(void *context, void *to, size_t bytes, struct error *err);
 	/*
 	 * If set, it gets the body of a 2xx answer piece by piece, once the status and the headers
@@ -55,7 +54,6 @@ struct http_request {
 			  size_t bytes, struct error *err);
 	void *context;
 
-	size_t body_max;     /* a longer 2xx body that is kept fails; 0 for HTTP_BODY_MAX_DEFAULT */
 	const char *ca_file; /* NULL or "" for SSL_CERT_FILE, or else the system's */
 	unsigned stall_s;    /* how long the server may be silent; 0 for the default of 30 */
 };
@@ -67,9 +65,10 @@ void http_stop(void);
 /*
  * Makes one attempt, and never sends a body twice. Returns 0 if a whole answer came, whatever its
  * status; the body of one that is not 2xx is kept, up to HTTP_ERROR_BODY_MAX. Otherwise -1, with
- * the callback's own error if one failed, or with ECANCELED after http_cancel(). `response` starts
- * zeroed, may be used again, and needs http_response_free() either way. A body with neither a
- * length nor chunks ends with the connection, and only its content can show that it is whole.
+ * the callback's own error if one failed, or with ECANCELED after http_cancel(). A 2xx body that is
+ * kept fails past HTTP_BODY_MAX. `response` starts zeroed, may be used again, and needs
+ * http_response_free() either way. A body with neither a length nor chunks ends with the
+ * connection, and only its content can show that it is whole.
  */
 int http_perform(const struct http_request *request, struct http_response *response,
 		 struct error *err);
@@ -83,17 +82,15 @@ void http_response_free(struct http_response *response);
  *
  *	struct http_retry retry = { 0 };
  *
- *	while ((result = attempt(&response, err)) && response.is_transient &&
- *http_retry_wait(&retry))
+ *	while (attempt(&response, err) && response.is_transient && http_retry_wait(&retry))
  *		;
  */
 struct http_retry {
-	unsigned attempts_max; /* 0 for the default of 7, whose waits come to 3 s at most */
 	unsigned attempts;
 	uint64_t since_ns;
 };
 
-/* False, at once, if the attempts are used up, have failed for 30 s, or were cancelled. */
+/* False, at once, after 7 attempts (and 3 s of waits at most) or 30 s, or if cancelled. */
 bool http_retry_wait(struct http_retry *retry);
 
 /* Ends every request and wait, now and from now on. A signal handler may call it. */

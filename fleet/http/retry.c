@@ -8,9 +8,8 @@
 #include "base/clock.h"
 #include "fleet/http/http.h"
 
-enum { ATTEMPTS_DEFAULT = 7 };
+enum { ATTEMPTS_MAX = 7 };
 #define FIRST_WAIT_NS (48 * NS_PER_MS)
-#define LONGEST_WAIT_NS (8 * NS_PER_S)
 #define PATIENCE_NS (30 * NS_PER_S)
 
 /* A futex, since a signal handler must be able to wake any number of threads. */
@@ -45,12 +44,11 @@ bool http_sleep(uint64_t ns)
 bool http_retry_wait(struct http_retry *retry)
 {
 	uint64_t now_ns = clock_steady_ns();
-	uint64_t most_ns = MIN(FIRST_WAIT_NS << MIN(retry->attempts, 16), LONGEST_WAIT_NS);
+	uint64_t most_ns = FIRST_WAIT_NS << MIN(retry->attempts, ATTEMPTS_MAX);
 
 	if (!retry->attempts++)
 		retry->since_ns = now_ns;
-	if (retry->attempts >= (retry->attempts_max ?: ATTEMPTS_DEFAULT) ||
-	    now_ns - retry->since_ns >= PATIENCE_NS)
+	if (retry->attempts >= ATTEMPTS_MAX || now_ns - retry->since_ns >= PATIENCE_NS)
 		return false;
 	/* The clock's last digits differ enough to keep a fleet from coming back in step. */
 	return http_sleep(most_ns / 2 + most_ns / 2 / 1024 * (now_ns % 1021));

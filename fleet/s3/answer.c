@@ -106,10 +106,6 @@ static void end_in_entry(struct answer_parser *parser, const char *name, const c
 	} else if (!strcmp(name, "Size")) {
 		parser->has_size = true;
 		require(parser, parse_count(text, 0, INT64_MAX, &entry->object.size_bytes));
-	} else if (!strcmp(name, "LastModified")) {
-		entry->object.modified_ns = entry->object.stored_ns = s3_time_parse(text);
-	} else if (!strcmp(name, "ETag")) {
-		s3_etag_copy(entry->object.etag, text);
 	}
 }
 
@@ -221,7 +217,7 @@ uint64_t s3_time_parse(const char *text)
 {
 	struct tm time = { 0 };
 
-	if (!strptime(text, "%a, %d %b %Y %T", &time) && !strptime(text, "%Y-%m-%dT%T", &time))
+	if (!strptime(text, "%a, %d %b %Y %T", &time))
 		return 0;
 	return time.tm_year < 70 || time.tm_year > 600 ? 0 : (uint64_t)timegm(&time) * NS_PER_S;
 }

@@ -38,7 +38,7 @@ struct content_range {
 
 /* "bytes 0-99/1000" */
 bool content_range_parse(const char *text, struct content_range *range);
-/* "Fri, 02 Jan 2026 03:04:05 GMT" or "2026-01-02T03:04:05.000Z", to the second. Otherwise 0. */
+/* "Fri, 02 Jan 2026 03:04:05 GMT", as in a header. Otherwise 0. */
 uint64_t s3_time_parse(const char *text);
 /* False if it is empty or too long, or could not go back in a header. */
 bool s3_etag_copy(char etag[S3_ETAG_MAX], const char *text);

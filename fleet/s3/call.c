@@ -25,7 +25,7 @@ static struct {
 	struct http_peer peer;
 } shared = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
-static _Atomic uint64_t requests, retries, sent_bytes, received_bytes, answers;
+static _Atomic uint64_t answers;
 static atomic_bool gives_up_early;
 
 /* What one attempt sends, apart from its body. */
@@ -182,10 +182,7 @@ static int send_signed(struct s3_call *call, const struct aws_settings *settings
 		http.headers = request.headers;
 		result = http_perform(&http, &call->response, err);
 		note_peer(&call->response);
-		requests++;
 		answers += call->response.status != 0;
-		sent_bytes += call->response.sent_bytes;
-		received_bytes += call->response.received_bytes;
 	} else {
 		result = fail(err, errno, NULL, "the request cannot be signed");
 	}
@@ -276,7 +273,7 @@ int s3_call_make(struct s3_call *call, struct error *err)
 	struct http_retry retry = { 0 };
 	uint64_t answers_before = answers;
 
-	for (; !is_in_outage(err); retries++) {
+	while (!is_in_outage(err)) {
 		if (!attempt(call, err))
 			return 0;
 		if (!call->response.is_transient && !call->is_garbled)
@@ -293,7 +290,6 @@ int s3_call_make(struct s3_call *call, struct error *err)
 void s3_call_free(struct s3_call *call)
 {
 	http_response_free(&call->response);
-	call->response = (struct http_response){ 0 };
 	s3_answer_free(&call->answer);
 	call->is_garbled = false;
 }
@@ -306,9 +302,4 @@ bool s3_call_met(const struct s3_call *call, const char *code)
 void s3_calls_give_up_early(void)
 {
 	gives_up_early = true;
-}
-
-struct s3_traffic s3_traffic_read(void)
-{
-	return (struct s3_traffic){ requests, retries, sent_bytes, received_bytes };
 }

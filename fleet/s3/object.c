@@ -32,10 +32,10 @@ static int describe(struct s3_call *call, struct s3_object *object, struct error
 	*object = (struct s3_object){ 0 };
 	if (!s3_etag_copy(object->etag, http_response_header(response, "ETag") ?: ""))
 		return s3_call_garbled(call, err, "has no ETag");
-	object->stored_ns = s3_time_parse(http_response_header(response, "Last-Modified") ?: "");
 	if (!parse_count(http_response_header(response, S3_MODIFIED_HEADER) ?: "", 0, UINT64_MAX,
 			 &object->modified_ns))
-		object->modified_ns = object->stored_ns;
+		object->modified_ns =
+			s3_time_parse(http_response_header(response, "Last-Modified") ?: "");
 	return 0;
 }
 

@@ -19,11 +19,10 @@
 #define S3_SCHEME "s3://"
 enum { S3_KEY_MAX = 1024, S3_ETAG_MAX = 128 };
 
+/* A list gives only the size. */
 struct s3_object {
 	uint64_t size_bytes;
-	uint64_t stored_ns;   /* when it was uploaded, by the store's clock */
-	uint64_t modified_ns; /* of the file that was uploaded. If unknown, as in a list, stored_ns
-			       */
+	uint64_t modified_ns; /* of the file that was uploaded; if unknown, of the upload */
 	char etag[S3_ETAG_MAX];
 };
 
@@ -52,7 +51,6 @@ struct s3_upload_options {
  */
 int s3_put_file(const char *url, int fd, const struct s3_upload_options *options,
 		struct error *err);
-int s3_put_bytes(const char *url, const void *data, size_t bytes, struct error *err);
 /*
  * Aborts the unfinished uploads whose URLs begin with `prefix`. MinIO lists them only for a whole
  * key, and removes the others by itself after a day.
@@ -84,12 +82,6 @@ struct s3_listing {
 /* Holds one page of names at a time. visit() may call this module. */
 int s3_list(const struct s3_listing *listing, struct error *err);
 
-/* Since the program began. Each attempt counts, and the bytes are those of bodies. */
-struct s3_traffic {
-	uint64_t requests, retries, sent_bytes, received_bytes;
-};
-
-struct s3_traffic s3_traffic_read(void);
 /* Where the last request went. */
 struct http_peer s3_last_peer(void);
 

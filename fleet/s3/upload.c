@@ -19,7 +19,7 @@ enum { COMPLETION_STALL_S = 120 };
 struct upload {
 	struct s3_name name;
 	struct s3_body body;
-	char modified[sizeof(S3_MODIFIED_HEADER ": 18446744073709551615")]; /* the header, or "" */
+	char modified[sizeof(S3_MODIFIED_HEADER ": 18446744073709551615")]; /* the header */
 	char *id; /* once it has been begun in parts */
 };
 
@@ -27,12 +27,10 @@ static int put_whole(struct upload *upload, struct error *err)
 {
 	struct s3_call call = { .action = "upload",
 				.name = &upload->name,
-				.headers = { CONTENT_TYPE,
-					     *upload->modified ? upload->modified : NULL },
+				.headers = { CONTENT_TYPE, upload->modified },
 				.http.method = "PUT" };
-	int result;
+	int result = s3_body_send(&upload->body, &call, err);
 
-	result = s3_body_send(&upload->body, &call, err);
 	s3_call_free(&call);
 	return result;
 }
@@ -204,11 +202,4 @@ int s3_put_file(const char *url, int fd, const struct s3_upload_options *options
 	part_bytes = MAX(part_bytes, upload.body.end / PARTS_MAX + 1);
 	return upload.body.end > part_bytes ? put_in_parts(&upload, part_bytes, err)
 					    : put_whole(&upload, err);
-}
-
-int s3_put_bytes(const char *url, const void *data, size_t bytes, struct error *err)
-{
-	struct upload upload = { .body = { .data = data ?: "", .end = bytes } };
-
-	return s3_name_of_object(&upload.name, url, err) ?: put_whole(&upload, err);
 }

@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "capture/file/directory.h"
 #include "fleet/http/http.h"
@@ -27,10 +29,16 @@ static int put(char **args, struct error *err)
 /* URL... Each gets its own name as its contents. */
 static int put_names(char **args, struct error *err)
 {
-	for (; *args; args++)
-		if (s3_put_bytes(*args, *args, strlen(*args), err))
-			return -1;
-	return 0;
+	int result = 0;
+
+	for (; !result && *args; args++) {
+		int fd = memfd_create("name", 0);
+
+		dprintf(fd, "%s", *args);
+		result = s3_put_file(*args, fd, NULL, err);
+		close(fd);
+	}
+	return result;
 }
 
 static int head(char **args, struct error *err)
@@ -164,7 +172,6 @@ int main(int argc, char **argv)
 		      { "open", open_each },
 		      { "search", search } };
 	struct error err = { .what = "no such call" };
-	struct s3_traffic traffic;
 	int result = -1;
 
 	if (argc < 3 || http_start(&err))
@@ -175,9 +182,7 @@ int main(int argc, char **argv)
 			result = calls[i].run(argv + 2, &err);
 	s3_input_stop();
 	http_stop();
-	traffic = s3_traffic_read();
-	fprintf(stderr, "%" PRIu64 " %" PRIu64 " %d\n", traffic.requests, traffic.received_bytes,
-		result ? err.code : 0);
+	fprintf(stderr, "%d\n", result ? err.code : 0);
 	if (result)
 		fprintf(stderr, "%s\n%s\n", err.what, err.remedy ?: "");
 	return !!result;

@@ -1,5 +1,6 @@
 """The S3 client and the s3:// input, against real stores and through a proxy that fails."""
 
+import operator
 import os
 import random
 import threading
@@ -22,9 +23,9 @@ ODD_KEYS = ["a b", "a+b", "a%20b", "a&<b>'\"", "a?b#c=d;", "é/✓", "~/.../$x"]
 
 class Outcome(NamedTuple):
     text: str
-    requests: int
-    received_bytes: int
     said: str
+    requests: int = None
+    received_bytes: int = None
 
     @property
     def data(self):
@@ -40,12 +41,19 @@ def start(network):
 
 @pytest.fixture
 def call(start):
-    def call(*args, code=0, **variables):
-        answer = start(*args, **variables).wait(1 if code else 0)
-        counts, _, said = answer.said.partition("\n")
-        requests, received_bytes, met = map(int, counts.split())
-        assert met == code, said
-        return Outcome(answer.text, requests, received_bytes, said)
+    """Only a proxy counts the requests and the bytes."""
+
+    def counts(store):
+        if isinstance(store, proxies.Proxy):
+            return len(store.requests), store.bytes_answered
+        return ()
+
+    def call(store, *args, code=0, **variables):
+        before = counts(store)
+        answer = start(store, *args, **variables).wait(1 if code else 0)
+        met, _, said = answer.said.partition("\n")
+        assert int(met) == code, said
+        return Outcome(answer.text, said, *map(operator.sub, counts(store), before))
 
     return call
 
@@ -222,14 +230,14 @@ def test_bucket_may_go_in_the_host_name(bucket, call, proxy_for):
     assert proxy.requests[0].headers["Host"] == endpoint.replace("http://", "other.")
 
 
-def test_failure_names_the_object_and_the_cause(bucket, call):
+def test_failure_names_the_object_and_the_cause(bucket, call, proxy_for):
     for url, variables, code, cause in [
             (f"{bucket.url}/k", {}, ENOENT, "404 NoSuchKey"),
             ("s3://absent/k", {}, EIO, "404 NoSuchBucket"),
             (f"{bucket.url}/k", {"AWS_SECRET_ACCESS_KEY": "hidden"}, EACCES, "SignatureDoesNot"),
             (f"{bucket.url}/k", {"AWS_ACCESS_KEY_ID": "hidden"}, EACCES, "InvalidAccessKeyId"),
             (f"{bucket.url}/k", {"AWS_SESSION_TOKEN": "hidden"}, EACCES, "InvalidToken")]:
-        outcome = call(bucket, "open", url, url, **variables)
+        outcome = call(proxy_for(bucket), "open", url, url, **variables)
         assert outcome.text.startswith(f"{code} cannot read {url}: ") and cause in outcome.text
         assert outcome.requests == 1 and "hidden" not in outcome.text
 
@@ -272,6 +280,6 @@ def test_search_finds_the_same_and_moves_little(bucket, call, proxy_for, rcap, o
     source.unlink()
     path.unlink()
     bucket.delete("c.rcapidx")
-    outcome = call(bucket, "search", url, 53, "frugal")
+    outcome = call(proxy_for(bucket), "search", url, 53, "frugal")
     assert outcome.text.startswith("is missing\n") and outcome.text.count("\n") == count + 1
     assert outcome.requests < 30 and size <= outcome.received_bytes < size + 1000

@@ -20,8 +20,7 @@ static void check_document(const char *text)
 	}
 	require(answer.root);
 	for (size_t i = 0; i < answer.count; i++)
-		require(answer.entries[i].key && answer.entries[i].object.size_bytes <= INT64_MAX &&
-			!strpbrk(answer.entries[i].object.etag, "\r\n<&"));
+		require(answer.entries[i].key && answer.entries[i].object.size_bytes <= INT64_MAX);
 	s3_refusal_explain(&response, &answer, &settings, &err);
 	require(!strpbrk(err.what, "\r\n\033") && !strstr(err.what, settings.secret));
 	s3_answer_free(&answer);
@@ -29,7 +28,7 @@ static void check_document(const char *text)
 
 void fuzz_one(struct bytes input)
 {
-	char *text = take_text(&input);
+	char *text = take_text(&input), etag[S3_ETAG_MAX];
 	struct content_range range;
 	struct object_key key;
 	struct s3_name name;
@@ -38,6 +37,7 @@ void fuzz_one(struct bytes input)
 	check_document(text);
 	require(!content_range_parse(text, &range) ||
 		(range.start < range.end && range.end <= range.size_bytes));
+	require(!s3_etag_copy(etag, text) || !strpbrk(etag, "\r\n<&"));
 	require(s3_time_parse(text) % 1000000000 == 0);
 	require(s3_name_of_object(&name, text, &err) ||
 		(*name.bucket && *name.key && !strstr(text, "/../") && !strchr(text, '\n')));

@@ -180,23 +180,21 @@ static void test_a_streamed_body_ends_only_if_it_is_whole(void **state)
 	const char *text = "ab";
 
 	(void)state;
-	START({ .until = "\r\n0\r\n\r\n", .answer = OK_WITH(0), .then = THEN_CLOSE });
-	assert_int_equal(PERFORM(.method = "POST", .read_body = give, .context = &text,
-				 .body_bytes = HTTP_LENGTH_UNKNOWN),
-			 0);
+	START({ .until = "\r\n\r\nab", .answer = OK_WITH(0), .then = THEN_CLOSE });
+	assert_int_equal(
+		PERFORM(.method = "POST", .read_body = give, .context = &text, .body_bytes = 2), 0);
 	finish();
-	assert_has(server.requests[0], "\r\n\r\n1\r\na\r\n1\r\nb\r\n0\r\n\r\n");
+	assert_has(server.requests[0], "\r\n\r\nab");
 	START(cut, cut);
 	text = "a!";
-	assert_failed(PERFORM(.method = "POST", .read_body = give, .context = &text,
-			      .body_bytes = HTTP_LENGTH_UNKNOWN),
-		      "the disk is gone", false);
+	assert_failed(
+		PERFORM(.method = "POST", .read_body = give, .context = &text, .body_bytes = 2),
+		"the disk is gone", false);
 	text = "a";
 	assert_failed(
 		PERFORM(.method = "PUT", .read_body = give, .context = &text, .body_bytes = 2),
 		"ended early", false);
 	finish();
-	assert_null(strstr(server.requests[0], "\r\n0\r\n"));
 }
 
 static int take(void *context, const struct http_response *head, const void *data, size_t bytes,
@@ -212,10 +210,9 @@ static void test_a_receiver_may_end_the_answer_and_gets_no_error_page(void **sta
 	const struct step endless = { .answer = OK_WITH(99) "some", .then = THEN_WAIT };
 
 	(void)state;
-	START({ .answer = OK_WITH(1048576), .filler_bytes = MIB },
+	START({ .answer = OK_WITH(16778240), .filler_bytes = HTTP_BODY_MAX + KIB },
 	      { .answer = "HTTP/1.1 404 No\r\nContent-Length: 2\r\n\r\nno" }, endless, endless);
-	assert_int_equal(PERFORM(.write_body = take, .context = &(int){ 0 }, .body_max = 1), 0);
-	assert_int_equal(response.received_bytes, MIB);
+	assert_int_equal(PERFORM(.write_body = take, .context = &(int){ 0 }), 0);
 	assert_int_equal(response.body_bytes, 0);
 	assert_int_equal(PERFORM(.write_body = take, .context = &(int){ -1 }), 0);
 	assert_string_equal(response.body, "no");
@@ -249,10 +246,11 @@ static void test_a_silent_server_is_given_up(void **state)
 static void test_what_is_kept_is_bounded(void **state)
 {
 	(void)state;
-	START({ .answer = OK_WITH(4) "four" }, { .answer = OK_WITH(4) "four", .then = THEN_WAIT },
+	START({ .answer = OK_WITH(16777216), .filler_bytes = HTTP_BODY_MAX },
+	      { .answer = OK_WITH(16777217) "x", .filler_bytes = HTTP_BODY_MAX, .then = THEN_WAIT },
 	      { .answer = "HTTP/1.1 502 Bad\r\n\r\n", .filler_bytes = MIB, .then = THEN_WAIT });
-	assert_int_equal(PERFORM(.body_max = 4), 0);
-	assert_failed(PERFORM(.body_max = 3), "over 3 bytes", false);
+	assert_int_equal(PERFORM(), 0);
+	assert_failed(PERFORM(), "over 16777216 bytes", false);
 	assert_int_equal(PERFORM(), 0);
 	assert_int_equal(response.body_bytes, HTTP_ERROR_BODY_MAX);
 	assert_true(response.is_transient);
@@ -274,15 +272,15 @@ static void test_only_plain_requests_are_made(void **state)
 
 static void test_waits_double_and_end(void **state)
 {
-	struct http_retry retry = { .attempts_max = 4 };
+	struct http_retry retry = { 0 };
 	uint64_t since_ns = clock_steady_ns();
-	unsigned attempts = 1;
 
 	(void)state;
-	while (http_retry_wait(&retry))
-		attempts++;
-	assert_int_equal(attempts, 4);
+	for (unsigned i = 0; i < 3; i++)
+		assert_true(http_retry_wait(&retry));
 	assert_true(clock_steady_ns() - since_ns >= (24 + 48 + 96) * NS_PER_MS);
+	retry.attempts = 6;
+	assert_false(http_retry_wait(&retry));
 	retry = (struct http_retry){ .attempts = 1, .since_ns = since_ns - 30 * NS_PER_S };
 	assert_false(http_retry_wait(&retry));
 }

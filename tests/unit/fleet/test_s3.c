@@ -137,9 +137,7 @@ static void test_list_counts_only_when_whole(void **state)
 	assert_true(parse(&answer, page) && answer.is_truncated && answer.count == 2);
 	assert_string_equal(answer.next_token, "x+y");
 	assert_string_equal(answer.entries[0].key, "a b+&");
-	assert_string_equal(answer.entries[0].object.etag, "\"e-2\"");
 	assert_int_equal(answer.entries[0].object.size_bytes, 5000000000);
-	assert_int_equal(answer.entries[0].object.stored_ns, 1767323045 * NS_PER_S);
 	assert_true(!answer.entries[0].is_folder && answer.entries[1].is_folder);
 	assert_string_equal(answer.entries[1].key, "a c/");
 	s3_answer_free(&answer);
@@ -148,6 +146,13 @@ static void test_list_counts_only_when_whole(void **state)
 	assert_false(parse(&answer, "<L><Contents><Size>1</Size></Contents></L>"));
 	assert_false(parse(&answer, "<L><Contents><Key>k</Key></Contents></L>"));
 	assert_false(parse(&answer, "<!DOCTYPE L [<!ENTITY a 'b'>]><L>&a;</L>"));
+}
+
+static void test_time_of_a_header(void **state)
+{
+	(void)state;
+	assert_int_equal(s3_time_parse("Fri, 02 Jan 2026 03:04:05 GMT"), 1767323045 * NS_PER_S);
+	assert_int_equal(s3_time_parse("yesterday"), 0);
 }
 
 static void test_content_range_must_make_sense(void **state)
@@ -227,6 +232,7 @@ int main(void)
 		cmocka_unit_test(test_base64_is_that_of_rfc_4648),
 		cmocka_unit_test(test_names_that_stores_disagree_on_are_refused),
 		cmocka_unit_test(test_list_counts_only_when_whole),
+		cmocka_unit_test(test_time_of_a_header),
 		cmocka_unit_test(test_content_range_must_make_sense),
 		cmocka_unit_test(test_refusal_shows_no_key_and_moves_no_cursor),
 		cmocka_unit_test(test_amazons_400_gets_the_remedy_of_its_cause),
