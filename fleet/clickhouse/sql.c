@@ -7,15 +7,25 @@
 #include <string.h>
 
 #include "base/array.h"
+#include "base/hex.h"
 
-static void add_bytes(struct sql *sql, const void *data, size_t bytes)
+/* Returns where the new bytes go, with room for a NUL after them; or NULL. */
+static char *extend(struct sql *sql, size_t bytes)
 {
 	if (!ARRAY_RESERVE(sql->text, sql->capacity, sql->length + bytes + 1)) {
 		sql->lacks_memory = true;
-		return;
+		return NULL;
 	}
-	*(char *)mempcpy(sql->text + sql->length, data, bytes) = '\0';
 	sql->length += bytes;
+	return sql->text + sql->length - bytes;
+}
+
+static void add_bytes(struct sql *sql, const void *data, size_t bytes)
+{
+	char *to = extend(sql, bytes);
+
+	if (to)
+		*(char *)mempcpy(to, data, bytes) = '\0';
 }
 
 void sql_add(struct sql *sql, const char *fmt, ...)
@@ -37,11 +47,11 @@ void sql_add(struct sql *sql, const char *fmt, ...)
 
 void sql_add_string(struct sql *sql, const void *data, size_t bytes)
 {
-	static const char digits[] = "0123456789abcdef";
+	char *digits;
 
 	sql_add(sql, "unhex('");
-	for (const uint8_t *at = data; bytes--; at++)
-		add_bytes(sql, (char[]){ digits[*at >> 4], digits[*at & 15] }, 2);
+	if ((digits = extend(sql, 2 * bytes)))
+		hex_format(digits, data, bytes);
 	sql_add(sql, "')");
 }
 

@@ -12,6 +12,7 @@
 
 #include "base/clock.h"
 #include "base/flow/base64.h"
+#include "base/hex.h"
 #include "fleet/s3/sign.h"
 
 #define MD5_HEADER "content-md5: "
@@ -84,7 +85,7 @@ static int hash_body(struct body_sender *sender, struct error *err)
 		sender->call->headers[CALL_HEADERS_MAX - 1] = sender->md5;
 		sender->call->payload_sha256 = "UNSIGNED-PAYLOAD";
 	} else {
-		sha256_format(gcry_md_read(hash, 0), sender->sha256);
+		hex_format(sender->sha256, gcry_md_read(hash, 0), SHA256_BYTES);
 		sender->call->payload_sha256 = sender->sha256;
 	}
 	gcry_md_close(hash);

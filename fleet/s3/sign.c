@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/hex.h"
+
 #define ALGORITHM "AWS4-HMAC-SHA256"
 
 enum { DAY_LENGTH = 8, NAMES_MAX = 256, SCOPE_MAX = 128 };
@@ -21,12 +23,6 @@ void sign_start(void)
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
 	pthread_once(&once, start_gcrypt);
-}
-
-void sha256_format(const unsigned char digest[SHA256_BYTES], char text[SHA256_TEXT_MAX])
-{
-	for (size_t i = 0; i < SHA256_BYTES; i++)
-		snprintf(text + 2 * i, 3, "%02x", digest[i]);
 }
 
 static int name_length(const char *header)
@@ -70,7 +66,7 @@ static bool hash_request(const struct sign_request *request, char hash[SHA256_TE
 	if (fclose(out) || !text)
 		return false;
 	gcry_md_hash_buffer(GCRY_MD_SHA256, digest, text, bytes);
-	sha256_format(digest, hash);
+	hex_format(hash, digest, SHA256_BYTES);
 	free(text);
 	return true;
 }
@@ -98,7 +94,7 @@ static bool sign_text(const struct aws_settings *settings, const char *time, con
 	explicit_bzero(secret, sizeof(secret));
 	for (size_t i = 0; done && i < ARRAY_SIZE(steps); i++)
 		done = hmac(key, sizeof(key), steps[i], strlen(steps[i]), key);
-	sha256_format(key, signature);
+	hex_format(signature, key, SHA256_BYTES);
 	return done;
 }
 

@@ -26,6 +26,5 @@ char *sign_authorization(const struct sign_request *request, const struct aws_se
 
 /* Starts libgcrypt. It comes before any other use of it. */
 void sign_start(void);
-void sha256_format(const unsigned char digest[SHA256_BYTES], char text[SHA256_TEXT_MAX]);
 
 #endif

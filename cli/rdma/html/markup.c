@@ -3,6 +3,8 @@
 #include <arpa/inet.h>
 #include <string.h>
 
+#include "base/hex.h"
+
 void html_text(FILE *out, const char *text)
 {
 	for (; *text; text++) {
@@ -45,7 +47,6 @@ const char *html_address_key(const char *address, char key[ADDRESS_KEY_MAX])
 		return key;
 	}
 	*key = is_ipv4 ? '4' : '6';
-	for (size_t i = 0; i < (is_ipv4 ? sizeof(struct in_addr) : sizeof(bytes)); i++)
-		snprintf(key + 1 + 2 * i, 3, "%02x", bytes[i]);
+	hex_format(key + 1, bytes, is_ipv4 ? sizeof(struct in_addr) : sizeof(bytes));
 	return key;
 }
