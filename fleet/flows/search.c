@@ -111,6 +111,12 @@ int fleet_search_list(struct fleet_search *fleet, struct error *err)
 	return make_catalogs(fleet, err);
 }
 
+static void count_rows(struct fleet_search *fleet, struct searched_recorder *recorder)
+{
+	fleet->rows_held += recorder->search.totals.count - recorder->rows_counted;
+	recorder->rows_counted = recorder->search.totals.count;
+}
+
 static int check_rows(const struct fleet_search *fleet, struct error *err)
 {
 	if (fleet->rows_held > TOTALS_ROWS_MAX)
@@ -126,14 +132,13 @@ static int take_waiting(struct search_round *round, struct error *err)
 	for (round->count = 0; left; left &= left - 1) {
 		const struct file_place *place = round->places[__builtin_ctzll(left)];
 		struct flow_search *search = &place->recorder->search;
-		size_t rows = search->totals.count;
 
 		if (!flow_search_take(search, place->file,
 				      &round->records[__builtin_ctzll(left)])) {
 			*err = search->failure;
 			return -1;
 		}
-		fleet->rows_held += search->totals.count - rows;
+		count_rows(fleet, place->recorder);
 	}
 	return check_rows(fleet, err);
 }
@@ -156,14 +161,14 @@ static int take_record(void *context, const struct found_record *found, struct e
 static int take_sum(void *context, const struct found_record *found, struct error *err)
 {
 	struct fleet_search *fleet = ((struct search_round *)context)->fleet;
-	struct flow_totals *totals = &place_of(fleet, found)->recorder->search.totals;
-	size_t rows = totals->count;
+	struct searched_recorder *recorder = place_of(fleet, found)->recorder;
+	struct flow_totals *totals = &recorder->search.totals;
 
 	if (fleet->by == BY_HOST
 		    ? flow_totals_add_host(totals, &found->record, found->is_reversed, err)
 		    : flow_totals_add(totals, &found->record, err))
 		return -1;
-	fleet->rows_held += totals->count - rows;
+	count_rows(fleet, recorder);
 	return check_rows(fleet, err);
 }
 
@@ -313,19 +318,23 @@ int fleet_search_settle(struct fleet_search *fleet, struct searched_recorder *re
 		return -1;
 	if (fleet->top)
 		flow_totals_cut(&recorder->search.totals, MIN(fleet->top, TOTALS_ROWS_MAX));
-	fleet->rows_held = 0;
-	for (size_t i = 0; i < fleet->count; i++)
-		fleet->rows_held += fleet->recorders[i].search.totals.count;
+	count_rows(fleet, recorder);
 	return check_rows(fleet, err);
+}
+
+static int compare_with_status(const void *name, const void *status)
+{
+	return strcmp(name, ((const struct recorder_status *)status)->name);
 }
 
 const struct recorder_status *fleet_search_status(const struct fleet_search *fleet,
 						  const struct searched_recorder *recorder)
 {
-	for (size_t i = 0; i < fleet->statuses.count; i++)
-		if (!strcmp(fleet->statuses.all[i].name, recorder->name))
-			return &fleet->statuses.all[i];
-	return NULL;
+	const struct recorder_list *list = &fleet->statuses;
+
+	return list->count ? bsearch(recorder->name, list->all, list->count, sizeof(*list->all),
+				     compare_with_status)
+			   : NULL;
 }
 
 void fleet_search_destroy(struct fleet_search *fleet)

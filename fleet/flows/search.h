@@ -21,6 +21,7 @@ struct searched_recorder {
 	/* Once its round is read. The catalog marks the captures. */
 	bool wants_captures;
 	bool only_to_divide; /* the records that the window cuts; the flow files tell all else */
+	size_t rows_counted; /* its part of rows_held */
 };
 
 struct fleet_search {

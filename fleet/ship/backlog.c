@@ -8,6 +8,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -262,19 +263,25 @@ static bool is_within(const char *path, const char *directory)
 	       (!path[length] || path[length] == '/' || length == 1);
 }
 
+static int compare_paths(const void *left, const void *right)
+{
+	return strcmp(left, right);
+}
+
 /* Each directory is followed once, by its real path. */
 static bool follow(struct ship_backlog *backlog, const char *path)
 {
 	struct followed_directory *directory;
 
-	for (size_t i = 0; i < backlog->directory_count; i++)
-		if (!strcmp(backlog->directories[i]->path, path))
-			return true;
+	if (tfind(path, &backlog->paths, compare_paths))
+		return true;
 	if (!array_reserve(&backlog->directories, &backlog->directory_capacity,
 			   backlog->directory_count + 1, sizeof(void *)) ||
 	    !(directory = calloc(1, sizeof(*directory))))
 		return false;
-	if (!(directory->path = strdup(path))) {
+	if (!(directory->path = strdup(path)) ||
+	    !tsearch(directory->path, &backlog->paths, compare_paths)) {
+		free(directory->path);
 		free(directory);
 		return false;
 	}
@@ -392,6 +399,7 @@ static void drop_directories(struct ship_backlog *backlog, bool all)
 			backlog->directories[kept++] = directory;
 			continue;
 		}
+		tdelete(directory->path, &backlog->paths, compare_paths);
 		progress_clear(&directory->progress);
 		free(directory->path);
 		free(directory);

@@ -64,6 +64,7 @@ struct ship_backlog {
 
 	struct followed_directory **directories;
 	size_t directory_count, directory_capacity;
+	void *paths;		/* a tree of theirs */
 	uint64_t queue_ends_ns; /* once it has more: what was closed after this is not queued */
 };
 

@@ -5,6 +5,7 @@
 #include "capture/file/files.h"
 #include "capture/file/remote.h"
 #include "fleet/fetch/thread_pool.h"
+#include "fleet/flows/search.h"
 
 #undef fail /* cmocka has its own */
 #include <cmocka.h>
@@ -81,12 +82,29 @@ static void test_recorders_past_the_limit_are_refused(void **state)
 	assert_string_equal(err.what, "more than 1024 recorders may hold such packets");
 }
 
+/* Settling only counts the rows, so there need be none. */
+static void test_rows_of_all_recorders_count_towards_the_limit(void **state)
+{
+	struct searched_recorder recorders[] = { { .search.totals.count = TOTALS_ROWS_MAX - 1 },
+						 { .search.totals.count = 1 },
+						 { .search.totals.count = 1 } };
+	struct fleet_search fleet = { .recorders = recorders, .count = ARRAY_SIZE(recorders) };
+	struct error err;
+
+	(void)state;
+	assert_int_equal(fleet_search_settle(&fleet, &recorders[0], &err), 0);
+	assert_int_equal(fleet_search_settle(&fleet, &recorders[1], &err), 0);
+	assert_int_equal(fleet_search_settle(&fleet, &recorders[2], &err), -1);
+	assert_string_equal(err.what, "more than 16777216 rows");
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(test_thread_pool_does_each_item_once),
 		cmocka_unit_test(test_thread_pool_begins_only_what_is_allowed),
 		cmocka_unit_test(test_recorders_past_the_limit_are_refused),
+		cmocka_unit_test(test_rows_of_all_recorders_count_towards_the_limit),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -155,6 +155,19 @@ static void test_only_closed_files_wait(void **state)
 	assert_int_equal(scan(ALL_WISHES), 1);
 }
 
+static void test_a_directory_is_followed_once_and_again_when_it_returns(void **state)
+{
+	(void)state;
+	assert_int_equal(symlink("all", "link"), 0);
+	for (unsigned i = 0; i < 2; i++) {
+		assert_int_equal(mkdir("all", 0700), 0);
+		close(make_open("all/a.pcap", 1));
+		assert_int_equal(scan(ALL_WISHES), 1);
+		assert_false(unlink("all/a.pcap") || rmdir("all"));
+		assert_int_equal(scan(ALL_WISHES), 0);
+	}
+}
+
 static void test_progress_equals_a_plain_array(void **state)
 {
 	enum { KEYS = 200 };
@@ -230,6 +243,7 @@ int main(void)
 		IN_DIRECTORY(test_files_that_wait_for_something_let_the_others_pass),
 		IN_DIRECTORY(test_a_later_index_brings_its_capture_back),
 		IN_DIRECTORY(test_only_closed_files_wait),
+		IN_DIRECTORY(test_a_directory_is_followed_once_and_again_when_it_returns),
 		cmocka_unit_test(test_progress_equals_a_plain_array),
 		cmocka_unit_test(test_any_name_makes_a_key_that_gives_it_back),
 	};
