@@ -342,6 +342,10 @@ static void run_once(struct follower *follower)
 		failed = has_more || follower->moved_files != moved_files ? 0 : failed + 1;
 		follower->store_retry = (struct backoff){ 0 };
 	}
+	/* The last report stands until the next run, so it must tell where the backlog begins now.
+	 */
+	if (!channel->state->is_stopping)
+		scan(follower, false, false);
 	channel->counts.has_given_up = true;
 	publish(follower);
 }

@@ -247,3 +247,14 @@ def test_a_time_is_whole_once_it_is_shipped_though_later_files_wait(site, proxy_
 
     env.wait_until(is_whole, "a report before the periodic one", timeout_s=20)
     assert "not shipped yet" in site.ask(status=1).said
+
+
+def test_a_time_is_whole_that_was_shipped_before_the_shipper_gave_up(site, proxy_for):
+    recording = site.record("r", "output all rotate 1m\ncapture all: any", frames.stream(180))
+    last, store = max(recording.directory.glob("all/*.pcap")), proxy_for(site.bucket)
+    store.deny = lambda request: proxies.Answer(403, [], b"")
+    store.choose = lambda request: last.name in request.target and "deny"
+    site.fleet.run("ship", recording.directory, "--once", "--clickhouse", site.database.url,
+                   "--store", store.url, using=[site.database, store], status=1)
+    assert packets_of(site.ask("--to", at(120))) == 120
+    assert "not shipped yet" in site.ask(status=1).said
