@@ -3,6 +3,7 @@
 import operator
 import os
 import random
+import re
 import threading
 from errno import EACCES, EIO, ENOENT, ESTALE
 from typing import NamedTuple
@@ -162,6 +163,23 @@ def test_parts_go_side_by_side_and_are_joined_in_order(bucket, call, proxy_for, 
     proxy.choose = hold_first_part
     call(proxy, "put", f"{bucket.url}/k", path)
     assert not proxy.faults and bucket.get("k") == path.read_bytes()
+
+
+def test_rights_that_the_manual_names_are_enough(bucket, call, start, proxy_for, workdir):
+    def key(who):
+        return bucket.key_for(re.findall(r"s3:\w+", re.search(who, manual, re.DOTALL)[0]), "p")
+
+    manual = (env.ROOT / "docs/rcap-fleet.8").read_text()
+    search, shipper = key(r"A search needs s3:.*?\."), key(r"A search needs s3:.*?to prune")
+    path, url = make_file(workdir, 5 * MIB + 1), f"{bucket.url}/p/k"
+    kill_between_parts(start, proxy_for(bucket), url, path)
+    call(bucket, "put", url, path, **shipper)
+    assert not bucket.unfinished_uploads()
+    assert call(bucket, "list", f"{bucket.url}/p/", **search).text == f"{url}\n"
+    assert call(bucket, "get", url, 0, 9, **search).data == path.read_bytes()[:9]
+    call(bucket, "delete", url, code=EACCES, **search)
+    call(bucket, "delete", url, **shipper)
+    call(bucket, "head", url, code=ENOENT, **search)
 
 
 def test_refused_part_leaves_nothing(bucket, call, proxy_for, workdir):

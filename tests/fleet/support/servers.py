@@ -232,15 +232,17 @@ class Database:
 
 
 class S3Server(Server):
-    def request(self, method, path, body=b"", query={}):
+    def request(self, method, path, body=b"", query={}, service="s3"):
         """Signed by Signature Version 4."""
         now, digest = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime()), sha256(body)
         headers = {"host": f"127.0.0.1:{self.port}", "x-amz-content-sha256": digest,
                    "x-amz-date": now}
+        if service == "sts":
+            headers = {"content-type": "application/x-www-form-urlencoded", **headers}
         path, query = quote(path), urlencode(sorted(query.items()), quote_via=quote)
         canonical = "\n".join([method, path, query, *map(":".join, headers.items()), "",
                                ";".join(headers), digest])
-        scope, key = f"{now[:8]}/us-east-1/s3/aws4_request", f"AWS4{PASSWORD}".encode()
+        scope, key = f"{now[:8]}/us-east-1/{service}/aws4_request", f"AWS4{PASSWORD}".encode()
         for part in *scope.split("/"), "\n".join(["AWS4-HMAC-SHA256", now, scope,
                                                   sha256(canonical.encode())]):
             key = hmac.digest(key, part.encode(), "sha256")
@@ -329,6 +331,22 @@ class Bucket:
             if page.findtext("{*}IsTruncated") != "true":
                 return sorted(found)
             query["continuation-token"] = page.findtext("{*}NextContinuationToken")
+
+    def key_for(self, actions, prefix):
+        """The variables of a key that may do only these, and only under the prefix. For MinIO."""
+        arn = f"arn:aws:s3:::{self.name}"
+        policy = {"Version": "2012-10-17", "Statement": [
+            {"Effect": "Allow", "Action": [action],
+             "Resource": [arn if action.startswith("s3:ListBucket") else f"{arn}/{prefix}/*"]}
+            for action in actions]}
+        status, answer = self.server.request("POST", "/", urlencode({
+            "Action": "AssumeRole", "Version": "2011-06-15", "Policy": json.dumps(policy),
+        }).encode(), service="sts")
+        assert status == 200, answer
+        return {variable: ElementTree.fromstring(answer).findtext(f".//{{*}}{element}")
+                for variable, element in [("AWS_ACCESS_KEY_ID", "AccessKeyId"),
+                                          ("AWS_SECRET_ACCESS_KEY", "SecretAccessKey"),
+                                          ("AWS_SESSION_TOKEN", "SessionToken")]}
 
     def unfinished_uploads(self):
         page = ElementTree.fromstring(self.ask("GET", query={"uploads": ""}))
