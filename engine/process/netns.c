@@ -137,6 +137,7 @@ static bool is_mounted(const struct netns *netns)
 	size_t room = 0;
 
 	snprintf(root, sizeof(root), " net:[%llu] ", (unsigned long long)netns->inode);
+	fflush(netns->mounts); /* or rewind() may keep the old table in the buffer */
 	rewind(netns->mounts);
 	while (!found && getline(&line, &room, netns->mounts) > 0)
 		found = strstr(line, root);
