@@ -185,7 +185,7 @@ bool flow_line_read(const char *line, const char *newline, struct flow_record *r
 	}
 	read_tenant(&cursor, &record->tuple);
 	return cursor.is_sound && (*cursor.at == ',' || cursor.at + 1 == newline) &&
-	       newline[-1] == '}';
+	       newline[-1] == '}' && record->first_ns <= record->last_ns;
 }
 
 uint64_t flow_line_first_ns(const char *line)

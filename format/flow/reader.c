@@ -63,9 +63,8 @@ static void read_line(struct line_reader *reader, const char *line, const char *
 
 	if (line == newline)
 		return;
-	if ((flow_line_read(line, newline, &record) ||
-	     read_any_json(line, (size_t)(newline - line), &record)) &&
-	    record.first_ns <= record.last_ns)
+	if (flow_line_read(line, newline, &record) ||
+	    read_any_json(line, (size_t)(newline - line), &record))
 		pass_on(reader, &record);
 	else
 		note_damage(reader, line);
@@ -171,8 +170,7 @@ static int read_part(struct line_reader *reader, struct flow_file_part part, str
 		return part.growing && input->torn ? 0 : -1;
 	if (!input_bytes(input) || part.growing)
 		return 0;
-	if (!read_any_json((const char *)input->at, input_bytes(input), &last) ||
-	    last.first_ns > last.last_ns)
+	if (!read_any_json((const char *)input->at, input_bytes(input), &last))
 		return fail(err, 0, NULL, "%s is cut short, inside a record", part.path);
 	pass_on(reader, &last);
 	return 0;

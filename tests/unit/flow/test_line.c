@@ -64,6 +64,7 @@ static void make_record(struct random *random, struct flow_record *record)
 		tuple->tunnel_ids[tuple->tunnel_count++] = (uint32_t)any_number(random);
 	record->first_ns = any_number(random);
 	record->last_ns = any_number(random);
+	record->first_ns = MIN(record->first_ns, record->last_ns);
 	record->tcp_flags = (uint8_t)any_number(random);
 }
 
@@ -109,6 +110,18 @@ static void test_a_line_is_json_and_reads_back_only_when_whole(void **state)
 	}
 }
 
+/* Recovery would keep it, and no search could then read the file. */
+static void test_a_record_that_ends_before_it_begins_is_refused(void **state)
+{
+	struct flow_record record = { .first_ns = 2, .last_ns = 2 }, again;
+	char line[FLOW_LINE_MAX];
+
+	(void)state;
+	assert_true(flow_line_read(line, flow_line_write(line, &record) - 1, &again));
+	record.last_ns = 1;
+	assert_false(flow_line_read(line, flow_line_write(line, &record) - 1, &again));
+}
+
 static void test_the_longest_line_fits(void **state)
 {
 	struct flow_record record, again;
@@ -128,6 +141,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(test_community_ids_are_those_of_other_tools),
 		cmocka_unit_test(test_a_line_is_json_and_reads_back_only_when_whole),
+		cmocka_unit_test(test_a_record_that_ends_before_it_begins_is_refused),
 		cmocka_unit_test(test_the_longest_line_fits),
 	};
 
