@@ -7,6 +7,7 @@
 /* A time for which one flow output has every packet of its recording. */
 struct complete_run {
 	const struct stored_file *last_file;
+	unsigned output_number;
 	struct time_span span;
 };
 
@@ -32,6 +33,40 @@ static bool follows_rotation(const struct stored_file *file, const struct stored
 	       file->span.first_ns / FLOW_MINUTE_NS == last->span.last_ns / FLOW_MINUTE_NS + 1;
 }
 
+static int compare_owners(const struct complete_run *a, const struct complete_run *b)
+{
+	int order = COMPARE(a->output_number, b->output_number);
+
+	order = order ?: COMPARE(a->last_file->device, b->last_file->device);
+	return order ?: COMPARE(a->last_file->inode, b->last_file->inode);
+}
+
+static int compare_starts(const void *left, const void *right)
+{
+	const struct complete_run *a = left, *b = right;
+
+	return compare_owners(a, b) ?: COMPARE(a->span.first_ns, b->span.first_ns);
+}
+
+/* Joins the runs that overlap or touch, as after a clock was set back, so that one has any time. */
+static void sort_runs(struct complete_runs *runs)
+{
+	size_t kept = 0;
+
+	if (runs->count)
+		qsort(runs->all, runs->count, sizeof(*runs->all), compare_starts);
+	for (size_t i = 0; i < runs->count; i++) {
+		struct complete_run *run = &runs->all[i], *last = &runs->all[kept - !!kept];
+
+		if (kept && !compare_owners(last, run) &&
+		    run->span.first_ns - !!run->span.first_ns <= last->span.last_ns)
+			last->span.last_ns = MAX(last->span.last_ns, run->span.last_ns);
+		else
+			runs->all[kept++] = *run;
+	}
+	runs->count = kept;
+}
+
 static bool find_runs(struct complete_runs *runs, const struct catalog *catalog)
 {
 	for (size_t i = 0; i < catalog->flow_count; i++) {
@@ -44,28 +79,48 @@ static bool find_runs(struct complete_runs *runs, const struct catalog *catalog)
 			run->last_file = file;
 			run->span.last_ns = MAX(run->span.last_ns, file->span.last_ns);
 		} else if (!ARRAY_APPEND(runs->all, runs->count, runs->capacity,
-					 (struct complete_run){ file, file->span })) {
+					 (struct complete_run){ file, file->output_number,
+								file->span })) {
 			return false;
 		}
 	}
+	sort_runs(runs);
 	return true;
 }
 
-/* Cuts off those ends of the span that other outputs have. Of two complete ones, the first stays.
- */
+static int compare_times(const void *left, const void *right)
+{
+	const struct complete_run *a = left, *b = right;
+
+	return compare_owners(a, b)
+		       ?: (a->span.first_ns > b->span.last_ns) -
+				  (a->span.last_ns < b->span.first_ns);
+}
+
+/* Of that output in the file's recording, or NULL. */
+static const struct complete_run *run_at(const struct complete_runs *runs,
+					 const struct stored_file *file, unsigned output_number,
+					 uint64_t time_ns)
+{
+	struct complete_run key = { file, output_number, { time_ns, time_ns } };
+
+	return file->inode ? bsearch(&key, runs->all, runs->count, sizeof(key), compare_times)
+			   : NULL;
+}
+
+/* Cuts off the ends of the span that other outputs have. Of two complete ones, the first stays. */
 static struct time_span left_over(const struct complete_runs *runs, const struct stored_file *file,
 				  struct time_span span)
 {
-	for (size_t i = 0; i < runs->count && !time_span_is_empty(span); i++) {
-		const struct complete_run *run = &runs->all[i];
+	unsigned outputs = runs->count ? runs->all[runs->count - 1].output_number + 1 : 0;
+	const struct complete_run *run;
 
-		if (file->has_flows && run->last_file->output_number >= file->output_number)
-			break;
-		if (!same_recording(file, run->last_file))
-			continue;
-		if (run->span.first_ns <= span.first_ns && span.first_ns <= run->span.last_ns)
+	if (file->has_flows)
+		outputs = MIN(outputs, file->output_number);
+	for (unsigned i = 0; i < outputs && !time_span_is_empty(span); i++) {
+		if ((run = run_at(runs, file, i, span.first_ns)))
 			span.first_ns = run->span.last_ns + 1;
-		else if (run->span.first_ns <= span.last_ns && span.last_ns <= run->span.last_ns)
+		if (!time_span_is_empty(span) && (run = run_at(runs, file, i, span.last_ns)))
 			span.last_ns = run->span.first_ns - 1;
 	}
 	return span;
