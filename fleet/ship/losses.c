@@ -209,18 +209,31 @@ static int check_awaited(struct loss_finder *finder, struct ship_channel *channe
 	return 0;
 }
 
+/* The last one that was looked at. Siblings come in a row, and may be thousands that -w made. */
+struct parent_directory {
+	char path[PATH_MAX];
+	bool has_outputs;
+};
+
 /* With all of an output's files gone, only the recorder's note of its last name is left. */
 static int check_emptied(struct loss_finder *finder, struct ship_channel *channel,
-			 const struct followed_directory *directory)
+			 const struct followed_directory *directory,
+			 struct parent_directory *parent)
 {
-	char parent[PATH_MAX];
+	char path[PATH_MAX];
 	struct predecessor newest;
 	struct archive_name name;
 	struct last_name last;
 
-	snprintf(parent, sizeof(parent), "%s", directory->path);
-	path_cut_last_name(parent);
-	name = last_name_load(&last, parent, basename(directory->path));
+	snprintf(path, sizeof(path), "%s", directory->path);
+	path_cut_last_name(path);
+	if (strcmp(path, parent->path) != 0) {
+		memcpy(parent->path, path, sizeof(path));
+		parent->has_outputs = last_name_any_in(path);
+	}
+	if (!parent->has_outputs)
+		return 0;
+	name = last_name_load(&last, path, basename(directory->path));
 	if (!name.sequence || name.start_s * NS_PER_S < ship_expiry_ns(&channel->state->config))
 		return 0;
 	newest =
@@ -231,10 +244,12 @@ static int check_emptied(struct loss_finder *finder, struct ship_channel *channe
 int losses_check_rest(struct loss_finder *finder, struct ship_channel *channel,
 		      struct ship_backlog *backlog)
 {
+	struct parent_directory parent = { 0 };
+
 	for (size_t i = 0; i < backlog->directory_count; i++) {
 		struct followed_directory *directory = backlog->directories[i];
 
-		if (directory->is_emptied && check_emptied(finder, channel, directory))
+		if (directory->is_emptied && check_emptied(finder, channel, directory, &parent))
 			return -1;
 		directory->is_emptied = false;
 	}

@@ -51,6 +51,19 @@ struct archive_name last_name_load(struct last_name *last, const char *directory
 	return last->name;
 }
 
+bool last_name_any_in(const char *directory)
+{
+	DIR *entries = opendir(directory);
+	const struct dirent *entry;
+	bool found = false;
+
+	while (!found && entries && (entry = readdir(entries)))
+		found = *entry->d_name == '.' && strstr(entry->d_name, INFIX);
+	if (entries)
+		closedir(entries);
+	return found;
+}
+
 static int rename_or_create(const struct last_name *last, const struct archive_name *name,
 			    struct error *err)
 {

@@ -21,6 +21,8 @@ struct last_name {
 /* Borrows the strings. Returns the name that was remembered, or zeros. */
 struct archive_name last_name_load(struct last_name *last, const char *directory,
 				   const char *output);
+/* Of any output. */
+bool last_name_any_in(const char *directory);
 /* Ignores a name that is not newer. With `sync`, it also outlasts a power cut. */
 int last_name_save(struct last_name *last, const struct archive_name *name, bool sync,
 		   struct error *err);
