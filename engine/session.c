@@ -243,7 +243,8 @@ static void service_outputs(struct session *session)
 	struct error err;
 	enum sink_state state;
 
-	/* The FIFOs of `rcap run` are side outputs: a stalled reader may not keep it from ending.
+	/*
+	 * The FIFOs of `rcap run` are side outputs: a stalled reader may not keep it from ending.
 	 */
 	if (session->config.sources.persistent && session->phase != PHASE_RUNNING)
 		drain_policy = MAX(drain_policy, GIVE_UP_IF_STALLED);

@@ -28,7 +28,8 @@
 #define TURN_BYTES (POOL_BUFFER_MAX / 4 * 3)
 /* A stripe is behind when it holds this much more than another. */
 #define BEHIND_BYTES (2 * POOL_BUFFER_MAX)
-/* A chunk that will be held should fill in about this time, long before it is sealed for its age.
+/*
+ * A chunk that will be held should fill in about this time, long before it is sealed for its age.
  */
 #define HELD_CHUNK_FILL_NS (12 * NS_PER_MS)
 

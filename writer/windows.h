@@ -14,7 +14,8 @@ enum { WINDOWS_MAX = 256, FIRING_FILTER_MAX = 128 };
 struct firings {
 	uint64_t first_ns, last_ns;
 	uint64_t times, commands; /* the second is a part of the first */
-	/* The first one's rule, or line 0 for `rcap trigger`. A copy, since a reload frees rules.
+	/*
+	 * The first one's rule, or line 0 for `rcap trigger`. A copy, since a reload frees rules.
 	 */
 	unsigned line;
 	char filter[FIRING_FILTER_MAX];

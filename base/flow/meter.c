@@ -186,7 +186,8 @@ static ALWAYS_INLINE bool is_in_interval(const struct flow_meter *meter, uint64_
 	return time_ns - meter->start_ns < meter->end_ns - meter->start_ns;
 }
 
-/* For a flow that is new (index 0) or not open, and for fragments that waited past their interval.
+/*
+ * For a flow that is new (index 0) or not open, and for fragments that waited past their interval.
  */
 static void count_slowly(struct flow_meter *meter, const struct flow_probe *probe, uint32_t index,
 			 const struct flow_tally *tally)

@@ -194,7 +194,8 @@ int guard_check(const char *path, bool follow, uid_t user, struct error *err)
 	struct guard_entry entry;
 	int result = guard_path_find_for(user, path, follow, &entry, err);
 
-	/* Only a planted link is refused here: `user` may have access where this process has none.
+	/*
+	 * Only a planted link is refused here: `user` may have access where this process has none.
 	 */
 	if (result)
 		return result == -EPERM && !err->code ? finish(result) : 0;

@@ -65,7 +65,8 @@ static uint32_t crc32c(const uint8_t *data, size_t bytes)
 	return ~crc;
 }
 
-/* Parses the frame that starts `skip` bytes into the data. False unless all its payload is there.
+/*
+ * Parses the frame that starts `skip` bytes into the data. False unless all its payload is there.
  */
 static bool parse_frame(const uint8_t *data, uint32_t bytes, uint32_t skip, uint32_t linktype,
 			struct checksum_payload *payload)

@@ -99,7 +99,8 @@ static ALWAYS_INLINE uint64_t outer_segment(const struct batch *batch, unsigned 
 	return segment;
 }
 
-/* A key is stored in the words in which it is hashed, or the processor would wait for the stores.
+/*
+ * A key is stored in the words in which it is hashed, or the processor would wait for the stores.
  */
 static ALWAYS_INLINE void set_ends(struct flow_key *key, const struct headers *headers,
 				   uint64_t segment)

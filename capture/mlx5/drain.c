@@ -181,7 +181,8 @@ static inline struct tick_line line_from(const struct drain *drain, const struct
 	return line;
 }
 
-/* Decodes up to `count` CQEs along one line, advances past those that were sound, and counts them.
+/*
+ * Decodes up to `count` CQEs along one line, advances past those that were sound, and counts them.
  */
 static inline unsigned decode_packets(struct drain *drain, const struct tick_scale *scale,
 				      unsigned count, struct batch *batch)

@@ -66,7 +66,8 @@ struct drain {
 	/* For any thread: frames that found no WQE, by the CQEs' counts, and frames with errors. */
 	struct counter dropped, spoiled;
 	struct counter compressed; /* CQEs that came in blocks */
-	/* CQEs that named another WQE. DPDK and XLIO read such packets all the same, and so do we.
+	/*
+	 * CQEs that named another WQE. DPDK and XLIO read such packets all the same, and so do we.
 	 */
 	struct counter misnumbered;
 };

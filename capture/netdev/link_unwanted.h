@@ -35,7 +35,8 @@ struct unwanted {
  */
 bool unwanted_count_on(struct unwanted *unwanted, unsigned only_index, const unsigned *indexes,
 		       unsigned count);
-/* Takes the sockets off the kernel's receive path, until unwanted_count_on(). Needs no privilege.
+/*
+ * Takes the sockets off the kernel's receive path, until unwanted_count_on(). Needs no privilege.
  */
 void unwanted_pause(struct unwanted *unwanted);
 void unwanted_close(struct unwanted *unwanted);

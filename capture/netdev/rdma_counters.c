@@ -44,7 +44,8 @@ static uint64_t read_hw_counter(const char *directory, const char *name)
 	return value;
 }
 
-/* Sysfs does not give a counter's width. One that falls from the top half of 32 bits has wrapped.
+/*
+ * Sysfs does not give a counter's width. One that falls from the top half of 32 bits has wrapped.
  */
 static void advance(struct rdma_counter *counter, uint64_t reading)
 {

@@ -18,7 +18,8 @@ extern const struct notifier console_notifier;
 void console_say(const char *fmt, ...) PRINTF_LIKE(1, 2);
 /* The same, after "warning: ". */
 void console_warn(const char *fmt, ...) PRINTF_LIKE(1, 2);
-/* Prints the errors and warnings of a rules file. In the journal, all are as urgent as the worst.
+/*
+ * Prints the errors and warnings of a rules file. In the journal, all are as urgent as the worst.
  */
 void console_diagnostics(const struct diagnostics *diagnostics);
 /* Prints the cause and its remedy, and returns EXIT_FAILURE. */

@@ -84,7 +84,8 @@ struct rdma_half *half_find(const struct rdma *rdma, const struct half_key *key,
 	return half;
 }
 
-/* The table by key is so sparse that each lookup misses the TLB. A collision here costs only that.
+/*
+ * The table by key is so sparse that each lookup misses the TLB. A collision here costs only that.
  */
 struct rdma_half *half_find_recent(struct rdma *rdma, const struct half_key *key)
 {

@@ -47,7 +47,8 @@ static void read_surroundings(struct stored_file *file, uint64_t changed_ns)
 		file->span = (struct time_span){ file->sidecar.first_ns, file->sidecar.last_ns };
 		return;
 	}
-	/* A record can be older than its file's name, and an adapter's clock ahead of the host's.
+	/*
+	 * A record can be older than its file's name, and an adapter's clock ahead of the host's.
 	 */
 	file->span.first_ns = start_ns - MIN(start_ns, FLOW_MINUTE_NS);
 	if (!has_unfinished_name(file->path) && changed_ns >= start_ns)

@@ -118,7 +118,8 @@ static void collect(void *context, const struct flow_record *record)
 		take_metered(search);
 }
 
-/* The packets are those of whole minutes, and no record may have some from both sides of an edge.
+/*
+ * The packets are those of whole minutes, and no record may have some from both sides of an edge.
  */
 static void meter_by_side(struct flow_search *search, struct span *span)
 {

@@ -21,7 +21,8 @@ int report_file_open(const char *path, const struct session *session, int *fd, s
 /* Whether it is "-", /dev/stderr, /dev/fd/3 or the like. Those are added to, and not emptied. */
 bool report_file_is_descriptor(const char *path);
 
-/* Empties the file, and returns a stream to write the report to. It takes over fd even on failure.
+/*
+ * Empties the file, and returns a stream to write the report to. It takes over fd even on failure.
  */
 FILE *report_file_begin(int fd, const char *path, struct error *err);
 /* Closes the stream, and fails if anything written to it did not arrive. */

@@ -1,4 +1,5 @@
-/* Writes metrics in Prometheus's text format. The caller owns the page, which one thread may use.
+/*
+ * Writes metrics in Prometheus's text format. The caller owns the page, which one thread may use.
  */
 #ifndef RCAP_ENGINE_STATS_METRICS_PAGE_H
 #define RCAP_ENGINE_STATS_METRICS_PAGE_H

@@ -1,4 +1,5 @@
-/* Lists that tie a table's columns to the fields of a struct, for making, writing and reading it.
+/*
+ * Lists that tie a table's columns to the fields of a struct, for making, writing and reading it.
  */
 #ifndef RCAP_FLEET_CLICKHOUSE_COLUMNS_H
 #define RCAP_FLEET_CLICKHOUSE_COLUMNS_H

@@ -96,7 +96,8 @@ static bool is_same_file(const struct shipped_file *a, const struct shipped_file
 	       !strcmp(a->recorder, b->recorder);
 }
 
-/* A recorder that moved to another shard has shipped some files to both. The later row comes first.
+/*
+ * A recorder that moved to another shard has shipped some files to both. The later row comes first.
  */
 static int take_file(void *context, struct answer_row *row, struct error *err)
 {

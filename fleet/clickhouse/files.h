@@ -25,7 +25,8 @@ struct shipped_query {
 	size_t limit;
 };
 
-/* In strcmp()'s order of recorder and then name. The list owns the strings, and starts as zeroes.
+/*
+ * In strcmp()'s order of recorder and then name. The list owns the strings, and starts as zeroes.
  */
 struct shipped_files {
 	struct shipped_file *files;

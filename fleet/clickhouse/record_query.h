@@ -63,7 +63,8 @@ struct record_query {
 	const struct flow_ids *ids;
 	enum record_sum sum;
 
-	/* Gets each once, in no order. It must not use `db`. Returns 0, 1 to end the search, or -1.
+	/*
+	 * Gets each once, in no order. It must not use `db`. Returns 0, 1 to end the search, or -1.
 	 */
 	int (*visit)(void *context, const struct found_record *found, struct error *err);
 	void *context;

@@ -73,7 +73,8 @@ static const struct {
 	const char *more_columns, *engine, *order;
 	const char *day_column; /* if it has partitions */
 } tables[] = {
-	/* A record has a row for each end, so that either address finds it by the key. See load.c.
+	/*
+	 * A record has a row for each end, so that either address finds it by the key. See load.c.
 	 */
 	{ "flow_ends", NULL,
 	  "recorder String, recorder_id UInt64, load UInt64, first_ns UInt64, last_ns UInt64, "
@@ -107,7 +108,8 @@ static int create_table(struct clickhouse *db, size_t index, const char *setting
 	return statement_run(db, &create, err);
 }
 
-/* A power cut must not take records whose file is listed. Old servers know no way to see to that.
+/*
+ * A power cut must not take records whose file is listed. Old servers know no way to see to that.
  */
 static int make_table(struct clickhouse *db, size_t index, struct error *err)
 {

@@ -1,4 +1,5 @@
-/* The filter judges the frame that record_filter.c makes of a record, and this follows that frame.
+/*
+ * The filter judges the frame that record_filter.c makes of a record, and this follows that frame.
  */
 #include "fleet/flows/narrow.h"
 

@@ -12,7 +12,8 @@
 #include "fleet/clickhouse/recorders.h"
 #include "fleet/flows/narrow.h"
 
-/* A recorder that has files in the window. The key of each in its catalog is its place in `files`.
+/*
+ * A recorder that has files in the window. The key of each in its catalog is its place in `files`.
  */
 struct searched_recorder {
 	const char *name;

@@ -39,7 +39,8 @@ static int visit_page(const struct s3_listing *listing, const struct s3_name *pr
 		const struct s3_entry *entry = &page->entries[i];
 		char *url;
 
-		/* What is listed may be deleted, so the store is not trusted to keep to the prefix.
+		/*
+		 * What is listed may be deleted, so the store is not trusted to keep to the prefix.
 		 */
 		if (strncmp(entry->key, prefix->key, strlen(prefix->key)) != 0)
 			continue;

@@ -214,7 +214,8 @@ static bool ship_queue(struct follower *follower, bool can_list)
 	return round.next == backlog->count;
 }
 
-/* What a killed shipper left would cost money for ever. A key may lack the right, so it may fail.
+/*
+ * What a killed shipper left would cost money for ever. A key may lack the right, so it may fail.
  */
 static void abort_old_uploads(struct follower *follower)
 {
@@ -342,7 +343,8 @@ static void run_once(struct follower *follower)
 		failed = has_more || follower->moved_files != moved_files ? 0 : failed + 1;
 		follower->store_retry = (struct backoff){ 0 };
 	}
-	/* The last report stands until the next run, so it must tell where the backlog begins now.
+	/*
+	 * The last report stands until the next run, so it must tell where the backlog begins now.
 	 */
 	if (!channel->state->is_stopping)
 		scan(follower, false, false);

@@ -81,7 +81,8 @@ int prune_files(struct ship_channel *channel, uint64_t before_ns)
 		return result;
 	if (channel->kind == SHIP_CAPTURES)
 		return config->store ? prune_objects(channel, before_ns) : 0;
-	/* Only on the thread that loads, since the records of a file not yet listed would go too.
+	/*
+	 * Only on the thread that loads, since the records of a file not yet listed would go too.
 	 */
 	return clickhouse_prune(channel->db, config->recorder, before_ns, &err)
 		       ? channel_database_failed(channel, &err)

@@ -15,7 +15,8 @@ void ahead_of_blocks(const struct index_reader *index, const uint64_t words[SEGM
 /* The bytes of the file that hold the extents. `entries` are its known entry points, in order. */
 void ahead_of_extents(struct input *input, const struct extent *extents, size_t count,
 		      const struct entry_point *entries, size_t entry_count);
-/* The first of those bytes, for another reader that is soon to open the file. Not a frugal input.
+/*
+ * The first of those bytes, for another reader that is soon to open the file. Not a frugal input.
  */
 void ahead_of_opening(const struct input *input, const struct extent *extents, size_t count,
 		      const struct entry_point *entries, size_t entry_count);

@@ -91,7 +91,8 @@ static ALWAYS_INLINE uint32_t parse_records(struct reader *reader, bool swapped,
 				break;
 			reader->has_overlong |= caplen > 0;
 		}
-		/* Only a record says where the next one is, so each load would wait for the last.
+		/*
+		 * Only a record says where the next one is, so each load would wait for the last.
 		 */
 		__builtin_prefetch(at + PREFETCH_BYTES);
 		packet = &batch->packets[count++];

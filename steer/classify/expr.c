@@ -5,7 +5,8 @@
 #include "steer/analysis/fragment.h"
 #include "steer/analysis/tunnel_cover.h"
 
-/* Of a first fragment, for the headers of its tunnels: two with all of GENEVE's options, or four.
+/*
+ * Of a first fragment, for the headers of its tunnels: two with all of GENEVE's options, or four.
  */
 enum { OUTER_BYTES_KEPT = 768 };
 

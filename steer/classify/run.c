@@ -164,7 +164,8 @@ size_t classifier_run(const struct classifier *classifier, struct classifier_scr
 		packets &= ~batch_going(batch, DIRECTION_ANY);
 		match_by_direction(classifier, scratch, batch, packets);
 	} else if (classifier->only) {
-		/* With one filter there is nothing to look up, and that saves 3% of the drain loop.
+		/*
+		 * With one filter there is nothing to look up, and that saves 3% of the drain loop.
 		 */
 		uint64_t matched;
 

@@ -191,7 +191,8 @@ static int parse_test(struct ast_parser *parser, bool negated)
 	return read_tunnel_id(parser, &test) ?: add_node(parser, test);
 }
 
-/* The filter within is left for the caller to parse, since nothing around it has any effect on it.
+/*
+ * The filter within is left for the caller to parse, since nothing around it has any effect on it.
  */
 static int parse_inner(struct ast_parser *parser, bool negated)
 {

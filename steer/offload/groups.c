@@ -201,7 +201,8 @@ static bool peers_contain(struct peers peers, const struct match *rule)
 	return false;
 }
 
-/* Appends the pieces at `end`, and closes the gap that the coarse rules leave. Returns the new end.
+/*
+ * Appends the pieces at `end`, and closes the gap that the coarse rules leave. Returns the new end.
  */
 static struct match *replace_by_pieces(struct peers coarse, struct peers fine, struct match *end)
 {

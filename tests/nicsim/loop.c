@@ -141,7 +141,8 @@ int loop_run(struct control *control, int signal_fd, pid_t child)
 	bool is_stalled = false;
 
 	while (loop.child) {
-		/* Frames are read first, so that they meet every change made before they were sent.
+		/*
+		 * Frames are read first, so that they meet every change made before they were sent.
 		 */
 		bool has_work = control->is_forwarding || nic_fetch(nic);
 		struct timespec timeout = { .tv_nsec = IDLE_NS };

@@ -1,6 +1,7 @@
 #include "capture/mlx5/bus/settings.h"
 
-/* The root ports of these can be slower with it (Linux drivers/pci/quirks.c; DPDK mlx5_common.c).
+/*
+ * The root ports of these can be slower with it (Linux drivers/pci/quirks.c; DPDK mlx5_common.c).
  */
 static bool processor_suits_relaxed_ordering(void)
 {

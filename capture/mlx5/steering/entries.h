@@ -29,7 +29,8 @@ struct large_group {
 
 /* Starts zeroed. The owner frees `list`. */
 struct flow_entries {
-	/* By table, and then by mask. Inner rules come first, and then the masks with most entries.
+	/*
+	 * By table, and then by mask. Inner rules come first, and then the masks with most entries.
 	 */
 	struct flow_entry *list;
 	size_t count;

@@ -1,4 +1,5 @@
-/* The figures of traffic that the heat map and the table of hosts show, and how any figure reads.
+/*
+ * The figures of traffic that the heat map and the table of hosts show, and how any figure reads.
  */
 #ifndef RCAP_CLI_RDMA_HTML_MEASURES_H
 #define RCAP_CLI_RDMA_HTML_MEASURES_H

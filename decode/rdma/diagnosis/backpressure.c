@@ -14,7 +14,8 @@
 enum {
 	RNR_NAKS_MIN = 8,
 	MARKS_MIN = 16,
-	/* A capture near the sender has only the CNPs, and a receiver sends one for several marks.
+	/*
+	 * A capture near the sender has only the CNPs, and a receiver sends one for several marks.
 	 */
 	MARKS_PER_CNP = 4,
 };
@@ -108,7 +109,8 @@ static void check_symptom(struct rdma_diagnosis *diagnosis, const struct symptom
 	rdma_diagnosis_add(diagnosis, &finding);
 }
 
-/* NULL for a switch. A router's address is on the packets of many hosts, but with hops behind them.
+/*
+ * NULL for a switch. A router's address is on the packets of many hosts, but with hops behind them.
  */
 static const struct rdma_host *owner_of(const struct rdma_hosts *hosts, const struct pauser *pauser)
 {

@@ -124,7 +124,8 @@ static struct rdma_traffic traffic_of(const struct rdma_connection *connection, 
 	};
 }
 
-/* A connection has one longest delay. If it matters, it is in the direction with the longer mean.
+/*
+ * A connection has one longest delay. If it matters, it is in the direction with the longer mean.
  */
 static struct steady_delays steady_of(const struct rdma_traffic *traffic,
 				      const struct rdma_traffic *back, uint64_t longest_ns)

@@ -48,7 +48,8 @@ static uint64_t data_of(const struct priority_survey *survey, const struct marki
 	return marking->packets[survey->diagnosis->hosts.data];
 }
 
-/* The most used of some priorities, or -1. In a tie, best effort is the least likely to be meant.
+/*
+ * The most used of some priorities, or -1. In a tie, best effort is the least likely to be meant.
  */
 static int most_used(const struct priority_survey *survey, unsigned among)
 {

@@ -14,14 +14,16 @@
 struct output;
 
 struct pipeline_plan {
-	/* A rules file that gives each frame to one output; or NULL for a command line with FILTER.
+	/*
+	 * A rules file that gives each frame to one output; or NULL for a command line with FILTER.
 	 */
 	const char *rules;
 	unsigned (*output_of_flow)(
 		unsigned flow); /* by the order of the rules; NULL for the first */
 	/* If not NULL, returns the queue that a worker reads instead of a ring. */
 	struct queue *(*wrap)(struct queue *ring, const struct classifier *classifier);
-	/* If not NULL, called with the first output before the workers start, and after they end.
+	/*
+	 * If not NULL, called with the first output before the workers start, and after they end.
 	 */
 	void (*visit)(struct output *output, const struct rings *rings, bool after);
 	bool per_queue;

@@ -18,7 +18,8 @@ struct netdev {
 	struct frames queued;
 };
 
-/* Starts listening for changes. There is no interface yet, and `fd` is -1 whenever there is none.
+/*
+ * Starts listening for changes. There is no interface yet, and `fd` is -1 whenever there is none.
  */
 void netdev_init(struct netdev *netdev);
 

@@ -315,7 +315,8 @@ int destroy_flow(struct call *call)
 	const struct flow *flow = object_find(call->context, in->flow_handle, FLOW);
 	struct rq *rq;
 
-	/* The last chance to see that a buffer went before its rule, if no frame came to show it.
+	/*
+	 * The last chance to see that a buffer went before its rule, if no frame came to show it.
 	 */
 	if (flow && !flow->rule.drops && flow->rule.qp->object.users == 1) {
 		TAILQ_FOREACH(rq, &call->nic->rqs, link)

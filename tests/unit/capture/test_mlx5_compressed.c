@@ -1,4 +1,5 @@
-/* One card writes the same completions to two CQs, plain and compressed. Their drains must agree.
+/*
+ * One card writes the same completions to two CQs, plain and compressed. Their drains must agree.
  */
 #include <pthread.h>
 #include <setjmp.h>

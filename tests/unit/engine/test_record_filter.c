@@ -6,7 +6,8 @@
 #undef fail /* cmocka has its own */
 #include <cmocka.h>
 
-/* Without these a search still gives the right rows, but parses every line and reads every packet.
+/*
+ * Without these a search still gives the right rows, but parses every line and reads every packet.
  */
 static void test_an_address_narrows_the_lines_and_the_packets(void **state)
 {

@@ -1,4 +1,5 @@
-/* The index against libpcap, with one odd frame in each block, so that no other can cover for it.
+/*
+ * The index against libpcap, with one odd frame in each block, so that no other can cover for it.
  */
 #include <setjmp.h>
 #include <stdarg.h>

@@ -58,7 +58,8 @@ static void test_random_rules_act_as_libpcap_says(void **state)
 						      ? RANDOM_PICK(&random, headers)
 						      : "count c",
 					      &random);
-		/* With many users of sets, their covers are widened and fewer terms get an index.
+		/*
+		 * With many users of sets, their covers are widened and fewer terms get an index.
 		 */
 		for (int i = 0; round % 10 == 0 && i < 4000; i++)
 			fputs("count c: 1 = 0 and port $ports\n", trial.out);

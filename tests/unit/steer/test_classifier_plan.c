@@ -1,4 +1,5 @@
-/* A plan for many rules brings in all that they want, and keeps from the host just what they say.
+/*
+ * A plan for many rules brings in all that they want, and keeps from the host just what they say.
  */
 #include <setjmp.h>
 #include <stdarg.h>

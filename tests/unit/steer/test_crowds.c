@@ -1,4 +1,5 @@
-/* Many rules with the same cubes act as libpcap says, and a packet is not nominated for them all.
+/*
+ * Many rules with the same cubes act as libpcap says, and a packet is not nominated for them all.
  */
 #include <setjmp.h>
 #include <stdarg.h>

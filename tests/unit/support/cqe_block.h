@@ -1,4 +1,5 @@
-/* Compresses CQEs as a card does, by offsets that are written out to check the product's structs.
+/*
+ * Compresses CQEs as a card does, by offsets that are written out to check the product's structs.
  */
 #ifndef RCAP_TESTS_CQE_BLOCK_H
 #define RCAP_TESTS_CQE_BLOCK_H

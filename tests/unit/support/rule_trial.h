@@ -1,4 +1,5 @@
-/* A rules file, classified by rcap and, as the judge, by libpcap rule by rule and member by member.
+/*
+ * A rules file, classified by rcap and, as the judge, by libpcap rule by rule and member by member.
  */
 #ifndef RCAP_TESTS_RULE_TRIAL_H
 #define RCAP_TESTS_RULE_TRIAL_H
