@@ -253,7 +253,8 @@ static void put_outputs(struct metrics_page *page, const struct stats *stats)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(packet_families); i++)
 		put_family(page, stats, &packet_families[i], false);
-	page_family(page, "output_is_feed", "1 for a FIFO or an interface, and 0 for a recording.");
+	page_family(page, "output_is_feed",
+		    "1 for a FIFO, an interface or a collector, and 0 for a recording.");
 	FOR_EACH_OUTPUT(output, stats)
 		page_count(page, LABELS("output", output->name), output->is_feed);
 	page_family(page, "output_pending_packets", "Packets that wait to be written.");
