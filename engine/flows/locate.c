@@ -25,11 +25,15 @@ static bool may_be_tunnel(const struct tunnel_set *set, const struct flow_tuple 
 {
 	if (tuple->protocol != IPPROTO_UDP)
 		return tunnel_set_uses_protocol(set, tuple->protocol);
-	return tunnel_set_kind_at(set, tuple->ports[FLOW_SRC]) != TUNNEL_KINDS ||
+	return tuple->lacks_ports ||
+	       tunnel_set_kind_at(set, tuple->ports[FLOW_SRC]) != TUNNEL_KINDS ||
 	       tunnel_set_kind_at(set, tuple->ports[FLOW_DST]) != TUNNEL_KINDS;
 }
 
-/* A tunnel's record does not say which flows it carried. */
+/*
+ * A tunnel's record does not say which flows it carried. A fragment's may have no ports, if it came
+ * in the minute before the first of its datagram.
+ */
 static bool note_times(void *context, const struct stored_file *file,
 		       const struct flow_record *record)
 {
@@ -41,7 +45,7 @@ static bool note_times(void *context, const struct stored_file *file,
 	if (may_be_tunnel(&locator->tunnels, &record->tuple))
 		locator->lacks_memory = !minutes_add(&locator->plan.from_packets, span);
 	else if (flow_ids_share_addresses(locator->ids, &record->tuple) &&
-		 flow_ids_find(locator->ids, &record->tuple) >= 0)
+		 (record->tuple.lacks_ports || flow_ids_find(locator->ids, &record->tuple) >= 0))
 		for (size_t i = catalog->flow_count; i < catalog->count; i++)
 			catalog->files[i].is_wanted |=
 				!time_span_is_empty(time_span_within(catalog->files[i].span, span));

@@ -10,7 +10,7 @@ import frames
 import pcapfile
 import tunnels
 import wireshark
-from flowsearch import at, flows, record, spread
+from flowsearch import START_NS, at, flows, record, spread
 from frames import TCP, UDP
 
 # The specification's own example: TCP from 1.2.3.4:1122 to 5.6.7.8:3344.
@@ -80,6 +80,20 @@ def test_packets_are_read_where_flow_files_cannot_rule_them_out(rcap, workdir, h
         second.write_bytes(bytes(second.stat().st_size))
     assert rcap.read(recording, "--flow", ID).frames == list(wanted)
     assert rcap.read(recording, "--flow", f"1:{0:026}A=").frames == []
+
+
+@pytest.mark.parametrize("tunnelled", [False, True])
+def test_a_fragment_is_found_that_came_in_the_minute_before_its_first(rcap, workdir, tunnelled):
+    """Its record has no ports."""
+    pieces = frames.fragments(1, sport=1122, **ENDS)[::-1]
+    if tunnelled:
+        frame = frames.numbered(1, 400, sport=1122, **ENDS)
+        pieces = tunnels.fragments(tunnels.vxlan(frame), 1, 128)[::-1]
+    early = [pcapfile.Record(START_NS + 60 * 10**9 - 1 + i, piece, len(piece))
+             for i, piece in enumerate(pieces)]
+    capture = pcapfile.write(workdir / "in.pcap", sorted(early + spread(frames.stream(7), 180)))
+    for source in capture, record(rcap, capture):
+        assert rcap.read(source, "--flow", ID).frames == pieces
 
 
 def test_it_combines_with_other_ids_filters_windows_and_decap(rcap, workdir):
