@@ -42,6 +42,7 @@ void shipped_capture_note_sidecar(struct shipped_capture *capture, const struct 
 {
 	capture->has_unread_sidecar = false;
 	capture->is_lossless = !sidecar->lost && !sidecar->may_lack_more;
+	capture->written_bytes = sidecar->bytes;
 	capture->holes = sidecar->holes;
 	capture->hole_bytes = sidecar->damaged_bytes;
 }

@@ -11,7 +11,7 @@ struct shipped_capture {
 	bool has_index;
 	bool has_unread_sidecar; /* in the store; the rest comes from a sidecar */
 	bool is_lossless;
-	uint64_t holes, hole_bytes;
+	uint64_t written_bytes, holes, hole_bytes;
 };
 
 /* Starts as all zeroes. */

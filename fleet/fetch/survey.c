@@ -18,7 +18,7 @@ struct capture_survey {
 	pthread_mutex_t unread_lock;
 };
 
-/* It only adds notices and saves requests, so one that cannot be read is none. */
+/* The packets do not depend on it, so one that cannot be read is none. */
 static void read_sidecar(struct shipped_capture *capture)
 {
 	char url[PATH_MAX], text[SIDECAR_MAX + SIDECAR_WINDOW_MAX];
@@ -65,7 +65,19 @@ static int take_outline(struct remote_file *file, struct reader *reader, struct 
 	return 0;
 }
 
-static int peek(struct remote_file *file, struct error *err)
+/* One that was cut between two packets would look whole. A hook's copy has a size of its own. */
+static int check_size(const struct shipped_capture *capture, const struct input *input,
+		      struct error *err)
+{
+	bool is_copy = input->decompressor && strcmp(strrchr(capture->url, '.') ?: "", ".zst") != 0;
+
+	if (is_copy || input->size_bytes >= capture->written_bytes)
+		return 0;
+	return fail(err, 0, NULL, "%s is cut short: it has %" PRIu64 " of its %" PRIu64 " bytes",
+		    capture->url, input->size_bytes, capture->written_bytes);
+}
+
+static int peek(struct remote_file *file, const struct shipped_capture *capture, struct error *err)
 {
 	struct reader reader = { .links = calloc(1, sizeof(*reader.links)),
 				 .recording = file->recording,
@@ -75,14 +87,15 @@ static int peek(struct remote_file *file, struct error *err)
 
 	if (!reader.links)
 		return fail(err, errno, NULL, "%s", file->path);
-	result = reader_start(&reader, file->path, INPUT_FRUGAL, err)
-			 ?: take_outline(file, &reader, err);
+	result = reader_start(&reader, file->path, INPUT_FRUGAL, err);
+	result = result ?: take_outline(file, &reader, err);
+	result = result ?: check_size(capture, &reader.input, err);
 	reader_close(&reader);
 	free(reader.links);
 	return result;
 }
 
-/* A file that is to be read gets links. */
+/* A file that is to be read gets links, even if it is cut short. */
 static void look_into(void *context, size_t number)
 {
 	struct capture_survey *survey = context;
@@ -101,7 +114,7 @@ static void look_into(void *context, size_t number)
 		read_sidecar(capture);
 	if (!s3_input_check(capture->url, &why) &&
 	    ((searches && index_rules_out(request, capture)) ||
-	     !peek(&survey->remote->files[number], &why)))
+	     !peek(&survey->remote->files[number], capture, &why)))
 		return;
 	pthread_mutex_lock(&survey->unread_lock);
 	unread_add(&survey->remote->unread, &why);

@@ -235,6 +235,25 @@ def test_a_missing_object_is_named_and_the_rest_delivered(small_site, bucket, by
     assert all(key in answer.said for key in captures), what
 
 
+def test_a_capture_that_was_cut_between_two_packets_is_named(rcap, fleet, database, bucket):
+    """Only its sidecar tells. The one that a hook has compressed is smaller too, but whole."""
+    packets = frames.stream(9, 200)
+    site = fleet_judge.Site(fleet, [fleet_recordings.record(
+        rcap, "one", "output all rotate 1m\ncapture all: any",
+        timed((0, packets), (60, packets)))], database, bucket)
+    cut, compressed = sorted(site.copies[0].directory.glob("all/*.pcap"))
+    cut.write_bytes(cut.read_bytes()[:-16 - len(packets[-1])])
+    subprocess.run(["gzip", compressed], check=True)
+    site.spawn_shipper(0, "--once").wait(1)
+
+    for by_store in False, True:
+        answer, what = site.ask("fetch", "--count", by_store=by_store)
+        assert (answer.status, answer.text) == (1, "17 packets\n"), what
+        assert f"{cut.name} is cut short" in answer.said and compressed.name not in answer.said
+    answer, what = site.ask("flows")
+    assert answer.status == 1 and " 17 packets " in answer.text, what
+
+
 def test_an_empty_answer_is_a_capture_and_says_so(small_site, workdir):
     answer, what = small_site.ask("fetch", "-w", workdir / "none.pcap", "--from", at(1000))
     assert answer.status == 0 and "no packet matched" in answer.said, what
