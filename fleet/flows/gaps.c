@@ -13,7 +13,7 @@ enum { NAMES_SHOWN = 5 };
 
 /* What one recorder's files in the window come to. */
 struct window_files {
-	bool has_flows, needs_captures;
+	bool has_flows, needs_captures, needs_waiting_captures;
 	uint64_t lost, unstored, newest_ns;
 	struct time_span lost_span;
 };
@@ -89,19 +89,41 @@ static bool needs_captures(const struct gap_search *search, const struct recorde
 	return has_partial_flows;
 }
 
+/* A flow output may have been added later, or taken away. Its own losses are told as such. */
+static bool flow_files_meet(struct shipped_files list, struct time_span span)
+{
+	for (size_t i = 0; i < list.count; i++)
+		if (list.files[i].has_flows &&
+		    !time_span_is_empty(
+			    time_span_within(time_span_rounded(list.files[i].span), span)))
+			return true;
+	return false;
+}
+
+static bool is_needed(const struct gap_search *search, const struct window_files *sum,
+		      struct shipped_files list, const struct shipped_file *file)
+{
+	if (file->has_flows)
+		return !search->needs_packets;
+	return sum->needs_captures ||
+	       (file->state == SHIPPED_LOST && !flow_files_meet(list, file->span));
+}
+
 static struct window_files sum_files(const struct gap_search *search,
 				     const struct recorder_status *recorder,
 				     struct shipped_files list)
 {
 	struct window_files sum = { .needs_captures = needs_captures(search, recorder, list) };
+	struct time_span waiting = { recorder->report.captures_waiting_ns, TIME_NEVER };
 
+	sum.needs_waiting_captures = sum.needs_captures || !flow_files_meet(list, waiting);
 	for (size_t i = 0; i < list.count; i++) {
 		const struct shipped_file *file = &list.files[i];
 
 		if (!is_in_window(search, file))
 			continue;
 		sum.has_flows |= file->has_flows;
-		if (file->has_flows ? search->needs_packets : !sum.needs_captures)
+		if (!is_needed(search, &sum, list, file))
 			continue;
 		if (file->state == SHIPPED_LOST) {
 			widen(&sum.lost_span, !sum.lost, file->span);
@@ -153,7 +175,7 @@ static uint64_t waiting_since(const struct gap_search *search, const struct reco
 			      const struct window_files *files)
 {
 	uint64_t flows_ns = search->needs_packets ? 0 : report->flows_waiting_ns;
-	uint64_t captures_ns = files->needs_captures ? report->captures_waiting_ns : 0;
+	uint64_t captures_ns = files->needs_waiting_captures ? report->captures_waiting_ns : 0;
 
 	return MIN(flows_ns ?: TIME_NEVER, captures_ns ?: TIME_NEVER);
 }

@@ -37,7 +37,7 @@ static void test_what_one_recorder_lacks(void **state)
 		unsigned certain;
 		struct recorder_report report;
 		struct time_window window;
-		struct shipped_file file; /* by default, whole */
+		struct shipped_file file, other; /* by default, whole */
 		bool needs_packets;
 	} cases[] = {
 		{ "--once has just run", "", 0, .report = { ENDED(1) } },
@@ -71,6 +71,9 @@ static void test_what_one_recorder_lacks(void **state)
 		{ "after the window", "", 0, .report = { RUNNING, .flows_waiting_ns = AGO(100) },
 		  .window = { 0, AGO(100) } },
 		{ "of the other kind of file", "", 0,
+		  .report = { ENDED(1), .captures_waiting_ns = AGO(100) },
+		  .file = { FILE_OF(100, 2), .has_flows = true } },
+		{ "after the flow output was taken away", "lacks files of recorder r", 1,
 		  .report = { ENDED(1), .captures_waiting_ns = AGO(100) } },
 		{ "which a fetch needs", "lacks files of recorder r", 1,
 		  .report = { ENDED(1), .captures_waiting_ns = AGO(100) }, .needs_packets = true },
@@ -82,7 +85,11 @@ static void test_what_one_recorder_lacks(void **state)
 		{ "at another time", "", 0, .report = { ENDED(1) }, .window = { AGO(3), 0 },
 		  .file = { FILE_OF(9, 4), .has_flows = true, .state = SHIPPED_LOST } },
 		{ "for captures, which flow files stand for", "", 0, .report = { ENDED(1) },
-		  .file = { FILE_OF(9, 4), .state = SHIPPED_LOST } },
+		  .file = { FILE_OF(9, 4), .state = SHIPPED_LOST },
+		  .other = { FILE_OF(9, 4), .has_flows = true } },
+		{ "but not those of a later time", "lacks 1 file of recorder r", 1,
+		  .report = { ENDED(1) }, .file = { FILE_OF(9, 4), .state = SHIPPED_LOST },
+		  .other = { FILE_OF(3, 2), .has_flows = true } },
 		{ "a capture is in no store",
 		  "1 capture of recorder r, whose shipper had no --store", 1,
 		  .report = { ENDED(1) }, .file = { FILE_OF(9, 4) }, .needs_packets = true },
@@ -101,17 +108,20 @@ static void test_what_one_recorder_lacks(void **state)
 	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
 		struct recorder_status recorder = { .name = "r", .report = cases[i].report };
-		struct shipped_file file = cases[i].file;
+		struct shipped_file files[] = { cases[i].file, cases[i].other };
+		size_t count = 0;
 		unsigned certain;
 
-		file.recorder = "r";
-		file.state = file.state ?: SHIPPED_WHOLE;
+		for (; count < ARRAY_SIZE(files) && files[count].span.last_ns; count++) {
+			files[count].recorder = "r";
+			files[count].state = files[count].state ?: SHIPPED_WHOLE;
+		}
 		certain = tell(
-			(struct gap_search){
-				.recorders = &(struct recorder_list){ &recorder, 1, 1 },
-				.files = &(struct shipped_files){ &file, !!file.span.last_ns, 1 },
-				.window = cases[i].window,
-				.needs_packets = cases[i].needs_packets },
+			(struct gap_search){ .recorders =
+						     &(struct recorder_list){ &recorder, 1, 1 },
+					     .files = &(struct shipped_files){ files, count, 0 },
+					     .window = cases[i].window,
+					     .needs_packets = cases[i].needs_packets },
 			said);
 		if (certain != cases[i].certain || !strstr(said, cases[i].said) ||
 		    (*said && !*cases[i].said))
