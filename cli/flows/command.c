@@ -75,6 +75,15 @@ static int read_flow_files(struct flow_search *search, const struct options *opt
 	return result;
 }
 
+/* A pipe has no size, and ends as a live capture does. */
+static bool has_stored_captures(const struct catalog *catalog)
+{
+	for (size_t i = catalog->flow_count; i < catalog->count; i++)
+		if (catalog->files[i].bytes)
+			return true;
+	return false;
+}
+
 static int read_packets(struct flow_search *search, const struct options *options, bool *has_run)
 {
 	struct packet_reading reading;
@@ -88,7 +97,10 @@ static int read_packets(struct flow_search *search, const struct options *option
 		console_warn("%s", filter_warning(search->filter.filter));
 	status = flows_read_packets(&reading);
 	*has_run = reading.has_run;
-	return status;
+	if (!reading.was_interrupted || !has_stored_captures(&search->catalog))
+		return status;
+	console_say("interrupted, so this counts only the packets that were read");
+	return EXIT_FAILURE;
 }
 
 static int answer(struct flow_search *search, const struct options *options)

@@ -4,6 +4,7 @@ import csv
 import json
 import random
 import shutil
+import signal
 import subprocess
 
 import pytest
@@ -263,6 +264,19 @@ def test_a_running_recorder_is_searched_up_to_its_newest_packet(rcap, veth):
     env.wait_until(lambda: flows(rcap, "-r", recording, "udp").packets == 50, "all the packets")
     run.stop()
     assert flows(rcap, "-r", recording, "udp").packets == 50
+
+
+@pytest.mark.parametrize("with_file", [False, True])
+def test_an_interrupted_search_of_files_is_not_whole(rcap, capture, with_file):
+    """The pipe has only early packets, so the merge waits for it before it reads on."""
+    run = rcap.spawn("flows", "-r", "-", *["-r", capture] * with_file, stdin=subprocess.PIPE,
+                     stdout=subprocess.DEVNULL)
+    with run.process.stdin as pipe:
+        pipe.write(capture.read_bytes()[:1000])
+        pipe.flush()
+        run.wait_for_text("reading from")
+        run.signal(signal.SIGINT)
+        assert ("interrupted" in run.wait(int(with_file))) == with_file
 
 
 @pytest.mark.parametrize("args, cause", [
