@@ -83,7 +83,7 @@ static void read_infiniband(struct rdma_frame *frame, const struct packet *packe
 	frame->headers = (struct headers){ 0 };
 	frame->sender = NULL;
 	frame->bytes = packet->wirelen;
-	if (infiniband_parse(&frame->roce, &frame->lids, packet_slice(packet), &frame->bytes))
+	if (infiniband_parse(&frame->roce, &frame->infiniband, packet_slice(packet), &frame->bytes))
 		set_flaw(frame, frame->roce.flaw, FRAME_ROCE);
 	else
 		frame->kind = FRAME_OTHER;

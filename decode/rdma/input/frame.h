@@ -35,7 +35,7 @@ struct rdma_frame {
 	const uint8_t *sender;	 /* its MAC address, on a cooked link too; or NULL */
 	struct roce roce;
 	struct pause pause;
-	struct lid_addresses lids;
+	struct infiniband infiniband;
 };
 
 void frame_read(struct rdma_frame *frame, uint32_t linktype, const struct packet *packet);

@@ -33,7 +33,7 @@ static void parse_grh(struct roce *roce, const uint8_t *grh)
 	roce->destination = destination;
 }
 
-bool infiniband_parse(struct roce *roce, struct lid_addresses *lids, struct slice packet,
+bool infiniband_parse(struct roce *roce, struct infiniband *link, struct slice packet,
 		      uint32_t *wirelen)
 {
 	const uint8_t *lrh = packet.data;
@@ -51,12 +51,14 @@ bool infiniband_parse(struct roce *roce, struct lid_addresses *lids, struct slic
 		*wirelen = packet.length + VCRC;
 	if ((roce->flaw = slice_check(&packet, route_bytes)))
 		return true;
-	roce->source = lid_address(lids->source, lrh + LRH_SLID_AT);
-	roce->destination = lid_address(lids->destination, lrh + LRH_DLID_AT);
+	roce->source = lid_address(link->source, lrh + LRH_SLID_AT);
+	roce->destination = lid_address(link->destination, lrh + LRH_DLID_AT);
 	if (route_bytes > LRH)
 		parse_grh(roce, lrh + LRH);
 	packet = slice_after(packet, route_bytes);
-	roce->flaw = roce_parse_transport(roce, packet);
-	roce->congested = !roce->flaw && packet.data[BTH_FECN_AT] >> 7;
+	if ((roce->flaw = roce_parse_transport(roce, packet)))
+		return true;
+	link->fecn = packet.data + BTH_FECN_AT;
+	roce->congested = *link->fecn & FECN_BIT;
 	return true;
 }

@@ -61,6 +61,18 @@ static void read_ip(struct packet_identity *identity, const struct headers *head
 	identity->ecn_bits = headers->ip_version == 4 ? ECN_CE : ECN_CE << 4;
 }
 
+/* With no IP header, the mark is FECN on InfiniBand, and in the GRH in RoCE version 1. */
+static void read_mark(struct packet_identity *identity, const struct rdma_frame *frame,
+		      const struct packet *packet)
+{
+	bool is_fecn = frame->roce.version == INFINIBAND_VERSION;
+	const uint8_t *byte = is_fecn ? frame->infiniband.fecn : frame->headers.rest.data + 1;
+
+	identity->is_congested = frame->roce.congested;
+	identity->ecn_at = (uint32_t)(byte - packet->data);
+	identity->ecn_bits = is_fecn ? FECN_BIT : ECN_CE << 4;
+}
+
 static void read_tcp(struct packet_identity *identity, const struct slice *tcp)
 {
 	identity->flow = hash_mix(identity->flow, UINT64_C(1) << 32 | load32(tcp->data));
@@ -112,6 +124,8 @@ uint32_t identity_read(struct packet_identity *identity, uint64_t seed, uint32_t
 	identity->flow = hash_mix(identity->hosts, identity->is_reversed);
 	if (headers->ip)
 		read_ip(identity, headers, packet);
+	else
+		read_mark(identity, &parsed.frame, packet);
 	if (identity->role == ROLE_TCP) {
 		read_tcp(identity, &headers->rest);
 		return packet->caplen;

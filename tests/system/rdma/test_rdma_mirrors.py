@@ -15,7 +15,7 @@ import tunnels
 import wireshark
 from pcapfile import Record
 from pcapngfile import Blocks
-from rdma_fabrics import A, B, C, TRIP, US, Qp
+from rdma_fabrics import A, B, C, TRIP, US, Qp, infiniband
 
 SLL, SLL2, ERF, INFINIBAND = 113, 276, 197, 247
 COUNTS = ("packets", "bytes", "roce", "iwarp", "connections", "psn_gaps", "capture_gaps",
@@ -287,16 +287,6 @@ def test_frames_that_a_switch_cut_keep_their_length(totals_of, over, cut):
     originals = records([*(rf.send(psn, size=1024, over=over) for psn in (1, 3)),
                          rf.ack(2, rf.SEQUENCE_ERROR, over=over)])
     assert counts(totals_of(changed(originals, cut))) == counts(totals_of(originals))
-
-
-def infiniband(frame, subnets=None):
-    """An IPv4 frame's packet, with the addresses' last bytes as LIDs. `subnets` adds a GRH."""
-    body, lids = frame[42:], (frame[29], frame[33])
-    if subnets:
-        gids = (struct.pack("!QQ", subnets[lid - 1], lid) for lid in lids)
-        body = struct.pack("!IHBB16s16s", 6 << 28, len(body), 0x1B, 1, *gids) + body
-    return struct.pack("!BBHHH", 0, 3 if subnets else 2, lids[1], len(body) // 4 + 2,
-                       lids[0]) + body + bytes(2)
 
 
 def erf(kind, packet, extensions=0):

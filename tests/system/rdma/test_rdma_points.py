@@ -3,6 +3,7 @@
 import collections
 import json
 import random
+import struct
 import subprocess
 
 import pytest
@@ -286,6 +287,25 @@ def test_a_mark_that_only_the_far_point_saw_counts(rdma, hosts):
     now, frame = files["b"][9]
     files["b"][9] = now, frame[:15] + bytes([frame[15] | (3 if hosts[0] == A else 48)]) + frame[16:]
     assert rdma(files, "--json")["totals"]["ecn_ce"] == 1
+
+
+def version_1(frame):
+    gids = (bytes(12) + frame[at:at + 4] for at in (26, 30))
+    grh = struct.pack("!IHBB16s16s", 6 << 28, len(frame) - 42, 0x1B, 1, *gids)
+    return frame[:12] + b"\x89\x15" + grh + frame[42:]
+
+
+@pytest.mark.parametrize("linktype, convert, at, bits", [
+    (1, version_1, 15, 0x30), (247, fabrics.infiniband, 12, 0x80),
+    (247, lambda frame: fabrics.infiniband(frame, (1, 2)), 52, 0x80),
+], ids=["RoCEv1", "FECN", "FECN after a GRH"])
+def test_so_does_a_mark_in_a_packet_with_no_ip_header(rdma, linktype, convert, at, bits):
+    files = captures([Path(["a", "b"], routed=False).run(5)], {"a": 0, "b": 0})
+    files = {name: [(now, bytearray(convert(frame))) for now, frame in records]
+             for name, records in files.items()}
+    files["b"][9][1][at] |= bits
+    totals = rdma(files, "--json", linktype=linktype)["totals"]
+    assert (totals["ecn_ce"], totals["duplicates"]) == (1, len(files["b"]))
 
 
 @pytest.mark.parametrize("pause", [10 * SECOND, SECOND // 50], ids=["an hour", "seconds"])

@@ -136,6 +136,16 @@ def routed(frame):
     return frame[:6] + b"\2\0\0\0\0\xfa" + rest
 
 
+def infiniband(frame, subnets=None):
+    """An IPv4 frame's packet, with the addresses' last bytes as LIDs. `subnets` adds a GRH."""
+    body, lids = frame[42:], (frame[29], frame[33])
+    if subnets:
+        gids = (struct.pack("!QQ", subnets[lid - 1], lid) for lid in lids)
+        body = struct.pack("!IHBB16s16s", 6 << 28, len(body), 0x1B, 1, *gids) + body
+    return struct.pack("!BBHHH", 0, 3 if subnets else 2, lids[1], len(body) // 4 + 2,
+                       lids[0]) + body + bytes(2)
+
+
 def tunneled(tape, kind):
     """The tape as a switch sends it to a collector, in one of MIRRORS."""
     numbers = itertools.count()

@@ -83,8 +83,8 @@ def capture(paths, point, lead=0, drift=0.0):
     return [(now + lead + int((now - START) * drift), frame) for now, frame in seen]
 
 
-def pcap(records, snap=SNAP, nano=True):
+def pcap(records, snap=SNAP, nano=True, linktype=1):
     magic, tick = (0xA1B23C4D, 1) if nano else (0xA1B2C3D4, US)
-    return struct.pack("<IHH4I", magic, 2, 4, 0, 0, snap, 1) + b"".join(
+    return struct.pack("<IHH4I", magic, 2, 4, 0, 0, snap, linktype) + b"".join(
         struct.pack("<4I", now // SECOND, now % SECOND // tick, len(frame[:snap]), len(frame))
         + frame[:snap] for now, frame in records)
