@@ -15,7 +15,8 @@ enum { SHADE_LEAST = 20, SHADE_FULL = 100 };
 
 struct map_host {
 	const struct rdma_host *host;
-	bool is_named; /* by a finding */
+	bool is_named;		/* by a finding */
+	struct rdma_path local; /* both directions of its connections to itself */
 };
 
 /* The paths on the map that are highest in a measure, the highest first. */
@@ -44,7 +45,7 @@ static void add_host(struct heat_map *map, const struct rdma_host *host, bool is
 {
 	if (!host || *place_of(map, host) || map->count == MAP_HOSTS_MAX)
 		return;
-	map->shown[map->count++] = (struct map_host){ host, is_named };
+	map->shown[map->count++] = (struct map_host){ .host = host, .is_named = is_named };
 	*place_of(map, host) = (uint8_t)map->count;
 }
 
@@ -79,13 +80,35 @@ static void choose_hosts(struct heat_map *map, const struct rdma_diagnosis *diag
 		*place_of(map, map->shown[i].host) = (uint8_t)(i + 1);
 }
 
-static bool is_shown(const struct heat_map *map, const struct rdma_path *path)
+/* A host's path to itself and the way back fall on one square. */
+static void sum_local_paths(struct heat_map *map)
 {
-	const struct rdma_traffic *traffic = &path->traffic;
+	for (uint32_t i = 0; i < map->hosts->path_count; i += 2) {
+		const struct rdma_path *path = &map->hosts->paths[i];
+		unsigned place = map->places[path->from];
 
+		if (!place || path->from != path->to)
+			continue;
+		map->shown[place - 1].local = *path;
+		rdma_traffic_add(&map->shown[place - 1].local.traffic, &path[1].traffic);
+	}
+}
+
+/* NULL if the path has no square of its own. */
+static const struct rdma_path *shown_path(const struct heat_map *map, uint32_t index)
+{
+	const struct rdma_path *path = &map->hosts->paths[index];
+	const struct rdma_traffic *traffic;
+
+	if (!map->places[path->from] || !map->places[path->to] ||
+	    (path->from == path->to && index % 2))
+		return NULL;
+	if (path->from == path->to)
+		path = &map->shown[map->places[path->from] - 1].local;
+	traffic = &path->traffic;
 	/* A filter may have kept only the answers. */
-	return map->places[path->from] && map->places[path->to] &&
-	       (traffic->packets || traffic->naks || traffic->rnr_naks || traffic->cnps);
+	return traffic->packets || traffic->naks || traffic->rnr_naks || traffic->cnps ? path
+										       : NULL;
 }
 
 static void rank_path(struct map_ranking *ranking, const struct rdma_path *path,
@@ -259,9 +282,12 @@ static void write_drawing(const struct heat_map *map)
 	if (map->square < SQUARE_MOST) /* on a small map they would pass for heat */
 		write_bands(map);
 	write_labels(map);
-	for (uint32_t i = 0; i < map->hosts->path_count; i++)
-		if (is_shown(map, &map->hosts->paths[i]))
-			write_square(map, &map->hosts->paths[i]);
+	for (uint32_t i = 0; i < map->hosts->path_count; i++) {
+		const struct rdma_path *path = shown_path(map, i);
+
+		if (path)
+			write_square(map, path);
+	}
 	fputs("</svg></div>\n", map->out);
 }
 
@@ -300,13 +326,16 @@ void html_write_heat_map(FILE *out, const struct rdma_diagnosis *diagnosis)
 	char text[CELL_MAX];
 
 	choose_hosts(&map, diagnosis);
+	sum_local_paths(&map);
 	map.square = MAX(SQUARE_LEAST, MIN(MAP_SIDE / MAX(map.count, 1), SQUARE_MOST));
 	for (uint32_t i = 0; i < hosts->path_count; i++) {
-		if (!is_shown(&map, &hosts->paths[i]))
+		const struct rdma_path *path = shown_path(&map, i);
+
+		if (!path)
 			continue;
-		any_unanswered |= hosts->paths[i].traffic.unanswered != 0;
+		any_unanswered |= path->traffic.unanswered != 0;
 		for (enum measure measure = 0; measure < MEASURES; measure++)
-			rank_path(&map.highest[measure], &hosts->paths[i], measure);
+			rank_path(&map.highest[measure], path, measure);
 	}
 	fputs("<section id=\"map\">\n<h2>Host by host</h2>\n<p class=\"aside\">Rows send and "
 	      "columns "

@@ -307,3 +307,9 @@ def test_ticks_are_round_local_times_in_their_places(workdir, span_s, step_s, zo
     rates = [float(rate) for rate in re.findall(r'<text class="rate"[^>]*>([\d.]+)', text)]
     assert f"{rates[1]:e}"[:8] in ("1.000000", "2.000000", "5.000000")
     assert rates == pytest.approx([i * rates[1] for i in range(len(rates))])
+
+
+def test_a_host_that_writes_to_itself_has_one_square_with_both_directions(tmp_path):
+    page, report = write_page(write_tape(tmp_path / "in", Qp(hosts=[SLOW] * 2).clean(10)))
+    [square] = re.findall(f"<title>{SLOW} to {SLOW}: (.*?) kB", page.read_text())
+    assert float(square) == round(report["totals"]["bytes"] / 1000, 1)
