@@ -56,7 +56,8 @@ static uint64_t mark_events(const struct rdma_traffic *traffic)
 
 static bool marks_matter(const struct rdma_diagnosis *diagnosis, const struct rdma_traffic *traffic)
 {
-	uint64_t marks = traffic->ecn_ce ? traffic->ecn_ce : MARKS_PER_CNP * traffic->cnps;
+	/* A CNP takes a mark, so those past the marks seen answer marks made further along. */
+	uint64_t marks = traffic->ecn_ce + MARKS_PER_CNP * (mark_events(traffic) - traffic->ecn_ce);
 
 	(void)diagnosis;
 	return mark_events(traffic) >= MARKS_MIN &&

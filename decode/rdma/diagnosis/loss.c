@@ -179,28 +179,40 @@ static void blame_hosts(struct loss_survey *survey)
 	}
 }
 
-static void blame_pairs(struct loss_survey *survey)
+/* Returns whether it named any. */
+static bool name_pairs(struct loss_survey *survey)
 {
-	const struct rdma_hosts *hosts = &survey->diagnosis->hosts;
-	struct loss spread = { 0 };
+	const struct rdma_host *hosts = survey->diagnosis->hosts.hosts;
+	uint32_t unexplained = survey->rest.pairs;
 
 	for (uint32_t i = 0; i < survey->count; i++) {
 		struct lossy_pair *pair = &survey->pairs[i];
 
-		if (pair->is_explained)
+		if (pair->is_explained ||
+		    (survey->rest.pairs > NAMED_ANYWAY_MAX &&
+		     !incidence_stands_out(pair->loss.incidence, survey->rest.incidence)))
 			continue;
-		if (survey->rest.pairs > NAMED_ANYWAY_MAX &&
-		    !incidence_stands_out(pair->loss.incidence, survey->rest.incidence)) {
-			loss_add(&spread, &pair->loss);
-			continue;
-		}
-		add_finding(survey, &hosts->hosts[pair->path->from], &hosts->hosts[pair->path->to],
-			    &pair->loss, 1);
+		add_finding(survey, &hosts[pair->path->from], &hosts[pair->path->to], &pair->loss,
+			    1);
 		explain(survey, pair);
 	}
+	return survey->rest.pairs < unexplained;
+}
+
+/* A pair may stand out only once one with fewer losses, but a higher rate, is out of the way. */
+static void blame_pairs(struct loss_survey *survey)
+{
+	struct loss spread = { 0 };
+
+	for (unsigned round = 0; round < FINDINGS_PER_KIND; round++)
+		if (!name_pairs(survey))
+			break;
+	for (uint32_t i = 0; i < survey->count; i++)
+		if (!survey->pairs[i].is_explained)
+			loss_add(&spread, &survey->pairs[i].loss);
 	spread.incidence.packets = survey->rest.incidence.packets;
 	if (spread.pairs)
-		add_finding(survey, NULL, NULL, &spread, hosts->path_count / 2);
+		add_finding(survey, NULL, NULL, &spread, survey->diagnosis->hosts.path_count / 2);
 }
 
 bool check_loss(struct rdma_diagnosis *diagnosis)

@@ -170,6 +170,14 @@ def test_a_lossy_path_stands_out_from_loss_everywhere(report):
     assert worst["evidence"]["losses_elsewhere"] == rest["evidence"]["losses"] == 15
 
 
+@pytest.mark.parametrize("others, rest", [(2, [(4, 5), (6, 7)]), (5, [()])])
+def test_a_busy_lossy_path_is_not_hidden_by_one_with_a_worse_rate(named, others, rest):
+    busy, idle, *slight = qps = connect((2 * n, 2 * n + 1) for n in range(2 + others))
+    tape = traffic({pair: qps[pair] for pair in (busy, *slight)}, rounds=150) + qps[idle].clean()
+    tape += lose(qps, [busy], 12) + lose(qps, [idle], 11) + lose(qps, slight)
+    assert named(tape) == [("lossy_path", *hosts) for hosts in (busy, idle, *rest)]
+
+
 @pytest.mark.parametrize("shape, stuck, expected", [
     (ring, [(2, 3)], ("dead_peer", 3, 2)),
     (mesh, [(n, 3) for n in range(3)], ("dead_peer", 3)),
@@ -251,6 +259,17 @@ def test_congestion_counts_only_above_the_background(named, congested, expected)
     for (_, to), qp in qps.items():
         for _ in range(20 if to in congested else 1):
             tape += [*qp.write(tos=107), TRIP, qp.ack()]
+    assert named(tape) == expected
+
+
+@pytest.mark.parametrize("marks, cnps, expected", [
+    (0, 20, [("congested", 1)]), (2, 20, [("congested", 1)]), (20, 20, []), (20, 21, [])])
+def test_cnps_stand_for_the_marks_that_were_made_further_along(named, marks, cnps, expected):
+    [qp] = star(2).values()
+    tape = qp.clean(100)
+    for n in range(cnps):
+        tape += [*qp.write(2, tos=106 + (2 * n < marks)), TRIP, qp.ack(),
+                 qp.packet(0x81, 0, bytes(16), back=True), 100 * US]
     assert named(tape) == expected
 
 
