@@ -91,7 +91,8 @@ static void note_time(struct rdma *rdma, uint64_t time_ns)
 	rdma->interval = timeline_interval(&rdma->timeline, time_ns);
 }
 
-static void count_pause(struct rdma *rdma, const struct pause *pause)
+/* Returns false if it only resumes. */
+static bool count_pause(struct rdma *rdma, const struct pause *pause)
 {
 	bool pauses = !pause->per_priority && pause->quanta[0];
 
@@ -106,6 +107,24 @@ static void count_pause(struct rdma *rdma, const struct pause *pause)
 		pauses |= pause->quanta[i] != 0;
 	}
 	rdma->interval[SERIES_PAUSES] += pauses;
+	return pauses;
+}
+
+/*
+ * If a port's first frame is an early resume, the capture began during its pause. The packets that
+ * it held back are then the first of the capture, and may have been overtaken before it began.
+ */
+static void follow_pause(struct rdma *rdma, const struct rdma_frame *frame,
+			 const struct packet *packet)
+{
+	uint32_t pausers = rdma->pauses.count;
+	bool resumes = !count_pause(rdma, &frame->pause);
+
+	pauses_note(&rdma->pauses, frame, packet);
+	if (resumes && rdma->pauses.count > pausers &&
+	    (double)(rdma->now_ns - rdma->totals.first_ns) <=
+		    pause_length_ns(UINT16_MAX, REFERENCE_BITS_PER_S))
+		rdma->sequences.first_ns = MAX(rdma->sequences.first_ns, rdma->now_ns);
 }
 
 void rdma_count(struct rdma *rdma, const struct rdma_frame *frame, const struct packet *packet)
@@ -123,8 +142,7 @@ void rdma_count(struct rdma *rdma, const struct rdma_frame *frame, const struct 
 		roce_follow(rdma, &frame->roce, frame->bytes);
 		break;
 	case FRAME_PAUSE:
-		count_pause(rdma, &frame->pause);
-		pauses_note(&rdma->pauses, frame, packet);
+		follow_pause(rdma, frame, packet);
 		break;
 	case FRAME_TCP:
 		flaw = iwarp_follow(rdma, &frame->headers, frame->bytes);

@@ -50,9 +50,12 @@ static void follow_request(struct rdma *rdma, struct rdma_half *half, const stru
 		pairing_note_request(rdma, half, roce);
 }
 
-static void acknowledge(struct rdma *rdma, struct sequence *sequence, const struct roce *roce)
+static void acknowledge(struct rdma *rdma, struct rdma_half *requester, const struct roce *roce)
 {
+	struct sequence *sequence = &requester->sequence;
 	uint32_t position = position_of_psn(sequence, roce->psn);
+	/* A NAK that is all the evidence for a pair may be a sibling's. A resend will tell. */
+	bool is_own = !requester->roce.is_guess || sequence->answered;
 
 	rdma->sees_answers = true;
 	sequence_answer(sequence, &rdma->sequences, position + (roce->answer == ANSWER_ACK),
@@ -62,10 +65,10 @@ static void acknowledge(struct rdma *rdma, struct sequence *sequence, const stru
 	sequence_refuse(sequence, position);
 	if (roce->answer != ANSWER_NAK)
 		return;
-	if (roce_nak(roce) == NAK_SEQUENCE)
-		sequence_lose(sequence, &rdma->sequences, position);
-	else /* it ends the connection, so no further answer is due */
+	if (roce_nak(roce) != NAK_SEQUENCE) /* it ends the connection, so no answer is due */
 		sequence->waiting = false;
+	else if (is_own)
+		sequence_lose(sequence, &rdma->sequences, position);
 }
 
 static void follow_response(struct rdma *rdma, struct rdma_half *half, const struct roce *roce)
@@ -76,7 +79,7 @@ static void follow_response(struct rdma *rdma, struct rdma_half *half, const str
 	if (roce->kind == ROCE_READ_RESPONSE)
 		reads_follow_response(rdma, half, roce);
 	if (requester && requester->sequence.started)
-		acknowledge(rdma, &requester->sequence, roce);
+		acknowledge(rdma, requester, roce);
 }
 
 static void count_signals(struct rdma *rdma, struct roce_signals *state, const struct roce *roce)

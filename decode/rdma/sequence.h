@@ -23,8 +23,8 @@
 
 /* Shared by all sequences. It starts as zeroes. */
 struct sequence_context {
-	uint64_t first_ns;
-	uint64_t missed;		  /* packets in capture gaps */
+	uint64_t first_ns; /* of the capture, or the end of a pause that it began in */
+	uint64_t missed;   /* packets in capture gaps */
 	uint64_t reordered, overtaken_ns; /* the second: the longest that one was late */
 	struct hole_pool pool;
 };

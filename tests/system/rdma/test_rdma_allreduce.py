@@ -65,6 +65,13 @@ def test_the_counts_are_the_simulation_s(run, fault, options):
     assert bool(totals["reordered"]) == (options != "-eo")
 
 
+@pytest.mark.parametrize("seed, fault", [(127, "slow_receiver"), (101, "lossy_link")],
+                         ids=["in a pause", "with a sibling's NAK"])
+def test_a_capture_that_begins_in_trouble_is_not_blamed_for_gaps(run, seed, fault):
+    truth, report = run(seed, fault, "-n30000")
+    assert report["totals"]["capture_gaps"] == truth["capture_lost"] == 0
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_captures_from_each_host_name_the_fault_and_its_place(host, workdir, seed):
     truth = allreduce.simulate(workdir, seed, allreduce.FAULTS[seed % 5], "-d", "-H12", "-n20000")
