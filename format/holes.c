@@ -38,6 +38,9 @@ struct holes holes_of(const char *capture)
 	sidecar = json_loads(start, 0, NULL);
 	holes.count = (uint64_t)json_integer_value(json_object_get(sidecar, "holes"));
 	holes.bytes = (uint64_t)json_integer_value(json_object_get(sidecar, "damaged_bytes"));
+	if (json_object_get(sidecar, "first_ns"))
+		holes.written_bytes =
+			(uint64_t)json_integer_value(json_object_get(sidecar, "bytes"));
 	json_decref(sidecar);
 	return holes;
 }

@@ -14,7 +14,8 @@
 
 struct holes {
 	uint64_t count, bytes;
-	bool kept; /* in the capture's DAMAGED_SUFFIX file */
+	bool kept;		/* in the capture's DAMAGED_SUFFIX file */
+	uint64_t written_bytes; /* the capture's size by its sidecar, or 0 */
 };
 
 /* Reads the counts at the start of a ".damaged" file. False if the path is not such a file. */

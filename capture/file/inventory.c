@@ -396,6 +396,7 @@ static uint64_t began_ns(struct file *file)
 static void tell_of_holes(const struct inventory *inventory, struct file *file)
 {
 	struct holes holes;
+	struct stat status;
 
 	if (!file->modified_ns || /* standard input, or remote */
 	    !window_meets(inventory->window, began_ns(file), ended_ns(file)))
@@ -407,6 +408,13 @@ static void tell_of_holes(const struct inventory *inventory, struct file *file)
 		       " bytes when it was recovered, so packets are missing%s",
 		       file->path, holes.count, plural(holes.count), holes.bytes,
 		       holes.kept ? "; the bytes are in its " DAMAGED_SUFFIX " file" : "");
+	/* One that was cut between two packets reads like a whole one. */
+	if (holes.written_bytes && !input_stat(file->path, &status) &&
+	    (uint64_t)status.st_size < holes.written_bytes)
+		notify(inventory->unread.notifier,
+		       "%s has %" PRIu64 " of the %" PRIu64
+		       " bytes that were written, so packets are missing",
+		       file->path, (uint64_t)status.st_size, holes.written_bytes);
 }
 
 int inventory_take(struct inventory *inventory, const char *const *paths, unsigned count,

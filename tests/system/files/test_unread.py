@@ -14,6 +14,7 @@ import zipfile
 
 import pytest
 
+import archives
 import env
 import frames
 import pcapfile
@@ -323,3 +324,16 @@ def test_files_past_the_memory_limit_are_named(rcap, volume, unsanitized):
     run = rcap.spawn("-r", "volume", "--count", "len < 9", stdout=subprocess.DEVNULL)
     assert peak_mib(run, status=1) < 1100
     assert re.search(r"volume/\d.zst is not read to its end: .* limit of 1024 MiB", run.stderr)
+
+
+@pytest.mark.parametrize("command", [["--count"], ["flows"]], ids=["packets", "flows"])
+def test_a_file_that_was_cut_between_packets_is_named(rcap, volume, command):
+    recorder = archives.Recorder(rcap, volume / "good.pcap", "output o\ncapture o: any",
+                                 directory=volume.parent / "recording")
+    recorder.finish()
+    path, = recorder["o"].finished()
+    assert "missing" not in rcap.spawn(*command, "-r", recorder.directory).wait(0)
+    whole = path.stat().st_size
+    os.truncate(path, whole - 16 - len(frames.stream(4)[-1]))
+    assert (f"{path.name} has {path.stat().st_size} of the {whole} bytes that were written"
+            in rcap.spawn(*command, "-r", recorder.directory).wait(0))
