@@ -243,8 +243,11 @@ static bool take_file(struct directory_pass *pass, const struct dirent *entry)
 		return true;
 	pass->backlog->has_met_files = true;
 	note_sequence(pass, parsed.archive.sequence);
+	first_ns = parsed.output_length
+			   ? parsed.archive.start_s * NS_PER_S
+			   : closed_file_start_ns(directory->path, name, pass->backlog->of_flows);
+	first_ns = first_ns == TIME_NEVER ? modified_ns(&status) : first_ns;
 	/* A record can be older than its file's name. */
-	first_ns = parsed.output_length ? parsed.archive.start_s * NS_PER_S : modified_ns(&status);
 	first_ns -= pass->backlog->of_flows ? MIN(first_ns, FLOW_MINUTE_NS) : 0;
 	add_sums(&directory->sums,
 		 &(struct backlog_sums){ 1, (uint64_t)status.st_size, progress == PROGRESS_FAILED,

@@ -16,7 +16,7 @@ enum { BACKLOG_QUEUE_DEFAULT = 1 << 16 };
 struct backlog_sums {
 	uint64_t files, bytes;
 	uint64_t failed_files; /* among those; and directories that cannot be read */
-	uint64_t first_ns;     /* where the earliest begins, as far as its name tells */
+	uint64_t first_ns;     /* where the earliest begins, by its name or else its content */
 	uint64_t closed_ns;    /* when the oldest was closed */
 };
 

@@ -50,6 +50,7 @@ static void widen(struct time_span *span, uint64_t first_ns, uint64_t last_ns)
 struct content_walk {
 	struct time_span *span;
 	struct xxh64 *hash; /* takes the first record */
+	bool wants_start_only;
 };
 
 static bool take_record(void *context, const struct flow_record *record)
@@ -61,7 +62,7 @@ static bool take_record(void *context, const struct flow_record *record)
 		xxh64_add(walk->hash, *record->tuple.addresses, sizeof(record->tuple.addresses));
 	}
 	widen(walk->span, record->first_ns, record->last_ns);
-	return true;
+	return !walk->wants_start_only;
 }
 
 static int walk_records(const char *path, struct content_walk *walk, struct error *err)
@@ -79,18 +80,35 @@ static int walk_packets(const char *path, struct content_walk *walk, struct erro
 
 	if (!links)
 		return fail(err, ENOMEM, NULL, "%s", path);
-	if (!reader_open(&reader, path, INPUT_FAST, links, err))
+	if (!reader_open(&reader, path, walk->wants_start_only ? INPUT_FRUGAL : INPUT_FAST, links,
+			 err))
 		result = reader_read(&reader, &batch, err);
 	if (result == READ_MORE) {
 		hash_number(walk->hash, batch.packets[0].time_ns);
 		xxh64_add(walk->hash, batch.packets[0].data, batch.packets[0].caplen);
 	}
-	for (; result == READ_MORE; result = reader_read(&reader, &batch, err))
+	while (result == READ_MORE) {
 		for (unsigned i = 0; i < batch.count; i++)
 			widen(walk->span, batch.packets[i].time_ns, batch.packets[i].time_ns);
+		result = walk->wants_start_only ? READ_ENDED : reader_read(&reader, &batch, err);
+	}
 	reader_close(&reader);
 	free(links);
 	return result == READ_ENDED ? 0 : -1;
+}
+
+uint64_t closed_file_start_ns(const char *directory, const char *name, bool has_flows)
+{
+	struct time_span span = { TIME_NEVER, 0 };
+	struct xxh64 unused;
+	struct content_walk walk = { &span, &unused, .wants_start_only = true };
+	struct error ignored;
+	char path[PATH_MAX];
+
+	snprintf(path, sizeof(path), "%s/%s", directory, name);
+	xxh64_start(&unused);
+	(has_flows ? walk_records : walk_packets)(path, &walk, &ignored);
+	return span.first_ns;
 }
 
 /* The start of the content tells apart two replays whose names and sidecars are alike. */
@@ -145,7 +163,7 @@ static uint64_t sound_index_bytes(const char *path)
 static int read_content(struct examined_file *file, bool has_flows, struct error *err)
 {
 	struct xxh64 hash;
-	struct content_walk walk = { &file->span, &hash };
+	struct content_walk walk = { .span = &file->span, .hash = &hash };
 
 	xxh64_start(&hash);
 	xxh64_add(&hash, (const uint8_t *)file->name.original, strlen(file->name.original) + 1);

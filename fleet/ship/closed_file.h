@@ -41,5 +41,7 @@ int closed_file_examine(struct examined_file *file, const char *directory, const
 /* Fails as above, if its name no longer leads to what was examined. */
 int closed_file_check(const struct examined_file *file, struct error *err);
 void closed_file_close(struct examined_file *file);
+/* The time of its first packets or record, or TIME_NEVER if none can be read. */
+uint64_t closed_file_start_ns(const char *directory, const char *name, bool has_flows);
 
 #endif

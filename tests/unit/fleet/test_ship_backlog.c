@@ -9,6 +9,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/guard/lock.h"
 #include "base/hash.h"
 #include "fleet/s3/s3.h"
@@ -130,6 +131,19 @@ static void test_a_later_index_brings_its_capture_back(void **state)
 	assert_int_equal(scan(ALL_WISHES), 0);
 }
 
+/* A search must know that it lacks the file for all of its time. */
+static void test_a_file_of_any_name_waits_from_its_first_packet(void **state)
+{
+	static const uint32_t record[] = { 500, 0, 4, 4, 0 };
+	int fd = make_open("tcpdump.pcap", 0);
+
+	(void)state;
+	assert_int_equal(write(fd, record, sizeof(record)), sizeof(record));
+	close(fd);
+	assert_int_equal(scan(ALL_WISHES), 1);
+	assert_int_equal(ship_backlog_sum(&backlog).first_ns, 500 * NS_PER_S);
+}
+
 static void test_only_closed_files_wait(void **state)
 {
 	int ring = make_open("ring.pcap0", 1);
@@ -242,6 +256,7 @@ int main(void)
 		IN_DIRECTORY(test_a_long_backlog_comes_oldest_first_and_once),
 		IN_DIRECTORY(test_files_that_wait_for_something_let_the_others_pass),
 		IN_DIRECTORY(test_a_later_index_brings_its_capture_back),
+		IN_DIRECTORY(test_a_file_of_any_name_waits_from_its_first_packet),
 		IN_DIRECTORY(test_only_closed_files_wait),
 		IN_DIRECTORY(test_a_directory_is_followed_once_and_again_when_it_returns),
 		cmocka_unit_test(test_progress_equals_a_plain_array),
