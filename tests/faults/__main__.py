@@ -47,7 +47,7 @@ def try_faults(tree, faults):
         except planting.Trouble as trouble:
             outcome, detail = "in error", trouble
         counts[outcome] += 1
-        print(f"{fault.name:<32}{outcome:<10}{detail}", flush=True)
+        print(f"{fault.name:<39} {outcome:<10}{detail}", flush=True)
     return counts
 
 
