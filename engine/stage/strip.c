@@ -28,6 +28,15 @@ static void name_sender(uint8_t *header, uint32_t linktype, const uint8_t *macs)
 	memset(mempcpy(address, macs + ETH_ALEN, ETH_ALEN), 0, 2);
 }
 
+/* In the byte order that it had. A damaged one may have had both. */
+static void set_family(uint8_t *header, uint8_t family)
+{
+	unsigned at = *header ? 0 : FAMILY_BYTES - 1;
+
+	memset(header, 0, FAMILY_BYTES);
+	header[at] = family;
+}
+
 /* Makes a copy of the outer link header announce this EtherType. False if it cannot. */
 static bool retype(uint8_t *header, uint32_t linktype, uint16_t type, const uint8_t *macs)
 {
@@ -51,7 +60,7 @@ static bool retype(uint8_t *header, uint32_t linktype, uint16_t type, const uint
 	case LINK_NULL:
 	case LINK_LOOP:
 		if (ethertype_of_family(header) != type)
-			header[*header ? 0 : 3] = type == ETH_P_IP ? AF_INET : BSD_AF_INET6;
+			set_family(header, type == ETH_P_IP ? AF_INET : BSD_AF_INET6);
 		return is_ip;
 	default:
 		return is_ip && linktype != (type == ETH_P_IP ? LINK_IPV6 : LINK_IPV4);
@@ -278,8 +287,8 @@ uint64_t strip_batch(const struct tunnel_set *set, struct batch *batch, uint8_t 
 
 		if (i + PREFETCH_PACKETS < count)
 			prefetch_headers(packet + PREFETCH_PACKETS);
-		if (has_backlog) /* the copy does this for the inner frame's lines, which are one
-				    fewer */
+		/* The copy does this for the inner frame's lines, which are one fewer. */
+		if (has_backlog)
 			prefetch_ahead_of(packet->data + CACHE_LINE);
 		stripped[i].depth = stripped[i].id_count = 0;
 		if (!is_ethernet || !strip_usual(set, ports, packet, &stripped[i]))
