@@ -149,15 +149,18 @@ static void test_reordering_and_both_kinds_of_loss_are_told_apart(void **state)
 	struct sequence_context *context = calloc(1, sizeof(*context));
 
 	(void)state;
+	/* Stories begin later, since a packet missing at the very start may have passed before. */
+	context->first_ns = 1;
 	for (unsigned round = 0; round < 100; round++) {
 		struct story story = { .context = context,
 				       .random = random_seeded(round),
+				       .now_ns = NS_PER_MS,
 				       .sequence.goes_back = true,
 				       .sees_naks = round % 4 < 2 };
 
 		story.next = base_of(&story.random, round);
 		carry(&story, -1U);
-		sequence_answer(&story.sequence, context, story.next, 0);
+		sequence_answer(&story.sequence, context, story.next, story.now_ns);
 		for (unsigned i = 0; i < 20; i++)
 			tell_message(&story);
 		sequence_answer(&story.sequence, context, story.next, story.now_ns + IDLE_NS);
